@@ -95,7 +95,9 @@ static void walk_claim(struct walk *walk, struct claim *claim)
 
 static void walk_swap(struct walk *walk, struct swap *swap)
 {
-    WALK_NUMBER(walk, swap->claim);
+    walk_choice(walk, &swap->kind, PLACE_QUERY);
+    walk_span(walk, &swap->name);
+    walk_span(walk, &swap->token);
     walk_span(walk, &swap->value);
 }
 

@@ -73,9 +73,10 @@ struct claim {
     struct span beside;
 };
 
-/* Put `value` where the token of this claim stands. */
+/* Put `value` in place of `token`, in one header or query parameter of this name that holds it. */
 struct swap {
-    uint64_t claim; /* an index into the claims of the question */
+    uint8_t kind; /* enum place_kind */
+    struct span name, token;
     struct span value;
 };
 

@@ -177,9 +177,9 @@ static bool judge_signature(const struct credential *credential, const struct cl
 }
 
 static bool judge_claim(const struct broker *broker, const struct request *request,
-                        const struct host_guards *guards, size_t index, struct ruling *ruling)
+                        const struct host_guards *guards, const struct claim *claim,
+                        struct ruling *ruling)
 {
-    const struct claim *claim = &request->claims[index];
     bool is_strict = ruling->is_guarded && !ruling->allows_foreign;
 
     if (claim->shape == CLAIM_OTHER)
@@ -195,7 +195,7 @@ static bool judge_claim(const struct broker *broker, const struct request *reque
         return refuse_foreign(request, claim, ruling);
     TRY(check_alive(request, token, ruling));
 
-    struct use use = {token->holding, token, index};
+    struct use use = {token->holding, token, *claim};
     TRY(judge_use(broker->policy, request, &use, ruling));
     TRY(is_signed ? judge_signature(use.holding->credential, claim, ruling)
                   : check_place(use.holding->credential, claim, ruling));
@@ -206,14 +206,13 @@ static bool judge_claim(const struct broker *broker, const struct request *reque
 }
 
 /* An addition would also replace another credential that stands in its header. */
-static bool is_provided(const struct request *request, const struct ruling *ruling,
-                        const struct credential *credential)
+static bool is_provided(const struct ruling *ruling, const struct credential *credential)
 {
     for (size_t i = 0; i < ruling->use_count; i++) {
         const struct use *use = &ruling->uses[i];
         struct claim added = {PLACE_HEADER, .name = span_of(use->holding->credential->add.name)};
         if (use->holding->credential == credential ||
-            is_header(use->token ? &request->claims[use->claim] : &added, credential->add.name))
+            is_header(use->token ? &use->claim : &added, credential->add.name))
             return true;
     }
     return false;
@@ -232,7 +231,7 @@ static bool judge_addition(const struct rule_entry *entry, void *context)
     const struct credential *credential = entry->owner;
     struct ruling *ruling = adding->ruling;
 
-    if (is_provided(request, ruling, credential) || !judge_within(&credential->hosts, request))
+    if (is_provided(ruling, credential) || !judge_within(&credential->hosts, request))
         return true;
     struct use use = {keyring_holding(&adding->broker->keyring, credential->name)};
     return judge_use(adding->broker->policy, request, &use, ruling) && add_use(ruling, &use);
@@ -267,7 +266,7 @@ bool claims_judge(struct broker *broker, const struct request *request, struct r
                                                   request->override_count);
     judge_charge(request->session);
     for (size_t i = 0; i < request->claim_count; i++)
-        TRY(judge_claim(broker, request, &guards, i, ruling));
+        TRY(judge_claim(broker, request, &guards, &request->claims[i], ruling));
     TRY(judge_additions(broker, request, ruling));
     /* A match that was cut short may have left a header out. */
     return (path_overruns() == overruns && path_steps_left() > 0) || judge_refuse_overrun(ruling);

@@ -29,7 +29,8 @@ static void inject(struct message_lease *lease, struct injection *room,
         return;
     }
     if (use->token) {
-        room->swaps[lease->swap_count++] = (struct swap){use->claim, secret};
+        room->swaps[lease->swap_count++] =
+            (struct swap){use->claim.kind, use->claim.name, use->claim.token, secret};
         return;
     }
     const struct added_header *add = &use->holding->credential->add;

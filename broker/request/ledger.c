@@ -28,18 +28,20 @@ void ledger_name_request(struct ledger *ledger, char id[REQUEST_ID_SIZE])
     *next = '\0';
 }
 
-static size_t size_for(const struct request *request)
+static size_t size_for(const struct request *request, const struct ruling *ruling)
 {
     size_t size = sizeof(struct passage) + request->target.method.len + request->target.path.len;
     for (size_t i = 0; i < request->override_count; i++)
         size += sizeof(struct span) + request->overrides[i].len;
+    for (size_t i = 0; i < ruling->use_count; i++)
+        size += ruling->uses[i].claim.name.len + ruling->uses[i].claim.token.len;
     return size;
 }
 
 bool ledger_check_room(const struct ledger *ledger, const struct request *request,
                        struct ruling *ruling)
 {
-    size_t size = size_for(request);
+    size_t size = size_for(request, ruling);
     if (request->session->passages.size + size > LEDGER_SESSION_SIZE_MAX)
         return ruling_refuse(ruling, REFUSAL_RATE_LIMITED,
                              "this session has too many requests open; let some finish");
@@ -57,7 +59,8 @@ static struct span copy_span(char **room, struct span text)
     return copy;
 }
 
-static void copy_request(struct passage *passage, const struct request *request)
+static void copy_request(struct passage *passage, const struct request *request,
+                         const struct ruling *ruling)
 {
     char *room = (char *)(passage->copies + request->override_count);
     struct request *copy = &passage->request;
@@ -70,28 +73,33 @@ static void copy_request(struct passage *passage, const struct request *request)
     copy->overrides = passage->copies;
     copy->claims = NULL;
     copy->claim_count = 0;
+
+    passage->use_count = ruling->use_count;
+    for (size_t i = 0; i < ruling->use_count; i++) {
+        struct use *use = &passage->uses[i];
+        *use = ruling->uses[i];
+        use->claim.name = copy_span(&room, use->claim.name);
+        use->claim.token = copy_span(&room, use->claim.token);
+        use->claim.beside = SPAN("");
+        if (use->token)
+            tokens_hold(use->token);
+    }
 }
 
 struct passage *ledger_open(struct ledger *ledger, uint64_t id, const struct request *request,
                             const struct ruling *ruling)
 {
-    size_t size = size_for(request);
+    size_t size = size_for(request, ruling);
     struct passage *passage = mem_alloc(size);
 
     passage->id = id;
     passage->size = size;
     ledger_name_request(ledger, passage->request_id);
-    copy_request(passage, request);
+    copy_request(passage, request, ruling);
     passage->is_guarded = ruling->is_guarded;
     passage->allows_foreign = ruling->allows_foreign;
-    passage->use_count = ruling->use_count;
     if (ruling->signing_scope.len)
         passage->signing_scope = span_dup(ruling->signing_scope);
-    for (size_t i = 0; i < ruling->use_count; i++) {
-        passage->uses[i] = ruling->uses[i];
-        if (ruling->uses[i].token)
-            tokens_hold(ruling->uses[i].token);
-    }
 
     table_put(&ledger->by_id, TABLE_KEY(id), passage);
     LIST_INSERT_HEAD(&request->session->passages.list, passage, in_session);

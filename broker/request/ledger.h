@@ -46,7 +46,7 @@ struct passage {
     size_t size;
     LIST_ENTRY(passage) in_session;
     TAILQ_ENTRY(passage) in_queue;
-    struct span copies[]; /* the overrides, and then the bytes of the request's spans */
+    struct span copies[]; /* the overrides, and then the bytes of the other spans */
 };
 
 /* Those of one session. A zeroed struct is empty. */

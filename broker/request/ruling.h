@@ -19,7 +19,7 @@ struct request {
 struct use {
     struct holding *holding;
     struct token *token; /* NULL if the credential's `add` brings it */
-    size_t claim;        /* where the token stands */
+    struct claim claim;  /* where the token stands */
 };
 
 /* A ruling starts zeroed. What it points to lasts until the next message is handled. */

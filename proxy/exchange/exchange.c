@@ -50,7 +50,8 @@ static void obey_lease(struct exchange *self, const struct message_lease *lease)
         return;
     if (!inject_apply(&self->request, lease) ||
         !ticket_init(&self->ticket, &self->request.target, head, lease, &self->task)) {
-        failure_set(&self->failure, REFUSAL_UNAVAILABLE, "the lease does not fit the request");
+        failure_set(&self->failure, REFUSAL_UNAVAILABLE,
+                    "internal error: the request changed after it was authorized");
         return;
     }
     self->drops_cookies = lease->drop_cookies;

@@ -10,9 +10,10 @@
 
 /* Where a claim came from. */
 struct slot {
-    struct field *field; /* of a header */
-    struct span raw;     /* a query parameter's value, within the head's target */
-    struct span text;    /* the value, decoded, which the claim's token points into */
+    struct field *field;     /* of a header */
+    struct span raw;         /* a query parameter's value, within the head's target */
+    struct span text;        /* the value, decoded, which the claim's token points into */
+    const struct swap *swap; /* the one that has been matched to it */
 };
 
 /* One list serves every request, since each use of it ends before another begins. */
@@ -133,22 +134,22 @@ bool inject_list_claims(struct request *request, struct claim **claims, size_t *
     return true;
 }
 
-/* The claim's text with `value` in place of its token. */
-static void add_swapped(struct buf *out, size_t claim, struct span value)
+/* The claim's text with its swap's value in place of its token. */
+static void add_swapped(struct buf *out, size_t claim)
 {
     buf_add(out, before_token(slots[claim].text, listed[claim].token));
-    buf_add(out, value);
+    buf_add(out, slots[claim].swap->value);
     buf_add(out, after_token(slots[claim].text, listed[claim].token));
 }
 
-static void swap_header(struct head *head, const struct swap *swap)
+static void swap_header(struct head *head, size_t claim)
 {
     AUTO_BUF struct buf plain = {0};
     AUTO_BUF struct buf basic = {0};
-    struct field *field = slots[swap->claim].field;
+    struct field *field = slots[claim].field;
 
-    add_swapped(&plain, swap->claim, swap->value);
-    if (listed[swap->claim].shape == CLAIM_BASIC) {
+    add_swapped(&plain, claim);
+    if (listed[claim].shape == CLAIM_BASIC) {
         buf_add(&basic, SPAN("Basic "));
         base64_encode(&basic, buf_span(&plain));
     }
@@ -156,27 +157,17 @@ static void swap_header(struct head *head, const struct swap *swap)
     field->is_secret = true;
 }
 
-static const struct swap *find_swap(const struct message_lease *lease, size_t claim)
-{
-    for (size_t i = 0; i < lease->swap_count; i++) {
-        if (lease->swaps[i].claim == claim)
-            return &lease->swaps[i];
-    }
-    return NULL;
-}
-
 /* All but the swapped values stays as it came, byte for byte. */
-static void swap_query(struct head *head, const struct message_lease *lease)
+static void swap_query(struct head *head)
 {
     AUTO_BUF struct buf target = {0};
     struct span rest = head->target;
 
     for (size_t claim = 0; claim < listed_count; claim++) {
-        const struct swap *swap = slots[claim].field ? NULL : find_swap(lease, claim);
-        if (!swap)
+        if (slots[claim].field || !slots[claim].swap)
             continue;
         AUTO_BUF struct buf plain = {0};
-        add_swapped(&plain, claim, swap->value);
+        add_swapped(&plain, claim);
         buf_add(&target, before_token(rest, slots[claim].raw));
         percent_encode(&target, buf_span(&plain));
         rest = after_token(rest, slots[claim].raw);
@@ -188,21 +179,42 @@ static void swap_query(struct head *head, const struct message_lease *lease)
     }
 }
 
+/*
+ * P2: the head may have changed since the broker judged it, so a secret goes only where the name
+ * and the token are still those that the broker saw.
+ */
+static bool match_swap(const struct swap *swap)
+{
+    for (size_t i = 0; i < listed_count; i++) {
+        const struct claim *claim = &listed[i];
+        if (!slots[i].swap && (claim->shape == CLAIM_TOKEN || claim->shape == CLAIM_BASIC) &&
+            claim->kind == swap->kind && span_equal(claim->name, swap->name) &&
+            span_equal(claim->token, swap->token)) {
+            slots[i].swap = swap;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool apply_swaps(struct request *request, const struct message_lease *lease)
+{
+    TRY(list_claims(request));
+    for (size_t i = 0; i < lease->swap_count; i++)
+        TRY(span_all(lease->swaps[i].value, ascii_is_not_control) && match_swap(&lease->swaps[i]));
+    for (size_t claim = 0; claim < listed_count; claim++) {
+        if (slots[claim].field && slots[claim].swap)
+            swap_header(request->head, claim);
+    }
+    swap_query(request->head);
+    return true;
+}
+
 bool inject_apply(struct request *request, const struct message_lease *lease)
 {
     struct head *head = request->head;
 
-    TRY(lease->swap_count == 0 || list_claims(request));
-    for (size_t i = 0; i < lease->swap_count; i++) {
-        const struct swap *swap = &lease->swaps[i];
-        TRY(swap->claim < listed_count && span_all(swap->value, ascii_is_not_control));
-        TRY(listed[swap->claim].shape == CLAIM_TOKEN || listed[swap->claim].shape == CLAIM_BASIC);
-        if (slots[swap->claim].field)
-            swap_header(head, swap);
-    }
-    if (lease->swap_count)
-        swap_query(head, lease);
-
+    TRY(lease->swap_count == 0 || apply_swaps(request, lease));
     for (size_t i = 0; i < lease->addition_count; i++) {
         const struct addition *addition = &lease->additions[i];
         TRY(span_all(addition->name, ascii_is_tchar) &&

@@ -6,6 +6,7 @@ import pty
 import resource
 import socket
 import subprocess
+from urllib.parse import quote
 
 import pytest
 
@@ -128,6 +129,32 @@ def test_a_client_that_expects_to_be_asked_for_its_body_is(gateway, session):
     client.send("late")
     gateway.run("approve", wait_for(gateway, body="late", body_state="whole")["id"])
     assert client.response().status == 200
+
+
+@pytest.mark.parametrize("stray", [{"X-Note": "{key}"}, {}], ids=["stray token", "none"])
+def test_p2_expect_does_not_move_the_secret(gateway, session, key, origin, stray):
+    stray = {name: value.format(key=key) for name, value in stray.items()}
+    client = session.connect(API)
+    client.ask("POST", "/refunds", {"Content-Length": 4, "Expect": "100-continue",
+                                    **bearer(key), **stray})
+    assert client.response().status == 100
+    client.send("late")
+    gateway.run("approve", wait_for(gateway, body="late")["id"])
+    assert client.response().status == 200
+    assert origin.only().header("Authorization") == f"Bearer {SECRET}"
+    assert origin.only().header("X-Note") == stray.get("X-Note")
+
+
+def test_p2_expect_does_not_move_the_secret_to_another_parameter(gateway, origin):
+    session = gateway.start(asking(REFUNDS), credential(places=["query:key"])).session()
+    key, client = session.env["API_KEY"], session.connect(API)
+    client.ask("POST", f"/refunds?key={key}&note={key}",
+               {"Content-Length": 4, "Expect": "100-continue"})
+    assert client.response().status == 100
+    client.send("late")
+    gateway.run("approve", wait_for(gateway, body="late")["id"])
+    assert client.response().status == 200
+    assert origin.only().target == f"/refunds?key={quote(SECRET, safe='')}&note={key}"
 
 
 def test_once_is_once_and_a_session_covers_the_same_rules_only(gateway):

@@ -21,10 +21,15 @@ static char *basic(const char *pair)
     return span_dup(buf_span(&value));
 }
 
-static bool swap(struct request *request, uint64_t claim, const char *secret)
+static bool apply(struct request *request, struct swap one)
 {
-    struct swap one = {claim, span_of(secret)};
     return inject_apply(request, &(struct message_lease){.swaps = &one, .swap_count = 1});
+}
+
+static bool swap(struct request *request, const char *secret)
+{
+    return apply(request,
+                 (struct swap){PLACE_HEADER, SPAN("Authorization"), SPAN(TOKEN), span_of(secret)});
 }
 
 /* `swapped` is NULL where the value must not take a secret. */
@@ -41,7 +46,7 @@ static void check(const char *value, enum claim_shape shape, const char *beside,
         fail_msg("%s has shape %d", value, claims[0].shape);
     if (swapped)
         assert_span(claims[0].beside, beside);
-    assert_int_equal(swap(&request, 0, "KEY"), swapped != NULL);
+    assert_int_equal(swap(&request, "KEY"), swapped != NULL);
     assert_span(request.head->fields[0].value, swapped ? swapped : value);
     head_free(request.head);
 }
@@ -92,20 +97,40 @@ TEST(a_query_keeps_all_but_the_swapped_value)
     assert_true(inject_list_claims(&request, &claims, &count));
     assert_int_equal(count, 3);
     assert_span(claims[1].name, "key");
-    assert_true(swap(&request, 1, "a&b c"));
+    assert_true(
+        apply(&request, (struct swap){PLACE_QUERY, SPAN("key"), SPAN(TOKEN), SPAN("a&b c")}));
     assert_span(request.head->target, "/p%2f?a=%7e&&k%65y=a%26b%20c;z=" TOKEN "&flag");
     head_free(request.head);
 }
 
-TEST(a_lease_cannot_split_a_header_or_miss_its_claim)
+TEST(a_lease_cannot_split_a_header)
 {
     struct request request = make_request("/", TOKEN);
     struct addition split = {SPAN("X-Key"), SPAN("a\r\nX-Evil: b")};
 
-    assert_false(swap(&request, 0, "a\r\nX-Evil: b"));
-    assert_false(swap(&request, 1, "KEY"));
+    assert_false(swap(&request, "a\r\nX-Evil: b"));
     assert_false(
         inject_apply(&request, &(struct message_lease){.additions = &split, .addition_count = 1}));
+    head_free(request.head);
+}
+
+TEST(a_swap_needs_its_own_place_and_token)
+{
+    struct request request = make_request("/?z=" TOKEN, TOKEN);
+    const struct swap strays[] = {
+        {PLACE_HEADER, SPAN("X-Note"), SPAN(TOKEN), SPAN("KEY")},
+        {PLACE_HEADER, SPAN("z"), SPAN(TOKEN), SPAN("KEY")},
+        {PLACE_QUERY, SPAN("Authorization"), SPAN(TOKEN), SPAN("KEY")},
+        {PLACE_HEADER, SPAN("Authorization"), SPAN(TOKEN "2"), SPAN("KEY")},
+    };
+    struct swap twice[] = {{PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")},
+                           {PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")}};
+
+    for (size_t i = 0; i < COUNT_OF(strays); i++)
+        assert_false(apply(&request, strays[i]));
+    assert_false(inject_apply(&request, &(struct message_lease){.swaps = twice, .swap_count = 2}));
+    assert_span(request.head->target, "/?z=" TOKEN);
+    assert_span(request.head->fields[0].value, TOKEN);
     head_free(request.head);
 }
 
@@ -129,7 +154,8 @@ int main(void)
         cmocka_unit_test(a_token_beside_other_text_is_not),
         cmocka_unit_test(basic_is_opened_and_closed_again),
         cmocka_unit_test(a_query_keeps_all_but_the_swapped_value),
-        cmocka_unit_test(a_lease_cannot_split_a_header_or_miss_its_claim),
+        cmocka_unit_test(a_lease_cannot_split_a_header),
+        cmocka_unit_test(a_swap_needs_its_own_place_and_token),
         cmocka_unit_test(claims_are_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

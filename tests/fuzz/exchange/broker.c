@@ -53,7 +53,8 @@ static void grant(struct account *account, const struct message_authorize *ask)
     lease.swaps = swaps;
     for (size_t i = 0; i < ask->claim_count && lease.swap_count < COUNT_OF(swaps); i++) {
         if (ask->claims[i].shape == CLAIM_TOKEN || ask->claims[i].shape == CLAIM_BASIC)
-            swaps[lease.swap_count++] = (struct swap){i, SPAN(SECRET)};
+            swaps[lease.swap_count++] = (struct swap){ask->claims[i].kind, ask->claims[i].name,
+                                                      ask->claims[i].token, SPAN(SECRET)};
         if (ask->claims[i].shape == CLAIM_SIGNED)
             lease.signing = (struct signing){SPAN("derived"), SPAN("AKID"), SPAN(SECRET)};
     }
