@@ -46,6 +46,8 @@ agents:
       - api.github.com/repos/*/*/actions/runners/generate-jitconfig
       - api.github.com/*/*/actions/runners/*-token
       - api.github.com/*/*/actions/runners/generate-jitconfig
+      # This would revoke the token that Postern holds, for every session.
+      - DELETE api.github.com/installation/token
       # These would make a key of the agent's own into a credential.
       - POST api.github.com/user/keys
       - POST api.github.com/user/gpg_keys

@@ -39,6 +39,9 @@ agents:
       - POST gitlab.com/api/*/runners*/**
       - POST gitlab.com/api/*/user/runners*
       - POST gitlab.com/api/*/*/*/runners*/**
+      # These would revoke the user's own token, as `self` or by its id.
+      - DELETE gitlab.com/api/*/personal_access_tokens*/**
+      - DELETE gitlab.com/api/*/*/*/access_tokens*/**
       # These would make a key of the agent's own into a credential.
       - POST gitlab.com/api/*/user/*keys*
       - POST gitlab.com/api/*/users/*/*keys*

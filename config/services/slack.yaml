@@ -26,3 +26,6 @@ agents:
       - www.slack.com/api/tooling.*
       - www.slack.com/api/apps.*
       - www.slack.com/api/admin.*
+      # This would revoke the user's own token. Slack takes it by GET too.
+      - slack.com/api/auth.revoke*
+      - www.slack.com/api/auth.revoke*

@@ -93,6 +93,30 @@ def test_a_preset_sends_its_key_and_lets_no_other_be_issued(gateway, origin, nam
     assert origin.only().header(header) == KEY
 
 
+@pytest.mark.parametrize("name, allowed, revokers", [
+    ("github", "DELETE api.github.com/repos/a/b/labels/token",
+     ["DELETE api.github.com/installation/token", "DELETE api.github.com/installation/token/"]),
+    ("gitlab", "GET gitlab.com/api/v4/personal_access_tokens/self",
+     ["DELETE gitlab.com/api/v4/personal_access_tokens/self",
+      "DELETE gitlab.com/api/v4/personal_access_tokens/self.json",
+      "DELETE gitlab.com/api/v4/personal_access_tokens/42",
+      "DELETE gitlab.com/api/v4/projects/a%2Fb/access_tokens/42",
+      "DELETE gitlab.com/api/v4/groups/7/access_tokens/42"]),
+    ("slack", "POST slack.com/api/auth.test",
+     ["POST slack.com/api/auth.revoke", "GET slack.com/api/auth.revoke?test=0",
+      "POST www.slack.com/api/auth.revoke"]),
+], ids=["github", "gitlab", "slack"])
+def test_a_preset_does_not_let_its_key_be_revoked(gateway, origin, name, allowed, revokers):
+    variable, _, header, _ = KEYED[name]
+    gateway.env[variable] = KEY
+    pin(gateway, origin, name)
+    session = gateway.start(serving(name)).session()
+    assert send(session, allowed, {header: session.env[variable]}).status == 200
+    for request in revokers:
+        refused(send(session, request, {header: session.env[variable]}), 403, "denied")
+    assert origin.only()
+
+
 def test_without_a_key_github_is_public_and_still_guarded(gateway, origin):
     pin(gateway, origin, "github")
     session = gateway.start(serving("github")).session()
