@@ -1,6 +1,6 @@
 /*
- * Talking to an OAuth 2 server (RFC 6749). Nothing that it says gets into an error: an error code
- * that we know is replaced with our own words, and any other is left out.
+ * Talking to an OAuth 2 server (RFC 6749). Of what it says, only the status and the error code get
+ * into an error, and the code only if it is a few lower-case words that repeat no secret.
  */
 #pragma once
 
@@ -13,7 +13,9 @@ void oauth_add_field(struct buf *form, const char *name, const char *value);
 void oauth_join_scopes(struct buf *out, const struct recipe *recipe);
 /* Adds the recipe's `scope` and `params`. */
 void oauth_add_wishes(struct buf *form, const struct recipe *recipe);
-/* Fills `err` with our words for an error's code, which may be NULL, and returns false. */
+/* Adds `resource` alone of the `params`: every token request has it (RFC 8707 2.2). */
+void oauth_add_resource(struct buf *form, const struct recipe *recipe);
+/* Fills `err` with an error's code, which may be NULL, and what it means. Returns false. */
 bool oauth_explain(const char *code, struct error *err);
 
 /* One client, with at most one call under way. It stays in place until oauth_free. */
@@ -46,5 +48,7 @@ void oauth_free(struct oauth *oauth);
 const char *oauth_text(const struct oauth *oauth, const char *key);
 /* A field that is a count of seconds, as a number or as text, in milliseconds; or `usual`. */
 int64_t oauth_duration(const struct oauth *oauth, const char *key, int64_t usual);
+/* Whether the answer's error is one that only a new grant from the user cures. */
+bool oauth_needs_login(const struct oauth *oauth);
 /* The access token of a good answer. Otherwise NULL, and the struct's `err` says why. */
 const char *oauth_access_token(struct oauth *oauth);

@@ -81,13 +81,15 @@ static void deliver(struct client *self)
 {
     struct oauth *oauth = &self->oauth;
     const char *token = oauth_access_token(oauth);
-    if (token)
+    if (token) {
         succeed(self, span_of(token), oauth_duration(oauth, "expires_in", UNSTATED_LIFETIME));
-    else if (self->can_log_in &&
-             span_equal(span_of(oauth_text(oauth, "error")), SPAN("invalid_grant")))
-        fail_for_login(self, "the login has expired or was revoked");
-    else
+    } else if (self->can_log_in && oauth_needs_login(oauth)) {
+        AUTO_FREE char *cause =
+            mem_format("the login has expired or was revoked (%s)", oauth_text(oauth, "error"));
+        fail_for_login(self, cause);
+    } else {
         fail(self, &oauth->err, oauth->back_off);
+    }
 }
 
 /* `postern secret set` keeps what it is given, which may have a line end. */
@@ -249,8 +251,10 @@ static struct client *client_new(const struct renewal *renewal)
     self->timer = mem_check(evtimer_new(self->sources->loop, on_timer, self));
 
     oauth_add_field(&self->ask, "grant_type", grant ? "refresh_token" : "client_credentials");
-    /* A login has asked for them already, and the user may have granted fewer. */
-    if (!self->can_log_in)
+    /* A login has asked for the scopes already, and the user may have granted fewer. */
+    if (self->can_log_in)
+        oauth_add_resource(&self->ask, recipe);
+    else
         oauth_add_wishes(&self->ask, recipe);
     return self;
 }

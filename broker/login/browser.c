@@ -210,5 +210,6 @@ bool login_by_browser(struct login *login, struct error *err)
     oauth_add_field(&form, "code", visit.code);
     oauth_add_field(&form, "redirect_uri", buf_text(&visit.redirect));
     oauth_add_field(&form, "code_verifier", visit.verifier);
+    oauth_add_resource(&form, login->recipe);
     return login_post(login, login->recipe->url, &form, err);
 }

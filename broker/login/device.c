@@ -53,5 +53,6 @@ bool login_by_device(struct login *login, struct error *err)
     buf_clear(&form);
     oauth_add_field(&form, "grant_type", "urn:ietf:params:oauth:grant-type:device_code");
     oauth_add_field(&form, "device_code", oauth_text(&login->oauth, "device_code"));
+    oauth_add_resource(&form, login->recipe);
     return poll_for_token(login, &form, err);
 }

@@ -127,7 +127,7 @@ def test_c6_odd_answers_serve_or_fail_and_never_show(gateway, server, origin):
     bad = [(json_reply({"data": {"access_token": token}}), "has no access_token"),
            (json_reply({"access_token": f"{token}\r\nX: y"}), "line"),
            (json_reply([token]), "has no access_token"),
-           (json_reply({"error": words, "access_token": token}), "no reason that Postern knows"),
+           (json_reply({"error": words, "access_token": token}), "no error code that can be"),
            (json_reply({"access_token": 7, "note": words}), "has no access_token"),
            (json_reply({"error": "invalid_scope", "error_description": words}, "400 No"), "scopes"),
            (reply(f"<html>{words}"), "has no access_token"),

@@ -28,6 +28,10 @@ const server = createServer().listen(0, '127.0.0.1', () => {
     features: {
       clientCredentials: { enabled: true },
       deviceFlow: { enabled: true },
+      resourceIndicators: {
+        enabled: true,
+        getResourceServerInfo: (_, audience) => ({ audience, scope: 'invoices' }),
+      },
       introspection: { enabled: true, allowedPolicy: () => true },
     },
     pkce: { required: () => true },

@@ -62,10 +62,10 @@ def click_through(browser, page):
 
 
 @contextlib.contextmanager
-def login(gateway, issuer, *flags):
+def login(gateway, issuer, *flags, scopes="openid offline_access", **params):
     configure(gateway, issuer, client_id="public", device_url=f"{issuer}/device/auth",
-              authorize_url=f"{issuer}/auth", scopes="openid offline_access",
-              params={"prompt": "consent"})
+              authorize_url=f"{issuer}/auth", scopes=scopes,
+              params={"prompt": "consent", **params})
     with subprocess.Popen([BUILD / "postern", "login", "api", *flags], stderr=subprocess.PIPE,
                           env=gateway._environment(gateway.env), text=True) as command:
         try:
@@ -86,11 +86,15 @@ def test_client_credentials(gateway, origin, issuer, browser, client):
     assert (facts["active"], facts["client_id"], facts["scope"]) == (True, client, "invoices")
 
 
+def enter_code(command, browser):
+    prompt = next(line for line in command.stderr if "enter the code" in line)
+    page, code = re.search(r"open (\S+) and enter the code (\S+)", prompt).groups()
+    click_through(browser, browser.get(page, params={"user_code": code}))
+
+
 def test_the_device_flow(gateway, origin, issuer, browser):
     with login(gateway, issuer) as command:
-        prompt = next(line for line in command.stderr if "enter the code" in line)
-        page, code = re.search(r"open (\S+) and enter the code (\S+)", prompt).groups()
-        click_through(browser, browser.get(page, params={"user_code": code}))
+        enter_code(command, browser)
         assert command.wait(PATIENCE) == 0, command.stderr.read()
     assert introspect(gateway, origin, issuer, browser)["sub"] == "ada"
 
@@ -104,6 +108,23 @@ def test_the_browser_flow_and_rotation(gateway, origin, issuer, browser):
         assert command.wait(PATIENCE) == 0, command.stderr.read()
     for _ in range(3):
         assert introspect(gateway, origin, issuer, browser)["sub"] == "ada"
+
+
+@pytest.mark.parametrize("flow, scopes", [
+    ("--browser", "openid invoices"),  # the exchange's own access token is kept
+    ("--browser", "openid invoices offline_access"),
+    ("--device", "openid invoices"),
+], ids=["exchange", "refresh", "device"])
+def test_a_logins_token_is_for_its_resource(gateway, origin, issuer, browser, flow, scopes):
+    """A token request that names no resource gets a token for the server's own userinfo."""
+    resource = "https://mcp.example.test/mcp"
+    with login(gateway, issuer, flow, "--no-open", scopes=scopes, resource=resource) as command:
+        if flow == "--device":
+            enter_code(command, browser)
+        else:
+            click_through(browser, browser.get(read_link(command)))
+        assert command.wait(PATIENCE) == 0, command.stderr.read()
+    assert introspect(gateway, origin, issuer, browser).get("aud") == resource
 
 
 def test_a_user_who_declines(gateway, issuer, browser):
