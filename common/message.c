@@ -107,6 +107,12 @@ static void walk_addition(struct walk *walk, struct addition *addition)
     walk_span(walk, &addition->value);
 }
 
+static void walk_url_token(struct walk *walk, struct url_token *url_token)
+{
+    WALK_NUMBER(walk, url_token->secret);
+    walk_span(walk, &url_token->token);
+}
+
 static void walk_subject(struct walk *walk, struct subject *subject)
 {
     WALK_NUMBER(walk, subject->kind);
@@ -234,6 +240,7 @@ static void walk_conceal(struct walk *walk, struct message *m)
 {
     WALK_NUMBER(walk, m->conceal.secret);
     walk_span(walk, &m->conceal.value);
+    walk_span(walk, &m->conceal.hosts);
 }
 
 static void walk_opened(struct walk *walk, struct message *m)
@@ -259,6 +266,7 @@ static void walk_lease(struct walk *walk, struct message *m)
     walk_flag(walk, &lease->drop_cookies);
     WALK_LIST(walk, lease->swaps, lease->swap_count, MESSAGE_SWAPS_MAX, walk_swap);
     WALK_LIST(walk, lease->additions, lease->addition_count, MESSAGE_SWAPS_MAX, walk_addition);
+    WALK_LIST(walk, lease->url_tokens, lease->url_token_count, MESSAGE_SWAPS_MAX, walk_url_token);
     walk_span(walk, &lease->signing.key);
     walk_span(walk, &lease->signing.key_id);
     walk_span(walk, &lease->signing.session_token);

@@ -85,6 +85,12 @@ struct addition {
     struct span name, value;
 };
 
+/* Where a URL in a response's head repeats the secret with this number, put `token` instead. */
+struct url_token {
+    uint64_t secret;
+    struct span token;
+};
+
 /* For AWS: the request is signed again with a key that is derived for its day and service. */
 struct signing {
     struct span key; /* empty if there is nothing to sign */
@@ -148,10 +154,14 @@ struct message_end {
     uint64_t session;
 };
 
-/* Start to scrub `value` (CONCEAL), or stop and wipe it (FORGET, with no value). */
+/*
+ * Scrub `value` from the responses of `hosts` (CONCEAL, which replaces one with the same number),
+ * or stop and wipe it (FORGET, with only the number).
+ */
 struct message_conceal {
     uint64_t secret; /* the broker's number for this value */
     struct span value;
+    struct span hosts; /* patterns, with spaces between them */
 };
 
 /* A client wants a connection to this host and port. Answered by OPENED or REFUSE. */
@@ -207,6 +217,8 @@ struct message_lease {
     size_t swap_count;
     struct addition *additions;
     size_t addition_count;
+    struct url_token *url_tokens;
+    size_t url_token_count;
     struct signing signing;
     struct order checks[TOPIC_COUNT];
 };

@@ -40,8 +40,8 @@ static bool obey(const struct message *order, struct error *err)
     case MESSAGE_CONCEAL:
         if (order->conceal.value.len < SECRET_LENGTH_MIN)
             return FAIL(err, "a secret is too short to scrub");
-        secrets_add(order->conceal.secret, order->conceal.value);
-        return true;
+        return secrets_add(order->conceal.secret, order->conceal.value, order->conceal.hosts) ||
+               FAIL(err, "the hosts of a secret cannot be read");
     case MESSAGE_FORGET:
         secrets_remove(order->conceal.secret);
         return true;

@@ -6,11 +6,16 @@
 #define FILLING_TIME (2 * HELD_AGE_LEAST)
 #define BURST_TIME (FILLING_TIME / 4)
 
+static struct held_value present(const struct held_secret *held)
+{
+    return (struct held_value){held->text, held->number, held->hosts, held->came_at};
+}
+
 static void send_conceal(const struct held_scrubber *scrubber, struct held_value value)
 {
-    struct message message = {MESSAGE_CONCEAL, .conceal = {value.number, span_of(value.text)}};
+    struct message_conceal conceal = {value.number, span_of(value.text), span_of(value.hosts)};
     if (value.number)
-        proxy_link_send(scrubber->proxy, &message);
+        proxy_link_send(scrubber->proxy, &(struct message){MESSAGE_CONCEAL, .conceal = conceal});
 }
 
 static void send_forget(const struct held_scrubber *scrubber, uint64_t number)
@@ -23,6 +28,7 @@ static void discard(const struct held_scrubber *scrubber, struct held_value valu
 {
     send_forget(scrubber, value.number);
     secret_free(value.text);
+    mem_free(value.hosts);
 }
 
 static size_t size_of(const char *text)
@@ -75,7 +81,7 @@ void held_replace(struct held_secret *held, char *text)
     int64_t now = clock_steady();
     if (held->number) {
         *APPEND(held->earlier, held->earlier_count) =
-            (struct held_value){held->text, held->number, held->came_at, now};
+            (struct held_value){held->text, held->number, TAKE(held->hosts), held->came_at, now};
         held->paid_until = MAX(held->paid_until, now) +
                            FILLING_TIME * (int64_t)size_of(held->text) / (int64_t)HELD_SIZE_MAX;
     } else {
@@ -86,12 +92,36 @@ void held_replace(struct held_secret *held, char *text)
     held->number = 0;
 }
 
-void held_conceal(struct held_scrubber *scrubber, struct held_secret *held)
+/* Each has a space on both sides, so that a list is found only whole in a longer one. */
+static void list_hosts(struct buf *out, const struct credential *credential, const struct via *via)
 {
-    if (held->number || !held->text)
+    buf_add_byte(out, ' ');
+    if (credential && strcmp(credential->name, VIA_CREDENTIAL) == 0) {
+        host_format_authority(out, &via->host, 0);
+        buf_add_byte(out, ' ');
+    }
+    for (size_t i = 0; credential && i < credential->hosts.of[VERDICT_ALLOW].count; i++) {
+        host_pattern_format(out, &credential->hosts.of[VERDICT_ALLOW].rules[i]->host, 0);
+        buf_add_byte(out, ' ');
+    }
+}
+
+void held_conceal(struct held_scrubber *scrubber, struct held_secret *held,
+                  const struct credential *credential, const struct via *via)
+{
+    if (!held->text || (held->number && held->hosts_are_current))
         return;
-    held->number = ++scrubber->last_number;
-    send_conceal(scrubber, (struct held_value){held->text, held->number});
+    AUTO_BUF struct buf hosts = {0};
+    list_hosts(&hosts, credential, via);
+    held->hosts_are_current = true;
+    if (held->number && strstr(held->hosts, buf_text(&hosts)))
+        return;
+
+    buf_add(&hosts, span_of(held->hosts));
+    mem_free(held->hosts);
+    held->hosts = buf_len(&hosts) > HELD_HOSTS_MAX ? mem_strdup(" * ") : span_dup(buf_span(&hosts));
+    held->number = held->number ?: ++scrubber->last_number;
+    send_conceal(scrubber, present(held));
 }
 
 void held_forget(struct held_scrubber *scrubber, struct held_secret *held)
@@ -100,12 +130,13 @@ void held_forget(struct held_scrubber *scrubber, struct held_secret *held)
     for (size_t i = 0; i < held->earlier_count; i++)
         discard(scrubber, held->earlier[i]);
     mem_free(held->earlier);
+    mem_free(held->hosts);
     *held = (struct held_secret){held->text, .came_at = held->came_at};
 }
 
 void held_announce(const struct held_scrubber *scrubber, const struct held_secret *held)
 {
-    send_conceal(scrubber, (struct held_value){held->text, held->number});
+    send_conceal(scrubber, present(held));
     for (size_t i = 0; i < held->earlier_count; i++)
         send_conceal(scrubber, held->earlier[i]);
 }
@@ -113,7 +144,10 @@ void held_announce(const struct held_scrubber *scrubber, const struct held_secre
 void held_free(struct held_secret *held)
 {
     secret_free(held->text);
-    for (size_t i = 0; i < held->earlier_count; i++)
+    mem_free(held->hosts);
+    for (size_t i = 0; i < held->earlier_count; i++) {
         secret_free(held->earlier[i].text);
+        mem_free(held->earlier[i].hosts);
+    }
     mem_free(held->earlier);
 }

@@ -7,6 +7,7 @@
 
 #include "broker/proxy_link.h"
 #include "common/clock.h"
+#include "policy/policy.h"
 
 /* The size of all values together, each of which counts as HELD_SIZE_LEAST or more. */
 #define HELD_SIZE_MAX (256 * KIB)
@@ -14,17 +15,23 @@
 /* How long after its replacement a value may be dropped. */
 #define HELD_AGE_LEAST (CLOCK_SECOND * 60 * 60)
 
+/* A value whose hosts take more than this to list is scrubbed on every host. */
+#define HELD_HOSTS_MAX MIB
+
 /* Times are on the steady clock. */
 struct held_value {
     char *text;      /* in secret memory */
     uint64_t number; /* by which the proxy knows it; 0 if it does not */
+    char *hosts;     /* all that it may have been sent to, as in a CONCEAL; NULL without a number */
     int64_t came_at, replaced_at;
 };
 
 struct held_secret {
     char *text; /* as in a held_value; NULL if there is none yet */
     uint64_t number;
+    char *hosts;
     int64_t came_at;
+    bool hosts_are_current; /* false after a reload, which may have added some */
 
     struct held_value *earlier; /* oldest first */
     size_t earlier_count;
@@ -48,8 +55,12 @@ MUST_USE bool held_make_room(const struct held_scrubber *scrubber, struct held_s
                              struct error *err);
 /* Takes `text`, for which room has been made, or NULL. */
 void held_replace(struct held_secret *held, char *text);
-/* Has the proxy scrub the present value, if there is one. */
-void held_conceal(struct held_scrubber *scrubber, struct held_secret *held);
+/*
+ * Has the proxy scrub the present value, if there is one, on the credential's hosts. It stays
+ * scrubbed on those that a reload takes away. `credential` may be NULL.
+ */
+void held_conceal(struct held_scrubber *scrubber, struct held_secret *held,
+                  const struct credential *credential, const struct via *via);
 /* Has the proxy forget every value, and keeps only the present one. */
 void held_forget(struct held_scrubber *scrubber, struct held_secret *held);
 /* Tells a new proxy all that the last one knew. */

@@ -58,10 +58,14 @@ static enum holding_answer judge(struct holding *holding, int64_t since, int64_t
 
 void holding_conceal(struct holding *holding)
 {
-    held_conceal(&holding->keyring->scrubber, &holding->secret);
+    struct held_scrubber *scrubber = &holding->keyring->scrubber;
+    const struct via *via = &holding->keyring->sources.policy->network.via;
+
+    if (!holding->kind || !holding->kind->makes_identifier)
+        held_conceal(scrubber, &holding->secret, holding->credential, via);
     for (size_t i = 0; holding->kind && i < KIND_INPUTS_MAX; i++) {
         if (holding->kind->inputs[i].is_concealed)
-            held_conceal(&holding->keyring->scrubber, &holding->inputs[i]);
+            held_conceal(scrubber, &holding->inputs[i], holding->credential, via);
     }
 }
 
@@ -232,7 +236,9 @@ void holding_bind(struct holding *holding, const struct credential *credential, 
                              kind ? kind->inputs[i] : (struct kind_input){0});
         if (vault_differs && feed->source.kind == SOURCE_VAULT)
             feed_void(feed);
+        holding->inputs[i].hosts_are_current = false;
     }
+    holding->secret.hosts_are_current = false;
     if (!is_same)
         making_start_over(holding);
     holding->credential = credential;

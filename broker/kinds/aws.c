@@ -19,6 +19,7 @@ const struct kind_driver kind_aws = {
                [AWS_SECRET_ACCESS_KEY] = {SOURCE_FOR_HEADER},
                [AWS_SESSION_TOKEN] = {SOURCE_FOR_HEADER, .is_concealed = true}},
     .keeps_inputs = true,
+    .makes_identifier = true,
     .renew = renew,
 };
 

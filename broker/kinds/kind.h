@@ -41,6 +41,8 @@ struct kind_driver {
     struct kind_input inputs[KIND_INPUTS_MAX];
     /* Those that the value was made from stay readable, as `holding->inputs[i].text`. */
     bool keeps_inputs;
+    /* The value only names a key, as an AWS key id does. It is no secret, and is not scrubbed. */
+    bool makes_identifier;
 
     /* May be NULL. Finds mistakes at start and reload, if every input is quick to read. */
     bool (*check)(const struct credential *credential, const char *const *inputs,

@@ -13,9 +13,24 @@
 struct injection {
     struct swap swaps[MESSAGE_SWAPS_MAX];
     struct addition additions[MESSAGE_SWAPS_MAX];
+    struct url_token url_tokens[MESSAGE_SWAPS_MAX];
     struct buf values[MESSAGE_SWAPS_MAX];
     char signing_key[AWS_KEY_SIZE];
 };
+
+/*
+ * A server may hand back a URL with the key in it, as for the second step of an upload. Without a
+ * placeholder to put there, the request's own token serves.
+ */
+static void offer_url_token(struct message_lease *lease, const struct session *session,
+                            const struct use *use)
+{
+    const char *placeholder = tokens_placeholder_text(&session->wallet, use->holding);
+    struct span token = placeholder ? span_of(placeholder) : use->claim.token;
+    if (token.len && use->holding->secret.number)
+        lease->url_tokens[lease->url_token_count++] =
+            (struct url_token){use->holding->secret.number, token};
+}
 
 static void inject(struct message_lease *lease, struct injection *room,
                    const struct passage *passage, const struct use *use)
@@ -84,6 +99,7 @@ void lease_grant(struct broker *broker, struct passage *passage)
         .drop_cookies = passage->is_guarded && !passage->allows_foreign,
         .swaps = room.swaps,
         .additions = room.additions,
+        .url_tokens = room.url_tokens,
     };
 
     inquiry_order(passage, &lease);
@@ -92,6 +108,7 @@ void lease_grant(struct broker *broker, struct passage *passage)
     for (size_t i = 0; i < passage->use_count; i++) {
         keyring_use(&session->used, passage->uses[i].holding);
         inject(&lease, &room, passage, &passage->uses[i]);
+        offer_url_token(&lease, session, &passage->uses[i]);
     }
     proxy_link_send(&broker->proxy, &(struct message){MESSAGE_LEASE, .lease = lease});
     explicit_bzero(room.signing_key, sizeof room.signing_key);

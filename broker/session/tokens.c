@@ -34,6 +34,7 @@ void wallet_free(struct wallet *wallet)
         while (!TAILQ_EMPTY(lists[i]))
             drop_first(lists[i]);
     }
+    table_free(&wallet->placeholder_by_name, NULL);
 }
 
 static struct token *add(struct wallet *wallet, struct token_list *list, struct holding *holding,
@@ -78,7 +79,17 @@ static struct token *add_random(struct wallet *wallet, struct token_list *list,
 struct token *tokens_new_placeholder(struct wallet *wallet, struct holding *holding,
                                      struct buf *text)
 {
-    return add_random(wallet, &wallet->placeholders, holding, text);
+    size_t start = buf_len(text);
+    struct token *token = add_random(wallet, &wallet->placeholders, holding, text);
+    token->text = span_dup(span_skip(buf_span(text), start));
+    table_put(&wallet->placeholder_by_name, span_of(holding->name), token);
+    return token;
+}
+
+const char *tokens_placeholder_text(const struct wallet *wallet, const struct holding *holding)
+{
+    const struct token *token = table_get(&wallet->placeholder_by_name, span_of(holding->name));
+    return token ? token->text : NULL;
 }
 
 bool tokens_restore(struct wallet *wallet, struct holding *holding, const char *id,
@@ -102,6 +113,8 @@ static void finish(struct token *token, enum token_state state)
     TAILQ_REMOVE(token->is_placeholder ? &wallet->placeholders : &wallet->minted, token, link);
     wallet->minted_count -= !token->is_placeholder;
     timer_free(TAKE(token->timer));
+    if (token->text)
+        table_remove(&wallet->placeholder_by_name, span_of(token->holding->name));
 
     if (wallet->finished_count == TOKENS_FINISHED_MAX)
         drop_first(&wallet->finished);
@@ -183,5 +196,6 @@ void tokens_release(struct token *token)
     wallet->scopes_size -= scope_whole_size(token->scope);
     scope_free(token->scope);
     timer_free(token->timer);
+    mem_free(token->text);
     mem_free(token);
 }

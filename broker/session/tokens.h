@@ -1,7 +1,7 @@
 /*
- * What each token is worth. Only its digest is kept. A token that is finished stays known for a
- * while, so that its holder is told why, and for as long as an open exchange carries it, so that
- * revoking it still stops that exchange.
+ * What each token is worth. It is found, and saved, by its digest alone. A token that is finished
+ * stays known for a while, so that its holder is told why, and for as long as an open exchange
+ * carries it, so that revoking it still stops that exchange.
  */
 #pragma once
 
@@ -30,6 +30,7 @@ struct token {
     struct wallet *wallet;
     struct holding *holding;
     bool is_placeholder;
+    char *text; /* of a placeholder that this broker made, for URLs in responses; else NULL */
     enum token_state state;
 
     struct rule_set *scope; /* NULL narrows nothing */
@@ -50,6 +51,7 @@ struct tokens {
 struct wallet {
     struct tokens *all;
     TAILQ_HEAD(token_list, token) placeholders, minted, finished;
+    struct table placeholder_by_name; /* of its credential; those that are live and have a text */
     size_t minted_count, finished_count, scopes_size;
 };
 
@@ -60,7 +62,7 @@ void wallet_free(struct wallet *wallet);
 /* Whether a token with this scope fits, if need be once finished tokens are forgotten. */
 MUST_USE bool wallet_make_room(struct wallet *wallet, const struct rule_set *scope);
 
-/* Both add the new token's text to `text`; there is no other copy. */
+/* Both add the new token's text to `text`. */
 struct token *tokens_new_placeholder(struct wallet *wallet, struct holding *holding,
                                      struct buf *text);
 struct token_terms {
@@ -78,6 +80,9 @@ MUST_USE bool tokens_restore(struct wallet *wallet, struct holding *holding, con
 /* Both give NULL for a token that is not known. */
 struct token *tokens_find(const struct tokens *tokens, struct span text);
 struct token *tokens_find_id(const struct tokens *tokens, struct span id);
+
+/* The text of the wallet's live placeholder for a credential, or NULL if none is known. */
+const char *tokens_placeholder_text(const struct wallet *wallet, const struct holding *holding);
 
 enum token_state tokens_state(const struct token *token, int64_t now);
 void tokens_spend(struct token *token);

@@ -57,10 +57,13 @@ static void obey_lease(struct exchange *self, const struct message_lease *lease)
     self->drops_cookies = lease->drop_cookies;
     if (lease->drop_cookies)
         head_remove(head, SPAN("cookie"));
+    self->scrubbing.sender = (struct sender){
+        .host = &self->request.target.host,
+        .via = head->is_for_proxy ? &self->ticket.route.dial_host : NULL,
+    };
     self->inspection = (struct inspection){lease->id, &self->task, &self->request, &self->failure};
     self->up.top = plan_request_filters(self->up.top, &self->inspection, lease);
-    self->down.top =
-        plan_response_filters(self->down.top, &self->request, lease, &self->redactions);
+    self->down.top = plan_response_filters(self->down.top, &self->request, lease, &self->scrubbing);
     self->down.top = plan_response_checks(self->down.top, &self->inspection, lease);
     self->retries_left = RETRIES_MAX;
 }
@@ -156,7 +159,7 @@ static void report(const struct exchange *self)
     link_send_soon(&(struct message){
         .type = MESSAGE_REPORT,
         .report = {self->question.id, (uint16_t)self->status, self->up.bytes, self->down.bytes,
-                   self->redactions, (uint8_t)self->failure.refusal, task_now()},
+                   self->scrubbing.redactions, (uint8_t)self->failure.refusal, task_now()},
     });
 }
 

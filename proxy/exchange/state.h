@@ -41,7 +41,7 @@ struct exchange {
     struct charge charge;
 
     unsigned status; /* of the final head that the client was given */
-    uint64_t redactions;
+    struct scrubbing scrubbing;
 };
 
 static inline void exchange_note_progress(struct exchange *self)

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "common/message.h"
-#include "policy/host.h"
+#include "proxy/scrub/secrets.h"
 #include "proxy/stream.h"
 
 struct filter {
@@ -41,6 +41,12 @@ static inline void filter_free(struct filter *top)
     }
 }
 
+/* What the filters that scrub one response share. */
+struct scrubbing {
+    struct sender sender;
+    uint64_t redactions;
+};
+
 /* Undoes gzip and deflate, so that filters above can read the body. Other encodings are errors. */
 struct filter *filter_inflate(struct filter *below);
 /* The same for a request, whose head it changes at once. */
@@ -49,9 +55,9 @@ struct filter *filter_inflate_request(struct filter *below, struct head *request
 /* Marks where each gRPC message ends, and inflates those that are compressed. */
 struct filter *filter_grpc(struct filter *below);
 
-/* Checks a 101 against `request`. With `redactions`, it then scrubs the messages in the frames. */
+/* Checks a 101 against `request`. With `scrubbing`, it then scrubs the messages in the frames. */
 struct filter *filter_websocket(struct filter *below, const struct head *request,
-                                uint64_t *redactions);
+                                struct scrubbing *scrubbing);
 
 /* Lets no TLS hello start an opaque tunnel unless it names `host`. */
 struct filter *filter_tunnel(struct filter *below, const struct host *host);
@@ -77,5 +83,6 @@ struct filter *filter_preview(struct filter *below, uint64_t id, struct span que
                               bool is_upgrade);
 struct part filter_preview_fill(struct filter *filter);
 
-/* Turns secrets in heads, data and trailers into stars, and adds to `*redactions`. */
-struct filter *filter_scrub(struct filter *below, uint64_t *redactions);
+/* Turns secrets in heads, data and trailers into stars; or in a field's URL, into `tokens`. */
+struct filter *filter_scrub(struct filter *below, struct scrubbing *scrubbing,
+                            const struct url_token *tokens, size_t token_count);

@@ -42,7 +42,7 @@ static void ask_for_no_compression(struct head *head)
 }
 
 struct filter *plan_response_filters(struct filter *below, struct request *request,
-                                     const struct message_lease *lease, uint64_t *redactions)
+                                     const struct message_lease *lease, struct scrubbing *scrubbing)
 {
     struct head *head = request->head;
     struct filter *top = below;
@@ -50,14 +50,15 @@ struct filter *plan_response_filters(struct filter *below, struct request *reque
     if (head->is_for_proxy)
         top = filter_via(top);
     if (head->upgrade.len)
-        top = filter_websocket(top, head, lease->scrub ? redactions : NULL);
+        top = filter_websocket(top, head, lease->scrub ? scrubbing : NULL);
     if (!lease->scrub)
         return top;
     ask_for_no_compression(head);
     /* Some servers answer in gRPC whatever type the request has, so the response decides. */
-    top = filter_scrub(filter_grpc(filter_inflate(top)), redactions);
+    top = filter_grpc(filter_inflate(top));
+    top = filter_scrub(top, scrubbing, lease->url_tokens, lease->url_token_count);
     if (lease->signing.session_token.len)
-        top = filter_aws_error(top, redactions);
+        top = filter_aws_error(top, &scrubbing->redactions);
     return filter_range(top, head);
 }
 

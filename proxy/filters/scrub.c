@@ -5,22 +5,70 @@ struct scrub {
     struct filter filter;
     struct scrubber scrubber;
     uint64_t *redactions;
-    bool is_switched; /* the data is in frames, which filter_websocket scrubs */
-    struct part end;  /* waits while what was held back is given */
+    bool skips_data; /* it is WebSocket frames or compressed, and a filter below checks it */
+    struct part end; /* waits while what was held back is given */
+    size_t token_count;
+    struct url_token tokens[]; /* and then their bytes */
 };
 
 /* A head that a codec has read owns all of its bytes. */
-static void scrub_text(struct scrub *self, struct span text)
+static uint64_t star(const struct scrub *self, struct span text)
 {
-    *self->redactions += scrubber_whole((char *)text.ptr, text.len);
+    return scrubber_whole(self->scrubber.sender, (char *)text.ptr, text.len);
+}
+
+/* Whether the last word of `text` is the start of a URL, which may be relative. */
+static bool ends_in_url(struct span text)
+{
+    size_t start = text.len;
+    while (start && !span_contains(SPAN(" \t\"<>"), text.ptr[start - 1]))
+        start--;
+    struct span word = span_skip(text, start);
+    return span_starts_with(word, SPAN("/")) || span_contains(word, '?') ||
+           span_search(word, SPAN("://")) < word.len;
+}
+
+static struct span token_for(const struct scrub *self, struct span value, struct range found)
+{
+    for (size_t i = 0; i < self->token_count; i++) {
+        if (self->tokens[i].secret == found.secret && !found.is_encoded &&
+            ends_in_url(span_head(value, found.start)))
+            return self->tokens[i].token;
+    }
+    return SPAN("");
+}
+
+/* A URL with stars in it is of no use, but one with a token in it leads on to the next step. */
+static void scrub_value(struct scrub *self, struct head *head, struct field *field)
+{
+    struct ranges found = {0};
+    secrets_find(self->scrubber.sender, field->value, &found);
+    ranges_merge(&found);
+
+    AUTO_BUF struct buf clean = {0};
+    size_t done = 0;
+    for (size_t i = 0; i < found.count; done = found.items[i++].end) {
+        struct range range = found.items[i];
+        struct span token = token_for(self, field->value, range);
+        buf_add(&clean, span_skip(span_head(field->value, range.start), done));
+        buf_add(&clean, token);
+        for (size_t at = range.start; !token.len && at < range.end; at++)
+            buf_add_byte(&clean, '*');
+    }
+    if (found.count) {
+        buf_add(&clean, span_skip(field->value, done));
+        field->value = head_keep(head, buf_span(&clean));
+    }
+    *self->redactions += found.count;
+    mem_free(found.items);
 }
 
 static void scrub_head(struct scrub *self, struct head *head)
 {
-    scrub_text(self, head->reason);
+    *self->redactions += star(self, head->reason);
     for (size_t i = 0; i < head->field_count; i++) {
-        scrub_text(self, head->fields[i].name);
-        scrub_text(self, head->fields[i].value);
+        *self->redactions += star(self, head->fields[i].name);
+        scrub_value(self, head, &head->fields[i]);
     }
 }
 
@@ -37,8 +85,8 @@ static struct part read_part(struct filter *filter)
     if (part.head)
         scrub_head(self, part.head);
     if (part.kind == PART_HEAD && part.head) {
-        self->is_switched = part.head->upgrade.len > 0;
-    } else if (part.kind == PART_DATA && !self->is_switched) {
+        self->skips_data = part.head->upgrade.len > 0;
+    } else if (part.kind == PART_DATA && !self->skips_data) {
         part.data = scrubber_feed(&self->scrubber, part.data, part.ends_message, self->redactions);
     } else if (part.kind == PART_END && buf_len(&self->scrubber.held)) {
         self->end = part;
@@ -56,10 +104,23 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-struct filter *filter_scrub(struct filter *below, uint64_t *redactions)
+struct filter *filter_scrub(struct filter *below, struct scrubbing *scrubbing,
+                            const struct url_token *tokens, size_t token_count)
 {
-    struct scrub *self = NEW(struct scrub);
+    size_t size = sizeof(struct scrub) + token_count * sizeof *tokens;
+    for (size_t i = 0; i < token_count; i++)
+        size += tokens[i].token.len;
+
+    struct scrub *self = mem_alloc(size);
+    char *bytes = (char *)&self->tokens[token_count];
+    for (size_t i = 0; i < token_count; i++) {
+        struct span token = tokens[i].token;
+        self->tokens[i] = (struct url_token){tokens[i].secret, span_make(bytes, token.len)};
+        bytes = mempcpy(bytes, token.ptr, token.len);
+    }
+    self->token_count = token_count;
     self->filter = (struct filter){below, read_part, free_filter};
-    self->redactions = redactions;
+    self->scrubber.sender = scrubbing->sender;
+    self->redactions = &scrubbing->redactions;
     return &self->filter;
 }

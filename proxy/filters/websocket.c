@@ -23,7 +23,7 @@
 struct websocket {
     struct filter filter;
     struct buf accept; /* what the server must answer to the client's key */
-    uint64_t *redactions;
+    struct scrubbing *scrubbing;
     bool reads_frames;
     bool is_malformed; /* the error waits until the frames before it have been given */
     struct buf in, out;
@@ -40,7 +40,7 @@ static const char *check_switch(const struct websocket *self, const struct head 
     const struct field *accept = head_find(head, SPAN("sec-websocket-accept"));
     if (!accept || !span_equal(accept->value, buf_span(&self->accept)))
         return "its Sec-WebSocket-Accept does not answer the client's key";
-    if (self->redactions && head_find(head, SPAN("sec-websocket-extensions")))
+    if (self->scrubbing && head_find(head, SPAN("sec-websocket-extensions")))
         return "it chose a WebSocket extension that was not offered";
     return NULL;
 }
@@ -65,7 +65,7 @@ static void pass_payload(struct websocket *self)
     self->in_message = self->in_frame || !self->is_final_frame;
 
     struct span clean =
-        scrubber_feed(&self->scrubber, payload, !self->in_message, self->redactions);
+        scrubber_feed(&self->scrubber, payload, !self->in_message, &self->scrubbing->redactions);
     buf_consume(&self->in, payload.len);
     if (clean.len == 0 && self->in_message)
         return;
@@ -115,7 +115,8 @@ static bool pass_frames(struct websocket *self)
             if (rest.len < length)
                 return true;
             struct span payload = span_take(&rest, length);
-            *self->redactions += scrubber_whole((char *)payload.ptr, payload.len);
+            self->scrubbing->redactions +=
+                scrubber_whole(self->scrubber.sender, (char *)payload.ptr, payload.len);
             add_frame(&self->out, header[0], payload);
             buf_consume(&self->in, buf_len(&self->in) - rest.len);
             continue;
@@ -138,7 +139,7 @@ static struct part read_part(struct filter *filter)
     struct part part = filter_read(filter->below);
     if (part.kind == PART_HEAD && part.head->upgrade.len) {
         const char *why = check_switch(self, part.head);
-        self->reads_frames = self->redactions != NULL;
+        self->reads_frames = self->scrubbing != NULL;
         return why ? filter_reject(part, REFUSAL_UPSTREAM_FAILED, why) : part;
     }
     if (part.kind != PART_DATA || !self->reads_frames)
@@ -162,7 +163,7 @@ static void free_filter(struct filter *filter)
 }
 
 struct filter *filter_websocket(struct filter *below, const struct head *request,
-                                uint64_t *redactions)
+                                struct scrubbing *scrubbing)
 {
     struct websocket *self = NEW(struct websocket);
     const struct field *key = head_find(request, SPAN("sec-websocket-key"));
@@ -172,6 +173,8 @@ struct filter *filter_websocket(struct filter *below, const struct head *request
     SHA1((const unsigned char *)keyed, strlen(keyed), digest);
     base64_encode(&self->accept, span_make(digest, sizeof digest));
     self->filter = (struct filter){below, read_part, free_filter};
-    self->redactions = redactions;
+    self->scrubbing = scrubbing;
+    if (scrubbing)
+        self->scrubber.sender = scrubbing->sender;
     return &self->filter;
 }

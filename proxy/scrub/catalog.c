@@ -60,7 +60,8 @@ static void add_match(const struct walk *walk, const struct form *form, size_t l
     size_t end = start + length + form_tail(form, span_skip(walk->text, start + length));
     if (form->shares_first && start > 0 && form_is_base64_char(walk->text.ptr[start - 1]))
         start--;
-    *APPEND(walk->found->items, walk->found->count) = (struct range){start, end};
+    *APPEND(walk->found->items, walk->found->count) =
+        (struct range){start, end, form->secret, form->is_encoded};
 }
 
 /* This alone decides what matches; the walk only rules forms out. */

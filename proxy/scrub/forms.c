@@ -34,6 +34,7 @@ static struct form base64_form(struct span secret, size_t before)
 {
     size_t bytes = before + secret.len;
     struct form form = {
+        .is_encoded = true,
         .shares_first = before > 0,
         .shares_last = bytes % 3 != 0,
         .padding = (uint8_t)((3 - bytes % 3) % 3),
@@ -56,7 +57,7 @@ size_t forms_make(struct form forms[FORMS_MAX], struct span secret)
     buf_add(&forms[count++].text, secret);
     count = add_variant(forms, count, " ", "+");
 
-    forms[count] = (struct form){0};
+    forms[count] = (struct form){.is_encoded = true};
     hex_encode(&forms[count++].text, secret);
     count = add_variant(forms, count, "abcdef", "ABCDEF");
 

@@ -8,6 +8,8 @@
 
 struct form {
     struct buf text;
+    uint64_t secret; /* its id, which the caller of forms_make fills in */
+    bool is_encoded; /* in hex or base64 */
     /* Base64: the character before, and the one after, also hold bits of the secret. */
     bool shares_first, shares_last;
     uint8_t padding; /* how many '=' may follow */

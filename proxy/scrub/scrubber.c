@@ -9,20 +9,22 @@ static int by_start(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* Sorts the marks and joins those that overlap. */
-static void merge(struct ranges *marks)
+void ranges_merge(struct ranges *ranges)
 {
-    if (marks->count < 2)
+    if (ranges->count < 2)
         return;
-    qsort(marks->items, marks->count, sizeof *marks->items, by_start);
-    struct range *last = marks->items;
-    for (size_t i = 1; i < marks->count; i++) {
-        if (marks->items[i].start < last->end)
-            last->end = MAX(last->end, marks->items[i].end);
+    qsort(ranges->items, ranges->count, sizeof *ranges->items, by_start);
+    struct range *last = ranges->items;
+    for (size_t i = 1; i < ranges->count; i++) {
+        struct range next = ranges->items[i];
+        if (next.start >= last->end)
+            *++last = next;
+        else if (next.end > last->end && next.start == last->start)
+            *last = next;
         else
-            *++last = marks->items[i];
+            last->end = MAX(last->end, next.end);
     }
-    marks->count = (size_t)(last - marks->items) + 1;
+    ranges->count = (size_t)(last - ranges->items) + 1;
 }
 
 /* Stars what is marked in the first `count` bytes and gives them up. */
@@ -33,7 +35,7 @@ static struct span release(struct scrubber *scrubber, size_t count, uint64_t *re
     size_t continued = scrubber->continued;
     size_t kept = 0;
 
-    merge(marks);
+    ranges_merge(marks);
     if (count == 0)
         return released;
     scrubber->continued = 0;
@@ -74,7 +76,7 @@ struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_
      * pieces cause no repeated work. A form that starts just after them may share their last one.
      */
     if (count)
-        secrets_find_up_to(text, count, &scrubber->marks);
+        secrets_find_up_to(scrubber->sender, text, count, &scrubber->marks);
     if (!is_copied && scrubber->marks.count == 0) {
         buf_add(&scrubber->held, span_skip(bytes, count));
         return span_head(bytes, count);
@@ -91,11 +93,11 @@ void scrubber_free(struct scrubber *scrubber)
     *scrubber = (struct scrubber){0};
 }
 
-uint64_t scrubber_whole(char *text, size_t len)
+uint64_t scrubber_whole(struct sender sender, char *text, size_t len)
 {
     struct ranges marks = {0};
-    secrets_find(span_make(text, len), &marks);
-    merge(&marks);
+    secrets_find(sender, span_make(text, len), &marks);
+    ranges_merge(&marks);
     for (size_t i = 0; i < marks.count; i++)
         memset(text + marks.items[i].start, '*', marks.items[i].end - marks.items[i].start);
     mem_free(marks.items);

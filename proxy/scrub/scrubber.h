@@ -8,6 +8,7 @@
 #include "proxy/scrub/secrets.h"
 
 struct scrubber {
+    struct sender sender;
     struct buf held;     /* as it came, so that matches which overlap are all found */
     struct ranges marks; /* within `held` */
     size_t continued;    /* how much of `held` is the rest of a redaction that has been counted */
@@ -22,4 +23,7 @@ struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_
 void scrubber_free(struct scrubber *scrubber);
 
 /* Scrubs a complete text in place, and returns the number of redactions. */
-uint64_t scrubber_whole(char *text, size_t len);
+uint64_t scrubber_whole(struct sender sender, char *text, size_t len);
+
+/* Sorts them, and joins those that overlap into the one that starts first and is longest. */
+void ranges_merge(struct ranges *ranges);

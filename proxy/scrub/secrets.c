@@ -1,6 +1,6 @@
 #include "proxy/scrub/secrets.h"
 
-#include "common/table.h"
+#include "policy/rules/host_index.h"
 #include "proxy/scrub/alphabet.h"
 #include "proxy/scrub/catalog.h"
 #include "proxy/scrub/escape.h"
@@ -32,9 +32,12 @@ struct secret {
     size_t form_count;
     size_t longest; /* of its forms, allowing for escapes and edges */
     enum alphabet alphabet;
+    struct host_index hosts;
+    uint64_t version; /* what `additions` came to when it was added */
 };
 
 static struct table secrets;
+static uint64_t additions;
 static struct catalog catalog;
 static struct grams tiers[TIERS];
 static size_t forms_by_window[WINDOW_MAX + 1];
@@ -105,6 +108,7 @@ void secrets_remove(uint64_t id)
     update_tiers(secret, grams_remove);
     for (size_t i = 0; i < secret->form_count; i++)
         buf_free(&secret->forms[i].text);
+    host_index_free(&secret->hosts);
     mem_free(secret);
 
     longest = 0;
@@ -114,15 +118,37 @@ void secrets_remove(uint64_t id)
         allow_for(other);
 }
 
-void secrets_add(uint64_t id, struct span value)
+static bool read_hosts(struct secret *secret, struct span hosts)
 {
-    secrets_remove(id);
+    while (hosts.len) {
+        struct span text = span_take_until(&hosts, ' ');
+        struct host_pattern pattern;
+        struct error err;
+        uint16_t port;
+        if (text.len == 0)
+            continue;
+        TRY(host_pattern_parse(&pattern, &port, text, &err));
+        host_index_add(&secret->hosts, &pattern, secret);
+    }
+    return true;
+}
+
+bool secrets_add(uint64_t id, struct span value, struct span hosts)
+{
     struct secret *secret = NEW(struct secret);
+    if (!read_hosts(secret, hosts)) {
+        host_index_free(&secret->hosts);
+        mem_free(secret);
+        return false;
+    }
+    secrets_remove(id);
+    secret->version = ++additions;
     secret->form_count = forms_make(secret->forms, value);
     bool is_key = alphabet_trailing_run(ALPHABET_KEYS, value) == value.len;
     secret->alphabet = is_key ? ALPHABET_KEYS : ALPHABET_TEXT;
     for (size_t i = 0; i < secret->form_count; i++) {
-        const struct form *form = &secret->forms[i];
+        struct form *form = &secret->forms[i];
+        form->secret = id;
         size_t growth = form->may_be_escaped ? ESCAPE_GROWTH : 1;
         secret->longest = MAX(secret->longest, buf_len(&form->text) * growth + EDGE_ROOM);
         catalog_add(&catalog, form);
@@ -131,9 +157,39 @@ void secrets_add(uint64_t id, struct span value)
     table_put(&secrets, TABLE_KEY(id), secret);
     update_tiers(secret, grams_add);
     allow_for(secret);
+    return true;
+}
+
+static bool has_host(const struct secret *secret, const struct host *host)
+{
+    struct host_cursor cursor = host_cursor_at(host);
+    return host_index_next(&secret->hosts, &cursor) != NULL;
+}
+
+static bool may_come_from(const struct secret *secret, struct sender sender)
+{
+    return !sender.host || has_host(secret, sender.host) ||
+           (sender.via && has_host(secret, sender.via));
+}
+
+uint64_t secrets_version(struct sender sender)
+{
+    uint64_t version = 0;
+    struct table_cursor cursor = {0};
+    for (const struct secret *secret; (secret = table_next(&secrets, &cursor));) {
+        if (secret->version > version && may_come_from(secret, sender))
+            version = secret->version;
+    }
+    return version;
+}
+
+uint64_t secrets_additions(void)
+{
+    return additions;
 }
 
 struct search {
+    struct sender sender;
     struct span text;
     size_t last_start;
     size_t tried; /* the latest start, which each of a form's escapes may give again */
@@ -148,7 +204,15 @@ static void try_start(void *context, size_t start)
         return;
     search->tried = start;
     search->tries++;
-    catalog_match(&catalog, search->text, start, search->found);
+
+    struct ranges *found = search->found;
+    size_t kept = found->count;
+    catalog_match(&catalog, search->text, start, found);
+    for (size_t i = kept; i < found->count; i++) {
+        if (may_come_from(table_get(&secrets, TABLE_KEY(found->items[i].secret)), search->sender))
+            found->items[kept++] = found->items[i];
+    }
+    found->count = kept;
 }
 
 /* If this is the first escape in a window, a gram of that window starts or ends with it. */
@@ -172,9 +236,10 @@ static void try_escape(void *context, size_t at)
     explicit_bzero(room, sizeof room);
 }
 
-size_t secrets_find_up_to(struct span text, size_t last_start, struct ranges *found)
+size_t secrets_find_up_to(struct sender sender, struct span text, size_t last_start,
+                          struct ranges *found)
 {
-    struct search search = {text, last_start, SIZE_MAX, found};
+    struct search search = {sender, text, last_start, SIZE_MAX, found};
     size_t reach = 0;
     for (size_t t = 0; t < TIERS; t++) {
         const struct grams *grams = &tiers[t];
@@ -188,9 +253,9 @@ size_t secrets_find_up_to(struct span text, size_t last_start, struct ranges *fo
     return search.tries;
 }
 
-size_t secrets_find(struct span text, struct ranges *found)
+size_t secrets_find(struct sender sender, struct span text, struct ranges *found)
 {
-    return secrets_find_up_to(text, text.len, found);
+    return secrets_find_up_to(sender, text, text.len, found);
 }
 
 size_t secrets_longest_form(void)

@@ -2,17 +2,36 @@
  * The secrets that the proxy must keep out of responses, and the search for them. There is one set
  * for the instance, so a stream that is already open is covered as soon as a secret is first sent.
  * The cost of a search hardly depends on how many there are.
+ *
+ * A secret is looked for only in what its own hosts send. Elsewhere the same text is a coincidence,
+ * and to change it would damage a download (P8).
  */
 #pragma once
 
-#include "common/span.h"
+#include "policy/host.h"
 
-/* `value` is SECRET_LENGTH_MIN bytes or more. */
-void secrets_add(uint64_t id, struct span value);
+/*
+ * `value` is SECRET_LENGTH_MIN bytes or more. `hosts` are patterns with spaces between them; false,
+ * with nothing added, if one is not.
+ */
+bool secrets_add(uint64_t id, struct span value, struct span hosts);
 void secrets_remove(uint64_t id);
+
+/* Who may have written a text. For a zeroed one, every secret counts. */
+struct sender {
+    const struct host *host;
+    const struct host *via; /* a company's proxy that reads and may answer the request, or NULL */
+};
+
+/* 0 if the sender has no secret, and otherwise a number that grows whenever it gains one. */
+uint64_t secrets_version(struct sender sender);
+/* Grows whenever any sender gains one, and is quick to ask for. */
+uint64_t secrets_additions(void);
 
 struct range {
     size_t start, end;
+    uint64_t secret; /* its id */
+    bool is_encoded; /* in hex or base64 */
 };
 
 struct ranges {
@@ -24,9 +43,10 @@ struct ranges {
  * Adds each place in `text` that holds a form of a secret, in no order, some more than once. Gives
  * the number of places that it looked at closely, which is what its time reveals.
  */
-size_t secrets_find(struct span text, struct ranges *found);
+size_t secrets_find(struct sender sender, struct span text, struct ranges *found);
 /* The same for the forms that start at `last_start` or before, in a time that depends on that. */
-size_t secrets_find_up_to(struct span text, size_t last_start, struct ranges *found);
+size_t secrets_find_up_to(struct sender sender, struct span text, size_t last_start,
+                          struct ranges *found);
 
 /* No form of any secret takes more bytes than this. */
 size_t secrets_longest_form(void);

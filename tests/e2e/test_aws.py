@@ -81,10 +81,10 @@ def test_a_client_that_waits_to_send_its_body_is_asked_for_it(session, origin):
     assert client.response().status == 200 and origin.only().body == b"body"
 
 
-def test_the_key_id_and_session_token_are_scrubbed(session, origin):
+def test_the_session_token_is_scrubbed_but_the_key_id_is_no_secret(session, origin):
     origin.answer(reply(f"{KEY_ID} {SESSION_TOKEN}"))
     response = send(session, sign(session, "GET", "/"))
-    assert response.body == stars(KEY_ID) + b" " + stars(SESSION_TOKEN)
+    assert response.body == KEY_ID.encode() + b" " + stars(SESSION_TOKEN)
 
 
 def test_what_cannot_be_signed_is_refused_with_its_cause(session, origin):

@@ -212,8 +212,39 @@ def test_c1_a_stored_secret_is_scrubbed_for_any_request_and_any_session(gateway,
     session.use()
     origin.answer(reply(ECHO))
     for reader in (session, gateway.session()):
-        for url in (URL, f"http://{API}/", f"https://{OTHER}/"):
+        for url in (URL, f"http://{API}/"):
             assert reader.get(url).body == SCRUBBED
+
+
+def test_p8_another_hosts_secret_is_ordinary_text(gateway, origin):
+    gateway.env["OTHER_SECRET"] = "postgres"
+    session = gateway.start().session()
+    session.get(f"https://{OTHER}/", bearer(session.env["OTHER_KEY"]))
+    origin.answer(reply("image: postgres:16", {"X-Image": "postgres:16"}))
+    response = session.use()
+    assert (response.body, response.header("X-Image")) == (b"image: postgres:16", "postgres:16")
+    assert session.get(f"https://{OTHER}/").body == b"image: ********:16"
+
+
+def test_p1_a_secret_is_scrubbed_on_every_host_of_its_credential(gateway, origin):
+    session = gateway.start(credential(hosts=[API, "*.example.test"])).session()
+    session.use()
+    origin.answer(reply(ECHO))
+    assert session.get(f"https://{OPEN}/").body == SCRUBBED
+
+
+def test_p1_a_host_that_a_reload_gives_a_credential_is_scrubbed_of_it(gateway, session, origin):
+    session.use()
+    origin.hold()
+    client = session.connect(OTHER)
+    client.ask("GET", "/log")
+    origin.wait(2).stream.send(chunked())
+    response = client.response_head()
+    gateway.reload(credential(hosts=[OTHER]))
+    origin.wait(2).stream.send(chunk(ECHO) + chunk())
+    assert client.read_body(response).body == SCRUBBED
+    origin.answer(reply(ECHO))
+    assert session.get(URL).body == SCRUBBED
 
 
 def test_c1_a_stream_that_was_open_before_the_first_use_is_scrubbed(session, origin):

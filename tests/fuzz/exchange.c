@@ -148,7 +148,7 @@ void fuzz(struct span input)
 {
     if (!link_is_open()) {
         broker_start();
-        secrets_add(1, SPAN(SECRET));
+        secrets_add(1, SPAN(SECRET), SPAN("*"));
     }
     /* Each piece costs turns of the loop, so most settings make no cuts. */
     unsigned cuts = take_byte(&input);

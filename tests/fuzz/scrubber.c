@@ -174,7 +174,7 @@ static struct span make_text(const struct model *model, struct span input)
 static void check_text(const struct model *model, struct span text, struct cutter cutter)
 {
     AUTO_EXACT struct span whole = exact_copy(text);
-    uint64_t whole_count = scrubber_whole((char *)whole.ptr, whole.len);
+    uint64_t whole_count = scrubber_whole((struct sender){0}, (char *)whole.ptr, whole.len);
     check_model(model, text, whole);
 
     AUTO(scrubber_free) struct scrubber scrubber = {0};
@@ -200,7 +200,7 @@ void fuzz(struct span input)
         AUTO_EXACT struct span secret = exact_copy(span_head(line, SECRET_MAX));
         if (secret.len < SECRET_LENGTH_MIN || !span_all(secret, ascii_is_not_control))
             continue;
-        secrets_add(++secrets, secret);
+        secrets_add(++secrets, secret, SPAN("*"));
         add_forms(&model, secret);
     }
     if (secrets) {

@@ -17,7 +17,7 @@
 static struct span scrubbed(struct buf *messages)
 {
     if (buf_len(messages))
-        scrubber_whole(buf_bytes(messages), buf_len(messages));
+        scrubber_whole((struct sender){0}, buf_bytes(messages), buf_len(messages));
     return buf_span(messages);
 }
 
@@ -33,15 +33,15 @@ void fuzz(struct span input)
     static struct head *request;
     if (!request) {
         request = pipe_head(0, SPAN(KEY));
-        secrets_add(1, SPAN(SECRET));
+        secrets_add(1, SPAN(SECRET), SPAN("*"));
     }
     struct cutter cutter = cutter_of(take_byte(&input));
     struct head *head = pipe_head(101, SPAN(ACCEPT));
-    uint64_t redactions = 0;
+    struct scrubbing scrubbing = {0};
     head->upgrade = SPAN("websocket");
     AUTO_PIPE struct pipe pipe;
     pipe_init(&pipe, head, input, cutter);
-    pipe_run(&pipe, filter_websocket(&pipe.bottom, request, &redactions));
+    pipe_run(&pipe, filter_websocket(&pipe.bottom, request, &scrubbing));
 
     AUTO_FRAMES struct frames sent = {0};
     AUTO_FRAMES struct frames got = {0};

@@ -19,7 +19,7 @@ static void fill(struct held_secret *held)
     while (held->earlier_count < COUNT_MAX - 1) {
         AUTO_FREE char *key = mem_format(KEY "-%zu", held->earlier_count);
         held_replace(held, secret_dup(span_of(key), &err));
-        held_conceal(&rig.broker->keyring.scrubber, held);
+        held_conceal(&rig.broker->keyring.scrubber, held, NULL, NULL);
     }
     held->paid_until = 0;
 }

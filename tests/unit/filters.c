@@ -40,14 +40,14 @@ static bool pass(struct buf *out, struct head *response, struct span bytes, uint
 {
     AUTO(head_free_at) struct head *asked = head_new();
     struct source source = {{.read = read_source}, response, bytes, seed};
-    uint64_t redactions = 0;
+    struct scrubbing scrubbing = {0};
     struct part part;
 
     response->has_body = true;
     asked->upgrade = response->upgrade;
     add_field(asked, "Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ=="); /* RFC 6455 1.3 */
     struct filter *top = plan_response_filters(&source.filter, &(struct request){.head = asked},
-                                               &(struct message_lease){.scrub = true}, &redactions);
+                                               &(struct message_lease){.scrub = true}, &scrubbing);
     do {
         part = filter_read(top);
         buf_add(out, part.data);
@@ -340,6 +340,6 @@ int main(void)
         cmocka_unit_test(websocket_messages_are_scrubbed_across_any_fragments),
         cmocka_unit_test(a_malformed_frame_is_an_error_after_the_frames_before_it),
     };
-    secrets_add(1, SPAN(SECRET));
+    secrets_add(1, SPAN(SECRET), SPAN("*"));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,6 +18,8 @@ static const char *const samples[] = {
     "abababababababab",
 };
 
+static const struct sender anyone;
+
 static int forget_all(void **state)
 {
     (void)state;
@@ -125,7 +127,7 @@ TEST(every_form_becomes_stars_whatever_surrounds_it)
         struct span secret = span_of(PICK_FROM(&seed, samples));
         AUTO_BUF struct buf text = {0};
         AUTO_BUF struct buf out = {0};
-        secrets_add(1, secret);
+        secrets_add(1, secret, SPAN("*"));
 
         add_noise(&text, secret, &seed);
         size_t start = buf_len(&text);
@@ -148,8 +150,8 @@ TEST(the_result_does_not_depend_on_how_bytes_are_split)
                              span_of(PICK_FROM(&seed, samples))};
         AUTO_BUF struct buf text = {0};
         AUTO_BUF struct buf split = {0};
-        secrets_add(1, two[0]);
-        secrets_add(2, two[1]);
+        secrets_add(1, two[0], SPAN("*"));
+        secrets_add(2, two[1], SPAN("*"));
         for (size_t count = pick(&seed, 6); count; count--) {
             add_noise(&text, PICK_FROM(&seed, two), &seed);
             add_form(&text, PICK_FROM(&seed, two), pick(&seed, KINDS), &seed);
@@ -157,14 +159,14 @@ TEST(the_result_does_not_depend_on_how_bytes_are_split)
 
         uint64_t redactions = scrub(&split, buf_span(&text), &seed, round % 4 ? 50 : 1);
         buf_text(&text);
-        assert_int_equal(redactions, scrubber_whole(buf_bytes(&text), buf_len(&text)));
+        assert_int_equal(redactions, scrubber_whole(anyone, buf_bytes(&text), buf_len(&text)));
         assert_string_equal(buf_text(&split), buf_text(&text));
     }
 }
 
 TEST(base64_is_found_at_every_alignment_with_its_edges)
 {
-    secrets_add(1, SPAN("s3cr3t-v4lu3"));
+    secrets_add(1, SPAN("s3cr3t-v4lu3"), SPAN("*"));
     assert_scrubs_to("czNjcjN0LXY0bHUz", "****************");
     assert_scrubs_to("OnMzY3IzdC12NGx1Mw==", "O*******************");
     assert_scrubs_to("dTpzM2NyM3QtdjRsdTM6eA==", "dT*****************6eA==");
@@ -172,7 +174,7 @@ TEST(base64_is_found_at_every_alignment_with_its_edges)
 
 TEST(other_spellings_are_found_and_other_text_is_left)
 {
-    secrets_add(1, SPAN("open sesame/Z"));
+    secrets_add(1, SPAN("open sesame/Z"), SPAN("*"));
     assert_scrubs_to("a=open+sesame%2FZ&b", "a=***************&b");
     assert_scrubs_to("\"open sesame\\/Z\"", "\"**************\"");
     assert_scrubs_to("6F70656E20736573616D652F5A.", "**************************.");
@@ -187,7 +189,8 @@ TEST(what_is_held_back_does_not_depend_on_the_value)
                                         "{\"a\":1}"};
     static const size_t held[] = {7, 7, 0, 0};
     for (int value = 0; value < 2; value++) {
-        secrets_add(1, value ? SPAN("sk-aaaaaaaaaaaaaaaa") : SPAN("zy_9876543210+/=ABC"));
+        secrets_add(1, value ? SPAN("sk-aaaaaaaaaaaaaaaa") : SPAN("zy_9876543210+/=ABC"),
+                    SPAN("*"));
         for (size_t i = 0; i < COUNT_OF(texts); i++)
             assert_int_equal(secrets_holdback(span_of(texts[i])), held[i]);
     }
@@ -200,7 +203,7 @@ TEST(a_secret_added_to_an_open_stream_is_found)
     struct scrubber scrubber = {0};
     uint64_t redactions = 0;
     assert_span(scrubber_feed(&scrubber, SPAN("before"), false, &redactions), "before");
-    secrets_add(1, SPAN("late-secret"));
+    secrets_add(1, SPAN("late-secret"), SPAN("*"));
     assert_span(scrubber_feed(&scrubber, SPAN(" late-secret\n"), false, &redactions),
                 " ***********\n");
     scrubber_free(&scrubber);
@@ -212,7 +215,7 @@ TEST(each_of_many_secrets_is_found)
     AUTO_BUF struct buf out = {0};
     for (uint64_t id = 0; id < 709; id++) {
         AUTO_FREE char *secret = mem_format("sk-shared-prefix-%08x", (unsigned)(id * 2654435761U));
-        secrets_add(id, span_of(secret));
+        secrets_add(id, span_of(secret), SPAN("*"));
         buf_printf(&text, "%s ", secret);
     }
     assert_int_equal(scrub(&out, buf_span(&text), NULL, 0), 709);
@@ -292,7 +295,7 @@ static void model_change(struct model *model, size_t id, size_t least, bool is_k
                                   pick(seed, 3) * pick(seed, 40)));
         for (size_t len = least + pick(seed, 12); buf_len(&value) < len;)
             buf_add_text(&value, pieces[pick(seed, is_key ? key_pieces : COUNT_OF(pieces))]);
-        secrets_add(id, buf_span(&value));
+        secrets_add(id, buf_span(&value), SPAN("*"));
     } else {
         secrets_remove(id);
     }
@@ -448,7 +451,7 @@ TEST(a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_
         AUTO_BUF struct buf secret = {0};
         for (buf_add_text(&secret, kinds[id].known); buf_len(&secret) < kinds[id].len;)
             buf_add_byte(&secret, (char)('a' + pick(&seed, 26)));
-        secrets_add(id, buf_span(&secret));
+        secrets_add(id, buf_span(&secret), SPAN("*"));
         size_t right = strlen(kinds[id].known) + guessed;
 
         for (int round = 0; kinds[id].known[0] && round < 300; round++) {
@@ -459,8 +462,8 @@ TEST(a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_
             buf_printf(&near, "%*s", round % 70, "");
             add_form(&near, buf_span(&guess), (size_t)round % KINDS, &seed);
             add_form(&whole, buf_span(&secret), (size_t)round % KINDS, &seed);
-            assert_int_equal(secrets_find(buf_span(&near), &found), 0);
-            assert_true(secrets_find(buf_span(&whole), &found) > 0);
+            assert_int_equal(secrets_find(anyone, buf_span(&near), &found), 0);
+            assert_true(secrets_find(anyone, buf_span(&whole), &found) > 0);
             mem_free(found.items);
         }
     }
@@ -470,7 +473,7 @@ TEST(bytes_that_are_held_back_are_not_searched_again_and_again)
 {
     struct scrubber scrubber = {0};
     uint64_t redactions = 0;
-    secrets_add(1, SPAN("held-secret"));
+    secrets_add(1, SPAN("held-secret"), SPAN("*"));
     assert_span(scrubber_feed(&scrubber, SPAN("a b-held-secret"), false, &redactions), "a ");
     for (int i = 0; i < 20; i++)
         assert_span(scrubber_feed(&scrubber, SPAN("x"), false, &redactions), "");
@@ -483,14 +486,14 @@ TEST(bytes_that_are_held_back_are_not_searched_again_and_again)
 TEST(a_bounded_search_reaches_its_last_start_and_no_further)
 {
     static const char *const spellings[] = {"held-secret", "held-secre%74", "%68eld-secret"};
-    secrets_add(1, SPAN("held-secret"));
+    secrets_add(1, SPAN("held-secret"), SPAN("*"));
     for (int start = 1; start < 100; start++) {
         for (size_t i = 0; i < COUNT_OF(spellings); i++) {
             AUTO_FREE char *text = mem_format("%*s%-99s", start, "", spellings[i]);
             struct ranges found = {0};
-            secrets_find_up_to(span_of(text), (size_t)start - 1, &found);
+            secrets_find_up_to(anyone, span_of(text), (size_t)start - 1, &found);
             assert_int_equal(found.count, 0);
-            secrets_find_up_to(span_of(text), (size_t)start, &found);
+            secrets_find_up_to(anyone, span_of(text), (size_t)start, &found);
             assert_true(found.count > 0);
             mem_free(found.items);
         }
@@ -502,7 +505,7 @@ TEST(a_clean_message_is_not_copied)
     struct scrubber scrubber = {0};
     uint64_t redactions = 0;
     struct span body = SPAN("{\"text\":\"nothing to hide\"}");
-    secrets_add(1, SPAN("some-secret"));
+    secrets_add(1, SPAN("some-secret"), SPAN("*"));
     assert_ptr_equal(scrubber_feed(&scrubber, body, false, &redactions).ptr, body.ptr);
     assert_null(scrubber.held.data);
     scrubber_free(&scrubber);
