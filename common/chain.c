@@ -295,6 +295,11 @@ bool chain_parse_seal(struct span text, const char *name, const struct chain_key
            chain_parse_hash(span_take(&text, HASH_DIGITS), &seal->hash);
 }
 
+struct span chain_take_seal(struct span *contents)
+{
+    return span_take(contents, span_find(*contents, '\n') + 1);
+}
+
 bool chain_seal_is_held(int fd)
 {
     struct flock lock = {.l_type = F_RDLCK};

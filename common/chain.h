@@ -84,6 +84,11 @@ void chain_format_seal(struct buf *out, const char *name, const struct chain_sea
                        const struct chain_key *private_key);
 MUST_USE bool chain_parse_seal(struct span text, const char *name,
                                const struct chain_key *public_key, struct chain_seal *seal);
+/*
+ * Takes the seal from the contents of a seal's file. What is left, if anything, is a note of
+ * pruning that had no room for a file of its own.
+ */
+struct span chain_take_seal(struct span *contents);
 /* Whether the chain whose seal is open at `fd` is still being written. */
 bool chain_seal_is_held(int fd);
 

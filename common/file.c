@@ -103,6 +103,11 @@ bool file_sync(const char *path, struct error *err)
     return sync_parent(path, err);
 }
 
+bool file_is_disk_full(int error)
+{
+    return error == ENOSPC || error == EDQUOT;
+}
+
 struct file_stamp file_stamp_of(const char *path)
 {
     struct stat status;

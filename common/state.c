@@ -6,14 +6,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "common/file.h"
 
 #define CONNECT_SECONDS 10
+#define RESERVE_NAME "reserve"
+#define RESERVE_SIZE MIB
 
 char *state_absolute(const char *path, struct error *err)
 {
@@ -53,6 +57,39 @@ char *state_instance_path(const char *state, const char *id, const char *name)
 {
     return mem_format("%s/" STATE_INSTANCES "/%s%s%s", state, id, name ? "/" : "",
                       name ? name : "");
+}
+
+/* It leaves the last of the room to the instance that is starting. */
+static void fill_reserve(const char *state, const char *path)
+{
+    struct statvfs disk;
+    struct rlimit limit; /* passing the one on file size would end the process */
+    if (statvfs(state, &disk) < 0 || disk.f_bavail * disk.f_frsize < 2 * RESERVE_SIZE ||
+        getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < RESERVE_SIZE)
+        return;
+    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        fallocate(fd, 0, 0, RESERVE_SIZE);
+}
+
+/* Only half goes, since the disk may still be full at the next start. */
+static bool draw_on_reserve(const char *path)
+{
+    AUTO_FD int fd = open(path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    return size > 0 && ftruncate(fd, size / 2) == 0;
+}
+
+bool state_make_instance(const char *state, const char *id, struct error *err)
+{
+    AUTO_FREE char *folder = state_instance_path(state, id, NULL);
+    AUTO_FREE char *reserve = state_path(state, RESERVE_NAME);
+    while (mkdir(folder, STATE_FOLDER_MODE) < 0) {
+        error_format_errno(err, "cannot make the folder %s", folder);
+        TRY(file_is_disk_full(errno) && draw_on_reserve(reserve));
+    }
+    fill_reserve(state, reserve);
+    return true;
 }
 
 bool state_is_id(const char *text)

@@ -6,6 +6,7 @@
  *   audit/                    the audit log
  *   audit.key, audit.pub      the key that signs it
  *   seals/                    a signed note of each chain's last checkpoint
+ *   reserve                   room that is set aside for a start on a full disk
  *   instances/ID/lock         held by the instance's supervisor for as long as it lives
  *   instances/ID/admin.sock   its admin API
  *
@@ -39,6 +40,12 @@ MUST_USE char *state_absolute(const char *path, struct error *err);
 ALLOCATES char *state_path(const char *state, const char *name);
 /* STATE/instances/ID/NAME, or the instance's folder if `name` is NULL. */
 ALLOCATES char *state_instance_path(const char *state, const char *id, const char *name);
+
+/*
+ * Makes the folder of a new instance. That takes room on most file systems, and only a running
+ * instance can prune the audit log, so on a full disk this draws on the reserve.
+ */
+MUST_USE bool state_make_instance(const char *state, const char *id, struct error *err);
 
 bool state_is_id(const char *text);
 /* False, too, for text that is no id. */

@@ -64,7 +64,7 @@ agents:
 #  head_size: 128K
 #  response_timeout: 10m
 
-# How much of the audit log is kept.
+# Without these, the audit log is kept whole. With them, its oldest files are removed.
 #audit:
 #  keep: 4G
 #  max_age: 90d

@@ -4,7 +4,8 @@
 #include "common/base.h"
 
 #define AUDIT_USUAL_ROTATE (UINT64_C(64) * MIB)
-#define AUDIT_USUAL_KEEP (UINT64_C(4096) * MIB)
+/* No record is removed unless the policy says so. */
+#define AUDIT_USUAL_KEEP UINT64_MAX
 
 struct audit_settings {
     uint64_t rotate, keep; /* in bytes */

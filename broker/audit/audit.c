@@ -49,14 +49,6 @@ struct audit *audit_open(const char *state, const char *instance, const char *po
     return TAKE(audit);
 }
 
-void audit_configure(struct audit *audit, const struct audit_settings *settings,
-                     struct file_stamp stamp, bool owns_stdout)
-{
-    audit->settings = *settings;
-    audit->settings.to_stdout &= owns_stdout;
-    retention_configure(audit->retention, settings, stamp);
-}
-
 void audit_begin(struct audit *audit, const char *event)
 {
     audit->record_start = buf_len(&audit->queue);
@@ -154,8 +146,11 @@ static bool write_loss(struct audit *audit)
 static bool note_outcome(struct audit *audit, bool written)
 {
     if (!written && !audit->failing)
-        log_line("%s; requests are refused until the audit log can be written",
-                 audit->failure.text);
+        log_line("%s; requests are refused until the audit log can be written%s",
+                 audit->failure.text,
+                 journal_is_disk_full(audit->journal)
+                     ? "; free some space, or set a lower audit.keep and reload"
+                     : "");
     if (written && audit->failing)
         log_line("the audit log can be written again");
     audit->failing = !written;
@@ -181,6 +176,17 @@ bool audit_flush(struct audit *audit)
     buf_consume(&audit->queue, buf_len(&audit->queue));
     audit->queued = 0;
     return note_outcome(audit, written);
+}
+
+void audit_configure(struct audit *audit, const struct audit_settings *settings,
+                     struct file_stamp stamp, bool owns_stdout)
+{
+    audit->settings = *settings;
+    audit->settings.to_stdout &= owns_stdout;
+    retention_configure(audit->retention, settings, stamp);
+    /* The health check tells the truth from the start, and as soon as retention has made room. */
+    if (audit->failing || journal_is_disk_full(audit->journal))
+        audit_tick(audit);
 }
 
 void audit_tick(struct audit *audit)

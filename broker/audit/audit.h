@@ -20,7 +20,8 @@ struct audit;
 
 /*
  * Starts a chain under `state`/audit/ with a `start` record, or returns NULL. Borrows `policy`, the
- * absolute path of the policy file, which is NULL for a run without one.
+ * absolute path of the policy file, which is NULL for a run without one. A full disk is no
+ * reason to return NULL: writes fail until there is room.
  */
 MUST_USE struct audit *audit_open(const char *state, const char *instance, const char *policy,
                                   struct error *err);

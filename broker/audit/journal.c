@@ -42,6 +42,7 @@ struct journal {
     const char *left_because; /* for the next file's first record */
     struct chain_hash head;
     bool unsealed;
+    bool is_disk_full; /* which is why the last write failed */
 };
 
 static void free_part(struct part *part)
@@ -83,7 +84,9 @@ static bool write_lines(struct journal *journal, struct part *part, struct buf *
     TRY(mend(part, err));
     struct chain_hash head = journal->head;
     uint64_t count = chain_link_lines(lines, &head);
-    if (!file_write_fd(part->fd, buf_span(lines), err)) {
+    bool is_written = file_write_fd(part->fd, buf_span(lines), err);
+    journal->is_disk_full = !is_written && file_is_disk_full(errno);
+    if (!is_written) {
         part->torn = true;
         return mend(part, err) && FAIL_WITHIN(err, "cannot write %s", part->path);
     }
@@ -96,11 +99,13 @@ static bool write_lines(struct journal *journal, struct part *part, struct buf *
 }
 
 /* A state folder that is gone stays gone: it has taken the key and the admin socket with it. */
-static int create(const char *folder, const char *path, int flags, struct error *err)
+static int create(struct journal *journal, const char *folder, const char *path, int flags,
+                  struct error *err)
 {
     int fd = -1;
     if (mkdir(folder, STATE_FOLDER_MODE) == 0 || errno == EEXIST)
         fd = open(path, NEW_FILE | flags, 0600);
+    journal->is_disk_full = fd < 0 && file_is_disk_full(errno);
     if (fd < 0)
         error_format_errno(err, "cannot make %s", path);
     return fd;
@@ -129,7 +134,7 @@ static bool have_file(struct journal *journal, struct error *err)
 
     AUTO(free_part) struct part next = {.number = journal->part.number + 1};
     next.path = chain_file_path(journal->logs, journal->name, next.number);
-    next.fd = create(journal->logs, next.path, O_APPEND, err);
+    next.fd = create(journal, journal->logs, next.path, O_APPEND, err);
     TRY(next.fd >= 0);
     if (!write_header(journal, &next, err)) {
         unlink(next.path);
@@ -175,7 +180,7 @@ static bool write_checkpoint(struct journal *journal, const char *reason, struct
 /* The lock on the seal tells readers that the chain is still being written. */
 static bool create_seal(struct journal *journal, struct error *err)
 {
-    AUTO_FD int fd = create(journal->seals, journal->seal_path, 0, err);
+    AUTO_FD int fd = create(journal, journal->seals, journal->seal_path, 0, err);
     TRY(fd >= 0);
 
     AUTO_BUF struct buf text = {0};
@@ -183,12 +188,27 @@ static bool create_seal(struct journal *journal, struct error *err)
     bool locked = fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0 ||
                   FAIL(err, "%s", strerror(errno));
     if (!locked || !file_write_fd(fd, buf_span(&text), err)) {
+        journal->is_disk_full = file_is_disk_full(errno);
         unlink(journal->seal_path);
         return FAIL_WITHIN(err, "cannot write %s", journal->seal_path);
     }
     file_close(&journal->seal_fd);
     journal->seal_fd = file_take(&fd);
     journal->unsealed = true;
+    return true;
+}
+
+/* The seal comes first, so that no reader ever finds a log without one. */
+static bool have_chain(struct journal *journal, struct error *err)
+{
+    if (journal->part.number)
+        return true;
+    TRY(create_seal(journal, err));
+    if (!have_file(journal, err)) {
+        unlink(journal->seal_path);
+        return false;
+    }
+    order_sync(journal, &(struct chain_seal){0});
     return true;
 }
 
@@ -204,7 +224,7 @@ static bool look_at_files(struct journal *journal, struct error *err)
     struct part *part = &journal->part;
     struct stat status;
 
-    TRY(mend(part, err));
+    TRY(have_chain(journal, err) && mend(part, err));
     if (part->fd >= 0 &&
         (!is_at(part->fd, part->path, &status) || (uint64_t)status.st_size != part->size)) {
         log_line("%s was deleted, replaced or changed; the audit log goes on in a new file",
@@ -236,7 +256,7 @@ static bool rotate(struct journal *journal, const char *reason, struct error *er
 bool journal_append(struct journal *journal, struct buf *lines, struct error *err)
 {
     struct part *part = &journal->part;
-    TRY(have_mirror(journal, err));
+    TRY(have_chain(journal, err) && have_mirror(journal, err));
     TRY(part->fd < 0 || part->size < journal->settings->rotate || rotate(journal, "size", err));
     TRY(have_file(journal, err) && write_lines(journal, part, lines, err));
     if (!part->used_since)
@@ -270,18 +290,12 @@ static int stop_and_free(struct journal *journal)
     return failure;
 }
 
-/* The seal comes first, so that no reader ever finds a log without one. */
+/* A full disk does not stop the start, since only a running instance can prune the log. */
 static bool start(struct journal *journal, const char *state, struct error *err)
 {
     TRY(journal->key = audit_key_load(state, err));
     TRY(journal->syncer = syncer_start(state, err));
-    TRY(create_seal(journal, err));
-    if (!have_file(journal, err)) {
-        unlink(journal->seal_path);
-        return false;
-    }
-    order_sync(journal, &(struct chain_seal){0});
-    return true;
+    return have_chain(journal, err) || journal->is_disk_full;
 }
 
 struct journal *journal_open(const char *state, const char *instance, const char *policy,
@@ -319,7 +333,20 @@ const char *journal_chain(const struct journal *journal)
 
 uint64_t journal_file(const struct journal *journal)
 {
-    return journal->part.number;
+    const struct part *part = &journal->part;
+    /* A file that is due for rotation may be all that there is to remove from a full disk. */
+    return part->number + (part->fd < 0 || part->size >= journal->settings->rotate);
+}
+
+void journal_release(struct journal *journal, uint64_t last)
+{
+    if (journal->part.fd >= 0 && journal->part.number <= last)
+        leave_file(journal, "size");
+}
+
+bool journal_is_disk_full(const struct journal *journal)
+{
+    return journal->is_disk_full;
 }
 
 const struct chain_key *journal_key(const struct journal *journal)

@@ -9,7 +9,10 @@
 
 struct journal;
 
-/* Starts a new chain, or returns NULL. Borrows `policy`, and the settings, which may change. */
+/*
+ * Starts a new chain, or returns NULL. Borrows `policy`, and the settings, which may change. On a
+ * full disk it succeeds, and the chain starts once there is room.
+ */
 MUST_USE struct journal *journal_open(const char *state, const char *instance, const char *policy,
                                       const struct audit_settings *settings, struct error *err);
 /* Writes the final checkpoint and waits for the disk. Frees even if that fails. */
@@ -20,7 +23,12 @@ MUST_USE bool journal_append(struct journal *journal, struct buf *lines, struct 
 /* Leaves a file that is no longer the log, then writes a checkpoint if any line lacks one. */
 MUST_USE bool journal_tick(struct journal *journal, struct error *err);
 
-/* The chain's name, the number of the file that is being written, and the key that signs it. */
+/* Whether the last write failed because the disk is full. */
+bool journal_is_disk_full(const struct journal *journal);
+/* Stops writing to the files up to number `last`, which are about to be removed. */
+void journal_release(struct journal *journal, uint64_t last);
+
+/* The chain's name, the number of the file that the next record goes to, and the signing key. */
 const char *journal_chain(const struct journal *journal);
 uint64_t journal_file(const struct journal *journal);
 const struct chain_key *journal_key(const struct journal *journal);

@@ -25,6 +25,7 @@ struct retention {
     int64_t due;   /* on the steady clock */
     uint64_t file; /* the journal's, when the last round began */
     bool has_complained;
+    struct buf records; /* `prune` records that wait for room on a full disk */
 
     enum {
         RESTING,
@@ -77,13 +78,29 @@ static bool remove_file(const char *path, struct error *err)
     return unlink(path) == 0 || errno == ENOENT || FAIL_ERRNO(err, "cannot remove %s", path);
 }
 
+/* The seal's file has room left in its block, so this takes no more of the disk. */
+static bool append_to_seal(const char *path, struct span note, struct error *err)
+{
+    AUTO_FD int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    AUTO_BUF struct buf text = {0};
+    if (fd < 0 || !file_read_fd(fd, SURVEY_SIGNED_SIZE_MAX, &text, err))
+        return FAIL_ERRNO(err, "cannot read %s", path);
+
+    struct span contents = buf_span(&text);
+    off_t end = (off_t)chain_take_seal(&contents).len;
+    if (lseek(fd, end, SEEK_SET) < 0 || !file_write_fd(fd, note, err) || fdatasync(fd) < 0)
+        return FAIL_ERRNO(err, "cannot write %s", path);
+    return true;
+}
+
 static bool carry_out(const struct retention *self, const struct cut *cut, struct span note,
                       struct error *err)
 {
     AUTO_FREE char *note_path = chain_pruning_path(self->seals, cut->chain);
     AUTO_FREE char *seal_path = chain_seal_path(self->seals, cut->chain);
 
-    TRY(!cut->file_count || file_replace(note_path, note, 0600, err));
+    if (cut->file_count && !file_replace(note_path, note, 0600, err))
+        TRY(file_is_disk_full(errno) && append_to_seal(seal_path, note, err));
     for (size_t i = 0; i < cut->file_count; i++) {
         AUTO_FREE char *path = chain_file_path(self->logs, cut->chain, cut->files[i]);
         TRY(remove_file(path, err));
@@ -102,24 +119,59 @@ static void *run_removal(void *context)
     return NULL;
 }
 
+static const char *reason_for(const struct cut *cut)
+{
+    return cut->is_for_age ? "max_age" : "keep";
+}
+
+static bool write_records(struct retention *self, struct error *err)
+{
+    TRY(!buf_len(&self->records) || journal_append(self->journal, &self->records, err));
+    buf_clear(&self->records);
+    return true;
+}
+
+/* The records cannot be written until their files have gone, so standard error has them first. */
+static void proceed_on_full_disk(struct retention *self)
+{
+    for (size_t i = 0; i < self->survey.cut_count; i++) {
+        const struct cut *cut = &self->survey.cuts[i];
+        if (!cut->file_count)
+            continue;
+        uint64_t last = cut->files[cut->file_count - 1];
+        log_line("the disk is full; removing files %" PRIu64 " to %" PRIu64
+                 " of the audit chain %s, as audit.%s says",
+                 cut->files[0], last, cut->chain, reason_for(cut));
+        if (strcmp(cut->chain, journal_chain(self->journal)) == 0)
+            journal_release(self->journal, last);
+    }
+}
+
 static bool record_cuts(struct retention *self)
 {
-    AUTO_BUF struct buf lines = {0};
+    struct buf *lines = &self->records;
+    size_t waiting = buf_len(lines);
     for (size_t i = 0; i < self->survey.cut_count; i++) {
         const struct cut *cut = &self->survey.cuts[i];
         if (!cut->file_count)
             continue;
         uint64_t last = cut->files[cut->file_count - 1];
         chain_format_pruning(&self->notes[i], cut->chain, last, journal_key(self->journal));
-        chain_begin_line(&lines, "prune");
-        buf_printf(&lines,
+        chain_begin_line(lines, "prune");
+        buf_printf(lines,
                    ",\"chain\":\"%s\",\"first\":%" PRIu64 ",\"last\":%" PRIu64 ",\"bytes\":%" PRIu64
                    ",\"whole\":%s,\"reason\":\"%s\"",
                    cut->chain, cut->files[0], last, cut->bytes, cut->is_whole ? "true" : "false",
-                   cut->is_for_age ? "max_age" : "keep");
-        chain_end_line(&lines);
+                   reason_for(cut));
+        chain_end_line(lines);
     }
-    self->has_failed = buf_len(&lines) && !journal_append(self->journal, &lines, &self->failure);
+    if (write_records(self, &self->failure))
+        return true;
+    self->has_failed = !journal_is_disk_full(self->journal);
+    if (self->has_failed)
+        buf_truncate(lines, waiting);
+    else
+        proceed_on_full_disk(self);
     return !self->has_failed;
 }
 
@@ -154,6 +206,8 @@ static void begin_round(struct retention *self)
     int64_t max_age = self->terms.settings.max_age;
     self->due = clock_steady() + MIN(max_age ? max_age / ROUNDS_PER_AGE : INT64_MAX, INTERVAL_MAX);
     self->file = journal_file(self->journal);
+    if (!max_age && self->terms.settings.keep == UINT64_MAX)
+        return;
     self->survey =
         (struct survey){self->logs,  self->seals,  journal_chain(self->journal), self->file,
                         self->terms, clock_wall(), journal_key(self->journal)};
@@ -176,30 +230,47 @@ static void take_next_step(struct retention *self)
 
 void retention_tick(struct retention *self)
 {
+    struct error ignored;
     if (self->step != RESTING && pthread_tryjoin_np(self->thread, NULL) == 0)
         take_next_step(self);
+    write_records(self, &ignored);
     if (self->step == RESTING &&
         (clock_steady() >= self->due || self->file != journal_file(self->journal)))
         begin_round(self);
 }
 
-void retention_configure(struct retention *self, const struct audit_settings *settings,
-                         struct file_stamp stamp)
+static void finish_round(struct retention *self)
 {
-    self->terms.settings = *settings;
-    self->terms.stamp = stamp;
-    self->is_outdated = true;
-    self->due = 0;
-    if (self->step == RESTING)
-        begin_round(self);
-}
-
-void retention_close(struct retention *self)
-{
+    struct error ignored;
     while (self->step != RESTING) {
         pthread_join(self->thread, NULL);
         take_next_step(self);
     }
+    write_records(self, &ignored);
+}
+
+void retention_configure(struct retention *self, const struct audit_settings *settings,
+                         struct file_stamp stamp)
+{
+    /* Nothing can be served meanwhile, and the start or the reload may need the room itself. */
+    bool waits = journal_is_disk_full(self->journal);
+
+    self->terms.settings = *settings;
+    self->terms.stamp = stamp;
+    self->is_outdated = true;
+    if (waits)
+        finish_round(self);
+    self->due = 0;
+    if (self->step == RESTING)
+        begin_round(self);
+    if (waits)
+        finish_round(self);
+}
+
+void retention_close(struct retention *self)
+{
+    finish_round(self);
+    buf_free(&self->records);
     mem_free(self->logs);
     mem_free(self->seals);
     mem_free(self);

@@ -6,8 +6,6 @@
 
 #include "common/clock.h"
 
-#define SIGNED_SIZE_MAX (4 * KIB)
-
 /* A file that may be removed. */
 struct candidate {
     const struct audit_chain *chain;
@@ -58,7 +56,7 @@ static bool read_signed(const char *path, struct buf *text)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     struct error ignored;
-    return fd >= 0 && file_read_fd(fd, SIGNED_SIZE_MAX, text, &ignored);
+    return fd >= 0 && file_read_fd(fd, SURVEY_SIGNED_SIZE_MAX, text, &ignored);
 }
 
 /* Unless it does, the seal is the evidence that somebody else has removed the chain's end. */
@@ -68,8 +66,10 @@ static bool ends_by(const struct survey *survey, const struct audit_chain *chain
     AUTO_BUF struct buf text = {0};
     struct chain_key key = chain_public_key(survey->private_key);
     struct chain_seal seal;
-    return read_signed(path, &text) &&
-           chain_parse_seal(buf_span(&text), chain->name, &key, &seal) && seal.file <= file;
+    TRY(read_signed(path, &text));
+    struct span contents = buf_span(&text);
+    return chain_parse_seal(chain_take_seal(&contents), chain->name, &key, &seal) &&
+           seal.file <= file;
 }
 
 static void take_stock(struct stock *stock, const struct survey *survey,
@@ -135,17 +135,26 @@ static void choose(struct survey *survey, struct stock *stock)
     }
 }
 
+static bool is_all_pruned(const struct survey *survey, const struct audit_chain *chain,
+                          struct span note)
+{
+    struct chain_key key = chain_public_key(survey->private_key);
+    uint64_t last;
+    return chain_parse_pruning(note, chain->name, &key, &last) && ends_by(survey, chain, last);
+}
+
 /* A crash can come between the removal of a chain's last file and that of its seal. */
 static void note_remnant(struct survey *survey, const struct audit_chain *chain)
 {
-    AUTO_FREE char *path = chain_pruning_path(survey->seals, chain->name);
-    AUTO_BUF struct buf text = {0};
-    struct chain_key key = chain_public_key(survey->private_key);
-    uint64_t last;
+    AUTO_FREE char *note_path = chain_pruning_path(survey->seals, chain->name);
+    AUTO_FREE char *seal_path = chain_seal_path(survey->seals, chain->name);
+    AUTO_BUF struct buf note = {0}, seal = {0};
+    struct span after_seal = read_signed(seal_path, &seal) ? buf_span(&seal) : SPAN("");
+    chain_take_seal(&after_seal);
 
-    bool is_pruned = read_signed(path, &text) &&
-                     chain_parse_pruning(buf_span(&text), chain->name, &key, &last) &&
-                     ends_by(survey, chain, last);
+    bool is_pruned =
+        is_all_pruned(survey, chain, after_seal) ||
+        (read_signed(note_path, &note) && is_all_pruned(survey, chain, buf_span(&note)));
     struct cut *cut = is_pruned ? cut_of(survey, chain) : NULL;
     if (cut)
         cut->is_whole = true;

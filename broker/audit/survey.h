@@ -11,6 +11,8 @@
 
 /* Each costs a wait for the disk, which a stop waits for in turn. */
 #define SURVEY_CUTS_MAX 64
+/* Of the file of a seal or a note. */
+#define SURVEY_SIGNED_SIZE_MAX (4 * KIB)
 
 /* The first files of one chain. */
 struct cut {
@@ -30,7 +32,7 @@ struct survey_terms {
 
 struct survey {
     const char *logs, *seals, *own_chain;
-    uint64_t own_file; /* the one being written */
+    uint64_t own_file; /* the one that the next record goes to */
     struct survey_terms terms;
     int64_t now; /* on the wall clock */
     const struct chain_key *private_key;

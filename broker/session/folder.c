@@ -74,9 +74,25 @@ bool folder_is_taken(const struct folder *folder)
            (connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN);
 }
 
+static bool is_current(const struct folder *folder, const char *name, struct span bytes)
+{
+    AUTO_FD int fd =
+        openat(folder->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    AUTO_BUF struct buf found = {0};
+    struct stat status;
+    struct error ignored;
+    return fd >= 0 && fstat(fd, &status) == 0 && status.st_mode == (S_IFREG | BUNDLE_MODE) &&
+           status.st_uid == geteuid() && file_read_fd(fd, bytes.len, &found, &ignored) &&
+           span_equal(buf_span(&found), bytes);
+}
+
+/* A file that is already right is left alone, so that a session is restored on a full disk too. */
 static bool write_file(const struct folder *folder, const char *name, struct span bytes,
                        struct error *err)
 {
+    if (is_current(folder, name, bytes))
+        return true;
+    unlinkat(folder->fd, name, 0);
     AUTO_FD int fd = openat(folder->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, BUNDLE_MODE);
     if (fd < 0 || fchmod(fd, BUNDLE_MODE) < 0)
         return FAIL_ERRNO(err, "cannot write %s/%s", folder->path, name);
@@ -101,7 +117,8 @@ static bool start_listening(struct folder *folder, struct error *err)
 bool folder_fill(struct folder *folder, struct span bundle, struct span java_store,
                  struct error *err)
 {
-    folder_empty(folder);
+    unlinkat(folder->fd, FOLDER_SOCKET, 0);
+    unlinkat(folder->fd, FOLDER_JAVA_STORE, 0);
     if (write_file(folder, FOLDER_BUNDLE, bundle, err) &&
         (!java_store.len || write_file(folder, FOLDER_JAVA_STORE, java_store, err)) &&
         start_listening(folder, err))

@@ -41,6 +41,22 @@ static void point_at(struct check *check, const char *path, uint64_t line)
     check->found->line = line;
 }
 
+/* Of a chain's notes, the one that goes furthest holds. */
+static bool read_note(struct check *check, struct span text)
+{
+    uint64_t last;
+    TRY(chain_parse_pruning(text, check->found->chain, &check->trust->key, &last));
+    check->may_lack = MAX(check->may_lack, last);
+    return true;
+}
+
+static bool parse_seal_file(struct check *check, struct span contents)
+{
+    return chain_parse_seal(chain_take_seal(&contents), check->found->chain, &check->trust->key,
+                            &check->seal) &&
+           (!contents.len || read_note(check, contents));
+}
+
 static bool read_seal(struct check *check, int fd, const char *path)
 {
     check->live = chain_seal_is_held(fd);
@@ -52,9 +68,7 @@ static bool read_seal(struct check *check, int fd, const char *path)
         /* A broker can die between making its seal and writing it. That is no seal yet. */
         if (len == 0)
             return true;
-        check->has_seal =
-            len > 0 && chain_parse_seal(span_make(text, (size_t)len), check->found->chain,
-                                        &check->trust->key, &check->seal);
+        check->has_seal = len > 0 && parse_seal_file(check, span_make(text, (size_t)len));
         if (!check->has_seal)
             usleep(10 * 1000);
     }
@@ -88,9 +102,7 @@ static bool find_pruning(struct check *check)
         AUTO_BUF struct buf text = {0};
         if (fd < 0)
             continue;
-        if (file_read_fd(fd, SEAL_MAX, &text, check->fault) &&
-            chain_parse_pruning(buf_span(&text), check->found->chain, &trust->key,
-                                &check->may_lack))
+        if (file_read_fd(fd, SEAL_MAX, &text, check->fault) && read_note(check, buf_span(&text)))
             return true;
         point_at(check, path, 0);
         return FAIL(check->fault,

@@ -62,6 +62,10 @@ bool section_audit(struct reader *reader, const struct node *node, void *into, s
          .offset = offsetof(struct audit_settings, to_stdout)},
         {0},
     };
-    reader_keys(reader, node, keys, &reader->policy->audit);
+    struct policy *policy = reader->policy;
+    reader_keys(reader, node, keys, &policy->audit);
+    if (policy->audit.keep <= policy->limits.of[LIMIT_AUDIT_BYTES])
+        policy_notice(policy, "limits.audit_bytes lets one session fill audit.keep at once, and so "
+                              "push out other sessions' records; set it to a quarter of keep");
     return true;
 }

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import os
 import re
 import signal
 import subprocess
@@ -32,6 +33,43 @@ def size_of_log(gateway):
         with contextlib.suppress(FileNotFoundError):
             size += path.stat().st_size
     return size
+
+
+def swell(gateway):
+    """Makes the log's last file seem to hold 5 GiB, which takes no room."""
+    path = gateway.audit_files()[-1]
+    size = path.stat().st_size
+    os.truncate(path, 5 << 30)
+    return path, size
+
+
+@pytest.mark.parametrize("audit", [None, {"rotate": "1M"}, {"max_age": "90d"}], ids=str)
+def test_no_file_is_removed_for_its_size_unless_the_policy_says_so(gateway, audit):
+    gateway.start({"audit": audit}).stop()
+    path, size = swell(gateway)
+    try:
+        gateway.start().stop()
+    finally:
+        os.truncate(path, size)
+    assert [chain["pruned"] for chain in verify(gateway)] == [0, 0]
+
+
+def test_a_run_without_a_policy_removes_no_file(box):
+    box.gateway.config.unlink()
+    box.host(box.postern, "run", "--", "true", env={"POSTERN_CONFIG": None})
+    path, size = swell(box.gateway)
+    try:
+        box.host(box.postern, "run", "--", "true", env={"POSTERN_CONFIG": None})
+    finally:
+        os.truncate(path, size)
+    assert [record["policy"] for record in box.gateway.records("start")] == [None, None]
+
+
+def test_check_warns_if_one_session_can_push_out_all_that_is_kept(gateway):
+    gateway.configure({"audit": {"keep": "512M"}})
+    assert "push out other sessions' records" in gateway.run("check").stderr
+    gateway.configure({"limits": {"audit_bytes": "128M"}})
+    assert "push out" not in gateway.run("check").stderr
 
 
 def test_the_log_stays_within_keep_and_verifies_all_the_while(gateway):

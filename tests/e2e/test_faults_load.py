@@ -148,16 +148,13 @@ def test_a_proxy_is_killed_while_the_audit_disk_is_full(gateway, origin, filler)
 
 
 def test_a_broker_is_killed_while_the_audit_disk_is_full(gateway, origin, filler):
-    """A broker does not start without a log, so `serve` ends and leaves the rest to its manager."""
     witness = Witness(gateway.start(), origin)
     assert witness.is_served()
     fill(filler)
-    os.kill(gateway.broker_pid, signal.SIGKILL)
-    gateway.wait_for_log("cannot start the audit log: .*No space left on device")
-    assert not witness.is_served()
-    assert gateway._reap() == 1
+    gateway.kill_child("postern-broker")
+    gateway.wait_for_log("(?s)ready on.*No space left on device; requests are refused.*ready on")
+    refused(witness.session.get(f"https://{API}/", witness.key), 503, "unavailable")
     filler.unlink()
-    gateway.start(listen=f"{gateway.host}:{gateway.port}")
     witness.check()
 
 

@@ -651,6 +651,32 @@ static void nothing_is_removed_unrecorded(void **unused)
     expect_values("id", "1");
 }
 
+static void a_note_after_the_seal_is_checked_like_one_in_a_file(void **unused)
+{
+    (void)unused;
+    write_chain("aa", 1, 1);
+    AUTO_FREE char *chain = chain_of("aa");
+    AUTO_FREE char *path = chain_seal_path(CHAIN_SEALS, chain);
+    AUTO_BUF struct buf text = {0}, note = {0};
+    struct chain_key key;
+
+    assert_true(chain_read_key(CHAIN_PRIVATE_KEY, CHAIN_PRIVATE, &key, &err));
+    assert_true(file_read(path, MIB, &text, &err));
+    chain_format_pruning(&note, chain, 2, &key);
+    buf_add(&text, buf_span(&note));
+    char *last = strstr(buf_text(&text), "\"last\":2") + strlen("\"last\":");
+    *last = '3';
+    overwrite(path, buf_span(&text));
+    assert_int_equal(state_of("aa"), AUDIT_FAULTY);
+
+    *last = '2';
+    overwrite(path, buf_span(&text));
+    assert_int_equal(remove_tree("audit"), 0);
+    assert_int_equal(state_of("aa"), AUDIT_PRUNED);
+    prune(MIB, 0);
+    assert_null(chain_of("aa"));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, enter_state, leave_state)
 
 int main(void)
@@ -678,6 +704,7 @@ int main(void)
         TEST(a_chain_that_names_no_policy_is_never_pruned),
         TEST(pruning_leaves_the_seal_of_a_chain_whose_end_was_removed),
         TEST(nothing_is_removed_unrecorded),
+        TEST(a_note_after_the_seal_is_checked_like_one_in_a_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
