@@ -9,6 +9,7 @@
 #include "broker/console/console.h"
 #include "broker/request/lease.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "common/state.h"
 #include "common/timer.h"
 
@@ -83,7 +84,12 @@ static bool open_all(struct broker *broker, struct error *err)
         TRY(open_audit(broker, err) && sessions_restore(broker, err));
     }
     TRY(broker->admin = admin_open(broker, err));
-    return open_console(broker, err);
+    if (open_console(broker, err))
+        return true;
+    /* Agents need no console, so one whose key or port has gone does not end their gateway. */
+    TRY(broker->options.is_restart);
+    log_line("going on without the console: %s", err->text);
+    return true;
 }
 
 struct broker *broker_new(struct event_base *loop, const struct broker_options *options,
@@ -95,7 +101,10 @@ struct broker *broker_new(struct event_base *loop, const struct broker_options *
     broker->started_at = clock_wall();
     broker->shared_port = broker->probe_port = PORT_NONE;
     broker->registries = mem_check(json_object());
+    broker->chosen_sources = mem_check(json_object());
     keyring_open(&broker->keyring, loop, options->state, &broker->proxy);
+    broker->keyring.agent = options->agent;
+    broker->keyring.is_restart = options->is_restart;
     ledger_init(&broker->ledger);
 
     *bad_policy = !config_load(broker, err);
@@ -129,6 +138,7 @@ void broker_free(struct broker *broker)
     buf_free(&broker->trust);
     buf_free(&broker->roots);
     json_decref(broker->registries);
+    json_decref(broker->chosen_sources);
     mem_free(broker->first_listen);
     mem_free(broker->first_console);
     mem_free(broker->kept);

@@ -29,6 +29,11 @@ struct broker_options {
     const char *proxy, *mount_at;
     const char *dir;     /* the session's folder, if it is not to be in the instance's */
     const char *console; /* ADDRESS:PORT, or NULL for none */
+
+    /* For `serve`. */
+    const char *agent; /* of --session, or NULL */
+    bool is_restart;   /* it takes over from a broker, or a `serve`, whose agents are at work */
+    int snapshot_fd;   /* see snapshot.h; 0 for none */
 };
 
 struct broker {
@@ -44,6 +49,7 @@ struct broker {
 
     char *first_listen, *first_console; /* as the policy had them at the start */
     json_t *registries;                 /* what package clients said at the start of `serve` */
+    json_t *chosen_sources;             /* see struct load_terms */
 
     struct ca *ca;
     char *kept; /* the folder for what survives a restart; NULL in a run, which keeps nothing */

@@ -4,6 +4,7 @@
 #include <openssl/pem.h>
 
 #include "broker/broker.h"
+#include "broker/snapshot.h"
 #include "certs/roots.h"
 #include "common/file.h"
 #include "common/log.h"
@@ -70,14 +71,46 @@ static void swap_bufs(struct buf *a, struct buf *b)
 }
 
 /* Asking a package client blocks, so it is done only before the loop serves anybody. */
-static struct policy *read_policy(struct broker *broker, struct error *err)
+static struct policy *read_policy(struct broker *broker, json_t *files, struct error *err)
 {
     if (broker->options.run)
         return policy_load_run(broker->options.config, broker->options.run, false, err);
 
     AUTO_MISTAKES struct mistakes mistakes = {.path = broker->options.config};
-    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy};
+    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy, .files = files,
+                                     .chosen_sources = broker->chosen_sources};
     return load_file(&mistakes, &terms, err);
+}
+
+/* A broker's death is no reload: an edit that nobody has applied must not take effect by it. */
+static bool restore_snapshot(struct broker *broker, struct snapshot *snapshot)
+{
+    const struct broker_options *options = &broker->options;
+    struct error err;
+
+    TRY(!broker->policy && options->snapshot_fd && snapshot_exists(options->snapshot_fd));
+    if (!snapshot_restore(snapshot, options->snapshot_fd, &err)) {
+        log_line("reading %s, since the copy of the last good policy is of no use: %s",
+                 options->config, err.text);
+        return false;
+    }
+    json_object_update(broker->registries, snapshot->registries);
+    json_object_update(broker->chosen_sources, snapshot->chosen_sources);
+
+    struct file_stamp now = file_stamp_of(options->config);
+    if (!file_stamp_equal(&now, &snapshot->stamp))
+        log_line("going on with the last good policy; %s has changed since, and `postern reload` "
+                 "applies it",
+                 options->config);
+    return true;
+}
+
+static void save_snapshot(const struct broker *broker, const struct snapshot *snapshot)
+{
+    struct error err;
+    if (broker->options.snapshot_fd && !snapshot_save(snapshot, broker->options.snapshot_fd, &err))
+        log_line("cannot keep a copy of the policy, so a new broker would read %s again: %s",
+                 broker->options.config, err.text);
 }
 
 static const char *policy_name(const struct broker *broker)
@@ -111,31 +144,48 @@ static void report_fixed(const struct broker *broker)
                  broker->console ? "open as before" : "off");
 }
 
+static void report_failing(const struct broker *broker)
+{
+    for (size_t i = 0; i < broker->policy->credential_count; i++) {
+        const struct credential *credential = broker->policy->credentials[i];
+        const char *failure = keyring_failure(&broker->keyring, credential, KEYRING_READ);
+        if (failure)
+            log_line("requests that need credential %s get 503 until this is fixed: %s",
+                     credential->name, failure);
+    }
+}
+
 bool config_load(struct broker *broker, struct error *err)
 {
     path_allow_steps(INT64_MAX);
-    struct file_stamp stamp = file_stamp_of(broker->options.config ?: "");
-    AUTO_POLICY struct policy *policy = read_policy(broker, err);
-    AUTO_BUF struct buf trust = {0};
-    AUTO_BUF struct buf roots = {0};
+    AUTO(snapshot_free) struct snapshot inputs = {0};
+    bool is_restored = restore_snapshot(broker, &inputs);
+    if (!is_restored)
+        inputs = (struct snapshot){mem_check(json_object()), json_incref(broker->registries),
+                                   json_incref(broker->chosen_sources),
+                                   file_stamp_of(broker->options.config ?: "")};
 
+    AUTO_POLICY struct policy *policy = read_policy(broker, inputs.files, err);
     TRY(policy);
-    if (!config_read_certificates(policy, &trust, &roots, err) ||
-        !keyring_load(&broker->keyring, policy, buf_span(&trust), buf_span(&roots), err))
+    if ((!is_restored && !config_read_certificates(policy, &inputs.trust, &inputs.roots, err)) ||
+        !keyring_load(&broker->keyring, policy, buf_span(&inputs.trust), buf_span(&inputs.roots),
+                      err))
         return FAIL_WITHIN(err, "%s", policy_name(broker));
+    if (!is_restored)
+        save_snapshot(broker, &inputs);
     /* `postern run` shows them itself, unless it is to be quiet. */
     for (size_t i = 0; !broker->options.run && i < policy->notices.count; i++)
         log_line("%s", policy->notices.of[i]);
 
-    swap_bufs(&broker->trust, &trust);
-    swap_bufs(&broker->roots, &roots);
+    swap_bufs(&broker->trust, &inputs.trust);
+    swap_bufs(&broker->roots, &inputs.roots);
     if (!broker->policy) {
         broker->first_listen = describe_listen(policy);
         broker->first_console = describe_console(policy);
     }
     policy_free(broker->policy);
     broker->policy = TAKE(policy);
-    broker->policy_stamp = stamp;
+    broker->policy_stamp = inputs.stamp;
     return true;
 }
 
@@ -162,6 +212,7 @@ bool config_reload(struct broker *broker, struct error *err)
     if (broker->options.run)
         return true;
     log_line("reloaded %s", broker->options.config);
+    report_failing(broker);
     report_fixed(broker);
     return true;
 }

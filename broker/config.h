@@ -1,4 +1,6 @@
-/* The policy with its secrets and trusted certificates. They are replaced together or not at all.
+/*
+ * The policy and its trusted certificates, which are replaced together or not at all. A secret that
+ * cannot be read holds back neither.
  */
 #pragma once
 

@@ -2,6 +2,7 @@
 
 #include "broker/broker.h"
 #include "broker/metrics.h"
+#include "common/text.h"
 
 #define SILENT_BEATS_MAX 3
 
@@ -29,6 +30,23 @@ const char *health_why_unready(const struct broker *broker)
     if (health->session && !sessions_find(&broker->sessions, span_of(health->session)))
         return "the session that --session declares has ended";
     return health_why_unhealthy(broker);
+}
+
+json_t *health_failing_credentials(const struct broker *broker, enum keyring_stage stage)
+{
+    json_t *list = mem_check(json_array());
+    for (size_t i = 0; i < broker->policy->credential_count; i++) {
+        const struct credential *credential = broker->policy->credentials[i];
+        const char *failure = keyring_failure(&broker->keyring, credential, stage);
+        if (!failure)
+            continue;
+        /* A path in it need not be UTF-8. */
+        AUTO_BUF struct buf text = {0};
+        text_add_escaped(&text, span_of(failure));
+        json_array_append_new(
+            list, json_pack("{s:s, s:s}", "name", credential->name, "error", buf_text(&text)));
+    }
+    return list;
 }
 
 static void send_pulse(struct broker *broker)

@@ -4,6 +4,9 @@
  */
 #pragma once
 
+#include <jansson.h>
+
+#include "broker/holding/keyring.h"
 #include "common/clock.h"
 
 #define HEALTH_BEAT CLOCK_SECOND
@@ -21,6 +24,12 @@ bool health_proxy_answers(const struct broker *broker);
 /* Each gives the reason, in words that an agent may read; or NULL. */
 const char *health_why_unhealthy(const struct broker *broker);
 const char *health_why_unready(const struct broker *broker);
+
+/*
+ * A new list of {"name", "error"}, for the operator. Failing credentials make the instance neither
+ * unhealthy nor unready, since everything else works and a restart would not mend them.
+ */
+json_t *health_failing_credentials(const struct broker *broker, enum keyring_stage stage);
 
 /* To be called every HEALTH_BEAT. */
 void health_beat(struct broker *broker);

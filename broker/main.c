@@ -32,6 +32,9 @@ static bool read_options(struct broker_options *options, json_t *start)
         .config = json_text(start, "config"),
         .listen = json_text(start, "listen"),
         .probes = json_text(start, "probes"),
+        .agent = json_text(start, "agent"),
+        .is_restart = json_is_true(json_object_get(start, "is_restart")),
+        .snapshot_fd = (int)json_integer_value(json_object_get(start, "snapshot_fd")),
     };
     TRY(options->mode && options->instance && options->state);
     writable_use_state(options->state);
@@ -87,8 +90,10 @@ static void on_beat(evutil_socket_t fd, short what, void *context)
     if (is_serving(program))
         tell(program, MESSAGE_NEWS,
              json_pack("{s:i}", "proxy_silence", (int)program->broker->health.proxy_silence));
-    if (program->broker)
+    if (program->broker) {
+        keyring_retry(&program->broker->keyring);
         health_beat(program->broker);
+    }
 }
 
 static void declare(struct broker *broker, struct span text)

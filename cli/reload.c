@@ -1,6 +1,16 @@
 /* postern reload: has live instances read their policy files again. */
 #include "cli/api/admin.h"
+#include "cli/document.h"
 #include "common/log.h"
+
+static void report_failing(const json_t *credentials)
+{
+    for (size_t i = 0; i < json_array_size(credentials); i++) {
+        const json_t *credential = json_array_get(credentials, i);
+        log_line("warning: requests that need credential %s get 503 until this is fixed: %s",
+                 document_text(credential, "name"), document_text(credential, "error"));
+    }
+}
 
 static enum status reload(const struct admin *admin, const char *instance)
 {
@@ -14,6 +24,7 @@ static enum status reload(const struct admin *admin, const char *instance)
     if (answer.status)
         log_line("instance %s %s", instance,
                  status == STATUS_GOOD ? "has reloaded its policy" : "keeps its old policy");
+    report_failing(json_object_get(answer.body, "failing_credentials"));
     return status;
 }
 
@@ -34,7 +45,8 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_reload = {
     .name = "reload",
     .summary = "Apply the policy file to running instances",
-    .details = "Each instance reads the file that it started with. A bad file changes nothing.",
+    .details = "Each instance reads the file that it started with. A bad file changes nothing. A\n"
+               "secret that cannot be read fails only the requests that need it.",
     .takes_instance = true,
     .run = run,
 };

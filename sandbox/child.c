@@ -9,8 +9,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/message.h"
-
 #define HELD_FD (CHANNEL_FD + 1)
 
 char *child_self(struct error *err)
@@ -50,16 +48,20 @@ void child_close_from(int first)
 
 static bool arrange_descriptors(const struct child_plan *plan)
 {
-    /* Copies first, because either may already stand where the other belongs. */
-    int channel = fcntl(plan->channel, F_DUPFD, HELD_FD + 1);
-    int held = plan->held < 0 ? -1 : fcntl(plan->held, F_DUPFD, HELD_FD + 1);
+    /* Copies first, because each may already stand where another belongs. */
+    int channel = fcntl(plan->channel, F_DUPFD, CHILD_SHARED_FD + 1);
+    int held = plan->held < 0 ? -1 : fcntl(plan->held, F_DUPFD, CHILD_SHARED_FD + 1);
+    int shared = plan->shared ? fcntl(plan->shared, F_DUPFD, CHILD_SHARED_FD + 1) : -1;
     int null = open("/dev/null", O_RDWR);
 
     TRY(!plan->errors || dup2(plan->errors, STDERR_FILENO) >= 0);
     TRY(channel >= 0 && null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
         (plan->keeps_stdout || dup2(null, STDOUT_FILENO) >= 0) && dup2(channel, CHANNEL_FD) >= 0);
     TRY(plan->held < 0 || (held >= 0 && dup2(held, HELD_FD) >= 0));
-    child_close_from(plan->held < 0 ? HELD_FD : HELD_FD + 1);
+    TRY(!plan->shared || (shared >= 0 && dup2(shared, CHILD_SHARED_FD) >= 0));
+    if (plan->held < 0)
+        close(HELD_FD);
+    child_close_from(plan->shared ? CHILD_SHARED_FD + 1 : CHILD_SHARED_FD);
     return true;
 }
 

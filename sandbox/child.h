@@ -7,6 +7,9 @@
 #include <sys/types.h>
 
 #include "common/error.h"
+#include "common/message.h"
+
+#define CHILD_SHARED_FD (CHANNEL_FD + 2)
 
 struct child_plan {
     const char *path;
@@ -15,6 +18,7 @@ struct child_plan {
     int errors;       /* becomes its standard error, unless it is 0 */
     int channel;      /* becomes CHANNEL_FD */
     int held;         /* only kept open, to hold a lock; or -1 */
+    int shared;       /* becomes CHILD_SHARED_FD, unless it is 0 */
     int death_signal; /* what it gets when we die */
     bool keeps_stdout;
 };

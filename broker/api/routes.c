@@ -48,7 +48,11 @@ static bool show_fault(struct api_call *call, const char *fault)
 {
     if (fault)
         return API_FAIL(call, REFUSAL_UNAVAILABLE, "%s", fault);
-    return api_answer(call, 200, mem_check(json_pack("{s:s}", "status", "ok")));
+
+    json_auto_t *failing = health_failing_credentials(call->broker, KEYRING_RENEW);
+    json_t *answer = json_pack("{s:s, s:O*}", "status", "ok", "failing_credentials",
+                               json_array_size(failing) ? failing : NULL);
+    return api_answer(call, 200, mem_check(answer));
 }
 
 /* The log's own reason names files, which only the operator may hear of. */
@@ -93,7 +97,11 @@ static bool show_console(struct api_call *call)
 
 static bool reload(struct api_call *call)
 {
-    return config_reload(call->broker, &call->err) && api_answer(call, 204, NULL);
+    TRY(config_reload(call->broker, &call->err));
+    json_auto_t *failing = health_failing_credentials(call->broker, KEYRING_READ);
+    if (!json_array_size(failing))
+        return api_answer(call, 204, NULL);
+    return api_answer(call, 200, mem_check(json_pack("{s:O}", "failing_credentials", failing)));
 }
 
 /*

@@ -25,12 +25,46 @@ void keyring_open(struct keyring *keyring, struct event_base *loop, const char *
     http_ask_via_password(keyring->sources.http, get_via_password, keyring);
 }
 
+/* Whether it is an error that the credential cannot be read. */
+static bool is_needed(const struct keyring *keyring, const struct policy *policy,
+                      const struct credential *credential)
+{
+    TRY(trial_wants(policy, credential));
+    if (!keyring->agent || strcmp(credential->name, VIA_CREDENTIAL) == 0)
+        return true;
+    const struct agent *agent = policy_agent(policy, span_of(keyring->agent));
+    const struct holding *holding = table_get(&keyring->by_name, span_of(credential->name));
+    return (agent && agent_credential(agent, span_of(credential->name))) ||
+           (holding && (holding->users || holding->asked_at));
+}
+
+/* No agent depends on an instance that has not started, and its operator is there to be told. */
+static bool check_first_start(const struct keyring *keyring, const struct policy *policy,
+                              const struct trial *trials, struct error *err)
+{
+    for (size_t i = 0; i < policy->credential_count && !keyring->is_restart; i++) {
+        const struct credential *credential = policy->credentials[i];
+        if (trials[i].failure && is_needed(keyring, policy, credential))
+            return FAIL(err, "credential %s: %s", credential->name, trials[i].failure->text);
+    }
+    return true;
+}
+
 static void start_all(struct keyring *keyring, struct trial *trials)
 {
     const struct policy *policy = keyring->sources.policy;
-    for (size_t i = 0; i < policy->credential_count; i++)
-        holding_start(keyring_holding(keyring, policy->credentials[i]->name), trials[i].of);
-    trial_free_all(trials, policy);
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct credential *credential = policy->credentials[i];
+        struct holding *holding = keyring_holding(keyring, credential->name);
+        /* Nobody is told, unless a request comes to need it. */
+        if (trials[i].failure && !is_needed(keyring, policy, credential)) {
+            trial_drop(&trials[i]);
+            for (size_t j = 0; j < KIND_INPUTS_MAX; j++)
+                feed_void(&holding->feeds[j]);
+            making_void_value(holding);
+        }
+        holding_start(holding, trials[i].of);
+    }
 }
 
 static void bind_all(struct keyring *keyring, const struct policy *policy)
@@ -47,53 +81,135 @@ static void bind_all(struct keyring *keyring, const struct policy *policy)
     }
 }
 
+/* Sources for trials alone, which wait for none of the keyring's work and leave nothing behind. */
+static void open_scratch(struct sources *scratch, const struct keyring *keyring,
+                         const struct policy *policy)
+{
+    sources_open(scratch, keyring->sources.loop, keyring->sources.state);
+    sources_follow(scratch, policy);
+}
+
+static bool needs_slow_store(const struct keyring *keyring, const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct credential *credential = policy->credentials[i];
+        if (is_needed(keyring, policy, credential) && trial_needs_slow_store(policy, credential))
+            return true;
+    }
+    return false;
+}
+
 bool keyring_load(struct keyring *keyring, const struct policy *policy, struct span trust,
                   struct span roots, struct error *err)
 {
     struct sources *sources = &keyring->sources;
     bool is_first = !sources->policy;
-
-    /* Sources of its own, so that nothing of a policy that fails is left behind. */
     struct sources scratch;
-    sources_open(&scratch, sources->loop, sources->state);
-    sources_follow(&scratch, policy);
-    struct trial *trials = trial_run_all(&scratch, false, err);
+
+    open_scratch(&scratch, keyring, policy);
+    struct trial *trials = trial_run_all(&scratch, false);
     sources_close(&scratch);
-    TRY(trials);
+    if (is_first && !check_first_start(keyring, policy, trials, err)) {
+        trial_free_all(trials, policy);
+        return false;
+    }
 
     bind_all(keyring, policy);
     http_configure(sources->http, policy, trust, roots);
     sources_follow(sources, policy);
     start_all(keyring, trials);
+    trial_free_all(trials, policy);
 
     /* The broker's own calls cannot wait for this password as a request can. */
     if (policy->network.via.user)
         holding_ask_soon(keyring_holding(keyring, VIA_CREDENTIAL));
     if (policy->vault.address && !policy->run_agent)
         vault_warm(sources->vault);
-    if (is_first && trial_needs_slow_store(policy))
+    if (is_first && needs_slow_store(keyring, policy))
         store_check(sources->store, &keyring->opening);
     return true;
 }
 
 enum errand_outcome keyring_check_start(struct keyring *keyring, struct error *err)
 {
+    const struct policy *policy = keyring->sources.policy;
     struct errand *opening = &keyring->opening;
     if (opening->outcome == ERRAND_PENDING)
         return opening->cancel ? ERRAND_PENDING : ERRAND_OK;
 
     *err = opening->err;
     if (opening->outcome == ERRAND_OK) {
-        struct trial *trials = trial_run_all(&keyring->sources, true, err);
-        if (trials)
+        struct trial *trials = trial_run_all(&keyring->sources, true);
+        bool may_start = check_first_start(keyring, policy, trials, err);
+        if (may_start)
             start_all(keyring, trials);
-        return trials ? ERRAND_OK : ERRAND_REFUSED;
+        trial_free_all(trials, policy);
+        return may_start ? ERRAND_OK : ERRAND_REFUSED;
     }
     /* A daemon outlasts an outage, and refuses the sessions that need the store meanwhile. */
-    if (opening->outcome != ERRAND_FAILED || keyring->sources.policy->run_agent)
+    if (!keyring->is_restart && (opening->outcome != ERRAND_FAILED || policy->run_agent))
         return opening->outcome;
     log_line("%s", err->text);
     return ERRAND_OK;
+}
+
+static bool has_failing_input(const struct holding *holding)
+{
+    bool has_any = false;
+    for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
+        has_any |= holding->feeds[i].failures > 0;
+    return has_any;
+}
+
+const char *keyring_failure(const struct keyring *keyring, const struct credential *credential,
+                            enum keyring_stage stage)
+{
+    const struct holding *holding = table_get(&keyring->by_name, span_of(credential->name));
+    bool has_failed =
+        holding && (has_failing_input(holding) || (stage == KEYRING_RENEW && holding->failures));
+    return has_failed ? holding->complaint : NULL;
+}
+
+/* A command may ask the user, and a network file system may stall, so those wait for a request. */
+static bool can_retry(const struct holding *holding, const struct policy *policy)
+{
+    TRY(has_failing_input(holding));
+    for (const struct feed *feed = holding->feeds; feed < holding->feeds + KIND_INPUTS_MAX; feed++)
+        TRY(!feed->is_looking && !feed->is_remote &&
+            (!feed->failures || sources_is_quick(policy, &feed->source)));
+    return true;
+}
+
+static void retry(struct holding *holding, struct sources *scratch)
+{
+    AUTO(trial_drop) struct trial trial = {0};
+    trial_run(&trial, scratch, holding->credential, false);
+    if (trial.failure) {
+        holding_complain(holding, trial.failure);
+        return;
+    }
+    for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
+        if (trial.of[i].is_unsettled)
+            return;
+    }
+    holding_start(holding, trial.of);
+    if (!keyring_failure(holding->keyring, holding->credential, KEYRING_RENEW))
+        holding_complain(holding, NULL);
+}
+
+void keyring_retry(struct keyring *keyring)
+{
+    const struct policy *policy = keyring->sources.policy;
+    AUTO(sources_close) struct sources scratch = {0};
+
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        struct holding *holding = keyring_holding(keyring, policy->credentials[i]->name);
+        if (!can_retry(holding, policy))
+            continue;
+        if (!scratch.loop)
+            open_scratch(&scratch, keyring, policy);
+        retry(holding, &scratch);
+    }
 }
 
 static bool must_finish(const struct keyring *keyring)

@@ -12,6 +12,10 @@ struct keyring {
     struct table by_name;
     struct errand opening; /* of the store, at the start */
     bool is_stopping;
+
+    /* The owner sets these before the first load. */
+    const char *agent; /* of `serve --session`: no other agent's secret has to be there; or NULL */
+    bool is_restart;   /* agents are at work already, so no secret has to be there */
 };
 
 /* Fills a zeroed keyring, which borrows all three. */
@@ -20,7 +24,8 @@ void keyring_open(struct keyring *keyring, struct event_base *loop, const char *
 
 /*
  * Follows `policy`, which it borrows until the next load, and reads the secrets that are quick to
- * read. Failure changes nothing. `trust` and `roots` are PEM, for the broker's own calls.
+ * read. A credential that cannot be read fails a first start. Later it fails only its own requests,
+ * and this returns true. `trust` and `roots` are PEM, for the broker's own calls.
  */
 MUST_USE bool keyring_load(struct keyring *keyring, const struct policy *policy, struct span trust,
                            struct span roots, struct error *err);
@@ -30,6 +35,17 @@ MUST_USE bool keyring_load(struct keyring *keyring, const struct policy *policy,
  * then OK unless the instance should not start. It is for asking until it is no longer PENDING.
  */
 enum errand_outcome keyring_check_start(struct keyring *keyring, struct error *err);
+
+enum keyring_stage {
+    KEYRING_READ,  /* of the inputs; straight after a load, such a failure means 503 */
+    KEYRING_RENEW, /* that, or the making of a value from them; the last one may still serve */
+};
+
+/* Why the credential's last attempt failed by that stage, or NULL. It may name files. */
+const char *keyring_failure(const struct keyring *keyring, const struct credential *credential,
+                            enum keyring_stage stage);
+/* Reads again the quick inputs of failing credentials, so that they recover with no request. */
+void keyring_retry(struct keyring *keyring);
 
 /* Runs the loop, for a bounded time, until nothing would be lost by stopping. */
 void keyring_finish(struct keyring *keyring);

@@ -47,8 +47,10 @@ static bool try_store(struct sources *sources, struct error *err)
     return check.outcome == ERRAND_OK || FAIL(err, "%s", check.err.text);
 }
 
+/* On failure, `*culprit` is the input at fault, or the last if they fail together. */
 static bool try_credential(struct sources *sources, const struct credential *credential,
-                           bool is_store_open, struct trial *trial, struct error *err)
+                           bool is_store_open, struct trial *trial, struct errand **culprit,
+                           struct error *err)
 {
     const struct kind_driver *kind = kind_of(credential);
     const char *inputs[KIND_INPUTS_MAX] = {0};
@@ -56,49 +58,60 @@ static bool try_credential(struct sources *sources, const struct credential *cre
 
     for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
         const struct source *source = inputs_of(credential, i);
-        struct errand *errand = &trial->of[i];
-        TRY(!source || try_input(sources, source, &kind->inputs[i], is_store_open, errand, err));
-        has_all &= !source || errand->outcome != ERRAND_PENDING;
+        if (!source)
+            continue;
+        struct errand *errand = *culprit = &trial->of[i];
+        TRY(try_input(sources, source, &kind->inputs[i], is_store_open, errand, err));
+        has_all &= errand->outcome != ERRAND_PENDING;
         inputs[i] = errand->outcome == ERRAND_OK ? buf_text(&errand->bytes) : NULL;
     }
     TRY(!writes_store(credential) || !is_store_quick(sources->policy) || try_store(sources, err));
     return !has_all || !kind->check || kind->check(credential, inputs, err);
 }
 
-void trial_free_all(struct trial *trials, const struct policy *policy)
+void trial_run(struct trial *trial, struct sources *sources, const struct credential *credential,
+               bool is_store_open)
 {
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        for (size_t j = 0; j < KIND_INPUTS_MAX; j++)
-            errand_drop(&trials[i].of[j]);
-    }
-    mem_free(trials);
+    struct errand *culprit = trial->of;
+    struct error err;
+    if (try_credential(sources, credential, is_store_open, trial, &culprit, &err))
+        return;
+
+    /* REFUSED, not FAILED: a value from before the load must not outlast it (P7). */
+    errand_drop(culprit);
+    culprit->outcome = ERRAND_REFUSED;
+    culprit->err = err;
+    trial->failure = &culprit->err;
 }
 
-struct trial *trial_run_all(struct sources *sources, bool is_store_open, struct error *err)
+void trial_drop(struct trial *trial)
+{
+    for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
+        errand_drop(&trial->of[i]);
+    trial->failure = NULL;
+}
+
+struct trial *trial_run_all(struct sources *sources, bool is_store_open)
 {
     const struct policy *policy = sources->policy;
     struct trial *trials = mem_array(policy->credential_count, sizeof *trials);
 
     for (size_t i = 0; i < policy->credential_count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        if (!trial_wants(policy, credential) ||
-            try_credential(sources, credential, is_store_open, &trials[i], err))
-            continue;
-        error_format_prefix(err, "credential %s", credential->name);
-        trial_free_all(trials, policy);
-        return NULL;
+        if (trial_wants(policy, policy->credentials[i]))
+            trial_run(&trials[i], sources, policy->credentials[i], is_store_open);
     }
     return trials;
 }
 
-bool trial_needs_slow_store(const struct policy *policy)
+void trial_free_all(struct trial *trials, const struct policy *policy)
 {
-    TRY(!is_store_quick(policy));
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        if (trial_wants(policy, credential) &&
-            (inputs_need_store(policy, credential) || writes_store(credential)))
-            return true;
-    }
-    return false;
+    for (size_t i = 0; i < policy->credential_count; i++)
+        trial_drop(&trials[i]);
+    mem_free(trials);
+}
+
+bool trial_needs_slow_store(const struct policy *policy, const struct credential *credential)
+{
+    return !is_store_quick(policy) &&
+           (inputs_need_store(policy, credential) || writes_store(credential));
 }

@@ -40,6 +40,7 @@ struct supervisor {
     /* Seconds in which we ran and heard no NEWS. Time itself passes while all of us are frozen. */
     int64_t broker_silence;
     bool ready, was_ever_ready, wants_reload;
+    bool awaits_reload; /* the broker has been told to reload, and has not said how that went */
     bool stopping, hurrying; /* a drain is the first without the second */
     enum status status;
 };
@@ -101,6 +102,7 @@ void supervisor_send(struct supervisor *supervisor, const struct message *messag
 void supervisor_reload(struct supervisor *supervisor)
 {
     supervisor->wants_reload = !supervisor->ready;
+    supervisor->awaits_reload = supervisor->ready;
     if (supervisor->ready)
         kill(supervisor->broker.pid, SIGHUP);
 }
@@ -109,8 +111,11 @@ static void hear_ready(struct supervisor *supervisor, const json_t *ready)
 {
     supervisor->ready = supervisor->was_ever_ready = true;
     event_del(supervisor->deadline);
-    if (supervisor->wants_reload)
+    /* A new broker starts from the last good policy, so it makes up for a reload that was lost. */
+    if (supervisor->wants_reload || supervisor->awaits_reload)
         supervisor_reload(supervisor);
+    /* Only once, in case it is the reload that kills them. */
+    supervisor->awaits_reload = false;
     supervisor->owner.on_ready(supervisor->owner.context, ready);
 }
 
@@ -131,6 +136,7 @@ static void kill_if_hung(struct supervisor *supervisor, struct child *child, int
 static void hear_news(struct supervisor *supervisor, const json_t *news)
 {
     const json_t *reloaded = json_object_get(news, "reloaded");
+    supervisor->awaits_reload &= !reloaded;
     if (reloaded && supervisor->owner.on_reloaded)
         supervisor->owner.on_reloaded(supervisor->owner.context, json_is_true(reloaded));
     kill_if_hung(supervisor, &supervisor->proxy,
@@ -197,6 +203,7 @@ static bool start_broker(struct supervisor *supervisor, struct error *err)
 {
     const struct child_plan plan = {.environment = environ,
                                     .held = supervisor->owner.broker_holds,
+                                    .shared = supervisor->owner.broker_shares,
                                     .death_signal = SIGTERM,
                                     .keeps_stdout = supervisor->owner.lends_stdout};
     const struct channel_owner owner = {PROCESS_SUPERVISOR, PROCESS_BROKER, on_message,

@@ -42,6 +42,13 @@ json_t *declared_read(const char *dir, struct error *err)
     return NULL;
 }
 
+bool declared_is_saved(const struct declared *declared)
+{
+    struct error ignored;
+    AUTO_JSON json_t *note = declared->dir ? declared_read(declared->dir, &ignored) : NULL;
+    return note != NULL;
+}
+
 static bool write_note(const json_t *session, struct error *err)
 {
     const char *dir = document_text(session, "dir");

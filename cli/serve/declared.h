@@ -17,6 +17,9 @@ struct declared {
 MUST_USE bool declared_parse(struct declared *declared, const struct arguments *arguments,
                              struct error *err);
 
+/* Whether an earlier `serve` has left the session behind, so that its agent may be at work. */
+bool declared_is_saved(const struct declared *declared);
+
 /* Makes the session in a ready instance, unless it has survived from an earlier start. */
 MUST_USE bool declared_ensure(struct declared *declared, const char *state, const char *instance,
                               struct error *err);

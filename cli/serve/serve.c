@@ -1,5 +1,6 @@
 /* postern serve: a long-lived instance with many sessions. */
 #include <signal.h>
+#include <sys/mman.h>
 
 #include "cli/document.h"
 #include "cli/instance/instance.h"
@@ -10,10 +11,12 @@
 #include "cli/serve/notify.h"
 #include "cli/serve/watch.h"
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/log.h"
 #include "common/secret.h"
 #include "policy/policy.h"
 #include "policy/quantity.h"
+#include "sandbox/child.h"
 
 #define HANG_TIMEOUT_USUAL "30s"
 #define HANG_TIMEOUT_LEAST (2 * CLOCK_SECOND)
@@ -26,6 +29,7 @@ struct serve {
     struct supervisor *supervisor;
     struct signals signals;
     json_t *start;
+    int snapshot; /* we only keep it open: see broker/snapshot.h */
     struct accounts accounts;
     struct declared declared;
     int64_t hang_timeout;
@@ -60,6 +64,7 @@ static void on_ready(void *context, const json_t *ready)
     /* Sessions know the port, so a broker that replaces this one must not pick another. */
     json_object_set(serve->start, "listen", json_object_get(ready, "listen"));
     json_object_set(serve->start, "probes", json_object_get(ready, "probes"));
+    json_object_set_new(serve->start, "is_restart", json_true());
 
     struct error err;
     const char *state = document_text(serve->start, "state");
@@ -165,7 +170,8 @@ static bool read_flags(struct serve *serve, const struct arguments *arguments, s
         return FAIL(err, "--hang-timeout \"%s\" is not a duration of 2s or more", timeout);
     serve->watches = arguments_has(arguments, "watch");
     return describe(serve->start, arguments, err) &&
-           declared_parse(&serve->declared, arguments, err);
+           declared_parse(&serve->declared, arguments, err) &&
+           document_set(serve->start, "agent", serve->declared.agent, err);
 }
 
 static bool supervise(struct serve *serve, struct error *err)
@@ -174,6 +180,13 @@ static bool supervise(struct serve *serve, struct error *err)
     serve->instance = instance_open(document_text(serve->start, "state"), err);
     TRY(serve->instance && instance_claim_serve(serve->instance, err));
     TRY(document_set(serve->start, "instance", serve->instance->id, err));
+    if (declared_is_saved(&serve->declared))
+        json_object_set_new(serve->start, "is_restart", json_true());
+
+    serve->snapshot = memfd_create("postern-policy", MFD_CLOEXEC);
+    if (serve->snapshot < 0)
+        return FAIL_ERRNO(err, "cannot make a file in memory for a copy of the policy");
+    json_object_set_new(serve->start, "snapshot_fd", json_integer(CHILD_SHARED_FD));
 
     serve->loop = event_base_new();
     if (!serve->loop)
@@ -185,6 +198,7 @@ static bool supervise(struct serve *serve, struct error *err)
     const struct supervisor_owner owner = {
         .start = serve->start,
         .broker_holds = serve->instance->serve_lock,
+        .broker_shares = serve->snapshot,
         .on_ready = on_ready,
         .on_end = on_end,
         .context = serve,
@@ -210,12 +224,13 @@ static void release(struct serve *serve)
         event_base_free(serve->loop);
     instance_close(&serve->instance);
     accounts_free(&serve->accounts);
+    file_close(&serve->snapshot);
     json_decref(serve->start);
 }
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    AUTO(release) struct serve serve = {.start = json_object()};
+    AUTO(release) struct serve serve = {.start = json_object(), .snapshot = -1};
     if (!accounts_find(&serve.accounts, arguments, err))
         return STATUS_USAGE;
     if (!accounts_assume(&serve.accounts, err))

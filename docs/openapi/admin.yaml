@@ -79,10 +79,20 @@ paths:
       operationId: reload
       summary: Read the policy again
       responses:
+        "200":
+          description: The policy is in force, but the secrets of some credentials cannot be read.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [failing_credentials]
+                properties:
+                  failing_credentials: {$ref: "#/components/schemas/FailingCredentials"}
         "204": {$ref: "shared.yaml#/components/responses/Done"}
         "400":
           $ref: "#/components/responses/BadRequest"
-          description: The policy, a secret or a certificate cannot be read. Nothing changes.
+          description: The policy is bad, or a certificate cannot be read. Nothing changes.
         "413": {$ref: "#/components/responses/BodyTooLarge"}
 
   /v1/console:
@@ -351,6 +361,18 @@ components:
       required: [status]
       properties:
         status: {const: ok}
+        failing_credentials: {$ref: "#/components/schemas/FailingCredentials"}
+    FailingCredentials:
+      description: Those whose last read or renewal has failed. It is left out if there are none.
+      type: array
+      minItems: 1
+      items:
+        type: object
+        additionalProperties: false
+        required: [name, error]
+        properties:
+          name: {type: string}
+          error: {type: string}
     Instance:
       type: object
       additionalProperties: false

@@ -5,7 +5,6 @@
 #include "policy/file/preset.h"
 #include "policy/file/recipes.h"
 #include "policy/file/sections.h"
-#include "policy/locate.h"
 #include "policy/quantity.h"
 #include "policy/variable.h"
 
@@ -162,22 +161,38 @@ struct credential *credential_add(struct reader *reader, const char *name)
     return credential;
 }
 
-static bool is_there(const struct source *source)
+static bool is_there(const struct load_terms *terms, const struct source *source)
 {
     if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
-        return !locate_is_absent(source->where);
+        return !load_is_absent(terms, source->where);
     /* Only the broker can tell whether the others are. */
     return source->kind != SOURCE_ENV || variable_is_set(source->where);
 }
 
-static void choose_source(struct credential *credential)
+/* With none of them there, the one that was there last is the likeliest to come back. */
+static const struct source *last_chosen(const struct load_terms *terms,
+                                        const struct credential *credential)
+{
+    const char *where = json_string_value(json_object_get(terms->chosen_sources, credential->name));
+    for (size_t i = 0; i < credential->listed_count; i++) {
+        if (span_equal(span_of(credential->listed[i].where), span_of(where)))
+            return &credential->listed[i];
+    }
+    return credential->listed;
+}
+
+static void choose_source(const struct load_terms *terms, struct credential *credential)
 {
     size_t i = 0;
-    while (i < credential->listed_count && !is_there(&credential->listed[i]))
+    while (i < credential->listed_count && !is_there(terms, &credential->listed[i]))
         i++;
-    credential->is_absent = credential->is_optional && i == credential->listed_count;
+    bool is_found = i < credential->listed_count;
+    credential->is_absent = credential->is_optional && !is_found;
     if (credential->listed_count)
-        credential->source = credential->listed[i < credential->listed_count ? i : 0];
+        credential->source = is_found ? credential->listed[i] : *last_chosen(terms, credential);
+    if (credential->listed_count > 1 && terms->chosen_sources)
+        json_object_set_new(terms->chosen_sources, credential->name,
+                            json_string(credential->source.where));
 }
 
 struct handouts credentials_read_handouts(struct reader *reader, const struct node *map)
@@ -210,7 +225,7 @@ void credentials_read(struct reader *reader, const char *name, const struct node
     own_keys[0].is_required = !recipes_check_origin(reader, map); /* `from` */
     reader_keys(reader, map, own_keys, credential);
     recipes_list_inputs(credential);
-    choose_source(credential);
+    choose_source(reader->terms, credential);
     struct error err;
     if (!recipes_hand_out(credential, map, &err))
         mistakes_add(reader->mistakes, map->at, "%s", err.text);
@@ -228,7 +243,7 @@ static void read_own(struct reader *reader, const char *name, const struct node 
 {
     AUTO_PRESET struct preset preset = {0};
     struct error err;
-    if (!node_get(map, "hosts") && preset_exists(reader->policy, span_of(name)) &&
+    if (!node_get(map, "hosts") && preset_exists(reader, span_of(name)) &&
         !preset_open(&preset, reader, span_of(name), &err))
         mistakes_add(reader->mistakes, map->at, "%s", err.text);
 

@@ -2,6 +2,7 @@
 
 #include <libgen.h>
 
+#include "common/encode.h"
 #include "common/file.h"
 #include "policy/file/from_yaml.h"
 #include "policy/file/keeping.h"
@@ -67,11 +68,39 @@ static struct policy *load_bytes(struct span bytes, struct mistakes *mistakes,
     return NULL;
 }
 
+bool load_read(const struct load_terms *terms, const char *path, struct buf *out, struct error *err)
+{
+    json_t *files = terms ? terms->files : NULL;
+    const char *known = json_string_value(json_object_get(files, path));
+    if (known)
+        return base64_decode(out, span_of(known)) || FAIL(err, "the copy of %s is damaged", path);
+
+    TRY(file_read(path, POLICY_FILE_MAX, out, err));
+    if (files) {
+        AUTO_BUF struct buf text = {0};
+        base64_encode(&text, buf_span(out));
+        json_object_set_new_nocheck(files, path, json_string_nocheck(buf_text(&text)));
+    }
+    return true;
+}
+
+bool load_is_absent(const struct load_terms *terms, const char *path)
+{
+    const json_t *known = json_object_get(terms->files, path);
+    if (known)
+        return json_is_false(known);
+
+    bool is_absent = locate_is_absent(path);
+    if (terms->files)
+        json_object_set_new_nocheck(terms->files, path, json_boolean(!is_absent));
+    return is_absent;
+}
+
 struct policy *load_file(struct mistakes *mistakes, const struct load_terms *terms,
                          struct error *err)
 {
     AUTO_BUF struct buf bytes = {0};
-    if (!file_read(mistakes->path, POLICY_FILE_MAX, &bytes, err))
+    if (!load_read(terms, mistakes->path, &bytes, err))
         return NULL;
     return load_bytes(buf_span(&bytes), mistakes, terms, err);
 }

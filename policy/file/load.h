@@ -16,6 +16,15 @@ struct load_terms {
     bool may_ask;
     const json_t *writable; /* paths that agents can write, beside the working folder; or NULL */
 
+    /*
+     * Each may be NULL. By path, what the loader has found in the file system: a file's bytes in
+     * base64, or only whether it is there. It believes what is listed and adds what is not, so the
+     * same object gives the same policy again.
+     */
+    json_t *files;
+    /* By credential, which of its several sources was last there. It is read and updated. */
+    json_t *chosen_sources;
+
     /* In a run's policy, only the services of the agent that runs are read. */
     bool is_for_run;
     const char *agent;
@@ -28,6 +37,11 @@ struct load_terms {
  */
 MUST_USE struct policy *load_file(struct mistakes *mistakes, const struct load_terms *terms,
                                   struct error *err);
+
+/* The loader's only ways into the file system, so that `terms->files` is complete. */
+MUST_USE bool load_read(const struct load_terms *terms, const char *path, struct buf *out,
+                        struct error *err);
+bool load_is_absent(const struct load_terms *terms, const char *path);
 
 /* A policy with nothing in it. `folder` is its file's, or NULL. */
 ALLOCATES struct policy *load_empty(const char *folder);

@@ -1,6 +1,5 @@
 #include "policy/file/preset.h"
 
-#include "common/file.h"
 #include "policy/file/from_yaml.h"
 #include "policy/file/load.h"
 #include "policy/locate.h"
@@ -20,14 +19,15 @@ void preset_find_folders(struct policy *policy, const char *folder)
         texts_add_once(&policy->service_folders, span_of(own));
 }
 
-static bool find_file(struct preset *preset, const struct policy *policy, struct span name)
+static bool find_file(struct preset *preset, const struct reader *reader, struct span name)
 {
     static const char *const endings[] = {"yaml", "yml", "json"};
+    const struct policy *policy = reader->policy;
     for (size_t i = 0; i < policy->service_folders.count; i++) {
         const char *folder = policy->service_folders.of[i];
         for (size_t j = 0; j < COUNT_OF(endings); j++) {
             AUTO_FREE char *path = mem_format("%s/%.*s.%s", folder, SPAN_ARGS(name), endings[j]);
-            if (!locate_is_absent(path)) {
+            if (!load_is_absent(reader->terms, path)) {
                 preset->path = TAKE(path);
                 preset->folder = mem_strdup(folder);
                 return true;
@@ -46,10 +46,10 @@ static const struct shipped *find_shipped(struct span name)
     return NULL;
 }
 
-bool preset_exists(const struct policy *policy, struct span name)
+bool preset_exists(const struct reader *reader, struct span name)
 {
     AUTO_PRESET struct preset preset = {0};
-    return find_shipped(name) || find_file(&preset, policy, name);
+    return find_shipped(name) || find_file(&preset, reader, name);
 }
 
 static bool refuse_unknown(struct span name, struct error *err)
@@ -72,8 +72,8 @@ bool preset_open(struct preset *preset, struct reader *reader, struct span name,
     AUTO_BUF struct buf bytes = {0};
     const struct shipped *shipped = find_shipped(name);
 
-    if (reader_is_name(name) && find_file(preset, reader->policy, name)) {
-        TRY(file_read(preset->path, POLICY_FILE_MAX, &bytes, err));
+    if (reader_is_name(name) && find_file(preset, reader, name)) {
+        TRY(load_read(reader->terms, preset->path, &bytes, err));
     } else if (shipped) {
         preset->path = mem_format("services/%s.yaml (built in)", shipped->name);
         preset->folder = mem_strdup("/");

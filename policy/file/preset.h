@@ -12,7 +12,7 @@ struct preset {
 /* Fills `policy->service_folders`. `folder` is the policy file's, or NULL if there is none. */
 void preset_find_folders(struct policy *policy, const char *folder);
 
-bool preset_exists(const struct policy *policy, struct span name);
+bool preset_exists(const struct reader *reader, struct span name);
 
 /*
  * Fails if there is none or it cannot be read. If it is not YAML, the mistake goes to the reader

@@ -252,6 +252,12 @@ def fail_to_record(api, gateway):
             api(name, 503)
 
 
+def reload_without_a_secret(api, gateway):
+    gateway.configure({"credentials": {"lost": {"from": "env:NOT_SET", "hosts": ["lost.test"]}}})
+    assert api("reload", 200)["failing_credentials"] == api("getHealth", 200)["failing_credentials"]
+    gateway.reload({"credentials": {"lost": None}})
+
+
 def call_a_run(api, box):
     run = box.start("sh", "-c", "echo started; read line", flags=["--console", "127.0.0.1:0"])
     assert run.stdout.readline() == "started\n"
@@ -278,6 +284,7 @@ def test_the_admin_api_answers_as_described(new_gateway, box):
                              reload=204, getConsole=404, recordSandbox=409,
                              recordVerification=409).items():
         api(name, status)
+    reload_without_a_secret(api, gateway)
     govern_a_session(api, gateway)
     api("approve", 204, id=hold_a_request(api, gateway))
     api("reject", 204, id=hold_a_request(api, gateway))

@@ -33,18 +33,16 @@ def test_c8_a_secret_file_is_trimmed(gateway, origin, around):
 
 
 @pytest.mark.parametrize("content", BAD_CONTENTS.values(), ids=BAD_CONTENTS)
-def test_c8_a_bad_secret_stops_serve_and_fails_a_reload(gateway, origin, content):
+def test_c8_a_bad_secret_stops_serve_and_is_not_sent_after_a_reload(gateway, origin, content):
     gateway.configure(credential(source=gateway.write_secret(CANARY, content)))
     assert "api" in serve_refuses(gateway)
 
     gateway.write_secret(CANARY)
     session = gateway.start().session()
     gateway.write_secret(CANARY, content)
-    done = gateway.run("reload", status=None)
-    assert done.returncode != 0 and "api" in done.stderr
-    session.use()
-    assert origin.only().header("Authorization") == f"Bearer {CANARY}"
-    assert b"X-Evil" not in origin.received
+    assert "credential api" in gateway.run("reload").stderr
+    assert session.get(f"https://{API}/", bearer(session.env["API_KEY"])).status == 503
+    assert not origin.requests
 
 
 @pytest.mark.parametrize("value", [None, "", f"{CANARY}\r\nX-Evil: 1"], ids=["unset", "", "crlf"])

@@ -150,12 +150,10 @@ static void a_reload_governs_at_once_or_not_at_all(void **state)
 {
     (void)state;
     rig_new_session("{\"agent\":\"coder\",\"role\":\"careful\"}");
-    unsetenv("RIG_KEY");
-    rig_reload(400, CREDENTIALS AGENT(""));
+    rig_reload(400, CREDENTIALS AGENT("unknown"));
     assert_int_equal(get("api.test/v1/a", env_of("MAIN")), REFUSAL_NONE);
     assert_string_equal(buf_text(&rig.said), KEY);
 
-    setenv("RIG_KEY", KEY, 1);
     rig_reload(204, CREDENTIALS AGENT(""));
     assert_int_equal(rig.heard[MESSAGE_ABORT], 1);
     assert_int_equal(get("api.test/v1/a", env_of("MAIN")), REFUSAL_TOKEN_INVALID);
