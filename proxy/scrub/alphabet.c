@@ -21,6 +21,53 @@ static inline uint32_t pack_pair(word_pair pair)
     return pair[0] | pair[1] ? pack(pair[0]) | pack(pair[1]) << 8 : 0;
 }
 
+/* The state of alphabet_find_runs between blocks. */
+struct runs {
+    size_t least;
+    alphabet_visit_run *visit;
+    void *context;
+    size_t at;    /* of the next block */
+    size_t start; /* of the run that is open */
+    bool is_marked;
+};
+
+static inline void end_run(struct runs *runs, size_t end)
+{
+    if (end - runs->start >= runs->least && runs->is_marked)
+        runs->visit(runs->context, runs->start, end);
+    runs->start = end + 1;
+    runs->is_marked = false;
+}
+
+/* Whether a block may hold a run of `least` between two of its `ends`. */
+static inline bool may_hold_run(uint64_t ends, size_t least)
+{
+    uint64_t bits = ~ends;
+#pragma GCC unroll 5
+    for (size_t length = 1; length < BLOCK / 2; length *= 2)
+        bits &= bits >> (2 * length <= least ? length : 0);
+    return bits != 0;
+}
+
+/* Each has a bit for a byte of the next block: it is in no run; it makes its run worth a visit. */
+static inline void follow_runs(struct runs *runs, uint64_t ends, uint64_t marks)
+{
+    bool skips_inner = !may_hold_run(ends, runs->least);
+    while (ends) {
+        uint64_t before = ends ^ (ends - 1);
+        runs->is_marked |= (marks & before) != 0;
+        end_run(runs, runs->at + (size_t)__builtin_ctzll(ends));
+        if (skips_inner) {
+            before = UINT64_MAX >> __builtin_clzll(ends);
+            runs->start = runs->at + BLOCK - (size_t)__builtin_clzll(ends);
+        }
+        marks &= ~before;
+        ends &= ~before;
+    }
+    runs->is_marked |= marks != 0;
+    runs->at += BLOCK;
+}
+
 #define LANES 16
 #define NAMED(name) name##_portable
 #define TARGET
@@ -59,4 +106,21 @@ void alphabet_find_escapes(enum alphabet alphabet, struct span text,
         for (size_t i = at; (i += span_find(span_skip(text, i), *escape)) < text.len; i++)
             visit(context, i);
     }
+}
+
+void alphabet_find_runs(enum alphabet alphabet, struct span text, size_t least,
+                        alphabet_visit_run *visit, void *context)
+{
+    if (!span_contains(text, '\n') && !span_contains(text, '\\') && !span_contains(text, '%') &&
+        !span_contains(text, '&'))
+        return;
+    struct runs runs = {least, visit, context};
+    BEST(find_runs)(alphabet, span_take(&text, text.len - text.len % BLOCK), &runs);
+
+    /* The zeros after the text end its last run. */
+    char block[BLOCK] = {0};
+    if (text.len)
+        memcpy(block, text.ptr, text.len);
+    BEST(find_runs)(alphabet, span_make(block, BLOCK), &runs);
+    explicit_bzero(block, sizeof block);
 }

@@ -21,5 +21,14 @@ size_t alphabet_trailing_run(enum alphabet alphabet, struct span text);
 void alphabet_find_escapes(enum alphabet alphabet, struct span text,
                            void (*visit)(void *context, size_t at), void *context);
 
+typedef void alphabet_visit_run(void *context, size_t start, size_t end);
+
+/*
+ * Visits each run of the alphabet's characters and line breaks that is `least` bytes or longer and
+ * holds a line break, '%', '&' or '\\'. Only such a run can hide a form of that length.
+ */
+void alphabet_find_runs(enum alphabet alphabet, struct span text, size_t least,
+                        alphabet_visit_run *visit, void *context);
+
 /* For tests: keeps to the instructions that every processor has. */
 extern bool alphabet_is_portable;

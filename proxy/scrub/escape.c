@@ -23,6 +23,13 @@ static long read_utf16_unit(struct span text)
     return is_valid ? unit : -1;
 }
 
+static struct escape escape_of(long code, uint8_t length)
+{
+    uint32_t bytes = 0;
+    int count = code < 0 ? 0 : UTF8_putc((unsigned char *)&bytes, 4, (unsigned long)code);
+    return count > 0 ? (struct escape){le32toh(bytes), (uint8_t)count, length} : (struct escape){0};
+}
+
 struct escape escape_read_unicode(struct span text)
 {
     uint8_t length = ESCAPE_GROWTH;
@@ -33,9 +40,62 @@ struct escape escape_read_unicode(struct span text)
         code =
             low >= 0xdc00 && low < 0xe000 ? 0x10000 + (code - 0xd800) * 0x400 + low - 0xdc00 : -1;
     }
-    uint32_t bytes = 0;
-    int count = code < 0 ? 0 : UTF8_putc((unsigned char *)&bytes, 4, (unsigned long)code);
-    return count > 0 ? (struct escape){le32toh(bytes), (uint8_t)count, length} : (struct escape){0};
+    return escape_of(code, length);
+}
+
+/* The longest is "&#x0010FFFF;". */
+#define REFERENCE_MAX 12
+
+static long read_numeric_reference(struct span digits)
+{
+    int base = span_take_prefix_nocase(&digits, SPAN("x")) ? 16 : 10;
+    long code = digits.len ? 0 : -1;
+    for (size_t i = 0; i < digits.len; i++) {
+        int digit = hex_value(digits.ptr[i]);
+        if (digit < 0 || digit >= base)
+            return -1;
+        code = code * base + digit;
+    }
+    return code;
+}
+
+/* HTML 13.5. Most encoders use only the first five, but PHP's can use all. */
+static long read_named_reference(struct span name)
+{
+    static const struct {
+        struct span name;
+        char c;
+    } names[] = {
+        {SPAN_INIT("amp"), '&'},    {SPAN_INIT("lt"), '<'},     {SPAN_INIT("gt"), '>'},
+        {SPAN_INIT("quot"), '"'},   {SPAN_INIT("apos"), '\''},  {SPAN_INIT("excl"), '!'},
+        {SPAN_INIT("num"), '#'},    {SPAN_INIT("dollar"), '$'}, {SPAN_INIT("percnt"), '%'},
+        {SPAN_INIT("lpar"), '('},   {SPAN_INIT("rpar"), ')'},   {SPAN_INIT("ast"), '*'},
+        {SPAN_INIT("plus"), '+'},   {SPAN_INIT("comma"), ','},  {SPAN_INIT("period"), '.'},
+        {SPAN_INIT("sol"), '/'},    {SPAN_INIT("colon"), ':'},  {SPAN_INIT("semi"), ';'},
+        {SPAN_INIT("equals"), '='}, {SPAN_INIT("quest"), '?'},  {SPAN_INIT("commat"), '@'},
+        {SPAN_INIT("lbrack"), '['}, {SPAN_INIT("lsqb"), '['},   {SPAN_INIT("bsol"), '\\'},
+        {SPAN_INIT("rbrack"), ']'}, {SPAN_INIT("rsqb"), ']'},   {SPAN_INIT("Hat"), '^'},
+        {SPAN_INIT("lowbar"), '_'}, {SPAN_INIT("grave"), '`'},  {SPAN_INIT("lbrace"), '{'},
+        {SPAN_INIT("lcub"), '{'},   {SPAN_INIT("vert"), '|'},   {SPAN_INIT("verbar"), '|'},
+        {SPAN_INIT("rbrace"), '}'}, {SPAN_INIT("rcub"), '}'},   {SPAN_INIT("NewLine"), '\n'},
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (span_equal(name, names[i].name))
+            return names[i].c;
+    }
+    return -1;
+}
+
+struct escape escape_read_html(struct span text)
+{
+    struct span name = span_head(text, REFERENCE_MAX);
+    size_t end = span_find(name, ';');
+    if (end == name.len || !span_take_prefix(&name, SPAN("&")))
+        return (struct escape){0};
+    name = span_head(name, end - 1);
+    long code = span_take_prefix(&name, SPAN("#")) ? read_numeric_reference(name)
+                                                   : read_named_reference(name);
+    return escape_of(code, (uint8_t)(end + 1));
 }
 
 size_t escape_take_piece(struct span *text, char kind, char out[ESCAPE_PIECE_ROOM], size_t wanted)

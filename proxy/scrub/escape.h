@@ -1,4 +1,5 @@
-/* Reads percent and JSON escapes. A text may hold little else, so the usual ones are inline. */
+/* Reads percent, JSON and HTML escapes. A text may hold little else, so the usual ones are inline.
+ */
 #pragma once
 
 #include "common/encode.h"
@@ -13,10 +14,12 @@ struct escape {
 };
 
 struct escape escape_read_unicode(struct span text);
+/* A character reference with its ';': by number, or by name if it is of ASCII punctuation. */
+struct escape escape_read_html(struct span text);
 
 /*
- * Reads whichever kind starts `text`. A secret holds no control character, so \n and its kin
- * (RFC 8259 7) never stand for one of its.
+ * Reads a percent or JSON escape at the start of `text`. A secret holds no control character, so \n
+ * and its kin (RFC 8259 7) never stand for one of its.
  */
 static inline struct escape escape_read(struct span text)
 {

@@ -27,11 +27,12 @@ TARGET static inline uint64_t NAMED(outsiders)(enum alphabet alphabet, const cha
 #pragma GCC unroll 4
     for (size_t i = 0; i < BLOCK; i += LANES) {
         vector c = load(block + i);
-        /* From '-' to ':' are also '.', '/' and the digits. */
+        /* From '-' to ';' are also '.', '/', the digits and ':'. */
         truths in = alphabet == ALPHABET_TEXT
                         ? ~(WITHIN(c, 0, 0x1f) | (c == 0x7f))
-                        : WITHIN(c | 0x20, 'a', 'z') | WITHIN(c, '-', ':') | (c == '+') |
-                              (c == '=') | (c == '_') | (c == '~') | (c == '%') | (c == '\\');
+                        : WITHIN(c | 0x20, 'a', 'z') | WITHIN(c, '-', ';') | (c == '+') |
+                              (c == '=') | (c == '_') | (c == '~') | WITHIN(c, '%', '&') |
+                              (c == '#') | (c == '\\');
         bits |= (uint64_t)BITS(~in) << i;
     }
     return bits;
@@ -84,6 +85,31 @@ TARGET static uint64_t NAMED(next_escapes)(enum alphabet alphabet, struct span t
         i += BLOCK;
     *at = i;
     return bits;
+}
+
+/* Gives a bit for each byte of a block that may start an escape, and one for each line break. */
+TARGET static inline uint64_t NAMED(marks)(const char *block, uint64_t *breaks)
+{
+    uint64_t bits = 0;
+    *breaks = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < BLOCK; i += LANES) {
+        vector c = load(block + i);
+        bits |= (uint64_t)BITS(WITHIN(c, '%', '&') | (c == '\\')) << i;
+        *breaks |= (uint64_t)BITS((c == '\n') | (c == '\r')) << i;
+    }
+    return bits;
+}
+
+TARGET static void NAMED(find_runs)(enum alphabet alphabet, struct span blocks, struct runs *runs)
+{
+    struct runs now = *runs; /* which can stay in registers */
+    for (size_t at = 0; at < blocks.len; at += BLOCK) {
+        uint64_t breaks;
+        uint64_t marks = NAMED(marks)(blocks.ptr + at, &breaks);
+        follow_runs(&now, NAMED(outsiders)(alphabet, blocks.ptr + at) & ~breaks, marks | breaks);
+    }
+    *runs = now;
 }
 
 #undef vector

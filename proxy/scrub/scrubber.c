@@ -27,6 +27,13 @@ void ranges_merge(struct ranges *ranges)
     ranges->count = (size_t)(last - ranges->items) + 1;
 }
 
+/* A form that is broken into lines keeps them. */
+static void star(char *text, size_t start, size_t end)
+{
+    for (size_t i = start; i < end; i++)
+        text[i] = text[i] == '\n' || text[i] == '\r' ? text[i] : '*';
+}
+
 /* Stars what is marked in the first `count` bytes and gives them up. */
 static struct span release(struct scrubber *scrubber, size_t count, uint64_t *redactions)
 {
@@ -42,7 +49,7 @@ static struct span release(struct scrubber *scrubber, size_t count, uint64_t *re
     for (size_t i = 0; i < marks->count; i++) {
         struct range mark = marks->items[i];
         if (mark.start < count) {
-            memset(buf_bytes(&scrubber->held) + mark.start, '*', MIN(mark.end, count) - mark.start);
+            star(buf_bytes(&scrubber->held), mark.start, MIN(mark.end, count));
             *redactions += mark.start >= continued;
             scrubber->continued = mark.end - MIN(mark.end, count);
         }
@@ -54,22 +61,14 @@ static struct span release(struct scrubber *scrubber, size_t count, uint64_t *re
     return released;
 }
 
-/* What is held already is one run, so only the new bytes are read. */
-static size_t holdback(const struct scrubber *scrubber, struct span bytes)
-{
-    size_t run = secrets_holdback(bytes);
-    return run < bytes.len ? run : MIN(buf_len(&scrubber->held) + run, secrets_longest_form());
-}
-
 struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_end,
                           uint64_t *redactions)
 {
     bool is_copied = buf_len(&scrubber->held) > 0;
-    size_t kept = is_end ? 0 : holdback(scrubber, bytes);
     if (is_copied)
         buf_add(&scrubber->held, bytes);
     struct span text = is_copied ? buf_span(&scrubber->held) : bytes;
-    size_t count = text.len - kept;
+    size_t count = text.len - (is_end ? 0 : secrets_holdback(text));
 
     /*
      * Bytes are searched as they leave, when all of any form that starts in them has come, so small
@@ -99,7 +98,7 @@ uint64_t scrubber_whole(struct sender sender, char *text, size_t len)
     secrets_find(sender, span_make(text, len), &marks);
     ranges_merge(&marks);
     for (size_t i = 0; i < marks.count; i++)
-        memset(text + marks.items[i].start, '*', marks.items[i].end - marks.items[i].start);
+        star(text, marks.items[i].start, marks.items[i].end);
     mem_free(marks.items);
     return marks.count;
 }

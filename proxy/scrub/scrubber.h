@@ -1,6 +1,7 @@
 /*
  * Turns every form of every secret in a stream of bytes into as many stars. The result, and the
- * count of redactions, do not depend on how the bytes are split. A zeroed struct is ready for use.
+ * count of redactions, do not depend on how the bytes are split, except that a form in lines of an
+ * unusual width is missed if a piece ends inside it. A zeroed struct is ready for use.
  */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include "proxy/scrub/catalog.h"
 #include "proxy/scrub/escape.h"
 #include "proxy/scrub/grams.h"
+#include "proxy/scrub/nested.h"
 
 /*
  * An index of how forms begin gives the few places where one may start, and the catalog says
@@ -24,8 +25,15 @@ static const size_t bounds[] = {
 };
 #define TIERS (COUNT_OF(bounds) - 1)
 
-/* The characters that a match takes in at its edges: one before, and three escaped ones after. */
-#define EDGE_ROOM (1 + 3 * ESCAPE_GROWTH)
+/* Encoders break base64 into lines of 60 (Ruby, GitHub), 64 (PEM), 70 (OpenSSH) or 76 (MIME). */
+#define WRAP_MIN 60
+#define WRAP_MAX 80
+
+/*
+ * Room in a form's length for the characters that it takes in at its edges, for punctuation that is
+ * escaped several times, and for seeing the whole of a line of base64 that it starts in.
+ */
+#define EDGE_ROOM 128
 
 struct secret {
     struct form forms[FORMS_MAX];
@@ -236,20 +244,59 @@ static void try_escape(void *context, size_t at)
     explicit_bzero(room, sizeof room);
 }
 
+/* Gives the window of the shortest form, or 0 if the text is too short for any. */
+static size_t find_plain(struct search *search, size_t *reach)
+{
+    size_t shortest = 0;
+    for (size_t t = 0; t < TIERS; t++) {
+        const struct grams *grams = &tiers[t];
+        if (!grams->window || search->text.len < grams->window)
+            continue;
+        shortest = shortest ?: grams->window;
+        *reach = search->last_start + grams->window;
+        grams_find(grams, span_head(search->text, *reach), try_start, search);
+    }
+    return shortest;
+}
+
+static void search_decoded(void *context, struct span text, struct ranges *found)
+{
+    struct search *outer = context;
+    struct search search = {outer->sender, text, text.len, SIZE_MAX, found};
+    size_t reach;
+    find_plain(&search, &reach);
+    outer->tries += search.tries;
+}
+
+static void try_run(void *context, size_t start, size_t end)
+{
+    struct search *search = context;
+    struct ranges *found = search->found;
+    size_t kept = found->count;
+    if (start > search->last_start)
+        return;
+
+    nested_find(span_skip(span_head(search->text, end), start), search_decoded, search, found);
+    for (size_t i = kept; i < found->count; i++) {
+        found->items[i].start += start;
+        found->items[i].end += start;
+        if (found->items[i].start <= search->last_start)
+            found->items[kept++] = found->items[i];
+    }
+    found->count = kept;
+}
+
 size_t secrets_find_up_to(struct sender sender, struct span text, size_t last_start,
                           struct ranges *found)
 {
     struct search search = {sender, text, last_start, SIZE_MAX, found};
     size_t reach = 0;
-    for (size_t t = 0; t < TIERS; t++) {
-        const struct grams *grams = &tiers[t];
-        if (!grams->window || text.len < grams->window)
-            continue;
-        reach = last_start + grams->window;
-        grams_find(grams, span_head(text, reach), try_start, &search);
-    }
-    if (reach)
+    size_t shortest = find_plain(&search, &reach);
+    if (shortest) {
         alphabet_find_escapes(alphabet, span_head(text, reach), try_escape, &search);
+        alphabet_find_runs(alphabet, span_head(text, last_start + longest), shortest, try_run,
+                           &search);
+    }
     return search.tries;
 }
 
@@ -263,7 +310,25 @@ size_t secrets_longest_form(void)
     return longest;
 }
 
+/* Whether a form may go on after the line break that follows `text`. Digests in logs are hex. */
+static bool ends_in_wrapped_base64(struct span text)
+{
+    size_t width = 0;
+    while (width <= WRAP_MAX && width < text.len &&
+           form_is_base64_char(text.ptr[text.len - 1 - width]))
+        width++;
+    return width >= WRAP_MIN && width <= WRAP_MAX &&
+           !span_all(span_skip(text, text.len - width), hex_is_digit);
+}
+
 size_t secrets_holdback(struct span text)
 {
-    return alphabet_trailing_run(alphabet, span_skip(text, text.len - MIN(text.len, longest)));
+    struct span tail = span_skip(text, text.len - MIN(text.len, longest));
+    for (struct span line = tail;;) {
+        size_t passed = line.len -= alphabet_trailing_run(alphabet, line);
+        line.len -= span_ends_with(line, SPAN("\n"));
+        line.len -= span_ends_with(line, SPAN("\r"));
+        if (line.len == passed || !ends_in_wrapped_base64(line))
+            return tail.len - passed;
+    }
 }

@@ -2,9 +2,11 @@
 
 import base64
 import gzip
+import html
 import json
+import re
 import zlib
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -88,6 +90,68 @@ def test_c1_every_form_becomes_stars_everywhere(gateway, origin, secret):
 def test_c1_the_spellings_of_common_encoders_become_stars(session, origin, form):
     origin.answer(reply(form))
     assert session.use().body == stars(form)
+
+
+def in_lines(data, width, end="\n"):
+    text = base64.b64encode(data).decode()
+    return "".join(text[at:at + width] + end for at in range(0, len(text), width))
+
+
+def as_php(value):
+    return json.dumps(value).replace("/", "\\/")
+
+
+def unwrap(text):
+    """All that can be read of base64 with stars in it, at any alignment."""
+    kept = re.sub(r"[\s=]", "", text).replace("*", "A") + "AAAA"
+    aligned = (kept[shift:][:(len(kept) - shift) // 4 * 4] for shift in range(4))
+    return b"".join(map(base64.b64decode, aligned)).decode("latin-1")
+
+
+def html_by_number(text):
+    return "".join(c if c.isalnum() else f"&#x{ord(c):X};" for c in text)
+
+
+# How a server spells a text, and how a client reads it back.
+ECHOES = {
+    "github-contents": (lambda text: json.dumps({"content": in_lines(text.encode(), 60)}),
+                        lambda body: unwrap(json.loads(body)["content"])),
+    "mime": (lambda text: in_lines(text.encode(), 76, "\r\n"), unwrap),
+    "pem-in-json": (lambda text: as_php(in_lines(text.encode(), 64)),
+                    lambda body: unwrap(json.loads(body))),
+    "html": (html.escape, html.unescape),
+    "html-by-number": (html_by_number, html.unescape),
+    "html-by-name": (lambda text: text.replace("/", "&sol;").replace("+", "&plus;"), html.unescape),
+    "html-in-json": (lambda text: json.dumps(html.escape(text)).replace("&", "\\u0026"),
+                     lambda body: html.unescape(json.loads(body))),
+    "json-in-json": (lambda text: as_php(as_php(text)), lambda body: json.loads(json.loads(body))),
+    "json-three-deep": (lambda text: json.dumps(json.dumps(as_php(text))),
+                        lambda body: json.loads(json.loads(json.loads(body)))),
+    "url-in-json": (lambda text: as_php(quote(text)), lambda body: unquote(json.loads(body))),
+    "url-in-url": (lambda text: quote(quote(text)), lambda body: unquote(unquote(body))),
+}
+
+
+@pytest.mark.parametrize("name", ECHOES)
+def test_p1_ordinary_echoes_are_scrubbed_but_parts_of_a_secret_are_not(session, origin, name):
+    write, read = ECHOES[name]
+    for before in range(0, 57, 4):
+        origin.answer(reply(write("." * before + SECRET + "." * 90)))
+        seen = read(session.use().body.decode())
+        assert not any(SECRET[at:at + 3] in seen for at in range(len(SECRET) - 2)), before
+        near = write("." * before + SECRET[:-2] + "." * 90)
+        origin.answer(reply(near))
+        assert session.use().body.decode() == near
+
+
+def test_p1_base64_that_comes_line_by_line_is_scrubbed(stream):
+    upstream, pieces = stream()
+    lines = in_lines(b"." * 33 + SECRET.encode() + b"." * 33, 60).splitlines(keepends=True)
+    upstream.send(chunk("begin\n" + lines[0]))
+    assert next(pieces) == b"begin\n"
+    upstream.send(chunk("".join(lines[1:])) + chunk())
+    seen = b"".join(pieces).decode()
+    assert seen.count("\n") == len(lines) and SECRET[:4] not in unwrap(seen)
 
 
 def test_c1_a_header_name_is_scrubbed(gateway, origin):

@@ -6,6 +6,7 @@
 #include "proxy/scrub/alphabet.h"
 #include "proxy/scrub/forms.h"
 #include "proxy/scrub/grams.h"
+#include "proxy/scrub/nested.h"
 #include "proxy/scrub/scrubber.h"
 #include "tests/unit/unit.h"
 
@@ -109,7 +110,7 @@ static void add_form(struct buf *out, struct span secret, size_t kind, uint64_t 
 
 static void add_noise(struct buf *out, struct span secret, uint64_t *seed)
 {
-    static const char *const noise[] = {" ", "\n", "%", "\\", "%2", "\\u00", "=", "A", "\"", "*"};
+    static const char *const noise[] = {" ", "\t", "%", "\\", "%2", "\\u00", "=", "A", "\"", "*"};
     for (size_t count = pick(seed, 6); count; count--) {
         if (pick(seed, 4))
             buf_add_text(out, PICK_FROM(seed, noise));
@@ -164,6 +165,124 @@ TEST(the_result_does_not_depend_on_how_bytes_are_split)
     }
 }
 
+/* Escapes all punctuation but what `layer`'s usual encoders leave, in a spelling picked once. */
+static void escape_layer(struct buf *text, size_t layer, uint64_t *seed)
+{
+    static const char *const special[] = {"\"\\/+&\n\r", "\"\\/+&%=?> \n\r", "\"&/+=>"};
+    bool is_hex = pick(seed, 2);
+    struct buf out = {0};
+    for (size_t i = 0; i < buf_len(text); i++) {
+        char c = buf_bytes(text)[i];
+        if (!strchr(special[layer], c))
+            buf_add_byte(&out, c);
+        else if (layer == 0 && strchr("\"\\/\n\r", c))
+            buf_printf(&out, "\\%c", c == '\n' ? 'n' : c == '\r' ? 'r' : c);
+        else if (layer == 2 && strchr("\"&>", c))
+            buf_add_text(&out, c == '"' ? "&quot;" : c == '&' ? "&amp;" : "&gt;");
+        else if (layer == 2)
+            buf_printf(&out, is_hex ? "&#x%X;" : "&#%d;", c);
+        else
+            buf_printf(&out, layer == 1 ? "%%%02X" : "\\u%04x", c);
+    }
+    buf_free(text);
+    *text = out;
+}
+
+TEST(a_secret_is_found_under_any_three_layers_of_escapes)
+{
+    uint64_t seed = 5;
+    for (int round = 0; round < 3000; round++) {
+        struct span secret = span_of(PICK_FROM(&seed, samples));
+        AUTO_BUF struct buf form = {0}, text = {0}, out = {0};
+        secrets_add(1, secret, SPAN("*"));
+        alphabet_is_portable = round % 2;
+        add_form(&form, secret, pick(&seed, 2) ? PLAIN : BASE64, &seed);
+        for (size_t layers = 1 + pick(&seed, NESTED_DEPTH_MAX); layers; layers--)
+            escape_layer(&form, pick(&seed, 3), &seed);
+
+        int start = 1 + (int)pick(&seed, 130);
+        buf_printf(&text, "%*s%s!", start, "(", buf_text(&form));
+        assert_int_equal(scrub(&out, buf_span(&text), &seed, round % 3 ? 200 : 1), 1);
+        if (strspn(buf_text(&out) + start, "*") != buf_len(&form))
+            fail_msg("%s became %s", buf_text(&text), buf_text(&out));
+    }
+}
+
+/* What is left of a text that is base64 in lines, once its stars are read as zeros. */
+static void assert_decodes_without(struct span text, struct span secret)
+{
+    AUTO_BUF struct buf joined = {0}, decoded = {0};
+    for (size_t i = 0; i < text.len; i++) {
+        if (!ascii_is_control(text.ptr[i]))
+            buf_add_byte(&joined, text.ptr[i] == '*' ? 'A' : text.ptr[i]);
+    }
+    assert_true(base64_decode(&decoded, buf_span(&joined)));
+    for (size_t i = 0; i + 2 <= secret.len; i++)
+        assert_int_equal(span_search(buf_span(&decoded), span_make(secret.ptr + i, 2)),
+                         buf_len(&decoded));
+}
+
+TEST(base64_in_lines_is_found_wherever_they_break)
+{
+    static const size_t widths[] = {60, 64, 70, 76};
+    uint64_t seed = 6;
+    for (int round = 0; round < 1000; round++) {
+        struct span secret = span_of(PICK_FROM(&seed, samples));
+        AUTO_BUF struct buf file = {0}, encoded = {0}, text = {0}, out = {0};
+        secrets_add(1, secret, SPAN("*"));
+        for (size_t count = pick(&seed, 500); count; count--)
+            buf_add_byte(&file, '^');
+        buf_printf(&file, "%.*s^^^^^^^^", SPAN_ARGS(secret));
+        base64_encode(&encoded, buf_span(&file));
+
+        size_t width = PICK_FROM(&seed, widths);
+        const char *line_end = pick(&seed, 2) ? "\n" : "\r\n";
+        for (struct span rest = buf_span(&encoded); rest.len;) {
+            buf_add(&text, span_take(&rest, width));
+            buf_add_text(&text, line_end);
+        }
+        bool is_escaped = pick(&seed, 2);
+        if (is_escaped)
+            escape_layer(&text, pick(&seed, 2), &seed);
+        assert_true(scrub(&out, buf_span(&text), &seed, round % 10 ? 200 : 1) > 0);
+        if (!is_escaped)
+            assert_decodes_without(buf_span(&out), secret);
+    }
+}
+
+TEST(only_a_full_line_of_base64_waits_for_the_next)
+{
+    secrets_add(1, SPAN("some-secret"), SPAN("*"));
+    for (int width = 1; width < 100; width++) {
+        AUTO_FREE char *base64 = mem_format("log Z%0*d\n", width - 1, 0);
+        AUTO_FREE char *event = mem_format("%s\n", base64);
+        AUTO_FREE char *digest = mem_format("sha256:%0*d\n", width, 0);
+        assert_int_equal(secrets_holdback(span_of(base64)),
+                         width >= 60 && width <= 80 ? width + 1 : 0);
+        assert_int_equal(secrets_holdback(span_of(event)), 0);
+        assert_int_equal(secrets_holdback(span_of(digest)), 0);
+    }
+}
+
+TEST(a_secret_counts_only_for_its_own_hosts)
+{
+    struct host api, below, other;
+    struct error err;
+    assert_true(host_parse(&api, SPAN("api.test"), &err));
+    assert_true(host_parse(&below, SPAN("a.files.test"), &err));
+    assert_true(host_parse(&other, SPAN("files.test"), &err));
+    assert_false(secrets_add(1, SPAN("postgres"), SPAN("a*b")));
+    assert_int_equal(secrets_version((struct sender){&api}), 0);
+    assert_true(secrets_add(1, SPAN("postgres"), SPAN(" api.test *.files.test ")));
+
+    const struct sender senders[] = {{&other}, {&api}, {&below}, {&other, &api}};
+    for (size_t i = 0; i < COUNT_OF(senders); i++) {
+        char text[] = "postgres &#112;ostgres";
+        assert_int_equal(scrubber_whole(senders[i], text, strlen(text)), i ? 2 : 0);
+        assert_int_equal(secrets_version(senders[i]) > 0, i > 0);
+    }
+}
+
 TEST(base64_is_found_at_every_alignment_with_its_edges)
 {
     secrets_add(1, SPAN("s3cr3t-v4lu3"), SPAN("*"));
@@ -195,7 +314,7 @@ TEST(what_is_held_back_does_not_depend_on_the_value)
             assert_int_equal(secrets_holdback(span_of(texts[i])), held[i]);
     }
     AUTO_FREE char *endless = mem_format("%09000d", 0);
-    assert_in_range(secrets_holdback(span_of(endless)), 6 * 19, 12 * 19);
+    assert_in_range(secrets_holdback(span_of(endless)), 6 * 19, 8 * 19 + 128);
 }
 
 TEST(a_secret_added_to_an_open_stream_is_found)
@@ -228,7 +347,7 @@ struct model {
     struct buf secrets[MODEL_SECRETS]; /* by id; empty if there is none */
 };
 
-static void model_star(const struct form *form, struct span text, size_t at, char *out)
+static void model_match(const struct form *form, struct span text, size_t at, struct ranges *found)
 {
     struct span rest = span_skip(text, at);
     size_t lengths[] = {
@@ -239,16 +358,17 @@ static void model_star(const struct form *form, struct span text, size_t at, cha
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
         if (lengths[i] == 0)
             continue;
-        memset(out + at, '*', lengths[i] + form_tail(form, span_skip(rest, lengths[i])));
-        if (form->shares_first && at && form_is_base64_char(text.ptr[at - 1]))
-            out[at - 1] = '*';
+        *APPEND(found->items, found->count) = (struct range){
+            at - (form->shares_first && at && form_is_base64_char(text.ptr[at - 1])),
+            at + lengths[i] + form_tail(form, span_skip(rest, lengths[i])),
+        };
     }
 }
 
 /* Tries every form at every place. */
-static void model_scrub(struct buf *out, const struct model *model, struct span text)
+static void model_search(void *context, struct span text, struct ranges *found)
 {
-    buf_add(out, text);
+    const struct model *model = context;
     for (size_t id = 0; id < MODEL_SECRETS; id++) {
         struct form forms[FORMS_MAX];
         struct span secret = buf_span(&model->secrets[id]);
@@ -256,11 +376,30 @@ static void model_scrub(struct buf *out, const struct model *model, struct span 
             char first = *buf_bytes(&forms[count].text);
             for (size_t at = 0; at < text.len; at++) {
                 if (text.ptr[at] == first || text.ptr[at] == '%' || text.ptr[at] == '\\')
-                    model_star(&forms[count], text, at, buf_bytes(out));
+                    model_match(&forms[count], text, at, found);
             }
             buf_free(&forms[count].text);
         }
     }
+}
+
+/* Stars what the model finds in place, and what `got` has starred of what it finds deeper. */
+static void model_scrub(struct buf *out, struct model *model, struct span text, struct span got)
+{
+    struct ranges found = {0};
+    buf_add(out, text);
+    model_search(model, text, &found);
+    for (size_t i = 0; i < found.count; i++)
+        memset(buf_bytes(out) + found.items[i].start, '*',
+               found.items[i].end - found.items[i].start);
+
+    found.count = 0;
+    if (!span_equal(buf_span(out), got))
+        nested_find(text, model_search, model, &found);
+    for (size_t i = 0; i < found.count; i++)
+        memcpy(buf_bytes(out) + found.items[i].start, got.ptr + found.items[i].start,
+               found.items[i].end - found.items[i].start);
+    mem_free(found.items);
 }
 
 /* Secrets often begin alike, begin one another, repeat themselves or look like escapes. */
@@ -356,8 +495,8 @@ TEST(the_search_agrees_with_a_naive_one_while_secrets_come_and_go)
             for (int count = 0; count < 4; count++)
                 add_case(&text, buf_span(&model.secrets[pick(&seed, ids)]), &seed);
 
-            model_scrub(&expected, &model, buf_span(&text));
             scrub(&out, buf_span(&text), &seed, PICK_FROM(&seed, piece_sizes));
+            model_scrub(&expected, &model, buf_span(&text), buf_span(&out));
             if (!span_equal(buf_span(&out), buf_span(&expected)))
                 fail_msg("%s\nbecame\n%s\nand not\n%s", buf_text(&text), buf_text(&out),
                          buf_text(&expected));
@@ -378,7 +517,7 @@ static bool is_in_alphabet(enum alphabet alphabet, char c)
 {
     if (alphabet == ALPHABET_TEXT)
         return !ascii_is_control(c);
-    return ascii_is_alnum(c) || span_contains(SPAN("+/-_=.~:%\\"), c);
+    return ascii_is_alnum(c) || span_contains(SPAN("+/-_=.~:%&#;\\"), c);
 }
 
 static void check_character(enum alphabet alphabet, unsigned char c, size_t at)
@@ -516,6 +655,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(every_form_becomes_stars_whatever_surrounds_it, forget_all),
         cmocka_unit_test_teardown(the_result_does_not_depend_on_how_bytes_are_split, forget_all),
+        cmocka_unit_test_teardown(a_secret_is_found_under_any_three_layers_of_escapes, forget_all),
+        cmocka_unit_test_teardown(base64_in_lines_is_found_wherever_they_break, forget_all),
+        cmocka_unit_test_teardown(only_a_full_line_of_base64_waits_for_the_next, forget_all),
+        cmocka_unit_test_teardown(a_secret_counts_only_for_its_own_hosts, forget_all),
         cmocka_unit_test_teardown(base64_is_found_at_every_alignment_with_its_edges, forget_all),
         cmocka_unit_test_teardown(other_spellings_are_found_and_other_text_is_left, forget_all),
         cmocka_unit_test_teardown(what_is_held_back_does_not_depend_on_the_value, forget_all),
