@@ -9,7 +9,8 @@
 #define GLOB_LENGTH_MAX 256
 
 /* Checks a pattern as it was typed, and adds it. */
-MUST_USE bool glob_add(struct texts *globs, struct span typed, struct error *err);
+MUST_USE bool glob_add(struct texts *globs, struct span typed, enum rule_use use,
+                       struct error *err);
 /* The first pattern that matches all of `name`, or NULL. A generous match ignores letter case. */
 const char *glob_find(const struct texts *globs, struct span name, enum strictness strictness);
 /* Adds the patterns with commas between, or "nothing". */

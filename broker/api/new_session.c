@@ -51,7 +51,7 @@ static bool set_limits(struct api_call *call, struct session *session)
     session_set_expiry(session, session->created_at + ttl);
 
     const json_t *rules = json_object_get(call->body, "scope");
-    struct rule_set *scope = rules ? scope_parse(rules, &call->err) : NULL;
+    struct rule_set *scope = rules ? scope_parse_typed(rules, &call->err) : NULL;
     return !rules || (scope && session_add_scope(session, scope, &call->err));
 }
 

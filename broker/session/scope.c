@@ -5,7 +5,8 @@
 /* A rule's place in its set's list and index. */
 #define RULE_OVERHEAD 256
 
-static bool add_rules(struct rule_set *scope, const json_t *list, struct error *err)
+static bool add_rules(struct rule_set *scope, const json_t *list, enum rule_use use,
+                      struct error *err)
 {
     if (!json_is_array(list))
         return FAIL(err, "a scope is a list of rules");
@@ -16,7 +17,7 @@ static bool add_rules(struct rule_set *scope, const json_t *list, struct error *
         const char *text = json_string_value(json_array_get(list, i));
         if (!text)
             return FAIL(err, "rule %zu of the scope is not a string", i + 1);
-        if (!rule_set_add(scope, VERDICT_ALLOW, span_of(text), err))
+        if (!rule_set_add_grant(scope, span_of(text), use, err))
             return FAIL_WITHIN(err, "rule %zu of the scope", i + 1);
     }
     return true;
@@ -25,7 +26,13 @@ static bool add_rules(struct rule_set *scope, const json_t *list, struct error *
 struct rule_set *scope_parse(const json_t *list, struct error *err)
 {
     AUTO_SCOPE struct rule_set *scope = NEW(struct rule_set);
-    return add_rules(scope, list, err) ? TAKE(scope) : NULL;
+    return add_rules(scope, list, RULE_SAVED, err) ? TAKE(scope) : NULL;
+}
+
+struct rule_set *scope_parse_typed(const json_t *list, struct error *err)
+{
+    AUTO_SCOPE struct rule_set *scope = NEW(struct rule_set);
+    return add_rules(scope, list, RULE_GRANTS, err) ? TAKE(scope) : NULL;
 }
 
 struct rule_set *scope_parse_asked(const json_t *list, struct error *err)
@@ -34,7 +41,7 @@ struct rule_set *scope_parse_asked(const json_t *list, struct error *err)
     for (size_t i = 0; i < json_array_size(list); i++)
         length += json_string_length(json_array_get(list, i));
     if (length <= SCOPE_TEXT_MAX)
-        return scope_parse(list, err);
+        return scope_parse_typed(list, err);
     error_format(err, "the rules of a scope have at most %zu KiB in all; end some sooner with /**",
                  SCOPE_TEXT_MAX / KIB);
     return NULL;
@@ -55,8 +62,10 @@ void scope_free_at(struct rule_set **scope)
 size_t scope_size(const struct rule_set *scope)
 {
     size_t size = scope ? sizeof *scope : 0;
-    for (size_t i = 0; scope && i < scope_rules(scope)->count; i++)
-        size += sizeof(struct rule) + RULE_OVERHEAD + strlen(scope_rules(scope)->rules[i]->text);
+    for (size_t i = 0; scope && i < scope_rules(scope)->count; i++) {
+        const struct rule *rule = scope_rules(scope)->rules[i];
+        size += sizeof *rule + RULE_OVERHEAD + strlen(rule->text) + span_of(rule->unquoted).len;
+    }
     return size;
 }
 

@@ -9,8 +9,10 @@
 /* Of all the rules of a scope that is asked for, as they are written. */
 #define SCOPE_TEXT_MAX (64 * KIB)
 
-/* Reads a JSON list of rules, or returns NULL. */
+/* Reads what scope_to_json gave, in this release or an earlier one, or returns NULL. */
 MUST_USE struct rule_set *scope_parse(const json_t *list, struct error *err);
+/* Reads a JSON list of rules that someone has written, and so may hold mistakes. */
+MUST_USE struct rule_set *scope_parse_typed(const json_t *list, struct error *err);
 /* The same for a call that an agent may make. */
 MUST_USE struct rule_set *scope_parse_asked(const json_t *list, struct error *err);
 /* Takes NULL. */

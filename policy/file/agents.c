@@ -13,6 +13,8 @@ static bool read_rule(struct reader *reader, const struct node *node, const stru
     TRY(rule);
     struct rule_list *list = &agent->rules.of[verdict];
     list->rules[list->count - 1]->is_from_preset = reader->service != NULL;
+    if (verdict != VERDICT_ALLOW && !reader->service && !part->is_bystander)
+        conflicts_notice_doubt(reader->policy, rule);
     return rule->scheme != SCHEME_TCP || verdict == VERDICT_DENY ||
            conflicts_check_tunnel(reader->policy, agent, rule, verdict, err);
 }
@@ -178,6 +180,11 @@ bool agents_check_whole(const struct policy *policy, const struct agent *agent, 
         for (size_t i = 0; i < list->count; i++)
             TRY(list->rules[i]->scheme != SCHEME_TCP ||
                 check_tunnel(policy, agent, list->rules[i], verdict, err));
+    }
+    for (enum verdict verdict = VERDICT_ASK; verdict < VERDICT_COUNT; verdict++) {
+        const struct rule_list *list = &agent->rules.of[verdict];
+        for (size_t i = 0; i < list->count; i++)
+            TRY(conflicts_check_host(policy, agent, list->rules[i], err));
     }
     for (size_t i = 0; i < agent->sandbox.env.count; i++)
         TRY(sandbox_check_passing(policy, agent, span_of(agent->sandbox.env.of[i]), err));

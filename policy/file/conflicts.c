@@ -61,3 +61,40 @@ bool conflicts_check_grant(const struct agent *agent, const struct credential *c
                           "requests; grant only one, or give them hosts that do not overlap",
                           rival->name, credential->name, rival->add.name);
 }
+
+static bool may_lack_host(const struct rule *rule)
+{
+    const struct host *host = &rule->host.base;
+    return rule->host.reach == HOST_EXACT && !host->is_address && !strchr(host->name, '.') &&
+           strcmp(host->name, "localhost") != 0 && rule->path.text.len && !rule->names_scheme &&
+           !rule->names_port;
+}
+
+bool conflicts_check_host(const struct policy *policy, const struct agent *agent,
+                          const struct rule *rule, struct error *err)
+{
+    const struct host *host = &rule->host.base;
+    if (!may_lack_host(rule) || policy_is_private(policy, host) ||
+        policy_pin(policy, host, scheme_default_port(SCHEME_HTTPS)) ||
+        policy_pin(policy, host, scheme_default_port(SCHEME_HTTP)))
+        return true;
+    for (size_t i = 0; i < (agent ? 1 : policy->agent_count); i++) {
+        const struct rule_set *rules = &(agent ?: policy->agents[i])->rules;
+        if (host_index_get(&rules->of[VERDICT_ALLOW].index.shelves, &rule->host))
+            return true;
+    }
+    return FAIL(err,
+                "\"%s\" names the host %s, which no allow rule does; start the rule "
+                "with its host, or with */ for any, or put https:// first if %s is the host",
+                rule->text, host->name, host->name);
+}
+
+void conflicts_notice_doubt(struct policy *policy, const struct rule *rule)
+{
+    int stem = (int)(strlen(rule->text) - strlen(".*"));
+    if (rule->path.text.len && path_ends_doubtfully(span_of(rule->text)))
+        policy_notice(policy,
+                      "the rule \"%.200s\" needs a real dot before the *; write %.*s/** for all "
+                      "below, or end it in %%2E* if the dot is meant",
+                      rule->text, MIN(stem, 200), rule->text);
+}

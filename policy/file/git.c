@@ -37,7 +37,10 @@ static bool read_repo(struct reader *reader, const struct node *node, void *into
 static bool read_ref(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
     (void)reader;
-    TRY(glob_add(&((struct git_repo *)into)->refs, node->text, err));
+    TRY(glob_add(&((struct git_repo *)into)->refs, node->text, RULE_GRANTS, err));
+    if (span_ends_with(node->text, SPAN("/")))
+        return FAIL(err, "\"%s\" can never match, because no ref ends in a slash; write %s*",
+                    node->text.ptr, node->text.ptr);
     return span_starts_with(node->text, SPAN("refs/")) || node->text.ptr[0] == '*' ||
            FAIL(err,
                 "\"%s\" can never match, because a ref's full name is checked; write "

@@ -14,12 +14,31 @@ static bool read_server(struct reader *reader, const struct node *node, void *in
            FAIL(err, "Postern cannot see calls inside a tunnel; name the server without tcp://");
 }
 
+static bool add_tool(struct texts *tools, struct span name, enum rule_use use, struct error *err)
+{
+    TRY(glob_add(tools, name, use, err));
+    return mcp_is_plain_name(name) ||
+           FAIL(err, "only a tool whose name is printable ASCII can be called; remove this one");
+}
+
 static bool read_tool(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
     (void)reader;
-    TRY(glob_add(into, node->text, err));
-    return mcp_is_plain_name(node->text) ||
-           FAIL(err, "only a tool whose name is printable ASCII can be called; remove this one");
+    return add_tool(into, node->text, RULE_GRANTS, err);
+}
+
+/* A mistake in `deny` or `ask` would let calls through, with nothing to show for it. */
+static bool read_limited_tool(struct reader *reader, const struct node *node, void *into,
+                              struct error *err)
+{
+    (void)reader;
+    TRY(add_tool(into, node->text, RULE_RESTRICTS, err));
+    if (span_starts_with(node->text, SPAN("mcp__")))
+        return FAIL(err, "mcp__SERVER__TOOL is a client's own name for a tool; write only TOOL, or "
+                         "start with mcp?_ if the server itself lists that name");
+    return (!span_contains(node->text, ',') && !span_contains(node->text, ' ')) ||
+           FAIL(err, "this is read as one tool's name; write one entry for each tool, or ? for a "
+                     "comma or a space in a name");
 }
 
 #define TOOLS(verdict) .offset = offsetof(struct mcp_server, tools[verdict])
@@ -27,8 +46,8 @@ static bool read_tool(struct reader *reader, const struct node *node, void *into
 static const struct key server_keys[] = {
     {"server", read_server, SHAPE_TEXT, "mcp.example.com/mcp", .is_required = true},
     {"allow", read_tool, SHAPE_TEXTS, "[\"get_*\"]", TOOLS(VERDICT_ALLOW)},
-    {"ask", read_tool, SHAPE_TEXTS, "[\"create_*\"]", TOOLS(VERDICT_ASK)},
-    {"deny", read_tool, SHAPE_TEXTS, "[\"delete_*\"]", TOOLS(VERDICT_DENY)},
+    {"ask", read_limited_tool, SHAPE_TEXTS, "[\"create_*\"]", TOOLS(VERDICT_ASK)},
+    {"deny", read_limited_tool, SHAPE_TEXTS, "[\"delete_*\"]", TOOLS(VERDICT_DENY)},
     {0},
 };
 

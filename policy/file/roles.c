@@ -1,16 +1,24 @@
 /* `roles:`. A role only narrows what an agent may do, so its tunnels can get round nothing. */
+#include "policy/file/conflicts.h"
 #include "policy/file/sections.h"
+
+static bool read_limit(struct reader *reader, const struct node *node, struct rule_set *rules,
+                       enum verdict verdict, struct error *err)
+{
+    const struct rule *rule = rule_set_add(rules, verdict, node->text, err);
+    TRY(rule);
+    conflicts_notice_doubt(reader->policy, rule);
+    return conflicts_check_host(reader->policy, NULL, rule, err);
+}
 
 static bool read_deny(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
-    (void)reader;
-    return rule_set_add(into, VERDICT_DENY, node->text, err) != NULL;
+    return read_limit(reader, node, into, VERDICT_DENY, err);
 }
 
 static bool read_ask(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
-    (void)reader;
-    return rule_set_add(into, VERDICT_ASK, node->text, err) != NULL;
+    return read_limit(reader, node, into, VERDICT_ASK, err);
 }
 
 static bool read_allow(struct reader *reader, const struct node *node, void *into,

@@ -39,9 +39,22 @@ bool path_covers(const struct path *outer, const struct path *inner);
 /* Whether some path could match both patterns strictly. It errs towards yes. */
 bool path_overlaps(const struct path *a, const struct path *b);
 
-/* Checks a pattern as it was typed, and adds its canonical form. */
-MUST_USE bool path_add_pattern(struct buf *out, struct span typed, struct error *err);
-/* Adds the pattern that matches just this path. */
+/* What a rule is for decides how its text is read. */
+enum rule_use {
+    RULE_GRANTS,
+    RULE_RESTRICTS, /* deny and ask: a final slash stands for all below */
+    RULE_SAVED,     /* a grant's canonical text, from any release: nothing in it is a mistake */
+};
+
+/*
+ * Checks a path as it was typed in a rule. Adds its canonical form to `text`, and the same without
+ * quoting, which is what matches, to `pattern`, which must be empty.
+ */
+MUST_USE bool path_add_pattern(struct buf *text, struct buf *pattern, struct span typed,
+                               enum rule_use use, struct error *err);
+/* Whether a canonical text ends like /admin.*, which is valid, but may be meant as a regex. */
+bool path_ends_doubtfully(struct span text);
+/* Adds what to type for just this path, or this segment. */
 void path_add_literal(struct buf *out, struct span text);
 
 /*

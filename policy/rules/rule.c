@@ -6,6 +6,7 @@ void rule_free(struct rule *rule)
         return;
     mem_free(rule->text);
     mem_free(rule->methods);
+    mem_free(rule->unquoted);
     mem_free(rule);
 }
 

@@ -18,12 +18,19 @@ struct rule {
     struct host_pattern host;
     uint16_t port;
     bool names_scheme, names_port; /* false where the two above are only defaults */
-    struct path path;              /* a pattern inside `text`; empty for any */
+    struct path path;              /* a pattern inside `text` or `unquoted`; empty for any */
+    char *unquoted;                /* NULL unless the path in `text` quotes a character */
     bool is_from_preset;
 };
 
 /* The error never repeats a query or a URL's password. */
-MUST_USE struct rule *rule_parse(struct span text, struct error *err);
+MUST_USE struct rule *rule_parse_as(struct span text, enum rule_use use, struct error *err);
+
+MUST_USE static inline struct rule *rule_parse(struct span text, struct error *err)
+{
+    return rule_parse_as(text, RULE_GRANTS, err);
+}
+
 /* Takes NULL. */
 void rule_free(struct rule *rule);
 void rule_free_at(struct rule **rule);

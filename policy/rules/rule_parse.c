@@ -16,6 +16,11 @@ static const struct span known_methods[] = {
     SPAN_INIT("PROPPATCH"), SPAN_INIT("MERGE"),  SPAN_INIT("TRACK"),
 };
 
+/* Words that look like a part of a rule, and would be taken for methods that no client sends. */
+#define VERDICT_WORDS "ALLOW,ASK,DENY,BLOCK,NOT,NO,EXCEPT"
+#define SCHEME_WORDS "HTTP,HTTPS,TCP,WS,WSS,WEBSOCKET,GRPC,SSH"
+#define ACTION_WORDS "WRITE,CREATE,EDIT,MODIFY,REMOVE,DEL,PUSH,PULL,FETCH,UPLOAD,DOWNLOAD"
+
 /* The known method that `word` is, or else the first that it misses by one slip, or else NULL. */
 static const char *nearest_method(struct span word)
 {
@@ -56,7 +61,25 @@ static bool is_method_char(char c)
     return ascii_is_letter(c) || c == '-' || c == '_';
 }
 
-static bool check_method(struct span word, struct error *err)
+static bool check_not_other_word(struct span word, enum rule_use use, struct error *err)
+{
+    if (rule_lists_method(SPAN(VERDICT_WORDS), word))
+        return FAIL(err, "%.*s is no method; put the rule without it under allow, ask or deny",
+                    SPAN_ARGS(word));
+    if (rule_lists_method(SPAN(SCHEME_WORDS), word))
+        return FAIL(err, "%.*s is no method; leave it out, or write a scheme like http://HOST",
+                    SPAN_ARGS(word));
+    /* RFC 3253 has an UPDATE, but a rule that forbids it is meant for PUT and PATCH. */
+    if (rule_lists_method(SPAN(ACTION_WORDS), word) ||
+        (use == RULE_RESTRICTS && span_equal_nocase(word, SPAN("UPDATE"))))
+        return FAIL(err,
+                    "%.*s is no usual method; list methods like POST,PUT,PATCH,DELETE, or "
+                    "leave them out to mean any",
+                    SPAN_ARGS(word));
+    return true;
+}
+
+static bool check_method(struct span word, enum rule_use use, struct error *err)
 {
     if (span_equal(word, SPAN("*")) || span_equal_nocase(word, SPAN("ANY")) ||
         span_equal_nocase(word, SPAN("ALL")))
@@ -69,19 +92,21 @@ static bool check_method(struct span word, struct error *err)
                          "leave the method out, or write tcp://HOST:PORT for a tunnel");
 
     const char *near = nearest_method(word);
-    if (near && !span_equal_nocase(word, span_of(near)))
+    if (!near)
+        return use == RULE_SAVED || check_not_other_word(word, use, err);
+    if (!span_equal_nocase(word, span_of(near)))
         return FAIL(err, "the method %.*s is unknown; did you mean %s?", SPAN_ARGS(word), near);
     return true;
 }
 
-static bool parse_methods(struct buf *out, struct span text, struct error *err)
+static bool parse_methods(struct buf *out, struct span text, enum rule_use use, struct error *err)
 {
     for (;;) {
         span_take_while(&text, divides_methods);
         struct span word = span_take_while(&text, is_word_char);
         if (word.len == 0)
             return true;
-        TRY(check_method(word, err));
+        TRY(check_method(word, use, err));
         if (rule_lists_method(buf_span(out), word))
             continue;
         buf_add_text(out, buf_len(out) ? "," : "");
@@ -135,7 +160,13 @@ static bool check_tunnel(const struct rule *rule, struct span path, struct error
     return rule->names_port || FAIL(err, "a tcp:// rule needs a port; write tcp://HOST:PORT");
 }
 
-static bool set_text(struct rule *rule, struct span path, struct error *err)
+/* Quoting can lengthen a text that was saved without it. */
+static size_t longest(enum rule_use use)
+{
+    return use == RULE_SAVED ? 3 * RULE_LENGTH_MAX : RULE_LENGTH_MAX;
+}
+
+static bool set_text(struct rule *rule, struct span path, enum rule_use use, struct error *err)
 {
     AUTO_BUF struct buf text = {0};
     buf_add_text(&text, rule->methods);
@@ -146,35 +177,43 @@ static bool set_text(struct rule *rule, struct span path, struct error *err)
     host_pattern_format(&text, &rule->host, rule->names_port ? rule->port : 0);
 
     size_t path_start = buf_len(&text);
-    TRY(path_add_pattern(&text, path, err));
-    if (buf_len(&text) > RULE_LENGTH_MAX)
+    AUTO_BUF struct buf pattern = {0};
+    TRY(path_add_pattern(&text, &pattern, path, use, err));
+    if (buf_len(&text) > longest(use))
         return FAIL(err, "with its escapes it is longer than %zu bytes; end it sooner with /**",
                     RULE_LENGTH_MAX);
     rule->text = span_dup(buf_span(&text));
-    rule->path = path_of(span_skip(span_of(rule->text), path_start));
+    if (buf_len(&pattern) != buf_len(&text) - path_start)
+        rule->unquoted = span_dup(buf_span(&pattern));
+    rule->path = path_of(span_of(rule->unquoted ?: rule->text + path_start));
     return true;
 }
 
-static bool parse_location(struct rule *rule, struct span text, struct error *err)
+static bool parse_location(struct rule *rule, struct span text, enum rule_use use,
+                           struct error *err)
 {
+    struct span authority = span_head(text, span_find(text, '/'));
+    if (span_starts_with(text, SPAN("^")) || span_search(authority, SPAN("\\.")) < authority.len ||
+        span_starts_with(text, SPAN(".*")))
+        return FAIL(err, "a rule is no regular expression; write one like *.example.com/a/**");
     TRY(parse_scheme(rule, &text, err));
     TRY(parse_authority(rule, span_take(&text, span_find(text, '/')), err));
     struct span path = span_equal(text, SPAN("/")) ? SPAN("") : text;
     TRY(check_not_range(rule, path, err));
     if (rule->scheme == SCHEME_TCP)
         TRY(check_tunnel(rule, path, err));
-    return set_text(rule, path, err);
+    return set_text(rule, path, use, err);
 }
 
-static bool check_marks(struct span text, struct error *err)
+static bool check_marks(struct span text, enum rule_use use, struct error *err)
 {
-    if (text.len > RULE_LENGTH_MAX)
+    if (text.len > longest(use))
         return FAIL(err, "it is longer than %zu bytes; end it sooner with /**", RULE_LENGTH_MAX);
     if (typed_has_smart_quote(text))
         return FAIL(err, "it holds a curly quotation mark; use straight quotes (\")");
     if (span_contains(text, '?'))
-        return FAIL(err, "rules do not match the query, so this can never match; remove the '?' "
-                         "and all after it");
+        return FAIL(err, "rules do not match the query, and their only wildcards are * and **, so "
+                         "this can never match; remove the '?' and all after it");
     if (span_contains(text, '#'))
         return FAIL(err, "no request carries a fragment, so this can never match; remove the '#' "
                          "and all after it, or put a space before a comment");
@@ -183,11 +222,11 @@ static bool check_marks(struct span text, struct error *err)
     return true;
 }
 
-static bool parse(struct rule *rule, struct span text, struct error *err)
+static bool parse(struct rule *rule, struct span text, enum rule_use use, struct error *err)
 {
     if (text.len == 0)
         return FAIL(err, "it is empty; write one like \"GET api.example.com/v1/**\"");
-    TRY(check_marks(text, err));
+    TRY(check_marks(text, use, err));
 
     size_t split = text.len;
     while (split && !is_space(text.ptr[split - 1]))
@@ -198,9 +237,9 @@ static bool parse(struct rule *rule, struct span text, struct error *err)
                     "several rules",
                     RULE_METHODS_MAX);
     AUTO_BUF struct buf methods = {0};
-    TRY(parse_methods(&methods, span_take(&text, split), err));
+    TRY(parse_methods(&methods, span_take(&text, split), use, err));
     rule->methods = span_dup(buf_span(&methods));
-    return parse_location(rule, text, err);
+    return parse_location(rule, text, use, err);
 }
 
 /* Names the rule in an error, without the parts of a pasted URL that may be secret. */
@@ -216,7 +255,7 @@ static void name_in_error(struct span text, struct error *err)
     error_format_prefix(err, "bad rule \"%s%s\"", buf_text(&shown), length < text.len ? "..." : "");
 }
 
-struct rule *rule_parse(struct span text, struct error *err)
+struct rule *rule_parse_as(struct span text, enum rule_use use, struct error *err)
 {
     AUTO_BUF struct buf plain = {0};
     typed_add_plain(&plain, text);
@@ -226,7 +265,7 @@ struct rule *rule_parse(struct span text, struct error *err)
         text.len--;
 
     AUTO_RULE struct rule *rule = NEW(struct rule);
-    if (parse(rule, text, err))
+    if (parse(rule, text, use, err))
         return TAKE(rule);
     name_in_error(text, err);
     return NULL;

@@ -13,10 +13,10 @@ static bool can_be_allowed(const struct rule *rule, struct error *err)
     return true;
 }
 
-const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, struct span text,
-                                struct error *err)
+static const struct rule *add(struct rule_set *set, enum verdict verdict, struct span text,
+                              enum rule_use use, struct error *err)
 {
-    AUTO_RULE struct rule *rule = rule_parse(text, err);
+    AUTO_RULE struct rule *rule = rule_parse_as(text, use, err);
     if (!rule || (verdict != VERDICT_DENY && !can_be_allowed(rule, err)))
         return NULL;
 
@@ -25,6 +25,18 @@ const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, stru
     list->index.widest = verdict == VERDICT_ALLOW ? MATCH_STRICT : MATCH_GENEROUS;
     rule_index_add(&list->index, rule, NULL);
     return TAKE(rule);
+}
+
+const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, struct span text,
+                                struct error *err)
+{
+    return add(set, verdict, text, verdict == VERDICT_ALLOW ? RULE_GRANTS : RULE_RESTRICTS, err);
+}
+
+const struct rule *rule_set_add_grant(struct rule_set *set, struct span text, enum rule_use use,
+                                      struct error *err)
+{
+    return add(set, VERDICT_ALLOW, text, use, err);
 }
 
 void rule_set_free(struct rule_set *set)

@@ -31,6 +31,9 @@ struct rule_set {
 /* Parses `text` and adds it. Gives the rule, which the set owns, or NULL. */
 MUST_USE const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict,
                                          struct span text, struct error *err);
+/* The same for an allow rule that may be RULE_SAVED. */
+MUST_USE const struct rule *rule_set_add_grant(struct rule_set *set, struct span text,
+                                               enum rule_use use, struct error *err);
 /* Leaves an empty set. */
 void rule_set_free(struct rule_set *set);
 #define AUTO_RULE_SET AUTO(rule_set_free)

@@ -28,7 +28,7 @@ def test_the_summarys_flags_allow_what_was_refused(box, origin):
     lines = box.sh(script, agent=None).stderr.splitlines()
     assert "3 requests refused" in lines[0] and origin.requests == []
     flags = shlex.split(" ".join(lines[1:]))
-    assert flags == ["--agent", "coder", "--allow", f"POST {UNLISTED}/it's;$(x)",
+    assert flags == ["--agent", "coder", "--allow", rf"POST {UNLISTED}/it's;\$(x)",
                      "--allow", f"GET {UNLISTED}/pages/*"]
     assert box.sh(script, agent=None, flags=flags).stderr == "" and len(origin.requests) == 3
     assert box.sh(script, flags=["--quiet"]).stderr == ""

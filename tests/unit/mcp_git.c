@@ -224,7 +224,7 @@ TEST(globs_match_whole_names)
         AUTO_TEXTS struct texts globs = {0};
         struct span name = span_of(cases[i].name);
         struct error err;
-        assert_true(glob_add(&globs, span_of(cases[i].glob), &err));
+        assert_true(glob_add(&globs, span_of(cases[i].glob), RULE_GRANTS, &err));
         assert_int_equal(!!glob_find(&globs, name, MATCH_STRICT), cases[i].strictly);
         assert_int_equal(!!glob_find(&globs, name, MATCH_GENEROUS), cases[i].generously);
     }

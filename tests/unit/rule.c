@@ -61,6 +61,8 @@ static void rules_have_a_canonical_text(void **state)
         {"http://*:81", "http://*:81"},
         {"tcp://[::0001]:5432/", "tcp://[::1]:5432"},
         {"mkcalendar a.test", "MKCALENDAR a.test"},
+        {"a.test/\\:id/\\.*/a\\.json/\\*\\\\", "a.test/\\:id/%2E*/a.json/%2A%5C"},
+        {"a.test/report.*/draft\\.*", "a.test/report.*/draft%2E*"},
     };
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -166,8 +168,12 @@ static void allow_is_strict_and_deny_is_generous(void **state)
         {"a.test/v/admin", "GET https://a.test/v;a%2Fb/%2Fadmin", DENY_ONLY},
         {"a.test/v/admin", "GET https://a.test/v;a%2Fadmin", DENY_ONLY},
         {"a.test/v/admin", "GET https://a.test/v%5cadmin", DENY_ONLY},
-        {"a.test/v/admin/", "GET https://a.test/v/admin", DENY_ONLY},
         {"a.test/v/admin", "GET https://a.test/v/admin/x", NEITHER},
+        {"a.test/\\:id", "GET https://a.test/:id", BOTH},
+        {"a.test/\\:id", "GET https://a.test/7", NEITHER},
+        {"a.test/%2E*", "GET https://a.test/.env", BOTH},
+        {"a.test/%2E*", "GET https://a.test/env", NEITHER},
+        {"a.test/\\[a]/\\$HOME/c\\$", "GET https://a.test/[a]/$HOME/c$", BOTH},
     };
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -185,6 +191,44 @@ static void allow_is_strict_and_deny_is_generous(void **state)
         assert_int_equal(verdict_on(&set, cases[i].request),
                          cases[i].matched_by == NEITHER ? VERDICT_ALLOW : VERDICT_ASK);
     }
+}
+
+static void a_final_slash_in_deny_or_ask_covers_all_below(void **state)
+{
+    static const char *const covered[] = {"/v", "/v/", "/v/x", "/v/x/y/", "/V//x", "/v%2Fx"};
+    (void)state;
+    /* With more than a few rules for a host, the index is used. */
+    for (size_t i = 0; i < 4; i++) {
+        enum verdict verdict = i % 2 ? VERDICT_ASK : VERDICT_DENY;
+        AUTO_RULE_SET struct rule_set set = {0};
+        add(&set, VERDICT_ALLOW, "a.test");
+        add(&set, verdict, "a.test/v/");
+        for (size_t more = 0; more < i / 2 * 10; more++)
+            add(&set, verdict, "a.test/w/");
+        for (size_t j = 0; j < COUNT_OF(covered); j++) {
+            AUTO_FREE char *text = mem_format("GET https://a.test%s", covered[j]);
+            assert_int_equal(verdict_on(&set, text), verdict);
+        }
+        assert_int_equal(verdict_on(&set, "GET https://a.test/vx"), VERDICT_ALLOW);
+    }
+    assert_true(matches(VERDICT_ALLOW, "a.test/v/", "GET https://a.test/v/"));
+    assert_false(matches(VERDICT_ALLOW, "a.test/v/", "GET https://a.test/v/x"));
+}
+
+static void a_saved_rule_keeps_its_meaning(void **state)
+{
+    (void)state;
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, "WRITE a.test/:id/.*/$X");
+    while (buf_len(&text) + 3 <= RULE_LENGTH_MAX)
+        buf_add_text(&text, "/.*");
+    struct error err;
+    AUTO_RULE struct rule *rule = rule_parse_as(buf_span(&text), RULE_SAVED, &err);
+    assert_non_null(rule);
+    AUTO_RULE struct rule *again = rule_parse_as(span_of(rule->text), RULE_SAVED, &err);
+    assert_non_null(again);
+    assert_string_equal(rule->text, again->text);
+    assert_true(span_equal(again->path.text, span_skip(buf_span(&text), strlen("WRITE a.test"))));
 }
 
 static void doubtful_paths_are_refused(void **state)
@@ -394,9 +438,9 @@ static void hints_parse_back_and_match(void **state)
 {
     static const char *const starts[] = {"GET https://a.test/", "get http://[::1]:81/",
                                          "GTE https://get/", "A+B https://10.0.0.1/8"};
-    static const char *const pieces[] = {"/",    "a",   "*", "%2f", "%",     "%2", "%32",
-                                         "e",    ".",   ";", "\\",  ",",     "{",  "\u00a0",
-                                         "\xff", "%3F", "@", "://", "\u201c"};
+    static const char *const pieces[] = {
+        "/",      "a",    "*",   "%2f", "%",   "%2",     "%32", "e", ".", ";", "\\", ",",  "{",
+        "\u00a0", "\xff", "%3F", "@",   "://", "\u201c", ":",   "$", "[", "(", "+",  "a.b"};
     (void)state;
     for (size_t i = 0; i < 5000; i++) {
         AUTO_FREE char *text = random_text(starts[pick(4)], pieces, COUNT_OF(pieces), 6);
@@ -682,6 +726,8 @@ int main(void)
         cmocka_unit_test(rules_have_a_canonical_text),
         cmocka_unit_test(bad_rules_get_their_cause),
         cmocka_unit_test(allow_is_strict_and_deny_is_generous),
+        cmocka_unit_test(a_final_slash_in_deny_or_ask_covers_all_below),
+        cmocka_unit_test(a_saved_rule_keeps_its_meaning),
         cmocka_unit_test(doubtful_paths_are_refused),
         cmocka_unit_test(deny_beats_ask_beats_allow),
         cmocka_unit_test(only_a_tcp_rule_opens_a_tunnel),
