@@ -3,6 +3,9 @@
 #include "policy/policy.h"
 #include "policy/rules/rule_index.h"
 
+/* What it costs to find whether an agent has a credential. */
+#define STEPS_PER_CREDENTIAL 4
+
 /* The sum of the credentials that name one host pattern. */
 struct guard {
     const struct credential *last; /* to be added */
@@ -123,7 +126,35 @@ bool guards_sign(const struct host_guards *guards)
     return false;
 }
 
+enum closeness {
+    OF_OTHER_SERVICE = 1,
+    OF_POLICY,
+    OF_AGENT,
+};
+
+static enum closeness closeness_to(const struct agent *agent, const struct credential *credential)
+{
+    if (!credential->service)
+        return agent_credential(agent, span_of(credential->name)) ? OF_AGENT : OF_POLICY;
+    return texts_have(&agent->services, span_of(credential->service)) ? OF_AGENT : OF_OTHER_SERVICE;
+}
+
+bool guards_foreign_counts(struct foreign_rights *rights, const struct credential *credential)
+{
+    enum closeness closeness = closeness_to(rights->agent, credential);
+    if (closeness != OF_AGENT && !rights->closest) {
+        struct host_cursor cursor = host_cursor_at(rights->host);
+        for (const struct credential *next;
+             rights->closest != OF_AGENT &&
+             (next = host_index_next(&rights->policy->credentials_by_host, &cursor)) &&
+             path_spend_steps(STEPS_PER_CREDENTIAL);)
+            rights->closest = MAX(rights->closest, (unsigned)closeness_to(rights->agent, next));
+    }
+    return closeness >= rights->closest && path_steps_left() > 0;
+}
+
 struct question {
+    struct foreign_rights rights;
     const struct target *target;
     struct path path;
     const struct span *overrides;
@@ -133,26 +164,32 @@ struct question {
 /* One credential must allow all of the methods. */
 static bool allows(const struct rule_entry *entry, void *context)
 {
-    const struct question *asked = context;
+    struct question *asked = context;
     const struct target *target = asked->target;
     const struct holders *holders = entry->owner;
 
     TRY(rule_matches(entry->rule, target, target->method, &asked->path, MATCH_STRICT));
     for (size_t i = 0; i < holders->count; i++) {
-        if (verdict_allows(&holders->of[i]->foreign_ok, target, asked->overrides,
+        if (guards_foreign_counts(&asked->rights, holders->of[i]) &&
+            verdict_allows(&holders->of[i]->foreign_ok, target, asked->overrides,
                            asked->override_count))
             return true;
     }
     return false;
 }
 
-bool guards_allow_foreign(const struct host_guards *guards, const struct target *target,
+bool guards_allow_foreign(const struct host_guards *guards, const struct policy *policy,
+                          const struct agent *agent, const struct target *target,
                           const struct span *overrides, size_t override_count)
 {
     for (size_t i = 0; i < guards->count; i++) {
         if (guards->of[i]->holders_by_text.count == 0)
             continue;
-        struct question asked = {target, path_of(target->path), overrides, override_count};
+        struct question asked = {{policy, agent, &target->host},
+                                 target,
+                                 path_of(target->path),
+                                 overrides,
+                                 override_count};
         struct rule_search search = {
             host_cursor_at(&target->host), target->port, &asked.path, MATCH_STRICT, allows, &asked};
         if (rule_index_find(&guards->of[i]->foreign_ok, search))

@@ -10,7 +10,9 @@
 /* Of a header or query parameter that a credential names. */
 #define PLACE_NAME_MAX 256
 
+struct agent;
 struct credential;
+struct policy;
 
 /* A zeroed struct guards nothing. It borrows its credentials. */
 struct guards {
@@ -39,6 +41,22 @@ static inline char place_fold(enum place_kind kind, char c)
 bool guards_have_place(const struct host_guards *guards, enum place_kind kind, struct span name);
 /* Whether one of them signs for AWS. */
 bool guards_sign(const struct host_guards *guards);
-/* Whether the foreign_ok of one of them lets the target through, with all of these methods too. */
-bool guards_allow_foreign(const struct host_guards *guards, const struct target *target,
+
+/*
+ * Whose foreign_ok counts for an agent at a host. An exception belongs to the agents that have its
+ * credential, so it never lifts the guard of a credential that is closer to another agent. Set the
+ * first three fields.
+ */
+struct foreign_rights {
+    const struct policy *policy;
+    const struct agent *agent;
+    const struct host *host;
+    unsigned closest; /* of the credentials that name the host; 0 until it is needed */
+};
+
+/* Takes a credential that names the host. */
+bool guards_foreign_counts(struct foreign_rights *rights, const struct credential *credential);
+/* Whether a foreign_ok that counts lets the target through, with all of these methods too. */
+bool guards_allow_foreign(const struct host_guards *guards, const struct policy *policy,
+                          const struct agent *agent, const struct target *target,
                           const struct span *overrides, size_t override_count);

@@ -116,8 +116,10 @@ bool policy_is_private(const struct policy *policy, const struct host *host)
 bool policy_lifts_guard(const struct policy *policy, const struct agent *agent,
                         const struct target *target)
 {
+    struct host_cursor cursor = host_cursor_at(&target->host);
     return policy_pin(policy, &target->host, target->port) ||
            policy_is_private(policy, &target->host) ||
+           host_index_next(&agent->registries, &cursor) ||
            rule_set_names_address(&agent->rules, target);
 }
 
@@ -159,6 +161,7 @@ static void free_agent(void *value)
     mem_free(agent->credentials);
     table_free(&agent->granted, NULL);
     additions_free(&agent->additions);
+    host_index_free(&agent->registries);
     texts_free(&agent->services);
     handouts_free(&agent->handouts);
     table_free(&agent->handed, NULL);

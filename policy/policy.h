@@ -69,6 +69,7 @@ struct agent {
     size_t credential_count;
     struct table granted; /* the same, by name: see agent_credential */
     struct additions additions;
+    struct host_index registries; /* the hosts that its `registry` names, which may be private */
     struct texts services;
     struct handouts handouts; /* its own, its services' and its credentials' */
     struct table handed;      /* by name, the credentials that have a placeholder in those */
@@ -193,6 +194,9 @@ struct span policy_pin_key(struct pin_key *key, const struct host *host, uint16_
 const struct pin *policy_pin(const struct policy *policy, const struct host *host, uint16_t port);
 /* Whether `network.private` lets this host have an address that is not public. */
 bool policy_is_private(const struct policy *policy, const struct host *host);
-/* Whether a pin, `private` or a rule of the agent that names the address lifts the guard. */
+/*
+ * Whether the target may have an address that is not public: for every agent by a pin or `private`,
+ * or for this one by its `registry` or a rule that names the address.
+ */
 bool policy_lifts_guard(const struct policy *policy, const struct agent *agent,
                         const struct target *target);

@@ -32,14 +32,15 @@ static void add_foreign_places(struct buf *terms, const struct request *request)
     const struct policy *policy = request->session->broker->policy;
     const struct host *host = &request->target.host;
     struct host_cursor cursor = host_cursor_at(host);
+    struct foreign_rights rights = {policy, request->session->agent, host};
     struct host_guards guards;
 
     guards_find(&policy->guards, host, &guards);
-    if (!guards_allow_foreign(&guards, &request->target, request->overrides,
+    if (!guards_allow_foreign(&guards, policy, rights.agent, &request->target, request->overrides,
                               request->override_count))
         return;
     for (const struct credential *found; (found = policy_next_credential(policy, host, &cursor));) {
-        if (judge_within(&found->foreign_ok, request))
+        if (judge_within(&found->foreign_ok, request) && guards_foreign_counts(&rights, found))
             add_places(terms, found);
     }
 }

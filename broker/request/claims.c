@@ -262,8 +262,9 @@ bool claims_judge(struct broker *broker, const struct request *request, struct r
 
     guards_find(&broker->policy->guards, &request->target.host, &guards);
     ruling->is_guarded = guards.count > 0;
-    ruling->allows_foreign = guards_allow_foreign(&guards, &request->target, request->overrides,
-                                                  request->override_count);
+    ruling->allows_foreign =
+        guards_allow_foreign(&guards, broker->policy, request->session->agent, &request->target,
+                             request->overrides, request->override_count);
     judge_charge(request->session);
     for (size_t i = 0; i < request->claim_count; i++)
         TRY(judge_claim(broker, request, &guards, &request->claims[i], ruling));

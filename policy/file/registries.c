@@ -88,14 +88,13 @@ static json_t *find_answer(struct reader *reader, const struct agent *agent,
 }
 
 /* A company's mirror usually has a private address, and the user's own settings name it. */
-static bool open_registry(struct policy *policy, struct agent *agent,
-                          const struct registry *registry, bool is_whole_host, struct error *err)
+static bool open_registry(struct agent *agent, const struct registry *registry, bool is_whole_host,
+                          struct error *err)
 {
     AUTO_BUF struct buf rule = {0};
     registry_add_rule(registry, &rule, is_whole_host);
     TRY(rule_set_add(&agent->rules, VERDICT_ALLOW, buf_span(&rule), err));
-    host_index_add(&policy->network.private, &(struct host_pattern){HOST_EXACT, registry->host},
-                   policy);
+    host_index_add(&agent->registries, &(struct host_pattern){HOST_EXACT, registry->host}, agent);
     return true;
 }
 
@@ -107,7 +106,7 @@ static bool follow_answer(struct reader *reader, struct agent_part *part,
     for (size_t i = 0; i < json_array_size(urls); i++) {
         struct registry registry;
         TRY(registry_parse(&registry, span_of(json_string_value(json_array_get(urls, i))), err));
-        TRY(open_registry(reader->policy, part->agent, &registry, question->is_whole_host, err));
+        TRY(open_registry(part->agent, &registry, question->is_whole_host, err));
         if (i == 0)
             part->registry = registry;
     }

@@ -73,7 +73,9 @@ static bool check_request(const struct policy *policy, const struct target *targ
     struct host_guards guards;
     guards_find(&policy->guards, &target->host, &guards);
     assert_int_equal(guards.count > 0, is_named);
-    assert_int_equal(guards_allow_foreign(&guards, target, &SPAN("PUT"), overrides), allows);
+    assert_int_equal(
+        guards_allow_foreign(&guards, policy, &(struct agent){0}, target, &SPAN("PUT"), overrides),
+        allows);
     assert_int_equal(guards_have_place(&guards, PLACE_HEADER, SPAN("x-two")), has_header);
     assert_int_equal(guards_have_place(&guards, PLACE_QUERY, SPAN("K_1")), has_query);
     assert_int_equal(guards_have_place(&guards, PLACE_HEADER, SPAN("X_ADD")), adds);
