@@ -39,3 +39,10 @@ enum protocol codec_sniff(struct span first_bytes)
         return PROTOCOL_HTTP2;
     return span_starts_with(SPAN(HTTP2_PREFACE_START), first_bytes) ? PROTOCOL_ANY : PROTOCOL_HTTP1;
 }
+
+const char *codec_why_broken(const struct transport *transport)
+{
+    if (transport->tls && SSL_get_verify_result(transport->tls) != X509_V_OK)
+        return "it renegotiated TLS with a certificate that is not accepted";
+    return "the connection broke";
+}

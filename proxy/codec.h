@@ -31,8 +31,9 @@ struct codec {
     enum codec_state state;
     uint64_t session; /* whose share of memory bounds its windows; the owner sets it */
     size_t stream_count;
-    size_t held;   /* the memory in its streams, as of its last pump */
-    bool can_open; /* CODEC_ASKS: it has room for another stream */
+    size_t held;         /* the memory in its streams, as of its last pump */
+    bool can_open;       /* CODEC_ASKS: it has room for another stream */
+    bool requires_http1; /* CODEC_ASKS: the server has said HTTP_1_1_REQUIRED */
 };
 
 struct codec_ops {
@@ -56,6 +57,9 @@ struct span codec_offer(enum protocol protocol);
 enum protocol codec_agreed(const SSL *tls);
 /* The protocol of a client without TLS; PROTOCOL_ANY while too few bytes have come. */
 enum protocol codec_sniff(struct span first_bytes);
+
+/* Why the input of a transport broke, as a literal. */
+const char *codec_why_broken(const struct transport *transport);
 
 /* The refusal that says that the peer went away. */
 static inline enum refusal codec_blame(const struct codec *codec)

@@ -228,7 +228,13 @@ bool transport_fill(struct transport *transport)
         sweep_note_use(&transport->sweepable);
         /* With room for a whole record, OpenSSL keeps nothing back. */
         char *room = buf_reserve(&transport->in, SSL3_RT_MAX_PLAIN_LENGTH);
+        bool was_in_handshake = SSL_in_init(transport->tls);
+        size_t unsent = transport_unsent(transport);
         int got = SSL_read(transport->tls, room, SSL3_RT_MAX_PLAIN_LENGTH);
+        /* In a renegotiation a read makes records to send, and its end lets held bytes go. */
+        if (transport_unsent(transport) > unsent ||
+            (was_in_handshake && !SSL_in_init(transport->tls)))
+            task_wake(transport->task);
         if (got > 0) {
             buf_commit(&transport->in, (size_t)got);
             return true;
@@ -248,7 +254,8 @@ bool transport_has_news(struct transport *transport)
 static void seal(struct transport *transport)
 {
     struct span plain = buf_span(&transport->out);
-    if (plain.len == 0)
+    /* Reads carry a renegotiation on. Until it has ended, SSL_write could only fail. */
+    if (plain.len == 0 || (SSL_in_init(transport->tls) && !is_input_over(transport)))
         return;
     /* Each record adds a header and a tag. */
     buf_reserve(&transport->sealed_out, plain.len + plain.len / 64 + 128);

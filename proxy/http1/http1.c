@@ -77,7 +77,7 @@ static struct part stream_read_part(struct stream *stream)
     while (part.kind == PART_NONE && transport_fill(self->transport))
         part = parse_buffered(self);
     if (part.kind == PART_NONE && self->transport->input_broken)
-        part = part_error(codec_blame(&self->codec), "the connection broke");
+        part = part_error(codec_blame(&self->codec), codec_why_broken(self->transport));
     if (part.kind == PART_ERROR && self->is_reused && !self->now.has_heard)
         stream->loss = STREAM_STALE;
     if (part.kind == PART_HEAD && part.head->status == 101)

@@ -12,8 +12,9 @@ static void make_context(void)
 {
     context = mem_check(SSL_CTX_new(TLS_client_method()));
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    /* P2: OpenSSL checks the chain and the name again if a server of TLS 1.2 renegotiates. */
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
 
     SSL_CTX_set_cert_store(context, anchors_new(buf_span(&own_text), buf_span(&roots_text)));
