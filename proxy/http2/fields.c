@@ -42,7 +42,7 @@ bool http2_read_field(struct head *head, struct span name, struct span value)
 
     if (!head_is_hop_field(name)) {
         name = head_keep(head, name);
-        head_add(head, name, head_keep(head, value));
+        head_add(head, name, head_keep(head, span_trim(value)));
     } else if (span_equal(name, SPAN("te"))) {
         head->accepts_trailers = true;
     } else if (span_equal(name, SPAN("content-length"))) {

@@ -93,6 +93,7 @@ static void settle_head(struct lane *lane, struct head *head, bool is_end)
         head->reason = head_keep(head, span_of(head_reason(head->status)));
     else
         http2_join_cookies(head);
+    lane->in.is_unsized_upload = !head->status && head->length == HEAD_NO_LENGTH;
     lane->in.has_final_head = !head_is_interim(head);
 }
 
@@ -101,9 +102,9 @@ static void finish_block(struct lane *lane, bool is_end)
     struct inbound *in = &lane->in;
     struct head *head = TAKE(in->draft);
 
-    if (in->head_count == UNREAD_HEADS_MAX)
-        fail_lane(lane, REFUSAL_BAD_REQUEST, "there are too many interim responses");
-    if (!head || in->error.kind != PART_NONE) {
+    /* Interim heads are only advice, and no window holds them back. */
+    if (!head || in->error.kind != PART_NONE ||
+        (head_is_interim(head) && in->head_count >= UNREAD_HEADS_MAX)) {
         head_free(head);
     } else if (in->has_final_head) {
         in->trailers = head;
@@ -140,8 +141,10 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct lane *lane = lane_of(session, frame->hd.stream_id);
     bool is_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
-    if (frame->hd.type == NGHTTP2_GOAWAY && link->codec.side == CODEC_ASKS)
+    if (frame->hd.type == NGHTTP2_GOAWAY && link->codec.side == CODEC_ASKS) {
         link->codec.state = MAX(link->codec.state, CODEC_DONE);
+        link->codec.requires_http1 |= frame->goaway.error_code == NGHTTP2_HTTP_1_1_REQUIRED;
+    }
     if (!lane || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
 
@@ -191,8 +194,10 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t code, void *c
 
     bool is_clients_doing =
         link->codec.side == CODEC_SERVES && !lane->out.is_reset && !lane->out.has_end;
-    /* RFC 9113 8.7. nghttp2 gives this code to streams beyond a GOAWAY too. */
-    if (code == NGHTTP2_REFUSED_STREAM && !lane->in.has_final_head)
+    bool is_for_http1 = link->codec.side == CODEC_ASKS && code == NGHTTP2_HTTP_1_1_REQUIRED;
+    link->codec.requires_http1 |= is_for_http1;
+    /* RFC 9113 8.7. nghttp2 gives REFUSED_STREAM to streams beyond a GOAWAY too. */
+    if ((code == NGHTTP2_REFUSED_STREAM || is_for_http1) && !lane->in.has_final_head)
         lane->stream.loss = STREAM_UNTOUCHED;
     if (code == NGHTTP2_PROTOCOL_ERROR && !lane->in.has_end)
         fail_lane(lane, REFUSAL_BAD_REQUEST, "the message breaks the rules of HTTP/2");

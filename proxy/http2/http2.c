@@ -22,7 +22,8 @@ static void die(struct http2 *self, enum codec_state state, const char *why)
     self->codec.state = MAX(self->codec.state, state);
     for (struct lane *lane = LIST_FIRST(&self->lanes), *next; lane; lane = next) {
         next = LIST_NEXT(lane, in_link);
-        if (lane->is_open && self->is_reused && !lane->in.has_final_head)
+        if (lane->is_open && (self->is_reused || self->codec.requires_http1) &&
+            !lane->in.has_final_head)
             lane->stream.loss = STREAM_STALE;
         lane_end(lane, why);
     }
@@ -48,15 +49,27 @@ static bool is_flooded(const struct http2 *self)
            nghttp2_session_get_outbound_queue_size(self->session) > QUEUED_FRAMES_MAX;
 }
 
+/* False if it ends the connection. */
+static bool answer_error(struct http2 *self, struct frame_error error)
+{
+    if (error.stream)
+        return nghttp2_submit_rst_stream(self->session, 0, error.stream, error.code) == 0;
+    if (error.code)
+        nghttp2_session_terminate_session(self->session, error.code);
+    return !error.code;
+}
+
 static bool receive(struct http2 *self)
 {
     struct buf *in = &self->transport->in;
     while (buf_len(in) || transport_fill(self->transport)) {
-        struct span bytes = buf_span(in);
+        struct span bytes = buf_span(in), rest = bytes;
+        struct frame_error error = closed_streams_check(&self->closed, &rest);
+        bytes.len -= rest.len;
         ssize_t used =
             nghttp2_session_mem_recv(self->session, (const uint8_t *)bytes.ptr, bytes.len);
         buf_consume(in, bytes.len);
-        if (used < 0 || is_flooded(self))
+        if (used < 0 || !answer_error(self, error) || is_flooded(self))
             return false;
     }
     return true;
@@ -123,7 +136,7 @@ static void pump(struct codec *codec)
     is_sound = transmit(self) && is_sound;
 
     if (transport->input_broken || (transport->output_broken && codec->side == CODEC_SERVES))
-        die(self, CODEC_CUT, "the connection broke");
+        die(self, CODEC_CUT, codec_why_broken(transport));
     else if (!is_sound)
         die(self, CODEC_DONE, "the peer broke the rules of HTTP/2");
     else if (is_over(self))
@@ -230,6 +243,8 @@ static void start_session(struct http2 *self)
     nghttp2_option_new(&options);
     nghttp2_option_set_no_auto_window_update(mem_check(options), 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* Real servers pad values, and curl lets them. http2_read_field trims them. */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !serves);
     nghttp2_option_set_max_send_header_block_length(options, 2 * limit_info(LIMIT_HEAD_SIZE)->most);
     int result = (serves ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
         &self->session, http2_callbacks(), self, options, &wiping);
@@ -247,6 +262,8 @@ struct codec *http2_new(struct transport *transport, enum codec_side side)
     struct http2 *self = NEW(struct http2);
     self->codec = (struct codec){.ops = &ops, .side = side, .can_open = true};
     self->transport = transport;
+    if (side == CODEC_SERVES)
+        self->closed = (struct closed_streams){true, NGHTTP2_CLIENT_MAGIC_LEN};
     TAILQ_INIT(&self->arrivals);
     start_session(self);
     return &self->codec;

@@ -49,15 +49,34 @@ static bool may_grow(uint64_t session, size_t count)
     return after <= memory_share() / GROWTH_PARTS && after + growth.total + count <= GROWTH_MAX;
 }
 
+/*
+ * If a window closes within the last 2 KiB of an upload of unknown length, curl 7.88 asks git for
+ * more after the end, and git waits for ever. git sends such a body from 1 MiB on, so the window
+ * is opened fully before that, as soon as the upstream has shown that it reads.
+ */
+static bool needs_widest_window(const struct inbound *in)
+{
+    return in->is_unsized_upload && in->read_since_growth >= 2 * WINDOW_FIRST;
+}
+
 /* A reader that leaves data waiting would gain nothing by more. */
+static bool keeps_up(const struct inbound *in)
+{
+    return in->read_since_growth >= 8 * in->window && buf_len(&in->data) == 0;
+}
+
 static void grow_window(struct lane *lane)
 {
     struct inbound *in = &lane->in;
     uint64_t session = lane->link->codec.session;
-    if (in->window == WINDOW_MOST || in->read_since_growth < 8 * in->window || buf_len(&in->data) ||
-        !may_grow(session, in->window))
+    if (in->window == WINDOW_MOST)
         return;
-    in->window *= 2;
+    if (needs_widest_window(in) && may_grow(session, WINDOW_MOST - in->window))
+        in->window = WINDOW_MOST;
+    else if (keeps_up(in) && may_grow(session, in->window))
+        in->window *= 2;
+    else
+        return;
     in->read_since_growth = 0;
     shares_set(&growth, &in->growth, session, in->window - WINDOW_FIRST);
     nghttp2_session_set_local_window_size(lane->link->session, 0, lane->id, (int32_t)in->window);
@@ -244,6 +263,9 @@ void lane_end(struct lane *lane, const char *why)
         return;
     lane->is_open = false;
     lane->link->open_count--;
+    if (lane->link->codec.requires_http1 && !lane->in.has_final_head)
+        why = "it requires HTTP/1.1, and this request cannot be repeated; send it again, and "
+              "Postern will use HTTP/1.1";
     if (!lane->in.has_end && lane->in.error.kind == PART_NONE)
         lane->in.error = part_error(codec_blame(&lane->link->codec), why);
     lane->stream.is_broken = serves(lane) && !lane->out.has_end;

@@ -4,6 +4,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/codec.h"
+#include "proxy/http2/closed.h"
 #include "proxy/share.h"
 
 /* A stream's window starts small, and grows while its reader keeps up. */
@@ -19,6 +20,7 @@ struct http2 {
     size_t open_count;           /* lanes that nghttp2 has not closed */
     bool is_reused;              /* some response has come on it */
     bool is_dead;
+    struct closed_streams closed;
 
     /* Against floods. */
     size_t continuations;
@@ -39,7 +41,7 @@ struct lane {
         size_t draft_size;
         struct part *heads;
         size_t head_count, heads_read;
-        bool has_final_head, has_end;
+        bool has_final_head, has_end, is_unsized_upload;
         struct buf data;
         struct head *trailers;
         struct part error;

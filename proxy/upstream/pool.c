@@ -9,6 +9,7 @@
 /* Servers close idle connections after a minute or so; it is better to be first. */
 #define IDLE_MS 30000
 #define IDLE_PER_ROUTE_MAX 256
+#define HTTP1_ROUTES_MAX 4096
 #define KEY_SIZE sizeof(struct route)
 
 struct upstream {
@@ -18,6 +19,7 @@ struct upstream {
     struct group *group;
     struct charge socket, memory;
     bool is_retired, is_offered;
+    bool is_remembered; /* as one whose server requires HTTP/1.1 */
     LIST_ENTRY(upstream) in_all, in_offered;
 };
 
@@ -35,7 +37,15 @@ struct group {
     bool is_single_use;
 };
 
-static struct table groups;
+/* A route whose server has said HTTP_1_1_REQUIRED. It outlives the route's connections. */
+struct http1_route {
+    uint64_t session;
+    struct buf key;
+    TAILQ_ENTRY(http1_route) by_age;
+};
+
+static struct table groups, http1_routes;
+static TAILQ_HEAD(, http1_route) http1_routes_by_age = TAILQ_HEAD_INITIALIZER(http1_routes_by_age);
 static struct shares sockets;
 static size_t all_dials; /* they may have yet to open their sockets */
 static uint64_t generation;
@@ -75,6 +85,27 @@ static void free_if_empty(struct group *group)
     table_remove(&groups, buf_span(&group->key));
     buf_free(&group->key);
     mem_free(group);
+}
+
+static void forget_http1_route(struct http1_route *route)
+{
+    table_remove(&http1_routes, buf_span(&route->key));
+    TAILQ_REMOVE(&http1_routes_by_age, route, by_age);
+    buf_free(&route->key);
+    mem_free(route);
+}
+
+static void remember_http1_route(const struct group *group)
+{
+    if (table_get(&http1_routes, buf_span(&group->key)))
+        return;
+    if (http1_routes.count == HTTP1_ROUTES_MAX)
+        forget_http1_route(TAILQ_FIRST(&http1_routes_by_age));
+    struct http1_route *route = NEW(struct http1_route);
+    route->session = group->session;
+    buf_add(&route->key, buf_span(&group->key));
+    table_put(&http1_routes, buf_span(&route->key), route);
+    TAILQ_INSERT_TAIL(&http1_routes_by_age, route, by_age);
 }
 
 static void set_offered(struct upstream *upstream, bool is_offered)
@@ -125,6 +156,10 @@ static void run(struct task *task)
     struct codec *codec = upstream->codec;
 
     codec->ops->pump(codec);
+    if (codec->requires_http1 && !upstream->is_remembered) {
+        remember_http1_route(upstream->group);
+        upstream->is_remembered = upstream->is_retired = true;
+    }
     bool is_usable = codec->state == CODEC_OPEN && !upstream->is_retired;
     set_offered(upstream, is_usable && codec->can_open);
     if (codec->stream_count) {
@@ -158,7 +193,7 @@ static struct upstream *add_upstream(const struct ticket *ticket, struct transpo
     return upstream;
 }
 
-static struct stream *open_stream(struct upstream *upstream, const struct ticket *ticket,
+static struct stream *open_stream(struct upstream *upstream, struct ticket *ticket,
                                   bool must_be_sure)
 {
     struct codec *codec = upstream->codec;
@@ -167,6 +202,7 @@ static struct stream *open_stream(struct upstream *upstream, const struct ticket
     if (stream) {
         task_clear_deadline(&upstream->task);
         stream->user = ticket->task;
+        ticket->tries_http2 = false;
     }
     return stream;
 }
@@ -206,6 +242,7 @@ bool ticket_init(struct ticket *ticket, const struct target *target, struct head
     route->session = lease->session;
     route->scheme = target->scheme;
     route->protocol = choose_protocol(target, head);
+    ticket->tries_http2 = head_is_grpc(head);
     route->host = target->host;
     route->dial_port = lease->dial_port ? lease->dial_port : target->port;
     route->any_address = lease->any_address;
@@ -280,11 +317,23 @@ static void start_dial(struct ticket *ticket, struct failure *failure)
     all_dials++;
 }
 
+/* RFC 9113 7. */
+static void obey_http1_required(struct ticket *ticket)
+{
+    char room[KEY_SIZE];
+    if (http1_routes.count == 0 || ticket->tries_http2 ||
+        !table_get(&http1_routes, make_key(room, &ticket->route)))
+        return;
+    stop_waiting(ticket);
+    ticket->route.protocol = PROTOCOL_HTTP1;
+}
+
 struct stream *ticket_redeem(struct ticket *ticket, bool must_be_sure, struct failure *failure)
 {
     if (ticket->dial)
         return finish_dial(ticket, failure);
 
+    obey_http1_required(ticket);
     struct group *group = ticket->group ? ticket->group : find_group(&ticket->route);
     while (!ticket->wants_fresh && !LIST_EMPTY(&group->offered)) {
         struct stream *stream = open_stream(LIST_FIRST(&group->offered), ticket, must_be_sure);
@@ -309,6 +358,12 @@ void ticket_free(struct ticket *ticket)
 
 static void retire(const uint64_t *only_session)
 {
+    for (struct http1_route *route = TAILQ_FIRST(&http1_routes_by_age), *next; route;
+         route = next) {
+        next = TAILQ_NEXT(route, by_age);
+        if (!only_session || route->session == *only_session)
+            forget_http1_route(route);
+    }
     struct table_cursor cursor = {0};
     for (const struct group *group; (group = table_next(&groups, &cursor));) {
         if (only_session && group->session != *only_session)

@@ -13,6 +13,7 @@
 struct ticket {
     struct route route;
     bool wants_fresh; /* a connection that no request has used */
+    bool tries_http2; /* gRPC needs it, even if the server has required HTTP/1.1 of others */
     struct task *task;
     struct buf authorization; /* for a company's proxy */
 
@@ -37,6 +38,9 @@ struct stream *ticket_redeem(struct ticket *ticket, bool must_be_sure, struct fa
 /* Takes a zeroed ticket too. */
 void ticket_free(struct ticket *ticket);
 
-/* No connection that is open now is used again: after a reload, or when a session has ended. */
+/*
+ * No connection that is open now is used again, and what their servers required is forgotten: after
+ * a reload, or when a session has ended.
+ */
 void pool_retire_all(void);
 void pool_retire_session(uint64_t session);

@@ -51,8 +51,6 @@ def pushed(origin):
 def test_git_pushes_allowed_refs_and_shows_why_others_are_refused(gateway, git, origin, tmp_path):
     # Larger than git's http.postBuffer, so that it probes first and then sends chunks.
     (tmp_path / "work/file").write_bytes(random.Random(0).randbytes(2 << 20))
-    # Over HTTP/2, curl 7.88 now and then sends all of such a body and never ends the stream.
-    git("config", "http.version", "HTTP/1.1")
     git("add", "file")
     git("commit", "-m", "Two")
 

@@ -49,7 +49,8 @@ BAD_REQUESTS = {
     "extended CONNECT": [(":method", "CONNECT"), (":protocol", "websocket"), *GET[1:]],
 }
 BAD_RESPONSES = {
-    **{name: [(":status", "200"), field] for name, field in BAD_FIELDS.items()},
+    **{name: [(":status", "200"), field] for name, field in BAD_FIELDS.items()
+       if field[1] == field[1].strip(" \t")},
     **{f"the status {status!r}": [(":status", status)]
        for status in ("", "20", "2000", "099", "101", "100", "200 OK")},
     "no status": [("x", "1")],

@@ -83,12 +83,12 @@ def test_c5_git_clones_and_pushes_with_the_token_inside_basic(session, key, orig
     url = f"https://{login.format(key)}@{API}/repo.git"
 
     git("clone", url, "first")
-    # Larger than git's http.postBuffer, so that the push is chunked, which is HTTP/1.1's way.
+    # Larger than git's http.postBuffer, so that the push has no length.
     content = random.Random(0).randbytes(2 << 20)
     (tmp_path / "first/file").write_bytes(content)
     git("-C", "first", "add", "file")
     git("-C", "first", "commit", "-m", "Add a file")
-    git("-C", "first", "-c", "http.version=HTTP/1.1", "push", "origin", "HEAD:main")
+    git("-C", "first", "push", "origin", "HEAD:main")
     git("clone", url, "second")
 
     assert (tmp_path / "second/file").read_bytes() == content
