@@ -30,6 +30,7 @@ struct head {
 
     /* The protocol that a request asks for, or that a 101 switches to. Its bytes are the body. */
     struct span upgrade;
+    struct span unsupported_upgrade; /* one that a request depends on, and cannot be given */
 
     bool has_body;
     int64_t length; /* as declared, which an answer to HEAD does without having a body */

@@ -185,6 +185,23 @@ static bool is_query_char(char c)
     return !ascii_is_control(c) && c != ' ' && c != '#';
 }
 
+/* Sent on without its Upgrade, the request would fail at the server and nothing would say why. */
+static bool check_upgrade(const struct request *request, struct failure *problem)
+{
+    struct span protocol = request->head->unsupported_upgrade;
+    if (protocol.len == 0 || request->is_api_call)
+        return true;
+    failure_set(problem, REFUSAL_BAD_REQUEST,
+                "cannot upgrade the connection to %.*s: the only upgrade that Postern can inspect "
+                "is to WebSocket",
+                SPAN_ARGS(protocol));
+    failure_hint(problem,
+                 "have the client use WebSocket, or let it pass unread by a rule for "
+                 "tcp://%s:%u",
+                 request->target.host.name, request->target.port);
+    return false;
+}
+
 static bool validate(struct request *request, const struct entry *entry, struct failure *problem)
 {
     struct head *head = request->head;
@@ -212,7 +229,7 @@ static bool validate(struct request *request, const struct entry *entry, struct 
     if (!target_check(&request->target, &err))
         return refuse(problem, REFUSAL_BAD_REQUEST, err.text);
     request->is_api_call = strcmp(request->target.host.name, API_HOST) == 0;
-    return read_overrides(request, problem);
+    return check_upgrade(request, problem) && read_overrides(request, problem);
 }
 
 static void start_request(struct request *request, struct head *head, struct entry *entry)

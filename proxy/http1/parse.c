@@ -1,6 +1,5 @@
 #include "proxy/http1/parse.h"
 
-#include "common/encode.h"
 #include "proxy/http1/lines.h"
 
 #define CHUNK_LINE_MAX (4 * KIB)
@@ -10,8 +9,9 @@ static const struct part nothing = {.kind = PART_NONE};
 
 /* What a head's hop-by-hop fields say. */
 struct framing {
-    bool is_chunked;
+    bool names_coding, is_chunked;
     bool names_websocket;
+    struct span needed_upgrade; /* the first other protocol that is not a mere offer */
     struct span options[CONNECTION_OPTIONS_MAX];
     size_t option_count;
 };
@@ -42,15 +42,23 @@ static struct span take_lines(struct http1_parser *parser, struct span *input, b
         size_t lf = parser->scanned + span_find(span_skip(text, parser->scanned), '\n');
         if (lf == text.len)
             break;
-        if (lf == 0 || text.ptr[lf - 1] != '\r') {
+        /* RFC 9112 2.2 lets a recipient take a bare LF. */
+        bool has_cr = lf > 0 && text.ptr[lf - 1] == '\r';
+        if (!has_cr && !parser->reads_response) {
             fail(parser, "a line ends in LF without CR");
             return SPAN("");
         }
+        size_t end = lf - has_cr;
         parser->scanned = lf + 1;
-        if (!whole_block || lf == 1 || text.ptr[lf - 2] == '\n') {
-            parser->scanned = 0;
+        if (!whole_block || end == 0 || text.ptr[end - 1] == '\n') {
+            parser->scanned = parser->line_start = 0;
             return span_take(input, lf + 1);
         }
+        if (text.ptr[parser->line_start] == '\r') {
+            fail(parser, "a line starts with CR, which some parsers take for the end of the head");
+            return SPAN("");
+        }
+        parser->line_start = lf + 1;
     }
     parser->scanned = text.len;
     if (text.len == limit && whole_block)
@@ -79,22 +87,68 @@ static bool has_option(const struct framing *framing, struct span option)
     return false;
 }
 
-/* RFC 9112 6.1 to 6.3. */
-static const char *note_hop_field(struct framing *framing, struct head *head, struct field field)
+/* RFC 9112 6.3 lets a recipient take one length that is repeated. */
+static const char *note_length(struct head *head, struct span list)
 {
-    if (span_equal_nocase(field.name, SPAN("content-length"))) {
+    bool is_response = head->status != 0;
+    do {
+        struct span item = is_response ? span_take_until(&list, ',') : span_take(&list, list.len);
         uint64_t length;
-        if (head->length != HEAD_NO_LENGTH)
-            return "there is more than one Content-Length";
-        if (!span_to_number(field.value, INT64_MAX, &length))
+        if (!span_to_number(span_trim(item), INT64_MAX, &length))
             return "Content-Length is not a plain number";
+        if (head->length != HEAD_NO_LENGTH && !(is_response && head->length == (int64_t)length))
+            return "there is more than one Content-Length";
         head->length = (int64_t)length;
-    } else if (span_equal_nocase(field.name, SPAN("transfer-encoding"))) {
-        if (framing->is_chunked || !span_equal_nocase(field.value, SPAN("chunked")))
+    } while (list.len);
+    return NULL;
+}
+
+/* RFC 9112 6.1. Servers that follow RFC 2616 may say "identity" for no coding. */
+static const char *note_codings(struct framing *framing, struct span list, bool is_response)
+{
+    do {
+        struct span coding =
+            is_response ? span_trim(span_take_until(&list, ',')) : span_take(&list, list.len);
+        bool is_identity = span_equal_nocase(coding, SPAN("identity"));
+        if (is_response && (coding.len == 0 || (is_identity && !framing->is_chunked)))
+            continue;
+        if (framing->is_chunked || !span_equal_nocase(coding, SPAN("chunked")))
             return "Transfer-Encoding is not just \"chunked\"";
         framing->is_chunked = true;
-    } else if (span_equal_nocase(field.name, SPAN("upgrade"))) {
-        framing->names_websocket = span_equal_nocase(field.value, SPAN("websocket"));
+    } while (list.len);
+    return NULL;
+}
+
+/* Clients offer these with ordinary requests (RFC 7540 3.2, RFC 2817 3.1), and go on without. */
+static bool is_optional_upgrade(struct span protocol)
+{
+    struct span name = span_take_until(&protocol, '/');
+    return name.len == 0 || span_equal_nocase(name, SPAN("h2c")) ||
+           span_equal_nocase(name, SPAN("h2")) || span_equal_nocase(name, SPAN("HTTP")) ||
+           span_equal_nocase(name, SPAN("TLS"));
+}
+
+static void note_upgrades(struct framing *framing, struct span list)
+{
+    while (list.len) {
+        struct span protocol = span_trim(span_take_until(&list, ','));
+        if (span_equal_nocase(protocol, SPAN("websocket")))
+            framing->names_websocket = true;
+        else if (!framing->needed_upgrade.len && !is_optional_upgrade(protocol))
+            framing->needed_upgrade = protocol;
+    }
+}
+
+static const char *note_hop_field(struct framing *framing, struct head *head, struct field field)
+{
+    if (span_equal_nocase(field.name, SPAN("content-length")))
+        return note_length(head, field.value);
+    if (span_equal_nocase(field.name, SPAN("transfer-encoding"))) {
+        framing->names_coding = true;
+        return note_codings(framing, field.value, head->status != 0);
+    }
+    if (span_equal_nocase(field.name, SPAN("upgrade"))) {
+        note_upgrades(framing, field.value);
     } else if (span_equal_nocase(field.name, SPAN("te"))) {
         head->accepts_trailers = span_search(field.value, SPAN("trailers")) < field.value.len;
     } else if (span_equal_nocase(field.name, SPAN("connection")) ||
@@ -174,20 +228,23 @@ static void choose_body(struct http1_parser *parser, struct head *head, bool is_
 static const char *choose_switch(struct http1_parser *parser, struct head *head,
                                  const struct framing *framing)
 {
-    bool is_upgrade =
-        framing->names_websocket && has_option(framing, SPAN("upgrade")) && !parser->is_version_1_0;
+    /* RFC 9110 7.8. */
+    bool is_upgrade = has_option(framing, SPAN("upgrade")) && !parser->is_version_1_0;
+    bool is_websocket = is_upgrade && framing->names_websocket;
 
     if (head->status == 101) {
-        if (!parser->may_switch || !is_upgrade)
+        if (!parser->may_switch || !is_websocket)
             return "the protocol was switched unasked";
         head->upgrade = SPAN("websocket");
         head->has_body = true;
         head->length = HEAD_NO_LENGTH;
         http1_settle_switch(parser, true);
-    } else if (!parser->reads_response && !head->has_body) {
-        if (is_upgrade && head_is_method(head, "GET"))
+    } else if (!parser->reads_response) {
+        if (is_websocket && head_is_method(head, "GET") && !head->has_body)
             head->upgrade = SPAN("websocket");
-        if (head->upgrade.len || head_is_method(head, "CONNECT"))
+        else if (is_upgrade)
+            head->unsupported_upgrade = framing->needed_upgrade;
+        if (head->upgrade.len || (head_is_method(head, "CONNECT") && !head->has_body))
             parser->state = HTTP1_MAY_SWITCH;
     }
     return NULL;
@@ -196,7 +253,8 @@ static const char *choose_switch(struct http1_parser *parser, struct head *head,
 static const char *read_framing(struct http1_parser *parser, struct head *head)
 {
     struct framing framing;
-    framing.is_chunked = framing.names_websocket = false;
+    framing.names_coding = framing.is_chunked = framing.names_websocket = false;
+    framing.needed_upgrade = SPAN("");
     framing.option_count = 0;
 
     const char *why = take_framing(&framing, head);
@@ -204,12 +262,14 @@ static const char *read_framing(struct http1_parser *parser, struct head *head)
         return why;
     if (framing.is_chunked && head->length != HEAD_NO_LENGTH)
         return "there are both Content-Length and Transfer-Encoding";
-    if (framing.is_chunked && parser->is_version_1_0)
+    if (framing.is_chunked && parser->is_version_1_0 && !parser->reads_response)
         return "HTTP/1.0 has no Transfer-Encoding";
     if (!parser->reads_response && !parser->is_version_1_0 && !head_is_method(head, "CONNECT") &&
         !head_find(head, SPAN("host")))
         return "the request has no Host header";
 
+    /* RFC 9112 6.1: after a server has misused Transfer-Encoding, its connection is not reused. */
+    parser->is_last |= framing.names_coding && (parser->is_version_1_0 || !framing.is_chunked);
     parser->is_last |= has_option(&framing, SPAN("close")) ||
                        (parser->is_version_1_0 && !has_option(&framing, SPAN("keep-alive")));
     choose_body(parser, head, framing.is_chunked);
@@ -218,7 +278,7 @@ static const char *read_framing(struct http1_parser *parser, struct head *head)
 
 static bool read_fields(struct http1_parser *parser, struct head *head, struct span block)
 {
-    const char *why = http1_read_fields(head, block);
+    const char *why = http1_read_fields(head, block, parser->reads_response);
     if (why)
         fail(parser, why);
     else if (head->field_count > HEAD_FIELDS_MAX)
@@ -226,10 +286,16 @@ static bool read_fields(struct http1_parser *parser, struct head *head, struct s
     return parser->state != HTTP1_FAILED;
 }
 
+static bool take_line_end(const struct http1_parser *parser, struct span *input)
+{
+    return span_take_prefix(input, SPAN("\r\n")) ||
+           (parser->reads_response && span_take_prefix(input, SPAN("\n")));
+}
+
 static struct part parse_head(struct http1_parser *parser, struct span *input)
 {
-    /* RFC 9112 2.2: some clients send a spare line after a body. */
-    while (!parser->reads_response && span_take_prefix(input, SPAN("\r\n")))
+    /* RFC 9112 2.2 and 9.2: some peers send a spare line after a body. */
+    while (take_line_end(parser, input))
         parser->scanned = 0;
     if (input->len && input->ptr[0] != '\r' && !ascii_is_tchar(input->ptr[0]))
         return fail(parser, "the first bytes are not HTTP");
@@ -259,39 +325,35 @@ static struct part parse_trailers(struct http1_parser *parser, struct span *inpu
         trailers = head_new();
         if (!read_fields(parser, trailers, head_keep(trailers, block)))
             return nothing;
+        size_t kept = 0;
         for (size_t i = 0; i < trailers->field_count; i++) {
-            if (head_is_hop_field(trailers->fields[i].name))
-                return fail(parser, "a trailer is about framing");
+            if (!head_is_hop_field(trailers->fields[i].name))
+                trailers->fields[kept++] = trailers->fields[i];
         }
+        /* RFC 9110 6.5.1. */
+        if (kept < trailers->field_count && !parser->reads_response)
+            return fail(parser, "a trailer is about framing");
+        trailers->field_count = kept;
     }
     parser->state = HTTP1_DONE;
     return (struct part){.kind = PART_END, .head = TAKE(trailers)};
 }
 
-/* RFC 9112 7.1. Extensions are checked and dropped. */
 static struct part parse_chunk_size(struct http1_parser *parser, struct span *input)
 {
     struct span line = take_lines(parser, input, false);
     if (line.len == 0)
         return nothing;
-    line.len -= strlen("\r\n");
-
-    struct span digits = span_take_while(&line, hex_is_digit);
-    bool has_extension =
-        span_starts_with(span_trim(line), SPAN(";")) && span_all(line, head_is_value_char);
-    if (digits.len == 0 || digits.len > 16 || (line.len && !has_extension))
-        return fail(parser, "a chunk's size is not a plain hexadecimal number");
-    for (size_t i = 0; i < digits.len; i++)
-        parser->remaining = parser->remaining * 16 + (uint64_t)hex_value(digits.ptr[i]);
-    if (parser->remaining > INT64_MAX)
-        return fail(parser, "a chunk's size is too large");
+    const char *why = http1_read_chunk_size(&parser->remaining, line, parser->reads_response);
+    if (why)
+        return fail(parser, why);
     parser->state = parser->remaining ? HTTP1_CHUNK_DATA : HTTP1_TRAILERS;
     return nothing;
 }
 
 static struct part parse_chunk_end(struct http1_parser *parser, struct span *input)
 {
-    if (span_take_prefix(input, SPAN("\r\n")))
+    if (take_line_end(parser, input))
         parser->state = HTTP1_CHUNK_SIZE;
     else if (!span_starts_with(SPAN("\r\n"), *input))
         return fail(parser, "a chunk is longer than its size");

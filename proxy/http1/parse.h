@@ -1,6 +1,7 @@
 /*
- * The HTTP/1.1 parser (RFC 9112): bytes in, parts out, with no socket. It is strict: whatever two
- * parsers could read differently is an error. The result does not depend on how bytes are split.
+ * The HTTP/1.1 parser (RFC 9112): bytes in, parts out, with no socket. In a request, whatever two
+ * parsers could read differently is an error. In a response it is an error only if they could
+ * disagree on where the body starts or ends. The result does not depend on how bytes are split.
  */
 #pragma once
 
@@ -30,7 +31,8 @@ struct http1_parser {
     bool is_version_1_0;
     bool is_last; /* the connection cannot carry another message */
     uint64_t remaining;
-    size_t scanned; /* how much of an unfinished head or line has been searched for its end */
+    size_t scanned;    /* how much of an unfinished head or line has been searched for its end */
+    size_t line_start; /* in an unfinished head, of its last line */
     struct part failure;
 };
 

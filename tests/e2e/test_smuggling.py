@@ -23,11 +23,21 @@ AMBIGUOUS_FIELDS = {
     "a-folded-line": "X-A: 1\r\n Content-Length: 5",
     "a-space-before-the-colon": "Content-Length : 5",
     "no-colon": "Content-Length 5",
+}
+# In a response these are repaired: see test_odd_responses.py.
+MALFORMED_FIELDS = {
     "no-name": ": 5",
+    "any-folded-line": "X-A: 1\r\n 2",
+    "any-space-before-a-colon": "X-A : 1",
+    "a-bare-lf": "X-A: 1\nX-B: 2",
+    "a-control-character": "X-A: 1\x012",
+    "equal-lengths": "Content-Length: 5\r\nContent-Length: 5",
+    "a-list-of-equal-lengths": "Content-Length: 5, 5",
+    "identity": "Transfer-Encoding: identity",
 }
 BAD_HEADS = {
     **{name: f"POST {{}}/ HTTP/1.1\r\nHost: {API}\r\n{fields}"
-       for name, fields in AMBIGUOUS_FIELDS.items()},
+       for name, fields in {**AMBIGUOUS_FIELDS, **MALFORMED_FIELDS}.items()},
     "chunked-in-1.0": f"POST {{}}/ HTTP/1.0\r\nHost: {API}\r\nTransfer-Encoding: chunked",
     "a-space-in-the-target": f"GET {{}}/a b HTTP/1.1\r\nHost: {API}",
     "a-tab-in-the-first-line": f"GET\t{{}}/ HTTP/1.1\r\nHost: {API}",
@@ -36,9 +46,18 @@ BAD_CHUNKS = {
     "a-prefix": "0x2\r\nab\r\n",
     "a-sign": "+2\r\nab\r\n",
     "an-overflow": "10000000000000002\r\nab\r\n",
-    "a-bare-lf": "2\nab\r\n",
     "a-bare-lf-in-an-extension": "2;x\nab\r\n",
+    "an-open-quote-in-an-extension": '2;x="\r\nab\r\n',
+    "an-escaped-last-quote": '2;x="\\"\r\nab\r\n',
     "too-much-data": "2\r\nabcd\r\n",
+}
+BAD_REQUEST_CHUNKS = {
+    **BAD_CHUNKS,
+    "a-bare-lf": "2\nab\r\n",
+    "a-bare-lf-after-data": "2\r\nab\n",
+    "an-extension-with-no-name": "2;\r\nab\r\n",
+    "an-extension-with-an-empty-value": "2;x=\r\nab\r\n",
+    "a-space-in-an-extension": "2;x y\r\nab\r\n",
 }
 
 
@@ -65,7 +84,7 @@ def test_a_request_has_exactly_one_host(session, origin, way, hosts):
     assert not origin.connections
 
 
-@pytest.mark.parametrize("chunks", BAD_CHUNKS.values(), ids=BAD_CHUNKS)
+@pytest.mark.parametrize("chunks", BAD_REQUEST_CHUNKS.values(), ids=BAD_REQUEST_CHUNKS)
 def test_a8_a_bad_chunk_never_completes_a_request(session, origin, chunks):
     client = session.connect(API)
     client.send(client.format("POST", "/", {"Transfer-Encoding": "chunked"})
