@@ -103,6 +103,9 @@ static bool on_message(void *context, const struct message *message, struct erro
     case MESSAGE_INQUIRE:
         inquiry_answer(broker, &message->inquire);
         return true;
+    case MESSAGE_REJECTED:
+        lease_reject(broker, message->rejected.id);
+        return true;
     case MESSAGE_REPORT:
         lease_finish(broker, &message->report);
         return true;

@@ -196,6 +196,11 @@ static void walk_decide(struct walk *walk, struct message *m)
     walk_flag(walk, &decide->is_held);
 }
 
+static void walk_rejected(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->rejected.id);
+}
+
 static void walk_report(struct walk *walk, struct message *m)
 {
     WALK_NUMBER(walk, m->report.id);
@@ -317,6 +322,7 @@ static const struct {
     [MESSAGE_AUTHORIZE] = {PROCESS_PROXY, PROCESS_BROKER, walk_authorize},
     [MESSAGE_PREVIEW] = {PROCESS_PROXY, PROCESS_BROKER, walk_preview},
     [MESSAGE_INQUIRE] = {PROCESS_PROXY, PROCESS_BROKER, walk_inquire},
+    [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_rejected},
     [MESSAGE_REPORT] = {PROCESS_PROXY, PROCESS_BROKER, walk_report},
     [MESSAGE_CALL] = {PROCESS_PROXY, PROCESS_BROKER, walk_call},
     [MESSAGE_ECHO] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},

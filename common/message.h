@@ -261,6 +261,14 @@ struct message_decide {
     bool is_held; /* no decisions yet: the operator is being asked, and another DECIDE follows */
 };
 
+/*
+ * The upstream has rejected the request's credentials. Sent before the client hears of it, so the
+ * broker knows before it is asked about the client's next request.
+ */
+struct message_rejected {
+    uint64_t id;
+};
+
 /* The exchange is over. Sent once for each AUTHORIZE, unless REFUSE or REPLY came first. */
 struct message_report {
     uint64_t id;
@@ -326,6 +334,7 @@ enum message_type {
     MESSAGE_ECHO,
     MESSAGE_DRAIN,   /* take no new connection or request */
     MESSAGE_DRAINED, /* and the last connection has closed */
+    MESSAGE_REJECTED,
     MESSAGE_TYPE_COUNT,
 };
 
@@ -340,6 +349,7 @@ struct message {
         struct message_preview preview;
         struct message_inquire inquire;
         struct message_decide decide;
+        struct message_rejected rejected;
         struct message_report report;
         struct message_call call;
         struct message_configure configure;

@@ -38,7 +38,7 @@ static size_t size_of(const char *text)
 
 static bool may_drop(struct held_value value, struct held_leases leases, int64_t now)
 {
-    TRY(now - value.replaced_at >= HELD_AGE_LEAST);
+    TRY(now - value.replaced_at >= HELD_AGE_LEAST && now >= value.valid_until);
     for (size_t i = 0; i < leases.count; i++)
         TRY(leases.times[i] < value.came_at || leases.times[i] > value.replaced_at);
     return true;
@@ -72,6 +72,14 @@ bool held_make_room(const struct held_scrubber *scrubber, struct held_secret *he
                      "end the sessions that have used it");
 }
 
+bool held_has_spare_room(const struct held_secret *held, struct held_leases leases, int64_t now)
+{
+    size_t size = size_of(held->text);
+    for (size_t i = 0; i < held->earlier_count; i++)
+        size += may_drop(held->earlier[i], leases, now) ? 0 : size_of(held->earlier[i].text);
+    return size <= HELD_SIZE_MAX / 4;
+}
+
 void held_replace(struct held_secret *held, char *text)
 {
     if (span_equal(span_of(text), span_of(held->text))) {
@@ -79,9 +87,9 @@ void held_replace(struct held_secret *held, char *text)
         return;
     }
     int64_t now = clock_steady();
-    if (held->number) {
-        *APPEND(held->earlier, held->earlier_count) =
-            (struct held_value){held->text, held->number, TAKE(held->hosts), held->came_at, now};
+    if (held->hosts) {
+        *APPEND(held->earlier, held->earlier_count) = (struct held_value){
+            held->text, held->number, TAKE(held->hosts), held->came_at, now, held->valid_until};
         held->paid_until = MAX(held->paid_until, now) +
                            FILLING_TIME * (int64_t)size_of(held->text) / (int64_t)HELD_SIZE_MAX;
     } else {
@@ -89,6 +97,7 @@ void held_replace(struct held_secret *held, char *text)
     }
     held->text = text;
     held->came_at = now;
+    held->valid_until = 0;
     held->number = 0;
 }
 
@@ -109,29 +118,51 @@ static void list_hosts(struct buf *out, const struct credential *credential, con
 void held_conceal(struct held_scrubber *scrubber, struct held_secret *held,
                   const struct credential *credential, const struct via *via)
 {
+    for (size_t i = 0; !held->number && i < held->earlier_count; i++) {
+        if (held->earlier[i].number)
+            continue;
+        held->earlier[i].number = ++scrubber->last_number;
+        send_conceal(scrubber, held->earlier[i]);
+    }
     if (!held->text || (held->number && held->hosts_are_current))
         return;
     AUTO_BUF struct buf hosts = {0};
     list_hosts(&hosts, credential, via);
     held->hosts_are_current = true;
-    if (held->number && strstr(held->hosts, buf_text(&hosts)))
+    bool is_listed = held->hosts && strstr(held->hosts, buf_text(&hosts));
+    if (held->number && is_listed)
         return;
 
-    buf_add(&hosts, span_of(held->hosts));
-    mem_free(held->hosts);
-    held->hosts = buf_len(&hosts) > HELD_HOSTS_MAX ? mem_strdup(" * ") : span_dup(buf_span(&hosts));
+    if (!is_listed) {
+        buf_add(&hosts, span_of(held->hosts));
+        mem_free(held->hosts);
+        held->hosts =
+            buf_len(&hosts) > HELD_HOSTS_MAX ? mem_strdup(" * ") : span_dup(buf_span(&hosts));
+    }
     held->number = held->number ?: ++scrubber->last_number;
     send_conceal(scrubber, present(held));
 }
 
 void held_forget(struct held_scrubber *scrubber, struct held_secret *held)
 {
+    int64_t now = clock_steady();
+    size_t kept = 0;
+
     send_forget(scrubber, held->number);
-    for (size_t i = 0; i < held->earlier_count; i++)
-        discard(scrubber, held->earlier[i]);
-    mem_free(held->earlier);
-    mem_free(held->hosts);
-    *held = (struct held_secret){held->text, .came_at = held->came_at};
+    for (size_t i = 0; i < held->earlier_count; i++) {
+        struct held_value value = held->earlier[i];
+        send_forget(scrubber, value.number);
+        value.number = 0;
+        if (now < value.valid_until)
+            held->earlier[kept++] = value;
+        else
+            discard(scrubber, value);
+    }
+    if (now >= held->valid_until)
+        mem_free(TAKE(held->hosts));
+    held->earlier_count = kept;
+    held->number = 0;
+    held->paid_until = 0;
 }
 
 void held_announce(const struct held_scrubber *scrubber, const struct held_secret *held)

@@ -1,7 +1,8 @@
 /*
  * A value that the proxy may have to scrub, with those that it has replaced. An upstream may still
  * echo a value that it was once sent, and with some sources an agent's requests bring new ones. So
- * values come at a bounded pace, and one is dropped only for room, and only when it is old.
+ * values come at a bounded pace, and one is dropped only for room, and only when it is old. A
+ * token that was sent, and is known to be valid, is never dropped.
  */
 #pragma once
 
@@ -22,15 +23,16 @@
 struct held_value {
     char *text;      /* in secret memory */
     uint64_t number; /* by which the proxy knows it; 0 if it does not */
-    char *hosts;     /* all that it may have been sent to, as in a CONCEAL; NULL without a number */
+    char *hosts;     /* all that it may have been sent to, as in a CONCEAL; or NULL */
     int64_t came_at, replaced_at;
+    int64_t valid_until; /* as its provider says; 0 if that is not known */
 };
 
 struct held_secret {
     char *text; /* as in a held_value; NULL if there is none yet */
     uint64_t number;
     char *hosts;
-    int64_t came_at;
+    int64_t came_at, valid_until;
     bool hosts_are_current; /* false after a reload, which may have added some */
 
     struct held_value *earlier; /* oldest first */
@@ -53,6 +55,8 @@ struct held_scrubber {
 MUST_USE bool held_make_room(const struct held_scrubber *scrubber, struct held_secret *held,
                              const char *text, struct held_leases leases, int64_t now,
                              struct error *err);
+/* Whether the values that may not be dropped fill no more than a quarter of the room. */
+bool held_has_spare_room(const struct held_secret *held, struct held_leases leases, int64_t now);
 /* Takes `text`, for which room has been made, or NULL. */
 void held_replace(struct held_secret *held, char *text);
 /*
@@ -61,7 +65,10 @@ void held_replace(struct held_secret *held, char *text);
  */
 void held_conceal(struct held_scrubber *scrubber, struct held_secret *held,
                   const struct credential *credential, const struct via *via);
-/* Has the proxy forget every value, and keeps only the present one. */
+/*
+ * Has the proxy forget every value. It keeps the present one, and tokens that are still valid: an
+ * upstream may show one to a later session (P1), so the next held_conceal brings them back.
+ */
 void held_forget(struct held_scrubber *scrubber, struct held_secret *held);
 /* Tells a new proxy all that the last one knew. */
 void held_announce(const struct held_scrubber *scrubber, const struct held_secret *held);

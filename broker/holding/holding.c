@@ -9,6 +9,12 @@
 #define IDLE_MAX (CLOCK_SECOND * 60 * 30)
 /* Inputs that fall due this close together are looked at together, as a pair of keys must be. */
 #define LOOK_TOGETHER 250
+/* The pause between renewals for a 401 doubles, until there has been none for REJECTION_MEMORY. */
+#define REJECTION_PAUSE_MIN (CLOCK_SECOND * 60)
+#define REJECTION_PAUSE_MAX (CLOCK_SECOND * 60 * 15)
+#define REJECTION_MEMORY (CLOCK_SECOND * 60 * 60)
+/* How long requests wait for such a renewal. They are refused after 15 seconds, so it is less. */
+#define REJECTION_WAIT (10 * CLOCK_SECOND)
 
 static const struct feed *feeds_end(const struct holding *holding)
 {
@@ -47,11 +53,22 @@ static bool has_trouble(struct holding *holding)
     return has_any;
 }
 
+static int64_t renewal_time(const struct holding *holding)
+{
+    return MAX(holding->rejection.is_due ? 0 : holding->renew_at, holding->retry_at);
+}
+
+static bool is_replacing_rejected(struct holding *holding, int64_t now)
+{
+    return holding->rejection.is_due && now < holding->rejection.at + REJECTION_WAIT &&
+           (holding->making || is_looking(holding));
+}
+
 static enum holding_answer judge(struct holding *holding, int64_t since, int64_t now)
 {
     bool is_supplied = has_inputs(holding, since, now);
     if (is_supplied && now < holding->expires_at)
-        return HOLDING_READY;
+        return is_replacing_rejected(holding, now) ? HOLDING_COMING : HOLDING_READY;
     return is_looking(holding) || (is_supplied && holding->making) ? HOLDING_COMING
                                                                    : HOLDING_FAILED;
 }
@@ -88,7 +105,9 @@ static void plan_ahead(struct holding *holding, int64_t now)
 {
     int64_t next = ERRAND_FOREVER;
     if (!holding->making && !is_looking(holding) && has_inputs(holding, holding->round_at, now))
-        next = MAX(holding->renew_at, holding->retry_at);
+        next = renewal_time(holding);
+    if (is_replacing_rejected(holding, now))
+        next = holding->rejection.at + REJECTION_WAIT;
     for (struct feed *feed = holding->feeds; feed < feeds_end(holding); feed++) {
         if (feed_is_worth_a_timer(feed) && !feed->is_looking)
             next = MIN(next, feed->look_at);
@@ -113,9 +132,9 @@ void holding_advance(struct holding *holding)
         return;
     int64_t now = clock_steady();
     holding->is_advancing = true;
-    if (now >= MAX(holding->renew_at, holding->retry_at) && !holding->making &&
-        !is_looking(holding) && has_inputs(holding, holding->round_at, now) &&
-        !holding->keyring->is_stopping && (holding->kind == &kind_plain || is_in_use(holding, now)))
+    if (now >= renewal_time(holding) && !holding->making && !is_looking(holding) &&
+        has_inputs(holding, holding->round_at, now) && !holding->keyring->is_stopping &&
+        (holding->kind == &kind_plain || is_in_use(holding, now)))
         making_begin(holding);
     holding->is_advancing = false;
 
@@ -178,6 +197,8 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     int64_t now = clock_steady();
     if (holding->users || strcmp(holding->name, VIA_CREDENTIAL) == 0)
         look_and_advance(holding, now, now);
+    else
+        wake_waiters(holding);
 }
 
 enum holding_answer holding_ask(struct holding *holding, int64_t since)
@@ -194,6 +215,26 @@ void holding_ask_soon(struct holding *holding)
 {
     holding->asked_at = clock_steady();
     set_timer(holding, 0);
+}
+
+void holding_reject(struct holding *holding, uint64_t version)
+{
+    int64_t now = clock_steady();
+    int64_t pause = holding->rejection.pause;
+    int64_t elapsed = now - holding->rejection.at;
+
+    if (!holding->kind || !holding->kind->issues_tokens || version != holding->version ||
+        !holding->secret.text)
+        return;
+    /* The provider's Retry-After holds too, and the rejected token must stay scrubbed (P1). */
+    if (elapsed < pause || now < holding->retry_at || !making_has_spare_room(holding, now))
+        return;
+    holding->rejection.is_due = true;
+    holding->rejection.at = holding->asked_at = now;
+    holding->rejection.pause = pause && elapsed < REJECTION_MEMORY
+                                   ? MIN(2 * pause, REJECTION_PAUSE_MAX)
+                                   : REJECTION_PAUSE_MIN;
+    look_and_advance(holding, now, now);
 }
 
 void holding_wait(struct holding *holding, struct holding_waiter *waiter)

@@ -29,6 +29,7 @@ struct holding {
     /* Once holding_ask has said READY they are there, at least until the next reload. */
     struct held_secret secret;
     struct held_secret inputs[KIND_INPUTS_MAX]; /* if the kind keeps them */
+    uint64_t version;                           /* counts the values that have been made */
 
     /* The rest is for this folder alone. Times are on the steady clock. */
     const struct kind_driver *kind;
@@ -37,6 +38,10 @@ struct holding {
     int64_t round_at; /* since when the looks that are under way, or were last, have been wanted */
     unsigned failures;
     bool is_advancing;
+    struct {
+        bool is_due;       /* from an upstream's 401 until the renewal ends, well or not */
+        int64_t at, pause; /* when the last such 401 came, and how long others are ignored */
+    } rejection;
     struct making *making; /* the renewal under way */
     void *state;           /* the kind's, between renewals */
     struct event *timer;
@@ -54,6 +59,12 @@ enum holding_answer {
 enum holding_answer holding_ask(struct holding *holding, int64_t since);
 /* The same, from the loop's next turn. */
 void holding_ask_soon(struct holding *holding);
+/*
+ * An upstream has rejected this version of the value. If that is the present one and a token from a
+ * provider, it is renewed once, within a rate limit, and requests wait a bounded time for that. The
+ * agent may have provoked the rejection, so the value is kept unless a new one comes.
+ */
+void holding_reject(struct holding *holding, uint64_t version);
 void holding_wait(struct holding *holding, struct holding_waiter *waiter);
 void holding_unwait(struct holding_waiter *waiter);
 /* Logs what a request has waited for in vain. */

@@ -38,6 +38,15 @@ static void end_making(struct making *making)
     for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
         secret_free(making->inputs[i]);
     mem_free(TAKE(holding->making));
+    holding->rejection.is_due = false;
+}
+
+bool making_has_spare_room(const struct holding *holding, int64_t now)
+{
+    struct held_leases leases = leases_of(holding);
+    bool has_room = held_has_spare_room(&holding->secret, leases, now);
+    mem_free(leases.times);
+    return has_room;
 }
 
 static bool make_room(const struct making *making, const char *text, struct error *err)
@@ -73,6 +82,8 @@ static bool keep_value(struct making *making, struct span value, int64_t lifetim
 
     lifetime = MIN(MAX(lifetime, LIFETIME_MIN), ERRAND_FOREVER);
     int64_t end = clock_steady() + lifetime;
+    holding->version++;
+    holding->secret.valid_until = making->kind->issues_tokens ? end : 0;
     holding->expires_at = end - MIN(lifetime / 20, EXPIRE_AHEAD_MAX);
     holding->renew_at = making->is_outdated ? 0 : end - MIN(lifetime / 4, RENEW_AHEAD_MAX);
     holding->failures = 0;

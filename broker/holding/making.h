@@ -17,6 +17,9 @@ void making_void_value(struct holding *holding);
  */
 void making_start_over(struct holding *holding);
 
+/* Whether a value may be made ahead of its time, and leave room for those that fall due. */
+bool making_has_spare_room(const struct holding *holding, int64_t now);
+
 /* Whether to stop now would lose something. */
 bool making_must_finish(const struct holding *holding);
 /* Cancels the one under way, if there is one. It follows making_start_over. */

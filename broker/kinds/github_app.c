@@ -117,6 +117,7 @@ static void free_state(void *call)
 const struct kind_driver kind_github_app = {
     .inputs = {[GITHUB_APP_PRIVATE_KEY] = {SOURCE_FOR_TEXT}},
     .check = check,
+    .issues_tokens = true,
     .renew = renew,
     .free_state = free_state,
 };

@@ -88,6 +88,7 @@ static void renew(struct renewal *renewal)
 const struct kind_driver kind_google = {
     .inputs = {[GOOGLE_KEY] = {SOURCE_FOR_TEXT}},
     .check = check,
+    .issues_tokens = true,
     .renew = renew,
     .free_state = free_state,
 };

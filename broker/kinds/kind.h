@@ -43,6 +43,8 @@ struct kind_driver {
     bool keeps_inputs;
     /* The value only names a key, as an AWS key id does. It is no secret, and is not scrubbed. */
     bool makes_identifier;
+    /* Its values are tokens from a provider, so renewing one that an upstream rejects may help. */
+    bool issues_tokens;
 
     /* May be NULL. Finds mistakes at start and reload, if every input is quick to read. */
     bool (*check)(const struct credential *credential, const char *const *inputs,

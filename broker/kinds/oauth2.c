@@ -322,6 +322,7 @@ const struct kind_driver kind_oauth2 = {
     .inputs = {[OAUTH2_CLIENT_SECRET] = {SOURCE_FOR_LINE},
                [OAUTH2_REFRESH_TOKEN] = {SOURCE_FOR_LINE, .is_kept = true, .may_be_absent = true,
                                          .is_same_grant = is_same_grant}},
+    .issues_tokens = true,
     .renew = renew,
     .free_state = free_state,
 };

@@ -107,6 +107,7 @@ void lease_grant(struct broker *broker, struct passage *passage)
         go_via(broker, session, target, &lease, &via_authorization);
     for (size_t i = 0; i < passage->use_count; i++) {
         keyring_use(&session->used, passage->uses[i].holding);
+        passage->uses[i].version = passage->uses[i].holding->version;
         inject(&lease, &room, passage, &passage->uses[i]);
         offer_url_token(&lease, session, &passage->uses[i]);
     }
@@ -210,6 +211,13 @@ void lease_abort_all(struct broker *broker, struct session *session, enum refusa
     ruling_refuse(&ruling, refusal, "%s", why);
     while (!LIST_EMPTY(&session->passages.list))
         abort_passage(broker, LIST_FIRST(&session->passages.list), &ruling);
+}
+
+void lease_reject(struct broker *broker, uint64_t id)
+{
+    const struct passage *passage = ledger_find(&broker->ledger, id);
+    for (size_t i = 0; passage && passage->state == PASSAGE_LEASED && i < passage->use_count; i++)
+        holding_reject(passage->uses[i].holding, passage->uses[i].version);
 }
 
 static void finish(struct broker *broker, struct passage *passage, struct message_report report)

@@ -22,6 +22,9 @@ void lease_refuse_held(struct broker *broker, struct session *session);
 void lease_abort_all(struct broker *broker, struct session *session, enum refusal refusal,
                      const char *why);
 
+/* The upstream has rejected the secrets that this exchange was leased. */
+void lease_reject(struct broker *broker, uint64_t id);
+
 /* Records the response and closes the passage. */
 void lease_finish(struct broker *broker, const struct message_report *report);
 /* The same for all, when the proxy is gone. */

@@ -20,6 +20,7 @@ struct use {
     struct holding *holding;
     struct token *token; /* NULL if the credential's `add` brings it */
     struct claim claim;  /* where the token stands */
+    uint64_t version;    /* of the holding's value that was leased; 0 before the lease */
 };
 
 /* A ruling starts zeroed. What it points to lasts until the next message is handled. */

@@ -1,5 +1,7 @@
 #include "proxy/exchange/forward.h"
 
+#include "proxy/link.h"
+
 /* A body up to this size is kept, in case an idempotent request must be sent again. */
 #define REPLAY_MAX (64 * KIB)
 
@@ -63,6 +65,14 @@ static bool pass_request_part(struct exchange *self, struct part *part)
     return true;
 }
 
+/* gRPC's form of a 401 is status 16, UNAUTHENTICATED, in the head or in the trailers. */
+static bool rejects_credentials(const struct part *part)
+{
+    const struct field *grpc = head_find(part->head, SPAN("grpc-status"));
+    return (part->kind == PART_HEAD && part->head->status == 401) ||
+           (grpc && span_equal(grpc->value, SPAN("16")));
+}
+
 static bool pass_response_part(struct exchange *self, struct part *part)
 {
     if (part->kind == PART_ERROR) {
@@ -74,6 +84,8 @@ static bool pass_response_part(struct exchange *self, struct part *part)
     if (!part->head)
         return true;
     forget_replay(self);
+    if (!head_is_interim(part->head) && rejects_credentials(part))
+        link_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->question.id}});
     head_remove(part->head, SPAN("alt-svc"));
     head_remove(part->head, SPAN("proxy-authenticate"));
     head_remove(part->head, SPAN("postern-error"));
