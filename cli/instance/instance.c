@@ -88,15 +88,13 @@ static bool claim_folder(struct instance *instance, struct error *err)
 {
     const char *state = instance->state;
     AUTO_FREE char *instances = state_path(state, STATE_INSTANCES);
-    AUTO_FREE char *folder = state_instance_path(state, instance->id, NULL);
     AUTO_FREE char *path = state_instance_path(state, instance->id, STATE_INSTANCE_LOCK);
     AUTO_FD int turn = -1;
 
     TRY(make_private_folder(state, err) && make_private_folder(instances, err));
     TRY(wait_for_turn(&turn, state, err));
     remove_dead(state, instances);
-    if (mkdir(folder, STATE_FOLDER_MODE) < 0)
-        return FAIL_ERRNO(err, "cannot make the folder %s", folder);
+    TRY(state_make_instance(state, instance->id, err));
     return lock(&instance->lock, path, O_RDWR | O_CREAT | O_EXCL, err);
 }
 
