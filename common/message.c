@@ -303,6 +303,7 @@ static void walk_pulse(struct walk *walk, struct message *m)
     walk_span(walk, &m->pulse.unhealthy);
     walk_span(walk, &m->pulse.unready);
     walk_span(walk, &m->pulse.metrics);
+    walk_span(walk, &m->pulse.warning);
 }
 
 static const struct {

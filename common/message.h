@@ -297,6 +297,7 @@ struct message_reply {
 struct message_pulse {
     struct span unhealthy, unready; /* why, in words that an agent may read; or empty */
     struct span metrics;            /* empty unless there is a port for probes */
+    struct span warning;            /* for an answer of 200: what is amiss all the same; or empty */
 };
 
 /* Between the supervisor and the broker, which trust each other. */
