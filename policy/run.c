@@ -172,6 +172,16 @@ static bool choose_agent(struct policy *policy, const struct load_terms *terms, 
     return true;
 }
 
+static bool check_agent_stays(const struct policy *policy, const char *agent, const char *config,
+                              struct error *err)
+{
+    return !agent || policy_agent(policy, span_of(agent)) ||
+           FAIL(err,
+                "%s has no agent \"%s\", and this run is that agent; put it back, or stop the run "
+                "with `postern session end`",
+                config, agent);
+}
+
 /* The broker would find this too, but only after the sandbox has begun to be built. */
 static bool check_service_keys(const struct agent *agent, struct error *err)
 {
@@ -202,6 +212,10 @@ struct policy *policy_load_run(const char *config, json_t *document, bool may_as
     if (!json_is_object(json_object_get(document, "registries")))
         json_object_set_new(document, "registries", mem_check(json_object()));
 
+    bool is_reload = json_object_get(document, "chosen_sources") != NULL;
+    if (!is_reload)
+        json_object_set_new(document, "chosen_sources", mem_check(json_object()));
+
     const char *agent = json_string_value(json_object_get(document, "agent"));
     const struct load_terms terms = {
         .registries = json_object_get(document, "registries"),
@@ -209,14 +223,22 @@ struct policy *policy_load_run(const char *config, json_t *document, bool may_as
         .writable = json_object_get(document, "writable"),
         .is_for_run = true,
         .agent = agent,
-        .takes_sole_agent = !agent && !has_rule_flags(document),
+        .takes_sole_agent = !agent && !is_reload && !has_rule_flags(document),
+        .chosen_sources = json_object_get(document, "chosen_sources"),
     };
     AUTO_MISTAKES struct mistakes mistakes = {.path = config};
     AUTO_POLICY struct policy *policy =
         config ? load_file(&mistakes, &terms, err) : load_empty(NULL);
 
-    if (!policy || !choose_agent(policy, &terms, config, err) ||
-        !read_flags(policy, &terms, document, err) || !check_service_keys(policy->run_agent, err))
+    size_t file_agents = policy ? policy->agent_count : 0;
+    if (!policy || (is_reload && !check_agent_stays(policy, agent, config, err)) ||
+        !choose_agent(policy, &terms, config, err))
+        return NULL;
+    /* The run keeps its agent, however many the file comes to have. */
+    if (terms.takes_sole_agent && file_agents == 1)
+        json_object_set_new(document, "agent", json_string(policy->run_agent->name));
+    if (!read_flags(policy, &terms, document, err) ||
+        (!is_reload && !check_service_keys(policy->run_agent, err)))
         return NULL;
     list_writable(policy, terms.writable);
     return TAKE(policy);

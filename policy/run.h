@@ -5,10 +5,11 @@
  *     {"agent": NAME, "service": [NAME], "secret": ["VAR@RULE"],
  *      "allow": [RULE], "deny": [RULE], "ask": [RULE], "role": NAME, "principal": WHO,
  *      "writable": [PATH],            the workspace and --write: no program there is ever run
- *      "registries": {COMMAND: [URL]}} what package clients have answered
+ *      "registries": {COMMAND: [URL]}, what package clients have answered
+ *      "chosen_sources": {NAME: WHERE}} see struct load_terms
  *
- * `postern run` loads it first, which fills "registries", and then sends the document to the
- * broker.
+ * `postern run` loads it first, and then sends the document to the broker. That first load fills
+ * the last two keys, and "agent" if it takes the file's only one, so later loads choose no other.
  */
 #pragma once
 
