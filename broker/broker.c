@@ -8,6 +8,7 @@
 #include "broker/config.h"
 #include "broker/console/console.h"
 #include "broker/request/lease.h"
+#include "broker/store/store.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -56,6 +57,7 @@ static bool open_audit(struct broker *broker, struct error *err)
                                    broker->options.config, err));
     audit_configure(broker->audit, &broker->policy->audit, broker->policy_stamp,
                     !broker->options.run);
+    store_use_audit(broker->keyring.sources.store, broker->audit);
     broker->tick = mem_check(event_new(broker->loop, -1, EV_PERSIST, on_tick, broker));
     timer_set(broker->tick, AUDIT_TICK);
     return true;
@@ -128,6 +130,7 @@ void broker_free(struct broker *broker)
     timer_free(broker->tick);
     timer_free(broker->drain.timer);
     mem_free(broker->health.session);
+    store_use_audit(broker->keyring.sources.store, NULL);
     audit_close(broker->audit);
     console_close(broker->console);
     port_close(&broker->shared_port);

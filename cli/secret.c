@@ -2,27 +2,42 @@
 #include "cli/document.h"
 #include "cli/once.h"
 
-static bool describe(json_t *given, const struct arguments *arguments, struct error *err)
+/* Takes `given`, which has the command's own flags. */
+static enum status hand_over(const struct arguments *arguments, json_t *given, struct error *err)
 {
-    static const char *const old_flags[] = {"old-key", "old-passphrase", "old-transit"};
-    json_t *old = mem_check(json_object());
-
-    json_object_set_new(given, "old", old);
-    if (arguments->command->takes_json)
-        json_object_set_new(given, "json", json_boolean(arguments_has(arguments, "json")));
-    for (size_t i = 0; arguments->command->flags && i < COUNT_OF(old_flags); i++)
-        TRY(document_set(old, old_flags[i] + strlen("old-"),
-                         arguments_value(arguments, old_flags[i]), err));
-    return !arguments->operand_count || document_set(given, "operand", arguments->operands[0], err);
+    AUTO_JSON json_t *all = mem_check(given);
+    if (arguments->operand_count && !document_set(all, "operand", arguments->operands[0], err))
+        return STATUS_USAGE;
+    return (enum status)once_exec(arguments->command->name, arguments_value(arguments, "config"),
+                                  arguments_value(arguments, "state"), TAKE(all));
 }
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    AUTO_JSON json_t *given = mem_check(json_object());
-    if (!describe(given, arguments, err))
+    bool as_json = arguments->command->takes_json && arguments_has(arguments, "json");
+    return hand_over(arguments, json_pack("{s:b}", "json", as_json), err);
+}
+
+static enum status run_import(const struct arguments *arguments, struct error *err)
+{
+    AUTO_JSON json_t *given =
+        mem_check(json_pack("{s:b}", "force", arguments_has(arguments, "force")));
+    if (!document_set(given, "prefix", arguments_value(arguments, "prefix"), err))
         return STATUS_USAGE;
-    return (enum status)once_exec(arguments->command->name, arguments_value(arguments, "config"),
-                                  arguments_value(arguments, "state"), TAKE(given));
+    return hand_over(arguments, TAKE(given), err);
+}
+
+static enum status run_rekey(const struct arguments *arguments, struct error *err)
+{
+    static const char *const flags[] = {"old-key", "old-passphrase", "old-transit"};
+    AUTO_JSON json_t *old = mem_check(json_object());
+
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (!document_set(old, flags[i] + strlen("old-"), arguments_value(arguments, flags[i]),
+                          err))
+            return STATUS_USAGE;
+    }
+    return hand_over(arguments, json_pack("{s:O}", "old", old), err);
 }
 
 /* It takes more operands only to refuse them without repeating them. */
@@ -67,8 +82,15 @@ const struct command command_secret_import = {
     .least = 1,
     .most = 1,
     .summary = "Keep every value of a .env file in the store",
-    .details = "Each goes under its key's name. A FILE of - is standard input.",
-    .run = run,
+    .details = "Each goes under its key's name. A FILE of - is standard input. If the store\n"
+               "has a different value under one of the names, nothing is imported.",
+    .flags =
+        (const struct flag[]){
+            {"force", NULL, "Replace values that differ from the file's"},
+            {"prefix", "TEXT", "Put this before each name, such as billing/"},
+            {0},
+        },
+    .run = run_import,
 };
 
 const struct command command_secret_rekey = {
@@ -83,5 +105,5 @@ const struct command command_secret_rekey = {
             {"old-transit", "KEY", "The transit key that locks it now"},
             {0},
         },
-    .run = run,
+    .run = run_rekey,
 };

@@ -8,6 +8,8 @@
 #include "common/chain.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/random.h"
+#include "common/state.h"
 #include "common/text.h"
 #include "common/token.h"
 
@@ -39,7 +41,7 @@ struct audit *audit_open(const char *state, const char *instance, const char *po
     signal(SIGXFSZ, SIG_IGN);
 
     AUTO_FREE struct audit *audit = NEW(struct audit);
-    audit->settings = (struct audit_settings){AUDIT_USUAL_ROTATE, .keep = UINT64_MAX};
+    audit->settings = (struct audit_settings){AUDIT_USUAL_ROTATE, AUDIT_USUAL_KEEP};
     audit->journal = journal_open(state, instance, policy, &audit->settings, err);
     if (!audit->journal) {
         error_format_prefix(err, "cannot start the audit log");
@@ -176,6 +178,32 @@ bool audit_flush(struct audit *audit)
     buf_consume(&audit->queue, buf_len(&audit->queue));
     audit->queued = 0;
     return note_outcome(audit, written);
+}
+
+bool audit_write_now(struct audit *audit, struct buf *lines, struct error *err)
+{
+    token_mask(buf_bytes(lines), buf_len(lines));
+    if (!note_outcome(audit, journal_append(audit->journal, lines, &audit->failure)))
+        return FAIL(err, "%s", audit->failure.text);
+    if (audit->tap)
+        audit->tap(audit->tap_context, buf_span(lines));
+    return true;
+}
+
+bool audit_write_chain(const char *state, struct buf *lines, struct error *err)
+{
+    static const struct audit_settings settings = {AUDIT_USUAL_ROTATE, AUDIT_USUAL_KEEP};
+    char id[STATE_ID_LENGTH + 1];
+    struct error why;
+
+    random_hex(id, STATE_ID_LENGTH);
+    struct journal *journal = journal_open(state, id, NULL, &settings, err);
+    TRY(journal);
+    token_mask(buf_bytes(lines), buf_len(lines));
+    bool is_written = journal_append(journal, lines, err);
+    if (!journal_close(journal, &why) && is_written)
+        log_line("cannot seal the audit log: %s", why.text);
+    return is_written;
 }
 
 void audit_configure(struct audit *audit, const struct audit_settings *settings,

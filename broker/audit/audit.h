@@ -62,6 +62,17 @@ void audit_end(struct audit *audit);
 MUST_USE bool audit_flush(struct audit *audit);
 
 /*
+ * Writes whole `lines` (common/chain.h) at once, all or none, and leaves the queue to audit_flush.
+ * The caller refuses what they would have recorded, so a failure is not counted as a loss.
+ */
+MUST_USE bool audit_write_now(struct audit *audit, struct buf *lines, struct error *err);
+/*
+ * The same for a process with no log open: it writes a chain of their own and waits for the disk.
+ * That chain names no policy, so retention never removes it.
+ */
+MUST_USE bool audit_write_chain(const char *state, struct buf *lines, struct error *err);
+
+/*
  * Seals new records with a checkpoint, sees to retention, and notices a log that was deleted or
  * replaced. It leaves queued records to audit_flush, and never waits for the disk.
  */

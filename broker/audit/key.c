@@ -53,10 +53,13 @@ static bool load(const char *state, struct chain_key *key, struct error *err)
     AUTO_FREE char *private_path = state_path(state, CHAIN_PRIVATE_KEY);
     AUTO_FREE char *public_path = state_path(state, CHAIN_PUBLIC_KEY);
 
-    /* Instances that start together take turns, so that only one makes a key. */
+    /*
+     * Instances that start together take turns, so that only one makes a key. Once there is one,
+     * nobody waits, since retention holds the same lock for seconds.
+     */
     TRY(file_make_folder(seals, STATE_FOLDER_MODE, err));
     AUTO_FD int lock = open(seals, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
+    if (lock < 0 || (is_absent(public_path) && TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0))
         return FAIL_ERRNO(err, "cannot lock %s", seals);
     return load_private(private_path, public_path, key, err) && keep_public(public_path, key, err);
 }

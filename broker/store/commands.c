@@ -25,21 +25,30 @@ static bool check_name(const struct once *once, bool *is_misuse, struct error *e
     return !*is_misuse;
 }
 
-/* Stores all of `entries`, and says of each whether it has taken another value's place. */
-static bool put_and_tell(struct once *once, struct span entries, struct error *err)
+static bool report_conflicts(struct span effects, struct error *err)
+{
+    for (struct store_entry effect; entries_take(&effects, &effect);) {
+        if (span_equal(effect.value, ENTRY_REPLACED))
+            log_line("the store has a different value for %.*s", SPAN_ARGS(effect.name));
+    }
+    return FAIL(err, "nothing is imported; add --force to replace what the store has, or --prefix "
+                     "to keep both");
+}
+
+/* Stores all of `entries`, and says what has become of each. */
+static bool put_and_tell(struct once *once, const char *action, struct span entries, bool replaces,
+                         struct error *err)
 {
     AUTO_ERRAND struct errand put = {0};
-    store_put_all(once->sources->store, entries, &put);
-    TRY(once_wait(once, &put, err));
+    store_put_all(once->sources->store, action, entries, replaces, &put);
+    bool is_put = once_wait(once, &put, err);
 
-    /* Both are in order. */
-    struct span replaced = buf_span(&put.bytes);
-    struct span next = span_take_until(&replaced, '\n');
-    for (struct store_entry entry; entries_take(&entries, &entry);) {
-        bool is_replaced = span_equal(entry.name, next);
-        log_line("%s %.*s", is_replaced ? "replaced" : "stored", SPAN_ARGS(entry.name));
-        if (is_replaced)
-            next = span_take_until(&replaced, '\n');
+    struct span effects = buf_span(&put.bytes);
+    if (!is_put)
+        return put.outcome == ERRAND_ABSENT && effects.len && report_conflicts(effects, err);
+    for (struct store_entry effect; entries_take(&effects, &effect);) {
+        struct span word = span_equal(effect.value, ENTRY_ADDED) ? SPAN("stored") : effect.value;
+        log_line("%.*s %.*s", SPAN_ARGS(word), SPAN_ARGS(effect.name));
     }
     return true;
 }
@@ -56,7 +65,7 @@ bool once_secret_set(struct once *once, bool *is_misuse, struct error *err)
         return FAIL_WITHIN(err, "nothing is stored: standard input");
     TRY(store_check_entry(span_of(operand(once)), buf_span(&value), err));
     entries_add(&entry, (struct store_entry){span_of(operand(once)), buf_span(&value)});
-    return put_and_tell(once, buf_span(&entry), err);
+    return put_and_tell(once, "set", buf_span(&entry), true, err);
 }
 
 bool once_secret_list(struct once *once, bool *is_misuse, struct error *err)
@@ -99,10 +108,11 @@ static bool is_padding(char c)
 }
 
 /* An empty value goes in too, since it takes the place of an earlier line's. */
-static bool collect_line(const char *file, struct dotenv *dotenv, struct buf *lines,
-                         struct error *err)
+static bool collect_line(const char *file, const char *prefix, struct dotenv *dotenv,
+                         struct buf *lines, struct error *err)
 {
     AUTO_BUF struct buf value = {0};
+    AUTO_FREE char *name = mem_format("%s%.*s", prefix, SPAN_ARGS(dotenv->key));
     struct span raw = buf_span(&dotenv->value);
 
     if (!dotenv->key.len) {
@@ -118,13 +128,14 @@ static bool collect_line(const char *file, struct dotenv *dotenv, struct buf *li
         return FAIL(err, "%.*s: %s", NAME_ARGS(dotenv->key), dotenv->doubt);
     } else {
         TRY(source_tidy(&value, raw, SOURCE_FOR_TEXT, err));
-        TRY(store_check_entry(dotenv->key, buf_span(&value), err));
+        TRY(store_check_entry(span_of(name), buf_span(&value), err));
     }
-    entries_add(lines, (struct store_entry){dotenv->key, buf_span(&value)});
+    entries_add(lines, (struct store_entry){span_of(name), buf_span(&value)});
     return true;
 }
 
-static bool read_dotenv(const char *file, struct buf *entries, struct error *err)
+static bool read_dotenv(const char *file, const char *prefix, struct buf *entries,
+                        struct error *err)
 {
     AUTO_BUF struct buf bytes = {0};
     AUTO_BUF struct buf lines = {0};
@@ -135,7 +146,7 @@ static bool read_dotenv(const char *file, struct buf *entries, struct error *err
     if (!dotenv_open(&dotenv, buf_span(&bytes), err))
         return FAIL_WITHIN(err, "%s", file);
     while (dotenv_next(&dotenv)) {
-        if (!collect_line(file, &dotenv, &lines, err))
+        if (!collect_line(file, prefix, &dotenv, &lines, err))
             return FAIL_WITHIN(err, "%s:%u", file, dotenv.line);
     }
     entries_merge(entries, SPAN(""), buf_span(&lines));
@@ -144,16 +155,20 @@ static bool read_dotenv(const char *file, struct buf *entries, struct error *err
 
 bool once_secret_import(struct once *once, bool *is_misuse, struct error *err)
 {
-    (void)is_misuse;
+    const char *prefix = json_text(once->arguments, "prefix") ?: "";
     AUTO_BUF struct buf entries = {0};
 
-    if (!read_dotenv(operand(once), &entries, err))
+    *is_misuse = prefix[0] && !source_check_store_name(span_of(prefix), err);
+    if (*is_misuse)
+        return FAIL_WITHIN(err, "--prefix");
+    if (!read_dotenv(operand(once), prefix, &entries, err))
         return FAIL_WITHIN(err, "nothing is imported");
     if (!buf_len(&entries)) {
         log_line("%s has no value to import", operand(once));
         return true;
     }
-    return put_and_tell(once, buf_span(&entries), err);
+    return put_and_tell(once, "import", buf_span(&entries),
+                        json_is_true(json_object_get(once->arguments, "force")), err);
 }
 
 /* The flags are read as the policy's `store` would be. */

@@ -16,6 +16,7 @@
 #define DRAFT_NAME "draft"
 #define FILE_MODE 0600
 #define FILE_SIZE_MAX (2 * DISK_ENTRIES_MAX)
+#define NOT_WRITTEN "it is as it was, since it cannot be written"
 #define TURN_PATIENCE (30 * CLOCK_SECOND)
 #define TURN_POLL_MICROSECONDS 5000
 
@@ -66,19 +67,42 @@ static bool take_turn(int folder, struct error *err)
 }
 
 /* Writers take turns, so one name does for the draft, and drafts of dead writers do not pile up. */
-static bool replace(int folder, struct span bytes, struct error *err)
+static bool write_draft(int folder, struct span bytes, struct error *err)
 {
     unlinkat(folder, DRAFT_NAME, 0);
     AUTO_FD int fd = openat(folder, DRAFT_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
-    if (fd < 0 || !file_write_fd(fd, bytes, err) || fsync(fd) < 0 ||
-        renameat(folder, DRAFT_NAME, folder, FILE_NAME) < 0) {
-        error_format_errno(err, "it is as it was, since it cannot be written");
-        unlinkat(folder, DRAFT_NAME, 0);
-        return false;
-    }
+    return (fd >= 0 && file_write_fd(fd, bytes, err) && fsync(fd) == 0) ||
+           FAIL_ERRNO(err, NOT_WRITTEN);
+}
+
+bool disk_commit(struct disk_draft *draft, struct error *err)
+{
+    int folder = draft->folder;
+    if (renameat(folder, DRAFT_NAME, folder, FILE_NAME) < 0)
+        return FAIL_ERRNO(err, NOT_WRITTEN);
     AUTO_FD int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return (fsync(folder) == 0 && parent >= 0 && fsync(parent) == 0) ||
            FAIL_ERRNO(err, "it has been changed, but its folder cannot be synced");
+}
+
+void disk_draft_free(struct disk_draft *draft)
+{
+    if (draft->folder >= 0) {
+        unlinkat(draft->folder, DRAFT_NAME, 0);
+        /* A child that is being started may share the descriptor for a moment. */
+        flock(draft->folder, LOCK_UN);
+    }
+    file_close(&draft->folder);
+    buf_free(&draft->effects);
+}
+
+static bool has_replacement(struct span effects)
+{
+    for (struct store_entry effect; entries_take(&effects, &effect);) {
+        if (span_equal(effect.value, ENTRY_REPLACED))
+            return true;
+    }
+    return false;
 }
 
 static bool is_as_expected(struct span entries, struct span expected)
@@ -114,15 +138,18 @@ static bool open_folder(const char *state, int *folder, struct error *err)
     return *folder >= 0 || FAIL_ERRNO(err, "cannot open its folder");
 }
 
-enum disk_result disk_write(const struct disk_change *change, struct error *err)
+enum disk_result disk_prepare(const struct disk_change *change, struct disk_draft *draft,
+                              struct error *err)
 {
     AUTO_FD int folder = -1;
     AUTO_IMAGE struct disk_image image = {0};
     AUTO_BUF struct buf before = {0};
     AUTO_BUF struct buf bytes = {0};
 
-    if (!open_folder(change->state, &folder, err) || !take_turn(folder, err) ||
-        !disk_read(change->state, &image, err))
+    if (!open_folder(change->state, &folder, err) || !take_turn(folder, err))
+        return DISK_FAILED;
+    draft->folder = file_take(&folder);
+    if (!disk_read(change->state, &image, err))
         return DISK_FAILED;
     if (!span_equal(image.header, change->header))
         return DISK_OVERTAKEN;
@@ -130,7 +157,10 @@ enum disk_result disk_write(const struct disk_change *change, struct error *err)
         return DISK_FAILED;
     if (!is_as_expected(buf_span(&before), change->expected))
         return DISK_UNEXPECTED;
-    bool is_written =
-        compose(&bytes, buf_span(&before), change, err) && replace(folder, buf_span(&bytes), err);
-    return is_written ? DISK_WRITTEN : DISK_FAILED;
+    entries_compare(&draft->effects, buf_span(&before), change->changes);
+    if (change->keeps_values && has_replacement(buf_span(&draft->effects)))
+        return DISK_CONFLICT;
+    bool is_written = compose(&bytes, buf_span(&before), change, err) &&
+                      write_draft(draft->folder, buf_span(&bytes), err);
+    return is_written ? DISK_DRAFTED : DISK_FAILED;
 }

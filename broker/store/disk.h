@@ -33,16 +33,33 @@ struct disk_change {
     const struct seal_key *key;
     struct span changes;  /* see entries_merge */
     struct span expected; /* entries that must be as given; an empty value stands for none */
+    bool keeps_values;    /* no entry may be replaced by a different value */
     struct span new_header;
     const struct seal_key *new_key;
 };
 
+/* The next version of the file, written beside it. No other process can write while it exists. */
+struct disk_draft {
+    int folder;         /* locked, or -1 */
+    struct buf effects; /* see entries_compare */
+};
+#define DISK_NO_DRAFT ((struct disk_draft){.folder = -1})
+
 enum disk_result {
-    DISK_WRITTEN,
-    DISK_OVERTAKEN,  /* another process has made or rekeyed the store, and nothing was written */
-    DISK_UNEXPECTED, /* an entry is not as expected, and nothing was written */
+    DISK_DRAFTED,
+    DISK_OVERTAKEN,  /* another process has made or rekeyed the store */
+    DISK_UNEXPECTED, /* an entry is not as expected */
+    DISK_CONFLICT,   /* in spite of `keeps_values`, the effects have a replacement */
     DISK_FAILED,
 };
 
-/* Waits its turn among writers, for a bounded time, and then for the disk. */
-enum disk_result disk_write(const struct disk_change *change, struct error *err);
+/*
+ * Waits its turn among writers, for a bounded time, and then for the disk. The store is as it was.
+ * Whatever the result, disk_draft_free must follow.
+ */
+enum disk_result disk_prepare(const struct disk_change *change, struct disk_draft *draft,
+                              struct error *err);
+/* Puts the draft in the file's place, and waits for the disk. */
+MUST_USE bool disk_commit(struct disk_draft *draft, struct error *err);
+/* Discards a draft that was not committed, and lets other writers in. */
+void disk_draft_free(struct disk_draft *draft);

@@ -40,16 +40,28 @@ void entries_list(struct buf *out, struct span entries)
         buf_printf(out, "%.*s\n", SPAN_ARGS(entry.name));
 }
 
-void entries_list_replaced(struct buf *out, struct span entries, struct span changes)
+static struct span effect_of(const struct span *before, struct span after)
 {
-    struct table names = {0};
-    for (struct store_entry entry; entries_take(&entries, &entry);)
-        table_put(&names, entry.name, &names);
-    for (struct store_entry entry; entries_take(&changes, &entry);) {
-        if (table_get(&names, entry.name))
-            buf_printf(out, "%.*s\n", SPAN_ARGS(entry.name));
+    if (span_equal(before ? *before : SPAN(""), after))
+        return ENTRY_UNCHANGED;
+    if (!before)
+        return ENTRY_ADDED;
+    return after.len ? ENTRY_REPLACED : ENTRY_REMOVED;
+}
+
+void entries_compare(struct buf *out, struct span entries, struct span changes)
+{
+    struct table values = {0};
+    for (struct store_entry entry; entries_take(&entries, &entry);) {
+        struct span *value = NEW(struct span);
+        *value = entry.value;
+        table_put(&values, entry.name, value);
     }
-    table_free(&names, NULL);
+    for (struct store_entry entry; entries_take(&changes, &entry);) {
+        entry.value = effect_of(table_get(&values, entry.name), entry.value);
+        entries_add(out, entry);
+    }
+    table_free(&values, mem_free);
 }
 
 struct ranked {

@@ -15,6 +15,14 @@ bool entries_find(struct span entries, struct span name, struct span *value);
 /* Adds `entries` changed by `changes`, which are in any order. An empty value removes its entry. */
 void entries_merge(struct buf *out, struct span entries, struct span changes);
 
-/* Each adds names with a line end after each: all, or those of `changes` that `entries` has. */
+/* Adds the names, with a line end after each. */
 void entries_list(struct buf *out, struct span entries);
-void entries_list_replaced(struct buf *out, struct span entries, struct span changes);
+
+/* What a change does to an entry. */
+#define ENTRY_ADDED SPAN("added")
+#define ENTRY_REPLACED SPAN("replaced")
+#define ENTRY_REMOVED SPAN("removed")
+#define ENTRY_UNCHANGED SPAN("unchanged")
+
+/* Adds an entry for each of `changes`, with one of the words above as its value. */
+void entries_compare(struct buf *out, struct span entries, struct span changes);

@@ -1,13 +1,20 @@
-/* Calls are served in turn. The first is taken a step at a time: unlock, make a lock, write. */
+/*
+ * Calls are served in turn. The first is taken a step at a time: unlock, make a lock, write a
+ * draft, record the change in the audit log, commit the draft.
+ */
 #include "broker/store/store.h"
 
 #include <sys/queue.h>
 
+#include "broker/audit/audit.h"
 #include "broker/sources/source.h"
 #include "broker/store/data_keys.h"
 #include "broker/store/disk.h"
 #include "broker/store/entries.h"
 #include "broker/work.h"
+#include "common/chain.h"
+#include "common/log.h"
+#include "common/text.h"
 
 /* How often a change starts again because another process has made or rekeyed the store. */
 #define OVERTAKINGS_MAX 8
@@ -26,7 +33,9 @@ struct call {
     enum verb verb;
     struct errand *errand; /* NULL once it has been dropped */
     char *name;
+    const char *action; /* of a change, for its audit records */
     struct buf changes, expected;
+    bool keeps_values;
     const struct store_settings *old;
     bool has_unlocked; /* the key's source has been asked since the call came */
     unsigned overtakings;
@@ -34,6 +43,7 @@ struct call {
 
 struct store {
     struct sources *sources;
+    struct audit *audit; /* or NULL */
     TAILQ_HEAD(, call) calls;
     bool is_pumping, is_waiting;
 
@@ -41,7 +51,9 @@ struct store {
     struct errand lock;
     struct work *work;
     struct disk_change change;
+    struct disk_draft draft;
     enum disk_result result;
+    bool is_recorded, is_committed;
     struct error failure;
 };
 
@@ -145,28 +157,104 @@ static void make_lock(struct store *store)
     lock_make(&terms, &store->lock);
 }
 
-static void write_change(void *context)
+static bool write_records(const struct store *store, struct buf *lines, struct error *err)
 {
-    struct store *store = context;
-    store->result = disk_write(&store->change, &store->failure);
+    return store->audit ? audit_write_now(store->audit, lines, err)
+                        : audit_write_chain(store->sources->state, lines, err);
 }
 
-static void on_written(void *context)
+/* No name has a character that JSON escapes. */
+static void add_record(struct buf *lines, const char *action, const struct store_entry *effect)
+{
+    chain_begin_line(lines, "store_change");
+    buf_printf(lines, ",\"action\":\"%s\"", action);
+    if (effect)
+        buf_printf(lines, ",\"name\":\"%.*s\",\"change\":\"%.*s\"", SPAN_ARGS(effect->name),
+                   SPAN_ARGS(effect->value));
+    else
+        buf_add_text(lines, ",\"name\":null,\"change\":null");
+    chain_end_line(lines);
+}
+
+/* The draft's lock is held, so the records say exactly what its commit does. */
+static bool record(struct store *store)
+{
+    const struct call *call = TAILQ_FIRST(&store->calls);
+    struct span effects = buf_span(&store->draft.effects);
+    AUTO_BUF struct buf lines = {0};
+
+    if (call->verb == VERB_REKEY)
+        add_record(&lines, call->action, NULL);
+    for (struct store_entry effect; entries_take(&effects, &effect);) {
+        if (!span_equal(effect.value, ENTRY_UNCHANGED))
+            add_record(&lines, call->action, &effect);
+    }
+    /* A write that changes nothing is a test of whether the next one will work. */
+    const char *failure = store->audit ? audit_failure(store->audit) : NULL;
+    store->is_recorded = buf_len(&lines) ? write_records(store, &lines, &store->failure)
+                                         : !failure || FAIL(&store->failure, "%s", failure);
+    return store->is_recorded ||
+           FAIL_WITHIN(&store->failure, "it is as it was, since the audit log cannot be written");
+}
+
+static void record_failure(const struct store *store)
+{
+    AUTO_BUF struct buf line = {0};
+    struct error err;
+    if (!store->is_recorded || store->is_committed)
+        return;
+    chain_begin_line(&line, "store_failure");
+    buf_printf(&line, ",\"action\":\"%s\",\"error\":", TAILQ_FIRST(&store->calls)->action);
+    text_add_json(&line, span_of(store->failure.text));
+    chain_end_line(&line);
+    if (!write_records(store, &line, &err))
+        log_line("the audit log has a change of the store that failed: %s", err.text);
+}
+
+static void end_change(void *context)
 {
     struct store *store = context;
     struct call *call = TAILQ_FIRST(&store->calls);
 
     store->work = NULL;
+    record_failure(store);
+    if (call->errand)
+        buf_add(&call->errand->bytes, buf_span(&store->draft.effects));
+    disk_draft_free(&store->draft);
     data_keys_drop_next(&store->keys);
-    if (store->result == DISK_WRITTEN)
+    if (store->is_committed)
         finish(store, ERRAND_OK, NULL);
-    else if (store->result == DISK_FAILED)
-        finish(store, ERRAND_FAILED, &store->failure);
     else if (store->result == DISK_UNEXPECTED)
         finish(store, ERRAND_ABSENT, &(struct error){"the entry has just been changed or removed"});
+    else if (store->result == DISK_CONFLICT)
+        finish(store, ERRAND_ABSENT, &(struct error){"it has other values under these names"});
+    else if (store->result != DISK_OVERTAKEN)
+        finish(store, ERRAND_FAILED, &store->failure);
     else if (++call->overtakings > OVERTAKINGS_MAX)
         finish(store, ERRAND_FAILED, &(struct error){"others keep rekeying it; try again"});
     resume(store);
+}
+
+static void commit(void *context)
+{
+    struct store *store = context;
+    store->is_committed = disk_commit(&store->draft, &store->failure);
+}
+
+static void prepare(void *context)
+{
+    struct store *store = context;
+    store->result = disk_prepare(&store->change, &store->draft, &store->failure);
+}
+
+static void on_prepared(void *context)
+{
+    struct store *store = context;
+    store->work = NULL;
+    if (store->result == DISK_DRAFTED && record(store))
+        store->work = work_start(store->sources->loop, commit, end_change, store, &store->failure);
+    if (!store->work)
+        end_change(store);
 }
 
 /* Nothing that the change points to is touched while the store waits. */
@@ -183,11 +271,13 @@ static void start_writing(struct store *store, const struct call *call, bool exi
         .key = &store->keys.secret->present,
         .changes = buf_span(&call->changes),
         .expected = buf_span(&call->expected),
+        .keeps_values = call->keeps_values,
         .new_header = buf_span(is_new ? &store->keys.next_header : &store->keys.header),
         .new_key = is_new ? &store->keys.secret->next : &store->keys.secret->present,
     };
     struct error err;
-    store->work = work_start(store->sources->loop, write_change, on_written, store, &err);
+    store->is_recorded = store->is_committed = false;
+    store->work = work_start(store->sources->loop, prepare, on_prepared, store, &err);
     store->is_waiting = store->work != NULL;
     if (!store->work)
         finish(store, ERRAND_FAILED, &err);
@@ -218,14 +308,6 @@ static bool must_try_lock(const struct store *store, const struct call *call)
            (asks_afresh(store, call) || clock_steady() >= store->keys.made_until);
 }
 
-static void list_replaced(const struct call *call, struct span entries)
-{
-    if (!call->errand)
-        return;
-    buf_clear(&call->errand->bytes);
-    entries_list_replaced(&call->errand->bytes, entries, buf_span(&call->changes));
-}
-
 static void perform(struct store *store, const struct call *call, const struct disk_image *image)
 {
     AUTO_BUF struct buf entries = {0};
@@ -241,7 +323,6 @@ static void perform(struct store *store, const struct call *call, const struct d
     } else if (call->verb == VERB_REKEY && !image->exists) {
         finish(store, ERRAND_ABSENT, &(struct error){"there is none yet, so it has no key"});
     } else if (is_change(call)) {
-        list_replaced(call, buf_span(&entries));
         start_writing(store, call, image->exists);
     } else if (!image->exists && must_try_lock(store, call)) {
         make_lock(store);
@@ -317,19 +398,20 @@ void store_check(struct store *store, struct errand *errand)
 
 void store_rekey(struct store *store, const struct store_settings *old, struct errand *errand)
 {
-    submit(store, (struct call){.verb = VERB_REKEY, errand, .old = old}, NULL);
+    submit(store, (struct call){.verb = VERB_REKEY, errand, .action = "rekey", .old = old}, NULL);
 }
 
 void store_remove(struct store *store, const char *name, struct errand *errand)
 {
-    struct call call = {.verb = VERB_REMOVE, errand};
+    struct call call = {.verb = VERB_REMOVE, errand, .action = "remove"};
     entries_add(&call.changes, (struct store_entry){span_of(name)});
     submit(store, call, name);
 }
 
-void store_put_all(struct store *store, struct span entries, struct errand *errand)
+void store_put_all(struct store *store, const char *action, struct span entries, bool replaces,
+                   struct errand *errand)
 {
-    struct call call = {.verb = VERB_PUT, errand};
+    struct call call = {.verb = VERB_PUT, errand, .action = action, .keeps_values = !replaces};
     buf_add(&call.changes, entries);
     submit(store, call, NULL);
 }
@@ -346,7 +428,7 @@ void store_put(struct store *store, const char *name, struct span value, struct 
     AUTO_BUF struct buf entry = {0};
     entries_add(&entry, (struct store_entry){span_of(name), value});
     if (store_check_entry(span_of(name), value, &errand->err))
-        store_put_all(store, buf_span(&entry), errand);
+        store_put_all(store, "login", buf_span(&entry), true, errand);
     else
         errand_end(errand, ERRAND_REFUSED);
 }
@@ -358,7 +440,7 @@ void store_swap(struct store *store, const char *name, struct span before, struc
         errand_end(errand, ERRAND_REFUSED);
         return;
     }
-    struct call call = {.verb = VERB_PUT, errand};
+    struct call call = {.verb = VERB_PUT, errand, .action = "refresh"};
     entries_add(&call.expected, (struct store_entry){span_of(name), before});
     entries_add(&call.changes, (struct store_entry){span_of(name), value});
     submit(store, call, NULL);
@@ -368,8 +450,14 @@ struct store *store_new(struct sources *sources)
 {
     struct store *store = NEW(struct store);
     store->sources = sources;
+    store->draft = DISK_NO_DRAFT;
     TAILQ_INIT(&store->calls);
     return store;
+}
+
+void store_use_audit(struct store *store, struct audit *audit)
+{
+    store->audit = audit;
 }
 
 void store_doubt_key(struct store *store)
@@ -390,6 +478,12 @@ bool store_is_changing(const struct store *store)
 void store_free(struct store *store)
 {
     work_abandon(store->work);
+    /* This may be the last chance to save a refresh token. */
+    if (store->work && !store->is_recorded && store->result == DISK_DRAFTED && record(store))
+        commit(store);
+    if (store->work)
+        record_failure(store);
+    disk_draft_free(&store->draft);
     errand_drop(&store->lock);
     while (!TAILQ_EMPTY(&store->calls))
         free_call(store, TAILQ_FIRST(&store->calls));

@@ -171,21 +171,21 @@ static void print_policy(const struct tally *tally)
     fputs(buf_text(&out), stdout);
 }
 
-static bool is_run(const char *state, const char *instance)
+static bool opens_with(const char *state, const char *instance, struct span wanted, int records)
 {
     struct audit_reader *reader = audit_reader_new(state, instance);
     struct audit_record record;
     struct error ignored;
     bool is_readable = audit_reader_scan(reader, &ignored);
-    bool has_sandbox = false;
+    bool is_found = false;
 
-    for (int i = 0; is_readable && !has_sandbox && i < OPENING_RECORDS; i++) {
+    for (int i = 0; is_readable && !is_found && i < records; i++) {
         is_readable = audit_reader_next(reader, &record, &ignored) && record.fields;
         const json_t *event = is_readable ? json_object_get(record.fields, "event") : NULL;
-        has_sandbox = span_equal(span_of(json_string_value(event)), SPAN("sandbox"));
+        is_found = span_equal(span_of(json_string_value(event)), wanted);
     }
     audit_reader_free(reader);
-    return has_sandbox;
+    return is_found;
 }
 
 /* The latest run, or if there has been none the latest instance. */
@@ -198,11 +198,15 @@ static char *find_latest(const char *state, struct error *err)
 
     for (size_t i = listing.count; i--;) {
         AUTO_FREE char *instance = span_dup(listing.chains[i].instance);
-        if (is_run(state, instance))
+        if (opens_with(state, instance, SPAN("sandbox"), OPENING_RECORDS))
             return TAKE(instance);
     }
-    if (listing.count)
-        return span_dup(listing.chains[listing.count - 1].instance);
+    for (size_t i = listing.count; i--;) {
+        /* The chain of a `postern secret` has its changes right after its `start`. */
+        AUTO_FREE char *instance = span_dup(listing.chains[i].instance);
+        if (!opens_with(state, instance, SPAN("store_change"), 2))
+            return TAKE(instance);
+    }
     error_format(err, "%s has no audit log yet; use `postern run` first", state);
     return NULL;
 }

@@ -146,7 +146,7 @@ def test_import_takes_nothing_from_a_doubtful_file(gateway, line):
 
 def test_what_is_overwritten_is_said_to_be_replaced(gateway):
     assert "stored B" in put(gateway, "B", FIRST).stderr
-    said = gateway.run("secret", "import", "-", input="C=three\nB=two\nA=one\n").stderr
+    said = gateway.run("secret", "import", "--force", "-", input="C=three\nB=two\nA=one\n").stderr
     assert all(each in said for each in ("stored A", "replaced B", "stored C"))
     assert "replaced C" in put(gateway, "C", SECOND).stderr
 
