@@ -47,7 +47,8 @@ def test_a_client_calls_nginx_and_never_sees_the_key(agent, client):
 
 
 def test_nginx_refuses_a_request_with_no_token_and_a_token_that_goes_round_the_gateway(
-        agent, nginx, authority):
+        agent, nginx, authority, monitor):
+    monitor.expect_unrecorded("GET", "/v1/hello")
     assert agent.run("curl", "-sS", f"https://{API}/v1/hello").stdout == "wrong key"
     direct = agent.run("curl", "-sS", "--noproxy", "*", "--connect-to", f"::{nginx.address}",
                        "--cacert", authority.path, "--oauth2-bearer", agent.env["API_KEY"],

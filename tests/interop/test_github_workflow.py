@@ -42,8 +42,8 @@ as_user = pytest.mark.parametrize("box", ["user"], indirect=True)
 
 
 class Runner:
-    def __init__(self, box, origin):
-        self.box, self.origin = box, origin
+    def __init__(self, box, origin, monitor):
+        self.box, self.origin, self.monitor = box, origin, monitor
         self.work, self.temp = box.home / "runner/work", box.home / "runner/temp"
         self.work.mkdir(parents=True)
         self.path_file = box.write("~/runner/temp/path")
@@ -110,6 +110,8 @@ class Runner:
             self.failed.append(step["name"])
 
     def run(self):
+        if self.context["vars.POSTERN_DEB_SHA256"]:
+            self.monitor.expect_unrecorded("GET", "/postern.deb")  # before Postern is installed
         for step in JOB["steps"]:
             if self.failed and step.get("if") != "always()":
                 continue
@@ -125,8 +127,8 @@ class Runner:
 
 
 @pytest.fixture
-def runner(box, origin):
-    return Runner(box, origin)
+def runner(box, origin, monitor):
+    return Runner(box, origin, monitor)
 
 
 def test_actionlint_finds_nothing(peers):

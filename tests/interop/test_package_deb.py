@@ -141,7 +141,8 @@ def check_purge(root):
 
 
 @pytest.mark.parametrize("box", ["user"], indirect=True)
-def test_a_users_package_installs_works_and_leaves(box, newcomer, origin, tmp_path):
+def test_a_users_package_installs_works_and_leaves(box, newcomer, origin, tmp_path,
+                                                   monitor):
     if os.geteuid() != 0:
         pytest.skip("only root can count on making a root file system with several users")
     package = build_package(box)
@@ -154,6 +155,7 @@ def test_a_users_package_installs_works_and_leaves(box, newcomer, origin, tmp_pa
     assert (root.path / "usr/lib/systemd/system/postern.service").exists()
     assert not list((root.path / "etc").rglob("*postern*")), "nothing is enabled or configured"
     check_libraries(root)
+    monitor.add_state(root.path / "home/user/.local/state/postern")
     check_main_job(root, box.gateway, origin)
     check_apparmor(root)
     check_purge(root)

@@ -52,7 +52,10 @@ while True:
 
 
 @pytest.fixture
-def pod(image, tmp_path):
+def pod(image, tmp_path, monitor):
+    monitor.add_state(tmp_path / "postern-state/state")
+    for source in ("file:/secrets/billing", "vault:secret/billing#key"):
+        monitor.add_value(source, SECRET)
     with contextlib.ExitStack() as cleanup:
         yield Pod(cleanup, tmp_path)
 
@@ -135,9 +138,10 @@ def check_the_fence(pod, ask, origin):
                and len(origin.connections) > connections, "the knocks to arrive")
 
 
-def test_the_deployments_pod(pod, peers, image, authority):
+def test_the_deployments_pod(pod, peers, image, authority, monitor):
     origin = start_origin(pod, authority)
     files = policy_files(authority, {API: origin.address})
+    monitor.add_policy(files["postern.yaml"])
     pod.play(overlay(pod, peers, [f"{image}:latest", f"{image}:ordinary"],
                      ["python3", "-c", AGENT], files), "Deployment")
     pod.await_probes()
@@ -176,7 +180,7 @@ def import_curl_alone(pod):
     return name
 
 
-def test_the_jobs_pod_with_vault_and_a_bare_image(pod, peers, image, authority):
+def test_the_jobs_pod_with_vault_and_a_bare_image(pod, peers, image, authority, monitor):
     assert "NEEDED" not in subprocess.check_output(["objdump", "-p", BUILD / "postern-enter"],
                                                    text=True)
     origin, vault = start_origin(pod, authority), start_origin(pod, authority)
@@ -188,6 +192,7 @@ def test_the_jobs_pod_with_vault_and_a_bare_image(pod, peers, image, authority):
                          {"vault": {"address": f"https://{VAULT}"}},
                          {"credentials": {"billing": {"files": {".curlrc": CURLRC}}}})
 
+    monitor.add_policy(files["postern.yaml"])
     objects = overlay(pod, peers, [f"{image}:latest", import_curl_alone(pod)],
                       ["/usr/bin/curl", "-fsS", f"https://{API}/v1/"], files, secret="unused",
                       components=["postern/vault"])

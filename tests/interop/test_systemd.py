@@ -52,13 +52,17 @@ def test_the_units_exposure_is_the_documented_one_or_less():
 
 
 @pytest.fixture
-def machine(tmp_path, authority):
+def machine(tmp_path, authority, monitor):
     with contextlib.ExitStack() as cleanup:
         machine = Machine(tmp_path / "root", cleanup)
         machine.write("/etc/systemd/system/postern.service.d/test.conf", DROP_IN)
         machine.write("/etc/postern/api-key", SECRET, 0o600)
         machine.write("/etc/postern/store-key", "made-up-key-" * 4, 0o600)
         machine.write("/etc/postern/trust.pem", authority.path.read_text())
+        machine.monitor = monitor
+        monitor.add_value("systemd:api-key", SECRET)
+        monitor.add_value("store:other", OTHER_SECRET)
+        monitor.add_state(machine.root / "var/lib/postern/.local/state/postern")
         machine.boot()
         machine.origin = cleanup.enter_context(contextlib.closing(
             machine.in_network(lambda: Origin(authority, port=443))))
@@ -77,6 +81,7 @@ def configure(machine, **credentials):
         "agents": {"coder": {"credentials": list(credentials), "allow": [API, OTHER]}},
         "network": {"resolver": machine.resolver.address, "trust": ["trust.pem"],
                     "private": [API], "pin": {OTHER: machine.origin.address}}}))
+    machine.monitor.read_policy(machine.root / "etc/postern/postern.yaml")
 
 
 def hand_over_a_session(machine):

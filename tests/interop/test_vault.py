@@ -134,7 +134,7 @@ def test_approle_logs_in_again_when_its_token_runs_out(gateway, origin, vault, n
     follows(session, origin, NEW)
 
 
-def test_kubernetes_login(gateway, origin, authority, vault, name):
+def test_kubernetes_login(gateway, origin, authority, vault, name, monitor):
     """The cluster is a stand-in that approves of every TokenReview."""
     account = "system:serviceaccount:agents:postern"
     claims = {"sub": account, "kubernetes.io": {
@@ -149,6 +149,10 @@ def test_kubernetes_login(gateway, origin, authority, vault, name):
     vault.call(f"auth/kubernetes/role/{name}", token_policies=["postern"],
                bound_service_account_names="postern", bound_service_account_namespaces="agents")
 
+    review = "/apis/authentication.k8s.io/v1/tokenreviews"  # Vault's own call to the cluster
+    monitor.expect_unrecorded("POST", review)
+    for place in ("body", "header:authorization"):
+        monitor.expect_secret(jwt, place, review)
     gateway.start({"vault": {"kubernetes": {"role": name, "token": gateway.write_secret(jwt)}}})
     assert sent(gateway.session(), origin) == OLD
     assert cluster.only().json()["spec"]["token"] == jwt

@@ -8,9 +8,19 @@ from . import policy
 from .ca import Authority
 from .client import WAYS_IN
 from .gateway import Gateway
+from .monitor import watching
 from .origin import Origin
 from .resolver import Resolver
 from .sandbox import box, programs  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def monitor():
+    """Set up first and so torn down last, when every origin has had all that it will get."""
+    with watching() as watcher:
+        yield watcher
+    if faults := watcher.faults():
+        pytest.fail("\n".join(list(dict.fromkeys(faults))[:20]), pytrace=False)
 
 
 @pytest.fixture(scope="session")

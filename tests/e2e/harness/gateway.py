@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from . import process
+from . import monitor, process
 from .client import Connection, Session
 from .policy import SECRETS, merge
 from .wait import PATIENCE, eventually
@@ -62,6 +62,8 @@ class Gateway:
         self.stderr = ""  # of the latest `serve`
         self._output = []
         self._spoke = threading.Condition()
+        self._monitor = monitor.current
+        self._monitor.gateways.append(self)
         self.policy = policy
         self.configure()
 
@@ -70,10 +72,13 @@ class Gateway:
         for change in (*changes, {"network": {"resolver": self.resolver.address}}):
             self.policy = merge(self.policy, change)
         self.config.write_text(yaml.safe_dump(self.policy, sort_keys=False))
+        if self.process:  # a signal or --watch may load it, with no command
+            self._monitor.read_policy(self.config)
 
     def reload(self, *changes):
         self.configure(*changes)
         self.run("reload")
+        self._monitor.note_reload(self.config)
 
     def _environment(self, env):
         inherited = {key: os.environ[key] for key in INHERITED if key in os.environ}
@@ -91,6 +96,8 @@ class Gateway:
 
     def run(self, *arguments, env=None, **options):
         """Runs `postern` as the operator. None in `env` unsets a variable."""
+        if arguments[:2] == ("secret", "set") and arguments[2:] and options.get("input"):
+            self._monitor.add_value(f"store:{arguments[2]}", options["input"])
         return self.execute([BUILD / "postern", *arguments], {**self.env, **(env or {})}, **options)
 
     def start(self, *changes, listen="127.0.0.1:0", flags=(), program=(BUILD / "postern",)):
@@ -184,6 +191,7 @@ class Gateway:
     def close(self):
         try:
             with self.cleanup:
+                self._monitor.note_end(self)
                 if self.process:
                     self.stop()
             output = "\n".join(self._output)
@@ -202,6 +210,7 @@ class Gateway:
         path = self.home / "secret"
         path.touch(0o600)
         path.write_bytes(value.encode() if content is None else content)
+        self._monitor.add_value(f"file:{path}", value)
         return f"file:{path}"
 
     def session(self, *flags, agent="coder"):

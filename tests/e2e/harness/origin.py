@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 
+from . import monitor
 from .http2 import ServerLink
 from .wait import PATIENCE
 from .wire import Cut, Request, Response, Stream, as_bytes, format_head, pairs
@@ -39,6 +40,42 @@ def send_bytes(data, _, to):
     to.respond(body, response.headers, response.status)
 
 
+class _Stream(Stream):
+    """Counts what it sends, by which the monitor tells a retry from a second request."""
+
+    def __init__(self, sock):
+        super().__init__(sock)
+        self.tls, self.sni, self.ended = False, None, threading.Event()
+        self.arrivals, self.sends = [], 0
+
+    def send(self, data):
+        self.sends += 1
+        super().send(data)
+
+
+class _Link(ServerLink):
+    """Reports each request as its head is read, whether the origin or the test is reading."""
+
+    def __init__(self, report, stream, settings=None):
+        self._report, self._latest, self._reported, self._answered = report, None, set(), set()
+        super().__init__(stream, settings)
+
+    def lane(self, stream_id):
+        self._latest = super().lane(stream_id)
+        return self._latest
+
+    def format_head(self, stream_id, fields, end):
+        self._answered.add(stream_id)
+        return super().format_head(stream_id, fields, end)
+
+    def step(self):
+        ended = super().step()
+        if (lane := self._latest) and lane.message and lane.id not in self._reported:
+            self._reported.add(lane.id)
+            self._report(lane.message, self.stream, lambda: lane.id in self._answered)
+        return ended
+
+
 class Origin:
     """One port that takes both TLS, for any name, and plain HTTP. It answers "ok" by default."""
 
@@ -48,6 +85,7 @@ class Origin:
         self.context_for = authority.server_context
         self.answer(reply("ok"))
         self._authority, self._held_links = authority, queue.Queue()
+        self._monitor = monitor.current
         self._failures = []
         self._threads = []
         self._changed = threading.Condition()
@@ -76,7 +114,7 @@ class Origin:
 
     def take_link(self, settings=None):
         """After `speak_http2` and `hold`: the next connection, for the test to drive."""
-        return ServerLink(self._held_links.get(timeout=PATIENCE), settings)
+        return _Link(self._report, self._held_links.get(timeout=PATIENCE), settings)
 
     def wait(self, count=1):
         """Request number `count`, once it has come."""
@@ -119,10 +157,9 @@ class Origin:
     def _accept(self):
         while True:
             try:
-                stream = Stream(self._listener.accept()[0])
+                stream = _Stream(self._listener.accept()[0])
             except OSError:
                 return
-            stream.tls, stream.sni, stream.ended = False, None, threading.Event()
             self.connections.append(stream)
             self._threads.append(threading.Thread(target=self._serve, args=[stream], daemon=True))
             self._threads[-1].start()
@@ -136,6 +173,7 @@ class Origin:
             if stream.tls and stream.socket.selected_alpn_protocol() == "h2":
                 self._serve_http2(stream)
                 return
+            self._monitor.streams.append(stream)
             while self._exchange(stream):
                 pass
             return
@@ -161,11 +199,15 @@ class Origin:
         if not self._script:
             self._held_links.put(stream)
             return
-        link = ServerLink(stream)
+        link = _Link(self._report, stream)
         while True:
             lane = link.accept()
-            self._note(lane.whole())
+            self._note(lane.whole() if self._read_body else lane.message)
             self._script(lane.message, lane)
+
+    def _report(self, request, stream, is_answered):
+        stream.arrivals.append(monitor.Arrival(self, request, stream.tls, stream.sni, is_answered))
+        self._monitor.note_arrival(stream.arrivals[-1])
 
     def _note(self, request):
         with self._changed:
@@ -175,7 +217,8 @@ class Origin:
     def _exchange(self, stream):
         request = stream.read_head(Request)
         request.stream = stream
-        script = self._script
+        script, sends = self._script, stream.sends
+        self._report(request, stream, lambda: stream.sends > sends)
         if self._read_body:
             stream.read_body(request)
         self._note(request)
