@@ -144,6 +144,7 @@ void broker_free(struct broker *broker)
     json_decref(broker->chosen_sources);
     mem_free(broker->first_listen);
     mem_free(broker->first_console);
+    mem_free(broker->first_handouts);
     mem_free(broker->kept);
     mem_free(broker);
 }

@@ -47,9 +47,9 @@ struct broker {
     struct keyring keyring;
     struct buf trust, roots; /* PEM: network.trust, and the system's */
 
-    char *first_listen, *first_console; /* as the policy had them at the start */
-    json_t *registries;                 /* what package clients said at the start of `serve` */
-    json_t *chosen_sources;             /* see struct load_terms */
+    char *first_listen, *first_console, *first_handouts; /* as the policy had them at the start */
+    json_t *registries;     /* what package clients said at the start of `serve` */
+    json_t *chosen_sources; /* see struct load_terms */
 
     struct ca *ca;
     char *kept; /* the folder for what survives a restart; NULL in a run, which keeps nothing */

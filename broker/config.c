@@ -130,18 +130,41 @@ static char *describe_console(const struct policy *policy)
                       console->key ?: "");
 }
 
-/* Settings that are applied only at the start. Each reload says so for as long as they differ. */
-static void report_fixed(const struct broker *broker)
+static char *describe_handouts(const struct policy *policy)
 {
+    AUTO_BUF struct buf text = {0};
+    for (size_t i = 0; policy->run_agent && i < policy->run_agent->handouts.count; i++) {
+        const struct handout *handout = &policy->run_agent->handouts.of[i];
+        buf_printf(&text, "%d %s %s %s\n", handout->kind, handout->name,
+                   handout->credential ? handout->credential->name : "", handout->text);
+    }
+    return span_dup(buf_span(&text));
+}
+
+json_t *config_unapplied(const struct broker *broker)
+{
+    json_t *lines = mem_check(json_array());
     AUTO_FREE char *listen = describe_listen(broker->policy);
     AUTO_FREE char *console = describe_console(broker->policy);
+    AUTO_FREE char *handouts = describe_handouts(broker->policy);
 
+    if (strcmp(handouts, broker->first_handouts) != 0)
+        json_array_append_new(
+            lines,
+            json_string("the agent's variables or files have changed, which takes a new run; "
+                        "the command keeps those that it started with"));
+    if (broker->options.run)
+        return lines;
     if (!broker->options.listen && strcmp(listen, broker->first_listen) != 0)
-        log_line("listen.proxy has changed, which takes a restart; still on %s",
-                 broker->shared_port.bound);
+        json_array_append_new(
+            lines, json_sprintf("listen.proxy has changed, which takes a restart; still on %s",
+                                broker->shared_port.bound));
     if (strcmp(console, broker->first_console) != 0)
-        log_line("listen.console has changed, which takes a restart; the console is still %s",
-                 broker->console ? "open as before" : "off");
+        json_array_append_new(
+            lines, json_sprintf("listen.console has changed, which takes a restart; the console is "
+                                "still %s",
+                                broker->console ? "open as before" : "off"));
+    return lines;
 }
 
 static void report_failing(const struct broker *broker)
@@ -167,6 +190,7 @@ bool config_load(struct broker *broker, struct error *err)
 
     AUTO_POLICY struct policy *policy = read_policy(broker, inputs.files, err);
     TRY(policy);
+    TRY(!broker->options.run || !broker->policy || run_can_follow(broker, policy, err));
     if ((!is_restored && !config_read_certificates(policy, &inputs.trust, &inputs.roots, err)) ||
         !keyring_load(&broker->keyring, policy, buf_span(&inputs.trust), buf_span(&inputs.roots),
                       err))
@@ -182,6 +206,7 @@ bool config_load(struct broker *broker, struct error *err)
     if (!broker->policy) {
         broker->first_listen = describe_listen(policy);
         broker->first_console = describe_console(policy);
+        broker->first_handouts = describe_handouts(policy);
     }
     policy_free(broker->policy);
     broker->policy = TAKE(policy);
@@ -213,6 +238,8 @@ bool config_reload(struct broker *broker, struct error *err)
         return true;
     log_line("reloaded %s", broker->options.config);
     report_failing(broker);
-    report_fixed(broker);
+    json_auto_t *unapplied = config_unapplied(broker);
+    for (size_t i = 0; i < json_array_size(unapplied); i++)
+        log_line("%s", json_string_value(json_array_get(unapplied, i)));
     return true;
 }

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <jansson.h>
+
 #include "policy/policy.h"
 
 struct broker;
@@ -13,6 +15,9 @@ MUST_USE bool config_read_certificates(const struct policy *policy, struct buf *
                                        struct buf *roots, struct error *err);
 
 MUST_USE bool config_load(struct broker *broker, struct error *err);
+
+/* A new list, with a line for each setting that is applied only at the start and has changed. */
+json_t *config_unapplied(const struct broker *broker);
 
 /* Loads again, holds sessions and open exchanges to the result, and logs and records the outcome.
  */

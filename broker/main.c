@@ -116,6 +116,10 @@ static bool on_message(void *context, const struct message *message, struct erro
         declare(program->broker, message->control.json);
         return true;
     }
+    if (message->type == MESSAGE_DECLARE && program->said_ready && !program->broker->run.sandbox) {
+        program->broker->run.sandbox = sandbox_check_new(message->control.json, err);
+        return program->broker->run.sandbox != NULL;
+    }
     if (message->type != MESSAGE_ATTACH || !program->broker)
         return FAIL(err, "the supervisor sent a message of type %u out of turn", message->type);
     proxy_link_attach(program->broker, message->fd);

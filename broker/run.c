@@ -42,6 +42,19 @@ struct session *run_session(const struct broker *broker)
     return table_get(&broker->sessions.by_number, TABLE_KEY(broker->run.session));
 }
 
+bool run_can_follow(struct broker *broker, struct policy *next, struct error *err)
+{
+    struct error cause;
+    if (!broker->run.sandbox)
+        return FAIL(err, "the run is still starting; reload again in a moment");
+    return sandbox_check_reload(broker->run.sandbox, broker->options.config, broker->policy, next,
+                                &cause) ||
+           FAIL(err,
+                "the running sandbox cannot follow this policy, so none of it applies to the run, "
+                "not even its rules: %s. Then reload again, or start a new run",
+                cause.text);
+}
+
 static void announce(struct broker *broker, const struct run_listener *listener)
 {
     struct message_listen listen = {broker->run.session, listener->kind, span_of(listener->host)};
@@ -85,4 +98,5 @@ void run_close(struct broker *broker)
     if (session && !sessions_end(session, "ended", &err))
         log_line("%s", err.text);
     json_decref(broker->run.ready);
+    sandbox_check_free(broker->run.sandbox);
 }

@@ -1,6 +1,7 @@
 /* The one session of a `postern run`, and the listeners that its sandbox has made for it. */
 #pragma once
 
+#include "broker/sandbox_check.h"
 #include "broker/session/session.h"
 
 struct run_listener {
@@ -14,6 +15,7 @@ struct run {
     json_t *ready;    /* for the supervisor, until it has been sent */
     struct run_listener *listeners;
     size_t listener_count;
+    struct sandbox_check *sandbox; /* NULL until the launcher has described it */
 };
 
 MUST_USE bool run_open(struct broker *broker, struct error *err);
@@ -22,6 +24,9 @@ void run_close(struct broker *broker);
 
 /* NULL under `serve`, or once it has ended. */
 struct session *run_session(const struct broker *broker);
+
+/* Whether the run can go over to the policy `next`. The error says what to do if not. */
+MUST_USE bool run_can_follow(struct broker *broker, struct policy *next, struct error *err);
 
 /* Takes `fd`, and keeps it for every proxy to come. */
 void run_adopt(struct broker *broker, int fd, const struct message_listen *listen);

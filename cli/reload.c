@@ -12,6 +12,19 @@ static void report_failing(const json_t *credentials)
     }
 }
 
+static void report_unapplied(const struct admin *admin, const char *instance)
+{
+    const struct client_request request = {"GET", "/v1/instance"};
+    AUTO_ANSWER struct client_answer answer = {0};
+    struct error err;
+
+    if (admin_call(admin, instance, &request, &answer, &err) != STATUS_GOOD)
+        log_line("%s", err.text);
+    const json_t *lines = json_object_get(answer.body, "unapplied");
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        log_line("warning: %s", json_string_value(json_array_get(lines, i)));
+}
+
 static enum status reload(const struct admin *admin, const char *instance)
 {
     const struct client_request request = {"POST", "/v1/reload"};
@@ -25,6 +38,8 @@ static enum status reload(const struct admin *admin, const char *instance)
         log_line("instance %s %s", instance,
                  status == STATUS_GOOD ? "has reloaded its policy" : "keeps its old policy");
     report_failing(json_object_get(answer.body, "failing_credentials"));
+    if (status == STATUS_GOOD)
+        report_unapplied(admin, instance);
     return status;
 }
 

@@ -82,6 +82,9 @@ static bool show_instance(struct api_call *call)
                                broker->shared_port.bound, "version", POSTERN_VERSION, "config",
                                broker->options.config, "started_at", json_time(broker->started_at),
                                "sessions", (json_int_t)broker->sessions.by_id.count);
+    json_auto_t *unapplied = config_unapplied(broker);
+    if (json_array_size(unapplied))
+        json_object_set(answer, "unapplied", unapplied);
     return api_answer(call, 200, mem_check(answer));
 }
 

@@ -171,7 +171,10 @@ void session_bind(struct session *session)
     session->role = policy_role(policy, span_of(session->role_name));
     /* Losing its role must not widen a session. */
     bool lacks_role = session->role_name && !session->role;
-    session->agent = lacks_role ? NULL : policy_agent(policy, span_of(session->agent_name));
+    /* Not by name in a run: the file may come to have an agent called like that of the flags. */
+    const struct agent *agent =
+        policy->run_agent ?: policy_agent(policy, span_of(session->agent_name));
+    session->agent = lacks_role ? NULL : agent;
 }
 
 const struct credential *session_credential(const struct session *session, const char *name)

@@ -9,6 +9,7 @@
 #include "cli/instance/signals.h"
 #include "cli/instance/supervisor.h"
 #include "cli/run/capture.h"
+#include "cli/run/description.h"
 #include "cli/run/job.h"
 #include "cli/run/planning.h"
 #include "cli/run/record.h"
@@ -169,6 +170,22 @@ static bool start_sandbox(struct run *run, struct error *err)
     return run->sandbox;
 }
 
+/* From here on the broker takes reloads, and holds each to what the sandbox is (P1). */
+static bool describe_sandbox(struct run *run, const struct job *job, struct error *err)
+{
+    const struct settings *settings = &run->settings;
+    /* The broker has read the file after us, and may have found a secret that is not hidden. */
+    struct file_stamp now = file_stamp_of(settings->config ?: "");
+    if (!file_stamp_equal(&now, &settings->stamp))
+        return FAIL(err, "%s changed while the run was starting; run the command again",
+                    settings->config);
+
+    AUTO_FREE char *text = description_write(settings, &run->plan, job);
+    supervisor_send(run->supervisor,
+                    &(struct message){MESSAGE_DECLARE, .control.json = span_of(text)});
+    return true;
+}
+
 static bool start_command(struct run *run, const struct arguments *arguments, struct error *err)
 {
     AUTO(job_free) struct job job = {0};
@@ -179,6 +196,7 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
     for (size_t i = 0; i < arguments->operand_count; i++)
         WORDS_ADD(&job.command, arguments->operands[i]);
     TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
+    TRY(describe_sandbox(run, &job, err));
     TRY(!run->guest || run->guest->begin(run->guest->context, &run->scene, &job, err));
 
     run->has_started = record_sandbox(run->instance, run->settings.backend, &run->plan,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/document.h"
+#include "common/encode.h"
 #include "common/log.h"
 #include "policy/locate.h"
 #include "policy/run.h"
@@ -51,11 +52,16 @@ static bool describe(json_t *document, const struct arguments *arguments, struct
 static bool apply_flags(struct settings *settings, const struct arguments *arguments,
                         struct error *err)
 {
+    settings->sandbox_flags = mem_check(json_array());
     for (size_t flag = 0; flag < COUNT_OF(sandbox_flags); flag++) {
         const char *name = sandbox_flags[flag], *value;
         for (size_t i = 0; (value = arguments_value_at(arguments, name, i)); i++) {
             if (!sandbox_settings_set(settings->sandbox, settings->policy, name, value, err))
                 return FAIL_WITHIN(err, "--%s", name);
+            AUTO_BUF struct buf text = {0};
+            base64_encode(&text, span_of(value));
+            json_array_append_new(settings->sandbox_flags,
+                                  json_pack("{s:s, s:s}", "key", name, "value", buf_text(&text)));
         }
     }
     return true;
@@ -126,6 +132,7 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
     AUTO_TEXTS struct texts roots = {0};
     TRY(writable_list(&roots, err) && describe(settings->document, arguments, err) &&
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
+    settings->stamp = file_stamp_of(settings->config ?: "");
     settings->policy = policy_load_run(settings->config, settings->document, true, err);
     TRY(settings->policy && check_terms(settings->policy, arguments, err));
     announce_asks(settings->policy, arguments);
@@ -143,6 +150,7 @@ void settings_free(struct settings *settings)
     mem_free(settings->state);
     mem_free(settings->config);
     json_decref(settings->document);
+    json_decref(settings->sandbox_flags);
     policy_free(settings->policy);
 }
 

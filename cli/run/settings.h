@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/instance/instance.h"
+#include "common/file.h"
 #include "policy/policy.h"
 #include "sandbox/backend.h"
 
@@ -15,8 +16,10 @@ struct settings {
     const struct backend *backend;
     struct preparation preparation;
     char *state;
-    char *config;     /* or NULL */
-    json_t *document; /* the flags that make the policy, for the broker */
+    char *config;            /* or NULL */
+    json_t *document;        /* the flags that make the policy, for the broker */
+    json_t *sandbox_flags;   /* the others: {"key", "value"}, with the value in base64 */
+    struct file_stamp stamp; /* of `config`, from before it was read */
     struct policy *policy;
     struct sandbox_settings *sandbox; /* the run's agent's, with the flags added */
     const char *command;

@@ -92,7 +92,7 @@ paths:
         "204": {$ref: "shared.yaml#/components/responses/Done"}
         "400":
           $ref: "#/components/responses/BadRequest"
-          description: The policy is bad, or a certificate cannot be read. Nothing changes.
+          description: The policy is bad, or a run's sandbox cannot follow it. Nothing changes.
         "413": {$ref: "#/components/responses/BodyTooLarge"}
 
   /v1/console:
@@ -385,6 +385,10 @@ components:
         config: {type: [string, "null"], description: The policy file. A run may have none.}
         started_at: {$ref: "shared.yaml#/components/schemas/Time"}
         sessions: {type: integer, minimum: 0}
+        unapplied:
+          description: Changes in the policy that take a restart. It is left out if there are none.
+          type: array
+          items: {type: string}
     Console:
       type: object
       additionalProperties: false

@@ -17,6 +17,14 @@ def test_e1_the_next_request_on_an_open_tunnel_obeys_the_new_rules(gateway, sess
     refused(client.get(), 403, "not_allowed")
 
 
+def test_reload_says_what_takes_a_restart(gateway, session):
+    gateway.configure(allow(OPEN), {"listen": {"console": "127.0.0.1:0"}})
+    assert "listen.console has changed, which takes a restart" in gateway.run("reload").stderr
+    refused(session.get(f"https://{API}/"), 403, "not_allowed")
+    gateway.configure({"listen": None})
+    assert "restart" not in gateway.run("reload").stderr
+
+
 def test_e1_sighup_reloads(gateway, session):
     gateway.configure(allow(OPEN))
     gateway.process.send_signal(signal.SIGHUP)

@@ -1,0 +1,350 @@
+#include "broker/sandbox_check.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "broker/holding/trial.h"
+#include "broker/json.h"
+#include "common/encode.h"
+#include "policy/inputs.h"
+#include "policy/locate.h"
+#include "policy/writable.h"
+
+#define LINKS_MAX 40
+
+enum access {
+    ACCESS_NONE,
+    ACCESS_READ,
+    ACCESS_WRITE,
+};
+
+/* The time of birth too, since inode numbers are used again. */
+struct identity {
+    uint64_t inode;
+    int64_t seconds, nanoseconds;
+};
+
+struct entry {
+    enum access access;
+    struct identity identity;
+};
+
+struct sandbox_check {
+    json_t *description;
+    struct table entries; /* by path */
+};
+
+static struct identity identify(const char *path)
+{
+    struct statx file = {0};
+    statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file);
+    return (struct identity){file.stx_ino, file.stx_btime.tv_sec, file.stx_btime.tv_nsec};
+}
+
+static bool is_replaced(const struct entry *entry, const char *path)
+{
+    struct identity now = identify(path);
+    return memcmp(&now, &entry->identity, sizeof now) != 0;
+}
+
+static bool has_mounts(const struct sandbox_check *check)
+{
+    return json_is_true(json_object_get(check->description, "has_mounts"));
+}
+
+static bool add_entry(struct sandbox_check *check, const json_t *given)
+{
+    AUTO_BUF struct buf path = {0};
+    struct span name = span_of(json_text(given, "access"));
+    enum access access = span_equal(name, SPAN("none"))   ? ACCESS_NONE
+                         : span_equal(name, SPAN("read")) ? ACCESS_READ
+                                                          : ACCESS_WRITE;
+    TRY(base64_decode(&path, span_of(json_text(given, "path"))));
+
+    struct entry *entry = table_get(&check->entries, buf_span(&path));
+    if (!entry) {
+        entry = NEW(struct entry);
+        entry->identity = identify(buf_text(&path));
+        table_put(&check->entries, buf_span(&path), entry);
+    }
+    entry->access = MAX(entry->access, access);
+    return true;
+}
+
+struct sandbox_check *sandbox_check_new(struct span description, struct error *err)
+{
+    struct sandbox_check *check = NEW(struct sandbox_check);
+    check->description = json_loadb(description.ptr, description.len, 0, NULL);
+    const json_t *paths = json_object_get(check->description, "paths");
+
+    bool is_good = json_is_array(paths);
+    for (size_t i = 0; is_good && i < json_array_size(paths); i++)
+        is_good = add_entry(check, json_array_get(paths, i));
+    if (is_good)
+        return check;
+    sandbox_check_free(check);
+    error_format(err, "DECLARE is not understood; use postern and postern-broker of one version");
+    return NULL;
+}
+
+void sandbox_check_free(struct sandbox_check *check)
+{
+    if (!check)
+        return;
+    table_free(&check->entries, mem_free);
+    json_decref(check->description);
+    mem_free(check);
+}
+
+/* Turns an absolute path into that of its folder. The root stays as it is. */
+static void go_up(char *path)
+{
+    char *slash = strrchr(path, '/');
+    slash[slash == path] = '\0';
+}
+
+/* What the agent can do at a path that has no link in it. */
+static enum access access_at(const struct sandbox_check *check, const char *real)
+{
+    AUTO_FREE char *path = mem_strdup(real);
+    enum access access = ACCESS_NONE;
+
+    for (;; go_up(path)) {
+        const struct entry *entry = table_get(&check->entries, span_of(path));
+        access = MAX(access, entry ? entry->access : ACCESS_NONE);
+        /* The kernel drops a mount whose file is replaced, and the mount above takes over. */
+        if ((entry && !is_replaced(entry, path)) || strcmp(path, "/") == 0)
+            return access;
+    }
+}
+
+/*
+ * The real path that a file has, or will have once it is made; NULL if that cannot be told. `links`
+ * gets each link on the way and its target, as from writable_trace.
+ */
+static char *resolve(const char *path, struct texts *links)
+{
+    char *real = writable_trace(path, links);
+    if (real || links->count / 2 >= LINKS_MAX || strlen(path) >= PATH_MAX)
+        return real;
+
+    const char *name = strrchr(path, '/') + 1;
+    AUTO_FREE char *folder = mem_strdup(path);
+    AUTO_TEXTS struct texts seen_already = {0};
+    go_up(folder);
+    AUTO_FREE char *above = resolve(folder, &seen_already);
+    if (!above || strcmp(name, "..") == 0)
+        return NULL;
+    if (!name[0] || strcmp(name, ".") == 0)
+        return TAKE(above);
+
+    AUTO_FREE char *last = mem_format("%s/%s", above[1] ? above : "", name);
+    AUTO_FREE char *target = mem_array(PATH_MAX, 1); /* not on the stack, which may be deep */
+    if (readlink(last, target, PATH_MAX - 1) < 0)
+        return TAKE(last);
+    AUTO_FREE char *onward =
+        target[0] == '/' ? mem_strdup(target) : mem_format("%s/%s", above, target);
+    return resolve(onward, links);
+}
+
+static enum access access_to(const struct sandbox_check *check, const char *path)
+{
+    AUTO_TEXTS struct texts links = {0};
+    AUTO_FREE char *real = resolve(path, &links);
+    enum access access = real ? access_at(check, real) : ACCESS_WRITE;
+
+    /* A link that the agent can change leads wherever the agent likes. */
+    for (size_t i = 0; i < links.count; i += 2) {
+        if (access_at(check, links.of[i]) == ACCESS_WRITE)
+            return ACCESS_WRITE;
+    }
+    return access;
+}
+
+/* The files that a policy depends on. */
+struct files {
+    struct texts secrets; /* all that it names */
+    struct texts read;    /* those of them that this run reads */
+    struct texts trusted; /* programs, their arguments and CAs */
+};
+
+static void files_free(struct files *files)
+{
+    texts_free(&files->secrets);
+    texts_free(&files->read);
+    texts_free(&files->trusted);
+}
+
+static void add_if_file(struct texts *paths, const struct source *source)
+{
+    if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
+        texts_add_once(paths, span_of(source->where));
+}
+
+static void list_read(struct texts *paths, const struct policy *policy)
+{
+    const struct store_settings *store = &policy->store;
+    bool uses_store = false, uses_vault = false;
+
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct credential *credential = policy->credentials[i];
+        for (size_t j = 0; trial_wants(policy, credential) && j < KIND_INPUTS_MAX; j++) {
+            const struct source *source = inputs_of(credential, j);
+            if (!source)
+                continue;
+            add_if_file(paths, source);
+            uses_store |=
+                kind_of(credential)->inputs[j].is_kept || inputs_need_store(policy, credential);
+            uses_vault |= source->kind == SOURCE_VAULT;
+        }
+    }
+    if (uses_store) {
+        struct error ignored;
+        AUTO_FREE char *usual_key = locate_path(NULL, SPAN(STORE_USUAL_KEY), &ignored);
+        if (store->lock == STORE_LOCK_USUAL && usual_key)
+            texts_add_once(paths, span_of(usual_key));
+        add_if_file(paths, &store->source);
+        uses_vault |= store->lock == STORE_LOCK_TRANSIT || store->source.kind == SOURCE_VAULT;
+    }
+    if (uses_vault) {
+        add_if_file(paths, &policy->vault.proof);
+        add_if_file(paths, &policy->vault.role_source);
+    }
+}
+
+static void list_files(struct files *files, const struct policy *policy)
+{
+    inputs_list_paths(policy, &files->secrets, &files->trusted);
+    inputs_list_arguments(policy, &files->trusted);
+    for (size_t i = 0; i < policy->network.trust_count; i++)
+        texts_add_once(&files->trusted, span_of(policy->network.trust[i]));
+    list_read(&files->read, policy);
+}
+
+/*
+ * A path in `next` and not in `last` to which the agent has at least that access, or NULL. Known
+ * paths are left alone, or the agent could block every reload by making a file at one.
+ */
+static const char *find_exposed(const struct sandbox_check *check, const struct texts *last,
+                                const struct texts *next, enum access least)
+{
+    for (size_t i = 0; i < next->count; i++) {
+        if (!texts_have(last, span_of(next->of[i])) && access_to(check, next->of[i]) >= least)
+            return next->of[i];
+    }
+    return NULL;
+}
+
+static bool check_files(const struct sandbox_check *check, const struct policy *last,
+                        const struct policy *next, struct error *err)
+{
+    AUTO(files_free) struct files before = {0};
+    AUTO(files_free) struct files after = {0};
+    list_files(&before, last);
+    list_files(&after, next);
+
+    /* P1. A file that was named and absent at the start is not hidden, so its first use counts. */
+    const char *secret = find_exposed(check, &before.secrets, &after.secrets, ACCESS_READ)
+                             ?: find_exposed(check, &before.read, &after.read, ACCESS_READ);
+    if (secret && has_mounts(check))
+        return FAIL(err,
+                    "%s is a secret's source, and is not hidden from the agent; keep it in a "
+                    "folder that the sandbox does not show",
+                    secret);
+    if (secret)
+        return FAIL(err,
+                    "%s is a secret's source, and the users back end checks only at the start "
+                    "that the agent cannot read one; keep it in a folder named by `hide`",
+                    secret);
+
+    /* P2: a CA of the agent's making would vouch for any host. */
+    const char *trusted = find_exposed(check, &before.trusted, &after.trusted, ACCESS_WRITE);
+    return !trusted || FAIL(err,
+                            "Postern would run or trust %s, which the agent may be able to "
+                            "change; keep it where the agent cannot write",
+                            trusted);
+}
+
+static bool check_variables(const struct sandbox_check *check, const struct policy *next,
+                            struct error *err)
+{
+    const json_t *names = json_object_get(check->description, "variables");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        struct span name = span_of(json_string_value(json_array_get(names, i)));
+        /* P1 */
+        if (policy_reader_of(next, next->run_agent, name) || inputs_keep_variable(next, name))
+            return FAIL(err,
+                        "the variable %.*s is a secret's source, and the agent has its value "
+                        "already; use another source",
+                        SPAN_ARGS(name));
+    }
+    return true;
+}
+
+/* Adding them a second time changes nothing. */
+static bool add_flags(const struct sandbox_check *check, struct policy *policy, struct error *err)
+{
+    const json_t *flags = json_object_get(check->description, "flags");
+    for (size_t i = 0; i < json_array_size(flags); i++) {
+        const json_t *flag = json_array_get(flags, i);
+        const char *key = json_text(flag, "key");
+        AUTO_BUF struct buf value = {0};
+        if (!base64_decode(&value, span_of(json_text(flag, "value"))))
+            return FAIL(err, "the value of --%s is damaged", key);
+        if (!sandbox_settings_set(&policy->run_agent->sandbox, policy, key, buf_text(&value), err))
+            return FAIL_WITHIN(err, "--%s", key);
+    }
+    return true;
+}
+
+/* Neither list has a text twice. */
+static bool have_same_texts(const struct texts *a, const struct texts *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        TRY(texts_have(b, span_of(a->of[i])));
+    return a->count == b->count;
+}
+
+static bool check_settings(const struct sandbox_settings *a, const struct sandbox_settings *b,
+                           struct error *err)
+{
+    const struct {
+        const char *key;
+        bool is_same;
+    } settings[] = {
+        {"workspace", a->workspace == b->workspace},
+        {"read", have_same_texts(&a->read, &b->read)},
+        {"write", have_same_texts(&a->write, &b->write)},
+        {"protect", have_same_texts(&a->protect, &b->protect)},
+        {"hide", have_same_texts(&a->hide, &b->hide)},
+        {"show", have_same_texts(&a->show, &b->show)},
+        {"env", have_same_texts(&a->env, &b->env)},
+        {"memory", a->memory == b->memory},
+        {"pids", a->pids == b->pids},
+        {"home", a->has_persistent_home == b->has_persistent_home},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        if (!settings[i].is_same)
+            return FAIL(err,
+                        "sandbox.%s has changed, and is applied only when a run starts; "
+                        "change it back",
+                        settings[i].key);
+    }
+    return true;
+}
+
+bool sandbox_check_reload(const struct sandbox_check *check, const char *config,
+                          struct policy *last, struct policy *next, struct error *err)
+{
+    if (config && has_mounts(check) && access_to(check, config) == ACCESS_WRITE)
+        return FAIL(err,
+                    "%s has been replaced during the run, so the agent can write it; check "
+                    "what it says, and keep it outside the writable folders",
+                    config);
+    return check_variables(check, next, err) && add_flags(check, last, err) &&
+           add_flags(check, next, err) &&
+           check_settings(&last->run_agent->sandbox, &next->run_agent->sandbox, err) &&
+           check_files(check, last, next, err);
+}

@@ -1,0 +1,86 @@
+#include "cli/run/description.h"
+
+#include <stdlib.h>
+
+#include "cli/document.h"
+#include "common/encode.h"
+
+static void add_path(json_t *paths, const char *path, const char *access)
+{
+    AUTO_BUF struct buf text = {0};
+    base64_encode(&text, span_of(path));
+    json_array_append_new(paths,
+                          json_pack("{s:s, s:s}", "path", buf_text(&text), "access", access));
+}
+
+/* Whether the agent could rename a folder above `path`, and put a file of its own there. */
+static bool can_be_moved(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *folder = path_parent(path);
+    TRY(strcmp(folder, "/") != 0);
+    return (plan_lets_write(plan, folder) &&
+            strcmp(plan_mount_over(plan, folder)->path, folder) != 0) ||
+           can_be_moved(plan, folder);
+}
+
+static void add_mounts(json_t *paths, const struct plan *plan)
+{
+    for (const struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count;
+         mount++) {
+        bool is_bind = mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE;
+        const char *access = mount->kind == MOUNT_WRITE ? "write" : is_bind ? "read" : "none";
+        /* Such as a persistent home: it shows one host folder, and covers another. */
+        if (is_bind && strcmp(mount->source, mount->path) != 0) {
+            AUTO_FREE char *source = realpath(mount->source, NULL);
+            add_path(paths, source ?: mount->source, access);
+            access = "none";
+        }
+        add_path(paths, mount->path, can_be_moved(plan, mount->path) ? "write" : access);
+    }
+}
+
+/* Only what the agent's user has tried at the start is known to be closed to it. */
+static void add_demands(json_t *paths, const struct words *demands)
+{
+    add_path(paths, "/", "write");
+    for (size_t i = 0; i + 1 < demands->count; i += 2) {
+        const char *kind = demands->of[i];
+        if (strcmp(kind, "hidden") == 0)
+            add_path(paths, demands->of[i + 1], "none");
+        else if (strcmp(kind, "fixed") == 0 || strcmp(kind, "argument") == 0)
+            add_path(paths, demands->of[i + 1], "read");
+    }
+}
+
+/* The names of those that have the same value inside as here. */
+static json_t *list_passed_variables(const struct words *environment)
+{
+    json_t *names = mem_check(json_array());
+    for (size_t i = 0; i < environment->count; i++) {
+        struct span value = span_of(environment->of[i]);
+        AUTO_FREE char *name = span_dup(span_take_until(&value, '='));
+        if (value.len && span_equal(value, span_of(getenv(name))))
+            json_array_append_new(names, json_string(name));
+    }
+    return names;
+}
+
+char *description_write(const struct settings *settings, const struct plan *plan,
+                        const struct job *job)
+{
+    json_t *paths = mem_check(json_array());
+    AUTO_JSON json_t *document = mem_check(json_pack(
+        "{s:o, s:b, s:o, s:O}", "paths", paths, "has_mounts", !plan->has_own_users, "variables",
+        list_passed_variables(&job->environment), "flags", settings->sandbox_flags));
+    if (plan->has_own_users)
+        add_demands(paths, &plan->demands);
+    else
+        add_mounts(paths, plan);
+
+    /* What does not fit in a message is described as wide open, which refuses more, not less. */
+    if (json_dumpb(document, NULL, 0, JSON_COMPACT) > MESSAGE_MAX - KIB) {
+        json_array_clear(paths);
+        add_path(paths, "/", "write");
+    }
+    return mem_check(json_dumps(document, JSON_COMPACT));
+}
