@@ -233,6 +233,7 @@ bool config_reload(struct broker *broker, struct error *err)
                     !broker->options.run);
     sessions_follow_policy(broker);
     proxy_link_configure(broker);
+    health_publish(broker);
     /* A run's standard error is the agent's screen. */
     if (broker->options.run)
         return true;

@@ -5,6 +5,7 @@
 #include "common/text.h"
 
 #define SILENT_BEATS_MAX 3
+#define NAMES_MAX 20
 
 bool health_proxy_answers(const struct broker *broker)
 {
@@ -49,13 +50,30 @@ json_t *health_failing_credentials(const struct broker *broker, enum keyring_sta
     return list;
 }
 
+/* Names only: a cause may name files, and agents can reach the probes. */
+static void name_failing(struct buf *out, const struct broker *broker)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < broker->policy->credential_count && count <= NAMES_MAX; i++) {
+        const struct credential *credential = broker->policy->credentials[i];
+        if (!keyring_failure(&broker->keyring, credential, KEYRING_RENEW))
+            continue;
+        buf_add_text(out, count ? ", " : "failing credentials (the log says why): ");
+        buf_add_text(out, ++count > NAMES_MAX ? "..." : credential->name);
+    }
+}
+
 static void send_pulse(struct broker *broker)
 {
     AUTO_BUF struct buf metrics = {0};
-    if (broker->options.probes)
+    AUTO_BUF struct buf warning = {0};
+    if (broker->options.probes) {
         metrics_write(&metrics, broker);
+        name_failing(&warning, broker);
+    }
     const struct message_pulse pulse = {span_of(health_why_unhealthy(broker)),
-                                        span_of(health_why_unready(broker)), buf_span(&metrics)};
+                                        span_of(health_why_unready(broker)), buf_span(&metrics),
+                                        buf_span(&warning)};
     proxy_link_send(&broker->proxy, &(struct message){MESSAGE_PULSE, .pulse = pulse});
 }
 

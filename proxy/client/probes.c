@@ -29,6 +29,7 @@ static size_t probe_count;
 
 static struct {
     struct buf unhealthy, unready, metrics;
+    struct buf ok; /* with the warning, if there is one */
     int64_t heard_at;
 } latest;
 
@@ -45,6 +46,9 @@ void probes_note(const struct message_pulse *pulse)
     keep_line(&latest.unhealthy, pulse->unhealthy);
     keep_line(&latest.unready, pulse->unready);
     keep_line(&latest.metrics, pulse->metrics);
+    keep_line(&latest.ok, SPAN("ok"));
+    if (pulse->warning.len)
+        buf_printf(&latest.ok, "%.*s\n", SPAN_ARGS(pulse->warning));
     latest.heard_at = clock_steady();
 }
 
@@ -68,7 +72,7 @@ static struct answer choose_answer(const struct part *first)
         return (struct answer){200, buf_span(&latest.metrics), TYPE_METRICS};
     if (buf_len(fault))
         return (struct answer){503, buf_span(fault)};
-    return (struct answer){200, SPAN("ok\n")};
+    return (struct answer){200, buf_span(&latest.ok)};
 }
 
 static void send_answer(struct stream *stream, struct answer answer)

@@ -162,7 +162,8 @@ def test_the_instance_stays_ready(gateway):
     eventually(lambda: b"postern_credentials_failing 1\n" in probes.ask("/metrics").body, "a count")
     for path in ("/healthz", "/readyz"):
         assert probes.ask(path).status == gateway.admin("GET", path).status == 200
-        assert b"/nonexistent" not in probes.ask(path).body, "agents can reach this port"
+        # With no cause, since agents can reach this port.
+        assert probes.ask(path).body == b"ok\nfailing credentials (the log says why): api\n"
 
 
 def sidecar(gateway):
