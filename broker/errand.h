@@ -38,7 +38,8 @@ struct errand {
     void *doing;
     /* Set by a layer between asker and doer, which may change an OK into a failure. */
     bool (*refine)(struct errand *);
-    char *refining; /* for mem_free */
+    char *refining;   /* where the bytes are from, for mem_free; the doer may be more exact */
+    bool is_verbatim; /* that place has no quoting of its own */
 };
 
 /* For the doer. Each calls `done`. */

@@ -4,24 +4,27 @@
 
 #include "common/encode.h"
 
-#define NOT_UTF8 0xfffdUL
-
-/* Takes one character, or one byte if none starts here. */
-static struct span take_character(struct span *cursor, unsigned long *code)
+struct span text_take_character(struct span *cursor, unsigned long *code)
 {
     int length = UTF8_getc((const unsigned char *)cursor->ptr, (int)MIN(cursor->len, 4), code);
     if (length <= 0 || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff)) {
-        *code = NOT_UTF8;
+        *code = TEXT_NOT_UTF8;
         length = 1;
     }
     return span_take(cursor, (size_t)length);
 }
 
-static bool is_visible(unsigned long code)
+bool text_is_visible(unsigned long code)
 {
     static const unsigned long hidden[][2] = {
-        {0x00, 0x1f},     {0x7f, 0x9f},     {0x061c, 0x061c},     {0x200b, 0x200f},
-        {0x2028, 0x202e}, {0x2060, 0x206f}, {NOT_UTF8, NOT_UTF8}, {0xe0000, 0xe007f},
+        {0x00, 0x1f},
+        {0x7f, 0x9f},
+        {0x061c, 0x061c},
+        {0x200b, 0x200f},
+        {0x2028, 0x202e},
+        {0x2060, 0x206f},
+        {TEXT_NOT_UTF8, TEXT_NOT_UTF8},
+        {0xe0000, 0xe007f},
     };
     for (size_t i = 0; i < COUNT_OF(hidden); i++) {
         if (code >= hidden[i][0] && code <= hidden[i][1])
@@ -35,10 +38,10 @@ size_t text_escape(char *out, struct span text)
     size_t used = 0;
     while (text.len) {
         unsigned long code;
-        struct span character = take_character(&text, &code);
+        struct span character = text_take_character(&text, &code);
         for (size_t i = 0; i < character.len; i++) {
             unsigned char byte = (unsigned char)character.ptr[i];
-            if (is_visible(code)) {
+            if (text_is_visible(code)) {
                 out[used++] = (char)byte;
                 continue;
             }
@@ -67,7 +70,7 @@ void text_add_json(struct buf *out, struct span text)
     buf_add(out, span_take_while(&text, is_plain_in_json));
     while (text.len) {
         unsigned long code;
-        take_character(&text, &code);
+        text_take_character(&text, &code);
         if (code == '"' || code == '\\')
             buf_printf(out, "\\%c", (char)code);
         else if (code > 0xffff)

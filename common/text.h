@@ -4,6 +4,12 @@
 #include "common/buf.h"
 
 #define TEXT_ESCAPE_GROWTH 4
+#define TEXT_NOT_UTF8 0xfffdUL
+
+/* Takes one character. If none starts here, it takes one byte and gives TEXT_NOT_UTF8. */
+struct span text_take_character(struct span *cursor, unsigned long *code);
+/* False for controls, for invisible and direction-changing characters, and for TEXT_NOT_UTF8. */
+bool text_is_visible(unsigned long code);
 
 /*
  * Copies `text` with \xNN in place of controls, invisible and direction-changing characters, and

@@ -2,13 +2,28 @@
 #include "broker/sources/dotenv.h"
 
 #include "broker/sources/source.h"
+#include "policy/variable.h"
+
+#define PEM_START SPAN("-----BEGIN ")
+#define PEM_DOUBT \
+    "a PEM key needs double quotes around all of its lines, the first right after the ="
+
+static unsigned count_lines(struct span text)
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < text.len; i++)
+        count += text.ptr[i] == '\n';
+    return count;
+}
 
 bool dotenv_open(struct dotenv *dotenv, struct span bytes, struct error *err)
 {
     AUTO_BUF struct buf decoded = {0};
     TRY(source_decode(&decoded, bytes, err));
-    if (span_contains(buf_span(&decoded), '\0'))
-        return FAIL(err, "it is not text; save it as UTF-8");
+    struct span text = span_head(buf_span(&decoded), span_find(buf_span(&decoded), '\0'));
+    if (text.len < buf_len(&decoded))
+        return FAIL(err, "it is not text from line %u on, perhaps UTF-16; save it as UTF-8",
+                    count_lines(text) + 1);
 
     for (struct span rest = buf_span(&decoded); rest.len;) {
         size_t end = span_find(rest, '\r');
@@ -96,6 +111,82 @@ static struct span take_bare(struct span *rest)
     return span_trim(span_take(rest, end));
 }
 
+/*
+ * Shells, Compose and dotenv-expand put a value in place of $NAME, and other readers do not. Inside
+ * a value only an upper-case name counts, so that pa$word and a bcrypt hash stay as they are.
+ */
+static bool has_expansion(struct span value)
+{
+    if (value.len > 1 && value.ptr[0] == '$' &&
+        (ascii_is_letter(value.ptr[1]) || value.ptr[1] == '_'))
+        return true;
+    if (span_search(value, SPAN("\\$")) < value.len)
+        return true;
+    while (span_contains(value, '$')) {
+        span_take_until(&value, '$');
+        if (span_starts_with(value, SPAN("{")) || span_starts_with(value, SPAN("(")))
+            return true;
+        if (source_take_variable(&value).len > 1 && (!value.len || !ascii_is_letter(value.ptr[0])))
+            return true;
+    }
+    return false;
+}
+
+static bool is_in_token(char c)
+{
+    return ascii_is_alnum(c) || strchr("+/_.-", c);
+}
+
+static bool is_padding(char c)
+{
+    return c == '=';
+}
+
+/* NAME and name= are lines of their own. Any other lone word is the rest of a wrapped value. */
+static bool is_continuation(struct span line)
+{
+    struct span word = span_take_while(&line, is_in_token), name = word;
+    TRY(span_all(line, is_padding));
+    if (variable_looks_random(word))
+        return true;
+    source_take_variable(&name);
+    TRY(name.len && (line.len != 1 || span_contains(word, '+') || span_contains(word, '/')));
+    while (word.len && !ascii_is_alnum(word.ptr[0]))
+        span_take(&word, 1);
+    return word.len > 0;
+}
+
+static bool has_lone_last_quote(struct span value)
+{
+    return value.len && strchr("\"'`", value.ptr[value.len - 1]) &&
+           span_find(value, value.ptr[value.len - 1]) == value.len - 1;
+}
+
+/* `rest` is what follows the value, which has no quotes. */
+static const char *doubt_bare(struct span value, struct span rest)
+{
+    bool has_comment = span_take_until(&rest, '\n').len > 0;
+    struct span next = has_comment ? SPAN("") : span_trim(span_take_until(&rest, '\n'));
+
+    if (span_starts_with(value.len ? value : next, PEM_START))
+        return PEM_DOUBT;
+    if (span_equal(value, SPAN("{")) ||
+        (span_starts_with(value, SPAN("{\"")) && !span_ends_with(value, SPAN("}"))))
+        return "its JSON does not end on this line; put single quotes around all of it";
+    if (has_lone_last_quote(value))
+        return "it ends with a quote that was not opened; quote the whole value";
+    if (!span_all(value, is_padding) && is_continuation(next))
+        return "it seems to go on in the next line; join the two, or put an empty line between "
+               "them";
+    return NULL;
+}
+
+/* What a person cannot see, or takes for a plain quote, is the likelier cause. */
+static const char *doubt_characters(struct dotenv *dotenv, struct span text, const char *otherwise)
+{
+    return source_check_characters(text, &dotenv->doubt_text) ? otherwise : dotenv->doubt_text.text;
+}
+
 static void read_value(struct dotenv *dotenv)
 {
     struct span quoted = dotenv->rest;
@@ -112,9 +203,29 @@ static void read_value(struct dotenv *dotenv)
     struct span value = buf_span(&dotenv->value);
     if (quote && !closing)
         dotenv->doubt = "its quote is not closed, or text follows it; quote the whole value";
-    else if (quote != '\'' && span_search(value, SPAN("${")) < value.len)
-        dotenv->doubt = "libraries differ on ${...}; write the value itself, in single quotes if "
-                        "it is meant as it stands";
+    else if (quote != '\'' && has_expansion(value))
+        dotenv->doubt =
+            "Postern expands no variables, and libraries differ on $NAME, ${...} and "
+            "$(...); write the value itself, in single quotes if it is meant as it stands";
+    else if (!quote)
+        dotenv->doubt = doubt_bare(value, dotenv->rest);
+    if (dotenv->doubt && !closing)
+        dotenv->doubt = doubt_characters(dotenv, value, dotenv->doubt);
+}
+
+static bool is_ascii(char c)
+{
+    return (unsigned char)c < 0x80;
+}
+
+static void read_other_line(struct dotenv *dotenv, struct span line)
+{
+    dotenv->head = span_head(line, span_find(line, '=') + 1);
+    if (span_starts_with(span_trim(line), PEM_START))
+        dotenv->doubt = PEM_DOUBT;
+    else if (span_ends_with(dotenv->head, SPAN("=")) && !span_all(dotenv->head, is_ascii))
+        dotenv->doubt = "there is a character before the = that is not ASCII, perhaps an invisible "
+                        "one such as a no-break space; type that part again";
 }
 
 bool dotenv_next(struct dotenv *dotenv)
@@ -127,40 +238,67 @@ bool dotenv_next(struct dotenv *dotenv)
     struct span whole = *rest;
     dotenv->line = dotenv->lines_read + 1;
     dotenv->doubt = NULL;
+    dotenv->head = SPAN("");
     buf_clear(&dotenv->value);
     span_take_while(rest, is_blank);
     dotenv->key = take_key(rest);
     if (dotenv->key.len)
         read_value(dotenv);
+    else
+        read_other_line(dotenv, span_head(whole, span_find(whole, '\n')));
     span_take_until(rest, '\n');
 
-    for (size_t i = 0; i < whole.len - rest->len; i++)
-        dotenv->lines_read += whole.ptr[i] == '\n';
+    dotenv->lines_read += count_lines(span_head(whole, whole.len - rest->len));
     return true;
+}
+
+static bool is_not_key_char(char c)
+{
+    return !is_key_char(c);
+}
+
+/* Whether a line that sets nothing was meant to set `key`, as `set KEY=VALUE` or `KEY VALUE` is. */
+static bool is_attempt_at(struct span head, struct span key)
+{
+    for (int words = 0; words < 2 && !span_contains(head, '#'); words++) {
+        span_take_while(&head, is_not_key_char);
+        if (span_equal(span_take_while(&head, is_key_char), key))
+            return true;
+    }
+    return false;
 }
 
 static bool fetch(const struct source *source, struct errand *errand)
 {
     AUTO_BUF struct buf bytes = {0};
     AUTO_DOTENV struct dotenv dotenv = {0};
-    const char *doubt = NULL;
+    struct span key = span_of(source->field);
+    bool is_doubtful = false;
     unsigned line = 0;
 
     TRY(source_read_file(source->where, DOTENV_SIZE_MAX, &bytes, errand));
     if (!dotenv_open(&dotenv, buf_span(&bytes), &errand->err))
         return FAIL_WITHIN(&errand->err, "%s", source->where);
     while (dotenv_next(&dotenv)) {
-        if (!span_equal(dotenv.key, span_of(source->field)))
+        const char *doubt = dotenv.doubt;
+        /* A mistyped line must not leave an earlier value in force, but a remark may. */
+        if (is_attempt_at(dotenv.head, key) && (!line || span_ends_with(dotenv.head, SPAN("="))))
+            doubt = doubt ?: "this line is not KEY=VALUE; write it so";
+        else if (!span_equal(dotenv.key, key))
             continue;
         buf_clear(&errand->bytes);
         buf_add(&errand->bytes, buf_span(&dotenv.value));
-        doubt = dotenv.doubt;
+        is_doubtful = doubt != NULL;
+        error_format(&errand->err, "%s", doubt ?: "");
         line = dotenv.line;
     }
     if (!line)
         return FAIL(&errand->err, "%s does not set %s; add a line like %s=VALUE", source->where,
                     source->field, source->field);
-    return !doubt || FAIL(&errand->err, "%s:%u: %s: %s", source->where, line, source->field, doubt);
+
+    mem_free(errand->refining);
+    errand->refining = mem_format("%s:%u: %s", source->where, line, source->field);
+    return !is_doubtful || FAIL_WITHIN(&errand->err, "%s", errand->refining);
 }
 
 void source_dotenv(struct sources *sources, const struct source *source, struct errand *errand)

@@ -12,11 +12,13 @@ struct dotenv {
 
     /* The line that dotenv_next has just read. */
     unsigned line;
-    struct span key; /* empty if the line sets nothing and is no comment */
+    struct span key;  /* empty if the line sets nothing and is no comment */
+    struct span head; /* if it has no key: the line, up to and with its first = */
     struct buf value;
-    const char *doubt; /* NULL, or why the value is not to be used, and the cure */
+    const char *doubt; /* NULL, or why the line is not to be used, and the cure */
 
     unsigned lines_read;
+    struct error doubt_text;
 };
 
 /* Fills a zeroed struct. */

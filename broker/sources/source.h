@@ -34,3 +34,14 @@ MUST_USE bool source_decode(struct buf *out, struct span raw, struct error *err)
  * it. Fails unless that is fit for its use, which is not SOURCE_FOR_BYTES.
  */
 MUST_USE bool source_tidy(struct buf *out, struct span raw, enum source_use use, struct error *err);
+
+/* These take a tidied secret. This fails for invisible characters, and for curly quotes around it.
+ */
+MUST_USE bool source_check_characters(struct span value, struct error *err);
+/*
+ * For a place that has no syntax of its own, such as a whole file. Fails for what only a shell or a
+ * .env file would have read: quotes around the secret, $NAME, or `export NAME=`.
+ */
+MUST_USE bool source_check_syntax(struct span value, struct error *err);
+/* Takes a variable's name in upper case, if one starts here. */
+struct span source_take_variable(struct span *cursor);

@@ -51,8 +51,14 @@ static bool tidy(struct errand *errand, enum source_use use)
 {
     AUTO_BUF struct buf raw = errand->bytes;
     errand->bytes = (struct buf){0};
-    return source_tidy(&errand->bytes, buf_span(&raw), use, &errand->err) ||
-           FAIL_WITHIN(&errand->err, "%s", errand->refining);
+    struct error *err = &errand->err;
+    bool is_fit = source_tidy(&errand->bytes, buf_span(&raw), use, err);
+    if (is_fit && use != SOURCE_FOR_UNLOCKING)
+        is_fit = source_check_characters(buf_span(&errand->bytes), err) &&
+                 (!errand->is_verbatim || source_check_syntax(buf_span(&errand->bytes), err));
+    if (!is_fit)
+        buf_free(&errand->bytes);
+    return is_fit || FAIL_WITHIN(err, "%s", errand->refining);
 }
 
 static bool tidy_header(struct errand *errand)
@@ -70,16 +76,22 @@ static bool tidy_text(struct errand *errand)
     return tidy(errand, SOURCE_FOR_TEXT);
 }
 
+static bool tidy_for_unlocking(struct errand *errand)
+{
+    return tidy(errand, SOURCE_FOR_UNLOCKING);
+}
+
 void sources_fetch(struct sources *sources, const struct source *source, enum source_use use,
                    struct errand *errand)
 {
     static bool (*const refiners[])(struct errand *) = {
-        [SOURCE_FOR_HEADER] = tidy_header,
-        [SOURCE_FOR_LINE] = tidy_line,
-        [SOURCE_FOR_TEXT] = tidy_text,
+        [SOURCE_FOR_HEADER] = tidy_header, [SOURCE_FOR_LINE] = tidy_line,
+        [SOURCE_FOR_TEXT] = tidy_text,     [SOURCE_FOR_UNLOCKING] = tidy_for_unlocking,
         [SOURCE_FOR_BYTES] = NULL,
     };
     errand->refine = refiners[use];
     errand->refining = source_describe(source);
+    errand->is_verbatim =
+        source->kind == SOURCE_ENV || source->kind == SOURCE_FILE || source->kind == SOURCE_COMMAND;
     drivers[source->kind](sources, source, errand);
 }

@@ -19,10 +19,11 @@ struct sources {
 /* What the bytes are for, which says how they are tidied. Each becomes trimmed UTF-8 with no NUL.
  */
 enum source_use {
-    SOURCE_FOR_HEADER, /* one line, long enough to scrub */
-    SOURCE_FOR_LINE,   /* one line of any length, such as a client's secret */
-    SOURCE_FOR_TEXT,   /* any lines, such as PEM or JSON */
-    SOURCE_FOR_BYTES,  /* the exception: not tidied at all */
+    SOURCE_FOR_HEADER,    /* one line, long enough to scrub */
+    SOURCE_FOR_LINE,      /* one line of any length, such as a client's secret */
+    SOURCE_FOR_TEXT,      /* any lines, such as PEM or JSON */
+    SOURCE_FOR_UNLOCKING, /* one line that must be as it was when it locked, even if mistyped */
+    SOURCE_FOR_BYTES,     /* the exception: not tidied at all */
 };
 
 /* It borrows `state`, and opens nothing. Then comes sources_follow. */

@@ -61,7 +61,9 @@ bool once_secret_set(struct once *once, bool *is_misuse, struct error *err)
 
     TRY(check_name(once, is_misuse, err));
     if (!prompt_read(operand(once), STORE_VALUE_MAX, &raw, err) ||
-        !source_tidy(&value, buf_span(&raw), SOURCE_FOR_TEXT, err))
+        !source_tidy(&value, buf_span(&raw), SOURCE_FOR_TEXT, err) ||
+        !source_check_characters(buf_span(&value), err) ||
+        !source_check_syntax(buf_span(&value), err))
         return FAIL_WITHIN(err, "nothing is stored: standard input");
     TRY(store_check_entry(span_of(operand(once)), buf_span(&value), err));
     entries_add(&entry, (struct store_entry){span_of(operand(once)), buf_span(&value)});
@@ -115,21 +117,25 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
     AUTO_FREE char *name = mem_format("%s%.*s", prefix, SPAN_ARGS(dotenv->key));
     struct span raw = buf_span(&dotenv->value);
 
+    /* A line of a value that lacks its quotes, such as base64 with padding, looks like a key. */
+    bool is_empty = span_all(span_trim(raw), is_padding);
+    bool is_name = !variable_looks_random(dotenv->key) && !(is_empty && span_contains(raw, '='));
+    struct span shown = is_name ? dotenv->key : SPAN("a value");
+
+    if (!dotenv->key.len && dotenv->doubt)
+        return FAIL(err, "%s", dotenv->doubt);
     if (!dotenv->key.len) {
         log_line("%s:%u: skipped, since it is not KEY=VALUE", file, dotenv->line);
         return true;
     }
-    /* A line of a value that lacks its quotes, such as base64 with padding, looks like a key. */
-    if (span_all(span_trim(raw), is_padding)) {
-        bool is_name = !variable_looks_random(dotenv->key) && !span_contains(raw, '=');
-        log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line,
-                 SPAN_ARGS(is_name ? dotenv->key : SPAN("a value")));
-    } else if (dotenv->doubt) {
-        return FAIL(err, "%.*s: %s", NAME_ARGS(dotenv->key), dotenv->doubt);
-    } else {
-        TRY(source_tidy(&value, raw, SOURCE_FOR_TEXT, err));
-        TRY(store_check_entry(span_of(name), buf_span(&value), err));
-    }
+    if (dotenv->doubt)
+        return FAIL(err, "%.*s: %s", NAME_ARGS(shown), dotenv->doubt);
+    if (is_empty)
+        log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line, SPAN_ARGS(shown));
+    else if (!source_tidy(&value, raw, SOURCE_FOR_TEXT, err) ||
+             !source_check_characters(buf_span(&value), err) ||
+             !store_check_entry(span_of(name), buf_span(&value), err))
+        return FAIL_WITHIN(err, "%.*s", NAME_ARGS(shown));
     entries_add(lines, (struct store_entry){span_of(name), buf_span(&value)});
     return true;
 }

@@ -244,8 +244,9 @@ static void begin(const struct lock_terms *terms, const char *salt, const char *
     bool is_passphrase = settings->lock == STORE_LOCK_PASSPHRASE;
     attempt->salt = span_dup(span_of(salt));
     attempt->inner.done = is_passphrase ? on_passphrase : on_key;
+    enum source_use passphrase_use = wrapped ? SOURCE_FOR_UNLOCKING : SOURCE_FOR_LINE;
     sources_fetch(terms->sources, usual.where ? &usual : &settings->source,
-                  is_passphrase ? SOURCE_FOR_LINE : SOURCE_FOR_BYTES, &attempt->inner);
+                  is_passphrase ? passphrase_use : SOURCE_FOR_BYTES, &attempt->inner);
 }
 
 static bool check_header(const json_t *header, enum store_lock lock, struct error *err)
