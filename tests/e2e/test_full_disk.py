@@ -11,8 +11,11 @@ from harness import BUILD, OPEN, eventually, refused
 
 SIZE = 8 << 20
 PAGE = "/" + "x" * 4000
+# On ext4 even a folder needs a block. Only root can mount it.
 MOUNTS = {
     "tmpfs": (["--map-root-user"], f'mount -t tmpfs -o size={SIZE} none "$0"'),
+    "ext4": ([], f'truncate -s {SIZE} "$0.image" && mkfs.ext4 -q -m0 "$0.image" &&'
+                 ' mount -o loop "$0.image" "$0"'),
 }
 
 
