@@ -12,14 +12,44 @@
 
 #define LEAF_KEY_MAX KIB
 
+static void send_dns_if_changed(struct proxy_link *link)
+{
+    struct dns_stamp now = dns_stamp_now();
+    if (link->has_dns && dns_stamp_equal(&now, &link->dns))
+        return;
+
+    AUTO(dns_free_settings) struct dns_settings settings;
+    struct error err;
+    if (!dns_read_settings(&settings, &err)) {
+        if (!link->has_dns_failed)
+            log_line("%s; changes to the system's DNS settings wait until it can be read",
+                     err.text);
+        link->has_dns_failed = true;
+        return;
+    }
+    const struct message_dns dns = {buf_span(&settings.servers), buf_span(&settings.order),
+                                    settings.rotates};
+    channel_send(link->channel, &(struct message){MESSAGE_DNS, settings.hosts, .dns = dns});
+    link->dns = now;
+    link->has_dns = true;
+    link->has_dns_failed = false;
+}
+
 void proxy_link_send(struct proxy_link *link, const struct message *message)
 {
-    if (link->is_ready)
-        channel_send(link->channel, message);
+    if (!link->is_ready)
+        return;
+    /* Only a lease leads to a look-up, so the request that follows an edit already sees it. */
+    if (message->type == MESSAGE_LEASE && !link->has_checked_dns) {
+        link->has_checked_dns = true;
+        send_dns_if_changed(link);
+    }
+    channel_send(link->channel, message);
 }
 
 void proxy_link_flush(struct proxy_link *link)
 {
+    link->has_checked_dns = false;
     if (link->channel)
         channel_flush(link->channel);
 }

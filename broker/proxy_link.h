@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "broker/dns.h"
 #include "common/channel.h"
 
 struct broker;
@@ -12,6 +13,10 @@ struct proxy_link {
     struct channel *channel; /* NULL between proxies */
     bool is_ready;           /* it has said HELLO */
     struct buf leaf_key;
+
+    struct dns_stamp dns; /* of the settings that it has, if `has_dns` */
+    bool has_dns, has_dns_failed;
+    bool has_checked_dns; /* since the last flush */
 };
 
 /* Takes the channel to a new proxy, in place of any other. */

@@ -229,6 +229,13 @@ static void walk_configure(struct walk *walk, struct message *m)
     WALK_NUMBER(walk, m->configure.limits);
 }
 
+static void walk_dns(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->dns.servers);
+    walk_span(walk, &m->dns.order);
+    walk_flag(walk, &m->dns.rotates);
+}
+
 static void walk_listen(struct walk *walk, struct message *m)
 {
     WALK_NUMBER(walk, m->listen.session);
@@ -330,6 +337,7 @@ static const struct {
     [MESSAGE_DRAINED] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},
 
     [MESSAGE_CONFIGURE] = {PROCESS_BROKER, PROCESS_PROXY, walk_configure},
+    [MESSAGE_DNS] = {PROCESS_BROKER, PROCESS_PROXY, walk_dns, .carries_fd = true},
     [MESSAGE_LISTEN] = {PROCESS_BROKER, PROCESS_PROXY, walk_listen, .carries_fd = true},
     [MESSAGE_END] = {PROCESS_BROKER, PROCESS_PROXY, walk_end},
     [MESSAGE_CONCEAL] = {PROCESS_BROKER, PROCESS_PROXY, walk_conceal},

@@ -142,6 +142,13 @@ struct message_configure {
     struct limits limits;
 };
 
+/* The system's DNS settings, before the first LEASE and after a change. Carries /etc/hosts. */
+struct message_dns {
+    struct span servers; /* each ADDRESS:PORT, with commas between */
+    struct span order;   /* 'f' for /etc/hosts and 'b' for the servers, as in c-ares */
+    bool rotates;
+};
+
 /* Carries a socket that is bound and listening. */
 struct message_listen {
     uint64_t session; /* 0 for the shared port */
@@ -336,6 +343,7 @@ enum message_type {
     MESSAGE_DRAIN,   /* take no new connection or request */
     MESSAGE_DRAINED, /* and the last connection has closed */
     MESSAGE_REJECTED,
+    MESSAGE_DNS,
     MESSAGE_TYPE_COUNT,
 };
 
@@ -354,6 +362,7 @@ struct message {
         struct message_report report;
         struct message_call call;
         struct message_configure configure;
+        struct message_dns dns;
         struct message_listen listen;
         struct message_end end;
         struct message_conceal conceal;

@@ -17,9 +17,6 @@
 /* How many rights over files each version of Landlock knows. Headers lag behind kernels. */
 static const unsigned file_rights_by_version[] = {0, 13, 14, 15, 15, 16};
 
-static const char *const readable_files[] = {"/etc/hosts", "/etc/resolv.conf",
-                                             "/etc/nsswitch.conf"};
-
 /* Names, because not every architecture has every call. */
 static const char plain_calls[] =
     "read write readv writev close lseek fstat fstat64 newfstatat fstatat64 "
@@ -71,8 +68,6 @@ static bool restrict_files(struct error *err)
     AUTO_FD int ruleset = (int)syscall(SYS_landlock_create_ruleset, &all, sizeof all, 0);
     if (ruleset < 0)
         return FAIL_ERRNO(err, "cannot make a Landlock rule set");
-    for (size_t i = 0; i < COUNT_OF(readable_files); i++)
-        TRY(allow_reading(ruleset, readable_files[i], LANDLOCK_ACCESS_FS_READ_FILE, err));
     if (IS_SANITIZED)
         TRY(allow_reading(ruleset, "/proc",
                           LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR, err));

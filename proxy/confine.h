@@ -1,7 +1,7 @@
 /*
- * What the proxy gives up before it reads a byte from anyone: every capability, all files but the
- * resolver's few, and all system calls but those that it needs. So it cannot run a program, write a
- * file, read the state folder, open a Unix socket, or trace or signal another process.
+ * What the proxy gives up before it reads a byte from anyone: every capability, all files, and all
+ * system calls but those that it needs. So it cannot run a program, open a file or a Unix socket,
+ * or trace or signal another process.
  */
 #pragma once
 

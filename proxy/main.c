@@ -30,6 +30,10 @@ static bool obey(const struct message *order, struct error *err)
         trust_configure(order->configure.trust, order->configure.roots);
         pool_retire_all();
         return true;
+    case MESSAGE_DNS:
+        resolver_set_system(&order->dns, order->fd);
+        pool_retire_all();
+        return true;
     case MESSAGE_LISTEN:
         return door_open(order->fd, &order->listen, err);
     case MESSAGE_END:

@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <sys/queue.h>
 
+#include "broker/dns.h"
 #include "broker/http/query.h"
 #include "broker/http/transfer.h"
 #include "broker/http/watch.h"
@@ -27,9 +28,10 @@ struct http {
     /* These change together, at a reload. */
     const struct policy *policy;
     struct buf trust, roots;
-    X509_STORE *anchors; /* made from those two at the first call that needs them */
-    struct table names;  /* of struct known_name */
-    int64_t reloaded_at; /* 0 if never; an older connection has not met the present settings */
+    X509_STORE *anchors;  /* made from those two at the first call that needs them */
+    struct table names;   /* of struct known_name */
+    int64_t reloaded_at;  /* 0 if never; an older connection has not met the present settings */
+    struct dns_stamp dns; /* a change here forgets names and connections too */
 
     CURLM *multi; /* NULL until the first call */
     struct watch watch;
@@ -182,6 +184,16 @@ static void dial(struct http_call *call)
             query_start(http->loop, http->policy->network.resolver, host->name, on_addresses, call);
 }
 
+static void follow_dns(struct http *http)
+{
+    struct dns_stamp now = dns_stamp_now();
+    if (dns_stamp_equal(&now, &http->dns))
+        return;
+    http->dns = now;
+    table_free(&http->names, free_name);
+    http->reloaded_at = http->multi ? clock_steady() : 0;
+}
+
 static bool begin(struct http_call *call, const struct http_request *request, struct error *err)
 {
     struct http *http = call->http;
@@ -189,6 +201,7 @@ static bool begin(struct http_call *call, const struct http_request *request, st
     TRY(endpoint_parse(&endpoint, span_of(request->url), err));
     call->host = endpoint.host;
     TRY(request->is_public || endpoint_check_private(&endpoint, http->policy, err));
+    follow_dns(http);
     TRY(http->multi || open_multi(http, err));
     if (endpoint.scheme == SCHEME_HTTPS && !http->anchors)
         http->anchors = anchors_new(buf_span(&http->trust), buf_span(&http->roots));

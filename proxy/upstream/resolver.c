@@ -2,13 +2,20 @@
 
 #include <ares.h>
 
+#include "common/file.h"
 #include "common/table.h"
+#include "proxy/upstream/hosts.h"
 
 #define QUERY_TIMEOUT_MS 2000
 #define QUERY_TRIES 3
+#define HOSTS_SIZE_MAX (64 * MIB)
 
 static ares_channel channel;
-static char *chosen_server;
+static struct buf chosen_server;
+static struct {
+    struct buf servers, order, hosts;
+    bool rotates, has_hosts;
+} system_settings;
 static struct table watched; /* of struct event, by socket */
 static struct event *timer;
 
@@ -44,60 +51,92 @@ static void on_socket_state(void *context, ares_socket_t fd, int reads, int writ
     table_put(&watched, TABLE_KEY(fd), event);
 }
 
+/* True if that changed it. */
+static bool set_text(struct buf *setting, struct span text)
+{
+    if (span_equal(buf_span(setting), text))
+        return false;
+    buf_clear(setting);
+    buf_add(setting, text);
+    return true;
+}
+
+/* Open look-ups start again on a new channel, since the old servers may never answer. */
+static void close_channel(void)
+{
+    if (channel) {
+        ares_destroy(TAKE(channel));
+        set_timer();
+    }
+}
+
 void resolver_configure(struct span server)
 {
-    if (chosen_server && span_equal(server, span_of(chosen_server)))
-        return;
-    mem_free(chosen_server);
-    chosen_server = span_dup(server);
-    if (channel)
-        ares_destroy(TAKE(channel));
+    if (set_text(&chosen_server, server))
+        close_channel();
+}
+
+void resolver_set_system(const struct message_dns *settings, int hosts)
+{
+    struct error err;
+    buf_free(&system_settings.hosts);
+    system_settings.has_hosts = file_read_fd(hosts, HOSTS_SIZE_MAX, &system_settings.hosts, &err);
+    file_close(&hosts);
+
+    set_text(&system_settings.order, settings->order);
+    bool has_changed = set_text(&system_settings.servers, settings->servers) ||
+                       system_settings.rotates != settings->rotates;
+    system_settings.rotates = settings->rotates;
+    if (has_changed && buf_len(&chosen_server) == 0)
+        close_channel();
 }
 
 static int open_channel(void)
 {
+    struct buf *servers = buf_len(&chosen_server) ? &chosen_server : &system_settings.servers;
     struct ares_options options = {
         .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
         .timeout = QUERY_TIMEOUT_MS,
         .tries = QUERY_TRIES,
         .ndomains = 0,
+        .lookups = (char[]){"b"},
         .sock_state_cb = on_socket_state,
     };
     int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS |
-                ARES_OPT_SOCK_STATE_CB;
-    if (!timer)
-        timer = mem_check(evtimer_new(task_loop(), on_event, NULL));
+                ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB |
+                (system_settings.rotates ? ARES_OPT_ROTATE : ARES_OPT_NOROTATE);
 
     int status = ares_init_options(&channel, &options, given);
-    if (status != ARES_SUCCESS || !chosen_server || !chosen_server[0])
+    if (status != ARES_SUCCESS)
         return status;
-    status = ares_set_servers_ports_csv(channel, chosen_server);
+    status = ares_set_servers_ports_csv(channel, buf_text(servers));
     if (status != ARES_SUCCESS)
         ares_destroy(TAKE(channel));
     return status;
 }
 
-static void add_family(struct lookup *lookup, const struct ares_addrinfo *result, int family,
-                       size_t most)
+/* IPv4 comes first, and leaves room for IPv6. */
+static void add_address(struct lookup *lookup, const struct address *address)
 {
-    for (const struct ares_addrinfo_node *node = result->nodes; node; node = node->ai_next) {
-        if (node->ai_family == family && lookup->count < most &&
-            address_from_socket(&lookup->addresses[lookup->count], NULL, node->ai_addr))
-            lookup->count++;
-    }
+    size_t at = lookup->count;
+    while (address->family == AF_INET && at && lookup->addresses[at - 1].family != AF_INET)
+        at--;
+    if (at >= (address->family == AF_INET ? LOOKUP_ADDRESSES_MAX / 2 : LOOKUP_ADDRESSES_MAX))
+        return;
+    lookup->count = MIN(lookup->count + 1, LOOKUP_ADDRESSES_MAX);
+    memmove(&lookup->addresses[at + 1], &lookup->addresses[at],
+            (lookup->count - at - 1) * sizeof *address);
+    lookup->addresses[at] = *address;
 }
 
-static void on_result(void *context, int status, int timeouts, struct ares_addrinfo *result)
+static void search_hosts(struct lookup *lookup, struct span text)
 {
-    (void)timeouts;
-    struct lookup *lookup = context;
+    for (struct address address; hosts_next(&text, span_of(lookup->host.name), &address);)
+        add_address(lookup, &address);
+}
 
-    if (result) {
-        add_family(lookup, result, AF_INET, LOOKUP_ADDRESSES_MAX / 2);
-        add_family(lookup, result, AF_INET6, LOOKUP_ADDRESSES_MAX);
-        ares_freeaddrinfo(result);
-    }
-    lookup->error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+static void finish(struct lookup *lookup)
+{
     lookup->is_done = true;
     if (lookup->task)
         task_wake(lookup->task);
@@ -105,24 +144,76 @@ static void on_result(void *context, int status, int timeouts, struct ares_addri
         mem_free(lookup);
 }
 
-struct lookup *lookup_start(const struct host *host, struct task *task)
+static void go_on(struct lookup *lookup);
+
+static void on_result(void *context, int status, int timeouts, struct ares_addrinfo *result)
+{
+    (void)timeouts;
+    struct lookup *lookup = context;
+
+    if (result) {
+        struct address address;
+        for (const struct ares_addrinfo_node *node = result->nodes; node; node = node->ai_next) {
+            if (address_from_socket(&address, NULL, node->ai_addr))
+                add_address(lookup, &address);
+        }
+        ares_freeaddrinfo(result);
+    }
+    lookup->error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
+    if (status == ARES_EDESTRUCTION)
+        lookup->sources_tried = 0;
+    go_on(lookup);
+}
+
+static void ask_servers(struct lookup *lookup)
 {
     /* Sorting would open a socket to each address before the guard has seen it. */
     static const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT};
-    struct lookup *lookup = NEW(struct lookup);
-    lookup->task = task;
-
-    if (host->is_address) {
-        lookup->addresses[lookup->count++] = host->address;
-        on_result(lookup, ARES_SUCCESS, 0, NULL);
-        return lookup;
-    }
+    if (!timer)
+        timer = mem_check(evtimer_new(task_loop(), on_event, NULL));
     int status = channel ? ARES_SUCCESS : open_channel();
     if (status == ARES_SUCCESS)
-        ares_getaddrinfo(channel, host->name, NULL, &hints, on_result, lookup);
+        ares_getaddrinfo(channel, lookup->host.name, NULL, &hints, on_result, lookup);
     else
         on_result(lookup, status, 0, NULL);
     set_timer();
+}
+
+/* Tries the sources in the order of nsswitch.conf, until one has an address. */
+static void go_on(struct lookup *lookup)
+{
+    struct span order = buf_span(&system_settings.order);
+    /* RFC 6761 6.3. */
+    bool is_localhost = strcmp(lookup->host.name, "localhost") == 0;
+
+    while (lookup->task && lookup->count == 0 && lookup->sources_tried < order.len) {
+        bool is_file = order.ptr[lookup->sources_tried++] == 'f';
+        if (is_file && !system_settings.has_hosts) {
+            lookup->error = "/etc/hosts cannot be read, or is larger than 64 MiB";
+            break;
+        }
+        if (is_file) {
+            search_hosts(lookup, buf_span(&system_settings.hosts));
+        } else if (!is_localhost) {
+            ask_servers(lookup);
+            return;
+        }
+    }
+    if (lookup->count == 0)
+        search_hosts(lookup, SPAN("127.0.0.1 localhost\n::1 localhost"));
+    finish(lookup);
+}
+
+struct lookup *lookup_start(const struct host *host, struct task *task)
+{
+    struct lookup *lookup = NEW(struct lookup);
+    lookup->task = task;
+    lookup->host = *host;
+    lookup->error = buf_len(&system_settings.order) ? ares_strerror(ARES_ENOTFOUND)
+                                                    : "the system's DNS settings cannot be read";
+    if (host->is_address)
+        add_address(lookup, &host->address);
+    go_on(lookup);
     return lookup;
 }
 

@@ -1,20 +1,29 @@
-/* Turns a name into addresses, with c-ares. The name is asked as it is: no search list applies. */
+/*
+ * Turns a name into addresses, by /etc/hosts and c-ares. The name is asked as it is: no search list
+ * applies. The proxy opens no file, so the system's settings come from the broker.
+ */
 #pragma once
 
+#include "common/message.h"
 #include "policy/host.h"
 #include "proxy/task.h"
 
 #define LOOKUP_ADDRESSES_MAX 16
 
-/* `server` is ADDRESS:PORT, or empty for the system's. Nothing is read until the first look-up. */
+/* `server` is ADDRESS:PORT, or empty for the system's. */
 void resolver_configure(struct span server);
+/* Takes the descriptor `hosts`. */
+void resolver_set_system(const struct message_dns *settings, int hosts);
 
 struct lookup {
     bool is_done;
     const char *error;                              /* why there are no addresses */
     struct address addresses[LOOKUP_ADDRESSES_MAX]; /* IPv4 first */
     size_t count;
+
     struct task *task; /* NULL once nobody waits */
+    struct host host;
+    size_t sources_tried;
 };
 
 /* Wakes `task` when it is done. */

@@ -69,7 +69,7 @@ static inline bool rig_hear(void *context, const struct message *message, struct
     const struct message_lease *lease = &message->lease;
 
     rig.heard[message->type]++;
-    if (message->type == MESSAGE_LISTEN)
+    if (message_carries_fd(message->type))
         close(message->fd);
     if (message->type == MESSAGE_REFUSE || message->type == MESSAGE_ABORT) {
         rig.refusal = message->refuse.refusal;

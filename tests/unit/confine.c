@@ -19,6 +19,12 @@ static bool reads_a_file(void)
     return open(planted, O_RDONLY) >= 0;
 }
 
+static bool reads_in_etc(void)
+{
+    return open("/etc/passwd", O_RDONLY) >= 0 || open("/etc/hosts", O_RDONLY) >= 0 ||
+           open("/etc", O_RDONLY) >= 0;
+}
+
 static bool writes_a_file(void)
 {
     return open(planted, O_WRONLY) >= 0;
@@ -79,7 +85,7 @@ TEST(confinement_takes_away_all_but_the_network)
 {
     static bool (*const forbidden[])(void) = {
         reads_a_file,        writes_a_file,      changes_a_mode, runs_a_program,
-        opens_a_unix_socket, signals_its_parent, maps_code,
+        opens_a_unix_socket, signals_its_parent, maps_code,      reads_in_etc,
     };
     AUTO_FD int fd = mkstemp(planted);
     assert_true(fd >= 0);

@@ -12,16 +12,22 @@ INSIDE = "POSTERN_TEST_NAMESPACE"
 SET_UP = 'ip link set lo up && ip address add 192.0.2.1/24 dev lo && exec "$@"'
 
 
+def _mounts():
+    return os.readlink("/proc/self/ns/mnt")
+
+
 def enter_own_network(request, tmp_path):
     """True in a network namespace that has no way out, and where all of 192.0.2.0/24 is local.
+    Mounts are the test's own there too.
 
     Anywhere else it runs the calling test again in such a namespace, and returns False if that
     passed.
     """
     if INSIDE in os.environ:
+        assert os.environ[INSIDE] != _mounts(), "these are the machine's own mounts"
         return True
-    unshare = ["unshare", "--map-root-user", "--net", "sh", "-c", SET_UP, "sh"]
-    env = {**os.environ, INSIDE: "1", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+    unshare = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"]
+    env = {**os.environ, INSIDE: _mounts(), "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     trial = subprocess.run([*unshare, "true"], env=env, capture_output=True, text=True)
     if trial.returncode:
         pytest.skip(f"cannot make a network namespace: {trial.stderr}")

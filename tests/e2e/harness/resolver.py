@@ -14,12 +14,14 @@ def _is_loopback(address):
 
 
 class Resolver:
-    def __init__(self):
+    def __init__(self, address="127.0.0.1", port=0):
+        self.is_silent = False
         self.queries = []  # (name, type)
         self._names = {}
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.bind(("127.0.0.1", 0))
-        self.address = "%s:%d" % self._socket.getsockname()
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self._socket = socket.socket(family, socket.SOCK_DGRAM)
+        self._socket.bind((address, port))
+        self.address = "%s:%d" % self._socket.getsockname()[:2]
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -38,7 +40,9 @@ class Resolver:
             query, peer = self._socket.recvfrom(4096)
             if not query:
                 return
-            self._socket.sendto(self._answer(query), peer)
+            answer = self._answer(query)
+            if not self.is_silent:
+                self._socket.sendto(answer, peer)
 
     def _answer(self, query):
         labels, at = [], 12
