@@ -40,7 +40,7 @@ endif
 SHARED_LIBS := openssl libevent_core jansson libpcre2-8
 CLI_LIBS := $(SHARED_LIBS) yaml-0.1 libseccomp
 BROKER_LIBS := $(SHARED_LIBS) yaml-0.1 libmicrohttpd libcares
-PROXY_LIBS := $(SHARED_LIBS) libnghttp2 libcares libseccomp zlib
+PROXY_LIBS := $(SHARED_LIBS) libnghttp2 libcares libseccomp zlib libbrotlidec libzstd
 ALL_LIBS := $(sort $(CLI_LIBS) $(BROKER_LIBS) $(PROXY_LIBS))
 
 SERVICES := $(sort $(wildcard config/services/*.yaml))
@@ -98,7 +98,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(call archives,$(FOLDERS))
 	@mkdir -p $(@D)
-	$(call link,$(ALL_LIBS) cmocka)
+	$(call link,$(ALL_LIBS) cmocka libbrotlienc)
 
 # A task installs its packages, then does its work (run-TASK) in a second make, because this one
 # asked pkg-config and the compiler its questions before they were there.

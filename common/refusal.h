@@ -23,6 +23,7 @@ enum refusal {
     REFUSAL_RATE_LIMITED,
     REFUSAL_UPSTREAM_FAILED,
     REFUSAL_UPSTREAM_TLS,
+    REFUSAL_SECRET_IN_RESPONSE,
     REFUSAL_UNAVAILABLE,
     REFUSAL_UPSTREAM_TIMEOUT,
     /* Only ever recorded, because nobody is left to tell. */

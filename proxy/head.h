@@ -26,6 +26,7 @@ struct head {
     /* Of a response. */
     unsigned status;
     struct span reason;
+    bool is_decoded;      /* its Content-Encoding has been undone for the filter that reads it */
     bool ends_connection; /* the client's bytes are not to be trusted any further */
 
     /* The protocol that a request asks for, or that a 101 switches to. Its bytes are the body. */

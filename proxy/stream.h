@@ -27,6 +27,7 @@ struct part {
     /* Of an error. `why` is a literal: a peer's bytes may hold a secret, so none are quoted. */
     enum refusal refusal;
     const char *why;
+    bool wants_resend; /* a filter has changed the request, and waits for the answer to that */
 };
 
 static inline struct part part_error(enum refusal refusal, const char *why)

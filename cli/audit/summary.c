@@ -26,6 +26,7 @@ static const struct {
     {"address_blocked", "refused because its address is not public; see network.private"},
     {"host_mismatch", "refused because TLS and the Host header name different hosts"},
     {"bad_request", "refused as malformed"},
+    {"secret_in_response", "met a secret in a compressed response, which cannot be scrubbed"},
     {"upstream_tls", "failed in TLS with the server; if its CA is your own, see network.trust"},
     {"upstream_failed", "failed because the server could not be reached, or broke off"},
     {"upstream_timeout", "failed because the server did not answer in time"},

@@ -79,6 +79,7 @@ components:
             - rate_limited
             - upstream_failed
             - upstream_tls
+            - secret_in_response
             - unavailable
             - upstream_timeout
             - client_closed

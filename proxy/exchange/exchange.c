@@ -63,8 +63,8 @@ static void obey_lease(struct exchange *self, const struct message_lease *lease)
     };
     self->inspection = (struct inspection){lease->id, &self->task, &self->request, &self->failure};
     self->up.top = plan_request_filters(self->up.top, &self->inspection, lease);
-    self->down.top = plan_response_filters(self->down.top, &self->request, lease, &self->scrubbing);
-    self->down.top = plan_response_checks(self->down.top, &self->inspection, lease);
+    self->down.top =
+        plan_response_filters(self->down.top, &self->inspection, lease, &self->scrubbing);
     self->retries_left = RETRIES_MAX;
 }
 

@@ -29,6 +29,14 @@ static void forget_replay(struct exchange *self)
     buf_free(&self->replay);
 }
 
+static void reconnect(struct exchange *self)
+{
+    stream_close(TAKE(self->down.from));
+    self->phase = CONNECTING;
+    task_clear_deadline(&self->task);
+    task_wake(&self->task);
+}
+
 /* A pooled connection can close just as it is reused. That is no fault of the request. */
 static bool try_again(struct exchange *self)
 {
@@ -41,10 +49,7 @@ static bool try_again(struct exchange *self)
     /* A request that may have run is sent once more at most. */
     self->ticket.wants_fresh = upstream->loss == STREAM_STALE;
     self->retries_left = self->ticket.wants_fresh ? 0 : self->retries_left - 1;
-    stream_close(TAKE(self->down.from));
-    self->phase = CONNECTING;
-    task_clear_deadline(&self->task);
-    task_wake(&self->task);
+    reconnect(self);
     return true;
 }
 
@@ -76,7 +81,9 @@ static bool rejects_credentials(const struct part *part)
 static bool pass_response_part(struct exchange *self, struct part *part)
 {
     if (part->kind == PART_ERROR) {
-        if (!try_again(self))
+        if (part->wants_resend)
+            reconnect(self);
+        else if (!try_again(self))
             failure_set(&self->failure, part->refusal, "no good response came from %s: %s",
                         self->request.target.host.name, part->why);
         return false;

@@ -11,7 +11,7 @@
 struct aws_error {
     struct filter filter;
     struct hold hold;
-    uint64_t *redactions;
+    struct scrubbing *scrubbing;
     bool is_checked;
 };
 
@@ -22,7 +22,8 @@ static void star_element(struct aws_error *self)
     size_t len = span_find(rest, '<');
     if (len)
         memset(buf_bytes(&self->hold.body) + buf_len(&self->hold.body) - rest.len, '*', len);
-    *self->redactions += len > 0;
+    self->scrubbing->redactions += len > 0;
+    self->scrubbing->has_changed_body |= len > 0;
 }
 
 static struct part read_part(struct filter *filter)
@@ -48,10 +49,10 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-struct filter *filter_aws_error(struct filter *below, uint64_t *redactions)
+struct filter *filter_aws_error(struct filter *below, struct scrubbing *scrubbing)
 {
     struct aws_error *self = NEW(struct aws_error);
     self->filter = (struct filter){below, read_part, free_filter};
-    self->redactions = redactions;
+    self->scrubbing = scrubbing;
     return &self->filter;
 }

@@ -45,15 +45,19 @@ static inline void filter_free(struct filter *top)
 struct scrubbing {
     struct sender sender;
     uint64_t redactions;
+    bool has_changed_body;
 };
 
-/* Undoes gzip and deflate, so that filters above can read the body. Other encodings are errors. */
+/* Undoes gzip and deflate for good, for filters that edit a body. Other encodings are errors. */
 struct filter *filter_inflate(struct filter *below);
 /* The same for a request, whose head it changes at once. */
 struct filter *filter_inflate_request(struct filter *below, struct head *request);
 
 /* Marks where each gRPC message ends, and inflates those that are compressed. */
 struct filter *filter_grpc(struct filter *below);
+
+/* Marks where each event of an AWS event stream ends. */
+struct filter *filter_aws_events(struct filter *below);
 
 /* Checks a 101 against `request`. With `scrubbing`, it then scrubs the messages in the frames. */
 struct filter *filter_websocket(struct filter *below, const struct head *request,
@@ -65,15 +69,12 @@ struct filter *filter_tunnel(struct filter *below, const struct host *host);
 /* Keeps a company proxy's demand for a password from the agent, who would take it for ours. */
 struct filter *filter_via(struct filter *below);
 
-/* Widens the request's Range, and narrows the response again. Gives `below` if there is none. */
-struct filter *filter_range(struct filter *below, struct head *request);
-
 /* Signs a request again with AWS Signature Version 4, its body's chunks too. */
 struct filter *filter_sign(struct filter *below, struct head *request,
                            const struct signing *signing);
 
 /* Stars the one place where an error of AWS quotes a session token in a form of its own. */
-struct filter *filter_aws_error(struct filter *below, uint64_t *redactions);
+struct filter *filter_aws_error(struct filter *below, struct scrubbing *scrubbing);
 
 /*
  * Shows the broker the start of a request's body, for an operator to see. filter_preview_fill reads

@@ -1,13 +1,15 @@
 #include "proxy/filters/plan.h"
 
 #include "proxy/filters/checks.h"
+#include "proxy/filters/range.h"
 #include "proxy/filters/scan.h"
 
 static const struct {
     check_fn *request, *response;              /* either may be NULL */
     bool (*reads_response)(struct span terms); /* NULL if it always does */
+    bool edits_response;
 } checks[TOPIC_COUNT] = {
-    [TOPIC_MCP] = {filter_mcp_calls, filter_mcp_tools},
+    [TOPIC_MCP] = {filter_mcp_calls, filter_mcp_tools, .edits_response = true},
     [TOPIC_GIT] = {filter_git_push},
     [TOPIC_SCAN] = {filter_scan_request, filter_scan_response, filter_scan_reads_response},
 };
@@ -30,6 +32,7 @@ struct filter *plan_request_filters(struct filter *below, struct inspection *ins
     return top;
 }
 
+/* The size of a body that is compressed on the fly would tell how well a guess matches a secret. */
 static void ask_for_no_compression(struct head *head)
 {
     head_remove(head, SPAN("accept-encoding"));
@@ -41,44 +44,50 @@ static void ask_for_no_compression(struct head *head)
         head_add(head, SPAN("grpc-accept-encoding"), SPAN("identity"));
 }
 
-struct filter *plan_response_filters(struct filter *below, struct request *request,
+static bool reads_response(const struct message_lease *lease, enum topic topic)
+{
+    const struct order *order = &lease->checks[topic];
+    return order->is_on && checks[topic].response &&
+           (!checks[topic].reads_response || checks[topic].reads_response(order->terms));
+}
+
+static struct filter *add_scrubbing(struct filter *below, const struct message_lease *lease,
+                                    struct scrubbing *scrubbing)
+{
+    /* Some servers answer in gRPC whatever type the request has, so the response decides. */
+    struct filter *top = filter_aws_events(filter_grpc(below));
+    top = filter_scrub(top, scrubbing, lease->url_tokens, lease->url_token_count);
+    return lease->signing.session_token.len ? filter_aws_error(top, scrubbing) : top;
+}
+
+struct filter *plan_response_filters(struct filter *below, struct inspection *inspection,
                                      const struct message_lease *lease, struct scrubbing *scrubbing)
 {
-    struct head *head = request->head;
+    struct head *head = inspection->request->head;
     struct filter *top = below;
+    bool is_inspected = false, is_edited = false;
 
+    for (enum topic topic = 0; topic < TOPIC_COUNT; topic++) {
+        is_inspected |= reads_response(lease, topic);
+        is_edited |= reads_response(lease, topic) && checks[topic].edits_response;
+    }
+    if (!lease->scrub)
+        scrubbing = NULL;
     if (head->is_for_proxy)
         top = filter_via(top);
     if (head->upgrade.len)
-        top = filter_websocket(top, head, lease->scrub ? scrubbing : NULL);
-    if (!lease->scrub)
+        top = filter_websocket(top, head, scrubbing);
+    if (!scrubbing && !is_inspected)
         return top;
+
     ask_for_no_compression(head);
-    /* Some servers answer in gRPC whatever type the request has, so the response decides. */
-    top = filter_grpc(filter_inflate(top));
-    top = filter_scrub(top, scrubbing, lease->url_tokens, lease->url_token_count);
-    if (lease->signing.session_token.len)
-        top = filter_aws_error(top, &scrubbing->redactions);
-    return filter_range(top, head);
-}
-
-struct filter *plan_response_checks(struct filter *below, struct inspection *inspection,
-                                    const struct message_lease *lease)
-{
-    struct filter *top = below;
-    bool is_inflated = lease->scrub;
-
+    struct compressed *compressed = compressed_new(head, scrubbing, is_inspected);
+    top = compressed_decode(compressed, is_edited ? filter_inflate(top) : top);
+    if (scrubbing)
+        top = add_scrubbing(top, lease, scrubbing);
     for (enum topic topic = 0; topic < TOPIC_COUNT; topic++) {
-        const struct order *order = &lease->checks[topic];
-        if (!order->is_on || !checks[topic].response ||
-            (checks[topic].reads_response && !checks[topic].reads_response(order->terms)))
-            continue;
-        if (!is_inflated) {
-            ask_for_no_compression(inspection->request->head);
-            top = filter_inflate(top);
-            is_inflated = true;
-        }
-        top = checks[topic].response(top, inspection, order->terms);
+        if (reads_response(lease, topic))
+            top = checks[topic].response(top, inspection, lease->checks[topic].terms);
     }
-    return top;
+    return filter_range(compressed_restore(compressed, top), head, compressed);
 }

@@ -8,10 +8,6 @@ struct filter *plan_request_filters(struct filter *below, struct inspection *ins
                                     const struct message_lease *lease);
 
 /* Also changes the request's head, so that the response comes in a form that can be checked. */
-struct filter *plan_response_filters(struct filter *below, struct request *request,
+struct filter *plan_response_filters(struct filter *below, struct inspection *inspection,
                                      const struct message_lease *lease,
                                      struct scrubbing *scrubbing);
-
-/* These go above the response's other filters, and so see it inflated and scrubbed. */
-struct filter *plan_response_checks(struct filter *below, struct inspection *inspection,
-                                    const struct message_lease *lease);

@@ -1,9 +1,4 @@
-/*
- * A secret that a range cuts in two would not be found in either half. So the upstream is asked for
- * a margin on both sides, the scrubber below sees all of it, and the margins are cut off here.
- */
-#include "proxy/filters/filter.h"
-#include "proxy/scrub/secrets.h"
+#include "proxy/filters/range.h"
 
 /* The margin is a multiple of this, so that it says little about the length of any secret. */
 #define MARGIN_STEP (4 * KIB)
@@ -15,7 +10,12 @@ struct range_filter {
     uint64_t first, last, suffix;
     uint64_t margin;
 
-    bool is_cutting;
+    struct head *request;
+    struct span name; /* of its header */
+    struct compressed *compressed;
+
+    bool is_cutting, is_from_start;
+    uint64_t to_read; /* of a range from the start, before the response is ended */
     uint64_t to_skip, to_give;
 };
 
@@ -54,20 +54,19 @@ static void widen(const struct range_filter *self, struct head *request, struct 
     set_field(request, name, &value);
 }
 
-/* RFC 9110 14.4. Without a known size, the range's end is taken for the end. */
-static bool read_content_range(const struct head *head, uint64_t *first, uint64_t *last,
-                               struct span *size_text, uint64_t *size)
+/* RFC 9110 14.4. */
+bool range_read_content(const struct head *response, struct content_range *range)
 {
-    const struct field *field = head_find(head, SPAN("content-range"));
+    const struct field *field = head_find(response, SPAN("content-range"));
     struct span value = field ? field->value : SPAN("");
-    if (!span_take_prefix_nocase(&value, SPAN("bytes ")) || !take_position(&value, first) ||
-        !span_take_prefix(&value, SPAN("-")) || !take_position(&value, last) ||
-        !span_take_prefix(&value, SPAN("/")) || *first > *last)
+    if (!span_take_prefix_nocase(&value, SPAN("bytes ")) || !take_position(&value, &range->first) ||
+        !span_take_prefix(&value, SPAN("-")) || !take_position(&value, &range->last) ||
+        !span_take_prefix(&value, SPAN("/")) || range->first > range->last)
         return false;
-    *size_text = value;
-    *size = *last + 1;
+    range->size_text = value;
+    range->size = range->last + 1;
     return span_equal(value, SPAN("*")) ||
-           (span_to_number(value, POSITION_MAX, size) && *size > *last);
+           (span_to_number(value, POSITION_MAX, &range->size) && range->size > range->last);
 }
 
 /* These describe the wider range. */
@@ -84,33 +83,32 @@ static void drop_digests(struct head *head)
 
 static bool narrow(struct range_filter *self, struct head *head)
 {
-    uint64_t got_first;
-    uint64_t got_last;
-    uint64_t size;
-    struct span size_text;
-    if (!read_content_range(head, &got_first, &got_last, &size_text, &size))
-        return false;
+    struct content_range got;
+    TRY(range_read_content(head, &got));
 
+    uint64_t size = got.size;
     uint64_t first = self->suffix ? size - MIN(size, self->suffix) : self->first;
     /* An upstream may send less than it was asked for; its last bytes then serve as the margin. */
     uint64_t safe_end =
-        got_last + 1 == size ? size : got_last + 1 - MIN(got_last + 1, self->margin);
+        got.last + 1 == size ? size : got.last + 1 - MIN(got.last + 1, self->margin);
     uint64_t end = MIN(self->last + 1, safe_end);
-    if (got_first > first - MIN(first, self->margin) || (first < size && first >= end))
+    if (got.first > first - MIN(first, self->margin) || (first < size && first >= end))
         return false;
 
     AUTO_BUF struct buf value = {0};
     buf_add_text(&value, "bytes ");
     if (first < size) {
-        self->to_skip = first - got_first;
+        self->to_skip = first - got.first;
         self->to_give = end - first;
+        /* As much again is checked, so that a download in ranges seldom goes back to the start. */
+        self->to_read = 2 * end;
         buf_printf(&value, "%ju-%ju/", (uintmax_t)first, (uintmax_t)end - 1);
     } else {
         head->status = 416;
         head->reason = SPAN("Range Not Satisfiable");
         buf_add_text(&value, "*/");
     }
-    buf_add(&value, size_text);
+    buf_add(&value, got.size_text);
     set_field(head, SPAN("Content-Range"), &value);
     drop_digests(head);
     head->length = (int64_t)self->to_give;
@@ -118,16 +116,32 @@ static bool narrow(struct range_filter *self, struct head *head)
     return true;
 }
 
+/* Only a request that changes nothing, and has no body to keep, is sent twice. */
+static bool ask_from_start(struct range_filter *self)
+{
+    TRY(head_is_method(self->request, "GET") && !self->request->has_body);
+    TRY(compressed_wants_start(self->compressed));
+    head_remove(self->request, self->name);
+    head_add(self->request, self->name, SPAN("bytes=0-"));
+    self->is_from_start = true;
+    return true;
+}
+
 static struct part read_part(struct filter *filter)
 {
     struct range_filter *self = CONTAINER_OF(filter, struct range_filter, filter);
-    struct part part = filter_read(filter->below);
+    if (self->is_from_start && self->is_cutting && self->to_read == 0)
+        return (struct part){.kind = PART_END};
 
+    struct part part = filter_read(filter->below);
+    if (part.kind == PART_ERROR)
+        part.wants_resend = ask_from_start(self);
     if (part.kind == PART_HEAD && part.head->status == 206 && !narrow(self, part.head))
         return filter_reject(part, REFUSAL_UPSTREAM_FAILED, "its range is not the one asked for");
     if (part.kind == PART_END && self->to_give)
         return filter_reject(part, REFUSAL_UPSTREAM_FAILED, "its range is cut short");
     if (part.kind == PART_DATA && self->is_cutting) {
+        self->to_read -= MIN(self->to_read, part.data.len);
         self->to_skip -= span_take(&part.data, MIN(self->to_skip, part.data.len)).len;
         part.data = span_head(part.data, MIN(self->to_give, part.data.len));
         self->to_give -= part.data.len;
@@ -140,7 +154,8 @@ static void free_filter(struct filter *filter)
     mem_free(CONTAINER_OF(filter, struct range_filter, filter));
 }
 
-struct filter *filter_range(struct filter *below, struct head *request)
+struct filter *filter_range(struct filter *below, struct head *request,
+                            struct compressed *compressed)
 {
     /* Azure has a name of its own, which wins there. Some servers still take an obsolete one. */
     struct span name = head_find(request, SPAN("x-ms-range")) ? SPAN("x-ms-range") : SPAN("Range");
@@ -154,7 +169,10 @@ struct filter *filter_range(struct filter *below, struct head *request)
         return below;
     }
 
-    struct range_filter wanted = {.filter = {below, read_part, free_filter}};
+    struct range_filter wanted = {.filter = {below, read_part, free_filter},
+                                  .request = request,
+                                  .name = name,
+                                  .compressed = compressed};
     wanted.margin = (secrets_longest_form() / MARGIN_STEP + 1) * MARGIN_STEP;
     /* RFC 9110 14.2 lets a server answer any range with the whole. */
     bool is_plain = head_count(request, name) == 1 && read_range(&wanted, field->value);

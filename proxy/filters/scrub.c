@@ -4,9 +4,9 @@
 struct scrub {
     struct filter filter;
     struct scrubber scrubber;
-    uint64_t *redactions;
-    bool skips_data; /* it is WebSocket frames or compressed, and a filter below checks it */
-    struct part end; /* waits while what was held back is given */
+    struct scrubbing *scrubbing;
+    bool is_switched; /* the data is in frames, which filter_websocket scrubs */
+    struct part end;  /* waits while what was held back is given */
     size_t token_count;
     struct url_token tokens[]; /* and then their bytes */
 };
@@ -59,17 +59,26 @@ static void scrub_value(struct scrub *self, struct head *head, struct field *fie
         buf_add(&clean, span_skip(field->value, done));
         field->value = head_keep(head, buf_span(&clean));
     }
-    *self->redactions += found.count;
+    self->scrubbing->redactions += found.count;
     mem_free(found.items);
 }
 
 static void scrub_head(struct scrub *self, struct head *head)
 {
-    *self->redactions += star(self, head->reason);
+    self->scrubbing->redactions += star(self, head->reason);
     for (size_t i = 0; i < head->field_count; i++) {
-        *self->redactions += star(self, head->fields[i].name);
+        self->scrubbing->redactions += star(self, head->fields[i].name);
         scrub_value(self, head, &head->fields[i]);
     }
+}
+
+static struct span scrub_data(struct scrub *self, struct span data, bool is_end)
+{
+    uint64_t count = 0;
+    data = scrubber_feed(&self->scrubber, data, is_end, &count);
+    self->scrubbing->redactions += count;
+    self->scrubbing->has_changed_body |= count > 0;
+    return data;
 }
 
 static struct part read_part(struct filter *filter)
@@ -85,13 +94,13 @@ static struct part read_part(struct filter *filter)
     if (part.head)
         scrub_head(self, part.head);
     if (part.kind == PART_HEAD && part.head) {
-        self->skips_data = part.head->upgrade.len > 0;
-    } else if (part.kind == PART_DATA && !self->skips_data) {
-        part.data = scrubber_feed(&self->scrubber, part.data, part.ends_message, self->redactions);
+        self->is_switched = part.head->upgrade.len > 0;
+    } else if (part.kind == PART_DATA && !self->is_switched) {
+        part.data = scrub_data(self, part.data, part.ends_message);
     } else if (part.kind == PART_END && buf_len(&self->scrubber.held)) {
         self->end = part;
         part = (struct part){.kind = PART_DATA};
-        part.data = scrubber_feed(&self->scrubber, SPAN(""), true, self->redactions);
+        part.data = scrub_data(self, SPAN(""), true);
     }
     return part;
 }
@@ -121,6 +130,6 @@ struct filter *filter_scrub(struct filter *below, struct scrubbing *scrubbing,
     self->token_count = token_count;
     self->filter = (struct filter){below, read_part, free_filter};
     self->scrubber.sender = scrubbing->sender;
-    self->redactions = &scrubbing->redactions;
+    self->scrubbing = scrubbing;
     return &self->filter;
 }

@@ -58,13 +58,20 @@ static void sign_head(struct sign *self, struct span payload_hash)
     struct head *head = self->head;
     struct buf *signature = &self->chunks.previous;
     AUTO_BUF struct buf canonical = {0};
+    AUTO_BUF struct buf wanted = {0};
     AUTO_BUF struct buf names = {0};
     AUTO_BUF struct buf digest = {0};
 
     head_remove(head, SPAN("x-amz-security-token"));
     if (self->signing.session_token.len)
         head_add(head, SPAN("X-Amz-Security-Token"), self->signing.session_token)->is_secret = true;
-    sigv4_add_canonical(&canonical, &names, head, self->wanted_names,
+    /* Range is not signed, since filter_range may send the request again with another. */
+    for (struct span rest = self->wanted_names; rest.len;) {
+        struct span name = span_take_until(&rest, ';');
+        if (!span_equal(name, SPAN("range")))
+            buf_printf(&wanted, "%.*s;", SPAN_ARGS(name));
+    }
+    sigv4_add_canonical(&canonical, &names, head, buf_span(&wanted),
                         sigv4_is_s3(self->signer.scope), payload_hash);
     sigv4_add_hash(&digest, buf_span(&canonical));
     sigv4_add_signature(signature, &self->signer, "", buf_span(&digest));

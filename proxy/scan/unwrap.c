@@ -42,7 +42,8 @@ bool unwrap_begin(struct unwrap *self, const struct head *head)
     struct span grpc;
     struct span connect;
     TRY(head_find_sole(head, SPAN("content-type"), &type) && charset_is_readable(type));
-    TRY(head_find_sole(head, SPAN("content-encoding"), &codings) && choose_codings(self, codings));
+    TRY(head->is_decoded || (head_find_sole(head, SPAN("content-encoding"), &codings) &&
+                             choose_codings(self, codings)));
     TRY(head_find_sole(head, SPAN("grpc-encoding"), &grpc));
     TRY(head_find_sole(head, SPAN("connect-content-encoding"), &connect));
     TRY(!grpc.len || !connect.len);

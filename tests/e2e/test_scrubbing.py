@@ -1,17 +1,15 @@
 """C1: an upstream echoes the secret, and the agent sees stars."""
 
 import base64
-import gzip
 import html
 import json
 import re
-import zlib
 from urllib.parse import quote, unquote
 
 import pytest
 
 from harness import (API, OPEN, OTHER, SECRET, Cut, basic, bearer, chunk, chunked, credential,
-                     refused, reply, stars)
+                     reply, stars)
 
 URL = f"https://{API}/"
 
@@ -37,10 +35,6 @@ def forms_of(secret):
 FORMS = forms_of(SECRET)
 ECHO = b" \n".join(FORMS.values())
 SCRUBBED = b" \n".join(map(stars, FORMS.values()))
-
-
-def raw_deflate(data):
-    return zlib.compress(data)[2:-4]
 
 
 @pytest.fixture
@@ -168,21 +162,14 @@ def test_c1_an_echo_of_basic_cannot_be_decoded(session, key, origin):
         assert body.count(b"*") >= len(SECRET) * 8 // 6 - 1
 
 
-@pytest.mark.parametrize("compress", [False, True], ids=["identity", "gzip"])
-def test_c1_a_split_at_any_byte_changes_nothing(stream, compress):
-    upstream, pieces = stream({"Content-Encoding": "gzip"} if compress else None)
-    packer = zlib.compressobj(wbits=31)
-
-    def send(data):
-        packed = packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
-        upstream.send(chunk(packed if compress else data))
-
+def test_c1_a_split_at_any_byte_changes_nothing(stream):
+    upstream, pieces = stream()
     for name, form in FORMS.items():
         for split in range(1, len(form)):
             # Once the line break has come out, the first part has gone in without the second.
-            send(b"\n" + form[:split])
+            upstream.send(chunk(b"\n" + form[:split]))
             seen = take(pieces, 1)
-            send(form[split:] + b"\n")
+            upstream.send(chunk(form[split:] + b"\n"))
             seen += take(pieces, len(form) + 2 - len(seen))
             assert seen == b"\n%s\n" % stars(form), (name, split)
 
@@ -218,58 +205,6 @@ def test_a_cut_releases_nothing_that_was_held_back(stream):
     upstream.shut()
     with pytest.raises(Cut):
         next(pieces)
-
-
-@pytest.mark.parametrize("encoding, pack", [
-    ("gzip", gzip.compress),
-    ("GZIP", gzip.compress),
-    ("x-gzip", gzip.compress),
-    ("gzip", lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:])),
-    ("deflate", zlib.compress),
-    ("deflate", raw_deflate),
-    ("identity", bytes),
-], ids=["gzip", "GZIP", "x-gzip", "two-members", "deflate", "raw-deflate", "identity"])
-def test_c1_compression_that_comes_anyway_is_undone(session, key, origin, encoding, pack):
-    padding = b"\n" * 300_000
-    origin.answer(reply(pack(ECHO + padding + ECHO), {"Content-Encoding": encoding}))
-    response = session.get(URL, {**bearer(key), "Accept-Encoding": "gzip, br"})
-    assert origin.only().header("Accept-Encoding") == "identity"
-    assert response.header("Content-Encoding") in (None, "identity")
-    assert response.body == SCRUBBED + padding + SCRUBBED
-
-
-@pytest.mark.parametrize("headers", [
-    [("Content-Encoding", "br")], [("Content-Encoding", "zstd")],
-    [("Content-Encoding", "gzip, br")], [("Content-Encoding", "gzip"), ("Content-Encoding", "br")],
-    [("Transfer-Encoding", "gzip")],
-], ids=str)
-def test_c1_any_other_encoding_is_a_502(session, key, origin, headers):
-    origin.answer(chunked(headers) + chunk(gzip.compress(ECHO)) + chunk())
-    refused(session.get(URL, bearer(key)), 502, "upstream_failed")
-
-
-@pytest.mark.parametrize("damaged", [gzip.compress(ECHO)[:-9], ECHO], ids=["cut", "not-gzip"])
-def test_damaged_gzip_never_looks_whole(stream, damaged):
-    upstream, pieces = stream({"Content-Encoding": "gzip"})
-    upstream.send(chunk(damaged) + chunk())
-    with pytest.raises(Cut):
-        list(pieces)
-
-
-@pytest.mark.parametrize("method, status", [("HEAD", "200 OK"), ("GET", "304 Not Modified"),
-                                            ("GET", "200 OK")])
-def test_gzip_with_no_body_is_no_error(session, method, status, origin):
-    origin.answer(reply("", {"Content-Encoding": "gzip"}, status))
-    response = session.request(method, URL)
-    assert (response.status, response.body) == (int(status[:3]), b"")
-
-
-def test_a_host_with_no_credential_keeps_its_compression(session, origin):
-    session.use()
-    origin.answer(reply(b"\x0b\x02\x80", {"Content-Encoding": "br"}))
-    response = session.get(f"https://{OPEN}/", {"Accept-Encoding": "br"})
-    assert origin.last.header("Accept-Encoding") == "br"
-    assert (response.header("Content-Encoding"), response.body) == ("br", b"\x0b\x02\x80")
 
 
 def test_c1_a_stored_secret_is_scrubbed_for_any_request_and_any_session(gateway, session, origin):
@@ -321,9 +256,3 @@ def test_c1_a_stream_that_was_open_before_the_first_use_is_scrubbed(session, ori
     session.use()
     origin.wait().stream.send(chunk(ECHO) + chunk())
     assert client.read_body(response).body == SCRUBBED
-
-
-def test_connection_cannot_hide_that_a_body_is_compressed(session, key, origin):
-    headers = {"Content-Encoding": "gzip", "Connection": "content-encoding"}
-    origin.answer(reply(gzip.compress(SECRET.encode()), headers))
-    assert session.get(URL, bearer(key)).body == stars(SECRET)

@@ -1,5 +1,7 @@
-/* The filters for gRPC and WebSocket give the same result however the bytes are split. */
+/* The filters for responses give the same result however the bytes are split. */
+#include <brotli/encode.h>
 #include <malloc.h>
+#include <zstd.h>
 
 #include "proxy/filters/hold.h"
 #include "proxy/filters/inflater.h"
@@ -41,12 +43,13 @@ static bool pass(struct buf *out, struct head *response, struct span bytes, uint
     AUTO(head_free_at) struct head *asked = head_new();
     struct source source = {{.read = read_source}, response, bytes, seed};
     struct scrubbing scrubbing = {0};
+    struct inspection inspection = {.request = &(struct request){.head = asked}};
     struct part part;
 
     response->has_body = true;
     asked->upgrade = response->upgrade;
     add_field(asked, "Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ=="); /* RFC 6455 1.3 */
-    struct filter *top = plan_response_filters(&source.filter, &(struct request){.head = asked},
+    struct filter *top = plan_response_filters(&source.filter, &inspection,
                                                &(struct message_lease){.scrub = true}, &scrubbing);
     do {
         part = filter_read(top);
@@ -328,9 +331,134 @@ TEST(a_hold_is_charged_for_all_that_it_keeps)
     hold_free(&hold);
 }
 
+static const char *const codings[] = {"gzip", "deflate", "br", "zstd"};
+
+static void add_packed(struct buf *out, size_t coding, struct span text, int level)
+{
+    size_t size = 2 * text.len + KIB;
+    uint8_t *room = (uint8_t *)buf_reserve(out, size);
+    const uint8_t *bytes = (const uint8_t *)text.ptr;
+    if (coding == 3) {
+        size = ZSTD_compress(room, size, bytes, text.len, level);
+    } else if (coding == 2) {
+        assert_true(
+            BrotliEncoderCompress(level, 18, BROTLI_MODE_GENERIC, text.len, bytes, &size, room));
+    } else {
+        z_stream zlib = {bytes, (uInt)text.len, .next_out = room, .avail_out = (uInt)size};
+        assert_int_equal(deflateInit2(&zlib, level, Z_DEFLATED, coding ? 15 : 31, 8, 0), Z_OK);
+        assert_int_equal(deflate(&zlib, Z_FINISH), Z_STREAM_END);
+        size = zlib.total_out;
+        deflateEnd(&zlib);
+    }
+    buf_commit(out, size);
+}
+
+static struct head *coded_head(const char *coding)
+{
+    struct head *head = head_new_response(200);
+    add_field(head, "Content-Encoding", coding);
+    return head;
+}
+
+/* Words, or with `is_noise` bytes that no compressor shortens, so that literals stay readable. */
+static void add_filler(struct buf *text, size_t size, bool is_noise, uint64_t *seed)
+{
+    static const char *const words[] = {"sk-made-up-", "sk", " ", "word", "\n", "0123456789"};
+    for (size += buf_len(text); buf_len(text) < size;) {
+        if (is_noise)
+            buf_add_byte(text, (char)(0x80 | pick(seed, 128)));
+        else
+            buf_printf(text, "%s.", PICK_FROM(seed, words));
+    }
+}
+
+TEST(a_compressed_body_with_no_secret_comes_out_as_it_came)
+{
+    for (uint64_t round = 0, seed = 1; round < ROUNDS; round++) {
+        AUTO_BUF struct buf wire = {0}, label = {0}, out = {0};
+        add_filler(&wire, pick(&seed, round % 20 ? 3000 : 400000), pick(&seed, 2), &seed);
+        for (size_t layers = 1 + pick(&seed, 6) / 4 + pick(&seed, 6) / 5; layers; layers--) {
+            AUTO_BUF struct buf text = wire;
+            size_t coding = pick(&seed, COUNT_OF(codings));
+            struct span rest = buf_span(&text);
+            wire = (struct buf){0};
+            if (coding == 0 || coding == 3) /* these may have several members */
+                add_packed(&wire, coding, span_take(&rest, pick(&seed, 2000)), 1);
+            add_packed(&wire, coding, rest, (int)pick(&seed, 4));
+            buf_printf(&label, "%s, ", codings[coding]);
+        }
+        assert_true(pass(&out, coded_head(buf_text(&label)), buf_span(&wire), &seed));
+        assert_true(span_equal(buf_span(&out), buf_span(&wire)));
+    }
+}
+
+/* What was let through is searched as it is, and as far as it can be decoded. */
+static void assert_holds_no_start_of_secret(struct span wire, size_t coding)
+{
+    struct inflater inflater = {.coding = inflater_coding_named(span_of(codings[coding]))};
+    AUTO_BUF struct buf text = {0};
+    buf_add(&inflater.in, wire);
+    while (inflater_has_work(&inflater))
+        assert_true(inflater_step(&inflater, &text));
+    inflater_free(&inflater);
+    assert_int_equal(span_search(buf_span(&text), SPAN("(s")), buf_len(&text));
+    assert_int_equal(span_search(wire, SPAN("(sk")), wire.len);
+}
+
+TEST(p1_no_part_of_a_compressed_secret_comes_out)
+{
+    size_t given = 0;
+    for (uint64_t round = 0, seed = 2; round < 2 * ROUNDS; round++) {
+        AUTO_BUF struct buf text = {0}, wire = {0}, out = {0};
+        size_t coding = round % COUNT_OF(codings);
+        bool is_noise = pick(&seed, 2);
+        add_filler(&text, pick(&seed, pick(&seed, 8) ? 300 : 300000), is_noise, &seed);
+        buf_add_text(&text, "(" SECRET);
+        add_filler(&text, pick(&seed, 300), is_noise, &seed);
+        add_packed(&wire, coding, buf_span(&text), (int)pick(&seed, 4));
+
+        assert_false(pass(&out, coded_head(codings[coding]), buf_span(&wire), &seed));
+        assert_true(span_starts_with(buf_span(&wire), buf_span(&out)));
+        assert_holds_no_start_of_secret(buf_span(&out), coding);
+        given += buf_len(&out);
+    }
+    assert_true(given > MIB); /* what comes before it does stream */
+}
+
+TEST(p1_a_zstd_block_is_not_given_before_it_is_whole)
+{
+    uint64_t seed = 3;
+    AUTO_BUF struct buf text = {0}, wire = {0};
+    add_filler(&text, 300000, false, &seed);
+    add_packed(&wire, 3, buf_span(&text), 1);
+
+    /* RFC 8878 3.1.1: the frame's header has 9 bytes here, and each block's has 3. */
+    for (int round = 0; round < 20; round++) {
+        struct inflater inflater = {.coding = CODING_ZSTD};
+        size_t block_end = 9;
+        for (struct span rest = buf_span(&wire); rest.len;) {
+            AUTO_BUF struct buf out = {0};
+            buf_add(&inflater.in, span_take(&rest, 1 + pick(&seed, 20000)));
+            while (inflater_has_work(&inflater))
+                assert_true(inflater_step(&inflater, &out));
+            while (inflater.settled > block_end + 3 || (block_end == 9 && inflater.settled)) {
+                const uint8_t *header = (const uint8_t *)buf_bytes(&wire) + block_end;
+                block_end += 3 + ((header[0] | header[1] << 8 | (size_t)header[2] << 16) >> 3);
+            }
+            assert_true(inflater.settled == 0 || inflater.settled >= block_end);
+        }
+        assert_int_equal(inflater.settled, buf_len(&wire));
+        inflater_free(&inflater);
+        assert_int_equal(inflater.memory, 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_compressed_body_with_no_secret_comes_out_as_it_came),
+        cmocka_unit_test(p1_no_part_of_a_compressed_secret_comes_out),
+        cmocka_unit_test(p1_a_zstd_block_is_not_given_before_it_is_whole),
         cmocka_unit_test(a_session_has_a_share_of_the_budget),
         cmocka_unit_test(a_quiet_grpc_stream_does_not_keep_its_last_message),
         cmocka_unit_test(a_hold_is_charged_for_all_that_it_keeps),

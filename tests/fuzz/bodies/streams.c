@@ -1,4 +1,5 @@
 /* Readers of bodies that come in pieces. Where they are cut changes nothing. */
+#include "proxy/filters/range.h"
 #include "proxy/scan/unwrap.h"
 #include "proxy/sigv4/chunks.h"
 #include "tests/fuzz/bodies/readers.h"
@@ -84,16 +85,29 @@ void check_scanner(struct span fields, struct span body, struct cutter cutter)
 static bool decode(struct buf *out, struct span fields, struct span body, struct cutter cutter)
 {
     AUTO_PIPE struct pipe pipe;
-    uint64_t redactions = 0;
+    struct scrubbing scrubbing = {0};
     pipe_init(&pipe, pipe_head(400, fields), body, cutter);
-    pipe_run(&pipe, filter_aws_error(filter_grpc(filter_inflate(&pipe.bottom)), &redactions));
+    pipe_run(&pipe, filter_aws_error(filter_grpc(filter_inflate(&pipe.bottom)), &scrubbing));
     buf_add(out, buf_span(&pipe.body));
     return !pipe.why;
+}
+
+/* Whatever is decoded on the side or followed, what comes out is what went in, or its start. */
+static void check_unchanged(struct span fields, struct span body, struct cutter cutter)
+{
+    AUTO_PIPE struct pipe pipe;
+    struct compressed *compressed = compressed_new(NULL, NULL, true);
+    pipe_init(&pipe, pipe_head(200, fields), body, cutter);
+    pipe_run(&pipe,
+             compressed_restore(compressed,
+                                filter_aws_events(compressed_decode(compressed, &pipe.bottom))));
+    CHECK_SAME(buf_span(&pipe.body), span_head(body, pipe.why ? buf_len(&pipe.body) : body.len));
 }
 
 void check_codings(struct span fields, struct span body, struct cutter cutter)
 {
     check_cuts(decode, fields, body, cutter);
+    check_unchanged(fields, body, cutter);
 }
 
 static bool take_range(const struct head *head, uint64_t *first, uint64_t *last)
@@ -127,7 +141,7 @@ void check_range(struct span fields, struct span body, struct cutter cutter)
     cutter.longest *= 64;
     AUTO_PIPE struct pipe pipe;
     pipe_init(&pipe, response, buf_span(&sent), cutter);
-    struct filter *top = filter_range(&pipe.bottom, request);
+    struct filter *top = filter_range(&pipe.bottom, request, NULL);
     if (top == &pipe.bottom) {
         CHECK(!head_find(request, SPAN("range")));
         return;
