@@ -2,6 +2,7 @@
 
 #include "common/encode.h"
 #include "common/text.h"
+#include "proxy/sigv4/refusal.h"
 
 /* How many parts of a refused body are read and dropped, so that the connection can be kept. */
 #define DRAIN_PARTS_MAX 16
@@ -66,13 +67,18 @@ static const char *grpc_status(unsigned http_status)
     return "14"; /* UNAVAILABLE */
 }
 
+/* The whole refusal as one text. `code` may be empty. */
+static char *describe(const struct failure *failure, const char *code)
+{
+    bool has_hint = failure->hint && failure->hint[0];
+    return mem_format("postern: %s%s%s%s%s", code, code[0] ? ": " : "", failure->message,
+                      has_hint ? "; hint: " : "", has_hint ? failure->hint : "");
+}
+
 /* A gRPC client shows no body and no HTTP status, only a status of its own and its message. */
 static void send_grpc(struct stream *client, struct head *head, const struct failure *failure)
 {
-    bool has_hint = failure->hint && failure->hint[0];
-    AUTO_FREE char *message =
-        mem_format("postern: %s: %s%s%s", refusal_info(failure->refusal)->code, failure->message,
-                   has_hint ? "; hint: " : "", has_hint ? failure->hint : "");
+    AUTO_FREE char *message = describe(failure, refusal_info(failure->refusal)->code);
     AUTO_BUF struct buf encoded = {0};
 
     percent_encode(&encoded, span_of(message));
@@ -91,7 +97,7 @@ unsigned reply_refusal(struct stream *client, const struct head *request,
     AUTO(head_free_at)
     struct head *head = head_new_response(failure->answer.status ?: info->status);
     AUTO_FREE char *proxy_status = mem_format("postern; error=%s", info->proxy_status);
-    AUTO_BUF struct buf json = {0};
+    AUTO_BUF struct buf body = {0};
 
     head_add(head, SPAN("Postern-Error"), span_of(info->code));
     head_add(head, SPAN("Proxy-Status"), span_of(proxy_status));
@@ -110,12 +116,22 @@ unsigned reply_refusal(struct stream *client, const struct head *request,
         send_grpc(client, head, failure);
         return info->status;
     }
-    add_member(&json, "error", info->code);
-    add_member(&json, "message", failure->message);
-    add_member(&json, "hint", failure->hint);
-    add_member(&json, "request_id", failure->request_id);
-    buf_add(&json, SPAN("}\n"));
-    send_whole(client, head, buf_span(&json));
+
+    /* AWS clients have no place for a hint but the message. */
+    enum aws_protocol aws = request ? aws_protocol_of(request) : AWS_NONE;
+    AUTO_FREE char *message = aws ? describe(failure, "") : mem_strdup(failure->message);
+    if (aws && aws_add_refusal(head, &body, aws, info->code, message, failure->request_id)) {
+        send_whole(client, head, buf_span(&body));
+        return info->status;
+    }
+    add_member(&body, "error", info->code);
+    if (aws)
+        add_member(&body, "__type", info->code);
+    add_member(&body, "message", message);
+    add_member(&body, "hint", failure->hint);
+    add_member(&body, "request_id", failure->request_id);
+    buf_add(&body, SPAN("}\n"));
+    send_whole(client, head, buf_span(&body));
     return info->status;
 }
 

@@ -1,11 +1,18 @@
 """Requests that botocore signs with the placeholder arrive as botocore signs them with the key."""
 
+import struct
+import zlib
+from xml.etree import ElementTree
+
+import botocore.session
 import pytest
 from botocore.auth import S3SigV4Auth, S3SigV4QueryAuth, SigV4Auth
 from botocore.awsrequest import AWSRequest
+from botocore.config import Config
 from botocore.credentials import Credentials
+from botocore.exceptions import ClientError
 
-from harness import OPEN, bearer, process, refused, reply, stars
+from harness import OPEN, UNLISTED, Cut, bearer, chunk, chunked, process, refused, reply, stars
 from harness.wait import eventually
 from harness.websocket import UPGRADE, switch
 
@@ -105,8 +112,100 @@ def test_what_cannot_be_signed_is_refused_with_its_cause(session, origin):
         (session.get(URL, bearer(session.env["AWS_ACCESS_KEY_ID"])),
          403, "token_scope", "signed again"),
     ]:
-        assert cause in refused(response, status, code)["message"]
+        assert (response.status, response.error) == (status, code)
+        assert cause in response.body.decode()
     assert not origin.connections
+
+
+@pytest.mark.parametrize("service, call", [
+    ("s3", lambda client: client.get_object(Bucket="bucket", Key="a<&>b")),
+    ("s3", lambda client: client.put_object(Bucket="bucket", Key="key", Body=b"data")),
+    ("sts", lambda client: client.get_caller_identity()),
+    ("iam", lambda client: client.list_users()),
+    ("ec2", lambda client: client.describe_regions()),
+    ("route53", lambda client: client.list_hosted_zones()),
+    ("dynamodb", lambda client: client.list_tables()),
+    ("lambda", lambda client: client.list_functions()),
+], ids=lambda value: value if isinstance(value, str) else "")
+def test_botocore_shows_the_cause_of_a_refusal(gateway, session, service, call, monkeypatch,
+                                               tmp_path):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"})
+    gateway.reload({"agents": {"coder": {"allow": [f"GET {OPEN}/only"]}}})
+    env = session.env
+    client = botocore.session.Session().create_client(
+        service, "eu-west-1", endpoint_url=URL, verify=env["AWS_CA_BUNDLE"],
+        aws_access_key_id=env["AWS_ACCESS_KEY_ID"], aws_secret_access_key="dummy",
+        config=Config(proxies={"https": env["HTTPS_PROXY"]}, s3={"addressing_style": "path"}))
+    with pytest.raises(ClientError) as caught:
+        call(client)
+    error, about = caught.value.response["Error"], caught.value.response["ResponseMetadata"]
+    assert error["Code"] == "not_allowed"
+    assert OPEN in error["Message"] and "hint" in error["Message"]
+    assert about["RequestId"] == gateway.wait_for_record("request")["id"]
+
+
+def test_a_refusal_in_xml_keeps_text_as_text(session):
+    signed = sign(session, "GET", "/", service="s3")
+    response = session.get(f"http://{UNLISTED}/a&b'c", dict(signed.headers))
+    assert "/a&b'c" in ElementTree.fromstring(response.body).findtext("Message")
+
+
+def test_a_presigned_url_and_a_cbor_client_are_refused_in_their_own_form(session):
+    presigned = send(session, sign(session, "GET", "/", service="s3", auth=S3SigV4QueryAuth))
+    assert ElementTree.fromstring(presigned.body).findtext("Code") == "token_scope"
+
+    cbor = send(session, sign(session, "POST", "/", service="sts"),
+                **{"Smithy-Protocol": "rpc-v2-cbor"})
+    assert cbor.header("Smithy-Protocol") == "rpc-v2-cbor"
+    # RFC 8949 3.1: a map of two pairs of texts.
+    start = b"\xa2\x66__type\x66denied\x67message\x78"
+    assert cbor.body.startswith(start) and cbor.body[len(start)] == len(cbor.body) - len(start) - 1
+
+
+def event(payload):
+    """A message of an event stream, with no headers."""
+    prelude = struct.pack(">II", 16 + len(payload), 0)
+    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+@pytest.fixture
+def events(session, origin):
+    """The two ends of a response that is an event stream."""
+    origin.hold()
+    client = session.connect(OPEN)
+    client.ask("POST", "/model/m/converse-stream", dict(sign(session, "POST", "/").headers), "")
+    upstream = origin.wait().stream
+    upstream.send(chunked({"Content-Type": "application/vnd.amazon.eventstream"}))
+    return upstream, client.pieces(client.response_head())
+
+
+def test_each_event_of_a_stream_passes_before_the_next_comes(events):
+    upstream, pieces = events
+    for number in range(50):
+        sent, seen = event(b'{"delta":"%d %s"}' % (number, SESSION_TOKEN.encode())), b""
+        upstream.send(chunk(sent[:number + 1]) + chunk(sent[number + 1:]))
+        while len(seen) < len(sent):
+            seen += next(pieces)
+        assert seen == sent.replace(SESSION_TOKEN.encode(), stars(SESSION_TOKEN))
+
+
+def test_p1_an_event_that_ends_inside_a_secret_ends_nothing(events):
+    upstream, pieces = events
+    token = SESSION_TOKEN.encode()
+    upstream.send(chunk(event(b"\n" + token[:6])[:-10] + token[:10]))
+    seen = next(pieces)
+    upstream.send(chunk(token[10:]) + chunk())
+    assert (seen + b"".join(pieces)).endswith(b"\n" + stars(token))
+
+
+def test_p1_only_an_event_may_follow_an_event(events):
+    upstream, pieces = events
+    upstream.send(chunk(event(b"{}")))
+    assert next(pieces) == event(b"{}")
+    upstream.send(chunk(SESSION_TOKEN[1:]) + chunk())
+    with pytest.raises(Cut):
+        next(pieces)
 
 
 @pytest.mark.parametrize("auth", [SigV4Auth, S3SigV4QueryAuth])

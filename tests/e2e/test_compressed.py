@@ -256,7 +256,7 @@ def test_a_download_in_ranges_seldom_goes_back_to_the_start(session, origin):
 def test_p1_no_range_at_or_after_a_compressed_secret_arrives(session, origin, encoding):
     body = PACK[encoding](LARGE[:9000] + LOG + SECRET.encode() + LOG + LARGE[:90_000])
     serve(origin, body, encoding)
-    for first, last in [(0, len(body)), (9000, 9999), (len(body) - 50, "")]:
+    for first, last in [(0, len(body)), (60_000, 60_009), (len(body) - 50, "")]:
         refused(get_range(session, first, last), 502, "secret_in_response")
 
 

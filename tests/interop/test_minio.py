@@ -1,6 +1,7 @@
 """The real AWS CLI and MinIO's own client, in the sandbox, against a real MinIO."""
 
 import base64
+import gzip
 import os
 import shutil
 import socket
@@ -8,8 +9,11 @@ import subprocess
 import time
 import zlib
 
+import brotli
 import pytest
+import zstandard
 
+from harness import SECRET, credential
 from harness.wait import eventually
 
 S3 = "s3.example.test"
@@ -72,6 +76,57 @@ def test_the_aws_cli_lists_uploads_and_downloads(box, minio):
     parts = box.gateway.records("request", method="PUT", path="/bucket/big", credential="s3")
     assert len(parts) == 3
     assert len(box.gateway.records("response", status=206)) == 3
+
+
+PACK = {
+    "gzip": lambda data: gzip.compress(data, 1),
+    "br": lambda data: brotli.compress(data, quality=1),
+    "zstd": zstandard.ZstdCompressor(1).compress,
+}
+# Stores each directory's files with its name as their Content-Encoding. Downloads then go in
+# ranges of 1 MiB.
+STORE = f"""
+    export AWS_EC2_METADATA_DISABLED=true AWS_DEFAULT_REGION=us-east-1
+    s3() {{ aws --endpoint-url https://{S3} s3 "$@"; }}
+    s3 mb s3://bucket
+    for coding in *; do
+        s3 cp --quiet --recursive --content-encoding "$coding" "$coding" "s3://bucket/$coding"
+    done
+    export AWS_CONFIG_FILE=/tmp/config
+    printf '[default]\\ns3=\\n multipart_threshold=1MB\\n multipart_chunksize=1MB\\n' >/tmp/config
+"""
+
+
+@pytest.mark.parametrize("has_secret", [False, True], ids=["no secret", "a secret to look for"])
+def test_p8_compressed_objects_come_back_identical_in_ranges_too(box, minio, has_secret):
+    configure(box.gateway, minio, "https")
+    if has_secret:
+        box.gateway.configure(credential(hosts=[S3]), {"agents": {"coder": {"credentials": [
+            "s3", "api"]}}})
+    text = base64.encodebytes(os.urandom(2200_000))
+    for coding, pack in {**PACK, "UTF-8": bytes}.items():
+        box.write(f"{coding}/small").write_bytes(pack(KEY_ID.encode() + text[:100_000]))
+        if coding in PACK:
+            box.write(f"{coding}/big").write_bytes(pack(text))
+    box.sh(STORE + """
+        s3 cp --quiet --recursive s3://bucket/ /tmp/back
+        diff -r . /tmp/back -x '.*'""")
+    assert len(box.gateway.records("response", status=206)) == 3 * len(PACK)
+
+
+def test_p1_a_compressed_object_that_holds_a_secret_is_not_delivered(box, minio):
+    configure(box.gateway, minio, "https")
+    box.gateway.configure(credential(hosts=[S3]), {"agents": {"coder": {"credentials": [
+        "s3", "api"]}}})
+    for coding, pack in PACK.items():
+        box.write(f"{coding}/small").write_bytes(pack(SECRET.encode() * 2))
+        box.write(f"{coding}/big").write_bytes(pack(os.urandom(2200_000) + SECRET.encode() * 2))
+    done = box.sh(STORE + """
+        mkdir /tmp/back
+        AWS_MAX_ATTEMPTS=1 s3 cp --no-progress --recursive s3://bucket/ /tmp/back || echo "=$?"
+        find /tmp/back -type f""")
+    assert done.stdout.endswith("=1\n") and done.stderr.count("download failed") == 2 * len(PACK)
+    assert done.stderr.count("occurred (secret_in_response)") == len(PACK)
 
 
 @pytest.mark.parametrize("minio", ["plain"], indirect=True)
