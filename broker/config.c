@@ -4,6 +4,7 @@
 #include <openssl/pem.h>
 
 #include "broker/broker.h"
+#include "broker/json.h"
 #include "broker/snapshot.h"
 #include "certs/roots.h"
 #include "common/file.h"
@@ -15,6 +16,7 @@
 /* Both go to the proxy in one message. */
 #define TRUST_MAX MIB
 #define ROOTS_MAX (2 * MIB)
+#define RECORDED_NAMES_MAX ((size_t)1000)
 
 /* Only certificates are passed on: such a file often holds a private key as well. */
 static bool add_certificates(struct buf *out, struct span pem)
@@ -167,15 +169,21 @@ json_t *config_unapplied(const struct broker *broker)
     return lines;
 }
 
-static void report_failing(const struct broker *broker)
+static void report_failing(const json_t *credentials)
 {
-    for (size_t i = 0; i < broker->policy->credential_count; i++) {
-        const struct credential *credential = broker->policy->credentials[i];
-        const char *failure = keyring_failure(&broker->keyring, credential, KEYRING_READ);
-        if (failure)
-            log_line("requests that need credential %s get 503 until this is fixed: %s",
-                     credential->name, failure);
+    for (size_t i = 0; i < json_array_size(credentials); i++) {
+        const json_t *credential = json_array_get(credentials, i);
+        log_line("requests that need credential %s get 503 until this is fixed: %s",
+                 json_text(credential, "name"), json_text(credential, "error"));
     }
+}
+
+static void record_failing(struct audit *audit, const json_t *credentials)
+{
+    json_auto_t *names = mem_check(json_array());
+    for (size_t i = 0; i < MIN(json_array_size(credentials), RECORDED_NAMES_MAX); i++)
+        json_array_append(names, json_object_get(json_array_get(credentials, i), "name"));
+    audit_json(audit, "failing_credentials", names);
 }
 
 bool config_load(struct broker *broker, struct error *err)
@@ -223,6 +231,8 @@ bool config_reload(struct broker *broker, struct error *err)
     audit_begin(broker->audit, "reload");
     audit_bool(broker->audit, "ok", is_loaded);
     audit_text(broker->audit, "error", is_loaded ? NULL : err->text);
+    json_auto_t *failing = is_loaded ? health_failing_credentials(broker, KEYRING_READ) : NULL;
+    record_failing(broker->audit, failing);
     audit_end(broker->audit);
     if (!is_loaded) {
         log_line("the reload failed, and nothing has changed: %s", err->text);
@@ -238,7 +248,7 @@ bool config_reload(struct broker *broker, struct error *err)
     if (broker->options.run)
         return true;
     log_line("reloaded %s", broker->options.config);
-    report_failing(broker);
+    report_failing(failing);
     json_auto_t *unapplied = config_unapplied(broker);
     for (size_t i = 0; i < json_array_size(unapplied); i++)
         log_line("%s", json_string_value(json_array_get(unapplied, i)));

@@ -145,7 +145,8 @@ def test_of_several_sources_the_last_one_used_is_awaited(gateway, origin):
 def test_the_api_and_sighup_say_which_credential_fails(gateway, session):
     gateway.configure(DENY, credential(source="env:NOT_SET"))
     gateway.process.send_signal(signal.SIGHUP)
-    assert gateway.wait_for_record("reload")["ok"]
+    record = gateway.wait_for_record("reload")
+    assert record["ok"] and record["failing_credentials"] == ["api"]
     gateway.wait_for_log("credential api get 503 .*NOT_SET")
     answer = gateway.admin("POST", "/v1/reload")
     assert answer.status == 200

@@ -36,8 +36,8 @@ class Run:
         print(line, file=self.process.stdin, flush=True)
         return "".join(itertools.takewhile("done\n".__ne__, self.process.stdout)).strip()
 
-    def status(self, url, *options):
-        return int(self.sh(f"curl -so /dev/null -w %{{http_code}} {' '.join(options)} https://{url}"))
+    def status(self, url, options=""):
+        return int(self.sh(f"curl -so /dev/null -w %{{http_code}} {options} https://{url}"))
 
     def reload(self, *changes, status=0):
         self.box.gateway.configure(*changes)
@@ -166,7 +166,7 @@ def test_p1_a_source_that_was_absent_at_the_start_is_not_hidden(box):
 
 
 def test_the_agent_cannot_block_reloads_by_making_a_file(box):
-    box.gateway.configure(credential("unused", source=f"file:{box.workspace}/key", hosts=[UNLISTED]))
+    box.gateway.configure(credential("unused", f"file:{box.workspace}/key", hosts=[UNLISTED]))
     run = Run(box)
     run.sh("echo x > key")
     run.accepts()
