@@ -9,6 +9,7 @@
 #include "broker/console/console.h"
 #include "broker/request/lease.h"
 #include "broker/store/store.h"
+#include "broker/vault/vault.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -112,6 +113,8 @@ struct broker *broker_new(struct event_base *loop, const struct broker_options *
     *bad_policy = !config_load(broker, err);
     if (!*bad_policy && open_all(broker, err))
         return broker;
+    /* The loop has not turned, so no login has reached Vault, and none is to be waited for. */
+    vault_stop(broker->keyring.sources.vault);
     broker_free(broker);
     return NULL;
 }

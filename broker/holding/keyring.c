@@ -115,6 +115,7 @@ bool keyring_load(struct keyring *keyring, const struct policy *policy, struct s
     }
 
     bind_all(keyring, policy);
+    vault_prepare_reload(sources->vault, policy);
     http_configure(sources->http, policy, trust, roots);
     sources_follow(sources, policy);
     start_all(keyring, trials);
@@ -228,9 +229,8 @@ static void on_patience(evutil_socket_t fd, short what, void *context)
     *(bool *)context = false;
 }
 
-void keyring_finish(struct keyring *keyring)
+static void finish_changes(struct keyring *keyring)
 {
-    keyring->is_stopping = true;
     if (!must_finish(keyring))
         return;
 
@@ -243,6 +243,15 @@ void keyring_finish(struct keyring *keyring)
     if (must_finish(keyring))
         log_line("stopping while a token is being renewed; it may take a new `postern login`");
     timer_free(timer);
+}
+
+void keyring_finish(struct keyring *keyring)
+{
+    int64_t deadline = clock_steady() + FINISH_PATIENCE;
+    keyring->is_stopping = true;
+    /* Saving a refresh token may need Vault, so that comes first. */
+    finish_changes(keyring);
+    vault_log_out(keyring->sources.vault, deadline);
 }
 
 static void free_holding(void *holding)

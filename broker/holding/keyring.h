@@ -47,7 +47,7 @@ const char *keyring_failure(const struct keyring *keyring, const struct credenti
 /* Reads again the quick inputs of failing credentials, so that they recover with no request. */
 void keyring_retry(struct keyring *keyring);
 
-/* Runs the loop, for a bounded time, until nothing would be lost by stopping. */
+/* Runs the loop, for a bounded time, until nothing would be lost and Vault's token is revoked. */
 void keyring_finish(struct keyring *keyring);
 void keyring_free(struct keyring *keyring);
 

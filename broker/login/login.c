@@ -1,7 +1,10 @@
 #include "broker/login/login.h"
 
+#include <signal.h>
+
 #include "broker/kinds/grant.h"
 #include "broker/store/store.h"
+#include "broker/vault/vault.h"
 #include "common/file.h"
 #include "common/timer.h"
 
@@ -11,14 +14,43 @@ static void on_timer(evutil_socket_t fd, short what, void *loop)
     event_base_loopbreak(loop);
 }
 
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    (void)what;
+    struct login *login = context;
+    login->signal_number = number;
+    event_base_loopbreak(login->once->sources->loop);
+}
+
+/* NULL for a signal that is ignored, as under nohup. */
+static struct event *watch_signal(struct login *login, int number)
+{
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) < 0 || action.sa_handler == SIG_IGN)
+        return NULL;
+    struct event *event =
+        mem_check(evsignal_new(login->once->sources->loop, number, on_signal, login));
+    if (event_add(event, NULL) < 0)
+        log_fatal("cannot watch for signals");
+    return event;
+}
+
+/* ^C is the usual way to give a login up, and the store's key may have taken a Vault token. */
 void login_wait(struct login *login, int64_t delay)
 {
     struct event_base *loop = login->once->sources->loop;
-    struct event *timer = mem_check(evtimer_new(loop, on_timer, loop));
-    timer_set(timer, delay);
+    struct event *events[] = {mem_check(evtimer_new(loop, on_timer, loop)),
+                              watch_signal(login, SIGHUP), watch_signal(login, SIGINT),
+                              watch_signal(login, SIGTERM)};
+    timer_set(events[0], delay);
     if (event_base_dispatch(loop) < 0)
         log_fatal("the event loop has failed");
-    timer_free(timer);
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        timer_free(events[i]);
+    if (!login->signal_number)
+        return;
+    vault_log_out(login->once->sources->vault, ERRAND_FOREVER);
+    raise(login->signal_number);
 }
 
 static void on_answer(struct oauth *oauth)

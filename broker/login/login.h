@@ -12,6 +12,7 @@ struct login {
     const struct recipe *recipe;
     bool opens_browser;
     struct oauth oauth;
+    int signal_number; /* of one that has come to end the command, or 0 */
 };
 
 /* A flow talks to the user, and on success leaves the token endpoint's answer in `oauth`. */
@@ -21,5 +22,6 @@ MUST_USE bool login_by_browser(struct login *login, struct error *err);
 /* For the flows. Waits for the answer, and fails unless it is good. */
 MUST_USE bool login_post(struct login *login, const char *url, const struct buf *form,
                          struct error *err);
-/* Runs the loop for this long, or until something calls event_base_loopbreak. */
+/* Runs the loop for this long, or until something calls event_base_loopbreak. A signal that
+ * ends the command does so after Vault's token has been revoked. */
 void login_wait(struct login *login, int64_t delay);

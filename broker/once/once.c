@@ -9,6 +9,7 @@
 #include "broker/login/login.h"
 #include "broker/once/search.h"
 #include "broker/store/commands.h"
+#include "broker/vault/vault.h"
 #include "common/log.h"
 #include "policy/file/load.h"
 #include "policy/run.h"
@@ -75,6 +76,7 @@ static bool run(once_fn *command, const json_t *request, const struct policy *po
     *is_misuse = false;
     bool is_done = command(&once, is_misuse, err);
 
+    vault_log_out(sources.vault, ERRAND_FOREVER);
     errand_drop(&password);
     sources_close(&sources);
     event_base_free(loop);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "broker/kinds/kind.h"
+#include "broker/vault/vault.h"
 #include "common/message.h"
 #include "common/secret.h"
 #include "common/text.h"
@@ -187,6 +188,8 @@ bool once_search(struct once *once, bool *is_misuse, struct error *err)
     if (fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 || fcntl(OUTCOME_FD, F_SETFD, FD_CLOEXEC) < 0)
         return FAIL(err, "the search is started by `postern verify`, not by hand");
     add_secrets(&search, once);
+    /* The search may be killed while it waits for the probes. */
+    vault_log_out(once->sources->vault, ERRAND_FOREVER);
     json_auto_t *outcome = mem_check(json_pack("{sIsOsO}", "secrets", (json_int_t)search.count,
                                                "found", search.found, "unread", search.unread));
     json_object_foreach (json_object_get(once->arguments, "decoys"), name, value)

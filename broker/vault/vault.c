@@ -8,6 +8,7 @@
 /* How long a value serves while Vault cannot be reached. */
 #define GRACE (CLOCK_SECOND * 60 * 5)
 #define WARM_RETRY (30 * CLOCK_SECOND)
+#define LOG_OUT_PATIENCE (2 * CLOCK_SECOND)
 
 struct question {
     TAILQ_ENTRY(question) link;
@@ -19,6 +20,7 @@ struct question {
 
     struct http_call *call; /* NULL while it waits for a login */
     uint64_t asked_after;   /* how many logins had ended when it began to wait */
+    uint64_t sent_with;     /* the login's token_count at that time */
     bool has_waited;
 };
 
@@ -27,6 +29,7 @@ struct vault {
     uint64_t logins;
     TAILQ_HEAD(, question) questions;
     struct event *warmer;
+    bool is_stopped;
 };
 
 static void free_question(struct question *question)
@@ -63,12 +66,20 @@ static void wait_for_login(struct question *question)
     vault_login_start(&question->vault->login);
 }
 
+static void send_question(struct question *question);
+
 static void on_answer(void *context, const struct http_answer *answer)
 {
     struct question *question = context;
+    const struct vault_login *login = &question->vault->login;
     json_auto_t *document = NULL;
 
     question->call = NULL;
+    /* A login has replaced the token meanwhile, and may have revoked it. */
+    if (answer->status == VAULT_FORBIDDEN && question->sent_with != login->token_count) {
+        send_question(question);
+        return;
+    }
     /* The token may have been revoked, or replaced in its file. */
     if (answer->status == VAULT_FORBIDDEN && !question->has_waited) {
         wait_for_login(question);
@@ -83,8 +94,9 @@ static void on_answer(void *context, const struct http_answer *answer)
 static void send_question(struct question *question)
 {
     struct vault_login *login = &question->vault->login;
-    question->call = vault_send(login->sources, question->path, login->token, question->body,
-                                on_answer, question);
+    question->sent_with = login->token_count;
+    question->call = vault_send(login->sources->http, &login->sources->policy->vault,
+                                question->path, login->token, question->body, on_answer, question);
 }
 
 /* Ending a question may end others and ask new ones, so each search starts from the top. */
@@ -134,6 +146,8 @@ void vault_ask(struct vault *vault, const struct vault_question *asked, struct e
     errand->cancel = cancel;
     errand->doing = question;
 
+    if (vault->is_stopped)
+        return;
     if (!vault->login.sources->policy->vault.address) {
         error_format(&errand->err, "the policy has no `vault`; add one with its address");
         finish(question, ERRAND_REFUSED);
@@ -162,9 +176,19 @@ static void on_warm(evutil_socket_t fd, short what, void *context)
 
 void vault_warm(struct vault *vault)
 {
+    if (vault->is_stopped)
+        return;
     if (!vault->warmer)
         vault->warmer = mem_check(evtimer_new(vault->login.sources->loop, on_warm, &vault->login));
     timer_set(vault->warmer, 0);
+}
+
+void vault_prepare_reload(struct vault *vault, const struct policy *next)
+{
+    const struct policy *policy = vault->login.sources->policy;
+    if (policy && !vault_settings_equal(&policy->vault, &next->vault))
+        vault_login_drop(&vault->login);
+    vault->login.may_be_outdated = true;
 }
 
 void vault_start_over(struct vault *vault)
@@ -177,10 +201,46 @@ void vault_start_over(struct vault *vault)
     }
 }
 
+/* Open questions get no answer, since their askers would log a failure that is none. */
+static void stop_asking(struct vault *vault)
+{
+    struct question *question;
+    vault->is_stopped = true;
+    TAILQ_FOREACH (question, &vault->questions, link)
+        http_cancel(TAKE(question->call));
+    timer_free(TAKE(vault->warmer));
+    vault_login_drop(&vault->login);
+}
+
+static void on_patience(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    *(bool *)context = false;
+}
+
+void vault_log_out(struct vault *vault, int64_t deadline)
+{
+    struct vault_login *login = &vault->login;
+    stop_asking(vault);
+    if (LIST_EMPTY(&login->retired))
+        return;
+
+    bool is_patient = true;
+    struct event *timer = mem_check(evtimer_new(login->sources->loop, on_patience, &is_patient));
+    timer_set(timer, MIN(LOG_OUT_PATIENCE, deadline - clock_steady()));
+    while (is_patient && !LIST_EMPTY(&login->retired) &&
+           event_base_loop(login->sources->loop, EVLOOP_ONCE) == 0)
+        continue;
+    if (!LIST_EMPTY(&login->retired))
+        log_line("Vault has not answered in time, so Postern's token may last until it expires");
+    timer_free(timer);
+    vault_login_free(login);
+}
+
 void vault_stop(struct vault *vault)
 {
-    vault_login_drop(&vault->login);
-    timer_free(TAKE(vault->warmer));
+    stop_asking(vault);
+    vault_login_free(&vault->login);
 }
 
 void vault_free(struct vault *vault)

@@ -1,6 +1,7 @@
 /*
  * The client of the policy's Vault or OpenBao. It logs in when it must, renews its token, and logs
- * in again when that has run out or is refused. Vault's answers never go into an error.
+ * in again when that has run out or was revoked. It revokes the tokens of its own logins, and never
+ * one that it was given. Vault's answers never go into an error.
  */
 #pragma once
 
@@ -12,9 +13,19 @@
 struct vault *vault_new(struct sources *sources);
 /* Logs in ahead of need, so that a token is renewed even if no request comes for days. */
 void vault_warm(struct vault *vault);
+/*
+ * Comes before a load takes effect. If `next` has other settings, it revokes the token while the
+ * network settings that reach its Vault still hold. If not, the next refusal brings a new login.
+ */
+void vault_prepare_reload(struct vault *vault, const struct policy *next);
 /* For new settings: forgets the token, and fails the questions that are open. */
 void vault_start_over(struct vault *vault);
-/* Drops its own errands, with which it logs in. */
+/*
+ * Stops it, and runs the loop until its tokens are revoked, for at most two seconds and not beyond
+ * `deadline` on the steady clock. Not from within a callback, unless it has been stopped.
+ */
+void vault_log_out(struct vault *vault, int64_t deadline);
+/* Drops its own errands and calls, and revokes nothing. No question is answered from then on. */
 void vault_stop(struct vault *vault);
 /* It has been stopped, and has no question open. */
 void vault_free(struct vault *vault);

@@ -3,10 +3,10 @@
 #include "broker/json.h"
 #include "common/encode.h"
 
-struct http_call *vault_send(struct sources *sources, const char *path, const char *token,
-                             const json_t *body, http_done_fn *done, void *context)
+struct http_call *vault_send(struct http *http, const struct vault_settings *settings,
+                             const char *path, const char *token, const json_t *body,
+                             http_done_fn *done, void *context)
 {
-    const struct vault_settings *settings = &sources->policy->vault;
     AUTO_FREE char *proof = token ? mem_format("X-Vault-Token: %s", token) : NULL;
     AUTO_FREE char *space =
         settings->namespace ? mem_format("X-Vault-Namespace: %s", settings->namespace) : NULL;
@@ -28,7 +28,7 @@ struct http_call *vault_send(struct sources *sources, const char *path, const ch
         .body = buf_span(&text),
         .time_limit = VAULT_TIME_LIMIT,
     };
-    return http_start(sources->http, &request, done, context);
+    return http_start(http, &request, done, context);
 }
 
 enum errand_outcome vault_read_answer(const struct http_answer *answer, json_t **document,

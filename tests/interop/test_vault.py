@@ -11,7 +11,7 @@ import uuid
 import pytest
 import requests
 
-from harness import Origin, credential, eventually, process, reply, stars
+from harness import API, OTHER, Origin, bearer, credential, eventually, process, reply, stars
 from harness.sources import becomes_unavailable, follows, names, put, sent
 
 ROOT_TOKEN = "canary-root-token"
@@ -134,6 +134,105 @@ def test_approle_logs_in_again_when_its_token_runs_out(gateway, origin, vault, n
     follows(session, origin, NEW)
 
 
+class Role:
+    """An AppRole, which the policy is given to log in with."""
+
+    def __init__(self, gateway, vault, name, **terms):
+        self.vault, self.name, self.path = vault, name, f"auth/approle/role/{name}"
+        vault.call(self.path, **{"token_policies": ["postern"], "secret_id_num_uses": 100, **terms})
+        self.secret_id = vault.call(f"{self.path}/secret-id")["data"]["secret_id"]
+        gateway.canaries.add(self.secret_id)
+        gateway.env["SECRET_ID"] = self.secret_id
+        gateway.configure({"vault": {"approle": {
+            "role_id": vault.call(f"{self.path}/role-id", "GET")["data"]["role_id"],
+            "secret_id": "env:SECRET_ID"}}})
+
+    def logins(self):
+        facts = self.vault.call(f"{self.path}/secret-id/lookup", secret_id=self.secret_id)["data"]
+        return 100 - facts["secret_id_num_uses"]
+
+    def tokens(self):
+        return live_tokens(self.vault, role_name=self.name)
+
+
+def live_tokens(vault, **meta):
+    """The accessors of the tokens that have this among their metadata."""
+    def has_meta(accessor):
+        with contextlib.suppress(AssertionError):  # it has just ended
+            facts = vault.call("auth/token/lookup-accessor", accessor=accessor)["data"]
+            return meta.items() <= (facts["meta"] or {}).items()
+
+    return list(filter(has_meta, vault.call("auth/token/accessors", "LIST")["data"]["keys"]))
+
+
+def test_serve_revokes_its_token_at_a_reload_and_at_the_end(gateway, origin, vault, name):
+    first = Role(gateway, vault, name)
+    session = gateway.start().session()
+    assert sent(session, origin) == OLD and len(first.tokens()) == 1
+    second = Role(gateway, vault, f"{name}-2")
+    gateway.reload()
+    eventually(lambda: not first.tokens(), "the first token to be revoked")
+
+    gateway.restart()  # with the second role's secret id in its environment
+    assert sent(gateway.session(), origin) == OLD and len(second.tokens()) == 1
+    gateway.stop()
+    assert second.tokens() == []
+
+
+def test_runs_and_commands_leave_no_token(box, origin, vault, name):
+    vault.call(f"transit/keys/{name}")
+    role = Role(box.gateway, vault, name)
+    box.gateway.configure({"store": {"transit": name}})
+    box.host(box.postern, "secret", "set", "unused", input=NEW)
+    assert (role.logins(), role.tokens()) == (1, [])
+    box.sh(f'curl -fsS -H "Authorization: Bearer $API_KEY" https://{API}/')
+    assert (role.logins(), role.tokens()) == (2, [])
+    box.host(box.postern, "verify", "--agent", "coder", status=None)
+    assert role.logins() > 2 and role.tokens() == []
+
+
+def test_a_given_token_is_left_alive(gateway, origin, vault, name):
+    token = give_token(gateway, vault)
+    assert sent(gateway.start().session(), origin) == OLD
+    gateway.stop()
+    assert vault.call("auth/token/lookup", token=token)["data"]["ttl"] > 0
+
+
+def test_a_forbidden_path_takes_no_login_and_a_revoked_token_one(gateway, origin, vault, name):
+    role = Role(gateway, vault, name)
+    session = gateway.start(credential("other", "vault:forbidden/path#key")).session()
+    assert sent(session, origin) == OLD
+    assert session.get(f"https://{OTHER}/", bearer(session.env["OTHER_KEY"])).status == 503
+    gateway.wait_for_log("forbidden/data/path: Vault answers 403")
+    assert role.logins() == 1
+
+    vault.call("auth/token/revoke-accessor", accessor=role.tokens()[0])
+    vault.call(f"secret/data/{name}", data={"key": NEW})
+    follows(session, origin, NEW)
+    assert role.logins() == 2
+
+
+def test_a_reload_takes_up_a_roles_new_policies(gateway, origin, vault, name):
+    role = Role(gateway, vault, name, token_policies=[])
+    session = gateway.start().session()
+    becomes_unavailable(session)
+    before = role.tokens()
+    vault.call(role.path, token_policies=["postern"])
+    gateway.reload()
+    assert sent(session, origin) == OLD
+    eventually(lambda: not set(before) & set(role.tokens()), "the first token to be revoked")
+
+
+@pytest.mark.parametrize("terms, complains", [({"token_type": "batch"}, False),
+                                              ({"token_no_default_policy": True}, True)],
+                         ids=["batch", "no-default-policy"])
+def test_a_token_that_cannot_be_revoked(gateway, origin, vault, name, terms, complains):
+    Role(gateway, vault, name, **terms)
+    assert sent(gateway.start().session(), origin) == OLD
+    gateway.stop()
+    assert ("revoke" in gateway.stderr) == ("auth/token/revoke-self" in gateway.stderr) == complains
+
+
 def test_kubernetes_login(gateway, origin, authority, vault, name, monitor):
     """The cluster is a stand-in that approves of every TokenReview."""
     account = "system:serviceaccount:agents:postern"
@@ -156,6 +255,9 @@ def test_kubernetes_login(gateway, origin, authority, vault, name, monitor):
     gateway.start({"vault": {"kubernetes": {"role": name, "token": gateway.write_secret(jwt)}}})
     assert sent(gateway.session(), origin) == OLD
     assert cluster.only().json()["spec"]["token"] == jwt
+    assert len(live_tokens(vault, role=name)) == 1
+    gateway.stop()
+    assert live_tokens(vault, role=name) == []
 
 
 def lock_by_transit(gateway, vault, name):
