@@ -75,7 +75,7 @@ ACCEPTED = {
     "a 204 with a length": (f"HTTP/1.1 204 No Content\r\n{SIZED}\r\n", None),
     "a 304 with chunks": (f"HTTP/1.1 304 Not Modified\r\n{CHUNKED}\r\n", None),
 }
-# curl takes these too, in one of the ways that they can be read.
+# curl 7.88 takes these too, in one of the ways that they can be read.
 AMBIGUOUS = {
     "two lengths": f"{OK}Content-Length: 1\r\n{SIZED}\r\nok",
     "a list of lengths": f"{OK}Content-Length: 2, 1\r\n\r\nok",
@@ -88,7 +88,6 @@ AMBIGUOUS = {
     "a length in a fold": f"{OK}X-A: 1\r\n Content-Length: 1\r\n\r\nok",
     "a length after a bare CR": f"{OK}X-A: 1\rContent-Length: 1\r\n\r\nok",
     "a line that starts with CR": f"{OK}\rX-A: 1\r\n\r\nok",
-    "a chunk longer than its size": with_chunks("1\r\nok\r\n0\r\n\r\n"),
     "an open quote in a chunk extension": with_chunks('2;a="\r\nok\r\n0\r\n\r\n'),
     "a head with no end": f"{OK}X-A: 1\r\n",
 }
@@ -99,6 +98,7 @@ REFUSED_BY_BOTH = {
     "a status of four digits": with_line("HTTP/1.1 2000 OK"),
     "a negative length": f"{OK}Content-Length: -2\r\n\r\nok",
     "a short body": f"{OK}Content-Length: 3\r\n\r\nok",
+    "a chunk longer than its size": with_chunks("1\r\nok\r\n0\r\n\r\n"),
     "no last chunk": with_chunks("2\r\nok\r\n"),
 }
 
@@ -148,25 +148,28 @@ def sending_http2(heads, trailers=None):
 
 
 class Curl:
-    """Each call gives the status, the body and the value of X-A; or None if it failed."""
-
     def __init__(self, session, origin, authority):
         self._session = session
-        self._round = ["--noproxy", "*", "--connect-to", f"::{origin.address}",
-                       "--cacert", authority.path]
+        self._direct_flags = ["--noproxy", "*", "--connect-to", f"::{origin.address}",
+                              "--cacert", authority.path]
+
+    def _get(self, path, flags):
+        done = self._session.run("curl", "-qs", "-w", "%{stderr}%{http_code}\n%{header_json}",
+                                 *flags, f"https://{OPEN}{path}", status=None)
+        status, _, headers = done.stderr.partition("\n")
+        return None if done.returncode else (int(status), done.stdout, headers)
 
     def through(self, *flags):
-        done = self._session.run("curl", "-qs", "-w", "%{stderr}%{http_code}\n%{header_json}",
-                                 *flags, f"https://{OPEN}/", status=None)
-        status, _, text = done.stderr.partition("\n")
-        if done.returncode or "postern-error" in text:
+        """The status, the body and the value of X-A; or None if it failed."""
+        if not (result := self._get("/", flags)):
             return None
-        # Of a malformed head, curl 7.88 can write JSON that is malformed too.
-        headers = {} if flags == tuple(self._round) else json.loads(text)
-        return int(status), done.stdout, headers.get("x-a", [None])[0]
+        headers = json.loads(result[2])
+        return None if "postern-error" in headers else (*result[:2], *headers.get("x-a", [None]))
 
     def directly(self):
-        return self.through(*self._round)
+        """The status and the body, or None."""
+        result = self._get("/direct", self._direct_flags)
+        return result and result[:2]
 
 
 @pytest.fixture
@@ -178,10 +181,11 @@ def differences(curl, value):
     direct = curl.directly()
     assert direct, "curl itself refuses this"
     results = {version: curl.through(version) for version in ("--http1.1", "--http2")}
-    return {version: got for version, got in results.items() if got != (*direct[:2], value)}
+    return {version: got for version, got in results.items() if got != (*direct, value)}
 
 
-def test_p8_what_curl_accepts_over_http1_passes_normalized(curl, origin):
+def test_p8_what_curl_accepts_over_http1_passes_normalized(curl, origin, monitor):
+    monitor.expect_unrecorded("GET", "/direct", len(ACCEPTED))
     wrong = {}
     for name, (data, value) in ACCEPTED.items():
         print(name)
@@ -190,7 +194,8 @@ def test_p8_what_curl_accepts_over_http1_passes_normalized(curl, origin):
     assert not {name: got for name, got in wrong.items() if got}
 
 
-def test_p8_what_curl_accepts_over_http2_passes_normalized(curl, origin):
+def test_p8_what_curl_accepts_over_http2_passes_normalized(curl, origin, monitor):
+    monitor.expect_unrecorded("GET", "/direct", len(ACCEPTED_HTTP2))
     wrong = {}
     for name, (heads, trailers, value) in ACCEPTED_HTTP2.items():
         print(name)
@@ -205,7 +210,8 @@ def test_ambiguous_framing_is_refused_although_curl_guesses(curl, origin):
         assert curl.through() is None, name
 
 
-def test_what_curl_refuses_is_not_made_to_look_good(curl, origin):
+def test_what_curl_refuses_is_not_made_to_look_good(curl, origin, monitor):
+    monitor.expect_unrecorded("GET", "/direct", len(REFUSED_BY_BOTH) + len(REFUSED_BY_BOTH_HTTP2))
     for name, data in REFUSED_BY_BOTH.items():
         origin.answer(sending(data))
         assert (curl.directly(), curl.through()) == (None, None), name
