@@ -2,13 +2,25 @@
 
 #define UNLISTED "this repository takes no push; the policy does not list it under git"
 
+/*
+ * Routers built on regular expressions take a line feed for the end, as in Python and Ruby; others
+ * stop at a NUL, trim spaces, or decode twice. So this is wider than a deny rule's match.
+ */
+static bool names_push_service(struct span path)
+{
+    AUTO_BUF struct buf plain = {0};
+    while (path.len) {
+        int c = path_take_fully_decoded(&path);
+        bool divides = c <= ' ' || c == '\\' || c == ';' || c == '?' || c == '#';
+        buf_add_byte(&plain, (char)(divides ? '/' : ascii_lower((char)c)));
+    }
+    buf_add_byte(&plain, '/');
+    return span_search(buf_span(&plain), SPAN("/" GIT_PUSH_SERVICE "/")) < buf_len(&plain);
+}
+
 bool git_covers(const struct git_rules *rules, const struct target *target)
 {
-    if (!rules->is_present || target->scheme == SCHEME_TCP)
-        return false;
-    struct path pattern = path_of(SPAN("/**/" GIT_PUSH_SERVICE "/**"));
-    struct path path = path_of(target->path);
-    return path_matches(&pattern, &path, MATCH_GENEROUS);
+    return rules->is_present && names_push_service(target->path);
 }
 
 static bool takes_push(const struct git_repo *repo, const struct target *target)

@@ -6,10 +6,14 @@
 
 #define MCP_NAME_MAX 512
 
-/* The kinds of subject in an inquiry. Each names a tool. */
+/* The terms of the check on a request that is for a server's host, but for no entry's URL. */
+#define MCP_TERMS_OTHER_URL SPAN("other")
+
+/* The kinds of subject in an inquiry. All but the last name a tool. */
 enum mcp_subject {
     MCP_CALLED, /* its detail is the start of the arguments */
     MCP_LISTED,
+    MCP_STREAM, /* comes last: the path of the event stream that announced the request's URL */
 };
 
 struct mcp_server {
@@ -32,13 +36,18 @@ struct mcp_judgement {
 
 bool mcp_server_covers(const struct mcp_server *server, const struct target *target);
 bool mcp_covers(const struct mcp_rules *rules, const struct target *target);
+/* Whether an entry would cover the target with some scheme and path. */
+bool mcp_covers_host(const struct mcp_rules *rules, const struct target *target);
 /* Whether no server could take this for another name: printable ASCII, not padded with spaces. */
 bool mcp_is_plain_name(struct span tool);
-/* The entries that cover the target, and then NULL. */
+/*
+ * The entries that limit calls to the target, and then NULL. A URL that none covers may belong to
+ * any server on its host, unless `stream` is the path of the event stream that announced it.
+ */
 ALLOCATES const struct mcp_server **mcp_find(const struct mcp_rules *rules,
-                                             const struct target *target);
+                                             const struct target *target, struct span stream);
 /* The strictest of those decides. */
 struct mcp_judgement mcp_judge(const struct mcp_server *const *servers, struct span tool);
-/* Adds what the entries that cover the target say, or nothing if none does. */
+/* Adds what the entries that limit calls to the target say, or nothing if none does. */
 void mcp_explain(struct buf *out, const struct mcp_rules *rules, const struct target *target);
 void mcp_free(struct mcp_rules *rules);

@@ -8,8 +8,9 @@ static bool applies(const struct request *request, struct span *terms)
     return git_covers(&request->session->agent->git, &request->target);
 }
 
-static void *find_entries(const struct request *request)
+static void *find_entries(const struct request *request, const struct subject *last)
 {
+    (void)last;
     return git_find(&request->session->agent->git, &request->target);
 }
 

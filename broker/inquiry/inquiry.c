@@ -125,7 +125,10 @@ static bool judge_all(struct inquiry *self)
     bool is_clear = true;
 
     judge_begin(1);
-    AUTO_FREE void *entries = self->check->find_entries ? self->check->find_entries(request) : NULL;
+    AUTO_FREE void *entries =
+        self->check->find_entries && self->count
+            ? self->check->find_entries(request, &self->matters[self->count - 1].subject)
+            : NULL;
     bool is_overrun = path_steps_left() <= 0;
     judge_charge(request->session);
 

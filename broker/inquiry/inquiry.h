@@ -30,9 +30,9 @@ struct check {
     void (*record)(struct audit *, const struct request *, const struct subject *);
     /*
      * If not NULL, gives `judge` its `entries`, as one block for mem_free. It runs once for all of
-     * an inquiry's subjects, which share the steps of one request.
+     * an inquiry's subjects, which share the steps of one request, and is shown the last of them.
      */
-    void *(*find_entries)(const struct request *);
+    void *(*find_entries)(const struct request *, const struct subject *last);
 };
 
 extern const struct check check_mcp, check_git, check_scan;

@@ -4,18 +4,24 @@
 
 static bool applies(const struct request *request, struct span *terms)
 {
-    (void)terms;
-    return mcp_covers(&request->session->agent->mcp, &request->target);
+    const struct mcp_rules *rules = &request->session->agent->mcp;
+    if (mcp_covers(rules, &request->target))
+        return true;
+    *terms = MCP_TERMS_OTHER_URL;
+    return mcp_covers_host(rules, &request->target);
 }
 
-static void *find_entries(const struct request *request)
+static void *find_entries(const struct request *request, const struct subject *last)
 {
-    return mcp_find(&request->session->agent->mcp, &request->target);
+    return mcp_find(&request->session->agent->mcp, &request->target,
+                    last->kind == MCP_STREAM ? last->name : SPAN(""));
 }
 
 static void judge(const struct request *request, const void *entries, const struct subject *tool,
                   struct ruling *ruling, struct buf *grounds)
 {
+    if (tool->kind == MCP_STREAM)
+        return;
     const struct agent *agent = request->session->agent;
     struct mcp_judgement judgement = mcp_judge(entries, tool->name);
 
@@ -39,7 +45,7 @@ static void judge(const struct request *request, const void *entries, const stru
 
 static const char *event(const struct subject *tool)
 {
-    return tool->kind == MCP_LISTED ? NULL : "mcp_call";
+    return tool->kind == MCP_LISTED || tool->kind == MCP_STREAM ? NULL : "mcp_call";
 }
 
 static void record(struct audit *audit, const struct request *request, const struct subject *tool)

@@ -16,8 +16,8 @@ enum syntax {
 };
 
 static const char *const syntax_errors[] = {
-    [SYNTAX_REGEX] = "is read as no regular expression; write /a/** for all below /a, * for any "
-                     "text within one segment, and one rule for each choice",
+    [SYNTAX_REGEX] = ("is read as no regular expression; write /a/** for all below /a, * for any "
+                      "text within one segment, and one rule for each choice"),
     [SYNTAX_VARIABLE] = "marks no variable here; write * for a segment that varies",
     [SYNTAX_REST] = "does not stand for the rest of the path; write /a/** for all below /a",
     [SYNTAX_LIST] = "does not start another rule; write one rule for each entry",

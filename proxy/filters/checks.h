@@ -4,6 +4,7 @@
 #include "proxy/filters/inquiry.h"
 
 check_fn filter_mcp_calls, filter_mcp_tools, filter_git_push;
+bool filter_mcp_reads_response(const struct head *request, struct span terms);
 
 /*
  * Goes under a check on a request's body. It undoes gzip and deflate for good, so that the upstream

@@ -1,11 +1,15 @@
 /*
  * Takes the tools that cannot be called out of an MCP server's answers. It works on one piece at a
  * time: a whole JSON body, or one event of a stream. A piece that loses no tool keeps its bytes.
+ * In the HTTP+SSE transport it also notes the URL that a stream announces, and sends our refusals.
  */
+#include "policy/mcp.h"
 #include "proxy/filters/checks.h"
 #include "proxy/filters/hold.h"
 #include "proxy/mcp/events.h"
 #include "proxy/mcp/listing.h"
+#include "proxy/mcp/sniff.h"
+#include "proxy/mcp/streams.h"
 
 #define PIECE_MAX (64 * MIB)
 #define PART_SIZE (32 * KIB)
@@ -21,13 +25,14 @@ struct mcp_tools {
     } form;
     struct hold hold;
     struct events events;
+    struct mcp_stream stream;
 
     struct span piece; /* the start of the hold's body; empty while none is being judged */
     struct buf data;   /* the piece's, if it is an event */
     struct listing listing;
     struct inquiry inquiry;
     size_t cleared; /* how much of the hold's body may go as it is */
-    struct buf out; /* a changed piece */
+    struct buf out; /* a changed piece, or events of our own */
 };
 
 /* Clients look for these words anywhere in the type. */
@@ -47,6 +52,9 @@ static struct part read_head(struct mcp_tools *self)
     struct part part = filter_read(self->filter.below);
     if (part.kind != PART_HEAD || head_is_interim(part.head))
         return part;
+    /* Some servers choose the subprotocol even if the client has not offered it. */
+    if (sniff_is_mcp_socket(part.head))
+        return filter_reject(part, REFUSAL_NOT_ALLOWED, MCP_SOCKET_REFUSAL);
     self->form = form_of(part.head);
     if (self->form == FORM_EVENTS)
         part.head->length = HEAD_NO_LENGTH;
@@ -67,6 +75,11 @@ static struct part ask_about(struct mcp_tools *self, struct span piece)
     self->piece = piece;
     if (self->form == FORM_EVENTS)
         events_add_data(&self->data, piece);
+    /* No entry of the policy need cover that host, and the official clients refuse it too. */
+    if (self->form == FORM_EVENTS && span_equal(events_type(piece), SPAN("endpoint")) &&
+        !mcp_stream_announce(&self->stream, buf_span(&self->data)))
+        return part_error(REFUSAL_UPSTREAM_FAILED,
+                          "the MCP server wants its messages at another scheme, host or port");
 
     const char *why = listing_read(listing, text_of(self));
     if (!why &&
@@ -139,6 +152,8 @@ static struct part read_part(struct filter *filter)
         return (struct part){.kind = PART_NONE};
     if (self->piece.len)
         return settle_piece(self);
+    if (self->cleared == 0 && buf_len(&self->out) == 0)
+        mcp_stream_take(&self->stream, &self->out);
     if (buf_len(&self->out))
         return give(&self->out, PART_SIZE);
     if (self->cleared == 0)
@@ -153,11 +168,24 @@ static void free_filter(struct filter *filter)
 {
     struct mcp_tools *self = CONTAINER_OF(filter, struct mcp_tools, filter);
     hold_free(&self->hold);
+    mcp_stream_close(&self->stream);
     buf_free(&self->data);
     listing_free(&self->listing);
     inquiry_free(&self->inquiry);
     buf_free(&self->out);
     mem_free(self);
+}
+
+/* Every MCP client accepts events. The host's other responses keep their compression and pace. */
+bool filter_mcp_reads_response(const struct head *request, struct span terms)
+{
+    bool may_be_mcp = !span_equal(terms, MCP_TERMS_OTHER_URL) || request->upgrade.len;
+    for (size_t i = 0; !may_be_mcp && i < request->field_count; i++) {
+        const struct field *field = &request->fields[i];
+        may_be_mcp = span_equal_nocase(field->name, SPAN("accept")) &&
+                     span_search(field->value, SPAN("text/event-stream")) < field->value.len;
+    }
+    return may_be_mcp;
 }
 
 struct filter *filter_mcp_tools(struct filter *below, struct inspection *inspection,
@@ -167,5 +195,7 @@ struct filter *filter_mcp_tools(struct filter *below, struct inspection *inspect
     struct mcp_tools *self = NEW(struct mcp_tools);
     self->filter = (struct filter){below, read_part, free_filter};
     self->inspection = inspection;
+    self->stream = (struct mcp_stream){inspection->request->entry->leased_to, inspection->request,
+                                       inspection->task};
     return &self->filter;
 }

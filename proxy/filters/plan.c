@@ -5,11 +5,13 @@
 #include "proxy/filters/scan.h"
 
 static const struct {
-    check_fn *request, *response;              /* either may be NULL */
-    bool (*reads_response)(struct span terms); /* NULL if it always does */
+    check_fn *request, *response; /* either may be NULL */
+    bool (*reads_response)(const struct head *request,
+                           struct span terms); /* NULL if it always does */
     bool edits_response;
 } checks[TOPIC_COUNT] = {
-    [TOPIC_MCP] = {filter_mcp_calls, filter_mcp_tools, .edits_response = true},
+    [TOPIC_MCP] = {filter_mcp_calls, filter_mcp_tools, filter_mcp_reads_response,
+                   .edits_response = true},
     [TOPIC_GIT] = {filter_git_push},
     [TOPIC_SCAN] = {filter_scan_request, filter_scan_response, filter_scan_reads_response},
 };
@@ -44,11 +46,12 @@ static void ask_for_no_compression(struct head *head)
         head_add(head, SPAN("grpc-accept-encoding"), SPAN("identity"));
 }
 
-static bool reads_response(const struct message_lease *lease, enum topic topic)
+static bool reads_response(const struct message_lease *lease, const struct head *request,
+                           enum topic topic)
 {
     const struct order *order = &lease->checks[topic];
     return order->is_on && checks[topic].response &&
-           (!checks[topic].reads_response || checks[topic].reads_response(order->terms));
+           (!checks[topic].reads_response || checks[topic].reads_response(request, order->terms));
 }
 
 static struct filter *add_scrubbing(struct filter *below, const struct message_lease *lease,
@@ -68,8 +71,8 @@ struct filter *plan_response_filters(struct filter *below, struct inspection *in
     bool is_inspected = false, is_edited = false;
 
     for (enum topic topic = 0; topic < TOPIC_COUNT; topic++) {
-        is_inspected |= reads_response(lease, topic);
-        is_edited |= reads_response(lease, topic) && checks[topic].edits_response;
+        is_inspected |= reads_response(lease, head, topic);
+        is_edited |= reads_response(lease, head, topic) && checks[topic].edits_response;
     }
     if (!lease->scrub)
         scrubbing = NULL;
@@ -86,7 +89,7 @@ struct filter *plan_response_filters(struct filter *below, struct inspection *in
     if (scrubbing)
         top = add_scrubbing(top, lease, scrubbing);
     for (enum topic topic = 0; topic < TOPIC_COUNT; topic++) {
-        if (reads_response(lease, topic))
+        if (reads_response(lease, head, topic))
             top = checks[topic].response(top, inspection, lease->checks[topic].terms);
     }
     return filter_range(compressed_restore(compressed, top), head, compressed);

@@ -220,8 +220,9 @@ struct filter *filter_scan_request(struct filter *below, struct inspection *insp
     return &self->filter;
 }
 
-bool filter_scan_reads_response(struct span terms)
+bool filter_scan_reads_response(const struct head *request, struct span terms)
 {
+    (void)request;
     return mode_of(terms, SCAN_RESPONSES) != SCAN_OFF;
 }
 

@@ -4,4 +4,4 @@
 #include "proxy/filters/inquiry.h"
 
 check_fn filter_scan_request, filter_scan_response;
-bool filter_scan_reads_response(struct span terms);
+bool filter_scan_reads_response(const struct head *request, struct span terms);

@@ -15,7 +15,11 @@ struct events {
  */
 size_t events_next(struct events *events, struct span bytes);
 
+/* The event's type, or nothing if it names none. */
+struct span events_type(struct span event);
 /* Adds the event's data, with LF between its lines. */
 void events_add_data(struct buf *out, struct span event);
+/* Adds a `message` event that holds this JSON text. */
+void events_add_message(struct buf *out, struct span json);
 /* Adds the event with other data. */
 void events_add_changed(struct buf *out, struct span event, struct span data);

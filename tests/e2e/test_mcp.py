@@ -6,8 +6,8 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from harness import (API, HTTP2, OPEN, PLAIN, SECRET, chunk, chunked, credential, eventually,
-                     refused, reply)
+from harness import (API, HTTP2, OPEN, OTHER, PLAIN, SECRET, chunk, chunked, credential,
+                     eventually, refused, reply)
 
 JSON = {"Content-Type": "application/json"}
 EVENTS = {"Content-Type": "text/event-stream"}
@@ -301,7 +301,9 @@ def test_explain_shows_the_tools(gateway):
     gateway.configure(USUAL)
     said = gateway.run("explain", "coder", "POST", f"https://{API}/MCP/").stdout
     assert "allows get_*, send; asks for send; denies get_secret*" in said
-    assert "get_*" not in gateway.run("explain", "coder", "POST", f"https://{API}/v1").stdout
+    said = gateway.run("explain", "coder", "POST", f"https://{API}/v1").stdout
+    assert f"if it calls a tool: `{API}/mcp` allows get_*" in said
+    assert "get_*" not in gateway.run("explain", "coder", "POST", f"https://{OTHER}/mcp").stdout
 
 
 def test_ask_grants_no_other_spelling_of_a_tool(gateway, session, origin):

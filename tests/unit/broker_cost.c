@@ -184,7 +184,7 @@ static void a_session_pays_for_finding_out_which_checks_apply(void **state)
 {
     (void)state;
     rig_reload(204, "version: 1\nagents: {coder: {allow: [api.test],\n"
-                    "  git: [{repo: api.test/acme/site, push: ['refs/tags/*']}]}}");
+                    "  mcp: [{server: 'api.test/**/mcp/**', allow: [a]}]}}");
     AUTO_BUF struct buf url = {0};
     buf_add_text(&url, "api.test");
     for (int i = 0; i < 100; i++)

@@ -5,6 +5,7 @@
 #include "proxy/mcp/jtext.h"
 #include "proxy/mcp/listing.h"
 #include "proxy/mcp/rpc.h"
+#include "proxy/mcp/sniff.h"
 #include "tests/fuzz/bodies/readers.h"
 
 #define JSON_FLAGS \
@@ -61,9 +62,24 @@ static bool is_beyond_jansson(const json_error_t *error)
            strstr(error->text, "invalid Unicode");
 }
 
+/* A call that Jansson reads is found at a host's other URLs too, however the body is cut. */
+static void check_sniffing(const json_t *json, struct span body, struct cutter cutter)
+{
+    AUTO(head_free_at) struct head *head = head_new();
+    AUTO(sniff_free) struct sniff sniff = {0};
+    CHECK(!sniff_begin(&sniff, head));
+    for (struct span rest = body; rest.len;)
+        sniff_add(&sniff, cutter_take(&cutter, &rest));
+    bool is_found = sniff.finding == SNIFF_NAMES_CALL && sniff_may_call(head, body);
+
+    for (size_t i = 0; i < (json_is_array(json) ? json_array_size(json) : 1); i++) {
+        const json_t *message = json_is_array(json) ? json_array_get(json, i) : json;
+        CHECK(is_found || !span_equal(string_at(message, "method"), SPAN("tools/call")));
+    }
+}
+
 void check_json(struct span fields, struct span body, struct cutter cutter)
 {
-    (void)cutter;
     json_error_t error;
     json_auto_t *json = json_loadb(body.ptr, body.len, JSON_FLAGS, &error);
     const char *why = jtext_check(body);
@@ -79,6 +95,7 @@ void check_json(struct span fields, struct span body, struct cutter cutter)
         check_calls(&batch, json);
     CHECK(rpc_check_type(head) || head_find(head, SPAN("content-type")));
     check_listing(body);
+    check_sniffing(json, body, cutter);
 }
 
 static void note_event(struct buf *story, struct span bytes)
