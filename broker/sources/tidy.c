@@ -1,8 +1,12 @@
-/* Turns a secret as editors and shells save it into the value that was meant. */
+/*
+ * Turns a secret as editors and shells save it into the value that was meant, and finds what they
+ * leave in it by mistake: sent as it is, that only draws a 401. No error repeats any of the secret.
+ */
 #include <endian.h>
 
 #include "broker/sources/source.h"
 #include "common/message.h"
+#include "common/text.h"
 
 #define SURROGATE_HIGH 0xd800U
 #define SURROGATE_LOW 0xdc00U
@@ -98,4 +102,112 @@ bool source_tidy(struct buf *out, struct span raw, enum source_use use, struct e
     TRY(check(value, use, err));
     buf_add(out, value);
     return true;
+}
+
+static const char *name_hidden(unsigned long code, unsigned long previous)
+{
+    static const struct {
+        unsigned long first, last;
+        const char *name;
+    } kinds[] = {
+        {0x00a0, 0x00a0, "a no-break space"},    {0x00ad, 0x00ad, "a soft hyphen"},
+        {0x2000, 0x200a, "a typographic space"}, {0x200b, 0x200b, "a zero-width space"},
+        {0x202f, 0x202f, "a no-break space"},    {0x205f, 0x205f, "a typographic space"},
+        {0x3000, 0x3000, "a typographic space"}, {0xfeff, 0xfeff, "a byte order mark"},
+    };
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (code >= kinds[i].first && code <= kinds[i].last)
+            return kinds[i].name;
+    }
+    /* source_tidy sees to ASCII's controls. Joiners and marks belong in emoji and many scripts. */
+    return code < 0x80 || previous >= 0x80 || text_is_visible(code) ? NULL
+                                                                    : "an invisible character";
+}
+
+static bool is_curly_quote(unsigned long code)
+{
+    return (code >= 0x2018 && code <= 0x201f) || code == 0x00ab || code == 0x00bb;
+}
+
+bool source_check_characters(struct span value, struct error *err)
+{
+    bool has_lines = span_contains(value, '\n');
+    unsigned line = 1;
+    unsigned long code = 0;
+
+    for (struct span rest = value; rest.len;) {
+        bool is_first = rest.len == value.len;
+        unsigned long previous = code;
+        text_take_character(&rest, &code);
+        line += code == '\n';
+
+        if (code == TEXT_NOT_UTF8)
+            return FAIL(err, "the secret has a byte that is not UTF-8, perhaps a curly quote or a "
+                             "no-break space from Windows; remove it, or save it as UTF-8");
+        /* Inside, one may well be part of a password. */
+        if (is_curly_quote(code) && (is_first || !rest.len))
+            return FAIL(err, "the secret %s with a curly quote (U+%04lX); remove the quotes",
+                        is_first ? "starts" : "ends", code);
+        const char *hidden = name_hidden(code, previous);
+        if (hidden && has_lines)
+            return FAIL(err, "the secret has %s (U+%04lX) on its line %u; remove it", hidden, code,
+                        line);
+        if (hidden)
+            return FAIL(err, "the secret has %s (U+%04lX) %s; remove it", hidden, code,
+                        is_first   ? "at its start"
+                        : rest.len ? "inside"
+                                   : "at its end");
+    }
+    return true;
+}
+
+static bool is_in_upper_name(char c)
+{
+    return (c >= 'A' && c <= 'Z') || c == '_' || ascii_is_digit(c);
+}
+
+struct span source_take_variable(struct span *cursor)
+{
+    bool is_number = cursor->len && ascii_is_digit(cursor->ptr[0]);
+    return is_number ? SPAN("") : span_take_while(cursor, is_in_upper_name);
+}
+
+/* As a shell, Kubernetes and Windows write one. */
+static bool is_reference(struct span value)
+{
+    static const char *const forms[][2] = {{"$", ""}, {"${", "}"}, {"$(", ")"}, {"%", "%"}};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        struct span rest = value;
+        if (span_take_prefix(&rest, span_of(forms[i][0])) && source_take_variable(&rest).len &&
+            span_equal(rest, span_of(forms[i][1])))
+            return true;
+    }
+    return false;
+}
+
+static bool is_quoted(struct span value)
+{
+    return value.len > 1 && strchr("\"'", value.ptr[0]) && value.ptr[value.len - 1] == value.ptr[0];
+}
+
+static bool is_export(struct span value)
+{
+    return span_take_prefix(&value, SPAN("export ")) && source_take_variable(&value).len &&
+           span_starts_with(value, SPAN("="));
+}
+
+bool source_check_syntax(struct span value, struct error *err)
+{
+    static const char literal[] = "if it is meant as it stands, keep it in quotes in a .env file";
+    if (is_quoted(value))
+        return FAIL(err, "the secret has quotes around it, which would be sent; remove them (%s)",
+                    literal);
+    if (is_reference(value))
+        return FAIL(err,
+                    "the secret is the name of a variable that was not expanded; give the "
+                    "value itself (%s)",
+                    literal);
+    return !is_export(value) ||
+           FAIL(err, "the secret is a whole line of a .env file; keep only the value, or name the "
+                     "file as dotenv:PATH#KEY");
 }

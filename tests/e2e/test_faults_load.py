@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -37,8 +37,8 @@ class Disk:
         # Outside the namespace, the same path leads into it.
         gateway.state.symlink_to(f"/proc/{holder.pid}/root{gateway.state}")
         user = ["--user", "--preserve-credentials"] if flags else []
-        gateway.start = functools.partial(gateway.start, program=[
-            "nsenter", f"--target={holder.pid}", *user, "--mount", BUILD / "postern"])
+        self.enter = ["nsenter", f"--target={holder.pid}", *user, "--mount"]
+        gateway.start = functools.partial(gateway.start, program=[*self.enter, BUILD / "postern"])
         self.filler = gateway.state / "filler"
 
     def fill(self):
@@ -144,3 +144,24 @@ def test_a_serve_that_started_without_room_prunes_at_a_reload(gateway, disk):
     eventually(lambda: get(session).status == 200, "room for a record")
     gateway.wait_for_log('(?s)"event":"start".*"event":"prune"')
     assert verify(gateway)[0]["pruned"]
+
+
+@pytest.mark.parametrize("disk", ["tmpfs"], indirect=True)
+def test_a_run_starts_its_command_only_if_pruning_makes_room(gateway, disk):
+    workspace = gateway.home / "project"
+    workspace.mkdir()
+
+    def run(name, status):
+        return gateway.execute([*disk.enter, "env", "-C", workspace, BUILD / "postern", "run",
+                                "--agent", "coder", "--", "touch", name], gateway.env, status)
+
+    if run("first", None).returncode:
+        pytest.skip("cannot make a sandbox inside a user namespace")
+    write_log(gateway, "64M")
+    gateway.stop()
+    disk.fill()
+    assert "No space left on device" in run("second", 125).stderr
+    gateway.configure(LOWER)
+    run("third", 0)
+    assert sorted(path.name for path in workspace.iterdir()) == ["first", "third"]
+    verify(gateway)
