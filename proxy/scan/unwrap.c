@@ -128,7 +128,9 @@ static enum header take_chunk(struct unwrap *self, struct span *rest)
     if (self->remaining == 0) {
         self->ends_message = true;
         self->framing = FRAMING_NONE; /* the trailers are plain text */
-        self->inflater.coding = CODING_NONE;
+        bool is_cut = self->inflater.is_inside;
+        inflater_free(&self->inflater);
+        self->inflater = (struct inflater){.is_inside = is_cut};
     }
     return HEADER_TAKEN;
 }
