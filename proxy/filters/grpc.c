@@ -140,7 +140,7 @@ static struct part step(struct grpc *self)
     struct span payload = take_payload(self);
     self->is_inside = self->remaining > 0;
     /* An end that no message follows is false, and could lie in the middle of a secret. */
-    if (!self->is_inside && buf_len(&self->in) && *buf_bytes(&self->in) & ~FLAGS_KNOWN)
+    if (!self->is_inside && buf_len(&self->in) && (uint8_t)*buf_bytes(&self->in) & ~FLAGS_KNOWN)
         return fail("a gRPC message has unknown flags");
     return data(payload, !self->is_inside);
 }

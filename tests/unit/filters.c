@@ -99,6 +99,16 @@ static void add_message(struct buf *out, struct span text, bool is_compressed)
     buf_add(out, text);
 }
 
+TEST(the_trailers_of_grpc_web_may_follow_a_message_at_once)
+{
+    struct span wire = SPAN("\0\0\0\0\2hi\x80\0\0\0\17grpc-status:0\r\n");
+    for (uint64_t round = 0, seed = 1; round < 20; round++) {
+        AUTO_BUF struct buf out = {0};
+        assert_true(pass(&out, grpc_head("identity"), wire, &seed));
+        assert_true(span_equal(buf_span(&out), wire));
+    }
+}
+
 TEST(grpc_messages_come_out_whole_plain_and_scrubbed)
 {
     for (uint64_t round = 0, seed = 1; round < ROUNDS; round++) {
@@ -459,6 +469,7 @@ int main(void)
         cmocka_unit_test(a_compressed_body_with_no_secret_comes_out_as_it_came),
         cmocka_unit_test(p1_no_part_of_a_compressed_secret_comes_out),
         cmocka_unit_test(p1_a_zstd_block_is_not_given_before_it_is_whole),
+        cmocka_unit_test(the_trailers_of_grpc_web_may_follow_a_message_at_once),
         cmocka_unit_test(a_session_has_a_share_of_the_budget),
         cmocka_unit_test(a_quiet_grpc_stream_does_not_keep_its_last_message),
         cmocka_unit_test(a_hold_is_charged_for_all_that_it_keeps),
