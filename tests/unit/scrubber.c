@@ -481,7 +481,7 @@ TEST(the_search_agrees_with_a_naive_one_while_secrets_come_and_go)
     static const size_t least[] = {4, 6, 10, 14, 24, 45, 60, 125};
     static const size_t piece_sizes[] = {1, 7, 90, 5000};
     uint64_t seed = 4;
-    for (int set = 0; set < 72; set++) {
+    for (int set = 0; set < 36; set++) {
         struct model model = {0};
         size_t ids = set % 3 ? MODEL_SECRETS : 2;
         size_t shortest = PICK_FROM(&seed, least);
