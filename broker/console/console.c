@@ -165,7 +165,7 @@ static bool start(struct console *console, const char *address, const char *cert
     TRY(!cert || (file_read(cert, MIB, &cert_text, err) && file_read(key, MIB, &key_text, err)));
 
     const char *pem = cert ? buf_text(&cert_text) : NULL;
-    TRY(door_open(&console->door, address, pem, err));
+    TRY(console_door_open(&console->door, address, pem, err));
     const struct httpd_terms terms = {
         .fd = file_take(&console->door.port.fd),
         .connections = CONNECTIONS_MAX,

@@ -125,7 +125,7 @@ static bool check_address(const char *address, bool has_tls, struct error *err)
            FAIL(err, "%s is not on loopback and there is no TLS; use 127.0.0.1", address);
 }
 
-bool door_open(struct door *door, const char *address, const char *cert, struct error *err)
+bool console_door_open(struct door *door, const char *address, const char *cert, struct error *err)
 {
     TRY(check_address(address, cert != NULL, err) && (!cert || read_cert(door, cert, err)));
     if (!port_open(&door->port, address, err))

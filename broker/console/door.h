@@ -27,8 +27,8 @@ struct door_refusal {
 };
 
 /* Fills a door that has PORT_NONE. `cert` is PEM, or NULL. */
-MUST_USE bool door_open(struct door *door, const char *address, const char *cert,
-                        struct error *err);
+MUST_USE bool console_door_open(struct door *door, const char *address, const char *cert,
+                                struct error *err);
 void door_close(struct door *door);
 
 /* NULL if the visit may go on. */
