@@ -1,30 +1,44 @@
 /*
- * The whole proxy but for TLS and dialling: one client's connection, the codecs, exchanges, filters
- * and the pool, on socket pairs. The secret never reaches the client, an upstream gets no request
- * without a lease, each lease is reported once, no task spins, and every connection is freed.
+ * The whole proxy but for TLS and dialling, with the real broker: one client's connection, the
+ * codecs, exchanges, filters and the pool, on socket pairs. Beside all that oracle.h lists, no
+ * secret reaches the client, an upstream gets no request without a lease and no secret outside its
+ * place, each lease is reported once, no task spins, and every connection is freed.
  *
- * Input: a byte for the cuts, a byte for the way in, and steps. Each starts with "~~" and a letter:
+ * Input: a byte for the cuts, a byte for the way in and the agent, and steps. Each starts with "~~"
+ * and a letter:
  *
  *   c, u, v   the client, the last upstream or the one before sends the rest of the step
  *   C, U, V   the client ends its output, or that upstream closes
  *   X         the client closes
  *   h         the broker starts or stops holding back its answers
- *   a, e, r   the broker aborts the last exchange, ends the session, or reloads
+ *
+ * Any other letter is the operator's (instance.h). In what the client sends, "pst_", a symbol of
+ * oracle.h and TOKEN_FILLER stand for that token, also in Basic with the user "u", and
+ * PASSWORD_FILLER stands for the session's password in Basic.
  */
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include "common/encode.h"
 #include "common/file.h"
 #include "proxy/client/client.h"
 #include "proxy/client/leaves.h"
 #include "proxy/client/roll.h"
 #include "proxy/link.h"
 #include "proxy/scrub/secrets.h"
+#include "proxy/settings.h"
 #include "proxy/transport.h"
 #include "proxy/upstream/pool.h"
 #include "tests/fuzz/exchange/parts.h"
+#include "tests/fuzz/instance.h"
+#include "tests/fuzz/oracle.h"
 
 #define DIVIDER SPAN("~~")
 #define PREFERS_HTTP2 4
+#define AGENT_SHIFT 6
+/* As long as what they stand for, so that lengths and frames stay right. */
+#define TOKEN_FILLER "1B2a1B2a1B2a1B2a1B2a1B2a1B2a1B2"
+#define PASSWORD_FILLER "PASSWORD-of-the-session-in-sixty-characters-of-base64-------"
 /* Far more than the largest body that an input can inflate to needs. */
 #define RUNS_MAX 1000000
 
@@ -83,7 +97,8 @@ static void settle(void)
         event_active(nudge, EV_TIMEOUT, 0);
         task_turn(count_run);
         is_busy = runs != before;
-        is_busy |= !broker_holds && broker_speak();
+        link_flush();
+        is_busy |= !broker_holds && instance_end_turn();
         is_busy = is_busy || drain_socket(client, &client_heard) || upstreams_listen();
     }
 }
@@ -98,11 +113,47 @@ static void send_in_pieces(int fd, struct span bytes, struct cutter *cutter)
     }
 }
 
+static void replace_all(struct buf *text, struct span filler, struct span real)
+{
+    CHECK(filler.len == real.len);
+    for (size_t at; (at = span_search(buf_span(text), filler)) < buf_len(text);)
+        memcpy(buf_bytes(text) + at, real.ptr, real.len);
+}
+
+static void fill_in_tokens(struct buf *text)
+{
+    AUTO_BUF struct buf password = {0};
+    base64_encode(&password, span_of(oracle_symbol('p')));
+    replace_all(text, SPAN(PASSWORD_FILLER), buf_span(&password));
+
+    for (const char *letter = "aqbsnm"; *letter; letter++) {
+        const char *token = oracle_symbol((unsigned)*letter);
+        if (!token)
+            continue;
+        AUTO_FREE char *filler = mem_format("u:pst_%c" TOKEN_FILLER, *letter);
+        AUTO_FREE char *real = mem_format("u:%s", token);
+        AUTO_BUF struct buf filler_in_basic = {0};
+        AUTO_BUF struct buf real_in_basic = {0};
+        base64_encode(&filler_in_basic, span_of(filler));
+        base64_encode(&real_in_basic, span_of(real));
+        replace_all(text, span_of(filler + strlen("u:")), span_of(token));
+        replace_all(text, buf_span(&filler_in_basic), buf_span(&real_in_basic));
+    }
+}
+
+static void send_as_client(struct span bytes, struct cutter *cutter)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add(&text, bytes);
+    fill_in_tokens(&text);
+    send_in_pieces(client, buf_span(&text), cutter);
+}
+
 static void take_step(struct span step, struct cutter *cutter)
 {
     unsigned letter = take_byte(&step);
     if (letter == 'c')
-        send_in_pieces(client, step, cutter);
+        send_as_client(step, cutter);
     else if (letter == 'u' || letter == 'v')
         send_in_pieces(upstreams_socket(letter - 'u'), step, cutter);
     else if (letter == 'U' || letter == 'V')
@@ -113,12 +164,8 @@ static void take_step(struct span step, struct cutter *cutter)
         file_close(&client);
     else if (letter == 'h')
         broker_holds = !broker_holds;
-    else if (letter == 'a')
-        broker_abort_last();
-    else if (letter == 'e')
-        roll_dismiss(SESSION);
-    else if (letter == 'r')
-        pool_retire_all();
+    else
+        instance_operate(letter);
     settle();
 }
 
@@ -135,7 +182,7 @@ static bool client_knows_secret(struct span steps)
 
 static void connect_client(enum entry_kind kind)
 {
-    struct entry entry = {kind, kind == ENTRY_PROXY ? 0 : SESSION, .port = 80};
+    struct entry entry = {kind, kind == ENTRY_PROXY ? 0 : oracle_session_number(0), .port = 80};
     struct error err;
     int ends[2];
     CHECK(host_parse(&entry.host, SPAN("a.test"), &err));
@@ -144,19 +191,43 @@ static void connect_client(enum entry_kind kind)
     client_start(ends[1], &entry);
 }
 
+/* As in proxy/main.c, but with no listener, resolver or roots. */
+static bool obey(const struct message *order, struct error *err)
+{
+    if (message_carries_fd(order->type))
+        close(order->fd);
+    if (order->type == MESSAGE_CONFIGURE) {
+        settings_set(&order->configure.limits);
+        pool_retire_all();
+    } else if (order->type == MESSAGE_END) {
+        roll_dismiss(order->end.session);
+        pool_retire_session(order->end.session);
+    } else if (order->type == MESSAGE_CONCEAL) {
+        return secrets_add(order->conceal.secret, order->conceal.value, order->conceal.hosts) ||
+               FAIL(err, "the hosts of a secret cannot be read");
+    } else if (order->type == MESSAGE_FORGET) {
+        secrets_remove(order->conceal.secret);
+    }
+    return true;
+}
+
 void fuzz(struct span input)
 {
     if (!link_is_open()) {
-        broker_start();
-        secrets_add(1, SPAN(SECRET), SPAN("*"));
+        instance_start(task_loop());
+        link_start(instance_attach(), obey);
+        link_send(&(struct message){MESSAGE_HELLO});
+        settle();
     }
     /* Each piece costs turns of the loop, so most settings make no cuts. */
     unsigned cuts = take_byte(&input);
     struct cutter cutter = ascii_is_digit((char)cuts) ? cutter_of(cuts | 4) : (struct cutter){0};
     unsigned way = take_byte(&input);
+    bool knows_secret = client_knows_secret(input);
 
     runs = 0;
-    spy_open(!client_knows_secret(input));
+    instance_begin_input(way >> AGENT_SHIFT);
+    spy_open(!knows_secret);
     upstreams_open(way & PREFERS_HTTP2);
     connect_client(way % 4);
     while (input.len)
@@ -164,12 +235,19 @@ void fuzz(struct span input)
 
     broker_holds = false;
     settle();
-    upstreams_check();
+    upstreams_check(knows_secret);
     settle();
     spy_check(buf_span(&client_heard));
     buf_free(&client_heard);
     file_close(&client);
-    settle();
+    /* Behind bytes that are not yet read, a request that waits does not notice the close. */
+    for (settle(); instance_has_approvals(); settle())
+        instance_operate('n');
     CHECK(transport_count() == 0);
-    broker_check();
+    oracle_check_reports();
+    instance_end_input();
+    settle();
+    /* A message that the broker would not take costs every session its proxy. */
+    CHECK(link_is_open());
+    instance_check_idle();
 }

@@ -15,24 +15,31 @@ run-fuzz:
 fuzz-%: $(BUILD)/targets/%
 	tests/fuzz/run $< $(FUZZ_SECONDS)
 
-# What a target links beside the proxy's folders, and the functions that it has stand-ins for.
+# What a target links beside the archives, and the functions that it has stand-ins for.
 FUZZ_WITH_audit := cli/audit/check cli/audit/reader
 FUZZ_WITH_bodies := $(addprefix tests/fuzz/,bodies/mcp bodies/streams pipe)
+FUZZ_WITH_broker := tests/fuzz/instance tests/fuzz/oracle
 FUZZ_WITH_dotenv := broker/errand broker/sources/dotenv broker/sources/tidy
-FUZZ_WITH_exchange := tests/fuzz/frames $(addprefix tests/fuzz/exchange/,broker spy upstreams)
+FUZZ_WITH_exchange := $(FUZZ_WITH_broker) $(addprefix tests/fuzz/,frames exchange/spy \
+	exchange/upstreams)
 FUZZ_WITH_store := $(addprefix broker/,errand json sources/tidy \
 	$(addprefix store/,disk entries lock seal))
 FUZZ_WITH_websocket := tests/fuzz/frames tests/fuzz/pipe
 
 FUZZ_WITHOUT_audit := log_line
+FUZZ_WITHOUT_broker := channel_send clock_steady clock_wall fdatasync fsync journal_append \
+	log_line port_open posix_spawn posix_spawnp socket work_abandon work_start
 FUZZ_WITHOUT_dotenv := source_read_file
-FUZZ_WITHOUT_exchange := dial_start dial_collect dial_free exchange_start leaves_find \
-	leaves_new_server
+FUZZ_WITHOUT_exchange := $(FUZZ_WITHOUT_broker) dial_start dial_collect dial_free \
+	exchange_start leaves_find leaves_new_server
 FUZZ_WITHOUT_policy := program_ask file_read locate_is_absent
 FUZZ_WITHOUT_store := sources_fetch usual_key_find vault_ask work_abandon work_start
 
 fuzz_objects = $(patsubst %,$(BUILD)/obj/%.o,tests/fuzz/$(1) tests/fuzz/fuzz $(FUZZ_WITH_$(1)))
 
-$(BUILD)/targets/%: $$(call fuzz_objects,$$*) $(call archives,proxy policy certs common)
+fuzz_archives = $(call archives,$(if $(filter tests/fuzz/instance,$(FUZZ_WITH_$(1))),broker) \
+	proxy policy certs common)
+
+$(BUILD)/targets/%: $$(call fuzz_objects,$$*) $$(call fuzz_archives,$$*)
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS)) -fsanitize=fuzzer $(FUZZ_WITHOUT_$*:%=-Wl,--wrap=%)

@@ -3,26 +3,17 @@
 
 #include "tests/fuzz/fuzz.h"
 
-#define SESSION 1
-#define SECRET "Zq9-made-up"
-
-/* broker.c: judges by words in the path, on a real channel. */
-void broker_start(void);
-/* Sends what it has to say. True if it has heard or said anything since the last call. */
-bool broker_speak(void);
-void broker_abort_last(void);
-bool broker_has_leased(struct span method, struct span path);
-/* Every lease has had one report. */
-void broker_check(void);
-
 /* upstreams.c: a dial gives a socket pair, whose other end the input speaks through. */
 void upstreams_open(bool prefer_http2);
 /* The socket of the last dial but `age`, or -1. */
 int upstreams_socket(size_t age);
 void upstreams_close(size_t age);
 bool upstreams_listen(void);
-/* Closes all, and lets no more be dialled. Each request that one has got must have had a lease. */
-void upstreams_check(void);
+/*
+ * Closes all, and lets no more be dialled. Each request that one has got must have had a lease, and
+ * has secrets only in their places, unless the client may have sent one itself.
+ */
+void upstreams_check(bool client_knows_secret);
 
 /* spy.c: watches the parts that exchanges write to the client. */
 void spy_open(bool expects_no_secret);
