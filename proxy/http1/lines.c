@@ -146,19 +146,19 @@ static bool may_frame_body(struct span lines)
 /* One field of a response that is not well formed: its line, and those that continue it. */
 static const char *repair_field(struct head *head, struct span lines)
 {
-    if (may_frame_body(lines))
-        return "a Content-Length or Transfer-Encoding header is malformed";
     if (span_contains(lines, '\0'))
         return "a header holds a NUL";
 
     /* RFC 9112 5.2. */
     AUTO_BUF struct buf joined = {0};
-    while (lines.len) {
-        struct span line = span_trim(take_line(&lines));
+    for (struct span rest = lines; rest.len;) {
+        struct span line = span_trim(take_line(&rest));
         add_without_controls(&joined, line);
         buf_add_text(&joined, line.len ? " " : "");
     }
     struct span value = buf_span(&joined);
+    if (may_frame_body(lines) || may_frame_body(value))
+        return "a Content-Length or Transfer-Encoding header is malformed";
     if (!span_contains(value, ':'))
         return "a header line has no colon";
     /* RFC 9112 5.1. A name that is still no token has no form that every client could read. */

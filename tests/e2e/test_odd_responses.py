@@ -87,6 +87,8 @@ AMBIGUOUS = {
     "a folded coding": f"{OK}Transfer-Encoding:\r\n chunked\r\n\r\n{CHUNKS}",
     "a length in a fold": f"{OK}X-A: 1\r\n Content-Length: 1\r\n\r\nok",
     "a length after a bare CR": f"{OK}X-A: 1\rContent-Length: 1\r\n\r\nok",
+    "a fold before a length's colon": f"{OK}Content-Length\r\n : 1\r\n\r\nok",
+    "a CR before a coding's colon": f"{OK}Transfer-Encoding\r: chunked\r\n\r\n{CHUNKS}",
     "a line that starts with CR": f"{OK}\rX-A: 1\r\n\r\nok",
     "an open quote in a chunk extension": with_chunks('2;a="\r\nok\r\n0\r\n\r\n'),
     "a head with no end": f"{OK}X-A: 1\r\n",
