@@ -35,6 +35,9 @@ static const size_t bounds[] = {
  */
 #define EDGE_ROOM 128
 
+/* A run that is longer than any form leaves in pieces of at least this fraction of the longest. */
+#define RELEASE_STEPS 8
+
 struct secret {
     struct form forms[FORMS_MAX];
     size_t form_count;
@@ -328,7 +331,11 @@ size_t secrets_holdback(struct span text)
         size_t passed = line.len -= alphabet_trailing_run(alphabet, line);
         line.len -= span_ends_with(line, SPAN("\n"));
         line.len -= span_ends_with(line, SPAN("\r"));
-        if (line.len == passed || !ends_in_wrapped_base64(line))
-            return tail.len - passed;
+        if (line.len < passed && ends_in_wrapped_base64(line))
+            continue;
+        /* A search in the middle of a run decodes all that is held, however little leaves. */
+        size_t held = tail.len - passed;
+        bool is_in_run = tail.len < text.len && span_all(line, form_is_base64_char);
+        return is_in_run && text.len - held < longest / RELEASE_STEPS ? text.len : held;
     }
 }

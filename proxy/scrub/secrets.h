@@ -54,6 +54,6 @@ size_t secrets_longest_form(void);
 /*
  * How much of the end of `text` must wait for more, because a form could begin there. It is the
  * trailing run of characters that forms are made of, with any full lines of base64 before it, up to
- * the longest form. It is never a partial match, whose delay would confirm a guess.
+ * a little over the longest form. It is never a partial match, whose delay would confirm a guess.
  */
 size_t secrets_holdback(struct span text);

@@ -622,6 +622,26 @@ TEST(bytes_that_are_held_back_are_not_searched_again_and_again)
     scrubber_free(&scrubber);
 }
 
+TEST(an_endless_run_in_tiny_pieces_is_searched_in_large_steps)
+{
+    static const char *const units[] = {
+        "%2541",
+        "%2541-zzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzz\n",
+    };
+    AUTO_FREE char *secret = mem_format("k%0999d", 7);
+    secrets_add(1, span_of(secret), SPAN("*"));
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        struct scrubber scrubber = {0};
+        uint64_t redactions = 0, searches = 0;
+        for (size_t at = 0; at < 3 * secrets_longest_form(); at++) {
+            struct span byte = span_make(units[i] + at % strlen(units[i]), 1);
+            searches += scrubber_feed(&scrubber, byte, false, &redactions).len > 0;
+        }
+        assert_in_range(searches, 8, 20);
+        scrubber_free(&scrubber);
+    }
+}
+
 TEST(a_bounded_search_reaches_its_last_start_and_no_further)
 {
     static const char *const spellings[] = {"held-secret", "held-secre%74", "%68eld-secret"};
@@ -674,6 +694,8 @@ int main(void)
             a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_one,
             forget_all),
         cmocka_unit_test_teardown(bytes_that_are_held_back_are_not_searched_again_and_again,
+                                  forget_all),
+        cmocka_unit_test_teardown(an_endless_run_in_tiny_pieces_is_searched_in_large_steps,
                                   forget_all),
         cmocka_unit_test_teardown(a_bounded_search_reaches_its_last_start_and_no_further,
                                   forget_all),
