@@ -52,6 +52,11 @@ static struct part read_part(struct filter *filter)
         return filter_reject(part, self->blame,
                              "the body is compressed in a way that cannot be checked; only gzip "
                              "and deflate can");
+    /* P8: its positions count compressed bytes. */
+    if (part.kind == PART_HEAD && part.head && part.head->status == 206 && self->inflater.coding)
+        return filter_reject(part, self->blame,
+                             "a range of a compressed body cannot be checked for MCP messages; "
+                             "ask without Range");
     if (part.kind == PART_END && self->inflater.is_inside)
         return filter_reject(part, self->blame, "the compressed body is cut short");
     if (part.kind != PART_DATA || part.data.len == 0 || self->inflater.coding == CODING_NONE)

@@ -280,3 +280,14 @@ def test_scanning_and_git_rules_still_read_a_compressed_body_there(gateway, orig
         push = gzip.compress(b"0062%s %s %s0000" % (b"1" * 40, b"2" * 40, ref))
         response = post(session, push, "/r/git-receive-pack", {"Content-Encoding": "gzip"})
         assert response.error == error
+
+
+def test_p8_a_range_is_not_cut_from_a_body_that_has_been_inflated(session, origin):
+    body = gzip.compress(b"a stored file\n" * 99)
+    origin.answer(reply(body, {"Content-Encoding": "gzip",
+                               "Content-Range": f"bytes 0-{len(body) - 1}/{len(body)}"},
+                        "206 Partial Content"))
+    url = f"https://{API}/file"
+    assert session.get(url, {"Range": "bytes=0-9"}).body == body[:10]
+    response = session.get(url, {"Range": "bytes=0-9", "Accept": "text/event-stream"})
+    assert "without Range" in refused(response, 502, "upstream_failed")["message"]
