@@ -265,7 +265,10 @@ static struct part read_decoded(struct filter *filter)
         return fail("a new secret came into use during this compressed body; ask for it again");
     if (self->mode != BODY_DECODED)
         return part;
-    if (part.kind == PART_END && is_cut_short(self) && !self->is_partial)
+    /* P1: the checks take this for the text's end, and clear what may be the start of a secret. */
+    if (part.kind == PART_END && self->is_partial)
+        self->next = self->latest = (struct checkpoint){self->givable};
+    else if (part.kind == PART_END && is_cut_short(self))
         return filter_reject(part, REFUSAL_UPSTREAM_FAILED, "the compressed body is cut short");
     if (part.kind != PART_DATA)
         return part;
@@ -299,7 +302,7 @@ static bool allow(struct compressed *self, uint64_t end)
 static bool follow_checks(struct compressed *self)
 {
     TRY(!self->scrubbing || !self->scrubbing->has_changed_body);
-    if (self->end.kind && !is_cut_short(self))
+    if (self->end.kind && !self->is_partial)
         return allow(self, self->given + buf_len(&self->waiting));
     for (int turn = 0; turn < 2 && self->next.decoded <= self->cleared_count; turn++) {
         TRY(allow(self, self->next.encoded));

@@ -10,6 +10,7 @@
 #include "common/error.h"
 
 #define GZIP_MAGIC_SIZE 2
+#define GZIP_FIRST_BYTE 0x1f
 
 /* One call of a library. It moves `in` and `out` past what it has read and written. */
 struct step {
@@ -43,12 +44,15 @@ static void release(void *context, void *block)
     mem_free(block);
 }
 
-/* "deflate" should have zlib's wrapper (RFC 9110 8.4.1.2), but some servers send it bare. */
+/*
+ * "deflate" should have zlib's wrapper (RFC 9110 8.4.1.2), but some servers send it bare. P1:
+ * clients take gzip's wrapper and zlib's under either name, so neither may pass for plain text.
+ */
 static int window_bits(const struct inflater *inflater)
 {
-    if (inflater->coding == CODING_GZIP)
-        return MAX_WBITS + 16;
     unsigned char first = (unsigned char)buf_span(&inflater->in).ptr[0];
+    if (inflater->coding == CODING_GZIP || first == GZIP_FIRST_BYTE)
+        return MAX_WBITS + 32;
     return (first & 0x8fU) == Z_DEFLATED ? MAX_WBITS : -MAX_WBITS;
 }
 
@@ -101,10 +105,16 @@ static enum result step_brotli(struct inflater *inflater, struct step *step)
 {
     const uint8_t *in = (const uint8_t *)step->in.ptr;
     uint8_t *out = (uint8_t *)step->out;
-    size_t left = step->in.len;
-    BrotliDecoderResult result =
-        BrotliDecoderDecompressStream(inflater->brotli, &left, &in, &step->room, &out, NULL);
-    span_take(&step->in, step->in.len - left);
+    BrotliDecoderResult result;
+    /* P1: an error loses what its call has decoded, and with no output a body passes for plain. */
+    do {
+        size_t given = inflater->has_output ? step->in.len : MIN(step->in.len, 1);
+        size_t left = given;
+        result =
+            BrotliDecoderDecompressStream(inflater->brotli, &left, &in, &step->room, &out, NULL);
+        span_take(&step->in, given - left);
+    } while (result == BROTLI_DECODER_RESULT_NEEDS_MORE_INPUT && step->in.len &&
+             step->room == INFLATER_PIECE);
 
     if (result != BROTLI_DECODER_RESULT_ERROR)
         return result == BROTLI_DECODER_RESULT_SUCCESS ? RESULT_END : RESULT_MORE;

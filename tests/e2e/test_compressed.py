@@ -31,11 +31,15 @@ ALL_PACKS = [
     ("two-members", "gzip", lambda data: gz(data[:-9]) + gz(data[-9:])),
     ("padded", "gzip", lambda data: gz(data) + bytes(512)),
     ("raw-deflate", "deflate", lambda data: zlib.compress(data)[2:-4]),
+    # curl and Node's clients tell these two wrappers apart by their first bytes.
+    ("zlib-as-gzip", "gzip", PACK["deflate"]),
+    ("gzip-as-deflate", "deflate", gz),
     ("stacked", "gzip, br", lambda data: PACK["br"](gz(data))),
     ("labelled-twice", "gzip, gzip", gz),
     ("with-aws-chunked", "gzip,aws-chunked", gz),
     ("not-gzip", "gzip", bytes),
     ("not-zstd", "zstd", bytes),
+    ("not-br", "br", lambda data: b"\x11" + data),
 ]
 every_pack = pytest.mark.parametrize(
     "encoding, pack", [pytest.param(*rest, id=name) for name, *rest in ALL_PACKS])
@@ -171,6 +175,15 @@ def test_p7_what_cannot_be_decoded_to_its_end_is_refused(session, key, origin, e
     assert cause in refused(session.get(URL, bearer(key)), 502, "upstream_failed")["message"]
 
 
+def test_p1_damage_after_a_secret_does_not_make_brotli_pass_for_plain(session, key, origin):
+    text = SECRET.encode() * 3 + b"\n"
+    packer = brotli.Compressor(lgwin=10)
+    body = packer.process(text) + packer.flush()
+    assert brotli.Decompressor().process(body) == text and SECRET.encode() not in body
+    origin.answer(reply(body + b"\xff" * 9, {"Content-Encoding": "br"}))
+    assert session.get(URL, bearer(key)).status == 502
+
+
 def test_a_decoders_window_counts_against_the_sessions_memory(gateway, origin):
     session = gateway.start({"limits": {"memory": "16M"}}).session()
     origin.answer(reply(b"\x28\xb5\x2f\xfd\x00\x80" + b"\x08\0\0x" * 9,
@@ -258,6 +271,19 @@ def test_p1_no_range_at_or_after_a_compressed_secret_arrives(session, origin, en
     serve(origin, body, encoding)
     for first, last in [(0, len(body)), (60_000, 60_009), (len(body) - 50, "")]:
         refused(get_range(session, first, last), 502, "secret_in_response")
+
+
+def test_p1_a_range_that_the_server_ends_early_gives_no_start_of_a_secret(session, origin):
+    """What a zstd block decodes to is not seen until it is whole, however wide the margin is."""
+    stream = Flushing("zstd")
+    first = stream.pack(LOG + SECRET[:-1].encode())
+    body = first + stream.pack(SECRET[-1:].encode() + LARGE[:90_000].hex().encode())
+    sent = len(first) + 20_000
+    origin.answer(reply(body[:sent], {"Content-Encoding": "zstd",
+                                      "Content-Range": f"bytes 0-{sent - 1}/{len(body)}"},
+                        "206 Partial Content"))
+    assert read_until_cut(session, {"Range": f"bytes=0-{len(first) - 1}",
+                                    **bearer(session.env["API_KEY"])}) == b""
 
 
 def test_p1_what_was_clean_is_checked_again_if_it_or_the_secret_changes(gateway, session, origin):
