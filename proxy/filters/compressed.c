@@ -165,7 +165,7 @@ static const char *read_head(struct compressed *self, struct head *head)
 
     struct content_range range = {0};
     bool has_range = head->status == 206 && range_read_content(head, &range);
-    bool is_only_scrubbed = !self->is_inspected && !head_is_enveloped(head);
+    bool is_only_scrubbed = self->scrubbing && !self->is_inspected && !head_is_enveloped(head);
     if (self->scrubbing) {
         self->additions = secrets_additions();
         self->object.version = secrets_version(self->scrubbing->sender);

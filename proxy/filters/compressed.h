@@ -17,11 +17,11 @@ struct compressed;
  */
 struct compressed *compressed_new(const struct head *request, struct scrubbing *scrubbing,
                                   bool is_inspected);
-struct filter *compressed_decode(struct compressed *compressed, struct filter *below);
-struct filter *compressed_restore(struct compressed *compressed, struct filter *below);
+struct filter *compressed_decode(struct compressed *self, struct filter *below);
+struct filter *compressed_restore(struct compressed *self, struct filter *below);
 
 /*
  * A part of a compressed body can be decoded only from its start. This is true once, after the
  * error that such a part has caused, and the filters then expect a range that begins at byte 0.
  */
-bool compressed_wants_start(struct compressed *compressed);
+bool compressed_wants_start(struct compressed *self);
