@@ -136,6 +136,9 @@ static bool on_message(void *context, const struct message *message, struct erro
     case MESSAGE_REJECTED:
         lease_reject(broker, message->rejected.id);
         return true;
+    case MESSAGE_RESEND:
+        lease_resend(broker, message->resend.id);
+        return true;
     case MESSAGE_REPORT:
         lease_finish(broker, &message->report);
         return true;

@@ -196,6 +196,11 @@ static void walk_decide(struct walk *walk, struct message *m)
     walk_flag(walk, &decide->is_held);
 }
 
+static void walk_resend(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->resend.id);
+}
+
 static void walk_rejected(struct walk *walk, struct message *m)
 {
     WALK_NUMBER(walk, m->rejected.id);
@@ -331,6 +336,7 @@ static const struct {
     [MESSAGE_PREVIEW] = {PROCESS_PROXY, PROCESS_BROKER, walk_preview},
     [MESSAGE_INQUIRE] = {PROCESS_PROXY, PROCESS_BROKER, walk_inquire},
     [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_rejected},
+    [MESSAGE_RESEND] = {PROCESS_PROXY, PROCESS_BROKER, walk_resend},
     [MESSAGE_REPORT] = {PROCESS_PROXY, PROCESS_BROKER, walk_report},
     [MESSAGE_CALL] = {PROCESS_PROXY, PROCESS_BROKER, walk_call},
     [MESSAGE_ECHO] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},
@@ -346,6 +352,7 @@ static const struct {
     [MESSAGE_PEEK] = {PROCESS_BROKER, PROCESS_PROXY, walk_preview},
     [MESSAGE_LEASE] = {PROCESS_BROKER, PROCESS_PROXY, walk_lease},
     [MESSAGE_DECIDE] = {PROCESS_BROKER, PROCESS_PROXY, walk_decide},
+    [MESSAGE_RECORDED] = {PROCESS_BROKER, PROCESS_PROXY, walk_resend},
     [MESSAGE_REFUSE] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_ABORT] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_REPLY] = {PROCESS_BROKER, PROCESS_PROXY, walk_reply},

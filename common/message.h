@@ -276,6 +276,14 @@ struct message_rejected {
     uint64_t id;
 };
 
+/*
+ * The request has been answered, and is to be sent once more for another range (RESEND). That is
+ * answered by RECORDED, with the same id, or by ABORT.
+ */
+struct message_resend {
+    uint64_t id;
+};
+
 /* The exchange is over. Sent once for each AUTHORIZE, unless REFUSE or REPLY came first. */
 struct message_report {
     uint64_t id;
@@ -344,6 +352,8 @@ enum message_type {
     MESSAGE_DRAINED, /* and the last connection has closed */
     MESSAGE_REJECTED,
     MESSAGE_DNS,
+    MESSAGE_RESEND,
+    MESSAGE_RECORDED,
     MESSAGE_TYPE_COUNT,
 };
 
@@ -359,6 +369,7 @@ struct message {
         struct message_inquire inquire;
         struct message_decide decide;
         struct message_rejected rejected;
+        struct message_resend resend;
         struct message_report report;
         struct message_call call;
         struct message_configure configure;

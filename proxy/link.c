@@ -25,6 +25,8 @@ static uint64_t answered_id(const struct message *message)
         return message->lease.id;
     case MESSAGE_DECIDE:
         return message->decide.id;
+    case MESSAGE_RECORDED:
+        return message->resend.id;
     case MESSAGE_REFUSE:
     case MESSAGE_ABORT:
         return message->refuse.id;

@@ -117,12 +117,17 @@ void lease_grant(struct broker *broker, struct passage *passage)
         buf_free(&room.values[i]);
 }
 
+static void refuse_unrecorded(struct ruling *ruling)
+{
+    ruling_refuse(ruling, REFUSAL_UNAVAILABLE,
+                  "the audit log cannot be written, and no request leaves unrecorded");
+    ruling_hint(ruling, "Postern's own output tells the operator why");
+}
+
 void lease_withhold(struct broker *broker, struct passage *passage)
 {
     AUTO_RULING struct ruling ruling = {0};
-    ruling_refuse(&ruling, REFUSAL_UNAVAILABLE,
-                  "the audit log cannot be written, and no request leaves unrecorded");
-    ruling_hint(&ruling, "Postern's own output tells the operator why");
+    refuse_unrecorded(&ruling);
     ruling_send(&ruling, &broker->proxy, MESSAGE_REFUSE, passage->id, passage->request_id);
     ledger_close(&broker->ledger, passage);
 }
@@ -218,6 +223,29 @@ void lease_reject(struct broker *broker, uint64_t id)
     const struct passage *passage = ledger_find(&broker->ledger, id);
     for (size_t i = 0; passage && passage->state == PASSAGE_LEASED && i < passage->use_count; i++)
         holding_reject(passage->uses[i].holding, passage->uses[i].version);
+}
+
+void lease_resend(struct broker *broker, uint64_t id)
+{
+    /* One that is no longer leased has been sent an ABORT. */
+    struct passage *passage = ledger_find(&broker->ledger, id);
+    if (!passage || passage->state != PASSAGE_LEASED)
+        return;
+
+    const struct request *request = &passage->request;
+    AUTO_RULING struct ruling ruling = {0};
+    if (allowance_check_log(request->session->allowance, clock_steady(), &ruling)) {
+        records_begin(broker->audit, "resend", request->session);
+        audit_text(broker->audit, "request_id", passage->request_id);
+        records_add_target(broker->audit, request, span_of(request->target.host.name));
+        audit_end(broker->audit);
+        if (!broker_settle(broker)) /* P6 */
+            refuse_unrecorded(&ruling);
+    }
+    if (ruling.refusal)
+        abort_passage(broker, passage, &ruling);
+    else
+        proxy_link_send(&broker->proxy, &(struct message){MESSAGE_RECORDED, .resend = {id}});
 }
 
 static void finish(struct broker *broker, struct passage *passage, struct message_report report)

@@ -24,6 +24,8 @@ void lease_abort_all(struct broker *broker, struct session *session, enum refusa
 
 /* The upstream has rejected the secrets that this exchange was leased. */
 void lease_reject(struct broker *broker, uint64_t id);
+/* Records that the request is to be sent once more, and then lets it go or stops it. */
+void lease_resend(struct broker *broker, uint64_t id);
 
 /* Records the response and closes the passage. */
 void lease_finish(struct broker *broker, const struct message_report *report);

@@ -97,6 +97,8 @@ static void on_answer(struct question *question, const struct message *answer)
                        answer->reply.allow);
         self->status = answer->reply.status;
         self->was_answered = true;
+    } else if (answer->type == MESSAGE_RECORDED && self->phase == RECORDING) {
+        self->phase = CONNECTING;
     } else if (answer->type == MESSAGE_REFUSE || answer->type == MESSAGE_ABORT) {
         obey_refusal(self, &answer->refuse);
         self->was_refused = answer->type == MESSAGE_REFUSE;
@@ -255,6 +257,7 @@ void exchange_start(struct stream *client, const struct request *request, struct
     init_flow(&self->up, client);
     self->up.owes_head = true;
     init_flow(&self->down, NULL);
+    self->down.bottom.read = forward_read_response;
     client->user = &self->task;
     authorize(self);
 }

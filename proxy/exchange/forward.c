@@ -78,11 +78,29 @@ static bool rejects_credentials(const struct part *part)
            (grpc && span_equal(grpc->value, SPAN("16")));
 }
 
+/* The broker hears of a 401 even if a filter then keeps it from the client. */
+struct part forward_read_response(struct filter *bottom)
+{
+    struct exchange *self = CONTAINER_OF(bottom, struct exchange, down.bottom);
+    struct part part = stream_read(self->down.from);
+    if (part.head && !head_is_interim(part.head) && rejects_credentials(&part))
+        link_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->question.id}});
+    return part;
+}
+
+/* P6: the upstream has answered once, so this is a request of its own. */
+static void ask_to_resend(struct exchange *self)
+{
+    reconnect(self);
+    self->phase = RECORDING;
+    link_send(&(struct message){MESSAGE_RESEND, .resend = {self->question.id}});
+}
+
 static bool pass_response_part(struct exchange *self, struct part *part)
 {
     if (part->kind == PART_ERROR) {
         if (part->wants_resend)
-            reconnect(self);
+            ask_to_resend(self);
         else if (!try_again(self))
             failure_set(&self->failure, part->refusal, "no good response came from %s: %s",
                         self->request.target.host.name, part->why);
@@ -91,8 +109,6 @@ static bool pass_response_part(struct exchange *self, struct part *part)
     if (!part->head)
         return true;
     forget_replay(self);
-    if (!head_is_interim(part->head) && rejects_credentials(part))
-        link_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->question.id}});
     head_remove(part->head, SPAN("alt-svc"));
     head_remove(part->head, SPAN("proxy-authenticate"));
     head_remove(part->head, SPAN("postern-error"));

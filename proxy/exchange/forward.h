@@ -7,3 +7,5 @@
 void forward_connect(struct exchange *self);
 void forward_request(struct exchange *self);
 void forward_response(struct exchange *self);
+/* The bottom of the response's filters. */
+struct part forward_read_response(struct filter *bottom);

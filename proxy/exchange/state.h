@@ -23,6 +23,7 @@ struct exchange {
     enum {
         AUTHORIZING,
         PREPARING, /* filters may read the body before they let the head go */
+        RECORDING, /* the request is to be sent again, once the broker has recorded that */
         CONNECTING,
         FORWARDING
     } phase;

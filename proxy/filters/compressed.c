@@ -244,7 +244,9 @@ static struct part decode_some(struct compressed *self)
 static bool is_cut_short(const struct compressed *self)
 {
     for (size_t i = 0; i < self->layer_count; i++) {
-        if (self->layers[i].is_inside)
+        /* A stray byte or two, such as a line break at the end, may be the start of any member. */
+        const struct inflater *layer = &self->layers[i];
+        if (layer->is_inside && (layer->has_output || layer->kept >= SECRET_LENGTH_MIN))
             return true;
     }
     return false;

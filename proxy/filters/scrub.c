@@ -17,22 +17,39 @@ static uint64_t star(const struct scrub *self, struct span text)
     return scrubber_whole(self->scrubber.sender, (char *)text.ptr, text.len);
 }
 
-/* Whether the last word of `text` is the start of a URL, which may be relative. */
-static bool ends_in_url(struct span text)
+static bool is_authority_char(char c)
+{
+    return c != '/' && c != '?' && c != '#';
+}
+
+/*
+ * Whether the last word of `text` starts a URL, maybe a relative one, that leads to a host of the
+ * secret. Any other host would refuse a token, but may well ignore stars.
+ */
+static bool ends_in_own_url(struct span text, uint64_t secret)
 {
     size_t start = text.len;
     while (start && !span_contains(SPAN(" \t\"<>"), text.ptr[start - 1]))
         start--;
     struct span word = span_skip(text, start);
-    return span_starts_with(word, SPAN("/")) || span_contains(word, '?') ||
-           span_search(word, SPAN("://")) < word.len;
+    struct span rest = word;
+    span_take_while(&rest, is_authority_char);
+    if (!span_take_prefix(&rest, SPAN("//")))
+        return span_starts_with(word, SPAN("/")) || span_contains(word, '?');
+
+    struct span authority = span_take_while(&rest, is_authority_char);
+    struct host host;
+    struct error err;
+    uint16_t port;
+    return rest.len && host_parse_authority(&host, &port, authority, &err) &&
+           secrets_has_host(secret, &host);
 }
 
 static struct span token_for(const struct scrub *self, struct span value, struct range found)
 {
     for (size_t i = 0; i < self->token_count; i++) {
         if (self->tokens[i].secret == found.secret && !found.is_encoded &&
-            ends_in_url(span_head(value, found.start)))
+            ends_in_own_url(span_head(value, found.start), found.secret))
             return self->tokens[i].token;
     }
     return SPAN("");

@@ -177,6 +177,12 @@ static bool has_host(const struct secret *secret, const struct host *host)
     return host_index_next(&secret->hosts, &cursor) != NULL;
 }
 
+bool secrets_has_host(uint64_t id, const struct host *host)
+{
+    const struct secret *secret = table_get(&secrets, TABLE_KEY(id));
+    return secret && has_host(secret, host);
+}
+
 static bool may_come_from(const struct secret *secret, struct sender sender)
 {
     return !sender.host || has_host(secret, sender.host) ||

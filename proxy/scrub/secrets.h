@@ -17,6 +17,8 @@
 bool secrets_add(uint64_t id, struct span value, struct span hosts);
 void secrets_remove(uint64_t id);
 
+bool secrets_has_host(uint64_t id, const struct host *host);
+
 /* Who may have written a text. For a zeroed one, every secret counts. */
 struct sender {
     const struct host *host;

@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import random
+import resource
 import zlib
 
 import brotli
@@ -30,6 +31,7 @@ ALL_PACKS = [
     ("x-gzip", "x-gzip", gz),
     ("two-members", "gzip", lambda data: gz(data[:-9]) + gz(data[-9:])),
     ("padded", "gzip", lambda data: gz(data) + bytes(512)),
+    ("with-a-line-break", "gzip", lambda data: gz(data) + b"\n"),
     ("raw-deflate", "deflate", lambda data: zlib.compress(data)[2:-4]),
     # curl and Node's clients tell these two wrappers apart by their first bytes.
     ("zlib-as-gzip", "gzip", PACK["deflate"]),
@@ -300,6 +302,21 @@ def test_p1_what_was_clean_is_checked_again_if_it_or_the_secret_changes(gateway,
     serve(origin, body)
     gateway.reload(credential(source=gateway.write_secret(new)))
     refused(get_range(session, 20_000, 30_000), 502, "secret_in_response")
+
+
+def test_p6_a_request_is_not_sent_again_without_a_record(gateway, session, origin):
+    origin.hold()
+    client = session.connect(API)
+    client.ask("GET", "/object", {"Range": "bytes=50000-50009"})
+    upstream = origin.wait().stream
+    full = max(path.stat().st_size for path in gateway.audit_files())
+    soft, hard = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (full, hard))
+    headers = {"Content-Encoding": "gzip", "Content-Range": "bytes 45904-54105/99999"}
+    upstream.send(reply(LARGE[:8202], headers, "206 Partial Content"))
+    assert "audit log" in refused(client.response(), 503, "unavailable")["message"]
+    assert len(origin.requests) == 1
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def test_p7_a_part_that_cannot_be_asked_for_from_its_start_is_refused(session, key, origin):

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import API, SECRET, bearer, credential, reply, stars
+from harness import API, OPEN, SECRET, bearer, credential, reply, stars
 
 QUOTED = quote(SECRET, safe="")
 
@@ -48,6 +48,14 @@ def test_p1_all_else_gets_stars(session, origin):
     assert response.body == url.encode() + stars(SECRET)
     assert response.header("X-Echo") == f"{url}1 {stars(SECRET).decode()}"
     assert response.header("Location") == url + stars(encoded).decode()
+
+
+@pytest.mark.parametrize("start", ["https://", "//"])
+def test_a_redirect_to_another_host_gets_stars_and_works(session, origin, start):
+    origin.answer(reply("", {"Location": f"{start}{OPEN}/file?key={QUOTED}"}))
+    location = session.use().header("Location")
+    assert location == f"{start}{OPEN}/file?key={stars(QUOTED).decode()}"
+    assert session.get("https://" + location.removeprefix(start)).status == 200
 
 
 def test_a_token_that_is_used_up_leads_to_the_placeholder(session, key, origin):

@@ -194,14 +194,6 @@ def test_p6_a_record_serves_a_retry_but_no_second_request(faulty):
     assert "P6" in faulty.faults()
 
 
-def test_p6_a_record_serves_a_range_once_more_from_its_start(faulty):
-    faulty.record(method="GET")
-    for wanted, is_fault in [("bytes=5-9", False), ("bytes=0-", False), ("bytes=0-", True)]:
-        with faulty.connect() as client:
-            client.request("GET", "/", {"Range": wanted})
-        assert ("P6" in faulty.faults()) == is_fault
-
-
 def test_an_exception_covers_only_what_it_names_and_must_be_needed(faulty):
     faulty.monitor.expect_secret(SECRET, "body", "/mine")
     faulty.monitor.expect_unrecorded("POST", "/mine")

@@ -101,10 +101,10 @@ def test_a4_a_reader_that_stalls_stops_the_writer(session, key, origin, flat_mem
     assert stopped_at[0] < transfer.size * 3 / 4  # the kernel's socket buffers take some
 
 
-def test_a4_a_small_gzip_inflates_to_a_large_body_in_flat_memory(session, origin, flat_memory):
+def test_a4_a_small_gzip_of_a_large_body_is_checked_in_flat_memory(session, origin, flat_memory):
     packer = zlib.compressobj(1, wbits=31)
     packed = b"".join(packer.compress(bytes(MIB)) for _ in range(128)) + packer.flush()
     origin.answer(reply(packed, {"Content-Encoding": "gzip"}))
     client = session.connect(API)
     client.ask("GET", "/")
-    assert sum(map(len, client.pieces(client.response_head()))) == 128 * MIB
+    assert b"".join(client.pieces(client.response_head())) == packed

@@ -65,7 +65,7 @@ def test_c7_no_answer_log_or_record_holds_a_secret_or_a_token(gateway, session, 
     for malformed in (f"{SECRET}\r\n\r\n", f"HTTP/1.1 200 OK\r\n{SECRET}\r\n\r\n",
                       f"HTTP/1.1 200 OK\r\nContent-Length: {SECRET}\r\n\r\n",
                       f"HTTP/1.1 200 OK\r\nTransfer-Encoding: {SECRET}\r\n\r\n",
-                      reply("x", {"Content-Encoding": SECRET})):
+                      reply("x", {"Content-Encoding": f"xz, {SECRET}"})):
         origin.answer(malformed)
         answers.append(session.get(f"https://{API}/", bearer(key)))
         assert answers[-1].status == 502

@@ -1,5 +1,6 @@
 """An upstream's 401 renews a token that Postern has made, within limits."""
 
+import gzip
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,16 @@ def test_a_token_that_is_added_is_renewed(gateway, origin, provider, revoked):
     assert session.get(f"https://{API}/").status == 200
     revoked.add(provider.issued[0])
     assert [session.get(f"https://{API}/").status for _ in range(2)] == [401, 200]
+
+
+def test_a_401_that_is_kept_from_the_client_counts_too(gateway, origin, provider):
+    session = gateway.start().session()
+    origin.answer(lambda request, stream: stream.send(
+        reply(gzip.compress(request.header("Authorization").encode()),
+              {"Content-Encoding": "gzip"}, UNAUTHORIZED)
+        if request.target == "/echo" else reply()))
+    assert session.get(f"https://{API}/echo", key(session)).error == "secret_in_response"
+    assert sent(session, origin) == provider.issued[-1] != provider.issued[0]
 
 
 def test_the_head_of_a_401_is_enough(gateway, origin, provider):

@@ -61,7 +61,7 @@ TEST(the_proxy_may_send_only_its_own_types)
                           type == MESSAGE_AUTHORIZE || type == MESSAGE_REPORT ||
                           type == MESSAGE_PREVIEW || type == MESSAGE_INQUIRE ||
                           type == MESSAGE_ECHO || type == MESSAGE_DRAINED ||
-                          type == MESSAGE_REJECTED;
+                          type == MESSAGE_REJECTED || type == MESSAGE_RESEND;
         assert_int_equal(decodes(buf_span(&bytes), PROCESS_PROXY, PROCESS_BROKER), is_its_own);
     }
     assert_false(decodes(SPAN("\xff"), PROCESS_PROXY, PROCESS_BROKER));

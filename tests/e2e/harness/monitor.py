@@ -49,12 +49,6 @@ class Arrival:
     sni: str
     is_answered: object = lambda: True
     record: int = None  # the number of its `request` record, among those read
-    is_restart: bool = False
-
-    def restarts(self, earlier):
-        """Whether this asks for the range of `earlier` from byte 0, as Postern may do once."""
-        return (self.request.method == "GET" and self.request.all("Range") == ["bytes=0-"]
-                and earlier.request.all("Range") and not earlier.is_restart)
 
     @functools.cached_property
     def target(self):
@@ -276,12 +270,12 @@ class Monitor:
                 *lines, _ = file.read().split(b"\n")
             self._offsets[name] = offset + sum(len(line) + 1 for line in lines)
             for line in lines:
-                if b'"event":"request"' in line:
+                if b'"event":"request"' in line or b'"event":"resend"' in line:
                     with contextlib.suppress(ValueError, KeyError):
                         self._add_record(json.loads(line))
 
     def _add_record(self, record):
-        if record["verdict"] != "allow":
+        if record["event"] == "request" and record["verdict"] != "allow":
             return
         self._recorded_hosts.add((host_name(record["host"]), record["port"]))
         if record["scheme"] == "tcp":
@@ -292,16 +286,14 @@ class Monitor:
         self._record_count += 1
 
     def _claim_record(self, arrival):
-        """A record serves one request, its retries if unanswered, and its range from byte 0."""
+        """A record serves one request, and its retries if the origin left it unanswered."""
         key = _record_key(*vars(arrival.target).values())
         if self._unclaimed[key]:
             # The newest, since older ones may be of requests that never reached an origin.
             arrival.record = self._unclaimed[key].pop()
-        elif earlier := next((each for each in reversed(self._claimed[key])
-                              if not each.is_answered() or arrival.restarts(each)), None):
+        elif earlier := next((each for each in self._claimed[key] if not each.is_answered()), None):
             self._claimed[key].remove(earlier)
             arrival.record = earlier.record
-            arrival.is_restart = earlier.is_answered()
         else:
             return
         self._claimed[key].append(arrival)
