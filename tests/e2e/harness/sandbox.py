@@ -76,8 +76,10 @@ class Box:
         return path
 
     def hand_over(self):
+        """Leaves alone what is the user's already: a run that is starting watches its policy."""
         if self.as_user:
-            subprocess.run(["chown", "-hR", f"{self.uid}:{self.uid}", self.home], check=True)
+            subprocess.run(["find", self.home, "!", "-uid", str(self.uid), "-exec", "chown",
+                            "-h", f"{self.uid}:{self.uid}", "{}", "+"], check=True)
 
     def environment(self, env=None):
         return self.gateway._environment({**self.gateway.env, **self.env, **(env or {})})
