@@ -335,16 +335,34 @@ static bool check_settings(const struct sandbox_settings *a, const struct sandbo
     return true;
 }
 
+static bool check_protected(const struct sandbox_check *check, const char *path, struct error *err)
+{
+    return !path || access_to(check, path) != ACCESS_WRITE ||
+           FAIL(err,
+                "%s is not protected, or has been replaced during the run, so the agent can write "
+                "it; check what it says, and keep it outside the writable folders",
+                path);
+}
+
+/* P2, P3: each reload reads these again, so it is not enough that they were safe at the start. */
+static bool check_policy_files(const struct sandbox_check *check, const char *config,
+                               const struct policy *next, struct error *err)
+{
+    if (!has_mounts(check))
+        return true;
+    TRY(check_protected(check, config, err));
+    for (size_t i = 0; i < next->service_folders.count; i++)
+        TRY(check_protected(check, next->service_folders.of[i], err));
+    for (size_t i = 0; i < next->network.trust_count; i++)
+        TRY(check_protected(check, next->network.trust[i], err));
+    return true;
+}
+
 bool sandbox_check_reload(const struct sandbox_check *check, const char *config,
                           struct policy *last, struct policy *next, struct error *err)
 {
-    if (config && has_mounts(check) && access_to(check, config) == ACCESS_WRITE)
-        return FAIL(err,
-                    "%s has been replaced during the run, so the agent can write it; check "
-                    "what it says, and keep it outside the writable folders",
-                    config);
-    return check_variables(check, next, err) && add_flags(check, last, err) &&
-           add_flags(check, next, err) &&
+    return check_policy_files(check, config, next, err) && check_variables(check, next, err) &&
+           add_flags(check, last, err) && add_flags(check, next, err) &&
            check_settings(&last->run_agent->sandbox, &next->run_agent->sandbox, err) &&
            check_files(check, last, next, err);
 }

@@ -209,11 +209,16 @@ def test_settings_that_leave_the_sandbox_as_it_is_are_accepted(box):
                 {"agents": {"tester": {"sandbox": {"memory": "1G"}}}})
 
 
-def test_a_policy_that_the_agent_can_write_is_refused(box):
+def keep_policy_at(box, path):
     gateway = box.gateway
-    gateway.config = box.workspace / "postern.yaml"
+    gateway.config = box.write(path)
     gateway.env["POSTERN_CONFIG"] = str(gateway.config)
     gateway.configure()
+
+
+def test_a_policy_that_the_agent_can_write_is_refused(box):
+    gateway = box.gateway
+    keep_policy_at(box, "postern.yaml")
     run = Run(box)
     run.reload({"agents": {"coder": {"deny": [f"{OPEN}/first"]}}})
     assert run.status(f"{OPEN}/first") == 403
@@ -221,6 +226,37 @@ def test_a_policy_that_the_agent_can_write_is_refused(box):
     gateway.config.unlink()
     assert "so the agent can write it" in run.refuses()
     assert run.sh("echo >> postern.yaml && echo written") == "written"
+
+
+@pytest.mark.parametrize("path", ["postern.yaml", "conf/postern.yaml"])
+def test_p3_a_preset_that_the_agent_can_write_is_refused(box, path):
+    keep_policy_at(box, path)
+    services = box.gateway.config.parent / "services"
+    box.write(str(services / "mine.yaml"), "agents: {mine: {}}")
+    box.gateway.configure({"agents": {"coder": {"services": ["mine"]}}})
+    run = Run(box)
+    run.reload()
+
+    # As when git switches to a branch without it, and back.
+    shutil.copytree(services.rename(box.home / "old"), services)
+    box.hand_over()
+    run.sh(f"echo 'agents: {{mine: {{allow: [{UNLISTED}]}}}}' > {services}/mine.yaml")
+    assert UNLISTED in (services / "mine.yaml").read_text()
+    assert f"{services} " in run.refuses()
+    assert run.status(UNLISTED) == 403
+
+
+def test_p2_a_ca_file_that_the_agent_can_write_is_not_read_again(box):
+    [usual] = box.gateway.policy["network"]["trust"]
+    trusted = shutil.copy(usual, str(box.write("certs/ca.pem")))
+    box.gateway.configure({"network": {"trust": [trusted]}})
+    run = Run(box)
+    run.reload()
+
+    os.replace(shutil.copy(usual, box.home / "new"), trusted)
+    assert f"{trusted} " in run.refuses()
+    assert run.sh("echo >> certs/ca.pem && echo written") == "written"
+    run.accepts({"network": {"trust": [usual]}})
 
 
 def test_p1_a_policy_that_changes_while_the_run_starts_stops_it(box):
