@@ -134,8 +134,11 @@ enum closeness {
 
 static enum closeness closeness_to(const struct agent *agent, const struct credential *credential)
 {
+    struct span name = span_of(credential->name);
+    /* P7: a secret that goes missing must not lift its guard. */
     if (!credential->service)
-        return agent_credential(agent, span_of(credential->name)) ? OF_AGENT : OF_POLICY;
+        return agent_credential(agent, name) || table_get(&agent->absent, name) ? OF_AGENT
+                                                                                : OF_POLICY;
     return texts_have(&agent->services, span_of(credential->service)) ? OF_AGENT : OF_OTHER_SERVICE;
 }
 

@@ -160,6 +160,7 @@ static void free_agent(void *value)
     rule_set_free(&agent->rules);
     mem_free(agent->credentials);
     table_free(&agent->granted, NULL);
+    table_free(&agent->absent, NULL);
     additions_free(&agent->additions);
     host_index_free(&agent->registries);
     texts_free(&agent->services);

@@ -68,6 +68,7 @@ struct agent {
     const struct credential **credentials; /* those granted, each once, in the file's order */
     size_t credential_count;
     struct table granted; /* the same, by name: see agent_credential */
+    struct table absent;  /* by name, the optional ones that it would have if they were there */
     struct additions additions;
     struct host_index registries; /* the hosts that its `registry` names, which may be private */
     struct texts services;

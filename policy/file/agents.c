@@ -87,6 +87,8 @@ static bool read_grant(struct reader *reader, const struct node *node, void *int
         return part->has_unread_services || refuse_unknown(reader, node->text, err);
     if (credential->is_absent && !part->is_bystander)
         notice_absence(reader->policy, credential);
+    if (credential->is_absent)
+        table_put(&agent->absent, node->text, (void *)credential);
     if (credential->is_absent || agent_credential(agent, node->text))
         return true;
 

@@ -85,6 +85,17 @@ def test_a_foreign_ok_does_not_lift_the_guard_of_another_agents_own_credential(g
     assert [sends_own_key(gateway, agent) for agent in granted] == [True, False, True, True]
 
 
+def test_p7_an_optional_credential_keeps_its_guard_while_its_secret_is_missing(gateway):
+    gateway.start(credential(source=gateway.write_secret("canary-own-7Hq2LmX9"), optional=True),
+                  credential("other", hosts=[API], foreign_ok=[UPLOADS]),
+                  two_agents("a", a={"allow": API, "credentials": ["other"]},
+                             b={"allow": API, "credentials": ["api"]}))
+    assert not sends_own_key(gateway, "b")
+    (gateway.home / "secret").unlink()
+    gateway.reload()
+    assert [sends_own_key(gateway, agent) for agent in "ab"] == [True, False]
+
+
 def test_scanning_skips_no_place_for_another_agents_foreign_ok(gateway):
     scanning = {"allow": API, "scan": {"requests": "block", "patterns": {"mark": "MARK-[0-9]{4}"}}}
     gateway.start(credential(foreign_ok=[UPLOADS]),
