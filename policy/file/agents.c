@@ -13,8 +13,9 @@ static bool read_rule(struct reader *reader, const struct node *node, const stru
     TRY(rule);
     struct rule_list *list = &agent->rules.of[verdict];
     list->rules[list->count - 1]->is_from_preset = reader->service != NULL;
-    if (verdict != VERDICT_ALLOW && !reader->service && !part->is_bystander)
-        conflicts_notice_doubt(reader->policy, rule);
+    if (verdict != VERDICT_ALLOW && !reader->service)
+        TRY(conflicts_widen_regex(part->is_bystander ? NULL : reader->policy, &agent->rules,
+                                  verdict, rule, err));
     return rule->scheme != SCHEME_TCP || verdict == VERDICT_DENY ||
            conflicts_check_tunnel(reader->policy, agent, rule, verdict, err);
 }

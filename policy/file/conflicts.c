@@ -89,12 +89,18 @@ bool conflicts_check_host(const struct policy *policy, const struct agent *agent
                 rule->text, host->name, host->name);
 }
 
-void conflicts_notice_doubt(struct policy *policy, const struct rule *rule)
+bool conflicts_widen_regex(struct policy *policy, struct rule_set *rules, enum verdict verdict,
+                           const struct rule *rule, struct error *err)
 {
+    if (!rule->path.text.len || !path_ends_doubtfully(span_of(rule->text)))
+        return true;
     int stem = (int)(strlen(rule->text) - strlen(".*"));
-    if (rule->path.text.len && path_ends_doubtfully(span_of(rule->text)))
-        policy_notice(policy,
-                      "the rule \"%.200s\" needs a real dot before the *; write %.*s/** for all "
-                      "below, or end it in %%2E* if the dot is meant",
-                      rule->text, MIN(stem, 200), rule->text);
+    AUTO_FREE char *below = mem_format("%.*s/**", stem, rule->text);
+    if (policy)
+        policy_notice(
+            policy,
+            "the rule \"%.200s\" is no regular expression, and is read as itself and all "
+            "below; write %.200s for all below, or end it in %%2E* if only the dot is meant",
+            rule->text, below);
+    return rule_set_add(rules, verdict, span_of(below), err) != NULL;
 }

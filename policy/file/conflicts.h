@@ -18,5 +18,10 @@ MUST_USE bool conflicts_check_grant(const struct agent *agent, const struct cred
 MUST_USE bool conflicts_check_host(const struct policy *policy, const struct agent *agent,
                                    const struct rule *rule, struct error *err);
 
-/* Tells the operator if a deny or ask rule is valid, but may cover less than was meant. */
-void conflicts_notice_doubt(struct policy *policy, const struct rule *rule);
+/*
+ * A deny or ask rule that ends like /admin.* is a valid glob, but may be meant as a regular
+ * expression (P3). This adds a rule for /admin and all below, and a notice unless `policy` is NULL.
+ */
+MUST_USE bool conflicts_widen_regex(struct policy *policy, struct rule_set *rules,
+                                    enum verdict verdict, const struct rule *rule,
+                                    struct error *err);

@@ -7,8 +7,8 @@ static bool read_limit(struct reader *reader, const struct node *node, struct ru
 {
     const struct rule *rule = rule_set_add(rules, verdict, node->text, err);
     TRY(rule);
-    conflicts_notice_doubt(reader->policy, rule);
-    return conflicts_check_host(reader->policy, NULL, rule, err);
+    return conflicts_widen_regex(reader->policy, rules, verdict, rule, err) &&
+           conflicts_check_host(reader->policy, NULL, rule, err);
 }
 
 static bool read_deny(struct reader *reader, const struct node *node, void *into, struct error *err)

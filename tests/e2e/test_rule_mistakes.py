@@ -127,6 +127,18 @@ def test_a_glob_that_may_be_meant_as_a_regular_expression_draws_a_warning(gatewa
     assert "write */keys/** for" in said({"roles": {"r": {"ask": ["*/keys.*"]}}})
 
 
+def test_p3_a_path_that_ends_in_a_dot_and_a_star_is_restricted_with_all_below(gateway, origin):
+    gateway.start(allow(OPEN, deny=[f"GET {OPEN}/admin.*", f"{OPEN}/index%2E*"]),
+                  {"roles": {"r": {"ask": ["*/keys.*"]}}})
+    session = gateway.session()
+    for path in ["/admin", "/admin/users", "/admin.users"]:
+        refused(session.get(f"https://{OPEN}{path}"), 403, "denied")
+    assert not origin.connections
+    assert verdict(gateway, "/keys/7", "--role", "r") == "ask"
+    assert verdict(gateway, "/admin/users", method="POST") == "allow"
+    assert verdict(gateway, "/index/1") == "allow"
+
+
 def test_a_denied_tool_is_covered_under_either_reading_of_a_dot_and_a_star(gateway, origin):
     tools = {"server": OPEN, "allow": ["delete*", "get.*"], "deny": ["delete.*"]}
     session = gateway.start(allow(OPEN, mcp=[tools])).session()
