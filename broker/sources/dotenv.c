@@ -142,12 +142,17 @@ static bool is_padding(char c)
     return c == '=';
 }
 
+static bool is_in_words(char c)
+{
+    return (c >= 'a' && c <= 'z') || c == '.' || c == '-';
+}
+
 /* NAME and name= are lines of their own. Any other lone word is the rest of a wrapped value. */
 static bool is_continuation(struct span line)
 {
     struct span word = span_take_while(&line, is_in_token), name = word;
     TRY(span_all(line, is_padding));
-    if (variable_looks_random(word))
+    if (variable_looks_random(word) && !span_all(word, is_in_words))
         return true;
     source_take_variable(&name);
     TRY(name.len && (line.len != 1 || span_contains(word, '+') || span_contains(word, '/')));

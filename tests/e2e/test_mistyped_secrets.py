@@ -98,6 +98,12 @@ def test_mistakes_on_other_lines_do_no_harm(gateway, origin, encoding, end):
     assert sent(gateway.start(credential(source="dotenv:.env#KEY")).session(), origin) == KEY
 
 
+@pytest.mark.parametrize("name", ["spring.datasource.password", "feature-flags-override-list"])
+def test_a_long_name_with_no_value_is_not_the_rest_of_the_line_above(gateway, origin, name):
+    write(gateway, f"KEY={KEY}\n{name}=\n")
+    assert sent(gateway.start(credential(source="dotenv:.env#KEY")).session(), origin) == KEY
+
+
 def test_values_that_only_look_mistyped_are_kept(gateway):
     values = {"DOLLAR": "pa$word$", "BCRYPT": "$2b$12$Ab.cdEF", "PRICE": "5$", "INCHES": 'a"b"',
               "APOSTROPHE": "it\u2019s", "ACCENT": "caf\u00e9", "BRACE": "{x7", "JSON": '{"a": 1}',
