@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import API, OPEN, OTHER, PATIENCE, SECRET, UNLISTED, credential
+from harness import API, OPEN, OTHER, PATIENCE, SECRET, UNLISTED, credential, eventually
 from harness.container import BROKER, Container
 from harness.sandbox import Box
 
@@ -257,6 +257,23 @@ def test_p2_a_ca_file_that_the_agent_can_write_is_not_read_again(box):
     assert f"{trusted} " in run.refuses()
     assert run.sh("echo >> certs/ca.pem && echo written") == "written"
     run.accepts({"network": {"trust": [usual]}})
+
+
+def test_p1_a_run_that_is_still_starting_takes_no_reload(box):
+    gateway = box.gateway
+    hold = box.home / "hold"
+    program = box.write("~/passphrase", f"#!/bin/sh\nwhile [ -e {hold} ]; do sleep 0.05; done\n"
+                                        "echo canary right phrase 1\n", 0o755)
+    gateway.configure({"store": {"passphrase": f"command:{program}"}},
+                      credential(source="store:api"))
+    box.host(box.postern, "secret", "set", "api", input=VALUE)
+    hold.touch()
+    process = box.start("echo", "ran")
+    eventually(lambda: "still starting" in box.host(box.postern, "reload", status=None).stderr,
+               "a refusal")
+    hold.unlink()
+    assert process.communicate(timeout=PATIENCE)[0] == "ran\n"
+    assert not any(record["ok"] for record in gateway.records("reload"))
 
 
 def test_p1_a_policy_that_changes_while_the_run_starts_stops_it(box):

@@ -10,6 +10,7 @@ from harness import API, OPEN, OTHER, PATIENCE, bearer, credential, eventually, 
 from harness.client import HTTP2
 from harness.faults import fit_levers
 from harness.origin import chunk, chunked, send_bytes
+from harness.process import children
 from harness.providers import (  # noqa: F401
     LOGIN, GitHub, Google, canary, form_of, issuer, json_reply, rsa_key)
 from harness.sources import attempt, put, sent
@@ -159,6 +160,24 @@ def test_other_answers_and_other_credentials_renew_nothing(gateway, origin, prov
     origin.answer(reply("", status="403 Forbidden"))
     assert [attempt(session).status for _ in range(2)] == [403, 403]
     assert provider.server.only()
+
+
+def test_a_401_runs_no_secrets_command(gateway, origin, clock):
+    runs, program = gateway.home / "runs", gateway.home / "print-key"
+    program.write_text(f"#!/bin/sh\necho >> {runs}\necho {canary(gateway, 'key')}\n")
+    program.chmod(0o755)
+    gateway.configure(credential(**{"from": None}))
+    session = gateway.start(credential(source={"command": [str(program)], "cache": 0})).session()
+    origin.hold()
+    connection = session.connect(API)
+    connection.ask("GET", "/", key(session))
+    upstream = origin.wait().stream
+    clock.seconds_suspended = MINUTE
+    upstream.send(reply("", status=UNAUTHORIZED))
+    assert connection.response().status == 401
+    gateway.wait_for_record("response")
+    eventually(lambda: not children(gateway.broker_pid), "the end of any command")
+    assert runs.read_text() == "\n"
 
 
 def test_many_401s_at_once_cause_one_renewal(gateway, origin, provider):
