@@ -32,9 +32,8 @@ static const struct {
     {"upstream_timeout", "failed because the server did not answer in time"},
 };
 
-static void add_cause(struct buf *out, const struct tally_entry *entry)
+static void add_cause(struct buf *out, const struct tally_entry *entry, const char *code)
 {
-    const char *code = entry->error ?: entry->failure;
     if (tally_has_error(entry, "not_allowed")) {
         buf_add_text(out, entry->is_narrowed
                               ? "refused by a role, or after the session was narrowed"
@@ -63,6 +62,24 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
+/* `counts` has one for each line, and a last one for the causes that get no line. */
+static void count_cause(struct texts *lines, uint64_t *counts, const struct tally_entry *entry,
+                        struct tally_failure cause)
+{
+    AUTO_BUF struct buf line = {0};
+    if (entry->target.host.name[0])
+        tally_add_origin(&line, &entry->target);
+    buf_add_text(&line, buf_len(&line) ? " " : "an invalid host ");
+    add_cause(&line, entry, cause.code);
+
+    if (lines->count < CAUSES_SHOWN_MAX)
+        texts_add_once(lines, buf_span(&line));
+    size_t at = 0;
+    while (at < lines->count && strcmp(lines->of[at], buf_text(&line)) != 0)
+        at++;
+    counts[at] += cause.count;
+}
+
 static void print_causes(const struct tally *tally)
 {
     AUTO_TEXTS struct texts lines = {0};
@@ -70,20 +87,10 @@ static void print_causes(const struct tally *tally)
 
     for (size_t i = 0; i < tally->count; i++) {
         const struct tally_entry *entry = tally->entries[i];
-        AUTO_BUF struct buf line = {0};
-        if (tally_lacks_rule(entry) || !(entry->error || entry->failure))
-            continue;
-        if (entry->target.host.name[0])
-            tally_add_origin(&line, &entry->target);
-        buf_add_text(&line, buf_len(&line) ? " " : "an invalid host ");
-        add_cause(&line, entry);
-
-        if (lines.count < CAUSES_SHOWN_MAX)
-            texts_add_once(&lines, buf_span(&line));
-        size_t at = 0;
-        while (at < lines.count && strcmp(lines.of[at], buf_text(&line)) != 0)
-            at++;
-        counts[at] += entry->error ? entry->count : entry->failure_count;
+        if (entry->error && !tally_lacks_rule(entry))
+            count_cause(&lines, counts, entry, (struct tally_failure){entry->error, entry->count});
+        for (size_t j = 0; j < entry->failure_count; j++)
+            count_cause(&lines, counts, entry, entry->failures[j]);
     }
     for (size_t i = 0; i < lines.count; i++)
         log_line("%" PRIu64 " request%s to %s", counts[i], plural(counts[i]), lines.of[i]);

@@ -60,6 +60,16 @@ static void count_request(struct tallying *tallying, json_t *record)
         table_put(&tallying->open, span_of(text_at(record, "id")), entry);
 }
 
+static void count_failure(struct tally_entry *entry, const char *code)
+{
+    size_t i = 0;
+    while (i < entry->failure_count && strcmp(entry->failures[i].code, code) != 0)
+        i++;
+    if (i == entry->failure_count)
+        *APPEND(entry->failures, entry->failure_count) = (struct tally_failure){code};
+    entry->failures[i].count++;
+}
+
 static void count_response(struct tallying *tallying, const json_t *record)
 {
     struct tally_entry *entry = table_remove(&tallying->open, span_of(text_at(record, "id")));
@@ -68,10 +78,8 @@ static void count_response(struct tallying *tallying, const json_t *record)
     /* These two say that the client, or the instance, went away. */
     for (enum refusal code = REFUSAL_NONE + 1; entry && code < REFUSAL_COUNT; code++) {
         if (code != REFUSAL_CLIENT_CLOSED && code != REFUSAL_UNAVAILABLE &&
-            span_equal(error, span_of(refusal_info(code)->code))) {
-            entry->failure = refusal_info(code)->code;
-            entry->failure_count++;
-        }
+            span_equal(error, span_of(refusal_info(code)->code)))
+            count_failure(entry, refusal_info(code)->code);
     }
 }
 
@@ -118,6 +126,7 @@ void tally_free(struct tally *tally)
 {
     for (size_t i = 0; i < tally->count; i++) {
         json_decref(tally->entries[i]->record);
+        mem_free(tally->entries[i]->failures);
         mem_free(tally->entries[i]);
     }
     mem_free(tally->entries);

@@ -7,14 +7,20 @@
 
 #define TALLY_ENTRIES_MAX 200000
 
+struct tally_failure {
+    const char *code;
+    uint64_t count;
+};
+
 struct tally_entry {
     json_t *record; /* the first of them; it owns the texts below */
     const char *agent, *credential, *rule;
     const char *error;    /* a refusal's code, or NULL if it was allowed */
-    const char *failure;  /* the code with which one that was allowed came to nothing, or NULL */
     struct target target; /* its host is empty if the request had no valid one */
     bool is_narrowed;     /* a scope, a role or OPA had a say beside the agent's rules */
-    uint64_t count, failure_count;
+    uint64_t count;
+    struct tally_failure *failures; /* of those that were allowed and then failed, by cause */
+    size_t failure_count;
 };
 
 struct tally {
