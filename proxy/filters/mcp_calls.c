@@ -36,7 +36,16 @@ static struct part refuse_unread(struct mcp_calls *self, enum refusal refusal, e
                                  const char *why)
 {
     struct failure *failure = self->inspection->failure;
-    struct decision decision = {(uint8_t)refusal, span_of(why)};
+    /* At another URL the client may have meant no call at all. */
+    AUTO_FREE char *explained =
+        self->is_other_url
+            ? mem_format(
+                  "the policy checks requests to this host for MCP tool calls, and this body "
+                  "could be read as one, but not checked: %s. Send a call as one JSON value "
+                  "in UTF-8; upload a file like this in a zip or tar archive",
+                  why)
+            : NULL;
+    struct decision decision = {(uint8_t)refusal, span_of(explained ?: why)};
     bool has_id = self->batch.count && !self->batch.is_array;
     struct part part = inspection_refuse(self->inspection, &decision);
 

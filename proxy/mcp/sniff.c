@@ -6,6 +6,7 @@
 
 /* Without its 's', which Unicode's case folding can also make of U+017F. */
 #define WANTED "tool/call"
+#define KEY "method"
 /* UTF-32 has three before a character. A gRPC message starts with four. */
 #define NULS_MAX 3
 
@@ -13,6 +14,35 @@ static bool has_word(struct span text, const char *word)
 {
     AUTO_FREE char *copy = span_dup(text);
     return strcasestr(copy, word) != NULL;
+}
+
+/* In Shift JIS and its like a backslash can be half of a character, which moves a string's end. */
+static bool has_plain_charset(const struct head *request)
+{
+    const struct field *field = head_find(request, SPAN("content-type"));
+    for (struct span type = field ? field->value : SPAN(""); type.len;) {
+        struct span value = span_take_until(&type, ';');
+        bool is_charset = has_word(value, "charset");
+        span_take_until(&value, '=');
+        TRY(!is_charset || has_word(value, "utf") || has_word(value, "ascii") ||
+            has_word(value, "8859") || has_word(value, "125"));
+    }
+    return true;
+}
+
+/*
+ * Only S3 undoes aws-chunked, and it runs no tools. The others are what clients put in
+ * Content-Encoding by mistake, and a server that goes by them leaves the bytes as they are.
+ */
+static bool needs_no_decoding(struct span coding)
+{
+    static const char *const names[] = {"aws-chunked", "utf-8", "utf8", "us-ascii", "iso-8859-1",
+                                        "binary",      "7bit",  "8bit", "none"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (span_equal_nocase(coding, span_of(names[i])))
+            return true;
+    }
+    return false;
 }
 
 const char *sniff_begin(struct sniff *sniff, const struct head *request)
@@ -24,12 +54,15 @@ const char *sniff_begin(struct sniff *sniff, const struct head *request)
         return "Content-Type or Content-Encoding is repeated or misspelt";
     if (!charset_is_readable(type))
         return "its charset could hide a call; send UTF-8";
-    /* Only S3 undoes this framing, and it runs no tools. */
-    if (!span_equal(coding, SPAN("aws-chunked")) && !inflater_choose(&sniff->inflater, coding))
-        return "it is compressed in a way that cannot be checked; use gzip, or none";
+    if (!needs_no_decoding(coding) && !inflater_choose(&sniff->inflater, coding))
+        return "its Content-Encoding cannot be decoded here; use gzip or deflate, or none";
     sniff->is_compressed = sniff->inflater.coding != CODING_NONE;
     if (has_word(type, "application/json"))
         sniff->finding = SNIFF_JSON;
+    if (!has_plain_charset(request))
+        sniff->wants = SNIFF_WANTS_NAME;
+    else if (sniff->finding == SNIFF_JSON)
+        sniff->wants = SNIFF_WANTS_KEY;
     return NULL;
 }
 
@@ -61,13 +94,29 @@ static char unescape(struct sniff *sniff, char c)
     return (char)(sniff->is_after_backslash || sniff->digits_left ? 0 : c);
 }
 
+/* Some readers skip dashes and underscores in a key, so only its letters count. */
+static void seek_key(struct sniff *sniff, char c)
+{
+    if (ascii_is_letter(c))
+        sniff->matched = c == KEY[sniff->matched] ? sniff->matched + 1 : c == KEY[0];
+    if (sniff->matched == strlen(KEY)) {
+        sniff->wants = SNIFF_WANTS_NAME;
+        sniff->matched = 0;
+    }
+}
+
+/* However loosely a server reads, a call has a brace, then the key, and then the name. */
 static bool names_call(struct sniff *sniff, struct span bytes)
 {
     for (size_t i = 0; i < bytes.len; i++) {
         if (bytes.ptr[i] == 0 || (unsigned char)bytes.ptr[i] >= 0x80)
             continue;
         char c = ascii_lower(unescape(sniff, bytes.ptr[i]));
-        if (c == 0 || c == 's')
+        if (sniff->wants == SNIFF_WANTS_OBJECT && bytes.ptr[i] == '{')
+            sniff->wants = SNIFF_WANTS_KEY;
+        else if (sniff->wants == SNIFF_WANTS_KEY)
+            seek_key(sniff, c);
+        if (sniff->wants != SNIFF_WANTS_NAME || c == 0 || c == 's')
             continue;
         sniff->matched = c == WANTED[sniff->matched] ? sniff->matched + 1 : c == WANTED[0];
         if (sniff->matched == strlen(WANTED))
@@ -117,20 +166,9 @@ void sniff_free(struct sniff *sniff)
     *sniff = (struct sniff){0};
 }
 
-/* In Shift JIS and its like a backslash can be half of a character, which moves a string's end. */
-static bool is_utf8(const struct head *request)
-{
-    const struct field *field = head_find(request, SPAN("content-type"));
-    for (struct span type = field ? field->value : SPAN(""); type.len;) {
-        struct span parameter = span_take_until(&type, ';');
-        TRY(!has_word(parameter, "charset") || has_word(parameter, "utf"));
-    }
-    return true;
-}
-
 static bool may_be_call(struct span message)
 {
-    struct sniff search = {0};
+    struct sniff search = {.wants = SNIFF_WANTS_NAME};
     struct span method;
     /* A server may flatten a batch in a batch. */
     if (jtext_is(message, '['))
@@ -138,15 +176,44 @@ static bool may_be_call(struct span message)
     return !jtext_member(message, "method", &method) || names_call(&search, method);
 }
 
-bool sniff_may_call(const struct head *request, struct span body)
+static bool value_may_call(struct span text)
 {
-    if (!is_utf8(request) || jtext_check(body))
+    if (jtext_check(text))
         return true;
-    struct span cursor = jtext_take(&body);
+    struct span cursor = jtext_take(&text);
     if (jtext_is(cursor, '['))
         cursor = jtext_inside(cursor);
     for (struct span message; (message = jtext_take(&cursor)).len;) {
         if (may_be_call(message))
+            return true;
+    }
+    return false;
+}
+
+static bool is_link_text(char c)
+{
+    return ascii_is_not_control(c) && !strchr("]{\"'`/#\\", c);
+}
+
+/* Markdown's [text]( is JSON to no reader, unless a string or a comment has begun in the text. */
+static bool starts_with_link(struct span body)
+{
+    TRY(span_starts_with(body, SPAN("[")));
+    span_take_while(&body, is_link_text);
+    return span_starts_with(body, SPAN("]("));
+}
+
+bool sniff_may_call(const struct head *request, struct span body)
+{
+    if (!has_plain_charset(request))
+        return true;
+    if (!jtext_check(body))
+        return value_may_call(body);
+    TRY(!starts_with_link(body));
+    /* Lines that are each strict JSON (NDJSON) mean the same to every reader. */
+    while (body.len) {
+        struct span line = span_take_until(&body, '\n');
+        if (line.len && !span_equal(line, SPAN("\r")) && value_may_call(line))
             return true;
     }
     return false;

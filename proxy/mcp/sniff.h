@@ -13,7 +13,7 @@ struct sniff {
         SNIFF_NOTHING, /* only white space has come */
         SNIFF_NOT_JSON,
         SNIFF_JSON,
-        SNIFF_NAMES_CALL, /* JSON with tools/call somewhere in it, in some spelling */
+        SNIFF_NAMES_CALL, /* JSON with method and later tools/call, in some spelling */
     } finding;
     bool is_compressed;
     struct buf plain; /* if so, what has been inflated; the owner may empty it */
@@ -21,6 +21,11 @@ struct sniff {
     struct inflater inflater;
     enum sniff_finding raw; /* of compressed bytes, as a server that does not inflate sees them */
     unsigned plain_nuls, raw_nuls; /* in a row */
+    enum {
+        SNIFF_WANTS_OBJECT,
+        SNIFF_WANTS_KEY,
+        SNIFF_WANTS_NAME
+    } wants;
     size_t matched;
     bool is_after_backslash;
     unsigned digits_left, escaped;
