@@ -25,6 +25,7 @@ struct errand {
     enum errand_outcome outcome;
     struct buf bytes; /* if it is OK */
     struct error err; /* if it is not */
+    bool is_mistyped; /* it failed because what is there is unfit, not because nothing is */
 
     /* What a source says of its bytes. Times are milliseconds from now. */
     int64_t fresh_for; /* when to look again */

@@ -29,6 +29,9 @@ void source_free_commands(struct commands *commands);
 /* Adds text as UTF-8 with no byte order mark. */
 MUST_USE bool source_decode(struct buf *out, struct span raw, struct error *err);
 
+/* Whether it has nothing but blanks and line ends. */
+bool source_is_empty(struct span raw);
+
 /*
  * Adds the secret that a person meant by `raw`: decoded, without the blanks and line ends around
  * it. Fails unless that is fit for its use, which is not SOURCE_FOR_BYTES.

@@ -56,6 +56,7 @@ static bool tidy(struct errand *errand, enum source_use use)
     if (is_fit && use != SOURCE_FOR_UNLOCKING)
         is_fit = source_check_characters(buf_span(&errand->bytes), err) &&
                  (!errand->is_verbatim || source_check_syntax(buf_span(&errand->bytes), err));
+    errand->is_mistyped = !is_fit && !source_is_empty(buf_span(&raw));
     if (!is_fit)
         buf_free(&errand->bytes);
     return is_fit || FAIL_WITHIN(err, "%s", errand->refining);

@@ -66,6 +66,11 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
+bool source_is_empty(struct span raw)
+{
+    return span_all(raw, is_blank);
+}
+
 static bool is_text(char c)
 {
     return ascii_is_not_control(c) || is_blank(c);

@@ -137,7 +137,15 @@ static bool has_failed(struct attempt *attempt)
 {
     enum errand_outcome outcome = attempt->inner.outcome;
     TRY(outcome != ERRAND_OK);
-    error_format(&attempt->errand->err, "its key cannot be had: %s", attempt->inner.err.text);
+    /* Whoever only corrects a passphrase that has locked the store can no longer open it. */
+    if (attempt->inner.is_mistyped && !attempt->wrapped)
+        error_format(&attempt->errand->err,
+                     "its new passphrase seems mistyped: %s. If the store is already locked with "
+                     "it, first copy it unchanged to a file; after the correction, run `postern "
+                     "secret rekey --old-passphrase file:COPY`",
+                     attempt->inner.err.text);
+    else
+        error_format(&attempt->errand->err, "its key cannot be had: %s", attempt->inner.err.text);
     finish(attempt, outcome);
     return true;
 }
