@@ -10,7 +10,7 @@
  *   O|caller|host|port|leaf                  OPEN             C|caller|method|path|body   CALL
  *   I|age|topic|query|subject...             INQUIRE; a subject is a digit and "name=detail"
  *   V|age|flags|query|body                   PREVIEW          D|age|status|error          REPORT
- *   J|age                                    REJECTED
+ *   J|age                                    REJECTED         S|age                       RESEND
  *   H   a second HELLO                       E   ECHO         Z|bytes    any message, as encoded
  *   u|age   the next question takes an id that has been used
  *   h       the broker's turn ends after each line, or only at the next h
@@ -271,6 +271,8 @@ static void take_line(unsigned letter, struct span line)
         send_message((struct message){MESSAGE_ECHO});
     } else if (letter == 'J') {
         send_message((struct message){MESSAGE_REJECTED, .rejected = {take_exchange(&line)}});
+    } else if (letter == 'S') {
+        send_message((struct message){MESSAGE_RESEND, .resend = {take_exchange(&line)}});
     } else if (letter == 'u') {
         reused_id = take_exchange(&line);
     }

@@ -82,7 +82,7 @@ struct asked {
     struct buf bytes, list; /* what it points into */
     int64_t time;
     const char *request_id; /* once it has a lease */
-    unsigned answers, reports;
+    unsigned answers, reports, resends;
     bool is_repeated; /* its id was used twice, so which answer is whose is not known */
 };
 
@@ -670,6 +670,20 @@ static void check_answer(const struct message *answer)
     }
 }
 
+/* P6: each time that a request is sent again has a record of its own. */
+static void check_resend(uint64_t id)
+{
+    struct asked *asked = find_asked(id);
+    unsigned records = 0;
+    CHECK(asked);
+    for (size_t i = 0; i < json_array_size(input.records); i++) {
+        const json_t *record = json_array_get(input.records, i);
+        records += has_field(record, "event", "resend") &&
+                   has_field(record, "request_id", asked->request_id);
+    }
+    CHECK(asked->is_repeated || ++asked->resends <= records);
+}
+
 static void note_scrubbing(const struct message *message)
 {
     for (size_t i = 0; i < SECRET_COUNT; i++) {
@@ -725,6 +739,8 @@ void __wrap_channel_send(struct channel *channel, const struct message *message)
         note_question(message, buf_span(&bytes));
     else if (is_answer(message->type))
         check_answer(message);
+    else if (message->type == MESSAGE_RECORDED)
+        check_resend(message->resend.id);
     else if (message->type == MESSAGE_CONCEAL || message->type == MESSAGE_FORGET)
         note_scrubbing(message);
     __real_channel_send(channel, message);

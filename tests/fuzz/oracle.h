@@ -8,7 +8,7 @@
  *   P3  A lease needs a rule, and an approval if the rule asks. So does a tool call or a push.
  *   P4  A token serves only its own live session, within its scope, lifetime and uses.
  *   P5  The AWS secret key is in no message at all.
- *   P6  A lease, or a yes to a tool call or a push, comes after its record.
+ *   P6  A lease, or a yes to a tool call, a push or a resend, comes after its record.
  */
 #pragma once
 
