@@ -15,6 +15,8 @@
 #define REJECTION_MEMORY (CLOCK_SECOND * 60 * 60)
 /* How long requests wait for such a renewal. They are refused after 15 seconds, so it is less. */
 #define REJECTION_WAIT (10 * CLOCK_SECOND)
+/* An agent can provoke any number of 401s, so those that renew nothing are logged no more often. */
+#define REJECTION_LOG_INTERVAL (CLOCK_SECOND * 60)
 
 static const struct feed *feeds_end(const struct holding *holding)
 {
@@ -217,6 +219,19 @@ void holding_ask_soon(struct holding *holding)
     set_timer(holding, 0);
 }
 
+/* NULL, or why a 401 renews nothing at present. */
+static const char *why_not_renew(const struct holding *holding, int64_t now)
+{
+    if (now < holding->retry_at)
+        return "the last renewal failed, and the next is not due yet";
+    if (now - holding->rejection.at < holding->rejection.pause)
+        return "another 401 caused a renewal a short time ago; `postern reload` ends this pause";
+    /* P1: the rejected token must stay scrubbed. */
+    if (!making_has_spare_room(holding, now))
+        return "too many of its earlier tokens are still valid, and must be scrubbed";
+    return NULL;
+}
+
 void holding_reject(struct holding *holding, uint64_t version)
 {
     int64_t now = clock_steady();
@@ -226,9 +241,15 @@ void holding_reject(struct holding *holding, uint64_t version)
     if (!holding->kind || !holding->kind->issues_tokens || version != holding->version ||
         !holding->secret.text)
         return;
-    /* The provider's Retry-After holds too, and the rejected token must stay scrubbed (P1). */
-    if (elapsed < pause || now < holding->retry_at || !making_has_spare_room(holding, now))
+    const char *why = why_not_renew(holding, now);
+    if (why && !holding->rejection.is_due && now >= holding->rejection.quiet_until) {
+        log_line("credential %s: an upstream rejected its token (401), which is not renewed: %s",
+                 holding->name, why);
+        holding->rejection.quiet_until = now + REJECTION_LOG_INTERVAL;
+    }
+    if (why)
         return;
+    log_line("credential %s: an upstream rejected its token (401); renewing it", holding->name);
     holding->rejection.is_due = true;
     holding->rejection.at = holding->asked_at = now;
     holding->rejection.pause = pause && elapsed < REJECTION_MEMORY
@@ -285,6 +306,7 @@ void holding_bind(struct holding *holding, const struct credential *credential, 
     holding->credential = credential;
     holding->kind = kind;
     holding->retry_at = 0;
+    holding->rejection.pause = holding->rejection.quiet_until = 0;
     holding->failures = 0;
 }
 

@@ -39,8 +39,9 @@ struct holding {
     unsigned failures;
     bool is_advancing;
     struct {
-        bool is_due;       /* from an upstream's 401 until the renewal ends, well or not */
-        int64_t at, pause; /* when the last such 401 came, and how long others are ignored */
+        bool is_due;         /* from an upstream's 401 until the renewal ends, well or not */
+        int64_t at, pause;   /* when the last such 401 came, and how long others are ignored */
+        int64_t quiet_until; /* no 401 that is ignored is logged before this */
     } rejection;
     struct making *making; /* the renewal under way */
     void *state;           /* the kind's, between renewals */

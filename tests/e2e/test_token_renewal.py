@@ -225,11 +225,10 @@ def test_the_pause_between_renewals_grows_and_ends(gateway, provider, clock):
         assert len(provider.issued) == count + 1, pause
 
 
-def test_a_new_session_or_a_reload_does_not_lift_the_pause(gateway, provider):
+def test_a_new_session_does_not_lift_the_pause(gateway, provider):
     first = gateway.start().session()
     provoke(first)
     gateway.run("session", "end", first.id)
-    gateway.reload()
     provoke(gateway.session())
     assert len(provider.issued) == 2
 
