@@ -1,28 +1,31 @@
-/* postern check: finds the mistakes in a policy file. It reads no secret and connects nowhere. */
+/*
+ * postern check: finds the mistakes in a policy file and in its secrets. It connects nowhere, and
+ * only postern-broker reads the secrets.
+ */
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/document.h"
 #include "common/file.h"
+#include "common/state.h"
 #include "common/text.h"
 #include "policy/file/load.h"
 #include "policy/inputs.h"
+#include "sandbox/child.h"
+#include "sandbox/words.h"
+
+#define FINDINGS_SIZE_MAX (256 * MIB)
 
 struct findings {
     struct error *of;
     size_t count;
 };
-
-static bool probe_variable(const char *name, struct error *err)
-{
-    const char *value = getenv(name);
-    return (value && value[0]) || FAIL(err,
-                                       "the variable %s is %s here; export it where Postern "
-                                       "starts",
-                                       name, value ? "empty" : "not set");
-}
 
 static bool probe_file(const char *path, struct error *err)
 {
@@ -35,17 +38,62 @@ static bool probe_file(const char *path, struct error *err)
     return status.st_size > 0 || FAIL(err, "%s is empty; fill it before Postern starts", path);
 }
 
-/* It runs no command, and asks neither the store nor Vault. */
-static bool probe_source(const struct policy *policy, const struct source *source,
-                         struct error *err)
+static bool probe_command(const struct policy *policy, const struct source *source,
+                          struct error *err)
 {
-    if (source->kind == SOURCE_COMMAND) {
-        AUTO_FREE char *program = inputs_find_command(policy, source, err);
-        return program != NULL;
+    AUTO_FREE char *program = inputs_find_command(policy, source, err);
+    return program != NULL;
+}
+
+/* Adds the broker's findings: see broker/once/check.h. */
+static bool ask_broker(const char *path, const char *state, const struct load_terms *terms,
+                       struct buf *out, struct error *err)
+{
+    AUTO_JSON json_t *request = mem_check(json_pack("{ss}", "command", "check"));
+    AUTO_JSON json_t *given =
+        mem_check(json_pack("{sOsO}", "registries", terms->registries, "files", terms->files));
+    /* With no state folder, as in a build with no HOME, the store's entries are only missing. */
+    AUTO_FREE char *folder = state_find(state, err) ?: mem_strdup("/nonexistent");
+    AUTO_FREE char *program = child_locate("postern-broker", err);
+    TRY(program && document_set(request, "state", folder, err) &&
+        document_set(request, "config", path, err));
+
+    AUTO_FREE char *text = mem_check(json_dumps(request, JSON_COMPACT));
+    AUTO_FREE char *given_text = json_dumps(given, JSON_COMPACT);
+    if (!given_text)
+        return FAIL(err, "the path of a file that the policy names is not UTF-8; rename it");
+    AUTO_FD int input = words_memory_file(span_of(given_text), err);
+    AUTO_FD int output = words_memory_file(SPAN(""), err);
+    TRY(input >= 0 && output >= 0);
+    if (lseek(input, 0, SEEK_SET) < 0)
+        return FAIL_ERRNO(err, "cannot hand the policy to %s", program);
+    pid_t pid = child_start(&(struct child_plan){.path = program,
+                                                 .words = (char *[]){program, text, NULL},
+                                                 .environment = environ,
+                                                 .channel = input,
+                                                 .held = output,
+                                                 .death_signal = SIGKILL},
+                            err);
+    TRY(pid > 0);
+    int ending = -1;
+    TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0));
+    if (ending != 0 || lseek(output, 0, SEEK_SET) < 0)
+        return FAIL(err, "%s has failed", program);
+    return file_read_fd(output, FINDINGS_SIZE_MAX, out, err);
+}
+
+static void check_secrets(const char *path, const char *state, const struct load_terms *terms,
+                          struct findings *errors, struct findings *warnings)
+{
+    AUTO_BUF struct buf found = {0};
+    struct error err;
+    if (!ask_broker(path, state, terms, &found, &err))
+        error_format(APPEND(errors->of, errors->count), "cannot check the secrets: %s", err.text);
+    for (struct span rest = buf_span(&found); rest.len;) {
+        struct findings *list = span_take(&rest, 1).ptr[0] == 'W' ? warnings : errors;
+        struct span text = span_take_until(&rest, '\0');
+        error_format(APPEND(list->of, list->count), "%.*s", SPAN_ARGS(text));
     }
-    if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
-        return probe_file(source->where, err);
-    return source->kind != SOURCE_ENV || probe_variable(source->where, err);
 }
 
 /* These are only warnings, because the gateway may run as another user or on another machine. */
@@ -56,7 +104,7 @@ static void probe_sources(const struct policy *policy, struct findings *warnings
         const struct credential *credential = policy->credentials[i];
         for (size_t j = 0; !credential->is_absent && j < RECIPE_INPUTS_MAX; j++) {
             const struct source *source = inputs_of(credential, j);
-            if (source && !probe_source(policy, source, &err))
+            if (source && source->kind == SOURCE_COMMAND && !probe_command(policy, source, &err))
                 error_format(APPEND(warnings->of, warnings->count), "credential \"%s\": %s",
                              credential->name, err.text);
         }
@@ -127,26 +175,34 @@ static enum status run(const struct arguments *arguments, struct error *err)
 
     struct error first;
     AUTO_MISTAKES struct mistakes mistakes = {.path = path};
-    AUTO_POLICY struct policy *policy = load_file(&mistakes, NULL, &first);
-    struct findings errors = {mistakes.kept, mistakes.kept_count};
+    AUTO_JSON json_t *registries = mem_check(json_object());
+    AUTO_JSON json_t *files = mem_check(json_object());
+    struct load_terms terms = {registries, .may_ask = true, .files = files};
+    AUTO_POLICY struct policy *policy = load_file(&mistakes, &terms, &first);
+    struct findings errors = {0};
     struct findings warnings = {0};
+    for (size_t i = 0; i < mistakes.kept_count; i++)
+        *APPEND(errors.of, errors.count) = mistakes.kept[i];
+    if (policy && policy->credential_count)
+        check_secrets(path, arguments_value(arguments, "state"), &terms, &errors, &warnings);
     if (policy)
         probe_sources(policy, &warnings);
     else if (errors.count == 0)
-        errors = (struct findings){&first, 1};
+        *APPEND(errors.of, errors.count) = first;
 
     if (arguments_has(arguments, "json")) {
         print_json(path, errors, warnings);
     } else {
         print_lines("", errors);
         print_lines("warning: ", warnings);
-        if (policy)
+        if (!errors.count)
             print_summary(path, policy);
     }
     if (mistakes.total > mistakes.kept_count)
         error_format(err, "only the first %zu mistakes are shown", mistakes.kept_count);
     mem_free(warnings.of);
-    return policy ? STATUS_GOOD : STATUS_USAGE;
+    mem_free(errors.of);
+    return errors.count ? STATUS_USAGE : STATUS_GOOD;
 }
 
 const struct command command_check = {
@@ -154,7 +210,8 @@ const struct command command_check = {
     .operands = "[FILE]",
     .most = 1,
     .summary = "Find the mistakes in the policy file",
-    .details = "Exits with 2 if there are any. A secret that is missing here is only a warning.",
+    .details =
+        "Exits with 2 if there are any, or a secret is mistyped. A missing one is a warning.",
     .takes_json = true,
     .run = run,
 };

@@ -7,6 +7,7 @@
 #include "broker/http/http.h"
 #include "broker/json.h"
 #include "broker/login/login.h"
+#include "broker/once/check.h"
 #include "broker/once/search.h"
 #include "broker/store/commands.h"
 #include "broker/vault/vault.h"
@@ -26,6 +27,7 @@ static const struct {
     {"secret rekey", once_secret_rekey},
     {"login", once_login},
     {"search", once_search},
+    {"check", once_check},
 };
 
 bool once_wait(struct once *once, struct errand *errand, struct error *err)
@@ -62,7 +64,9 @@ static bool run(once_fn *command, const json_t *request, const struct policy *po
 {
     AUTO_BUF struct buf trust = {0};
     AUTO_BUF struct buf roots = {0};
-    TRY(config_read_certificates(policy, &trust, &roots, err));
+    /* The password of `network.via` may take a program, and a trust file may be missing. */
+    bool is_offline = command == once_check;
+    TRY(is_offline || config_read_certificates(policy, &trust, &roots, err));
 
     struct event_base *loop = mem_check(event_base_new());
     struct sources sources;
@@ -70,9 +74,11 @@ static bool run(once_fn *command, const json_t *request, const struct policy *po
     struct errand password = {0};
 
     sources_open(&sources, loop, json_text(request, "state"));
-    http_configure(sources.http, policy, buf_span(&trust), buf_span(&roots));
+    if (!is_offline)
+        http_configure(sources.http, policy, buf_span(&trust), buf_span(&roots));
     sources_follow(&sources, policy);
-    fetch_via_password(&once, &password);
+    if (!is_offline)
+        fetch_via_password(&once, &password);
     *is_misuse = false;
     bool is_done = command(&once, is_misuse, err);
 
@@ -102,8 +108,10 @@ static bool dispatch(const json_t *request, bool *is_misuse, struct error *err)
         writable_use_state(json_text(request, "state"));
         const char *config = json_text(request, "config");
         json_t *flags = json_object_get(request, "run"); /* see policy/run.h */
-        AUTO_POLICY struct policy *policy =
-            flags ? policy_load_run(config, flags, false, err) : read_policy(config, err);
+        AUTO_POLICY struct policy *policy = commands[i].run == once_check
+                                                ? once_check_load(config, err)
+                                            : flags ? policy_load_run(config, flags, false, err)
+                                                    : read_policy(config, err);
         return policy && run(commands[i].run, request, policy, is_misuse, err);
     }
     return FAIL(err, "postern-broker is not for running by hand; use `postern` of its version");

@@ -199,6 +199,7 @@ static void read_value(struct dotenv *dotenv)
     char quote = quoted.len && strchr("\"'`", quoted.ptr[0]) ? quoted.ptr[0] : '\0';
     size_t closing = quote ? find_closing(quoted) : 0;
 
+    dotenv->is_literal = closing && quote != '"';
     if (closing) {
         add_quoted(&dotenv->value, span_skip(span_take(&quoted, closing), 1), quote);
         dotenv->rest = quoted;
@@ -282,7 +283,8 @@ static bool fetch(const struct source *source, struct errand *errand)
     unsigned line = 0;
 
     TRY(source_read_file(source->where, DOTENV_SIZE_MAX, &bytes, errand));
-    if (!dotenv_open(&dotenv, buf_span(&bytes), &errand->err))
+    errand->is_mistyped = !dotenv_open(&dotenv, buf_span(&bytes), &errand->err);
+    if (errand->is_mistyped)
         return FAIL_WITHIN(&errand->err, "%s", source->where);
     while (dotenv_next(&dotenv)) {
         const char *doubt = dotenv.doubt;
@@ -303,6 +305,7 @@ static bool fetch(const struct source *source, struct errand *errand)
 
     mem_free(errand->refining);
     errand->refining = mem_format("%s:%u: %s", source->where, line, source->field);
+    errand->is_mistyped = is_doubtful;
     return !is_doubtful || FAIL_WITHIN(&errand->err, "%s", errand->refining);
 }
 

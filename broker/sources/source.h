@@ -41,6 +41,8 @@ MUST_USE bool source_tidy(struct buf *out, struct span raw, enum source_use use,
 /* These take a tidied secret. This fails for invisible characters, and for curly quotes around it.
  */
 MUST_USE bool source_check_characters(struct span value, struct error *err);
+/* The same for text that is meant as it stands: it may have curly quotes, and anything inside. */
+MUST_USE bool source_check_literal(struct span value, struct error *err);
 /*
  * For a place that has no syntax of its own, such as a whole file. Fails for what only a shell or a
  * .env file would have read: quotes around the secret, $NAME, or `export NAME=`.

@@ -134,7 +134,7 @@ static bool is_curly_quote(unsigned long code)
     return (code >= 0x2018 && code <= 0x201f) || code == 0x00ab || code == 0x00bb;
 }
 
-bool source_check_characters(struct span value, struct error *err)
+static bool check_characters(struct span value, bool is_literal, struct error *err)
 {
     bool has_lines = span_contains(value, '\n');
     unsigned line = 1;
@@ -150,10 +150,11 @@ bool source_check_characters(struct span value, struct error *err)
             return FAIL(err, "the secret has a byte that is not UTF-8, perhaps a curly quote or a "
                              "no-break space from Windows; remove it, or save it as UTF-8");
         /* Inside, one may well be part of a password. */
-        if (is_curly_quote(code) && (is_first || !rest.len))
+        bool is_inside = !is_first && rest.len;
+        if (is_curly_quote(code) && !is_inside && !is_literal)
             return FAIL(err, "the secret %s with a curly quote (U+%04lX); remove the quotes",
                         is_first ? "starts" : "ends", code);
-        const char *hidden = name_hidden(code, previous);
+        const char *hidden = is_literal && is_inside ? NULL : name_hidden(code, previous);
         if (hidden && has_lines)
             return FAIL(err, "the secret has %s (U+%04lX) on its line %u; remove it", hidden, code,
                         line);
@@ -164,6 +165,16 @@ bool source_check_characters(struct span value, struct error *err)
                                    : "at its end");
     }
     return true;
+}
+
+bool source_check_characters(struct span value, struct error *err)
+{
+    return check_characters(value, false, err);
+}
+
+bool source_check_literal(struct span value, struct error *err)
+{
+    return check_characters(value, true, err);
 }
 
 static bool is_in_upper_name(char c)

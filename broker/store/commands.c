@@ -109,6 +109,22 @@ static bool is_padding(char c)
     return c == '=';
 }
 
+/* A .env file also holds text that is no secret, where a no-break space may well be meant. */
+static bool check_characters(const char *file, const struct dotenv *dotenv, struct span value,
+                             struct error *err)
+{
+    struct error cause;
+    if (source_check_characters(value, &cause))
+        return true;
+    TRY(source_check_literal(value, err));
+    if (!dotenv->is_literal)
+        return FAIL(err, "%s, or, if it is meant, put the value in single quotes or backticks",
+                    cause.text);
+    log_line("%s:%u: kept as it stands; as a credential's secret it would be refused as mistyped",
+             file, dotenv->line);
+    return true;
+}
+
 /* An empty value goes in too, since it takes the place of an earlier line's. */
 static bool collect_line(const char *file, const char *prefix, struct dotenv *dotenv,
                          struct buf *lines, struct error *err)
@@ -133,7 +149,7 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
     if (is_empty)
         log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line, SPAN_ARGS(shown));
     else if (!source_tidy(&value, raw, SOURCE_FOR_TEXT, err) ||
-             !source_check_characters(buf_span(&value), err) ||
+             !check_characters(file, dotenv, buf_span(&value), err) ||
              !store_check_entry(span_of(name), buf_span(&value), err))
         return FAIL_WITHIN(err, "%.*s", NAME_ARGS(shown));
     entries_add(lines, (struct store_entry){span_of(name), buf_span(&value)});
