@@ -128,6 +128,12 @@ static void wake_waiters(struct holding *holding)
     }
 }
 
+/* P1: an upstream may have kept such a secret, so it must be scrubbed before its first use. */
+static bool is_made_at_once(const struct holding *holding)
+{
+    return holding->kind && !holding->kind->issues_tokens;
+}
+
 void holding_advance(struct holding *holding)
 {
     if (holding->is_advancing)
@@ -136,7 +142,7 @@ void holding_advance(struct holding *holding)
     holding->is_advancing = true;
     if (now >= renewal_time(holding) && !holding->making && !is_looking(holding) &&
         has_inputs(holding, holding->round_at, now) && !holding->keyring->is_stopping &&
-        (holding->kind == &kind_plain || is_in_use(holding, now)))
+        (is_made_at_once(holding) || is_in_use(holding, now)))
         making_begin(holding);
     holding->is_advancing = false;
 
@@ -319,7 +325,7 @@ void holding_start(struct holding *holding, struct errand fetched[KIND_INPUTS_MA
     }
     holding->is_advancing = false;
     /* Another kind would call out, and the HTTP client has yet to hear of the new policy. */
-    if (holding->kind == &kind_plain)
+    if (is_made_at_once(holding))
         holding_advance(holding);
     wake_waiters(holding);
     if (holding->kind && is_in_use(holding, clock_steady()))

@@ -94,6 +94,11 @@ def test_the_session_token_is_scrubbed_but_the_key_id_is_no_secret(session, orig
     assert response.body == KEY_ID.encode() + b" " + stars(SESSION_TOKEN)
 
 
+def test_p1_the_session_token_is_scrubbed_before_its_first_use(session, origin):
+    origin.answer(reply(SESSION_TOKEN))
+    assert session.get(f"{URL}/log-of-an-earlier-run").body == stars(SESSION_TOKEN)
+
+
 def test_what_cannot_be_signed_is_refused_with_its_cause(session, origin):
     request = sign(session, "POST", "/", b"body")
     today = request.headers["X-Amz-Date"][:8]
