@@ -244,9 +244,11 @@ static struct part decode_some(struct compressed *self)
 static bool is_cut_short(const struct compressed *self)
 {
     for (size_t i = 0; i < self->layer_count; i++) {
-        /* A stray byte or two, such as a line break at the end, may be the start of any member. */
+        /* A stray byte or two after a member, such as a line break, may look like another's start.
+         */
         const struct inflater *layer = &self->layers[i];
-        if (layer->is_inside && (layer->has_output || layer->kept >= SECRET_LENGTH_MIN))
+        bool is_stray = layer->settled && !layer->has_output && layer->kept < SECRET_LENGTH_MIN;
+        if (layer->is_inside && !is_stray)
             return true;
     }
     return false;
