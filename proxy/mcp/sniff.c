@@ -16,6 +16,12 @@ static bool has_word(struct span text, const char *word)
     return strcasestr(copy, word) != NULL;
 }
 
+static bool is_declared_json(const struct head *request)
+{
+    const struct field *field = head_find(request, SPAN("content-type"));
+    return field && has_word(field->value, "application/json");
+}
+
 /* In Shift JIS and its like a backslash can be half of a character, which moves a string's end. */
 static bool has_plain_charset(const struct head *request)
 {
@@ -57,7 +63,7 @@ const char *sniff_begin(struct sniff *sniff, const struct head *request)
     if (!needs_no_decoding(coding) && !inflater_choose(&sniff->inflater, coding))
         return "its Content-Encoding cannot be decoded here; use gzip or deflate, or none";
     sniff->is_compressed = sniff->inflater.coding != CODING_NONE;
-    if (has_word(type, "application/json"))
+    if (is_declared_json(request))
         sniff->finding = SNIFF_JSON;
     if (!has_plain_charset(request))
         sniff->wants = SNIFF_WANTS_NAME;
@@ -209,7 +215,8 @@ bool sniff_may_call(const struct head *request, struct span body)
         return true;
     if (!jtext_check(body))
         return value_may_call(body);
-    TRY(!starts_with_link(body));
+    /* A server that is told to expect JSON may skip what is not, and run the line after it. */
+    TRY(is_declared_json(request) || !starts_with_link(body));
     /* Lines that are each strict JSON (NDJSON) mean the same to every reader. */
     while (body.len) {
         struct span line = span_take_until(&body, '\n');

@@ -33,3 +33,9 @@ def test_a_call_among_such_text_is_refused_with_cause_and_fix(session, origin): 
     assert post(session, RM, headers={**JSON, "Content-Encoding": "UTF-8"}).error == "not_allowed"
     assert b"Content-Encoding" in post(session, b"x", headers={"Content-Encoding": "snappy"}).body
     assert not origin.connections
+
+
+def test_a_link_does_not_excuse_a_body_that_is_declared_as_json(session, origin):  # noqa: F811
+    for start in (b"[](\n", b"[a](b)\n", b"[[a](b)\n"):
+        assert post(session, start + RM + b"\n]", "/files/x", JSON).error == "bad_request", start
+    assert not origin.connections
