@@ -17,39 +17,49 @@ static uint64_t star(const struct scrub *self, struct span text)
     return scrubber_whole(self->scrubber.sender, (char *)text.ptr, text.len);
 }
 
+static bool is_word_char(char c)
+{
+    return !span_contains(SPAN(" \t\"<>"), c);
+}
+
 static bool is_authority_char(char c)
 {
-    return c != '/' && c != '?' && c != '#';
+    return c != '/' && c != '?' && c != '#' && is_word_char(c);
 }
 
 /*
- * Whether the last word of `text` starts a URL, maybe a relative one, that leads to a host of the
- * secret. Any other host would refuse a token, but may well ignore stars.
+ * Whether a secret stands in a URL, maybe a relative one, that leads to one of its hosts. Any other
+ * host would refuse a token, but may well ignore stars.
  */
-static bool ends_in_own_url(struct span text, uint64_t secret)
+static bool is_in_own_url(struct span value, struct range found)
 {
-    size_t start = text.len;
-    while (start && !span_contains(SPAN(" \t\"<>"), text.ptr[start - 1]))
+    size_t start = found.start;
+    while (start && is_word_char(value.ptr[start - 1]))
         start--;
-    struct span word = span_skip(text, start);
-    struct span rest = word;
+    struct span before = span_skip(span_head(value, found.start), start);
+    struct span rest = before;
     span_take_while(&rest, is_authority_char);
     if (!span_take_prefix(&rest, SPAN("//")))
-        return span_starts_with(word, SPAN("/")) || span_contains(word, '?');
+        return span_starts_with(before, SPAN("/")) || span_contains(before, '?');
 
     struct span authority = span_take_while(&rest, is_authority_char);
+    if (rest.len == 0) { /* it is the user or the password */
+        rest = span_skip(value, found.end);
+        authority = span_take_while(&rest, is_authority_char);
+        span_take_until(&authority, '@');
+    }
     struct host host;
     struct error err;
     uint16_t port;
-    return rest.len && host_parse_authority(&host, &port, authority, &err) &&
-           secrets_has_host(secret, &host);
+    return host_parse_authority(&host, &port, authority, &err) &&
+           secrets_has_host(found.secret, &host);
 }
 
 static struct span token_for(const struct scrub *self, struct span value, struct range found)
 {
     for (size_t i = 0; i < self->token_count; i++) {
         if (self->tokens[i].secret == found.secret && !found.is_encoded &&
-            ends_in_own_url(span_head(value, found.start), found.secret))
+            is_in_own_url(value, found))
             return self->tokens[i].token;
     }
     return SPAN("");

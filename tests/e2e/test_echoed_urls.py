@@ -32,6 +32,7 @@ def test_the_second_step_of_an_upload_works(gateway, session, key, origin):
     ("Location", "/next?key={}"),
     ("Location", "next?a=1&key={}#top"),
     ("Link", f'<https://{API}/2?key={{0}}>; rel="next", <https://{API}/9?key={{0}}>; rel="last"'),
+    ("Location", f"https://git:{{}}@{API}/repo"),
     ("Refresh", f"0; url=https://{API}/?key={{}}"),
 ])
 @pytest.mark.parametrize("spelling", [SECRET, QUOTED], ids=["plain", "percent"])
