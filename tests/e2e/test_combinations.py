@@ -380,7 +380,7 @@ class Scene:
                 "moves the place": self._place(is_moved=True),
                 "denies": {"agents": {"coder": {"deny": [f"{self.base}/v1/**"]}}},
             }[self.case["reload"]]))
-        is_open = is_open and not (self.refusals(sent.kind, "reload") and not self.is_too_late())
+        is_open = is_open and (not self.refusals(sent.kind, "reload") or self.outlasts_move())
         if is_open and self.has("approval"):
             self._decide("approve" if self.has("approval", "approved") else "reject")
         upload.send(sent.body[half:], end=True)
@@ -389,9 +389,13 @@ class Scene:
             self._decide("approve")
         return upload
 
-    def is_too_late(self):
-        """A new place is for later requests, and for those that wait with no lease yet."""
-        return self.has("reload", "moves the place") and not self.has("approval")
+    def carries_secret(self):
+        return self.has("place", "add") or not self.has("hop", "names the place")
+
+    def outlasts_move(self):
+        """A new place stops only a request that has no lease yet, and would carry the secret."""
+        return self.has("reload", "moves the place") and not (
+            self.has("approval") and self.carries_secret())
 
     # What must hold
 
@@ -409,7 +413,7 @@ class Scene:
         assert not arrived.all("Proxy-Authorization")
 
         value = arrived.header(PLACE_HEADERS.get(place, "Authorization"))
-        if place == "query" or self.has("hop", "names the place") and place != "add":
+        if place == "query" or not self.carries_secret():
             assert value is None
         elif place == "signature":
             assert f"Credential={KEY_ID}/" in value and value.endswith(self._signature(arrived))
@@ -462,8 +466,8 @@ class Scene:
         assert ending["error"] == response.error
         if not is_allowed:
             return
-        has_secret = self.has("place", "add") or not self.has("hop", "names the place")
-        assert (record["verdict"], record["credential"]) == ("allow", "api" if has_secret else None)
+        assert record["verdict"] == "allow"
+        assert record["credential"] == ("api" if self.carries_secret() else None)
         for event, count in [("mcp_call", sent.kind == "mcp"), ("git_push", sent.kind == "git"),
                              ("scan", self.has("scan", "logs"))]:
             assert len(gateway.records(event, id=record["id"])) == count, event
@@ -490,7 +494,7 @@ class Scene:
         self.check_p1(upload, response)
 
         errors = self.refusals(kind)
-        may_pass = not errors or errors == {"unavailable"} and self.is_too_late()
+        may_pass = not errors or errors == {"unavailable"} and self.outlasts_move()
         if response.error or not may_pass:
             assert response.error in errors, response
             assert not self.wholes
@@ -503,7 +507,7 @@ class Scene:
             # A reload closes the pool's connections, stale ones too.
             assert len(self.dropped) == self.has("stale") or self.has("reload")
         if self.refusals(kind, "host", "stray", "opa", "approval") or (
-                errors and self.has("approval")):
+                not may_pass and self.has("approval")):
             assert packets() == before, "P3"
         self.check_p6(sent, response, not response.error)
         if self.has("reload"):
