@@ -1,0 +1,18 @@
+/* What git's settings mean for safety. Keys are spelled as `git config --list` prints them. */
+#pragma once
+
+#include "common/buf.h"
+
+/* Whether the key matches one of the shell patterns in a list that ends with NULL. */
+bool git_key_matches(const char *key, const char *const *patterns);
+
+/*
+ * The setting's value with any credential taken out of its URLs, for mem_free; or NULL if the whole
+ * setting is a credential, or a way to get one.
+ */
+char *git_key_without_credential(const char *key, const char *value);
+/* False only if no setting in this text of a config file can hold a credential. */
+bool git_text_may_hold_credential(struct span text);
+
+/* Whether the setting can make git run a program, or read settings from elsewhere that could. */
+bool git_key_runs_program(const char *key, const char *value);
