@@ -34,30 +34,73 @@ unsigned plan_controls(const struct plan *plan)
            (plan->pids ? CONTROL_BIT(CONTROL_PIDS) : 0);
 }
 
+/* The index of the first mount whose path does not sort before `path`. */
+static size_t find_place(const struct plan *plan, const char *path)
+{
+    size_t low = 0, high = plan->mount_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(plan->mounts[middle].path, path) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct mount *find_mount(const struct plan *plan, const char *path)
+{
+    size_t i = find_place(plan, path);
+    return i < plan->mount_count && !strcmp(plan->mounts[i].path, path) ? &plan->mounts[i] : NULL;
+}
+
+static void add_mount(struct plan *plan, enum mount_kind kind, const char *path, const char *source,
+                      bool is_late)
+{
+    const struct mount made = {kind, mem_strdup(path), mem_strdup(source ? source : ""), is_late};
+    struct mount *place = find_mount(plan, path);
+    if (place) {
+        mem_free(place->path);
+        mem_free(place->source);
+    } else {
+        size_t i = find_place(plan, path);
+        const struct mount *last = APPEND(plan->mounts, plan->mount_count);
+        place = &plan->mounts[i];
+        memmove(place + 1, place, (size_t)(last - place) * sizeof *place);
+    }
+    *place = made;
+}
+
 void plan_mount(struct plan *plan, enum mount_kind kind, const char *path, const char *source)
 {
-    const struct mount made = {kind, mem_strdup(path), mem_strdup(source ? source : "")};
-    for (size_t i = 0; i < plan->mount_count; i++) {
-        struct mount *old = &plan->mounts[i];
-        if (strcmp(old->path, made.path) == 0) {
-            mem_free(old->path);
-            mem_free(old->source);
-            *old = made;
-            return;
-        }
-    }
-    *APPEND(plan->mounts, plan->mount_count) = made;
+    add_mount(plan, kind, path, source, false);
+}
+
+void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, const char *source)
+{
+    /* The first process is in the working folder by then, and would stay under the mount. */
+    add_mount(plan, kind, path, source, !plan->folder || !path_is_within(plan->folder, path));
 }
 
 const struct mount *plan_mount_over(const struct plan *plan, const char *path)
 {
-    const struct mount *best = NULL;
-    for (size_t i = 0; i < plan->mount_count; i++) {
-        const struct mount *mount = &plan->mounts[i];
-        if (path_is_within(path, mount->path) && (!best || path_is_within(mount->path, best->path)))
-            best = mount;
+    AUTO_FREE char *place = mem_strdup(path);
+    for (;;) {
+        const struct mount *mount = find_mount(plan, place);
+        char *slash = strrchr(place, '/');
+        if (mount || !slash || strcmp(place, "/") == 0)
+            return mount;
+        slash[slash == place] = '\0';
     }
-    return best;
+}
+
+bool plan_is_late(const struct plan *plan, const struct mount *mount)
+{
+    while (mount && !mount->is_late && strcmp(mount->path, "/") != 0) {
+        AUTO_FREE char *parent = path_parent(mount->path);
+        mount = plan_mount_over(plan, parent);
+    }
+    return mount && mount->is_late;
 }
 
 static bool mirrors_host(const struct mount *mount, enum mount_kind kind)

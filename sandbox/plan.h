@@ -30,6 +30,7 @@ struct mount {
     enum mount_kind kind;
     char *path; /* absolute, with no link in it */
     char *source;
+    bool is_late; /* made once the sandbox stands: see late.h */
 };
 
 struct plan_listener {
@@ -61,7 +62,7 @@ enum control {
 extern const char *const control_names[CONTROL_COUNT];
 
 struct plan {
-    struct mount *mounts; /* no two have one path */
+    struct mount *mounts; /* sorted by path, and no two have one path */
     size_t mount_count;
     struct plan_listener *listeners;
     size_t listener_count;
@@ -85,6 +86,11 @@ unsigned plan_controls(const struct plan *plan);
 
 /* Adds a mount, in place of any at `path`. `source` may be NULL if the kind has none. */
 void plan_mount(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
+/* The same for a late one, which covers something that exists. It may be added until the job runs.
+ */
+void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
+/* Whether `mount` is late, or lies under one that is and would be covered by it. */
+bool plan_is_late(const struct plan *plan, const struct mount *mount);
 /* The innermost mount at or above `path`, or NULL. The next plan_mount may move it. */
 const struct mount *plan_mount_over(const struct plan *plan, const char *path);
 /* Whether the host's `path` can be seen, or changed, at the same path inside. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/late.h"
 #include "sandbox/note.h"
 #include "sandbox/sweep.h"
 #include "sandbox/terminal.h"
@@ -224,6 +225,7 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
 {
     int channel = sandbox->launch.channel;
     struct note files = {NOTE_FILES};
+    TRY(late_mount_plan(sandbox->init, sandbox->plan, err));
     error_format(&files.text, "%s", sandbox->plan->home);
     TRY(note_send_words(channel, files, &job->files, err));
     TRY(note_send_words(channel, (struct note){NOTE_ENVIRONMENT}, &job->environment, err));
@@ -235,6 +237,11 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
         event_add(sandbox->typing_check, &(struct timeval){0, TYPING_CHECK_MICROSECONDS});
     return note_send_words(channel, (struct note){NOTE_RUN, .option = has_keys}, &job->command,
                            err);
+}
+
+int sandbox_init(const struct sandbox *sandbox)
+{
+    return sandbox->init;
 }
 
 void sandbox_signal(struct sandbox *sandbox, int number)

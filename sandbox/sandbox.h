@@ -26,7 +26,9 @@ struct sandbox;
 MUST_USE struct sandbox *sandbox_start(struct event_base *loop, const struct backend *backend,
                                        const struct plan *plan, const struct sandbox_owner *owner,
                                        struct error *err);
-/* Once, after on_ready. */
+/* After on_ready, a pidfd of its first process, as late_mount takes. It is borrowed. */
+int sandbox_init(const struct sandbox *sandbox);
+/* Once, after on_ready. It makes the plan's late mounts first. */
 MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *err);
 /* Passes on a signal that this process got, after sandbox_run. */
 void sandbox_signal(struct sandbox *sandbox, int number);

@@ -71,12 +71,14 @@ void arguments_for_bwrap(const struct plan *plan, struct words *options, struct 
               "--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent",
               "--as-pid-1", "--hostname", PLAN_HOST_NAME, "--proc", "/proc", "--dev", "/dev");
     cover_proc(plan->blank, options);
-    for (size_t i = 0; i < plan->mount_count; i++)
-        add_mount(&plan->mounts[i], plan->blank, options, texts);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (!plan_is_late(plan, &plan->mounts[i]))
+            add_mount(&plan->mounts[i], plan->blank, options, texts);
+    }
 
     /* Last, because mounts under them need their places made first. */
     for (size_t i = 0; i < plan->mount_count; i++) {
-        if (plan->mounts[i].kind == MOUNT_HIDDEN)
+        if (plan->mounts[i].kind == MOUNT_HIDDEN && !plan_is_late(plan, &plan->mounts[i]))
             WORDS_ADD(options, "--remount-ro", plan->mounts[i].path);
     }
     WORDS_ADD(options, "--remount-ro", "/", "--chdir", plan->folder);

@@ -105,7 +105,11 @@ static bool blank(struct plan *plan, const char *real)
 {
     struct stat status;
     TRY(real && plan_shows(plan, real) && stat(real, &status) == 0);
-    plan_mount(plan, S_ISDIR(status.st_mode) ? MOUNT_HIDDEN : MOUNT_TEXT, real, NULL);
+    /* A hidden directory may need places made in it for other mounts, which only bwrap does. */
+    if (S_ISDIR(status.st_mode))
+        plan_mount(plan, MOUNT_HIDDEN, real, NULL);
+    else
+        plan_mount_late(plan, MOUNT_TEXT, real, NULL);
     return true;
 }
 
@@ -119,7 +123,8 @@ static void drop(struct plan *plan, struct mount *mount)
 {
     mem_free(mount->path);
     mem_free(mount->source);
-    *mount = plan->mounts[--plan->mount_count];
+    const struct mount *last = &plan->mounts[--plan->mount_count];
+    memmove(mount, mount + 1, (size_t)(last - mount) * sizeof *mount);
 }
 
 /* Each would be a window in the hidden folder. A workspace that lies in it is meant as one. */
