@@ -1,28 +1,29 @@
 #include "sandbox/view/survey.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "sandbox/view/git.h"
 
-const char *const survey_settings[] = {
-    ".claude", ".vscode", ".mcp.json", ".envrc",        ".codex", ".cursor",
-    ".gemini", ".idea",   ".zed",      ".devcontainer", ".husky", ".pre-commit-config.yaml",
-    NULL};
-
-static const char *const skipped[] = {"node_modules", "__pycache__", "site-packages", ".cache",
-                                      NULL};
-static const char *const examples[] = {"example", "sample", "template", "dist", "defaults", NULL};
-static const char *const repository_settings[] = {"config", "config.worktree", "commondir", "hooks",
-                                                  NULL};
+#define LISTING_SIZE (64 * KIB)
 
 struct walk {
     struct survey *survey;
-    const char *home;
-    struct words folders; /* a queue */
-    size_t entries;
+    const char *root, *home;
+    struct words directories; /* a queue */
+    char *listing;            /* LISTING_SIZE bytes, for getdents64 */
+};
+
+/* The directory that is being read. */
+struct directory {
+    const char *path;
+    int fd;
+    bool has_head, has_objects, has_commondir, has_config;
 };
 
 static bool is_among(const char *name, const char *const *list)
@@ -30,12 +31,6 @@ static bool is_among(const char *name, const char *const *list)
     while (*list && strcmp(*list, name) != 0)
         list++;
     return *list;
-}
-
-static bool is_dotenv(const char *name)
-{
-    return strcmp(name, ".env") == 0 ||
-           (strncmp(name, ".env.", 5) == 0 && !is_among(strrchr(name, '.') + 1, examples));
 }
 
 static bool has(int folder, const char *name)
@@ -61,7 +56,7 @@ static void visit_repository(struct walk *walk, const char *path, int folder)
     struct survey *survey = walk->survey;
 
     WORDS_ADD(&survey->repositories, path);
-    for (const char *const *name = repository_settings; *name; name++) {
+    for (const char *const *name = names_git_settings; *name; name++) {
         if (has(folder, *name))
             words_take(&survey->runnable, path_join(path, *name));
     }
@@ -69,104 +64,152 @@ static void visit_repository(struct walk *walk, const char *path, int folder)
     add_linked_hooks(survey, path);
 }
 
-static bool is_inside_git(const char *path)
-{
-    return strstr(path, "/.git/");
-}
-
-/* Inside .git a folder may be named after a submodule, so only those of loose objects are left. */
-static bool is_skipped(const char *parent, const char *name)
-{
-    if (!is_inside_git(parent))
-        return is_among(name, skipped);
-    return strcmp(basename(parent), "objects") == 0 && strlen(name) == 2 &&
-           strspn(name, "0123456789abcdef") == 2;
-}
-
 /* Git takes any folder with these for a repository, whatever its name. */
-static bool is_repository(const char *path, int folder)
+static bool is_repository(const struct directory *directory)
 {
-    struct stat config;
-    if (has(folder, "HEAD") && (has(folder, "objects") || has(folder, "commondir")))
+    if (strcmp(basename(directory->path), ".git") == 0 ||
+        (directory->has_head && (directory->has_objects || directory->has_commondir)))
         return true;
+    if (!directory->has_commondir && !directory->has_config)
+        return false;
     /* An agent can take HEAD away for one run, and put it back in the next. */
-    return is_inside_git(path) && !strstr(strstr(path, "/.git/"), "/refs/") &&
-           (has(folder, "commondir") ||
-            (fstatat(folder, "config", &config, 0) == 0 && S_ISREG(config.st_mode)));
+    const char *inside = strstr(directory->path, "/.git/");
+    return inside && !strstr(inside, "/refs/") && !span_ends_with(span_of(inside), SPAN("/refs"));
 }
 
-static void visit_entry(struct walk *walk, const char *parent, const char *name, unsigned type)
+static void note_signs_of_git(struct directory *directory, const char *name, unsigned type)
+{
+    directory->has_head |= strcmp(name, "HEAD") == 0;
+    directory->has_objects |= strcmp(name, "objects") == 0;
+    directory->has_commondir |= strcmp(name, "commondir") == 0;
+    directory->has_config |= type != DT_DIR && strcmp(name, "config") == 0;
+}
+
+static void visit_file(struct survey *survey, const char *parent, const char *name, unsigned type)
+{
+    enum name_kind kind = names_kind_in(parent, name);
+    if (type == DT_SOCK)
+        words_take(&survey->sockets, path_join(parent, name));
+    else if (kind != NAME_ORDINARY)
+        words_take(&survey->hidden, path_join(parent, name));
+    if (type != DT_SOCK && kind != NAME_ORDINARY && strncmp(name, ".env", 4) == 0 &&
+        (!name[4] || name[4] == '.'))
+        words_take(&survey->dotenv, path_join(parent, name));
+}
+
+static bool visit_entry(struct walk *walk, struct directory *directory, const char *name,
+                        unsigned type, struct error *err)
 {
     struct survey *survey = walk->survey;
-    struct words *list = NULL;
-
-    if (name[0] == '.' &&
-        (is_among(name, survey_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
-        words_take(&survey->runnable, path_join(parent, name));
-    if (type == DT_SOCK)
-        list = &survey->sockets;
-    else if (type == DT_DIR && !is_skipped(parent, name))
-        list = &walk->folders;
-    else if (type != DT_DIR && is_dotenv(name))
-        list = &survey->dotenv;
-    if (list)
-        words_take(list, path_join(parent, name));
-}
-
-static void visit_entries(struct walk *walk, const char *path, DIR *entries)
-{
-    for (const struct dirent *entry; (entry = readdir(entries));) {
-        const char *name = entry->d_name;
-        unsigned type = entry->d_type;
-        struct stat status;
-        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-            continue;
-        if (type == DT_UNKNOWN && fstatat(dirfd(entries), name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            type = IFTODT(status.st_mode);
-        walk->entries++;
-        visit_entry(walk, path, name, type);
-    }
-}
-
-static void visit(struct walk *walk, const char *path)
-{
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *entries = folder < 0 ? NULL : fdopendir(folder);
+    const char *parent = directory->path;
     struct stat status;
-    if (access(path, R_OK | X_OK) < 0 && lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
-        status.st_uid == geteuid())
-        WORDS_ADD(&walk->survey->closed, path);
-    if (!entries)
-        return;
-    bool is_named = strcmp(basename(path), ".git") == 0;
-    if (is_named || is_repository(path, folder))
-        visit_repository(walk, path, folder);
-    if (is_named) {
-        words_take(&walk->folders, path_join(path, "modules"));
-        words_take(&walk->folders, path_join(path, "worktrees"));
-    } else {
-        /* A planted HEAD must not keep us from looking further. */
-        visit_entries(walk, path, entries);
+
+    if (++survey->entries > SURVEY_ENTRIES_MAX)
+        return FAIL(err,
+                    "%s brings the sandbox to over %d files, too many to search for credentials "
+                    "and git hooks; show a smaller directory",
+                    walk->root, SURVEY_ENTRIES_MAX);
+    if (type == DT_UNKNOWN && fstatat(directory->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        type = IFTODT(status.st_mode);
+
+    note_signs_of_git(directory, name, type);
+    if (name[0] == '.' &&
+        (is_among(name, names_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
+        words_take(&survey->runnable, path_join(parent, name));
+    if (type == DT_DIR)
+        words_take(&walk->directories, path_join(parent, name));
+    else
+        visit_file(survey, parent, name, type);
+    return !survey->on_entry ||
+           survey->on_entry(survey->context, parent, directory->fd, name, type, err);
+}
+
+/* Not readdir, whose opendir costs three more system calls and a buffer for each directory. */
+static bool visit_entries(struct walk *walk, struct directory *directory, struct error *err)
+{
+    ssize_t size;
+    while ((size = getdents64(directory->fd, walk->listing, LISTING_SIZE)) > 0) {
+        for (ssize_t at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)(walk->listing + at);
+            at += entry->d_reclen;
+            if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+                TRY(visit_entry(walk, directory, entry->d_name, entry->d_type, err));
+        }
     }
-    closedir(entries);
+    return size == 0 || errno == ENOENT ||
+           FAIL_ERRNO(err, "cannot search %s for credentials and git hooks", directory->path);
+}
+
+/* `path` could not be opened, for the reason in errno. */
+static bool pass_over(struct walk *walk, const char *path, struct error *err)
+{
+    struct stat status;
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)
+        return true; /* it has been removed or replaced since it was listed */
+    if (errno == ENAMETOOLONG)
+        return FAIL(err,
+                    "%.200s... is nested too deeply to search for credentials and git hooks; "
+                    "remove it, or move it higher",
+                    path);
+    if (errno != EACCES && errno != EPERM)
+        return FAIL_ERRNO(err, "cannot search %s for credentials and git hooks", path);
+    /* Its owner can change its mode, and whoever may enter it can guess the names in it. */
+    if (lstat(path, &status) == 0 && (status.st_uid == geteuid() || access(path, X_OK) == 0))
+        WORDS_ADD(&walk->survey->closed, path);
+    return true;
+}
+
+static bool visit(struct walk *walk, const char *path, struct error *err)
+{
+    struct survey *survey = walk->survey;
+
+    /* Every path that the survey gives must be one that can be opened. */
+    if (strlen(path) + 1 + NAME_MAX >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return pass_over(walk, path, err);
+    }
+    AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || faccessat(fd, ".", X_OK, 0) < 0)
+        return pass_over(walk, path, err);
+
+    struct directory directory = {path, fd};
+    TRY(!survey->on_directory || survey->on_directory(survey->context, path, fd, err));
+    TRY(visit_entries(walk, &directory, err));
+    if (is_repository(&directory))
+        visit_repository(walk, path, fd);
+    return true;
+}
+
+bool survey_tree(struct survey *survey, const char *root, const char *home, struct error *err)
+{
+    struct stat status;
+    if (lstat(root, &status) == 0 && !S_ISDIR(status.st_mode))
+        return true;
+
+    AUTO_FREE char *listing = mem_alloc(LISTING_SIZE);
+    struct walk walk = {survey, root, home, .listing = listing};
+    bool is_whole = true;
+
+    WORDS_ADD(&walk.directories, root);
+    git_add_named_by_user(&survey->runnable, root, home);
+    for (size_t next = 0; is_whole && next < walk.directories.count; next++) {
+        AUTO_FREE char *path = TAKE(walk.directories.of[next]);
+        is_whole = visit(&walk, path, err);
+    }
+    words_free(&walk.directories);
+    return is_whole;
 }
 
 void survey_folder(struct survey *survey, const char *root, const char *home)
 {
-    struct walk walk = {survey, home};
-    size_t next = 0;
-
-    WORDS_ADD(&walk.folders, root);
-    git_add_named_by_user(&survey->runnable, root, home);
-    for (; next < walk.folders.count && walk.entries < SURVEY_ENTRIES_MAX; next++)
-        visit(&walk, walk.folders.of[next]);
-    survey->is_cut_short |= next < walk.folders.count;
-    words_free(&walk.folders);
+    struct error ignored;
+    survey->is_cut_short |= !survey_tree(survey, root, home, &ignored);
 }
 
 void survey_free(struct survey *survey)
 {
     words_free(&survey->runnable);
+    words_free(&survey->hidden);
     words_free(&survey->dotenv);
     words_free(&survey->sockets);
     words_free(&survey->closed);
