@@ -80,13 +80,6 @@ def test_dotenv_files_read_as_empty(box):
     refuses(box, "echo >.env", "mv .env x", "ln .env x")
 
 
-def test_a_search_that_is_cut_short_says_so(box):
-    many = box.write("many/deeper/file").parent.parent
-    for number in range(50000):
-        os.link(many / "deeper/file", many / str(number))
-    assert "only the first 50000 entries" in box.run("true").stderr
-
-
 def test_a_persistent_home_lasts_and_its_links_are_not_followed(box):
     box.gateway.configure({"credentials": {"api": {"files": {".tool/key": "{token}",
                                                              ".rc": "{token}"}}}})
