@@ -1,0 +1,471 @@
+#include "sandbox/workspace/copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/random.h"
+#include "common/state.h"
+#include "common/table.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/tree.h"
+
+#define STORE "workspaces"
+#define LAYERS STORE "/.layers"
+#define FORMAT "postern-copy 1"
+#define DESCRIPTION_MAX (16 * MIB)
+#define LAYER_ID_LENGTH 8
+#define NAME_SUFFIX_LENGTH 6
+
+static bool is_name_character(char c)
+{
+    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
+}
+
+static bool is_name(const char *name)
+{
+    return ascii_is_alnum(name[0]) && strlen(name) <= COPY_NAME_MAX &&
+           span_all(span_of(name), is_name_character);
+}
+
+static bool check_name(const char *name, const char *what, struct error *err)
+{
+    return is_name(name) ||
+           FAIL(err,
+                "\"%s\" cannot name a %s; use up to %d letters, digits, '.', '_' and '-', starting "
+                "with a letter or digit",
+                name, what, COPY_NAME_MAX);
+}
+
+char *copy_path(const struct copy *copy, const char *name)
+{
+    return mem_format("%s/%s", copy->directory, name);
+}
+
+char *copy_layer_path(const struct copy *copy, size_t layer, size_t root)
+{
+    return mem_format("%s/" LAYERS "/%s/%zu", copy->state, copy->layers.of[layer], root);
+}
+
+void copy_frozen_layers(const struct copy *copy, size_t root, struct words *paths)
+{
+    for (size_t layer = 1; layer < copy->layers.count; layer++) {
+        AUTO_FREE char *path = copy_layer_path(copy, layer, root);
+        if (access(path, F_OK) == 0 || errno != ENOENT)
+            WORDS_ADD(paths, path);
+    }
+}
+
+char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err)
+{
+    AUTO_FREE char *path = mem_format("%s/work/%zu", copy->directory, root);
+    bool is_made =
+        tree_remove(AT_FDCWD, path, err) && file_make_folder(path, STATE_FOLDER_MODE, err);
+    return is_made ? TAKE(path) : NULL;
+}
+
+static struct copy *new_copy(const char *state, const char *name)
+{
+    struct copy *copy = NEW(struct copy);
+    copy->state = mem_strdup(state);
+    copy->name = mem_strdup(name);
+    copy->directory = mem_format("%s/" STORE "/%s", state, name);
+    copy->lock = -1;
+    return copy;
+}
+
+void copy_close(struct copy *copy)
+{
+    if (!copy)
+        return;
+    file_close(&copy->lock);
+    words_free(&copy->roots);
+    words_free(&copy->layers);
+    words_free(&copy->snapshots);
+    mem_free(copy->workspace);
+    mem_free(copy->directory);
+    mem_free(copy->name);
+    mem_free(copy->state);
+    mem_free(copy);
+}
+
+void copy_close_at(struct copy **copy)
+{
+    copy_close(*copy);
+}
+
+static void add_fields(struct buf *out, const char *key, const struct words *values)
+{
+    for (size_t i = 0; i < values->count; i++)
+        buf_printf(out, "%s=%s%c", key, values->of[i], 0);
+}
+
+/* Each field ends with a NUL, because a path may hold any other byte. */
+static bool save(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "copy");
+    AUTO_BUF struct buf out = {0};
+
+    buf_printf(&out, FORMAT "%ckind=%s%cused=%" PRId64 "%cworkspace=%s%c", 0,
+               copy->kind == COPY_HELD ? "held" : "overlay", 0, copy->used, 0, copy->workspace, 0);
+    add_fields(&out, "root", &copy->roots);
+    add_fields(&out, "layer", &copy->layers);
+    add_fields(&out, "snapshot", &copy->snapshots);
+    return file_replace(path, buf_span(&out), 0600, err);
+}
+
+static bool load(struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "copy");
+    AUTO_BUF struct buf text = {0};
+    uint64_t used = 0;
+
+    TRY(file_read(path, DESCRIPTION_MAX, &text, err));
+    struct span rest = buf_span(&text);
+    bool is_known = span_equal(span_take_until(&rest, 0), SPAN(FORMAT));
+    while (is_known && rest.len) {
+        struct span value = span_take_until(&rest, 0);
+        if (span_take_prefix(&value, SPAN("kind=")))
+            copy->kind = span_equal(value, SPAN("held")) ? COPY_HELD : COPY_OVERLAY;
+        else if (span_take_prefix(&value, SPAN("used=")))
+            is_known = span_to_number(value, INT64_MAX, &used);
+        else if (!copy->workspace && span_take_prefix(&value, SPAN("workspace=")))
+            copy->workspace = span_dup(value);
+        else if (span_take_prefix(&value, SPAN("root=")))
+            words_take(&copy->roots, span_dup(value));
+        else if (span_take_prefix(&value, SPAN("layer=")))
+            words_take(&copy->layers, span_dup(value));
+        else if (span_take_prefix(&value, SPAN("snapshot=")))
+            words_take(&copy->snapshots, span_dup(value));
+        else
+            is_known = false;
+    }
+    copy->used = (int64_t)used;
+    return (is_known && copy->workspace && copy->roots.count && copy->layers.count) ||
+           FAIL(err, "%s is damaged or from a later Postern; upgrade Postern, or remove %s", path,
+                copy->directory);
+}
+
+/* Held while copies and layers are made or removed, so that no layer in use looks unused. */
+static int lock_store(const char *state, struct error *err)
+{
+    AUTO_FREE char *path = state_path(state, LAYERS);
+    if (!file_make_folder(path, STATE_FOLDER_MODE, err))
+        return -1;
+    AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot lock %s", path);
+    return -1;
+}
+
+/* The kernel mounts one upper directory twice without complaint, and then corrupts it. */
+static bool lock_copy(struct copy *copy, enum copy_access access, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "lock");
+    const struct flock whole = {.l_type = access == COPY_WRITE ? F_WRLCK : F_RDLCK};
+
+    copy->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (copy->lock >= 0 && fcntl(copy->lock, F_OFD_SETLK, &whole) == 0)
+        return true;
+    if (errno != EAGAIN)
+        return FAIL_ERRNO(err, "cannot lock %s", path);
+    return FAIL(err, "the copy %s is in use by a run or another command; wait until that ends",
+                copy->name);
+}
+
+bool copy_is_busy(const struct copy *copy)
+{
+    AUTO_FREE char *path = copy_path(copy, "lock");
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct flock whole = {.l_type = F_RDLCK};
+    return fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+}
+
+static bool exists(const char *state, const char *name)
+{
+    AUTO_FREE char *path = mem_format("%s/" STORE "/%s/copy", state, name);
+    return access(path, F_OK) == 0 || errno != ENOENT;
+}
+
+struct copy *copy_open(const char *state, const char *name, enum copy_access access,
+                       struct error *err)
+{
+    if (!is_name(name) || !exists(state, name)) {
+        error_format(err, "there is no copy named %s; see `postern workspace list`", name);
+        return NULL;
+    }
+    AUTO_COPY struct copy *copy = new_copy(state, name);
+    bool is_open = (access == COPY_PEEK || lock_copy(copy, access, err)) && load(copy, err);
+    return is_open ? TAKE(copy) : NULL;
+}
+
+bool copy_list(const char *state, struct words *names, struct error *err)
+{
+    AUTO_FREE char *path = state_path(state, STORE);
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_WORDS struct words all = {0};
+
+    if (fd < 0 || !tree_list(fd, &all))
+        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", path);
+    for (size_t i = 0; i < all.count; i++) {
+        if (is_name(all.of[i]) && exists(state, all.of[i]))
+            WORDS_ADD(names, all.of[i]);
+    }
+    return true;
+}
+
+/* The top of an overlay has the upper directory's mode, so that starts as what it covers. */
+static bool make_upper_roots(const struct copy *copy, struct error *err)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *path = copy_layer_path(copy, 0, root);
+        AUTO_WORDS struct words below = {0};
+        struct stat status;
+
+        if (access(path, F_OK) == 0)
+            continue;
+        copy_frozen_layers(copy, root, &below);
+        WORDS_ADD(&below, copy->roots.of[root]);
+        if (stat(below.of[0], &status) < 0 || mkdir(path, S_IRWXU) < 0 ||
+            chmod(path, status.st_mode & ALLPERMS) < 0)
+            return FAIL_ERRNO(err, "cannot make a copy of %s in %s", copy->roots.of[root], path);
+    }
+    return true;
+}
+
+/* Puts an empty upper layer above the present ones. The store is locked. */
+static bool push_layer(struct copy *copy, int store, struct error *err)
+{
+    char id[LAYER_ID_LENGTH + 1];
+    struct words layers = {0};
+    int made;
+
+    if (copy->layers.count >= COPY_LAYERS_MAX)
+        return FAIL(err, "a copy can have at most %d layers; apply it and start a new one",
+                    COPY_LAYERS_MAX);
+    do
+        random_hex(id, LAYER_ID_LENGTH);
+    while ((made = mkdirat(store, id, STATE_FOLDER_MODE)) < 0 && errno == EEXIST);
+    if (made < 0)
+        return FAIL_ERRNO(err, "cannot make a layer in %s/" LAYERS, copy->state);
+
+    WORDS_ADD(&layers, id);
+    for (size_t i = 0; i < copy->layers.count; i++)
+        WORDS_ADD(&layers, copy->layers.of[i]);
+    words_free(&copy->layers);
+    copy->layers = layers;
+    return make_upper_roots(copy, err);
+}
+
+/* A directory without a description is what a killed command left. */
+static bool make_directory(struct copy *copy, struct error *err)
+{
+    return tree_remove(AT_FDCWD, copy->directory, err) &&
+           file_make_folder(copy->directory, STATE_FOLDER_MODE, err) &&
+           lock_copy(copy, COPY_WRITE, err);
+}
+
+static char *unused_name(const char *state, enum copy_kind kind)
+{
+    for (;;) {
+        char suffix[NAME_SUFFIX_LENGTH + 1];
+        random_hex(suffix, NAME_SUFFIX_LENGTH);
+        AUTO_FREE char *name = mem_format("%s-%s", kind == COPY_HELD ? "held" : "copy", suffix);
+        AUTO_FREE char *path = mem_format("%s/" STORE "/%s", state, name);
+        if (access(path, F_OK) < 0)
+            return TAKE(name);
+    }
+}
+
+static bool start_or_resume(struct copy *copy, enum copy_kind kind, const char *workspace,
+                            const struct words *roots, int store, struct error *err)
+{
+    bool is_new = !exists(copy->state, copy->name);
+    if (is_new) {
+        copy->kind = kind;
+        copy->workspace = mem_strdup(workspace);
+        TRY(make_directory(copy, err));
+    } else {
+        TRY(lock_copy(copy, COPY_WRITE, err) && load(copy, err));
+        if (copy->kind != kind)
+            return FAIL(err, "%s is %s; choose another name", copy->name,
+                        copy->kind == COPY_HELD ? "the held changes of a live run" : "a copy");
+        if (strcmp(copy->roots.of[0], roots->of[0]) != 0)
+            return FAIL(err, "the copy %s belongs to %s; run there, or choose another name",
+                        copy->name, copy->workspace);
+    }
+    for (size_t i = 0; i < roots->count; i++) {
+        if (!words_has(&copy->roots, roots->of[i]))
+            WORDS_ADD(&copy->roots, roots->of[i]);
+    }
+    return (is_new ? push_layer(copy, store, err) : make_upper_roots(copy, err)) &&
+           copy_mark_used(copy, err);
+}
+
+struct copy *copy_create(const char *state, const char *name, enum copy_kind kind,
+                         const char *workspace, const struct words *roots, struct error *err)
+{
+    if (name && !check_name(name, "copy", err))
+        return NULL;
+    AUTO_FD int store = lock_store(state, err);
+    if (store < 0)
+        return NULL;
+    AUTO_FREE char *chosen = name ? mem_strdup(name) : unused_name(state, kind);
+    AUTO_COPY struct copy *copy = new_copy(state, chosen);
+    return start_or_resume(copy, kind, workspace, roots, store, err) ? TAKE(copy) : NULL;
+}
+
+bool copy_root_for(struct copy *copy, const char *path, size_t *root, struct error *err)
+{
+    for (*root = 0; *root < copy->roots.count; ++*root) {
+        const char *top = copy->roots.of[*root];
+        if (path_is_within(path, top) && strcmp(path, top) != 0)
+            return true;
+    }
+    words_take(&copy->roots, path_parent(path));
+    return make_upper_roots(copy, err) && save(copy, err);
+}
+
+bool copy_mark_used(struct copy *copy, struct error *err)
+{
+    copy->used = clock_wall();
+    return save(copy, err);
+}
+
+/* Whether nothing was written since the last layer was frozen. */
+static bool is_upper_unused(const struct copy *copy)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *path = copy_layer_path(copy, 0, root);
+        AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        AUTO_WORDS struct words names = {0};
+        TRY(fd >= 0 && tree_list(fd, &names) && names.count == 0);
+    }
+    return true;
+}
+
+/* The ids of the snapshot's layers, with a space before each; or NULL. */
+static const char *find_snapshot(const struct copy *copy, const char *label)
+{
+    for (size_t i = 0; i < copy->snapshots.count; i++) {
+        const char *line = copy->snapshots.of[i];
+        size_t length = strcspn(line, " ");
+        if (span_equal(span_make(line, length), span_of(label)))
+            return line + length;
+    }
+    return NULL;
+}
+
+/* Adds the ids of the layers that then hold all of the copy, as find_snapshot gives them. */
+static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *err)
+{
+    TRY(is_upper_unused(copy) || push_layer(copy, store, err));
+    for (size_t i = 1; i < copy->layers.count; i++)
+        buf_printf(ids, " %s", copy->layers.of[i]);
+    return true;
+}
+
+bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
+{
+    AUTO_FREE char *name = label ? mem_strdup(label) : NULL;
+    AUTO_BUF struct buf ids = {0};
+
+    for (size_t number = copy->snapshots.count + 1; !label; number++) {
+        mem_free(name);
+        name = mem_format("%zu", number);
+        label = find_snapshot(copy, name) ? NULL : name;
+    }
+    TRY(check_name(label, "snapshot", err));
+    if (find_snapshot(copy, label))
+        return FAIL(err, "the snapshot %s@%s exists; choose another label", copy->name, label);
+
+    AUTO_FD int store = lock_store(copy->state, err);
+    TRY(store >= 0 && freeze(copy, store, &ids, err));
+    words_take(&copy->snapshots, mem_format("%s%s", label, buf_text(&ids)));
+    TRY(save(copy, err));
+    *chosen = TAKE(name);
+    return true;
+}
+
+static bool fill_fork(struct copy *fork, struct copy *copy, const char *label,
+                      const char *const *files, struct error *err)
+{
+    AUTO_BUF struct buf ids = {0};
+    AUTO_FD int store = lock_store(copy->state, err);
+
+    TRY(store >= 0 && check_name(fork->name, "copy", err));
+    if (exists(fork->state, fork->name))
+        return FAIL(err, "the copy %s exists; choose another name, or discard it", fork->name);
+    if (label && !find_snapshot(copy, label))
+        return FAIL(err, "the copy %s has no snapshot %s; see `postern workspace list`", copy->name,
+                    label);
+    if (label)
+        buf_add_text(&ids, find_snapshot(copy, label));
+    else
+        TRY(freeze(copy, store, &ids, err) && save(copy, err));
+
+    fork->kind = copy->kind;
+    fork->workspace = mem_strdup(copy->workspace);
+    words_add_all(&fork->roots, (const char *const *)copy->roots.of);
+    for (struct span rest = span_skip(buf_span(&ids), 1); rest.len;)
+        words_take(&fork->layers, span_dup(span_take_until(&rest, ' ')));
+    TRY(make_directory(fork, err));
+    for (; *files; files++) {
+        AUTO_FREE char *from = copy_path(copy, *files);
+        AUTO_FREE char *to = copy_path(fork, *files);
+        if (link(from, to) < 0 && errno != ENOENT)
+            return FAIL_ERRNO(err, "cannot make %s", to);
+    }
+    return push_layer(fork, store, err) && copy_mark_used(fork, err);
+}
+
+struct copy *copy_fork(struct copy *copy, const char *label, const char *name,
+                       const char *const *files, struct error *err)
+{
+    AUTO_COPY struct copy *fork = new_copy(copy->state, name);
+    return fill_fork(fork, copy, label, files, err) ? TAKE(fork) : NULL;
+}
+
+/* False if a copy cannot be read, so that any layer may be in use. */
+static bool find_used_layers(const char *state, struct table *used)
+{
+    AUTO_WORDS struct words names = {0};
+    struct error ignored;
+
+    TRY(copy_list(state, &names, &ignored));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, &ignored);
+        TRY(copy);
+        for (size_t layer = 0; layer < copy->layers.count; layer++)
+            table_put(used, span_of(copy->layers.of[layer]), used);
+        for (size_t snapshot = 0; snapshot < copy->snapshots.count; snapshot++) {
+            for (struct span rest = span_of(copy->snapshots.of[snapshot]); rest.len;)
+                table_put(used, span_take_until(&rest, ' '), used);
+        }
+    }
+    return true;
+}
+
+bool copy_discard(struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *description = copy_path(copy, "copy");
+    AUTO_FD int store = lock_store(copy->state, err);
+    AUTO_WORDS struct words layers = {0};
+    struct table used = {0};
+
+    TRY(store >= 0 && tree_remove(AT_FDCWD, description, err) &&
+        tree_remove(AT_FDCWD, copy->directory, err));
+    bool is_removed = true;
+    if (find_used_layers(copy->state, &used) && tree_list(store, &layers)) {
+        for (size_t i = 0; is_removed && i < layers.count; i++)
+            is_removed =
+                table_get(&used, span_of(layers.of[i])) || tree_remove(store, layers.of[i], err);
+    }
+    table_free(&used, NULL);
+    return is_removed;
+}

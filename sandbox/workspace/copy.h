@@ -1,0 +1,90 @@
+/*
+ * A copy is a stored set of changes to directories of the host, its roots: what an agent wrote in
+ * an overlay, or what was held back from a live run. changes.h compares it with the host.
+ *
+ *   STATE/workspaces/NAME/copy       its version, roots, layers and snapshots
+ *   STATE/workspaces/NAME/lock       held by the run or command that uses the copy
+ *   STATE/workspaces/NAME/base       what the host had at each changed path (baseline.h)
+ *   STATE/workspaces/NAME/run        what the host had when an unfinished run began
+ *   STATE/workspaces/NAME/work/R     the overlay's work directory for root number R
+ *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (apply.h)
+ *   STATE/workspaces/.layers/ID/R    one layer of root R, in overlayfs's format with userxattr
+ *
+ * Only a copy's upper layer is ever written. Frozen layers are shared by snapshots and forks.
+ * Paths that these functions return are for mem_free.
+ */
+#pragma once
+
+#include "sandbox/words.h"
+
+#define COPY_NAME_MAX 64
+/* overlayfs stacks 500, and the host's directory and the masks are among them. */
+#define COPY_LAYERS_MAX 490
+
+enum copy_kind {
+    COPY_OVERLAY,
+    COPY_HELD
+};
+
+enum copy_access {
+    COPY_PEEK,  /* no lock: only the fields below may be read */
+    COPY_READ,  /* shares the lock with other readers */
+    COPY_WRITE, /* the only user */
+};
+
+struct copy {
+    char *state, *name;
+    char *directory; /* STATE/workspaces/NAME */
+    enum copy_kind kind;
+    struct words roots;     /* real paths; the first is the workspace's */
+    char *workspace;        /* where the copy's first run started: in the first root */
+    struct words layers;    /* their ids: the upper layer, then the frozen ones, newest first */
+    struct words snapshots; /* "LABEL ID ID ...", oldest first */
+    int64_t used;           /* wall time of the last run or hold */
+    int lock;               /* close-on-exec; a forked child shares it */
+};
+
+/*
+ * Opens the copy `name` for writing, or makes it. A NULL name makes one with a new name. `roots`
+ * are real paths, none within another; those that an existing copy lacks are added. It fails if
+ * the name is in use, or belongs to another first root or kind.
+ */
+MUST_USE struct copy *copy_create(const char *state, const char *name, enum copy_kind kind,
+                                  const char *workspace, const struct words *roots,
+                                  struct error *err);
+MUST_USE struct copy *copy_open(const char *state, const char *name, enum copy_access access,
+                                struct error *err);
+/* Both take NULL. */
+void copy_close(struct copy *copy);
+void copy_close_at(struct copy **copy);
+#define AUTO_COPY AUTO(copy_close_at)
+
+/* The names of all copies, sorted. */
+MUST_USE bool copy_list(const char *state, struct words *names, struct error *err);
+/* Whether a run or a command has the copy, which was opened with COPY_PEEK, for writing. */
+bool copy_is_busy(const struct copy *copy);
+
+/* DIRECTORY/NAME */
+ALLOCATES char *copy_path(const struct copy *copy, const char *name);
+/* Layer 0 is the upper directory. A frozen layer lacks a root that was added after it. */
+ALLOCATES char *copy_layer_path(const struct copy *copy, size_t layer, size_t root);
+/* The frozen layers that have the root, newest first. Mount them above the masks. */
+void copy_frozen_layers(const struct copy *copy, size_t root, struct words *paths);
+/* Makes an empty work directory for one mount of the root. */
+MUST_USE char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err);
+
+/* Gives the number of the root that holds the real path, adding its parent as one if none does. */
+MUST_USE bool copy_root_for(struct copy *copy, const char *path, size_t *root, struct error *err);
+/* Makes this the latest copy of its directory. */
+MUST_USE bool copy_mark_used(struct copy *copy, struct error *err);
+
+/* These need COPY_WRITE. A NULL label takes the next free number; `*chosen` is for mem_free. */
+MUST_USE bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err);
+/*
+ * A new copy with the layers of the snapshot `label`, or the present ones if it is NULL. Its
+ * directory gets a link to each file of `copy`'s that is named in `files`, which ends with NULL.
+ */
+MUST_USE struct copy *copy_fork(struct copy *copy, const char *label, const char *name,
+                                const char *const *files, struct error *err);
+/* Removes the copy, and the layers that no other copy uses. It must still be closed. */
+MUST_USE bool copy_discard(struct copy *copy, struct error *err);

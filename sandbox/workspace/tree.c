@@ -1,0 +1,128 @@
+#include "sandbox/workspace/tree.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/random.h"
+
+/* How many directories a removal holds open. */
+#define REMOVE_DEPTH_MAX 64
+
+int tree_open(int top, const char *path, int flags)
+{
+    struct open_how how = {
+        .flags = (unsigned)(flags | O_CLOEXEC | (flags & O_PATH ? 0 : O_NONBLOCK | O_NOCTTY)),
+        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+    };
+    return (int)syscall(SYS_openat2, top, path[0] ? path : ".", &how, sizeof how);
+}
+
+int tree_open_parent(int top, const char *path, const char **name)
+{
+    const char *slash = strrchr(path, '/');
+    AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash - path) : 0));
+    *name = slash ? slash + 1 : path[0] ? path : ".";
+    return tree_open(top, parent, O_PATH | O_DIRECTORY);
+}
+
+char *tree_join(const char *directory, const char *name)
+{
+    return mem_format("%s%s%s", directory, directory[0] && name[0] ? "/" : "", name);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool tree_list(int directory, struct words *names)
+{
+    AUTO_FD int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    TRY(entries);
+    fd = -1;
+
+    for (const struct dirent *entry; (errno = 0, entry = readdir(entries));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            WORDS_ADD(names, entry->d_name);
+    }
+    int cause = errno;
+    closedir(entries);
+    if (names->count)
+        qsort(names->of, names->count, sizeof names->of[0], compare_names);
+    errno = cause;
+    return cause == 0;
+}
+
+/* Only the ranges that hold data: an agent can make a file of terabytes that takes no room. */
+static bool copy_data(int from, int to, off_t size)
+{
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t end = lseek(from, at, SEEK_HOLE);
+        TRY(end >= 0 && lseek(to, at, SEEK_SET) >= 0);
+        while (at < end)
+            TRY(sendfile(to, from, &at, (size_t)(end - at)) > 0);
+    }
+    return errno == ENXIO && ftruncate(to, size) == 0;
+}
+
+bool tree_copy_file(int from, const char *from_name, int to, const char *to_name)
+{
+    struct stat status;
+    TRY(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+
+    if (S_ISLNK(status.st_mode)) {
+        char target[PATH_MAX] = "";
+        TRY(readlinkat(from, from_name, target, sizeof target - 1) >= 0 &&
+            symlinkat(target, to, to_name) == 0);
+    } else {
+        errno = EINVAL;
+        TRY(S_ISREG(status.st_mode));
+        AUTO_FD int in = openat(from, from_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        TRY(in >= 0);
+        AUTO_FD int out = openat(to, to_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        TRY(out >= 0 && copy_data(in, out, status.st_size) &&
+            fchmod(out, status.st_mode & ACCESSPERMS) == 0);
+    }
+    const struct timespec times[] = {status.st_atim, status.st_mtim};
+    return utimensat(to, to_name, times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* A directory that lies too deep is moved up into `top`, for a later pass. */
+/* NOLINTNEXTLINE(misc-no-recursion): REMOVE_DEPTH_MAX bounds it. */
+static bool remove_entry(int top, int directory, const char *name, int depth)
+{
+    if (unlinkat(directory, name, 0) == 0 || errno == ENOENT)
+        return true;
+    TRY(errno == EISDIR);
+    /* With EPERM the directory is another user's, and may still be open to us. */
+    TRY(fchmodat(directory, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) == 0 || errno == EPERM);
+    if (depth == REMOVE_DEPTH_MAX) {
+        char moved[32];
+        random_hex(moved, sizeof moved - 1);
+        return renameat(directory, name, top, moved) == 0;
+    }
+
+    AUTO_FD int fd = openat(directory, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    TRY(fd >= 0);
+    for (bool is_empty = false; !is_empty;) {
+        AUTO_WORDS struct words names = {0};
+        TRY(tree_list(fd, &names));
+        for (size_t i = 0; i < names.count; i++)
+            TRY(remove_entry(depth ? top : fd, fd, names.of[i], depth + 1));
+        is_empty = depth > 0 || names.count == 0;
+    }
+    return unlinkat(directory, name, AT_REMOVEDIR) == 0;
+}
+
+bool tree_remove(int directory, const char *name, struct error *err)
+{
+    return remove_entry(-1, directory, name, 0) || FAIL_ERRNO(err, "cannot remove %s", name);
+}

@@ -1,0 +1,26 @@
+/* File operations on trees that an agent wrote. None follows a link. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "common/file.h"
+#include "sandbox/words.h"
+
+/* Opens `path` under the directory `top`; "" is `top`. It fails with ELOOP at any link. */
+MUST_USE int tree_open(int top, const char *path, int flags);
+/* Opens the directory that holds `path` under `top`, and points `*name` at the last component. */
+MUST_USE int tree_open_parent(int top, const char *path, const char **name);
+/* DIRECTORY/NAME, or the one that is not empty, for mem_free. */
+ALLOCATES char *tree_join(const char *directory, const char *name);
+
+/* Adds the names in the open directory, sorted. Failure leaves errno set. */
+MUST_USE bool tree_list(int directory, struct words *names);
+
+/*
+ * Copies a regular file or a link to a name that does not exist, with its times and without
+ * setuid, setgid and sticky bits. Holes stay holes. Failure leaves errno set.
+ */
+MUST_USE bool tree_copy_file(int from, const char *from_name, int to, const char *to_name);
+
+/* Removes a file or a tree of any depth and modes. One that does not exist is no failure. */
+MUST_USE bool tree_remove(int directory, const char *name, struct error *err);
