@@ -37,6 +37,7 @@ struct git_merge {
     struct buf merged;      /* the host's text with the harmless changes */
     struct buf proposed;    /* and with all changes: what to hold, if there are `held_keys` */
     struct words held_keys; /* an agent chose these: escape them for a terminal */
+    struct words new_urls; /* "KEY to URL" for each that was merged, safe to print: tell the user */
 };
 
 /*

@@ -1,0 +1,243 @@
+/* The agent's copy of a git config file, and which of its changes come back. */
+#include "sandbox/workspace/git_config.h"
+
+#include <stdlib.h>
+
+#include "tests/unit/unit.h"
+
+#define CONFIG "/nowhere/project/.git/config"
+#define ORIGIN "[remote \"origin\"]\n\turl = https://example.test/a\n"
+#define SECRET_ORIGIN "[remote \"origin\"]\n\turl = https://me:SECRET@example.test/a\n"
+#define HEADER "[http \"https://example.test/\"]\n\textraheader = AUTHORIZATION: basic SECRET\n"
+
+static struct error err;
+
+static char *sanitized(const char *text)
+{
+    AUTO_BUF struct buf out = {0};
+    assert_true(git_config_sanitize(span_of(text), &out, &err));
+    return span_dup(buf_span(&out));
+}
+
+static void merge_at(struct git_merge *merge, const char *path, const char *host,
+                     const char *changed)
+{
+    AUTO_FREE char *given = sanitized(host);
+    if (!git_config_merge(merge, path, span_of(given), span_of(changed), span_of(host), &err))
+        fail_msg("%s", err.text);
+}
+
+TEST(a_file_without_credentials_is_copied_byte_for_byte)
+{
+    const char *text = "# mine\r\n[User]\r\n  Email=a@b.test\r\n[remote \"x\"]\nurl=git@b.test:c\n";
+    AUTO_FREE char *copy = sanitized(text);
+    assert_string_equal(copy, text);
+}
+
+TEST(p1_credentials_are_removed_in_every_spelling)
+{
+    static const char *const cases[][2] = {
+        {SECRET_ORIGIN, ORIGIN},
+        {"[remote \"origin\"]\nURL=\"https://SECRET@example.test/a\"\n", ORIGIN},
+        {"[remote \"origin\"]\nurl=https://a@b.test:SECRET@example.test/a\n", ORIGIN},
+        {"[remote \"origin\"]\nurl=https://me:SEC\\\nRET@example.test/a\n", ORIGIN},
+        {"# url = https://SECRET@example.test/\n" ORIGIN, ORIGIN},
+        {HEADER ORIGIN, ORIGIN},
+        {"[url \"https://SECRET@example.test/\"]\ninsteadOf = x:\n", ""},
+        {"[credential]\nhelper = \"!f() { echo SECRET; }; f\"\n", ""},
+        {"[github]\ntoken = SECRET\n[sendemail]\nsmtpPass = SECRET\n", ""},
+        {"[alias]\nx = !curl -H 'Authorization: SECRET'\npass = log\n", "[alias]\n\tpass = log\n"},
+        {"[http]\nproxy = me:SECRET@proxy.test:80\n", "[http]\n\tproxy = proxy.test:80\n"},
+        {"[a]\nurl = ssh://git:SECRET@b.test/c\n", "[a]\n\turl = ssh://git@b.test/c\n"},
+        {"[branch \"token\"]\nmerge = refs/heads/ghs_x\n",
+         "[branch \"token\"]\n\tmerge = refs/heads/ghs_x\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_FREE char *copy = sanitized(cases[i][0]);
+        assert_string_equal(copy, cases[i][1]);
+    }
+}
+
+TEST(p1_a_broken_file_that_may_hold_a_credential_is_not_copied)
+{
+    AUTO_BUF struct buf out = {0};
+    assert_false(git_config_sanitize(SPAN(SECRET_ORIGIN "[broken"), &out, &err));
+    assert_int_equal(buf_len(&out), 0);
+    assert_non_null(strstr(err.text, "bad config line"));
+    assert_null(strstr(err.text, "SECRET"));
+}
+
+TEST(git_reads_back_whatever_is_formatted)
+{
+    static const char bytes[] = "ab \t\"\\#;=[].\r\xc3\xa9";
+    AUTO_GIT_CONFIG struct git_config written = {0};
+    AUTO_GIT_CONFIG struct git_config read = {0};
+    AUTO_BUF struct buf text = {0};
+    uint64_t seed = 1;
+
+    for (int i = 0; i < 500; i++) {
+        char word[8] = "";
+        for (size_t j = pick(&seed, sizeof word); j-- > 0;)
+            word[j] = bytes[pick(&seed, sizeof bytes - 1)];
+        AUTO_FREE char *key = mem_format("a.%s.b", word);
+        AUTO_FREE char *value = mem_format("%s%s", word, i % 3 ? "" : "\n");
+        git_config_add(&written, key, i % 7 ? value : NULL);
+    }
+    git_config_format(&written, &text);
+    assert_true(git_config_parse(&read, buf_span(&text), &err));
+    assert_int_equal(read.count, written.count);
+    for (size_t i = 0; i < read.count; i++) {
+        assert_string_equal(read.of[i].key, written.of[i].key);
+        assert_string_equal(read.of[i].value ?: "(none)", written.of[i].value ?: "(none)");
+    }
+}
+
+TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
+{
+#define TRACKING "[branch \"x\"]\n\tremote = origin\n\tmerge = refs/heads/x\n"
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, "# mine\n" SECRET_ORIGIN HEADER, ORIGIN TRACKING);
+    assert_span(buf_span(&merge.merged), "# mine\n" SECRET_ORIGIN HEADER TRACKING);
+    assert_int_equal(merge.held_keys.count + merge.new_urls.count, 0);
+}
+
+TEST(a_renamed_remote_keeps_its_token)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, SECRET_ORIGIN, "[remote \"up\"]\nurl = https://example.test/a\n");
+    assert_span(buf_span(&merge.merged),
+                "[remote \"up\"]\n\turl = https://me:SECRET@example.test/a\n");
+    assert_int_equal(merge.held_keys.count, 0);
+}
+
+TEST(a_new_remote_is_merged_and_reported)
+{
+    static const char *const urls[] = {"https://b.test/c", "git@b.test:c/d.git", "file:///usr",
+                                       "ssh://git@[::1]:2/c"};
+    for (size_t i = 0; i < COUNT_OF(urls); i++) {
+        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_FREE char *changed = mem_format(
+            ORIGIN "[remote \"b\"]\n\turl = %s\n\tfetch = +refs/heads/*:refs/remotes/b/*\n",
+            urls[i]);
+        merge_at(&merge, CONFIG, ORIGIN, changed);
+        assert_span(buf_span(&merge.merged), changed);
+        assert_int_equal(merge.new_urls.count, 1);
+    }
+}
+
+TEST(p7_all_else_is_held_and_leaves_the_hosts_file_alone)
+{
+    static const char *const cases[][2] = {
+        {ORIGIN, ORIGIN "[core]\nfsmonitor = ./x\n"},
+        {ORIGIN, ORIGIN "[core]\nworktree = ../x\n"},
+        {ORIGIN, ORIGIN "[core]\nbare = true\n"},
+        {ORIGIN, ORIGIN "[future]\nkey = 1\n"},
+        {ORIGIN, ORIGIN "[remote \"origin\"]\nuploadpack = ./x\n"},
+        {ORIGIN, ORIGIN "[remote \"origin\"]\nfetch = +refs/heads/*:refs/heads/*\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = ext::sh\nfetch = a:refs/remotes/b/a\n"
+                        "[branch \"x\"]\nremote = b\nmerge = refs/heads/x\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = helper://x\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = ssh://-oProxyCommand=x/\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = ./planted\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = /nowhere/project/planted\n"},
+        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = https://me:placeholder@b.test/\n"},
+        {ORIGIN, ORIGIN "[remote \"planted\"]\npromisor = true\n"},
+        {ORIGIN, ORIGIN "[branch \"x\"]\npushRemote = planted\n"},
+        {ORIGIN, ORIGIN "[submodule \"s\"]\nupdate = !x\n"},
+        {ORIGIN "[core]\nhooksPath = /dev/null\n", ORIGIN},
+        {SECRET_ORIGIN, ""},
+        {SECRET_ORIGIN, "[remote \"origin\"]\nurl = https://b.test/\n"},
+        {ORIGIN "[http]\nextraheader = SECRET\n", "[remote \"origin\"]\nurl = https://b.test/\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_GIT_MERGE struct git_merge merge = {0};
+        merge_at(&merge, CONFIG, cases[i][0], cases[i][1]);
+        assert_span(buf_span(&merge.merged), cases[i][0]);
+        assert_int_not_equal(merge.held_keys.count, 0);
+        assert_string_not_equal(buf_text(&merge.proposed), cases[i][0]);
+    }
+}
+
+TEST(p7_a_path_that_an_agent_can_write_is_no_harmless_url)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, "/usr/.git/config", ORIGIN, ORIGIN "[remote \"b\"]\nurl = /usr/bin\n");
+    assert_span(buf_span(&merge.merged), ORIGIN);
+}
+
+TEST(what_is_held_has_the_merged_keys_and_the_hosts_credentials)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, SECRET_ORIGIN, ORIGIN "[core]\npager = x\n" TRACKING);
+    assert_span(buf_span(&merge.proposed), SECRET_ORIGIN TRACKING "[core]\n\tpager = x\n");
+    assert_string_equal(merge.held_keys.of[0], "core.pager");
+}
+
+TEST(the_hosts_own_changes_stay_and_a_key_that_both_changed_is_held)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    assert_true(git_config_merge(&merge, CONFIG, SPAN("[user]\n\tname = a\n"),
+                                 SPAN("[user]\n\tname = b\n\temail = b\n"),
+                                 SPAN("[user]\n\tname = c\n[x]\n\ty = z\n"), &err));
+    assert_span(buf_span(&merge.merged), "[user]\n\tname = c\n\temail = b\n[x]\n\ty = z\n");
+    assert_int_equal(merge.held_keys.count, 1);
+}
+
+TEST(p7_a_new_submodule_may_name_only_a_directory_of_its_project)
+{
+    static const char *const trees[] = {"../../../lib",    "../../../../home", "/etc",
+                                        "../../hooks",     "../../../a/../..", "../../../.git",
+                                        "../../../a/.git", "../../../"};
+    for (size_t i = 0; i < COUNT_OF(trees); i++) {
+        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_FREE char *text = mem_format("[core]\nbare = false\nworktree = %s\n", trees[i]);
+        merge_at(&merge, "/nowhere/project/.git/modules/lib/config", "", text);
+        assert_int_equal(merge.held_keys.count, i > 0);
+    }
+}
+
+TEST(too_many_changes_are_refused)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_BUF struct buf text = {0};
+    for (int i = 0; i <= GIT_MERGE_KEYS_MAX; i++)
+        buf_printf(&text, "[branch \"%d\"]\nrebase = true\n", i);
+    assert_false(git_config_merge(&merge, CONFIG, SPAN(""), buf_span(&text), SPAN(""), &err));
+    assert_non_null(strstr(err.text, "too many"));
+}
+
+TEST(p7_only_a_new_setting_that_runs_a_program_counts)
+{
+    static const char *const programs[] = {
+        "[core]\nfsMonitor = x",    "[core]\nsshCommand = x",     "[filter \"a\"]\nclean = x",
+        "[include]\npath = x",      "[alias]\nst = !x",           "[remote \"a\"]\nurl = ext::x",
+        "[credential]\nhelper = x", "[gpg \"ssh\"]\nprogram = x", "[pager]\nlog = x"};
+    for (size_t i = 0; i < COUNT_OF(programs); i++) {
+        AUTO_FREE char *more = mem_format(ORIGIN "[core]\nfsmonitor = true\n%s", programs[i]);
+        assert_true(git_config_adds_program(SPAN(ORIGIN), span_of(more), NULL));
+        assert_false(git_config_adds_program(span_of(programs[i]), span_of(more), NULL));
+    }
+    assert_true(git_config_adds_program(SPAN(""), SPAN("[broken"), NULL));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_file_without_credentials_is_copied_byte_for_byte),
+        cmocka_unit_test(p1_credentials_are_removed_in_every_spelling),
+        cmocka_unit_test(p1_a_broken_file_that_may_hold_a_credential_is_not_copied),
+        cmocka_unit_test(git_reads_back_whatever_is_formatted),
+        cmocka_unit_test(tracking_is_merged_and_the_hosts_comments_and_credentials_stay),
+        cmocka_unit_test(a_renamed_remote_keeps_its_token),
+        cmocka_unit_test(a_new_remote_is_merged_and_reported),
+        cmocka_unit_test(p7_all_else_is_held_and_leaves_the_hosts_file_alone),
+        cmocka_unit_test(p7_a_path_that_an_agent_can_write_is_no_harmless_url),
+        cmocka_unit_test(what_is_held_has_the_merged_keys_and_the_hosts_credentials),
+        cmocka_unit_test(the_hosts_own_changes_stay_and_a_key_that_both_changed_is_held),
+        cmocka_unit_test(p7_a_new_submodule_may_name_only_a_directory_of_its_project),
+        cmocka_unit_test(too_many_changes_are_refused),
+        cmocka_unit_test(p7_only_a_new_setting_that_runs_a_program_counts),
+    };
+    setenv("POSTERN_STATE", "/nowhere/state", true);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
