@@ -1,6 +1,9 @@
 #include "sandbox/workspace/git_config.h"
 
-#include "sandbox/workspace/git.h"
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/file.h"
 #include "sandbox/workspace/git_keys.h"
 
 void git_config_add(struct git_config *config, const char *key, const char *value)
@@ -9,25 +12,150 @@ void git_config_add(struct git_config *config, const char *key, const char *valu
         (struct git_setting){mem_strdup(key), value ? mem_strdup(value) : NULL};
 }
 
+/* The syntax is that of git-config(1), "CONFIGURATION FILE". */
+struct reader {
+    struct span rest;
+    bool is_at_end;
+};
+
+/* The end of the text reads as a newline, and so does CR LF. */
+static char next(struct reader *reader)
+{
+    reader->is_at_end = !reader->rest.len;
+    if (reader->is_at_end || span_take_prefix(&reader->rest, SPAN("\r\n")))
+        return '\n';
+    return span_take(&reader->rest, 1).ptr[0];
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+static bool is_in_name(char c)
+{
+    return ascii_is_alnum(c) || c == '-';
+}
+
+/* From after "[" to after "]". */
+static bool read_section(struct reader *reader, struct buf *section)
+{
+    char c = next(reader);
+    for (; is_in_name(c) || c == '.'; c = next(reader))
+        buf_add_byte(section, ascii_lower(c));
+    if (!is_blank(c))
+        return c == ']' && buf_len(section);
+    while (is_blank(c))
+        c = next(reader);
+    TRY(c == '"');
+    buf_add_byte(section, '.');
+    while ((c = next(reader)) != '"') {
+        if (c == '\\')
+            c = next(reader);
+        TRY(c != '\n');
+        buf_add_byte(section, c);
+    }
+    return next(reader) == ']';
+}
+
+static bool read_escape(struct reader *reader, struct buf *value)
+{
+    static const char written[] = "tbn\\\"", meant[] = "\t\b\n\\\"";
+    char c = next(reader);
+    size_t index = span_find(span_of(written), c);
+    if (written[index])
+        buf_add_byte(value, meant[index]);
+    return written[index] || c == '\n';
+}
+
+/* From after "=" to the end of the line. */
+static bool read_value(struct reader *reader, struct buf *value)
+{
+    bool is_quoted = false, is_comment = false;
+    size_t kept = 0; /* the length without the blanks at the end */
+
+    for (char c; (c = next(reader)) != '\n';) {
+        is_comment |= !is_quoted && (c == '#' || c == ';');
+        if (is_comment || (!is_quoted && is_blank(c) && !buf_len(value)))
+            continue;
+        if (c == '"')
+            is_quoted = !is_quoted;
+        else if (c == '\\')
+            TRY(read_escape(reader, value));
+        else
+            buf_add_byte(value, c);
+        if (is_quoted || !is_blank(c))
+            kept = buf_len(value);
+    }
+    buf_truncate(value, kept);
+    return !is_quoted;
+}
+
+static bool read_setting(struct reader *reader, char c, struct span section,
+                         struct git_config *config)
+{
+    AUTO_BUF struct buf key = {0};
+    AUTO_BUF struct buf value = {0};
+
+    buf_add(&key, section);
+    if (section.len)
+        buf_add_byte(&key, '.');
+    for (; is_in_name(c); c = next(reader))
+        buf_add_byte(&key, ascii_lower(c));
+    while (c == ' ' || c == '\t')
+        c = next(reader);
+    TRY(c == '\n' || (c == '=' && read_value(reader, &value)));
+    git_config_add(config, buf_text(&key), c == '=' ? buf_text(&value) : NULL);
+    return true;
+}
+
+static bool read_settings(struct reader *reader, struct git_config *config)
+{
+    AUTO_BUF struct buf section = {0};
+
+    span_take_prefix(&reader->rest, SPAN("\xef\xbb\xbf"));
+    for (char c = next(reader); !reader->is_at_end; c = next(reader)) {
+        if (c == '#' || c == ';') {
+            span_take_until(&reader->rest, '\n');
+        } else if (c == '[') {
+            buf_clear(&section);
+            TRY(read_section(reader, &section) && buf_len(&section) <= GIT_SECTION_MAX);
+        } else if (c != '\n' && !is_blank(c)) {
+            TRY(ascii_is_letter(c) && config->count < GIT_SETTINGS_MAX &&
+                read_setting(reader, c, buf_span(&section), config));
+        }
+    }
+    return true;
+}
+
 bool git_config_parse(struct git_config *config, struct span text, struct error *err)
 {
-    AUTO_BUF struct buf list = {0};
-    const struct git_call call = {
-        .arguments = GIT_LIST("config", "--file", "-", "--no-includes", "--null", "--list"),
-        .input = text,
-    };
+    struct reader reader = {text};
+    size_t line = 1;
 
     if (text.len > GIT_CONFIG_MAX)
         return FAIL(err, "a git config file is over %zu MiB; shorten it", GIT_CONFIG_MAX / MIB);
-    TRY(!text.len || git_run(&call, &list, err));
-    for (struct span rest = buf_span(&list); rest.len;) {
-        struct span entry = span_take_until(&rest, '\0');
-        bool has_value = span_contains(entry, '\n');
-        char *key = span_dup(span_take_until(&entry, '\n'));
-        *APPEND(config->of, config->count) =
-            (struct git_setting){key, has_value ? span_dup(entry) : NULL};
-    }
-    return true;
+    if (read_settings(&reader, config))
+        return true;
+    if (config->count >= GIT_SETTINGS_MAX)
+        return FAIL(err, "a git config file has over %d settings; shorten it", GIT_SETTINGS_MAX);
+    for (size_t i = 0; i + reader.rest.len + 1 < text.len; i++)
+        line += text.ptr[i] == '\n';
+    return FAIL(err, "line %zu is not valid in a git config file; correct it", line);
+}
+
+bool git_config_read(struct git_config *config, const char *path, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    struct stat status;
+
+    /* An agent may have left a pipe in a file's place. */
+    AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return true;
+    return (file_read_fd(fd, GIT_CONFIG_MAX, &text, err) &&
+            git_config_parse(config, buf_span(&text), err)) ||
+           FAIL_WITHIN(err, "%s", path);
 }
 
 const char *git_config_get(const struct git_config *config, const char *key)

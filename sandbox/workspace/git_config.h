@@ -1,6 +1,7 @@
 /*
- * Git's config files, as text. The host's git parses and edits them, so that they mean here what
- * they mean to it. No include is followed.
+ * Git's config files, as text. They are parsed here, because credentials must be removed and hooks
+ * guarded on a host that has no git, and for hundreds of repositories at each start. A test holds
+ * the parser to git's own. No include is followed.
  */
 #pragma once
 
@@ -8,6 +9,8 @@
 #include "sandbox/words.h"
 
 #define GIT_CONFIG_MAX (16 * MIB)
+#define GIT_SETTINGS_MAX 100000
+#define GIT_SECTION_MAX 4096
 
 struct git_setting {
     char *key;   /* as `git config --list` prints it */
@@ -20,8 +23,10 @@ struct git_config {
     size_t count;
 };
 
-/* Adds the settings in `text`. */
+/* Adds the settings in `text`; on failure, those before the error. */
 MUST_USE bool git_config_parse(struct git_config *config, struct span text, struct error *err);
+/* The same for a file. It adds nothing unless that is a regular file which can be opened. */
+MUST_USE bool git_config_read(struct git_config *config, const char *path, struct error *err);
 void git_config_add(struct git_config *config, const char *key, const char *value);
 /* The last value of a key, or NULL. */
 const char *git_config_get(const struct git_config *config, const char *key);
@@ -30,7 +35,7 @@ void git_config_format(const struct git_config *config, struct buf *out);
 void git_config_free(struct git_config *config);
 #define AUTO_GIT_CONFIG AUTO(git_config_free)
 
-/* Adds the text with its credentials removed (P1). Most files have none, and need no git. */
+/* Adds the text with its credentials removed (P1). Text that has none is added as it is. */
 MUST_USE bool git_config_sanitize(struct span text, struct buf *out, struct error *err);
 
 struct git_merge {

@@ -51,9 +51,8 @@ static bool names_top(const char *git_dir, const char *top)
 
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_FREE char *path = path_join(git_dir, "config");
-    AUTO_FREE char *text = knob_read(path);
     struct error ignored;
-    TRY(strcasestr(text, "worktree") && git_config_parse(&config, span_of(text), &ignored));
+    TRY(git_config_read(&config, path, &ignored));
     const char *named = git_config_get(&config, "core.worktree");
     AUTO_FREE char *real = named ? resolve_from(git_dir, named) : NULL;
     return real && strcmp(real, top) == 0;
@@ -86,6 +85,17 @@ bool repository_at(struct repository *repository, const char *top)
     return true;
 }
 
+static bool is_ceiling(const char *directory)
+{
+    for (struct span rest = span_of(getenv("GIT_CEILING_DIRECTORIES")); rest.len;) {
+        AUTO_FREE char *named = span_dup(span_take_until(&rest, ':'));
+        AUTO_FREE char *real = named[0] == '/' ? realpath(named, NULL) : NULL;
+        if (real && strcmp(real, directory) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool repository_find(struct repository *repository, const char *directory)
 {
     AUTO_FREE char *top = mem_strdup(directory);
@@ -105,6 +115,7 @@ bool repository_find(struct repository *repository, const char *directory)
         TRY(strcmp(top, "/") != 0);
         AUTO_FREE char *below = top;
         top = path_parent(below);
+        TRY(!is_ceiling(top));
     }
     return false;
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "sandbox/workspace/git.h"
 #include "tests/unit/unit.h"
 
 #define CONFIG "/nowhere/project/.git/config"
@@ -63,11 +64,11 @@ TEST(p1_a_broken_file_that_may_hold_a_credential_is_not_copied)
     AUTO_BUF struct buf out = {0};
     assert_false(git_config_sanitize(SPAN(SECRET_ORIGIN "[broken"), &out, &err));
     assert_int_equal(buf_len(&out), 0);
-    assert_non_null(strstr(err.text, "bad config line"));
+    assert_non_null(strstr(err.text, "line 3"));
     assert_null(strstr(err.text, "SECRET"));
 }
 
-TEST(git_reads_back_whatever_is_formatted)
+TEST(whatever_is_formatted_reads_back)
 {
     static const char bytes[] = "ab \t\"\\#;=[].\r\xc3\xa9";
     AUTO_GIT_CONFIG struct git_config written = {0};
@@ -90,6 +91,61 @@ TEST(git_reads_back_whatever_is_formatted)
         assert_string_equal(read.of[i].key, written.of[i].key);
         assert_string_equal(read.of[i].value ?: "(none)", written.of[i].value ?: "(none)");
     }
+}
+
+/* Before 2.45, git turns a tab or CR between words into a space. */
+static void even_out(struct buf *text)
+{
+    for (size_t i = 0; i < buf_len(text); i++) {
+        if (buf_bytes(text)[i] == '\t' || buf_bytes(text)[i] == '\r')
+            buf_bytes(text)[i] = ' ';
+    }
+}
+
+TEST(the_parser_agrees_with_git_on_random_files)
+{
+    static const char *const pieces[] = {
+        "\n[A]",    "\n[a.B]", "\n[a \"B\\\"\\x\"]",
+        "\nKey = ", "\nk-1=",  "\nk\n",
+        "\n k = v", "\\\n",    "\r\n",
+        "\" #\"",   "\"\"",    "\\t",
+        "\\\\",     " ",       "\t",
+        "\r",       "v",       ";",
+        "#",        "\nk=",    "\"",
+        "\\",       "[",       "]",
+        "=",        "~", /* stands for NUL */
+    };
+    uint64_t seed = 1;
+    int valid = 0;
+
+    for (int round = 0; round < 400; round++) {
+        AUTO_GIT_CONFIG struct git_config config = {0};
+        AUTO_BUF struct buf text = {0};
+        AUTO_BUF struct buf theirs = {0};
+        AUTO_BUF struct buf ours = {0};
+        int status;
+
+        buf_add_text(&text, "[s]k=");
+        for (size_t count = pick(&seed, 12); count-- > 0;) {
+            const char *piece = PICK_FROM(&seed, pieces);
+            buf_add(&text, piece[0] == '~' ? span_make("", 1) : span_of(piece));
+        }
+        const struct git_call call = {.arguments = GIT_LIST("config", "-f", "-", "-z", "--list"),
+                                      .input = buf_span(&text),
+                                      .status = &status};
+        assert_true(git_run(&call, &theirs, &err));
+        assert_int_equal(git_config_parse(&config, buf_span(&text), &err), status == 0);
+        for (size_t i = 0; i < config.count; i++) {
+            const char *value = config.of[i].value;
+            buf_printf(&ours, "%s%s%s%c", config.of[i].key, value ? "\n" : "", value ?: "", 0);
+        }
+        even_out(&ours);
+        even_out(&theirs);
+        if (!span_equal(buf_span(&ours), buf_span(&theirs)))
+            fail_msg("git reads this differently: %s", buf_text(&text));
+        valid += status == 0;
+    }
+    assert_in_range(valid, 100, 380);
 }
 
 TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
@@ -226,7 +282,8 @@ int main(void)
         cmocka_unit_test(a_file_without_credentials_is_copied_byte_for_byte),
         cmocka_unit_test(p1_credentials_are_removed_in_every_spelling),
         cmocka_unit_test(p1_a_broken_file_that_may_hold_a_credential_is_not_copied),
-        cmocka_unit_test(git_reads_back_whatever_is_formatted),
+        cmocka_unit_test(whatever_is_formatted_reads_back),
+        cmocka_unit_test(the_parser_agrees_with_git_on_random_files),
         cmocka_unit_test(tracking_is_merged_and_the_hosts_comments_and_credentials_stay),
         cmocka_unit_test(a_renamed_remote_keeps_its_token),
         cmocka_unit_test(a_new_remote_is_merged_and_reported),
