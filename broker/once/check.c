@@ -18,13 +18,6 @@ struct policy *once_check_load(const char *config, struct error *err)
     return NULL;
 }
 
-static bool is_local(const struct policy *policy, const struct source *source)
-{
-    bool needs_passphrase =
-        source->kind == SOURCE_STORE && policy->store.lock == STORE_LOCK_PASSPHRASE;
-    return sources_is_quick(policy, needs_passphrase ? &policy->store.source : source);
-}
-
 static void add_finding(struct buf *out, const struct credential *credential, bool is_error,
                         const struct error *cause)
 {
@@ -45,7 +38,7 @@ static void check_credential(struct once *once, const struct credential *credent
     for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
         const struct source *source = inputs_of(credential, i);
         struct errand *errand = &trial.of[i];
-        if (!source || !is_local(once->sources->policy, source)) {
+        if (!source || !once_is_local(once, source)) {
             has_all &= !source;
             continue;
         }

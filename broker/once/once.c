@@ -27,6 +27,7 @@ static const struct {
     {"secret rekey", once_secret_rekey},
     {"login", once_login},
     {"search", once_search},
+    {"history", once_search_history},
     {"check", once_check},
 };
 
@@ -37,6 +38,14 @@ bool once_wait(struct once *once, struct errand *errand, struct error *err)
             log_fatal("the event loop has failed");
     }
     return errand->outcome == ERRAND_OK || FAIL(err, "%s", errand->err.text);
+}
+
+bool once_is_local(const struct once *once, const struct source *source)
+{
+    const struct policy *policy = once->sources->policy;
+    bool needs_passphrase =
+        source->kind == SOURCE_STORE && policy->store.lock == STORE_LOCK_PASSPHRASE;
+    return sources_is_quick(policy, needs_passphrase ? &policy->store.source : source);
 }
 
 static const char *get_via_password(void *context)
@@ -65,7 +74,7 @@ static bool run(once_fn *command, const json_t *request, const struct policy *po
     AUTO_BUF struct buf trust = {0};
     AUTO_BUF struct buf roots = {0};
     /* The password of `network.via` may take a program, and a trust file may be missing. */
-    bool is_offline = command == once_check;
+    bool is_offline = command == once_check || command == once_search_history;
     TRY(is_offline || config_read_certificates(policy, &trust, &roots, err));
 
     struct event_base *loop = mem_check(event_base_new());

@@ -23,5 +23,8 @@ typedef bool once_fn(struct once *once, bool *is_misuse, struct error *err);
 /* Runs the loop until the errand has ended. False, with its error, unless it is OK. */
 MUST_USE bool once_wait(struct once *once, struct errand *errand, struct error *err);
 
+/* Whether it can be read with no program, prompt or network. */
+bool once_is_local(const struct once *once, const struct source *source);
+
 /* The program's main, for the request in its argument. */
 int once_main(const char *text);

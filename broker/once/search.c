@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "broker/digest.h"
 #include "broker/kinds/kind.h"
 #include "broker/vault/vault.h"
+#include "common/file.h"
 #include "common/message.h"
 #include "common/secret.h"
 #include "common/text.h"
@@ -15,6 +17,11 @@
 #define PIECE_MAX MIB
 #define PLACES_MAX 16
 #define BUCKET_BITS 16
+#define FINGERPRINT_SIZE 8
+/* A secret shorter than this may be an ordinary word, such as "postgres". */
+#define WORD_MAX 12
+/* How far before such a word its `=` or `:` may stand. */
+#define ASSIGNMENT_MAX 4
 
 struct needle {
     char *name, *value; /* the second is in secret memory */
@@ -31,6 +38,7 @@ struct search {
     uint64_t place_number;
     struct buf place, window;
     json_t *found, *unread;
+    bool spares_words;
 };
 
 static size_t bucket_of(const char *bytes)
@@ -108,6 +116,16 @@ static json_t *describe_place(const struct search *search)
     return escaped(place);
 }
 
+/* Whether the text is all of a value, as in `KEY=text` or `"key": "text",`. */
+static bool is_whole_value(struct span bytes, size_t start, size_t end)
+{
+    size_t least = start - MIN(start, ASSIGNMENT_MAX);
+    while (start > least && span_contains(SPAN(" \"'"), bytes.ptr[start - 1]))
+        start--;
+    return (start == 0 || span_contains(SPAN("=:"), bytes.ptr[start - 1])) &&
+           (end == bytes.len || span_contains(SPAN("\r\n\"'@"), bytes.ptr[end]));
+}
+
 static void scan(struct search *search, struct span bytes)
 {
     for (size_t at = 0; at + SECRET_LENGTH_MIN <= bytes.len; at++) {
@@ -116,6 +134,10 @@ static void scan(struct search *search, struct span bytes)
             number = needle->next;
             if (needle->seen_in == search->place_number || needle->places == PLACES_MAX ||
                 !span_starts_with(span_skip(bytes, at), span_make(needle->value, needle->length)))
+                continue;
+            if (search->spares_words && needle->length < WORD_MAX &&
+                span_all(span_make(needle->value, needle->length), ascii_is_letter) &&
+                !is_whole_value(bytes, at, at + needle->length))
                 continue;
             needle->seen_in = search->place_number;
             needle->places++;
@@ -173,20 +195,24 @@ static void search_free(struct search *search)
     json_decref(search->unread);
 }
 
+static bool search_open(struct search *search, struct error *err)
+{
+    search->buckets = mem_array((size_t)1 << BUCKET_BITS, sizeof(size_t));
+    search->found = mem_check(json_array());
+    search->unread = mem_check(json_array());
+    return (fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) == 0 &&
+            fcntl(OUTCOME_FD, F_SETFD, FD_CLOEXEC) == 0) ||
+           FAIL(err, "the search is started by `postern`, not by hand");
+}
+
 bool once_search(struct once *once, bool *is_misuse, struct error *err)
 {
     (void)is_misuse;
-    AUTO(search_free)
-    struct search search = {
-        .buckets = mem_array((size_t)1 << BUCKET_BITS, sizeof(size_t)),
-        .found = mem_check(json_array()),
-        .unread = mem_check(json_array()),
-    };
+    AUTO(search_free) struct search search = {0};
     const char *name;
     const json_t *value;
 
-    if (fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 || fcntl(OUTCOME_FD, F_SETFD, FD_CLOEXEC) < 0)
-        return FAIL(err, "the search is started by `postern verify`, not by hand");
+    TRY(search_open(&search, err));
     add_secrets(&search, once);
     /* The search may be killed while it waits for the probes. */
     vault_log_out(once->sources->vault, ERRAND_FOREVER);
@@ -200,6 +226,101 @@ bool once_search(struct once *once, bool *is_misuse, struct error *err)
     fclose(input);
     if (!is_whole)
         return FAIL(err, "what the probes have read is cut short");
+    return json_dumpfd(outcome, OUTCOME_FD, JSON_COMPACT) == 0 ||
+           FAIL_ERRNO(err, "cannot write the search's outcome");
+}
+
+/* Temporary AWS keys change by the hour, and each change would have all history searched again. */
+static bool is_temporary(struct once *once, const struct credential *credential)
+{
+    const struct source *source = inputs_of(credential, AWS_SESSION_TOKEN);
+    AUTO_ERRAND struct errand errand = {0};
+    struct error ignored;
+    TRY(credential->recipe.kind == RECIPE_AWS && source && once_is_local(once, source));
+    sources_fetch(once->sources, source, SOURCE_FOR_HEADER, &errand);
+    return once_wait(once, &errand, &ignored);
+}
+
+/* `identity` gets what tells these secrets from others. */
+static void add_local_secrets(struct search *search, struct once *once, struct buf *identity)
+{
+    const struct policy *policy = once->sources->policy;
+    AUTO_FREE char *store = mem_format("%s/store/secrets", once->sources->state);
+
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct credential *credential = policy->credentials[i];
+        const struct kind_driver *kind = kind_of(credential);
+        if (credential->is_absent || is_temporary(once, credential))
+            continue;
+        for (size_t j = kind->makes_identifier ? AWS_ACCESS_KEY_ID + 1 : 0; j < KIND_INPUTS_MAX;
+             j++) {
+            const struct source *source = inputs_of(credential, j);
+            size_t count = search->count;
+            if (source && once_is_local(once, source))
+                add_source(search, once, credential->name, source, &kind->inputs[j], false);
+            if (search->count == count)
+                continue;
+            /* The fingerprint is kept beside the store, and must not confirm a guess at an entry.
+             */
+            struct file_stamp stamp = file_stamp_of(store);
+            if (source->kind == SOURCE_STORE)
+                buf_add(identity, span_make(&stamp, sizeof stamp));
+            buf_add_text(identity, source->kind == SOURCE_STORE ? source->where
+                                                                : search->needles[count].value);
+            buf_add_byte(identity, '\0');
+        }
+    }
+}
+
+/* Each object is "NAME TYPE SIZE", a line break, its bytes and a line break. */
+static bool read_objects(struct search *search, FILE *input)
+{
+    struct buf *window = &search->window;
+    char line[128];
+
+    while (!json_array_size(search->found) && fgets(line, sizeof line, input)) {
+        struct span head = span_of(line);
+        uint64_t left;
+        buf_clear(&search->place);
+        buf_add(&search->place, span_take_until(&head, ' '));
+        search->place_number++;
+        /* One that has been pruned since it was listed, or that a partial clone lacks. */
+        if (span_equal(span_take_until(&head, ' '), SPAN("missing\n")))
+            continue;
+        TRY(span_to_number(span_take_until(&head, '\n'), UINT64_MAX - 1, &left));
+
+        buf_truncate(window, 0);
+        for (left++; left; scan(search, buf_span(window))) {
+            size_t length = MIN(left, PIECE_MAX);
+            size_t kept = MIN(buf_len(window), search->longest + ASSIGNMENT_MAX);
+            buf_consume(window, buf_len(window) - kept);
+            TRY(fread(buf_reserve(window, length), 1, length, input) == length);
+            buf_commit(window, length);
+            left -= length;
+        }
+    }
+    return !ferror(input);
+}
+
+bool once_search_history(struct once *once, bool *is_misuse, struct error *err)
+{
+    (void)is_misuse;
+    AUTO(search_free) struct search search = {.spares_words = true};
+    AUTO_BUF struct buf identity = {0};
+
+    TRY(search_open(&search, err));
+    add_local_secrets(&search, once, &identity);
+    if (search.count) {
+        struct digest digest = digest_of(buf_span(&identity));
+        AUTO_FREE char *fingerprint = digest_to_hex(&digest);
+        TRY(file_write_fd(CHANNEL_FD, span_make(fingerprint, FINGERPRINT_SIZE), err));
+        FILE *input = mem_check(fdopen(CHANNEL_FD, "r"));
+        bool is_whole = read_objects(&search, input);
+        fclose(input);
+        if (!is_whole)
+            return FAIL(err, "what git has read is cut short");
+    }
+    json_auto_t *outcome = mem_check(json_pack("{sO}", "found", search.found));
     return json_dumpfd(outcome, OUTCOME_FD, JSON_COMPACT) == 0 ||
            FAIL_ERRNO(err, "cannot write the search's outcome");
 }

@@ -13,3 +13,10 @@
 #include "broker/once/once.h"
 
 once_fn once_search;
+
+/*
+ * The same for git's history, with the secrets that can be read with no program, prompt or network.
+ * If there is any, it first writes 8 bytes to CHANNEL_FD, which change when the secrets do. It then
+ * reads the output of `git cat-file --batch` there. A place is an object's name.
+ */
+once_fn once_search_history;

@@ -10,6 +10,7 @@
 #include "cli/instance/supervisor.h"
 #include "cli/run/capture.h"
 #include "cli/run/description.h"
+#include "cli/run/history.h"
 #include "cli/run/job.h"
 #include "cli/run/planning.h"
 #include "cli/run/record.h"
@@ -170,6 +171,13 @@ static bool start_sandbox(struct run *run, struct error *err)
     return run->sandbox;
 }
 
+static bool goes_on(void *context)
+{
+    struct run *run = context;
+    turn(run, EVLOOP_NONBLOCK);
+    return !run->is_over;
+}
+
 /* From here on the broker takes reloads, and holds each to what the sandbox is (P1). */
 static bool describe_sandbox(struct run *run, const struct job *job, struct error *err)
 {
@@ -210,6 +218,8 @@ static bool carry_out(struct run *run, const struct arguments *arguments, struct
     TRY(settings_prepare(&run->settings, arguments, err));
     TRY(secret_take_environment(err) && settings_read(&run->settings, arguments, err));
     TRY(start_gateway(run, err) && start_sandbox(run, err));
+    TRY(history_search(
+        &(struct history_search){&run->settings, &run->plan, &run->view, goes_on, run}, err));
     while (!run->is_over && !(run->ready && run->applied))
         turn(run, EVLOOP_ONCE);
     TRY(run->is_over || start_command(run, arguments, err));

@@ -1,19 +1,12 @@
 #include "cli/verify/searcher.h"
 
-#include <errno.h>
-#include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "cli/document.h"
-#include "common/file.h"
 #include "common/random.h"
-#include "sandbox/child.h"
 #include "sandbox/verify/probes.h"
 
 #define DECOY_LENGTH 32
 
-bool searcher_start(struct searcher *searcher, const struct settings *settings, int input,
+bool searcher_start(struct search *searcher, const struct settings *settings, int input,
                     struct job *job, struct error *err)
 {
     char variable[DECOY_LENGTH + 1], file[DECOY_LENGTH + 1];
@@ -22,24 +15,9 @@ bool searcher_start(struct searcher *searcher, const struct settings *settings, 
     words_take(&job->environment, mem_format(PROBES_DECOY_VARIABLE "=%s", variable));
     WORDS_ADD(&job->files, PROBES_DECOY_FILE, file);
 
-    AUTO_JSON json_t *request =
-        mem_check(json_pack("{sssOs{s{ssss}}}", "command", "search", "run", settings->document,
-                            "arguments", "decoys", "variable", variable, "file", file));
-    AUTO_FREE char *program = child_locate("postern-broker", err);
-    TRY(program && document_set(request, "state", settings->state, err) &&
-        document_set(request, "config", settings->config, err));
-    AUTO_FREE char *text = mem_check(json_dumps(request, JSON_COMPACT));
-
-    searcher->outcome = words_memory_file(SPAN(""), err);
-    TRY(searcher->outcome >= 0);
-    searcher->pid = child_start(&(struct child_plan){.path = program,
-                                                     .words = (char *[]){program, text, NULL},
-                                                     .environment = environ,
-                                                     .channel = input,
-                                                     .held = searcher->outcome,
-                                                     .death_signal = SIGKILL},
-                                err);
-    return searcher->pid > 0;
+    json_t *decoys =
+        mem_check(json_pack("{s{ssss}}", "decoys", "variable", variable, "file", file));
+    return search_start(searcher, "search", settings, decoys, input, err);
 }
 
 static void judge_secrets(const json_t *outcome, json_t *checks)
@@ -100,20 +78,9 @@ static void judge_decoys(const json_t *outcome, json_t *checks)
     check_end(&check, checks, "the same search found decoys in the environment, /proc and a file");
 }
 
-void searcher_judge(struct searcher *searcher, json_t *checks)
+void searcher_judge(struct search *searcher, json_t *checks)
 {
-    int ending = -1;
-    TEMP_FAILURE_RETRY(waitpid(searcher->pid, &ending, 0));
-    searcher->pid = 0;
-    bool has_ended_well = ending == 0 && lseek(searcher->outcome, 0, SEEK_SET) == 0;
-    AUTO_JSON json_t *outcome = has_ended_well ? json_loadfd(searcher->outcome, 0, NULL) : NULL;
+    AUTO_JSON json_t *outcome = search_wait(searcher);
     judge_secrets(outcome, checks);
     judge_decoys(outcome, checks);
-}
-
-void searcher_stop(struct searcher *searcher)
-{
-    if (searcher->pid > 0 && kill(searcher->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(searcher->pid, NULL, 0));
-    file_close(&searcher->outcome);
 }

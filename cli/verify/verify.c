@@ -21,7 +21,7 @@ struct verify {
     int readings[2]; /* a pipe from the probes to the searcher */
     int checks;      /* a file in memory, for the probes to fill */
     struct listeners listeners;
-    struct searcher searcher;
+    struct search searcher;
     json_t *report; /* once it is recorded */
 };
 
@@ -112,7 +112,7 @@ static bool end(void *context, const struct run_scene *scene, int status, struct
 
 static void verify_free(struct verify *verify)
 {
-    searcher_stop(&verify->searcher);
+    search_stop(&verify->searcher);
     listeners_close(&verify->listeners);
     file_close(&verify->readings[0]);
     file_close(&verify->readings[1]);

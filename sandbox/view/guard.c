@@ -162,6 +162,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     survey_roots(&survey, &view->roots, plan->home);
     size_t runnable_count = survey.runnable.count, repository_count = survey.repositories.count;
     survey_roots(&survey, readable, plan->home);
+    words_add_all(&view->repositories, (const char *const *)survey.repositories.of);
 
     blank_files(plan, &survey.dotenv, &wishes->show);
     blank_files(plan, &survey.sockets, &(struct words){0});

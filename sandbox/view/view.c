@@ -216,6 +216,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
 void view_free(struct view *view)
 {
     words_free(&view->roots);
+    words_free(&view->repositories);
     words_free(&view->guarded);
     words_free(&view->watched);
     mem_free(view->path);

@@ -1,0 +1,308 @@
+#include "cli/run/history.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/document.h"
+#include "cli/run/search.h"
+#include "common/clock.h"
+#include "common/encode.h"
+#include "common/log.h"
+#include "sandbox/workspace/git.h"
+#include "sandbox/workspace/tree.h"
+
+#define OBJECTS_PER_STEP 4096
+#define STEP_SECONDS_MAX 600
+/* Of object names, one to a line: six million of them. */
+#define LISTING_MAX (256 * MIB)
+/* A search that takes longer than this says what the wait is for. */
+#define QUIET_TIME (2 * CLOCK_SECOND)
+#define FINGERPRINT_SIZE 8
+#define CACHE_FORMAT "postern-history 1\n"
+
+/* A cache file is this, and then the sorted start of each clean object's name. */
+struct cache_head {
+    char format[24];
+    char fingerprint[FINGERPRINT_SIZE]; /* of the secrets */
+    int64_t changed_at;                 /* as objects_changed_at gave it before the search */
+};
+
+struct store {
+    const char *git_dir;
+    char *cache_path;
+    struct buf cache;
+    struct buf fresh; /* the names of the objects to search, one to a line */
+};
+
+struct history {
+    const struct history_search *terms;
+    struct search searcher;
+    int channel;
+    char fingerprint[FINGERPRINT_SIZE];
+    struct store *stores;
+    size_t store_count;
+    int64_t started_at;
+    bool has_spoken, is_given_up;
+};
+
+static int64_t change_time(int directory, const char *name)
+{
+    struct stat status;
+    return fstatat(directory, name, &status, 0) < 0
+               ? 0
+               : status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec;
+}
+
+static bool is_empty(int parent, const char *name)
+{
+    AUTO_FD int directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_WORDS struct words names = {0};
+    return directory >= 0 && tree_list(directory, &names) && names.count == 0;
+}
+
+/* When an object last came or went, in nanoseconds; 0 if that cannot be told; -1 with no objects.
+ */
+static int64_t objects_changed_at(const char *git_dir)
+{
+    AUTO_FREE char *path = path_join(git_dir, "objects");
+    DIR *entries = opendir(path);
+    if (!entries)
+        return -1;
+
+    int64_t latest = 0;
+    bool has_objects = false;
+    for (const struct dirent *entry; (entry = readdir(entries));) {
+        if (strcmp(entry->d_name, "..") != 0)
+            latest = MAX(latest, change_time(dirfd(entries), entry->d_name));
+        has_objects =
+            has_objects || (entry->d_name[0] != '.' && !is_empty(dirfd(entries), entry->d_name));
+    }
+    bool borrows = change_time(dirfd(entries), "info/alternates") != 0;
+    closedir(entries);
+    /* A file system's clock is coarse, so a change just now might be followed by an unseen one. */
+    bool is_recent = clock_wall() - latest / 1000000 < CLOCK_SECOND / 10;
+    return !has_objects ? -1 : borrows || is_recent ? 0 : latest;
+}
+
+/* A repository has up to 16 caches, so that runs with different secrets do not undo each other's.
+ */
+static char *cache_path(const struct history *self, const char *git_dir)
+{
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    AUTO_BUF struct buf name = {0};
+    SHA256((const unsigned char *)git_dir, strlen(git_dir), digest);
+    hex_encode(&name, span_make(digest, sizeof digest / 2));
+    return mem_format("%s/" STATE_HISTORY "/%s.%c", self->terms->settings->state, buf_text(&name),
+                      self->fingerprint[0]);
+}
+
+static uint64_t name_start(struct span name)
+{
+    uint64_t start = 0;
+    for (size_t i = 0; i < MIN(name.len, 2 * sizeof start); i++)
+        start = start << 4 | (uint64_t)(hex_value(name.ptr[i]) & 15);
+    return start;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    uint64_t first, second;
+    memcpy(&first, a, sizeof first);
+    memcpy(&second, b, sizeof second);
+    return (first > second) - (first < second);
+}
+
+/* Lists what the old cache lacks, in the order of the packs, and makes the new cache. */
+static bool list_fresh(struct store *store, struct span clean, struct error *err)
+{
+    AUTO_BUF struct buf names = {0};
+    struct git_call call = {
+        .repository = &(struct repository){NULL, (char *)store->git_dir, (char *)store->git_dir},
+        .arguments = GIT_LIST("cat-file", "--batch-all-objects", "--unordered", "--buffer",
+                              "--batch-check=%(objectname)"),
+        .output_max = LISTING_MAX,
+        .timeout_seconds = STEP_SECONDS_MAX,
+    };
+    TRY(git_run(&call, &names, err));
+
+    size_t count = 0;
+    for (struct span rest = buf_span(&names); rest.len; count++) {
+        struct span name = span_take_until(&rest, '\n');
+        uint64_t start = name_start(name);
+        buf_add(&store->cache, span_make(&start, sizeof start));
+        if (!bsearch(&start, clean.ptr, clean.len / sizeof start, sizeof start, compare_starts))
+            buf_printf(&store->fresh, "%.*s\n", SPAN_ARGS(name));
+    }
+    qsort(buf_bytes(&store->cache) + sizeof(struct cache_head), count, sizeof(uint64_t),
+          compare_starts);
+    return true;
+}
+
+static bool add_store(struct history *self, const char *git_dir, struct error *err)
+{
+    struct cache_head head = {CACHE_FORMAT, .changed_at = objects_changed_at(git_dir)};
+    if (head.changed_at < 0)
+        return true;
+    memcpy(head.fingerprint, self->fingerprint, sizeof head.fingerprint);
+
+    AUTO_FREE char *path = cache_path(self, git_dir);
+    AUTO_BUF struct buf old = {0};
+    struct span wanted = span_make(&head, sizeof head);
+    struct error ignored;
+    bool is_usable =
+        file_read(path, LISTING_MAX, &old, &ignored) &&
+        span_starts_with(buf_span(&old), span_head(wanted, offsetof(typeof(head), changed_at)));
+    if (is_usable && head.changed_at && span_starts_with(buf_span(&old), wanted))
+        return true;
+
+    struct store *store = APPEND(self->stores, self->store_count);
+    *store = (struct store){git_dir, TAKE(path)};
+    buf_add(&store->cache, wanted);
+    return list_fresh(store, is_usable ? span_skip(buf_span(&old), sizeof head) : SPAN(""), err);
+}
+
+static bool goes_on(struct history *self, const struct store *store)
+{
+    if (!self->has_spoken && clock_steady() - self->started_at > QUIET_TIME) {
+        log_line("searching the history in %s for your secrets; later runs search only what is new",
+                 store->git_dir);
+        self->has_spoken = true;
+    }
+    self->is_given_up |= !self->terms->goes_on(self->terms->context);
+    return !self->is_given_up;
+}
+
+static bool send_objects(struct history *self, const struct store *store, struct error *err)
+{
+    for (struct span rest = buf_span(&store->fresh); rest.len && goes_on(self, store);) {
+        size_t line = span_find(rest, '\n') + 1;
+        struct git_call call = {
+            .repository =
+                &(struct repository){NULL, (char *)store->git_dir, (char *)store->git_dir},
+            .arguments = GIT_LIST("cat-file", "--batch", "--buffer"),
+            .input = span_take(&rest, OBJECTS_PER_STEP * line),
+            .output_fd = self->channel,
+            .timeout_seconds = STEP_SECONDS_MAX,
+        };
+        TRY(git_run(&call, NULL, err));
+    }
+    return true;
+}
+
+static bool fail_to_search(const char *git_dir, struct error *err)
+{
+    const struct error cause = *err;
+    return FAIL(err,
+                "cannot search the history in %s for your secrets (%s); fix that, or keep the "
+                "history from the agent with --hide",
+                git_dir, cause.text);
+}
+
+static bool fail_on_find(const struct history *self, const json_t *found, struct error *err)
+{
+    const char *object = document_text(found, "place");
+    const struct store *store = self->stores;
+    while (store < self->stores + self->store_count - 1 &&
+           span_search(buf_span(&store->fresh), span_of(object)) == buf_len(&store->fresh))
+        store++;
+    return FAIL(err,
+                "the secret of credential \"%s\" is in the history in %s, where the agent could "
+                "read it; see `git log --all --reflog --find-object=%.12s`. Change the secret, or "
+                "keep the history from the agent with --hide",
+                document_text(found, "name"), store->git_dir, object);
+}
+
+/* A cache that cannot be written costs only time. */
+static void save_caches(const struct history *self)
+{
+    AUTO_FREE char *directory = state_path(self->terms->settings->state, STATE_HISTORY);
+    struct error ignored;
+    bool is_writable = file_make_folder(directory, STATE_FOLDER_MODE, &ignored);
+    for (size_t i = 0; is_writable && i < self->store_count; i++)
+        is_writable = file_replace_unsynced(self->stores[i].cache_path,
+                                            buf_span(&self->stores[i].cache), 0600, &ignored);
+}
+
+static bool start_searcher(struct history *self, struct error *err)
+{
+    const struct settings *settings = self->terms->settings;
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return FAIL_ERRNO(err, "cannot make a channel for the search of git's history");
+    AUTO_FD int theirs = pair[1];
+    self->channel = pair[0];
+    return search_start(&self->searcher, "history", settings, NULL, theirs, err);
+}
+
+static bool search_all(struct history *self, const struct words *git_dirs, struct error *err)
+{
+    TRY(start_searcher(self, err));
+    /* It sends nothing if it has no secret to look for, or has failed. */
+    bool has_secrets = TEMP_FAILURE_RETRY(recv(self->channel, self->fingerprint, FINGERPRINT_SIZE,
+                                               MSG_WAITALL)) == FINGERPRINT_SIZE;
+    for (size_t i = 0; has_secrets && i < git_dirs->count; i++)
+        TRY(add_store(self, git_dirs->of[i], err) || fail_to_search(git_dirs->of[i], err));
+
+    bool is_sent = true;
+    for (size_t i = 0; is_sent && i < self->store_count; i++)
+        is_sent = send_objects(self, &self->stores[i], err) ||
+                  fail_to_search(self->stores[i].git_dir, err);
+    if (self->is_given_up)
+        return true;
+    file_close(&self->channel);
+
+    AUTO_JSON json_t *outcome = search_wait(&self->searcher);
+    const json_t *found = json_array_get(json_object_get(outcome, "found"), 0);
+    if (found)
+        return fail_on_find(self, found, err);
+    TRY(is_sent);
+    if (!outcome)
+        return FAIL(err, "the search of git's history for your secrets has failed");
+    if (self->store_count)
+        save_caches(self);
+    return true;
+}
+
+static void add_if_shown(struct words *git_dirs, const struct plan *plan, const char *git_dir)
+{
+    AUTO_FREE char *objects = path_join(git_dir, "objects");
+    if (plan_shows(plan, objects))
+        WORDS_ADD(git_dirs, git_dir);
+}
+
+static void list_git_dirs(struct words *git_dirs, const struct history_search *search)
+{
+    const struct words *found = &search->view->repositories;
+    AUTO_REPOSITORY struct repository own = {0};
+    for (size_t i = 0; i < found->count; i++)
+        add_if_shown(git_dirs, search->plan, found->of[i]);
+    if (repository_find(&own, search->plan->folder) && !words_has(git_dirs, own.common_dir))
+        add_if_shown(git_dirs, search->plan, own.common_dir);
+}
+
+bool history_search(const struct history_search *search, struct error *err)
+{
+    AUTO_WORDS struct words git_dirs = {0};
+    if (search->settings->policy->credential_count)
+        list_git_dirs(&git_dirs, search);
+    if (git_dirs.count == 0)
+        return true;
+    struct history self = {search, SEARCH_NONE, -1, .started_at = clock_steady()};
+    bool is_clean = search_all(&self, &git_dirs, err);
+
+    search_stop(&self.searcher);
+    file_close(&self.channel);
+    for (size_t i = 0; i < self.store_count; i++) {
+        mem_free(self.stores[i].cache_path);
+        buf_free(&self.stores[i].cache);
+        buf_free(&self.stores[i].fresh);
+    }
+    mem_free(self.stores);
+    return is_clean;
+}

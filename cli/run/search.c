@@ -1,0 +1,47 @@
+#include "cli/run/search.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/document.h"
+#include "sandbox/child.h"
+
+bool search_start(struct search *search, const char *command, const struct settings *settings,
+                  json_t *arguments, int input, struct error *err)
+{
+    AUTO_JSON json_t *request = mem_check(json_pack("{sssOso*}", "command", command, "run",
+                                                    settings->document, "arguments", arguments));
+    AUTO_FREE char *program = child_locate("postern-broker", err);
+    TRY(program && document_set(request, "state", settings->state, err) &&
+        document_set(request, "config", settings->config, err));
+    AUTO_FREE char *text = mem_check(json_dumps(request, JSON_COMPACT));
+
+    search->outcome = words_memory_file(SPAN(""), err);
+    TRY(search->outcome >= 0);
+    search->pid = child_start(&(struct child_plan){.path = program,
+                                                   .words = (char *[]){program, text, NULL},
+                                                   .environment = environ,
+                                                   .channel = input,
+                                                   .held = search->outcome,
+                                                   .death_signal = SIGKILL},
+                              err);
+    return search->pid > 0;
+}
+
+json_t *search_wait(struct search *search)
+{
+    int ending = -1;
+    TEMP_FAILURE_RETRY(waitpid(search->pid, &ending, 0));
+    search->pid = 0;
+    bool has_ended_well = ending == 0 && lseek(search->outcome, 0, SEEK_SET) == 0;
+    return has_ended_well ? json_loadfd(search->outcome, 0, NULL) : NULL;
+}
+
+void search_stop(struct search *search)
+{
+    if (search->pid > 0 && kill(search->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(search->pid, NULL, 0));
+    file_close(&search->outcome);
+}
