@@ -2,15 +2,18 @@
 #pragma once
 
 #include "common/buf.h"
-#include "sandbox/workspace/copy.h"
+#include "sandbox/workspace/commits.h"
+#include "sandbox/workspace/layers.h"
 
 /*
  * Call these around each run in an overlay: before it is mounted, and after the last process that
  * can write to it has ended. They record what the host had, by which conflicts are found. `hidden`
- * lists the real paths that masks cover, which `apply` never touches. If a run is killed, the next
- * user of the copy ends it.
+ * lists the real paths that masks cover, which `apply` never touches. `guarded` lists those that
+ * need --guarded beside what a survey finds, and they need not exist. Both last as long as the
+ * copy. If a run is killed, the next user of the copy ends it.
  */
-MUST_USE bool changes_begin_run(struct copy *copy, const struct words *hidden, struct error *err);
+MUST_USE bool changes_begin_run(struct copy *copy, const struct words *hidden,
+                                const struct words *guarded, struct error *err);
 MUST_USE bool changes_end_run(struct copy *copy, struct error *err);
 
 /*
@@ -25,6 +28,34 @@ MUST_USE bool changes_hold(struct copy *copy, const char *path, const char *sour
 MUST_USE bool changes_hold_text(struct copy *copy, const char *path, struct span text,
                                 struct error *err);
 
-/* Adds a line such as "2 added, 1 modified, 1 commit", or nothing if `apply` has nothing to take.
- */
+/* Adds a line such as "2 added, 1 modified, 1 commit", or nothing if the copy changes nothing. */
 MUST_USE bool changes_summary(struct copy *copy, struct buf *out, struct error *err);
+
+/* copy_fork, with all that the fork must know of the host. */
+MUST_USE bool changes_fork(struct copy *copy, const char *label, const char *name,
+                           struct error *err);
+
+struct changes_options {
+    struct words paths; /* on the host; if there are any, only what is at or under them counts */
+    bool takes_guarded;
+    bool takes_conflicts; /* the copy's version replaces the user's */
+};
+
+struct changes {
+    const struct copy *copy;
+    struct change_list list;
+    struct commits *commits; /* NULL for held changes, in which git's files are plain files */
+    struct commits_summary git;
+    struct git_view *git_view;
+};
+
+/* Fills a zeroed struct, which `copy` and `options` must outlive. The host is only read. */
+MUST_USE bool changes_compare(struct changes *changes, const struct copy *copy,
+                              const struct changes_options *options, struct error *err);
+void changes_free(struct changes *changes);
+#define AUTO_CHANGES AUTO(changes_free)
+
+/* Whether it gets a line of its own: a directory does not, if its contents speak for it. */
+bool change_is_listed(const struct change *change);
+/* Adds "2 added, 1 modified, 1 commit" for what is taken. */
+void changes_count(const struct changes *changes, struct buf *out);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -48,7 +49,7 @@ char *copy_path(const struct copy *copy, const char *name)
 
 char *copy_layer_path(const struct copy *copy, size_t layer, size_t root)
 {
-    return mem_format("%s/" LAYERS "/%s/%zu", copy->state, copy->layers.of[layer], root);
+    return mem_format("%s/.layers/%s/%zu", copy->store, copy->layers.of[layer], root);
 }
 
 void copy_frozen_layers(const struct copy *copy, size_t root, struct words *paths)
@@ -71,9 +72,13 @@ char *copy_new_work_directory(const struct copy *copy, size_t root, struct error
 static struct copy *new_copy(const char *state, const char *name)
 {
     struct copy *copy = NEW(struct copy);
+    /* Layers are opened without following any link, and the state directory may be behind one. */
+    AUTO_FREE char *store = state_path(state, STORE);
+    AUTO_FREE char *real = realpath(store, NULL);
+    copy->store = real ? TAKE(real) : TAKE(store);
     copy->state = mem_strdup(state);
     copy->name = mem_strdup(name);
-    copy->directory = mem_format("%s/" STORE "/%s", state, name);
+    copy->directory = tree_join(copy->store, name);
     copy->lock = -1;
     return copy;
 }
@@ -89,6 +94,7 @@ void copy_close(struct copy *copy)
     mem_free(copy->workspace);
     mem_free(copy->directory);
     mem_free(copy->name);
+    mem_free(copy->store);
     mem_free(copy->state);
     mem_free(copy);
 }

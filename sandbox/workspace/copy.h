@@ -5,9 +5,11 @@
  *   STATE/workspaces/NAME/copy       its version, roots, layers and snapshots
  *   STATE/workspaces/NAME/lock       held by the run or command that uses the copy
  *   STATE/workspaces/NAME/base       what the host had at each changed path (baseline.h)
+ *   STATE/workspaces/NAME/marks      the paths that were hidden or guarded in its runs
+ *   STATE/workspaces/NAME/git        what the host's repositories had (commits.h)
  *   STATE/workspaces/NAME/run        what the host had when an unfinished run began
  *   STATE/workspaces/NAME/work/R     the overlay's work directory for root number R
- *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (apply.h)
+ *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (journal.h)
  *   STATE/workspaces/.layers/ID/R    one layer of root R, in overlayfs's format with userxattr
  *
  * Only a copy's upper layer is ever written. Frozen layers are shared by snapshots and forks.
@@ -34,7 +36,7 @@ enum copy_access {
 
 struct copy {
     char *state, *name;
-    char *directory; /* STATE/workspaces/NAME */
+    char *store, *directory; /* the real paths of STATE/workspaces and STATE/workspaces/NAME */
     enum copy_kind kind;
     struct words roots;     /* real paths; the first is the workspace's */
     char *workspace;        /* where the copy's first run started: in the first root */

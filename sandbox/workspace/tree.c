@@ -19,7 +19,7 @@ int tree_open(int top, const char *path, int flags)
 {
     struct open_how how = {
         .flags = (unsigned)(flags | O_CLOEXEC | (flags & O_PATH ? 0 : O_NONBLOCK | O_NOCTTY)),
-        .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS,
+        .resolve = RESOLVE_NO_SYMLINKS | (path[0] == '/' ? 0 : RESOLVE_BENEATH),
     };
     return (int)syscall(SYS_openat2, top, path[0] ? path : ".", &how, sizeof how);
 }
@@ -27,7 +27,7 @@ int tree_open(int top, const char *path, int flags)
 int tree_open_parent(int top, const char *path, const char **name)
 {
     const char *slash = strrchr(path, '/');
-    AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash - path) : 0));
+    AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash + 1 - path) : 0));
     *name = slash ? slash + 1 : path[0] ? path : ".";
     return tree_open(top, parent, O_PATH | O_DIRECTORY);
 }
@@ -59,6 +59,25 @@ bool tree_list(int directory, struct words *names)
         qsort(names->of, names->count, sizeof names->of[0], compare_names);
     errno = cause;
     return cause == 0;
+}
+
+bool tree_list_at(const char *path, struct words *names)
+{
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_PATH | O_DIRECTORY);
+    return fd >= 0 && tree_list(fd, names);
+}
+
+bool tree_make_readable(const char *path, struct stat *status)
+{
+    TRY(lstat(path, status) == 0);
+    mode_t needed = S_ISDIR(status->st_mode)   ? S_IRUSR | S_IXUSR
+                    : S_ISREG(status->st_mode) ? S_IRUSR
+                                               : 0;
+    if ((status->st_mode & needed) == needed)
+        return true;
+    return fchmodat(AT_FDCWD, path, (status->st_mode & ALLPERMS) | needed, AT_SYMLINK_NOFOLLOW) ==
+               0 &&
+           lstat(path, status) == 0;
 }
 
 /* Only the ranges that hold data: an agent can make a file of terabytes that takes no room. */

@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "sandbox/words.h"
 
-/* Opens `path` under the directory `top`; "" is `top`. It fails with ELOOP at any link. */
+/* Opens an absolute path, or one under the directory `top`. It fails with ELOOP at any link. */
 MUST_USE int tree_open(int top, const char *path, int flags);
 /* Opens the directory that holds `path` under `top`, and points `*name` at the last component. */
 MUST_USE int tree_open_parent(int top, const char *path, const char **name);
@@ -15,6 +15,10 @@ ALLOCATES char *tree_join(const char *directory, const char *name);
 
 /* Adds the names in the open directory, sorted. Failure leaves errno set. */
 MUST_USE bool tree_list(int directory, struct words *names);
+MUST_USE bool tree_list_at(const char *path, struct words *names);
+
+/* lstat, after giving the owner the permissions that reading needs. Failure leaves errno set. */
+MUST_USE bool tree_make_readable(const char *path, struct stat *status);
 
 /*
  * Copies a regular file or a link to a name that does not exist, with its times and without

@@ -1,0 +1,376 @@
+#include "sandbox/workspace/apply.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/table.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/tree.h"
+
+#define TEMPORARY_PREFIX ".postern-"
+
+int apply_lock(const struct copy *copy, struct error *err)
+{
+    AUTO_FD int fd = open(copy->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot lock %s", copy->store);
+    return -1;
+}
+
+static void add_step(struct journal *journal, const struct change *change, struct version from,
+                     struct version to)
+{
+    *APPEND(journal->steps, journal->count) =
+        (struct step){mem_strdup(change->path), change->source, from, to};
+}
+
+static struct version directory_with(mode_t mode)
+{
+    return (struct version){.mode = S_IFDIR | (mode & ALLPERMS)};
+}
+
+static struct version with_digest(struct version *version, const char *path)
+{
+    if (version->size <= VERSION_DIGEST_MAX)
+        version_add_digest(version, path);
+    return *version;
+}
+
+/* What a file of the copy is once it is on the host. One time for all keeps `make` content. */
+static struct version as_applied(struct change *change, uint64_t now)
+{
+    struct version applied = with_digest(&change->copy, change->source);
+    applied.mode &= S_IFMT | ACCESSPERMS;
+    /* Without a digest, only these tell later that the copy still has what was applied. */
+    if (applied.has_digest)
+        applied.modified = now;
+    return applied;
+}
+
+/* Opens read-only directories, removes from the leaves up, adds, and sets directories' modes. */
+static void plan_steps(struct journal *journal, struct change_list *list)
+{
+    /* The mode that each directory has after the steps so far. */
+    AUTO_FREE mode_t *modes = mem_array(list->count, sizeof modes[0]);
+    AUTO_FREE bool *is_written = mem_array(list->count, sizeof is_written[0]);
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    for (size_t i = 0; i < list->count; i++)
+        is_written[list->of[i].parent] |= list->of[i].is_taken;
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->of[i];
+        if (!S_ISDIR(change->host.mode))
+            continue;
+        modes[i] = change->host.mode | (is_written[i] ? S_IRWXU : 0);
+        if (modes[i] != change->host.mode)
+            add_step(journal, change, change->host, directory_with(modes[i]));
+    }
+    for (size_t i = list->count; i-- > 0;) {
+        struct change *change = &list->of[i];
+        if (!change->is_taken || !change->host.mode ||
+            (change->copy.mode && S_ISDIR(change->host.mode) == S_ISDIR(change->copy.mode)))
+            continue;
+        add_step(journal, change,
+                 modes[i] ? directory_with(modes[i]) : with_digest(&change->host, change->path),
+                 (struct version){0});
+        modes[i] = 0;
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        struct change *change = &list->of[i];
+        if (change->is_taken && version_has_contents(&change->copy)) {
+            struct version from = version_has_contents(&change->host)
+                                      ? with_digest(&change->host, change->path)
+                                      : (struct version){0};
+            add_step(journal, change, from, as_applied(change, version_time(now)));
+        } else if (change->is_taken && S_ISDIR(change->copy.mode) && !modes[i]) {
+            modes[i] = S_IFDIR | S_IRWXU | (change->copy.mode & ACCESSPERMS);
+            add_step(journal, change, (struct version){0}, directory_with(modes[i]));
+        }
+    }
+    for (size_t i = list->count; i-- > 0;) {
+        const struct change *change = &list->of[i];
+        mode_t wanted = change->is_taken
+                            ? (modes[i] & ~(mode_t)ACCESSPERMS) | (change->copy.mode & ACCESSPERMS)
+                            : change->host.mode;
+        if (modes[i] && wanted != modes[i])
+            add_step(journal, change, directory_with(modes[i]), directory_with(wanted));
+    }
+}
+
+/* For a copy that root makes of a user's file. Others may keep the group, if they are in it. */
+static bool copy_owner(int directory, const char *name, const struct stat *model)
+{
+    uid_t owner = geteuid() == 0 ? model->st_uid : (uid_t)-1;
+    return fchownat(directory, name, owner, model->st_gid, AT_SYMLINK_NOFOLLOW) == 0 ||
+           errno == EPERM || errno == EINVAL;
+}
+
+/*
+ * A second name keeps all of a file at no cost. It will not do across file systems, nor for a file
+ * with other names, through which the backup could change.
+ */
+static bool duplicate(int from, const char *from_name, int to, const char *to_name, bool *is_copy)
+{
+    struct stat status;
+    TRY(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    if (status.st_nlink == 1 && linkat(from, from_name, to, to_name, 0) == 0)
+        return true;
+    *is_copy = true;
+    return tree_copy_file(from, from_name, to, to_name) && copy_owner(to, to_name, &status) &&
+           (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
+}
+
+static bool back_up(const struct journal *journal, struct error *err)
+{
+    bool has_copies = false;
+
+    for (size_t i = 0; i < journal->count; i++) {
+        const struct step *step = &journal->steps[i];
+        if (!version_has_contents(&step->from))
+            continue;
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+        AUTO_FREE char *backup = journal_backup(journal, i);
+        if (parent < 0 || !duplicate(parent, name, AT_FDCWD, backup, &has_copies))
+            return FAIL_ERRNO(err, "cannot back up %s in %s", step->path, journal->directory);
+    }
+    AUTO_FD int directory = open(journal->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (directory >= 0 && (!has_copies || syncfs(directory) == 0)) ||
+           FAIL_ERRNO(err, "cannot write %s to the disk", journal->directory);
+}
+
+static bool set_time(int directory, const char *name, uint64_t modified)
+{
+    const struct timespec times[] = {
+        {.tv_nsec = UTIME_NOW},
+        {(time_t)(modified / 1000000000), (long)(modified % 1000000000)},
+    };
+    return utimensat(directory, name, times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* Any step whose result is not a file or link. Failure leaves errno set. */
+static bool change_directory_entry(int parent, const char *name, const struct version *from,
+                                   const struct version *to)
+{
+    if (!to->mode)
+        return unlinkat(parent, name, S_ISDIR(from->mode) ? AT_REMOVEDIR : 0) == 0;
+    if (from->mode)
+        return fchmodat(parent, name, to->mode & ALLPERMS, AT_SYMLINK_NOFOLLOW) == 0;
+    mode_t mask = umask(0);
+    int result = mkdirat(parent, name, to->mode & ALLPERMS);
+    umask(mask);
+    return result == 0;
+}
+
+static bool is_at(const char *path, const struct version *version)
+{
+    struct version present = version_at(path);
+    return version_is_unchanged(version, &present, path);
+}
+
+static bool make_step(const struct step *step, const char *temporary, struct error *err)
+{
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+    bool is_file = version_has_contents(&step->to);
+    struct stat old;
+
+    if (parent < 0)
+        return FAIL_ERRNO(err, "cannot open the directory of %s", step->path);
+    if (is_file && !(tree_copy_file(AT_FDCWD, step->source, parent, temporary) &&
+                     set_time(parent, temporary, step->to.modified) &&
+                     (fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+                      copy_owner(parent, temporary, &old))))
+        return FAIL_ERRNO(err, "cannot write %s", step->path);
+    /* As late as can be: the user may be at work. */
+    if (!is_at(step->path, &step->from))
+        return FAIL(err, "%s changed while it was being applied; try again", step->path);
+    return (is_file ? renameat(parent, temporary, parent, name) == 0
+                    : change_directory_entry(parent, name, &step->from, &step->to)) ||
+           FAIL_ERRNO(err, "cannot change %s", step->path);
+}
+
+/* It does nothing unless the step's result is there, so it can follow any number of the steps. */
+static bool reverse_step(const struct journal *journal, size_t index, const char *temporary,
+                         struct error *err)
+{
+    const struct step *step = &journal->steps[index];
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+    bool is_new_directory = !step->from.mode && S_ISDIR(step->to.mode);
+
+    if (parent < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
+               FAIL_ERRNO(err, "cannot open the directory of %s", step->path);
+    if (faccessat(parent, temporary, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
+        unlinkat(parent, temporary, 0) < 0)
+        return FAIL_ERRNO(err, "cannot remove %s beside %s", temporary, step->path);
+    mode_t present = version_at(step->path).mode;
+    bool is_missing = !present && version_has_contents(&step->from);
+    if (is_new_directory ? !S_ISDIR(present) : !is_missing && !is_at(step->path, &step->to))
+        return true;
+    /* A directory stays if the user has put files in it. */
+    if (!version_has_contents(&step->from))
+        return change_directory_entry(parent, name, &step->to, &step->from) ||
+               (is_new_directory && errno == ENOTEMPTY) ||
+               FAIL_ERRNO(err, "cannot restore %s", step->path);
+
+    AUTO_FREE char *backup = journal_backup(journal, index);
+    bool is_copy = false;
+    /* A new time, or `make` would keep what it built from the version that is being replaced. */
+    bool is_touched = step->to.mode && step->from.has_digest;
+    return (duplicate(AT_FDCWD, backup, parent, temporary, &is_copy) &&
+            (!is_touched || utimensat(parent, temporary, NULL, AT_SYMLINK_NOFOLLOW) == 0 ||
+             errno == EACCES) &&
+            renameat(parent, temporary, parent, name) == 0) ||
+           FAIL_ERRNO(err, "cannot restore %s from %s", step->path, backup);
+}
+
+/* Where the user's later work is in the way of a backup, that may be the only one of the file. */
+static bool keep_unrestored(const struct journal *journal, const struct copy *copy,
+                            struct error *err)
+{
+    for (size_t i = 0; i < journal->count; i++) {
+        const struct step *step = &journal->steps[i];
+        AUTO_FREE char *backup = journal_backup(journal, i);
+        if (!version_has_contents(&step->from) || is_at(step->path, &step->from) ||
+            !version_at(backup).mode)
+            continue;
+        AUTO_FREE char *kept = mem_format("%s/kept-%s-%zu", copy->directory, journal->id, i);
+        if (rename(backup, kept) < 0)
+            return FAIL_ERRNO(err, "cannot keep %s", backup);
+        log_line("%s has your later change; its version from before the apply is in %s", step->path,
+                 kept);
+    }
+    return true;
+}
+
+static bool roll_back(struct journal *journal, const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *git = journal_path(journal, "git");
+    AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
+
+    TRY(journal_set_done(journal, false, err) && commits_undo(git, err));
+    for (size_t i = journal->count; i-- > 0;)
+        TRY(reverse_step(journal, i, temporary, err));
+    return keep_unrestored(journal, copy, err) && journal_remove(journal, err);
+}
+
+bool apply_recover(const struct copy *copy, struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    return !journal_is_unfinished(copy) ||
+           (journal_load(&journal, copy, journal_count(copy), err) &&
+            roll_back(&journal, copy, err));
+}
+
+static bool make_steps(struct journal *journal, const char *git, struct error *err)
+{
+    AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
+    for (size_t i = 0; i < journal->count; i++)
+        TRY(make_step(&journal->steps[i], temporary, err));
+    return commits_apply(git, err) && journal_set_done(journal, true, err);
+}
+
+bool apply_changes(struct changes *changes, struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    struct error later;
+
+    TRY(journal_start(&journal, changes->copy, err));
+    AUTO_FREE char *git = journal_path(&journal, "git");
+    plan_steps(&journal, &changes->list);
+    if ((!changes->commits || commits_prepare(changes->commits, git, err)) &&
+        back_up(&journal, err) && journal_save(&journal, err) && make_steps(&journal, git, err))
+        return true;
+
+    bool is_restored = journal_is_unfinished(changes->copy)
+                           ? roll_back(&journal, changes->copy, &later)
+                           : journal_remove(&journal, &later);
+    if (is_restored)
+        return FAIL_WITHIN(err, "nothing was applied");
+    log_line("%s", err->text);
+    return FAIL(err, "%s; fix that, and run `postern workspace undo %s`", later.text,
+                changes->copy->name);
+}
+
+/* What a journal did to one path, over all of its steps. */
+struct net_change {
+    const struct version *before, *after;
+};
+
+/* Whether undo has to remove the directory, because a file of the user's was there or above it. */
+static bool replaced_file(const struct table *paths, const char *directory)
+{
+    for (struct span path = span_of(directory); path.len;) {
+        const struct net_change *net = table_get(paths, path);
+        TRY(net);
+        if (version_has_contents(net->before))
+            return true;
+        path.len = (size_t)((const char *)memrchr(path.ptr, '/', path.len) - path.ptr);
+    }
+    return false;
+}
+
+static bool can_undo(const struct table *paths, const char *path, const struct net_change *net)
+{
+    struct version present = version_at(path);
+    AUTO_FREE char *above = path_parent(path);
+    const struct net_change *parent = table_get(paths, span_of(above));
+    AUTO_WORDS struct words names = {0};
+
+    if (S_ISDIR(net->after->mode) && S_ISDIR(present.mode)) {
+        TRY(!replaced_file(paths, path) || tree_list_at(path, &names));
+        for (size_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *below = tree_join(path, names.of[i]);
+            TRY(table_get(paths, span_of(below)));
+        }
+        return true;
+    }
+    if (version_is_unchanged(net->before, &present, path))
+        return true;
+    /* Where the user has removed the applied file, restoring loses nothing. */
+    return (!present.mode || version_is_unchanged(net->after, &present, path)) &&
+           (S_ISDIR(version_at(above).mode) || (parent && !S_ISDIR(parent->after->mode)));
+}
+
+bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    struct table paths = {0};
+
+    if (!journal_count(copy))
+        return FAIL(err, "there is no apply of %s to undo", copy->name);
+    TRY(journal_load(&journal, copy, journal_count(copy), err));
+    if (!journal.is_done)
+        return roll_back(&journal, copy, err);
+
+    AUTO_FREE struct net_change *nets = mem_array(journal.count + 1, sizeof nets[0]);
+    for (size_t i = 0; i < journal.count; i++) {
+        const struct step *step = &journal.steps[i];
+        if (!table_get(&paths, span_of(step->path))) {
+            nets[i].before = &step->from;
+            table_put(&paths, span_of(step->path), &nets[i]);
+        }
+        ((struct net_change *)table_get(&paths, span_of(step->path)))->after = &step->to;
+    }
+    for (size_t i = 0; i < journal.count; i++) {
+        if (nets[i].before && !can_undo(&paths, journal.steps[i].path, &nets[i]))
+            WORDS_ADD(conflicts, journal.steps[i].path);
+    }
+    table_free(&paths, NULL);
+    if (conflicts->count)
+        return FAIL(err, "nothing was undone, because you changed these paths after the apply; "
+                         "move your versions away, or change them back");
+
+    AUTO_FREE char *git = journal_path(&journal, "git");
+    return commits_check_undo(git, err) && roll_back(&journal, copy, err);
+}

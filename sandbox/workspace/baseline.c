@@ -1,0 +1,426 @@
+#include "sandbox/workspace/baseline.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "sandbox/view/survey.h"
+#include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/tree.h"
+
+/* The copy's description carries the version of all of these files. */
+#define STORED_MAX (BUF_MAX / 2)
+/* `rm -rf` must not make the end of a run read the whole tree. */
+#define DELETED_DIGESTS_MAX (64 * MIB)
+#define LINKS_MAX 40
+
+/* The first byte of a record in the file `base`. A version and a path follow, and then a NUL. */
+enum {
+    RECORD_ORIGINAL = 'b',
+    RECORD_OPAQUE = 'o',
+    RECORD_INHERITED = 'i'
+};
+
+static struct base *base_for(struct baseline *baseline, struct span path)
+{
+    struct base *base = table_get(&baseline->bases, path);
+    if (!base) {
+        base = mem_alloc(sizeof *base + path.len + 1);
+        memcpy(base->path, path.ptr, path.len);
+        table_put(&baseline->bases, path, base);
+    }
+    return base;
+}
+
+const struct base *baseline_find(const struct baseline *baseline, const char *path)
+{
+    static const struct base nothing;
+    const struct base *base = table_get(&baseline->bases, span_of(path));
+    return base ? base : &nothing;
+}
+
+struct marks {
+    unsigned set;
+    char path[];
+};
+
+unsigned baseline_marks(const struct baseline *baseline, const char *path)
+{
+    const struct marks *marks = table_get(&baseline->marks, span_of(path));
+    return marks ? marks->set : 0;
+}
+
+static void add_marks(struct baseline *baseline, struct span path, unsigned set)
+{
+    struct marks *marks = table_get(&baseline->marks, path);
+    if (!marks) {
+        marks = mem_alloc(sizeof *marks + path.len + 1);
+        memcpy(marks->path, path.ptr, path.len);
+        table_put(&baseline->marks, path, marks);
+    }
+    marks->set |= set;
+}
+
+void baseline_free(struct baseline *baseline)
+{
+    table_free(&baseline->bases, mem_free);
+    table_free(&baseline->marks, mem_free);
+}
+
+static bool read_stored(const struct copy *copy, const char *name, struct buf *text,
+                        struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, name);
+    return file_read(path, STORED_MAX, text, err) || errno == ENOENT;
+}
+
+static bool write_stored(const struct copy *copy, const char *name, const struct buf *text,
+                         struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, name);
+    return file_replace(path, buf_span(text), 0600, err);
+}
+
+static bool load_marks(struct baseline *baseline, const struct copy *copy, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    TRY(read_stored(copy, "marks", &text, err));
+    for (struct span rest = buf_span(&text); rest.len;) {
+        unsigned set = (unsigned)(span_take(&rest, 1).ptr[0] - '0');
+        add_marks(baseline, span_take_until(&rest, 0), set);
+    }
+    return true;
+}
+
+static bool load_bases(struct baseline *baseline, const struct copy *copy, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    TRY(read_stored(copy, "base", &text, err));
+    /* A record without its NUL is from a hold that was killed. */
+    for (struct span rest = buf_span(&text); span_contains(rest, 0);) {
+        char kind = span_take(&rest, 1).ptr[0];
+        struct span line = span_take_until(&rest, 0);
+        struct version version = {0};
+        if (!version_parse(&line, &version))
+            return FAIL(err, "%s/base is damaged; discard the copy", copy->directory);
+        struct base *base = base_for(baseline, line);
+        *(kind == RECORD_INHERITED ? &base->inherited : &base->original) = version;
+        base->is_inherited |= kind == RECORD_INHERITED;
+        base->was_opaque |= kind == RECORD_OPAQUE;
+    }
+
+    /* Read from the journals, so that an apply or undo and its effect here are one step. */
+    for (size_t number = 1, last = journal_count(copy); number <= last; number++) {
+        AUTO_JOURNAL struct journal journal = {0};
+        TRY(journal_load(&journal, copy, number, err));
+        for (size_t i = 0; journal.is_done && i < journal.count; i++) {
+            struct base *base = base_for(baseline, span_of(journal.steps[i].path));
+            base->applied = journal.steps[i].to;
+            base->is_applied = true;
+        }
+    }
+    return true;
+}
+
+bool baseline_load(struct baseline *baseline, const struct copy *copy, struct error *err)
+{
+    return baseline_end_run(copy, err) && load_marks(baseline, copy, err) &&
+           load_bases(baseline, copy, err);
+}
+
+static void add_record(struct buf *out, char kind, const struct version *version, const char *path)
+{
+    buf_add_byte(out, kind);
+    version_format(out, version);
+    buf_printf(out, "%s%c", path, 0);
+}
+
+/* What an apply deleted is not covered until an undo brings it back, and needs its record then. */
+static bool save_bases(const struct baseline *baseline, const struct copy *copy, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    struct table_cursor cursor = {0};
+
+    for (const struct base *base; (base = table_next(&baseline->bases, &cursor));) {
+        if (base->is_kept || base->is_applied || (base->is_inherited && !base->inherited.mode))
+            add_record(&text, base->was_opaque ? RECORD_OPAQUE : RECORD_ORIGINAL, &base->original,
+                       base->path);
+        if (base->is_kept && base->is_inherited)
+            add_record(&text, RECORD_INHERITED, &base->inherited, base->path);
+        if (buf_len(&text) > STORED_MAX - 2 * PATH_MAX)
+            return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
+                        copy->name, copy->store);
+    }
+    return write_stored(copy, "base", &text, err);
+}
+
+/*
+ * The file `run` has the time at which the run began, and then a key for each fact about the host:
+ * that a path exists, that a directory has this inode, and that it has this mode. Keys are FNV-1a.
+ */
+static uint64_t key_add(uint64_t key, struct span bytes)
+{
+    for (size_t i = 0; i < bytes.len; i++)
+        key = (key ^ (unsigned char)bytes.ptr[i]) * UINT64_C(0x100000001b3);
+    return key;
+}
+
+static uint64_t key_of(const char *path)
+{
+    return key_add(UINT64_C(0xcbf29ce484222325), span_of(path));
+}
+
+static uint64_t key_with(uint64_t key, uint64_t number)
+{
+    return key_add(key_add(key, SPAN("//")), TABLE_KEY(number));
+}
+
+struct listing {
+    struct buf keys;
+    uint64_t directory; /* the key of the one that is being read, with a slash */
+    struct words *git_dirs;
+};
+
+static void add_key(struct listing *listing, uint64_t key)
+{
+    buf_add(&listing->keys, TABLE_KEY(key));
+}
+
+static bool list_directory(void *context, const char *path, int fd, struct error *err)
+{
+    struct listing *listing = context;
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return FAIL_ERRNO(err, "cannot read %s", path);
+    uint64_t key = key_of(path);
+    listing->directory = key_add(key, SPAN("/"));
+    add_key(listing, key);
+    add_key(listing, key_with(key, status.st_ino));
+    add_key(listing, key_with(key_with(key, status.st_ino), status.st_mode));
+    return true;
+}
+
+static bool list_entry(void *context, const char *path, int fd, const char *name, unsigned type,
+                       struct error *err)
+{
+    struct listing *listing = context;
+    (void)fd;
+    (void)err;
+    add_key(listing, key_add(listing->directory, span_of(name)));
+    if (type == DT_DIR && strcmp(name, ".git") == 0)
+        words_take(listing->git_dirs, tree_join(path, name));
+    return true;
+}
+
+/* Marks where a guarded path leads, and each link and directory on the way, existing or not. */
+static void mark_guarded(struct baseline *baseline, const char *guarded)
+{
+    AUTO_FREE char *unread = mem_strdup(guarded);
+    AUTO_BUF struct buf path = {0};
+    int links = 0;
+
+    for (struct span rest = span_of(unread); rest.len && links < LINKS_MAX;) {
+        struct span name = span_take_until(&rest, '/');
+        size_t above = buf_len(&path);
+        char target[PATH_MAX];
+
+        if (span_equal(name, SPAN("..")) && above)
+            buf_truncate(&path, (size_t)(strrchr(buf_text(&path), '/') - buf_bytes(&path)));
+        if (!name.len || span_equal(name, SPAN(".")) || span_equal(name, SPAN("..")))
+            continue;
+        buf_printf(&path, "/%.*s", SPAN_ARGS(name));
+        add_marks(baseline, buf_span(&path), MARK_LEADS_TO_GUARDED);
+        ssize_t length = readlink(buf_text(&path), target, sizeof target);
+        if (length <= 0)
+            continue;
+        add_marks(baseline, buf_span(&path), MARK_GUARDED);
+        buf_truncate(&path, target[0] == '/' ? 0 : above);
+        char *next = mem_format("%.*s/%.*s", (int)length, target, SPAN_ARGS(rest));
+        mem_free(unread);
+        unread = next;
+        rest = span_of(unread);
+        links++;
+    }
+    add_marks(baseline, buf_span(&path), MARK_GUARDED);
+}
+
+static bool save_marks(const struct copy *copy, const struct words *hidden,
+                       const struct words *guarded, const struct words *found, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+    AUTO_BUF struct buf text = {0};
+    struct table_cursor cursor = {0};
+
+    TRY(load_marks(&baseline, copy, err));
+    for (size_t i = 0; i < hidden->count; i++)
+        add_marks(&baseline, span_of(hidden->of[i]), MARK_HIDDEN);
+    for (size_t i = 0; i < guarded->count; i++)
+        mark_guarded(&baseline, guarded->of[i]);
+    for (size_t i = 0; i < found->count; i++)
+        mark_guarded(&baseline, found->of[i]);
+    for (const struct marks *marks; (marks = table_next(&baseline.marks, &cursor));)
+        buf_printf(&text, "%u%s%c", marks->set, marks->path, 0);
+    return write_stored(copy, "marks", &text, err);
+}
+
+static uint64_t read_clock(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return version_time(now);
+}
+
+bool baseline_begin_run(const struct copy *copy, const struct words *hidden,
+                        const struct words *guarded, struct words *git_dirs, struct error *err)
+{
+    struct listing listing = {.git_dirs = git_dirs};
+    AUTO(survey_free)
+    struct survey survey = {
+        .on_directory = list_directory, .on_entry = list_entry, .context = &listing};
+    const char *home = getenv("HOME");
+
+    TRY(baseline_end_run(copy, err));
+    uint64_t began = read_clock(CLOCK_REALTIME);
+    add_key(&listing, began);
+    bool is_listed = true;
+    for (size_t i = 0; is_listed && i < copy->roots.count; i++)
+        is_listed = survey_tree(&survey, copy->roots.of[i], home ? home : "/", err);
+    is_listed = is_listed && save_marks(copy, hidden, guarded, &survey.runnable, err) &&
+                write_stored(copy, "run", &listing.keys, err);
+    buf_free(&listing.keys);
+
+    /* Files get their times from a clock that lags by up to a tick, which is 10 ms at most. */
+    for (int i = 0; i < 20 && read_clock(CLOCK_REALTIME_COARSE) <= began; i++)
+        usleep(1000);
+    return is_listed;
+}
+
+struct run {
+    uint64_t began;
+    uint64_t *keys; /* sorted */
+    size_t count;
+    uint64_t deleted_bytes;
+};
+
+static int compare_keys(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static bool had(const struct run *run, uint64_t key)
+{
+    return bsearch(&key, run->keys, run->count, sizeof key, compare_keys) != NULL;
+}
+
+/* What the host had at the path throughout the run. */
+static struct version original_of(const struct change *change, const struct change *parent,
+                                  const struct run *run)
+{
+    const struct version unknown = {.mode = VERSION_UNKNOWN};
+    struct version host = change->host;
+    uint64_t key = key_of(change->path);
+
+    /* The user made it during the run. It takes a whiteout to show that the agent saw it. */
+    if (!had(run, key))
+        return change->is_whiteout && host.mode ? unknown : (struct version){0};
+    if (S_ISDIR(host.mode)) {
+        /* If the user changed the mode, the copy's may be only the old one. */
+        if (S_ISDIR(change->copy.mode) && !had(run, key_with(key_with(key, host.inode), host.mode)))
+            host.mode = change->copy.mode;
+        return host;
+    }
+    /* A file that arrives with its directory keeps its ctime. */
+    bool is_unchanged = host.mode && host.changed <= run->began &&
+                        had(run, key_with(key_of(parent->path), parent->host.inode));
+    return is_unchanged ? host : unknown;
+}
+
+/* No digest is stored of what may be a secret, nor of git's own files, which are many and large. */
+static bool wants_digest(const struct change *change, struct run *run)
+{
+    TRY(change->host.size <= VERSION_DIGEST_MAX && !change->is_hidden &&
+        !strstr(change->path, "/.git/"));
+    if (change->copy.mode)
+        return true;
+    run->deleted_bytes += MAX(change->host.size, 16 * KIB);
+    return run->deleted_bytes <= DELETED_DIGESTS_MAX;
+}
+
+bool baseline_end_run(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "run");
+    AUTO_BASELINE struct baseline baseline = {0};
+    AUTO_CHANGE_LIST struct change_list list = {0};
+    AUTO_BUF struct buf keys = {0};
+
+    TRY(read_stored(copy, "run", &keys, err));
+    if (buf_len(&keys) < sizeof(uint64_t))
+        return true;
+    uint64_t *numbers = (uint64_t *)(void *)buf_bytes(&keys);
+    struct run run = {numbers[0], numbers + 1, buf_len(&keys) / sizeof(uint64_t) - 1};
+    qsort(run.keys, run.count, sizeof run.keys[0], compare_keys);
+    TRY(load_marks(&baseline, copy, err) && load_bases(&baseline, copy, err) &&
+        layers_scan(copy, &list, err));
+
+    for (size_t i = 0; i < list.count; i++) {
+        struct change *change = &list.of[i];
+        const struct change *parent = &list.of[change->parent];
+        bool is_new = !table_get(&baseline.bases, span_of(change->path));
+        struct base *base = base_for(&baseline, span_of(change->path));
+
+        change->is_hidden =
+            parent->is_hidden || (baseline_marks(&baseline, change->path) & MARK_HIDDEN);
+        base->is_kept = true;
+        if (is_new && baseline_find(&baseline, parent->path)->was_opaque) {
+            base->was_opaque = true;
+        } else if (is_new) {
+            base->original = original_of(change, parent, &run);
+            if (wants_digest(change, &run))
+                version_add_digest(&base->original, change->path);
+        }
+    }
+    for (size_t i = 0; i < list.count; i++)
+        base_for(&baseline, span_of(list.of[i].path))->was_opaque = list.of[i].is_opaque;
+    return save_bases(&baseline, copy, err) && tree_remove(AT_FDCWD, path, err);
+}
+
+bool baseline_inherit(const struct copy *fork, struct baseline *from, struct error *err)
+{
+    AUTO_CHANGE_LIST struct change_list list = {0};
+    struct table_cursor cursor = {0};
+
+    TRY(layers_scan(fork, &list, err));
+    for (struct base *base; (base = table_next(&from->bases, &cursor));) {
+        if (base->is_applied)
+            base->inherited = base->applied;
+        base->is_inherited |= base->is_applied;
+        base->is_applied = false;
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        struct base *base = base_for(from, span_of(list.of[i].path));
+        base->is_kept = true;
+        base->was_opaque = list.of[i].is_opaque;
+    }
+    return save_bases(from, fork, err);
+}
+
+void baseline_add_record(struct buf *records, const char *path, struct version host)
+{
+    if (host.size <= VERSION_DIGEST_MAX)
+        version_add_digest(&host, path);
+    add_record(records, RECORD_ORIGINAL, &host, path);
+}
+
+bool baseline_append(const struct copy *copy, struct span records, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "base");
+    AUTO_FD int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return FAIL_ERRNO(err, "cannot write %s", path);
+    return file_write_fd(fd, records, err) || FAIL_WITHIN(err, "%s", path);
+}

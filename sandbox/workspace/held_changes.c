@@ -1,0 +1,148 @@
+/* Fills a copy with what was held back from a live run, as if an overlay had written it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "sandbox/path.h"
+#include "sandbox/workspace/baseline.h"
+#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/tree.h"
+
+#define DEFAULT_DIRECTORY_MODE 0755
+#define DEFAULT_FILE_MODE 0644
+
+/* Makes the directories for `path` in the upper layer, and gives its place there, which is free. */
+static char *make_place(struct copy *copy, const char *path, struct buf *records, struct error *err)
+{
+    size_t root;
+    if (!copy_root_for(copy, path, &root, err))
+        return NULL;
+    AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
+    size_t root_length = strlen(copy->roots.of[root]);
+
+    for (const char *end = path + root_length; (end = strchr(end + 1, '/'));) {
+        AUTO_FREE char *above = span_dup(span_make(path, (size_t)(end - path)));
+        AUTO_FREE char *place = mem_format("%s%s", upper, above + root_length);
+        struct version host = version_at(above);
+        if (S_ISDIR(version_at(place).mode))
+            continue;
+        mode_t mode = S_ISDIR(host.mode) ? host.mode | S_IRWXU : DEFAULT_DIRECTORY_MODE;
+        if (mkdir(place, S_IRWXU) < 0 || chmod(place, mode & ACCESSPERMS) < 0) {
+            error_format_errno(err, "cannot hold %s in %s", path, place);
+            return NULL;
+        }
+        /* With this mode as its base, the directory is no change. */
+        if (S_ISDIR(host.mode))
+            host.mode |= S_IRWXU;
+        baseline_add_record(records, above, host);
+    }
+    AUTO_FREE char *place = mem_format("%s%s", upper, path + root_length);
+    return tree_remove(AT_FDCWD, place, err) ? TAKE(place) : NULL;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static void record_tree(struct buf *records, const char *path)
+{
+    AUTO_WORDS struct words names = {0};
+    struct version host = version_at(path);
+
+    if (host.mode)
+        baseline_add_record(records, path, host);
+    if (!S_ISDIR(host.mode) || !tree_list_at(path, &names))
+        return;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.of[i]);
+        record_tree(records, below);
+    }
+}
+
+static bool make_whiteout(const char *place)
+{
+    return mknod(place, S_IFCHR, 0) == 0;
+}
+
+/*
+ * What `host` has and `source` lacks gets a whiteout; it may be NULL. Special files are dropped, as
+ * is what lies too deep to name. Failure leaves errno set.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool copy_tree(const char *source, const char *place, const char *host)
+{
+    AUTO_WORDS struct words names = {0};
+    AUTO_WORDS struct words present = {0};
+    struct stat status;
+
+    if (MAX(strlen(source), strlen(place)) >= PATH_MAX)
+        return true;
+    TRY(tree_make_readable(source, &status));
+    if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
+        return tree_copy_file(AT_FDCWD, source, AT_FDCWD, place);
+    if (!S_ISDIR(status.st_mode))
+        return true;
+
+    TRY(mkdir(place, S_IRWXU) == 0 && tree_list_at(source, &names));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *from = tree_join(source, names.of[i]);
+        AUTO_FREE char *to = tree_join(place, names.of[i]);
+        AUTO_FREE char *covered = host ? tree_join(host, names.of[i]) : NULL;
+        TRY(copy_tree(from, to, covered));
+    }
+    if (host && tree_list_at(host, &present)) {
+        for (size_t i = 0; i < present.count; i++) {
+            AUTO_FREE char *from = tree_join(source, present.of[i]);
+            AUTO_FREE char *to = tree_join(place, present.of[i]);
+            TRY(version_at(from).mode || strlen(to) >= PATH_MAX || make_whiteout(to));
+        }
+    }
+    return chmod(place, status.st_mode & ACCESSPERMS) == 0;
+}
+
+/* The agent may have made the directory that holds it read-only, to keep it there. */
+static bool move_aside(const char *path, const char *place, struct error *err)
+{
+    AUTO_FREE char *above = path_parent(path);
+    mode_t mode = version_at(above).mode & ALLPERMS;
+    bool is_opened = !(mode & S_IWUSR) && chmod(above, mode | S_IWUSR) == 0;
+
+    bool is_moved = rename(path, place) == 0 ||
+                    (copy_tree(path, place, NULL) ? tree_remove(AT_FDCWD, path, err)
+                                                  : FAIL_ERRNO(err, "cannot move %s aside", path));
+    if (is_opened && chmod(above, mode) < 0)
+        return FAIL_ERRNO(err, "cannot restore the mode of %s", above);
+    return is_moved;
+}
+
+bool changes_hold(struct copy *copy, const char *path, const char *source, struct error *err)
+{
+    AUTO_BUF struct buf records = {0};
+    AUTO_FREE char *place = make_place(copy, path, &records, err);
+
+    TRY(place);
+    if (source && strcmp(source, path) == 0)
+        return baseline_append(copy, buf_span(&records), err) && move_aside(path, place, err);
+
+    record_tree(&records, path);
+    TRY(baseline_append(copy, buf_span(&records), err));
+    if (!source)
+        return make_whiteout(place) || FAIL_ERRNO(err, "cannot hold the deletion of %s", path);
+    /* The directories above `source` are Postern's, and may be behind a link. */
+    AUTO_FREE char *above = path_parent(source);
+    AUTO_FREE char *real_above = realpath(above, NULL);
+    AUTO_FREE char *real = real_above ? tree_join(real_above, basename(source)) : NULL;
+    return (real && copy_tree(real, place, path)) || FAIL_ERRNO(err, "cannot hold %s", path);
+}
+
+bool changes_hold_text(struct copy *copy, const char *path, struct span text, struct error *err)
+{
+    AUTO_BUF struct buf records = {0};
+    AUTO_FREE char *place = make_place(copy, path, &records, err);
+    struct version host = version_at(path);
+
+    TRY(place);
+    record_tree(&records, path);
+    return baseline_append(copy, buf_span(&records), err) &&
+           file_replace(place, text,
+                        S_ISREG(host.mode) ? host.mode & ACCESSPERMS : DEFAULT_FILE_MODE, err);
+}

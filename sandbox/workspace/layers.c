@@ -1,0 +1,155 @@
+#include "sandbox/workspace/layers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/xattr.h>
+
+#include "sandbox/workspace/tree.h"
+
+/* Leaves room for one more name, so that every path that is listed can be opened. */
+#define DIRECTORY_PATH_MAX (PATH_MAX - NAME_MAX - 2)
+
+/* A name in a directory, and the layer that has it. The host's come after every layer's. */
+struct entry {
+    char *name;
+    size_t layer;
+};
+
+static int compare_entries(const void *a, const void *b)
+{
+    const struct entry *left = a;
+    const struct entry *right = b;
+    int order = strcmp(left->name, right->name);
+    return order ? order : (left->layer > right->layer) - (left->layer < right->layer);
+}
+
+/* Only the kernel can have set this: an agent's attributes of that name are stored escaped. */
+static bool is_opaque(const char *directory)
+{
+    char value = 0;
+    return lgetxattr(directory, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+}
+
+/*
+ * `paths` is where each layer has this name, newest first. The first says what the copy has. If it
+ * is a directory, it merges with those below it up to an opaque one, and `merged` gets them.
+ */
+static bool merge_layers(struct change *change, const struct words *paths, struct words *merged,
+                         struct error *err)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        struct stat status;
+        if (!tree_make_readable(paths->of[i], &status))
+            return FAIL_ERRNO(err, "cannot read %s", paths->of[i]);
+        if (i == 0 && S_ISCHR(status.st_mode) && status.st_rdev == 0) {
+            change->is_whiteout = true;
+        } else if (i == 0) {
+            change->copy = version_from(&status);
+            change->source = mem_strdup(paths->of[i]);
+        }
+        if (S_ISDIR(status.st_mode))
+            WORDS_ADD(merged, paths->of[i]);
+        if (!S_ISDIR(status.st_mode) || (change->relative[0] && is_opaque(paths->of[i]))) {
+            change->is_opaque = true;
+            break;
+        }
+    }
+    return true;
+}
+
+static bool is_special(const struct version *version)
+{
+    return version->mode && !S_ISDIR(version->mode) && !version_has_contents(version);
+}
+
+static bool is_too_deep(const char *path, const struct version *version)
+{
+    return S_ISDIR(version->mode) && strlen(path) > DIRECTORY_PATH_MAX;
+}
+
+struct entries {
+    struct entry *of;
+    size_t count;
+};
+
+static void free_entries(struct entries *entries)
+{
+    for (size_t i = 0; i < entries->count; i++)
+        mem_free(entries->of[i].name);
+    mem_free(entries->of);
+}
+
+static bool add_entries(struct entries *entries, const char *directory, size_t layer)
+{
+    AUTO_WORDS struct words names = {0};
+    TRY(tree_list_at(directory, &names));
+    for (size_t i = 0; i < names.count; i++)
+        *APPEND(entries->of, entries->count) = (struct entry){TAKE(names.of[i]), layer};
+    return true;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool scan(struct change_list *list, size_t parent, char *path, size_t root_length,
+                 const struct words *layers, struct error *err)
+{
+    AUTO(free_entries) struct entries entries = {0};
+    AUTO_WORDS struct words merged = {0};
+    size_t index = list->count;
+    struct change *change = APPEND(list->of, list->count);
+
+    change->path = path;
+    change->relative = path + MIN(root_length + 1, strlen(path));
+    change->parent = parent;
+    change->is_opaque = list->of[parent].is_opaque;
+    change->host = version_at(path);
+    TRY(merge_layers(change, layers, &merged, err));
+    change->is_dropped = is_special(&change->host) || is_special(&change->copy) ||
+                         is_too_deep(path, &change->host) || is_too_deep(path, &change->copy) ||
+                         is_too_deep(change->source, &change->copy);
+    /* A directory of the user's that cannot be listed cannot be removed either. */
+    if (!change->is_dropped && change->is_opaque && S_ISDIR(change->host.mode))
+        change->is_dropped = !add_entries(&entries, path, merged.count);
+    if (change->is_dropped)
+        return true;
+
+    for (size_t i = 0; i < merged.count; i++) {
+        if (!add_entries(&entries, merged.of[i], i))
+            return FAIL_ERRNO(err, "cannot read %s", merged.of[i]);
+    }
+    if (entries.count)
+        qsort(entries.of, entries.count, sizeof entries.of[0], compare_entries);
+    for (size_t i = 0; i < entries.count;) {
+        const char *name = entries.of[i].name;
+        AUTO_WORDS struct words below = {0};
+        for (; i < entries.count && strcmp(entries.of[i].name, name) == 0; i++) {
+            if (entries.of[i].layer < merged.count)
+                words_take(&below, tree_join(merged.of[entries.of[i].layer], name));
+        }
+        TRY(scan(list, index, tree_join(path, name), root_length, &below, err));
+    }
+    return true;
+}
+
+bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_WORDS struct words layers = {0};
+        const char *top = copy->roots.of[root];
+
+        words_take(&layers, copy_layer_path(copy, 0, root));
+        copy_frozen_layers(copy, root, &layers);
+        TRY(scan(list, list->count, mem_strdup(top), strlen(top), &layers, err));
+    }
+    return true;
+}
+
+void change_list_free(struct change_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        mem_free(list->of[i].path);
+        mem_free(list->of[i].source);
+    }
+    mem_free(list->of);
+    *list = (struct change_list){0};
+}

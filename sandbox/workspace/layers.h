@@ -1,0 +1,41 @@
+/*
+ * Reads a copy's layers as overlayfs would, and lists each path at which they cover the host. The
+ * time that takes depends on the layers and on what they delete, not on the rest of the host.
+ */
+#pragma once
+
+#include "sandbox/workspace/copy.h"
+#include "sandbox/workspace/version.h"
+
+struct change {
+    char *path;           /* on the host */
+    const char *relative; /* the end of `path`, from its root */
+    char *source;         /* in a layer; NULL if the copy has nothing there */
+    size_t parent;        /* the index of its directory; a root's is its own */
+    struct version host, copy;
+    bool is_whiteout; /* the agent deleted this very path, and not only a directory above it */
+    bool is_opaque;   /* nothing that the host has under it shows in the copy */
+    bool is_dropped;  /* a special file on either side, or a path that is too long */
+
+    /* These are set by changes_compare. */
+    bool differs;     /* the agent changed it, and the host does not have the change */
+    bool is_hidden;   /* never applied */
+    bool is_guarded;  /* applied only with --guarded */
+    bool is_conflict; /* the user changed it too */
+    bool is_blocked;  /* a conflict in which a file would replace a directory that must stay */
+    bool is_git;      /* left to commits.h */
+    bool is_selected; /* by the PATHs */
+    bool is_taken;    /* `apply` would make the change */
+    bool has_changes_below;
+};
+
+/* Each directory comes before what is under it, and names are sorted. */
+struct change_list {
+    struct change *of;
+    size_t count;
+};
+
+/* Fills a zeroed list. What the agent made unreadable in a layer is made readable for good. */
+MUST_USE bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err);
+void change_list_free(struct change_list *list);
+#define AUTO_CHANGE_LIST AUTO(change_list_free)
