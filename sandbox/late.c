@@ -29,19 +29,19 @@ struct namespaces {
     int host;   /* a copy of the host's, with SCRATCH */
 };
 
-static int open_namespace(int init, struct error *err)
+int late_open_entry(int init, const char *name, struct error *err)
 {
     AUTO_FREE char *info_path = mem_format("/proc/self/fdinfo/%d", init);
     AUTO_FREE char *info = knob_read(info_path);
     const char *pid = strstr(info, "\nPid:");
     AUTO_FREE char *path =
-        mem_format("/proc/%ld/ns/mnt", pid ? strtol(pid + strlen("\nPid:"), NULL, 10) : 0);
+        mem_format("/proc/%ld/%s", pid ? strtol(pid + strlen("\nPid:"), NULL, 10) : 0, name);
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     /* The number is init's only for as long as init lives. */
     if (fd >= 0 && poll(&(struct pollfd){init, POLLIN}, 1, 0) == 0)
         return file_take(&fd);
-    error_format_errno(err, "cannot open the sandbox's mount namespace");
+    error_format_errno(err, "cannot open the sandbox's %s", name);
     return -1;
 }
 
@@ -166,7 +166,7 @@ bool late_mount(int init, const struct mount *mounts, size_t count, struct error
 
     if (!count)
         return true;
-    AUTO_FD int sandbox = open_namespace(init, err);
+    AUTO_FD int sandbox = late_open_entry(init, "ns/mnt", err);
     TRY(sandbox >= 0);
     if (pipe2(pair, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "cannot make a pipe");

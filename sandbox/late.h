@@ -20,3 +20,6 @@
 MUST_USE bool late_mount(int init, const struct mount *mounts, size_t count, struct error *err);
 /* The same for the plan's late mounts, which the back end has left out. */
 MUST_USE bool late_mount_plan(int init, const struct plan *plan, struct error *err);
+
+/* Opens an entry of /proc, such as "root", for the process of the pidfd `init`; or gives -1. */
+MUST_USE int late_open_entry(int init, const char *name, struct error *err);

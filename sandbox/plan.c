@@ -167,6 +167,7 @@ void plan_free(struct plan *plan)
     mem_free(plan->listeners);
     mem_free(plan->home);
     mem_free(plan->blank);
+    mem_free(plan->kept);
     mem_free(plan->folder);
     words_free(&plan->demands);
     stubs_free(&plan->stubs);

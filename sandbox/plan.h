@@ -72,6 +72,7 @@ struct plan {
     int streams[3];       /* borrowed, for the command; 0 for the launcher's own */
     bool has_own_users;   /* in place of namespaces and mounts */
     struct words demands; /* in that case, pairs of a kind and a path: see users/demand.h */
+    char *kept;           /* where work beside the workspace is kept; or NULL */
     char *blank;          /* an empty file on the host, to stand for others */
     struct stubs stubs;   /* plan_free removes them from the host */
 };

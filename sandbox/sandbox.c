@@ -11,6 +11,7 @@
 #include "sandbox/note.h"
 #include "sandbox/sweep.h"
 #include "sandbox/terminal.h"
+#include "sandbox/workspace/beside.h"
 
 #define START_PATIENCE_SECONDS 60
 #define TYPING_CHECK_MICROSECONDS 200000
@@ -25,6 +26,7 @@ struct sandbox {
     struct event *notes, *deadline, *typing_check;
     struct terminal *terminal;
     struct sweeper sweeper;
+    struct beside beside;
     int init; /* a pidfd */
     unsigned applied;
     bool is_asked_to_stop;
@@ -227,6 +229,7 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
     struct note files = {NOTE_FILES};
     TRY(late_mount_plan(sandbox->init, sandbox->plan, err));
     error_format(&files.text, "%s", sandbox->plan->home);
+    TRY(beside_watch(&sandbox->beside, sandbox->plan, job, sandbox->init, err));
     TRY(note_send_words(channel, files, &job->files, err));
     TRY(note_send_words(channel, (struct note){NOTE_ENVIRONMENT}, &job->environment, err));
 
@@ -271,6 +274,7 @@ void sandbox_free(struct sandbox *sandbox)
             TEMP_FAILURE_RETRY(waitpid(sandbox->launch.pid, NULL, 0));
     }
     terminal_free(sandbox->terminal);
+    beside_finish(&sandbox->beside, sweep_await(sandbox->init));
     sweep_finish(&sandbox->sweeper);
     file_close(&sandbox->init);
     file_close(&sandbox->launch.errors);

@@ -10,6 +10,7 @@
 #include "sandbox/terminal.h"
 
 #define STATE_HOMES "homes"
+#define STATE_KEPT "kept"
 
 static const enum view_access workspace_access[] = {
     [WORKSPACE_WRITE] = VIEW_WRITE, [WORKSPACE_READ] = VIEW_READ, [WORKSPACE_NONE] = VIEW_NONE};
@@ -80,6 +81,7 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
     plan->memory = given->memory;
     plan->pids = given->pids;
     plan->has_terminal = terminal_is_present();
+    plan->kept = mem_format("%s/" STATE_KEPT "/%s", instance->state, instance->id);
     plan->blank = state_instance_path(instance->state, instance->id, "blank");
     return knob_make_blank(plan->blank, err) &&
            (!wishes.home || file_make_folder(home, STATE_FOLDER_MODE, err)) &&

@@ -15,6 +15,7 @@
 #include "sandbox/view/guard.h"
 #include "sandbox/view/system.h"
 #include "sandbox/view/tools.h"
+#include "sandbox/workspace/beside.h"
 
 #define FALLBACK_HOME "/home/agent"
 
@@ -208,6 +209,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     system_hide_private(plan);
     warn_of_shown_sources(plan, &wishes->sources);
     TRY(guard_add(view, plan, wishes, &readable, err) && add_programs(plan, err));
+    beside_close(plan);
     expose_drop_needless_links(plan);
     plan_sort(plan);
     return !wishes->home || prepare_home(view, plan, wishes->home, err);

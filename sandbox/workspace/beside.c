@@ -1,0 +1,235 @@
+#include "sandbox/workspace/beside.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/state.h"
+#include "sandbox/child.h"
+#include "sandbox/late.h"
+#include "sandbox/workspace/tree.h"
+
+#define DEPTH_MAX 256
+#define NAMES_SHOWN_MAX 5
+
+/* A directory of the sandbox's own. Its file system lasts for as long as this is open. */
+struct place {
+    const char *path;
+    int fd;
+    struct words before; /* its entries when the command started */
+    enum {
+        KEEP_ALL,
+        KEEP_VISIBLE, /* tools fill it with settings and caches */
+        KEEP_WORKTREES,
+    } rule;
+};
+
+/* The parent of what is shown around the workspace, such as its whole repository. */
+static char *find_parent(const struct plan *plan)
+{
+    char *parent = mem_strdup(plan->folder);
+    while (plan_shows(plan, parent) && strcmp(parent, "/") != 0) {
+        AUTO_FREE char *below = parent;
+        parent = path_parent(below);
+    }
+    return parent;
+}
+
+static const struct mount *scratch_over(const struct plan *plan, const char *path)
+{
+    const struct mount *mount = plan_mount_over(plan, path);
+    return mount && mount->kind == MOUNT_SCRATCH ? mount : NULL;
+}
+
+void beside_close(struct plan *plan)
+{
+    AUTO_FREE char *parent = find_parent(plan);
+    const struct mount *scratch = scratch_over(plan, parent);
+    /* Tools must be able to write to a directory such as ~/.config. */
+    if (scratch && strcmp(scratch->path, parent) != 0 && !strstr(parent, "/."))
+        plan_mount(plan, MOUNT_HIDDEN, parent, NULL);
+}
+
+static bool is_work(const struct place *place, const char *name)
+{
+    AUTO_FREE char *marker = tree_join(name, ".git");
+    AUTO_FD int fd = tree_open(place->fd, marker, O_PATH);
+    struct stat status;
+    bool is_worktree = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+
+    TRY(!words_has(&place->before, name));
+    /* ~/go is Go's module cache. */
+    return is_worktree || place->rule == KEEP_ALL ||
+           (place->rule == KEEP_VISIBLE && name[0] != '.' && strcmp(name, "go") != 0);
+}
+
+/* Leaves out sockets and the like, and directories that are left empty by that. */
+// NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep
+static bool copy_entry(int from, int to, const char *name, unsigned depth)
+{
+    struct stat status;
+    TRY(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    /* The agent may have closed it, even to its owner. */
+    mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+    TRY((status.st_mode & needed) == needed ||
+        fchmodat(from, name, status.st_mode | needed, 0) == 0);
+    if (!S_ISDIR(status.st_mode))
+        return !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) ||
+               tree_copy_file(from, name, to, name);
+
+    errno = ELOOP;
+    TRY(depth < DEPTH_MAX && mkdirat(to, name, 0755) == 0);
+    AUTO_FD int source = tree_open(from, name, O_RDONLY | O_DIRECTORY);
+    AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
+    AUTO_WORDS struct words names = {0};
+    bool is_whole = source >= 0 && target >= 0 && tree_list(source, &names);
+    for (size_t i = 0; i < names.count; i++)
+        is_whole &= copy_entry(source, target, names.of[i], depth + 1);
+    int cause = errno;
+    unlinkat(to, name, AT_REMOVEDIR);
+    errno = cause;
+    return is_whole;
+}
+
+static void remove_if_empty(const char *directory, const char *kept)
+{
+    AUTO_FREE char *path = mem_strdup(directory);
+    while (path_is_within(path, kept) && rmdir(path) == 0)
+        *strrchr(path, '/') = '\0';
+}
+
+/* `report` gets each path that is kept, with a NUL after it. */
+static void keep(const struct place *place, const char *kept, struct buf *report)
+{
+    AUTO_FREE char *directory = mem_format("%s%s", kept, place->path);
+    AUTO_WORDS struct words names = {0};
+    AUTO_FD int to = -1;
+    struct error err;
+
+    fchmod(place->fd, S_IRWXU);
+    if (!tree_list(place->fd, &names))
+        log_line("cannot read %s in the sandbox: %s", place->path, strerror(errno));
+    for (size_t i = 0; i < names.count; i++) {
+        if (!is_work(place, names.of[i]))
+            continue;
+        if (to < 0 && file_make_folder(directory, STATE_FOLDER_MODE, &err))
+            to = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (to < 0 || !copy_entry(place->fd, to, names.of[i], 0))
+            log_line("cannot keep all of %s/%s, which the agent wrote: %s", place->path,
+                     names.of[i], strerror(errno));
+        if (faccessat(to, names.of[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            buf_printf(report, "%s/%s%c", place->path, names.of[i], '\0');
+    }
+    remove_if_empty(directory, kept);
+}
+
+static void say_where(struct span report, const char *kept)
+{
+    size_t count = 0;
+    for (; report.len && count < NAMES_SHOWN_MAX; count++) {
+        const char *path = span_take_until(&report, '\0').ptr;
+        log_line("%s was written outside the workspace, and is kept as %s%s", path, kept, path);
+    }
+    if (report.len)
+        log_line("more is kept in %s", kept);
+}
+
+static bool open_place(struct place *place, int root, const struct plan *plan,
+                       const struct job *job)
+{
+    place->fd = tree_open(root, place->path + 1, O_RDONLY | O_DIRECTORY);
+    TRY(place->fd >= 0 && tree_list(place->fd, &place->before));
+    for (size_t i = 0; strcmp(place->path, plan->home) == 0 && i < job->files.count; i += 2)
+        words_take(&place->before,
+                   span_dup(span_head(span_of(job->files.of[i]), strcspn(job->files.of[i], "/"))));
+    return true;
+}
+
+static void add_place(struct place **places, size_t *count, const struct plan *plan,
+                      const char *path, bool is_parent)
+{
+    const struct mount *scratch = scratch_over(plan, path);
+    for (size_t i = 0; i < *count; i++)
+        scratch = strcmp((*places)[i].path, path) == 0 ? NULL : scratch;
+    if (!scratch)
+        return;
+    bool is_shared =
+        strcmp(scratch->path, path) == 0 || strstr(path, "/.") || strcmp(basename(path), "go") == 0;
+    *APPEND(*places, *count) =
+        (struct place){mem_strdup(path), .rule = !is_shared  ? KEEP_ALL
+                                                 : is_parent ? KEEP_VISIBLE
+                                                             : KEEP_WORKTREES};
+}
+
+/* A child of fork. Its input is the pidfd, and its output the caller's end of a pipe. */
+static _Noreturn void outlive(const struct plan *plan, const struct job *job)
+{
+    struct place *places = NULL;
+    size_t count = 0;
+    char *path = find_parent(plan);
+    for (bool is_parent = true; strcmp(path, "/") != 0; is_parent = false, path = path_parent(path))
+        add_place(&places, &count, plan, path, is_parent);
+    add_place(&places, &count, plan, plan->home, false);
+    add_place(&places, &count, plan, "/tmp", false);
+
+    struct error err;
+    int root = late_open_entry(STDIN_FILENO, "root", &err);
+    for (size_t i = 0; i < count; i++) {
+        if (root < 0 || !open_place(&places[i], root, plan, job))
+            _exit(1);
+    }
+    file_close(&root);
+    if (write(STDOUT_FILENO, "", 1) != 1)
+        _exit(1);
+
+    AUTO_BUF struct buf report = {0};
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1));
+    for (size_t i = 0; i < count; i++)
+        keep(&places[i], plan->kept, &report);
+    /* The launcher gives the terminal back first, and then closes its end. */
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
+    say_where(buf_span(&report), plan->kept);
+    _exit(0);
+}
+
+bool beside_watch(struct beside *beside, const struct plan *plan, const struct job *job, int init,
+                  struct error *err)
+{
+    if (!plan->kept || !plan_shows(plan, plan->folder))
+        return true;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(err, "cannot make a pipe");
+
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0) {
+        setsid();
+        dup2(init, STDIN_FILENO);
+        dup2(ends[1], STDOUT_FILENO);
+        child_close_from(STDERR_FILENO + 1);
+        outlive(plan, job);
+    }
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    close(ends[1]);
+    *beside = (struct beside){MAX(pid, 0), ends[0]};
+
+    char ready;
+    return TEMP_FAILURE_RETRY(read(ends[0], &ready, 1)) == 1 ||
+           FAIL(err, "cannot watch the directories above the workspace");
+}
+
+void beside_finish(struct beside *beside, bool is_dead)
+{
+    if (!beside->pipe)
+        return;
+    file_close(&beside->pipe);
+    if (beside->pid && is_dead)
+        TEMP_FAILURE_RETRY(waitpid(beside->pid, NULL, 0));
+}
