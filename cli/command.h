@@ -68,6 +68,9 @@ bool arguments_has(const struct arguments *arguments, const char *name);
 
 /* In the order of the table. */
 extern const struct command command_run, command_verify, command_doctor;
+extern const struct command command_workspace_list, command_workspace_diff, command_workspace_apply,
+    command_workspace_undo, command_workspace_discard, command_workspace_snapshot,
+    command_workspace_fork;
 extern const struct command command_init, command_check, command_explain, command_login;
 extern const struct command command_serve, command_reload, command_console;
 extern const struct command command_session_new, command_session_list, command_session_renew,

@@ -6,6 +6,14 @@ const struct command *const commands[] = {
     &command_run,
     &command_verify,
     &command_doctor,
+    /* Copies of a workspace */
+    &command_workspace_list,
+    &command_workspace_diff,
+    &command_workspace_apply,
+    &command_workspace_undo,
+    &command_workspace_discard,
+    &command_workspace_snapshot,
+    &command_workspace_fork,
     /* The policy */
     &command_init,
     &command_check,

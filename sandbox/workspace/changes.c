@@ -176,7 +176,7 @@ static void classify(struct changes *changes, struct change *change,
             version_has_contents(&change->host) ? change->is_conflict : is_stand_in(change);
 }
 
-static bool is_applicable(const struct change *change)
+bool change_is_applicable(const struct change *change)
 {
     return change->differs && !change->is_hidden && !change->is_dropped;
 }
@@ -203,7 +203,7 @@ static void decide(struct change *change, const struct contents *contents,
     if (is_removed && !change->copy.mode && contents->stay)
         change->differs = false;
 
-    change->is_taken = is_applicable(change) &&
+    change->is_taken = change_is_applicable(change) &&
                        ((change->is_selected && (!change->is_guarded || options->takes_guarded)) ||
                         (is_made && contents->are_taken));
     if (is_removed && contents->stay_today && change->copy.mode)
@@ -247,11 +247,11 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
             continue;
         decide(change, &contents[i], options);
         struct contents *siblings = &contents[change->parent];
-        siblings->stay |= change->host.mode && !is_applicable(change);
+        siblings->stay |= change->host.mode && !change_is_applicable(change);
         siblings->stay_today |= change->host.mode && !change->is_taken;
         siblings->are_taken |= change->is_taken;
         list->of[change->parent].has_changes_below |=
-            is_applicable(change) || change->has_changes_below;
+            change_is_applicable(change) || change->has_changes_below;
     }
     return true;
 }
@@ -268,7 +268,7 @@ bool change_is_listed(const struct change *change)
 {
     bool is_implied = change->has_changes_below && !change->is_conflict &&
                       (!change->host.mode || !change->copy.mode);
-    return change->differs && !is_implied;
+    return change->differs && (change->is_selected || change->is_taken) && !is_implied;
 }
 
 static void add_count(struct buf *out, size_t start, size_t count, const char *one,
@@ -299,28 +299,34 @@ void changes_count(const struct changes *changes, struct buf *out)
         add_count(out, start, changes->git.changes, "change in git", "changes in git");
 }
 
+void changes_count_all(const struct changes *changes, struct buf *out)
+{
+    size_t start = buf_len(out);
+    size_t guarded = changes->git.guarded;
+    size_t conflicts = changes->git.conflicts;
+    size_t refused = 0;
+
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.of[i];
+        if (!change_is_listed(change))
+            continue;
+        guarded += change_is_applicable(change) && change->is_guarded && !change->is_taken;
+        conflicts += change_is_applicable(change) && change->is_conflict;
+        /* A file of the agent's that is never applied still must not vanish with the copy. */
+        refused += change->is_hidden && version_has_contents(&change->copy);
+    }
+    changes_count(changes, out);
+    add_count(out, start, guarded, "guarded", "guarded");
+    add_count(out, start, refused, "hidden", "hidden");
+    add_count(out, start, conflicts, "conflict", "conflicts");
+}
+
 bool changes_summary(struct copy *copy, struct buf *out, struct error *err)
 {
     const struct changes_options options = {.takes_guarded = copy->kind == COPY_HELD};
     AUTO_CHANGES struct changes changes = {0};
-    size_t start = buf_len(out);
 
     TRY(changes_compare(&changes, copy, &options, err));
-    size_t guarded = changes.git.guarded;
-    size_t conflicts = changes.git.conflicts;
-    size_t refused = 0;
-    for (size_t i = 0; i < changes.list.count; i++) {
-        const struct change *change = &changes.list.of[i];
-        if (!change_is_listed(change))
-            continue;
-        guarded += is_applicable(change) && change->is_guarded && !change->is_taken;
-        conflicts += is_applicable(change) && change->is_conflict;
-        /* A file of the agent's that is never applied still must not vanish with the copy. */
-        refused += !is_applicable(change) && version_has_contents(&change->copy);
-    }
-    changes_count(&changes, out);
-    add_count(out, start, guarded, "guarded", "guarded");
-    add_count(out, start, refused, "hidden", "hidden");
-    add_count(out, start, conflicts, "conflict", "conflicts");
+    changes_count_all(&changes, out);
     return true;
 }

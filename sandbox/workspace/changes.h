@@ -55,7 +55,11 @@ MUST_USE bool changes_compare(struct changes *changes, const struct copy *copy,
 void changes_free(struct changes *changes);
 #define AUTO_CHANGES AUTO(changes_free)
 
+/* Whether some `apply` could make the change. */
+bool change_is_applicable(const struct change *change);
 /* Whether it gets a line of its own: a directory does not, if its contents speak for it. */
 bool change_is_listed(const struct change *change);
 /* Adds "2 added, 1 modified, 1 commit" for what is taken. */
 void changes_count(const struct changes *changes, struct buf *out);
+/* The same, followed by how many changes are guarded, hidden or in conflict. */
+void changes_count_all(const struct changes *changes, struct buf *out);

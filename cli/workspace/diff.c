@@ -1,0 +1,189 @@
+#include "cli/workspace/diff.h"
+
+#include "common/table.h"
+#include "common/text.h"
+
+#define CONTEXT ((size_t)3)
+/* Past this many edits of lines that both texts have, the rest is shown as replaced whole. */
+#define EDITS_MAX 2000
+
+struct line {
+    struct span text; /* with its newline, if it has one */
+    const void *twin; /* the same for equal lines that both texts have; else NULL */
+    bool is_kept;
+};
+
+struct lines {
+    struct line *of;
+    size_t count;
+};
+
+static struct lines split(struct span text)
+{
+    struct lines lines = {0};
+    while (text.len)
+        APPEND(lines.of, lines.count)->text = span_take(&text, span_find(text, '\n') + 1);
+    return lines;
+}
+
+static void find_twins(struct lines *before, struct lines *after)
+{
+    struct table first = {0};
+    for (size_t i = before->count; i-- > 0;)
+        table_put(&first, before->of[i].text, &before->of[i]);
+    for (size_t i = 0; i < after->count; i++) {
+        struct line *twin = table_get(&first, after->of[i].text);
+        after->of[i].twin = twin;
+        if (twin)
+            twin->twin = twin;
+    }
+    for (size_t i = 0; i < before->count; i++)
+        before->of[i].twin = ((struct line *)table_get(&first, before->of[i].text))->twin;
+    table_free(&first, NULL);
+}
+
+/* The lines that can be kept at all. Leaving out the others makes most rewrites cheap. */
+static struct line **with_twins(const struct lines *lines, long *count)
+{
+    struct line **some = mem_array(lines->count + 1, sizeof(struct line *));
+    for (size_t i = 0; i < lines->count; i++) {
+        if (lines->of[i].twin)
+            some[(*count)++] = &lines->of[i];
+    }
+    return some;
+}
+
+/* How far into `before` the best path with `edits` edits gets on a diagonal. */
+static long *reach(long *trace, long edits, long diagonal)
+{
+    return &trace[edits * (edits + 1) / 2 + (diagonal + edits) / 2];
+}
+
+static bool is_insertion(long *trace, long edits, long diagonal)
+{
+    return diagonal == -edits || (diagonal != edits && *reach(trace, edits - 1, diagonal - 1) <
+                                                           *reach(trace, edits - 1, diagonal + 1));
+}
+
+/* Where that path is just after its last edit. */
+static long after_edit(long *trace, long edits, long diagonal)
+{
+    if (edits == 0)
+        return 0;
+    return is_insertion(trace, edits, diagonal) ? *reach(trace, edits - 1, diagonal + 1)
+                                                : *reach(trace, edits - 1, diagonal - 1) + 1;
+}
+
+/* Marks a longest common subsequence, by Myers's greedy O(ND) algorithm. */
+static void mark_kept(struct line **a, long n, struct line **b, long m)
+{
+    long most = MIN(n + m, EDITS_MAX);
+    AUTO_FREE long *trace = mem_array((size_t)((most + 1) * (most + 2) / 2), sizeof trace[0]);
+    long edits = 0;
+    long diagonal = 0;
+    long furthest = -1;
+
+    for (long d = 0; d <= most && furthest < n + m; d++) {
+        for (long k = -d; k <= d; k += 2) {
+            long x = after_edit(trace, d, k);
+            while (x < n && x - k < m && a[x]->twin == b[x - k]->twin)
+                x++;
+            *reach(trace, d, k) = x;
+            if (x <= n && x - k <= m && 2 * x - k > furthest) {
+                furthest = 2 * x - k;
+                edits = d;
+                diagonal = k;
+            }
+        }
+    }
+    for (; edits >= 0; edits--) {
+        for (long x = after_edit(trace, edits, diagonal); x < *reach(trace, edits, diagonal); x++)
+            a[x]->is_kept = b[x - diagonal]->is_kept = true;
+        if (edits > 0)
+            diagonal += is_insertion(trace, edits, diagonal) ? 1 : -1;
+    }
+}
+
+static void print_line(FILE *out, char sign, struct span text)
+{
+    AUTO_BUF struct buf line = {0};
+    size_t ending = span_ends_with(text, SPAN("\r\n")) ? 2 : span_ends_with(text, SPAN("\n"));
+
+    buf_add_byte(&line, sign);
+    for (struct span rest = span_head(text, text.len - ending); rest.len;) {
+        text_add_escaped(&line, span_take(&rest, span_find(rest, '\t')));
+        buf_add(&line, span_take(&rest, 1));
+    }
+    buf_add(&line,
+            ending ? span_skip(text, text.len - ending) : SPAN("\n\\ No newline at end of file\n"));
+    fputs(buf_text(&line), out);
+}
+
+static bool is_changed(const struct lines *lines, size_t index)
+{
+    return index < lines->count && !lines->of[index].is_kept;
+}
+
+/* Prints the hunk whose first change is at these lines, and moves them to its end. */
+static void print_hunk(FILE *out, const struct lines *a, size_t *i, const struct lines *b,
+                       size_t *j)
+{
+    size_t lead = MIN(CONTEXT, MIN(*i, *j));
+    size_t x = *i - lead;
+    size_t y = *j - lead;
+    size_t kept = 0;
+
+    while (kept <= 2 * CONTEXT && (*i < a->count || *j < b->count)) {
+        bool is_removed = is_changed(a, *i);
+        bool is_added = is_changed(b, *j);
+        kept = is_removed || is_added ? 0 : kept + 1;
+        *i += is_removed || !is_added;
+        *j += !is_removed;
+    }
+    *i -= kept - MIN(kept, CONTEXT);
+    *j -= kept - MIN(kept, CONTEXT);
+
+    fprintf(out, "@@ -%zu,%zu +%zu,%zu @@\n", x + (*i > x), *i - x, y + (*j > y), *j - y);
+    while (x < *i || y < *j) {
+        if (x < *i && is_changed(a, x)) {
+            print_line(out, '-', a->of[x++].text);
+        } else if (is_changed(b, y)) {
+            print_line(out, '+', b->of[y++].text);
+        } else {
+            print_line(out, ' ', a->of[x++].text);
+            y++;
+        }
+    }
+}
+
+struct diff_counts diff_texts(struct span before, struct span after, FILE *out)
+{
+    struct lines a = split(before);
+    struct lines b = split(after);
+    struct diff_counts counts = {0};
+    long n = 0;
+    long m = 0;
+
+    find_twins(&a, &b);
+    AUTO_FREE struct line **old = with_twins(&a, &n);
+    AUTO_FREE struct line **new = with_twins(&b, &m);
+    for (; n && m && old[n - 1]->twin == new[m - 1]->twin; n--, m--)
+        old[n - 1]->is_kept = new[m - 1]->is_kept = true;
+    if (n && m)
+        mark_kept(old, n, new, m);
+
+    for (size_t i = 0; i < a.count; i++)
+        counts.removed += is_changed(&a, i);
+    counts.added = b.count + counts.removed - a.count;
+    for (size_t i = 0, j = 0; out && (i < a.count || j < b.count);) {
+        if (is_changed(&a, i) || is_changed(&b, j)) {
+            print_hunk(out, &a, &i, &b, &j);
+        } else {
+            i++;
+            j++;
+        }
+    }
+    mem_free(a.of);
+    mem_free(b.of);
+    return counts;
+}

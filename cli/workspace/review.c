@@ -1,0 +1,345 @@
+#include "cli/workspace/review.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "cli/workspace/diff.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/apply.h"
+#include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/tree.h"
+
+/* A larger file is named, and not shown. */
+#define SHOWN_MAX (16 * MIB)
+/* git takes a file for binary by a NUL this near its start. */
+#define BINARY_TEST_LENGTH 8000
+/* How many paths of one kind a message names. */
+#define NAMED_MAX 50
+
+/* The path from the first root, in double quotes with C's escapes if it needs them, as in git. */
+static char *shown_path(const struct copy *copy, const char *prefix, const char *path)
+{
+    const char *top = copy->roots.of[0];
+    AUTO_BUF struct buf name = {0};
+    bool is_quoted = false;
+
+    if (path_is_within(path, top) && path[strlen(top)])
+        path += strlen(top) + 1;
+    for (struct span rest = span_of(path); rest.len;) {
+        unsigned long code;
+        struct span character = text_take_character(&rest, &code);
+        if (code == '"' || code == '\\') {
+            buf_printf(&name, "\\%c", (char)code);
+        } else if (text_is_visible(code)) {
+            buf_add(&name, character);
+            continue;
+        } else {
+            for (size_t i = 0; i < character.len; i++)
+                buf_printf(&name, "\\%03o", (unsigned char)character.ptr[i]);
+        }
+        is_quoted = true;
+    }
+    return mem_format(is_quoted ? "\"%s%s\"" : "%s%s", prefix, buf_text(&name));
+}
+
+static const char *verb(const struct change *change)
+{
+    return !change->copy.mode ? "deleted" : change->host.mode ? "modified" : "added";
+}
+
+/* Why a plain `apply` would not make the change, or NULL. */
+static const char *obstacle(const struct change *change)
+{
+    if (change->is_hidden)
+        return "hidden: never applied";
+    if (change->is_dropped)
+        return "special file or overlong path: never applied";
+    if (change->is_blocked)
+        return "conflict: the directory has files that stay";
+    if (change->is_conflict)
+        return change->is_guarded ? "guarded; conflict: you changed it too"
+                                  : "conflict: you changed it too";
+    return change->is_guarded ? "guarded: needs --guarded" : NULL;
+}
+
+/* One side of a patch. */
+struct side {
+    mode_t mode; /* 0 unless it is a file or link */
+    struct buf text;
+    const char *unshown; /* why its text is not shown, or NULL */
+};
+
+static void free_side(struct side *side)
+{
+    buf_free(&side->text);
+}
+
+static void read_side(struct side *side, const struct version *version, const char *path)
+{
+    struct error ignored;
+
+    if (!version_has_contents(version))
+        return;
+    if (S_ISLNK(version->mode)) {
+        ssize_t length = readlink(path, buf_reserve(&side->text, PATH_MAX), PATH_MAX);
+        buf_commit(&side->text, (size_t)MAX(length, 0));
+        side->mode = S_IFLNK;
+        return;
+    }
+    side->mode = version->mode & (S_IFMT | ACCESSPERMS);
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_RDONLY);
+    if (version->size > SHOWN_MAX)
+        side->unshown = "Large";
+    else if (fd < 0 || !file_read_fd(fd, SHOWN_MAX, &side->text, &ignored))
+        side->unshown = "Unreadable";
+    else if (span_contains(span_head(buf_span(&side->text), BINARY_TEST_LENGTH), 0))
+        side->unshown = "Binary";
+}
+
+static void print_patch(const struct copy *copy, const char *path, const struct side *old,
+                        const struct side *new, FILE *out)
+{
+    AUTO_FREE char *a = shown_path(copy, "a/", path);
+    AUTO_FREE char *b = shown_path(copy, "b/", path);
+    const char *from = old->mode ? a : "/dev/null";
+    const char *to = new->mode ? b : "/dev/null";
+
+    fprintf(out, "diff --git %s %s\n", a, b);
+    if (!old->mode)
+        fprintf(out, "new file mode %06o\n", new->mode);
+    else if (!new->mode)
+        fprintf(out, "deleted file mode %06o\n", old->mode);
+    else if (old->mode != new->mode)
+        fprintf(out, "old mode %06o\nnew mode %06o\n", old->mode, new->mode);
+
+    if (old->unshown || new->unshown) {
+        fprintf(out, "%s files %s and %s differ\n", new->unshown ? new->unshown : old->unshown,
+                from, to);
+    } else if (!span_equal(buf_span(&old->text), buf_span(&new->text))) {
+        /* A tab ends a name that has a space. */
+        fprintf(out, "--- %s%s\n+++ %s%s\n", from, strchr(from, ' ') ? "\t" : "", to,
+                strchr(to, ' ') ? "\t" : "");
+        diff_texts(buf_span(&old->text), buf_span(&new->text), out);
+    }
+}
+
+static void add_details(struct buf *line, const struct change *change, const struct side *old,
+                        const struct side *new)
+{
+    mode_t before = change->host.mode;
+    mode_t after = change->copy.mode;
+
+    if (before && after && (before & S_IFMT) != (after & S_IFMT))
+        buf_printf(line, "  becomes a %s",
+                   S_ISDIR(after)   ? "directory"
+                   : S_ISLNK(after) ? "link"
+                                    : "file");
+    else if (before && after && (before ^ after) & ACCESSPERMS)
+        buf_printf(line, "  mode %03o to %03o", before & ACCESSPERMS, after & ACCESSPERMS);
+
+    if (old->unshown || new->unshown) {
+        buf_printf(line, "  %" PRIu64 " to %" PRIu64 " bytes", old->mode ? change->host.size : 0,
+                   new->mode ? change->copy.size : 0);
+        return;
+    }
+    struct diff_counts counts = diff_texts(buf_span(&old->text), buf_span(&new->text), NULL);
+    if (counts.added || counts.removed)
+        buf_printf(line, "  +%zu -%zu", counts.added, counts.removed);
+}
+
+static void print_change(const struct copy *copy, const struct change *change, bool is_stat,
+                         FILE *out)
+{
+    static const struct side nothing;
+    AUTO(free_side) struct side old = {0};
+    AUTO(free_side) struct side new = {0};
+    AUTO_FREE char *name = shown_path(copy, "", change->path);
+    AUTO_BUF struct buf line = {0};
+    bool is_directory = S_ISDIR(change->copy.mode ? change->copy.mode : change->host.mode);
+
+    /* The host's side of a hidden file is a secret. */
+    if (change_is_applicable(change)) {
+        read_side(&old, &change->host, change->path);
+        read_side(&new, &change->copy, change->source);
+    }
+    if (is_stat || obstacle(change) || is_directory || S_ISDIR(change->host.mode)) {
+        buf_printf(&line, is_stat ? "%-8s  %s%s" : "# %s %s%s", verb(change), name,
+                   is_directory ? "/" : "");
+        if (change_is_applicable(change))
+            add_details(&line, change, &old, &new);
+        if (obstacle(change))
+            buf_printf(&line, "  (%s)", obstacle(change));
+        fprintf(out, "%s\n", buf_text(&line));
+    }
+    if (is_stat)
+        return;
+    if (old.mode && new.mode && (old.mode ^ new.mode) & S_IFMT) {
+        print_patch(copy, change->path, &old, &nothing, out);
+        print_patch(copy, change->path, &nothing, &new, out);
+    } else if (old.mode || new.mode) {
+        print_patch(copy, change->path, &old, &new, out);
+    }
+}
+
+static void print_git(const struct changes *changes, bool is_brief, FILE *out)
+{
+    AUTO_BUF struct buf text = {0};
+    if (changes->commits)
+        commits_describe(changes->commits, is_brief, &text);
+    fputs(buf_text(&text), out);
+}
+
+/* A PATH that is mistyped must not pass for one without changes. */
+static bool check_paths(const struct changes *changes, const struct changes_options *options,
+                        struct error *err)
+{
+    for (size_t i = 0; i < options->paths.count; i++) {
+        const char *path = options->paths.of[i];
+        bool is_known = false;
+        for (size_t root = 0; root < changes->copy->roots.count; root++)
+            is_known |=
+                path_is_within(path, changes->copy->roots.of[root]) && version_at(path).mode;
+        for (size_t at = 0; !is_known && at < changes->list.count; at++)
+            is_known = path_is_within(changes->list.of[at].path, path);
+        if (!is_known)
+            return FAIL(err,
+                        "%s is not in the copy %s, nor the name of a copy; see `postern workspace "
+                        "list` and `postern workspace diff --stat`",
+                        path, changes->copy->name);
+    }
+    return true;
+}
+
+bool review_diff(const struct copy *copy, const struct changes_options *options, bool is_stat,
+                 FILE *out, struct error *err)
+{
+    AUTO_CHANGES struct changes changes = {0};
+    AUTO_BUF struct buf totals = {0};
+
+    TRY(changes_compare(&changes, copy, options, err) && check_paths(&changes, options, err));
+    print_git(&changes, is_stat, out);
+    for (size_t i = 0; i < changes.list.count && !ferror(out); i++) {
+        if (change_is_listed(&changes.list.of[i]))
+            print_change(copy, &changes.list.of[i], is_stat, out);
+    }
+    changes_count_all(&changes, &totals);
+    if (is_stat)
+        fprintf(out, "%s: %s\n", copy->name, buf_len(&totals) ? buf_text(&totals) : "no changes");
+    return true;
+}
+
+/* Names each change that `matches`, with its obstacle, and gives their number. */
+static size_t log_changes(const struct changes *changes, const char *label,
+                          bool (*matches)(const struct change *))
+{
+    size_t count = 0;
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.of[i];
+        if (!matches(change) || ++count > NAMED_MAX)
+            continue;
+        AUTO_FREE char *name = shown_path(changes->copy, "", change->path);
+        log_line("%s%s (%s)", label, name, obstacle(change));
+    }
+    if (count > NAMED_MAX)
+        log_line("and %zu more; see `postern workspace diff %s --stat`", count - NAMED_MAX,
+                 changes->copy->name);
+    return count;
+}
+
+static bool is_taken_conflict(const struct change *change)
+{
+    return change->is_taken && change->is_conflict;
+}
+
+static bool is_blocked(const struct change *change)
+{
+    return change->is_blocked;
+}
+
+static bool is_left_guarded(const struct change *change)
+{
+    return change_is_listed(change) && change_is_applicable(change) && change->is_guarded &&
+           !change->is_taken;
+}
+
+static bool is_refused(const struct change *change)
+{
+    return change_is_listed(change) && !change_is_applicable(change);
+}
+
+static bool check_conflicts(const struct changes *changes, const struct changes_options *options,
+                            struct error *err)
+{
+    size_t count =
+        log_changes(changes, "", options->takes_conflicts ? is_blocked : is_taken_conflict);
+    AUTO_BUF struct buf text = {0};
+
+    if (changes->git.conflicts)
+        commits_describe_conflicts(changes->commits, &text);
+    for (struct span rest = buf_span(&text); rest.len;) {
+        struct span line = span_take_until(&rest, '\n');
+        log_line("%.*s", SPAN_ARGS(line));
+    }
+    bool can_force = count && !options->takes_conflicts;
+    count += changes->git.conflicts;
+    return count == 0 ||
+           FAIL(err, "nothing was applied, because of %zu conflict%s; name the PATHs to apply%s",
+                count, count == 1 ? "" : "s",
+                can_force ? ", or give --force to replace your versions with the copy's" : "");
+}
+
+bool review_apply(const struct copy *copy, const struct changes_options *options, FILE *out,
+                  struct error *err)
+{
+    AUTO_FD int lock = apply_lock(copy, err);
+    AUTO_CHANGES struct changes changes = {0};
+    AUTO_BUF struct buf totals = {0};
+
+    TRY(lock >= 0);
+    if (journal_is_unfinished(copy))
+        log_line("taking back an apply of %s that was interrupted", copy->name);
+    TRY(apply_recover(copy, err) && changes_compare(&changes, copy, options, err) &&
+        check_paths(&changes, options, err) && check_conflicts(&changes, options, err));
+
+    bool has_work = changes.git.changes || changes.git.commits;
+    for (size_t i = 0; i < changes.list.count; i++)
+        has_work |= changes.list.of[i].is_taken;
+    if (has_work) {
+        TRY(apply_changes(&changes, err));
+        print_git(&changes, true, out);
+        changes_count(&changes, &totals);
+        fprintf(out, "Applied %s%s%s. To take it back: postern workspace undo %s\n", copy->name,
+                buf_len(&totals) ? ": " : "", buf_text(&totals), copy->name);
+    } else {
+        fprintf(out, "Nothing to apply from %s.\n", copy->name);
+    }
+    fflush(out);
+
+    log_changes(&changes, "left out ", is_refused);
+    if (log_changes(&changes, "left out ", is_left_guarded) + changes.git.guarded)
+        log_line(
+            "guarded files can run programs on this machine; read `postern workspace diff %s`, "
+            "then take them with `postern workspace apply %s --guarded`",
+            copy->name, copy->name);
+    return true;
+}
+
+bool review_undo(const struct copy *copy, FILE *out, struct error *err)
+{
+    AUTO_FD int lock = apply_lock(copy, err);
+    AUTO_WORDS struct words conflicts = {0};
+
+    TRY(lock >= 0);
+    if (apply_undo(copy, &conflicts, err)) {
+        fprintf(out, "Undid the last apply of %s. The copy still has those changes.\n", copy->name);
+        return true;
+    }
+    for (size_t i = 0; i < conflicts.count; i++) {
+        AUTO_FREE char *name = shown_path(copy, "", conflicts.of[i]);
+        log_line("%s (conflict: you changed it after the apply)", name);
+    }
+    return false;
+}

@@ -1,0 +1,376 @@
+/* postern workspace: private copies, and the held changes of live runs. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/document.h"
+#include "cli/workspace/review.h"
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/state.h"
+#include "common/text.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/apply.h"
+#include "sandbox/workspace/journal.h"
+
+static enum status status_of(bool is_good)
+{
+    return is_good ? STATUS_GOOD : STATUS_FAILED;
+}
+
+static char *find_state(const struct arguments *arguments, struct error *err)
+{
+    return state_find(arguments_value(arguments, "state"), err);
+}
+
+static char *find_here(struct error *err)
+{
+    char *here = getcwd(NULL, 0);
+    if (!here)
+        error_format_errno(err, "cannot find the working directory");
+    return here;
+}
+
+/*
+ * The latest copy of the nearest directory, at or above this one, that has any. A copy that was
+ * made of the whole home directory is thus not taken for a project's.
+ */
+static char *find_latest(const char *state, bool is_for_undo, struct error *err)
+{
+    AUTO_FREE char *here = find_here(err);
+    AUTO_WORDS struct words names = {0};
+    const char *latest = NULL;
+    size_t nearest = 0;
+    uint64_t time = 0;
+
+    if (!here || !copy_list(state, &names, err))
+        return NULL;
+    for (size_t i = 0; i < names.count; i++) {
+        /* One that cannot be read may be the latest, and an older one must not stand in for it. */
+        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, err);
+        if (!copy)
+            return NULL;
+        size_t length = strlen(copy->roots.of[0]);
+        uint64_t used = is_for_undo ? journal_last_time(copy) : (uint64_t)copy->used;
+        if (path_is_within(here, copy->roots.of[0]) &&
+            (length > nearest || (length == nearest && used > time))) {
+            latest = names.of[i];
+            nearest = length;
+            time = used;
+        }
+    }
+    if (latest)
+        return mem_strdup(latest);
+    error_format(err,
+                 "%s has no copy and no held changes; name one from `postern workspace list`, "
+                 "or make one with `postern run --workspace copy`",
+                 here);
+    return NULL;
+}
+
+/* A NULL name means the latest for this directory. */
+static struct copy *open_copy(const struct arguments *arguments, const char *name,
+                              enum copy_access access, struct error *err)
+{
+    AUTO_FREE char *state = find_state(arguments, err);
+    if (!state)
+        return NULL;
+    bool is_for_undo = arguments->command == &command_workspace_undo;
+    AUTO_FREE char *chosen = name ? mem_strdup(name) : find_latest(state, is_for_undo, err);
+    return chosen ? copy_open(state, chosen, access, err) : NULL;
+}
+
+static const char *operand(const struct arguments *arguments, size_t index)
+{
+    return index < arguments->operand_count ? arguments->operands[index] : NULL;
+}
+
+static bool is_in_copy(const struct copy *copy, const char *path)
+{
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        if (path_is_within(path, copy->roots.of[i]))
+            return true;
+    }
+    return false;
+}
+
+/* No link in the workspace is resolved, since the copy may have a directory in its place. */
+static char *resolve_path(const struct copy *copy, const char *here, const char *given)
+{
+    char *path = mem_strdup(given[0] == '/'          ? "/"
+                            : is_in_copy(copy, here) ? here
+                                                     : copy->roots.of[0]);
+
+    for (struct span rest = span_of(given); rest.len;) {
+        AUTO_FREE char *name = span_dup(span_take_until(&rest, '/'));
+        if (!name[0] || strcmp(name, ".") == 0)
+            continue;
+        AUTO_FREE char *above = path;
+        path = strcmp(name, "..") == 0 ? path_parent(above)
+                                       : mem_format("%s/%s", above[1] ? above : "", name);
+        char *real = is_in_copy(copy, path) ? NULL : realpath(path, NULL);
+        if (real) {
+            mem_free(path);
+            path = real;
+        }
+    }
+    return path;
+}
+
+/* For "[NAME] [PATH]...": the first operand is a name if there is such a copy. */
+static struct copy *open_with_paths(const struct arguments *arguments, enum copy_access access,
+                                    struct words *paths, struct error *err)
+{
+    AUTO_FREE char *state = find_state(arguments, err);
+    AUTO_FREE char *here = state ? find_here(err) : NULL;
+    AUTO_WORDS struct words names = {0};
+
+    if (!here || !copy_list(state, &names, err))
+        return NULL;
+    bool is_named = operand(arguments, 0) && words_has(&names, operand(arguments, 0));
+    AUTO_COPY struct copy *copy =
+        open_copy(arguments, is_named ? operand(arguments, 0) : NULL, access, err);
+    for (size_t i = is_named; copy && i < arguments->operand_count; i++) {
+        /* An unset shell variable must not select everything. */
+        if (!arguments->operands[i][0]) {
+            error_format(err,
+                         "a NAME or PATH is empty; leave it out to mean all of the latest copy");
+            return NULL;
+        }
+        words_take(paths, resolve_path(copy, here, arguments->operands[i]));
+    }
+    return TAKE(copy);
+}
+
+static enum status run_diff(const struct arguments *arguments, struct error *err)
+{
+    AUTO_WORDS struct words paths = {0};
+    AUTO_COPY struct copy *copy = open_with_paths(arguments, COPY_READ, &paths, err);
+    const struct changes_options options = {.paths = paths};
+    return status_of(copy &&
+                     review_diff(copy, &options, arguments_has(arguments, "stat"), stdout, err));
+}
+
+static enum status run_apply(const struct arguments *arguments, struct error *err)
+{
+    AUTO_WORDS struct words paths = {0};
+    AUTO_COPY struct copy *copy = open_with_paths(arguments, COPY_WRITE, &paths, err);
+    const struct changes_options options = {
+        .paths = paths,
+        .takes_guarded = arguments_has(arguments, "guarded"),
+        .takes_conflicts = arguments_has(arguments, "force"),
+    };
+    return status_of(copy && review_apply(copy, &options, stdout, err));
+}
+
+static enum status run_undo(const struct arguments *arguments, struct error *err)
+{
+    AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
+    return status_of(copy && review_undo(copy, stdout, err));
+}
+
+static enum status run_discard(const struct arguments *arguments, struct error *err)
+{
+    AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
+    AUTO_FD int lock = copy ? apply_lock(copy, err) : -1;
+
+    /* An interrupted apply has the only version of the files that it has replaced. */
+    if (lock < 0 || !apply_recover(copy, err) || !copy_discard(copy, err))
+        return STATUS_FAILED;
+    printf("Discarded %s.\n", copy->name);
+    return STATUS_GOOD;
+}
+
+static enum status run_snapshot(const struct arguments *arguments, struct error *err)
+{
+    AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
+    AUTO_FREE char *label = NULL;
+
+    if (!copy || !copy_snapshot(copy, operand(arguments, 1), &label, err))
+        return STATUS_FAILED;
+    printf("%s@%s\n", copy->name, label);
+    return STATUS_GOOD;
+}
+
+static enum status run_fork(const struct arguments *arguments, struct error *err)
+{
+    AUTO_FREE char *name = mem_strdup(operand(arguments, 0));
+    char *label = strchr(name, '@');
+    const char *fork = operand(arguments, 1);
+
+    if (label)
+        *label++ = 0;
+    AUTO_COPY struct copy *copy = open_copy(arguments, name, COPY_WRITE, err);
+    if (!copy || !changes_fork(copy, label, fork, err))
+        return STATUS_FAILED;
+    printf("Forked %s. To run in it: postern run --workspace copy --copy %s -- COMMAND\n", fork,
+           fork);
+    return STATUS_GOOD;
+}
+
+/* Text that need not be UTF-8, as a JSON string that is safe on a terminal. */
+static json_t *escaped(struct span text)
+{
+    AUTO_BUF struct buf out = {0};
+    text_add_escaped(&out, text);
+    return json_string(buf_text(&out));
+}
+
+static json_t *describe(const struct copy *peeked)
+{
+    AUTO_BUF struct buf summary = {0};
+    AUTO_BUF struct buf used = {0};
+    json_t *labels = json_array();
+    struct error problem;
+    const char *state = copy_is_busy(peeked)            ? "running"
+                        : journal_is_unfinished(peeked) ? "interrupted"
+                                                        : NULL;
+    if (!state) {
+        AUTO_COPY struct copy *copy = copy_open(peeked->state, peeked->name, COPY_READ, &problem);
+        if (!copy || !changes_summary(copy, &summary, &problem)) {
+            buf_add_text(&summary, problem.text);
+            state = "unreadable";
+        } else {
+            state = buf_len(&summary) ? "changed" : journal_count(copy) ? "applied" : "unchanged";
+        }
+    }
+    for (size_t i = 0; i < peeked->snapshots.count; i++) {
+        struct span line = span_of(peeked->snapshots.of[i]);
+        json_array_append_new(labels, escaped(span_take_until(&line, ' ')));
+    }
+    clock_format(&used, peeked->used);
+    return json_pack("{ss ss ss ss so so so}", "name", peeked->name, "kind",
+                     peeked->kind == COPY_HELD ? "held" : "copy", "state", state, "used_at",
+                     buf_text(&used), "directory", escaped(span_of(peeked->workspace)), "changes",
+                     escaped(buf_span(&summary)), "snapshots", labels);
+}
+
+static const struct {
+    const char *title, *key;
+} columns[] = {
+    {"NAME", "name"},       {"KIND", "kind"},           {"STATE", "state"},
+    {"USED", "used_at"},    {"SNAPSHOTS", "snapshots"}, {"DIRECTORY", "directory"},
+    {"CHANGES", "changes"},
+};
+
+/* With no copy, the cell is the title. */
+static char *cell(const json_t *copy, size_t column)
+{
+    AUTO_BUF struct buf text = {0};
+    const json_t *label;
+    size_t index;
+
+    buf_add_text(&text, copy ? document_text(copy, columns[column].key) : columns[column].title);
+    json_array_foreach (json_object_get(copy, columns[column].key), index, label)
+        buf_printf(&text, "%s%s", index ? "," : "", json_string_value(label));
+    return mem_strdup(buf_len(&text) ? buf_text(&text) : "-");
+}
+
+static void print_table(const json_t *copies)
+{
+    AUTO_WORDS struct words cells = {0};
+    size_t widths[COUNT_OF(columns)] = {0};
+
+    for (size_t row = 0; row <= json_array_size(copies); row++) {
+        for (size_t i = 0; i < COUNT_OF(columns); i++) {
+            words_take(&cells, cell(row ? json_array_get(copies, row - 1) : NULL, i));
+            widths[i] = MAX(widths[i], strlen(cells.of[cells.count - 1]));
+        }
+    }
+    for (size_t i = 0; i < cells.count; i++) {
+        size_t column = i % COUNT_OF(columns);
+        if (column + 1 < COUNT_OF(columns))
+            printf("%-*s  ", (int)widths[column], cells.of[i]);
+        else
+            puts(cells.of[i]);
+    }
+}
+
+static enum status run_list(const struct arguments *arguments, struct error *err)
+{
+    AUTO_FREE char *state = find_state(arguments, err);
+    AUTO_WORDS struct words names = {0};
+    AUTO_JSON json_t *copies = json_array();
+
+    if (!state || !copy_list(state, &names, err))
+        return STATUS_FAILED;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, err);
+        if (copy)
+            json_array_append_new(copies, describe(copy));
+    }
+    if (arguments_has(arguments, "json"))
+        document_print(copies);
+    else
+        print_table(copies);
+    return status_of(json_array_size(copies) == names.count);
+}
+
+#define LATEST "With no NAME it means the latest copy, or held changes, of this directory."
+
+const struct command command_workspace_list = {
+    .name = "workspace list",
+    .summary = "List private copies and held changes",
+    .takes_json = true,
+    .run = run_list,
+};
+
+const struct command command_workspace_diff = {
+    .name = "workspace diff",
+    .operands = "[NAME] [PATH]...",
+    .most = SIZE_MAX,
+    .summary = "Show what applying a copy would change",
+    .details = LATEST,
+    .flags = (const struct flag[]){{"stat", NULL, "Print one line for each path"}, {0}},
+    .run = run_diff,
+};
+
+const struct command command_workspace_apply = {
+    .name = "workspace apply",
+    .operands = "[NAME] [PATH]...",
+    .most = SIZE_MAX,
+    .summary = "Make a copy's changes in your own directory",
+    .details = LATEST "\nIf you changed one of the paths too, nothing is changed.",
+    .flags =
+        (const struct flag[]){
+            {"guarded", NULL, "Also take files that git, an editor or an agent would run"},
+            {"force", NULL, "Replace files that you changed too; undo brings yours back"},
+            {0},
+        },
+    .run = run_apply,
+};
+
+const struct command command_workspace_undo = {
+    .name = "workspace undo",
+    .operands = "[NAME]",
+    .most = 1,
+    .summary = "Take back the last apply",
+    .details = "With no NAME it means the copy of this directory that was applied last.",
+    .run = run_undo,
+};
+
+const struct command command_workspace_discard = {
+    .name = "workspace discard",
+    .operands = "[NAME]",
+    .most = 1,
+    .summary = "Delete a copy, with its snapshots and what undo needs",
+    .details = LATEST,
+    .run = run_discard,
+};
+
+const struct command command_workspace_snapshot = {
+    .name = "workspace snapshot",
+    .operands = "NAME [LABEL]",
+    .least = 1,
+    .most = 2,
+    .summary = "Keep a copy's present state, to fork from later",
+    .run = run_snapshot,
+};
+
+const struct command command_workspace_fork = {
+    .name = "workspace fork",
+    .operands = "NAME[@LABEL] NEW",
+    .least = 2,
+    .most = 2,
+    .summary = "Start a new copy from a copy or its snapshot",
+    .run = run_fork,
+};
