@@ -22,6 +22,11 @@ void writable_use_state(const char *state)
     own_state = mem_strdup(state);
 }
 
+const char *writable_state(void)
+{
+    return own_state;
+}
+
 static bool read_list(const char *state, struct texts *roots, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, LIST_NAME);

@@ -11,6 +11,8 @@
 
 /* Names this process's state folder. The usual one's list counts in any case. */
 void writable_use_state(const char *state);
+/* That folder, or NULL. */
+const char *writable_state(void);
 
 /* Adds the list as it is now. If it cannot be read, this fails and adds the root folder. */
 MUST_USE bool writable_list(struct texts *roots, struct error *err);

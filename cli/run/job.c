@@ -12,6 +12,8 @@
 /* The caller's own that say nothing private. The later ones pass only while there is room. */
 static const char *const needed[] = {"TERM",       "LANG",      "RUSTUP_HOME", "PYENV_ROOT",
                                      "RBENV_ROOT", "JAVA_HOME", "GOROOT"};
+static const char *const git_identity[] = {"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL",
+                                           "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"};
 static const char *const welcome[] = {"LC_ALL",   "TZ",           "COLORTERM",   "NO_COLOR",
                                       "LC_CTYPE", "CI",           "VIRTUAL_ENV", "SHELL",
                                       "EDITOR",   "PYENV_VERSION"};
@@ -49,6 +51,8 @@ static void fill_environment(struct words *environment, const struct settings *s
     set(environment, "HOME", plan->home);
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         pass(environment, settings, needed[i]);
+    for (size_t i = 0; i < COUNT_OF(git_identity); i++)
+        pass(environment, settings, git_identity[i]);
     if (environment->count < VARIABLES_WANTED)
         set(environment, "USER", view->user);
     for (size_t i = 0; i < COUNT_OF(welcome) && environment->count < VARIABLES_WANTED; i++)
@@ -71,7 +75,7 @@ bool job_fill(struct job *job, const struct settings *settings, const struct pla
     const json_t *contents;
 
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
-    buf_add(&git, span_of(view->git_identity));
+    buf_add(&git, span_of(view->git_settings));
     json_object_foreach (files, path, contents) {
         if (is_the_callers(plan, path))
             return FAIL(err,
@@ -83,7 +87,8 @@ bool job_fill(struct job *job, const struct settings *settings, const struct pla
         else if (json_is_string(contents))
             WORDS_ADD(&job->files, path, json_string_value(contents));
     }
-    if (buf_len(&git) && !is_the_callers(plan, GIT_SETTINGS))
-        WORDS_ADD(&job->files, GIT_SETTINGS, buf_text(&git));
+    const char *place = is_the_callers(plan, GIT_SETTINGS) ? ".gitconfig" : GIT_SETTINGS;
+    if (buf_len(&git) && !is_the_callers(plan, place))
+        WORDS_ADD(&job->files, place, buf_text(&git));
     return true;
 }

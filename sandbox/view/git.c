@@ -5,194 +5,211 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "policy/writable.h"
+#include "common/log.h"
 #include "sandbox/knob.h"
+#include "sandbox/view/expose.h"
+#include "sandbox/view/git_settings.h"
+#include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_keys.h"
 
-#define INCLUDES_MAX 64
+#define WORKTREES_MAX 500
+#define IGNORED 0 /* the status of `git check-ignore` */
+
+/* A directory that git ignores, such as a build's output, is no part of the project above it. */
+static bool is_ignored(const struct repository *repository, const char *workspace)
+{
+    struct error ignored;
+    int status = -1;
+    const struct git_call call = {
+        .repository = repository,
+        .arguments = GIT_LIST("-c", "core.fsmonitor=false", "check-ignore", "--quiet", workspace),
+        .environment = GIT_LIST("GIT_LITERAL_PATHSPECS=0"),
+        .reads_user_config = true,
+        .status = &status,
+    };
+    /* Without git there is no reason to show more than the workspace. */
+    return !git_run(&call, NULL, &ignored) || status == IGNORED;
+}
+
+bool git_find_repository(struct repository *repository, const char *workspace)
+{
+    /* Whoever owns the workspace, the user has chosen it. */
+    if (repository_at(repository, workspace))
+        return true;
+    TRY(repository_find(repository, workspace));
+    if (!path_is_within(workspace, repository->common_dir) && !is_ignored(repository, workspace))
+        return true;
+    repository_free(repository);
+    return false;
+}
+
+char *git_shared_folder(const char *workspace)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    return repository_at(&repository, workspace) &&
+                   !path_is_within(repository.common_dir, workspace)
+               ? TAKE(repository.common_dir)
+               : NULL;
+}
+
+/*
+ * Git takes a worktree whose `.git` file is missing for a deleted one, and `git worktree prune` or
+ * `git gc` would remove its index and HEAD. So that one file is shown of each.
+ */
+static void show_worktree_markers(struct plan *plan, const char *common_dir)
+{
+    AUTO_FREE char *list = path_join(common_dir, "worktrees");
+    DIR *entries = opendir(list);
+    size_t count = 0;
+
+    for (const struct dirent *entry;
+         entries && count < WORKTREES_MAX && (entry = readdir(entries));) {
+        AUTO_FREE char *git_dir = path_join(list, entry->d_name);
+        AUTO_REPOSITORY struct repository claimed = {0};
+        AUTO_REPOSITORY struct repository found = {0};
+        repository_of_git_dir(&claimed, git_dir);
+        if (!repository_at(&found, claimed.top) || strcmp(found.git_dir, git_dir) != 0)
+            continue;
+        AUTO_FREE char *marker = path_join(found.top, ".git");
+        AUTO_FREE char *text = mem_format("gitdir: %s\n", git_dir);
+        if (git_can_place(plan, marker)) {
+            plan_mount(plan, MOUNT_TEXT, marker, text);
+            count++;
+        }
+    }
+    if (entries)
+        closedir(entries);
+}
+
+/* These paths may be an agent's choice, so only the user can have them shown. */
+static void warn_of_missing(const struct plan *plan, const char *path, const char *what,
+                            const char *flag)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    if (real && !plan_shows(plan, real))
+        log_line("warning: git will fail, because %s %s, which is not shown; if you set that up "
+                 "yourself, give the path to %s",
+                 what, real, flag);
+}
+
+static void warn_of_alternates(const struct plan *plan, const char *common_dir)
+{
+    AUTO_FREE char *objects = path_join(common_dir, "objects");
+    AUTO_FREE char *list = path_join(objects, "info/alternates");
+    AUTO_FREE char *text = knob_read(list);
+    text[strcspn(text, "\n")] = '\0';
+    AUTO_FREE char *first = path_join(objects, text);
+    warn_of_missing(plan, first, "the repository borrows objects from", "--read");
+}
+
+void git_complete_view(struct plan *plan, const struct repository *repository)
+{
+    AUTO_FREE char *target = repository_link_target(repository->top ?: plan->folder);
+    struct error ignored;
+
+    if (target) {
+        /* The way to it may have links, which must exist inside too. */
+        mem_free(expose_resolve(plan, target, &ignored));
+        warn_of_missing(plan, target, ".git leads to", "--write");
+    }
+    if (!repository->top)
+        return;
+    if (plan_lets_write(plan, plan->folder) && !plan_lets_write(plan, repository->top))
+        log_line("the rest of the repository %s is read-only; to let git change files there, give "
+                 "it to --write",
+                 repository->top);
+    warn_of_alternates(plan, repository->common_dir);
+    show_worktree_markers(plan, repository->common_dir);
+}
+
+static void add_once(struct words *paths, char *path)
+{
+    if (words_has(paths, path))
+        mem_free(path);
+    else
+        words_take(paths, path);
+}
+
+/* Any word of a command may be a script: `python3 tools/clean.py`. Git runs it in the worktree. */
+static void add_scripts(struct words *paths, const char *command, const char *worktree,
+                        const char *home)
+{
+    AUTO_WORDS struct words words = {0};
+    git_split_command(&words, command);
+    for (size_t i = 0; i < words.count; i++) {
+        AUTO_FREE char *path = git_expand_path(words.of[i], worktree, home);
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+            ((strchr(words.of[i], '/') && (status.st_mode & S_IXUSR)) || git_is_script(path)))
+            add_once(paths, TAKE(path));
+    }
+}
+
+/* Conditions are not evaluated: a branch or a remote can change. */
+static void add_named(struct words *paths, const char *file, const char *worktree, const char *home)
+{
+    AUTO_WORDS struct words files = {0};
+    WORDS_ADD(&files, file);
+    for (size_t i = 0; i < MIN(files.count, GIT_INCLUDES_MAX); i++) {
+        AUTO_GIT_CONFIG struct git_config config = {0};
+        AUTO_FREE char *directory = path_parent(files.of[i]);
+        struct error ignored;
+        /* Git refuses to run with a broken file. What precedes the error is guarded even so. */
+        bool is_whole __attribute__((unused)) = git_config_read(&config, files.of[i], &ignored);
+
+        for (size_t j = 0; j < config.count; j++) {
+            const char *key = config.of[j].key, *value = config.of[j].value;
+            if (!value || !value[0])
+                continue;
+            if (git_key_is_include(key)) {
+                add_once(paths, git_expand_path(value, directory, home));
+                add_once(&files, git_expand_path(value, directory, home));
+            } else if (!strcmp(key, "core.hookspath") || !strcmp(key, "init.templatedir")) {
+                add_once(paths, git_expand_path(value, worktree, home));
+            } else if (git_key_runs_program(key, value)) {
+                add_scripts(paths, value, worktree, home);
+            }
+        }
+    }
+}
 
 /* Every file that git may read for this user, whichever of the variables are set when it runs. */
 static void list_user_files(struct words *files, const char *home)
 {
-    static const struct {
-        const char *variable, *rest; /* without a variable, it starts at the home folder */
-    } places[] = {
-        {NULL, "/etc/gitconfig"},           {"GIT_CONFIG_SYSTEM", ""}, {NULL, ".config/git/config"},
-        {"XDG_CONFIG_HOME", "/git/config"}, {NULL, ".gitconfig"},      {"GIT_CONFIG_GLOBAL", ""},
-    };
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        const char *start = places[i].variable ? getenv(places[i].variable) : NULL;
-        if (!places[i].variable)
-            words_take(files, path_join(home, places[i].rest));
-        else if (start && start[0] == '/')
-            words_take(files, mem_format("%s%s", start, places[i].rest));
-    }
-}
-
-/* Without quotes, escapes and comments. */
-static char *read_value(struct span text)
-{
-    AUTO_BUF struct buf value = {0};
-    bool is_quoted = false;
-    for (size_t i = 0; i < text.len; i++) {
-        char c = text.ptr[i];
-        if (c == '"')
-            is_quoted = !is_quoted;
-        else if (c == '\r' || (!is_quoted && (c == '#' || c == ';')))
-            break;
-        else
-            buf_add_byte(&value, text.ptr[c == '\\' && i + 1 < text.len ? ++i : i]);
-    }
-    return span_dup(span_trim(buf_span(&value)));
-}
-
-/* Adds each value of `key` in the sections whose names start with `section`. */
-static void add_values(struct words *values, const char *config, const char *section,
-                       const char *key)
-{
-    AUTO_FREE char *text = knob_read(config);
-    bool is_inside = false;
-    for (struct span rest = span_of(text); rest.len;) {
-        struct span line = span_trim(span_take_until(&rest, '\n'));
-        if (span_take_prefix(&line, SPAN("["))) {
-            is_inside = span_take_prefix_nocase(&line, span_of(section));
-            span_take_until(&line, ']');
-        }
-        if (is_inside && span_equal_nocase(span_trim(span_take_until(&line, '=')), span_of(key)))
-            words_take(values, read_value(line));
-    }
-}
-
-static void add_paths(struct words *paths, const struct words *values, const char *base,
-                      const char *home)
-{
-    for (size_t i = 0; i < values->count; i++) {
-        const char *value = values->of[i];
-        bool is_in_home = strncmp(value, "~/", 2) == 0;
-        AUTO_FREE char *path = is_in_home ? path_join(home, value + 2) : path_join(base, value);
-        if (value[0] && !words_has(paths, path))
-            words_take(paths, TAKE(path));
-    }
-}
-
-static void add_named(struct words *paths, const char *config, const char *worktree,
-                      const char *home)
-{
-    AUTO_WORDS struct words files = {0};
-    WORDS_ADD(&files, config);
-    for (size_t i = 0; i < MIN(files.count, INCLUDES_MAX); i++) {
-        AUTO_WORDS struct words hooks = {0};
-        AUTO_WORDS struct words includes = {0};
-        AUTO_FREE char *folder = path_parent(files.of[i]);
-        add_values(&hooks, files.of[i], "core", "hooksPath");
-        add_values(&includes, files.of[i], "include", "path");
-        add_paths(paths, &hooks, worktree, home);
-        add_paths(paths, &includes, folder, home);
-        add_paths(&files, &includes, folder, home);
-    }
+    WORDS_ADD(files, GIT_SYSTEM_CONFIG);
+    words_take(files, path_join(home, ".config/git/config"));
+    words_take(files, path_join(home, ".gitconfig"));
+    if (getenv("XDG_CONFIG_HOME"))
+        words_take(files, mem_format("%s/git/config", getenv("XDG_CONFIG_HOME")));
+    git_list_user_files(files, home);
 }
 
 void git_add_named_by_user(struct words *paths, const char *worktree, const char *home)
 {
     AUTO_WORDS struct words files = {0};
+    AUTO_WORDS struct words named = {0};
+
     list_user_files(&files, home);
     for (size_t i = 0; i < files.count; i++) {
-        if (access(files.of[i], F_OK) < 0)
-            continue;
-        if (!words_has(paths, files.of[i]))
-            WORDS_ADD(paths, files.of[i]);
-        add_named(paths, files.of[i], worktree, home);
+        if (access(files.of[i], F_OK) == 0 && !words_has(&named, files.of[i])) {
+            WORDS_ADD(&named, files.of[i]);
+            add_named(&named, files.of[i], worktree, home);
+        }
     }
+    for (size_t i = 0; i < named.count; i++)
+        add_once(paths, mem_strdup(named.of[i]));
 }
 
-static void add_setting(struct buf *out, const char *home, const char *key)
+void git_add_named(struct words *paths, const char *git_dir, const char *home)
 {
-    AUTO_WORDS struct words values = {0};
-    AUTO_WORDS struct words files = {0};
-    list_user_files(&files, home);
-    for (size_t i = 0; i < files.count; i++)
-        add_values(&values, files.of[i], "user", key);
-    if (!values.count)
-        return;
-    buf_printf(out, "[user]\n\t%s = \"", key);
-    for (const char *c = values.of[values.count - 1]; *c; c++)
-        buf_printf(out, "%s%c", strchr("\"\\", *c) ? "\\" : "", *c);
-    buf_add_text(out, "\"\n");
-}
+    AUTO_REPOSITORY struct repository repository = {0};
+    repository_of_git_dir(&repository, git_dir);
+    AUTO_FREE char *config = path_join(repository.common_dir, "config");
+    AUTO_FREE char *own_config = path_join(git_dir, "config.worktree");
 
-char *git_identity(const char *home)
-{
-    AUTO_BUF struct buf text = {0};
-    add_setting(&text, home, "name");
-    add_setting(&text, home, "email");
-    return buf_len(&text) ? mem_strdup(buf_text(&text)) : NULL;
-}
-
-/* NULL if the way has a link that an agent can have made. */
-static char *resolve_from(const char *folder, const char *name)
-{
-    AUTO_FREE char *path = path_join(folder, name);
-    return writable_resolve(writable_past(), path);
-}
-
-/* Where the path in FOLDER/NAME leads, after `prefix`; or NULL. */
-static char *follow(const char *folder, const char *name, const char *prefix)
-{
-    AUTO_FREE char *path = path_join(folder, name);
-    AUTO_FREE char *text = knob_read(path);
-    bool has_path = text[0] && strncmp(text, prefix, strlen(prefix)) == 0;
-    return has_path ? resolve_from(folder, text + strlen(prefix)) : NULL;
-}
-
-/* The worktree that the repository's own configuration names, or NULL. */
-static char *named_worktree(const char *repository)
-{
-    AUTO_WORDS struct words trees = {0};
-    AUTO_FREE char *config = path_join(repository, "config");
-    add_values(&trees, config, "core", "worktree");
-    return trees.count ? resolve_from(repository, trees.of[0]) : NULL;
-}
-
-void git_add_named(struct words *paths, const char *repository, const char *home)
-{
-    AUTO_FREE char *marker = follow(repository, "gitdir", "");
-    AUTO_FREE char *common = follow(repository, "commondir", "");
-    AUTO_FREE char *worktree =
-        marker ? path_parent(marker) : named_worktree(repository) ?: path_parent(repository);
-    AUTO_FREE char *config = path_join(common ?: repository, "config");
-    AUTO_FREE char *own_config = path_join(repository, "config.worktree");
-
-    add_named(paths, config, worktree, home);
-    add_named(paths, own_config, worktree, home);
-    git_add_named_by_user(paths, worktree, home);
-}
-
-static char *claimed_folder(const char *workspace)
-{
-    AUTO_FREE char *own = follow(workspace, ".git", "gitdir: ");
-    if (!own || path_is_within(own, workspace))
-        return NULL;
-
-    AUTO_FREE char *marker = path_join(workspace, ".git");
-    AUTO_FREE char *back = follow(own, "gitdir", "");
-    if (back && strcmp(back, marker) == 0) {
-        /* An agent can have written commondir too, but not moved the folder that it lies in. */
-        AUTO_FREE char *list = path_parent(own);
-        AUTO_FREE char *common = follow(own, "commondir", "");
-        AUTO_FREE char *expected = common ? path_join(common, "worktrees") : NULL;
-        return expected && strcmp(expected, list) == 0 ? TAKE(common) : NULL;
-    }
-    AUTO_FREE char *tree = named_worktree(own);
-    return tree && strcmp(tree, workspace) == 0 ? TAKE(own) : NULL;
-}
-
-char *git_shared_folder(const char *workspace)
-{
-    AUTO_FREE char *folder = claimed_folder(workspace);
-    if (!folder || path_is_within(workspace, folder))
-        return NULL;
-    AUTO_FREE char *head = path_join(folder, "HEAD");
-    AUTO_FREE char *objects = path_join(folder, "objects/");
-    return access(head, F_OK) == 0 && access(objects, F_OK) == 0 ? TAKE(folder) : NULL;
+    add_named(paths, config, repository.top, home);
+    add_named(paths, own_config, repository.top, home);
+    git_add_named_by_user(paths, repository.top, home);
 }
 
 static bool has_only_samples(const char *hooks)

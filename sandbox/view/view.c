@@ -12,6 +12,7 @@
 #include "sandbox/init/home.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/view/git.h"
+#include "sandbox/view/git_settings.h"
 #include "sandbox/view/guard.h"
 #include "sandbox/view/system.h"
 #include "sandbox/view/tools.h"
@@ -79,19 +80,35 @@ static bool add_workspace(struct plan *plan, enum view_access access, const char
     return true;
 }
 
-/* A linked worktree or a submodule commits to a folder outside it, which `roots` gets. */
-static bool add_shared_repository(struct plan *plan, enum mount_kind kind, const char *state,
-                                  struct words *roots, struct error *err)
+/*
+ * Git compares all of a working tree, so what lies around a workspace is shown, read-only. Commits
+ * may go to a directory outside the workspace, which `roots` gets.
+ */
+static bool add_repository(struct repository *repository, struct plan *plan, enum mount_kind kind,
+                           const char *state, struct words *roots, struct words *readable,
+                           struct error *err)
 {
-    AUTO_FREE char *shared = git_shared_folder(plan->folder);
-    if (!shared)
+    struct error ignored;
+    if (!git_find_repository(repository, plan->folder))
+        return true;
+    const char *top = repository->top, *shared = repository->common_dir;
+    if (strcmp(top, plan->folder) != 0) {
+        /* A repository of dotfiles, or of /etc, is not the project's. */
+        if (holds_a_home(plan, top) || system_has_root(top) || !check_wish(top, state, &ignored)) {
+            repository_free(repository);
+            return true;
+        }
+        plan_mount(plan, MOUNT_READ, top, top);
+        WORDS_ADD(readable, top);
+    }
+    if (path_is_within(shared, plan->folder))
         return true;
     if (holds_a_home(plan, shared))
         return FAIL(err,
                     "%s/.git names %s as its repository, which holds your home folder; look at "
                     "that file",
-                    plan->folder, shared);
-    TRY(check_wish(shared, state, err));
+                    top, shared);
+    TRY(check_wish(shared, state, err) && repository_remember(repository, err));
     plan_mount(plan, kind, shared, shared);
     WORDS_ADD(roots, shared);
     return true;
@@ -157,7 +174,8 @@ static bool add_wishes(struct view *view, struct plan *plan, const struct view_w
         bool writes = wishes->workspace == VIEW_WRITE;
         struct words *roots = writes ? &view->roots : readable;
         WORDS_ADD(roots, plan->folder);
-        TRY(add_shared_repository(plan, writes ? MOUNT_WRITE : MOUNT_READ, state, roots, err));
+        TRY(add_repository(&view->repository, plan, writes ? MOUNT_WRITE : MOUNT_READ, state, roots,
+                           readable, err));
     }
     return add_paths(plan, &wishes->write, MOUNT_WRITE, state, &view->roots, err) &&
            add_paths(plan, &wishes->read, MOUNT_READ, state, readable, err);
@@ -202,7 +220,9 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     TRY(add_wishes(view, plan, wishes, &readable, err));
     view->path = tools_add(plan, wishes->command);
     view->user = system_user_name();
-    view->git_identity = git_identity(plan->home);
+    git_complete_view(plan, &view->repository);
+    view->git_settings = git_settings_add(plan, &view->repository, &wishes->hide, err);
+    TRY(view->git_settings);
 
     /* From here on the view only narrows. */
     TRY(hide_wished(plan, wishes, err));
@@ -223,7 +243,8 @@ void view_free(struct view *view)
     words_free(&view->watched);
     mem_free(view->path);
     mem_free(view->user);
-    mem_free(view->git_identity);
+    mem_free(view->git_settings);
+    repository_free(&view->repository);
     file_close(&view->home_lock);
     *view = VIEW_EMPTY;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "sandbox/plan.h"
+#include "sandbox/workspace/git.h"
 
 enum view_access {
     VIEW_WRITE,
@@ -33,11 +34,12 @@ struct view {
     struct words roots; /* the writable folders that were asked for */
     struct words
         guarded; /* what the host may run and was there at the start, as guard.c marks it */
-    struct words watched;      /* other paths that were to be protected, there or not */
-    struct words repositories; /* the git directories that the survey found */
-    char *path;                /* the value for PATH inside */
-    char *user;                /* and for USER */
-    char *git_identity;        /* the caller's name and address, as git configuration; or NULL */
+    struct words watched;         /* other paths that were to be protected, there or not */
+    struct words repositories;    /* the git directories that the survey found */
+    char *path;                   /* the value for PATH inside */
+    char *user;                   /* and for USER */
+    char *git_settings;           /* the text of the agent's global git config, or NULL */
+    struct repository repository; /* the workspace's, or zeroed */
     bool was_cut_short;
     int home_lock;
 };

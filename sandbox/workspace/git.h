@@ -16,12 +16,18 @@ struct repository {
 
 /*
  * The repository whose `.git` is in the real directory `top`; false if there is none. A `.git` file
- * or link counts only if it leads to somewhere in `top`, or if the git directory names `top` in
- * turn.
+ * or link counts only if it leads to somewhere in `top`, if the git directory names `top` in turn,
+ * or if that is a separate git directory to which `.git` led before any agent could write it.
  */
 bool repository_at(struct repository *repository, const char *top);
 /* The same for the nearest `.git` at or above the real `directory`, on one file system. */
 bool repository_find(struct repository *repository, const char *directory);
+/* Call it before an agent can write `.git`, so that a separate git directory is found again. */
+MUST_USE bool repository_remember(const struct repository *repository, struct error *err);
+/* What git would make of a git directory. An agent may have chosen the result: only guard by it. */
+void repository_of_git_dir(struct repository *repository, const char *git_dir);
+/* The absolute path that a `.git` file or link in `top` names, unchecked, for mem_free; or NULL. */
+char *repository_link_target(const char *top);
 void repository_free(struct repository *repository);
 #define AUTO_REPOSITORY AUTO(repository_free)
 

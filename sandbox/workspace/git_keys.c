@@ -84,15 +84,16 @@ static bool mentions(const char *text, const char *const *words)
     return false;
 }
 
+bool git_value_is_false(const char *value)
+{
+    return !value[0] || !strcasecmp(value, "false") || !strcasecmp(value, "no") ||
+           !strcasecmp(value, "off") || !strcmp(value, "0");
+}
+
 static bool is_boolean(const char *value)
 {
-    static const char *const spellings[] = {"true", "false", "yes", "no", "on",
-                                            "off",  "1",     "0",   ""};
-    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        if (strcasecmp(value, spellings[i]) == 0)
-            return true;
-    }
-    return false;
+    return git_value_is_false(value) || !strcasecmp(value, "true") || !strcasecmp(value, "yes") ||
+           !strcasecmp(value, "on") || !strcmp(value, "1");
 }
 
 static bool is_in_authority(char c)
@@ -150,6 +151,11 @@ bool git_text_may_hold_credential(struct span text)
     return strlen(clean) != text.len || strstr(copy, "\\\n") || strstr(copy, "\\\r") ||
            mentions(copy, secret_words) || mentions(copy, token_marks) ||
            strcasestr(copy, "credential") || strcasestr(copy, "proxy");
+}
+
+bool git_key_is_include(const char *key)
+{
+    return strcmp(key, "include.path") == 0 || fnmatch("includeif.*.path", key, 0) == 0;
 }
 
 bool git_key_runs_program(const char *key, const char *value)

@@ -14,5 +14,8 @@ char *git_key_without_credential(const char *key, const char *value);
 /* False only if no setting in this text of a config file can hold a credential. */
 bool git_text_may_hold_credential(struct span text);
 
+bool git_value_is_false(const char *value);
+/* include.path, or includeIf.CONDITION.path */
+bool git_key_is_include(const char *key);
 /* Whether the setting can make git run a program, or read settings from elsewhere that could. */
 bool git_key_runs_program(const char *key, const char *value);

@@ -1,0 +1,30 @@
+/*
+ * Brings the user's git settings into the sandbox: all that decides what is committed and by whom
+ * (P8), and no credential (P1). A conditional include stays conditional, so that git evaluates it
+ * for each repository and branch inside, where paths are the same as outside.
+ */
+#pragma once
+
+#include "sandbox/plan.h"
+#include "sandbox/workspace/git.h"
+
+#define GIT_SYSTEM_CONFIG "/etc/gitconfig"
+#define GIT_INCLUDES_MAX 256
+
+/*
+ * Gives the text of the agent's global config, for mem_free, and mounts the files that it names.
+ * `repository` is the workspace's, or zeroed. Nothing is read from under the paths in `hide`.
+ */
+MUST_USE char *git_settings_add(struct plan *plan, const struct repository *repository,
+                                const struct words *hide, struct error *err);
+
+/* Adds the system's and the user's config files, in the order in which git would read them now. */
+void git_list_user_files(struct words *files, const char *home);
+/* A path from a setting, with ~ expanded and starting at `base` if it is relative; for mem_free. */
+ALLOCATES char *git_expand_path(const char *value, const char *base, const char *home);
+/* Adds the words of a shell command, roughly: without quotes, and with $HOME as ~. */
+void git_split_command(struct words *words, const char *command);
+/* Whether the name ends as a script's does. */
+bool git_is_script(const char *path);
+/* Whether a file of ours can be mounted at `path`: the sandbox has nothing of the host's there. */
+bool git_can_place(const struct plan *plan, const char *path);
