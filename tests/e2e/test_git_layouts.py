@@ -76,8 +76,9 @@ def test_p7_a_separate_git_directory_cannot_be_claimed_where_an_agent_has_writte
 
 def test_a_worktree_that_is_not_shown_is_not_pruned(box):
     box.host("git", "worktree", "add", "-q", "../tree")
+    before = box.host("git", "worktree", "list").stdout
     done = box.sh("git worktree prune; git worktree list; test ! -e ../tree/file")
-    assert done.stdout == box.host("git", "worktree", "list").stdout
+    assert before == done.stdout == box.host("git", "worktree", "list").stdout
     box.host("git", "-C", "../tree", "status")
 
 
