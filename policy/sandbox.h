@@ -10,10 +10,14 @@ enum workspace_access {
     WORKSPACE_WRITE,
     WORKSPACE_READ,
     WORKSPACE_NONE,
+    WORKSPACE_COPY,
+    WORKSPACE_COUNT,
 };
 
+extern const char *const workspace_names[WORKSPACE_COUNT];
+
 struct sandbox_settings {
-    enum workspace_access workspace; /* `workspace`: write, read or none */
+    enum workspace_access workspace; /* `workspace`: write, copy, read or none */
     struct texts read, write;        /* absolute paths, which need not exist */
     /* Each of these is an absolute path, or one that starts at the workspace. */
     struct texts protect;     /* cannot be changed */

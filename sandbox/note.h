@@ -11,6 +11,7 @@ enum note_kind {
     NOTE_BIND,    /* text: an address; number: a port; option: whether it is for datagrams */
     NOTE_KEEP,    /* fd, to be left open as descriptor `number` */
     NOTE_LIMIT,   /* option: a control; number: its limit, for whichever stage gets this */
+    NOTE_OVERLAY, /* fd: words for overlay_mount */
     NOTE_ENTER,   /* fd: the words to execute */
     NOTE_NETWORK, /* fd: words, which are the firewall's rules and then addresses for loopback */
     NOTE_DEMANDS, /* fd: plan.demands */

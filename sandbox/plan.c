@@ -18,6 +18,7 @@ const char *const control_names[CONTROL_COUNT] = {
     [CONTROL_TERMINAL] = "terminal",
     [CONTROL_MEMORY] = "memory",
     [CONTROL_PIDS] = "pids",
+    [CONTROL_COPY] = "copy",
 };
 
 unsigned plan_controls(const struct plan *plan)
@@ -27,6 +28,8 @@ unsigned plan_controls(const struct plan *plan)
                          ? CONTROL_BIT(CONTROL_USERS) | landlock_controls()
                          : CONTROL_BIT(CONTROL_PROCESSES) | CONTROL_BIT(CONTROL_FILES) |
                                (landlock_controls() & ~scope);
+    for (size_t i = 0; i < plan->mount_count; i++)
+        walls |= plan->mounts[i].kind == MOUNT_COPY ? CONTROL_BIT(CONTROL_COPY) : 0;
     return walls | CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_NO_CAPABILITIES) |
            CONTROL_BIT(CONTROL_NO_NEW_PRIVS) | CONTROL_BIT(CONTROL_SECCOMP) |
            (plan->has_terminal ? CONTROL_BIT(CONTROL_TERMINAL) : 0) |
@@ -82,6 +85,17 @@ void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, 
     add_mount(plan, kind, path, source, !plan->folder || !path_is_within(plan->folder, path));
 }
 
+void plan_unmount(struct plan *plan, const char *path)
+{
+    struct mount *mount = find_mount(plan, path);
+    if (!mount)
+        return;
+    mem_free(mount->path);
+    mem_free(mount->source);
+    plan->mount_count--;
+    memmove(mount, mount + 1, (size_t)(plan->mounts + plan->mount_count - mount) * sizeof *mount);
+}
+
 const struct mount *plan_mount_over(const struct plan *plan, const char *path)
 {
     AUTO_FREE char *place = mem_strdup(path);
@@ -111,7 +125,8 @@ static bool mirrors_host(const struct mount *mount, enum mount_kind kind)
 bool plan_shows(const struct plan *plan, const char *path)
 {
     const struct mount *mount = plan_mount_over(plan, path);
-    return mirrors_host(mount, MOUNT_READ) || mirrors_host(mount, MOUNT_WRITE);
+    return (mount && mount->kind == MOUNT_COPY) || mirrors_host(mount, MOUNT_READ) ||
+           mirrors_host(mount, MOUNT_WRITE);
 }
 
 bool plan_lets_write(const struct plan *plan, const char *path)

@@ -24,6 +24,8 @@ enum mount_kind {
     MOUNT_HIDDEN,  /* an empty, read-only folder */
     MOUNT_TEXT,    /* a read-only file that holds `source` */
     MOUNT_LINK,    /* a symbolic link to `source` */
+    MOUNT_COPY,    /* a private copy of the host's folder, which the back end mounts at `source` */
+    MOUNT_MASK,    /* as TEXT or HIDDEN, but an ordinary entry of a copy: see workspace/overlay.h */
 };
 
 struct mount {
@@ -55,6 +57,7 @@ enum control {
     CONTROL_TERMINAL,
     CONTROL_MEMORY,
     CONTROL_PIDS,
+    CONTROL_COPY,
     CONTROL_COUNT,
 };
 
@@ -90,6 +93,8 @@ void plan_mount(struct plan *plan, enum mount_kind kind, const char *path, const
 /* The same for a late one, which covers something that exists. It may be added until the job runs.
  */
 void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
+/* Removes the mount at exactly `path`, if there is one. */
+void plan_unmount(struct plan *plan, const char *path);
 /* Whether `mount` is late, or lies under one that is and would be covered by it. */
 bool plan_is_late(const struct plan *plan, const struct mount *mount);
 /* The innermost mount at or above `path`, or NULL. The next plan_mount may move it. */

@@ -12,6 +12,7 @@
 #include "sandbox/sweep.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/beside.h"
+#include "sandbox/workspace/overlay.h"
 
 #define START_PATIENCE_SECONDS 60
 #define TYPING_CHECK_MICROSECONDS 200000
@@ -227,6 +228,7 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
 {
     int channel = sandbox->launch.channel;
     struct note files = {NOTE_FILES};
+    TRY(overlay_update(sandbox->plan, err));
     TRY(late_mount_plan(sandbox->init, sandbox->plan, err));
     error_format(&files.text, "%s", sandbox->plan->home);
     TRY(beside_watch(&sandbox->beside, sandbox->plan, job, sandbox->init, err));

@@ -29,6 +29,8 @@ static void add_mounts(json_t *paths, const struct plan *plan)
          mount++) {
         bool is_bind = mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE;
         const char *access = mount->kind == MOUNT_WRITE ? "write" : is_bind ? "read" : "none";
+        if (mount->kind == MOUNT_COPY)
+            access = "read";
         /* Such as a persistent home: it shows one host folder, and covers another. */
         if (is_bind && strcmp(mount->source, mount->path) != 0) {
             AUTO_FREE char *source = realpath(mount->source, NULL);

@@ -8,12 +8,17 @@
 #include "policy/writable.h"
 #include "sandbox/knob.h"
 #include "sandbox/terminal.h"
+#include "sandbox/workspace/overlay.h"
 
 #define STATE_HOMES "homes"
 #define STATE_KEPT "kept"
 
 static const enum view_access workspace_access[] = {
-    [WORKSPACE_WRITE] = VIEW_WRITE, [WORKSPACE_READ] = VIEW_READ, [WORKSPACE_NONE] = VIEW_NONE};
+    [WORKSPACE_WRITE] = VIEW_WRITE,
+    [WORKSPACE_READ] = VIEW_READ,
+    [WORKSPACE_NONE] = VIEW_NONE,
+    [WORKSPACE_COPY] = VIEW_COPY,
+};
 
 void planning_add_paths(struct words *paths, const struct texts *given)
 {
@@ -55,7 +60,7 @@ static bool record_roots(const struct view *view, struct error *err)
 }
 
 bool planning_fill(const struct settings *settings, const struct instance *instance,
-                   struct plan *plan, struct view *view, struct error *err)
+                   struct plan *plan, struct view *view, struct copy **copy, struct error *err)
 {
     const struct agent *agent = settings->policy->run_agent;
     const struct sandbox_settings *given = settings->sandbox;
@@ -86,5 +91,7 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
     return knob_make_blank(plan->blank, err) &&
            (!wishes.home || file_make_folder(home, STATE_FOLDER_MODE, err)) &&
            settings->backend->view(view, plan, &wishes, err) && record_roots(view, err) &&
+           (wishes.workspace != VIEW_COPY ||
+            overlay_begin(copy, settings->copy, plan, view, &wishes, err)) &&
            capture_plan(plan, &agent->rules, err);
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cli/run/settings.h"
+#include "sandbox/workspace/copy.h"
 
 /* Fills an empty plan and view. */
 MUST_USE bool planning_fill(const struct settings *settings, const struct instance *instance,
-                            struct plan *plan, struct view *view, struct error *err);
+                            struct plan *plan, struct view *view, struct copy **copy,
+                            struct error *err);
 
 /* Adds each of the settings' paths as an absolute one. Relative ones start at the workspace. */
 void planning_add_paths(struct words *paths, const struct texts *given);

@@ -9,6 +9,7 @@
 #include "cli/instance/signals.h"
 #include "cli/instance/supervisor.h"
 #include "cli/run/capture.h"
+#include "cli/run/copying.h"
 #include "cli/run/description.h"
 #include "cli/run/history.h"
 #include "cli/run/job.h"
@@ -29,6 +30,7 @@ struct run {
     struct settings settings;
     struct plan plan;
     struct view view;
+    struct copy *copy; /* or NULL */
     struct instance *instance;
     struct event_base *loop;
     struct signals signals;
@@ -164,7 +166,7 @@ static bool start_gateway(struct run *run, struct error *err)
 static bool start_sandbox(struct run *run, struct error *err)
 {
     const struct sandbox_owner owner = {on_listener, on_sandbox_ready, on_sandbox_end, run};
-    TRY(planning_fill(&run->settings, run->instance, &run->plan, &run->view, err));
+    TRY(planning_fill(&run->settings, run->instance, &run->plan, &run->view, &run->copy, err));
     run->scene = (struct run_scene){&run->settings, run->instance, &run->plan};
     TRY(!run->guest || run->guest->adjust(run->guest->context, &run->plan, err));
     run->sandbox = sandbox_start(run->loop, run->settings.backend, &run->plan, &owner, err);
@@ -241,6 +243,7 @@ static void wind_up(struct run *run, bool is_quiet)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
+    copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
 }
 
 static void release(struct run *run)
@@ -290,8 +293,9 @@ const struct flag run_flags[] = {
     {"ask", "RULE", "Ask before these requests", true},
     {"role", "ROLE", "Allow no more than this role of the policy file does"},
     {"principal", "WHO", "Record for whom it acts"},
-    {"workspace", "MODE", "The working folder: write (the default), read or none",
-     .choices = "write read none"},
+    {"workspace", "MODE", "The working folder: write (the default), copy, read or none",
+     .choices = "write copy read none"},
+    {"copy", "NAME", "With --workspace copy: make or resume the copy of this name"},
     {"read", "PATH", "Show this too, read-only", true},
     {"write", "PATH", "Show this too, writable", true},
     {"protect", "PATH", "Keep this read-only", true},

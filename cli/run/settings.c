@@ -18,9 +18,6 @@ static const char *const policy_flags[] = {"service", "secret", "allow", "deny",
 static const char *const sandbox_flags[] = {"workspace", "read", "write",  "protect", "hide",
                                             "show",      "env",  "memory", "pids",    "home"};
 
-static const char *const workspace_names[] = {
-    [WORKSPACE_WRITE] = "write", [WORKSPACE_READ] = "read", [WORKSPACE_NONE] = "none"};
-
 static bool append(json_t *document, const char *key, const char *text, struct error *err)
 {
     if (!json_object_get(document, key))
@@ -138,6 +135,11 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
     announce_asks(settings->policy, arguments);
     settings->sandbox = &settings->policy->run_agent->sandbox;
     TRY(apply_flags(settings, arguments, err));
+    settings->copy = arguments_value(arguments, "copy");
+    if (settings->copy && settings->sandbox->workspace != WORKSPACE_COPY)
+        return FAIL(err,
+                    "--copy names a private copy, but the workspace is `%s`; add --workspace copy",
+                    settings_workspace(settings));
 
     const struct texts *notices = &settings->policy->notices;
     for (size_t i = 0; i < notices->count && !arguments_has(arguments, "quiet"); i++)

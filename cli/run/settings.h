@@ -23,6 +23,7 @@ struct settings {
     struct policy *policy;
     struct sandbox_settings *sandbox; /* the run's agent's, with the flags added */
     const char *command;
+    const char *copy;    /* the name of a private copy, or NULL */
     const char *console; /* its address, or NULL */
 };
 
@@ -36,5 +37,5 @@ MUST_USE bool settings_read(struct settings *settings, const struct arguments *a
                             struct error *err);
 void settings_free(struct settings *settings);
 
-/* "write", "read" or "none". */
+/* "write", "copy", "read" or "none". */
 const char *settings_workspace(const struct settings *settings);

@@ -9,20 +9,25 @@
 #define PIDS_MIN 4
 #define PIDS_MAX 4194304
 
+const char *const workspace_names[WORKSPACE_COUNT] = {
+    [WORKSPACE_WRITE] = "write",
+    [WORKSPACE_READ] = "read",
+    [WORKSPACE_NONE] = "none",
+    [WORKSPACE_COPY] = "copy",
+};
+
 static bool read_workspace(struct reader *reader, const struct node *node, void *into,
                            struct error *err)
 {
     (void)reader;
-    static const char *const names[] = {
-        [WORKSPACE_WRITE] = "write", [WORKSPACE_READ] = "read", [WORKSPACE_NONE] = "none"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(node->text, span_of(names[i]))) {
+    for (size_t i = 0; i < WORKSPACE_COUNT; i++) {
+        if (span_equal_nocase(node->text, span_of(workspace_names[i]))) {
             *(enum workspace_access *)into = (enum workspace_access)i;
             return true;
         }
     }
     return FAIL(err, "the workspace is the working folder; write how the agent gets it: write, "
-                     "read or none");
+                     "copy, read or none");
 }
 
 static bool read_home(struct reader *reader, const struct node *node, void *into, struct error *err)

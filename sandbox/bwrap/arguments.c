@@ -15,6 +15,7 @@ static void add_mount(const struct mount *mount, const char *blank, struct words
         WORDS_ADD(options, "--ro-bind", mount->source, mount->path);
         break;
     case MOUNT_WRITE:
+    case MOUNT_COPY:
         WORDS_ADD(options, "--bind", mount->source, mount->path);
         break;
     case MOUNT_SCRATCH:
@@ -27,6 +28,8 @@ static void add_mount(const struct mount *mount, const char *blank, struct words
         break;
     case MOUNT_LINK:
         WORDS_ADD(options, "--symlink", mount->source, mount->path);
+        break;
+    case MOUNT_MASK:
         break;
     case MOUNT_TEXT:
         /* There may be more empty files than a process may have descriptors. */

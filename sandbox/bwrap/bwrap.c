@@ -10,6 +10,7 @@
 #include "sandbox/note.h"
 #include "sandbox/stage.h"
 #include "sandbox/trusted.h"
+#include "sandbox/workspace/overlay.h"
 
 static bool start_stage(const struct plan *plan, const struct limiting *how, struct launch *launch,
                         struct error *err)
@@ -53,6 +54,18 @@ static bool send_file(int channel, enum note_kind kind, size_t number, int fd, s
     return file >= 0 && note_send(channel, &(struct note){kind, .number = number, .fd = file}, err);
 }
 
+static bool send_overlays(const struct plan *plan, int channel, struct error *err)
+{
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        AUTO_WORDS struct words words = {0};
+        if (plan->mounts[i].kind != MOUNT_COPY)
+            continue;
+        overlay_describe(plan, &plan->mounts[i], &words);
+        TRY(note_send_words(channel, (struct note){NOTE_OVERLAY}, &words, err));
+    }
+    return true;
+}
+
 static bool send_orders(const struct plan *plan, const struct limiting *how, const char *bwrap,
                         int channel, struct error *err)
 {
@@ -65,6 +78,7 @@ static bool send_orders(const struct plan *plan, const struct limiting *how, con
         const struct note limit = {NOTE_LIMIT, control, how->by_cgroup[control]};
         TRY(!limit.number || note_send(channel, &limit, err));
     }
+    TRY(send_overlays(plan, channel, err));
     arguments_for_bwrap(plan, &options, &texts);
     TRY(send_file(channel, NOTE_KEEP, ARGUMENTS_FD, words_pack(&options, err), err));
     for (size_t i = 0; i < texts.count; i++)

@@ -18,6 +18,7 @@
 #include "sandbox/loopback.h"
 #include "sandbox/note.h"
 #include "sandbox/status.h"
+#include "sandbox/workspace/overlay.h"
 
 const char *enter_advice(void)
 {
@@ -127,6 +128,7 @@ static bool keep_bwrap(int packed, unsigned applied, struct error *err)
 
 static bool obey(const struct note *note, unsigned *applied, struct error *err)
 {
+    AUTO_WORDS struct words words = {0};
     AUTO_FD int fd = note->fd;
     switch (note->kind) {
     case NOTE_BIND:
@@ -136,6 +138,9 @@ static bool obey(const struct note *note, unsigned *applied, struct error *err)
     case NOTE_LIMIT:
         *applied |= CONTROL_BIT(note->option);
         return cgroup_check(note->option, note->number, err);
+    case NOTE_OVERLAY:
+        *applied |= CONTROL_BIT(CONTROL_COPY);
+        return words_unpack(&words, fd, err) && overlay_mount(&words, err);
     case NOTE_ENTER:
         return keep_bwrap(fd, *applied, err);
     default:

@@ -71,6 +71,7 @@ static bool confine(struct init *init, unsigned controls, struct error *err)
 {
     if (controls & CONTROL_BIT(CONTROL_TERMINAL))
         TRY(open_terminal(init, err));
+    init->command.notifier.controls = controls;
     init->command.is_scoped = controls & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE);
     TRY(check_privileges(err) && landlock_apply(controls, init->command.streams, err) &&
         filter_apply(err));

@@ -60,13 +60,16 @@ static bool start(struct tended *command, char **words, char **environment, bool
                   struct error *err)
 {
     int report[2], cause = 0;
+    TRY(notifier_prepare(&command->notifier, err));
     if (pipe2(report, O_CLOEXEC) < 0 || (command->pid = fork()) < 0)
         return FAIL_ERRNO(err, "cannot start the command");
     if (command->pid == 0) {
+        notifier_install(&command->notifier);
         become(command, words, environment, in_front);
         _exit(write(report[1], &errno, sizeof errno) < 0);
     }
     close(report[1]);
+    TRY(notifier_adopt(&command->notifier, err));
     if (read(report[0], &cause, sizeof cause) > 0)
         finish_unstarted(words[0], cause);
     close(report[0]);
@@ -123,15 +126,19 @@ bool tend_command(struct tended *command, char **words, char **environment, bool
     sigaddset(&taken, SIGTTOU); /* so that the terminal can be handed over from the background */
     sigprocmask(SIG_SETMASK, &taken, NULL);
 
-    struct pollfd watched[] = {{signalfd(-1, &taken, SFD_CLOEXEC), POLLIN}, {CHANNEL_FD, POLLIN}};
+    struct pollfd watched[] = {
+        {signalfd(-1, &taken, SFD_CLOEXEC), POLLIN}, {CHANNEL_FD, POLLIN}, {-1, POLLIN}};
     if (watched[0].fd < 0)
         return FAIL_ERRNO(err, "cannot watch the command");
     TRY(start(command, words, environment, in_front, err));
+    watched[2].fd = command->notifier.listener;
 
     while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0) {
         struct note note;
         if (watched[0].revents)
             TRY(take_signal(command, watched[0].fd, err));
+        if (watched[2].revents & POLLIN)
+            notifier_serve(&command->notifier);
         if (!watched[1].revents)
             continue;
         if (!note_receive(CHANNEL_FD, &note))

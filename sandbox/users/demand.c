@@ -38,6 +38,7 @@ static bool refuse_unsupported(const struct plan *plan, const struct view_wishes
         const char *what, *cure;
     } wishes_for[] = {
         {wishes->workspace == VIEW_NONE, "workspace none", "start in an empty folder"},
+        {wishes->workspace == VIEW_COPY, "workspace copy", "start in a clone"},
         {wishes->home != NULL, "a persistent home", "keep such files in a volume"},
         {plan->memory != 0, "a limit on memory", "give the container --memory"},
         {plan->pids != 0, "a limit on processes", "give the container --pids-limit"},

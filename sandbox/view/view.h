@@ -11,6 +11,7 @@ enum view_access {
     VIEW_WRITE,
     VIEW_READ,
     VIEW_NONE,
+    VIEW_COPY, /* as VIEW_READ, for overlay_begin to make writable */
 };
 
 /* Paths are absolute. */

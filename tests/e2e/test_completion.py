@@ -32,7 +32,7 @@ def complete(gateway, line):
     ("--state ", ["folders"]),
     ("serve --config=a", ["files"]),
     ("approve --session --sta", ["words", "--state"]),
-    ("run --workspace ", ["words", "write", "read", "none"]),
+    ("run --workspace ", ["words", "write", "copy", "read", "none"]),
     ("run --home=per", ["words", "persistent"]),
     ("run ", ["command 1"]),
     ("run --allow a -- git --", ["command 4"]),

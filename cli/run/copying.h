@@ -1,0 +1,11 @@
+/* The end of a run in a private copy: what became of the copy, and what to type next. */
+#pragma once
+
+#include "cli/run/settings.h"
+#include "sandbox/workspace/copy.h"
+
+/*
+ * Once nothing in the sandbox lives. It takes `copy`, which may be NULL. One that the user did not
+ * name is discarded if it changes nothing, or if the job was not the user's.
+ */
+void copying_finish(struct copy *copy, const struct settings *settings, bool was_users_job);

@@ -1,0 +1,175 @@
+#include "sandbox/init/notify.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/filter.h>
+#include <linux/openat2.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/init/rename.h"
+#include "sandbox/note.h"
+#include "sandbox/plan.h"
+
+/* Headers lag behind kernels. Linux 6.6 can switch straight to the listener and back. */
+#define NOTIFY_SET_FLAGS SECCOMP_IOW(4, uint64_t)
+#define NOTIFY_SYNC_WAKE_UP 1UL
+
+#define CALLS_MAX 16
+
+static const struct handler {
+    enum control control;
+    const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
+    /* True if it has done the call's work. Otherwise the kernel goes on with the call. */
+    bool (*handle)(const struct seccomp_notif *call);
+} handlers[] = {
+    {CONTROL_COPY, {"rename", "renameat", "renameat2"}, rename_handle},
+};
+
+static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
+{
+    return notifier->controls & CONTROL_BIT(handler->control);
+}
+
+bool notifier_prepare(struct notifier *notifier, struct error *err)
+{
+    notifier->pair[0] = notifier->pair[1] = notifier->listener = -1;
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        if (is_wanted(notifier, &handlers[i]))
+            return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notifier->pair) == 0 ||
+                   FAIL_ERRNO(err, "cannot make a channel for the seccomp listener");
+    }
+    return true;
+}
+
+static bool add_rules(const struct notifier *notifier, scmp_filter_ctx filter)
+{
+    for (const struct handler *row = handlers; row < handlers + COUNT_OF(handlers); row++) {
+        for (size_t i = 0; is_wanted(notifier, row) && i < CALLS_MAX && row->calls[i]; i++) {
+            int call = seccomp_syscall_resolve_name(row->calls[i]);
+            TRY(call < 0 || seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 0) == 0);
+        }
+    }
+    return true;
+}
+
+static bool compile(const struct notifier *notifier, struct buf *code, struct error *err)
+{
+    AUTO_FD int file = words_memory_file(SPAN(""), err);
+    TRY(file >= 0);
+    scmp_filter_ctx filter = mem_check(seccomp_init(SCMP_ACT_ALLOW));
+    bool is_made = add_rules(notifier, filter) && seccomp_export_bpf(filter, file) == 0;
+    seccomp_release(filter);
+    if (!is_made || lseek(file, 0, SEEK_SET) < 0)
+        return FAIL(err, "cannot make the filter for the seccomp listener");
+    return file_read_fd(file, BPF_MAXINSNS * sizeof(struct sock_filter), code, err);
+}
+
+/* Not seccomp_load, which in libseccomp 2.5 lacks the flag that keeps signals from a call. */
+static int load(struct buf *code)
+{
+    const struct sock_fprog program = {(unsigned short)(buf_len(code) / sizeof *program.filter),
+                                       (void *)buf_bytes(code)};
+    const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                            flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
+    if (listener < 0 && errno == EINVAL) /* before Linux 5.19 */
+        listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+    return (int)listener;
+}
+
+static bool install(const struct notifier *notifier, struct error *err)
+{
+    AUTO_BUF struct buf code = {0};
+    TRY(compile(notifier, &code, err));
+    AUTO_FD int listener = load(&code);
+    if (listener < 0)
+        return FAIL(err,
+                    "cannot make a seccomp listener (%s); a container that has one of its own "
+                    "allows no second, so run Postern outside it",
+                    strerror(errno));
+    return note_send(notifier->pair[1], &(struct note){NOTE_READY, .fd = listener}, err);
+}
+
+void notifier_install(const struct notifier *notifier)
+{
+    struct note failure = {NOTE_FAILED};
+    struct error ignored;
+    if (notifier->pair[1] >= 0 && !install(notifier, &failure.text))
+        _exit(note_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
+}
+
+bool notifier_adopt(struct notifier *notifier, struct error *err)
+{
+    AUTO_FD int channel = file_take(&notifier->pair[0]);
+    struct note note;
+    file_close(&notifier->pair[1]);
+    if (channel < 0)
+        return true;
+    TRY(note_expect(channel, NOTE_READY, &note, err));
+    notifier->listener = note.fd;
+    ioctl(notifier->listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
+    return true;
+}
+
+static bool handles(const struct handler *handler, int call)
+{
+    for (size_t i = 0; i < CALLS_MAX && handler->calls[i]; i++) {
+        if (seccomp_syscall_resolve_name(handler->calls[i]) == call)
+            return true;
+    }
+    return false;
+}
+
+void notifier_serve(const struct notifier *notifier)
+{
+    struct seccomp_notif call = {0};
+    bool is_done = false;
+
+    /* Either ioctl fails if the caller has been killed, and then nobody waits for an answer. */
+    if (ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+        return;
+    for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {
+        is_done = is_wanted(notifier, &handlers[i]) && handles(&handlers[i], call.data.nr) &&
+                  handlers[i].handle(&call);
+    }
+    struct seccomp_notif_resp answer = {call.id,
+                                        .flags = is_done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+}
+
+bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
+                    struct notify_path *path)
+{
+    char text[PATH_MAX];
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is the caller's */
+    const struct iovec ours = {text, sizeof text}, theirs = {(void *)address, sizeof text};
+    ssize_t size = process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
+    TRY(size > 0 && memchr(text, '\0', (size_t)size));
+
+    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
+        text[--length] = '\0';
+    char *name = basename(text);
+    path->name = mem_strdup(name);
+    AUTO_FREE char *parent = mem_format("%.*s.", (int)(name - text), text);
+
+    AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
+                                           : mem_format("/proc/%u/fd/%d", call->pid, at);
+    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
+    /* /proc/self would be init, and lead to its descriptors. */
+    struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
+    path->directory = (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
+    return path->directory >= 0;
+}
+
+void notify_path_free(struct notify_path *path)
+{
+    file_close(&path->directory);
+    mem_free(TAKE(path->name));
+}

@@ -1,0 +1,42 @@
+/*
+ * System calls that init handles for the command, through seccomp's user notification. Processes
+ * can have only one listener, so every use is a row of one table in notify.c. Init has no right
+ * that the command lacks, and no control may rest on arguments, which the caller can still change.
+ */
+#pragma once
+
+#include <linux/seccomp.h>
+
+#include "common/error.h"
+
+struct notifier {
+    unsigned controls; /* those requested, which choose the rows */
+    int pair[2];       /* carries the listener from the command's process to init */
+    int listener;      /* poll it for POLLIN; -1 if no call is handled */
+};
+
+/*
+ * In init before it forks the command, in that child, and then in init again. If the child fails,
+ * it exits and notifier_adopt says why.
+ */
+MUST_USE bool notifier_prepare(struct notifier *notifier, struct error *err);
+void notifier_install(const struct notifier *notifier);
+MUST_USE bool notifier_adopt(struct notifier *notifier, struct error *err);
+/* Answers one call. */
+void notifier_serve(const struct notifier *notifier);
+
+/* A path that a call names, as the open directory that holds it and its last component. */
+struct notify_path {
+    int directory;
+    char *name;
+};
+
+#define NOTIFY_PATH_EMPTY ((struct notify_path){.directory = -1})
+
+/*
+ * Resolves the path at `address` in the caller's memory as the caller would, from its descriptor
+ * `at` or AT_FDCWD. False if it cannot be read or resolved.
+ */
+MUST_USE bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
+                             struct notify_path *path);
+void notify_path_free(struct notify_path *path);

@@ -1,0 +1,504 @@
+#include "sandbox/workspace/overlay.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "common/random.h"
+#include "common/state.h"
+#include "sandbox/child.h"
+#include "sandbox/knob.h"
+#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/tree.h"
+
+/*
+ * For one run, each root has a directory under the copy's MOUNTS. It holds MERGED and MASKS, and
+ * links to the rest: WORK, HOST, and the copy's layers as 0, 1 and so on. The kernel gets these
+ * short names, since it takes one page of options and gives ':' and ',' a meaning.
+ */
+#define MOUNTS "mounts"
+#define MERGED "merged"
+#define MASKS "masks"
+#define WORK "work"
+#define HOST "host"
+
+#define OPAQUE "user.overlay.opaque"
+#define SUFFIX_LENGTH 12
+
+static const char *relative(const struct mount *root, const char *path)
+{
+    path += strlen(root->path);
+    return path + (*path == '/');
+}
+
+/* `path` starts at the top of the layer. */
+static char *layer_path(const struct mount *root, const char *layer, const char *path)
+{
+    AUTO_FREE char *directory = path_parent(root->source);
+    return mem_format("%s/%s/%s", directory, layer, path);
+}
+
+/* The MOUNT_COPY that `path` lies directly in, whatever is mounted at `path` itself; or NULL. */
+static const struct mount *root_above(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    const struct mount *above = plan_mount_over(plan, parent);
+    return above && above->kind == MOUNT_COPY ? above : NULL;
+}
+
+/* The topmost layer that has a directory gives its mode and times, so a mask has the host's. */
+static bool copy_status(const char *mask, const char *host, mode_t type)
+{
+    struct stat status;
+    if (lstat(host, &status) < 0 || (status.st_mode & S_IFMT) != type)
+        return true;
+    return chmod(mask, status.st_mode & ALLPERMS & ~(mode_t)(S_ISUID | S_ISVTX)) == 0 &&
+           utimensat(AT_FDCWD, mask, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
+}
+
+static bool make_directory(const char *path)
+{
+    return mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && chmod(path, S_IRWXU) == 0);
+}
+
+/* In place, because the overlay may have looked the file up. */
+static bool write_text(const char *path, struct span text)
+{
+    struct error ignored;
+    TRY(chmod(path, S_IRUSR | S_IWUSR) == 0 || errno == ENOENT);
+    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return fd >= 0 && file_write_fd(fd, text, &ignored);
+}
+
+/* Makes the components of `path` that follow its first `done` bytes. NULL makes a directory. */
+static bool make_components(const struct mount *root, const char *path, size_t done,
+                            const struct span *text)
+{
+    size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
+    AUTO_FREE char *host = span_dup(span_make(path, end));
+    AUTO_FREE char *mask = layer_path(root, MASKS, relative(root, host));
+
+    if (!path[end] && text)
+        return write_text(mask, *text) && copy_status(mask, host, S_IFREG);
+    TRY(make_directory(mask));
+    TRY(path[end] ? make_components(root, path, end, text)
+                  : setxattr(mask, OPAQUE, "y", 1, 0) == 0);
+    return copy_status(mask, host, S_IFDIR);
+}
+
+static bool write_mask(const struct mount *root, const char *path, const struct span *text,
+                       struct error *err)
+{
+    return make_components(root, path, strlen(root->path), text) ||
+           FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
+}
+
+static bool is_directory(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* Whether agents wrote `path`, and did not delete it later. */
+static bool is_in_layers(const struct mount *root, const char *path)
+{
+    for (size_t i = 0;; i++) {
+        struct stat status;
+        AUTO_FREE char *number = mem_format("%zu", i);
+        AUTO_FREE char *layer = layer_path(root, number, "");
+        AUTO_FD int top = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        TRY(top >= 0);
+        AUTO_FD int found = tree_open(top, relative(root, path), O_PATH | O_NOFOLLOW);
+        if (found >= 0)
+            return fstat(found, &status) == 0 && !S_ISCHR(status.st_mode);
+    }
+}
+
+static bool is_among(const char *real, const struct words *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *other = realpath(paths->of[i], NULL);
+        if (other && strcmp(other, real) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_cover(const struct mount *mount)
+{
+    return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_MASK;
+}
+
+/* `masked` gets the path of each. */
+static bool add_masks(struct plan *plan, const struct words *hide, struct words *masked,
+                      struct error *err)
+{
+    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
+        const struct mount *root = is_cover(mount) ? root_above(plan, mount->path) : NULL;
+        if (!root)
+            continue;
+        const struct span text = span_of(mount->source);
+        TRY(write_mask(root, mount->path, mount->kind == MOUNT_HIDDEN ? NULL : &text, err));
+        WORDS_ADD(masked, mount->path);
+        /* A run that did not hide it may have copied it to a layer above the masks (P1). */
+        if (is_in_layers(root, mount->path) && is_among(mount->path, hide))
+            continue;
+        mount->kind = MOUNT_MASK;
+        mount->is_late = false;
+    }
+    return true;
+}
+
+bool overlay_update(const struct plan *plan, struct error *err)
+{
+    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
+        const struct mount *root = mount->kind == MOUNT_MASK ? root_above(plan, mount->path) : NULL;
+        AUTO_FREE char *mask = root ? layer_path(root, MASKS, relative(root, mount->path)) : NULL;
+        const struct span text = span_of(mount->source);
+        TRY(!mask || is_directory(mask) || write_mask(root, mount->path, &text, err));
+    }
+    return true;
+}
+
+/* The real path; or if it does not exist, that of the topmost directory on the way that does not.
+ */
+static char *resolve(const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    char *real = realpath(path, NULL);
+    if (real || strcmp(parent, path) == 0)
+        return real;
+    AUTO_FREE char *above = resolve(parent);
+    return above && is_directory(above) ? path_join(above, basename(path)) : TAKE(above);
+}
+
+/*
+ * A mount in a copy needs nothing to pin the directories above it: overlayfs renames none that the
+ * host has, and init cannot move a mount out of one.
+ */
+static bool protect(struct plan *plan, const char *path, struct words *fixed, struct error *err)
+{
+    struct stat status;
+    AUTO_FREE char *real = resolve(path);
+    const struct mount *over = real ? plan_mount_over(plan, real) : NULL;
+
+    for (size_t i = 0; real && i < plan->mount_count; i++) {
+        if (plan->mounts[i].kind == MOUNT_COPY && path_is_within(plan->mounts[i].path, real))
+            return FAIL(err,
+                        "%s is protected, so nothing in a copy of %s could change; give "
+                        "--workspace read",
+                        path, plan->mounts[i].path);
+    }
+    if (!over || over->kind != MOUNT_COPY)
+        return true;
+    WORDS_ADD(fixed, real);
+    if (lstat(real, &status) == 0 && !S_ISLNK(status.st_mode))
+        plan_mount(plan, MOUNT_READ, real, real);
+    return true;
+}
+
+static bool protect_all(struct plan *plan, const struct words *paths, struct words *fixed,
+                        struct error *err)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        TRY(protect(plan, paths->of[i], fixed, err));
+    for (const char *const *name =
+             (const char *[]){"postern", "postern-broker", "postern-proxy", NULL};
+         *name; name++) {
+        struct error ignored;
+        AUTO_FREE char *program = child_locate(*name, &ignored);
+        TRY(!program || protect(plan, program, fixed, err));
+    }
+    return true;
+}
+
+/* The mount point is a mask, or bwrap would make it in the upper layer, as a change. */
+static bool hold_places(struct plan *plan, const struct words *fixed, struct error *err)
+{
+    for (size_t i = 0; i < fixed->count; i++) {
+        const struct mount *root = root_above(plan, fixed->of[i]);
+        if (!root || faccessat(AT_FDCWD, fixed->of[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            continue;
+        TRY(write_mask(root, fixed->of[i], NULL, err));
+        plan_mount(plan, MOUNT_HIDDEN, fixed->of[i], NULL);
+    }
+    return true;
+}
+
+/* A user namespace may not uncover what a mount hides, so the kernel takes no such layer. */
+static bool check_no_mount_inside(const char *root, struct error *err)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    bool is_clear = true;
+    for (const struct mntent *entry; table && is_clear && (entry = getmntent(table));) {
+        if (path_is_within(entry->mnt_dir, root) && strcmp(entry->mnt_dir, root) != 0)
+            is_clear = FAIL(err,
+                            "cannot make a private copy of %s, because a file system is "
+                            "mounted at %s; unmount it, or use --workspace write",
+                            root, entry->mnt_dir);
+    }
+    if (table)
+        endmntent(table);
+    return is_clear;
+}
+
+/* Whether the view shows `path` read-only by a mount of its own, as it does what is to be copied.
+ */
+static bool is_offered(const struct plan *plan, const char *path)
+{
+    const struct mount *mount = path ? plan_mount_over(plan, path) : NULL;
+    return mount && mount->kind == MOUNT_READ && strcmp(mount->path, path) == 0 &&
+           plan_shows(plan, path);
+}
+
+/* Makes `inner` a plain part of `outer`, unless a mount such as a hidden folder lies between. */
+static bool absorb(struct plan *plan, const char *outer, const char *inner)
+{
+    TRY(is_offered(plan, outer) && is_offered(plan, inner));
+    AUTO_FREE char *parent = path_parent(inner);
+    const struct mount *above = plan_mount_over(plan, parent);
+    TRY(above && strcmp(above->path, outer) == 0);
+    plan_unmount(plan, inner);
+    return true;
+}
+
+/* From a subdirectory all of the repository is copied, since `git switch` changes all of it. */
+static bool choose_roots(struct plan *plan, const struct repository *repository,
+                         struct words *roots, struct error *err)
+{
+    const char *first = plan->folder, *shared = repository->common_dir;
+    if (!is_offered(plan, first))
+        return FAIL(err,
+                    "%s is to be copied, and also written or hidden; leave it out of `write` "
+                    "and `hide`, or choose another --workspace",
+                    first);
+    if (absorb(plan, repository->top, first))
+        first = repository->top;
+    if (absorb(plan, shared, first))
+        first = shared;
+    absorb(plan, first, shared);
+
+    WORDS_ADD(roots, first);
+    if (is_offered(plan, shared) && !path_is_within(shared, first) &&
+        !path_is_within(first, shared))
+        WORDS_ADD(roots, shared);
+    return true;
+}
+
+static bool check_root(const char *root, const char *state, struct error *err)
+{
+    struct stat status;
+    AUTO_FREE char *real_state = realpath(state, NULL);
+    if (real_state && path_is_within(real_state, root))
+        return FAIL(err,
+                    "the state folder %s, where copies are kept, is inside %s; move it out "
+                    "with --state",
+                    real_state, root);
+    /* The kernel copies no file up whose owner or group has no name in the user namespace. */
+    if (stat(root, &status) == 0 && (status.st_uid != geteuid() || status.st_gid != getegid()))
+        return FAIL(err,
+                    "%s belongs to %u:%u, and in a private copy only files of your own user "
+                    "and group, %u:%u, can be changed; run with that user and group, as by "
+                    "`newgrp`, or use --workspace write",
+                    root, status.st_uid, status.st_gid, geteuid(), getegid());
+    return check_no_mount_inside(root, err);
+}
+
+static bool add_link(const char *directory, const char *name, const char *target, struct error *err)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    AUTO_FREE char *real = realpath(target, NULL);
+    return (real && symlink(real, path) == 0) || FAIL_ERRNO(err, "cannot use the layer %s", target);
+}
+
+static bool link_layers(const struct copy *copy, size_t root, const char *directory,
+                        struct error *err)
+{
+    AUTO_WORDS struct words layers = {0};
+    AUTO_FREE char *work = copy_new_work_directory(copy, root, err);
+    TRY(work);
+    /* Without these, overlayfs mounts all the same and cannot replace a directory (P7). */
+    if (setxattr(work, OPAQUE, "y", 1, 0) < 0 || removexattr(work, OPAQUE) < 0)
+        return FAIL(err,
+                    "cannot keep a private copy in %s, whose file system takes no extended "
+                    "attributes (%s); give --state a folder on ext4, XFS or Btrfs",
+                    copy->state, strerror(errno));
+
+    words_take(&layers, copy_layer_path(copy, 0, root));
+    copy_frozen_layers(copy, root, &layers);
+    for (size_t i = 0; i < layers.count; i++) {
+        AUTO_FREE char *number = mem_format("%zu", i);
+        TRY(add_link(directory, number, layers.of[i], err));
+    }
+    return add_link(directory, WORK, work, err) &&
+           add_link(directory, HOST, copy->roots.of[root], err);
+}
+
+static bool add_root(struct plan *plan, const struct copy *copy, size_t root, struct error *err)
+{
+    AUTO_FREE char *own = realpath(copy->directory, NULL);
+    AUTO_FREE char *directory = mem_format("%s/" MOUNTS "/%zu", own ?: copy->directory, root);
+    AUTO_FREE char *merged = path_join(directory, MERGED);
+    AUTO_FREE char *masks = path_join(directory, MASKS);
+
+    TRY(file_make_folder(merged, STATE_FOLDER_MODE, err) &&
+        file_make_folder(masks, STATE_FOLDER_MODE, err) && link_layers(copy, root, directory, err));
+    plan_mount(plan, MOUNT_COPY, copy->roots.of[root], merged);
+    return true;
+}
+
+static bool remove_mounts(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *mounts = copy_path(copy, MOUNTS);
+    return tree_remove(AT_FDCWD, mounts, err);
+}
+
+bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
+                   const struct view_wishes *wishes, struct error *err)
+{
+    AUTO_WORDS struct words roots = {0};
+    AUTO_WORDS struct words masked = {0};
+    AUTO_WORDS struct words fixed = {0};
+
+    TRY(choose_roots(plan, &view->repository, &roots, err));
+    for (size_t i = 0; i < roots.count; i++)
+        TRY(check_root(roots.of[i], wishes->state, err));
+    *copy = copy_create(wishes->state, name, COPY_OVERLAY, plan->folder, &roots, err);
+    TRY(*copy && remove_mounts(*copy, err));
+    for (size_t i = 0; i < (*copy)->roots.count; i++)
+        TRY(!words_has(&roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
+
+    return protect_all(plan, &wishes->protect, &fixed, err) &&
+           add_masks(plan, &wishes->hide, &masked, err) && hold_places(plan, &fixed, err) &&
+           changes_begin_run(*copy, &masked, &fixed, err) && copy_mark_used(*copy, err);
+}
+
+bool overlay_end(struct copy *copy, struct error *err)
+{
+    return changes_end_run(copy, err) && remove_mounts(copy, err);
+}
+
+/* The root, its source, and then the mounts in it, from its top. */
+void overlay_describe(const struct plan *plan, const struct mount *root, struct words *words)
+{
+    WORDS_ADD(words, root->path, root->source);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const struct mount *mount = &plan->mounts[i];
+        if (mount->kind != MOUNT_MASK && root_above(plan, mount->path) == root)
+            WORDS_ADD(words, relative(root, mount->path));
+    }
+}
+
+/* bwrap follows links while the host's files are in its reach, and an earlier run can leave one. */
+static bool check_mount_points(const struct words *words, struct error *err)
+{
+    AUTO_FD int top = open(MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 2; i < words->count; i++) {
+        AUTO_FD int place = tree_open(top, words->of[i], O_PATH);
+        if (place < 0 && errno != ENOENT)
+            return FAIL(err,
+                        "cannot mount %s/%s, because in this copy a link or a file is in the "
+                        "way; use another copy, or remove that in a run that does not name "
+                        "the path",
+                        words->of[0], words->of[i]);
+    }
+    return true;
+}
+
+bool overlay_mount(const struct words *words, struct error *err)
+{
+    AUTO_BUF struct buf options = {0};
+    AUTO_FREE char *directory = path_parent(words->of[1]);
+    if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
+        return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
+
+    /* Without `volatile`, each copy-up waits for the disk, and the end for the whole file system.
+     */
+    buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" WORK ",lowerdir=");
+    for (size_t i = 1;; i++) {
+        AUTO_FREE char *number = mem_format("%zu", i);
+        if (faccessat(AT_FDCWD, number, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+            break;
+        buf_printf(&options, "%s:", number);
+    }
+    buf_add_text(&options, MASKS ":" HOST);
+    if (mount("postern", MERGED, "overlay", MS_NOSUID | MS_NODEV, buf_text(&options)) < 0)
+        return FAIL(err,
+                    "cannot mount a private copy of %s (%s); it needs the kernel's overlayfs, "
+                    "and a state folder that is not itself on overlayfs or NFS, so give "
+                    "--state another, or use --workspace write",
+                    words->of[0], strerror(errno));
+    return check_mount_points(words, err);
+}
+
+bool overlay_is_masked(const struct plan *plan, const char *path)
+{
+    const struct mount *over = plan_mount_over(plan, path);
+    return over && over->kind == MOUNT_MASK;
+}
+
+bool overlay_holds(const struct plan *plan, const char *path)
+{
+    const struct mount *over = plan_mount_over(plan, path);
+    return over && (over->kind == MOUNT_COPY || over->kind == MOUNT_MASK);
+}
+
+/* The directory `path` as the sandbox has it, or -1. */
+static int open_inside(int init, const char *path)
+{
+    AUTO_FREE char *about = mem_format("/proc/self/fdinfo/%d", init);
+    AUTO_FREE char *text = knob_read(about);
+    const char *field = strstr(text, "\nPid:");
+    AUTO_FREE char *link =
+        mem_format("/proc/%ld/root", field ? strtol(field + strlen("\nPid:"), NULL, 10) : -1);
+    AUTO_FD int top = open(link, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return tree_open(top, path + 1, O_PATH | O_DIRECTORY);
+}
+
+/* Puts a file at `name` in the upper layer, without reading what is there. */
+static bool replace_inside(int directory, const char *name, struct span text, struct error *err)
+{
+    char suffix[SUFFIX_LENGTH + 1];
+    random_text(suffix, SUFFIX_LENGTH);
+    AUTO_FREE char *temporary = mem_format(".postern-mask-%s", suffix);
+    AUTO_FD int fd = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    TRY(fd >= 0);
+    if (file_write_fd(fd, text, err) && renameat(directory, temporary, directory, name) == 0)
+        return true;
+    int cause = errno;
+    unlinkat(directory, temporary, 0);
+    errno = cause;
+    return false;
+}
+
+bool overlay_cover(struct plan *plan, int init, const char *path, struct span text,
+                   struct error *err)
+{
+    const struct mount *root = root_above(plan, path);
+    if (overlay_is_masked(plan, path))
+        return true;
+    if (!root)
+        return FAIL(err, "cannot hide %s, which is in no private copy", path);
+    TRY(write_mask(root, path, &text, err));
+
+    /*
+     * The overlay sees the new mask only in a directory that it looks up afresh. One that it has
+     * cached may lack the masks' layer, so there the upper layer must cover the file as well.
+     */
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FD int directory = open_inside(init, parent);
+    bool is_absent = directory < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
+    if (!is_absent && !is_in_layers(root, path) &&
+        !replace_inside(directory, basename(path), text, err))
+        return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
+
+    AUTO_FREE char *source = span_dup(text);
+    plan_mount(plan, MOUNT_MASK, path, source);
+    return true;
+}
