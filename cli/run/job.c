@@ -2,12 +2,10 @@
 
 #include <stdlib.h>
 
-#include "common/buf.h"
 #include "policy/inputs.h"
 
 /* A shell adds three of its own, and the whole is to stay under 30. */
 #define VARIABLES_WANTED 26
-#define GIT_SETTINGS ".config/git/config"
 
 /* The caller's own that say nothing private. The later ones pass only while there is room. */
 static const char *const needed[] = {"TERM",       "LANG",      "RUSTUP_HOME", "PYENV_ROOT",
@@ -66,29 +64,36 @@ static bool is_the_callers(const struct plan *plan, const char *under_home)
     return plan_shows(plan, path);
 }
 
+/* The policy's git settings follow the user's in the same file, and so override them. */
+static void add_file(struct words *files, const char *path, const char *text)
+{
+    for (size_t i = 0; i < files->count; i += 2) {
+        if (strcmp(files->of[i], path) == 0) {
+            AUTO_FREE char *before = files->of[i + 1];
+            files->of[i + 1] = mem_format("%s\n%s", before, text);
+            return;
+        }
+    }
+    WORDS_ADD(files, path, text);
+}
+
 bool job_fill(struct job *job, const struct settings *settings, const struct plan *plan,
               const struct view *view, const json_t *ready, struct error *err)
 {
-    AUTO_BUF struct buf git = {0};
     json_t *files = json_object_get(ready, "files");
     const char *path;
     const json_t *contents;
 
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
-    buf_add(&git, span_of(view->git_settings));
+    words_add_all(&job->files, (const char *const *)view->git_files.of);
     json_object_foreach (files, path, contents) {
         if (is_the_callers(plan, path))
             return FAIL(err,
                         "the policy puts a file at ~/%s, but the sandbox shows your own folder "
                         "there; show a narrower one",
                         path);
-        if (strcmp(path, GIT_SETTINGS) == 0)
-            buf_add(&git, span_of(json_string_value(contents)));
-        else if (json_is_string(contents))
-            WORDS_ADD(&job->files, path, json_string_value(contents));
+        if (json_is_string(contents))
+            add_file(&job->files, path, json_string_value(contents));
     }
-    const char *place = is_the_callers(plan, GIT_SETTINGS) ? ".gitconfig" : GIT_SETTINGS;
-    if (buf_len(&git) && !is_the_callers(plan, place))
-        WORDS_ADD(&job->files, place, buf_text(&git));
     return true;
 }

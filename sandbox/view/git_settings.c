@@ -14,6 +14,8 @@
 #include "sandbox/workspace/git_keys.h"
 
 #define COPIES "/run/postern-git"
+#define CONFIG ".config/git/config"
+#define IGNORE ".config/git/ignore"
 #define INCLUDE_DEPTH_MAX 10 /* as in git */
 #define VARIABLE_SETTINGS_MAX 1000
 
@@ -56,6 +58,8 @@ static const char *const command_keys[] = {"filter.*.clean", "filter.*.smudge", 
 struct import {
     struct plan *plan;
     const struct words *hide;
+    struct words *files;
+    unsigned conditions;  /* how many conditional includes are being read */
     struct words filters; /* "filter.NAME", for each that is defined */
     unsigned files_read, copies;
     bool signs;
@@ -172,19 +176,44 @@ static bool may_copy(const struct import *import, const char *key, const char *r
     return false;
 }
 
+/* With --read or --write, a path under the home directory may be the user's own file. */
+static bool is_the_users(const struct plan *plan, const char *under_home)
+{
+    AUTO_FREE char *path = path_join(plan->home, under_home);
+    return plan_shows(plan, path);
+}
+
+/* Ignore lists are files of the job, because the hidden files are added to them later. */
+static void add_ignore_list(struct import *import, const char *text, struct git_config *out)
+{
+    AUTO_FREE char *name = import->conditions || import->is_local
+                               ? mem_format(IGNORE "-%u", ++import->copies)
+                               : mem_strdup(IGNORE);
+    AUTO_FREE char *path = path_join("~", name);
+    size_t at = 0;
+
+    while (at < import->files->count && strcmp(import->files->of[at], name) != 0)
+        at += 2;
+    if (at == import->files->count)
+        WORDS_ADD(import->files, name, "");
+    mem_free(import->files->of[at + 1]);
+    import->files->of[at + 1] = mem_strdup(text);
+    git_config_add(out, "core.excludesfile", path);
+}
+
 static bool add_file(struct import *import, const char *key, const char *path,
                      struct git_config *out, struct error *err)
 {
     AUTO_FREE char *real = resolve_file(import, path);
     AUTO_BUF struct buf text = {0};
 
-    /* A file that is shown may be edited during the run. */
-    if (!real || plan_shows(import->plan, real) || !may_copy(import, key, real)) {
-        git_config_add(out, key, real ?: "/dev/null");
+    if (real && may_copy(import, key, real))
+        TRY(file_read(real, GIT_CONFIG_MAX, &text, err));
+    if (strcmp(key, "core.excludesfile") == 0 && !is_the_users(import->plan, IGNORE)) {
+        add_ignore_list(import, buf_text(&text), out);
         return true;
     }
-    TRY(file_read(real, GIT_CONFIG_MAX, &text, err));
-    AUTO_FREE char *copy = mount_copy(import, real, buf_text(&text));
+    AUTO_FREE char *copy = mount_copy(import, path, buf_text(&text));
     git_config_add(out, key, copy);
     return true;
 }
@@ -304,7 +333,9 @@ static bool add_include(struct import *import, const struct git_setting *setting
     AUTO_BUF struct buf text = {0};
     if (!key)
         return true;
+    import->conditions++;
     TRY(add_config(import, path, depth + 1, &included, err));
+    import->conditions--;
     git_config_format(&included, &text);
     AUTO_FREE char *copy = mount_copy(import, path, buf_text(&text));
     git_config_add(out, key, copy);
@@ -467,12 +498,12 @@ static bool add_all(struct import *import, const struct repository *repository,
            (!repository->top || add_outside_files(import, repository, err));
 }
 
-char *git_settings_add(struct plan *plan, const struct repository *repository,
-                       const struct words *hide, struct error *err)
+bool git_settings_add(struct words *files, struct plan *plan, const struct repository *repository,
+                      const struct words *hide, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_BUF struct buf text = {0};
-    struct import import = {plan, hide};
+    struct import import = {plan, hide, files};
 
     bool is_done = add_all(&import, repository, &config, err);
     require_filters(&import, &text);
@@ -480,5 +511,8 @@ char *git_settings_add(struct plan *plan, const struct repository *repository,
     words_free(&import.filters);
     if (is_done && import.signs && repository->top)
         log_line("commits made in the sandbox are not signed, because your key stays outside");
-    return is_done ? span_dup(buf_span(&text)) : NULL;
+    const char *place = is_the_users(plan, CONFIG) ? ".gitconfig" : CONFIG;
+    if (buf_len(&text) && !is_the_users(plan, place))
+        WORDS_ADD(files, place, buf_text(&text));
+    return is_done;
 }

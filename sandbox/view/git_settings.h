@@ -12,11 +12,13 @@
 #define GIT_INCLUDES_MAX 256
 
 /*
- * Gives the text of the agent's global config, for mem_free, and mounts the files that it names.
- * `repository` is the workspace's, or zeroed. Nothing is read from under the paths in `hide`.
+ * Adds the agent's global config and ignore lists to `files`, in pairs as in `struct job`, and
+ * mounts the other files that they name. `repository` is the workspace's, or zeroed. Nothing is
+ * read from under the paths in `hide`.
  */
-MUST_USE char *git_settings_add(struct plan *plan, const struct repository *repository,
-                                const struct words *hide, struct error *err);
+MUST_USE bool git_settings_add(struct words *files, struct plan *plan,
+                               const struct repository *repository, const struct words *hide,
+                               struct error *err);
 
 /* Adds the system's and the user's config files, in the order in which git would read them now. */
 void git_list_user_files(struct words *files, const char *home);

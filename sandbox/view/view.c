@@ -221,8 +221,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     view->path = tools_add(plan, wishes->command);
     view->user = system_user_name();
     git_complete_view(plan, &view->repository);
-    view->git_settings = git_settings_add(plan, &view->repository, &wishes->hide, err);
-    TRY(view->git_settings);
+    TRY(git_settings_add(&view->git_files, plan, &view->repository, &wishes->hide, err));
 
     /* From here on the view only narrows. */
     TRY(hide_wished(plan, wishes, err));
@@ -243,7 +242,7 @@ void view_free(struct view *view)
     words_free(&view->watched);
     mem_free(view->path);
     mem_free(view->user);
-    mem_free(view->git_settings);
+    words_free(&view->git_files);
     repository_free(&view->repository);
     file_close(&view->home_lock);
     *view = VIEW_EMPTY;

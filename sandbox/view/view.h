@@ -39,7 +39,7 @@ struct view {
     struct words repositories;    /* the git directories that the survey found */
     char *path;                   /* the value for PATH inside */
     char *user;                   /* and for USER */
-    char *git_settings;           /* the text of the agent's global git config, or NULL */
+    struct words git_files;       /* the user's git settings, as the files of a job */
     struct repository repository; /* the workspace's, or zeroed */
     bool was_cut_short;
     int home_lock;

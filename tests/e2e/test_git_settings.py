@@ -14,10 +14,12 @@ def settings(box):
     return write
 
 
-@pytest.mark.parametrize("place", ["default", "named", "linked", "xdg", "local", "shown"])
+@pytest.mark.parametrize("place", ["default", "named", "linked", "xdg", "local", "shown",
+                                   "conditional"])
 def test_p8_ignored_files_stay_out_of_commits(box, settings, place):
-    named = place in ("named", "linked")
-    settings("[core]\nexcludesFile = ~/my ignore\n" if named else "")
+    naming = box.write("~/naming", "[core]\nexcludesFile = ~/my ignore\n").read_text()
+    settings({"named": naming, "linked": naming,
+              "conditional": '[includeIf "onbranch:main"]\npath = naming\n'}.get(place, ""))
     path = {"default": ".config/git/ignore", "shown": ".config/git/ignore", "xdg": "xdg/git/ignore",
             "linked": "dotfiles/ignore"}.get(place, "my ignore")
     file = box.write(f"~/{path}", "*.private\n")
