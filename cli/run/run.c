@@ -19,6 +19,7 @@
 #include "common/log.h"
 #include "common/secret.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/view/git.h"
 #include "sandbox/view/guard.h"
 
 static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -243,6 +244,7 @@ static void wind_up(struct run *run, bool is_quiet)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
+    git_review(&run->plan, &run->view.repository, run->view.git_index);
     copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
 }
 

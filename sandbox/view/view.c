@@ -221,6 +221,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     view->path = tools_add(plan, wishes->command);
     view->user = system_user_name();
     git_complete_view(plan, &view->repository);
+    view->git_index = git_open_index(plan, &view->repository);
     TRY(git_settings_add(&view->git_files, plan, &view->repository, &wishes->hide, err));
 
     /* From here on the view only narrows. */
@@ -243,6 +244,7 @@ void view_free(struct view *view)
     mem_free(view->path);
     mem_free(view->user);
     words_free(&view->git_files);
+    file_close(&view->git_index);
     repository_free(&view->repository);
     file_close(&view->home_lock);
     *view = VIEW_EMPTY;

@@ -43,9 +43,10 @@ struct view {
     struct repository repository; /* the workspace's, or zeroed */
     bool was_cut_short;
     int home_lock;
+    int git_index; /* for git_review */
 };
 
-#define VIEW_EMPTY ((struct view){.home_lock = -1})
+#define VIEW_EMPTY ((struct view){.home_lock = -1, .git_index = -1})
 
 /* `plan->blank` must be set. */
 MUST_USE bool view_build(struct view *view, struct plan *plan, const struct view_wishes *wishes,
