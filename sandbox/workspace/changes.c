@@ -125,7 +125,52 @@ static bool is_stand_in(const struct change *change)
 
     TRY(S_ISREG(change->copy.mode) && file_read(change->source, MIB, &text, &ignored));
     struct span all = buf_span(&text);
-    return span_search(all, SPAN("postern-hidden")) < all.len || token_find(all).len;
+    return !all.len || span_search(all, SPAN("postern-hidden")) < all.len || token_find(all).len;
+}
+
+static bool is_among(const char *name, const char *const *names)
+{
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+/* Whether the host has `name` in the directory, or with `counts_copy` either side has. */
+static bool has_entry(const struct change_list *list, size_t directory, const char *name,
+                      bool counts_copy)
+{
+    for (size_t i = directory + 1;
+         counts_copy && i < list->count && list->of[i].parent >= directory; i++) {
+        const struct change *change = &list->of[i];
+        if (change->parent == directory && change->copy.mode &&
+            strcmp(basename(change->path), name) == 0)
+            return true;
+    }
+    AUTO_FREE char *path = tree_join(list->of[directory].path, name);
+    return version_at(path).mode != 0;
+}
+
+static bool is_git_dir(const struct change_list *list, size_t directory, bool counts_copy)
+{
+    return has_entry(list, directory, "HEAD", counts_copy) &&
+           (has_entry(list, directory, "commondir", counts_copy) ||
+            (has_entry(list, directory, "objects", counts_copy) &&
+             has_entry(list, directory, "refs", counts_copy)));
+}
+
+/*
+ * Git takes a directory of any name for a repository by what is in it, and obeys its settings for
+ * whoever runs git there. So those are guarded, and so is what would complete a new one.
+ */
+static bool is_bare_setting(const struct change_list *list, const struct change *change)
+{
+    static const char *const parts[] = {"HEAD", "objects", "refs", NULL};
+    const char *name = basename(change->path);
+
+    if (is_among(name, names_git_settings))
+        return is_git_dir(list, change->parent, true);
+    return is_among(name, parts) && is_git_dir(list, change->parent, true) &&
+           !is_git_dir(list, change->parent, false);
 }
 
 static bool is_selected(const struct change *change, const struct changes_options *options)
@@ -156,8 +201,9 @@ static void classify(struct changes *changes, struct change *change,
     } else {
         /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
         bool is_inherited = parent->is_guarded && !names_is_guarded(parent->relative);
-        change->is_guarded = is_inherited || (marks & MARK_GUARDED) ||
-                             names_is_guarded(change->relative) || changes->copy->kind == COPY_HELD;
+        change->is_guarded =
+            is_inherited || (marks & MARK_GUARDED) || names_is_guarded(change->relative) ||
+            is_bare_setting(&changes->list, change) || changes->copy->kind == COPY_HELD;
     }
     change->is_guarded |= (marks & MARK_LEADS_TO_GUARDED) && S_ISLNK(change->copy.mode);
     /* To make this path, its guarded directory would have to replace a file or link. */
@@ -170,10 +216,13 @@ static void classify(struct changes *changes, struct change *change,
                                                      : change->copy.mode || change->host.mode;
     else
         compare_versions(change, baseline_find(baseline, change->path));
+    if (!change->differs || !names_is_hidden(change->path))
+        return;
     /* A credential file that the user made after the run began had no mask to be recorded by. */
-    if (change->differs && names_is_hidden(change->path))
-        change->is_hidden |=
-            version_has_contents(&change->host) ? change->is_conflict : is_stand_in(change);
+    if (version_has_contents(&change->host))
+        change->is_hidden |= change->is_conflict;
+    else if (changes->copy->kind == COPY_OVERLAY)
+        change->is_hidden |= is_stand_in(change);
 }
 
 bool change_is_applicable(const struct change *change)

@@ -21,6 +21,8 @@
 #define DESCRIPTION_MAX (16 * MIB)
 #define LAYER_ID_LENGTH 8
 #define NAME_SUFFIX_LENGTH 6
+/* So that a `list` or `diff` that happens to be reading a copy makes no run fail. */
+#define READER_WAIT_MS 3000
 
 static bool is_name_character(char c)
 {
@@ -176,10 +178,16 @@ static bool lock_copy(struct copy *copy, enum copy_access access, struct error *
     const struct flock whole = {.l_type = access == COPY_WRITE ? F_WRLCK : F_RDLCK};
 
     copy->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (copy->lock >= 0 && fcntl(copy->lock, F_OFD_SETLK, &whole) == 0)
-        return true;
-    if (errno != EAGAIN)
-        return FAIL_ERRNO(err, "cannot lock %s", path);
+    for (int waited = 0; waited < READER_WAIT_MS; waited++) {
+        struct flock holder = whole;
+        if (copy->lock >= 0 && fcntl(copy->lock, F_OFD_SETLK, &whole) == 0)
+            return true;
+        if (copy->lock < 0 || errno != EAGAIN || fcntl(copy->lock, F_OFD_GETLK, &holder) < 0)
+            return FAIL_ERRNO(err, "cannot lock %s", path);
+        if (holder.l_type == F_WRLCK)
+            break;
+        usleep(1000);
+    }
     return FAIL(err, "the copy %s is in use by a run or another command; wait until that ends",
                 copy->name);
 }
