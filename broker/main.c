@@ -112,6 +112,10 @@ static bool on_message(void *context, const struct message *message, struct erro
         run_adopt(program->broker, message->fd, &message->listen);
         return true;
     }
+    if (message->type == MESSAGE_FROZEN && program->said_ready && program->broker->options.run) {
+        run_note_frozen(program->broker, message->control.json);
+        return true;
+    }
     if (message->type == MESSAGE_DECLARE && is_serving(program)) {
         declare(program->broker, message->control.json);
         return true;
@@ -192,6 +196,9 @@ static void serve(struct program *program)
         if (!program->broker)
             continue;
         broker_end_turn(program->broker);
+        json_t *news = run_take_news(program->broker);
+        if (news)
+            tell(program, MESSAGE_NEWS, news);
         if (!program->said_ready && program->broker->proxy.is_ready)
             start_if_possible(program);
         program->stops |= drain_is_over(program->broker);

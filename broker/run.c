@@ -55,6 +55,42 @@ bool run_can_follow(struct broker *broker, struct policy *next, struct error *er
                 cause.text);
 }
 
+void run_note_frozen(struct broker *broker, struct span text)
+{
+    json_auto_t *document = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+    const char *error = json_text(document, "error"), *reason = json_text(document, "reason");
+    struct session *session = run_session(broker);
+    struct run *run = &broker->run;
+    struct error err;
+
+    mem_free(run->freeze_error);
+    run->freeze_error = error ? mem_strdup(error) : NULL;
+    /* Without a reason it answers the operator, who may have resumed the session since. */
+    if (error || reason)
+        run->wants_freeze = run->has_asked_to_freeze = !error;
+    run->is_frozen = run->wants_freeze;
+    if (!session || !run->is_frozen)
+        return;
+    if (!sessions_pause(session, &err))
+        log_line("%s", err.text);
+    records_begin(broker->audit, "session_freeze", session);
+    audit_text(broker->audit, "reason", reason ?: "the operator asked for it");
+    audit_end(broker->audit);
+}
+
+json_t *run_take_news(struct broker *broker)
+{
+    struct run *run = &broker->run;
+    bool has_ended = run->has_asked_to_freeze && !run_session(broker);
+    run->wants_freeze &= !has_ended;
+    if (run->wants_freeze == run->has_asked_to_freeze)
+        return NULL;
+    run->has_asked_to_freeze = run->wants_freeze;
+    run->is_frozen = false;
+    return mem_check(
+        json_pack("{s:b}", has_ended ? "ended" : "freeze", has_ended || run->wants_freeze));
+}
+
 static void announce(struct broker *broker, const struct run_listener *listener)
 {
     struct message_listen listen = {broker->run.session, listener->kind, span_of(listener->host)};
@@ -97,6 +133,7 @@ void run_close(struct broker *broker)
     struct error err;
     if (session && !sessions_end(session, "ended", &err))
         log_line("%s", err.text);
+    mem_free(broker->run.freeze_error);
     json_decref(broker->run.ready);
     sandbox_check_free(broker->run.sandbox);
 }

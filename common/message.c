@@ -327,6 +327,7 @@ static const struct {
     [MESSAGE_ATTACH] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_nothing, .carries_fd = true},
     [MESSAGE_ADOPT] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_listen, .carries_fd = true},
     [MESSAGE_DECLARE] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_control},
+    [MESSAGE_FROZEN] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_control},
     [MESSAGE_READY] = {PROCESS_BROKER, PROCESS_SUPERVISOR, walk_control},
     [MESSAGE_NEWS] = {PROCESS_BROKER, PROCESS_SUPERVISOR, walk_control},
 

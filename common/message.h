@@ -125,7 +125,13 @@ enum listener_kind {
     LISTENER_PROXY,   /* the proxy protocol; with a session, also the agent's API */
     LISTENER_CAPTURE, /* connections that were meant for an upstream */
     LISTENER_DNS,     /* a datagram socket for the stub resolver */
+    LISTENER_BARRIER, /* a socket to a run's launcher: see proxy/barrier.h */
     LISTENER_PROBES,  /* /healthz, /readyz and /metrics */
+};
+
+/* On a LISTENER_BARRIER socket. The proxy sends a ticket, and the launcher sends it back. */
+struct barrier_packet {
+    uint64_t ticket, may_pass;
 };
 
 /* The proxy is confined and ready. It is the first message, and comes once. */
@@ -354,6 +360,7 @@ enum message_type {
     MESSAGE_DNS,
     MESSAGE_RESEND,
     MESSAGE_RECORDED,
+    MESSAGE_FROZEN, /* control: a run's sandbox is frozen, and why; or why it cannot be */
     MESSAGE_TYPE_COUNT,
 };
 

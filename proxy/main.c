@@ -6,6 +6,7 @@
 
 #include "common/log.h"
 #include "common/process.h"
+#include "proxy/barrier.h"
 #include "proxy/client/door.h"
 #include "proxy/client/leaves.h"
 #include "proxy/client/probes.h"
@@ -35,6 +36,10 @@ static bool obey(const struct message *order, struct error *err)
         pool_retire_all();
         return true;
     case MESSAGE_LISTEN:
+        if (order->listen.kind == LISTENER_BARRIER) {
+            barrier_set(order->fd);
+            return true;
+        }
         return door_open(order->fd, &order->listen, err);
     case MESSAGE_END:
         door_close_session(order->end.session);

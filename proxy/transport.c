@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "common/file.h"
+#include "proxy/barrier.h"
 
 /* A read is small until one has come full. */
 #define RECEIVE_SMALL (8 * KIB)
@@ -173,6 +174,12 @@ static bool receive(struct transport *transport, struct buf *into)
     sweep_note_use(&transport->sweepable);
     size_t size = transport->reads_much ? RECEIVE_LARGE : RECEIVE_SMALL;
     ssize_t got = recv(transport->fd, buf_reserve(into, size), size, 0);
+    /* P1: the bytes may come from a file that was read before it could be hidden. */
+    if (got > 0 && transport->is_agents && !barrier_pass()) {
+        explicit_bzero(buf_reserve(into, size), (size_t)got);
+        got = -1;
+        errno = ECONNABORTED;
+    }
     transport->reads_much |= got == (ssize_t)size;
     if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR))) {
         buf_commit(into, (size_t)MAX(got, 0));

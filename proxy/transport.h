@@ -18,6 +18,7 @@
 struct transport {
     struct task *task;
     struct buf in, out;
+    bool is_agents; /* the owner sets it: what is read must pass barrier.h */
     bool input_ended, input_broken, output_broken;
     SSL *tls;
     unsigned long tls_error; /* OpenSSL's reason, if TLS broke the input */

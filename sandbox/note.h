@@ -23,6 +23,7 @@ enum note_kind {
     NOTE_STREAM,  /* fd: the command's descriptor `number`; those not sent are the terminal */
     NOTE_FILES,   /* fd: job.files; text: the home folder */
     NOTE_ENVIRONMENT,
+    NOTE_WRITES,   /* fd: a socket, on which notes of this kind go both ways: see init/author.h */
     NOTE_RUN,      /* fd: job.command; option: whether it is in the terminal's foreground */
     NOTE_SIGNAL,   /* number */
     NOTE_CONTINUE, /* option: as for RUN */

@@ -30,7 +30,7 @@ struct sandbox {
     struct beside beside;
     int init; /* a pidfd */
     unsigned applied;
-    bool is_asked_to_stop;
+    bool is_asked_to_stop, had_keys_when_frozen;
 };
 
 static void end(struct sandbox *sandbox, int status, const char *why)
@@ -256,6 +256,28 @@ void sandbox_signal(struct sandbox *sandbox, int number)
         terminal_resize(sandbox->terminal);
     else
         tell(sandbox, &(struct note){NOTE_SIGNAL, .number = (uint64_t)number});
+}
+
+void sandbox_lend_terminal(struct sandbox *sandbox, bool lends)
+{
+    struct terminal *terminal = sandbox->terminal;
+    if (!terminal)
+        return;
+    if (!lends) {
+        sandbox->had_keys_when_frozen |= terminal_is_claimed(terminal);
+        event_del(sandbox->typing_check);
+        terminal_release(terminal);
+        return;
+    }
+    if (sandbox->had_keys_when_frozen)
+        terminal_claim(terminal);
+    sandbox->had_keys_when_frozen = false;
+    event_add(sandbox->typing_check, &(struct timeval){0, TYPING_CHECK_MICROSECONDS});
+}
+
+bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err)
+{
+    return note_send(sandbox->launch.channel, &(struct note){NOTE_WRITES, .fd = socket}, err);
 }
 
 void sandbox_free(struct sandbox *sandbox)

@@ -32,5 +32,9 @@ int sandbox_init(const struct sandbox *sandbox);
 MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *err);
 /* Passes on a signal that this process got, after sandbox_run. */
 void sandbox_signal(struct sandbox *sandbox, int number);
+/* While the sandbox is frozen the user has the keys back, so that Ctrl-C reaches this process. */
+void sandbox_lend_terminal(struct sandbox *sandbox, bool lends);
+/* Sends init the socket for init/author.h, before sandbox_run. */
+MUST_USE bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err);
 /* Kills whatever still runs, waits for it, and gives the terminal back. Takes NULL. */
 void sandbox_free(struct sandbox *sandbox);

@@ -186,7 +186,7 @@ const struct api_route api_admin_routes[] = {
     {"GET", "/v1/sessions/*", api_show_session},
     {"DELETE", "/v1/sessions/*", api_end_session},
     {"POST", "/v1/sessions/*/renew", api_renew_session, {{"ttl", API_SECONDS}}},
-    {"POST", "/v1/sessions/*/pause", api_pause_session},
+    {"POST", "/v1/sessions/*/pause", api_pause_session, {{"freeze", API_FLAG}}},
     {"POST", "/v1/sessions/*/resume", api_resume_session},
     {"GET", "/v1/approvals", api_list_approvals},
     {"POST", "/v1/approvals/*/approve", api_approve, {{"session", API_FLAG}}},

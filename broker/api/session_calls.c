@@ -21,6 +21,11 @@ json_t *api_describe_session(const struct session *session)
 
     json_object_set_new(description, "dir", json_string(session->folder.path));
     json_object_set_new(description, "socket", json_string(socket));
+
+    const struct run *run = &session->broker->run;
+    json_object_set_new(description, "frozen", json_boolean(run->is_frozen));
+    if (run->freeze_error)
+        json_object_set_new(description, "freeze_error", json_string(run->freeze_error));
     return description;
 }
 
@@ -114,6 +119,14 @@ bool api_pause_session(struct api_call *call)
 {
     struct session *session = subject(call);
     TRY(session);
+    if (json_is_true(json_object_get(call->body, "freeze"))) {
+        if (!call->broker->options.run)
+            return API_FAIL(call, API_CONFLICT,
+                            "only a session of `postern run` has a sandbox to freeze; pause this "
+                            "one without --freeze");
+        call->broker->run.wants_freeze = true;
+        mem_free(TAKE(call->broker->run.freeze_error));
+    }
     return sessions_pause(session, &call->err) ? api_answer(call, 204, NULL)
                                                : api_fail_to_save(call);
 }
@@ -128,7 +141,7 @@ bool api_resume_session(struct api_call *call)
     records_begin(call->broker->audit, "session_resume", session);
     audit_end(call->broker->audit);
     TRY(api_commit(call));
-    session->is_paused = false;
+    session->is_paused = call->broker->run.wants_freeze = false;
     return saved_write(session, &call->err) ? api_answer(call, 204, NULL) : api_fail_to_save(call);
 }
 

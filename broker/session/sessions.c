@@ -8,9 +8,10 @@
 
 static void announce(const struct session *session)
 {
+    /* First, since a run's barrier is among these and must be there before any client (P1). */
+    run_announce(session);
     proxy_link_listen(&session->broker->proxy, session->number, session->folder.socket);
     proxy_link_listen(&session->broker->proxy, session->number, session->port.fd);
-    run_announce(session);
 }
 
 void sessions_add(struct session *session)

@@ -139,6 +139,8 @@ static void hear_news(struct supervisor *supervisor, const json_t *news)
     supervisor->awaits_reload &= !reloaded;
     if (reloaded && supervisor->owner.on_reloaded)
         supervisor->owner.on_reloaded(supervisor->owner.context, json_is_true(reloaded));
+    if (supervisor->owner.on_news)
+        supervisor->owner.on_news(supervisor->owner.context, news);
     kill_if_hung(supervisor, &supervisor->proxy,
                  json_integer_value(json_object_get(news, "proxy_silence")));
 }

@@ -25,6 +25,7 @@ struct supervisor_owner {
     int proxy_keeper;     /* starts proxies as another user (sandbox/users/keeper.h); 0 for none */
     int64_t hang_timeout; /* a child that is silent for this long is killed; 0 for never */
     void (*on_reloaded)(void *context, bool is_loaded); /* after supervisor_reload; may be NULL */
+    void (*on_news)(void *context, const json_t *news); /* each NEWS document; may be NULL */
 };
 
 struct supervisor;

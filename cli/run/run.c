@@ -13,6 +13,7 @@
 #include "cli/run/description.h"
 #include "cli/run/history.h"
 #include "cli/run/job.h"
+#include "cli/run/pause.h"
 #include "cli/run/planning.h"
 #include "cli/run/record.h"
 #include "common/file.h"
@@ -37,6 +38,7 @@ struct run {
     struct signals signals;
     struct supervisor *supervisor;
     struct sandbox *sandbox;
+    struct pause *pause;
     json_t *start, *ready;
     struct message *listeners; /* for the broker, once it is ready */
     size_t listener_count;
@@ -68,6 +70,17 @@ static void on_gateway_end(void *context, enum status status)
         run->status = SANDBOX_FAILED;
 }
 
+static void on_gateway_news(void *context, const json_t *news)
+{
+    const struct run *run = context;
+    pause_hear(run->pause, news);
+}
+
+static void on_pause_failure(void *context)
+{
+    conclude(context, SANDBOX_FAILED);
+}
+
 static void on_listener(void *context, const struct plan_listener *listener, int fd)
 {
     struct run *run = context;
@@ -92,7 +105,9 @@ static void on_signal(evutil_socket_t number, short what, void *context)
 {
     (void)what;
     struct run *run = context;
-    if (run->has_started && !run->is_over)
+    if (run->has_started && !run->is_over &&
+        (!pause_is_frozen(run->pause) || number == SIGWINCH || number == SIGUSR1 ||
+         number == SIGUSR2))
         sandbox_signal(run->sandbox, number);
     else if (number != SIGWINCH && number != SIGTSTP)
         conclude(run, STATUS_SIGNALLED + number);
@@ -152,6 +167,7 @@ static bool start_gateway(struct run *run, struct error *err)
         .broker_holds = -1,
         .on_ready = on_gateway_ready,
         .on_end = on_gateway_end,
+        .on_news = on_gateway_news,
         .context = run,
         .has_one_broker = true,
         .proxy_keeper = settings->preparation.proxy_keeper,
@@ -200,6 +216,11 @@ static bool describe_sandbox(struct run *run, const struct job *job, struct erro
 static bool start_command(struct run *run, const struct arguments *arguments, struct error *err)
 {
     AUTO(job_free) struct job job = {0};
+    run->pause = pause_new(
+        &(struct pause_owner){run->loop, run->supervisor, run->sandbox, &run->plan, &run->view,
+                              document_text(run->ready, "session"), on_pause_failure, run},
+        err);
+    TRY(run->pause);
     for (size_t i = 0; i < run->listener_count; i++) {
         supervisor_send(run->supervisor, &run->listeners[i]);
         file_close(&run->listeners[i].fd);
@@ -236,6 +257,7 @@ static void wind_up(struct run *run, bool is_quiet)
 {
     if (run->supervisor)
         supervisor_stop(run->supervisor);
+    pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     stubs_free(&run->plan.stubs);
     if (run->has_started)

@@ -1,8 +1,14 @@
 /* The commands that change one session, in whichever instance has it. */
+#include <poll.h>
+
 #include "cli/api/agent.h"
 #include "cli/api/seek.h"
 #include "cli/document.h"
+#include "common/clock.h"
 #include "common/log.h"
+
+#define FREEZE_TIMEOUT (30 * CLOCK_SECOND)
+#define FREEZE_POLL 10
 
 static enum status change_session(const struct arguments *arguments, struct client_request change,
                                   struct client_answer *answer, struct error *err)
@@ -48,10 +54,36 @@ static enum status narrow(const struct arguments *arguments, struct error *err)
     return status;
 }
 
+/* The broker has only passed the wish on to the run's launcher. */
+static enum status await_freeze(const struct arguments *arguments, struct error *err)
+{
+    for (int64_t deadline = clock_steady() + FREEZE_TIMEOUT; clock_steady() < deadline;
+         poll(NULL, 0, FREEZE_POLL)) {
+        AUTO_ANSWER struct client_answer answer = {0};
+        enum status status =
+            change_session(arguments, (struct client_request){"GET", ""}, &answer, err);
+        if (status != STATUS_GOOD || json_is_true(json_object_get(answer.body, "frozen")))
+            return status;
+        const char *cause = document_text(answer.body, "freeze_error");
+        if (cause[0]) {
+            error_format(err, "the session is paused, but its processes go on: %s", cause);
+            return STATUS_FAILED;
+        }
+    }
+    error_format(err, "the session is paused, but `postern run` has not frozen its processes yet; "
+                      "is it suspended? `postern session list` shows when it has");
+    return STATUS_FAILED;
+}
+
 static enum status pause_session(const struct arguments *arguments, struct error *err)
 {
+    bool freezes = arguments_has(arguments, "freeze");
+    AUTO_JSON json_t *body = freezes ? json_pack("{sb}", "freeze", true) : NULL;
     AUTO_ANSWER struct client_answer answer = {0};
-    return change_session(arguments, (struct client_request){"POST", "/pause"}, &answer, err);
+
+    enum status status =
+        change_session(arguments, (struct client_request){"POST", "/pause", body}, &answer, err);
+    return status == STATUS_GOOD && freezes ? await_freeze(arguments, err) : status;
 }
 
 static enum status resume_session(const struct arguments *arguments, struct error *err)
@@ -100,6 +132,7 @@ const struct command command_session_pause = {
     .least = 1,
     .most = 1,
     .summary = "Stop a session's requests until it is resumed",
+    .flags = (const struct flag[]){{"freeze", NULL, "Stop the processes of its sandbox too"}, {0}},
     .takes_instance = true,
     .run = pause_session,
 };

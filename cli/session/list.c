@@ -20,6 +20,8 @@ static const struct {
 static const char *cell(const json_t *session, size_t column)
 {
     const json_t *value = json_object_get(session, columns[column].key);
+    if (json_is_true(value) && json_is_true(json_object_get(session, "frozen")))
+        return "frozen";
     if (json_is_boolean(value))
         return json_is_true(value) ? "paused" : "active";
 

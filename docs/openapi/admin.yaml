@@ -225,10 +225,26 @@ paths:
     post:
       operationId: pauseSession
       summary: Refuse a session's requests until it is resumed
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                freeze:
+                  type: boolean
+                  description: >-
+                    Also stop the processes of a run's sandbox. The session's `frozen` becomes true
+                    once they have stopped.
+            example: {freeze: false}
       responses:
         "204": {$ref: "shared.yaml#/components/responses/Done"}
         "400": {$ref: "#/components/responses/BadRequest"}
         "404": {$ref: "shared.yaml#/components/responses/NotFound"}
+        "409":
+          $ref: "shared.yaml#/components/responses/Conflict"
+          description: "`freeze` was asked for, and the session is not a run's."
         "413": {$ref: "#/components/responses/BodyTooLarge"}
         "503":
           $ref: "#/components/responses/Unavailable"
@@ -436,7 +452,7 @@ components:
       type: object
       required:
         [id, agent, role, principal, created_at, expires_at, scopes, listen, from, dir, mount_at,
-         socket, paused]
+         socket, paused, frozen]
       properties:
         id: {type: string}
         agent: {type: string}
@@ -451,6 +467,8 @@ components:
         mount_at: {type: [string, "null"]}
         socket: {type: string, description: A path on this host.}
         paused: {type: boolean}
+        frozen: {type: boolean, description: The processes of its sandbox are stopped.}
+        freeze_error: {type: string, description: Why the last freeze failed.}
     Session:
       allOf:
         - {$ref: "#/components/schemas/SessionFields"}

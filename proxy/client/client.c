@@ -377,6 +377,7 @@ void client_start(int fd, const struct entry *entry)
     task_init(&client->task, run);
     client->entry = *entry;
     client->transport = transport_new(fd, &client->task);
+    client->transport->is_agents = true;
     client->member.task = &client->task;
     roll_join(&client->member, entry->session);
 

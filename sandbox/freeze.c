@@ -1,0 +1,288 @@
+#include "sandbox/freeze.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/table.h"
+#include "sandbox/child.h"
+#include "sandbox/knob.h"
+#include "sandbox/path.h"
+
+#define TIMEOUT_SECONDS 20
+#define RETRY_MICROSECONDS 100
+#define MAPS_MAX (64 * MIB)
+
+/* One search of /proc for the sandbox's threads. */
+struct pass {
+    struct stat pid_namespace;
+    struct table seen; /* the threads of all passes so far */
+    size_t processes;
+    bool has_news; /* a thread was new, or still ran */
+};
+
+static long pid_of(int pidfd)
+{
+    AUTO_FREE char *path = mem_format("/proc/self/fdinfo/%d", pidfd);
+    AUTO_FREE char *info = knob_read(path);
+    const char *field = strstr(info, "\nPid:");
+    return field ? strtol(field + strlen("\nPid:"), NULL, 10) : -1;
+}
+
+char *freezer_root(int init)
+{
+    return mem_format("/proc/%ld/root", pid_of(init));
+}
+
+static void close_listing(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
+}
+
+/* The next entry that is a number, or -1. */
+static long next_number(DIR *listing)
+{
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (ascii_is_digit(entry->d_name[0]))
+            return strtol(entry->d_name, NULL, 10);
+    }
+    return -1;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool stat_pid_namespace(long pid, struct stat *status)
+{
+    AUTO_FREE char *path = mem_format("/proc/%ld/ns/pid", pid);
+    return stat(path, status) == 0;
+}
+
+static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err)
+{
+    /* A fork that is under way then gives a child that starts stopped. */
+    const long options = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE;
+    bool is_new = !table_put(&pass->seen, TABLE_KEY(tid), pass);
+    if (ptrace(PTRACE_SEIZE, tid, 0, options) == 0) {
+        ptrace(PTRACE_INTERRUPT, tid, 0, 0);
+        pass->has_news = true;
+        return true;
+    }
+    int cause = errno;
+    AUTO_FREE char *path = mem_format("/proc/%ld/task/%ld/status", pid, tid);
+    AUTO_FREE char *status = knob_read(path);
+    const char *state = strstr(status, "\nState:\t");
+    const char *tracer = strstr(status, "\nTracerPid:\t");
+    char letter = state ? state[strlen("\nState:\t")] : 'X';
+    long traced_by = tracer ? strtol(tracer + strlen("\nTracerPid:\t"), NULL, 10) : 0;
+
+    pass->has_news |= is_new || !state;
+    if (letter == 'Z' || letter == 'X' || letter == 't')
+        return true;
+    /* Its own debugger may just have let go of it, so it gets a second try. */
+    if (!traced_by && !is_new)
+        return FAIL(err,
+                    "cannot freeze the sandbox (ptrace: %s); kernel.yama.ptrace_scope must be "
+                    "below 3, and a container must allow ptrace",
+                    strerror(cause));
+    /* A debugger inside has it. The signal is reported to that one, which is frozen itself. */
+    if (traced_by && traced_by != getpid())
+        syscall(SYS_tgkill, pid, tid, SIGSTOP);
+    /* One that sleeps in the kernel, as the parent of a vfork does, stops on its way out. */
+    pass->has_news |= letter == 'R' || (letter == 'S' && traced_by != getpid());
+    return true;
+}
+
+static bool stop_processes(struct pass *pass, struct error *err)
+{
+    AUTO(close_listing) DIR *all = opendir("/proc");
+    for (long pid; (pid = next_number(all)) >= 0;) {
+        struct stat space;
+        if (!stat_pid_namespace(pid, &space) || !is_same_file(&space, &pass->pid_namespace))
+            continue;
+        AUTO_FREE char *path = mem_format("/proc/%ld/task", pid);
+        AUTO(close_listing) DIR *threads = opendir(path);
+        pass->processes++;
+        pass->has_news |= !threads;
+        for (long tid; (tid = next_number(threads)) >= 0;)
+            TRY(stop_thread(pass, pid, tid, err));
+    }
+    return true;
+}
+
+static DIR *list_inner_processes(int init)
+{
+    AUTO_FREE char *root = freezer_root(init);
+    AUTO_FREE char *path = path_join(root, "proc");
+    return opendir(path);
+}
+
+/* A process that keeps forking and exiting can slip past a pass, but its own /proc counts it. */
+static bool stop_all(int init, struct error *err)
+{
+    struct pass pass = {0};
+    if (!stat_pid_namespace(pid_of(init), &pass.pid_namespace))
+        return FAIL_ERRNO(err, "cannot freeze the sandbox");
+    for (int64_t deadline = clock_steady() + TIMEOUT_SECONDS * CLOCK_SECOND;
+         clock_steady() < deadline; usleep(RETRY_MICROSECONDS)) {
+        size_t inside = 0;
+        pass.processes = 0;
+        pass.has_news = false;
+        TRY(stop_processes(&pass, err));
+        AUTO(close_listing) DIR *inner = list_inner_processes(init);
+        while (next_number(inner) >= 0)
+            inside++;
+        if (!pass.has_news && inside == pass.processes)
+            return true;
+    }
+    return FAIL(err, "cannot freeze the sandbox: its processes did not stop in %d seconds",
+                TIMEOUT_SECONDS);
+}
+
+/*
+ * It never waits for the threads, which would swallow a signal that one was about to get. When it
+ * exits the kernel detaches them, and each goes on as it was.
+ */
+static _Noreturn void help(int init, int channel)
+{
+    struct error err = {""};
+    char thaw;
+
+    /* Copies of the launcher's sockets would keep their peers from seeing them close. */
+    init = fcntl(init, F_DUPFD, CHANNEL_FD + 2);
+    if (init < 0 || dup2(channel, CHANNEL_FD) < 0 || dup2(init, CHANNEL_FD + 1) < 0)
+        _exit(1);
+    child_close_from(CHANNEL_FD + 2);
+    init = CHANNEL_FD + 1;
+    setsid();
+
+    if (stop_all(init, &err))
+        err.text[0] = '\0';
+    if (send(CHANNEL_FD, &err, sizeof err, MSG_NOSIGNAL) < 0 || read(CHANNEL_FD, &thaw, 1) != 1) {
+        /* Init's death would reach the others only after they had run again. */
+        struct stat ours, theirs;
+        AUTO(close_listing) DIR *all = opendir("/proc");
+        bool is_known = stat_pid_namespace(pid_of(init), &ours);
+        for (long pid; is_known && (pid = next_number(all)) >= 0;) {
+            if (stat_pid_namespace(pid, &theirs) && is_same_file(&ours, &theirs))
+                kill((pid_t)pid, SIGKILL);
+        }
+    }
+    _exit(0);
+}
+
+bool freezer_freeze(struct freezer *freezer, int init, struct error *err)
+{
+    struct error answer = {"cannot freeze the sandbox: the process that does it has died"};
+    sigset_t all, before;
+    int pair[2];
+
+    if (freezer->helper)
+        return true;
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return FAIL_ERRNO(err, "cannot freeze the sandbox");
+    AUTO_FD int ours = pair[0];
+
+    /* None of our handlers may run in the child. */
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0)
+        help(init, pair[1]);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    file_close(&pair[1]);
+    if (pid < 0)
+        return FAIL_ERRNO(err, "cannot start the process that freezes the sandbox");
+
+    *freezer = (struct freezer){pid, file_take(&ours)};
+    TEMP_FAILURE_RETRY(read(freezer->channel, &answer, sizeof answer));
+    if (!answer.text[0])
+        return true;
+    freezer_thaw(freezer);
+    return FAIL(err, "%s", answer.text);
+}
+
+void freezer_kill(struct freezer *freezer)
+{
+    if (!freezer->helper)
+        return;
+    /* Not only close: a child of ours may have a copy. */
+    shutdown(freezer->channel, SHUT_WR);
+    TEMP_FAILURE_RETRY(waitpid(freezer->helper, NULL, 0));
+    file_close(&freezer->channel);
+    freezer->helper = 0;
+}
+
+void freezer_thaw(struct freezer *freezer)
+{
+    if (freezer->helper)
+        send(freezer->channel, "", 1, MSG_NOSIGNAL);
+    freezer_kill(freezer);
+}
+
+static bool has_open(int proc, const char *thread, const struct stat *file)
+{
+    AUTO_FREE char *path = path_join(thread, "fd");
+    int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return errno != ENOENT && errno != ESRCH;
+    AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        struct stat status;
+        if (fstatat(fd, entry->d_name, &status, 0) == 0 && is_same_file(&status, file))
+            return true;
+    }
+    return false;
+}
+
+/* By the inode's number alone, since btrfs and overlayfs give another device here than in stat. */
+static bool has_mapped(int proc, const char *thread, const struct stat *file)
+{
+    AUTO_FREE char *path = path_join(thread, "maps");
+    AUTO_FREE char *field = mem_format(" %ju ", (uintmax_t)file->st_ino);
+    AUTO_FD int fd = openat(proc, path, O_RDONLY | O_CLOEXEC);
+    AUTO_BUF struct buf maps = {0};
+    struct error ignored;
+    return fd < 0 || !file_read_fd(fd, MAPS_MAX, &maps, &ignored) || strstr(buf_text(&maps), field);
+}
+
+static bool is_zombie(int proc, const char *thread)
+{
+    char name;
+    AUTO_FREE char *path = path_join(thread, "exe");
+    return readlinkat(proc, path, &name, 1) < 0 && errno == ENOENT;
+}
+
+bool freezer_finds_open(int init, const struct stat *file)
+{
+    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    for (long pid; (pid = next_number(all)) >= 0;) {
+        AUTO_FREE char *path = mem_format("%ld/task", pid);
+        /* Init is ours, and lets nobody look at its descriptors. */
+        int fd = pid == 1 ? -1 : openat(dirfd(all), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        AUTO(close_listing) DIR *threads = fd < 0 ? NULL : mem_check(fdopendir(fd));
+        bool has_read_maps = false;
+        /* Threads share their memory, but each may have descriptors of its own. */
+        for (long tid; (tid = next_number(threads)) >= 0;) {
+            AUTO_FREE char *thread = mem_format("%ld", tid);
+            if (is_zombie(fd, thread))
+                continue;
+            if (has_open(fd, thread, file) || (!has_read_maps && has_mapped(fd, thread, file)))
+                return true;
+            has_read_maps = true;
+        }
+    }
+    return !all;
+}
