@@ -98,4 +98,7 @@ void env_describe(json_t *description, struct session *session, const char *prox
     json_object_set_new(description, "env", env);
     json_object_set_new(description, "files", files);
     json_object_set_new(description, "placeholder_ids", ids);
+    /* The launcher puts them in the stand-ins for hidden files. */
+    if (session->broker->options.run)
+        json_object_set(description, "placeholders", placeholders);
 }

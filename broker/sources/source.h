@@ -7,6 +7,7 @@
 
 #include "broker/sources/sources.h"
 #include "common/clock.h"
+#include "policy/source_text.h"
 
 /* What a source may fetch before it is tidied. */
 #define SOURCE_SIZE_MAX (256 * KIB)
@@ -26,9 +27,6 @@ MUST_USE bool source_read_file(const char *path, size_t limit, struct buf *out,
 /* Lets go of the commands that have been killed. Takes NULL. */
 void source_free_commands(struct commands *commands);
 
-/* Adds text as UTF-8 with no byte order mark. */
-MUST_USE bool source_decode(struct buf *out, struct span raw, struct error *err);
-
 /* Whether it has nothing but blanks and line ends. */
 bool source_is_empty(struct span raw);
 
@@ -38,15 +36,8 @@ bool source_is_empty(struct span raw);
  */
 MUST_USE bool source_tidy(struct buf *out, struct span raw, enum source_use use, struct error *err);
 
-/* These take a tidied secret. This fails for invisible characters, and for curly quotes around it.
- */
-MUST_USE bool source_check_characters(struct span value, struct error *err);
-/* The same for text that is meant as it stands: it may have curly quotes, and anything inside. */
-MUST_USE bool source_check_literal(struct span value, struct error *err);
 /*
  * For a place that has no syntax of its own, such as a whole file. Fails for what only a shell or a
  * .env file would have read: quotes around the secret, $NAME, or `export NAME=`.
  */
 MUST_USE bool source_check_syntax(struct span value, struct error *err);
-/* Takes a variable's name in upper case, if one starts here. */
-struct span source_take_variable(struct span *cursor);

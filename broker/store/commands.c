@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "broker/json.h"
-#include "broker/sources/dotenv.h"
 #include "broker/sources/source.h"
 #include "broker/store/entries.h"
 #include "broker/store/prompt.h"
 #include "broker/store/store.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "policy/dotenv.h"
 #include "policy/file/keeping.h"
 #include "policy/variable.h"
 

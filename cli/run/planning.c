@@ -83,6 +83,11 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
     planning_add_paths(&wishes.show, &given->show);
     add_own_files(&wishes, settings);
 
+    view->hidden.policy = settings->policy;
+    planning_add_paths(&view->hidden.show, &given->show);
+    planning_add_paths(&view->hidden.blank, &given->hide);
+    words_add_all(&view->hidden.sources, (const char *const *)wishes.sources.of);
+
     plan->memory = given->memory;
     plan->pids = given->pids;
     plan->has_terminal = terminal_is_present();

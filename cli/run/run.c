@@ -228,6 +228,9 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
     for (size_t i = 0; i < arguments->operand_count; i++)
         WORDS_ADD(&job.command, arguments->operands[i]);
     TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
+    hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
+    if (!run->guest && !arguments_has(arguments, "quiet"))
+        hidden_announce(&run->view.hidden, &run->plan);
     TRY(describe_sandbox(run, &job, err));
     TRY(!run->guest || run->guest->begin(run->guest->context, &run->scene, &job, err));
 
@@ -324,7 +327,7 @@ const struct flag run_flags[] = {
     {"write", "PATH", "Show this too, writable", true},
     {"protect", "PATH", "Keep this read-only", true},
     {"hide", "PATH", "Have this read as empty", true},
-    {"show", "PATH", "Have this .env file read as it is", true},
+    {"show", "PATH", "Have this hidden file read as it is", true},
     {"env", "NAME", "Pass this variable", true},
     {"memory", "SIZE", "Limit memory, such as 4G"},
     {"pids", "N", "Limit processes and threads"},

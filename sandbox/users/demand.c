@@ -168,17 +168,27 @@ static void warn_of_runnable(const struct survey *survey)
     }
 }
 
+/* With no mounts to hide a file, a refusal is all that is left, so it is kept to the surest names.
+ */
+static bool is_dotenv(const char *path)
+{
+    const char *name = basename(path);
+    return (strcmp(name, ".env") == 0 || strncmp(name, ".env.", strlen(".env.")) == 0) &&
+           !names_is_in_package(path);
+}
+
 static bool check_survey(struct progress *progress, const char *folder, struct error *err)
 {
     AUTO(survey_free) struct survey survey = {0};
-    survey_folder(&survey, folder, progress->home);
-    for (size_t i = 0; i < survey.dotenv.count; i++) {
-        AUTO_FREE char *real = realpath(survey.dotenv.of[i], NULL);
-        if (real && !words_has(&progress->shown, real) && reach_can_read(real))
+    TRY(survey_tree(&survey, folder, progress->home, err));
+    for (size_t i = 0; i < survey.hidden.count; i++) {
+        AUTO_FREE char *real = realpath(survey.hidden.of[i], NULL);
+        if (real && is_dotenv(survey.hidden.of[i]) && !words_has(&progress->shown, real) &&
+            reach_can_read(real))
             return FAIL(err,
                         "the agent could read %s, and the users back end cannot hide it; move it, "
                         "close it to user %d, or give it to --show",
-                        survey.dotenv.of[i], USER_AGENT);
+                        survey.hidden.of[i], USER_AGENT);
     }
     warn_of_runnable(&survey);
     return true;

@@ -75,7 +75,7 @@ void expose_offer(struct plan *plan, const char *path)
     plan_mount(plan, MOUNT_READ, real, real);
 }
 
-static void pin_above(struct plan *plan, const char *real)
+void expose_pin_above(struct plan *plan, const char *real)
 {
     AUTO_FREE char *folder = path_parent(real);
     while (strcmp(folder, "/") != 0) {
@@ -93,7 +93,7 @@ void expose_protect(struct plan *plan, const char *path)
         return;
     if (plan_lets_write(plan, real))
         plan_mount(plan, MOUNT_READ, real, real);
-    pin_above(plan, real);
+    expose_pin_above(plan, real);
     for (size_t i = 0; i < plan->mount_count; i++) {
         struct mount *mount = &plan->mounts[i];
         if (path_is_within(mount->path, real) && plan_lets_write(plan, mount->path))
@@ -149,7 +149,7 @@ void expose_hide(struct plan *plan, const char *path)
     if (real)
         drop_mounts_under(plan, real);
     if (blank(plan, real))
-        pin_above(plan, real);
+        expose_pin_above(plan, real);
 }
 
 void expose_drop_needless_links(struct plan *plan)
@@ -157,7 +157,7 @@ void expose_drop_needless_links(struct plan *plan)
     for (size_t i = plan->mount_count; i-- > 0;) {
         struct mount *mount = &plan->mounts[i];
         AUTO_FREE char *parent = path_parent(mount->path);
-        if (mount->kind == MOUNT_LINK && plan_shows(plan, parent))
+        if (mount->kind == MOUNT_LINK && !mount->is_late && plan_shows(plan, parent))
             drop(plan, mount);
     }
 }

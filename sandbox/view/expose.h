@@ -22,6 +22,8 @@ void expose_offer(struct plan *plan, const char *path);
  */
 void expose_protect(struct plan *plan, const char *path);
 void expose_hide(struct plan *plan, const char *path);
+/* Only that last step, for a real path. */
+void expose_pin_above(struct plan *plan, const char *real);
 /* As expose_hide, but the folders above and the mounts below stay as they are. */
 void expose_blank(struct plan *plan, const char *path);
 

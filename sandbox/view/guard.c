@@ -159,12 +159,14 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     AUTO(survey_free) struct survey survey = {0};
 
     TRY(wishes->workspace != VIEW_WRITE || add_workspace_stubs(plan, err));
-    survey_roots(&survey, &view->roots, plan->home);
+    for (size_t i = 0; i < view->roots.count; i++)
+        TRY(survey_tree(&survey, view->roots.of[i], plan->home, err));
     size_t runnable_count = survey.runnable.count, repository_count = survey.repositories.count;
-    survey_roots(&survey, readable, plan->home);
+    for (size_t i = 0; i < readable->count; i++)
+        TRY(survey_tree(&survey, readable->of[i], plan->home, err));
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);
 
-    blank_files(plan, &survey.dotenv, &wishes->show);
+    hidden_cover(&view->hidden, plan, &survey.hidden);
     blank_files(plan, &survey.sockets, &(struct words){0});
     words_add_all(&view->watched, (const char *const *)wishes->protect.of);
     for (size_t i = 0; i < survey.closed.count && plan->mount_count <= MOUNTS_MAX; i++) {

@@ -247,6 +247,7 @@ void view_free(struct view *view)
     file_close(&view->git_index);
     repository_free(&view->repository);
     file_close(&view->home_lock);
+    hidden_free(&view->hidden);
     *view = VIEW_EMPTY;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "sandbox/plan.h"
+#include "sandbox/workspace/hidden.h"
 #include "sandbox/workspace/git.h"
 
 enum view_access {
@@ -43,6 +44,7 @@ struct view {
     struct repository repository; /* the workspace's, or zeroed */
     bool was_cut_short;
     int home_lock;
+    struct hidden hidden;
     int git_index; /* for git_review */
 };
 

@@ -1,43 +1,230 @@
 #include "sandbox/workspace/hidden.h"
 
+#include <dirent.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
+#include "common/encode.h"
 #include "common/log.h"
+#include "policy/dotenv.h"
+#include "policy/source_text.h"
+#include "sandbox/view/expose.h"
+#include "sandbox/workspace/ignore.h"
+#include "sandbox/workspace/mask.h"
+#include "sandbox/workspace/tracked.h"
 
-#define NAMED_MAX 8
+/* How many files the line at the start names. */
+#define NAMED_MAX 10
+#define OBJECT_NAME_MIN 40
 
-static bool is_among(const struct stat *file, const struct words *paths)
+static void file_free(void *pointer)
 {
-    for (size_t i = 0; i < paths->count; i++) {
-        struct stat other;
-        if (stat(paths->of[i], &other) == 0 && other.st_dev == file->st_dev &&
-            other.st_ino == file->st_ino)
-            return true;
-    }
-    return false;
+    struct hidden_file *file = pointer;
+    if (!file)
+        return;
+    mem_free(file->path);
+    mem_free(file->top);
+    buf_free(&file->committed);
+    mem_free(file);
 }
 
 const struct hidden_file *hidden_find(const struct hidden *hidden, const char *path)
 {
-    for (size_t i = 0; i < hidden->count; i++) {
-        if (strcmp(hidden->files[i].path, path) == 0)
-            return &hidden->files[i];
+    return table_get(&hidden->files, span_of(path));
+}
+
+static int compare_files(const void *a, const void *b)
+{
+    const char *first = (*(const struct hidden_file *const *)a)->path;
+    const char *second = (*(const struct hidden_file *const *)b)->path;
+    ptrdiff_t deeper = (strrchr(first, '/') - first) - (strrchr(second, '/') - second);
+    return deeper ? (deeper > 0) - (deeper < 0) : strcmp(first, second);
+}
+
+/* Those nearest the top first, and then NULL. For mem_free. */
+static const struct hidden_file **list_files(const struct hidden *hidden)
+{
+    const struct hidden_file **files = mem_array(hidden->files.count + 1, sizeof(void *));
+    struct table_cursor cursor = {0};
+    for (size_t i = 0; i < hidden->files.count; i++)
+        files[i] = table_next(&hidden->files, &cursor);
+    qsort(files, hidden->files.count, sizeof(void *), compare_files);
+    return files;
+}
+
+/* Which files are hidden. */
+
+/* The user's lists and the policy's, by real path. */
+struct lists {
+    struct table show, blank, sources, dotenv_sources;
+};
+
+static void add_real(struct table *set, const char *path)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    if (real)
+        table_put(set, span_of(real), set);
+}
+
+static void add_all_real(struct table *set, const struct words *paths)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        add_real(set, paths->of[i]);
+}
+
+static void lists_fill(struct lists *lists, const struct hidden *hidden)
+{
+    add_all_real(&lists->show, &hidden->show);
+    add_all_real(&lists->blank, &hidden->blank);
+    add_all_real(&lists->sources, &hidden->sources);
+    for (size_t i = 0; hidden->policy && i < hidden->policy->credential_count; i++) {
+        const struct credential *credential = hidden->policy->credentials[i];
+        for (size_t j = 0; j < credential->listed_count; j++) {
+            if (credential->listed[j].kind == SOURCE_DOTENV)
+                add_real(&lists->dotenv_sources, credential->listed[j].where);
+        }
     }
-    return NULL;
+}
+
+static void lists_free(struct lists *lists)
+{
+    table_free(&lists->show, NULL);
+    table_free(&lists->blank, NULL);
+    table_free(&lists->sources, NULL);
+    table_free(&lists->dotenv_sources, NULL);
+}
+
+static bool has(const struct table *set, const char *real)
+{
+    return table_get(set, span_of(real));
+}
+
+static bool is_hex_digit(char c)
+{
+    return hex_value(c) >= 0;
+}
+
+/* A branch may be named prod.env. By content, since an agent can move a real one among the refs. */
+static bool is_git_ref(const char *real)
+{
+    AUTO_BUF struct buf content = {0};
+    TRY(strstr(real, ".git/") && strstr(real, "/refs/") && tracked_read(real, &content));
+    struct span text = buf_span(&content);
+    return !text.len || span_starts_with(text, SPAN("ref: refs/")) ||
+           (span_take_while(&text, is_hex_digit).len >= OBJECT_NAME_MIN && text.len &&
+            strchr(" \n", text.ptr[0]));
+}
+
+static bool mask(struct buf *out, const char *real, enum name_kind kind,
+                 const struct mask_placeholders *placeholders)
+{
+    AUTO_BUF struct buf content = {0};
+    if ((kind != NAME_DOTENV && kind != NAME_NPMRC) || !tracked_read(real, &content))
+        return true;
+    return (kind == NAME_DOTENV ? mask_dotenv : mask_npmrc)(out, buf_span(&content), placeholders);
+}
+
+/*
+ * Packages ship such files by mistake, and SSH keys for their tests. A mount on one would make
+ * `npm ci` fail (P8), but an agent can move a real .env there, so the content decides.
+ */
+static bool is_harmless_in_package(const char *real, enum name_kind kind)
+{
+    AUTO_BUF struct buf unwanted = {0};
+    TRY(names_is_in_package(real));
+    if (kind == NAME_CREDENTIAL)
+        return strncmp(basename(real), "id_", strlen("id_")) == 0 && strstr(real, "/test");
+    return !mask(&unwanted, real, kind, &(struct mask_placeholders){0});
+}
+
+static const struct mount *find_mask(const struct plan *plan, const char *real)
+{
+    const struct mount *mount = plan_mount_over(plan, real);
+    bool is_text = mount && (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_MASK);
+    return is_text && strcmp(mount->path, real) == 0 ? mount : NULL;
+}
+
+/* Whether the agent would see the host's file, were it not for a mask. */
+static bool is_in_view(const struct hidden *hidden, const struct plan *plan, const char *real,
+                       bool is_listed)
+{
+    return plan_shows(plan, real) ||
+           (find_mask(plan, real) && (is_listed || hidden_find(hidden, real)));
+}
+
+/* How `path`, which leads to `real`, is to be hidden if git does not hold it. */
+static enum name_kind choose_kind(const struct hidden *hidden, const struct lists *lists,
+                                  const struct plan *plan, const char *path, const char *real)
+{
+    bool is_listed = has(&lists->blank, real) || has(&lists->sources, real);
+    enum name_kind kind = names_kind(path);
+    struct stat status;
+
+    if (stat(real, &status) < 0 || !S_ISREG(status.st_mode) ||
+        !is_in_view(hidden, plan, real, is_listed))
+        return NAME_ORDINARY;
+    /* All of a `file:` source is the secret, even a part that reads like a key. */
+    if (is_listed)
+        return has(&lists->dotenv_sources, real) && !has(&lists->blank, real) ? NAME_DOTENV
+                                                                              : NAME_CREDENTIAL;
+    bool is_spared =
+        has(&lists->show, real) || is_git_ref(real) || is_harmless_in_package(real, kind);
+    return is_spared ? NAME_ORDINARY : kind;
+}
+
+/* `file` has an entry by its name. This takes it back, or completes it. */
+static void settle(struct hidden *hidden, const struct lists *lists, struct tracked *tracked)
+{
+    struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
+    bool is_blank = has(&lists->blank, file->path);
+
+    file->top = TAKE(tracked->top);
+    if (is_blank && tracked->is_tracked)
+        log_line("warning: git tracks %s, so the agent can read it with `git show`, and `git "
+                 "commit -a` would commit it as empty; untrack it, or do not hide it",
+                 file->path);
+    if (tracked->is_unchanged && !is_blank && !has(&lists->sources, file->path)) {
+        file_free(table_remove(&hidden->files, span_of(file->path)));
+    } else if (tracked->is_tracked && !tracked->is_unchanged && !is_blank) {
+        file->is_tracked = true;
+        buf_add(&file->committed, buf_span(&tracked->committed));
+    }
 }
 
 void hidden_add(struct hidden *hidden, const struct plan *plan, const struct words *paths)
 {
+    AUTO(lists_free) struct lists lists = {0};
+    AUTO_FREE struct tracked *chosen = NULL;
+    struct table seen = {0};
+    size_t count = 0;
+
+    lists_fill(&lists, hidden);
     for (size_t i = 0; i < paths->count; i++) {
         AUTO_FREE char *real = realpath(paths->of[i], NULL);
-        AUTO_FREE char *parent = real ? path_parent(real) : NULL;
-        enum name_kind kind = names_kind(paths->of[i]);
-        struct stat status;
-        if (kind && real && stat(real, &status) == 0 && !S_ISDIR(status.st_mode) &&
-            plan_shows(plan, parent) && !is_among(&status, &hidden->show) &&
-            !hidden_find(hidden, real))
-            *APPEND(hidden->files, hidden->count) = (struct hidden_file){TAKE(real), kind};
+        if (!real || has(&seen, real))
+            continue;
+        enum name_kind kind = choose_kind(hidden, &lists, plan, paths->of[i], real);
+        /* The target of a link is hidden whatever its own name. */
+        const struct hidden_file *old = hidden_find(hidden, real);
+        if (!kind && old && !names_is_hidden(paths->of[i]))
+            kind = old->kind;
+        file_free(table_remove(&hidden->files, span_of(real)));
+        if (!kind)
+            continue;
+        struct hidden_file *file = NEW(struct hidden_file);
+        *file = (struct hidden_file){TAKE(real), .kind = kind};
+        table_put(&hidden->files, span_of(file->path), file);
+        table_put(&seen, span_of(file->path), file);
+        APPEND(chosen, count)->path = file->path;
+    }
+    table_free(&seen, NULL);
+
+    tracked_look_up(chosen, count, plan);
+    for (size_t i = 0; i < count; i++) {
+        settle(hidden, &lists, &chosen[i]);
+        tracked_free(&chosen[i]);
     }
 }
 
@@ -51,51 +238,217 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
     return real ? hidden_find(hidden, real) : NULL;
 }
 
+/* What stands in for them. */
+
+static void add_secret(struct mask_placeholders *placeholders, struct span secret,
+                       const char *placeholder)
+{
+    while (secret.len && strchr("\r\n", secret.ptr[secret.len - 1]))
+        secret.len--;
+    secret = span_trim(secret);
+    if (secret.len)
+        table_put(&placeholders->by_secret, secret, (char *)placeholder);
+}
+
+/* False if only the broker can read the source. */
+static bool add_source(struct mask_placeholders *placeholders, const struct source *source,
+                       const char *placeholder)
+{
+    AUTO_BUF struct buf content = {0};
+    AUTO_BUF struct buf secret = {0};
+    AUTO_DOTENV struct dotenv dotenv = {0};
+    struct error ignored;
+
+    if (source->kind == SOURCE_ENV) {
+        add_secret(placeholders, span_of(getenv(source->where)), placeholder);
+        return true;
+    }
+    TRY(source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV);
+    AUTO_FREE char *real = realpath(source->where, NULL);
+    TRY(real && tracked_read(real, &content));
+    if (source->kind == SOURCE_FILE)
+        TRY(source_decode(&secret, buf_span(&content), &ignored));
+    else
+        TRY(dotenv_open(&dotenv, buf_span(&content), &ignored));
+    while (dotenv_next(&dotenv)) {
+        if (span_equal(dotenv.key, span_of(source->field))) {
+            buf_clear(&secret);
+            buf_add(&secret, buf_span(&dotenv.value));
+        }
+    }
+    add_secret(placeholders, buf_span(&secret), placeholder);
+    return true;
+}
+
+/* The result holds secrets, so it is made for one pass over the files and then wiped (P1). */
+static void placeholders_fill(struct mask_placeholders *placeholders, const struct hidden *hidden)
+{
+    const json_t *texts = json_object_get(hidden->ready, "placeholders");
+    const json_t *variables = json_object_get(hidden->ready, "env");
+    const struct agent *agent = texts ? hidden->policy->run_agent : NULL;
+
+    for (size_t i = 0; agent && i < agent->credential_count; i++) {
+        const struct credential *credential = agent->credentials[i];
+        const char *placeholder = json_string_value(json_object_get(texts, credential->name));
+        if (!placeholder || (credential->recipe.kind == RECIPE_NONE &&
+                             add_source(placeholders, &credential->source, placeholder)))
+            continue;
+        for (size_t j = 0; j < credential->handouts.count; j++) {
+            const struct handout *handout = &credential->handouts.of[j];
+            const char *value = json_string_value(json_object_get(variables, handout->name));
+            if (handout->kind == HANDOUT_VARIABLE && value)
+                table_put(&placeholders->by_name, span_of(handout->name), (char *)value);
+        }
+    }
+}
+
+static void placeholders_free(struct mask_placeholders *placeholders)
+{
+    table_free(&placeholders->by_secret, NULL);
+    table_free(&placeholders->by_name, NULL);
+}
+
+static bool has_keys(const struct hidden_file *file)
+{
+    return !file->is_tracked && (file->kind == NAME_DOTENV || file->kind == NAME_NPMRC);
+}
+
 void hidden_text(const struct hidden *hidden, const struct hidden_file *file, struct buf *text)
 {
-    (void)hidden;
+    AUTO(placeholders_free) struct mask_placeholders placeholders = {0};
     buf_add(text, buf_span(&file->committed));
+    if (!has_keys(file))
+        return;
+    placeholders_fill(&placeholders, hidden);
+    mask(text, file->path, file->kind, &placeholders);
 }
 
-void hidden_add_excludes(const struct hidden *hidden, const char *top, struct buf *lines)
+/* At the start of a run. */
+
+/* The survey does not enter toolchains, but a directory of scripts on PATH may have a .env. */
+static void list_beside_tools(struct words *paths, const struct plan *plan)
 {
-    for (size_t i = 0; i < hidden->count; i++) {
-        const struct hidden_file *file = &hidden->files[i];
-        if (file->is_tracked || !path_is_within(file->path, top))
-            continue;
-        /* gitignore(5) has no way to write a line break, but "?" matches one. */
-        for (const char *c = file->path + strlen(top); *c; c++) {
-            if (strchr("\\*?[ ", *c))
-                buf_add_byte(lines, '\\');
-            buf_add_byte(lines, *c == '\n' || *c == '\r' ? '?' : *c);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const char *path = plan->mounts[i].path;
+        DIR *entries = plan->mounts[i].kind == MOUNT_READ && path_is_within(path, plan->home) &&
+                               plan_shows(plan, path)
+                           ? opendir(path)
+                           : NULL;
+        for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+            if (names_kind_in(path, entry->d_name))
+                words_take(paths, path_join(path, entry->d_name));
         }
-        buf_add_byte(lines, '\n');
+        if (entries)
+            closedir(entries);
     }
 }
 
-void hidden_announce(const struct hidden *hidden, const char *workspace)
+/*
+ * A login file is hidden for its directory's name, and a link's target for the link. An agent that
+ * could rename or remove those would read the file in its next run (P7). An .envrc is guarded too.
+ */
+static void pin_reason(const struct hidden *hidden, struct plan *plan, const char *path)
 {
-    AUTO_BUF struct buf names = {0};
-    for (size_t i = 0; i < MIN(hidden->count, NAMED_MAX); i++) {
-        const char *path = hidden->files[i].path;
-        buf_printf(&names, "%s%s", i ? ", " : "",
-                   path_is_within(path, workspace) ? path + strlen(workspace) + 1 : path);
+    char target[PATH_MAX] = "";
+    AUTO_FREE char *real = realpath(path, NULL);
+    const struct hidden_file *file = real ? hidden_find(hidden, real) : NULL;
+
+    if (!file)
+        return;
+    bool needs_link = readlink(path, target, sizeof target - 1) > 0 && !names_is_hidden(real);
+    if (needs_link && plan_lets_write(plan, path)) {
+        expose_pin_above(plan, path);
+        plan_mount_late(plan, MOUNT_LINK, path, target);
     }
-    if (hidden->count > NAMED_MAX)
-        buf_printf(&names, " and %zu more", hidden->count - NAMED_MAX);
-    if (hidden->count)
-        log_line("hidden from the agent: %s (--show PATH shows one)", buf_text(&names));
+    if (needs_link || file->kind == NAME_LOGIN || names_is_guarded(basename(path)))
+        expose_pin_above(plan, real);
+}
+
+void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths)
+{
+    AUTO_WORDS struct words all = {0};
+
+    words_add_all(&all, (const char *const *)paths->of);
+    list_beside_tools(&all, plan);
+    size_t named_count = all.count;
+    words_add_all(&all, (const char *const *)hidden->blank.of);
+    words_add_all(&all, (const char *const *)hidden->sources.of);
+    hidden_add(hidden, plan, &all);
+
+    for (size_t i = 0; i < named_count; i++)
+        pin_reason(hidden, plan, all.of[i]);
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    for (size_t i = 0; files[i]; i++)
+        plan_mount_late(plan, MOUNT_TEXT, files[i]->path, NULL);
+    ignore_add_to_plan(plan, files, &hidden->ignored);
+}
+
+static void set_text(struct plan *plan, const char *path, const char *text)
+{
+    /* In place, for the mount may since have become a file of a copy's layer. */
+    struct mount *mount = (struct mount *)find_mask(plan, path);
+    if (!mount)
+        return;
+    mem_free(mount->source);
+    mount->source = mem_strdup(text);
+}
+
+void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready)
+{
+    AUTO(placeholders_free) struct mask_placeholders placeholders = {0};
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    bool has_placeholders = false;
+
+    hidden->ready = json_incref(ready);
+    for (size_t i = 0; files[i]; i++) {
+        AUTO_BUF struct buf text = {0};
+        buf_add(&text, buf_span(&files[i]->committed));
+        if (has_keys(files[i])) {
+            if (!has_placeholders)
+                placeholders_fill(&placeholders, hidden);
+            has_placeholders = true;
+            mask(&text, files[i]->path, files[i]->kind, &placeholders);
+        }
+        set_text(plan, files[i]->path, buf_text(&text));
+    }
+    ignore_add_to_job(job, plan, &hidden->ignored);
+}
+
+static void add_name(struct buf *line, const struct plan *plan, const struct hidden_file *file)
+{
+    const char *path = file->path;
+    if (path_is_within(path, plan->folder) && strcmp(plan->folder, plan->home) != 0) {
+        path += strlen(plan->folder) + 1;
+    } else if (path_is_within(path, plan->home)) {
+        path += strlen(plan->home);
+        buf_add_byte(line, '~');
+    }
+    buf_printf(line, "%s%s%s", path, file->is_tracked ? " (its uncommitted changes)" : "", ", ");
+}
+
+void hidden_announce(const struct hidden *hidden, const struct plan *plan)
+{
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    AUTO_BUF struct buf names = {0};
+    size_t count = hidden->files.count;
+
+    if (!count)
+        return;
+    for (size_t i = 0; i < MIN(count, NAMED_MAX); i++)
+        add_name(&names, plan, files[i]);
+    buf_truncate(&names, buf_len(&names) - strlen(", "));
+    if (count > NAMED_MAX)
+        buf_printf(&names, " and %zu more", count - NAMED_MAX);
+    log_line("hidden from the agent: %s", buf_text(&names));
 }
 
 void hidden_free(struct hidden *hidden)
 {
-    for (size_t i = 0; i < hidden->count; i++) {
-        mem_free(hidden->files[i].path);
-        buf_free(&hidden->files[i].committed);
-    }
-    mem_free(hidden->files);
+    table_free(&hidden->files, file_free);
     words_free(&hidden->show);
+    words_free(&hidden->blank);
     words_free(&hidden->sources);
-    words_free(&hidden->placeholders);
+    buf_free(&hidden->ignored);
+    json_decref(hidden->ready);
     *hidden = (struct hidden){0};
 }

@@ -4,47 +4,56 @@
  */
 #pragma once
 
-#include "common/buf.h"
+#include <jansson.h>
+
+#include "policy/policy.h"
 #include "sandbox/plan.h"
 #include "sandbox/workspace/names.h"
 
 struct hidden_file {
     char *path; /* absolute, with no link in it: a link with a hidden name hides its target */
+    char *top;  /* of the repository that it lies in, or NULL */
     enum name_kind kind;
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
 };
 
-/* A zeroed struct hides by name alone. */
+/* A zeroed struct hides by name alone, and knows no placeholder. */
 struct hidden {
-    struct words show;    /* files that the user wants read as they are */
-    struct words sources; /* files that secrets are read from, which are hidden even if tracked */
-    /* In threes: a dotenv file's real path or "" for any, a key, and the key's placeholder. */
-    struct words placeholders;
+    /* Absolute paths, which the caller adds before anything else. */
+    struct words show;    /* the user wants these read as they are */
+    struct words blank;   /* and these empty */
+    struct words sources; /* secrets are read from these */
 
-    struct hidden_file *files;
-    size_t count;
+    const struct policy *policy; /* borrowed */
+    json_t *ready;               /* the broker's READY document, once hidden_fill has had it */
+    struct table files;          /* by path */
+    struct buf ignored;          /* the same, as patterns for git */
 };
 
 /*
- * Decides on each of `paths`, such as a survey's `hidden` list, as it is on the host now, and adds
- * those that are to be hidden to `files`; an entry that one had before is replaced or removed. Left
- * out are those that the plan does not show, those of `show` and those whose content git holds.
- * It runs git once for each repository concerned. If git cannot answer, the file is hidden.
+ * Decides on each of `paths`, such as a survey's `hidden` list, as it is on the host now. One that
+ * is to be hidden gets an entry, in place of any that it had. Left out are those that the plan does
+ * not show, those of `show` and those whose content git holds; `blank` and `sources` are hidden
+ * whatever their names. It runs git once for each repository concerned. If git cannot answer, the
+ * file is hidden.
  */
 void hidden_add(struct hidden *hidden, const struct plan *plan, const struct words *paths);
 /* The same for one path: its entry, or NULL if it is not to be hidden. */
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path);
-/* The entry for a real path, or NULL. Entries move when any is added. */
+/* The entry for a real path, or NULL. It lasts until that path is decided on again. */
 const struct hidden_file *hidden_find(const struct hidden *hidden, const char *path);
 
-/* Adds the text that stands in for the file. Placeholders are known once the broker is ready. */
+/* Adds the text that stands in for the file. */
 void hidden_text(const struct hidden *hidden, const struct hidden_file *file, struct buf *text);
 
-/* Adds lines for info/exclude of the worktree at `top`, so that `git add -A` takes no stand-in. */
-void hidden_add_excludes(const struct hidden *hidden, const char *top, struct buf *lines);
+/* At the start: hidden_add for a survey's list, an empty late mount over each file, and ignore.h.
+ */
+void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths);
+/* Once the broker is ready: gives those mounts their text. */
+void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
 /* Logs one line that names what is hidden, unless nothing is. */
-void hidden_announce(const struct hidden *hidden, const char *workspace);
+void hidden_announce(const struct hidden *hidden, const struct plan *plan);
 
 void hidden_free(struct hidden *hidden);

@@ -196,6 +196,16 @@ bool names_is_hidden(const char *path)
     return names_kind(path) != NAME_ORDINARY;
 }
 
+bool names_is_in_package(const char *path)
+{
+    static const char *const directories[] = {"node_modules", "site-packages", NULL};
+    for (struct span rest = span_of(path); rest.len;) {
+        if (is_among(span_take_until(&rest, '/'), directories))
+            return rest.len > 0;
+    }
+    return false;
+}
+
 /* `rest` follows ".git/". Gives what is left after the guarded component, or NULL if none is. */
 static const char *find_git_setting(struct span rest)
 {

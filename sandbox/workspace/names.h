@@ -22,6 +22,8 @@ enum name_kind names_kind(const char *path);
 /* The same for `name` in `directory`, and fast for the many that are ordinary. */
 enum name_kind names_kind_in(const char *directory, const char *name);
 bool names_is_hidden(const char *path);
+/* Whether it lies in a directory that a package manager fills, and empties again at will. */
+bool names_is_in_package(const char *path);
 
 /*
  * If git, an editor or an agent on the host may run what is at `relative`, the length of its

@@ -4,7 +4,7 @@
  *
  * Input: a file.
  */
-#include "broker/sources/dotenv.h"
+#include "policy/dotenv.h"
 
 #include "broker/sources/source.h"
 #include "tests/fuzz/fuzz.h"

@@ -12,9 +12,11 @@ struct dotenv {
 
     /* The line that dotenv_next has just read. */
     unsigned line;
-    struct span key;  /* empty if the line sets nothing and is no comment */
-    struct span head; /* if it has no key: the line, up to and with its first = */
+    struct span spelling; /* all of it as it is written, with its line end */
+    struct span key;      /* empty if the line sets nothing and is no comment */
+    struct span head;     /* if it has no key: the line, up to and with its first = */
     struct buf value;
+    bool is_exported;
     bool is_literal;   /* the value is in single quotes or backticks */
     const char *doubt; /* NULL, or why the line is not to be used, and the cure */
 
@@ -28,3 +30,5 @@ MUST_USE bool dotenv_open(struct dotenv *dotenv, struct span bytes, struct error
 bool dotenv_next(struct dotenv *dotenv);
 void dotenv_free(struct dotenv *dotenv);
 #define AUTO_DOTENV AUTO(dotenv_free)
+
+bool dotenv_is_key_char(char c);

@@ -1,0 +1,16 @@
+/*
+ * Has git inside ignore the hidden files. Otherwise `git add -A` would commit a stand-in, and
+ * `git stash -u` would fail to remove one (P8). Nothing on the host is changed.
+ */
+#pragma once
+
+#include "sandbox/workspace/hidden.h"
+
+/*
+ * Before the sandbox is built: `lines` gets patterns for `files`, which end with NULL. A repository
+ * that will read no global list of the job gets them in a mount over its info/exclude.
+ */
+void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
+                        struct buf *lines);
+/* Adds those patterns to the job's global ignore lists. */
+void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines);
