@@ -38,6 +38,15 @@ def test_a_worktree_beside_a_workspace_in_the_home_directory_is_kept(box, place)
     assert box.host("git", "status", "--short", cwd=copy).stdout == "?? uncommitted\n"
 
 
+def test_a_copy_is_no_different(box):
+    deep = box.write("~/src/app/README").parent
+    done = box.sh("! touch ../note; echo work > ~/src/app/new", cwd=deep,
+                  flags=["--workspace", "copy"])
+    assert "Read-only file system" in done.stderr
+    done = box.sh("echo work > ../note", flags=["--workspace", "copy"])
+    assert kept(done.stderr)[f"{box.home}/note"].read_text() == "work\n"
+
+
 def test_settings_caches_and_temporary_files_are_not_kept(box):
     done = box.sh("mkdir ~/.cache ~/go ~/empty; touch ~/.cache/a ~/go/a ~/.history /tmp/a")
     assert done.stderr == "" and not list((box.gateway.state / "kept").glob("*"))

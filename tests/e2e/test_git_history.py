@@ -68,6 +68,8 @@ def test_a_hidden_history_or_one_that_is_not_shown_does_not_count(box, repositor
     box.write("old", SECRET)
     host(box, "git add .; git commit -qm oops; rm old")
     assert_stops(box, flags=["--workspace", "read"])
+    assert_stops(box, flags=["--workspace", "copy"])
+    assert_stops(box, cwd=box.write("apps/web/README").parent)
     box.sh("! git log", flags=["--hide", ".git"])
     box.run("true", flags=["--workspace", "none"])
 

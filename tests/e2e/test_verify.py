@@ -162,11 +162,11 @@ def test_a_bwrap_that_shows_other_processes_fails_the_process_layer(machine):
 
 
 def test_a_bwrap_that_shows_sources_and_the_state_fails_the_secret_layer(machine):
-    machine.gateway.configure(credential(source="file:/tmp/keys/key"))
+    machine.gateway.configure(credential(source="file:/var/tmp/k/key"))
     machine.env["POSTERN_STATE"] = "/tmp/state"
-    machine.write("/tmp/keys/key", SECRET, 0o600, ORDINARY)
+    machine.write("/var/tmp/k/key", SECRET, 0o600, ORDINARY)
     assert in_container(machine) == {}
-    wrap_bwrap(machine, "--ro-bind /tmp/keys /tmp/keys --ro-bind /tmp/state /tmp/state")
+    wrap_bwrap(machine, "--ro-bind /var/tmp/k /var/tmp/k --ro-bind /tmp/state /tmp/state")
     assert set(in_container(machine)) == {"secret secrets", "secret sources", "secret state"}
 
 
