@@ -1,0 +1,194 @@
+#include "sandbox/workspace/git_index.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/tree.h"
+
+/* Of an entry's flags as `git ls-files --debug` prints them. */
+#define INTENT_TO_ADD 0x20000000UL
+#define SKIP_WORKTREE 0x40000000UL
+#define VERSION_OFFSET 7
+
+const char *git_index_get(const struct git_index *index, const char *path)
+{
+    return table_get(&index->entries, span_of(path));
+}
+
+void git_index_set(struct git_index *index, const char *path, const char *entries)
+{
+    char *old = table_put(&index->entries, span_of(path), mem_strdup(entries));
+    if (!old)
+        WORDS_ADD(&index->paths, path);
+    mem_free(old);
+}
+
+void git_index_free(struct git_index *index)
+{
+    table_free(&index->entries, mem_free);
+    words_free(&index->paths);
+}
+
+static char take_flags(struct span *rest)
+{
+    span_take(rest, span_search(*rest, SPAN("flags: ")) + strlen("flags: "));
+    AUTO_FREE char *digits = span_dup(span_take_until(rest, '\n'));
+    unsigned long flags = strtoul(digits, NULL, 16);
+    return flags & INTENT_TO_ADD ? 'N' : flags & SKIP_WORKTREE ? 'S' : 'H';
+}
+
+static bool list(struct git_index *index, const struct repository *repository, bool has_flags,
+                 struct error *err)
+{
+    AUTO_BUF struct buf out = {0};
+
+    TRY(GIT_RUN(repository, &out, err, "ls-files", "--stage", "-z", has_flags ? "--debug" : NULL));
+    for (struct span rest = buf_span(&out); rest.len;) {
+        struct span entry = span_take_until(&rest, '\t');
+        AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
+        const char *earlier = git_index_get(index, path) ?: "";
+        /* A path has three stages at most, and a forged index could repeat one without end. */
+        if (strlen(earlier) > KIB)
+            return FAIL(err, "the index has one path many times");
+        AUTO_FREE char *entries = mem_format("%s%c %.*s\n", earlier,
+                                             has_flags ? take_flags(&rest) : 'H', SPAN_ARGS(entry));
+        git_index_set(index, path, entries);
+    }
+    return true;
+}
+
+bool git_index_read_current(struct git_index *index, const struct repository *repository,
+                            struct error *err)
+{
+    return list(index, repository, true, err);
+}
+
+static bool copy_shared(const struct repository *repository, const struct layered *directory,
+                        struct error *err)
+{
+    AUTO_WORDS struct words names = {0};
+
+    TRY(layered_list(directory, false, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        if (!span_starts_with(span_of(names.of[i]), SPAN("sharedindex.")))
+            continue;
+        struct layered_entry file = layered_find(directory, names.of[i]);
+        AUTO_FREE char *path = path_join(repository->git_dir, names.of[i]);
+        if (file.type == S_IFREG && !tree_copy_file(file.parent, names.of[i], AT_FDCWD, path) &&
+            errno != EEXIST)
+            return FAIL_ERRNO(err, "cannot copy the shared index");
+    }
+    return true;
+}
+
+bool git_index_read(struct git_index *index, const struct repository *repository, struct span bytes,
+                    const struct layered *copy, const struct layered *host, struct error *err)
+{
+    AUTO_FREE char *path = path_join(repository->git_dir, "index");
+
+    unlink(path);
+    /* Version 2 has no room for the flags, and the listing is a third as long without them. */
+    bool has_flags = bytes.len > VERSION_OFFSET && bytes.ptr[VERSION_OFFSET] != 2;
+    return !bytes.len ||
+           (copy_shared(repository, host, err) && copy_shared(repository, copy, err) &&
+            file_replace_unsynced(path, bytes, 0600, err) &&
+            list(index, repository, has_flags, err));
+}
+
+bool git_index_read_commit(struct git_index *index, const struct repository *repository,
+                           const char *commit, struct error *err)
+{
+    AUTO_BUF struct buf out = {0};
+
+    TRY(GIT_RUN(repository, &out, err, "ls-tree", "-r", "-z", commit));
+    for (struct span rest = buf_span(&out); rest.len;) {
+        struct span mode = span_take_until(&rest, ' ');
+        span_take_until(&rest, ' ');
+        struct span id = span_take_until(&rest, '\t');
+        AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
+        AUTO_FREE char *entry = mem_format("H %.*s %.*s 0\n", SPAN_ARGS(mode), SPAN_ARGS(id));
+        git_index_set(index, path, entry);
+    }
+    return true;
+}
+
+void git_index_subtract(const struct git_index *from, const struct git_index *to,
+                        struct git_index *changes)
+{
+    for (size_t i = 0; i < to->paths.count; i++) {
+        const char *path = to->paths.of[i], *entries = git_index_get(to, path);
+        if (!git_value_equal(git_index_get(from, path), entries))
+            git_index_set(changes, path, entries);
+    }
+    for (size_t i = 0; i < from->paths.count; i++) {
+        if (!git_index_get(to, from->paths.of[i]))
+            git_index_set(changes, from->paths.of[i], "");
+    }
+}
+
+void git_index_add_blobs(const char *entries, struct words *ids)
+{
+    for (struct span rest = span_of(entries); rest.len;) {
+        struct span line = span_take_until(&rest, '\n');
+        bool is_plain = span_equal(span_take_until(&line, ' '), SPAN("H"));
+        bool is_submodule = span_equal(span_take_until(&line, ' '), SPAN("160000"));
+        if (is_plain && !is_submodule)
+            words_take(ids, span_dup(span_take_until(&line, ' ')));
+    }
+}
+
+/* `status` is as in struct git_call. Without input there is nothing to do. */
+static bool feed(const struct repository *repository, const char *const *arguments,
+                 const struct buf *input, int *status, struct error *err)
+{
+    struct git_call call = {repository, arguments, .input = buf_span(input), .status = status,
+                            .timeout_seconds = GIT_LONG_SECONDS};
+    return !buf_len(input) || git_run(&call, NULL, err);
+}
+
+bool git_index_update(const struct repository *repository, const struct git_index *changes,
+                      struct error *err)
+{
+    AUTO_BUF struct buf format = {0};
+    AUTO_BUF struct buf info = {0};
+    AUTO_BUF struct buf added = {0};
+    AUTO_BUF struct buf skipped = {0};
+    AUTO_BUF struct buf intended = {0};
+    int status = 0;
+
+    /* The id of the empty blob has the length that this repository wants. */
+    TRY(GIT_RUN(repository, &format, err, "hash-object", "--no-filters", "--stdin"));
+    struct span any_id = span_head(buf_span(&format), buf_len(&format) - 1);
+    for (size_t i = 0; i < changes->paths.count; i++) {
+        const char *path = changes->paths.of[i];
+        /* Mode 0 removes every stage. All removals come first: a file may become a directory. */
+        buf_printf(&info, "0 %.*s\t%s%c", SPAN_ARGS(any_id), path, 0);
+        for (struct span rest = span_of(git_index_get(changes, path)); rest.len;) {
+            struct span line = span_take_until(&rest, '\n');
+            if (line.ptr[0] != 'N')
+                buf_printf(&added, "%.*s\t%s%c", SPAN_ARGS(span_skip(line, 2)), path, 0);
+            if (line.ptr[0] != 'H')
+                buf_printf(line.ptr[0] == 'N' ? &intended : &skipped, "%s%c", path, 0);
+        }
+    }
+    buf_add(&info, buf_span(&added));
+    TRY(feed(repository, GIT_LIST("update-index", "-z", "--index-info"), &info, NULL, err) &&
+        feed(repository, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped,
+             &status, err));
+    if (!repository->top)
+        return true;
+    /* These two read the working tree, and may fail: a file was left out, or needs a filter. */
+    struct git_call refresh = {
+        repository,
+        GIT_LIST("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"),
+        .status = &status, .timeout_seconds = GIT_LONG_SECONDS};
+    return feed(repository,
+                GIT_LIST("add", "--intent-to-add", "--force", "--pathspec-from-file=-",
+                         "--pathspec-file-nul"),
+                &intended, &status, err) &&
+           git_run(&refresh, NULL, err);
+}

@@ -1,0 +1,192 @@
+#include "sandbox/workspace/git_layers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "common/table.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/tree.h"
+
+#define TEXT_MAX (4 * MIB)
+#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+
+const struct commits_root *layered_root_of(const struct commits_copy *copy, const char *path)
+{
+    for (size_t i = 0; i < copy->root_count; i++) {
+        if (path_is_within(path, copy->roots[i].host))
+            return &copy->roots[i];
+    }
+    return NULL;
+}
+
+static void add_part(struct layered *directory, int fd, bool is_own)
+{
+    if (fd >= 0) {
+        *APPEND(directory->fds, directory->count) = fd;
+        directory->own_count += is_own;
+    } else if (errno != ENOENT) {
+        directory->failure = errno;
+    }
+}
+
+static struct layered open_in(const struct commits_root *root, size_t layers, const char *path)
+{
+    AUTO_LAYERED struct layered top = {0};
+    for (size_t i = 0; i < layers; i++)
+        add_part(&top, open(root->layers[i], DIRECTORY_FLAGS), true);
+    add_part(&top, open(root->host, DIRECTORY_FLAGS), false);
+    return layered_descend(&top, path + strlen(root->host));
+}
+
+struct layered layered_open(const struct commits_root *root, const char *path)
+{
+    return open_in(root, root->layer_count, path);
+}
+
+struct layered layered_open_host(const struct commits_root *root, const char *path)
+{
+    return open_in(root, 0, path);
+}
+
+static bool is_opaque(int fd)
+{
+    char value = 0;
+    return fgetxattr(fd, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+}
+
+static struct layered open_child(const struct layered *parent, const char *name)
+{
+    struct layered child = {.hides_host = parent->hides_host, .failure = parent->failure};
+
+    for (size_t i = 0; i < parent->count; i++) {
+        bool is_own = i < parent->own_count;
+        int fd = openat(parent->fds[i], name, DIRECTORY_FLAGS);
+        /* A whiteout, or any other file, covers the layers below it. */
+        bool is_file = fd < 0 && (errno == ENOTDIR || errno == ELOOP);
+        if (!is_file)
+            add_part(&child, fd, is_own);
+        if (is_file || (is_own && fd >= 0 && strcmp(name, ".") != 0 && is_opaque(fd))) {
+            child.hides_host |= is_own;
+            break;
+        }
+    }
+    return child;
+}
+
+struct layered layered_descend(const struct layered *from, const char *path)
+{
+    struct layered directory = {0};
+    const struct layered *parent = from;
+
+    for (struct span rest = span_of(path); rest.len;) {
+        AUTO_FREE char *name = span_dup(span_take_until(&rest, '/'));
+        if (!name[0])
+            continue;
+        struct layered child = strcmp(name, "..") ? open_child(parent, name) : (struct layered){0};
+        layered_close(&directory);
+        directory = child;
+        parent = &directory;
+    }
+    return parent == from ? open_child(from, ".") : directory;
+}
+
+void layered_close(struct layered *directory)
+{
+    for (size_t i = 0; i < directory->count; i++)
+        close(directory->fds[i]);
+    mem_free(directory->fds);
+    *directory = (struct layered){0};
+}
+
+struct layered_entry layered_find(const struct layered *directory, const char *name)
+{
+    for (size_t i = 0; i < directory->count; i++) {
+        struct stat status;
+        if (fstatat(directory->fds[i], name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        bool is_whiteout = S_ISCHR(status.st_mode) && status.st_rdev == 0;
+        return (struct layered_entry){is_whiteout ? 0 : status.st_mode & S_IFMT,
+                                      i < directory->own_count, directory->fds[i]};
+    }
+    return (struct layered_entry){0, directory->hides_host, -1};
+}
+
+static struct layered open_parent(const struct layered *directory, const char *path,
+                                  const char **name)
+{
+    const char *slash = strrchr(path, '/');
+    AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash - path) : 0));
+    *name = slash ? slash + 1 : path;
+    return layered_descend(directory, parent);
+}
+
+struct layered_entry layered_find_path(const struct layered *directory, const char *path)
+{
+    const char *name = NULL;
+    AUTO_LAYERED struct layered parent = open_parent(directory, path, &name);
+    struct layered_entry entry = layered_find(&parent, name);
+    entry.parent = -1;
+    return entry;
+}
+
+static bool check_open(const struct layered *directory, struct error *err)
+{
+    return !directory->failure ||
+           FAIL(err, "cannot open one of git's directories: %s", strerror(directory->failure));
+}
+
+bool layered_list(const struct layered *directory, bool is_own_only, struct words *names,
+                  struct error *err)
+{
+    struct table seen = {0};
+    bool is_listed = check_open(directory, err);
+
+    for (size_t i = 0; is_listed && i < (is_own_only ? directory->own_count : directory->count);
+         i++) {
+        AUTO_WORDS struct words part = {0};
+        is_listed = tree_list(directory->fds[i], &part) ||
+                    FAIL_ERRNO(err, "cannot list one of git's directories");
+        for (size_t j = 0; j < part.count; j++) {
+            if (!table_put(&seen, span_of(part.of[j]), names))
+                WORDS_ADD(names, part.of[j]);
+        }
+    }
+    table_free(&seen, NULL);
+    return is_listed;
+}
+
+bool layered_read(const struct layered *directory, const char *path, size_t limit, struct buf *out,
+                  struct error *err)
+{
+    const char *name = path;
+    AUTO_LAYERED struct layered parent = {0};
+
+    if (strchr(path, '/')) {
+        parent = open_parent(directory, path, &name);
+        directory = &parent;
+    }
+    TRY(check_open(directory, err));
+    struct layered_entry entry = layered_find(directory, name);
+    if (entry.type != S_IFREG)
+        return true;
+    AUTO_FD int fd = openat(entry.parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    /* The user's git may be packing refs just now. */
+    if (fd < 0)
+        return errno == ENOENT || FAIL_ERRNO(err, "cannot open %s", path);
+    return file_read_fd(fd, limit, out, err) || FAIL_WITHIN(err, "%s", path);
+}
+
+char *layered_read_text(const struct layered *directory, const char *path)
+{
+    AUTO_BUF struct buf bytes = {0};
+    struct error ignored;
+
+    if (!layered_read(directory, path, TEXT_MAX, &bytes, &ignored) ||
+        span_contains(buf_span(&bytes), '\0'))
+        return NULL;
+    struct span text = buf_span(&bytes);
+    return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
+}

@@ -1,0 +1,346 @@
+#include "sandbox/workspace/git_state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/encode.h"
+#include "common/file.h"
+
+#define RECORD_VERSION "postern git record 1\n"
+#define REF_NAME_MAX 1024
+#define REF_DEPTH_MAX 64
+#define REFS_MAX 2000000
+#define SHA1_DIGITS 40
+#define SHA256_DIGITS 64
+
+const char *const git_file_names[GIT_FILE_COUNT] = {"index", "config", "config.worktree",
+                                                    "logs/refs/stash", "shallow"};
+const char *const git_operation_names[] = {
+    "MERGE_HEAD",   "CHERRY_PICK_HEAD", "REVERT_HEAD",  "rebase-merge",
+    "rebase-apply", "sequencer",        "BISECT_START", NULL};
+
+const char *git_ref_target(const char *value)
+{
+    return span_starts_with(span_of(value), SPAN(GIT_SYMBOLIC)) ? value + strlen(GIT_SYMBOLIC)
+                                                                : NULL;
+}
+
+bool git_value_equal(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool is_id_digit(char c)
+{
+    return hex_is_digit(c) && c == ascii_lower(c);
+}
+
+bool git_is_object_id(struct span text)
+{
+    return (text.len == SHA1_DIGITS || text.len == SHA256_DIGITS) && span_all(text, is_id_digit);
+}
+
+bool git_is_ref_name(const char *name)
+{
+    struct span text = span_of(name);
+    return span_starts_with(text, SPAN("refs/")) && text.len <= REF_NAME_MAX &&
+           span_all(text, ascii_is_not_control) && !strpbrk(name, " ~^:?*[\\") &&
+           !strstr(name, "..") && !strstr(name, "@{") && !strstr(name, "//") &&
+           !strstr(name, "/.") && !strstr(name, ".lock/") && !span_ends_with(text, SPAN(".lock")) &&
+           !strchr("/.", name[text.len - 1]);
+}
+
+static bool is_ref_value(const char *value)
+{
+    const char *target = git_ref_target(value);
+    return target ? git_is_ref_name(target) : git_is_object_id(span_of(value));
+}
+
+static void ref_free(void *pointer)
+{
+    struct git_ref *ref = pointer;
+    mem_free(ref->name);
+    mem_free(ref->value);
+    mem_free(ref->earlier);
+    mem_free(ref);
+}
+
+const char *git_state_get(const struct git_state *state, const char *name)
+{
+    const struct git_ref *ref = table_get(&state->refs, span_of(name));
+    return ref ? ref->value : NULL;
+}
+
+struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value)
+{
+    struct git_ref *ref = table_get(&state->refs, span_of(name));
+    if (!ref) {
+        ref = NEW(struct git_ref);
+        ref->name = mem_strdup(name);
+        table_put(&state->refs, span_of(name), ref);
+    }
+    AUTO_FREE char *old = ref->value;
+    ref->value = value ? mem_strdup(value) : NULL;
+    return ref;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void git_state_names(const struct git_state *a, const struct git_state *b, struct words *names)
+{
+    const struct git_ref *ref;
+    for (struct table_cursor at = {0}; (ref = table_next(&a->refs, &at));) {
+        if (strcmp(ref->name, "HEAD") != 0)
+            WORDS_ADD(names, ref->name);
+    }
+    for (struct table_cursor at = {0}; (ref = table_next(&b->refs, &at));) {
+        if (strcmp(ref->name, "HEAD") != 0 && !table_get(&a->refs, span_of(ref->name)))
+            WORDS_ADD(names, ref->name);
+    }
+    if (names->count)
+        qsort(names->of, names->count, sizeof *names->of, compare_names);
+}
+
+/* Git ignores a loose ref that it cannot parse, and so does this. */
+static void read_ref(struct git_state *state, const struct layered *directory, const char *file,
+                     const char *name)
+{
+    AUTO_FREE char *value = layered_read_text(directory, file);
+    if (is_ref_value(value))
+        git_state_set(state, name, value)->is_loose = true;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): REF_DEPTH_MAX bounds it. */
+static bool read_loose(struct git_state *state, const struct layered *parent, const char *child,
+                       const char *prefix, int depth, struct error *err)
+{
+    AUTO_LAYERED struct layered directory = layered_descend(parent, child);
+    AUTO_WORDS struct words files = {0};
+
+    TRY(layered_list(&directory, false, &files, err));
+    for (size_t i = 0; i < files.count; i++) {
+        AUTO_FREE char *name = mem_format("%s/%s", prefix, files.of[i]);
+        mode_t type = layered_find(&directory, files.of[i]).type;
+        if (type == S_IFDIR && depth < REF_DEPTH_MAX)
+            TRY(read_loose(state, &directory, files.of[i], name, depth + 1, err));
+        else if (type == S_IFREG && git_is_ref_name(name))
+            read_ref(state, &directory, files.of[i], name);
+    }
+    return true;
+}
+
+static bool read_packed(struct git_state *state, const struct layered *directory, struct error *err)
+{
+    AUTO_BUF struct buf packed = {0};
+
+    TRY(layered_read(directory, "packed-refs", GIT_FILE_MAX, &packed, err));
+    for (struct span rest = buf_span(&packed); rest.len;) {
+        struct span line = span_take_until(&rest, '\n');
+        struct span id = span_take_until(&line, ' ');
+        AUTO_FREE char *name = span_dup(line);
+        AUTO_FREE char *value = span_dup(id);
+        if (git_is_object_id(id) && git_is_ref_name(name) && !git_state_get(state, name))
+            git_state_set(state, name, value);
+        if (state->refs.count > REFS_MAX)
+            return FAIL(err, "it has over %d refs", REFS_MAX);
+    }
+    return true;
+}
+
+static bool read_refs(struct git_state *state, const struct layered *directory, struct error *err)
+{
+    read_ref(state, directory, "HEAD", "HEAD");
+    for (const char *const *name = git_operation_names; *name; name++)
+        state->is_busy |= layered_find(directory, *name).type != 0;
+    /* Loose refs first, as git does: one that is being packed is then seen in either place. */
+    return read_loose(state, directory, "refs", "refs", 0, err) &&
+           read_packed(state, directory, err);
+}
+
+bool git_state_read(struct git_state *state, const struct layered *directory, struct error *err)
+{
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++)
+        TRY(layered_read(directory, git_file_names[i], GIT_FILE_MAX, &state->files[i], err));
+    return read_refs(state, directory, err);
+}
+
+bool git_ref_is_own(const struct layered *directory, const struct git_state *base, const char *name)
+{
+    const struct git_ref *recorded = table_get(&base->refs, span_of(name));
+    struct layered_entry loose = layered_find_path(directory, name);
+
+    if (loose.type == S_IFREG)
+        return loose.is_own;
+    /* A link or a FIFO is no ref, and no deletion of one either. */
+    if (loose.type && loose.type != S_IFDIR)
+        return false;
+    /* If the user packed a loose ref, the copy's packed-refs may show an older value of it. */
+    return loose.is_own ||
+           (layered_find(directory, "packed-refs").is_own && !(recorded && recorded->is_loose));
+}
+
+bool git_state_read_copy(struct git_state *state, const struct layered *directory,
+                         const struct git_state *base, struct error *err)
+{
+    AUTO_WORDS struct words names = {0};
+
+    TRY(read_refs(state, directory, err));
+    git_state_names(state, base, &names);
+    WORDS_ADD(&names, "HEAD");
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.of[i], *recorded = git_state_get(base, name);
+        const struct git_ref *ref = table_get(&state->refs, span_of(name));
+        if (git_value_equal(git_state_get(state, name), recorded))
+            continue;
+        /* A file that a crash left empty is no deletion, and a repository needs its HEAD. */
+        bool is_broken =
+            !(ref && ref->is_loose) &&
+            (i + 1 == names.count || layered_find_path(directory, name).type == S_IFREG);
+        if (is_broken || !git_ref_is_own(directory, base, name))
+            git_state_set(state, name, recorded);
+    }
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
+        struct layered_entry file = layered_find_path(directory, git_file_names[i]);
+        if (file.is_own && (!file.type || file.type == S_IFREG))
+            TRY(layered_read(directory, git_file_names[i], GIT_FILE_MAX, &state->files[i], err));
+        else
+            buf_add(&state->files[i], buf_span(&base->files[i]));
+    }
+    return true;
+}
+
+void git_state_free(struct git_state *state)
+{
+    table_free(&state->refs, ref_free);
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++)
+        buf_free(&state->files[i]);
+    *state = (struct git_state){0};
+}
+
+void git_field_add(struct buf *out, const char *bytes, size_t length)
+{
+    if (bytes)
+        buf_add_number(out, length);
+    buf_add_text(out, bytes ? ":" : "-:");
+    buf_add(out, span_make(bytes, bytes ? length : 0));
+}
+
+void git_field_add_text(struct buf *out, const char *text)
+{
+    git_field_add(out, text, span_of(text).len);
+}
+
+bool git_field_take(struct span *cursor, struct span *field)
+{
+    uint64_t length = 0;
+    *field = (struct span){0};
+    if (span_take_prefix(cursor, SPAN("-:")))
+        return true;
+    struct span digits = span_take_until(cursor, ':');
+    TRY(span_to_number(digits, cursor->len, &length));
+    *field = span_take(cursor, length);
+    return true;
+}
+
+static void format_state(const struct git_state *state, const char *path, struct buf *out)
+{
+    const struct git_ref *ref;
+
+    git_field_add_text(out, path);
+    git_field_add_text(out, state->is_busy ? "busy" : NULL);
+    git_field_add_text(out, state->is_from_copy ? "from copy" : NULL);
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++)
+        git_field_add(out, buf_span(&state->files[i]).ptr, buf_len(&state->files[i]));
+    for (struct table_cursor at = {0}; (ref = table_next(&state->refs, &at));) {
+        git_field_add_text(out, ref->name);
+        git_field_add_text(out, ref->value);
+        git_field_add_text(out, ref->earlier);
+        git_field_add_text(out, ref->is_loose ? "loose" : NULL);
+    }
+    git_field_add_text(out, NULL);
+}
+
+static bool parse_state(struct git_state *state, struct span *rest)
+{
+    struct span name, value, earlier, field;
+
+    TRY(git_field_take(rest, &field));
+    state->is_busy = field.ptr;
+    TRY(git_field_take(rest, &field));
+    state->is_from_copy = field.ptr;
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
+        TRY(git_field_take(rest, &field));
+        buf_add(&state->files[i], field);
+    }
+    for (;;) {
+        TRY(git_field_take(rest, &name));
+        if (!name.ptr)
+            return true;
+        TRY(git_field_take(rest, &value) && git_field_take(rest, &earlier) &&
+            git_field_take(rest, &field));
+        AUTO_FREE char *text = span_dup(name);
+        struct git_ref *ref = git_state_set(state, text, NULL);
+        ref->value = value.ptr ? span_dup(value) : NULL;
+        ref->earlier = earlier.ptr ? span_dup(earlier) : NULL;
+        ref->is_loose = field.ptr;
+    }
+}
+
+bool git_record_load(struct table *states, const char *path, struct error *err)
+{
+    AUTO_BUF struct buf bytes = {0};
+
+    if (access(path, F_OK) < 0 && errno == ENOENT)
+        return true;
+    TRY(file_read(path, BUF_MAX / 2, &bytes, err));
+    struct span rest = buf_span(&bytes), git_dir;
+    if (!span_take_prefix(&rest, SPAN(RECORD_VERSION)))
+        return FAIL(err, "%s is from another version of Postern; use that version", path);
+    while (rest.len) {
+        bool is_sound = git_field_take(&rest, &git_dir) && !table_get(states, git_dir);
+        if (is_sound) {
+            struct git_state *state = NEW(struct git_state);
+            table_put(states, git_dir, state);
+            is_sound = parse_state(state, &rest);
+        }
+        if (!is_sound)
+            return FAIL(err, "%s is damaged; remove it, and commits will wait under a ref", path);
+    }
+    return true;
+}
+
+bool git_record_save(const struct table *states, const struct words *git_dirs, const char *path,
+                     struct error *err)
+{
+    AUTO_BUF struct buf bytes = {0};
+
+    buf_add_text(&bytes, RECORD_VERSION);
+    for (size_t i = 0; i < git_dirs->count; i++) {
+        const struct git_state *state = table_get(states, span_of(git_dirs->of[i]));
+        size_t size = buf_len(&bytes) + state->refs.count * 100;
+        for (size_t j = 0; j < GIT_FILE_COUNT; j++)
+            size += buf_len(&state->files[j]);
+        if (size > BUF_MAX / 2)
+            return FAIL(err,
+                        "the git indexes and refs in the workspace take over %zu MiB; run in "
+                        "a smaller directory",
+                        BUF_MAX / 2 / MIB);
+        format_state(state, git_dirs->of[i], &bytes);
+    }
+    return file_replace(path, buf_span(&bytes), 0600, err);
+}
+
+static void state_delete(void *state)
+{
+    git_state_free(state);
+    mem_free(state);
+}
+
+void git_record_free(struct table *states)
+{
+    table_free(states, state_delete);
+}

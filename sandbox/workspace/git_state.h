@@ -1,0 +1,80 @@
+/*
+ * What one git directory holds besides objects: as the host has it, as a copy has it, or as it was
+ * recorded when the copy's run began. The files are read directly, because a run must not start a
+ * git for each of hundreds of repositories, and no git may open a directory that an agent wrote.
+ */
+#pragma once
+
+#include "common/table.h"
+#include "sandbox/workspace/git_layers.h"
+
+#define GIT_FILE_MAX (256 * MIB)
+#define GIT_SYMBOLIC "ref: "
+
+struct git_ref {
+    char *name;
+    char *value;   /* an object id, or GIT_SYMBOLIC and a name; NULL if there is no such ref */
+    char *earlier; /* recorded: the value before the host took the copy's, or "" if it had none */
+    bool is_loose;
+};
+
+enum git_file {
+    GIT_INDEX,
+    GIT_CONFIG,
+    GIT_WORKTREE_CONFIG,
+    GIT_STASH_LOG,
+    GIT_SHALLOW,
+    GIT_FILE_COUNT
+};
+extern const char *const git_file_names[GIT_FILE_COUNT];
+
+/* Zeroed, it is a git directory that does not exist. */
+struct git_state {
+    struct table refs; /* struct git_ref by name, HEAD among them */
+    struct buf files[GIT_FILE_COUNT];
+    bool is_busy;      /* in a merge, rebase or the like */
+    bool is_from_copy; /* recorded: the copy made it, and the host got it through `apply` */
+};
+
+MUST_USE bool git_state_read(struct git_state *state, const struct layered *directory,
+                             struct error *err);
+/*
+ * The state that the agent left: what the copy wrote, and `base` for all else. The overlay would
+ * show the user's later changes there, which are not the agent's.
+ */
+MUST_USE bool git_state_read_copy(struct git_state *state, const struct layered *directory,
+                                  const struct git_state *base, struct error *err);
+void git_state_free(struct git_state *state);
+#define AUTO_GIT_STATE AUTO(git_state_free)
+
+/* A ref's value, or NULL. */
+const char *git_state_get(const struct git_state *state, const char *name);
+struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value);
+/* Adds the names of the refs that either has, sorted, without HEAD. */
+void git_state_names(const struct git_state *a, const struct git_state *b, struct words *names);
+/* Whether the copy decides this ref's value, even if that is still the recorded one. */
+bool git_ref_is_own(const struct layered *directory, const struct git_state *base,
+                    const char *name);
+
+/* The name that a symbolic value points at, else NULL. Takes NULL. */
+const char *git_ref_target(const char *value);
+/* Either may be NULL. */
+bool git_value_equal(const char *a, const char *b);
+bool git_is_object_id(struct span text);
+/* The rules of git-check-ref-format(1), for a name under refs/. */
+bool git_is_ref_name(const char *name);
+
+/* The files and directories whose presence means an unfinished operation. It ends with NULL. */
+extern const char *const git_operation_names[];
+
+/* The record and the journal are lists of fields: a length or "-" for none, ":", and the bytes. */
+void git_field_add(struct buf *out, const char *bytes, size_t length);
+void git_field_add_text(struct buf *out, const char *text);
+/* A field that was none has a NULL `ptr`. */
+MUST_USE bool git_field_take(struct span *cursor, struct span *field);
+
+/* What commits_record keeps: struct git_state by the path of the git directory. */
+MUST_USE bool git_record_load(struct table *states, const char *path, struct error *err);
+MUST_USE bool git_record_save(const struct table *states, const struct words *git_dirs,
+                              const char *path, struct error *err);
+void git_record_free(struct table *states);

@@ -1,0 +1,501 @@
+"""What an agent does with git in a private copy comes back through `apply`, and `undo` reverts it."""
+
+import hashlib
+import os
+import subprocess
+
+import pytest
+
+from harness.sandbox import Box
+
+SETTINGS = """
+[user]
+name = Ada
+email = ada@example.test
+[init]
+defaultBranch = main
+[protocol "file"]
+allow = always
+[advice]
+detachedHead = false
+"""
+PRELUDE = """
+export GIT_EDITOR=true
+put() { echo "$2" > "$1"; git add "$1"; git commit -qm "$1 is $2"; }
+loose() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }
+"""
+START = "git init -q; put a 1; put b 1; git branch old HEAD~; git tag v1"
+# Everything that git says about each repository and worktree.
+STATE = """
+for dot in $(find . -name .git -prune | sort); do (
+    cd "$(dirname $dot)"; echo "== $dot"
+    git status --porcelain=v2 --branch -uall; git status | head -2 | grep -v detached
+    git for-each-ref; git stash list; git ls-files --stage -t
+    git log --all --format='%H %s' | sort
+    git config --local --get-regexp '^(branch|remote|submodule)' | sort
+) done 2>&1
+"""
+
+
+class Project:
+    def __init__(self, box):
+        self.box, self.path = box, box.workspace
+        box.write("~/.gitconfig", SETTINGS)
+
+    def user(self, script, **options):
+        return self.box.host("sh", "-ec", PRELUDE + script, **options).stdout.strip()
+
+    def agent(self, script, name="work", **options):
+        flags = ["--workspace", "copy", "--copy", name]
+        return self.box.sh(PRELUDE + script, flags=flags, **options).stdout.strip()
+
+    def workspace(self, *arguments, **options):
+        done = self.box.host(self.box.postern, "workspace", *arguments, **options)
+        return done.stdout + done.stderr
+
+    def state(self):
+        return self.user(STATE)
+
+    def round_trip(self, script, *flags):
+        """The host says what the copy said after `apply`, and what it said before after `undo`."""
+        before = self.state()
+        inside = self.agent(f"( {script}\n) >&2\n{STATE}")
+        assert inside != before and self.state() == before
+        said = self.workspace("apply", *flags)
+        assert self.state() == inside
+        self.user("[ ! -e .git ] || git fsck --no-dangling")
+        assert "git" not in self.workspace("diff")
+        self.workspace("undo")
+        assert self.state() == before
+        return said
+
+
+@pytest.fixture
+def empty(gateway, programs):
+    return Project(Box(gateway, programs, "user"))
+
+
+@pytest.fixture
+def project(empty):
+    empty.user(START)
+    return empty
+
+
+CLASH = "git switch -qc side; put a 2; put c 1; git switch -q main; put a 3"
+WORK = {
+    "gc": "put a 2; git branch new; git tag -am note v2; git gc -q --prune=now; put c 1",
+    "switch": "git switch -qc topic/x; put c 1",
+    "detach": "git switch -q --detach old; put c 1",
+    "orphan": "git switch -q --orphan pages",
+    "amend": "git reset -q --hard HEAD~; put c 1; git commit -q --amend -m other",
+    "delete": "git branch -qD old; git tag -d v1",
+    "delete packed": "git pack-refs --all; git branch -qD old",
+    "rename": "git branch -m main trunk; git branch -m old old/deeper",
+    "stage": "echo 2 > a; git add a; echo 3 > a; git rm -q b; echo n > n; git add -N n",
+    "file to directory": "git rm -q a; mkdir a; put a/inner 1",
+    "stash": "echo 2 > a; git stash -q; echo 1 > new; git stash -qu -m second",
+    "notes": "git notes add -m remark",
+    "split index": "git update-index --split-index; put c 1; echo 2 > a; git add a",
+    "sparse": "mkdir x y; put x/f 1; put y/f 1; git sparse-checkout set x",
+    "remote": "git remote add up https://git.example.test/up.git; git fetch -q . old:refs/remotes/up/a;"
+              "git branch -qu up/a; git remote set-head up a",
+    "merge": CLASH + "; ! git merge side",
+    "rebase": CLASH + "; git switch -q side; ! git rebase main",
+    "cherry-pick": CLASH + "; ! git cherry-pick side~ side",
+    "bisect": "put c 1; git bisect start HEAD old",
+    "worktree": "git worktree add -q trees/fix; cd trees/fix; put c 1; echo 2 > a; git add a",
+    "nested": "git init -q lib; cd lib; put x 1; git switch -qc dev",
+    "shallow clone": "git clone -q --depth 1 file://$PWD lib; git -C lib remote remove origin",
+    "sha256": "git init -q --object-format=sha256 lib; cd lib; put x 1; echo 2 > x; git add x",
+}
+
+
+@pytest.mark.parametrize("work", WORK)
+def test_p8_git_says_outside_what_it_said_inside(project, work):
+    project.round_trip(WORK[work])
+
+
+def test_p8_commits_come_back_for_each_user(box):
+    project = Project(box)
+    project.user(START + "; git gc -q")
+    assert "branch main advances" in project.round_trip("put a 2; put c 1")
+    shown = project.workspace("diff")
+    assert "a is 2" in shown and "c is 1" in shown
+    assert "a is 2" not in project.workspace("diff", "--stat")
+
+
+@pytest.mark.parametrize("start", ["", "git init -q"])
+@pytest.mark.parametrize("work", ["put a 1", "echo 1 > a; git add a"])
+def test_a_repository_that_is_new_or_has_no_commits(empty, start, work):
+    empty.user(start)
+    empty.round_trip("git init -q; " + work)
+    assert os.listdir(empty.path) == ([".git"] if start else [])
+
+
+@pytest.mark.parametrize("work, finish", [
+    ("merge", "git commit -q --no-edit"), ("rebase", "git rebase --continue"),
+    ("cherry-pick", "git cherry-pick --continue"), ("merge", "git merge --abort"),
+])
+def test_the_user_finishes_what_the_agent_left_unfinished(project, work, finish):
+    project.agent(WORK[work] + "; [ -n \"$(git ls-files -u)\" ]")
+    assert "unfinished" in project.workspace("apply")
+    project.user(finish if "abort" in finish else f"echo 4 > a; git add a; {finish}")
+    assert project.user("git status --porcelain; git fsck --no-dangling") == ""
+    assert (project.path / "c").exists() == ("abort" not in finish)
+
+
+def test_the_agent_finishes_the_users_merge(project):
+    project.user(WORK["merge"])
+    project.round_trip("echo 4 > a; git commit -qa --no-edit")
+
+
+def test_a_rebase_that_would_run_a_command_is_guarded(project):
+    project.agent(CLASH + "; git switch -q side; ! git rebase --exec 'touch ran' main")
+    assert "would run a command" in project.workspace("apply")
+    assert not (project.path / ".git/rebase-merge").exists()
+    assert project.user("git branch --show-current") == "main"
+    project.workspace("undo")
+    project.workspace("apply", "--guarded")
+    assert "exec touch ran" in (project.path / ".git/rebase-merge/git-rebase-todo").read_text()
+
+
+def with_submodule(project):
+    project.user("git init -q ../lib; (cd ../lib; put x 1); git submodule -q add ../lib deps/lib;"
+                 "git commit -qm lib")
+
+
+def test_commits_in_a_submodule_and_a_worktree_come_back(project):
+    with_submodule(project)
+    project.user("echo trees > .git/info/exclude; git worktree add -q trees/fix")
+    said = project.round_trip("(cd deps/lib; put x 2); git commit -qam bump; cd trees/fix; put c 1")
+    assert "git in deps/lib: branch main advances" in said
+
+
+def test_a_submodule_that_the_agent_adds_works_outside(project):
+    project.agent("git init -q /tmp/lib; (cd /tmp/lib; put x 1);"
+                  "git submodule -q add /tmp/lib deps/lib; git commit -qm lib")
+    project.workspace("apply")
+    assert project.user("git status --porcelain; git -C deps/lib log --format=%s") == "x is 1"
+    project.workspace("undo")
+    assert not (project.path / ".git/modules").exists()
+
+
+def test_a_worktree_that_the_agent_removes_goes(project):
+    project.user("git worktree add -q trees/fix")
+    before = project.state()
+    project.agent("git worktree remove trees/fix; git branch -qD fix")
+    project.workspace("apply")
+    assert project.user("git worktree list | wc -l; git branch --list fix") == "1"
+    project.workspace("undo")
+    assert project.state() == before
+
+
+def test_p8_a_worktree_that_the_sandbox_cannot_see_is_left_alone(project):
+    project.user("git worktree add -q ../beside old")
+    project.agent("rm -rf .git/worktrees; git branch -f old main")
+    assert "old is checked out on the host" in project.workspace("apply", "--guarded")
+    assert project.user("cd ../beside; git status --porcelain; git log --format=%s") == "a is 1"
+
+
+def test_a_workspace_that_is_a_linked_worktree(project):
+    project.user("git worktree add -q ../beside old")
+    beside = project.box.home / "beside"
+    project.agent("put c 1", cwd=beside)
+    project.workspace("apply", cwd=beside)
+    assert project.user("git status --porcelain; git log -1 --format=%s", cwd=beside) == "c is 1"
+    project.workspace("undo", cwd=beside)
+    assert project.user("git status --porcelain; git log -1 --format=%s", cwd=beside) == "a is 1"
+
+
+def test_deepened_and_partial_clones(empty):
+    empty.user(f"mkdir ../up; (cd ../up; {START}; put a 2; git config uploadpack.allowFilter true);"
+               "git clone -q --depth 1 file://$HOME/up shallow;"
+               "git clone -q --filter=blob:none file://$HOME/up partial;"
+               "cp -r ../up up")
+    empty.round_trip("git -C shallow fetch -q --unshallow $PWD/up; cd partial; put c 1; git gc -q")
+
+
+@pytest.mark.parametrize("flags", [[], ["--guarded"]])
+def test_p8_the_repository_survives_its_deletion(project, flags):
+    before = project.state()
+    project.agent("rm -rf .git; echo 1 > c")
+    assert "the host's is kept" in project.workspace("apply", *flags)
+    project.user("rm c; git fsck")
+    assert project.state() == before
+
+
+def test_p8_a_replaced_repository_keeps_the_users_history(project):
+    before = project.user("git for-each-ref; cat .git/config")
+    project.agent("rm -rf .git; git init -q; git add .; git commit -qm fresh")
+    project.agent("true")
+    assert "refs/postern/work/heads/main" in project.workspace("apply", "--guarded")
+    assert project.user("git for-each-ref | grep -v postern; cat .git/config") == before
+    assert project.user("git log --format=%s refs/postern/work/heads/main") == "fresh"
+
+
+@pytest.mark.parametrize("packing", ["true", "git gc -q"])
+def test_p8_commits_wait_if_the_user_committed_too(project, packing):
+    project.agent(f"put c 1; {packing}")
+    project.user(f"put d 1; git branch -f old main; git branch mine; {packing}")
+    before = project.state()
+    branches = project.user("git branch -v")
+    assert "waits in refs/postern/work/heads/main" in project.workspace("apply")
+    assert project.user("git branch -v") == branches
+    assert project.user("git status --porcelain") == "?? c"
+    project.workspace("undo")
+    assert project.state() == before
+    project.workspace("apply")
+    project.user("git stash -qu; git merge -q refs/postern/work/heads/main")
+    assert project.user("git ls-files").split() == ["a", "b", "c", "d"]
+
+
+def test_p8_a_commit_during_the_run_is_not_overwritten(project):
+    run = project.box.start("sh", "-ec", PRELUDE + "put c 1; echo ready; read go",
+                            flags=["--workspace", "copy"])
+    assert run.stdout.readline() == "ready\n"
+    project.user("put d 1")
+    run.communicate("\n")
+    assert "waits in" in project.workspace("apply")
+    assert project.user("git log -1 --format=%s") == "d is 1"
+
+
+def test_p8_waiting_commits_of_an_earlier_copy_are_not_overwritten(project):
+    for name in "cd":
+        project.agent(f"put {name} 1")
+        project.user(f"put mine {name}")
+        project.workspace("apply")
+        project.workspace("discard")
+    waiting = project.user("git for-each-ref --format='%(subject)' refs/postern")
+    assert sorted(waiting.splitlines()) == ["c is 1", "d is 1"]
+
+
+def test_p8_a_user_who_switched_branch_stays_there(project):
+    project.agent("put c 1")
+    project.user("git switch -qc mine")
+    assert "HEAD and the index stay" in project.workspace("apply")
+    assert project.user("git status -sb; git log -1 --format=%s main") == "## mine\n?? c\nc is 1"
+
+
+def test_p8_a_detached_head_waits_if_the_user_moved_on(project):
+    project.agent("git switch -q --detach; put c 1")
+    project.user("put d 1")
+    project.workspace("apply")
+    assert project.user("git branch --show-current; git log -1 --format=%s refs/postern/work/HEAD"
+                        ) == "main\nc is 1"
+
+
+def test_p8_nothing_moves_under_the_users_merge(project):
+    project.user("git switch -qc side; put s 1; git switch -q main")
+    project.agent("put c 1")
+    project.user("git merge -q --no-ff --no-commit side")
+    assert "waits in" in project.workspace("apply")
+    assert project.user("git log -1 --format=%s") == "b is 1"
+
+
+def test_p8_a_branch_that_the_user_advanced_is_not_deleted(project):
+    project.agent("git branch -qD old; git branch topic")
+    project.user("git branch -f old main; git branch topic/mine")
+    said = project.workspace("apply")
+    assert "not deleted" in said and "refs/postern/work/heads/topic" in said
+    project.user("git rev-parse old topic/mine")
+
+
+def test_p8_what_the_user_staged_and_stashed_meanwhile_stays(project):
+    project.user("echo 5 > a; git stash -q -m first")
+    project.agent("git stash pop -q; put a 2; echo 3 > a; git stash -q -m agent")
+    project.user("echo 6 > b; git stash -q -m mine; echo 2 > b; git add b")
+    before = project.state()
+    project.workspace("apply")
+    assert project.user("git status --porcelain; git stash list --format=%s").splitlines() == [
+        "M  b", "On main: agent", "On main: mine"]
+    project.workspace("undo")
+    assert project.state() == before
+
+
+def test_p8_a_path_that_both_staged_is_a_conflict(project):
+    project.agent("put a 2; put c 1")
+    project.user("git update-index --cacheinfo 100644,$(echo 9 | git hash-object -w --stdin),a")
+    before = project.state()
+    assert "both staged a" in project.workspace("apply", status=1)
+    assert project.state() == before
+
+
+def test_paths_take_files_and_leave_the_commits_for_later(project):
+    inside = project.agent("put c 1; put d 1; git init -q lib; " + STATE)
+    project.workspace("apply", "work", "c")
+    assert project.user("git status --porcelain; git log -1 --format=%s") == "?? c\nb is 1"
+    project.workspace("apply", "work", ".")
+    assert project.state() == inside
+
+
+def test_p8_a_resumed_copy_does_not_revert_the_users_commit(project):
+    project.agent("echo 1 > c; git add c; git status")
+    project.user("put a 2")
+    assert project.agent("git status --porcelain; git commit -qm c") == "A  c"
+    project.workspace("apply")
+    assert project.user("git status --porcelain; git show HEAD:a HEAD:c") == "2\n1"
+
+
+def test_a_copy_goes_on_after_apply_and_after_undo(project):
+    project.agent("put a 2; git switch -qc topic; git init -q lib; cd lib; put x 1")
+    project.workspace("apply")
+    project.round_trip("put a 1; git commit -q --amend -m back; cd lib; put x 2")
+    project.workspace("undo")
+    inside = project.agent(STATE)
+    project.workspace("apply")
+    assert project.state() == inside
+
+
+def test_later_work_of_the_user_is_no_change_of_the_copy(project):
+    project.agent("git switch -qc topic; put c 1")
+    project.workspace("apply")
+    project.user("put d 1; git remote add up https://git.example.test/up.git; git gc -q")
+    assert "git" not in project.workspace("diff")
+
+
+@pytest.mark.parametrize("later", ["put d 1", "git switch -qc mine", "echo 2 > c; git add c; echo 1 > c",
+                                   "git -C lib commit -q --allow-empty -m mine"])
+def test_p8_undo_refuses_to_lose_later_work(project, later):
+    project.agent("put c 1; git init -q lib")
+    project.workspace("apply")
+    project.user(later)
+    before = project.state()
+    assert "has changed since the apply" in project.workspace("undo", status=1)
+    assert project.state() == before
+
+
+def test_undo_brings_back_a_reflog_and_keeps_later_settings(project):
+    log = project.user("git reflog old")
+    project.agent("git branch -qD old; git remote add up https://git.example.test/up.git")
+    project.workspace("apply")
+    project.user("git config my.key 1; git gc -q")
+    project.workspace("undo")
+    assert project.user("git remote; git config my.key; git reflog old") == "1\n" + log
+
+
+def test_a_running_git_stops_the_apply_before_it_begins(project):
+    project.agent("put c 1")
+    project.user("touch .git/index.lock")
+    assert "index.lock exists" in project.workspace("apply", status=1)
+    assert not (project.path / "c").exists()
+
+
+def test_p1_settings_merge_and_keep_the_users_token(project):
+    project.user("git remote add origin https://me:made-up-token@git.example.test/a.git")
+    project.agent("git config pull.rebase true; git config core.fsmonitor 'touch ran';"
+                  "echo 'touch ran' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit")
+    shown = project.workspace("diff")
+    assert "core.fsmonitor = touch ran" in shown and "made-up-token" not in shown
+    project.workspace("apply")
+    project.user("put c 1; git status; git config pull.rebase; [ ! -e ran ]")
+    project.workspace("apply", "--guarded")
+    assert project.user("git config core.fsmonitor; [ ! -e ran ]") == "touch ran"
+    assert "made-up-token" in (project.path / ".git/config").read_text()
+
+
+DAMAGE = {
+    "forged blob": "put c 1; other=$(echo 2 | git hash-object -w --stdin); put d 3; put c 4;"
+                   "cp -f $(loose $other) $(loose $(git rev-parse HEAD:c))",
+    "damaged pack": "put c 7; git gc -q; chmod +w .git/objects/pack/*.pack;"
+                    "for p in .git/objects/pack/*.pack; do"
+                    " dd if=/dev/zero of=$p bs=1 seek=12 count=200 conv=notrunc; done",
+    "linked object": "put c 7; o=$(loose $(git rev-parse HEAD:c)); mv $o kept; ln -s $PWD/kept $o",
+    "object is a FIFO": "put c 7; o=$(loose $(git rev-parse HEAD:c)); rm -f $o; mkfifo $o",
+    "alternates": "put c 7; o=$(loose $(git rev-parse HEAD:c)); mkdir -p x/$(dirname $o);"
+                  "mv $o x/$o; echo $PWD/x/.git/objects > .git/objects/info/alternates",
+    "tree with .git": "put c 7; t=$(printf '100644 blob %s\\t.git\\n' $(git rev-parse :c) | git mktree);"
+                      "git branch bad $(git commit-tree -m bad $t)",
+    "branch is a blob": "put c 7; git rev-parse :c > .git/refs/heads/bad",
+    "damaged index": "put c 7; echo rubbish > .git/index",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_p7_damaged_history_stays_out(project, damage):
+    before = project.user("find .git -type f | sort | xargs cksum")
+    project.agent(DAMAGE[damage])
+    assert "cannot take the agent's commits" in project.workspace("apply", "--guarded", status=1)
+    project.workspace("apply", "work", "c")
+    assert (project.path / "c").exists()
+    assert project.user("find .git -type f | sort | xargs cksum") == before
+
+
+def test_p7_an_object_of_the_users_cannot_be_overwritten(project):
+    project.agent("put c 2; cp -f $(loose $(git rev-parse :c)) $(loose $(git rev-parse :a))")
+    project.workspace("apply", "--guarded")
+    assert project.user("git fsck --no-dangling; git show HEAD:a HEAD:c") == "1\n2"
+
+
+def test_p7_nothing_else_changes_what_the_hosts_git_shows_or_runs(project):
+    project.agent("""
+        put c 1; git replace HEAD~ old; git rev-parse HEAD~ > .git/shallow
+        echo 2 > a; git update-index --assume-unchanged a
+        echo 2 > b; git update-index --skip-worktree b
+        git rev-parse HEAD > .git/info/grafts; echo '* filter=x' > .git/info/attributes
+        echo /elsewhere > .git/objects/info/alternates
+        git symbolic-ref refs/remotes/up/main refs/heads/old; git update-ref refs/postern/x HEAD
+        ln -s ../a .git/MERGE_MSG; mkfifo .git/refs/heads/pipe; ln -sf main .git/refs/heads/old
+        mkdir fake .git/worktrees .git/worktrees/w; echo "gitdir: $PWD/x" > fake/.git
+        cp .git/HEAD .git/worktrees/w; echo $PWD/x > .git/worktrees/w/commondir
+        echo ../x > .git/commondir""")
+    assert "refs/replace/" in project.workspace("apply")
+    assert project.user("git status --porcelain; git log --format=%s").splitlines() == [
+        "M a", " M b", "c is 1", "b is 1", "a is 1"]
+    assert project.user("git for-each-ref --format='%(refname:short)'").split() == [
+        "main", "old", "v1"]
+    for path in ("shallow", "info/grafts", "info/attributes", "objects/info/alternates",
+                 "MERGE_MSG", "commondir", "worktrees/w", "../fake/.git"):
+        assert not os.path.lexists(project.path / ".git" / path), path
+
+
+def test_p7_a_new_repository_comes_without_what_would_run(project):
+    project.agent("git init -q lib; git init -q .vscode/lib; cd lib; put x 1;"
+                  "git config core.fsmonitor 'touch ran'; cp /bin/true .git/hooks/pre-commit")
+    project.workspace("apply")
+    assert project.user("cd lib; git status --porcelain; git log --format=%s") == "x is 1"
+    assert not (project.path / "lib/.git/hooks/pre-commit").exists()
+    assert not (project.path / ".vscode").exists()
+
+
+def test_a_commit_with_a_guarded_file_or_an_escape_is_shown_as_such(project):
+    project.agent("mkdir .vscode; put .vscode/tasks.json 1;"
+                  "git commit -q --allow-empty -m \"$(printf 'a\\033[2Jb')\"")
+    shown = project.workspace("diff")
+    assert "a new commit has .vscode/tasks.json" in shown
+    assert "a\\x1b[2Jb" in shown and "\x1b" not in shown
+
+
+def test_lfs_objects_come_back_if_they_match_their_names(project):
+    def place(text):
+        name = hashlib.sha256(text.encode()).hexdigest()
+        return f".git/lfs/objects/{name[:2]}/{name[2:4]}/{name}"
+
+    project.agent("".join(f"mkdir -p $(dirname {place(name)}); printf {text} > {place(name)};"
+                          for name, text in [("large", "large"), ("honest", "forged")]))
+    assert "wrong contents, left out: 1" in project.workspace("apply")
+    assert (project.path / place("large")).read_text() == "large"
+    assert not (project.path / place("honest")).exists()
+
+
+@pytest.mark.parametrize("command", ["apply", "undo"])
+def test_p8_killed_between_any_two_git_commands(project, command):
+    before = project.state()
+    inside = project.agent("git switch -qc topic; put c 1; git branch -qD old; echo 2 > a;"
+                           "git stash -q; git init -q lib; (cd lib; put x 1); " + STATE)
+    box = project.box
+    for count in range(1, 200, 3):
+        if command == "undo":
+            project.workspace("apply")
+        done = subprocess.run(
+            [*box.as_user, "strace", "-o", "/dev/null", "-e", "trace=vfork", "-e",
+             f"inject=vfork:signal=KILL:when={count}", box.postern, "workspace", command],
+            env=box.environment(), cwd=project.path, capture_output=True, text=True)
+        assert done.returncode in (0, -9), done.stderr
+        if command == "apply":
+            project.workspace("apply")
+            assert project.state() == inside
+        project.workspace("undo", status=None)
+        assert project.state() == before
+        if done.returncode == 0:
+            break
+    assert count > 1 and done.returncode == 0
