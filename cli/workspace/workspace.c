@@ -126,7 +126,7 @@ static struct copy *open_with_paths(const struct arguments *arguments, enum copy
 
     if (!here || !copy_list(state, &names, err))
         return NULL;
-    bool is_named = operand(arguments, 0) && words_has(&names, operand(arguments, 0));
+    bool is_named = arguments->operand_count && words_has(&names, arguments->operands[0]);
     AUTO_COPY struct copy *copy =
         open_copy(arguments, is_named ? operand(arguments, 0) : NULL, access, err);
     for (size_t i = is_named; copy && i < arguments->operand_count; i++) {

@@ -47,7 +47,7 @@ bool tree_list(int directory, struct words *names)
     AUTO_FD int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *entries = fd < 0 ? NULL : fdopendir(fd);
     TRY(entries);
-    fd = -1;
+    file_take(&fd);
 
     for (const struct dirent *entry; (errno = 0, entry = readdir(entries));) {
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)

@@ -133,15 +133,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HELD_TEST(a_held_tree_is_applied_only_as_guarded_and_can_be_undone),
         HELD_TEST(a_planted_repository_is_moved_aside_and_comes_back_whole),
-        HELD_TEST(a_file_with_a_hidden_name_comes_back_too)
-{
-    put("host/.envrc", "");
-    assert_true(changes_hold(copy, AT("host/.envrc"), AT("host/.envrc"), &err));
-    apply(true);
-    assert_holds("host/.envrc", "");
-}
-
-TEST(a_text_and_a_deletion_conflict_with_later_edits),
+        HELD_TEST(a_file_with_a_hidden_name_comes_back_too),
+        HELD_TEST(a_text_and_a_deletion_conflict_with_later_edits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
