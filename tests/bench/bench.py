@@ -19,6 +19,7 @@ from origin import DOMAIN, MOST_HOSTS, file_origin
 from peers import LeftOut
 from proxies import PROXIES
 from publish import publish
+from review import diff
 from rounds import Bench
 from scanning import scan
 from selfcheck import selfcheck
@@ -42,6 +43,7 @@ ROWS = {
     "opa": ("own", own.opa),
     "newhost": ("own", own.new_host),
     "sandbox": ("own", sandbox),
+    "diff": ("own", diff),
     "footprint": ("own", own.footprint),
     "scan": ("scanning", scan),
     **{f"growth-{cost.__name__}": ("growth", partial(growth.growth, cost))
