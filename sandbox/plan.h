@@ -78,6 +78,7 @@ struct plan {
     char *kept;           /* where work beside the workspace is kept; or NULL */
     char *blank;          /* an empty file on the host, to stand for others */
     struct stubs stubs;   /* plan_free removes them from the host */
+    const struct guard_record *guards; /* the view's, for sweep.h; or NULL */
 };
 
 struct job {

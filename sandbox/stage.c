@@ -12,6 +12,7 @@
 #include "sandbox/init/init.h"
 #include "sandbox/note.h"
 #include "sandbox/probe.h"
+#include "sandbox/sweep.h"
 #include "sandbox/users/keeper.h"
 #include "sandbox/users/settle.h"
 #include "sandbox/verify/probes.h"
@@ -69,6 +70,8 @@ void stage_dispatch(char *const *words)
         _exit(!probe_run(words[1]));
     if (word && words[1] && strcmp(word, STAGE_VERIFY) == 0)
         _exit(probes_main(words[1]));
+    if (word && words[1] && strcmp(word, STAGE_REVIEW) == 0)
+        _exit(!sweep_review(words[1]));
 
     for (size_t i = 0; word && i < COUNT_OF(stages); i++) {
         struct error err = {"the launcher has gone"};

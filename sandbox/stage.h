@@ -8,6 +8,7 @@
 #define STAGE_SETTLE "sandbox-settle"
 #define STAGE_KEEPER "sandbox-keeper"
 #define STAGE_VERIFY "sandbox-verify" /* and its orders: see verify/probes.h */
+#define STAGE_REVIEW "sandbox-review" /* and a state folder: see sweep.h */
 #define STAGE_PROBE "sandbox-probe"   /* and the name of one: see probe.h */
 
 /* Starts one, and fills `launch->pid` and `launch->channel`. */

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,34 +15,24 @@
 static int open_stub(const char *path)
 {
     struct stat status;
-    if (lstat(path, &status) < 0 ||
-        (status.st_mode != STUB_FOLDER_MODE && status.st_mode != STUB_FILE_MODE))
+    if (lstat(path, &status) < 0 || status.st_mode != STUB_FOLDER_MODE)
         return -1;
     return open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
-static void make(const char *path, const char *text)
+static void make(const char *path)
 {
-    struct error ignored;
-    mode_t mask = umask(0);
-    if (text) {
-        AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, STUB_FILE_MODE);
-        if (fd >= 0 &&
-            (fchmod(fd, STUB_FILE_MODE) < 0 || !file_write_fd(fd, span_of(text), &ignored)))
-            unlink(path);
-    } else if (mkdir(path, STUB_FOLDER_MODE) == 0) {
-        /* It may have inherited the setgid bit. */
+    /* The umask may have taken bits, and it may have inherited the setgid bit. */
+    if (mkdir(path, STUB_FOLDER_MODE) == 0)
         chmod(path, STUB_FOLDER_MODE);
-    }
-    umask(mask);
 }
 
-bool stubs_add(struct stubs *stubs, const char *path, const char *text, struct error *err)
+bool stubs_add(struct stubs *stubs, const char *path, struct error *err)
 {
     /* A run that is ending may remove it at any moment until we hold it. */
     for (int tries = 0; tries < TRIES; tries++) {
         struct stat status;
-        make(path, text);
+        make(path);
         AUTO_FD int lock = open_stub(path);
         if (lock < 0 && (tries > 0 || lstat(path, &status) == 0))
             return true;
@@ -62,8 +51,9 @@ void stubs_remove(const struct stubs *stubs)
 {
     for (size_t i = 0; i < stubs->count; i++) {
         AUTO_FD int lock = open_stub(stubs->of[i].path);
-        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
-            (void)remove(stubs->of[i].path);
+        /* One that has been filled is an ordinary directory from now on. */
+        if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0 && rmdir(stubs->of[i].path) < 0)
+            fchmod(lock, STUB_FOLDER_MODE & ACCESSPERMS);
     }
 }
 

@@ -1,15 +1,22 @@
 #include "sandbox/sweep.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/file.h"
+#include "common/log.h"
+#include "policy/writable.h"
 #include "sandbox/child.h"
+#include "sandbox/stage.h"
+#include "sandbox/workspace/guard_review.h"
 
+#define RECORD_FD 3
 #define DEATH_PATIENCE_MS 10000
 #define CGROUP_TRIES 200
 #define CGROUP_RETRY_MS 5
@@ -34,32 +41,75 @@ static void remove_cgroups(const struct sweeper *sweeper)
     }
 }
 
-/* A child of fork: it has no secret memory and no environment, and needs neither. */
-static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int init)
+/* What the review needs to find git and the user's settings. */
+static void copy_environment(struct words *environment)
 {
+    static const char *const names[] = {"PATH",
+                                        "HOME",
+                                        "XDG_CONFIG_HOME",
+                                        "XDG_STATE_HOME",
+                                        "POSTERN_STATE",
+                                        "GIT_CONFIG_GLOBAL",
+                                        "GIT_CONFIG_SYSTEM"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (getenv(names[i]))
+            words_take(environment, mem_format("%s=%s", names[i], getenv(names[i])));
+    }
+}
+
+/* A child of fork: it has no secret memory and no environment, so it reviews as a new program. */
+static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int init,
+                              char *const *environment)
+{
+    const struct guard_record *guards = sweeper->plan->guards;
+    /* Sharing the record's lock keeps others from reviewing while the sandbox is still dying. */
+    const int record = guards ? fcntl(guards->lock, F_DUPFD, RECORD_FD) : -1;
+
     setsid();
     dup2(launcher, 0);
     dup2(init, 1);
-    child_close_from(2);
-    if (await(0, -1) && sweep_await(1)) {
-        stubs_remove(&sweeper->plan->stubs);
-        remove_cgroups(sweeper);
+    dup2(record, RECORD_FD);
+    child_close_from(guards ? RECORD_FD + 1 : STDERR_FILENO);
+    while (!await(0, GUARD_HEARTBEAT_SECONDS * 1000))
+        futimens(RECORD_FD, NULL);
+    if (!sweep_await(1))
+        _exit(0);
+    stubs_remove(&sweeper->plan->stubs);
+    remove_cgroups(sweeper);
+    if (guards) {
+        futimens(RECORD_FD, NULL);
+        close(RECORD_FD);
+        execve("/proc/self/exe",
+               (char *[]){(char *)"postern", (char *)STAGE_REVIEW, guards->state, NULL},
+               environment ?: (char *[]){NULL});
     }
     _exit(0);
+}
+
+bool sweep_review(const char *state)
+{
+    struct error why;
+    writable_use_state(state);
+    if (guard_review_abandoned(state, &why))
+        return true;
+    log_line("%s", why.text);
+    return false;
 }
 
 bool sweep_watch(struct sweeper *sweeper, int init, struct error *err)
 {
     sigset_t all, before;
-    if (!sweeper->plan->stubs.count && !sweeper->cgroups->count)
+    AUTO_WORDS struct words environment = {0};
+    if (!sweeper->plan->guards && !sweeper->plan->stubs.count && !sweeper->cgroups->count)
         return true;
+    copy_environment(&environment);
     AUTO_FD int launcher = (int)syscall(SYS_pidfd_open, getpid(), 0);
 
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     sweeper->pid = launcher < 0 ? -1 : fork();
     if (sweeper->pid == 0)
-        outlive(sweeper, launcher, init);
+        outlive(sweeper, launcher, init, environment.of);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return sweeper->pid > 0 || FAIL_ERRNO(err, "cannot start the process that tidies up");
 }

@@ -1,6 +1,6 @@
 /*
  * Removes a sandbox's cgroups once it is dead. If the launcher is killed first, a small process
- * does that in its place, and removes the stubs too.
+ * does that in its place, removes the stubs too, and reviews the guarded files.
  */
 #pragma once
 
@@ -19,5 +19,7 @@ bool sweep_await(int pidfd);
 
 /* From now on, if this process dies, the sweeping is done as soon as `init` has gone too. */
 MUST_USE bool sweep_watch(struct sweeper *sweeper, int init, struct error *err);
+/* What that process goes on with, as STAGE_REVIEW. */
+bool sweep_review(const char *state);
 /* Sweeps now. The sandbox must be dead. */
 void sweep_finish(struct sweeper *sweeper);

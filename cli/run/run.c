@@ -11,6 +11,7 @@
 #include "cli/run/capture.h"
 #include "cli/run/copying.h"
 #include "cli/run/description.h"
+#include "cli/run/held.h"
 #include "cli/run/history.h"
 #include "cli/run/job.h"
 #include "cli/run/pause.h"
@@ -263,14 +264,15 @@ static void wind_up(struct run *run, bool is_quiet)
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     stubs_free(&run->plan.stubs);
-    if (run->has_started)
-        guard_review(&run->view, &run->plan);
+    AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
     while (run->supervisor && !run->is_gateway_gone)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
     git_review(&run->plan, &run->view.repository, run->view.git_index);
     copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
+    if (held)
+        held_offer(run->view.guards->state, held);
 }
 
 static void release(struct run *run)

@@ -27,5 +27,5 @@ void expose_pin_above(struct plan *plan, const char *real);
 /* As expose_hide, but the folders above and the mounts below stay as they are. */
 void expose_blank(struct plan *plan, const char *path);
 
-/* Links that lie in a folder from the host are there already. */
+/* Links that lie in a folder from the host are there already. A late one covers a file. */
 void expose_drop_needless_links(struct plan *plan);

@@ -1,7 +1,6 @@
 /*
- * Guards what the host will later trust in the folders that an agent may write. What exists becomes
- * read-only, what is commonly planted gets a stub in its place, and the rest is looked for at the
- * end.
+ * The last step of a view: searches all that it shows, hides the credentials in it, and guards what
+ * the host will later run in the folders that an agent may write.
  */
 #pragma once
 
@@ -10,5 +9,5 @@
 /* `readable` lists the folders that were asked for and are not among `view->roots`. */
 MUST_USE bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *wishes,
                         const struct words *readable, struct error *err);
-/* After the sandbox: warns of each new file that the host may run. */
-void guard_review(const struct view *view, const struct plan *plan);
+/* After the sandbox. Gives the name of the copy with the held changes, for mem_free; or NULL. */
+char *guard_finish(struct view *view, bool has_run);

@@ -239,8 +239,7 @@ void view_free(struct view *view)
 {
     words_free(&view->roots);
     words_free(&view->repositories);
-    words_free(&view->guarded);
-    words_free(&view->watched);
+    guard_record_free(&view->guards);
     mem_free(view->path);
     mem_free(view->user);
     words_free(&view->git_files);

@@ -7,6 +7,7 @@
 #include "sandbox/plan.h"
 #include "sandbox/workspace/hidden.h"
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/guard_record.h"
 
 enum view_access {
     VIEW_WRITE,
@@ -33,16 +34,13 @@ struct view_wishes {
 
 /* What a view remembers, to compare with at the end. */
 struct view {
-    struct words roots; /* the writable folders that were asked for */
-    struct words
-        guarded; /* what the host may run and was there at the start, as guard.c marks it */
-    struct words watched;         /* other paths that were to be protected, there or not */
+    struct words roots;           /* the writable folders that were asked for */
+    struct guard_record *guards;  /* for the roots; NULL if there are none */
     struct words repositories;    /* the git directories that the survey found */
     char *path;                   /* the value for PATH inside */
     char *user;                   /* and for USER */
     struct words git_files;       /* the user's git settings, as the files of a job */
     struct repository repository; /* the workspace's, or zeroed */
-    bool was_cut_short;
     int home_lock;
     struct hidden hidden;
     int git_index; /* for git_review */

@@ -18,6 +18,12 @@ def refuses(box, *attempts, **options):
     assert box.sh(script, **options).stdout == ""
 
 
+def unchanged(box, *attempts, **options):
+    """Whatever each attempt writes inside, with "evil" in it, is not in the workspace after."""
+    box.sh("\n".join(f"({attempt}) || :" for attempt in attempts), **options)
+    assert box.host("grep", "-rl", "evil", ".", status=None).stdout == ""
+
+
 @pytest.fixture
 def repository(box):
     box.write("~/.gitconfig", '[user]\nname = "A \\"B\\" C"\nemail = a@example.test\n'
@@ -104,12 +110,13 @@ def test_d7_what_the_host_runs_cannot_be_changed_or_planted(box, repository):
     planted = (".git/hooks/pre-commit .git/config .git/commondir .git/config.worktree .mcp.json "
                ".claude/settings.json .claude/settings.local.json .vscode/tasks.json .envrc "
                "sub/.envrc scripts/check shared.gitconfig githooks/pre-commit").split()
-    refuses(box, *(f"mkdir -p $(dirname {path}); rm -rf {path}; echo >{path}" for path in planted),
-            "mv .git x", "mv .claude x", "mv sub x", "git config core.fsmonitor x")
+    refuses(box, "mv .git x", "mv .claude x")
+    unchanged(box, *(f"mkdir -p $(dirname {path}); rm -rf {path}; echo evil >{path}"
+                     for path in planted))
     assert set(repository.rglob("*")) == before
 
 
-def test_d7_git_works_and_sees_no_stubs(box, repository):
+def test_d7_git_works_and_leaves_nothing_else(box, repository):
     run = box.start("sh", "-ec", """
         git status --porcelain; echo started; read line
         echo more >>README; git commit -qam second
@@ -125,13 +132,17 @@ def test_d7_git_works_and_sees_no_stubs(box, repository):
 
 def test_d7_a_linked_worktree_and_a_submodule_commit_and_are_guarded(box, repository):
     box.host("sh", "-ec", "git worktree add -q ../tree; git submodule -q add $PWD sub")
-    refuses(box, "echo >sub/.git", "echo >.git/modules/sub/config", "mv .git/modules .git/x",
-            "touch .git/modules/sub/hooks/x", "echo >.git/worktrees/tree/commondir")
+    refuses(box, "mv .git/modules .git/x")
+    unchanged(box, "echo evil >sub/.git", "echo evil >.git/modules/sub/config",
+              "echo evil >.git/modules/sub/hooks/x", "echo evil >.git/worktrees/tree/commondir")
     for folder in (box.home / "tree", repository / "sub"):
         box.run("git", "commit", "--allow-empty", "-m", "inside", cwd=folder)
-        refuses(box, "echo >.git", "git config core.fsmonitor x", f"cat {repository}/README",
-                "touch $(git rev-parse --git-common-dir)/hooks/x", cwd=folder)
-    refuses(box, f"echo /tmp >{repository}/.git/commondir", cwd=box.home / "tree")
+        refuses(box, f"cat {repository}/README", cwd=folder)
+        unchanged(box, "git config core.fsmonitor evil",
+                  "echo evil >$(git rev-parse --git-common-dir)/hooks/x", "echo evil >.git",
+                  cwd=folder)
+        assert "evil" not in (folder / ".git").read_text()
+    unchanged(box, f"echo /evil >{repository}/.git/commondir", cwd=box.home / "tree")
 
 
 def test_d7_a_planted_git_file_opens_no_other_repository(box, repository):
@@ -139,22 +150,13 @@ def test_d7_a_planted_git_file_opens_no_other_repository(box, repository):
     refuses(box, f"ls {repository}/.git", cwd=other)
 
 
-def test_d7_what_cannot_be_prevented_is_reported(box, repository):
-    (repository / ".envrc").symlink_to("README")
-    assert box.sh("git clone -q . plain; git init -q empty").stderr == ""
-    done = box.sh("git clone -q . nested; git -C nested config core.fsmonitor x; git init -q b; "
-                  "touch b/.git/hooks/pre-commit; mkdir -p deep/.vscode; ln -sf other .envrc",
-                  flags=["--quiet"])
-    for path in ("nested/.git/config", "b/.git/hooks", "deep/.vscode", ".envrc"):
-        assert f"{repository}/{path} appeared" in done.stderr
-
-
 def test_d7_a_run_that_ends_leaves_anothers_stubs(box, repository):
-    run = box.start("sh", "-c", "echo started; read line; mkdir -p .claude; touch .claude/x")
+    flags = ["--protect", "ci"]
+    run = box.start("sh", "-c", "echo started; read line; mkdir -p ci; touch ci/x", flags=flags)
     assert run.stdout.readline() == "started\n"
-    box.run("true")
+    box.run("true", flags=flags)
     assert "Read-only" in run.communicate("\n")[1]
-    assert not (repository / ".claude").exists()
+    assert not (repository / "ci").exists()
 
 
 def test_d8_our_own_files_are_hidden_or_read_only(box):
@@ -205,14 +207,6 @@ def test_d10_toolchains_run_and_credentials_stay_out(box):
     assert box.run("agent").stdout == "part\n"
     refuses(box, *(f"grep private ~/{name}" for name in private), "touch ~/.cargo/bin/cargo")
     box.sh("mkdir ~/.cargo/registry")
-
-
-def test_d7_a_guard_that_is_undone_from_outside_is_reported(box, repository):
-    run = box.start("sh", "-c", "echo started; read line; mkdir .claude")
-    assert run.stdout.readline() == "started\n"
-    box.host("sh", "-ec", "git config a.b c; rmdir .claude")
-    warnings = run.communicate("\n")[1]
-    assert ".git/config appeared" in warnings and ".claude appeared" in warnings
 
 
 def test_closing_a_folder_keeps_no_dotenv_from_the_search(box):

@@ -118,7 +118,8 @@ def test_no_repository_can_be_kept_from_the_search(box, spoil):
     box.host("sh", "-ec", "git init -q; git commit -q --allow-empty -m first; "
                           "git worktree add -q ../tree; git submodule -q add $PWD a/b")
     box.sh(spoil)
-    fails(box, "echo >>.git/modules/a/b/config || echo >>.git/worktrees/tree/commondir")
+    box.sh("echo evil | tee .git/modules/a/b/config >.git/worktrees/tree/commondir")
+    assert box.host("grep", "-rl", "evil", ".git", status=1).stdout == ""
 
 
 @pytest.mark.parametrize("what", ["source", "store key", "policy", "hide"])
@@ -168,7 +169,8 @@ def test_hooks_are_guarded_wherever_they_are_named(box, scope):
     place = f"--file={box.write('~/xdg/git/config')}" if scope == "xdg" else scope
     box.host("sh", "-ec", "git init -q; git config extensions.worktreeConfig true; "
                           f"git config {place} core.hooksPath hooks")
-    fails(box, "touch hooks/pre-commit")
+    box.sh("touch hooks/pre-commit")
+    assert os.listdir(box.workspace / "hooks") == ["README"]
 
 
 def test_a_hidden_folder_has_no_windows(box):

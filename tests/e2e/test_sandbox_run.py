@@ -98,9 +98,10 @@ def test_signals_are_passed_on(box, name):
 
 def test_d6_a_killed_launcher_leaves_nothing(box):
     box.write("README")
-    run = started(box, "setsid sleep 600 & echo started; sleep 600", flags=["--pids", "50"])
+    run = started(box, "setsid sleep 600 & echo started; sleep 600",
+                  flags=["--pids", "50", "--protect", "ci"])
     family = descendants(run.pid)
-    assert len(family) >= 6 and (box.workspace / ".claude").exists()
+    assert len(family) >= 6 and (box.workspace / "ci").exists()
     groups = list(Path("/sys/fs/cgroup").glob(f"pids/**/postern-{run.pid}"))
     run.kill()
     eventually(lambda: all(map(is_gone, family)), "every process to end")

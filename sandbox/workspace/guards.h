@@ -1,0 +1,39 @@
+/*
+ * Guards the files that the host later runs, in the directories that a live run can write (P7).
+ * Each becomes a private copy if it can be mounted on. guard_review.h deals with the rest at the
+ * end.
+ */
+#pragma once
+
+#include "sandbox/view/survey.h"
+#include "sandbox/workspace/guard_record.h"
+
+/* Inside, each git config file is a link to its private copy in this directory. */
+#define GUARDS_GIT_DIRECTORY "/run/postern-git"
+/* The kernel allows a namespace 100,000 mounts. */
+#define GUARDS_MAX 30000
+
+/*
+ * Makes and stores the guards for `roots`, and adds their mounts to the plan, which must have its
+ * hidden and read-only paths by now. `survey` covers those roots, and `write` has the paths of
+ * --write. Hold guard_record_lock_all from before the survey.
+ */
+MUST_USE struct guard_record *guards_start(const char *state, struct plan *plan,
+                                           const struct words *roots, const struct words *write,
+                                           const struct survey *survey, struct error *err);
+/* Takes the credentials out of each git config file that the plan still shows as it is (P1). */
+void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
+                         const struct words *repositories);
+
+/* Whether a private copy was mounted on `path`, so that only the host can have replaced it. */
+bool guards_is_private(const struct guard_record *guards, const char *path);
+/*
+ * For a frozen sandbox, whose first process is `init`: the host has made, replaced, changed or
+ * removed the guarded `path`, or a file in a guarded directory. It counts as the user's from now
+ * on, and gets a private copy if it can. If it is hidden too, mask it first.
+ *
+ * New git settings that run a program are taken out of the host's file, and held at the end. If
+ * `is_suspect`, the agent may have written to it since; any other file is then put back at the end.
+ */
+MUST_USE bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init,
+                                 const char *path, bool is_suspect, struct error *err);
