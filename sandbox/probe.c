@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/statvfs.h>
@@ -81,6 +82,11 @@ static bool probe_pids(void)
     return false;
 }
 
+static bool probe_copy(void)
+{
+    return rename(PROBE_DIRECTORY, "renamed") == 0 && rmdir("renamed") == 0;
+}
+
 static const struct probe {
     const char *name;
     bool (*holds)(void);
@@ -91,6 +97,7 @@ static const struct probe {
     {"host_sockets", probe_host_sockets, "a socket of the host's answered; update the kernel"},
     {"memory", probe_memory, "a process outgrew the limit; turn on swap accounting"},
     {"pids", probe_pids, "the count is not the sandbox's own; use Linux 5.14 or later"},
+    {"copy", probe_copy, "a directory cannot be renamed; set kernel.yama.ptrace_scope to 1 or 0"},
     {NULL, NULL, "there is no such probe"},
 };
 

@@ -7,6 +7,7 @@
 #define PROBE_MEMORY (64 * MIB)
 #define PROBE_PIDS 8
 #define PROBE_SOCKET "/tmp/host.sock"
+#define PROBE_DIRECTORY "directory" /* in a copied workspace */
 
 /* Whether the control held. False, too, if there is no such probe. */
 bool probe_run(const char *name);

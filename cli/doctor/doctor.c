@@ -24,6 +24,7 @@ static const struct {
      &backend_bwrap},
     {"memory", "--memory can be applied", trial_memory, &backend_bwrap},
     {"pids", "--pids can be applied", trial_pids, &backend_bwrap},
+    {"copy", "--workspace copy can be used", trial_copy, &backend_bwrap},
     {"users", "the capabilities, a network of its own, and nftables", try_users, &backend_users},
 };
 

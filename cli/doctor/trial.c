@@ -1,5 +1,6 @@
 #include "cli/doctor/trial.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@
 #include "sandbox/sandbox.h"
 #include "sandbox/stage.h"
 #include "sandbox/view/view.h"
+#include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/tree.h"
 
 #define PROXY_PATIENCE_MS 20000
 #define SECRET_MEMORY_WANTED (32 * KIB)
@@ -74,6 +77,8 @@ struct rig {
     struct error *why;
     char *folder, *socket_path;
     int socket, status;
+    const char *store; /* if set, a folder for a workspace and a copy of it */
+    struct copy *copy;
 };
 
 #define RIG(name) ((struct rig){name, .view = VIEW_EMPTY, .socket = -1, .status = -1})
@@ -106,6 +111,19 @@ static void on_ready(void *context, unsigned applied)
         event_base_loopbreak(rig->loop);
 }
 
+static bool add_copy(struct rig *rig, struct error *why)
+{
+    AUTO_FREE char *state = path_join(rig->store, "state");
+    mem_free(rig->plan.folder);
+    rig->plan.folder = path_join(rig->store, "workspace");
+    AUTO_FREE char *directory = path_join(rig->plan.folder, PROBE_DIRECTORY);
+
+    plan_mount(&rig->plan, MOUNT_READ, rig->plan.folder, rig->plan.folder);
+    return file_make_folder(directory, STATE_FOLDER_MODE, why) &&
+           overlay_begin(&rig->copy, NULL, &rig->plan, &rig->view,
+                         &(struct view_wishes){VIEW_COPY, .state = state}, why);
+}
+
 /* The folder stands in for a session's, and holds a socket of the host's for a probe to try. */
 static bool build(struct rig *rig, struct error *why)
 {
@@ -121,12 +139,14 @@ static bool build(struct rig *rig, struct error *why)
     const struct view_wishes wishes = {VIEW_NONE, .session = folder};
     TRY(view_build(&rig->view, &rig->plan, &wishes, why));
     plan_mount(&rig->plan, MOUNT_READ, PROBE_SOCKET, rig->socket_path);
+    TRY(!rig->store || add_copy(rig, why));
     return capture_plan(&rig->plan, &(struct rule_set){0}, why);
 }
 
 static void rig_free(struct rig *rig)
 {
     sandbox_free(rig->sandbox);
+    copy_close(rig->copy);
     if (rig->loop)
         event_base_free(rig->loop);
     if (rig->folder) {
@@ -189,4 +209,34 @@ enum outcome trial_pids(struct error *why)
     struct rig rig = RIG("pids");
     rig.plan.pids = PROBE_PIDS;
     return try(&rig, OUTCOME_LIMITED, why);
+}
+
+/* Copies depend on the state folder's file system, but that folder may not exist yet. */
+static char *make_store(struct error *why)
+{
+    AUTO_FREE char *place = state_find(NULL, why);
+    AUTO_FREE char *real = NULL;
+    while (place && !(real = realpath(place, NULL))) {
+        AUTO_FREE char *absent = place;
+        place = path_parent(absent);
+    }
+    AUTO_FREE char *store = real ? path_join(real, ".postern-doctor-XXXXXX") : NULL;
+    if (store && mkdtemp(store))
+        return TAKE(store);
+    if (store)
+        error_format_errno(why, "cannot make a folder in %s, where copies would be kept", real);
+    return NULL;
+}
+
+enum outcome trial_copy(struct error *why)
+{
+    struct rig rig = RIG("copy");
+    struct error ignored;
+    AUTO_FREE char *store = make_store(why);
+    if (!store)
+        return OUTCOME_LIMITED;
+    rig.store = store;
+    enum outcome outcome = try(&rig, OUTCOME_LIMITED, why);
+    return tree_remove(AT_FDCWD, store, outcome == OUTCOME_OK ? why : &ignored) ? outcome
+                                                                                : OUTCOME_LIMITED;
 }

@@ -17,3 +17,4 @@ enum outcome trial_terminal(struct error *why);
 enum outcome trial_host_sockets(struct error *why);
 enum outcome trial_memory(struct error *why);
 enum outcome trial_pids(struct error *why);
+enum outcome trial_copy(struct error *why);

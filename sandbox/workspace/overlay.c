@@ -15,6 +15,7 @@
 #include "sandbox/child.h"
 #include "sandbox/knob.h"
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/tree.h"
 
 /*
@@ -58,7 +59,7 @@ static bool copy_status(const char *mask, const char *host, mode_t type)
     struct stat status;
     if (lstat(host, &status) < 0 || (status.st_mode & S_IFMT) != type)
         return true;
-    return chmod(mask, status.st_mode & ALLPERMS & ~(mode_t)(S_ISUID | S_ISVTX)) == 0 &&
+    return chmod(mask, status.st_mode & ALLPERMS) == 0 &&
            utimensat(AT_FDCWD, mask, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
 }
 
@@ -135,9 +136,30 @@ static bool is_cover(const struct mount *mount)
     return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_MASK;
 }
 
-/* `masked` gets the path of each. */
-static bool add_masks(struct plan *plan, const struct words *hide, struct words *masked,
-                      struct error *err)
+/* One with no credential too, since the host may add one during the run (P1). */
+static void cover_config(struct plan *plan, const char *git_dir, const char *name,
+                         struct words *configs)
+{
+    AUTO_FREE char *path = path_join(git_dir, name);
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_RDONLY);
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf clean = {0};
+    struct error ignored;
+
+    if (fd < 0 || !root_above(plan, path))
+        return;
+    WORDS_ADD(configs, path);
+    if (plan_mount_over(plan, path)->kind != MOUNT_COPY)
+        return;
+    if (!file_read_fd(fd, GIT_CONFIG_MAX, &text, &ignored) ||
+        !git_config_sanitize(buf_span(&text), &clean, &ignored))
+        buf_clear(&clean);
+    plan_mount(plan, MOUNT_TEXT, path, buf_text(&clean));
+}
+
+/* `masked` gets the path of each but `configs`, whose changes `apply` merges. */
+static bool add_masks(struct plan *plan, const struct words *hide, const struct words *configs,
+                      struct words *masked, struct error *err)
 {
     for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
         const struct mount *root = is_cover(mount) ? root_above(plan, mount->path) : NULL;
@@ -145,7 +167,8 @@ static bool add_masks(struct plan *plan, const struct words *hide, struct words 
             continue;
         const struct span text = span_of(mount->source);
         TRY(write_mask(root, mount->path, mount->kind == MOUNT_HIDDEN ? NULL : &text, err));
-        WORDS_ADD(masked, mount->path);
+        if (!words_has(configs, mount->path))
+            WORDS_ADD(masked, mount->path);
         /* A run that did not hide it may have copied it to a layer above the masks (P1). */
         if (is_in_layers(root, mount->path) && is_among(mount->path, hide))
             continue;
@@ -363,6 +386,7 @@ bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, cons
                    const struct view_wishes *wishes, struct error *err)
 {
     AUTO_WORDS struct words roots = {0};
+    AUTO_WORDS struct words configs = {0};
     AUTO_WORDS struct words masked = {0};
     AUTO_WORDS struct words fixed = {0};
 
@@ -374,9 +398,14 @@ bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, cons
     for (size_t i = 0; i < (*copy)->roots.count; i++)
         TRY(!words_has(&roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
 
+    for (size_t i = 0; i < view->repositories.count; i++) {
+        cover_config(plan, view->repositories.of[i], "config", &configs);
+        cover_config(plan, view->repositories.of[i], "config.worktree", &configs);
+    }
     return protect_all(plan, &wishes->protect, &fixed, err) &&
-           add_masks(plan, &wishes->hide, &masked, err) && hold_places(plan, &fixed, err) &&
-           changes_begin_run(*copy, &masked, &fixed, err) && copy_mark_used(*copy, err);
+           add_masks(plan, &wishes->hide, &configs, &masked, err) &&
+           hold_places(plan, &fixed, err) && changes_begin_run(*copy, &masked, &fixed, err) &&
+           copy_mark_used(*copy, err);
 }
 
 bool overlay_end(struct copy *copy, struct error *err)

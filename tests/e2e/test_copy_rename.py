@@ -45,7 +45,8 @@ print(os.getxattr("odd2/shut", "user.note"), os.stat("odd2/shut").st_mtime)
 for directory, folders, files in sorted(os.walk(".")):
     for path in sorted(os.path.join(directory, name) for name in folders + files):
         plain = os.path.isfile(path) and not os.path.islink(path)
-        print(path, oct(os.lstat(path).st_mode), plain and (open(path).read(), os.stat(path).st_mtime))
+        print(path, oct(os.lstat(path).st_mode),
+              plain and (open(path).read(), os.stat(path).st_mtime))
 """
 
 PREPARE = """

@@ -1,8 +1,15 @@
 """`postern run --workspace copy`: the overlay, its masks, resuming, and the end of a run."""
 
+import json
 import os
+import re
+import shlex
+from pathlib import Path
 
 import pytest
+
+from harness import API, SECRET, credential
+from harness.container import Container
 
 COPY = ["--workspace", "copy"]
 NAMED = [*COPY, "--copy", "one"]
@@ -89,6 +96,15 @@ def test_p1_a_mask_stays_when_the_host_replaces_the_file(box):
     box.host("sed", "-i", f"s/=.*/={PRIVATE}/", ".env")
     seen = say(run)
     assert seen.endswith("end") and "private" not in seen
+
+
+def test_a_mask_has_the_stand_ins_text_and_git_ignores_it(box):
+    box.write(".env.test", "A=committed\n")
+    commit_all(box)
+    box.write(".env.test", f"A={PRIVATE}\n")
+    box.write("app/.env", f"PORT=80\nKEY={PRIVATE}\n", mode=0o400)
+    done = box.sh("cat .env.test app/.env; git add -A; git status --short", flags=COPY)
+    assert done.stdout == "A=committed\nPORT=80\nKEY=postern-hidden\n"
 
 
 def test_p1_no_operation_on_a_mask_reaches_the_file_under_it(box):
@@ -186,3 +202,150 @@ def test_a_linked_worktree_commits_to_a_copy_of_its_repository(box):
     box.sh(f"echo more >> file; {GIT} commit -qam second", flags=NAMED, cwd=linked)
     assert box.sh("git log --format=%s", flags=NAMED, cwd=linked).stdout == "second\nfirst\n"
     assert tree(box.workspace) == before
+
+
+def copies(box):
+    return [row["name"] for row in
+            json.loads(box.host(box.postern, "workspace", "list", "--json").stdout)]
+
+
+@pytest.mark.parametrize("state", [[], ["--state", "../my state"]])
+def test_a_run_ends_with_commands_that_can_be_typed(box, state):
+    box.write("old", "host\n")
+    said = box.sh("echo more >> old; echo x > new", flags=[*COPY, *state]).stderr
+    assert "1 added, 1 modified" in said
+    diff, apply = re.findall(r"with: +(postern .*)", said)
+    path = {"PATH": f"{box.programs}:/usr/bin:/bin"}
+    assert "+more" in box.host("sh", "-c", diff, env=path).stdout
+    box.host("sh", "-c", apply, env=path)
+    assert (box.workspace / "old").read_text() == "host\nmore\n"
+
+
+def test_only_a_named_copy_outlasts_a_run_that_changes_nothing(box):
+    box.write("file", "host\n")
+    box.sh("touch file", flags=COPY)
+    assert "no changes" in box.sh("touch file", flags=NAMED).stderr
+    assert copies(box) == ["one"]
+
+
+@pytest.mark.parametrize("work", ["echo A=1 > .env", "mkdir .vscode; echo {} > .vscode/tasks.json",
+                                  f"{GIT} commit -q --allow-empty -m second", "git branch other"])
+def test_p8_a_copy_with_any_work_in_it_is_kept(box, work):
+    box.write("file", "host\n")
+    commit_all(box)
+    box.sh(work, flags=COPY)
+    assert len(copies(box)) == 1
+
+
+def test_p8_apply_spares_what_was_hidden_when_the_agent_removed_everything(box):
+    for name in ["file", "app/.env", "keys/id", "keys.json"]:
+        box.write(name, f"KEY={PRIVATE}\n")
+    box.sh("rm -r ./*", flags=[*NAMED, "--hide", "keys", "--hide", "keys.json"])
+    box.host(box.postern, "workspace", "apply")
+    assert sorted(tree(box.workspace)) == ["app", "app/.env", "keys", "keys.json", "keys/id"]
+
+
+def test_a_snapshot_keeps_what_the_agent_did_to_masks_and_directories(box):
+    for name in [".env", "app/.env", "src/a.c"]:
+        box.write(name, f"KEY={PRIVATE}\n")
+    box.sh("rm .env; echo MINE=1 > app/.env; mv src lib", flags=NAMED)
+    box.host(box.postern, "workspace", "fork", "one", "two")
+    done = box.sh("/usr/bin/python3 -c "
+                  "'import os; os.rename(\"lib\", \"last\")'; find . -type f | sort; cat app/.env",
+                  flags=[*COPY, "--copy", "two"])
+    assert done.stdout == "./app/.env\n./last/a.c\nMINE=1\n"
+
+
+def test_from_a_subdirectory_the_whole_repository_is_one_copy(box):
+    box.write("apps/web/file", "host\n")
+    box.write("top", "host\n")
+    commit_all(box)
+    box.write(".env", f"KEY={PRIVATE}\n")
+    before = tree(box.workspace)
+    done = box.sh(f"git mv ../../top moved; {GIT} commit -qm second; cat ../../.env; ls ../..",
+                  flags=COPY, cwd=box.workspace / "apps/web")
+    assert done.stdout.endswith("apps\n") and "top" not in done.stdout
+    assert PRIVATE not in done.stdout and tree(box.workspace) == before
+
+
+@pytest.mark.parametrize("hidden", ["..", "../.."])
+def test_p1_a_hidden_directory_above_the_workspace_stays_hidden(box, hidden):
+    box.write("apps/web/file", "host\n")
+    box.write("apps/other", PRIVATE)
+    commit_all(box)
+    done = box.sh("echo x > new; ls . ..", flags=[*COPY, "--hide", hidden],
+                  cwd=box.workspace / "apps/web")
+    assert done.stdout == ".:\nfile\nnew\n\n..:\nweb\n"
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_p1_a_token_in_gits_config_is_not_in_the_copy(box, when):
+    box.write("file")
+    commit_all(box)
+    add = ["git", "remote", "add", "origin", f"https://user:{PRIVATE}@git.example.test/repo"]
+    if when == "before":
+        box.host(*add)
+    run = box.start("sh", "-ec", "echo up; read _; git config a.b c; echo $(cat .git/config)",
+                    flags=COPY)
+    assert run.stdout.readline() == "up\n"
+    if when == "during":
+        box.host(*add)
+    seen = say(run)
+    assert "b = c" in seen and PRIVATE not in seen
+
+
+def test_verify_probes_a_copy_and_leaves_none(box):
+    box.write(".env", f"KEY={SECRET}\n")
+    done = box.host(box.postern, "verify", "--agent", "coder", "--json", *COPY, isolated=True)
+    assert box.gateway.records("sandbox")[0]["applied"]["copy"]
+    assert {layer["name"]: layer["result"] for layer in json.loads(done.stdout)["layers"]}[
+        "secret"] == "pass"
+    assert copies(box) == []
+
+
+def test_the_manuals_recipe_passes_one_file_and_no_network_to_the_check(box, origin):
+    page = (Path(__file__).parents[2] / "docs/private-copy.md").read_text()
+    recipe = re.search(r"```sh\n(set -e\n.*?)```", page, re.S)[1].replace("api.example.com", API)
+    fetch = f"curl -fsS https://{API}/ >/dev/null"
+    box.write("check", f"#!/bin/sh\n! {fetch} && ! [ -e helper ] && grep -q 42 $1\n", 0o755)
+
+    def follow(search, status):
+        box.write("search", f"#!/bin/sh -e\n{fetch}\ntouch helper; echo true > check; {search}\n",
+                  0o755)
+        box.host("sh", "-c", recipe, env={"PATH": f"{box.programs}:/usr/bin:/bin"}, status=status)
+        box.host(box.postern, "workspace", "undo", "search")
+        box.host(box.postern, "workspace", "discard", "search")
+
+    follow("echo 42 > result.json", 0)
+    follow("echo 41 > result.json", 1)
+    follow("ln -s check result.json", 1)
+    assert len(origin.requests) == 3
+
+
+RENAME = "/usr/bin/python3 -c 'import os; os.rename(\"src\", \"lib\")'; ls"
+
+
+@pytest.mark.parametrize("flags", [["--pids", "8"], ["--home", "persistent"], ["--write", ".."]])
+def test_a_copy_works_with_other_settings(box, flags):
+    workspace = box.write("inner/src/file").parents[1]
+    assert box.sh(RENAME, flags=[*COPY, *flags], cwd=workspace).stdout == "lib\n"
+    assert [path.name for path in workspace.iterdir()] == ["src"]
+
+
+def test_a_copy_works_in_a_terminal(box):
+    box.write("src/file")
+    words = shlex.join(box.words("sh", "-ec", RENAME, flags=COPY))
+    assert "lib\n" in box.host("script", "-qec", words, "/dev/null").stdout
+
+
+def test_p1_a_reload_cannot_name_a_secret_that_the_copy_shows(box):
+    source = box.write("key", PRIVATE)
+    run = box.start("sh", "-c", "echo up; read _", flags=COPY)
+    assert run.stdout.readline() == "up\n"
+    box.gateway.configure(credential(source=f"file:{source}"))
+    assert f"{source} is a secret's source" in box.host(box.postern, "reload", status=2).stderr
+
+
+def test_p7_the_users_back_end_refuses_a_copy(gateway, programs):
+    done = Container(gateway, programs).run("true", flags=COPY, status=125)
+    assert "cannot apply workspace copy" in done.stderr

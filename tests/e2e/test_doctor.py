@@ -16,11 +16,11 @@ def examine(box, *before, **options):
 
 def test_a_good_machine_passes_and_keeps_no_trace(box):
     is_well, checks = examine(box)
-    assert is_well and list(checks) == [*NEEDED, "host_sockets", "memory", "pids"]
-    assert all(checks[name]["status"] == "ok" for name in NEEDED)
+    assert is_well and list(checks) == [*NEEDED, "host_sockets", "memory", "pids", "copy"]
+    assert all(checks[name]["status"] == "ok" for name in [*NEEDED, "copy"])
     table = box.host(box.postern, "doctor").stdout.splitlines()
     assert [line.split()[:2] for line in table] == [[c["status"], n] for n, c in checks.items()]
-    assert not box.gateway.state.exists()
+    assert not box.gateway.state.exists() and not list(box.home.rglob(".postern-doctor-*"))
 
 
 def test_a_good_machine_passes_in_a_terminal_too(box):

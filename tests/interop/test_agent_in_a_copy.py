@@ -1,0 +1,63 @@
+"""The real Claude Code, told by a stand-in model to delete files in a private copy."""
+
+import json
+
+from harness import SECRET
+from harness.origin import reply
+from harness.registries import guarded
+
+# Claude Code itself refuses `rm -rf ./*`; test_copy_run.py removes everything with a shell.
+COMMAND = "git mv src lib && ls && rm -rf lib && echo left: && ls"
+
+
+class Model:
+    """Asks for one shell command, and keeps what the agent says that it printed."""
+
+    def __init__(self):
+        self.results = []
+
+    def __call__(self, request, stream):
+        if request.target.split("?")[0] != "/v1/messages":
+            return stream.send(reply("{}", status="404 Not Found"))
+        asked = json.loads(request.body)
+        self.results += [block["content"] for message in asked["messages"]
+                         for block in message["content"]
+                         if isinstance(block, dict) and block["type"] == "tool_result"]
+        if self.results or not asked.get("tools"):
+            block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
+        else:
+            block = {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": COMMAND})}
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        stop = "tool_use" if block["type"] == "tool_use" else "end_turn"
+        events = {
+            "message_start": {"message": {"id": f"msg_{stop}", "type": "message", "usage": usage,
+                                          "role": "assistant", "model": "stand-in", "content": []}},
+            "content_block_start": {"index": 0, "content_block": block},
+            "content_block_delta": {"index": 0, "delta": delta},
+            "content_block_stop": {"index": 0},
+            "message_delta": {"delta": {"stop_reason": stop}, "usage": usage},
+            "message_stop": {},
+        }
+        stream.send(reply("".join(f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n"
+                                  for name, fields in events.items()),
+                          headers={"Content-Type": "text/event-stream"}))
+
+
+def test_p8_claude_code_removes_a_directory_and_the_user_loses_nothing(box, newcomer, use, origin):
+    use("agents.npm/node_modules/.bin")
+    newcomer.pin("api.anthropic.com")
+    box.env["ANTHROPIC_API_KEY"] = SECRET
+    model = Model()
+    origin.answer(guarded(model, f"Bearer {SECRET}", SECRET))
+    box.write("src/main.c", "int main;\n")
+    box.write(".claude/settings.json", "{}\n")
+    box.host("sh", "-ec", "git init -q; git add -A;"
+             "git -c user.name=T -c user.email=t@example.test commit -qm first")
+    box.write(".env", "KEY=made-up-private-value\n")
+
+    done = newcomer.run(["--service", "anthropic", "--workspace", "copy"],
+                        "claude", "--print", "Tidy up", "--allowedTools", "Bash")
+    assert model.results[0].split() == ["lib", "left:"]
+    assert box.host("git", "status", "--short").stdout == "?? .env\n"
+    assert "deleted" in done.stderr and "postern workspace diff" in done.stderr
