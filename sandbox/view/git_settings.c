@@ -163,6 +163,13 @@ static char *mount_copy(struct import *import, const char *original, const char 
     return path;
 }
 
+static void warn_not_shown(const char *key, const char *real)
+{
+    log_line("warning: the repository's %s names %s, which is not shown; if you set that yourself, "
+             "give the path to --read",
+             key, real);
+}
+
 /* P1: a repository's own settings could name a key as their ignore file. */
 static bool may_copy(const struct import *import, const char *key, const char *real)
 {
@@ -170,9 +177,7 @@ static bool may_copy(const struct import *import, const char *key, const char *r
         git_key_matches(basename(real), GIT_LIST("*ignore*", "*exclude*", "*attributes*",
                                                  "*gitmessage*", "*commit*", "*mailmap*")))
         return true;
-    log_line("warning: the repository's %s names %s, which is not shown; if you set that "
-             "yourself, give the path to --read",
-             key, real);
+    warn_not_shown(key, real);
     return false;
 }
 
@@ -248,6 +253,15 @@ static bool is_wanted(const char *key)
     return false;
 }
 
+static void note_filter(struct import *import, const char *key)
+{
+    if (fnmatch("filter.*.*", key, 0) != 0)
+        return;
+    AUTO_FREE char *filter = span_dup(span_make(key, (size_t)(strrchr(key, '.') - key)));
+    if (!words_has(&import->filters, filter))
+        words_take(&import->filters, TAKE(filter));
+}
+
 static bool add_setting(struct import *import, const struct git_setting *setting,
                         struct git_config *out, struct error *err)
 {
@@ -267,11 +281,7 @@ static bool add_setting(struct import *import, const struct git_setting *setting
         expose_offer(import->plan, path);
     if (!import->is_local && git_key_matches(key, command_keys))
         offer_programs(import, value);
-    if (fnmatch("filter.*.*", key, 0) == 0) {
-        AUTO_FREE char *filter = span_dup(span_make(key, (size_t)(strrchr(key, '.') - key)));
-        if (!words_has(&import->filters, filter))
-            words_take(&import->filters, TAKE(filter));
-    }
+    note_filter(import, key);
     git_config_add(out, key, setting->value ? value : NULL);
     return true;
 }
@@ -472,14 +482,23 @@ static bool add_outside_files(struct import *import, const struct repository *re
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_FREE char *path = path_join(repository->common_dir, "config");
+    AUTO_FREE char *own_path = path_join(repository->git_dir, "config.worktree");
     struct error ignored;
 
     import->is_local = true;
     /* Git itself reports a broken file, inside as outside. */
-    if (!git_config_read(&config, path, &ignored))
+    if (!git_config_read(&config, path, &ignored) || !git_config_read(&config, own_path, &ignored))
         return true;
-    for (size_t i = 0; i < config.count; i++)
+    for (size_t i = 0; i < config.count; i++) {
+        note_filter(import, config.of[i].key);
         TRY(add_outside_file(import, &config.of[i], repository->git_dir, err));
+    }
+
+    const char *hooks = git_config_get(&config, "core.hookspath") ?: "";
+    AUTO_FREE char *named = git_expand_path(hooks, repository->top, import->plan->home);
+    AUTO_FREE char *real = realpath(named, NULL);
+    if (real && !path_is_within(real, "/dev") && !plan_shows(import->plan, real))
+        warn_not_shown("core.hooksPath", real);
     return true;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#define TOKEN_LENGTH_MIN 8
+
 /* Tools keep their own secrets in git's files: github.token, sendemail.smtpPass, imap.pass. */
 static const char *const secret_words[] = {
     "token",     "pass",          "secret", "apikey",  "api-key",
@@ -124,6 +126,31 @@ static char *strip_urls(const char *text)
     return span_dup(buf_span(&out));
 }
 
+static bool is_in_token(char c)
+{
+    return ascii_is_alnum(c) || c == '_' || c == '-';
+}
+
+static bool is_not_digit(char c)
+{
+    return !ascii_is_digit(c);
+}
+
+/* Whether a long word with a digit in it follows one of the marks. */
+static bool has_literal_token(const char *command)
+{
+    for (const char *const *mark = token_marks; *mark; mark++) {
+        for (const char *at = command; (at = strcasestr(at, *mark)); at++) {
+            struct span rest = span_of(at + strlen(*mark));
+            rest = span_skip(rest, strspn(rest.ptr, " \"'"));
+            struct span word = span_take_while(&rest, is_in_token);
+            if (word.len >= TOKEN_LENGTH_MIN && !span_all(word, is_not_digit))
+                return true;
+        }
+    }
+    return false;
+}
+
 char *git_key_without_credential(const char *key, const char *value)
 {
     AUTO_FREE char *clean_key = strip_urls(key);
@@ -138,6 +165,12 @@ char *git_key_without_credential(const char *key, const char *value)
     if (strcmp(name, ".proxy") == 0 && !strstr(value, "://") && strchr(value, '@'))
         return mem_strdup(strrchr(value, '@') + 1);
     AUTO_FREE char *clean = strip_urls(value);
+    /*
+     * A filter that removes passwords mentions them, and without it they would be committed. One
+     * that holds a token becomes a command that fails.
+     */
+    if (fnmatch("filter.*", key, 0) == 0)
+        return mem_strdup(has_literal_token(clean) ? "false" : clean);
     /* A branch may be named anything. */
     return mentions(clean, token_marks) && strncmp(clean, "refs/", strlen("refs/")) != 0
                ? NULL

@@ -29,6 +29,7 @@ def test_p8_ignored_files_stay_out_of_commits(box, settings, place):
         box.env["XDG_CONFIG_HOME"] = f"{box.home}/xdg"
     if place == "local":
         box.host("git", "config", "core.excludesFile", "~/my ignore")
+    box.write(".env", "KEY=made-up\n")  # a hidden file is ignored along with them
     done = box.sh(f"touch a b.private; git add -A; {COMMIT}; git ls-files",
                   flags=["--read", box.home / ".config/git"] if place == "shown" else [])
     assert done.stdout == "home@example.test\na\n"
@@ -83,14 +84,24 @@ def test_p8_filters_attributes_and_hooks_shape_the_commit(box, settings):
     assert done.stdout.split() == ["x", "Checked", "O", "N", "E", "\\n", "up.sh"]
 
 
-def test_a_filter_that_cannot_work_inside_commits_nothing(box, settings):
-    settings('[filter "crypt"]\nclean = cat ~/key\n')
+@pytest.mark.parametrize("scope", ["--global", "--local"])
+def test_a_filter_that_cannot_work_inside_commits_nothing(box, settings, scope):
+    settings("")
+    box.host("git", "config", scope, "filter.crypt.clean", "cat ~/key")
     box.write("~/key", "made-up-key")
     box.write(".gitattributes", "plain filter=crypt\n")
     box.write("plain", "text")
     done = box.sh("git add plain", status=128)
     assert "filter 'crypt' failed" in done.stderr
     assert box.host("git", "ls-files").stdout == ""
+
+
+def test_the_repositorys_hooks_are_named_if_they_cannot_run(box, settings):
+    settings("")
+    hooks = box.write("~/hooks/pre-commit", "#!/bin/sh\nexit 1\n", mode=0o755).parent
+    box.host("git", "config", "core.hooksPath", hooks)
+    assert f"core.hooksPath names {hooks}, which is not shown" in box.run("true").stderr
+    assert box.sh(COMMIT, flags=["--read", hooks], status=1).stderr == ""
 
 
 def test_p1_no_credential_comes_in(box, settings):
