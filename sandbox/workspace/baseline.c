@@ -74,7 +74,7 @@ static bool read_stored(const struct copy *copy, const char *name, struct buf *t
                         struct error *err)
 {
     AUTO_FREE char *path = copy_path(copy, name);
-    return file_read(path, STORED_MAX, text, err) || errno == ENOENT;
+    return (access(path, F_OK) < 0 && errno == ENOENT) || file_read(path, STORED_MAX, text, err);
 }
 
 static bool write_stored(const struct copy *copy, const char *name, const struct buf *text,

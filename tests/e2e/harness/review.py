@@ -10,7 +10,9 @@ def in_copy(box, script, name="work", **options):
 
 
 def workspace(box, *words, **options):
-    return box.host(box.postern, "workspace", *words, **options)
+    done = box.host(box.postern, "workspace", *words, **options)
+    assert done.returncode or "cannot" not in done.stderr, done.stderr
+    return done
 
 
 def listed(box):
