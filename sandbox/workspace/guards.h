@@ -9,7 +9,7 @@
 #include "sandbox/workspace/guard_record.h"
 
 /* Inside, each git config file is a link to its private copy in this directory. */
-#define GUARDS_GIT_DIRECTORY "/run/postern-git"
+#define GUARDS_GIT_DIRECTORY "/run/postern-config"
 /* The kernel allows a namespace 100,000 mounts. */
 #define GUARDS_MAX 30000
 
