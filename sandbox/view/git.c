@@ -47,15 +47,6 @@ bool git_find_repository(struct repository *repository, const char *workspace)
     return false;
 }
 
-char *git_shared_folder(const char *workspace)
-{
-    AUTO_REPOSITORY struct repository repository = {0};
-    return repository_at(&repository, workspace) &&
-                   !path_is_within(repository.common_dir, workspace)
-               ? TAKE(repository.common_dir)
-               : NULL;
-}
-
 /*
  * Git takes a worktree whose `.git` file is missing for a deleted one, and `git worktree prune` or
  * `git gc` would remove its index and HEAD. So that one file is shown of each.
@@ -275,52 +266,4 @@ void git_add_named(struct words *paths, const char *git_dir, const char *home)
     add_named(paths, config, repository.top, home);
     add_named(paths, own_config, repository.top, home);
     git_add_named_by_user(paths, repository.top, home);
-}
-
-static bool has_only_samples(const char *hooks)
-{
-    DIR *entries = opendir(hooks);
-    TRY(entries);
-    const struct dirent *entry = readdir(entries);
-    while (entry &&
-           (entry->d_name[0] == '.' || span_ends_with(span_of(entry->d_name), SPAN(".sample"))))
-        entry = readdir(entries);
-    bool is_all = !entry;
-    closedir(entries);
-    return is_all;
-}
-
-/* Stricter than git's own reading: whatever is unusual counts as more. */
-static bool has_only_plain_keys(struct span text)
-{
-    static const char plain[] =
-        " core.repositoryformatversion core.filemode core.bare core.logallrefupdates remote.url"
-        " remote.fetch branch.remote branch.merge user.name user.email ";
-    struct span section = SPAN("");
-
-    /* "::" in a URL names a helper program. */
-    TRY(!span_contains(text, '\\') && span_search(text, SPAN("::")) == text.len);
-    while (text.len) {
-        struct span line = span_trim(span_take_until(&text, '\n'));
-        if (span_take_prefix(&line, SPAN("["))) {
-            TRY(span_find(line, ']') + 1 == line.len);
-            section = span_take_while(&line, ascii_is_letter);
-            continue;
-        }
-        struct span name = span_take_while(&line, ascii_is_letter);
-        AUTO_FREE char *key = mem_format(" %.*s.%.*s ", SPAN_ARGS(section), SPAN_ARGS(name));
-        TRY(strstr(plain, key) && span_starts_with(line, SPAN(" = ")));
-    }
-    return true;
-}
-
-bool git_is_pristine(const char *path)
-{
-    struct stat status;
-    TRY(lstat(path, &status) == 0);
-    if (S_ISDIR(status.st_mode))
-        return span_ends_with(span_of(path), SPAN("/.git/hooks")) && has_only_samples(path);
-    TRY(S_ISREG(status.st_mode) && span_ends_with(span_of(path), SPAN("/.git/config")));
-    AUTO_FREE char *text = knob_read(path);
-    return (off_t)strlen(text) + 1 == status.st_size && has_only_plain_keys(span_of(text));
 }

@@ -6,8 +6,6 @@
 
 /* The repository that the workspace is, or is a part of. A directory that git ignores has none. */
 bool git_find_repository(struct repository *repository, const char *workspace);
-/* For a linked worktree or a submodule, the directory outside it that commits go to; else NULL. */
-char *git_shared_folder(const char *workspace);
 /*
  * Call it once the plan shows `repository`, which is zeroed if there is none. It adds what git
  * looks for elsewhere, and warns of what only the user can have shown.
@@ -27,6 +25,3 @@ void git_review(const struct plan *plan, const struct repository *repository, in
 void git_add_named(struct words *paths, const char *git_dir, const char *home);
 /* The same for the caller's and the system's settings alone, with the files that hold them. */
 void git_add_named_by_user(struct words *paths, const char *worktree, const char *home);
-
-/* Whether it is a `config` or `hooks` with no more than `git init` and `git clone` put there. */
-bool git_is_pristine(const char *path);

@@ -63,7 +63,9 @@ def test_a_repository_that_is_not_the_projects_is_not_shown(box, why):
     box.sh(f"test ! -e {top}/.git; test ! -e {box.workspace}/file", cwd=inside)
 
 
-@pytest.mark.parametrize("how", ["git init -q --separate-git-dir ../store"])
+@pytest.mark.parametrize("how", ["git init -q --separate-git-dir ../store",
+                                 "mv .git ../store; ln -s ../store .git",
+                                 "mv .git ../store; ln -s store ../way; ln -s ../way .git"])
 def test_a_separate_git_directory_works_run_after_run(box, how):
     box.host("sh", "-ec", how)
     for _ in range(2):
