@@ -77,26 +77,28 @@ static bool write_text(const char *path, struct span text)
     return fd >= 0 && file_write_fd(fd, text, &ignored);
 }
 
-/* Makes the components of `path` that follow its first `done` bytes. NULL makes a directory. */
-static bool make_components(const struct mount *root, const char *path, size_t done,
-                            const struct span *text)
+/* Makes the components of `path` that follow its first `done` bytes. The last has `type`. */
+static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
+                            struct span text)
 {
     size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
     AUTO_FREE char *host = span_dup(span_make(path, end));
     AUTO_FREE char *mask = layer_path(root, MASKS, relative(root, host));
 
-    if (!path[end] && text)
-        return write_text(mask, *text) && copy_status(mask, host, S_IFREG);
-    TRY(make_directory(mask));
-    TRY(path[end] ? make_components(root, path, end, text)
-                  : setxattr(mask, OPAQUE, "y", 1, 0) == 0);
-    return copy_status(mask, host, S_IFDIR);
+    if (path[end])
+        return make_directory(mask) && make_components(root, path, end, type, text) &&
+               copy_status(mask, host, S_IFDIR);
+    if (type == S_IFCHR) /* a whiteout */
+        return mknod(mask, S_IFCHR, 0) == 0;
+    TRY(type == S_IFREG ? write_text(mask, text)
+                        : make_directory(mask) && setxattr(mask, OPAQUE, "y", 1, 0) == 0);
+    return copy_status(mask, host, type);
 }
 
-static bool write_mask(const struct mount *root, const char *path, const struct span *text,
+static bool write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
                        struct error *err)
 {
-    return make_components(root, path, strlen(root->path), text) ||
+    return make_components(root, path, strlen(root->path), type, text) ||
            FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 }
 
@@ -133,7 +135,7 @@ static bool is_among(const char *real, const struct words *paths)
 
 static bool is_cover(const struct mount *mount)
 {
-    return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN || mount->kind == MOUNT_MASK;
+    return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN;
 }
 
 /* One with no credential too, since the host may add one during the run (P1). */
@@ -165,8 +167,8 @@ static bool add_masks(struct plan *plan, const struct words *hide, const struct 
         const struct mount *root = is_cover(mount) ? root_above(plan, mount->path) : NULL;
         if (!root)
             continue;
-        const struct span text = span_of(mount->source);
-        TRY(write_mask(root, mount->path, mount->kind == MOUNT_HIDDEN ? NULL : &text, err));
+        mode_t type = mount->kind == MOUNT_HIDDEN ? S_IFDIR : S_IFREG;
+        TRY(write_mask(root, mount->path, type, span_of(mount->source), err));
         if (!words_has(configs, mount->path))
             WORDS_ADD(masked, mount->path);
         /* A run that did not hide it may have copied it to a layer above the masks (P1). */
@@ -183,22 +185,52 @@ bool overlay_update(const struct plan *plan, struct error *err)
     for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
         const struct mount *root = mount->kind == MOUNT_MASK ? root_above(plan, mount->path) : NULL;
         AUTO_FREE char *mask = root ? layer_path(root, MASKS, relative(root, mount->path)) : NULL;
-        const struct span text = span_of(mount->source);
-        TRY(!mask || is_directory(mask) || write_mask(root, mount->path, &text, err));
+        struct stat status;
+        if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
+            TRY(write_mask(root, mount->path, S_IFREG, span_of(mount->source), err));
     }
     return true;
 }
 
-/* The real path; or if it does not exist, that of the topmost directory on the way that does not.
- */
+/* The real path, which need not exist. */
 static char *resolve(const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     char *real = realpath(path, NULL);
     if (real || strcmp(parent, path) == 0)
-        return real;
+        return real ?: mem_strdup(path);
     AUTO_FREE char *above = resolve(parent);
-    return above && is_directory(above) ? path_join(above, basename(path)) : TAKE(above);
+    return path_join(strcmp(above, "/") ? above : "", basename(path));
+}
+
+static bool exists(const char *path)
+{
+    return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* `real`, or if directories above it are missing, the topmost of them. */
+static char *first_missing(const char *real)
+{
+    AUTO_FREE char *parent = path_parent(real);
+    return is_directory(parent) ? mem_strdup(real) : first_missing(parent);
+}
+
+/* A `hide` path that the host lacks stays absent, whatever the host makes there later (P1). */
+static bool add_whiteouts(struct plan *plan, const struct words *hide, struct words *masked,
+                          struct error *err)
+{
+    for (size_t i = 0; i < hide->count; i++) {
+        AUTO_FREE char *real = resolve(hide->of[i]);
+        AUTO_FREE char *place = first_missing(real);
+        if (exists(place) || !overlay_holds(plan, place))
+            continue;
+        WORDS_ADD(masked, real);
+        if (overlay_is_masked(plan, place))
+            continue;
+        TRY(write_mask(root_above(plan, place), place, S_IFCHR, SPAN(""), err));
+        plan_mount(plan, MOUNT_MASK, place, NULL);
+    }
+    return true;
 }
 
 /*
@@ -208,10 +240,11 @@ static char *resolve(const char *path)
 static bool protect(struct plan *plan, const char *path, struct words *fixed, struct error *err)
 {
     struct stat status;
-    AUTO_FREE char *real = resolve(path);
-    const struct mount *over = real ? plan_mount_over(plan, real) : NULL;
+    AUTO_FREE char *whole = resolve(path);
+    AUTO_FREE char *real = first_missing(whole);
+    const struct mount *over = plan_mount_over(plan, real);
 
-    for (size_t i = 0; real && i < plan->mount_count; i++) {
+    for (size_t i = 0; i < plan->mount_count; i++) {
         if (plan->mounts[i].kind == MOUNT_COPY && path_is_within(plan->mounts[i].path, real))
             return FAIL(err,
                         "%s is protected, so nothing in a copy of %s could change; give "
@@ -246,9 +279,9 @@ static bool hold_places(struct plan *plan, const struct words *fixed, struct err
 {
     for (size_t i = 0; i < fixed->count; i++) {
         const struct mount *root = root_above(plan, fixed->of[i]);
-        if (!root || faccessat(AT_FDCWD, fixed->of[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        if (!root || exists(fixed->of[i]))
             continue;
-        TRY(write_mask(root, fixed->of[i], NULL, err));
+        TRY(write_mask(root, fixed->of[i], S_IFDIR, SPAN(""), err));
         plan_mount(plan, MOUNT_HIDDEN, fixed->of[i], NULL);
     }
     return true;
@@ -404,8 +437,8 @@ bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, cons
     }
     return protect_all(plan, &wishes->protect, &fixed, err) &&
            add_masks(plan, &wishes->hide, &configs, &masked, err) &&
-           hold_places(plan, &fixed, err) && changes_begin_run(*copy, &masked, &fixed, err) &&
-           copy_mark_used(*copy, err);
+           hold_places(plan, &fixed, err) && add_whiteouts(plan, &wishes->hide, &masked, err) &&
+           changes_begin_run(*copy, &masked, &fixed, err) && copy_mark_used(*copy, err);
 }
 
 bool overlay_end(struct copy *copy, struct error *err)
@@ -452,7 +485,7 @@ bool overlay_mount(const struct words *words, struct error *err)
     buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" WORK ",lowerdir=");
     for (size_t i = 1;; i++) {
         AUTO_FREE char *number = mem_format("%zu", i);
-        if (faccessat(AT_FDCWD, number, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+        if (!exists(number))
             break;
         buf_printf(&options, "%s:", number);
     }
@@ -514,7 +547,7 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
         return true;
     if (!root)
         return FAIL(err, "cannot hide %s, which is in no private copy", path);
-    TRY(write_mask(root, path, &text, err));
+    TRY(write_mask(root, path, S_IFREG, text, err));
 
     /*
      * The overlay sees the new mask only in a directory that it looks up afresh. One that it has
