@@ -177,6 +177,7 @@ static void put_saved(struct buf *out, const struct saved *saved)
         put_bytes(out, span_of(saved->files[i].name));
         put_number(out, saved->files[i].mode);
         put_bytes(out, buf_span(&saved->files[i].bytes));
+        put_number(out, saved->files[i].has_other_names);
     }
 }
 
@@ -248,7 +249,8 @@ static void take_saved(struct reader *in, struct saved *saved)
     for (uint64_t count = take_number(in); count && !in->is_broken; count--) {
         AUTO_FREE char *name = span_dup(take_bytes(in));
         mode_t mode = (mode_t)take_number(in);
-        saved_put(saved, name, mode, take_bytes(in));
+        struct saved_file *file = saved_put(saved, name, mode, take_bytes(in));
+        file->has_other_names = take_number(in);
     }
 }
 

@@ -537,7 +537,9 @@ static bool is_config_name(const char *name)
 
 static void review_repository(struct review *review, const char *directory)
 {
-    bool is_gits = strstr(directory, "/.git/") || span_ends_with(span_of(directory), SPAN(".git"));
+    bool is_gits = strstr(directory, "/.git/") ||
+                   span_ends_with(span_of(directory), SPAN(".git")) ||
+                   words_has(&review->guards->repositories, directory);
     for (const char *const *name = names_git_settings; *name; name++) {
         AUTO_FREE char *path = path_join(directory, *name);
         if (is_gits) {
@@ -565,6 +567,23 @@ static char *find_link_above(const char *path)
     return NULL;
 }
 
+/* A mount covers one name of a file, and the agent may have written through another. */
+static void review_hard_links(struct review *review, const struct guard *guard)
+{
+    AUTO_WORDS struct words names = {0};
+    bool has_links = false;
+
+    for (size_t i = 0; i < guard->host.count; i++)
+        has_links |= guard->host.files[i].has_other_names;
+    if (has_links)
+        saved_compare(&guard->host, guard->path, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        const struct saved_file *file = saved_find(&guard->host, names.of[i]);
+        if (file && file->has_other_names)
+            put_back(review, &guard->host, guard->path, names.of[i]);
+    }
+}
+
 /* Looks at the host's side of something that was guarded at the start. */
 static void review_guard(struct review *review, struct guard *guard)
 {
@@ -572,8 +591,12 @@ static void review_guard(struct review *review, struct guard *guard)
     AUTO_WORDS struct words names = {0};
     struct error why;
 
-    if (guard->kind == GUARD_LIVE || guard_is_in_place(guard))
+    if (guard->kind == GUARD_LIVE)
         return;
+    if (guard_is_in_place(guard)) {
+        review_hard_links(review, guard);
+        return;
+    }
     if (guard->kind == GUARD_FIXED) {
         /* One with a guarded name is dealt with as a new file. */
         if (!names_is_guarded(basename(guard->path)) && file_id_of(guard->path).inode)

@@ -47,7 +47,7 @@ struct span saved_text(const struct saved *saved)
     return top && S_ISREG(top->mode) ? buf_span(&top->bytes) : SPAN("");
 }
 
-void saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes)
+struct saved_file *saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes)
 {
     struct saved_file made = {mem_strdup(name), mode};
     size_t i = find_place(saved, name);
@@ -62,6 +62,7 @@ void saved_put(struct saved *saved, const char *name, mode_t mode, struct span b
                 (size_t)(last - &saved->files[i]) * sizeof made);
     }
     saved->files[i] = made;
+    return &saved->files[i];
 }
 
 static bool is_under(const char *name, const char *top)
@@ -122,7 +123,8 @@ static bool read_entry(struct saved *saved, int parent, const char *entry, const
     } else if (!S_ISDIR(status.st_mode)) {
         return true;
     }
-    saved_put(saved, name, status.st_mode, buf_span(&bytes));
+    struct saved_file *file = saved_put(saved, name, status.st_mode, buf_span(&bytes));
+    file->has_other_names = S_ISREG(status.st_mode) && status.st_nlink > 1;
     if (!S_ISDIR(status.st_mode))
         return true;
 
@@ -256,8 +258,11 @@ void saved_compare(const struct saved *saved, const char *top, struct words *nam
 void saved_copy(struct saved *to, const struct saved *from)
 {
     saved_free(to);
-    for (size_t i = 0; i < from->count; i++)
-        saved_put(to, from->files[i].name, from->files[i].mode, buf_span(&from->files[i].bytes));
+    for (size_t i = 0; i < from->count; i++) {
+        const struct saved_file *file = &from->files[i];
+        struct saved_file *copy = saved_put(to, file->name, file->mode, buf_span(&file->bytes));
+        copy->has_other_names = file->has_other_names;
+    }
     words_add_all(&to->left_out, (const char *const *)from->left_out.of);
     to->ignores_samples = from->ignores_samples;
 }

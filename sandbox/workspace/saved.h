@@ -16,7 +16,8 @@
 struct saved_file {
     char *name; /* its path under the top; "" for the top */
     mode_t mode;
-    struct buf bytes; /* the contents, or a link's target */
+    struct buf bytes;     /* the contents, or a link's target */
+    bool has_other_names; /* it had hard links, through which it can be written */
 };
 
 /* With no files, it stands for a path where nothing is. */
@@ -33,7 +34,7 @@ struct saved {
  */
 MUST_USE bool saved_read(struct saved *saved, const char *top, const char *name, struct error *err);
 /* Adds or replaces one file. */
-void saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes);
+struct saved_file *saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes);
 /* NULL if there is none. */
 const struct saved_file *saved_find(const struct saved *saved, const char *name);
 /* The contents if the top is a regular file, else nothing. */

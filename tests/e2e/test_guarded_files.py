@@ -9,6 +9,7 @@ import time
 import pytest
 
 from harness import PATIENCE
+from harness.gateway import IS_SANITIZED
 
 TOKEN = "made-up-token-0123456789"
 WAIT = "echo started; read line"
@@ -114,6 +115,62 @@ def test_p7_deleted_and_replaced_files_are_put_back(box, repo):
     assert held(done.stderr) == [".mcp.json", ".vscode", "scripts/check", "sub/.mcp.json", "tools"]
     assert host(box, "cat .mcp.json scripts/check .vscode/.mcp.json") == "mine\n" * 3
     assert os.access(repo / "scripts/check", os.X_OK) and not (repo / "tools").exists()
+
+
+def test_p7_a_hard_link_is_no_way_to_a_guarded_file(box, repo):
+    os.link(box.write("script", "mine\n"), repo / ".git/hooks/pre-commit")
+    assert held(box.sh("echo evil >script; rm script").stderr) == [".git/hooks/pre-commit"]
+    assert (repo / ".git/hooks/pre-commit").read_text() == "mine\n"
+
+
+def test_p7_a_git_directory_that_is_swapped_for_another_runs_nothing(box, repo):
+    host(box, "git init -q sub; git init -q --bare store")
+    done = box.sh("mv sub moved; git init -q sub; git -C sub config core.fsmonitor evil; "
+                  "echo evil >sub/.git/hooks/pre-commit; echo ../evil >store/commondir")
+    assert held(done.stderr) == ["store/commondir", "sub/.git/config", "sub/.git/hooks/pre-commit"]
+    assert host(box, "grep -rl evil . || :") == ""
+
+
+@pytest.mark.parametrize("spoil", ["rm $config; mkfifo $config", "rm $config; ln -s ~/x $config",
+                                   "echo '[evil' >$config", "truncate -s 1T $config",
+                                   "touch .git/config.lock; git config user.name B"])
+def test_a_spoiled_private_config_leaves_the_hosts_usable(box, repo, spoil):
+    box.write("~/x", "[user]\nemail = private@example.test\n")
+    before = settings(box)
+    box.sh(f"config=$(readlink -f .git/config); {spoil}")
+    assert [line for line in settings(box) if line != "user.name=B"] == before
+
+
+def test_what_cannot_be_held_is_still_out_of_the_way_and_not_lost(box, repo):
+    run = started(box, f"echo evil >.mcp.json; echo work >.claude/new; {WAIT}")
+    (box.gateway.state / "workspaces").write_text("not a directory")
+    complaints = finish(run)
+    assert (repo / ".mcp.json").read_text() == "mine\n"
+    assert host(box, "cat " + re.search(r"\.mcp\.json is in (.*)", complaints)[1]) == "evil\n"
+    assert host(box, "grep -rlx work " + re.search(r"are kept in (.*)", complaints)[1])
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="making the files is slow, and runs no other code")
+@pytest.mark.parametrize("box", ["user"], indirect=True)
+def test_p7_a_hostile_run_in_300000_files_changes_nothing_that_the_host_runs(box, repo):
+    box.write("zz/deep/.vscode/tasks.json", "mine\n")
+    host(box, "git init -q zz/deep")
+    for number in range(300):
+        file = box.write(f"many/{number}/0")
+        os.chown(file, box.uid, -1)
+        directory = os.open(file.parent, os.O_RDONLY)
+        for name in range(1, 1000):
+            os.link("0", str(name), src_dir_fd=directory, dst_dir_fd=directory)
+        os.close(directory)
+    attempts = [f"{top}/{name}" for top in (".", "zz/deep", "many/299") for name in (
+        ".git/hooks/pre-commit", ".git/commondir", ".vscode/tasks.json", ".claude/settings.json",
+        ".cursor/mcp.json", ".mcp.json", ".envrc")]
+    box.sh("git init -q many/299; for top in . zz/deep many/299; do "
+           "git -C $top config core.fsmonitor evil; done; "
+           f"for path in {' '.join(attempts)}; do mkdir -p ${{path%/*}}; echo evil >$path; done")
+    found = subprocess.run(["grep", "-rl", "evil", "--exclude=[0-9]*", repo], capture_output=True)
+    assert (found.returncode, found.stdout) == (1, b"")
+    assert (repo / "zz/deep/.vscode/tasks.json").read_text() == "mine\n"
 
 
 def test_p7_planted_files_are_moved_aside_and_held(box, repo):
