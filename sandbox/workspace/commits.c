@@ -1,9 +1,12 @@
 #include "sandbox/workspace/commits.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "common/encode.h"
+#include "common/file.h"
 #include "common/text.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
@@ -642,5 +645,15 @@ bool commits_prepare(struct commits *commits, const char *journal, struct error 
     if (commits->summary.conflicts)
         return FAIL(err, "%.*s", (int)span_find(buf_span(&commits->conflicts), '\n'),
                     buf_text(&commits->conflicts));
+    if (!commits->steps.count)
+        return true;
+
+    AUTO_FREE char *before = path_join(journal, GIT_RECORD_BEFORE);
+    AUTO_FREE char *after = path_join(journal, GIT_RECORD_AFTER);
+    char *record = (char *)commits->copy->record;
+    TRY(file_make_folder(journal, 0700, err) && git_record_save(&commits->record, after, err));
+    if (link(record, before) < 0 && errno != ENOENT)
+        return FAIL_ERRNO(err, "cannot link %s", before);
+    git_steps_add(&commits->steps, &(struct git_step){STEP_RECORD, record, record, .name = record});
     return git_steps_save(&commits->steps, journal, err);
 }

@@ -11,6 +11,7 @@
 
 #define STASH "refs/stash"
 #define WAITING "refs/postern/"
+#define REPLACE "refs/replace/"
 #define SHORT_ID 12
 /* How many refs, commits of a ref, and paths are named in a description. */
 #define LISTED_MAX 50
@@ -35,6 +36,7 @@ struct worktree {
     bool is_in_copy;                   /* the agent could work in it */
     struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
     struct words conflicts;
+    struct buf settled[GIT_FILE_COUNT]; /* the config files, less what still needs --guarded */
 };
 
 struct merge {
@@ -80,17 +82,8 @@ static void worktree_free(struct worktree *worktree)
     git_index_free(&worktree->staged);
     git_index_free(&worktree->unstaged);
     words_free(&worktree->conflicts);
-}
-
-/* After `apply`, another run and `undo`, the host is back at the value before the recorded one. */
-static void notice_undo(struct worktree *worktree)
-{
-    struct git_ref *ref;
-    for (struct table_cursor at = {0}; (ref = table_next(&worktree->base->refs, &at));) {
-        const char *now = git_state_get(&worktree->host, ref->name);
-        if (ref->earlier && strcmp(ref->earlier, now ?: "") == 0)
-            git_state_set(worktree->base, ref->name, now);
-    }
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++)
+        buf_free(&worktree->settled[i]);
 }
 
 static bool read_worktree(struct worktree *worktree, struct commits *commits,
@@ -113,7 +106,7 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
                                     &worktree->no_record.files[i], err));
     }
     TRY(git_state_read_copy(&worktree->copy, &copy, worktree->base, err));
-    notice_undo(worktree);
+
     worktree->is_in_copy =
         (git_dir->fate == FATE_CHANGED || git_dir->fate == FATE_CREATED) &&
         (layered_find(&copy, "HEAD").is_own || layered_find(&copy, "index").is_own ||
@@ -386,7 +379,7 @@ static void decide_ref(struct merge *merge, struct ref_change *ref)
 
     if (merge->common->fate == FATE_REPLACED) {
         hold_back(merge, ref, "is in a repository that replaced yours");
-    } else if (has_prefix(ref->name, "refs/replace/") && !merge->commits->options.takes_guarded) {
+    } else if (has_prefix(ref->name, REPLACE) && !merge->commits->options.takes_guarded) {
         /* It changes what git shows and checks out for an existing commit. */
         ref->action = ACTION_GUARDED;
     } else if (is_unmoved || (has_prefix(ref->name, "refs/remotes/") &&
@@ -761,6 +754,22 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
     commits->summary.guarded += keys->count && !commits->options.takes_guarded;
 }
 
+/* Adds the settings of `text` whose keys are among `keys`, or those whose keys are not. */
+static bool filter_config(struct span text, const struct words *keys, bool is_among,
+                          struct buf *out, struct error *err)
+{
+    AUTO_GIT_CONFIG struct git_config all = {0};
+    AUTO_GIT_CONFIG struct git_config chosen = {0};
+
+    TRY(git_config_parse(&all, text, err));
+    for (size_t i = 0; i < all.count; i++) {
+        if (words_has(keys, all.of[i].key) == is_among)
+            git_config_add(&chosen, all.of[i].key, all.of[i].value);
+    }
+    git_config_format(&chosen, out);
+    return true;
+}
+
 static bool plan_config(struct commits *commits, struct worktree *worktree, enum git_file file,
                         struct error *err)
 {
@@ -787,7 +796,13 @@ static bool plan_config(struct commits *commits, struct worktree *worktree, enum
     for (size_t i = 0; i < merge.new_urls.count; i++)
         commits_say(commits, git_dir, "%s: the agent set %s", name, merge.new_urls.of[i]);
     describe_held(commits, git_dir, name, &merge.held_keys, changed);
-    return true;
+    if (!merge.held_keys.count || commits->options.takes_guarded) {
+        buf_add(&worktree->settled[file], changed);
+        return true;
+    }
+    return filter_config(changed, &merge.held_keys, false, &worktree->settled[file], err) &&
+           filter_config(buf_span(&worktree->base->files[file]), &merge.held_keys, true,
+                         &worktree->settled[file], err);
 }
 
 bool commits_merge_config(struct commits *commits, struct git_dir *git_dir, struct error *err)
@@ -892,6 +907,44 @@ static bool describe_commits(struct merge *merge, struct error *err)
     return true;
 }
 
+static void replace_bytes(struct buf *old, const struct buf *new)
+{
+    buf_clear(old);
+    buf_add(old, buf_span(new));
+}
+
+/*
+ * What is applied becomes the base, so that it is not applied again over the user's later work.
+ * commits_prepare stores this record, and `undo` puts the former one back.
+ */
+static void advance_record(struct merge *merge, const struct worktree *worktree)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+    bool takes_guarded = merge->commits->options.takes_guarded;
+
+    if (worktree->base == &worktree->no_record && git_dir->fate != FATE_CREATED)
+        return;
+    struct git_state *base = git_record_get(&merge->commits->record, span_of(git_dir->path));
+    base->is_from_copy |= git_dir->fate == FATE_CREATED;
+    for (size_t i = 0; git_dir == merge->common && i < merge->names.count; i++) {
+        const char *name = merge->names.of[i];
+        const struct git_ref *ref = table_get(&worktree->copy.refs, span_of(name));
+        if (!git_value_equal(git_state_get(base, name), ref ? ref->value : NULL) &&
+            (takes_guarded || !has_prefix(name, REPLACE)))
+            git_state_set(base, name, ref ? ref->value : NULL)->is_loose = ref && ref->is_loose;
+    }
+    replace_bytes(&base->files[GIT_STASH_LOG], &worktree->copy.files[GIT_STASH_LOG]);
+    replace_bytes(&base->files[GIT_CONFIG], &worktree->settled[GIT_CONFIG]);
+    replace_bytes(&base->files[GIT_WORKTREE_CONFIG], &worktree->settled[GIT_WORKTREE_CONFIG]);
+    if (git_dir->runs_program && !git_dir->follows)
+        return;
+    git_state_set(base, "HEAD", head_of(&worktree->copy));
+    if (buf_len(&worktree->copy.files[GIT_INDEX]))
+        replace_bytes(&base->files[GIT_INDEX], &worktree->copy.files[GIT_INDEX]);
+    if (git_dir->follows && worktree->is_in_copy)
+        base->is_busy = worktree->copy.is_busy;
+}
+
 static void merge_free(struct merge *merge)
 {
     for (size_t i = 0; i < merge->worktree_count; i++) {
@@ -947,5 +1000,7 @@ bool commits_merge(struct commits *commits, struct git_dir *common, struct error
     /* The objects of an unfinished merge are needed even if nothing else changes. */
     if (commits->summary.changes == changes && !merge.quarantine->files.count)
         git_steps_truncate(&commits->steps, steps);
+    for (size_t i = 0; i < merge.worktree_count; i++)
+        advance_record(&merge, merge.worktrees[i]);
     return true;
 }

@@ -12,7 +12,6 @@
 struct recorder {
     const struct commits_copy *copy;
     struct table old, states;
-    struct words git_dirs;
 };
 
 /* One git directory in a copy that has been run before. */
@@ -25,7 +24,7 @@ struct resumed {
     struct git_state copy;
 };
 
-/* A ref that the copy covers keeps its base, until both sides agree on it again. */
+/* A ref that the copy covers keeps its base, unless both sides agree on it. */
 static void keep_refs(struct resumed *resumed)
 {
     AUTO_WORDS struct words names = {0};
@@ -33,18 +32,13 @@ static void keep_refs(struct resumed *resumed)
     git_state_names(resumed->old, resumed->state, &names);
     WORDS_ADD(&names, "HEAD");
     for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.of[i], *value = git_state_get(&resumed->copy, name);
-        const struct git_ref *old =
-            table_get(&resumed->old->refs, span_of(name)) ?: &(struct git_ref){0};
-        if (!git_ref_is_own(resumed->directory, resumed->old, name))
-            continue;
-        bool is_agreed = git_value_equal(value, git_state_get(resumed->state, name));
-        const char *earlier = old->earlier;
-        if (!earlier && is_agreed && !git_value_equal(value, old->value))
-            earlier = old->value ?: "";
-        struct git_ref *ref = git_state_set(resumed->state, name, is_agreed ? value : old->value);
-        ref->is_loose = old->is_loose;
-        ref->earlier = earlier ? mem_strdup(earlier) : NULL;
+        const char *name = names.of[i];
+        const struct git_ref *old = table_get(&resumed->old->refs, span_of(name));
+        if (!git_value_equal(git_state_get(&resumed->copy, name),
+                             git_state_get(resumed->state, name)) &&
+            git_ref_is_own(resumed->directory, resumed->old, name))
+            git_state_set(resumed->state, name, old ? old->value : NULL)->is_loose =
+                old && old->is_loose;
     }
 }
 
@@ -118,27 +112,7 @@ static bool resume_index(const struct recorder *recorder, struct resumed *resume
         TRY(git_index_read(indexes[i], &quarantine.untrusted, buf_span(texts[i]),
                            resumed->directory, resumed->host_directory, err));
     git_index_subtract(&base, &copy, &staged);
-    if (follows_host(recorder, resumed))
-        return rebase_index(resumed, &quarantine.untrusted, &staged, err);
-
-    /* The base takes the entries that both sides agree on, as they do after `apply`. */
-    AUTO_GIT_INDEX struct git_index agreed = {0};
-    AUTO_GIT_INDEX struct git_index unused = {0};
-    AUTO_FREE char *merged = path_join(quarantine.untrusted.git_dir, "index");
-    AUTO_BUF struct buf bytes = {0};
-    for (size_t i = 0; i < staged.paths.count; i++) {
-        const char *path = staged.paths.of[i];
-        if (git_value_equal(git_index_get(&copy, path), git_index_get(&host, path)))
-            git_index_set(&agreed, path, git_index_get(&staged, path));
-    }
-    TRY(agreed.paths.count &&
-        git_index_read(&unused, &quarantine.untrusted, buf_span(texts[0]), resumed->directory,
-                       resumed->host_directory, err) &&
-        git_index_update(&quarantine.untrusted, &agreed, err) &&
-        GIT_RUN(&quarantine.untrusted, NULL, err, "update-index", "--no-split-index") &&
-        file_read(merged, GIT_FILE_MAX, &bytes, err));
-    set_file(resumed->state, GIT_INDEX, &bytes);
-    return true;
+    return rebase_index(resumed, &quarantine.untrusted, &staged, err);
 }
 
 static bool resume(const struct recorder *recorder, struct resumed *resumed, struct error *err)
@@ -154,8 +128,9 @@ static bool resume(const struct recorder *recorder, struct resumed *resumed, str
         if (!layered_find_path(resumed->directory, git_file_names[i]).is_own ||
             span_equal(buf_span(&resumed->copy.files[i]), buf_span(&state->files[i])))
             continue;
-        /* With nothing to agree on, or an index that the agent damaged, the old base stands. */
-        if (i != GIT_INDEX || !resume_index(recorder, resumed, &ignored))
+        /* An index that the agent damaged must not stop its next run. */
+        if (i != GIT_INDEX || !follows_host(recorder, resumed) ||
+            !resume_index(recorder, resumed, &ignored))
             set_file(state, i, &old->files[i]);
     }
     keep_refs(resumed);
@@ -166,15 +141,16 @@ static bool record_one(struct recorder *recorder, const struct commits_root *roo
                        const char *common, const struct layered *host, struct error *err)
 {
     AUTO_LAYERED struct layered directory = layered_open(root, path);
-    struct git_state *state = NEW(struct git_state);
+    struct git_state *state = git_record_get(&recorder->states, span_of(path));
 
-    table_put(&recorder->states, span_of(path), state);
-    WORDS_ADD(&recorder->git_dirs, path);
     TRY(git_state_read(state, host, err));
     /* P1: as the agent gets them, which also keeps the user's tokens out of the record. */
     for (size_t i = GIT_CONFIG; i <= GIT_WORKTREE_CONFIG; i++) {
         AUTO_BUF struct buf given = {0};
-        TRY(git_config_sanitize(buf_span(&state->files[i]), &given, err));
+        struct error ignored;
+        /* The agent gets nothing of a file that cannot be parsed. */
+        if (!git_config_sanitize(buf_span(&state->files[i]), &given, &ignored))
+            buf_clear(&given);
         set_file(state, i, &given);
     }
     if (!directory.own_count && !directory.hides_host)
@@ -222,7 +198,6 @@ static void recorder_free(struct recorder *recorder)
 {
     git_record_free(&recorder->old);
     git_record_free(&recorder->states);
-    words_free(&recorder->git_dirs);
 }
 
 bool commits_record(const struct commits_copy *copy, const struct words *git_dirs,
@@ -237,6 +212,6 @@ bool commits_record(const struct commits_copy *copy, const struct words *git_dir
     }
     for (size_t i = 0; i < git_dirs->count; i++)
         TRY(record_tree(&recorder, git_dirs->of[i], NULL, 0, err));
-    return (!recorder.git_dirs.count && !recorder.old.count) ||
-           git_record_save(&recorder.states, &recorder.git_dirs, copy->record, err);
+    return (!recorder.states.count && !recorder.old.count) ||
+           git_record_save(&recorder.states, copy->record, err);
 }

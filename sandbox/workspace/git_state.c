@@ -62,7 +62,7 @@ static void ref_free(void *pointer)
     struct git_ref *ref = pointer;
     mem_free(ref->name);
     mem_free(ref->value);
-    mem_free(ref->earlier);
+
     mem_free(ref);
 }
 
@@ -215,6 +215,7 @@ bool git_state_read_copy(struct git_state *state, const struct layered *director
 
 void git_state_free(struct git_state *state)
 {
+    mem_free(state->path);
     table_free(&state->refs, ref_free);
     for (size_t i = 0; i < GIT_FILE_COUNT; i++)
         buf_free(&state->files[i]);
@@ -246,11 +247,11 @@ bool git_field_take(struct span *cursor, struct span *field)
     return true;
 }
 
-static void format_state(const struct git_state *state, const char *path, struct buf *out)
+static void format_state(const struct git_state *state, struct buf *out)
 {
     const struct git_ref *ref;
 
-    git_field_add_text(out, path);
+    git_field_add_text(out, state->path);
     git_field_add_text(out, state->is_busy ? "busy" : NULL);
     git_field_add_text(out, state->is_from_copy ? "from copy" : NULL);
     for (size_t i = 0; i < GIT_FILE_COUNT; i++)
@@ -258,7 +259,7 @@ static void format_state(const struct git_state *state, const char *path, struct
     for (struct table_cursor at = {0}; (ref = table_next(&state->refs, &at));) {
         git_field_add_text(out, ref->name);
         git_field_add_text(out, ref->value);
-        git_field_add_text(out, ref->earlier);
+
         git_field_add_text(out, ref->is_loose ? "loose" : NULL);
     }
     git_field_add_text(out, NULL);
@@ -266,7 +267,7 @@ static void format_state(const struct git_state *state, const char *path, struct
 
 static bool parse_state(struct git_state *state, struct span *rest)
 {
-    struct span name, value, earlier, field;
+    struct span name, value, field;
 
     TRY(git_field_take(rest, &field));
     state->is_busy = field.ptr;
@@ -280,14 +281,24 @@ static bool parse_state(struct git_state *state, struct span *rest)
         TRY(git_field_take(rest, &name));
         if (!name.ptr)
             return true;
-        TRY(git_field_take(rest, &value) && git_field_take(rest, &earlier) &&
-            git_field_take(rest, &field));
+        TRY(git_field_take(rest, &value) && git_field_take(rest, &field));
         AUTO_FREE char *text = span_dup(name);
         struct git_ref *ref = git_state_set(state, text, NULL);
         ref->value = value.ptr ? span_dup(value) : NULL;
-        ref->earlier = earlier.ptr ? span_dup(earlier) : NULL;
+
         ref->is_loose = field.ptr;
     }
+}
+
+struct git_state *git_record_get(struct table *states, struct span git_dir)
+{
+    struct git_state *state = table_get(states, git_dir);
+    if (!state) {
+        state = NEW(struct git_state);
+        state->path = span_dup(git_dir);
+        table_put(states, git_dir, state);
+    }
+    return state;
 }
 
 bool git_record_load(struct table *states, const char *path, struct error *err)
@@ -301,26 +312,20 @@ bool git_record_load(struct table *states, const char *path, struct error *err)
     if (!span_take_prefix(&rest, SPAN(RECORD_VERSION)))
         return FAIL(err, "%s is from another version of Postern; use that version", path);
     while (rest.len) {
-        bool is_sound = git_field_take(&rest, &git_dir) && !table_get(states, git_dir);
-        if (is_sound) {
-            struct git_state *state = NEW(struct git_state);
-            table_put(states, git_dir, state);
-            is_sound = parse_state(state, &rest);
-        }
-        if (!is_sound)
+        if (!git_field_take(&rest, &git_dir) ||
+            !parse_state(git_record_get(states, git_dir), &rest))
             return FAIL(err, "%s is damaged; remove it, and commits will wait under a ref", path);
     }
     return true;
 }
 
-bool git_record_save(const struct table *states, const struct words *git_dirs, const char *path,
-                     struct error *err)
+bool git_record_save(const struct table *states, const char *path, struct error *err)
 {
     AUTO_BUF struct buf bytes = {0};
 
     buf_add_text(&bytes, RECORD_VERSION);
-    for (size_t i = 0; i < git_dirs->count; i++) {
-        const struct git_state *state = table_get(states, span_of(git_dirs->of[i]));
+    const struct git_state *state;
+    for (struct table_cursor at = {0}; (state = table_next(states, &at));) {
         size_t size = buf_len(&bytes) + state->refs.count * 100;
         for (size_t j = 0; j < GIT_FILE_COUNT; j++)
             size += buf_len(&state->files[j]);
@@ -329,7 +334,7 @@ bool git_record_save(const struct table *states, const struct words *git_dirs, c
                         "the git indexes and refs in the workspace take over %zu MiB; run in "
                         "a smaller directory",
                         BUF_MAX / 2 / MIB);
-        format_state(state, git_dirs->of[i], &bytes);
+        format_state(state, &bytes);
     }
     return file_replace(path, buf_span(&bytes), 0600, err);
 }

@@ -13,8 +13,7 @@
 
 struct git_ref {
     char *name;
-    char *value;   /* an object id, or GIT_SYMBOLIC and a name; NULL if there is no such ref */
-    char *earlier; /* recorded: the value before the host took the copy's, or "" if it had none */
+    char *value; /* an object id, or GIT_SYMBOLIC and a name; NULL if there is no such ref */
     bool is_loose;
 };
 
@@ -30,6 +29,7 @@ extern const char *const git_file_names[GIT_FILE_COUNT];
 
 /* Zeroed, it is a git directory that does not exist. */
 struct git_state {
+    char *path;        /* recorded: the git directory */
     struct table refs; /* struct git_ref by name, HEAD among them */
     struct buf files[GIT_FILE_COUNT];
     bool is_busy;      /* in a merge, rebase or the like */
@@ -75,6 +75,7 @@ MUST_USE bool git_field_take(struct span *cursor, struct span *field);
 
 /* What commits_record keeps: struct git_state by the path of the git directory. */
 MUST_USE bool git_record_load(struct table *states, const char *path, struct error *err);
-MUST_USE bool git_record_save(const struct table *states, const struct words *git_dirs,
-                              const char *path, struct error *err);
+MUST_USE bool git_record_save(const struct table *states, const char *path, struct error *err);
+/* The state at `git_dir`, which is added if there is none. */
+struct git_state *git_record_get(struct table *states, struct span git_dir);
 void git_record_free(struct table *states);

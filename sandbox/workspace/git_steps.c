@@ -16,8 +16,8 @@
 #define PLAN_VERSION "postern git plan 1\n"
 #define TEMPORARY "tmp_postern"
 
-static const char *const kind_names[STEP_KIND_COUNT] = {"create", "object", "file",  "config",
-                                                        "ref",    "index",  "reflog"};
+static const char *const kind_names[STEP_KIND_COUNT] = {"create", "object", "file",   "config",
+                                                        "ref",    "index",  "reflog", "record"};
 
 /* Neighbouring steps of one kind in one git directory, which git can take in one call. */
 struct batch {
@@ -82,9 +82,6 @@ bool git_steps_save(const struct git_steps *steps, const char *journal, struct e
     AUTO_FREE char *path = path_join(journal, PLAN_FILE);
     AUTO_BUF struct buf bytes = {0};
 
-    if (!steps->count)
-        return true;
-    TRY(file_make_folder(journal, 0700, err));
     buf_add_text(&bytes, PLAN_VERSION);
     for (size_t i = 0; i < steps->count; i++) {
         const struct git_step *step = &steps->of[i];
@@ -398,10 +395,24 @@ static bool run_reflogs(const struct batch *batch, struct error *err)
     return true;
 }
 
+static bool run_record(const struct batch *batch, struct error *err)
+{
+    AUTO_FREE char *source =
+        path_join(batch->journal, batch->is_undo ? GIT_RECORD_BEFORE : GIT_RECORD_AFTER);
+    const char *record = batch->of->name;
+    AUTO_BUF struct buf bytes = {0};
+
+    if (batch->is_undo && access(source, F_OK) < 0)
+        return unlink(record) == 0 || errno == ENOENT || FAIL_ERRNO(err, "cannot remove it");
+    return file_read(source, GIT_FILE_MAX, &bytes, err) &&
+           file_replace(record, buf_span(&bytes), 0600, err);
+}
+
 static bool run_batch(const struct batch *batch, struct error *err)
 {
     static bool (*const runners[STEP_KIND_COUNT])(const struct batch *, struct error *) = {
-        run_create, run_objects, run_files, run_files, run_refs, run_index, run_reflogs};
+        run_create, run_objects, run_files,   run_files,
+        run_refs,   run_index,   run_reflogs, run_record};
     return runners[batch->of->kind](batch, err) || FAIL_WITHIN(err, "%s", batch->of->git_dir);
 }
 

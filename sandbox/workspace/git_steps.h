@@ -8,6 +8,9 @@
 #include "common/buf.h"
 #include "common/error.h"
 
+#define GIT_RECORD_BEFORE "record-before"
+#define GIT_RECORD_AFTER "record-after"
+
 enum git_step_kind {
     STEP_CREATE, /* a new git directory */
     STEP_OBJECT, /* `after` is the file to install as `name`; it stays after an undo */
@@ -16,6 +19,7 @@ enum git_step_kind {
     STEP_REF,    /* HEAD too; one that does not change pins the ref for the check before an undo */
     STEP_INDEX,  /* `name` is a path in the index */
     STEP_REFLOG, /* written after the refs in both directions, since git appends to it */
+    STEP_RECORD, /* `name` is the copy's record, whose two versions are in the journal */
     STEP_KIND_COUNT
 };
 
@@ -38,5 +42,5 @@ void git_steps_add(struct git_steps *steps, const struct git_step *step);
 void git_steps_truncate(struct git_steps *steps, size_t count);
 void git_steps_free(struct git_steps *steps);
 
-/* Writes the plan to `journal`, unless a lock file shows that a git is at work on the host. */
+/* Writes the plan in `journal`, unless a lock file shows that a git is at work on the host. */
 MUST_USE bool git_steps_save(const struct git_steps *steps, const char *journal, struct error *err);

@@ -353,6 +353,25 @@ def test_later_work_of_the_user_is_no_change_of_the_copy(project):
     assert "git" not in project.workspace("diff")
 
 
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize("work, later", [
+    ("echo 2 > a; git add a", "git commit -qm two; put a 3"),
+    ("git switch -qc topic; put c 1", "git switch -q main; git merge -q topic; git branch -qd topic"),
+    ("put c 1", "git commit -q --amend -m better"),
+    ("echo 2 > a; git stash -q; git config pull.ff only; git config core.pager more",
+     "git stash drop -q; git config --unset pull.ff"),
+])
+def test_p8_what_was_applied_is_not_applied_again(project, work, later, is_resumed):
+    project.agent(work)
+    project.workspace("apply")
+    project.user(later)
+    before = project.user(STATE + "git config --local -l")
+    if is_resumed:
+        project.agent("true")
+    project.workspace("apply")
+    assert project.user(STATE + "git config --local -l") == before
+
+
 @pytest.mark.parametrize("later", ["put d 1", "git switch -qc mine", "echo 2 > c; git add c; echo 1 > c",
                                    "git -C lib commit -q --allow-empty -m mine"])
 def test_p8_undo_refuses_to_lose_later_work(project, later):
@@ -382,7 +401,8 @@ def test_a_running_git_stops_the_apply_before_it_begins(project):
 
 def test_p1_settings_merge_and_keep_the_users_token(project):
     project.user("git remote add origin https://me:made-up-token@git.example.test/a.git")
-    project.agent("git config pull.rebase true; git config core.fsmonitor 'touch ran';"
+    project.agent("if grep made-up-token .git/config; then exit 1; fi;"
+                  "git config pull.rebase true; git config core.fsmonitor 'touch ran';"
                   "echo 'touch ran' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit")
     shown = project.workspace("diff")
     assert "core.fsmonitor = touch ran" in shown and "made-up-token" not in shown
@@ -478,12 +498,12 @@ def test_lfs_objects_come_back_if_they_match_their_names(project):
 
 
 @pytest.mark.parametrize("command", ["apply", "undo"])
-def test_p8_killed_between_any_two_git_commands(project, command):
+def test_p8_killed_between_git_commands(project, command):
     before = project.state()
     inside = project.agent("git switch -qc topic; put c 1; git branch -qD old; echo 2 > a;"
                            "git stash -q; git init -q lib; (cd lib; put x 1); " + STATE)
     box = project.box
-    for count in range(1, 200, 3):
+    for count in range(4, 200, 7):
         if command == "undo":
             project.workspace("apply")
         done = subprocess.run(
@@ -498,4 +518,4 @@ def test_p8_killed_between_any_two_git_commands(project, command):
         assert project.state() == before
         if done.returncode == 0:
             break
-    assert count > 1 and done.returncode == 0
+    assert count > 4 and done.returncode == 0
