@@ -74,5 +74,5 @@ MUST_USE struct guard_record *guard_record_load(const char *state, const char *d
 MUST_USE bool guard_record_save(const struct guard_record *guards, struct error *err);
 /* Removes the stored record and the private copies. */
 void guard_record_remove(const struct guard_record *guards);
-void guard_record_free(struct guard_record **guards);
+void guard_record_free(struct guard_record **pointer);
 #define AUTO_GUARDS AUTO(guard_record_free)

@@ -314,15 +314,20 @@ static void sanitize(struct span text, struct buf *out)
 /* A mount needs something to cover. */
 static void add_mount_points(struct saved *given, const char *path)
 {
-    for (size_t i = 0; i < given->left_out.count; i++) {
-        const char *name = given->left_out.of[i];
+    AUTO_WORDS struct words names = given->left_out;
+
+    /* Where nothing is mounted the agent writes to the copy, and that must be held, not dropped. */
+    given->left_out = (struct words){0};
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.of[i];
         AUTO_FREE char *place = tree_join(path, name);
         AUTO_FREE char *above =
             span_dup(span_make(name, (size_t)MAX(basename(name) - name - 1, 0)));
         struct stat status;
-        if (lstat(place, &status) == 0 && saved_find(given, above))
-            saved_put(given, name, S_ISDIR(status.st_mode) ? S_IFDIR | 0755 : S_IFREG | 0600,
-                      SPAN(""));
+        if (lstat(place, &status) < 0 || S_ISLNK(status.st_mode) || !saved_find(given, above))
+            continue;
+        saved_put(given, name, S_ISDIR(status.st_mode) ? S_IFDIR | 0755 : S_IFREG | 0600, SPAN(""));
+        WORDS_ADD(&given->left_out, name);
     }
 }
 
@@ -336,7 +341,9 @@ static bool make_copy(struct guard_record *guards, struct guard *guard, struct e
         saved_put(&guard->given, "", guard->host.files[0].mode, buf_span(&clean));
     }
     add_mount_points(&guard->given, guard->path);
-    guard->number = ++guards->copies;
+    /* A git that is about to write has followed the link already, so a config keeps its name. */
+    if (!guard->is_config || !guard->number)
+        guard->number = ++guards->copies;
     AUTO_FREE char *private = guard_private_path(guards, guard);
     /* The agent can write in the directory of config files, and so could have taken the name. */
     return tree_remove(AT_FDCWD, private, err) && saved_write(&guard->given, private, "", err);
@@ -592,10 +599,12 @@ static bool mount_again(const struct plan *plan, int init, const char *path, str
 static bool has_changed_copy(const struct guard_record *guards, const struct guard *guard)
 {
     AUTO_FREE char *private = guard_private_path(guards, guard);
+    AUTO_FREE char *lock = mem_format("%s.lock", private);
     AUTO_WORDS struct words changed = {0};
-    if (guard->number)
-        saved_compare(&guard->given, private, &changed);
-    return changed.count > 0;
+
+    TRY(guard->number);
+    saved_compare(&guard->given, private, &changed);
+    return changed.count > 0 || saved_stat(lock, &(struct stat){0});
 }
 
 /* Takes what is at the guard's path as the user's version. */
@@ -618,7 +627,8 @@ static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *
         return true;
     note_cover(guard);
     /* An agent that has changed its copy keeps it. Otherwise it sees the user's change. */
-    return has_changed_copy(guards, guard) || make_copy(guards, guard, err);
+    return has_changed_copy(guards, guard) ||
+           (make_room_for_checkouts(plan, guard, err) && make_copy(guards, guard, err));
 }
 
 /* Whether the mount, if there was one, still fits what is at the path. */
@@ -627,6 +637,14 @@ static bool can_mount_again(const struct guard *guard)
     struct stat status;
     return guard->kind == GUARD_PRIVATE && lstat(guard->path, &status) == 0 &&
            S_ISDIR(status.st_mode) == S_ISDIR(guard->given.files[0].mode);
+}
+
+/* To this run, another run's agent looks like the host. */
+static bool may_be_other_agents(struct guard_record *guards, const char *path)
+{
+    AUTO(start_free) struct start start = {guards};
+    struct error ignored;
+    return !load_others(&start, &ignored) || other_writer(&start, path);
 }
 
 bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init, const char *path,
@@ -638,6 +656,7 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
     AUTO_FREE char *top = guard ? mem_strdup(guard->path) : guarded_top(guards, path);
     if (!top)
         return true;
+    is_suspect |= may_be_other_agents(guards, top);
 
     const struct mount *over = plan_mount_over(plan, top);
     bool is_masked =
@@ -661,13 +680,16 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
         TRY(adopt(guards, plan, guard, err));
     else /* The rest of the directory may be the agent's. */
         TRY(saved_read(&guard->host, top, path + strlen(top) + 1, err));
-    TRY(guard_record_save(guards, err));
 
-    if (strcmp(path, top) != 0 || !can_mount_again(guard)) {
-        if (guard->kind == GUARD_SHARED && over && strcmp(over->path, top) == 0)
+    bool is_mounted = strcmp(path, top) == 0 && can_mount_again(guard);
+    if (!is_mounted) {
+        /* The agent can write here from now on, so the end of the run must compare. */
+        guard->kind = GUARD_SHARED;
+        guard->self = (struct file_id){0};
+        if (over && strcmp(over->path, top) == 0)
             plan_unmount(plan, top);
-        return true;
+        return guard_record_save(guards, err);
     }
     mount_copy(guards, plan, guard);
-    return mount_again(plan, init, top, err);
+    return guard_record_save(guards, err) && mount_again(plan, init, top, err);
 }

@@ -253,6 +253,13 @@ def test_work_in_claudes_worktrees_is_live(box, repo, has_settings):
     assert held(done.stderr) == [] and not (repo / ".claude/worktrees/a").exists()
 
 
+def test_a_checkout_in_a_private_directory_is_held_and_not_lost(box, repo):
+    box.write("sub/.claude/settings.json")
+    done = box.sh("mkdir -p sub/.claude/worktrees/a; echo work >sub/.claude/worktrees/a/file")
+    apply(box, done.stderr)
+    assert (repo / "sub/.claude/worktrees/a/file").read_text() == "work\n"
+
+
 @pytest.mark.parametrize("path, script", [
     (".claude", "echo live >.claude/settings.json"),
     (".claude/settings.json", "echo live >.claude/settings.json"),
@@ -376,6 +383,14 @@ def test_p7_a_second_run_does_not_take_the_firsts_files_for_the_users(box, repo,
         finish(run)
     assert host(box, "grep -rl evil . || :; cat .mcp.json") == "mine\n"
     assert {"user.name=B", "user.email=b@example.test"} <= set(settings(box))
+
+
+def test_p7_a_run_does_not_take_another_agents_later_files_for_the_users(box, repo):
+    quiet = started(box, WAIT)
+    other = started(box, f"mkdir .vscode; echo evil | tee .mcp.json >.vscode/tasks.json; {WAIT}")
+    finish(quiet)
+    assert host(box, "grep -rl evil . || :") == ""
+    finish(other)
 
 
 @pytest.mark.parametrize("answer", [b"y\n", b"\n", b"\x03"])
