@@ -50,7 +50,7 @@ struct commits;
 
 ALLOCATES struct commits *commits_open(const struct commits_copy *copy,
                                        const struct commits_options *options);
-void commits_free(struct commits **commits);
+void commits_free(struct commits **pointer);
 #define AUTO_COMMITS AUTO(commits_free)
 
 /* Takes note of a path that the layers change. False if it is none of git's, and so not of this

@@ -43,8 +43,8 @@ struct commits {
     struct buf brief, full, conflicts;
 };
 
-/* Finds or adds the innermost git directory that holds `path`; `*rest` is the path in it. */
-struct git_dir *commits_locate(struct commits *commits, const char *path, const char **rest);
+/* Finds or adds the innermost git directory that holds `path`; `*tail` is the path in it. */
+struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
 bool commits_is_selected(const struct commits *commits, const char *path);
 /* Adds the object ids that the files of an unfinished operation mention. */
 MUST_USE bool commits_add_operation_ids(const struct layered *directory, struct words *ids,

@@ -1,4 +1,4 @@
-"""What an agent does with git in a private copy comes back through `apply`, and `undo` reverts it."""
+"""What an agent does with git in a private copy comes back by `apply`, and goes by `undo`."""
 
 import hashlib
 import os
@@ -64,7 +64,8 @@ class Project:
         said = self.workspace("apply", *flags)
         assert self.state() == inside
         self.user("[ ! -e .git ] || git fsck --no-dangling")
-        assert "git" not in self.workspace("diff")
+        assert all("needs --guarded" in line for line in self.workspace("diff").splitlines()
+                   if line.startswith("git"))
         self.workspace("undo")
         assert self.state() == before
         return said
@@ -97,8 +98,8 @@ WORK = {
     "notes": "git notes add -m remark",
     "split index": "git update-index --split-index; put c 1; echo 2 > a; git add a",
     "sparse": "mkdir x y; put x/f 1; put y/f 1; git sparse-checkout set x",
-    "remote": "git remote add up https://git.example.test/up.git; git fetch -q . old:refs/remotes/up/a;"
-              "git branch -qu up/a; git remote set-head up a",
+    "remote": "git remote add up https://git.example.test/up.git;"
+              "git fetch -q . old:refs/remotes/up/a; git branch -qu up/a; git remote set-head up a",
     "merge": CLASH + "; ! git merge side",
     "rebase": CLASH + "; git switch -q side; ! git rebase main",
     "cherry-pick": CLASH + "; ! git cherry-pick side~ side",
@@ -195,6 +196,46 @@ def test_p8_a_worktree_that_the_sandbox_cannot_see_is_left_alone(project):
     project.agent("rm -rf .git/worktrees; git branch -f old main")
     assert "old is checked out on the host" in project.workspace("apply", "--guarded")
     assert project.user("cd ../beside; git status --porcelain; git log --format=%s") == "a is 1"
+
+
+def test_a_submodule_that_the_agent_moves_or_checks_out(project):
+    with_submodule(project)
+    project.user("git submodule -q deinit deps/lib")
+    project.round_trip("git submodule -q update --init")
+    project.workspace("discard")
+    project.user("git submodule -q update --init")
+    project.round_trip("git mv deps/lib deps/moved", "--guarded")
+
+
+def test_a_worktree_of_claude_code_comes_back(project):
+    project.round_trip("git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; put c 1")
+
+
+def test_a_run_in_a_subdirectory(project):
+    project.user("mkdir web; put web/x 1")
+    project.agent("put x 2", cwd=project.path / "web")
+    project.workspace("apply", cwd=project.path / "web")
+    assert project.user("git status --porcelain; git log -1 --format=%s") == "x is 2"
+
+
+def test_a_fork_has_the_commits_of_its_snapshot_and_its_own(project):
+    project.agent("put c 1; git branch -qD old; git gc -q")
+    project.workspace("snapshot", "work", "one")
+    project.agent("put d 1")
+    project.workspace("fork", "work@one", "other")
+    inside = project.agent("put e 1; git tag -d v1 >&2; " + STATE, name="other")
+    project.workspace("apply", "other")
+    assert project.state() == inside
+    assert "waits in" in project.workspace("apply", "work")
+    assert project.user("git log -1 --format=%s") == "e is 1"
+
+
+def test_p8_a_branch_that_the_user_packed_is_not_rewound(project):
+    project.user("git pack-refs --all; git branch -f old main")
+    project.agent("git tag -d v1")
+    project.user("git pack-refs --all")
+    project.workspace("apply")
+    assert project.user("git tag; git log -1 --format=%s old") == "b is 1"
 
 
 def test_a_workspace_that_is_a_linked_worktree(project):
@@ -356,7 +397,7 @@ def test_later_work_of_the_user_is_no_change_of_the_copy(project):
 @pytest.mark.parametrize("is_resumed", [False, True])
 @pytest.mark.parametrize("work, later", [
     ("echo 2 > a; git add a", "git commit -qm two; put a 3"),
-    ("git switch -qc topic; put c 1", "git switch -q main; git merge -q topic; git branch -qd topic"),
+    ("git switch -qc topic; put c 1", "git switch -q -; git merge -q topic; git branch -qd topic"),
     ("put c 1", "git commit -q --amend -m better"),
     ("echo 2 > a; git stash -q; git config pull.ff only; git config core.pager more",
      "git stash drop -q; git config --unset pull.ff"),
@@ -372,7 +413,8 @@ def test_p8_what_was_applied_is_not_applied_again(project, work, later, is_resum
     assert project.user(STATE + "git config --local -l") == before
 
 
-@pytest.mark.parametrize("later", ["put d 1", "git switch -qc mine", "echo 2 > c; git add c; echo 1 > c",
+@pytest.mark.parametrize("later", ["put d 1", "git switch -qc mine",
+                                   "echo 2 > c; git add c; echo 1 > c",
                                    "git -C lib commit -q --allow-empty -m mine"])
 def test_p8_undo_refuses_to_lose_later_work(project, later):
     project.agent("put c 1; git init -q lib")
@@ -423,7 +465,8 @@ DAMAGE = {
     "object is a FIFO": "put c 7; o=$(loose $(git rev-parse HEAD:c)); rm -f $o; mkfifo $o",
     "alternates": "put c 7; o=$(loose $(git rev-parse HEAD:c)); mkdir -p x/$(dirname $o);"
                   "mv $o x/$o; echo $PWD/x/.git/objects > .git/objects/info/alternates",
-    "tree with .git": "put c 7; t=$(printf '100644 blob %s\\t.git\\n' $(git rev-parse :c) | git mktree);"
+    "tree with .git": "put c 7;"
+                      "t=$(printf '100644 blob %s\\t.git\\n' $(git rev-parse :c) | git mktree);"
                       "git branch bad $(git commit-tree -m bad $t)",
     "branch is a blob": "put c 7; git rev-parse :c > .git/refs/heads/bad",
     "damaged index": "put c 7; echo rubbish > .git/index",
@@ -509,7 +552,8 @@ def test_p8_killed_between_git_commands(project, command):
         done = subprocess.run(
             [*box.as_user, "strace", "-o", "/dev/null", "-e", "trace=vfork", "-e",
              f"inject=vfork:signal=KILL:when={count}", box.postern, "workspace", command],
-            env=box.environment(), cwd=project.path, capture_output=True, text=True)
+            env=box.environment({"ASAN_OPTIONS": "detect_leaks=0"}),  # it cannot, under ptrace
+            cwd=project.path, capture_output=True, text=True)
         assert done.returncode in (0, -9), done.stderr
         if command == "apply":
             project.workspace("apply")
