@@ -1,7 +1,5 @@
 #include "sandbox/plan.h"
 
-#include <stdlib.h>
-
 #include "sandbox/init/landlock.h"
 
 const char *const control_names[CONTROL_COUNT] = {
@@ -132,16 +130,6 @@ bool plan_shows(const struct plan *plan, const char *path)
 bool plan_lets_write(const struct plan *plan, const char *path)
 {
     return mirrors_host(plan_mount_over(plan, path), MOUNT_WRITE);
-}
-
-static int compare_mounts(const void *a, const void *b)
-{
-    return strcmp(((const struct mount *)a)->path, ((const struct mount *)b)->path);
-}
-
-void plan_sort(struct plan *plan)
-{
-    qsort(plan->mounts, plan->mount_count, sizeof plan->mounts[0], compare_mounts);
 }
 
 /* From the range for benchmarks (RFC 2544), which names no real host. */

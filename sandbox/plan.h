@@ -103,8 +103,6 @@ const struct mount *plan_mount_over(const struct plan *plan, const char *path);
 /* Whether the host's `path` can be seen, or changed, at the same path inside. */
 bool plan_shows(const struct plan *plan, const char *path);
 bool plan_lets_write(const struct plan *plan, const char *path);
-/* Puts each mount after those above it. */
-void plan_sort(struct plan *plan);
 
 /* Where the stub DNS leads names. Number 0 is for any name. */
 struct address plan_capture_address(size_t number);

@@ -231,7 +231,6 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     TRY(guard_add(view, plan, wishes, &readable, err) && add_programs(plan, err));
     beside_close(plan);
     expose_drop_needless_links(plan);
-    plan_sort(plan);
     return !wishes->home || prepare_home(view, plan, wishes->home, err);
 }
 

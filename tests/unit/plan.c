@@ -17,9 +17,22 @@ TEST(the_innermost_mount_governs)
     assert_false(plan_shows(&plan, "/home/file"));
     plan_mount(&plan, MOUNT_READ, "/a/b", "/a/b");
     assert_false(plan_lets_write(&plan, "/a/b/cd"));
-    plan_sort(&plan);
     assert_int_equal(plan.mount_count, 4);
     assert_string_equal(plan.mounts[2].path, "/a/b/c");
+}
+
+TEST(a_mount_under_a_late_one_is_late_too)
+{
+    AUTO(plan_free) struct plan plan = {.folder = mem_strdup("/a/b")};
+    plan_mount(&plan, MOUNT_READ, "/a/b/c/d", "/a/b/c/d");
+    plan_mount(&plan, MOUNT_READ, "/a/b/c-d", "/a/b/c-d");
+    plan_mount_late(&plan, MOUNT_WRITE, "/a/b/c", "/private");
+    plan_mount_late(&plan, MOUNT_WRITE, "/a", "/a");
+
+    assert_true(plan_is_late(&plan, plan_mount_over(&plan, "/a/b/c/d")));
+    assert_false(plan_is_late(&plan, plan_mount_over(&plan, "/a/b/c-d")));
+    /* It would cover the working folder. */
+    assert_false(plan_is_late(&plan, plan_mount_over(&plan, "/a")));
 }
 
 TEST(words_travel_unchanged)
@@ -70,6 +83,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_innermost_mount_governs),
+        cmocka_unit_test(a_mount_under_a_late_one_is_late_too),
         cmocka_unit_test(words_travel_unchanged),
         cmocka_unit_test(a_tunnel_has_its_own_address_on_every_port),
     };
