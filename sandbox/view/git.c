@@ -14,9 +14,11 @@
 #include "sandbox/view/git_settings.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/tree.h"
 
 #define WORKTREES_MAX 500
 #define STALE_SHOWN_MAX 10
+#define CHECKOUTS "/.claude/worktrees"
 #define IGNORED 0 /* the status of `git check-ignore` */
 
 /* A directory that git ignores, such as a build's output, is no part of the project above it. */
@@ -121,6 +123,20 @@ void git_complete_view(struct plan *plan, const struct repository *repository)
                  repository->top);
     warn_of_alternates(plan, repository->common_dir);
     show_worktree_markers(plan, repository->common_dir);
+}
+
+void git_ignore_checkouts(const struct plan *plan, struct buf *patterns)
+{
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const struct mount *mount = &plan->mounts[i];
+        if (mount->kind != MOUNT_WRITE || !span_ends_with(span_of(mount->path), SPAN(CHECKOUTS)))
+            continue;
+        AUTO_WORDS struct words names = {0};
+        AUTO_FD int fd = open(mount->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        /* One that has worktrees in it is listed outside too, and git removes none of them. */
+        if (fd >= 0 && tree_list(fd, &names) && !names.count)
+            buf_add_text(patterns, "**" CHECKOUTS "/\n");
+    }
 }
 
 int git_open_index(const struct plan *plan, const struct repository *repository)

@@ -13,6 +13,12 @@ bool git_find_repository(struct repository *repository, const char *workspace);
 void git_complete_view(struct plan *plan, const struct repository *repository);
 
 /*
+ * Adds a pattern of gitignore(5) if the plan mounts an empty .claude/worktrees. Otherwise
+ * `git stash -u` and `git clean -d` would try to remove the mount, and fail.
+ */
+void git_ignore_checkouts(const struct plan *plan, struct buf *patterns);
+
+/*
  * From a subdirectory, a checkout moves HEAD and the index but cannot change the files around the
  * workspace, and git exits with 0 all the same. The first keeps the index as it was before the run,
  * or gives -1 if that cannot happen. After the run, the second names the files that were left

@@ -229,6 +229,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     system_hide_private(plan);
     warn_of_shown_sources(plan, &wishes->sources);
     TRY(guard_add(view, plan, wishes, &readable, err) && add_programs(plan, err));
+    git_ignore_checkouts(plan, &view->hidden.ignored);
     beside_close(plan);
     expose_drop_needless_links(plan);
     return !wishes->home || prepare_home(view, plan, wishes->home, err);
