@@ -198,6 +198,13 @@ def test_p8_a_worktree_that_the_sandbox_cannot_see_is_left_alone(project):
     assert project.user("cd ../beside; git status --porcelain; git log --format=%s") == "a is 1"
 
 
+def test_head_does_not_move_to_a_branch_that_is_checked_out_elsewhere(project):
+    project.agent("git switch -q old")
+    project.user("git worktree add -q ../beside old")
+    project.workspace("apply")
+    assert project.user("git branch --show-current") == "main"
+
+
 def test_a_submodule_that_the_agent_moves_or_checks_out(project):
     with_submodule(project)
     project.user("git submodule -q deinit deps/lib")
@@ -461,7 +468,10 @@ DAMAGE = {
     "damaged pack": "put c 7; git gc -q; chmod +w .git/objects/pack/*.pack;"
                     "for p in .git/objects/pack/*.pack; do"
                     " dd if=/dev/zero of=$p bs=1 seek=12 count=200 conv=notrunc; done",
-    "linked object": "put c 7; o=$(loose $(git rev-parse HEAD:c)); mv $o kept; ln -s $PWD/kept $o",
+    "linked object": "put c 7; o=$(loose $(git rev-parse HEAD:c)); ln -sf $PWD/../other/$o $o",
+    "forged part": "put c 7; git branch bad $(cat incomplete);"
+                   "o=$(loose $(echo 8 | git hash-object --stdin));"
+                   "cp $(loose $(git rev-parse :c)) $o",
     "object is a FIFO": "put c 7; o=$(loose $(git rev-parse HEAD:c)); rm -f $o; mkfifo $o",
     "alternates": "put c 7; o=$(loose $(git rev-parse HEAD:c)); mkdir -p x/$(dirname $o);"
                   "mv $o x/$o; echo $PWD/x/.git/objects > .git/objects/info/alternates",
@@ -475,6 +485,9 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_p7_damaged_history_stays_out(project, damage):
+    project.user("git init -q ../other; (cd ../other; put c 7); put e 8;"
+                 "git rev-parse HEAD > incomplete; rm -f $(loose $(git rev-parse :e));"
+                 "git reset -q HEAD~; git reflog expire --expire=all --all")
     before = project.user("find .git -type f | sort | xargs cksum")
     project.agent(DAMAGE[damage])
     assert "cannot take the agent's commits" in project.workspace("apply", "--guarded", status=1)
