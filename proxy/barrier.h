@@ -1,6 +1,6 @@
 /*
  * In a run, the host may create a credential file that the agent can read until the launcher has
- * covered it (sandbox/workspace/watch.h). So the proxy uses no byte from the agent until the
+ * covered it (sandbox/workspace/watcher.h). So the proxy uses no byte from the agent until the
  * launcher has dealt with all that happened to the files before that byte arrived (P1).
  */
 #pragma once

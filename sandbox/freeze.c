@@ -3,7 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
@@ -21,6 +21,7 @@
 #define TIMEOUT_SECONDS 20
 #define RETRY_MICROSECONDS 100
 #define MAPS_MAX (64 * MIB)
+#define REMOVED " (deleted)"
 
 /* One search of /proc for the sandbox's threads. */
 struct pass {
@@ -232,7 +233,41 @@ void freezer_thaw(struct freezer *freezer)
     freezer_kill(freezer);
 }
 
-static bool has_open(int proc, const char *thread, const struct stat *file)
+struct wanted {
+    const struct stat *file;
+    char *removed; /* as /proc names it, or NULL */
+};
+
+static bool read_at(int directory, const char *path, struct buf *text)
+{
+    struct error ignored;
+    AUTO_FD int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && file_read_fd(fd, MAPS_MAX, text, &ignored);
+}
+
+/* Descriptors that have been sent and not yet received are in no process's table. */
+static bool has_descriptors_queued(int descriptors, const char *name)
+{
+    AUTO_FREE char *path = path_join("../fdinfo", name);
+    AUTO_BUF struct buf info = {0};
+    const char *field =
+        read_at(descriptors, path, &info) ? strstr(buf_text(&info), "scm_fds:") : NULL;
+    return field && strtol(field + strlen("scm_fds:"), NULL, 10) > 0;
+}
+
+static bool leads_to(int directory, const char *name, const struct wanted *wanted)
+{
+    char target[PATH_MAX + sizeof REMOVED] = "";
+    struct stat status;
+    TRY(fstatat(directory, name, &status, 0) == 0);
+    if (S_ISSOCK(status.st_mode))
+        return has_descriptors_queued(directory, name);
+    return is_same_file(&status, wanted->file) ||
+           (wanted->removed && readlinkat(directory, name, target, sizeof target - 1) > 0 &&
+            strcmp(target, wanted->removed) == 0);
+}
+
+static bool has_open(int proc, const char *thread, const struct wanted *wanted)
 {
     AUTO_FREE char *path = path_join(thread, "fd");
     int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -240,22 +275,21 @@ static bool has_open(int proc, const char *thread, const struct stat *file)
         return errno != ENOENT && errno != ESRCH;
     AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));
     for (const struct dirent *entry; (entry = readdir(descriptors));) {
-        struct stat status;
-        if (fstatat(fd, entry->d_name, &status, 0) == 0 && is_same_file(&status, file))
+        if (entry->d_name[0] != '.' && leads_to(fd, entry->d_name, wanted))
             return true;
     }
-    return false;
+    return leads_to(fd, "../cwd", wanted);
 }
 
 /* By the inode's number alone, since btrfs and overlayfs give another device here than in stat. */
-static bool has_mapped(int proc, const char *thread, const struct stat *file)
+static bool has_mapped(int proc, const char *thread, const struct wanted *wanted)
 {
     AUTO_FREE char *path = path_join(thread, "maps");
-    AUTO_FREE char *field = mem_format(" %ju ", (uintmax_t)file->st_ino);
-    AUTO_FD int fd = openat(proc, path, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *field = mem_format(" %ju ", (uintmax_t)wanted->file->st_ino);
     AUTO_BUF struct buf maps = {0};
-    struct error ignored;
-    return fd < 0 || !file_read_fd(fd, MAPS_MAX, &maps, &ignored) || strstr(buf_text(&maps), field);
+    return !read_at(proc, path, &maps) ||
+           (wanted->file->st_ino && strstr(buf_text(&maps), field)) ||
+           (wanted->removed && strstr(buf_text(&maps), wanted->removed));
 }
 
 static bool is_zombie(int proc, const char *thread)
@@ -265,8 +299,10 @@ static bool is_zombie(int proc, const char *thread)
     return readlinkat(proc, path, &name, 1) < 0 && errno == ENOENT;
 }
 
-bool freezer_finds_open(int init, const struct stat *file)
+bool freezer_finds_open(int init, const struct stat *file, const char *removed)
 {
+    AUTO_FREE char *name = removed ? mem_format("%s" REMOVED, removed) : NULL;
+    const struct wanted wanted = {file, name};
     AUTO(close_listing) DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
         AUTO_FREE char *path = mem_format("%ld/task", pid);
@@ -279,7 +315,8 @@ bool freezer_finds_open(int init, const struct stat *file)
             AUTO_FREE char *thread = mem_format("%ld", tid);
             if (is_zombie(fd, thread))
                 continue;
-            if (has_open(fd, thread, file) || (!has_read_maps && has_mapped(fd, thread, file)))
+            if (has_open(fd, thread, &wanted) ||
+                (!has_read_maps && has_mapped(fd, thread, &wanted)))
                 return true;
             has_read_maps = true;
         }

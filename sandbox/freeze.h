@@ -26,5 +26,8 @@ void freezer_kill(struct freezer *freezer);
 
 /* The directory that is the sandbox's "/", as a path for mem_free. */
 ALLOCATES char *freezer_root(int init);
-/* Whether a process of the frozen sandbox has the file open or mapped, or that cannot be told. */
-bool freezer_finds_open(int init, const struct stat *file);
+/*
+ * Whether a process of the frozen sandbox has the file open or mapped, or that cannot be told. Any
+ * file that was removed from the path `removed`, unless that is NULL, counts too.
+ */
+bool freezer_finds_open(int init, const struct stat *file, const char *removed);

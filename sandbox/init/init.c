@@ -14,6 +14,7 @@
 
 #include "common/file.h"
 #include "sandbox/child.h"
+#include "sandbox/init/author.h"
 #include "sandbox/init/filter.h"
 #include "sandbox/init/home.h"
 #include "sandbox/init/landlock.h"
@@ -111,6 +112,9 @@ static bool obey(struct init *init, const struct note *note, struct error *err)
         return write_files(note->text.text, fd, err);
     case NOTE_ENVIRONMENT:
         return words_unpack(&init->environment, fd, err);
+    case NOTE_WRITES:
+        author_attach(file_take(&fd));
+        return true;
     case NOTE_RUN:
         TRY(words_unpack(&command, fd, err));
         file_close(&fd);

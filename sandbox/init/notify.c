@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/init/author.h"
 #include "sandbox/init/rename.h"
 #include "sandbox/note.h"
 #include "sandbox/plan.h"
@@ -21,20 +22,56 @@
 #define NOTIFY_SET_FLAGS SECCOMP_IOW(4, uint64_t)
 #define NOTIFY_SYNC_WAKE_UP 1UL
 
-#define CALLS_MAX 16
+#define CALLS_MAX 20
+
+static bool has_copy(const struct notifier *notifier)
+{
+    return notifier->controls & CONTROL_BIT(CONTROL_COPY);
+}
+
+static bool has_live_files(const struct notifier *notifier)
+{
+    (void)notifier;
+    return author_is_attached();
+}
+
+static bool move_directory(const struct seccomp_notif *call, int listener)
+{
+    (void)listener;
+    return rename_handle(call);
+}
 
 static const struct handler {
-    enum control control;
+    bool (*is_wanted)(const struct notifier *notifier);
     const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
     /* True if it has done the call's work. Otherwise the kernel goes on with the call. */
-    bool (*handle)(const struct seccomp_notif *call);
+    bool (*handle)(const struct seccomp_notif *call, int listener);
 } handlers[] = {
-    {CONTROL_COPY, {"rename", "renameat", "renameat2"}, rename_handle},
+    /* First, because it must see every call. */
+    {has_live_files,
+     {"open", "openat", "openat2", "creat", "truncate", "truncate64", "rename", "renameat",
+      "renameat2", "link", "linkat", "symlink", "symlinkat", "mkdir", "mkdirat", "mknod",
+      "mknodat"},
+     author_handle},
+    {has_copy, {"rename", "renameat", "renameat2"}, move_directory},
 };
 
 static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
 {
-    return notifier->controls & CONTROL_BIT(handler->control);
+    return handler->is_wanted(notifier);
+}
+
+/* An open that only reads is left alone. */
+static bool add_rule(scmp_filter_ctx filter, int call)
+{
+    static const scmp_datum_t writing[] = {O_WRONLY, O_RDWR, O_CREAT, O_TRUNC};
+    unsigned flags_at = call == SCMP_SYS(openat) ? 2 : 1;
+    if (call != SCMP_SYS(open) && call != SCMP_SYS(openat))
+        return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 0) == 0;
+    for (size_t i = 0; i < COUNT_OF(writing); i++)
+        TRY(seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 1,
+                             SCMP_CMP(flags_at, SCMP_CMP_MASKED_EQ, writing[i], writing[i])) == 0);
+    return true;
 }
 
 bool notifier_prepare(struct notifier *notifier, struct error *err)
@@ -53,7 +90,7 @@ static bool add_rules(const struct notifier *notifier, scmp_filter_ctx filter)
     for (const struct handler *row = handlers; row < handlers + COUNT_OF(handlers); row++) {
         for (size_t i = 0; is_wanted(notifier, row) && i < CALLS_MAX && row->calls[i]; i++) {
             int call = seccomp_syscall_resolve_name(row->calls[i]);
-            TRY(call < 0 || seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 0) == 0);
+            TRY(call < 0 || add_rule(filter, call));
         }
     }
     return true;
@@ -137,7 +174,7 @@ void notifier_serve(const struct notifier *notifier)
         return;
     for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {
         is_done = is_wanted(notifier, &handlers[i]) && handles(&handlers[i], call.data.nr) &&
-                  handlers[i].handle(&call);
+                  handlers[i].handle(&call, notifier->listener);
     }
     struct seccomp_notif_resp answer = {call.id,
                                         .flags = is_done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};

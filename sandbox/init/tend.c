@@ -10,6 +10,7 @@
 
 #include "common/file.h"
 #include "common/message.h"
+#include "sandbox/init/author.h"
 #include "sandbox/init/landlock.h"
 #include "sandbox/note.h"
 #include "sandbox/status.h"
@@ -133,7 +134,7 @@ bool tend_command(struct tended *command, char **words, char **environment, bool
     TRY(start(command, words, environment, in_front, err));
     watched[2].fd = command->notifier.listener;
 
-    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0) {
+    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), author_tick())) >= 0) {
         struct note note;
         if (watched[0].revents)
             TRY(take_signal(command, watched[0].fd, err));

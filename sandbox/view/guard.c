@@ -98,6 +98,9 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     TRY(!state || guard_review_abandoned(state, err));
     TRY(!view->roots.count || (lock = guard_record_lock_all(state, err)) >= 0);
 
+    TRY(view->watcher = watcher_new(err));
+    survey.on_directory = watcher_directory;
+    survey.context = view->watcher;
     TRY(survey_roots(&survey, &view->roots, plan->home, err));
     TRY(survey_roots(&survey, readable, plan->home, err));
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);

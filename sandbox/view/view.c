@@ -240,6 +240,7 @@ void view_free(struct view *view)
     words_free(&view->roots);
     words_free(&view->repositories);
     guard_record_free(&view->guards);
+    watcher_free(view->watcher);
     mem_free(view->path);
     mem_free(view->user);
     words_free(&view->git_files);

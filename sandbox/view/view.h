@@ -5,9 +5,10 @@
 #pragma once
 
 #include "sandbox/plan.h"
-#include "sandbox/workspace/hidden.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/guard_record.h"
+#include "sandbox/workspace/hidden.h"
+#include "sandbox/workspace/watcher.h"
 
 enum view_access {
     VIEW_WRITE,
@@ -41,6 +42,7 @@ struct view {
     char *user;                   /* and for USER */
     struct words git_files;       /* the user's git settings, as the files of a job */
     struct repository repository; /* the workspace's, or zeroed */
+    struct watcher *watcher;      /* on each directory that was surveyed; or NULL */
     int home_lock;
     struct hidden hidden;
     int git_index; /* for git_review */

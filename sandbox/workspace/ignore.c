@@ -46,7 +46,8 @@ static bool sets_excludes_file(const char *directory, const char *name)
 /* Only where git reads no global list of ours, since this mount keeps the agent from editing the
  * file.
  */
-static void exclude_in_repository(struct plan *plan, const struct hidden_file *file, bool is_needed)
+static const struct mount *exclude_in_repository(struct plan *plan, const struct hidden_file *file,
+                                                 bool is_needed)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     AUTO_BUF struct buf lines = {0};
@@ -54,18 +55,24 @@ static void exclude_in_repository(struct plan *plan, const struct hidden_file *f
     if (!repository_at(&repository, file->top) ||
         !(is_needed || sets_excludes_file(repository.common_dir, "config") ||
           sets_excludes_file(repository.git_dir, "config.worktree")))
-        return;
+        return NULL;
     AUTO_FREE char *path = path_join(repository.common_dir, "info/exclude");
     AUTO_FREE char *real = realpath(path, NULL);
     const struct mount *mount = plan_mount_over(plan, path);
-    if (mount && mount->kind == MOUNT_TEXT)
+    if (mount && (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_MASK))
         buf_add_text(&lines, mount->source);
     else if (!real || strcmp(real, path) != 0 || !plan_shows(plan, path) ||
              !tracked_read(path, &lines))
-        return;
+        return NULL;
     buf_add_byte(&lines, '\n');
     add_pattern(&lines, file->path + strlen(file->top));
     plan_mount_late(plan, MOUNT_TEXT, path, buf_text(&lines));
+    return plan_mount_over(plan, path);
+}
+
+const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file)
+{
+    return file->top && !file->is_tracked ? exclude_in_repository(plan, file, true) : NULL;
 }
 
 static bool shows_users_own(const struct plan *plan)

@@ -14,3 +14,5 @@ void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *file
                         struct buf *lines);
 /* Adds those patterns to the job's global ignore lists. */
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines);
+/* For a file that is hidden in mid-run: the mount over info/exclude, now in the plan; or NULL. */
+const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file);

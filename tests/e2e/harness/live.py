@@ -15,8 +15,14 @@ class LiveRun:
         self.box = box
         self.errors = box.gateway.cleanup.enter_context(tempfile.TemporaryFile("a+"))
         self.process = box.start(*command, flags=flags, stderr=self.errors)
+        box.gateway.cleanup.callback(self._end)
         assert self.process.stdout.readline() == "up\n", self.said()
         self.id = self.session()["id"]
+
+    def _end(self):
+        """A run that is killed leaves its clearing up to a process that the test does not await."""
+        self.process.terminate()
+        self.process.wait(PATIENCE)
 
     def send(self, line):
         print(line, file=self.process.stdin, flush=True)

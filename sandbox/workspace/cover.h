@@ -1,0 +1,14 @@
+/* Hides or guards again what the host has changed during a run (watcher.h). */
+#pragma once
+
+#include "sandbox/view/view.h"
+#include "sandbox/workspace/watcher.h"
+
+/*
+ * The sandbox, whose first process is the pidfd `init`, must be frozen. If the agent may have used
+ * the moment in which a file lay open, `alarms` gets a clause that says so. A failure does not keep
+ * the other changes from being dealt with, and leaves in `changes` those that are still to do.
+ */
+MUST_USE bool cover_changes(struct view *view, struct plan *plan, int init,
+                            struct watcher_changes *changes, struct words *alarms,
+                            struct error *err);
