@@ -14,6 +14,7 @@
 
 #include "common/file.h"
 #include "sandbox/init/author.h"
+#include "sandbox/init/link.h"
 #include "sandbox/init/rename.h"
 #include "sandbox/note.h"
 #include "sandbox/plan.h"
@@ -35,16 +36,11 @@ static bool has_live_files(const struct notifier *notifier)
     return author_is_attached();
 }
 
-static bool move_directory(const struct seccomp_notif *call, int listener)
-{
-    (void)listener;
-    return rename_handle(call);
-}
-
 static const struct handler {
     bool (*is_wanted)(const struct notifier *notifier);
     const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
-    /* True if it has done the call's work. Otherwise the kernel goes on with the call. */
+    /* True if it has done the call's work, or answered. Otherwise the kernel goes on with the call.
+     */
     bool (*handle)(const struct seccomp_notif *call, int listener);
 } handlers[] = {
     /* First, because it must see every call. */
@@ -53,7 +49,8 @@ static const struct handler {
       "renameat2", "link", "linkat", "symlink", "symlinkat", "mkdir", "mkdirat", "mknod",
       "mknodat"},
      author_handle},
-    {has_copy, {"rename", "renameat", "renameat2"}, move_directory},
+    {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},
+    {has_copy, {"link", "linkat"}, link_handle},
 };
 
 static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
@@ -169,7 +166,7 @@ void notifier_serve(const struct notifier *notifier)
     struct seccomp_notif call = {0};
     bool is_done = false;
 
-    /* Either ioctl fails if the caller has been killed, and then nobody waits for an answer. */
+    /* Either ioctl fails if the caller has been killed or answered, and then nobody waits. */
     if (ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
         return;
     for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {

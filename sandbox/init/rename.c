@@ -125,8 +125,9 @@ static bool are_in_one_overlay(const struct notify_path *from, const struct noti
            a.stx_mnt_id == b.stx_mnt_id;
 }
 
-bool rename_handle(const struct seccomp_notif *call)
+bool rename_handle(const struct seccomp_notif *call, int listener)
 {
+    (void)listener;
     AUTO(notify_path_free) struct notify_path from = NOTIFY_PATH_EMPTY;
     AUTO(notify_path_free) struct notify_path to = NOTIFY_PATH_EMPTY;
     const __u64 *given = call->data.args;

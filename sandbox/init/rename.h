@@ -8,4 +8,4 @@
 #include "sandbox/init/notify.h"
 
 /* The handler of rename, renameat and renameat2 for notify.c. */
-bool rename_handle(const struct seccomp_notif *call);
+bool rename_handle(const struct seccomp_notif *call, int listener);

@@ -28,6 +28,9 @@
 #define MASKS "masks"
 #define WORK "work"
 #define HOST "host"
+/* Beside them: the stand-ins that overlay_cover put in the upper layer, each path ended by NUL. */
+#define COVERED "covered"
+#define STAND_IN_MAX (16 * MIB)
 
 #define OPAQUE "user.overlay.opaque"
 #define SUFFIX_LENGTH 12
@@ -441,8 +444,39 @@ bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, cons
            changes_begin_run(*copy, &masked, &fixed, err) && copy_mark_used(*copy, err);
 }
 
+static bool read_under(int top, const char *path, struct buf *text)
+{
+    struct error ignored;
+    AUTO_FD int fd = tree_open(top, path, O_RDONLY);
+    return fd >= 0 && file_read_fd(fd, STAND_IN_MAX, text, &ignored);
+}
+
+/* One that the agent left as it was is not its work, and the next run has a mask for the file. */
+static void remove_stand_ins(const struct copy *copy, size_t root)
+{
+    AUTO_FREE char *path = mem_format("%s/" MOUNTS "/%zu", copy->directory, root);
+    AUTO_FD int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int upper = openat(directory, "0", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int masks = openat(directory, MASKS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf list = {0};
+
+    read_under(directory, COVERED, &list);
+    for (struct span rest = buf_span(&list); rest.len;) {
+        AUTO_FREE char *covered = span_dup(span_take_until(&rest, '\0'));
+        AUTO_BUF struct buf given = {0};
+        AUTO_BUF struct buf left = {0};
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(upper, covered, &name);
+        if (read_under(masks, covered, &given) && read_under(parent, name, &left) &&
+            span_equal(buf_span(&given), buf_span(&left)))
+            unlinkat(parent, name, 0);
+    }
+}
+
 bool overlay_end(struct copy *copy, struct error *err)
 {
+    for (size_t i = 0; i < copy->roots.count; i++)
+        remove_stand_ins(copy, i);
     return changes_end_run(copy, err) && remove_mounts(copy, err);
 }
 
@@ -539,6 +573,15 @@ static bool replace_inside(int directory, const char *name, struct span text, st
     return false;
 }
 
+static bool note_stand_in(const struct mount *root, const char *path, struct error *err)
+{
+    AUTO_FREE char *directory = path_parent(root->source);
+    AUTO_FREE char *list = path_join(directory, COVERED);
+    AUTO_FD int fd = open(list, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    const char *name = relative(root, path);
+    return fd >= 0 && file_write_fd(fd, span_make(name, strlen(name) + 1), err);
+}
+
 bool overlay_cover(struct plan *plan, int init, const char *path, struct span text,
                    struct error *err)
 {
@@ -557,7 +600,7 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
     AUTO_FD int directory = open_inside(init, parent);
     bool is_absent = directory < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
     if (!is_absent && !is_in_layers(root, path) &&
-        !replace_inside(directory, basename(path), text, err))
+        !(replace_inside(directory, basename(path), text, err) && note_stand_in(root, path, err)))
         return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 
     AUTO_FREE char *source = span_dup(text);

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PATIENCE
+from harness import PATIENCE, eventually
 
 COPY = ["--workspace", "copy", "--copy", "one"]
 PRIVATE = "made-up-private-value"
@@ -20,7 +20,7 @@ class Shell:
         return "".join(iter(lines.__next__, "done\n")).strip()
 
     def end(self):
-        self.process.communicate(timeout=PATIENCE)
+        return self.process.communicate(timeout=PATIENCE)[1]
 
 
 def create(box, path):
@@ -40,3 +40,46 @@ def test_the_agent_can_work_beside_an_absent_hide_path(box):
     box.sh("mkdir keys; echo x > keys/id; echo x > keys/notes", flags=[*COPY, "--hide", "keys/id"])
     box.host(box.postern, "workspace", "apply")
     assert [path.name for path in (box.workspace / "keys").iterdir()] == ["notes"]
+
+
+def await_mask(box, path):
+    """From outside, since a look from inside could read the file before it is covered."""
+    mask = box.gateway.state / "workspaces/one/mounts/0/masks" / path
+    eventually(mask.exists, f"a mask for {path}")
+
+
+@pytest.mark.parametrize("path", [".env", "app/.env", "new/deep/.env"])
+@pytest.mark.parametrize("before", ["true", "ls app", "cat {path}"],
+                         ids=["not looked up", "listed", "known to be absent"])
+def test_p1_a_hidden_file_that_the_host_creates_is_covered(box, path, before):
+    box.write("app/file")
+    shell = Shell(box)
+    shell(before.format(path=path))
+    # A file that appears together with its directory counts as read, and pauses the run.
+    box.host("mkdir", "-p", "new/deep")
+    create(box, "later.env")
+    await_mask(box, "later.env")
+    create(box, path)
+    await_mask(box, path)
+    assert PRIVATE not in shell(f"cat {path}; mv {path} moved; cat moved {path}")
+    assert "No such file" in shell(f"rm -rf ./* .env; cat {path}")
+    shell.end()
+    box.host(box.postern, "workspace", "apply", status=None)
+    assert PRIVATE in (box.workspace / path).read_text()
+
+
+def test_p8_the_agents_own_file_stays_when_the_host_creates_one_of_that_name(box):
+    shell = Shell(box)
+    shell("echo MINE=1 > .env")
+    create(box, ".env")
+    await_mask(box, ".env")
+    assert shell("cat .env") == "MINE=1"
+    assert "No such file" in shell("rm .env; cat .env")
+
+
+def test_a_stand_in_from_mid_run_is_no_change_of_the_agents(box):
+    shell = Shell(box)
+    create(box, ".env")
+    await_mask(box, ".env")
+    assert shell("cat .env") == "KEY=postern-hidden"
+    assert "no changes" in shell.end()

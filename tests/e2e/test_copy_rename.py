@@ -1,4 +1,4 @@
-"""Renaming in a private copy gives what it gives in a plain directory (P8)."""
+"""Renaming and linking in a private copy give what they give in a plain directory (P8)."""
 
 import shutil
 
@@ -92,3 +92,12 @@ def test_p8_a_tree_too_deep_to_move_is_left_whole(box):
     before, after = done.stdout.splitlines()
     assert before == after
     shutil.rmtree(box.workspace / "top")
+
+
+def test_p8_git_clones_the_hosts_repository_and_ln_still_links(box):
+    box.write("file", "a\n")
+    commit = "git -c user.name=T -c user.email=t@example.test commit -q --allow-empty -m"
+    box.host("sh", "-ec", f"git init -q; git add -A; {commit} first")
+    done = box.sh(f"{commit} second; git clone -q . nested; git -C nested fsck;"
+                  "git -C nested log --format=%s; ln file linked; stat -c %h file", flags=COPY)
+    assert done.stdout == "second\nfirst\n2\n"
