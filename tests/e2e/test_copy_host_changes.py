@@ -1,5 +1,8 @@
 """What a running private copy shows of the hidden files that the host creates (P1)."""
 
+import select
+import signal
+
 import pytest
 
 from harness import PATIENCE, eventually
@@ -83,3 +86,14 @@ def test_a_stand_in_from_mid_run_is_no_change_of_the_agents(box):
     await_mask(box, ".env")
     assert shell("cat .env") == "KEY=postern-hidden"
     assert "no changes" in shell.end()
+
+
+@pytest.mark.parametrize("use", ["cat .env", "chmod 600 .env", "mv .env moved", "ln .env linked"])
+def test_p1_a_file_that_is_read_or_copied_up_before_its_mask_freezes_the_run(box, use):
+    shell = Shell(box)
+    shell.process.send_signal(signal.SIGSTOP)  # lets the agent win the race
+    create(box, ".env")
+    shell(f"{use} >/dev/null")
+    shell.process.send_signal(signal.SIGCONT)
+    assert select.select([shell.process.stderr], [], [], PATIENCE)[0]
+    assert "may have been read" in shell.process.stderr.readline()
