@@ -143,6 +143,9 @@ static bool stop_all(int init, struct error *err)
         pass.has_news = false;
         TRY(stop_processes(&pass, err));
         AUTO(close_listing) DIR *inner = list_inner_processes(init);
+        /* Init has begun to exit, and cannot finish while we hold the others' remains. */
+        if (!inner)
+            return FAIL(err, "cannot freeze the sandbox, which is ending");
         while (next_number(inner) >= 0)
             inside++;
         if (!pass.has_news && inside == pass.processes)

@@ -117,13 +117,29 @@ static void cover_while_frozen(struct pause *pause)
     begin_pause(pause, alarms.of[0]);
 }
 
+/* The command ended before it could be frozen, so there is nothing to resume. */
+static void warn_of_reads(struct pause *pause)
+{
+    struct error ignored;
+    (void)!watcher_take(pause->watcher, &pause->changes, &ignored);
+    for (size_t i = 0; i < MIN(pause->changes.count, ALARMS_SHOWN); i++) {
+        const struct watcher_change *change = &pause->changes.of[i];
+        if (change->was_read && (change->reasons & WATCHER_HIDDEN))
+            log_line("warning: %s was written from outside as the run ended, and may have been "
+                     "read; no request left after that",
+                     change->path);
+    }
+}
+
 static void cover_news(struct pause *pause)
 {
     struct error err;
     if (!freeze(pause, &err)) {
         /* P7: the files lie open, so the run cannot go on. */
         pause->is_closed = true;
-        if (!has_ended(pause)) {
+        if (has_ended(pause)) {
+            warn_of_reads(pause);
+        } else {
             log_line("a hidden or guarded file was changed from outside, and %s", err.text);
             pause->owner.on_failure(pause->owner.context);
         }

@@ -1,6 +1,10 @@
 """`session pause --freeze` stops every process of a run's sandbox, whatever those do."""
 
+import fcntl
+import json
+import os
 import signal
+import termios
 import time
 
 import pytest
@@ -110,6 +114,27 @@ def test_a_frozen_sandbox_is_ended_without_running_again(box, ending, status):
     run.process.communicate(timeout=PATIENCE)
     assert run.process.returncode == status
     assert count() == before
+
+
+def test_the_user_has_the_terminal_back_while_the_sandbox_is_frozen(box):
+    master, slave = os.openpty()
+    for fd in (master, slave):
+        box.gateway.cleanup.callback(os.close, fd)
+    run = box.start("sleep", "60", stdin=slave, stdout=slave, stderr=slave, start_new_session=True,
+                    preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+
+    def is_raw():
+        return not termios.tcgetattr(slave)[3] & termios.ISIG
+
+    eventually(is_raw, "the sandbox to have the keys")
+    (session,) = json.loads(box.host(box.postern, "session", "list", "--json").stdout)
+    box.host(box.postern, "session", "pause", "--freeze", session["id"])
+    assert not is_raw()
+    box.host(box.postern, "session", "resume", session["id"])
+    eventually(is_raw, "the sandbox to have the keys again")
+    box.host(box.postern, "session", "pause", "--freeze", session["id"])
+    os.write(master, b"\x03")
+    assert run.wait(PATIENCE) == 130
 
 
 def test_a_session_without_a_sandbox_cannot_be_frozen(gateway, session):

@@ -131,7 +131,8 @@ def test_p8_git_ignores_a_file_that_is_hidden_later(box, origin):
 
 def test_a_tracked_file_is_hidden_only_once_it_differs_from_what_git_holds(box, origin):
     repository(box, **{".env.development": "KEY=one\n"})
-    box.host("sh", "-ec", f"git switch -qc two; echo KEY=two > .env.development; {GIT} commit -qam 2")
+    box.host("sh", "-ec", f"""git switch -qc two; echo KEY=two > .env.development
+             {GIT} commit -qam 2""")
     run = LiveRun(box)
     run.host("git switch -q main")
     settle(run)
@@ -294,6 +295,15 @@ def test_p1_an_agent_that_polls_gets_nothing_out_of_100_replacements(box, origin
     assert CANARY.encode() not in origin.received
 
 
+def test_p8_a_change_as_the_command_ends_leaves_its_status(box):
+    for delay in range(8):
+        run = box.start("sh", "-c", "echo up; sleep 0.004; exit 3")
+        run.stdout.readline()
+        time.sleep(delay / 1000)
+        box.write("~/new", f"KEY={CANARY}\n").rename(box.workspace / ".env")
+        assert run.wait(PATIENCE / 2) == 3, run.stderr.read()
+
+
 def test_p7_an_editors_temporary_file_counts_as_the_file(box):
     run = LiveRun(box)
     with Stalled(run):
@@ -435,7 +445,8 @@ def test_p7_a_token_in_git_config_that_was_read_first_freezes_the_run(box):
 def test_p8_the_users_guarded_files_stay_and_the_agents_do_not(box, origin):
     repository(box, **{".mcp.json": "{}"})
     run = LiveRun(box)
-    run.host("mkdir .vscode; echo mine > .vscode/tasks.json; echo mine > .mcp.json; git init -q new")
+    run.host("mkdir .vscode; echo mine > .vscode/tasks.json; echo mine > .mcp.json")
+    run.host("git init -q new")
     settle(run)
     run.sh("""echo evil > .vscode/tasks.json; mkdir x; echo evil > x/mcp.json; mv x .cursor""")
     settle(run)
