@@ -64,6 +64,14 @@ static void visit_repository(struct walk *walk, const char *path, int folder)
     add_linked_hooks(survey, path);
 }
 
+static bool has_config_of_git(int directory)
+{
+    char start[256] = "";
+    AUTO_FD int fd = openat(directory, "config", O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return fd >= 0 && pread(fd, start, sizeof start - 1, 0) > 0 &&
+           strstr(start, "[core]\n\trepositoryformatversion = ") == start;
+}
+
 /* Git takes any folder with these for a repository, whatever its name. */
 static bool is_repository(const struct directory *directory)
 {
@@ -73,6 +81,8 @@ static bool is_repository(const struct directory *directory)
     if (!directory->has_commondir && !directory->has_config)
         return false;
     /* An agent can take HEAD away for one run, and put it back in the next. */
+    if (directory->has_config && has_config_of_git(directory->fd))
+        return true;
     const char *inside = strstr(directory->path, "/.git/");
     return inside && !strstr(inside, "/refs/") && !span_ends_with(span_of(inside), SPAN("/refs"));
 }

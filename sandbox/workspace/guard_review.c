@@ -20,6 +20,9 @@
 #include "sandbox/workspace/tree.h"
 
 #define LINES_MAX 20
+/* In a held copy's directory: the first of its paths, to ask git about. */
+#define HELD_LIST "paths"
+#define HELD_LISTED_MAX 200
 #define SUFFIX_LENGTH 8
 #define GIT_LOCK_TRIES 100
 #define GIT_LOCK_RETRY_MS 10
@@ -38,6 +41,7 @@ struct review {
     const char *root;          /* the one that is being searched */
     bool has_moved_up;         /* in this search */
     time_t died;               /* for a run that was killed: later changes are the user's */
+    struct buf held;           /* the paths, each with a NUL after it */
     size_t lines;
     bool keeps_private; /* some of the agent's work is only in the private copies */
 };
@@ -51,6 +55,8 @@ static const char *shown(const struct review *review, const char *path)
 
 static void report(struct review *review, const char *path, const char *what)
 {
+    if (review->lines < HELD_LISTED_MAX && !strstr(path, "/.git/"))
+        buf_add(&review->held, span_make(path, strlen(path) + 1));
     if (review->lines++ < LINES_MAX)
         log_line("held: %s (%s)", shown(review, path), what);
 }
@@ -153,7 +159,8 @@ static void put_back(struct review *review, const struct saved *saved, const cha
 
 static void move_aside(struct review *review, const char *path)
 {
-    put_back(review, &(struct saved){0}, path, "");
+    if (saved_stat(path, &(struct stat){0}))
+        put_back(review, &(struct saved){0}, path, "");
 }
 
 static bool read_config(const char *path, struct saved *file)
@@ -759,6 +766,58 @@ static void review_host(struct review *review)
     }
 }
 
+/* Adds those of `paths` that differ from the index of the repository around `workspace`. */
+static void list_modified(const char *workspace, struct span paths, struct words *names)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_WORDS struct words arguments = {0};
+    AUTO_BUF struct buf out = {0};
+    struct error ignored;
+
+    if (!paths.len || !repository_find(&repository, workspace) || !repository.top)
+        return;
+    WORDS_ADD(&arguments, "ls-files", "-z", "--modified", "--");
+    const size_t options = arguments.count;
+    while (paths.len) {
+        AUTO_FREE char *path = span_dup(span_take_until(&paths, '\0'));
+        if (path_is_within(path, repository.top) && path[strlen(repository.top)])
+            WORDS_ADD(&arguments, path + strlen(repository.top) + 1);
+    }
+    const struct git_call call = {&repository, (const char *const *)arguments.of};
+    if (arguments.count == options || !git_run(&call, &out, &ignored))
+        return;
+    for (struct span rest = buf_span(&out); rest.len;)
+        words_take(names, span_dup(span_take_until(&rest, '\0')));
+}
+
+static bool warn_of_index(const struct copy *copy, struct span paths)
+{
+    AUTO_WORDS struct words names = {0};
+    list_modified(copy->workspace, paths, &names);
+    if (names.count)
+        log_line("warning: git's index has another version of %s%s, so `git commit -a` would undo "
+                 "that change; first apply or discard %s",
+                 names.of[0], names.count > 1 ? " and other guarded files" : "", copy->name);
+    return names.count > 0;
+}
+
+void guard_review_remind(const char *state, const char *workspace)
+{
+    AUTO_WORDS struct words names = {0};
+    struct error ignored;
+
+    for (size_t i = copy_list(state, &names, &ignored) ? 0 : names.count; i < names.count; i++) {
+        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, &ignored);
+        AUTO_BUF struct buf paths = {0};
+        if (!copy || copy->kind != COPY_HELD || strcmp(copy->workspace, workspace) != 0)
+            continue;
+        AUTO_FREE char *list = copy_path(copy, HELD_LIST);
+        /* Once they agree, a later difference is the user's own edit. */
+        if (file_read(list, MIB, &paths, &ignored) && !warn_of_index(copy, buf_span(&paths)))
+            unlink(list);
+    }
+}
+
 static void finish(const struct review *review)
 {
     const struct guard_record *guards = review->guards;
@@ -766,6 +825,11 @@ static void finish(const struct review *review)
 
     if (review->lines > LINES_MAX)
         log_line("held: %zu more", review->lines - LINES_MAX);
+    if (review->copy && warn_of_index(review->copy, buf_span(&review->held))) {
+        AUTO_FREE char *list = copy_path(review->copy, HELD_LIST);
+        struct error ignored;
+        (void)!file_replace_unsynced(list, buf_span(&review->held), 0600, &ignored);
+    }
     if (!review->keeps_private)
         guard_record_remove(guards);
     else if (rename(guards->directory, kept) == 0)
@@ -793,6 +857,7 @@ static char *review_locked(struct guard_record *guards, time_t died)
     table_free(&review.covered, NULL);
     table_free(&review.seen, NULL);
     words_free(&review.opened);
+    buf_free(&review.held);
     return name;
 }
 

@@ -9,8 +9,10 @@
 #include "sandbox/knob.h"
 #include "sandbox/late.h"
 #include "sandbox/view/expose.h"
+#include "sandbox/view/git_settings.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/guard_review.h"
 #include "sandbox/workspace/tree.h"
 
@@ -198,7 +200,9 @@ static bool must_be_removable(const struct start *start, const char *path)
 {
     const char *folder = start->plan->folder;
     const char *below = path_is_within(path, folder) ? path + strlen(folder) : path;
-    if (names_is_in_package(below))
+    AUTO_FREE char *parent = path_parent(path);
+    bool is_submodules = strcmp(basename(path), ".git") == 0 && !path_is_within(folder, parent);
+    if (is_submodules || names_is_in_package(below))
         return true;
     for (size_t i = 0; i < start->removable.count; i++) {
         if (path_is_within(path, start->removable.of[i]))
@@ -527,31 +531,66 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     return TAKE(guards);
 }
 
-static void mask_config(const struct guard_record *guards, struct plan *plan, const char *path)
+static bool is_tracked(const char *path)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
-    const struct guard *guard = guards && real ? guard_record_over(guards, real) : NULL;
-    bool is_in_copy = guard && guard->kind == GUARD_PRIVATE && strcmp(guard->path, real) != 0;
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_BUF struct buf names = {0};
+    struct error ignored;
+    return repository_find(&repository, parent) && repository.top &&
+           GIT_RUN(&repository, &names, &ignored, "ls-files", "--", path) && buf_len(&names);
+}
+
+static void mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
+{
+    const struct guard *guard = guards ? guard_record_over(guards, real) : NULL;
+    bool is_in_plain_copy = guard && guard->kind == GUARD_PRIVATE && !guard->is_config &&
+                            plan_mount_over(plan, real)->kind == MOUNT_WRITE;
     AUTO_SAVED struct saved file = {0};
     AUTO_BUF struct buf clean = {0};
     struct error ignored;
 
-    if (!real || (guard && guard->kind == GUARD_LIVE) || !(is_in_copy || plan_shows(plan, real)))
+    if ((guard && guard->kind == GUARD_LIVE) || !(is_in_plain_copy || plan_shows(plan, real)))
         return;
     bool is_read = saved_read(&file, real, "", &ignored);
     sanitize(saved_text(&file), &clean);
-    if (!is_read || !span_equal(buf_span(&clean), saved_text(&file)))
+    /* Git would take the mask on a tracked file for an edit (P8). */
+    if ((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_tracked(real))
         plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
+}
+
+static void add_regular_file(struct words *files, const char *path)
+{
+    AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
+    struct stat status;
+    if (real && stat(real, &status) == 0 && S_ISREG(status.st_mode) && !words_has(files, real))
+        words_take(files, TAKE(real));
 }
 
 void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                          const struct words *repositories)
 {
     for (size_t i = 0; i < repositories->count; i++) {
+        AUTO_WORDS struct words files = {0};
         AUTO_FREE char *config = path_join(repositories->of[i], "config");
         AUTO_FREE char *own = path_join(repositories->of[i], "config.worktree");
-        mask_config(guards, plan, config);
-        mask_config(guards, plan, own);
+        add_regular_file(&files, config);
+        add_regular_file(&files, own);
+
+        for (size_t next = 0; next < MIN(files.count, (size_t)GIT_INCLUDES_MAX); next++) {
+            AUTO_GIT_CONFIG struct git_config settings = {0};
+            AUTO_FREE char *directory = path_parent(files.of[next]);
+            struct error ignored;
+            mask_config(guards, plan, files.of[next]);
+            (void)!git_config_read(&settings, files.of[next], &ignored);
+            for (size_t j = 0; j < settings.count; j++) {
+                const struct git_setting *setting = &settings.of[j];
+                if (!git_key_is_include(setting->key) || !setting->value)
+                    continue;
+                AUTO_FREE char *included = git_expand_path(setting->value, directory, plan->home);
+                add_regular_file(&files, included);
+            }
+        }
     }
 }
 

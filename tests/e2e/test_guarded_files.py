@@ -93,14 +93,40 @@ def test_p1_a_config_is_shown_without_its_credentials_and_keeps_them(box, repo, 
     assert (repo / ".git/config").read_text().count(TOKEN) == 2
 
 
+@pytest.mark.parametrize("mode", ["write", "read", "copy"])
+def test_p1_an_included_config_is_shown_without_its_credentials(box, repo, mode):
+    for name in ("extra", "../local.cfg", "../tracked.cfg"):
+        secret = "committed" if "tracked" in name else TOKEN
+        box.write(f".git/{name}", f"[http]\nextraheader = Authorization: {secret}\n")
+        host(box, f"git config --add include.path {name}")
+    host(box, "git add tracked.cfg; git commit -qm more")
+    done = box.sh("cat .git/extra local.cfg; git diff --exit-code", flags=["--workspace", mode])
+    assert TOKEN not in done.stdout and held(done.stderr) == []
+
+
+def test_p1_a_bare_repository_that_the_agent_spoils_shows_no_credentials(box, repo):
+    host(box, f"git init -q --bare store; git -C store remote add o https://x:{TOKEN}@a.test/r")
+    box.sh("rm store/HEAD; mv store/objects store/x")
+    assert TOKEN not in box.sh("cat store/config").stdout
+
+
 def test_p8_a_switch_of_branch_changes_tracked_guarded_files(box, repo):
     host(box, "git switch -qc other; echo theirs | tee .mcp.json >.claude/settings.json; "
               "git commit -qam second; git switch -q main")
     done = box.sh("git switch -q other; cat .mcp.json .claude/settings.json; git status --short")
     assert done.stdout == "theirs\ntheirs\n"
     assert host(box, "cat .mcp.json .claude/settings.json") == "mine\nmine\n"
+    for complaints in (done.stderr, box.run("true").stderr):
+        assert "`git commit -a` would undo" in complaints
     apply(box, done.stderr)
-    assert host(box, "git status --short") == ""
+    assert host(box, "git status --short") == "" and box.run("true").stderr == ""
+
+
+def test_p8_a_submodule_can_be_emptied(box, repo):
+    host(box, "git init -q ../lib; git -C ../lib commit -q --allow-empty -m x; "
+              "git submodule -q add ../lib; git commit -qm more")
+    box.sh("git submodule deinit -f lib")
+    assert os.listdir(repo / "lib") == []
 
 
 def test_p7_deleted_and_replaced_files_are_put_back(box, repo):
@@ -192,11 +218,14 @@ def test_p7_closed_read_only_and_deep_directories_hide_nothing(box, repo):
             os.makedirs(name)
             open(name + "/tasks.json", "w").write("evil")
         for name, mode in (("closed/in", 0), ("closed", 0o100), ("fixed/.vscode", 0o555)):
-            os.chmod(name, mode)
-        for level in range(30):
-            os.mkdir("d" * 200)
-            os.chdir("d" * 200)
-        open(".mcp.json", "w").write("evil")""")
+            os.chmod(name, mode)""")
+    # A directory that is too deep to watch may freeze the run.
+    run = box.start("sh", "-ec", f"""mkdir top; echo evil >top/.mcp.json
+        for level in $(seq 30); do mkdir next; mv top next/{"d" * 200}; mv next top; done
+        echo finished >&2""")
+    assert re.search("frozen|finished", run.stderr.readline())
+    run.terminate()
+    run.communicate(timeout=PATIENCE)
     assert (repo / "closed").stat().st_mode & 0o777 == 0o100
     assert host(box, "chmod -R u+rwx .; grep -rl evil . || :") == ""
     box.run("true")
