@@ -463,3 +463,24 @@ def test_p7_a_write_through_a_kept_descriptor_does_not_pass_for_the_users(box, o
     settle(run)
     run.finish()
     assert (box.workspace / ".mcp.json").read_text() == "{}"
+
+
+def test_p7_a_program_that_the_user_sets_is_held_too(box, origin):
+    """The agent could have written it into git's lock file, long before that was renamed."""
+    repository(box)
+    run = LiveRun(box)
+    run.host("git config core.pager less")
+    settle(run)
+    assert "less" not in (box.workspace / ".git/config").read_text()
+    assert "workspace apply" in run.finish()
+
+
+def test_p8_everyday_git_on_either_side_stops_nothing(box, origin):
+    repository(box, **{".env.development": "A=1\n", ".claude/settings.json": "{}"})
+    run = LiveRun(box)
+    run.host("git clone -q . hosts; git remote add up ../x; git worktree add -q tree; git gc -q")
+    settle(run)
+    assert run.sh("git clone -q . own; cat */.env.development").split() == ["A=1"] * 3
+    settle(run)
+    run.finish()
+    assert run.host("git -C hosts status -s; git -C tree status -s; git remote") == "up\n"
