@@ -200,6 +200,7 @@ static void read_value(struct dotenv *dotenv)
     char quote = quoted.len && strchr("\"'`", quoted.ptr[0]) ? quoted.ptr[0] : '\0';
     size_t closing = quote ? find_closing(quoted) : 0;
 
+    dotenv->is_quoted = closing > 0;
     dotenv->is_literal = closing && quote != '"';
     if (closing) {
         add_quoted(&dotenv->value, span_skip(span_take(&quoted, closing), 1), quote);

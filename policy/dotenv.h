@@ -16,7 +16,7 @@ struct dotenv {
     struct span key;      /* empty if the line sets nothing and is no comment */
     struct span head;     /* if it has no key: the line, up to and with its first = */
     struct buf value;
-    bool is_exported;
+    bool is_exported, is_quoted;
     bool is_literal;   /* the value is in single quotes or backticks */
     const char *doubt; /* NULL, or why the line is not to be used, and the cure */
 

@@ -126,7 +126,10 @@ static void follow(struct context *context, const struct dotenv *line)
     if (span_ends_with(spelling, SPAN("\n")))
         spelling.len--;
     spelling = span_trim(spelling);
-    bool is_understood = line->key.len && !line->doubt;
+    struct span value = buf_span(&line->value);
+    /* "KEY: |" starts a block of YAML, and a shell goes on reading after a lone double quote. */
+    bool is_understood = line->key.len && !line->doubt && !span_equal(value, SPAN("|")) &&
+                         (line->is_quoted || !span_contains(value, '"'));
 
     context->is_doubtful |= !is_understood;
     context->is_continued = span_ends_with(spelling, SPAN("\\"));

@@ -24,7 +24,7 @@ from rounds import Bench
 from scanning import scan
 from selfcheck import selfcheck
 from stage import Failure, make_identity
-from startup import sandbox
+from startup import sandbox, workspace
 
 # A row is a function that gives Figures. The first word is their table in docs/performance.md.
 ROWS = {
@@ -44,6 +44,8 @@ ROWS = {
     "newhost": ("own", own.new_host),
     "sandbox": ("own", sandbox),
     "diff": ("own", diff),
+    "workspace-files": ("own", partial(workspace, "files", (1000, 30_000, 300_000))),
+    "workspace-repositories": ("own", partial(workspace, "repositories", (30, 300))),
     "footprint": ("own", own.footprint),
     "scan": ("scanning", scan),
     **{f"growth-{cost.__name__}": ("growth", partial(growth.growth, cost))
@@ -86,7 +88,7 @@ def size(text):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=some_of(ROWS), default=list(ROWS), metavar="ROW,...",
-                        help=f"of {', '.join(ROWS)}; or bulk, or growth")
+                        help=f"of {', '.join(ROWS)}; or bulk, workspace or growth")
     parser.add_argument("--proxies", type=some_of(PROXIES), default=list(PROXIES),
                         metavar="NAME,...", help=f"of {', '.join(PROXIES)}")
     parser.add_argument("--rounds", type=positive(int), default=7, help="default: 7")
