@@ -102,9 +102,6 @@ static void visit_file(struct survey *survey, const char *parent, const char *na
         words_take(&survey->sockets, path_join(parent, name));
     else if (kind != NAME_ORDINARY)
         words_take(&survey->hidden, path_join(parent, name));
-    if (type != DT_SOCK && kind != NAME_ORDINARY && strncmp(name, ".env", 4) == 0 &&
-        (!name[4] || name[4] == '.'))
-        words_take(&survey->dotenv, path_join(parent, name));
 }
 
 static bool visit_entry(struct walk *walk, struct directory *directory, const char *name,
@@ -210,17 +207,10 @@ bool survey_tree(struct survey *survey, const char *root, const char *home, stru
     return is_whole;
 }
 
-void survey_folder(struct survey *survey, const char *root, const char *home)
-{
-    struct error ignored;
-    survey->is_cut_short |= !survey_tree(survey, root, home, &ignored);
-}
-
 void survey_free(struct survey *survey)
 {
     words_free(&survey->runnable);
     words_free(&survey->hidden);
-    words_free(&survey->dotenv);
     words_free(&survey->sockets);
     words_free(&survey->closed);
     words_free(&survey->repositories);

@@ -23,10 +23,9 @@ struct survey {
     /* Absolute paths. */
     struct words runnable; /* git, an editor or an agent on the host may run what these say */
     struct words hidden;   /* files and links with a hidden name; hidden.h decides on each */
-    struct words dotenv, sockets;
+    struct words sockets;
     struct words repositories; /* git's own folders: .git, a submodule's, a linked worktree's */
     struct words closed; /* the caller's folders that cannot be listed, but an agent could open */
-    bool is_cut_short;
 };
 
 /*
@@ -35,9 +34,4 @@ struct survey {
  */
 MUST_USE bool survey_tree(struct survey *survey, const char *root, const char *home,
                           struct error *err);
-/* The same, but a failure only sets `is_cut_short`. */
-void survey_folder(struct survey *survey, const char *root, const char *home);
 void survey_free(struct survey *survey);
-
-#define survey_settings names_settings
-#define SURVEY_COMMON_SETTINGS 4

@@ -9,7 +9,8 @@
 /* Where git looks, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
 
-/* A pattern of gitignore(5) for just this path, which starts with a slash. */
+/* A pattern of gitignore(5) for this path if it starts with a slash, or else for this name
+ * anywhere. */
 static void add_pattern(struct buf *lines, const char *path)
 {
     for (const char *c = path; *c; c++) {
@@ -21,9 +22,23 @@ static void add_pattern(struct buf *lines, const char *path)
     buf_add_byte(lines, '\n');
 }
 
+/*
+ * The agent can rename a directory with a hidden file in it. If the stand-in were then committed,
+ * the user's next `git checkout .` would overwrite the real file. Other hidden files, such as
+ * sources and login files, lie in directories that cannot be renamed.
+ */
+static bool can_move(const struct plan *plan, const struct hidden_file *file)
+{
+    AUTO_FREE char *directory = path_parent(file->path);
+    return strcmp(directory, file->top ?: plan->folder) != 0 &&
+           names_is_hidden(basename(file->path));
+}
+
 /* Outside any repository, the agent may yet run `git init` in any directory above the file. */
 static void add_patterns(struct buf *lines, const struct plan *plan, const struct hidden_file *file)
 {
+    if (can_move(plan, file))
+        add_pattern(lines, basename(file->path));
     if (file->top)
         add_pattern(lines, file->path + strlen(file->top));
     for (const char *slash = file->path; (slash = strchr(slash + 1, '/'));) {
@@ -65,7 +80,8 @@ static const struct mount *exclude_in_repository(struct plan *plan, const struct
              !tracked_read(path, &lines))
         return NULL;
     buf_add_byte(&lines, '\n');
-    add_pattern(&lines, file->path + strlen(file->top));
+    add_pattern(&lines,
+                can_move(plan, file) ? basename(file->path) : file->path + strlen(file->top));
     plan_mount_late(plan, MOUNT_TEXT, path, buf_text(&lines));
     return plan_mount_over(plan, path);
 }
@@ -86,8 +102,6 @@ void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *file
 {
     bool is_needed = shows_users_own(plan);
     for (; *files; files++) {
-        if ((*files)->is_tracked)
-            continue;
         add_patterns(lines, plan, *files);
         if ((*files)->top)
             exclude_in_repository(plan, *files, is_needed);

@@ -154,7 +154,8 @@ static bool take_copy_mark(struct span *name, bool *is_binary)
 static enum name_kind kind_of(struct span directory, struct span name)
 {
     for (size_t i = 0; i < COUNT_OF(credential_files); i++) {
-        if (span_equal(name, credential_files[i].name) &&
+        if (name.len && name.ptr[0] == credential_files[i].name.ptr[0] &&
+            span_equal(name, credential_files[i].name) &&
             span_ends_with(directory, span_of(credential_files[i].directory)))
             return credential_files[i].kind;
     }

@@ -54,7 +54,8 @@ def test_p1_login_files_are_hidden_in_any_directory_that_is_shown(box):
         "~/.claude/.credentials.json", "~/.codex/auth.json", "~/.aws/credentials",
         "~/.aws/sso/cache/0a1b.json", "~/.config/gh/hosts.yml", "~/scripts/.env")]
     settings = box.write("~/.claude/settings.json", "{}")
-    flags = ["--read", "~/.claude", "--write", "~/.codex", "--read", "~/.aws", "--read", "~/.config"]
+    flags = ["--read", "~/.claude", "--write", "~/.codex", "--read", "~/.aws",
+             "--read", "~/.config"]
     seen = read_inside(box, [*logins, settings], flags=flags,
                        env={"PATH": f"{box.home}/scripts:/usr/bin:/bin"})
     assert seen == {**dict.fromkeys(logins, ""), settings: "{}"}
@@ -216,7 +217,9 @@ def test_p1_no_committed_version_comes_from_a_repository_that_is_not_shown(box, 
     "git init -q", "git init -q --template=", "",
     "git init -q; mkdir -p ~/.config/git; echo '*.log' >~/.config/git/ignore; touch a.log",
     "git init -q; git config --global core.excludesFile ~/absent",
-], ids=["usual", "no info directory", "no repository yet", "global list", "absent list"])
+    "git init -q; git config core.excludesFile /dev/null",
+], ids=["usual", "no info directory", "no repository yet", "global list", "absent list",
+        "own list"])
 def test_p8_git_add_takes_no_hidden_file(box, setup):
     for name in ".env", "a b/[x]*.env", "web/.npmrc", "notes", "key", "web/index.js":
         box.write(name, f"{SECRET}\n")
@@ -224,7 +227,8 @@ def test_p8_git_add_takes_no_hidden_file(box, setup):
     box.gateway.configure(credential(source=f"file:{box.workspace}/key"))
     host(box, setup)
     listed = inside(box, """test -d .git || git init -q
-        echo A=1 >web/.env; git add -A; git commit -qm first; git ls-files""", flags=["--hide", "notes"])
+        echo A=1 >web/.env; git add -A; git commit -qm first; git ls-files
+        touch loose; git stash -qu; git clean -qfd""", flags=["--hide", "notes"])
     assert listed.split() == ["web/.env", "web/index.js"]
 
 
@@ -232,3 +236,21 @@ def test_p8_git_add_takes_no_hidden_file(box, setup):
 def test_hiding_a_tracked_file_by_hand_is_warned_of(box, repository):
     done = box.run("cat", "README", flags=["--hide", "README"])
     assert done.stdout == "" and "git tracks" in done.stderr
+
+
+@as_one_user
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_a_stand_in_is_not_added_after_a_move_or_untracking(box, repository, mode):
+    box.write("api/index.js")
+    host(box, "git add -A; git commit -qm api")
+    box.write("api/.npmrc", f"_auth={PRIVATE}\n")
+    box.write(".env.development", f"TOKEN={PRIVATE}\n")
+    listed = inside(box, """git mv api server; git rm -q --cached .env.development
+        git commit -qm moved; git add -A; git ls-files""", flags=["--workspace", mode])
+    assert listed.split() == ["README", "server/index.js"]
+
+
+@as_one_user
+def test_a_private_copy_has_the_same_stand_ins(box):
+    box.write(".env", f"MINE={SECRET}\nPORT=80\n")
+    box.sh('test "$(cat .env)" = "MINE=$API_KEY\nPORT=80"', flags=["--workspace", "copy"])
