@@ -272,14 +272,29 @@ void git_add_named_by_user(struct words *paths, const char *worktree, const char
         add_once(paths, mem_strdup(named.of[i]));
 }
 
-void git_add_named(struct words *paths, const char *git_dir, const char *home)
+static void add_named_for(struct words *paths, const char *git_dir, const char *top,
+                          const char *home)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     repository_of_git_dir(&repository, git_dir);
     AUTO_FREE char *config = path_join(repository.common_dir, "config");
     AUTO_FREE char *own_config = path_join(git_dir, "config.worktree");
 
-    add_named(paths, config, repository.top, home);
-    add_named(paths, own_config, repository.top, home);
-    git_add_named_by_user(paths, repository.top, home);
+    top = top ?: repository.top;
+    add_named(paths, config, top, home);
+    add_named(paths, own_config, top, home);
+    git_add_named_by_user(paths, top, home);
+}
+
+void git_add_named(struct words *paths, const char *git_dir, const char *home)
+{
+    add_named_for(paths, git_dir, NULL, home);
+}
+
+void git_add_named_by_link(struct words *paths, const char *top, const char *home)
+{
+    AUTO_FREE char *target = repository_link_target(top);
+    AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
+    if (git_dir)
+        add_named_for(paths, git_dir, top, home);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,14 +39,22 @@ static bool has(int folder, const char *name)
     return faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* Hooks are often links to scripts in the worktree. */
-static void add_linked_hooks(struct survey *survey, const char *repository)
+/* A link to a directory above it, such as the whole project, is no setting. */
+static void add_link(struct survey *survey, const char *parent, const char *name)
 {
-    AUTO_FREE char *hooks = path_join(repository, "hooks");
+    AUTO_FREE char *path = path_join(parent, name);
+    AUTO_FREE char *real = realpath(path, NULL);
+    if (!real || !path_is_within(parent, real))
+        words_take(&survey->runnable, TAKE(path));
+}
+
+/* Hooks are often links to scripts in the worktree. */
+static void add_linked_hooks(struct survey *survey, const char *hooks)
+{
     DIR *entries = opendir(hooks);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (entry->d_type == DT_LNK)
-            words_take(&survey->runnable, path_join(hooks, entry->d_name));
+            add_link(survey, hooks, entry->d_name);
     }
     if (entries)
         closedir(entries);
@@ -54,6 +63,7 @@ static void add_linked_hooks(struct survey *survey, const char *repository)
 static void visit_repository(struct walk *walk, const char *path, int folder)
 {
     struct survey *survey = walk->survey;
+    size_t first = survey->runnable.count;
 
     WORDS_ADD(&survey->repositories, path);
     for (const char *const *name = names_git_settings; *name; name++) {
@@ -61,7 +71,9 @@ static void visit_repository(struct walk *walk, const char *path, int folder)
             words_take(&survey->runnable, path_join(path, *name));
     }
     git_add_named(&survey->runnable, path, walk->home);
-    add_linked_hooks(survey, path);
+    /* Among these are `hooks` and what core.hooksPath names. */
+    for (size_t i = first, end = survey->runnable.count; i < end; i++)
+        add_linked_hooks(survey, survey->runnable.of[i]);
 }
 
 static bool has_config_of_git(int directory)
@@ -104,6 +116,12 @@ static void visit_file(struct survey *survey, const char *parent, const char *na
         words_take(&survey->hidden, path_join(parent, name));
 }
 
+static bool is_in_settings(const struct walk *walk, const char *directory)
+{
+    const char *below = directory + strlen(walk->root);
+    return strcmp(basename(directory), ".git") != 0 && names_is_guarded(below);
+}
+
 static bool visit_entry(struct walk *walk, struct directory *directory, const char *name,
                         unsigned type, struct error *err)
 {
@@ -123,6 +141,10 @@ static bool visit_entry(struct walk *walk, struct directory *directory, const ch
     if (name[0] == '.' &&
         (is_among(name, names_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
         words_take(&survey->runnable, path_join(parent, name));
+    if (type != DT_DIR && strcmp(name, ".git") == 0)
+        git_add_named_by_link(&survey->runnable, parent, walk->home);
+    if (type == DT_LNK && is_in_settings(walk, parent))
+        add_link(survey, parent, name);
     if (type == DT_DIR)
         words_take(&walk->directories, path_join(parent, name));
     else

@@ -12,6 +12,7 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/state.h"
+#include "sandbox/view/git.h"
 #include "sandbox/view/survey.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git.h"
@@ -542,6 +543,25 @@ static bool is_config_name(const char *name)
     return strncmp(name, "config", strlen("config")) == 0;
 }
 
+/* Whether another repository, or none, was at this path when the run began. */
+static bool is_new_repository(const struct review *review, const char *directory)
+{
+    AUTO_FREE char *config = path_join(directory, "config");
+    const struct guard *guard = table_get(&review->guards->by_path, span_of(config));
+    return !words_has(&review->guards->repositories, directory) ||
+           (guard && guard->parent.inode && !file_id_equal(guard->parent, file_id_of(directory)));
+}
+
+/*
+ * The search opens what this run's agent has closed. So this was closed at the start, perhaps by an
+ * earlier agent, and git can run a hook in it that we cannot list (P7).
+ */
+static bool is_closed(const char *path)
+{
+    struct stat status;
+    return saved_stat(path, &status) && S_ISDIR(status.st_mode) && access(path, R_OK | X_OK) < 0;
+}
+
 static void review_repository(struct review *review, const char *directory)
 {
     bool is_gits = strstr(directory, "/.git/") ||
@@ -549,9 +569,12 @@ static void review_repository(struct review *review, const char *directory)
                    words_has(&review->guards->repositories, directory);
     for (const char *const *name = names_git_settings; *name; name++) {
         AUTO_FREE char *path = path_join(directory, *name);
-        if (is_gits) {
+        bool is_unknown = is_closed(path) && is_new_repository(review, directory);
+        if (is_gits && is_unknown) {
+            move_aside(review, path);
+        } else if (is_gits) {
             review_new(review, path, is_config_name(*name));
-        } else if (!is_harmless_new(review, path, is_config_name(*name))) {
+        } else if (is_unknown || !is_harmless_new(review, path, is_config_name(*name))) {
             /* Here `hooks` and `config` may be the user's source, so we undo only the repository.
              */
             AUTO_FREE char *head = path_join(directory, "HEAD");
@@ -641,6 +664,24 @@ static void review_guard(struct review *review, struct guard *guard)
     }
 }
 
+/* `paths` are what the settings of `repository`, a git directory or a `.git` file, name. */
+static void review_places(struct review *review, const char *repository, const struct words *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->of[i];
+        AUTO_FREE char *parent = path_parent(path);
+        AUTO_FREE char *real = realpath(parent, NULL);
+        AUTO_FREE char *place = real ? path_join(real, basename(path)) : NULL;
+        if (!place || path_is_within(place, repository) || path_is_within(repository, place) ||
+            strspn(basename(place), ".") == strlen(basename(place)))
+            continue;
+        if (is_closed(place) && guard_record_has_root_over(review->guards, place))
+            move_aside(review, place);
+        else
+            review_new(review, place, false);
+    }
+}
+
 /* The user's settings, such as a relative core.hooksPath, name files in a new repository too. */
 static void review_named(struct review *review, const char *repository)
 {
@@ -648,15 +689,23 @@ static void review_named(struct review *review, const char *repository)
     struct error ignored;
 
     (void)!survey_tree(&survey, repository, review->guards->home, &ignored);
-    for (size_t i = 0; i < survey.runnable.count; i++) {
-        const char *path = survey.runnable.of[i];
-        AUTO_FREE char *parent = path_parent(path);
-        AUTO_FREE char *real = realpath(parent, NULL);
-        AUTO_FREE char *place = real ? path_join(real, basename(path)) : NULL;
-        if (place && !path_is_within(place, repository) && !path_is_within(repository, place) &&
-            strspn(basename(place), ".") < strlen(basename(place)))
-            review_new(review, place, false);
-    }
+    review_places(review, repository, &survey.runnable);
+}
+
+/* And in a directory that a new or changed `.git` file makes a working tree. */
+static void review_named_by_link(struct review *review, const char *path)
+{
+    const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
+    AUTO_FREE char *top = path_parent(path);
+    AUTO_WORDS struct words changed = {0};
+    AUTO_WORDS struct words named = {0};
+
+    if (guard && guard->kind == GUARD_SHARED)
+        saved_compare(&guard->host, path, &changed);
+    if (guard && !changed.count && (guard->kind != GUARD_PRIVATE || guard_is_in_place(guard)))
+        return;
+    git_add_named_by_link(&named, top, review->guards->home);
+    review_places(review, path, &named);
 }
 
 static void open_directory(struct review *review, int parent, const char *name, const char *path)
@@ -763,6 +812,10 @@ static void review_host(struct review *review)
         if (table_get(&review->repositories, span_of(repository)) &&
             !words_has(&guards->repositories, repository))
             review_named(review, repository);
+    }
+    for (size_t i = 0; i < survey->runnable.count; i++) {
+        if (strcmp(basename(survey->runnable.of[i]), ".git") == 0)
+            review_named_by_link(review, survey->runnable.of[i]);
     }
 }
 

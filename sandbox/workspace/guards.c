@@ -185,6 +185,10 @@ static void add_repositories(struct start *start, const struct words *repositori
         if (!other || words_has(&other->repositories, path))
             WORDS_ADD(&start->guards->repositories, path);
 
+        /* P7: only a linked worktree is removable, and an agent can put a `gitdir` in any other. */
+        AUTO_FREE char *common_file = path_join(path, "commondir");
+        if (access(common_file, F_OK) < 0)
+            continue;
         AUTO_FREE char *marker_file = path_join(path, "gitdir");
         AUTO_FREE char *named = knob_read(marker_file);
         AUTO_FREE char *marker = path_join(path, named);

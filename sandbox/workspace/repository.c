@@ -47,6 +47,14 @@ static bool has(const char *directory, const char *name)
     return access(path, F_OK) == 0;
 }
 
+/* P7: git ignores `gitdir` anywhere but in a linked worktree's directory, and an agent can make
+ * one. */
+static bool is_of_linked_worktree(const char *git_dir)
+{
+    AUTO_FREE char *list = path_parent(git_dir);
+    return strcmp(basename(list), "worktrees") == 0 && has(git_dir, "commondir");
+}
+
 /* An agent can have written `commondir`, but not moved the directory that it lies in. */
 static char *find_common_dir(const char *git_dir)
 {
@@ -99,7 +107,7 @@ static enum claim judge_claim(const char *git_dir, const char *top)
 
     if (path_is_within(git_dir, top))
         return CLAIM_CONFIRMED;
-    if (has(git_dir, "gitdir")) {
+    if (is_of_linked_worktree(git_dir) && has(git_dir, "gitdir")) {
         AUTO_FREE char *back = follow(git_dir, "gitdir");
         return back && strcmp(back, marker) == 0 ? CLAIM_CONFIRMED : CLAIM_FALSE;
     }
@@ -175,7 +183,7 @@ void repository_of_git_dir(struct repository *repository, const char *git_dir)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_FREE char *path = path_join(git_dir, "config");
-    AUTO_FREE char *marker = follow(git_dir, "gitdir");
+    AUTO_FREE char *marker = is_of_linked_worktree(git_dir) ? follow(git_dir, "gitdir") : NULL;
     struct error ignored;
 
     const char *named = !marker && git_config_read(&config, path, &ignored)
