@@ -272,8 +272,7 @@ void git_add_named_by_user(struct words *paths, const char *worktree, const char
         add_once(paths, mem_strdup(named.of[i]));
 }
 
-static void add_named_for(struct words *paths, const char *git_dir, const char *top,
-                          const char *home)
+void git_add_named_for(struct words *paths, const char *git_dir, const char *top, const char *home)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     repository_of_git_dir(&repository, git_dir);
@@ -288,7 +287,7 @@ static void add_named_for(struct words *paths, const char *git_dir, const char *
 
 void git_add_named(struct words *paths, const char *git_dir, const char *home)
 {
-    add_named_for(paths, git_dir, NULL, home);
+    git_add_named_for(paths, git_dir, NULL, home);
 }
 
 void git_add_named_by_link(struct words *paths, const char *top, const char *home)
@@ -296,5 +295,5 @@ void git_add_named_by_link(struct words *paths, const char *top, const char *hom
     AUTO_FREE char *target = repository_link_target(top);
     AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
     if (git_dir)
-        add_named_for(paths, git_dir, top, home);
+        git_add_named_for(paths, git_dir, top, home);
 }

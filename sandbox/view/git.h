@@ -29,6 +29,8 @@ void git_review(const struct plan *plan, const struct repository *repository, in
 
 /* Adds the hook directories, included files and scripts that a repository's settings name. */
 void git_add_named(struct words *paths, const char *git_dir, const char *home);
+/* The same with `top` as the working tree, unless it is NULL. */
+void git_add_named_for(struct words *paths, const char *git_dir, const char *top, const char *home);
 /* The same for `top`, whose `.git` is a file or link. Git obeys it, whatever `gitdir` says. */
 void git_add_named_by_link(struct words *paths, const char *top, const char *home);
 /* The same for the caller's and the system's settings alone, with the files that hold them. */

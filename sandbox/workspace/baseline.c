@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "sandbox/view/git.h"
 #include "sandbox/view/survey.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/tree.h"
@@ -267,6 +268,28 @@ static bool save_marks(const struct copy *copy, const struct words *hidden,
     return write_stored(copy, "marks", &text, err);
 }
 
+/* P7: the user's settings, such as a relative core.hooksPath, name files in a new checkout too. */
+static bool mark_new_checkouts(const struct copy *copy, const struct change_list *list,
+                               struct error *err)
+{
+    AUTO_WORDS struct words named = {0};
+    const char *home = getenv("HOME") ?: "/";
+
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->of[i];
+        if (strcmp(basename(change->path), ".git") != 0 || !change->copy.mode ||
+            (S_ISDIR(change->copy.mode) && S_ISDIR(change->host.mode)))
+            continue;
+        AUTO_REPOSITORY struct repository repository = {0};
+        AUTO_FREE char *top = path_parent(change->path);
+        git_add_named_by_user(&named, top, home);
+        /* A `.git` file makes a worktree, which has the repository's own settings too. */
+        if (!S_ISDIR(change->copy.mode) && repository_find(&repository, copy->roots.of[0]))
+            git_add_named_for(&named, repository.git_dir, top, home);
+    }
+    return !named.count || save_marks(copy, &(struct words){0}, &named, &(struct words){0}, err);
+}
+
 static uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;
@@ -386,7 +409,8 @@ bool baseline_end_run(const struct copy *copy, struct error *err)
     }
     for (size_t i = 0; i < list.count; i++)
         base_for(&baseline, span_of(list.of[i].path))->was_opaque = list.of[i].is_opaque;
-    return save_bases(&baseline, copy, err) && tree_remove(AT_FDCWD, path, err);
+    return mark_new_checkouts(copy, &list, err) && save_bases(&baseline, copy, err) &&
+           tree_remove(AT_FDCWD, path, err);
 }
 
 bool baseline_inherit(const struct copy *fork, struct baseline *from, struct error *err)
