@@ -699,6 +699,14 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
     AUTO_FREE char *top = guard ? mem_strdup(guard->path) : guarded_top(guards, path);
     if (!top)
         return true;
+    /* The agent can rename a directory above a mount, and put files of its own in its place. */
+    AUTO_FREE char *parent = path_parent(top);
+    if (guard && guard->kind == GUARD_PRIVATE && guard->parent.inode &&
+        !file_id_equal(guard->parent, file_id_of(parent))) {
+        guard->kind = GUARD_SHARED;
+        plan_unmount(plan, top);
+        return guard_record_save(guards, err);
+    }
     is_suspect |= may_be_other_agents(guards, top);
 
     const struct mount *over = plan_mount_over(plan, top);
