@@ -287,8 +287,11 @@ bool apply_changes(struct changes *changes, struct error *err)
 
     TRY(journal_start(&journal, changes->copy, err));
     AUTO_FREE char *git = journal_path(&journal, "git");
+    AUTO_WORDS struct words files = {0};
     plan_steps(&journal, &changes->list);
-    if ((!changes->commits || commits_prepare(changes->commits, git, err)) &&
+    for (size_t i = 0; i < journal.count; i++)
+        WORDS_ADD(&files, journal.steps[i].path);
+    if ((!changes->commits || commits_prepare(changes->commits, &files, git, err)) &&
         back_up(&journal, err) && journal_save(&journal, err) && make_steps(&journal, git, err))
         return true;
 

@@ -24,6 +24,12 @@ static const char *const own_names[] = {
     "FETCH_HEAD", "*_EDITMSG",     "MERGE_RR",    "rr-cache",        "rr-cache/*",     "gc.pid",
     "gc.log",     "info/refs",     "description", "branches",        "hooks/*.sample", "*.lock",
     NULL};
+/* What git hands to an editor or keeps for a moment, and does not always remove. */
+static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.diff",
+                                            "EDIT_DESCRIPTION", "index.stash.*",
+                                            "gitk.cache",       NULL};
+/* Git leaves these behind when the operation is over, and after `git stash pop`. */
+static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", NULL};
 static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked", NULL};
 static const char *const plain_directories[] = {"hooks",   "info",      "worktrees",
                                                 "modules", "modules/*", NULL};
@@ -578,6 +584,17 @@ static bool has_type(const struct git_dir *git_dir, const char *path, mode_t typ
     return (!types.copy || types.copy == type) && (!types.host || types.host == type);
 }
 
+static bool is_leftover(const struct git_dir *git_dir, const char *name)
+{
+    TRY(git_key_matches(name, leftover_files));
+    /* The host's operation counts too: the agent may have finished it, and removed them. */
+    for (const char *const *sign = git_operation_names; *sign; sign++) {
+        struct types types = types_in(git_dir->root, git_dir->path, *sign);
+        TRY(!types.copy && !types.host);
+    }
+    return true;
+}
+
 static enum commits_treatment treat_entry(const struct commits *commits,
                                           const struct git_dir *git_dir, const char *path,
                                           const char *name)
@@ -586,7 +603,8 @@ static enum commits_treatment treat_entry(const struct commits *commits,
 
     if (!name[0])
         return git_dir->fate == FATE_CREATED ? COMMITS_ORDINARY : COMMITS_SKIP;
-    if (git_key_matches(name, own_names))
+    if (git_key_matches(name, own_names) || git_key_matches(name, scratch_files) ||
+        is_leftover(git_dir, name))
         return COMMITS_SKIP;
     if (is_operation_directory || git_key_matches(name, operation_files)) {
         if (!git_dir->follows ||
@@ -640,18 +658,42 @@ void commits_describe_conflicts(const struct commits *commits, struct buf *out)
     buf_add(out, buf_span(&commits->conflicts));
 }
 
-bool commits_prepare(struct commits *commits, const char *journal, struct error *err)
+/* P8: once a later commit holds the applied files, an undo would leave that commit's reverse. */
+static void pin_heads(struct git_steps *steps, const struct words *files)
+{
+    struct table directories = {0}, git_dirs = {0};
+
+    for (size_t i = 0; i < files->count; i++) {
+        AUTO_FREE char *directory = path_parent(files->of[i]);
+        AUTO_REPOSITORY struct repository repository = {0};
+        /* A directory that is yet to be made is among the files itself. */
+        if (!table_put(&directories, span_of(directory), steps) &&
+            repository_find(&repository, directory) &&
+            !table_put(&git_dirs, span_of(repository.git_dir), steps))
+            git_steps_pin_head(steps, &repository);
+    }
+    table_free(&directories, NULL);
+    table_free(&git_dirs, NULL);
+}
+
+bool commits_prepare(struct commits *commits, const struct words *files, const char *journal,
+                     struct error *err)
 {
     if (commits->summary.conflicts)
         return FAIL(err, "%.*s", (int)span_find(buf_span(&commits->conflicts), '\n'),
                     buf_text(&commits->conflicts));
+    bool changes_git = commits->steps.count;
+    pin_heads(&commits->steps, files);
     if (!commits->steps.count)
         return true;
+    TRY(file_make_folder(journal, 0700, err));
+    if (!changes_git)
+        return git_steps_save(&commits->steps, journal, err);
 
     AUTO_FREE char *before = path_join(journal, GIT_RECORD_BEFORE);
     AUTO_FREE char *after = path_join(journal, GIT_RECORD_AFTER);
     char *record = (char *)commits->copy->record;
-    TRY(file_make_folder(journal, 0700, err) && git_record_save(&commits->record, after, err));
+    TRY(git_record_save(&commits->record, after, err));
     if (link(record, before) < 0 && errno != ENOENT)
         return FAIL_ERRNO(err, "cannot link %s", before);
     git_steps_add(&commits->steps, &(struct git_step){STEP_RECORD, record, record, .name = record});

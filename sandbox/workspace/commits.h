@@ -85,7 +85,7 @@ void commits_describe_conflicts(const struct commits *commits, struct buf *out);
  * The steps of `apply`. `journal` is a directory for this module alone, which is kept for `undo`.
  *
  * 1. commits_prepare, before anything else changes: verifies the objects and writes the plan to
- *    `journal`. It changes nothing on the host.
+ *    `journal`. It changes nothing on the host. `files` are the paths that the caller will change.
  * 2. The caller commits its own journal and applies the files.
  * 3. commits_apply. After a crash, call it again, or call commits_undo.
  *
@@ -93,7 +93,8 @@ void commits_describe_conflicts(const struct commits *commits, struct buf *out);
  * commits_undo, which also may be repeated; then the caller's files. All three do nothing if
  * `journal` has no plan.
  */
-MUST_USE bool commits_prepare(struct commits *commits, const char *journal, struct error *err);
+MUST_USE bool commits_prepare(struct commits *commits, const struct words *files,
+                              const char *journal, struct error *err);
 MUST_USE bool commits_apply(const char *journal, struct error *err);
 MUST_USE bool commits_check_undo(const char *journal, struct error *err);
 MUST_USE bool commits_undo(const char *journal, struct error *err);

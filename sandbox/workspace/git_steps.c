@@ -44,6 +44,49 @@ void git_steps_add(struct git_steps *steps, const struct git_step *step)
                                                          copy_text(step->after)};
 }
 
+/* Gives the value that the ref has after the plan. */
+static const char *pin_ref(struct git_steps *steps, const struct repository *repository,
+                           const struct git_state *state, const char *name)
+{
+    char *git_dir = strcmp(name, "HEAD") == 0 ? repository->git_dir : repository->common_dir;
+    char *value = (char *)git_state_get(state, name);
+
+    for (size_t i = 0; i < steps->count; i++) {
+        const struct git_step *step = &steps->of[i];
+        if (step->kind == STEP_REF && git_value_equal(step->name, name) &&
+            git_value_equal(step->git_dir, git_dir))
+            return step->after;
+    }
+    git_steps_add(steps, &(struct git_step){STEP_REF, git_dir, repository->common_dir, NULL,
+                                            (char *)name, value, value});
+    return value;
+}
+
+static bool read_state(const char *git_dir, struct git_state *state, struct error *err)
+{
+    struct commits_root root = {.host = git_dir};
+    AUTO_LAYERED struct layered directory = layered_open_host(&root, git_dir);
+    return git_state_read(state, &directory, err);
+}
+
+void git_steps_pin_head(struct git_steps *steps, const struct repository *repository)
+{
+    AUTO_GIT_STATE struct git_state own = {0};
+    AUTO_GIT_STATE struct git_state common = {0};
+    struct error ignored;
+
+    /* A damaged repository must not keep the user from applying files. */
+    if (!read_state(repository->git_dir, &own, &ignored) || !git_state_get(&own, "HEAD") ||
+        !read_state(repository->common_dir, &common, &ignored))
+        return;
+    /* The branch that the plan leaves too: the user may go back to it and merge. */
+    const char *heads[] = {git_state_get(&own, "HEAD"), pin_ref(steps, repository, &own, "HEAD")};
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        if (git_ref_target(heads[i]))
+            pin_ref(steps, repository, &common, git_ref_target(heads[i]));
+    }
+}
+
 void git_steps_truncate(struct git_steps *steps, size_t count)
 {
     while (steps->count > count) {
@@ -271,12 +314,6 @@ static bool run_files(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool read_state(const struct batch *batch, struct git_state *state, struct error *err)
-{
-    AUTO_LAYERED struct layered directory = open_git_dir(batch);
-    return git_state_read(state, &directory, err);
-}
-
 static const char *short_name(const char *value)
 {
     struct span name = span_of(git_ref_target(value) ?: value);
@@ -316,7 +353,7 @@ static bool run_refs(const struct batch *batch, struct error *err)
     AUTO_BUF struct buf updates = {0};
     AUTO_FREE bool *is_alone = mem_array(batch->count, sizeof *is_alone);
 
-    TRY(read_state(batch, &state, err));
+    TRY(read_state(batch->of->git_dir, &state, err));
     /* An undo that is repeated may find a new repository gone. */
     if (batch->is_undo && !git_state_get(&state, "HEAD"))
         return true;
@@ -384,7 +421,7 @@ static bool run_reflogs(const struct batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
 
-    TRY(read_state(batch, &state, err));
+    TRY(read_state(batch->of->git_dir, &state, err));
     for (size_t i = 0; i < batch->count; i++) {
         const struct git_step *step = &batch->of[i];
         const char *log = target_of(batch, step);
@@ -479,7 +516,7 @@ static bool check_refs(const struct batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
 
-    TRY(read_state(batch, &state, err));
+    TRY(read_state(batch->of->git_dir, &state, err));
     for (size_t i = 0; git_state_get(&state, "HEAD") && i < batch->count; i++) {
         const struct git_step *step = &batch->of[i];
         /* A later fetch is no work of the user's, and the undo leaves what it brought. */
@@ -515,7 +552,7 @@ static bool check_created(const struct batch *batch, const struct git_steps *ste
     AUTO_WORDS struct words names = {0};
     const char *git_dir = batch->of->git_dir;
 
-    TRY(read_state(batch, &state, err));
+    TRY(read_state(batch->of->git_dir, &state, err));
     for (size_t i = 0; i < steps->count; i++) {
         const struct git_step *step = &steps->of[i];
         if (step->kind == STEP_REF && strcmp(step->git_dir, git_dir) == 0 &&

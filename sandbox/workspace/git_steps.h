@@ -7,6 +7,7 @@
 
 #include "common/buf.h"
 #include "common/error.h"
+#include "sandbox/workspace/git.h"
 
 #define GIT_RECORD_BEFORE "record-before"
 #define GIT_RECORD_AFTER "record-after"
@@ -38,6 +39,8 @@ struct git_steps {
 
 /* Copies the strings. */
 void git_steps_add(struct git_steps *steps, const struct git_step *step);
+/* Adds steps that change nothing, by which `undo` sees that the repository's HEAD has moved. */
+void git_steps_pin_head(struct git_steps *steps, const struct repository *repository);
 /* Drops all but the first `count`. */
 void git_steps_truncate(struct git_steps *steps, size_t count);
 void git_steps_free(struct git_steps *steps);
