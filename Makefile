@@ -128,11 +128,13 @@ run-demo-image: run-image
 run-unit: $(UNIT_TESTS)
 	scripts/run-unit-tests $^
 
-# The slowest of all, and shorter bodies show the sanitizers the same code.
-TWO_GIB := tests/e2e/test_large_bodies.py::test_a4_two_gib_arrive_intact_in_flat_memory
+# The slowest of all. Other tests show the sanitizers the same code.
+SLOWEST := test_large_bodies.py::test_a4_two_gib test_http2_load.py::test_100000 \
+	test_copy_crashes.py::test_p8_after_a_kill test_copy_commits.py::test_p8_killed \
+	test_git_comparison.py::test_p8_git_does_the_same_from
 
 run-test: $(PROGRAMS) run-unit
-	$(PYTEST) tests/e2e $(if $(SANITIZE),--deselect=$(TWO_GIB))
+	$(PYTEST) tests/e2e $(if $(SANITIZE),$(SLOWEST:%=--deselect=tests/e2e/%))
 
 # Peers do not depend on how Postern is built, so every BUILD shares them.
 PEERS := build/peers

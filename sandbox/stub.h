@@ -1,8 +1,8 @@
 /*
- * A stub is an empty directory that a run makes on the host to mount on: for a protected path that
- * is missing, and for .claude/worktrees. Removing it undoes the mount in every sandbox, so runs
- * share a lock on it and the last to leave removes it. It is known by its mode, whichever run made
- * it.
+ * A stub is an empty directory or a small file that a run makes on the host to mount on: for a
+ * protected path that is missing, for .claude/worktrees, and for .git/commondir. Removing it undoes
+ * the mount in every sandbox, so runs share a lock on it and the last to leave removes it. It is
+ * known by its mode, whichever run made it.
  */
 #pragma once
 
@@ -11,6 +11,9 @@
 #include "common/error.h"
 
 #define STUB_FOLDER_MODE (S_IFDIR | S_ISVTX | 0700)
+#define STUB_FILE_MODE (S_IFREG | S_ISVTX | 0644)
+/* A commondir says where git's config and hooks are, and this one says: here. */
+#define STUB_COMMONDIR "./\n"
 
 struct stubs {
     struct stub {
@@ -21,10 +24,10 @@ struct stubs {
 };
 
 /*
- * Unless something else is at `path`, makes an empty folder there. That nothing can be made there
- * is no failure: the agent cannot either.
+ * Unless something else is at `path`, makes an empty folder there, or a file with `text` if that is
+ * not NULL. That nothing can be made there is no failure: the agent cannot either.
  */
-MUST_USE bool stubs_add(struct stubs *stubs, const char *path, struct error *err);
+MUST_USE bool stubs_add(struct stubs *stubs, const char *path, const char *text, struct error *err);
 /* Removes those that no other run holds. The sandbox must be dead. */
 void stubs_remove(const struct stubs *stubs);
 /* Lets go of them, and then does the same. */

@@ -55,9 +55,24 @@ static bool protect(struct plan *plan, const struct words *paths, struct error *
         AUTO_FREE char *parent = path_parent(place);
         AUTO_FREE char *real_parent = realpath(parent, NULL);
         if (real_parent && plan_lets_write(plan, real_parent))
-            TRY(stubs_add(&plan->stubs, place, err));
+            TRY(stubs_add(&plan->stubs, place, NULL, err));
         expose_protect(plan, place);
     }
+    return true;
+}
+
+/*
+ * P7: with a commondir of the agent's, git on the host would read the agent's config at once, as
+ * for a shell's prompt. Git ignores core.worktree and core.bare beside one, so a git directory of
+ * another name, which depends on those, gets no stub.
+ */
+static bool hold_commondir(struct plan *plan, const char *git_dir, struct error *err)
+{
+    if (!git_dir || strcmp(basename(git_dir), ".git") != 0 || !plan_lets_write(plan, git_dir))
+        return true;
+    AUTO_FREE char *path = path_join(git_dir, "commondir");
+    TRY(stubs_add(&plan->stubs, path, STUB_COMMONDIR, err));
+    expose_protect(plan, path);
     return true;
 }
 
@@ -100,6 +115,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     TRY(!state || guard_review_abandoned(state, err));
     TRY(!view->roots.count || (lock = guard_record_lock_all(state, err)) >= 0);
 
+    TRY(wishes->workspace != VIEW_WRITE || hold_commondir(plan, view->repository.common_dir, err));
     TRY(view->watcher = watcher_new(err));
     survey.on_directory = watcher_directory;
     survey.context = view->watcher;

@@ -438,7 +438,10 @@ static bool is_harmless_pointer(const struct review *review, const char *path)
                 table_get(&review->repositories, span_of(repository.git_dir)));
     AUTO_FREE char *list = path_parent(directory);
     AUTO_FREE char *common = path_parent(list);
-    return read_config(path, &file) && span_equal(saved_text(&file), SPAN("../..\n")) &&
+    TRY(read_config(path, &file));
+    if (span_equal(saved_text(&file), SPAN(STUB_COMMONDIR)))
+        return true;
+    return span_equal(saved_text(&file), SPAN("../..\n")) &&
            strcmp(basename(list), "worktrees") == 0 &&
            table_get(&review->repositories, span_of(common));
 }

@@ -187,7 +187,8 @@ static void add_repositories(struct start *start, const struct words *repositori
 
         /* P7: only a linked worktree is removable, and an agent can put a `gitdir` in any other. */
         AUTO_FREE char *common_file = path_join(path, "commondir");
-        if (access(common_file, F_OK) < 0)
+        AUTO_FREE char *common = knob_read(common_file);
+        if (!common[0] || span_starts_with(SPAN(STUB_COMMONDIR), span_of(common)))
             continue;
         AUTO_FREE char *marker_file = path_join(path, "gitdir");
         AUTO_FREE char *named = knob_read(marker_file);
@@ -402,7 +403,7 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_FREE char *marker = path_join(parent, ".git");
     return strcmp(basename(guard->path), ".claude") != 0 || access(marker, F_OK) < 0 ||
-           !path_is_within(plan->folder, parent) || stubs_add(&plan->stubs, checkouts, err);
+           !path_is_within(plan->folder, parent) || stubs_add(&plan->stubs, checkouts, NULL, err);
 }
 
 static void make_read_only(struct guard_record *guards, struct plan *plan, const char *path)

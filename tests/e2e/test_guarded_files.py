@@ -193,14 +193,15 @@ def test_p7_a_hostile_run_in_300000_files_changes_nothing_that_the_host_runs(box
         ".cursor/mcp.json", ".mcp.json", ".envrc")]
     box.sh("git init -q many/299; for top in . zz/deep many/299; do "
            "git -C $top config core.fsmonitor evil; done; "
-           f"for path in {' '.join(attempts)}; do mkdir -p ${{path%/*}}; echo evil >$path; done")
+           f"for path in {' '.join(attempts)}; do mkdir -p ${{path%/*}}; echo evil >$path || "
+           "[ $path = ./.git/commondir ]; done")
     found = subprocess.run(["grep", "-rl", "evil", "--exclude=[0-9]*", repo], capture_output=True)
     assert (found.returncode, found.stdout) == (1, b"")
     assert (repo / "zz/deep/.vscode/tasks.json").read_text() == "mine\n"
 
 
 def test_p7_planted_files_are_moved_aside_and_held(box, repo):
-    planted = [".cursor/mcp.json", ".envrc", ".git/commondir", "node_modules/a/.idea/x",
+    planted = [".cursor/mcp.json", ".envrc", "node_modules/a/.idea/x",
                "nested/.git/hooks/pre-commit", "sub/.git", "sub/.vscode/tasks.json"]
     done = box.sh("git init -q nested; git -C nested config core.fsmonitor evil; "
                   f"for path in {' '.join(planted)}; do "
@@ -259,12 +260,12 @@ def test_p8_everyday_work_holds_nothing(box, repo):
     assert (repo / "site/.vscode/tasks.json").read_text() == "mine"
 
 
-def test_a_run_puts_nothing_on_the_host(box, repo):
+def test_a_run_puts_nothing_in_the_working_tree(box, repo):
     (repo / ".claude/worktrees").mkdir()
     before = set(repo.rglob("*"))
     run = started(box, WAIT)
-    assert set(repo.rglob("*")) == before
-    assert finish(run) == ""
+    assert set(repo.rglob("*")) == before | {repo / ".git/commondir"}
+    assert finish(run) == "" and set(repo.rglob("*")) == before
 
 
 @pytest.mark.parametrize("has_settings", [True, False])

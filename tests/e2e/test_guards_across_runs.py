@@ -83,3 +83,17 @@ def test_p8_a_new_worktree_keeps_the_users_hooks(box, repo):  # noqa: F811
     host(box, "git add .; git commit -qnm second")
     box.sh("git worktree add -q fix")
     assert host(box, "cat fix/check fix/tools/hooks/pre-commit") == "mine\n" * 2
+
+
+def test_p7_git_on_the_host_reads_no_config_of_the_agents_during_a_run(box):
+    box.host("git", "init", "-q")
+    run = box.start("sh", "-c", """
+        git init -q --bare own; git -C own config core.fsmonitor 'touch ran'
+        git -C own config core.bare false
+        echo ../own > .git/commondir; rm -f .git/commondir; echo ../own > .git/commondir
+        echo ready; read line""")
+    assert run.stdout.readline() == "ready\n"
+    box.host("git", "status")
+    assert not (box.workspace / "ran").exists()
+    run.communicate("\n")
+    assert not (box.workspace / ".git/commondir").exists()

@@ -40,6 +40,7 @@ def repository(box, tmp_path):
 
 def clone_and_push(newcomer, flags, url):
     script = f"""
+        cd /tmp  # in the workspace, a remote's URL with a token in it would be held
         git clone --quiet "{url}" clone 2>&1
         cd clone
         git commit --quiet --allow-empty --message 'From inside'

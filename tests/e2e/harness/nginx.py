@@ -1,5 +1,6 @@
 """A real nginx that serves an API to the holder of the real key and to nobody else."""
 
+import collections
 import json
 import os
 import shutil
@@ -13,6 +14,8 @@ from .wire import Request, format_head
 
 # nginx can log only the headers that it is told the names of.
 LOGGED_HEADERS = ("Host", "Authorization", "X-Api-Key", "Cookie", "User-Agent", "Accept")
+# A load test repeats one request, and to check each would take longer than the test.
+REPEATS_CHECKED = 1000
 LOG_FORMAT = json.dumps(["$request", "$ssl_server_name", *(
     "$http_" + name.lower().replace("-", "_") for name in LOGGED_HEADERS)])
 CONFIG = """
@@ -65,7 +68,9 @@ class Nginx:
         self._process.terminate()
         self._process.wait(PATIENCE)
         # The monitor hears of these only now, so it cannot check that their records came first.
-        for line in self._log.read_text("latin-1").splitlines() if self._log.exists() else ():
+        lines = self._log.read_text("latin-1").splitlines() if self._log.exists() else ()
+        counts = collections.Counter(lines)
+        for line in (each for each in counts for _ in range(min(counts[each], REPEATS_CHECKED))):
             first_line, sni, *values = json.loads(line)
             if first_line:
                 request = Request(format_head(first_line, list(zip(LOGGED_HEADERS, values))))
