@@ -29,12 +29,15 @@
 /* An editor writes a file of any name and renames it, so the latest of those are followed too. */
 #define RECENT_MAX 256
 #define AUTHOR_TIMEOUT_MS 60000
+/* A file's time is set before its event is queued, and some file systems round it down this far. */
+#define CTIME_MARGIN_SECONDS 2
 
 struct directory {
     int wd;
     size_t root_length;
     bool is_alone;  /* it lies in no root, and only its listed files count */
     bool is_closed; /* it has a subdirectory that could not be read */
+    bool is_known;  /* it was already watched under this path when a survey last came to it */
     char *path;
 };
 
@@ -75,6 +78,7 @@ struct watcher {
     struct table listed, directories, entries;
     struct buf queue;             /* events that have been read and not yet applied */
     struct timespec read_at, gap; /* the last read; and the one before events were dropped */
+    size_t overflows;             /* in `queue` */
     size_t visits;
 
     struct key recent[RECENT_MAX];
@@ -94,6 +98,8 @@ struct watcher {
     struct note request;       /* init's BEGIN, if its fd is open */
     struct directory *scanned; /* the one that a survey is in, unless its entries are known */
     bool is_resyncing, needs_resync, has_lost_author;
+    bool has_begun; /* the command may be running */
+    bool was_whole; /* no survey had failed before this resync */
     struct error failure;
 };
 
@@ -173,6 +179,7 @@ static void read_queue(struct watcher *watcher)
     for (const struct inotify_event *event; (event = take_event(&events));) {
         if ((event->mask & IN_Q_OVERFLOW) && !watcher->gap.tv_sec)
             watcher->gap = before;
+        watcher->overflows += (event->mask & IN_Q_OVERFLOW) != 0;
         /* Before the command starts, no read can be the agent's. */
         if (!(event->mask & READS) || (watcher->plan && !(event->mask & IN_ISDIR)))
             buf_add(&watcher->queue, span_make(event, sizeof *event + event->len));
@@ -203,12 +210,13 @@ static struct directory *add_directory(struct watcher *watcher, const char *path
 
     struct directory *directory = table_get(&watcher->directories, TABLE_KEY(wd));
     *is_new = !directory || directory->is_alone;
+    bool is_known = !*is_new && strcmp(directory->path, path) == 0;
     if (!directory) {
         directory = NEW(struct directory);
         table_put(&watcher->directories, TABLE_KEY(wd), directory);
     }
     mem_free(directory->path);
-    *directory = (struct directory){wd, .path = mem_strdup(path)};
+    *directory = (struct directory){wd, .is_known = is_known, .path = mem_strdup(path)};
     return directory;
 }
 
@@ -321,13 +329,38 @@ static void note_arrival(struct watcher *watcher, const struct directory *direct
         remember_as_recent(watcher, entry);
 }
 
+static bool is_before(struct timespec a, struct timespec b)
+{
+    return a.tv_sec < b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec < b.tv_nsec);
+}
+
 static bool has_changed_in_gap(const struct watcher *watcher, int fd, const char *name)
 {
     struct stat status;
     return fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-           status.st_ctim.tv_sec > watcher->gap.tv_sec ||
-           (status.st_ctim.tv_sec == watcher->gap.tv_sec &&
-            status.st_ctim.tv_nsec >= watcher->gap.tv_nsec);
+           !is_before(status.st_ctim, watcher->gap);
+}
+
+/* P7: in doubt it is false. An agent can time an overflow, so the margin holds once one runs. */
+static bool predates_gap(const struct watcher *watcher, int fd, const char *name)
+{
+    struct stat status;
+    TRY(fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    if (watcher->has_begun || !status.st_ctim.tv_nsec)
+        status.st_ctim.tv_sec += CTIME_MARGIN_SECONDS;
+    return is_before(status.st_ctim, watcher->gap);
+}
+
+/*
+ * Whether no dropped event can have changed this name. Covering every file again would run git in
+ * every repository, and git's reads would overflow the queue again (P8).
+ */
+static bool is_untouched(const struct watcher *watcher, int fd, const char *name)
+{
+    const struct entry *entry = find(watcher, watcher->scanned->wd, name);
+    return watcher->is_resyncing && watcher->was_whole && watcher->scanned->is_known &&
+           !(entry && entry->is_pending) && predates_gap(watcher, fd, ".") &&
+           predates_gap(watcher, fd, name);
 }
 
 /* Nothing is known of who has read a file that was not watched (P7). */
@@ -338,7 +371,7 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
     struct watcher *watcher = context;
     const struct directory *directory = watcher->scanned;
     unsigned reasons = directory ? find_reasons(watcher, directory, name, type == DT_DIR) : 0;
-    if (!reasons)
+    if (!reasons || is_untouched(watcher, fd, name))
         return true;
 
     struct entry *entry = find_or_add(watcher, directory->wd, name);
@@ -398,6 +431,7 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
 static void resync(struct watcher *watcher)
 {
     watcher->needs_resync = false;
+    watcher->was_whole = !watcher->failure.text[0];
     watcher->failure.text[0] = '\0';
     watcher->is_resyncing = watcher->is_uncertain = watcher->is_suspect = true;
     for (size_t i = 0; i < watcher->roots.count; i++)
@@ -416,7 +450,9 @@ static void resync(struct watcher *watcher)
     }
     table_free(&by_path, NULL);
     watcher->is_resyncing = false;
-    watcher->gap = (struct timespec){0};
+    /* The scan may have read another overflow, whose gap must not be taken to start later. */
+    if (!watcher->overflows)
+        watcher->gap = (struct timespec){0};
 }
 
 static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mask)
@@ -529,6 +565,7 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
     const char *name = event->name;
 
     watcher->needs_resync |= (mask & IN_Q_OVERFLOW) != 0;
+    watcher->overflows -= (mask & IN_Q_OVERFLOW) != 0;
     if (mask & IN_IGNORED)
         free_directory(table_remove(&watcher->directories, TABLE_KEY(event->wd)));
     if (!directory || !event->len)
@@ -753,6 +790,7 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
     for (size_t i = 0; i < listed->count; i++)
         TRY(add_listed(watcher, listed->of[i], err));
     watcher_update(watcher, true);
+    watcher->has_begun = true;
     return true;
 }
 

@@ -372,6 +372,31 @@ def test_p8_a_full_queue_alone_stops_nothing(box, origin):
     assert run.sh("cat .env .env.local").split() == [STAND_IN, "OWN=x"]
 
 
+def test_p7_a_write_in_place_that_a_full_queue_dropped_is_found(box):
+    repository(box, plain="", **{".env.development": "KEY=one\n"})
+    run = LiveRun(box)
+    with Stalled(run):
+        flood(run)
+        run.host(f"{WRITE} .env.development")
+    run.await_freeze()
+    run.resume()
+    assert run.sh("cat .env.development") == "KEY=one"
+
+
+@pytest.mark.parametrize("box", ["user"], indirect=True)
+def test_p8_our_own_reads_before_the_start_raise_no_alarm(box):
+    """Each tracked file is compared with git's version, which overflows inotify's default queue."""
+    for directory in range(60):
+        first = box.write(f"stage{directory}/0.env", "A=1\n")
+        for number in range(1, 100):
+            os.link(first, first.with_name(f"{number}.env"))
+    repository(box)
+    box.write(".env", f"KEY={CANARY}\n")
+    inside = box.sh("cat .env stage1/1.env", timeout=2 * PATIENCE)
+    assert inside.stdout.split() == [STAND_IN, "A=1"]
+    assert "from outside" not in inside.stderr and "frozen" not in inside.stderr
+
+
 def limit_watches(box, count):
     """In a user namespace of the test's own, which has its own limit."""
     lower = f'echo {count} > /proc/sys/user/max_inotify_watches && exec "$@"'
