@@ -134,7 +134,7 @@ SLOWEST := test_large_bodies.py::test_a4_two_gib test_http2_load.py::test_100000
 	test_git_comparison.py::test_p8_git_does_the_same_from
 
 run-test: $(PROGRAMS) run-unit
-	$(PYTEST) tests/e2e $(if $(SANITIZE),$(SLOWEST:%=--deselect=tests/e2e/%))
+	$(PYTEST) --timeout=240 tests/e2e $(if $(SANITIZE),$(SLOWEST:%=--deselect=tests/e2e/%))
 
 # Peers do not depend on how Postern is built, so every BUILD shares them.
 PEERS := build/peers

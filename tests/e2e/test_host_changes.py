@@ -290,8 +290,10 @@ def test_p1_an_agent_that_polls_gets_nothing_out_of_100_replacements(box, origin
     for number in range(100):
         box.write("~/new", f"KEY={CANARY}-{number}\n").rename(box.workspace / ".env")
         time.sleep(number % 5 / 1000)
-    run.await_freeze()
-    assert "may have been read" in run.said()
+    # The agent may lose every race. If it does, it can still send, and reads the last stand-in.
+    box.write("~/new", f"LAST={CANARY}\n").rename(box.workspace / ".env")
+    eventually(lambda: "may have been read" in run.said() or b"LAST=" in origin.received,
+               "a freeze or the last stand-in")
     assert CANARY.encode() not in origin.received
 
 

@@ -1,7 +1,9 @@
 """A run keeps its flags over a reload, and refuses a policy that its sandbox cannot follow."""
 
+import contextlib
 import functools
 import itertools
+import json
 import os
 import shutil
 
@@ -38,6 +40,15 @@ class Run:
 
     def status(self, url, options=""):
         return int(self.sh(f"curl -so /dev/null -w %{{http_code}} {options} https://{url}"))
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """For changes on the host that the agent must have no chance to race with."""
+        box = self.box
+        [session] = json.loads(box.host(box.postern, "session", "list", "--json").stdout)
+        box.host(box.postern, "session", "pause", "--freeze", session["id"])
+        yield
+        box.host(box.postern, "session", "resume", session["id"])
 
     def reload(self, *changes, status=0):
         self.box.gateway.configure(*changes)
@@ -150,11 +161,12 @@ def test_a_new_source_that_the_agent_cannot_read_is_used(box, origin):
         assert VALUE not in run.sh(f"cat {path}")
 
 
-def test_p1_a_hidden_file_that_was_replaced_is_no_longer_hidden(box):
+def test_p1_a_hidden_file_that_was_replaced_cannot_become_a_source(box):
     dotenv = box.write(".env", "A=1\n")
     run = Run(box)
-    os.replace(box.write("new", f"KEY={VALUE}\n"), dotenv)
-    assert VALUE in run.sh("cat .env")
+    with run.frozen():
+        os.replace(box.write("new", f"KEY={VALUE}\n"), dotenv)
+    assert VALUE not in run.sh("cat .env")
     assert "not hidden" in run.refuses(credential(source=f"dotenv:{dotenv}#KEY"))
 
 
@@ -223,9 +235,10 @@ def test_a_policy_that_the_agent_can_write_is_refused(box):
     run.reload({"agents": {"coder": {"deny": [f"{OPEN}/first"]}}})
     assert run.status(f"{OPEN}/first") == 403
 
-    gateway.config.unlink()
+    with run.frozen():
+        os.replace(shutil.copy(gateway.config, box.home / "new"), gateway.config)
     assert "so the agent can write it" in run.refuses()
-    assert run.sh("echo >> postern.yaml && echo written") == "written"
+    assert "Read-only" in run.sh("echo >> postern.yaml")
 
 
 @pytest.mark.parametrize("path", ["postern.yaml", "conf/postern.yaml"])
@@ -238,10 +251,13 @@ def test_p3_a_preset_that_the_agent_can_write_is_refused(box, path):
     run.reload()
 
     # As when git switches to a branch without it, and back.
-    shutil.copytree(services.rename(box.home / "old"), services)
+    new = shutil.copytree(services, box.home / "new")
+    (new / "mine.yaml").write_text(f"agents: {{mine: {{allow: [{UNLISTED}]}}}}")
     box.hand_over()
-    run.sh(f"echo 'agents: {{mine: {{allow: [{UNLISTED}]}}}}' > {services}/mine.yaml")
-    assert UNLISTED in (services / "mine.yaml").read_text()
+    with run.frozen():
+        services.rename(box.home / "old")
+        new.rename(services)
+    assert "Read-only" in run.sh(f"echo >> {services}/mine.yaml")
     assert f"{services} " in run.refuses()
     assert run.status(UNLISTED) == 403
 
@@ -253,9 +269,10 @@ def test_p2_a_ca_file_that_the_agent_can_write_is_not_read_again(box):
     run = Run(box)
     run.reload()
 
-    os.replace(shutil.copy(usual, box.home / "new"), trusted)
+    with run.frozen():
+        os.replace(shutil.copy(usual, box.home / "new"), trusted)
     assert f"{trusted} " in run.refuses()
-    assert run.sh("echo >> certs/ca.pem && echo written") == "written"
+    assert "Read-only" in run.sh("echo >> certs/ca.pem")
     run.accepts({"network": {"trust": [usual]}})
 
 

@@ -32,9 +32,10 @@ def test_d2_npm_installs_from_a_private_registry(box, newcomer, origin):
     origin.answer(guarded(npm_registry(URL), BEARER))
     box.write(".npmrc", f"//{REGISTRY}/:_authToken=${{NPM_TOKEN}}\n")
     box.env["NPM_TOKEN"] = SECRET
-    printed = newcomer.output([*NPM, "--secret", f"NPM_TOKEN@GET {REGISTRY}"],
-                              "sh", "-ec", f"npm install greet; {PRINT_GREETING}")
-    assert printed.endswith(f"{GREETING}\n")
+    done = newcomer.run([*NPM, "--secret", f"NPM_TOKEN@GET {REGISTRY}"],
+                        "sh", "-ec", f"npm install greet; {PRINT_GREETING}")
+    assert done.stdout.endswith(f"{GREETING}\n")
+    assert done.stderr == "postern: hidden from the agent: .npmrc\n"
 
 
 def test_the_ci_recipe_fetches_and_then_builds_with_the_network_closed(box, newcomer, origin):
