@@ -5,6 +5,7 @@ The exception is a skip whose reason names what no package can give: see BEYOND_
 
 import os
 import re
+import zlib
 
 import pytest
 
@@ -28,3 +29,14 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report():
     _forbid_skip((yield).get_result())
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", metavar="N:SEED", help="run one test in N, which SEED picks")
+
+
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("--share"):
+        parts, seed = share.split(":")
+        items[:] = [item for item in items
+                    if zlib.crc32(f"{seed}{item.nodeid}".encode()) % int(parts) == 0]
