@@ -131,7 +131,8 @@ run-unit: $(UNIT_TESTS)
 # The slowest of all. Other tests show the sanitizers the same code.
 SLOWEST := test_large_bodies.py::test_a4_two_gib test_http2_load.py::test_100000 \
 	test_copy_crashes.py::test_p8_after_a_kill test_copy_commits.py::test_p8_killed \
-	test_git_comparison.py::test_p8_git_does_the_same_from
+	test_git_comparison.py::test_p8_git_does_the_same_from \
+	test_guarded_files.py::test_p7_a_hostile_run_in_300000
 
 run-test: $(PROGRAMS) run-unit
 	$(PYTEST) --timeout=240 tests/e2e $(if $(SANITIZE),$(SLOWEST:%=--deselect=tests/e2e/%))

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "cli/audit/summary.h"
 #include "cli/document.h"
@@ -241,11 +242,23 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
     return run->has_started;
 }
 
+/* The sandbox's guards need room, which on a full disk the broker makes by pruning its log. */
+static void await_room(struct run *run)
+{
+    struct statvfs disk;
+    if (statvfs(run->settings.state, &disk) < 0 || disk.f_bavail * disk.f_frsize > 2 * MIB)
+        return;
+    while (!run->is_over && !run->ready)
+        turn(run, EVLOOP_ONCE);
+}
+
 static bool carry_out(struct run *run, const struct arguments *arguments, struct error *err)
 {
     TRY(settings_prepare(&run->settings, arguments, err));
     TRY(secret_take_environment(err) && settings_read(&run->settings, arguments, err));
-    TRY(start_gateway(run, err) && start_sandbox(run, err));
+    TRY(start_gateway(run, err));
+    await_room(run);
+    TRY(start_sandbox(run, err));
     TRY(history_search(
         &(struct history_search){&run->settings, &run->plan, &run->view, goes_on, run}, err));
     while (!run->is_over && !(run->ready && run->applied))

@@ -9,7 +9,6 @@ import time
 import pytest
 
 from harness import PATIENCE
-from harness.gateway import IS_SANITIZED
 
 TOKEN = "made-up-token-0123456789"
 WAIT = "echo started; read line"
@@ -176,7 +175,6 @@ def test_what_cannot_be_held_is_still_out_of_the_way_and_not_lost(box, repo):
     assert host(box, "grep -rlx work " + re.search(r"are kept in (.*)", complaints)[1])
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="making the files is slow, and runs no other code")
 @pytest.mark.parametrize("box", ["user"], indirect=True)
 def test_p7_a_hostile_run_in_300000_files_changes_nothing_that_the_host_runs(box, repo):
     box.write("zz/deep/.vscode/tasks.json", "mine\n")
