@@ -64,6 +64,10 @@ def test_soak(gateway, pins):
     def descriptors():
         return {name: len(process.descriptors(pid)) for name, pid in pids.items()}
 
+    def are_given_back(counts):
+        """The first count may include one that was just being closed."""
+        return all(counts[name] <= at_first[name] for name in pids)
+
     at_first, memory, started = descriptors(), {name: [] for name in pids}, time.monotonic()
     for number in range(1, ROUNDS + 1):
         run_round(gateway, session, number)
@@ -76,7 +80,7 @@ def test_soak(gateway, pins):
     gateway.cleanup.close()
     reload(gateway)
     with contextlib.suppress(AssertionError):
-        eventually(lambda: descriptors() == at_first, "descriptors to be closed")
+        eventually(lambda: are_given_back(descriptors()), "descriptors to be closed")
     at_last = descriptors()
 
     print(f"\n{ROUNDS * ROUND:,} requests, {ROUNDS} reloads and rotations in {seconds:.0f} s")
@@ -87,7 +91,7 @@ def test_soak(gateway, pins):
         quarters = "".join(f"{size >> 10:8}" for size in peaks[name])
         print(f"{name:16}{quarters}{at_first[name]:8} to {at_last[name]:4}")
 
-    assert at_last == at_first
+    assert are_given_back(at_last)
     for name, (_, warm, *later) in peaks.items():
         assert max(later) - warm <= GROWTH_MAX, f"{name} grows"
     gateway.stop()
