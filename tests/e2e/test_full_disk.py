@@ -32,7 +32,7 @@ class Disk:
             ["unshare", *flags, "--mount", "sh", "-c", script, gateway.state.parent],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         if holder.stdout.readline() != b"mounted\n":
-            pytest.skip(f"cannot mount {kind}")
+            pytest.skip(f"the kernel does not let this user mount {kind}")
 
         # Outside the namespace, the same path leads into it.
         gateway.state.symlink_to(f"/proc/{holder.pid}/root{gateway.state}")

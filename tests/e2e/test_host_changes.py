@@ -336,7 +336,7 @@ def flood(run):
     with open("/proc/sys/fs/inotify/max_queued_events") as limit:
         count = int(limit.read())
     if count > 100_000:
-        pytest.skip("the queue of inotify is too long to fill")
+        pytest.skip("the kernel's queue for inotify is too long to fill")
     run.sh(python(f'[os.close(os.open("plain", 0)) for _ in range({count})]'))
 
 

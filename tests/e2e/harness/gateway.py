@@ -239,7 +239,10 @@ class Gateway:
     def records(self, event=None, **fields):
         """The audit records so far that have these values."""
         wanted = {**fields, **({"event": event} if event else {})}
-        files = [path.read_bytes() for path in self.audit_files()]
+        files = []
+        for path in self.audit_files():
+            with contextlib.suppress(FileNotFoundError):  # it has just been pruned
+                files.append(path.read_bytes())
         lines = [line for content in files for line in content.split(b"\n")[:-1]]
         return [record for record in map(json.loads, lines)
                 if all(record.get(key) == value for key, value in wanted.items())]
