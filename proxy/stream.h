@@ -35,6 +35,14 @@ static inline struct part part_error(enum refusal refusal, const char *why)
     return (struct part){.kind = PART_ERROR, .refusal = refusal, .why = why};
 }
 
+/* Moves a part out of the place where it waited, and leaves PART_NONE there. */
+static inline struct part part_take(struct part *waiting)
+{
+    struct part part = *waiting;
+    *waiting = (struct part){0};
+    return part;
+}
+
 struct stream {
     const struct stream_ops *ops;
     struct task *user;

@@ -59,13 +59,6 @@ static int64_t change_time(int directory, const char *name)
                : status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec;
 }
 
-static bool is_empty(int parent, const char *name)
-{
-    AUTO_FD int directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO_WORDS struct words names = {0};
-    return directory >= 0 && tree_list(directory, &names) && names.count == 0;
-}
-
 /* When an object last came or went, in nanoseconds; 0 if that cannot be told; -1 with no objects.
  */
 static int64_t objects_changed_at(const char *git_dir)
@@ -80,8 +73,8 @@ static int64_t objects_changed_at(const char *git_dir)
     for (const struct dirent *entry; (entry = readdir(entries));) {
         if (strcmp(entry->d_name, "..") != 0)
             latest = MAX(latest, change_time(dirfd(entries), entry->d_name));
-        has_objects =
-            has_objects || (entry->d_name[0] != '.' && !is_empty(dirfd(entries), entry->d_name));
+        has_objects = has_objects ||
+                      (entry->d_name[0] != '.' && !tree_is_empty(dirfd(entries), entry->d_name));
     }
     bool borrows = change_time(dirfd(entries), "info/alternates") != 0;
     closedir(entries);

@@ -315,19 +315,12 @@ static bool follow_checks(struct compressed *self)
     return true;
 }
 
-static struct part hand_over(struct part *waiting)
-{
-    struct part part = *waiting;
-    *waiting = (struct part){0};
-    return part;
-}
-
 /* Gives PART_NONE if nothing may go yet. */
 static struct part give(struct compressed *self)
 {
     if (self->head.kind) {
         bool waits = self->length != HEAD_NO_LENGTH && self->givable < HEAD_WAITS_FOR;
-        return waits && !self->end.kind ? (struct part){PART_NONE} : hand_over(&self->head);
+        return waits && !self->end.kind ? (struct part){PART_NONE} : part_take(&self->head);
     }
     /* With its last byte, a client would take the body for whole before the checks have ended. */
     bool keeps_last =
@@ -336,7 +329,7 @@ static struct part give(struct compressed *self)
                                   MIN(self->givable - keeps_last - self->given, PIECE_SIZE));
     buf_consume(&self->waiting, piece.len);
     self->given += piece.len;
-    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : hand_over(&self->end);
+    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : part_take(&self->end);
 }
 
 static struct part read_restored(struct filter *filter)

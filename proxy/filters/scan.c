@@ -119,21 +119,14 @@ static size_t releasable(const struct scan *self)
     return count - MIN(count, scanner_undecided(self->findings.scanner));
 }
 
-static struct part hand_over(struct part *held)
-{
-    struct part part = *held;
-    *held = (struct part){0};
-    return part;
-}
-
 /* Gives PART_NONE if nothing that is held may go yet. */
 static struct part release(struct scan *self)
 {
     if (self->head.kind)
-        return may_head_go(self) ? hand_over(&self->head) : (struct part){PART_NONE};
+        return may_head_go(self) ? part_take(&self->head) : (struct part){PART_NONE};
     struct span piece = span_head(buf_span(&self->held), releasable(self));
     buf_consume(&self->held, piece.len);
-    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : hand_over(&self->end);
+    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : part_take(&self->end);
 }
 
 static struct part take_more(struct scan *self)
@@ -146,7 +139,7 @@ static struct part take_more(struct scan *self)
     else if (part.kind == PART_END)
         take_end(self, part);
     else if (part.kind == PART_NONE && may_be_stream(self))
-        return hand_over(&self->head);
+        return part_take(&self->head);
     else
         return part;
     return nothing_yet;

@@ -1,6 +1,5 @@
 #include "sandbox/workspace/cover.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
@@ -12,6 +11,7 @@
 #include "sandbox/workspace/guards.h"
 #include "sandbox/workspace/ignore.h"
 #include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/tree.h"
 
 /* One change, and how its path stood before anything was done about it. */
 struct covering {
@@ -46,17 +46,6 @@ static bool are_reads_seen(const struct covering *self)
            (uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0);
 }
 
-static bool is_empty_directory(const char *path)
-{
-    DIR *entries = opendir(path);
-    int count = 0;
-    while (entries && count <= 2 && readdir(entries))
-        count++;
-    if (entries)
-        closedir(entries);
-    return count == 2;
-}
-
 static bool may_have_been_read(const struct covering *self)
 {
     const struct watcher_change *change = self->change;
@@ -65,7 +54,7 @@ static bool may_have_been_read(const struct covering *self)
         change->was_lost || (S_ISREG(self->status.st_mode) && self->status.st_nlink > 1);
 
     return change->was_read || (may_have_moved && change->is_suspect) || !are_reads_seen(self) ||
-           (S_ISDIR(self->status.st_mode) && !is_empty_directory(self->path)) ||
+           (S_ISDIR(self->status.st_mode) && !tree_is_empty(AT_FDCWD, self->path)) ||
            freezer_finds_open(self->init, &self->status, change->was_lost ? self->path : NULL);
 }
 

@@ -145,3 +145,16 @@ bool tree_remove(int directory, const char *name, struct error *err)
 {
     return remove_entry(-1, directory, name, 0) || FAIL_ERRNO(err, "cannot remove %s", name);
 }
+
+bool tree_is_empty(int parent, const char *path)
+{
+    AUTO_FD int directory = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = directory < 0 ? NULL : fdopendir(directory);
+    TRY(entries);
+    file_take(&directory);
+    int count = 0; /* with "." and ".." */
+    while (count <= 2 && readdir(entries))
+        count++;
+    closedir(entries);
+    return count == 2;
+}

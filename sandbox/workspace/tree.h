@@ -15,6 +15,8 @@ ALLOCATES char *tree_join(const char *directory, const char *name);
 
 /* Adds the names in the open directory, sorted. Failure leaves errno set. */
 MUST_USE bool tree_list(int directory, struct words *names);
+/* Whether `path`, from the directory `parent`, is a directory that can be read and has no entry. */
+bool tree_is_empty(int parent, const char *path);
 MUST_USE bool tree_list_at(const char *path, struct words *names);
 
 /* lstat, after giving the owner the permissions that reading needs. Failure leaves errno set. */
