@@ -1,0 +1,215 @@
+/* Git config files at the end of a live run: harmless settings are merged, and the rest held. */
+#include "sandbox/workspace/guard_review_internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/tree.h"
+
+#define GIT_LOCK_TRIES 100
+#define GIT_LOCK_RETRY_MS 10
+
+/* Git's own lock, against a git that runs on the host now. An agent may have left a stale one. */
+struct config_lock {
+    int parent;
+    char *name; /* NULL if the lock is not ours */
+};
+
+static struct config_lock lock_config(const char *path)
+{
+    const char *entry;
+    struct config_lock lock = {saved_open_parent(path, &entry)};
+    AUTO_FREE char *name = mem_format("%s.lock", entry);
+
+    review_make_writable(lock.parent);
+    for (int tries = 0; tries < GIT_LOCK_TRIES; tries++) {
+        if (mknodat(lock.parent, name, S_IFREG | 0600, 0) == 0)
+            lock.name = TAKE(name);
+        if (lock.name || errno != EEXIST)
+            break;
+        poll(NULL, 0, GIT_LOCK_RETRY_MS);
+    }
+    return lock;
+}
+
+static void unlock_config(struct config_lock *lock)
+{
+    if (lock->name)
+        unlinkat(lock->parent, lock->name, 0);
+    mem_free(lock->name);
+    file_close(&lock->parent);
+}
+
+/* Replacing the file would take its mount away in another run's sandbox. */
+static bool write_config(const struct guard_record *guards, const struct config_lock *lock,
+                         const char *path, struct span text, struct error *err)
+{
+    AUTO_WORDS struct words runs = {0};
+    AUTO_FREE char *place = mem_format("/proc/self/fd/%d/%s", lock->parent, basename(path));
+    struct stat status = {.st_mode = 0644};
+
+    guard_record_list(guards->state, &runs);
+    bool exists = lstat(place, &status) == 0;
+    AUTO_FD int fd = runs.count > 1 && exists && status.st_nlink == 1
+                         ? tree_open(lock->parent, basename(path), O_WRONLY)
+                         : -1;
+    bool is_written =
+        fd < 0 ? file_replace(place, text, status.st_mode & DEFFILEMODE, err)
+               : file_write_fd(fd, text, err) &&
+                     (ftruncate(fd, (off_t)text.len) == 0 || FAIL_ERRNO(err, "cannot shorten it"));
+    return is_written || FAIL_WITHIN(err, "cannot write %s", path);
+}
+
+static bool has_setting(const struct git_config *config, const struct git_setting *setting)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        if (strcmp(config->of[i].key, setting->key) == 0 &&
+            strcmp(config->of[i].value ?: "true", setting->value ?: "true") == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Every submodule has such a setting. */
+static bool names_tree_in_roots(const struct guard_record *guards, const char *path,
+                                const struct git_setting *setting)
+{
+    TRY(strcmp(setting->key, "core.worktree") == 0 && setting->value && strstr(path, "/modules/"));
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *tree = path_join(directory, setting->value);
+    AUTO_FREE char *real = realpath(tree, NULL);
+    return real && guard_record_has_root_over(guards, real) && !names_is_guarded(basename(real));
+}
+
+bool guard_keep_back_programs(const struct guard_record *guards, struct guard *guard,
+                              struct error *err)
+{
+    AUTO_GIT_CONFIG struct git_config before = {0};
+    AUTO_GIT_CONFIG struct git_config now = {0};
+    AUTO_GIT_CONFIG struct git_config kept = {0};
+    AUTO_GIT_CONFIG struct git_config taken = {0};
+    AUTO_SAVED struct saved file = {0};
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+
+    /* The lock is only taken if there is a change to make: the user's git would fail on it. */
+    if (!review_read_file(guard->path, &file) ||
+        !git_config_adds_program(saved_text(&guard->host), saved_text(&file), NULL))
+        return true;
+    AUTO(unlock_config) struct config_lock lock = lock_config(guard->path);
+    TRY(saved_read(&file, guard->path, "", err));
+    /* If either is broken, what precedes the error counts, as it does for git. */
+    (void)!git_config_parse(&before, saved_text(&guard->host), &ignored);
+    (void)!git_config_parse(&now, saved_text(&file), &ignored);
+    for (size_t i = 0; i < now.count; i++) {
+        const struct git_setting *setting = &now.of[i];
+        bool is_new_program = git_key_runs_program(setting->key, setting->value ?: "true") &&
+                              !has_setting(&before, setting) &&
+                              !names_tree_in_roots(guards, guard->path, setting);
+        git_config_add(is_new_program ? &taken : &kept, setting->key, setting->value);
+        if (is_new_program && !git_config_get(&kept, setting->key) &&
+            git_config_get(&before, setting->key))
+            git_config_add(&kept, setting->key, git_config_get(&before, setting->key));
+    }
+    if (!taken.count)
+        return true;
+    git_config_format(&taken, &guard->kept_back);
+    git_config_format(&kept, &text);
+    /* Stored first, so that a setting which is the user's is never in neither place. */
+    return guard_record_save(guards, err) &&
+           write_config(guards, &lock, guard->path, buf_span(&text), err);
+}
+
+static void report_keys(struct review *review, const char *path, const struct words *keys)
+{
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; i < MIN(keys->count, (size_t)5); i++)
+        buf_printf(&list, "%s%.80s", i ? ", " : "", keys->of[i]);
+    if (keys->count > 5)
+        buf_printf(&list, " and %zu more", keys->count - 5);
+    review_report(review, path, buf_text(&list));
+}
+
+static void announce_urls(const struct review *review, const char *path,
+                          const struct git_merge *merge)
+{
+    for (size_t i = 0; i < MIN(merge->new_urls.count, (size_t)REVIEW_LINES_MAX); i++)
+        log_line("the agent set %s in %s", merge->new_urls.of[i], review_shown_path(review, path));
+}
+
+bool review_is_harmless_config(const char *path)
+{
+    AUTO_SAVED struct saved file = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    struct error ignored;
+    return review_read_file(path, &file) &&
+           git_config_merge(&merge, path, SPAN(""), saved_text(&file), SPAN(""), &ignored) &&
+           !merge.held_keys.count;
+}
+
+void review_shared_config(struct review *review, const char *path, const struct saved *user)
+{
+    AUTO_SAVED struct saved file = {0};
+    AUTO_SAVED struct saved kept = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    struct error ignored;
+    struct stat status;
+
+    if (!saved_stat(path, &status))
+        return;
+    bool is_merged = review_read_file(path, &file) &&
+                     git_config_merge(&merge, path, saved_text(user), saved_text(&file),
+                                      saved_text(user), &ignored);
+    if (is_merged && !merge.held_keys.count)
+        return;
+    if (is_merged)
+        saved_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
+    /* The user's git rewrites the file with the agent's settings in it, so its time says nothing.
+     */
+    time_t died = review->died;
+    review->died = 0;
+    review_put_back(review, is_merged ? &kept : user, path, "");
+    review->died = died;
+}
+
+bool review_merge_config(struct review *review, const struct guard *guard, const char *private,
+                         struct error *err)
+{
+    AUTO_SAVED struct saved copy = {0};
+    AUTO_SAVED struct saved host = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    struct span given = saved_text(&guard->given);
+    struct span changed = review_read_file(private, &copy) ? saved_text(&copy) : given;
+
+    if (span_equal(given, changed) && !buf_len(&guard->kept_back))
+        return true;
+    AUTO(unlock_config) struct config_lock lock = lock_config(guard->path);
+    if (!review_read_file(guard->path, &host) ||
+        !git_config_merge(&merge, guard->path, given, changed, saved_text(&host), err)) {
+        buf_clear(&merge.proposed);
+        buf_add(&merge.proposed, changed);
+        WORDS_ADD(&merge.held_keys, "it cannot be merged");
+    } else if (!span_equal(buf_span(&merge.merged), saved_text(&host))) {
+        TRY(write_config(review->guards, &lock, guard->path, buf_span(&merge.merged), err));
+        announce_urls(review, guard->path, &merge);
+    }
+    if (buf_len(&guard->kept_back)) {
+        buf_add_text(&merge.proposed,
+                     span_ends_with(buf_span(&merge.proposed), SPAN("\n")) ? "" : "\n");
+        buf_add(&merge.proposed, buf_span(&guard->kept_back));
+        git_config_adds_program(SPAN(""), buf_span(&guard->kept_back), &merge.held_keys);
+    }
+    if (!merge.held_keys.count)
+        return true;
+    TRY(review_open_copy(review, err) &&
+        changes_hold_text(review->copy, guard->path, buf_span(&merge.proposed), err));
+    report_keys(review, guard->path, &merge.held_keys);
+    return true;
+}
