@@ -39,7 +39,8 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
     AUTO_FREE char *here = find_here(err);
     AUTO_WORDS struct words names = {0};
     const char *latest = NULL;
-    size_t nearest = 0;
+    size_t latest_top = 0;
+    size_t latest_bottom = 0;
     uint64_t time = 0;
 
     if (!here || !copy_list(state, &names, err))
@@ -49,12 +50,18 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
         AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, err);
         if (!copy)
             return NULL;
-        size_t length = strlen(copy->roots.of[0]);
+        /* A live run may yet hold nothing. */
+        if (copy->kind == COPY_HELD && copy_is_busy(copy))
+            continue;
+        /* A copy counts as one of each directory from its root down to where it was started. */
+        size_t top = strlen(copy->roots.of[0]);
+        size_t bottom = path_is_within(here, copy->workspace) ? strlen(copy->workspace) : top;
         uint64_t used = is_for_undo ? journal_last_time(copy) : (uint64_t)copy->used;
         if (path_is_within(here, copy->roots.of[0]) &&
-            (length > nearest || (length == nearest && used > time))) {
+            (top > latest_bottom || (bottom >= latest_top && used > time))) {
             latest = names.of[i];
-            nearest = length;
+            latest_top = top;
+            latest_bottom = bottom;
             time = used;
         }
     }

@@ -69,6 +69,11 @@ static bool check_finished(const struct copy *copy, struct error *err)
                 copy->name, copy->name, copy->name);
 }
 
+bool changes_resume(struct copy *copy, struct error *err)
+{
+    return check_finished(copy, err) && baseline_end_run(copy, err);
+}
+
 bool changes_begin_run(struct copy *copy, const struct words *hidden, const struct words *guarded,
                        struct error *err)
 {
@@ -126,6 +131,13 @@ static bool is_stand_in(const struct change *change)
     TRY(S_ISREG(change->copy.mode) && file_read(change->source, MIB, &text, &ignored));
     struct span all = buf_span(&text);
     return !all.len || span_search(all, SPAN("postern-hidden")) < all.len || token_find(all).len;
+}
+
+/* A live run from a subdirectory has the rest of the working tree in an overlay. */
+static bool was_in_overlay(const struct copy *copy, const char *path)
+{
+    return copy->kind == COPY_OVERLAY ||
+           (path_is_within(path, copy->roots.of[0]) && !path_is_within(path, copy->workspace));
 }
 
 static bool is_among(const char *name, const char *const *names)
@@ -221,7 +233,7 @@ static void classify(struct changes *changes, struct change *change,
     /* A credential file that the user made after the run began had no mask to be recorded by. */
     if (version_has_contents(&change->host))
         change->is_hidden |= change->is_conflict;
-    else if (changes->copy->kind == COPY_OVERLAY)
+    else if (was_in_overlay(changes->copy, change->path))
         change->is_hidden |= is_stand_in(change);
 }
 

@@ -5,6 +5,8 @@
 #include "sandbox/workspace/commits.h"
 #include "sandbox/workspace/layers.h"
 
+/* Call this first for a run in an overlay: it settles copy->layers and copy_lower_layers. */
+MUST_USE bool changes_resume(struct copy *copy, struct error *err);
 /*
  * Call these around each run in an overlay: before it is mounted, and after the last process that
  * can write to it has ended. They record what the host had, by which conflicts are found. `hidden`

@@ -63,6 +63,15 @@ void copy_frozen_layers(const struct copy *copy, size_t root, struct words *path
     }
 }
 
+void copy_lower_layers(const struct copy *copy, size_t root, struct words *paths)
+{
+    AUTO_FREE char *unapplied = mem_format("%s/" COPY_UNAPPLIED "/%zu", copy->directory, root);
+    if (access(unapplied, F_OK) == 0)
+        WORDS_ADD(paths, unapplied);
+    else
+        copy_frozen_layers(copy, root, paths);
+}
+
 char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err)
 {
     AUTO_FREE char *path = mem_format("%s/work/%zu", copy->directory, root);

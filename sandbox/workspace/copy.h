@@ -19,6 +19,7 @@
 
 #include "sandbox/words.h"
 
+#define COPY_UNAPPLIED "unapplied"
 #define COPY_NAME_MAX 64
 /* overlayfs stacks 500, and the host's directory and the masks are among them. */
 #define COPY_LAYERS_MAX 490
@@ -70,8 +71,10 @@ bool copy_is_busy(const struct copy *copy);
 ALLOCATES char *copy_path(const struct copy *copy, const char *name);
 /* Layer 0 is the upper directory. A frozen layer lacks a root that was added after it. */
 ALLOCATES char *copy_layer_path(const struct copy *copy, size_t layer, size_t root);
-/* The frozen layers that have the root, newest first. Mount them above the masks. */
+/* The frozen layers that have the root, newest first. */
 void copy_frozen_layers(const struct copy *copy, size_t root, struct words *paths);
+/* What a run mounts between the upper layer and the masks: those, or what stands in for them. */
+void copy_lower_layers(const struct copy *copy, size_t root, struct words *paths);
 /* Makes an empty work directory for one mount of the root. */
 MUST_USE char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err);
 
