@@ -140,7 +140,9 @@ static bool obey(const struct note *note, unsigned *applied, struct error *err)
         return cgroup_check(note->option, note->number, err);
     case NOTE_OVERLAY:
         *applied |= CONTROL_BIT(CONTROL_COPY);
-        return words_unpack(&words, fd, err) && overlay_mount(&words, err);
+        TRY(words_unpack(&words, fd, err) && overlay_mount(&words, err));
+        return note->option != OVERLAY_TRIAL ||
+               note_send(CHANNEL_FD, &(struct note){NOTE_READY}, err);
     case NOTE_ENTER:
         return keep_bwrap(fd, *applied, err);
     default:

@@ -4,9 +4,12 @@
 #include <fcntl.h>
 #include <mntent.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -14,6 +17,9 @@
 #include "common/state.h"
 #include "sandbox/child.h"
 #include "sandbox/knob.h"
+#include "sandbox/note.h"
+#include "sandbox/stage.h"
+#include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/tree.h"
@@ -418,30 +424,79 @@ static bool remove_mounts(const struct copy *copy, struct error *err)
     return tree_remove(AT_FDCWD, mounts, err);
 }
 
-bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
-                   const struct view_wishes *wishes, struct error *err)
+static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind, struct plan *plan,
+                      const struct words *roots, const char *state, struct error *err)
 {
-    AUTO_WORDS struct words roots = {0};
+    for (size_t i = 0; i < roots->count; i++)
+        TRY(check_root(roots->of[i], state, err));
+    *copy = copy_create(state, name, kind, plan->folder, roots, err);
+    TRY(*copy && remove_mounts(*copy, err));
+    for (size_t i = 0; i < (*copy)->roots.count; i++)
+        TRY(!words_has(roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
+    return true;
+}
+
+bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
+                  const struct view_wishes *wishes, struct error *err)
+{
     AUTO_WORDS struct words configs = {0};
     AUTO_WORDS struct words masked = {0};
     AUTO_WORDS struct words fixed = {0};
-
-    TRY(choose_roots(plan, &view->repository, &roots, err));
-    for (size_t i = 0; i < roots.count; i++)
-        TRY(check_root(roots.of[i], wishes->state, err));
-    *copy = copy_create(wishes->state, name, COPY_OVERLAY, plan->folder, &roots, err);
-    TRY(*copy && remove_mounts(*copy, err));
-    for (size_t i = 0; i < (*copy)->roots.count; i++)
-        TRY(!words_has(&roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
+    AUTO_WORDS struct words git_dirs = {0};
 
     for (size_t i = 0; i < view->repositories.count; i++) {
         cover_config(plan, view->repositories.of[i], "config", &configs);
         cover_config(plan, view->repositories.of[i], "config.worktree", &configs);
     }
-    return protect_all(plan, &wishes->protect, &fixed, err) &&
-           add_masks(plan, &wishes->hide, &configs, &masked, err) &&
-           hold_places(plan, &fixed, err) && add_whiteouts(plan, &wishes->hide, &masked, err) &&
-           changes_begin_run(*copy, &masked, &fixed, err) && copy_mark_used(*copy, err);
+    /* Held changes are applied as plain files, so a config would lose its credentials (P8). */
+    if (copy->kind == COPY_HELD)
+        words_free(&configs);
+    TRY(protect_all(plan, &wishes->protect, &fixed, err) &&
+        add_masks(plan, &wishes->hide, &configs, &masked, err) && hold_places(plan, &fixed, err) &&
+        add_whiteouts(plan, &wishes->hide, &masked, err));
+    if (copy->kind == COPY_HELD)
+        return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
+    return changes_begin_run(copy, &masked, &fixed, err) && copy_mark_used(copy, err);
+}
+
+bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
+                   const struct view_wishes *wishes, struct error *err)
+{
+    AUTO_WORDS struct words roots = {0};
+    return choose_roots(plan, &view->repository, &roots, err) &&
+           open_copy(copy, name, COPY_OVERLAY, plan, &roots, wishes->state, err) &&
+           overlay_fill(*copy, plan, view, wishes, err);
+}
+
+/* Only the kernel knows which file systems it takes as layers, so a stage mounts it and ends. */
+static bool try_mount(const struct mount *root, struct error *err)
+{
+    AUTO_WORDS struct words words = {0};
+    AUTO_FD int errors = words_memory_file(SPAN(""), err);
+    struct launch launch = {.channel = -1, .errors = errors};
+    struct note answer;
+
+    WORDS_ADD(&words, root->path, root->source);
+    bool is_mounted =
+        errors >= 0 && stage_start(STAGE_ENTER, &launch, err) &&
+        note_send_words(launch.channel, (struct note){NOTE_OVERLAY, OVERLAY_TRIAL}, &words, err) &&
+        note_expect(launch.channel, NOTE_READY, &answer, err);
+    file_close(&launch.channel);
+    if (launch.pid > 0 && kill(launch.pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(launch.pid, NULL, 0));
+    return is_mounted;
+}
+
+bool overlay_try(struct copy **copy, struct plan *plan, const char *root, const char *state,
+                 struct error *err)
+{
+    AUTO_WORDS struct words roots = {0};
+    WORDS_ADD(&roots, root);
+    TRY(open_copy(copy, NULL, COPY_HELD, plan, &roots, state, err) &&
+        try_mount(plan_mount_over(plan, root), err));
+    /* A volatile overlay cannot use its work directory twice. */
+    AUTO_FREE char *work = copy_new_work_directory(*copy, 0, err);
+    return work != NULL;
 }
 
 static bool read_under(int top, const char *path, struct buf *text)
@@ -536,7 +591,18 @@ bool overlay_mount(const struct words *words, struct error *err)
 bool overlay_is_masked(const struct plan *plan, const char *path)
 {
     const struct mount *over = plan_mount_over(plan, path);
-    return over && over->kind == MOUNT_MASK;
+    TRY(over && over->kind == MOUNT_MASK);
+    if (!over->is_late)
+        return true;
+    /*
+     * P1: a cached directory may lack a mask from mid-run. And if the agent deletes the stand-in
+     * while the host has no such file, no whiteout is left to cover the host's next one.
+     */
+    const struct mount *root = root_above(plan, over->path);
+    AUTO_FREE char *layer = layer_path(root, "0", "");
+    AUTO_FD int upper = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int found = tree_open(upper, relative(root, over->path), O_PATH | O_NOFOLLOW);
+    return found >= 0;
 }
 
 bool overlay_holds(const struct plan *plan, const char *path)
@@ -545,16 +611,94 @@ bool overlay_holds(const struct plan *plan, const char *path)
     return over && (over->kind == MOUNT_COPY || over->kind == MOUNT_MASK);
 }
 
-/* The directory `path` as the sandbox has it, or -1. */
-static int open_inside(int init, const char *path)
+/* The number that follows `key` in a file of /proc, or -1. */
+static long read_field(const char *path, const char *key)
+{
+    AUTO_FREE char *text = knob_read(path);
+    const char *field = strstr(text, key);
+    return field ? strtol(field + strlen(key), NULL, 10) : -1;
+}
+
+/*
+ * Init's parent, bwrap, is in the namespaces in which the overlays were mounted. There each is at
+ * its source, whereas in the sandbox the agent can rename a directory above it.
+ */
+static long find_mounter(int init)
 {
     AUTO_FREE char *about = mem_format("/proc/self/fdinfo/%d", init);
-    AUTO_FREE char *text = knob_read(about);
-    const char *field = strstr(text, "\nPid:");
-    AUTO_FREE char *link =
-        mem_format("/proc/%ld/root", field ? strtol(field + strlen("\nPid:"), NULL, 10) : -1);
-    AUTO_FD int top = open(link, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return tree_open(top, path + 1, O_PATH | O_DIRECTORY);
+    AUTO_FREE char *status = mem_format("/proc/%ld/status", read_field(about, "\nPid:"));
+    return read_field(status, "\nPPid:");
+}
+
+/* The directory `path` as the overlay has it, or -1. ESRCH means that the overlay is gone. */
+static int open_inside(const struct mount *root, int init, const char *path)
+{
+    AUTO_FREE char *merged = mem_format("/proc/%ld/root%s", find_mounter(init), root->source);
+    AUTO_FD int top = open(merged, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    errno = ESRCH;
+    return top < 0 ? -1 : tree_open(top, relative(root, path), O_PATH | O_DIRECTORY);
+}
+
+/* After a failure of open_inside. */
+static bool is_absent(void)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
+}
+
+/* Reconfiguring a file system, with no option changed, drops its unused directory entries. */
+static bool reconfigure_all(const struct plan *plan, int mounter)
+{
+    TRY(setns(mounter, CLONE_NEWUSER | CLONE_NEWNS) == 0);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (plan->mounts[i].kind != MOUNT_COPY)
+            continue;
+        AUTO_FD int context = fspick(AT_FDCWD, plan->mounts[i].source, FSPICK_CLOEXEC);
+        TRY(context >= 0 && fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) == 0);
+    }
+    return true;
+}
+
+bool overlay_refresh(const struct plan *plan, int init, struct error *err)
+{
+    sigset_t all, before;
+    int status = 0;
+
+    if (!(plan_controls(plan) & CONTROL_BIT(CONTROL_COPY)))
+        return true;
+    AUTO_FD int mounter = (int)syscall(SYS_pidfd_open, find_mounter(init), 0);
+    /* In a child, because no process can leave a user namespace again. */
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(reconfigure_all(plan, mounter) ? 0 : errno);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return FAIL_ERRNO(err, "cannot start the process that refreshes the private copy");
+    errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+    return !errno || FAIL_ERRNO(err, "cannot show your latest changes in the private copy");
+}
+
+static bool is_same_time(struct statx_timestamp a, struct statx_timestamp b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+bool overlay_is_stale(const struct plan *plan, int init, const char *path)
+{
+    const unsigned wanted = STATX_BTIME | STATX_CTIME;
+    const struct mount *root = root_above(plan, path);
+    struct statx inside = {0}, host = {0};
+
+    TRY(root);
+    AUTO_FD int directory = open_inside(root, init, path);
+    if (directory < 0)
+        return !is_absent();
+    /* By their times, since an overlay of two file systems makes up directories' inode numbers. */
+    return statx(directory, "", AT_EMPTY_PATH, wanted, &inside) < 0 ||
+           statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, wanted, &host) < 0 ||
+           !is_same_time(inside.stx_btime, host.stx_btime) ||
+           !is_same_time(inside.stx_ctime, host.stx_ctime);
 }
 
 /* Puts a file at `name` in the upper layer, without reading what is there. */
@@ -597,13 +741,12 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
      * cached may lack the masks' layer, so there the upper layer must cover the file as well.
      */
     AUTO_FREE char *parent = path_parent(path);
-    AUTO_FD int directory = open_inside(init, parent);
-    bool is_absent = directory < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
-    if (!is_absent && !is_in_layers(root, path) &&
+    AUTO_FD int directory = open_inside(root, init, parent);
+    if ((directory >= 0 || !is_absent()) && !is_in_layers(root, path) &&
         !(replace_inside(directory, basename(path), text, err) && note_stand_in(root, path, err)))
         return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 
     AUTO_FREE char *source = span_dup(text);
-    plan_mount(plan, MOUNT_MASK, path, source);
+    plan_mount_late(plan, MOUNT_MASK, path, source);
     return true;
 }
