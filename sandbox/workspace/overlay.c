@@ -396,7 +396,7 @@ static bool link_layers(const struct copy *copy, size_t root, const char *direct
                     copy->state, strerror(errno));
 
     words_take(&layers, copy_layer_path(copy, 0, root));
-    copy_frozen_layers(copy, root, &layers);
+    copy_lower_layers(copy, root, &layers);
     for (size_t i = 0; i < layers.count; i++) {
         AUTO_FREE char *number = mem_format("%zu", i);
         TRY(add_link(directory, number, layers.of[i], err));
@@ -430,7 +430,7 @@ static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind,
     for (size_t i = 0; i < roots->count; i++)
         TRY(check_root(roots->of[i], state, err));
     *copy = copy_create(state, name, kind, plan->folder, roots, err);
-    TRY(*copy && remove_mounts(*copy, err));
+    TRY(*copy && remove_mounts(*copy, err) && (kind == COPY_HELD || changes_resume(*copy, err)));
     for (size_t i = 0; i < (*copy)->roots.count; i++)
         TRY(!words_has(roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
     return true;
