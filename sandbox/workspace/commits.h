@@ -4,9 +4,22 @@
  * configuration are merged with what the user did meanwhile, and only the remaining files (hooks,
  * the state of an unfinished merge) are left to the caller. The copy is hostile input throughout.
  *
- * A run calls commits_record before it starts. `diff` and `apply` call commits_open, commits_add
- * for every changed path, commits_compare, and then commits_treatment for every changed path.
- * All paths are absolute paths on the host.
+ * In the order in which things happen:
+ *
+ *   before a run   commits_record.c    notes the host's refs, HEAD and index: the record
+ *   diff, apply    commits.c           finds the git directories among the changed paths
+ *                  commits_merge.c     compares record, copy and host, and decides what moves
+ *                  commits_plan.c      turns that into steps
+ *                  commits_describe.c  and into lines for the user
+ *                  commits_files.c     says which of git's other files the caller may apply
+ *   apply, undo    git_steps.c         takes the steps, forwards or backwards
+ *
+ * No git on the host opens a directory that the agent wrote. What it wrote is read only through
+ * git_layers.h, which follows no link. Refs are parsed by git_state.h, the index is rebuilt by
+ * git_index.h, and objects pass the quarantine of git_objects.h.
+ *
+ * `diff` and `apply` call commits_open, commits_add for every changed path, commits_compare, and
+ * then commits_treatment for every changed path. All paths are absolute paths on the host.
  */
 #pragma once
 
@@ -18,7 +31,8 @@ struct commits_root {
     const char *host;
     const char *const *layers;
     size_t layer_count;
-    bool is_git_dir; /* it is git's own directory, whatever its name */
+    const char *unapplied; /* if set, the next run mounts it in place of all but the top layer */
+    bool is_git_dir;       /* it is git's own directory, whatever its name */
 };
 
 /* A copy, as this module needs it. It must outlive a `struct commits` that is made from it. */
@@ -67,6 +81,12 @@ enum commits_treatment {
 
 /* For a path for which commits_add was true. This verdict replaces that of names.h. */
 enum commits_treatment commits_treatment(const struct commits *commits, const char *path);
+
+/*
+ * Whether the user's commits changed this file of a working tree, and the agent's git lacks them.
+ * The agent's `git stash` or `git restore` then writes the version from before those commits.
+ */
+bool commits_is_outdated(const struct commits *commits, const char *path);
 
 struct commits_summary {
     size_t commits;   /* that the host lacks */

@@ -1,8 +1,14 @@
-/* Shared by commits.c, which finds and sorts git's files, and commits_merge.c, which merges. */
+/* What the files of this module share. commits.h says what each of them does. */
 #pragma once
 
+#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_index.h"
 #include "sandbox/workspace/git_steps.h"
+
+#define STASH "refs/stash"
+#define WAITING "refs/postern/"
+#define REPLACE "refs/replace/"
+#define SHORT_ID 12
 
 /* What the copy did to a git directory as a whole. */
 enum git_fate {
@@ -35,6 +41,7 @@ struct commits {
     size_t git_dir_count;
     struct table by_path;
     struct table pointers; /* from a `.git` file to the struct git_dir that it names */
+    struct table outdated; /* the paths for which commits_is_outdated is true */
 
     struct quarantine *quarantines; /* they hold the files that the steps install */
     size_t quarantine_count;
@@ -43,21 +50,96 @@ struct commits {
     struct buf brief, full, conflicts;
 };
 
+enum action {
+    ACTION_NONE,
+    ACTION_SET,  /* or delete */
+    ACTION_WAIT, /* under another name */
+    ACTION_KEEP, /* the host's ref, which the agent deleted */
+    ACTION_GUARDED,
+};
+
+struct ref_change {
+    const char *name, *host, *copy;
+    enum action action;
+    const char *reason; /* why it waits or is kept */
+    char *waiting;      /* the ref under which it waits */
+};
+
+/* The three sides of one git directory: the record, the copy and the host. */
+struct worktree {
+    struct git_dir *git_dir;
+    struct git_state *base, no_record, copy, host;
+    bool is_in_copy;                   /* the agent could work in it */
+    bool is_ahead;                     /* the host's HEAD stays, and lacks commits of the copy's */
+    struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
+    struct words conflicts;
+    char *waiting; /* the ref under which the agent's detached HEAD waits */
+    struct git_merge configs[GIT_FILE_COUNT];
+    bool has_merged[GIT_FILE_COUNT];    /* harmless settings come back */
+    struct buf settled[GIT_FILE_COUNT]; /* the config files, less what still needs --guarded */
+};
+
+/* One repository with its worktrees. */
+struct merge {
+    struct commits *commits;
+    struct git_dir *common;
+    struct quarantine *quarantine;
+    struct worktree **worktrees; /* the common directory's own is the first */
+    size_t worktree_count;
+    struct words names;
+    struct ref_change *refs;
+    size_t ref_count;
+    struct buf stash; /* the reflog that the host is to have */
+    struct words new_stashes;
+    size_t dropped_stashes;
+    size_t lfs_objects, forged_lfs_objects;
+    struct git_wanted wanted;
+    struct git_state result; /* the host's refs, as far as they are decided */
+};
+
+/* commits.c */
+
 /* Finds or adds the innermost git directory that holds `path`; `*tail` is the path in it. */
 struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
 bool commits_is_selected(const struct commits *commits, const char *path);
+bool git_dir_is_kept(const struct git_dir *git_dir);
+/* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
+bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
+
+/* commits_files.c */
+
+/* False if continuing the unfinished operation in this git directory would run a program. */
+bool commits_is_harmless_operation(const struct layered *directory);
 /* Adds the object ids that the files of an unfinished operation mention. */
 MUST_USE bool commits_add_operation_ids(const struct layered *directory, struct words *ids,
                                         struct error *err);
 
+/* commits_merge.c */
+
+/* Adds the steps and the description for the repository with this common directory. */
+MUST_USE bool commits_merge(struct commits *commits, struct git_dir *common, struct error *err);
+/* The commit that HEAD is at, or NULL. */
+const char *merge_copy_commit(const struct merge *merge, const struct worktree *worktree);
+/* Whether the copy is on another branch or commit than the record. */
+bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree);
+/* The value of the host's HEAD after the apply. */
+const char *worktree_final_head(const struct worktree *worktree);
+
+/* commits_plan.c */
+
+MUST_USE bool merge_plan(struct merge *merge, struct error *err);
+MUST_USE bool merge_plan_config(struct commits *commits, struct worktree *worktree,
+                                enum git_file file, struct error *err);
+/* Call it last, since it changes the worktrees' `base`. */
+void merge_advance_record(struct merge *merge, const struct worktree *worktree);
+
+/* commits_describe.c */
+
+MUST_USE bool merge_describe(struct merge *merge, struct error *err);
+void merge_describe_config(struct commits *commits, const struct worktree *worktree,
+                           enum git_file file);
 /* Adds a line about `git_dir` to the description, or to the conflicts. */
 void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,
                       ...) PRINTF_LIKE(3, 4);
-
-/* Adds the steps and the description for the repository with this common directory. */
-MUST_USE bool commits_merge(struct commits *commits, struct git_dir *common, struct error *err);
-/* The same for its configuration alone. */
-MUST_USE bool commits_merge_config(struct commits *commits, struct git_dir *git_dir,
-                                   struct error *err);

@@ -190,3 +190,21 @@ char *layered_read_text(const struct layered *directory, const char *path)
     struct span text = buf_span(&bytes);
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
 }
+
+struct layered_types layered_types(const struct commits_root *root, const char *path)
+{
+    if (strcmp(path, root->host) == 0)
+        return (struct layered_types){S_IFDIR, S_IFDIR};
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_LAYERED struct layered copy = layered_open(root, parent);
+    AUTO_LAYERED struct layered host = layered_open_host(root, parent);
+    const char *name = strrchr(path, '/') + 1;
+    return (struct layered_types){layered_find(&copy, name).type, layered_find(&host, name).type};
+}
+
+struct layered_types layered_types_in(const struct commits_root *root, const char *directory,
+                                      const char *name)
+{
+    AUTO_FREE char *file = path_join(directory, name);
+    return layered_types(root, file);
+}

@@ -45,3 +45,12 @@ MUST_USE bool layered_read(const struct layered *directory, const char *path, si
                            struct buf *out, struct error *err);
 /* A short file without its last line end, for mem_free; NULL if it cannot be read as text. */
 char *layered_read_text(const struct layered *directory, const char *path);
+
+/* What the copy has at an absolute path, and what the host has: S_IFREG and so on, or 0. */
+struct layered_types {
+    mode_t copy, host;
+};
+
+struct layered_types layered_types(const struct commits_root *root, const char *path);
+struct layered_types layered_types_in(const struct commits_root *root, const char *directory,
+                                      const char *name);

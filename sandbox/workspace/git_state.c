@@ -31,6 +31,11 @@ bool git_value_equal(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
+bool git_has_prefix(const char *text, const char *prefix)
+{
+    return span_starts_with(span_of(text), span_of(prefix));
+}
+
 static bool is_id_digit(char c)
 {
     return hex_is_digit(c) && c == ascii_lower(c);
@@ -62,7 +67,6 @@ static void ref_free(void *pointer)
     struct git_ref *ref = pointer;
     mem_free(ref->name);
     mem_free(ref->value);
-
     mem_free(ref);
 }
 
@@ -83,6 +87,40 @@ struct git_ref *git_state_set(struct git_state *state, const char *name, const c
     AUTO_FREE char *old = ref->value;
     ref->value = value ? mem_strdup(value) : NULL;
     return ref;
+}
+
+const char *git_state_head(const struct git_state *state)
+{
+    return git_state_get(state, "HEAD");
+}
+
+const char *git_state_commit(const char *head, const struct git_state *refs)
+{
+    const char *value = git_ref_target(head) ? git_state_get(refs, git_ref_target(head)) : head;
+    return git_ref_target(value) ? NULL : value;
+}
+
+bool git_ref_collides(const struct git_state *refs, const struct table *directories,
+                      const char *name)
+{
+    for (const char *slash = name; (slash = strchr(slash + 1, '/'));) {
+        const struct git_ref *ref = table_get(&refs->refs, span_make(name, (size_t)(slash - name)));
+        if (ref && ref->value)
+            return true;
+    }
+    return table_get(directories, span_of(name));
+}
+
+void git_ref_add_directories(struct table *directories, const char *name)
+{
+    for (const char *slash = name; (slash = strchr(slash + 1, '/'));)
+        table_put(directories, span_make(name, (size_t)(slash - name)), directories);
+}
+
+struct span git_reflog_id(struct span line)
+{
+    span_take_until(&line, ' ');
+    return span_take_until(&line, ' ');
 }
 
 static int compare_names(const void *a, const void *b)
@@ -259,7 +297,6 @@ static void format_state(const struct git_state *state, struct buf *out)
     for (struct table_cursor at = {0}; (ref = table_next(&state->refs, &at));) {
         git_field_add_text(out, ref->name);
         git_field_add_text(out, ref->value);
-
         git_field_add_text(out, ref->is_loose ? "loose" : NULL);
     }
     git_field_add_text(out, NULL);
@@ -285,7 +322,6 @@ static bool parse_state(struct git_state *state, struct span *rest)
         AUTO_FREE char *text = span_dup(name);
         struct git_ref *ref = git_state_set(state, text, NULL);
         ref->value = value.ptr ? span_dup(value) : NULL;
-
         ref->is_loose = field.ptr;
     }
 }

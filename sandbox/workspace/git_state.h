@@ -50,12 +50,24 @@ void git_state_free(struct git_state *state);
 /* A ref's value, or NULL. */
 const char *git_state_get(const struct git_state *state, const char *name);
 struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value);
+const char *git_state_head(const struct git_state *state);
+/* The commit that the value `head` means among `refs`; NULL on a branch that has none yet. */
+const char *git_state_commit(const char *head, const struct git_state *refs);
 /* Adds the names of the refs that either has, sorted, without HEAD. */
 void git_state_names(const struct git_state *a, const struct git_state *b, struct words *names);
 /* Whether the copy decides this ref's value, even if that is still the recorded one. */
 bool git_ref_is_own(const struct layered *directory, const struct git_state *base,
                     const char *name);
 
+/* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` has those of all `refs`. */
+bool git_ref_collides(const struct git_state *refs, const struct table *directories,
+                      const char *name);
+void git_ref_add_directories(struct table *directories, const char *name);
+/* The id that a line of a reflog sets. */
+struct span git_reflog_id(struct span line);
+
+/* Takes a NULL `text`. */
+bool git_has_prefix(const char *text, const char *prefix);
 /* The name that a symbolic value points at, else NULL. Takes NULL. */
 const char *git_ref_target(const char *value);
 /* Either may be NULL. */

@@ -413,8 +413,7 @@ static struct span last_id(const char *log)
     struct span line = {0};
     for (struct span rest = span_of(log); rest.len;)
         line = span_take_until(&rest, '\n');
-    span_take_until(&line, ' ');
-    return span_take_until(&line, ' ');
+    return git_reflog_id(line);
 }
 
 static bool run_reflogs(const struct batch *batch, struct error *err)

@@ -1,0 +1,306 @@
+/* The lines in which `diff` and `apply` say what happens in git. All of the agent's text is
+ * escaped. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/text.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/commits_internal.h"
+#include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/names.h"
+
+/* How many refs, commits of a ref, and paths are named in a description. */
+#define LISTED_MAX 50
+
+static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
+                     const char *format, va_list arguments) PRINTF_LIKE(4, 0);
+
+static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
+                     const char *format, va_list arguments)
+{
+    const char *place = git_dir->top ?: git_dir->path, *workspace = commits->copy->roots[0].host;
+    AUTO_FREE char *text = NULL;
+
+    buf_add_text(out, "git");
+    if (strcmp(place, workspace) != 0) {
+        buf_add_text(out, " in ");
+        text_add_escaped(
+            out, span_of(path_is_within(place, workspace) ? place + strlen(workspace) + 1 : place));
+    }
+    buf_add_text(out, ": ");
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    text_add_escaped(out, span_of(mem_check(text)));
+    buf_add_byte(out, '\n');
+}
+
+void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
+{
+    size_t start = buf_len(&commits->brief);
+    va_list arguments;
+
+    va_start(arguments, format);
+    add_line(commits, git_dir, &commits->brief, format, arguments);
+    va_end(arguments);
+    buf_add(&commits->full, span_skip(buf_span(&commits->brief), start));
+}
+
+void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,
+                      ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    add_line(commits, git_dir, &commits->conflicts, format, arguments);
+    va_end(arguments);
+    commits->summary.conflicts++;
+}
+
+static void add_indented(struct buf *out, struct span lines)
+{
+    while (lines.len) {
+        buf_add_text(out, "    ");
+        text_add_escaped(out, span_take_until(&lines, '\n'));
+        buf_add_byte(out, '\n');
+    }
+}
+
+/* Adds the new commits under the last line of the full description. */
+static bool list_commits(struct merge *merge, const char *tip, struct error *err)
+{
+    AUTO_WORDS struct words tips = {0};
+    AUTO_FREE char *limit = mem_format("--max-count=%d", LISTED_MAX + 1);
+    AUTO_BUF struct buf log = {0};
+
+    WORDS_ADD(&tips, tip);
+    TRY(quarantine_walk(merge->quarantine, &tips,
+                        GIT_LIST("rev-list", "--oneline", "--no-commit-header", limit), &log, err));
+    struct span rest = buf_span(&log);
+    for (int i = 0; rest.len && i < LISTED_MAX; i++)
+        add_indented(&merge->commits->full, span_head(span_take_until(&rest, '\n'), 200));
+    if (rest.len)
+        add_indented(&merge->commits->full, SPAN("..."));
+    return true;
+}
+
+static char *describe_name(const char *name)
+{
+    struct span rest = span_of(name);
+    const char *kind = span_take_prefix(&rest, SPAN("refs/heads/"))  ? "branch "
+                       : span_take_prefix(&rest, SPAN("refs/tags/")) ? "tag "
+                                                                     : "";
+    return mem_format("%s%s", kind, rest.ptr);
+}
+
+static void describe_set(struct merge *merge, const struct ref_change *ref, const char *name)
+{
+    struct commits *commits = merge->commits;
+
+    if (!ref->copy)
+        commits_say(commits, merge->common, "%s is deleted (it was %.*s)", name, SHORT_ID,
+                    ref->host);
+    else if (!ref->host)
+        commits_say(commits, merge->common, "%s is new, at %.*s", name, SHORT_ID, ref->copy);
+    else if (git_has_prefix(ref->name, "refs/heads/") &&
+             quarantine_is_ancestor(merge->quarantine, ref->host, ref->copy))
+        commits_say(commits, merge->common, "%s advances to %.*s", name, SHORT_ID, ref->copy);
+    else
+        commits_say(commits, merge->common, "%s is rewritten to %.*s (it was %.*s)", name, SHORT_ID,
+                    ref->copy, SHORT_ID, ref->host);
+}
+
+static bool describe_refs(struct merge *merge, struct error *err)
+{
+    struct commits *commits = merge->commits;
+    size_t listed = 0, unlisted = 0, remote = 0;
+
+    for (size_t i = 0; i < merge->ref_count; i++) {
+        const struct ref_change *ref = &merge->refs[i];
+        AUTO_FREE char *name = describe_name(ref->name);
+        if (ref->action == ACTION_SET) {
+            /* A clone brings thousands of tags. What the user had is always named. */
+            bool is_remote = git_has_prefix(ref->name, "refs/remotes/");
+            if (is_remote || (!ref->host && listed >= LISTED_MAX)) {
+                ++*(is_remote ? &remote : &unlisted);
+                continue;
+            }
+            describe_set(merge, ref, name);
+        } else if (ref->action == ACTION_WAIT) {
+            commits_say(commits, merge->common, "%s %s, so the agent's version waits in %s", name,
+                        ref->reason, ref->waiting);
+        } else if (ref->action == ACTION_KEEP) {
+            commits_say(commits, merge->common, "%s %s, so it is not deleted", name, ref->reason);
+        } else if (ref->action == ACTION_GUARDED) {
+            commits_say(commits, merge->common, "%s needs --guarded", name);
+        }
+        if (ref->action != ACTION_NONE && listed++ < LISTED_MAX && ref->copy &&
+            git_has_prefix(ref->name, "refs/heads/"))
+            TRY(list_commits(merge, ref->copy, err));
+    }
+    if (unlisted)
+        commits_say(commits, merge->common, "%zu more refs are new", unlisted);
+    if (remote)
+        commits_say(commits, merge->common, "remote-tracking refs change: %zu", remote);
+    return true;
+}
+
+static bool describe_staying_head(struct merge *merge, const struct worktree *worktree,
+                                  struct error *err)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+
+    if (git_dir->fate == FATE_DELETED || !git_state_head(&worktree->copy))
+        return true;
+    if (git_dir->runs_program && !merge->commits->options.takes_guarded) {
+        commits_say(merge->commits, git_dir,
+                    "the unfinished rebase or pick would run a command, and needs --guarded");
+    } else if (worktree->copy.is_busy && worktree->is_in_copy && !worktree->base->is_busy) {
+        commits_say(merge->commits, git_dir, "the agent's unfinished merge or rebase is left out");
+    }
+    if (worktree->is_ahead && worktree->is_in_copy)
+        commits_say(merge->commits, git_dir,
+                    "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
+    if (!worktree->waiting)
+        return true;
+    commits_say(merge->commits, git_dir, "the agent's detached HEAD waits in %s",
+                worktree->waiting);
+    return list_commits(merge, merge_copy_commit(merge, worktree), err);
+}
+
+static bool describe_head(struct merge *merge, const struct worktree *worktree, struct error *err)
+{
+    struct commits *commits = merge->commits;
+    const struct git_dir *git_dir = worktree->git_dir;
+    const char *after = worktree_final_head(worktree), *branch = git_ref_target(after);
+    size_t staged = worktree->staged.paths.count;
+
+    if (!git_dir->follows)
+        return describe_staying_head(merge, worktree, err);
+    if (!git_value_equal(git_state_head(&worktree->host), after)) {
+        AUTO_FREE char *name = branch ? describe_name(branch) : NULL;
+        if (name)
+            commits_say(commits, git_dir, "HEAD is on %s", name);
+        else
+            commits_say(commits, git_dir, "HEAD is detached at %.*s", SHORT_ID, after);
+        TRY(branch || list_commits(merge, after, err));
+    }
+    if (worktree->copy.is_busy && !worktree->host.is_busy)
+        commits_say(commits, git_dir,
+                    "a merge, rebase or the like is unfinished; see `git status`");
+    if (staged && !merge_agent_moved(merge, worktree))
+        commits_say(commits, git_dir, "paths that change in the index: %zu", staged);
+    return true;
+}
+
+static void describe_held(struct commits *commits, const struct git_dir *git_dir, const char *name,
+                          const struct words *keys, struct span changed)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    struct error ignored;
+    bool is_parsed = git_config_parse(&config, changed, &ignored);
+    const char *verdict = commits->options.takes_guarded ? "guarded" : "needs --guarded";
+
+    for (size_t i = 0; i < keys->count; i++) {
+        bool is_set = false;
+        for (size_t j = 0; is_parsed && j < config.count; j++) {
+            if (strcmp(config.of[j].key, keys->of[i]) != 0)
+                continue;
+            AUTO_FREE char *value =
+                git_key_without_credential(keys->of[i], config.of[j].value ?: "true");
+            commits_say(commits, git_dir, "%s (%s): %s = %s", name, verdict, keys->of[i],
+                        value ?: "(a credential)");
+            is_set = true;
+        }
+        if (!is_set)
+            commits_say(commits, git_dir, "%s (%s): %s is removed", name, verdict, keys->of[i]);
+    }
+}
+
+void merge_describe_config(struct commits *commits, const struct worktree *worktree,
+                           enum git_file file)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+    const struct git_merge *merge = &worktree->configs[file];
+    const char *name = git_file_names[file];
+
+    if (git_dir->fate != FATE_CREATED && worktree->has_merged[file])
+        commits_say(commits, git_dir, "%s: harmless settings are merged", name);
+    for (size_t i = 0; i < merge->new_urls.count; i++)
+        commits_say(commits, git_dir, "%s: the agent set %s", name, merge->new_urls.of[i]);
+    describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
+}
+
+/* `apply` keeps such files out of the working tree, but a later checkout would write them. */
+static bool describe_commits(struct merge *merge, struct error *err)
+{
+    AUTO_WORDS struct words tips = {0};
+    AUTO_WORDS struct words named = {0};
+    AUTO_BUF struct buf count = {0};
+    AUTO_BUF struct buf paths = {0};
+    uint64_t number = 0;
+
+    for (size_t i = 0; i < merge->wanted.commits.count; i++) {
+        if (!words_has(&merge->new_stashes, merge->wanted.commits.of[i]))
+            WORDS_ADD(&tips, merge->wanted.commits.of[i]);
+    }
+    TRY(quarantine_walk(merge->quarantine, &tips, GIT_LIST("rev-list", "--count"), &count, err));
+    struct span digits = buf_span(&count);
+    if (span_to_number(span_take_until(&digits, '\n'), SIZE_MAX, &number))
+        merge->commits->summary.commits += number;
+    /* The history of a clone is not the agent's work, and may be huge. */
+    if (merge->common->fate == FATE_CREATED)
+        return true;
+    TRY(quarantine_walk(
+        merge->quarantine, &tips,
+        GIT_LIST("log", "--format=", "--name-only", "--no-renames", "-c", "-z", "--diff-filter=d"),
+        &paths, err));
+    for (struct span rest = buf_span(&paths); rest.len && named.count < LISTED_MAX;) {
+        AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
+        if (!path[0] || words_has(&named, path) ||
+            !(names_is_guarded(path) || names_is_hidden(path)))
+            continue;
+        commits_say(merge->commits, merge->common,
+                    "a new commit has %s, which a checkout would write: review it first", path);
+        words_take(&named, TAKE(path));
+    }
+    return true;
+}
+
+bool merge_describe(struct merge *merge, struct error *err)
+{
+    struct commits *commits = merge->commits;
+    const struct git_dir *common = merge->common;
+
+    if (common->fate == FATE_REPLACED)
+        commits_say(commits, common, "the agent replaced the repository; the host's is kept");
+    for (size_t i = 0; i < merge->worktree_count; i++) {
+        const struct git_dir *git_dir = merge->worktrees[i]->git_dir;
+        if (git_dir->fate == FATE_CREATED)
+            commits_say(commits, git_dir, "a new %s",
+                        git_dir == common ? "repository" : "worktree");
+        merge_describe_config(commits, merge->worktrees[i], GIT_CONFIG);
+        merge_describe_config(commits, merge->worktrees[i], GIT_WORKTREE_CONFIG);
+    }
+    if (merge->lfs_objects)
+        commits_say(commits, common, "new LFS objects: %zu", merge->lfs_objects);
+    if (merge->forged_lfs_objects)
+        commits_say(commits, common, "LFS objects with the wrong contents, left out: %zu",
+                    merge->forged_lfs_objects);
+    TRY(describe_refs(merge, err));
+    if (merge->new_stashes.count || merge->dropped_stashes)
+        commits_say(commits, common, "the stash gains %zu and loses %zu", merge->new_stashes.count,
+                    merge->dropped_stashes);
+    for (size_t i = 0; i < merge->worktree_count; i++)
+        TRY(describe_head(merge, merge->worktrees[i], err));
+    return describe_commits(merge, err);
+}
+
+void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)
+{
+    buf_add(out, buf_span(is_brief ? &commits->brief : &commits->full));
+}
+
+void commits_describe_conflicts(const struct commits *commits, struct buf *out)
+{
+    buf_add(out, buf_span(&commits->conflicts));
+}

@@ -1,0 +1,222 @@
+/* Which of the plain files in a git directory are harmless, guarded, or never applied (P7). */
+#include "common/encode.h"
+#include "sandbox/path.h"
+#include "sandbox/workspace/commits_internal.h"
+#include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/names.h"
+
+/* Merged by commits_merge.c, or caches and scraps that the host's git makes again. */
+static const char *const own_names[] = {
+    "HEAD",       "refs",          "refs/*",      "packed-refs*",    "reftable",       "reftable/*",
+    "index",      "sharedindex.*", "objects",     "objects/*",       "logs",           "logs/*",
+    "lfs",        "lfs/*",         "config",      "config.worktree", "shallow",        "ORIG_HEAD",
+    "FETCH_HEAD", "*_EDITMSG",     "MERGE_RR",    "rr-cache",        "rr-cache/*",     "gc.pid",
+    "gc.log",     "info/refs",     "description", "branches",        "hooks/*.sample", "*.lock",
+    NULL};
+/* What git hands to an editor or keeps for a moment, and does not always remove. */
+static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.diff",
+                                            "EDIT_DESCRIPTION", "index.stash.*",
+                                            "gitk.cache",       NULL};
+/* Git leaves these behind when the operation is over, and after `git stash pop`. */
+static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", NULL};
+static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked", NULL};
+static const char *const plain_directories[] = {"hooks",   "info",      "worktrees",
+                                                "modules", "modules/*", NULL};
+/* The state of an unfinished merge, rebase, cherry-pick, revert, am or bisect. */
+static const char *const operation_files[] = {
+    "MERGE_HEAD",  "MERGE_MSG",  "MERGE_MODE",       "MERGE_AUTOSTASH",
+    "AUTO_MERGE",  "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD",
+    "REBASE_HEAD", "BISECT_*",   "rebase-merge/*",   "rebase-apply/*",
+    "sequencer/*", NULL};
+static const char *const operation_directories[] = {"rebase-merge", "rebase-apply", "sequencer",
+                                                    NULL};
+/* Every command of a to-do list but `exec`. */
+static const char *const todo_commands[] = {
+    "",      "#*",    "pick",   "p",    "revert", "edit", "e",     "reword", "r",
+    "fixup", "f",     "squash", "s",    "break",  "b",    "label", "l",      "reset",
+    "t",     "merge", "m",      "noop", "drop",   "d",    NULL};
+
+/* An unreadable file counts as one that does not match. */
+static bool file_matches(const struct layered *directory, const char *path,
+                         const char *const *patterns)
+{
+    AUTO_FREE char *text = layered_read_text(directory, path);
+    TRY(text);
+    for (struct span rest = span_of(text); rest.len;) {
+        AUTO_FREE char *line = span_dup(span_trim(span_take_until(&rest, '\n')));
+        TRY(!line[0] || git_key_matches(line, patterns));
+    }
+    return true;
+}
+
+static bool is_harmless_todo(const struct layered *directory, const char *path)
+{
+    AUTO_FREE char *text = layered_read_text(directory, path);
+    TRY(text);
+    for (struct span rest = span_of(text); rest.len;) {
+        struct span line = span_trim(span_take_until(&rest, '\n'));
+        AUTO_FREE char *command = span_dup(span_take_until(&line, ' '));
+        TRY(git_key_matches(command, todo_commands));
+    }
+    return true;
+}
+
+/* `git rebase --continue` runs what these files say, and writes the refs that they name. */
+bool commits_is_harmless_operation(const struct layered *directory)
+{
+    const struct {
+        const char *path;
+        const char *const *lines; /* NULL for a to-do list */
+    } files[] = {
+        {"rebase-merge/git-rebase-todo"},
+        {"sequencer/todo"},
+        {"rebase-merge/strategy", GIT_LIST("ort", "recursive")},
+        {"rebase-merge/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
+        {"rebase-apply/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
+        {"rebase-merge/update-refs", GIT_LIST("refs/heads/*", "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*")},
+        {"rebase-apply/apply-opt", GIT_LIST("")},
+        {"sequencer/opts", GIT_LIST("[[]options]", "* = true", "* = false", "mainline = [0-9]")},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        struct layered_entry file = layered_find_path(directory, files[i].path);
+        if (file.is_own && file.type)
+            TRY(files[i].lines ? file_matches(directory, files[i].path, files[i].lines)
+                               : is_harmless_todo(directory, files[i].path));
+    }
+    AUTO_FREE char *options = layered_read_text(directory, "sequencer/opts");
+    return options && !strcasestr(options, "strategy");
+}
+
+static bool is_not_hex_digit(char c)
+{
+    return !hex_is_digit(c);
+}
+
+static bool add_ids_in(const struct layered *parent, const char *name, struct words *ids,
+                       struct error *err)
+{
+    AUTO_LAYERED struct layered directory = layered_descend(parent, name);
+    AUTO_WORDS struct words files = {0};
+
+    TRY(layered_list(&directory, true, &files, err));
+    for (size_t i = 0; i < files.count; i++) {
+        AUTO_FREE char *text = name[0] || git_key_matches(files.of[i], operation_files)
+                                   ? layered_read_text(&directory, files.of[i])
+                                   : NULL;
+        for (struct span rest = span_of(text);
+             span_take_while(&rest, is_not_hex_digit), rest.len;) {
+            struct span word = span_take_while(&rest, hex_is_digit);
+            if (git_is_object_id(word))
+                words_take(ids, span_dup(word));
+        }
+    }
+    return true;
+}
+
+bool commits_add_operation_ids(const struct layered *directory, struct words *ids,
+                               struct error *err)
+{
+    for (const char *const *name = operation_directories; *name; name++)
+        TRY(add_ids_in(directory, *name, ids, err));
+    return add_ids_in(directory, "", ids, err);
+}
+
+static bool has_entries(const struct commits_root *root, const char *path)
+{
+    AUTO_LAYERED struct layered directory = layered_open(root, path);
+    AUTO_WORDS struct words names = {0};
+    struct error ignored;
+
+    if (!layered_list(&directory, false, &names, &ignored))
+        return true;
+    for (size_t i = 0; i < names.count; i++) {
+        if (layered_find(&directory, names.of[i]).type)
+            return true;
+    }
+    return false;
+}
+
+/* A `.git` file decides which configuration and hooks git uses in its directory. */
+static enum commits_treatment treat_git_file(const struct commits *commits, const char *path)
+{
+    const struct commits_root *root = layered_root_of(commits->copy, path);
+    const struct git_dir *named = table_get(&commits->pointers, span_of(path));
+    AUTO_FREE char *top = path_parent(path);
+    struct layered_types types = layered_types(root, path);
+
+    if (strlen(top) > strlen(root->host) && names_is_guarded(top + strlen(root->host) + 1))
+        return COMMITS_GUARDED;
+    /* Without it, the directory's files would belong to the repository above. */
+    if (!types.copy)
+        return strcmp(top, root->host) == 0 || has_entries(root, top) ? COMMITS_GUARDED
+                                                                      : COMMITS_ORDINARY;
+    bool is_usable = named && (named->fate == FATE_CHANGED ||
+                               (named->fate == FATE_CREATED && named->is_selected));
+    return is_usable && !types.host ? COMMITS_ORDINARY : COMMITS_GUARDED;
+}
+
+/* Git writes through a link, so only what git itself would have made is harmless. */
+static bool has_type(const struct git_dir *git_dir, const char *path, mode_t type)
+{
+    struct layered_types types = layered_types(git_dir->root, path);
+    return (!types.copy || types.copy == type) && (!types.host || types.host == type);
+}
+
+static bool is_leftover(const struct git_dir *git_dir, const char *name)
+{
+    TRY(git_key_matches(name, leftover_files));
+    /* The host's operation counts too: the agent may have finished it, and removed them. */
+    for (const char *const *sign = git_operation_names; *sign; sign++) {
+        struct layered_types types = layered_types_in(git_dir->root, git_dir->path, *sign);
+        TRY(!types.copy && !types.host);
+    }
+    return true;
+}
+
+static enum commits_treatment treat_entry(const struct commits *commits,
+                                          const struct git_dir *git_dir, const char *path,
+                                          const char *name)
+{
+    bool is_operation_directory = git_key_matches(name, operation_directories);
+
+    if (!name[0])
+        return git_dir->fate == FATE_CREATED ? COMMITS_ORDINARY : COMMITS_SKIP;
+    if (git_key_matches(name, own_names) || git_key_matches(name, scratch_files) ||
+        is_leftover(git_dir, name))
+        return COMMITS_SKIP;
+    if (is_operation_directory || git_key_matches(name, operation_files)) {
+        if (!git_dir->follows ||
+            !has_type(git_dir, path, is_operation_directory ? S_IFDIR : S_IFREG))
+            return COMMITS_SKIP;
+        /* With a HEAD beside them, these would make a repository of the directory. */
+        if (git_key_matches(name, GIT_LIST("*/HEAD", "*/config", "*/commondir", "*/.git")))
+            return COMMITS_SKIP;
+        return git_dir->runs_program ? COMMITS_GUARDED : COMMITS_ORDINARY;
+    }
+    if (git_dir->common != git_dir && git_key_matches(name, GIT_LIST("gitdir", "commondir")))
+        return git_dir_is_sound_worktree(commits, git_dir) ? COMMITS_ORDINARY : COMMITS_GUARDED;
+    return (git_key_matches(name, plain_files) && has_type(git_dir, path, S_IFREG)) ||
+                   (git_key_matches(name, plain_directories) && has_type(git_dir, path, S_IFDIR))
+               ? COMMITS_ORDINARY
+               : COMMITS_GUARDED;
+}
+
+enum commits_treatment commits_treatment(const struct commits *commits, const char *path)
+{
+    const struct git_dir *git_dir = NULL;
+    struct span prefix = span_of(path);
+
+    for (const char *slash; prefix.len && !(git_dir = table_get(&commits->by_path, prefix));) {
+        slash = memrchr(path, '/', prefix.len);
+        prefix.len = slash ? (size_t)(slash - path) : 0;
+    }
+    if (!git_dir)
+        return treat_git_file(commits, path);
+    if (git_dir->fate == FATE_INVALID)
+        return COMMITS_GUARDED;
+    if (git_dir->fate == FATE_REMOVED)
+        return git_dir->is_selected ? COMMITS_ORDINARY : COMMITS_SKIP;
+    if (!git_dir_is_kept(git_dir) || (git_dir->fate == FATE_CREATED && !git_dir->is_selected))
+        return COMMITS_SKIP;
+    return treat_entry(commits, git_dir, path, path + prefix.len + (path[prefix.len] == '/'));
+}
