@@ -1,6 +1,7 @@
 #include "cli/run/held.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -8,7 +9,7 @@
 #include "common/log.h"
 #include "sandbox/workspace/guard_review.h"
 
-#define ANSWER_TIMEOUT_MS (10 * 60 * 1000)
+#define ANSWER_TIMEOUT_SECONDS (10 * 60)
 
 static bool can_ask(void)
 {
@@ -17,17 +18,22 @@ static bool can_ask(void)
 
 static bool is_answered_yes(void)
 {
+    const struct timespec timeout = {ANSWER_TIMEOUT_SECONDS};
     char answer[16];
+    sigset_t all, before;
 
     /* What was typed earlier was meant for the agent, which can also make a terminal type. */
     tcdrain(STDERR_FILENO);
     tcflush(STDIN_FILENO, TCIFLUSH);
+    /* Ctrl-C means no. Its signal is blocked until the wait, which it must end however early it is.
+     */
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
     fputs("Tools outside the sandbox may run what these files say. Apply the changes? [y/N] ",
           stderr);
-    /* A signal ends poll, so Ctrl-C means no. */
-    ssize_t size = poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, ANSWER_TIMEOUT_MS) == 1
-                       ? read(STDIN_FILENO, answer, sizeof answer)
-                       : 0;
+    int ready = ppoll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, &timeout, &before);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    ssize_t size = ready == 1 ? read(STDIN_FILENO, answer, sizeof answer) : 0;
     struct span rest = span_make(answer, (size_t)MAX(size, 0));
     if (!span_contains(rest, '\n'))
         fputc('\n', stderr);
