@@ -10,6 +10,7 @@
 #include "common/state.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/rest.h"
 #include "sandbox/workspace/tree.h"
 
 /* In a held copy's directory: the first of its paths, to ask git about. */
@@ -251,7 +252,8 @@ static void finish(const struct review *review)
 
 static char *review_locked(struct guard_record *guards, time_t died)
 {
-    struct review review = {guards, .died = died};
+    bool has_rest = false;
+    struct review review = {guards, rest_end(guards, &has_rest), .died = died};
 
     for (size_t i = 0; i < guards->count; i++) {
         if (guards->of[i]->self.inode)
@@ -263,7 +265,9 @@ static char *review_locked(struct guard_record *guards, time_t died)
     review_close_directories(&review);
     finish(&review);
 
-    char *name = review.copy && review.lines ? mem_strdup(review.copy->name) : NULL;
+    char *name = review.copy && (review.lines || has_rest) ? mem_strdup(review.copy->name) : NULL;
+    if (review.copy && !name)
+        rest_discard_if_empty(review.copy);
     copy_close(review.copy);
     survey_free(&review.survey);
     table_free(&review.repositories, NULL);
