@@ -1,6 +1,5 @@
 #include "sandbox/view/guard.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,27 +10,18 @@
 #include "sandbox/view/survey.h"
 #include "sandbox/workspace/guard_review.h"
 #include "sandbox/workspace/guards.h"
+#include "sandbox/workspace/tree.h"
 
 /* Each is one of bwrap's mounts. It takes 9,000 words, and slows with each. */
 #define CLOSED_MAX 1000
 
-static bool is_empty(const char *folder)
-{
-    DIR *entries = opendir(folder);
-    int count = 0;
-    while (entries && count <= 2 && readdir(entries))
-        count++;
-    if (entries)
-        closedir(entries);
-    return count <= 2;
-}
-
-/* Not a stub either, which the run that made it takes away again. */
+/* Not a stub either, which the run that made it takes away again. Another user's cannot be read. */
 static bool is_lasting_folder(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
-           !(status.st_mode == STUB_FOLDER_MODE && is_empty(path));
+           (status.st_mode != STUB_FOLDER_MODE ||
+            (access(path, R_OK) == 0 && !tree_is_empty(AT_FDCWD, path)));
 }
 
 /* `path`, or if folders above it are missing, the topmost of them. */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/sorted.h"
 #include "policy/writable.h"
 #include "sandbox/knob.h"
 #include "sandbox/late.h"
@@ -267,16 +268,9 @@ static bool is_pin(const struct guard_record *guards, const struct plan *plan,
     return plan_lets_write(plan, mount->path) && !words_has(&guards->roots, mount->path);
 }
 
-static const struct mount *first_mount_under(const struct plan *plan, const char *path)
+static int compare_mount(const void *path, const void *mount)
 {
-    const struct mount *mount = plan->mounts;
-    for (size_t count = plan->mount_count; count;) {
-        size_t half = count / 2;
-        bool is_before = strcmp(mount[half].path, path) <= 0;
-        mount += is_before ? half + 1 : 0;
-        count = is_before ? count - half - 1 : half;
-    }
-    return mount;
+    return strcmp(path, ((const struct mount *)mount)->path);
 }
 
 /* The names under `path` that are mounted on: pins, or all others. */
@@ -284,10 +278,12 @@ static void list_mounts_under(const struct guard_record *guards, const struct pl
                               const char *path, bool pins, struct words *names)
 {
     AUTO_FREE char *prefix = mem_format("%s/", path);
+    size_t first = sorted_lower_bound(prefix, plan->mounts, plan->mount_count, sizeof *plan->mounts,
+                                      compare_mount);
     const struct mount *end = plan->mounts + plan->mount_count;
     bool has_checkouts = strcmp(basename(path), ".claude") == 0;
 
-    for (const struct mount *mount = first_mount_under(plan, prefix); mount < end; mount++) {
+    for (const struct mount *mount = plan->mounts + first; mount < end; mount++) {
         struct span name = span_of(mount->path);
         if (!span_take_prefix(&name, span_of(prefix)))
             break;

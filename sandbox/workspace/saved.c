@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "common/sorted.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/tree.h"
 
@@ -21,18 +22,14 @@ bool saved_stat(const char *path, struct stat *status)
     return parent >= 0 && fstatat(parent, name, status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* The index of the first file whose name does not sort before `name`. */
+static int compare_name(const void *name, const void *file)
+{
+    return strcmp(name, ((const struct saved_file *)file)->name);
+}
+
 static size_t find_place(const struct saved *saved, const char *name)
 {
-    size_t low = 0, high = saved->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(saved->files[middle].name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return sorted_lower_bound(name, saved->files, saved->count, sizeof *saved->files, compare_name);
 }
 
 const struct saved_file *saved_find(const struct saved *saved, const char *name)
