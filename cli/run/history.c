@@ -47,6 +47,7 @@ struct history {
     char fingerprint[FINGERPRINT_SIZE];
     struct store *stores;
     size_t store_count;
+    const char *current; /* the git directory that is being read */
     int64_t started_at;
     bool has_spoken, is_given_up;
 };
@@ -111,8 +112,30 @@ static int compare_starts(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static bool goes_on(void *context)
+{
+    struct history *self = context;
+    if (!self->has_spoken && clock_steady() - self->started_at > QUIET_TIME) {
+        log_line("searching the history in %s for your secrets; later runs search only what is new",
+                 self->current);
+        self->has_spoken = true;
+    }
+    self->is_given_up |= !self->terms->goes_on(self->terms->context);
+    return !self->is_given_up;
+}
+
+/* Git opens this file without looking, and would wait for ever on a named pipe. */
+static bool check_alternates(const char *git_dir, struct error *err)
+{
+    AUTO_FREE char *path = path_join(git_dir, "objects/info/alternates");
+    struct stat status;
+    return stat(path, &status) < 0 || S_ISREG(status.st_mode) ||
+           FAIL(err, "%s is not a regular file", path);
+}
+
 /* Lists what the old cache lacks, in the order of the packs, and makes the new cache. */
-static bool list_fresh(struct store *store, struct span clean, struct error *err)
+static bool list_fresh(struct history *self, struct store *store, struct span clean,
+                       struct error *err)
 {
     AUTO_BUF struct buf names = {0};
     struct git_call call = {
@@ -121,8 +144,11 @@ static bool list_fresh(struct store *store, struct span clean, struct error *err
                               "--batch-check=%(objectname)"),
         .output_max = LISTING_MAX,
         .timeout_seconds = STEP_SECONDS_MAX,
+        .goes_on = goes_on,
+        .context = self,
     };
-    TRY(git_run(&call, &names, err));
+    self->current = store->git_dir;
+    TRY(check_alternates(store->git_dir, err) && git_run(&call, &names, err));
 
     size_t count = 0;
     for (struct span rest = buf_span(&names); rest.len; count++) {
@@ -157,23 +183,14 @@ static bool add_store(struct history *self, const char *git_dir, struct error *e
     struct store *store = APPEND(self->stores, self->store_count);
     *store = (struct store){git_dir, TAKE(path)};
     buf_add(&store->cache, wanted);
-    return list_fresh(store, is_usable ? span_skip(buf_span(&old), sizeof head) : SPAN(""), err);
-}
-
-static bool goes_on(struct history *self, const struct store *store)
-{
-    if (!self->has_spoken && clock_steady() - self->started_at > QUIET_TIME) {
-        log_line("searching the history in %s for your secrets; later runs search only what is new",
-                 store->git_dir);
-        self->has_spoken = true;
-    }
-    self->is_given_up |= !self->terms->goes_on(self->terms->context);
-    return !self->is_given_up;
+    return list_fresh(self, store, is_usable ? span_skip(buf_span(&old), sizeof head) : SPAN(""),
+                      err);
 }
 
 static bool send_objects(struct history *self, const struct store *store, struct error *err)
 {
-    for (struct span rest = buf_span(&store->fresh); rest.len && goes_on(self, store);) {
+    self->current = store->git_dir;
+    for (struct span rest = buf_span(&store->fresh); rest.len && goes_on(self);) {
         size_t line = span_find(rest, '\n') + 1;
         struct git_call call = {
             .repository =
@@ -182,6 +199,8 @@ static bool send_objects(struct history *self, const struct store *store, struct
             .input = span_take(&rest, OBJECTS_PER_STEP * line),
             .output_fd = self->channel,
             .timeout_seconds = STEP_SECONDS_MAX,
+            .goes_on = goes_on,
+            .context = self,
         };
         TRY(git_run(&call, NULL, err));
     }
@@ -239,8 +258,10 @@ static bool search_all(struct history *self, const struct words *git_dirs, struc
     /* It sends nothing if it has no secret to look for, or has failed. */
     bool has_secrets = TEMP_FAILURE_RETRY(recv(self->channel, self->fingerprint, FINGERPRINT_SIZE,
                                                MSG_WAITALL)) == FINGERPRINT_SIZE;
-    for (size_t i = 0; has_secrets && i < git_dirs->count; i++)
-        TRY(add_store(self, git_dirs->of[i], err) || fail_to_search(git_dirs->of[i], err));
+    for (size_t i = 0; has_secrets && i < git_dirs->count; i++) {
+        if (!add_store(self, git_dirs->of[i], err))
+            return self->is_given_up || fail_to_search(git_dirs->of[i], err);
+    }
 
     bool is_sent = true;
     for (size_t i = 0; is_sent && i < self->store_count; i++)

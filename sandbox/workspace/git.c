@@ -23,6 +23,7 @@
 #define FILTER_MAX 128
 #define READ_SIZE (64 * KIB)
 #define CANNOT_START 127
+#define WAIT_STEP (CLOCK_SECOND / 5)
 
 /* Git could not start any of these programs, but it would fail or complain when it tried. */
 static const char *const overrides[] = {
@@ -204,7 +205,9 @@ static bool collect(const struct git_call *call, const int pipes[2], struct buf 
         int64_t left = deadline - clock_steady();
         if (left <= 0)
             return FAIL(err, "git %s did not finish in %d seconds", call->arguments[0], seconds);
-        int ready = poll(waits, COUNT_OF(waits), (int)left);
+        int ready = poll(waits, COUNT_OF(waits), (int)MIN(left, WAIT_STEP));
+        if (ready == 0 && call->goes_on && !call->goes_on(call->context))
+            return FAIL(err, "git %s was interrupted", call->arguments[0]);
         if (ready < 0 && errno != EINTR)
             return FAIL_ERRNO(err, "cannot wait for git");
         for (size_t i = 0; ready > 0 && i < COUNT_OF(waits); i++) {

@@ -48,6 +48,9 @@ struct git_call {
     int timeout_seconds;     /* 0 for GIT_TIMEOUT_SECONDS */
     bool reads_user_config;  /* the system's and the user's files, and no overrides of ours */
     int *status;             /* if set, gets the exit status, and any status is a success */
+    /* If set, it is called several times a second while git is silent. False ends git. */
+    bool (*goes_on)(void *context);
+    void *context;
 };
 
 /* Whether the host has a git that no agent can have written. */

@@ -1,6 +1,7 @@
 """P1: a run does not start if the agent could read a secret from a repository's history."""
 
 import os
+import signal
 
 import pytest
 
@@ -96,3 +97,15 @@ def test_objects_that_were_clean_are_not_read_again(box, repository):
 
     host(box, f"rm -r {box.gateway.state}/history")
     assert "cannot search the history" in box.run("true", status=125).stderr
+
+
+def test_a_named_pipe_among_the_objects_cannot_stall_the_launch_in_silence(box, repository):
+    box.sh("git gc -q; mkfifo .git/objects/info/alternates")
+    assert "alternates is not a regular file" in box.run("true", status=125).stderr
+
+    host(box, "cd .git/objects; mv info/alternates $(ls pack/*.idx)")
+    run = box.start("touch", "ran")
+    assert "searching the history" in run.stderr.readline()
+    run.terminate()
+    assert run.wait() == 128 + signal.SIGTERM
+    assert not (box.workspace / "ran").exists()
