@@ -56,7 +56,8 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
         /* A copy counts as one of each directory from its root down to where it was started. */
         size_t top = strlen(copy->roots.of[0]);
         size_t bottom = path_is_within(here, copy->workspace) ? strlen(copy->workspace) : top;
-        uint64_t used = is_for_undo ? journal_last_time(copy) : (uint64_t)copy->used;
+        uint64_t used =
+            is_for_undo ? journal_time(copy, journal_count(copy)) : (uint64_t)copy->used;
         if (path_is_within(here, copy->roots.of[0]) &&
             (top > latest_bottom || (bottom >= latest_top && used > time))) {
             latest = names.of[i];
@@ -192,7 +193,7 @@ static enum status run_snapshot(const struct arguments *arguments, struct error 
     AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
     AUTO_FREE char *label = NULL;
 
-    if (!copy || !copy_snapshot(copy, operand(arguments, 1), &label, err))
+    if (!copy || !changes_snapshot(copy, operand(arguments, 1), &label, err))
         return STATUS_FAILED;
     printf("%s@%s\n", copy->name, label);
     return STATUS_GOOD;

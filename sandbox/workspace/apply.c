@@ -10,7 +10,7 @@
 #include "common/log.h"
 #include "common/table.h"
 #include "sandbox/path.h"
-#include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/history.h"
 #include "sandbox/workspace/tree.h"
 
 #define TEMPORARY_PREFIX ".postern-"
@@ -147,15 +147,6 @@ static bool back_up(const struct journal *journal, struct error *err)
            FAIL_ERRNO(err, "cannot write %s to the disk", journal->directory);
 }
 
-static bool set_time(int directory, const char *name, uint64_t modified)
-{
-    const struct timespec times[] = {
-        {.tv_nsec = UTIME_NOW},
-        {(time_t)(modified / 1000000000), (long)(modified % 1000000000)},
-    };
-    return utimensat(directory, name, times, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
 /* Any step whose result is not a file or link. Failure leaves errno set. */
 static bool change_directory_entry(int parent, const char *name, const struct version *from,
                                    const struct version *to)
@@ -186,7 +177,7 @@ static bool make_step(const struct step *step, const char *temporary, struct err
     if (parent < 0)
         return FAIL_ERRNO(err, "cannot open the directory of %s", step->path);
     if (is_file && !(tree_copy_file(AT_FDCWD, step->source, parent, temporary) &&
-                     set_time(parent, temporary, step->to.modified) &&
+                     tree_set_time(parent, temporary, step->to.modified) &&
                      (fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
                       copy_owner(parent, temporary, &old))))
         return FAIL_ERRNO(err, "cannot write %s", step->path);
@@ -258,7 +249,7 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
     AUTO_FREE char *git = journal_path(journal, "git");
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
 
-    TRY(journal_set_done(journal, false, err) && commits_undo(git, err));
+    TRY(journal_set_undone(journal, err) && commits_undo(git, err));
     for (size_t i = journal->count; i-- > 0;)
         TRY(reverse_step(journal, i, temporary, err));
     return keep_unrestored(journal, copy, err) && journal_remove(journal, err);
@@ -277,7 +268,7 @@ static bool make_steps(struct journal *journal, const char *git, struct error *e
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
     for (size_t i = 0; i < journal->count; i++)
         TRY(make_step(&journal->steps[i], temporary, err));
-    return commits_apply(git, err) && journal_set_done(journal, true, err);
+    return commits_apply(git, err);
 }
 
 bool apply_changes(struct changes *changes, struct error *err)
@@ -292,7 +283,8 @@ bool apply_changes(struct changes *changes, struct error *err)
     for (size_t i = 0; i < journal.count; i++)
         WORDS_ADD(&files, journal.steps[i].path);
     if ((!changes->commits || commits_prepare(changes->commits, &files, git, err)) &&
-        back_up(&journal, err) && journal_save(&journal, err) && make_steps(&journal, git, err))
+        back_up(&journal, err) && journal_save(&journal, err) && make_steps(&journal, git, err) &&
+        history_add(changes->copy, &journal, &changes->list, err))
         return true;
 
     bool is_restored = journal_is_unfinished(changes->copy)
@@ -345,6 +337,46 @@ static bool can_undo(const struct table *paths, const char *path, const struct n
            (S_ISDIR(version_at(above).mode) || (parent && !S_ISDIR(parent->after->mode)));
 }
 
+/* Whether `later` changed a path in `paths`, or one in a directory that their journal made. */
+static bool builds_on(const struct journal *later, const struct table *paths)
+{
+    for (size_t i = 0; i < later->count; i++) {
+        AUTO_FREE char *above = path_parent(later->steps[i].path);
+        const struct net_change *parent = table_get(paths, span_of(above));
+        if (table_get(paths, span_of(later->steps[i].path)) ||
+            (parent && !S_ISDIR(parent->before->mode)))
+            return true;
+    }
+    return false;
+}
+
+/* P8: the backups of a later apply hold this one's files, and its undo would bring them back. */
+static bool check_no_later_apply(const struct copy *copy, const struct table *paths,
+                                 struct error *err)
+{
+    AUTO_WORDS struct words names = {0};
+    uint64_t latest_time = journal_time(copy, journal_count(copy));
+    const char *latest = NULL;
+    struct error ignored;
+
+    TRY(copy_list(copy->state, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *other = copy_open(copy->state, names.of[i], COPY_PEEK, &ignored);
+        for (size_t number = other ? journal_count(other) : 0;
+             number && journal_time(other, number) > latest_time; number--) {
+            AUTO_JOURNAL struct journal later = {0};
+            if (journal_load(&later, other, number, &ignored) && builds_on(&later, paths)) {
+                latest = names.of[i];
+                latest_time = journal_time(other, number);
+            }
+        }
+    }
+    return !latest || FAIL(err,
+                           "nothing was undone, because %s was applied later and changed some of "
+                           "the same paths; run `postern workspace undo %s` first",
+                           latest, latest);
+}
+
 bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *err)
 {
     AUTO_JOURNAL struct journal journal = {0};
@@ -365,11 +397,13 @@ bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *
         }
         ((struct net_change *)table_get(&paths, span_of(step->path)))->after = &step->to;
     }
-    for (size_t i = 0; i < journal.count; i++) {
+    bool is_last = check_no_later_apply(copy, &paths, err);
+    for (size_t i = 0; is_last && i < journal.count; i++) {
         if (nets[i].before && !can_undo(&paths, journal.steps[i].path, &nets[i]))
             WORDS_ADD(conflicts, journal.steps[i].path);
     }
     table_free(&paths, NULL);
+    TRY(is_last);
     if (conflicts->count)
         return FAIL(err, "nothing was undone, because you changed these paths after the apply; "
                          "move your versions away, or change them back");

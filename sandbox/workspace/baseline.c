@@ -3,13 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "sandbox/view/git.h"
 #include "sandbox/view/survey.h"
-#include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/history.h"
 #include "sandbox/workspace/tree.h"
 
 /* The copy's description carries the version of all of these files. */
@@ -18,11 +19,31 @@
 #define DELETED_DIGESTS_MAX (64 * MIB)
 #define LINKS_MAX 40
 
-/* The first byte of a record in the file `base`. A version and a path follow, and then a NUL. */
-enum {
-    RECORD_ORIGINAL = 'b',
-    RECORD_OPAQUE = 'o',
-    RECORD_INHERITED = 'i'
+/* In place of a layer, in the record of a held change. */
+#define HELD "-"
+
+struct base {
+    struct version version;
+    char *source;   /* the layer's file, if that is the base and has yet to be read */
+    uint64_t apply; /* the number of the last one that moved it, or 0 */
+    size_t layer;   /* the number of the layer that was written when it was set */
+    bool is_held;
+    char path[];
+};
+
+/* A line of the file `base`. It counts in each copy that has the layer. */
+struct record {
+    size_t layer;
+    uint64_t apply;
+    bool is_held;
+    struct version version;
+    struct span path;
+};
+
+struct records {
+    struct buf text;
+    struct record *of;
+    size_t count;
 };
 
 static struct base *base_for(struct baseline *baseline, struct span path)
@@ -31,16 +52,46 @@ static struct base *base_for(struct baseline *baseline, struct span path)
     if (!base) {
         base = mem_alloc(sizeof *base + path.len + 1);
         memcpy(base->path, path.ptr, path.len);
+        base->layer = SIZE_MAX;
         table_put(&baseline->bases, path, base);
     }
     return base;
 }
 
-const struct base *baseline_find(const struct baseline *baseline, const char *path)
+static void set_base(struct base *base, struct version version, uint64_t apply, size_t layer)
+{
+    mem_free(TAKE(base->source));
+    base->version = version;
+    base->apply = apply;
+    base->layer = layer;
+}
+
+static void free_base(void *base)
+{
+    mem_free(((struct base *)base)->source);
+    mem_free(base);
+}
+
+static const struct base *find_base(const struct baseline *baseline, const char *path)
 {
     static const struct base nothing;
     const struct base *base = table_get(&baseline->bases, span_of(path));
     return base ? base : &nothing;
+}
+
+struct version baseline_version(const struct baseline *baseline, const struct change *change)
+{
+    const struct base *base = find_base(baseline, change->path);
+    struct version version = base->version;
+
+    if (base->source && version.inode != change->copy.inode && version.size <= VERSION_DIGEST_MAX)
+        version_add_digest(&version, base->source);
+    return version;
+}
+
+bool baseline_is_applied(const struct baseline *baseline, const char *path)
+{
+    return find_base(baseline, path)->apply != 0;
 }
 
 struct marks {
@@ -67,7 +118,7 @@ static void add_marks(struct baseline *baseline, struct span path, unsigned set)
 
 void baseline_free(struct baseline *baseline)
 {
-    table_free(&baseline->bases, mem_free);
+    table_free(&baseline->bases, free_base);
     table_free(&baseline->marks, mem_free);
 }
 
@@ -96,32 +147,148 @@ static bool load_marks(struct baseline *baseline, const struct copy *copy, struc
     return true;
 }
 
+/* Its number in the copy, or the number of layers if the copy lacks it. */
+static size_t find_layer(const struct copy *copy, struct span id)
+{
+    size_t layer = 0;
+    while (layer < copy->layers.count && !span_equal(id, span_of(copy->layers.of[layer])))
+        layer++;
+    return layer;
+}
+
+static void free_records(struct records *records)
+{
+    buf_free(&records->text);
+    mem_free(records->of);
+}
+
+static bool load_records(struct records *records, const struct copy *copy, struct error *err)
+{
+    TRY(read_stored(copy, "base", &records->text, err));
+    /* A record without its NUL is from a hold that was killed. */
+    for (struct span rest = buf_span(&records->text); span_contains(rest, 0);) {
+        struct record record = {.path = span_take_until(&rest, 0)};
+        struct span layer = span_take_until(&record.path, ' ');
+        if (!span_to_number(span_take_until(&record.path, ' '), UINT64_MAX, &record.apply) ||
+            !version_parse(&record.path, &record.version))
+            return FAIL(err, "%s/base is damaged; discard the copy", copy->directory);
+        record.is_held = span_equal(layer, SPAN(HELD));
+        record.layer = record.is_held ? copy->layers.count - 1 : find_layer(copy, layer);
+        if (record.layer < copy->layers.count)
+            *APPEND(records->of, records->count) = record;
+    }
+    return true;
+}
+
+static void take_records(struct baseline *baseline, const struct records *records, uint64_t apply)
+{
+    for (const struct record *record = records->of; record < records->of + records->count;
+         record++) {
+        struct base *base = record->apply == apply ? base_for(baseline, record->path) : NULL;
+        if (base && base->apply == apply) {
+            set_base(base, record->version, apply, record->layer);
+            base->is_held = record->is_held;
+        }
+    }
+}
+
+static void take_own_apply(struct baseline *baseline, const struct copy *copy,
+                           const struct history_entry *entry)
+{
+    size_t layer = find_layer(copy, span_of(entry->layers.of[0]));
+
+    for (size_t i = 0; i < entry->count; i++) {
+        if (entry->lines[i].kind == HISTORY_WRITTEN)
+            set_base(base_for(baseline, entry->lines[i].path), entry->lines[i].version,
+                     entry->number, layer < copy->layers.count ? layer : 0);
+    }
+}
+
+/* What the table has for the nearest directory above the path, or NULL. */
+static const void *find_above(const struct table *table, struct span path)
+{
+    const void *found = NULL;
+    for (const char *slash; !found && (slash = memrchr(path.ptr, '/', path.len));) {
+        path.len = (size_t)(slash - path.ptr);
+        found = table_get(table, path);
+    }
+    return found;
+}
+
+/* `shared` is the path in the layers from `first` down, or NULL if they hide it. */
+static void take_shared(struct baseline *baseline, struct span path, const struct change *shared,
+                        uint64_t apply, size_t first)
+{
+    struct base *base = base_for(baseline, path);
+
+    /* A base that the copy has got since the two parted is the later one. */
+    if (base->layer < first)
+        return;
+    set_base(base, shared ? shared->copy : (struct version){0}, apply, first);
+    base->source = shared && shared->source ? mem_strdup(shared->source) : NULL;
+}
+
+static bool take_relatives_apply(struct baseline *baseline, const struct copy *copy,
+                                 const struct history_entry *entry, struct error *err)
+{
+    AUTO_CHANGE_LIST struct change_list list = {0};
+    struct table lines = {0}, shared = {0};
+    size_t first = 0;
+
+    while (first < copy->layers.count && !words_has(&entry->layers, copy->layers.of[first]))
+        first++;
+    TRY(layers_scan_from(copy, first, &list, err));
+    for (size_t i = 0; i < entry->count; i++) {
+        if (entry->lines[i].kind != HISTORY_WRITTEN)
+            table_put(&lines, entry->lines[i].path, &entry->lines[i]);
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        struct span path = span_of(list.of[i].path);
+        const struct history_line *own = table_get(&lines, path);
+        const struct history_line *line = own ?: find_above(&lines, path);
+        table_put(&shared, path, &list.of[i]);
+        if (line && (line->kind == HISTORY_MERGED_OPAQUE || (own && own->kind == HISTORY_MERGED)))
+            take_shared(baseline, path, &list.of[i], entry->number, first);
+    }
+    /* What the apply removed under a deleted directory is in no list of the host any more. */
+    for (const struct history_line *line = entry->lines; line < entry->lines + entry->count;
+         line++) {
+        if (line->kind != HISTORY_WRITTEN || table_get(&shared, line->path))
+            continue;
+        const struct change *above = find_above(&shared, line->path);
+        if (above && above->is_opaque)
+            take_shared(baseline, line->path, NULL, entry->number, first);
+    }
+    table_free(&lines, NULL);
+    table_free(&shared, NULL);
+    return true;
+}
+
+/* `inherited` is that file's text: each number between spaces. */
+static bool is_own_apply(const struct copy *copy, struct span inherited,
+                         const struct history_entry *entry)
+{
+    AUTO_FREE char *word = mem_format(" %" PRIu64 " ", entry->number);
+    return words_has(&copy->layers, entry->layers.of[0]) ||
+           span_search(inherited, span_of(word)) < inherited.len;
+}
+
 static bool load_bases(struct baseline *baseline, const struct copy *copy, struct error *err)
 {
-    AUTO_BUF struct buf text = {0};
-    TRY(read_stored(copy, "base", &text, err));
-    /* A record without its NUL is from a hold that was killed. */
-    for (struct span rest = buf_span(&text); span_contains(rest, 0);) {
-        char kind = span_take(&rest, 1).ptr[0];
-        struct span line = span_take_until(&rest, 0);
-        struct version version = {0};
-        if (!version_parse(&line, &version))
-            return FAIL(err, "%s/base is damaged; discard the copy", copy->directory);
-        struct base *base = base_for(baseline, line);
-        *(kind == RECORD_INHERITED ? &base->inherited : &base->original) = version;
-        base->is_inherited |= kind == RECORD_INHERITED;
-        base->was_opaque |= kind == RECORD_OPAQUE;
-    }
+    AUTO(free_records) struct records records = {0};
+    AUTO_HISTORY struct history history = {0};
+    AUTO_BUF struct buf inherited = {0};
 
-    /* Read from the journals, so that an apply or undo and its effect here are one step. */
-    for (size_t number = 1, last = journal_count(copy); number <= last; number++) {
-        AUTO_JOURNAL struct journal journal = {0};
-        TRY(journal_load(&journal, copy, number, err));
-        for (size_t i = 0; journal.is_done && i < journal.count; i++) {
-            struct base *base = base_for(baseline, span_of(journal.steps[i].path));
-            base->applied = journal.steps[i].to;
-            base->is_applied = true;
-        }
+    TRY(load_records(&records, copy, err) && history_load(&history, copy, err) &&
+        read_stored(copy, "inherited", &inherited, err));
+    baseline->has_applies = history.count > 0;
+    take_records(baseline, &records, 0);
+    for (size_t i = 0; i < history.count; i++) {
+        if (is_own_apply(copy, buf_span(&inherited), &history.of[i]))
+            take_own_apply(baseline, copy, &history.of[i]);
+        else
+            TRY(take_relatives_apply(baseline, copy, &history.of[i], err));
+        take_records(baseline, &records, history.of[i].number);
     }
     return true;
 }
@@ -132,35 +299,18 @@ bool baseline_load(struct baseline *baseline, const struct copy *copy, struct er
            load_bases(baseline, copy, err);
 }
 
-static void add_record(struct buf *out, char kind, const struct version *version, const char *path)
+static void add_record(struct buf *out, const char *layer, uint64_t apply,
+                       const struct version *version, const char *path)
 {
-    buf_add_byte(out, kind);
+    buf_printf(out, "%s %" PRIu64 " ", layer, apply);
     version_format(out, version);
     buf_printf(out, "%s%c", path, 0);
 }
 
-/* What an apply deleted is not covered until an undo brings it back, and needs its record then. */
-static bool save_bases(const struct baseline *baseline, const struct copy *copy, struct error *err)
-{
-    AUTO_BUF struct buf text = {0};
-    struct table_cursor cursor = {0};
-
-    for (const struct base *base; (base = table_next(&baseline->bases, &cursor));) {
-        if (base->is_kept || base->is_applied || (base->is_inherited && !base->inherited.mode))
-            add_record(&text, base->was_opaque ? RECORD_OPAQUE : RECORD_ORIGINAL, &base->original,
-                       base->path);
-        if (base->is_kept && base->is_inherited)
-            add_record(&text, RECORD_INHERITED, &base->inherited, base->path);
-        if (buf_len(&text) > STORED_MAX - 2 * PATH_MAX)
-            return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
-                        copy->name, copy->store);
-    }
-    return write_stored(copy, "base", &text, err);
-}
-
 /*
  * The file `run` has the time at which the run began, and then a key for each fact about the host:
- * that a path exists, that a directory has this inode, and that it has this mode. Keys are FNV-1a.
+ * that a path exists, that a directory has this inode, and that it has this mode. The file
+ * `covered` has a key for each fact that baseline_add_covered is told. Keys are FNV-1a.
  */
 static uint64_t key_add(uint64_t key, struct span bytes)
 {
@@ -177,6 +327,22 @@ static uint64_t key_of(const char *path)
 static uint64_t key_with(uint64_t key, uint64_t number)
 {
     return key_add(key_add(key, SPAN("//")), TABLE_KEY(number));
+}
+
+static uint64_t covered_key(const char *path, bool is_opaque)
+{
+    return key_add(key_of(path), is_opaque ? SPAN("///opaque") : SPAN("///covered"));
+}
+
+void baseline_add_covered(struct buf *covered, const char *path, bool is_opaque)
+{
+    const uint64_t keys[] = {covered_key(path, false), covered_key(path, true)};
+    buf_add(covered, span_make(keys, sizeof keys[0] * (is_opaque ? 2 : 1)));
+}
+
+bool baseline_save_covered(const struct copy *copy, const struct buf *covered, struct error *err)
+{
+    return write_stored(copy, "covered", covered, err);
 }
 
 struct listing {
@@ -374,70 +540,81 @@ static bool wants_digest(const struct change *change, struct run *run)
     return run->deleted_bytes <= DELETED_DIGESTS_MAX;
 }
 
+/* Adds a record for each path that the run covered anew. */
+static bool add_records(struct buf *records, const struct baseline *baseline,
+                        const struct copy *copy, struct change_list *list, struct run *run,
+                        struct error *err)
+{
+    /* Whether the agent saw nothing of the host's under the path. */
+    AUTO_FREE bool *was_opaque = mem_array(list->count, sizeof was_opaque[0]);
+
+    for (size_t i = 0; i < list->count; i++) {
+        struct change *change = &list->of[i];
+        const struct change *parent = &list->of[change->parent];
+        const struct base *base = find_base(baseline, change->path);
+        struct version original = {0};
+
+        change->is_hidden =
+            parent->is_hidden || (baseline_marks(baseline, change->path) & MARK_HIDDEN);
+        was_opaque[i] = was_opaque[change->parent] || had(run, covered_key(change->path, true));
+        if (base->is_held || !change->is_in_upper || had(run, covered_key(change->path, false)))
+            continue;
+        if (!was_opaque[change->parent])
+            original = original_of(change, parent, run);
+        if (wants_digest(change, run))
+            version_add_digest(&original, change->path);
+        add_record(records, copy->layers.of[copy->own_layer], base->apply, &original, change->path);
+        if (buf_len(records) > STORED_MAX - 2 * PATH_MAX)
+            return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
+                        copy->name, copy->store);
+    }
+    return true;
+}
+
 bool baseline_end_run(const struct copy *copy, struct error *err)
 {
     AUTO_FREE char *path = copy_path(copy, "run");
     AUTO_BASELINE struct baseline baseline = {0};
     AUTO_CHANGE_LIST struct change_list list = {0};
     AUTO_BUF struct buf keys = {0};
+    AUTO_BUF struct buf records = {0};
 
     TRY(read_stored(copy, "run", &keys, err));
     if (buf_len(&keys) < sizeof(uint64_t))
         return true;
+    TRY(read_stored(copy, "covered", &keys, err));
     uint64_t *numbers = (uint64_t *)(void *)buf_bytes(&keys);
     struct run run = {numbers[0], numbers + 1, buf_len(&keys) / sizeof(uint64_t) - 1};
     qsort(run.keys, run.count, sizeof run.keys[0], compare_keys);
     TRY(load_marks(&baseline, copy, err) && load_bases(&baseline, copy, err) &&
-        layers_scan(copy, &list, err));
+        layers_scan(copy, &list, err) && read_stored(copy, "base", &records, err));
 
-    for (size_t i = 0; i < list.count; i++) {
-        struct change *change = &list.of[i];
-        const struct change *parent = &list.of[change->parent];
-        bool is_new = !table_get(&baseline.bases, span_of(change->path));
-        struct base *base = base_for(&baseline, span_of(change->path));
-
-        change->is_hidden =
-            parent->is_hidden || (baseline_marks(&baseline, change->path) & MARK_HIDDEN);
-        base->is_kept = true;
-        if (is_new && baseline_find(&baseline, parent->path)->was_opaque) {
-            base->was_opaque = true;
-        } else if (is_new) {
-            base->original = original_of(change, parent, &run);
-            if (wants_digest(change, &run))
-                version_add_digest(&base->original, change->path);
-        }
-    }
-    for (size_t i = 0; i < list.count; i++)
-        base_for(&baseline, span_of(list.of[i].path))->was_opaque = list.of[i].is_opaque;
-    return mark_new_checkouts(copy, &list, err) && save_bases(&baseline, copy, err) &&
+    while (buf_len(&records) && buf_bytes(&records)[buf_len(&records) - 1])
+        buf_truncate(&records, buf_len(&records) - 1);
+    return add_records(&records, &baseline, copy, &list, &run, err) &&
+           mark_new_checkouts(copy, &list, err) && write_stored(copy, "base", &records, err) &&
            tree_remove(AT_FDCWD, path, err);
 }
 
-bool baseline_inherit(const struct copy *fork, struct baseline *from, struct error *err)
+bool baseline_inherit(const struct copy *fork, const struct copy *origin, struct error *err)
 {
-    AUTO_CHANGE_LIST struct change_list list = {0};
-    struct table_cursor cursor = {0};
+    AUTO_HISTORY struct history history = {0};
+    AUTO_BUF struct buf inherited = {0};
+    AUTO_BUF struct buf own = {0};
 
-    TRY(layers_scan(fork, &list, err));
-    for (struct base *base; (base = table_next(&from->bases, &cursor));) {
-        if (base->is_applied)
-            base->inherited = base->applied;
-        base->is_inherited |= base->is_applied;
-        base->is_applied = false;
+    TRY(history_load(&history, origin, err) && read_stored(origin, "inherited", &inherited, err));
+    for (size_t i = 0; i < history.count; i++) {
+        if (is_own_apply(origin, buf_span(&inherited), &history.of[i]))
+            buf_printf(&own, " %" PRIu64 " ", history.of[i].number);
     }
-    for (size_t i = 0; i < list.count; i++) {
-        struct base *base = base_for(from, span_of(list.of[i].path));
-        base->is_kept = true;
-        base->was_opaque = list.of[i].is_opaque;
-    }
-    return save_bases(from, fork, err);
+    return write_stored(fork, "inherited", &own, err);
 }
 
 void baseline_add_record(struct buf *records, const char *path, struct version host)
 {
     if (host.size <= VERSION_DIGEST_MAX)
         version_add_digest(&host, path);
-    add_record(records, RECORD_ORIGINAL, &host, path);
+    add_record(records, HELD, 0, &host, path);
 }
 
 bool baseline_append(const struct copy *copy, struct span records, struct error *err)

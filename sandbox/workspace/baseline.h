@@ -5,21 +5,15 @@
  * Nothing says when an agent first writes a path. So a run begins with a list of the host's names,
  * and at its end each newly covered path is recorded as the host has it then, or as unknown if the
  * user changed it during the run.
+ *
+ * An apply moves the base to what it wrote. An apply of a relative (history.h) moves it to the
+ * version in the layers that both copies share, as a merge base does in git. A record counts only
+ * while the apply that it followed does, so `undo` has nothing to restore here.
  */
 #pragma once
 
 #include "common/table.h"
 #include "sandbox/workspace/layers.h"
-
-struct base {
-    struct version original;
-    struct version applied;   /* what the last `apply` of this path left on the host */
-    struct version inherited; /* the same, for the copy that this one was forked from */
-    bool is_applied, is_inherited;
-    bool was_opaque; /* so names that the host gained under it were never shown to the agent */
-    bool is_kept;
-    char path[];
-};
 
 enum mark {
     MARK_HIDDEN = 1,
@@ -29,6 +23,7 @@ enum mark {
 
 struct baseline {
     struct table bases, marks;
+    bool has_applies; /* the copy or a relative has been applied */
 };
 
 /* Fills a zeroed baseline. It first ends a run that was killed. */
@@ -36,10 +31,20 @@ MUST_USE bool baseline_load(struct baseline *baseline, const struct copy *copy, 
 void baseline_free(struct baseline *baseline);
 #define AUTO_BASELINE AUTO(baseline_free)
 
-/* Never NULL: for a path without a record, the host had nothing. */
-const struct base *baseline_find(const struct baseline *baseline, const char *path);
+/* The base of a change. For a path without a record, the host had nothing. */
+struct version baseline_version(const struct baseline *baseline, const struct change *change);
+/* Whether that base rests on an apply. */
+bool baseline_is_applied(const struct baseline *baseline, const char *path);
 /* A set of `enum mark`. */
 unsigned baseline_marks(const struct baseline *baseline, const char *path);
+
+/*
+ * Before a copy is resumed, these say which paths keep their base, and with `is_opaque` that the
+ * agent will see nothing of the host's under one. Any other path that it writes gets a new base.
+ */
+void baseline_add_covered(struct buf *covered, const char *path, bool is_opaque);
+MUST_USE bool baseline_save_covered(const struct copy *copy, const struct buf *covered,
+                                    struct error *err);
 
 /* Adds the directories named .git to `git_dirs`. See changes_begin_run. */
 MUST_USE bool baseline_begin_run(const struct copy *copy, const struct words *hidden,
@@ -48,8 +53,9 @@ MUST_USE bool baseline_begin_run(const struct copy *copy, const struct words *hi
 /* Does nothing unless a run has begun. */
 MUST_USE bool baseline_end_run(const struct copy *copy, struct error *err);
 
-/* Gives a new fork the part of `from`, the baseline of its origin, that its layers cover. */
-MUST_USE bool baseline_inherit(const struct copy *fork, struct baseline *from, struct error *err);
+/* Makes the applies that `origin` has made so far count as those of its new fork. */
+MUST_USE bool baseline_inherit(const struct copy *fork, const struct copy *origin,
+                               struct error *err);
 
 /* For held changes, whose base is known at once: records are collected, and then stored. */
 void baseline_add_record(struct buf *records, const char *path, struct version host);

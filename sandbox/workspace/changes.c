@@ -1,5 +1,6 @@
 #include "sandbox/workspace/changes.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/names.h"
+#include "sandbox/workspace/resume.h"
 #include "sandbox/workspace/tree.h"
 
 /* The copy, as commits.h wants it. */
@@ -18,12 +20,6 @@ struct git_view {
     struct words *layers; /* for each root */
     char *record;
 };
-
-static bool has(const char *directory, const char *name)
-{
-    AUTO_FREE char *path = tree_join(directory, name);
-    return access(path, F_OK) == 0;
-}
 
 static struct git_view *new_git_view(const struct copy *copy)
 {
@@ -41,7 +37,7 @@ static struct git_view *new_git_view(const struct copy *copy)
             .host = host,
             .layers = (const char *const *)view->layers[i].of,
             .layer_count = view->layers[i].count,
-            .is_git_dir = has(host, "HEAD") && has(host, "objects") && has(host, "refs"),
+            .is_git_dir = tree_is_git_dir(host),
         };
     }
     return view;
@@ -71,7 +67,7 @@ static bool check_finished(const struct copy *copy, struct error *err)
 
 bool changes_resume(struct copy *copy, struct error *err)
 {
-    return check_finished(copy, err) && baseline_end_run(copy, err);
+    return check_finished(copy, err) && resume_prepare(copy, err);
 }
 
 bool changes_begin_run(struct copy *copy, const struct words *hidden, const struct words *guarded,
@@ -85,17 +81,45 @@ bool changes_begin_run(struct copy *copy, const struct words *hidden, const stru
 
 bool changes_end_run(struct copy *copy, struct error *err)
 {
-    return baseline_end_run(copy, err) && copy_mark_used(copy, err);
+    return baseline_end_run(copy, err) && resume_end(copy, err) && copy_mark_used(copy, err);
+}
+
+/* For files that are replaced and never changed in place. One that is missing is no failure. */
+static bool link_file(const struct copy *from, const char *from_name, const struct copy *to,
+                      const char *to_name, struct error *err)
+{
+    AUTO_FREE char *old = copy_path(from, from_name);
+    AUTO_FREE char *new = copy_path(to, to_name);
+    return link(old, new) == 0 || errno == ENOENT || FAIL_ERRNO(err, "cannot make %s", new);
+}
+
+/* Each run brings the record of git up to date, so a snapshot needs the one of its time. */
+static char *git_record_name(const char *label)
+{
+    return label ? mem_format("git@%s", label) : mem_strdup("git");
+}
+
+bool changes_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
+{
+    TRY(baseline_end_run(copy, err) && copy_snapshot(copy, label, chosen, err));
+    AUTO_FREE char *record = git_record_name(*chosen);
+    return link_file(copy, "git", copy, record, err);
+}
+
+static bool add_fork_records(const struct copy *fork, const struct copy *origin, const char *label,
+                             struct error *err)
+{
+    AUTO_FREE char *record = git_record_name(label);
+    return link_file(origin, "base", fork, "base", err) &&
+           link_file(origin, "marks", fork, "marks", err) &&
+           link_file(origin, record, fork, "git", err) && baseline_inherit(fork, origin, err);
 }
 
 bool changes_fork(struct copy *copy, const char *label, const char *name, struct error *err)
 {
-    static const char *const files[] = {"base", "marks", "git", NULL};
-    AUTO_BASELINE struct baseline baseline = {0};
-
-    TRY(baseline_load(&baseline, copy, err));
-    AUTO_COPY struct copy *fork = copy_fork(copy, label, name, files, err);
-    return fork && baseline_inherit(fork, &baseline, err);
+    TRY(baseline_end_run(copy, err));
+    AUTO_COPY struct copy *fork = copy_fork(copy, label, name, add_fork_records, err);
+    return fork != NULL;
 }
 
 static bool is_same_on_both_sides(struct change *change)
@@ -107,19 +131,17 @@ static bool is_same_on_both_sides(struct change *change)
 }
 
 /* The three-way comparison of one path: its base, the host and the copy. */
-static void compare_versions(struct change *change, const struct base *base)
+static void compare_versions(struct change *change, const struct baseline *baseline)
 {
-    const struct version *before = base->is_applied ? &base->applied : &base->original;
+    const struct version base = baseline_version(baseline, change);
 
-    if (S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) && !S_ISDIR(before->mode))
+    if (S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) && !S_ISDIR(base.mode))
         return;
     /* overlayfs copies a whole file when it is only touched, or opened for writing. */
     change->differs =
-        !version_is_same(before, &change->copy, change->source) && !is_same_on_both_sides(change);
-    change->is_conflict = change->differs &&
-                          !version_is_unchanged(before, &change->host, change->path) &&
-                          !(base->is_inherited && !base->is_applied &&
-                            version_is_unchanged(&base->inherited, &change->host, change->path));
+        !version_is_same(&base, &change->copy, change->source) && !is_same_on_both_sides(change);
+    change->is_conflict =
+        change->differs && !version_is_unchanged(&base, &change->host, change->path);
 }
 
 /* A mask that the agent copied or moved. On the host it would pass for the real file. */
@@ -227,7 +249,7 @@ static void classify(struct changes *changes, struct change *change,
         change->differs = S_ISDIR(change->copy.mode) ? change->is_dropped
                                                      : change->copy.mode || change->host.mode;
     else
-        compare_versions(change, baseline_find(baseline, change->path));
+        compare_versions(change, baseline);
     if (!change->differs || !names_is_hidden(change->path))
         return;
     /* A credential file that the user made after the run began had no mask to be recorded by. */
@@ -307,6 +329,10 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         if (change->parent == i)
             continue;
         decide(change, &contents[i], options);
+        /* What an earlier apply settled is for that one to tell, since it may yet be undone. */
+        change->is_merged = change->is_taken ||
+                            (!change->differs && !change->is_git && change->is_selected &&
+                             !change->is_hidden && !baseline_is_applied(&baseline, change->path));
         struct contents *siblings = &contents[change->parent];
         siblings->stay |= change->host.mode && !change_is_applicable(change);
         siblings->stay_today |= change->host.mode && !change->is_taken;

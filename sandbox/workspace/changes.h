@@ -33,7 +33,9 @@ MUST_USE bool changes_hold_text(struct copy *copy, const char *path, struct span
 /* Adds a line such as "2 added, 1 modified, 1 commit", or nothing if the copy changes nothing. */
 MUST_USE bool changes_summary(struct copy *copy, struct buf *out, struct error *err);
 
-/* copy_fork, with all that the fork must know of the host. */
+/* copy_snapshot and copy_fork, with all that a fork must know of the host. */
+MUST_USE bool changes_snapshot(struct copy *copy, const char *label, char **chosen,
+                               struct error *err);
 MUST_USE bool changes_fork(struct copy *copy, const char *label, const char *name,
                            struct error *err);
 

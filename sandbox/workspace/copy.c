@@ -13,6 +13,7 @@
 #include "common/state.h"
 #include "common/table.h"
 #include "sandbox/path.h"
+#include "sandbox/workspace/layers.h"
 #include "sandbox/workspace/tree.h"
 
 #define STORE "workspaces"
@@ -129,6 +130,8 @@ static bool save(const struct copy *copy, struct error *err)
 
     buf_printf(&out, FORMAT "%ckind=%s%cused=%" PRId64 "%cworkspace=%s%c", 0,
                copy->kind == COPY_HELD ? "held" : "overlay", 0, copy->used, 0, copy->workspace, 0);
+    if (copy->own_layer)
+        buf_printf(&out, "own=1%c", 0);
     add_fields(&out, "root", &copy->roots);
     add_fields(&out, "layer", &copy->layers);
     add_fields(&out, "snapshot", &copy->snapshots);
@@ -152,6 +155,8 @@ static bool load(struct copy *copy, struct error *err)
             is_known = span_to_number(value, INT64_MAX, &used);
         else if (!copy->workspace && span_take_prefix(&value, SPAN("workspace=")))
             copy->workspace = span_dup(value);
+        else if (span_equal(value, SPAN("own=1")))
+            copy->own_layer = 1;
         else if (span_take_prefix(&value, SPAN("root=")))
             words_take(&copy->roots, span_dup(value));
         else if (span_take_prefix(&value, SPAN("layer=")))
@@ -162,7 +167,8 @@ static bool load(struct copy *copy, struct error *err)
             is_known = false;
     }
     copy->used = (int64_t)used;
-    return (is_known && copy->workspace && copy->roots.count && copy->layers.count) ||
+    return (is_known && copy->workspace && copy->roots.count &&
+            copy->layers.count > copy->own_layer) ||
            FAIL(err, "%s is damaged or from a later Postern; upgrade Postern, or remove %s", path,
                 copy->directory);
 }
@@ -372,6 +378,27 @@ static bool is_upper_unused(const struct copy *copy)
     return true;
 }
 
+/* Otherwise each run would add a layer, and a copy could be resumed only so many times. */
+static bool merge_upper_down(const struct copy *copy)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
+        AUTO_FREE char *lower = copy_layer_path(copy, 1, root);
+        TRY(layers_merge(upper, lower));
+    }
+    return true;
+}
+
+bool copy_clear_upper(struct copy *copy, struct error *err)
+{
+    if (is_upper_unused(copy) || (copy->own_layer && merge_upper_down(copy)))
+        return true;
+    AUTO_FD int store = lock_store(copy->state, err);
+    TRY(store >= 0 && push_layer(copy, store, err));
+    copy->own_layer = 1;
+    return save(copy, err);
+}
+
 /* The ids of the snapshot's layers, with a space before each; or NULL. */
 static const char *find_snapshot(const struct copy *copy, const char *label)
 {
@@ -388,6 +415,7 @@ static const char *find_snapshot(const struct copy *copy, const char *label)
 static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *err)
 {
     TRY(is_upper_unused(copy) || push_layer(copy, store, err));
+    copy->own_layer = 0;
     for (size_t i = 1; i < copy->layers.count; i++)
         buf_printf(ids, " %s", copy->layers.of[i]);
     return true;
@@ -415,8 +443,8 @@ bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct e
     return true;
 }
 
-static bool fill_fork(struct copy *fork, struct copy *copy, const char *label,
-                      const char *const *files, struct error *err)
+static bool fill_fork(struct copy *fork, struct copy *copy, const char *label, copy_fill *fill,
+                      struct error *err)
 {
     AUTO_BUF struct buf ids = {0};
     AUTO_FD int store = lock_store(copy->state, err);
@@ -437,21 +465,15 @@ static bool fill_fork(struct copy *fork, struct copy *copy, const char *label,
     words_add_all(&fork->roots, (const char *const *)copy->roots.of);
     for (struct span rest = span_skip(buf_span(&ids), 1); rest.len;)
         words_take(&fork->layers, span_dup(span_take_until(&rest, ' ')));
-    TRY(make_directory(fork, err));
-    for (; *files; files++) {
-        AUTO_FREE char *from = copy_path(copy, *files);
-        AUTO_FREE char *to = copy_path(fork, *files);
-        if (link(from, to) < 0 && errno != ENOENT)
-            return FAIL_ERRNO(err, "cannot make %s", to);
-    }
-    return push_layer(fork, store, err) && copy_mark_used(fork, err);
+    return make_directory(fork, err) && push_layer(fork, store, err) &&
+           fill(fork, copy, label, err) && copy_mark_used(fork, err);
 }
 
-struct copy *copy_fork(struct copy *copy, const char *label, const char *name,
-                       const char *const *files, struct error *err)
+struct copy *copy_fork(struct copy *copy, const char *label, const char *name, copy_fill *fill,
+                       struct error *err)
 {
     AUTO_COPY struct copy *fork = new_copy(copy->state, name);
-    return fill_fork(fork, copy, label, files, err) ? TAKE(fork) : NULL;
+    return fill_fork(fork, copy, label, fill, err) ? TAKE(fork) : NULL;
 }
 
 /* False if a copy cannot be read, so that any layer may be in use. */

@@ -5,14 +5,18 @@
  *   STATE/workspaces/NAME/copy       its version, roots, layers and snapshots
  *   STATE/workspaces/NAME/lock       held by the run or command that uses the copy
  *   STATE/workspaces/NAME/base       what the host had at each changed path (baseline.h)
+ *   STATE/workspaces/NAME/inherited  the applies that its origin had made when it was forked
  *   STATE/workspaces/NAME/marks      the paths that were hidden or guarded in its runs
- *   STATE/workspaces/NAME/git        what the host's repositories had (commits.h)
+ *   STATE/workspaces/NAME/git        what the host's repositories had (commits.h); git@LABEL too
  *   STATE/workspaces/NAME/run        what the host had when an unfinished run began
+ *   STATE/workspaces/NAME/covered    the paths at which that run did not see the host
+ *   STATE/workspaces/NAME/unapplied/ that run's lower layer (resume.h)
  *   STATE/workspaces/NAME/work/R     the overlay's work directory for root number R
  *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (journal.h)
  *   STATE/workspaces/.layers/ID/R    one layer of root R, in overlayfs's format with userxattr
+ *   STATE/workspaces/.layers/ID/applied/   the applies of all copies that have this bottom layer
  *
- * Only a copy's upper layer is ever written. Frozen layers are shared by snapshots and forks.
+ * A run writes only a copy's upper layer. Frozen layers are shared by snapshots and forks.
  * Paths that these functions return are for mem_free.
  */
 #pragma once
@@ -43,6 +47,7 @@ struct copy {
     char *workspace;        /* where the copy's first run started: in the first root */
     struct words layers;    /* their ids: the upper layer, then the frozen ones, newest first */
     struct words snapshots; /* "LABEL ID ID ...", oldest first */
+    size_t own_layer;       /* the lowest that no snapshot or fork has: 0 or 1 */
     int64_t used;           /* wall time of the last run or hold */
     int lock;               /* close-on-exec; a forked child shares it */
 };
@@ -83,13 +88,16 @@ MUST_USE bool copy_root_for(struct copy *copy, const char *path, size_t *root, s
 /* Makes this the latest copy of its directory. */
 MUST_USE bool copy_mark_used(struct copy *copy, struct error *err);
 
+/* Gives a COPY_WRITE an empty upper layer, and the same contents. */
+MUST_USE bool copy_clear_upper(struct copy *copy, struct error *err);
+
 /* These need COPY_WRITE. A NULL label takes the next free number; `*chosen` is for mem_free. */
 MUST_USE bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err);
-/*
- * A new copy with the layers of the snapshot `label`, or the present ones if it is NULL. Its
- * directory gets a link to each file of `copy`'s that is named in `files`, which ends with NULL.
- */
+/* Adds files to the directory of a fork, which does not exist for others until this succeeds. */
+typedef bool copy_fill(const struct copy *fork, const struct copy *origin, const char *label,
+                       struct error *err);
+/* A new copy with the layers of the snapshot `label`, or the present ones if it is NULL. */
 MUST_USE struct copy *copy_fork(struct copy *copy, const char *label, const char *name,
-                                const char *const *files, struct error *err);
+                                copy_fill *fill, struct error *err);
 /* Removes the copy, and the layers that no other copy uses. It must still be closed. */
 MUST_USE bool copy_discard(struct copy *copy, struct error *err);

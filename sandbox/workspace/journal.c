@@ -1,6 +1,8 @@
 #include "sandbox/workspace/journal.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/random.h"
@@ -15,6 +17,12 @@ static struct version version_of(const struct copy *copy, size_t number, const c
     return version_at(path);
 }
 
+static bool is_done(const struct copy *copy, size_t number)
+{
+    AUTO_FREE char *path = mem_format("%s/apply/%zu/done", copy->directory, number);
+    return access(path, F_OK) == 0;
+}
+
 size_t journal_count(const struct copy *copy)
 {
     size_t count = 0;
@@ -26,12 +34,12 @@ size_t journal_count(const struct copy *copy)
 bool journal_is_unfinished(const struct copy *copy)
 {
     size_t last = journal_count(copy);
-    return last && !version_of(copy, last, "done").mode;
+    return last && !is_done(copy, last);
 }
 
-uint64_t journal_last_time(const struct copy *copy)
+uint64_t journal_time(const struct copy *copy, size_t number)
 {
-    return version_of(copy, journal_count(copy), "steps").modified;
+    return version_of(copy, number, "steps").modified;
 }
 
 char *journal_path(const struct journal *journal, const char *name)
@@ -57,7 +65,7 @@ bool journal_load(struct journal *journal, const struct copy *copy, size_t numbe
                   struct error *err)
 {
     journal->directory = mem_format("%s/apply/%zu", copy->directory, number);
-    journal->is_done = version_of(copy, number, "done").mode != 0;
+    journal->is_done = is_done(copy, number);
     AUTO_FREE char *path = journal_path(journal, "steps");
     AUTO_BUF struct buf text = {0};
     TRY(file_read(path, BUF_MAX / 2, &text, err));
@@ -92,12 +100,14 @@ bool journal_save(const struct journal *journal, struct error *err)
     return file_replace(path, buf_span(&text), 0600, err);
 }
 
-bool journal_set_done(struct journal *journal, bool is_done, struct error *err)
+bool journal_set_undone(struct journal *journal, struct error *err)
 {
-    AUTO_FREE char *path = journal_path(journal, "done");
-    journal->is_done = is_done;
-    return is_done ? file_replace_unsynced(path, SPAN(""), 0600, err)
-                   : tree_remove(AT_FDCWD, path, err);
+    AUTO_FREE char *link = journal_path(journal, "done");
+    AUTO_FREE char *entry = realpath(link, NULL);
+    journal->is_done = false;
+    if (!entry)
+        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", link);
+    return tree_remove(AT_FDCWD, entry, err);
 }
 
 bool journal_remove(const struct journal *journal, struct error *err)

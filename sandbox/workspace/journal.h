@@ -4,7 +4,7 @@
  *   steps      every change to the host, in order. Nothing changes until this file is in place.
  *   I          the file that step number I replaces or removes
  *   git/       the same for repositories (commits.h)
- *   done       exists while all of the steps are applied
+ *   done       a link to its entry in the history, which exists while all steps are applied
  */
 #pragma once
 
@@ -31,8 +31,8 @@ struct journal {
 /* How many applies of the copy can be undone. Only the last can be unfinished. */
 size_t journal_count(const struct copy *copy);
 bool journal_is_unfinished(const struct copy *copy);
-/* When the last one was written, in nanoseconds; 0 if there is none. */
-uint64_t journal_last_time(const struct copy *copy);
+/* When one was written, in nanoseconds; 0 if there is none of that number. */
+uint64_t journal_time(const struct copy *copy, size_t number);
 
 /* Each fills a zeroed journal. They are numbered from 1. The first makes its empty directory. */
 MUST_USE bool journal_start(struct journal *journal, const struct copy *copy, struct error *err);
@@ -40,7 +40,7 @@ MUST_USE bool journal_load(struct journal *journal, const struct copy *copy, siz
                            struct error *err);
 
 MUST_USE bool journal_save(const struct journal *journal, struct error *err);
-MUST_USE bool journal_set_done(struct journal *journal, bool is_done, struct error *err);
+MUST_USE bool journal_set_undone(struct journal *journal, struct error *err);
 MUST_USE bool journal_remove(const struct journal *journal, struct error *err);
 
 /* Its directory's file `name`, and the backup of a step; for mem_free. */

@@ -2,13 +2,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
+#include "sandbox/path.h"
 #include "sandbox/workspace/tree.h"
 
 /* Leaves room for one more name, so that every path that is listed can be opened. */
 #define DIRECTORY_PATH_MAX (PATH_MAX - NAME_MAX - 2)
+
+#define OPAQUE "user.overlay.opaque"
+/* overlayfs lists the whiteouts in a directory that merges with no other, unless it has this. */
+#define ORIGIN "user.overlay.origin"
 
 /* A name in a directory, and the layer that has it. The host's come after every layer's. */
 struct entry {
@@ -28,20 +35,22 @@ static int compare_entries(const void *a, const void *b)
 static bool is_opaque(const char *directory)
 {
     char value = 0;
-    return lgetxattr(directory, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+    return lgetxattr(directory, OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 /*
  * `paths` is where each layer has this name, newest first. The first says what the copy has. If it
  * is a directory, it merges with those below it up to an opaque one, and `merged` gets them.
  */
-static bool merge_layers(struct change *change, const struct words *paths, struct words *merged,
-                         struct error *err)
+static bool merge_layers(struct change *change, const struct words *paths, const char *upper,
+                         struct words *merged, struct error *err)
 {
     for (size_t i = 0; i < paths->count; i++) {
         struct stat status;
         if (!tree_make_readable(paths->of[i], &status))
             return FAIL_ERRNO(err, "cannot read %s", paths->of[i]);
+        bool is_upper = path_is_within(paths->of[i], upper);
+        change->is_in_upper |= is_upper;
         if (i == 0 && S_ISCHR(status.st_mode) && status.st_rdev == 0) {
             change->is_whiteout = true;
         } else if (i == 0) {
@@ -52,6 +61,7 @@ static bool merge_layers(struct change *change, const struct words *paths, struc
             WORDS_ADD(merged, paths->of[i]);
         if (!S_ISDIR(status.st_mode) || (change->relative[0] && is_opaque(paths->of[i]))) {
             change->is_opaque = true;
+            change->is_opaque_in_upper |= is_upper;
             break;
         }
     }
@@ -91,7 +101,7 @@ static bool add_entries(struct entries *entries, const char *directory, size_t l
 
 /* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
 static bool scan(struct change_list *list, size_t parent, char *path, size_t root_length,
-                 const struct words *layers, struct error *err)
+                 const char *upper, const struct words *layers, struct error *err)
 {
     AUTO(free_entries) struct entries entries = {0};
     AUTO_WORDS struct words merged = {0};
@@ -102,8 +112,9 @@ static bool scan(struct change_list *list, size_t parent, char *path, size_t roo
     change->relative = path + MIN(root_length + 1, strlen(path));
     change->parent = parent;
     change->is_opaque = list->of[parent].is_opaque;
+    change->is_in_upper = change->is_opaque_in_upper = list->of[parent].is_opaque_in_upper;
     change->host = version_at(path);
-    TRY(merge_layers(change, layers, &merged, err));
+    TRY(merge_layers(change, layers, upper, &merged, err));
     change->is_dropped = is_special(&change->host) || is_special(&change->copy) ||
                          is_too_deep(path, &change->host) || is_too_deep(path, &change->copy) ||
                          is_too_deep(change->source, &change->copy);
@@ -126,22 +137,32 @@ static bool scan(struct change_list *list, size_t parent, char *path, size_t roo
             if (entries.of[i].layer < merged.count)
                 words_take(&below, tree_join(merged.of[entries.of[i].layer], name));
         }
-        TRY(scan(list, index, tree_join(path, name), root_length, &below, err));
+        TRY(scan(list, index, tree_join(path, name), root_length, upper, &below, err));
+    }
+    return true;
+}
+
+bool layers_scan_from(const struct copy *copy, size_t first, struct change_list *list,
+                      struct error *err)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
+        AUTO_WORDS struct words layers = {0};
+        const char *top = copy->roots.of[root];
+
+        for (size_t layer = first; layer < copy->layers.count; layer++) {
+            AUTO_FREE char *path = copy_layer_path(copy, layer, root);
+            if (layer == 0 || access(path, F_OK) == 0 || errno != ENOENT)
+                WORDS_ADD(&layers, path);
+        }
+        TRY(scan(list, list->count, mem_strdup(top), strlen(top), upper, &layers, err));
     }
     return true;
 }
 
 bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err)
 {
-    for (size_t root = 0; root < copy->roots.count; root++) {
-        AUTO_WORDS struct words layers = {0};
-        const char *top = copy->roots.of[root];
-
-        words_take(&layers, copy_layer_path(copy, 0, root));
-        copy_frozen_layers(copy, root, &layers);
-        TRY(scan(list, list->count, mem_strdup(top), strlen(top), &layers, err));
-    }
-    return true;
+    return layers_scan_from(copy, 0, list, err);
 }
 
 void change_list_free(struct change_list *list)
@@ -152,4 +173,45 @@ void change_list_free(struct change_list *list)
     }
     mem_free(list->of);
     *list = (struct change_list){0};
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool merge_entry(const char *upper, const char *lower)
+{
+    struct stat top, below;
+    struct error ignored;
+
+    TRY(tree_make_readable(upper, &top));
+    bool has_below = lstat(lower, &below) == 0;
+    TRY(has_below || errno == ENOENT);
+    if (!S_ISDIR(top.st_mode))
+        return tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
+    if (has_below && S_ISDIR(below.st_mode) && !is_opaque(upper))
+        return layers_merge(upper, lower) && rmdir(upper) == 0;
+
+    /* Only a writable directory can be moved. What it replaces may have hidden deeper layers. */
+    bool is_moved = chmod(upper, top.st_mode | S_IWUSR) == 0 &&
+                    (!has_below || lsetxattr(upper, OPAQUE, "y", 1, 0) == 0) &&
+                    tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
+    return chmod(is_moved ? lower : upper, top.st_mode) == 0 && is_moved;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+bool layers_merge(const char *upper, const char *lower)
+{
+    AUTO_WORDS struct words names = {0};
+    struct stat top;
+
+    TRY(tree_make_readable(upper, &top) && tree_list_at(upper, &names) &&
+        (mkdir(lower, S_IRWXU) == 0 || errno == EEXIST) && chmod(lower, S_IRWXU) == 0 &&
+        lsetxattr(lower, ORIGIN, "", 0, 0) == 0 && chmod(upper, top.st_mode | S_IWUSR) == 0);
+    bool is_merged = true;
+    for (size_t i = 0; is_merged && i < names.count; i++) {
+        AUTO_FREE char *from = tree_join(upper, names.of[i]);
+        AUTO_FREE char *to = tree_join(lower, names.of[i]);
+        is_merged = merge_entry(from, to);
+    }
+    return chmod(upper, top.st_mode) == 0 && chmod(lower, top.st_mode) == 0 &&
+           utimensat(AT_FDCWD, lower, (struct timespec[]){top.st_atim, top.st_mtim}, 0) == 0 &&
+           is_merged;
 }

@@ -67,6 +67,13 @@ bool tree_list_at(const char *path, struct words *names)
     return fd >= 0 && tree_list(fd, names);
 }
 
+bool tree_is_git_dir(const char *path)
+{
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return faccessat(fd, "HEAD", F_OK, 0) == 0 && faccessat(fd, "objects", F_OK, 0) == 0 &&
+           faccessat(fd, "refs", F_OK, 0) == 0;
+}
+
 bool tree_make_readable(const char *path, struct stat *status)
 {
     TRY(lstat(path, status) == 0);
@@ -112,6 +119,15 @@ bool tree_copy_file(int from, const char *from_name, int to, const char *to_name
     }
     const struct timespec times[] = {status.st_atim, status.st_mtim};
     return utimensat(to, to_name, times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool tree_set_time(int directory, const char *name, uint64_t modified)
+{
+    const struct timespec times[] = {
+        {.tv_nsec = UTIME_NOW},
+        {(time_t)(modified / 1000000000), (long)(modified % 1000000000)},
+    };
+    return utimensat(directory, name, times, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 /* A directory that lies too deep is moved up into `top`, for a later pass. */

@@ -19,6 +19,9 @@ MUST_USE bool tree_list(int directory, struct words *names);
 bool tree_is_empty(int parent, const char *path);
 MUST_USE bool tree_list_at(const char *path, struct words *names);
 
+/* Whether a directory of the host's has what git knows its own by, whatever its name. */
+bool tree_is_git_dir(const char *path);
+
 /* lstat, after giving the owner the permissions that reading needs. Failure leaves errno set. */
 MUST_USE bool tree_make_readable(const char *path, struct stat *status);
 
@@ -27,6 +30,9 @@ MUST_USE bool tree_make_readable(const char *path, struct stat *status);
  * setuid, setgid and sticky bits. Holes stay holes. Failure leaves errno set.
  */
 MUST_USE bool tree_copy_file(int from, const char *from_name, int to, const char *to_name);
+
+/* Sets the modification time, in nanoseconds. Failure leaves errno set. */
+MUST_USE bool tree_set_time(int directory, const char *name, uint64_t modified);
 
 /* Removes a file or a tree of any depth and modes. One that does not exist is no failure. */
 MUST_USE bool tree_remove(int directory, const char *name, struct error *err);

@@ -1,16 +1,26 @@
 """P8: the same random file operations, in a copy and in a plain directory, have the same result."""
 
 import os
+import random
 
 import pytest
 
 from harness.review import contents, workspace
 
-# Few names, so that paths collide and change type. It prints what each operation did.
+# Few names, so that paths collide and change type. It prints the tree that it finds, and what each
+# operation did.
 OPERATIONS = """
-import os, random, shutil, sys
+import os, random, shutil, sys, zlib
 pick = random.Random(sys.argv[1])
 os.umask(0o022)
+
+for top, directories, files in os.walk("."):
+    directories.sort()
+    for name in sorted(directories + files):
+        at = os.path.join(top, name)
+        data = (os.readlink(at) if os.path.islink(at) else
+                None if name in directories else zlib.crc32(open(at, "rb").read()))
+        print(ascii(at), oct(os.lstat(at).st_mode), data)
 
 def path():
     names = ["a", "b", "c d", "\\udcff\\n"]
@@ -53,33 +63,84 @@ for name in pick.choices(list(operations), [5, 2, 1, 3, 3, 1, 3, 1, 1, 1], k=int
 """
 
 
+class Trial:
+    """Each public method is a step that the seed may choose. `plain` has what the copy should."""
+
+    def __init__(self, box, seed):
+        self.box, self.pick = box, random.Random(seed)
+        self.plain = box.home / "plain"
+        self.plain.mkdir()
+        self.name, self.origin = "work", None
+        self.applies = []  # the copy, the host's contents before, and a backup if it was edited
+        self._change_both(150)
+
+    def _operate(self, arguments, directory):
+        return self.box.host("/usr/bin/python3", "-c", OPERATIONS, *arguments, cwd=directory).stdout
+
+    def _change_both(self, count):
+        arguments = self.pick.random(), count
+        assert self._operate(arguments, self.plain) == self._operate(arguments, self.box.workspace)
+
+    def _apply(self, name, expected):
+        before = contents(self.box.workspace)
+        if "Applied" in workspace(self.box, "apply", name).stdout:
+            self.applies.append([name, before, None])
+        assert contents(self.box.workspace) == expected
+
+    def run(self):
+        arguments = self.pick.random(), self.pick.choice([5, 30, 80])
+        before = contents(self.box.workspace)
+        inside = self.box.python(OPERATIONS, *arguments,
+                                 flags=["--workspace", "copy", "--copy", self.name]).stdout
+        assert inside == self._operate(arguments, self.plain)
+        assert contents(self.box.workspace) == before
+
+    def snapshot(self):
+        workspace(self.box, "snapshot", self.name)
+
+    def fork(self):
+        source = self.name
+        if self.pick.random() < 0.5:
+            source = workspace(self.box, "snapshot", source).stdout.strip()
+        self.origin = self.name, contents(self.plain)
+        self.name += "f"
+        workspace(self.box, "fork", source, self.name)
+
+    def apply(self):
+        self._apply(self.name, contents(self.plain))
+
+    def apply_origin(self):
+        if self.origin and not any(name == self.name for name, _, _ in self.applies):
+            self._apply(*self.origin)
+
+    def apply_and_edit(self):
+        self.apply()
+        self.origin = None
+        if self.applies and not self.applies[-1][2]:
+            self.applies[-1][2] = self.box.home / f"backup-{len(self.applies)}"
+            self.box.host("cp", "-a", self.box.workspace, self.applies[-1][2])
+        self._change_both(20)
+
+    def undo(self, despite_edits=False):
+        if not self.applies or self.applies[-1][2] and not despite_edits:
+            return
+        name, before, backup = self.applies.pop()
+        if backup:
+            self.box.host("sh", "-ec", f"rm -rf ./*; cp -a {backup}/. .")
+        workspace(self.box, "undo", name)
+        assert contents(self.box.workspace) == before
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("POSTERN_TEST_SEEDS", 4))))
 def test_p8_apply_gives_the_plain_result_and_undo_the_original(box, seed):
-    plain = box.home / "plain"
-    plain.mkdir()
-    for directory in (plain, box.workspace):
-        box.host("/usr/bin/python3", "-c", OPERATIONS, seed, 150, cwd=directory)
-    states = [contents(box.workspace)]
-
-    # Runs follow a snapshot, an apply, an undo or just another run, in an order that the seed sets.
-    for turn in range(5):
-        arguments = f"{seed}.{turn}", 80
-        expected = box.host("/usr/bin/python3", "-c", OPERATIONS, *arguments, cwd=plain).stdout
-        assert box.python(OPERATIONS, *arguments,
-                          flags=["--workspace", "copy", "--copy", "work"]).stdout == expected
-        assert contents(box.workspace) == states[-1]
-        between = "apply" if turn == 4 else ["snapshot", "apply", "undo", None][(seed + turn) % 4]
-        if between == "snapshot":
-            workspace(box, "snapshot", "work")
-        elif between:
-            workspace(box, "apply")
-            assert contents(box.workspace) == contents(plain) != states[-1]
-            states.append(contents(plain))
-        if between == "undo":
-            workspace(box, "undo")
-            states.pop()
-
-    while len(states) > 1:
-        workspace(box, "undo")
-        states.pop()
-        assert contents(box.workspace) == states[-1]
+    trial = Trial(box, seed)
+    steps = ["snapshot", "fork", "apply", "apply_origin", "apply_and_edit", "undo"]
+    for _ in range(6):
+        trial.run()
+        print("ran")
+        for step in trial.pick.choices(steps, [1, 2, 2, 3, 2, 3], k=trial.pick.randrange(4)):
+            print(step)
+            getattr(trial, step)()
+    trial.apply()
+    while trial.applies:
+        trial.undo(despite_edits=True)
