@@ -9,6 +9,7 @@
 
 #include "common/log.h"
 #include "common/state.h"
+#include "common/table.h"
 #include "sandbox/child.h"
 #include "sandbox/late.h"
 #include "sandbox/workspace/tree.h"
@@ -67,10 +68,28 @@ static bool is_work(const struct place *place, const char *name)
            (place->rule == KEEP_VISIBLE && name[0] != '.' && strcmp(name, "go") != 0);
 }
 
+/*
+ * A file's further names become hard links, and holes stay holes, so what is kept takes no more
+ * room than it took in the sandbox. `copies` has the first copy's path for each such file.
+ */
+static bool copy_file(int from, int to, const char *path, const struct stat *status,
+                      struct table *copies)
+{
+    const uint64_t identity[] = {status->st_dev, status->st_ino};
+    const char *name = basename(path), *first = table_get(copies, TABLE_KEY(identity));
+    if (first)
+        return linkat(AT_FDCWD, first, to, name, 0) == 0;
+    TRY(tree_copy_file(from, name, to, name));
+    if (status->st_nlink > 1)
+        table_put(copies, TABLE_KEY(identity), mem_strdup(path));
+    return true;
+}
+
 /* Leaves out sockets and the like, and directories that are left empty by that. */
 // NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep
-static bool copy_entry(int from, int to, const char *name, unsigned depth)
+static bool copy_entry(int from, int to, const char *path, struct table *copies, unsigned depth)
 {
+    const char *name = basename(path);
     struct stat status;
     TRY(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
     /* The agent may have closed it, even to its owner. */
@@ -79,7 +98,7 @@ static bool copy_entry(int from, int to, const char *name, unsigned depth)
         fchmodat(from, name, status.st_mode | needed, 0) == 0);
     if (!S_ISDIR(status.st_mode))
         return !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) ||
-               tree_copy_file(from, name, to, name);
+               copy_file(from, to, path, &status, copies);
 
     errno = ELOOP;
     TRY(depth < DEPTH_MAX && mkdirat(to, name, 0755) == 0);
@@ -87,8 +106,10 @@ static bool copy_entry(int from, int to, const char *name, unsigned depth)
     AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
     AUTO_WORDS struct words names = {0};
     bool is_whole = source >= 0 && target >= 0 && tree_list(source, &names);
-    for (size_t i = 0; i < names.count; i++)
-        is_whole &= copy_entry(source, target, names.of[i], depth + 1);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.of[i]);
+        is_whole &= copy_entry(source, target, below, copies, depth + 1);
+    }
     int cause = errno;
     unlinkat(to, name, AT_REMOVEDIR);
     errno = cause;
@@ -103,7 +124,8 @@ static void remove_if_empty(const char *directory, const char *kept)
 }
 
 /* `report` gets each path that is kept, with a NUL after it. */
-static void keep(const struct place *place, const char *kept, struct buf *report)
+static void keep(const struct place *place, const char *kept, struct table *copies,
+                 struct buf *report)
 {
     AUTO_FREE char *directory = mem_format("%s%s", kept, place->path);
     AUTO_WORDS struct words names = {0};
@@ -118,7 +140,8 @@ static void keep(const struct place *place, const char *kept, struct buf *report
             continue;
         if (to < 0 && file_make_folder(directory, STATE_FOLDER_MODE, &err))
             to = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (to < 0 || !copy_entry(place->fd, to, names.of[i], 0))
+        AUTO_FREE char *path = tree_join(directory, names.of[i]);
+        if (to < 0 || !copy_entry(place->fd, to, path, copies, 0))
             log_line("cannot keep all of %s/%s, which the agent wrote: %s", place->path,
                      names.of[i], strerror(errno));
         if (faccessat(to, names.of[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
@@ -187,9 +210,10 @@ static _Noreturn void outlive(const struct plan *plan, const struct job *job)
         _exit(1);
 
     AUTO_BUF struct buf report = {0};
+    struct table copies = {0};
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1));
     for (size_t i = 0; i < count; i++)
-        keep(&places[i], plan->kept, &report);
+        keep(&places[i], plan->kept, &copies, &report);
     /* The launcher gives the terminal back first, and then closes its end. */
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
     say_where(buf_span(&report), plan->kept);

@@ -68,3 +68,11 @@ def test_it_is_kept_when_run_is_killed(box):
     run.kill()
     copy = kept(run.stderr.read())[f"{box.home}/note"]
     assert eventually(copy.read_text, "the copy") == "work\n"
+
+
+def test_what_is_kept_takes_no_more_room_than_it_took_inside(box):
+    done = box.sh("""mkdir -p ../a/b; cd ../a; head -c 1M /dev/zero >big; truncate -s 8M sparse
+        for n in $(seq 50); do ln big b/$n; done; ln big ../other""")
+    copy = kept(done.stderr)[f"{box.home}/a"]
+    assert (copy / "b/50").stat().st_nlink == 52 and (copy / "sparse").stat().st_size == 2 ** 23
+    assert int(box.host("du", "-sk", copy.parent).stdout.split()[0]) < 1500
