@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <seccomp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
@@ -13,13 +14,23 @@
 
 #include "common/file.h"
 #include "common/random.h"
+#include "sandbox/workspace/names.h"
 #include "sandbox/workspace/tree.h"
 
 /* Each level holds two descriptors. A deeper tree gets EXDEV, as it would between two disks. */
 #define DEPTH_MAX 256
 #define SUFFIX_LENGTH 12
 
+#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
+
 static bool rebuild(int parent, const char *name, int depth);
+
+static char *temporary_name(void)
+{
+    char suffix[SUFFIX_LENGTH + 1];
+    random_text(suffix, SUFFIX_LENGTH);
+    return mem_format(".postern-rename-%s", suffix);
+}
 
 /* A directory must be writable to change its parent, or to have its entries moved. */
 static bool open_up(int parent, const char *name, const struct stat *status)
@@ -75,14 +86,10 @@ static void copy_attributes(int from, int to)
 /* Moves all entries to a new directory, and that over the old one; or else moves them back. */
 static bool replace(int parent, const char *name, const struct stat *status, int depth)
 {
-    const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    char suffix[SUFFIX_LENGTH + 1];
-    random_text(suffix, SUFFIX_LENGTH);
-    AUTO_FREE char *temporary = mem_format(".postern-rename-%s", suffix);
-
-    AUTO_FD int old = openat(parent, name, flags);
+    AUTO_FREE char *temporary = temporary_name();
+    AUTO_FD int old = openat(parent, name, DIRECTORY_FLAGS);
     TRY(old >= 0 && mkdirat(parent, temporary, S_IRWXU) == 0);
-    AUTO_FD int new = openat(parent, temporary, flags);
+    AUTO_FD int new = openat(parent, temporary, DIRECTORY_FLAGS);
     if (new < 0 || !move_entries(old, new, depth) ||
         renameat(parent, temporary, parent, name) < 0) {
         move_entries(new, old, depth);
@@ -114,40 +121,190 @@ static bool is_directory(const struct notify_path *path)
            S_ISDIR(status.st_mode);
 }
 
-/* Between two mounts EXDEV is the right answer. */
-static bool are_in_one_overlay(const struct notify_path *from, const struct notify_path *to)
+/* 0 if it cannot be told. */
+static uint64_t mount_of(int parent, const char *name)
+{
+    struct statx status;
+    return statx(parent, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_MNT_ID, &status) == 0
+               ? status.stx_mnt_id
+               : 0;
+}
+
+static bool is_in_overlay(int directory)
 {
     struct statfs system;
-    struct statx a, b;
-    return fstatfs(from->directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC &&
-           statx(from->directory, "", AT_EMPTY_PATH, STATX_MNT_ID, &a) == 0 &&
-           statx(to->directory, "", AT_EMPTY_PATH, STATX_MNT_ID, &b) == 0 &&
-           a.stx_mnt_id == b.stx_mnt_id;
+    return fstatfs(directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+/* The mount of the outermost overlay at or above the directory, or 0. */
+static uint64_t overlay_around(int directory)
+{
+    AUTO_FD int at = fcntl(directory, F_DUPFD_CLOEXEC, 0);
+    uint64_t found = 0, root = mount_of(AT_FDCWD, "/"), mount;
+    /* The sandbox's root is a tmpfs. */
+    for (int depth = 0; depth < PATH_MAX && (mount = mount_of(at, "")) && mount != root; depth++) {
+        AUTO_FD int below = file_take(&at);
+        found = is_in_overlay(below) ? mount : found;
+        at = openat(below, "..", O_PATH | O_CLOEXEC);
+    }
+    return found;
+}
+
+/* What a tree has that keeps it from being moved piece by piece. */
+enum obstacle {
+    OBSTACLE_MOUNT = 1,
+    OBSTACLE_HIDDEN_NAME = 2,
+};
+
+/* `path` ends with `name`, and has enough before it to tell a hidden name. */
+static unsigned find_obstacles(int parent, const char *name, const char *path, int depth)
+{
+    AUTO_WORDS struct words names = {0};
+    uint64_t mount = mount_of(parent, name);
+    if (mount && mount != mount_of(parent, ""))
+        return OBSTACLE_MOUNT;
+    AUTO_FD int directory = openat(parent, name, DIRECTORY_FLAGS);
+    if (directory < 0 || depth >= DEPTH_MAX || !tree_list(directory, &names))
+        return names_is_hidden(path) ? OBSTACLE_HIDDEN_NAME : 0;
+
+    unsigned found = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.of[i]);
+        found |= find_obstacles(directory, names.of[i], below, depth + 1);
+    }
+    return found;
+}
+
+/*
+ * Whether a lower layer has a part in the directory, which only trying tells. The target is not
+ * empty, so the try fails either way, and the caller's own rights decide the rename itself.
+ */
+static bool needs_rebuild(const struct notify_path *path)
+{
+    AUTO_FREE char *target = temporary_name();
+    AUTO_FREE char *filler = tree_join(target, "filler");
+
+    TRY(is_directory(path) && mkdirat(path->directory, target, S_IRWXU) == 0);
+    bool is_refused = mkdirat(path->directory, filler, S_IRWXU) == 0 &&
+                      renameat(path->directory, path->name, path->directory, target) < 0 &&
+                      errno == EXDEV;
+    unlinkat(path->directory, filler, AT_REMOVEDIR);
+    unlinkat(path->directory, target, AT_REMOVEDIR);
+    return is_refused;
+}
+
+/*
+ * Gives 0 or an errno for the caller. With EXDEV, `mv` would copy a mount's files and then delete
+ * them, so that is EBUSY, as for the mount itself (P8).
+ */
+static int prepare(const struct notify_path *path)
+{
+    if (!needs_rebuild(path))
+        return 0;
+    if (find_obstacles(path->directory, path->name, path->name, 0) & OBSTACLE_MOUNT)
+        return EBUSY;
+    rebuild(path->directory, path->name, 0);
+    return 0;
+}
+
+/* It fails at a special file, and at a directory that could not be emptied afterwards. */
+static bool copy_tree(int from, const char *from_name, int to, const char *to_name, int depth)
+{
+    AUTO_WORDS struct words names = {0};
+    struct stat status;
+
+    TRY(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    if (!S_ISDIR(status.st_mode))
+        return tree_copy_file(from, from_name, to, to_name);
+    TRY(depth < DEPTH_MAX && status.st_uid == geteuid() && mkdirat(to, to_name, S_IRWXU) == 0);
+    AUTO_FD int old = openat(from, from_name, DIRECTORY_FLAGS);
+    AUTO_FD int new = openat(to, to_name, DIRECTORY_FLAGS);
+    TRY(old >= 0 && new >= 0 && tree_list(old, &names));
+    for (size_t i = 0; i < names.count; i++)
+        TRY(copy_tree(old, names.of[i], new, names.of[i], depth + 1));
+    copy_attributes(old, new);
+    return fchmod(new, status.st_mode & ALLPERMS) == 0 &&
+           futimens(new, (struct timespec[]){status.st_atim, status.st_mtim}) == 0;
+}
+
+/* Puts `copy` in the target's place and takes the source away, or does neither (P8). */
+static int exchange(const struct notify_path *from, const char *copy, const struct notify_path *to,
+                    unsigned flags)
+{
+    AUTO_FREE char *aside = temporary_name();
+    struct error ignored;
+
+    if (is_in_overlay(from->directory))
+        prepare(from);
+    if (renameat(from->directory, from->name, from->directory, aside) < 0)
+        return errno;
+    int cause = renameat2(to->directory, copy, to->directory, to->name, flags) < 0 ? errno : 0;
+    if (cause)
+        renameat(from->directory, aside, from->directory, from->name);
+    else
+        (void)!tree_remove(from->directory, aside, &ignored);
+    return cause;
+}
+
+/*
+ * The live directories in an overlay are one tree with it on the host, so `git mv ../x .` must
+ * work. Gives 0 or an errno for the caller.
+ */
+static int move_across(const struct notify_path *from, const struct notify_path *to, unsigned flags)
+{
+    AUTO_FREE char *copy = temporary_name();
+    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", to->directory);
+    char directory[PATH_MAX] = "";
+    struct error ignored;
+
+    if (faccessat(from->directory, from->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0 ||
+        readlink(link, directory, sizeof directory - 1) < 0)
+        return errno;
+    AUTO_FREE char *target = tree_join(directory, to->name);
+    unsigned obstacles = find_obstacles(from->directory, from->name, target, 0);
+    if ((obstacles & OBSTACLE_MOUNT) || strcmp(from->name, ".") == 0 ||
+        strcmp(from->name, "..") == 0)
+        return EBUSY;
+    /* The watcher would take a hidden file that init makes for the user's, and freeze the run. */
+    if (obstacles && !is_in_overlay(to->directory))
+        return EXDEV;
+
+    int cause = copy_tree(from->directory, from->name, to->directory, copy, 0)
+                    ? exchange(from, copy, to, flags)
+                    : EXDEV;
+    if (cause)
+        (void)!tree_remove(to->directory, copy, &ignored);
+    return cause;
+}
+
+/* Gives true, for a handler to return. */
+static bool answer(const struct seccomp_notif *call, int listener, int cause)
+{
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
+          &(struct seccomp_notif_resp){call->id, .error = -cause});
+    return true;
 }
 
 bool rename_handle(const struct seccomp_notif *call, int listener)
 {
-    (void)listener;
     AUTO(notify_path_free) struct notify_path from = NOTIFY_PATH_EMPTY;
     AUTO(notify_path_free) struct notify_path to = NOTIFY_PATH_EMPTY;
     const __u64 *given = call->data.args;
     bool has_at = call->data.nr != SCMP_SYS(rename);
     unsigned flags = call->data.nr == SCMP_SYS(renameat2) ? (unsigned)given[4] : 0;
-    bool swaps = flags & RENAME_EXCHANGE;
 
-    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &from));
-    TRY(swaps || is_directory(&from));
-    TRY(notify_resolve(call, has_at ? (int)given[2] : AT_FDCWD, given[has_at ? 3 : 1], &to));
-    TRY(are_in_one_overlay(&from, &to));
-
-    /* Only trying tells whether a lower layer has a part in the directory. */
-    if (renameat2(from.directory, from.name, to.directory, to.name, flags) == 0)
-        return true;
-    TRY(errno == EXDEV);
-    if (is_directory(&from))
-        rebuild(from.directory, from.name, 0);
-    if (swaps && is_directory(&to))
-        rebuild(to.directory, to.name, 0);
+    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &from) &&
+        notify_resolve(call, has_at ? (int)given[2] : AT_FDCWD, given[has_at ? 3 : 1], &to));
+    if (mount_of(from.directory, "") != mount_of(to.directory, "")) {
+        /* Between any other two mounts EXDEV is the right answer. */
+        uint64_t overlay = overlay_around(from.directory);
+        TRY(overlay && overlay == overlay_around(to.directory) && !(flags & ~RENAME_NOREPLACE));
+        return answer(call, listener, move_across(&from, &to, flags));
+    }
+    TRY(is_in_overlay(from.directory));
+    int cause = prepare(&from);
+    if (!cause && (flags & RENAME_EXCHANGE))
+        cause = prepare(&to);
     /* The caller's own call follows, so its result and its errors are the kernel's. */
-    return false;
+    return cause && answer(call, listener, cause);
 }

@@ -101,3 +101,57 @@ def test_p8_git_clones_the_hosts_repository_and_ln_still_links(box):
     done = box.sh(f"{commit} second; git clone -q . nested; git -C nested fsck;"
                   "git -C nested log --format=%s; ln file linked; stat -c %h file", flags=COPY)
     assert done.stdout == "second\nfirst\n2\n"
+
+
+ACROSS = """
+import errno, os
+for old, new in [("a", "live/a"), ("live/a/sub", "back"), ("b/file", "live/file"),
+                 ("live/file", "c/file"), ("c/link", "live/link"), ("d", "live/a"),
+                 ("d/file", "live/a"), ("live/a", "e/file"), ("missing", "live/x"),
+                 ("live/a", "empty")]:
+    try:
+        os.rename(old, new)
+    except OSError as error:
+        print(old, errno.errorcode[error.errno])
+os.system("find . -type d -printf '%p %m\\\\n' -o -printf '%p %m %s %T@ %l\\\\n' | sort")
+"""
+
+
+def test_p8_renames_between_the_copy_and_a_live_directory_in_it_are_as_outside(box):
+    box.host("sh", "-ec", PREPARE + "mkdir live")
+    inside = box.python(ACROSS, flags=[*COPY, "--write", "live"])
+    box.host("rm", "live/link")
+    outside = box.host("/usr/bin/python3", "-c", ACROSS)
+    assert "d ENOTEMPTY" in outside.stdout and "./back/deep/file" in outside.stdout
+    assert inside.stdout == outside.stdout
+
+
+def test_p8_mv_fails_whole_on_a_directory_that_holds_a_live_one(box):
+    box.write("above/live/file", "mine\n")
+    done = box.sh("! mv above moved; find .", flags=[*COPY, "--write", "above/live"])
+    assert done.stdout.split() == [".", "./above", "./above/live", "./above/live/file"]
+
+
+LANDLOCKED = """
+import ctypes, os, struct
+libc = ctypes.CDLL(None)
+os.mkdir("own")
+rules = libc.syscall(444, struct.pack("Q", 0x1ff2), 8, 0)  # no right to change any file
+assert rules >= 0 and libc.syscall(446, rules, 0) == 0
+libc.prctl(15, b"git")  # PR_SET_NAME
+for call, old, new in [(os.rename, "own", "new"), (os.rename, "src", "new"),
+                       (os.link, "own.txt", "new")]:
+    try:
+        call(old, new)
+    except OSError:
+        pass
+print(*sorted(os.listdir() + os.listdir("live")))
+"""
+
+
+def test_a_process_that_has_given_up_its_rights_renames_and_links_nothing(box):
+    box.write("src/a.c")
+    box.write("live/file")
+    done = box.run("sh", "-c", 'touch own.txt; exec /usr/bin/python3 -c "$0"', LANDLOCKED,
+                   flags=[*COPY, "--write", "live"])
+    assert done.stdout == "file live own own.txt src\n"
