@@ -11,8 +11,10 @@
 #include "policy/dotenv.h"
 #include "policy/source_text.h"
 #include "sandbox/view/expose.h"
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/ignore.h"
 #include "sandbox/workspace/mask.h"
+#include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
 
 /* How many files the line at the start names. */
@@ -175,16 +177,19 @@ static enum name_kind choose_kind(const struct hidden *hidden, const struct list
 }
 
 /* `file` has an entry by its name. This takes it back, or completes it. */
-static void settle(struct hidden *hidden, const struct lists *lists, struct tracked *tracked)
+static void settle(struct hidden *hidden, const struct lists *lists, const struct plan *plan,
+                   struct tracked *tracked)
 {
     struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
     bool is_blank = has(&lists->blank, file->path);
 
     file->top = TAKE(tracked->top);
+    file->is_in_index = tracked->is_tracked;
     if (is_blank && tracked->is_tracked)
-        log_line("warning: git tracks %s, so the agent can read it with `git show`, and `git "
-                 "commit -a` would commit it as empty; untrack it, or do not hide it",
-                 file->path);
+        log_line("warning: git tracks %s, so the agent can read it with `git show`%s; untrack it, "
+                 "or do not hide it",
+                 file->path,
+                 plan_lets_write(plan, plan->folder) ? "" : ", and may commit it as empty");
     if (tracked->is_unchanged && !is_blank && !has(&lists->sources, file->path)) {
         file_free(table_remove(&hidden->files, span_of(file->path)));
     } else if (tracked->is_tracked && !tracked->is_unchanged && !is_blank) {
@@ -223,19 +228,124 @@ void hidden_add(struct hidden *hidden, const struct plan *plan, const struct wor
 
     tracked_look_up(chosen, count, plan);
     for (size_t i = 0; i < count; i++) {
-        settle(hidden, &lists, &chosen[i]);
+        settle(hidden, &lists, plan, &chosen[i]);
         tracked_free(&chosen[i]);
     }
+}
+
+/* Adds number `index` of a list of `count` files. */
+static void add_name(struct buf *line, const struct plan *plan, const char *path, const char *note,
+                     size_t index, size_t count)
+{
+    if (index == NAMED_MAX)
+        buf_printf(line, " and %zu more", count - NAMED_MAX);
+    if (index >= NAMED_MAX)
+        return;
+    buf_add_text(line, index ? ", " : "");
+    if (path_is_within(path, plan->folder) && strcmp(plan->folder, plan->home) != 0) {
+        path += strlen(plan->folder) + 1;
+    } else if (path_is_within(path, plan->home)) {
+        path += strlen(plan->home);
+        buf_add_byte(line, '~');
+    }
+    buf_printf(line, "%s%s", path, note);
+}
+
+static void announce_skipped(const struct plan *plan, const struct words *paths)
+{
+    AUTO_BUF struct buf names = {0};
+    for (size_t i = 0; i < paths->count; i++)
+        add_name(&names, plan, paths->of[i], "", i, paths->count);
+    if (paths->count)
+        log_line("until the run ends, git skips %s, outside the sandbox too: it commits no change "
+                 "to a hidden file, and refuses a checkout or merge that would replace one",
+                 buf_text(&names));
+}
+
+/* The git directory whose index has the file, if the agent can write to it; for mem_free. */
+static char *find_live_index(const struct plan *plan, const struct hidden_file *file)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    bool is_live = plan->guards && file->is_in_index && repository_at(&repository, file->top) &&
+                   guard_record_has_root_over(plan->guards, repository.git_dir) &&
+                   plan_lets_write(plan, repository.git_dir);
+    return is_live ? TAKE(repository.git_dir) : NULL;
+}
+
+/*
+ * P8: git cannot replace a mount. It would say so and go on, and later commit the stand-in as an
+ * edit. `added` gets the files that git did not skip before.
+ */
+static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct words *added,
+                         struct error *err)
+{
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    AUTO_WORDS struct words paths = {0};
+    AUTO_WORDS struct words before = hidden->skipped;
+
+    hidden->skipped = (struct words){0};
+    for (size_t i = 0; files[i]; i++) {
+        AUTO_FREE char *git_dir = find_live_index(plan, files[i]);
+        if (git_dir)
+            WORDS_ADD(&paths, files[i]->path);
+    }
+    if (paths.count && !hidden->state)
+        hidden->state = mem_strdup(plan->guards->state);
+    hidden->is_index_behind =
+        hidden->state && !skip_worktree_for_run(plan->guards, &paths, &hidden->skipped, err);
+    for (size_t i = 0; added && i < hidden->skipped.count; i++) {
+        if (!words_has(&before, hidden->skipped.of[i]))
+            WORDS_ADD(added, hidden->skipped.of[i]);
+    }
+    return !hidden->is_index_behind;
+}
+
+static void skip_tracked_late(struct hidden *hidden, const struct plan *plan)
+{
+    AUTO_WORDS struct words added = {0};
+    struct error ignored;
+    /* The agent may have been frozen with git's lock in its hands. */
+    skip_tracked(hidden, plan, &added, &ignored);
+    announce_skipped(plan, &added);
+}
+
+void hidden_retry(struct hidden *hidden, const struct plan *plan)
+{
+    struct table_cursor cursor = {0};
+    for (const struct hidden_file *file; (file = table_next(&hidden->files, &cursor));) {
+        AUTO_FREE char *git_dir = find_live_index(plan, file);
+        if (git_dir && tracked_is_index_locked(git_dir))
+            return;
+    }
+    skip_tracked_late(hidden, plan);
+}
+
+/* The user's git writes the index after the files, so until then a checkout looks like an edit. */
+static bool await_checkout(const struct hidden_file *file)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    return file->top && repository_at(&repository, file->top) &&
+           tracked_is_index_locked(repository.git_dir) && tracked_await_index(repository.git_dir);
 }
 
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path)
 {
     AUTO_WORDS struct words paths = {0};
+    AUTO_FREE char *real = realpath(path, NULL);
+
+    if (!real)
+        return NULL;
     WORDS_ADD(&paths, path);
     hidden_add(hidden, plan, &paths);
-    AUTO_FREE char *real = realpath(path, NULL);
-    return real ? hidden_find(hidden, real) : NULL;
+    const struct hidden_file *file = hidden_find(hidden, real);
+    if (file && (await_checkout(file) || file->is_in_index)) {
+        hidden_add(hidden, plan, &paths);
+        file = hidden_find(hidden, real);
+    }
+    if ((file && file->is_in_index) != words_has(&hidden->skipped, real))
+        skip_tracked_late(hidden, plan);
+    return file;
 }
 
 /* What stands in for them. */
@@ -397,7 +507,9 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
 {
     AUTO(placeholders_free) struct mask_placeholders placeholders = {0};
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    AUTO_WORDS struct words deleted = {0};
     bool has_placeholders = false;
+    struct error why;
 
     hidden->ready = json_incref(ready);
     for (size_t i = 0; files[i]; i++) {
@@ -411,19 +523,13 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
         }
         set_text(plan, files[i]->path, buf_text(&text));
     }
+    if (plan->guards)
+        skip_worktree_remind(plan->guards, &deleted);
+    for (size_t i = 0; i < deleted.count; i++)
+        ignore_add_path(&hidden->ignored, deleted.of[i]);
     ignore_add_to_job(job, plan, &hidden->ignored);
-}
-
-static void add_name(struct buf *line, const struct plan *plan, const struct hidden_file *file)
-{
-    const char *path = file->path;
-    if (path_is_within(path, plan->folder) && strcmp(plan->folder, plan->home) != 0) {
-        path += strlen(plan->folder) + 1;
-    } else if (path_is_within(path, plan->home)) {
-        path += strlen(plan->home);
-        buf_add_byte(line, '~');
-    }
-    buf_printf(line, "%s%s%s", path, file->is_tracked ? " (its uncommitted changes)" : "", ", ");
+    if (!skip_tracked(hidden, plan, NULL, &why))
+        log_line("warning: %s", why.text);
 }
 
 void hidden_announce(const struct hidden *hidden, const struct plan *plan)
@@ -432,14 +538,12 @@ void hidden_announce(const struct hidden *hidden, const struct plan *plan)
     AUTO_BUF struct buf names = {0};
     size_t count = hidden->files.count;
 
-    if (!count)
-        return;
-    for (size_t i = 0; i < MIN(count, NAMED_MAX); i++)
-        add_name(&names, plan, files[i]);
-    buf_truncate(&names, buf_len(&names) - strlen(", "));
-    if (count > NAMED_MAX)
-        buf_printf(&names, " and %zu more", count - NAMED_MAX);
-    log_line("hidden from the agent: %s", buf_text(&names));
+    for (size_t i = 0; i < count; i++)
+        add_name(&names, plan, files[i]->path,
+                 files[i]->is_tracked ? " (its uncommitted changes)" : "", i, count);
+    if (count)
+        log_line("hidden from the agent: %s", buf_text(&names));
+    announce_skipped(plan, &hidden->skipped);
 }
 
 void hidden_free(struct hidden *hidden)
@@ -448,6 +552,10 @@ void hidden_free(struct hidden *hidden)
     words_free(&hidden->show);
     words_free(&hidden->blank);
     words_free(&hidden->sources);
+    if (hidden->state)
+        skip_worktree_update(hidden->state);
+    mem_free(hidden->state);
+    words_free(&hidden->skipped);
     buf_free(&hidden->ignored);
     json_decref(hidden->ready);
     *hidden = (struct hidden){0};

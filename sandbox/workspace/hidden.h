@@ -14,6 +14,7 @@ struct hidden_file {
     char *path; /* absolute, with no link in it: a link with a hidden name hides its target */
     char *top;  /* of the repository that it lies in, or NULL */
     enum name_kind kind;
+    bool is_in_index;
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
 };
@@ -29,19 +30,26 @@ struct hidden {
     json_t *ready;               /* the broker's READY document, once hidden_fill has had it */
     struct table files;          /* by path */
     struct buf ignored;          /* the same, as patterns for git */
+    struct words skipped;        /* the files that git skips for this run (skip_worktree.h) */
+    char *state;                 /* where those are recorded, once there have been any */
+    bool is_index_behind;        /* git's lock kept that from being brought up to date */
 };
 
 /*
  * Decides on each of `paths`, such as a survey's `hidden` list, as it is on the host now. One that
  * is to be hidden gets an entry, in place of any that it had. Left out are those that the plan does
  * not show, those of `show` and those whose content git holds; `blank` and `sources` are hidden
- * whatever their names. It runs git once for each repository concerned. If git cannot answer, the
- * file is hidden.
+ * whatever their names. If git cannot answer, the file is hidden.
  */
 void hidden_add(struct hidden *hidden, const struct plan *plan, const struct words *paths);
-/* The same for one path: its entry, or NULL if it is not to be hidden. */
+/*
+ * The same for one path in mid-run: its entry, or NULL if it is not to be hidden. In a live
+ * workspace it has git skip a tracked one.
+ */
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path);
+/* While `is_index_behind`, call this now and then with the sandbox running. It does not wait. */
+void hidden_retry(struct hidden *hidden, const struct plan *plan);
 /* The entry for a real path, or NULL. It lasts until that path is decided on again. */
 const struct hidden_file *hidden_find(const struct hidden *hidden, const char *path);
 
@@ -51,9 +59,10 @@ void hidden_text(const struct hidden *hidden, const struct hidden_file *file, st
 /* At the start: hidden_add for a survey's list, an empty late mount over each file, and ignore.h.
  */
 void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths);
-/* Once the broker is ready: gives those mounts their text. */
+/* Once the broker is ready: gives those mounts their text, and has git skip tracked files. */
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
-/* Logs one line that names what is hidden, unless nothing is. */
+/* Logs one line that names what is hidden, unless nothing is, and one for what git skips. */
 void hidden_announce(const struct hidden *hidden, const struct plan *plan);
 
+/* Call it once the run's guard record is gone, so that git skips its files no longer. */
 void hidden_free(struct hidden *hidden);

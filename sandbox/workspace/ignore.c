@@ -49,6 +49,14 @@ static void add_patterns(struct buf *lines, const struct plan *plan, const struc
     }
 }
 
+void ignore_add_path(struct buf *lines, const char *path)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_FREE char *directory = path_parent(path);
+    if (repository_find(&repository, directory))
+        add_pattern(lines, path + strlen(repository.top));
+}
+
 static bool sets_excludes_file(const char *directory, const char *name)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};

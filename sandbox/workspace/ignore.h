@@ -12,6 +12,8 @@
  */
 void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
                         struct buf *lines);
+/* Adds a pattern for a real path, if that is in a repository. */
+void ignore_add_path(struct buf *lines, const char *path);
 /* Adds those patterns to the job's global ignore lists. */
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines);
 /* For a file that is hidden in mid-run: the mount over info/exclude, now in the plan; or NULL. */

@@ -2,18 +2,31 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <openssl/evp.h>
+#include <openssl/sha.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/file.h"
 #include "common/table.h"
+#include "common/thread.h"
 #include "sandbox/workspace/git.h"
 
 /* Git follows no longer chain of alternates. */
 #define ALTERNATES_DEPTH_MAX 6
-/* An agent can leave a pipe where git expects a file. */
-#define LOOKUP_SECONDS 10
+#define THREADS_MAX 8
+#define LOCK_TRIES 200
+#define LOCK_RETRY_MS 5
+/* For a larger index, git is asked. */
+#define INDEX_SIZE_MAX (8 * MIB)
+/* An index entry starts with ten numbers of stat data, of which the seventh is the mode. */
+#define ENTRY_STAT_SIZE 40
+#define ENTRY_EXTENDED 0x4000
+#define ENTRY_STAGE 0x3000
+#define ENTRY_NAME_LENGTH 0xfff
 
 struct group {
     struct repository repository;
@@ -21,13 +34,66 @@ struct group {
     size_t count;
 };
 
-bool tracked_read(const char *path, struct buf *out)
+struct pool {
+    void (*work)(void *item);
+    void *const *items;
+    size_t count;
+    atomic_size_t next;
+};
+
+static void *work_through(void *pointer)
+{
+    struct pool *pool = pointer;
+    for (size_t i; (i = pool->next++) < pool->count;)
+        pool->work(pool->items[i]);
+    return NULL;
+}
+
+void tracked_in_parallel(void (*work)(void *item), void *const *items, size_t count)
+{
+    struct pool pool = {work, items, count};
+    pthread_t threads[THREADS_MAX - 1];
+    size_t started = 0;
+    struct error ignored;
+
+    /* The first git of a process prepares what all later ones share. */
+    bool may_share = count > 1 && GIT_RUN(NULL, NULL, &ignored, "version");
+    while (may_share && started < MIN(count - 1, COUNT_OF(threads)) &&
+           thread_start(&threads[started], work_through, &pool) == 0)
+        started++;
+    work_through(&pool);
+    while (started)
+        pthread_join(threads[--started], NULL);
+}
+
+bool tracked_is_index_locked(const char *git_dir)
+{
+    AUTO_FREE char *lock = path_join(git_dir, "index.lock");
+    return faccessat(AT_FDCWD, lock, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool tracked_await_index(const char *git_dir)
+{
+    for (int tries = 0; tries < LOCK_TRIES; tries++) {
+        if (!tracked_is_index_locked(git_dir))
+            return true;
+        poll(NULL, 0, LOCK_RETRY_MS);
+    }
+    return false;
+}
+
+static bool read_regular(const char *path, size_t limit, struct buf *out)
 {
     struct error ignored;
     struct stat status;
     AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-           file_read_fd(fd, TRACKED_SIZE_MAX, out, &ignored);
+           (size_t)status.st_size <= limit && file_read_fd(fd, limit, out, &ignored);
+}
+
+bool tracked_read(const char *path, struct buf *out)
+{
+    return read_regular(path, TRACKED_SIZE_MAX, out);
 }
 
 static bool leads_to_shown(const struct plan *plan, const char *path)
@@ -114,15 +180,95 @@ static void compare(struct tracked *file, struct span *answers)
         buf_add(&file->committed, staged);
 }
 
-static void ask_git(const struct group *group, const struct plan *plan)
+static uint32_t take_number(struct span *rest, size_t size)
 {
+    struct span bytes = span_take(rest, size);
+    uint32_t number = 0;
+    for (size_t i = 0; i < bytes.len; i++)
+        number = number << 8 | (unsigned char)bytes.ptr[i];
+    return number;
+}
+
+/*
+ * Finds the ids of `names` in an index of version 2 or 3 with SHA-1 ids (gitformat-index(5)), and
+ * is false for any other. `is_settled` says that nothing was staged or unstaged since git last made
+ * or read a tree, so that HEAD is unlikely to have a file that the index lacks.
+ */
+static bool parse_index(struct span rest, struct table *names, bool *is_settled)
+{
+    TRY(span_take_prefix(&rest, SPAN("DIRC")));
+    uint32_t version = take_number(&rest, 4);
+    TRY(version == 2 || version == 3);
+    for (uint32_t count = take_number(&rest, 4); count; count--) {
+        size_t before = rest.len;
+        span_take(&rest, ENTRY_STAT_SIZE);
+        struct span id = span_take(&rest, SHA_DIGEST_LENGTH);
+        uint32_t flags = take_number(&rest, 2);
+        span_take(&rest, flags & ENTRY_EXTENDED ? 2 : 0);
+        struct span name = span_take_until(&rest, 0);
+        span_take(&rest, (rest.len - before) % 8);
+        TRY(rest.len && MIN(name.len, (size_t)ENTRY_NAME_LENGTH) == (flags & ENTRY_NAME_LENGTH) &&
+            !(flags & ENTRY_STAGE));
+        struct span *wanted = table_get(names, name);
+        if (wanted)
+            *wanted = id;
+    }
+    while (rest.len > SHA_DIGEST_LENGTH) {
+        struct span name = span_take(&rest, 4), data = span_take(&rest, take_number(&rest, 4));
+        /* A name in lower case changes what the entries mean, as in a split or sparse index. */
+        TRY(ascii_lower(name.ptr[0]) != name.ptr[0]);
+        if (span_equal(name, SPAN("TREE")))
+            *is_settled = !span_starts_with(data, SPAN("\0-"));
+    }
+    return rest.len == SHA_DIGEST_LENGTH;
+}
+
+static bool has_blob_id(const char *path, struct span id)
+{
+    AUTO_BUF struct buf content = {0};
+    AUTO_BUF struct buf object = {0};
+    unsigned char digest[SHA_DIGEST_LENGTH];
+
+    TRY(tracked_read(path, &content));
+    buf_printf(&object, "blob %zu%c", buf_len(&content), 0);
+    buf_add(&object, buf_span(&content));
+    return EVP_Digest(buf_bytes(&object), buf_len(&object), digest, NULL, EVP_sha1(), NULL) &&
+           span_equal(span_make(digest, sizeof digest), id);
+}
+
+/* Leaves in the group the files that only git can answer for. A wrong "untracked" hides a file. */
+static void ask_index(struct group *group)
+{
+    AUTO_FREE char *path = path_join(group->repository.git_dir, "index");
+    AUTO_FREE struct span *ids = mem_array(group->count, sizeof ids[0]);
+    AUTO_BUF struct buf index = {0};
+    struct table names = {0};
+    size_t left = 0;
+
+    for (size_t i = 0; i < group->count; i++)
+        table_put(&names, span_of(group->files[i]->path + strlen(group->repository.top) + 1),
+                  &ids[i]);
+    bool is_missing = access(path, F_OK) < 0, is_settled = is_missing;
+    bool is_read = is_missing || (read_regular(path, INDEX_SIZE_MAX, &index) &&
+                                  parse_index(buf_span(&index), &names, &is_settled));
+    table_free(&names, NULL);
+    for (size_t i = 0; i < group->count; i++) {
+        struct tracked *file = group->files[i];
+        if (is_read && ids[i].len && has_blob_id(file->path, ids[i]))
+            file->is_tracked = file->is_unchanged = true;
+        else if (!is_read || ids[i].len || !is_settled)
+            group->files[left++] = file;
+    }
+    group->count = left;
+}
+
+static void ask_git(void *pointer)
+{
+    const struct group *group = pointer;
     AUTO_BUF struct buf questions = {0};
     AUTO_BUF struct buf answers = {0};
-    AUTO_FREE char *objects = path_join(group->repository.common_dir, "objects");
     struct error ignored;
 
-    if (!objects_are_shown(plan, objects, 0))
-        return;
     for (size_t i = 0; i < group->count; i++) {
         const char *relative = group->files[i]->path + strlen(group->repository.top) + 1;
         buf_printf(&questions, ":0:%s\nHEAD:%s\n", relative, relative);
@@ -131,7 +277,7 @@ static void ask_git(const struct group *group, const struct plan *plan)
         .repository = &group->repository,
         .arguments = GIT_LIST("cat-file", "--buffer", "--batch=%(objecttype) %(objectsize)"),
         .input = buf_span(&questions),
-        .timeout_seconds = LOOKUP_SECONDS,
+        .timeout_seconds = TRACKED_SECONDS,
     };
     if (!git_run(&call, &answers, &ignored))
         return;
@@ -174,11 +320,20 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
 {
     struct table groups = {0};
     struct table_cursor cursor = {0};
+    AUTO_FREE void **doubtful = NULL;
+    size_t doubtful_count = 0;
 
     for (size_t i = 0; i < count; i++)
         add_to_group(&groups, &files[i]);
-    for (const struct group *group; (group = table_next(&groups, &cursor));)
-        ask_git(group, plan);
+    for (struct group *group; (group = table_next(&groups, &cursor));) {
+        AUTO_FREE char *objects = path_join(group->repository.common_dir, "objects");
+        if (!objects_are_shown(plan, objects, 0))
+            continue;
+        ask_index(group);
+        if (group->count)
+            *APPEND(doubtful, doubtful_count) = group;
+    }
+    tracked_in_parallel(ask_git, doubtful, doubtful_count);
     table_free(&groups, group_free);
 }
 

@@ -158,11 +158,14 @@ def test_one_line_names_what_is_hidden(box, repository):
     flags = ["--read", box.write("~/.aws/credentials").parent]
     assert box.run("true", flags=flags).stderr == (
         "postern: hidden from the agent: ~/.aws/credentials, .env, "
-        ".env.development (its uncommitted changes), web/\\x1b[2J.env\n")
+        ".env.development (its uncommitted changes), web/\\x1b[2J.env\n"
+        "postern: until the run ends, git skips .env.development, outside the sandbox too: it "
+        "commits no change to a hidden file, and refuses a checkout or merge that would replace "
+        "one\n")
     assert box.run("true", flags=["--quiet"]).stderr == ""
     for number in range(20):
         box.write(f"many/{number}.env")
-    assert box.run("true").stderr.endswith(" and 13 more\n")
+    assert box.run("true").stderr.splitlines()[0].endswith(" and 13 more")
 
 
 def test_p8_a_tracked_file_is_not_hidden(box, repository):
@@ -245,7 +248,7 @@ def test_p8_a_stand_in_is_not_added_after_a_move_or_untracking(box, repository, 
     host(box, "git add -A; git commit -qm api")
     box.write("api/.npmrc", f"_auth={PRIVATE}\n")
     box.write(".env.development", f"TOKEN={PRIVATE}\n")
-    listed = inside(box, """git mv api server; git rm -q --cached .env.development
+    listed = inside(box, """git mv api server; git rm -q --cached --sparse .env.development
         git commit -qm moved; git add -A; git ls-files""", flags=["--workspace", mode])
     assert listed.split() == ["README", "server/index.js"]
 
