@@ -103,9 +103,11 @@ static bool has(const struct table *set, const char *real)
     return table_get(set, span_of(real));
 }
 
-static bool is_hex_digit(char c)
+/* As a ref or a reflog does. */
+static bool starts_with_object_name(struct span text)
 {
-    return hex_value(c) >= 0;
+    return span_take_while(&text, hex_is_digit).len >= OBJECT_NAME_MIN && text.len &&
+           strchr(" \n", text.ptr[0]);
 }
 
 /* A branch may be named prod.env. By content, since an agent can move a real one among the refs. */
@@ -114,9 +116,22 @@ static bool is_git_ref(const char *real)
     AUTO_BUF struct buf content = {0};
     TRY(strstr(real, ".git/") && strstr(real, "/refs/") && tracked_read(real, &content));
     struct span text = buf_span(&content);
-    return !text.len || span_starts_with(text, SPAN("ref: refs/")) ||
-           (span_take_while(&text, is_hex_digit).len >= OBJECT_NAME_MIN && text.len &&
-            strchr(" \n", text.ptr[0]));
+    return !text.len || span_starts_with(text, SPAN("ref: refs/")) || starts_with_object_name(text);
+}
+
+static bool is_ssh_key(const char *real)
+{
+    return span_starts_with(span_of(basename(real)), SPAN("id_"));
+}
+
+static bool is_in_package_tests(const char *real)
+{
+    for (const char *test = real; (test = strstr(test, "/test")); test++) {
+        AUTO_FREE char *above = span_dup(span_make(real, (size_t)(test - real)));
+        if (names_is_in_package(above))
+            return true;
+    }
+    return false;
 }
 
 static bool mask(struct buf *out, const char *real, enum name_kind kind,
@@ -137,7 +152,7 @@ static bool is_harmless_in_package(const char *real, enum name_kind kind)
     AUTO_BUF struct buf unwanted = {0};
     TRY(names_is_in_package(real));
     if (kind == NAME_CREDENTIAL)
-        return strncmp(basename(real), "id_", strlen("id_")) == 0 && strstr(real, "/test");
+        return is_ssh_key(real) && is_in_package_tests(real);
     return !mask(&unwanted, real, kind, &(struct mask_placeholders){0});
 }
 
@@ -453,6 +468,14 @@ static void list_beside_tools(struct words *paths, const struct plan *plan)
     }
 }
 
+/* Whether the file would pass for a package's test key, or for a ref, in another directory. */
+static bool is_spared_elsewhere(const struct hidden_file *file)
+{
+    AUTO_BUF struct buf content = {0};
+    return is_ssh_key(file->path) ||
+           (tracked_read(file->path, &content) && starts_with_object_name(buf_span(&content)));
+}
+
 /*
  * A login file is hidden for its directory's name, and a link's target for the link. An agent that
  * could rename or remove those would read the file in its next run (P7). An .envrc is guarded too.
@@ -470,7 +493,8 @@ static void pin_reason(const struct hidden *hidden, struct plan *plan, const cha
         expose_pin_above(plan, path);
         plan_mount_late(plan, MOUNT_LINK, path, target);
     }
-    if (needs_link || file->kind == NAME_LOGIN || names_is_guarded(basename(path)))
+    if (needs_link || file->kind == NAME_LOGIN || names_is_guarded(basename(path)) ||
+        is_spared_elsewhere(file))
         expose_pin_above(plan, real);
 }
 

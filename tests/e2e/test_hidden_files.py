@@ -88,7 +88,11 @@ def test_p7_one_run_cannot_uncover_a_file_for_the_next(box, repository):
     (box.workspace / "linked/.env").symlink_to("../keys/live")
     for name in "a", ".git/refs/moved", ".git/objects/ab":
         box.write(f"{name}/prod.env", f"TOKEN={PRIVATE}\n")
+    box.write("deploy/id_ed25519", PRIVATE)
+    box.write("test/site-packages/tester/id_rsa", PRIVATE)
+    box.write("vault/.vault-token", f"{'ab' * 20}\n{PRIVATE}")
     inside(box, """mkdir node_modules; mv a node_modules/a
+        mv deploy node_modules/a/test || :; mv vault .git/refs || :
         mv tools/.aws tools/aws || :; rm linked/.env || :; mv linked node_modules/linked || :
         mv keys others || :""")
     assert PRIVATE in host(box, "cat node_modules/a/prod.env")
