@@ -10,6 +10,8 @@
 #define KEY_LENGTH_MAX 128
 /* A longer word in an .npmrc may be a token. */
 #define WORD_LENGTH_MAX 32
+/* And so may one of this length that reads like no name. */
+#define TOKEN_LENGTH_MIN 16
 
 static bool is_among(struct span word, const char *const *list)
 {
@@ -32,18 +34,33 @@ static bool is_small_number(struct span value)
     return digits && digits <= NUMBER_DIGITS_MAX && !value.len;
 }
 
-/* DB_PASSWORD=1234 is a password however small. MAX_TOKENS=1234 is not. */
-static bool names_a_secret(struct span key)
+static bool ends_like_a_secret(struct span word)
 {
     static const char *const endings[] = {"password", "passwd", "passphrase", "passcode", "pass",
-                                          "pwd",      "pin",    "secret",     "token",    "key"};
+                                          "pwd",      "pw",     "pin",        "secret",   "token",
+                                          "key",      "otp",    "cvv",        "cvc"};
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         struct span ending = span_of(endings[i]);
-        if (key.len >= ending.len &&
-            span_equal_nocase(span_skip(key, key.len - ending.len), ending))
+        if (word.len >= ending.len &&
+            span_equal_nocase(span_skip(word, word.len - ending.len), ending))
             return true;
     }
     return false;
+}
+
+/* DB_PASSWORD_PROD=1234 is a password however small. MAX_TOKENS and TOKEN_TTL are quantities. */
+static bool names_a_secret(struct span key)
+{
+    static const char *const units[] = {"ttl",     "length", "len",    "size",       "bits",
+                                        "rounds",  "limit",  "expiry", "expiration", "lifetime",
+                                        "timeout", "in",     "ms",     "seconds",    "minutes",
+                                        "hours",   "days",   "port",   NULL};
+    bool is_secret = false;
+    for (; key.len; span_take(&key, 1)) {
+        struct span word = span_take_while(&key, ascii_is_letter);
+        is_secret = ends_like_a_secret(word) || (is_secret && !is_among(word, units));
+    }
+    return is_secret;
 }
 
 static bool is_plain(struct span key, struct span value)
@@ -67,7 +84,8 @@ struct context {
     bool is_doubtful;  /* a line was not understood, so a value may have gone on past its end */
     bool is_continued; /* the last line ended with a backslash */
     char open_quote;
-    struct span terminator; /* of a here document */
+    bool is_in_curly_quotes; /* as a word processor writes them */
+    struct span terminator;  /* of a here document */
 };
 
 /* "c2VjcmV0IQ==" and "user: admin" read as keys, but may be lines of a longer value. */
@@ -80,7 +98,8 @@ static bool is_surely_a_key(const struct dotenv *line, const struct context *con
     if (!key.len || key.len > KEY_LENGTH_MAX || ascii_is_digit(key.ptr[0]) ||
         variable_looks_random(key))
         return false;
-    if (context->is_continued || context->open_quote || context->terminator.len)
+    if (context->is_continued || context->open_quote || context->is_in_curly_quotes ||
+        context->terminator.len)
         return false;
     if (!span_all(value, is_padding))
         return is_upper || !context->is_doubtful;
@@ -120,6 +139,16 @@ static void follow_shell(struct context *context, struct span line)
     }
 }
 
+static void follow_curly_quotes(struct context *context, struct span line)
+{
+    for (; line.len; span_take(&line, 1)) {
+        if (span_starts_with(line, SPAN("\u201c")) || span_starts_with(line, SPAN("\u2018")))
+            context->is_in_curly_quotes = true;
+        else if (span_starts_with(line, SPAN("\u201d")) || span_starts_with(line, SPAN("\u2019")))
+            context->is_in_curly_quotes = false;
+    }
+}
+
 static void follow(struct context *context, const struct dotenv *line)
 {
     struct span spelling = line->spelling;
@@ -132,6 +161,8 @@ static void follow(struct context *context, const struct dotenv *line)
                          (line->is_quoted || !span_contains(value, '"'));
 
     context->is_doubtful |= !is_understood;
+    if (!line->is_quoted)
+        follow_curly_quotes(context, spelling);
     context->is_continued = span_ends_with(spelling, SPAN("\\"));
     if (context->terminator.len) {
         if (span_equal(spelling, context->terminator))
@@ -195,17 +226,34 @@ static bool is_in_lower_word(char c)
     return (c >= 'a' && c <= 'z') || strchr(".-_", c);
 }
 
+static bool is_hex_letter_or_dash(char c)
+{
+    return (c >= 'a' && c <= 'f') || c == '-';
+}
+
+static bool has_token_in_host(struct span host)
+{
+    while (host.len) {
+        struct span word = span_take_while(&host, ascii_is_alnum);
+        if (word.len >= TOKEN_LENGTH_MIN && !span_all(word, is_in_lower_word))
+            return true;
+        span_take(&host, 1);
+    }
+    return false;
+}
+
 /* Some registries take the token as a part of the path, and any takes it before an @. */
 static bool is_public_url(struct span url)
 {
     if (!span_take_prefix(&url, SPAN("https:")))
         span_take_prefix(&url, SPAN("http:"));
     TRY(span_take_prefix(&url, SPAN("//")) && span_all(url, is_in_url));
-    span_take_until(&url, '/');
+    TRY(!has_token_in_host(span_take_until(&url, '/')));
     while (url.len) {
         struct span word = span_take_until(&url, '/');
         bool is_version = word.len <= 2;
         TRY(is_version || (span_all(word, is_in_lower_word) && word.len <= WORD_LENGTH_MAX));
+        TRY(word.len < TOKEN_LENGTH_MIN || !span_all(word, is_hex_letter_or_dash));
     }
     return true;
 }

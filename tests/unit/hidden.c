@@ -102,6 +102,11 @@ TEST(p1_no_spelling_of_a_dotenv_file_lets_a_value_through)
         "A\xc2\xa0=zzq",
         "A=\xe2\x80\x9czzq\xe2\x80\x9d",
         "DB_PASSWORD=4711",
+        "DB_PASSWORD_PROD=4711",
+        "SECRET_KEY_BASE=4711",
+        "PIN_CODE=4711",
+        "DB_PW2=4711",
+        "A=\u201cx\nzzq=y\u201d",
         "adminPin='4711'",
         "CARD=471100",
         "A=4711\nabc123+/def",
@@ -137,10 +142,11 @@ TEST(keys_after_a_line_that_is_not_understood_are_kept)
     AUTO_BUF struct buf out = {0};
     mask_dotenv(&out,
                 SPAN("use flake # it's\nA=$(cat <<END\nx\nEND\n)\nB=\"x\ny\"\nPW=it's\nexport "
-                     "MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\n"),
+                     "MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\nTOKEN_TTL=60\n"),
                 &none);
-    assert_string_equal(buf_text(&out), "A=postern-hidden\nB=postern-hidden\nPW=postern-hidden\n"
-                                        "export MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\n");
+    assert_string_equal(buf_text(&out),
+                        "A=postern-hidden\nB=postern-hidden\nPW=postern-hidden\n"
+                        "export MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\nTOKEN_TTL=60\n");
 }
 
 TEST(p1_no_spelling_of_an_npmrc_lets_a_value_through)
@@ -154,6 +160,8 @@ TEST(p1_no_spelling_of_an_npmrc_lets_a_value_through)
         "registry=https://u:zzq@r.example.test/",
         "registry=https://r.example.test/zzq4A/team/",
         "registry=https://r.example.test/?key=zzq",
+        "registry=https://zzq0123456789abcd.r.example.test/",
+        "registry=https://zzq.example.test/abcdefabcdefabcd/",
         "https-proxy=http://zzq.example.test",
         "; _authToken=zzq",
         "fund=false ; zzq",
