@@ -117,6 +117,8 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     if (view->roots.count) {
         view->guards = guards_start(state, plan, &view->roots, &wishes->write, &survey, err);
         TRY(view->guards);
+        guards_add_hidden(view->guards, &view->hidden.blank);
+        guards_add_hidden(view->guards, &view->hidden.sources);
     }
     guards_mask_configs(view->guards, plan, &survey.repositories);
     return true;

@@ -19,13 +19,18 @@
 #define LOCK_TIMEOUT (300 * CLOCK_SECOND)
 #define LOCK_RETRY_MS 5
 
-struct file_id file_id_of(const char *path)
+struct file_id file_id_at(int directory, const char *name)
 {
     struct statx file = {0};
-    if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file) < 0)
+    if (statx(directory, name, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file) < 0)
         return (struct file_id){0};
     return (struct file_id){makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino,
                             (uint64_t)file.stx_btime.tv_sec << 30 | file.stx_btime.tv_nsec};
+}
+
+struct file_id file_id_of(const char *path)
+{
+    return file_id_at(AT_FDCWD, path);
 }
 
 bool file_id_equal(struct file_id a, struct file_id b)
@@ -207,6 +212,7 @@ bool guard_record_save(const struct guard_record *guards, struct error *err)
         put_bytes(&out, span_of(guard->path));
         put_number(&out, guard->kind);
         put_number(&out, guard->is_config);
+        put_number(&out, guard->is_late);
         put_number(&out, guard->number);
         put_file_id(&out, guard->self);
         put_file_id(&out, guard->parent);
@@ -274,6 +280,7 @@ static bool parse(struct guard_record *guards, struct span text)
         AUTO_FREE char *path = span_dup(take_bytes(&in));
         struct guard *guard = guard_record_add(guards, path, (enum guard_kind)take_number(&in));
         guard->is_config = take_number(&in);
+        guard->is_late = take_number(&in);
         guard->number = take_number(&in);
         take_file_id(&in, &guard->self);
         take_file_id(&in, &guard->parent);
@@ -327,6 +334,8 @@ void guard_record_free(struct guard_record **pointer)
     table_free(&guards->by_path, NULL);
     words_free(&guards->roots);
     words_free(&guards->repositories);
+    words_free(&guards->own);
+    words_free(&guards->hidden);
     file_close(&guards->lock);
     mem_free(guards->state);
     mem_free(guards->directory);

@@ -34,6 +34,11 @@ struct guard {
     struct saved given;          /* what the private copy began as */
     uint64_t number;             /* of the private copy */
     struct buf kept_back;        /* settings that were taken out of the host's config, to hold */
+    bool is_late; /* it was covered during the run, so the agent may have a descriptor of it */
+
+    /* These are not stored. */
+    bool is_exposed; /* the agent can have had a hand in what is at the path now */
+    bool has_refused_removal;
 };
 
 struct guard_record {
@@ -46,9 +51,14 @@ struct guard_record {
     struct table by_path;
     uint64_t copies; /* how many private copies have been made */
     int lock;        /* on `directory`, or -1 */
+
+    /* These real paths are not stored. */
+    struct words own;    /* the settings and hooks of the workspace's own repository */
+    struct words hidden; /* what is hidden whatever its name, and need not exist yet */
 };
 
 struct file_id file_id_of(const char *path);
+struct file_id file_id_at(int directory, const char *name);
 bool file_id_equal(struct file_id a, struct file_id b);
 
 /* Adds an empty guard, or gives the one that has this path. */

@@ -155,7 +155,13 @@ static bool hold_private(struct review *review, const struct guard *guard, const
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = tree_join(guard->path, names.of[i]);
         AUTO_FREE char *source = tree_join(private, names.of[i]);
+        AUTO_SAVED struct saved host = {0};
+        struct error ignored;
         struct stat status;
+        /* Both sides have made the same change, as when each switches to one branch. */
+        if (guard_is_in_place(guard) && saved_read(&host, path, "", &ignored) &&
+            !saved_differs(&host, source, "") && (host.count || !saved_stat(source, &status)))
+            continue;
         bool is_there = saved_stat(source, &status);
         TRY(hold(review, path, is_there ? source : NULL, err));
         review_report(review, path,
@@ -173,6 +179,9 @@ static void review_private(struct review *review, const struct guard *guard)
     AUTO_FREE char *private = guard_private_path(review->guards, guard);
     struct error why;
 
+    if (guard->has_refused_removal)
+        log_line("%s is guarded, so the agent could not remove it",
+                 review_shown_path(review, guard->path));
     if (guard->is_config ? review_merge_config(review, guard, private, &why)
                          : !guard->number || hold_private(review, guard, private, &why))
         return;

@@ -186,7 +186,8 @@ bool review_merge_config(struct review *review, const struct guard *guard, const
     AUTO_SAVED struct saved host = {0};
     AUTO_GIT_MERGE struct git_merge merge = {0};
     struct span given = saved_text(&guard->given);
-    struct span changed = review_read_file(private, &copy) ? saved_text(&copy) : given;
+    struct span changed =
+        guard->number && review_read_file(private, &copy) ? saved_text(&copy) : given;
 
     if (span_equal(given, changed) && !buf_len(&guard->kept_back))
         return true;

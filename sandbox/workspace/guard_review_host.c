@@ -223,6 +223,14 @@ static void review_hard_links(struct review *review, const struct guard *guard)
     }
 }
 
+/* As `git submodule deinit` leaves it. */
+static bool is_in_emptied_checkout(const struct review *review, const char *directory)
+{
+    AUTO_FREE char *marker = path_join(directory, ".git");
+    return table_get(&review->guards->by_path, span_of(marker)) &&
+           tree_is_empty(AT_FDCWD, directory);
+}
+
 /* Looks at the host's side of something that was guarded at the start. */
 static void review_guard(struct review *review, struct guard *guard)
 {
@@ -234,6 +242,9 @@ static void review_guard(struct review *review, struct guard *guard)
         return;
     if (guard_is_in_place(guard)) {
         review_hard_links(review, guard);
+        if (guard->is_config && guard->is_late && guard->kind == GUARD_PRIVATE &&
+            !guard_keep_back_programs(review->guards, guard, &why))
+            log_line("warning: %s", why.text);
         return;
     }
     if (guard->kind == GUARD_FIXED) {
@@ -254,7 +265,8 @@ static void review_guard(struct review *review, struct guard *guard)
     bool was_covered = guard->kind == GUARD_PRIVATE;
     struct stat status;
     bool is_gone = !saved_stat(guard->path, &status);
-    if (is_gone && (was_covered || names_is_in_package(review_shown_path(review, guard->path))))
+    if (is_gone && (was_covered || is_in_emptied_checkout(review, parent) ||
+                    names_is_in_package(review_shown_path(review, guard->path))))
         return;
     if (guard->is_config && was_covered && file_id_equal(guard->parent, file_id_of(parent)) &&
         S_ISREG(status.st_mode)) {
@@ -262,7 +274,10 @@ static void review_guard(struct review *review, struct guard *guard)
             return;
         log_line("warning: %s", why.text);
     }
-    if (guard->is_config) {
+    if (guard->is_config && is_gone && file_id_equal(guard->parent, file_id_of(parent)) &&
+        guard->host.count) {
+        review_put_back(review, &guard->host, guard->path, "");
+    } else if (guard->is_config) {
         review_shared_config(review, guard->path, &guard->host);
     } else if (!guard->host.count && !is_pointer(guard->path)) {
         review_new_tree(review, guard->path);
@@ -390,15 +405,6 @@ void review_close_directories(const struct review *review)
     }
 }
 
-static bool is_settings_name(const char *name)
-{
-    for (const char *const *known = names_settings; *known; known++) {
-        if (strcmp(*known, name) == 0)
-            return true;
-    }
-    return strcmp(name, ".git") == 0;
-}
-
 /* What a new setting or link names is never followed: it could be any of the user's files. */
 void review_host(struct review *review)
 {
@@ -412,7 +418,8 @@ void review_host(struct review *review)
         review_guard(review, guards->of[i]);
     for (size_t i = 0; i < survey->runnable.count; i++) {
         const char *path = survey->runnable.of[i];
-        if (is_settings_name(basename(path)) && !strstr(path, "/../") && !strstr(path, "/./"))
+        bool is_named = names_is_settings(basename(path)) || strcmp(basename(path), ".git") == 0;
+        if (is_named && !strstr(path, "/../") && !strstr(path, "/./"))
             review_new(review, path, false);
     }
     /* By now only the user's own settings name anything. */

@@ -10,10 +10,12 @@
 #include "sandbox/knob.h"
 #include "sandbox/late.h"
 #include "sandbox/view/expose.h"
+#include "sandbox/view/git.h"
 #include "sandbox/view/git_settings.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/guard_copy.h"
 #include "sandbox/workspace/guard_review.h"
 #include "sandbox/workspace/tree.h"
 
@@ -338,7 +340,12 @@ static void add_mount_points(struct saved *given, const char *path)
 
 static bool make_copy(struct guard_record *guards, struct guard *guard, struct error *err)
 {
+    AUTO_SAVED struct saved before = guard->given;
+
+    guard->given = (struct saved){0};
     saved_copy(&guard->given, &guard->host);
+    if (guard->is_late)
+        guard_copy_drop_credentials(guards, guard->path, &guard->given, &before);
     guard->is_config &= S_ISREG(guard->host.files[0].mode);
     if (guard->is_config) {
         AUTO_BUF struct buf clean = {0};
@@ -402,12 +409,31 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
            !path_is_within(plan->folder, parent) || stubs_add(&plan->stubs, checkouts, NULL, err);
 }
 
+static void announce_read_only(const struct error *why)
+{
+    log_line("%s, so it is read-only in the sandbox; --write lets the agent change it", why->text);
+}
+
 static void make_read_only(struct guard_record *guards, struct plan *plan, const char *path)
 {
     expose_protect(plan, path);
     struct guard *guard = guard_record_add(guards, path, GUARD_FIXED);
     saved_free(&guard->host);
     note_cover(guard);
+}
+
+/*
+ * Such a file is nearly always tracked, and a mount in a directory that can be renamed is no
+ * barrier. So it is not worth a git process for each repository to find the others.
+ */
+static bool is_settings_file_of_nested(const struct plan *plan, const struct guard *guard)
+{
+    AUTO_FREE char *parent = path_parent(guard->path);
+    AUTO_FREE char *marker = path_join(parent, ".git");
+    const struct mount *mount = plan_mount_over(plan, parent);
+    return may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
+           !path_is_within(plan->folder, parent) && mount && strcmp(mount->path, parent) != 0 &&
+           access(marker, F_OK) == 0;
 }
 
 static void add_guard(struct start *start, const char *path, bool is_config, struct words *files)
@@ -429,10 +455,10 @@ static void add_guard(struct start *start, const char *path, bool is_config, str
     struct guard *guard = guard_record_add(guards, path, GUARD_SHARED);
     guard->is_config = is_config;
     if (!read_host(guards, plan, guard, &why)) {
-        log_line("%s, so it is read-only in the sandbox; --write lets the agent change it",
-                 why.text);
+        announce_read_only(&why);
         make_read_only(guards, plan, path);
-    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(start, path)) {
+    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
+               !is_settings_file_of_nested(plan, guard)) {
         guard->kind = GUARD_PRIVATE;
         if (may_be_tracked(guard))
             WORDS_ADD(files, path);
@@ -501,6 +527,29 @@ static bool add_guards(struct start *start, const struct words *write, const str
     return guard_record_save(guards, err);
 }
 
+static void list_own(struct guard_record *guards)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_WORDS struct words paths = {0};
+
+    git_add_named_by_user(&paths, guards->workspace, guards->home);
+    if (repository_find(&repository, guards->workspace)) {
+        git_add_named_for(&paths, repository.git_dir, repository.top, guards->home);
+        for (const char *const *name = names_git_settings; *name; name++) {
+            words_take(&paths, path_join(repository.git_dir, *name));
+            words_take(&paths, path_join(repository.common_dir, *name));
+        }
+    }
+    for (size_t i = 0; i < paths.count; i++)
+        words_take(&guards->own, realpath(paths.of[i], NULL) ?: resolve_parent(paths.of[i]));
+}
+
+void guards_add_hidden(struct guard_record *guards, const struct words *paths)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        words_take(&guards->hidden, realpath(paths->of[i], NULL) ?: resolve_parent(paths->of[i]));
+}
+
 static void start_free(struct start *start)
 {
     for (size_t i = 0; i < start->other_count; i++)
@@ -522,6 +571,7 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     guards->workspace = mem_strdup(plan->folder);
     guards->home = mem_strdup(plan->home);
     words_add_all(&guards->roots, (const char *const *)roots->of);
+    list_own(guards);
     if (!add_guards(&start, write, survey, err)) {
         guard_record_remove(guards);
         return NULL;
@@ -649,12 +699,23 @@ static bool has_changed_copy(const struct guard_record *guards, const struct gua
 
 /* Takes what is at the guard's path as the user's version. */
 static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *guard,
-                  struct error *err)
+                  bool is_suspect, struct error *err)
 {
     AUTO_WORDS struct words files = {0};
+    struct error why;
 
     TRY(!guard->is_config || guard_keep_back_programs(guards, guard, err));
-    TRY(read_host(guards, plan, guard, err));
+    guard->is_exposed = is_suspect;
+    guard->is_late = true;
+    if (!read_host(guards, plan, guard, &why)) {
+        if (guard->is_config || !saved_stat(guard->path, &(struct stat){0}))
+            return FAIL(err, "%s", why.text);
+        announce_read_only(&why);
+        guard->kind = GUARD_FIXED;
+        saved_free(&guard->host);
+        note_cover(guard);
+        return true;
+    }
     if (!can_be_private(guard) || path_is_within(plan->folder, guard->path)) {
         guard->kind = GUARD_SHARED;
         return true;
@@ -666,9 +727,12 @@ static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *
     if (guard->kind != GUARD_PRIVATE)
         return true;
     note_cover(guard);
-    /* An agent that has changed its copy keeps it. Otherwise it sees the user's change. */
-    return has_changed_copy(guards, guard) ||
-           (make_room_for_checkouts(plan, guard, err) && make_copy(guards, guard, err));
+    if (!has_changed_copy(guards, guard))
+        return make_room_for_checkouts(plan, guard, err) && make_copy(guards, guard, err);
+    /* The agent keeps what it has changed. */
+    if (S_ISDIR(guard->given.files[0].mode) && S_ISDIR(guard->host.files[0].mode))
+        guard_copy_follow_all(guards, guard);
+    return true;
 }
 
 /* Whether the mount, if there was one, still fits what is at the path. */
@@ -704,6 +768,10 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
         plan_unmount(plan, top);
         return guard_record_save(guards, err);
     }
+    /* What the agent has removed is put back at the end, whoever seems to have touched it since. */
+    if (guard && guard->kind == GUARD_SHARED && guard->is_exposed &&
+        (!guard->is_config || !file_id_of(top).inode))
+        return true;
     is_suspect |= may_be_other_agents(guards, top);
 
     const struct mount *over = plan_mount_over(plan, top);
@@ -725,10 +793,14 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
     if (is_suspect && !guard->is_config)
         guard->self = (struct file_id){0};
     else if (strcmp(path, top) == 0)
-        TRY(adopt(guards, plan, guard, err));
+        TRY(adopt(guards, plan, guard, is_suspect, err));
     else /* The rest of the directory may be the agent's. */
         TRY(saved_read(&guard->host, top, path + strlen(top) + 1, err));
 
+    if (guard->kind == GUARD_FIXED) {
+        plan_mount_late(plan, MOUNT_READ, top, top);
+        return guard_record_save(guards, err) && mount_again(plan, init, top, err);
+    }
     bool is_mounted = strcmp(path, top) == 0 && can_mount_again(guard);
     if (!is_mounted) {
         /* The agent can write here from now on, so the end of the run must compare. */

@@ -21,6 +21,8 @@
 MUST_USE struct guard_record *guards_start(const char *state, struct plan *plan,
                                            const struct words *roots, const struct words *write,
                                            const struct survey *survey, struct error *err);
+/* Names paths that are hidden whatever their names, so that no later copy takes them in (P1). */
+void guards_add_hidden(struct guard_record *guards, const struct words *paths);
 /* Takes the credentials out of each git config file that the plan still shows as it is (P1). */
 void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                          const struct words *repositories);
@@ -32,8 +34,9 @@ bool guards_is_private(const struct guard_record *guards, const char *path);
  * removed the guarded `path`, or a file in a guarded directory. It counts as the user's from now
  * on, and gets a private copy if it can. If it is hidden too, mask it first.
  *
- * New git settings that run a program are taken out of the host's file, and held at the end. If
- * `is_suspect`, the agent may have written to it since; any other file is then put back at the end.
+ * If `is_suspect`, the agent may have written to it, or still can. New git settings that run a
+ * program are then taken out of the host's file and held, and any other file is put back at the
+ * end.
  */
 MUST_USE bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init,
                                  const char *path, bool is_suspect, struct error *err);

@@ -248,6 +248,11 @@ size_t names_guarded_length(const char *relative)
     return 0;
 }
 
+bool names_is_settings(const char *name)
+{
+    return is_among(span_of(name), names_settings);
+}
+
 bool names_is_guarded(const char *relative)
 {
     return names_guarded_length(relative) > 0;

@@ -39,3 +39,5 @@ bool names_is_guarded(const char *relative);
  */
 extern const char *const names_settings[];
 extern const char *const names_git_settings[];
+/* Whether it is one of names_settings. */
+bool names_is_settings(const char *name);

@@ -67,7 +67,7 @@ static bool is_under(const char *name, const char *top)
     return !top[0] || path_is_within(name, top);
 }
 
-static void forget(struct saved *saved, const char *name)
+void saved_forget(struct saved *saved, const char *name)
 {
     size_t kept = 0;
     for (size_t i = 0; i < saved->count; i++) {
@@ -142,7 +142,7 @@ bool saved_read(struct saved *saved, const char *top, const char *name, struct e
     bool is_absent = parent < 0 && (errno == ENOENT || errno == ENOTDIR);
     size_t room = SAVED_BYTES_MAX;
 
-    forget(saved, name);
+    saved_forget(saved, name);
     if (is_absent)
         return true;
     if (parent < 0 || !read_entry(saved, parent, entry, name, 0, &room))
@@ -154,6 +154,33 @@ bool saved_read(struct saved *saved, const char *top, const char *name, struct e
         if ((!end || name[end] == '/') && !saved_find(saved, above))
             saved_put(saved, above, S_IFDIR | 0755, SPAN(""));
     }
+    return true;
+}
+
+bool saved_read_entry(struct saved *saved, const char *top, const char *name, struct error *err)
+{
+    AUTO_FREE char *path = tree_join(top, name);
+    AUTO_SAVED struct saved entry = {0};
+    struct stat status;
+    size_t size = 0;
+
+    if (is_left_out(saved, name))
+        return true;
+    if (saved_stat(path, &status) && S_ISDIR(status.st_mode))
+        saved_put(&entry, "", status.st_mode, SPAN(""));
+    else
+        TRY(saved_read(&entry, path, "", err));
+    for (size_t i = 0; i < saved->count; i++)
+        size += strcmp(saved->files[i].name, name) ? buf_len(&saved->files[i].bytes) : 0;
+    const struct saved_file *file = saved_find(&entry, "");
+    if (file && (saved->count >= SAVED_FILES_MAX || size + buf_len(&file->bytes) > SAVED_BYTES_MAX))
+        return FAIL(err, "%s has over %zu MiB or %d files", top, SAVED_BYTES_MAX / MIB,
+                    SAVED_FILES_MAX);
+    if (!file || !S_ISDIR(file->mode))
+        saved_forget(saved, name);
+    if (file)
+        saved_put(saved, name, file->mode, buf_span(&file->bytes))->has_other_names =
+            file->has_other_names;
     return true;
 }
 
@@ -252,6 +279,16 @@ void saved_compare(const struct saved *saved, const char *top, struct words *nam
     compare_entry(saved, parent, entry, "", names);
 }
 
+bool saved_differs(const struct saved *saved, const char *top, const char *name)
+{
+    AUTO_FREE char *path = tree_join(top, name);
+    AUTO_WORDS struct words names = {0};
+    const char *entry;
+    AUTO_FD int parent = saved_open_parent(path, &entry);
+    compare_entry(saved, parent, entry, name, &names);
+    return names.count > 0;
+}
+
 void saved_copy(struct saved *to, const struct saved *from)
 {
     saved_free(to);
@@ -266,7 +303,7 @@ void saved_copy(struct saved *to, const struct saved *from)
 
 void saved_free(struct saved *saved)
 {
-    forget(saved, "");
+    saved_forget(saved, "");
     mem_free(saved->files);
     words_free(&saved->left_out);
     *saved = (struct saved){0};

@@ -33,6 +33,11 @@ struct saved {
  * It fails past the limits above, and then `saved` is of no use.
  */
 MUST_USE bool saved_read(struct saved *saved, const char *top, const char *name, struct error *err);
+/* The same for one entry, without what is under a directory. On failure `saved` is as it was. */
+MUST_USE bool saved_read_entry(struct saved *saved, const char *top, const char *name,
+                               struct error *err);
+/* Takes out `name` and all that is under it. */
+void saved_forget(struct saved *saved, const char *name);
 /* Adds or replaces one file. */
 struct saved_file *saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes);
 /* NULL if there is none. */
@@ -48,6 +53,8 @@ MUST_USE bool saved_write(const struct saved *saved, const char *top, const char
  * with an empty one. What cannot be read differs, and of a mode only the right to execute counts.
  */
 void saved_compare(const struct saved *saved, const char *top, struct words *names);
+/* Whether the tree at `top` differs at or under `name`. */
+bool saved_differs(const struct saved *saved, const char *top, const char *name);
 
 void saved_copy(struct saved *to, const struct saved *from);
 void saved_free(struct saved *saved);

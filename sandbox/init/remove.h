@@ -1,0 +1,10 @@
+/*
+ * The kernel refuses to remove a mount point, which would leave `rm -rf` and `git clean` half done
+ * at each private copy of a guarded file (P8). Only the launcher, outside, can remove one.
+ */
+#pragma once
+
+#include "sandbox/init/notify.h"
+
+/* For unlink, unlinkat and rmdir. `ask` gives whether the launcher has removed the entry. */
+bool remove_handle(const struct seccomp_notif *call, bool (*ask)(const struct notify_path *path));
