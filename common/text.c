@@ -19,12 +19,16 @@ bool text_is_visible(unsigned long code)
     static const unsigned long hidden[][2] = {
         {0x00, 0x1f},
         {0x7f, 0x9f},
+        {0x00ad, 0x00ad},
         {0x061c, 0x061c},
         {0x200b, 0x200f},
         {0x2028, 0x202e},
         {0x2060, 0x206f},
+        {0x3164, 0x3164},
+        {0xfe00, 0xfe0f},
+        {0xfeff, 0xfeff},
         {TEXT_NOT_UTF8, TEXT_NOT_UTF8},
-        {0xe0000, 0xe007f},
+        {0xe0000, 0xe01ef},
     };
     for (size_t i = 0; i < COUNT_OF(hidden); i++) {
         if (code >= hidden[i][0] && code <= hidden[i][1])

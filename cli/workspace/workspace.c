@@ -3,11 +3,13 @@
 #include <unistd.h>
 
 #include "cli/document.h"
+#include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/state.h"
 #include "common/text.h"
+#include "policy/writable.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/apply.h"
 #include "sandbox/workspace/journal.h"
@@ -82,6 +84,7 @@ static struct copy *open_copy(const struct arguments *arguments, const char *nam
     AUTO_FREE char *state = find_state(arguments, err);
     if (!state)
         return NULL;
+    writable_use_state(state);
     bool is_for_undo = arguments->command == &command_workspace_undo;
     AUTO_FREE char *chosen = name ? mem_strdup(name) : find_latest(state, is_for_undo, err);
     return chosen ? copy_open(state, chosen, access, err) : NULL;
@@ -176,15 +179,44 @@ static enum status run_undo(const struct arguments *arguments, struct error *err
     return status_of(copy && review_undo(copy, stdout, err));
 }
 
+static void add_loss(struct buf *losses, const char *text)
+{
+    buf_printf(losses, "%s%s", buf_len(losses) ? " and " : "", text);
+}
+
+/* What only the copy has, as "its unapplied changes (1 added) and the backups ...". */
+static void describe_losses(struct copy *copy, struct buf *losses)
+{
+    AUTO_BUF struct buf summary = {0};
+    struct error ignored;
+
+    if (!changes_summary(copy, &summary, &ignored))
+        add_loss(losses, "changes that cannot be compared");
+    else if (buf_len(&summary))
+        buf_printf(losses, "its unapplied changes (%s)", buf_text(&summary));
+    if (copy->snapshots.count)
+        add_loss(losses, "its snapshots");
+    if (journal_count(copy) > journal_is_unfinished(copy))
+        add_loss(losses, "the backups that undo needs");
+}
+
 static enum status run_discard(const struct arguments *arguments, struct error *err)
 {
     AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
-    AUTO_FD int lock = copy ? apply_lock(copy, err) : -1;
+    AUTO_BUF struct buf losses = {0};
+
+    if (!copy)
+        return STATUS_FAILED;
+    describe_losses(copy, &losses);
+    AUTO_FREE char *question = mem_format("Discard %s, with %s?", copy->name, buf_text(&losses));
+    if (buf_len(&losses) && prompt_is_possible() && !prompt_confirm(question))
+        return status_of(FAIL(err, "%s was not discarded", copy->name));
 
     /* An interrupted apply has the only version of the files that it has replaced. */
+    AUTO_FD int lock = apply_lock(copy, err);
     if (lock < 0 || !apply_recover(copy, err) || !copy_discard(copy, err))
         return STATUS_FAILED;
-    printf("Discarded %s.\n", copy->name);
+    printf("Discarded %s%s%s.\n", copy->name, buf_len(&losses) ? ", with " : "", buf_text(&losses));
     return STATUS_GOOD;
 }
 
@@ -361,7 +393,7 @@ const struct command command_workspace_discard = {
     .operands = "[NAME]",
     .most = 1,
     .summary = "Delete a copy, with its snapshots and what undo needs",
-    .details = LATEST,
+    .details = LATEST "\nOn a terminal it asks first, if anything would be lost.",
     .run = run_discard,
 };
 

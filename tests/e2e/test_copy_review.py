@@ -26,6 +26,7 @@ def test_names_and_contents_reach_the_terminal_as_text(box):
     box.write("seen", "x\n")
     in_copy(box, r"""name=$(printf 'a\033[2J\nadded     \342\200\256\377'); mkfifo "$name.pipe"
         printf 'safe\rhidden \033]0;title\007 \342\200\256 \302\233\n' | tee seen >"$name"
+        printf '\357\273\277 \343\205\244 \357\270\201 \302\255 \363\240\204\200\n' >blank
         printf '\0\033[2J' >binary; ln -s "$name" link""")
     patch = workspace(box, "diff").stdout
     assert r"+safe\x0dhidden \x1b]0;title\x07 \xe2\x80\xae \xc2\x9b" in patch
@@ -60,7 +61,8 @@ def test_no_name_means_the_latest_of_this_directory(box):
     assert "elsewhere" in workspace(box, "diff", cwd=other).stdout
     workspace(box, "apply", "zebra")
     assert "zebra" in workspace(box, "undo").stdout
-    assert workspace(box, "discard").stdout == "Discarded apple.\n"
+    assert workspace(box, "discard").stdout == (
+        "Discarded apple, with its unapplied changes (1 added).\n")
     assert changed(box) == ["added first"]
     assert "belongs to" in in_copy(box, "true", "other", status=125).stderr
 
