@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/state.h"
 #include "common/table.h"
+#include "policy/writable.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/history.h"
 #include "sandbox/workspace/tree.h"
@@ -235,7 +237,10 @@ static bool keep_unrestored(const struct journal *journal, const struct copy *co
         if (!version_has_contents(&step->from) || is_at(step->path, &step->from) ||
             !version_at(backup).mode)
             continue;
-        AUTO_FREE char *kept = mem_format("%s/kept-%s-%zu", copy->directory, journal->id, i);
+        /* Not with the copy, which may be about to be discarded. */
+        AUTO_FREE char *directory = state_path(copy->state, "kept");
+        AUTO_FREE char *kept = mem_format("%s/%s-%s-%zu", directory, copy->name, journal->id, i);
+        TRY(file_make_folder(directory, STATE_FOLDER_MODE, err));
         if (rename(backup, kept) < 0)
             return FAIL_ERRNO(err, "cannot keep %s", backup);
         log_line("%s has your later change; its version from before the apply is in %s", step->path,
@@ -271,12 +276,29 @@ static bool make_steps(struct journal *journal, const char *git, struct error *e
     return commits_apply(git, err);
 }
 
+/* P1: later runs must trust no link or program that came from an agent, as after a live run. */
+static bool record_writable(const struct changes *changes, struct error *err)
+{
+    const struct change_list *list = &changes->list;
+
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->of[i];
+        /* The other roots of held changes are only the directories above them, such as the home. */
+        bool is_whole = change->parent == i && (i == 0 || changes->copy->kind == COPY_OVERLAY);
+        bool is_outside = change->is_taken && change->copy.mode &&
+                          changes->copy->kind == COPY_HELD && !list->of[change->parent].is_taken &&
+                          !path_is_within(change->path, list->of[0].path);
+        TRY(!(is_whole || is_outside) || writable_record(change->path, err));
+    }
+    return true;
+}
+
 bool apply_changes(struct changes *changes, struct error *err)
 {
     AUTO_JOURNAL struct journal journal = {0};
     struct error later;
 
-    TRY(journal_start(&journal, changes->copy, err));
+    TRY(record_writable(changes, err) && journal_start(&journal, changes->copy, err));
     AUTO_FREE char *git = journal_path(&journal, "git");
     AUTO_WORDS struct words files = {0};
     plan_steps(&journal, &changes->list);

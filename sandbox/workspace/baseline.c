@@ -24,9 +24,10 @@
 
 struct base {
     struct version version;
-    char *source;   /* the layer's file, if that is the base and has yet to be read */
-    uint64_t apply; /* the number of the last one that moved it, or 0 */
-    size_t layer;   /* the number of the layer that was written when it was set */
+    char *source;     /* the layer's file, if that is the base and has yet to be read */
+    uint64_t apply;   /* the number of the last one that moved it, or 0 */
+    size_t layer;     /* the number of the layer that was written when it was set */
+    bool is_recorded; /* a run has set it since that apply */
     bool is_held;
     char path[];
 };
@@ -64,6 +65,7 @@ static void set_base(struct base *base, struct version version, uint64_t apply, 
     base->version = version;
     base->apply = apply;
     base->layer = layer;
+    base->is_recorded = false;
 }
 
 static void free_base(void *base)
@@ -91,7 +93,8 @@ struct version baseline_version(const struct baseline *baseline, const struct ch
 
 bool baseline_is_applied(const struct baseline *baseline, const char *path)
 {
-    return find_base(baseline, path)->apply != 0;
+    const struct base *base = find_base(baseline, path);
+    return base->apply && !base->is_recorded;
 }
 
 struct marks {
@@ -187,6 +190,7 @@ static void take_records(struct baseline *baseline, const struct records *record
         struct base *base = record->apply == apply ? base_for(baseline, record->path) : NULL;
         if (base && base->apply == apply) {
             set_base(base, record->version, apply, record->layer);
+            base->is_recorded = true;
             base->is_held = record->is_held;
         }
     }
@@ -434,26 +438,66 @@ static bool save_marks(const struct copy *copy, const struct words *hidden,
     return write_stored(copy, "marks", &text, err);
 }
 
-/* P7: the user's settings, such as a relative core.hooksPath, name files in a new checkout too. */
-static bool mark_new_checkouts(const struct copy *copy, const struct change_list *list,
-                               struct error *err)
+/* The host's git directory that the copy's `.git` file in `top` leads to or into, or NULL. */
+static char *find_named_git_dir(const struct change *file, const char *top)
 {
-    AUTO_WORDS struct words named = {0};
-    const char *home = getenv("HOME") ?: "/";
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
 
-    for (size_t i = 0; i < list->count; i++) {
-        const struct change *change = &list->of[i];
-        if (strcmp(basename(change->path), ".git") != 0 || !change->copy.mode ||
-            (S_ISDIR(change->copy.mode) && S_ISDIR(change->host.mode)))
-            continue;
-        AUTO_REPOSITORY struct repository repository = {0};
-        AUTO_FREE char *top = path_parent(change->path);
-        git_add_named_by_user(&named, top, home);
-        /* A `.git` file makes a worktree, which has the repository's own settings too. */
-        if (!S_ISDIR(change->copy.mode) && repository_find(&repository, copy->roots.of[0]))
-            git_add_named_for(&named, repository.git_dir, top, home);
+    if (!S_ISREG(file->copy.mode) || !file_read(file->source, PATH_MAX, &text, &ignored))
+        return NULL;
+    struct span name = span_trim(buf_span(&text));
+    span_take_prefix(&name, SPAN("gitdir: "));
+    AUTO_FREE char *path = mem_strdup(span_starts_with(name, SPAN("/")) ? "" : top);
+    char *found = NULL;
+    /* By spelling, since the host may lack `top`. commits.h guards a file that goes by a link. */
+    while (name.len) {
+        AUTO_FREE char *part = span_dup(span_take_until(&name, '/'));
+        AUTO_FREE char *above = path;
+        path = strcmp(part, "..") == 0 && above[0] ? path_parent(above)
+                                                   : mem_format("%s/%s", above, part);
+        AUTO_FREE char *head = tree_join(path, "HEAD");
+        if (!part[0] || strcmp(part, ".") == 0) {
+            mem_free(path);
+            path = TAKE(above);
+        } else if (S_ISREG(version_at(head).mode)) {
+            mem_free(found);
+            found = mem_strdup(path);
+        }
     }
-    return !named.count || save_marks(copy, &(struct words){0}, &named, &(struct words){0}, err);
+    return found;
+}
+
+static void add_named_by(struct words *named, const struct change *change, const char *home)
+{
+    if (S_ISDIR(change->host.mode) && !strstr(change->path, "/.git/")) {
+        AUTO_FREE char *git = tree_join(change->path, ".git");
+        mode_t mode = version_at(git).mode;
+        if (S_ISDIR(mode))
+            git_add_named(named, git, home);
+        else if (mode)
+            git_add_named_by_link(named, change->path, home);
+    }
+    if (strcmp(basename(change->path), ".git") != 0 || !change->copy.mode ||
+        (S_ISDIR(change->copy.mode) && S_ISDIR(change->host.mode)))
+        return;
+    /* Settings such as a relative core.hooksPath name files in a new checkout too. */
+    AUTO_FREE char *top = path_parent(change->path);
+    AUTO_FREE char *git_dir = find_named_git_dir(change, top);
+    if (git_dir)
+        git_add_named_for(named, git_dir, top, home);
+    else
+        git_add_named_by_user(named, top, home);
+}
+
+void baseline_mark_named(struct baseline *baseline, const struct change_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        AUTO_WORDS struct words named = {0};
+        add_named_by(&named, &list->of[i], getenv("HOME") ?: "/");
+        for (size_t at = 0; at < named.count; at++)
+            mark_guarded(baseline, named.of[at]);
+    }
 }
 
 static uint64_t read_clock(clockid_t clock)
@@ -592,8 +636,7 @@ bool baseline_end_run(const struct copy *copy, struct error *err)
     while (buf_len(&records) && buf_bytes(&records)[buf_len(&records) - 1])
         buf_truncate(&records, buf_len(&records) - 1);
     return add_records(&records, &baseline, copy, &list, &run, err) &&
-           mark_new_checkouts(copy, &list, err) && write_stored(copy, "base", &records, err) &&
-           tree_remove(AT_FDCWD, path, err);
+           write_stored(copy, "base", &records, err) && tree_remove(AT_FDCWD, path, err);
 }
 
 bool baseline_inherit(const struct copy *fork, const struct copy *origin, struct error *err)

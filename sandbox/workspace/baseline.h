@@ -33,8 +33,10 @@ void baseline_free(struct baseline *baseline);
 
 /* The base of a change. For a path without a record, the host had nothing. */
 struct version baseline_version(const struct baseline *baseline, const struct change *change);
-/* Whether that base rests on an apply. */
+/* Whether that base is what an apply made it. */
 bool baseline_is_applied(const struct baseline *baseline, const char *path);
+/* P7: adds the marks for what git's settings name today, in each checkout that `list` changes. */
+void baseline_mark_named(struct baseline *baseline, const struct change_list *list);
 /* A set of `enum mark`. */
 unsigned baseline_marks(const struct baseline *baseline, const char *path);
 

@@ -4,11 +4,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/token.h"
-#include "sandbox/path.h"
-#include "sandbox/workspace/baseline.h"
+#include "sandbox/workspace/classify.h"
 #include "sandbox/workspace/journal.h"
-#include "sandbox/workspace/names.h"
 #include "sandbox/workspace/resume.h"
 #include "sandbox/workspace/tree.h"
 
@@ -18,6 +15,7 @@ struct git_view {
     struct commits_options options;
     struct commits_root *roots;
     struct words *layers; /* for each root */
+    struct words unapplied;
     char *record;
 };
 
@@ -49,6 +47,7 @@ static void free_git_view(struct git_view **view)
         return;
     for (size_t i = 0; i < (*view)->copy.root_count; i++)
         words_free(&(*view)->layers[i]);
+    words_free(&(*view)->unapplied);
     mem_free((*view)->layers);
     mem_free((*view)->roots);
     mem_free((*view)->record);
@@ -75,6 +74,13 @@ bool changes_begin_run(struct copy *copy, const struct words *hidden, const stru
 {
     AUTO(free_git_view) struct git_view *view = new_git_view(copy);
     AUTO_WORDS struct words git_dirs = {0};
+
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        char *path = copy_unapplied_layer(copy, i);
+        view->roots[i].unapplied = path;
+        if (path)
+            words_take(&view->unapplied, path);
+    }
     return check_finished(copy, err) && baseline_begin_run(copy, hidden, guarded, &git_dirs, err) &&
            commits_record(&view->copy, &git_dirs, err);
 }
@@ -120,143 +126,6 @@ bool changes_fork(struct copy *copy, const char *label, const char *name, struct
     TRY(baseline_end_run(copy, err));
     AUTO_COPY struct copy *fork = copy_fork(copy, label, name, add_fork_records, err);
     return fork != NULL;
-}
-
-static bool is_same_on_both_sides(struct change *change)
-{
-    /* Sizes come first, so that no file is read only to learn that it grew. */
-    if (change->host.size == change->copy.size)
-        version_add_digest(&change->host, change->path);
-    return version_is_same(&change->host, &change->copy, change->source);
-}
-
-/* The three-way comparison of one path: its base, the host and the copy. */
-static void compare_versions(struct change *change, const struct baseline *baseline)
-{
-    const struct version base = baseline_version(baseline, change);
-
-    if (S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) && !S_ISDIR(base.mode))
-        return;
-    /* overlayfs copies a whole file when it is only touched, or opened for writing. */
-    change->differs =
-        !version_is_same(&base, &change->copy, change->source) && !is_same_on_both_sides(change);
-    change->is_conflict =
-        change->differs && !version_is_unchanged(&base, &change->host, change->path);
-}
-
-/* A mask that the agent copied or moved. On the host it would pass for the real file. */
-static bool is_stand_in(const struct change *change)
-{
-    AUTO_BUF struct buf text = {0};
-    struct error ignored;
-
-    TRY(S_ISREG(change->copy.mode) && file_read(change->source, MIB, &text, &ignored));
-    struct span all = buf_span(&text);
-    return !all.len || span_search(all, SPAN("postern-hidden")) < all.len || token_find(all).len;
-}
-
-/* A live run from a subdirectory has the rest of the working tree in an overlay. */
-static bool was_in_overlay(const struct copy *copy, const char *path)
-{
-    return copy->kind == COPY_OVERLAY ||
-           (path_is_within(path, copy->roots.of[0]) && !path_is_within(path, copy->workspace));
-}
-
-static bool is_among(const char *name, const char *const *names)
-{
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
-
-/* Whether the host has `name` in the directory, or with `counts_copy` either side has. */
-static bool has_entry(const struct change_list *list, size_t directory, const char *name,
-                      bool counts_copy)
-{
-    for (size_t i = directory + 1;
-         counts_copy && i < list->count && list->of[i].parent >= directory; i++) {
-        const struct change *change = &list->of[i];
-        if (change->parent == directory && change->copy.mode &&
-            strcmp(basename(change->path), name) == 0)
-            return true;
-    }
-    AUTO_FREE char *path = tree_join(list->of[directory].path, name);
-    return version_at(path).mode != 0;
-}
-
-static bool is_git_dir(const struct change_list *list, size_t directory, bool counts_copy)
-{
-    return has_entry(list, directory, "HEAD", counts_copy) &&
-           (has_entry(list, directory, "commondir", counts_copy) ||
-            (has_entry(list, directory, "objects", counts_copy) &&
-             has_entry(list, directory, "refs", counts_copy)));
-}
-
-/*
- * Git takes a directory of any name for a repository by what is in it, and obeys its settings for
- * whoever runs git there. So those are guarded, and so is what would complete a new one.
- */
-static bool is_bare_setting(const struct change_list *list, const struct change *change)
-{
-    static const char *const parts[] = {"HEAD", "objects", "refs", NULL};
-    const char *name = basename(change->path);
-
-    if (is_among(name, names_git_settings))
-        return is_git_dir(list, change->parent, true);
-    return is_among(name, parts) && is_git_dir(list, change->parent, true) &&
-           !is_git_dir(list, change->parent, false);
-}
-
-static bool is_selected(const struct change *change, const struct changes_options *options)
-{
-    return !options->paths.count || words_has(&options->paths, change->path);
-}
-
-static void classify(struct changes *changes, struct change *change,
-                     const struct baseline *baseline, const struct changes_options *options)
-{
-    const struct change *parent = &changes->list.of[change->parent];
-    unsigned marks = baseline_marks(baseline, change->path);
-
-    if (change == parent) {
-        change->is_selected = !options->paths.count;
-        for (size_t i = 0; i < options->paths.count; i++)
-            change->is_selected |= path_is_within(change->path, options->paths.of[i]);
-        change->is_git = false;
-        return;
-    }
-    change->is_selected = parent->is_selected || is_selected(change, options);
-    change->is_hidden = parent->is_hidden || (marks & MARK_HIDDEN);
-
-    if (change->is_git) {
-        enum commits_treatment treatment = commits_treatment(changes->commits, change->path);
-        change->is_git = treatment == COMMITS_SKIP;
-        change->is_guarded = treatment == COMMITS_GUARDED;
-    } else {
-        /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
-        bool is_inherited = parent->is_guarded && !names_is_guarded(parent->relative);
-        change->is_guarded =
-            is_inherited || (marks & MARK_GUARDED) || names_is_guarded(change->relative) ||
-            is_bare_setting(&changes->list, change) || changes->copy->kind == COPY_HELD;
-    }
-    change->is_guarded |= (marks & MARK_LEADS_TO_GUARDED) && S_ISLNK(change->copy.mode);
-    /* To make this path, its guarded directory would have to replace a file or link. */
-    change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);
-    if (change->is_git)
-        return;
-
-    if (change->is_dropped || change->is_hidden)
-        change->differs = S_ISDIR(change->copy.mode) ? change->is_dropped
-                                                     : change->copy.mode || change->host.mode;
-    else
-        compare_versions(change, baseline);
-    if (!change->differs || !names_is_hidden(change->path))
-        return;
-    /* A credential file that the user made after the run began had no mask to be recorded by. */
-    if (version_has_contents(&change->host))
-        change->is_hidden |= change->is_conflict;
-    else if (was_in_overlay(changes->copy, change->path))
-        change->is_hidden |= is_stand_in(change);
 }
 
 bool change_is_applicable(const struct change *change)
@@ -315,13 +184,14 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         view->options = (struct commits_options){options->takes_guarded, options->paths.count > 0,
                                                  &options->paths};
         changes->commits = commits_open(&view->copy, &view->options);
-        for (size_t i = 0; i < list->count; i++)
-            list->of[i].is_git = commits_add(changes->commits, list->of[i].path);
+        baseline_mark_named(&baseline, list);
+    }
+    classify_paths(changes, &baseline, options);
+    if (changes->commits) {
         TRY(commits_compare(changes->commits, err));
         changes->git = commits_summarize(changes->commits);
     }
-    for (size_t i = 0; i < list->count; i++)
-        classify(changes, &list->of[i], &baseline, options);
+    classify_contents(changes, &baseline);
 
     AUTO_FREE struct contents *contents = mem_array(list->count, sizeof contents[0]);
     for (size_t i = list->count; i-- > 0;) {

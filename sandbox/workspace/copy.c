@@ -64,10 +64,16 @@ void copy_frozen_layers(const struct copy *copy, size_t root, struct words *path
     }
 }
 
+char *copy_unapplied_layer(const struct copy *copy, size_t root)
+{
+    AUTO_FREE char *path = mem_format("%s/" COPY_UNAPPLIED "/%zu", copy->directory, root);
+    return access(path, F_OK) == 0 ? TAKE(path) : NULL;
+}
+
 void copy_lower_layers(const struct copy *copy, size_t root, struct words *paths)
 {
-    AUTO_FREE char *unapplied = mem_format("%s/" COPY_UNAPPLIED "/%zu", copy->directory, root);
-    if (access(unapplied, F_OK) == 0)
+    AUTO_FREE char *unapplied = copy_unapplied_layer(copy, root);
+    if (unapplied)
         WORDS_ADD(paths, unapplied);
     else
         copy_frozen_layers(copy, root, paths);

@@ -78,7 +78,9 @@ ALLOCATES char *copy_path(const struct copy *copy, const char *name);
 ALLOCATES char *copy_layer_path(const struct copy *copy, size_t layer, size_t root);
 /* The frozen layers that have the root, newest first. */
 void copy_frozen_layers(const struct copy *copy, size_t root, struct words *paths);
-/* What a run mounts between the upper layer and the masks: those, or what stands in for them. */
+/* The layer that stands in for those in this run (resume.h), or NULL. */
+char *copy_unapplied_layer(const struct copy *copy, size_t root);
+/* What a run mounts between the upper layer and the masks: the one or the others. */
 void copy_lower_layers(const struct copy *copy, size_t root, struct words *paths);
 /* Makes an empty work directory for one mount of the root. */
 MUST_USE char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err);

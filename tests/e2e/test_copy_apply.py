@@ -150,12 +150,16 @@ def test_a_link_on_the_way_to_a_guarded_path_is_guarded(box, project):
 def test_a_repository_of_any_name_is_guarded_however_it_is_put_together(box, project):
     box.host("git", "init", "-q", "--bare", "old.git")
     in_copy(box, """git init -q --bare new; git -C new config core.pager planted
-        echo ../new >old.git/commondir; git init -q --bare half; rm -r half/objects""")
+        echo ../new >old.git/commondir; mkdir half; cp new/config half
+        cp -r new headless; rm headless/HEAD""")
     workspace(box, "apply")
-    in_copy(box, "mkdir half/objects", "second")
+    in_copy(box, "cp old.git/HEAD half; mkdir half/refs", "second")
     workspace(box, "apply")
-    assert (project / "half/config").exists()
-    assert not [path for path in ("new/config", "new/HEAD", "old.git/commondir", "half/objects")
+    for name, script in [("third", "mkdir half/objects"), ("fourth", "git init -q half/objects")]:
+        in_copy(box, script, name)
+        workspace(box, "apply")
+    assert sorted(os.listdir(project / "half")) == ["HEAD", "config", "refs"]
+    assert not [path for path in ("new/config", "new/HEAD", "old.git/commondir", "headless/config")
                 if (project / path).exists()]
 
 

@@ -7,8 +7,8 @@ import pytest
 from harness.review import contents, in_copy, listed, workspace
 from harness.sandbox import Box
 
-CALLS = ("mkdir", "mkdirat", "linkat", "symlinkat", "rename", "renameat", "unlinkat", "chmod",
-         "fchmodat", "fchmodat2", "sendfile")
+CALLS = ("mkdir", "mkdirat", "linkat", "symlink", "symlinkat", "rename", "renameat", "unlinkat",
+         "chmod", "fchmodat", "fchmodat2", "sendfile")
 CHANGES = """echo new >edited; rm deleted; rm -r was-directory; echo file >was-directory
     rm was-file; mkdir was-file; ln -s ../edited was-file/link
     chmod u+w read-only; echo new >read-only/new; chmod u-w read-only"""
@@ -102,5 +102,6 @@ def test_p8_an_edit_after_the_kill_is_kept_and_so_is_the_old_version(box, states
     said = workspace(box, "apply", status=1).stderr
     assert "edited (conflict" in said
     assert contents(box.workspace) == {**states[0], "edited": ("-rw-r--r--", b"user\n")}
-    kept = next(box.home.rglob("kept-*"))
+    workspace(box, "discard")
+    kept = next(box.home.rglob("kept/*"))
     assert str(kept) in said and kept.read_text() == "edited\n"
