@@ -4,12 +4,14 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/encode.h"
 #include "common/log.h"
 #include "policy/dotenv.h"
 #include "policy/source_text.h"
+#include "sandbox/freeze.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/ignore.h"
@@ -304,6 +306,8 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
         if (git_dir)
             WORDS_ADD(&paths, files[i]->path);
     }
+    if (plan->guards)
+        words_add_all(&paths, (const char *const *)hidden->lists.of);
     if (paths.count && !hidden->state)
         hidden->state = mem_strdup(plan->guards->state);
     hidden->is_index_behind =
@@ -514,7 +518,7 @@ void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
     for (size_t i = 0; files[i]; i++)
         plan_mount_late(plan, MOUNT_TEXT, files[i]->path, NULL);
-    ignore_add_to_plan(plan, files, &hidden->ignored);
+    ignore_add_to_plan(plan, files, &hidden->ignored, &hidden->lists);
 }
 
 static void set_text(struct plan *plan, const char *path, const char *text)
@@ -536,6 +540,7 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
     struct error why;
 
     hidden->ready = json_incref(ready);
+    hidden->began = time(NULL);
     for (size_t i = 0; files[i]; i++) {
         AUTO_BUF struct buf text = {0};
         buf_add(&text, buf_span(&files[i]->committed));
@@ -554,6 +559,38 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
     ignore_add_to_job(job, plan, &hidden->ignored);
     if (!skip_tracked(hidden, plan, NULL, &why))
         log_line("warning: %s", why.text);
+}
+
+/* A stand-in is text, and has been through no filter such as git-crypt's. */
+static bool looks_edited(const struct hidden_file *file, const struct repository *repository)
+{
+    return !file->is_tracked || span_contains(buf_span(&file->committed), '\0') ||
+           tracked_has_filter(repository, file->path);
+}
+
+bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,
+                         struct error *err)
+{
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+
+    for (size_t i = 0; files[i]; i++) {
+        AUTO_REPOSITORY struct repository repository = {0};
+        if (!files[i]->is_in_index || !repository_at(&repository, files[i]->top))
+            continue;
+        const struct mount *over = plan_mount_over(plan, repository.git_dir);
+        if (!over || over->kind != MOUNT_COPY || !looks_edited(files[i], &repository))
+            continue;
+        AUTO_FREE char *root = freezer_root(init);
+        TRY(skip_worktree_in_copy(&repository, root, files[i]->path, err));
+    }
+    return true;
+}
+
+void hidden_review(const struct hidden *hidden, const struct plan *plan)
+{
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    if (hidden->began)
+        ignore_review(plan, files, hidden->began);
 }
 
 void hidden_announce(const struct hidden *hidden, const struct plan *plan)
@@ -580,6 +617,7 @@ void hidden_free(struct hidden *hidden)
         skip_worktree_update(hidden->state);
     mem_free(hidden->state);
     words_free(&hidden->skipped);
+    words_free(&hidden->lists);
     buf_free(&hidden->ignored);
     json_decref(hidden->ready);
     *hidden = (struct hidden){0};

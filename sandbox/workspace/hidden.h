@@ -30,9 +30,11 @@ struct hidden {
     json_t *ready;               /* the broker's READY document, once hidden_fill has had it */
     struct table files;          /* by path */
     struct buf ignored;          /* the same, as patterns for git */
-    struct words skipped;        /* the files that git skips for this run (skip_worktree.h) */
-    char *state;                 /* where those are recorded, once there have been any */
-    bool is_index_behind;        /* git's lock kept that from being brought up to date */
+    struct words lists;          /* .gitignore files that have a stand-in too (ignore.h) */
+    time_t began;
+    struct words skipped; /* the files that git skips for this run (skip_worktree.h) */
+    char *state;          /* where those are recorded, once there have been any */
+    bool is_index_behind; /* git's lock kept that from being brought up to date */
 };
 
 /*
@@ -61,8 +63,16 @@ void hidden_text(const struct hidden *hidden, const struct hidden_file *file, st
 void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths);
 /* Once the broker is ready: gives those mounts their text, and has git skip tracked files. */
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
+/*
+ * Before the command starts in a private copy, whose first process is `init`: has git there skip
+ * each tracked file whose stand-in it would take for an edit.
+ */
+MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,
+                                  struct error *err);
 /* Logs one line that names what is hidden, unless nothing is, and one for what git skips. */
 void hidden_announce(const struct hidden *hidden, const struct plan *plan);
+/* Once the sandbox has ended: logs where git has taken a stand-in. */
+void hidden_review(const struct hidden *hidden, const struct plan *plan);
 
 /* Call it once the run's guard record is gone, so that git skips its files no longer. */
 void hidden_free(struct hidden *hidden);

@@ -1,13 +1,18 @@
 #include "sandbox/workspace/ignore.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "common/log.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/tracked.h"
+#include "sandbox/workspace/version.h"
 
 /* Where git looks, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
+#define GITIGNORE ".gitignore"
 
 /* A pattern of gitignore(5) for this path if it starts with a slash, or else for this name
  * anywhere. */
@@ -30,7 +35,11 @@ static void add_pattern(struct buf *lines, const char *path)
 static bool can_move(const struct plan *plan, const struct hidden_file *file)
 {
     AUTO_FREE char *directory = path_parent(file->path);
-    return strcmp(directory, file->top ?: plan->folder) != 0 &&
+    /* A private copy is read-only so far. */
+    bool is_writable = plan_lets_write(plan, directory) ||
+                       path_is_within(directory, plan->folder) ||
+                       (file->top && path_is_within(plan->folder, file->top));
+    return is_writable && strcmp(directory, file->top ?: plan->folder) != 0 &&
            names_is_hidden(basename(file->path));
 }
 
@@ -66,6 +75,26 @@ static bool sets_excludes_file(const char *directory, const char *name)
            git_config_get(&config, "core.excludesfile");
 }
 
+/* Mounts a list that has these patterns after its own. */
+static const struct mount *extend_list(struct plan *plan, const char *path,
+                                       const char *const *patterns)
+{
+    AUTO_BUF struct buf lines = {0};
+    AUTO_FREE char *real = realpath(path, NULL);
+    const struct mount *mount = plan_mount_over(plan, path);
+
+    if (mount && (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_MASK))
+        buf_add_text(&lines, mount->source);
+    else if (!real || strcmp(real, path) != 0 || !plan_shows(plan, path) ||
+             !tracked_read(path, &lines))
+        return NULL;
+    buf_add_byte(&lines, '\n');
+    for (; *patterns; patterns++)
+        add_pattern(&lines, *patterns);
+    plan_mount_late(plan, MOUNT_TEXT, path, buf_text(&lines));
+    return plan_mount_over(plan, path);
+}
+
 /* Only where git reads no global list of ours, since this mount keeps the agent from editing the
  * file.
  */
@@ -73,25 +102,89 @@ static const struct mount *exclude_in_repository(struct plan *plan, const struct
                                                  bool is_needed)
 {
     AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_BUF struct buf lines = {0};
 
     if (!repository_at(&repository, file->top) ||
         !(is_needed || sets_excludes_file(repository.common_dir, "config") ||
           sets_excludes_file(repository.git_dir, "config.worktree")))
         return NULL;
     AUTO_FREE char *path = path_join(repository.common_dir, "info/exclude");
-    AUTO_FREE char *real = realpath(path, NULL);
-    const struct mount *mount = plan_mount_over(plan, path);
-    if (mount && (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_MASK))
-        buf_add_text(&lines, mount->source);
-    else if (!real || strcmp(real, path) != 0 || !plan_shows(plan, path) ||
-             !tracked_read(path, &lines))
+    return extend_list(
+        plan, path,
+        GIT_LIST(can_move(plan, file) ? basename(file->path) : file->path + strlen(file->top)));
+}
+
+/* A rough test, which saves starting git for the usual "!.env.example". */
+static bool may_include(const char *directory, const char *list, const char *name)
+{
+    AUTO_FREE char *path = path_join(directory, list);
+    AUTO_BUF struct buf text = {0};
+
+    TRY(tracked_read(path, &text));
+    struct span rest = buf_span(&text);
+    span_take_prefix(&rest, SPAN("\xef\xbb\xbf"));
+    while (rest.len) {
+        struct span line = span_take_until(&rest, '\n');
+        if (!span_take_prefix(&line, SPAN("!")))
+            continue;
+        AUTO_FREE char *pattern = span_dup(span_trim(span_take_until(&line, '\r')));
+        if (fnmatch(basename(pattern), name, FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The list whose `!` pattern has git add the untracked file, for mem_free; or NULL. */
+static char *find_including_list(const struct hidden_file *file)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_BUF struct buf answer = {0};
+    const char *name = basename(file->path);
+    struct error ignored;
+
+    if (file->is_in_index || !repository_at(&repository, file->top))
         return NULL;
-    buf_add_byte(&lines, '\n');
-    add_pattern(&lines,
-                can_move(plan, file) ? basename(file->path) : file->path + strlen(file->top));
-    plan_mount_late(plan, MOUNT_TEXT, path, buf_text(&lines));
-    return plan_mount_over(plan, path);
+    bool is_likely = may_include(repository.common_dir, "info/exclude", name);
+    for (const char *slash = file->path + strlen(file->top); !is_likely && slash;
+         slash = strchr(slash + 1, '/')) {
+        AUTO_FREE char *directory = span_dup(span_make(file->path, (size_t)(slash - file->path)));
+        is_likely = may_include(directory, GITIGNORE, name);
+    }
+    const struct git_call call = {
+        &repository, GIT_LIST("check-ignore", "-z", "--verbose", "--stdin"),
+        GIT_LIST("GIT_LITERAL_PATHSPECS=0"), .input = span_make(file->path, strlen(file->path) + 1),
+        .timeout_seconds = TRACKED_SECONDS};
+    if (!is_likely || !git_run(&call, &answer, &ignored))
+        return NULL;
+    /* The list, the line's number, the pattern and the path. */
+    struct span rest = buf_span(&answer);
+    AUTO_FREE char *list = span_dup(span_take_until(&rest, 0));
+    span_take_until(&rest, 0);
+    return span_starts_with(rest, SPAN("!")) ? path_join(file->top, list) : NULL;
+}
+
+static void overrule_list(struct plan *plan, const struct hidden_file *file, const char *list,
+                          struct words *covered)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_FREE char *directory = path_parent(list);
+    const char *pattern =
+        can_move(plan, file) ? basename(file->path) : file->path + strlen(directory);
+
+    if (!repository_at(&repository, file->top))
+        return;
+    /* A list that git does not track yet ignores itself, or git would add it with these lines. */
+    if (plan_lets_write(plan, repository.git_dir) &&
+        extend_list(plan, list, GIT_LIST(pattern, "/" GITIGNORE))) {
+        if (!words_has(covered, list))
+            WORDS_ADD(covered, list);
+        log_line("%s has a ! pattern for %s, which is hidden, so the agent gets a read-only list "
+                 "that ignores the file; if it holds no secret, commit it or give it to --show",
+                 list, basename(file->path));
+    } else if (path_is_within(plan->folder, file->top) || path_is_within(file->top, plan->folder)) {
+        log_line("warning: %s has a ! pattern for %s, which is hidden, so git can add its "
+                 "stand-in; if it holds no secret, commit it or give it to --show",
+                 list, basename(file->path));
+    }
 }
 
 const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file)
@@ -106,13 +199,17 @@ static bool shows_users_own(const struct plan *plan)
 }
 
 void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
-                        struct buf *lines)
+                        struct buf *lines, struct words *covered)
 {
     bool is_needed = shows_users_own(plan);
     for (; *files; files++) {
         add_patterns(lines, plan, *files);
-        if ((*files)->top)
-            exclude_in_repository(plan, *files, is_needed);
+        if (!(*files)->top)
+            continue;
+        AUTO_FREE char *list = find_including_list(*files);
+        exclude_in_repository(plan, *files, is_needed || list);
+        if (list && strcmp(basename(list), GITIGNORE) == 0)
+            overrule_list(plan, *files, list, covered);
     }
 }
 
@@ -131,4 +228,57 @@ void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lin
     }
     if (!has_usual)
         WORDS_ADD(&job->files, GIT_IGNORE, buf_text(lines));
+}
+
+static bool is_written_since(const char *directory, const char *name, time_t began)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_ctime >= began;
+}
+
+/* The third parent of a stash has its untracked files. */
+static bool is_in_stash(const struct repository *repository, const char *name)
+{
+    AUTO_FREE char *object = mem_format("refs/stash^3:%s", name);
+    struct error ignored;
+    const struct git_call call = {repository, GIT_LIST("cat-file", "-e", object),
+                                  .timeout_seconds = TRACKED_SECONDS};
+    return git_run(&call, NULL, &ignored);
+}
+
+void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began)
+{
+    AUTO_FREE struct tracked *staged = NULL;
+    AUTO_WORDS struct words stashes = {0}; /* the repositories whose stash was spoken of */
+    size_t count = 0;
+
+    for (; *files; files++) {
+        const struct hidden_file *file = *files;
+        AUTO_REPOSITORY struct repository repository = {0};
+        if (file->is_in_index || !file->top || !S_ISREG(version_at(file->path).mode) ||
+            !repository_at(&repository, file->top) || !plan_lets_write(plan, repository.git_dir))
+            continue;
+        const char *name = file->path + strlen(file->top) + 1;
+        if (is_written_since(repository.git_dir, "index", began))
+            APPEND(staged, count)->path = file->path;
+        if (words_has(&stashes, file->top) ||
+            !is_written_since(repository.common_dir, "logs/refs/stash", began) ||
+            !is_in_stash(&repository, name))
+            continue;
+        WORDS_ADD(&stashes, file->top);
+        log_line("`git stash -a` stopped half-way, because %s is hidden and cannot be removed; it "
+                 "is intact, and `git stash apply` brings back the files that were removed, even "
+                 "if it reports an error",
+                 file->path);
+    }
+    tracked_look_up(staged, count, plan);
+    for (size_t i = 0; i < count; i++) {
+        if (staged[i].is_tracked && !staged[i].is_unchanged)
+            log_line("warning: git has begun to track %s, with a stand-in for its text; untrack it "
+                     "with `git rm --cached`, or `git commit -a` will commit your real file, and "
+                     "`git restore` will overwrite it",
+                     staged[i].path);
+        tracked_free(&staged[i]);
+    }
 }

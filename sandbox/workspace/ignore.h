@@ -1,6 +1,6 @@
 /*
  * Has git inside ignore the hidden files. Otherwise `git add -A` would commit a stand-in, and
- * `git stash -u` would fail to remove one (P8). Nothing on the host is changed.
+ * `git stash -u` would fail to remove one (P8). No ignore list on the host is changed.
  */
 #pragma once
 
@@ -9,12 +9,20 @@
 /*
  * Before the sandbox is built: `lines` gets patterns for `files`, which end with NULL. A repository
  * that will read no global list of the job gets them in a mount over its info/exclude.
+ *
+ * A `!` pattern in a .gitignore outranks both. In a live workspace such a list gets a mount too,
+ * and `covered` gets its path: git must not commit that either.
  */
 void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
-                        struct buf *lines);
+                        struct buf *lines, struct words *covered);
 /* Adds a pattern for a real path, if that is in a repository. */
 void ignore_add_path(struct buf *lines, const char *path);
 /* Adds those patterns to the job's global ignore lists. */
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines);
 /* For a file that is hidden in mid-run: the mount over info/exclude, now in the plan; or NULL. */
 const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file);
+/*
+ * After a live run that began at `began`: logs where git has taken a stand-in all the same, as
+ * `git add -f` and `git stash -a` do, and what to do about it.
+ */
+void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began);

@@ -16,6 +16,7 @@
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/tracked.h"
+#include "sandbox/workspace/tree.h"
 
 #define RECORD "skip-worktree"
 #define FORMAT "postern-skip-worktree 1"
@@ -69,8 +70,8 @@ struct group {
     struct repository repository; /* zeroed if it is gone */
     struct mark **marks;
     size_t count;
-    struct table entries; /* by path */
-    struct words options; /* for git */
+    struct table entries;              /* by path */
+    struct words options, environment; /* for git */
     bool is_sparse, is_due, has_failed;
     struct error why;
 };
@@ -107,6 +108,7 @@ static void group_free(void *pointer)
     repository_free(&group->repository);
     table_free(&group->entries, entry_free);
     words_free(&group->options);
+    words_free(&group->environment);
     mem_free(group->marks);
     mem_free(group);
 }
@@ -223,7 +225,8 @@ static bool run_git(struct group *group, const char *const *arguments, struct sp
     AUTO_WORDS struct words all = {0};
     words_add_all(&all, (const char *const *)group->options.of);
     words_add_all(&all, arguments);
-    const struct git_call call = {&group->repository, (const char *const *)all.of, .input = input,
+    const struct git_call call = {&group->repository, (const char *const *)all.of,
+                                  (const char *const *)group->environment.of, .input = input,
                                   .timeout_seconds = TRACKED_SECONDS};
     return git_run(&call, out, &group->why);
 }
@@ -628,6 +631,38 @@ bool skip_worktree_for_run(const struct guard_record *guards, const struct words
         if (mark->is_new && mark->is_wanted && !group_of(&update, mark)->has_failed)
             WORDS_ADD(skipped, mark->path);
     }
+    return is_done;
+}
+
+bool skip_worktree_in_copy(const struct repository *repository, const char *root, const char *path,
+                           struct error *err)
+{
+    AUTO_FREE char *index = path_join(repository->git_dir, "index");
+    AUTO_FD int top = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf entry = {0};
+    struct stat status;
+
+    if (top < 0)
+        return FAIL_ERRNO(err, "cannot open the sandbox's files");
+    /* P7: git would follow an earlier agent's link out of the copy. */
+    AUTO_FD int fd = tree_open(top, index + 1, O_PATH);
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return true;
+    struct group *group = NEW(struct group);
+    group->repository = *repository;
+    read_settings(group);
+    /* The other half of a split index would be written on the host. */
+    WORDS_ADD(&group->options, "-c", "core.splitIndex=false");
+    words_take(&group->environment, mem_format("GIT_INDEX_FILE=%s%s", root, index));
+    const char *option = group->is_sparse ? "--assume-unchanged" : "--skip-worktree";
+    bool is_done = run_git(group, GIT_LIST("ls-files", "-v", "--", path), SPAN(""), &entry) &&
+                   (!span_starts_with(buf_span(&entry), SPAN("H ")) ||
+                    run_git(group, GIT_LIST("update-index", option, "--", path), SPAN(""), NULL));
+    if (!is_done)
+        error_format(err, "cannot keep git in the copy from committing the stand-in for %s: %s",
+                     path, group->why.text);
+    group->repository = (struct repository){0};
+    group_free(group);
     return is_done;
 }
 

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "sandbox/workspace/copy.h"
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/guard_record.h"
 
 /*
@@ -19,6 +20,13 @@
  */
 MUST_USE bool skip_worktree_for_run(const struct guard_record *guards, const struct words *paths,
                                     struct words *skipped, struct error *err);
+
+/*
+ * Has git skip the real path in the private copy of `repository` that a sandbox has under `root`,
+ * before any agent runs there. It needs no record, since `apply` takes no such bit to the host.
+ */
+MUST_USE bool skip_worktree_in_copy(const struct repository *repository, const char *root,
+                                    const char *path, struct error *err);
 
 /*
  * Has git skip exactly those of the copy's unapplied paths whose index entries the copy's work has

@@ -13,7 +13,6 @@
 #include "common/file.h"
 #include "common/table.h"
 #include "common/thread.h"
-#include "sandbox/workspace/git.h"
 
 /* Git follows no longer chain of alternates. */
 #define ALTERNATES_DEPTH_MAX 6
@@ -335,6 +334,24 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
     }
     tracked_in_parallel(ask_git, doubtful, doubtful_count);
     table_free(&groups, group_free);
+}
+
+bool tracked_has_filter(const struct repository *repository, const char *path)
+{
+    AUTO_FREE char *own = path_join(repository->common_dir, "info/attributes");
+    AUTO_BUF struct buf answer = {0};
+    bool has_attributes = access(own, F_OK) == 0;
+    struct error ignored;
+
+    for (const char *slash = path + strlen(repository->top); !has_attributes && slash;
+         slash = strchr(slash + 1, '/')) {
+        AUTO_FREE char *list = mem_format("%.*s/.gitattributes", (int)(slash - path), path);
+        has_attributes = access(list, F_OK) == 0;
+    }
+    const struct git_call call = {repository, GIT_LIST("check-attr", "filter", "--", path),
+                                  .timeout_seconds = TRACKED_SECONDS};
+    return has_attributes && git_run(&call, &answer, &ignored) &&
+           !span_ends_with(buf_span(&answer), SPAN(": unspecified\n"));
 }
 
 void tracked_free(struct tracked *file)

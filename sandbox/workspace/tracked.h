@@ -3,6 +3,7 @@
 
 #include "common/buf.h"
 #include "sandbox/plan.h"
+#include "sandbox/workspace/git.h"
 
 /* Of one file. A larger one counts as untracked. */
 #define TRACKED_SIZE_MAX (4 * MIB)
@@ -23,6 +24,8 @@ struct tracked {
  */
 void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan);
 void tracked_free(struct tracked *file);
+/* Whether the attributes of the working tree give the real path a filter. */
+bool tracked_has_filter(const struct repository *repository, const char *path);
 
 /* Adds the contents of a regular file. It follows no link, and never waits for a pipe. */
 bool tracked_read(const char *path, struct buf *out);
