@@ -10,6 +10,7 @@
 #include "sandbox/path.h"
 #include "sandbox/workspace/apply.h"
 #include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
 
 /* A larger file is named, and not shown. */
@@ -324,6 +325,7 @@ bool review_apply(const struct copy *copy, const struct changes_options *options
             "guarded files can run programs on this machine; read `postern workspace diff %s`, "
             "then take them with `postern workspace apply %s --guarded`",
             copy->name, copy->name);
+    skip_worktree_for_copy(copy, NULL);
     return true;
 }
 
@@ -335,6 +337,8 @@ bool review_undo(const struct copy *copy, FILE *out, struct error *err)
     TRY(lock >= 0);
     if (apply_undo(copy, &conflicts, err)) {
         fprintf(out, "Undid the last apply of %s. The copy still has those changes.\n", copy->name);
+        fflush(out);
+        skip_worktree_for_copy(copy, NULL);
         return true;
     }
     for (size_t i = 0; i < conflicts.count; i++) {

@@ -13,6 +13,7 @@
 #include "sandbox/path.h"
 #include "sandbox/workspace/apply.h"
 #include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/skip_worktree.h"
 
 static enum status status_of(bool is_good)
 {
@@ -216,6 +217,7 @@ static enum status run_discard(const struct arguments *arguments, struct error *
     AUTO_FD int lock = apply_lock(copy, err);
     if (lock < 0 || !apply_recover(copy, err) || !copy_discard(copy, err))
         return STATUS_FAILED;
+    skip_worktree_update(copy->state);
     printf("Discarded %s%s%s.\n", copy->name, buf_len(&losses) ? ", with " : "", buf_text(&losses));
     return STATUS_GOOD;
 }

@@ -1,9 +1,13 @@
 """P8: `apply` and `undo` are killed, or fail, at each system call that changes a file."""
 
 import itertools
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import eventually
 from harness.review import contents, in_copy, listed, workspace
 from harness.sandbox import Box
 
@@ -35,17 +39,17 @@ def states(box):
     return before, after
 
 
-def disturbed(box, command, call, fault, number):
+def disturbed(box, command, call, fault, number, *options):
     """Its result, or None if it makes fewer such calls."""
     trace = box.home / "trace"
     done = box.gateway.execute(
-        ["strace", "-o", trace, "-e", f"trace=?{call}",
+        ["strace", *options, "-o", trace, "-e", f"trace=?{call}",
          "-e", f"inject=?{call}:{fault}:when={number}",
          *box.as_user, box.postern, "workspace", command],
         {**box.gateway.env, **box.env, "ASAN_OPTIONS": "detect_leaks=0"}, cwd=box.workspace,
         status=None)
     calls = trace.read_text()
-    return done if "INJECTED" in calls or "SIGKILL" in calls else None
+    return done if any(sign in calls for sign in ("INJECTED", "SIGKILL", "SIGSTOP")) else None
 
 
 def each_disturbance(box, command, fault, prepare):
@@ -105,3 +109,14 @@ def test_p8_an_edit_after_the_kill_is_kept_and_so_is_the_old_version(box, states
     workspace(box, "discard")
     kept = next(box.home.rglob("kept/*"))
     assert str(kept) in said and kept.read_text() == "edited\n"
+
+
+def test_p8_an_edit_in_the_middle_of_an_apply_stops_it_and_is_kept(box, states):
+    trace = box.write("~/trace", "")
+    with ThreadPoolExecutor() as pool:
+        apply = pool.submit(disturbed, box, "apply", "sendfile", "signal=STOP", 1, "-f")
+        eventually(lambda: "stopped by SIGSTOP" in trace.read_text(), "the apply to stop")
+        (box.workspace / "edited").write_text("user\n")
+        os.kill(int(trace.read_text().splitlines()[-1].split()[0]), signal.SIGCONT)
+    assert "edited changed while it was being applied" in apply.result().stderr
+    assert contents(box.workspace) == {**states[0], "edited": ("-rw-r--r--", b"user\n")}

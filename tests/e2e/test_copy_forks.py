@@ -75,3 +75,14 @@ def test_a_fork_of_a_snapshot_goes_back_to_it(box, before):
     workspace(box, "fork", "origin@good", "again")
     workspace(box, "apply", "again")
     assert texts(box) == dict.fromkeys(["edited", "kept", "dropped", "new/file"], "origin")
+
+
+def test_a_copy_with_the_most_layers_runs_and_takes_no_more(box, before):
+    description = next(box.home.rglob("origin/copy"))
+    for number in range(489):
+        (description.parents[1] / f".layers/{number}/0").mkdir(parents=True)
+    description.write_text(description.read_text() + "".join(f"layer={n}\0" for n in range(489)))
+    assert in_copy(box, "cat kept", "origin").stdout == "origin\n"
+    assert "at most 490 layers" in workspace(box, "snapshot", "origin", status=1).stderr
+    workspace(box, "apply")
+    assert texts(box)["kept"] == "origin"
