@@ -93,7 +93,8 @@ def test_p1_a_file_that_is_read_or_copied_up_before_its_mask_freezes_the_run(box
     shell = Shell(box)
     shell.process.send_signal(signal.SIGSTOP)  # lets the agent win the race
     create(box, ".env")
-    shell(f"{use} >/dev/null")
+    print(f"{use} >/dev/null; echo >used", file=shell.process.stdin, flush=True)
+    eventually((box.gateway.state / "workspaces/one/mounts/0/0/used").exists, "the use")
     shell.process.send_signal(signal.SIGCONT)
     assert select.select([shell.process.stderr], [], [], PATIENCE)[0]
     assert "may have been read" in shell.process.stderr.readline()
