@@ -41,6 +41,16 @@ static bool finish(struct copy *copy, const struct settings *settings, bool was_
     return true;
 }
 
+void copying_release_held(struct copy **copy, bool has_run)
+{
+    struct error why;
+    if (!*copy || (*copy)->kind != COPY_HELD)
+        return;
+    if (!has_run && !copy_discard(*copy, &why))
+        log_line("warning: %s", why.text);
+    copy_close(TAKE(*copy));
+}
+
 void copying_finish(struct copy *copy, const struct settings *settings, bool was_users_job)
 {
     struct error why;

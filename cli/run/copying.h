@@ -5,6 +5,11 @@
 #include "sandbox/workspace/copy.h"
 
 /*
+ * Before guard_finish: takes `*copy` if it is that of a live run (rest.h), which the review of the
+ * guarded files goes on with.
+ */
+void copying_release_held(struct copy **copy, bool has_run);
+/*
  * Once nothing in the sandbox lives. It takes `copy`, which may be NULL. One that the user did not
  * name is discarded if it changes nothing, or if the job was not the user's.
  */

@@ -47,6 +47,9 @@ static void fill_environment(struct words *environment, const struct settings *s
         pass(environment, settings, settings->sandbox->env.of[i]);
     set(environment, "PATH", view->path);
     set(environment, "HOME", plan->home);
+    /* P8: a live directory in an overlay is another file system, where git would stop looking. */
+    if (plan_controls(plan) & CONTROL_BIT(CONTROL_COPY))
+        set(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     for (size_t i = 0; i < COUNT_OF(needed); i++)
         pass(environment, settings, needed[i]);
     for (size_t i = 0; i < COUNT_OF(git_identity); i++)

@@ -9,6 +9,7 @@
 #include "sandbox/knob.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/rest.h"
 
 #define STATE_HOMES "homes"
 #define STATE_KEPT "kept"
@@ -98,5 +99,6 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
            settings->backend->view(view, plan, &wishes, err) && record_roots(view, err) &&
            (wishes.workspace != VIEW_COPY ||
             overlay_begin(copy, settings->copy, plan, view, &wishes, err)) &&
+           (wishes.workspace != VIEW_WRITE || rest_begin(copy, plan, view, &wishes, err)) &&
            capture_plan(plan, &agent->rules, err);
 }

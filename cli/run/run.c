@@ -22,7 +22,6 @@
 #include "common/log.h"
 #include "common/secret.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/view/git.h"
 #include "sandbox/view/guard.h"
 
 static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -277,12 +276,12 @@ static void wind_up(struct run *run, bool is_quiet)
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     stubs_free(&run->plan.stubs);
+    copying_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
     while (run->supervisor && !run->is_gateway_gone)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
-    git_review(&run->plan, &run->view.repository, run->view.git_index);
     copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
     if (held)
         held_offer(run->view.guards->state, held);

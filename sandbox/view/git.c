@@ -7,8 +7,6 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "common/table.h"
-#include "common/text.h"
 #include "sandbox/knob.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/view/git_settings.h"
@@ -17,7 +15,6 @@
 #include "sandbox/workspace/tree.h"
 
 #define WORKTREES_MAX 500
-#define STALE_SHOWN_MAX 10
 #define CHECKOUTS "/.claude/worktrees"
 #define IGNORED 0 /* the status of `git check-ignore` */
 
@@ -99,12 +96,6 @@ static void warn_of_alternates(const struct plan *plan, const char *common_dir)
     warn_of_missing(plan, first, "the repository borrows objects from", "--read");
 }
 
-static bool is_partly_writable(const struct plan *plan, const struct repository *repository)
-{
-    return repository->top && plan_lets_write(plan, plan->folder) &&
-           !plan_lets_write(plan, repository->top);
-}
-
 void git_complete_view(struct plan *plan, const struct repository *repository)
 {
     AUTO_FREE char *target = repository_link_target(repository->top ?: plan->folder);
@@ -117,10 +108,6 @@ void git_complete_view(struct plan *plan, const struct repository *repository)
     }
     if (!repository->top)
         return;
-    if (is_partly_writable(plan, repository))
-        log_line("the rest of the repository %s is read-only; to let git change files there, give "
-                 "it to --write",
-                 repository->top);
     warn_of_alternates(plan, repository->common_dir);
     show_worktree_markers(plan, repository->common_dir);
 }
@@ -137,61 +124,6 @@ void git_ignore_checkouts(const struct plan *plan, struct buf *patterns)
         if (fd >= 0 && tree_list(fd, &names) && !names.count)
             buf_add_text(patterns, "**" CHECKOUTS "/\n");
     }
-}
-
-int git_open_index(const struct plan *plan, const struct repository *repository)
-{
-    if (!is_partly_writable(plan, repository))
-        return -1;
-    AUTO_FREE char *path = path_join(repository->git_dir, "index");
-    return open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-}
-
-/* The files that differ from an index, each with a NUL after it. 0 stands for the present index. */
-static bool list_changed(const struct repository *repository, int index, struct buf *names)
-{
-    struct error ignored;
-    const struct git_call call = {
-        .repository = repository,
-        .arguments = GIT_LIST("diff-files", "--name-only", "-z", "--ignore-submodules"),
-        .environment = index ? GIT_LIST("GIT_INDEX_FILE=/dev/stdin") : NULL,
-        .input_fd = index,
-    };
-    return git_run(&call, names, &ignored);
-}
-
-void git_review(const struct plan *plan, const struct repository *repository, int index)
-{
-    AUTO_BUF struct buf now = {0};
-    AUTO_BUF struct buf before = {0};
-    AUTO_BUF struct buf words = {0};
-    struct table own = {0};
-    struct stat status;
-    size_t count = 0;
-
-    /* Git replaces the index to change it. */
-    if (index < 0 || fstat(index, &status) < 0 || status.st_nlink ||
-        !list_changed(repository, 0, &now) || !list_changed(repository, index, &before))
-        return;
-    /* What differs from the old index too is the user's own work, which no advice may discard. */
-    for (struct span rest = buf_span(&before); rest.len;)
-        table_put(&own, span_take_until(&rest, '\0'), &own);
-    for (struct span rest = buf_span(&now); rest.len;) {
-        struct span name = span_take_until(&rest, '\0');
-        AUTO_FREE char *path = path_join(repository->top, name.ptr);
-        if (table_get(&own, name) || plan_lets_write(plan, path) ||
-            path_is_within(path, plan->folder) || ++count > STALE_SHOWN_MAX)
-            continue;
-        buf_add_byte(&words, ' ');
-        text_add_shell(&words, span_of(path));
-    }
-    table_free(&own, NULL);
-    if (count)
-        log_line("warning: git could not update %zu read-only file%s outside the workspace, and "
-                 "`git commit -a` would revert the change; to finish, run: git --literal-pathspecs "
-                 "restore --%s%s",
-                 count, count == 1 ? "" : "s", buf_text(&words),
-                 count > STALE_SHOWN_MAX ? " (and more; see git status)" : "");
 }
 
 static void add_once(struct words *paths, char *path)

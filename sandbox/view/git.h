@@ -18,15 +18,6 @@ void git_complete_view(struct plan *plan, const struct repository *repository);
  */
 void git_ignore_checkouts(const struct plan *plan, struct buf *patterns);
 
-/*
- * From a subdirectory, a checkout moves HEAD and the index but cannot change the files around the
- * workspace, and git exits with 0 all the same. The first keeps the index as it was before the run,
- * or gives -1 if that cannot happen. After the run, the second names the files that were left
- * behind.
- */
-int git_open_index(const struct plan *plan, const struct repository *repository);
-void git_review(const struct plan *plan, const struct repository *repository, int index);
-
 /* Adds the hook directories, included files and scripts that a repository's settings name. */
 void git_add_named(struct words *paths, const char *git_dir, const char *home);
 /* The same with `top` as the working tree, unless it is NULL. */

@@ -81,8 +81,9 @@ static bool add_workspace(struct plan *plan, enum view_access access, const char
 }
 
 /*
- * Git compares all of a working tree, so what lies around a workspace is shown, read-only. Commits
- * may go to a directory outside the workspace, which `roots` gets.
+ * Git compares all of a working tree, so what lies around a workspace is shown: read-only, until
+ * it becomes a private copy (rest.h). Commits may go to a directory outside the workspace, which
+ * `roots` gets.
  */
 static bool add_repository(struct repository *repository, struct plan *plan, enum mount_kind kind,
                            const char *state, struct words *roots, struct words *readable,
@@ -221,7 +222,6 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     view->path = tools_add(plan, wishes->command);
     view->user = system_user_name();
     git_complete_view(plan, &view->repository);
-    view->git_index = git_open_index(plan, &view->repository);
     TRY(git_settings_add(&view->git_files, plan, &view->repository, &wishes->hide, err));
 
     /* From here on the view only narrows. */
@@ -244,7 +244,6 @@ void view_free(struct view *view)
     mem_free(view->path);
     mem_free(view->user);
     words_free(&view->git_files);
-    file_close(&view->git_index);
     repository_free(&view->repository);
     file_close(&view->home_lock);
     hidden_free(&view->hidden);

@@ -45,10 +45,9 @@ struct view {
     struct watcher *watcher;      /* on each directory that was surveyed; or NULL */
     int home_lock;
     struct hidden hidden;
-    int git_index; /* for git_review */
 };
 
-#define VIEW_EMPTY ((struct view){.home_lock = -1, .git_index = -1})
+#define VIEW_EMPTY ((struct view){.home_lock = -1})
 
 /* `plan->blank` must be set. */
 MUST_USE bool view_build(struct view *view, struct plan *plan, const struct view_wishes *wishes,

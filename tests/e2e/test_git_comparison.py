@@ -61,6 +61,8 @@ COMMANDS = """
     git stash list
     git stash pop
     git commit -am more
+    git mv $TOP/README . || test $PWD = $TOP; git mv $TOP/apps/api api; git status --short
+    git mv api $TOP/apps/moved; git status --short; git reset --hard
     git switch other
     git status --short; cat $TOP/.claude/settings.json $TOP/.env.development $TOP/apps/api/index
     git switch topic
@@ -137,8 +139,6 @@ def compare(box, mode, start):
     box.host("sh", "-ec", "rm -rf project tree servers; mv saved/* .", cwd=box.home)
 
     flags = ["--workspace", mode, "--write", box.home / "servers"]
-    if mode == "write" and start == "project/apps/web":
-        flags += ["--write", box.workspace]  # the commands change files all over the repository
     inside = box.sh(script(COMMANDS), cwd=directory, flags=flags, status=None)
     assert not differences(outside, inside.stdout), inside.stderr
     if mode == "copy" or "workspace apply" in inside.stderr:

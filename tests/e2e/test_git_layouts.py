@@ -20,7 +20,8 @@ def changed(box, **options):
 
 def test_p8_a_commit_from_a_subdirectory_holds_only_the_change(box):
     done = box.sh(COMMIT, cwd=box.workspace / "apps/web")
-    assert done.stdout == " M file\n" and f"rest of the repository {box.workspace}" in done.stderr
+    assert done.stdout == " M file\n" and done.stderr == ""
+    assert not list(box.gateway.state.glob("workspaces/*-*"))
     assert changed(box) == ["inside", "M", "apps/web/file"]
 
 
@@ -34,16 +35,6 @@ def test_p7_from_a_subdirectory_the_rest_is_unchanged_guarded_and_hidden(box):
     assert (box.workspace / "apps/api/file").read_text() == "one\n"
     assert (box.workspace / ".git/config").read_text() == before
     assert not (box.workspace / ".git/hooks/pre-commit").exists()
-
-
-def test_files_that_a_checkout_could_not_update_are_named(box):
-    box.host("sh", "-ec", "git switch -qc other; echo two | tee apps/*/file; git commit -qam two;"
-                          "git switch -q main; echo mine >file")
-    done = box.sh("git switch -q other; echo work >>file", cwd=box.workspace / "apps/web")
-    assert "could not update 1 read-only file " in done.stderr
-    box.host("sh", "-ec", done.stderr.split("to finish, run: ")[1].split("\n")[0])
-    assert box.host("git", "status", "-s").stdout == " M apps/web/file\n M file\n"
-    assert "warning" not in box.sh("git commit -qm x .", cwd=box.workspace / "apps/web").stderr
 
 
 def test_a_subdirectory_of_a_linked_worktree_commits(box):
