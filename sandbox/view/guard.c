@@ -112,6 +112,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     TRY(survey_roots(&survey, &view->roots, plan->home, err));
     TRY(survey_roots(&survey, readable, plan->home, err));
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);
+    words_add_all(&view->shared, (const char *const *)survey.shared.of);
     TRY(hide(view, plan, wishes, &survey, err));
 
     if (view->roots.count) {

@@ -188,6 +188,15 @@ static bool pass_over(struct walk *walk, const char *path, struct error *err)
     return true;
 }
 
+static bool is_shared(int directory)
+{
+    struct stat status;
+    TRY(fstat(directory, &status) == 0);
+    if (status.st_uid == geteuid())
+        return status.st_gid != getegid();
+    return (status.st_mode & (S_IWGRP | S_IWOTH)) && faccessat(directory, ".", W_OK, 0) == 0;
+}
+
 static bool visit(struct walk *walk, const char *path, struct error *err)
 {
     struct survey *survey = walk->survey;
@@ -204,6 +213,8 @@ static bool visit(struct walk *walk, const char *path, struct error *err)
     struct directory directory = {path, fd};
     TRY(!survey->on_directory || survey->on_directory(survey->context, path, fd, err));
     TRY(visit_entries(walk, &directory, err));
+    if (is_shared(fd))
+        WORDS_ADD(&survey->shared, path);
     if (is_repository(&directory))
         visit_repository(walk, path, fd);
     return true;
@@ -235,5 +246,6 @@ void survey_free(struct survey *survey)
     words_free(&survey->hidden);
     words_free(&survey->sockets);
     words_free(&survey->closed);
+    words_free(&survey->shared);
     words_free(&survey->repositories);
 }

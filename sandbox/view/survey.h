@@ -25,6 +25,7 @@ struct survey {
     struct words hidden;   /* files and links with a hidden name; hidden.h decides on each */
     struct words sockets;
     struct words repositories; /* git's own folders: .git, a submodule's, a linked worktree's */
+    struct words shared; /* directories of another user or group that the caller may write in */
     struct words closed; /* the caller's folders that cannot be listed, but an agent could open */
 };
 

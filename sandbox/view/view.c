@@ -239,6 +239,7 @@ void view_free(struct view *view)
 {
     words_free(&view->roots);
     words_free(&view->repositories);
+    words_free(&view->shared);
     guard_record_free(&view->guards);
     watcher_free(view->watcher);
     mem_free(view->path);

@@ -38,6 +38,7 @@ struct view {
     struct words roots;           /* the writable folders that were asked for */
     struct guard_record *guards;  /* for the roots; NULL if there are none */
     struct words repositories;    /* the git directories that the survey found */
+    struct words shared;          /* and the directories of other users and groups */
     char *path;                   /* the value for PATH inside */
     char *user;                   /* and for USER */
     struct words git_files;       /* the user's git settings, as the files of a job */

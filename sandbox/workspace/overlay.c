@@ -86,7 +86,10 @@ static bool write_text(const char *path, struct span text)
     return fd >= 0 && file_write_fd(fd, text, &ignored);
 }
 
-/* Makes the components of `path` that follow its first `done` bytes. The last has `type`. */
+/*
+ * Makes the components of `path` that follow its first `done` bytes. The last has `type`, where 0
+ * is a directory that hides nothing.
+ */
 static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
                             struct span text)
 {
@@ -97,6 +100,8 @@ static bool make_components(const struct mount *root, const char *path, size_t d
     if (path[end])
         return make_directory(mask) && make_components(root, path, end, type, text) &&
                copy_status(mask, host, S_IFDIR);
+    if (!type)
+        return make_directory(mask) && copy_status(mask, host, S_IFDIR);
     if (type == S_IFCHR) /* a whiteout */
         return mknod(mask, S_IFCHR, 0) == 0;
     TRY(type == S_IFREG ? write_text(mask, text)
@@ -185,6 +190,21 @@ static bool add_masks(struct plan *plan, const struct words *hide, const struct 
             continue;
         mount->kind = MOUNT_MASK;
         mount->is_late = false;
+    }
+    return true;
+}
+
+/*
+ * To change an entry, the kernel copies up the directories above it, and it refuses one whose owner
+ * or group has no name in the user namespace. The topmost layer decides, and masks are the user's.
+ */
+static bool adopt_directories(const struct plan *plan, const struct words *shared,
+                              struct error *err)
+{
+    for (size_t i = 0; i < shared->count; i++) {
+        const struct mount *root = plan_mount_over(plan, shared->of[i]);
+        if (root && root->kind == MOUNT_COPY && strcmp(root->path, shared->of[i]) != 0)
+            TRY(write_mask(root, shared->of[i], 0, SPAN(""), err));
     }
     return true;
 }
@@ -356,7 +376,7 @@ static bool choose_roots(struct plan *plan, const struct repository *repository,
     return true;
 }
 
-static bool check_root(const char *root, const char *state, struct error *err)
+static bool check_root(const char *root, enum copy_kind kind, const char *state, struct error *err)
 {
     struct stat status;
     AUTO_FREE char *real_state = realpath(state, NULL);
@@ -365,8 +385,12 @@ static bool check_root(const char *root, const char *state, struct error *err)
                     "the state folder %s, where copies are kept, is inside %s; move it out "
                     "with --state",
                     real_state, root);
-    /* The kernel copies no file up whose owner or group has no name in the user namespace. */
-    if (stat(root, &status) == 0 && (status.st_uid != geteuid() || status.st_gid != getegid()))
+    /*
+     * The kernel copies no file up whose owner or group has no name in the user namespace. That is
+     * no matter for git in the rest of a live run's tree, since git replaces the files it changes.
+     */
+    if (kind == COPY_OVERLAY && stat(root, &status) == 0 &&
+        (status.st_uid != geteuid() || status.st_gid != getegid()))
         return FAIL(err,
                     "%s belongs to %u:%u, and in a private copy only files of your own user "
                     "and group, %u:%u, can be changed; run with that user and group, as by "
@@ -428,7 +452,7 @@ static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind,
                       const struct words *roots, const char *state, struct error *err)
 {
     for (size_t i = 0; i < roots->count; i++)
-        TRY(check_root(roots->of[i], state, err));
+        TRY(check_root(roots->of[i], kind, state, err));
     *copy = copy_create(state, name, kind, plan->folder, roots, err);
     TRY(*copy && remove_mounts(*copy, err) && (kind == COPY_HELD || changes_resume(*copy, err)));
     for (size_t i = 0; i < (*copy)->roots.count; i++)
@@ -453,7 +477,8 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
         words_free(&configs);
     TRY(protect_all(plan, &wishes->protect, &fixed, err) &&
         add_masks(plan, &wishes->hide, &configs, &masked, err) && hold_places(plan, &fixed, err) &&
-        add_whiteouts(plan, &wishes->hide, &masked, err));
+        add_whiteouts(plan, &wishes->hide, &masked, err) &&
+        adopt_directories(plan, &view->shared, err));
     if (copy->kind == COPY_HELD)
         return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
     return changes_begin_run(copy, &masked, &fixed, err) && copy_mark_used(copy, err);

@@ -76,3 +76,9 @@ def test_what_is_kept_takes_no_more_room_than_it_took_inside(box):
     copy = kept(done.stderr)[f"{box.home}/a"]
     assert (copy / "b/50").stat().st_nlink == 52 and (copy / "sparse").stat().st_size == 2 ** 23
     assert int(box.host("du", "-sk", copy.parent).stdout.split()[0]) < 1500
+
+
+def test_what_lies_too_deep_to_keep_is_named_and_the_rest_is_kept(box):
+    done = box.sh(f"mkdir -p ../a/{'d/' * 260}; touch ../a/{'d/' * 260}file; echo work >../a/z")
+    assert f"cannot keep all of {box.home}/a" in done.stderr
+    assert (kept(done.stderr)[f"{box.home}/a"] / "z").read_text() == "work\n"

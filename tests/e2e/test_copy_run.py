@@ -349,3 +349,15 @@ def test_p1_a_reload_cannot_name_a_secret_that_the_copy_shows(box):
 def test_p7_the_users_back_end_refuses_a_copy(gateway, programs):
     done = Container(gateway, programs).run("true", flags=COPY, status=125)
     assert "cannot apply workspace copy" in done.stderr
+
+
+def test_p8_files_can_be_made_and_replaced_in_a_directory_of_another_group(box):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    file = box.write("shared/deep/file", "old\n")
+    box.hand_over()
+    for path in (file, file.parent, file.parent.parent):
+        os.chown(path, -1, 4321)
+    box.sh("cd shared/deep; echo new >made; rm file; cp made file", flags=COPY)
+    box.host(box.postern, "workspace", "apply")
+    assert file.read_text() == (file.parent / "made").read_text() == "new\n"

@@ -1,6 +1,8 @@
 """In a live run from a subdirectory, the rest of the working tree is a private copy (P7, P8)."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -80,3 +82,28 @@ def test_p8_where_no_overlay_can_be_made_git_fails_whole(box):
     assert done.stdout == "first\n" and f"give {top} to --write" in done.stderr
     assert box.host("git", "status", "-sb", ".").stdout == "## main\n?? mine\n"
     box.sh("git switch other", flags=["--state", top / "state", "--write", top])
+
+
+def test_p8_git_fails_whole_if_the_kernel_refuses_the_overlay(box):
+    if os.geteuid():
+        pytest.skip("only root can mount here")
+    # An upper layer cannot lie on an overlay, as in a container with no volume.
+    script = """cd; mkdir -p on/lower on/upper on/work on/merged; chown -R $0 on
+        mount -t overlay -o lowerdir=on/lower,upperdir=on/upper,workdir=on/work none on/merged
+        cd project/apps/web; exec "$@" """
+    words = box.words("sh", "-c", "! git switch other", flags=["--state", box.home / "on/merged/s"])
+    box.hand_over()
+    done = box.gateway.execute(["unshare", "--mount", "sh", "-ec", script, box.uid, *box.as_user,
+                                *words], {**box.gateway.env, **box.env})
+    assert "cannot mount a private copy" in done.stderr and "--workspace" not in done.stderr
+    assert box.host("git", "status", "-sb").stdout == "## main\n"
+    assert not list(box.home.glob("on/upper/s/workspaces/*-*"))
+
+
+def test_p8_a_switch_is_whole_in_a_tree_of_another_group(box):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    box.hand_over()
+    subprocess.run(["chgrp", "-R", "4321", box.home / "project"], check=True)
+    assert box.sh("git switch -q other; git status -s; cat ../api/file").stdout == "two\n"
+    assert apply(box) == "" and (box.workspace / "../api").stat().st_gid == 4321
