@@ -7,6 +7,7 @@
  * In the order in which things happen:
  *
  *   before a run   commits_record.c    notes the host's refs, HEAD and index: the record
+ *                  commits_resume.c    brings a resumed copy up to date, where that is safe
  *   diff, apply    commits.c           finds the git directories among the changed paths
  *                  commits_merge.c     compares record, copy and host, and decides what moves
  *                  commits_plan.c      turns that into steps
@@ -22,6 +23,8 @@
  * then commits_treatment for every changed path. All paths are absolute paths on the host.
  */
 #pragma once
+
+#include <sys/types.h>
 
 #include "common/buf.h"
 #include "sandbox/words.h"
@@ -47,12 +50,23 @@ struct commits_copy {
 
 /*
  * Notes the refs, HEAD, index and configuration that the host has, so that the user's later changes
- * can be told from the agent's. `git_dirs` has every directory named .git under the roots; their
- * submodules and worktrees, and roots that are git's, are found here. It starts no program in the
- * first run of a copy.
+ * can be told from the agent's, and brings a resumed copy up to date with them. `git_dirs` has
+ * every directory named .git under the roots; their submodules and worktrees, and roots that are
+ * git's, are found here. It starts no program in the first run of a copy.
  */
 MUST_USE bool commits_record(const struct commits_copy *copy, const struct words *git_dirs,
                              struct error *err);
+
+/* `type` is S_IFREG, S_IFDIR for a directory that hides the host's, or S_IFCHR for a whiteout. */
+typedef bool commits_pin_writer(void *context, const char *path, mode_t type, struct span text,
+                                struct error *err);
+/*
+ * Gives the files that hold the recorded refs, HEAD and index, to be mounted between the copy's
+ * layers and the host. With the host's own, a commit of the user's during the run would give the
+ * agent a new HEAD with an old index, and its next commit would revert the user's (P8).
+ */
+MUST_USE bool commits_pin(const char *record, commits_pin_writer *write, void *context,
+                          struct error *err);
 
 struct commits_options {
     bool takes_guarded;        /* --guarded */

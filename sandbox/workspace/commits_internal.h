@@ -106,6 +106,12 @@ bool git_dir_is_kept(const struct git_dir *git_dir);
 /* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
 bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
 
+/* commits_resume.c */
+
+/* `states` has what the host has. What the copy cannot follow is put back as commits->record has
+ * it. */
+MUST_USE bool commits_resume(struct commits *commits, struct table *states, struct error *err);
+
 /* commits_files.c */
 
 /* False if continuing the unfinished operation in this git directory would run a program. */

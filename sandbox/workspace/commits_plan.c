@@ -289,6 +289,7 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree)
     if (worktree->base == &worktree->no_record && git_dir->fate != FATE_CREATED)
         return;
     struct git_state *base = git_record_get(&merge->commits->record, span_of(git_dir->path));
+    base->layers = git_dir->root->layer_count;
     base->is_from_copy |= git_dir->fate == FATE_CREATED;
     for (size_t i = 0; git_dir == merge->common && i < merge->names.count; i++) {
         const char *name = merge->names.of[i];

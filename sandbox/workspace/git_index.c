@@ -1,5 +1,6 @@
 #include "sandbox/workspace/git_index.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,7 +12,6 @@
 
 /* Of an entry's flags as `git ls-files --debug` prints them. */
 #define INTENT_TO_ADD 0x20000000UL
-#define SKIP_WORKTREE 0x40000000UL
 #define VERSION_OFFSET 7
 
 const char *git_index_get(const struct git_index *index, const char *path)
@@ -33,12 +33,23 @@ void git_index_free(struct git_index *index)
     words_free(&index->paths);
 }
 
-static char take_flags(struct span *rest)
+void git_index_remove(struct git_index *index, const char *path)
+{
+    mem_free(table_remove(&index->entries, span_of(path)));
+}
+
+bool git_entries_match(const char *a, const char *b)
+{
+    if (!a || !b || !a[0] || !b[0])
+        return !span_of(a).len && !span_of(b).len;
+    return (a[0] == 'N') == (b[0] == 'N') && strcmp(a + 1, b + 1) == 0;
+}
+
+static bool take_intent(struct span *rest)
 {
     span_take(rest, span_search(*rest, SPAN("flags: ")) + strlen("flags: "));
     AUTO_FREE char *digits = span_dup(span_take_until(rest, '\n'));
-    unsigned long flags = strtoul(digits, NULL, 16);
-    return flags & INTENT_TO_ADD ? 'N' : flags & SKIP_WORKTREE ? 'S' : 'H';
+    return strtoul(digits, NULL, 16) & INTENT_TO_ADD;
 }
 
 static bool list(struct git_index *index, const struct repository *repository, bool has_flags,
@@ -46,16 +57,18 @@ static bool list(struct git_index *index, const struct repository *repository, b
 {
     AUTO_BUF struct buf out = {0};
 
-    TRY(GIT_RUN(repository, &out, err, "ls-files", "--stage", "-z", has_flags ? "--debug" : NULL));
+    TRY(GIT_RUN(repository, &out, err, "ls-files", "--stage", "-v", "-z",
+                has_flags ? "--debug" : NULL));
     for (struct span rest = buf_span(&out); rest.len;) {
-        struct span entry = span_take_until(&rest, '\t');
+        struct span tag = span_take_until(&rest, ' '), entry = span_take_until(&rest, '\t');
         AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
         const char *earlier = git_index_get(index, path) ?: "";
         /* A path has three stages at most, and a forged index could repeat one without end. */
         if (strlen(earlier) > KIB)
             return FAIL(err, "the index has one path many times");
-        AUTO_FREE char *entries = mem_format("%s%c %.*s\n", earlier,
-                                             has_flags ? take_flags(&rest) : 'H', SPAN_ARGS(entry));
+        char flag = tag.len && strchr("Ssh", tag.ptr[0]) ? tag.ptr[0] : 'H';
+        AUTO_FREE char *entries = mem_format(
+            "%s%c %.*s\n", earlier, has_flags && take_intent(&rest) ? 'N' : flag, SPAN_ARGS(entry));
         git_index_set(index, path, entries);
     }
     return true;
@@ -91,7 +104,7 @@ bool git_index_read(struct git_index *index, const struct repository *repository
     AUTO_FREE char *path = path_join(repository->git_dir, "index");
 
     unlink(path);
-    /* Version 2 has no room for the flags, and the listing is a third as long without them. */
+    /* Version 2 has no room for intent-to-add, and the listing is a third as long without it. */
     bool has_flags = bytes.len > VERSION_OFFSET && bytes.ptr[VERSION_OFFSET] != 2;
     return !bytes.len ||
            (copy_shared(repository, host, err) && copy_shared(repository, copy, err) &&
@@ -125,7 +138,7 @@ void git_index_subtract(const struct git_index *from, const struct git_index *to
             git_index_set(changes, path, entries);
     }
     for (size_t i = 0; i < from->paths.count; i++) {
-        if (!git_index_get(to, from->paths.of[i]))
+        if (git_index_get(from, from->paths.of[i]) && !git_index_get(to, from->paths.of[i]))
             git_index_set(changes, from->paths.of[i], "");
     }
 }
@@ -134,7 +147,7 @@ void git_index_add_blobs(const char *entries, struct words *ids)
 {
     for (struct span rest = span_of(entries); rest.len;) {
         struct span line = span_take_until(&rest, '\n');
-        bool is_plain = span_equal(span_take_until(&line, ' '), SPAN("H"));
+        bool is_plain = ascii_lower(span_take_until(&line, ' ').ptr[0]) == 'h';
         bool is_submodule = span_equal(span_take_until(&line, ' '), SPAN("160000"));
         if (is_plain && !is_submodule)
             words_take(ids, span_dup(span_take_until(&line, ' ')));
@@ -157,6 +170,7 @@ bool git_index_update(const struct repository *repository, const struct git_inde
     AUTO_BUF struct buf info = {0};
     AUTO_BUF struct buf added = {0};
     AUTO_BUF struct buf skipped = {0};
+    AUTO_BUF struct buf assumed = {0};
     AUTO_BUF struct buf intended = {0};
     int status = 0;
 
@@ -171,13 +185,19 @@ bool git_index_update(const struct repository *repository, const struct git_inde
             struct span line = span_take_until(&rest, '\n');
             if (line.ptr[0] != 'N')
                 buf_printf(&added, "%.*s\t%s%c", SPAN_ARGS(span_skip(line, 2)), path, 0);
-            if (line.ptr[0] != 'H')
-                buf_printf(line.ptr[0] == 'N' ? &intended : &skipped, "%s%c", path, 0);
+            else
+                buf_printf(&intended, "%s%c", path, 0);
+            if (ascii_lower(line.ptr[0]) == 's')
+                buf_printf(&skipped, "%s%c", path, 0);
+            if (islower(line.ptr[0]))
+                buf_printf(&assumed, "%s%c", path, 0);
         }
     }
     buf_add(&info, buf_span(&added));
     TRY(feed(repository, GIT_LIST("update-index", "-z", "--index-info"), &info, NULL, err) &&
         feed(repository, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped,
+             &status, err) &&
+        feed(repository, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"), &assumed,
              &status, err));
     if (!repository->top)
         return true;

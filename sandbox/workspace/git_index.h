@@ -8,7 +8,8 @@
 
 /*
  * The text of each path's entries. That is a line "F MODE ID STAGE" for each stage, where F is S
- * for skip-worktree, N for intent-to-add and H otherwise. Zeroed, it is empty.
+ * for skip-worktree, N for intent-to-add and H otherwise; in lower case for assume-unchanged.
+ * Zeroed, it is empty.
  */
 struct git_index {
     struct table entries;
@@ -35,6 +36,10 @@ void git_index_set(struct git_index *index, const char *path, const char *entrie
 void git_index_free(struct git_index *index);
 #define AUTO_GIT_INDEX AUTO(git_index_free)
 
+/* Whether two paths' entries, which may be NULL, differ at most in the flags that hide a change. */
+bool git_entries_match(const char *a, const char *b);
+/* Leaves the path in `paths`. */
+void git_index_remove(struct git_index *index, const char *path);
 /* Adds to `changes` what makes `from` into `to`. */
 void git_index_subtract(const struct git_index *from, const struct git_index *to,
                         struct git_index *changes);

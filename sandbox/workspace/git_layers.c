@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 #include "sandbox/workspace/tree.h"
 
 #define TEXT_MAX (4 * MIB)
+#define OPAQUE "user.overlay.opaque"
+#define TEMPORARY "postern.lock"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
 const struct commits_root *layered_root_of(const struct commits_copy *copy, const char *path)
@@ -32,10 +35,10 @@ static void add_part(struct layered *directory, int fd, bool is_own)
     }
 }
 
-static struct layered open_in(const struct commits_root *root, size_t layers, const char *path)
+struct layered layered_open_oldest(const struct commits_root *root, size_t count, const char *path)
 {
     AUTO_LAYERED struct layered top = {0};
-    for (size_t i = 0; i < layers; i++)
+    for (size_t i = root->layer_count - count; i < root->layer_count; i++)
         add_part(&top, open(root->layers[i], DIRECTORY_FLAGS), true);
     add_part(&top, open(root->host, DIRECTORY_FLAGS), false);
     return layered_descend(&top, path + strlen(root->host));
@@ -43,18 +46,18 @@ static struct layered open_in(const struct commits_root *root, size_t layers, co
 
 struct layered layered_open(const struct commits_root *root, const char *path)
 {
-    return open_in(root, root->layer_count, path);
+    return layered_open_oldest(root, root->layer_count, path);
 }
 
 struct layered layered_open_host(const struct commits_root *root, const char *path)
 {
-    return open_in(root, 0, path);
+    return layered_open_oldest(root, 0, path);
 }
 
 static bool is_opaque(int fd)
 {
     char value = 0;
-    return fgetxattr(fd, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
+    return fgetxattr(fd, OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 static struct layered open_child(const struct layered *parent, const char *name)
@@ -189,6 +192,75 @@ char *layered_read_text(const struct layered *directory, const char *path)
         return NULL;
     struct span text = buf_span(&bytes);
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
+}
+
+/* Opens the directory `name` of the top layer for writing, and makes it if need be. */
+static int open_upper(int parent, const char *name, mode_t mode)
+{
+    int fd = openat(parent, name, DIRECTORY_FLAGS);
+    struct stat status;
+
+    if (fd < 0) {
+        /* What a whiteout or file hid must stay hidden. */
+        bool was_file = errno != ENOENT && unlinkat(parent, name, 0) == 0;
+        if (mkdirat(parent, name, S_IRWXU) < 0 || (fd = openat(parent, name, DIRECTORY_FLAGS)) < 0)
+            return -1;
+        if ((was_file && fsetxattr(fd, OPAQUE, "y", 1, 0) < 0) || fchmod(fd, mode | S_IRWXU) < 0)
+            file_close(&fd);
+    } else if (fstat(fd, &status) == 0 && !(status.st_mode & S_IWUSR)) {
+        fchmod(fd, status.st_mode | S_IWUSR);
+    }
+    return fd;
+}
+
+static int open_upper_parent(const struct commits_root *root, const char *path)
+{
+    AUTO_FD int fd = open(root->layers[0], DIRECTORY_FLAGS);
+
+    for (const char *start = path + strlen(root->host) + 1, *end;
+         fd >= 0 && (end = strchr(start, '/')); start = end + 1) {
+        AUTO_FREE char *above = span_dup(span_make(path, (size_t)(end - path)));
+        AUTO_LAYERED struct layered shown = layered_open(root, above);
+        AUTO_FD int parent = file_take(&fd);
+        struct stat status = {.st_mode = S_IRWXU};
+        /* The topmost layer that has a directory gives its mode, which is not to change. */
+        if (shown.count)
+            fstat(shown.fds[0], &status);
+        fd = open_upper(parent, above + (start - path), status.st_mode & ALLPERMS);
+    }
+    return file_take(&fd);
+}
+
+bool layered_write(const struct commits_root *root, const char *path, struct span text,
+                   struct error *err)
+{
+    AUTO_FD int parent = open_upper_parent(root, path);
+    const char *name = strrchr(path, '/') + 1;
+    struct stat status;
+
+    if (parent < 0)
+        return FAIL_ERRNO(err, "cannot write %s in the copy", path);
+    if (!text.len ||
+        (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode)))
+        TRY(tree_remove(parent, name, err));
+    if (!text.len)
+        return !layered_types(root, path).copy || mknodat(parent, name, S_IFCHR, 0) == 0 ||
+               FAIL_ERRNO(err, "cannot delete %s in the copy", path);
+    TRY(tree_remove(parent, TEMPORARY, err));
+    AUTO_FD int fd = openat(parent, TEMPORARY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    TRY(fd < 0 || file_write_fd(fd, text, err));
+    return (fd >= 0 && renameat(parent, TEMPORARY, parent, name) == 0) ||
+           FAIL_ERRNO(err, "cannot write %s in the copy", path);
+}
+
+bool layered_copy_up(const struct commits_root *root, const char *path, struct error *err)
+{
+    AUTO_FD int parent = open_upper_parent(root, path);
+
+    TRY(parent < 0 || tree_remove(parent, TEMPORARY, err));
+    return (parent >= 0 && tree_copy_file(AT_FDCWD, path, parent, TEMPORARY) &&
+            renameat(parent, TEMPORARY, parent, strrchr(path, '/') + 1) == 0) ||
+           FAIL_ERRNO(err, "cannot write %s in the copy", path);
 }
 
 struct layered_types layered_types(const struct commits_root *root, const char *path)

@@ -1,5 +1,5 @@
-/* Reads a git directory as a copy's overlay would show it, without mounting. No link is followed.
- */
+/* Reads and writes a git directory as a copy's overlay would, without mounting. No link is
+ * followed. */
 #pragma once
 
 #include <sys/stat.h>
@@ -28,6 +28,8 @@ const struct commits_root *layered_root_of(const struct commits_copy *copy, cons
 /* The absolute `path` in `root`, as the copy has it or as the host does. */
 struct layered layered_open(const struct commits_root *root, const char *path);
 struct layered layered_open_host(const struct commits_root *root, const char *path);
+/* As the copy had it when it was only its `count` oldest layers. */
+struct layered layered_open_oldest(const struct commits_root *root, size_t count, const char *path);
 /* `path` is relative, and may have several components. */
 struct layered layered_descend(const struct layered *from, const char *path);
 void layered_close(struct layered *directory);
@@ -45,6 +47,13 @@ MUST_USE bool layered_read(const struct layered *directory, const char *path, si
                            struct buf *out, struct error *err);
 /* A short file without its last line end, for mem_free; NULL if it cannot be read as text. */
 char *layered_read_text(const struct layered *directory, const char *path);
+
+/* Puts a file with `text` at the absolute `path` in the top layer. If `text` is empty, deletes it.
+ */
+MUST_USE bool layered_write(const struct commits_root *root, const char *path, struct span text,
+                            struct error *err);
+/* Puts a copy of the host's file at `path` in the top layer. */
+MUST_USE bool layered_copy_up(const struct commits_root *root, const char *path, struct error *err);
 
 /* What the copy has at an absolute path, and what the host has: S_IFREG and so on, or 0. */
 struct layered_types {

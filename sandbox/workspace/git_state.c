@@ -7,7 +7,7 @@
 #include "common/encode.h"
 #include "common/file.h"
 
-#define RECORD_VERSION "postern git record 1\n"
+#define RECORD_VERSION "postern git record 2\n"
 #define REF_NAME_MAX 1024
 #define REF_DEPTH_MAX 64
 #define REFS_MAX 2000000
@@ -189,11 +189,18 @@ static bool read_packed(struct git_state *state, const struct layered *directory
     return true;
 }
 
+static bool is_busy(const struct layered *directory)
+{
+    for (const char *const *name = git_operation_names; *name; name++) {
+        if (layered_find(directory, *name).type)
+            return true;
+    }
+    return false;
+}
+
 static bool read_refs(struct git_state *state, const struct layered *directory, struct error *err)
 {
     read_ref(state, directory, "HEAD", "HEAD");
-    for (const char *const *name = git_operation_names; *name; name++)
-        state->is_busy |= layered_find(directory, *name).type != 0;
     /* Loose refs first, as git does: one that is being packed is then seen in either place. */
     return read_loose(state, directory, "refs", "refs", 0, err) &&
            read_packed(state, directory, err);
@@ -203,44 +210,46 @@ bool git_state_read(struct git_state *state, const struct layered *directory, st
 {
     for (size_t i = 0; i < GIT_FILE_COUNT; i++)
         TRY(layered_read(directory, git_file_names[i], GIT_FILE_MAX, &state->files[i], err));
+    state->is_busy = is_busy(directory);
     return read_refs(state, directory, err);
 }
 
-bool git_ref_is_own(const struct layered *directory, const struct git_state *base, const char *name)
+/* For a ref of which the layers `own` have no sound loose file: whether the recorded one shows. */
+static bool shows_recorded(const struct layered *own, const char *name, bool was_loose)
 {
-    const struct git_ref *recorded = table_get(&base->refs, span_of(name));
-    struct layered_entry loose = layered_find_path(directory, name);
+    struct layered_entry loose = layered_find_path(own, name);
 
-    if (loose.type == S_IFREG)
-        return loose.is_own;
-    /* A link or a FIFO is no ref, and no deletion of one either. */
+    /* A file that a crash left empty, a link or a FIFO is no ref, and no deletion of one either. */
     if (loose.type && loose.type != S_IFDIR)
-        return false;
-    /* If the user packed a loose ref, the copy's packed-refs may show an older value of it. */
-    return loose.is_own ||
-           (layered_find(directory, "packed-refs").is_own && !(recorded && recorded->is_loose));
+        return true;
+    return was_loose ? !loose.is_own : !layered_find(own, "packed-refs").is_own;
+}
+
+bool git_state_read_copy_refs(struct git_state *state, const struct layered *directory,
+                              const struct git_state *base, struct error *err)
+{
+    /* Without the host's part, which has the user's later changes. */
+    struct layered own = *directory;
+    const struct git_ref *recorded;
+
+    own.count = own.own_count;
+    TRY(read_refs(state, &own, err));
+    for (struct table_cursor at = {0}; (recorded = table_next(&base->refs, &at));) {
+        const struct git_ref *ref = table_get(&state->refs, span_of(recorded->name));
+        /* A repository needs its HEAD. */
+        if (recorded->value && !(ref && ref->is_loose) &&
+            (strcmp(recorded->name, "HEAD") == 0 ||
+             shows_recorded(&own, recorded->name, recorded->is_loose)))
+            git_state_set(state, recorded->name, recorded->value)->is_loose = recorded->is_loose;
+    }
+    state->is_busy = is_busy(directory);
+    return true;
 }
 
 bool git_state_read_copy(struct git_state *state, const struct layered *directory,
                          const struct git_state *base, struct error *err)
 {
-    AUTO_WORDS struct words names = {0};
-
-    TRY(read_refs(state, directory, err));
-    git_state_names(state, base, &names);
-    WORDS_ADD(&names, "HEAD");
-    for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.of[i], *recorded = git_state_get(base, name);
-        const struct git_ref *ref = table_get(&state->refs, span_of(name));
-        if (git_value_equal(git_state_get(state, name), recorded))
-            continue;
-        /* A file that a crash left empty is no deletion, and a repository needs its HEAD. */
-        bool is_broken =
-            !(ref && ref->is_loose) &&
-            (i + 1 == names.count || layered_find_path(directory, name).type == S_IFREG);
-        if (is_broken || !git_ref_is_own(directory, base, name))
-            git_state_set(state, name, recorded);
-    }
+    TRY(git_state_read_copy_refs(state, directory, base, err));
     for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
         struct layered_entry file = layered_find_path(directory, git_file_names[i]);
         if (file.is_own && (!file.type || file.type == S_IFREG))
@@ -249,6 +258,47 @@ bool git_state_read_copy(struct git_state *state, const struct layered *director
             buf_add(&state->files[i], buf_span(&base->files[i]));
     }
     return true;
+}
+
+bool git_state_catch_up(struct git_state *base, const struct git_state *host,
+                        const struct commits_root *root, const char *path, struct error *err)
+{
+    AUTO_WORDS struct words names = {0};
+    AUTO_WORDS struct words moved = {0};
+
+    git_state_names(base, host, &names);
+    WORDS_ADD(&names, "HEAD");
+    for (size_t i = 0; i < names.count; i++) {
+        if (!git_value_equal(git_state_get(base, names.of[i]), git_state_get(host, names.of[i])))
+            WORDS_ADD(&moved, names.of[i]);
+    }
+    /* P8: a user who goes back to a state from before the last apply has moved the branch. */
+    for (size_t count = MAX(base->layers, (size_t)1); moved.count && count < root->layer_count;
+         count++) {
+        AUTO_LAYERED struct layered directory = layered_open_oldest(root, count, path);
+        AUTO_GIT_STATE struct git_state frozen = {0};
+        TRY(git_state_read_copy_refs(&frozen, &directory, base, err));
+        for (size_t i = 0; i < moved.count; i++) {
+            const struct git_ref *ref = table_get(&frozen.refs, span_of(moved.of[i]));
+            if (git_value_equal(ref ? ref->value : NULL, git_state_get(host, moved.of[i])))
+                git_state_set(base, moved.of[i], ref ? ref->value : NULL)->is_loose =
+                    ref && ref->is_loose;
+        }
+    }
+    return true;
+}
+
+void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out)
+{
+    AUTO_WORDS struct words names = {0};
+
+    git_state_names(state, state, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        const struct git_ref *ref = table_get(&state->refs, span_of(names.of[i]));
+        if (git_is_object_id(span_of(ref->value)) && (takes_loose || !ref->is_loose))
+            buf_printf(out, "%s%s %s\n", buf_len(out) ? "" : "# pack-refs with: sorted \n",
+                       ref->value, ref->name);
+    }
 }
 
 void git_state_free(struct git_state *state)
@@ -287,11 +337,13 @@ bool git_field_take(struct span *cursor, struct span *field)
 
 static void format_state(const struct git_state *state, struct buf *out)
 {
+    AUTO_FREE char *layers = mem_format("%zu", state->layers);
     const struct git_ref *ref;
 
     git_field_add_text(out, state->path);
     git_field_add_text(out, state->is_busy ? "busy" : NULL);
     git_field_add_text(out, state->is_from_copy ? "from copy" : NULL);
+    git_field_add_text(out, layers);
     for (size_t i = 0; i < GIT_FILE_COUNT; i++)
         git_field_add(out, buf_span(&state->files[i]).ptr, buf_len(&state->files[i]));
     for (struct table_cursor at = {0}; (ref = table_next(&state->refs, &at));) {
@@ -305,11 +357,14 @@ static void format_state(const struct git_state *state, struct buf *out)
 static bool parse_state(struct git_state *state, struct span *rest)
 {
     struct span name, value, field;
+    uint64_t layers = 0;
 
     TRY(git_field_take(rest, &field));
     state->is_busy = field.ptr;
     TRY(git_field_take(rest, &field));
     state->is_from_copy = field.ptr;
+    TRY(git_field_take(rest, &field) && span_to_number(field, SIZE_MAX, &layers));
+    state->layers = layers;
     for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
         TRY(git_field_take(rest, &field));
         buf_add(&state->files[i], field);

@@ -34,16 +34,26 @@ struct git_state {
     struct buf files[GIT_FILE_COUNT];
     bool is_busy;      /* in a merge, rebase or the like */
     bool is_from_copy; /* recorded: the copy made it, and the host got it through `apply` */
+    size_t layers;     /* recorded: how many layers the copy had when the two sides last agreed */
 };
 
 MUST_USE bool git_state_read(struct git_state *state, const struct layered *directory,
                              struct error *err);
-/*
- * The state that the agent left: what the copy wrote, and `base` for all else. The overlay would
- * show the user's later changes there, which are not the agent's.
- */
+/* The state that the agent sees and leaves: what the copy wrote, and `base` for all else. */
 MUST_USE bool git_state_read_copy(struct git_state *state, const struct layered *directory,
                                   const struct git_state *base, struct error *err);
+/* The same without `files`. */
+MUST_USE bool git_state_read_copy_refs(struct git_state *state, const struct layered *directory,
+                                       const struct git_state *base, struct error *err);
+/*
+ * Where the host has a value that the copy had in a frozen layer, makes that the value in `base`.
+ * Such a value came by the `apply` of a copy which shares the layer, and is no work of the user's.
+ */
+MUST_USE bool git_state_catch_up(struct git_state *base, const struct git_state *host,
+                                 const struct commits_root *root, const char *path,
+                                 struct error *err);
+/* The text of a `packed-refs` with the refs that are not loose, or with all that it can hold. */
+void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out);
 void git_state_free(struct git_state *state);
 #define AUTO_GIT_STATE AUTO(git_state_free)
 
@@ -55,9 +65,6 @@ const char *git_state_head(const struct git_state *state);
 const char *git_state_commit(const char *head, const struct git_state *refs);
 /* Adds the names of the refs that either has, sorted, without HEAD. */
 void git_state_names(const struct git_state *a, const struct git_state *b, struct words *names);
-/* Whether the copy decides this ref's value, even if that is still the recorded one. */
-bool git_ref_is_own(const struct layered *directory, const struct git_state *base,
-                    const char *name);
 
 /* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` has those of all `refs`. */
 bool git_ref_collides(const struct git_state *refs, const struct table *directories,

@@ -400,8 +400,9 @@ static bool run_index(const struct batch *batch, struct error *err)
         const struct git_step *step = &batch->of[i];
         const char *entries = git_index_get(&now, step->name), *to = target_of(batch, step);
         /* Flags are set in a second call, which a crash may have cut off. */
-        bool is_half_done = to && to[0] != 'H' && (!entries || strcmp(entries + 1, to + 1) == 0);
-        if (is_half_done || git_value_equal(entries, source_of(batch, step)))
+        bool is_half_done = to && !git_value_equal(entries, to) &&
+                            (git_entries_match(entries, to) || (!entries && to[0] == 'N'));
+        if (is_half_done || git_entries_match(entries, source_of(batch, step)))
             git_index_set(&changes, step->name, to ?: "");
     }
     return git_index_update(&batch->repository, &changes, err);
@@ -536,8 +537,9 @@ static bool check_index(const struct batch *batch, struct error *err)
     for (size_t i = 0; i < batch->count; i++) {
         const struct git_step *step = &batch->of[i];
         const char *entries = git_index_get(&now, step->name);
-        bool has_flag = step->after && step->after[0] != 'H';
-        if (!is_expected(step, entries) && !has_flag)
+        /* An intent to add is lost if its file is missing. */
+        if (!git_entries_match(entries, step->before) && !git_entries_match(entries, step->after) &&
+            (entries || !git_has_prefix(step->after, "N")))
             return refuse("what is staged for ", step->name, step->git_dir, err);
     }
     return true;

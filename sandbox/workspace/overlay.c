@@ -460,6 +460,13 @@ static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind,
     return true;
 }
 
+static bool pin_git_file(void *plan, const char *path, mode_t type, struct span text,
+                         struct error *err)
+{
+    const struct mount *root = root_above(plan, path);
+    return !root || overlay_is_masked(plan, path) || write_mask(root, path, type, text, err);
+}
+
 bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
                   const struct view_wishes *wishes, struct error *err)
 {
@@ -481,7 +488,9 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
         adopt_directories(plan, &view->shared, err));
     if (copy->kind == COPY_HELD)
         return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
-    return changes_begin_run(copy, &masked, &fixed, err) && copy_mark_used(copy, err);
+    AUTO_FREE char *record = copy_path(copy, "git");
+    return changes_begin_run(copy, &masked, &fixed, err) &&
+           commits_pin(record, pin_git_file, plan, err) && copy_mark_used(copy, err);
 }
 
 bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
