@@ -230,6 +230,7 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
         WORDS_ADD(&job.command, arguments->operands[i]);
     TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
     hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
+    TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
     if (!run->guest && !arguments_has(arguments, "quiet"))
         hidden_announce(&run->view.hidden, &run->plan);
     TRY(describe_sandbox(run, &job, err));
@@ -282,6 +283,7 @@ static void wind_up(struct run *run, bool is_quiet)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
+    hidden_review(&run->view.hidden, &run->plan);
     copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
     if (held)
         held_offer(run->view.guards->state, held);
