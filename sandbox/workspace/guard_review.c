@@ -1,6 +1,7 @@
 #include "sandbox/workspace/guard_review_internal.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -76,6 +77,55 @@ static bool is_after_death(const struct review *review, const char *path)
            status.st_ctime > review->died && status.st_mtime > review->died;
 }
 
+/* Moves the credential file `name` of the tree at `aside`, once `path`, to the same place under
+ * `kept`. */
+static bool keep_hidden_file(const char *kept, const char *path, const char *aside,
+                             const char *name, struct error *err)
+{
+    AUTO_FREE char *from = tree_join(aside, name);
+    AUTO_FREE char *old = tree_join(path, name);
+    AUTO_FREE char *top = path_join(kept, basename(path));
+    AUTO_FREE char *to = tree_join(top, name);
+    AUTO_FREE char *directory = path_parent(to);
+    const char *entry;
+    AUTO_FD int parent = saved_open_parent(from, &entry);
+
+    review_make_writable(parent);
+    TRY(file_make_folder(directory, 0700, err));
+    if (renameat(parent, entry, AT_FDCWD, to) < 0)
+        return FAIL_ERRNO(err, "cannot move %s", from);
+    log_line("%s may hold your credentials, so it is not held; it is now %s", old, to);
+    return true;
+}
+
+/*
+ * The agent can give a guarded name to a directory with the user's hidden files in it. A held copy
+ * would show those in its diff, and `discard` would destroy them (P1, P8), so they stay on the
+ * host.
+ */
+static bool keep_hidden_files(const struct review *review, const char *path, const char *aside,
+                              const char *suffix, struct error *err)
+{
+    AUTO(survey_free) struct survey survey = {0};
+    AUTO_FREE char *kept =
+        mem_format("%.*spostern-kept-%s", (int)(basename(path) - path), path, suffix);
+
+    TRY(survey_tree(&survey, aside, review->guards->home, err));
+    if (names_is_hidden(path))
+        WORDS_ADD(&survey.hidden, aside);
+    for (size_t i = 0; i < survey.hidden.count; i++) {
+        const char *file = survey.hidden.of[i], *rest = file + strlen(aside);
+        const struct file_id identity = file_id_of(file);
+        struct stat status;
+        /* P7: an .envrc is a program too, unless it is the one that was hidden. */
+        bool is_agents = names_is_settings(basename(rest[0] ? rest : path)) &&
+                         !table_get(&review->covered, TABLE_KEY(identity));
+        if (!is_agents && saved_stat(file, &status) && S_ISREG(status.st_mode))
+            TRY(keep_hidden_file(kept, path, aside, rest + (rest[0] == '/'), err));
+    }
+    return true;
+}
+
 void review_put_back(struct review *review, const struct saved *saved, const char *top,
                      const char *name)
 {
@@ -100,6 +150,14 @@ void review_put_back(struct review *review, const struct saved *saved, const cha
         return;
     }
     struct stat status;
+    if (is_there && !saved_find(saved, name)) {
+        if (!keep_hidden_files(review, path, aside, suffix, &why)) {
+            log_line("warning: %s; what the run left at %s is in %s", why.text, path, aside);
+            return;
+        }
+        if (lstat(aside, &status) < 0)
+            return;
+    }
     if (!saved_find(saved, name) && lstat(aside, &status) == 0 && S_ISDIR(status.st_mode))
         (void)!tree_list_at(aside, &entries);
     if (!saved_write(saved, top, name, &why)) {

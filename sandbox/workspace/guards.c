@@ -592,7 +592,8 @@ static bool is_tracked(const char *path)
            GIT_RUN(&repository, &names, &ignored, "ls-files", "--", path) && buf_len(&names);
 }
 
-static void mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
+/* Gives whether the file has credentials that the agent must not see. */
+static bool mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
 {
     const struct guard *guard = guards ? guard_record_over(guards, real) : NULL;
     bool is_in_plain_copy = guard && guard->kind == GUARD_PRIVATE && !guard->is_config &&
@@ -602,12 +603,14 @@ static void mask_config(const struct guard_record *guards, struct plan *plan, co
     struct error ignored;
 
     if ((guard && guard->kind == GUARD_LIVE) || !(is_in_plain_copy || plan_shows(plan, real)))
-        return;
+        return guard && guard->kind == GUARD_PRIVATE && guard->is_config &&
+               !span_equal(saved_text(&guard->host), saved_text(&guard->given));
     bool is_read = saved_read(&file, real, "", &ignored);
     sanitize(saved_text(&file), &clean);
     /* Git would take the mask on a tracked file for an edit (P8). */
-    if ((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_tracked(real))
-        plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
+    TRY((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_tracked(real));
+    plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
+    return true;
 }
 
 static void add_regular_file(struct words *files, const char *path)
@@ -625,6 +628,7 @@ void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
         AUTO_WORDS struct words files = {0};
         AUTO_FREE char *config = path_join(repositories->of[i], "config");
         AUTO_FREE char *own = path_join(repositories->of[i], "config.worktree");
+        bool has_secret_outside = false;
         add_regular_file(&files, config);
         add_regular_file(&files, own);
 
@@ -632,7 +636,8 @@ void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
             AUTO_GIT_CONFIG struct git_config settings = {0};
             AUTO_FREE char *directory = path_parent(files.of[next]);
             struct error ignored;
-            mask_config(guards, plan, files.of[next]);
+            has_secret_outside |= mask_config(guards, plan, files.of[next]) &&
+                                  !path_is_within(files.of[next], repositories->of[i]);
             (void)!git_config_read(&settings, files.of[next], &ignored);
             for (size_t j = 0; j < settings.count; j++) {
                 const struct git_setting *setting = &settings.of[j];
@@ -642,6 +647,9 @@ void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                 add_regular_file(&files, included);
             }
         }
+        /* P1: the next run knows that file only by the includes, which a rename would break. */
+        for (size_t j = 0; has_secret_outside && j < files.count; j++)
+            expose_pin_above(plan, files.of[j]);
     }
 }
 

@@ -97,3 +97,21 @@ def test_p7_git_on_the_host_reads_no_config_of_the_agents_during_a_run(box):
     assert not (box.workspace / "ran").exists()
     run.communicate("\n")
     assert not (box.workspace / ".git/commondir").exists()
+
+
+def test_p1_a_rename_does_not_uncover_an_included_config(box, repo):  # noqa: F811
+    box.write("conf/extra", f"[http]\nextraheader = Authorization: {TOKEN}\n")
+    host(box, "git init -q lib; git -C lib config include.path ../../conf/extra")
+    box.sh("mv conf moved || :; mkdir deep; mv lib deep || rm -rf lib || :")
+    assert TOKEN not in box.sh("cat */extra").stdout
+
+
+def test_p8_a_hidden_file_that_moves_under_a_guarded_name_is_not_held(box, repo):  # noqa: F811
+    box.write("docker/Dockerfile", "FROM scratch\n")
+    for name in (".env", "a/prod.env"):
+        box.write(f"docker/{name}", f"_authToken={TOKEN}\n")
+    done = box.sh("mv docker .devcontainer")
+    assert "held: .devcontainer/Dockerfile" in done.stderr and ".env may hold your" in done.stderr
+    assert TOKEN not in host(box, f"{box.postern} workspace diff; {box.postern} workspace discard")
+    assert host(box, "cd postern-kept-*/.devcontainer; cat .env a/prod.env").count(TOKEN) == 2
+    assert TOKEN not in box.sh("grep -r _authToken . || :").stdout
