@@ -99,8 +99,6 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
 
     if (!state && view->roots.count)
         return FAIL_ERRNO(err, "cannot use the state folder");
-    if (view->roots.count)
-        guard_review_remind(state, plan->folder);
     /* What a killed run has left must not pass for the user's own (P7). */
     TRY(!state || guard_review_abandoned(state, err));
     TRY(!view->roots.count || (lock = guard_record_lock_all(state, err)) >= 0);

@@ -10,13 +10,10 @@
 #include "common/random.h"
 #include "common/state.h"
 #include "sandbox/workspace/changes.h"
-#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/rest.h"
+#include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
 
-/* In a held copy's directory: the first of its paths, to ask git about. */
-#define HELD_LIST "paths"
-#define HELD_LISTED_MAX 200
 /* After its last heartbeat, a run is taken to have lived for this long. */
 #define DEATH_MARGIN_SECONDS (6 * GUARD_HEARTBEAT_SECONDS)
 
@@ -29,8 +26,6 @@ const char *review_shown_path(const struct review *review, const char *path)
 
 void review_report(struct review *review, const char *path, const char *what)
 {
-    if (review->lines < HELD_LISTED_MAX && !strstr(path, "/.git/"))
-        buf_add(&review->held, span_make(path, strlen(path) + 1));
     if (review->lines++ < REVIEW_LINES_MAX)
         log_line("held: %s (%s)", review_shown_path(review, path), what);
 }
@@ -247,58 +242,6 @@ static void review_private(struct review *review, const struct guard *guard)
     review->keeps_private = true;
 }
 
-/* Adds those of `paths` that differ from the index of the repository around `workspace`. */
-static void list_modified(const char *workspace, struct span paths, struct words *names)
-{
-    AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_WORDS struct words arguments = {0};
-    AUTO_BUF struct buf out = {0};
-    struct error ignored;
-
-    if (!paths.len || !repository_find(&repository, workspace) || !repository.top)
-        return;
-    WORDS_ADD(&arguments, "ls-files", "-z", "--modified", "--");
-    const size_t options = arguments.count;
-    while (paths.len) {
-        AUTO_FREE char *path = span_dup(span_take_until(&paths, '\0'));
-        if (path_is_within(path, repository.top) && path[strlen(repository.top)])
-            WORDS_ADD(&arguments, path + strlen(repository.top) + 1);
-    }
-    const struct git_call call = {&repository, (const char *const *)arguments.of};
-    if (arguments.count == options || !git_run(&call, &out, &ignored))
-        return;
-    for (struct span rest = buf_span(&out); rest.len;)
-        words_take(names, span_dup(span_take_until(&rest, '\0')));
-}
-
-static bool warn_of_index(const struct copy *copy, struct span paths)
-{
-    AUTO_WORDS struct words names = {0};
-    list_modified(copy->workspace, paths, &names);
-    if (names.count)
-        log_line("warning: git's index has another version of %s%s, so `git commit -a` would undo "
-                 "that change; first apply or discard %s",
-                 names.of[0], names.count > 1 ? " and other guarded files" : "", copy->name);
-    return names.count > 0;
-}
-
-void guard_review_remind(const char *state, const char *workspace)
-{
-    AUTO_WORDS struct words names = {0};
-    struct error ignored;
-
-    for (size_t i = copy_list(state, &names, &ignored) ? 0 : names.count; i < names.count; i++) {
-        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, &ignored);
-        AUTO_BUF struct buf paths = {0};
-        if (!copy || copy->kind != COPY_HELD || strcmp(copy->workspace, workspace) != 0)
-            continue;
-        AUTO_FREE char *list = copy_path(copy, HELD_LIST);
-        /* Once they agree, a later difference is the user's own edit. */
-        if (file_read(list, MIB, &paths, &ignored) && !warn_of_index(copy, buf_span(&paths)))
-            unlink(list);
-    }
-}
-
 static void finish(const struct review *review)
 {
     const struct guard_record *guards = review->guards;
@@ -306,15 +249,13 @@ static void finish(const struct review *review)
 
     if (review->lines > REVIEW_LINES_MAX)
         log_line("held: %zu more", review->lines - REVIEW_LINES_MAX);
-    if (review->copy && warn_of_index(review->copy, buf_span(&review->held))) {
-        AUTO_FREE char *list = copy_path(review->copy, HELD_LIST);
-        struct error ignored;
-        (void)!file_replace_unsynced(list, buf_span(&review->held), 0600, &ignored);
-    }
+    if (review->copy)
+        skip_worktree_for_copy(review->copy, guards);
     if (!review->keeps_private)
         guard_record_remove(guards);
     else if (rename(guards->directory, kept) == 0)
         log_line("the run's copies of the guarded files are kept in %s", kept);
+    skip_worktree_update(guards->state);
 }
 
 static char *review_locked(struct guard_record *guards, time_t died)
@@ -341,7 +282,6 @@ static char *review_locked(struct guard_record *guards, time_t died)
     table_free(&review.covered, NULL);
     table_free(&review.seen, NULL);
     words_free(&review.opened);
-    buf_free(&review.held);
     return name;
 }
 

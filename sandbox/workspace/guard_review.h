@@ -18,11 +18,6 @@ char *guard_review_run(struct guard_record *guards);
 /* The same for each run in the state directory that was killed. It logs how to apply their changes.
  */
 MUST_USE bool guard_review_abandoned(const char *state, struct error *err);
-/*
- * Warns of each held change in `workspace` that git's index has and the user's file lacks, as after
- * a checkout: `git commit -a` would undo it.
- */
-void guard_review_remind(const char *state, const char *workspace);
 /* Logs the commands that show and apply a copy's changes. */
 void guard_review_advise(const char *state, const char *name);
 

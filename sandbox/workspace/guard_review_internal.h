@@ -19,7 +19,6 @@ struct review {
     const char *root;          /* the one that is being searched */
     bool has_moved_up;         /* in this search */
     time_t died;               /* for a run that was killed: later changes are the user's */
-    struct buf held;           /* the paths, each with a NUL after it */
     size_t lines;
     bool keeps_private; /* some of the agent's work is only in the private copies */
 };

@@ -116,7 +116,7 @@ def test_p8_a_switch_of_branch_changes_tracked_guarded_files(box, repo):
     assert done.stdout == "theirs\ntheirs\n"
     assert host(box, "cat .mcp.json .claude/settings.json") == "mine\nmine\n"
     for complaints in (done.stderr, box.run("true").stderr):
-        assert "`git commit -a` would undo" in complaints
+        assert "git skips .claude/settings.json, .mcp.json" in complaints
     apply(box, done.stderr)
     assert host(box, "git status --short") == "" and box.run("true").stderr == ""
 
