@@ -1,5 +1,7 @@
 #include "sandbox/workspace/rest.h"
 
+#include <stdlib.h>
+
 #include "common/file.h"
 #include "common/log.h"
 #include "sandbox/knob.h"
@@ -41,6 +43,28 @@ static void make_read_only(struct plan *plan, const struct repository *repositor
              (int)(advice - why->text), why->text, repository->top);
 }
 
+/*
+ * A `read` path in the tree needs no mount of its own to keep the host's files unchanged, and with
+ * one a checkout would half succeed (P8). `protect` is for what the agent must not change at all.
+ */
+static void absorb_read_paths(struct plan *plan, const struct repository *repository,
+                              const struct words *read)
+{
+    AUTO_WORDS struct words real = {0};
+    for (size_t i = 0; i < read->count; i++)
+        words_take(&real, realpath(read->of[i], NULL) ?: mem_strdup(read->of[i]));
+    /* The mounts are sorted, so one that lies in another has its turn after that has gone. */
+    for (size_t i = 0; i < plan->mount_count;) {
+        AUTO_FREE char *path = mem_strdup(plan->mounts[i].path);
+        AUTO_FREE char *parent = path_parent(path);
+        if (plan->mounts[i].kind == MOUNT_READ && words_has(&real, path) &&
+            overlay_holds(plan, parent) && !path_is_within(path, repository->common_dir))
+            plan_unmount(plan, path);
+        else
+            i++;
+    }
+}
+
 bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
                 const struct view_wishes *wishes, struct error *err)
 {
@@ -56,6 +80,7 @@ bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
         make_read_only(plan, repository, &why);
         return true;
     }
+    absorb_read_paths(plan, repository, &wishes->read);
     AUTO_FREE char *path = path_join(view->guards->directory, NAME_FILE);
     return file_replace(path, span_of((*copy)->name), 0600, err) &&
            overlay_fill(*copy, plan, view, wishes, err);

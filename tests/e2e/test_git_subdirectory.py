@@ -45,6 +45,14 @@ def test_p8_a_switch_is_whole_inside_and_one_apply_completes_it_outside(box):
     assert (box.workspace / "../api/file").read_text() == "two\n"
 
 
+def test_p8_a_read_path_in_the_rest_is_part_of_the_copy_and_a_protected_one_is_not(box):
+    box.write("../api/kept/file")
+    done = box.sh("git switch -q other; cat ../api/file; touch ../api/kept/new || true",
+                  flags=["--read", "../api", "--read", "..", "--protect", "../api/kept"])
+    assert done.stdout == "two\n" and "Read-only file system" in done.stderr
+    assert (box.workspace / "../api/file").read_text() == "one\n"
+
+
 def test_nothing_is_left_if_the_rest_ends_as_it_began(box):
     assert box.sh("git switch -q other; git switch -q main; touch ../api/file").stderr == ""
     assert held(box) == [] and not list(box.gateway.state.glob("workspaces/.layers/*"))
