@@ -8,54 +8,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "common/random.h"
 #include "common/state.h"
 #include "sandbox/child.h"
-#include "sandbox/knob.h"
 #include "sandbox/note.h"
 #include "sandbox/stage.h"
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/overlay_internal.h"
 #include "sandbox/workspace/tree.h"
 
-/*
- * For one run, each root has a directory under the copy's MOUNTS. It holds MERGED and MASKS, and
- * links to the rest: WORK, HOST, and the copy's layers as 0, 1 and so on. The kernel gets these
- * short names, since it takes one page of options and gives ':' and ',' a meaning.
- */
-#define MOUNTS "mounts"
-#define MERGED "merged"
-#define MASKS "masks"
-#define WORK "work"
-#define HOST "host"
-/* Beside them: the stand-ins that overlay_cover put in the upper layer, each path ended by NUL. */
-#define COVERED "covered"
 #define STAND_IN_MAX (16 * MIB)
 
 #define OPAQUE "user.overlay.opaque"
-#define SUFFIX_LENGTH 12
 
-static const char *relative(const struct mount *root, const char *path)
+const char *overlay_relative(const struct mount *root, const char *path)
 {
     path += strlen(root->path);
     return path + (*path == '/');
 }
 
-/* `path` starts at the top of the layer. */
-static char *layer_path(const struct mount *root, const char *layer, const char *path)
+char *overlay_layer_path(const struct mount *root, const char *layer, const char *path)
 {
     AUTO_FREE char *directory = path_parent(root->source);
     return mem_format("%s/%s/%s", directory, layer, path);
 }
 
-/* The MOUNT_COPY that `path` lies directly in, whatever is mounted at `path` itself; or NULL. */
-static const struct mount *root_above(const struct plan *plan, const char *path)
+const struct mount *overlay_root_above(const struct plan *plan, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     const struct mount *above = plan_mount_over(plan, parent);
@@ -95,7 +78,7 @@ static bool make_components(const struct mount *root, const char *path, size_t d
 {
     size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
     AUTO_FREE char *host = span_dup(span_make(path, end));
-    AUTO_FREE char *mask = layer_path(root, MASKS, relative(root, host));
+    AUTO_FREE char *mask = overlay_layer_path(root, MASKS, overlay_relative(root, host));
 
     if (path[end])
         return make_directory(mask) && make_components(root, path, end, type, text) &&
@@ -109,8 +92,8 @@ static bool make_components(const struct mount *root, const char *path, size_t d
     return copy_status(mask, host, type);
 }
 
-static bool write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
-                       struct error *err)
+bool overlay_write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
+                        struct error *err)
 {
     return make_components(root, path, strlen(root->path), type, text) ||
            FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
@@ -122,16 +105,15 @@ static bool is_directory(const char *path)
     return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Whether agents wrote `path`, and did not delete it later. */
-static bool is_in_layers(const struct mount *root, const char *path)
+bool overlay_is_in_layers(const struct mount *root, const char *path)
 {
     for (size_t i = 0;; i++) {
         struct stat status;
         AUTO_FREE char *number = mem_format("%zu", i);
-        AUTO_FREE char *layer = layer_path(root, number, "");
+        AUTO_FREE char *layer = overlay_layer_path(root, number, "");
         AUTO_FD int top = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
         TRY(top >= 0);
-        AUTO_FD int found = tree_open(top, relative(root, path), O_PATH | O_NOFOLLOW);
+        AUTO_FD int found = tree_open(top, overlay_relative(root, path), O_PATH | O_NOFOLLOW);
         if (found >= 0)
             return fstat(found, &status) == 0 && !S_ISCHR(status.st_mode);
     }
@@ -162,7 +144,7 @@ static void cover_config(struct plan *plan, const char *git_dir, const char *nam
     AUTO_BUF struct buf clean = {0};
     struct error ignored;
 
-    if (fd < 0 || !root_above(plan, path))
+    if (fd < 0 || !overlay_root_above(plan, path))
         return;
     WORDS_ADD(configs, path);
     if (plan_mount_over(plan, path)->kind != MOUNT_COPY)
@@ -178,15 +160,15 @@ static bool add_masks(struct plan *plan, const struct words *hide, const struct 
                       struct words *masked, struct error *err)
 {
     for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
-        const struct mount *root = is_cover(mount) ? root_above(plan, mount->path) : NULL;
+        const struct mount *root = is_cover(mount) ? overlay_root_above(plan, mount->path) : NULL;
         if (!root)
             continue;
         mode_t type = mount->kind == MOUNT_HIDDEN ? S_IFDIR : S_IFREG;
-        TRY(write_mask(root, mount->path, type, span_of(mount->source), err));
+        TRY(overlay_write_mask(root, mount->path, type, span_of(mount->source), err));
         if (!words_has(configs, mount->path))
             WORDS_ADD(masked, mount->path);
         /* A run that did not hide it may have copied it to a layer above the masks (P1). */
-        if (is_in_layers(root, mount->path) && is_among(mount->path, hide))
+        if (overlay_is_in_layers(root, mount->path) && is_among(mount->path, hide))
             continue;
         mount->kind = MOUNT_MASK;
         mount->is_late = false;
@@ -204,7 +186,7 @@ static bool adopt_directories(const struct plan *plan, const struct words *share
     for (size_t i = 0; i < shared->count; i++) {
         const struct mount *root = plan_mount_over(plan, shared->of[i]);
         if (root && root->kind == MOUNT_COPY && strcmp(root->path, shared->of[i]) != 0)
-            TRY(write_mask(root, shared->of[i], 0, SPAN(""), err));
+            TRY(overlay_write_mask(root, shared->of[i], 0, SPAN(""), err));
     }
     return true;
 }
@@ -212,11 +194,13 @@ static bool adopt_directories(const struct plan *plan, const struct words *share
 bool overlay_update(const struct plan *plan, struct error *err)
 {
     for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
-        const struct mount *root = mount->kind == MOUNT_MASK ? root_above(plan, mount->path) : NULL;
-        AUTO_FREE char *mask = root ? layer_path(root, MASKS, relative(root, mount->path)) : NULL;
+        const struct mount *root =
+            mount->kind == MOUNT_MASK ? overlay_root_above(plan, mount->path) : NULL;
+        AUTO_FREE char *mask =
+            root ? overlay_layer_path(root, MASKS, overlay_relative(root, mount->path)) : NULL;
         struct stat status;
         if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
-            TRY(write_mask(root, mount->path, S_IFREG, span_of(mount->source), err));
+            TRY(overlay_write_mask(root, mount->path, S_IFREG, span_of(mount->source), err));
     }
     return true;
 }
@@ -256,7 +240,7 @@ static bool add_whiteouts(struct plan *plan, const struct words *hide, struct wo
         WORDS_ADD(masked, real);
         if (overlay_is_masked(plan, place))
             continue;
-        TRY(write_mask(root_above(plan, place), place, S_IFCHR, SPAN(""), err));
+        TRY(overlay_write_mask(overlay_root_above(plan, place), place, S_IFCHR, SPAN(""), err));
         plan_mount(plan, MOUNT_MASK, place, NULL);
     }
     return true;
@@ -307,10 +291,10 @@ static bool protect_all(struct plan *plan, const struct words *paths, struct wor
 static bool hold_places(struct plan *plan, const struct words *fixed, struct error *err)
 {
     for (size_t i = 0; i < fixed->count; i++) {
-        const struct mount *root = root_above(plan, fixed->of[i]);
+        const struct mount *root = overlay_root_above(plan, fixed->of[i]);
         if (!root || exists(fixed->of[i]))
             continue;
-        TRY(write_mask(root, fixed->of[i], S_IFDIR, SPAN(""), err));
+        TRY(overlay_write_mask(root, fixed->of[i], S_IFDIR, SPAN(""), err));
         plan_mount(plan, MOUNT_HIDDEN, fixed->of[i], NULL);
     }
     return true;
@@ -463,8 +447,9 @@ static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind,
 static bool pin_git_file(void *plan, const char *path, mode_t type, struct span text,
                          struct error *err)
 {
-    const struct mount *root = root_above(plan, path);
-    return !root || overlay_is_masked(plan, path) || write_mask(root, path, type, text, err);
+    const struct mount *root = overlay_root_above(plan, path);
+    return !root || overlay_is_masked(plan, path) ||
+           overlay_write_mask(root, path, type, text, err);
 }
 
 bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
@@ -575,8 +560,8 @@ void overlay_describe(const struct plan *plan, const struct mount *root, struct 
     WORDS_ADD(words, root->path, root->source);
     for (size_t i = 0; i < plan->mount_count; i++) {
         const struct mount *mount = &plan->mounts[i];
-        if (mount->kind != MOUNT_MASK && root_above(plan, mount->path) == root)
-            WORDS_ADD(words, relative(root, mount->path));
+        if (mount->kind != MOUNT_MASK && overlay_root_above(plan, mount->path) == root)
+            WORDS_ADD(words, overlay_relative(root, mount->path));
     }
 }
 
@@ -620,167 +605,4 @@ bool overlay_mount(const struct words *words, struct error *err)
                     "--state another, or use --workspace write",
                     words->of[0], strerror(errno));
     return check_mount_points(words, err);
-}
-
-bool overlay_is_masked(const struct plan *plan, const char *path)
-{
-    const struct mount *over = plan_mount_over(plan, path);
-    TRY(over && over->kind == MOUNT_MASK);
-    if (!over->is_late)
-        return true;
-    /*
-     * P1: a cached directory may lack a mask from mid-run. And if the agent deletes the stand-in
-     * while the host has no such file, no whiteout is left to cover the host's next one.
-     */
-    const struct mount *root = root_above(plan, over->path);
-    AUTO_FREE char *layer = layer_path(root, "0", "");
-    AUTO_FD int upper = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_FD int found = tree_open(upper, relative(root, over->path), O_PATH | O_NOFOLLOW);
-    return found >= 0;
-}
-
-bool overlay_holds(const struct plan *plan, const char *path)
-{
-    const struct mount *over = plan_mount_over(plan, path);
-    return over && (over->kind == MOUNT_COPY || over->kind == MOUNT_MASK);
-}
-
-/* The number that follows `key` in a file of /proc, or -1. */
-static long read_field(const char *path, const char *key)
-{
-    AUTO_FREE char *text = knob_read(path);
-    const char *field = strstr(text, key);
-    return field ? strtol(field + strlen(key), NULL, 10) : -1;
-}
-
-/*
- * Init's parent, bwrap, is in the namespaces in which the overlays were mounted. There each is at
- * its source, whereas in the sandbox the agent can rename a directory above it.
- */
-static long find_mounter(int init)
-{
-    AUTO_FREE char *about = mem_format("/proc/self/fdinfo/%d", init);
-    AUTO_FREE char *status = mem_format("/proc/%ld/status", read_field(about, "\nPid:"));
-    return read_field(status, "\nPPid:");
-}
-
-/* The directory `path` as the overlay has it, or -1. ESRCH means that the overlay is gone. */
-static int open_inside(const struct mount *root, int init, const char *path)
-{
-    AUTO_FREE char *merged = mem_format("/proc/%ld/root%s", find_mounter(init), root->source);
-    AUTO_FD int top = open(merged, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    errno = ESRCH;
-    return top < 0 ? -1 : tree_open(top, relative(root, path), O_PATH | O_DIRECTORY);
-}
-
-/* After a failure of open_inside. */
-static bool is_absent(void)
-{
-    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
-}
-
-/* Reconfiguring a file system, with no option changed, drops its unused directory entries. */
-static bool reconfigure_all(const struct plan *plan, int mounter)
-{
-    TRY(setns(mounter, CLONE_NEWUSER | CLONE_NEWNS) == 0);
-    for (size_t i = 0; i < plan->mount_count; i++) {
-        if (plan->mounts[i].kind != MOUNT_COPY)
-            continue;
-        AUTO_FD int context = fspick(AT_FDCWD, plan->mounts[i].source, FSPICK_CLOEXEC);
-        TRY(context >= 0 && fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0) == 0);
-    }
-    return true;
-}
-
-bool overlay_refresh(const struct plan *plan, int init, struct error *err)
-{
-    sigset_t all, before;
-    int status = 0;
-
-    if (!(plan_controls(plan) & CONTROL_BIT(CONTROL_COPY)))
-        return true;
-    AUTO_FD int mounter = (int)syscall(SYS_pidfd_open, find_mounter(init), 0);
-    /* In a child, because no process can leave a user namespace again. */
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
-    if (pid == 0)
-        _exit(reconfigure_all(plan, mounter) ? 0 : errno);
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
-        return FAIL_ERRNO(err, "cannot start the process that refreshes the private copy");
-    errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
-    return !errno || FAIL_ERRNO(err, "cannot show your latest changes in the private copy");
-}
-
-static bool is_same_time(struct statx_timestamp a, struct statx_timestamp b)
-{
-    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
-bool overlay_is_stale(const struct plan *plan, int init, const char *path)
-{
-    const unsigned wanted = STATX_BTIME | STATX_CTIME;
-    const struct mount *root = root_above(plan, path);
-    struct statx inside = {0}, host = {0};
-
-    TRY(root);
-    AUTO_FD int directory = open_inside(root, init, path);
-    if (directory < 0)
-        return !is_absent();
-    /* By their times, since an overlay of two file systems makes up directories' inode numbers. */
-    return statx(directory, "", AT_EMPTY_PATH, wanted, &inside) < 0 ||
-           statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, wanted, &host) < 0 ||
-           !is_same_time(inside.stx_btime, host.stx_btime) ||
-           !is_same_time(inside.stx_ctime, host.stx_ctime);
-}
-
-/* Puts a file at `name` in the upper layer, without reading what is there. */
-static bool replace_inside(int directory, const char *name, struct span text, struct error *err)
-{
-    char suffix[SUFFIX_LENGTH + 1];
-    random_text(suffix, SUFFIX_LENGTH);
-    AUTO_FREE char *temporary = mem_format(".postern-mask-%s", suffix);
-    AUTO_FD int fd = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    TRY(fd >= 0);
-    if (file_write_fd(fd, text, err) && renameat(directory, temporary, directory, name) == 0)
-        return true;
-    int cause = errno;
-    unlinkat(directory, temporary, 0);
-    errno = cause;
-    return false;
-}
-
-static bool note_stand_in(const struct mount *root, const char *path, struct error *err)
-{
-    AUTO_FREE char *directory = path_parent(root->source);
-    AUTO_FREE char *list = path_join(directory, COVERED);
-    AUTO_FD int fd = open(list, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    const char *name = relative(root, path);
-    return fd >= 0 && file_write_fd(fd, span_make(name, strlen(name) + 1), err);
-}
-
-bool overlay_cover(struct plan *plan, int init, const char *path, struct span text,
-                   struct error *err)
-{
-    const struct mount *root = root_above(plan, path);
-    if (overlay_is_masked(plan, path))
-        return true;
-    if (!root)
-        return FAIL(err, "cannot hide %s, which is in no private copy", path);
-    TRY(write_mask(root, path, S_IFREG, text, err));
-
-    /*
-     * The overlay sees the new mask only in a directory that it looks up afresh. One that it has
-     * cached may lack the masks' layer, so there the upper layer must cover the file as well.
-     */
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_FD int directory = open_inside(root, init, parent);
-    if ((directory >= 0 || !is_absent()) && !is_in_layers(root, path) &&
-        !(replace_inside(directory, basename(path), text, err) && note_stand_in(root, path, err)))
-        return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
-
-    AUTO_FREE char *source = span_dup(text);
-    plan_mount_late(plan, MOUNT_MASK, path, source);
-    return true;
 }
