@@ -45,6 +45,14 @@ def test_p8_a_switch_is_whole_inside_and_one_apply_completes_it_outside(box):
     assert (box.workspace / "../api/file").read_text() == "two\n"
 
 
+def test_p8_neither_a_later_run_nor_the_user_commits_a_revert(box):
+    box.sh("git switch -q other")
+    work = "echo more >>file; git commit -qam work; git show --format= --name-only"
+    assert box.sh(f"! git switch main; git add -A :/; {work}").stdout == "apps/web/file\n"
+    assert box.host("sh", "-ec", work).stdout == "apps/web/file\n"
+    assert apply(box) == "" and box.host("git", "branch", "--show-current").stdout == "other\n"
+
+
 def test_p8_a_read_path_in_the_rest_is_part_of_the_copy_and_a_protected_one_is_not(box):
     box.write("../api/kept/file")
     done = box.sh("git switch -q other; cat ../api/file; touch ../api/kept/new || true",
