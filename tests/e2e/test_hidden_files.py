@@ -261,3 +261,48 @@ def test_p8_a_stand_in_is_not_added_after_a_move_or_untracking(box, repository, 
 def test_a_private_copy_has_the_same_stand_ins(box):
     box.write(".env", f"MINE={SECRET}\nPORT=80\n")
     box.sh('test "$(cat .env)" = "MINE=$API_KEY\nPORT=80"', flags=["--workspace", "copy"])
+
+
+@as_one_user
+@pytest.mark.parametrize("setup", [
+    "printf '.env*\\n!.env.local\\n' >.gitignore; git add .gitignore; git commit -qm list",
+    "printf '*\\r\\n!*/\\r\\n!new\\r\\n!**/.env.l*\\r\\n' >web/.gitignore",
+    "echo '!.env.local' >.git/info/exclude",
+], ids=["tracked list", "untracked list", "exclude"])
+def test_p8_no_negated_pattern_lets_git_add_a_hidden_file(box, repository, setup):
+    box.write("web/.env.local", f"TOKEN={PRIVATE}\n")
+    host(box, setup)
+    before = host(box, "git status --short -uall; git ls-files -v")
+    inside(box, "touch new; git add -A; git commit -qam new")
+    assert host(box, "git show --format= --name-only") == "new\n"
+    assert host(box, "git status --short -uall; git ls-files -v | grep -v new") == before
+
+
+@as_one_user
+def test_p8_a_name_is_not_ignored_everywhere_for_a_directory_that_cannot_move(box, repository):
+    shown = box.write("~/other/api/.env", f"TOKEN={PRIVATE}\n").parent.parent
+    listed = inside(box, "mkdir web; touch web/.env; git status -s -uall", flags=["--read", shown])
+    assert listed == "?? web/.env\n"
+
+
+@as_one_user
+def test_p8_git_that_is_forced_onto_a_hidden_file_loses_nothing_and_is_explained(box, repository):
+    real = box.write(".env", f"TOKEN={PRIVATE}\n")
+    assert "git" not in box.sh(with_git("touch a; git stash -qu; ! git clean -qfx 2>&-")).stderr
+    done = box.sh(with_git("echo work >new; ! git stash -qa"))
+    assert "`git stash apply` brings back" in done.stderr
+    assert host(box, "git stash apply >&2 || :; cat new") == "work\n"
+    assert "git has begun to track" in box.sh("git add -f .env").stderr
+    assert PRIVATE in real.read_text()
+
+
+@as_one_user
+def test_git_is_started_only_where_the_index_leaves_a_doubt(box, repository):
+    """A git that opened this pipe would wait for 10 seconds, and then hide the file."""
+    host(box, """for name in same crlf v4 split unstaged; do git clone -q . $name; done
+        cd crlf; git config core.autocrlf true; rm .env.*; git checkout -q .
+        cd ../v4; git update-index --index-version 4; cd ../split; git update-index --split-index
+        cd ../unstaged; git rm -q --cached .env.development
+        cd ../same; rm .git/refs/heads/main .git/packed-refs; mkfifo .git/packed-refs
+        touch .env""")
+    assert box.run("true").stderr == "postern: hidden from the agent: same/.env\n"

@@ -68,12 +68,20 @@ def test_p8_a_checkout_over_a_hidden_file_fails_whole(box, repo, setup):
     assert host(box, "git status --short") == " M .env\n"
 
 
-def test_p8_the_stand_in_of_a_filtered_or_blanked_file_is_not_committed(box, repo):
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_the_stand_in_of_a_filtered_or_blanked_file_is_not_committed(box, repo, mode):
     host(box, """git config filter.x.clean 'tr a-z b-za'; git config filter.x.required true
         echo 'prod.env filter=x' >.gitattributes; echo A=plain >prod.env
         printf 'A\\0=\\0' >.envrc; chmod +x .envrc; git add .; git commit -qm more
         echo B=1 >>.envrc""")
-    box.sh("touch new; git add -A; git commit -qam new", flags=["--hide", "README"])
+    flags = ["--hide", "README", "--workspace", mode]
+    if mode == "copy":
+        host(box, "touch -d yesterday prod.env; git status")
+        assert "the copy" not in box.run("true", flags=flags).stderr
+    box.sh("touch new; git add -A; git commit -qam new", flags=flags)
+    assert skipped(box) == []
+    if mode == "copy":
+        host(box, f"{box.postern} workspace apply")
     assert host(box, "git show --format= --name-only; git status --short") == "new\n M .envrc\n"
 
 
@@ -98,13 +106,27 @@ def test_p8_a_bit_that_cannot_be_cleared_is_cleared_by_the_next_run(box, repo):
 
 def test_p8_a_file_that_is_hidden_in_mid_run_is_skipped(box, repo):
     run = started(box, f"{WAIT}; ! git switch -q env; git branch --show-current; cat .env")
-    # A checkout of the user's is no edit.
-    host(box, "git switch -q env; git switch -q main")
     box.write(".env", PRIVATE)
     await_skipped(box, [".env"])
     output, complaints = finish(run)
     assert output == "main\nA=1\n" and complaints.count("git skips .env,") == 1
     assert host(box, "git status --short") == " M .env\n"
+
+
+def test_p8_the_users_checkout_in_mid_run_is_no_edit(box, repo):
+    run = started(box, f"{WAIT}; cat .env")
+    # As a slow `git switch` does it: the lock, then the files, then the index.
+    host(box, """GIT_INDEX_FILE=.git/next git read-tree env; mv .git/next .git/index.lock
+        echo A=2 >.env; sleep 0.2; mv .git/index.lock .git/index""")
+    assert finish(run) == ("A=2\n", "")
+
+
+def test_p8_a_file_is_skipped_once_the_agents_git_has_let_go_of_the_index(box, repo):
+    run = started(box, """touch .git/index.lock; echo started
+        until grep -q /.env /proc/self/mounts; do sleep 0.05; done; rm .git/index.lock
+        until git ls-files -t | grep -q ^S; do sleep 0.05; done""")
+    box.write(".env", PRIVATE)
+    assert finish(run)[1].count("git skips .env,") == 1
 
 
 def test_p7_no_other_repositorys_index_is_written(box, repo):
@@ -119,3 +141,68 @@ def test_p8_a_bit_is_cleared_where_the_agent_has_moved_the_file(box, repo):
     box.write("api/.env", PRIVATE)
     box.sh("git mv api server; git commit -qam moved")
     assert host(box, "git status --short") == " M server/.env\n"
+
+
+TOOLS = [".claude/new", ".claude/settings.json", ".mcp.json"]
+TRY_TO_REVERT = "git commit -qam revert >&2 || :; git log -1 --format=%s"
+
+
+def workspace(box, command):
+    return box.host(box.postern, "workspace", *command.split()).stderr
+
+
+def test_p8_a_killed_run_leaves_no_bit(box, repo):
+    box.write(".env", PRIVATE)
+    run = started(box, WAIT)
+    assert skipped(box) == [".env"]
+    run.kill()
+    await_skipped(box, [])
+
+
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_no_commit_reverts_a_change_that_is_not_applied(box, repo, mode):
+    said = box.sh("git switch -q tools", flags=["--workspace", mode]).stderr
+    if mode == "copy":
+        said = workspace(box, "apply")
+    assert f"git skips {', '.join(TOOLS)}:" in said and "would add .claude/old" in said
+    assert host(box, f"{TRY_TO_REVERT}; cat .mcp.json") == "tools\nA=1\n"
+    done = box.sh(f"git add -A; {TRY_TO_REVERT}; ! git switch -q main; git status -sb")
+    assert done.stdout == "tools\n## tools\n" and "git skips" in done.stderr
+    assert host(box, "! git switch -q main; git status -sb") == "## tools\n?? .claude/old\n"
+
+    assert workspace(box, "apply --guarded") == ""
+    assert skipped(box) == [] and host(box, "git status --short") == ""
+    assert "git skips" in workspace(box, "undo") and skipped(box) == TOOLS
+    assert "would undo the agent's change" in workspace(box, "discard") and skipped(box) == []
+
+
+def test_p8_undo_takes_back_an_apply_that_left_files_out(box, repo):
+    before = host(box, "git ls-files -sv; git status -sb")
+    box.sh("git switch -q tools", flags=["--workspace", "copy"])
+    workspace(box, "apply")
+    assert skipped(box) == TOOLS
+    workspace(box, "undo")
+    assert host(box, "git ls-files -sv; git status -sb") == before
+
+
+def test_p8_git_sees_the_users_edits_beside_a_held_change(box, repo):
+    box.write(".mcp.json", "mine\n")
+    box.sh("echo more >>.mcp.json; echo A=2 >.claude/settings.json; git commit -qm x .claude; "
+           "echo A=3 >.claude/settings.json")
+    assert skipped(box) == [".claude/settings.json"]
+    box.write(".claude/settings.json", "mine\n")
+    assert "git sees your version of .claude/settings.json" in box.run("true").stderr
+    assert host(box, "git status --short") == " M .claude/settings.json\n M .mcp.json\n"
+
+
+def test_p8_a_bit_is_cleared_once_the_index_has_moved_back(box, repo):
+    box.sh("git switch -q tools")
+    host(box, "git reset -q main")
+    assert box.run("true").stderr == "" and skipped(box) == []
+
+
+def test_p8_no_commit_reverts_a_copys_change_to_a_hidden_file(box, repo):
+    box.write(".env", PRIVATE)
+    box.sh("git merge -q env", flags=["--workspace", "copy"])
+    assert "git skips .env:" in workspace(box, "apply")
+    assert host(box, f"{TRY_TO_REVERT}; cat .env") == f"env\n{PRIVATE}"
