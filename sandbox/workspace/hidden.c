@@ -319,24 +319,34 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
     return !hidden->is_index_behind;
 }
 
-static void skip_tracked_late(struct hidden *hidden, const struct plan *plan)
-{
-    AUTO_WORDS struct words added = {0};
-    struct error ignored;
-    /* The agent may have been frozen with git's lock in its hands. */
-    skip_tracked(hidden, plan, &added, &ignored);
-    announce_skipped(plan, &added);
-}
-
-void hidden_retry(struct hidden *hidden, const struct plan *plan)
+static bool has_locked_index(const struct hidden *hidden, const struct plan *plan)
 {
     struct table_cursor cursor = {0};
     for (const struct hidden_file *file; (file = table_next(&hidden->files, &cursor));) {
         AUTO_FREE char *git_dir = find_live_index(plan, file);
         if (git_dir && tracked_is_index_locked(git_dir))
-            return;
+            return true;
     }
-    skip_tracked_late(hidden, plan);
+    return false;
+}
+
+static void skip_tracked_late(struct hidden *hidden, const struct plan *plan)
+{
+    AUTO_WORDS struct words added = {0};
+    struct error why;
+
+    /* The agent's git may have been frozen while it held the lock. Nothing else is tried again. */
+    if (!skip_tracked(hidden, plan, &added, &why) && !has_locked_index(hidden, plan)) {
+        log_line("warning: %s", why.text);
+        hidden->is_index_behind = false;
+    }
+    announce_skipped(plan, &added);
+}
+
+void hidden_retry(struct hidden *hidden, const struct plan *plan)
+{
+    if (!has_locked_index(hidden, plan))
+        skip_tracked_late(hidden, plan);
 }
 
 /* The user's git writes the index after the files, so until then a checkout looks like an edit. */
