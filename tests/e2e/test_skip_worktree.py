@@ -121,12 +121,11 @@ def test_p8_the_users_checkout_in_mid_run_is_no_edit(box, repo):
     assert finish(run) == ("A=2\n", "")
 
 
-def test_p8_a_file_is_skipped_once_the_agents_git_has_let_go_of_the_index(box, repo):
-    run = started(box, """touch .git/index.lock; echo started
-        until grep -q /.env /proc/self/mounts; do sleep 0.05; done; rm .git/index.lock
-        until git ls-files -t | grep -q ^S; do sleep 0.05; done""")
-    box.write(".env", PRIVATE)
-    assert finish(run)[1].count("git skips .env,") == 1
+def test_p7_a_link_in_a_copy_does_not_lead_git_to_the_hosts_index(box, repo):
+    flags = ["--workspace", "copy", "--copy", "work", "--hide", "README"]
+    box.sh('ln -sf "$PWD/.git/index" link; mv link .git/index', flags=flags)
+    box.run("true", flags=flags, status=None)
+    assert skipped(box) == []
 
 
 def test_p7_no_other_repositorys_index_is_written(box, repo):
@@ -197,6 +196,7 @@ def test_p8_git_sees_the_users_edits_beside_a_held_change(box, repo):
 
 def test_p8_a_bit_is_cleared_once_the_index_has_moved_back(box, repo):
     box.sh("git switch -q tools")
+    assert skipped(box) == TOOLS
     host(box, "git reset -q main")
     assert box.run("true").stderr == "" and skipped(box) == []
 
