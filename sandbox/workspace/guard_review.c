@@ -196,6 +196,20 @@ static bool overlaps(const struct words *names, const char *name)
     return false;
 }
 
+/* Where the user's version is: the agent may have renamed a directory above it. */
+static const char *present_path(const struct review *review, const struct guard *guard)
+{
+    const struct words *found = &review->survey.runnable;
+
+    if (!guard->self.inode || guard_is_in_place(guard))
+        return guard->path;
+    for (size_t i = 0; i < found->count; i++) {
+        if (file_id_equal(guard->self, file_id_of(found->of[i])))
+            return found->of[i];
+    }
+    return guard->path;
+}
+
 static bool hold_private(struct review *review, const struct guard *guard, const char *private,
                          struct error *err)
 {
@@ -203,10 +217,12 @@ static bool hold_private(struct review *review, const struct guard *guard, const
     AUTO_WORDS struct words users = {0};
 
     saved_compare(&guard->given, private, &names);
-    if (names.count)
-        saved_compare(&guard->given, guard->path, &users);
+    if (!names.count)
+        return true;
+    const char *top = present_path(review, guard);
+    saved_compare(&guard->given, top, &users);
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *path = tree_join(guard->path, names.of[i]);
+        AUTO_FREE char *path = tree_join(top, names.of[i]);
         AUTO_FREE char *source = tree_join(private, names.of[i]);
         AUTO_SAVED struct saved host = {0};
         struct error ignored;
