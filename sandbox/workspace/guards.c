@@ -621,32 +621,50 @@ static void add_regular_file(struct words *files, const char *path)
         words_take(files, TAKE(real));
 }
 
+/* The repository's config files and those that they include, as real paths. */
+static void list_configs(const char *repository, const char *home, struct words *files)
+{
+    AUTO_FREE char *config = path_join(repository, "config");
+    AUTO_FREE char *own = path_join(repository, "config.worktree");
+
+    add_regular_file(files, config);
+    add_regular_file(files, own);
+    for (size_t next = 0; next < MIN(files->count, (size_t)GIT_INCLUDES_MAX); next++) {
+        AUTO_GIT_CONFIG struct git_config settings = {0};
+        AUTO_FREE char *directory = path_parent(files->of[next]);
+        struct error ignored;
+        (void)!git_config_read(&settings, files->of[next], &ignored);
+        for (size_t j = 0; j < settings.count; j++) {
+            const struct git_setting *setting = &settings.of[j];
+            if (!git_key_is_include(setting->key) || !setting->value)
+                continue;
+            AUTO_FREE char *included = git_expand_path(setting->value, directory, home);
+            add_regular_file(files, included);
+        }
+    }
+}
+
+void guards_find_configs(const struct plan *plan, const struct words *repositories,
+                         struct words *found)
+{
+    for (size_t i = 0; i < repositories->count; i++) {
+        AUTO_WORDS struct words files = {0};
+        list_configs(repositories->of[i], plan->home, &files);
+        words_add_all(found, (const char *const *)files.of);
+    }
+}
+
 void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                          const struct words *repositories)
 {
     for (size_t i = 0; i < repositories->count; i++) {
         AUTO_WORDS struct words files = {0};
-        AUTO_FREE char *config = path_join(repositories->of[i], "config");
-        AUTO_FREE char *own = path_join(repositories->of[i], "config.worktree");
         bool has_secret_outside = false;
-        add_regular_file(&files, config);
-        add_regular_file(&files, own);
 
-        for (size_t next = 0; next < MIN(files.count, (size_t)GIT_INCLUDES_MAX); next++) {
-            AUTO_GIT_CONFIG struct git_config settings = {0};
-            AUTO_FREE char *directory = path_parent(files.of[next]);
-            struct error ignored;
-            has_secret_outside |= mask_config(guards, plan, files.of[next]) &&
-                                  !path_is_within(files.of[next], repositories->of[i]);
-            (void)!git_config_read(&settings, files.of[next], &ignored);
-            for (size_t j = 0; j < settings.count; j++) {
-                const struct git_setting *setting = &settings.of[j];
-                if (!git_key_is_include(setting->key) || !setting->value)
-                    continue;
-                AUTO_FREE char *included = git_expand_path(setting->value, directory, plan->home);
-                add_regular_file(&files, included);
-            }
-        }
+        list_configs(repositories->of[i], plan->home, &files);
+        for (size_t j = 0; j < files.count; j++)
+            has_secret_outside |= mask_config(guards, plan, files.of[j]) &&
+                                  !path_is_within(files.of[j], repositories->of[i]);
         /* P1: the next run knows that file only by the includes, which a rename would break. */
         for (size_t j = 0; has_secret_outside && j < files.count; j++)
             expose_pin_above(plan, files.of[j]);

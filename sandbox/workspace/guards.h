@@ -23,6 +23,9 @@ MUST_USE struct guard_record *guards_start(const char *state, struct plan *plan,
                                            const struct survey *survey, struct error *err);
 /* Names paths that are hidden whatever their names, so that no later copy takes them in (P1). */
 void guards_add_hidden(struct guard_record *guards, const struct words *paths);
+/* Adds the real paths of the repositories' config files, and of those that they include. */
+void guards_find_configs(const struct plan *plan, const struct words *repositories,
+                         struct words *found);
 /* Takes the credentials out of each git config file that the plan still shows as it is (P1). */
 void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                          const struct words *repositories);

@@ -51,16 +51,16 @@ def test_p7_a_config_that_was_covered_late_is_checked_at_the_end(box):
 
 
 def test_the_number_of_processes_does_not_grow_with_the_repositories(box):
+    policy = box.write("~/no-secrets.yaml", "version: 1\n")  # so that no history is searched
+
     def count():
         trace = box.home / "trace"
         box.host("strace", "-qq", "-f", "--seccomp-bpf", "-e", "trace=execve", "-o", trace,
-                 *box.words("true"))
+                 *box.words("true", agent=None), env={"POSTERN_CONFIG": str(policy)})
         return trace.read_text().count("execve(")
 
     host(box, "touch .pre-commit-config.yaml; git init -q n0; cd n0; "
               "touch .mcp.json .pre-commit-config.yaml; git add .; git commit -qm x")
-    box.run("true")
     few = count()
     host(box, "for n in $(seq 10); do cp -r n0 n$n; done")
-    box.run("true")
-    assert count() <= few
+    assert count() == few
