@@ -123,7 +123,7 @@ def test_p8_the_users_checkout_in_mid_run_is_no_edit(box, repo):
 
 def test_p7_a_link_in_a_copy_does_not_lead_git_to_the_hosts_index(box, repo):
     flags = ["--workspace", "copy", "--copy", "work", "--hide", "README"]
-    box.sh('ln -sf "$PWD/.git/index" link; mv link .git/index', flags=flags)
+    box.sh('rm .git/index; ln -s "$PWD/.git/index" .git/index', flags=flags)
     box.run("true", flags=flags, status=None)
     assert skipped(box) == []
 
