@@ -194,8 +194,7 @@ static enum name_kind choose_kind(const struct hidden *hidden, const struct list
 }
 
 /* `file` has an entry by its name. This takes it back, or completes it. */
-static void settle(struct hidden *hidden, const struct lists *lists, const struct plan *plan,
-                   struct tracked *tracked)
+static void settle(struct hidden *hidden, const struct lists *lists, struct tracked *tracked)
 {
     struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
     bool is_blank = has(&lists->blank, file->path);
@@ -203,10 +202,9 @@ static void settle(struct hidden *hidden, const struct lists *lists, const struc
     file->top = TAKE(tracked->top);
     file->is_in_index = tracked->is_tracked;
     if (is_blank && tracked->is_tracked)
-        log_line("warning: git tracks %s, so the agent can read it with `git show`%s; untrack it, "
-                 "or do not hide it",
-                 file->path,
-                 plan_lets_write(plan, plan->folder) ? "" : ", and may commit it as empty");
+        log_line("warning: git tracks %s, so the agent can read it with `git show`; untrack it, or "
+                 "do not hide it",
+                 file->path);
     if (tracked->is_unchanged && !is_blank && !has(&lists->sources, file->path)) {
         file_free(table_remove(&hidden->files, span_of(file->path)));
     } else if (tracked->is_tracked && !tracked->is_unchanged && !is_blank) {
@@ -245,7 +243,7 @@ void hidden_add(struct hidden *hidden, const struct plan *plan, const struct wor
 
     tracked_look_up(chosen, count, plan);
     for (size_t i = 0; i < count; i++) {
-        settle(hidden, &lists, plan, &chosen[i]);
+        settle(hidden, &lists, &chosen[i]);
         tracked_free(&chosen[i]);
     }
 }
