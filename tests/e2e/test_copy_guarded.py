@@ -67,3 +67,14 @@ def test_p1_a_later_run_does_not_trust_an_applied_link(box, host):
     in_copy(box, f"ln -sf {box.home}/.ssh/work ignore")
     workspace(box, "apply")
     assert "made-up-key" not in in_copy(box, "cat ~/.config/git/ignore; true", "next").stdout
+
+    assert "made-up-key" not in in_copy(box, "cat ~/.config/git/ignore; true", "next").stdout
+
+
+def test_p8_a_held_change_follows_its_renamed_directory(box, host):
+    said = box.sh("echo edit >>app/.vscode/tasks.json; mv app web").stderr
+    assert "held: web/.vscode/tasks.json (changed)" in said
+    assert host("cat web/.vscode/tasks.json") == "mine\n"
+    workspace(box, "apply", "--guarded")
+    assert host("cat web/.vscode/tasks.json") == "mine\nedit\n"
+    assert not (box.workspace / "app").exists()

@@ -12,12 +12,12 @@ from harness import PATIENCE
 from harness.review import in_copy, listed, workspace
 
 ROWS, COLUMNS = 20, 60
-QUESTION = re.compile(rb"(\[y/N(/d)?\]|--) $")
+QUESTION = re.compile(rb"(\[y/N(/d)?\]|(stop|on) --) $")
 
 
 @contextlib.contextmanager
 def on_terminal(box, words, status=0):
-    """Gives a function that types a line, if any, and returns the output up to the next question."""
+    """Gives a function that types a line, if any, and reads the output up to the next question."""
     master, terminal = os.openpty()
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", ROWS, COLUMNS, 0, 0))
     box.hand_over()
@@ -54,3 +54,30 @@ def test_p8_discard_asks_on_a_terminal_if_anything_would_be_lost(box):
     with on_terminal(box, discard) as answer:
         assert answer() == "Discarded work.\r\n"
     assert listed(box) == {}
+
+
+def height(page):
+    lines = page.split("\033]111\033\\")[-1].expandtabs().splitlines()
+    return sum(max(1, -(-len(line) // COLUMNS)) for line in lines)
+
+
+def test_p7_no_held_change_scrolls_away_before_the_question(box):
+    box.write(".claude/settings.json", "mine\n")
+    script = """cd .claude; echo evil >a-hook; printf %03000d 0 >b-wide; seq 30 >c-long
+        for n in $(seq 20); do echo >padding-$n; done"""
+    with on_terminal(box, box.words("sh", "-c", script)) as answer:
+        pages = [answer()]
+        assert "a-hook" in pages[0] and "[y/N" not in pages[0]
+        for key in ("", "d"):
+            pages.append(answer(key))
+            assert ("+evil" in pages[-1]) == (key == "d")
+            while "[y/N/d]" not in pages[-1]:
+                pages.append(answer(""))
+        # Each but the first starts with the echo of the answer, on the last page's last line.
+        assert max(map(height, pages)) <= ROWS + 1 and "".join(pages).count("0") > 3000
+        assert "Applied" in answer("y")
+
+    with on_terminal(box, box.words("sh", "-c", "rm .claude/*")) as answer:
+        answer()
+        assert "Applied" not in answer("y")
+    assert (box.workspace / ".claude/a-hook").exists()
