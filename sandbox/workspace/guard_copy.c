@@ -232,16 +232,18 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
         return false;
     }
     guard->kind = GUARD_SHARED;
-    guard->is_exposed = true;
     guard->self = (struct file_id){0};
+    /* Stored first, since the record then has the only copy of the user's version. */
+    if (!guard_record_save(guards, &why) || !tree_remove(parent, basename(path), &why)) {
+        log_line("warning: %s", why.text);
+        guard->kind = GUARD_PRIVATE;
+        return false;
+    }
+    guard->is_exposed = true;
     guard->number = 0;
     saved_free(&guard->given);
     plan_unmount(plan, guard->path);
-    /* Stored first, since the record then has the only copy of the user's version. */
-    if (guard_record_save(guards, &why) && tree_remove(parent, basename(path), &why))
-        return true;
-    log_line("warning: %s", why.text);
-    return false;
+    return true;
 }
 
 /* A pin only keeps a git directory in its place. Once that is empty, the repository has gone. */
@@ -293,7 +295,7 @@ bool guard_copy_remove(struct guard_record *guards, struct plan *plan, int direc
         guard_record_has_root_over(guards, place));
     AUTO_FD int parent = tree_open(AT_FDCWD, place, O_PATH | O_DIRECTORY);
     AUTO_FREE char *path = path_join(place, name);
-    TRY(parent >= 0);
+    TRY(parent >= 0 && faccessat(parent, ".", W_OK, 0) == 0);
     if (!file_id_equal(file_id_at(parent, "."), file_id_at(directory, ".")))
         return strcmp(name, "worktrees") == 0 && remove_checkouts(guards, plan, parent, path);
     struct guard *guard = find_copy_of(guards, file_id_at(parent, name));

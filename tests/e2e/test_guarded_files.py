@@ -393,6 +393,35 @@ def test_what_the_user_made_long_after_a_crash_stays(box, repo):
     assert held(box.run("true").stderr) == [] and (repo / ".vscode/tasks.json").exists()
 
 
+def plant_too_deep(box):
+    host(box, "mkdir top; echo evil >top/.mcp.json; for level in $(seq 30); do "
+              f"mkdir next; mv top next/{'d' * 200}; mv next top; done")
+
+
+def test_p7_the_review_reaches_deep_directories_and_names_what_was_replaced(box, repo):
+    kill_with_children(started(box, WAIT, flags=["--protect", "README"]))
+    plant_too_deep(box)
+    host(box, "sed -i s/text/new/ README")
+    complaints = box.run("true").stderr
+    assert "nested too deeply to search, and is now" in complaints
+    assert "README was replaced during the run" in complaints
+    assert host(box, "grep -rl evil . || :") == ""
+
+
+@pytest.mark.parametrize("box", ["user"], indirect=True)
+def test_p7_the_review_names_what_it_cannot_move_aside(box, repo):
+    if not box.as_user:
+        pytest.skip("only root can make files that the user cannot move")
+    kill_with_children(started(box, WAIT))
+    plant_too_deep(box)
+    box.write("sub/.mcp.json", "evil")
+    subprocess.run(["chown", "-R", "0", "top", "sub"], cwd=repo, check=True)
+    done = box.gateway.execute([*box.as_user, *box.words("true")], {**box.gateway.env, **box.env},
+                               cwd=repo, status=125)
+    assert f"cannot move {repo}/sub/.mcp.json aside" in done.stderr
+    assert "not all could be moved aside" in done.stderr
+
+
 def test_a_record_that_cannot_be_read_stops_the_launch(box, repo):
     record = box.gateway.state / "guards" / ("a" * 16) / "record"
     box.run("true")
