@@ -272,11 +272,35 @@ bool commits_is_selected(const struct commits *commits, const char *path)
     return !commits->options.is_partial;
 }
 
-static bool is_in_guarded_directory(const struct git_dir *git_dir)
+enum commits_protection commits_protection(const struct commits *commits, const char *path)
+{
+    const struct commits_options *options = &commits->options;
+    const struct commits_root *root = layered_root_of(commits->copy, path);
+
+    if (!root || strcmp(path, root->host) == 0)
+        return COMMITS_UNPROTECTED;
+    enum commits_protection given =
+        options->protection ? options->protection(options->context, path) : COMMITS_UNPROTECTED;
+    return given || !names_is_guarded(path + strlen(root->host) + 1) ? given : COMMITS_GUARDED_PATH;
+}
+
+/* P7: the steps make a new repository's directories themselves, so the caller's rules count here.
+ */
+static bool may_create(struct commits *commits, const struct git_dir *git_dir)
 {
     AUTO_FREE char *parent = path_parent(git_dir->path);
-    return !git_dir->parent && strlen(parent) > strlen(git_dir->root->host) &&
-           names_is_guarded(parent + strlen(git_dir->root->host) + 1);
+    enum commits_protection protection =
+        git_dir->parent ? COMMITS_UNPROTECTED : commits_protection(commits, parent);
+
+    if (protection == COMMITS_HIDDEN_PATH) {
+        commits_say(commits, git_dir, "a new repository at a hidden path is never applied");
+        return false;
+    }
+    if (!protection || commits->options.takes_guarded)
+        return true;
+    commits_say(commits, git_dir, "a new repository in a guarded directory needs --guarded");
+    commits->summary.guarded++;
+    return false;
 }
 
 /* What needs the record or the options. A parent is settled before what lies in it. */
@@ -304,18 +328,15 @@ static void settle(struct commits *commits, struct git_dir *git_dir)
         git_dir->root->is_git_dir && commits_is_selected(commits, commits->copy->roots[0].host);
     git_dir->is_selected =
         is_named && (!parent || parent->is_selected || parent->fate != FATE_CREATED);
-    if (git_dir->is_selected && git_dir->fate == FATE_CREATED && !commits->options.takes_guarded &&
-        is_in_guarded_directory(git_dir)) {
-        commits_say(commits, git_dir, "a new repository in a guarded directory needs --guarded");
-        commits->summary.guarded++;
-        git_dir->is_selected = false;
-    }
+    if (git_dir->is_selected && git_dir->fate == FATE_CREATED)
+        git_dir->is_selected = may_create(commits, git_dir);
 }
 
 static void compare_repository(struct commits *commits, struct git_dir *common)
 {
     struct commits_summary summary = commits->summary;
-    size_t steps = commits->steps.count;
+    size_t steps = commits->steps.count, brief = buf_len(&commits->brief),
+           full = buf_len(&commits->full);
     struct error problem;
 
     if (common->fate == FATE_DELETED && common->is_selected &&
@@ -327,6 +348,8 @@ static void compare_repository(struct commits *commits, struct git_dir *common)
         return;
     /* One damaged repository must not keep the user from seeing the rest. */
     git_steps_truncate(&commits->steps, steps);
+    buf_truncate(&commits->brief, brief);
+    buf_truncate(&commits->full, full);
     commits->summary = summary;
     commits_conflict(commits, common,
                      "cannot take the agent's commits: %s; name files as PATHs to apply them alone",

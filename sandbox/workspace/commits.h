@@ -10,6 +10,7 @@
  *                  commits_resume.c    brings a resumed copy up to date, where that is safe
  *   diff, apply    commits.c           finds the git directories among the changed paths
  *                  commits_merge.c     compares record, copy and host, and decides what moves
+ *                  commits_index.c     does the same for each entry of the index
  *                  commits_plan.c      turns that into steps
  *                  commits_describe.c  and into lines for the user
  *                  commits_files.c     says which of git's other files the caller may apply
@@ -68,10 +69,20 @@ typedef bool commits_pin_writer(void *context, const char *path, mode_t type, st
 MUST_USE bool commits_pin(const char *record, commits_pin_writer *write, void *context,
                           struct error *err);
 
+enum commits_protection {
+    COMMITS_UNPROTECTED,
+    COMMITS_GUARDED_PATH,
+    COMMITS_HIDDEN_PATH
+};
+
 struct commits_options {
     bool takes_guarded;        /* --guarded */
     bool is_partial;           /* PATHs were given: only repositories in `paths` are compared */
     const struct words *paths; /* a repository is selected by its .git, or a directory above it */
+    /* What protects a path of a working tree, or a directory above it, beyond names.h. It may be
+     * NULL, and is called only by commits_compare. */
+    enum commits_protection (*protection)(void *context, const char *path);
+    void *context;
 };
 
 struct commits;
@@ -110,7 +121,8 @@ struct commits_summary {
 };
 
 struct commits_summary commits_summarize(const struct commits *commits);
-/* Adds lines, safe for a terminal, that say what `apply` would do. `is_brief` lists no commits. */
+/* Adds lines, safe for a terminal, that say what `apply` would do or why it would not. `is_brief`
+ * lists no commits. */
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out);
 /* Adds a line for each conflict. */
 void commits_describe_conflicts(const struct commits *commits, struct buf *out);

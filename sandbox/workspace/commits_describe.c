@@ -6,7 +6,6 @@
 #include "common/text.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
-#include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/names.h"
 
 /* How many refs, commits of a ref, and paths are named in a description. */
@@ -18,7 +17,8 @@ static void add_line(const struct commits *commits, const struct git_dir *git_di
 static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
                      const char *format, va_list arguments)
 {
-    const char *place = git_dir->top ?: git_dir->path, *workspace = commits->copy->roots[0].host;
+    const char *workspace = commits->copy->roots[0].host;
+    const char *place = git_dir ? git_dir->top ?: git_dir->path : workspace;
     AUTO_FREE char *text = NULL;
 
     buf_add_text(out, "git");
@@ -144,6 +144,43 @@ static bool describe_refs(struct merge *merge, struct error *err)
     return true;
 }
 
+/* The ref that has the copy's commit after the apply, or NULL. */
+static const char *holding_ref(const struct merge *merge, const struct worktree *worktree)
+{
+    const char *branch = git_ref_target(git_state_head(&worktree->copy));
+
+    for (size_t i = 0; i < merge->ref_count; i++) {
+        if (merge->refs[i].waiting && git_value_equal(merge->refs[i].name, branch))
+            return merge->refs[i].waiting;
+    }
+    return branch ?: worktree->waiting;
+}
+
+static bool is_plain_in_shell(char c)
+{
+    return ascii_is_alnum(c) || strchr("/._-", c);
+}
+
+/*
+ * A plain `git merge` refuses to overwrite the files that have arrived, and a stash would take away
+ * the uncommitted work of both sides too. So this merge is made in the index alone.
+ */
+static void describe_next_command(struct merge *merge, const struct worktree *worktree)
+{
+    const char *ref = holding_ref(merge, worktree), *commit = merge_copy_commit(merge, worktree);
+
+    commits_say(merge->commits, worktree->git_dir,
+                "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
+    /* The agent chose the branch's name, and the user pastes the line into a shell. */
+    if (!ref || !span_all(span_of(ref), is_plain_in_shell))
+        ref = commit;
+    commits_say(merge->commits, worktree->git_dir,
+                "to merge its commits after the apply: git merge -s ours --no-commit --no-ff %s && "
+                "git read-tree -im --aggressive $(git merge-base HEAD MERGE_HEAD) HEAD MERGE_HEAD "
+                "&& git commit --no-edit",
+                ref);
+}
+
 static bool describe_staying_head(struct merge *merge, const struct worktree *worktree,
                                   struct error *err)
 {
@@ -158,8 +195,7 @@ static bool describe_staying_head(struct merge *merge, const struct worktree *wo
         commits_say(merge->commits, git_dir, "the agent's unfinished merge or rebase is left out");
     }
     if (worktree->is_ahead && worktree->is_in_copy)
-        commits_say(merge->commits, git_dir,
-                    "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
+        describe_next_command(merge, worktree);
     if (!worktree->waiting)
         return true;
     commits_say(merge->commits, git_dir, "the agent's detached HEAD waits in %s",
@@ -187,6 +223,12 @@ static bool describe_head(struct merge *merge, const struct worktree *worktree, 
     if (worktree->copy.is_busy && !worktree->host.is_busy)
         commits_say(commits, git_dir,
                     "a merge, rebase or the like is unfinished; see `git status`");
+    for (size_t i = 0; i < MIN(worktree->hidden.count, (size_t)LISTED_MAX); i++)
+        commits_say(commits, git_dir, "%s is hidden, so it is not added to the index",
+                    worktree->hidden.of[i]);
+    for (size_t i = 0; i < worktree->held.paths.count; i++)
+        commits_say(commits, git_dir, "what is staged for %s needs --guarded",
+                    worktree->held.paths.of[i]);
     if (staged && !merge_agent_moved(merge, worktree))
         commits_say(commits, git_dir, "paths that change in the index: %zu", staged);
     return true;
@@ -205,10 +247,10 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
         for (size_t j = 0; is_parsed && j < config.count; j++) {
             if (strcmp(config.of[j].key, keys->of[i]) != 0)
                 continue;
-            AUTO_FREE char *value =
-                git_key_without_credential(keys->of[i], config.of[j].value ?: "true");
+            /* Whole, since the user decides by it. It is the agent's, and has no secret of the
+             * user's. */
             commits_say(commits, git_dir, "%s (%s): %s = %s", name, verdict, keys->of[i],
-                        value ?: "(a credential)");
+                        config.of[j].value ?: "true");
             is_set = true;
         }
         if (!is_set)
@@ -230,13 +272,10 @@ void merge_describe_config(struct commits *commits, const struct worktree *workt
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 
-/* `apply` keeps such files out of the working tree, but a later checkout would write them. */
-static bool describe_commits(struct merge *merge, struct error *err)
+static bool count_commits(struct merge *merge, struct error *err)
 {
     AUTO_WORDS struct words tips = {0};
-    AUTO_WORDS struct words named = {0};
     AUTO_BUF struct buf count = {0};
-    AUTO_BUF struct buf paths = {0};
     uint64_t number = 0;
 
     for (size_t i = 0; i < merge->wanted.commits.count; i++) {
@@ -247,22 +286,45 @@ static bool describe_commits(struct merge *merge, struct error *err)
     struct span digits = buf_span(&count);
     if (span_to_number(span_take_until(&digits, '\n'), SIZE_MAX, &number))
         merge->commits->summary.commits += number;
-    /* The history of a clone is not the agent's work, and may be huge. */
-    if (merge->common->fate == FATE_CREATED)
-        return true;
+    return true;
+}
+
+static bool is_protected(const struct merge *merge, const char *path)
+{
+    for (size_t i = 0; i < merge->worktree_count; i++) {
+        const char *top = merge->worktrees[i]->git_dir->top;
+        AUTO_FREE char *file = top ? mem_format("%s/%s", top, path) : NULL;
+        if (file && commits_protection(merge->commits, file))
+            return true;
+    }
+    return names_is_guarded(path) || names_is_hidden(path);
+}
+
+/* `apply` keeps such files out of the working tree, but a later checkout would write them. */
+static bool describe_protected_files(struct merge *merge, struct error *err)
+{
+    AUTO_WORDS struct words tips = {0};
+    AUTO_BUF struct buf paths = {0};
+    struct table seen = {0};
+    size_t count = 0;
+
+    words_add_all(&tips, (const char *const *)merge->wanted.commits.of);
+    words_add_all(&tips, (const char *const *)merge->wanted.others.of);
     TRY(quarantine_walk(
         merge->quarantine, &tips,
         GIT_LIST("log", "--format=", "--name-only", "--no-renames", "-c", "-z", "--diff-filter=d"),
         &paths, err));
-    for (struct span rest = buf_span(&paths); rest.len && named.count < LISTED_MAX;) {
+    for (struct span rest = buf_span(&paths); rest.len;) {
         AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
-        if (!path[0] || words_has(&named, path) ||
-            !(names_is_guarded(path) || names_is_hidden(path)))
-            continue;
-        commits_say(merge->commits, merge->common,
-                    "a new commit has %s, which a checkout would write: review it first", path);
-        words_take(&named, TAKE(path));
+        if (path[0] && !table_put(&seen, span_of(path), merge) && is_protected(merge, path) &&
+            count++ < LISTED_MAX)
+            commits_say(merge->commits, merge->common,
+                        "a new commit has %s, which a checkout would write: review it first", path);
     }
+    if (count > LISTED_MAX)
+        commits_say(merge->commits, merge->common,
+                    "new commits have %zu more guarded or hidden files", count - LISTED_MAX);
+    table_free(&seen, NULL);
     return true;
 }
 
@@ -283,21 +345,21 @@ bool merge_describe(struct merge *merge, struct error *err)
     }
     if (merge->lfs_objects)
         commits_say(commits, common, "new LFS objects: %zu", merge->lfs_objects);
-    if (merge->forged_lfs_objects)
-        commits_say(commits, common, "LFS objects with the wrong contents, left out: %zu",
-                    merge->forged_lfs_objects);
     TRY(describe_refs(merge, err));
     if (merge->new_stashes.count || merge->dropped_stashes)
         commits_say(commits, common, "the stash gains %zu and loses %zu", merge->new_stashes.count,
                     merge->dropped_stashes);
     for (size_t i = 0; i < merge->worktree_count; i++)
         TRY(describe_head(merge, merge->worktrees[i], err));
-    return describe_commits(merge, err);
+    /* The history of a clone is not the agent's work, and may be huge. */
+    return count_commits(merge, err) &&
+           (common->fate == FATE_CREATED || describe_protected_files(merge, err));
 }
 
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)
 {
     buf_add(out, buf_span(is_brief ? &commits->brief : &commits->full));
+    commits_describe_conflicts(commits, out);
 }
 
 void commits_describe_conflicts(const struct commits *commits, struct buf *out)

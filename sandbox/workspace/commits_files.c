@@ -19,7 +19,9 @@ static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.
                                             "gitk.cache",       NULL};
 /* Git leaves these behind when the operation is over, and after `git stash pop`. */
 static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", NULL};
-static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked", NULL};
+/* Claude Code notes in CLAUDE_BASE the commit at which its worktree began. */
+static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked",
+                                          "CLAUDE_BASE", NULL};
 static const char *const plain_directories[] = {"hooks",   "info",      "worktrees",
                                                 "modules", "modules/*", NULL};
 /* The state of an unfinished merge, rebase, cherry-pick, revert, am or bisect. */
@@ -44,7 +46,7 @@ static bool file_matches(const struct layered *directory, const char *path,
     TRY(text);
     for (struct span rest = span_of(text); rest.len;) {
         AUTO_FREE char *line = span_dup(span_trim(span_take_until(&rest, '\n')));
-        TRY(!line[0] || git_key_matches(line, patterns));
+        TRY(!line[0] || (git_key_matches(line, patterns) && !strstr(line, "..")));
     }
     return true;
 }
@@ -74,6 +76,7 @@ bool commits_is_harmless_operation(const struct layered *directory)
         {"rebase-merge/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
         {"rebase-apply/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
         {"rebase-merge/update-refs", GIT_LIST("refs/heads/*", "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*")},
+        {"rebase-merge/refs-to-delete", GIT_LIST("refs/rewritten/*")},
         {"rebase-apply/apply-opt", GIT_LIST("")},
         {"sequencer/opts", GIT_LIST("[[]options]", "* = true", "* = false", "mainline = [0-9]")},
     };
@@ -173,6 +176,22 @@ static bool is_leftover(const struct git_dir *git_dir, const char *name)
     return true;
 }
 
+static bool is_word_character(char c)
+{
+    return ascii_is_alnum(c) || c == '-' || c == '_';
+}
+
+/* Only names of the form that git writes: a link could make any other a project's settings. */
+static bool is_operation_file(const char *name)
+{
+    struct span rest = span_of(name);
+
+    TRY(git_key_matches(name, operation_files));
+    if (git_key_matches(name, GIT_LIST("rebase-*/*", "sequencer/*")))
+        span_take_until(&rest, '/');
+    return span_all(rest, is_word_character) || span_equal(rest, SPAN("git-rebase-todo.backup"));
+}
+
 static enum commits_treatment treat_entry(const struct commits *commits,
                                           const struct git_dir *git_dir, const char *path,
                                           const char *name)
@@ -184,7 +203,7 @@ static enum commits_treatment treat_entry(const struct commits *commits,
     if (git_key_matches(name, own_names) || git_key_matches(name, scratch_files) ||
         is_leftover(git_dir, name))
         return COMMITS_SKIP;
-    if (is_operation_directory || git_key_matches(name, operation_files)) {
+    if (is_operation_directory || is_operation_file(name)) {
         if (!git_dir->follows ||
             !has_type(git_dir, path, is_operation_directory ? S_IFDIR : S_IFREG))
             return COMMITS_SKIP;

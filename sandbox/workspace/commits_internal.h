@@ -6,7 +6,7 @@
 #include "sandbox/workspace/git_steps.h"
 
 #define STASH "refs/stash"
-#define WAITING "refs/postern/"
+#define WAITING "refs/postern"
 #define REPLACE "refs/replace/"
 #define SHORT_ID 12
 
@@ -45,6 +45,7 @@ struct commits {
 
     struct quarantine *quarantines; /* they hold the files that the steps install */
     size_t quarantine_count;
+    size_t bytes_read; /* of refs and indexes in the copy */
     struct git_steps steps;
     struct commits_summary summary;
     struct buf brief, full, conflicts;
@@ -73,10 +74,13 @@ struct worktree {
     bool is_ahead;                     /* the host's HEAD stays, and lacks commits of the copy's */
     struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
     struct words conflicts;
-    char *waiting; /* the ref under which the agent's detached HEAD waits */
+    struct git_index held; /* what guarded paths get in place of what the agent staged */
+    struct words hidden;   /* the hidden files that the agent added to the index */
+    char *waiting;         /* the ref under which the agent's detached HEAD waits */
     struct git_merge configs[GIT_FILE_COUNT];
     bool has_merged[GIT_FILE_COUNT];    /* harmless settings come back */
-    struct buf settled[GIT_FILE_COUNT]; /* the config files, less what still needs --guarded */
+    struct buf settled[GIT_FILE_COUNT]; /* the index and the config files, less what still needs
+                                           --guarded */
 };
 
 /* One repository with its worktrees. */
@@ -92,7 +96,7 @@ struct merge {
     struct buf stash; /* the reflog that the host is to have */
     struct words new_stashes;
     size_t dropped_stashes;
-    size_t lfs_objects, forged_lfs_objects;
+    size_t lfs_objects;
     struct git_wanted wanted;
     struct git_state result; /* the host's refs, as far as they are decided */
 };
@@ -102,6 +106,8 @@ struct merge {
 /* Finds or adds the innermost git directory that holds `path`; `*tail` is the path in it. */
 struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
 bool commits_is_selected(const struct commits *commits, const char *path);
+/* Of an absolute path in a working tree: by its name, or as the caller says. */
+enum commits_protection commits_protection(const struct commits *commits, const char *path);
 bool git_dir_is_kept(const struct git_dir *git_dir);
 /* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
 bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
@@ -126,10 +132,16 @@ MUST_USE bool commits_add_operation_ids(const struct layered *directory, struct 
 MUST_USE bool commits_merge(struct commits *commits, struct git_dir *common, struct error *err);
 /* The commit that HEAD is at, or NULL. */
 const char *merge_copy_commit(const struct merge *merge, const struct worktree *worktree);
+const char *merge_host_commit(const struct merge *merge, const struct worktree *worktree);
 /* Whether the copy is on another branch or commit than the record. */
 bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree);
 /* The value of the host's HEAD after the apply. */
 const char *worktree_final_head(const struct worktree *worktree);
+
+/* commits_index.c */
+
+/* Fills the worktree's `staged`, `unstaged`, `conflicts`, `held` and `hidden`. */
+MUST_USE bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err);
 
 /* commits_plan.c */
 
@@ -144,7 +156,7 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree);
 MUST_USE bool merge_describe(struct merge *merge, struct error *err);
 void merge_describe_config(struct commits *commits, const struct worktree *worktree,
                            enum git_file file);
-/* Adds a line about `git_dir` to the description, or to the conflicts. */
+/* Adds a line about `git_dir`, which may be NULL, to the description, or to the conflicts. */
 void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,

@@ -2,8 +2,6 @@
  * The three-way merge of one repository: its refs and stash, and the HEAD and index of each of its
  * worktrees. The three are the record (base), the copy and the host. This file only decides.
  */
-#include <ctype.h>
-
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
 
@@ -14,6 +12,8 @@ static void worktree_free(struct worktree *worktree)
     git_state_free(&worktree->host);
     git_index_free(&worktree->staged);
     git_index_free(&worktree->unstaged);
+    git_index_free(&worktree->held);
+    words_free(&worktree->hidden);
     words_free(&worktree->conflicts);
     mem_free(worktree->waiting);
     for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
@@ -50,7 +50,12 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
         worktree->base->is_from_copy = true;
         worktree->no_record = (struct git_state){0};
     }
-    TRY(git_state_read_copy(&worktree->copy, &copy, worktree->base, err));
+    if (commits->bytes_read <= GIT_FILE_MAX)
+        TRY(git_state_read_copy(&worktree->copy, &copy, worktree->base, err));
+    commits->bytes_read += git_state_size(&worktree->copy);
+    if (commits->bytes_read > GIT_FILE_MAX)
+        return FAIL(err, "the git indexes and refs in the copy take over %zu MiB",
+                    GIT_FILE_MAX / MIB);
 
     worktree->is_in_copy =
         (git_dir->fate == FATE_CHANGED || git_dir->fate == FATE_CREATED) &&
@@ -90,7 +95,7 @@ const char *merge_copy_commit(const struct merge *merge, const struct worktree *
     return git_state_commit(git_state_head(&worktree->copy), &merge->worktrees[0]->copy);
 }
 
-static const char *host_commit(const struct merge *merge, const struct worktree *worktree)
+const char *merge_host_commit(const struct merge *merge, const struct worktree *worktree)
 {
     return git_state_commit(git_state_head(&worktree->host), &merge->worktrees[0]->host);
 }
@@ -120,7 +125,7 @@ static void find_ref_changes(struct merge *merge)
         const char *host = git_state_get(&main->host, name);
         bool is_remote = git_has_prefix(name, "refs/remotes/");
         if (git_value_equal(copy, git_state_get(main->base, name)) || git_value_equal(copy, host) ||
-            strcmp(name, STASH) == 0 || git_has_prefix(name, WAITING))
+            strcmp(name, STASH) == 0 || path_is_within(name, WAITING))
             continue;
         /* Through a symbolic ref, the next fetch or commit would move some other branch. */
         if (git_ref_target(copy) &&
@@ -176,155 +181,6 @@ static void merge_stash(struct merge *merge)
     table_free(&base, NULL);
     table_free(&copy, NULL);
     table_free(&host, NULL);
-}
-
-struct indexes {
-    struct git_index base, copy, host, frozen, committed, changes;
-    const struct commits_copy *of;
-    bool is_sparse;
-};
-
-static void indexes_free(struct indexes *indexes)
-{
-    git_index_free(&indexes->base);
-    git_index_free(&indexes->copy);
-    git_index_free(&indexes->host);
-    git_index_free(&indexes->frozen);
-    git_index_free(&indexes->committed);
-    git_index_free(&indexes->changes);
-}
-
-static bool is_skipped(const char *entries)
-{
-    return entries && ascii_lower(entries[0]) == 's';
-}
-
-/*
- * Skip-worktree and assume-unchanged hide a change from `git status`, so the user's stay and the
- * agent's go. The exception is a file that the agent's sparse checkout removes or brings back.
- */
-static char merge_flags(const struct worktree *worktree, const struct indexes *indexes,
-                        const char *path, const char *now)
-{
-    const char *copy = git_index_get(&indexes->copy, path), *top = worktree->git_dir->top;
-    bool skips = is_skipped(now);
-
-    if (indexes->is_sparse && top &&
-        is_skipped(copy) != is_skipped(git_index_get(&indexes->base, path))) {
-        AUTO_FREE char *file = path_join(top, path);
-        const struct commits_root *root = layered_root_of(indexes->of, file);
-        skips = is_skipped(copy) && root && !layered_types(root, file).copy;
-    }
-    return (now && islower(now[0]) ? "hs" : "HS")[skips];
-}
-
-static void merge_entry(struct merge *merge, struct worktree *worktree,
-                        const struct indexes *indexes, const struct git_index *host,
-                        const char *path)
-{
-    const char *now = git_index_get(host, path), *base = git_index_get(&indexes->base, path);
-    AUTO_FREE char *wanted = mem_strdup(git_index_get(&indexes->changes, path));
-
-    if (wanted[0] && wanted[0] != 'N' && span_ends_with(span_of(wanted), SPAN(" 0\n")))
-        wanted[0] = merge_flags(worktree, indexes, path, now);
-    if (strcmp(now ?: "", wanted) == 0)
-        return;
-    if (git_entries_match(now, base) || git_entries_match(now, wanted) ||
-        git_entries_match(now, git_index_get(&indexes->committed, path))) {
-        git_index_set(&worktree->staged, path, wanted);
-        if (now)
-            git_index_set(&worktree->unstaged, path, now);
-        if (!git_entries_match(now, wanted))
-            git_index_add_blobs(wanted, &merge->wanted.blobs);
-    } else if (!git_entries_match(base, git_index_get(&indexes->copy, path))) {
-        WORDS_ADD(&worktree->conflicts, path);
-    }
-}
-
-/* Finds the index of the newest frozen layer that is on the host's commit. */
-static bool read_frozen_index(const struct merge *merge, const struct worktree *worktree,
-                              struct buf *bytes, struct error *err)
-{
-    const struct git_dir *git_dir = worktree->git_dir;
-
-    for (size_t count = git_dir->root->layer_count;
-         count-- > MAX(worktree->base->layers, (size_t)1);) {
-        AUTO_LAYERED struct layered own = layered_open_oldest(git_dir->root, count, git_dir->path);
-        AUTO_LAYERED struct layered common =
-            layered_open_oldest(git_dir->root, count, merge->common->path);
-        AUTO_GIT_STATE struct git_state head = {0};
-        AUTO_GIT_STATE struct git_state refs = {0};
-        if (!layered_find(&own, "index").is_own)
-            break;
-        TRY(git_state_read_copy_refs(&head, &own, worktree->base, err) &&
-            git_state_read_copy_refs(&refs, &common, merge->worktrees[0]->base, err));
-        if (git_value_equal(git_state_commit(git_state_head(&head), &refs),
-                            host_commit(merge, worktree)))
-            return layered_read(&own, "index", GIT_FILE_MAX, bytes, err);
-    }
-    return true;
-}
-
-/* What git_state_catch_up does for refs, for the entries of the index. */
-static void catch_up_index(struct indexes *indexes)
-{
-    AUTO_GIT_INDEX struct git_index changes = {0};
-
-    git_index_subtract(&indexes->base, &indexes->frozen, &changes);
-    for (size_t i = 0; i < changes.paths.count; i++) {
-        const char *path = changes.paths.of[i], *entries = git_index_get(&changes, path);
-        if (!git_entries_match(entries, git_index_get(&indexes->host, path)))
-            continue;
-        if (entries[0])
-            git_index_set(&indexes->base, path, entries);
-        else
-            git_index_remove(&indexes->base, path);
-    }
-}
-
-static bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err)
-{
-    const struct git_dir *git_dir = worktree->git_dir;
-    const struct repository *scratch = &merge->quarantine->untrusted;
-    const char *commit = host_commit(merge, worktree);
-    struct span base = buf_span(&worktree->base->files[GIT_INDEX]);
-    struct span host = buf_span(&worktree->host.files[GIT_INDEX]);
-    AUTO_LAYERED struct layered copy_directory = layered_open(git_dir->root, git_dir->path);
-    AUTO_LAYERED struct layered host_directory = layered_open_host(git_dir->root, git_dir->path);
-    AUTO(indexes_free) struct indexes indexes = {.of = merge->commits->copy};
-    AUTO_BUF struct buf frozen = {0};
-    bool is_host_same = span_equal(base, host);
-    bool will_move = merge_agent_moved(merge, worktree) &&
-                     !git_value_equal(merge_copy_commit(merge, worktree), commit);
-
-    /* A deleted index is no reason to unstage everything. */
-    if (!buf_len(&worktree->copy.files[GIT_INDEX]) ||
-        (span_equal(base, buf_span(&worktree->copy.files[GIT_INDEX])) &&
-         (is_host_same || !will_move)))
-        return true;
-    indexes.is_sparse = layered_find_path(&copy_directory, "info/sparse-checkout").type;
-    TRY(git_index_read(&indexes.base, scratch, base, &copy_directory, &host_directory, err) &&
-        git_index_read(&indexes.copy, scratch, buf_span(&worktree->copy.files[GIT_INDEX]),
-                       &copy_directory, &host_directory, err));
-    TRY(is_host_same || read_frozen_index(merge, worktree, &frozen, err));
-    git_index_subtract(&indexes.base, &indexes.copy, &indexes.changes);
-    if (!is_host_same && (will_move || indexes.changes.paths.count || buf_len(&frozen))) {
-        TRY(git_index_read(&indexes.host, scratch, host, &copy_directory, &host_directory, err) &&
-            git_index_read(&indexes.frozen, scratch, buf_span(&frozen), &copy_directory,
-                           &host_directory, err) &&
-            (!commit ||
-             git_index_read_commit(&indexes.committed, &merge->quarantine->verified, commit, err)));
-        if (buf_len(&frozen))
-            catch_up_index(&indexes);
-        /* If HEAD moves, whatever only mirrors the old commit goes with it to the new one. */
-        git_index_free(&indexes.changes);
-        git_index_subtract(will_move ? &indexes.host : &indexes.base, &indexes.copy,
-                           &indexes.changes);
-    }
-    for (size_t i = 0; i < indexes.changes.paths.count; i++)
-        merge_entry(merge, worktree, &indexes, is_host_same ? &indexes.base : &indexes.host,
-                    indexes.changes.paths.of[i]);
-    return true;
 }
 
 static bool find_worktree_changes(struct merge *merge, struct worktree *worktree, struct error *err)
@@ -426,7 +282,7 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
         return true;
     /* P8: nothing moves under a merge or rebase that the user has begun since. */
     TRY(!worktree->host.is_busy || worktree->base->is_busy ||
-        (worktree->copy.is_busy && git_value_equal(host_commit(merge, worktree), commit)));
+        (worktree->copy.is_busy && git_value_equal(merge_host_commit(merge, worktree), commit)));
     if (git_value_equal(head, git_state_head(&worktree->host)))
         return is_on_commit;
     return is_on_commit && !is_checked_out_elsewhere(merge, worktree) &&
@@ -479,7 +335,7 @@ static void find_outdated(struct merge *merge, const struct worktree *worktree)
     const struct git_dir *git_dir = worktree->git_dir;
     const char *before =
         git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
-    const char *now = host_commit(merge, worktree);
+    const char *now = merge_host_commit(merge, worktree);
     struct repository host = {NULL, merge->common->path, merge->common->path};
     AUTO_BUF struct buf names = {0};
     struct error ignored;

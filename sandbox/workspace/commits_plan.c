@@ -6,6 +6,9 @@
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
 
+#define WAITING_NAMES_MAX 1000
+#define LFS_BYTES_MAX ((uint64_t)64 << 30)
+
 static void add_step(struct commits *commits, const struct git_dir *git_dir,
                      enum git_step_kind kind, const char *name, const char *before,
                      const char *after)
@@ -21,7 +24,8 @@ static const char *text_or_null(struct buf *bytes)
 }
 
 /* Gives the ref under which `value` waits. One that holds other commits is never overwritten. */
-static char *add_waiting(struct merge *merge, const char *name, const char *value)
+static char *add_waiting(struct merge *merge, const char *name, const char *value,
+                         struct error *err)
 {
     struct table directories = {0};
     AUTO_FREE char *copy = mem_strdup(merge->commits->copy->name);
@@ -30,12 +34,12 @@ static char *add_waiting(struct merge *merge, const char *name, const char *valu
     for (char *c = copy; *c; c++)
         *c = ascii_is_alnum(*c) || *c == '_' ? *c : '-';
     for (struct table_cursor at = {0}; (other = table_next(&merge->result.refs, &at));) {
-        if (other->value && git_has_prefix(other->name, WAITING))
+        if (other->value && path_is_within(other->name, WAITING))
             git_ref_add_directories(&directories, other->name);
     }
-    for (int number = 1;; number++) {
-        AUTO_FREE char *waiting = number == 1 ? mem_format(WAITING "%s/%s", copy, name)
-                                              : mem_format(WAITING "%s.%d/%s", copy, number, name);
+    for (int number = 1; number <= WAITING_NAMES_MAX; number++) {
+        AUTO_FREE char *waiting = number == 1 ? mem_format(WAITING "/%s/%s", copy, name)
+                                              : mem_format(WAITING "/%s.%d/%s", copy, number, name);
         const char *old = git_state_get(&merge->result, waiting);
         if (!git_value_equal(old, value)) {
             if (old ? !quarantine_is_ancestor(merge->quarantine, old, value)
@@ -48,9 +52,13 @@ static char *add_waiting(struct merge *merge, const char *name, const char *valu
         table_free(&directories, NULL);
         return TAKE(waiting);
     }
+    table_free(&directories, NULL);
+    error_format(err, "no name under " WAITING
+                      "/ is free for them to wait in; delete or rename your refs there");
+    return NULL;
 }
 
-static void plan_refs(struct merge *merge)
+static bool plan_refs(struct merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
 
@@ -59,10 +67,11 @@ static void plan_refs(struct merge *merge)
         if (ref->action == ACTION_SET)
             add_step(commits, merge->common, STEP_REF, ref->name, ref->host, ref->copy);
         if (ref->action == ACTION_WAIT)
-            ref->waiting = add_waiting(merge, ref->name + strlen("refs/"), ref->copy);
+            TRY(ref->waiting = add_waiting(merge, ref->name + strlen("refs/"), ref->copy, err));
         commits->summary.changes += ref->action == ACTION_SET;
         commits->summary.guarded += ref->action == ACTION_GUARDED;
     }
+    return true;
 }
 
 static void plan_stash(struct merge *merge)
@@ -99,7 +108,7 @@ static void keep_reflogs(struct merge *merge)
 }
 
 /* No branch holds the commits of a detached HEAD that the host's does not follow. */
-static void plan_staying_head(struct merge *merge, struct worktree *worktree)
+static bool plan_staying_head(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const char *head = git_state_head(&worktree->copy),
@@ -107,17 +116,18 @@ static void plan_staying_head(struct merge *merge, struct worktree *worktree)
     const char *now = git_state_commit(git_state_head(&worktree->host), &merge->result);
 
     if (git_dir->fate == FATE_DELETED || !head)
-        return;
+        return true;
     merge->commits->summary.guarded +=
         git_dir->runs_program && !merge->commits->options.takes_guarded;
     worktree->is_ahead = merge_agent_moved(merge, worktree) && commit &&
                          !quarantine_is_ancestor(merge->quarantine, commit, now);
     if (!worktree->is_ahead || git_ref_target(head))
-        return;
+        return true;
     AUTO_FREE char *name = git_dir == merge->common
                                ? mem_strdup("HEAD")
                                : mem_format("worktrees/%.*s/HEAD", SHORT_ID, commit);
-    worktree->waiting = add_waiting(merge, name, commit);
+    worktree->waiting = add_waiting(merge, name, commit, err);
+    return worktree->waiting;
 }
 
 static void plan_index(struct merge *merge, struct worktree *worktree)
@@ -135,9 +145,10 @@ static void plan_index(struct merge *merge, struct worktree *worktree)
                  git_index_get(&worktree->unstaged, paths->of[i]), entries[0] ? entries : NULL);
     }
     commits->summary.changes += paths->count > 0;
+    commits->summary.guarded += worktree->held.paths.count > 0;
 }
 
-static void plan_head(struct merge *merge, struct worktree *worktree)
+static bool plan_head(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -150,12 +161,11 @@ static void plan_head(struct merge *merge, struct worktree *worktree)
     if (worktree->staged.paths.count && git_dir->follows && branch &&
         git_value_equal(commit, git_state_get(&merge->worktrees[0]->host, branch)))
         add_step(commits, merge->common, STEP_REF, branch, commit, commit);
-    if (git_dir->follows) {
-        commits->summary.changes += !git_value_equal(before, after);
-        plan_index(merge, worktree);
-    } else {
-        plan_staying_head(merge, worktree);
-    }
+    if (!git_dir->follows)
+        return plan_staying_head(merge, worktree, err);
+    commits->summary.changes += !git_value_equal(before, after);
+    plan_index(merge, worktree);
+    return true;
 }
 
 /* Adds the settings of `text` whose keys are among `keys`, or those whose keys are not. */
@@ -241,7 +251,7 @@ static bool plan_objects(struct merge *merge, struct error *err)
         AUTO_FREE char *source = path_join(quarantine->verified.git_dir, name);
         add_step(merge->commits, common, STEP_OBJECT, name, NULL, source);
     }
-    TRY(quarantine_take_lfs(quarantine, &copy, &host, &large, &merge->forged_lfs_objects, err));
+    TRY(quarantine_take_lfs(quarantine, &copy, &host, &large, err));
     for (size_t i = 0; i < large.count; i++) {
         const char *id = large.of[i];
         AUTO_FREE char *name = mem_format("lfs/objects/%.2s/%.2s/%s", id, id + 2, id);
@@ -262,12 +272,11 @@ bool merge_plan(struct merge *merge, struct error *err)
 {
     for (size_t i = 0; i < merge->worktree_count; i++)
         TRY(plan_directory(merge, merge->worktrees[i], err));
-    TRY(plan_objects(merge, err));
-    plan_refs(merge);
+    TRY(plan_objects(merge, err) && plan_refs(merge, err));
     plan_stash(merge);
     keep_reflogs(merge);
     for (size_t i = 0; i < merge->worktree_count; i++)
-        plan_head(merge, merge->worktrees[i]);
+        TRY(plan_head(merge, merge->worktrees[i], err));
     return true;
 }
 
@@ -304,7 +313,9 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree)
     if (git_dir->runs_program && !git_dir->follows)
         return;
     git_state_set(base, "HEAD", git_state_head(&worktree->copy));
-    if (buf_len(&worktree->copy.files[GIT_INDEX]))
+    if (worktree->held.paths.count)
+        replace_bytes(&base->files[GIT_INDEX], &worktree->settled[GIT_INDEX]);
+    else if (buf_len(&worktree->copy.files[GIT_INDEX]))
         replace_bytes(&base->files[GIT_INDEX], &worktree->copy.files[GIT_INDEX]);
     if (git_dir->follows && worktree->is_in_copy)
         base->is_busy = worktree->copy.is_busy;
@@ -328,12 +339,41 @@ static void pin_heads(struct git_steps *steps, const struct words *files)
     table_free(&git_dirs, NULL);
 }
 
+/* Not before an apply, since `list` and `diff` must not read gigabytes that cost the agent nothing.
+ */
+static bool drop_forged_lfs_objects(struct commits *commits, struct error *err)
+{
+    struct git_steps *steps = &commits->steps;
+    uint64_t total = 0;
+    size_t forged = 0;
+
+    for (size_t i = steps->count; i-- > 0;) {
+        const struct git_step *step = &steps->of[i];
+        struct stat status;
+        if (step->kind != STEP_OBJECT || !git_has_prefix(step->name, "lfs/"))
+            continue;
+        if (lstat(step->after, &status) == 0 && (total += (uint64_t)status.st_size) > LFS_BYTES_MAX)
+            return FAIL(
+                err,
+                "the new LFS objects take over %d GiB; name files as PATHs to apply them alone",
+                (int)(LFS_BYTES_MAX >> 30));
+        if (!git_lfs_object_matches(step->after)) {
+            git_steps_remove(steps, i);
+            forged++;
+        }
+    }
+    if (forged)
+        commits_say(commits, NULL, "LFS objects with the wrong contents, left out: %zu", forged);
+    return true;
+}
+
 bool commits_prepare(struct commits *commits, const struct words *files, const char *journal,
                      struct error *err)
 {
     if (commits->summary.conflicts)
         return FAIL(err, "%.*s", (int)span_find(buf_span(&commits->conflicts), '\n'),
                     buf_text(&commits->conflicts));
+    TRY(drop_forged_lfs_objects(commits, err));
     bool changes_git = commits->steps.count;
     pin_heads(&commits->steps, files);
     if (!commits->steps.count)

@@ -6,7 +6,6 @@
  */
 #include <fcntl.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
@@ -54,7 +53,7 @@ static bool is_unapplied(const struct resumed *resumed, const char *name)
     TRY(!git_has_prefix(name, "refs/remotes/"));
     for (struct table_cursor at = {0};
          copy && (ref = table_next(&resumed->common->next->refs, &at));) {
-        if (git_has_prefix(ref->name, WAITING) && git_value_equal(ref->value, copy))
+        if (path_is_within(ref->name, WAITING) && git_value_equal(ref->value, copy))
             return !is_ancestor(resumed, copy, host);
     }
     return false;
@@ -71,23 +70,9 @@ static bool has_unapplied_file(const struct commits_copy *copy, const char *path
 {
     const struct commits_root *root = layered_root_of(copy, path);
     TRY(root);
-    struct commits_root mounted = *root;
-    const char *layers[] = {root->layers[0], root->unapplied}, *name = strrchr(path, '/') + 1;
-    if (root->unapplied)
-        mounted = (struct commits_root){root->host, layers, COUNT_OF(layers)};
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_LAYERED struct layered own = layered_open(&mounted, parent);
-    struct layered_entry file = layered_find(&own, name);
-    TRY(file.is_own);
-    AUTO_LAYERED struct layered host = layered_open_host(root, parent);
-    AUTO_BUF struct buf ours = {0};
-    AUTO_BUF struct buf theirs = {0};
-    struct error ignored;
-
-    return file.type != layered_find(&host, name).type || file.type == S_IFLNK ||
-           !layered_read(&own, name, GIT_FILE_MAX, &ours, &ignored) ||
-           !layered_read(&host, name, GIT_FILE_MAX, &theirs, &ignored) ||
-           !span_equal(buf_span(&ours), buf_span(&theirs));
+    const char *layers[] = {root->layers[0], root->unapplied};
+    struct commits_root mounted = {root->host, layers, COUNT_OF(layers)};
+    return layered_differs(root->unapplied ? &mounted : root, path);
 }
 
 /* Makes the host's index with what the agent staged. False if both changed a path. */
@@ -124,11 +109,8 @@ static bool rebase_index(const struct commits_copy *of, struct resumed *resumed,
     }
     if (!layered_find(&own, "index").is_own)
         return true;
-    AUTO_FREE char *merged = path_join(scratch->git_dir, "index");
     git_index_subtract(&base, &copy, &staged);
-    return git_index_update(scratch, &staged, err) &&
-           GIT_RUN(scratch, NULL, err, "update-index", "--no-split-index", "--force-write-index") &&
-           file_read(merged, GIT_FILE_MAX, &resumed->index, err);
+    return git_index_rewrite(scratch, &staged, &resumed->index, err);
 }
 
 static bool is_untouched(const struct commits_copy *copy, const char *path)

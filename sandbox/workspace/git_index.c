@@ -8,6 +8,7 @@
 
 #include "common/file.h"
 #include "sandbox/path.h"
+#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/tree.h"
 
 /* Of an entry's flags as `git ls-files --debug` prints them. */
@@ -154,12 +155,39 @@ void git_index_add_blobs(const char *entries, struct words *ids)
     }
 }
 
-/* `status` is as in struct git_call. Without input there is nothing to do. */
-static bool feed(const struct repository *repository, const char *const *arguments,
-                 const struct buf *input, int *status, struct error *err)
+static void add_override(struct words *environment, const char *key, const char *value)
 {
-    struct git_call call = {repository, arguments, .input = buf_span(input), .status = status,
-                            .timeout_seconds = GIT_LONG_SECONDS};
+    size_t number = environment->count / 2;
+    words_take(environment, mem_format("GIT_CONFIG_KEY_%zu=%s", number, key));
+    words_take(environment, mem_format("GIT_CONFIG_VALUE_%zu=%s", number, value));
+}
+
+static void set_overrides(struct words *environment, const struct repository *repository)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    AUTO_FREE char *shared = path_join(repository->common_dir, "config");
+    AUTO_FREE char *own = path_join(repository->git_dir, "config.worktree");
+    struct error ignored;
+
+    /* An undo sets skip-worktree before it removes the file, and git would clear it again. */
+    add_override(environment, "sparse.expectFilesOutsideOfPatterns", "true");
+    /* Git filters each recent file whenever it writes the index, and ours can start no filter. */
+    (void)!git_config_read(&config, shared, &ignored);
+    (void)!git_config_read(&config, own, &ignored);
+    for (size_t i = 0; i < config.count; i++) {
+        if (git_has_prefix(config.of[i].key, "filter.") &&
+            span_ends_with(span_of(config.of[i].key), SPAN(".required")))
+            add_override(environment, config.of[i].key, "false");
+    }
+    words_take(environment, mem_format("GIT_CONFIG_COUNT=%zu", environment->count / 2));
+}
+
+/* Without input there is nothing to do. */
+static bool feed(struct git_call call, const char *const *arguments, const struct buf *input,
+                 struct error *err)
+{
+    call.arguments = arguments;
+    call.input = buf_span(input);
     return !buf_len(input) || git_run(&call, NULL, err);
 }
 
@@ -172,6 +200,7 @@ bool git_index_update(const struct repository *repository, const struct git_inde
     AUTO_BUF struct buf skipped = {0};
     AUTO_BUF struct buf assumed = {0};
     AUTO_BUF struct buf intended = {0};
+    AUTO_WORDS struct words environment = {0};
     int status = 0;
 
     /* The id of the empty blob has the length that this repository wants. */
@@ -194,21 +223,28 @@ bool git_index_update(const struct repository *repository, const struct git_inde
         }
     }
     buf_add(&info, buf_span(&added));
-    TRY(feed(repository, GIT_LIST("update-index", "-z", "--index-info"), &info, NULL, err) &&
-        feed(repository, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped,
-             &status, err) &&
-        feed(repository, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"), &assumed,
-             &status, err));
-    if (!repository->top)
-        return true;
-    /* These two read the working tree, and may fail: a file was left out, or needs a filter. */
-    struct git_call refresh = {
-        repository,
-        GIT_LIST("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"),
-        .status = &status, .timeout_seconds = GIT_LONG_SECONDS};
-    return feed(repository,
-                GIT_LIST("add", "--intent-to-add", "--force", "--pathspec-from-file=-",
-                         "--pathspec-file-nul"),
-                &intended, &status, err) &&
-           git_run(&refresh, NULL, err);
+    set_overrides(&environment, repository);
+    struct git_call call = {repository, .environment = (const char *const *)environment.of,
+                            .timeout_seconds = GIT_LONG_SECONDS};
+    TRY(feed(call, GIT_LIST("update-index", "-z", "--index-info"), &info, err));
+    /* The rest may fail: git refused the path, or its file was left out or needs a filter. */
+    call.status = &status;
+    TRY(feed(call, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped, err) &&
+        feed(call, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"), &assumed, err));
+    call.arguments =
+        GIT_LIST("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh");
+    return !repository->top || (feed(call,
+                                     GIT_LIST("add", "--intent-to-add", "--force",
+                                              "--pathspec-from-file=-", "--pathspec-file-nul"),
+                                     &intended, err) &&
+                                git_run(&call, NULL, err));
+}
+
+bool git_index_rewrite(const struct repository *scratch, const struct git_index *changes,
+                       struct buf *bytes, struct error *err)
+{
+    AUTO_FREE char *path = path_join(scratch->git_dir, "index");
+    return git_index_update(scratch, changes, err) &&
+           GIT_RUN(scratch, NULL, err, "update-index", "--no-split-index", "--force-write-index") &&
+           file_read(path, GIT_FILE_MAX, bytes, err);
 }

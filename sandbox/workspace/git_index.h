@@ -45,6 +45,9 @@ void git_index_subtract(const struct git_index *from, const struct git_index *to
                         struct git_index *changes);
 /* Adds the ids of the blobs that these entries name. */
 void git_index_add_blobs(const char *entries, struct words *ids);
+/* Gives the bytes of the index that git_index_read last read in `scratch`, with the changes. */
+MUST_USE bool git_index_rewrite(const struct repository *scratch, const struct git_index *changes,
+                                struct buf *bytes, struct error *err);
 /* Makes the changes in the index of `repository`. It may be repeated. */
 MUST_USE bool git_index_update(const struct repository *repository, const struct git_index *changes,
                                struct error *err);

@@ -12,6 +12,7 @@
 #include "sandbox/workspace/tree.h"
 
 #define TEXT_MAX (4 * MIB)
+#define COMPARED_MAX (64 * MIB)
 #define OPAQUE "user.overlay.opaque"
 #define TEMPORARY "postern.lock"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
@@ -192,6 +193,24 @@ char *layered_read_text(const struct layered *directory, const char *path)
         return NULL;
     struct span text = buf_span(&bytes);
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
+}
+
+bool layered_differs(const struct commits_root *root, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_LAYERED struct layered own = layered_open(root, parent);
+    const char *name = strrchr(path, '/') + 1;
+    struct layered_entry file = layered_find(&own, name);
+    TRY(file.is_own);
+    AUTO_LAYERED struct layered host = layered_open_host(root, parent);
+    AUTO_BUF struct buf ours = {0};
+    AUTO_BUF struct buf theirs = {0};
+    struct error ignored;
+
+    return file.type != layered_find(&host, name).type || file.type == S_IFLNK ||
+           !layered_read(&own, name, COMPARED_MAX, &ours, &ignored) ||
+           !layered_read(&host, name, COMPARED_MAX, &theirs, &ignored) ||
+           !span_equal(buf_span(&ours), buf_span(&theirs));
 }
 
 /* Opens the directory `name` of the top layer for writing, and makes it if need be. */

@@ -48,6 +48,9 @@ MUST_USE bool layered_read(const struct layered *directory, const char *path, si
 /* A short file without its last line end, for mem_free; NULL if it cannot be read as text. */
 char *layered_read_text(const struct layered *directory, const char *path);
 
+/* Whether the copy's file at the absolute `path` may differ from the host's. */
+bool layered_differs(const struct commits_root *root, const char *path);
+
 /* Puts a file with `text` at the absolute `path` in the top layer. If `text` is empty, deletes it.
  */
 MUST_USE bool layered_write(const struct commits_root *root, const char *path, struct span text,

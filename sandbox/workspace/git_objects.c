@@ -13,7 +13,6 @@
 #include "sandbox/workspace/tree.h"
 
 #define LFS_ID_DIGITS 64
-#define LFS_FILE_MAX ((off_t)64 << 30)
 
 /* Old histories have these flaws, and none of them can harm a checkout. */
 static const char strictness[] =
@@ -349,16 +348,15 @@ bool quarantine_walk(const struct quarantine *quarantine, const struct words *co
     return !commits->count || git_run(&call, out, err);
 }
 
-static bool has_digest(const char *path, const char *expected)
+bool git_lfs_object_matches(const char *path)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO_BUF struct buf hex = {0};
     unsigned char block[64 * KIB];
     unsigned length = 0;
-    struct stat status;
     ssize_t count = -1;
 
-    TRY(fd >= 0 && fstat(fd, &status) == 0 && status.st_size <= LFS_FILE_MAX);
+    TRY(fd >= 0);
     EVP_MD_CTX *digest = mem_check(EVP_MD_CTX_new());
     bool is_done = EVP_DigestInit(digest, EVP_sha256());
     while (is_done && (count = read(fd, block, sizeof block)) > 0)
@@ -366,7 +364,7 @@ static bool has_digest(const char *path, const char *expected)
     is_done = is_done && count == 0 && EVP_DigestFinal(digest, block, &length);
     EVP_MD_CTX_free(digest);
     hex_encode(&hex, span_make(block, length));
-    return is_done && span_equal(buf_span(&hex), span_of(expected));
+    return is_done && span_equal(buf_span(&hex), span_of(strrchr(path, '/') + 1));
 }
 
 /* Replaces each directory in `paths` by its entries that the copy has. */
@@ -386,8 +384,7 @@ static bool expand(const struct layered *copy, struct words *paths, struct error
 }
 
 bool quarantine_take_lfs(struct quarantine *quarantine, const struct layered *copy,
-                         const struct layered *host, struct words *ids, size_t *forged,
-                         struct error *err)
+                         const struct layered *host, struct words *ids, struct error *err)
 {
     AUTO_WORDS struct words paths = {0};
 
@@ -408,10 +405,7 @@ bool quarantine_take_lfs(struct quarantine *quarantine, const struct layered *co
             continue;
         if (linkat(file.parent, id, AT_FDCWD, link, 0) < 0)
             return FAIL_ERRNO(err, "cannot link the LFS object %s", id);
-        if (has_digest(link, id))
-            WORDS_ADD(ids, id);
-        else
-            ++*forged;
+        WORDS_ADD(ids, id);
     }
     return true;
 }

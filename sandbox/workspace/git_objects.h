@@ -53,8 +53,9 @@ MUST_USE bool quarantine_walk(const struct quarantine *quarantine, const struct 
 
 /*
  * Links the LFS objects that the copy has and the host lacks into the quarantine's directory, under
- * their ids, which it adds to `ids`. A file whose SHA-256 is not its name is counted and left.
+ * their ids, which it adds to `ids`. Check each with git_lfs_object_matches before it is installed.
  */
 MUST_USE bool quarantine_take_lfs(struct quarantine *quarantine, const struct layered *copy,
-                                  const struct layered *host, struct words *ids, size_t *forged,
-                                  struct error *err);
+                                  const struct layered *host, struct words *ids, struct error *err);
+/* Whether the file's SHA-256 is its name. */
+bool git_lfs_object_matches(const char *path);

@@ -8,6 +8,8 @@
 #include "common/file.h"
 
 #define RECORD_VERSION "postern git record 2\n"
+/* For each of `files` but the index. */
+#define SMALL_FILE_MAX (16 * MIB)
 #define REF_NAME_MAX 1024
 #define REF_DEPTH_MAX 64
 #define REFS_MAX 2000000
@@ -206,10 +208,18 @@ static bool read_refs(struct git_state *state, const struct layered *directory, 
            read_packed(state, directory, err);
 }
 
+static bool read_file(struct git_state *state, const struct layered *directory, enum git_file file,
+                      struct error *err)
+{
+    return layered_read(directory, git_file_names[file],
+                        file == GIT_INDEX ? GIT_FILE_MAX : SMALL_FILE_MAX, &state->files[file],
+                        err);
+}
+
 bool git_state_read(struct git_state *state, const struct layered *directory, struct error *err)
 {
     for (size_t i = 0; i < GIT_FILE_COUNT; i++)
-        TRY(layered_read(directory, git_file_names[i], GIT_FILE_MAX, &state->files[i], err));
+        TRY(read_file(state, directory, i, err));
     state->is_busy = is_busy(directory);
     return read_refs(state, directory, err);
 }
@@ -253,7 +263,7 @@ bool git_state_read_copy(struct git_state *state, const struct layered *director
     for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
         struct layered_entry file = layered_find_path(directory, git_file_names[i]);
         if (file.is_own && (!file.type || file.type == S_IFREG))
-            TRY(layered_read(directory, git_file_names[i], GIT_FILE_MAX, &state->files[i], err));
+            TRY(read_file(state, directory, i, err));
         else
             buf_add(&state->files[i], buf_span(&base->files[i]));
     }
@@ -299,6 +309,14 @@ void git_state_format_packed(const struct git_state *state, bool takes_loose, st
             buf_printf(out, "%s%s %s\n", buf_len(out) ? "" : "# pack-refs with: sorted \n",
                        ref->value, ref->name);
     }
+}
+
+size_t git_state_size(const struct git_state *state)
+{
+    size_t size = state->refs.count * 100;
+    for (size_t i = 0; i < GIT_FILE_COUNT; i++)
+        size += buf_len(&state->files[i]);
+    return size;
 }
 
 void git_state_free(struct git_state *state)
@@ -417,10 +435,7 @@ bool git_record_save(const struct table *states, const char *path, struct error 
     buf_add_text(&bytes, RECORD_VERSION);
     const struct git_state *state;
     for (struct table_cursor at = {0}; (state = table_next(states, &at));) {
-        size_t size = buf_len(&bytes) + state->refs.count * 100;
-        for (size_t j = 0; j < GIT_FILE_COUNT; j++)
-            size += buf_len(&state->files[j]);
-        if (size > BUF_MAX / 2)
+        if (buf_len(&bytes) + git_state_size(state) > BUF_MAX / 2)
             return FAIL(err,
                         "the git indexes and refs in the workspace take over %zu MiB; run in "
                         "a smaller directory",

@@ -54,6 +54,8 @@ MUST_USE bool git_state_catch_up(struct git_state *base, const struct git_state 
                                  struct error *err);
 /* The text of a `packed-refs` with the refs that are not loose, or with all that it can hold. */
 void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out);
+/* About how many bytes it takes. */
+size_t git_state_size(const struct git_state *state);
 void git_state_free(struct git_state *state);
 #define AUTO_GIT_STATE AUTO(git_state_free)
 

@@ -87,15 +87,21 @@ void git_steps_pin_head(struct git_steps *steps, const struct repository *reposi
     }
 }
 
+void git_steps_remove(struct git_steps *steps, size_t index)
+{
+    struct git_step *step = &steps->of[index];
+    char *texts[] = {step->git_dir, step->common_dir, step->top,
+                     step->name,    step->before,     step->after};
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        mem_free(texts[i]);
+    memmove(step, step + 1, (--steps->count - index) * sizeof *step);
+}
+
 void git_steps_truncate(struct git_steps *steps, size_t count)
 {
-    while (steps->count > count) {
-        struct git_step *step = &steps->of[--steps->count];
-        char *texts[] = {step->git_dir, step->common_dir, step->top,
-                         step->name,    step->before,     step->after};
-        for (size_t i = 0; i < COUNT_OF(texts); i++)
-            mem_free(texts[i]);
-    }
+    while (steps->count > count)
+        git_steps_remove(steps, steps->count - 1);
 }
 
 void git_steps_free(struct git_steps *steps)
@@ -215,6 +221,18 @@ static int make_directory(const char *path, struct error *err)
     return file_take(&fd);
 }
 
+/* Removes a file or tree, unless a link leads to it. */
+static bool remove_at(const char *path, struct error *err)
+{
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+
+    if (parent >= 0)
+        return tree_remove(parent, name, err);
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
+           FAIL_ERRNO(err, "cannot remove %s", path);
+}
+
 /* Puts `text`, or else a copy of the file `source`, in place at once. Neither deletes the file. */
 static bool install(const struct git_step *step, const char *text, const char *source,
                     struct error *err)
@@ -225,8 +243,7 @@ static bool install(const struct git_step *step, const char *text, const char *s
     struct stat old;
 
     if (!text && !source)
-        return unlink(path) == 0 || errno == ENOENT || errno == ENOTDIR || errno == EISDIR ||
-               FAIL_ERRNO(err, "cannot remove %s", path);
+        return remove_at(path, err);
     AUTO_FD int directory = make_directory(parent, err);
     TRY(directory >= 0 && check_lock(step->git_dir, step->name, err));
     unlinkat(directory, TEMPORARY, 0);
@@ -259,7 +276,7 @@ static bool run_create(const struct batch *batch, struct error *err)
     }
     for (size_t i = 0; batch->is_undo && i < COUNT_OF(made); i++) {
         AUTO_FREE char *path = path_join(step->git_dir, made[i]);
-        TRY(tree_remove(AT_FDCWD, path, err));
+        TRY(remove_at(path, err));
     }
     return true;
 }
@@ -445,11 +462,26 @@ static bool run_record(const struct batch *batch, struct error *err)
            file_replace(record, buf_span(&bytes), 0600, err);
 }
 
+/*
+ * P8: where a new repository was to be, the host may still or again have a link to another one,
+ * which no step may touch. The plan's paths are real, so any link on the way counts.
+ */
+static bool is_behind_link(const struct git_step *step)
+{
+    if (step->kind == STEP_RECORD)
+        return false;
+    AUTO_FD int fd = tree_open(AT_FDCWD, step->git_dir, O_PATH | O_DIRECTORY);
+    return fd < 0 && (errno == ELOOP || errno == ENOTDIR);
+}
+
 static bool run_batch(const struct batch *batch, struct error *err)
 {
     static bool (*const runners[STEP_KIND_COUNT])(const struct batch *, struct error *) = {
         run_create, run_objects, run_files,   run_files,
         run_refs,   run_index,   run_reflogs, run_record};
+    if (is_behind_link(batch->of))
+        return batch->is_undo ||
+               FAIL(err, "a link or file is in the way of %s; move it away", batch->of->git_dir);
     return runners[batch->of->kind](batch, err) || FAIL_WITHIN(err, "%s", batch->of->git_dir);
 }
 
@@ -545,6 +577,46 @@ static bool check_index(const struct batch *batch, struct error *err)
     return true;
 }
 
+static bool check_created_index(const struct batch *batch, const struct git_steps *steps,
+                                struct error *err)
+{
+    AUTO_GIT_INDEX struct git_index now = {0};
+    const struct git_step *created = batch->of;
+
+    TRY(git_index_read_current(
+        &now, &(struct repository){NULL, created->git_dir, created->common_dir}, err));
+    for (size_t i = 0; i < steps->count; i++) {
+        if (steps->of[i].kind == STEP_INDEX && strcmp(steps->of[i].git_dir, created->git_dir) == 0)
+            git_index_remove(&now, steps->of[i].name);
+    }
+    for (size_t i = 0; i < now.paths.count; i++) {
+        if (git_index_get(&now, now.paths.of[i]))
+            return refuse("what is staged for ", now.paths.of[i], created->git_dir, err);
+    }
+    return true;
+}
+
+/* A commit that no ref reaches any more would go with the objects. */
+static bool check_created_reflog(const struct batch *batch, struct error *err)
+{
+    AUTO_LAYERED struct layered directory = open_git_dir(batch);
+    AUTO_BUF struct buf log = {0};
+
+    TRY(layered_read(&directory, "logs/HEAD", GIT_FILE_MAX, &log, err));
+    for (struct span rest = buf_span(&log); rest.len;) {
+        struct span reason = span_take_until(&rest, '\n');
+        struct span id = git_reflog_id(span_take_until(&reason, '\t'));
+        if (reason.len && !span_starts_with(reason, SPAN("postern ")) &&
+            !span_starts_with(reason, SPAN("checkout: ")) &&
+            !span_starts_with(reason, SPAN("reset: ")))
+            return FAIL(err,
+                        "an undo would remove %s, and with it your commit %.*s; keep the apply, or "
+                        "give the commit up with `git reflog expire --expire=all HEAD`",
+                        batch->of->git_dir, SPAN_ARGS(id));
+    }
+    return true;
+}
+
 /* The undo removes a new repository whole, so it must hold nothing but the plan's. */
 static bool check_created(const struct batch *batch, const struct git_steps *steps,
                           struct error *err)
@@ -553,7 +625,10 @@ static bool check_created(const struct batch *batch, const struct git_steps *ste
     AUTO_WORDS struct words names = {0};
     const char *git_dir = batch->of->git_dir;
 
-    TRY(read_state(batch->of->git_dir, &state, err));
+    if (is_behind_link(batch->of))
+        return true;
+    TRY(read_state(git_dir, &state, err));
+    bool has_index = git_state_head(&state) && buf_len(&state.files[GIT_INDEX]);
     for (size_t i = 0; i < steps->count; i++) {
         const struct git_step *step = &steps->of[i];
         if (step->kind == STEP_REF && strcmp(step->git_dir, git_dir) == 0 &&
@@ -566,7 +641,9 @@ static bool check_created(const struct batch *batch, const struct git_steps *ste
             !span_starts_with(span_of(names.of[i]), SPAN("refs/remotes/")))
             return refuse("", names.of[i], git_dir, err);
     }
-    return true;
+    /* A linked worktree's commits are in its repository, which stays. */
+    return (!has_index || check_created_index(batch, steps, err)) &&
+           (strcmp(git_dir, batch->of->common_dir) != 0 || check_created_reflog(batch, err));
 }
 
 static bool check_files(const struct batch *batch, struct error *err)
@@ -591,6 +668,8 @@ bool commits_check_undo(const char *journal, struct error *err)
     for (size_t start = 0, end = steps.count; start < end;) {
         struct batch batch = take_batch(&steps, &start, &end, false);
         enum git_step_kind kind = batch.of->kind;
+        if (is_behind_link(batch.of))
+            continue;
         TRY((kind != STEP_REF || check_refs(&batch, err)) &&
             (kind != STEP_INDEX || check_index(&batch, err)) &&
             (kind != STEP_FILE || check_files(&batch, err)) &&

@@ -41,6 +41,7 @@ struct git_steps {
 void git_steps_add(struct git_steps *steps, const struct git_step *step);
 /* Adds steps that change nothing, by which `undo` sees that the repository's HEAD has moved. */
 void git_steps_pin_head(struct git_steps *steps, const struct repository *repository);
+void git_steps_remove(struct git_steps *steps, size_t index);
 /* Drops all but the first `count`. */
 void git_steps_truncate(struct git_steps *steps, size_t count);
 void git_steps_free(struct git_steps *steps);

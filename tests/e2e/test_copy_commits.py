@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 
 import pytest
@@ -30,7 +31,7 @@ STATE = """
 for dot in $(find . -name .git -prune | sort); do (
     cd "$(dirname $dot)"; echo "== $dot"
     git status --porcelain=v2 --branch -uall; git status | head -2 | grep -v detached
-    git for-each-ref; git stash list; git ls-files --stage -t
+    git for-each-ref; git worktree list; git stash list; git ls-files --stage -t
     git log --all --format='%H %s' | sort
     git config --local --get-regexp '^(branch|remote|submodule)' | sort
 ) done 2>&1
@@ -215,7 +216,10 @@ def test_a_submodule_that_the_agent_moves_or_checks_out(project):
 
 
 def test_a_worktree_of_claude_code_comes_back(project):
-    project.round_trip("git worktree add -q .claude/worktrees/w; cd .claude/worktrees/w; put c 1")
+    said = project.round_trip(
+        "git worktree add -q --lock .claude/worktrees/w; git rev-parse HEAD >"
+        ".git/worktrees/w/CLAUDE_BASE; cd .claude/worktrees/w; put c 1; echo 2 > a")
+    assert "guarded" not in said
 
 
 def test_a_run_in_a_subdirectory(project):
@@ -263,6 +267,19 @@ def test_deepened_and_partial_clones(empty):
     empty.round_trip("git -C shallow fetch -q --unshallow $PWD/up; cd partial; put c 1; git gc -q")
 
 
+@pytest.mark.parametrize("start, work", [
+    ("git init -q --object-format=sha256; git config core.splitIndex true; put a 1", "put a 2"),
+    ("git clone -q --depth 1 --filter=blob:none --sparse file://$HOME/up .", "put a 2"),
+    ("git clone -q ../up .; git sparse-checkout set --sparse-index x", "git sparse-checkout set y"),
+    ("git init -q; git config filter.x.clean 'tr a b'; git config filter.x.required true;"
+     "put .gitattributes 'p filter=x'; echo a > p; touch -d tomorrow p; git add p", "put c 1"),
+], ids=["sha256 and split", "shallow, partial and sparse", "sparse index", "required filter"])
+def test_other_kinds_of_repository(empty, start, work):
+    empty.user("git init -q ../up; (cd ../up; mkdir x y; put x/f 1; put y/f 1; put a 1;"
+               "git config uploadpack.allowFilter true);" + start)
+    empty.round_trip(work)
+
+
 @pytest.mark.parametrize("flags", [[], ["--guarded"]])
 def test_p8_the_repository_survives_its_deletion(project, flags):
     before = project.state()
@@ -292,9 +309,17 @@ def test_p8_commits_wait_if_the_user_committed_too(project, packing):
     assert project.user("git status --porcelain") == "?? c"
     project.workspace("undo")
     assert project.state() == before
-    project.workspace("apply")
-    project.user("git stash -qu; git merge -q refs/postern/work/heads/main")
-    assert project.user("git ls-files").split() == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("branch, meanwhile", [("main", "put d 1"),
+                                               ("'x;y'", "git switch -qc mine; put d 1")])
+def test_p8_the_printed_merge_keeps_the_uncommitted_work_of_both(project, branch, meanwhile):
+    project.user(f"put gone 1; git switch -qC {branch}")
+    project.agent("git rm -q gone; put a 2; put c 1; echo 3 > a; echo 1 > wip")
+    project.user(meanwhile + "; echo 2 > b; echo 1 > notes")
+    project.user(re.search("after the apply: (.*)", project.workspace("apply"))[1])
+    assert project.user("git status -s").splitlines() == ["M a", " M b", "?? notes", "?? wip"]
+    assert project.user("git show HEAD:a HEAD:d; git log -1 --format=%s HEAD^2") == "2\n1\nc is 1"
 
 
 def test_p8_a_commit_during_the_run_is_not_overwritten(project):
@@ -479,6 +504,11 @@ DAMAGE = {
                       "t=$(printf '100644 blob %s\\t.git\\n' $(git rev-parse :c) | git mktree);"
                       "git branch bad $(git commit-tree -m bad $t)",
     "branch is a blob": "put c 7; git rev-parse :c > .git/refs/heads/bad",
+    "path repeated": "put c 7; python3 -c \"import hashlib; i = open('.git/index', 'rb').read();"
+                     "i = i[:11] + b'c' + i[12:76] * 99;"
+                     "open('.git/index', 'wb').write(i + hashlib.sha1(i).digest())\"",
+    "reftable": "put c 7; mkdir .git/reftable",
+    "huge stash log": "put c 7; truncate -s 17M .git/logs/refs/stash",
     "damaged index": "put c 7; echo rubbish > .git/index",
 }
 
@@ -490,6 +520,8 @@ def test_p7_damaged_history_stays_out(project, damage):
                  "git reset -q HEAD~; git reflog expire --expire=all --all")
     before = project.user("find .git -type f | sort | xargs cksum")
     project.agent(DAMAGE[damage])
+    shown = project.workspace("diff")
+    assert "cannot take the agent's commits" in shown and "advances" not in shown
     assert "cannot take the agent's commits" in project.workspace("apply", "--guarded", status=1)
     project.workspace("apply", "work", "c")
     assert (project.path / "c").exists()
@@ -548,6 +580,7 @@ def test_lfs_objects_come_back_if_they_match_their_names(project):
 
     project.agent("".join(f"mkdir -p $(dirname {place(name)}); printf {text} > {place(name)};"
                           for name, text in [("large", "large"), ("honest", "forged")]))
+    assert "new LFS objects: 2" in project.workspace("diff")  # which reads none of them
     assert "wrong contents, left out: 1" in project.workspace("apply")
     assert (project.path / place("large")).read_text() == "large"
     assert not (project.path / place("honest")).exists()

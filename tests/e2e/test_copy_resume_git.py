@@ -2,7 +2,7 @@
 
 import pytest
 
-from test_copy_commits import PRELUDE, STATE, empty, project  # noqa: F401
+from test_copy_commits import PRELUDE, STATE, WORK, empty, project  # noqa: F401
 
 LOG = "git log --format=%s"
 BEHIND = "does not have your latest commits"
@@ -18,7 +18,9 @@ def resume(repository, script):
      "put b 2; git branch -qD gone; git stash drop -q; git remote add up /up"),
     ("git switch -qc topic/x; put c 1; git gc -q --prune=now",
      "git switch -q main; git merge -q topic/x; git branch -qd topic/x; git branch topic; put b 2"),
-], ids=["commit", "merged branch"])
+    ("put a 2", "put a 3; git rm -q b; git commit -qm gone; git gc -q"),
+    (WORK["merge"], "echo 4 > a; git commit -qa --no-edit"),
+], ids=["commit", "merged branch", "same file", "finished merge"])
 def test_p8_a_resumed_copy_follows_the_user_after_an_apply(project, work, later):  # noqa: F811
     project.agent(work)
     project.workspace("apply")
@@ -107,3 +109,22 @@ def test_p8_the_users_flags_in_the_index_stay(project):  # noqa: F811
     for command, text in ("apply", "2"), ("undo", "1"):
         project.workspace(command)
         assert project.user("git ls-files -v; git show :a :b") == f"h a\nS b\nh c\n{text}\n{text}"
+
+
+def test_p8_a_file_restored_from_before_the_users_commit_is_a_conflict(project):  # noqa: F811
+    project.agent("put c 1")
+    project.user("put a 2")
+    project.agent("git restore a")
+    assert "a (conflict" in project.workspace("apply", status=1)
+    assert "a (conflict" in project.workspace("apply", "work", "a", status=1)
+
+
+def test_p8_a_fork_of_an_old_snapshot_does_not_rewind_the_users_commit(project):  # noqa: F811
+    project.agent("put c 1")
+    project.workspace("snapshot", "work", "one")
+    project.workspace("apply")
+    project.user("put d 1")
+    project.agent("true")
+    project.workspace("fork", "work@one", "two")
+    project.workspace("apply", "two")
+    assert project.user(LOG + " -1") == "d is 1"

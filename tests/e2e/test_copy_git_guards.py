@@ -1,0 +1,100 @@
+"""What git's own files in a copy may not carry past `apply`, and what `undo` may not remove."""
+
+from test_copy_commits import empty, project  # noqa: F401
+
+
+def test_p8_undo_follows_no_link_to_another_repository(project):  # noqa: F811
+    project.agent("git init -q --template= lib; cd lib; rm .git/config;"
+                  "git fetch -q --update-head-ok .. 'refs/*:refs/*' 2>&1")
+    project.workspace("apply")
+    project.user("rm -rf lib; ln -s . lib")
+    # What an undo leaves when it is killed after it has put the user's link back.
+    (project.box.gateway.state / "workspaces/work/apply/1/done").unlink()
+    before = project.user("git for-each-ref; git ls-files; git fsck")
+    project.workspace("undo")
+    assert project.user("git for-each-ref; git ls-files; git fsck") == before
+
+
+def test_p8_taking_back_a_killed_apply_keeps_a_later_commit(project):  # noqa: F811
+    project.agent("put c 1")
+    project.workspace("apply")
+    (project.box.gateway.state / "workspaces/work/apply/1/done").unlink()
+    project.user("put d 1")
+    assert "changed meanwhile" in project.workspace("undo")
+    assert project.user("git log -1 --format=%s") == "d is 1"
+
+
+def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):  # noqa: F811
+    project.agent("git init -q lib; cd lib; put x 1")
+    project.workspace("apply")
+    project.user("cd lib; git switch -q --detach; put z 1; git switch -q main;"
+                 "echo 1 > y; git add y; rm y")
+    assert "what is staged for y" in project.workspace("undo", status=1)
+    project.user("git -C lib reset -q")
+    assert "your commit" in project.workspace("undo", status=1)
+    project.user("git -C lib reflog expire --expire=all HEAD")
+    project.workspace("undo")
+    assert not (project.path / "lib").exists()
+
+
+def test_p1_the_index_carries_no_hidden_or_guarded_file_past_apply(project):  # noqa: F811
+    project.user("put .gitignore .env; echo KEY=made-up-private > .env")
+    project.agent("""
+        mkdir .vscode; echo 1 > KEPT.env; git add KEPT.env
+        echo unseen > a; git add a; put c 1; echo 1 > a; git update-index --skip-worktree a
+        : > .git/info/sparse-checkout; git add -N -f .env
+        touch .vscode/tasks.json; git add .vscode; rm -r .vscode""")
+    said = project.workspace("apply")
+    for line in (".env is hidden", "staged for .vscode/tasks.json needs"):
+        assert line in said
+    assert project.user("git ls-files").split() == [".gitignore", "KEPT.env", "a", "b", "c"]
+    assert project.user("git status -s a") == "M a"
+    project.workspace("apply", "--guarded")
+    assert project.user("git ls-files .env .vscode") == ".vscode/tasks.json"
+
+
+def test_p7_guarded_files_in_stashes_and_tags_are_named_or_counted(project):  # noqa: F811
+    project.agent("""
+        mkdir .vscode; for i in $(seq 60); do touch .vscode/$i; done; git stash -qu
+        git switch -q --detach; put .mcp.json 1; git tag t; git switch -q main""")
+    assert "new commits have 11 more" in project.workspace("diff")
+
+
+def test_p7_only_what_git_writes_for_an_operation_is_harmless(project):  # noqa: F811
+    operations = {"rebase-merge/refs-to-delete": "refs/heads/old",
+                  "rebase-merge/update-refs": "refs/heads/../../config",
+                  "rebase-merge/head-name": "refs/replace/x", "rebase-merge/strategy": "mine",
+                  "rebase-apply/head-name": "refs/tags/v1",
+                  "rebase-apply/apply-opt": "--unsafe-paths", "sequencer/opts": "strategy = true"}
+    names = [f"r{i}" for i in range(len(operations))]
+    project.agent("".join(
+        f"git init -q --template= {name}; mkdir $(dirname {name}/.git/{file});"
+        f"echo {text} > {name}/.git/{file};"
+        for name, (file, text) in zip(names, operations.items())
+    ) + "mkdir -p .git/BISECT_x .git/sequencer;"
+        "touch .git/BISECT_x/.mcp.json .git/sequencer/.mcp.json")
+    project.workspace("apply")
+    for name, file in zip(names, operations):
+        assert (project.path / name / ".git/HEAD").exists()
+        assert not (project.path / name / ".git" / file).exists(), file
+    assert project.user("find .git -name .mcp.json") == ""
+
+
+def test_p7_a_held_setting_is_shown_whole(project):  # noqa: F811
+    values = {"core.pager": "less http://;run;@example.test", "credential.helper": "!run"}
+    project.agent("".join(f"git config {key} '{value}';" for key, value in values.items()))
+    shown = project.workspace("diff")
+    assert all(f"{key} = {value}" in shown for key, value in values.items())
+
+
+def test_a_ref_that_leaves_commits_no_name_to_wait_under(project):  # noqa: F811
+    project.agent("git update-ref refs/postern HEAD; put c 1")
+    project.user("put d 1")
+    assert "waits in" in project.workspace("diff")
+    project.user("git update-ref refs/postern HEAD")
+    assert "no name under refs/postern/ is free" in project.workspace("apply", status=1)
+
+
+def test_what_is_read_from_all_repositories_has_one_limit(project):  # noqa: F811
+    project.agent("for i in 1 2; do git init -q r$i; truncate -s 129M r$i/.git/index; done")
+    assert "take over 256 MiB" in project.workspace("diff", "--stat")
