@@ -39,10 +39,19 @@ void git_config_free(struct git_config *config);
 MUST_USE bool git_config_sanitize(struct span text, struct buf *out, struct error *err);
 
 struct git_merge {
+    /*
+     * The only input. For a private copy, whose files are not on the host yet: the working tree
+     * whose `.git` names this git directory there, and whose hooks are guarded. Borrowed, or NULL.
+     */
+    const char *worktree;
+
     struct buf merged;      /* the host's text with the harmless changes */
     struct buf proposed;    /* and with all changes: what to hold, if there are `held_keys` */
     struct words held_keys; /* an agent chose these: escape them for a terminal */
-    struct words new_urls; /* "KEY to URL" for each that was merged, safe to print: tell the user */
+    /* These two are safe to print. */
+    struct words merged_keys; /* "KEY = VALUE" or "KEY is removed", for each merged change */
+    struct words new_urls;    /* "KEY to VALUE" for those that the user must hear of unasked */
+    bool drops_credential;    /* a URL lost one, so the agent's text must give way to `merged` */
 };
 
 /*
