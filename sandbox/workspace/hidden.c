@@ -583,10 +583,13 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
 
     for (size_t i = 0; files[i]; i++) {
         AUTO_REPOSITORY struct repository repository = {0};
-        if (!files[i]->is_in_index || !repository_at(&repository, files[i]->top))
+        if (!files[i]->top || !repository_at(&repository, files[i]->top))
             continue;
         const struct mount *over = plan_mount_over(plan, repository.git_dir);
-        if (!over || over->kind != MOUNT_COPY || !looks_edited(files[i], &repository))
+        if (!over || over->kind != MOUNT_COPY)
+            continue;
+        TRY(ignore_add_to_copy(plan, init, &repository, files[i], err));
+        if (!files[i]->is_in_index || !looks_edited(files[i], &repository))
             continue;
         AUTO_FREE char *root = freezer_root(init);
         TRY(skip_worktree_in_copy(&repository, root, files[i]->path, err));

@@ -65,7 +65,7 @@ void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
 /*
  * Before the command starts in a private copy, whose first process is `init`: has git there skip
- * each tracked file whose stand-in it would take for an edit.
+ * each tracked file whose stand-in it would take for an edit, and ignore the untracked ones.
  */
 MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,
                                   struct error *err);

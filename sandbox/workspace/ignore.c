@@ -1,18 +1,26 @@
 #include "sandbox/workspace/ignore.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "common/file.h"
 #include "common/log.h"
+#include "sandbox/freeze.h"
+#include "sandbox/late.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
+#include "sandbox/workspace/tree.h"
 #include "sandbox/workspace/version.h"
 
 /* Where git looks, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
 #define GITIGNORE ".gitignore"
+/* A list with lines of ours ignores itself, in case git does not track it yet. */
+#define OWN_PATTERN "/" GITIGNORE
 
 /* A pattern of gitignore(5) for this path if it starts with a slash, or else for this name
  * anywhere. */
@@ -162,29 +170,57 @@ static char *find_including_list(const struct hidden_file *file)
     return span_starts_with(rest, SPAN("!")) ? path_join(file->top, list) : NULL;
 }
 
+static const char *pattern_in(const struct plan *plan, const struct hidden_file *file,
+                              const char *list)
+{
+    return can_move(plan, file) ? basename(file->path) : file->path + (basename(list) - list) - 1;
+}
+
+static void announce_list(const struct hidden_file *file, const char *list)
+{
+    log_line("%s has a ! pattern for %s, which is hidden, so the agent gets a read-only list that "
+             "ignores the file; if it holds no secret, commit it or give it to --show",
+             list, basename(file->path));
+}
+
 static void overrule_list(struct plan *plan, const struct hidden_file *file, const char *list,
                           struct words *covered)
 {
     AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_FREE char *directory = path_parent(list);
-    const char *pattern =
-        can_move(plan, file) ? basename(file->path) : file->path + strlen(directory);
-
-    if (!repository_at(&repository, file->top))
+    if (!repository_at(&repository, file->top) || !plan_lets_write(plan, repository.git_dir) ||
+        !extend_list(plan, list, GIT_LIST(pattern_in(plan, file, list), OWN_PATTERN)))
         return;
-    /* A list that git does not track yet ignores itself, or git would add it with these lines. */
-    if (plan_lets_write(plan, repository.git_dir) &&
-        extend_list(plan, list, GIT_LIST(pattern, "/" GITIGNORE))) {
-        if (!words_has(covered, list))
-            WORDS_ADD(covered, list);
-        log_line("%s has a ! pattern for %s, which is hidden, so the agent gets a read-only list "
-                 "that ignores the file; if it holds no secret, commit it or give it to --show",
-                 list, basename(file->path));
-    } else if (path_is_within(plan->folder, file->top) || path_is_within(file->top, plan->folder)) {
-        log_line("warning: %s has a ! pattern for %s, which is hidden, so git can add its "
-                 "stand-in; if it holds no secret, commit it or give it to --show",
-                 list, basename(file->path));
-    }
+    if (!words_has(covered, list))
+        WORDS_ADD(covered, list);
+    announce_list(file, list);
+}
+
+bool ignore_add_to_copy(const struct plan *plan, int init, const struct repository *repository,
+                        const struct hidden_file *file, struct error *err)
+{
+    AUTO_FREE char *list = find_including_list(file);
+    AUTO_BUF struct buf lines = {0};
+
+    if (!list || strcmp(basename(list), GITIGNORE) != 0)
+        return true;
+    AUTO_FREE char *root = freezer_root(init);
+    AUTO_FD int top = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (top < 0)
+        return FAIL_ERRNO(err, "cannot open the sandbox's files");
+    /* An earlier run in the copy may have changed the list, or removed it. */
+    AUTO_FD int fd = tree_open(top, list + 1, O_RDONLY | O_NONBLOCK);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return true;
+    TRY(file_read_fd(fd, TRACKED_SIZE_MAX, &lines, err) ||
+        FAIL_WITHIN(err, "cannot read %s", list));
+    buf_add_byte(&lines, '\n');
+    add_pattern(&lines, pattern_in(plan, file, list));
+    add_pattern(&lines, OWN_PATTERN);
+    announce_list(file, list);
+    /* A mount, since a mask would be a file of the copy, and could be applied with these lines. */
+    const struct mount mount = {MOUNT_TEXT, list, (char *)buf_text(&lines), .is_late = true};
+    return late_mount(init, &mount, 1, err) && skip_worktree_in_copy(repository, root, list, err);
 }
 
 const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file)

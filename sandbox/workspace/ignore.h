@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/hidden.h"
 
 /*
@@ -15,6 +16,10 @@
  */
 void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
                         struct buf *lines, struct words *covered);
+/* The same for the .gitignore of a file in a private copy, once the sandbox stands. */
+MUST_USE bool ignore_add_to_copy(const struct plan *plan, int init,
+                                 const struct repository *repository,
+                                 const struct hidden_file *file, struct error *err);
 /* Adds a pattern for a real path, if that is in a repository. */
 void ignore_add_path(struct buf *lines, const char *path);
 /* Adds those patterns to the job's global ignore lists. */

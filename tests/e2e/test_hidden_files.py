@@ -269,11 +269,15 @@ def test_a_private_copy_has_the_same_stand_ins(box):
     "printf '*\\r\\n!*/\\r\\n!new\\r\\n!**/.env.l*\\r\\n' >web/.gitignore",
     "echo '!.env.local' >.git/info/exclude",
 ], ids=["tracked list", "untracked list", "exclude"])
-def test_p8_no_negated_pattern_lets_git_add_a_hidden_file(box, repository, setup):
-    box.write("web/.env.local", f"TOKEN={PRIVATE}\n")
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_no_negated_pattern_lets_git_add_a_hidden_file(box, repository, setup, mode):
+    for name in "web/.env.local", "web/api/.env.local":
+        box.write(name, f"TOKEN={PRIVATE}\n")
     host(box, setup)
     before = host(box, "git status --short -uall; git ls-files -v")
-    inside(box, "touch new; git add -A; git commit -qam new")
+    inside(box, "touch new; git add -A; git commit -qam new", flags=["--workspace", mode])
+    if mode == "copy":
+        host(box, f"{box.postern} workspace apply")
     assert host(box, "git show --format= --name-only") == "new\n"
     assert host(box, "git status --short -uall; git ls-files -v | grep -v new") == before
 
