@@ -154,6 +154,14 @@ bool review_is_harmless_config(const char *path)
            !merge.held_keys.count;
 }
 
+static void replace_config(const struct review *review, const char *path, struct span text)
+{
+    AUTO(unlock_config) struct config_lock lock = lock_config(path);
+    struct error why;
+    if (!write_config(review->guards, &lock, path, text, &why))
+        log_line("warning: %s", why.text);
+}
+
 void review_shared_config(struct review *review, const char *path, const struct saved *user)
 {
     AUTO_SAVED struct saved file = {0};
@@ -167,8 +175,14 @@ void review_shared_config(struct review *review, const char *path, const struct 
     bool is_merged = review_read_file(path, &file) &&
                      git_config_merge(&merge, path, saved_text(user), saved_text(&file),
                                       saved_text(user), &ignored);
-    if (is_merged && !merge.held_keys.count)
+    if (is_merged && (user->count || merge.drops_credential) && !review->died)
+        announce_urls(review, path, &merge);
+    if (is_merged && !merge.held_keys.count) {
+        /* After a kill, the credential may be in a clone that the user has made since (P8). */
+        if (merge.drops_credential && !review->died)
+            replace_config(review, path, buf_span(&merge.merged));
         return;
+    }
     if (is_merged)
         saved_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
     /* The user's git rewrites the file with the agent's settings in it, so its time says nothing.
@@ -196,7 +210,10 @@ bool review_merge_config(struct review *review, const struct guard *guard, const
         !git_config_merge(&merge, guard->path, given, changed, saved_text(&host), err)) {
         buf_clear(&merge.proposed);
         buf_add(&merge.proposed, changed);
-        WORDS_ADD(&merge.held_keys, "it cannot be merged");
+        WORDS_ADD(&merge.held_keys,
+                  span_equal(given, saved_text(&guard->host))
+                      ? "it cannot be merged"
+                      : "it cannot be merged, and applying it drops your credentials");
     } else if (!span_equal(buf_span(&merge.merged), saved_text(&host))) {
         TRY(write_config(review->guards, &lock, guard->path, buf_span(&merge.merged), err));
         announce_urls(review, guard->path, &merge);

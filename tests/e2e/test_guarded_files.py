@@ -166,6 +166,11 @@ def test_a_spoiled_private_config_leaves_the_hosts_usable(box, repo, spoil):
     assert [line for line in settings(box) if line != "user.name=B"] == before
 
 
+def test_p8_no_credential_is_dropped_from_a_config_in_silence(box, repo):
+    host(box, f"git remote add origin https://x:{TOKEN}@git.example.test/r")
+    assert "applying it drops your credentials" in box.sh("echo '[x' >>.git/config").stderr
+
+
 def test_what_cannot_be_held_is_still_out_of_the_way_and_not_lost(box, repo):
     run = started(box, f"echo evil >.mcp.json; echo work >.claude/new; {WAIT}")
     (box.gateway.state / "workspaces").write_text("not a directory")
