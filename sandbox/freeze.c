@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -21,6 +22,11 @@
 #define TIMEOUT_SECONDS 20
 #define RETRY_MICROSECONDS 100
 #define MAPS_MAX (64 * MIB)
+/* More than a thread's counters, or its id, name and state. */
+#define START_SIZE 96
+/* In the helper. */
+#define INIT_FD (CHANNEL_FD + 1)
+#define QUEUE_FD (CHANNEL_FD + 2)
 #define REMOVED " (deleted)"
 
 /* One search of /proc for the sandbox's threads. */
@@ -28,7 +34,14 @@ struct pass {
     struct stat pid_namespace;
     struct table seen; /* the threads of all passes so far */
     size_t processes;
-    bool has_news; /* a thread was new, or still ran */
+    bool has_news;   /* a thread was new, or still ran */
+    bool has_missed; /* the first pass may have left a thread running */
+};
+
+/* What the helper tells the launcher. */
+struct answer {
+    struct error err;
+    int asleep, stopped;
 };
 
 static long pid_of(int pidfd)
@@ -90,6 +103,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
     long traced_by = tracer ? strtol(tracer + strlen("\nTracerPid:\t"), NULL, 10) : 0;
 
     pass->has_news |= is_new || !state;
+    pass->has_missed |= is_new && letter != 'Z';
     if (letter == 'Z' || letter == 'X' || letter == 't')
         return true;
     /* Its own debugger may just have let go of it, so it gets a second try. */
@@ -106,19 +120,30 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
     return true;
 }
 
-static bool stop_processes(struct pass *pass, struct error *err)
+/* For mem_free. */
+static long *list_processes(struct pass *pass)
 {
     AUTO(close_listing) DIR *all = opendir("/proc");
+    long *pids = NULL;
+    pass->processes = 0;
     for (long pid; (pid = next_number(all)) >= 0;) {
         struct stat space;
-        if (!stat_pid_namespace(pid, &space) || !is_same_file(&space, &pass->pid_namespace))
-            continue;
-        AUTO_FREE char *path = mem_format("/proc/%ld/task", pid);
+        if (stat_pid_namespace(pid, &space) && is_same_file(&space, &pass->pid_namespace))
+            *APPEND(pids, pass->processes) = pid;
+    }
+    return pids;
+}
+
+static bool stop_processes(struct pass *pass, const long *pids, struct error *err)
+{
+    pass->has_news = false;
+    for (size_t i = 0; i < pass->processes; i++) {
+        AUTO_FREE char *path = mem_format("/proc/%ld/task", pids[i]);
         AUTO(close_listing) DIR *threads = opendir(path);
-        pass->processes++;
         pass->has_news |= !threads;
+        pass->has_missed |= !threads;
         for (long tid; (tid = next_number(threads)) >= 0;)
-            TRY(stop_thread(pass, pid, tid, err));
+            TRY(stop_thread(pass, pids[i], tid, err));
     }
     return true;
 }
@@ -130,26 +155,95 @@ static DIR *list_inner_processes(int init)
     return opendir(path);
 }
 
-/* A process that keeps forking and exiting can slip past a pass, but its own /proc counts it. */
-static bool stop_all(int init, struct error *err)
+/* The start of a thread's file in /proc. */
+static bool read_start(DIR *threads, long tid, const char *name, char text[static START_SIZE])
 {
+    AUTO_FREE char *path = mem_format("%ld/%s", tid, name);
+    AUTO_FD int fd = openat(dirfd(threads), path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, START_SIZE - 1);
+    text[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+/* A thread's count goes up when it gets a CPU, but its time only now and then while it has one. */
+static bool sample_thread(DIR *threads, long tid, struct buf *sample)
+{
+    char counters[START_SIZE], status[START_SIZE];
+    TRY(read_start(threads, tid, "schedstat", counters) &&
+        !span_ends_with(span_of(counters), SPAN(" 0\n")) &&
+        read_start(threads, tid, "stat", status));
+    const char *name_end = strrchr(status, ')');
+    buf_printf(sample, "%ld %s", tid, counters);
+    return name_end && name_end[1] && name_end[2] != 'R';
+}
+
+bool freezer_sample(int init, struct buf *sample)
+{
+    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    for (long pid; (pid = next_number(all)) >= 0;) {
+        if (pid == 1)
+            continue;
+        AUTO_FREE char *path = mem_format("%ld/task", pid);
+        int fd = openat(dirfd(all), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        TRY(fd >= 0);
+        AUTO(close_listing) DIR *threads = mem_check(fdopendir(fd));
+        for (long tid; (tid = next_number(threads)) >= 0;)
+            TRY(sample_thread(threads, tid, sample));
+    }
+    return buf_len(sample) > 0;
+}
+
+/* The id that the kernel gave out last. A thread in the sandbox takes one of ours too. */
+static long last_pid(void)
+{
+    AUTO_FREE char *text = knob_read("/proc/loadavg");
+    const char *field = strrchr(text, ' ');
+    return field ? strtol(field, NULL, 10) : -1;
+}
+
+static int queue_length(void)
+{
+    int length = 0;
+    return ioctl(QUEUE_FD, FIONREAD, &length) < 0 ? 0 : length;
+}
+
+/* A process that keeps forking and exiting can slip past a pass, but its own /proc counts it. */
+static bool stop_all(int init, struct span sample, struct answer *answer)
+{
+    struct error *err = &answer->err;
     struct pass pass = {0};
+    long first_pid = 0;
+
     if (!stat_pid_namespace(pid_of(init), &pass.pid_namespace))
         return FAIL_ERRNO(err, "cannot freeze the sandbox");
     for (int64_t deadline = clock_steady() + TIMEOUT_SECONDS * CLOCK_SECOND;
          clock_steady() < deadline; usleep(RETRY_MICROSECONDS)) {
+        AUTO_FREE long *pids = list_processes(&pass);
+        AUTO_BUF struct buf now = {0};
         size_t inside = 0;
-        pass.processes = 0;
-        pass.has_news = false;
-        TRY(stop_processes(&pass, err));
+
+        /* Stopping a thread wakes it, so this is the last moment at which samples can be equal. */
+        long pid = last_pid();
+        int length = queue_length();
+        bool was_asleep = !pass.seen.count && sample.len && freezer_sample(init, &now) &&
+                          span_equal(buf_span(&now), sample);
+        TRY(stop_processes(&pass, pids, err));
+        if (was_asleep) {
+            *answer = (struct answer){.asleep = length, .stopped = queue_length()};
+            first_pid = pid;
+        }
         AUTO(close_listing) DIR *inner = list_inner_processes(init);
         /* Init has begun to exit, and cannot finish while we hold the others' remains. */
         if (!inner)
             return FAIL(err, "cannot freeze the sandbox, which is ending");
         while (next_number(inner) >= 0)
             inside++;
-        if (!pass.has_news && inside == pass.processes)
-            return true;
+        if (pass.has_news || inside != pass.processes)
+            continue;
+        /* A thread that began during the first pass may have run on, and have ended unseen. */
+        if (pass.has_missed || first_pid <= 0 || first_pid != last_pid())
+            answer->stopped = queue_length();
+        return true;
     }
     return FAIL(err, "cannot freeze the sandbox: its processes did not stop in %d seconds",
                 TIMEOUT_SECONDS);
@@ -159,22 +253,24 @@ static bool stop_all(int init, struct error *err)
  * It never waits for the threads, which would swallow a signal that one was about to get. When it
  * exits the kernel detaches them, and each goes on as it was.
  */
-static _Noreturn void help(int init, int channel)
+static _Noreturn void help(int init, int channel, const struct freezer_marks *marks)
 {
-    struct error err = {""};
+    struct answer answer = {{""}};
     char thaw;
 
     /* Copies of the launcher's sockets would keep their peers from seeing them close. */
-    init = fcntl(init, F_DUPFD, CHANNEL_FD + 2);
-    if (init < 0 || dup2(channel, CHANNEL_FD) < 0 || dup2(init, CHANNEL_FD + 1) < 0)
+    init = fcntl(init, F_DUPFD, QUEUE_FD + 1);
+    int queue = fcntl(marks->queue, F_DUPFD, QUEUE_FD + 1);
+    if (dup2(channel, CHANNEL_FD) < 0 || dup2(init, INIT_FD) < 0 || dup2(queue, QUEUE_FD) < 0)
         _exit(1);
-    child_close_from(CHANNEL_FD + 2);
-    init = CHANNEL_FD + 1;
+    child_close_from(QUEUE_FD + 1);
+    init = INIT_FD;
     setsid();
 
-    if (stop_all(init, &err))
-        err.text[0] = '\0';
-    if (send(CHANNEL_FD, &err, sizeof err, MSG_NOSIGNAL) < 0 || read(CHANNEL_FD, &thaw, 1) != 1) {
+    if (stop_all(init, marks->sample, &answer))
+        answer.err.text[0] = '\0';
+    if (send(CHANNEL_FD, &answer, sizeof answer, MSG_NOSIGNAL) < 0 ||
+        read(CHANNEL_FD, &thaw, 1) != 1) {
         /* Init's death would reach the others only after they had run again. */
         struct stat ours, theirs;
         AUTO(close_listing) DIR *all = opendir("/proc");
@@ -187,9 +283,10 @@ static _Noreturn void help(int init, int channel)
     _exit(0);
 }
 
-bool freezer_freeze(struct freezer *freezer, int init, struct error *err)
+bool freezer_freeze(struct freezer *freezer, int init, struct freezer_marks *marks,
+                    struct error *err)
 {
-    struct error answer = {"cannot freeze the sandbox: the process that does it has died"};
+    struct answer answer = {{"cannot freeze the sandbox: the process that does it has died"}};
     sigset_t all, before;
     int pair[2];
 
@@ -204,7 +301,7 @@ bool freezer_freeze(struct freezer *freezer, int init, struct error *err)
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
     if (pid == 0)
-        help(init, pair[1]);
+        help(init, pair[1], marks);
     sigprocmask(SIG_SETMASK, &before, NULL);
     file_close(&pair[1]);
     if (pid < 0)
@@ -212,10 +309,12 @@ bool freezer_freeze(struct freezer *freezer, int init, struct error *err)
 
     *freezer = (struct freezer){pid, file_take(&ours)};
     TEMP_FAILURE_RETRY(read(freezer->channel, &answer, sizeof answer));
-    if (!answer.text[0])
+    marks->asleep = answer.asleep;
+    marks->stopped = answer.stopped;
+    if (!answer.err.text[0])
         return true;
     freezer_thaw(freezer);
-    return FAIL(err, "%s", answer.text);
+    return FAIL(err, "%s", answer.err.text);
 }
 
 void freezer_kill(struct freezer *freezer)
@@ -238,7 +337,7 @@ void freezer_thaw(struct freezer *freezer)
 
 struct wanted {
     const struct stat *file;
-    char *removed; /* as /proc names it, or NULL */
+    const char *path; /* or NULL */
 };
 
 static bool read_at(int directory, const char *path, struct buf *text)
@@ -265,9 +364,19 @@ static bool leads_to(int directory, const char *name, const struct wanted *wante
     TRY(fstatat(directory, name, &status, 0) == 0);
     if (S_ISSOCK(status.st_mode))
         return has_descriptors_queued(directory, name);
-    return is_same_file(&status, wanted->file) ||
-           (wanted->removed && readlinkat(directory, name, target, sizeof target - 1) > 0 &&
-            strcmp(target, wanted->removed) == 0);
+    if (is_same_file(&status, wanted->file))
+        return true;
+    return wanted->path && readlinkat(directory, name, target, sizeof target - 1) > 0 &&
+           path_is_within(target, wanted->path);
+}
+
+static bool names_path(const char *maps, const char *path)
+{
+    for (const char *at = maps; (at = strstr(at, path)); at++) {
+        if (at > maps && at[-1] == ' ' && strchr("/\n", at[strlen(path)]))
+            return true;
+    }
+    return false;
 }
 
 static bool has_open(int proc, const char *thread, const struct wanted *wanted)
@@ -292,7 +401,7 @@ static bool has_mapped(int proc, const char *thread, const struct wanted *wanted
     AUTO_BUF struct buf maps = {0};
     return !read_at(proc, path, &maps) ||
            (wanted->file->st_ino && strstr(buf_text(&maps), field)) ||
-           (wanted->removed && strstr(buf_text(&maps), wanted->removed));
+           (wanted->path && names_path(buf_text(&maps), wanted->path));
 }
 
 static bool is_zombie(int proc, const char *thread)
@@ -302,15 +411,14 @@ static bool is_zombie(int proc, const char *thread)
     return readlinkat(proc, path, &name, 1) < 0 && errno == ENOENT;
 }
 
-bool freezer_finds_open(int init, const struct stat *file, const char *removed)
+bool freezer_finds_open(int init, const struct stat *file, const char *path)
 {
-    AUTO_FREE char *name = removed ? mem_format("%s" REMOVED, removed) : NULL;
-    const struct wanted wanted = {file, name};
+    const struct wanted wanted = {file, path};
     AUTO(close_listing) DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
-        AUTO_FREE char *path = mem_format("%ld/task", pid);
+        AUTO_FREE char *tasks = mem_format("%ld/task", pid);
         /* Init is ours, and lets nobody look at its descriptors. */
-        int fd = pid == 1 ? -1 : openat(dirfd(all), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        int fd = pid == 1 ? -1 : openat(dirfd(all), tasks, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         AUTO(close_listing) DIR *threads = fd < 0 ? NULL : mem_check(fdopendir(fd));
         bool has_read_maps = false;
         /* Threads share their memory, but each may have descriptors of its own. */
@@ -325,4 +433,10 @@ bool freezer_finds_open(int init, const struct stat *file, const char *removed)
         }
     }
     return !all;
+}
+
+bool freezer_finds_removed(int init, const char *path)
+{
+    AUTO_FREE char *name = mem_format("%s" REMOVED, path);
+    return freezer_finds_open(init, &(struct stat){0}, name);
 }

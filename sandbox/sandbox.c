@@ -275,6 +275,17 @@ void sandbox_lend_terminal(struct sandbox *sandbox, bool lends)
     event_add(sandbox->typing_check, &(struct timeval){0, TYPING_CHECK_MICROSECONDS});
 }
 
+struct terminal *sandbox_terminal(const struct sandbox *sandbox)
+{
+    return sandbox->terminal;
+}
+
+bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err)
+{
+    return note_send(sandbox->launch.channel,
+                     &(struct note){NOTE_STREAM, .number = (uint64_t)stream, .fd = fd}, err);
+}
+
 bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err)
 {
     return note_send(sandbox->launch.channel, &(struct note){NOTE_WRITES, .fd = socket}, err);

@@ -34,6 +34,10 @@ MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct
 void sandbox_signal(struct sandbox *sandbox, int number);
 /* While the sandbox is frozen the user has the keys back, so that Ctrl-C reaches this process. */
 void sandbox_lend_terminal(struct sandbox *sandbox, bool lends);
+/* Its terminal, which is borrowed; NULL if it has none, or has ended. */
+struct terminal *sandbox_terminal(const struct sandbox *sandbox);
+/* Before sandbox_run: gives the command a copy of `fd` in place of our descriptor `stream`. */
+MUST_USE bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err);
 /* Sends init the socket for init/author.h, before sandbox_run. */
 MUST_USE bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err);
 /* Kills whatever still runs, waits for it, and gives the terminal back. Takes NULL. */

@@ -18,6 +18,8 @@ struct terminal {
     int master;
     struct event *keys, *room, *output;
     struct buf typed; /* what the master has not yet taken */
+    struct buf held;  /* output that the gate has not let through */
+    struct relay_gate gate;
     struct termios saved;
     bool is_claimed;
     bool adds_returns; /* the caller's terminal turns \n into \r\n */
@@ -65,16 +67,29 @@ static void show(const struct terminal *terminal, struct span bytes)
     }
 }
 
+/* The gate may release the terminal, and so come back here. */
+static bool show_held(struct terminal *terminal)
+{
+    struct buf *held = &terminal->held;
+    if (terminal->gate.is_open && !terminal->gate.is_open(terminal->gate.context)) {
+        event_del(terminal->output);
+        return false;
+    }
+    if (terminal->adds_returns)
+        buf_truncate(held, drop_returns(buf_bytes(held), buf_len(held)));
+    show(terminal, buf_span(held));
+    buf_clear(held);
+    return true;
+}
+
 static bool relay_output(struct terminal *terminal)
 {
-    char bytes[CHUNK];
-    ssize_t count = read(terminal->master, bytes, sizeof bytes);
+    ssize_t count = read(terminal->master, buf_reserve(&terminal->held, CHUNK), CHUNK);
     if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
         event_del(terminal->output);
     TRY(count > 0);
-    size_t size = terminal->adds_returns ? drop_returns(bytes, (size_t)count) : (size_t)count;
-    show(terminal, span_make(bytes, size));
-    return true;
+    buf_commit(&terminal->held, (size_t)count);
+    return show_held(terminal);
 }
 
 static void on_output(evutil_socket_t fd, short what, void *context)
@@ -149,7 +164,17 @@ void terminal_free(struct terminal *terminal)
     event_free(terminal->output);
     file_close(&terminal->master);
     buf_free(&terminal->typed);
+    buf_free(&terminal->held);
     mem_free(terminal);
+}
+
+void terminal_set_gate(struct terminal *terminal, struct relay_gate gate)
+{
+    if (!terminal)
+        return;
+    terminal->gate = gate;
+    if (buf_len(&terminal->held) && show_held(terminal) && terminal->master >= 0)
+        event_add(terminal->output, NULL);
 }
 
 bool terminal_is_foreground(const struct terminal *terminal)

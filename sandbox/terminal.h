@@ -1,13 +1,13 @@
 /*
- * Relays between the caller's terminal and the sandbox's own. Output always flows. Keys flow only
- * while the terminal is claimed, which means raw mode: the inner terminal then does all the editing
- * and signalling. Functions that cannot need a terminal take NULL.
+ * Relays between the caller's terminal and the sandbox's own. Output flows unless its gate is shut.
+ * Keys flow only while the terminal is claimed, which means raw mode: the inner terminal then does
+ * all the editing and signalling. Functions that cannot need a terminal take NULL.
  */
 #pragma once
 
 #include <event2/event.h>
 
-#include "common/base.h"
+#include "sandbox/relay.h"
 
 struct terminal;
 
@@ -18,6 +18,9 @@ bool terminal_is_present(void);
 struct terminal *terminal_new(struct event_base *loop, int master);
 /* Shows the last output and restores the caller's settings. */
 void terminal_free(struct terminal *terminal);
+
+/* Output that waits is shown if the new gate is open, and is dropped by terminal_free if not. */
+void terminal_set_gate(struct terminal *terminal, struct relay_gate gate);
 
 bool terminal_is_foreground(const struct terminal *terminal);
 bool terminal_is_claimed(const struct terminal *terminal);

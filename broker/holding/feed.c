@@ -1,9 +1,13 @@
 #include "broker/holding/feed.h"
 
+#include <sys/stat.h>
+
 #include "broker/sources/source.h"
 #include "common/secret.h"
 
 #define BACK_OFF_MAX (30 * CLOCK_SECOND)
+/* How long a file is left unread after it was replaced. */
+#define REPLACED_REST 150
 #define UNSETTLED_WAIT 50
 
 int64_t feed_back_off(unsigned failures)
@@ -122,12 +126,31 @@ static void on_fetched(struct errand *errand)
     errand_drop(errand);
 }
 
+/*
+ * A run's launcher takes a moment to hide a file that was replaced, and cannot tell our read in
+ * that moment from the agent's. A value that new would count as unsettled anyway.
+ */
+static bool was_just_replaced(const struct feed *feed)
+{
+    struct stat status;
+    TRY((feed->source.kind == SOURCE_FILE || feed->source.kind == SOURCE_DOTENV) &&
+        !feed->is_remote && stat(feed->source.where, &status) == 0);
+    int64_t age =
+        clock_wall() - (status.st_ctim.tv_sec * CLOCK_SECOND + status.st_ctim.tv_nsec / 1000000);
+    return age >= 0 && age < REPLACED_REST;
+}
+
 void feed_look(struct feed *feed, struct sources *sources, int64_t now)
 {
     /* It runs from the first look after a success, if that begins while the value is valid. */
     if (feed->grace && now < feed->valid_until)
         feed->valid_until = now + feed->grace;
     feed->grace = 0;
+    if (feed->text && now + UNSETTLED_WAIT < feed->valid_until &&
+        now < feed->came_at + CLOCK_SECOND && was_just_replaced(feed)) {
+        feed->look_at = now + UNSETTLED_WAIT;
+        return;
+    }
 
     feed->is_quick = !feed->is_remote && sources_is_quick(sources->policy, &feed->source);
     feed->is_looking = true;

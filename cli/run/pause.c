@@ -2,6 +2,8 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -10,7 +12,10 @@
 #include "common/text.h"
 #include "common/timer.h"
 #include "sandbox/freeze.h"
+#include "sandbox/relay.h"
+#include "sandbox/terminal.h"
 #include "sandbox/workspace/cover.h"
+#include "sandbox/workspace/overlay.h"
 
 /* In milliseconds. A program that opens many files wakes us once for all those of this time. */
 #define BATCH 1
@@ -20,18 +25,32 @@
 /* While the host goes on changing files, the sandbox is thawed after this many rounds. */
 #define ROUNDS_MAX 8
 #define ALARMS_SHOWN 10
+/* Between samples of the sandbox's threads. The longer it has slept, the longer the wait. */
+#define SAMPLE_MIN 10
+#define SAMPLE_MAX 160
+/* Sampling takes at most one part in this many of a CPU, however many threads there are. */
+#define SAMPLE_SHARE 100
+/* Between two refreshes of the overlays; and before the last, for names that were in use. */
+#define REFRESH 20
+#define LAST_REFRESH 1000
+/* Between tries to change git's index while the agent's git has it locked. */
+#define INDEX_RETRY 200
 
 struct pause {
     struct pause_owner owner;
     struct freezer freezer;
     int init;
     bool is_paused; /* frozen until the user resumes it */
+    bool has_alarm; /* the agent may have read a hidden file, and the user has not resumed it */
 
     struct watcher *watcher;        /* NULL for a back end without mounts */
     struct watcher_changes changes; /* those that could not be covered yet */
     bool is_closed;                 /* nothing passes the barrier any more */
     int barrier;                    /* see proxy/barrier.h */
     struct event *on_files, *batch, *on_author, *on_barrier;
+    struct relay *relays[2]; /* for standard output and error */
+    struct event *sampling, *refreshing, *last_refresh, *index_retry;
+    int64_t sample_wait, sample_cost;
 };
 
 /* `key` is "reason", "error" or NULL. */
@@ -66,9 +85,43 @@ static bool freeze(struct pause *pause, struct error *err)
 {
     if (pause->freezer.helper)
         return true;
-    TRY(freezer_freeze(&pause->freezer, pause->init, err));
-    watcher_update(pause->watcher, false);
-    return true;
+    return watcher_freeze(pause->watcher, &pause->freezer, err);
+}
+
+/* The sandbox has run, so the watcher's sample proves nothing until there is a new one. */
+static void sample_soon(struct pause *pause)
+{
+    if (pause->sample_wait > SAMPLE_MIN)
+        timer_set(pause->sampling, MAX(SAMPLE_MIN, pause->sample_cost * SAMPLE_SHARE / 1000));
+    pause->sample_wait = SAMPLE_MIN;
+}
+
+static void refresh_overlays(struct pause *pause)
+{
+    struct error err;
+    if (overlay_refresh(pause->owner.plan, pause->init, &err) || has_ended(pause))
+        return;
+    log_line("%s", err.text);
+    pause->owner.on_failure(pause->owner.context);
+}
+
+/* A hidden file that the host has made is masked first, so that a refresh does not reveal it. */
+static void refresh_if_stale(struct pause *pause)
+{
+    if (!watcher_take_stale(pause->watcher))
+        return;
+    timer_set(pause->refreshing, REFRESH);
+    timer_set(pause->last_refresh, LAST_REFRESH);
+    refresh_overlays(pause);
+}
+
+static void thaw(struct pause *pause)
+{
+    refresh_if_stale(pause);
+    freezer_thaw(&pause->freezer);
+    if (pause->owner.view->hidden.is_index_behind)
+        timer_set(pause->index_retry, INDEX_RETRY);
+    sample_soon(pause);
 }
 
 static void await_quiet(const struct pause *pause)
@@ -79,8 +132,8 @@ static void await_quiet(const struct pause *pause)
         watcher_update(pause->watcher, true);
 }
 
-/* The sandbox is frozen. `alarms` gets each reason why it must stay so. */
-static void cover_all(struct pause *pause, struct words *alarms)
+/* The sandbox is frozen. The two lists get each reason why it must stay so. */
+static void cover_all(struct pause *pause, struct words *alarms, struct words *failures)
 {
     const struct pause_owner *owner = &pause->owner;
     struct error unwatched, uncovered;
@@ -91,9 +144,9 @@ static void cover_all(struct pause *pause, struct words *alarms)
         bool is_covered = cover_changes(owner->view, owner->plan, pause->init, &pause->changes,
                                         alarms, &uncovered);
         if (!is_watched)
-            WORDS_ADD(alarms, unwatched.text);
+            WORDS_ADD(failures, unwatched.text);
         if (!is_covered)
-            WORDS_ADD(alarms, uncovered.text);
+            WORDS_ADD(failures, uncovered.text);
         if (!is_watched || !is_covered)
             return;
         /* Our own reads of the files must not pass for the agent's. */
@@ -103,32 +156,45 @@ static void cover_all(struct pause *pause, struct words *alarms)
     }
 }
 
+/* The command has ended, so there is nothing to resume. */
+static void warn_at_end(struct pause *pause, const struct words *alarms)
+{
+    pause->has_alarm |= alarms->count > 0;
+    for (size_t i = 0; i < MIN(alarms->count, ALARMS_SHOWN); i++)
+        log_line("warning: as the run ended, %s", alarms->of[i]);
+}
+
+static void find_last_reads(struct pause *pause)
+{
+    AUTO_WORDS struct words alarms = {0};
+    struct error ignored;
+    watcher_update(pause->watcher, pause->freezer.helper);
+    (void)!watcher_take(pause->watcher, &pause->changes, &ignored);
+    cover_find_reads(pause->owner.view, pause->owner.plan, &pause->changes, &alarms);
+    watcher_changes_free(&pause->changes);
+    warn_at_end(pause, &alarms);
+}
+
 static void cover_while_frozen(struct pause *pause)
 {
     AUTO_WORDS struct words alarms = {0};
-    cover_all(pause, &alarms);
-    pause->is_closed |= alarms.count && has_ended(pause);
-    if (!alarms.count || pause->is_closed)
+    AUTO_WORDS struct words failures = {0};
+
+    cover_all(pause, &alarms, &failures);
+    if ((alarms.count || failures.count) && has_ended(pause)) {
+        pause->is_closed = true;
+        warn_at_end(pause, &alarms);
+        return;
+    }
+    words_add_all(&alarms, (const char *const *)failures.of);
+    if (!alarms.count)
         return;
     for (size_t i = 1; i < MIN(alarms.count, ALARMS_SHOWN); i++) {
         if (strcmp(alarms.of[i], alarms.of[i - 1]) != 0)
             log_line("%s", alarms.of[i]);
     }
+    pause->has_alarm = true;
     begin_pause(pause, alarms.of[0]);
-}
-
-/* The command ended before it could be frozen, so there is nothing to resume. */
-static void warn_of_reads(struct pause *pause)
-{
-    struct error ignored;
-    (void)!watcher_take(pause->watcher, &pause->changes, &ignored);
-    for (size_t i = 0; i < MIN(pause->changes.count, ALARMS_SHOWN); i++) {
-        const struct watcher_change *change = &pause->changes.of[i];
-        if (change->was_read && (change->reasons & WATCHER_HIDDEN))
-            log_line("warning: %s was written from outside as the run ended, and may have been "
-                     "read; no request left after that",
-                     change->path);
-    }
 }
 
 static void cover_news(struct pause *pause)
@@ -137,9 +203,8 @@ static void cover_news(struct pause *pause)
     if (!freeze(pause, &err)) {
         /* P7: the files lie open, so the run cannot go on. */
         pause->is_closed = true;
-        if (has_ended(pause)) {
-            warn_of_reads(pause);
-        } else {
+        if (!has_ended(pause)) {
+            pause->has_alarm = true;
             log_line("a hidden or guarded file was changed from outside, and %s", err.text);
             pause->owner.on_failure(pause->owner.context);
         }
@@ -147,7 +212,7 @@ static void cover_news(struct pause *pause)
     }
     cover_while_frozen(pause);
     if (!pause->is_paused)
-        freezer_thaw(&pause->freezer);
+        thaw(pause);
 }
 
 /*
@@ -163,8 +228,11 @@ static void catch_up(struct pause *pause)
         return;
     if (watcher_has_news(pause->watcher))
         cover_news(pause);
+    if (!pause->is_paused && !pause->is_closed && !evtimer_pending(pause->refreshing, NULL))
+        refresh_if_stale(pause);
     /* Init asks again only after an answer, so what it has just asked for wakes us no more. */
-    if (!pause->is_paused && !pause->is_closed && watcher_serve_author(pause->watcher))
+    if (!pause->is_paused && !pause->is_closed &&
+        watcher_serve_author(pause->watcher, pause->owner.view->guards, pause->owner.plan))
         timer_set(pause->batch, 0);
 }
 
@@ -184,6 +252,76 @@ static void on_batch_over(evutil_socket_t fd, short what, void *context)
         return;
     event_add(pause->on_files, NULL);
     catch_up(pause);
+}
+
+static void on_refresh_due(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    catch_up(context);
+}
+
+static void on_last_refresh_due(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct pause *pause = context;
+    catch_up(pause);
+    if (!pause->is_paused && !pause->is_closed)
+        refresh_overlays(pause);
+}
+
+static void on_index_retry_due(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct pause *pause = context;
+    struct hidden *hidden = &pause->owner.view->hidden;
+    if (pause->is_paused || pause->is_closed || !hidden->is_index_behind)
+        return;
+    hidden_retry(hidden, pause->owner.plan);
+    timer_set(pause->index_retry, INDEX_RETRY);
+}
+
+static int64_t cpu_microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static void on_sample_due(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct pause *pause = context;
+    const int64_t start = cpu_microseconds();
+    bool has_slept = watcher_sample(pause->watcher);
+
+    pause->sample_cost = cpu_microseconds() - start;
+    pause->sample_wait = has_slept ? MIN(2 * pause->sample_wait, SAMPLE_MAX) : SAMPLE_MIN;
+    timer_set(pause->sampling, MAX(pause->sample_wait, pause->sample_cost * SAMPLE_SHARE / 1000));
+    catch_up(pause);
+}
+
+/* P1: output has been read from the agent, and waits to hear whether it may be shown. */
+static bool may_show(void *context)
+{
+    struct pause *pause = context;
+    catch_up(pause);
+    if (pause->is_closed && !pause->has_alarm)
+        find_last_reads(pause);
+    sample_soon(pause);
+    return !pause->has_alarm;
+}
+
+static bool may_never_show(void *context)
+{
+    (void)context;
+    return false;
+}
+
+static void resume_output(struct pause *pause)
+{
+    terminal_set_gate(sandbox_terminal(pause->owner.sandbox), (struct relay_gate){may_show, pause});
+    for (size_t i = 0; i < COUNT_OF(pause->relays); i++)
+        relay_resume(pause->relays[i]);
 }
 
 static void on_author(evutil_socket_t fd, short what, void *context)
@@ -207,6 +345,7 @@ static void on_barrier(evutil_socket_t fd, short what, void *context)
         return;
     }
     catch_up(pause);
+    sample_soon(pause);
     packet.may_pass = !pause->is_paused && !pause->is_closed;
     send(fd, &packet, sizeof packet, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
@@ -231,15 +370,16 @@ static void resume(struct pause *pause)
 {
     if (!pause->is_paused)
         return;
-    pause->is_paused = false;
+    pause->is_paused = pause->has_alarm = false;
     watcher_update(pause->watcher, true);
     if (watcher_has_news(pause->watcher) || pause->changes.count)
         cover_while_frozen(pause);
     if (pause->is_paused)
         return;
     sandbox_lend_terminal(pause->owner.sandbox, true);
-    freezer_thaw(&pause->freezer);
+    thaw(pause);
     catch_up(pause);
+    resume_output(pause);
 }
 
 void pause_hear(struct pause *pause, const json_t *news)
@@ -278,6 +418,34 @@ static bool raise_barrier(struct pause *pause, struct error *err)
     return true;
 }
 
+static bool is_same_file(int a, int b)
+{
+    struct stat first, second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* After 2>&1 both streams share a relay, which keeps their order. */
+static bool relay_output(struct pause *pause, struct error *err)
+{
+    const struct relay_gate gate = {may_show, pause};
+    AUTO_FD int input = -1;
+
+    terminal_set_gate(sandbox_terminal(pause->owner.sandbox), gate);
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
+        /* A stream that the plan names goes to this program. */
+        if (pause->owner.plan->streams[stream] || !relay_is_needed(stream))
+            continue;
+        if (input < 0 || !is_same_file(STDOUT_FILENO, stream)) {
+            file_close(&input);
+            TRY(pause->relays[stream - STDOUT_FILENO] =
+                    relay_new(pause->owner.loop, stream, gate, &input, err));
+        }
+        TRY(sandbox_set_stream(pause->owner.sandbox, stream, input, err));
+    }
+    return true;
+}
+
 static bool begin_watching(struct pause *pause, struct error *err)
 {
     const struct view *view = pause->owner.view;
@@ -289,7 +457,7 @@ static bool begin_watching(struct pause *pause, struct error *err)
     AUTO_FD int inits = pair[1];
     words_add_all(&listed, (const char *const *)view->hidden.blank.of);
     words_add_all(&listed, (const char *const *)view->hidden.sources.of);
-    TRY(watcher_begin(pause->watcher, pause->owner.plan, &listed, pair[0], err));
+    TRY(watcher_begin(pause->watcher, pause->owner.plan, &listed, pause->init, pair[0], err));
 
     if (inits >= 0) {
         TRY(sandbox_report_writes(pause->owner.sandbox, inits, err));
@@ -299,7 +467,12 @@ static bool begin_watching(struct pause *pause, struct error *err)
     pause->batch = mem_check(evtimer_new(pause->owner.loop, on_batch_over, pause));
     /* For what the host has changed since the survey. */
     timer_set(pause->batch, 0);
-    return raise_barrier(pause, err);
+    pause->refreshing = mem_check(evtimer_new(pause->owner.loop, on_refresh_due, pause));
+    pause->last_refresh = mem_check(evtimer_new(pause->owner.loop, on_last_refresh_due, pause));
+    pause->index_retry = mem_check(evtimer_new(pause->owner.loop, on_index_retry_due, pause));
+    pause->sampling = mem_check(evtimer_new(pause->owner.loop, on_sample_due, pause));
+    timer_set(pause->sampling, pause->sample_wait = SAMPLE_MIN);
+    return relay_output(pause, err) && raise_barrier(pause, err);
 }
 
 struct pause *pause_new(const struct pause_owner *owner, struct error *err)
@@ -318,11 +491,34 @@ bool pause_is_frozen(const struct pause *pause)
     return pause && pause->is_paused;
 }
 
+bool pause_finish(struct pause *pause)
+{
+    if (!pause || !pause->watcher)
+        return true;
+    /* Nothing is frozen or covered any more, and may_show only looks for reads. */
+    pause->is_closed = true;
+    terminal_release(sandbox_terminal(pause->owner.sandbox));
+    for (size_t i = 0; i < COUNT_OF(pause->relays); i++)
+        relay_free(TAKE(pause->relays[i]));
+    if (may_show(pause))
+        return true;
+    log_line("the agent's last output was withheld; files that it wrote may hold what it read, so "
+             "look at them before you run it here again, or change those secrets");
+    return false;
+}
+
 void pause_free(struct pause *pause)
 {
     if (!pause)
         return;
-    struct event *events[] = {pause->on_files, pause->batch, pause->on_author, pause->on_barrier};
+    for (size_t i = 0; i < COUNT_OF(pause->relays); i++)
+        relay_free(pause->relays[i]);
+    if (pause->watcher)
+        terminal_set_gate(sandbox_terminal(pause->owner.sandbox),
+                          (struct relay_gate){may_never_show});
+    struct event *events[] = {pause->on_files,     pause->batch,      pause->on_author,
+                              pause->on_barrier,   pause->sampling,   pause->refreshing,
+                              pause->last_refresh, pause->index_retry};
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         if (events[i])
             event_free(events[i]);

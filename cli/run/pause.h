@@ -26,5 +26,10 @@ MUST_USE struct pause *pause_new(const struct pause_owner *owner, struct error *
 /* These take NULL. The first obeys the broker's NEWS. */
 void pause_hear(struct pause *pause, const json_t *news);
 bool pause_is_frozen(const struct pause *pause);
+/*
+ * Once the run is over: passes on the last output. False if it was withheld, because the agent may
+ * have read a hidden file; that has been logged.
+ */
+MUST_USE bool pause_finish(struct pause *pause);
 /* Kills a sandbox that is frozen. Call it before sandbox_free. */
 void pause_free(struct pause *pause);

@@ -274,6 +274,8 @@ static void wind_up(struct run *run, bool is_quiet)
 {
     if (run->supervisor)
         supervisor_stop(run->supervisor);
+    if (!pause_finish(run->pause) && !run->status)
+        run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     stubs_free(&run->plan.stubs);

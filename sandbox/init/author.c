@@ -12,12 +12,15 @@
 
 #include "common/clock.h"
 #include "common/table.h"
+#include "sandbox/init/domain.h"
 #include "sandbox/knob.h"
 #include "sandbox/note.h"
 #include "sandbox/workspace/names.h"
 
 /* How often, in milliseconds, the threads whose calls may be unfinished are looked at. */
-#define TICK 5
+#define TICK 2
+/* A quarter of what an inotify queue holds by default. */
+#define CALLS_PER_SYNC 4096
 /* In /proc/PID/stat, counted from the state. */
 #define FIELDS_BEFORE_USER_TIME 11
 
@@ -44,9 +47,20 @@ struct request {
     mode_t mode;
 };
 
+/* A call that init makes for a thread. */
+struct proxy_call {
+    const struct request *request;
+    const struct notify_path *target, *source;
+    mode_t umask;
+    unsigned effects;
+    int fd;
+};
+
 static int launcher = -1;
 static struct table callers;
 static int64_t next_tick;
+static unsigned calls;
+static bool is_linking;
 
 void author_attach(int socket)
 {
@@ -66,8 +80,14 @@ static bool report(struct note note)
     return note_send(launcher, &note, &ignored);
 }
 
-static void note_caller(uint32_t tid)
+static void note_caller(uint32_t tid, bool links)
 {
+    struct note note = {.option = AUTHOR_SYNC};
+    if (++calls % CALLS_PER_SYNC == 0 && report(note))
+        (void)!note_receive(launcher, &note);
+    if (links && !is_linking)
+        report((struct note){.option = AUTHOR_LINKING});
+    is_linking |= links;
     if (!callers.count) {
         report((struct note){.option = AUTHOR_BUSY});
         next_tick = clock_steady() + TICK;
@@ -109,6 +129,7 @@ int author_tick(void)
     next_tick = clock_steady() + TICK;
     if (callers.count)
         return TICK;
+    is_linking = false;
     report((struct note){.option = AUTHOR_IDLE});
     return -1;
 }
@@ -143,20 +164,28 @@ static struct request decode(const struct seccomp_data *call)
     }
 }
 
+/* A git config counts, since the launcher must know whose a credential in it is. */
 static bool has_hidden_name(const struct notify_path *path)
 {
     char directory[PATH_MAX] = "";
     AUTO_FREE char *link = mem_format("/proc/self/fd/%d", path->directory);
-    return readlink(link, directory, sizeof directory - 1) > 0 &&
-           names_kind_in(directory, path->name) != NAME_ORDINARY;
+    TRY(readlink(link, directory, sizeof directory - 1) > 0);
+    return names_kind_in(directory, path->name) != NAME_ORDINARY ||
+           (strstr(directory, "/.git") &&
+            (strcmp(path->name, "config") == 0 || strcmp(path->name, "config.worktree") == 0));
 }
 
 /* The launcher first deals with all that the host has done so far. */
-static bool begin(const struct notify_path *target)
+static bool ask(enum author_report option, const struct notify_path *target)
 {
-    struct note note = {.option = AUTHOR_BEGIN, .fd = target->directory};
+    struct note note = {.option = option, .fd = target->directory};
     error_format(&note.text, "%s", target->name);
     return report(note) && note_receive(launcher, &note) && note.number;
+}
+
+bool author_ask_removal(const struct notify_path *path)
+{
+    return ask(AUTHOR_REMOVE, path);
 }
 
 static mode_t umask_of(uint32_t tid)
@@ -168,38 +197,64 @@ static mode_t umask_of(uint32_t tid)
 }
 
 /* O_EXCL is what tells a file that this call made from one that the host made just before. */
-static int open_target(const struct request *request, const struct notify_path *target,
-                       uint32_t tid, unsigned *effects)
+static void open_target(void *context)
 {
+    struct proxy_call *call = context;
+    const struct request *request = call->request;
+    const struct notify_path *target = call->target;
     /* Init must not wait, as it would for a FIFO or a lease. */
     int flags = request->flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, fd = -1;
     struct stat status;
 
     if (flags & O_CREAT) {
-        mode_t ours = umask(umask_of(tid));
+        mode_t ours = umask(call->umask);
         fd = openat(target->directory, target->name, flags | O_EXCL, request->mode);
         umask(ours);
-        *effects = fd < 0 ? 0 : AUTHOR_CREATED;
+        call->effects = fd < 0 ? 0 : AUTHOR_CREATED;
     }
     if (fd < 0 && !((flags & O_CREAT) && (flags & O_EXCL)) &&
         fstatat(target->directory, target->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
         S_ISREG(status.st_mode))
         fd = openat(target->directory, target->name, flags & ~O_CREAT);
     if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
-        *effects |= AUTHOR_OPENED;
+        call->effects |= AUTHOR_OPENED;
     if (fd >= 0)
         fcntl(fd, F_SETFL, request->flags);
-    return fd;
+    call->fd = fd;
+}
+
+static void move_target(void *context)
+{
+    struct proxy_call *call = context;
+    const struct notify_path *from = call->source, *to = call->target;
+    if (call->request->operation == OPERATION_LINK) {
+        if (linkat(from->directory, from->name, to->directory, to->name, 0) == 0)
+            call->effects = AUTHOR_CREATED;
+    } else if (renameat2(from->directory, from->name, to->directory, to->name,
+                         (unsigned)call->request->flags) == 0) {
+        call->effects = AUTHOR_RENAMED;
+    }
+}
+
+/* Gives whether the call had an effect, or gave a descriptor. */
+static bool make_call(const struct seccomp_notif *call, int listener, void (*act)(void *context),
+                      struct proxy_call *ours)
+{
+    /* The thread's id, by which its paths were resolved, may have gone to another. */
+    TRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0 &&
+        ask(AUTHOR_BEGIN, ours->target));
+    domain_run(call->pid, act, ours);
+    report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
+    return ours->effects || ours->fd >= 0;
 }
 
 static bool open_for(const struct seccomp_notif *call, int listener, const struct request *request,
                      const struct notify_path *target)
 {
-    unsigned effects = 0;
-    TRY(!(request->flags & (O_PATH | O_DIRECTORY)) && begin(target));
-    AUTO_FD int fd = open_target(request, target, call->pid, &effects);
-    report((struct note){.option = AUTHOR_DONE, .number = effects});
-    TRY(fd >= 0);
+    struct proxy_call ours = {request, target, .umask = umask_of(call->pid), .fd = -1};
+    TRY(!(request->flags & (O_PATH | O_DIRECTORY)) &&
+        make_call(call, listener, open_target, &ours));
+    AUTO_FD int fd = ours.fd;
 
     struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)fd,
                                        .newfd_flags = (uint32_t)request->flags & O_CLOEXEC};
@@ -211,7 +266,7 @@ static bool open_for(const struct seccomp_notif *call, int listener, const struc
     return true;
 }
 
-static bool move_for(const struct seccomp_notif *call, const struct request *request,
+static bool move_for(const struct seccomp_notif *call, int listener, const struct request *request,
                      const struct notify_path *target)
 {
     AUTO(notify_path_free) struct notify_path source = NOTIFY_PATH_EMPTY;
@@ -219,14 +274,9 @@ static bool move_for(const struct seccomp_notif *call, const struct request *req
     /* A link that is followed could be one of init's own in /proc. */
     TRY(!(request->flags & (is_link ? ~0 : ~RENAME_NOREPLACE)) &&
         notify_resolve(call, request->source.at, request->source.address, &source) &&
-        begin(target));
-
-    int failed = is_link ? linkat(source.directory, source.name, target->directory, target->name, 0)
-                         : renameat2(source.directory, source.name, target->directory, target->name,
-                                     (unsigned)request->flags);
-    unsigned effect = is_link ? AUTHOR_CREATED : AUTHOR_RENAMED;
-    report((struct note){.option = AUTHOR_DONE, .number = failed ? 0 : effect});
-    return !failed;
+        !source.has_slash);
+    return make_call(call, listener, move_target,
+                     &(struct proxy_call){request, target, &source, .fd = -1});
 }
 
 /* A call that fails here is left to the kernel, which then gives the caller the true error. */
@@ -235,10 +285,10 @@ bool author_handle(const struct seccomp_notif *call, int listener)
     AUTO(notify_path_free) struct notify_path target = NOTIFY_PATH_EMPTY;
     const struct request request = decode(&call->data);
 
-    note_caller(call->pid);
+    note_caller(call->pid, request.operation == OPERATION_LINK);
     TRY(request.operation != OPERATION_NONE &&
         notify_resolve(call, request.target.at, request.target.address, &target) &&
-        has_hidden_name(&target));
+        !target.has_slash && has_hidden_name(&target));
     return request.operation == OPERATION_OPEN ? open_for(call, listener, &request, &target)
-                                               : move_for(call, &request, &target);
+                                               : move_for(call, listener, &request, &target);
 }

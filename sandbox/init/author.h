@@ -15,9 +15,15 @@
 
 enum author_report {
     AUTHOR_BUSY,
+    AUTHOR_LINKING, /* as BUSY, and one of the calls makes a hard link */
     AUTHOR_IDLE,
+    /* As BUSY. Init waits for it to come back, so the agent cannot overflow a queue of new names.
+     */
+    AUTHOR_SYNC,
     /* fd: a directory; text: a name. The launcher sends it back, with `number` 1 for "go on". */
     AUTHOR_BEGIN,
+    /* As BEGIN, but the launcher removes that mount point, and no DONE follows (remove.h). */
+    AUTHOR_REMOVE,
     AUTHOR_DONE, /* number: these bits */
 };
 
@@ -30,5 +36,7 @@ void author_attach(int socket);
 bool author_is_attached(void);
 /* For notify.c's table. */
 bool author_handle(const struct seccomp_notif *call, int listener);
+/* For remove_handle. */
+bool author_ask_removal(const struct notify_path *path);
 /* Call it before each wait. It gives the longest that the wait may be, in milliseconds, or -1. */
 int author_tick(void);

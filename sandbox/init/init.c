@@ -101,9 +101,12 @@ static bool obey(struct init *init, const struct note *note, struct error *err)
     AUTO_FD int fd = note->fd;
 
     switch (note->kind) {
-    case NOTE_STREAM:
-        init->command.streams[note->number % COUNT_OF(init->command.streams)] = file_take(&fd);
+    case NOTE_STREAM: {
+        int *stream = &init->command.streams[note->number % COUNT_OF(init->command.streams)];
+        file_close(stream);
+        *stream = file_take(&fd);
         return true;
+    }
     case NOTE_LIMIT:
         return limit_processes(init, note->number, err);
     case NOTE_CONFINE:

@@ -14,7 +14,9 @@
 
 #include "common/file.h"
 #include "sandbox/init/author.h"
+#include "sandbox/init/domain.h"
 #include "sandbox/init/link.h"
+#include "sandbox/init/remove.h"
 #include "sandbox/init/rename.h"
 #include "sandbox/note.h"
 #include "sandbox/plan.h"
@@ -36,6 +38,17 @@ static bool has_live_files(const struct notifier *notifier)
     return author_is_attached();
 }
 
+static bool has_any_files(const struct notifier *notifier)
+{
+    return has_copy(notifier) || has_live_files(notifier);
+}
+
+static bool handle_removal(const struct seccomp_notif *call, int listener)
+{
+    (void)listener;
+    return remove_handle(call, author_ask_removal);
+}
+
 static const struct handler {
     bool (*is_wanted)(const struct notifier *notifier);
     const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
@@ -51,7 +64,12 @@ static const struct handler {
      author_handle},
     {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},
     {has_copy, {"link", "linkat"}, link_handle},
+    {has_live_files, {"unlink", "unlinkat", "rmdir"}, handle_removal},
+    {has_any_files, {"landlock_restrict_self"}, domain_handle},
 };
+
+/* The numbers of those calls, since looking up a name takes longer than most calls do. */
+static int numbers[COUNT_OF(handlers)][CALLS_MAX];
 
 static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
 {
@@ -148,6 +166,10 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
         return true;
     TRY(note_expect(channel, NOTE_READY, &note, err));
     notifier->listener = note.fd;
+    for (size_t row = 0; row < COUNT_OF(handlers); row++) {
+        for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
+            numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);
+    }
     ioctl(notifier->listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
     return true;
 }
@@ -155,7 +177,7 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
 static bool handles(const struct handler *handler, int call)
 {
     for (size_t i = 0; i < CALLS_MAX && handler->calls[i]; i++) {
-        if (seccomp_syscall_resolve_name(handler->calls[i]) == call)
+        if (numbers[handler - handlers][i] == call)
             return true;
     }
     return false;
@@ -178,6 +200,11 @@ void notifier_serve(const struct notifier *notifier)
     ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
 
+bool notify_may_act(void)
+{
+    return !domain_has_any();
+}
+
 bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                     struct notify_path *path)
 {
@@ -187,6 +214,7 @@ bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
     ssize_t size = process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
     TRY(size > 0 && memchr(text, '\0', (size_t)size));
 
+    path->has_slash = span_ends_with(span_of(text), SPAN("/"));
     for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
         text[--length] = '\0';
     char *name = basename(text);

@@ -1,7 +1,8 @@
 /*
  * System calls that init handles for the command, through seccomp's user notification. Processes
  * can have only one listener, so every use is a row of one table in notify.c. Init has no right
- * that the command lacks, and no control may rest on arguments, which the caller can still change.
+ * that the command lacks (but see domain.h), and no control may rest on arguments, which the caller
+ * can still change.
  */
 #pragma once
 
@@ -25,10 +26,14 @@ MUST_USE bool notifier_adopt(struct notifier *notifier, struct error *err);
 /* Answers one call. */
 void notifier_serve(const struct notifier *notifier);
 
+/* False once a process has confined itself, so that init may have rights that a caller lacks. */
+bool notify_may_act(void);
+
 /* A path that a call names, as the open directory that holds it and its last component. */
 struct notify_path {
     int directory;
     char *name;
+    bool has_slash; /* at its end, so it must name a directory */
 };
 
 #define NOTIFY_PATH_EMPTY ((struct notify_path){.directory = -1})

@@ -11,6 +11,7 @@
 #include "common/file.h"
 #include "common/message.h"
 #include "sandbox/init/author.h"
+#include "sandbox/init/domain.h"
 #include "sandbox/init/landlock.h"
 #include "sandbox/note.h"
 #include "sandbox/status.h"
@@ -30,8 +31,6 @@ static void become(const struct tended *command, char **words, char **environmen
 {
     sigset_t none;
     sigemptyset(&none);
-    if (command->is_scoped && !landlock_scope())
-        return;
     setpgid(0, 0);
     if (in_front)
         tcsetpgrp(command->terminal, getpid());
@@ -65,11 +64,17 @@ static bool start(struct tended *command, char **words, char **environment, bool
     if (pipe2(report, O_CLOEXEC) < 0 || (command->pid = fork()) < 0)
         return FAIL_ERRNO(err, "cannot start the command");
     if (command->pid == 0) {
+        /* Our own scope comes first, so that the listener does not take it for the command's. */
+        bool is_scoped = !command->is_scoped || landlock_scope();
+        int failure = errno;
         notifier_install(&command->notifier);
-        become(command, words, environment, in_front);
+        errno = failure;
+        if (is_scoped)
+            become(command, words, environment, in_front);
         _exit(write(report[1], &errno, sizeof errno) < 0);
     }
     close(report[1]);
+    domain_set_command(command->pid);
     TRY(notifier_adopt(&command->notifier, err));
     if (read(report[0], &cause, sizeof cause) > 0)
         finish_unstarted(words[0], cause);

@@ -8,27 +8,34 @@
 #include "sandbox/freeze.h"
 #include "sandbox/late.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/guard_copy.h"
 #include "sandbox/workspace/guards.h"
 #include "sandbox/workspace/ignore.h"
+#include "sandbox/workspace/mask.h"
 #include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
 
 /* One change, and how its path stood before anything was done about it. */
 struct covering {
     struct view *view;
     struct plan *plan;
-    int init;
+    int init; /* -1 once the sandbox has ended */
     const struct watcher_change *change;
     const char *path;
     struct words *alarms;
     struct stat status; /* on the host; zeroed if it is gone */
     bool is_open;       /* the agent can see the host's file, or could while it was there */
+    bool has_alarm;
 };
 
 static bool is_uncovered(const struct covering *self, const char *path)
 {
     if (overlay_holds(self->plan, path))
         return !overlay_is_masked(self->plan, path);
+
+    if (self->init < 0)
+        return true;
 
     /* The plan does not follow a directory that is renamed, so the sandbox itself is asked. */
     AUTO_FREE char *root = freezer_root(self->init);
@@ -46,30 +53,68 @@ static bool are_reads_seen(const struct covering *self)
            (uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0);
 }
 
-static bool may_have_been_read(const struct covering *self)
+/* A descriptor on an overlay has another device, and so is known by its path. */
+static bool is_held(const struct covering *self)
 {
-    const struct watcher_change *change = self->change;
-    /* A hard link, or a rename, would have left the content under a name that is not hidden. */
-    bool may_have_moved =
-        change->was_lost || (S_ISREG(self->status.st_mode) && self->status.st_nlink > 1);
-
-    return change->was_read || (may_have_moved && change->is_suspect) || !are_reads_seen(self) ||
-           (S_ISDIR(self->status.st_mode) && !tree_is_empty(AT_FDCWD, self->path)) ||
-           freezer_finds_open(self->init, &self->status, change->was_lost ? self->path : NULL);
+    bool by_path = S_ISDIR(self->status.st_mode) || overlay_holds(self->plan, self->path);
+    return self->init >= 0 &&
+           freezer_finds_open(self->init, &self->status, by_path ? self->path : NULL);
 }
 
-static void raise_alarm_if_read(const struct covering *self)
+/* Of a version that is gone, nothing tells that it is harmless. */
+static bool may_have_read_other_version(const struct covering *self)
 {
-    if (self->is_open && may_have_been_read(self))
-        words_take(self->alarms,
-                   mem_format("%s was written from outside, and may have been read before it was "
-                              "hidden again",
-                              self->path));
+    const struct watcher_change *change = self->change;
+    return change->was_lost_read ||
+           (change->was_lost &&
+            (!are_reads_seen(self) ||
+             (self->init >= 0 && freezer_finds_removed(self->init, self->path))));
+}
+
+static bool may_have_been_read(const struct covering *self)
+{
+    /* A hard link leaves the content under a name that is not hidden. */
+    return self->change->was_read || !are_reads_seen(self) ||
+           (S_ISREG(self->status.st_mode) && self->status.st_nlink > 1) ||
+           (S_ISDIR(self->status.st_mode) && !tree_is_empty(AT_FDCWD, self->path));
+}
+
+static void raise_alarm(struct covering *self)
+{
+    if (self->has_alarm)
+        return;
+    self->has_alarm = true;
+    words_take(self->alarms, mem_format("%s was written from outside, and may have been read "
+                                        "before it was hidden again",
+                                        self->path));
+}
+
+static void raise_alarm_if_read(struct covering *self)
+{
+    if (self->is_open &&
+        (may_have_read_other_version(self) || may_have_been_read(self) || is_held(self)))
+        raise_alarm(self);
+}
+
+/* Whether the stand-in leaves out nothing that could be a secret. */
+static bool has_nothing_to_hide(const struct covering *self, const struct hidden_file *file)
+{
+    const struct mask_placeholders none = {0};
+    AUTO_BUF struct buf content = {0};
+    AUTO_BUF struct buf unwanted = {0};
+
+    TRY(self->status.st_nlink == 1 || names_is_in_package(file->path));
+    TRY(tracked_read(file->path, &content));
+    return !buf_len(&content) ||
+           (file->kind == NAME_DOTENV && !mask_dotenv(&unwanted, buf_span(&content), &none)) ||
+           (file->kind == NAME_NPMRC && !mask_npmrc(&unwanted, buf_span(&content), &none));
 }
 
 static bool mask(const struct covering *self, enum mount_kind kind, const char *path,
                  const char *text, struct error *err)
 {
+    if (self->init < 0)
+        return true;
     if (overlay_holds(self->plan, path))
         return overlay_cover(self->plan, self->init, path, span_of(text), err);
     plan_mount_late(self->plan, kind, path, text);
@@ -86,7 +131,7 @@ static bool is_among(const char *path, const struct words *given)
     return false;
 }
 
-static bool hide_file(const struct covering *self, struct error *err)
+static bool hide_file(struct covering *self, struct error *err)
 {
     struct hidden *hidden = &self->view->hidden;
     AUTO_FREE char *real = realpath(self->path, NULL);
@@ -97,8 +142,13 @@ static bool hide_file(const struct covering *self, struct error *err)
     if (!file || !is_uncovered(self, file->path))
         return true;
     /* What a link leads to could be read all along. */
-    if (!S_ISLNK(self->status.st_mode))
+    if (!S_ISLNK(self->status.st_mode) && !has_nothing_to_hide(self, file))
         raise_alarm_if_read(self);
+    /* The host may yet write a secret into it, which a descriptor would get past the mask. */
+    else if (!S_ISLNK(self->status.st_mode) && is_held(self))
+        raise_alarm(self);
+    if (self->init < 0)
+        return true;
     hidden_text(hidden, file, &text);
     TRY(mask(self, MOUNT_TEXT, file->path, buf_text(&text), err));
 
@@ -107,17 +157,17 @@ static bool hide_file(const struct covering *self, struct error *err)
     return !list || late_mount(self->init, list, 1, err);
 }
 
-static bool hide(const struct covering *self, struct error *err)
+static bool hide(struct covering *self, struct error *err)
 {
     const struct hidden *hidden = &self->view->hidden;
     bool is_listed = is_among(self->path, &hidden->blank) || is_among(self->path, &hidden->sources);
     mode_t mode = self->status.st_mode;
 
-    if (!mode) {
-        if (is_listed || !is_among(self->path, &hidden->show))
-            raise_alarm_if_read(self);
+    if (self->is_open && (is_listed || !is_among(self->path, &hidden->show)) &&
+        may_have_read_other_version(self))
+        raise_alarm(self);
+    if (!mode)
         return true;
-    }
     if (S_ISDIR(mode) && is_listed && self->is_open) {
         raise_alarm_if_read(self);
         return mask(self, MOUNT_HIDDEN, self->path, "", err);
@@ -128,16 +178,25 @@ static bool hide(const struct covering *self, struct error *err)
 }
 
 /* P1: a git config file may hold a token. `clean` is its text without. */
-static bool has_credentials(const struct covering *self, struct buf *clean)
+static bool has_credentials(const char *path, struct buf *clean)
 {
     AUTO_BUF struct buf text = {0};
     struct error ignored;
-    if (!(self->change->reasons & WATCHER_GUARDED) || !S_ISREG(self->status.st_mode) ||
-        !span_starts_with(span_of(basename(self->path)), SPAN("config")))
-        return false;
-    return !file_read(self->path, GIT_CONFIG_MAX, &text, &ignored) ||
+    struct stat status;
+
+    TRY(lstat(path, &status) == 0 && S_ISREG(status.st_mode));
+    return !file_read(path, GIT_CONFIG_MAX, &text, &ignored) ||
            !git_config_sanitize(buf_span(&text), clean, &ignored) ||
            !span_equal(buf_span(&text), buf_span(clean));
+}
+
+static void check_lock(struct covering *self)
+{
+    AUTO_FREE char *config =
+        mem_format("%.*s", (int)(strlen(self->path) - strlen(".lock")), self->path);
+    AUTO_BUF struct buf clean = {0};
+    if (may_have_read_other_version(self) && has_credentials(config, &clean))
+        raise_alarm(self);
 }
 
 /* Any other mount of the plan: a protected path, a socket's mask, a list of git's. */
@@ -151,13 +210,39 @@ static bool mount_again(const struct covering *self, struct error *err)
         return true;
 
     AUTO_FREE char *parent = path_parent(self->path);
-    if (mount->kind == MOUNT_READ && self->change->is_suspect &&
-        plan_lets_write(self->plan, parent))
+    if (mount->kind == MOUNT_READ && plan_lets_write(self->plan, parent) &&
+        (self->change->is_suspect || is_held(self)))
         words_take(self->alarms,
                    mem_format("%s was replaced from outside, and the agent may have written to it "
                               "before it was protected again",
                               self->path));
     return late_mount(self->init, mount, 1, err);
+}
+
+/* The user gave it to --write, and so shows it as it is. */
+static bool is_live(const struct covering *self)
+{
+    const struct guard *guard =
+        self->view->guards ? guard_record_over(self->view->guards, self->path) : NULL;
+    return guard && guard->kind == GUARD_LIVE;
+}
+
+static void check_directory(const struct covering *self)
+{
+    const unsigned reasons = self->change->reasons;
+    if (reasons & WATCHER_UNKNOWN)
+        words_take(
+            self->alarms,
+            mem_format("too many files changed at once to follow, so a hidden file that came "
+                       "and went, as in %s, may have been read",
+                       self->path));
+    if ((reasons & WATCHER_MOVED) && self->init >= 0 &&
+        overlay_is_stale(self->plan, self->init, self->path))
+        words_take(self->alarms,
+                   mem_format("%s was moved from outside while the agent was using it, so a hidden "
+                              "file that is made in it cannot be covered; move it back, or end the "
+                              "run",
+                              self->path));
 }
 
 static bool cover(struct covering *self, struct error *err)
@@ -166,37 +251,63 @@ static bool cover(struct covering *self, struct error *err)
     AUTO_FREE char *parent = path_parent(self->path);
     AUTO_BUF struct buf config = {0};
 
+    check_directory(self);
+    if ((reasons & WATCHER_COPIED) && self->init >= 0)
+        guard_copy_follow(self->view->guards, self->path);
+    if (reasons & WATCHER_LOCK)
+        check_lock(self);
+    if (!(reasons & ~(unsigned)(WATCHER_UNKNOWN | WATCHER_MOVED | WATCHER_LOCK | WATCHER_COPIED)))
+        return true;
+
     if (lstat(self->path, &self->status) < 0)
         self->status = (struct stat){0};
     self->is_open = is_uncovered(self, self->path);
-    if (reasons & WATCHER_HIDDEN) {
+    bool has_token = !(reasons & WATCHER_HIDDEN) && (reasons & WATCHER_CONFIG) && self->is_open &&
+                     has_credentials(self->path, &config);
+    if (reasons & WATCHER_HIDDEN)
         TRY(hide(self, err));
-    } else if (self->is_open && has_credentials(self, &config)) {
+    if (has_token)
         raise_alarm_if_read(self);
-        if (!plan_lets_write(self->plan, parent))
-            return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
-    }
-    if (((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) ||
+    if (self->init < 0)
+        return true;
+    if (has_token && !plan_lets_write(self->plan, parent))
+        return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
+
+    /* P7: a descriptor from before the mount would write past it. */
+    if (((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) || has_token ||
         guards_is_private(self->view->guards, self->path))
         TRY(guards_cover_again(self->view->guards, self->plan, self->init, self->path,
-                               self->change->is_suspect, err));
-    return (reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path) ||
-           mount_again(self, err);
+                               self->change->is_suspect || (self->is_open && is_held(self)), err));
+    if ((reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path))
+        return true;
+    if (has_token && !is_live(self))
+        return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
+    return mount_again(self, err);
 }
 
-static int compare_paths(const void *a, const void *b)
+/*
+ * Hidden files come first, since the plan stops showing what is in a new guarded directory. Apart
+ * from that, a directory comes before what is in it.
+ */
+static int compare_changes(const void *a, const void *b)
 {
-    return strcmp(((const struct watcher_change *)a)->path,
-                  ((const struct watcher_change *)b)->path);
+    const struct watcher_change *first = a, *second = b;
+    int order = (int)(second->reasons & WATCHER_HIDDEN) - (int)(first->reasons & WATCHER_HIDDEN);
+    return order ?: strcmp(first->path, second->path);
 }
 
 bool cover_changes(struct view *view, struct plan *plan, int init, struct watcher_changes *changes,
                    struct words *alarms, struct error *err)
 {
     size_t left = 0;
-    /* A directory comes before what is in it. */
+    for (size_t i = 0; i < changes->count; i++) {
+        if (changes->of[i].reasons & WATCHER_MOVED) {
+            TRY(overlay_refresh(plan, init, err));
+            break;
+        }
+    }
     if (changes->count)
-        qsort(changes->of, changes->count, sizeof *changes->of, compare_paths);
+        qsort(changes->of, changes->count, sizeof *changes->of, compare_changes);
     for (size_t i = 0; i < changes->count; i++) {
         struct watcher_change change = changes->of[i];
         if (cover(&(struct covering){view, plan, init, &change, change.path, alarms}, err))
@@ -206,4 +317,15 @@ bool cover_changes(struct view *view, struct plan *plan, int init, struct watche
     }
     changes->count = left;
     return left == 0;
+}
+
+void cover_find_reads(struct view *view, struct plan *plan, const struct watcher_changes *changes,
+                      struct words *alarms)
+{
+    struct error ignored;
+    for (const struct watcher_change *each = changes->of; each < changes->of + changes->count;
+         each++) {
+        if (each->was_read || each->was_lost_read || (each->reasons & WATCHER_UNKNOWN))
+            cover(&(struct covering){view, plan, -1, each, each->path, alarms}, &ignored);
+    }
 }

@@ -12,3 +12,6 @@
 MUST_USE bool cover_changes(struct view *view, struct plan *plan, int init,
                             struct watcher_changes *changes, struct words *alarms,
                             struct error *err);
+/* Once the sandbox has ended: covers nothing, and only adds the clauses for what was read. */
+void cover_find_reads(struct view *view, struct plan *plan, const struct watcher_changes *changes,
+                      struct words *alarms);

@@ -8,10 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/inotify.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/file.h"
@@ -19,15 +16,14 @@
 #include "sandbox/init/author.h"
 #include "sandbox/note.h"
 #include "sandbox/view/survey.h"
+#include "sandbox/workspace/events.h"
+#include "sandbox/workspace/guard_copy.h"
+#include "sandbox/workspace/overlay.h"
 
-#define READS (IN_OPEN | IN_ACCESS | IN_CLOSE_NOWRITE)
-#define ARRIVALS (IN_CREATE | IN_MOVED_TO)
-#define EVENTS \
-    (READS | ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB)
 /* A survey's own reads would overflow the queue, which holds 16,384 events by default. */
 #define DIRECTORIES_PER_READ 512
 /* An editor writes a file of any name and renames it, so the latest of those are followed too. */
-#define RECENT_MAX 256
+#define RECENT_MAX 1024
 #define AUTHOR_TIMEOUT_MS 60000
 /* A file's time is set before its event is queued, and some file systems round it down this far. */
 #define CTIME_MARGIN_SECONDS 2
@@ -38,6 +34,7 @@ struct directory {
     bool is_alone;  /* it lies in no root, and only its listed files count */
     bool is_closed; /* it has a subdirectory that could not be read */
     bool is_known;  /* it was already watched under this path when a survey last came to it */
+    bool has_reads; /* they are watched too */
     char *path;
 };
 
@@ -50,8 +47,12 @@ struct key {
 /* What has happened to a file since the host put it there. */
 struct history {
     bool has_content, was_read;
-    bool awaits_creator; /* the next open is the one that made it */
-    bool is_open_unused; /* the latest open has not been followed by a write */
+    bool awaits_creator;   /* the next open is the one that made it */
+    bool has_creator_open; /* and that one has not been closed */
+    bool is_open_unused;   /* the latest open has not been followed by a write */
+    bool was_rewritten;    /* after it was read, so its content does not tell what was read */
+    bool is_suspect;       /* one of its events came while the agent was writing files */
+    size_t links;          /* watcher.links when it began */
 };
 
 struct entry {
@@ -60,7 +61,8 @@ struct entry {
     unsigned reasons;
     struct history history;
     bool is_followed; /* `history` is kept */
-    bool is_pending, was_lost;
+    bool is_pending, was_lost, was_lost_read;
+    bool is_directory;
     bool is_removed; /* the plan has a mount here, but the file is known to be gone */
 
     bool is_agents;   /* a hidden name: the agent made the file, or wrote it last */
@@ -69,16 +71,16 @@ struct entry {
 
     bool is_tainted;       /* a guarded name: the agent may have made or written it */
     bool may_have_writers; /* it was opened while the agent was writing files */
+    bool is_modified;      /* since it was last closed */
+    bool needs_lease;      /* it is in watcher.opened */
 };
 
 struct watcher {
-    int fd, author;
+    struct events events;
+    int author, init;
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
     struct table listed, directories, entries;
-    struct buf queue;             /* events that have been read and not yet applied */
-    struct timespec read_at, gap; /* the last read; and the one before events were dropped */
-    size_t overflows;             /* in `queue` */
     size_t visits;
 
     struct key recent[RECENT_MAX];
@@ -89,17 +91,30 @@ struct watcher {
         uint32_t cookie;
         struct key from;
         struct history history;
+        bool was_lost_read; /* of the entry that it left */
     } move;
 
-    bool is_busy;              /* as init last said */
-    bool is_uncertain;         /* the events that are being applied may be the agent's */
-    bool was_frozen;           /* they cannot be, and their reads do no harm */
+    /* Evidence about the events that are being applied. */
+    bool is_busy, is_linking; /* as init last said */
+    bool is_uncertain;        /* they may be the agent's writes */
+    bool may_link;            /* and it may have made a hard link, whose source has no event */
+    size_t links;             /* how many batches of events were of that kind */
+    bool was_asleep;          /* the sandbox did not run, unless `needs_sample` finds otherwise */
+    bool needs_sample, was_frozen;
+    bool woke_later;   /* but it may have run since */
+    struct buf sample; /* freezer_sample's, from before the last read of the queue; or empty */
+    struct buf next_sample;
+
     bool is_suspect;           /* some were uncertain since the first pending change */
-    struct note request;       /* init's BEGIN, if its fd is open */
+    struct note request;       /* init's BEGIN or REMOVE, if its fd is open */
     struct directory *scanned; /* the one that a survey is in, unless its entries are known */
+    char *moved_from;          /* its old path, if they are known under that */
     bool is_resyncing, needs_resync, has_lost_author;
-    bool has_begun; /* the command may be running */
-    bool was_whole; /* no survey had failed before this resync */
+    bool ran_in_gap; /* the sandbox may have run while events were dropped */
+    bool is_stale;   /* for watcher_take_stale */
+    bool has_begun;  /* the command may be running */
+    bool was_whole;  /* no survey had failed before this resync */
+    char *unknown;   /* a directory in which a hidden file may have come and gone unseen */
     struct error failure;
 };
 
@@ -150,53 +165,38 @@ static void free_directory(void *value)
 static void forget_if_plain(struct watcher *watcher, struct entry *entry)
 {
     if (entry && !entry->is_pending && !entry->is_agents && !entry->writers && !entry->expects &&
-        !entry->is_tainted && !entry->may_have_writers && !entry->is_removed)
+        !entry->is_tainted && !entry->needs_lease && !entry->is_removed && !entry->is_modified)
         free_entry(table_remove(&watcher->entries, key_span(&entry->key)));
 }
 
-/* The queue, and the directories. */
-
-static const struct inotify_event *take_event(struct span *events)
+/* Whether the sandbox cannot have caused the events that are being applied. */
+static bool was_asleep(struct watcher *watcher)
 {
-    const struct inotify_event *event = (const void *)events->ptr;
-    return events->len ? (span_take(events, sizeof *event + event->len), event) : NULL;
-}
-
-/* One read takes all that was queued when it began, however fast more arrives. */
-static void read_queue(struct watcher *watcher)
-{
-    struct timespec before = watcher->read_at;
-    int size = 0;
-
-    /* The clock that files get their times from. */
-    clock_gettime(CLOCK_REALTIME_COARSE, &watcher->read_at);
-    if (ioctl(watcher->fd, FIONREAD, &size) < 0 || size <= 0)
-        return;
-    AUTO_FREE char *bytes = mem_alloc((size_t)size);
-    ssize_t got = TEMP_FAILURE_RETRY(read(watcher->fd, bytes, (size_t)size));
-    struct span events = span_make(bytes, (size_t)MAX(got, 0));
-
-    for (const struct inotify_event *event; (event = take_event(&events));) {
-        if ((event->mask & IN_Q_OVERFLOW) && !watcher->gap.tv_sec)
-            watcher->gap = before;
-        watcher->overflows += (event->mask & IN_Q_OVERFLOW) != 0;
-        /* Before the command starts, no read can be the agent's. */
-        if (!(event->mask & READS) || (watcher->plan && !(event->mask & IN_ISDIR)))
-            buf_add(&watcher->queue, span_make(event, sizeof *event + event->len));
+    AUTO_BUF struct buf now = {0};
+    if (watcher->was_asleep && watcher->needs_sample &&
+        !(freezer_sample(watcher->init, &now) &&
+          span_equal(buf_span(&now), buf_span(&watcher->sample)))) {
+        watcher->was_asleep = false;
+        buf_clear(&watcher->sample);
     }
+    watcher->needs_sample = false;
+    return watcher->was_asleep;
 }
 
-static int add_watch(const struct watcher *watcher, int fd)
+/* The same, up to this moment. */
+static bool is_still_asleep(struct watcher *watcher)
 {
-    char path[sizeof "/proc/self/fd/2147483647"];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return inotify_add_watch(watcher->fd, path, EVENTS | IN_ONLYDIR);
+    TRY(!watcher->woke_later);
+    watcher->needs_sample = !watcher->was_frozen;
+    return was_asleep(watcher);
 }
+
+/* The directories. */
 
 static struct directory *add_directory(struct watcher *watcher, const char *path, int fd,
                                        bool *is_new, struct error *err)
 {
-    int wd = add_watch(watcher, fd);
+    int wd = events_watch_fd(&watcher->events, fd);
     if (wd < 0 && errno == ENOSPC)
         error_format(err,
                      "%s cannot be watched for new credential files: with %zu directories of this "
@@ -209,14 +209,19 @@ static struct directory *add_directory(struct watcher *watcher, const char *path
         return NULL;
 
     struct directory *directory = table_get(&watcher->directories, TABLE_KEY(wd));
-    *is_new = !directory || directory->is_alone;
+    *is_new =
+        !directory || directory->is_alone || directory->has_reads != watcher->events.wants_reads;
     bool is_known = !*is_new && strcmp(directory->path, path) == 0;
     if (!directory) {
         directory = NEW(struct directory);
         table_put(&watcher->directories, TABLE_KEY(wd), directory);
     }
-    mem_free(directory->path);
-    *directory = (struct directory){wd, .is_known = is_known, .path = mem_strdup(path)};
+    AUTO_FREE char *old_path = directory->path;
+    mem_free(watcher->moved_from);
+    watcher->moved_from = *is_new || is_known ? NULL : TAKE(old_path);
+    *directory =
+        (struct directory){wd, .is_known = is_known, .has_reads = watcher->events.wants_reads,
+                           .path = mem_strdup(path)};
     return directory;
 }
 
@@ -238,13 +243,23 @@ bool watcher_directory(void *context, const char *path, int fd, struct error *er
     if (!root_of(watcher, path))
         WORDS_ADD(&watcher->roots, path);
     directory->root_length = strlen(root_of(watcher, path));
-    watcher->scanned = is_new || watcher->is_resyncing ? directory : NULL;
+    watcher->scanned = is_new || watcher->moved_from || watcher->is_resyncing ? directory : NULL;
     if (++watcher->visits % DIRECTORIES_PER_READ == 0)
-        read_queue(watcher);
+        events_read(&watcher->events);
     return true;
 }
 
 /* What the events mean. */
+
+static bool is_within_listed(const struct watcher *watcher, const char *path)
+{
+    struct table_cursor cursor = {0};
+    for (const char *listed; (listed = table_next(&watcher->listed, &cursor));) {
+        if (path_is_within(path, listed))
+            return true;
+    }
+    return false;
+}
 
 static unsigned find_reasons(const struct watcher *watcher, const struct directory *directory,
                              const char *name, bool is_directory)
@@ -256,7 +271,9 @@ static unsigned find_reasons(const struct watcher *watcher, const struct directo
     unsigned reasons = table_get(&watcher->listed, span_of(path)) ? WATCHER_HIDDEN : 0;
 
     if (!plan_shows(plan, directory->path))
-        return 0;
+        return guard_copy_covers(plan->guards, path) && !is_within_listed(watcher, path)
+                   ? WATCHER_COPIED
+                   : 0;
     if (directory->is_alone)
         return reasons;
     if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
@@ -266,6 +283,8 @@ static unsigned find_reasons(const struct watcher *watcher, const struct directo
     if (names_guarded_length(relative) == strlen(relative) &&
         !(is_directory && strcmp(name, ".git") == 0))
         reasons |= WATCHER_GUARDED;
+    if ((reasons & WATCHER_GUARDED) && span_starts_with(span_of(name), SPAN("config")))
+        reasons |= WATCHER_CONFIG;
     return reasons;
 }
 
@@ -276,6 +295,7 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
     entry->is_tainted |= (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED) &&
                          plan_lets_write(watcher->plan, directory->path) &&
                          (watcher->is_uncertain || entry->may_have_writers);
+    entry->history.is_suspect |= watcher->is_uncertain;
     if (entry->is_tainted)
         reasons &= ~(unsigned)WATCHER_GUARDED;
     if (!reasons)
@@ -288,9 +308,23 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
     entry->is_pending = entry->is_followed = true;
 }
 
-static void note_departure(struct entry *entry)
+static struct history new_history(const struct watcher *watcher, bool has_content, bool was_read)
+{
+    return (struct history){has_content, was_read, .is_suspect = watcher->is_uncertain,
+                            .links = watcher->links - watcher->may_link};
+}
+
+static bool was_read(const struct watcher *watcher, const struct history *history)
+{
+    return history->has_content &&
+           (history->was_read || history->is_open_unused || history->links != watcher->links);
+}
+
+static void note_departure(const struct watcher *watcher, struct entry *entry)
 {
     entry->was_lost |= entry->is_pending && entry->history.has_content;
+    entry->was_lost_read |= entry->is_pending && was_read(watcher, &entry->history);
+    entry->history.has_content = false;
     entry->is_agents = false;
     entry->writers = 0;
 }
@@ -320,9 +354,8 @@ static void note_arrival(struct watcher *watcher, const struct directory *direct
         entry->is_followed = entry->is_pending;
         return;
     }
-    note_departure(entry);
-    history.was_read |= entry->is_pending && entry->history.has_content &&
-                        (entry->history.was_read || entry->history.is_open_unused);
+    note_departure(watcher, entry);
+    entry->is_directory = mask & IN_ISDIR;
     entry->history = history;
     make_pending(watcher, directory, entry, reasons);
     if (!entry->is_pending)
@@ -338,7 +371,7 @@ static bool has_changed_in_gap(const struct watcher *watcher, int fd, const char
 {
     struct stat status;
     return fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-           !is_before(status.st_ctim, watcher->gap);
+           !is_before(status.st_ctim, watcher->events.gap);
 }
 
 /* P7: in doubt it is false. An agent can time an overflow, so the margin holds once one runs. */
@@ -348,7 +381,7 @@ static bool predates_gap(const struct watcher *watcher, int fd, const char *name
     TRY(fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
     if (watcher->has_begun || !status.st_ctim.tv_nsec)
         status.st_ctim.tv_sec += CTIME_MARGIN_SECONDS;
-    return is_before(status.st_ctim, watcher->gap);
+    return is_before(status.st_ctim, watcher->events.gap);
 }
 
 /*
@@ -363,7 +396,21 @@ static bool is_untouched(const struct watcher *watcher, int fd, const char *name
            predates_gap(watcher, fd, name);
 }
 
-/* Nothing is known of who has read a file that was not watched (P7). */
+/* A directory has moved with its watches and mounts. Gives what is new about one of its entries. */
+static unsigned note_new_path(struct watcher *watcher, const char *name, unsigned reasons)
+{
+    const struct directory *directory = watcher->scanned;
+    /* P7: the agent may have filled it under a name that is not guarded. */
+    if ((reasons & WATCHER_GUARDED) && watcher->is_uncertain)
+        find_or_add(watcher, directory->wd, name)->is_tainted = true;
+    /* An overlay's masks stay at the old path. */
+    bool is_uncovered = overlay_holds(watcher->plan, directory->path) ||
+                        overlay_holds(watcher->plan, watcher->moved_from) ||
+                        (!watcher->is_uncertain && !names_kind_in(watcher->moved_from, name));
+    return reasons & (WATCHER_COPIED | (is_uncovered ? WATCHER_HIDDEN | WATCHER_CONFIG : 0U));
+}
+
+/* A file that was not watched counts as read, unless the sandbox has not run since it came (P7). */
 static bool on_scanned_entry(void *context, const char *path, int fd, const char *name,
                              unsigned type, struct error *err)
 {
@@ -371,6 +418,8 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
     struct watcher *watcher = context;
     const struct directory *directory = watcher->scanned;
     unsigned reasons = directory ? find_reasons(watcher, directory, name, type == DT_DIR) : 0;
+    if (reasons && watcher->moved_from && !watcher->is_resyncing)
+        reasons = note_new_path(watcher, name, reasons);
     if (!reasons || is_untouched(watcher, fd, name))
         return true;
 
@@ -382,18 +431,34 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
     }
     if (entry->is_agents && entry->writers)
         return true;
-    entry->history =
-        (struct history){true, .was_read = watcher->is_resyncing || !watcher->was_frozen};
+    entry->was_lost_read |= entry->is_pending && entry->history.was_rewritten;
+    bool is_read = (entry->is_pending && was_read(watcher, &entry->history)) ||
+                   ((reasons & (WATCHER_HIDDEN | WATCHER_CONFIG)) && !is_still_asleep(watcher));
+    entry->history = new_history(watcher, true, is_read);
+    entry->is_directory = type == DT_DIR;
     make_pending(watcher, directory, entry, reasons);
     return true;
 }
 
+/* inotify cannot watch a directory that cannot be listed. */
 static void mark_closed(struct watcher *watcher, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     struct table_cursor cursor = {0};
-    for (struct directory *directory; (directory = table_next(&watcher->directories, &cursor));)
+    bool is_watched = false;
+    struct stat status;
+
+    for (struct directory *directory; (directory = table_next(&watcher->directories, &cursor));) {
         directory->is_closed |= strcmp(directory->path, parent) == 0;
+        is_watched |= strcmp(directory->path, path) == 0;
+    }
+    /* P7: both sides could use names in it, or in its subdirectories. */
+    if (!is_watched && plan_shows(watcher->plan, path) && access(path, X_OK) == 0 &&
+        (access(path, W_OK) == 0 || (stat(path, &status) == 0 && status.st_nlink > 2)))
+        error_format(&watcher->failure,
+                     "%s cannot be listed, and so cannot be watched for new credential files; make "
+                     "it readable with `chmod u+r`",
+                     path);
 }
 
 /* A directory that has only moved keeps its watches, and gets its new path. */
@@ -422,8 +487,40 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
     bool has_gone = !is_there && (reasons & WATCHER_MOUNTED) && !(entry && entry->is_removed);
 
     if ((reasons & WATCHER_HIDDEN) && (has_gone || (is_there && directory->is_alone))) {
-        note_arrival(watcher, directory, name, IN_CREATE, (struct history){true, true});
+        note_arrival(watcher, directory, name, IN_CREATE,
+                     new_history(watcher, true, !is_still_asleep(watcher)));
         find(watcher, directory->wd, name)->is_removed = has_gone;
+    }
+}
+
+/* P7: whatever lay open while reads were dropped counts as read, even if it is gone again. */
+static void assume_reads(struct watcher *watcher)
+{
+    struct table_cursor cursor = {0};
+    for (struct entry *entry; (entry = table_next(&watcher->entries, &cursor));) {
+        struct history *history = &entry->history;
+        history->was_read = history->was_rewritten = history->is_suspect = true;
+        history->has_content |= history->awaits_creator || history->has_creator_open;
+    }
+    struct span rest = buf_span(&watcher->events.arrivals);
+    for (const struct inotify_event *event; (event = events_next(&rest));) {
+        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(event->wd));
+        unsigned reasons = in ? find_reasons(watcher, in, event->name, event->mask & IN_ISDIR) : 0;
+        if (!(reasons & WATCHER_HIDDEN))
+            continue;
+        struct entry *entry = find_or_add(watcher, in->wd, event->name);
+        entry->is_agents = false;
+        entry->history = new_history(watcher, true, true);
+        /* Two versions may have come in a row, and inotify merges their events. */
+        entry->history.was_rewritten = true;
+        make_pending(watcher, in, entry, reasons);
+    }
+
+    cursor = (struct table_cursor){0};
+    for (const struct directory *each; watcher->events.lacks_arrivals && !watcher->unknown &&
+                                       (each = table_next(&watcher->directories, &cursor));) {
+        if (access(each->path, F_OK) == 0 && !predates_gap(watcher, AT_FDCWD, each->path))
+            watcher->unknown = mem_strdup(each->path);
     }
 }
 
@@ -433,7 +530,13 @@ static void resync(struct watcher *watcher)
     watcher->needs_resync = false;
     watcher->was_whole = !watcher->failure.text[0];
     watcher->failure.text[0] = '\0';
-    watcher->is_resyncing = watcher->is_uncertain = watcher->is_suspect = true;
+    watcher->is_resyncing = watcher->is_stale = true;
+    watcher->was_asleep &= !watcher->ran_in_gap && watcher->was_whole;
+    watcher->is_uncertain = !is_still_asleep(watcher);
+    watcher->is_suspect |= watcher->is_uncertain;
+    if (watcher->ran_in_gap)
+        assume_reads(watcher);
+    watcher->ran_in_gap = false;
     for (size_t i = 0; i < watcher->roots.count; i++)
         scan(watcher, watcher->roots.of[i]);
 
@@ -450,78 +553,116 @@ static void resync(struct watcher *watcher)
     }
     table_free(&by_path, NULL);
     watcher->is_resyncing = false;
-    /* The scan may have read another overflow, whose gap must not be taken to start later. */
-    if (!watcher->overflows)
-        watcher->gap = (struct timespec){0};
+    events_end_gap(&watcher->events);
 }
 
 static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mask)
 {
     struct history *history = &entry->history;
-    bool is_creator = (mask & IN_OPEN) && history->awaits_creator;
-    history->awaits_creator &= !is_creator;
-    if (is_creator || watcher->was_frozen)
+    history->is_suspect |= watcher->is_uncertain;
+    if ((mask & IN_OPEN) && history->awaits_creator) {
+        history->awaits_creator = false;
+        history->has_creator_open = true;
         return;
-    /* A file can be mapped without a read. Only an open that is used to write is harmless. */
-    history->was_read |= !(mask & IN_OPEN) || history->is_open_unused;
+    }
+    if (was_asleep(watcher))
+        return;
+    /*
+     * A file can be mapped without a read. Only an open that is used to write is harmless, and only
+     * if it cannot be the agent's.
+     */
+    history->was_read |= !(mask & IN_OPEN) || history->is_open_unused || watcher->is_uncertain;
     history->is_open_unused = true;
+    /* A file that was linked here has content, though nobody has written to it. */
+    history->has_content |= (mask & IN_ACCESS) || history->has_creator_open;
 }
 
 static void note_write(struct watcher *watcher, const struct directory *directory, const char *name,
                        struct entry *entry)
 {
     if (entry && entry->is_followed) {
-        entry->history.has_content = true;
-        entry->history.is_open_unused = false;
+        struct history *history = &entry->history;
+        history->was_rewritten |= history->has_content && history->was_read;
+        history->has_content = true;
+        history->is_open_unused &= history->has_creator_open;
+        history->is_suspect |= watcher->is_uncertain;
     }
     unsigned reasons = find_reasons(watcher, directory, name, false);
-    if (entry && entry->writers)
-        reasons &= WATCHER_GUARDED;
     /* A file that is written in place keeps its mount. */
     if (!reasons || ((reasons & WATCHER_MOUNTED) && !(entry && entry->is_agents)))
         return;
 
     entry = find_or_add(watcher, directory->wd, name);
     if (!entry->is_pending)
-        entry->history = (struct history){true};
-    entry->is_tainted |= entry->writers && (reasons & WATCHER_GUARDED);
+        entry->history = new_history(watcher, true, false);
+    entry->is_modified = reasons & WATCHER_GUARDED;
+    entry->is_tainted |= entry->is_modified && (entry->writers || watcher->is_uncertain) &&
+                         plan_lets_write(watcher->plan, directory->path);
     entry->is_agents &= entry->writers > 0;
-    make_pending(watcher, directory, entry, reasons);
+    /* Setting a file's time raises this event too, so a guarded file waits for its close. */
+    if (!entry->writers)
+        make_pending(watcher, directory, entry, reasons & ~(unsigned)WATCHER_GUARDED);
+}
+
+static void ask_for_lease(struct watcher *watcher, struct entry *entry)
+{
+    if (!entry->needs_lease)
+        *APPEND(watcher->opened, watcher->opened_count) = entry;
+    entry->needs_lease = true;
+}
+
+static void note_close(struct watcher *watcher, const struct directory *directory,
+                       struct entry *entry)
+{
+    entry->history.has_creator_open = false;
+    /* inotify merges two closes in a row, so the count may stay too high. */
+    if (entry->writers && --entry->writers)
+        ask_for_lease(watcher, entry);
+    if (!entry->is_modified)
+        return;
+    entry->is_modified = false;
+    unsigned reasons = find_reasons(watcher, directory, entry->key.name, false);
+    make_pending(watcher, directory, entry, reasons & WATCHER_GUARDED);
 }
 
 static void note_open_while_busy(struct watcher *watcher, const struct directory *directory,
                                  const char *name)
 {
-    if (name[0] != '.' || (find_reasons(watcher, directory, name, false) &
-                           (WATCHER_GUARDED | WATCHER_MOUNTED)) != WATCHER_GUARDED)
+    if ((name[0] != '.' && !strstr(directory->path, "/.git")) ||
+        (find_reasons(watcher, directory, name, false) & (WATCHER_GUARDED | WATCHER_MOUNTED)) !=
+            WATCHER_GUARDED)
         return;
     struct entry *entry = find_or_add(watcher, directory->wd, name);
-    if (!entry->may_have_writers)
-        *APPEND(watcher->opened, watcher->opened_count) = entry;
     entry->may_have_writers = true;
+    ask_for_lease(watcher, entry);
 }
 
-/* A descriptor that the agent kept could write later, when the change would pass for the host's. */
-static void check_for_writers(struct watcher *watcher)
+static bool has_writer(const struct watcher *watcher, const struct entry *entry)
 {
-    while (watcher->opened_count) {
-        struct entry *entry = watcher->opened[--watcher->opened_count];
-        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
-        AUTO_FREE char *path = in ? path_join(in->path, entry->key.name) : NULL;
-        AUTO_FD int fd = in ? open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
-        /* A read lease is refused while there is a writer. SIGURG, which ends it, is ignored. */
-        entry->is_tainted |=
-            fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0;
-        entry->may_have_writers = false;
-    }
+    const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    AUTO_FREE char *path = in ? path_join(in->path, entry->key.name) : NULL;
+    AUTO_FD int fd = in ? open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
+    /* A read lease is refused while there is a writer. SIGURG, which ends it, is ignored. */
+    return fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0;
 }
 
-static void note_move_from(struct watcher *watcher, const struct inotify_event *event,
-                           const struct entry *entry)
+static void note_move_from(struct watcher *watcher, const struct directory *directory,
+                           const struct inotify_event *event, struct entry *entry)
 {
     watcher->move.cookie = event->cookie;
     set_key(&watcher->move.from, event->wd, event->name);
-    watcher->move.history = entry && entry->is_followed ? entry->history : (struct history){true};
+    watcher->move.was_lost_read = entry && entry->was_lost_read;
+    /* P7: nothing tells who has read an ordinary file that is not followed. */
+    watcher->move.history =
+        entry && entry->is_followed
+            ? entry->history
+            : new_history(watcher, true,
+                          !(find_reasons(watcher, directory, event->name, false) &
+                            (WATCHER_HIDDEN | WATCHER_MOUNTED)));
+    watcher->move.history.is_suspect |= watcher->is_uncertain || !(entry && entry->is_followed);
+    /* The agent may be taking it to a name that is not hidden. */
+    if (entry && entry->is_pending)
+        entry->history.was_read |= watcher->is_uncertain;
 }
 
 static void note_move_to(struct watcher *watcher, const struct directory *directory,
@@ -529,16 +670,34 @@ static void note_move_to(struct watcher *watcher, const struct directory *direct
 {
     bool is_paired = event->cookie == watcher->move.cookie;
     note_arrival(watcher, directory, event->name, event->mask,
-                 is_paired ? watcher->move.history : (struct history){true});
+                 is_paired ? watcher->move.history : new_history(watcher, true, false));
 
     /* A file that moves from one hidden name to another is not lost. */
     struct entry *source = table_get(&watcher->entries, key_span(&watcher->move.from));
     const struct entry *target = find(watcher, event->wd, event->name);
     if (is_paired && source && source != target && !target->is_agents &&
-        (target->reasons & WATCHER_HIDDEN)) {
+        (target->reasons & (WATCHER_HIDDEN | WATCHER_CONFIG))) {
         source->was_lost = false;
+        source->was_lost_read = watcher->move.was_lost_read;
         source->history = (struct history){0};
     }
+}
+
+/* Git writes all of a config's next version into a lock file, which the agent could take (P1). */
+static void note_lock_removal(struct watcher *watcher, const struct directory *directory,
+                              const char *name)
+{
+    struct span lock = span_of(name);
+    if (!span_starts_with(lock, SPAN("config")) || !span_ends_with(lock, SPAN(".lock")))
+        return;
+    AUTO_FREE char *config = span_dup(span_head(lock, lock.len - strlen(".lock")));
+    if (!(find_reasons(watcher, directory, config, false) & WATCHER_MOUNTED))
+        return;
+    struct entry *entry = find_or_add(watcher, directory->wd, name);
+    if (!entry->is_followed)
+        entry->history = new_history(watcher, true, true);
+    entry->was_lost = true;
+    make_pending(watcher, directory, entry, WATCHER_LOCK);
 }
 
 static void note_removal(struct watcher *watcher, const struct directory *directory,
@@ -549,8 +708,11 @@ static void note_removal(struct watcher *watcher, const struct directory *direct
                                                     : find(watcher, directory->wd, name);
     if (!entry)
         return;
-    note_departure(entry);
-    entry->is_tainted = false;
+    note_departure(watcher, entry);
+    /* After RENAME_EXCHANGE the name is still there. */
+    AUTO_FREE char *path = entry->is_tainted ? path_join(directory->path, name) : NULL;
+    entry->is_tainted = path && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    entry->is_modified = false;
     entry->is_removed = reasons & WATCHER_MOUNTED;
     /* Only the host can remove what is mounted on. */
     if ((reasons & WATCHER_MOUNTED) && (reasons & WATCHER_GUARDED))
@@ -564,33 +726,53 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
     const uint32_t mask = event->mask;
     const char *name = event->name;
 
-    watcher->needs_resync |= (mask & IN_Q_OVERFLOW) != 0;
-    watcher->overflows -= (mask & IN_Q_OVERFLOW) != 0;
+    if (mask & IN_Q_OVERFLOW) {
+        watcher->needs_resync = true;
+        watcher->ran_in_gap |= !is_still_asleep(watcher);
+        watcher->events.overflows--;
+    }
     if (mask & IN_IGNORED)
         free_directory(table_remove(&watcher->directories, TABLE_KEY(event->wd)));
     if (!directory || !event->len)
         return;
+    if (mask & (IN_MOVED_FROM | IN_DELETE))
+        note_lock_removal(watcher, directory, name);
     struct entry *entry = find(watcher, event->wd, name);
 
-    if ((mask & READS) && entry && entry->is_followed)
+    if ((mask & EVENTS_READS) && entry && entry->is_followed)
         note_read(watcher, entry, mask);
     if ((mask & IN_OPEN) && watcher->is_uncertain)
         note_open_while_busy(watcher, directory, name);
-    if (mask & IN_MODIFY)
+    if ((mask & IN_MODIFY) && !(mask & IN_ISDIR))
         note_write(watcher, directory, name, entry);
-    if ((mask & IN_CLOSE_WRITE) && entry && entry->writers)
-        entry->writers--;
+    if ((mask & IN_CLOSE_WRITE) && entry)
+        note_close(watcher, directory, entry);
     if (mask & IN_MOVED_FROM)
-        note_move_from(watcher, event, entry);
+        note_move_from(watcher, directory, event, entry);
     if (mask & (IN_MOVED_FROM | IN_DELETE))
         note_removal(watcher, directory, name, mask & IN_ISDIR);
-    if (mask & IN_CREATE)
-        note_arrival(watcher, directory, name, mask, (struct history){.awaits_creator = true});
+    if (mask & IN_CREATE) {
+        struct history history = new_history(watcher, false, false);
+        history.awaits_creator = true;
+        note_arrival(watcher, directory, name, mask, history);
+    }
     if (mask & IN_MOVED_TO)
         note_move_to(watcher, directory, event);
 
+    if ((mask & (EVENTS_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB)) &&
+        overlay_holds(watcher->plan, directory->path)) {
+        watcher->is_stale = true;
+        if ((mask & IN_MOVED_FROM) && (mask & IN_ISDIR))
+            make_pending(watcher, directory, find_or_add(watcher, event->wd, name), WATCHER_MOVED);
+    }
+
+    if ((mask & (IN_MOVED_FROM | IN_DELETE | IN_ATTRIB)) &&
+        !plan_shows(watcher->plan, directory->path) &&
+        find_reasons(watcher, directory, name, false))
+        make_pending(watcher, directory, find_or_add(watcher, event->wd, name), WATCHER_COPIED);
+
     bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
-    if ((mask & IN_ISDIR) && ((mask & ARRIVALS) || may_open) && !directory->is_alone) {
+    if ((mask & IN_ISDIR) && ((mask & EVENTS_ARRIVALS) || may_open) && !directory->is_alone) {
         AUTO_FREE char *path = path_join(directory->path, name);
         bool was_uncertain = watcher->is_uncertain;
         /* The agent may have filled it long ago. */
@@ -611,64 +793,150 @@ static bool receive(struct watcher *watcher, struct note *note, int timeout)
     return !watcher->has_lost_author;
 }
 
-/* Gives whether the agent was busy at any time since the last call. */
-static bool hear_author(struct watcher *watcher)
+/* Notes whether the agent was busy at any time since the last call. */
+static void hear_author(struct watcher *watcher)
 {
-    bool was_busy = watcher->is_busy;
+    struct error ignored;
+    bool may_link = watcher->is_linking;
+
+    watcher->is_uncertain |= watcher->is_busy && !watcher->was_frozen;
     for (struct note note; receive(watcher, &note, 0);) {
-        watcher->is_busy = note.option != AUTHOR_IDLE;
-        was_busy |= watcher->is_busy;
-        if (note.option == AUTHOR_BEGIN)
+        if (note.option != AUTHOR_REMOVE)
+            watcher->is_busy = note.option != AUTHOR_IDLE;
+        watcher->is_linking =
+            watcher->is_busy && (watcher->is_linking || note.option == AUTHOR_LINKING);
+        watcher->is_uncertain |= watcher->is_busy && !watcher->was_frozen;
+        may_link |= watcher->is_linking;
+        if (note.option == AUTHOR_BEGIN || note.option == AUTHOR_REMOVE)
             watcher->request = note;
+        if (note.option == AUTHOR_SYNC)
+            (void)!note_send(watcher->author, &note, &ignored);
     }
-    return was_busy;
+    if (may_link && !watcher->may_link && !watcher->was_frozen) {
+        watcher->may_link = true;
+        watcher->links++;
+    }
 }
 
-static void apply_queue(struct watcher *watcher)
+static void apply_all(struct watcher *watcher, struct buf *events)
 {
-    AUTO_BUF struct buf queue = watcher->queue;
-    watcher->queue = (struct buf){0};
-    struct span events = buf_span(&queue);
-    for (const struct inotify_event *event; (event = take_event(&events));)
+    AUTO_BUF struct buf taken = *events;
+    *events = (struct buf){0};
+    struct span rest = buf_span(&taken);
+    for (const struct inotify_event *event; (event = events_next(&rest));)
         apply(watcher, event);
-    if (watcher->needs_resync)
-        resync(watcher);
+}
+
+/* Applies all that has happened so far. */
+static void drain(struct watcher *watcher)
+{
+    do {
+        /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way.
+         */
+        events_read(&watcher->events);
+        hear_author(watcher);
+        if (watcher->is_uncertain && !watcher->is_busy) {
+            events_read(&watcher->events);
+            hear_author(watcher);
+        }
+        watcher->needs_sample = !watcher->was_frozen;
+        apply_all(watcher, &watcher->events.queue);
+        if (watcher->needs_resync)
+            resync(watcher);
+    } while (buf_len(&watcher->events.queue)); /* a scan has read ahead */
+    watcher->is_suspect = watcher->pending_count && (watcher->is_suspect || watcher->is_uncertain);
+}
+
+/* A descriptor that the agent kept could write later, when the change would pass for the host's. */
+static void check_for_writers(struct watcher *watcher)
+{
+    const size_t count = watcher->opened_count;
+    AUTO_FREE bool *is_open = mem_array(count, sizeof *is_open);
+    for (size_t i = 0; i < count; i++)
+        is_open[i] = has_writer(watcher, watcher->opened[i]);
+    /* The last events of a descriptor that was closed just now are still the agent's. */
+    watcher->is_uncertain = false;
+    drain(watcher);
+    if (watcher->is_uncertain)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        struct entry *entry = watcher->opened[i];
+        entry->is_tainted |= entry->may_have_writers && is_open[i];
+        entry->writers = is_open[i] ? entry->writers : 0;
+        entry->may_have_writers = entry->needs_lease = false;
+    }
+    watcher->opened_count -= count;
+    memmove(watcher->opened, watcher->opened + count, watcher->opened_count * sizeof(void *));
 }
 
 void watcher_update(struct watcher *watcher, bool was_frozen)
 {
-    /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way. */
-    read_queue(watcher);
-    bool was_busy = hear_author(watcher);
-    if (was_busy && !watcher->is_busy) {
-        read_queue(watcher);
-        hear_author(watcher);
-    }
     watcher->was_frozen = was_frozen;
-    watcher->is_uncertain = was_busy && !was_frozen;
-    apply_queue(watcher);
-    /* A scan has read ahead. */
-    while (buf_len(&watcher->queue)) {
-        watcher->is_uncertain |= hear_author(watcher) && !was_frozen;
-        read_queue(watcher);
-        apply_queue(watcher);
-    }
-    watcher->is_suspect = watcher->pending_count && (watcher->is_suspect || watcher->is_uncertain);
-    if (!watcher->is_busy)
+    watcher->was_asleep = was_frozen || buf_len(&watcher->sample);
+    watcher->is_uncertain = watcher->may_link = false;
+    drain(watcher);
+    if (!watcher->is_busy && watcher->opened_count)
         check_for_writers(watcher);
+    /* All later events come after this sample. */
+    if (buf_len(&watcher->next_sample)) {
+        buf_free(&watcher->sample);
+        watcher->sample = watcher->next_sample;
+        watcher->next_sample = (struct buf){0};
+    }
 }
 
-bool watcher_serve_author(struct watcher *watcher)
+bool watcher_sample(struct watcher *watcher)
+{
+    buf_clear(&watcher->next_sample);
+    if (freezer_sample(watcher->init, &watcher->next_sample))
+        return span_equal(buf_span(&watcher->next_sample), buf_span(&watcher->sample));
+    buf_clear(&watcher->next_sample);
+    return false;
+}
+
+bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct error *err)
+{
+    struct freezer_marks marks = {watcher->events.fd, buf_span(&watcher->sample)};
+    AUTO_BUF struct buf before = {0};
+    AUTO_BUF struct buf during = {0};
+
+    TRY(freezer_freeze(freezer, watcher->init, &marks, err));
+    buf_clear(&watcher->sample);
+    buf_clear(&watcher->next_sample);
+    events_read_part(&watcher->events, marks.asleep, &before);
+    events_read_part(&watcher->events, marks.stopped - marks.asleep, &during);
+
+    watcher->was_frozen = watcher->is_uncertain = watcher->may_link = false;
+    hear_author(watcher);
+    watcher->needs_sample = false;
+    watcher->was_asleep = watcher->woke_later = true;
+    apply_all(watcher, &before);
+    watcher->was_asleep = false;
+    apply_all(watcher, &during);
+    /* A call that was under way can still have its effect, but nothing can read the result. */
+    watcher->was_asleep = watcher->was_frozen = true;
+    watcher->woke_later = false;
+    drain(watcher);
+    return true;
+}
+
+bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan)
 {
     AUTO_FD int fd = file_take(&watcher->request.fd);
     struct note note = watcher->request;
     struct error ignored;
     TRY(fd >= 0);
 
-    int wd = add_watch(watcher, fd);
+    if (note.option == AUTHOR_REMOVE) {
+        bool is_removed = guard_copy_remove(guards, plan, fd, note.text.text);
+        (void)!note_send(watcher->author, &(struct note){NOTE_WRITES, AUTHOR_REMOVE, is_removed},
+                         &ignored);
+        return true;
+    }
+    int wd = events_find(&watcher->events, fd);
     bool is_watched = table_get(&watcher->directories, TABLE_KEY(wd));
     if (wd >= 0 && !is_watched)
-        inotify_rm_watch(watcher->fd, wd);
+        inotify_rm_watch(watcher->events.fd, wd);
     if (!note_send(watcher->author, &(struct note){NOTE_WRITES, AUTHOR_BEGIN, is_watched},
                    &ignored) ||
         !is_watched)
@@ -683,6 +951,8 @@ bool watcher_serve_author(struct watcher *watcher)
     entry->is_agents |= entry->writers > 0;
 
     const struct key key = entry->key;
+    if (entry->expects)
+        events_forget_arrival(&watcher->events, key.wd, key.name);
     watcher_update(watcher, false);
     if ((entry = find(watcher, key.wd, key.name))) {
         entry->expects = 0;
@@ -701,13 +971,20 @@ bool watcher_has_lost_author(const struct watcher *watcher)
 
 bool watcher_has_news(const struct watcher *watcher)
 {
-    return watcher->pending_count || watcher->failure.text[0];
+    return watcher->pending_count || watcher->unknown || watcher->failure.text[0];
+}
+
+bool watcher_take_stale(struct watcher *watcher)
+{
+    bool is_stale = watcher->is_stale;
+    watcher->is_stale = false;
+    return is_stale;
 }
 
 bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, struct error *err)
 {
     if (watcher->failure.text[0]) {
-        watcher->gap = watcher->read_at;
+        watcher->events.gap = watcher->events.read_at;
         resync(watcher);
     }
     for (size_t i = 0; i < watcher->pending_count; i++) {
@@ -719,14 +996,22 @@ bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, stru
         *APPEND(changes->of, changes->count) = (struct watcher_change){
             .path = in ? path_join(in->path, entry->key.name) : TAKE(old_path),
             .reasons = entry->reasons,
-            .was_read = history->has_content && (history->was_read || history->is_open_unused),
+            .was_read = was_read(watcher, history),
             .was_lost = entry->was_lost,
-            .is_suspect = watcher->is_suspect,
+            .was_lost_read =
+                entry->was_lost_read || (history->has_content && history->was_rewritten),
+            /* What is in a directory has events of its own. */
+            .is_suspect = history->is_suspect || entry->is_tainted ||
+                          history->links != watcher->links ||
+                          (entry->is_directory && watcher->is_suspect),
         };
-        entry->is_pending = entry->is_followed = entry->was_lost = false;
+        entry->is_pending = entry->is_followed = entry->was_lost = entry->was_lost_read = false;
         entry->reasons = 0;
         forget_if_plain(watcher, entry);
     }
+    if (watcher->unknown)
+        *APPEND(changes->of, changes->count) =
+            (struct watcher_change){TAKE(watcher->unknown), WATCHER_UNKNOWN};
     watcher->pending_count = 0;
     watcher->is_suspect = false;
     if (!watcher->failure.text[0])
@@ -745,19 +1030,12 @@ void watcher_changes_free(struct watcher_changes *changes)
 
 struct watcher *watcher_new(struct error *err)
 {
-    int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    if (fd < 0) {
-        error_format(err,
-                     "cannot watch for new credential files (inotify: %s); end other programs that "
-                     "watch files, or run `sudo sysctl fs.inotify.max_user_instances=1024`",
-                     strerror(errno));
-        return NULL;
-    }
     struct watcher *watcher = NEW(struct watcher);
-    watcher->fd = fd;
     watcher->author = watcher->request.fd = -1;
-    read_queue(watcher);
-    return watcher;
+    if (events_open(&watcher->events, err))
+        return watcher;
+    mem_free(watcher);
+    return NULL;
 }
 
 /* It need not exist yet, and may lie in a directory of the system, which no survey enters. */
@@ -781,12 +1059,30 @@ static bool add_listed(struct watcher *watcher, const char *given, struct error 
     return true;
 }
 
-bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struct words *listed,
-                   int author, struct error *err)
+/* Not sooner, because our own reads, and git's for us, would overflow the queue. */
+static bool watch_reads(struct watcher *watcher, struct error *err)
 {
-    read_queue(watcher);
+    struct table_cursor cursor = {0};
+    watcher->events.wants_reads = true;
+    for (struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        int wd = events_watch(&watcher->events, each->path);
+        each->has_reads = wd == each->wd;
+        /* One that has moved or gone has an event in its parent, which leads to a scan. */
+        bool has_left = wd >= 0 || errno == ENOENT || errno == ENOTDIR;
+        if (!each->has_reads && (!has_left || strlen(each->path) == each->root_length))
+            return FAIL(err, "%s changed while the run was starting; run the command again",
+                        each->path);
+    }
+    return true;
+}
+
+bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struct words *listed,
+                   int init, int author, struct error *err)
+{
     watcher->plan = plan;
+    watcher->init = init;
     watcher->author = author;
+    TRY(watch_reads(watcher, err));
     for (size_t i = 0; i < listed->count; i++)
         TRY(add_listed(watcher, listed->of[i], err));
     watcher_update(watcher, true);
@@ -796,7 +1092,7 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
 
 int watcher_fd(const struct watcher *watcher)
 {
-    return watcher->fd;
+    return watcher->events.fd;
 }
 
 void watcher_end(struct watcher *watcher)
@@ -808,14 +1104,17 @@ void watcher_free(struct watcher *watcher)
 {
     if (!watcher)
         return;
-    file_close(&watcher->fd);
+    events_close(&watcher->events);
     file_close(&watcher->author);
     file_close(&watcher->request.fd);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
     table_free(&watcher->directories, free_directory);
     table_free(&watcher->entries, free_entry);
-    buf_free(&watcher->queue);
+    buf_free(&watcher->sample);
+    buf_free(&watcher->next_sample);
+    mem_free(watcher->moved_from);
+    mem_free(watcher->unknown);
     mem_free(watcher->pending);
     mem_free(watcher->opened);
     mem_free(watcher);

@@ -4,9 +4,11 @@
  *
  * Opens and reads are watched in every directory, because a watch that is set once a file has
  * appeared comes too late to tell whether it was read. init/author.h tells whose a change is.
+ * inotify does not say who read a file, so a read is the agent's unless the sandbox did not run.
  */
 #pragma once
 
+#include "sandbox/freeze.h"
 #include "sandbox/plan.h"
 
 /* Why a path is watched, as bits. */
@@ -14,14 +16,21 @@ enum watcher_reason {
     WATCHER_HIDDEN = 1,  /* by its name, or as one of `listed` */
     WATCHER_MOUNTED = 2, /* the plan has a mount there */
     WATCHER_GUARDED = 4, /* and the host alone has written it */
+    WATCHER_CONFIG = 8,  /* git's, into which the host may have put a credential */
+    /* A directory, in which a hidden file may have come and gone while events were dropped. */
+    WATCHER_UNKNOWN = 16,
+    WATCHER_LOCK = 32,    /* the next version of a git config that has a mount, which is gone */
+    WATCHER_MOVED = 64,   /* a directory under an overlay, which has left this path */
+    WATCHER_COPIED = 128, /* below a guarded directory, whose private copy follows the host */
 };
 
 struct watcher_change {
     char *path;
     unsigned reasons;
-    bool was_read;   /* by somebody, before the sandbox was frozen; or that cannot be ruled out */
-    bool was_lost;   /* a version of it was removed or replaced before it could be looked at */
-    bool is_suspect; /* the agent was writing files meanwhile */
+    bool was_read;      /* by the agent, or that cannot be ruled out */
+    bool was_lost;      /* a version of it was removed or replaced before it could be looked at */
+    bool was_lost_read; /* `was_read`, of a version that is gone or overwritten */
+    bool is_suspect;    /* the agent may have written this file */
 };
 
 struct watcher_changes {
@@ -29,6 +38,7 @@ struct watcher_changes {
     size_t count;
 };
 
+struct guard_record;
 struct watcher;
 
 MUST_USE struct watcher *watcher_new(struct error *err);
@@ -36,10 +46,11 @@ MUST_USE struct watcher *watcher_new(struct error *err);
 MUST_USE bool watcher_directory(void *context, const char *path, int fd, struct error *err);
 /*
  * Just before the command starts. `listed` has the files that are hidden whatever their names.
- * `author` is our end of the socket to init, which it takes; or -1 if the agent can write nowhere.
+ * `init` is a pidfd of the sandbox's first process, which is borrowed. `author` is our end of the
+ * socket to init, which it takes; or -1 if the agent can write nowhere.
  */
 MUST_USE bool watcher_begin(struct watcher *watcher, const struct plan *plan,
-                            const struct words *listed, int author, struct error *err);
+                            const struct words *listed, int init, int author, struct error *err);
 /* Lets go of an init that waits for an answer. */
 void watcher_end(struct watcher *watcher);
 /* Takes NULL. */
@@ -52,8 +63,17 @@ int watcher_fd(const struct watcher *watcher);
  * last call, so that all of it is the host's doing.
  */
 void watcher_update(struct watcher *watcher, bool was_frozen);
+/* As freezer_freeze, and then takes in all that has happened. */
+MUST_USE bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct error *err);
+/*
+ * Notes how long each of the sandbox's threads has run. From the next update until one runs again,
+ * reads count as the host's. It gives whether none has run since the last call.
+ */
+bool watcher_sample(struct watcher *watcher);
 /* Whether there are changes to take, or a failure. */
 bool watcher_has_news(const struct watcher *watcher);
+/* Whether the host has changed names under an overlay since the last call. */
+bool watcher_take_stale(struct watcher *watcher);
 /* Moves the changes out. False if some directory is not watched; the next call tries again. */
 MUST_USE bool watcher_take(struct watcher *watcher, struct watcher_changes *changes,
                            struct error *err);
@@ -63,6 +83,6 @@ void watcher_changes_free(struct watcher_changes *changes);
  * If init waits to make a call for the agent, lets it and takes in the result. It gives whether
  * init did. The sandbox must not be frozen, and the changes must have been dealt with.
  */
-bool watcher_serve_author(struct watcher *watcher);
+bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan);
 /* Whether init's end of the socket is closed. */
 bool watcher_has_lost_author(const struct watcher *watcher);

@@ -1,18 +1,23 @@
 """A run that stays while the test acts on the host: a shell that takes one line at a time."""
 
+import contextlib
 import itertools
 import json
+import os
+import shlex
+import signal
 import tempfile
 
 from .wait import PATIENCE, eventually
 
-SHELL = 'echo up; while read -r line; do eval "$line" 2>&1; echo; echo done; done'
+SHELL = 'exec 9>&2; echo up; while read -r line; do eval "$line" 2>&1; echo; echo done; done'
 
 
 class LiveRun:
     def __init__(self, box, *flags, command=("sh", "-c", SHELL)):
         """Another `command` must print "up" first."""
         self.box = box
+        self.is_stalled, self.unread = False, 0
         self.errors = box.gateway.cleanup.enter_context(tempfile.TemporaryFile("a+"))
         self.process = box.start(*command, flags=flags, stderr=self.errors)
         box.gateway.cleanup.callback(self._end)
@@ -31,8 +36,33 @@ class LiveRun:
         return "".join(itertools.takewhile("done\n".__ne__, self.process.stdout)).strip()
 
     def sh(self, line):
+        if self.is_stalled:
+            return self._sh_stalled(line)
         self.send(line)
+        for _ in range(self.unread):
+            self.answer()
+        self.unread = 0
         return self.answer()
+
+    def _sh_stalled(self, line):
+        """Pipes lead through the launcher, so the answer comes by the file of standard error."""
+        start = len(self.said())
+        self.send(f"eval {shlex.quote(line)} >&9 2>&9; echo answered >&9")
+        self.unread += 1
+        eventually(lambda: self.said()[start:].endswith("answered\n"), "the shell's answer")
+        return self.said()[start:].removesuffix("answered\n").strip()
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Stops the launcher, so that the agent wins every race."""
+        os.kill(self.process.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        self.is_stalled = True
+        try:
+            yield
+        finally:
+            self.is_stalled = False
+            os.kill(self.process.pid, signal.SIGCONT)
 
     def said(self):
         self.errors.seek(0)

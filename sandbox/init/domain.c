@@ -1,0 +1,119 @@
+#include "sandbox/init/domain.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/knob.h"
+
+/* Of processes that live. Each takes two descriptors. */
+#define RULESETS_MAX 256
+#define ANCESTORS_MAX 1024
+
+static struct ruleset {
+    long pid;
+    int process, fd;
+    bool applies; /* to the call that is being made */
+} rulesets[RULESETS_MAX];
+static size_t count;
+static pid_t command;
+static bool has_any, has_unknown;
+
+struct task {
+    void (*act)(void *context);
+    void *context;
+};
+
+/* 0 if the thread has gone. */
+static long status_field(long tid, const char *name)
+{
+    AUTO_FREE char *path = mem_format("/proc/%ld/status", tid);
+    AUTO_FREE char *status = knob_read(path);
+    const char *field = strstr(status, name);
+    return field ? strtol(field + strlen(name), NULL, 10) : 0;
+}
+
+static void drop_ended(void)
+{
+    for (size_t i = count; i--;) {
+        if (poll(&(struct pollfd){rulesets[i].process, POLLIN}, 1, 0) != 1)
+            continue;
+        file_close(&rulesets[i].process);
+        file_close(&rulesets[i].fd);
+        rulesets[i] = rulesets[--count];
+    }
+}
+
+bool domain_handle(const struct seccomp_notif *call, int listener)
+{
+    (void)listener;
+    const int theirs = (int)call->data.args[0];
+    TRY(theirs >= 0);
+    const long pid = status_field(call->pid, "\nTgid:");
+    AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
+    AUTO_FD int fd = (int)syscall(SYS_pidfd_getfd, process, theirs, 0);
+
+    drop_ended();
+    has_any = true;
+    if (fd < 0 || count == RULESETS_MAX)
+        has_unknown = true;
+    else
+        rulesets[count++] = (struct ruleset){pid, file_take(&process), file_take(&fd)};
+    return false;
+}
+
+void domain_set_command(pid_t pid)
+{
+    command = pid;
+}
+
+bool domain_has_any(void)
+{
+    return has_any;
+}
+
+/* False for an orphan, whose ancestors are not known. */
+static bool choose_rulesets(long pid)
+{
+    for (size_t i = 0; i < count; i++)
+        rulesets[i].applies = false;
+    for (int depth = 0; pid > 1 && depth < ANCESTORS_MAX; depth++) {
+        for (size_t i = 0; i < count; i++)
+            rulesets[i].applies |= rulesets[i].pid == pid;
+        long parent = status_field(pid, "\nPPid:");
+        if (parent == 1)
+            return pid == command;
+        pid = parent;
+    }
+    return false;
+}
+
+/* Landlock binds a thread, so the rules end with this one. */
+static void *run_confined(void *argument)
+{
+    const struct task *task = argument;
+    for (size_t i = 0; i < count; i++) {
+        if (rulesets[i].applies && syscall(SYS_landlock_restrict_self, rulesets[i].fd, 0) < 0)
+            return NULL;
+    }
+    task->act(task->context);
+    return NULL;
+}
+
+void domain_run(uint32_t tid, void (*act)(void *context), void *context)
+{
+    struct task task = {act, context};
+    pthread_t thread;
+
+    if (!has_any) {
+        act(context);
+        return;
+    }
+    drop_ended();
+    if (!has_unknown && choose_rulesets(status_field(tid, "\nTgid:")) &&
+        pthread_create(&thread, NULL, run_confined, &task) == 0)
+        pthread_join(thread, NULL);
+}

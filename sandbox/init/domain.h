@@ -1,0 +1,21 @@
+/*
+ * A program in the sandbox may confine itself further with Landlock, as agents do for their tool
+ * calls. A call that init makes for such a program must obey those rules too.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "sandbox/init/notify.h"
+
+/* The one child of init that is no orphan. */
+void domain_set_command(pid_t pid);
+/* For landlock_restrict_self, in notify.c's table. It only takes note. */
+bool domain_handle(const struct seccomp_notif *call, int listener);
+/* Whether any process has confined itself. */
+bool domain_has_any(void);
+/*
+ * Calls `act` under the rules of the thread `tid` and its ancestors, or not at all if those are not
+ * known. It may run in another thread, so errno does not carry over.
+ */
+void domain_run(uint32_t tid, void (*act)(void *context), void *context);

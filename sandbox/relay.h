@@ -1,0 +1,28 @@
+/*
+ * Carries the command's output to a pipe or socket of the caller's, but only once the launcher has
+ * dealt with all that happened to hidden files before it was written (P1). Files are not relayed:
+ * a program may seek in one, or compare it with its input (P8).
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "common/error.h"
+
+/* Asked after each read of output. While it says no, that output and all after it waits. */
+struct relay_gate {
+    bool (*is_open)(void *context);
+    void *context;
+};
+
+struct relay;
+
+/* Whether `fd` leads to a reader that gets what is written at once. */
+bool relay_is_needed(int fd);
+/* Borrows `target`. `*input` gets the end that the command writes to. NULL on failure. */
+MUST_USE struct relay *relay_new(struct event_base *loop, int target, struct relay_gate gate,
+                                 int *input, struct error *err);
+/* These take NULL. The first asks the gate again. */
+void relay_resume(struct relay *relay);
+/* Writes what is left, if the gate lets it. It may wait for the reader, until a signal comes. */
+void relay_free(struct relay *relay);
