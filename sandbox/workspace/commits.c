@@ -303,6 +303,23 @@ static bool may_create(struct commits *commits, const struct git_dir *git_dir)
     return false;
 }
 
+bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir)
+{
+    const struct git_state *base = table_get(&commits->record, span_of(git_dir->path));
+    TRY(base && git_dir->fate == FATE_CREATED);
+    AUTO_LAYERED struct layered directory = layered_open(git_dir->root, git_dir->path);
+    AUTO_GIT_STATE struct git_state copy = {0};
+    AUTO_WORDS struct words names = {0};
+    struct error ignored;
+
+    TRY(git_state_read_copy_refs(&copy, &directory, base, &ignored));
+    git_state_names(base, &copy, &names);
+    WORDS_ADD(&names, "HEAD");
+    for (size_t i = 0; i < names.count; i++)
+        TRY(git_value_equal(git_state_get(base, names.of[i]), git_state_get(&copy, names.of[i])));
+    return true;
+}
+
 /* What needs the record or the options. A parent is settled before what lies in it. */
 static void settle(struct commits *commits, struct git_dir *git_dir)
 {
@@ -315,6 +332,8 @@ static void settle(struct commits *commits, struct git_dir *git_dir)
         git_dir->fate = is_linked ? FATE_DELETED : FATE_REPLACED;
     if (parent && !git_dir_is_kept(parent) && (is_linked || git_dir->fate == FATE_CREATED))
         git_dir->fate = parent->fate == FATE_INVALID ? FATE_INVALID : FATE_DELETED;
+    if (git_dir_is_discarded(commits, git_dir))
+        git_dir->fate = FATE_DISCARDED;
     git_dir->runs_program = git_dir->is_touched && !commits_is_harmless_operation(&copy);
 
     bool is_named = commits_is_selected(commits, git_dir->path) ||

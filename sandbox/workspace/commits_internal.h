@@ -14,10 +14,11 @@
 enum git_fate {
     FATE_CHANGED,
     FATE_CREATED,
-    FATE_REPLACED, /* deleted and made again: the host's stays, and the commits wait */
-    FATE_DELETED,  /* the host's stays */
-    FATE_REMOVED,  /* a linked worktree that went together with its files */
-    FATE_INVALID,  /* git would not have made this */
+    FATE_REPLACED,  /* deleted and made again: the host's stays, and the commits wait */
+    FATE_DELETED,   /* the host's stays */
+    FATE_REMOVED,   /* a linked worktree that went together with its files */
+    FATE_DISCARDED, /* the user has removed it, and the agent has no commit that is new in it */
+    FATE_INVALID,   /* git would not have made this */
 };
 
 struct git_dir {
@@ -108,6 +109,8 @@ struct git_dir *commits_locate(struct commits *commits, const char *path, const 
 bool commits_is_selected(const struct commits *commits, const char *path);
 /* Of an absolute path in a working tree: by its name, or as the caller says. */
 enum commits_protection commits_protection(const struct commits *commits, const char *path);
+/* Whether it is to get FATE_DISCARDED. It needs commits->record. */
+bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir);
 bool git_dir_is_kept(const struct git_dir *git_dir);
 /* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
 bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);

@@ -81,7 +81,7 @@ static bool read_worktrees(struct merge *merge, struct error *err)
     for (size_t i = 0; i < commits->git_dir_count; i++) {
         struct git_dir *git_dir = commits->git_dirs[i];
         if (git_dir->common != merge->common || git_dir->fate == FATE_INVALID ||
-            git_dir->fate == FATE_REMOVED)
+            git_dir->fate == FATE_REMOVED || git_dir->fate == FATE_DISCARDED)
             continue;
         struct worktree *worktree = NEW(struct worktree);
         *APPEND(merge->worktrees, merge->worktree_count) = worktree;
@@ -388,6 +388,8 @@ bool commits_merge(struct commits *commits, struct git_dir *common, struct error
     /* A damaged repository must not keep the user from applying files by their PATHs. */
     if (!read_worktrees(&merge, err))
         return !common->is_selected && !commits_is_selected(commits, config);
+    if (!merge.worktree_count)
+        return true;
     for (size_t i = 0; i < merge.worktree_count; i++)
         find_outdated(&merge, merge.worktrees[i]);
     if (!common->is_selected)

@@ -330,6 +330,22 @@ static bool read_sides(struct resumed *resumed, struct commits *commits, struct 
            git_state_read_copy(&resumed->copy, &directory, resumed->base, err);
 }
 
+/* What an apply brought and the user then removed goes from the copy too. */
+static bool remove_discarded(struct commits *commits, const struct table *states, struct error *err)
+{
+    const struct git_state *old;
+
+    for (struct table_cursor at = {0}; (old = table_next(&commits->record, &at));) {
+        const char *tail = "";
+        const struct git_dir *git_dir = table_get(states, span_of(old->path))
+                                            ? NULL
+                                            : commits_locate(commits, old->path, &tail);
+        if (git_dir && !tail[0] && git_dir_is_discarded(commits, git_dir))
+            TRY(layered_write(git_dir->root, git_dir->path, SPAN(""), err));
+    }
+    return true;
+}
+
 static void resumed_delete(void *pointer)
 {
     struct resumed *resumed = pointer;
@@ -378,5 +394,5 @@ bool commits_resume(struct commits *commits, struct table *states, struct error 
             TRY(show_objects(resumed->git_dir, err));
         TRY(resume_files(resumed, err) && resume_refs(resumed, err));
     }
-    return true;
+    return remove_discarded(commits, states, err);
 }

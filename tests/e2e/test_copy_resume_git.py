@@ -128,3 +128,12 @@ def test_p8_a_fork_of_an_old_snapshot_does_not_rewind_the_users_commit(project):
     project.workspace("fork", "work@one", "two")
     project.workspace("apply", "two")
     assert project.user(LOG + " -1") == "d is 1"
+
+
+def test_a_repository_that_the_user_removed_after_an_apply_stays_gone(project):  # noqa: F811
+    project.agent("git clone -q . sub; git worktree add -q wt")
+    project.workspace("apply")
+    project.user("rm -rf sub; git worktree remove wt")
+    assert project.workspace("diff") == ""
+    assert project.agent(STATE) == project.state()
+    assert project.workspace("diff") == ""
