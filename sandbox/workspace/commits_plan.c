@@ -198,6 +198,7 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
     if ((file == GIT_CONFIG && git_dir->common != git_dir) ||
         (!git_dir->common->is_selected && !commits_is_selected(commits, path)))
         return true;
+    merge->worktree = git_dir->top;
     TRY(git_config_merge(merge, path, buf_span(&worktree->base->files[file]), changed,
                          buf_span(host), err));
     worktree->has_merged[file] = !span_equal(buf_span(&merge->merged), buf_span(host));
