@@ -76,7 +76,6 @@ def test_p8_the_stand_in_of_a_filtered_or_blanked_file_is_not_committed(box, rep
         echo B=1 >>.envrc""")
     flags = ["--hide", "README", "--workspace", mode]
     if mode == "copy":
-        host(box, "touch -d yesterday prod.env; git status")
         assert "the copy" not in box.run("true", flags=flags).stderr
     box.sh("touch new; git add -A; git commit -qam new", flags=flags)
     assert skipped(box) == []
@@ -119,6 +118,14 @@ def test_p8_the_users_checkout_in_mid_run_is_no_edit(box, repo):
     host(box, """GIT_INDEX_FILE=.git/next git read-tree env; mv .git/next .git/index.lock
         echo A=2 >.env; sleep 0.2; mv .git/index.lock .git/index""")
     assert finish(run) == ("A=2\n", "")
+
+
+def test_p8_a_file_is_skipped_once_the_agents_git_has_let_go_of_the_index(box, repo):
+    run = started(box, """touch .git/index.lock; echo started
+        until grep -q /.env /proc/self/mounts; do sleep 0.05; done; rm .git/index.lock
+        until git ls-files -t | grep -q ^S; do sleep 0.05; done""")
+    box.write(".env", PRIVATE)
+    assert finish(run)[1].count("git skips .env,") == 1
 
 
 def test_p7_a_link_in_a_copy_does_not_lead_git_to_the_hosts_index(box, repo):
