@@ -730,7 +730,9 @@ static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *
     AUTO_WORDS struct words files = {0};
     struct error why;
 
-    TRY(!guard->is_config || guard_keep_back_programs(guards, guard, err));
+    /* P7: git on the host has carried over whatever the agent wrote into the file before. */
+    bool may_be_agents = is_suspect || guard->is_exposed || guard->kind != GUARD_PRIVATE;
+    TRY(!guard->is_config || !may_be_agents || guard_keep_back_programs(guards, guard, err));
     guard->is_exposed = is_suspect;
     guard->is_late = true;
     if (!read_host(guards, plan, guard, &why)) {

@@ -64,3 +64,76 @@ def test_the_number_of_processes_does_not_grow_with_the_repositories(box):
     few = count()
     host(box, "for n in $(seq 10); do cp -r n0 n$n; done")
     assert count() == few
+
+
+def test_p8_the_copy_follows_the_users_branch_except_in_the_agents_own_files(box):
+    host(box, """mkdir .vscode; echo mine | tee .claude/gone .claude/both .vscode/a >.vscode/b
+        git add .; git commit -qm more; git switch -qc other; git rm -qr .claude/gone .vscode
+        mkdir -p .claude/x/y; echo other | tee .claude/x/y/new .claude/both >.claude/settings.json
+        chmod +x .claude/x/y/new; git add .; git commit -qm other; git switch -q main""")
+    run = LiveRun(box)
+    run.sh("echo agent | tee .claude/both >.vscode/b")
+    run.host("git switch -q other")
+    settle(run)
+    assert run.sh("git status --short") == "M .claude/both"
+    run.host("git switch -q main; echo edit >>.claude/settings.json; echo edit >>.vscode/a")
+    settle(run)
+    assert run.sh("cat .claude/settings.json .vscode/a .claude/both .vscode/b").split() == [
+        "mine", "edit", "mine", "edit", "agent", "agent"]
+    assert run.sh("ls .claude").split() == ["both", "gone", "settings.json", "worktrees"]
+    assert held(run.finish()) == [".claude/both", ".vscode/b"]
+
+
+def test_p1_the_copy_does_not_follow_credentials(box):
+    box.write(".devcontainer/.env", "KEY=old\n")
+    run = LiveRun(box, "--hide", ".claude/key")
+    run.host(f"""echo KEY={TOKEN} | tee .claude/.env .claude/key >.devcontainer/sedAb12
+        git init -q .claude/lib; git -C .claude/lib remote add o https://x:{TOKEN}@a.test/r""")
+    settle(run)
+    assert run.sh(f"grep -rl {TOKEN} .; ls .claude/lib/.git/HEAD") == ".claude/lib/.git/HEAD"
+    assert held(run.finish()) == []
+
+
+def test_p8_the_users_own_git_settings_stay(box):
+    run = LiveRun(box)
+    for setting in ("core.editor vim", "alias.st '!git status'"):
+        run.host(f"git config {setting}")
+        settle(run)
+    assert run.sh("git config core.editor") == "vim" and held(run.finish()) == []
+    assert {"core.editor=vim", "alias.st=!git status"} <= set(settings(box))
+
+
+def test_p7_a_program_that_the_agent_wrote_into_gits_lock_file_is_held(box):
+    run = LiveRun(box)
+    run.host("cp .git/config .git/config.lock")
+    run.sh("printf '[core]\\nfsmonitor = evil\\n' >>.git/config.lock; sleep 0.1")
+    settle(run)
+    run.host("mv .git/config.lock .git/config")
+    settle(run)
+    assert "core.fsmonitor=evil" not in settings(box) and held(run.finish()) == [".git/config"]
+
+
+def test_p7_the_users_git_does_not_vouch_for_a_config_that_the_agent_could_write(box):
+    host(box, "git init -q sub")
+    run = LiveRun(box)
+    run.sh("cp sub/.git/config x; git config -f x core.fsmonitor evil; rm sub/.git/config; "
+           "mv sub/.git away; cp x away/config; mv away sub/.git")
+    settle(run)
+    run.host("git -C sub config diff.renames copies")
+    settle(run)
+    run.finish()
+    assert "core.fsmonitor=evil" not in settings(box, "sub")
+
+
+def test_p7_a_setting_written_through_an_older_descriptor_is_held(box):
+    run = LiveRun(box)
+    with run.stalled():
+        run.host("git config diff.renames copies")
+        run.sh("exec 7<.git/config")
+    settle(run)
+    run.sh("printf '[core]\\nfsmonitor = evil\\n' >>/proc/self/fd/7; exec 7<&-; sleep 0.1")
+    settle(run)
+    run.host("git config user.name C")
+    settle(run)
+    run.finish()
+    assert "core.fsmonitor=evil" not in settings(box)

@@ -344,10 +344,10 @@ def test_a_file_that_the_user_makes_during_a_run_is_there_or_held(box, repo):
     assert host(box, "cat .vscode/tasks.json .mcp.json") == "user\n" * 2
 
 
-def test_p7_a_program_that_appears_in_a_replaced_config_is_held(box, repo):
-    run = started(box, WAIT)
+def test_p7_a_program_that_appears_in_a_config_unwatched_is_held(box, repo):
+    kill_with_children(started(box, WAIT))
     host(box, "git config diff.renames copies; git config core.fsmonitor evil")
-    complaints = finish(run)
+    complaints = box.run("true").stderr
     assert "core.fsmonitor=evil" not in settings(box) and "diff.renames=copies" in settings(box)
     apply(box, complaints)
     assert "core.fsmonitor=evil" in settings(box)
