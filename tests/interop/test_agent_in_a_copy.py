@@ -1,10 +1,11 @@
-"""The real Claude Code, told by a stand-in model to delete files in a private copy."""
+"""The real Claude Code, told by a stand-in model to work in a private copy."""
 
 import json
 
 from harness import SECRET
 from harness.origin import reply
 from harness.registries import guarded
+from harness.review import changed, workspace
 
 # Claude Code itself refuses `rm -rf ./*`; test_copy_run.py removes everything with a shell.
 COMMAND = "git mv src lib && ls && rm -rf lib && echo left: && ls"
@@ -61,3 +62,26 @@ def test_p8_claude_code_removes_a_directory_and_the_user_loses_nothing(box, newc
     assert model.results[0].split() == ["lib", "left:"]
     assert box.host("git", "status", "--short").stdout == "?? .env\n"
     assert "deleted" in done.stderr and "postern workspace diff" in done.stderr
+
+
+def test_p8_claude_codes_worktree_is_applied_whole(box, newcomer, use, origin, monkeypatch):
+    use("agents.npm/node_modules/.bin")
+    newcomer.pin("api.anthropic.com")
+    box.env["ANTHROPIC_API_KEY"] = SECRET
+    monkeypatch.setitem(globals(), "COMMAND", "echo work >file && git add file && "
+                        "git commit -qm second && echo more >>file && git status -sb")
+    model = Model()
+    origin.answer(guarded(model, f"Bearer {SECRET}", SECRET))
+    box.write("~/.gitconfig", "[user]\nname = T\nemail = t@example.test\n")
+    box.write(".claude/settings.json", "{}\n")
+    box.write(".mcp.json", '{"mcpServers": {}}\n')
+    box.write(".env.development", "PORT=1\n")
+    box.host("sh", "-ec", "git init -qb main; git add -A; git commit -qm first")
+
+    newcomer.run(["--service", "anthropic", "--workspace", "copy"], "claude", "--worktree", "fix",
+                 "--print", "Fix it", "--allowedTools", "Bash")
+    assert workspace(box, "apply").stderr == ""
+    tree = box.workspace / ".claude/worktrees/fix"
+    assert box.host("git", "status", "-sb", cwd=tree).stdout.strip() == model.results[0].strip()
+    assert box.host("git", "log", "--format=%s", cwd=tree).stdout == "second\nfirst\n"
+    assert changed(box) == []
