@@ -584,10 +584,21 @@ static bool wants_digest(const struct change *change, struct run *run)
     return run->deleted_bytes <= DELETED_DIGESTS_MAX;
 }
 
+static bool add_base(struct buf *records, const struct copy *copy, const struct base *old,
+                     const struct version *version, const char *path, struct error *err)
+{
+    /* A record that says nothing new would only keep a relative's apply from moving the base. */
+    if (version->mode || old->version.mode)
+        add_record(records, copy->layers.of[copy->own_layer], old->apply, version, path);
+    return buf_len(records) <= STORED_MAX - 2 * PATH_MAX ||
+           FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
+                copy->name, copy->store);
+}
+
 /* Adds a record for each path that the run covered anew. */
-static bool add_records(struct buf *records, const struct baseline *baseline,
-                        const struct copy *copy, struct change_list *list, struct run *run,
-                        struct error *err)
+static bool record_covered(struct buf *records, const struct baseline *baseline,
+                           const struct copy *copy, struct change_list *list, struct run *run,
+                           struct error *err)
 {
     /* Whether the agent saw nothing of the host's under the path. */
     AUTO_FREE bool *was_opaque = mem_array(list->count, sizeof was_opaque[0]);
@@ -607,12 +618,32 @@ static bool add_records(struct buf *records, const struct baseline *baseline,
             original = original_of(change, parent, run);
         if (wants_digest(change, run))
             version_add_digest(&original, change->path);
-        add_record(records, copy->layers.of[copy->own_layer], base->apply, &original, change->path);
-        if (buf_len(records) > STORED_MAX - 2 * PATH_MAX)
-            return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
-                        copy->name, copy->store);
+        TRY(add_base(records, copy, base, &original, change->path, err));
     }
     return true;
+}
+
+/*
+ * And for each that neither side has any more, under a directory that the agent deleted. What the
+ * user makes there later is then not taken for a file that the agent deleted (P8).
+ */
+static bool record_gone(struct buf *records, const struct baseline *baseline,
+                        const struct copy *copy, const struct change_list *list, struct error *err)
+{
+    struct table listed = {0};
+    struct table_cursor cursor = {0};
+    bool is_added = true;
+
+    for (size_t i = 0; i < list->count; i++)
+        table_put(&listed, span_of(list->of[i].path), &list->of[i]);
+    for (const struct base *base; is_added && (base = table_next(&baseline->bases, &cursor));) {
+        struct span path = span_of(base->path);
+        const struct change *above = table_get(&listed, path) ? NULL : find_above(&listed, path);
+        if (above && above->is_opaque)
+            is_added = add_base(records, copy, base, &(struct version){0}, base->path, err);
+    }
+    table_free(&listed, NULL);
+    return is_added;
 }
 
 bool baseline_end_run(const struct copy *copy, struct error *err)
@@ -635,7 +666,8 @@ bool baseline_end_run(const struct copy *copy, struct error *err)
 
     while (buf_len(&records) && buf_bytes(&records)[buf_len(&records) - 1])
         buf_truncate(&records, buf_len(&records) - 1);
-    return add_records(&records, &baseline, copy, &list, &run, err) &&
+    return record_covered(&records, &baseline, copy, &list, &run, err) &&
+           record_gone(&records, &baseline, copy, &list, err) &&
            write_stored(copy, "base", &records, err) && tree_remove(AT_FDCWD, path, err);
 }
 

@@ -169,6 +169,7 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
 {
     AUTO_BASELINE struct baseline baseline = {0};
     struct change_list *list = &changes->list;
+    AUTO(protections_free) struct protections protections = {list, &baseline};
 
     changes->copy = copy;
     TRY(check_finished(copy, err));
@@ -181,8 +182,9 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
 
     if (copy->kind == COPY_OVERLAY) {
         struct git_view *view = changes->git_view = new_git_view(copy);
-        view->options = (struct commits_options){options->takes_guarded, options->paths.count > 0,
-                                                 &options->paths};
+        view->options =
+            (struct commits_options){options->takes_guarded, options->paths.count > 0,
+                                     &options->paths, classify_protection, &protections};
         changes->commits = commits_open(&view->copy, &view->options);
         baseline_mark_named(&baseline, list);
     }

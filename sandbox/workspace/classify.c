@@ -17,12 +17,14 @@ static bool is_same_on_both_sides(struct change *change)
 static void compare_versions(struct change *change, const struct baseline *baseline)
 {
     const struct version base = baseline_version(baseline, change);
+    bool is_made_twice =
+        S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) && !S_ISDIR(base.mode);
 
-    if (S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) && !S_ISDIR(base.mode))
-        return;
     /* overlayfs copies a whole file when it is only touched, or opened for writing. */
-    change->differs =
-        !version_is_same(&base, &change->copy, change->source) && !is_same_on_both_sides(change);
+    if (version_is_same(&base, &change->copy, change->source))
+        return;
+    change->is_agreed = is_made_twice || is_same_on_both_sides(change);
+    change->differs = !change->is_agreed;
     change->is_conflict =
         change->differs && !version_is_unchanged(&base, &change->host, change->path);
 }
@@ -80,11 +82,9 @@ static bool is_git_dir(const struct change_list *list, size_t directory, bool co
  * whoever runs git there. So those are guarded, also in half of a repository, which a checkout can
  * complete; and so is what would complete a new one.
  */
-static bool is_bare_setting(const struct change_list *list, const struct change *change)
+static bool is_bare_setting(const struct change_list *list, size_t directory, const char *name)
 {
     static const char *const parts[] = {"HEAD", "objects", "refs", NULL};
-    const char *name = basename(change->path);
-    size_t directory = change->parent;
 
     if (is_among(name, names_git_settings))
         return has_entry(list, directory, "HEAD", true) ||
@@ -99,31 +99,46 @@ static bool is_dot_git(const struct change *change)
     return strcmp(basename(change->path), ".git") == 0;
 }
 
-/*
- * P7: commits.h knows guarded directories only by their names, and would make any other one, or a
- * hidden one, for the sake of a repository in it.
- */
-static bool is_barred_repository(const struct change *change, const struct change *parent,
-                                 const struct changes_options *options)
+enum commits_protection classify_protection(void *context, const char *path)
 {
-    return is_dot_git(change) && !parent->is_git &&
-           (parent->is_hidden || (parent->is_guarded && !names_is_guarded(parent->relative) &&
-                                  !change->host.mode && !options->takes_guarded));
+    struct protections *protections = context;
+    const struct change_list *list = protections->list;
+    enum commits_protection found = COMMITS_UNPROTECTED;
+    AUTO_FREE char *rest = mem_strdup(path);
+
+    for (size_t i = protections->changes.count ? list->count : 0; i < list->count; i++)
+        table_put(&protections->changes, span_of(list->of[i].path), &list->of[i]);
+    for (char *slash; (slash = strrchr(rest, '/'));) {
+        const struct change *change = table_get(&protections->changes, span_of(rest));
+        unsigned marks = baseline_marks(protections->baseline, rest);
+        if (change && change == &list->of[change->parent])
+            break;
+        if (marks & MARK_HIDDEN)
+            return COMMITS_HIDDEN_PATH;
+        /* A guarded directory's name may cover less than all of it, and names.h knows how much. */
+        bool is_marked = (marks & MARK_GUARDED) && strcmp(slash + 1, ".claude") != 0;
+        *slash = 0;
+        const struct change *parent = table_get(&protections->changes, span_of(rest));
+        if (is_marked || (parent && is_bare_setting(list, (size_t)(parent - list->of), slash + 1)))
+            found = COMMITS_GUARDED_PATH;
+    }
+    return found;
+}
+
+void protections_free(struct protections *protections)
+{
+    table_free(&protections->changes, NULL);
 }
 
 void classify_paths(struct changes *changes, const struct baseline *baseline,
                     const struct changes_options *options)
 {
-    AUTO_FREE bool *is_barred = mem_array(changes->list.count, sizeof is_barred[0]);
-
     for (size_t i = 0; i < changes->list.count; i++) {
         struct change *change = &changes->list.of[i];
         const struct change *parent = &changes->list.of[change->parent];
         unsigned marks = baseline_marks(baseline, change->path);
 
-        is_barred[i] = is_barred[change->parent] || is_barred_repository(change, parent, options);
-        change->is_git =
-            changes->commits && !is_barred[i] && commits_add(changes->commits, change->path);
+        change->is_git = changes->commits && commits_add(changes->commits, change->path);
         if (change == parent) {
             change->is_selected = !options->paths.count;
             for (size_t at = 0; at < options->paths.count; at++)
@@ -133,14 +148,15 @@ void classify_paths(struct changes *changes, const struct baseline *baseline,
         }
         change->is_selected = parent->is_selected || words_has(&options->paths, change->path);
         change->is_hidden = parent->is_hidden || (marks & MARK_HIDDEN);
-        if (!change->is_git) {
-            /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
-            bool is_inherited = parent->is_guarded && !names_is_guarded(parent->relative);
-            change->is_guarded = is_inherited || is_barred[i] || (marks & MARK_GUARDED) ||
-                                 names_is_guarded(change->relative) ||
-                                 is_bare_setting(&changes->list, change) ||
-                                 changes->copy->kind == COPY_HELD;
-        }
+        /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
+        change->is_guarded =
+            parent->is_guarded && !names_is_guarded(parent->relative) &&
+            (!change->is_git || (is_dot_git(change) && !S_ISDIR(change->copy.mode)));
+        if (!change->is_git)
+            change->is_guarded |=
+                (marks & MARK_GUARDED) || names_is_guarded(change->relative) ||
+                is_bare_setting(&changes->list, change->parent, basename(change->path)) ||
+                changes->copy->kind == COPY_HELD;
         change->is_guarded |= (marks & MARK_LEADS_TO_GUARDED) && S_ISLNK(change->copy.mode);
         /* To make this path, its guarded directory would have to replace a file or link. */
         change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);

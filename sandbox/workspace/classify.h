@@ -7,5 +7,17 @@
 /* First what follows from the paths alone. It gives git's to changes->commits, if that is set. */
 void classify_paths(struct changes *changes, const struct baseline *baseline,
                     const struct changes_options *options);
+
+/* The context of classify_protection. */
+struct protections {
+    const struct change_list *list;
+    const struct baseline *baseline;
+    struct table changes; /* by path; filled by the first call */
+};
+
+/* For commits_options. */
+enum commits_protection classify_protection(void *context, const char *path);
+void protections_free(struct protections *protections);
+
 /* Then, after commits_compare, the rest. */
 void classify_contents(struct changes *changes, const struct baseline *baseline);

@@ -71,6 +71,13 @@ void history_free(struct history *history)
     *history = (struct history){0};
 }
 
+static void add_written(struct buf *text, const struct version *version, const char *path)
+{
+    buf_add_byte(text, HISTORY_WRITTEN);
+    version_format(text, version);
+    buf_printf(text, "%s%c", path, 0);
+}
+
 static bool format_entry(struct buf *text, const struct copy *copy, const struct journal *journal,
                          const struct change_list *list)
 {
@@ -78,12 +85,15 @@ static bool format_entry(struct buf *text, const struct copy *copy, const struct
 
     for (size_t i = copy->own_layer; i < copy->layers.count; i++)
         buf_printf(text, "%s%c", copy->layers.of[i], i + 1 < copy->layers.count ? ' ' : 0);
-    /* journal_save has found these to be fewer than ENTRY_MAX bytes. */
-    for (size_t i = 0; i < journal->count; i++) {
-        buf_add_byte(text, HISTORY_WRITTEN);
-        version_format(text, &journal->steps[i].to);
-        buf_printf(text, "%s%c", journal->steps[i].path, 0);
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->of[i];
+        if (change->is_agreed && change->is_selected)
+            add_written(text, &change->copy, change->path);
+        TRY(buf_len(text) <= ENTRY_MAX / 2);
     }
+    /* journal_save has found these to fit in the other half. */
+    for (size_t i = 0; i < journal->count; i++)
+        add_written(text, &journal->steps[i].to, journal->steps[i].path);
     for (size_t i = 0; shares_layers && i < list->count; i++) {
         const struct change *change = &list->of[i];
         char kind = !change->is_merged  ? HISTORY_LEFT

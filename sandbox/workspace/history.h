@@ -9,7 +9,7 @@
 
 /* What an apply meant for one path. A path can have several lines, of which the last counts. */
 enum history_kind {
-    HISTORY_WRITTEN = 'w', /* a step left `version` on the host */
+    HISTORY_WRITTEN = 'w', /* it left `version` on the host, or found it there */
     /* The rest is for relatives. Each path in the copy's layers is one of these. */
     HISTORY_MERGED = 'm',        /* see is_merged in layers.h */
     HISTORY_MERGED_OPAQUE = 'o', /* and so is each path under it that has no line */

@@ -21,6 +21,7 @@ struct change {
 
     /* These are set by changes_compare. */
     bool differs;     /* the agent changed it, and the host does not have the change */
+    bool is_agreed;   /* the agent changed it, and the user made the same change */
     bool is_hidden;   /* never applied */
     bool is_guarded;  /* applied only with --guarded */
     bool is_conflict; /* the user changed it too */

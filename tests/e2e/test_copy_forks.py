@@ -86,3 +86,11 @@ def test_a_copy_with_the_most_layers_runs_and_takes_no_more(box, before):
     assert "at most 490 layers" in workspace(box, "snapshot", "origin", status=1).stderr
     workspace(box, "apply")
     assert texts(box)["kept"] == "origin"
+
+
+def test_p8_a_file_that_the_fork_removed_and_later_made_again_is_no_conflict(box, before):
+    workspace(box, "fork", "origin", "fork")
+    in_copy(box, "rm -r new", "fork")
+    in_copy(box, "mkdir new; echo fork >new/file", "fork")
+    workspace(box, "apply", "origin")
+    assert changed(box, "fork") == ["modified new/file +1 -1"]

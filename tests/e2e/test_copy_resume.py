@@ -73,3 +73,15 @@ def test_resuming_adds_no_layers_and_lists_no_deleted_file(box):
     assert len(list(next(box.home.rglob(".layers")).iterdir())) == 2
     workspace(box, "undo")
     assert in_copy(box, "ls first new; stat -c %a new").stdout == "first\n\nnew:\nb\n550\n"
+
+
+def test_p8_what_both_sides_changed_alike_is_the_users_to_change_again(box):
+    in_copy(box, "mkdir tree; touch tree/file tree/other")
+    workspace(box, "apply")
+    on_host(box, "rm tree/file")
+    in_copy(box, "rm -r tree; echo same >by-hand")
+    box.write("by-hand", "same\n")
+    workspace(box, "apply")
+    on_host(box, "mkdir tree; touch tree/file; echo later >by-hand")
+    assert changed(box) == []
+    assert in_copy(box, SHOW).stdout == "./by-hand:later\n"
