@@ -266,7 +266,7 @@ static int move_across(const struct notify_path *from, const struct notify_path 
         strcmp(from->name, "..") == 0)
         return EBUSY;
     /* The watcher would take a hidden file that init makes for the user's, and freeze the run. */
-    if (obstacles && !is_in_overlay(to->directory))
+    if (!notify_may_act() || (obstacles && !is_in_overlay(to->directory)))
         return EXDEV;
 
     int cause = copy_tree(from->directory, from->name, to->directory, copy, 0)

@@ -140,7 +140,7 @@ rules = libc.syscall(444, struct.pack("Q", 0x1ff2), 8, 0)  # no right to change 
 assert rules >= 0 and libc.syscall(446, rules, 0) == 0
 libc.prctl(15, b"git")  # PR_SET_NAME
 for call, old, new in [(os.rename, "own", "new"), (os.rename, "src", "new"),
-                       (os.link, "own.txt", "new")]:
+                       (os.link, "own.txt", "new"), (os.rename, "src", "live/new")]:
     try:
         call(old, new)
     except OSError:
