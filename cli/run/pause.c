@@ -15,6 +15,7 @@
 #include "sandbox/relay.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/cover.h"
+#include "sandbox/workspace/guards.h"
 #include "sandbox/workspace/overlay.h"
 
 /* In milliseconds. A program that opens many files wakes us once for all those of this time. */
@@ -450,6 +451,7 @@ static bool begin_watching(struct pause *pause, struct error *err)
 {
     const struct view *view = pause->owner.view;
     AUTO_WORDS struct words listed = {0};
+    AUTO_WORDS struct words configs = {0};
     int pair[2] = {-1, -1};
 
     if (view->roots.count && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -457,6 +459,9 @@ static bool begin_watching(struct pause *pause, struct error *err)
     AUTO_FD int inits = pair[1];
     words_add_all(&listed, (const char *const *)view->hidden.blank.of);
     words_add_all(&listed, (const char *const *)view->hidden.sources.of);
+    guards_find_configs(pause->owner.plan, &view->repositories, &configs);
+    for (size_t i = 0; i < configs.count; i++)
+        watcher_add_config(pause->watcher, configs.of[i]);
     TRY(watcher_begin(pause->watcher, pause->owner.plan, &listed, pause->init, pair[0], err));
 
     if (inits >= 0) {

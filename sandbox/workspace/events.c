@@ -48,7 +48,8 @@ void events_close(struct events *events)
     int *fds[] = {&events->fd, &events->arrivals_fd}, pair[2] = {-1, -1};
     struct error ignored;
 
-    bool has_socket = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0 &&
+    bool has_socket = events->fd >= 0 &&
+                      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0 &&
                       note_send(pair[0], &(struct note){.fd = pair[1]}, &ignored);
     for (size_t i = 0; i < COUNT_OF(fds); i++) {
         has_socket = has_socket && note_send(pair[0], &(struct note){.fd = *fds[i]}, &ignored);

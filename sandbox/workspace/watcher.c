@@ -80,7 +80,7 @@ struct watcher {
     int author, init;
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
-    struct table listed, directories, entries;
+    struct table listed, configs, directories, entries;
     size_t visits;
 
     struct key recent[RECENT_MAX];
@@ -274,6 +274,8 @@ static unsigned find_reasons(const struct watcher *watcher, const struct directo
         return guard_copy_covers(plan->guards, path) && !is_within_listed(watcher, path)
                    ? WATCHER_COPIED
                    : 0;
+    if (table_get(&watcher->configs, span_of(path)))
+        reasons |= WATCHER_CONFIG;
     if (directory->is_alone)
         return reasons;
     if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
@@ -1090,6 +1092,11 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
     return true;
 }
 
+void watcher_add_config(struct watcher *watcher, const char *path)
+{
+    table_put(&watcher->configs, span_of(path), watcher);
+}
+
 int watcher_fd(const struct watcher *watcher)
 {
     return watcher->events.fd;
@@ -1098,17 +1105,19 @@ int watcher_fd(const struct watcher *watcher)
 void watcher_end(struct watcher *watcher)
 {
     file_close(&watcher->author);
+    /* The review of guarded files reads every directory, which is slower while it is watched. */
+    events_close(&watcher->events);
 }
 
 void watcher_free(struct watcher *watcher)
 {
     if (!watcher)
         return;
-    events_close(&watcher->events);
-    file_close(&watcher->author);
+    watcher_end(watcher);
     file_close(&watcher->request.fd);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
+    table_free(&watcher->configs, NULL);
     table_free(&watcher->directories, free_directory);
     table_free(&watcher->entries, free_entry);
     buf_free(&watcher->sample);

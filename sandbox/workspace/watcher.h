@@ -51,7 +51,9 @@ MUST_USE bool watcher_directory(void *context, const char *path, int fd, struct 
  */
 MUST_USE bool watcher_begin(struct watcher *watcher, const struct plan *plan,
                             const struct words *listed, int init, int author, struct error *err);
-/* Lets go of an init that waits for an answer. */
+/* Before watcher_begin: the real path of a git config, which may have any name. */
+void watcher_add_config(struct watcher *watcher, const char *path);
+/* Stops watching, and lets go of an init that waits for an answer. */
 void watcher_end(struct watcher *watcher);
 /* Takes NULL. */
 void watcher_free(struct watcher *watcher);

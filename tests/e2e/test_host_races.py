@@ -204,6 +204,18 @@ def test_p1_a_token_that_the_user_adds_to_the_agents_repository_is_taken_out(box
     assert "example.test/x" in shown and CANARY not in shown
 
 
+@pytest.mark.parametrize("mode", ["write", "read"])
+def test_p1_a_token_that_the_user_adds_to_an_included_config_is_taken_out(box, mode):
+    repository(box)
+    box.write("extra", "[user]\nname = n\n")
+    box.host("git", "config", "include.path", "../extra")
+    run = LiveRun(box, "--workspace", mode)
+    run.host(f"git config -f extra remote.origin.url {URL}")
+    settle(run)
+    shown = run.sh("cat extra")
+    assert "example.test/x" in shown and CANARY not in shown
+
+
 @pytest.mark.parametrize("take", ["cat .git/config.lock; rm .git/config.lock",
                                   "mv .git/config.lock notes"])
 def test_p1_a_lock_file_of_a_config_with_a_token_that_is_taken_freezes_the_run(box, take):
