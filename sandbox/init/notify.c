@@ -5,8 +5,10 @@
 #include <limits.h>
 #include <linux/filter.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -26,6 +28,7 @@
 #define NOTIFY_SYNC_WAKE_UP 1UL
 
 #define CALLS_MAX 20
+#define SLICE_NANOSECONDS 100000
 
 static bool has_copy(const struct notifier *notifier)
 {
@@ -157,6 +160,23 @@ void notifier_install(const struct notifier *notifier)
         _exit(note_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
 }
 
+/*
+ * A signal interrupts a call until init has received it. Since Linux 6.12 a thread that asks for a
+ * short time slice runs sooner after it wakes, which needs no privilege.
+ */
+static void ask_for_short_slice(void)
+{
+    const struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0),
+                    .runtime = SLICE_NANOSECONDS};
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 bool notifier_adopt(struct notifier *notifier, struct error *err)
 {
     AUTO_FD int channel = file_take(&notifier->pair[0]);
@@ -170,6 +190,7 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
             numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);
     }
+    ask_for_short_slice();
     ioctl(notifier->listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
     return true;
 }
@@ -223,7 +244,11 @@ bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
 
     AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
                                            : mem_format("/proc/%u/fd/%d", call->pid, at);
-    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
+    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (name == text) {
+        path->directory = file_take(&base);
+        return path->directory >= 0;
+    }
     /* /proc/self would be init, and lead to its descriptors. */
     struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
     path->directory = (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
