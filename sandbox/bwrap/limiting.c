@@ -6,8 +6,8 @@
 #include "sandbox/cgroup.h"
 #include "sandbox/trusted.h"
 
-/* The first stage, bwrap and init are in the cgroup too. */
-#define OWN_PROCESSES 3
+/* The first stage, bwrap and the two threads of init are in the cgroup too. */
+#define OWN_PROCESSES 4
 
 bool limiting_prepare(const struct plan *plan, struct launch *launch, struct limiting *how,
                       struct error *err)

@@ -54,14 +54,14 @@ static bool open_terminal(struct init *init, struct error *err)
 /* The limit does not bind the machine's root, under any name, so it is tried first. */
 static bool limit_processes(struct init *init, rlim_t most, struct error *err)
 {
-    /* One more for this process. */
-    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){1, most + 1}) < 0)
+    /* Two more for the threads of this process. */
+    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){1, most + 2}) < 0)
         return FAIL_ERRNO(err, "cannot limit processes to %ju; is that above `ulimit -Hu`",
                           (uintmax_t)most);
     pid_t trial = fork();
     if (trial == 0)
         _exit(0);
-    if (trial > 0 || setrlimit(RLIMIT_NPROC, &(struct rlimit){most + 1, most + 1}) < 0)
+    if (trial > 0 || setrlimit(RLIMIT_NPROC, &(struct rlimit){most + 2, most + 2}) < 0)
         return FAIL(err, "cannot limit processes: no pids cgroup can be made, and RLIMIT_NPROC "
                          "does not bind root; run as an ordinary user, or drop the limit");
     init->applied |= CONTROL_BIT(CONTROL_PIDS);

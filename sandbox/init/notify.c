@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <linux/filter.h>
 #include <linux/openat2.h>
+#include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
@@ -92,9 +94,55 @@ static bool add_rule(scmp_filter_ctx filter, int call)
     return true;
 }
 
+/* Since Linux 6.12 a thread with a short time slice runs sooner after it wakes. */
+static void ask_for_short_slice(void)
+{
+    const struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0),
+                    .runtime = SLICE_NANOSECONDS};
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+/*
+ * P8: until a call has been received, a signal whose handler lacks SA_RESTART fails it with EINTR.
+ * So this thread does nothing else, and is ready while init works on another call.
+ */
+static void *receive_calls(void *context)
+{
+    struct notifier *notifier = context;
+    ask_for_short_slice();
+    TEMP_FAILURE_RETRY(sem_wait(&notifier->has_listener));
+    for (;;) {
+        struct seccomp_notif call = {0};
+        struct pollfd listener = {notifier->listener};
+        /* It fails if the caller has been killed or interrupted, and once no process is left. */
+        if (ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
+            TEMP_FAILURE_RETRY(write(notifier->received[1], &call, sizeof call));
+        else if (poll(&listener, 1, 0) == 1 && (listener.revents & POLLHUP))
+            return NULL;
+    }
+}
+
+/* Even if no call is handled, and before the command: the limit on processes allows for it. */
+static bool start_receiver(struct notifier *notifier, struct error *err)
+{
+    pthread_t thread;
+    if (sem_init(&notifier->has_listener, 0, 0) < 0 || pipe2(notifier->received, O_CLOEXEC) < 0 ||
+        (errno = pthread_create(&thread, NULL, receive_calls, notifier)))
+        return FAIL_ERRNO(err, "cannot start the thread that receives the command's calls");
+    pthread_detach(thread);
+    return true;
+}
+
 bool notifier_prepare(struct notifier *notifier, struct error *err)
 {
     notifier->pair[0] = notifier->pair[1] = notifier->listener = -1;
+    TRY(start_receiver(notifier, err));
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
         if (is_wanted(notifier, &handlers[i]))
             return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notifier->pair) == 0 ||
@@ -160,23 +208,6 @@ void notifier_install(const struct notifier *notifier)
         _exit(note_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
 }
 
-/*
- * A signal interrupts a call until init has received it. Since Linux 6.12 a thread that asks for a
- * short time slice runs sooner after it wakes, which needs no privilege.
- */
-static void ask_for_short_slice(void)
-{
-    const struct {
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime, deadline, period;
-    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0),
-                    .runtime = SLICE_NANOSECONDS};
-    syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 bool notifier_adopt(struct notifier *notifier, struct error *err)
 {
     AUTO_FD int channel = file_take(&notifier->pair[0]);
@@ -190,8 +221,8 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
             numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);
     }
-    ask_for_short_slice();
     ioctl(notifier->listener, NOTIFY_SET_FLAGS, NOTIFY_SYNC_WAKE_UP);
+    sem_post(&notifier->has_listener);
     return true;
 }
 
@@ -209,8 +240,7 @@ void notifier_serve(const struct notifier *notifier)
     struct seccomp_notif call = {0};
     bool is_done = false;
 
-    /* Either ioctl fails if the caller has been killed or answered, and then nobody waits. */
-    if (ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+    if (read(notifier->received[0], &call, sizeof call) != sizeof call)
         return;
     for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {
         is_done = is_wanted(notifier, &handlers[i]) && handles(&handlers[i], call.data.nr) &&
@@ -218,6 +248,7 @@ void notifier_serve(const struct notifier *notifier)
     }
     struct seccomp_notif_resp answer = {call.id,
                                         .flags = is_done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    /* It fails if the caller has been killed or answered, and then nobody waits. */
     ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
 

@@ -7,13 +7,16 @@
 #pragma once
 
 #include <linux/seccomp.h>
+#include <semaphore.h>
 
 #include "common/error.h"
 
 struct notifier {
     unsigned controls; /* those requested, which choose the rows */
     int pair[2];       /* carries the listener from the command's process to init */
-    int listener;      /* poll it for POLLIN; -1 if no call is handled */
+    int listener;
+    sem_t has_listener;
+    int received[2]; /* a pipe of calls; poll its first end for notifier_serve */
 };
 
 /*

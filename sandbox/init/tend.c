@@ -137,7 +137,7 @@ bool tend_command(struct tended *command, char **words, char **environment, bool
     if (watched[0].fd < 0)
         return FAIL_ERRNO(err, "cannot watch the command");
     TRY(start(command, words, environment, in_front, err));
-    watched[2].fd = command->notifier.listener;
+    watched[2].fd = command->notifier.received[0];
 
     while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), author_tick())) >= 0) {
         struct note note;
