@@ -190,6 +190,15 @@ static bool has_credentials(const char *path, struct buf *clean)
            !span_equal(buf_span(&text), buf_span(clean));
 }
 
+/* The private copy of an included file is the host's as it is, and a shared file has none. */
+static bool shows_credentials(const struct covering *self)
+{
+    AUTO_FREE char *root = freezer_root(self->init);
+    AUTO_FREE char *inside = mem_format("%s%s", root, self->path);
+    AUTO_BUF struct buf clean = {0};
+    return is_uncovered(self, self->path) || has_credentials(inside, &clean);
+}
+
 static void check_lock(struct covering *self)
 {
     AUTO_FREE char *config =
@@ -278,11 +287,10 @@ static bool cover(struct covering *self, struct error *err)
         guards_is_private(self->view->guards, self->path))
         TRY(guards_cover_again(self->view->guards, self->plan, self->init, self->path,
                                self->change->is_suspect || (self->is_open && is_held(self)), err));
-    if ((reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path))
-        return true;
-    if (has_token && !is_live(self))
+    if (has_token && !is_live(self) && shows_credentials(self))
         return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
-    return mount_again(self, err);
+    return (reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path) ||
+           mount_again(self, err);
 }
 
 /*
