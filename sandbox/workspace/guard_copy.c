@@ -239,6 +239,7 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
         guard->kind = GUARD_PRIVATE;
         return false;
     }
+    guard->has_refused_removal = false;
     guard->is_exposed = true;
     guard->number = 0;
     saved_free(&guard->given);

@@ -248,7 +248,9 @@ static void review_private(struct review *review, const struct guard *guard)
     AUTO_FREE char *private = guard_private_path(review->guards, guard);
     struct error why;
 
-    if (guard->has_refused_removal)
+    /* Git may have filled the directory again, as a switch to another branch and back does. */
+    if (guard->has_refused_removal && (guard->is_config || !S_ISDIR(guard->given.files[0].mode) ||
+                                       tree_is_empty(AT_FDCWD, private)))
         log_line("%s is guarded, so the agent could not remove it",
                  review_shown_path(review, guard->path));
     if (guard->is_config ? review_merge_config(review, guard, private, &why)

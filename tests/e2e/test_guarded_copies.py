@@ -114,15 +114,14 @@ def test_p7_a_program_that_the_agent_wrote_into_gits_lock_file_is_held(box):
 
 
 def test_p7_the_users_git_does_not_vouch_for_a_config_that_the_agent_could_write(box):
-    host(box, "git init -q sub")
+    """Nothing watches a name outside the workspace."""
+    host(box, "git init -q node_modules/a; ln node_modules/a/.git/config ../other-name")
     run = LiveRun(box)
-    run.sh("cp sub/.git/config x; git config -f x core.fsmonitor evil; rm sub/.git/config; "
-           "mv sub/.git away; cp x away/config; mv away sub/.git")
-    settle(run)
-    run.host("git -C sub config diff.renames copies")
+    run.host("printf '[core]\\nfsmonitor = evil\\n' >>../other-name; "
+             "git -C node_modules/a config diff.renames copies")
     settle(run)
     run.finish()
-    assert "core.fsmonitor=evil" not in settings(box, "sub")
+    assert "core.fsmonitor=evil" not in settings(box, "node_modules/a")
 
 
 def test_p7_a_setting_written_through_an_older_descriptor_is_held(box):

@@ -46,6 +46,7 @@ def test_p8_removals_do_the_same_inside_as_outside(box):
     inside = box.sh(script(COMMANDS), flags=["--read", box.home / "lib"], status=None)
     assert not differences(outside, inside.stdout), inside.stderr
     assert held(inside.stderr) == [".cursor/rules", ".idea/a", ".pre-commit-config.yaml"]
+    assert ".claude is guarded" not in inside.stderr
     host(box, f"{box.postern} workspace apply --guarded")
     assert not differences(left_outside, host(box, STATE))
 
