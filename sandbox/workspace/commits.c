@@ -32,6 +32,7 @@ void commits_free(struct commits **pointer)
     table_free(&commits->pointers, NULL);
     table_free(&commits->outdated, NULL);
     git_steps_free(&commits->steps);
+    words_free(&commits->versions);
     buf_free(&commits->brief);
     buf_free(&commits->full);
     buf_free(&commits->conflicts);

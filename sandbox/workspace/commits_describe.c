@@ -10,6 +10,8 @@
 
 /* How many refs, commits of a ref, and paths are named in a description. */
 #define LISTED_MAX 50
+/* `diff` shows no larger file. */
+#define COMPARED_MAX (16 * MIB)
 
 static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
                      const char *format, va_list arguments) PRINTF_LIKE(4, 0);
@@ -328,6 +330,80 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
     return true;
 }
 
+static void add_version(struct commits *commits, const char *top, struct span mode, struct span id,
+                        struct span path)
+{
+    if (span_starts_with(mode, SPAN("100")))
+        words_take(&commits->versions,
+                   mem_format("%.*s %s/%.*s", SPAN_ARGS(id), top, SPAN_ARGS(path)));
+}
+
+/* For describe_unshown, which reads the files only if the full description is asked for. */
+static void note_versions(struct merge *merge, const struct worktree *worktree)
+{
+    const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
+    const char *before =
+        git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
+    AUTO_BUF struct buf raw = {0};
+    struct error ignored;
+
+    if (!top || !worktree->is_in_copy || worktree->git_dir->fate != FATE_CHANGED)
+        return;
+    for (size_t i = 0; i < worktree->staged.paths.count; i++) {
+        const char *path = worktree->staged.paths.of[i],
+                   *entries = git_index_get(&worktree->staged, path);
+        struct span rest = span_of(entries);
+        if (!span_ends_with(rest, SPAN(" 0\n")) ||
+            span_equal(span_take_until(&rest, ' '), SPAN("N")) ||
+            git_entries_match(entries, git_index_get(&worktree->unstaged, path)))
+            continue;
+        struct span mode = span_take_until(&rest, ' ');
+        add_version(merge->commits, top, mode, span_take_until(&rest, ' '), span_of(path));
+    }
+    /* It fails if git has pruned the old commit. */
+    if (!before || !commit || git_value_equal(before, commit) ||
+        !GIT_RUN(&merge->quarantine->verified, &raw, &ignored, "diff-tree", "-r", "-z", before,
+                 commit))
+        return;
+    for (struct span rest = buf_span(&raw); rest.len;) {
+        struct span fields[4]; /* the old and new mode, then the old and new id */
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = span_take_until(&rest, ' ');
+        span_take_until(&rest, '\0');
+        add_version(merge->commits, top, fields[1], fields[3], span_take_until(&rest, '\0'));
+    }
+}
+
+/* The patch is of the working tree, so the user who reads it has not seen such a version. */
+static void describe_unshown(const struct commits *commits, struct buf *out)
+{
+    const char *workspace = commits->copy->roots[0].host;
+    struct table named = {0};
+
+    for (size_t i = 0; i < commits->versions.count; i++) {
+        struct span path = span_of(commits->versions.of[i]), id = span_take_until(&path, ' ');
+        const struct commits_root *root = layered_root_of(commits->copy, path.ptr);
+        AUTO_LAYERED struct layered top =
+            root ? layered_open(root, root->host) : (struct layered){0};
+        AUTO_BUF struct buf bytes = {0};
+        struct error ignored;
+        if (!root ||
+            !layered_read(&top, path.ptr + strlen(root->host) + 1, COMPARED_MAX, &bytes,
+                          &ignored) ||
+            git_blob_matches(id, buf_span(&bytes)) || table_put(&named, path, out) ||
+            named.count > LISTED_MAX)
+            continue;
+        buf_add_text(out, "git: ");
+        text_add_escaped(out, path_is_within(path.ptr, workspace)
+                                  ? span_skip(path, strlen(workspace) + 1)
+                                  : path);
+        buf_add_text(out, " is committed or staged with other contents than the copy's file has\n");
+    }
+    if (named.count > LISTED_MAX)
+        buf_printf(out, "git: and so are %zu more files\n", named.count - LISTED_MAX);
+    table_free(&named, NULL);
+}
+
 bool merge_describe(struct merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
@@ -349,8 +425,10 @@ bool merge_describe(struct merge *merge, struct error *err)
     if (merge->new_stashes.count || merge->dropped_stashes)
         commits_say(commits, common, "the stash gains %zu and loses %zu", merge->new_stashes.count,
                     merge->dropped_stashes);
-    for (size_t i = 0; i < merge->worktree_count; i++)
+    for (size_t i = 0; i < merge->worktree_count; i++) {
         TRY(describe_head(merge, merge->worktrees[i], err));
+        note_versions(merge, merge->worktrees[i]);
+    }
     /* The history of a clone is not the agent's work, and may be huge. */
     return count_commits(merge, err) &&
            (common->fate == FATE_CREATED || describe_protected_files(merge, err));
@@ -359,6 +437,8 @@ bool merge_describe(struct merge *merge, struct error *err)
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)
 {
     buf_add(out, buf_span(is_brief ? &commits->brief : &commits->full));
+    if (!is_brief)
+        describe_unshown(commits, out);
     commits_describe_conflicts(commits, out);
 }
 

@@ -50,6 +50,7 @@ struct commits {
     struct git_steps steps;
     struct commits_summary summary;
     struct buf brief, full, conflicts;
+    struct words versions; /* "ID PATH" for each file that the agent committed or staged */
 };
 
 enum action {

@@ -12,7 +12,7 @@
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/tree.h"
 
-#define LFS_ID_DIGITS 64
+#define SHA256_DIGITS 64
 
 /* Old histories have these flaws, and none of them can harm a checkout. */
 static const char strictness[] =
@@ -348,6 +348,21 @@ bool quarantine_walk(const struct quarantine *quarantine, const struct words *co
     return !commits->count || git_run(&call, out, err);
 }
 
+bool git_blob_matches(struct span id, struct span bytes)
+{
+    AUTO_BUF struct buf object = {0};
+    AUTO_BUF struct buf hex = {0};
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned length = 0;
+
+    buf_printf(&object, "blob %zu%c", bytes.len, 0);
+    buf_add(&object, bytes);
+    TRY(EVP_Digest(buf_bytes(&object), buf_len(&object), digest, &length,
+                   id.len == SHA256_DIGITS ? EVP_sha256() : EVP_sha1(), NULL));
+    hex_encode(&hex, span_make(digest, length));
+    return span_equal(buf_span(&hex), id);
+}
+
 bool git_lfs_object_matches(const char *path)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -394,7 +409,7 @@ bool quarantine_take_lfs(struct quarantine *quarantine, const struct layered *co
         TRY(expand(copy, &paths, err));
     for (size_t i = 0; i < paths.count; i++) {
         const char *id = strrchr(paths.of[i], '/') + 1;
-        if (strlen(id) != LFS_ID_DIGITS || !git_is_object_id(span_of(id)))
+        if (strlen(id) != SHA256_DIGITS || !git_is_object_id(span_of(id)))
             continue;
         AUTO_FREE char *parent = mem_format("lfs/objects/%.2s/%.2s", id, id + 2);
         AUTO_FREE char *link = path_join(quarantine->directory, id);

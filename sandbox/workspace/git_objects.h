@@ -57,5 +57,7 @@ MUST_USE bool quarantine_walk(const struct quarantine *quarantine, const struct 
  */
 MUST_USE bool quarantine_take_lfs(struct quarantine *quarantine, const struct layered *copy,
                                   const struct layered *host, struct words *ids, struct error *err);
+/* Whether `id` is that of a blob with these bytes. */
+bool git_blob_matches(struct span id, struct span bytes);
 /* Whether the file's SHA-256 is its name. */
 bool git_lfs_object_matches(const char *path);

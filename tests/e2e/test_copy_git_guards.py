@@ -38,16 +38,19 @@ def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):  #
 
 
 def test_p1_the_index_carries_no_hidden_or_guarded_file_past_apply(project):  # noqa: F811
-    project.user("put .gitignore .env; echo KEY=made-up-private > .env")
+    project.user("put .gitignore .env; echo KEY=made-up-private > .env;"
+                 "git config core.hooksPath hooks")
     project.agent("""
-        mkdir .vscode; echo 1 > KEPT.env; git add KEPT.env
+        mkdir hooks .vscode; put hooks/committed 1; echo 1 > KEPT.env; git add KEPT.env
         echo unseen > a; git add a; put c 1; echo 1 > a; git update-index --skip-worktree a
         : > .git/info/sparse-checkout; git add -N -f .env
-        touch .vscode/tasks.json; git add .vscode; rm -r .vscode""")
+        touch hooks/staged .vscode/tasks.json; git add hooks .vscode; rm -r hooks .vscode""")
     said = project.workspace("apply")
-    for line in (".env is hidden", "staged for .vscode/tasks.json needs"):
+    for line in (".env is hidden", "staged for hooks/staged needs", "a new commit has hooks/commit",
+                 "staged for .vscode/tasks.json needs"):
         assert line in said
-    assert project.user("git ls-files").split() == [".gitignore", "KEPT.env", "a", "b", "c"]
+    assert project.user("git ls-files").split() == [".gitignore", "KEPT.env", "a", "b", "c",
+                                                    "hooks/committed"]
     assert project.user("git status -s a") == "M a"
     project.workspace("apply", "--guarded")
     assert project.user("git ls-files .env .vscode") == ".vscode/tasks.json"
@@ -98,3 +101,10 @@ def test_a_ref_that_leaves_commits_no_name_to_wait_under(project):  # noqa: F811
 def test_what_is_read_from_all_repositories_has_one_limit(project):  # noqa: F811
     project.agent("for i in 1 2; do git init -q r$i; truncate -s 129M r$i/.git/index; done")
     assert "take over 256 MiB" in project.workspace("diff", "--stat")
+
+
+def test_diff_names_what_is_committed_or_staged_and_not_in_the_patch(project):  # noqa: F811
+    project.agent("put a unseen; git checkout -q HEAD~ a;"
+                  "echo unseen > b; git add b; echo 2 > b; echo 1 > c; git add c")
+    assert [line.split()[1] for line in project.workspace("diff").splitlines()
+            if "with other contents" in line] == ["b", "a"]
