@@ -68,6 +68,7 @@ static const struct handler {
       "mknodat"},
      author_handle},
     {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},
+    {has_live_files, {"rename", "renameat", "renameat2"}, rename_handle_across},
     {has_copy, {"link", "linkat"}, link_handle},
     {has_live_files, {"unlink", "unlinkat", "rmdir"}, handle_removal},
     {has_any_files, {"landlock_restrict_self"}, domain_handle},

@@ -246,19 +246,22 @@ static int exchange(const struct notify_path *from, const char *copy, const stru
     return cause;
 }
 
-/*
- * The live directories in an overlay are one tree with it on the host, so `git mv ../x .` must
- * work. Gives 0 or an errno for the caller.
- */
+/* Empty if it cannot be told. For mem_free. */
+static char *path_of(int directory)
+{
+    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", directory);
+    char path[PATH_MAX] = "";
+    return mem_strdup(readlink(link, path, sizeof path - 1) < 0 ? "" : path);
+}
+
+/* Gives 0 or an errno for the caller. */
 static int move_across(const struct notify_path *from, const struct notify_path *to, unsigned flags)
 {
     AUTO_FREE char *copy = temporary_name();
-    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", to->directory);
-    char directory[PATH_MAX] = "";
+    AUTO_FREE char *directory = path_of(to->directory);
     struct error ignored;
 
-    if (faccessat(from->directory, from->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0 ||
-        readlink(link, directory, sizeof directory - 1) < 0)
+    if (faccessat(from->directory, from->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
         return errno;
     AUTO_FREE char *target = tree_join(directory, to->name);
     unsigned obstacles = find_obstacles(from->directory, from->name, target, 0);
@@ -285,26 +288,52 @@ static bool answer(const struct seccomp_notif *call, int listener, int cause)
     return true;
 }
 
+static bool decode(const struct seccomp_notif *call, struct notify_path *from,
+                   struct notify_path *to, unsigned *flags)
+{
+    const __u64 *given = call->data.args;
+    bool has_at = call->data.nr != SCMP_SYS(rename);
+    *flags = call->data.nr == SCMP_SYS(renameat2) ? (unsigned)given[4] : 0;
+    return notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], from) &&
+           notify_resolve(call, has_at ? (int)given[2] : AT_FDCWD, given[has_at ? 3 : 1], to);
+}
+
 bool rename_handle(const struct seccomp_notif *call, int listener)
 {
     AUTO(notify_path_free) struct notify_path from = NOTIFY_PATH_EMPTY;
     AUTO(notify_path_free) struct notify_path to = NOTIFY_PATH_EMPTY;
-    const __u64 *given = call->data.args;
-    bool has_at = call->data.nr != SCMP_SYS(rename);
-    unsigned flags = call->data.nr == SCMP_SYS(renameat2) ? (unsigned)given[4] : 0;
+    unsigned flags;
 
-    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &from) &&
-        notify_resolve(call, has_at ? (int)given[2] : AT_FDCWD, given[has_at ? 3 : 1], &to));
-    if (mount_of(from.directory, "") != mount_of(to.directory, "")) {
-        /* Between any other two mounts EXDEV is the right answer. */
-        uint64_t overlay = overlay_around(from.directory);
-        TRY(overlay && overlay == overlay_around(to.directory) && !(flags & ~RENAME_NOREPLACE));
-        return answer(call, listener, move_across(&from, &to, flags));
-    }
-    TRY(is_in_overlay(from.directory));
+    TRY(decode(call, &from, &to, &flags) && is_in_overlay(from.directory) &&
+        mount_of(from.directory, "") == mount_of(to.directory, ""));
     int cause = prepare(&from);
     if (!cause && (flags & RENAME_EXCHANGE))
         cause = prepare(&to);
     /* The caller's own call follows, so its result and its errors are the kernel's. */
     return cause && answer(call, listener, cause);
+}
+
+static bool is_guarded(int directory)
+{
+    AUTO_FREE char *path = path_of(directory);
+    return path[0] && names_is_guarded(path + 1);
+}
+
+/* Whether it is only Postern's mounts that part the two directories. */
+static bool are_in_one_tree(int from, int to)
+{
+    uint64_t overlay = overlay_around(from);
+    return (overlay && overlay == overlay_around(to)) || is_guarded(from) || is_guarded(to);
+}
+
+bool rename_handle_across(const struct seccomp_notif *call, int listener)
+{
+    AUTO(notify_path_free) struct notify_path from = NOTIFY_PATH_EMPTY;
+    AUTO(notify_path_free) struct notify_path to = NOTIFY_PATH_EMPTY;
+    unsigned flags;
+
+    return decode(call, &from, &to, &flags) && !(flags & ~RENAME_NOREPLACE) &&
+           mount_of(from.directory, "") != mount_of(to.directory, "") &&
+           are_in_one_tree(from.directory, to.directory) &&
+           answer(call, listener, move_across(&from, &to, flags));
 }

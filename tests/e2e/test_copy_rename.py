@@ -155,3 +155,15 @@ def test_a_process_that_has_given_up_its_rights_renames_and_links_nothing(box):
     done = box.run("sh", "-c", 'touch own.txt; exec /usr/bin/python3 -c "$0"', LANDLOCKED,
                    flags=[*COPY, "--write", "live"])
     assert done.stdout == "file live own own.txt src\n"
+
+
+def test_p8_git_mv_crosses_the_edge_of_a_guarded_directory_in_a_live_run(box):
+    box.write(".claude/commands/out", "out\n")
+    box.write("docs/in", "in\n")
+    box.host("sh", "-ec", "git init -q; git add -A;"
+             "git -c user.name=T -c user.email=t@example.test commit -qm first")
+    box.sh("git mv .claude/commands docs/; git mv docs/in .claude/")
+    assert not (box.workspace / ".claude/in").exists()
+    box.host(box.postern, "workspace", "apply", "--guarded")
+    assert box.host("git", "status", "--short").stdout == (
+        "R  docs/in -> .claude/in\nR  .claude/commands/out -> docs/commands/out\n")
