@@ -10,7 +10,6 @@
 #include "common/log.h"
 #include "policy/writable.h"
 #include "sandbox/view/expose.h"
-#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
 
 #define COPIES "/run/postern-git"
@@ -18,17 +17,6 @@
 #define IGNORE ".config/git/ignore"
 #define INCLUDE_DEPTH_MAX 10 /* as in git */
 #define VARIABLE_SETTINGS_MAX 1000
-
-/* An allowlist, because other tools keep secrets in sections of their own. */
-static const char *const sections[] = {
-    "add",       "advice",  "alias",  "am",       "apply",    "author",      "blame",     "branch",
-    "checkout",  "clean",   "clone",  "color",    "column",   "commit",      "core",      "diff",
-    "committer", "feature", "fetch",  "filter",   "format",   "gc",          "grep",      "help",
-    "i18n",      "index",   "init",   "lfs",      "log",      "mailinfo",    "mailmap",   "merge",
-    "notes",     "pack",    "pretty", "pull",     "push",     "protocol",    "rebase",    "remote",
-    "rerere",    "revert",  "safe",   "stash",    "status",   "tag",         "submodule", "trailer",
-    "transfer",  "url",     "user",   "worktree", "rev-list", "versionsort",
-};
 
 /* These need the user's desktop, keys or network. */
 static const char *const outside_keys[] = {"core.editor",
@@ -51,9 +39,9 @@ static const char *const file_keys[] = {"core.excludesfile",
                                         "blame.ignorerevsfile",
                                         NULL};
 static const char *const directory_keys[] = {"core.hookspath", "init.templatedir", NULL};
-static const char *const command_keys[] = {"filter.*.clean", "filter.*.smudge", "filter.*.process",
-                                           "merge.*.driver", "diff.*.textconv", "diff.*.command",
-                                           "diff.external",  "trailer.*.cmd",   NULL};
+static const char *const command_keys[] = {
+    "filter.*.clean", "filter.*.smudge", "filter.*.process", "merge.*.driver", "diff.*.textconv",
+    "diff.*.command", "diff.external",   "trailer.*.cmd",    "hook.*.command", NULL};
 
 struct import {
     struct plan *plan;
@@ -91,6 +79,49 @@ char *git_expand_path(const char *value, const char *base, const char *home)
     const struct passwd *user = name[0] ? getpwnam(name) : NULL;
     return name[0] && !user ? path_join(base, value)
                             : mem_format("%s%s", user ? user->pw_dir : home, rest);
+}
+
+bool git_read_with_includes(struct git_config *config, struct words *files, const char *home,
+                            struct error *err)
+{
+    bool is_whole = true;
+
+    for (size_t i = 0; i < files->count; i++) {
+        AUTO_FREE char *directory = path_parent(files->of[i]);
+        size_t first = config->count;
+        if (i == GIT_INCLUDES_MAX)
+            return FAIL(err, "your git settings include over %d files; include fewer",
+                        GIT_INCLUDES_MAX);
+        is_whole &= git_config_read(config, files->of[i], err);
+        for (size_t j = first; j < config->count; j++) {
+            const struct git_setting *setting = &config->of[j];
+            AUTO_FREE char *path = git_key_is_include(setting->key) && setting->value
+                                       ? git_expand_path(setting->value, directory, home)
+                                       : NULL;
+            if (path && !words_has(files, path))
+                words_take(files, TAKE(path));
+        }
+    }
+    return is_whole;
+}
+
+/* git-config(1), GIT_CONFIG_COUNT */
+void git_read_variables(struct git_config *config)
+{
+    uint64_t count;
+    if (!span_to_number(span_of(getenv("GIT_CONFIG_COUNT")), VARIABLE_SETTINGS_MAX, &count))
+        return;
+    for (unsigned i = 0; i < count; i++) {
+        AUTO_FREE char *key_name = mem_format("GIT_CONFIG_KEY_%u", i);
+        AUTO_FREE char *value_name = mem_format("GIT_CONFIG_VALUE_%u", i);
+        AUTO_FREE char *key = mem_strdup(getenv(key_name) ?: "");
+        const char *first = strchr(key, '.'), *last = strrchr(key, '.');
+        /* Only a subsection keeps its case. */
+        for (char *c = key; first && *c; c++)
+            *c = c < first || c > last ? ascii_lower(*c) : *c;
+        if (first && getenv(value_name))
+            git_config_add(config, key, getenv(value_name));
+    }
 }
 
 void git_split_command(struct words *words, const char *command)
@@ -240,17 +271,13 @@ static void offer_programs(struct import *import, const char *command)
 
 static bool is_wanted(const char *key)
 {
-    struct span rest = span_of(key), section = span_take_until(&rest, '.');
     /* Only HTTP leaves the sandbox, so a rule that rewrites URLs to SSH would break git. */
-    if (git_key_matches(key, outside_keys) || git_key_matches(key, signing_keys) ||
-        (span_equal(section, SPAN("url")) &&
-         !git_key_matches(key, GIT_LIST("url.http://*", "url.https://*", "url./*", "url.file:*"))))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(sections); i++) {
-        if (span_equal(section, span_of(sections[i])))
-            return true;
-    }
-    return false;
+    if (fnmatch("url.*", key, 0) == 0)
+        TRY(git_key_matches(key,
+                            GIT_LIST("url.http://*", "url.https://*", "url./*", "url.file:*")));
+    /* An allowlist, because other tools keep secrets in sections of their own. */
+    return git_key_is_in_own_section(key) && !git_key_matches(key, outside_keys) &&
+           !git_key_matches(key, signing_keys);
 }
 
 static void note_filter(struct import *import, const char *key)
@@ -375,23 +402,12 @@ static bool add_config(struct import *import, const char *path, unsigned depth,
     return true;
 }
 
-/* git-config(1), GIT_CONFIG_COUNT */
 static bool add_variables(struct import *import, struct git_config *out, struct error *err)
 {
-    uint64_t count;
-    if (!span_to_number(span_of(getenv("GIT_CONFIG_COUNT")), VARIABLE_SETTINGS_MAX, &count))
-        return true;
-    for (unsigned i = 0; i < count; i++) {
-        AUTO_FREE char *key_name = mem_format("GIT_CONFIG_KEY_%u", i);
-        AUTO_FREE char *value_name = mem_format("GIT_CONFIG_VALUE_%u", i);
-        AUTO_FREE char *key = mem_strdup(getenv(key_name) ?: "");
-        const char *first = strchr(key, '.'), *last = strrchr(key, '.');
-        /* Only a subsection keeps its case. */
-        for (char *c = key; first && *c; c++)
-            *c = c < first || c > last ? ascii_lower(*c) : *c;
-        if (first && getenv(value_name))
-            TRY(add_setting(import, &(struct git_setting){key, getenv(value_name)}, out, err));
-    }
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    git_read_variables(&config);
+    for (size_t i = 0; i < config.count; i++)
+        TRY(add_setting(import, &config.of[i], out, err));
     return true;
 }
 
@@ -431,8 +447,9 @@ static void require_filters(const struct import *import, struct buf *text)
 }
 
 /* Git reads the system's file inside too, and the user's if it is shown. */
-static bool mask_credentials(struct plan *plan, const char *path, struct error *err)
+static bool mask_credentials(const struct import *import, const char *path, struct error *err)
 {
+    struct plan *plan = import->plan;
     AUTO_FREE char *real = realpath(path, NULL);
     AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf clean = {0};
@@ -440,7 +457,8 @@ static bool mask_credentials(struct plan *plan, const char *path, struct error *
 
     /* What an agent can write is a project's file, in which git would take a mask for an edit. */
     if (!real || !plan_shows(plan, real) || expose_is_agents(plan, real) ||
-        stat(real, &status) < 0 || !S_ISREG(status.st_mode) || access(real, R_OK) < 0)
+        is_hidden(import, real) || stat(real, &status) < 0 || !S_ISREG(status.st_mode) ||
+        access(real, R_OK) < 0)
         return true;
     if (!file_read(real, GIT_CONFIG_MAX, &text, err) ||
         !git_config_sanitize(buf_span(&text), &clean, err))
@@ -502,6 +520,30 @@ static bool add_outside_files(struct import *import, const struct repository *re
     return true;
 }
 
+/* P1: every file that is shown and may be included, whether or not its condition holds. */
+static bool mask_all(const struct import *import, const struct repository *repository,
+                     struct error *err)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    AUTO_WORDS struct words files = {0};
+
+    /* A repository's own files get private copies. */
+    if (repository->top) {
+        words_take(&files, path_join(repository->common_dir, "config"));
+        words_take(&files, path_join(repository->git_dir, "config.worktree"));
+    }
+    size_t own_count = files.count;
+    git_list_user_files(&files, import->plan->home);
+    if (!words_has(&files, GIT_SYSTEM_CONFIG))
+        WORDS_ADD(&files, GIT_SYSTEM_CONFIG);
+    /* A broken file matters only if git would read it or it is shown, and both are checked. */
+    TRY(git_read_with_includes(&config, &files, import->plan->home, err) ||
+        files.count <= GIT_INCLUDES_MAX);
+    for (size_t i = own_count; i < files.count; i++)
+        TRY(mask_credentials(import, files.of[i], err));
+    return true;
+}
+
 static bool add_all(struct import *import, const struct repository *repository,
                     struct git_config *out, struct error *err)
 {
@@ -510,10 +552,8 @@ static bool add_all(struct import *import, const struct repository *repository,
     git_list_user_files(&files, import->plan->home);
     TRY(add_default_files(import, out, err));
     for (size_t i = 0; i < files.count; i++)
-        TRY(add_config(import, files.of[i], 0, out, err) &&
-            mask_credentials(import->plan, files.of[i], err));
-    return mask_credentials(import->plan, GIT_SYSTEM_CONFIG, err) &&
-           add_variables(import, out, err) &&
+        TRY(add_config(import, files.of[i], 0, out, err));
+    return mask_all(import, repository, err) && add_variables(import, out, err) &&
            (!repository->top || add_outside_files(import, repository, err));
 }
 

@@ -7,6 +7,7 @@
 
 #include "sandbox/plan.h"
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git_config.h"
 
 #define GIT_SYSTEM_CONFIG "/etc/gitconfig"
 #define GIT_INCLUDES_MAX 256
@@ -22,6 +23,14 @@ MUST_USE bool git_settings_add(struct words *files, struct plan *plan,
 
 /* Adds the system's and the user's config files, in the order in which git would read them now. */
 void git_list_user_files(struct words *files, const char *home);
+/*
+ * Adds the settings of `files`, and of all that they include, whose paths are added to `files`.
+ * Conditions are not evaluated, and the order is not git's. It goes on after a broken file.
+ */
+MUST_USE bool git_read_with_includes(struct git_config *config, struct words *files,
+                                     const char *home, struct error *err);
+/* Adds the settings that GIT_CONFIG_COUNT gives. */
+void git_read_variables(struct git_config *config);
 /* A path from a setting, with ~ expanded and starting at `base` if it is relative; for mem_free. */
 ALLOCATES char *git_expand_path(const char *value, const char *base, const char *home);
 /* Adds the words of a shell command, roughly: without quotes, and with $HOME as ~. */

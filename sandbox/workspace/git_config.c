@@ -225,23 +225,38 @@ void git_config_free(struct git_config *config)
     *config = (struct git_config){0};
 }
 
+/* An old token is often commented out. A "#" in a value is taken for a comment too. */
+static bool comments_may_hold_credential(struct span text)
+{
+    AUTO_BUF struct buf comments = {0};
+    while (text.len) {
+        struct span line = span_take_until(&text, '\n');
+        buf_add(&comments, span_skip(line, MIN(span_find(line, '#'), span_find(line, ';'))));
+        buf_add_text(&comments, " \n");
+    }
+    return git_text_may_hold_credential(buf_span(&comments));
+}
+
 bool git_config_sanitize(struct span text, struct buf *out, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config all = {0};
     AUTO_GIT_CONFIG struct git_config kept = {0};
+    bool is_parsed = git_config_parse(&all, text, err);
+    bool is_clean = !span_contains(text, '\0') && !comments_may_hold_credential(text);
 
-    if (!git_text_may_hold_credential(text)) {
-        buf_add(out, text);
-        return true;
-    }
-    /* Written afresh, without comments: an old token is often commented out. */
-    TRY(git_config_parse(&all, text, err));
     for (size_t i = 0; i < all.count; i++) {
-        AUTO_FREE char *clean = git_key_without_credential(all.of[i].key, all.of[i].value ?: "");
+        const char *value = all.of[i].value ?: "";
+        AUTO_FREE char *clean = git_key_without_credential(all.of[i].key, value);
+        is_clean &= clean && strcmp(clean, value) == 0;
         if (clean)
             git_config_add(&kept, all.of[i].key, all.of[i].value ? clean : NULL);
     }
-    git_config_format(&kept, out);
+    /* Git itself reports a broken file, inside as outside. */
+    TRY(is_parsed || (is_clean && !git_text_may_hold_credential(text)));
+    if (is_clean)
+        buf_add(out, text);
+    else
+        git_config_format(&kept, out);
     return true;
 }
 

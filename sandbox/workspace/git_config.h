@@ -40,8 +40,8 @@ MUST_USE bool git_config_sanitize(struct span text, struct buf *out, struct erro
 
 struct git_merge {
     /*
-     * The only input. For a private copy, whose files are not on the host yet: the working tree
-     * whose `.git` names this git directory there, and whose hooks are guarded. Borrowed, or NULL.
+     * The only input: the working tree whose `.git` names this git directory, and whose hooks are
+     * guarded. Borrowed. With NULL, only a new repository's is looked for, on the host.
      */
     const char *worktree;
 

@@ -1,82 +1,16 @@
 /* The part of git_config.h that brings an agent's changes to a config file back to the host. */
-#include <fnmatch.h>
+#include "sandbox/workspace/git_merge.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/file.h"
-#include "common/table.h"
-#include "policy/writable.h"
+#include "common/text.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/git.h"
-#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
 
-/* One key's values in each version of the file. */
-struct key {
-    char *name;
-    struct words given, changed, host;
-    struct words result; /* for the host, with its credentials */
-    bool is_changed, is_held;
-};
-
-struct merger {
-    const char *path;
-    struct key **keys; /* in the order of the agent's copy */
-    size_t key_count;
-    struct table by_name;
-    struct table host_urls;      /* from a URL as the agent saw it to the host's own spelling */
-    struct texts writable;       /* what agents can write, or could */
-    bool is_new;                 /* the host has no such file */
-    bool sends_secret_to_anyone; /* the host's file has a credential that names no host */
-};
-
-/* P7: the allowlist. No value of these keys runs a program or names a file. */
-static const char *const plain_keys[] = {
-    "branch.*.merge",
-    "branch.*.rebase",
-    "branch.*.description",
-    "branch.*.vscode-merge-base",
-    "branch.*.gh-merge-base",
-    "branch.autosetupmerge",
-    "branch.autosetuprebase",
-    "remote.*.tagopt",
-    "remote.*.prune",
-    "remote.*.gh-resolved",
-    "remote.*.promisor",
-    "remote.*.partialclonefilter",
-    "submodule.*.active",
-    "submodule.*.branch",
-    "submodule.active",
-    "user.name",
-    "user.email",
-    "pull.rebase",
-    "pull.ff",
-    "push.autosetupremote",
-    "fetch.prune",
-    "rerere.enabled",
-    "merge.conflictstyle",
-    "init.defaultbranch",
-    "core.repositoryformatversion",
-    "core.filemode",
-    "core.logallrefupdates",
-    "core.ignorecase",
-    "core.symlinks",
-    "core.precomposeunicode",
-    "core.autocrlf",
-    "core.eol",
-    "core.sparsecheckout",
-    "core.sparsecheckoutcone",
-    "index.sparse",
-    "extensions.worktreeconfig",
-    "lfs.repositoryformatversion",
-    NULL,
-};
-/* What `git init` chooses. A change would break a repository that exists. */
-static const char *const initial_keys[] = {"extensions.objectformat", "extensions.refstorage",
-                                           "core.bare", NULL};
-static const char *const url_keys[] = {"remote.*.url", "remote.*.pushurl", "submodule.*.url", NULL};
-static const char *const remote_keys[] = {"branch.*.remote", "branch.*.pushremote",
-                                          "remote.pushdefault", NULL};
+#define SHOWN_MAX 200 /* of a key or a value, in a message */
 
 static bool is_same(const struct words *a, const struct words *b)
 {
@@ -86,49 +20,63 @@ static bool is_same(const struct words *a, const struct words *b)
     return true;
 }
 
-static bool has_credential(const char *key, const char *value)
+static struct merge_key *get_key(struct merger *merger, const char *name)
 {
-    AUTO_FREE char *clean = git_key_without_credential(key, value);
-    return !clean || strcmp(clean, value) != 0;
+    struct merge_key *key = table_get(&merger->by_name, span_of(name));
+    if (!key) {
+        key = *APPEND(merger->keys, merger->key_count) = NEW(struct merge_key);
+        key->name = mem_strdup(name);
+        table_put(&merger->by_name, span_of(key->name), key);
+    }
+    return key;
 }
 
-static struct key *find_key(const struct merger *merger, const char *name)
-{
-    return table_get(&merger->by_name, span_of(name));
-}
-
-/* `version` is the offset of a list in struct key. */
+/* `version` is the offset of a list in struct merge_key. */
 static bool read_version(struct merger *merger, struct span text, size_t version, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     TRY(git_config_parse(&config, text, err));
     for (size_t i = 0; i < config.count; i++) {
-        struct key *key = find_key(merger, config.of[i].key);
-        if (!key) {
-            key = *APPEND(merger->keys, merger->key_count) = NEW(struct key);
-            key->name = mem_strdup(config.of[i].key);
-            table_put(&merger->by_name, span_of(key->name), key);
-        }
+        struct merge_key *key = get_key(merger, config.of[i].key);
         WORDS_ADD((struct words *)(void *)((char *)key + version), config.of[i].value ?: "true");
+        key->lacks_value |= !config.of[i].value && version == offsetof(struct merge_key, changed);
     }
     return true;
 }
 
-static void study_host(struct merger *merger, const struct key *key)
+static void strip_credentials(const char *key, struct words *urls)
 {
+    for (size_t i = 0; i < urls->count; i++) {
+        char *clean = git_key_without_credential(key, urls->of[i]);
+        if (clean) {
+            mem_free(urls->of[i]);
+            urls->of[i] = clean;
+        }
+    }
+}
+
+/*
+ * A credential that the agent wrote into a URL is a placeholder, which is of no use outside. The
+ * URL is merged without it, or a clone would be left with no remote.
+ */
+static void study_urls(struct merger *merger, struct merge_key *key, struct git_merge *merge)
+{
+    for (size_t i = 0; i < key->changed.count; i++)
+        key->drops_credential |= !words_has(&key->given, key->changed.of[i]) &&
+                                 git_key_has_credential(key->name, key->changed.of[i]);
+    merge->drops_credential |= key->drops_credential;
+    strip_credentials(key->name, &key->given);
+    strip_credentials(key->name, &key->changed);
     for (size_t i = 0; i < key->host.count; i++) {
-        char *value = key->host.of[i];
-        AUTO_FREE char *clean = git_key_without_credential(key->name, value);
-        if (clean && git_key_matches(key->name, url_keys))
-            table_put(&merger->host_urls, span_of(clean), value);
-        if (strcmp(key->name, "http.extraheader") == 0 ||
-            (strcmp(key->name, "credential.helper") == 0 && value[0] == '!'))
-            merger->sends_secret_to_anyone = true;
+        AUTO_FREE char *clean = git_key_without_credential(key->name, key->host.of[i]);
+        /* A branch's remote is mostly a name, which is no URL. */
+        if (clean && span_ends_with(span_of(key->name), SPAN("url")))
+            table_put(&merger->host_urls, span_of(clean), key->host.of[i]);
     }
 }
 
 /* Sets the key's result, and holds it if the host changed it too. */
-static void compare(const struct merger *merger, struct key *key)
+static void compare(const struct merger *merger, struct merge_key *key)
 {
     AUTO_WORDS struct words seen = {0};
 
@@ -145,144 +93,9 @@ static void compare(const struct merger *merger, struct key *key)
     for (size_t i = 0; key->is_changed && i < key->changed.count; i++) {
         const char *value = key->changed.of[i];
         const char *own = table_get(&merger->host_urls, span_of(value));
-        WORDS_ADD(&key->result, own && git_key_matches(key->name, url_keys) ? own : value);
+        WORDS_ADD(&key->result,
+                  own && span_ends_with(span_of(key->name), SPAN("url")) ? own : value);
     }
-}
-
-/* The key's values in the merged file. */
-static const struct words *merged_values(const struct key *key)
-{
-    return key->is_changed && !key->is_held ? &key->result : &key->host;
-}
-
-static bool is_in_host_name(char c)
-{
-    return ascii_is_alnum(c) || c == '.' || c == '-' || c == '_' || c == '@';
-}
-
-static bool is_in_url(char c)
-{
-    return c > ' ' && c < 0x7f;
-}
-
-static bool is_harmless_url(const struct merger *merger, const char *url)
-{
-    static const char *const schemes[] = {"https://[[a-zA-Z0-9]*", "http://[[a-zA-Z0-9]*",
-                                          "ssh://[[a-zA-Z0-9]*", "git://[[a-zA-Z0-9]*", NULL};
-    struct span rest = span_of(url);
-
-    if (table_get(&merger->host_urls, rest))
-        return true;
-    /* A credential that the agent wrote is a placeholder, which is of no use outside. */
-    TRY(span_all(rest, is_in_url) && !has_credential("remote.url", url));
-    /* A push to a path runs that repository's hooks. Git decodes % in a file URL. */
-    if (url[0] == '/' || span_take_prefix(&rest, SPAN("file://"))) {
-        AUTO_FREE char *real = rest.ptr[0] == '/' && !strchr(url, '%')
-                                   ? writable_resolve(&merger->writable, rest.ptr)
-                                   : NULL;
-        /* Git tries PATH.git too, which an agent may have made beside a harmless PATH. */
-        AUTO_FREE char *twin = real ? mem_format("%s.git", real) : NULL;
-        return real && !writable_root_of(&merger->writable, real) &&
-               !writable_root_of(&merger->writable, twin) && !path_is_within(real, "/proc");
-    }
-    TRY(!merger->sends_secret_to_anyone);
-    if (strstr(url, "://"))
-        return git_key_matches(url, schemes);
-    /* USER@HOST:PATH. A second colon would name a helper program. */
-    span_take_while(&rest, is_in_host_name);
-    return ascii_is_alnum(url[0]) && span_take_prefix(&rest, SPAN(":")) && rest.len &&
-           rest.ptr[0] != ':' && rest.ptr[0] != '-';
-}
-
-/* Git takes a name that is no remote's for a path. */
-static bool is_harmless_remote(const struct merger *merger, const char *name)
-{
-    AUTO_FREE char *url = mem_format("remote.%s.url", name);
-    const struct key *key = find_key(merger, url);
-    return strcmp(name, ".") == 0 || (key && merged_values(key)->count) ||
-           is_harmless_url(merger, name);
-}
-
-/* Any other destination would let the next fetch overwrite the user's branches. */
-static bool is_harmless_refspec(const char *refspec)
-{
-    const char *colon = strchr(refspec, ':');
-    return !colon || fnmatch(":refs/remotes/*", colon, 0) == 0;
-}
-
-/* A submodule's repository lies in TOP/.git/modules, and names a directory in TOP. */
-static bool is_submodule_tree(const struct merger *merger, const char *value)
-{
-    const char *inside = strstr(merger->path, "/.git/");
-    TRY(merger->is_new && inside && strstr(inside, "/modules/"));
-    AUTO_FREE char *top = span_dup(span_make(merger->path, (size_t)(inside - merger->path)));
-    AUTO_FREE char *place = path_parent(merger->path);
-
-    /* By spelling, since in a private copy the directory is not on the host yet. */
-    while (strncmp(value, "../", strlen("../")) == 0) {
-        AUTO_FREE char *below = place;
-        place = path_parent(below);
-        value += strlen("../");
-    }
-    AUTO_FREE char *tree = mem_format("%s/%s/", place, value);
-    AUTO_TEXTS struct texts links = {0};
-    mem_free(writable_trace(tree, &links));
-    return value[0] && value[0] != '/' && !links.count && path_is_within(tree, top) &&
-           !strstr(tree, "/../") && !strstr(tree, "/./") && !strstr(tree + strlen(top), "/.git/");
-}
-
-static bool is_harmless_value(const struct merger *merger, const char *key, const char *value)
-{
-    if (git_key_matches(key, url_keys))
-        return is_harmless_url(merger, value);
-    if (git_key_matches(key, remote_keys))
-        return is_harmless_remote(merger, value);
-    if (fnmatch("remote.*.fetch", key, 0) == 0)
-        return is_harmless_refspec(value);
-    if (strcmp(key, "core.worktree") == 0)
-        return is_submodule_tree(merger, value);
-    return git_key_matches(key, plain_keys) ||
-           (merger->is_new && git_key_matches(key, initial_keys));
-}
-
-/* Whether a URL with a credential in it is still in the file after the agent's changes. */
-static bool survives(const struct merger *merger, const char *url)
-{
-    for (size_t i = 0; i < merger->key_count; i++) {
-        const struct key *key = merger->keys[i];
-        if (words_has(merged_values(key), url))
-            return true;
-    }
-    return false;
-}
-
-static bool is_harmless(const struct merger *merger, const struct key *key)
-{
-    for (size_t i = 0; i < key->changed.count; i++)
-        TRY(words_has(&key->given, key->changed.of[i]) ||
-            is_harmless_value(merger, key->name, key->changed.of[i]));
-    for (size_t i = 0; i < key->host.count; i++)
-        TRY(!has_credential(key->name, key->host.of[i]) || survives(merger, key->host.of[i]));
-    /* Taking away a setting, such as a hooks path, can make another program run. */
-    return git_key_matches(key->name, plain_keys) || git_key_matches(key->name, url_keys) ||
-           git_key_matches(key->name, remote_keys) || merger->is_new ||
-           fnmatch("remote.*.fetch", key->name, 0) == 0;
-}
-
-/* Half a remote, or half a branch's upstream, is of no use. */
-static bool lacks_its_base(const struct merger *merger, const struct key *key)
-{
-    const char *dot = strrchr(key->name, '.');
-    TRY(dot);
-    bool is_branch = fnmatch("branch.*", key->name, 0) == 0;
-    AUTO_FREE char *name =
-        mem_format("%.*s.%s", (int)(dot - key->name), key->name, is_branch ? "remote" : "url");
-    const struct key *base = find_key(merger, name);
-    /* Git takes the name of a remote that has no URL for a path. */
-    if (fnmatch("remote.*.*", key->name, 0) == 0 && key->changed.count &&
-        !(base && merged_values(base)->count))
-        return true;
-    return base && base->is_held;
 }
 
 /* Holding one key can be a reason to hold another, so this goes on until nothing changes. */
@@ -291,9 +104,8 @@ static void choose_held(const struct merger *merger)
     for (bool is_settled = false; !is_settled;) {
         is_settled = true;
         for (size_t i = 0; i < merger->key_count; i++) {
-            struct key *key = merger->keys[i];
-            if (key->is_changed && !key->is_held &&
-                (!is_harmless(merger, key) || lacks_its_base(merger, key))) {
+            struct merge_key *key = merger->keys[i];
+            if (key->is_changed && !key->is_held && !allowlist_accepts(merger, key)) {
                 key->is_held = true;
                 is_settled = false;
             }
@@ -302,12 +114,12 @@ static void choose_held(const struct merger *merger)
 }
 
 /* Values with a credential must stay out of argv, so they go to `appended`. */
-static bool edit_key(const char *file, const struct key *key, struct git_config *appended,
+static bool edit_key(const char *file, const struct merge_key *key, struct git_config *appended,
                      struct error *err)
 {
     bool is_secret = false;
     for (size_t i = 0; i < key->result.count; i++)
-        is_secret |= has_credential(key->name, key->result.of[i]);
+        is_secret |= git_key_has_credential(key->name, key->result.of[i]);
     if (key->host.count && (is_secret || !key->result.count))
         TRY(GIT_RUN(NULL, NULL, err, "config", "--file", file, "--unset-all", "--", key->name));
     for (size_t i = 0; i < key->result.count; i++) {
@@ -328,7 +140,7 @@ static bool edit_file(const struct merger *merger, const char *file, bool held, 
 
     TRY(file_replace_unsynced(file, text, 0600, err));
     for (size_t i = 0; i < merger->key_count; i++) {
-        const struct key *key = merger->keys[i];
+        const struct merge_key *key = merger->keys[i];
         if (key->is_changed && key->is_held == held)
             TRY(edit_key(file, key, &appended, err));
     }
@@ -354,28 +166,57 @@ static bool write_results(const struct merger *merger, struct git_merge *merge, 
     return is_done;
 }
 
-static void report(const struct merger *merger, const struct key *key, struct git_merge *merge)
+static void add_shown(struct buf *line, const char *text)
 {
+    text_add_escaped(line, span_head(span_of(text), SHOWN_MAX));
+    buf_add_text(line, strlen(text) > SHOWN_MAX ? "..." : "");
+}
+
+static char *describe(const char *key, const char *verb, const char *value, const char *remark)
+{
+    AUTO_BUF struct buf line = {0};
+    add_shown(&line, key);
+    buf_add_text(&line, verb);
+    add_shown(&line, value);
+    buf_add_text(&line, remark);
+    return span_dup(buf_span(&line));
+}
+
+/* Whether the remote's URL stays under no other name. */
+static bool is_lost_url(const struct merger *merger, const struct merge_key *key)
+{
+    for (size_t i = 0; i < merger->key_count; i++)
+        TRY(!words_has(merge_key_values(merger->keys[i]), key->host.of[0]));
+    return true;
+}
+
+static void report(const struct merger *merger, const struct merge_key *key,
+                   struct git_merge *merge)
+{
+    const char *remark = key->drops_credential ? " (without its credential)" : "";
+
     if (key->is_held)
         WORDS_ADD(&merge->held_keys, key->name);
-    else if (!key->is_changed ||
-             !(git_key_matches(key->name, url_keys) || git_key_matches(key->name, remote_keys)))
+    if (key->is_held || !key->is_changed)
         return;
-    for (size_t i = 0; !key->is_held && i < key->changed.count; i++) {
-        const char *url = key->changed.of[i];
-        if (!strchr(url, ':') || table_get(&merger->host_urls, span_of(url)))
-            continue;
-        char *line = mem_format("%s to %s", key->name, url);
-        for (char *c = line; *c; c++)
-            *c = is_in_url(*c) ? *c : ' ';
-        words_take(&merge->new_urls, line);
+    if (!key->changed.count) {
+        words_take(&merge->merged_keys, describe(key->name, " is removed", "", ""));
+        if (!allowlist_is_routine(merger, key->name, "") &&
+            (!allowlist_takes_url(key->name) || is_lost_url(merger, key)))
+            words_take(&merge->new_urls, describe(key->name, " to nothing", "", ""));
+    }
+    for (size_t i = 0; i < key->changed.count; i++) {
+        const char *value = key->changed.of[i];
+        words_take(&merge->merged_keys, describe(key->name, " = ", value, remark));
+        if (!words_has(&key->given, value) && !allowlist_is_routine(merger, key->name, value))
+            words_take(&merge->new_urls, describe(key->name, " to ", value, remark));
     }
 }
 
 static void merger_free(struct merger *merger)
 {
     for (size_t i = 0; i < merger->key_count; i++) {
-        struct key *key = merger->keys[i];
+        struct merge_key *key = merger->keys[i];
         words_free(&key->given);
         words_free(&key->changed);
         words_free(&key->host);
@@ -387,12 +228,14 @@ static void merger_free(struct merger *merger)
     table_free(&merger->by_name, NULL);
     table_free(&merger->host_urls, NULL);
     texts_free(&merger->writable);
+    git_config_free(&merger->rewrites);
+    words_free(&merger->known_servers);
 }
 
 bool git_config_merge(struct git_merge *merge, const char *path, struct span given,
                       struct span changed, struct span host, struct error *err)
 {
-    AUTO(merger_free) struct merger merger = {.path = path, .is_new = !host.len};
+    AUTO(merger_free) struct merger merger = {.path = path, .worktree = merge->worktree};
     size_t edits = 0;
 
     if (span_equal(given, changed)) {
@@ -400,17 +243,14 @@ bool git_config_merge(struct git_merge *merge, const char *path, struct span giv
         buf_add(&merge->proposed, host);
         return true;
     }
-    TRY(read_version(&merger, changed, offsetof(struct key, changed), err) &&
-        read_version(&merger, given, offsetof(struct key, given), err) &&
-        read_version(&merger, host, offsetof(struct key, host), err) &&
-        writable_list(&merger.writable, err));
-    /* A private copy's workspace is on no list until it is applied. */
-    const char *inside = strstr(path, "/.git/");
-    if (inside)
-        texts_add_once(&merger.writable, span_make(path, (size_t)(inside - path)));
-
-    for (size_t i = 0; i < merger.key_count; i++)
-        study_host(&merger, merger.keys[i]);
+    TRY(read_version(&merger, changed, offsetof(struct merge_key, changed), err) &&
+        read_version(&merger, given, offsetof(struct merge_key, given), err) &&
+        read_version(&merger, host, offsetof(struct merge_key, host), err) &&
+        allowlist_prepare(&merger, host, err));
+    for (size_t i = 0; i < merger.key_count; i++) {
+        if (allowlist_takes_url(merger.keys[i]->name))
+            study_urls(&merger, merger.keys[i], merge);
+    }
     for (size_t i = 0; i < merger.key_count; i++) {
         compare(&merger, merger.keys[i]);
         edits += merger.keys[i]->is_changed ? MAX(merger.keys[i]->result.count, 1) : 0;
@@ -429,5 +269,6 @@ void git_merge_free(struct git_merge *merge)
     buf_free(&merge->merged);
     buf_free(&merge->proposed);
     words_free(&merge->held_keys);
+    words_free(&merge->merged_keys);
     words_free(&merge->new_urls);
 }

@@ -136,6 +136,16 @@ def test_p1_a_shown_config_file_loses_its_credentials(box, settings):
     assert "home@example.test" in shown and "made-up" not in shown
 
 
+def test_p1_a_shown_included_file_loses_its_credentials(box, settings):
+    settings('[include]\npath = dot/always\n[includeIf "gitdir:~/other/"]\npath = dot/other\n')
+    box.host("git", "config", "include.path", "~/dot/local")
+    for name in ("always", "other", "local", "nested"):
+        box.write(f"~/dot/{name}", f"[http]\nextraHeader = made-up\n[user]\nname = {name}\n" +
+                  "[include]\npath = nested\n" * (name == "other"))
+    shown = box.sh("cat ~/dot/*", flags=["--read", box.home / "dot"]).stdout
+    assert shown.count("name = ") == 4 and "made-up" not in shown
+
+
 def test_settings_that_need_the_host_are_left_out(box, settings):
     settings('[commit]\ngpgSign = true\n[core]\neditor = code --wait\n[alias]\nst = status\n'
              '[url "git@example.test:"]\ninsteadOf = https://example.test/\n')

@@ -38,15 +38,14 @@ def repository(box, tmp_path):
     return path
 
 
-def clone_and_push(newcomer, flags, url):
+def clone_and_push(newcomer, flags, url, said=""):
     script = f"""
-        cd /tmp  # in the workspace, a remote's URL with a token in it would be held
         git clone --quiet "{url}" clone 2>&1
         cd clone
         git commit --quiet --allow-empty --message 'From inside'
         git push --quiet origin HEAD:main
     """
-    newcomer.output(flags, "sh", "-ec", script)
+    assert newcomer.run(flags, "sh", "-ec", script).stderr == said
 
 
 def latest_commit(box, repository):
@@ -55,7 +54,11 @@ def latest_commit(box, repository):
 
 def test_d2_git_clones_and_pushes(box, newcomer, origin, repository, tmp_path):
     origin.answer(git_backend(tmp_path, basic("agent", SECRET)))
-    clone_and_push(newcomer, WITH_KEY, f"https://agent:$API_KEY@{API}/team/repo.git")
+    url = f"https://{API}/team/repo.git"
+    clone_and_push(newcomer, WITH_KEY, url.replace("//", "//agent:$API_KEY@"),
+                   f"postern: the agent set remote.origin.url to {url} (without its credential) "
+                   "in clone/.git/config\n")
+    assert box.host("git", "-C", "clone", "remote", "get-url", "origin").stdout == url + "\n"
     assert latest_commit(box, repository) == "Agent: From inside\n"
 
 

@@ -4,11 +4,15 @@
 #include <stdlib.h>
 
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git_keys.h"
 #include "tests/unit/unit.h"
 
 #define CONFIG "/nowhere/project/.git/config"
 #define ORIGIN "[remote \"origin\"]\n\turl = https://example.test/a\n"
 #define SECRET_ORIGIN "[remote \"origin\"]\n\turl = https://me:SECRET@example.test/a\n"
+#define TRACKING "[branch \"x\"]\n\tremote = origin\n\tmerge = refs/heads/x\n"
+#define UP "[remote \"up\"]\n\turl = https://up.test/a\n"
+#define TAGS "\tfetch = +refs/tags/*:refs/tags/*\n"
 #define HEADER "[http \"https://example.test/\"]\n\textraheader = AUTHORIZATION: basic SECRET\n"
 
 static struct error err;
@@ -44,17 +48,24 @@ TEST(p1_credentials_are_removed_in_every_spelling)
         {"[remote \"origin\"]\nurl=https://me:SEC\\\nRET@example.test/a\n", ORIGIN},
         {"# url = https://SECRET@example.test/\n" ORIGIN, ORIGIN},
         {HEADER ORIGIN, ORIGIN},
+        {"[remote \"origin\"]\nurl=https://me:SEC/RET@example.test/a\n", ORIGIN},
+        {"[remote \"origin\"]\nurl=https://example.test/a?code=SECRET\n", ORIGIN},
+        {ORIGIN "; key = SECRET\n", ORIGIN},
+        {ORIGIN "# was 3f9a1c7e2b40\n", ORIGIN},
+        {"[filter \"a\"]\nclean = openssl enc -pass pass:x\n", "[filter \"a\"]\n\tclean = false\n"},
+        {"[merge \"a\"]\ndriver = x 9f86d081884c7d659a2feaa0\n",
+         "[merge \"a\"]\n\tdriver = false\n"},
         {"[url \"https://SECRET@example.test/\"]\ninsteadOf = x:\n", ""},
         {"[credential]\nhelper = \"!f() { echo SECRET; }; f\"\n", ""},
         {"[github]\ntoken = SECRET\n[sendemail]\nsmtpPass = SECRET\n", ""},
         {"[alias]\nx = !curl -H 'Authorization: SECRET'\npass = log\n", "[alias]\n\tpass = log\n"},
         {"[filter \"a\"]\nclean = x --token=SECRET123\n", "[filter \"a\"]\n\tclean = false\n"},
         {"[filter \"a\"]\nclean = sed s/password=.*/password=REDACTED/\n",
-         "[filter \"a\"]\n\tclean = \"sed s/password=.*/password=REDACTED/\"\n"},
+         "[filter \"a\"]\nclean = sed s/password=.*/password=REDACTED/\n"},
         {"[http]\nproxy = me:SECRET@proxy.test:80\n", "[http]\n\tproxy = proxy.test:80\n"},
         {"[a]\nurl = ssh://git:SECRET@b.test/c\n", "[a]\n\turl = ssh://git@b.test/c\n"},
         {"[branch \"token\"]\nmerge = refs/heads/ghs_x\n",
-         "[branch \"token\"]\n\tmerge = refs/heads/ghs_x\n"},
+         "[branch \"token\"]\nmerge = refs/heads/ghs_x\n"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_FREE char *copy = sanitized(cases[i][0]);
@@ -153,7 +164,6 @@ TEST(the_parser_agrees_with_git_on_random_files)
 
 TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
 {
-#define TRACKING "[branch \"x\"]\n\tremote = origin\n\tmerge = refs/heads/x\n"
     AUTO_GIT_MERGE struct git_merge merge = {0};
     merge_at(&merge, CONFIG, "# mine\n" SECRET_ORIGIN HEADER, ORIGIN TRACKING);
     assert_span(buf_span(&merge.merged), "# mine\n" SECRET_ORIGIN HEADER TRACKING);
@@ -199,7 +209,34 @@ TEST(p7_all_else_is_held_and_leaves_the_hosts_file_alone)
         {ORIGIN, ORIGIN "[remote \"b\"]\nurl = ssh://-oProxyCommand=x/\n"},
         {ORIGIN, ORIGIN "[remote \"b\"]\nurl = ./planted\n"},
         {ORIGIN, ORIGIN "[remote \"b\"]\nurl = /nowhere/project/planted\n"},
-        {ORIGIN, ORIGIN "[remote \"b\"]\nurl = https://me:placeholder@b.test/\n"},
+        {ORIGIN, ORIGIN "[core]\nfilemode = banana\n"},
+        {ORIGIN, ORIGIN "[core]\nsymlinks = false\n"},
+        {ORIGIN, ORIGIN "[core]\nlogAllRefUpdates = false\n"},
+        {ORIGIN, ORIGIN "[core]\nrepositoryFormatVersion = 2\n"},
+        {"[core]\nrepositoryFormatVersion = 1\n", "[core]\nrepositoryFormatVersion = 0\n"},
+        {"[core]\nrepositoryFormatVersion = 1\n", ""},
+        {"", "[extensions]\nobjectFormat = sha256\n"},
+        {"[extensions]\nworktreeConfig = true\n", "[extensions]\nworktreeConfig = false\n"},
+        {"[extensions]\nworktreeConfig = true\n", ""},
+        {"[core]\nbare = true\n", "[extensions]\nworktreeConfig = true\n"},
+        {"[core]\nworktree = ../x\n", "[core]\nworktree = ../x\n[extensions]\nworktreeConfig\n"},
+        {"[core]\nworktree = ../x\n", ""},
+        {ORIGIN, ORIGIN "[merge]\nconflictStyle = x\n"},
+        {ORIGIN, ORIGIN "[user]\nname =\n"},
+        {ORIGIN, ORIGIN "[user]\nname\n"},
+        {ORIGIN, ORIGIN "[submodule]\nactive = :(x)\n"},
+        {ORIGIN, ORIGIN "[branch \"x\"]\ndescription = \033[2J\n"},
+        {ORIGIN, ORIGIN "partialCloneFilter = sparse:path=/x\n"},
+        {ORIGIN, ORIGIN "mirror = true\n"},
+        {ORIGIN, ORIGIN "fetch = refs/heads/*:refs/remotes/origin/a\n"},
+        {ORIGIN, ORIGIN "fetch = a:refs/remotes/../heads/a\n"},
+        {ORIGIN, ORIGIN "fetch = refs/*:refs/remotes/*\n"},
+        {UP ORIGIN, UP ORIGIN "fetch = a:refs/remotes/up/a\n"},
+        {ORIGIN "pushurl = DISABLED\n", ORIGIN},
+        {ORIGIN "promisor = true\n", ORIGIN},
+        {ORIGIN TRACKING, TRACKING},
+        {ORIGIN TAGS, ORIGIN TAGS "prune = true\n"},
+        {ORIGIN TAGS, "[remote \"origin\"]\nurl = https://b.test/\n" TAGS},
         {ORIGIN, ORIGIN "[remote \"planted\"]\npromisor = true\n"},
         {ORIGIN, ORIGIN "[branch \"x\"]\npushRemote = planted\n"},
         {ORIGIN, ORIGIN "[submodule \"s\"]\nupdate = !x\n"},
@@ -211,7 +248,8 @@ TEST(p7_all_else_is_held_and_leaves_the_hosts_file_alone)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_GIT_MERGE struct git_merge merge = {0};
         merge_at(&merge, CONFIG, cases[i][0], cases[i][1]);
-        assert_span(buf_span(&merge.merged), cases[i][0]);
+        if (!span_equal(buf_span(&merge.merged), span_of(cases[i][0])))
+            fail_msg("this was merged: %s", cases[i][1]);
         assert_int_not_equal(merge.held_keys.count, 0);
         assert_string_not_equal(buf_text(&merge.proposed), cases[i][0]);
     }
@@ -246,9 +284,9 @@ TEST(p7_a_new_submodule_may_name_only_a_directory_of_its_project)
 {
     static const char *const trees[] = {"../../../lib",    "../../../../home", "/etc",
                                         "../../hooks",     "../../../a/../..", "../../../.git",
-                                        "../../../a/.git", "../../../"};
+                                        "../../../a/.git", "../../../",        "../../../docs"};
     for (size_t i = 0; i < COUNT_OF(trees); i++) {
-        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_GIT_MERGE struct git_merge merge = {.worktree = "/nowhere/project/lib"};
         AUTO_FREE char *text = mem_format("[core]\nbare = false\nworktree = %s\n", trees[i]);
         merge_at(&merge, "/nowhere/project/.git/modules/lib/config", "", text);
         assert_int_equal(merge.held_keys.count, i > 0);
@@ -263,20 +301,186 @@ TEST(too_many_changes_are_refused)
         buf_printf(&text, "[branch \"%d\"]\nrebase = true\n", i);
     assert_false(git_config_merge(&merge, CONFIG, SPAN(""), buf_span(&text), SPAN(""), &err));
     assert_non_null(strstr(err.text, "too many"));
+
+    /* Each value of one key counts, and what stays as it was does not. */
+    AUTO_BUF struct buf values = {0};
+    for (int i = 0; i <= GIT_MERGE_KEYS_MAX; i++)
+        buf_printf(&values, "[submodule]\nactive = a%d\n", i);
+    assert_false(git_config_merge(&merge, CONFIG, SPAN(""), buf_span(&values), SPAN(""), &err));
+    AUTO_FREE char *more = mem_format("%s[pull]\n\tff = only\n", buf_text(&text));
+    merge_at(&merge, CONFIG, buf_text(&text), more);
+    assert_span(buf_span(&merge.merged), more);
 }
 
 TEST(p7_only_a_new_setting_that_runs_a_program_counts)
 {
-    static const char *const programs[] = {
-        "[core]\nfsMonitor = x",    "[core]\nsshCommand = x",     "[filter \"a\"]\nclean = x",
-        "[include]\npath = x",      "[alias]\nst = !x",           "[remote \"a\"]\nurl = ext::x",
-        "[credential]\nhelper = x", "[gpg \"ssh\"]\nprogram = x", "[pager]\nlog = x"};
+    static const char *const programs[] = {"[core]\nfsMonitor = x",
+                                           "[core]\nsshCommand = x",
+                                           "[filter \"a\"]\nclean = x",
+                                           "[include]\npath = x",
+                                           "[alias]\nst = !x",
+                                           "[remote \"a\"]\nurl = ext::x",
+                                           "[credential]\nhelper = x",
+                                           "[gpg \"ssh\"]\nprogram = x",
+                                           "[pager]\nlog = x",
+                                           "[branch \"a\"]\nmergeOptions = -s /x",
+                                           "[rebase]\ninstructionFormat = %s%nexec x"};
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         AUTO_FREE char *more = mem_format(ORIGIN "[core]\nfsmonitor = true\n%s", programs[i]);
         assert_true(git_config_adds_program(SPAN(ORIGIN), span_of(more), NULL));
         assert_false(git_config_adds_program(span_of(programs[i]), span_of(more), NULL));
     }
     assert_true(git_config_adds_program(SPAN(""), SPAN("[broken"), NULL));
+}
+
+TEST(p1_a_setting_that_may_be_a_credential_is_left_out)
+{
+    static const char *const cases[][2] = {
+        {"alias.a", "!curl -u me:x https://h.test"},
+        {"alias.a", "!curl -H \"X-Api-Key: x\" h"},
+        {"alias.a", "!OPENAI_API_KEY=x aicommit"},
+        {"alias.a", "!sh -c 'tool --password x'"},
+        {"alias.a", "!curl 'https://h.test/?a=1&api_key=x'"},
+        {"alias.a", "!curl https://h.test/services/T1/q8Zr2LmA0x"},
+        {"core.sshcommand", "sshpass -p x ssh"},
+        {"openai.key", "x"},
+        {"github.pat", "x"},
+        {"jira.pwd", "x"},
+        {"tool.id", "3f9a1c7e-2b40"},
+        {"tool.id", "qZrLmAxPwKdT"},
+        {"tool.pin", "123456"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_FREE char *clean = git_key_without_credential(cases[i][0], cases[i][1]);
+        if (clean)
+            fail_msg("this is kept: %s", clean);
+    }
+}
+
+TEST(p8_everyday_settings_are_kept)
+{
+    static const char *const cases[][2] = {
+        {"user.name", "Bearer McDonald-DeVries"},
+        {"user.email", "12345678+a1b2c3d4@users.example.test"},
+        {"user.signingkey", "3AA5C34371567BD2"},
+        {"trailer.sign.key", "Signed-off-by: "},
+        {"alias.lg", "log --pretty=format:'%C(#ff8800)%h%Creset %Cgreen%ad' --author=me"},
+        {"alias.up", "!git push -u origin HEAD:main && git branch --sort=-committerdate"},
+        {"alias.pr", "!curl -H \"X-Api-Key: $KEY\" --user \"me:$(pass show x)\" h"},
+        {"filter.a.clean",
+         "\"/nix/store/9krlzvny65gdc8s7kpb6lkx8cd02c25b-x/bin/python3\" -m nbstripout"},
+        {"filter.a.clean", "\"git-crypt\" clean --key-name=team2024"},
+        {"filter.a.clean", "openssl enc -aes-256-cbc -pbkdf2 -pass file:keys/a1"},
+        {"filter.a.clean", "gpg -e -r 3AA5C34371567BD23AA5C34371567BD2"},
+        {"filter.a.clean", "sed -e 's/API_KEY=.*/API_KEY=xxx/' | grep -v password: %f"},
+        {"filter.a.clean", "docker run -u 1000:1000 -i tool"},
+        {"merge.a.driver", "npx npm-merge-driver merge %A %O %B %P"},
+        {"remote.origin.url", "https://gist.example.test:8443/9f86d081884c7d659a2feaa0@x.git"},
+        {"branch.a.merge", "refs/heads/fix/3f9a1c7e2b40"},
+        {"include.path", "../3f9a1c7e2b40"},
+        {"gitflow.prefix.feature", "feature/"},
+        {"hooks.allownonascii", "true"},
+        {"http.postbuffer", "524288000"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        if (git_key_has_credential(cases[i][0], cases[i][1]))
+            fail_msg("this is lost: %s", cases[i][1]);
+    }
+}
+
+TEST(a_url_is_merged_without_the_agents_placeholder)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, "", SECRET_ORIGIN TRACKING);
+    assert_span(buf_span(&merge.merged), ORIGIN TRACKING);
+    assert_true(merge.drops_credential && !merge.held_keys.count);
+    assert_string_equal(merge.new_urls.of[0],
+                        "remote.origin.url to https://example.test/a (without its credential)");
+}
+
+TEST(p7_config_worktree_does_not_make_a_repository_new)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {.worktree = "/nowhere/project/lib"};
+    merge_at(&merge, "/nowhere/project/.git/modules/lib/config.worktree", "",
+             "[core]\nbare = false\nworktree = ../../../lib\nsparseCheckout = true\n");
+    assert_span(buf_span(&merge.merged), "[core]\n\tsparsecheckout = true\n");
+}
+
+TEST(p1_a_new_server_is_held_if_the_users_settings_would_send_it_a_token)
+{
+    static const struct {
+        const char *key, *value, *url;
+        bool is_held;
+    } cases[] = {
+        {"http.extraHeader", "x", "https://b.test/a", true},
+        {"http.extraHeader", "x", "http://example.test/a", true},
+        {"http.extraHeader", "x", "https://example.test/fork", false},
+        {"http.extraHeader", "x", "git@b.test:a", false},
+        {"http.https://example.test.extraHeader", "x", "https://b.test/a", false},
+        {"credential.helper", "/home/me/token.sh", "https://b.test/a", true},
+        {"credential.helper", "store; echo password=x", "https://b.test/a", true},
+        {"credential.helper", "cache --timeout 60", "https://b.test/a", false},
+        {"credential.helper", "!/usr/bin/gh auth git-credential", "https://b.test/a", false},
+        {"core.askPass", "/home/me/token.sh", "https://b.test/a", true},
+        {"url.https://x@a.test.insteadOf", "https://a.test", "https://a.test.b.test/a", true},
+        {"url.https://x@a.test.insteadOf", "https://a.test", "https://a.test/a", false},
+        {"url./usr/.insteadOf", "my:", "my:../nowhere/project/planted", true},
+    };
+    setenv("GIT_CONFIG_COUNT", "1", true);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_FREE char *changed = mem_format(ORIGIN "[remote \"b\"]\nurl = %s\n", cases[i].url);
+        setenv("GIT_CONFIG_KEY_0", cases[i].key, true);
+        setenv("GIT_CONFIG_VALUE_0", cases[i].value, true);
+        merge_at(&merge, CONFIG, ORIGIN, changed);
+        if (merge.held_keys.count != cases[i].is_held)
+            fail_msg("wrong for %s with %s = %s", cases[i].url, cases[i].key, cases[i].value);
+    }
+    unsetenv("GIT_CONFIG_COUNT");
+}
+
+TEST(every_merged_key_is_named_and_the_unusual_ones_are_announced)
+{
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, ORIGIN UP,
+             ORIGIN "[user]\nemail = b\n[remote \"b\"]\nurl = /usr\n[branch \"\033\"]\nrebase\n");
+    assert_int_equal(merge.merged_keys.count, 4);
+    assert_string_equal(merge.merged_keys.of[0], "user.email = b");
+    assert_null(strchr(merge.merged_keys.of[2], '\033'));
+    assert_string_equal(merge.merged_keys.of[3], "remote.up.url is removed");
+    assert_int_equal(merge.new_urls.count, 3);
+    assert_string_equal(merge.new_urls.of[1], "remote.b.url to /usr");
+}
+
+TEST(p7_an_alias_counts_only_if_it_can_run_a_program)
+{
+    static const char *const plain[] = {"status", "status -sb", "log --format='%h %s' --graph",
+                                        "rebase -i --autosquash", "pull --rebase"};
+    static const char *const others[] = {"!x",
+                                         "-c core.pager=x log",
+                                         "--exec-path=. status",
+                                         "rebase -x y",
+                                         "rebase -ix y",
+                                         "fetch --upload-pack=x",
+                                         "fetch ./planted",
+                                         "bisect run x",
+                                         "config core.pager x",
+                                         "submodule foreach x",
+                                         "grep -Ox y",
+                                         "log --output=x",
+                                         "log --o''ut\\put=x",
+                                         "merge -s /x",
+                                         "other",
+                                         "status/x",
+                                         ""};
+    for (size_t i = 0; i < COUNT_OF(plain); i++)
+        assert_false(git_key_runs_program("alias.cmd", plain[i]));
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert_true(git_key_runs_program("alias.a", others[i]));
+
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    merge_at(&merge, CONFIG, ORIGIN, ORIGIN "[alias]\nst = status\n");
+    assert_span(buf_span(&merge.merged), ORIGIN);
 }
 
 int main(void)
@@ -297,7 +501,16 @@ int main(void)
         cmocka_unit_test(p7_a_new_submodule_may_name_only_a_directory_of_its_project),
         cmocka_unit_test(too_many_changes_are_refused),
         cmocka_unit_test(p7_only_a_new_setting_that_runs_a_program_counts),
+        cmocka_unit_test(p1_a_setting_that_may_be_a_credential_is_left_out),
+        cmocka_unit_test(p8_everyday_settings_are_kept),
+        cmocka_unit_test(a_url_is_merged_without_the_agents_placeholder),
+        cmocka_unit_test(p7_config_worktree_does_not_make_a_repository_new),
+        cmocka_unit_test(p1_a_new_server_is_held_if_the_users_settings_would_send_it_a_token),
+        cmocka_unit_test(every_merged_key_is_named_and_the_unusual_ones_are_announced),
+        cmocka_unit_test(p7_an_alias_counts_only_if_it_can_run_a_program),
     };
+    setenv("GIT_CONFIG_GLOBAL", "/dev/null", true);
+    setenv("GIT_CONFIG_NOSYSTEM", "1", true);
     setenv("POSTERN_STATE", "/nowhere/state", true);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
