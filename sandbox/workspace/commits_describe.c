@@ -267,9 +267,9 @@ void merge_describe_config(struct commits *commits, const struct worktree *workt
     const struct git_merge *merge = &worktree->configs[file];
     const char *name = git_file_names[file];
 
-    if (git_dir->fate != FATE_CREATED && worktree->has_merged[file])
-        commits_say(commits, git_dir, "%s: harmless settings are merged", name);
-    for (size_t i = 0; i < merge->new_urls.count; i++)
+    for (size_t i = 0; git_dir->fate != FATE_CREATED && i < merge->merged_keys.count; i++)
+        commits_say(commits, git_dir, "%s: %s", name, merge->merged_keys.of[i]);
+    for (size_t i = 0; git_dir->fate == FATE_CREATED && i < merge->new_urls.count; i++)
         commits_say(commits, git_dir, "%s: the agent set %s", name, merge->new_urls.of[i]);
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }

@@ -80,7 +80,6 @@ struct worktree {
     struct words hidden;   /* the hidden files that the agent added to the index */
     char *waiting;         /* the ref under which the agent's detached HEAD waits */
     struct git_merge configs[GIT_FILE_COUNT];
-    bool has_merged[GIT_FILE_COUNT];    /* harmless settings come back */
     struct buf settled[GIT_FILE_COUNT]; /* the index and the config files, less what still needs
                                            --guarded */
 };

@@ -201,7 +201,6 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
     merge->worktree = git_dir->top;
     TRY(git_config_merge(merge, path, buf_span(&worktree->base->files[file]), changed,
                          buf_span(host), err));
-    worktree->has_merged[file] = !span_equal(buf_span(&merge->merged), buf_span(host));
     struct buf *result = commits->options.takes_guarded ? &merge->proposed : &merge->merged;
     if (!span_equal(buf_span(result), buf_span(host))) {
         add_step(commits, git_dir, STEP_CONFIG, name, text_or_null(host), text_or_null(result));

@@ -480,6 +480,7 @@ def test_p1_settings_merge_and_keep_the_users_token(project):
                   "echo 'touch ran' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit")
     shown = project.workspace("diff")
     assert "core.fsmonitor = touch ran" in shown and "made-up-token" not in shown
+    assert "config: pull.rebase = true" in shown
     project.workspace("apply")
     project.user("put c 1; git status; git config pull.rebase; [ ! -e ran ]")
     project.workspace("apply", "--guarded")
