@@ -4,6 +4,7 @@
  */
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "policy/writable.h"
 #include "sandbox/path.h"
@@ -78,12 +79,12 @@ static struct span subsection_of(const char *key)
     return rest;
 }
 
-/* "SCHEME://HOST" of a URL, or all of any other text. */
+/* "SCHEME://HOST" of a URL, or "USER@HOST" of one in scp's form. */
 static struct span server_of(const char *url)
 {
     const char *host = strstr(url, "://");
-    return host ? span_make(url, (size_t)(strchrnul(host + strlen("://"), '/') - url))
-                : span_of(url);
+    const char *end = host ? strchrnul(host + strlen("://"), '/') : strchrnul(url, ':');
+    return span_make(url, (size_t)(end - url));
 }
 
 static bool is_in_host_name(char c)
@@ -114,12 +115,12 @@ static bool is_harmless_destination(const struct merger *merger, const char *url
     TRY(span_all(rest, is_in_url));
     if (url[0] == '/' || span_take_prefix(&rest, SPAN("file://")))
         return is_harmless_path(merger, rest.ptr);
-    if (git_key_matches(url, GIT_LIST("https://[[a-zA-Z0-9]*", "http://[[a-zA-Z0-9]*"))) {
-        AUTO_FREE char *server = span_dup(server_of(url));
-        return !merger->sends_secret_to_anyone || words_has(&merger->known_servers, server);
-    }
+    /* Over SSH too, since such a server tells git-lfs which HTTP server to ask. */
+    AUTO_FREE char *server = span_dup(server_of(url));
+    TRY(!merger->sends_secret_to_anyone || words_has(&merger->known_servers, server));
     if (strstr(url, "://"))
-        return git_key_matches(url, GIT_LIST("ssh://[[a-zA-Z0-9]*", "git://[[a-zA-Z0-9]*"));
+        return git_key_matches(url, GIT_LIST("https://[[a-zA-Z0-9]*", "http://[[a-zA-Z0-9]*",
+                                             "ssh://[[a-zA-Z0-9]*", "git://[[a-zA-Z0-9]*"));
     /* USER@HOST:PATH. A second colon would name a helper program. */
     span_take_while(&rest, is_in_host_name);
     return ascii_is_alnum(url[0]) && span_take_prefix(&rest, SPAN(":")) && rest.len &&
@@ -508,8 +509,16 @@ static void study_setting(struct merger *merger, const char *key, const char *va
     AUTO_FREE char *url = named || allowlist_takes_url(key)
                               ? git_key_without_credential("remote.url", named ?: value)
                               : NULL;
-    if (url)
+    if (url && strchr(url, ':'))
         words_take(&merger->known_servers, span_dup(server_of(url)));
+}
+
+/* In a live workspace a new repository is on the host already, but with the agent's config. */
+static bool exists_without_config(const char *git_dir, const char *config)
+{
+    AUTO_FREE char *head = path_join(git_dir, "HEAD");
+    struct stat status;
+    return lstat(head, &status) == 0 && (lstat(config, &status) < 0 || !status.st_size);
 }
 
 bool allowlist_prepare(struct merger *merger, struct span host, struct error *err)
@@ -522,7 +531,7 @@ bool allowlist_prepare(struct merger *merger, struct span host, struct error *er
     struct error ignored;
 
     /* A repository that exists may have no config.worktree yet. */
-    merger->is_new = !host.len && is_main_file;
+    merger->is_new = !host.len && is_main_file && !exists_without_config(git_dir, merger->path);
     TRY(writable_list(&merger->writable, err) && git_config_parse(&settings, host, err));
     /* A private copy's workspace is on no list until it is applied. */
     const char *inside = strstr(merger->path, "/.git/");

@@ -56,10 +56,11 @@ struct git_merge {
 
 /*
  * Carries what an agent changed in its copy over to the host's file at `path`, which is neither
- * read nor written. `given` is the copy as git_config_sanitize made it, `changed` the copy now, and
- * `host` the host's text now; each is empty if there is no such file. Both results keep the host's
- * credentials and comments. A key that both sides changed is held. This fails if git cannot parse
- * one of the three, or if over GIT_MERGE_KEYS_MAX keys changed: hold the file as it is then.
+ * read nor written; the user's other git settings are read. `given` is the copy as
+ * git_config_sanitize made it, `changed` the copy now, and `host` the host's text now; each is
+ * empty if there is no such file. Both results keep the host's credentials and comments. A key that
+ * both sides changed is held. This fails if git cannot parse one of the three, or if over
+ * GIT_MERGE_KEYS_MAX keys changed: hold the file as it is then.
  */
 #define GIT_MERGE_KEYS_MAX 2000
 MUST_USE bool git_config_merge(struct git_merge *merge, const char *path, struct span given,

@@ -26,7 +26,7 @@ struct merger {
     /* The rest is set by allowlist_prepare. */
     struct texts writable;       /* what agents can write, or could */
     struct git_config rewrites;  /* each url.BASE.insteadOf that applies to the repository */
-    struct words known_servers;  /* "SCHEME://HOST", for each that the user's settings name */
+    struct words known_servers;  /* those that the user's settings name */
     bool is_new;                 /* the repository is the agent's */
     bool sends_secret_to_anyone; /* git would give a credential to any HTTP server */
     bool fetches_own_refs;       /* a fetch writes or prunes the user's branches or tags */

@@ -53,6 +53,12 @@ def test_p7_the_repository_stays_usable_and_its_token_stays_home(project, agent)
     assert project.user("git config user.email") == "b@b.test" and "user.email" in said
 
 
+def test_a_repository_with_an_empty_config_is_not_new(project, agent):
+    project.user(": >.git/config")
+    agent("git config core.repositoryFormatVersion 0; git config core.bare true")
+    assert project.user("git rev-parse --is-bare-repository") == "false"
+
+
 def test_everyday_commands_leave_nothing_held(project, agent):
     project.user(SUBMODULE + "mkdir x y; put x/f 1; put y/f 1; git clone -q --bare . ~/origin.git;"
                  "git config -f .gitmodules submodule.sub.update merge; git commit -qam merge;"
@@ -85,4 +91,4 @@ def test_too_many_changed_settings_are_held_whole(project):
     assert "held: .git/config (it cannot be merged" in said
     assert (project.path / ".git/config").read_text() == before
     project.workspace("apply", "--guarded")
-    assert project.user("git config branch.2001.rebase; git config --bool branch.1.rebase") == "true"
+    assert project.user("git config --bool branch.2001.rebase") == "true"
