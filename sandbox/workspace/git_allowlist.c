@@ -441,9 +441,13 @@ static bool accepts_removal(const struct merger *merger, const struct rule *rule
     if (fnmatch("remote.*.url", key, 0) == 0)
         return !is_in_merged_file(merger, "branch.*remote", remote) &&
                !is_in_merged_file(merger, "remote.pushdefault", remote);
-    /* `submodule deinit` removes it. `sparse-checkout` moves it to config.worktree instead. */
+    /*
+     * `submodule deinit` removes it, and `sparse-checkout` moves it to config.worktree. Without it
+     * any directory's `.git` can claim the repository, so a caller that guards one tree keeps it.
+     */
     if (strcmp(key, "core.worktree") == 0)
-        return is_of_submodule(merger) && !(extension && extension->is_changed);
+        return is_of_submodule(merger) && !merger->worktree &&
+               !(extension && extension->is_changed);
     return !(rule->flags & MUST_STAY) || (remote[0] && !is_remote(merger, span_of(remote)));
 }
 

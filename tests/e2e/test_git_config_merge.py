@@ -35,12 +35,14 @@ def agent(request, project):
     "git init -q --separate-git-dir .git/modules/new new;"
     "git -C new config core.worktree ../../../docs",
     "echo gitdir: ../.git/modules/sub >docs/.git; git -C sub config core.worktree ../../../docs",
-], ids=["config.worktree", "new submodule", "second .git"])
+    "git -C sub config --unset core.worktree; echo gitdir: ../.git/modules/sub >docs/.git",
+], ids=["config.worktree", "new submodule", "second .git", "no working tree"])
 def test_p7_a_submodule_cannot_be_led_to_unguarded_hooks(project, agent, script):
-    project.user(SUBMODULE + "git config --global core.hooksPath .githooks")
+    scope = "--global" if "new" in script else "--local"
+    project.user(SUBMODULE + f"git -C sub config {scope} core.hooksPath .githooks")
     agent(HOOK + script)
     assert "PLANTED" not in project.user(
-        "for name in sub new; do git -C $name commit --allow-empty -m x 2>&1 || true; done")
+        "for name in sub new docs; do git -C $name commit --allow-empty -m x 2>&1 || true; done")
 
 
 def test_p7_the_repository_stays_usable_and_its_token_stays_home(project, agent):
