@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +15,7 @@
 #include "sandbox/init/author.h"
 #include "sandbox/note.h"
 #include "sandbox/view/survey.h"
+#include "sandbox/workspace/activity.h"
 #include "sandbox/workspace/events.h"
 #include "sandbox/workspace/guard_copy.h"
 #include "sandbox/workspace/overlay.h"
@@ -52,7 +52,7 @@ struct history {
     bool is_open_unused;   /* the latest open has not been followed by a write */
     bool was_rewritten;    /* after it was read, so its content does not tell what was read */
     bool is_suspect;       /* one of its events came while the agent was writing files */
-    size_t links;          /* watcher.links when it began */
+    size_t links;          /* activity.links when it began */
 };
 
 struct entry {
@@ -77,7 +77,7 @@ struct entry {
 
 struct watcher {
     struct events events;
-    int author, init;
+    struct activity activity;
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
     struct table listed, configs, directories, entries;
@@ -94,22 +94,10 @@ struct watcher {
         bool was_lost_read; /* of the entry that it left */
     } move;
 
-    /* Evidence about the events that are being applied. */
-    bool is_busy, is_linking; /* as init last said */
-    bool is_uncertain;        /* they may be the agent's writes */
-    bool may_link;            /* and it may have made a hard link, whose source has no event */
-    size_t links;             /* how many batches of events were of that kind */
-    bool was_asleep;          /* the sandbox did not run, unless `needs_sample` finds otherwise */
-    bool needs_sample, was_frozen;
-    bool woke_later;   /* but it may have run since */
-    struct buf sample; /* freezer_sample's, from before the last read of the queue; or empty */
-    struct buf next_sample;
-
     bool is_suspect;           /* some were uncertain since the first pending change */
-    struct note request;       /* init's BEGIN or REMOVE, if its fd is open */
     struct directory *scanned; /* the one that a survey is in, unless its entries are known */
     char *moved_from;          /* its old path, if they are known under that */
-    bool is_resyncing, needs_resync, has_lost_author;
+    bool is_resyncing, needs_resync;
     bool ran_in_gap; /* the sandbox may have run while events were dropped */
     bool is_stale;   /* for watcher_take_stale */
     bool has_begun;  /* the command may be running */
@@ -167,28 +155,6 @@ static void forget_if_plain(struct watcher *watcher, struct entry *entry)
     if (entry && !entry->is_pending && !entry->is_agents && !entry->writers && !entry->expects &&
         !entry->is_tainted && !entry->needs_lease && !entry->is_removed && !entry->is_modified)
         free_entry(table_remove(&watcher->entries, key_span(&entry->key)));
-}
-
-/* Whether the sandbox cannot have caused the events that are being applied. */
-static bool was_asleep(struct watcher *watcher)
-{
-    AUTO_BUF struct buf now = {0};
-    if (watcher->was_asleep && watcher->needs_sample &&
-        !(freezer_sample(watcher->init, &now) &&
-          span_equal(buf_span(&now), buf_span(&watcher->sample)))) {
-        watcher->was_asleep = false;
-        buf_clear(&watcher->sample);
-    }
-    watcher->needs_sample = false;
-    return watcher->was_asleep;
-}
-
-/* The same, up to this moment. */
-static bool is_still_asleep(struct watcher *watcher)
-{
-    TRY(!watcher->woke_later);
-    watcher->needs_sample = !watcher->was_frozen;
-    return was_asleep(watcher);
 }
 
 /* The directories. */
@@ -296,8 +262,8 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
     /* P7: a guarded file counts as the user's only if the agent cannot have had a hand in it. */
     entry->is_tainted |= (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED) &&
                          plan_lets_write(watcher->plan, directory->path) &&
-                         (watcher->is_uncertain || entry->may_have_writers);
-    entry->history.is_suspect |= watcher->is_uncertain;
+                         (watcher->activity.is_uncertain || entry->may_have_writers);
+    entry->history.is_suspect |= watcher->activity.is_uncertain;
     if (entry->is_tainted)
         reasons &= ~(unsigned)WATCHER_GUARDED;
     if (!reasons)
@@ -312,14 +278,14 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
 
 static struct history new_history(const struct watcher *watcher, bool has_content, bool was_read)
 {
-    return (struct history){has_content, was_read, .is_suspect = watcher->is_uncertain,
-                            .links = watcher->links - watcher->may_link};
+    return (struct history){has_content, was_read, .is_suspect = watcher->activity.is_uncertain,
+                            .links = watcher->activity.links - watcher->activity.may_link};
 }
 
 static bool was_read(const struct watcher *watcher, const struct history *history)
 {
-    return history->has_content &&
-           (history->was_read || history->is_open_unused || history->links != watcher->links);
+    return history->has_content && (history->was_read || history->is_open_unused ||
+                                    history->links != watcher->activity.links);
 }
 
 static void note_departure(const struct watcher *watcher, struct entry *entry)
@@ -403,12 +369,13 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
 {
     const struct directory *directory = watcher->scanned;
     /* P7: the agent may have filled it under a name that is not guarded. */
-    if ((reasons & WATCHER_GUARDED) && watcher->is_uncertain)
+    if ((reasons & WATCHER_GUARDED) && watcher->activity.is_uncertain)
         find_or_add(watcher, directory->wd, name)->is_tainted = true;
     /* An overlay's masks stay at the old path. */
-    bool is_uncovered = overlay_holds(watcher->plan, directory->path) ||
-                        overlay_holds(watcher->plan, watcher->moved_from) ||
-                        (!watcher->is_uncertain && !names_kind_in(watcher->moved_from, name));
+    bool is_uncovered =
+        overlay_holds(watcher->plan, directory->path) ||
+        overlay_holds(watcher->plan, watcher->moved_from) ||
+        (!watcher->activity.is_uncertain && !names_kind_in(watcher->moved_from, name));
     return reasons & (WATCHER_COPIED | (is_uncovered ? WATCHER_HIDDEN | WATCHER_CONFIG : 0U));
 }
 
@@ -435,7 +402,8 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
         return true;
     entry->was_lost_read |= entry->is_pending && entry->history.was_rewritten;
     bool is_read = (entry->is_pending && was_read(watcher, &entry->history)) ||
-                   ((reasons & (WATCHER_HIDDEN | WATCHER_CONFIG)) && !is_still_asleep(watcher));
+                   ((reasons & (WATCHER_HIDDEN | WATCHER_CONFIG)) &&
+                    !activity_is_still_asleep(&watcher->activity));
     entry->history = new_history(watcher, true, is_read);
     entry->is_directory = type == DT_DIR;
     make_pending(watcher, directory, entry, reasons);
@@ -490,7 +458,7 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
 
     if ((reasons & WATCHER_HIDDEN) && (has_gone || (is_there && directory->is_alone))) {
         note_arrival(watcher, directory, name, IN_CREATE,
-                     new_history(watcher, true, !is_still_asleep(watcher)));
+                     new_history(watcher, true, !activity_is_still_asleep(&watcher->activity)));
         find(watcher, directory->wd, name)->is_removed = has_gone;
     }
 }
@@ -533,9 +501,9 @@ static void resync(struct watcher *watcher)
     watcher->was_whole = !watcher->failure.text[0];
     watcher->failure.text[0] = '\0';
     watcher->is_resyncing = watcher->is_stale = true;
-    watcher->was_asleep &= !watcher->ran_in_gap && watcher->was_whole;
-    watcher->is_uncertain = !is_still_asleep(watcher);
-    watcher->is_suspect |= watcher->is_uncertain;
+    watcher->activity.was_asleep &= !watcher->ran_in_gap && watcher->was_whole;
+    watcher->activity.is_uncertain = !activity_is_still_asleep(&watcher->activity);
+    watcher->is_suspect |= watcher->activity.is_uncertain;
     if (watcher->ran_in_gap)
         assume_reads(watcher);
     watcher->ran_in_gap = false;
@@ -561,19 +529,20 @@ static void resync(struct watcher *watcher)
 static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mask)
 {
     struct history *history = &entry->history;
-    history->is_suspect |= watcher->is_uncertain;
+    history->is_suspect |= watcher->activity.is_uncertain;
     if ((mask & IN_OPEN) && history->awaits_creator) {
         history->awaits_creator = false;
         history->has_creator_open = true;
         return;
     }
-    if (was_asleep(watcher))
+    if (activity_was_asleep(&watcher->activity))
         return;
     /*
      * A file can be mapped without a read. Only an open that is used to write is harmless, and only
      * if it cannot be the agent's.
      */
-    history->was_read |= !(mask & IN_OPEN) || history->is_open_unused || watcher->is_uncertain;
+    history->was_read |=
+        !(mask & IN_OPEN) || history->is_open_unused || watcher->activity.is_uncertain;
     history->is_open_unused = true;
     /* A file that was linked here has content, though nobody has written to it. */
     history->has_content |= (mask & IN_ACCESS) || history->has_creator_open;
@@ -587,7 +556,7 @@ static void note_write(struct watcher *watcher, const struct directory *director
         history->was_rewritten |= history->has_content && history->was_read;
         history->has_content = true;
         history->is_open_unused &= history->has_creator_open;
-        history->is_suspect |= watcher->is_uncertain;
+        history->is_suspect |= watcher->activity.is_uncertain;
     }
     unsigned reasons = find_reasons(watcher, directory, name, false);
     /* A file that is written in place keeps its mount. */
@@ -598,7 +567,7 @@ static void note_write(struct watcher *watcher, const struct directory *director
     if (!entry->is_pending)
         entry->history = new_history(watcher, true, false);
     entry->is_modified = reasons & WATCHER_GUARDED;
-    entry->is_tainted |= entry->is_modified && (entry->writers || watcher->is_uncertain) &&
+    entry->is_tainted |= entry->is_modified && (entry->writers || watcher->activity.is_uncertain) &&
                          plan_lets_write(watcher->plan, directory->path);
     entry->is_agents &= entry->writers > 0;
     /* Setting a file's time raises this event too, so a guarded file waits for its close. */
@@ -661,10 +630,11 @@ static void note_move_from(struct watcher *watcher, const struct directory *dire
             : new_history(watcher, true,
                           !(find_reasons(watcher, directory, event->name, false) &
                             (WATCHER_HIDDEN | WATCHER_MOUNTED)));
-    watcher->move.history.is_suspect |= watcher->is_uncertain || !(entry && entry->is_followed);
+    watcher->move.history.is_suspect |=
+        watcher->activity.is_uncertain || !(entry && entry->is_followed);
     /* The agent may be taking it to a name that is not hidden. */
     if (entry && entry->is_pending)
-        entry->history.was_read |= watcher->is_uncertain;
+        entry->history.was_read |= watcher->activity.is_uncertain;
 }
 
 static void note_move_to(struct watcher *watcher, const struct directory *directory,
@@ -730,7 +700,7 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
 
     if (mask & IN_Q_OVERFLOW) {
         watcher->needs_resync = true;
-        watcher->ran_in_gap |= !is_still_asleep(watcher);
+        watcher->ran_in_gap |= !activity_is_still_asleep(&watcher->activity);
         watcher->events.overflows--;
     }
     if (mask & IN_IGNORED)
@@ -743,7 +713,7 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
 
     if ((mask & EVENTS_READS) && entry && entry->is_followed)
         note_read(watcher, entry, mask);
-    if ((mask & IN_OPEN) && watcher->is_uncertain)
+    if ((mask & IN_OPEN) && watcher->activity.is_uncertain)
         note_open_while_busy(watcher, directory, name);
     if ((mask & IN_MODIFY) && !(mask & IN_ISDIR))
         note_write(watcher, directory, name, entry);
@@ -776,49 +746,15 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
     bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
     if ((mask & IN_ISDIR) && ((mask & EVENTS_ARRIVALS) || may_open) && !directory->is_alone) {
         AUTO_FREE char *path = path_join(directory->path, name);
-        bool was_uncertain = watcher->is_uncertain;
+        bool was_uncertain = watcher->activity.is_uncertain;
         /* The agent may have filled it long ago. */
-        watcher->is_uncertain |= may_open;
+        watcher->activity.is_uncertain |= may_open;
         scan(watcher, path);
-        watcher->is_uncertain = was_uncertain;
+        watcher->activity.is_uncertain = was_uncertain;
     }
 }
 
-/* What init says. */
-
-static bool receive(struct watcher *watcher, struct note *note, int timeout)
-{
-    if (watcher->author < 0 || watcher->has_lost_author ||
-        TEMP_FAILURE_RETRY(poll(&(struct pollfd){watcher->author, POLLIN}, 1, timeout)) <= 0)
-        return false;
-    watcher->has_lost_author = !note_receive(watcher->author, note);
-    return !watcher->has_lost_author;
-}
-
-/* Notes whether the agent was busy at any time since the last call. */
-static void hear_author(struct watcher *watcher)
-{
-    struct error ignored;
-    bool may_link = watcher->is_linking;
-
-    watcher->is_uncertain |= watcher->is_busy && !watcher->was_frozen;
-    for (struct note note; receive(watcher, &note, 0);) {
-        if (note.option != AUTHOR_REMOVE)
-            watcher->is_busy = note.option != AUTHOR_IDLE;
-        watcher->is_linking =
-            watcher->is_busy && (watcher->is_linking || note.option == AUTHOR_LINKING);
-        watcher->is_uncertain |= watcher->is_busy && !watcher->was_frozen;
-        may_link |= watcher->is_linking;
-        if (note.option == AUTHOR_BEGIN || note.option == AUTHOR_REMOVE)
-            watcher->request = note;
-        if (note.option == AUTHOR_SYNC)
-            (void)!note_send(watcher->author, &note, &ignored);
-    }
-    if (may_link && !watcher->may_link && !watcher->was_frozen) {
-        watcher->may_link = true;
-        watcher->links++;
-    }
-}
+/* Batches of events. */
 
 static void apply_all(struct watcher *watcher, struct buf *events)
 {
@@ -836,17 +772,18 @@ static void drain(struct watcher *watcher)
         /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way.
          */
         events_read(&watcher->events);
-        hear_author(watcher);
-        if (watcher->is_uncertain && !watcher->is_busy) {
+        activity_hear(&watcher->activity);
+        if (watcher->activity.is_uncertain && !watcher->activity.is_busy) {
             events_read(&watcher->events);
-            hear_author(watcher);
+            activity_hear(&watcher->activity);
         }
-        watcher->needs_sample = !watcher->was_frozen;
+        watcher->activity.needs_sample = !watcher->activity.was_frozen;
         apply_all(watcher, &watcher->events.queue);
         if (watcher->needs_resync)
             resync(watcher);
     } while (buf_len(&watcher->events.queue)); /* a scan has read ahead */
-    watcher->is_suspect = watcher->pending_count && (watcher->is_suspect || watcher->is_uncertain);
+    watcher->is_suspect =
+        watcher->pending_count && (watcher->is_suspect || watcher->activity.is_uncertain);
 }
 
 /* A descriptor that the agent kept could write later, when the change would pass for the host's. */
@@ -857,9 +794,9 @@ static void check_for_writers(struct watcher *watcher)
     for (size_t i = 0; i < count; i++)
         is_open[i] = has_writer(watcher, watcher->opened[i]);
     /* The last events of a descriptor that was closed just now are still the agent's. */
-    watcher->is_uncertain = false;
+    watcher->activity.is_uncertain = false;
     drain(watcher);
-    if (watcher->is_uncertain)
+    if (watcher->activity.is_uncertain)
         return;
     for (size_t i = 0; i < count; i++) {
         struct entry *entry = watcher->opened[i];
@@ -873,79 +810,69 @@ static void check_for_writers(struct watcher *watcher)
 
 void watcher_update(struct watcher *watcher, bool was_frozen)
 {
-    watcher->was_frozen = was_frozen;
-    watcher->was_asleep = was_frozen || buf_len(&watcher->sample);
-    watcher->is_uncertain = watcher->may_link = false;
+    activity_begin_batch(&watcher->activity, was_frozen);
     drain(watcher);
-    if (!watcher->is_busy && watcher->opened_count)
+    if (!watcher->activity.is_busy && watcher->opened_count)
         check_for_writers(watcher);
-    /* All later events come after this sample. */
-    if (buf_len(&watcher->next_sample)) {
-        buf_free(&watcher->sample);
-        watcher->sample = watcher->next_sample;
-        watcher->next_sample = (struct buf){0};
-    }
+    activity_end_batch(&watcher->activity);
 }
 
 bool watcher_sample(struct watcher *watcher)
 {
-    buf_clear(&watcher->next_sample);
-    if (freezer_sample(watcher->init, &watcher->next_sample))
-        return span_equal(buf_span(&watcher->next_sample), buf_span(&watcher->sample));
-    buf_clear(&watcher->next_sample);
-    return false;
+    return activity_sample(&watcher->activity);
 }
 
 bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct error *err)
 {
-    struct freezer_marks marks = {watcher->events.fd, buf_span(&watcher->sample)};
+    struct freezer_marks marks = {watcher->events.fd, buf_span(&watcher->activity.sample)};
     AUTO_BUF struct buf before = {0};
     AUTO_BUF struct buf during = {0};
 
-    TRY(freezer_freeze(freezer, watcher->init, &marks, err));
-    buf_clear(&watcher->sample);
-    buf_clear(&watcher->next_sample);
+    TRY(freezer_freeze(freezer, watcher->activity.init, &marks, err));
+    buf_clear(&watcher->activity.sample);
+    buf_clear(&watcher->activity.next_sample);
     events_read_part(&watcher->events, marks.asleep, &before);
     events_read_part(&watcher->events, marks.stopped - marks.asleep, &during);
 
-    watcher->was_frozen = watcher->is_uncertain = watcher->may_link = false;
-    hear_author(watcher);
-    watcher->needs_sample = false;
-    watcher->was_asleep = watcher->woke_later = true;
+    watcher->activity.was_frozen = watcher->activity.is_uncertain = watcher->activity.may_link =
+        false;
+    activity_hear(&watcher->activity);
+    watcher->activity.needs_sample = false;
+    watcher->activity.was_asleep = watcher->activity.woke_later = true;
     apply_all(watcher, &before);
-    watcher->was_asleep = false;
+    watcher->activity.was_asleep = false;
     apply_all(watcher, &during);
     /* A call that was under way can still have its effect, but nothing can read the result. */
-    watcher->was_asleep = watcher->was_frozen = true;
-    watcher->woke_later = false;
+    watcher->activity.was_asleep = watcher->activity.was_frozen = true;
+    watcher->activity.woke_later = false;
     drain(watcher);
     return true;
 }
 
 bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan)
 {
-    AUTO_FD int fd = file_take(&watcher->request.fd);
-    struct note note = watcher->request;
+    AUTO_FD int fd = file_take(&watcher->activity.request.fd);
+    struct note note = watcher->activity.request;
     struct error ignored;
     TRY(fd >= 0);
 
     if (note.option == AUTHOR_REMOVE) {
         bool is_removed = guard_copy_remove(guards, plan, fd, note.text.text);
-        (void)!note_send(watcher->author, &(struct note){NOTE_WRITES, AUTHOR_REMOVE, is_removed},
-                         &ignored);
+        (void)!note_send(watcher->activity.author,
+                         &(struct note){NOTE_WRITES, AUTHOR_REMOVE, is_removed}, &ignored);
         return true;
     }
     int wd = events_find(&watcher->events, fd);
     bool is_watched = table_get(&watcher->directories, TABLE_KEY(wd));
     if (wd >= 0 && !is_watched)
         inotify_rm_watch(watcher->events.fd, wd);
-    if (!note_send(watcher->author, &(struct note){NOTE_WRITES, AUTHOR_BEGIN, is_watched},
+    if (!note_send(watcher->activity.author, &(struct note){NOTE_WRITES, AUTHOR_BEGIN, is_watched},
                    &ignored) ||
         !is_watched)
         return true;
 
     struct entry *entry = find_or_add(watcher, wd, note.text.text);
-    if (!receive(watcher, &note, AUTHOR_TIMEOUT_MS))
+    if (!activity_receive(&watcher->activity, &note, AUTHOR_TIMEOUT_MS))
         return true;
     entry->expects = (note.number & AUTHOR_CREATED ? IN_CREATE : 0U) |
                      (note.number & AUTHOR_RENAMED ? IN_MOVED_TO : 0U);
@@ -966,7 +893,7 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
 
 bool watcher_has_lost_author(const struct watcher *watcher)
 {
-    return watcher->has_lost_author;
+    return watcher->activity.has_lost_author;
 }
 
 /* The owner's side. */
@@ -1004,7 +931,7 @@ bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, stru
                 entry->was_lost_read || (history->has_content && history->was_rewritten),
             /* What is in a directory has events of its own. */
             .is_suspect = history->is_suspect || entry->is_tainted ||
-                          history->links != watcher->links ||
+                          history->links != watcher->activity.links ||
                           (entry->is_directory && watcher->is_suspect),
         };
         entry->is_pending = entry->is_followed = entry->was_lost = entry->was_lost_read = false;
@@ -1033,7 +960,7 @@ void watcher_changes_free(struct watcher_changes *changes)
 struct watcher *watcher_new(struct error *err)
 {
     struct watcher *watcher = NEW(struct watcher);
-    watcher->author = watcher->request.fd = -1;
+    watcher->activity.author = watcher->activity.request.fd = -1;
     if (events_open(&watcher->events, err))
         return watcher;
     mem_free(watcher);
@@ -1082,8 +1009,8 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
                    int init, int author, struct error *err)
 {
     watcher->plan = plan;
-    watcher->init = init;
-    watcher->author = author;
+    watcher->activity.init = init;
+    watcher->activity.author = author;
     TRY(watch_reads(watcher, err));
     for (size_t i = 0; i < listed->count; i++)
         TRY(add_listed(watcher, listed->of[i], err));
@@ -1104,7 +1031,7 @@ int watcher_fd(const struct watcher *watcher)
 
 void watcher_end(struct watcher *watcher)
 {
-    file_close(&watcher->author);
+    file_close(&watcher->activity.author);
     /* The review of guarded files reads every directory, which is slower while it is watched. */
     events_close(&watcher->events);
 }
@@ -1114,14 +1041,14 @@ void watcher_free(struct watcher *watcher)
     if (!watcher)
         return;
     watcher_end(watcher);
-    file_close(&watcher->request.fd);
+    file_close(&watcher->activity.request.fd);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
     table_free(&watcher->configs, NULL);
     table_free(&watcher->directories, free_directory);
     table_free(&watcher->entries, free_entry);
-    buf_free(&watcher->sample);
-    buf_free(&watcher->next_sample);
+    buf_free(&watcher->activity.sample);
+    buf_free(&watcher->activity.next_sample);
     mem_free(watcher->moved_from);
     mem_free(watcher->unknown);
     mem_free(watcher->pending);
