@@ -155,6 +155,13 @@ static DIR *list_inner_processes(int init)
     return opendir(path);
 }
 
+static DIR *list_threads(DIR *processes, long pid)
+{
+    AUTO_FREE char *path = mem_format("%ld/task", pid);
+    int fd = openat(dirfd(processes), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? NULL : mem_check(fdopendir(fd));
+}
+
 /* The start of a thread's file in /proc. */
 static bool read_start(DIR *threads, long tid, const char *name, char text[static START_SIZE])
 {
@@ -183,10 +190,8 @@ bool freezer_sample(int init, struct buf *sample)
     for (long pid; (pid = next_number(all)) >= 0;) {
         if (pid == 1)
             continue;
-        AUTO_FREE char *path = mem_format("%ld/task", pid);
-        int fd = openat(dirfd(all), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        TRY(fd >= 0);
-        AUTO(close_listing) DIR *threads = mem_check(fdopendir(fd));
+        AUTO(close_listing) DIR *threads = list_threads(all, pid);
+        TRY(threads);
         for (long tid; (tid = next_number(threads)) >= 0;)
             TRY(sample_thread(threads, tid, sample));
     }
@@ -201,6 +206,31 @@ static long last_pid(void)
     return field ? strtol(field, NULL, 10) : -1;
 }
 
+static bool is_fork(long call)
+{
+#ifdef SYS_fork
+    if (call == SYS_fork || call == SYS_vfork)
+        return true;
+#endif
+    return call == SYS_clone;
+}
+
+/* Whether a thread was stopped as it made another, or that cannot be told. Init makes none. */
+static bool has_stopped_in_fork(int init)
+{
+    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    for (long pid; (pid = next_number(all)) >= 0;) {
+        AUTO(close_listing) DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
+        char call[START_SIZE];
+        for (long tid; (tid = next_number(threads)) >= 0;) {
+            if (!read_start(threads, tid, "syscall", call) || call[0] == 'r' /* running */ ||
+                is_fork(strtol(call, NULL, 10)))
+                return true;
+        }
+    }
+    return !all;
+}
+
 static int queue_length(void)
 {
     int length = 0;
@@ -212,7 +242,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
 {
     struct error *err = &answer->err;
     struct pass pass = {0};
-    long first_pid = 0;
+    bool has_mark = false;
 
     if (!stat_pid_namespace(pid_of(init), &pass.pid_namespace))
         return FAIL_ERRNO(err, "cannot freeze the sandbox");
@@ -230,7 +260,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
         TRY(stop_processes(&pass, pids, err));
         if (was_asleep) {
             *answer = (struct answer){.asleep = length, .stopped = queue_length()};
-            first_pid = pid;
+            has_mark = pid > 0 && pid == last_pid();
         }
         AUTO(close_listing) DIR *inner = list_inner_processes(init);
         /* Init has begun to exit, and cannot finish while we hold the others' remains. */
@@ -241,7 +271,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
         if (pass.has_news || inside != pass.processes)
             continue;
         /* A thread that began during the first pass may have run on, and have ended unseen. */
-        if (pass.has_missed || first_pid <= 0 || first_pid != last_pid())
+        if (!has_mark || pass.has_missed || has_stopped_in_fork(init))
             answer->stopped = queue_length();
         return true;
     }
@@ -416,10 +446,9 @@ bool freezer_finds_open(int init, const struct stat *file, const char *path)
     const struct wanted wanted = {file, path};
     AUTO(close_listing) DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
-        AUTO_FREE char *tasks = mem_format("%ld/task", pid);
         /* Init is ours, and lets nobody look at its descriptors. */
-        int fd = pid == 1 ? -1 : openat(dirfd(all), tasks, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        AUTO(close_listing) DIR *threads = fd < 0 ? NULL : mem_check(fdopendir(fd));
+        AUTO(close_listing) DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
+        const int fd = threads ? dirfd(threads) : -1;
         bool has_read_maps = false;
         /* Threads share their memory, but each may have descriptors of its own. */
         for (long tid; (tid = next_number(threads)) >= 0;) {

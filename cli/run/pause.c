@@ -29,6 +29,7 @@
 /* Between samples of the sandbox's threads. The longer it has slept, the longer the wait. */
 #define SAMPLE_MIN 10
 #define SAMPLE_MAX 160
+#define SAMPLE_AFTER_THAW 2
 /* Sampling takes at most one part in this many of a CPU, however many threads there are. */
 #define SAMPLE_SHARE 100
 /* Between two refreshes of the overlays; and before the last, for names that were in use. */
@@ -122,7 +123,8 @@ static void thaw(struct pause *pause)
     freezer_thaw(&pause->freezer);
     if (pause->owner.view->hidden.is_index_behind)
         timer_set(pause->index_retry, INDEX_RETRY);
-    sample_soon(pause);
+    pause->sample_wait = SAMPLE_MIN;
+    timer_set(pause->sampling, SAMPLE_AFTER_THAW);
 }
 
 static void await_quiet(const struct pause *pause)
@@ -237,12 +239,25 @@ static void catch_up(struct pause *pause)
         timer_set(pause->batch, 0);
 }
 
+/* For a timer or an event of the host's, when nobody waits for an answer. */
+static void catch_up_unless_asleep(struct pause *pause)
+{
+    if (!pause->is_closed && !pause->is_paused) {
+        watcher_update(pause->watcher, false);
+        if (watcher_has_news(pause->watcher) && watcher_can_wait(pause->watcher)) {
+            timer_set(pause->batch, BATCH);
+            return;
+        }
+    }
+    catch_up(pause);
+}
+
 static void on_files(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct pause *pause = context;
     timer_set(pause->batch, BATCH);
-    catch_up(pause);
+    catch_up_unless_asleep(pause);
 }
 
 static void on_batch_over(evutil_socket_t fd, short what, void *context)
@@ -252,7 +267,7 @@ static void on_batch_over(evutil_socket_t fd, short what, void *context)
     if (pause->is_closed)
         return;
     event_add(pause->on_files, NULL);
-    catch_up(pause);
+    catch_up_unless_asleep(pause);
 }
 
 static void on_refresh_due(evutil_socket_t fd, short what, void *context)
@@ -298,7 +313,7 @@ static void on_sample_due(evutil_socket_t fd, short what, void *context)
     pause->sample_cost = cpu_microseconds() - start;
     pause->sample_wait = has_slept ? MIN(2 * pause->sample_wait, SAMPLE_MAX) : SAMPLE_MIN;
     timer_set(pause->sampling, MAX(pause->sample_wait, pause->sample_cost * SAMPLE_SHARE / 1000));
-    catch_up(pause);
+    catch_up_unless_asleep(pause);
 }
 
 /* P1: output has been read from the agent, and waits to hear whether it may be shown. */

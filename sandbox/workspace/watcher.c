@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/file.h"
 #include "common/table.h"
 #include "sandbox/init/author.h"
@@ -24,6 +25,8 @@
 #define DIRECTORIES_PER_READ 512
 /* An editor writes a file of any name and renames it, so the latest of those are followed too. */
 #define RECENT_MAX 1024
+/* How long after a new directory more are expected. */
+#define SCAN_QUIET_MS 20
 #define AUTHOR_TIMEOUT_MS 60000
 /* A file's time is set before its event is queued, and some file systems round it down this far. */
 #define CTIME_MARGIN_SECONDS 2
@@ -82,6 +85,7 @@ struct watcher {
     struct words roots;
     struct table listed, configs, directories, entries;
     size_t visits;
+    int64_t scanned_at;
 
     struct key recent[RECENT_MAX];
     size_t recent_count;
@@ -439,6 +443,7 @@ static void scan(struct watcher *watcher, const char *path)
     struct error err;
     if (!survey_tree(&survey, path, watcher->plan->home, &err))
         watcher->failure = err;
+    watcher->scanned_at = clock_steady();
     for (size_t i = 0; i < survey.closed.count; i++)
         mark_closed(watcher, survey.closed.of[i]);
 }
@@ -901,6 +906,12 @@ bool watcher_has_lost_author(const struct watcher *watcher)
 bool watcher_has_news(const struct watcher *watcher)
 {
     return watcher->pending_count || watcher->unknown || watcher->failure.text[0];
+}
+
+bool watcher_can_wait(struct watcher *watcher)
+{
+    return clock_steady() < watcher->scanned_at + SCAN_QUIET_MS && !watcher->failure.text[0] &&
+           !watcher->activity.is_busy && activity_is_still_asleep(&watcher->activity);
 }
 
 bool watcher_take_stale(struct watcher *watcher)

@@ -74,6 +74,11 @@ MUST_USE bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, s
 bool watcher_sample(struct watcher *watcher);
 /* Whether there are changes to take, or a failure. */
 bool watcher_has_news(const struct watcher *watcher);
+/*
+ * Whether the changes are better left for a moment: the sandbox sleeps, and the host is making
+ * directories. A freeze wakes the sandbox, after which their files would count as read.
+ */
+bool watcher_can_wait(struct watcher *watcher);
 /* Whether the host has changed names under an overlay since the last call. */
 bool watcher_take_stale(struct watcher *watcher);
 /* Moves the changes out. False if some directory is not watched; the next call tries again. */

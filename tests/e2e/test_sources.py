@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -57,6 +58,22 @@ def test_a_swapped_link_is_followed_and_the_old_value_scrubbed(gateway, origin):
     follows(session, origin, NEW)
     origin.answer(reply(f"{OLD} {NEW}"))
     assert session.use().body == stars(OLD) + b" " + stars(NEW)
+
+
+def test_p8_a_file_is_not_read_in_the_moment_after_it_was_replaced(gateway, origin):
+    """A run would take that read for the agent's, and freeze."""
+    session = gateway.start(credential(source=gateway.write_secret(OLD))).session()
+    path, new = gateway.home / "secret", gateway.home / "new"
+    assert sent(session, origin) == OLD
+    end = time.monotonic() + 0.5
+    while (start := time.monotonic()) < end:
+        new.write_text(NEW)
+        new.chmod(0o600)
+        os.utime(new, (0, 0))
+        new.replace(path)
+        sent(session, origin)
+        assert path.stat().st_atime == 0 or time.monotonic() > start + 0.1
+    follows(session, origin, NEW)
 
 
 def test_a_missing_or_half_written_file_fails_no_request(gateway, origin):
