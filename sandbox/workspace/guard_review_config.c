@@ -193,6 +193,28 @@ void review_shared_config(struct review *review, const char *path, const struct 
     review->died = died;
 }
 
+bool review_will_move_worktree(const struct review *review, const char *git_dir, const char *top)
+{
+    AUTO_FREE char *path = path_join(git_dir, "config");
+    const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
+    AUTO_SAVED struct saved copy = {0};
+    AUTO_SAVED struct saved host = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_GIT_CONFIG struct git_config merged = {0};
+    struct error ignored;
+
+    TRY(guard && guard->is_config && guard->number);
+    AUTO_FREE char *private = guard_private_path(review->guards, guard);
+    TRY(review_read_file(private, &copy) && review_read_file(path, &host) &&
+        git_config_merge(&merge, path, saved_text(&guard->given), saved_text(&copy),
+                         saved_text(&host), &ignored) &&
+        git_config_parse(&merged, buf_span(&merge.merged), &ignored) &&
+        git_config_get(&merged, "core.worktree"));
+    AUTO_FREE char *tree = path_join(git_dir, git_config_get(&merged, "core.worktree"));
+    AUTO_FREE char *real = realpath(tree, NULL);
+    return real && strcmp(real, top) == 0;
+}
+
 bool review_merge_config(struct review *review, const struct guard *guard, const char *private,
                          struct error *err)
 {

@@ -28,6 +28,15 @@ static bool is_pointer(const char *path)
     return strcmp(basename(path), ".git") == 0 || strcmp(basename(path), "commondir") == 0;
 }
 
+/* After `git mv`, only the agent's copy of the submodule's config names the new place so far. */
+static bool is_of_moved_submodule(const struct review *review, const char *top)
+{
+    AUTO_FREE char *target = repository_link_target(top);
+    AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
+    return git_dir && table_get(&review->repositories, span_of(git_dir)) &&
+           review_will_move_worktree(review, git_dir, top);
+}
+
 /* A `.git` file or a commondir does no harm if it leads to settings that have been reviewed. */
 static bool is_harmless_pointer(const struct review *review, const char *path)
 {
@@ -39,7 +48,7 @@ static bool is_harmless_pointer(const struct review *review, const char *path)
     if (!saved_stat(path, &status))
         return true;
     if (strcmp(basename(path), ".git") == 0)
-        return S_ISDIR(status.st_mode) ||
+        return S_ISDIR(status.st_mode) || is_of_moved_submodule(review, directory) ||
                (repository_at(&repository, directory) &&
                 table_get(&review->repositories, span_of(repository.git_dir)));
     AUTO_FREE char *list = path_parent(directory);

@@ -72,3 +72,15 @@ def test_p7_what_the_agent_removes_from_a_repository_that_stays_is_put_back(box)
     assert f"remote.o.url=https://x:{TOKEN}@a.test/r" in settings(box, "b")
     assert host(box, "cat a/.git/hooks/pre-commit b/.vscode/a") == "mine\n" * 2
     assert host(box, "grep -rl evil . || :") == ""
+
+
+def test_p8_a_submodule_is_emptied_moved_and_removed_with_nothing_held(box):
+    host(box, "git init -q ../lib; mkdir ../lib/.vscode; touch ../lib/.mcp.json ../lib/.vscode/a; "
+              "git -C ../lib add .; git -C ../lib commit -qm lib; "
+              "for name in a b c; do git submodule -q add ~/lib $name; done; git commit -qm more")
+    done = box.sh("git submodule -q deinit a; git rm -q c; git mv b moved; git commit -qm less")
+    assert held(done.stderr) == []
+    assert host(box, "ls -A a; git status --short; git -C moved status --short") == ""
+    assert "worktree" not in host(box, "cat .git/modules/a/config .git/modules/c/config")
+    assert "a/.git" not in held(box.sh("git submodule -q update --init").stderr)
+    assert host(box, "git -C a config core.worktree") == "../../../a\n"
