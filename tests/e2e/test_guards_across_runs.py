@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import PATIENCE
 from test_guarded_files import TOKEN, host, repo  # noqa: F401
 
 
@@ -40,7 +41,12 @@ def test_p7_a_worktrees_hooks_path_is_guarded_whatever_gitdir_says(box, repo):  
 
 def test_p7_a_closed_directory_does_not_become_a_hooks_directory(box, repo):  # noqa: F811
     box.sh("mkdir -p a/hooks; echo evil >a/hooks/pre-commit; chmod 311 a/hooks")
-    box.sh("mkdir sub; if mv a sub/.git; then git init -q --template= sub; fi")
+    # A directory that cannot be listed may freeze the run.
+    run = box.start("sh", "-ec", "mkdir sub; if mv a sub/.git; then git init -q --template= sub; "
+                                 "fi; echo finished >&2")
+    assert any("frozen" in line or "finished" in line for line in run.stderr)
+    run.terminate()
+    run.communicate(timeout=PATIENCE)
     assert not (repo / "sub/.git/hooks/pre-commit").exists()
 
 
