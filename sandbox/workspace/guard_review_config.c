@@ -9,6 +9,7 @@
 
 #include "common/log.h"
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/tree.h"
@@ -193,26 +194,42 @@ void review_shared_config(struct review *review, const char *path, const struct 
     review->died = died;
 }
 
+/*
+ * The real directory that core.worktree names in `text`, the config at `path`, for mem_free; or
+ * NULL. Its `.git` must lead back, because that is what has the review look at the hooks there
+ * (P7).
+ */
+static char *find_worktree(const char *path, struct span text)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    AUTO_FREE char *git_dir = path_parent(path);
+    struct error ignored;
+
+    if (!git_config_parse(&config, text, &ignored) || !git_config_get(&config, "core.worktree"))
+        return NULL;
+    AUTO_FREE char *named = path_join(git_dir, git_config_get(&config, "core.worktree"));
+    AUTO_FREE char *tree = realpath(named, NULL);
+    AUTO_FREE char *target = tree ? repository_link_target(tree) : NULL;
+    AUTO_FREE char *back = target ? realpath(target, NULL) : NULL;
+    return back && strcmp(back, git_dir) == 0 ? TAKE(tree) : NULL;
+}
+
 bool review_will_move_worktree(const struct review *review, const char *git_dir, const char *top)
 {
     AUTO_FREE char *path = path_join(git_dir, "config");
     const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
     AUTO_SAVED struct saved copy = {0};
     AUTO_SAVED struct saved host = {0};
-    AUTO_GIT_MERGE struct git_merge merge = {0};
-    AUTO_GIT_CONFIG struct git_config merged = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {.worktree = top};
     struct error ignored;
 
     TRY(guard && guard->is_config && guard->number);
     AUTO_FREE char *private = guard_private_path(review->guards, guard);
     TRY(review_read_file(private, &copy) && review_read_file(path, &host) &&
         git_config_merge(&merge, path, saved_text(&guard->given), saved_text(&copy),
-                         saved_text(&host), &ignored) &&
-        git_config_parse(&merged, buf_span(&merge.merged), &ignored) &&
-        git_config_get(&merged, "core.worktree"));
-    AUTO_FREE char *tree = path_join(git_dir, git_config_get(&merged, "core.worktree"));
-    AUTO_FREE char *real = realpath(tree, NULL);
-    return real && strcmp(real, top) == 0;
+                         saved_text(&host), &ignored));
+    AUTO_FREE char *tree = find_worktree(path, buf_span(&merge.merged));
+    return tree && strcmp(tree, top) == 0;
 }
 
 bool review_merge_config(struct review *review, const struct guard *guard, const char *private,
@@ -227,6 +244,8 @@ bool review_merge_config(struct review *review, const struct guard *guard, const
 
     if (span_equal(given, changed) && !buf_len(&guard->kept_back))
         return true;
+    AUTO_FREE char *worktree = find_worktree(guard->path, changed);
+    merge.worktree = worktree;
     AUTO(unlock_config) struct config_lock lock = lock_config(guard->path);
     if (!review_read_file(guard->path, &host) ||
         !git_config_merge(&merge, guard->path, given, changed, saved_text(&host), err)) {

@@ -81,6 +81,6 @@ def test_p8_a_submodule_is_emptied_moved_and_removed_with_nothing_held(box):
     done = box.sh("git submodule -q deinit a; git rm -q c; git mv b moved; git commit -qm less")
     assert held(done.stderr) == []
     assert host(box, "ls -A a; git status --short; git -C moved status --short") == ""
-    assert "worktree" not in host(box, "cat .git/modules/a/config .git/modules/c/config")
+    assert "worktree" not in host(box, "cat .git/modules/a/config")
     assert "a/.git" not in held(box.sh("git submodule -q update --init").stderr)
     assert host(box, "git -C a config core.worktree") == "../../../a\n"
