@@ -10,6 +10,7 @@
 
 #include "sandbox/view/git.h"
 #include "sandbox/view/survey.h"
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/history.h"
 #include "sandbox/workspace/tree.h"
 
@@ -446,7 +447,7 @@ static char *find_named_git_dir(const struct change *file, const char *top)
 
     if (!S_ISREG(file->copy.mode) || !file_read(file->source, PATH_MAX, &text, &ignored))
         return NULL;
-    struct span name = span_trim(buf_span(&text));
+    struct span name = git_path_in(buf_span(&text));
     span_take_prefix(&name, SPAN("gitdir: "));
     AUTO_FREE char *path = mem_strdup(span_starts_with(name, SPAN("/")) ? "" : top);
     char *found = NULL;

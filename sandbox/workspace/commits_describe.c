@@ -269,8 +269,8 @@ void merge_describe_config(struct commits *commits, const struct worktree *workt
 
     for (size_t i = 0; git_dir->fate != FATE_CREATED && i < merge->merged_keys.count; i++)
         commits_say(commits, git_dir, "%s: %s", name, merge->merged_keys.of[i]);
-    for (size_t i = 0; git_dir->fate == FATE_CREATED && i < merge->new_urls.count; i++)
-        commits_say(commits, git_dir, "%s: the agent set %s", name, merge->new_urls.of[i]);
+    for (size_t i = 0; git_dir->fate == FATE_CREATED && i < merge->notices.count; i++)
+        commits_say(commits, git_dir, "%s: the agent set %s", name, merge->notices.of[i]);
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 

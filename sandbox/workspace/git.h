@@ -28,6 +28,8 @@ MUST_USE bool repository_remember(const struct repository *repository, struct er
 void repository_of_git_dir(struct repository *repository, const char *git_dir);
 /* The absolute path that a `.git` file or link in `top` names, unchecked, for mem_free; or NULL. */
 char *repository_link_target(const char *top);
+/* The text of a file that names a path, such as `.git` or `commondir`, as git reads it. */
+struct span git_path_in(struct span text);
 void repository_free(struct repository *repository);
 #define AUTO_REPOSITORY AUTO(repository_free)
 

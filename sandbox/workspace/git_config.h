@@ -50,7 +50,7 @@ struct git_merge {
     struct words held_keys; /* an agent chose these: escape them for a terminal */
     /* These two are safe to print. */
     struct words merged_keys; /* "KEY = VALUE" or "KEY is removed", for each merged change */
-    struct words new_urls;    /* "KEY to VALUE" for those that the user must hear of unasked */
+    struct words notices;     /* "KEY to VALUE" for those that the user must hear of unasked */
     bool drops_credential;    /* a URL lost one, so the agent's text must give way to `merged` */
 };
 

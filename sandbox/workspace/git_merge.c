@@ -203,13 +203,13 @@ static void report(const struct merger *merger, const struct merge_key *key,
         words_take(&merge->merged_keys, describe(key->name, " is removed", "", ""));
         if (!allowlist_is_routine(merger, key->name, "") &&
             (!allowlist_takes_url(key->name) || is_lost_url(merger, key)))
-            words_take(&merge->new_urls, describe(key->name, " to nothing", "", ""));
+            words_take(&merge->notices, describe(key->name, " to nothing", "", ""));
     }
     for (size_t i = 0; i < key->changed.count; i++) {
         const char *value = key->changed.of[i];
         words_take(&merge->merged_keys, describe(key->name, " = ", value, remark));
         if (!words_has(&key->given, value) && !allowlist_is_routine(merger, key->name, value))
-            words_take(&merge->new_urls, describe(key->name, " to ", value, remark));
+            words_take(&merge->notices, describe(key->name, " to ", value, remark));
     }
 }
 
@@ -270,5 +270,5 @@ void git_merge_free(struct git_merge *merge)
     buf_free(&merge->proposed);
     words_free(&merge->held_keys);
     words_free(&merge->merged_keys);
-    words_free(&merge->new_urls);
+    words_free(&merge->notices);
 }

@@ -141,8 +141,8 @@ static void report_keys(struct review *review, const char *path, const struct wo
 static void announce_urls(const struct review *review, const char *path,
                           const struct git_merge *merge)
 {
-    for (size_t i = 0; i < MIN(merge->new_urls.count, (size_t)REVIEW_LINES_MAX); i++)
-        log_line("the agent set %s in %s", merge->new_urls.of[i], review_shown_path(review, path));
+    for (size_t i = 0; i < MIN(merge->notices.count, (size_t)REVIEW_LINES_MAX); i++)
+        log_line("the agent set %s in %s", merge->notices.of[i], review_shown_path(review, path));
 }
 
 bool review_is_harmless_config(const char *path)

@@ -24,12 +24,20 @@ static char *resolve_from(const char *directory, const char *name)
     return writable_resolve(writable_past(), path);
 }
 
+struct span git_path_in(struct span text)
+{
+    /* Only at the end: a line break before that is part of the path. */
+    while (span_ends_with(text, SPAN("\n")) || span_ends_with(text, SPAN("\r")))
+        text.len--;
+    return text;
+}
+
 /* The path that DIRECTORY/NAME holds after `prefix`, made absolute; or NULL. */
 static char *read_path(const char *directory, const char *name, const char *prefix)
 {
     AUTO_FREE char *path = path_join(directory, name);
     AUTO_FREE char *text = knob_read(path);
-    text[strcspn(text, "\r\n")] = '\0';
+    text[git_path_in(span_of(text)).len] = '\0';
     bool has_path = text[0] && strncmp(text, prefix, strlen(prefix)) == 0;
     return has_path ? path_join(directory, text + strlen(prefix)) : NULL;
 }

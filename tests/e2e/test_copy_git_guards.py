@@ -1,6 +1,7 @@
 """What git's own files in a copy may not carry past `apply`, and what `undo` may not remove."""
 
 from test_copy_commits import empty, project  # noqa: F401
+from test_git_config_merge import HOOK, SUBMODULE
 
 
 def test_p8_undo_follows_no_link_to_another_repository(project):  # noqa: F811
@@ -108,3 +109,11 @@ def test_diff_names_what_is_committed_or_staged_and_not_in_the_patch(project):  
                   "echo unseen > b; git add b; echo 2 > b; echo 1 > c; git add c")
     assert [line.split()[1] for line in project.workspace("diff").splitlines()
             if "with other contents" in line] == ["b", "a"]
+
+
+def test_p7_hooks_are_guarded_in_a_tree_that_a_submodule_is_given(project):  # noqa: F811
+    project.user(SUBMODULE + "git -C sub config core.hooksPath .githooks;"
+                 "git submodule -q deinit sub")
+    project.agent(HOOK + "echo gitdir: ../.git/modules/sub >docs/.git")
+    project.workspace("apply")
+    assert "PLANTED" not in project.user("git -C docs commit --allow-empty -m x 2>&1")

@@ -167,7 +167,7 @@ TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
     AUTO_GIT_MERGE struct git_merge merge = {0};
     merge_at(&merge, CONFIG, "# mine\n" SECRET_ORIGIN HEADER, ORIGIN TRACKING);
     assert_span(buf_span(&merge.merged), "# mine\n" SECRET_ORIGIN HEADER TRACKING);
-    assert_int_equal(merge.held_keys.count + merge.new_urls.count, 0);
+    assert_int_equal(merge.held_keys.count + merge.notices.count, 0);
 }
 
 TEST(a_renamed_remote_keeps_its_token)
@@ -190,7 +190,7 @@ TEST(a_new_remote_is_merged_and_reported)
             urls[i]);
         merge_at(&merge, CONFIG, ORIGIN, changed);
         assert_span(buf_span(&merge.merged), changed);
-        assert_int_equal(merge.new_urls.count, 1);
+        assert_int_equal(merge.notices.count, 1);
     }
 }
 
@@ -394,7 +394,7 @@ TEST(a_url_is_merged_without_the_agents_placeholder)
     merge_at(&merge, CONFIG, "", SECRET_ORIGIN TRACKING);
     assert_span(buf_span(&merge.merged), ORIGIN TRACKING);
     assert_true(merge.drops_credential && !merge.held_keys.count);
-    assert_string_equal(merge.new_urls.of[0],
+    assert_string_equal(merge.notices.of[0],
                         "remote.origin.url to https://example.test/a (without its credential)");
 }
 
@@ -449,8 +449,8 @@ TEST(every_merged_key_is_named_and_the_unusual_ones_are_announced)
     assert_string_equal(merge.merged_keys.of[0], "user.email = b");
     assert_null(strchr(merge.merged_keys.of[2], '\033'));
     assert_string_equal(merge.merged_keys.of[3], "remote.up.url is removed");
-    assert_int_equal(merge.new_urls.count, 3);
-    assert_string_equal(merge.new_urls.of[1], "remote.b.url to /usr");
+    assert_int_equal(merge.notices.count, 3);
+    assert_string_equal(merge.notices.of[1], "remote.b.url to /usr");
 }
 
 TEST(p7_an_alias_counts_only_if_it_can_run_a_program)
