@@ -1,5 +1,6 @@
 """What counts as evidence that the agent has, or has not, used a file that the host changed."""
 
+import os
 import select
 import time
 
@@ -70,16 +71,17 @@ def test_p7_if_new_names_are_dropped_too_any_changed_directory_freezes_the_run(b
     assert "too many files changed" in run.said()
 
 
-def test_p8_the_agent_cannot_overflow_the_queue_of_new_names(box):
-    box.write("plain")
+def test_p8_the_agent_waits_before_it_can_overflow_the_queue_of_new_names(box):
+    box.write("count/0")
     run = LiveRun(box)
     with run.stalled():
-        flood(run)
-        run.send(python(f'[os.rename(*["plain", "other"][::1 - i % 2 * 2]) '
-                        f'for i in range({queue_length() + 2})]'))
-        time.sleep(1)
-    run.answer()
-    settle(run)
+        run.send(python('[os.rename(f"count/{i}", f"count/{i + 1}") '
+                        f'for i in range({queue_length()})]'))
+        names, before = ["0"], None
+        while names == ["0"] or names != before:
+            time.sleep(0.2)
+            names, before = os.listdir(box.workspace / "count"), names
+        assert int(names[0]) < queue_length() / 2
 
 
 @pytest.mark.parametrize("use", [
