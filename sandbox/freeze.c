@@ -158,7 +158,7 @@ static DIR *list_inner_processes(int init)
 static DIR *list_threads(DIR *processes, long pid)
 {
     AUTO_FREE char *path = mem_format("%ld/task", pid);
-    int fd = openat(dirfd(processes), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = processes ? openat(dirfd(processes), path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     return fd < 0 ? NULL : mem_check(fdopendir(fd));
 }
 
@@ -166,7 +166,7 @@ static DIR *list_threads(DIR *processes, long pid)
 static bool read_start(DIR *threads, long tid, const char *name, char text[static START_SIZE])
 {
     AUTO_FREE char *path = mem_format("%ld/%s", tid, name);
-    AUTO_FD int fd = openat(dirfd(threads), path, O_RDONLY | O_CLOEXEC);
+    AUTO_FD int fd = threads ? openat(dirfd(threads), path, O_RDONLY | O_CLOEXEC) : -1;
     ssize_t size = fd < 0 ? -1 : read(fd, text, START_SIZE - 1);
     text[MAX(size, 0)] = '\0';
     return size > 0;
