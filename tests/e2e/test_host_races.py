@@ -72,16 +72,18 @@ def test_p7_if_new_names_are_dropped_too_any_changed_directory_freezes_the_run(b
 
 
 def test_p8_the_agent_waits_before_it_can_overflow_the_queue_of_new_names(box):
-    box.write("count/0")
+    """With several processes init never reports idleness, which would fill its socket too."""
+    box.write("made/first")
     run = LiveRun(box)
     with run.stalled():
-        run.send(python('[os.rename(f"count/{i}", f"count/{i + 1}") '
-                        f'for i in range({queue_length()})]'))
-        names, before = ["0"], None
-        while names == ["0"] or names != before:
-            time.sleep(0.2)
-            names, before = os.listdir(box.workspace / "count"), names
-        assert int(names[0]) < queue_length() / 2
+        run.send(python('[os.fork() for _ in range(3)]; me = os.getpid(); '
+                        '[os.symlink("x", f"made/{me}-{i}") '
+                        f'for i in range({queue_length() // 8})]'))
+        count, before = 1, 0
+        while count == 1 or count != before:
+            time.sleep(0.3)
+            count, before = len(os.listdir(box.workspace / "made")), count
+        assert count < queue_length() / 2
 
 
 @pytest.mark.parametrize("use", [
