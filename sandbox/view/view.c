@@ -196,19 +196,6 @@ static bool hide_wished(struct plan *plan, const struct view_wishes *wishes, str
     return true;
 }
 
-/* The kernel takes a mount away when the file under it is replaced from outside. */
-static void warn_of_shown_sources(const struct plan *plan, const struct words *sources)
-{
-    for (size_t i = 0; i < sources->count; i++) {
-        AUTO_FREE char *real = realpath(sources->of[i], NULL);
-        AUTO_FREE char *folder = real ? path_parent(real) : NULL;
-        if (folder && plan_shows(plan, folder))
-            log_line("warning: %s is hidden, but if it is replaced during the run the agent can "
-                     "read the new secret; keep it in a folder that is hidden or not shown",
-                     real);
-    }
-}
-
 bool view_build(struct view *view, struct plan *plan, const struct view_wishes *wishes,
                 struct error *err)
 {
@@ -227,7 +214,6 @@ bool view_build(struct view *view, struct plan *plan, const struct view_wishes *
     /* From here on the view only narrows. */
     TRY(hide_wished(plan, wishes, err));
     system_hide_private(plan);
-    warn_of_shown_sources(plan, &wishes->sources);
     TRY(guard_add(view, plan, wishes, &readable, err) && add_programs(plan, err));
     git_ignore_checkouts(plan, &view->hidden.ignored);
     beside_close(plan);
