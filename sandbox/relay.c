@@ -15,20 +15,25 @@
 #define CHUNK (64 * KIB)
 
 struct relay {
-    int source, target;
+    int source, target; /* no more can come once `source` is -1 */
+    bool is_socket;
     struct relay_gate gate;
     struct event *output, *room, *hangup;
     struct buf held; /* one chunk at most, so that the command feels a slow reader */
 };
 
+static bool is_stream_socket(int fd)
+{
+    int type = 0;
+    return getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0 &&
+           type == SOCK_STREAM;
+}
+
 bool relay_is_needed(int fd)
 {
     struct stat status;
-    int type = 0;
     TRY(fstat(fd, &status) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
-    return S_ISFIFO(status.st_mode) ||
-           (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0 &&
-            type == SOCK_STREAM);
+    return S_ISFIFO(status.st_mode) || is_stream_socket(fd);
 }
 
 /* If the reader has gone, the command's next write raises SIGPIPE, as it would outside. */
@@ -41,31 +46,41 @@ static void end(struct relay *relay)
     buf_clear(&relay->held);
 }
 
-/* The target is shared, so it stays blocking; one that polls as writable takes PIPE_BUF bytes. */
-static void write_held(struct relay *relay, int timeout)
+/* The target is shared, so it stays blocking; a pipe that polls as writable takes PIPE_BUF bytes.
+ */
+static ssize_t write_some(const struct relay *relay)
 {
-    while (buf_len(&relay->held) &&
-           poll(&(struct pollfd){relay->target, POLLOUT}, 1, timeout) > 0) {
-        struct span piece = span_head(buf_span(&relay->held), PIPE_BUF);
-        /* Lines stay whole in a pipe that has other writers too. */
-        const char *last = memrchr(piece.ptr, '\n', piece.len);
-        if (last && piece.len < buf_len(&relay->held))
-            piece.len = (size_t)(last + 1 - piece.ptr);
-        ssize_t count = write(relay->target, piece.ptr, piece.len);
-        if (count >= 0)
-            buf_consume(&relay->held, (size_t)count);
-        else if (errno != EAGAIN && errno != EINTR)
-            end(relay);
-    }
+    struct span held = buf_span(&relay->held), piece = span_head(held, PIPE_BUF);
+    if (relay->is_socket)
+        return send(relay->target, held.ptr, held.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (poll(&(struct pollfd){relay->target, POLLOUT}, 1, 0) <= 0)
+        return 0;
+    /* Lines stay whole in a pipe that has other writers too. */
+    const char *last = memrchr(piece.ptr, '\n', piece.len);
+    if (last && piece.len < held.len)
+        piece.len = (size_t)(last + 1 - piece.ptr);
+    return write(relay->target, piece.ptr, piece.len);
+}
+
+/* Writes what the target takes at once, and waits for what is needed next. */
+static void write_held(struct relay *relay)
+{
+    ssize_t count = 0;
+    while (buf_len(&relay->held) && (count = write_some(relay)) > 0)
+        buf_consume(&relay->held, (size_t)count);
+    if (count < 0 && errno != EAGAIN && errno != EINTR)
+        end(relay);
+    else if (buf_len(&relay->held))
+        event_add(relay->room, NULL);
+    else if (relay->source >= 0)
+        event_add(relay->output, NULL);
 }
 
 void relay_resume(struct relay *relay)
 {
-    if (!relay || relay->source < 0 || !relay->gate.is_open(relay->gate.context))
-        return;
-    write_held(relay, 0);
-    if (relay->source >= 0)
-        event_add(buf_len(&relay->held) ? relay->room : relay->output, NULL);
+    /* What relay_close has kept has passed the gate. */
+    if (relay && (relay->source < 0 || relay->gate.is_open(relay->gate.context)))
+        write_held(relay);
 }
 
 /* False at the end of the output. */
@@ -113,7 +128,7 @@ struct relay *relay_new(struct event_base *loop, int target, struct relay_gate g
     *input = pair[1];
 
     struct relay *relay = NEW(struct relay);
-    *relay = (struct relay){pair[0], target, gate};
+    *relay = (struct relay){pair[0], target, is_stream_socket(target), gate};
     relay->output = mem_check(event_new(loop, pair[0], EV_READ, on_output, relay));
     relay->room = mem_check(event_new(loop, target, EV_WRITE, on_room, relay));
     /* The writing end of a pipe wakes a reader's poll only when it has broken. */
@@ -123,21 +138,37 @@ struct relay *relay_new(struct event_base *loop, int target, struct relay_gate g
     return relay;
 }
 
-void relay_free(struct relay *relay)
+void relay_close(struct relay *relay)
 {
     int left = 0;
     if (!relay)
         return;
     if (ioctl(relay->source, FIONREAD, &left) == 0 && left > 0)
         read_some(relay, (size_t)left);
-    if (buf_len(&relay->held) && relay->gate.is_open(relay->gate.context))
-        write_held(relay, 0);
+    if (!buf_len(&relay->held) || !relay->gate.is_open(relay->gate.context)) {
+        end(relay);
+        return;
+    }
+    event_del(relay->output);
+    file_close(&relay->source);
+    write_held(relay);
     /* A caller may wait for our end before it reads, as it could for the command's. */
-    if (buf_len(&relay->held) && relay->gate.is_open(relay->gate.context)) {
+    if (buf_len(&relay->held)) {
         int size = fcntl(relay->target, F_GETPIPE_SZ);
         fcntl(relay->target, F_SETPIPE_SZ, size + 2 * (int)buf_len(&relay->held));
-        write_held(relay, -1);
+        write_held(relay);
     }
+}
+
+bool relay_is_writing(const struct relay *relay)
+{
+    return relay && buf_len(&relay->held);
+}
+
+void relay_free(struct relay *relay)
+{
+    if (!relay)
+        return;
     end(relay);
     event_free(relay->output);
     event_free(relay->room);

@@ -17,6 +17,9 @@ struct relay_gate {
 
 struct relay;
 
+/* One for standard output, and one for standard error. */
+#define RELAY_COUNT 2
+
 /* Whether `fd` leads to a reader that gets what is written at once. */
 bool relay_is_needed(int fd);
 /* Borrows `target`. `*input` gets the end that the command writes to. NULL on failure. */
@@ -24,5 +27,8 @@ MUST_USE struct relay *relay_new(struct event_base *loop, int target, struct rel
                                  int *input, struct error *err);
 /* These take NULL. The first asks the gate again. */
 void relay_resume(struct relay *relay);
-/* Writes what is left, if the gate lets it. It may wait for the reader, until a signal comes. */
+/* Takes the last output, and asks the gate for the last time. The loop writes what the gate let by.
+ */
+void relay_close(struct relay *relay);
+bool relay_is_writing(const struct relay *relay);
 void relay_free(struct relay *relay);

@@ -12,7 +12,6 @@
 #include "common/text.h"
 #include "common/timer.h"
 #include "sandbox/freeze.h"
-#include "sandbox/relay.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/cover.h"
 #include "sandbox/workspace/guards.h"
@@ -50,7 +49,7 @@ struct pause {
     bool is_closed;                 /* nothing passes the barrier any more */
     int barrier;                    /* see proxy/barrier.h */
     struct event *on_files, *batch, *on_author, *on_barrier;
-    struct relay *relays[2]; /* for standard output and error */
+    struct relay *relays[RELAY_COUNT];
     struct event *sampling, *refreshing, *last_refresh, *index_retry;
     int64_t sample_wait, sample_cost;
 };
@@ -511,15 +510,17 @@ bool pause_is_frozen(const struct pause *pause)
     return pause && pause->is_paused;
 }
 
-bool pause_finish(struct pause *pause)
+bool pause_finish(struct pause *pause, struct relay *relays[RELAY_COUNT])
 {
     if (!pause || !pause->watcher)
         return true;
     /* Nothing is frozen or covered any more, and may_show only looks for reads. */
     pause->is_closed = true;
     terminal_release(sandbox_terminal(pause->owner.sandbox));
-    for (size_t i = 0; i < COUNT_OF(pause->relays); i++)
-        relay_free(TAKE(pause->relays[i]));
+    for (size_t i = 0; i < COUNT_OF(pause->relays); i++) {
+        relays[i] = TAKE(pause->relays[i]);
+        relay_close(relays[i]);
+    }
     if (may_show(pause))
         return true;
     log_line("the agent's last output was withheld; files that it wrote may hold what it read, so "

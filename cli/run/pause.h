@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cli/instance/supervisor.h"
+#include "sandbox/relay.h"
 #include "sandbox/sandbox.h"
 
 struct pause_owner {
@@ -27,9 +28,9 @@ MUST_USE struct pause *pause_new(const struct pause_owner *owner, struct error *
 void pause_hear(struct pause *pause, const json_t *news);
 bool pause_is_frozen(const struct pause *pause);
 /*
- * Once the run is over: passes on the last output. False if it was withheld, because the agent may
- * have read a hidden file; that has been logged.
+ * Once the run is over: gives away the relays, closed, with the last output. False if it was
+ * withheld, because the agent may have read a hidden file; that has been logged.
  */
-MUST_USE bool pause_finish(struct pause *pause);
+MUST_USE bool pause_finish(struct pause *pause, struct relay *relays[RELAY_COUNT]);
 /* Kills a sandbox that is frozen. Call it before sandbox_free. */
 void pause_free(struct pause *pause);

@@ -45,6 +45,7 @@ struct run {
     size_t listener_count;
     unsigned applied; /* 0 until the sandbox is ready */
     bool has_started, is_over, is_gateway_gone;
+    bool was_told_to_end; /* by a signal, which the command may have survived */
     int status;
 };
 
@@ -106,6 +107,8 @@ static void on_signal(evutil_socket_t number, short what, void *context)
 {
     (void)what;
     struct run *run = context;
+    run->was_told_to_end |=
+        number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
     if (run->has_started && !run->is_over &&
         (!pause_is_frozen(run->pause) || number == SIGWINCH || number == SIGUSR1 ||
          number == SIGUSR2))
@@ -270,17 +273,37 @@ static bool carry_out(struct run *run, const struct arguments *arguments, struct
            run->guest->end(run->guest->context, &run->scene, run->status, err);
 }
 
+/* P8: a slow reader gets all of the output, unless a signal ends the run or the wait. */
+static void await_readers(struct run *run, struct relay *relays[RELAY_COUNT])
+{
+    bool is_whole = true;
+    for (size_t i = 0; i < RELAY_COUNT; i++) {
+        while (relay_is_writing(relays[i]) && !run->was_told_to_end)
+            turn(run, EVLOOP_ONCE);
+        is_whole &= !relay_is_writing(relays[i]);
+        relay_free(relays[i]);
+    }
+    if (is_whole)
+        return;
+    log_line("a signal ended the run before all of its output was read; the rest is dropped");
+    run->status = run->status ?: SANDBOX_FAILED;
+}
+
 static void wind_up(struct run *run, bool is_quiet)
 {
+    struct relay *relays[RELAY_COUNT] = {0};
+
+    run->was_told_to_end &= run->status > STATUS_SIGNALLED;
     if (run->supervisor)
         supervisor_stop(run->supervisor);
-    if (!pause_finish(run->pause) && !run->status)
+    if (!pause_finish(run->pause, relays) && !run->status)
         run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     stubs_free(&run->plan.stubs);
     copying_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
+    await_readers(run, relays);
     while (run->supervisor && !run->is_gateway_gone)
         turn(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)

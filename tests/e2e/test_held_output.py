@@ -132,3 +132,26 @@ def test_p8_relayed_output_is_whole_in_order_and_ends_as_a_pipe_does(box):
     assert select.select([stuck.stdout], [], [], PATIENCE)[0]
     stuck.terminate()
     assert stuck.wait(PATIENCE) == 143
+
+
+def test_p8_a_late_reader_gets_all_and_does_not_delay_the_review(box):
+    """The command's own pipe is larger than the caller's socket, as Node's often is."""
+    program = ("import fcntl, os; open('.mcp.json', 'w').write('{}');"
+               "fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(1, b'x' * 900000)")
+
+    def start():
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = box.start("python3", "-c", program, stdout=theirs, flags=["--quiet"])
+        assert "held: .mcp.json" in process.stderr.readline()
+        return process, box.gateway.cleanup.enter_context(ours)
+
+    process, output = start()
+    process.send_signal(signal.SIGWINCH)
+    assert len(output.makefile("rb").read()) == 900000
+    assert process.wait(PATIENCE) == 0
+
+    process, _ = start()
+    process.terminate()
+    assert process.wait(PATIENCE) == 125
+    assert "the rest is dropped" in process.stderr.read()
