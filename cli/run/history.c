@@ -42,6 +42,7 @@ struct store {
 
 struct history {
     const struct history_search *terms;
+    char *directory; /* of the caches */
     struct search searcher;
     int channel;
     char fingerprint[FINGERPRINT_SIZE];
@@ -92,8 +93,7 @@ static char *cache_path(const struct history *self, const char *git_dir)
     AUTO_BUF struct buf name = {0};
     SHA256((const unsigned char *)git_dir, strlen(git_dir), digest);
     hex_encode(&name, span_make(digest, sizeof digest / 2));
-    return mem_format("%s/" STATE_HISTORY "/%s.%c", self->terms->settings->state, buf_text(&name),
-                      self->fingerprint[0]);
+    return mem_format("%s/%s.%c", self->directory, buf_text(&name), self->fingerprint[0]);
 }
 
 static uint64_t name_start(struct span name)
@@ -133,13 +133,22 @@ static bool check_alternates(const char *git_dir, struct error *err)
            FAIL(err, "%s is not a regular file", path);
 }
 
+/* An agent can take a repository's HEAD away, so git gets one of ours, as in a linked worktree. */
+static bool make_directory(const struct history *self, struct error *err)
+{
+    AUTO_FREE char *head = path_join(self->directory, "HEAD");
+    return access(head, F_OK) == 0 ||
+           (file_make_folder(self->directory, STATE_FOLDER_MODE, err) &&
+            file_replace(head, SPAN("ref: refs/heads/none\n"), 0600, err));
+}
+
 /* Lists what the old cache lacks, in the order of the packs, and makes the new cache. */
 static bool list_fresh(struct history *self, struct store *store, struct span clean,
                        struct error *err)
 {
     AUTO_BUF struct buf names = {0};
     struct git_call call = {
-        .repository = &(struct repository){NULL, (char *)store->git_dir, (char *)store->git_dir},
+        .repository = &(struct repository){NULL, self->directory, (char *)store->git_dir},
         .arguments = GIT_LIST("cat-file", "--batch-all-objects", "--unordered", "--buffer",
                               "--batch-check=%(objectname)"),
         .output_max = LISTING_MAX,
@@ -148,7 +157,8 @@ static bool list_fresh(struct history *self, struct store *store, struct span cl
         .context = self,
     };
     self->current = store->git_dir;
-    TRY(check_alternates(store->git_dir, err) && git_run(&call, &names, err));
+    TRY(make_directory(self, err) && check_alternates(store->git_dir, err) &&
+        git_run(&call, &names, err));
 
     size_t count = 0;
     for (struct span rest = buf_span(&names); rest.len; count++) {
@@ -193,8 +203,7 @@ static bool send_objects(struct history *self, const struct store *store, struct
     for (struct span rest = buf_span(&store->fresh); rest.len && goes_on(self);) {
         size_t line = span_find(rest, '\n') + 1;
         struct git_call call = {
-            .repository =
-                &(struct repository){NULL, (char *)store->git_dir, (char *)store->git_dir},
+            .repository = &(struct repository){NULL, self->directory, (char *)store->git_dir},
             .arguments = GIT_LIST("cat-file", "--batch", "--buffer"),
             .input = span_take(&rest, OBJECTS_PER_STEP * line),
             .output_fd = self->channel,
@@ -233,9 +242,8 @@ static bool fail_on_find(const struct history *self, const json_t *found, struct
 /* A cache that cannot be written costs only time. */
 static void save_caches(const struct history *self)
 {
-    AUTO_FREE char *directory = state_path(self->terms->settings->state, STATE_HISTORY);
     struct error ignored;
-    bool is_writable = file_make_folder(directory, STATE_FOLDER_MODE, &ignored);
+    bool is_writable = true;
     for (size_t i = 0; is_writable && i < self->store_count; i++)
         is_writable = file_replace_unsynced(self->stores[i].cache_path,
                                             buf_span(&self->stores[i].cache), 0600, &ignored);
@@ -278,8 +286,7 @@ static bool search_all(struct history *self, const struct words *git_dirs, struc
     TRY(is_sent);
     if (!outcome)
         return FAIL(err, "the search of git's history for your secrets has failed");
-    if (self->store_count)
-        save_caches(self);
+    save_caches(self);
     return true;
 }
 
@@ -307,7 +314,8 @@ bool history_search(const struct history_search *search, struct error *err)
         list_git_dirs(&git_dirs, search);
     if (git_dirs.count == 0)
         return true;
-    struct history self = {search, SEARCH_NONE, -1, .started_at = clock_steady()};
+    AUTO_FREE char *directory = state_path(search->settings->state, STATE_HISTORY);
+    struct history self = {search, directory, SEARCH_NONE, -1, .started_at = clock_steady()};
     bool is_clean = search_all(&self, &git_dirs, err);
 
     search_stop(&self.searcher);

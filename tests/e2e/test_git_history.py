@@ -35,9 +35,12 @@ def assert_stops(box, name="api", **options):
     "git stash -qu",
     "git commit -q --allow-empty -F old; rm old",
     "git init -q inner; mv old inner; cd inner; git add .; git commit -qm oops; rm old",
+    "git add -f old; rm old .git/HEAD",
+    "git init -q --object-format=sha256 inner; mv old inner; cd inner; git add .; rm old",
     """git init -q ../lib; mv old ../lib; (cd ../lib; git add .; git commit -qm oops
        git rm -q old; git commit -qm gone); git submodule -q add ../lib lib""",
-], ids=["removed", "packed", "unreachable", "stashed", "message", "nested", "submodule"])
+], ids=["removed", "packed", "unreachable", "stashed", "message", "nested", "no HEAD", "sha256",
+        "submodule"])
 def test_p1_a_secret_in_any_object_stops_the_launch(box, repository, script):
     box.run("true")
     box.write("old", f"{'.' * 1048570}{SECRET}\n")
