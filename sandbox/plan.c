@@ -83,6 +83,21 @@ void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, 
     add_mount(plan, kind, path, source, !plan->folder || !path_is_within(plan->folder, path));
 }
 
+void plan_set_text(struct plan *plan, const char *path, struct span text)
+{
+    struct mount *mount = find_mount(plan, path);
+    if (!mount)
+        return;
+    mem_free(mount->source);
+    mount->source = span_dup(text);
+    mount->size = text.len;
+}
+
+struct span plan_text(const struct mount *mount)
+{
+    return mount->size ? span_make(mount->source, mount->size) : span_of(mount->source);
+}
+
 void plan_unmount(struct plan *plan, const char *path)
 {
     struct mount *mount = find_mount(plan, path);

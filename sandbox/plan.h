@@ -33,6 +33,7 @@ struct mount {
     char *path; /* absolute, with no link in it */
     char *source;
     bool is_late; /* made once the sandbox stands: see late.h */
+    size_t size;  /* of `source`, if plan_set_text gave it */
 };
 
 struct plan_listener {
@@ -94,6 +95,10 @@ void plan_mount(struct plan *plan, enum mount_kind kind, const char *path, const
 /* The same for a late one, which covers something that exists. It may be added until the job runs.
  */
 void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
+/* Gives the late TEXT or the MASK at `path` contents that may hold a NUL. */
+void plan_set_text(struct plan *plan, const char *path, struct span text);
+/* The contents of a TEXT or MASK. */
+struct span plan_text(const struct mount *mount);
 /* Removes the mount at exactly `path`, if there is one. */
 void plan_unmount(struct plan *plan, const char *path);
 /* Whether `mount` is late, or lies under one that is and would be covered by it. */
