@@ -473,6 +473,12 @@ static bool begin_watching(struct pause *pause, struct error *err)
     AUTO_FD int inits = pair[1];
     words_add_all(&listed, (const char *const *)view->hidden.blank.of);
     words_add_all(&listed, (const char *const *)view->hidden.sources.of);
+    /* The watcher knows the others by their names. */
+    struct table_cursor cursor = {0};
+    for (const struct hidden_file *file; (file = table_next(&view->hidden.files, &cursor));) {
+        if (!names_is_hidden(file->path))
+            WORDS_ADD(&listed, file->path);
+    }
     guards_find_configs(pause->owner.plan, &view->repositories, &configs);
     for (size_t i = 0; i < configs.count; i++)
         watcher_add_config(pause->watcher, configs.of[i]);
