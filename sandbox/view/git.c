@@ -134,6 +134,19 @@ static void add_once(struct words *paths, char *path)
         words_take(paths, path);
 }
 
+/* A script may yet be made, as in a new worktree, so one that is missing is judged by its word. */
+static bool may_be_script(const char *word, const char *path)
+{
+    const char *name = basename(word);
+    struct stat status;
+
+    TRY(strchr(word, '/') || git_is_script(path));
+    if (stat(path, &status) == 0)
+        return S_ISREG(status.st_mode);
+    /* Not a variable, a pattern, a format, an option's value or a URL, nor a directory. */
+    return !strpbrk(word, "$`*^{\\%=:") && name[strspn(name, ".")];
+}
+
 /* Any word of a command may be a script: `python3 tools/clean.py`. Git runs it in the worktree. */
 static void add_scripts(struct words *paths, const char *command, const char *worktree,
                         const char *home)
@@ -142,9 +155,7 @@ static void add_scripts(struct words *paths, const char *command, const char *wo
     git_split_command(&words, command);
     for (size_t i = 0; i < words.count; i++) {
         AUTO_FREE char *path = git_expand_path(words.of[i], worktree, home);
-        struct stat status;
-        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-            ((strchr(words.of[i], '/') && (status.st_mode & S_IXUSR)) || git_is_script(path)))
+        if (may_be_script(words.of[i], path))
             add_once(paths, TAKE(path));
     }
 }

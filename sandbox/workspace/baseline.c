@@ -491,13 +491,64 @@ static void add_named_by(struct words *named, const struct change *change, const
         git_add_named_by_user(named, top, home);
 }
 
+/* Marks what the links at and under the host's guarded `path` lead to. */
+/* NOLINTNEXTLINE(misc-no-recursion): the path gets longer, up to PATH_MAX. */
+static void mark_links(struct baseline *baseline, const char *path, bool is_top)
+{
+    AUTO_WORDS struct words names = {0};
+    mode_t mode = version_at(path).mode;
+
+    if (S_ISLNK(mode)) {
+        AUTO_FREE char *real = realpath(path, NULL);
+        /* A link to a directory above it, such as the whole project, is no setting. */
+        if (real && path_is_within(path, real))
+            return;
+        mark_guarded(baseline, path);
+        if (real && is_top)
+            mark_links(baseline, real, false);
+    }
+    if (!S_ISDIR(mode) || span_ends_with(span_of(path), SPAN("/.claude/worktrees")) ||
+        !tree_list_at(path, &names))
+        return;
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.of[i]);
+        mark_links(baseline, below, false);
+    }
+}
+
+/* The user may have linked a hook or a setting to one of the agent's files since the run. */
+static void mark_linked_from(struct baseline *baseline, const char *directory)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+
+    for (const char *const *name = names_settings; *name; name++) {
+        AUTO_FREE char *path = tree_join(directory, *name);
+        mark_links(baseline, path, true);
+    }
+    if (!repository_at(&repository, directory))
+        return;
+    for (const char *const *name = names_git_settings; *name; name++) {
+        AUTO_FREE char *path = tree_join(repository.common_dir, *name);
+        mark_links(baseline, path, true);
+    }
+}
+
 void baseline_mark_named(struct baseline *baseline, const struct change_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         AUTO_WORDS struct words named = {0};
-        add_named_by(&named, &list->of[i], getenv("HOME") ?: "/");
-        for (size_t at = 0; at < named.count; at++)
+        const struct change *change = &list->of[i];
+        add_named_by(&named, change, getenv("HOME") ?: "/");
+        for (size_t at = 0; at < named.count; at++) {
             mark_guarded(baseline, named.of[at]);
+            AUTO_FREE char *real = realpath(named.of[at], NULL);
+            /* core.hooksPath may be the top itself, all of which is guarded then. */
+            if (real && !path_is_within(change->path, real))
+                mark_links(baseline, real, true);
+        }
+        if (S_ISDIR(change->host.mode) && (change->copy.mode || change->parent == i) &&
+            !strstr(change->path, "/.git/"))
+            mark_linked_from(baseline, change->path);
     }
 }
 

@@ -35,7 +35,10 @@ void baseline_free(struct baseline *baseline);
 struct version baseline_version(const struct baseline *baseline, const struct change *change);
 /* Whether that base is what an apply made it. */
 bool baseline_is_applied(const struct baseline *baseline, const char *path);
-/* P7: adds the marks for what git's settings name today, in each checkout that `list` changes. */
+/*
+ * P7: adds the marks for what git's settings name today, and for what guarded links lead to, in
+ * each directory that `list` changes.
+ */
 void baseline_mark_named(struct baseline *baseline, const struct change_list *list);
 /* A set of `enum mark`. */
 unsigned baseline_marks(const struct baseline *baseline, const char *path);
