@@ -1,5 +1,6 @@
 #include "sandbox/view/guard.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -66,6 +67,32 @@ static bool hold_commondir(struct plan *plan, const char *git_dir, struct error 
     return true;
 }
 
+struct search {
+    struct view *view;
+    struct survey *survey;
+};
+
+static bool on_directory(void *context, const char *path, int fd, struct error *err)
+{
+    const struct search *search = context;
+    return watcher_directory(search->view->watcher, path, fd, err);
+}
+
+static bool on_entry(void *context, const char *directory, int fd, const char *name, unsigned type,
+                     struct error *err)
+{
+    const struct search *search = context;
+    const struct remembered *remembered = &search->view->hidden.remembered;
+    (void)fd;
+    (void)err;
+    if (type == DT_DIR || !remembered_has_name(remembered, name))
+        return true;
+    AUTO_FREE char *path = path_join(directory, name);
+    if (remembered_find(remembered, path))
+        WORDS_ADD(&search->survey->hidden, path);
+    return true;
+}
+
 static bool survey_roots(struct survey *survey, const struct words *roots, const char *home,
                          struct error *err)
 {
@@ -77,7 +104,7 @@ static bool survey_roots(struct survey *survey, const struct words *roots, const
 static bool hide(struct view *view, struct plan *plan, const struct view_wishes *wishes,
                  const struct survey *survey, struct error *err)
 {
-    hidden_cover(&view->hidden, plan, &survey->hidden);
+    TRY(hidden_cover(&view->hidden, plan, &survey->hidden, err));
     for (size_t i = 0; i < survey->sockets.count; i++)
         expose_blank(plan, survey->sockets.of[i]);
     if (survey->closed.count > CLOSED_MAX)
@@ -96,6 +123,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     AUTO(survey_free) struct survey survey = {0};
     AUTO_FREE char *state = wishes->state ? realpath(wishes->state, NULL) : NULL;
     AUTO_FD int lock = -1;
+    struct search search = {view, &survey};
 
     if (!state && view->roots.count)
         return FAIL_ERRNO(err, "cannot use the state folder");
@@ -105,8 +133,8 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
 
     TRY(wishes->workspace != VIEW_WRITE || hold_commondir(plan, view->repository.common_dir, err));
     TRY(view->watcher = watcher_new(err));
-    survey.on_directory = watcher_directory;
-    survey.context = view->watcher;
+    TRY(!state || remembered_load(&view->hidden.remembered, state, err));
+    survey = (struct survey){on_directory, on_entry, &search};
     TRY(survey_roots(&survey, &view->roots, plan->home, err));
     TRY(survey_roots(&survey, readable, plan->home, err));
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);

@@ -163,7 +163,7 @@ static bool hide(struct covering *self, struct error *err)
     bool is_listed = is_among(self->path, &hidden->blank) || is_among(self->path, &hidden->sources);
     mode_t mode = self->status.st_mode;
 
-    if (self->is_open && (is_listed || !is_among(self->path, &hidden->show)) &&
+    if (self->is_open && (is_listed || !hidden_is_shown(hidden, self->plan, self->path)) &&
         may_have_read_other_version(self))
         raise_alarm(self);
     if (!mode)

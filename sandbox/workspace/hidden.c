@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "policy/dotenv.h"
 #include "policy/source_text.h"
+#include "policy/writable.h"
 #include "sandbox/freeze.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/workspace/git.h"
@@ -78,9 +79,45 @@ static void add_all_real(struct table *set, const struct words *paths)
         add_real(set, paths->of[i]);
 }
 
-static void lists_fill(struct lists *lists, const struct hidden *hidden)
+/* P7: an agent can replace a file that is shown with a link to one that is hidden. */
+static char *resolve_without_agent(const struct plan *plan, const char *path)
 {
-    add_all_real(&lists->show, &hidden->show);
+    AUTO_TEXTS struct texts links = {0};
+    AUTO_FREE char *real = writable_trace(path, &links);
+    for (size_t i = 0; i < links.count; i += 2) {
+        if (expose_is_agents(plan, links.of[i]))
+            return NULL;
+    }
+    return TAKE(real);
+}
+
+/* Such a link is shown itself: its name hides nothing, and another reason still hides its target.
+ */
+static char *resolve_shown(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *directory = resolve_without_agent(plan, parent);
+    return directory ? resolve_without_agent(plan, path) ?: path_join(directory, basename(path))
+                     : NULL;
+}
+
+bool hidden_is_shown(const struct hidden *hidden, const struct plan *plan, const char *path)
+{
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *shown = resolve_shown(plan, hidden->show.of[i]);
+        if (shown && strcmp(shown, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void lists_fill(struct lists *lists, const struct hidden *hidden, const struct plan *plan)
+{
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *shown = resolve_shown(plan, hidden->show.of[i]);
+        if (shown)
+            table_put(&lists->show, span_of(shown), lists);
+    }
     add_all_real(&lists->blank, &hidden->blank);
     add_all_real(&lists->sources, &hidden->sources);
     for (size_t i = 0; hidden->policy && i < hidden->policy->credential_count; i++) {
@@ -103,6 +140,11 @@ static void lists_free(struct lists *lists)
 static bool has(const struct table *set, const char *real)
 {
     return table_get(set, span_of(real));
+}
+
+static bool is_listed(const struct lists *lists, const char *real)
+{
+    return has(&lists->blank, real) || has(&lists->sources, real);
 }
 
 /* As a ref or a reflog does. */
@@ -167,30 +209,78 @@ static const struct mount *find_mask(const struct plan *plan, const char *real)
 
 /* Whether the agent would see the host's file, were it not for a mask. */
 static bool is_in_view(const struct hidden *hidden, const struct plan *plan, const char *real,
-                       bool is_listed)
+                       bool is_wished)
 {
     return plan_shows(plan, real) ||
-           (find_mask(plan, real) && (is_listed || hidden_find(hidden, real)));
+           (find_mask(plan, real) && (is_wished || hidden_find(hidden, real)));
+}
+
+/* What the name of `path`, which leads to `real`, makes of that file. */
+static enum name_kind kind_by_name(const struct lists *lists, const char *path, const char *real)
+{
+    enum name_kind kind = names_kind(path);
+    bool is_spared = !kind || has(&lists->show, path) || has(&lists->show, real) ||
+                     is_git_ref(real) || is_harmless_in_package(real, kind);
+    return is_spared ? NAME_ORDINARY : kind;
+}
+
+static enum name_kind kind_by_record(const struct hidden *hidden, const struct lists *lists,
+                                     const char *real)
+{
+    const struct remembered_file *old = remembered_find(&hidden->remembered, real);
+    return old && !has(&lists->show, real) && !has(&lists->show, old->reason) ? old->kind
+                                                                              : NAME_ORDINARY;
 }
 
 /* How `path`, which leads to `real`, is to be hidden if git does not hold it. */
 static enum name_kind choose_kind(const struct hidden *hidden, const struct lists *lists,
                                   const struct plan *plan, const char *path, const char *real)
 {
-    bool is_listed = has(&lists->blank, real) || has(&lists->sources, real);
-    enum name_kind kind = names_kind(path);
     struct stat status;
 
     if (stat(real, &status) < 0 || !S_ISREG(status.st_mode) ||
-        !is_in_view(hidden, plan, real, is_listed))
+        !is_in_view(hidden, plan, real, is_listed(lists, real)))
         return NAME_ORDINARY;
     /* All of a `file:` source is the secret, even a part that reads like a key. */
-    if (is_listed)
+    if (is_listed(lists, real))
         return has(&lists->dotenv_sources, real) && !has(&lists->blank, real) ? NAME_DOTENV
                                                                               : NAME_CREDENTIAL;
-    bool is_spared =
-        has(&lists->show, real) || is_git_ref(real) || is_harmless_in_package(real, kind);
-    return is_spared ? NAME_ORDINARY : kind;
+    return kind_by_name(lists, path, real)
+               ?: kind_by_name(lists, real, real) ?: kind_by_record(hidden, lists, real);
+}
+
+/* Whether its name might not hide it in another directory, as among a package's tests or refs. */
+static bool depends_on_place(const char *real)
+{
+    AUTO_BUF struct buf content = {0};
+    return !names_is_hidden(basename(real)) || is_ssh_key(real) ||
+           (tracked_read(real, &content) && starts_with_object_name(buf_span(&content)));
+}
+
+/* Records those of `paths` that are hidden for more than their names, and forgets the shown. */
+static bool remember(struct hidden *hidden, const struct lists *lists, const struct words *paths,
+                     struct error *err)
+{
+    AUTO_FREE struct remembered_file *files = NULL;
+    AUTO_WORDS struct words reals = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *real = realpath(paths->of[i], NULL);
+        if (!real)
+            continue;
+        struct hidden_file *file = table_get(&hidden->files, span_of(real));
+        enum name_kind named = kind_by_name(lists, paths->of[i], real);
+        enum name_kind kind = named ?: kind_by_record(hidden, lists, real);
+        if (file ? !kind || !depends_on_place(real) : kind)
+            continue;
+        if (file && named)
+            file->is_remembered = false;
+        *APPEND(files, count) =
+            (struct remembered_file){real, paths->of[i], kind, file_id_of(real)};
+        words_take(&reals, TAKE(real));
+    }
+    return remembered_update(&hidden->remembered, files, count, err);
 }
 
 /* `file` has an entry by its name. This takes it back, or completes it. */
@@ -213,28 +303,29 @@ static void settle(struct hidden *hidden, const struct lists *lists, struct trac
     }
 }
 
-void hidden_add(struct hidden *hidden, const struct plan *plan, const struct words *paths)
+/* Each of `paths` that is to be hidden gets an entry, in place of any that it had. */
+static bool decide(struct hidden *hidden, const struct plan *plan, const struct words *paths,
+                   struct error *err)
 {
     AUTO(lists_free) struct lists lists = {0};
     AUTO_FREE struct tracked *chosen = NULL;
     struct table seen = {0};
     size_t count = 0;
 
-    lists_fill(&lists, hidden);
+    lists_fill(&lists, hidden, plan);
     for (size_t i = 0; i < paths->count; i++) {
         AUTO_FREE char *real = realpath(paths->of[i], NULL);
         if (!real || has(&seen, real))
             continue;
         enum name_kind kind = choose_kind(hidden, &lists, plan, paths->of[i], real);
-        /* The target of a link is hidden whatever its own name. */
-        const struct hidden_file *old = hidden_find(hidden, real);
-        if (!kind && old && !names_is_hidden(paths->of[i]))
-            kind = old->kind;
         file_free(table_remove(&hidden->files, span_of(real)));
         if (!kind)
             continue;
         struct hidden_file *file = NEW(struct hidden_file);
-        *file = (struct hidden_file){TAKE(real), .kind = kind};
+        bool is_remembered = !is_listed(&lists, real) &&
+                             !kind_by_name(&lists, paths->of[i], real) &&
+                             !kind_by_name(&lists, real, real);
+        *file = (struct hidden_file){TAKE(real), .kind = kind, .is_remembered = is_remembered};
         table_put(&hidden->files, span_of(file->path), file);
         table_put(&seen, span_of(file->path), file);
         APPEND(chosen, count)->path = file->path;
@@ -246,6 +337,7 @@ void hidden_add(struct hidden *hidden, const struct plan *plan, const struct wor
         settle(hidden, &lists, &chosen[i]);
         tracked_free(&chosen[i]);
     }
+    return remember(hidden, &lists, paths, err);
 }
 
 /* Adds number `index` of a list of `count` files. */
@@ -360,16 +452,19 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
 {
     AUTO_WORDS struct words paths = {0};
     AUTO_FREE char *real = realpath(path, NULL);
+    struct error why;
 
     if (!real)
         return NULL;
     WORDS_ADD(&paths, path);
-    hidden_add(hidden, plan, &paths);
+    bool is_recorded = decide(hidden, plan, &paths, &why);
     const struct hidden_file *file = hidden_find(hidden, real);
     if (file && (await_checkout(file) || file->is_in_index)) {
-        hidden_add(hidden, plan, &paths);
+        is_recorded = decide(hidden, plan, &paths, &why);
         file = hidden_find(hidden, real);
     }
+    if (!is_recorded)
+        log_line("warning: later runs may not hide %s: %s", real, why.text);
     if ((file && file->is_in_index) != words_has(&hidden->skipped, real))
         skip_tracked_late(hidden, plan);
     return file;
@@ -480,53 +575,56 @@ static void list_beside_tools(struct words *paths, const struct plan *plan)
     }
 }
 
-/* Whether the file would pass for a package's test key, or for a ref, in another directory. */
-static bool is_spared_elsewhere(const struct hidden_file *file)
+/* Whether an agent could put the file where `show` looks, by renaming directories (P7). */
+static bool could_be_shown(const struct hidden *hidden, const struct plan *plan, const char *real)
 {
-    AUTO_BUF struct buf content = {0};
-    return is_ssh_key(file->path) ||
-           (tracked_read(file->path, &content) && starts_with_object_name(buf_span(&content)));
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *parent = path_parent(hidden->show.of[i]);
+        if (strcmp(basename(hidden->show.of[i]), basename(real)) == 0 &&
+            strcmp(parent, plan->folder) != 0)
+            return true;
+    }
+    return false;
 }
 
-/*
- * A login file is hidden for its directory's name, and a link's target for the link. An agent that
- * could rename or remove those would read the file in its next run (P7). An .envrc is guarded too.
- */
-static void pin_reason(const struct hidden *hidden, struct plan *plan, const char *path)
+/* Git inside ignores a file without a hidden name by its path alone. An .envrc is guarded too. */
+static void pin_directories(const struct hidden *hidden, struct plan *plan, const char *real)
 {
-    char target[PATH_MAX] = "";
-    AUTO_FREE char *real = realpath(path, NULL);
-    const struct hidden_file *file = real ? hidden_find(hidden, real) : NULL;
-
-    if (!file)
-        return;
-    bool needs_link = readlink(path, target, sizeof target - 1) > 0 && !names_is_hidden(real);
-    if (needs_link && plan_lets_write(plan, path)) {
-        expose_pin_above(plan, path);
-        plan_mount_late(plan, MOUNT_LINK, path, target);
-    }
-    if (needs_link || file->kind == NAME_LOGIN || names_is_guarded(basename(path)) ||
-        is_spared_elsewhere(file))
+    if (!names_is_hidden(basename(real)) || names_is_guarded(basename(real)) ||
+        could_be_shown(hidden, plan, real))
         expose_pin_above(plan, real);
 }
 
-void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths)
+static void warn_of_shown_links(const struct hidden *hidden, const struct plan *plan)
+{
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *real = realpath(hidden->show.of[i], NULL);
+        if (real && hidden_find(hidden, real) && !hidden_is_shown(hidden, plan, real))
+            log_line("%s stays hidden, because a link that an agent can have made leads from %s to "
+                     "it; if you mean that file, give its own path to --show",
+                     real, hidden->show.of[i]);
+    }
+}
+
+bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths,
+                  struct error *err)
 {
     AUTO_WORDS struct words all = {0};
 
     words_add_all(&all, (const char *const *)paths->of);
     list_beside_tools(&all, plan);
-    size_t named_count = all.count;
     words_add_all(&all, (const char *const *)hidden->blank.of);
     words_add_all(&all, (const char *const *)hidden->sources.of);
-    hidden_add(hidden, plan, &all);
+    TRY(decide(hidden, plan, &all, err));
+    warn_of_shown_links(hidden, plan);
 
-    for (size_t i = 0; i < named_count; i++)
-        pin_reason(hidden, plan, all.of[i]);
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
-    for (size_t i = 0; files[i]; i++)
+    for (size_t i = 0; files[i]; i++) {
+        pin_directories(hidden, plan, files[i]->path);
         plan_mount_late(plan, MOUNT_TEXT, files[i]->path, NULL);
+    }
     ignore_add_to_plan(plan, files, &hidden->ignored, &hidden->lists);
+    return true;
 }
 
 static void set_text(struct plan *plan, const char *path, const char *text)
@@ -612,7 +710,10 @@ void hidden_announce(const struct hidden *hidden, const struct plan *plan)
 
     for (size_t i = 0; i < count; i++)
         add_name(&names, plan, files[i]->path,
-                 files[i]->is_tracked ? " (its uncommitted changes)" : "", i, count);
+                 files[i]->is_remembered ? " (as in an earlier run; --show ends that)"
+                 : files[i]->is_tracked  ? " (its uncommitted changes)"
+                                         : "",
+                 i, count);
     if (count)
         log_line("hidden from the agent: %s", buf_text(&names));
     announce_skipped(plan, &hidden->skipped);
@@ -624,6 +725,7 @@ void hidden_free(struct hidden *hidden)
     words_free(&hidden->show);
     words_free(&hidden->blank);
     words_free(&hidden->sources);
+    remembered_free(&hidden->remembered);
     if (hidden->state)
         skip_worktree_update(hidden->state);
     mem_free(hidden->state);

@@ -8,12 +8,13 @@
 
 #include "policy/policy.h"
 #include "sandbox/plan.h"
-#include "sandbox/workspace/names.h"
+#include "sandbox/workspace/remembered.h"
 
 struct hidden_file {
     char *path; /* absolute, with no link in it: a link with a hidden name hides its target */
     char *top;  /* of the repository that it lies in, or NULL */
     enum name_kind kind;
+    bool is_remembered; /* nothing but an earlier run hides it */
     bool is_in_index;
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
@@ -22,9 +23,10 @@ struct hidden_file {
 /* A zeroed struct hides by name alone, and knows no placeholder. */
 struct hidden {
     /* Absolute paths, which the caller adds before anything else. */
-    struct words show;    /* the user wants these read as they are */
-    struct words blank;   /* and these empty */
-    struct words sources; /* secrets are read from these */
+    struct words show;            /* the user wants these read as they are */
+    struct words blank;           /* and these empty */
+    struct words sources;         /* secrets are read from these */
+    struct remembered remembered; /* the caller loads it */
 
     const struct policy *policy; /* borrowed */
     json_t *ready;               /* the broker's READY document, once hidden_fill has had it */
@@ -38,15 +40,8 @@ struct hidden {
 };
 
 /*
- * Decides on each of `paths`, such as a survey's `hidden` list, as it is on the host now. One that
- * is to be hidden gets an entry, in place of any that it had. Left out are those that the plan does
- * not show, those of `show` and those whose content git holds; `blank` and `sources` are hidden
- * whatever their names. If git cannot answer, the file is hidden.
- */
-void hidden_add(struct hidden *hidden, const struct plan *plan, const struct words *paths);
-/*
- * The same for one path in mid-run: its entry, or NULL if it is not to be hidden. In a live
- * workspace it has git skip a tracked one.
+ * Decides on one path in mid-run, as hidden_cover does: its entry, or NULL if it is not to be
+ * hidden. In a live workspace it has git skip a tracked one.
  */
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path);
@@ -54,13 +49,20 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
 void hidden_retry(struct hidden *hidden, const struct plan *plan);
 /* The entry for a real path, or NULL. It lasts until that path is decided on again. */
 const struct hidden_file *hidden_find(const struct hidden *hidden, const char *path);
+/* Whether `show` names the file or link at `path`, whose directory is real. */
+bool hidden_is_shown(const struct hidden *hidden, const struct plan *plan, const char *path);
 
 /* Adds the text that stands in for the file. */
 void hidden_text(const struct hidden *hidden, const struct hidden_file *file, struct buf *text);
 
-/* At the start: hidden_add for a survey's list, an empty late mount over each file, and ignore.h.
+/*
+ * At the start: decides on each of `paths`, a survey's `hidden` list and the remembered files. One
+ * that is to be hidden gets an entry, an empty late mount and ignore.h. Left out are those that the
+ * plan does not show, those of `show` and those whose content git holds; `blank` and `sources` are
+ * hidden whatever their names. If git cannot answer, the file is hidden.
  */
-void hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths);
+MUST_USE bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *paths,
+                           struct error *err);
 /* Once the broker is ready: gives those mounts their text, and has git skip tracked files. */
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
 /*
