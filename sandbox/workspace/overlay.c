@@ -438,7 +438,8 @@ static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind,
     for (size_t i = 0; i < roots->count; i++)
         TRY(check_root(roots->of[i], kind, state, err));
     *copy = copy_create(state, name, kind, plan->folder, roots, err);
-    TRY(*copy && remove_mounts(*copy, err) && (kind == COPY_HELD || changes_resume(*copy, err)));
+    TRY(*copy && remove_mounts(*copy, err) &&
+        ((kind == COPY_HELD && !name) || changes_resume(*copy, err)));
     for (size_t i = 0; i < (*copy)->roots.count; i++)
         TRY(!words_has(roots, (*copy)->roots.of[i]) || add_root(plan, *copy, i, err));
     return true;
@@ -506,12 +507,12 @@ static bool try_mount(const struct mount *root, struct error *err)
     return is_mounted;
 }
 
-bool overlay_try(struct copy **copy, struct plan *plan, const char *root, const char *state,
-                 struct error *err)
+bool overlay_try(struct copy **copy, const char *name, struct plan *plan, const char *root,
+                 const char *state, struct error *err)
 {
     AUTO_WORDS struct words roots = {0};
     WORDS_ADD(&roots, root);
-    TRY(open_copy(copy, NULL, COPY_HELD, plan, &roots, state, err) &&
+    TRY(open_copy(copy, name, COPY_HELD, plan, &roots, state, err) &&
         try_mount(plan_mount_over(plan, root), err));
     /* A volatile overlay cannot use its work directory twice. */
     AUTO_FREE char *work = copy_new_work_directory(*copy, 0, err);

@@ -22,10 +22,11 @@ MUST_USE bool overlay_begin(struct copy **copy, const char *name, struct plan *p
                             const struct view *view, const struct view_wishes *wishes,
                             struct error *err);
 /*
- * The same in two steps, for the rest of a live run's repository (rest.h). The first makes a new
- * COPY_HELD of `root`, and fails if no overlay can be mounted there. The second adds the masks.
+ * The same in two steps, for the rest of a live run's repository (rest.h). The first makes or
+ * resumes a COPY_HELD of `root`, and fails if no overlay can be mounted there. The second adds the
+ * masks.
  */
-MUST_USE bool overlay_try(struct copy **copy, struct plan *plan, const char *root,
+MUST_USE bool overlay_try(struct copy **copy, const char *name, struct plan *plan, const char *root,
                           const char *state, struct error *err);
 MUST_USE bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
                            const struct view_wishes *wishes, struct error *err);

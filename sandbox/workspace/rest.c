@@ -73,7 +73,7 @@ bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
 
     if (!is_partly_writable(plan, repository))
         return true;
-    if (!overlay_try(copy, plan, repository->top, view->guards->state, &why)) {
+    if (!overlay_try(copy, NULL, plan, repository->top, view->guards->state, &why)) {
         if (*copy)
             discard(*copy);
         copy_close(TAKE(*copy));

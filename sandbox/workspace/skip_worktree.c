@@ -674,7 +674,8 @@ static uint64_t find_beginning(const struct copy *copy, const struct guard_recor
     uint64_t began = (uint64_t)copy->used * (NANOSECONDS / CLOCK_SECOND);
     struct error ignored;
 
-    if (run) {
+    /* Held changes that a later run has resumed keep the time of the first. */
+    if (run && access(path, F_OK) < 0) {
         struct statx made = {0};
         statx(AT_FDCWD, run->directory, 0, STATX_BTIME, &made);
         began = (uint64_t)made.stx_btime.tv_sec * NANOSECONDS + made.stx_btime.tv_nsec;
@@ -717,6 +718,17 @@ void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *
     }
     carry_out_or_warn(&update);
     announce(&update, copy->directory);
+}
+
+void skip_worktree_release(const struct copy *copy)
+{
+    AUTO(update_free) struct update update = {copy->state, copy->directory};
+    carry_out_or_warn(&update);
+}
+
+uint64_t skip_worktree_began(const struct copy *copy)
+{
+    return find_beginning(copy, NULL);
 }
 
 void skip_worktree_update(const char *state)

@@ -35,6 +35,11 @@ MUST_USE bool skip_worktree_in_copy(const struct repository *repository, const c
  */
 void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *run);
 
+/* Clears the copy's bits, for a run that sees the copy's versions of those files. */
+void skip_worktree_release(const struct copy *copy);
+/* When the first run whose changes are held in the copy began, in nanoseconds. */
+uint64_t skip_worktree_began(const struct copy *copy);
+
 /* Clears the bits of runs and copies that are gone, and of files that have changed since. */
 void skip_worktree_update(const char *state);
 
