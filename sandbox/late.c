@@ -78,7 +78,7 @@ static bool make_source(const struct mount *mount, const char *path)
     if (mount->kind != MOUNT_TEXT)
         return mkdir(path, 0755) == 0;
     AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    return fd >= 0 && file_write_fd(fd, span_of(mount->source), &ignored);
+    return fd >= 0 && file_write_fd(fd, plan_text(mount), &ignored);
 }
 
 static int open_source(const struct namespaces *spaces, const struct mount *mount, size_t number)

@@ -111,13 +111,14 @@ static bool has_nothing_to_hide(const struct covering *self, const struct hidden
 }
 
 static bool mask(const struct covering *self, enum mount_kind kind, const char *path,
-                 const char *text, struct error *err)
+                 struct span text, struct error *err)
 {
     if (self->init < 0)
         return true;
     if (overlay_holds(self->plan, path))
-        return overlay_cover(self->plan, self->init, path, span_of(text), err);
-    plan_mount_late(self->plan, kind, path, text);
+        return overlay_cover(self->plan, self->init, path, text, err);
+    plan_mount_late(self->plan, kind, path, NULL);
+    plan_set_text(self->plan, path, text);
     return late_mount(self->init, plan_mount_over(self->plan, path), 1, err);
 }
 
@@ -150,7 +151,7 @@ static bool hide_file(struct covering *self, struct error *err)
     if (self->init < 0)
         return true;
     hidden_text(hidden, file, &text);
-    TRY(mask(self, MOUNT_TEXT, file->path, buf_text(&text), err));
+    TRY(mask(self, MOUNT_TEXT, file->path, buf_span(&text), err));
 
     /* P8: `git add -A` must not commit the stand-in. */
     const struct mount *list = is_new ? ignore_add_late(self->plan, file) : NULL;
@@ -170,7 +171,7 @@ static bool hide(struct covering *self, struct error *err)
         return true;
     if (S_ISDIR(mode) && is_listed && self->is_open) {
         raise_alarm_if_read(self);
-        return mask(self, MOUNT_HIDDEN, self->path, "", err);
+        return mask(self, MOUNT_HIDDEN, self->path, SPAN(""), err);
     }
     /* With a link of its own, the agent could have any of its files hidden from it. */
     bool is_the_hosts_link = S_ISLNK(mode) && !self->change->is_suspect;
@@ -280,7 +281,7 @@ static bool cover(struct covering *self, struct error *err)
     if (self->init < 0)
         return true;
     if (has_token && !plan_lets_write(self->plan, parent))
-        return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
+        return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
 
     /* P7: a descriptor from before the mount would write past it. */
     if (((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) || has_token ||
@@ -288,7 +289,7 @@ static bool cover(struct covering *self, struct error *err)
         TRY(guards_cover_again(self->view->guards, self->plan, self->init, self->path,
                                self->change->is_suspect || (self->is_open && is_held(self)), err));
     if (has_token && !is_live(self) && shows_credentials(self))
-        return mask(self, MOUNT_TEXT, self->path, buf_text(&config), err);
+        return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
     return (reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path) ||
            mount_again(self, err);
 }

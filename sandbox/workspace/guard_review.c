@@ -13,6 +13,7 @@
 #include "sandbox/workspace/rest.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
+#include "sandbox/workspace/untrack.h"
 
 /* After its last heartbeat, a run is taken to have lived for this long. */
 #define DEATH_MARGIN_SECONDS (6 * GUARD_HEARTBEAT_SECONDS)
@@ -288,6 +289,7 @@ static char *review_locked(struct guard_record *guards, time_t died)
     review_host(&review);
     for (size_t i = 0; i < guards->count; i++)
         review_private(&review, guards->of[i]);
+    untrack_review(guards, &review.survey.hidden);
     review_close_directories(&review);
     finish(&review);
 

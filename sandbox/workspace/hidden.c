@@ -19,6 +19,7 @@
 #include "sandbox/workspace/mask.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
+#include "sandbox/workspace/untrack.h"
 
 /* How many files the line at the start names. */
 #define NAMED_MAX 10
@@ -291,6 +292,7 @@ static void settle(struct hidden *hidden, const struct lists *lists, struct trac
 
     file->top = TAKE(tracked->top);
     file->is_in_index = tracked->is_tracked;
+    file->was_untracked |= !tracked->is_tracked;
     if (is_blank && tracked->is_tracked)
         log_line("warning: git tracks %s, so the agent can read it with `git show`; untrack it, or "
                  "do not hide it",
@@ -318,6 +320,8 @@ static bool decide(struct hidden *hidden, const struct plan *plan, const struct 
         if (!real || has(&seen, real))
             continue;
         enum name_kind kind = choose_kind(hidden, &lists, plan, paths->of[i], real);
+        const struct hidden_file *old = hidden_find(hidden, real);
+        bool was_untracked = old && old->was_untracked;
         file_free(table_remove(&hidden->files, span_of(real)));
         if (!kind)
             continue;
@@ -325,7 +329,8 @@ static bool decide(struct hidden *hidden, const struct plan *plan, const struct 
         bool is_remembered = !is_listed(&lists, real) &&
                              !kind_by_name(&lists, paths->of[i], real) &&
                              !kind_by_name(&lists, real, real);
-        *file = (struct hidden_file){TAKE(real), .kind = kind, .is_remembered = is_remembered};
+        *file = (struct hidden_file){TAKE(real), .kind = kind, .is_remembered = is_remembered,
+                                     .was_untracked = was_untracked};
         table_put(&hidden->files, span_of(file->path), file);
         table_put(&seen, span_of(file->path), file);
         APPEND(chosen, count)->path = file->path;
@@ -409,6 +414,14 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
     return !hidden->is_index_behind;
 }
 
+static void record_untracked(const struct hidden *hidden, const struct plan *plan)
+{
+    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    struct error why;
+    if (plan->guards && !untrack_record(plan->guards, files, &why))
+        log_line("warning: after the run, check that git tracks no hidden file: %s", why.text);
+}
+
 static bool has_locked_index(const struct hidden *hidden, const struct plan *plan)
 {
     struct table_cursor cursor = {0};
@@ -465,6 +478,7 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
     }
     if (!is_recorded)
         log_line("warning: later runs may not hide %s: %s", real, why.text);
+    record_untracked(hidden, plan);
     if ((file && file->is_in_index) != words_has(&hidden->skipped, real))
         skip_tracked_late(hidden, plan);
     return file;
@@ -627,16 +641,6 @@ bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *
     return true;
 }
 
-static void set_text(struct plan *plan, const char *path, const char *text)
-{
-    /* In place, for the mount may since have become a file of a copy's layer. */
-    struct mount *mount = (struct mount *)find_mask(plan, path);
-    if (!mount)
-        return;
-    mem_free(mount->source);
-    mount->source = mem_strdup(text);
-}
-
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready)
 {
     AUTO(placeholders_free) struct mask_placeholders placeholders = {0};
@@ -656,22 +660,23 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
             has_placeholders = true;
             mask(&text, files[i]->path, files[i]->kind, &placeholders);
         }
-        set_text(plan, files[i]->path, buf_text(&text));
+        if (find_mask(plan, files[i]->path))
+            plan_set_text(plan, files[i]->path, buf_span(&text));
     }
     if (plan->guards)
         skip_worktree_remind(plan->guards, &deleted);
     for (size_t i = 0; i < deleted.count; i++)
         ignore_add_path(&hidden->ignored, deleted.of[i]);
+    record_untracked(hidden, plan);
     ignore_add_to_job(job, plan, &hidden->ignored);
     if (!skip_tracked(hidden, plan, NULL, &why))
         log_line("warning: %s", why.text);
 }
 
-/* A stand-in is text, and has been through no filter such as git-crypt's. */
+/* A stand-in has been through no filter such as git-crypt's. */
 static bool looks_edited(const struct hidden_file *file, const struct repository *repository)
 {
-    return !file->is_tracked || span_contains(buf_span(&file->committed), '\0') ||
-           tracked_has_filter(repository, file->path);
+    return !file->is_tracked || tracked_has_filter(repository, file->path);
 }
 
 bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,

@@ -16,6 +16,7 @@ struct hidden_file {
     enum name_kind kind;
     bool is_remembered; /* nothing but an earlier run hides it */
     bool is_in_index;
+    bool was_untracked;   /* the index lacked it when it was first hidden in this run */
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
 };
@@ -73,7 +74,7 @@ MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan
                                   struct error *err);
 /* Logs one line that names what is hidden, unless nothing is, and one for what git skips. */
 void hidden_announce(const struct hidden *hidden, const struct plan *plan);
-/* Once the sandbox has ended: logs where git has taken a stand-in. */
+/* Once the sandbox has ended: logs where git has failed on a hidden file. */
 void hidden_review(const struct hidden *hidden, const struct plan *plan);
 
 /* Call it once the run's guard record is gone, so that git skips its files no longer. */

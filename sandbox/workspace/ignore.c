@@ -285,9 +285,7 @@ static bool is_in_stash(const struct repository *repository, const char *name)
 
 void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began)
 {
-    AUTO_FREE struct tracked *staged = NULL;
     AUTO_WORDS struct words stashes = {0}; /* the repositories whose stash was spoken of */
-    size_t count = 0;
 
     for (; *files; files++) {
         const struct hidden_file *file = *files;
@@ -296,8 +294,6 @@ void ignore_review(const struct plan *plan, const struct hidden_file *const *fil
             !repository_at(&repository, file->top) || !plan_lets_write(plan, repository.git_dir))
             continue;
         const char *name = file->path + strlen(file->top) + 1;
-        if (is_written_since(repository.git_dir, "index", began))
-            APPEND(staged, count)->path = file->path;
         if (words_has(&stashes, file->top) ||
             !is_written_since(repository.common_dir, "logs/refs/stash", began) ||
             !is_in_stash(&repository, name))
@@ -307,14 +303,5 @@ void ignore_review(const struct plan *plan, const struct hidden_file *const *fil
                  "is intact, and `git stash apply` brings back the files that were removed, even "
                  "if it reports an error",
                  file->path);
-    }
-    tracked_look_up(staged, count, plan);
-    for (size_t i = 0; i < count; i++) {
-        if (staged[i].is_tracked && !staged[i].is_unchanged)
-            log_line("warning: git has begun to track %s, with a stand-in for its text; untrack it "
-                     "with `git rm --cached`, or `git commit -a` will commit your real file, and "
-                     "`git restore` will overwrite it",
-                     staged[i].path);
-        tracked_free(&staged[i]);
     }
 }

@@ -26,8 +26,6 @@ void ignore_add_path(struct buf *lines, const char *path);
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines);
 /* For a file that is hidden in mid-run: the mount over info/exclude, now in the plan; or NULL. */
 const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file);
-/*
- * After a live run that began at `began`: logs where git has taken a stand-in all the same, as
- * `git add -f` and `git stash -a` do, and what to do about it.
+/* After a live run that began at `began`: logs where `git stash -a` has stopped at a hidden file.
  */
 void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began);

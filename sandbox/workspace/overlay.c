@@ -164,7 +164,7 @@ static bool add_masks(struct plan *plan, const struct words *hide, const struct 
         if (!root)
             continue;
         mode_t type = mount->kind == MOUNT_HIDDEN ? S_IFDIR : S_IFREG;
-        TRY(overlay_write_mask(root, mount->path, type, span_of(mount->source), err));
+        TRY(overlay_write_mask(root, mount->path, type, plan_text(mount), err));
         if (!words_has(configs, mount->path))
             WORDS_ADD(masked, mount->path);
         /* A run that did not hide it may have copied it to a layer above the masks (P1). */
@@ -200,7 +200,7 @@ bool overlay_update(const struct plan *plan, struct error *err)
             root ? overlay_layer_path(root, MASKS, overlay_relative(root, mount->path)) : NULL;
         struct stat status;
         if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
-            TRY(overlay_write_mask(root, mount->path, S_IFREG, span_of(mount->source), err));
+            TRY(overlay_write_mask(root, mount->path, S_IFREG, plan_text(mount), err));
     }
     return true;
 }

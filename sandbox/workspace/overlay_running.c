@@ -175,7 +175,7 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
         !(replace_inside(directory, basename(path), text, err) && note_stand_in(root, path, err)))
         return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 
-    AUTO_FREE char *source = span_dup(text);
-    plan_mount_late(plan, MOUNT_MASK, path, source);
+    plan_mount_late(plan, MOUNT_MASK, path, NULL);
+    plan_set_text(plan, path, text);
     return true;
 }

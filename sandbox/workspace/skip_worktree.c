@@ -339,11 +339,28 @@ static bool has_bit(const struct entry *entry, enum bit bit)
     return bit == BIT_SKIP ? entry->has_skip : bit == BIT_ASSUME && entry->has_assume;
 }
 
-static bool write_bits(struct group *group, enum bit bit, bool is_set, const char *option)
+static bool update_index(struct group *group, const char *const *arguments, struct span input)
 {
     AUTO_FREE char *index = path_join(group->repository.git_dir, "index");
-    AUTO_BUF struct buf names = {0};
     struct stat status;
+
+    if (!input.len)
+        return true;
+    /* An agent can have made a link, through which git would write another repository's index. */
+    if (lstat(index, &status) < 0 || !S_ISREG(status.st_mode))
+        return FAIL(&group->why, "%s is not a regular file", index);
+    for (int tries = 0; tries < WRITE_TRIES; tries++) {
+        if (!tracked_await_index(group->repository.git_dir))
+            return FAIL(&group->why, "%s.lock exists; remove it if no git is running", index);
+        if (run_git(group, arguments, input, NULL))
+            return true;
+    }
+    return false;
+}
+
+static bool write_bits(struct group *group, enum bit bit, bool is_set, const char *option)
+{
+    AUTO_BUF struct buf names = {0};
 
     for (size_t i = 0; i < group->count; i++) {
         const struct mark *mark = group->marks[i];
@@ -352,19 +369,7 @@ static bool write_bits(struct group *group, enum bit bit, bool is_set, const cha
             (is_set ? mark->is_wanted : !mark->is_new && !entry->is_needed))
             buf_printf(&names, "%s%c", name_of(mark), 0);
     }
-    if (!buf_len(&names))
-        return true;
-    /* An agent can have made a link, through which git would write another repository's index. */
-    if (lstat(index, &status) < 0 || !S_ISREG(status.st_mode))
-        return FAIL(&group->why, "%s is not a regular file", index);
-    for (int tries = 0; tries < WRITE_TRIES; tries++) {
-        if (!tracked_await_index(group->repository.git_dir))
-            return FAIL(&group->why, "%s.lock exists; remove it if no git is running", index);
-        if (run_git(group, GIT_LIST("update-index", "-z", option, "--stdin"), buf_span(&names),
-                    NULL))
-            return true;
-    }
-    return false;
+    return update_index(group, GIT_LIST("update-index", "-z", option, "--stdin"), buf_span(&names));
 }
 
 static void write_index(void *pointer)
@@ -729,6 +734,24 @@ void skip_worktree_release(const struct copy *copy)
 uint64_t skip_worktree_began(const struct copy *copy)
 {
     return find_beginning(copy, NULL);
+}
+
+bool skip_worktree_remove_entries(const struct repository *repository, const struct words *names,
+                                  struct error *err)
+{
+    AUTO_BUF struct buf input = {0};
+    struct group *group = NEW(struct group);
+
+    for (size_t i = 0; i < names->count; i++)
+        buf_printf(&input, "%s%c", names->of[i], 0);
+    group->repository = *repository;
+    read_settings(group);
+    bool is_done = update_index(group, GIT_LIST("update-index", "-z", "--force-remove", "--stdin"),
+                                buf_span(&input));
+    *err = group->why;
+    group->repository = (struct repository){0};
+    group_free(group);
+    return is_done;
 }
 
 void skip_worktree_update(const char *state)

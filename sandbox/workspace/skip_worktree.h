@@ -40,6 +40,10 @@ void skip_worktree_release(const struct copy *copy);
 /* When the first run whose changes are held in the copy began, in nanoseconds. */
 uint64_t skip_worktree_began(const struct copy *copy);
 
+/* Takes `names` out of the index, whatever their bits. */
+MUST_USE bool skip_worktree_remove_entries(const struct repository *repository,
+                                           const struct words *names, struct error *err);
+
 /* Clears the bits of runs and copies that are gone, and of files that have changed since. */
 void skip_worktree_update(const char *state);
 

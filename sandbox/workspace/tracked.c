@@ -326,7 +326,7 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
         add_to_group(&groups, &files[i]);
     for (struct group *group; (group = table_next(&groups, &cursor));) {
         AUTO_FREE char *objects = path_join(group->repository.common_dir, "objects");
-        if (!objects_are_shown(plan, objects, 0))
+        if (plan && !objects_are_shown(plan, objects, 0))
             continue;
         ask_index(group);
         if (group->count)

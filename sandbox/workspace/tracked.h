@@ -20,7 +20,7 @@ struct tracked {
 
 /*
  * Runs git once for each repository whose index leaves a doubt. Where git cannot answer, the files
- * count as untracked.
+ * count as untracked. `plan` may be NULL if no agent gets the result.
  */
 void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan);
 void tracked_free(struct tracked *file);

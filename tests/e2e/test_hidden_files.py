@@ -296,7 +296,7 @@ def test_p8_git_that_is_forced_onto_a_hidden_file_loses_nothing_and_is_explained
     done = box.sh(with_git("echo work >new; ! git stash -qa"))
     assert "`git stash apply` brings back" in done.stderr
     assert host(box, "git stash apply >&2 || :; cat new") == "work\n"
-    assert "git has begun to track" in box.sh("git add -f .env").stderr
+    assert "it is untracked again" in box.sh("git add -f .env").stderr
     assert PRIVATE in real.read_text()
 
 

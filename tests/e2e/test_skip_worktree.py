@@ -213,3 +213,26 @@ def test_p8_no_commit_reverts_a_copys_change_to_a_hidden_file(box, repo):
     box.sh("git merge -q env", flags=["--workspace", "copy"])
     assert "git skips .env:" in workspace(box, "apply")
     assert host(box, f"{TRY_TO_REVERT}; cat .env") == f"env\n{PRIVATE}"
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["exit", "kill"])
+def test_p1_a_hidden_file_that_the_agent_added_is_untracked_again(box, repo, is_killed):
+    for name in "a", "b", "c", "d", "mine":
+        box.write(f"{name}/.env", PRIVATE)
+    run = started(box, f"""git add -Nf a/.env; mv b moved; git add -f moved/.env
+        git add -f c/.env; git init -q c; git update-index --skip-worktree c/.env
+        git update-index --add --cacheinfo 100644,$(git rev-parse :README),d; {WAIT}""")
+    host(box, "git add mine/.env")
+    if is_killed:
+        run.kill()
+    assert run.communicate("\n", timeout=PATIENCE)[1].count("it is untracked again") == 4
+    assert host(box, "git diff --name-only HEAD") == "mine/.env\n"
+
+
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_the_stand_in_of_a_file_in_utf_16_is_whole(box, repo, mode):
+    committed = "A=1\nB=2\n".encode("utf-16")
+    (repo / ".env").write_bytes(committed)
+    host(box, "git commit -qam wide; echo more >>.env")
+    done = box.sh("od -An -tx1 .env; git status --short", flags=["--workspace", mode])
+    assert bytes.fromhex(done.stdout) == committed
