@@ -10,6 +10,11 @@ bool path_is_within(const char *path, const char *folder);
 ALLOCATES char *path_parent(const char *path);
 /* `name` if it is absolute, else FOLDER/NAME, for mem_free. */
 ALLOCATES char *path_join(const char *folder, const char *name);
+/*
+ * The absolute `path` as a user in `directory` would type it, for mem_free. It stays absolute if
+ * the two share only the root.
+ */
+ALLOCATES char *path_relative(const char *directory, const char *path);
 
 /* The value of PATH, or the usual one if it is not set. */
 const char *path_for_programs(void);

@@ -117,6 +117,7 @@ static bool add_fork_records(const struct copy *fork, const struct copy *origin,
 {
     AUTO_FREE char *record = git_record_name(label);
     return link_file(origin, "base", fork, "base", err) &&
+           link_file(origin, "held", fork, "held", err) &&
            link_file(origin, "marks", fork, "marks", err) &&
            link_file(origin, record, fork, "git", err) && baseline_inherit(fork, origin, err);
 }
@@ -178,7 +179,8 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
             return FAIL(err, "%s, of which %s is a copy, is gone; put it back, or discard the copy",
                         copy->roots.of[i], copy->name);
     }
-    TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, list, err));
+    TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, list, err) &&
+        changes_load_held(changes, err));
 
     if (copy->kind == COPY_OVERLAY) {
         struct git_view *view = changes->git_view = new_git_view(copy);
@@ -186,8 +188,8 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
             (struct commits_options){options->takes_guarded, options->paths.count > 0,
                                      &options->paths, classify_protection, &protections};
         changes->commits = commits_open(&view->copy, &view->options);
-        baseline_mark_named(&baseline, list);
     }
+    baseline_mark_named(&baseline, list);
     classify_paths(changes, &baseline, options);
     if (changes->commits) {
         TRY(commits_compare(changes->commits, err));
@@ -221,6 +223,7 @@ void changes_free(struct changes *changes)
         commits_free(&changes->commits);
     free_git_view(&changes->git_view);
     change_list_free(&changes->list);
+    table_free(&changes->held, NULL);
 }
 
 bool change_is_listed(const struct change *change)
@@ -228,6 +231,53 @@ bool change_is_listed(const struct change *change)
     bool is_implied = change->has_changes_below && !change->is_conflict &&
                       (!change->host.mode || !change->copy.mode);
     return change->differs && (change->is_selected || change->is_taken) && !is_implied;
+}
+
+static bool is_new_directory(const struct change *change)
+{
+    return S_ISDIR(change->copy.mode) && !change->host.mode && change_is_applicable(change) &&
+           !change->is_conflict;
+}
+
+size_t *changes_group(const struct changes *changes)
+{
+    const struct change_list *list = &changes->list;
+    size_t *lines = mem_array(list->count, sizeof lines[0]);
+    AUTO_FREE size_t *below = mem_array(list->count, sizeof below[0]);
+    AUTO_FREE bool *has_line = mem_array(list->count, sizeof has_line[0]);
+
+    /* From the leaves up: how many ordinary changes each path has at and under it. */
+    for (size_t i = list->count; i-- > 0;) {
+        const struct change *change = &list->of[i];
+        bool is_ordinary =
+            change_is_applicable(change) && !change->is_guarded && !change->is_conflict;
+        lines[i] = change_is_listed(change) && !is_ordinary;
+        below[i] += change_is_listed(change) && is_ordinary;
+        if (change->parent != i && is_new_directory(&list->of[change->parent]))
+            below[change->parent] += below[i];
+    }
+    /* Each line goes to the deepest path that has all of its changes. */
+    for (size_t i = 0; i < list->count; i++) {
+        size_t parent = list->of[i].parent;
+        bool takes_over = has_line[parent] && below[i] == below[parent];
+        if (!below[i] || (is_new_directory(&list->of[parent]) && !takes_over))
+            continue;
+        if (takes_over)
+            lines[parent] = 0;
+        has_line[i] = is_new_directory(&list->of[i]);
+        lines[i] = below[i];
+    }
+    return lines;
+}
+
+size_t changes_count_guarded(const struct changes *changes)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.of[i];
+        count += change_is_listed(change) && change_is_applicable(change) && change->is_guarded;
+    }
+    return count;
 }
 
 static void add_count(struct buf *out, size_t start, size_t count, const char *one,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/buf.h"
+#include "common/table.h"
 #include "sandbox/workspace/commits.h"
 #include "sandbox/workspace/layers.h"
 
@@ -30,6 +31,9 @@ MUST_USE bool changes_hold(struct copy *copy, const char *path, const char *sour
 MUST_USE bool changes_hold_text(struct copy *copy, const char *path, struct span text,
                                 struct error *err);
 
+/* Whether changes_hold has been given any path. */
+bool changes_has_held(const struct copy *copy);
+
 /* Adds a line such as "2 added, 1 modified, 1 commit", or nothing if the copy changes nothing. */
 MUST_USE bool changes_summary(struct copy *copy, struct buf *out, struct error *err);
 
@@ -51,6 +55,7 @@ struct changes {
     struct commits *commits; /* NULL for held changes, in which git's files are plain files */
     struct commits_summary git;
     struct git_view *git_view;
+    struct table held; /* the paths that changes_hold was given */
 };
 
 /* Fills a zeroed struct, which `copy` and `options` must outlive. The host is only read. */
@@ -58,6 +63,22 @@ MUST_USE bool changes_compare(struct changes *changes, const struct copy *copy,
                               const struct changes_options *options, struct error *err);
 void changes_free(struct changes *changes);
 #define AUTO_CHANGES AUTO(changes_free)
+
+/* For changes_compare: fills changes->held. */
+MUST_USE bool changes_load_held(struct changes *changes, struct error *err);
+/*
+ * For classify.h: whether the change's name or place makes it guarded. Of held changes, those from
+ * the rest of a working tree (rest.h) are judged as in a private copy, and all others are guarded.
+ */
+bool changes_is_guarded_path(const struct changes *changes, const struct change *change);
+
+/*
+ * For a short report: how many listed changes the line of each one stands for, for mem_free. A new
+ * directory stands for the ordinary files in it, which get 0.
+ */
+ALLOCATES size_t *changes_group(const struct changes *changes);
+/* How many guarded changes some `apply` could make. */
+size_t changes_count_guarded(const struct changes *changes);
 
 /* Whether some `apply` could make the change. */
 bool change_is_applicable(const struct change *change);

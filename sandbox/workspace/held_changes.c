@@ -1,4 +1,7 @@
-/* Fills a copy with what was held back from a live run, as if an overlay had written it. */
+/*
+ * Fills a copy with what was held back from a live run, as if an overlay had written it, and tells
+ * that from what an overlay did write there.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -8,16 +11,104 @@
 #include "sandbox/path.h"
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git.h"
+#include "sandbox/workspace/names.h"
 #include "sandbox/workspace/tree.h"
 
 #define DEFAULT_DIRECTORY_MODE 0755
 #define DEFAULT_FILE_MODE 0644
+/* In the copy's directory: each path that was held, with a NUL after it. */
+#define HELD "held"
+#define HELD_MAX (256 * MIB)
+
+static bool list_as_held(const struct copy *copy, const char *path, struct error *err)
+{
+    AUTO_FREE char *list = copy_path(copy, HELD);
+    AUTO_FD int fd = open(list, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return FAIL_ERRNO(err, "cannot write %s", list);
+    return file_write_fd(fd, span_make(path, strlen(path) + 1), err) ||
+           FAIL_WITHIN(err, "%s", list);
+}
+
+bool changes_has_held(const struct copy *copy)
+{
+    AUTO_FREE char *list = copy_path(copy, HELD);
+    return access(list, F_OK) == 0 || errno != ENOENT;
+}
+
+bool changes_load_held(struct changes *changes, struct error *err)
+{
+    AUTO_FREE char *list = copy_path(changes->copy, HELD);
+    AUTO_BUF struct buf text = {0};
+
+    TRY(!changes_has_held(changes->copy) || file_read(list, HELD_MAX, &text, err));
+    for (struct span rest = buf_span(&text); rest.len;)
+        table_put(&changes->held, span_take_until(&rest, 0), changes);
+    return true;
+}
+
+static bool is_held(const struct changes *changes, struct span path)
+{
+    for (const char *slash; !table_get(&changes->held, path); path.len = (size_t)(slash - path.ptr))
+        TRY(slash = memrchr(path.ptr, '/', path.len));
+    return true;
+}
+
+static bool has_text(const char *path, const char *text)
+{
+    AUTO_FD int fd = S_ISREG(version_at(path).mode) ? tree_open(AT_FDCWD, path, O_RDONLY) : -1;
+    AUTO_BUF struct buf found = {0};
+    struct error ignored;
+    return fd >= 0 && file_read_fd(fd, 2 * PATH_MAX, &found, &ignored) &&
+           span_equal(git_path_in(buf_span(&found)), span_of(text));
+}
+
+/*
+ * P7: the `.git` file that `git worktree add` writes. It leads to the settings of the repository
+ * around it, whose git directory was live, and so was reviewed when the run ended.
+ */
+static bool is_new_worktrees_file(const struct copy *copy, const struct change *change)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_FREE char *top = path_parent(change->relative);
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+
+    TRY(S_ISREG(change->copy.mode) && !change->host.mode && strchr(change->relative, '/') &&
+        !names_is_guarded(top) && file_read(change->source, PATH_MAX, &text, &ignored) &&
+        repository_at(&repository, copy->roots.of[0]));
+    AUTO_FREE char *start = mem_format("gitdir: %s/worktrees/", repository.common_dir);
+    struct span name = git_path_in(buf_span(&text));
+    TRY(span_take_prefix(&name, span_of(start)) && name.len && name.ptr[0] != '.' &&
+        !span_contains(name, '/') && !span_contains(name, 0));
+    AUTO_FREE char *back =
+        mem_format("%s/worktrees/%.*s/gitdir", repository.common_dir, SPAN_ARGS(name));
+    AUTO_FREE char *common =
+        mem_format("%s/worktrees/%.*s/commondir", repository.common_dir, SPAN_ARGS(name));
+    return has_text(back, change->path) && has_text(common, "../..");
+}
+
+bool changes_is_guarded_path(const struct changes *changes, const struct change *change)
+{
+    const struct copy *copy = changes->copy;
+
+    if (copy->kind != COPY_HELD)
+        return names_is_guarded(change->relative);
+    /* commits.h does not check these git directories, so all that is in one is guarded. */
+    if (!path_is_within(change->path, copy->roots.of[0]) ||
+        path_is_within(change->path, copy->workspace) || is_held(changes, span_of(change->path)) ||
+        strstr(change->path + strlen(copy->roots.of[0]), "/.git/"))
+        return true;
+    return strcmp(basename(change->path), ".git") == 0 ? !is_new_worktrees_file(copy, change)
+                                                       : names_is_guarded(change->relative);
+}
 
 /* Makes the directories for `path` in the upper layer, and gives its place there, which is free. */
 static char *make_place(struct copy *copy, const char *path, struct buf *records, struct error *err)
 {
     size_t root;
-    if (!copy_root_for(copy, path, &root, err))
+    if (!list_as_held(copy, path, err) || !copy_root_for(copy, path, &root, err))
         return NULL;
     AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
     size_t root_length = strlen(copy->roots.of[root]);
