@@ -43,10 +43,13 @@ static bool has_credentials(const struct guard_record *guards, const char *path,
     if (is_within_any(path, &guards->hidden))
         return true;
     TRY(!S_ISDIR(file->mode));
-    if (!strstr(path, "/.git/") || !span_starts_with(span_of(basename(path)), SPAN("config")))
-        return names_is_hidden(path);
-    return !git_config_sanitize(buf_span(&file->bytes), &clean, &ignored) ||
-           !span_equal(buf_span(&clean), buf_span(&file->bytes));
+    if (names_is_hidden(path))
+        return true;
+    /* Git can include a file of any name, at any time, so the content decides. */
+    if (git_config_sanitize(buf_span(&file->bytes), &clean, &ignored))
+        return !span_equal(buf_span(&clean), buf_span(&file->bytes));
+    return words_has(&guards->configs, path) ||
+           (strstr(path, "/.git/") && span_starts_with(span_of(basename(path)), SPAN("config")));
 }
 
 void guard_copy_drop_credentials(const struct guard_record *guards, const char *top,
@@ -233,6 +236,7 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
     }
     guard->kind = GUARD_SHARED;
     guard->self = (struct file_id){0};
+    guard->is_exposed = true;
     /* Stored first, since the record then has the only copy of the user's version. */
     if (!guard_record_save(guards, &why) || !tree_remove(parent, basename(path), &why)) {
         log_line("warning: %s", why.text);
@@ -240,9 +244,9 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
         return false;
     }
     guard->has_refused_removal = false;
-    guard->is_exposed = true;
     guard->number = 0;
-    saved_free(&guard->given);
+    if (!guard->is_config)
+        saved_free(&guard->given);
     plan_unmount(plan, guard->path);
     return true;
 }
@@ -260,10 +264,12 @@ static bool remove_pin(struct guard_record *guards, struct plan *plan, int paren
     /* A new clone at this path must not get the old one's settings. */
     for (size_t i = 0; i < guards->count; i++) {
         struct guard *guard = guards->of[i];
-        if (guard->kind == GUARD_SHARED && file_id_equal(guard->parent, identity)) {
-            saved_free(&guard->host);
-            buf_clear(&guard->kept_back);
-        }
+        if (guard->kind == GUARD_SHARED && file_id_equal(guard->parent, identity))
+            guard_record_retire(guards, guard);
+    }
+    for (size_t i = 0; i < guards->repositories.count; i++) {
+        if (strcmp(guards->repositories.of[i], path) == 0)
+            guards->repositories.of[i][0] = '\0';
     }
     (void)!guard_record_save(guards, &ignored);
     return true;

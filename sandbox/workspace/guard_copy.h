@@ -26,8 +26,8 @@ void guard_copy_drop_credentials(const struct guard_record *guards, const char *
 /*
  * The agent wants to remove the mount point `name` of `directory`, a descriptor from the sandbox.
  * If that is a private copy which may go, this removes the host's file and with it the mount, and
- * gives true. The path is shared from then on, so the end of the run puts the file back, unless the
- * directory around it has gone too. `guards` may be NULL.
+ * gives true. The path is shared from then on, so the end of the run puts the file back, or keeps
+ * it if the directory around it has gone too. `guards` may be NULL.
  */
 bool guard_copy_remove(struct guard_record *guards, struct plan *plan, int directory,
                        const char *name);

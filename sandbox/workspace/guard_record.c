@@ -55,6 +55,13 @@ struct guard *guard_record_add(struct guard_record *guards, const char *path, en
     return guard;
 }
 
+void guard_record_retire(struct guard_record *guards, struct guard *guard)
+{
+    guard->kind = GUARD_REMOVED;
+    buf_clear(&guard->kept_back);
+    table_remove(&guards->by_path, span_of(guard->path));
+}
+
 struct guard *guard_record_over(const struct guard_record *guards, const char *path)
 {
     AUTO_FREE char *place = mem_strdup(path);
@@ -82,8 +89,12 @@ bool guard_record_has_root_over(const struct guard_record *guards, const char *p
 
 char *guard_private_path(const struct guard_record *guards, const struct guard *guard)
 {
-    return mem_format("%s/%s/%ju", guards->directory, guard->is_config ? "git" : "private",
-                      (uintmax_t)guard->number);
+    /* A link to a config can be left in the workspace, where no other run may take it for its own.
+     */
+    if (guard->is_config)
+        return mem_format("%s/git/%s-%ju", guards->directory, basename(guards->directory),
+                          (uintmax_t)guard->link_number);
+    return mem_format("%s/private/%ju", guards->directory, (uintmax_t)guard->number);
 }
 
 void guard_set_exceptions(struct saved *saved, const char *path)
@@ -213,7 +224,9 @@ bool guard_record_save(const struct guard_record *guards, struct error *err)
         put_number(&out, guard->kind);
         put_number(&out, guard->is_config);
         put_number(&out, guard->is_late);
+        put_number(&out, guard->is_exposed);
         put_number(&out, guard->number);
+        put_number(&out, guard->link_number);
         put_file_id(&out, guard->self);
         put_file_id(&out, guard->parent);
         put_saved(&out, &guard->host);
@@ -281,12 +294,16 @@ static bool parse(struct guard_record *guards, struct span text)
         struct guard *guard = guard_record_add(guards, path, (enum guard_kind)take_number(&in));
         guard->is_config = take_number(&in);
         guard->is_late = take_number(&in);
+        guard->is_exposed = take_number(&in);
         guard->number = take_number(&in);
+        guard->link_number = take_number(&in);
         take_file_id(&in, &guard->self);
         take_file_id(&in, &guard->parent);
         take_saved(&in, &guard->host);
         take_saved(&in, &guard->given);
         buf_add(&guard->kept_back, take_bytes(&in));
+        if (guard->kind == GUARD_REMOVED)
+            guard_record_retire(guards, guard);
     }
     return !in.is_broken && !in.rest.len;
 }
@@ -327,6 +344,7 @@ void guard_record_free(struct guard_record **pointer)
         saved_free(&guard->host);
         saved_free(&guard->given);
         buf_free(&guard->kept_back);
+        buf_free(&guard->unfiltered);
         mem_free(guard->path);
         mem_free(guard);
     }
@@ -336,6 +354,7 @@ void guard_record_free(struct guard_record **pointer)
     words_free(&guards->repositories);
     words_free(&guards->own);
     words_free(&guards->hidden);
+    words_free(&guards->configs);
     file_close(&guards->lock);
     mem_free(guards->state);
     mem_free(guards->directory);

@@ -6,7 +6,7 @@
  *   STATE/guards/ID/           locked while the run lives; its time says when it last did
  *   STATE/guards/ID/record     this structure, with a version
  *   STATE/guards/ID/private/N  a private copy
- *   STATE/guards/ID/git/N      a private copy of a git config file
+ *   STATE/guards/ID/git/ID-N   a private copy of a git config file
  */
 #pragma once
 
@@ -18,6 +18,7 @@ enum guard_kind {
     GUARD_SHARED,  /* the agent can change the host's, which is put back at the end */
     GUARD_FIXED,   /* it is hidden or read-only */
     GUARD_LIVE,    /* --write has given it to the agent */
+    GUARD_REMOVED, /* the agent has removed its repository, so it answers for its path no longer */
 };
 
 /* Tells a file from one that has taken its place. All zero for none. */
@@ -33,12 +34,14 @@ struct guard {
     struct saved host;           /* the user's version */
     struct saved given;          /* what the private copy began as */
     uint64_t number;             /* of the private copy */
+    uint64_t link_number;        /* of a config's, even once removed: copies of the link remain */
     struct buf kept_back;        /* settings that were taken out of the host's config, to hold */
-    bool is_late; /* it was covered during the run, so the agent may have a descriptor of it */
+    bool is_late;    /* it was covered during the run, so the agent may have a descriptor of it */
+    bool is_exposed; /* the agent can have had a hand in what is at the path now */
 
     /* These are not stored. */
-    bool is_exposed; /* the agent can have had a hand in what is at the path now */
     bool has_refused_removal;
+    struct buf unfiltered; /* the host's config before the review took settings out of it */
 };
 
 struct guard_record {
@@ -53,8 +56,9 @@ struct guard_record {
     int lock;        /* on `directory`, or -1 */
 
     /* These real paths are not stored. */
-    struct words own;    /* the settings and hooks of the workspace's own repository */
-    struct words hidden; /* what is hidden whatever its name, and need not exist yet */
+    struct words own;     /* the settings and hooks of the workspace's own repository */
+    struct words hidden;  /* what is hidden whatever its name, and need not exist yet */
+    struct words configs; /* git's, which may have any name */
 };
 
 struct file_id file_id_of(const char *path);
@@ -63,6 +67,8 @@ bool file_id_equal(struct file_id a, struct file_id b);
 
 /* Adds an empty guard, or gives the one that has this path. */
 struct guard *guard_record_add(struct guard_record *guards, const char *path, enum guard_kind kind);
+/* Makes it GUARD_REMOVED, after which only `guards->of` has it. */
+void guard_record_retire(struct guard_record *guards, struct guard *guard);
 /* The innermost guard that answers for `path`, or NULL. */
 struct guard *guard_record_over(const struct guard_record *guards, const char *path);
 /* Whether what was covered at the start is still at its path. */

@@ -10,6 +10,7 @@
 #include "common/random.h"
 #include "common/state.h"
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/rest.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
@@ -156,6 +157,7 @@ void review_put_back(struct review *review, const struct saved *saved, const cha
     }
     if (!saved_find(saved, name) && lstat(aside, &status) == 0 && S_ISDIR(status.st_mode))
         (void)!tree_list_at(aside, &entries);
+    review->has_put_back = true;
     if (!saved_write(saved, top, name, &why)) {
         log_line("warning: %s", why.text);
         review->keeps_private = true;
@@ -244,6 +246,30 @@ static bool hold_private(struct review *review, const struct guard *guard, const
     return true;
 }
 
+/*
+ * A path has one held version, so this one has all that either side wrote: what the review took
+ * out of the host's config, and what the agent changed in its copy.
+ */
+static bool hold_unfiltered(struct review *review, const struct guard *guard, const char *private,
+                            struct error *err)
+{
+    AUTO_SAVED struct saved copy = {0};
+    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_BUF struct buf text = {0};
+    const struct span given = saved_text(&guard->given), host = buf_span(&guard->unfiltered);
+
+    if (!host.len)
+        return true;
+    bool has_copy = guard->number && review_read_file(private, &copy);
+    TRY(git_config_merge(&merge, guard->path, given, has_copy ? saved_text(&copy) : given, host,
+                         err));
+    buf_add(&text, buf_span(&merge.proposed));
+    buf_add_text(&text, span_ends_with(buf_span(&text), SPAN("\n")) ? "" : "\n");
+    buf_add(&text, buf_span(&guard->kept_back));
+    return review_open_copy(review, err) &&
+           changes_hold_text(review->copy, guard->path, buf_span(&text), err);
+}
+
 static void review_private(struct review *review, const struct guard *guard)
 {
     AUTO_FREE char *private = guard_private_path(review->guards, guard);
@@ -254,7 +280,8 @@ static void review_private(struct review *review, const struct guard *guard)
                                        tree_is_empty(AT_FDCWD, private)))
         log_line("%s is guarded, so the agent could not remove it",
                  review_shown_path(review, guard->path));
-    if (guard->is_config ? review_merge_config(review, guard, private, &why)
+    if (guard->is_config ? review_merge_config(review, guard, private, &why) &&
+                               hold_unfiltered(review, guard, private, &why)
                          : !guard->number || hold_private(review, guard, private, &why))
         return;
     log_line("warning: cannot hold the changes to %s: %s", guard->path, why.text);
@@ -268,6 +295,9 @@ static void finish(const struct review *review)
 
     if (review->lines > REVIEW_LINES_MAX)
         log_line("held: %zu more", review->lines - REVIEW_LINES_MAX);
+    if (review->has_put_back && review->lines)
+        log_line("you and the agent could both write some of these files, so a change may be "
+                 "yours; applying brings it back");
     if (review->copy)
         skip_worktree_for_copy(review->copy, guards);
     if (!review->keeps_private)

@@ -80,7 +80,7 @@ static void list_new(const struct review *review, const char *path, struct words
             continue;
         saved_compare(twin, path, &differing);
         /* The same link leads somewhere else from here. */
-        for (size_t j = 0; j < twin->count; j++) {
+        for (size_t j = 0; strcmp(guards->of[i]->path, path) != 0 && j < twin->count; j++) {
             if (S_ISLNK(twin->files[j].mode) && !words_has(&differing, twin->files[j].name))
                 WORDS_ADD(&differing, twin->files[j].name);
         }
@@ -240,20 +240,36 @@ static bool is_in_emptied_checkout(const struct review *review, const char *dire
            tree_is_empty(AT_FDCWD, directory);
 }
 
+/* P7: the agent could write it for a moment, so it keeps only what the allowlist accepts. */
+static void review_exposed_config(struct review *review, struct guard *guard)
+{
+    AUTO_SAVED struct saved before = {0};
+
+    const size_t lines = review->lines;
+    bool is_read = review_read_file(guard->path, &before);
+    review_shared_config(review, guard->path, &guard->host);
+    review->has_put_back |= buf_len(&guard->kept_back) > 0;
+    if (!is_read || !saved_differs(&before, guard->path, ""))
+        return;
+    buf_add(&guard->unfiltered, saved_text(&before));
+    review->has_put_back = true;
+    /* P8: one that the agent wrote is just dropped, but this may be the user's. */
+    if (review->lines == lines)
+        review_report(review, guard->path, "a credential in a URL");
+}
+
 /* Looks at the host's side of something that was guarded at the start. */
 static void review_guard(struct review *review, struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_WORDS struct words names = {0};
-    struct error why;
 
-    if (guard->kind == GUARD_LIVE)
+    if (guard->kind == GUARD_LIVE || guard->kind == GUARD_REMOVED)
         return;
     if (guard_is_in_place(guard)) {
         review_hard_links(review, guard);
-        if (guard->is_config && guard->is_late && guard->kind == GUARD_PRIVATE &&
-            !guard_keep_back_programs(review->guards, guard, &why))
-            log_line("warning: %s", why.text);
+        if (guard->is_config && guard->is_late && guard->kind == GUARD_PRIVATE)
+            review_exposed_config(review, guard);
         return;
     }
     if (guard->kind == GUARD_FIXED) {
@@ -277,17 +293,11 @@ static void review_guard(struct review *review, struct guard *guard)
     if (is_gone && (was_covered || is_in_emptied_checkout(review, parent) ||
                     names_is_in_package(review_shown_path(review, guard->path))))
         return;
-    if (guard->is_config && was_covered && file_id_equal(guard->parent, file_id_of(parent)) &&
-        S_ISREG(status.st_mode)) {
-        if (guard_keep_back_programs(review->guards, guard, &why))
-            return;
-        log_line("warning: %s", why.text);
-    }
     if (guard->is_config && is_gone && file_id_equal(guard->parent, file_id_of(parent)) &&
         guard->host.count) {
         review_put_back(review, &guard->host, guard->path, "");
     } else if (guard->is_config) {
-        review_shared_config(review, guard->path, &guard->host);
+        review_exposed_config(review, guard);
     } else if (!guard->host.count && !is_pointer(guard->path)) {
         review_new_tree(review, guard->path);
     } else if (!is_pointer(guard->path) || !is_harmless_pointer(review, guard->path)) {
@@ -358,6 +368,8 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
 {
     (void)err;
     struct review *review = context;
+    if (type == DT_LNK && review_is_config_link(fd, name))
+        words_take(&review->links, path_join(directory, name));
     if (type != DT_DIR)
         return true;
     AUTO_FREE char *path = path_join(directory, name);
@@ -421,6 +433,7 @@ void review_host(struct review *review)
     const struct survey *survey = &review->survey;
 
     search(review);
+    review_resolve_links(review);
     for (size_t i = 0; i < survey->repositories.count; i++)
         review_repository(review, survey->repositories.of[i]);
     for (size_t i = 0; i < guards->count; i++)
@@ -435,11 +448,12 @@ void review_host(struct review *review)
     for (size_t i = 0; i < survey->repositories.count; i++) {
         const char *repository = survey->repositories.of[i];
         if (table_get(&review->repositories, span_of(repository)) &&
-            !words_has(&guards->repositories, repository))
+            is_new_repository(review, repository))
             review_named(review, repository);
     }
     for (size_t i = 0; i < survey->runnable.count; i++) {
         if (strcmp(basename(survey->runnable.of[i]), ".git") == 0)
             review_named_by_link(review, survey->runnable.of[i]);
     }
+    review_keep_removed(review);
 }

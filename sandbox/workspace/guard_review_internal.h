@@ -15,11 +15,13 @@ struct review {
     struct table repositories; /* git directories whose settings are dealt with */
     struct table covered;      /* guards, by the identity of what they covered */
     struct table seen;         /* new paths that are dealt with */
+    struct words links;        /* copies of the links to private git configs */
     struct words opened;       /* "MODE PATH" of each directory that the agent had closed */
     const char *root;          /* the one that is being searched */
     bool has_moved_up;         /* in this search */
     time_t died;               /* for a run that was killed: later changes are the user's */
     size_t lines;
+    bool has_put_back;  /* a held change was made on the host's side, and so may be the user's */
     bool keeps_private; /* some of the agent's work is only in the private copies */
 };
 
@@ -53,6 +55,16 @@ bool review_will_move_worktree(const struct review *review, const char *git_dir,
 /* Merges the harmless changes in the copy at `private` into the host's file, and holds the rest. */
 MUST_USE bool review_merge_config(struct review *review, const struct guard *guard,
                                   const char *private, struct error *err);
+
+/* guard_review_removed.c */
+
+/* Whether `name` of the directory `fd` is a link to a private git config, which leads nowhere here.
+ */
+bool review_is_config_link(int fd, const char *name);
+/* Replaces each of `review->links` with the config that it stood for. */
+void review_resolve_links(struct review *review);
+/* Saves the user's version of what the agent removed, and that could not be put back. */
+void review_keep_removed(struct review *review);
 
 /* guard_review_host.c */
 

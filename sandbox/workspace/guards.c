@@ -101,7 +101,8 @@ static const struct guard_record *other_writer(const struct start *start, const 
         const struct guard_record *other = start->others[i];
         const struct guard *guard = guard_record_over(other, path);
         if (guard_record_has_root_over(other, path) &&
-            !(guard && (guard->kind == GUARD_LIVE || guard_is_in_place(guard))))
+            !(guard &&
+              (guard->kind == GUARD_LIVE || (guard_is_in_place(guard) && !guard->is_exposed))))
             return other;
     }
     return NULL;
@@ -338,24 +339,27 @@ static void add_mount_points(struct saved *given, const char *path)
     }
 }
 
-static bool make_copy(struct guard_record *guards, struct guard *guard, struct error *err)
+/* `source` is what the host has at the guard's path now. */
+static bool make_copy(struct guard_record *guards, struct guard *guard, const struct saved *source,
+                      struct error *err)
 {
     AUTO_SAVED struct saved before = guard->given;
 
     guard->given = (struct saved){0};
-    saved_copy(&guard->given, &guard->host);
+    saved_copy(&guard->given, source);
     if (guard->is_late)
         guard_copy_drop_credentials(guards, guard->path, &guard->given, &before);
-    guard->is_config &= S_ISREG(guard->host.files[0].mode);
+    guard->is_config &= S_ISREG(source->files[0].mode);
     if (guard->is_config) {
         AUTO_BUF struct buf clean = {0};
-        sanitize(saved_text(&guard->host), &clean);
-        saved_put(&guard->given, "", guard->host.files[0].mode, buf_span(&clean));
+        sanitize(saved_text(source), &clean);
+        saved_put(&guard->given, "", source->files[0].mode, buf_span(&clean));
     }
     add_mount_points(&guard->given, guard->path);
     /* A git that is about to write has followed the link already, so a config keeps its name. */
     if (!guard->is_config || !guard->number)
         guard->number = ++guards->copies;
+    guard->link_number = guard->is_config ? guard->number : 0;
     AUTO_FREE char *private = guard_private_path(guards, guard);
     /* The agent can write in the directory of config files, and so could have taken the name. */
     return tree_remove(AT_FDCWD, private, err) && saved_write(&guard->given, private, "", err);
@@ -469,7 +473,8 @@ static bool cover(struct start *start, struct guard *guard, struct error *err)
 {
     if (guard->kind != GUARD_PRIVATE)
         return true;
-    TRY(make_room_for_checkouts(start->plan, guard, err) && make_copy(start->guards, guard, err));
+    TRY(make_room_for_checkouts(start->plan, guard, err) &&
+        make_copy(start->guards, guard, &guard->host, err));
     if (strstr(guard->path, "/.git/"))
         pin_git_directories(start->plan, guard->path);
     mount_copy(start->guards, start->plan, guard);
@@ -572,6 +577,7 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     guards->home = mem_strdup(plan->home);
     words_add_all(&guards->roots, (const char *const *)roots->of);
     list_own(guards);
+    guards_find_configs(plan, &survey->repositories, &guards->configs);
     if (!add_guards(&start, write, survey, err)) {
         guard_record_remove(guards);
         return NULL;
@@ -725,15 +731,13 @@ static bool has_changed_copy(const struct guard_record *guards, const struct gua
 
 /* Takes what is at the guard's path as the user's version. */
 static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *guard,
-                  bool is_suspect, struct error *err)
+                  struct error *err)
 {
     AUTO_WORDS struct words files = {0};
     struct error why;
 
-    /* P7: git on the host has carried over whatever the agent wrote into the file before. */
-    bool may_be_agents = is_suspect || guard->is_exposed || guard->kind != GUARD_PRIVATE;
-    TRY(!guard->is_config || !may_be_agents || guard_keep_back_programs(guards, guard, err));
-    guard->is_exposed = is_suspect;
+    TRY(!guard->is_config || guard->kind == GUARD_PRIVATE ||
+        guard_keep_back_programs(guards, guard, err));
     guard->is_late = true;
     if (!read_host(guards, plan, guard, &why)) {
         if (guard->is_config || !saved_stat(guard->path, &(struct stat){0}))
@@ -756,11 +760,41 @@ static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *
         return true;
     note_cover(guard);
     if (!has_changed_copy(guards, guard))
-        return make_room_for_checkouts(plan, guard, err) && make_copy(guards, guard, err);
+        return make_room_for_checkouts(plan, guard, err) &&
+               make_copy(guards, guard, &guard->host, err);
     /* The agent keeps what it has changed. */
     if (S_ISDIR(guard->given.files[0].mode) && S_ISDIR(guard->host.files[0].mode))
         guard_copy_follow_all(guards, guard);
     return true;
+}
+
+/*
+ * P7: a config that the agent could write is covered, but `guard->host` stays the last trusted
+ * version for the review. That lasts, since git on the host carries over what the agent wrote.
+ */
+static bool cover_exposed_config(struct guard_record *guards, struct guard *guard,
+                                 struct error *err)
+{
+    AUTO_SAVED struct saved now = {0};
+
+    guard->is_exposed = guard->is_late = true;
+    TRY(guard_keep_back_programs(guards, guard, err) && saved_read(&now, guard->path, "", err));
+    guard->kind = now.count && S_ISREG(now.files[0].mode) ? GUARD_PRIVATE : GUARD_SHARED;
+    if (guard->kind == GUARD_SHARED)
+        return true;
+    note_cover(guard);
+    return has_changed_copy(guards, guard) || make_copy(guards, guard, &now, err);
+}
+
+/*
+ * The watcher tells who wrote a file only if its name is guarded. And a config's next version
+ * is made from the last, which the agent could write unless it was private.
+ */
+static bool is_author_unknown(const struct guard_record *guards, const struct guard *guard)
+{
+    AUTO_FREE char *top = guarded_top(guards, guard->path);
+    return guard->is_exposed ||
+           (guard->kind != GUARD_PRIVATE && (!top || (guard->is_config && guard->host.count)));
 }
 
 /* Whether the mount, if there was one, still fits what is at the path. */
@@ -818,10 +852,13 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
         return guard_record_save(guards, err);
     }
 
-    if (is_suspect && !guard->is_config)
+    is_suspect |= is_author_unknown(guards, guard);
+    if (is_suspect && guard->is_config)
+        TRY(cover_exposed_config(guards, guard, err));
+    else if (is_suspect)
         guard->self = (struct file_id){0};
     else if (strcmp(path, top) == 0)
-        TRY(adopt(guards, plan, guard, is_suspect, err));
+        TRY(adopt(guards, plan, guard, err));
     else /* The rest of the directory may be the agent's. */
         TRY(saved_read(&guard->host, top, path + strlen(top) + 1, err));
 

@@ -37,9 +37,9 @@ bool guards_is_private(const struct guard_record *guards, const char *path);
  * removed the guarded `path`, or a file in a guarded directory. It counts as the user's from now
  * on, and gets a private copy if it can. If it is hidden too, mask it first.
  *
- * If `is_suspect`, the agent may have written to it, or still can. New git settings that run a
- * program are then taken out of the host's file and held, and any other file is put back at the
- * end.
+ * If `is_suspect`, the agent may have written to it, or still can, and it never counts as the
+ * user's. A git config loses its new programs at once, and at the end all that the allowlist
+ * refuses. Any other file is put back at the end.
  */
 MUST_USE bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init,
                                  const char *path, bool is_suspect, struct error *err);

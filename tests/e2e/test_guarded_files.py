@@ -346,11 +346,12 @@ def test_a_file_that_the_user_makes_during_a_run_is_there_or_held(box, repo):
 
 def test_p7_a_program_that_appears_in_a_config_unwatched_is_held(box, repo):
     kill_with_children(started(box, WAIT))
-    host(box, "git config diff.renames copies; git config core.fsmonitor evil")
+    host(box, "git config pull.ff only; git config core.fsmonitor evil; git config http.proxy p")
     complaints = box.run("true").stderr
-    assert "core.fsmonitor=evil" not in settings(box) and "diff.renames=copies" in settings(box)
+    refused = {"core.fsmonitor=evil", "http.proxy=p"}
+    assert refused.isdisjoint(settings(box)) and "pull.ff=only" in settings(box)
     apply(box, complaints)
-    assert "core.fsmonitor=evil" in settings(box)
+    assert refused <= set(settings(box))
 
 
 HOSTILE = ("git config user.name B; echo evil | tee .mcp.json .claude/new >.pre-commit-config.yaml;"

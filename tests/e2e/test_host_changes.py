@@ -431,7 +431,7 @@ def test_p7_a_program_that_was_set_before_the_config_was_covered_is_held(box, or
     repository(box)
     run = LiveRun(box)
     with run.stalled():
-        run.host("git config branch.main.remote origin")
+        run.host("git remote add origin https://a.test/r; git config branch.main.remote origin")
         # By its own name the write would wait for the launcher.
         run.sh("ln -s .git/config way; echo '[core] fsmonitor = evil' >> way")
         assert "evil" in (box.workspace / ".git/config").read_text()
