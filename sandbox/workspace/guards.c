@@ -1,23 +1,14 @@
-#include "sandbox/workspace/guards.h"
+/* Chooses a guard for each path at the start of a run. */
+#include "sandbox/workspace/guards_internal.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/sorted.h"
 #include "policy/writable.h"
 #include "sandbox/knob.h"
-#include "sandbox/late.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/view/git.h"
-#include "sandbox/view/git_settings.h"
 #include "sandbox/workspace/git.h"
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_keys.h"
-#include "sandbox/workspace/guard_copy.h"
-#include "sandbox/workspace/guard_review.h"
-#include "sandbox/workspace/tree.h"
 
 struct start {
     struct guard_record *guards;
@@ -28,20 +19,6 @@ struct start {
     struct table paths;     /* what is to be guarded, and whether as a git config */
     struct words order;     /* the same paths */
 };
-
-static bool is_config_name(const char *path)
-{
-    const char *name = basename(path);
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_FREE char *head = path_join(parent, "HEAD");
-
-    if (strcmp(name, "config") == 0 || strcmp(name, "config.worktree") == 0)
-        return strstr(path, "/.git/") || access(head, F_OK) == 0 ||
-               span_ends_with(span_of(parent), SPAN("/.config/git"));
-    /* What else a repository names beside its config is an included file. */
-    return strcmp(name, ".gitconfig") == 0 ||
-           (strcmp(basename(parent), ".git") == 0 && !names_is_guarded(path));
-}
 
 /* `path` with the links on its way resolved as far as it exists, and a last one left as it is. */
 /* NOLINTNEXTLINE(misc-no-recursion): the path gets shorter. */
@@ -84,14 +61,7 @@ static void want_with_links(struct start *start, const char *path)
     }
     /* A `.git` that links to a git directory: the files in it are found by themselves. */
     if (strcmp(basename(path), ".git") != 0 || !links.count || strcmp(end, path) == 0)
-        want(start, end, is_config_name(path));
-}
-
-static void note_cover(struct guard *guard)
-{
-    AUTO_FREE char *parent = path_parent(guard->path);
-    guard->self = file_id_of(guard->path);
-    guard->parent = file_id_of(parent);
+        want(start, end, guard_is_config_name(path));
 }
 
 /* The other run that can have written what is at `path`, or NULL. */
@@ -175,7 +145,7 @@ static void add_fixed(struct start *start)
             continue;
         struct guard *guard = guard_record_add(start->guards, path, GUARD_FIXED);
         if (!names_is_guarded(basename(path)) || !other_writer(start, path))
-            note_cover(guard);
+            guard_note_cover(guard);
     }
 }
 
@@ -220,178 +190,6 @@ static bool must_be_removable(const struct start *start, const char *path)
     return false;
 }
 
-/* Makes each of `files` that git tracks shared, since git unlinks a file to change it. */
-static void share_tracked(struct guard_record *guards, struct words *files)
-{
-    for (size_t i = 0; i < files->count; i++) {
-        AUTO_REPOSITORY struct repository repository = {0};
-        AUTO_WORDS struct words arguments = {0};
-        AUTO_BUF struct buf tracked = {0};
-        AUTO_FREE char *parent = files->of[i][0] ? path_parent(files->of[i]) : NULL;
-        struct error ignored;
-        if (!parent || !repository_find(&repository, parent) || !repository.top)
-            continue;
-
-        /* One git for each repository. A file that it answers for is not asked about again. */
-        WORDS_ADD(&arguments, "ls-files", "-z", "--");
-        for (size_t j = i; j < files->count && arguments.count < 1000; j++) {
-            AUTO_REPOSITORY struct repository its = {0};
-            if (!path_is_within(files->of[j], repository.top))
-                continue;
-            AUTO_FREE char *directory = path_parent(files->of[j]);
-            if (repository_find(&its, directory) && its.top && !strcmp(its.top, repository.top)) {
-                WORDS_ADD(&arguments, files->of[j] + strlen(repository.top) + 1);
-                files->of[j][0] = '\0';
-            }
-        }
-        if (!git_run(&(struct git_call){&repository, (const char *const *)arguments.of}, &tracked,
-                     &ignored))
-            continue;
-        for (struct span rest = buf_span(&tracked); rest.len;) {
-            struct span name = span_take_until(&rest, '\0');
-            AUTO_FREE char *path = mem_format("%s/%.*s", repository.top, SPAN_ARGS(name));
-            struct guard *guard = table_get(&guards->by_path, span_of(path));
-            if (guard && guard->kind == GUARD_PRIVATE)
-                guard->kind = GUARD_SHARED;
-        }
-    }
-}
-
-static bool may_be_tracked(const struct guard *guard)
-{
-    const struct saved_file *top = saved_find(&guard->host, "");
-    return top && S_ISREG(top->mode) && !strstr(guard->path, "/.git/") &&
-           strcmp(basename(guard->path), ".git") != 0;
-}
-
-/* The mounts in a guarded directory stay as they are. Those that only pin a place are not such. */
-static bool is_pin(const struct guard_record *guards, const struct plan *plan,
-                   const struct mount *mount)
-{
-    return plan_lets_write(plan, mount->path) && !words_has(&guards->roots, mount->path);
-}
-
-static int compare_mount(const void *path, const void *mount)
-{
-    return strcmp(path, ((const struct mount *)mount)->path);
-}
-
-/* The names under `path` that are mounted on: pins, or all others. */
-static void list_mounts_under(const struct guard_record *guards, const struct plan *plan,
-                              const char *path, bool pins, struct words *names)
-{
-    AUTO_FREE char *prefix = mem_format("%s/", path);
-    size_t first = sorted_lower_bound(prefix, plan->mounts, plan->mount_count, sizeof *plan->mounts,
-                                      compare_mount);
-    const struct mount *end = plan->mounts + plan->mount_count;
-    bool has_checkouts = strcmp(basename(path), ".claude") == 0;
-
-    for (const struct mount *mount = plan->mounts + first; mount < end; mount++) {
-        struct span name = span_of(mount->path);
-        if (!span_take_prefix(&name, span_of(prefix)))
-            break;
-        if (is_pin(guards, plan, mount) == pins &&
-            !(has_checkouts && path_is_within(name.ptr, "worktrees")))
-            WORDS_ADD(names, name.ptr);
-    }
-}
-
-static bool read_host(const struct guard_record *guards, const struct plan *plan,
-                      struct guard *guard, struct error *err)
-{
-    saved_free(&guard->host);
-    guard_set_exceptions(&guard->host, guard->path);
-    list_mounts_under(guards, plan, guard->path, false, &guard->host.left_out);
-    return saved_read(&guard->host, guard->path, "", err);
-}
-
-static bool can_be_private(const struct guard *guard)
-{
-    const struct saved_file *top = saved_find(&guard->host, "");
-    return top && !S_ISLNK(top->mode);
-}
-
-/* Fails closed: text that git cannot parse may hold a credential, and is shown as empty. */
-static void sanitize(struct span text, struct buf *out)
-{
-    struct error ignored;
-    if (!git_config_sanitize(text, out, &ignored))
-        buf_clear(out);
-}
-
-/* A mount needs something to cover. */
-static void add_mount_points(struct saved *given, const char *path)
-{
-    AUTO_WORDS struct words names = given->left_out;
-
-    /* Where nothing is mounted the agent writes to the copy, and that must be held, not dropped. */
-    given->left_out = (struct words){0};
-    for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.of[i];
-        AUTO_FREE char *place = tree_join(path, name);
-        AUTO_FREE char *above =
-            span_dup(span_make(name, (size_t)MAX(basename(name) - name - 1, 0)));
-        struct stat status;
-        if (lstat(place, &status) < 0 || S_ISLNK(status.st_mode) || !saved_find(given, above))
-            continue;
-        saved_put(given, name, S_ISDIR(status.st_mode) ? S_IFDIR | 0755 : S_IFREG | 0600, SPAN(""));
-        WORDS_ADD(&given->left_out, name);
-    }
-}
-
-/* `source` is what the host has at the guard's path now. */
-static bool make_copy(struct guard_record *guards, struct guard *guard, const struct saved *source,
-                      struct error *err)
-{
-    AUTO_SAVED struct saved before = guard->given;
-
-    guard->given = (struct saved){0};
-    saved_copy(&guard->given, source);
-    if (guard->is_late)
-        guard_copy_drop_credentials(guards, guard->path, &guard->given, &before);
-    guard->is_config &= S_ISREG(source->files[0].mode);
-    if (guard->is_config) {
-        AUTO_BUF struct buf clean = {0};
-        sanitize(saved_text(source), &clean);
-        saved_put(&guard->given, "", source->files[0].mode, buf_span(&clean));
-    }
-    add_mount_points(&guard->given, guard->path);
-    /* A git that is about to write has followed the link already, so a config keeps its name. */
-    if (!guard->is_config || !guard->number)
-        guard->number = ++guards->copies;
-    guard->link_number = guard->is_config ? guard->number : 0;
-    AUTO_FREE char *private = guard_private_path(guards, guard);
-    /* The agent can write in the directory of config files, and so could have taken the name. */
-    return tree_remove(AT_FDCWD, private, err) && saved_write(&guard->given, private, "", err);
-}
-
-static void mount_copy(const struct guard_record *guards, struct plan *plan,
-                       const struct guard *guard)
-{
-    AUTO_FREE char *private = guard_private_path(guards, guard);
-    AUTO_WORDS struct words pins = {0};
-
-    /* Git follows a link before it locks and replaces its config, so only a link lets it write. */
-    if (guard->is_config) {
-        AUTO_FREE char *inside = path_join(GUARDS_GIT_DIRECTORY, basename(private));
-        plan_mount_late(plan, MOUNT_LINK, guard->path, inside);
-        return;
-    }
-    list_mounts_under(guards, plan, guard->path, true, &pins);
-    for (size_t i = 0; i < pins.count; i++) {
-        AUTO_FREE char *path = path_join(guard->path, pins.of[i]);
-        AUTO_FREE char *source = path_join(private, pins.of[i]);
-        plan_mount_late(plan, MOUNT_WRITE, path, source);
-    }
-    plan_mount_late(plan, MOUNT_WRITE, guard->path, private);
-
-    AUTO_FREE char *checkouts = path_join(guard->path, "worktrees");
-    const struct saved_file *place = saved_find(&guard->given, "worktrees");
-    if (strcmp(basename(guard->path), ".claude") == 0 && place && S_ISDIR(place->mode) &&
-        strcmp(plan_mount_over(plan, checkouts)->path, checkouts) != 0)
-        plan_mount_late(plan, MOUNT_WRITE, checkouts, checkouts);
-}
-
 /* A mount cannot be renamed. Editors run git all the time, so its directories must stay put. */
 static void pin_git_directories(struct plan *plan, const char *path)
 {
@@ -403,27 +201,12 @@ static void pin_git_directories(struct plan *plan, const char *path)
     }
 }
 
-/* `claude --worktree` works in .claude/worktrees, which must exist to be mounted from the host. */
-static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard, struct error *err)
-{
-    AUTO_FREE char *checkouts = path_join(guard->path, "worktrees");
-    AUTO_FREE char *parent = path_parent(guard->path);
-    AUTO_FREE char *marker = path_join(parent, ".git");
-    return strcmp(basename(guard->path), ".claude") != 0 || access(marker, F_OK) < 0 ||
-           !path_is_within(plan->folder, parent) || stubs_add(&plan->stubs, checkouts, NULL, err);
-}
-
-static void announce_read_only(const struct error *why)
-{
-    log_line("%s, so it is read-only in the sandbox; --write lets the agent change it", why->text);
-}
-
 static void make_read_only(struct guard_record *guards, struct plan *plan, const char *path)
 {
     expose_protect(plan, path);
     struct guard *guard = guard_record_add(guards, path, GUARD_FIXED);
     saved_free(&guard->host);
-    note_cover(guard);
+    guard_note_cover(guard);
 }
 
 /*
@@ -435,7 +218,7 @@ static bool is_settings_file_of_nested(const struct plan *plan, const struct gua
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_FREE char *marker = path_join(parent, ".git");
     const struct mount *mount = plan_mount_over(plan, parent);
-    return may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
+    return guard_may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
            !path_is_within(plan->folder, parent) && mount && strcmp(mount->path, parent) != 0 &&
            access(marker, F_OK) == 0;
 }
@@ -458,13 +241,13 @@ static void add_guard(struct start *start, const char *path, bool is_config, str
     }
     struct guard *guard = guard_record_add(guards, path, GUARD_SHARED);
     guard->is_config = is_config;
-    if (!read_host(guards, plan, guard, &why)) {
-        announce_read_only(&why);
+    if (!guard_read_host(guards, plan, guard, &why)) {
+        guard_announce_read_only(&why);
         make_read_only(guards, plan, path);
-    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
+    } else if (guard_can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
                !is_settings_file_of_nested(plan, guard)) {
         guard->kind = GUARD_PRIVATE;
-        if (may_be_tracked(guard))
+        if (guard_may_be_tracked(guard))
             WORDS_ADD(files, path);
     }
 }
@@ -473,13 +256,13 @@ static bool cover(struct start *start, struct guard *guard, struct error *err)
 {
     if (guard->kind != GUARD_PRIVATE)
         return true;
-    TRY(make_room_for_checkouts(start->plan, guard, err) &&
-        make_copy(start->guards, guard, &guard->host, err));
+    TRY(guard_make_room_for_checkouts(start->plan, guard, err) &&
+        guard_make_copy(start->guards, guard, &guard->host, err));
     if (strstr(guard->path, "/.git/"))
         pin_git_directories(start->plan, guard->path);
-    mount_copy(start->guards, start->plan, guard);
+    guard_mount_copy(start->guards, start->plan, guard);
     if (!other_writer(start, guard->path))
-        note_cover(guard);
+        guard_note_cover(guard);
     return true;
 }
 
@@ -524,7 +307,7 @@ static bool add_guards(struct start *start, const struct words *write, const str
         const char *path = start->order.of[i];
         add_guard(start, path, *(bool *)table_get(&start->paths, span_of(path)), &files);
     }
-    share_tracked(guards, &files);
+    guard_share_tracked(guards, &files);
     for (size_t i = 0; i < guards->count; i++) {
         TRY(cover(start, guards->of[i], err));
         distrust(start, guards->of[i]);
@@ -588,293 +371,9 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     return TAKE(guards);
 }
 
-static bool is_tracked(const char *path)
-{
-    AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_BUF struct buf names = {0};
-    struct error ignored;
-    return repository_find(&repository, parent) && repository.top &&
-           GIT_RUN(&repository, &names, &ignored, "ls-files", "--", path) && buf_len(&names);
-}
-
-/* Gives whether the file has credentials that the agent must not see. */
-static bool mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
-{
-    const struct guard *guard = guards ? guard_record_over(guards, real) : NULL;
-    bool is_in_plain_copy = guard && guard->kind == GUARD_PRIVATE && !guard->is_config &&
-                            plan_mount_over(plan, real)->kind == MOUNT_WRITE;
-    AUTO_SAVED struct saved file = {0};
-    AUTO_BUF struct buf clean = {0};
-    struct error ignored;
-
-    if ((guard && guard->kind == GUARD_LIVE) || !(is_in_plain_copy || plan_shows(plan, real)))
-        return guard && guard->kind == GUARD_PRIVATE && guard->is_config &&
-               !span_equal(saved_text(&guard->host), saved_text(&guard->given));
-    bool is_read = saved_read(&file, real, "", &ignored);
-    sanitize(saved_text(&file), &clean);
-    /* Git would take the mask on a tracked file for an edit (P8). */
-    TRY((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_tracked(real));
-    plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
-    return true;
-}
-
-static void add_regular_file(struct words *files, const char *path)
-{
-    AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
-    struct stat status;
-    if (real && stat(real, &status) == 0 && S_ISREG(status.st_mode) && !words_has(files, real))
-        words_take(files, TAKE(real));
-}
-
-/* The repository's config files and those that they include, as real paths. */
-static void list_configs(const char *repository, const char *home, struct words *files)
-{
-    AUTO_FREE char *config = path_join(repository, "config");
-    AUTO_FREE char *own = path_join(repository, "config.worktree");
-
-    add_regular_file(files, config);
-    add_regular_file(files, own);
-    for (size_t next = 0; next < MIN(files->count, (size_t)GIT_INCLUDES_MAX); next++) {
-        AUTO_GIT_CONFIG struct git_config settings = {0};
-        AUTO_FREE char *directory = path_parent(files->of[next]);
-        struct error ignored;
-        (void)!git_config_read(&settings, files->of[next], &ignored);
-        for (size_t j = 0; j < settings.count; j++) {
-            const struct git_setting *setting = &settings.of[j];
-            if (!git_key_is_include(setting->key) || !setting->value)
-                continue;
-            AUTO_FREE char *included = git_expand_path(setting->value, directory, home);
-            add_regular_file(files, included);
-        }
-    }
-}
-
-void guards_find_configs(const struct plan *plan, const struct words *repositories,
-                         struct words *found)
-{
-    for (size_t i = 0; i < repositories->count; i++) {
-        AUTO_WORDS struct words files = {0};
-        list_configs(repositories->of[i], plan->home, &files);
-        words_add_all(found, (const char *const *)files.of);
-    }
-}
-
-void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
-                         const struct words *repositories)
-{
-    for (size_t i = 0; i < repositories->count; i++) {
-        AUTO_WORDS struct words files = {0};
-        bool has_secret_outside = false;
-
-        list_configs(repositories->of[i], plan->home, &files);
-        for (size_t j = 0; j < files.count; j++)
-            has_secret_outside |= mask_config(guards, plan, files.of[j]) &&
-                                  !path_is_within(files.of[j], repositories->of[i]);
-        /* P1: the next run knows that file only by the includes, which a rename would break. */
-        for (size_t j = 0; has_secret_outside && j < files.count; j++)
-            expose_pin_above(plan, files.of[j]);
-    }
-}
-
-bool guards_is_private(const struct guard_record *guards, const char *path)
-{
-    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
-    return guard && guard->kind == GUARD_PRIVATE;
-}
-
-/* The guarded file or directory that `path` is or lies in, for mem_free; or NULL. */
-static char *guarded_top(const struct guard_record *guards, const char *path)
-{
-    const char *root = "";
-    for (size_t i = 0; i < guards->roots.count; i++) {
-        if (path_is_within(path, guards->roots.of[i]) && strlen(guards->roots.of[i]) > strlen(root))
-            root = guards->roots.of[i];
-    }
-    if (!root[0])
-        return NULL;
-    /* A root may be a .git directory. */
-    const char *below = basename(root);
-    if (strcmp(below, ".git") != 0)
-        below += strlen(below);
-    below = path + (below - root);
-    size_t length = names_guarded_length(below);
-    AUTO_FREE char *top = span_dup(span_make(path, (size_t)(below - path) + length));
-    struct stat status;
-    bool is_git_directory =
-        strcmp(basename(top), ".git") == 0 && lstat(top, &status) == 0 && S_ISDIR(status.st_mode);
-    return length && !is_git_directory ? TAKE(top) : NULL;
-}
-
-/* Makes the plan's mounts at and under `path` again. */
-static bool mount_again(const struct plan *plan, int init, const char *path, struct error *err)
-{
-    AUTO_FREE struct mount *mounts = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < plan->mount_count; i++) {
-        if (path_is_within(plan->mounts[i].path, path))
-            *APPEND(mounts, count) = plan->mounts[i];
-    }
-    return late_mount(init, mounts, count, err);
-}
-
-static bool has_changed_copy(const struct guard_record *guards, const struct guard *guard)
-{
-    AUTO_FREE char *private = guard_private_path(guards, guard);
-    AUTO_FREE char *lock = mem_format("%s.lock", private);
-    AUTO_WORDS struct words changed = {0};
-
-    TRY(guard->number);
-    saved_compare(&guard->given, private, &changed);
-    return changed.count > 0 || saved_stat(lock, &(struct stat){0});
-}
-
-/* Takes what is at the guard's path as the user's version. */
-static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *guard,
-                  struct error *err)
-{
-    AUTO_WORDS struct words files = {0};
-    struct error why;
-
-    TRY(!guard->is_config || guard->kind == GUARD_PRIVATE ||
-        guard_keep_back_programs(guards, guard, err));
-    guard->is_late = true;
-    if (!read_host(guards, plan, guard, &why)) {
-        if (guard->is_config || !saved_stat(guard->path, &(struct stat){0}))
-            return FAIL(err, "%s", why.text);
-        announce_read_only(&why);
-        guard->kind = GUARD_FIXED;
-        saved_free(&guard->host);
-        note_cover(guard);
-        return true;
-    }
-    if (!can_be_private(guard) || path_is_within(plan->folder, guard->path)) {
-        guard->kind = GUARD_SHARED;
-        return true;
-    }
-    guard->kind = GUARD_PRIVATE;
-    if (may_be_tracked(guard))
-        WORDS_ADD(&files, guard->path);
-    share_tracked(guards, &files);
-    if (guard->kind != GUARD_PRIVATE)
-        return true;
-    note_cover(guard);
-    if (!has_changed_copy(guards, guard))
-        return make_room_for_checkouts(plan, guard, err) &&
-               make_copy(guards, guard, &guard->host, err);
-    /* The agent keeps what it has changed. */
-    if (S_ISDIR(guard->given.files[0].mode) && S_ISDIR(guard->host.files[0].mode))
-        guard_copy_follow_all(guards, guard);
-    return true;
-}
-
-/*
- * P7: a config that the agent could write is covered, but `guard->host` stays the last trusted
- * version for the review. That lasts, since git on the host carries over what the agent wrote.
- */
-static bool cover_exposed_config(struct guard_record *guards, struct guard *guard,
-                                 struct error *err)
-{
-    AUTO_SAVED struct saved now = {0};
-
-    guard->is_exposed = guard->is_late = true;
-    TRY(guard_keep_back_programs(guards, guard, err) && saved_read(&now, guard->path, "", err));
-    guard->kind = now.count && S_ISREG(now.files[0].mode) ? GUARD_PRIVATE : GUARD_SHARED;
-    if (guard->kind == GUARD_SHARED)
-        return true;
-    note_cover(guard);
-    return has_changed_copy(guards, guard) || make_copy(guards, guard, &now, err);
-}
-
-/*
- * The watcher tells who wrote a file only if its name is guarded. And a config's next version
- * is made from the last, which the agent could write unless it was private.
- */
-static bool is_author_unknown(const struct guard_record *guards, const struct guard *guard)
-{
-    AUTO_FREE char *top = guarded_top(guards, guard->path);
-    return guard->is_exposed ||
-           (guard->kind != GUARD_PRIVATE && (!top || (guard->is_config && guard->host.count)));
-}
-
-/* Whether the mount, if there was one, still fits what is at the path. */
-static bool can_mount_again(const struct guard *guard)
-{
-    struct stat status;
-    return guard->kind == GUARD_PRIVATE && lstat(guard->path, &status) == 0 &&
-           S_ISDIR(status.st_mode) == S_ISDIR(guard->given.files[0].mode);
-}
-
-/* To this run, another run's agent looks like the host. */
-static bool may_be_other_agents(struct guard_record *guards, const char *path)
+bool guard_may_be_other_agents(struct guard_record *guards, const char *path)
 {
     AUTO(start_free) struct start start = {guards};
     struct error ignored;
     return !load_others(&start, &ignored) || other_writer(&start, path);
-}
-
-bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init, const char *path,
-                        bool is_suspect, struct error *err)
-{
-    struct guard *guard = guards ? guard_record_over(guards, path) : NULL;
-    if (!guards || (guard && (guard->kind == GUARD_LIVE || guard_is_in_place(guard))))
-        return true;
-    AUTO_FREE char *top = guard ? mem_strdup(guard->path) : guarded_top(guards, path);
-    if (!top)
-        return true;
-    /* The agent can rename a directory above a mount, and put files of its own in its place. */
-    AUTO_FREE char *parent = path_parent(top);
-    if (guard && guard->kind == GUARD_PRIVATE && guard->parent.inode &&
-        !file_id_equal(guard->parent, file_id_of(parent))) {
-        guard->kind = GUARD_SHARED;
-        plan_unmount(plan, top);
-        return guard_record_save(guards, err);
-    }
-    /* What the agent has removed is put back at the end, whoever seems to have touched it since. */
-    if (guard && guard->kind == GUARD_SHARED && guard->is_exposed &&
-        (!guard->is_config || !file_id_of(top).inode))
-        return true;
-    is_suspect |= may_be_other_agents(guards, top);
-
-    const struct mount *over = plan_mount_over(plan, top);
-    bool is_masked =
-        over && strcmp(over->path, top) == 0 &&
-        (over->kind == MOUNT_TEXT || over->kind == MOUNT_HIDDEN || over->kind == MOUNT_READ);
-    if (!guard) {
-        guard = guard_record_add(guards, top, GUARD_SHARED);
-        guard->is_config = is_config_name(top);
-        guard_set_exceptions(&guard->host, top);
-    }
-    if (is_masked || guard->kind == GUARD_FIXED) {
-        guard->kind = GUARD_FIXED;
-        if (!is_suspect)
-            note_cover(guard);
-        return guard_record_save(guards, err);
-    }
-
-    is_suspect |= is_author_unknown(guards, guard);
-    if (is_suspect && guard->is_config)
-        TRY(cover_exposed_config(guards, guard, err));
-    else if (is_suspect)
-        guard->self = (struct file_id){0};
-    else if (strcmp(path, top) == 0)
-        TRY(adopt(guards, plan, guard, err));
-    else /* The rest of the directory may be the agent's. */
-        TRY(saved_read(&guard->host, top, path + strlen(top) + 1, err));
-
-    if (guard->kind == GUARD_FIXED) {
-        plan_mount_late(plan, MOUNT_READ, top, top);
-        return guard_record_save(guards, err) && mount_again(plan, init, top, err);
-    }
-    bool is_mounted = strcmp(path, top) == 0 && can_mount_again(guard);
-    if (!is_mounted) {
-        /* The agent can write here from now on, so the end of the run must compare. */
-        guard->kind = GUARD_SHARED;
-        guard->self = (struct file_id){0};
-        if (over && strcmp(over->path, top) == 0)
-            plan_unmount(plan, top);
-        return guard_record_save(guards, err);
-    }
-    mount_copy(guards, plan, guard);
-    return guard_record_save(guards, err) && mount_again(plan, init, top, err);
 }
