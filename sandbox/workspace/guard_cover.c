@@ -162,6 +162,9 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
     bool is_masked =
         over && strcmp(over->path, top) == 0 &&
         (over->kind == MOUNT_TEXT || over->kind == MOUNT_HIDDEN || over->kind == MOUNT_READ);
+    /* P7: a mask over a token says nothing of who wrote the rest, so the end must still compare. */
+    if (is_masked && guard && guard->kind == GUARD_SHARED && !names_is_hidden(top))
+        return true;
     if (!guard) {
         guard = guard_record_add(guards, top, GUARD_SHARED);
         guard->is_config = guard_is_config_name(top);

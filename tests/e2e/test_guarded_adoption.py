@@ -28,6 +28,8 @@ def test_p7_a_token_does_not_make_the_agents_config_the_users(box, origin):
         run.sh(r"for fd in 7 8; do printf '[core]\nfsmonitor = evil\n[http]\nsslVerify = false\n"
                rf"extraHeader = {HEADER}\n' >&$fd; done; exec 7>&- 8>&-")
     run.sh("echo > .env")  # waits for the launcher to catch up
+    run.host("git config -f team.gitconfig pull.ff only")
+    run.sh("echo > .env")
     assert {"lib/.git/config", "team.gitconfig"} == set(held(run.finish()))
     assert not re.search("evil|sslverify", host(box, "git config -l; git -C lib config -l"))
     assert f"remote.o.url=https://x:{TOKEN}@a.test/r" in settings(box, "lib")
