@@ -17,9 +17,11 @@
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/ignore.h"
 #include "sandbox/workspace/mask.h"
+#include "sandbox/workspace/overlay.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/untrack.h"
+#include "sandbox/workspace/version.h"
 
 /* How many files the line at the start names. */
 #define NAMED_MAX 10
@@ -292,6 +294,7 @@ static void settle(struct hidden *hidden, const struct lists *lists, struct trac
 
     file->top = TAKE(tracked->top);
     file->is_in_index = tracked->is_tracked;
+    file->is_unmerged = tracked->is_unmerged;
     file->was_untracked |= !tracked->is_tracked;
     if (is_blank && tracked->is_tracked)
         log_line("warning: git tracks %s, so the agent can read it with `git show`; untrack it, or "
@@ -370,18 +373,39 @@ static void announce_skipped(const struct plan *plan, const struct words *paths)
         add_name(&names, plan, paths->of[i], "", i, paths->count);
     if (paths->count)
         log_line("until the run ends, git skips %s, outside the sandbox too: it commits no change "
-                 "to a hidden file, and refuses a checkout or merge that would replace one",
+                 "to a hidden or protected file, and refuses a checkout or merge that would "
+                 "replace one (--show shows a hidden one)",
                  buf_text(&names));
+}
+
+static bool has_live_index(const struct plan *plan, const struct repository *repository)
+{
+    return plan->guards && guard_record_has_root_over(plan->guards, repository->git_dir) &&
+           plan_lets_write(plan, repository->git_dir);
 }
 
 /* The git directory whose index has the file, if the agent can write to it; for mem_free. */
 static char *find_live_index(const struct plan *plan, const struct hidden_file *file)
 {
     AUTO_REPOSITORY struct repository repository = {0};
-    bool is_live = plan->guards && file->is_in_index && repository_at(&repository, file->top) &&
-                   guard_record_has_root_over(plan->guards, repository.git_dir) &&
-                   plan_lets_write(plan, repository.git_dir);
+    bool is_live = file->is_in_index && repository_at(&repository, file->top) &&
+                   has_live_index(plan, &repository);
     return is_live ? TAKE(repository.git_dir) : NULL;
+}
+
+/* Adds what `git ls-files OPTION` gives under each read-only mount in a tree that git can change.
+ */
+static void list_protected(const struct plan *plan, const char *option, struct words *paths)
+{
+    for (size_t i = 0; plan->guards && i < plan->mount_count; i++) {
+        const struct mount *mount = &plan->mounts[i];
+        AUTO_REPOSITORY struct repository repository = {0};
+        AUTO_FREE char *parent = path_parent(mount->path);
+        if (mount->kind == MOUNT_READ && !strstr(mount->path, "/.git/") &&
+            (plan_lets_write(plan, parent) || overlay_holds(plan, parent)) &&
+            repository_find(&repository, parent) && has_live_index(plan, &repository))
+            tracked_list(&repository, option, mount->path, paths);
+    }
 }
 
 /*
@@ -403,13 +427,15 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
     }
     if (plan->guards)
         words_add_all(&paths, (const char *const *)hidden->lists.of);
+    words_add_all(&paths, (const char *const *)hidden->protected.of);
     if (paths.count && !hidden->state)
         hidden->state = mem_strdup(plan->guards->state);
     hidden->is_index_behind =
         hidden->state && !skip_worktree_for_run(plan->guards, &paths, &hidden->skipped, err);
     for (size_t i = 0; added && i < hidden->skipped.count; i++) {
-        if (!words_has(&before, hidden->skipped.of[i]))
-            WORDS_ADD(added, hidden->skipped.of[i]);
+        const char *path = hidden->skipped.of[i];
+        if (hidden_find(hidden, path) && !words_has(&before, path))
+            WORDS_ADD(added, path);
     }
     return !hidden->is_index_behind;
 }
@@ -478,6 +504,11 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
     }
     if (!is_recorded)
         log_line("warning: later runs may not hide %s: %s", real, why.text);
+    if (file && file->is_unmerged)
+        log_line(
+            "warning: %s has a merge conflict, and the agent does not see your new lines in it; "
+            "`git add` it before the agent commits",
+            real);
     record_untracked(hidden, plan);
     if ((file && file->is_in_index) != words_has(&hidden->skipped, real))
         skip_tracked_late(hidden, plan);
@@ -664,11 +695,19 @@ void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json
             plan_set_text(plan, files[i]->path, buf_span(&text));
     }
     if (plan->guards)
-        skip_worktree_remind(plan->guards, &deleted);
+        skip_worktree_begin_run(plan->guards, &deleted);
     for (size_t i = 0; i < deleted.count; i++)
         ignore_add_path(&hidden->ignored, deleted.of[i]);
     record_untracked(hidden, plan);
     ignore_add_to_job(job, plan, &hidden->ignored);
+    AUTO_WORDS struct words protected = {0};
+    list_protected(plan, "--cached", &protected);
+    for (size_t i = 0; i < protected.count; i++) {
+        /* One may lie in a `write` path inside, or be a submodule. */
+        if (!plan_lets_write(plan, protected.of[i]) && !hidden_find(hidden, protected.of[i]) &&
+            !S_ISDIR(version_at(protected.of[i]).mode))
+            WORDS_ADD(&hidden->protected, protected.of[i]);
+    }
     if (!skip_tracked(hidden, plan, NULL, &why))
         log_line("warning: %s", why.text);
 }
@@ -689,6 +728,13 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
         if (!files[i]->top || !repository_at(&repository, files[i]->top))
             continue;
         const struct mount *over = plan_mount_over(plan, repository.git_dir);
+        /* P8: git sets no skip-worktree bit on such a file. */
+        if (files[i]->is_unmerged && over &&
+            (over->kind == MOUNT_COPY || plan_lets_write(plan, repository.git_dir)))
+            return FAIL(err,
+                        "%s has a merge conflict and must be hidden, so git could commit its "
+                        "stand-in; resolve the conflict and `git add` it, or give it to --show",
+                        files[i]->path);
         if (!over || over->kind != MOUNT_COPY)
             continue;
         TRY(ignore_add_to_copy(plan, init, &repository, files[i], err));
@@ -703,8 +749,26 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
 void hidden_review(const struct hidden *hidden, const struct plan *plan)
 {
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
-    if (hidden->began)
-        ignore_review(plan, files, hidden->began);
+    AUTO_WORDS struct words missing = {0};
+    AUTO_BUF struct buf names = {0};
+
+    if (!hidden->began)
+        return;
+    ignore_review(plan, files, hidden->began);
+    /* No bit can keep a checkout from adding a file to the index. */
+    AUTO_WORDS struct words deleted = {0};
+    list_protected(plan, "--deleted", &deleted);
+    for (size_t i = 0; i < deleted.count; i++) {
+        if (!words_has(&hidden->protected, deleted.of[i]))
+            WORDS_ADD(&missing, deleted.of[i]);
+    }
+    for (size_t i = 0; i < missing.count; i++)
+        add_name(&names, plan, missing.of[i], "", i, missing.count);
+    if (missing.count)
+        log_line(
+            "warning: git could not make %s in a protected directory, so `git commit -a` would "
+            "commit a deletion; `git restore` makes what is missing",
+            buf_text(&names));
 }
 
 void hidden_announce(const struct hidden *hidden, const struct plan *plan)
@@ -736,6 +800,7 @@ void hidden_free(struct hidden *hidden)
     mem_free(hidden->state);
     words_free(&hidden->skipped);
     words_free(&hidden->lists);
+    words_free(&hidden->protected);
     buf_free(&hidden->ignored);
     json_decref(hidden->ready);
     *hidden = (struct hidden){0};

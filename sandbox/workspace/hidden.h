@@ -15,7 +15,7 @@ struct hidden_file {
     char *top;  /* of the repository that it lies in, or NULL */
     enum name_kind kind;
     bool is_remembered; /* nothing but an earlier run hides it */
-    bool is_in_index;
+    bool is_in_index, is_unmerged;
     bool was_untracked;   /* the index lacked it when it was first hidden in this run */
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
@@ -34,6 +34,7 @@ struct hidden {
     struct table files;          /* by path */
     struct buf ignored;          /* the same, as patterns for git */
     struct words lists;          /* .gitignore files that have a stand-in too (ignore.h) */
+    struct words protected;      /* the tracked files of `protect` paths, which git skips too */
     time_t began;
     struct words skipped; /* the files that git skips for this run (skip_worktree.h) */
     char *state;          /* where those are recorded, once there have been any */
@@ -67,6 +68,8 @@ MUST_USE bool hidden_cover(struct hidden *hidden, struct plan *plan, const struc
 /* Once the broker is ready: gives those mounts their text, and has git skip tracked files. */
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
 /*
+ * It fails if git could commit the stand-in for a file with a merge conflict.
+ *
  * Before the command starts in a private copy, whose first process is `init`: has git there skip
  * each tracked file whose stand-in it would take for an edit, and ignore the untracked ones.
  */
@@ -74,7 +77,7 @@ MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan
                                   struct error *err);
 /* Logs one line that names what is hidden, unless nothing is, and one for what git skips. */
 void hidden_announce(const struct hidden *hidden, const struct plan *plan);
-/* Once the sandbox has ended: logs where git has failed on a hidden file. */
+/* Once the sandbox has ended: logs where git has failed on a hidden or protected file. */
 void hidden_review(const struct hidden *hidden, const struct plan *plan);
 
 /* Call it once the run's guard record is gone, so that git skips its files no longer. */

@@ -19,7 +19,9 @@
 #include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/overlay_internal.h"
+#include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
 
 #define STAND_IN_MAX (16 * MIB)
@@ -472,6 +474,8 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
         add_masks(plan, &wishes->hide, &configs, &masked, err) && hold_places(plan, &fixed, err) &&
         add_whiteouts(plan, &wishes->hide, &masked, err) &&
         adopt_directories(plan, &view->shared, err));
+    if (copy->kind == COPY_OVERLAY && !journal_count(copy))
+        skip_worktree_save_indexes(copy->directory, &view->repositories);
     if (copy->kind == COPY_HELD)
         return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
     AUTO_FREE char *record = copy_path(copy, "git");

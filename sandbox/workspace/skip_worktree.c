@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/guard_review.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
@@ -23,6 +25,8 @@
 #define RECORD_MAX (256 * MIB)
 /* In a held copy's directory: when its run began. */
 #define BEGAN "began"
+/* In the directory of a run or copy: each index as it was before the agent's work. */
+#define INDEXES "indexes"
 /* With more paths than this, git is quicker to list them all. */
 #define PATHSPECS_MAX 200
 #define WRITE_TRIES 3
@@ -53,14 +57,17 @@ struct mark {
 
     bool is_new, is_wanted;
     bool is_deletion; /* for a new one */
+    char *source;     /* for a new one: the copy's regular file, or NULL */
     bool is_revealed; /* its bit is cleared, and git sees a modification */
 };
 
 /* What git says of a path. */
 struct entry {
     char *id; /* NULL if the index lacks it */
+    char *mode;
     bool has_skip, has_assume, is_unmerged, is_modified, is_untracked;
-    uint64_t changed;           /* the ctime of the file in which git last saw this content */
+    bool has_times;             /* of the file in which git last saw this content */
+    bool is_behind;             /* a copy's work has moved the entry past the user's file */
     const struct mark *setting; /* a stored mark, so that the bit is ours */
     bool is_needed;
 };
@@ -72,6 +79,7 @@ struct group {
     size_t count;
     struct table entries;              /* by path */
     struct words options, environment; /* for git */
+    const struct copy *copy;           /* whose marks are new, or NULL */
     bool is_sparse, is_due, has_failed;
     struct error why;
 };
@@ -80,8 +88,7 @@ struct update {
     const char *state;
     const char *owner;               /* whose marks the new ones replace, or NULL */
     const struct guard_record *near; /* marks in its roots are checked against the index; or NULL */
-    uint64_t since;                  /* an entry whose file is as recent is the work of `owner` */
-    bool has_rewritten;              /* so is one without a time, as `apply` writes them */
+    const struct copy *copy;         /* the owner, if that is a copy */
     struct mark **marks;
     size_t count;
     struct table groups; /* by top */
@@ -93,12 +100,14 @@ static void mark_free(struct mark *mark)
     mem_free(mark->top);
     mem_free(mark->path);
     mem_free(mark->id);
+    mem_free(mark->source);
     mem_free(mark);
 }
 
 static void entry_free(void *pointer)
 {
     mem_free(((struct entry *)pointer)->id);
+    mem_free(((struct entry *)pointer)->mode);
     mem_free(pointer);
 }
 
@@ -246,14 +255,11 @@ static bool list_files(struct group *group, const char *const *options, struct b
 static void take_entry(struct group *group, struct span *rest)
 {
     struct span tag = span_take_until(rest, ' ');
-    span_take_until(rest, ' ');
+    struct span mode = span_take_until(rest, ' ');
     struct span id = span_take_until(rest, ' '), stage = span_take_until(rest, '\t');
     struct entry *entry = table_get(&group->entries, span_take_until(rest, 0));
-    uint64_t seconds = 0, fraction = 0;
+    bool has_times = !span_starts_with(*rest, SPAN("  ctime: 0:"));
 
-    (void)!(span_take_prefix(rest, SPAN("  ctime: ")) &&
-            span_to_number(span_take_until(rest, ':'), UINT32_MAX, &seconds) &&
-            span_to_number(span_take_until(rest, '\n'), UINT32_MAX, &fraction));
     span_take(rest, span_search(*rest, SPAN("flags: ")));
     span_take_until(rest, '\n');
     if (!entry || entry->id || !tag.len)
@@ -262,7 +268,8 @@ static void take_entry(struct group *group, struct span *rest)
     entry->has_skip = ascii_lower(tag.ptr[0]) == 's';
     entry->has_assume = ascii_lower(tag.ptr[0]) == tag.ptr[0];
     entry->is_unmerged = !span_equal(stage, SPAN("0"));
-    entry->changed = seconds * NANOSECONDS + fraction;
+    entry->mode = span_dup(mode);
+    entry->has_times = has_times;
 }
 
 static bool list_entries(struct group *group)
@@ -319,6 +326,56 @@ static bool follow_moved(struct group *group)
     return list_entries(group);
 }
 
+static char *saved_index_path(const char *directory, const char *git_dir)
+{
+    /* By inode, since the agent can rename a repository. */
+    return mem_format("%s/" INDEXES "/%" PRIu64, directory, version_at(git_dir).inode);
+}
+
+static bool has_blob_of(struct group *group, const struct entry *entry, const char *file)
+{
+    AUTO_BUF struct buf id = {0};
+    return file &&
+           run_git(group, GIT_LIST("hash-object", "--no-filters", "--", file), SPAN(""), &id) &&
+           span_starts_with(buf_span(&id), span_of(entry->id));
+}
+
+/* `before` is the entry in the saved index. An edit of the user's must stay in git's sight. */
+static bool is_behind(struct group *group, const struct mark *mark, const struct entry *before)
+{
+    const struct entry *entry = entry_of(group, mark);
+
+    TRY(entry->id && (entry->is_modified || entry->has_skip || entry->has_assume));
+    TRY(!before->id || strcmp(before->id, entry->id) != 0 ||
+        strcmp(before->mode, entry->mode) != 0);
+    /* Around a private copy's runs, the user and other applies change the index and files too. */
+    return group->copy->kind == COPY_HELD ||
+           (before->id ? !before->is_modified : !mark->host.mode) ||
+           has_blob_of(group, entry, mark->source);
+}
+
+static void compare_with_saved(struct group *group)
+{
+    AUTO_FREE char *saved = saved_index_path(group->copy->directory, group->repository.git_dir);
+    struct group before = {group->repository, group->marks, group->count};
+
+    for (size_t i = 0; i < group->count; i++) {
+        if (!entry_of(&before, group->marks[i]))
+            table_put(&before.entries, span_of(name_of(group->marks[i])), NEW(struct entry));
+    }
+    words_add_all(&before.options, (const char *const *)group->options.of);
+    words_take(&before.environment, mem_format("GIT_INDEX_FILE=%s", saved));
+    (void)!(list_entries(&before) && compare_files(&before));
+    for (size_t i = 0; i < group->count; i++) {
+        const struct mark *mark = group->marks[i];
+        if (mark->is_new)
+            entry_of(group, mark)->is_behind = is_behind(group, mark, entry_of(&before, mark));
+    }
+    table_free(&before.entries, entry_free);
+    words_free(&before.options);
+    words_free(&before.environment);
+}
+
 static void read_index(void *pointer)
 {
     struct group *group = pointer;
@@ -332,6 +389,8 @@ static void read_index(void *pointer)
     }
     group->has_failed = group->has_failed || (has_lost && !follow_moved(group)) ||
                         (needs_files && !compare_files(group));
+    if (needs_files && !group->has_failed)
+        compare_with_saved(group);
 }
 
 static bool has_bit(const struct entry *entry, enum bit bit)
@@ -372,12 +431,27 @@ static bool write_bits(struct group *group, enum bit bit, bool is_set, const cha
     return update_index(group, GIT_LIST("update-index", "-z", option, "--stdin"), buf_span(&names));
 }
 
+/* Git refuses to replace a skipped file only if the file's times differ from its entry's. */
+static bool clear_times(struct group *group)
+{
+    AUTO_BUF struct buf lines = {0};
+
+    for (size_t i = 0; i < group->count; i++) {
+        const struct mark *mark = group->marks[i];
+        const struct entry *entry = entry_of(group, mark);
+        if (mark->is_new && mark->is_wanted && !mark->is_copys && entry->has_times &&
+            !entry->has_skip && !entry->has_assume)
+            buf_printf(&lines, "%s %s\t%s%c", entry->mode, entry->id, name_of(mark), 0);
+    }
+    return update_index(group, GIT_LIST("update-index", "-z", "--index-info"), buf_span(&lines));
+}
+
 static void write_index(void *pointer)
 {
     struct group *group = pointer;
     bool has_released = false;
 
-    group->has_failed = group->has_failed ||
+    group->has_failed = group->has_failed || !clear_times(group) ||
                         !write_bits(group, BIT_SKIP, false, "--no-skip-worktree") ||
                         !write_bits(group, BIT_ASSUME, false, "--no-assume-unchanged") ||
                         !write_bits(group, BIT_SKIP, true, "--skip-worktree") ||
@@ -421,6 +495,7 @@ static void add_to_group(struct update *update, struct mark *mark)
     struct group *group = group_of(update, mark);
     if (!group) {
         group = NEW(struct group);
+        group->copy = update->copy;
         table_put(&update->groups, span_of(mark->top), group);
     }
     if (!entry_of(group, mark))
@@ -434,14 +509,7 @@ static void add_to_group(struct update *update, struct mark *mark)
     group->is_due |= !mark->is_wanted || is_replaced(update, mark) || is_near(update->near, mark);
 }
 
-/* Whether the user's file is behind the index. If it is ahead, it has an edit of the user's. */
-static bool is_behind(const struct update *update, const struct entry *entry)
-{
-    bool may_differ = entry->is_modified || entry->has_skip || entry->has_assume;
-    return may_differ && (entry->changed ? entry->changed >= update->since : update->has_rewritten);
-}
-
-static void decide_new(const struct update *update, const struct group *group, struct mark *mark)
+static void decide_new(const struct group *group, struct mark *mark)
 {
     const struct entry *entry = entry_of(group, mark);
     bool is_users = (entry->has_skip || entry->has_assume) && !entry->setting;
@@ -454,7 +522,7 @@ static void decide_new(const struct update *update, const struct group *group, s
     if (!entry->id)
         mark->is_wanted = mark->is_deletion && entry->is_untracked;
     else if (!entry->is_unmerged)
-        mark->is_wanted = !is_users && (!mark->is_copys || is_behind(update, entry));
+        mark->is_wanted = !is_users && (!mark->is_copys || entry->is_behind);
     else if (mark->is_copys)
         log_line("warning: %s has a merge conflict, which `git commit -a` would resolve to your "
                  "old version; first apply %s, or abort the merge",
@@ -467,7 +535,7 @@ static void decide(const struct update *update, struct group *group)
         struct mark *mark = group->marks[i];
         struct entry *entry = entry_of(group, mark);
         if (mark->is_new)
-            decide_new(update, group, mark);
+            decide_new(group, mark);
         else if (is_replaced(update, mark) ||
                  (mark->is_copys && strcmp(mark->id, entry->id ?: "") != 0))
             mark->is_wanted = false;
@@ -500,6 +568,7 @@ static bool find_repository(struct group *group)
 struct names {
     struct buf text;
     size_t count;
+    size_t named_length; /* of the text, without its last name */
 };
 
 static void names_free(struct names *names)
@@ -509,14 +578,21 @@ static void names_free(struct names *names)
 
 static void add_name(struct names *names, const struct mark *mark)
 {
-    if (names->count++ < NAMED_MAX)
-        buf_printf(&names->text, "%s%s", names->count > 1 ? ", " : "", name_of(mark));
+    if (names->count++ > NAMED_MAX)
+        return;
+    AUTO_FREE char *here = realpath(".", NULL);
+    AUTO_FREE char *path = here ? path_relative(here, mark->path) : mem_strdup(mark->path);
+    names->named_length = buf_len(&names->text);
+    buf_printf(&names->text, "%s%s", names->count > 1 ? ", " : "", path);
 }
 
+/* One more name is no longer than its count. */
 static const char *end_names(struct names *names)
 {
-    if (names->count > NAMED_MAX)
+    if (names->count > NAMED_MAX + 1) {
+        buf_truncate(&names->text, names->named_length);
         buf_printf(&names->text, " and %zu more", names->count - NAMED_MAX);
+    }
     return buf_text(&names->text);
 }
 
@@ -528,9 +604,10 @@ static void warn_of_revealed(const struct update *update)
             add_name(&names, update->marks[i]);
     }
     if (names.count)
-        log_line("warning: git sees your version of %s as a modification, and `git commit -a` "
-                 "would undo the agent's change; look at `git diff`",
-                 end_names(&names));
+        log_line(
+            "warning: git has the agent's change to %s and your working tree does not, so `git "
+            "commit -a` would undo it; look at `git diff`",
+            end_names(&names));
 }
 
 static void announce(const struct update *update, const char *owner)
@@ -692,15 +769,36 @@ static uint64_t find_beginning(const struct copy *copy, const struct guard_recor
     return began;
 }
 
+void skip_worktree_save_indexes(const char *directory, const struct words *git_dirs)
+{
+    AUTO_FREE char *all = path_join(directory, INDEXES);
+    struct error ignored;
+
+    if (!tree_remove(AT_FDCWD, all, &ignored) || mkdir(all, 0700) < 0)
+        return;
+    /* Without its index, each entry of a repository counts as changed. */
+    for (size_t i = 0; i < git_dirs->count; i++) {
+        AUTO_FREE char *index = path_join(git_dirs->of[i], "index");
+        AUTO_FREE char *saved = saved_index_path(directory, git_dirs->of[i]);
+        (void)!(S_ISREG(version_at(index).mode) &&
+                tree_copy_file(AT_FDCWD, index, AT_FDCWD, saved));
+    }
+}
+
 void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *run)
 {
     const struct changes_options options = {0};
     AUTO_CHANGES struct changes changes = {0};
-    AUTO(update_free)
-    struct update update = {copy->state, copy->directory, .since = find_beginning(copy, run),
-                            .has_rewritten = copy->kind == COPY_OVERLAY};
+    AUTO(update_free) struct update update = {copy->state, copy->directory, .copy = copy};
     struct error why;
 
+    if (run) {
+        AUTO_FREE char *saved = path_join(run->directory, INDEXES);
+        AUTO_FREE char *kept = copy_path(copy, INDEXES);
+        /* It fails for held changes that were resumed, which keep those of their first run. */
+        rename(saved, kept);
+        find_beginning(copy, run);
+    }
     /* An overlay's work reaches the index only by an apply. */
     if ((copy->kind == COPY_HELD || journal_count(copy)) &&
         !changes_compare(&changes, copy, &options, &why)) {
@@ -716,6 +814,7 @@ void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *
         if (!mark)
             continue;
         mark->is_copys = true;
+        mark->source = S_ISREG(change->copy.mode) ? mem_strdup(change->source) : NULL;
         mark->is_deletion = !change->copy.mode && !change->is_hidden;
         /* P1: a digest of a hidden file would let its reader test guesses. */
         if (!change->is_hidden && mark->host.size <= VERSION_DIGEST_MAX)
@@ -760,11 +859,12 @@ void skip_worktree_update(const char *state)
     carry_out_or_warn(&update);
 }
 
-void skip_worktree_remind(const struct guard_record *guards, struct words *deleted)
+void skip_worktree_begin_run(const struct guard_record *guards, struct words *deleted)
 {
     AUTO(update_free) struct update update = {guards->state, .near = guards};
     AUTO_WORDS struct words owners = {0};
 
+    skip_worktree_save_indexes(guards->directory, &guards->repositories);
     carry_out_or_warn(&update);
     for (size_t i = 0; i < update.count; i++) {
         const struct mark *mark = update.marks[i];
@@ -775,6 +875,7 @@ void skip_worktree_remind(const struct guard_record *guards, struct words *delet
         if (!words_has(&owners, mark->owner)) {
             WORDS_ADD(&owners, mark->owner);
             announce(&update, mark->owner);
+            guard_review_advise(guards->state, basename(mark->owner));
         }
     }
 }

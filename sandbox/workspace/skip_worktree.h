@@ -28,6 +28,9 @@ MUST_USE bool skip_worktree_for_run(const struct guard_record *guards, const str
 MUST_USE bool skip_worktree_in_copy(const struct repository *repository, const char *root,
                                     const char *path, struct error *err);
 
+/* Keeps the index of each git directory in a copy's `directory`, to tell what its work changes. */
+void skip_worktree_save_indexes(const char *directory, const struct words *git_dirs);
+
 /*
  * Has git skip exactly those of the copy's unapplied paths whose index entries the copy's work has
  * changed, and logs a line that names them. Call it after each apply and undo with a NULL `run`,
@@ -49,6 +52,7 @@ void skip_worktree_update(const char *state);
 
 /*
  * The same at the start of a run, which also logs what git still skips in the run's roots for a
- * copy. `deleted` gets the untracked files there whose deletion is not applied.
+ * copy. `deleted` gets the untracked files there whose deletion is not applied. It saves the
+ * indexes of the run's repositories.
  */
-void skip_worktree_remind(const struct guard_record *guards, struct words *deleted);
+void skip_worktree_begin_run(const struct guard_record *guards, struct words *deleted);

@@ -16,6 +16,7 @@
 
 /* Git follows no longer chain of alternates. */
 #define ALTERNATES_DEPTH_MAX 6
+#define MARKER_SIZE_MIN 7
 #define THREADS_MAX 8
 #define LOCK_TRIES 200
 #define LOCK_RETRY_MS 5
@@ -161,13 +162,62 @@ static bool take_blob(struct span *answers, struct span *blob)
            size <= TRACKED_SIZE_MAX;
 }
 
+static struct span take_line(struct span *rest)
+{
+    struct span line = span_take_until(rest, '\n');
+    return span_head(line, line.len - span_ends_with(line, SPAN("\r")));
+}
+
+static bool is_conflict_marker(struct span line)
+{
+    struct span marker = span_take_until(&line, ' ');
+    TRY(marker.len >= MARKER_SIZE_MIN && memchr("<|=>", marker.ptr[0], 4));
+    return memcmp(marker.ptr, marker.ptr + 1, marker.len - 1) == 0;
+}
+
+/* A conflict as git left it, or resolved with lines of either side, has nothing that git lacks. */
+static void compare_unmerged(struct tracked *file, struct table *lines)
+{
+    AUTO_BUF struct buf content = {0};
+
+    file->is_tracked = file->is_unmerged = true;
+    file->is_unchanged = tracked_read(file->path, &content);
+    for (struct span rest = buf_span(&content); rest.len;) {
+        struct span whole = rest, line = take_line(&rest);
+        if (!line.len || table_get(lines, line) || is_conflict_marker(line))
+            buf_add(&file->committed, span_head(whole, whole.len - rest.len));
+        else
+            file->is_unchanged = false;
+    }
+}
+
+/* Takes the answers for the three stages of a conflict. */
+static bool take_stages(struct tracked *file, struct span *answers)
+{
+    struct table lines = {0};
+    bool has_stage = false;
+
+    for (int stage = 1; stage <= 3; stage++) {
+        struct span blob;
+        if (!take_blob(answers, &blob))
+            continue;
+        has_stage = true;
+        while (blob.len)
+            table_put(&lines, take_line(&blob), file);
+    }
+    if (has_stage)
+        compare_unmerged(file, &lines);
+    table_free(&lines, NULL);
+    return has_stage;
+}
+
 static void compare(struct tracked *file, struct span *answers)
 {
     AUTO_BUF struct buf content = {0};
     struct span staged, head;
     bool is_staged = take_blob(answers, &staged), is_in_head = take_blob(answers, &head);
 
-    if (!is_staged && !is_in_head)
+    if (take_stages(file, answers) || (!is_staged && !is_in_head))
         return;
     file->is_unchanged = tracked_read(file->path, &content) &&
                          ((is_staged && is_checkout_of(buf_span(&content), staged)) ||
@@ -271,6 +321,8 @@ static void ask_git(void *pointer)
     for (size_t i = 0; i < group->count; i++) {
         const char *relative = group->files[i]->path + strlen(group->repository.top) + 1;
         buf_printf(&questions, ":0:%s\nHEAD:%s\n", relative, relative);
+        for (int stage = 1; stage <= 3; stage++)
+            buf_printf(&questions, ":%d:%s\n", stage, relative);
     }
     const struct git_call call = {
         .repository = &group->repository,
@@ -334,6 +386,22 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
     }
     tracked_in_parallel(ask_git, doubtful, doubtful_count);
     table_free(&groups, group_free);
+}
+
+void tracked_list(const struct repository *repository, const char *option, const char *path,
+                  struct words *paths)
+{
+    AUTO_BUF struct buf names = {0};
+    struct error ignored;
+    const struct git_call call = {repository, GIT_LIST("ls-files", "-z", option, "--", path),
+                                  .timeout_seconds = TRACKED_SECONDS};
+
+    if (!git_run(&call, &names, &ignored))
+        return;
+    for (struct span rest = buf_span(&names); rest.len;) {
+        struct span name = span_take_until(&rest, 0);
+        words_take(paths, mem_format("%s/%.*s", repository->top, SPAN_ARGS(name)));
+    }
 }
 
 bool tracked_has_filter(const struct repository *repository, const char *path)

@@ -14,7 +14,8 @@ struct tracked {
     const char *path; /* the caller sets this to a real path, and zeroes the rest */
     char *top;        /* of the repository that it lies in, or NULL */
     bool is_tracked;
-    bool is_unchanged;    /* the index or HEAD has what the file has */
+    bool is_unchanged; /* the index or HEAD has what the file has */
+    bool is_unmerged;  /* then `committed` has the file's lines that git holds, and the markers */
     struct buf committed; /* what the index has, if the file is tracked and changed */
 };
 
@@ -24,6 +25,9 @@ struct tracked {
  */
 void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan);
 void tracked_free(struct tracked *file);
+/* Adds the real paths that `git ls-files OPTION` gives at and under the real `path`. */
+void tracked_list(const struct repository *repository, const char *option, const char *path,
+                  struct words *paths);
 /* Whether the attributes of the working tree give the real path a filter. */
 bool tracked_has_filter(const struct repository *repository, const char *path);
 

@@ -164,8 +164,8 @@ def test_one_line_names_what_is_hidden(box, repository):
         "postern: hidden from the agent: ~/.aws/credentials, .env, "
         ".env.development (its uncommitted changes), web/\\x1b[2J.env\n"
         "postern: until the run ends, git skips .env.development, outside the sandbox too: it "
-        "commits no change to a hidden file, and refuses a checkout or merge that would replace "
-        "one\n")
+        "commits no change to a hidden or protected file, and refuses a checkout or merge that "
+        "would replace one (--show shows a hidden one)\n")
     assert box.run("true", flags=["--quiet"]).stderr == ""
     for number in range(20):
         box.write(f"many/{number}.env")

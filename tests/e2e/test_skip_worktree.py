@@ -174,12 +174,13 @@ def test_p8_no_commit_reverts_a_change_that_is_not_applied(box, repo, mode):
     assert host(box, f"{TRY_TO_REVERT}; cat .mcp.json") == "tools\nA=1\n"
     done = box.sh(f"git add -A; {TRY_TO_REVERT}; ! git switch -q main; git status -sb")
     assert done.stdout == "tools\n## tools\n" and "git skips" in done.stderr
+    assert "postern workspace apply" in done.stderr
     assert host(box, "! git switch -q main; git status -sb") == "## tools\n?? .claude/old\n"
 
     assert workspace(box, "apply --guarded") == ""
     assert skipped(box) == [] and host(box, "git status --short") == ""
     assert "git skips" in workspace(box, "undo") and skipped(box) == TOOLS
-    assert "would undo the agent's change" in workspace(box, "discard") and skipped(box) == []
+    assert "`git commit -a` would undo it" in workspace(box, "discard") and skipped(box) == []
 
 
 def test_p8_undo_takes_back_an_apply_that_left_files_out(box, repo):
@@ -197,7 +198,7 @@ def test_p8_git_sees_the_users_edits_beside_a_held_change(box, repo):
            "echo A=3 >.claude/settings.json")
     assert skipped(box) == [".claude/settings.json"]
     box.write(".claude/settings.json", "mine\n")
-    assert "git sees your version of .claude/settings.json" in box.run("true").stderr
+    assert "git has the agent's change to .claude/settings.json" in box.run("true").stderr
     assert host(box, "git status --short") == " M .claude/settings.json\n M .mcp.json\n"
 
 
@@ -236,3 +237,42 @@ def test_p8_the_stand_in_of_a_file_in_utf_16_is_whole(box, repo, mode):
     host(box, "git commit -qam wide; echo more >>.env")
     done = box.sh("od -An -tx1 .env; git status --short", flags=["--workspace", mode])
     assert bytes.fromhex(done.stdout) == committed
+
+
+def test_p8_an_edit_of_the_users_is_not_skipped_if_the_index_is_as_before(box, repo):
+    host(box, "mkdir sub; echo mine >README")
+    box.sh("git checkout ../README", cwd=repo / "sub")
+    assert host(box, "git status --short") == " M README\n"
+    flags = ["--workspace", "copy", "--copy", "work"]
+    for script in "echo 1 >>README; git commit -qam 1", "echo 2 >>README; git commit -qam 2":
+        box.sh(script, flags=flags)
+        workspace(box, "apply")
+        host(box, "grep -q 2 README || echo again >>README")
+    workspace(box, "undo")
+    assert host(box, "git status --short") == " M README\n"
+
+
+@pytest.mark.parametrize("where", [".", "sub"])
+def test_p8_a_checkout_over_a_protected_file_fails_whole(box, repo, where):
+    host(box, """mkdir sub kept; echo 1 | tee sub/f >kept/f; git add .; git commit -qm kept
+        git switch -qc more; touch kept/new; git add .; git commit -qm new
+        git switch -qc edit @~; echo 2 | tee sub/f >kept/f; git commit -qam edit; git switch -q main
+        touch -d yesterday kept/f; git status""")
+    done = box.sh("""for command in switch merge 'reset --hard'; do
+            if git $command edit >&2; then echo $command; fi
+        done; git status --short; git switch -q more || :""",
+                  flags=["--protect", repo / "kept"], cwd=repo / where)
+    assert done.stdout == "" and "kept/new in a protected directory" in done.stderr
+    assert host(box, "git restore kept/new; git status --short") == "" and skipped(box) == []
+
+
+def test_p8_a_merge_conflict_is_shown_as_it_is_or_stops_the_launch(box, repo):
+    host(box, "echo A=3 >.env; git commit -qam three; ! git merge env")
+    conflict = (repo / ".env").read_text()
+    box.write(".env", conflict + PRIVATE)
+    assert "resolve the conflict and `git add` it" in box.run("true", status=125).stderr
+    assert box.run("cat", ".env", flags=["--workspace", "read"]).stdout == conflict
+    box.write(".env", conflict)
+    run = started(box, f"cat .env >&2; git merge --abort; {WAIT}; cat .env; git status --short")
+    host(box, "! git merge env")
+    assert finish(run) == (conflict + "UU .env\nM  README\n", conflict)
