@@ -228,8 +228,7 @@ static bool reverse_step(const struct journal *journal, size_t index, const char
 }
 
 /* Where the user's later work is in the way of a backup, that may be the only one of the file. */
-static bool keep_unrestored(const struct journal *journal, const struct copy *copy,
-                            struct error *err)
+static bool keep_unrestored(const struct journal *journal, const char *prefix, struct error *err)
 {
     for (size_t i = 0; i < journal->count; i++) {
         const struct step *step = &journal->steps[i];
@@ -237,9 +236,8 @@ static bool keep_unrestored(const struct journal *journal, const struct copy *co
         if (!version_has_contents(&step->from) || is_at(step->path, &step->from) ||
             !version_at(backup).mode)
             continue;
-        /* Not with the copy, which may be about to be discarded. */
-        AUTO_FREE char *directory = state_path(copy->state, "kept");
-        AUTO_FREE char *kept = mem_format("%s/%s-%s-%zu", directory, copy->name, journal->id, i);
+        AUTO_FREE char *directory = path_parent(prefix);
+        AUTO_FREE char *kept = mem_format("%s-%zu", prefix, i);
         TRY(file_make_folder(directory, STATE_FOLDER_MODE, err));
         if (rename(backup, kept) < 0)
             return FAIL_ERRNO(err, "cannot keep %s", backup);
@@ -253,11 +251,15 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
 {
     AUTO_FREE char *git = journal_path(journal, "git");
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
+    /* Not with the copy, which may be about to be discarded. */
+    AUTO_FREE char *directory = state_path(copy->state, "kept");
+    AUTO_FREE char *kept = mem_format("%s/%s-%s", directory, copy->name, journal->id);
 
-    TRY(journal_set_undone(journal, err) && commits_undo(git, err));
+    TRY(commits_keep_changed(git, kept, err) && journal_set_undone(journal, err) &&
+        commits_undo(git, err));
     for (size_t i = journal->count; i-- > 0;)
         TRY(reverse_step(journal, i, temporary, err));
-    return keep_unrestored(journal, copy, err) && journal_remove(journal, err);
+    return keep_unrestored(journal, kept, err) && journal_remove(journal, err);
 }
 
 bool apply_recover(const struct copy *copy, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "common/token.h"
 #include "sandbox/path.h"
+#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/names.h"
 #include "sandbox/workspace/tree.h"
 
@@ -54,44 +55,48 @@ static bool is_among(const char *name, const char *const *names)
     return *names != NULL;
 }
 
-/* Whether the host has `name` in the directory, or with `counts_copy` either side has. */
-static bool has_entry(const struct change_list *list, size_t directory, const char *name,
-                      bool counts_copy)
+static const struct change *find_change(struct protections *protections, const char *path)
 {
-    for (size_t i = directory + 1;
-         counts_copy && i < list->count && list->of[i].parent >= directory; i++) {
-        const struct change *change = &list->of[i];
-        if (change->parent == directory && change->copy.mode &&
-            strcmp(basename(change->path), name) == 0)
-            return true;
-    }
-    AUTO_FREE char *path = tree_join(list->of[directory].path, name);
-    return version_at(path).mode != 0;
+    const struct change_list *list = protections->list;
+
+    for (size_t i = protections->changes.count ? list->count : 0; i < list->count; i++)
+        table_put(&protections->changes, span_of(list->of[i].path), &list->of[i]);
+    return table_get(&protections->changes, span_of(path));
 }
 
-static bool is_git_dir(const struct change_list *list, size_t directory, bool counts_copy)
+/* Whether the host or the copy has `name` in the directory. */
+static bool has_entry(struct protections *protections, const char *directory, const char *name)
 {
-    return has_entry(list, directory, "HEAD", counts_copy) &&
-           (has_entry(list, directory, "commondir", counts_copy) ||
-            (has_entry(list, directory, "objects", counts_copy) &&
-             has_entry(list, directory, "refs", counts_copy)));
+    AUTO_FREE char *path = tree_join(directory, name);
+    const struct change *change = find_change(protections, path);
+    return (change && change->copy.mode) || version_at(path).mode;
 }
 
 /*
  * Git takes a directory of any name for a repository by what is in it, and obeys its settings for
- * whoever runs git there. So those are guarded, also in half of a repository, which a checkout can
- * complete; and so is what would complete a new one.
+ * whoever runs git there. The parts can arrive one by one, as files, staged or committed, and over
+ * several applies. No repository does without a HEAD, so a new one is guarded wherever it is.
  */
-static bool is_bare_setting(const struct change_list *list, size_t directory, const char *name)
+static bool is_bare_setting(struct protections *protections, const char *path)
 {
-    static const char *const parts[] = {"HEAD", "objects", "refs", NULL};
+    const char *name = basename(path);
+    bool is_setting = is_among(name, names_git_settings);
 
-    if (is_among(name, names_git_settings))
-        return has_entry(list, directory, "HEAD", true) ||
-               (has_entry(list, directory, "objects", true) &&
-                has_entry(list, directory, "refs", true));
-    return is_among(name, parts) && is_git_dir(list, directory, true) &&
-           !is_git_dir(list, directory, false);
+    TRY(is_setting || is_among(name, GIT_LIST("HEAD", "objects", "refs")));
+    AUTO_FREE char *directory = path_parent(path);
+    bool has_head = strcmp(name, "HEAD") == 0 || has_entry(protections, directory, "HEAD");
+    if (!is_setting)
+        return has_head && !version_at(path).mode;
+    return has_head || (has_entry(protections, directory, "objects") &&
+                        has_entry(protections, directory, "refs"));
+}
+
+/* P7: the rule for files, index entries and commits alike. It adds to that of names.h. */
+static bool is_guarded_here(struct protections *protections, const char *path, bool is_link)
+{
+    unsigned marks = baseline_marks(protections->baseline, path);
+    return (marks & MARK_GUARDED) || (is_link && (marks & MARK_LEADS_TO_GUARDED)) ||
+           is_bare_setting(protections, path);
 }
 
 static bool is_dot_git(const struct change *change)
@@ -99,27 +104,20 @@ static bool is_dot_git(const struct change *change)
     return strcmp(basename(change->path), ".git") == 0;
 }
 
-enum commits_protection classify_protection(void *context, const char *path)
+enum commits_protection classify_protection(void *context, const char *path, bool is_link)
 {
     struct protections *protections = context;
-    const struct change_list *list = protections->list;
     enum commits_protection found = COMMITS_UNPROTECTED;
     AUTO_FREE char *rest = mem_strdup(path);
 
-    for (size_t i = protections->changes.count ? list->count : 0; i < list->count; i++)
-        table_put(&protections->changes, span_of(list->of[i].path), &list->of[i]);
-    for (char *slash; (slash = strrchr(rest, '/'));) {
-        const struct change *change = table_get(&protections->changes, span_of(rest));
-        unsigned marks = baseline_marks(protections->baseline, rest);
-        if (change && change == &list->of[change->parent])
+    for (char *slash; (slash = strrchr(rest, '/')); *slash = 0, is_link = false) {
+        const struct change *change = find_change(protections, rest);
+        if (change && change == &protections->list->of[change->parent])
             break;
-        if (marks & MARK_HIDDEN)
+        if (baseline_marks(protections->baseline, rest) & MARK_HIDDEN)
             return COMMITS_HIDDEN_PATH;
         /* A guarded directory's name may cover less than all of it, and names.h knows how much. */
-        bool is_marked = (marks & MARK_GUARDED) && strcmp(slash + 1, ".claude") != 0;
-        *slash = 0;
-        const struct change *parent = table_get(&protections->changes, span_of(rest));
-        if (is_marked || (parent && is_bare_setting(list, (size_t)(parent - list->of), slash + 1)))
+        if (strcmp(slash + 1, ".claude") != 0 && is_guarded_here(protections, rest, is_link))
             found = COMMITS_GUARDED_PATH;
     }
     return found;
@@ -133,6 +131,8 @@ void protections_free(struct protections *protections)
 void classify_paths(struct changes *changes, const struct baseline *baseline,
                     const struct changes_options *options)
 {
+    AUTO(protections_free) struct protections protections = {&changes->list, baseline};
+
     for (size_t i = 0; i < changes->list.count; i++) {
         struct change *change = &changes->list.of[i];
         const struct change *parent = &changes->list.of[change->parent];
@@ -152,12 +152,11 @@ void classify_paths(struct changes *changes, const struct baseline *baseline,
         change->is_guarded =
             parent->is_guarded && !names_is_guarded(parent->relative) &&
             (!change->is_git || (is_dot_git(change) && !S_ISDIR(change->copy.mode)));
+        /* In a git directory, commits_treatment guards all but a list of names, and every link. */
         if (!change->is_git)
             change->is_guarded |=
-                (marks & MARK_GUARDED) || names_is_guarded(change->relative) ||
-                is_bare_setting(&changes->list, change->parent, basename(change->path)) ||
-                changes->copy->kind == COPY_HELD;
-        change->is_guarded |= (marks & MARK_LEADS_TO_GUARDED) && S_ISLNK(change->copy.mode);
+                is_guarded_here(&protections, change->path, S_ISLNK(change->copy.mode)) ||
+                changes_is_guarded_path(changes, change);
         /* To make this path, its guarded directory would have to replace a file or link. */
         change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);
     }
@@ -268,7 +267,7 @@ void classify_contents(struct changes *changes, const struct baseline *baseline)
             classify_change(changes, change, baseline);
         is_checkout[change->parent] |= is_dot_git(change) && !change->is_guarded;
     }
-    for (size_t i = 0; changes->copy->kind == COPY_OVERLAY && i < list->count; i++) {
+    for (size_t i = 0; i < list->count; i++) {
         struct change *change = &list->of[i];
         const struct change *checkout =
             change->is_guarded && change->differs ? find_checkout(list, change, is_checkout) : NULL;

@@ -12,11 +12,11 @@ void classify_paths(struct changes *changes, const struct baseline *baseline,
 struct protections {
     const struct change_list *list;
     const struct baseline *baseline;
-    struct table changes; /* by path; filled by the first call */
+    struct table changes; /* by path; filled when it is first needed */
 };
 
 /* For commits_options. */
-enum commits_protection classify_protection(void *context, const char *path);
+enum commits_protection classify_protection(void *context, const char *path, bool is_link);
 void protections_free(struct protections *protections);
 
 /* Then, after commits_compare, the rest. */

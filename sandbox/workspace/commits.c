@@ -98,6 +98,16 @@ static char *find_top(const struct git_dir *git_dir, const struct layered *direc
     return tree ? resolve(git_dir->path, tree) : NULL;
 }
 
+/* After `git init --separate-git-dir`, only the working tree knows that the two belong together. */
+static char *find_separate_top(const struct commits *commits, const struct git_dir *git_dir)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    return repository_at(&repository, commits->copy->roots[0].host) &&
+                   strcmp(repository.git_dir, git_dir->path) == 0
+               ? TAKE(repository.top)
+               : NULL;
+}
+
 /* Whether the copy has a working tree at `top` that names the git directory in turn. */
 static bool is_named_by(const struct commits *commits, const struct git_dir *git_dir,
                         const char *top)
@@ -143,7 +153,7 @@ static void examine(const struct commits *commits, struct git_dir *git_dir)
     bool is_linked = git_dir->common != git_dir;
 
     if (layered_find(&host, "HEAD").type) {
-        git_dir->top = find_top(git_dir, &host);
+        git_dir->top = find_top(git_dir, &host) ?: find_separate_top(commits, git_dir);
         git_dir->fate = layered_find(&copy, "HEAD").type        ? FATE_CHANGED
                         : is_removed_worktree(commits, git_dir) ? FATE_REMOVED
                                                                 : FATE_DELETED;
@@ -273,15 +283,17 @@ bool commits_is_selected(const struct commits *commits, const char *path)
     return !commits->options.is_partial;
 }
 
-enum commits_protection commits_protection(const struct commits *commits, const char *path)
+enum commits_protection commits_protection(const struct commits *commits, const char *path,
+                                           bool is_link)
 {
     const struct commits_options *options = &commits->options;
     const struct commits_root *root = layered_root_of(commits->copy, path);
 
     if (!root || strcmp(path, root->host) == 0)
         return COMMITS_UNPROTECTED;
-    enum commits_protection given =
-        options->protection ? options->protection(options->context, path) : COMMITS_UNPROTECTED;
+    enum commits_protection given = options->protection
+                                        ? options->protection(options->context, path, is_link)
+                                        : COMMITS_UNPROTECTED;
     return given || !names_is_guarded(path + strlen(root->host) + 1) ? given : COMMITS_GUARDED_PATH;
 }
 
@@ -291,7 +303,7 @@ static bool may_create(struct commits *commits, const struct git_dir *git_dir)
 {
     AUTO_FREE char *parent = path_parent(git_dir->path);
     enum commits_protection protection =
-        git_dir->parent ? COMMITS_UNPROTECTED : commits_protection(commits, parent);
+        git_dir->parent ? COMMITS_UNPROTECTED : commits_protection(commits, parent, false);
 
     if (protection == COMMITS_HIDDEN_PATH) {
         commits_say(commits, git_dir, "a new repository at a hidden path is never applied");
@@ -321,6 +333,27 @@ bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *g
     return true;
 }
 
+/* After `git mv`, a submodule's core.worktree and `.git` file are taken together or not at all. */
+static void follow_moved_submodule(const struct commits *commits, struct git_dir *git_dir,
+                                   const struct layered *copy)
+{
+    AUTO_FREE char *top = find_top(git_dir, copy);
+
+    if (!is_named_by(commits, git_dir, top) || is_named_by(commits, git_dir, git_dir->top) ||
+        !commits_is_selected(commits, top) || commits_protection(commits, top, false) ||
+        layered_types_in(layered_root_of(commits->copy, top), top, ".git").host)
+        return;
+    mem_free(git_dir->top);
+    git_dir->top = TAKE(top);
+}
+
+/* A PATH selects the repository of a working tree by its `.git`, or a directory above that. */
+static bool is_top_selected(const struct commits *commits, const char *top)
+{
+    AUTO_FREE char *path = top ? path_join(top, ".git") : NULL;
+    return path && commits_is_selected(commits, path);
+}
+
 /* What needs the record or the options. A parent is settled before what lies in it. */
 static void settle(struct commits *commits, struct git_dir *git_dir)
 {
@@ -335,17 +368,18 @@ static void settle(struct commits *commits, struct git_dir *git_dir)
         git_dir->fate = parent->fate == FATE_INVALID ? FATE_INVALID : FATE_DELETED;
     if (git_dir_is_discarded(commits, git_dir))
         git_dir->fate = FATE_DISCARDED;
-    git_dir->runs_program = git_dir->is_touched && !commits_is_harmless_operation(&copy);
+    git_dir->is_operation_guarded = git_dir->is_touched && !commits_is_harmless_operation(&copy);
+    if (parent && !is_linked && git_dir->fate == FATE_CHANGED)
+        follow_moved_submodule(commits, git_dir, &copy);
 
-    bool is_named = commits_is_selected(commits, git_dir->path) ||
-                    (git_dir->top && commits_is_selected(commits, git_dir->top));
+    bool is_named =
+        commits_is_selected(commits, git_dir->path) || is_top_selected(commits, git_dir->top);
     if (is_linked) {
         git_dir->is_selected = git_dir->common->is_selected;
         return;
     }
     /* The workspace may be a linked worktree, whose repository lies elsewhere. */
-    is_named |=
-        git_dir->root->is_git_dir && commits_is_selected(commits, commits->copy->roots[0].host);
+    is_named |= git_dir->root->is_git_dir && is_top_selected(commits, commits->copy->roots[0].host);
     git_dir->is_selected =
         is_named && (!parent || parent->is_selected || parent->fate != FATE_CREATED);
     if (git_dir->is_selected && git_dir->fate == FATE_CREATED)

@@ -79,9 +79,9 @@ struct commits_options {
     bool takes_guarded;        /* --guarded */
     bool is_partial;           /* PATHs were given: only repositories in `paths` are compared */
     const struct words *paths; /* a repository is selected by its .git, or a directory above it */
-    /* What protects a path of a working tree, or a directory above it, beyond names.h. It may be
-     * NULL, and is called only by commits_compare. */
-    enum commits_protection (*protection)(void *context, const char *path);
+    /* What protects a path of a working tree, or a directory above it, beyond names.h. `is_link`
+     * is for a symbolic link or a submodule. It may be NULL, and only commits_compare calls it. */
+    enum commits_protection (*protection)(void *context, const char *path, bool is_link);
     void *context;
 };
 
@@ -144,3 +144,8 @@ MUST_USE bool commits_prepare(struct commits *commits, const struct words *files
 MUST_USE bool commits_apply(const char *journal, struct error *err);
 MUST_USE bool commits_check_undo(const char *journal, struct error *err);
 MUST_USE bool commits_undo(const char *journal, struct error *err);
+/*
+ * Call it before commits_undo, which removes a repository that the apply made. One that has gained
+ * objects since is saved under a path that starts with `kept`, and a line says so.
+ */
+MUST_USE bool commits_keep_changed(const char *journal, const char *kept, struct error *err);

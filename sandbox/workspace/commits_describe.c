@@ -1,7 +1,9 @@
 /* The lines in which `diff` and `apply` say what happens in git. All of the agent's text is
  * escaped. */
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "common/text.h"
 #include "sandbox/path.h"
@@ -12,6 +14,9 @@
 #define LISTED_MAX 50
 /* `diff` shows no larger file. */
 #define COMPARED_MAX (16 * MIB)
+/* How many commits of a new repository are searched for guarded files: a clone may be huge. */
+#define SEARCHED_MAX 10000
+#define LEFT_OUT "the agent's unfinished merge or rebase is left out"
 
 static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
                      const char *format, va_list arguments) PRINTF_LIKE(4, 0);
@@ -163,24 +168,71 @@ static bool is_plain_in_shell(char c)
     return ascii_is_alnum(c) || strchr("/._-", c);
 }
 
-/*
- * A plain `git merge` refuses to overwrite the files that have arrived, and a stash would take away
- * the uncommitted work of both sides too. So this merge is made in the index alone.
- */
+/* Whether git can merge the two commits without looking into a file. */
+static bool merges_by_path(const struct merge *merge, const char *ours, const char *theirs)
+{
+    const struct repository *scratch = &merge->quarantine->verified;
+    AUTO_BUF struct buf bases = {0};
+    AUTO_BUF struct buf unmerged = {0};
+    struct error ignored;
+
+    TRY(ours && GIT_RUN(scratch, &bases, &ignored, "merge-base", ours, theirs));
+    struct span lines = buf_span(&bases);
+    AUTO_FREE char *base = span_dup(span_take_until(&lines, '\n'));
+    return GIT_RUN(scratch, NULL, &ignored, "read-tree", "--empty") &&
+           GIT_RUN(scratch, NULL, &ignored, "read-tree", "-im", "--aggressive", base, ours,
+                   theirs) &&
+           GIT_RUN(scratch, &unmerged, &ignored, "ls-files", "--unmerged") && !buf_len(&unmerged);
+}
+
+/* The PATH that selects the repository's commits and no file, as the user would type it. */
+static char *format_git_path(const struct merge *merge)
+{
+    const struct git_dir *common = merge->common;
+    const char *top = common->root->is_git_dir ? merge->commits->copy->roots[0].host : common->top;
+    AUTO_FREE char *path = top ? path_join(top, ".git") : mem_strdup(common->path);
+    char here[PATH_MAX];
+    const char *shown = getcwd(here, sizeof here) && here[1] && path_is_within(path, here) &&
+                                strcmp(path, here) != 0
+                            ? path + strlen(here) + 1
+                            : path;
+
+    return mem_strdup(
+        shown[0] != '-' && span_all(span_of(shown), is_plain_in_shell) ? shown : "DIRECTORY/.git");
+}
+
 static void describe_next_command(struct merge *merge, const struct worktree *worktree)
 {
+    struct commits *commits = merge->commits;
+    const struct git_dir *git_dir = worktree->git_dir;
     const char *ref = holding_ref(merge, worktree), *commit = merge_copy_commit(merge, worktree);
 
-    commits_say(merge->commits, worktree->git_dir,
-                "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
     /* The agent chose the branch's name, and the user pastes the line into a shell. */
     if (!ref || !span_all(span_of(ref), is_plain_in_shell))
         ref = commit;
-    commits_say(merge->commits, worktree->git_dir,
-                "to merge its commits after the apply: git merge -s ours --no-commit --no-ff %s && "
-                "git read-tree -im --aggressive $(git merge-base HEAD MERGE_HEAD) HEAD MERGE_HEAD "
-                "&& git commit --no-edit",
-                ref);
+    if (!git_dir->top || !commits_is_selected(commits, git_dir->top)) {
+        commits_say(commits, git_dir,
+                    "HEAD stays; to merge the agent's commits after the apply: git merge %s", ref);
+        return;
+    }
+    commits_say(commits, git_dir,
+                "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
+    /*
+     * A plain `git merge` refuses to overwrite the files that have arrived, and a stash would take
+     * away the uncommitted work of both sides too. So this merge is made in the index alone.
+     */
+    if (merges_by_path(merge, merge_host_commit(merge, worktree), commit))
+        commits_say(
+            commits, git_dir,
+            "to merge its commits after the apply: git merge -s ours --no-commit --no-ff %s && "
+            "git read-tree -im --aggressive $(git merge-base HEAD MERGE_HEAD) HEAD MERGE_HEAD "
+            "&& git commit --no-edit",
+            ref);
+    AUTO_FREE char *path = format_git_path(merge);
+    commits_say(commits, git_dir,
+                "to take only its commits, for `git merge` or `git switch`, run this instead (or "
+                "after an undo): postern workspace apply %s %s",
+                commits->copy->name, path);
 }
 
 static bool describe_staying_head(struct merge *merge, const struct worktree *worktree,
@@ -190,11 +242,12 @@ static bool describe_staying_head(struct merge *merge, const struct worktree *wo
 
     if (git_dir->fate == FATE_DELETED || !git_state_head(&worktree->copy))
         return true;
-    if (git_dir->runs_program && !merge->commits->options.takes_guarded) {
+    if (git_dir->is_operation_guarded && !merge->commits->options.takes_guarded) {
         commits_say(merge->commits, git_dir,
-                    "the unfinished rebase or pick would run a command, and needs --guarded");
+                    "the unfinished operation would run a command, apply a patch or stash, or move "
+                    "other branches, and needs --guarded");
     } else if (worktree->copy.is_busy && worktree->is_in_copy && !worktree->base->is_busy) {
-        commits_say(merge->commits, git_dir, "the agent's unfinished merge or rebase is left out");
+        commits_say(merge->commits, git_dir, LEFT_OUT);
     }
     if (worktree->is_ahead && worktree->is_in_copy)
         describe_next_command(merge, worktree);
@@ -223,8 +276,10 @@ static bool describe_head(struct merge *merge, const struct worktree *worktree, 
         TRY(branch || list_commits(merge, after, err));
     }
     if (worktree->copy.is_busy && !worktree->host.is_busy)
-        commits_say(commits, git_dir,
-                    "a merge, rebase or the like is unfinished; see `git status`");
+        commits_say(commits, git_dir, "%s",
+                    git_dir->takes_operation
+                        ? "a merge, rebase or the like is unfinished; see `git status`"
+                        : LEFT_OUT);
     for (size_t i = 0; i < MIN(worktree->hidden.count, (size_t)LISTED_MAX); i++)
         commits_say(commits, git_dir, "%s is hidden, so it is not added to the index",
                     worktree->hidden.of[i]);
@@ -274,32 +329,61 @@ void merge_describe_config(struct commits *commits, const struct worktree *workt
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 
-static bool count_commits(struct merge *merge, struct error *err)
+static bool count_commits(struct merge *merge, const struct words *tips, uint64_t *number,
+                          struct error *err)
+{
+    AUTO_BUF struct buf count = {0};
+
+    TRY(quarantine_walk(merge->quarantine, tips, GIT_LIST("rev-list", "--count"), &count, err));
+    struct span digits = buf_span(&count);
+    if (!span_to_number(span_take_until(&digits, '\n'), SIZE_MAX, number))
+        *number = 0;
+    return true;
+}
+
+static bool add_commits_to_summary(struct merge *merge, struct error *err)
 {
     AUTO_WORDS struct words tips = {0};
-    AUTO_BUF struct buf count = {0};
     uint64_t number = 0;
 
     for (size_t i = 0; i < merge->wanted.commits.count; i++) {
         if (!words_has(&merge->new_stashes, merge->wanted.commits.of[i]))
             WORDS_ADD(&tips, merge->wanted.commits.of[i]);
     }
-    TRY(quarantine_walk(merge->quarantine, &tips, GIT_LIST("rev-list", "--count"), &count, err));
-    struct span digits = buf_span(&count);
-    if (span_to_number(span_take_until(&digits, '\n'), SIZE_MAX, &number))
-        merge->commits->summary.commits += number;
+    TRY(count_commits(merge, &tips, &number, err));
+    merge->commits->summary.commits += number;
     return true;
 }
 
-static bool is_protected(const struct merge *merge, const char *path)
+static bool is_protected(const struct merge *merge, const char *path, bool is_link)
 {
+    bool is_written = false;
+
     for (size_t i = 0; i < merge->worktree_count; i++) {
         const char *top = merge->worktrees[i]->git_dir->top;
         AUTO_FREE char *file = top ? mem_format("%s/%s", top, path) : NULL;
-        if (file && commits_protection(merge->commits, file))
+        if (file && commits_protection(merge->commits, file, is_link))
             return true;
+        const struct commits_root *root = file ? layered_root_of(merge->commits->copy, file) : NULL;
+        if (root && names_is_hidden(path)) {
+            AUTO_LAYERED struct layered files = layered_open(root, root->host);
+            struct layered_entry entry = layered_find_path(&files, file + strlen(root->host));
+            is_written |= entry.is_own && entry.type;
+        }
     }
-    return names_is_guarded(path) || names_is_hidden(path);
+    /* A tracked .env.development is not hidden, and `apply` takes it like any other file. */
+    return names_is_guarded(path) || (names_is_hidden(path) && !is_written);
+}
+
+/* A line of `git log --raw` has a colon and a mode for each parent, and then the new mode. */
+static bool is_link_after(struct span header)
+{
+    struct span modes = span_skip(header, span_find(header, ':'));
+
+    for (struct span colons = modes; span_take_prefix(&colons, SPAN(":"));)
+        span_take_until(&modes, ' ');
+    return span_starts_with(modes, SPAN(GIT_MODE_LINK)) ||
+           span_starts_with(modes, SPAN(GIT_MODE_SUBMODULE));
 }
 
 /* `apply` keeps such files out of the working tree, but a later checkout would write them. */
@@ -307,19 +391,32 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
 {
     AUTO_WORDS struct words tips = {0};
     AUTO_BUF struct buf paths = {0};
+    AUTO_FREE char *limit = mem_format("--max-count=%d", SEARCHED_MAX);
     struct table seen = {0};
     size_t count = 0;
 
     words_add_all(&tips, (const char *const *)merge->wanted.commits.of);
     words_add_all(&tips, (const char *const *)merge->wanted.others.of);
-    TRY(quarantine_walk(
-        merge->quarantine, &tips,
-        GIT_LIST("log", "--format=", "--name-only", "--no-renames", "-c", "-z", "--diff-filter=d"),
-        &paths, err));
+    bool is_new = merge->common->fate == FATE_CREATED;
+    uint64_t total = 0;
+    TRY(!is_new || count_commits(merge, &tips, &total, err));
+    bool is_searched = quarantine_walk(merge->quarantine, &tips,
+                                       GIT_LIST("log", "--format=", "--raw", "--no-renames", "-c",
+                                                "-z", "--diff-filter=d", is_new ? limit : NULL),
+                                       &paths, err);
+    /* A partial clone may lack the trees of old commits. */
+    TRY(is_searched || is_new);
+    if (!is_searched || total > SEARCHED_MAX)
+        commits_say(merge->commits, merge->common,
+                    "not all of its history was searched for guarded or hidden files");
     for (struct span rest = buf_span(&paths); rest.len;) {
+        struct span header = span_take_until(&rest, '\0');
+        if (!span_contains(header, ':'))
+            continue;
+        bool is_link = is_link_after(header);
         AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
-        if (path[0] && !table_put(&seen, span_of(path), merge) && is_protected(merge, path) &&
-            count++ < LISTED_MAX)
+        if (!table_get(&seen, span_of(path)) && is_protected(merge, path, is_link) &&
+            !table_put(&seen, span_of(path), merge) && count++ < LISTED_MAX)
             commits_say(merge->commits, merge->common,
                         "a new commit has %s, which a checkout would write: review it first", path);
     }
@@ -333,7 +430,7 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
 static void add_version(struct commits *commits, const char *top, struct span mode, struct span id,
                         struct span path)
 {
-    if (span_starts_with(mode, SPAN("100")))
+    if (span_starts_with(mode, SPAN("100")) || span_equal(mode, SPAN(GIT_MODE_LINK)))
         words_take(&commits->versions,
                    mem_format("%.*s %s/%.*s", SPAN_ARGS(id), top, SPAN_ARGS(path)));
 }
@@ -374,6 +471,23 @@ static void note_versions(struct merge *merge, const struct worktree *worktree)
     }
 }
 
+/* What git would store for the copy's file or link. */
+static bool read_as_blob(const struct commits_root *root, const char *path, struct buf *bytes)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_LAYERED struct layered directory = layered_open(root, parent);
+    struct layered_entry entry = layered_find(&directory, basename(path));
+    struct error ignored;
+
+    if (entry.type != S_IFLNK)
+        return layered_read(&directory, basename(path), COMPARED_MAX, bytes, &ignored);
+    ssize_t length =
+        readlinkat(entry.parent, basename(path), buf_reserve(bytes, PATH_MAX), PATH_MAX);
+    TRY(length >= 0);
+    buf_commit(bytes, (size_t)length);
+    return true;
+}
+
 /* The patch is of the working tree, so the user who reads it has not seen such a version. */
 static void describe_unshown(const struct commits *commits, struct buf *out)
 {
@@ -383,13 +497,8 @@ static void describe_unshown(const struct commits *commits, struct buf *out)
     for (size_t i = 0; i < commits->versions.count; i++) {
         struct span path = span_of(commits->versions.of[i]), id = span_take_until(&path, ' ');
         const struct commits_root *root = layered_root_of(commits->copy, path.ptr);
-        AUTO_LAYERED struct layered top =
-            root ? layered_open(root, root->host) : (struct layered){0};
         AUTO_BUF struct buf bytes = {0};
-        struct error ignored;
-        if (!root ||
-            !layered_read(&top, path.ptr + strlen(root->host) + 1, COMPARED_MAX, &bytes,
-                          &ignored) ||
+        if (!root || !read_as_blob(root, path.ptr, &bytes) ||
             git_blob_matches(id, buf_span(&bytes)) || table_put(&named, path, out) ||
             named.count > LISTED_MAX)
             continue;
@@ -429,9 +538,7 @@ bool merge_describe(struct merge *merge, struct error *err)
         TRY(describe_head(merge, merge->worktrees[i], err));
         note_versions(merge, merge->worktrees[i]);
     }
-    /* The history of a clone is not the agent's work, and may be huge. */
-    return count_commits(merge, err) &&
-           (common->fate == FATE_CREATED || describe_protected_files(merge, err));
+    return add_commits_to_summary(merge, err) && describe_protected_files(merge, err);
 }
 
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)

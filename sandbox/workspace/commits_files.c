@@ -17,8 +17,9 @@ static const char *const own_names[] = {
 static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.diff",
                                             "EDIT_DESCRIPTION", "index.stash.*",
                                             "gitk.cache",       NULL};
-/* Git leaves these behind when the operation is over, and after `git stash pop`. */
-static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", NULL};
+/* These mean nothing outside an operation. Git leaves the first two behind, as after a stash. */
+static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", "MERGE_MODE", "BISECT_*",
+                                             NULL};
 /* Claude Code notes in CLAUDE_BASE the commit at which its worktree began. */
 static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked",
                                           "CLAUDE_BASE", NULL};
@@ -63,6 +64,12 @@ static bool is_harmless_todo(const struct layered *directory, const char *path)
     return true;
 }
 
+static bool is_written(const struct layered *directory, const char *path)
+{
+    struct layered_entry entry = layered_find_path(directory, path);
+    return entry.is_own && entry.type;
+}
+
 /* `git rebase --continue` runs what these files say, and writes the refs that they name. */
 bool commits_is_harmless_operation(const struct layered *directory)
 {
@@ -74,20 +81,39 @@ bool commits_is_harmless_operation(const struct layered *directory)
         {"sequencer/todo"},
         {"rebase-merge/strategy", GIT_LIST("ort", "recursive")},
         {"rebase-merge/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
-        {"rebase-apply/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
-        {"rebase-merge/update-refs", GIT_LIST("refs/heads/*", "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]*")},
         {"rebase-merge/refs-to-delete", GIT_LIST("refs/rewritten/*")},
-        {"rebase-apply/apply-opt", GIT_LIST("")},
         {"sequencer/opts", GIT_LIST("[[]options]", "* = true", "* = false", "mainline = [0-9]")},
     };
+    /* A later commit or `--continue` applies these stashes and patches, and moves these refs. */
+    const char *const *always_guarded = GIT_LIST("MERGE_AUTOSTASH", "rebase-merge/autostash",
+                                                 "rebase-apply", "rebase-merge/update-refs");
+
+    for (; *always_guarded; always_guarded++)
+        TRY(!is_written(directory, *always_guarded));
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        struct layered_entry file = layered_find_path(directory, files[i].path);
-        if (file.is_own && file.type)
+        if (is_written(directory, files[i].path))
             TRY(files[i].lines ? file_matches(directory, files[i].path, files[i].lines)
                                : is_harmless_todo(directory, files[i].path));
     }
     AUTO_FREE char *options = layered_read_text(directory, "sequencer/opts");
     return options && !strcasestr(options, "strategy");
+}
+
+bool commits_rebase_matches(const struct git_dir *git_dir, const struct git_state *refs)
+{
+    AUTO_LAYERED struct layered directory = layered_open(git_dir->root, git_dir->path);
+
+    for (const char *const *name = GIT_LIST("rebase-merge", "rebase-apply"); *name; name++) {
+        AUTO_LAYERED struct layered rebase = layered_descend(&directory, *name);
+        AUTO_FREE char *branch = layered_read_text(&rebase, "head-name");
+        AUTO_FREE char *start = layered_read_text(&rebase, "orig-head");
+        /* `git am` keeps its state in rebase-apply too, and names no branch. */
+        if (is_written(&directory, *name) && layered_find(&rebase, "head-name").type)
+            TRY(branch && start &&
+                (strcmp(branch, "detached HEAD") == 0 ||
+                 git_value_equal(git_state_get(refs, branch), start)));
+    }
+    return true;
 }
 
 static bool is_not_hex_digit(char c)
@@ -155,6 +181,9 @@ static enum commits_treatment treat_git_file(const struct commits *commits, cons
                                                                       : COMMITS_ORDINARY;
     bool is_usable = named && (named->fate == FATE_CHANGED ||
                                (named->fate == FATE_CREATED && named->is_selected));
+    /* Git fails in the whole repository if a submodule's core.worktree names another directory. */
+    is_usable =
+        is_usable && (named->common != named || !named->top || strcmp(named->top, top) == 0);
     return is_usable && !types.host ? COMMITS_ORDINARY : COMMITS_GUARDED;
 }
 
@@ -204,13 +233,13 @@ static enum commits_treatment treat_entry(const struct commits *commits,
         is_leftover(git_dir, name))
         return COMMITS_SKIP;
     if (is_operation_directory || is_operation_file(name)) {
-        if (!git_dir->follows ||
+        if (!git_dir->takes_operation ||
             !has_type(git_dir, path, is_operation_directory ? S_IFDIR : S_IFREG))
             return COMMITS_SKIP;
         /* With a HEAD beside them, these would make a repository of the directory. */
         if (git_key_matches(name, GIT_LIST("*/HEAD", "*/config", "*/commondir", "*/.git")))
             return COMMITS_SKIP;
-        return git_dir->runs_program ? COMMITS_GUARDED : COMMITS_ORDINARY;
+        return git_dir->is_operation_guarded ? COMMITS_GUARDED : COMMITS_ORDINARY;
     }
     if (git_dir->common != git_dir && git_key_matches(name, GIT_LIST("gitdir", "commondir")))
         return git_dir_is_sound_worktree(commits, git_dir) ? COMMITS_ORDINARY : COMMITS_GUARDED;
@@ -233,8 +262,10 @@ enum commits_treatment commits_treatment(const struct commits *commits, const ch
         return treat_git_file(commits, path);
     if (git_dir->fate == FATE_INVALID)
         return COMMITS_GUARDED;
+    /* Git leaves nothing of a worktree that it removes, so only deletions are taken. */
     if (git_dir->fate == FATE_REMOVED)
-        return git_dir->is_selected ? COMMITS_ORDINARY : COMMITS_SKIP;
+        return git_dir->is_selected && !layered_types(git_dir->root, path).copy ? COMMITS_ORDINARY
+                                                                                : COMMITS_SKIP;
     if (!git_dir_is_kept(git_dir) || (git_dir->fate == FATE_CREATED && !git_dir->is_selected))
         return COMMITS_SKIP;
     return treat_entry(commits, git_dir, path, path + prefix.len + (path[prefix.len] == '/'));

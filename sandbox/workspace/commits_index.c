@@ -4,12 +4,12 @@
 #include "sandbox/path.h"
 #include "sandbox/workspace/commits_internal.h"
 #include "sandbox/workspace/names.h"
+#include "sandbox/workspace/tree.h"
 
 struct indexes {
     struct git_index base, copy, host, frozen, changes;
     struct git_index committed, copy_committed; /* what each side's HEAD has */
-    const struct commits_copy *of;
-    bool is_sparse;
+    bool has_patterns, is_sparse; /* the patterns stay when sparse checkout is turned off */
 };
 
 static void indexes_free(struct indexes *indexes)
@@ -28,22 +28,54 @@ static bool is_skipped(const char *entries)
     return entries && ascii_lower(entries[0]) == 's';
 }
 
+/* Whether the copy's settings turn sparse checkout on, in the spelling that git writes. */
+static bool is_sparse(const struct merge *merge, const struct worktree *worktree)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    struct error ignored;
+
+    return git_config_parse(&config, buf_span(&merge->worktrees[0]->copy.files[GIT_CONFIG]),
+                            &ignored) &&
+           git_config_parse(&config, buf_span(&worktree->copy.files[GIT_WORKTREE_CONFIG]),
+                            &ignored) &&
+           git_value_equal(git_config_get(&config, "core.sparsecheckout"), "true");
+}
+
+/* Whether the host will lack a file that the agent's sparse checkout left out. */
+static bool will_be_absent(const struct commits *commits, struct worktree *worktree,
+                           const char *path, const char *entries)
+{
+    AUTO_FREE char *file = path_join(worktree->git_dir->top, path);
+    const struct commits_root *root = layered_root_of(commits->copy, file);
+
+    TRY(root);
+    struct layered_types types = layered_types(root, file);
+    if (types.copy || !types.host)
+        return !types.copy;
+    enum commits_protection protection = commits_protection(commits, file, false);
+    if (protection != COMMITS_GUARDED_PATH || commits->options.takes_guarded)
+        return protection != COMMITS_HIDDEN_PATH && commits_is_selected(commits, file);
+    /* The bit waits for the apply that deletes the file. */
+    AUTO_FREE char *unskipped = mem_format("H%s", entries + 1);
+    if (!git_index_get(&worktree->held, path))
+        git_index_set(&worktree->held, path, unskipped);
+    return false;
+}
+
 /*
  * Skip-worktree and assume-unchanged hide a change from `git status`, so the user's stay and the
  * agent's go. The exception is a file that the agent's sparse checkout removes or brings back.
  */
-static char merge_flags(const struct worktree *worktree, const struct indexes *indexes,
-                        const char *path, const char *now)
+static char merge_flags(const struct merge *merge, struct worktree *worktree,
+                        const struct indexes *indexes, const char *path, const char *now)
 {
-    const char *copy = git_index_get(&indexes->copy, path), *top = worktree->git_dir->top;
+    const char *copy = git_index_get(&indexes->copy, path);
     bool skips = is_skipped(now);
 
-    if (indexes->is_sparse && top &&
-        is_skipped(copy) != is_skipped(git_index_get(&indexes->base, path))) {
-        AUTO_FREE char *file = path_join(top, path);
-        const struct commits_root *root = layered_root_of(indexes->of, file);
-        skips = is_skipped(copy) && root && !layered_types(root, file).copy;
-    }
+    if (indexes->has_patterns && worktree->git_dir->top &&
+        is_skipped(copy) != is_skipped(git_index_get(&indexes->base, path)))
+        skips = is_skipped(copy) && indexes->is_sparse &&
+                will_be_absent(merge->commits, worktree, path, copy);
     return (now && islower(now[0]) ? "hs" : "HS")[skips];
 }
 
@@ -52,13 +84,24 @@ static bool would_track_secret(const struct commits *commits, const char *file, 
 {
     const struct commits_root *root = layered_root_of(commits->copy, file);
 
-    if (commits_protection(commits, file) == COMMITS_HIDDEN_PATH)
+    if (commits_protection(commits, file, false) == COMMITS_HIDDEN_PATH)
         return true;
-    TRY(root && names_is_hidden(file));
+    TRY(names_is_hidden(file));
+    if (!root)
+        return true;
     AUTO_LAYERED struct layered top = layered_open(root, root->host);
     bool is_agents =
         layered_find_path(&top, file + strlen(root->host)).is_own && !layered_differs(root, file);
     return entries[0] == 'N' || (layered_types(root, file).host && !is_agents);
+}
+
+/* Nothing says what is guarded in a working tree outside the copy, so all of it is. */
+static bool is_guarded_entry(const struct commits *commits, const char *file, const char *entries)
+{
+    bool is_link =
+        strstr(entries, " " GIT_MODE_LINK " ") || strstr(entries, " " GIT_MODE_SUBMODULE " ");
+    return !layered_root_of(commits->copy, file) ||
+           commits_protection(commits, file, is_link) == COMMITS_GUARDED_PATH;
 }
 
 /*
@@ -73,15 +116,15 @@ static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
     const struct repository *scratch = &merge->quarantine->untrusted;
     const char *commit = merge_copy_commit(merge, worktree);
 
-    for (size_t i = 0; worktree->git_dir->top && i < indexes->changes.paths.count; i++) {
+    for (size_t i = 0; i < indexes->changes.paths.count; i++) {
         const char *path = indexes->changes.paths.of[i], *now = git_index_get(host, path);
         const char *wanted = git_index_get(&indexes->changes, path), *allowed = "";
-        AUTO_FREE char *file = path_join(worktree->git_dir->top, path);
+        /* Where the working tree is unknown, a relative path lies outside the copy. */
+        AUTO_FREE char *file = tree_join(worktree->git_dir->top ?: "", path);
         if (!wanted[0] || git_entries_match(now, wanted))
             continue;
         if (now || !would_track_secret(commits, file, wanted)) {
-            if (commits->options.takes_guarded ||
-                commits_protection(commits, file) != COMMITS_GUARDED_PATH)
+            if (commits->options.takes_guarded || !is_guarded_entry(commits, file, wanted))
                 continue;
             if (commit && !indexes->copy_committed.paths.count)
                 TRY(git_index_read_commit(&indexes->copy_committed, scratch, commit, err));
@@ -105,7 +148,7 @@ static void merge_entry(struct merge *merge, struct worktree *worktree,
     AUTO_FREE char *wanted = mem_strdup(git_index_get(&indexes->changes, path));
 
     if (wanted[0] && wanted[0] != 'N' && span_ends_with(span_of(wanted), SPAN(" 0\n")))
-        wanted[0] = merge_flags(worktree, indexes, path, now);
+        wanted[0] = merge_flags(merge, worktree, indexes, path, now);
     if (strcmp(now ?: "", wanted) == 0)
         return;
     if (git_entries_match(now, base) || git_entries_match(now, wanted) ||
@@ -170,7 +213,7 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
     struct span host = buf_span(&worktree->host.files[GIT_INDEX]);
     AUTO_LAYERED struct layered copy_directory = layered_open(git_dir->root, git_dir->path);
     AUTO_LAYERED struct layered host_directory = layered_open_host(git_dir->root, git_dir->path);
-    AUTO(indexes_free) struct indexes indexes = {.of = merge->commits->copy};
+    AUTO(indexes_free) struct indexes indexes = {0};
     AUTO_BUF struct buf frozen = {0};
     bool is_host_same = span_equal(base, host);
     bool will_move = merge_agent_moved(merge, worktree) &&
@@ -181,7 +224,8 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
         (span_equal(base, buf_span(&worktree->copy.files[GIT_INDEX])) &&
          (is_host_same || !will_move)))
         return true;
-    indexes.is_sparse = layered_find_path(&copy_directory, "info/sparse-checkout").type;
+    indexes.has_patterns = layered_find_path(&copy_directory, "info/sparse-checkout").type;
+    indexes.is_sparse = indexes.has_patterns && is_sparse(merge, worktree);
     TRY(git_index_read(&indexes.base, scratch, base, &copy_directory, &host_directory, err) &&
         git_index_read(&indexes.copy, scratch, buf_span(&worktree->copy.files[GIT_INDEX]),
                        &copy_directory, &host_directory, err));

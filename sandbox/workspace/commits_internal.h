@@ -28,10 +28,11 @@ struct git_dir {
     struct git_dir *parent; /* the git directory that it lies in, if any */
     struct git_dir *common; /* its parent if it is a linked worktree's, else itself */
     enum git_fate fate;
-    bool is_touched;   /* the layers have something in it */
-    bool is_selected;  /* for this apply */
-    bool runs_program; /* its unfinished operation would, once it is continued */
-    bool follows;      /* the host's HEAD and index become the copy's */
+    bool is_touched;           /* the layers have something in it */
+    bool is_selected;          /* for this apply */
+    bool is_operation_guarded; /* its unfinished operation needs --guarded */
+    bool follows;              /* the host's HEAD and index become the copy's */
+    bool takes_operation;      /* and so does its unfinished operation */
 };
 
 struct commits {
@@ -108,7 +109,8 @@ struct merge {
 struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
 bool commits_is_selected(const struct commits *commits, const char *path);
 /* Of an absolute path in a working tree: by its name, or as the caller says. */
-enum commits_protection commits_protection(const struct commits *commits, const char *path);
+enum commits_protection commits_protection(const struct commits *commits, const char *path,
+                                           bool is_link);
 /* Whether it is to get FATE_DISCARDED. It needs commits->record. */
 bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir);
 bool git_dir_is_kept(const struct git_dir *git_dir);
@@ -123,8 +125,11 @@ MUST_USE bool commits_resume(struct commits *commits, struct table *states, stru
 
 /* commits_files.c */
 
-/* False if continuing the unfinished operation in this git directory would run a program. */
+/* False if continuing the unfinished operation in this git directory could run a program, or write
+ * files or refs that `diff` does not name. */
 bool commits_is_harmless_operation(const struct layered *directory);
+/* False if aborting or finishing the agent's rebase would drop what its branch has in `refs`. */
+bool commits_rebase_matches(const struct git_dir *git_dir, const struct git_state *refs);
 /* Adds the object ids that the files of an unfinished operation mention. */
 MUST_USE bool commits_add_operation_ids(const struct layered *directory, struct words *ids,
                                         struct error *err);

@@ -277,7 +277,8 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
     if (worktree->git_dir->fate == FATE_CREATED)
         return true;
     TRY(worktree->is_in_copy && worktree->base != &worktree->no_record &&
-        (!worktree->git_dir->runs_program || merge->commits->options.takes_guarded));
+        (!worktree->git_dir->is_operation_guarded || merge->commits->options.takes_guarded) &&
+        commits_rebase_matches(worktree->git_dir, &merge->result));
     if (!merge_agent_moved(merge, worktree) && !worktree->copy.is_busy)
         return true;
     /* P8: nothing moves under a merge or rebase that the user has begun since. */
@@ -326,6 +327,11 @@ static void decide(struct merge *merge)
             if (hold_back_checked_out(merge, worktree))
                 is_settled = false;
         }
+    }
+    for (size_t i = 0; i < merge->worktree_count; i++) {
+        struct git_dir *git_dir = merge->worktrees[i]->git_dir;
+        git_dir->takes_operation =
+            git_dir->follows && commits_rebase_matches(git_dir, &merge->result);
     }
 }
 

@@ -118,7 +118,7 @@ static bool plan_staying_head(struct merge *merge, struct worktree *worktree, st
     if (git_dir->fate == FATE_DELETED || !head)
         return true;
     merge->commits->summary.guarded +=
-        git_dir->runs_program && !merge->commits->options.takes_guarded;
+        git_dir->is_operation_guarded && !merge->commits->options.takes_guarded;
     worktree->is_ahead = merge_agent_moved(merge, worktree) && commit &&
                          !quarantine_is_ancestor(merge->quarantine, commit, now);
     if (!worktree->is_ahead || git_ref_target(head))
@@ -286,6 +286,18 @@ static void replace_bytes(struct buf *old, const struct buf *new)
     buf_add(old, buf_span(new));
 }
 
+/* Whether the branch is checked out where an unfinished operation waits for --guarded. */
+static bool waits_for_guarded(const struct merge *merge, const char *name)
+{
+    for (size_t i = 0; i < merge->worktree_count; i++) {
+        const struct worktree *worktree = merge->worktrees[i];
+        if (worktree->git_dir->is_operation_guarded && !worktree->git_dir->follows &&
+            git_value_equal(git_ref_target(git_state_head(&worktree->host)), name))
+            return true;
+    }
+    return false;
+}
+
 /*
  * What is applied becomes the base, so that it is not applied again over the user's later work.
  * commits_prepare stores this record, and `undo` puts the former one back.
@@ -304,13 +316,13 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree)
         const char *name = merge->names.of[i];
         const struct git_ref *ref = table_get(&worktree->copy.refs, span_of(name));
         if (!git_value_equal(git_state_get(base, name), ref ? ref->value : NULL) &&
-            (takes_guarded || !git_has_prefix(name, REPLACE)))
+            (takes_guarded || !(git_has_prefix(name, REPLACE) || waits_for_guarded(merge, name))))
             git_state_set(base, name, ref ? ref->value : NULL)->is_loose = ref && ref->is_loose;
     }
     replace_bytes(&base->files[GIT_STASH_LOG], &worktree->copy.files[GIT_STASH_LOG]);
     replace_bytes(&base->files[GIT_CONFIG], &worktree->settled[GIT_CONFIG]);
     replace_bytes(&base->files[GIT_WORKTREE_CONFIG], &worktree->settled[GIT_WORKTREE_CONFIG]);
-    if (git_dir->runs_program && !git_dir->follows)
+    if (git_dir->is_operation_guarded && !git_dir->follows)
         return;
     git_state_set(base, "HEAD", git_state_head(&worktree->copy));
     if (worktree->held.paths.count)

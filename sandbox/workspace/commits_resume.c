@@ -149,10 +149,14 @@ static void decide_worktree(struct commits *commits, struct resumed *resumed)
         table_put(&common->staying, span_of(branch), resumed);
     if (!resumed->is_replaced && !git_value_equal(now, commit_in(resumed->base, common->base)) &&
         !git_value_equal(now, commit_in(&resumed->copy, &common->copy)))
-        log_line(
-            "git in the copy of %s does not have your latest commits, because the agent has work "
-            "that you have not applied or merged; their files show there as uncommitted changes",
-            resumed->git_dir->top ?: resumed->git_dir->path);
+        log_line("git in the copy of %s does not have your latest commits, because %s; their files "
+                 "show there as uncommitted changes",
+                 resumed->git_dir->top ?: resumed->git_dir->path,
+                 has_unapplied_commits(resumed)
+                     ? "the agent has commits that you have not applied or merged"
+                 : resumed->copy.is_busy
+                     ? "a merge or rebase is unfinished there"
+                     : "the copy has its own version of a file that you changed");
 }
 
 static bool write_file(const struct resumed *resumed, const char *name, struct span text,

@@ -53,6 +53,14 @@ static bool take_intent(struct span *rest)
     return strtoul(digits, NULL, 16) & INTENT_TO_ADD;
 }
 
+/* Git checks a path when it adds an entry, and not when it reads an index. */
+static bool is_valid_path(const char *path)
+{
+    AUTO_FREE char *enclosed = mem_format("/%s/", path);
+    return !strstr(enclosed, "//") && !strstr(enclosed, "/./") && !strstr(enclosed, "/../") &&
+           !strcasestr(enclosed, "/.git/");
+}
+
 static bool list(struct git_index *index, const struct repository *repository, bool has_flags,
                  struct error *err)
 {
@@ -64,6 +72,8 @@ static bool list(struct git_index *index, const struct repository *repository, b
         struct span tag = span_take_until(&rest, ' '), entry = span_take_until(&rest, '\t');
         AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
         const char *earlier = git_index_get(index, path) ?: "";
+        if (!is_valid_path(path))
+            return FAIL(err, "the index has a path that git does not allow");
         /* A path has three stages at most, and a forged index could repeat one without end. */
         if (strlen(earlier) > KIB)
             return FAIL(err, "the index has one path many times");
@@ -149,7 +159,7 @@ void git_index_add_blobs(const char *entries, struct words *ids)
     for (struct span rest = span_of(entries); rest.len;) {
         struct span line = span_take_until(&rest, '\n');
         bool is_plain = ascii_lower(span_take_until(&line, ' ').ptr[0]) == 'h';
-        bool is_submodule = span_equal(span_take_until(&line, ' '), SPAN("160000"));
+        bool is_submodule = span_equal(span_take_until(&line, ' '), SPAN(GIT_MODE_SUBMODULE));
         if (is_plain && !is_submodule)
             words_take(ids, span_dup(span_take_until(&line, ' ')));
     }
@@ -180,6 +190,18 @@ static void set_overrides(struct words *environment, const struct repository *re
             add_override(environment, config.of[i].key, "false");
     }
     words_take(environment, mem_format("GIT_CONFIG_COUNT=%zu", environment->count / 2));
+}
+
+/* P1: `git add` would take all that is in a directory, the user's hidden files too. */
+static bool is_single_file(const char *top, const char *path)
+{
+    AUTO_FREE char *file = tree_join(top, path);
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, file, &name);
+    struct stat status;
+
+    return parent >= 0 && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode));
 }
 
 /* Without input there is nothing to do. */
@@ -214,7 +236,7 @@ bool git_index_update(const struct repository *repository, const struct git_inde
             struct span line = span_take_until(&rest, '\n');
             if (line.ptr[0] != 'N')
                 buf_printf(&added, "%.*s\t%s%c", SPAN_ARGS(span_skip(line, 2)), path, 0);
-            else
+            else if (repository->top && is_single_file(repository->top, path))
                 buf_printf(&intended, "%s%c", path, 0);
             if (ascii_lower(line.ptr[0]) == 's')
                 buf_printf(&skipped, "%s%c", path, 0);

@@ -6,6 +6,9 @@
 
 #include "sandbox/workspace/git_objects.h"
 
+#define GIT_MODE_LINK "120000"
+#define GIT_MODE_SUBMODULE "160000"
+
 /*
  * The text of each path's entries. That is a line "F MODE ID STAGE" for each stage, where F is S
  * for skip-worktree, N for intent-to-add and H otherwise; in lower case for assume-unchanged.

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -617,7 +618,31 @@ static bool check_created_reflog(const struct batch *batch, struct error *err)
     return true;
 }
 
-/* The undo removes a new repository whole, so it must hold nothing but the plan's. */
+/* Such a worktree may lie anywhere, and would stop working. */
+static bool check_created_worktrees(const struct batch *batch, const struct git_steps *steps,
+                                    struct error *err)
+{
+    AUTO_FREE char *directory = path_join(batch->of->git_dir, "worktrees");
+    AUTO_WORDS struct words names = {0};
+
+    if (!tree_list_at(directory, &names))
+        return errno == ENOENT || FAIL_ERRNO(err, "cannot list %s", directory);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = path_join(directory, names.of[i]);
+        AUTO_FREE char *head = path_join(path, "HEAD");
+        bool is_planned = false;
+        for (size_t j = 0; !is_planned && j < steps->count; j++)
+            is_planned = strcmp(steps->of[j].git_dir, path) == 0;
+        if (!is_planned && access(head, F_OK) == 0)
+            return FAIL(err,
+                        "an undo would remove %s, which your worktree %s needs; remove that with "
+                        "`git worktree remove`, or keep the apply",
+                        batch->of->git_dir, names.of[i]);
+    }
+    return true;
+}
+
+/* The undo removes a new repository whole, so it refuses if that is plainly in use. */
 static bool check_created(const struct batch *batch, const struct git_steps *steps,
                           struct error *err)
 {
@@ -643,7 +668,8 @@ static bool check_created(const struct batch *batch, const struct git_steps *ste
     }
     /* A linked worktree's commits are in its repository, which stays. */
     return (!has_index || check_created_index(batch, steps, err)) &&
-           (strcmp(git_dir, batch->of->common_dir) != 0 || check_created_reflog(batch, err));
+           (strcmp(git_dir, batch->of->common_dir) != 0 ||
+            (check_created_reflog(batch, err) && check_created_worktrees(batch, steps, err)));
 }
 
 static bool check_files(const struct batch *batch, struct error *err)
@@ -676,6 +702,92 @@ bool commits_check_undo(const char *journal, struct error *err)
             (kind != STEP_CREATE || check_created(&batch, &steps, err)));
     }
     return true;
+}
+
+static void close_walk(FTS **walk)
+{
+    if (*walk)
+        fts_close(*walk);
+}
+
+static FTS *open_walk(const char *path)
+{
+    return fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+}
+
+/* Whatever work git stores, under a ref or not, is an object. `planned` has the plan's paths. */
+static bool has_other_objects(const char *git_dir, const struct table *planned)
+{
+    for (const char *const *name = GIT_LIST("objects", "lfs"); *name; name++) {
+        AUTO_FREE char *directory = path_join(git_dir, *name);
+        AUTO(close_walk) FTS *walk = open_walk(directory);
+        if (!walk)
+            return true;
+        for (const FTSENT *entry; (entry = fts_read(walk));) {
+            if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP &&
+                entry->fts_errno != ENOENT && strcmp(entry->fts_name, TEMPORARY) != 0 &&
+                !table_get(planned, span_of(entry->fts_path)))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool copy_directory(const char *from, const char *to, struct error *err)
+{
+    AUTO(close_walk) FTS *walk = open_walk(from);
+
+    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
+        AUTO_FREE char *target = mem_format("%s%s", to, entry->fts_path + strlen(from));
+        if (entry->fts_errno)
+            return FAIL(err, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
+        if (entry->fts_info == FTS_D)
+            TRY(file_make_folder(target, 0700, err));
+        if ((entry->fts_info == FTS_F || entry->fts_info == FTS_SL) &&
+            link(entry->fts_path, target) < 0 &&
+            !tree_copy_file(AT_FDCWD, entry->fts_path, AT_FDCWD, target))
+            return FAIL_ERRNO(err, "cannot copy %s to %s", entry->fts_path, target);
+    }
+    return (walk && !errno) || FAIL_ERRNO(err, "cannot read %s", from);
+}
+
+/* P8: an undo destroys nothing of the user's. One that is repeated keeps the first, whole copy. */
+static bool keep_repository(const char *git_dir, const char *kept, struct error *err)
+{
+    AUTO_FREE char *partial = mem_format("%s.partial", kept);
+
+    if (access(kept, F_OK) < 0) {
+        TRY(tree_remove(AT_FDCWD, partial, err) && copy_directory(git_dir, partial, err));
+        AUTO_FD int fd = open(partial, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0 || syncfs(fd) < 0 || rename(partial, kept) < 0)
+            return FAIL_ERRNO(err, "cannot keep %s in %s", git_dir, kept);
+    }
+    log_line("the repository %s has changed since the apply, so it is kept in %s", git_dir, kept);
+    return true;
+}
+
+bool commits_keep_changed(const char *journal, const char *kept, struct error *err)
+{
+    AUTO(git_steps_free) struct git_steps steps = {0};
+    struct table planned = {0};
+    bool is_kept = load(&steps, journal, err);
+
+    for (size_t i = 0; is_kept && i < steps.count; i++) {
+        if (steps.of[i].kind != STEP_OBJECT)
+            continue;
+        AUTO_FREE char *path = path_join(steps.of[i].git_dir, steps.of[i].name);
+        table_put(&planned, span_of(path), &planned);
+    }
+    for (size_t i = 0; is_kept && i < steps.count; i++) {
+        const struct git_step *step = &steps.of[i];
+        if (step->kind != STEP_CREATE || is_behind_link(step) ||
+            !has_other_objects(step->git_dir, &planned))
+            continue;
+        AUTO_FREE char *path = mem_format("%s-%zu.git", kept, i);
+        is_kept = keep_repository(step->git_dir, path, err);
+    }
+    table_free(&planned, NULL);
+    return is_kept;
 }
 
 bool commits_undo(const char *journal, struct error *err)

@@ -155,6 +155,8 @@ def test_a_repository_of_any_name_is_guarded_however_it_is_put_together(box, pro
     workspace(box, "apply")
     in_copy(box, "cp old.git/HEAD half; mkdir half/refs", "second")
     workspace(box, "apply")
+    assert os.listdir(project / "half") == ["config"]
+    workspace(box, "apply", "--guarded")
     for name, script in [("third", "mkdir half/objects"), ("fourth", "git init -q half/objects")]:
         in_copy(box, script, name)
         workspace(box, "apply")
