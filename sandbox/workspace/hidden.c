@@ -15,6 +15,7 @@
 #include "sandbox/freeze.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/ignore.h"
 #include "sandbox/workspace/mask.h"
 #include "sandbox/workspace/overlay.h"
@@ -25,6 +26,8 @@
 
 /* How many files the line at the start names. */
 #define NAMED_MAX 10
+/* The reason for which a file is remembered that git's settings include. */
+#define INCLUDED "included"
 #define OBJECT_NAME_MIN 40
 
 static void file_free(void *pointer)
@@ -231,6 +234,8 @@ static enum name_kind kind_by_record(const struct hidden *hidden, const struct l
                                      const char *real)
 {
     const struct remembered_file *old = remembered_find(&hidden->remembered, real);
+    if (old && strcmp(old->reason, INCLUDED) == 0 && words_has(&hidden->configs, real))
+        return NAME_ORDINARY;
     return old && !has(&lists->show, real) && !has(&lists->show, old->reason) ? old->kind
                                                                               : NAME_ORDINARY;
 }
@@ -275,7 +280,7 @@ static bool remember(struct hidden *hidden, const struct lists *lists, const str
         struct hidden_file *file = table_get(&hidden->files, span_of(real));
         enum name_kind named = kind_by_name(lists, paths->of[i], real);
         enum name_kind kind = named ?: kind_by_record(hidden, lists, real);
-        if (file ? !kind || !depends_on_place(real) : kind)
+        if (file ? !kind || !depends_on_place(real) : kind || words_has(&hidden->configs, real))
             continue;
         if (file && named)
             file->is_remembered = false;
@@ -428,7 +433,7 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
     if (plan->guards)
         words_add_all(&paths, (const char *const *)hidden->lists.of);
     words_add_all(&paths, (const char *const *)hidden->protected.of);
-    if (paths.count && !hidden->state)
+    if (plan->guards && paths.count && !hidden->state)
         hidden->state = mem_strdup(plan->guards->state);
     hidden->is_index_behind =
         hidden->state && !skip_worktree_for_run(plan->guards, &paths, &hidden->skipped, err);
@@ -640,6 +645,27 @@ static void pin_directories(const struct hidden *hidden, struct plan *plan, cons
         expose_pin_above(plan, real);
 }
 
+/* P7: only an include marks such a file, and an agent can close the directory that has the include.
+ */
+static bool remember_configs(struct hidden *hidden, const struct plan *plan, struct error *err)
+{
+    AUTO_FREE struct remembered_file *files = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < hidden->configs.count; i++) {
+        char *path = hidden->configs.of[i];
+        AUTO_BUF struct buf text = {0};
+        AUTO_BUF struct buf clean = {0};
+        struct error ignored;
+        if (!strstr(path, ".git/") && plan_shows(plan, path) && tracked_read(path, &text) &&
+            git_config_sanitize(buf_span(&text), &clean, &ignored) &&
+            !span_equal(buf_span(&text), buf_span(&clean)))
+            *APPEND(files, count) =
+                (struct remembered_file){path, INCLUDED, NAME_CREDENTIAL, file_id_of(path)};
+    }
+    return remembered_update(&hidden->remembered, files, count, err);
+}
+
 static void warn_of_shown_links(const struct hidden *hidden, const struct plan *plan)
 {
     for (size_t i = 0; i < hidden->show.count; i++) {
@@ -660,7 +686,7 @@ bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *
     list_beside_tools(&all, plan);
     words_add_all(&all, (const char *const *)hidden->blank.of);
     words_add_all(&all, (const char *const *)hidden->sources.of);
-    TRY(decide(hidden, plan, &all, err));
+    TRY(decide(hidden, plan, &all, err) && remember_configs(hidden, plan, err));
     warn_of_shown_links(hidden, plan);
 
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
@@ -794,6 +820,7 @@ void hidden_free(struct hidden *hidden)
     words_free(&hidden->show);
     words_free(&hidden->blank);
     words_free(&hidden->sources);
+    words_free(&hidden->configs);
     remembered_free(&hidden->remembered);
     if (hidden->state)
         skip_worktree_update(hidden->state);

@@ -24,9 +24,10 @@ struct hidden_file {
 /* A zeroed struct hides by name alone, and knows no placeholder. */
 struct hidden {
     /* Absolute paths, which the caller adds before anything else. */
-    struct words show;            /* the user wants these read as they are */
-    struct words blank;           /* and these empty */
-    struct words sources;         /* secrets are read from these */
+    struct words show;    /* the user wants these read as they are */
+    struct words blank;   /* and these empty */
+    struct words sources; /* secrets are read from these */
+    struct words configs; /* real paths of repositories' config files, which guards.h masks */
     struct remembered remembered; /* the caller loads it */
 
     const struct policy *policy; /* borrowed */

@@ -1,6 +1,7 @@
 /*
- * The files that were hidden for more than their own names: for a link, or for their directory. An
- * agent can take such a reason away, so the files stay hidden until the user shows them (P7).
+ * The files that were hidden for more than their own names: for a link, their directory or an
+ * include. An agent can take such a reason away, so the files stay hidden until the user shows them
+ * (P7).
  *
  * STATE/hidden lists them. A file is known by its path, which outlasts an editor's save, and by its
  * name and inode, which outlast the renaming of a directory. No agent can rename the file itself.
