@@ -661,7 +661,7 @@ static bool remember_configs(struct hidden *hidden, const struct plan *plan, str
             git_config_sanitize(buf_span(&text), &clean, &ignored) &&
             !span_equal(buf_span(&text), buf_span(&clean)))
             *APPEND(files, count) =
-                (struct remembered_file){path, INCLUDED, NAME_CREDENTIAL, file_id_of(path)};
+                (struct remembered_file){path, (char *)INCLUDED, NAME_CREDENTIAL, file_id_of(path)};
     }
     return remembered_update(&hidden->remembered, files, count, err);
 }
