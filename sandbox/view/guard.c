@@ -139,6 +139,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     TRY(survey_roots(&survey, readable, plan->home, err));
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);
     words_add_all(&view->shared, (const char *const *)survey.shared.of);
+    guards_find_configs(plan, &survey.repositories, &view->hidden.configs);
     TRY(hide(view, plan, wishes, &survey, err));
 
     if (view->roots.count) {
