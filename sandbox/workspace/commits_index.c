@@ -8,7 +8,7 @@
 
 struct indexes {
     struct git_index base, copy, host, frozen, changes;
-    struct git_index committed, copy_committed; /* what each side's HEAD has */
+    struct git_index committed;   /* what the host's HEAD has */
     bool has_patterns, is_sparse; /* the patterns stay when sparse checkout is turned off */
 };
 
@@ -19,7 +19,6 @@ static void indexes_free(struct indexes *indexes)
     git_index_free(&indexes->host);
     git_index_free(&indexes->frozen);
     git_index_free(&indexes->committed);
-    git_index_free(&indexes->copy_committed);
     git_index_free(&indexes->changes);
 }
 
@@ -126,9 +125,9 @@ static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
         if (now || !would_track_secret(commits, file, wanted)) {
             if (commits->options.takes_guarded || !is_guarded_entry(commits, file, wanted))
                 continue;
-            if (commit && !indexes->copy_committed.paths.count)
-                TRY(git_index_read_commit(&indexes->copy_committed, scratch, commit, err));
-            allowed = git_index_get(&indexes->copy_committed, path) ?: "";
+            if (commit && !worktree->committed.paths.count)
+                TRY(git_index_read_commit(&worktree->committed, scratch, commit, err));
+            allowed = git_index_get(&worktree->committed, path) ?: "";
             if (git_entries_match(allowed, wanted))
                 continue;
             git_index_set(&worktree->held, path, allowed);
@@ -254,4 +253,19 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
            (git_index_read(&indexes.copy, scratch, buf_span(&worktree->copy.files[GIT_INDEX]),
                            &copy_directory, &host_directory, err) &&
             git_index_rewrite(scratch, &worktree->held, &worktree->settled[GIT_INDEX], err));
+}
+
+bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
+                           struct error *err)
+{
+    const char *commit = merge_copy_commit(merge, worktree);
+    AUTO_GIT_INDEX struct git_index verified = {0};
+    AUTO_GIT_INDEX struct git_index differences = {0};
+
+    if (!worktree->committed.paths.count)
+        return true;
+    TRY(git_index_read_commit(&verified, &merge->quarantine->verified, commit, err));
+    git_index_subtract(&verified, &worktree->committed, &differences);
+    return !differences.paths.count ||
+           FAIL(err, "a tree of the commit %.*s is forged", SHORT_ID, commit);
 }

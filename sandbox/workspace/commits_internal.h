@@ -77,9 +77,10 @@ struct worktree {
     bool is_ahead;                     /* the host's HEAD stays, and lacks commits of the copy's */
     struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
     struct words conflicts;
-    struct git_index held; /* what guarded paths get in place of what the agent staged */
-    struct words hidden;   /* the hidden files that the agent added to the index */
-    char *waiting;         /* the ref under which the agent's detached HEAD waits */
+    struct git_index committed; /* what the copy's HEAD has, if that was needed */
+    struct git_index held;      /* what guarded paths get in place of what the agent staged */
+    struct words hidden;        /* the hidden files that the agent added to the index */
+    char *waiting;              /* the ref under which the agent's detached HEAD waits */
     struct git_merge configs[GIT_FILE_COUNT];
     struct buf settled[GIT_FILE_COUNT]; /* the index and the config files, less what still needs
                                            --guarded */
@@ -150,6 +151,9 @@ const char *worktree_final_head(const struct worktree *worktree);
 
 /* Fills the worktree's `staged`, `unstaged`, `conflicts`, `held` and `hidden`. */
 MUST_USE bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err);
+/* P7: `committed` is read before quarantine_verify, from objects that may hide the host's. */
+MUST_USE bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
+                                    struct error *err);
 
 /* commits_plan.c */
 

@@ -12,6 +12,7 @@ static void worktree_free(struct worktree *worktree)
     git_state_free(&worktree->host);
     git_index_free(&worktree->staged);
     git_index_free(&worktree->unstaged);
+    git_index_free(&worktree->committed);
     git_index_free(&worktree->held);
     words_free(&worktree->hidden);
     words_free(&worktree->conflicts);
@@ -408,6 +409,8 @@ bool commits_merge(struct commits *commits, struct git_dir *common, struct error
     for (size_t i = 0; i < merge.worktree_count; i++)
         TRY(find_worktree_changes(&merge, merge.worktrees[i], err));
     TRY(quarantine_verify(merge.quarantine, &merge.wanted, err));
+    for (size_t i = 0; i < merge.worktree_count; i++)
+        TRY(merge_check_committed(&merge, merge.worktrees[i], err));
     decide(&merge);
     TRY(merge_plan(&merge, err) && merge_describe(&merge, err));
     /* The objects of an unfinished merge are needed even if nothing else changes. */

@@ -213,3 +213,12 @@ def test_p8_a_skip_worktree_bit_needs_a_sparse_checkout_and_no_file(project):  #
     assert "staged for .vscode/s needs" in project.workspace("apply")
     project.workspace("apply", "--guarded")
     assert project.user(skipped) == "S .vscode/s\nS x/f"
+
+
+def test_p7_a_forged_tree_does_not_pass_a_staged_file_for_committed(project):  # noqa: F811
+    project.user("mkdir d; put d/x 1")
+    project.agent("""
+        touch d/.mcp.json; git add d; rm d/.mcp.json
+        cp -f $(loose $(git write-tree --prefix=d/)) $(loose $(git rev-parse HEAD:d))""")
+    assert "forged" in project.workspace("apply", status=1)
+    assert project.user("git ls-files d") == "d/x"
