@@ -54,3 +54,14 @@ def test_p7_show_cannot_be_turned_to_another_file(box):
     assert done.stdout == "KEY=public\n" * 5
     done = box.sh("cat .env conf/prod */.env", flags=flags)
     assert PRIVATE not in done.stdout and "give its own path to --show" in done.stderr
+
+
+def test_p7_an_included_config_stays_hidden_behind_a_closed_git_directory(box):
+    box.write("settings", f"[x]\ny = public\n[http]\nextraHeader = Authorization: {PRIVATE}\n")
+    host(box, "git init -q; git config include.path ../settings")
+    for script in "cat settings", "cat settings; chmod 0 .git":
+        shown = box.sh(script).stdout
+        assert "public" in shown and PRIVATE not in shown
+    shown = box.sh("cat settings").stdout
+    host(box, "chmod 700 .git")
+    assert shown == ""
