@@ -56,7 +56,7 @@ def test_p8_a_token_that_may_be_the_users_is_held_and_not_dropped(box, origin):
     run = LiveRun(box)
     with run.stalled():
         run.host(f"git remote add o https://x:{TOKEN}@a.test/r")
-        run.sh("touch busy")
+        run.sh("mkfifo busy")
     run.process.terminate()
     said = run.finish()
     assert held(said) == [".git/config"] and "may be yours" in said
