@@ -3,16 +3,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/table.h"
 #include "sandbox/init/domain.h"
+#include "sandbox/init/writes.h"
 #include "sandbox/knob.h"
 #include "sandbox/note.h"
 #include "sandbox/workspace/names.h"
@@ -23,10 +28,14 @@
 #define CALLS_PER_SYNC 4096
 /* In /proc/PID/stat, counted from the state. */
 #define FIELDS_BEFORE_USER_TIME 11
+#define NULL_DEVICE makedev(1, 3)
+/* In place of an errno: init has changed nothing, and the kernel must make the call. */
+#define PASS_ON (-1)
 
 /* A thread whose call was passed on to the kernel. */
 struct caller {
     uint32_t tid;
+    int call;
     long long user_time; /* at the first tick after that, or -1 before it */
 };
 
@@ -35,6 +44,8 @@ enum operation {
     OPERATION_OPEN,
     OPERATION_RENAME,
     OPERATION_LINK,
+    OPERATION_SYMLINK,
+    OPERATION_MKDIR,
 };
 
 struct request {
@@ -49,22 +60,28 @@ struct request {
 
 /* A call that init makes for a thread. */
 struct proxy_call {
-    const struct request *request;
-    const struct notify_path *target, *source;
-    mode_t umask;
+    struct request request;
+    struct notify_path target, source;
+    char text[PATH_MAX]; /* of a symbolic link */
     unsigned effects;
-    int fd;
+    int fd;    /* the file that was opened, or is to be linked */
+    int cause; /* 0, an errno or PASS_ON */
 };
 
 static int launcher = -1;
+static struct writes *writes;
 static struct table callers;
 static int64_t next_tick;
 static unsigned calls;
 static bool is_linking;
 
-void author_attach(int socket)
+bool author_attach(int socket, struct error *err)
 {
+    struct note note;
     launcher = socket;
+    TRY(note_expect(launcher, NOTE_WRITES, &note, err));
+    AUTO_FD int table = note.fd;
+    return (writes = writes_map(table, err)) != NULL;
 }
 
 bool author_is_attached(void)
@@ -80,11 +97,11 @@ static bool report(struct note note)
     return note_send(launcher, &note, &ignored);
 }
 
-static void note_caller(uint32_t tid, bool links)
+/* Calls that are passed on. */
+
+static void note_caller(const struct seccomp_notif *call, bool links)
 {
-    struct note note = {.option = AUTHOR_SYNC};
-    if (++calls % CALLS_PER_SYNC == 0 && report(note))
-        (void)!note_receive(launcher, &note);
+    const uint32_t tid = call->pid;
     if (links && !is_linking)
         report((struct note){.option = AUTHOR_LINKING});
     is_linking |= links;
@@ -93,22 +110,51 @@ static void note_caller(uint32_t tid, bool links)
         next_tick = clock_steady() + TICK;
     }
     struct caller *caller = NEW(struct caller);
-    *caller = (struct caller){tid, -1};
+    *caller = (struct caller){tid, call->data.nr, -1};
     mem_free(table_put(&callers, TABLE_KEY(tid), caller));
 }
 
-/* A call on a file neither sleeps interruptibly before it has had its effect, nor uses user time.
+static void forget_caller(uint32_t tid)
+{
+    struct caller *caller = table_remove(&callers, TABLE_KEY(tid));
+    if (caller && !callers.count) {
+        is_linking = false;
+        report((struct note){.option = AUTHOR_IDLE});
+    }
+    mem_free(caller);
+}
+
+/* Empty if it cannot be read. */
+static char *read_thread(uint32_t tid, const char *name)
+{
+    AUTO_FREE char *path = mem_format("/proc/%u/task/%u/%s", tid, tid, name);
+    return knob_read(path);
+}
+
+/*
+ * P7: it takes proof. That a thread sleeps is none, since an open can wait for a lease or for a
+ * FUSE server and have its effect afterwards.
  */
 static bool has_finished(struct caller *caller)
 {
-    AUTO_FREE char *path = mem_format("/proc/%u/task/%u/stat", caller->tid, caller->tid);
-    AUTO_FREE char *text = knob_read(path);
+    AUTO_FREE char *directory = mem_format("/proc/%u", caller->tid);
+    if (access(directory, F_OK) < 0 && errno == ENOENT)
+        return true;
+
+    /* "running"; or the number of the call that it is blocked in, which is -1 for none. */
+    AUTO_FREE char *blocked = read_thread(caller->tid, "syscall");
+    char *end;
+    if (strtol(blocked, &end, 10) != caller->call && end != blocked)
+        return true;
+
+    AUTO_FREE char *text = read_thread(caller->tid, "stat");
     const char *field = strrchr(text, ')');
-    if (!field || (field[2] != 'R' && field[2] != 'D'))
+    if (field && field[2] == 'Z')
         return true;
     for (int i = 0; field && i <= FIELDS_BEFORE_USER_TIME; i++)
         field = strchr(field + 1, ' ');
-    long long user_time = field ? strtoll(field, NULL, 10) : 0;
+    TRY(field);
+    long long user_time = strtoll(field, NULL, 10);
     if (caller->user_time < 0)
         caller->user_time = user_time;
     /* The kernel splits run time between user and system by ratio, so one tick proves little. */
@@ -124,15 +170,13 @@ int author_tick(void)
         return TICK;
     for (struct caller *caller; (caller = table_next(&callers, &cursor));) {
         if (has_finished(caller))
-            mem_free(table_remove(&callers, TABLE_KEY(caller->tid)));
+            forget_caller(caller->tid);
     }
     next_tick = clock_steady() + TICK;
-    if (callers.count)
-        return TICK;
-    is_linking = false;
-    report((struct note){.option = AUTHOR_IDLE});
-    return -1;
+    return callers.count ? TICK : -1;
 }
+
+/* Calls that init makes. */
 
 static struct request decode(const struct seccomp_data *call)
 {
@@ -148,6 +192,10 @@ static struct request decode(const struct seccomp_data *call)
         return (struct request){OPERATION_RENAME, {AT_FDCWD, a[1]}, {AT_FDCWD, a[0]}};
     case SYS_link:
         return (struct request){OPERATION_LINK, {AT_FDCWD, a[1]}, {AT_FDCWD, a[0]}};
+    case SYS_symlink:
+        return (struct request){OPERATION_SYMLINK, {AT_FDCWD, a[1]}, {AT_FDCWD, a[0]}};
+    case SYS_mkdir:
+        return (struct request){OPERATION_MKDIR, {AT_FDCWD, a[0]}, .mode = (mode_t)a[1]};
 #endif
 #ifdef SYS_renameat
     case SYS_renameat:
@@ -159,6 +207,10 @@ static struct request decode(const struct seccomp_data *call)
         return (struct request){OPERATION_RENAME, {(int)a[2], a[3]}, {(int)a[0], a[1]}, (int)a[4]};
     case SYS_linkat:
         return (struct request){OPERATION_LINK, {(int)a[2], a[3]}, {(int)a[0], a[1]}, (int)a[4]};
+    case SYS_symlinkat:
+        return (struct request){OPERATION_SYMLINK, {(int)a[1], a[2]}, {AT_FDCWD, a[0]}};
+    case SYS_mkdirat:
+        return (struct request){OPERATION_MKDIR, {(int)a[0], a[1]}, .mode = (mode_t)a[2]};
     default:
         return (struct request){OPERATION_NONE};
     }
@@ -188,107 +240,245 @@ bool author_ask_removal(const struct notify_path *path)
     return ask(AUTHOR_REMOVE, path);
 }
 
-static mode_t umask_of(uint32_t tid)
+/* For a hard link that was there before the run. */
+void author_note_removal(const struct notify_path *path)
+{
+    const struct writes_file file = writes_file(path->directory, path->name);
+    if (file.links > 1)
+        writes_mark_alias(writes, file);
+}
+
+static bool take_umask(uint32_t tid)
 {
     AUTO_FREE char *path = mem_format("/proc/%u/status", tid);
-    AUTO_FREE char *status = knob_read(path);
-    const char *field = strstr(status, "\nUmask:");
-    return field ? (mode_t)strtoul(field + strlen("\nUmask:"), NULL, 8) : 077;
-}
-
-/* O_EXCL is what tells a file that this call made from one that the host made just before. */
-static void open_target(void *context)
-{
-    struct proxy_call *call = context;
-    const struct request *request = call->request;
-    const struct notify_path *target = call->target;
-    /* Init must not wait, as it would for a FIFO or a lease. */
-    int flags = request->flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, fd = -1;
-    struct stat status;
-
-    if (flags & O_CREAT) {
-        mode_t ours = umask(call->umask);
-        fd = openat(target->directory, target->name, flags | O_EXCL, request->mode);
-        umask(ours);
-        call->effects = fd < 0 ? 0 : AUTHOR_CREATED;
-    }
-    if (fd < 0 && !((flags & O_CREAT) && (flags & O_EXCL)) &&
-        fstatat(target->directory, target->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        S_ISREG(status.st_mode))
-        fd = openat(target->directory, target->name, flags & ~O_CREAT);
-    if (fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
-        call->effects |= AUTHOR_OPENED;
-    if (fd >= 0)
-        fcntl(fd, F_SETFL, request->flags);
-    call->fd = fd;
-}
-
-static void move_target(void *context)
-{
-    struct proxy_call *call = context;
-    const struct notify_path *from = call->source, *to = call->target;
-    if (call->request->operation == OPERATION_LINK) {
-        if (linkat(from->directory, from->name, to->directory, to->name, 0) == 0)
-            call->effects = AUTHOR_CREATED;
-    } else if (renameat2(from->directory, from->name, to->directory, to->name,
-                         (unsigned)call->request->flags) == 0) {
-        call->effects = AUTHOR_RENAMED;
-    }
-}
-
-/* Gives whether the call had an effect, or gave a descriptor. */
-static bool make_call(const struct seccomp_notif *call, int listener, void (*act)(void *context),
-                      struct proxy_call *ours)
-{
-    /* The thread's id, by which its paths were resolved, may have gone to another. */
-    TRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0 &&
-        ask(AUTHOR_BEGIN, ours->target));
-    domain_run(call->pid, act, ours);
-    report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
-    return ours->effects || ours->fd >= 0;
-}
-
-static bool open_for(const struct seccomp_notif *call, int listener, const struct request *request,
-                     const struct notify_path *target)
-{
-    struct proxy_call ours = {request, target, .umask = umask_of(call->pid), .fd = -1};
-    TRY(!(request->flags & (O_PATH | O_DIRECTORY)) &&
-        make_call(call, listener, open_target, &ours));
-    AUTO_FD int fd = ours.fd;
-
-    struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)fd,
-                                       .newfd_flags = (uint32_t)request->flags & O_CLOEXEC};
-    int theirs = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
-    struct seccomp_notif_resp answer = {call->id, MAX(theirs, 0), theirs < 0 ? -errno : 0};
-    /* So that the caller's close is the last one. */
-    file_close(&fd);
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char status[128] = "";
+    const char *field = read(fd, status, sizeof status - 1) > 0 ? strstr(status, "\nUmask:") : NULL;
+    TRY(field);
+    umask((mode_t)strtoul(field + strlen("\nUmask:"), NULL, 8));
     return true;
 }
 
-static bool move_for(const struct seccomp_notif *call, int listener, const struct request *request,
-                     const struct notify_path *target)
+static void set_result(struct proxy_call *call, int result, unsigned effects)
 {
-    AUTO(notify_path_free) struct notify_path source = NOTIFY_PATH_EMPTY;
-    bool is_link = request->operation == OPERATION_LINK;
-    /* A link that is followed could be one of init's own in /proc. */
-    TRY(!(request->flags & (is_link ? ~0 : ~RENAME_NOREPLACE)) &&
-        notify_resolve(call, request->source.at, request->source.address, &source) &&
-        !source.has_slash);
-    return make_call(call, listener, move_target,
-                     &(struct proxy_call){request, target, &source, .fd = -1});
+    call->cause = result < 0 ? errno : 0;
+    call->effects = result < 0 ? 0 : effects;
 }
 
-/* A call that fails here is left to the kernel, which then gives the caller the true error. */
+/* O_EXCL is what tells a file that this call made from one that the host made just before. */
+static void open_target(struct proxy_call *call)
+{
+    const struct request *request = &call->request;
+    const struct notify_path *target = &call->target;
+    /* Init must not wait, as it would for a FIFO or a lease. */
+    const int flags = request->flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    struct stat status;
+
+    if (flags & O_CREAT) {
+        call->fd = openat(target->directory, target->name, flags | O_EXCL, request->mode);
+        set_result(call, call->fd, AUTHOR_CREATED);
+    }
+    if (!(flags & O_CREAT) || (call->cause == EEXIST && !(flags & O_EXCL))) {
+        call->cause = PASS_ON;
+        if (fstatat(target->directory, target->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            !(S_ISREG(status.st_mode) ||
+              (S_ISCHR(status.st_mode) && status.st_rdev == NULL_DEVICE)))
+            return;
+        /* Under its other name the file may be a guarded one, and raise no event there. */
+        if (status.st_nlink > 1)
+            author_note_removal(target);
+        call->fd = openat(target->directory, target->name, flags & ~O_CREAT);
+        call->cause = call->fd < 0 ? PASS_ON : 0;
+    }
+    if (call->fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
+        call->effects |= AUTHOR_OPENED;
+    if (call->fd >= 0)
+        fcntl(call->fd, F_SETFL, request->flags);
+}
+
+static void act(void *context)
+{
+    struct proxy_call *call = context;
+    const struct notify_path *from = &call->source, *to = &call->target;
+    const struct request *request = &call->request;
+
+    if (request->operation == OPERATION_OPEN) {
+        open_target(call);
+    } else if (request->operation == OPERATION_MKDIR) {
+        set_result(call, mkdirat(to->directory, to->name, request->mode), 0);
+    } else if (request->operation == OPERATION_SYMLINK) {
+        set_result(call, symlinkat(call->text, to->directory, to->name), 0);
+    } else if (request->operation == OPERATION_LINK) {
+        AUTO_FD int file = file_take(&call->fd);
+        AUTO_FREE char *link = mem_format("/proc/self/fd/%d", file);
+        set_result(call, linkat(AT_FDCWD, link, to->directory, to->name, AT_SYMLINK_FOLLOW),
+                   AUTHOR_CREATED);
+    } else {
+        author_note_removal(to);
+        set_result(call,
+                   renameat2(from->directory, from->name, to->directory, to->name,
+                             (unsigned)request->flags),
+                   AUTHOR_RENAMED);
+        /* It is for rename.h. */
+        call->cause = call->cause == EXDEV ? PASS_ON : call->cause;
+    }
+}
+
+/* A link that is passed on casts lasting doubt, so an error that is certain is given here. */
+static bool fail_link(struct proxy_call *ours)
+{
+    if (ours->request.operation == OPERATION_LINK && (errno == ENOENT || errno == ENOTDIR))
+        ours->cause = errno;
+    return false;
+}
+
+/* In /proc, init would reach its own files. */
+static bool resolve(const struct seccomp_notif *call, struct argument argument,
+                    struct notify_path *path, struct proxy_call *ours)
+{
+    struct statfs system;
+    TRY(notify_resolve(call, argument.at, argument.address, path) || fail_link(ours));
+    return (!path->has_slash || ours->request.operation == OPERATION_MKDIR) &&
+           fstatfs(path->directory, &system) == 0 && system.f_type != PROC_SUPER_MAGIC;
+}
+
+/* The file is held open, so that the one which is marked is the one which is linked. */
+static bool prepare_link(const struct seccomp_notif *call, struct proxy_call *ours)
+{
+    struct notify_path *source = &ours->source;
+    const int flags = ours->request.flags;
+    struct open_how how = {O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_FOLLOW ? 0 : O_NOFOLLOW),
+                           .resolve = RESOLVE_NO_MAGICLINKS};
+
+    TRY(!(flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) &&
+        resolve(call, ours->request.source, source, ours));
+    ours->fd = !source->name[0] && flags
+                   ? fcntl(source->directory, F_DUPFD_CLOEXEC, 0)
+                   : (int)syscall(SYS_openat2, source->directory, source->name, &how, sizeof how);
+    TRY(ours->fd >= 0 || fail_link(ours));
+
+    const struct writes_file file = writes_file(ours->fd, "");
+    bool has_name = source->name[0] && writes_file(source->directory, source->name).key == file.key;
+    writes_mark_alias(writes, file);
+    writes_mark(writes, WRITES_LINKED, has_name ? writes_directory(source->directory) : 0,
+                has_name ? source->name : WRITES_ANY);
+    return true;
+}
+
+/* A directory takes along files that have no event, so the launcher must doubt them all. */
+static bool prepare_rename(const struct seccomp_notif *call, struct proxy_call *ours)
+{
+    struct notify_path *source = &ours->source;
+    struct stat status;
+
+    TRY(!(ours->request.flags & ~RENAME_NOREPLACE) &&
+        resolve(call, ours->request.source, source, ours) &&
+        fstatat(source->directory, source->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        !S_ISDIR(status.st_mode));
+    writes_mark(writes, WRITES_CHANGED, writes_directory(source->directory), source->name);
+    return true;
+}
+
+static bool prepare(const struct seccomp_notif *call, struct proxy_call *ours)
+{
+    const struct request *request = &ours->request;
+    switch (request->operation) {
+    case OPERATION_OPEN:
+        return !(request->flags & (O_PATH | O_DIRECTORY)) &&
+               (!(request->flags & O_CREAT) || take_umask(call->pid));
+    case OPERATION_MKDIR:
+        return take_umask(call->pid);
+    case OPERATION_SYMLINK:
+        return notify_read(call, request->source.address, ours->text);
+    case OPERATION_LINK:
+        return prepare_link(call, ours);
+    default:
+        return prepare_rename(call, ours);
+    }
+}
+
+/* Leaves the result in `ours`. Gives whether init has tried the call. */
+static bool make_call(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
+{
+    const enum operation operation = ours->request.operation;
+    const struct notify_path *target = &ours->target;
+
+    TRY(operation != OPERATION_NONE && resolve(call, ours->request.target, &ours->target, ours) &&
+        target->name[0]);
+    bool is_hidden =
+        operation != OPERATION_MKDIR && operation != OPERATION_SYMLINK && has_hidden_name(target);
+    /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
+    TRY(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
+    /* The thread's id, by which its paths were resolved, may have gone to another. */
+    TRY(prepare(call, ours) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
+    writes_mark(writes, WRITES_CHANGED, writes_directory(target->directory), target->name);
+    TRY(!writes_was_frozen(writes));
+
+    bool is_announced = is_hidden && ask(AUTHOR_BEGIN, target);
+    domain_run(call->pid, act, ours);
+    if (is_announced)
+        report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
+    if (ours->cause == EACCES && operation != OPERATION_LINK && !notify_may_act())
+        ours->cause = PASS_ON;
+    return true;
+}
+
+static void answer(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
+{
+    struct seccomp_notif_resp result = {call->id, .error = -ours->cause};
+    if (!ours->cause && ours->request.operation == OPERATION_OPEN) {
+        struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)ours->fd,
+                                           .newfd_flags =
+                                               (uint32_t)ours->request.flags & O_CLOEXEC};
+        int theirs = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
+        result = (struct seccomp_notif_resp){call->id, MAX(theirs, 0), theirs < 0 ? -errno : 0};
+        /* P8: the kernel would have failed first, and the caller may try again with O_EXCL. */
+        if (result.error == -EMFILE && (ours->effects & AUTHOR_CREATED))
+            unlinkat(ours->target.directory, ours->target.name, 0);
+    }
+    /* So that the caller's close is the last one. */
+    file_close(&ours->fd);
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &result);
+}
+
+static void proxy_call_free(struct proxy_call *call)
+{
+    notify_path_free(&call->target);
+    notify_path_free(&call->source);
+    file_close(&call->fd);
+}
+
+/* False if a freeze came before init could make the call, whose paths must be resolved again. */
+static bool try_call(const struct seccomp_notif *call, int listener, bool *is_answered)
+{
+    AUTO(proxy_call_free)
+    struct proxy_call ours = {decode(&call->data), NOTIFY_PATH_EMPTY, NOTIFY_PATH_EMPTY, .fd = -1,
+                              .cause = PASS_ON};
+    const mode_t mask = umask(0);
+
+    writes_begin(writes);
+    bool is_stale = !make_call(call, listener, &ours) && writes_was_frozen(writes);
+    umask(mask);
+    *is_answered = !is_stale && ours.cause != PASS_ON;
+    if (*is_answered)
+        answer(call, listener, &ours);
+    writes_end(writes);
+    return !is_stale;
+}
+
 bool author_handle(const struct seccomp_notif *call, int listener)
 {
-    AUTO(notify_path_free) struct notify_path target = NOTIFY_PATH_EMPTY;
-    const struct request request = decode(&call->data);
+    struct note note = {.option = AUTHOR_SYNC};
+    bool is_answered;
 
-    note_caller(call->pid, request.operation == OPERATION_LINK);
-    TRY(request.operation != OPERATION_NONE &&
-        notify_resolve(call, request.target.at, request.target.address, &target) &&
-        !target.has_slash && has_hidden_name(&target));
-    return request.operation == OPERATION_OPEN ? open_for(call, listener, &request, &target)
-                                               : move_for(call, listener, &request, &target);
+    if (++calls % CALLS_PER_SYNC == 0 && report(note))
+        (void)!note_receive(launcher, &note);
+    while (!try_call(call, listener, &is_answered))
+        continue;
+    /* A thread that makes a call has left its last one. */
+    if (is_answered)
+        forget_caller(call->pid);
+    else
+        note_caller(call, decode(&call->data).operation == OPERATION_LINK);
+    return is_answered;
 }

@@ -1,6 +1,7 @@
 #include "sandbox/init/filter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
@@ -54,7 +55,9 @@ static bool refuse_uses(scmp_filter_ctx filter)
     };
     for (size_t i = 0; i < COUNT_OF(uses); i++)
         TRY(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), uses[i].call, 1, uses[i].test) == 0);
-    return true;
+    /* A lease would let the agent hold up the host's opens. EINVAL is what NFS answers. */
+    return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(fcntl), 1,
+                            INT_IS(1, F_SETLEASE)) == 0;
 }
 
 /* Some families, such as AF_VSOCK, know nothing of network namespaces. */

@@ -116,8 +116,7 @@ static bool obey(struct init *init, const struct note *note, struct error *err)
     case NOTE_ENVIRONMENT:
         return words_unpack(&init->environment, fd, err);
     case NOTE_WRITES:
-        author_attach(file_take(&fd));
-        return true;
+        return author_attach(file_take(&fd), err);
     case NOTE_RUN:
         TRY(words_unpack(&command, fd, err));
         file_close(&fd);

@@ -1,5 +1,6 @@
 #include "sandbox/init/notify.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -9,6 +10,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -48,12 +50,6 @@ static bool has_any_files(const struct notifier *notifier)
     return has_copy(notifier) || has_live_files(notifier);
 }
 
-static bool handle_removal(const struct seccomp_notif *call, int listener)
-{
-    (void)listener;
-    return remove_handle(call, author_ask_removal);
-}
-
 static const struct handler {
     bool (*is_wanted)(const struct notifier *notifier);
     const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
@@ -61,21 +57,23 @@ static const struct handler {
      */
     bool (*handle)(const struct seccomp_notif *call, int listener);
 } handlers[] = {
-    /* First, because it must see every call. */
+    {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},
+    {has_copy, {"link", "linkat"}, link_handle},
+    /* It must see every call before a file of the host's can change. */
     {has_live_files,
      {"open", "openat", "openat2", "creat", "truncate", "truncate64", "rename", "renameat",
       "renameat2", "link", "linkat", "symlink", "symlinkat", "mkdir", "mkdirat", "mknod",
       "mknodat"},
      author_handle},
-    {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},
     {has_live_files, {"rename", "renameat", "renameat2"}, rename_handle_across},
-    {has_copy, {"link", "linkat"}, link_handle},
-    {has_live_files, {"unlink", "unlinkat", "rmdir"}, handle_removal},
+    {has_live_files, {"unlink", "unlinkat", "rmdir"}, remove_handle},
     {has_any_files, {"landlock_restrict_self"}, domain_handle},
 };
 
 /* The numbers of those calls, since looking up a name takes longer than most calls do. */
 static int numbers[COUNT_OF(handlers)][CALLS_MAX];
+
+static bool may_repeat;
 
 static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
 {
@@ -183,7 +181,8 @@ static int load(struct buf *code)
     const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
     long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                             flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
-    if (listener < 0 && errno == EINVAL) /* before Linux 5.19 */
+    may_repeat = listener < 0 && errno == EINVAL; /* before Linux 5.19 */
+    if (may_repeat)
         listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     return (int)listener;
 }
@@ -198,7 +197,8 @@ static bool install(const struct notifier *notifier, struct error *err)
                     "cannot make a seccomp listener (%s); a container that has one of its own "
                     "allows no second, so run Postern outside it",
                     strerror(errno));
-    return note_send(notifier->pair[1], &(struct note){NOTE_READY, .fd = listener}, err);
+    return note_send(notifier->pair[1], &(struct note){NOTE_READY, may_repeat, .fd = listener},
+                     err);
 }
 
 void notifier_install(const struct notifier *notifier)
@@ -218,6 +218,7 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
         return true;
     TRY(note_expect(channel, NOTE_READY, &note, err));
     notifier->listener = note.fd;
+    may_repeat = note.option;
     for (size_t row = 0; row < COUNT_OF(handlers); row++) {
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
             numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);
@@ -258,30 +259,60 @@ bool notify_may_act(void)
     return !domain_has_any();
 }
 
+bool notify_may_repeat(void)
+{
+    return may_repeat;
+}
+
+/* /proc/self would be init. So this takes the caller's descriptor off the front of such a path. */
+static void take_descriptor(char *text, int *at)
+{
+    struct span rest = span_of(text);
+    char *end;
+    if ((!span_take_prefix(&rest, SPAN("/proc/self/fd/")) &&
+         !span_take_prefix(&rest, SPAN("/dev/fd/"))) ||
+        !isdigit((unsigned char)rest.ptr[0]))
+        return;
+    long fd = strtol(rest.ptr, &end, 10);
+    if (fd > INT_MAX || (*end && *end != '/'))
+        return;
+    *at = (int)fd;
+    end += strspn(end, "/");
+    memmove(text, end, strlen(end) + 1);
+}
+
+bool notify_read(const struct seccomp_notif *call, uint64_t address, char text[PATH_MAX])
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is the caller's */
+    const struct iovec ours = {text, PATH_MAX}, theirs = {(void *)address, PATH_MAX};
+    ssize_t size = process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
+    errno = EFAULT;
+    return size > 0 && memchr(text, '\0', (size_t)size);
+}
+
 bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                     struct notify_path *path)
 {
     char text[PATH_MAX];
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is the caller's */
-    const struct iovec ours = {text, sizeof text}, theirs = {(void *)address, sizeof text};
-    ssize_t size = process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
-    TRY(size > 0 && memchr(text, '\0', (size_t)size));
+    TRY(notify_read(call, address, text));
 
     path->has_slash = span_ends_with(span_of(text), SPAN("/"));
     for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
         text[--length] = '\0';
+    take_descriptor(text, &at);
     char *name = basename(text);
     path->name = mem_strdup(name);
     AUTO_FREE char *parent = mem_format("%.*s.", (int)(name - text), text);
 
     AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
                                            : mem_format("/proc/%u/fd/%d", call->pid, at);
-    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
+    TRY(base >= 0 || text[0] == '/');
     if (name == text) {
         path->directory = file_take(&base);
         return path->directory >= 0;
     }
-    /* /proc/self would be init, and lead to its descriptors. */
+    /* Any other way into /proc/self would lead to init's descriptors. */
     struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
     path->directory = (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
     return path->directory >= 0;

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <linux/seccomp.h>
 #include <semaphore.h>
 
@@ -31,6 +32,8 @@ void notifier_serve(const struct notifier *notifier);
 
 /* False once a process has confined itself, so that init may have rights that a caller lacks. */
 bool notify_may_act(void);
+/* Whether a signal can make a caller give up and repeat a call that init has begun to make. */
+bool notify_may_repeat(void);
 
 /* A path that a call names, as the open directory that holds it and its last component. */
 struct notify_path {
@@ -41,9 +44,12 @@ struct notify_path {
 
 #define NOTIFY_PATH_EMPTY ((struct notify_path){.directory = -1})
 
+/* Copies the string at `address` in the caller's memory. */
+MUST_USE bool notify_read(const struct seccomp_notif *call, uint64_t address, char text[PATH_MAX]);
 /*
  * Resolves the path at `address` in the caller's memory as the caller would, from its descriptor
- * `at` or AT_FDCWD. False if it cannot be read or resolved.
+ * `at` or AT_FDCWD. /proc/self/fd/N gives that file with an empty name. False, with errno set, if
+ * the path cannot be read (EFAULT) or resolved.
  */
 MUST_USE bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                              struct notify_path *path);

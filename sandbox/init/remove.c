@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sandbox/init/author.h"
 #include "sandbox/knob.h"
 #include "sandbox/workspace/tree.h"
 
@@ -33,20 +34,22 @@ static bool is_git(uint32_t tid)
     return strcmp(name, "git") == 0;
 }
 
-bool remove_handle(const struct seccomp_notif *call, bool (*ask)(const struct notify_path *path))
+bool remove_handle(const struct seccomp_notif *call, int listener)
 {
+    (void)listener;
     AUTO(notify_path_free) struct notify_path path = NOTIFY_PATH_EMPTY;
     const __u64 *given = call->data.args;
     bool has_at = call->data.nr == SCMP_SYS(unlinkat);
     bool is_rmdir = has_at ? (int)given[2] == AT_REMOVEDIR : call->data.nr == SCMP_SYS(rmdir);
     struct statx status;
 
-    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path) &&
-        is_mount_point(path.directory, path.name, &status) &&
+    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
+    author_note_removal(&path);
+    TRY(is_mount_point(path.directory, path.name, &status) &&
         S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
     /*
      * To git an empty directory is as good as none, so it may believe that one which must stay has
      * gone. Other programs get the kernel's error: `cp -r new .claude` would copy into it.
      */
-    return ask(&path) || (is_rmdir && is_git(call->pid));
+    return author_ask_removal(&path) || (is_rmdir && is_git(call->pid));
 }

@@ -6,5 +6,5 @@
 
 #include "sandbox/init/notify.h"
 
-/* For unlink, unlinkat and rmdir. `ask` gives whether the launcher has removed the entry. */
-bool remove_handle(const struct seccomp_notif *call, bool (*ask)(const struct notify_path *path));
+/* For unlink, unlinkat and rmdir. */
+bool remove_handle(const struct seccomp_notif *call, int listener);

@@ -4,8 +4,44 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "sandbox/freeze.h"
 #include "sandbox/init/author.h"
+
+bool activity_open(struct activity *activity, int init, int author, struct error *err)
+{
+    AUTO_FD int table = -1;
+    activity->init = init;
+    activity->author = author;
+    TRY(activity->writes = writes_new(&table, err));
+    return author < 0 || note_send(author, &(struct note){NOTE_WRITES, .fd = table}, err);
+}
+
+void activity_free(struct activity *activity)
+{
+    file_close(&activity->author);
+    file_close(&activity->request.fd);
+    buf_free(&activity->sample);
+    buf_free(&activity->next_sample);
+    writes_free(TAKE(activity->writes));
+}
+
+void activity_settle(struct activity *activity)
+{
+    activity->settled = activity->next_settled;
+    activity->next_settled = writes_finished(activity->writes);
+}
+
+bool activity_has_written(const struct activity *activity, uint64_t directory, const char *name)
+{
+    return writes_has(activity->writes, WRITES_CHANGED, directory, name, activity->settled);
+}
+
+bool activity_has_alias(const struct activity *activity, struct writes_file file)
+{
+    return writes_has_alias(activity->writes, file) ||
+           (file.key && activity->linked_at && file.born <= activity->linked_at);
+}
 
 bool activity_was_asleep(struct activity *activity)
 {
@@ -43,7 +79,8 @@ void activity_hear(struct activity *activity)
 
     activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
     for (struct note note; activity_receive(activity, &note, 0);) {
-        if (note.option != AUTHOR_REMOVE)
+        if (note.option == AUTHOR_BUSY || note.option == AUTHOR_LINKING ||
+            note.option == AUTHOR_IDLE)
             activity->is_busy = note.option != AUTHOR_IDLE;
         activity->is_linking =
             activity->is_busy && (activity->is_linking || note.option == AUTHOR_LINKING);
@@ -54,6 +91,9 @@ void activity_hear(struct activity *activity)
         if (note.option == AUTHOR_SYNC)
             (void)!note_send(activity->author, &note, &ignored);
     }
+    if (may_link)
+        activity->linked_at = time(NULL);
+    may_link |= writes_has(activity->writes, WRITES_LINKED, 0, WRITES_ANY, activity->settled);
     if (may_link && !activity->may_link && !activity->was_frozen) {
         activity->may_link = true;
         activity->links++;

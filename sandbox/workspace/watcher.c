@@ -33,6 +33,7 @@
 
 struct directory {
     int wd;
+    uint64_t key; /* in the table of writes */
     size_t root_length;
     bool is_alone;  /* it lies in no root, and only its listed files count */
     bool is_closed; /* it has a subdirectory that could not be read */
@@ -56,6 +57,7 @@ struct history {
     bool was_rewritten;    /* after it was read, so its content does not tell what was read */
     bool is_suspect;       /* one of its events came while the agent was writing files */
     size_t links;          /* activity.links when it began */
+    uint64_t since;        /* and activity.settled */
 };
 
 struct entry {
@@ -75,6 +77,7 @@ struct entry {
     bool is_tainted;       /* a guarded name: the agent may have made or written it */
     bool may_have_writers; /* it was opened while the agent was writing files */
     bool is_modified;      /* since it was last closed */
+    bool was_reopened;     /* since its lease was last tried */
     bool needs_lease;      /* it is in watcher.opened */
 };
 
@@ -84,6 +87,7 @@ struct watcher {
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
     struct table listed, configs, directories, entries;
+    struct table versions; /* by path: the struct writes_file that a shared guarded file last was */
     size_t visits;
     int64_t scanned_at;
 
@@ -91,6 +95,7 @@ struct watcher {
     size_t recent_count;
     struct entry **pending, **opened;
     size_t pending_count, opened_count;
+    uint64_t pending_since; /* activity.settled at the first pending change */
     struct {
         uint32_t cookie;
         struct key from;
@@ -190,8 +195,8 @@ static struct directory *add_directory(struct watcher *watcher, const char *path
     mem_free(watcher->moved_from);
     watcher->moved_from = *is_new || is_known ? NULL : TAKE(old_path);
     *directory =
-        (struct directory){wd, .is_known = is_known, .has_reads = watcher->events.wants_reads,
-                           .path = mem_strdup(path)};
+        (struct directory){wd, writes_directory(fd), .is_known = is_known,
+                           .has_reads = watcher->events.wants_reads, .path = mem_strdup(path)};
     return directory;
 }
 
@@ -231,6 +236,14 @@ static bool is_within_listed(const struct watcher *watcher, const char *path)
     return false;
 }
 
+/* A file that git's settings name has a guard, whatever it is called. */
+static bool is_shared(const struct watcher *watcher, const char *path)
+{
+    const struct guard_record *guards = watcher->plan->guards;
+    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
+    return guard && guard->kind == GUARD_SHARED;
+}
+
 static unsigned find_reasons(const struct watcher *watcher, const struct directory *directory,
                              const char *name, bool is_directory)
 {
@@ -252,8 +265,8 @@ static unsigned find_reasons(const struct watcher *watcher, const struct directo
         reasons |= WATCHER_HIDDEN;
     if (mount && strcmp(mount->path, path) == 0)
         reasons |= WATCHER_MOUNTED;
-    if (names_guarded_length(relative) == strlen(relative) &&
-        !(is_directory && strcmp(name, ".git") == 0))
+    if (is_shared(watcher, path) || (names_guarded_length(relative) == strlen(relative) &&
+                                     !(is_directory && strcmp(name, ".git") == 0)))
         reasons |= WATCHER_GUARDED;
     if ((reasons & WATCHER_GUARDED) && span_starts_with(span_of(name), SPAN("config")))
         reasons |= WATCHER_CONFIG;
@@ -272,6 +285,8 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
         reasons &= ~(unsigned)WATCHER_GUARDED;
     if (!reasons)
         return;
+    if (!watcher->pending_count)
+        watcher->pending_since = watcher->activity.settled;
     if (!entry->is_pending) {
         *APPEND(watcher->pending, watcher->pending_count) = entry;
         entry->path = path_join(directory->path, entry->key.name);
@@ -283,7 +298,18 @@ static void make_pending(struct watcher *watcher, const struct directory *direct
 static struct history new_history(const struct watcher *watcher, bool has_content, bool was_read)
 {
     return (struct history){has_content, was_read, .is_suspect = watcher->activity.is_uncertain,
-                            .links = watcher->activity.links - watcher->activity.may_link};
+                            .links = watcher->activity.links - watcher->activity.may_link,
+                            .since = watcher->activity.settled};
+}
+
+/* The source of a hard link has no event. */
+static void note_links(const struct watcher *watcher, const struct directory *directory,
+                       struct entry *entry)
+{
+    if (directory && entry && entry->is_followed &&
+        writes_has(watcher->activity.writes, WRITES_LINKED, directory->key, entry->key.name,
+                   entry->history.since))
+        entry->history.was_read = entry->history.is_suspect = true;
 }
 
 static bool was_read(const struct watcher *watcher, const struct history *history)
@@ -384,26 +410,23 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
 }
 
 /* A file that was not watched counts as read, unless the sandbox has not run since it came (P7). */
-static bool on_scanned_entry(void *context, const char *path, int fd, const char *name,
-                             unsigned type, struct error *err)
+static void note_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
 {
-    (void)path, (void)err;
-    struct watcher *watcher = context;
     const struct directory *directory = watcher->scanned;
-    unsigned reasons = directory ? find_reasons(watcher, directory, name, type == DT_DIR) : 0;
+    unsigned reasons = find_reasons(watcher, directory, name, type == DT_DIR);
     if (reasons && watcher->moved_from && !watcher->is_resyncing)
         reasons = note_new_path(watcher, name, reasons);
     if (!reasons || is_untouched(watcher, fd, name))
-        return true;
+        return;
 
     struct entry *entry = find_or_add(watcher, directory->wd, name);
     if (watcher->is_resyncing && !has_changed_in_gap(watcher, fd, name)) {
         reasons &= ~(unsigned)WATCHER_GUARDED;
         if (entry->is_agents)
-            return true;
+            return;
     }
     if (entry->is_agents && entry->writers)
-        return true;
+        return;
     entry->was_lost_read |= entry->is_pending && entry->history.was_rewritten;
     bool is_read = (entry->is_pending && was_read(watcher, &entry->history)) ||
                    ((reasons & (WATCHER_HIDDEN | WATCHER_CONFIG)) &&
@@ -411,6 +434,20 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
     entry->history = new_history(watcher, true, is_read);
     entry->is_directory = type == DT_DIR;
     make_pending(watcher, directory, entry, reasons);
+}
+
+static bool on_scanned_entry(void *context, const char *path, int fd, const char *name,
+                             unsigned type, struct error *err)
+{
+    (void)path, (void)err;
+    struct watcher *watcher = context;
+    struct activity *activity = &watcher->activity;
+    const bool was_uncertain = activity->is_uncertain;
+    if (!watcher->scanned)
+        return true;
+    activity->is_uncertain |= activity_has_written(activity, watcher->scanned->key, name);
+    note_scanned(watcher, fd, name, type);
+    activity->is_uncertain = was_uncertain;
     return true;
 }
 
@@ -540,7 +577,9 @@ static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mas
         history->has_creator_open = true;
         return;
     }
-    if (activity_was_asleep(&watcher->activity))
+    /* Init may open a file for a thread that sleeps. */
+    if ((watcher->activity.was_frozen || !watcher->activity.is_uncertain) &&
+        activity_was_asleep(&watcher->activity))
         return;
     /*
      * A file can be mapped without a read. Only an open that is used to write is harmless, and only
@@ -591,6 +630,8 @@ static void note_close(struct watcher *watcher, const struct directory *director
                        struct entry *entry)
 {
     entry->history.has_creator_open = false;
+    /* A write to a mapping has no event of its own. */
+    entry->is_tainted |= entry->may_have_writers;
     /* inotify merges two closes in a row, so the count may stay too high. */
     if (entry->writers && --entry->writers)
         ask_for_lease(watcher, entry);
@@ -604,12 +645,11 @@ static void note_close(struct watcher *watcher, const struct directory *director
 static void note_open_while_busy(struct watcher *watcher, const struct directory *directory,
                                  const char *name)
 {
-    if ((name[0] != '.' && !strstr(directory->path, "/.git")) ||
-        (find_reasons(watcher, directory, name, false) & (WATCHER_GUARDED | WATCHER_MOUNTED)) !=
-            WATCHER_GUARDED)
+    if ((find_reasons(watcher, directory, name, false) & (WATCHER_GUARDED | WATCHER_MOUNTED)) !=
+        WATCHER_GUARDED)
         return;
     struct entry *entry = find_or_add(watcher, directory->wd, name);
-    entry->may_have_writers = true;
+    entry->may_have_writers = entry->was_reopened = true;
     ask_for_lease(watcher, entry);
 }
 
@@ -697,25 +737,17 @@ static void note_removal(struct watcher *watcher, const struct directory *direct
     forget_if_plain(watcher, entry);
 }
 
-static void apply(struct watcher *watcher, const struct inotify_event *event)
+static void note_event(struct watcher *watcher, struct directory *directory,
+                       const struct inotify_event *event)
 {
-    struct directory *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
     const uint32_t mask = event->mask;
     const char *name = event->name;
 
-    if (mask & IN_Q_OVERFLOW) {
-        watcher->needs_resync = true;
-        watcher->ran_in_gap |= !activity_is_still_asleep(&watcher->activity);
-        watcher->events.overflows--;
-    }
-    if (mask & IN_IGNORED)
-        free_directory(table_remove(&watcher->directories, TABLE_KEY(event->wd)));
-    if (!directory || !event->len)
-        return;
     if (mask & (IN_MOVED_FROM | IN_DELETE))
         note_lock_removal(watcher, directory, name);
     struct entry *entry = find(watcher, event->wd, name);
 
+    note_links(watcher, directory, entry);
     if ((mask & EVENTS_READS) && entry && entry->is_followed)
         note_read(watcher, entry, mask);
     if ((mask & IN_OPEN) && watcher->activity.is_uncertain)
@@ -751,15 +783,33 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
     bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
     if ((mask & IN_ISDIR) && ((mask & EVENTS_ARRIVALS) || may_open) && !directory->is_alone) {
         AUTO_FREE char *path = path_join(directory->path, name);
-        bool was_uncertain = watcher->activity.is_uncertain;
         /* The agent may have filled it long ago. */
         watcher->activity.is_uncertain |= may_open;
         scan(watcher, path);
-        watcher->activity.is_uncertain = was_uncertain;
     }
 }
 
 /* Batches of events. */
+
+static void apply(struct watcher *watcher, const struct inotify_event *event)
+{
+    struct directory *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
+    struct activity *activity = &watcher->activity;
+    const bool was_uncertain = activity->is_uncertain;
+
+    if (event->mask & IN_Q_OVERFLOW) {
+        watcher->needs_resync = true;
+        watcher->ran_in_gap |= !activity_is_still_asleep(activity);
+        watcher->events.overflows--;
+    }
+    if (event->mask & IN_IGNORED)
+        free_directory(table_remove(&watcher->directories, TABLE_KEY(event->wd)));
+    if (!directory || !event->len)
+        return;
+    activity->is_uncertain |= activity_has_written(activity, directory->key, event->name);
+    note_event(watcher, directory, event);
+    activity->is_uncertain = was_uncertain;
+}
 
 static void apply_all(struct watcher *watcher, struct buf *events)
 {
@@ -773,6 +823,7 @@ static void apply_all(struct watcher *watcher, struct buf *events)
 /* Applies all that has happened so far. */
 static void drain(struct watcher *watcher)
 {
+    activity_settle(&watcher->activity);
     do {
         /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way.
          */
@@ -796,21 +847,27 @@ static void check_for_writers(struct watcher *watcher)
 {
     const size_t count = watcher->opened_count;
     AUTO_FREE bool *is_open = mem_array(count, sizeof *is_open);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        watcher->opened[i]->was_reopened = false;
         is_open[i] = has_writer(watcher, watcher->opened[i]);
+    }
     /* The last events of a descriptor that was closed just now are still the agent's. */
     watcher->activity.is_uncertain = false;
     drain(watcher);
     if (watcher->activity.is_uncertain)
         return;
-    for (size_t i = 0; i < count; i++) {
+    size_t left = 0;
+    for (size_t i = 0; i < watcher->opened_count; i++) {
         struct entry *entry = watcher->opened[i];
+        if (i >= count || entry->was_reopened) {
+            watcher->opened[left++] = entry;
+            continue;
+        }
         entry->is_tainted |= entry->may_have_writers && is_open[i];
         entry->writers = is_open[i] ? entry->writers : 0;
         entry->may_have_writers = entry->needs_lease = false;
     }
-    watcher->opened_count -= count;
-    memmove(watcher->opened, watcher->opened + count, watcher->opened_count * sizeof(void *));
+    watcher->opened_count = left;
 }
 
 void watcher_update(struct watcher *watcher, bool was_frozen)
@@ -834,6 +891,7 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     AUTO_BUF struct buf during = {0};
 
     TRY(freezer_freeze(freezer, watcher->activity.init, &marks, err));
+    writes_note_freeze(watcher->activity.writes);
     buf_clear(&watcher->activity.sample);
     buf_clear(&watcher->activity.next_sample);
     events_read_part(&watcher->events, marks.asleep, &before);
@@ -921,30 +979,77 @@ bool watcher_take_stale(struct watcher *watcher)
     return is_stale;
 }
 
+/* The directories that init has used since the first pending change, or is about to use. */
+static void list_written(const struct watcher *watcher, struct words *paths)
+{
+    const struct writes *writes = watcher->activity.writes;
+    struct table_cursor cursor = {0};
+    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        if (writes_has(writes, WRITES_CHANGED, each->key, WRITES_ANY, watcher->pending_since) ||
+            writes_has(writes, WRITES_LINKED, each->key, WRITES_ANY, watcher->pending_since))
+            WORDS_ADD(paths, each->path);
+    }
+}
+
+static bool holds_any(const char *top, const struct words *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        if (path_is_within(paths->of[i], top))
+            return true;
+    }
+    return false;
+}
+
+/* Gives whether the version before had another name. An editor carries its content over (P7). */
+static bool note_version(struct watcher *watcher, const char *path, struct writes_file file)
+{
+    struct writes_file *now = NEW(struct writes_file);
+    *now = file;
+    if (file.links > 1)
+        writes_mark_alias(watcher->activity.writes, file);
+    AUTO_FREE struct writes_file *before = table_put(&watcher->versions, span_of(path), now);
+    return before && activity_has_alias(&watcher->activity, *before);
+}
+
+static struct watcher_change take_change(struct watcher *watcher, struct entry *entry,
+                                         const struct words *written)
+{
+    const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    struct history *history = &entry->history;
+    AUTO_FREE char *old_path = TAKE(entry->path);
+    char *path = in ? path_join(in->path, entry->key.name) : TAKE(old_path);
+    const struct writes_file file = writes_file(AT_FDCWD, path);
+    const bool has_alias = activity_has_alias(&watcher->activity, file);
+
+    note_links(watcher, in, entry);
+    history->was_read |= has_alias;
+    if ((entry->reasons & WATCHER_GUARDED) && note_version(watcher, path, file))
+        entry->is_tainted |= is_shared(watcher, path);
+    return (struct watcher_change){
+        .path = path,
+        .reasons = entry->reasons,
+        .was_read = was_read(watcher, history),
+        .was_lost = entry->was_lost,
+        .was_lost_read = entry->was_lost_read || (history->has_content && history->was_rewritten),
+        /* What is in a directory has events of its own. */
+        .is_suspect = history->is_suspect || entry->is_tainted || has_alias ||
+                      history->links != watcher->activity.links ||
+                      (entry->is_directory && (watcher->is_suspect || holds_any(path, written))),
+    };
+}
+
 bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, struct error *err)
 {
+    AUTO_WORDS struct words written = {0};
     if (watcher->failure.text[0]) {
         watcher->events.gap = watcher->events.read_at;
         resync(watcher);
     }
+    if (watcher->pending_count)
+        list_written(watcher, &written);
     for (size_t i = 0; i < watcher->pending_count; i++) {
         struct entry *entry = watcher->pending[i];
-        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
-        const struct history *history = &entry->history;
-        AUTO_FREE char *old_path = TAKE(entry->path);
-
-        *APPEND(changes->of, changes->count) = (struct watcher_change){
-            .path = in ? path_join(in->path, entry->key.name) : TAKE(old_path),
-            .reasons = entry->reasons,
-            .was_read = was_read(watcher, history),
-            .was_lost = entry->was_lost,
-            .was_lost_read =
-                entry->was_lost_read || (history->has_content && history->was_rewritten),
-            /* What is in a directory has events of its own. */
-            .is_suspect = history->is_suspect || entry->is_tainted ||
-                          history->links != watcher->activity.links ||
-                          (entry->is_directory && watcher->is_suspect),
-        };
+        *APPEND(changes->of, changes->count) = take_change(watcher, entry, &written);
         entry->is_pending = entry->is_followed = entry->was_lost = entry->was_lost_read = false;
         entry->reasons = 0;
         forget_if_plain(watcher, entry);
@@ -1020,9 +1125,12 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
                    int init, int author, struct error *err)
 {
     watcher->plan = plan;
-    watcher->activity.init = init;
-    watcher->activity.author = author;
-    TRY(watch_reads(watcher, err));
+    TRY(activity_open(&watcher->activity, init, author, err) && watch_reads(watcher, err));
+    for (size_t i = 0; plan->guards && i < plan->guards->count; i++) {
+        const struct guard *guard = plan->guards->of[i];
+        if (guard->kind == GUARD_SHARED)
+            note_version(watcher, guard->path, writes_file(AT_FDCWD, guard->path));
+    }
     for (size_t i = 0; i < listed->count; i++)
         TRY(add_listed(watcher, listed->of[i], err));
     watcher_update(watcher, true);
@@ -1052,14 +1160,13 @@ void watcher_free(struct watcher *watcher)
     if (!watcher)
         return;
     watcher_end(watcher);
-    file_close(&watcher->activity.request.fd);
+    activity_free(&watcher->activity);
+    table_free(&watcher->versions, mem_free);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
     table_free(&watcher->configs, NULL);
     table_free(&watcher->directories, free_directory);
     table_free(&watcher->entries, free_entry);
-    buf_free(&watcher->activity.sample);
-    buf_free(&watcher->activity.next_sample);
     mem_free(watcher->moved_from);
     mem_free(watcher->unknown);
     mem_free(watcher->pending);

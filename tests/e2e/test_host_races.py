@@ -72,11 +72,10 @@ def test_p7_if_new_names_are_dropped_too_any_changed_directory_freezes_the_run(b
 
 
 def test_p8_the_agent_waits_before_it_can_overflow_the_queue_of_new_names(box):
-    """dd stays in the kernel, so init sends no reports of idleness that would fill its socket."""
     box.write("made/first")
     run = LiveRun(box)
     with run.stalled():
-        run.send("dd if=/dev/zero of=/dev/null bs=16M count=20000 & " + python(
+        run.send(python(
             f'[os.symlink("x", f"made/{{i}}") for i in range({queue_length() // 2})]'))
         count, before = 1, 0
         while count == 1 or count != before:
