@@ -28,6 +28,7 @@
 #define CALLS_PER_SYNC 4096
 /* In /proc/PID/stat, counted from the state. */
 #define FIELDS_BEFORE_USER_TIME 11
+#define LINKS_MAX 8
 #define NULL_DEVICE makedev(1, 3)
 /* In place of an errno: init has changed nothing, and the kernel must make the call. */
 #define PASS_ON (-1)
@@ -333,13 +334,30 @@ static bool fail_link(struct proxy_call *ours)
 }
 
 /* In /proc, init would reach its own files. */
+static bool is_usable(const struct notify_path *path, enum operation operation)
+{
+    struct statfs system;
+    return (!path->has_slash || operation == OPERATION_MKDIR) &&
+           fstatfs(path->directory, &system) == 0 && system.f_type != PROC_SUPER_MAGIC;
+}
+
 static bool resolve(const struct seccomp_notif *call, struct argument argument,
                     struct notify_path *path, struct proxy_call *ours)
 {
-    struct statfs system;
-    TRY(notify_resolve(call, argument.at, argument.address, path) || fail_link(ours));
-    return (!path->has_slash || ours->request.operation == OPERATION_MKDIR) &&
-           fstatfs(path->directory, &system) == 0 && system.f_type != PROC_SUPER_MAGIC;
+    return (notify_resolve(call, argument.at, argument.address, path) || fail_link(ours)) &&
+           is_usable(path, ours->request.operation);
+}
+
+/* A file is the agent's own only if each name on the way to it is a hidden one. */
+static bool follow_target(struct proxy_call *ours, bool *is_hidden)
+{
+    if (ours->request.operation != OPERATION_OPEN || (ours->request.flags & (O_NOFOLLOW | O_EXCL)))
+        return true;
+    for (int links = 0; links < LINKS_MAX && notify_follow(&ours->target); links++) {
+        TRY(is_usable(&ours->target, OPERATION_OPEN));
+        *is_hidden = *is_hidden && has_hidden_name(&ours->target);
+    }
+    return ours->target.directory >= 0;
 }
 
 /* The file is held open, so that the one which is marked is the one which is linked. */
@@ -407,6 +425,7 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
         target->name[0]);
     bool is_hidden =
         operation != OPERATION_MKDIR && operation != OPERATION_SYMLINK && has_hidden_name(target);
+    TRY(follow_target(ours, &is_hidden));
     /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
     TRY(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
     /* The thread's id, by which its paths were resolved, may have gone to another. */

@@ -290,32 +290,42 @@ bool notify_read(const struct seccomp_notif *call, uint64_t address, char text[P
     return size > 0 && memchr(text, '\0', (size_t)size);
 }
 
+/* `base` is where a relative path starts. */
+static bool resolve_text(int base, char *text, struct notify_path *path)
+{
+    path->has_slash = span_ends_with(span_of(text), SPAN("/"));
+    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
+        text[--length] = '\0';
+    char *name = basename(text);
+    path->name = mem_strdup(name);
+    AUTO_FREE char *parent = mem_format("%.*s.", (int)(name - text), text);
+
+    /* Any other way into /proc/self would lead to init's descriptors. */
+    struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
+    path->directory = name == text ? fcntl(base, F_DUPFD_CLOEXEC, 0)
+                                   : (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
+    return path->directory >= 0;
+}
+
 bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                     struct notify_path *path)
 {
     char text[PATH_MAX];
     TRY(notify_read(call, address, text));
-
-    path->has_slash = span_ends_with(span_of(text), SPAN("/"));
-    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
-        text[--length] = '\0';
     take_descriptor(text, &at);
-    char *name = basename(text);
-    path->name = mem_strdup(name);
-    AUTO_FREE char *parent = mem_format("%.*s.", (int)(name - text), text);
-
     AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
                                            : mem_format("/proc/%u/fd/%d", call->pid, at);
     AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
-    TRY(base >= 0 || text[0] == '/');
-    if (name == text) {
-        path->directory = file_take(&base);
-        return path->directory >= 0;
-    }
-    /* Any other way into /proc/self would lead to init's descriptors. */
-    struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
-    path->directory = (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
-    return path->directory >= 0;
+    return (base >= 0 || text[0] == '/') && resolve_text(base, text, path);
+}
+
+bool notify_follow(struct notify_path *path)
+{
+    char text[PATH_MAX] = "";
+    TRY(readlinkat(path->directory, path->name, text, sizeof text - 1) > 0);
+    AUTO_FD int base = file_take(&path->directory);
+    notify_path_free(path);
+    return resolve_text(base, text, path);
 }
 
 void notify_path_free(struct notify_path *path)

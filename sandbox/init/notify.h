@@ -53,4 +53,6 @@ MUST_USE bool notify_read(const struct seccomp_notif *call, uint64_t address, ch
  */
 MUST_USE bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                              struct notify_path *path);
+/* If it is a symbolic link, moves `path` one step on. On failure its directory may be -1. */
+bool notify_follow(struct notify_path *path);
 void notify_path_free(struct notify_path *path);

@@ -15,6 +15,7 @@
 #include "sandbox/workspace/overlay.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
+#include "sandbox/workspace/worktrees.h"
 
 /* One change, and how its path stood before anything was done about it. */
 struct covering {
@@ -137,7 +138,8 @@ static bool hide_file(struct covering *self, struct error *err)
     struct hidden *hidden = &self->view->hidden;
     AUTO_FREE char *real = realpath(self->path, NULL);
     bool is_new = real && !hidden_find(hidden, real);
-    const struct hidden_file *file = hidden_check(hidden, self->plan, self->path);
+    const struct hidden_file *file =
+        hidden_check(hidden, self->plan, self->change->link ?: self->path);
     AUTO_BUF struct buf text = {0};
 
     if (!file || !is_uncovered(self, file->path))
@@ -158,6 +160,24 @@ static bool hide_file(struct covering *self, struct error *err)
     return !list || late_mount(self->init, list, 1, err);
 }
 
+/* The agent has a copy of the file at `real`, and nothing sees reads of that. */
+static void raise_alarm_if_secret(struct covering *self, char *real)
+{
+    struct covering target = *self;
+    if (!hidden_is_shown(&self->view->hidden, self->plan, self->path) &&
+        lstat(real, &target.status) == 0 && S_ISREG(target.status.st_mode) &&
+        !has_nothing_to_hide(&target, &(struct hidden_file){real, .kind = names_kind(self->path)}))
+        raise_alarm(self);
+}
+
+static bool hide_hosts_link(struct covering *self, struct error *err)
+{
+    AUTO_FREE char *target = watcher_link_target(self->path);
+    if (target && !names_is_hidden(target) && watcher_is_copied(self->view->guards, target))
+        raise_alarm_if_secret(self, target);
+    return hide_file(self, err);
+}
+
 static bool hide(struct covering *self, struct error *err)
 {
     const struct hidden *hidden = &self->view->hidden;
@@ -173,9 +193,12 @@ static bool hide(struct covering *self, struct error *err)
         raise_alarm_if_read(self);
         return mask(self, MOUNT_HIDDEN, self->path, SPAN(""), err);
     }
+    if (!self->is_open)
+        return true;
     /* With a link of its own, the agent could have any of its files hidden from it. */
-    bool is_the_hosts_link = S_ISLNK(mode) && !self->change->is_suspect;
-    return !self->is_open || !(S_ISREG(mode) || is_the_hosts_link) || hide_file(self, err);
+    if (S_ISLNK(mode))
+        return self->change->is_suspect || hide_hosts_link(self, err);
+    return !S_ISREG(mode) || hide_file(self, err);
 }
 
 /* P1: a git config file may hold a token. `clean` is its text without. */
@@ -255,6 +278,24 @@ static void check_directory(const struct covering *self)
                               self->path));
 }
 
+/* Below a private copy, which follows the host in all but credentials (P1). */
+static bool cover_copied(struct covering *self, struct error *err)
+{
+    const struct watcher_change *change = self->change;
+    AUTO_BUF struct buf clean = {0};
+
+    if ((change->reasons & WATCHER_CONFIG) && change->was_shown &&
+        has_credentials(self->path, &clean))
+        raise_alarm(self);
+    if (self->init >= 0)
+        guard_copy_follow(self->view->guards, self->path);
+    if (!(change->reasons & WATCHER_HIDDEN))
+        return true;
+    if (change->was_shown)
+        raise_alarm_if_secret(self, change->path);
+    return !S_ISLNK(self->status.st_mode) || hide_hosts_link(self, err);
+}
+
 static bool cover(struct covering *self, struct error *err)
 {
     const unsigned reasons = self->change->reasons;
@@ -262,15 +303,17 @@ static bool cover(struct covering *self, struct error *err)
     AUTO_BUF struct buf config = {0};
 
     check_directory(self);
-    if ((reasons & WATCHER_COPIED) && self->init >= 0)
-        guard_copy_follow(self->view->guards, self->path);
-    if (reasons & WATCHER_LOCK)
-        check_lock(self);
-    if (!(reasons & ~(unsigned)(WATCHER_UNKNOWN | WATCHER_MOVED | WATCHER_LOCK | WATCHER_COPIED)))
-        return true;
-
     if (lstat(self->path, &self->status) < 0)
         self->status = (struct stat){0};
+    if (reasons & WATCHER_LOCK)
+        check_lock(self);
+    if ((reasons & WATCHER_WORKTREE) && self->init >= 0)
+        worktrees_show_late(self->plan, self->init, parent);
+    if ((reasons & WATCHER_COPIED) && !plan_shows(self->plan, parent))
+        return cover_copied(self, err);
+    if (!(reasons & (WATCHER_HIDDEN | WATCHER_MOUNTED | WATCHER_GUARDED | WATCHER_CONFIG)))
+        return true;
+
     self->is_open = is_uncovered(self, self->path);
     bool has_token = !(reasons & WATCHER_HIDDEN) && (reasons & WATCHER_CONFIG) && self->is_open &&
                      has_credentials(self->path, &config);
@@ -283,15 +326,37 @@ static bool cover(struct covering *self, struct error *err)
     if (has_token && !plan_lets_write(self->plan, parent))
         return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
 
-    /* P7: a descriptor from before the mount would write past it. */
-    if (((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) || has_token ||
-        guards_is_private(self->view->guards, self->path))
-        TRY(guards_cover_again(self->view->guards, self->plan, self->init, self->path,
-                               self->change->is_suspect || (self->is_open && is_held(self)), err));
+    bool is_guarded = ((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) ||
+                      guards_is_private(self->view->guards, self->path);
+    /*
+     * P7: anyone can write a token, so that alone makes no file the user's. And a descriptor from
+     * before the mount would write past it.
+     */
+    if (is_guarded || has_token)
+        TRY(guards_cover_again(
+            self->view->guards, self->plan, self->init, self->path,
+            !is_guarded || self->change->is_suspect || (self->is_open && is_held(self)), err));
     if (has_token && !is_live(self) && shows_credentials(self))
         return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
     return (reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path) ||
            mount_again(self, err);
+}
+
+/* Before any copy follows the host, since the link's target may have changed too. */
+static void keep_target_out_of_copies(struct view *view, const struct plan *plan, const char *link)
+{
+    AUTO_FREE char *target = watcher_link_target(link);
+    AUTO_WORDS struct words paths = {0};
+    if (!target || !guard_copy_covers(view->guards, target) ||
+        hidden_is_shown(&view->hidden, plan, link))
+        return;
+    WORDS_ADD(&paths, target);
+    guards_add_hidden(view->guards, &paths);
+}
+
+static bool comes_first(const struct watcher_change *change)
+{
+    return (change->reasons & WATCHER_HIDDEN) && !(change->reasons & WATCHER_COPIED);
 }
 
 /*
@@ -301,7 +366,7 @@ static bool cover(struct covering *self, struct error *err)
 static int compare_changes(const void *a, const void *b)
 {
     const struct watcher_change *first = a, *second = b;
-    int order = (int)(second->reasons & WATCHER_HIDDEN) - (int)(first->reasons & WATCHER_HIDDEN);
+    int order = comes_first(second) - comes_first(first);
     return order ?: strcmp(first->path, second->path);
 }
 
@@ -315,12 +380,16 @@ bool cover_changes(struct view *view, struct plan *plan, int init, struct watche
             break;
         }
     }
+    for (size_t i = 0; i < changes->count; i++) {
+        if (changes->of[i].reasons & WATCHER_HIDDEN)
+            keep_target_out_of_copies(view, plan, changes->of[i].path);
+    }
     if (changes->count)
         qsort(changes->of, changes->count, sizeof *changes->of, compare_changes);
     for (size_t i = 0; i < changes->count; i++) {
         struct watcher_change change = changes->of[i];
         if (cover(&(struct covering){view, plan, init, &change, change.path, alarms}, err))
-            mem_free(change.path);
+            watcher_change_free(&change);
         else
             changes->of[left++] = change;
     }
@@ -334,7 +403,8 @@ void cover_find_reads(struct view *view, struct plan *plan, const struct watcher
     struct error ignored;
     for (const struct watcher_change *each = changes->of; each < changes->of + changes->count;
          each++) {
-        if (each->was_read || each->was_lost_read || (each->reasons & WATCHER_UNKNOWN))
+        if (each->was_read || each->was_shown || each->was_lost_read ||
+            (each->reasons & WATCHER_UNKNOWN))
             cover(&(struct covering){view, plan, -1, each, each->path, alarms}, &ignored);
     }
 }

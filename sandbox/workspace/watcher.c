@@ -67,7 +67,7 @@ struct entry {
     struct history history;
     bool is_followed; /* `history` is kept */
     bool is_pending, was_lost, was_lost_read;
-    bool is_directory;
+    bool is_directory, was_shown;
     bool is_removed; /* the plan has a mount here, but the file is known to be gone */
 
     bool is_agents;   /* a hidden name: the agent made the file, or wrote it last */
@@ -87,6 +87,7 @@ struct watcher {
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
     struct table listed, configs, directories, entries;
+    struct table links;    /* by the path of its target: a link with a hidden name */
     struct table versions; /* by path: the struct writes_file that a shared guarded file last was */
     size_t visits;
     int64_t scanned_at;
@@ -244,6 +245,39 @@ static bool is_shared(const struct watcher *watcher, const char *path)
     return guard && guard->kind == GUARD_SHARED;
 }
 
+char *watcher_link_target(const char *path)
+{
+    char text[PATH_MAX] = "";
+    if (readlink(path, text, sizeof text - 1) <= 0)
+        return NULL;
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_FREE char *real_parent = realpath(parent, NULL);
+    return realpath(path, NULL) ?: path_join(real_parent ?: parent, basename(target));
+}
+
+bool watcher_is_copied(const struct guard_record *guards, const char *path)
+{
+    TRY(guard_copy_covers(guards, path));
+    const struct guard *guard = guard_record_over(guards, path);
+    return saved_find(&guard->given, path + strlen(guard->path) + 1) != NULL;
+}
+
+static bool is_link_target(const struct watcher *watcher, const char *path)
+{
+    const char *link = table_get(&watcher->links, span_of(path));
+    AUTO_FREE char *target = link ? watcher_link_target(link) : NULL;
+    return target && strcmp(target, path) == 0;
+}
+
+static bool ties_worktree(const char *directory, const char *name)
+{
+    TRY(strcmp(name, "gitdir") == 0 || strcmp(name, "commondir") == 0);
+    AUTO_FREE char *parent = path_parent(directory);
+    return strcmp(basename(parent), "worktrees") == 0;
+}
+
 static unsigned find_reasons(const struct watcher *watcher, const struct directory *directory,
                              const char *name, bool is_directory)
 {
@@ -253,16 +287,21 @@ static unsigned find_reasons(const struct watcher *watcher, const struct directo
     const char *relative = path + directory->root_length + (directory->root_length > 1);
     unsigned reasons = table_get(&watcher->listed, span_of(path)) ? WATCHER_HIDDEN : 0;
 
-    if (!plan_shows(plan, directory->path))
-        return guard_copy_covers(plan->guards, path) && !is_within_listed(watcher, path)
-                   ? WATCHER_COPIED
-                   : 0;
+    const bool is_copied = !plan_shows(plan, directory->path);
+    if (is_copied && (!guard_copy_covers(plan->guards, path) || is_within_listed(watcher, path)))
+        return 0;
     if (table_get(&watcher->configs, span_of(path)))
         reasons |= WATCHER_CONFIG;
     if (directory->is_alone)
         return reasons;
     if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
         reasons |= WATCHER_HIDDEN;
+    if (is_copied)
+        return reasons | WATCHER_COPIED;
+    if (!is_directory && !(reasons & WATCHER_HIDDEN) && is_link_target(watcher, path))
+        reasons |= WATCHER_HIDDEN | WATCHER_TARGET;
+    if (ties_worktree(directory->path, name))
+        reasons |= WATCHER_WORKTREE;
     if (mount && strcmp(mount->path, path) == 0)
         reasons |= WATCHER_MOUNTED;
     if (is_shared(watcher, path) || (names_guarded_length(relative) == strlen(relative) &&
@@ -337,6 +376,14 @@ static void remember_as_recent(struct watcher *watcher, struct entry *entry)
     entry->is_followed = true;
 }
 
+/* Init announces only calls on hidden names, and does not know of links to other names. */
+static bool is_agents_target(const struct watcher *watcher, const struct directory *directory,
+                             const char *name, unsigned reasons)
+{
+    return (reasons & WATCHER_TARGET) && !(reasons & WATCHER_MOUNTED) &&
+           activity_has_written(&watcher->activity, directory->key, name);
+}
+
 /* A file or directory has appeared under this name, with this history. */
 static void note_arrival(struct watcher *watcher, const struct directory *directory,
                          const char *name, uint32_t mask, struct history history)
@@ -345,7 +392,7 @@ static void note_arrival(struct watcher *watcher, const struct directory *direct
     struct entry *entry = find_or_add(watcher, directory->wd, name);
 
     entry->is_removed = false;
-    if (entry->expects & mask) {
+    if ((entry->expects & mask) || is_agents_target(watcher, directory, name, reasons)) {
         entry->expects = 0;
         entry->is_agents = true;
         entry->is_tainted |= (reasons & WATCHER_GUARDED) != 0;
@@ -645,11 +692,15 @@ static void note_close(struct watcher *watcher, const struct directory *director
 static void note_open_while_busy(struct watcher *watcher, const struct directory *directory,
                                  const char *name)
 {
-    if ((find_reasons(watcher, directory, name, false) & (WATCHER_GUARDED | WATCHER_MOUNTED)) !=
-        WATCHER_GUARDED)
+    const unsigned reasons = find_reasons(watcher, directory, name, false);
+    bool is_guarded = (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED);
+    bool is_target = is_agents_target(watcher, directory, name, reasons);
+    if (!is_guarded && !is_target)
         return;
     struct entry *entry = find_or_add(watcher, directory->wd, name);
-    entry->may_have_writers = entry->was_reopened = true;
+    entry->may_have_writers |= is_guarded;
+    entry->writers += is_target;
+    entry->was_reopened = true;
     ask_for_lease(watcher, entry);
 }
 
@@ -662,9 +713,17 @@ static bool has_writer(const struct watcher *watcher, const struct entry *entry)
     return fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0;
 }
 
+static bool is_in_copy(const struct watcher *watcher, const struct directory *directory,
+                       const char *name)
+{
+    AUTO_FREE char *path = path_join(directory->path, name);
+    return watcher_is_copied(watcher->plan->guards, path);
+}
+
 static void note_move_from(struct watcher *watcher, const struct directory *directory,
                            const struct inotify_event *event, struct entry *entry)
 {
+    const unsigned reasons = find_reasons(watcher, directory, event->name, false);
     watcher->move.cookie = event->cookie;
     set_key(&watcher->move.from, event->wd, event->name);
     watcher->move.was_lost_read = entry && entry->was_lost_read;
@@ -672,9 +731,13 @@ static void note_move_from(struct watcher *watcher, const struct directory *dire
     watcher->move.history =
         entry && entry->is_followed
             ? entry->history
-            : new_history(watcher, true,
-                          !(find_reasons(watcher, directory, event->name, false) &
-                            (WATCHER_HIDDEN | WATCHER_MOUNTED)));
+            : new_history(watcher, true, !(reasons & (WATCHER_HIDDEN | WATCHER_MOUNTED)));
+    /* The agent cannot reach this file, and nothing tells whether it has read its copy. */
+    if (reasons & WATCHER_COPIED)
+        watcher->move.history = new_history(
+            watcher, true,
+            (entry && entry->was_shown) ||
+                (reasons == WATCHER_COPIED && is_in_copy(watcher, directory, event->name)));
     watcher->move.history.is_suspect |=
         watcher->activity.is_uncertain || !(entry && entry->is_followed);
     /* The agent may be taking it to a name that is not hidden. */
@@ -691,7 +754,8 @@ static void note_move_to(struct watcher *watcher, const struct directory *direct
 
     /* A file that moves from one hidden name to another is not lost. */
     struct entry *source = table_get(&watcher->entries, key_span(&watcher->move.from));
-    const struct entry *target = find(watcher, event->wd, event->name);
+    struct entry *target = find(watcher, event->wd, event->name);
+    target->was_shown |= target->is_pending && was_read(watcher, &target->history);
     if (is_paired && source && source != target && !target->is_agents &&
         (target->reasons & (WATCHER_HIDDEN | WATCHER_CONFIG))) {
         source->was_lost = false;
@@ -1011,6 +1075,27 @@ static bool note_version(struct watcher *watcher, const char *path, struct write
     return before && activity_has_alias(&watcher->activity, *before);
 }
 
+/* P1: what the user writes through a link with a hidden name raises events only on its target. */
+static void watch_link_target(struct watcher *watcher, const char *link)
+{
+    AUTO_FREE char *target = watcher_link_target(link);
+    if (!target)
+        return;
+    mem_free(table_put(&watcher->links, span_of(target), mem_strdup(link)));
+
+    /* The agent may have it open for writing already, which the lease will tell. */
+    AUTO_FREE char *parent = path_parent(target);
+    struct table_cursor cursor = {0};
+    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        if (strcmp(each->path, parent) != 0 || access(target, F_OK) < 0 ||
+            !(find_reasons(watcher, each, basename(target), false) & WATCHER_TARGET))
+            continue;
+        struct entry *entry = find_or_add(watcher, each->wd, basename(target));
+        entry->writers = MAX(entry->writers, 1U);
+        ask_for_lease(watcher, entry);
+    }
+}
+
 static struct watcher_change take_change(struct watcher *watcher, struct entry *entry,
                                          const struct words *written)
 {
@@ -1025,8 +1110,14 @@ static struct watcher_change take_change(struct watcher *watcher, struct entry *
     history->was_read |= has_alias;
     if ((entry->reasons & WATCHER_GUARDED) && note_version(watcher, path, file))
         entry->is_tainted |= is_shared(watcher, path);
+    if (entry->reasons & WATCHER_HIDDEN)
+        watch_link_target(watcher, path);
+    const char *link =
+        entry->reasons & WATCHER_TARGET ? table_get(&watcher->links, span_of(path)) : NULL;
     return (struct watcher_change){
         .path = path,
+        .link = link ? mem_strdup(link) : NULL,
+        .was_shown = entry->was_shown,
         .reasons = entry->reasons,
         .was_read = was_read(watcher, history),
         .was_lost = entry->was_lost,
@@ -1051,6 +1142,7 @@ bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, stru
         struct entry *entry = watcher->pending[i];
         *APPEND(changes->of, changes->count) = take_change(watcher, entry, &written);
         entry->is_pending = entry->is_followed = entry->was_lost = entry->was_lost_read = false;
+        entry->was_shown = false;
         entry->reasons = 0;
         forget_if_plain(watcher, entry);
     }
@@ -1065,10 +1157,28 @@ bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, stru
     return false;
 }
 
+void watcher_list_agents_files(const struct watcher *watcher, struct words *paths)
+{
+    struct table_cursor cursor = {0};
+    if (watcher->needs_resync || watcher->failure.text[0])
+        return;
+    for (const struct entry *entry; (entry = table_next(&watcher->entries, &cursor));) {
+        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+        if (in && entry->is_agents && !entry->is_pending && !entry->writers)
+            words_take(paths, path_join(in->path, entry->key.name));
+    }
+}
+
+void watcher_change_free(struct watcher_change *change)
+{
+    mem_free(change->path);
+    mem_free(change->link);
+}
+
 void watcher_changes_free(struct watcher_changes *changes)
 {
     for (size_t i = 0; i < changes->count; i++)
-        mem_free(changes->of[i].path);
+        watcher_change_free(&changes->of[i]);
     mem_free(changes->of);
     *changes = (struct watcher_changes){0};
 }
@@ -1162,6 +1272,7 @@ void watcher_free(struct watcher *watcher)
     watcher_end(watcher);
     activity_free(&watcher->activity);
     table_free(&watcher->versions, mem_free);
+    table_free(&watcher->links, mem_free);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
     table_free(&watcher->configs, NULL);

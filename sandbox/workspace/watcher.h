@@ -19,9 +19,11 @@ enum watcher_reason {
     WATCHER_CONFIG = 8,  /* git's, into which the host may have put a credential */
     /* A directory, in which a hidden file may have come and gone while events were dropped. */
     WATCHER_UNKNOWN = 16,
-    WATCHER_LOCK = 32,    /* the next version of a git config that has a mount, which is gone */
-    WATCHER_MOVED = 64,   /* a directory under an overlay, which has left this path */
-    WATCHER_COPIED = 128, /* below a guarded directory, whose private copy follows the host */
+    WATCHER_LOCK = 32,      /* the next version of a git config that has a mount, which is gone */
+    WATCHER_MOVED = 64,     /* a directory under an overlay, which has left this path */
+    WATCHER_COPIED = 128,   /* below a guarded directory, whose private copy follows the host */
+    WATCHER_TARGET = 256,   /* a link with a hidden name leads here, so it is WATCHER_HIDDEN too */
+    WATCHER_WORKTREE = 512, /* a file that ties a linked worktree to its repository */
 };
 
 struct watcher_change {
@@ -31,6 +33,8 @@ struct watcher_change {
     bool was_lost;      /* a version of it was removed or replaced before it could be looked at */
     bool was_lost_read; /* `was_read`, of a version that is gone or overwritten */
     bool is_suspect;    /* the agent may have written this file */
+    bool was_shown;     /* with WATCHER_COPIED: the agent had it under the name that it came from */
+    char *link;         /* with WATCHER_TARGET: the link, or NULL */
 };
 
 struct watcher_changes {
@@ -84,7 +88,14 @@ bool watcher_take_stale(struct watcher *watcher);
 /* Moves the changes out. False if some directory is not watched; the next call tries again. */
 MUST_USE bool watcher_take(struct watcher *watcher, struct watcher_changes *changes,
                            struct error *err);
+void watcher_change_free(struct watcher_change *change);
 void watcher_changes_free(struct watcher_changes *changes);
+/* The real path of what a symbolic link leads to, which need not exist, for mem_free; or NULL. */
+char *watcher_link_target(const char *path);
+/* Whether the private copy of a guarded directory was given `path`. `guards` may be NULL. */
+bool watcher_is_copied(const struct guard_record *guards, const char *path);
+/* Adds the files with hidden names that the agent wrote last, as of the last update. */
+void watcher_list_agents_files(const struct watcher *watcher, struct words *paths);
 
 /*
  * If init waits to make a call for the agent, lets it and takes in the result. It gives whether

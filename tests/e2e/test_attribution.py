@@ -1,5 +1,6 @@
 """A change counts as the user's only on proof, and an agent that writes elsewhere casts no doubt."""
 
+import contextlib
 import fcntl
 import signal
 import time
@@ -8,7 +9,7 @@ import pytest
 
 from harness import eventually
 from harness.live import LiveRun
-from test_host_races import CANARY, python, repository, settle
+from test_host_races import CANARY, STAND_IN, URL, WRITE, python, repository, settle
 
 pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
 
@@ -42,6 +43,15 @@ os.system("find . -printf '%p %M %n\\n' | sort")
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 show(os.open, "full", NEW); print(os.path.exists("full"))
 '''
+
+
+@contextlib.contextmanager
+def paused(run):
+    run.postern("session", "pause", "--freeze", run.id)
+    run.await_freeze()
+    yield
+    run.resume()
+    eventually(lambda: not run.session()["frozen"], "the sandbox to go on")
 
 
 def test_p8_calls_that_init_makes_have_the_kernels_results(box):
@@ -98,8 +108,7 @@ def test_p1_a_hidden_file_that_had_another_name_counts_as_read(box):
 
 
 def test_p8_the_users_changes_stay_while_the_agent_writes_other_files(box):
-    repository(box, **{".mcp.json": "", ".pre-commit-config.yaml": "", "team.gitconfig": ""})
-    box.host("git", "config", "include.path", "../team.gitconfig")
+    repository(box, **{".mcp.json": "", ".pre-commit-config.yaml": ""})
     run = LiveRun(box, command=("/usr/bin/python3", "-c", """if 1:
         import os, select
         print("up", flush=True)
@@ -107,10 +116,52 @@ def test_p8_the_users_changes_stay_while_the_agent_writes_other_files(box):
             open("busy", "w").close(); open(os.devnull, "w").close()
             os.link("busy", "a"); os.rename("a", "b"); os.unlink("b"); os.mkdir("d"); os.rmdir("d")
         """))
-    run.host("echo user >> .mcp.json; echo '# user' >> team.gitconfig; "
+    run.host("echo user >> .mcp.json; "
              "echo user > new; mv new .pre-commit-config.yaml; "
              "mkdir .vscode; echo user > .vscode/tasks.json")
     time.sleep(0.1)
     assert "held" not in run.finish()
-    for name in ".mcp.json", "team.gitconfig", ".pre-commit-config.yaml", ".vscode/tasks.json":
+    for name in ".mcp.json", ".pre-commit-config.yaml", ".vscode/tasks.json":
         assert "user" in (box.workspace / name).read_text()
+
+
+def test_p7_a_token_of_the_agents_does_not_make_a_config_the_users(box):
+    repository(box, **{"team.gitconfig": ""})
+    box.host("git", "config", "include.path", "../team.gitconfig")
+    run = LiveRun(box)
+    run.sh("exec 7>>team.gitconfig")
+    time.sleep(0.05)
+    settle(run)
+    run.send(r"printf '[core]\nfsmonitor = x\n[http]\nextraHeader = Authorization: x\n' >&7; exit")
+    eventually(lambda: run.process.poll() is not None or "frozen" in run.said(), "the end")
+    run.process.terminate()
+    run.process.wait()
+    assert (box.workspace / "team.gitconfig").read_text() == ""
+
+
+def test_p1_what_the_user_writes_through_the_agents_link_is_hidden(box):
+    run = LiveRun(box)
+    run.sh("echo KEY=first > notes; ln -s notes .env; ln -s later .env.local")
+    settle(run)
+    run.sh("echo KEY=second > .env; sed -i s/second/third/ notes")
+    settle(run)
+    assert run.sh("cat .env") == "KEY=third"
+    with paused(run):
+        run.host(f"{WRITE} .env; {WRITE} .env.local")
+    assert run.sh("cat notes later").split() == [STAND_IN] * 2
+
+
+def test_p1_a_private_copy_does_not_follow_the_host_into_credentials(box):
+    repository(box, **{".devcontainer/gitconfig": "", ".vscode/a": "", ".idea/a": ""})
+    box.host("git", "config", "include.path", "../.devcontainer/gitconfig")
+    run = LiveRun(box)
+    with paused(run):
+        run.host(f"git config -f .devcontainer/gitconfig remote.a.url {URL}; "
+                 f"{WRITE} .devcontainer/vars; ln -s .devcontainer/vars .env; "
+                 f"{WRITE} vars; ln -s ../vars .vscode/.env")
+    assert run.sh(f"grep -rl {CANARY} .") == ""
+    run.host("echo DB=swordfish > .idea/draft")
+    run.sh(":")
+    assert "swordfish" in run.sh("cat .idea/draft")
+    run.host("mv .idea/draft .idea/.env")
+    run.await_freeze()
