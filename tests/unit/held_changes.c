@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "policy/writable.h"
 #include "sandbox/workspace/apply.h"
 #include "sandbox/workspace/tree.h"
 #include "tests/unit/unit.h"
@@ -59,6 +60,7 @@ static int set_up(void **state __attribute__((unused)))
     put("host/tools/edited", "old");
     put("host/tools/deleted", "old");
     WORDS_ADD(&roots, AT("host"));
+    writable_use_state(AT("state"));
     copy = copy_create(AT("state"), NULL, COPY_HELD, roots.of[0], &roots, &err);
     return copy ? 0 : -1;
 }
