@@ -18,6 +18,7 @@ enum {
     ROUTINE = 1 << 1,   /* everyday commands write it */
     IF_NEW = 1 << 2,    /* it describes the repository, and a change would break one that exists */
     MUST_STAY = 1 << 3, /* it can be removed only with its remote */
+    ONE_VALUE = 1 << 4, /* it must have just one, before and after */
 };
 
 /* One new value of a key. */
@@ -255,6 +256,28 @@ static bool is_submodule_tree(struct change change)
                             : merger->is_new && leads_to(tree, git_dir);
 }
 
+/*
+ * Claude Code makes a relative core.hooksPath absolute, so that its worktrees have the hooks too.
+ * By spelling: another way to the same directory can pass a link of the agent's.
+ */
+static bool is_same_hooks_directory(struct change change)
+{
+    const struct merger *merger = change.merger;
+    const struct merge_key *key = find_key(merger, change.key);
+    const struct merge_key *tree = find_key(merger, "core.worktree");
+
+    TRY(!is_bare(merger) && !(tree && (tree->host.count || tree->changed.count)) &&
+        span_ends_with(span_of(merger->path), SPAN("/.git/config")));
+    struct span old = span_of(key->host.of[0]);
+    span_take_prefix(&old, SPAN("./"));
+    old.len -= span_ends_with(old, SPAN("/"));
+    /* Git expands these, and does not start them at the working tree. */
+    TRY(old.len && !strchr("/~%:", old.ptr[0]));
+    int top = (int)(strlen(merger->path) - strlen(".git/config"));
+    AUTO_FREE char *absolute = mem_format("%.*s%.*s", top, merger->path, SPAN_ARGS(old));
+    return strcmp(change.value, absolute) == 0;
+}
+
 /* Hooks of a bare repository run in its git directory, which for a submodule is not guarded. */
 static bool may_be_bare(struct change change)
 {
@@ -369,6 +392,7 @@ static const struct rule rules[] = {
     {"core.autocrlf", BOOLEAN, GIT_LIST("input")},
     {"core.eol", 0, GIT_LIST("lf", "crlf", "native")},
     {"core.filemode", BOOLEAN},
+    {"core.hookspath", ROUTINE | ONE_VALUE, .accepts = is_same_hooks_directory},
     {"core.worktree", ROUTINE, .accepts = is_submodule_tree},
     {"core.repositoryformatversion", ROUTINE | MUST_STAY, GIT_LIST("0", "1"), may_be_version},
     {"core.bare", ROUTINE | BOOLEAN | IF_NEW, .accepts = may_be_bare},
@@ -468,6 +492,7 @@ bool allowlist_accepts(const struct merger *merger, const struct merge_key *key)
 
     /* Taking away any other setting, such as a hooks path, can make a program run too. */
     TRY(rule && (merger->is_new || !(rule->flags & IF_NEW)));
+    TRY(!(rule->flags & ONE_VALUE) || (key->host.count == 1 && key->changed.count == 1));
     TRY(!key->lacks_value || (rule->flags & BOOLEAN));
     for (size_t i = 0; i < key->changed.count; i++)
         TRY(words_has(&key->given, key->changed.of[i]) ||

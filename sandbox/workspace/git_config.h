@@ -48,9 +48,10 @@ struct git_merge {
     struct buf merged;      /* the host's text with the harmless changes */
     struct buf proposed;    /* and with all changes: what to hold, if there are `held_keys` */
     struct words held_keys; /* an agent chose these: escape them for a terminal */
-    /* These two are safe to print. */
+    /* These three are safe to print. */
     struct words merged_keys; /* "KEY = VALUE" or "KEY is removed", for each merged change */
     struct words notices;     /* "KEY to VALUE" for those that the user must hear of unasked */
+    struct words reasons;     /* why a key is held, where its name does not say so */
     bool drops_credential;    /* a URL lost one, so the agent's text must give way to `merged` */
 };
 

@@ -98,9 +98,47 @@ static void compare(const struct merger *merger, struct merge_key *key)
     }
 }
 
-/* Holding one key can be a reason to hold another, so this goes on until nothing changes. */
-static void choose_held(const struct merger *merger)
+static void add_shown(struct buf *line, const char *text)
 {
+    text_add_escaped(line, span_head(span_of(text), SHOWN_MAX));
+    buf_add_text(line, strlen(text) > SHOWN_MAX ? "..." : "");
+}
+
+static char *describe(const char *key, const char *verb, const char *value, const char *remark)
+{
+    AUTO_BUF struct buf line = {0};
+    add_shown(&line, key);
+    buf_add_text(&line, verb);
+    add_shown(&line, value);
+    buf_add_text(&line, remark);
+    return span_dup(buf_span(&line));
+}
+
+/* A key that runs a program speaks for itself, but a user expects a remote's URL to be merged. */
+static void explain_url(const struct merge_key *key, struct git_merge *merge)
+{
+    if (!span_ends_with(span_of(key->name), SPAN("url")) || !allowlist_takes_url(key->name) ||
+        !key->changed.count)
+        return;
+    const char *url = key->changed.of[key->changed.count - 1];
+    bool is_path =
+        !strchr(url, ':') || url[0] == '/' || strncmp(url, "file:", strlen("file:")) == 0;
+    words_take(&merge->reasons,
+               describe(key->name, " is held, because ", url,
+                        is_path ? " may be a repository that an agent can write, whose hooks a "
+                                  "push would run"
+                                : " could get your credentials, replace your branches or run a "
+                                  "program"));
+}
+
+/* Holding one key can be a reason to hold another, so this goes on until nothing changes. */
+static void choose_held(const struct merger *merger, struct git_merge *merge)
+{
+    for (size_t i = 0; i < merger->key_count; i++) {
+        if (merger->keys[i]->is_held)
+            words_take(&merge->reasons, describe(merger->keys[i]->name,
+                                                 " is held, because you changed it too", "", ""));
+    }
     for (bool is_settled = false; !is_settled;) {
         is_settled = true;
         for (size_t i = 0; i < merger->key_count; i++) {
@@ -108,6 +146,7 @@ static void choose_held(const struct merger *merger)
             if (key->is_changed && !key->is_held && !allowlist_accepts(merger, key)) {
                 key->is_held = true;
                 is_settled = false;
+                explain_url(key, merge);
             }
         }
     }
@@ -164,22 +203,6 @@ static bool write_results(const struct merger *merger, struct git_merge *merge, 
     unlink(file);
     rmdir(directory);
     return is_done;
-}
-
-static void add_shown(struct buf *line, const char *text)
-{
-    text_add_escaped(line, span_head(span_of(text), SHOWN_MAX));
-    buf_add_text(line, strlen(text) > SHOWN_MAX ? "..." : "");
-}
-
-static char *describe(const char *key, const char *verb, const char *value, const char *remark)
-{
-    AUTO_BUF struct buf line = {0};
-    add_shown(&line, key);
-    buf_add_text(&line, verb);
-    add_shown(&line, value);
-    buf_add_text(&line, remark);
-    return span_dup(buf_span(&line));
 }
 
 /* Whether the remote's URL stays under no other name. */
@@ -258,7 +281,7 @@ bool git_config_merge(struct git_merge *merge, const char *path, struct span giv
     if (edits > GIT_MERGE_KEYS_MAX)
         return FAIL(err, "over %d settings changed in %s, too many to merge", GIT_MERGE_KEYS_MAX,
                     path);
-    choose_held(&merger);
+    choose_held(&merger, merge);
     for (size_t i = 0; i < merger.key_count; i++)
         report(&merger, merger.keys[i], merge);
     return write_results(&merger, merge, host, err);
@@ -271,4 +294,5 @@ void git_merge_free(struct git_merge *merge)
     words_free(&merge->held_keys);
     words_free(&merge->merged_keys);
     words_free(&merge->notices);
+    words_free(&merge->reasons);
 }

@@ -16,6 +16,7 @@
 
 #define GIT_LOCK_TRIES 100
 #define GIT_LOCK_RETRY_MS 10
+#define KEYS_NAMED_MAX ((size_t)5)
 
 /* Git's own lock, against a git that runs on the host now. An agent may have left a stale one. */
 struct config_lock {
@@ -128,21 +129,28 @@ bool guard_keep_back_programs(const struct guard_record *guards, struct guard *g
            write_config(guards, &lock, guard->path, buf_span(&text), err);
 }
 
-static void report_keys(struct review *review, const char *path, const struct words *keys)
+static void add_keys(struct buf *list, const struct words *keys)
 {
-    AUTO_BUF struct buf list = {0};
-    for (size_t i = 0; i < MIN(keys->count, (size_t)5); i++)
-        buf_printf(&list, "%s%.80s", i ? ", " : "", keys->of[i]);
-    if (keys->count > 5)
-        buf_printf(&list, " and %zu more", keys->count - 5);
-    review_report(review, path, buf_text(&list));
+    size_t named = keys->count > KEYS_NAMED_MAX + 1 ? KEYS_NAMED_MAX : keys->count;
+    for (size_t i = 0; i < named; i++)
+        buf_printf(list, "%s%.80s", i ? ", " : "", keys->of[i]);
+    if (named < keys->count)
+        buf_printf(list, " and %zu more", keys->count - named);
+}
+
+static void announce_reasons(const struct review *review, const struct git_merge *merge)
+{
+    for (size_t i = 0;
+         review->lines <= REVIEW_LINES_MAX && i < MIN(merge->reasons.count, KEYS_NAMED_MAX); i++)
+        log_line("%s", merge->reasons.of[i]);
 }
 
 static void announce_urls(const struct review *review, const char *path,
                           const struct git_merge *merge)
 {
+    AUTO_FREE char *shown = path_relative(review->guards->workspace, path);
     for (size_t i = 0; i < MIN(merge->notices.count, (size_t)REVIEW_LINES_MAX); i++)
-        log_line("the agent set %s in %s", merge->notices.of[i], review_shown_path(review, path));
+        log_line("the agent set %s in %s", merge->notices.of[i], shown);
 }
 
 bool review_is_harmless_config(const char *path)
@@ -184,14 +192,27 @@ void review_shared_config(struct review *review, const char *path, const struct 
             replace_config(review, path, buf_span(&merge.merged));
         return;
     }
+    AUTO_BUF struct buf what = {0};
+    buf_add_text(&what, user->count ? "" : "new, kept without ");
+    add_keys(&what, &merge.held_keys);
     if (is_merged)
         saved_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
     /* The user's git rewrites the file with the agent's settings in it, so its time says nothing.
      */
     time_t died = review->died;
     review->died = 0;
+    /* Its own line would say that the whole file was put back. */
+    size_t lines = review->lines;
+    review->lines = is_merged ? REVIEW_LINES_MAX : lines;
     review_put_back(review, is_merged ? &kept : user, path, "");
     review->died = died;
+    if (!is_merged)
+        return;
+    bool is_held = review->lines > REVIEW_LINES_MAX;
+    review->lines = lines;
+    if (is_held)
+        review_report(review, path, buf_text(&what));
+    announce_reasons(review, &merge);
 }
 
 /*
@@ -269,6 +290,9 @@ bool review_merge_config(struct review *review, const struct guard *guard, const
         return true;
     TRY(review_open_copy(review, err) &&
         changes_hold_text(review->copy, guard->path, buf_span(&merge.proposed), err));
-    report_keys(review, guard->path, &merge.held_keys);
+    AUTO_BUF struct buf keys = {0};
+    add_keys(&keys, &merge.held_keys);
+    review_report(review, guard->path, buf_text(&keys));
+    announce_reasons(review, &merge);
     return true;
 }

@@ -94,3 +94,19 @@ def test_too_many_changed_settings_are_held_whole(project):
     assert (project.path / ".git/config").read_text() == before
     project.workspace("apply", "--guarded")
     assert project.user("git config --bool branch.2001.rebase") == "true"
+
+
+def test_p7_a_hooks_path_is_merged_only_if_it_spells_out_the_same_directory(project, agent):
+    top = project.box.workspace
+    project.user("mkdir -p .husky/_; git config core.hooksPath .husky/_")
+    agent(f"ln -s . here; git config core.hooksPath {top}/here/.husky/_")
+    agent(f"git config --add core.hooksPath {top}/.husky/_")
+    assert project.user("git config --get-all core.hooksPath") == ".husky/_"
+    assert "held" not in agent(f"git config core.hooksPath {top}/.husky/_")
+    assert project.user("git config core.hooksPath") == f"{top}/.husky/_"
+
+
+def test_a_new_clones_held_settings_are_named_with_the_reason(project):
+    said = project.box.sh("git clone -q . clone").stderr
+    assert "held: clone/.git/config (new, kept without remote.origin.url, " in said
+    assert "remote.origin.url is held, because " in said and "put back" not in said
