@@ -1,21 +1,10 @@
 #include "cli/run/copying.h"
 
 #include "common/log.h"
-#include "common/text.h"
 #include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/overlay.h"
-
-/* What makes `postern workspace` find this copy. */
-static void add_operands(struct buf *words, const struct copy *copy)
-{
-    struct error ignored;
-    AUTO_FREE char *usual = state_find(NULL, &ignored);
-    buf_add_text(words, copy->name);
-    if (usual && strcmp(usual, copy->state) == 0)
-        return;
-    buf_add_text(words, " --state ");
-    text_add_shell(words, span_of(copy->state));
-}
+#include "sandbox/workspace/rest.h"
 
 static bool finish(struct copy *copy, const struct settings *settings, bool was_users_job,
                    struct error *err)
@@ -28,7 +17,7 @@ static bool finish(struct copy *copy, const struct settings *settings, bool was_
         return copy_discard(copy, err);
     if (!was_users_job)
         return true;
-    add_operands(&words, copy);
+    held_report_add_operands(&words, copy->state, copy->name);
     if (!buf_len(&summary)) {
         log_line(
             "the copy %s has no changes to apply; remove it with: postern workspace discard %s",
@@ -43,11 +32,10 @@ static bool finish(struct copy *copy, const struct settings *settings, bool was_
 
 void copying_release_held(struct copy **copy, bool has_run)
 {
-    struct error why;
     if (!*copy || (*copy)->kind != COPY_HELD)
         return;
-    if (!has_run && !copy_discard(*copy, &why))
-        log_line("warning: %s", why.text);
+    if (!has_run)
+        rest_cancel(*copy);
     copy_close(TAKE(*copy));
 }
 

@@ -140,7 +140,8 @@ static bool show(const struct copy *copy, const struct changes_options *options,
                           .is_measuring = view == VIEW_MEASURE};
     FILE *out = mem_check(fopencookie(&pager, "w", (cookie_io_functions_t){.write = write_paged}));
 
-    bool is_compared = review_diff(copy, options, view == VIEW_SUMMARY, out, err);
+    bool is_compared =
+        review_diff(copy, options, view == VIEW_SUMMARY ? REVIEW_GROUPS : REVIEW_PATCH, out, err);
     fclose(out);
     *is_whole = !pager.is_stopped;
     return is_compared;
@@ -159,7 +160,7 @@ bool prompt_review(const struct copy *copy, const struct changes_options *option
         return true;
     }
     for (;;) {
-        /* The question comes only once every path has been on the screen. */
+        /* The question comes only once every guarded or changed path has been on the screen. */
         TRY(show(copy, options, VIEW_SUMMARY, &is_whole, err));
         enum answer answer = is_whole ? ask(question, "(d shows the diff) [y/N/d]") : ANSWER_OTHER;
         *is_accepted = answer == ANSWER_YES;

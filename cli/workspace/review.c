@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "sandbox/path.h"
 #include "sandbox/workspace/apply.h"
+#include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
@@ -20,15 +21,12 @@
 /* How many paths of one kind a message names. */
 #define NAMED_MAX 50
 
-/* The path from the first root, in double quotes with C's escapes if it needs them, as in git. */
-static char *shown_path(const struct copy *copy, const char *prefix, const char *path)
+/* In double quotes with C's escapes if it needs them, as in git. */
+static char *quote_path(const char *prefix, const char *path)
 {
-    const char *top = copy->roots.of[0];
     AUTO_BUF struct buf name = {0};
     bool is_quoted = false;
 
-    if (path_is_within(path, top) && path[strlen(top)])
-        path += strlen(top) + 1;
     for (struct span rest = span_of(path); rest.len;) {
         unsigned long code;
         struct span character = text_take_character(&rest, &code);
@@ -44,6 +42,28 @@ static char *shown_path(const struct copy *copy, const char *prefix, const char 
         is_quoted = true;
     }
     return mem_format(is_quoted ? "\"%s%s\"" : "%s%s", prefix, buf_text(&name));
+}
+
+/* A patch's paths start at the first root, so that `git apply` takes it. */
+static char *patch_path(const struct copy *copy, const char *prefix, const char *path)
+{
+    const char *top = copy->roots.of[0];
+    bool is_inside = path_is_within(path, top) && path[strlen(top)];
+    return quote_path(prefix, is_inside ? path + strlen(top) + 1 : path);
+}
+
+/* Any other path is shown as the user would give it for a PATH. */
+static char *shown_path(const struct copy *copy, const char *path)
+{
+    AUTO_FREE char *here = getcwd(NULL, 0);
+
+    for (size_t i = 0; here && i < copy->roots.count; i++) {
+        if (path_is_within(here, copy->roots.of[i])) {
+            AUTO_FREE char *relative = path_relative(here, path);
+            return quote_path("", relative);
+        }
+    }
+    return patch_path(copy, "", path);
 }
 
 static const char *verb(const struct change *change)
@@ -63,7 +83,7 @@ static const char *obstacle(const struct change *change)
     if (change->is_conflict)
         return change->is_guarded ? "guarded; conflict: you changed it too"
                                   : "conflict: you changed it too";
-    return change->is_guarded ? "guarded: needs --guarded" : NULL;
+    return !change->is_guarded ? NULL : change->is_taken ? "guarded" : "guarded: needs --guarded";
 }
 
 /* One side of a patch. */
@@ -103,8 +123,8 @@ static void read_side(struct side *side, const struct version *version, const ch
 static void print_patch(const struct copy *copy, const char *path, const struct side *old,
                         const struct side *new, FILE *out)
 {
-    AUTO_FREE char *a = shown_path(copy, "a/", path);
-    AUTO_FREE char *b = shown_path(copy, "b/", path);
+    AUTO_FREE char *a = patch_path(copy, "a/", path);
+    AUTO_FREE char *b = patch_path(copy, "b/", path);
     const char *from = old->mode ? a : "/dev/null";
     const char *to = new->mode ? b : "/dev/null";
 
@@ -157,7 +177,7 @@ static void print_change(const struct copy *copy, const struct change *change, b
     static const struct side nothing;
     AUTO(free_side) struct side old = {0};
     AUTO(free_side) struct side new = {0};
-    AUTO_FREE char *name = shown_path(copy, "", change->path);
+    AUTO_FREE char *name = shown_path(copy, change->path);
     AUTO_BUF struct buf line = {0};
     bool is_directory = S_ISDIR(change->copy.mode ? change->copy.mode : change->host.mode);
 
@@ -214,17 +234,24 @@ static bool check_paths(const struct changes *changes, const struct changes_opti
     return true;
 }
 
-bool review_diff(const struct copy *copy, const struct changes_options *options, bool is_stat,
-                 FILE *out, struct error *err)
+bool review_diff(const struct copy *copy, const struct changes_options *options,
+                 enum review_detail detail, FILE *out, struct error *err)
 {
+    bool is_stat = detail != REVIEW_PATCH;
     AUTO_CHANGES struct changes changes = {0};
     AUTO_BUF struct buf totals = {0};
 
     TRY(changes_compare(&changes, copy, options, err) && check_paths(&changes, options, err));
     print_git(&changes, is_stat, out);
+    AUTO_FREE size_t *lines = detail == REVIEW_GROUPS ? changes_group(&changes) : NULL;
     for (size_t i = 0; i < changes.list.count && !ferror(out); i++) {
-        if (change_is_listed(&changes.list.of[i]))
-            print_change(copy, &changes.list.of[i], is_stat, out);
+        const struct change *change = &changes.list.of[i];
+        size_t count = lines ? lines[i] : change_is_listed(change);
+        AUTO_FREE char *name = count > 1 ? shown_path(copy, change->path) : NULL;
+        if (name)
+            fprintf(out, "%-8s  %s/  %zu files\n", verb(change), name, count);
+        else if (count)
+            print_change(copy, change, is_stat, out);
     }
     changes_count_all(&changes, &totals);
     if (is_stat)
@@ -237,15 +264,20 @@ static size_t log_changes(const struct changes *changes, const char *label,
                           bool (*matches)(const struct change *))
 {
     size_t count = 0;
-    for (size_t i = 0; i < changes->list.count; i++) {
+    for (size_t i = 0; i < changes->list.count; i++)
+        count += matches(&changes->list.of[i]);
+    size_t named = count > NAMED_MAX + 1 ? NAMED_MAX : count;
+
+    for (size_t i = 0, seen = 0; seen < named; i++) {
         const struct change *change = &changes->list.of[i];
-        if (!matches(change) || ++count > NAMED_MAX)
+        if (!matches(change))
             continue;
-        AUTO_FREE char *name = shown_path(changes->copy, "", change->path);
+        seen++;
+        AUTO_FREE char *name = shown_path(changes->copy, change->path);
         log_line("%s%s (%s)", label, name, obstacle(change));
     }
-    if (count > NAMED_MAX)
-        log_line("and %zu more; see `postern workspace diff %s --stat`", count - NAMED_MAX,
+    if (named < count)
+        log_line("and %zu more; see `postern workspace diff %s --stat`", count - named,
                  changes->copy->name);
     return count;
 }
@@ -314,19 +346,23 @@ bool review_apply(const struct copy *copy, const struct changes_options *options
         changes_count(&changes, &totals);
         fprintf(out, "Applied %s%s%s. To take it back: postern workspace undo %s\n", copy->name,
                 buf_len(&totals) ? ": " : "", buf_text(&totals), copy->name);
-    } else {
-        fprintf(out, "Nothing to apply from %s.\n", copy->name);
     }
     fflush(out);
 
     log_changes(&changes, "left out ", is_refused);
-    if (log_changes(&changes, "left out ", is_left_guarded) + changes.git.guarded)
-        log_line(
-            "guarded files can run programs on this machine; read `postern workspace diff %s`, "
-            "then take them with `postern workspace apply %s --guarded`",
-            copy->name, copy->name);
+    bool has_left = log_changes(&changes, "left out ", is_left_guarded) + changes.git.guarded;
+    AUTO_BUF struct buf operands = {0};
+    held_report_add_operands(&operands, copy->state, copy->name);
+    AUTO_FREE char *advice = mem_format(
+        "guarded files can run programs on this machine; read `postern workspace diff %s`, then "
+        "take them with `postern workspace apply %s --guarded`",
+        buf_text(&operands), buf_text(&operands));
+    if (has_work && has_left)
+        log_line("%s", advice);
+    if (!has_work && !has_left)
+        fprintf(out, "Nothing to apply from %s.\n", copy->name);
     skip_worktree_for_copy(copy, NULL);
-    return true;
+    return has_work || !has_left || FAIL(err, "nothing was applied: %s", advice);
 }
 
 bool review_undo(const struct copy *copy, FILE *out, struct error *err)
@@ -342,7 +378,7 @@ bool review_undo(const struct copy *copy, FILE *out, struct error *err)
         return true;
     }
     for (size_t i = 0; i < conflicts.count; i++) {
-        AUTO_FREE char *name = shown_path(copy, "", conflicts.of[i]);
+        AUTO_FREE char *name = shown_path(copy, conflicts.of[i]);
         log_line("%s (conflict: you changed it after the apply)", name);
     }
     return false;

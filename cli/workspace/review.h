@@ -8,11 +8,19 @@
 
 #include "sandbox/workspace/changes.h"
 
-/* A patch, or with `is_stat` a line for each path and the totals. */
-MUST_USE bool review_diff(const struct copy *copy, const struct changes_options *options,
-                          bool is_stat, FILE *out, struct error *err);
+enum review_detail {
+    REVIEW_PATCH,
+    REVIEW_PATHS,  /* a line for each path, and the totals */
+    REVIEW_GROUPS, /* the same, with one line for the ordinary files of a new directory */
+};
 
-/* These need COPY_WRITE. Where there are conflicts, they name them, change nothing and fail. */
+MUST_USE bool review_diff(const struct copy *copy, const struct changes_options *options,
+                          enum review_detail detail, FILE *out, struct error *err);
+
+/*
+ * These need COPY_WRITE. Where there are conflicts, they name them, change nothing and fail. So
+ * does an apply whose every change is guarded and left out.
+ */
 MUST_USE bool review_apply(const struct copy *copy, const struct changes_options *options,
                            FILE *out, struct error *err);
 MUST_USE bool review_undo(const struct copy *copy, FILE *out, struct error *err);

@@ -158,8 +158,8 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
     AUTO_WORDS struct words paths = {0};
     AUTO_COPY struct copy *copy = open_with_paths(arguments, COPY_READ, &paths, err);
     const struct changes_options options = {.paths = paths};
-    return status_of(copy &&
-                     review_diff(copy, &options, arguments_has(arguments, "stat"), stdout, err));
+    enum review_detail detail = arguments_has(arguments, "stat") ? REVIEW_PATHS : REVIEW_PATCH;
+    return status_of(copy && review_diff(copy, &options, detail, stdout, err));
 }
 
 static enum status run_apply(const struct arguments *arguments, struct error *err)

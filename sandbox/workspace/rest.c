@@ -7,8 +7,9 @@
 #include "sandbox/knob.h"
 #include "sandbox/view/expose.h"
 #include "sandbox/workspace/changes.h"
-#include "sandbox/workspace/names.h"
+#include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/skip_worktree.h"
 
 /* In the directory of the run's guard record: the name of the copy. */
 #define NAME_FILE "rest"
@@ -65,6 +66,102 @@ static void absorb_read_paths(struct plan *plan, const struct repository *reposi
     }
 }
 
+/* What must not vanish with the copy. A stand-in that the agent changed is never applied. */
+static bool is_work(const struct change *change)
+{
+    return change_is_listed(change) && (change_is_applicable(change) ||
+                                        (change->is_hidden && version_has_contents(&change->copy)));
+}
+
+/* Whether the copy has an unapplied change to an ordinary file, or any that an overlay wrote. */
+static bool has_pending(const struct changes *changes)
+{
+    bool has_held = changes_has_held(changes->copy);
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.of[i];
+        if (is_work(change) && !(has_held && change->is_guarded))
+            return true;
+    }
+    return false;
+}
+
+/* Why this run cannot go on from the changes, for mem_free; or NULL. */
+static char *find_obstacle(const struct changes *changes, const struct guard_record *guards)
+{
+    const struct copy *copy = changes->copy;
+
+    /* P8: this run's review would put its own version of such a file in the place of that one. */
+    if (changes_has_held(copy))
+        return mem_strdup("it also has guarded changes");
+    if (copy->layers.count > copy->own_layer + 1)
+        return mem_strdup("it has a snapshot or a fork");
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.of[i];
+        if (!is_work(change) ||
+            !(change->is_conflict || guard_record_has_root_over(guards, change->path)))
+            continue;
+        AUTO_FREE char *path = path_relative(guards->workspace, change->path);
+        return mem_format(change->is_conflict ? "you have changed %s too"
+                                              : "this run writes to your own %s",
+                          path);
+    }
+    return NULL;
+}
+
+/*
+ * P8: the index already has what an earlier run's git did to the rest of the tree, so git works as
+ * it would in one run only on top of those changes. Gives the name of their copy, or NULL.
+ */
+static char *find_pending(const struct guard_record *guards, const char *top)
+{
+    const struct changes_options options = {.takes_guarded = true};
+    AUTO_WORDS struct words names = {0};
+    AUTO_FREE char *obstacle = NULL;
+    const char *latest = NULL;
+    int64_t used = 0;
+    struct error ignored;
+
+    (void)!copy_list(guards->state, &names, &ignored);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *peeked = copy_open(guards->state, names.of[i], COPY_PEEK, &ignored);
+        if (!peeked || peeked->kind != COPY_HELD || strcmp(peeked->roots.of[0], top) != 0 ||
+            strcmp(peeked->workspace, top) == 0 || peeked->used < used || journal_count(peeked))
+            continue;
+        AUTO_COPY struct copy *copy = copy_open(guards->state, names.of[i], COPY_READ, &ignored);
+        AUTO_CHANGES struct changes changes = {0};
+        if (!copy || !changes_compare(&changes, copy, &options, &ignored) || !has_pending(&changes))
+            continue;
+        latest = names.of[i];
+        used = copy->used;
+        mem_free(obstacle);
+        obstacle = find_obstacle(&changes, guards);
+    }
+    if (latest && obstacle)
+        log_line("the agent does not see the changes in %s, because %s; apply or discard it first",
+                 latest, obstacle);
+    return latest && !obstacle ? mem_strdup(latest) : NULL;
+}
+
+static bool resume(struct copy **copy, struct plan *plan, const struct guard_record *guards,
+                   const char *top)
+{
+    AUTO_FREE char *name = find_pending(guards, top);
+    struct error why;
+
+    TRY(name);
+    if (overlay_try(copy, name, plan, top, guards->state, &why)) {
+        mem_free((*copy)->workspace);
+        (*copy)->workspace = mem_strdup(plan->folder);
+        log_line("the agent sees the unapplied changes in %s, and this run adds to them", name);
+        return true;
+    }
+    log_line("the agent does not see the changes in %s: %s", name, why.text);
+    if (*copy)
+        rest_cancel(*copy);
+    copy_close(TAKE(*copy));
+    return false;
+}
+
 bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
                 const struct view_wishes *wishes, struct error *err)
 {
@@ -73,7 +170,8 @@ bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
 
     if (!is_partly_writable(plan, repository))
         return true;
-    if (!overlay_try(copy, NULL, plan, repository->top, view->guards->state, &why)) {
+    bool is_resumed = resume(copy, plan, view->guards, repository->top);
+    if (!is_resumed && !overlay_try(copy, NULL, plan, repository->top, view->guards->state, &why)) {
         if (*copy)
             discard(*copy);
         copy_close(TAKE(*copy));
@@ -82,41 +180,67 @@ bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
     }
     absorb_read_paths(plan, repository, &wishes->read);
     AUTO_FREE char *path = path_join(view->guards->directory, NAME_FILE);
-    return file_replace(path, span_of((*copy)->name), 0600, err) &&
-           overlay_fill(*copy, plan, view, wishes, err);
+    TRY(file_replace(path, span_of((*copy)->name), 0600, err));
+    if (is_resumed) {
+        TRY(copy_mark_used(*copy, err));
+        skip_worktree_release(*copy);
+    }
+    return overlay_fill(*copy, plan, view, wishes, err);
 }
 
-/* What must not vanish with the copy. A stand-in that the agent changed is never applied. */
-static bool is_work(const struct change *change)
+void rest_cancel(struct copy *copy)
 {
-    return change_is_listed(change) && (change_is_applicable(change) ||
-                                        (change->is_hidden && version_has_contents(&change->copy)));
+    struct error why;
+    if (!overlay_end(copy, &why))
+        log_line("warning: %s", why.text);
+    skip_worktree_for_copy(copy, NULL);
+    rest_discard_if_empty(copy);
 }
 
-/* `path` as seen from the workspace, for mem_free. */
-static char *from_workspace(const char *workspace, const char *path)
+static void report_change(const struct copy *copy, const struct change *change, size_t files)
 {
-    AUTO_BUF struct buf out = {0};
-    AUTO_FREE char *above = mem_strdup(workspace);
-    for (; !path_is_within(path, above); *strrchr(above, '/') = '\0')
-        buf_add_text(&out, "../");
-    return mem_format("%s%s", buf_text(&out), path + MIN(strlen(above) + 1, strlen(path)));
-}
-
-/* Names the changes whose names are guarded, or the others. `*count` goes up with each. */
-static void report(const struct changes *changes, bool guarded, size_t *count)
-{
-    for (size_t i = 0; i < changes->list.count; i++) {
-        const struct change *change = &changes->list.of[i];
-        if (!is_work(change) || names_is_guarded(change->relative) != guarded ||
-            ++*count > LINES_MAX)
-            continue;
-        AUTO_FREE char *path = from_workspace(changes->copy->workspace, change->path);
-        log_line("held: %s (%s outside the workspace)", path,
+    AUTO_FREE char *path = path_relative(copy->workspace, change->path);
+    if (files > 1)
+        log_line("held: %s/ (new outside the workspace, %zu files)", path, files);
+    else
+        log_line("held: %s (%s outside the workspace%s)", path,
                  !change->copy.mode  ? "deleted"
                  : change->host.mode ? "changed"
-                                     : "new");
+                                     : "new",
+                 change->is_guarded ? ", guarded" : "");
+}
+
+/* Whether there was anything to name. */
+static bool report(const struct changes *changes)
+{
+    const struct change_list *list = &changes->list;
+    const struct copy *copy = changes->copy;
+    AUTO_FREE size_t *files = changes_group(changes);
+    size_t lines = 0, named = 0, unnamed_files = 0;
+    bool has_ordinary = false;
+
+    for (size_t i = 0; i < list->count; i++) {
+        files[i] = files[i] > 1 || is_work(&list->of[i]) ? files[i] : 0;
+        lines += files[i] > 0;
     }
+    /* A checkout can change thousands of files, and must not bury one that runs a program. */
+    for (int wants_guarded = 1; wants_guarded >= 0; wants_guarded--) {
+        for (size_t i = 0; i < list->count; i++) {
+            if (!files[i] || (list->of[i].is_guarded && files[i] == 1) != wants_guarded)
+                continue;
+            has_ordinary |= !wants_guarded;
+            if (named++ < LINES_MAX || lines == LINES_MAX + 1)
+                report_change(copy, &list->of[i], files[i]);
+            else
+                unnamed_files += files[i];
+        }
+    }
+    if (unnamed_files)
+        log_line("held: %zu more outside the workspace", unnamed_files);
+    AUTO_FREE char *top = path_relative(copy->workspace, copy->roots.of[0]);
+    if (has_ordinary)
+        log_line("to let the agent change the whole repository directly, give %s to --write", top);
+    return lines > 0;
 }
 
 struct copy *rest_end(const struct guard_record *guards, bool *has_changes)
@@ -126,7 +250,6 @@ struct copy *rest_end(const struct guard_record *guards, bool *has_changes)
     AUTO_FREE char *name = knob_read(path);
     AUTO_CHANGES struct changes changes = {0};
     struct error why;
-    size_t count = 0;
 
     if (!name[0])
         return NULL;
@@ -136,12 +259,7 @@ struct copy *rest_end(const struct guard_record *guards, bool *has_changes)
                  why.text);
         return NULL;
     }
-    /* A checkout can change thousands of files, and must not bury one that runs a program. */
-    report(&changes, true, &count);
-    report(&changes, false, &count);
-    if (count > LINES_MAX)
-        log_line("held: %zu more outside the workspace", count - LINES_MAX);
-    *has_changes = count > 0;
+    *has_changes = report(&changes);
     return TAKE(copy);
 }
 

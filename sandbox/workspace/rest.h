@@ -3,7 +3,7 @@
  * over the tree, and if some are read-only git skips them and still exits with 0 (P8). So the rest
  * is an overlay, with the workspace and the git directory live on top of it. Its upper layer
  * belongs to the COPY_HELD that also gets the run's guarded changes, so the user has one thing to
- * apply.
+ * apply. The next such run resumes that copy, if it has not been applied.
  */
 #pragma once
 
@@ -17,6 +17,8 @@
  */
 MUST_USE bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
                          const struct view_wishes *wishes, struct error *err);
+/* In place of the review, for a run that did not start. The copy must still be closed. */
+void rest_cancel(struct copy *copy);
 /*
  * For the review of a run, before it holds anything: names what the agent changed in the rest of
  * the tree, and gives the copy to hold the other changes in. NULL if the run had none.

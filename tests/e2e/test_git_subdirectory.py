@@ -123,3 +123,79 @@ def test_p8_a_switch_is_whole_in_a_tree_of_another_group(box):
     subprocess.run(["chgrp", "-R", "4321", box.home / "project"], check=True)
     assert box.sh("git switch -q other; git status -s; cat ../api/file").stdout == "two\n"
     assert apply(box) == "" and (box.workspace / "../api").stat().st_gid == 4321
+
+
+def printed(box, said, label):
+    """Types the command that Postern has printed after the label."""
+    command = said.split(f"postern: {label}: ")[1].splitlines()[0]
+    box.host("sh", "-ec", f'postern() {{ "$0" "$@"; }}; {command}', box.postern)
+    return command
+
+
+def test_p8_a_sequence_of_runs_behaves_like_one(box):
+    mine = [box.write("../../old", "edited\n"), box.write("../../untracked", "mine\n")]
+    box.sh(f"echo {PRIVATE} >../../new; git add ../../new; git commit -qm new; git stash -qu")
+    # One that does not start must neither drop the changes nor let git undo them.
+    said = box.sh("true", flags=["--secret", "KEY@a.test"], env={"KEY": PRIVATE}, status=125).stderr
+    assert "sees the unapplied" in said and len(held(box)) == 1
+    assert box.host("git", "status", "-suno", "../../new").stdout == ""
+    box.workspace = box.workspace.with_name("api")
+    done = box.sh("git stash pop -q; git status -s; echo more >>../../old; git commit -qam more")
+    assert done.stdout == " M ../../old\n?? ../../untracked\n" and len(held(box)) == 1
+    assert box.host("git", "status", "-suno").stdout == ""
+    assert apply(box) == "?? ../../untracked\n"
+    assert [path.read_text() for path in mine] == ["edited\nmore\n", "mine\n"]
+
+
+@pytest.mark.parametrize("agent, user, cause", [
+    ("echo >../../old; echo >.mcp.json", "true", "it also has guarded changes"),
+    ("echo >../../old", "echo mine >../../old", "you have changed ../../old too"),
+])
+def test_p8_held_changes_that_a_run_cannot_add_to_are_kept_and_named(box, agent, user, cause):
+    box.sh(agent)
+    box.host("sh", "-ec", user)
+    done = box.sh("cat ../../old; echo other >.mcp.json")
+    assert f"because {cause};" in done.stderr and len(held(box)) == 2
+    assert done.stdout == (box.workspace / "../../old").read_text()
+
+
+@pytest.mark.parametrize("odd, amend", [("", ""), ("../../'a *'", "--amend")])
+def test_p8_a_commit_that_undid_a_held_change_is_named_with_its_remedy(box, odd, amend):
+    run = LiveRun(box)
+    run.sh(f"echo two | tee ../api/file ../../new {odd}; git add -A :/; git commit -qm agent")
+    run.sh("echo uncommitted >>../../old")
+    run.host(f"echo mine >file; GIT_COMMITTER_DATE=@$(($(date +%s) + 5)) git commit {amend} -qam x")
+    commit = box.host("git", "rev-parse", "HEAD").stdout[:12]
+    run.finish()
+    assert f"commit {commit} undid the agent's change to ../" in run.said()
+    printed(box, run.said(), "to restore it")
+    assert box.host("git", "status", "-s").stdout == " M ../../old\n"
+    assert box.host("git", "show", "HEAD:new", "HEAD:./file").stdout == "two\nmine\n"
+
+
+def test_p7_only_guarded_changes_need_the_flag(box):
+    said = box.sh("echo two >../../old; mkdir ../../made; echo >../../made/file").stderr
+    assert "give ../.. to --write" in said
+    assert "--guarded" not in printed(box, said, "to apply them")
+    assert (box.workspace / "../../old").read_text() == "two\n"
+
+    box.write("../../tools/run", "")
+    box.host("git", "config", "core.hooksPath", "hooks")
+    box.host("git", "config", "core.fsmonitor", "tools/run")
+    said = box.sh("""git config alias.x '!x'; cd ../..; echo three >old; echo >tools/run
+        mkdir hooks; echo >hooks/pre-commit; git init -q made; echo gitdir: ../../.git >apps/api/.git
+        """).stderr
+    assert ".git/config (alias.x)" in said and "--guarded" in said
+    assert "left out ../../tools/run" in box.host(box.postern, "workspace", "apply").stderr
+    assert box.host("sh", "-ec", "cd ../..; cat old tools/run;"
+                    "! git config alias.x; find hooks made apps/api -type f 2>/dev/null | sort"
+                    ).stdout == "three\napps/api/file\nmade/file\n"
+    assert "nothing was applied" in box.host(box.postern, "workspace", "apply", status=1).stderr
+
+
+def test_p8_a_new_worktree_gets_one_line_and_comes_back_with_a_plain_apply(box):
+    said = box.sh("git worktree add -q ../../.claude/worktrees/two").stderr
+    assert [line for line in said.splitlines() if "held: " in line] == [
+        "postern: held: ../../.claude/worktrees/two/ (new outside the workspace, 5 files)"]
+    assert "--guarded" not in printed(box, said, "to apply them")
+    assert box.host("git", "-C", "../../.claude/worktrees/two", "status", "-sb").stdout == "## two\n"
