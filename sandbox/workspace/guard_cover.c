@@ -116,15 +116,12 @@ static bool cover_exposed_config(struct guard_record *guards, struct guard *guar
     return has_changed_copy(guards, guard) || guard_make_copy(guards, guard, &now, err);
 }
 
-/*
- * The watcher tells who wrote a file only if its name is guarded. And a config's next version
- * is made from the last, which the agent could write unless it was private.
+/* A config's next version is made from the last, which the agent could write unless it was private.
  */
-static bool is_author_unknown(const struct guard_record *guards, const struct guard *guard)
+static bool is_author_unknown(const struct guard *guard)
 {
-    AUTO_FREE char *top = guarded_top(guards, guard->path);
     return guard->is_exposed ||
-           (guard->kind != GUARD_PRIVATE && (!top || (guard->is_config && guard->host.count)));
+           (guard->is_config && guard->kind != GUARD_PRIVATE && guard->host.count);
 }
 
 /* Whether the mount, if there was one, still fits what is at the path. */
@@ -177,7 +174,7 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
         return guard_record_save(guards, err);
     }
 
-    is_suspect |= is_author_unknown(guards, guard);
+    is_suspect |= is_author_unknown(guard);
     if (is_suspect && guard->is_config)
         TRY(cover_exposed_config(guards, guard, err));
     else if (is_suspect)

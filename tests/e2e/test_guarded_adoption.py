@@ -35,6 +35,15 @@ def test_p7_a_token_does_not_make_the_agents_config_the_users(box, origin):
     assert f"remote.o.url=https://x:{TOKEN}@a.test/r" in settings(box, "lib")
 
 
+def test_p8_the_users_edit_of_a_tracked_include_stays(box, origin):
+    box.write("team.gitconfig")
+    host(box, "git add .; git commit -qm team; git config include.path ../team.gitconfig")
+    run = LiveRun(box)
+    run.host("git config -f team.gitconfig alias.mine status")
+    settle(run)
+    assert held(run.finish()) == [] and host(box, "git config alias.mine") == "status\n"
+
+
 def test_p7_a_config_that_the_agent_could_write_passes_the_allowlist_and_loses_nothing(box, origin):
     run = LiveRun(box)
     with run.stalled():
@@ -102,7 +111,7 @@ def test_p1_a_private_directory_does_not_follow_a_config_that_gains_a_token(box,
     assert "seen" in shown and TOKEN not in shown
 
 
-@pytest.mark.parametrize("mode", ["copy"])
+@pytest.mark.parametrize("mode", ["write", "copy"])
 def test_p8_the_agent_prunes_no_worktree_that_the_host_adds_or_moves(box, origin, mode):
     host(box, "mkdir ../src; cp -a . ../src/app; git -C ../src/app worktree add -q ../old")
     box.workspace = box.home / "src/app"
