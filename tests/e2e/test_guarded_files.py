@@ -327,7 +327,8 @@ def test_a_directory_too_large_to_copy_is_read_only(box, repo):
 
 
 def test_the_users_own_changes_during_a_run_stay(box, repo):
-    run = started(box, f"git config user.name B; echo agent >.claude/both; {WAIT}")
+    run = started(box, f"git config user.name B; echo agent >.claude/both; {WAIT}; "
+                       "until test -L .git/config; do sleep 0.01; done")  # it is covered again
     host(box, "echo user | tee .claude/settings.json .claude/both >.git/hooks/pre-commit; "
               "git config diff.renames copies")
     complaints = finish(run)
