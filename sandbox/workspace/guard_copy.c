@@ -117,8 +117,12 @@ static void follow(const struct guard_record *guards, struct guard *guard, const
         remove_unchanged(guard, private, name);
         return;
     }
-    if (has_credentials(guards, path, now) ||
-        (!old && !S_ISDIR(now->mode) && lies_beside_hidden(guards, path)))
+    if (has_credentials(guards, path, now)) {
+        if (!names_is_hidden(path) && !is_within_any(path, &guards->hidden))
+            log_line("the agent does not see your change to %s, which may hold a credential", path);
+        return;
+    }
+    if (!old && !S_ISDIR(now->mode) && lies_beside_hidden(guards, path))
         return;
     saved_put(&entry, name, now->mode, buf_span(&now->bytes));
     bool is_there = saved_stat(copy, &status);

@@ -109,6 +109,7 @@ def test_p1_a_private_directory_does_not_follow_a_config_that_gains_a_token(box,
     assert run.sh(CURL) == "200"
     shown = run.sh("cat .devcontainer/*")
     assert "seen" in shown and TOKEN not in shown
+    assert "other, which may hold a credential" in run.said()
 
 
 @pytest.mark.parametrize("mode", ["write", "copy"])
