@@ -23,6 +23,7 @@
 #include "common/secret.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/view/guard.h"
+#include "sandbox/workspace/authored.h"
 
 static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
                                 SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
@@ -296,6 +297,8 @@ static void wind_up(struct run *run, bool is_quiet)
     run->was_told_to_end &= run->status > STATUS_SIGNALLED;
     if (run->supervisor)
         supervisor_stop(run->supervisor);
+    if (run->has_started)
+        authored_record(&run->view, &run->plan);
     if (!pause_finish(run->pause, relays) && !run->status)
         run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));

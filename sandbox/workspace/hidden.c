@@ -14,6 +14,7 @@
 #include "policy/writable.h"
 #include "sandbox/freeze.h"
 #include "sandbox/view/expose.h"
+#include "sandbox/workspace/authored.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/ignore.h"
@@ -305,7 +306,8 @@ static void settle(struct hidden *hidden, const struct lists *lists, struct trac
         log_line("warning: git tracks %s, so the agent can read it with `git show`; untrack it, or "
                  "do not hide it",
                  file->path);
-    if (tracked->is_unchanged && !is_blank && !has(&lists->sources, file->path)) {
+    if (!is_listed(lists, file->path) &&
+        (tracked->is_unchanged || (tracked->is_tracked && authored_has(file->path)))) {
         file_free(table_remove(&hidden->files, span_of(file->path)));
     } else if (tracked->is_tracked && !tracked->is_unchanged && !is_blank) {
         file->is_tracked = true;

@@ -276,3 +276,16 @@ def test_p8_a_merge_conflict_is_shown_as_it_is_or_stops_the_launch(box, repo):
     run = started(box, f"cat .env >&2; git merge --abort; {WAIT}; cat .env; git status --short")
     host(box, "! git merge env")
     assert finish(run) == (conflict + "UU .env\nM  README\n", conflict)
+
+
+@pytest.mark.parametrize("mode", ["write", "copy"])
+def test_p8_an_agent_goes_on_with_its_own_edit_of_a_tracked_file(box, repo, mode):
+    box.write(".env.test", PRIVATE)
+    box.sh("echo B=agents | tee -a .env.test >>.env",
+           flags=["--workspace", mode, "--show", ".env.test"])
+    if mode == "copy":
+        workspace(box, "apply")
+    run = started(box, f"cat .env .env.test >&2; echo C=more >>.env; {WAIT}")
+    host(box, "echo D=mine >>.env")
+    assert "A=1\nB=agents\nA=1\n" in finish(run)[1]
+    assert box.run("cat", ".env").stdout == "A=1\n"
