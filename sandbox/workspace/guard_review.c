@@ -11,6 +11,7 @@
 #include "common/state.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/rest.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
@@ -28,8 +29,9 @@ const char *review_shown_path(const struct review *review, const char *path)
 
 void review_report(struct review *review, const char *path, const char *what)
 {
+    AUTO_FREE char *shown = path_relative(review->guards->workspace, path);
     if (review->lines++ < REVIEW_LINES_MAX)
-        log_line("held: %s (%s)", review_shown_path(review, path), what);
+        log_line("held: %s (%s)", shown, what);
 }
 
 bool review_open_copy(struct review *review, struct error *err)
@@ -346,18 +348,6 @@ char *guard_review_run(struct guard_record *guards)
     return review_locked(guards, 0);
 }
 
-void guard_review_advise(const char *state, const char *name)
-{
-    struct error ignored;
-    AUTO_FREE char *usual = state_find(NULL, &ignored);
-    AUTO_FREE char *real = usual ? realpath(usual, NULL) : NULL;
-    AUTO_FREE char *flag =
-        real && strcmp(real, state) == 0 ? mem_strdup("") : mem_format(" --state '%s'", state);
-
-    log_line("to see these changes: postern workspace diff %s%s", name, flag);
-    log_line("to apply them: postern workspace apply %s --guarded%s", name, flag);
-}
-
 bool guard_review_abandoned(const char *state, struct error *err)
 {
     AUTO_WORDS struct words directories = {0};
@@ -376,7 +366,8 @@ bool guard_review_abandoned(const char *state, struct error *err)
         AUTO_FREE char *name = review_locked(guards, status.st_mtime + DEATH_MARGIN_SECONDS);
         if (name) {
             log_line("these are from a run in %s that was killed", guards->workspace);
-            guard_review_advise(state, name);
+            held_report_undone(state, name);
+            held_report_advise(state, name);
         }
     }
     return true;

@@ -18,8 +18,6 @@ char *guard_review_run(struct guard_record *guards);
 /* The same for each run in the state directory that was killed. It logs how to apply their changes.
  */
 MUST_USE bool guard_review_abandoned(const char *state, struct error *err);
-/* Logs the commands that show and apply a copy's changes. */
-void guard_review_advise(const char *state, const char *name);
 
 /*
  * For a git config that the host has replaced, after which the agent could write to it: moves the

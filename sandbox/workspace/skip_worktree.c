@@ -15,7 +15,7 @@
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/guard_review.h"
+#include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
@@ -875,7 +875,7 @@ void skip_worktree_begin_run(const struct guard_record *guards, struct words *de
         if (!words_has(&owners, mark->owner)) {
             WORDS_ADD(&owners, mark->owner);
             announce(&update, mark->owner);
-            guard_review_advise(guards->state, basename(mark->owner));
+            held_report_advise(guards->state, basename(mark->owner));
         }
     }
 }
