@@ -278,7 +278,9 @@ static bool is_own_apply(const struct copy *copy, struct span inherited,
            span_search(inherited, span_of(word)) < inherited.len;
 }
 
-static bool load_bases(struct baseline *baseline, const struct copy *copy, struct error *err)
+/* Applies after the time `until` are passed over. */
+static bool load_bases(struct baseline *baseline, const struct copy *copy, uint64_t until,
+                       struct error *err)
 {
     AUTO(free_records) struct records records = {0};
     AUTO_HISTORY struct history history = {0};
@@ -288,7 +290,7 @@ static bool load_bases(struct baseline *baseline, const struct copy *copy, struc
         read_stored(copy, "inherited", &inherited, err));
     baseline->has_applies = history.count > 0;
     take_records(baseline, &records, 0);
-    for (size_t i = 0; i < history.count; i++) {
+    for (size_t i = 0; i < history.count && history.of[i].number <= until; i++) {
         if (is_own_apply(copy, buf_span(&inherited), &history.of[i]))
             take_own_apply(baseline, copy, &history.of[i]);
         else
@@ -301,7 +303,7 @@ static bool load_bases(struct baseline *baseline, const struct copy *copy, struc
 bool baseline_load(struct baseline *baseline, const struct copy *copy, struct error *err)
 {
     return baseline_end_run(copy, err) && load_marks(baseline, copy, err) &&
-           load_bases(baseline, copy, err);
+           load_bases(baseline, copy, UINT64_MAX, err);
 }
 
 static void add_record(struct buf *out, const char *layer, uint64_t apply,
@@ -698,6 +700,14 @@ static bool record_gone(struct buf *records, const struct baseline *baseline,
     return is_added;
 }
 
+static bool read_whole_records(const struct copy *copy, struct buf *records, struct error *err)
+{
+    TRY(read_stored(copy, "base", records, err));
+    while (buf_len(records) && buf_bytes(records)[buf_len(records) - 1])
+        buf_truncate(records, buf_len(records) - 1);
+    return true;
+}
+
 bool baseline_end_run(const struct copy *copy, struct error *err)
 {
     AUTO_FREE char *path = copy_path(copy, "run");
@@ -713,11 +723,8 @@ bool baseline_end_run(const struct copy *copy, struct error *err)
     uint64_t *numbers = (uint64_t *)(void *)buf_bytes(&keys);
     struct run run = {numbers[0], numbers + 1, buf_len(&keys) / sizeof(uint64_t) - 1};
     qsort(run.keys, run.count, sizeof run.keys[0], compare_keys);
-    TRY(load_marks(&baseline, copy, err) && load_bases(&baseline, copy, err) &&
-        layers_scan(copy, &list, err) && read_stored(copy, "base", &records, err));
-
-    while (buf_len(&records) && buf_bytes(&records)[buf_len(&records) - 1])
-        buf_truncate(&records, buf_len(&records) - 1);
+    TRY(load_marks(&baseline, copy, err) && load_bases(&baseline, copy, UINT64_MAX, err) &&
+        layers_scan(copy, &list, err) && read_whole_records(copy, &records, err));
     return record_covered(&records, &baseline, copy, &list, &run, err) &&
            record_gone(&records, &baseline, copy, &list, err) &&
            write_stored(copy, "base", &records, err) && tree_remove(AT_FDCWD, path, err);
@@ -735,6 +742,56 @@ bool baseline_inherit(const struct copy *fork, const struct copy *origin, struct
             buf_printf(&own, " %" PRIu64 " ", history.of[i].number);
     }
     return write_stored(fork, "inherited", &own, err);
+}
+
+bool baseline_rewind(const struct copy *fork, uint64_t taken, struct error *err)
+{
+    AUTO_BASELINE struct baseline then = {0};
+    AUTO_BASELINE struct baseline now = {0};
+    AUTO_CHANGE_LIST struct change_list list = {0};
+    AUTO_BUF struct buf records = {0};
+
+    TRY(load_bases(&now, fork, UINT64_MAX, err));
+    if (!now.has_applies)
+        return true;
+    TRY(load_bases(&then, fork, taken, err) && layers_scan(fork, &list, err));
+    for (struct change *change = list.of; change < list.of + list.count; change++) {
+        const struct version applied = baseline_version(&now, change);
+        const struct version original = baseline_version(&then, change);
+        uint64_t apply = find_base(&now, change->path)->apply;
+        if (apply > taken && !version_is_unchanged(&applied, &change->host, change->path))
+            add_record(&records, fork->layers.of[0], apply, &original, change->path);
+    }
+    return baseline_save_settled(fork, &records, err);
+}
+
+void baseline_settle(struct baseline *baseline, const struct copy *copy, struct change *change,
+                     struct buf *records)
+{
+    struct base *base = base_for(baseline, span_of(change->path));
+
+    /* Of any size, since each resumed run changes the file's ctime. */
+    version_add_digest(&change->copy, change->source);
+    set_base(base, change->copy, base->apply, copy->own_layer);
+    base->is_recorded = true;
+    if (records)
+        add_record(records, copy->layers.of[copy->own_layer], base->apply, &change->copy,
+                   change->path);
+}
+
+bool baseline_save_settled(const struct copy *copy, const struct buf *records, struct error *err)
+{
+    AUTO_BUF struct buf all = {0};
+
+    if (!buf_len(records))
+        return true;
+    /* Forks share the file, so it is replaced. */
+    TRY(copy_mark_layer_used(copy, err) && read_whole_records(copy, &all, err));
+    if (buf_len(records) > STORED_MAX - buf_len(&all))
+        return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",
+                    copy->name, copy->store);
+    buf_add(&all, buf_span(records));
+    return write_stored(copy, "base", &all, err);
 }
 
 void baseline_add_record(struct buf *records, const char *path, struct version host)

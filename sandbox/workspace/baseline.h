@@ -61,6 +61,20 @@ MUST_USE bool baseline_end_run(const struct copy *copy, struct error *err);
 /* Makes the applies that `origin` has made so far count as those of its new fork. */
 MUST_USE bool baseline_inherit(const struct copy *fork, const struct copy *origin,
                                struct error *err);
+/*
+ * Then, for a fork of a snapshot that was taken at the time `taken`: where the host has lost what a
+ * later apply wrote, the base is the snapshot's again, so that its change counts as unapplied.
+ */
+MUST_USE bool baseline_rewind(const struct copy *fork, uint64_t taken, struct error *err);
+
+/*
+ * Makes the copy's version the base, so that the path is no change and is read from the host.
+ * Unless `records` is NULL, it gets what baseline_save_settled needs to make that last.
+ */
+void baseline_settle(struct baseline *baseline, const struct copy *copy, struct change *change,
+                     struct buf *records);
+MUST_USE bool baseline_save_settled(const struct copy *copy, const struct buf *records,
+                                    struct error *err);
 
 /* For held changes, whose base is known at once: records are collected, and then stored. */
 void baseline_add_record(struct buf *records, const char *path, struct version host);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -384,6 +385,17 @@ static bool is_upper_unused(const struct copy *copy)
     return true;
 }
 
+static char *used_mark_path(const struct copy *copy, size_t layer)
+{
+    return mem_format("%s/.layers/%s/used", copy->store, copy->layers.of[layer]);
+}
+
+bool copy_mark_layer_used(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = used_mark_path(copy, copy->own_layer);
+    return file_replace(path, SPAN(""), 0600, err);
+}
+
 /* Otherwise each run would add a layer, and a copy could be resumed only so many times. */
 static bool merge_upper_down(const struct copy *copy)
 {
@@ -420,11 +432,34 @@ static const char *find_snapshot(const struct copy *copy, const char *label)
 /* Adds the ids of the layers that then hold all of the copy, as find_snapshot gives them. */
 static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *err)
 {
-    TRY(is_upper_unused(copy) || push_layer(copy, store, err));
+    AUTO_FREE char *mark = used_mark_path(copy, 0);
+    TRY((is_upper_unused(copy) && access(mark, F_OK) < 0) || push_layer(copy, store, err));
     copy->own_layer = 0;
     for (size_t i = 1; i < copy->layers.count; i++)
         buf_printf(ids, " %s", copy->layers.of[i]);
     return true;
+}
+
+static bool save_snapshot_time(const struct copy *copy, const char *label, struct error *err)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
+    AUTO_FREE char *text = mem_format("%" PRIu64, version_time(now));
+    return file_replace(path, span_of(text), 0600, err);
+}
+
+uint64_t copy_snapshot_time(const struct copy *copy, const char *label)
+{
+    AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+    uint64_t time;
+
+    return file_read(path, KIB, &text, &ignored) &&
+                   span_to_number(buf_span(&text), UINT64_MAX, &time)
+               ? time
+               : UINT64_MAX;
 }
 
 bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
@@ -442,7 +477,7 @@ bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct e
         return FAIL(err, "the snapshot %s@%s exists; choose another label", copy->name, label);
 
     AUTO_FD int store = lock_store(copy->state, err);
-    TRY(store >= 0 && freeze(copy, store, &ids, err));
+    TRY(store >= 0 && freeze(copy, store, &ids, err) && save_snapshot_time(copy, label, err));
     words_take(&copy->snapshots, mem_format("%s%s", label, buf_text(&ids)));
     TRY(save(copy, err));
     *chosen = TAKE(name);

@@ -8,6 +8,7 @@
  *   STATE/workspaces/NAME/inherited  the applies that its origin had made when it was forked
  *   STATE/workspaces/NAME/marks      the paths that were hidden or guarded in its runs
  *   STATE/workspaces/NAME/git        what the host's repositories had (commits.h); git@LABEL too
+ *   STATE/workspaces/NAME/time@LABEL when that snapshot was taken
  *   STATE/workspaces/NAME/run        what the host had when an unfinished run began
  *   STATE/workspaces/NAME/covered    the paths at which that run did not see the host
  *   STATE/workspaces/NAME/unapplied/ that run's lower layer (resume.h)
@@ -15,6 +16,7 @@
  *   STATE/workspaces/NAME/work/R     the overlay's work directory for root number R
  *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (journal.h)
  *   STATE/workspaces/.layers/ID/R    one layer of root R, in overlayfs's format with userxattr
+ *   STATE/workspaces/.layers/ID/used it counts though it may have no file: `base` names it
  *   STATE/workspaces/.layers/ID/applied/   the applies of all copies that have this bottom layer
  *
  * A run writes only a copy's upper layer. Frozen layers are shared by snapshots and forks.
@@ -91,11 +93,16 @@ MUST_USE bool copy_root_for(struct copy *copy, const char *path, size_t *root, s
 /* Makes this the latest copy of its directory. */
 MUST_USE bool copy_mark_used(struct copy *copy, struct error *err);
 
+/* Has later snapshots and forks take own_layer along, even if no run writes to it. */
+MUST_USE bool copy_mark_layer_used(const struct copy *copy, struct error *err);
+
 /* Gives a COPY_WRITE an empty upper layer, and the same contents. */
 MUST_USE bool copy_clear_upper(struct copy *copy, struct error *err);
 
 /* These need COPY_WRITE. A NULL label takes the next free number; `*chosen` is for mem_free. */
 MUST_USE bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err);
+/* When it was taken, by the clock that numbers the history; UINT64_MAX if that is not known. */
+uint64_t copy_snapshot_time(const struct copy *copy, const char *label);
 /* Adds files to the directory of a fork, which does not exist for others until this succeeds. */
 typedef bool copy_fill(const struct copy *fork, const struct copy *origin, const char *label,
                        struct error *err);

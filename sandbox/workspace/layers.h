@@ -31,6 +31,7 @@ struct change {
     bool is_taken;    /* `apply` would make the change */
     bool is_merged;   /* after that `apply`, the host lacks nothing that the layers did here */
     bool has_changes_below;
+    struct version base; /* of a conflict only */
 };
 
 /* Each directory comes before what is under it, and names are sorted. */

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "common/state.h"
-#include "sandbox/workspace/baseline.h"
+#include "sandbox/workspace/merged.h"
 #include "sandbox/workspace/tree.h"
 
 /* What becomes of one path of the layers. */
@@ -146,9 +146,13 @@ bool resume_prepare(struct copy *copy, struct error *err)
     AUTO_BASELINE struct baseline baseline = {0};
     AUTO_CHANGE_LIST struct change_list list = {0};
     AUTO_BUF struct buf covered = {0};
+    AUTO_BUF struct buf settled = {0};
 
     TRY(resume_end(copy, err) && baseline_load(&baseline, copy, err) &&
         layers_scan(copy, &list, err));
+    /* Stored, since the run moves the copy's HEAD past the commits that tell. */
+    merged_settle(&baseline, copy, &list, &settled);
+    TRY(baseline_save_settled(copy, &settled, err));
     AUTO_FREE struct choice *choices = mem_array(list.count, sizeof choices[0]);
     bool reads_host = choose(&list, choices, &baseline) || baseline.has_applies;
 
