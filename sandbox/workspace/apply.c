@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/file.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/log.h"
@@ -12,7 +12,9 @@
 #include "common/table.h"
 #include "policy/writable.h"
 #include "sandbox/path.h"
+#include "sandbox/workspace/baseline.h"
 #include "sandbox/workspace/history.h"
+#include "sandbox/workspace/mtimes.h"
 #include "sandbox/workspace/tree.h"
 
 #define TEMPORARY_PREFIX ".postern-"
@@ -45,14 +47,11 @@ static struct version with_digest(struct version *version, const char *path)
     return *version;
 }
 
-/* What a file of the copy is once it is on the host. One time for all keeps `make` content. */
-static struct version as_applied(struct change *change, uint64_t now)
+/* What a file of the copy is once it is on the host. mtimes.h changes its time afterwards. */
+static struct version as_applied(struct change *change)
 {
     struct version applied = with_digest(&change->copy, change->source);
     applied.mode &= S_IFMT | ACCESSPERMS;
-    /* Without a digest, only these tell later that the copy still has what was applied. */
-    if (applied.has_digest)
-        applied.modified = now;
     return applied;
 }
 
@@ -62,9 +61,7 @@ static void plan_steps(struct journal *journal, struct change_list *list)
     /* The mode that each directory has after the steps so far. */
     AUTO_FREE mode_t *modes = mem_array(list->count, sizeof modes[0]);
     AUTO_FREE bool *is_written = mem_array(list->count, sizeof is_written[0]);
-    struct timespec now;
 
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
     for (size_t i = 0; i < list->count; i++)
         is_written[list->of[i].parent] |= list->of[i].is_taken;
     for (size_t i = 0; i < list->count; i++) {
@@ -91,7 +88,7 @@ static void plan_steps(struct journal *journal, struct change_list *list)
             struct version from = version_has_contents(&change->host)
                                       ? with_digest(&change->host, change->path)
                                       : (struct version){0};
-            add_step(journal, change, from, as_applied(change, version_time(now)));
+            add_step(journal, change, from, as_applied(change));
         } else if (change->is_taken && S_ISDIR(change->copy.mode) && !modes[i]) {
             modes[i] = S_IFDIR | S_IRWXU | (change->copy.mode & ACCESSPERMS);
             add_step(journal, change, (struct version){0}, directory_with(modes[i]));
@@ -218,11 +215,7 @@ static bool reverse_step(const struct journal *journal, size_t index, const char
 
     AUTO_FREE char *backup = journal_backup(journal, index);
     bool is_copy = false;
-    /* A new time, or `make` would keep what it built from the version that is being replaced. */
-    bool is_touched = step->to.mode && step->from.has_digest;
     return (duplicate(AT_FDCWD, backup, parent, temporary, &is_copy) &&
-            (!is_touched || utimensat(parent, temporary, NULL, AT_SYMLINK_NOFOLLOW) == 0 ||
-             errno == EACCES) &&
             renameat(parent, temporary, parent, name) == 0) ||
            FAIL_ERRNO(err, "cannot restore %s from %s", step->path, backup);
 }
@@ -259,6 +252,7 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
         commits_undo(git, err));
     for (size_t i = journal->count; i-- > 0;)
         TRY(reverse_step(journal, i, temporary, err));
+    mtimes_end_undo(journal, copy);
     return keep_unrestored(journal, kept, err) && journal_remove(journal, err);
 }
 
@@ -270,12 +264,16 @@ bool apply_recover(const struct copy *copy, struct error *err)
             roll_back(&journal, copy, err));
 }
 
-static bool make_steps(struct journal *journal, const char *git, struct error *err)
+static bool make_steps(struct journal *journal, const struct changes *changes, const char *git,
+                       struct error *err)
 {
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
     for (size_t i = 0; i < journal->count; i++)
         TRY(make_step(&journal->steps[i], temporary, err));
-    return commits_apply(git, err);
+    mtimes_begin_apply(journal);
+    TRY(commits_apply(git, err));
+    mtimes_end_apply(journal, changes->copy, &changes->list);
+    return true;
 }
 
 /* P1: later runs must trust no link or program that came from an agent, as after a live run. */
@@ -307,7 +305,8 @@ bool apply_changes(struct changes *changes, struct error *err)
     for (size_t i = 0; i < journal.count; i++)
         WORDS_ADD(&files, journal.steps[i].path);
     if ((!changes->commits || commits_prepare(changes->commits, &files, git, err)) &&
-        back_up(&journal, err) && journal_save(&journal, err) && make_steps(&journal, git, err) &&
+        back_up(&journal, err) && journal_save(&journal, err) &&
+        make_steps(&journal, changes, git, err) &&
         history_add(changes->copy, &journal, &changes->list, err))
         return true;
 
@@ -401,7 +400,75 @@ static bool check_no_later_apply(const struct copy *copy, const struct table *pa
                            latest, latest);
 }
 
-bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *err)
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool keep_tree(const char *path, const char *kept, struct error *err)
+{
+    AUTO_FREE char *above = path_parent(kept);
+    AUTO_WORDS struct words names = {0};
+    mode_t mode = version_at(path).mode;
+    const char *name;
+    bool is_copy = false;
+
+    if (S_ISDIR(mode)) {
+        TRY(tree_list_at(path, &names) || FAIL_ERRNO(err, "cannot read %s", path));
+        for (size_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *from = tree_join(path, names.of[i]);
+            AUTO_FREE char *to = tree_join(kept, names.of[i]);
+            TRY(keep_tree(from, to, err));
+        }
+        return file_make_folder(kept, STATE_FOLDER_MODE, err);
+    }
+    if (!mode || version_at(kept).mode)
+        return true;
+    TRY(file_make_folder(above, STATE_FOLDER_MODE, err));
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+    return (parent >= 0 && duplicate(parent, name, AT_FDCWD, kept, &is_copy)) ||
+           FAIL_ERRNO(err, "cannot keep %s in %s", path, kept);
+}
+
+/* P8: all of the user's versions are on the disk before the first is removed. */
+static bool move_to_kept(const struct copy *copy, const struct words *paths, struct error *err)
+{
+    AUTO_FREE char *given = state_path(copy->state, "kept");
+    const char *top = copy->roots.of[0];
+
+    TRY(file_make_folder(given, STATE_FOLDER_MODE, err));
+    AUTO_FREE char *real = realpath(given, NULL);
+    AUTO_FREE char *directory = mem_format("%s/%s-XXXXXX", real ?: given, copy->name);
+    if (!mkdtemp(directory))
+        return FAIL_ERRNO(err, "cannot make a directory in %s", given);
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->of[i];
+        AUTO_FREE char *kept =
+            mem_format("%s%s", directory, path + (path_is_within(path, top) ? strlen(top) : 0));
+        TRY(keep_tree(path, kept, err));
+    }
+    AUTO_FD int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || syncfs(fd) < 0)
+        return FAIL_ERRNO(err, "cannot write %s to the disk", directory);
+    if (rmdir(directory) < 0)
+        log_line("your versions of the paths that you changed after the apply are in %s",
+                 directory);
+
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(AT_FDCWD, paths->of[i], &name);
+        TRY(parent < 0 || tree_remove(parent, name, err));
+    }
+    return true;
+}
+
+static bool finish_undo(struct journal *journal, const struct copy *copy, struct error *err)
+{
+    struct error cause;
+    return roll_back(journal, copy, &cause) ||
+           FAIL(err,
+                "the undo is unfinished; fix this, and run `postern workspace undo %s` again: %s",
+                copy->name, cause.text);
+}
+
+static bool undo(const struct copy *copy, bool is_forced, struct words *conflicts,
+                 struct error *err)
 {
     AUTO_JOURNAL struct journal journal = {0};
     struct table paths = {0};
@@ -410,7 +477,7 @@ bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *
         return FAIL(err, "there is no apply of %s to undo", copy->name);
     TRY(journal_load(&journal, copy, journal_count(copy), err));
     if (!journal.is_done)
-        return roll_back(&journal, copy, err);
+        return finish_undo(&journal, copy, err);
 
     AUTO_FREE struct net_change *nets = mem_array(journal.count + 1, sizeof nets[0]);
     for (size_t i = 0; i < journal.count; i++) {
@@ -428,10 +495,41 @@ bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *
     }
     table_free(&paths, NULL);
     TRY(is_last);
-    if (conflicts->count)
-        return FAIL(err, "nothing was undone, because you changed these paths after the apply; "
-                         "move your versions away, or change them back");
+    if (conflicts->count && !is_forced)
+        return FAIL(err,
+                    "nothing was undone, because you changed these paths after the apply; "
+                    "give --force to move your versions to %s/kept and undo anyway",
+                    copy->state);
 
     AUTO_FREE char *git = journal_path(&journal, "git");
-    return commits_check_undo(git, err) && roll_back(&journal, copy, err);
+    return commits_check_undo(git, err) &&
+           (!conflicts->count || move_to_kept(copy, conflicts, err)) &&
+           finish_undo(&journal, copy, err);
+}
+
+bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *err)
+{
+    return undo(copy, false, conflicts, err);
+}
+
+bool apply_undo_by_force(const struct copy *copy, struct error *err)
+{
+    AUTO_WORDS struct words conflicts = {0};
+    return undo(copy, true, &conflicts, err);
+}
+
+bool apply_drop(struct changes *changes, size_t *count, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+    AUTO_BUF struct buf records = {0};
+
+    TRY(baseline_load(&baseline, changes->copy, err));
+    for (size_t i = 0; i < changes->list.count; i++) {
+        struct change *change = &changes->list.of[i];
+        if (!change->is_selected || !change_is_applicable(change))
+            continue;
+        *count += change_is_listed(change);
+        baseline_settle(&baseline, changes->copy, change, &records);
+    }
+    return baseline_save_settled(changes->copy, &records, err);
 }

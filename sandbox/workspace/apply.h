@@ -24,3 +24,11 @@ MUST_USE bool apply_changes(struct changes *changes, struct error *err);
  * nothing, adds those paths to `conflicts` and fails.
  */
 MUST_USE bool apply_undo(const struct copy *copy, struct words *conflicts, struct error *err);
+/* The same, but the user's versions of those paths go to STATE/kept, and the log says where. */
+MUST_USE bool apply_undo_by_force(const struct copy *copy, struct error *err);
+
+/*
+ * Drops the selected changes from the copy, which then reads those paths from the host. Its
+ * snapshots and forks keep them. `*count` goes up with each that `diff` lists.
+ */
+MUST_USE bool apply_drop(struct changes *changes, size_t *count, struct error *err);
