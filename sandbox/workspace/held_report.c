@@ -217,9 +217,9 @@ static void log_restoring_command(const struct copy *copy, const struct reposito
     if (!is_own)
         text_add_shell(&git, span_of(top));
     add_pathspecs(&operands, copy, is_own ? copy->workspace : repository->top, paths, number);
-    log_line("to restore it: %s && %s add -f %s && %s commit -m 'Restore undone changes' %s",
-             buf_text(&apply), buf_text(&git), buf_text(&operands), buf_text(&git),
-             buf_text(&operands));
+    log_line("to restore it%s: %s && %s add -f %s && %s commit -m 'Restore undone changes' %s",
+             is_guarded ? ", once you have read the diff" : "", buf_text(&apply), buf_text(&git),
+             buf_text(&operands), buf_text(&git), buf_text(&operands));
 }
 
 static void report_repository(const struct changes *changes, struct held_files *files,

@@ -81,3 +81,15 @@ def test_p7_no_held_change_scrolls_away_before_the_question(box):
         answer()
         assert "Applied" not in answer("y")
     assert (box.workspace / ".claude/a-hook").exists()
+
+
+def test_the_question_names_no_flag_and_a_new_directory_takes_one_line(box):
+    box.write("sub/file")
+    box.host("git", "init", "-q")
+    box.workspace /= "sub"
+    script = "mkdir ../new; cd ../new; for n in $(seq 40); do echo >$n; done; echo >.mcp.json"
+    with on_terminal(box, box.words("sh", "-c", script)) as answer:
+        page = answer()
+        assert "../new/  40 files" in page and "../new/.mcp.json  +1 -0  (guarded)" in page
+        assert "--guarded" not in page and "[y/N/d]" in page
+        assert "41 added" in answer("y")

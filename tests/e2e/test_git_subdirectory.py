@@ -183,8 +183,8 @@ def test_p7_only_guarded_changes_need_the_flag(box):
     box.host("git", "config", "core.hooksPath", "hooks")
     box.host("git", "config", "core.fsmonitor", "tools/run")
     said = box.sh("""git config alias.x '!x'; cd ../..; echo three >old; echo >tools/run
-        mkdir hooks; echo >hooks/pre-commit; git init -q made; echo gitdir: ../../.git >apps/api/.git
-        """).stderr
+        mkdir hooks; echo >hooks/pre-commit; git init -q made
+        echo gitdir: ../../.git >apps/api/.git""").stderr
     assert ".git/config (alias.x)" in said and "--guarded" in said
     assert "left out ../../tools/run" in box.host(box.postern, "workspace", "apply").stderr
     assert box.host("sh", "-ec", "cd ../..; cat old tools/run;"
@@ -198,4 +198,5 @@ def test_p8_a_new_worktree_gets_one_line_and_comes_back_with_a_plain_apply(box):
     assert [line for line in said.splitlines() if "held: " in line] == [
         "postern: held: ../../.claude/worktrees/two/ (new outside the workspace, 5 files)"]
     assert "--guarded" not in printed(box, said, "to apply them")
-    assert box.host("git", "-C", "../../.claude/worktrees/two", "status", "-sb").stdout == "## two\n"
+    box.workspace /= "../../.claude/worktrees/two"
+    assert box.host("git", "status", "-sb").stdout == "## two\n"
