@@ -409,10 +409,31 @@ static bool names_path(const char *maps, const char *path)
     return false;
 }
 
+/* Of an undumpable process only fdinfo can be read, which has inodes' numbers but no paths. */
+static bool has_inode_open(int proc, const char *thread, ino_t inode)
+{
+    AUTO_FREE char *path = path_join(thread, "fdinfo");
+    AUTO_FREE char *field = mem_format("\nino:\t%ju\n", (uintmax_t)inode);
+    int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return true;
+    AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));
+    for (const struct dirent *entry; (entry = readdir(descriptors));) {
+        AUTO_BUF struct buf info = {0};
+        if (entry->d_name[0] != '.' &&
+            (!read_at(fd, entry->d_name, &info) || !strstr(buf_text(&info), "\nino:") ||
+             strstr(buf_text(&info), field) || has_descriptors_queued(fd, entry->d_name)))
+            return true;
+    }
+    return false;
+}
+
 static bool has_open(int proc, const char *thread, const struct wanted *wanted)
 {
     AUTO_FREE char *path = path_join(thread, "fd");
     int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && errno == EACCES && !wanted->path)
+        return has_inode_open(proc, thread, wanted->file->st_ino);
     if (fd < 0)
         return errno != ENOENT && errno != ESRCH;
     AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));

@@ -152,6 +152,11 @@ static bool has_finished(struct caller *caller)
     const char *field = strrchr(text, ')');
     if (field && field[2] == 'Z')
         return true;
+    /* Programs that hold keys, such as ssh-agent, make themselves undumpable. */
+    struct note note = {.option = AUTHOR_INSPECT, .number = caller->tid};
+    if (!blocked[0] && field && field[2] == 'S' && report(note) && note_receive(launcher, &note) &&
+        note.number)
+        return true;
     for (int i = 0; field && i <= FIELDS_BEFORE_USER_TIME; i++)
         field = strchr(field + 1, ' ');
     TRY(field);

@@ -24,6 +24,8 @@ enum author_report {
     AUTHOR_BEGIN,
     /* As BEGIN, but the launcher removes that mount point, and no DONE follows (remove.h). */
     AUTHOR_REMOVE,
+    /* number: a thread that init may not inspect. It comes back as 1 if that is in no file call. */
+    AUTHOR_INSPECT,
     AUTHOR_DONE, /* number: these bits */
 };
 

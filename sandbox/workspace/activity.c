@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "sandbox/freeze.h"
 #include "sandbox/init/author.h"
+#include "sandbox/knob.h"
 
 bool activity_open(struct activity *activity, int init, int author, struct error *err)
 {
@@ -72,6 +73,25 @@ bool activity_receive(struct activity *activity, struct note *note, int timeout)
     return !activity->has_lost_author;
 }
 
+/* Whether the thread sleeps in a function of the kernel's that no call on a path can reach. */
+static bool waits_elsewhere(const struct activity *activity, uint64_t tid)
+{
+    static const char *const places[] = {
+        "futex_",       "ep_poll",        "do_epoll_wait", "poll_schedule_timeout",
+        "do_poll",      "do_sys_poll",    "do_select",     "hrtimer_nanosleep",
+        "do_nanosleep", "do_wait",        "sigsuspend",    "do_sigtimedwait",
+        "pipe_read",    "anon_pipe_read", "unix_stream_",  "inet_csk_accept"};
+    AUTO_FREE char *root = freezer_root(activity->init);
+    AUTO_FREE char *path = mem_format("%s/proc/%ju/wchan", root, (uintmax_t)tid);
+    AUTO_FREE char *place = knob_read(path);
+
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        if (span_starts_with(span_of(place), span_of(places[i])))
+            return true;
+    }
+    return false;
+}
+
 void activity_hear(struct activity *activity)
 {
     struct error ignored;
@@ -88,7 +108,9 @@ void activity_hear(struct activity *activity)
         may_link |= activity->is_linking;
         if (note.option == AUTHOR_BEGIN || note.option == AUTHOR_REMOVE)
             activity->request = note;
-        if (note.option == AUTHOR_SYNC)
+        if (note.option == AUTHOR_INSPECT)
+            note.number = waits_elsewhere(activity, note.number);
+        if (note.option == AUTHOR_SYNC || note.option == AUTHOR_INSPECT)
             (void)!note_send(activity->author, &note, &ignored);
     }
     if (may_link)

@@ -1,4 +1,4 @@
-"""A change counts as the user's only on proof, and an agent that writes elsewhere casts no doubt."""
+"""A change is the user's only on proof, and an agent that writes elsewhere casts no doubt."""
 
 import contextlib
 import fcntl
@@ -123,6 +123,23 @@ def test_p8_the_users_changes_stay_while_the_agent_writes_other_files(box):
     assert "held" not in run.finish()
     for name in ".mcp.json", ".pre-commit-config.yaml", ".vscode/tasks.json":
         assert "user" in (box.workspace / name).read_text()
+
+
+def test_p8_an_undumpable_program_casts_doubt_only_on_what_it_has_open(box):
+    repository(box, **{".mcp.json": "", ".pre-commit-config.yaml": ""})
+    run = LiveRun(box, command=("/usr/bin/python3", "-c", """if 1:
+        import ctypes, sys, time
+        ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE
+        open("log", "w").close()
+        kept = open(".pre-commit-config.yaml")
+        time.sleep(0.1)
+        print("up", flush=True)
+        sys.stdin.read()
+        """))
+    run.host("echo user | tee -a .mcp.json .pre-commit-config.yaml")
+    time.sleep(0.2)
+    assert "held: .pre-commit-config.yaml" in run.finish()
+    assert (box.workspace / ".mcp.json").read_text() == "user\n"
 
 
 def test_p7_a_token_of_the_agents_does_not_make_a_config_the_users(box):
