@@ -1,0 +1,92 @@
+/* Why a path is watched. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/workspace/guard_copy.h"
+#include "sandbox/workspace/names.h"
+#include "sandbox/workspace/watcher_internal.h"
+
+static bool is_within_listed(const struct watcher *watcher, const char *path)
+{
+    struct table_cursor cursor = {0};
+    for (const char *listed; (listed = table_next(&watcher->listed, &cursor));) {
+        if (path_is_within(path, listed))
+            return true;
+    }
+    return false;
+}
+
+bool watcher_is_shared(const struct watcher *watcher, const char *path)
+{
+    const struct guard_record *guards = watcher->plan->guards;
+    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
+    return guard && guard->kind == GUARD_SHARED;
+}
+
+char *watcher_link_target(const char *path)
+{
+    char text[PATH_MAX] = "";
+    if (readlink(path, text, sizeof text - 1) <= 0)
+        return NULL;
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_FREE char *real_parent = realpath(parent, NULL);
+    return realpath(path, NULL) ?: path_join(real_parent ?: parent, basename(target));
+}
+
+bool watcher_is_copied(const struct guard_record *guards, const char *path)
+{
+    TRY(guard_copy_covers(guards, path));
+    const struct guard *guard = guard_record_over(guards, path);
+    return saved_find(&guard->given, path + strlen(guard->path) + 1) != NULL;
+}
+
+static bool is_link_target(const struct watcher *watcher, const char *path)
+{
+    const char *link = table_get(&watcher->links, span_of(path));
+    AUTO_FREE char *target = link ? watcher_link_target(link) : NULL;
+    return target && strcmp(target, path) == 0;
+}
+
+static bool ties_worktree(const char *directory, const char *name)
+{
+    TRY(strcmp(name, "gitdir") == 0 || strcmp(name, "commondir") == 0);
+    AUTO_FREE char *parent = path_parent(directory);
+    return strcmp(basename(parent), "worktrees") == 0;
+}
+
+unsigned watcher_find_reasons(const struct watcher *watcher, const struct directory *directory,
+                              const char *name, bool is_directory)
+{
+    const struct plan *plan = watcher->plan;
+    AUTO_FREE char *path = path_join(directory->path, name);
+    const struct mount *mount = plan_mount_over(plan, path);
+    const char *relative = path + directory->root_length + (directory->root_length > 1);
+    unsigned reasons = table_get(&watcher->listed, span_of(path)) ? WATCHER_HIDDEN : 0;
+
+    const bool is_copied = !plan_shows(plan, directory->path);
+    if (is_copied && (!guard_copy_covers(plan->guards, path) || is_within_listed(watcher, path)))
+        return 0;
+    if (table_get(&watcher->configs, span_of(path)))
+        reasons |= WATCHER_CONFIG;
+    if (directory->is_alone)
+        return reasons;
+    if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
+        reasons |= WATCHER_HIDDEN;
+    if (is_copied)
+        return reasons | WATCHER_COPIED;
+    if (!is_directory && !(reasons & WATCHER_HIDDEN) && is_link_target(watcher, path))
+        reasons |= WATCHER_HIDDEN | WATCHER_TARGET;
+    if (ties_worktree(directory->path, name))
+        reasons |= WATCHER_WORKTREE;
+    if (mount && strcmp(mount->path, path) == 0)
+        reasons |= WATCHER_MOUNTED;
+    if (watcher_is_shared(watcher, path) || (names_guarded_length(relative) == strlen(relative) &&
+                                             !(is_directory && strcmp(name, ".git") == 0)))
+        reasons |= WATCHER_GUARDED;
+    if ((reasons & WATCHER_GUARDED) && span_starts_with(span_of(name), SPAN("config")))
+        reasons |= WATCHER_CONFIG;
+    return reasons;
+}
