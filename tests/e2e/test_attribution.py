@@ -68,6 +68,7 @@ def test_p7_an_open_that_waits_for_a_lease_is_still_the_agents(box):
     with open(box.workspace / ".mcp.json") as leased:
         fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        settle(run)
         run.send("echo agent > .mcp.json; read go")
         eventually(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the open")
         time.sleep(0.1)
@@ -149,8 +150,10 @@ def test_p7_a_token_of_the_agents_does_not_make_a_config_the_users(box):
     run.sh("exec 7>>team.gitconfig")
     time.sleep(0.05)
     settle(run)
-    run.send(r"printf '[core]\nfsmonitor = x\n[http]\nextraHeader = Authorization: x\n' >&7; exit")
-    eventually(lambda: run.process.poll() is not None or "frozen" in run.said(), "the end")
+    with run.stalled():
+        run.sh(r"printf '[core]\nfsmonitor = x\n[http]\nextraHeader = Authorization: x\n' >&7")
+        run.sh("exec 7>&-")
+    time.sleep(0.2)
     run.process.terminate()
     run.process.wait()
     assert (box.workspace / "team.gitconfig").read_text() == ""
