@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/held_report.h"
+#include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/overlay.h"
 #include "sandbox/workspace/rest.h"
 
@@ -18,6 +19,16 @@ static bool finish(struct copy *copy, const struct settings *settings, bool was_
     if (!was_users_job)
         return true;
     held_report_add_operands(&words, copy->state, copy->name);
+    /* The host may have lost what was applied, and then the copy has the only version (P8). */
+    if (!buf_len(&summary) &&
+        (journal_count(copy) || copy->snapshots.count || copy->layers.count > 1)) {
+        log_line("the copy %s has no changes to apply", copy->name);
+        if (journal_count(copy))
+            log_line("it still holds what was applied; to apply that anew, first run: postern "
+                     "workspace undo %s",
+                     buf_text(&words));
+        return true;
+    }
     if (!buf_len(&summary)) {
         log_line(
             "the copy %s has no changes to apply; remove it with: postern workspace discard %s",

@@ -11,6 +11,7 @@
 #include "sandbox/workspace/apply.h"
 #include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/merged.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tree.h"
 
@@ -80,6 +81,9 @@ static const char *obstacle(const struct change *change)
         return "special file or overlong path: never applied";
     if (change->is_blocked)
         return "conflict: the directory has files that stay";
+    if (change->is_conflict && change->base.mode && !change->host.mode)
+        return change->is_guarded ? "guarded; conflict: you removed or renamed it"
+                                  : "conflict: you removed or renamed it";
     if (change->is_conflict)
         return change->is_guarded ? "guarded; conflict: you changed it too"
                                   : "conflict: you changed it too";
@@ -171,6 +175,19 @@ static void add_details(struct buf *line, const struct change *change, const str
         buf_printf(line, "  +%zu -%zu", counts.added, counts.removed);
 }
 
+/* Puts the version that both sides began with in place of the user's, if git has it. */
+static bool use_base(struct side *old, const struct change *change)
+{
+    AUTO_BUF struct buf text = {0};
+
+    TRY(change->base.size <= SHOWN_MAX && merged_read_base(change, &text) &&
+        !span_contains(span_head(buf_span(&text), BINARY_TEST_LENGTH), 0));
+    buf_clear(&old->text);
+    buf_add(&old->text, buf_span(&text));
+    old->mode = change->base.mode & (S_IFMT | ACCESSPERMS);
+    return true;
+}
+
 static void print_change(const struct copy *copy, const struct change *change, bool is_stat,
                          FILE *out)
 {
@@ -186,6 +203,8 @@ static void print_change(const struct copy *copy, const struct change *change, b
         read_side(&old, &change->host, change->path);
         read_side(&new, &change->copy, change->source);
     }
+    bool has_both = change->is_conflict && old.mode && !old.unshown;
+    bool is_from_base = has_both && use_base(&old, change);
     if (is_stat || obstacle(change) || is_directory || S_ISDIR(change->host.mode)) {
         buf_printf(&line, is_stat ? "%-8s  %s%s" : "# %s %s%s", verb(change), name,
                    is_directory ? "/" : "");
@@ -197,6 +216,12 @@ static void print_change(const struct copy *copy, const struct change *change, b
     }
     if (is_stat)
         return;
+    if (has_both)
+        fputs(is_from_base
+                  ? "# This is the agent's change alone. `apply --force` would also drop yours.\n"
+                  : "# This goes from your version to the agent's, so it also takes back your "
+                    "change.\n",
+              out);
     if (old.mode && new.mode && (old.mode ^ new.mode) & S_IFMT) {
         print_patch(copy, change->path, &old, &nothing, out);
         print_patch(copy, change->path, &nothing, &new, out);
@@ -303,6 +328,19 @@ static bool is_refused(const struct change *change)
     return change_is_listed(change) && !change_is_applicable(change);
 }
 
+static void log_ways_out(const struct changes *changes)
+{
+    AUTO_BUF struct buf operands = {0};
+
+    held_report_add_operands(&operands, changes->copy->state, changes->copy->name);
+    if (changes->git.commits)
+        log_line("to merge with git, run `postern workspace apply %s .git`, and then the command "
+                 "that it prints",
+                 buf_text(&operands));
+    log_line("to keep your version, after any merge by hand: postern workspace discard %s PATH...",
+             buf_text(&operands));
+}
+
 static bool check_conflicts(const struct changes *changes, const struct changes_options *options,
                             struct error *err)
 {
@@ -316,6 +354,8 @@ static bool check_conflicts(const struct changes *changes, const struct changes_
         struct span line = span_take_until(&rest, '\n');
         log_line("%.*s", SPAN_ARGS(line));
     }
+    if (count)
+        log_ways_out(changes);
     bool can_force = count && !options->takes_conflicts;
     count += changes->git.conflicts;
     return count == 0 ||
@@ -365,21 +405,39 @@ bool review_apply(const struct copy *copy, const struct changes_options *options
     return has_work || !has_left || FAIL(err, "nothing was applied: %s", advice);
 }
 
-bool review_undo(const struct copy *copy, FILE *out, struct error *err)
+bool review_drop(const struct copy *copy, const struct changes_options *options, FILE *out,
+                 struct error *err)
+{
+    AUTO_CHANGES struct changes changes = {0};
+    size_t count = 0;
+
+    TRY(changes_compare(&changes, copy, options, err) && check_paths(&changes, options, err) &&
+        apply_drop(&changes, &count, err));
+    fprintf(out, "Discarded %zu change%s from %s. Your files are unchanged.\n", count,
+            count == 1 ? "" : "s", copy->name);
+    fflush(out);
+    skip_worktree_for_copy(copy, NULL);
+    return true;
+}
+
+bool review_undo(const struct copy *copy, bool is_forced, FILE *out, struct error *err)
 {
     AUTO_FD int lock = apply_lock(copy, err);
     AUTO_WORDS struct words conflicts = {0};
 
     TRY(lock >= 0);
-    if (apply_undo(copy, &conflicts, err)) {
+    if (is_forced ? apply_undo_by_force(copy, err) : apply_undo(copy, &conflicts, err)) {
         fprintf(out, "Undid the last apply of %s. The copy still has those changes.\n", copy->name);
         fflush(out);
         skip_worktree_for_copy(copy, NULL);
         return true;
     }
-    for (size_t i = 0; i < conflicts.count; i++) {
+    size_t named = conflicts.count > NAMED_MAX + 1 ? NAMED_MAX : conflicts.count;
+    for (size_t i = 0; i < named; i++) {
         AUTO_FREE char *name = shown_path(copy, conflicts.of[i]);
         log_line("%s (conflict: you changed it after the apply)", name);
     }
+    if (named < conflicts.count)
+        log_line("and %zu more", conflicts.count - named);
     return false;
 }

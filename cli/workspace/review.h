@@ -23,4 +23,7 @@ MUST_USE bool review_diff(const struct copy *copy, const struct changes_options 
  */
 MUST_USE bool review_apply(const struct copy *copy, const struct changes_options *options,
                            FILE *out, struct error *err);
-MUST_USE bool review_undo(const struct copy *copy, FILE *out, struct error *err);
+MUST_USE bool review_undo(const struct copy *copy, bool is_forced, FILE *out, struct error *err);
+/* Drops the copy's changes at and under the paths of `options`. */
+MUST_USE bool review_drop(const struct copy *copy, const struct changes_options *options, FILE *out,
+                          struct error *err);

@@ -7,6 +7,7 @@
 #include "cli/workspace/review.h"
 #include "common/clock.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "common/state.h"
 #include "common/text.h"
 #include "policy/writable.h"
@@ -177,7 +178,7 @@ static enum status run_apply(const struct arguments *arguments, struct error *er
 static enum status run_undo(const struct arguments *arguments, struct error *err)
 {
     AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
-    return status_of(copy && review_undo(copy, stdout, err));
+    return status_of(copy && review_undo(copy, arguments_has(arguments, "force"), stdout, err));
 }
 
 static void add_loss(struct buf *losses, const char *text)
@@ -201,8 +202,27 @@ static void describe_losses(struct copy *copy, struct buf *losses)
         add_loss(losses, "the backups that undo needs");
 }
 
+static bool discard_paths(const struct arguments *arguments, struct error *err)
+{
+    /* NAME is required, or a mistyped one would pass for a PATH of the latest copy. */
+    AUTO_COPY struct copy *named = open_copy(arguments, operand(arguments, 0), COPY_PEEK, err);
+    AUTO_WORDS struct words paths = {0};
+    AUTO_COPY struct copy *copy =
+        named ? open_with_paths(arguments, COPY_WRITE, &paths, err) : NULL;
+    const struct changes_options options = {.paths = paths};
+
+    TRY(copy);
+    AUTO_FREE char *question = mem_format("Discard the changes that %s has there?", copy->name);
+    if (prompt_is_possible() && !prompt_confirm(question))
+        return FAIL(err, "nothing was discarded");
+    return review_drop(copy, &options, stdout, err);
+}
+
 static enum status run_discard(const struct arguments *arguments, struct error *err)
 {
+    if (arguments->operand_count > 1)
+        return status_of(discard_paths(arguments, err));
+
     AUTO_COPY struct copy *copy = open_copy(arguments, operand(arguments, 0), COPY_WRITE, err);
     AUTO_BUF struct buf losses = {0};
 
@@ -246,6 +266,11 @@ static enum status run_fork(const struct arguments *arguments, struct error *err
         return STATUS_FAILED;
     printf("Forked %s. To run in it: postern run --workspace copy --copy %s -- COMMAND\n", fork,
            fork);
+    fflush(stdout);
+    if (label && journal_time(copy, journal_count(copy)) > copy_snapshot_time(copy, label))
+        log_line("%s was applied after that snapshot, and the fork shows that work in files that "
+                 "the snapshot did not change; to leave it out, run `postern workspace undo %s`",
+                 copy->name, copy->name);
     return STATUS_GOOD;
 }
 
@@ -268,11 +293,16 @@ static json_t *describe(const struct copy *peeked)
                                                         : NULL;
     if (!state) {
         AUTO_COPY struct copy *copy = copy_open(peeked->state, peeked->name, COPY_READ, &problem);
-        if (!copy || !changes_summary(copy, &summary, &problem)) {
+        const struct changes_options options = {.takes_guarded = peeked->kind == COPY_HELD};
+        AUTO_CHANGES struct changes changes = {0};
+        if (!copy || !changes_compare(&changes, copy, &options, &problem)) {
             buf_add_text(&summary, problem.text);
             state = "unreadable";
         } else {
-            state = buf_len(&summary) ? "changed" : journal_count(copy) ? "applied" : "unchanged";
+            changes_count_all(&changes, &summary);
+            state = changes_are_pending(&changes) ? "changed"
+                    : journal_count(copy)         ? "applied"
+                                                  : "unchanged";
         }
     }
     for (size_t i = 0; i < peeked->snapshots.count; i++) {
@@ -387,15 +417,19 @@ const struct command command_workspace_undo = {
     .most = 1,
     .summary = "Take back the last apply",
     .details = "With no NAME it means the copy of this directory that was applied last.",
+    .flags =
+        (const struct flag[]){
+            {"force", NULL, "Also undo files that you changed since; your versions are kept"}, {0}},
     .run = run_undo,
 };
 
 const struct command command_workspace_discard = {
     .name = "workspace discard",
-    .operands = "[NAME]",
-    .most = 1,
+    .operands = "[NAME [PATH]...]",
+    .most = SIZE_MAX,
     .summary = "Delete a copy, with its snapshots and what undo needs",
-    .details = LATEST "\nOn a terminal it asks first, if anything would be lost.",
+    .details = LATEST "\nWith PATHs it drops only the copy's changes at and under them."
+                      "\nOn a terminal it asks first, if anything would be lost.",
     .run = run_discard,
 };
 

@@ -6,6 +6,7 @@
 
 #include "sandbox/workspace/classify.h"
 #include "sandbox/workspace/journal.h"
+#include "sandbox/workspace/merged.h"
 #include "sandbox/workspace/resume.h"
 #include "sandbox/workspace/tree.h"
 
@@ -116,10 +117,12 @@ static bool add_fork_records(const struct copy *fork, const struct copy *origin,
                              struct error *err)
 {
     AUTO_FREE char *record = git_record_name(label);
+    uint64_t taken = label ? copy_snapshot_time(origin, label) : UINT64_MAX;
     return link_file(origin, "base", fork, "base", err) &&
            link_file(origin, "held", fork, "held", err) &&
            link_file(origin, "marks", fork, "marks", err) &&
-           link_file(origin, record, fork, "git", err) && baseline_inherit(fork, origin, err);
+           link_file(origin, record, fork, "git", err) && baseline_inherit(fork, origin, err) &&
+           (!label || baseline_rewind(fork, taken, err));
 }
 
 bool changes_fork(struct copy *copy, const char *label, const char *name, struct error *err)
@@ -190,6 +193,7 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         changes->commits = commits_open(&view->copy, &view->options);
     }
     baseline_mark_named(&baseline, list);
+    merged_settle(&baseline, copy, list, NULL);
     classify_paths(changes, &baseline, options);
     if (changes->commits) {
         TRY(commits_compare(changes->commits, err));
@@ -203,6 +207,8 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         if (change->parent == i)
             continue;
         decide(change, &contents[i], options);
+        if (change->is_conflict)
+            change->base = baseline_version(&baseline, change);
         /* What an earlier apply settled is for that one to tell, since it may yet be undone. */
         change->is_merged = change->is_taken ||
                             (!change->differs && !change->is_git && change->is_selected &&
@@ -288,8 +294,20 @@ static void add_count(struct buf *out, size_t start, size_t count, const char *o
                    count == 1 ? one : many);
 }
 
+/* Such as the state of an unfinished rebase. A hook is guarded, and counts as a file. */
+static bool is_git_state(const struct changes *changes, const struct change *change)
+{
+    const struct change *root = change;
+    while (root != &changes->list.of[root->parent])
+        root = &changes->list.of[root->parent];
+    return changes->git_view && !change->is_guarded &&
+           (strstr(change->path, "/.git/") ||
+            (root != changes->list.of && tree_is_git_dir(root->path)));
+}
+
 void changes_count(const struct changes *changes, struct buf *out)
 {
+    bool has_git_state = false;
     size_t start = buf_len(out);
     size_t added = 0;
     size_t modified = 0;
@@ -297,7 +315,11 @@ void changes_count(const struct changes *changes, struct buf *out)
 
     for (size_t i = 0; i < changes->list.count; i++) {
         const struct change *change = &changes->list.of[i];
-        if (change->is_taken && change_is_listed(change))
+        if (!change->is_taken || !change_is_listed(change))
+            continue;
+        if (is_git_state(changes, change))
+            has_git_state = true;
+        else
             ++*(!change->copy.mode ? &deleted : change->host.mode ? &modified : &added);
     }
     add_count(out, start, added, "added", "added");
@@ -305,7 +327,8 @@ void changes_count(const struct changes *changes, struct buf *out)
     add_count(out, start, deleted, "deleted", "deleted");
     add_count(out, start, changes->git.commits, "commit", "commits");
     if (!changes->git.commits)
-        add_count(out, start, changes->git.changes, "change in git", "changes in git");
+        add_count(out, start, changes->git.changes ?: has_git_state, "change in git",
+                  "changes in git");
 }
 
 void changes_count_all(const struct changes *changes, struct buf *out)
@@ -328,6 +351,16 @@ void changes_count_all(const struct changes *changes, struct buf *out)
     add_count(out, start, guarded, "guarded", "guarded");
     add_count(out, start, refused, "hidden", "hidden");
     add_count(out, start, conflicts, "conflict", "conflicts");
+}
+
+bool changes_are_pending(const struct changes *changes)
+{
+    const struct commits_summary *git = &changes->git;
+    bool is_pending = git->commits || git->changes || git->guarded || git->conflicts;
+
+    for (size_t i = 0; i < changes->list.count; i++)
+        is_pending |= change_is_applicable(&changes->list.of[i]);
+    return is_pending;
 }
 
 bool changes_summary(struct copy *copy, struct buf *out, struct error *err)

@@ -88,3 +88,5 @@ bool change_is_listed(const struct change *change);
 void changes_count(const struct changes *changes, struct buf *out);
 /* The same, followed by how many changes are guarded, hidden or in conflict. */
 void changes_count_all(const struct changes *changes, struct buf *out);
+/* Whether some `apply` could still change anything. */
+bool changes_are_pending(const struct changes *changes);
