@@ -13,6 +13,8 @@
  *   STATE/workspaces/NAME/covered    the paths at which that run did not see the host
  *   STATE/workspaces/NAME/unapplied/ that run's lower layer (resume.h)
  *   STATE/workspaces/NAME/began      of held changes: see skip_worktree.h
+ *   STATE/workspaces/NAME/held       the paths that a live run's review held back
+ *   STATE/workspaces/NAME/undone-N   the paths of held changes that a commit undid
  *   STATE/workspaces/NAME/work/R     the overlay's work directory for root number R
  *   STATE/workspaces/NAME/apply/N/   the journal and backups of one apply (journal.h)
  *   STATE/workspaces/.layers/ID/R    one layer of root R, in overlayfs's format with userxattr

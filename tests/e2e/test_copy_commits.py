@@ -441,7 +441,8 @@ def test_p8_what_was_applied_is_not_applied_again(project, work, later, is_resum
     before = project.user(STATE + "git config --local -l")
     if is_resumed:
         project.agent("true")
-    project.workspace("apply")
+    # A guarded setting is all that is left to take.
+    project.workspace("apply", status=1 if "core.pager" in work else 0)
     assert project.user(STATE + "git config --local -l") == before
 
 
