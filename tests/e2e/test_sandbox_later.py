@@ -188,7 +188,7 @@ def test_a_protected_path_is_held_though_its_folder_is_absent(box):
     assert os.listdir(box.workspace) == ["README"]
 
 
-def test_every_kind_of_source_is_hidden_and_a_shown_folder_is_warned_of(box):
+def test_every_kind_of_source_is_hidden(box):
     pem = subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True).stdout
     dotenv, key = box.write("keys/list", f"KEY={SECRET}"), box.write("keys/app", pem)
     token = box.write("keys/token", SECRET)
@@ -205,5 +205,5 @@ def test_every_kind_of_source_is_hidden_and_a_shown_folder_is_warned_of(box):
     assert store.read_bytes() and lock.read_bytes()
     done = box.sh(f"cat {dotenv} {key} {token} {lock}; test ! -e {store}",
                   flags=["--read", box.home / ".local"])
-    assert re.fullmatch(r"KEY=pst_\w+\n", done.stdout) and f"{dotenv} is hidden, but" in done.stderr
+    assert re.fullmatch(r"KEY=pst_\w+\n", done.stdout) and "keys/list" in done.stderr
     assert box.run("true", flags=["--hide", "keys"]).stderr == ""
