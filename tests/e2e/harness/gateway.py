@@ -29,6 +29,15 @@ SHORT_DRAIN = 0.05
 INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "LSAN_OPTIONS")
 
 
+def _read_files(top):
+    """A run that was killed may still be cleaning up, so a file can go meanwhile."""
+    for directory, _, names in os.walk(top):
+        for path in (Path(directory, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file():
+                    yield path, path.read_bytes()
+
+
 def _kill_at_once(serve):
     """The supervisor is stopped first, or it would start its children again."""
     serve.send_signal(signal.SIGSTOP)
@@ -196,7 +205,7 @@ class Gateway:
                     self.stop()
             output = "\n".join(self._output)
             assert not SANITIZER_REPORT.search(output), output
-            files = {path: path.read_bytes() for path in self.state.rglob("*") if path.is_file()}
+            files = dict(_read_files(self.state))
             for where, content in {"the output": output.encode(), **files}.items():
                 leaked = [canary for canary in self.canaries if canary.encode() in content]
                 assert not leaked, f"{where} holds a secret"
