@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <linux/major.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,7 +66,9 @@ struct proxy_call {
     struct notify_path target, source;
     char text[PATH_MAX]; /* of a symbolic link */
     unsigned effects;
-    int fd;    /* the file that was opened, or is to be linked */
+    int fd;     /* the file that was opened, or is to be linked */
+    int theirs; /* the caller's number for the file that was opened */
+    bool must_truncate;
     int cause; /* 0, an errno or PASS_ON */
 };
 
@@ -271,13 +274,25 @@ static void set_result(struct proxy_call *call, int result, unsigned effects)
     call->effects = result < 0 ? 0 : effects;
 }
 
+/* Init must not wait, as it would for a FIFO or a lease. Truncation is left to install_file. */
+static int open_flags(const struct request *request)
+{
+    return (request->flags & ~O_TRUNC) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+}
+
+static bool is_null_device(const struct stat *status)
+{
+    return S_ISCHR(status->st_mode) && status->st_rdev == NULL_DEVICE;
+}
+
 /* O_EXCL is what tells a file that this call made from one that the host made just before. */
 static void open_target(struct proxy_call *call)
 {
     const struct request *request = &call->request;
     const struct notify_path *target = &call->target;
-    /* Init must not wait, as it would for a FIFO or a lease. */
-    const int flags = request->flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    const int flags = open_flags(request), mode = flags & O_ACCMODE;
+    /* Not O_NOFOLLOW, which the caller would see in F_GETFL. */
+    struct open_how how = {(unsigned)(flags & ~O_CREAT), .resolve = RESOLVE_NO_SYMLINKS};
     struct stat status;
 
     if (flags & O_CREAT) {
@@ -287,19 +302,67 @@ static void open_target(struct proxy_call *call)
     if (!(flags & O_CREAT) || (call->cause == EEXIST && !(flags & O_EXCL))) {
         call->cause = PASS_ON;
         if (fstatat(target->directory, target->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !(S_ISREG(status.st_mode) ||
-              (S_ISCHR(status.st_mode) && status.st_rdev == NULL_DEVICE)))
+            !(S_ISREG(status.st_mode) || is_null_device(&status)))
+            return;
+        call->must_truncate = (request->flags & O_TRUNC) && S_ISREG(status.st_mode);
+        if (call->must_truncate && mode != O_WRONLY && mode != O_RDWR)
             return;
         /* Under its other name the file may be a guarded one, and raise no event there. */
         if (status.st_nlink > 1)
             author_note_removal(target);
-        call->fd = openat(target->directory, target->name, flags & ~O_CREAT);
+        call->fd = (int)syscall(SYS_openat2, target->directory, target->name, &how, sizeof how);
         call->cause = call->fd < 0 ? PASS_ON : 0;
     }
-    if (call->fd >= 0 && (flags & O_ACCMODE) != O_RDONLY)
+    if (call->fd >= 0 && mode != O_RDONLY)
         call->effects |= AUTHOR_OPENED;
     if (call->fd >= 0)
         fcntl(call->fd, F_SETFL, request->flags);
+}
+
+/* Only what no directory of the host's lists, and what opens for init as it would for the caller.
+ */
+static bool is_stream(int fd, int flags)
+{
+    struct stat status;
+    struct statfs system;
+    TRY(fstat(fd, &status) == 0 && fstatfs(fd, &system) == 0);
+    /* To open a terminal for reading can make it the controlling one. */
+    if (S_ISCHR(status.st_mode) && major(status.st_rdev) == UNIX98_PTY_SLAVE_MAJOR)
+        return (flags & O_ACCMODE) == O_WRONLY || (flags & O_NOCTTY);
+    return system.f_type == PIPEFS_MAGIC || system.f_type == SOCKFS_MAGIC ||
+           is_null_device(&status);
+}
+
+/* An open, not a dup, so that the kernel checks the file's mode and the Landlock rules. */
+static bool reopen_stream(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
+{
+    const struct request *request = &ours->request;
+    TRY(request->operation == OPERATION_OPEN &&
+        !(request->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_EXCL)) && notify_may_act() &&
+        is_stream(ours->target.directory, request->flags) &&
+        ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
+    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", ours->target.directory);
+    ours->fd = open(link, open_flags(request) & ~O_CREAT);
+    TRY(ours->fd >= 0 || errno == EACCES || errno == ENXIO);
+    set_result(ours, ours->fd, 0);
+    if (ours->fd >= 0)
+        fcntl(ours->fd, F_SETFL, request->flags);
+    return true;
+}
+
+/*
+ * P8: an open that fails, as with EMFILE, or that a signal restarts, must have done nothing. So the
+ * file is truncated only once the caller has its descriptor.
+ */
+static void install_file(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
+{
+    if (ours->cause || ours->request.operation != OPERATION_OPEN)
+        return;
+    struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)ours->fd,
+                                       .newfd_flags = (uint32_t)ours->request.flags & O_CLOEXEC};
+    ours->theirs = (int)TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift));
+    if (ours->theirs < 0 || (ours->must_truncate && TEMP_FAILURE_RETRY(ftruncate(ours->fd, 0)) < 0))
+        ours->cause = errno;
 }
 
 static void act(void *context)
@@ -354,11 +417,13 @@ static bool resolve(const struct seccomp_notif *call, struct argument argument,
 }
 
 /* A file is the agent's own only if each name on the way to it is a hidden one. */
-static bool follow_target(struct proxy_call *ours, bool *is_hidden)
+static bool follow_target(const struct seccomp_notif *call, struct proxy_call *ours,
+                          bool *is_hidden)
 {
     if (ours->request.operation != OPERATION_OPEN || (ours->request.flags & (O_NOFOLLOW | O_EXCL)))
         return true;
-    for (int links = 0; links < LINKS_MAX && notify_follow(&ours->target); links++) {
+    for (int links = 0;
+         links < LINKS_MAX && ours->target.name[0] && notify_follow(call, &ours->target); links++) {
         TRY(is_usable(&ours->target, OPERATION_OPEN));
         *is_hidden = *is_hidden && has_hidden_name(&ours->target);
     }
@@ -426,11 +491,15 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     const enum operation operation = ours->request.operation;
     const struct notify_path *target = &ours->target;
 
-    TRY(operation != OPERATION_NONE && resolve(call, ours->request.target, &ours->target, ours) &&
-        target->name[0]);
+    TRY(operation != OPERATION_NONE && resolve(call, ours->request.target, &ours->target, ours));
     bool is_hidden =
         operation != OPERATION_MKDIR && operation != OPERATION_SYMLINK && has_hidden_name(target);
-    TRY(follow_target(ours, &is_hidden));
+    TRY(!target->name[0] || follow_target(call, ours, &is_hidden));
+    if (!target->name[0]) {
+        TRY(target->is_descriptor && reopen_stream(call, listener, ours));
+        install_file(call, listener, ours);
+        return true;
+    }
     /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
     TRY(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
     /* The thread's id, by which its paths were resolved, may have gone to another. */
@@ -440,6 +509,7 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
 
     bool is_announced = is_hidden && ask(AUTHOR_BEGIN, target);
     domain_run(call->pid, act, ours);
+    install_file(call, listener, ours);
     if (is_announced)
         report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
     if (ours->cause == EACCES && operation != OPERATION_LINK && !notify_may_act())
@@ -449,17 +519,12 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
 
 static void answer(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
 {
-    struct seccomp_notif_resp result = {call->id, .error = -ours->cause};
-    if (!ours->cause && ours->request.operation == OPERATION_OPEN) {
-        struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)ours->fd,
-                                           .newfd_flags =
-                                               (uint32_t)ours->request.flags & O_CLOEXEC};
-        int theirs = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
-        result = (struct seccomp_notif_resp){call->id, MAX(theirs, 0), theirs < 0 ? -errno : 0};
-        /* P8: the kernel would have failed first, and the caller may try again with O_EXCL. */
-        if (result.error == -EMFILE && (ours->effects & AUTHOR_CREATED))
-            unlinkat(ours->target.directory, ours->target.name, 0);
-    }
+    const struct notify_path *target = &ours->target;
+    struct seccomp_notif_resp result = {call->id, ours->cause ? 0 : ours->theirs, -ours->cause};
+    /* P8: the kernel would have failed first, and the caller may try again with O_EXCL. */
+    if (ours->theirs < 0 && (ours->effects & AUTHOR_CREATED) &&
+        writes_file(ours->fd, "").key == writes_file(target->directory, target->name).key)
+        unlinkat(target->directory, target->name, 0);
     /* So that the caller's close is the last one. */
     file_close(&ours->fd);
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &result);

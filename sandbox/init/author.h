@@ -5,6 +5,7 @@
  *
  * - Init makes each call on a plain or absent file itself, and records it in the table of writes.h.
  *   A call on a hidden name also runs between BEGIN and DONE, and that file is the agent's.
+ * - It also reopens a caller's pipe or terminal, as for /dev/stderr, which changes no file.
  * - Any other call that can make or write a file is passed on to the kernel, between BUSY and IDLE.
  *   Whatever changes in that time may be the agent's doing.
  *

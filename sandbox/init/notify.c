@@ -265,20 +265,21 @@ bool notify_may_repeat(void)
 }
 
 /* /proc/self would be init. So this takes the caller's descriptor off the front of such a path. */
-static void take_descriptor(char *text, int *at)
+static bool take_descriptor(char *text, int *at)
 {
     struct span rest = span_of(text);
     char *end;
     if ((!span_take_prefix(&rest, SPAN("/proc/self/fd/")) &&
          !span_take_prefix(&rest, SPAN("/dev/fd/"))) ||
         !isdigit((unsigned char)rest.ptr[0]))
-        return;
+        return false;
     long fd = strtol(rest.ptr, &end, 10);
     if (fd > INT_MAX || (*end && *end != '/'))
-        return;
+        return false;
     *at = (int)fd;
     end += strspn(end, "/");
     memmove(text, end, strlen(end) + 1);
+    return true;
 }
 
 bool notify_read(const struct seccomp_notif *call, uint64_t address, char text[PATH_MAX])
@@ -307,25 +308,32 @@ static bool resolve_text(int base, char *text, struct notify_path *path)
     return path->directory >= 0;
 }
 
-bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
-                    struct notify_path *path)
+static bool resolve_as_caller(const struct seccomp_notif *call, int at, char *text,
+                              struct notify_path *path)
 {
-    char text[PATH_MAX];
-    TRY(notify_read(call, address, text));
-    take_descriptor(text, &at);
+    const bool has_slash = span_ends_with(span_of(text), SPAN("/"));
+    path->is_descriptor = take_descriptor(text, &at) && !text[0] && !has_slash;
     AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
                                            : mem_format("/proc/%u/fd/%d", call->pid, at);
     AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
     return (base >= 0 || text[0] == '/') && resolve_text(base, text, path);
 }
 
-bool notify_follow(struct notify_path *path)
+bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
+                    struct notify_path *path)
+{
+    char text[PATH_MAX];
+    return notify_read(call, address, text) && resolve_as_caller(call, at, text, path);
+}
+
+bool notify_follow(const struct seccomp_notif *call, struct notify_path *path)
 {
     char text[PATH_MAX] = "";
     TRY(readlinkat(path->directory, path->name, text, sizeof text - 1) > 0);
     AUTO_FD int base = file_take(&path->directory);
     notify_path_free(path);
-    return resolve_text(base, text, path);
+    return text[0] == '/' ? resolve_as_caller(call, AT_FDCWD, text, path)
+                          : resolve_text(base, text, path);
 }
 
 void notify_path_free(struct notify_path *path)

@@ -39,7 +39,8 @@ bool notify_may_repeat(void);
 struct notify_path {
     int directory;
     char *name;
-    bool has_slash; /* at its end, so it must name a directory */
+    bool has_slash;     /* at its end, so it must name a directory */
+    bool is_descriptor; /* it is /proc/self/fd/N, and `directory` is that file */
 };
 
 #define NOTIFY_PATH_EMPTY ((struct notify_path){.directory = -1})
@@ -54,5 +55,5 @@ MUST_USE bool notify_read(const struct seccomp_notif *call, uint64_t address, ch
 MUST_USE bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
                              struct notify_path *path);
 /* If it is a symbolic link, moves `path` one step on. On failure its directory may be -1. */
-bool notify_follow(struct notify_path *path);
+bool notify_follow(const struct seccomp_notif *call, struct notify_path *path);
 void notify_path_free(struct notify_path *path);
