@@ -19,6 +19,7 @@ struct writes {
     _Atomic uint64_t finished, freezes, freezes_at_begin;
     _Atomic uint64_t names[1 << NAME_BITS];
     _Atomic uint8_t aliases[(1 << ALIAS_BITS) / 8];
+    _Atomic uint8_t targets[(1 << NAME_BITS) / 8];
 };
 
 struct writes *writes_map(int fd, struct error *err)
@@ -152,4 +153,16 @@ bool writes_has_alias(const struct writes *writes, struct writes_file file)
 {
     const uint64_t bit = file.key >> (64 - ALIAS_BITS);
     return file.key && (writes->aliases[bit / 8] & 1U << bit % 8);
+}
+
+void writes_mark_target(struct writes *writes, const char *name)
+{
+    const size_t bit = slot_of(WRITES_CHANGED, 0, name);
+    writes->targets[bit / 8] |= (uint8_t)(1U << bit % 8);
+}
+
+bool writes_is_target(const struct writes *writes, const char *name)
+{
+    const size_t bit = slot_of(WRITES_CHANGED, 0, name);
+    return writes->targets[bit / 8] & 1U << bit % 8;
 }

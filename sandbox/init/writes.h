@@ -59,3 +59,10 @@ bool writes_has(const struct writes *writes, enum writes_use use, uint64_t direc
  */
 void writes_mark_alias(struct writes *writes, struct writes_file file);
 bool writes_has_alias(const struct writes *writes, struct writes_file file);
+
+/*
+ * The launcher marks the last component of what a link with a hidden name leads to, and init
+ * announces the calls on that name, in any directory. A collision only has more calls announced.
+ */
+void writes_mark_target(struct writes *writes, const char *name);
+bool writes_is_target(const struct writes *writes, const char *name);
