@@ -12,6 +12,7 @@
 #include "sandbox/workspace/guard_review.h"
 #include "sandbox/workspace/guards.h"
 #include "sandbox/workspace/tree.h"
+#include "sandbox/workspace/untrack.h"
 
 /* Each is one of bwrap's mounts. It takes 9,000 words, and slows with each. */
 #define CLOSED_MAX 1000
@@ -140,6 +141,7 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     words_add_all(&view->repositories, (const char *const *)survey.repositories.of);
     words_add_all(&view->shared, (const char *const *)survey.shared.of);
     guards_find_configs(plan, &survey.repositories, &view->hidden.configs);
+    TRY(!state || untrack_retry(state, plan, err));
     TRY(hide(view, plan, wishes, &survey, err));
 
     if (view->roots.count) {

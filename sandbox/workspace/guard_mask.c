@@ -5,18 +5,16 @@
 
 #include "sandbox/view/expose.h"
 #include "sandbox/view/git_settings.h"
-#include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
 #include "sandbox/workspace/git_keys.h"
+#include "sandbox/workspace/tracked.h"
 
-static bool is_tracked(const char *path)
+/* P1: an entry alone proves nothing, since an agent can add the masked file or forge a conflict. */
+static bool is_in_git(const struct plan *plan, const char *path)
 {
-    AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_BUF struct buf names = {0};
-    struct error ignored;
-    return repository_find(&repository, parent) && repository.top &&
-           GIT_RUN(&repository, &names, &ignored, "ls-files", "--", path) && buf_len(&names);
+    AUTO(tracked_free) struct tracked file = {path};
+    tracked_look_up(&file, 1, plan);
+    return file.is_tracked && file.is_unchanged && !file.is_unmerged;
 }
 
 /* Gives whether the file has credentials that the agent must not see. */
@@ -34,8 +32,8 @@ static bool mask_config(const struct guard_record *guards, struct plan *plan, co
                !span_equal(saved_text(&guard->host), saved_text(&guard->given));
     bool is_read = saved_read(&file, real, "", &ignored);
     guard_sanitize(saved_text(&file), &clean);
-    /* Git would take the mask on a tracked file for an edit (P8). */
-    TRY((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_tracked(real));
+    /* Git would take the mask on a file that it holds for an edit (P8). */
+    TRY((!is_read || !span_equal(buf_span(&clean), saved_text(&file))) && !is_in_git(plan, real));
     plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
     return true;
 }

@@ -9,6 +9,7 @@
 
 #include "common/encode.h"
 #include "common/log.h"
+#include "common/text.h"
 #include "policy/dotenv.h"
 #include "policy/source_text.h"
 #include "policy/writable.h"
@@ -298,6 +299,11 @@ static void settle(struct hidden *hidden, const struct lists *lists, struct trac
     struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
     bool is_blank = has(&lists->blank, file->path);
 
+    /* P1: forged stages could list guesses, and learn which lines the file has. */
+    if (tracked->is_unmerged && file->was_merged) {
+        tracked->is_unchanged = tracked->is_unmerged = false;
+        buf_clear(&tracked->committed);
+    }
     file->top = TAKE(tracked->top);
     file->is_in_index = tracked->is_tracked;
     file->is_unmerged = tracked->is_unmerged;
@@ -331,7 +337,7 @@ static bool decide(struct hidden *hidden, const struct plan *plan, const struct 
             continue;
         enum name_kind kind = choose_kind(hidden, &lists, plan, paths->of[i], real);
         const struct hidden_file *old = hidden_find(hidden, real);
-        bool was_untracked = old && old->was_untracked;
+        bool was_untracked = old && old->was_untracked, was_merged = old && old->was_merged;
         file_free(table_remove(&hidden->files, span_of(real)));
         if (!kind)
             continue;
@@ -340,7 +346,7 @@ static bool decide(struct hidden *hidden, const struct plan *plan, const struct 
                              !kind_by_name(&lists, paths->of[i], real) &&
                              !kind_by_name(&lists, real, real);
         *file = (struct hidden_file){TAKE(real), .kind = kind, .is_remembered = is_remembered,
-                                     .was_untracked = was_untracked};
+                                     .was_untracked = was_untracked, .was_merged = was_merged};
         table_put(&hidden->files, span_of(file->path), file);
         table_put(&seen, span_of(file->path), file);
         APPEND(chosen, count)->path = file->path;
@@ -432,6 +438,12 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
         if (git_dir)
             WORDS_ADD(&paths, files[i]->path);
     }
+    struct table_cursor cursor = {0};
+    for (const struct hidden_file *file; (file = table_next(&hidden->includes, &cursor));) {
+        AUTO_FREE char *git_dir = find_mask(plan, file->path) ? find_live_index(plan, file) : NULL;
+        if (git_dir)
+            WORDS_ADD(&paths, file->path);
+    }
     if (plan->guards)
         words_add_all(&paths, (const char *const *)hidden->lists.of);
     words_add_all(&paths, (const char *const *)hidden->protected.of);
@@ -449,8 +461,16 @@ static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct 
 
 static void record_untracked(const struct hidden *hidden, const struct plan *plan)
 {
-    AUTO_FREE const struct hidden_file **files = list_files(hidden);
+    AUTO_FREE const struct hidden_file **files =
+        mem_array(hidden->files.count + hidden->includes.count + 1, sizeof files[0]);
+    struct table_cursor cursor = {0}, includes = {0};
+    size_t count = 0;
     struct error why;
+
+    while ((files[count] = table_next(&hidden->files, &cursor)))
+        count++;
+    while ((files[count] = table_next(&hidden->includes, &includes)))
+        count++;
     if (plan->guards && !untrack_record(plan->guards, files, &why))
         log_line("warning: after the run, check that git tracks no hidden file: %s", why.text);
 }
@@ -511,10 +531,12 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
     }
     if (!is_recorded)
         log_line("warning: later runs may not hide %s: %s", real, why.text);
+    if (file && !file->is_unmerged)
+        ((struct hidden_file *)table_get(&hidden->files, span_of(real)))->was_merged = true;
     if (file && file->is_unmerged)
         log_line(
             "warning: %s has a merge conflict, and the agent does not see your new lines in it; "
-            "`git add` it before the agent commits",
+            "`git add` it before the agent commits, which lets the agent read it",
             real);
     record_untracked(hidden, plan);
     if ((file && file->is_in_index) != words_has(&hidden->skipped, real))
@@ -647,6 +669,21 @@ static void pin_directories(const struct hidden *hidden, struct plan *plan, cons
         expose_pin_above(plan, real);
 }
 
+/* The agent reads such a file without its credentials, so its entry is reviewed too (untrack.h). */
+static void add_include(struct hidden *hidden, const struct plan *plan, const char *path)
+{
+    AUTO(tracked_free) struct tracked tracked = {path};
+
+    tracked_look_up(&tracked, 1, plan);
+    if (hidden_find(hidden, path) || (tracked.is_tracked && tracked.is_unchanged))
+        return;
+    struct hidden_file *file = NEW(struct hidden_file);
+    *file =
+        (struct hidden_file){mem_strdup(path), TAKE(tracked.top), .is_in_index = tracked.is_tracked,
+                             .was_untracked = !tracked.is_tracked};
+    file_free(table_put(&hidden->includes, span_of(path), file));
+}
+
 /* P7: only an include marks such a file, and an agent can close the directory that has the include.
  */
 static bool remember_configs(struct hidden *hidden, const struct plan *plan, struct error *err)
@@ -665,6 +702,8 @@ static bool remember_configs(struct hidden *hidden, const struct plan *plan, str
             *APPEND(files, count) =
                 (struct remembered_file){path, (char *)INCLUDED, NAME_CREDENTIAL, file_id_of(path)};
     }
+    for (size_t i = 0; i < count; i++)
+        add_include(hidden, plan, files[i].path);
     return remembered_update(&hidden->remembered, files, count, err);
 }
 
@@ -690,6 +729,9 @@ bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct words *
     words_add_all(&all, (const char *const *)hidden->sources.of);
     TRY(decide(hidden, plan, &all, err) && remember_configs(hidden, plan, err));
     warn_of_shown_links(hidden, plan);
+    struct table_cursor cursor = {0};
+    for (struct hidden_file *file; (file = table_next(&hidden->files, &cursor));)
+        file->was_merged = !file->is_unmerged;
 
     AUTO_FREE const struct hidden_file **files = list_files(hidden);
     for (size_t i = 0; files[i]; i++) {
@@ -756,13 +798,16 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
         if (!files[i]->top || !repository_at(&repository, files[i]->top))
             continue;
         const struct mount *over = plan_mount_over(plan, repository.git_dir);
+        AUTO_BUF struct buf word = {0};
+        text_add_shell(&word, span_of(files[i]->path));
         /* P8: git sets no skip-worktree bit on such a file. */
         if (files[i]->is_unmerged && over &&
             (over->kind == MOUNT_COPY || plan_lets_write(plan, repository.git_dir)))
             return FAIL(err,
                         "%s has a merge conflict and must be hidden, so git could commit its "
-                        "stand-in; resolve the conflict and `git add` it, or give it to --show",
-                        files[i]->path);
+                        "stand-in; resolve the conflict and `git add` it, which lets the "
+                        "agent read it, or keep it hidden with `git reset -- %s`",
+                        files[i]->path, buf_text(&word));
         if (!over || over->kind != MOUNT_COPY)
             continue;
         TRY(ignore_add_to_copy(plan, init, &repository, files[i], err));
@@ -819,6 +864,7 @@ void hidden_announce(const struct hidden *hidden, const struct plan *plan)
 void hidden_free(struct hidden *hidden)
 {
     table_free(&hidden->files, file_free);
+    table_free(&hidden->includes, file_free);
     words_free(&hidden->show);
     words_free(&hidden->blank);
     words_free(&hidden->sources);

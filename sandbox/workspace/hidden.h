@@ -17,6 +17,7 @@ struct hidden_file {
     bool is_remembered; /* nothing but an earlier run hides it */
     bool is_in_index, is_unmerged;
     bool was_untracked;   /* the index lacked it when it was first hidden in this run */
+    bool was_merged;      /* it was hidden with no conflict, so the agent can have forged one */
     bool is_tracked;      /* git has another version of it, which stands in */
     struct buf committed; /* that version */
 };
@@ -33,7 +34,8 @@ struct hidden {
     const struct policy *policy; /* borrowed */
     json_t *ready;               /* the broker's READY document, once hidden_fill has had it */
     struct table files;          /* by path */
-    struct buf ignored;          /* the same, as patterns for git */
+    struct table includes;       /* the same for the `configs` with credentials that git lacks */
+    struct buf ignored;          /* `files`, as patterns for git */
     struct words lists;          /* .gitignore files that have a stand-in too (ignore.h) */
     struct words protected;      /* the tracked files of `protect` paths, which git skips too */
     time_t began;

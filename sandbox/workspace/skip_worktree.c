@@ -326,7 +326,7 @@ static bool follow_moved(struct group *group)
     return list_entries(group);
 }
 
-static char *saved_index_path(const char *directory, const char *git_dir)
+char *skip_worktree_saved_index(const char *directory, const char *git_dir)
 {
     /* By inode, since the agent can rename a repository. */
     return mem_format("%s/" INDEXES "/%" PRIu64, directory, version_at(git_dir).inode);
@@ -356,7 +356,8 @@ static bool is_behind(struct group *group, const struct mark *mark, const struct
 
 static void compare_with_saved(struct group *group)
 {
-    AUTO_FREE char *saved = saved_index_path(group->copy->directory, group->repository.git_dir);
+    AUTO_FREE char *saved =
+        skip_worktree_saved_index(group->copy->directory, group->repository.git_dir);
     struct group before = {group->repository, group->marks, group->count};
 
     for (size_t i = 0; i < group->count; i++) {
@@ -779,7 +780,7 @@ void skip_worktree_save_indexes(const char *directory, const struct words *git_d
     /* Without its index, each entry of a repository counts as changed. */
     for (size_t i = 0; i < git_dirs->count; i++) {
         AUTO_FREE char *index = path_join(git_dirs->of[i], "index");
-        AUTO_FREE char *saved = saved_index_path(directory, git_dirs->of[i]);
+        AUTO_FREE char *saved = skip_worktree_saved_index(directory, git_dirs->of[i]);
         (void)!(S_ISREG(version_at(index).mode) &&
                 tree_copy_file(AT_FDCWD, index, AT_FDCWD, saved));
     }
@@ -835,18 +836,39 @@ uint64_t skip_worktree_began(const struct copy *copy)
     return find_beginning(copy, NULL);
 }
 
-bool skip_worktree_remove_entries(const struct repository *repository, const struct words *names,
-                                  struct error *err)
+bool skip_worktree_set_entries(const struct repository *repository, const struct git_index *changes,
+                               struct error *err)
 {
-    AUTO_BUF struct buf input = {0};
+    AUTO_BUF struct buf names = {0};
+    AUTO_BUF struct buf entries = {0};
+    AUTO_BUF struct buf skipped = {0};
+    AUTO_BUF struct buf assumed = {0};
     struct group *group = NEW(struct group);
 
-    for (size_t i = 0; i < names->count; i++)
-        buf_printf(&input, "%s%c", names->of[i], 0);
+    for (size_t i = 0; i < changes->paths.count; i++) {
+        const char *name = changes->paths.of[i], *text = git_index_get(changes, name);
+        /* An entry of stage 0 replaces all others in one step. */
+        if (!span_ends_with(span_of(text), SPAN(" 0\n")))
+            buf_printf(&names, "%s%c", name, 0);
+        for (struct span rest = span_of(text); rest.len;) {
+            struct span entry = span_skip(span_take_until(&rest, '\n'), 2);
+            buf_printf(&entries, "%.*s\t%s%c", SPAN_ARGS(entry), name, 0);
+        }
+        if (text[0] == 'S' || text[0] == 's')
+            buf_printf(&skipped, "%s%c", name, 0);
+        if (text[0] == 'h' || text[0] == 's')
+            buf_printf(&assumed, "%s%c", name, 0);
+    }
     group->repository = *repository;
     read_settings(group);
-    bool is_done = update_index(group, GIT_LIST("update-index", "-z", "--force-remove", "--stdin"),
-                                buf_span(&input));
+    bool is_done =
+        update_index(group, GIT_LIST("update-index", "-z", "--force-remove", "--stdin"),
+                     buf_span(&names)) &&
+        update_index(group, GIT_LIST("update-index", "-z", "--index-info"), buf_span(&entries)) &&
+        update_index(group, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"),
+                     buf_span(&skipped)) &&
+        update_index(group, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"),
+                     buf_span(&assumed));
     *err = group->why;
     group->repository = (struct repository){0};
     group_free(group);

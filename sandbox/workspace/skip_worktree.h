@@ -12,6 +12,7 @@
 
 #include "sandbox/workspace/copy.h"
 #include "sandbox/workspace/git.h"
+#include "sandbox/workspace/git_index.h"
 #include "sandbox/workspace/guard_record.h"
 
 /*
@@ -43,9 +44,11 @@ void skip_worktree_release(const struct copy *copy);
 /* When the first run whose changes are held in the copy began, in nanoseconds. */
 uint64_t skip_worktree_began(const struct copy *copy);
 
-/* Takes `names` out of the index, whatever their bits. */
-MUST_USE bool skip_worktree_remove_entries(const struct repository *repository,
-                                           const struct words *names, struct error *err);
+/* Where the index of `git_dir` is kept in the `directory` of a run or copy, for mem_free. */
+char *skip_worktree_saved_index(const char *directory, const char *git_dir);
+/* Gives each path of `changes` those entries and bits, whatever it has. */
+MUST_USE bool skip_worktree_set_entries(const struct repository *repository,
+                                        const struct git_index *changes, struct error *err);
 
 /* Clears the bits of runs and copies that are gone, and of files that have changed since. */
 void skip_worktree_update(const char *state);

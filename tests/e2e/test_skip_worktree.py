@@ -270,7 +270,8 @@ def test_p8_a_merge_conflict_is_shown_as_it_is_or_stops_the_launch(box, repo):
     host(box, "echo A=3 >.env; git commit -qam three; ! git merge env")
     conflict = (repo / ".env").read_text()
     box.write(".env", conflict + PRIVATE)
-    assert "resolve the conflict and `git add` it" in box.run("true", status=125).stderr
+    said = box.run("true", status=125).stderr
+    assert "`git add` it, which lets the agent read it" in said and "`git reset -- " in said
     assert box.run("cat", ".env", flags=["--workspace", "read"]).stdout == conflict
     box.write(".env", conflict)
     run = started(box, f"cat .env >&2; git merge --abort; {WAIT}; cat .env; git status --short")
