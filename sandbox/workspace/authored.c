@@ -1,5 +1,6 @@
 #include "sandbox/workspace/authored.h"
 
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,23 +15,29 @@
 
 #define DIRECTORY "authored/1"
 
-/* Where the content of `path` is recorded, for mem_free; or NULL. */
-static char *record_path(const char *path)
+/* Where it is recorded that the host's `path` has the content of `source`, for mem_free; or NULL.
+ */
+static char *record_path(const char *path, const char *source)
 {
+    AUTO_BUF struct buf key = {0};
+    unsigned char digest[SHA256_DIGEST_LENGTH];
     AUTO_BUF struct buf name = {0};
-    struct version version = version_at(path);
+    struct version version = version_at(source);
 
     if (!writable_state() || !S_ISREG(version.mode) || version.size > TRACKED_SIZE_MAX)
         return NULL;
-    version_add_digest(&version, path);
-    hex_encode(&name, TABLE_KEY(version.digest));
-    return version.has_digest ? mem_format("%s/" DIRECTORY "/%s", writable_state(), buf_text(&name))
-                              : NULL;
+    version_add_digest(&version, source);
+    buf_add(&key, TABLE_KEY(version.digest));
+    buf_add_text(&key, path);
+    if (!version.has_digest || !SHA256((const void *)buf_bytes(&key), buf_len(&key), digest))
+        return NULL;
+    hex_encode(&name, TABLE_KEY(digest));
+    return mem_format("%s/" DIRECTORY "/%s", writable_state(), buf_text(&name));
 }
 
 bool authored_has(const char *path)
 {
-    AUTO_FREE char *record = record_path(path);
+    AUTO_FREE char *record = record_path(path, path);
     return record && access(record, F_OK) == 0;
 }
 
@@ -42,8 +49,7 @@ static void add(const char *record)
             file_replace_unsynced(record, SPAN(""), 0600, &ignored));
 }
 
-/* P1: what `show` lets one run read may be the user's secrets, with an edit of the agent's. */
-static void record_live(const struct view *view, const struct plan *plan)
+static void record_live(const struct view *view)
 {
     AUTO_WORDS struct words before = {0};
     AUTO_WORDS struct words after = {0};
@@ -52,19 +58,18 @@ static void record_live(const struct view *view, const struct plan *plan)
     watcher_update(view->watcher, false);
     watcher_list_agents_files(view->watcher, &before);
     for (size_t i = 0; i < before.count; i++)
-        words_take(&records, record_path(before.of[i]) ?: mem_strdup(""));
+        words_take(&records, record_path(before.of[i], before.of[i]) ?: mem_strdup(""));
     /* The user may have written to one while it was read. */
     watcher_update(view->watcher, false);
     watcher_list_agents_files(view->watcher, &after);
     for (size_t i = 0; i < before.count; i++) {
-        if (records.of[i][0] && words_has(&after, before.of[i]) &&
-            !hidden_is_shown(&view->hidden, plan, before.of[i]))
+        if (records.of[i][0] && words_has(&after, before.of[i]))
             add(records.of[i]);
     }
 }
 
 /* Only the agent writes to the upper layer, and `apply` takes a file from there as it is. */
-static void record_copy(const struct view *view, const struct plan *plan, const struct mount *root)
+static void record_copy(const struct plan *plan, const struct mount *root)
 {
     AUTO(survey_free) struct survey survey = {0};
     AUTO_FREE char *link = overlay_layer_path(root, "0", "");
@@ -75,18 +80,23 @@ static void record_copy(const struct view *view, const struct plan *plan, const 
         return;
     for (size_t i = 0; i < survey.hidden.count; i++) {
         AUTO_FREE char *host = mem_format("%s%s", root->path, survey.hidden.of[i] + strlen(upper));
-        AUTO_FREE char *record =
-            hidden_is_shown(&view->hidden, plan, host) ? NULL : record_path(survey.hidden.of[i]);
+        AUTO_FREE char *record = record_path(host, survey.hidden.of[i]);
         add(record);
     }
 }
 
 void authored_record(const struct view *view, const struct plan *plan)
 {
+    /*
+     * P1: the agent can put what `show` lets it read in any file. A copy that has had such a run is
+     * resumed only by another (overlay_check_shown), so nothing of it is ever recorded.
+     */
+    if (view->hidden.show.count)
+        return;
     if (view->guards)
-        record_live(view, plan);
+        record_live(view);
     for (size_t i = 0; i < plan->mount_count; i++) {
         if (plan->mounts[i].kind == MOUNT_COPY)
-            record_copy(view, plan, &plan->mounts[i]);
+            record_copy(plan, &plan->mounts[i]);
     }
 }

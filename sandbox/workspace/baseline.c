@@ -390,8 +390,9 @@ static bool list_entry(void *context, const char *path, int fd, const char *name
     return true;
 }
 
-/* Marks where a guarded path leads, and each link and directory on the way, existing or not. */
-static void mark_guarded(struct baseline *baseline, const char *guarded)
+/* Marks where a guarded path leads, and each link and directory on the way, existing or not. Says
+ * whether the host has something at its end. */
+static bool mark_guarded(struct baseline *baseline, const char *guarded)
 {
     AUTO_FREE char *unread = mem_strdup(guarded);
     AUTO_BUF struct buf path = {0};
@@ -420,14 +421,46 @@ static void mark_guarded(struct baseline *baseline, const char *guarded)
         links++;
     }
     add_marks(baseline, buf_span(&path), MARK_GUARDED);
+    return version_at(buf_text(&path)).mode != 0;
+}
+
+static bool write_marks(struct baseline *baseline, const struct copy *copy, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    struct table_cursor cursor = {0};
+
+    for (const struct marks *marks; (marks = table_next(&baseline->marks, &cursor));)
+        buf_printf(&text, "%c%s%c", '0' + marks->set, marks->path, 0);
+    return write_stored(copy, "marks", &text, err);
+}
+
+bool baseline_list_shown(const struct copy *copy, struct words *paths, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+    struct table_cursor cursor = {0};
+
+    TRY(load_marks(&baseline, copy, err));
+    for (const struct marks *marks; (marks = table_next(&baseline.marks, &cursor));) {
+        if (marks->set & MARK_SHOWN)
+            WORDS_ADD(paths, marks->path);
+    }
+    return true;
+}
+
+bool baseline_add_shown(const struct copy *copy, const struct words *paths, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+
+    TRY(load_marks(&baseline, copy, err));
+    for (size_t i = 0; i < paths->count; i++)
+        add_marks(&baseline, span_of(paths->of[i]), MARK_SHOWN);
+    return write_marks(&baseline, copy, err);
 }
 
 static bool save_marks(const struct copy *copy, const struct words *hidden,
                        const struct words *guarded, const struct words *found, struct error *err)
 {
     AUTO_BASELINE struct baseline baseline = {0};
-    AUTO_BUF struct buf text = {0};
-    struct table_cursor cursor = {0};
 
     TRY(load_marks(&baseline, copy, err));
     for (size_t i = 0; i < hidden->count; i++)
@@ -436,9 +469,7 @@ static bool save_marks(const struct copy *copy, const struct words *hidden,
         mark_guarded(&baseline, guarded->of[i]);
     for (size_t i = 0; i < found->count; i++)
         mark_guarded(&baseline, found->of[i]);
-    for (const struct marks *marks; (marks = table_next(&baseline.marks, &cursor));)
-        buf_printf(&text, "%u%s%c", marks->set, marks->path, 0);
-    return write_stored(copy, "marks", &text, err);
+    return write_marks(&baseline, copy, err);
 }
 
 /* The host's git directory that the copy's `.git` file in `top` leads to or into, or NULL. */
@@ -471,6 +502,18 @@ static char *find_named_git_dir(const struct change *file, const char *top)
     return found;
 }
 
+/* What git's settings would name if the copy's `.git` were in `place`. */
+static void add_named_in(struct words *named, const struct change *change, const char *place,
+                         const char *home)
+{
+    AUTO_FREE char *top = path_parent(change->path);
+    AUTO_FREE char *git_dir = find_named_git_dir(change, top);
+    if (git_dir)
+        git_add_named_for(named, git_dir, place, home);
+    else
+        git_add_named_by_user(named, place, home);
+}
+
 static void add_named_by(struct words *named, const struct change *change, const char *home)
 {
     if (S_ISDIR(change->host.mode) && !strstr(change->path, "/.git/")) {
@@ -486,11 +529,17 @@ static void add_named_by(struct words *named, const struct change *change, const
         return;
     /* Settings such as a relative core.hooksPath name files in a new checkout too. */
     AUTO_FREE char *top = path_parent(change->path);
-    AUTO_FREE char *git_dir = find_named_git_dir(change, top);
-    if (git_dir)
-        git_add_named_for(named, git_dir, top, home);
-    else
-        git_add_named_by_user(named, top, home);
+    add_named_in(named, change, top, home);
+}
+
+/* Whether it takes this new `.git` to name `path`, unlike a config file or an absolute path. */
+static bool is_named_anew(const struct change *change, const char *path, const char *home)
+{
+    AUTO_WORDS struct words anywhere = {0};
+
+    TRY(!change->host.mode && strcmp(basename(change->path), ".git") == 0);
+    add_named_in(&anywhere, change, "/dev/null", home);
+    return !words_has(&anywhere, path);
 }
 
 /* Marks what the links at and under the host's guarded `path` lead to. */
@@ -537,12 +586,16 @@ static void mark_linked_from(struct baseline *baseline, const char *directory)
 
 void baseline_mark_named(struct baseline *baseline, const struct change_list *list)
 {
+    const char *home = getenv("HOME") ?: "/";
+
     for (size_t i = 0; i < list->count; i++) {
         AUTO_WORDS struct words named = {0};
         const struct change *change = &list->of[i];
-        add_named_by(&named, change, getenv("HOME") ?: "/");
+        add_named_by(&named, change, home);
         for (size_t at = 0; at < named.count; at++) {
-            mark_guarded(baseline, named.of[at]);
+            /* P7: an earlier apply may have brought it, when it was an ordinary file. */
+            if (mark_guarded(baseline, named.of[at]) && is_named_anew(change, named.of[at], home))
+                add_marks(baseline, span_of(change->path), MARK_GUARDED);
             AUTO_FREE char *real = realpath(named.of[at], NULL);
             /* core.hooksPath may be the top itself, all of which is guarded then. */
             if (real && !path_is_within(change->path, real))

@@ -19,6 +19,7 @@ enum mark {
     MARK_HIDDEN = 1,
     MARK_GUARDED = 2,
     MARK_LEADS_TO_GUARDED = 4, /* a link here would decide what a guarded path names */
+    MARK_SHOWN = 8,            /* `show` let a run in the copy read it */
 };
 
 struct baseline {
@@ -37,9 +38,14 @@ struct version baseline_version(const struct baseline *baseline, const struct ch
 bool baseline_is_applied(const struct baseline *baseline, const char *path);
 /*
  * P7: adds the marks for what git's settings name today, and for what guarded links lead to, in
- * each directory that `list` changes.
+ * each directory that `list` changes. A new `.git` is marked if it would make a hook or a program
+ * of what the host has.
  */
 void baseline_mark_named(struct baseline *baseline, const struct change_list *list);
+/* The real paths that `show` has let runs in the copy read. A fork has those of its origin. */
+MUST_USE bool baseline_list_shown(const struct copy *copy, struct words *paths, struct error *err);
+MUST_USE bool baseline_add_shown(const struct copy *copy, const struct words *paths,
+                                 struct error *err);
 /* A set of `enum mark`. */
 unsigned baseline_marks(const struct baseline *baseline, const char *path);
 

@@ -157,6 +157,7 @@ void classify_paths(struct changes *changes, const struct baseline *baseline,
             change->is_guarded |=
                 is_guarded_here(&protections, change->path, S_ISLNK(change->copy.mode)) ||
                 changes_is_guarded_path(changes, change);
+        change->is_guarded |= is_dot_git(change) && !change->host.mode && (marks & MARK_GUARDED);
         /* To make this path, its guarded directory would have to replace a file or link. */
         change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);
     }

@@ -304,14 +304,20 @@ static bool may_create(struct commits *commits, const struct git_dir *git_dir)
     AUTO_FREE char *parent = path_parent(git_dir->path);
     enum commits_protection protection =
         git_dir->parent ? COMMITS_UNPROTECTED : commits_protection(commits, parent, false);
+    AUTO_FREE char *dot_git = git_dir->top ? path_join(git_dir->top, ".git") : NULL;
+    const struct commits_options *options = &commits->options;
 
     if (protection == COMMITS_HIDDEN_PATH) {
         commits_say(commits, git_dir, "a new repository at a hidden path is never applied");
         return false;
     }
-    if (!protection || commits->options.takes_guarded)
+    /* Every `.git` has a guarded name, so only the caller's rules count for it. */
+    bool is_top_guarded =
+        dot_git && options->protection && options->protection(options->context, dot_git, false);
+    if (!(protection || is_top_guarded) || options->takes_guarded)
         return true;
-    commits_say(commits, git_dir, "a new repository in a guarded directory needs --guarded");
+    commits_say(commits, git_dir, "a new repository %s needs --guarded",
+                protection ? "in a guarded directory" : "whose files git could run");
     commits->summary.guarded++;
     return false;
 }

@@ -6,7 +6,7 @@
  *   STATE/workspaces/NAME/lock       held by the run or command that uses the copy
  *   STATE/workspaces/NAME/base       what the host had at each changed path (baseline.h)
  *   STATE/workspaces/NAME/inherited  the applies that its origin had made when it was forked
- *   STATE/workspaces/NAME/marks      the paths that were hidden or guarded in its runs
+ *   STATE/workspaces/NAME/marks      the paths that were hidden, shown or guarded in its runs
  *   STATE/workspaces/NAME/git        what the host's repositories had (commits.h); git@LABEL too
  *   STATE/workspaces/NAME/time@LABEL when that snapshot was taken
  *   STATE/workspaces/NAME/run        what the host had when an unfinished run began

@@ -66,17 +66,20 @@ static bool has_text(const char *path, const char *text)
 
 /*
  * P7: the `.git` file that `git worktree add` writes. It leads to the settings of the repository
- * around it, whose git directory was live, and so was reviewed when the run ended.
+ * around it, whose git directory was live, and so was reviewed when the run ended. In a directory
+ * that the host has, it could make hooks of files that are there, such as those of the workspace.
  */
 static bool is_new_worktrees_file(const struct copy *copy, const struct change *change)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     AUTO_FREE char *top = path_parent(change->relative);
+    AUTO_FREE char *directory = path_parent(change->path);
     AUTO_BUF struct buf text = {0};
     struct error ignored;
 
-    TRY(S_ISREG(change->copy.mode) && !change->host.mode && strchr(change->relative, '/') &&
-        !names_is_guarded(top) && file_read(change->source, PATH_MAX, &text, &ignored) &&
+    TRY(S_ISREG(change->copy.mode) && !version_at(directory).mode &&
+        strchr(change->relative, '/') && !names_is_guarded(top) &&
+        file_read(change->source, PATH_MAX, &text, &ignored) &&
         repository_at(&repository, copy->roots.of[0]));
     AUTO_FREE char *start = mem_format("gitdir: %s/worktrees/", repository.common_dir);
     struct span name = git_path_in(buf_span(&text));

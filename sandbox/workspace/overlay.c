@@ -455,6 +455,45 @@ static bool pin_git_file(void *plan, const char *path, mode_t type, struct span 
            overlay_write_mask(root, path, type, text, err);
 }
 
+static void list_shown(const struct hidden *hidden, struct words *paths)
+{
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *real = resolve(hidden->show.of[i]);
+        if (!hidden_find(hidden, real))
+            WORDS_ADD(paths, real);
+    }
+}
+
+bool overlay_check_shown(const struct copy *copy, const struct hidden *hidden, struct error *err)
+{
+    AUTO_WORDS struct words earlier = {0};
+    AUTO_WORDS struct words shown = {0};
+    AUTO_BUF struct buf flags = {0};
+
+    TRY(baseline_list_shown(copy, &earlier, err));
+    list_shown(hidden, &shown);
+    for (size_t i = 0; i < earlier.count; i++) {
+        if (!words_has(&shown, earlier.of[i]))
+            buf_printf(&flags, " --show %s", earlier.of[i]);
+    }
+    return !buf_len(&flags) ||
+           FAIL(err, "it may hold secrets from an earlier run with%s, which this run lacks",
+                buf_text(&flags));
+}
+
+static bool record_shown(const struct copy *copy, const struct hidden *hidden, struct error *err)
+{
+    AUTO_WORDS struct words shown = {0};
+    struct error why;
+
+    if (!overlay_check_shown(copy, hidden, &why))
+        return FAIL(err,
+                    "cannot resume the copy %s, because %s; give that again, or use another copy",
+                    copy->name, why.text);
+    list_shown(hidden, &shown);
+    return !shown.count || baseline_add_shown(copy, &shown, err);
+}
+
 bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
                   const struct view_wishes *wishes, struct error *err)
 {
@@ -463,6 +502,7 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
     AUTO_WORDS struct words fixed = {0};
     AUTO_WORDS struct words git_dirs = {0};
 
+    TRY(record_shown(copy, &view->hidden, err));
     for (size_t i = 0; i < view->repositories.count; i++) {
         cover_config(plan, view->repositories.of[i], "config", &configs);
         cover_config(plan, view->repositories.of[i], "config.worktree", &configs);

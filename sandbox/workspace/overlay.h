@@ -30,6 +30,12 @@ MUST_USE bool overlay_try(struct copy **copy, const char *name, struct plan *pla
                           const char *state, struct error *err);
 MUST_USE bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
                            const struct view_wishes *wishes, struct error *err);
+/*
+ * P1: an agent may have put what `show` let it read anywhere in the copy's layers. So this fails
+ * unless the run shows all that earlier ones did, and the error is a clause that says what to give.
+ */
+MUST_USE bool overlay_check_shown(const struct copy *copy, const struct hidden *hidden,
+                                  struct error *err);
 /* Before the job runs: writes the masks again, whose text may have changed in the plan. */
 MUST_USE bool overlay_update(const struct plan *plan, struct error *err);
 /* Once nothing in the sandbox lives. The copy stays open. */

@@ -86,10 +86,14 @@ static bool has_pending(const struct changes *changes)
 }
 
 /* Why this run cannot go on from the changes, for mem_free; or NULL. */
-static char *find_obstacle(const struct changes *changes, const struct guard_record *guards)
+static char *find_obstacle(const struct changes *changes, const struct view *view)
 {
+    const struct guard_record *guards = view->guards;
     const struct copy *copy = changes->copy;
+    struct error why;
 
+    if (!overlay_check_shown(copy, &view->hidden, &why))
+        return mem_strdup(why.text);
     /* P8: this run's review would put its own version of such a file in the place of that one. */
     if (changes_has_held(copy))
         return mem_strdup("it also has guarded changes");
@@ -112,8 +116,9 @@ static char *find_obstacle(const struct changes *changes, const struct guard_rec
  * P8: the index already has what an earlier run's git did to the rest of the tree, so git works as
  * it would in one run only on top of those changes. Gives the name of their copy, or NULL.
  */
-static char *find_pending(const struct guard_record *guards, const char *top)
+static char *find_pending(const struct view *view, const char *top)
 {
+    const struct guard_record *guards = view->guards;
     const struct changes_options options = {.takes_guarded = true};
     AUTO_WORDS struct words names = {0};
     AUTO_FREE char *obstacle = NULL;
@@ -134,7 +139,7 @@ static char *find_pending(const struct guard_record *guards, const char *top)
         latest = names.of[i];
         used = copy->used;
         mem_free(obstacle);
-        obstacle = find_obstacle(&changes, guards);
+        obstacle = find_obstacle(&changes, view);
     }
     if (latest && obstacle)
         log_line("the agent does not see the changes in %s, because %s; apply or discard it first",
@@ -142,14 +147,13 @@ static char *find_pending(const struct guard_record *guards, const char *top)
     return latest && !obstacle ? mem_strdup(latest) : NULL;
 }
 
-static bool resume(struct copy **copy, struct plan *plan, const struct guard_record *guards,
-                   const char *top)
+static bool resume(struct copy **copy, struct plan *plan, const struct view *view, const char *top)
 {
-    AUTO_FREE char *name = find_pending(guards, top);
+    AUTO_FREE char *name = find_pending(view, top);
     struct error why;
 
     TRY(name);
-    if (overlay_try(copy, name, plan, top, guards->state, &why)) {
+    if (overlay_try(copy, name, plan, top, view->guards->state, &why)) {
         mem_free((*copy)->workspace);
         (*copy)->workspace = mem_strdup(plan->folder);
         log_line("the agent sees the unapplied changes in %s, and this run adds to them", name);
@@ -170,7 +174,7 @@ bool rest_begin(struct copy **copy, struct plan *plan, const struct view *view,
 
     if (!is_partly_writable(plan, repository))
         return true;
-    bool is_resumed = resume(copy, plan, view->guards, repository->top);
+    bool is_resumed = resume(copy, plan, view, repository->top);
     if (!is_resumed && !overlay_try(copy, NULL, plan, repository->top, view->guards->state, &why)) {
         if (*copy)
             discard(*copy);
