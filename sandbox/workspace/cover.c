@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include "common/file.h"
+#include "common/log.h"
 #include "sandbox/freeze.h"
 #include "sandbox/late.h"
 #include "sandbox/workspace/git_config.h"
@@ -133,15 +134,38 @@ static bool is_among(const char *path, const struct words *given)
     return false;
 }
 
+static void explain_agents_link(const struct watcher_change *change)
+{
+    log_line("the agent does not see your change to %s in this run, because it made the link %s "
+             "to that file; if you wrote a secret there, move it before the next run",
+             change->path, change->link);
+}
+
+/* P8: with a link, the agent could have any file hidden from all later runs. */
+static void forget_for_later_runs(struct hidden *hidden, const struct hidden_file *file)
+{
+    struct error why;
+    if (!remembered_update(&hidden->remembered,
+                           &(struct remembered_file){.path = file->path, .kind = NAME_ORDINARY}, 1,
+                           &why))
+        log_line("warning: later runs may hide %s too: %s", file->path, why.text);
+}
+
 static bool hide_file(struct covering *self, struct error *err)
 {
     struct hidden *hidden = &self->view->hidden;
     AUTO_FREE char *real = realpath(self->path, NULL);
     bool is_new = real && !hidden_find(hidden, real);
+    bool was_remembered = real && remembered_find(&hidden->remembered, real);
     const struct hidden_file *file =
         hidden_check(hidden, self->plan, self->change->link ?: self->path);
     AUTO_BUF struct buf text = {0};
 
+    if (file && self->change->is_agents_link && !was_remembered) {
+        forget_for_later_runs(hidden, file);
+        if (is_new)
+            explain_agents_link(self->change);
+    }
     if (!file || !is_uncovered(self, file->path))
         return true;
     /* What a link leads to could be read all along. */
@@ -195,9 +219,9 @@ static bool hide(struct covering *self, struct error *err)
     }
     if (!self->is_open)
         return true;
-    /* With a link of its own, the agent could have any of its files hidden from it. */
+    /* P7: a link that is known to be the agent's is no change, so this one may be the user's. */
     if (S_ISLNK(mode))
-        return self->change->is_suspect || hide_hosts_link(self, err);
+        return hide_hosts_link(self, err);
     return !S_ISREG(mode) || hide_file(self, err);
 }
 
@@ -342,16 +366,18 @@ static bool cover(struct covering *self, struct error *err)
            mount_again(self, err);
 }
 
-/* Before any copy follows the host, since the link's target may have changed too. */
-static void keep_target_out_of_copies(struct view *view, const struct plan *plan, const char *link)
+/* Before any copy follows the host, since the target may have changed too. False if nothing is new.
+ */
+static bool keep_target_out_of_copies(struct view *view, const struct plan *plan, const char *link)
 {
     AUTO_FREE char *target = watcher_link_target(link);
     AUTO_WORDS struct words paths = {0};
     if (!target || !guard_copy_covers(view->guards, target) ||
-        hidden_is_shown(&view->hidden, plan, link))
-        return;
+        hidden_is_shown(&view->hidden, plan, link) || words_has(&view->guards->hidden, target))
+        return false;
     WORDS_ADD(&paths, target);
     guards_add_hidden(view->guards, &paths);
+    return true;
 }
 
 static bool comes_first(const struct watcher_change *change)
@@ -381,8 +407,12 @@ bool cover_changes(struct view *view, struct plan *plan, int init, struct watche
         }
     }
     for (size_t i = 0; i < changes->count; i++) {
-        if (changes->of[i].reasons & WATCHER_HIDDEN)
-            keep_target_out_of_copies(view, plan, changes->of[i].path);
+        const struct watcher_change *change = &changes->of[i];
+        if (change->reasons & WATCHER_HIDDEN)
+            keep_target_out_of_copies(view, plan, change->path);
+        if (change->link && keep_target_out_of_copies(view, plan, change->link) &&
+            change->is_agents_link)
+            explain_agents_link(change);
     }
     if (changes->count)
         qsort(changes->of, changes->count, sizeof *changes->of, compare_changes);

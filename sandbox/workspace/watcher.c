@@ -8,6 +8,7 @@
 #include "common/file.h"
 #include "sandbox/init/author.h"
 #include "sandbox/workspace/guard_copy.h"
+#include "sandbox/workspace/names.h"
 #include "sandbox/workspace/watcher_internal.h"
 
 /* How long after a new directory more are expected. */
@@ -144,6 +145,30 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     return true;
 }
 
+static void watch_agents_link(struct watcher *watcher, const struct directory *in, const char *name)
+{
+    AUTO_FREE char *path = path_join(in->path, name);
+    AUTO_FREE char *target = names_kind_in(in->path, name) ? watcher_link_target(path) : NULL;
+    if (!target)
+        return;
+    const bool was_watched = watcher_find_link(watcher, target);
+    watcher_note_link(watcher, path, true);
+    if (was_watched || access(target, F_OK) < 0)
+        return;
+
+    /* The agent may have it open for writing already, which the lease will tell. */
+    AUTO_FREE char *parent = path_parent(target);
+    struct table_cursor cursor = {0};
+    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        if (strcmp(each->path, parent) != 0 ||
+            !(watcher_find_reasons(watcher, each, basename(target), false) & WATCHER_TARGET))
+            continue;
+        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(target));
+        entry->writers = MAX(entry->writers, 1U);
+        watcher_ask_for_lease(watcher, entry);
+    }
+}
+
 bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan)
 {
     AUTO_FD int fd = file_take(&watcher->activity.request.fd);
@@ -175,8 +200,11 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     entry->is_agents |= entry->writers > 0;
 
     const struct key key = entry->key;
-    if (entry->expects)
+    if (entry->expects) {
         events_forget_arrival(&watcher->events, key.wd, key.name);
+        /* Before the update, which lets init go on to a call on the link's target. */
+        watch_agents_link(watcher, table_get(&watcher->directories, TABLE_KEY(wd)), key.name);
+    }
     watcher_update(watcher, false);
     if ((entry = watcher_find_entry(watcher, key.wd, key.name))) {
         entry->expects = 0;
@@ -241,27 +269,6 @@ static bool note_version(struct watcher *watcher, const char *path, struct write
     return before && activity_has_alias(&watcher->activity, *before);
 }
 
-/* P1: what the user writes through a link with a hidden name raises events only on its target. */
-static void watch_link_target(struct watcher *watcher, const char *link)
-{
-    AUTO_FREE char *target = watcher_link_target(link);
-    if (!target)
-        return;
-    mem_free(table_put(&watcher->links, span_of(target), mem_strdup(link)));
-
-    /* The agent may have it open for writing already, which the lease will tell. */
-    AUTO_FREE char *parent = path_parent(target);
-    struct table_cursor cursor = {0};
-    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
-        if (strcmp(each->path, parent) != 0 || access(target, F_OK) < 0 ||
-            !(watcher_find_reasons(watcher, each, basename(target), false) & WATCHER_TARGET))
-            continue;
-        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(target));
-        entry->writers = MAX(entry->writers, 1U);
-        watcher_ask_for_lease(watcher, entry);
-    }
-}
-
 static struct watcher_change take_change(struct watcher *watcher, struct entry *entry,
                                          const struct words *written)
 {
@@ -277,12 +284,14 @@ static struct watcher_change take_change(struct watcher *watcher, struct entry *
     if ((entry->reasons & WATCHER_GUARDED) && note_version(watcher, path, file))
         entry->is_tainted |= watcher_is_shared(watcher, path);
     if (entry->reasons & WATCHER_HIDDEN)
-        watch_link_target(watcher, path);
-    const char *link =
-        entry->reasons & WATCHER_TARGET ? table_get(&watcher->links, span_of(path)) : NULL;
+        watcher_note_link(watcher, path, entry->is_agents);
+    const struct link *link = entry->reasons & (WATCHER_TARGET | WATCHER_COPIED)
+                                  ? watcher_find_link(watcher, path)
+                                  : NULL;
     return (struct watcher_change){
         .path = path,
-        .link = link ? mem_strdup(link) : NULL,
+        .link = link ? mem_strdup(link->path) : NULL,
+        .is_agents_link = link && link->is_agents,
         .was_shown = entry->was_shown,
         .reasons = entry->reasons,
         .was_read = watcher_was_read(watcher, history),
@@ -364,6 +373,7 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
 {
     watcher->plan = plan;
     TRY(activity_open(&watcher->activity, init, author, err) && watcher_watch_reads(watcher, err));
+    watcher_mark_targets(watcher);
     for (size_t i = 0; plan->guards && i < plan->guards->count; i++) {
         const struct guard *guard = plan->guards->of[i];
         if (guard->kind == GUARD_SHARED)
@@ -400,7 +410,7 @@ void watcher_free(struct watcher *watcher)
     watcher_end(watcher);
     activity_free(&watcher->activity);
     table_free(&watcher->versions, mem_free);
-    table_free(&watcher->links, mem_free);
+    table_free(&watcher->links, watcher_free_links);
     words_free(&watcher->roots);
     table_free(&watcher->listed, mem_free);
     table_free(&watcher->configs, NULL);

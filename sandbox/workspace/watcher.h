@@ -34,7 +34,8 @@ struct watcher_change {
     bool was_lost_read; /* `was_read`, of a version that is gone or overwritten */
     bool is_suspect;    /* the agent may have written this file */
     bool was_shown;     /* with WATCHER_COPIED: the agent had it under the name that it came from */
-    char *link;         /* with WATCHER_TARGET: the link, or NULL */
+    char *link;         /* a link with a hidden name that leads here, or NULL */
+    bool is_agents_link; /* the agent made every such link */
 };
 
 struct watcher_changes {
@@ -57,6 +58,8 @@ MUST_USE bool watcher_begin(struct watcher *watcher, const struct plan *plan,
                             const struct words *listed, int init, int author, struct error *err);
 /* Before watcher_begin: the real path of a git config, which may have any name. */
 void watcher_add_config(struct watcher *watcher, const char *path);
+/* Before watcher_begin: a path with a hidden name. If it is a link, its target is watched. */
+void watcher_add_link(struct watcher *watcher, const char *path);
 /* Stops watching, and lets go of an init that waits for an answer. */
 void watcher_end(struct watcher *watcher);
 /* Takes NULL. */

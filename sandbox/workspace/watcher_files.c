@@ -113,14 +113,6 @@ static void remember_as_recent(struct watcher *watcher, struct entry *entry)
     entry->is_followed = true;
 }
 
-/* Init announces only calls on hidden names, and does not know of links to other names. */
-static bool is_agents_target(const struct watcher *watcher, const struct directory *directory,
-                             const char *name, unsigned reasons)
-{
-    return (reasons & WATCHER_TARGET) && !(reasons & WATCHER_MOUNTED) &&
-           activity_has_written(&watcher->activity, directory->key, name);
-}
-
 void watcher_note_arrival(struct watcher *watcher, const struct directory *directory,
                           const char *name, uint32_t mask, struct history history)
 {
@@ -128,7 +120,8 @@ void watcher_note_arrival(struct watcher *watcher, const struct directory *direc
     struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
 
     entry->is_removed = false;
-    if ((entry->expects & mask) || is_agents_target(watcher, directory, name, reasons)) {
+    /* P7: init marks a name for a call that fails too, so only an announced result is proof. */
+    if (entry->expects & mask) {
         entry->expects = 0;
         entry->is_agents = true;
         entry->is_tainted |= (reasons & WATCHER_GUARDED) != 0;
@@ -178,6 +171,9 @@ static void note_write(struct watcher *watcher, const struct directory *director
         history->is_suspect |= watcher->activity.is_uncertain;
     }
     unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
+    /* Init also announces calls on a file that no link leads to any more. */
+    if (!reasons && entry)
+        entry->is_agents &= entry->writers > 0;
     /* A file that is written in place keeps its mount. */
     if (!reasons || ((reasons & WATCHER_MOUNTED) && !(entry && entry->is_agents)))
         return;
@@ -221,13 +217,10 @@ static void note_open_while_busy(struct watcher *watcher, const struct directory
                                  const char *name)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
-    bool is_guarded = (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED);
-    bool is_target = is_agents_target(watcher, directory, name, reasons);
-    if (!is_guarded && !is_target)
+    if (!(reasons & WATCHER_GUARDED) || (reasons & WATCHER_MOUNTED))
         return;
     struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
-    entry->may_have_writers |= is_guarded;
-    entry->writers += is_target;
+    entry->may_have_writers = true;
     entry->was_reopened = true;
     watcher_ask_for_lease(watcher, entry);
 }

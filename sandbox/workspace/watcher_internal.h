@@ -62,13 +62,20 @@ struct entry {
     bool needs_lease;      /* it is in watcher.opened */
 };
 
+/* A symbolic link with a hidden name. It may be gone, or lead elsewhere by now. */
+struct link {
+    struct link *next; /* with the same target */
+    char *path;
+    bool is_agents; /* an announced call made it */
+};
+
 struct watcher {
     struct events events;
     struct activity activity;
     const struct plan *plan; /* NULL until watcher_begin */
     struct words roots;
     struct table listed, configs, directories, entries;
-    struct table links;    /* by the path of its target: a link with a hidden name */
+    struct table links;    /* by the path of their target: the first struct link */
     struct table versions; /* by path: the struct writes_file that a shared guarded file last was */
     size_t visits;
     int64_t scanned_at;
@@ -98,6 +105,14 @@ struct watcher {
 };
 
 /* watcher_reasons.c */
+
+/* P1: what the user writes through a link with a hidden name raises events only on its target. */
+void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents);
+/* One that still leads to `target`, the user's if there is one; or NULL. */
+const struct link *watcher_find_link(const struct watcher *watcher, const char *target);
+/* Tells init of the links that were noted before there was a table of writes. */
+void watcher_mark_targets(struct watcher *watcher);
+void watcher_free_links(void *value);
 
 /* A file that git's settings name has a guard, whatever it is called. */
 bool watcher_is_shared(const struct watcher *watcher, const char *path);

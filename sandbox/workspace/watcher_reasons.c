@@ -43,11 +43,69 @@ bool watcher_is_copied(const struct guard_record *guards, const char *path)
     return saved_find(&guard->given, path + strlen(guard->path) + 1) != NULL;
 }
 
-static bool is_link_target(const struct watcher *watcher, const char *path)
+static bool leads_to(const struct link *link, const char *path)
 {
-    const char *link = table_get(&watcher->links, span_of(path));
-    AUTO_FREE char *target = link ? watcher_link_target(link) : NULL;
+    AUTO_FREE char *target = watcher_link_target(link->path);
     return target && strcmp(target, path) == 0;
+}
+
+const struct link *watcher_find_link(const struct watcher *watcher, const char *target)
+{
+    const struct link *found = NULL;
+    for (const struct link *each = table_get(&watcher->links, span_of(target));
+         each && (!found || found->is_agents); each = each->next) {
+        if (leads_to(each, target))
+            found = each;
+    }
+    return found;
+}
+
+void watcher_free_links(void *value)
+{
+    for (struct link *link = value, *next; link; link = next) {
+        next = link->next;
+        mem_free(link->path);
+        mem_free(link);
+    }
+}
+
+void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents)
+{
+    AUTO_FREE char *target = watcher_link_target(path);
+    if (!target)
+        return;
+    struct link *link = NEW(struct link);
+    *link = (struct link){.path = mem_strdup(path), .is_agents = is_agents};
+    for (struct link *old = table_put(&watcher->links, span_of(target), link), *next; old;
+         old = next) {
+        next = TAKE(old->next);
+        const bool is_same = strcmp(old->path, path) == 0;
+        /* P7: by making the user's link again, the agent does not make it its own. */
+        link->is_agents &= !is_same || old->is_agents;
+        if (is_same || (old->is_agents && !leads_to(old, target))) {
+            watcher_free_links(old);
+        } else {
+            old->next = link->next;
+            link->next = old;
+        }
+    }
+    if (watcher->activity.writes)
+        writes_mark_target(watcher->activity.writes, basename(target));
+}
+
+void watcher_add_link(struct watcher *watcher, const char *path)
+{
+    watcher_note_link(watcher, path, false);
+}
+
+void watcher_mark_targets(struct watcher *watcher)
+{
+    struct table_cursor cursor = {0};
+    for (const struct link *link; (link = table_next(&watcher->links, &cursor));) {
+        AUTO_FREE char *target = watcher_link_target(link->path);
+        if (target)
+            writes_mark_target(watcher->activity.writes, basename(target));
+    }
 }
 
 static bool ties_worktree(const char *directory, const char *name)
@@ -77,7 +135,7 @@ unsigned watcher_find_reasons(const struct watcher *watcher, const struct direct
         reasons |= WATCHER_HIDDEN;
     if (is_copied)
         return reasons | WATCHER_COPIED;
-    if (!is_directory && !(reasons & WATCHER_HIDDEN) && is_link_target(watcher, path))
+    if (!is_directory && !(reasons & WATCHER_HIDDEN) && watcher_find_link(watcher, path))
         reasons |= WATCHER_HIDDEN | WATCHER_TARGET;
     if (ties_worktree(directory->path, name))
         reasons |= WATCHER_WORKTREE;

@@ -136,6 +136,11 @@ static void note_scanned(struct watcher *watcher, int fd, const char *name, unsi
 {
     const struct directory *directory = watcher->scanned;
     unsigned reasons = watcher_find_reasons(watcher, directory, name, type == DT_DIR);
+    if (type == DT_LNK && (reasons & WATCHER_HIDDEN)) {
+        const struct entry *known = watcher_find_entry(watcher, directory->wd, name);
+        AUTO_FREE char *path = path_join(directory->path, name);
+        watcher_note_link(watcher, path, known && known->is_agents);
+    }
     if (reasons && watcher->moved_from && !watcher->is_resyncing)
         reasons = note_new_path(watcher, name, reasons);
     if (!reasons || is_untouched(watcher, fd, name))
