@@ -376,7 +376,7 @@ static void act(void *context)
     } else if (request->operation == OPERATION_MKDIR) {
         set_result(call, mkdirat(to->directory, to->name, request->mode), 0);
     } else if (request->operation == OPERATION_SYMLINK) {
-        set_result(call, symlinkat(call->text, to->directory, to->name), 0);
+        set_result(call, symlinkat(call->text, to->directory, to->name), AUTHOR_CREATED);
     } else if (request->operation == OPERATION_LINK) {
         AUTO_FD int file = file_take(&call->fd);
         AUTO_FREE char *link = mem_format("/proc/self/fd/%d", file);
@@ -492,14 +492,15 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     const struct notify_path *target = &ours->target;
 
     TRY(operation != OPERATION_NONE && resolve(call, ours->request.target, &ours->target, ours));
-    bool is_hidden =
-        operation != OPERATION_MKDIR && operation != OPERATION_SYMLINK && has_hidden_name(target);
+    bool is_hidden = operation != OPERATION_MKDIR && has_hidden_name(target);
     TRY(!target->name[0] || follow_target(call, ours, &is_hidden));
     if (!target->name[0]) {
         TRY(target->is_descriptor && reopen_stream(call, listener, ours));
         install_file(call, listener, ours);
         return true;
     }
+    is_hidden |= operation != OPERATION_MKDIR && writes_is_target(writes, target->name) &&
+                 !has_hidden_name(target);
     /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
     TRY(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
     /* The thread's id, by which its paths were resolved, may have gone to another. */
@@ -512,6 +513,10 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     install_file(call, listener, ours);
     if (is_announced)
         report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
+    /* It may have made a link, whose target the launcher must mark before the next call. */
+    struct note sync = {.option = AUTHOR_SYNC};
+    if (is_announced && operation != OPERATION_OPEN && ours->effects && report(sync))
+        (void)!note_receive(launcher, &sync);
     if (ours->cause == EACCES && operation != OPERATION_LINK && !notify_may_act())
         ours->cause = PASS_ON;
     return true;
