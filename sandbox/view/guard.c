@@ -106,6 +106,10 @@ static bool hide(struct view *view, struct plan *plan, const struct view_wishes 
                  const struct survey *survey, struct error *err)
 {
     TRY(hidden_cover(&view->hidden, plan, &survey->hidden, err));
+    for (size_t i = 0; i < survey->hidden.count; i++) {
+        if (!hidden_is_shown(&view->hidden, plan, survey->hidden.of[i]))
+            watcher_add_link(view->watcher, survey->hidden.of[i]);
+    }
     for (size_t i = 0; i < survey->sockets.count; i++)
         expose_blank(plan, survey->sockets.of[i]);
     if (survey->closed.count > CLOSED_MAX)
