@@ -56,7 +56,8 @@ def test_the_number_of_processes_does_not_grow_with_the_repositories(box):
     def count():
         trace = box.home / "trace"
         box.host("strace", "-qq", "-f", "--seccomp-bpf", "-e", "trace=execve", "-o", trace,
-                 *box.words("true", agent=None), env={"POSTERN_CONFIG": str(policy)})
+                 *box.words("true", agent=None),
+                 env={"POSTERN_CONFIG": str(policy), "ASAN_OPTIONS": "detect_leaks=0"})
         return trace.read_text().count("execve(")
 
     host(box, "touch .pre-commit-config.yaml; git init -q n0; cd n0; "
