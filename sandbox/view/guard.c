@@ -151,6 +151,8 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_wishes *w
     if (view->roots.count) {
         view->guards = guards_start(state, plan, &view->roots, &wishes->write, &survey, err);
         TRY(view->guards);
+        view->guards->plain = survey.plain;
+        survey.plain = (struct table){0};
         guards_add_hidden(view->guards, &view->hidden.blank);
         guards_add_hidden(view->guards, &view->hidden.sources);
     }

@@ -6,12 +6,16 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "common/buf.h"
 #include "common/file.h"
 #include "sandbox/view/git.h"
 
 #define LISTING_SIZE (64 * KIB)
+/* Some file systems round times down this far, so a newer one could stay the same at a change. */
+#define CTIME_MARGIN_SECONDS 2
 
 struct walk {
     struct survey *survey;
@@ -25,6 +29,7 @@ struct directory {
     const char *path;
     int fd;
     bool has_head, has_objects, has_commondir, has_config;
+    bool is_of_concern;
 };
 
 static bool is_among(const char *name, const char *const *list)
@@ -138,6 +143,7 @@ static bool visit_entry(struct walk *walk, struct directory *directory, const ch
         type = IFTODT(status.st_mode);
 
     note_signs_of_git(directory, name, type);
+    directory->is_of_concern |= type != DT_REG || name[0] == '.' || directory->has_config;
     if (name[0] == '.' &&
         (is_among(name, names_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
         words_take(&survey->runnable, path_join(parent, name));
@@ -188,13 +194,40 @@ static bool pass_over(struct walk *walk, const char *path, struct error *err)
     return true;
 }
 
-static bool is_shared(int directory)
+static bool can_enter(int directory, const struct stat *status)
 {
+    return (status->st_uid == geteuid() && (status->st_mode & S_IXUSR)) ||
+           faccessat(directory, ".", X_OK, 0) == 0;
+}
+
+static bool is_shared(int directory, const struct stat *status)
+{
+    if (status->st_uid == geteuid())
+        return status->st_gid != getegid();
+    return (status->st_mode & (S_IWGRP | S_IWOTH)) && faccessat(directory, ".", W_OK, 0) == 0;
+}
+
+/* P7: each change to a directory's names or mode sets its ctime, and no agent can set that back. */
+static void add_stamp(struct buf *stamp, const char *path, const struct stat *status)
+{
+    buf_printf(stamp, "%ju %ju %jd.%ld %s", (uintmax_t)status->st_dev, (uintmax_t)status->st_ino,
+               (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec, path);
+}
+
+static bool is_known_as_plain(const struct survey *survey, const char *path)
+{
+    AUTO_BUF struct buf stamp = {0};
     struct stat status;
-    TRY(fstat(directory, &status) == 0);
-    if (status.st_uid == geteuid())
-        return status.st_gid != getegid();
-    return (status.st_mode & (S_IWGRP | S_IWOTH)) && faccessat(directory, ".", W_OK, 0) == 0;
+    TRY(survey->known && survey->known->count && lstat(path, &status) == 0);
+    add_stamp(&stamp, path, &status);
+    return table_get(survey->known, buf_span(&stamp));
+}
+
+static void note_plain(struct survey *survey, const char *path, const struct stat *status)
+{
+    AUTO_BUF struct buf stamp = {0};
+    add_stamp(&stamp, path, status);
+    table_put(&survey->plain, buf_span(&stamp), survey);
 }
 
 static bool visit(struct walk *walk, const char *path, struct error *err)
@@ -206,17 +239,24 @@ static bool visit(struct walk *walk, const char *path, struct error *err)
         errno = ENAMETOOLONG;
         return pass_over(walk, path, err);
     }
+    if (is_known_as_plain(survey, path))
+        return true;
     AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || faccessat(fd, ".", X_OK, 0) < 0)
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !can_enter(fd, &status))
         return pass_over(walk, path, err);
 
     struct directory directory = {path, fd};
+    const bool is_settled = status.st_ctim.tv_sec + CTIME_MARGIN_SECONDS < time(NULL);
+    const size_t hidden = survey->hidden.count;
     TRY(!survey->on_directory || survey->on_directory(survey->context, path, fd, err));
     TRY(visit_entries(walk, &directory, err));
-    if (is_shared(fd))
+    if (is_shared(fd, &status))
         WORDS_ADD(&survey->shared, path);
     if (is_repository(&directory))
         visit_repository(walk, path, fd);
+    else if (is_settled && !directory.is_of_concern && survey->hidden.count == hidden)
+        note_plain(survey, path, &status);
     return true;
 }
 
@@ -248,4 +288,5 @@ void survey_free(struct survey *survey)
     words_free(&survey->closed);
     words_free(&survey->shared);
     words_free(&survey->repositories);
+    table_free(&survey->plain, NULL);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "common/table.h"
 #include "sandbox/plan.h"
 #include "sandbox/workspace/names.h"
 
@@ -18,6 +19,8 @@ struct survey {
     bool (*on_entry)(void *context, const char *path, int fd, const char *name, unsigned type,
                      struct error *err);
     void *context;
+    /* The `plain` of an earlier survey. Those that have not changed since are not read again. */
+    const struct table *known;
     size_t entries; /* how many have been seen */
 
     /* Absolute paths. */
@@ -27,6 +30,8 @@ struct survey {
     struct words repositories; /* git's own folders: .git, a submodule's, a linked worktree's */
     struct words shared; /* directories of another user or group that the caller may write in */
     struct words closed; /* the caller's folders that cannot be listed, but an agent could open */
+    /* By path and stamp, the directories that have only regular files of no concern. */
+    struct table plain;
 };
 
 /*

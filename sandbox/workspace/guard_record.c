@@ -355,6 +355,7 @@ void guard_record_free(struct guard_record **pointer)
     words_free(&guards->own);
     words_free(&guards->hidden);
     words_free(&guards->configs);
+    table_free(&guards->plain, NULL);
     file_close(&guards->lock);
     mem_free(guards->state);
     mem_free(guards->directory);

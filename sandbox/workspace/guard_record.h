@@ -59,6 +59,7 @@ struct guard_record {
     struct words own;     /* the settings and hooks of the workspace's own repository */
     struct words hidden;  /* what is hidden whatever its name, and need not exist yet */
     struct words configs; /* git's, which may have any name */
+    struct table plain;   /* of the survey at the start, to shorten the one at the end */
 };
 
 struct file_id file_id_of(const char *path);

@@ -398,7 +398,8 @@ static void search(struct review *review)
     const struct guard_record *guards = review->guards;
     struct error why;
 
-    review->survey = (struct survey){.on_entry = on_entry, .context = review};
+    review->survey =
+        (struct survey){.on_entry = on_entry, .context = review, .known = &guards->plain};
     for (size_t i = 0; i < guards->roots.count; i++) {
         bool is_whole = false;
         review->root = guards->roots.of[i];

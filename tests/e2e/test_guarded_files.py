@@ -203,6 +203,16 @@ def test_p7_a_hostile_run_in_300000_files_changes_nothing_that_the_host_runs(box
     assert (repo / "zz/deep/.vscode/tasks.json").read_text() == "mine\n"
 
 
+def test_p7_a_directory_that_was_plain_at_the_start_is_searched_again_if_it_changed(box, repo):
+    for name in ("old", "swapped", "other"):
+        box.write(f"src/{name}/main.c")
+    box.hand_over()
+    time.sleep(3.1)  # a directory that has just changed is always searched again
+    done = box.sh("cd src; touch time; touch -r old time; echo evil >old/.mcp.json; "
+                  "touch -r time old; echo evil >other/.envrc; rm -r swapped; mv other swapped")
+    assert held(done.stderr) == ["src/old/.mcp.json", "src/swapped/.envrc"]
+
+
 def test_p7_planted_files_are_moved_aside_and_held(box, repo):
     planted = [".cursor/mcp.json", ".envrc", "node_modules/a/.idea/x",
                "nested/.git/hooks/pre-commit", "sub/.git", "sub/.vscode/tasks.json"]
