@@ -8,6 +8,8 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
@@ -34,6 +36,7 @@ struct item {
 struct group {
     struct repository repository;
     struct table items; /* by name */
+    bool is_broken;     /* `repository` has only its top */
 };
 
 struct untracking {
@@ -95,6 +98,7 @@ static void add_to_group(struct untracking *self, struct repository *repository,
     if (!group) {
         group = NEW(struct group);
         group->repository = *repository;
+        group->is_broken = !repository->git_dir;
         *repository = (struct repository){0};
         table_put(&self->groups, span_of(group->repository.top), group);
     }
@@ -106,6 +110,31 @@ static void add_to_group(struct untracking *self, struct repository *repository,
     }
 }
 
+/* In a sparse checkout git ignores the skip-worktree bit of a file that is present. */
+static bool is_sparse(const struct repository *repository)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    AUTO_FREE char *shared = path_join(repository->common_dir, "config");
+    AUTO_FREE char *own = path_join(repository->git_dir, "config.worktree");
+    struct error ignored;
+
+    (void)!git_config_read(&config, shared, &ignored);
+    (void)!git_config_read(&config, own, &ignored);
+    return !git_key_matches(git_config_get(&config, "core.sparsecheckout") ?: "false",
+                            GIT_LIST("false", "no", "off", "0"));
+}
+
+/* P7: an agent can break the repository for the end of its run, and fix it in the next. */
+static void add_if_broken(struct untracking *self, const char *path, const char *top,
+                          const char *tracked_as)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    if (!top[0] || !path_is_within(path, top) || repository_at(&repository, top))
+        return;
+    repository.top = mem_strdup(top);
+    add_to_group(self, &repository, path, tracked_as);
+}
+
 /* Each repository up to `top` counts, since the agent can have made those that are nearer. */
 static void add_file(struct untracking *self, const char *path, const char *top,
                      const char *tracked_as)
@@ -114,6 +143,7 @@ static void add_file(struct untracking *self, const char *path, const char *top,
 
     if (!S_ISREG(version_at(path).mode))
         return;
+    add_if_broken(self, path, top, tracked_as);
     while (strcmp(below, top) != 0 && strcmp(below, "/") != 0) {
         AUTO_REPOSITORY struct repository repository = {0};
         AUTO_FREE char *directory = path_parent(below);
@@ -123,7 +153,8 @@ static void add_file(struct untracking *self, const char *path, const char *top,
         below = mem_strdup(repository.top);
         AUTO_FREE char *index = path_join(repository.git_dir, "index");
         if (guard_record_has_root_over(self->guards, index) &&
-            (!version_at(index).mode || version_at(index).changed >= self->began))
+            (!version_at(index).mode || version_at(index).changed >= self->began ||
+             (tracked_as && is_sparse(&repository))))
             add_to_group(self, &repository, path, tracked_as);
     }
 }
@@ -142,8 +173,9 @@ static bool list_entries(const struct repository *repository, struct table *item
 {
     AUTO_FREE char *variable = saved ? mem_format("GIT_INDEX_FILE=%s", saved) : NULL;
     AUTO_BUF struct buf out = {0};
-    const struct git_call call = {repository, GIT_LIST("ls-files", "-z", "-v", "--stage"),
-                                  GIT_LIST(variable), .timeout_seconds = TRACKED_SECONDS};
+    const struct git_call call = {
+        repository, GIT_LIST("-c", "core.sparseCheckout=false", "ls-files", "-z", "-v", "--stage"),
+        GIT_LIST(variable), .timeout_seconds = TRACKED_SECONDS};
 
     TRY(git_run(&call, &out, err));
     for (struct span rest = buf_span(&out); rest.len;) {
@@ -186,6 +218,23 @@ static bool has_bit(struct span entries)
     return entries.len && strchr("Ssh", entries.ptr[0]);
 }
 
+/* The entry that `git reset` would give the item, with its old bit, for mem_free; "" for none. */
+static char *entry_in_head(const struct group *group, const struct item *item)
+{
+    AUTO_BUF struct buf out = {0};
+    struct span before = buf_span(&item->before);
+    struct error ignored;
+
+    if (!GIT_RUN(&group->repository, &out, &ignored, "ls-tree", "HEAD", "--", item->name))
+        return span_dup(before);
+    struct span rest = buf_span(&out), mode = span_take_until(&rest, ' ');
+    if (!span_take_prefix(&rest, SPAN("blob ")))
+        return mem_strdup("");
+    struct span id = span_take_until(&rest, '\t');
+    return mem_format("%c %.*s %.*s 0\n", has_bit(before) ? before.ptr[0] : 'H', SPAN_ARGS(mode),
+                      SPAN_ARGS(id));
+}
+
 /* The entries that the name must get, for mem_free; or NULL if it may stay as it is. */
 static char *choose_entries(const struct group *group, const struct item *item)
 {
@@ -197,12 +246,20 @@ static char *choose_entries(const struct group *group, const struct item *item)
         return now.len && (is_file ? !is_users_entry(item->path) : !is_submodule) ? mem_strdup("")
                                                                                   : NULL;
     }
-    if (has_conflict(now))
-        return span_equal(now, before) ? NULL : span_dup(before);
-    if (!has_bit(before) || has_bit(now) || (now.len && is_users_entry(item->path)))
+    if (has_conflict(now) && span_equal(now, before))
         return NULL;
-    /* A commit or checkout may have moved the entry, which is safe once it has the bit. */
-    return mem_format("%c%.*s", before.ptr[0], SPAN_ARGS(span_skip(now.len ? now : before, 1)));
+    /* P8: not the entry from the start, since commits may have followed it. */
+    if (has_conflict(now))
+        return has_conflict(before) ? span_dup(before) : entry_in_head(group, item);
+    if (!has_bit(before))
+        return NULL;
+    bool is_ignored = before.ptr[0] == 'S' && is_sparse(&group->repository);
+    if ((has_bit(now) && !(is_ignored && now.ptr[0] == 'S')) ||
+        (now.len && is_users_entry(item->path)))
+        return NULL;
+    /* A commit or checkout may have moved or removed the entry, which is safe with the bit. */
+    AUTO_FREE char *entry = now.len ? span_dup(now) : entry_in_head(group, item);
+    return entry[0] ? mem_format("%c%s", is_ignored ? 's' : before.ptr[0], entry + 1) : NULL;
 }
 
 static void announce(const struct item *item)
@@ -214,7 +271,12 @@ static void announce(const struct item *item)
                  item->path);
     else if (has_conflict(buf_span(&item->now)))
         log_line("the hidden file %s got a merge conflict during the run, which the agent can have "
-                 "forged; the conflict is taken out of git's index, and your file is unchanged",
+                 "forged; the conflict is taken out of git's index, and your file is unchanged. If "
+                 "the merge is yours, `git add` the file before you commit",
+                 item->path);
+    else if (has_bit(buf_span(&item->now)))
+        log_line("a sparse checkout makes git ignore the skip-worktree bit of the hidden file %s; "
+                 "it has assume-unchanged too, or `git commit -a` would commit your real file",
                  item->path);
     else
         log_line("the hidden file %s lost its %s bit during the run; it is set again, or `git "
@@ -288,6 +350,14 @@ static void review_group(const struct guard_record *guards, struct group *group)
 {
     struct error why;
 
+    if (group->is_broken) {
+        if (!save_repair(guards, group, &why))
+            log_line("warning: %s", why.text);
+        log_line("%s is no working repository any more; if you restore it, run Postern there "
+                 "before you commit, so that git tracks no hidden file",
+                 group->repository.top);
+        return;
+    }
     read_saved(guards, group);
     if (repair(group, &why))
         return;
@@ -318,18 +388,20 @@ static bool retry(const char *path, const struct plan *plan, struct error *err)
         struct span name = span_take_until(&rest, 0), file = span_take_until(&rest, 0);
         struct item *item = add_item(group, name, file, span_take_until(&rest, 0));
         buf_add(&item->before, span_take_until(&rest, 0));
-        is_shown |= plan_shows(plan, item->path);
+        is_shown |= plan && plan_shows(plan, item->path);
     }
+    /* Without `.git` there is nothing to refuse, but it may only have been moved away. */
+    bool has_git = access(git, F_OK) == 0 || errno != ENOENT;
     if (repository_at(&group->repository, top))
         is_done = repair(group, err);
     else
         is_done =
-            (access(git, F_OK) < 0 && errno == ENOENT) ||
+            (access(top, F_OK) < 0 && errno == ENOENT) ||
             FAIL(err, "cannot open %s to repair its index; make `git status` work there", git);
     group_free(group);
     if (is_done)
         unlink(path);
-    return is_done || !(is_shown || plan_shows(plan, top));
+    return is_done || !has_git || !plan || !(is_shown || plan_shows(plan, top));
 }
 
 bool untrack_retry(const char *state, const struct plan *plan, struct error *err)
@@ -358,6 +430,8 @@ void untrack_review(const struct guard_record *guards, const struct words *named
     struct statx made = {0};
     struct error ignored;
 
+    /* This run may have restored a repository that an earlier one left broken. */
+    (void)!untrack_retry(guards->state, NULL, &ignored);
     if (!file_read(record, RECORD_MAX, &text, &ignored) || !buf_len(&text) || !git_is_installed())
         return;
     statx(AT_FDCWD, guards->directory, 0, STATX_BTIME, &made);

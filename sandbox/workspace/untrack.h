@@ -14,5 +14,6 @@ MUST_USE bool untrack_record(const struct guard_record *guards,
                              const struct hidden_file *const *files, struct error *err);
 /* `named` are the files with hidden names at the end, since a directory may have been renamed. */
 void untrack_review(const struct guard_record *guards, const struct words *named);
-/* Repeats the repairs that failed. It fails while one is left for a file that the plan shows. */
+/* Repeats the repairs that failed. It fails while one is left for a file that the plan, if any,
+ * shows. */
 MUST_USE bool untrack_retry(const char *state, const struct plan *plan, struct error *err);

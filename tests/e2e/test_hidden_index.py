@@ -2,6 +2,9 @@
 
 import pytest
 
+from harness import PATIENCE
+from harness.live import LiveRun
+
 PRIVATE = "made-up-private-value"
 pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
 
@@ -48,3 +51,33 @@ def test_p1_no_run_starts_until_a_failed_repair_succeeds(box):
     assert "it is untracked again" in box.run("true").stderr
     assert host(box, "git ls-files .env; git add -N .env") == ""
     assert "it is untracked again" not in box.run("true").stderr
+
+
+def test_p1_breaking_the_repository_does_not_spare_an_entry(box):
+    box.sh("git add -f .env; mv .git/HEAD .git/away")
+    assert "to repair its index" in box.run("true", status=125).stderr
+    host(box, "mv .git/away .git/HEAD")
+    assert "it is untracked again" in box.run("true").stderr
+    host(box, f"mkdir in; cd in; git init -q; echo K={PRIVATE} >.env")
+    box.sh("git -C in add -f .env; mv in/.git/HEAD HEAD")
+    host(box, "mv in/.git away; mv HEAD away")
+    box.sh("cp -r away in/.git")
+    assert host(box, "git ls-files .env; git -C in ls-files") == ""
+
+
+def test_p1_a_sparse_checkout_does_not_void_the_users_bit(box):
+    done = box.sh("git config core.sparseCheckout yes; echo '/*' >.git/info/sparse-checkout")
+    assert "assume-unchanged too" in done.stderr
+    assert ".env.skipped" not in host(box, "git status --short")
+
+
+def test_p8_what_the_user_commits_during_a_run_is_not_taken_back(box):
+    host(box, """git stash -q; git switch -qc other; echo K=theirs >.env.tracked
+        git commit -qam theirs; git switch -q -; git stash pop -q""")
+    run = LiveRun(box)
+    run.host("""git update-index --force-remove .env.skipped
+        git update-index --no-skip-worktree .env.tracked; git commit -qam ours
+        git merge other || true""")
+    run.process.terminate()
+    run.process.wait(PATIENCE)
+    assert host(box, "git ls-files .env.skipped; git show :.env.tracked") == f"K={PRIVATE}\n"
