@@ -91,7 +91,7 @@ static struct part ask_about(struct mcp_tools *self, struct span piece)
 static struct part find_piece(struct mcp_tools *self)
 {
     struct span body = buf_span(&self->hold.body);
-    size_t length = self->form == FORM_EVENTS ? events_next(&self->events, body) : 0;
+    size_t length = self->form == FORM_EVENTS ? events_scan(&self->events, body) : 0;
     struct part part = {.kind = PART_DATA};
 
     if (length == 0 && hold_is_whole(&self->hold))

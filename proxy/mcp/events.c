@@ -10,7 +10,7 @@ static bool is_line_char(char c)
     return !is_line_end(c);
 }
 
-size_t events_next(struct events *events, struct span bytes)
+size_t events_scan(struct events *events, struct span bytes)
 {
     while (events->scanned < bytes.len) {
         char c = bytes.ptr[events->scanned++];

@@ -13,7 +13,7 @@ struct events {
  * The length of the first piece of `bytes` that can be passed on by itself, or 0 if more must come.
  * A piece is an event, or a comment or line end between events. The next call starts after it.
  */
-size_t events_next(struct events *events, struct span bytes);
+size_t events_scan(struct events *events, struct span bytes);
 
 /* The event's type, or nothing if it names none. */
 struct span events_type(struct span event);

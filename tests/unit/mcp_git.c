@@ -136,7 +136,7 @@ TEST(events_are_the_same_however_they_are_split_and_none_waits)
             add_event(&stream, &expected, end, &seed);
         for (struct span rest = buf_span(&stream); rest.len;) {
             buf_add(&held, span_take(&rest, 1 + pick(&seed, (size_t)1 << pick(&seed, 9))));
-            for (size_t length; (length = events_next(&events, buf_span(&held)));) {
+            for (size_t length; (length = events_scan(&events, buf_span(&held)));) {
                 add_filtered(&out, span_head(buf_span(&held), length));
                 buf_consume(&held, length);
             }

@@ -117,7 +117,7 @@ static void read_events(struct buf *story, struct span body, struct cutter cutte
         cutter_take(&cutter, &rest);
         for (size_t length = 1; length;) {
             AUTO_EXACT struct span come = exact_copy(span_head(body, body.len - rest.len));
-            length = events_next(&events, come);
+            length = events_scan(&events, come);
             CHECK(length <= come.len);
             if (length)
                 note_event(story, span_take(&body, length));
