@@ -393,6 +393,8 @@ static int compare_changes(const void *a, const void *b)
 {
     const struct watcher_change *first = a, *second = b;
     int order = comes_first(second) - comes_first(first);
+    /* P1: covering a link masks its target, after which a read of that would raise no alarm. */
+    order = order ?: !!(second->reasons & WATCHER_TARGET) - !!(first->reasons & WATCHER_TARGET);
     return order ?: strcmp(first->path, second->path);
 }
 

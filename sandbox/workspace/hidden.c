@@ -293,15 +293,45 @@ static bool remember(struct hidden *hidden, const struct lists *lists, const str
     return remembered_update(&hidden->remembered, files, count, err);
 }
 
+/* Whether the agent of another run can write to the index at `top`. In doubt it is true. */
+static bool is_open_to_other_run(const struct hidden *hidden, const struct plan *plan,
+                                 const char *top)
+{
+    AUTO_FREE char *state =
+        hidden->remembered.record ? path_parent(hidden->remembered.record) : NULL;
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_WORDS struct words records = {0};
+    struct error ignored;
+
+    if (!top || !repository_at(&repository, top))
+        return true;
+    if (state)
+        guard_record_list(state, &records);
+    for (size_t i = 0; i < records.count; i++) {
+        AUTO_FREE char *stored = path_join(records.of[i], "record");
+        /* A run that has stored none has no agent yet, and may be about to take its lock. */
+        if (access(stored, F_OK) < 0 ||
+            (plan->guards && strcmp(records.of[i], plan->guards->directory) == 0))
+            continue;
+        AUTO_GUARDS struct guard_record *other = guard_record_load(state, records.of[i], &ignored);
+        if (!other || guard_record_has_root_over(other, repository.git_dir))
+            return true;
+    }
+    return false;
+}
+
 /* `file` has an entry by its name. This takes it back, or completes it. */
-static void settle(struct hidden *hidden, const struct lists *lists, struct tracked *tracked)
+static void settle(struct hidden *hidden, const struct lists *lists, const struct plan *plan,
+                   struct tracked *tracked)
 {
     struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
     bool is_blank = has(&lists->blank, file->path);
 
     /* P1: forged stages could list guesses, and learn which lines the file has. */
-    if (tracked->is_unmerged && file->was_merged) {
-        tracked->is_unchanged = tracked->is_unmerged = false;
+    if (tracked->is_unmerged &&
+        (file->was_merged || is_open_to_other_run(hidden, plan, tracked->top))) {
+        tracked->is_unchanged = false;
+        tracked->is_unmerged = !file->was_merged;
         buf_clear(&tracked->committed);
     }
     file->top = TAKE(tracked->top);
@@ -355,7 +385,7 @@ static bool decide(struct hidden *hidden, const struct plan *plan, const struct 
 
     tracked_look_up(chosen, count, plan);
     for (size_t i = 0; i < count; i++) {
-        settle(hidden, &lists, &chosen[i]);
+        settle(hidden, &lists, plan, &chosen[i]);
         tracked_free(&chosen[i]);
     }
     return remember(hidden, &lists, paths, err);

@@ -35,11 +35,23 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
     activity->is_uncertain = was_uncertain;
 }
 
+static bool may_have_arrivals(struct span events)
+{
+    for (const struct inotify_event *event; (event = events_next(&events));) {
+        if (event->mask & (EVENTS_ARRIVALS | IN_Q_OVERFLOW))
+            return true;
+    }
+    return false;
+}
+
 static void apply_all(struct watcher *watcher, struct buf *events)
 {
     AUTO_BUF struct buf taken = *events;
     *events = (struct buf){0};
     struct span rest = buf_span(&taken);
+    /* First, so that the events on a new target count. */
+    if (may_have_arrivals(rest))
+        watcher_resolve_links(watcher);
     for (const struct inotify_event *event; (event = events_next(&rest));)
         apply(watcher, event);
 }

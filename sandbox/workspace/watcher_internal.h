@@ -65,8 +65,9 @@ struct entry {
 /* A symbolic link with a hidden name. It may be gone, or lead elsewhere by now. */
 struct link {
     struct link *next; /* with the same target */
-    char *path;
-    bool is_agents; /* an announced call made it */
+    char *path, *target;
+    bool is_agents;   /* an announced call made it */
+    bool is_outdated; /* it has been seen to lead elsewhere */
 };
 
 struct watcher {
@@ -108,6 +109,8 @@ struct watcher {
 
 /* P1: what the user writes through a link with a hidden name raises events only on its target. */
 void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents);
+/* P1: any name on a link's way can change its target. For the user's link, that is a change. */
+void watcher_resolve_links(struct watcher *watcher);
 /* One that still leads to `target`, the user's if there is one; or NULL. */
 const struct link *watcher_find_link(const struct watcher *watcher, const char *target);
 /* Tells init of the links that were noted before there was a table of writes. */

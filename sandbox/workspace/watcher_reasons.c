@@ -7,6 +7,9 @@
 #include "sandbox/workspace/names.h"
 #include "sandbox/workspace/watcher_internal.h"
 
+/* As many links as the kernel follows in one path. */
+#define CHAIN_MAX 40
+
 static bool is_within_listed(const struct watcher *watcher, const char *path)
 {
     struct table_cursor cursor = {0};
@@ -24,7 +27,7 @@ bool watcher_is_shared(const struct watcher *watcher, const char *path)
     return guard && guard->kind == GUARD_SHARED;
 }
 
-char *watcher_link_target(const char *path)
+static char *follow_once(const char *path)
 {
     char text[PATH_MAX] = "";
     if (readlink(path, text, sizeof text - 1) <= 0)
@@ -33,7 +36,26 @@ char *watcher_link_target(const char *path)
     AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
     AUTO_FREE char *parent = path_parent(target);
     AUTO_FREE char *real_parent = realpath(parent, NULL);
-    return realpath(path, NULL) ?: path_join(real_parent ?: parent, basename(target));
+    return path_join(real_parent ?: parent, basename(target));
+}
+
+char *watcher_link_target(const char *path)
+{
+    AUTO_FREE char *target = follow_once(path);
+    if (!target)
+        return NULL;
+    char *real = realpath(path, NULL);
+    if (real)
+        return real;
+    /* P1: a write through a dangling chain makes the file at its end. */
+    for (int links = 1; links < CHAIN_MAX; links++) {
+        char *next = follow_once(target);
+        if (!next)
+            break;
+        mem_free(target);
+        target = next;
+    }
+    return TAKE(target);
 }
 
 bool watcher_is_copied(const struct guard_record *guards, const char *path)
@@ -65,6 +87,7 @@ void watcher_free_links(void *value)
     for (struct link *link = value, *next; link; link = next) {
         next = link->next;
         mem_free(link->path);
+        mem_free(link->target);
         mem_free(link);
     }
 }
@@ -75,7 +98,8 @@ void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents
     if (!target)
         return;
     struct link *link = NEW(struct link);
-    *link = (struct link){.path = mem_strdup(path), .is_agents = is_agents};
+    *link = (struct link){
+        .path = mem_strdup(path), .target = mem_strdup(target), .is_agents = is_agents};
     for (struct link *old = table_put(&watcher->links, span_of(target), link), *next; old;
          old = next) {
         next = TAKE(old->next);
@@ -91,6 +115,56 @@ void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents
     }
     if (watcher->activity.writes)
         writes_mark_target(watcher->activity.writes, basename(target));
+}
+
+static bool is_noted(const struct watcher *watcher, const char *path, const char *target)
+{
+    for (const struct link *each = table_get(&watcher->links, span_of(target)); each;
+         each = each->next) {
+        if (!each->is_outdated && strcmp(each->path, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void make_link_pending(struct watcher *watcher, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    struct table_cursor cursor = {0};
+    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        if (strcmp(each->path, parent) != 0)
+            continue;
+        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(path));
+        if (!entry->is_pending)
+            entry->history = watcher_new_history(watcher, false, false);
+        watcher_make_pending(watcher, each, entry,
+                             watcher_find_reasons(watcher, each, basename(path), false) &
+                                 (WATCHER_HIDDEN | WATCHER_COPIED));
+    }
+}
+
+void watcher_resolve_links(struct watcher *watcher)
+{
+    AUTO_WORDS struct words users = {0};
+    AUTO_WORDS struct words agents = {0};
+    struct table_cursor cursor = {0};
+
+    for (struct link *link; (link = table_next(&watcher->links, &cursor));) {
+        for (; link; link = link->next) {
+            AUTO_FREE char *target = link->is_outdated ? NULL : watcher_link_target(link->path);
+            if (!target || strcmp(target, link->target) == 0)
+                continue;
+            link->is_outdated = true;
+            if (!is_noted(watcher, link->path, target))
+                words_take(link->is_agents ? &agents : &users, mem_strdup(link->path));
+        }
+    }
+    for (size_t i = 0; i < agents.count; i++)
+        watcher_note_link(watcher, agents.of[i], true);
+    for (size_t i = 0; i < users.count; i++) {
+        watcher_note_link(watcher, users.of[i], false);
+        make_link_pending(watcher, users.of[i]);
+    }
 }
 
 void watcher_add_link(struct watcher *watcher, const char *path)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import eventually
 from harness.live import LiveRun
 from test_attribution import paused
 from test_host_races import CANARY, STAND_IN, WRITE, repository, settle
@@ -60,3 +61,34 @@ def test_p8_the_agents_link_hides_a_file_for_one_run_and_says_so(box):
     for name in "notes", ".idea/vars":
         assert f"does not see your change to {box.workspace / name} in this run" in said
     assert box.sh("cat notes").stdout == "two\n"
+
+
+def test_p1_a_link_is_followed_through_other_links_as_they_change(box):
+    box.host("sh", "-ec", "ln -s current .env; ln -s vars current; ln -s .env.loop .env.loop; "
+             "mkdir dev prod; ln -s dev cur; ln -s cur/a .env.a; ln -s cur/b .env.b; "
+             f"ln -s middle .env.c; ln -s absent middle; {WRITE} prod/b")
+    run = LiveRun(box)
+    with paused(run):
+        run.host("ln -sfn prod cur")
+    with paused(run):
+        run.host(f"{WRITE} .env; {WRITE} .env.a; rm middle; {WRITE} .env.c")
+    assert run.sh("cat .env .env.a .env.b .env.c").split() == [STAND_IN] * 4
+
+
+def test_p1_a_conflict_that_another_run_can_have_forged_shows_nothing(box):
+    repository(box, clean="KEY=1\n")
+    box.write(".env", "PIN=482\n")
+    run = LiveRun(box)
+    run.sh("b=$(seq -f PIN=%g 999 | git hash-object -w --stdin); "
+           "printf '100644 %s 2\\t.env\\n' $b | git update-index --index-info")
+    second = box.sh("cat .env", status=None)
+    assert second.stdout == "" and "has a merge conflict and must be hidden" in second.stderr
+
+
+def test_p1_a_read_of_a_links_new_target_freezes_the_run(box):
+    box.host("sh", "-ec", "mkdir dev prod; ln -s dev cur; ln -s cur/vars .env")
+    run = LiveRun(box)
+    run.sh("(until [ -s .env ]; do sleep 0.01; done; cat .env) > /dev/null 2>&1 &")
+    with run.stalled():
+        box.host("sh", "-ec", f"ln -sfn prod cur; {WRITE} .env; sleep 0.3")
+    eventually(lambda: "prod/vars was written from outside" in run.said(), "the alarm")
