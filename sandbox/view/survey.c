@@ -4,8 +4,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -22,6 +24,7 @@ struct walk {
     const char *root, *home;
     struct words directories; /* a queue */
     char *listing;            /* LISTING_SIZE bytes, for getdents64 */
+    dev_t device;             /* the last that keeps_ctime has accepted, or 0 */
 };
 
 /* The directory that is being read. */
@@ -223,6 +226,19 @@ static bool is_known_as_plain(const struct survey *survey, const char *path)
     return table_get(survey->known, buf_span(&stamp));
 }
 
+/* P7: some file systems, such as FAT and SSHFS, give a time that an agent can set as the ctime. */
+static bool keeps_ctime(struct walk *walk, int directory, const struct stat *status)
+{
+    struct statfs system;
+    if (status->st_dev == walk->device)
+        return true;
+    TRY(fstatfs(directory, &system) == 0);
+    TRY(system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
+        system.f_type == BTRFS_SUPER_MAGIC || system.f_type == TMPFS_MAGIC);
+    walk->device = status->st_dev;
+    return true;
+}
+
 static void note_plain(struct survey *survey, const char *path, const struct stat *status)
 {
     AUTO_BUF struct buf stamp = {0};
@@ -255,7 +271,8 @@ static bool visit(struct walk *walk, const char *path, struct error *err)
         WORDS_ADD(&survey->shared, path);
     if (is_repository(&directory))
         visit_repository(walk, path, fd);
-    else if (is_settled && !directory.is_of_concern && survey->hidden.count == hidden)
+    else if (is_settled && !directory.is_of_concern && survey->hidden.count == hidden &&
+             keeps_ctime(walk, fd, &status))
         note_plain(survey, path, &status);
     return true;
 }
