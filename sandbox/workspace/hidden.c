@@ -836,7 +836,8 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
             return FAIL(err,
                         "%s has a merge conflict and must be hidden, so git could commit its "
                         "stand-in; resolve the conflict and `git add` it, which lets the "
-                        "agent read it, or keep it hidden with `git reset -- %s`",
+                        "agent read it, or keep it hidden with `git reset -- %s`. If another run "
+                        "is using this repository, end that first",
                         files[i]->path, buf_text(&word));
         if (!over || over->kind != MOUNT_COPY)
             continue;

@@ -24,6 +24,8 @@
 /* In the state directory. Each file has FORMAT, a top, and the fields of each item, with NULs. */
 #define REPAIRS "index-repairs"
 #define FORMAT "postern-index-repair 1"
+/* Stands for an entry at the start that cannot be read. In doubt it had the user's bit (P1). */
+#define UNKNOWN_ENTRY "S 0\n"
 
 /* A name under which the index could have a hidden file. */
 struct item {
@@ -110,18 +112,25 @@ static void add_to_group(struct untracking *self, struct repository *repository,
     }
 }
 
-/* In a sparse checkout git ignores the skip-worktree bit of a file that is present. */
-static bool is_sparse(const struct repository *repository)
+static bool says_sparse(const char *directory, const char *name)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *shared = path_join(repository->common_dir, "config");
-    AUTO_FREE char *own = path_join(repository->git_dir, "config.worktree");
+    AUTO_FREE char *path = path_join(directory, name);
     struct error ignored;
 
-    (void)!git_config_read(&config, shared, &ignored);
-    (void)!git_config_read(&config, own, &ignored);
+    (void)!git_config_read(&config, path, &ignored);
     return !git_key_matches(git_config_get(&config, "core.sparsecheckout") ?: "false",
                             GIT_LIST("false", "no", "off", "0"));
+}
+
+/*
+ * In a sparse checkout git ignores the skip-worktree bit of a file that is present. Either file
+ * counts, since git may not be reading the second.
+ */
+static bool is_sparse(const struct repository *repository)
+{
+    return says_sparse(repository->common_dir, "config") ||
+           says_sparse(repository->git_dir, "config.worktree");
 }
 
 /* P7: an agent can break the repository for the end of its run, and fix it in the next. */
@@ -218,6 +227,17 @@ static bool has_bit(struct span entries)
     return entries.len && strchr("Ssh", entries.ptr[0]);
 }
 
+/* The flag that keeps git from committing the file as the user's bit did; H if it had none. */
+static char wanted_flag(const struct group *group, const struct item *item)
+{
+    struct span before = buf_span(&item->before);
+    if (!has_bit(before))
+        return 'H';
+    if (before.ptr[0] == 'S' && is_sparse(&group->repository))
+        return 's';
+    return before.ptr[0];
+}
+
 /* The entry that `git reset` would give the item, with its old bit, for mem_free; "" for none. */
 static char *entry_in_head(const struct group *group, const struct item *item)
 {
@@ -226,13 +246,12 @@ static char *entry_in_head(const struct group *group, const struct item *item)
     struct error ignored;
 
     if (!GIT_RUN(&group->repository, &out, &ignored, "ls-tree", "HEAD", "--", item->name))
-        return span_dup(before);
+        return span_dup(span_equal(before, SPAN(UNKNOWN_ENTRY)) ? SPAN("") : before);
     struct span rest = buf_span(&out), mode = span_take_until(&rest, ' ');
     if (!span_take_prefix(&rest, SPAN("blob ")))
         return mem_strdup("");
     struct span id = span_take_until(&rest, '\t');
-    return mem_format("%c %.*s %.*s 0\n", has_bit(before) ? before.ptr[0] : 'H', SPAN_ARGS(mode),
-                      SPAN_ARGS(id));
+    return mem_format("%c %.*s %.*s 0\n", wanted_flag(group, item), SPAN_ARGS(mode), SPAN_ARGS(id));
 }
 
 /* The entries that the name must get, for mem_free; or NULL if it may stay as it is. */
@@ -253,13 +272,18 @@ static char *choose_entries(const struct group *group, const struct item *item)
         return has_conflict(before) ? span_dup(before) : entry_in_head(group, item);
     if (!has_bit(before))
         return NULL;
-    bool is_ignored = before.ptr[0] == 'S' && is_sparse(&group->repository);
-    if ((has_bit(now) && !(is_ignored && now.ptr[0] == 'S')) ||
+    const char flag = wanted_flag(group, item);
+    if ((has_bit(now) && !(flag == 's' && now.ptr[0] == 'S')) ||
         (now.len && is_users_entry(item->path)))
         return NULL;
     /* A commit or checkout may have moved or removed the entry, which is safe with the bit. */
     AUTO_FREE char *entry = now.len ? span_dup(now) : entry_in_head(group, item);
-    return entry[0] ? mem_format("%c%s", is_ignored ? 's' : before.ptr[0], entry + 1) : NULL;
+    if (entry[0])
+        return mem_format("%c%s", flag, entry + 1);
+    log_line("warning: a commit has untracked the hidden file %s, which git skipped; have git "
+             "ignore it, or `git add -A` would take your real file",
+             item->path);
+    return NULL;
 }
 
 static void announce(const struct item *item)
@@ -351,6 +375,9 @@ static void review_group(const struct guard_record *guards, struct group *group)
     struct error why;
 
     if (group->is_broken) {
+        struct table_cursor cursor = {0};
+        for (struct item *item; (item = table_next(&group->items, &cursor));)
+            buf_add_text(&item->before, item->old_name[0] ? UNKNOWN_ENTRY : "");
         if (!save_repair(guards, group, &why))
             log_line("warning: %s", why.text);
         log_line("%s is no working repository any more; if you restore it, run Postern there "

@@ -54,10 +54,12 @@ def test_p1_no_run_starts_until_a_failed_repair_succeeds(box):
 
 
 def test_p1_breaking_the_repository_does_not_spare_an_entry(box):
-    box.sh("git add -f .env; mv .git/HEAD .git/away")
+    box.sh("git add -f .env; git update-index --no-skip-worktree .env.skipped; "
+           "mv .git/HEAD .git/away")
     assert "to repair its index" in box.run("true", status=125).stderr
     host(box, "mv .git/away .git/HEAD")
     assert "it is untracked again" in box.run("true").stderr
+    assert ".env.skipped" not in host(box, "git status --short")
     host(box, f"mkdir in; cd in; git init -q; echo K={PRIVATE} >.env")
     box.sh("git -C in add -f .env; mv in/.git/HEAD HEAD")
     host(box, "mv in/.git away; mv HEAD away")
@@ -65,10 +67,14 @@ def test_p1_breaking_the_repository_does_not_spare_an_entry(box):
     assert host(box, "git ls-files .env; git -C in ls-files") == ""
 
 
-def test_p1_a_sparse_checkout_does_not_void_the_users_bit(box):
-    done = box.sh("git config core.sparseCheckout yes; echo '/*' >.git/info/sparse-checkout")
-    assert "assume-unchanged too" in done.stderr
-    assert ".env.skipped" not in host(box, "git status --short")
+@pytest.mark.parametrize("more", [
+    "git config -f .git/config.worktree core.sparseCheckout false",
+    "id=$(git rev-parse :.env.skipped); git update-index --force-remove .env.skipped; "
+    "printf '100644 %s 2\\t.env.skipped\\n' $id | git update-index --index-info",
+], ids=["unread config", "conflict"])
+def test_p1_a_sparse_checkout_does_not_void_the_users_bit(box, more):
+    box.sh(f"git config core.sparseCheckout yes; echo '/*' >.git/info/sparse-checkout; {more}")
+    assert host(box, "git ls-files -v .env.skipped") == "h .env.skipped\n"
 
 
 def test_p8_what_the_user_commits_during_a_run_is_not_taken_back(box):
@@ -80,4 +86,5 @@ def test_p8_what_the_user_commits_during_a_run_is_not_taken_back(box):
         git merge other || true""")
     run.process.terminate()
     run.process.wait(PATIENCE)
+    assert "a commit has untracked the hidden file" in run.said()
     assert host(box, "git ls-files .env.skipped; git show :.env.tracked") == f"K={PRIVATE}\n"
