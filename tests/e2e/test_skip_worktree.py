@@ -282,10 +282,11 @@ def test_p8_a_merge_conflict_is_shown_as_it_is_or_stops_the_launch(box, repo):
 @pytest.mark.parametrize("mode", ["write", "copy"])
 def test_p8_an_agent_goes_on_with_its_own_edit_of_a_tracked_file(box, repo, mode):
     box.write(".env.test", PRIVATE)
-    box.sh("echo B=agents | tee -a .env.test >>.env",
-           flags=["--workspace", mode, "--show", ".env.test"])
-    if mode == "copy":
-        workspace(box, "apply")
+    # What a run with --show writes can be the user's secret, so it does not count.
+    for name, flags in [(".env.test", ["--show", ".env.test"]), (".env", [])]:
+        box.sh(f"echo B=agents >>{name}", flags=["--workspace", mode, *flags])
+        if mode == "copy":
+            workspace(box, "apply")
     run = started(box, f"cat .env .env.test >&2; echo C=more >>.env; {WAIT}")
     host(box, "echo D=mine >>.env")
     assert "A=1\nB=agents\nA=1\n" in finish(run)[1]
