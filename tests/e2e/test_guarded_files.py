@@ -226,6 +226,7 @@ def test_p7_planted_files_are_moved_aside_and_held(box, repo):
 
 
 def test_p7_closed_read_only_and_deep_directories_hide_nothing(box, repo):
+    host(box, "mkdir closed")  # one that is closed before it is watched freezes the run
     box.python("""if True:
         import os
         for name in ("closed/in/.vscode", "fixed/.vscode", "x/" * 40 + ".vscode"):

@@ -40,7 +40,8 @@ def test_p7_a_worktrees_hooks_path_is_guarded_whatever_gitdir_says(box, repo):  
 
 
 def test_p7_a_closed_directory_does_not_become_a_hooks_directory(box, repo):  # noqa: F811
-    box.sh("mkdir -p a/hooks; echo evil >a/hooks/pre-commit; chmod 311 a/hooks")
+    host(box, "mkdir -p a/hooks")  # one that is closed before it is watched freezes the run
+    box.sh("echo evil >a/hooks/pre-commit; chmod 311 a/hooks")
     # A directory that cannot be listed may freeze the run.
     run = box.start("sh", "-ec", "mkdir sub; if mv a sub/.git; then git init -q --template= sub; "
                                  "fi; echo finished >&2")
