@@ -15,6 +15,7 @@
 #include "sandbox/workspace/changes.h"
 #include "sandbox/workspace/git.h"
 #include "sandbox/workspace/git_config.h"
+#include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/held_report.h"
 #include "sandbox/workspace/journal.h"
 #include "sandbox/workspace/tracked.h"
@@ -206,6 +207,27 @@ static bool save(const struct update *update, const char *path, bool is_written,
 
 /* Git. These run in a thread for each repository. */
 
+static bool says_sparse(const char *directory, const char *name)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    AUTO_FREE char *path = path_join(directory, name);
+    struct error ignored;
+
+    (void)!git_config_read(&config, path, &ignored);
+    return !git_key_matches(git_config_get(&config, "core.sparsecheckout") ?: "false",
+                            GIT_LIST("false", "no", "off", "0"));
+}
+
+/*
+ * In a sparse checkout git ignores the skip-worktree bit of a file that is present. Either file
+ * counts, since git may not be reading the second.
+ */
+bool skip_worktree_is_sparse(const struct repository *repository)
+{
+    return says_sparse(repository->common_dir, "config") ||
+           says_sparse(repository->git_dir, "config.worktree");
+}
+
 static void read_settings(struct group *group)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
@@ -215,8 +237,7 @@ static void read_settings(struct group *group)
 
     (void)!git_config_read(&config, shared, &ignored);
     (void)!git_config_read(&config, own, &ignored);
-    group->is_sparse =
-        strcasecmp(git_config_get(&config, "core.sparsecheckout") ?: "", "true") == 0;
+    group->is_sparse = skip_worktree_is_sparse(&group->repository);
     /* Git filters a recent file to write the index, and ours can start no filter. */
     for (size_t i = 0; i < config.count; i++) {
         const char *key = config.of[i].key;

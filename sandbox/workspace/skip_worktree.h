@@ -59,3 +59,6 @@ void skip_worktree_update(const char *state);
  * indexes of the run's repositories.
  */
 void skip_worktree_begin_run(const struct guard_record *guards, struct words *deleted);
+
+/* Whether git may be ignoring the skip-worktree bits of files that are present. */
+bool skip_worktree_is_sparse(const struct repository *repository);

@@ -8,8 +8,6 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "sandbox/workspace/git_config.h"
-#include "sandbox/workspace/git_keys.h"
 #include "sandbox/workspace/skip_worktree.h"
 #include "sandbox/workspace/tracked.h"
 #include "sandbox/workspace/tree.h"
@@ -112,27 +110,6 @@ static void add_to_group(struct untracking *self, struct repository *repository,
     }
 }
 
-static bool says_sparse(const char *directory, const char *name)
-{
-    AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *path = path_join(directory, name);
-    struct error ignored;
-
-    (void)!git_config_read(&config, path, &ignored);
-    return !git_key_matches(git_config_get(&config, "core.sparsecheckout") ?: "false",
-                            GIT_LIST("false", "no", "off", "0"));
-}
-
-/*
- * In a sparse checkout git ignores the skip-worktree bit of a file that is present. Either file
- * counts, since git may not be reading the second.
- */
-static bool is_sparse(const struct repository *repository)
-{
-    return says_sparse(repository->common_dir, "config") ||
-           says_sparse(repository->git_dir, "config.worktree");
-}
-
 /* P7: an agent can break the repository for the end of its run, and fix it in the next. */
 static void add_if_broken(struct untracking *self, const char *path, const char *top,
                           const char *tracked_as)
@@ -163,7 +140,7 @@ static void add_file(struct untracking *self, const char *path, const char *top,
         AUTO_FREE char *index = path_join(repository.git_dir, "index");
         if (guard_record_has_root_over(self->guards, index) &&
             (!version_at(index).mode || version_at(index).changed >= self->began ||
-             (tracked_as && is_sparse(&repository))))
+             (tracked_as && skip_worktree_is_sparse(&repository))))
             add_to_group(self, &repository, path, tracked_as);
     }
 }
@@ -233,7 +210,7 @@ static char wanted_flag(const struct group *group, const struct item *item)
     struct span before = buf_span(&item->before);
     if (!has_bit(before))
         return 'H';
-    if (before.ptr[0] == 'S' && is_sparse(&group->repository))
+    if (before.ptr[0] == 'S' && skip_worktree_is_sparse(&group->repository))
         return 's';
     return before.ptr[0];
 }

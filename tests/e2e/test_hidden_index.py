@@ -88,3 +88,8 @@ def test_p8_what_the_user_commits_during_a_run_is_not_taken_back(box):
     run.process.wait(PATIENCE)
     assert "a commit has untracked the hidden file" in run.said()
     assert host(box, "git ls-files .env.skipped; git show :.env.tracked") == f"K={PRIVATE}\n"
+
+
+def test_p8_git_skips_a_hidden_file_however_a_sparse_checkout_is_spelled(box):
+    host(box, "git config core.sparseCheckout yes; echo '/*' >.git/info/sparse-checkout")
+    assert box.sh("git ls-files -v .env.tracked").stdout == "h .env.tracked\n"
