@@ -36,7 +36,7 @@ else
 HARDENING += -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
 endif
 
-# Each executable links only its own folder and libraries, so the linker enforces the split.
+# Each executable links only its own directory and libraries, so the linker enforces the split.
 SHARED_LIBS := openssl libevent_core jansson libpcre2-8
 CLI_LIBS := $(SHARED_LIBS) yaml-0.1 libseccomp
 BROKER_LIBS := $(SHARED_LIBS) yaml-0.1 libmicrohttpd libcares
@@ -52,11 +52,12 @@ COMPILE = $(CC) $(PREPROCESS) $(WARNINGS) $(HARDENING) -ffile-prefix-map="$(CURD
 link = $(CC) -pthread $(HARDENING) $(CFLAGS) $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ \
 	$(shell $(PKG_CONFIG) --libs $(1))
 
-sources = $(sort $(wildcard $(1)/*.c $(1)/*/*.c))
+sources = $(sort $(wildcard $(1)/*.c $(1)/*/*.c $(1)/*/*/*.c))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(call sources,$(1)))
 archives = $(patsubst %,$(BUILD)/obj/%.a,$(1))
 
-FOLDERS := cli sandbox broker proxy policy certs common
+SHARED := audit ipc policy certs common
+DIRECTORIES := cli sandbox broker proxy $(SHARED)
 PROGRAMS := $(BUILD)/postern $(BUILD)/postern-broker $(BUILD)/postern-proxy
 
 .PHONY: all clean
@@ -66,13 +67,13 @@ PROGRAMS := $(BUILD)/postern $(BUILD)/postern-broker $(BUILD)/postern-proxy
 
 all: $(PROGRAMS)
 
-$(BUILD)/postern: $(call objects,cli) $(call archives,sandbox policy certs common)
+$(BUILD)/postern: $(call objects,cli) $(call archives,sandbox $(SHARED))
 	$(call link,$(CLI_LIBS))
 
-$(BUILD)/postern-broker: $(call objects,broker) $(call archives,policy certs common)
+$(BUILD)/postern-broker: $(call objects,broker) $(call archives,$(SHARED))
 	$(call link,$(BROKER_LIBS))
 
-$(BUILD)/postern-proxy: $(call objects,proxy) $(call archives,policy certs common)
+$(BUILD)/postern-proxy: $(call objects,proxy) $(call archives,$(filter-out audit,$(SHARED)))
 	$(call link,$(PROXY_LIBS))
 
 $(BUILD)/obj/%.a: $$(filter-out $$(BUILD)/obj/$$*/main.o,$$(call objects,$$*))
@@ -93,10 +94,10 @@ $(BUILD)/postern-harden: deploy/image/harden.c sandbox/verify/unwanted.c sandbox
 	@mkdir -p $(@D)
 	$(CC) $(PREPROCESS) $(WARNINGS) $(CFLAGS) -static -o $@ $(filter %.c,$^)
 
-# A unit test is one file, tests/unit/NAME.c, built as $(BUILD)/tests/NAME.
-UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*.c))
+# A unit test is one file, tests/unit/DIR/NAME.c, built as $(BUILD)/tests/DIR/NAME.
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(sort $(shell find tests/unit -name '*.c')))
 
-$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(call archives,$(FOLDERS))
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(call archives,$(DIRECTORIES))
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS) cmocka libbrotlienc)
 
@@ -128,14 +129,15 @@ run-demo-image: run-image
 run-unit: $(UNIT_TESTS)
 	scripts/run-unit-tests $^
 
-# The slowest of all. Other tests show the sanitizers the same code.
-SLOWEST := test_large_bodies.py::test_a4_two_gib test_http2_load.py::test_100000 \
-	test_copy_crashes.py::test_p8_after_a_kill test_copy_commits.py::test_p8_killed \
-	test_git_comparison.py::test_p8_git_does_the_same_from \
-	test_guarded_files.py::test_p7_a_hostile_run_in_300000
+# Every program that the end-to-end tests run. Other makefiles add to it.
+test-programs: $(PROGRAMS)
 
-run-test: $(PROGRAMS) run-unit
-	$(PYTEST) --timeout=240 tests/e2e $(if $(SANITIZE),$(SLOWEST:%=--deselect=tests/e2e/%))
+run-test: test-programs run-unit
+	$(PYTEST) --timeout=240 tests/e2e
+
+# Compiles all C, and runs nothing.
+everything: test-programs $(UNIT_TESTS) $(BUILD)/postern-harden $(BUILD)/bench/load \
+	$(call objects,tests/fuzz)
 
 # Peers do not depend on how Postern is built, so every BUILD shares them.
 PEERS := build/peers
@@ -164,7 +166,7 @@ run-sanitize:
 	UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) $(SANITIZED) run-test
 	UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) $(SANITIZED) run-interop
 
-files = $(sort $(shell find $(wildcard $(FOLDERS) .ci config deploy docs scripts tests) -type f $(1)))
+files = $(sort $(shell find $(wildcard $(DIRECTORIES) .ci config deploy docs scripts tests) -type f $(1)))
 C_FILES = $(call files,-name '*.[ch]')
 PYTHON_FILES = $(call files,-name '*.py')
 SHELL_FILES = $(shell grep -lE '^.!/.*\b(ba)?sh$$' $(call files,-not -name '*.[ch]'))
@@ -180,7 +182,7 @@ lint-format:
 	clang-format --dry-run --Werror $(C_FILES)
 
 lint-includes:
-	$(PYTHON) scripts/check_includes.py $(filter $(addsuffix /%,$(FOLDERS)),$(C_FILES))
+	$(PYTHON) scripts/check_includes.py $(filter $(addsuffix /%,$(DIRECTORIES)),$(C_FILES))
 
 lint-shell:
 	shellcheck $(SHELL_FILES)
@@ -208,10 +210,10 @@ clean:
 # These add tasks of their own.
 include $(wildcard deploy/*/*.mk tests/*/*.mk)
 
-.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit prebuild format
+.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit test-programs everything prebuild format
 
 $(TASKS):
 	@scripts/install-packages build $(or $(PACKAGES_$@),$@)
 	@$(MAKE) $(SUBMAKE_FLAGS) $(if $(V),,--silent) run-$@
 
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 
-#include "broker/api/admin.h"
-#include "broker/authority.h"
-#include "broker/config.h"
+#include "broker/api/admin_socket.h"
+#include "broker/authz/lease.h"
+#include "broker/ca_file.h"
 #include "broker/console/console.h"
-#include "broker/request/lease.h"
-#include "broker/store/store.h"
-#include "broker/vault/vault.h"
+#include "broker/reload.h"
+#include "broker/secrets/store/store.h"
+#include "broker/secrets/vault/vault.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -47,7 +47,7 @@ static bool open_probe_port(struct broker *broker, struct error *err)
 static bool open_authority(struct broker *broker, struct error *err)
 {
     broker->kept = state_path(broker->options.state, STATE_SERVE);
-    TRY(file_make_folder(broker->kept, STATE_FOLDER_MODE, err));
+    TRY(file_make_directory(broker->kept, STATE_DIRECTORY_MODE, err));
     TRY(broker->ca = authority_open(broker->kept, err));
     return true;
 }
@@ -105,7 +105,7 @@ struct broker *broker_new(struct event_base *loop, const struct broker_options *
     broker->shared_port = broker->probe_port = PORT_NONE;
     broker->registries = mem_check(json_object());
     broker->chosen_sources = mem_check(json_object());
-    keyring_open(&broker->keyring, loop, options->state, &broker->proxy);
+    secret_cache_open(&broker->keyring, loop, options->state, &broker->proxy);
     broker->keyring.agent = options->agent;
     broker->keyring.is_restart = options->is_restart;
     ledger_init(&broker->ledger);
@@ -124,7 +124,7 @@ void broker_free(struct broker *broker)
     if (!broker)
         return;
     admin_close(broker->admin);
-    keyring_finish(&broker->keyring);
+    secret_cache_finish(&broker->keyring);
     proxy_link_detach(broker);
     run_close(broker);
     sessions_free(broker);
@@ -139,7 +139,7 @@ void broker_free(struct broker *broker)
     port_close(&broker->shared_port);
     port_close(&broker->probe_port);
     ca_free(broker->ca);
-    keyring_free(&broker->keyring);
+    secret_cache_free(&broker->keyring);
     policy_free(broker->policy);
     buf_free(&broker->trust);
     buf_free(&broker->roots);
@@ -155,11 +155,11 @@ void broker_free(struct broker *broker)
 bool broker_settle(struct broker *broker)
 {
     bool is_written = audit_flush(broker->audit);
-    for (struct passage *passage; (passage = ledger_take_recorded(&broker->ledger));) {
+    for (struct inflight *inflight; (inflight = ledger_take_recorded(&broker->ledger));) {
         if (is_written)
-            lease_grant(broker, passage);
+            lease_grant(broker, inflight);
         else
-            lease_withhold(broker, passage);
+            lease_withhold(broker, inflight);
     }
     return is_written;
 }

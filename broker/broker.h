@@ -4,19 +4,19 @@
  */
 #pragma once
 
-#include "broker/audit/audit.h"
+#include "audit/writer.h"
+#include "broker/authz/inflight.h"
 #include "broker/drain.h"
 #include "broker/health.h"
-#include "broker/holding/keyring.h"
-#include "broker/port.h"
 #include "broker/proxy_link.h"
-#include "broker/records.h"
-#include "broker/request/ledger.h"
 #include "broker/run.h"
+#include "broker/secrets/cache.h"
+#include "broker/session/records.h"
 #include "broker/session/session.h"
 #include "broker/session/tokens.h"
 #include "certs/ca.h"
 #include "common/file.h"
+#include "ipc/port.h"
 
 /* What the supervisor asks for. The broker borrows the texts for as long as it lives. */
 struct broker_options {
@@ -25,9 +25,9 @@ struct broker_options {
     const char *probes; /* ADDRESS:PORT, or NULL for none */
 
     /* For `postern run`, where `config` may be NULL. */
-    json_t *run; /* the document of policy/run.h; NULL under `serve` */
+    json_t *run; /* the document of policy/file/run_policy.h; NULL under `serve` */
     const char *proxy, *mount_at;
-    const char *dir;     /* the session's folder, if it is not to be in the instance's */
+    const char *dir;     /* the session's directory, if it is not to be in the instance's */
     const char *console; /* ADDRESS:PORT, or NULL for none */
 
     /* For `serve`. */
@@ -44,7 +44,7 @@ struct broker {
     /* These change together, at a reload. */
     struct policy *policy;
     struct file_stamp policy_stamp; /* of its file, from before that was read */
-    struct keyring keyring;
+    struct secret_cache keyring;
     struct buf trust, roots; /* PEM: network.trust, and the system's */
 
     char *first_listen, *first_console, *first_handouts; /* as the policy had them at the start */
@@ -52,8 +52,8 @@ struct broker {
     json_t *chosen_sources; /* see struct load_terms */
 
     struct ca *ca;
-    char *kept; /* the folder for what survives a restart; NULL in a run, which keeps nothing */
-    struct run run;
+    char *kept; /* the directory for what survives a restart; NULL in a run, which keeps nothing */
+    struct broker_run run;
 
     struct sessions sessions;
     struct tokens tokens;

@@ -1,12 +1,12 @@
 #include "broker/drain.h"
 
+#include "broker/authz/lease.h"
 #include "broker/broker.h"
-#include "broker/request/lease.h"
 #include "common/file.h"
+#include "common/quantity.h"
 #include "common/timer.h"
-#include "policy/quantity.h"
 
-#define CUT_PATIENCE CLOCK_SECOND
+#define CUT_TIMEOUT CLOCK_SECOND
 
 static void on_late(evutil_socket_t fd, short what, void *context)
 {
@@ -23,16 +23,16 @@ static void close_listeners(struct broker *broker)
 {
     struct table_cursor cursor = {0};
     for (struct session *session; (session = table_next(&broker->sessions.by_id, &cursor));) {
-        file_close(&session->folder.socket);
+        file_close(&session->directory.socket);
         file_close(&session->port.fd);
     }
     file_close(&broker->shared_port.fd);
 }
 
-static void announce(size_t open, int64_t patience)
+static void announce(size_t open, int64_t timeout)
 {
     AUTO_BUF struct buf time = {0};
-    quantity_format_duration(&time, patience);
+    quantity_format_duration(&time, timeout);
     log_line("stopping: open requests (%zu) have %s to finish; a second signal cuts them", open,
              buf_text(&time));
 }
@@ -51,13 +51,13 @@ static void turn_away_work(struct broker *broker)
 
 void drain_begin(struct broker *broker)
 {
-    int64_t patience = (int64_t)broker->policy->limits.of[LIMIT_DRAIN_TIMEOUT];
+    int64_t timeout = (int64_t)broker->policy->limits.items[LIMIT_DRAIN_TIMEOUT];
     if (broker->drain.stage != DRAIN_NONE)
         return;
     turn_away_work(broker);
-    timer_set(broker->drain.timer, patience);
+    timer_set(broker->drain.timer, timeout);
     if (broker->ledger.by_id.count)
-        announce(broker->ledger.by_id.count, patience);
+        announce(broker->ledger.by_id.count, timeout);
 }
 
 void drain_cut(struct broker *broker)
@@ -67,7 +67,7 @@ void drain_cut(struct broker *broker)
     if (broker->drain.stage != DRAIN_WAITING)
         return;
     broker->drain.stage = DRAIN_CUTTING;
-    timer_set(broker->drain.timer, CUT_PATIENCE);
+    timer_set(broker->drain.timer, CUT_TIMEOUT);
 
     broker_settle(broker);
     if (broker->ledger.by_id.count)

@@ -33,12 +33,12 @@ const char *health_why_unready(const struct broker *broker)
     return health_why_unhealthy(broker);
 }
 
-json_t *health_failing_credentials(const struct broker *broker, enum keyring_stage stage)
+json_t *health_failing_credentials(const struct broker *broker, enum secret_cache_stage stage)
 {
     json_t *list = mem_check(json_array());
     for (size_t i = 0; i < broker->policy->credential_count; i++) {
         const struct credential *credential = broker->policy->credentials[i];
-        const char *failure = keyring_failure(&broker->keyring, credential, stage);
+        const char *failure = secret_cache_failure(&broker->keyring, credential, stage);
         if (!failure)
             continue;
         /* A path in it need not be UTF-8. */
@@ -56,7 +56,7 @@ static void name_failing(struct buf *out, const struct broker *broker)
     size_t count = 0;
     for (size_t i = 0; i < broker->policy->credential_count && count <= NAMES_MAX; i++) {
         const struct credential *credential = broker->policy->credentials[i];
-        if (!keyring_failure(&broker->keyring, credential, KEYRING_RENEW))
+        if (!secret_cache_failure(&broker->keyring, credential, KEYRING_RENEW))
             continue;
         buf_add_text(out, count ? ", " : "failing credentials (the log says why): ");
         buf_add_text(out, ++count > NAMES_MAX ? "..." : credential->name);
@@ -71,10 +71,10 @@ static void send_pulse(struct broker *broker)
         metrics_write(&metrics, broker);
         name_failing(&warning, broker);
     }
-    const struct message_pulse pulse = {span_of(health_why_unhealthy(broker)),
-                                        span_of(health_why_unready(broker)), buf_span(&metrics),
-                                        buf_span(&warning)};
-    proxy_link_send(&broker->proxy, &(struct message){MESSAGE_PULSE, .pulse = pulse});
+    const struct message_heartbeat heartbeat = {span_of(health_why_unhealthy(broker)),
+                                                span_of(health_why_unready(broker)),
+                                                buf_span(&metrics), buf_span(&warning)};
+    proxy_link_send(&broker->proxy, &(struct message){MESSAGE_HEARTBEAT, .heartbeat = heartbeat});
 }
 
 void health_beat(struct broker *broker)

@@ -4,14 +4,14 @@
 #include <sys/stat.h>
 
 #include "broker/broker.h"
-#include "broker/config.h"
-#include "broker/json.h"
-#include "broker/once/once.h"
+#include "broker/reload.h"
+#include "broker/secrets/commands/oneshot.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "common/secret.h"
 #include "common/timer.h"
-#include "policy/writable.h"
+#include "common/writable.h"
 
 struct program {
     struct event_base *loop;
@@ -36,7 +36,7 @@ static bool read_options(struct broker_options *options, json_t *start)
         .is_restart = json_is_true(json_object_get(start, "is_restart")),
         .snapshot_fd = (int)json_integer_value(json_object_get(start, "snapshot_fd")),
     };
-    TRY(options->mode && options->instance && options->state);
+    REQUIRE(options->mode && options->instance && options->state);
     writable_use_state(options->state);
     if (strcmp(options->mode, "serve") == 0)
         return options->config != NULL;
@@ -88,10 +88,10 @@ static void on_beat(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct program *program = context;
     if (is_serving(program))
-        tell(program, MESSAGE_NEWS,
+        tell(program, MESSAGE_STATUS,
              json_pack("{s:i}", "proxy_silence", (int)program->broker->health.proxy_silence));
     if (program->broker) {
-        keyring_retry(&program->broker->keyring);
+        secret_cache_retry(&program->broker->keyring);
         health_beat(program->broker);
     }
 }
@@ -148,7 +148,7 @@ static void reload(struct program *program)
     struct error err;
     bool is_loaded = program->broker && config_reload(program->broker, &err);
     if (is_serving(program))
-        tell(program, MESSAGE_NEWS, json_pack("{s:b}", "reloaded", is_loaded));
+        tell(program, MESSAGE_STATUS, json_pack("{s:b}", "reloaded", is_loaded));
 }
 
 /* SIGTERM may come from both the supervisor and a service manager, so a second one adds nothing. */
@@ -178,7 +178,7 @@ static void say_ready(struct program *program)
 static void start_if_possible(struct program *program)
 {
     struct error err;
-    enum errand_outcome outcome = keyring_check_start(&program->broker->keyring, &err);
+    enum errand_outcome outcome = secret_cache_check_start(&program->broker->keyring, &err);
     if (outcome == ERRAND_OK) {
         say_ready(program);
     } else if (outcome != ERRAND_PENDING) {
@@ -198,7 +198,7 @@ static void serve(struct program *program)
         broker_end_turn(program->broker);
         json_t *news = run_take_news(program->broker);
         if (news)
-            tell(program, MESSAGE_NEWS, news);
+            tell(program, MESSAGE_STATUS, news);
         if (!program->said_ready && program->broker->proxy.is_ready)
             start_if_possible(program);
         program->stops |= drain_is_over(program->broker);
@@ -219,7 +219,7 @@ static void prepare_process(bool is_once)
     process_allow_descriptors();
     /* A limit on file size then shows as a write that fails, and so as refusals. */
     signal(SIGXFSZ, SIG_IGN);
-    if (!secret_take_environment(&err))
+    if (!secure_take_environment(&err))
         log_fatal("%s", err.text);
 }
 
@@ -230,7 +230,7 @@ int main(int count, char **words)
 
     prepare_process(count == 2);
     if (count == 2)
-        return once_main(words[1]);
+        return oneshot_main(words[1]);
     struct program program = {.loop = mem_check(event_base_new())};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         signals[i] = mem_check(evsignal_new(program.loop, numbers[i], on_signal, &program));

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "broker/approvals/approvals.h"
-#include "broker/opa/opa.h"
+#include "broker/authz/approvals.h"
+#include "broker/authz/opa.h"
 
 #define METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 

@@ -1,13 +1,13 @@
 #include "broker/proxy_link.h"
 
-#include "broker/api/api.h"
-#include "broker/approvals/gate.h"
+#include "broker/api/router.h"
+#include "broker/authz/approval_gate.h"
+#include "broker/authz/authorize.h"
+#include "broker/authz/inspection.h"
+#include "broker/authz/judge.h"
+#include "broker/authz/lease.h"
 #include "broker/broker.h"
-#include "broker/inquiry/inquiry.h"
 #include "broker/metrics.h"
-#include "broker/request/authorize.h"
-#include "broker/request/judge.h"
-#include "broker/request/lease.h"
 #include "common/log.h"
 
 #define LEAF_KEY_MAX KIB
@@ -100,7 +100,7 @@ static bool greet(struct broker *broker, const struct message_hello *hello, stru
     audit_end(broker->audit);
 
     proxy_link_configure(broker);
-    keyring_announce(&broker->keyring);
+    secret_cache_announce(&broker->keyring);
     proxy_link_listen(&broker->proxy, 0, broker->shared_port.fd);
     sessions_announce(broker);
     announce_probes(broker);
@@ -130,8 +130,8 @@ static bool on_message(void *context, const struct message *message, struct erro
     case MESSAGE_PREVIEW:
         gate_approval_preview(broker, &message->preview);
         return true;
-    case MESSAGE_INQUIRE:
-        inquiry_answer(broker, &message->inquire);
+    case MESSAGE_INSPECT:
+        inquiry_answer(broker, &message->inspect);
         return true;
     case MESSAGE_REJECTED:
         lease_reject(broker, message->rejected.id);
@@ -150,7 +150,7 @@ static bool on_message(void *context, const struct message *message, struct erro
         TRY(check_new(broker, message->call.id, err));
         api_answer_agent(broker, &message->call);
         return true;
-    case MESSAGE_ECHO:
+    case MESSAGE_HEARTBEAT_ACK:
         broker->health.proxy_silence = 0;
         return true;
     case MESSAGE_DRAINED:

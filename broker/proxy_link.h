@@ -5,7 +5,7 @@
 #pragma once
 
 #include "broker/dns.h"
-#include "common/channel.h"
+#include "ipc/channel.h"
 
 struct broker;
 

@@ -1,15 +1,15 @@
 #include "broker/run.h"
 
-#include "broker/api/api.h"
-#include "broker/json.h"
-#include "broker/records.h"
-#include "broker/session/env.h"
+#include "broker/api/router.h"
+#include "broker/session/exports.h"
+#include "broker/session/records.h"
 #include "common/file.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/state.h"
 
-/* The launcher makes this folder and mounts it while the broker starts. */
-#define SESSION_FOLDER "session"
+/* The launcher makes this directory and mounts it while the broker starts. */
+#define SESSION_DIRECTORY "session"
 
 bool run_open(struct broker *broker, struct error *err)
 {
@@ -18,12 +18,13 @@ bool run_open(struct broker *broker, struct error *err)
                                         .role = json_text(options->run, "role"),
                                         .principal = json_text(options->run, "principal"),
                                         .mount_at = options->mount_at};
-    AUTO_FREE char *folder = state_instance_path(options->state, options->instance, SESSION_FOLDER);
+    AUTO_FREE char *directory =
+        state_instance_path(options->state, options->instance, SESSION_DIRECTORY);
     AUTO_FREE char *proxy = mem_format("http://%s", options->proxy);
     AUTO_SESSION struct session *session = session_new(broker, &terms, err);
 
-    TRY(session && session_open_folder(session, options->dir ?: folder, err) &&
-        session_fill_folder(session, err));
+    TRY(session && session_open_directory(session, options->dir ?: directory, err) &&
+        session_fill_directory(session, err));
     session->created_at = clock_wall();
     session_set_expiry(session, session->created_at + API_TTL_MAX);
 
@@ -60,7 +61,7 @@ void run_note_frozen(struct broker *broker, struct span text)
     json_auto_t *document = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
     const char *error = json_text(document, "error"), *reason = json_text(document, "reason");
     struct session *session = run_session(broker);
-    struct run *run = &broker->run;
+    struct broker_run *run = &broker->run;
     struct error err;
 
     mem_free(run->freeze_error);
@@ -80,7 +81,7 @@ void run_note_frozen(struct broker *broker, struct span text)
 
 json_t *run_take_news(struct broker *broker)
 {
-    struct run *run = &broker->run;
+    struct broker_run *run = &broker->run;
     bool has_ended = run->has_asked_to_freeze && !run_session(broker);
     run->wants_freeze &= !has_ended;
     if (run->wants_freeze == run->has_asked_to_freeze)
@@ -101,7 +102,7 @@ static void announce(struct broker *broker, const struct run_listener *listener)
 
 void run_adopt(struct broker *broker, int fd, const struct message_listen *listen)
 {
-    struct run *run = &broker->run;
+    struct broker_run *run = &broker->run;
     if (!run_session(broker)) {
         file_close(&fd);
         return;
@@ -117,7 +118,7 @@ void run_announce(const struct session *session)
         announce(session->broker, &session->broker->run.listeners[i]);
 }
 
-void run_drop_listeners(struct run *run)
+void run_drop_listeners(struct broker_run *run)
 {
     while (run->listener_count) {
         struct run_listener *listener = &run->listeners[--run->listener_count];

@@ -10,7 +10,7 @@ struct run_listener {
     char *host;
 };
 
-struct run {
+struct broker_run {
     uint64_t session; /* its number; the operator may end it like any other */
     json_t *ready;    /* for the supervisor, until it has been sent */
     struct run_listener *listeners;
@@ -42,4 +42,4 @@ void run_adopt(struct broker *broker, int fd, const struct message_listen *liste
 /* Tells a new proxy of those listeners. */
 void run_announce(const struct session *session);
 /* Closes them, so that clients of a session that has ended are turned away and do not wait. */
-void run_drop_listeners(struct run *run);
+void run_drop_listeners(struct broker_run *run);

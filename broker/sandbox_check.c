@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "broker/holding/trial.h"
-#include "broker/json.h"
+#include "broker/secrets/preflight.h"
 #include "common/encode.h"
-#include "policy/inputs.h"
-#include "policy/locate.h"
-#include "policy/writable.h"
+#include "common/json.h"
+#include "common/writable.h"
+#include "policy/file/locate.h"
+#include "policy/policy_sources.h"
 
 #define LINKS_MAX 40
 
@@ -61,7 +61,7 @@ static bool add_entry(struct sandbox_check *check, const json_t *given)
     enum access access = span_equal(name, SPAN("none"))   ? ACCESS_NONE
                          : span_equal(name, SPAN("read")) ? ACCESS_READ
                                                           : ACCESS_WRITE;
-    TRY(base64_decode(&path, span_of(json_text(given, "path"))));
+    REQUIRE(base64_decode(&path, span_of(json_text(given, "path"))));
 
     struct entry *entry = table_get(&check->entries, buf_span(&path));
     if (!entry) {
@@ -98,7 +98,7 @@ void sandbox_check_free(struct sandbox_check *check)
     mem_free(check);
 }
 
-/* Turns an absolute path into that of its folder. The root stays as it is. */
+/* Turns an absolute path into that of its directory. The root stays as it is. */
 static void go_up(char *path)
 {
     char *slash = strrchr(path, '/');
@@ -124,17 +124,17 @@ static enum access access_at(const struct sandbox_check *check, const char *real
  * The real path that a file has, or will have once it is made; NULL if that cannot be told. `links`
  * gets each link on the way and its target, as from writable_trace.
  */
-static char *resolve(const char *path, struct texts *links)
+static char *resolve(const char *path, struct strlist *links)
 {
-    char *real = writable_trace(path, links);
+    char *real = path_trace_links(path, links);
     if (real || links->count / 2 >= LINKS_MAX || strlen(path) >= PATH_MAX)
         return real;
 
     const char *name = strrchr(path, '/') + 1;
-    AUTO_FREE char *folder = mem_strdup(path);
-    AUTO_TEXTS struct texts seen_already = {0};
-    go_up(folder);
-    AUTO_FREE char *above = resolve(folder, &seen_already);
+    AUTO_FREE char *directory = mem_strdup(path);
+    AUTO_STRLIST struct strlist seen_already = {0};
+    go_up(directory);
+    AUTO_FREE char *above = resolve(directory, &seen_already);
     if (!above || strcmp(name, "..") == 0)
         return NULL;
     if (!name[0] || strcmp(name, ".") == 0)
@@ -151,13 +151,13 @@ static char *resolve(const char *path, struct texts *links)
 
 static enum access access_to(const struct sandbox_check *check, const char *path)
 {
-    AUTO_TEXTS struct texts links = {0};
+    AUTO_STRLIST struct strlist links = {0};
     AUTO_FREE char *real = resolve(path, &links);
     enum access access = real ? access_at(check, real) : ACCESS_WRITE;
 
     /* A link that the agent can change leads wherever the agent likes. */
     for (size_t i = 0; i < links.count; i += 2) {
-        if (access_at(check, links.of[i]) == ACCESS_WRITE)
+        if (access_at(check, links.items[i]) == ACCESS_WRITE)
             return ACCESS_WRITE;
     }
     return access;
@@ -165,25 +165,25 @@ static enum access access_to(const struct sandbox_check *check, const char *path
 
 /* The files that a policy depends on. */
 struct files {
-    struct texts secrets; /* all that it names */
-    struct texts read;    /* those of them that this run reads */
-    struct texts trusted; /* programs, their arguments and CAs */
+    struct strlist secrets; /* all that it names */
+    struct strlist read;    /* those of them that this run reads */
+    struct strlist trusted; /* programs, their arguments and CAs */
 };
 
 static void files_free(struct files *files)
 {
-    texts_free(&files->secrets);
-    texts_free(&files->read);
-    texts_free(&files->trusted);
+    strlist_free(&files->secrets);
+    strlist_free(&files->read);
+    strlist_free(&files->trusted);
 }
 
-static void add_if_file(struct texts *paths, const struct source *source)
+static void add_if_file(struct strlist *paths, const struct source *source)
 {
     if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
-        texts_add_once(paths, span_of(source->where));
+        strlist_add_once(paths, span_of(source->where));
 }
 
-static void list_read(struct texts *paths, const struct policy *policy)
+static void list_read(struct strlist *paths, const struct policy *policy)
 {
     const struct store_settings *store = &policy->store;
     bool uses_store = false, uses_vault = false;
@@ -191,20 +191,20 @@ static void list_read(struct texts *paths, const struct policy *policy)
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct credential *credential = policy->credentials[i];
         for (size_t j = 0; trial_wants(policy, credential) && j < KIND_INPUTS_MAX; j++) {
-            const struct source *source = inputs_of(credential, j);
+            const struct source *source = credential_source(credential, j);
             if (!source)
                 continue;
             add_if_file(paths, source);
-            uses_store |=
-                kind_of(credential)->inputs[j].is_kept || inputs_need_store(policy, credential);
+            uses_store |= kind_of(credential)->inputs[j].is_kept ||
+                          credential_needs_store(policy, credential);
             uses_vault |= source->kind == SOURCE_VAULT;
         }
     }
     if (uses_store) {
         struct error ignored;
-        AUTO_FREE char *usual_key = locate_path(NULL, SPAN(STORE_USUAL_KEY), &ignored);
-        if (store->lock == STORE_LOCK_USUAL && usual_key)
-            texts_add_once(paths, span_of(usual_key));
+        AUTO_FREE char *usual_key = locate_path(NULL, SPAN(STORE_DEFAULT_KEY), &ignored);
+        if (store->lock == STORE_LOCK_DEFAULT && usual_key)
+            strlist_add_once(paths, span_of(usual_key));
         add_if_file(paths, &store->source);
         uses_vault |= store->lock == STORE_LOCK_TRANSIT || store->source.kind == SOURCE_VAULT;
     }
@@ -219,7 +219,7 @@ static void list_files(struct files *files, const struct policy *policy)
     inputs_list_paths(policy, &files->secrets, &files->trusted);
     inputs_list_arguments(policy, &files->trusted);
     for (size_t i = 0; i < policy->network.trust_count; i++)
-        texts_add_once(&files->trusted, span_of(policy->network.trust[i]));
+        strlist_add_once(&files->trusted, span_of(policy->network.trust[i]));
     list_read(&files->read, policy);
 }
 
@@ -227,12 +227,13 @@ static void list_files(struct files *files, const struct policy *policy)
  * A path in `next` and not in `last` to which the agent has at least that access, or NULL. Known
  * paths are left alone, or the agent could block every reload by making a file at one.
  */
-static const char *find_exposed(const struct sandbox_check *check, const struct texts *last,
-                                const struct texts *next, enum access least)
+static const char *find_exposed(const struct sandbox_check *check, const struct strlist *last,
+                                const struct strlist *next, enum access least)
 {
     for (size_t i = 0; i < next->count; i++) {
-        if (!texts_have(last, span_of(next->of[i])) && access_to(check, next->of[i]) >= least)
-            return next->of[i];
+        if (!strlist_has_span(last, span_of(next->items[i])) &&
+            access_to(check, next->items[i]) >= least)
+            return next->items[i];
     }
     return NULL;
 }
@@ -251,12 +252,12 @@ static bool check_files(const struct sandbox_check *check, const struct policy *
     if (secret && has_mounts(check))
         return FAIL(err,
                     "%s is a secret's source, and is not hidden from the agent; keep it in a "
-                    "folder that the sandbox does not show",
+                    "directory that the sandbox does not show",
                     secret);
     if (secret)
         return FAIL(err,
                     "%s is a secret's source, and the users back end checks only at the start "
-                    "that the agent cannot read one; keep it in a folder named by `hide`",
+                    "that the agent cannot read one; keep it in a directory named by `hide`",
                     secret);
 
     /* P2: a CA of the agent's making would vouch for any host. */
@@ -274,7 +275,8 @@ static bool check_variables(const struct sandbox_check *check, const struct poli
     for (size_t i = 0; i < json_array_size(names); i++) {
         struct span name = span_of(json_string_value(json_array_get(names, i)));
         /* P1 */
-        if (policy_reader_of(next, next->run_agent, name) || inputs_keep_variable(next, name))
+        if (policy_credential_reading(next, next->run_agent, name) ||
+            policy_backend_reads_variable(next, name))
             return FAIL(err,
                         "the variable %.*s is a secret's source, and the agent has its value "
                         "already; use another source",
@@ -300,10 +302,10 @@ static bool add_flags(const struct sandbox_check *check, struct policy *policy, 
 }
 
 /* Neither list has a text twice. */
-static bool have_same_texts(const struct texts *a, const struct texts *b)
+static bool have_same_texts(const struct strlist *a, const struct strlist *b)
 {
     for (size_t i = 0; i < a->count; i++)
-        TRY(texts_have(b, span_of(a->of[i])));
+        REQUIRE(strlist_has_span(b, span_of(a->items[i])));
     return a->count == b->count;
 }
 
@@ -340,7 +342,7 @@ static bool check_protected(const struct sandbox_check *check, const char *path,
     return !path || access_to(check, path) != ACCESS_WRITE ||
            FAIL(err,
                 "%s is not protected, or has been replaced during the run, so the agent can write "
-                "it; check what it says, and keep it outside the writable folders",
+                "it; check what it says, and keep it outside the writable directories",
                 path);
 }
 
@@ -351,8 +353,8 @@ static bool check_policy_files(const struct sandbox_check *check, const char *co
     if (!has_mounts(check))
         return true;
     TRY(check_protected(check, config, err));
-    for (size_t i = 0; i < next->service_folders.count; i++)
-        TRY(check_protected(check, next->service_folders.of[i], err));
+    for (size_t i = 0; i < next->service_directories.count; i++)
+        TRY(check_protected(check, next->service_directories.items[i], err));
     for (size_t i = 0; i < next->network.trust_count; i++)
         TRY(check_protected(check, next->network.trust[i], err));
     return true;

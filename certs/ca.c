@@ -12,8 +12,9 @@
 #define BACKDATING (CLOCK_SECOND * 60 * 60)
 #define NAME_LENGTH_MAX 253
 #define PEM_SIZE_MAX (64 * KIB)
-#define RENEWAL_HINT \
-    "set the clock, or if it is right, remove the CA's file from the state folder and start again"
+#define RENEWAL_HINT                                                                             \
+    "set the clock, or if it is right, remove the CA's file from the state directory and start " \
+    "again"
 
 struct ca {
     EVP_PKEY *key;
@@ -75,10 +76,10 @@ static void add_bio(struct buf *out, BIO *bio)
 static bool describe(X509 *subject, const char *name, EVP_PKEY *key, X509 *issuer,
                      const struct extension *extensions)
 {
-    TRY(X509_set_version(subject, X509_VERSION_3) && X509_set_pubkey(subject, key));
-    TRY(X509_NAME_add_entry_by_txt(X509_get_subject_name(subject), "CN", MBSTRING_ASC,
-                                   (const unsigned char *)name, -1, -1, 0));
-    TRY(X509_set_issuer_name(subject, X509_get_subject_name(issuer)));
+    REQUIRE(X509_set_version(subject, X509_VERSION_3) && X509_set_pubkey(subject, key));
+    REQUIRE(X509_NAME_add_entry_by_txt(X509_get_subject_name(subject), "CN", MBSTRING_ASC,
+                                       (const unsigned char *)name, -1, -1, 0));
+    REQUIRE(X509_set_issuer_name(subject, X509_get_subject_name(issuer)));
 
     X509V3_CTX context;
     X509V3_set_ctx(&context, issuer, subject, NULL, NULL, 0);
@@ -86,7 +87,7 @@ static bool describe(X509 *subject, const char *name, EVP_PKEY *key, X509 *issue
         X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, row->nid, row->value);
         bool added = extension && X509_add_ext(subject, extension, -1);
         X509_EXTENSION_free(extension);
-        TRY(added);
+        REQUIRE(added);
     }
     return true;
 }

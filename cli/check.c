@@ -11,19 +11,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "common/file.h"
+#include "common/spawn.h"
 #include "common/state.h"
+#include "common/strlist.h"
 #include "common/text.h"
 #include "policy/file/load.h"
-#include "policy/inputs.h"
-#include "sandbox/child.h"
-#include "sandbox/words.h"
+#include "policy/policy_sources.h"
 
 #define FINDINGS_SIZE_MAX (256 * MIB)
 
 struct findings {
-    struct error *of;
+    struct error *items;
     size_t count;
 };
 
@@ -45,35 +45,35 @@ static bool probe_command(const struct policy *policy, const struct source *sour
     return program != NULL;
 }
 
-/* Adds the broker's findings: see broker/once/check.h. */
+/* Adds the broker's findings: see broker/secrets/commands/check.h. */
 static bool ask_broker(const char *path, const char *state, const struct load_terms *terms,
                        struct buf *out, struct error *err)
 {
     AUTO_JSON json_t *request = mem_check(json_pack("{ss}", "command", "check"));
     AUTO_JSON json_t *given =
         mem_check(json_pack("{sOsO}", "registries", terms->registries, "files", terms->files));
-    /* With no state folder, as in a build with no HOME, the store's entries are only missing. */
-    AUTO_FREE char *folder = state_find(state, err) ?: mem_strdup("/nonexistent");
-    AUTO_FREE char *program = child_locate("postern-broker", err);
-    TRY(program && document_set(request, "state", folder, err) &&
+    /* With no state directory, as in a build with no HOME, the store's entries are only missing. */
+    AUTO_FREE char *directory = state_find(state, err) ?: mem_strdup("/nonexistent");
+    AUTO_FREE char *program = spawn_locate("postern-broker", err);
+    TRY(program && document_set(request, "state", directory, err) &&
         document_set(request, "config", path, err));
 
     AUTO_FREE char *text = mem_check(json_dumps(request, JSON_COMPACT));
     AUTO_FREE char *given_text = json_dumps(given, JSON_COMPACT);
     if (!given_text)
         return FAIL(err, "the path of a file that the policy names is not UTF-8; rename it");
-    AUTO_FD int input = words_memory_file(span_of(given_text), err);
-    AUTO_FD int output = words_memory_file(SPAN(""), err);
+    AUTO_FD int input = file_in_memory(span_of(given_text), err);
+    AUTO_FD int output = file_in_memory(SPAN(""), err);
     TRY(input >= 0 && output >= 0);
     if (lseek(input, 0, SEEK_SET) < 0)
         return FAIL_ERRNO(err, "cannot hand the policy to %s", program);
-    pid_t pid = child_start(&(struct child_plan){.path = program,
-                                                 .words = (char *[]){program, text, NULL},
-                                                 .environment = environ,
-                                                 .channel = input,
-                                                 .held = output,
-                                                 .death_signal = SIGKILL},
-                            err);
+    pid_t pid = spawn_process(&(struct spawn_options){.path = program,
+                                                      .words = (char *[]){program, text, NULL},
+                                                      .environment = environ,
+                                                      .channel = input,
+                                                      .held = output,
+                                                      .death_signal = SIGKILL},
+                              err);
     TRY(pid > 0);
     int ending = -1;
     TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0));
@@ -88,11 +88,12 @@ static void check_secrets(const char *path, const char *state, const struct load
     AUTO_BUF struct buf found = {0};
     struct error err;
     if (!ask_broker(path, state, terms, &found, &err))
-        error_format(APPEND(errors->of, errors->count), "cannot check the secrets: %s", err.text);
+        error_format(APPEND(errors->items, errors->count), "cannot check the secrets: %s",
+                     err.text);
     for (struct span rest = buf_span(&found); rest.len;) {
         struct findings *list = span_take(&rest, 1).ptr[0] == 'W' ? warnings : errors;
         struct span text = span_take_until(&rest, '\0');
-        error_format(APPEND(list->of, list->count), "%.*s", SPAN_ARGS(text));
+        error_format(APPEND(list->items, list->count), "%.*s", SPAN_ARGS(text));
     }
 }
 
@@ -102,18 +103,18 @@ static void probe_sources(const struct policy *policy, struct findings *warnings
     struct error err;
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct credential *credential = policy->credentials[i];
-        for (size_t j = 0; !credential->is_absent && j < RECIPE_INPUTS_MAX; j++) {
-            const struct source *source = inputs_of(credential, j);
+        for (size_t j = 0; !credential->is_absent && j < CREDENTIAL_INPUTS_MAX; j++) {
+            const struct source *source = credential_source(credential, j);
             if (source && source->kind == SOURCE_COMMAND && !probe_command(policy, source, &err))
-                error_format(APPEND(warnings->of, warnings->count), "credential \"%s\": %s",
+                error_format(APPEND(warnings->items, warnings->count), "credential \"%s\": %s",
                              credential->name, err.text);
         }
     }
     for (size_t i = 0; i < policy->notices.count; i++)
-        error_format(APPEND(warnings->of, warnings->count), "%s", policy->notices.of[i]);
+        error_format(APPEND(warnings->items, warnings->count), "%s", policy->notices.items[i]);
     for (size_t i = 0; i < policy->network.trust_count; i++) {
         if (!probe_file(policy->network.trust[i], &err))
-            error_format(APPEND(warnings->of, warnings->count), "network.trust: %s", err.text);
+            error_format(APPEND(warnings->items, warnings->count), "network.trust: %s", err.text);
     }
 }
 
@@ -122,7 +123,7 @@ static void add_json_list(struct buf *out, const char *key, struct findings find
     buf_printf(out, ",\"%s\":[", key);
     for (size_t i = 0; i < findings.count; i++) {
         buf_add_text(out, i ? "," : "");
-        text_add_json(out, span_of(findings.of[i].text));
+        text_add_json(out, span_of(findings.items[i].text));
     }
     buf_add_byte(out, ']');
 }
@@ -142,7 +143,7 @@ static void print_lines(const char *label, struct findings findings)
 {
     for (size_t i = 0; i < findings.count; i++) {
         AUTO_BUF struct buf line = {0};
-        text_add_escaped(&line, span_of(findings.of[i].text));
+        text_add_escaped(&line, span_of(findings.items[i].text));
         fprintf(stderr, "%s%s\n", label, buf_text(&line));
     }
 }
@@ -174,21 +175,21 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return STATUS_USAGE;
 
     struct error first;
-    AUTO_MISTAKES struct mistakes mistakes = {.path = path};
+    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
     AUTO_JSON json_t *registries = mem_check(json_object());
     AUTO_JSON json_t *files = mem_check(json_object());
     struct load_terms terms = {registries, .may_ask = true, .files = files};
-    AUTO_POLICY struct policy *policy = load_file(&mistakes, &terms, &first);
+    AUTO_POLICY struct policy *policy = load_file(&diagnostics, &terms, &first);
     struct findings errors = {0};
     struct findings warnings = {0};
-    for (size_t i = 0; i < mistakes.kept_count; i++)
-        *APPEND(errors.of, errors.count) = mistakes.kept[i];
+    for (size_t i = 0; i < diagnostics.kept_count; i++)
+        *APPEND(errors.items, errors.count) = diagnostics.kept[i];
     if (policy && policy->credential_count)
         check_secrets(path, arguments_value(arguments, "state"), &terms, &errors, &warnings);
     if (policy)
         probe_sources(policy, &warnings);
     else if (errors.count == 0)
-        *APPEND(errors.of, errors.count) = first;
+        *APPEND(errors.items, errors.count) = first;
 
     if (arguments_has(arguments, "json")) {
         print_json(path, errors, warnings);
@@ -198,10 +199,10 @@ static enum status run(const struct arguments *arguments, struct error *err)
         if (!errors.count)
             print_summary(path, policy);
     }
-    if (mistakes.total > mistakes.kept_count)
-        error_format(err, "only the first %zu mistakes are shown", mistakes.kept_count);
-    mem_free(warnings.of);
-    mem_free(errors.of);
+    if (diagnostics.total > diagnostics.kept_count)
+        error_format(err, "only the first %zu mistakes are shown", diagnostics.kept_count);
+    mem_free(warnings.items);
+    mem_free(errors.items);
     return errors.count ? STATUS_USAGE : STATUS_GOOD;
 }
 

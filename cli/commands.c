@@ -1,5 +1,5 @@
 /* The table of commands. */
-#include "cli/options.h"
+#include "cli/cmdline/options.h"
 
 const struct command *const commands[] = {
     /* The sandbox */

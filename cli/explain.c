@@ -1,11 +1,11 @@
 /* postern explain: what the broker's own judge says of a request. It connects nowhere. */
 #include <stdio.h>
 
-#include "cli/command.h"
+#include "cli/cmdline/command.h"
+#include "common/quantity.h"
 #include "common/text.h"
 #include "policy/google_token.h"
 #include "policy/policy.h"
-#include "policy/quantity.h"
 
 enum link {
     LINK_AGENT,
@@ -41,13 +41,13 @@ static const char *const field_names[FIELD_COUNT] = {
     "verdict", "request", "rule", "set", "reason", "hint", "opa", "approval", "mcp", "git", "scan"};
 
 struct answer {
-    struct buf of[FIELD_COUNT];
+    struct buf items[FIELD_COUNT];
 };
 
 static void answer_free(struct answer *answer)
 {
     for (size_t i = 0; i < FIELD_COUNT; i++)
-        buf_free(&answer->of[i]);
+        buf_free(&answer->items[i]);
 }
 
 static bool parse_request(struct target *target, struct span method, struct span url,
@@ -111,9 +111,10 @@ static void add_request(struct buf *out, const struct target *target)
 static const char *foresee_objection(const struct question *question)
 {
     const struct target *target = &question->target;
-    if (!target->host.is_address || policy_lifts_guard(question->policy, question->agent, target))
+    if (!target->host.is_address ||
+        policy_allows_private_address(question->policy, question->agent, target))
         return NULL;
-    return address_objection(&target->host.address, NULL, 0);
+    return address_restriction(&target->host.address, NULL, 0);
 }
 
 static const char *const link_names[LINK_COUNT] = {"agent", "role", "scope"};
@@ -127,16 +128,16 @@ static void explain_opa(const struct question *question, struct buf *out)
 static void explain_approval(const struct question *question, struct buf *out)
 {
     for (enum link link = LINK_AGENT; link < LINK_COUNT; link++) {
-        AUTO_TEXTS struct texts rules = {0};
+        AUTO_STRLIST struct strlist rules = {0};
         if (question->chain[link])
             rule_set_list_asks(question->chain[link], &question->target, question->target.method,
                                &rules);
         for (size_t i = 0; i < rules.count; i++)
             buf_printf(out, "%s the %s's `%s`", buf_len(out) ? " and" : "asked for by",
-                       link_names[link], rules.of[i]);
+                       link_names[link], rules.items[i]);
     }
     buf_add_text(out, "; it waits up to ");
-    quantity_format_duration(out, (int64_t)question->policy->limits.of[LIMIT_APPROVAL_TIMEOUT]);
+    quantity_format_duration(out, (int64_t)question->policy->limits.items[LIMIT_APPROVAL_TIMEOUT]);
 }
 
 static void explain_scan(const struct question *question, struct buf *out)
@@ -154,19 +155,19 @@ static void explain_scan(const struct question *question, struct buf *out)
 /* What still stands between a request that the rules let through and its upstream. */
 static void explain_layers(const struct question *question, bool asks, struct answer *answer)
 {
-    explain_opa(question, &answer->of[FIELD_OPA]);
+    explain_opa(question, &answer->items[FIELD_OPA]);
     if (asks)
-        explain_approval(question, &answer->of[FIELD_APPROVAL]);
-    mcp_explain(&answer->of[FIELD_MCP], &question->agent->mcp, &question->target);
-    git_explain(&answer->of[FIELD_GIT], &question->agent->git, &question->target);
-    explain_scan(question, &answer->of[FIELD_SCAN]);
+        explain_approval(question, &answer->items[FIELD_APPROVAL]);
+    mcp_explain(&answer->items[FIELD_MCP], &question->agent->mcp, &question->target);
+    git_explain(&answer->items[FIELD_GIT], &question->agent->git, &question->target);
+    explain_scan(question, &answer->items[FIELD_SCAN]);
 }
 
 /* Gives the verdict's name, or the code of the refusal that takes its place. */
 static const char *judge(const struct question *question, struct answer *answer)
 {
     const struct target *target = &question->target;
-    struct buf *reason = &answer->of[FIELD_REASON];
+    struct buf *reason = &answer->items[FIELD_REASON];
     struct error problem;
     if (!target_check(target, &problem)) {
         buf_add_text(reason, problem.text);
@@ -179,22 +180,22 @@ static const char *judge(const struct question *question, struct answer *answer)
                : verdict_judge(question->chain, LINK_COUNT, target, NULL, 0);
     const char *set = link_names[judgement.set];
     const char *objection = foresee_objection(question);
-    buf_add_text(&answer->of[FIELD_SET], set);
+    buf_add_text(&answer->items[FIELD_SET], set);
     if (judgement.rule)
-        buf_add_text(&answer->of[FIELD_RULE], judgement.rule->text);
+        buf_add_text(&answer->items[FIELD_RULE], judgement.rule->text);
 
     if (judgement.is_overrun) {
         buf_printf(reason, "the path takes too long to match against the rules of the %s", set);
     } else if (judgement.verdict == VERDICT_NOT_ALLOWED) {
         buf_printf(reason, "no rule of the %s matches", set);
-        rule_hint(&answer->of[FIELD_HINT], target, NULL, 0);
+        rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
     } else if (google && !judgement.rule) {
         buf_printf(reason, "Postern answers it with a token of credential %s", google->name);
     } else if (!judgement.rule) {
         buf_printf(reason, "%.*s is always refused", SPAN_ARGS(judgement.method));
     } else if (judgement.verdict != VERDICT_DENY && objection) {
         buf_printf(reason, "%s is %s, and no rule names it", target->host.name, objection);
-        rule_hint(&answer->of[FIELD_HINT], target, NULL, 0);
+        rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
         return refusal_info(REFUSAL_ADDRESS_BLOCKED)->code;
     } else if (judgement.verdict != VERDICT_DENY) {
         explain_layers(question, judgement.verdict == VERDICT_ASK, answer);
@@ -206,7 +207,7 @@ static void print_answer(const struct answer *answer, bool as_json)
 {
     AUTO_BUF struct buf out = {0};
     for (size_t i = 0; i < FIELD_COUNT; i++) {
-        struct span value = buf_span(&answer->of[i]);
+        struct span value = buf_span(&answer->items[i]);
         if (as_json) {
             buf_printf(&out, "%s\"%s\":%s", i ? "," : "{", field_names[i], value.len ? "" : "null");
             if (value.len)
@@ -233,8 +234,8 @@ static enum status run(const struct arguments *arguments, struct error *err)
 
     AUTO(answer_free) struct answer answer = {0};
     const char *verdict = judge(&question, &answer);
-    buf_add_text(&answer.of[FIELD_VERDICT], verdict);
-    add_request(&answer.of[FIELD_REQUEST], &question.target);
+    buf_add_text(&answer.items[FIELD_VERDICT], verdict);
+    add_request(&answer.items[FIELD_REQUEST], &question.target);
     print_answer(&answer, arguments_has(arguments, "json"));
     return strcmp(verdict, verdict_name(VERDICT_ALLOW)) == 0 ? STATUS_GOOD : STATUS_FAILED;
 }

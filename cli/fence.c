@@ -1,9 +1,9 @@
 /* postern fence: in a pod's first container, leaves the network to the gateway's user alone. */
-#include "cli/command.h"
+#include "cli/cmdline/command.h"
 #include "common/file.h"
-#include "sandbox/child.h"
-#include "sandbox/users/firewall.h"
-#include "sandbox/users/identity.h"
+#include "common/spawn.h"
+#include "sandbox/backends/users/firewall.h"
+#include "sandbox/backends/users/identity.h"
 
 #define ENTER_NAME "postern-enter"
 #define ENTER_MAX (64 * MIB)
@@ -11,7 +11,7 @@
 #define EXEMPT_MAX 64
 
 struct users {
-    uid_t of[EXEMPT_MAX];
+    uid_t items[EXEMPT_MAX];
     size_t count;
 };
 
@@ -24,7 +24,7 @@ static bool read_users(struct users *users, const struct arguments *arguments, s
                         USER_BROKER);
         if (users->count == EXEMPT_MAX)
             return FAIL(err, "--exempt is given more than %d times; name fewer users", EXEMPT_MAX);
-        users->of[users->count++] = (uid_t)user;
+        users->items[users->count++] = (uid_t)user;
     }
     return users->count ||
            FAIL(err, "name the gateway's user, such as with --exempt %d", USER_BROKER);
@@ -40,14 +40,14 @@ static bool check_network(struct error *err)
 static bool set_rules(struct users *exempt, struct error *err)
 {
     AUTO_BUF struct buf script = {0};
-    firewall_write_fence(&script, exempt->of, exempt->count);
+    firewall_write_fence(&script, exempt->items, exempt->count);
     return firewall_load(buf_text(&script), err) ||
            FAIL_WITHIN(err, "the fence needs root with NET_ADMIN");
 }
 
 static bool copy_enter(const char *dir, struct error *err)
 {
-    AUTO_FREE char *from = child_locate(ENTER_NAME, err);
+    AUTO_FREE char *from = spawn_locate(ENTER_NAME, err);
     AUTO_FREE char *to = mem_format("%s/" ENTER_NAME, dir);
     AUTO_BUF struct buf program = {0};
 
@@ -76,7 +76,8 @@ const struct command command_fence = {
     .flags =
         (const struct flag[]){
             {"exempt", "UID", "A user that keeps the network: the gateway's", .repeats = true},
-            {"copy-enter", "DIR", "Copy " ENTER_NAME ", which runs in any image, to this folder"},
+            {"copy-enter", "DIR",
+             "Copy " ENTER_NAME ", which runs in any image, to this directory"},
             {0},
         },
     .run = run,

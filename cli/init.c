@@ -4,7 +4,7 @@
 #include <libgen.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/cmdline/command.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "policy/policy.h"
@@ -19,7 +19,7 @@ extern const char example_policy[] __attribute__((visibility("hidden")));
 static bool write_example(const char *path, struct error *err)
 {
     AUTO_FREE char *copy = mem_strdup(path);
-    TRY(file_make_folder(dirname(copy), 0700, err));
+    TRY(file_make_directory(dirname(copy), 0700, err));
 
     AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 && errno == EEXIST)

@@ -1,6 +1,6 @@
 /* `postern login`. The work is in broker/login/, since only the broker opens the store. */
-#include "cli/command.h"
-#include "cli/once.h"
+#include "cli/client/broker_command.h"
+#include "cli/cmdline/command.h"
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {

@@ -1,13 +1,13 @@
 /* postern: the command line. */
 #include <errno.h>
 
-#include "cli/complete.h"
-#include "cli/help.h"
-#include "cli/options.h"
+#include "cli/cmdline/complete.h"
+#include "cli/cmdline/help.h"
+#include "cli/cmdline/options.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "sandbox/stage.h"
-#include "sandbox/status.h"
+#include "sandbox/control/stage.h"
+#include "sandbox/util/exit_status.h"
 
 static enum status run_group(const struct arguments *arguments, bool wants_help)
 {

@@ -1,6 +1,6 @@
 /* postern reload: has live instances read their policy files again. */
-#include "cli/api/admin.h"
-#include "cli/document.h"
+#include "cli/client/admin_api.h"
+#include "cli/cmdline/document.h"
 #include "common/log.h"
 
 static void report_failing(const json_t *credentials)
@@ -12,7 +12,7 @@ static void report_failing(const json_t *credentials)
     }
 }
 
-static void report_unapplied(const struct admin *admin, const char *instance)
+static void report_unapplied(const struct admin_client *admin, const char *instance)
 {
     const struct client_request request = {"GET", "/v1/instance"};
     AUTO_ANSWER struct client_answer answer = {0};
@@ -25,7 +25,7 @@ static void report_unapplied(const struct admin *admin, const char *instance)
         log_line("warning: %s", json_string_value(json_array_get(lines, i)));
 }
 
-static enum status reload(const struct admin *admin, const char *instance)
+static enum status reload(const struct admin_client *admin, const char *instance)
 {
     const struct client_request request = {"POST", "/v1/reload"};
     AUTO_ANSWER struct client_answer answer = {0};
@@ -45,13 +45,13 @@ static enum status reload(const struct admin *admin, const char *instance)
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    AUTO_ADMIN struct admin admin = {0};
-    if (!admin_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    AUTO_ADMIN struct admin_client admin = {0};
+    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
         return STATUS_FAILED;
 
     enum status worst = STATUS_GOOD;
     for (size_t i = 0; i < admin.instances.count; i++) {
-        enum status status = reload(&admin, admin.instances.of[i]);
+        enum status status = reload(&admin, admin.instances.items[i]);
         worst = MAX(worst, status);
     }
     return worst;

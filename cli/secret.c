@@ -1,6 +1,6 @@
 /* postern secret: the encrypted store. postern-broker does the work, so only it sees the key. */
-#include "cli/document.h"
-#include "cli/once.h"
+#include "cli/client/broker_command.h"
+#include "cli/cmdline/document.h"
 
 /* Takes `given`, which has the command's own flags. */
 static enum status hand_over(const struct arguments *arguments, json_t *given, struct error *err)

@@ -1,8 +1,8 @@
 /* postern token: an agent mints a token for one operation. */
 #include "common/token.h"
 
-#include "cli/api/agent.h"
-#include "cli/document.h"
+#include "cli/client/agent_api.h"
+#include "cli/cmdline/document.h"
 
 static bool describe(json_t *body, const struct arguments *arguments, struct error *err)
 {

@@ -2,9 +2,9 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/log.h"
-#include "common/spare.h"
 
 #define FIRST_SIZE 512
 
@@ -22,7 +22,7 @@ void buf_make_room(struct buf *buf, size_t count)
         return;
     }
     size_t size = MAX(MAX(len + count, 2 * len), FIRST_SIZE);
-    char *data = spare_take(size);
+    char *data = mem_resize(NULL, size);
     memcpy(data, buf_span(buf).ptr, len);
     buf_free(buf);
     *buf = (struct buf){.data = data, .end = len, .size = size, .dirty = len};
@@ -86,6 +86,7 @@ void buf_clear(struct buf *buf)
 
 void buf_free(struct buf *buf)
 {
-    spare_give(buf->data, buf->dirty);
+    buf_clear(buf); /* mem_free would also wipe the part that was never written */
+    free(buf->data);
     *buf = (struct buf){0};
 }

@@ -2,9 +2,8 @@
 
 #include <time.h>
 
-#define DATE_FORMAT "%Y-%m-%dT"
-#define SECONDS_FORMAT DATE_FORMAT "%H:%M:%S"
-#define SECONDS_PER_DAY 86400
+#define SECONDS_FORMAT "%Y-%m-%dT%H:%M:%S"
+#define SECONDS_SIZE 32
 
 static int64_t read_clock(clockid_t clock)
 {
@@ -23,35 +22,15 @@ int64_t clock_steady(void)
     return read_clock(CLOCK_BOOTTIME);
 }
 
-/* Writes the last `count` decimal digits of `number`. */
-static void write_digits(char *out, int64_t number, size_t count)
-{
-    for (; count--; number /= 10)
-        out[count] = (char)('0' + number % 10);
-}
-
 void clock_format(struct buf *out, int64_t wall)
 {
-    /* The calendar is slow, and the audit log asks by turns for now and for when a token expires.
-     */
-    static int64_t known_day = -1;
-    static char date[40];
-
     wall = MAX(wall, 0);
-    int64_t seconds = wall / CLOCK_SECOND;
-    if (seconds / SECONDS_PER_DAY != known_day) {
-        struct tm parts = {0};
-        known_day = seconds / SECONDS_PER_DAY;
-        gmtime_r(&(time_t){seconds}, &parts);
-        strftime(date, sizeof date, DATE_FORMAT, &parts);
-    }
-    char time[] = "HH:MM:SS.mmmZ";
-    write_digits(time, seconds / 3600 % 24, 2);
-    write_digits(time + strlen("HH:"), seconds / 60 % 60, 2);
-    write_digits(time + strlen("HH:MM:"), seconds % 60, 2);
-    write_digits(time + strlen("HH:MM:SS."), wall, 3);
-    buf_add_text(out, date);
-    buf_add(out, span_make(time, sizeof time - 1));
+    struct tm parts = {0};
+    gmtime_r(&(time_t){wall / CLOCK_SECOND}, &parts);
+    buf_commit(out, strftime(buf_reserve(out, SECONDS_SIZE), SECONDS_SIZE, SECONDS_FORMAT, &parts));
+    int ms = (int)(wall % CLOCK_SECOND);
+    char fraction[] = {'.', '0' + ms / 100, '0' + ms / 10 % 10, '0' + ms % 10, 'Z'};
+    buf_add(out, span_make(fraction, sizeof fraction));
 }
 
 bool clock_parse(struct span text, int64_t *wall)

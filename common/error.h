@@ -27,9 +27,12 @@ static inline bool error_false(void)
     return false;
 }
 
-/* Passes a callee's failure on. */
-#define TRY(call)         \
-    do {                  \
-        if (!(call))      \
-            return false; \
+/* Returns false from a predicate or a parser, which has no error to fill, unless this holds. */
+#define REQUIRE(condition) \
+    do {                   \
+        if (!(condition))  \
+            return false;  \
     } while (0)
+
+/* Passes up the failure of a call that fills `err`. It compiles only where there is an `err`. */
+#define TRY(call) REQUIRE(((void)sizeof err->text, (call)))

@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -64,9 +65,9 @@ static bool fill_and_rename(int fd, const char *draft, const char *path, struct 
 static bool sync_parent(const char *path, struct error *err)
 {
     AUTO_FREE char *copy = mem_strdup(path);
-    AUTO_FD int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || fsync(folder) < 0)
-        return FAIL_ERRNO(err, "cannot sync the folder of %s", path);
+    AUTO_FD int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0 || fsync(directory) < 0)
+        return FAIL_ERRNO(err, "cannot sync the directory of %s", path);
     return true;
 }
 
@@ -122,7 +123,7 @@ bool file_stamp_equal(const struct file_stamp *a, const struct file_stamp *b)
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-bool file_make_folder(const char *path, mode_t mode, struct error *err)
+bool file_make_directory(const char *path, mode_t mode, struct error *err)
 {
     size_t len = strlen(path);
     for (size_t end = 1; end <= len; end++) {
@@ -130,10 +131,19 @@ bool file_make_folder(const char *path, mode_t mode, struct error *err)
             continue;
         AUTO_FREE char *step = span_dup(span_make(path, end));
         if (mkdir(step, mode) < 0 && errno != EEXIST)
-            return FAIL_ERRNO(err, "cannot make the folder %s", step);
+            return FAIL_ERRNO(err, "cannot make the directory %s", step);
     }
     struct stat status;
     if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
-        return FAIL(err, "cannot make the folder \"%s\": something else has that name", path);
+        return FAIL(err, "cannot make the directory \"%s\": something else has that name", path);
     return true;
+}
+
+int file_in_memory(struct span bytes, struct error *err)
+{
+    AUTO_FD int fd = memfd_create("postern", MFD_CLOEXEC);
+    if (fd >= 0 && file_write_fd(fd, bytes, err) && lseek(fd, 0, SEEK_SET) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot make a file in memory");
+    return -1;
 }

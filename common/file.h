@@ -1,4 +1,4 @@
-/* Whole files, folders and descriptors. */
+/* Whole files, directories and descriptors. */
 #pragma once
 
 #include <sys/types.h>
@@ -25,6 +25,9 @@ MUST_USE bool file_read_fd(int fd, size_t limit, struct buf *out, struct error *
 /* Writes all of `bytes` to a blocking descriptor. */
 MUST_USE bool file_write_fd(int fd, struct span bytes, struct error *err);
 
+/* A file in memory that holds `bytes`, open at its start; or -1. */
+MUST_USE int file_in_memory(struct span bytes, struct error *err);
+
 /* Puts a file in place, synced, so that a crash leaves all of the old or all of the new. */
 MUST_USE bool file_replace(const char *path, struct span bytes, mode_t mode, struct error *err);
 
@@ -45,5 +48,5 @@ struct file_stamp {
 struct file_stamp file_stamp_of(const char *path);
 bool file_stamp_equal(const struct file_stamp *a, const struct file_stamp *b);
 
-/* Makes a folder, and those above it that are missing, with `mode`. */
-MUST_USE bool file_make_folder(const char *path, mode_t mode, struct error *err);
+/* Makes a directory, and those above it that are missing, with `mode`. */
+MUST_USE bool file_make_directory(const char *path, mode_t mode, struct error *err);

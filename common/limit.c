@@ -48,6 +48,6 @@ struct limits limit_defaults(void)
 {
     struct limits limits;
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        limits.of[i] = table[i].usual;
+        limits.items[i] = table[i].usual;
     return limits;
 }

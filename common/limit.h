@@ -36,7 +36,7 @@ struct limit_info {
 };
 
 struct limits {
-    uint64_t of[LIMIT_COUNT];
+    uint64_t items[LIMIT_COUNT];
 };
 
 const struct limit_info *limit_info(enum limit limit);

@@ -7,7 +7,9 @@
 #include <string.h>
 
 #include "common/log.h"
-#include "common/spare.h"
+
+/* Up to this size glibc has a per-thread cache, which malloc uses and calloc does not. */
+#define SMALL_BLOCK_MAX KIB
 
 void *mem_check(void *block)
 {
@@ -24,14 +26,16 @@ void *mem_alloc(size_t size)
 void *mem_array(size_t count, size_t size)
 {
     size_t total;
-    if (__builtin_mul_overflow(count, size, &total) || total > SPARE_SIZE_MAX)
+    if (__builtin_mul_overflow(count, size, &total) || total > SMALL_BLOCK_MAX)
         return mem_check(calloc(count, size));
-    return memset(spare_take(total), 0, MAX(total, 1));
+    void *block = mem_resize(NULL, total);
+    explicit_bzero(block, total); /* a compiler would turn malloc and memset back into calloc */
+    return block;
 }
 
 void *mem_resize(void *block, size_t size)
 {
-    void *moved = spare_take(size);
+    void *moved = mem_check(malloc(MAX(size, 1)));
     if (block)
         memcpy(moved, block, MIN(size, malloc_usable_size(block)));
     mem_free(block);
@@ -74,7 +78,10 @@ char *mem_format(const char *format, ...)
 
 void mem_free(void *block)
 {
-    spare_give(block, SIZE_MAX);
+    if (!block)
+        return;
+    explicit_bzero(block, malloc_usable_size(block));
+    free(block);
 }
 
 void mem_free_at(void *address_of_pointer)

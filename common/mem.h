@@ -13,7 +13,7 @@ ALLOCATES void *mem_alloc(size_t size);
 ALLOCATES void *mem_array(size_t count, size_t size);
 #define NEW(type) ((type *)mem_alloc(sizeof(type)))
 
-/* Moves a block and wipes the old one. Bytes that are added are not zeroed. */
+/* Moves a block and wipes the old one. Bytes that are added are not zeroed. Takes NULL. */
 ALLOCATES void *mem_resize(void *block, size_t size);
 ALLOCATES char *mem_strdup(const char *text);
 ALLOCATES char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -12,7 +12,6 @@
 
 #include "common/log.h"
 #include "common/mem.h"
-#include "common/spare.h"
 
 static void *allocate(size_t size)
 {
@@ -47,7 +46,6 @@ void process_harden(void)
     if (prctl(PR_SET_DUMPABLE, 0) < 0)
         log_fatal("cannot forbid core dumps");
     signal(SIGPIPE, SIG_IGN);
-    spare_start();
 
     if (!CRYPTO_set_mem_functions(crypto_allocate, crypto_resize, crypto_free))
         log_fatal("cannot have OpenSSL wipe its memory: it is already in use");

@@ -3,7 +3,7 @@
 
 /*
  * Forbids core dumps and tracing, ignores SIGPIPE, makes sure that descriptors 0 to 2 are open,
- * lets this thread keep spare blocks, and has OpenSSL, libevent and jansson wipe what they free.
+ * and has OpenSSL, libevent and jansson wipe what they free.
  * Call it before any of them is used.
  */
 void process_harden(void);

@@ -36,7 +36,7 @@ static size_t divide_up(size_t size, size_t step)
 static bool populate(char *bytes, size_t size)
 {
     for (size_t at = 0; at < size; at += (size_t)getpagesize()) {
-        TRY(syscall(SYS_getrandom, bytes + at, 1, 0) == 1);
+        REQUIRE(syscall(SYS_getrandom, bytes + at, 1, 0) == 1);
         bytes[at] = 0;
     }
     return true;
@@ -124,7 +124,7 @@ static void *take_units(struct region *region, size_t count)
     return NULL;
 }
 
-void *secret_alloc(size_t size, struct error *err)
+void *secure_alloc(size_t size, struct error *err)
 {
     if (size > BLOCK_SIZE_MAX) {
         error_format(err, "a secret of %zu bytes is over the limit of %zu", size, BLOCK_SIZE_MAX);
@@ -140,15 +140,15 @@ void *secret_alloc(size_t size, struct error *err)
     return region ? take_units(region, count) : NULL;
 }
 
-char *secret_dup(struct span bytes, struct error *err)
+char *secure_dup(struct span bytes, struct error *err)
 {
-    char *copy = secret_alloc(bytes.len + 1, err);
+    char *copy = secure_alloc(bytes.len + 1, err);
     if (copy && bytes.len)
         memcpy(copy, bytes.ptr, bytes.len);
     return copy;
 }
 
-void secret_free(void *block)
+void secure_free(void *block)
 {
     if (!block)
         return;
@@ -170,17 +170,17 @@ void secret_free(void *block)
     log_fatal("a block of secret memory is freed twice, or is not secret memory");
 }
 
-void secret_free_at(void *address_of_pointer)
+void secure_free_at(void *address_of_pointer)
 {
-    secret_free(*(void **)address_of_pointer);
+    secure_free(*(void **)address_of_pointer);
 }
 
-bool secret_take_environment(struct error *err)
+bool secure_take_environment(struct error *err)
 {
     size_t total = 0;
     for (char **entry = environ; entry && *entry; entry++)
         total += strlen(*entry) + 1;
-    char *next = secret_alloc(total, err);
+    char *next = secure_alloc(total, err);
     TRY(next);
 
     for (char **entry = environ; entry && *entry; entry++) {

@@ -12,18 +12,18 @@
 #include "common/span.h"
 
 /* Zeroed memory, or NULL. */
-MUST_USE void *secret_alloc(size_t size, struct error *err);
+MUST_USE void *secure_alloc(size_t size, struct error *err);
 /* A copy with a NUL after it, or NULL. */
-MUST_USE char *secret_dup(struct span bytes, struct error *err);
+MUST_USE char *secure_dup(struct span bytes, struct error *err);
 
 /* Wipes and frees. Takes NULL. */
-void secret_free(void *block);
-void secret_free_at(void *address_of_pointer);
-#define AUTO_SECRET AUTO(secret_free_at)
+void secure_free(void *block);
+void secure_free_at(void *address_of_pointer);
+#define AUTO_SECURE AUTO(secure_free_at)
 
 /*
  * Moves every variable of the environment into secret memory and wipes the originals, which
  * /proc/PID/environ shows. getenv and `environ` work as before; what getenv gave earlier is gone.
  * Call it once, at the start of main.
  */
-MUST_USE bool secret_take_environment(struct error *err);
+MUST_USE bool secure_take_environment(struct error *err);

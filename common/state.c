@@ -26,14 +26,14 @@ char *state_absolute(const char *path, struct error *err)
     AUTO_FREE char *here = getcwd(NULL, 0);
     if (here)
         return state_path(here, path);
-    error_format_errno(err, "cannot find the working folder, in which %s lies", path);
+    error_format_errno(err, "cannot find the working directory, in which %s lies", path);
     return NULL;
 }
 
 char *state_find(const char *given, struct error *err)
 {
     if (given && !given[0]) {
-        error_format(err, "--state is empty; name a folder");
+        error_format(err, "--state is empty; name a directory");
         return NULL;
     }
     const char *chosen = given ? given : getenv("POSTERN_STATE");
@@ -43,7 +43,7 @@ char *state_find(const char *given, struct error *err)
     const char *home = getenv("HOME");
     if (home && home[0] == '/')
         return mem_format("%s/.local/state/postern", home);
-    error_format(err, "there is no state folder, because HOME is not an absolute path; give "
+    error_format(err, "there is no state directory, because HOME is not an absolute path; give "
                       "--state DIR or set POSTERN_STATE");
     return NULL;
 }
@@ -82,10 +82,10 @@ static bool draw_on_reserve(const char *path)
 
 bool state_make_instance(const char *state, const char *id, struct error *err)
 {
-    AUTO_FREE char *folder = state_instance_path(state, id, NULL);
+    AUTO_FREE char *directory = state_instance_path(state, id, NULL);
     AUTO_FREE char *reserve = state_path(state, RESERVE_NAME);
-    while (mkdir(folder, STATE_FOLDER_MODE) < 0) {
-        error_format_errno(err, "cannot make the folder %s", folder);
+    while (mkdir(directory, STATE_DIRECTORY_MODE) < 0) {
+        error_format_errno(err, "cannot make the directory %s", directory);
         TRY(file_is_disk_full(errno) && draw_on_reserve(reserve));
     }
     fill_reserve(state, reserve);
@@ -114,28 +114,29 @@ static int compare_ids(const void *a, const void *b)
 bool state_list_live(const char *state, struct state_ids *ids, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, STATE_INSTANCES);
-    DIR *folder = opendir(path);
-    if (!folder)
+    DIR *directory = opendir(path);
+    if (!directory)
         return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", path);
 
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    for (const struct dirent *entry; (entry = readdir(directory));) {
         if (state_is_live(state, entry->d_name))
-            memcpy(APPEND(ids->of, ids->count), entry->d_name, sizeof ids->of[0]);
+            memcpy(APPEND(ids->items, ids->count), entry->d_name, sizeof ids->items[0]);
     }
-    closedir(folder);
+    closedir(directory);
     if (ids->count)
-        qsort(ids->of, ids->count, sizeof ids->of[0], compare_ids);
+        qsort(ids->items, ids->count, sizeof ids->items[0], compare_ids);
     return true;
 }
 
 void state_ids_free(struct state_ids *ids)
 {
-    mem_free(ids->of);
+    mem_free(ids->items);
     *ids = (struct state_ids){0};
 }
 
-/* A path too long for sun_path goes by way of `*folder`, which must stay open while it is used. */
-static bool make_address(struct sockaddr_un *address, int *folder, const char *path)
+/* A path too long for sun_path goes by way of `*directory`, which must stay open while it is used.
+ */
+static bool make_address(struct sockaddr_un *address, int *directory, const char *path)
 {
     const int room = sizeof address->sun_path;
     const char *slash = strrchr(path, '/');
@@ -144,9 +145,9 @@ static bool make_address(struct sockaddr_un *address, int *folder, const char *p
     int length = snprintf(address->sun_path, room, "%s", path);
     if (length >= room && slash) {
         AUTO_FREE char *parent = span_dup(span_make(path, (size_t)(slash + 1 - path)));
-        *folder = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        TRY(*folder >= 0);
-        length = snprintf(address->sun_path, room, "/proc/self/fd/%d%s", *folder, slash);
+        *directory = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        REQUIRE(*directory >= 0);
+        length = snprintf(address->sun_path, room, "/proc/self/fd/%d%s", *directory, slash);
     }
     /* An empty path would name an abstract socket. */
     errno = length ? ENAMETOOLONG : ENOENT;
@@ -165,9 +166,9 @@ static bool is_abandoned(const char *path, const struct sockaddr_un *address)
 static bool bind_path(int fd, const char *path, mode_t mode)
 {
     struct sockaddr_un address;
-    AUTO_FD int folder = -1;
+    AUTO_FD int directory = -1;
 
-    TRY(make_address(&address, &folder, path));
+    REQUIRE(make_address(&address, &directory, path));
     if (is_abandoned(path, &address))
         unlink(path);
     /* Not a chmod afterwards, which would follow a link that someone had put in its place. */
@@ -188,13 +189,13 @@ int state_listen(const char *path, mode_t mode, struct error *err)
 
 int state_connect(const char *path, struct error *err)
 {
-    const struct timeval patience = {.tv_sec = CONNECT_SECONDS};
+    const struct timeval timeout = {.tv_sec = CONNECT_SECONDS};
     struct sockaddr_un address;
-    AUTO_FD int folder = -1;
+    AUTO_FD int directory = -1;
     AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-        make_address(&address, &folder, path) &&
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
+        make_address(&address, &directory, path) &&
         connect(fd, (const struct sockaddr *)&address, sizeof address) == 0)
         return file_take(&fd);
     error_format_errno(err, "cannot connect to %s", path);

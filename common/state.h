@@ -1,7 +1,7 @@
 /*
- * The state folder: where it is, what lies in it and which instances are alive.
+ * The state directory: where it is, what lies in it and which instances are alive.
  *
- *   serve.lock                held by the folder's one `serve`
+ *   serve.lock                held by the directory's one `serve`
  *   serve/                    what `serve` keeps over a restart
  *   audit/                    the audit log
  *   audit.key, audit.pub      the key that signs it
@@ -26,23 +26,23 @@
 #define STATE_INSTANCE_LOCK "lock"
 #define STATE_ADMIN_SOCKET "admin.sock"
 
-#define STATE_FOLDER_MODE 0700
+#define STATE_DIRECTORY_MODE 0700
 /* An instance's id is this many lower-case hex digits. */
 #define STATE_ID_LENGTH 12
 
 /* The absolute path of `given` (--state; may be NULL), else POSTERN_STATE, else the default. */
 MUST_USE char *state_find(const char *given, struct error *err);
 
-/* `path`, from the working folder if it is relative. It need not exist. */
+/* `path`, from the working directory if it is relative. It need not exist. */
 MUST_USE char *state_absolute(const char *path, struct error *err);
 
 /* STATE/NAME */
 ALLOCATES char *state_path(const char *state, const char *name);
-/* STATE/instances/ID/NAME, or the instance's folder if `name` is NULL. */
+/* STATE/instances/ID/NAME, or the instance's directory if `name` is NULL. */
 ALLOCATES char *state_instance_path(const char *state, const char *id, const char *name);
 
 /*
- * Makes the folder of a new instance. That takes room on most file systems, and only a running
+ * Makes the directory of a new instance. That takes room on most file systems, and only a running
  * instance can prune the audit log, so on a full disk this draws on the reserve.
  */
 MUST_USE bool state_make_instance(const char *state, const char *id, struct error *err);
@@ -52,11 +52,11 @@ bool state_is_id(const char *text);
 bool state_is_live(const char *state, const char *id);
 
 struct state_ids {
-    char (*of)[STATE_ID_LENGTH + 1];
+    char (*items)[STATE_ID_LENGTH + 1];
     size_t count;
 };
 
-/* Fills a zeroed list, in order of id. A state folder that does not exist has no instances. */
+/* Fills a zeroed list, in order of id. A state directory that does not exist has no instances. */
 MUST_USE bool state_list_live(const char *state, struct state_ids *ids, struct error *err);
 void state_ids_free(struct state_ids *ids);
 

@@ -16,7 +16,7 @@ static void add_under_wildcards(struct additions *additions, const struct host *
 
 void additions_add(struct additions *additions, const struct credential *credential)
 {
-    const struct rule_list *hosts = &credential->hosts.of[VERDICT_ALLOW];
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
     for (size_t i = 0; credential->add.name && i < hosts->count; i++) {
         rule_index_add(&additions->hosts, hosts->rules[i], credential);
         add_under_wildcards(additions, &hosts->rules[i]->host.base, credential);
@@ -59,7 +59,7 @@ static const struct credential *find_narrower(const struct additions *additions,
     struct host_cursor cursor = host_cursor_over(&ours.rule->host);
     for (const struct credential *other;
          (other = host_index_next(&additions->under, &cursor)) && cursor.probes == 1;) {
-        const struct rule_list *theirs = &other->hosts.of[VERDICT_ALLOW];
+        const struct rule_list *theirs = &other->hosts.items[VERDICT_ALLOW];
         for (size_t i = 0; i < theirs->count; i++) {
             if (clashes(&(struct rule_entry){theirs->rules[i], other}, &ours))
                 return other;
@@ -71,7 +71,7 @@ static const struct credential *find_narrower(const struct additions *additions,
 const struct credential *additions_find_rival(const struct additions *additions,
                                               const struct credential *credential)
 {
-    const struct rule_list *hosts = &credential->hosts.of[VERDICT_ALLOW];
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
     const struct credential *rival = NULL;
     for (size_t i = 0; credential->add.name && !rival && i < hosts->count; i++) {
         struct rule_entry ours = {hosts->rules[i], credential};

@@ -4,26 +4,27 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "policy/writable.h"
+#include "common/writable.h"
 
 /* What stands around a path in a shell's command or an option. */
 #define SEPARATORS " \t\n\"'`=:,;&|<>()@"
 
-/* Whether a path that has a separator in it is there, or a folder with one in its name is. */
+/* Whether a path that has a separator in it is there, or a directory with one in its name is. */
 static bool is_likely(const char *path)
 {
-    AUTO_FREE char *folder = span_dup(span_make(path, (size_t)(strrchr(path, '/') - path)));
-    return access(path, F_OK) == 0 || (strpbrk(folder, SEPARATORS) && access(folder, F_OK) == 0);
+    AUTO_FREE char *directory = span_dup(span_make(path, (size_t)(strrchr(path, '/') - path)));
+    return access(path, F_OK) == 0 ||
+           (strpbrk(directory, SEPARATORS) && access(directory, F_OK) == 0);
 }
 
 /* `text` starts with a path, which may end at any separator, since a name can have one in it. */
-static void add_readings(struct texts *paths, const char *folder, const char *text)
+static void add_readings(struct strlist *paths, const char *directory, const char *text)
 {
     size_t first = strcspn(text, SEPARATORS);
     for (size_t end = first; end < PATH_MAX; end += 1 + strcspn(text + end + 1, SEPARATORS)) {
-        AUTO_FREE char *path = mem_format("%s/%.*s", folder, (int)end, text);
+        AUTO_FREE char *path = mem_format("%s/%.*s", directory, (int)end, text);
         if (end == first || is_likely(path))
-            texts_add_once(paths, span_of(path));
+            strlist_add_once(paths, span_of(path));
         if (!text[end])
             break;
     }
@@ -38,14 +39,14 @@ static bool may_start_path(const char *word, const char *at)
            (at - word >= 2 && at[-2] == '-' && ascii_is_letter(at[-1]));
 }
 
-/* The command starts in the root folder. A name such as work/github is mostly no file's. */
+/* The command starts in the root directory. A name such as work/github is mostly no file's. */
 static bool is_file_from_root(const char *text)
 {
     AUTO_FREE char *path = mem_format("/%.*s", (int)strcspn(text, SEPARATORS), text);
     return strchr(path + 1, '/') && access(path, F_OK) == 0;
 }
 
-static void add_mentions(struct texts *paths, const char *word)
+static void add_mentions(struct strlist *paths, const char *word)
 {
     static const char *const homes[] = {"~/", "$HOME/", "${HOME}/"};
 
@@ -62,23 +63,23 @@ static void add_mentions(struct texts *paths, const char *word)
     }
 }
 
-static bool leads_through(const struct texts *roots, const char *path)
+static bool leads_through(const struct strlist *roots, const char *path)
 {
-    AUTO_TEXTS struct texts links = {0};
-    AUTO_FREE char *real = writable_trace(path, &links);
+    AUTO_STRLIST struct strlist links = {0};
+    AUTO_FREE char *real = path_trace_links(path, &links);
     for (size_t i = 0; i < links.count; i += 2) {
-        if (writable_root_of(roots, links.of[i]))
+        if (writable_root_of(roots, links.items[i]))
             return true;
     }
     return writable_root_of(roots, path) || (real && writable_root_of(roots, real));
 }
 
-bool arguments_mention(const struct texts *roots, const char *word)
+bool arguments_mention(const struct strlist *roots, const char *word)
 {
-    AUTO_TEXTS struct texts paths = {0};
+    AUTO_STRLIST struct strlist paths = {0};
     add_mentions(&paths, word);
     for (size_t i = 0; i < paths.count; i++) {
-        if (leads_through(roots, paths.of[i]))
+        if (leads_through(roots, paths.items[i]))
             return true;
     }
     return false;
@@ -97,13 +98,13 @@ static bool is_harmless(const char *path)
     return false;
 }
 
-void arguments_list_paths(const struct source *source, struct texts *paths)
+void arguments_list_paths(const struct source *source, struct strlist *paths)
 {
-    AUTO_TEXTS struct texts all = {0};
+    AUTO_STRLIST struct strlist all = {0};
     for (size_t i = 0; source->kind == SOURCE_COMMAND && i < source->arguments.count; i++)
-        add_mentions(&all, source->arguments.of[i]);
+        add_mentions(&all, source->arguments.items[i]);
     for (size_t i = 0; i < all.count; i++) {
-        if (!is_harmless(all.of[i]))
-            texts_add_once(paths, span_of(all.of[i]));
+        if (!is_harmless(all.items[i]))
+            strlist_add_once(paths, span_of(all.items[i]));
     }
 }

@@ -7,6 +7,6 @@
 #include "policy/source.h"
 
 /* Adds their absolute paths, which need not exist. Other sources have none. */
-void arguments_list_paths(const struct source *source, struct texts *paths);
+void arguments_list_paths(const struct source *source, struct strlist *paths);
 /* Whether a path in this argument lies in one of `roots`, or leads through a link that does. */
-bool arguments_mention(const struct texts *roots, const char *word);
+bool arguments_mention(const struct strlist *roots, const char *word);

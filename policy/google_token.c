@@ -27,10 +27,10 @@ const struct credential *google_token_credential(const struct agent *agent,
     if (!agent || !is_token_request(target))
         return NULL;
     const struct credential *own = agent_credential(agent, SPAN(SERVICE));
-    if (own && texts_have(&agent->services, SPAN(SERVICE)))
+    if (own && strlist_has_span(&agent->services, SPAN(SERVICE)))
         return own;
     for (size_t i = 0; i < agent->credential_count; i++) {
-        if (agent->credentials[i]->recipe.kind == RECIPE_GOOGLE)
+        if (agent->credentials[i]->type_config.kind == CREDENTIAL_GOOGLE)
             return agent->credentials[i];
     }
     return NULL;
@@ -41,7 +41,7 @@ static bool is_own_deny(const struct rule_entry *entry, void *context)
     const struct target *target = context;
     struct path path = path_of(target->path);
     return !entry->rule->is_from_preset &&
-           rule_matches(entry->rule, target, target->method, &path, MATCH_GENEROUS);
+           rule_matches(entry->rule, target, target->method, &path, MATCH_LOOSE);
 }
 
 static const struct rule *find_own_deny(const struct rule_set *set, const struct target *target)
@@ -51,11 +51,11 @@ static const struct rule *find_own_deny(const struct rule_set *set, const struct
         .hosts = host_cursor_at(&target->host),
         .port = target->port,
         .path = &path,
-        .strictness = MATCH_GENEROUS,
+        .strictness = MATCH_LOOSE,
         .test = is_own_deny,
         .context = (void *)target,
     };
-    const struct rule_entry *entry = rule_index_find(&set->of[VERDICT_DENY].index, search);
+    const struct rule_entry *entry = rule_index_find(&set->items[VERDICT_DENY].index, search);
     return entry ? entry->rule : NULL;
 }
 
@@ -73,10 +73,10 @@ static bool share_a_host(const struct rule_list *a, const struct rule_list *b)
 static bool leaves_a_use(const struct rule_set *set, const struct target *target,
                          const struct credential *credential)
 {
-    const struct rule_list *hosts = &credential->hosts.of[VERDICT_ALLOW];
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
     return verdict_allows(set, target, NULL, 0) || set->allows_rest ||
-           share_a_host(&set->of[VERDICT_ALLOW], hosts) ||
-           share_a_host(&set->of[VERDICT_ASK], hosts);
+           share_a_host(&set->items[VERDICT_ALLOW], hosts) ||
+           share_a_host(&set->items[VERDICT_ASK], hosts);
 }
 
 struct judgement google_token_judge(const struct rule_set *const *chain, size_t chain_length,

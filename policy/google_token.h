@@ -2,7 +2,7 @@
 #pragma once
 
 #include "policy/policy.h"
-#include "policy/verdict.h"
+#include "policy/rules/verdict.h"
 
 /* The credential that such a request gets a token of. NULL for any other request or agent. */
 const struct credential *google_token_credential(const struct agent *agent,

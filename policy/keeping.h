@@ -4,7 +4,7 @@
 #include "policy/source.h"
 
 /* The store's key when the policy names none. */
-#define STORE_USUAL_KEY "~/.local/share/postern/store.key"
+#define STORE_DEFAULT_KEY "~/.local/share/postern/store.key"
 
 enum vault_method {
     VAULT_TOKEN,
@@ -25,7 +25,7 @@ struct vault_settings {
 };
 
 enum store_lock {
-    STORE_LOCK_USUAL, /* a key in STORE_USUAL_KEY */
+    STORE_LOCK_DEFAULT, /* a key in STORE_DEFAULT_KEY */
     STORE_LOCK_KEY,
     STORE_LOCK_PASSPHRASE,
     STORE_LOCK_TRANSIT,

@@ -48,13 +48,13 @@ const struct role *policy_role(const struct policy *policy, struct span name)
     return table_get(&policy->roles_by_name, name);
 }
 
-const struct credential *policy_reader_of(const struct policy *policy, const struct agent *agent,
-                                          struct span variable)
+const struct credential *policy_credential_reading(const struct policy *policy,
+                                                   const struct agent *agent, struct span variable)
 {
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct credential *credential = policy->credentials[i];
         if (credential->service &&
-            !(agent && texts_have(&agent->services, span_of(credential->service))))
+            !(agent && strlist_has_span(&agent->services, span_of(credential->service))))
             continue;
         for (size_t j = 0; j < credential->listed_count; j++) {
             const struct source *source = &credential->listed[j];
@@ -72,7 +72,7 @@ void policy_notice(struct policy *policy, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line.text, sizeof line.text, format, arguments);
     va_end(arguments);
-    texts_add_once(&policy->notices, span_of(line.text));
+    strlist_add_once(&policy->notices, span_of(line.text));
 }
 
 const struct credential *policy_next_credential(const struct policy *policy,
@@ -82,7 +82,7 @@ const struct credential *policy_next_credential(const struct policy *policy,
     while ((credential = host_index_next(&policy->credentials_by_host, cursor))) {
         /* One that names both a.example.com and *.example.com is given only at the tighter. */
         struct host_cursor own = host_cursor_at(host);
-        host_index_next(&credential->hosts.of[VERDICT_ALLOW].index.shelves, &own);
+        host_index_next(&credential->hosts.items[VERDICT_ALLOW].index.shelves, &own);
         if (own.probes == cursor->probes)
             break;
     }
@@ -113,8 +113,8 @@ bool policy_is_private(const struct policy *policy, const struct host *host)
            (!host->is_address || cursor.probes == 1);
 }
 
-bool policy_lifts_guard(const struct policy *policy, const struct agent *agent,
-                        const struct target *target)
+bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
+                                   const struct target *target)
 {
     struct host_cursor cursor = host_cursor_at(&target->host);
     return policy_pin(policy, &target->host, target->port) ||
@@ -138,10 +138,10 @@ static void free_credential(void *value)
     for (size_t i = 0; i < credential->listed_count; i++)
         source_free(&credential->listed[i]);
     mem_free(credential->listed);
-    recipe_free(&credential->recipe);
+    type_config_free(&credential->type_config);
     rule_set_free(&credential->hosts);
     rule_set_free(&credential->foreign_ok);
-    handouts_free(&credential->handouts);
+    exports_free(&credential->exports);
     for (size_t i = 0; i < credential->place_count; i++)
         mem_free(credential->places[i].name);
     mem_free(credential->places);
@@ -163,8 +163,8 @@ static void free_agent(void *value)
     table_free(&agent->absent, NULL);
     additions_free(&agent->additions);
     host_index_free(&agent->registries);
-    texts_free(&agent->services);
-    handouts_free(&agent->handouts);
+    strlist_free(&agent->services);
+    exports_free(&agent->exports);
     table_free(&agent->handed, NULL);
     sandbox_settings_free(&agent->sandbox);
     scan_settings_free(&agent->scan);
@@ -210,9 +210,9 @@ void policy_free(struct policy *policy)
     mem_free(policy->opa.url);
     vault_settings_free(&policy->vault);
     store_settings_free(&policy->store);
-    texts_free(&policy->writable);
-    texts_free(&policy->service_folders);
-    texts_free(&policy->notices);
+    strlist_free(&policy->writable);
+    strlist_free(&policy->service_directories);
+    strlist_free(&policy->notices);
     mem_free(policy);
 }
 

@@ -5,19 +5,19 @@
 #pragma once
 
 #include "common/limit.h"
-#include "common/message.h"
+#include "ipc/message.h"
 #include "policy/additions.h"
-#include "policy/audit.h"
-#include "policy/git.h"
-#include "policy/guards.h"
-#include "policy/handout.h"
+#include "policy/audit_settings.h"
+#include "policy/credential.h"
+#include "policy/credential_hosts.h"
+#include "policy/exports.h"
 #include "policy/keeping.h"
-#include "policy/mcp.h"
-#include "policy/recipe.h"
-#include "policy/sandbox.h"
-#include "policy/scan.h"
+#include "policy/rules/git_rules.h"
+#include "policy/rules/mcp_rules.h"
+#include "policy/rules/verdict.h"
+#include "policy/sandbox_settings.h"
+#include "policy/scan_settings.h"
 #include "policy/source.h"
-#include "policy/verdict.h"
 #include "policy/via.h"
 
 /* Names of agents, roles and credentials: letters, digits, '_', '-' and '.'. */
@@ -43,11 +43,11 @@ struct credential {
         source; /* of those in `from`, the first that is there, or else the first; borrowed */
     struct source *listed; /* all of them: each must be kept out of a sandbox */
     size_t listed_count;
-    struct recipe recipe; /* in place of `from`; its inputs are listed too */
+    struct type_config type_config; /* in place of `from`; its inputs are listed too */
     bool is_optional;
     bool is_absent;                    /* optional and not there, so granted to nobody */
     struct rule_set hosts, foreign_ok; /* allow rules; an absent foreign_ok matches nothing */
-    struct handouts handouts;          /* `env` and `files` */
+    struct exports exports;            /* `env` and `files` */
     struct place *places;              /* none means the default places: ask credential_has_place */
     size_t place_count;
     struct added_header add;
@@ -71,9 +71,9 @@ struct agent {
     struct table absent;  /* by name, the optional ones that it would have if they were there */
     struct additions additions;
     struct host_index registries; /* the hosts that its `registry` names, which may be private */
-    struct texts services;
-    struct handouts handouts; /* its own, its services' and its credentials' */
-    struct table handed;      /* by name, the credentials that have a placeholder in those */
+    struct strlist services;
+    struct exports exports; /* its own, its services' and its credentials' */
+    struct table handed;    /* by name, the credentials that have a placeholder in those */
     struct sandbox_settings sandbox;
     struct scan_settings scan;
     struct mcp_rules mcp;
@@ -133,10 +133,10 @@ struct policy {
     struct vault_settings vault;
     struct store_settings store;
 
-    struct agent *run_agent;      /* NULL unless it comes from policy_load_run */
-    struct texts writable;        /* what that agent can write */
-    struct texts service_folders; /* where the user's presets are, or would be, found */
-    struct texts notices;         /* lines for the operator, such as that a key is absent */
+    struct agent *run_agent;            /* NULL unless it comes from policy_load_run */
+    struct strlist writable;            /* what that agent can write */
+    struct strlist service_directories; /* where the user's presets are, or would be, found */
+    struct strlist notices;             /* lines for the operator, such as that a key is absent */
 
     size_t values_read; /* by the loader, which bounds them */
     struct table credentials_by_name, agents_by_name, roles_by_name;
@@ -168,8 +168,8 @@ const struct role *policy_role(const struct policy *policy, struct span name);
 
 /* A credential of the file, or of the agent's services, that has this variable in `from`; or NULL.
  */
-const struct credential *policy_reader_of(const struct policy *policy, const struct agent *agent,
-                                          struct span variable);
+const struct credential *policy_credential_reading(const struct policy *policy,
+                                                   const struct agent *agent, struct span variable);
 
 /* For the loader. A line that is there already is not added again. */
 void policy_notice(struct policy *policy, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -199,5 +199,5 @@ bool policy_is_private(const struct policy *policy, const struct host *host);
  * Whether the target may have an address that is not public: for every agent by a pin or `private`,
  * or for this one by its `registry` or a rule that names the address.
  */
-bool policy_lifts_guard(const struct policy *policy, const struct agent *agent,
-                        const struct target *target);
+bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
+                                   const struct target *target);

@@ -17,12 +17,12 @@ char *source_describe(const struct source *source)
 
 bool source_equal(const struct source *a, const struct source *b)
 {
-    TRY(a->kind == b->kind && span_equal(span_of(a->where), span_of(b->where)));
-    TRY(span_equal(span_of(a->field), span_of(b->field)));
-    TRY(a->timeout == b->timeout && a->cache == b->cache);
-    TRY(a->arguments.count == b->arguments.count);
+    REQUIRE(a->kind == b->kind && span_equal(span_of(a->where), span_of(b->where)));
+    REQUIRE(span_equal(span_of(a->field), span_of(b->field)));
+    REQUIRE(a->timeout == b->timeout && a->cache == b->cache);
+    REQUIRE(a->arguments.count == b->arguments.count);
     for (size_t i = 0; i < a->arguments.count; i++)
-        TRY(strcmp(a->arguments.of[i], b->arguments.of[i]) == 0);
+        REQUIRE(strcmp(a->arguments.items[i], b->arguments.items[i]) == 0);
     return true;
 }
 
@@ -36,14 +36,14 @@ void source_copy(struct source *to, const struct source *from)
         .cache = from->cache,
     };
     for (size_t i = 0; i < from->arguments.count; i++)
-        texts_take(&to->arguments, mem_strdup(from->arguments.of[i]));
+        strlist_take(&to->arguments, mem_strdup(from->arguments.items[i]));
 }
 
 void source_free(struct source *source)
 {
     mem_free(source->where);
     mem_free(source->field);
-    texts_free(&source->arguments);
+    strlist_free(&source->arguments);
     *source = (struct source){0};
 }
 

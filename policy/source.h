@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "policy/texts.h"
+#include "common/strlist.h"
 
 #define SOURCE_STORE_NAME_MAX 200
 
@@ -23,7 +23,7 @@ struct source {
     char *field; /* what follows '#' in dotenv: and vault: */
 
     /* A command's. Times are in milliseconds. */
-    struct texts arguments;
+    struct strlist arguments;
     int64_t timeout, cache;
 };
 

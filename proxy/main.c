@@ -6,18 +6,18 @@
 
 #include "common/log.h"
 #include "common/process.h"
-#include "proxy/barrier.h"
-#include "proxy/client/door.h"
-#include "proxy/client/leaves.h"
-#include "proxy/client/probes.h"
-#include "proxy/client/roll.h"
-#include "proxy/confine.h"
-#include "proxy/link.h"
-#include "proxy/scrub/secrets.h"
-#include "proxy/settings.h"
+#include "proxy/io/barrier.h"
+#include "proxy/io/broker_rpc.h"
+#include "proxy/io/current_limits.h"
+#include "proxy/listen/leaf_cache.h"
+#include "proxy/listen/listener.h"
+#include "proxy/listen/probes.h"
+#include "proxy/listen/registry.h"
+#include "proxy/privileges.h"
+#include "proxy/scrub/scrub_set.h"
 #include "proxy/upstream/pool.h"
 #include "proxy/upstream/resolver.h"
-#include "proxy/upstream/trust.h"
+#include "proxy/upstream/tls_client.h"
 
 /* Buffers come and go with each request; the heap should not shrink and grow with them. */
 #define HEAP_SLACK (16 * MIB)
@@ -26,7 +26,7 @@ static bool obey(const struct message *order, struct error *err)
 {
     switch (order->type) {
     case MESSAGE_CONFIGURE:
-        settings_set(&order->configure.limits);
+        current_limits_set(&order->configure.limits);
         resolver_configure(order->configure.resolver);
         trust_configure(order->configure.trust, order->configure.roots);
         pool_retire_all();
@@ -46,17 +46,17 @@ static bool obey(const struct message *order, struct error *err)
         roll_dismiss(order->end.session);
         pool_retire_session(order->end.session);
         return true;
-    case MESSAGE_CONCEAL:
-        if (order->conceal.value.len < SECRET_LENGTH_MIN)
+    case MESSAGE_SCRUB_ADD:
+        if (order->scrub.value.len < SECRET_LENGTH_MIN)
             return FAIL(err, "a secret is too short to scrub");
-        return secrets_add(order->conceal.secret, order->conceal.value, order->conceal.hosts) ||
+        return scrub_set_add(order->scrub.secret, order->scrub.value, order->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
-    case MESSAGE_FORGET:
-        secrets_remove(order->conceal.secret);
+    case MESSAGE_SCRUB_REMOVE:
+        scrub_set_remove(order->scrub.secret);
         return true;
-    case MESSAGE_PULSE:
-        probes_note(&order->pulse);
-        link_send(&(struct message){MESSAGE_ECHO});
+    case MESSAGE_HEARTBEAT:
+        probes_note(&order->heartbeat);
+        rpc_send(&(struct message){MESSAGE_HEARTBEAT_ACK});
         return true;
     case MESSAGE_DRAIN:
         door_close_agents();
@@ -70,13 +70,13 @@ static bool obey(const struct message *order, struct error *err)
 static void serve(void)
 {
     bool said_drained = false;
-    while (link_is_open()) {
+    while (rpc_is_connected()) {
         if (!said_drained && roll_is_draining() && roll_is_empty()) {
-            link_send(&(struct message){MESSAGE_DRAINED});
+            rpc_send(&(struct message){MESSAGE_DRAINED});
             said_drained = true;
         }
-        link_flush();
-        task_turn(link_has_room);
+        rpc_flush();
+        task_turn(rpc_has_room);
     }
 }
 
@@ -117,11 +117,11 @@ int main(void)
     tzset();
     OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
     leaves_init(&leaf_key);
-    link_start(CHANNEL_FD, obey);
+    rpc_start(CHANNEL_FD, obey);
     if (!confine_self(&err))
         log_fatal("%s", err.text);
 
-    link_send(&(struct message){
+    rpc_send(&(struct message){
         .type = MESSAGE_HELLO,
         .hello = {buf_span(&leaf_key), SPAN(CONFINE_CONTROLS)},
     });

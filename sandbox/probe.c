@@ -24,9 +24,9 @@ static bool has_only_loopback(void)
     struct ifreq found[8];
     struct ifconf list = {sizeof found, .ifc_req = found};
 
-    TRY(ioctl(fd, SIOCGIFCONF, &list) == 0);
+    REQUIRE(ioctl(fd, SIOCGIFCONF, &list) == 0);
     for (size_t i = 0; i < (size_t)list.ifc_len / sizeof found[0]; i++)
-        TRY(strcmp(found[i].ifr_name, "lo") == 0);
+        REQUIRE(strcmp(found[i].ifr_name, "lo") == 0);
     return true;
 }
 

@@ -32,7 +32,7 @@ static bool is_stream_socket(int fd)
 bool relay_is_needed(int fd)
 {
     struct stat status;
-    TRY(fstat(fd, &status) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
+    REQUIRE(fstat(fd, &status) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
     return S_ISFIFO(status.st_mode) || is_stream_socket(fd);
 }
 

@@ -87,7 +87,7 @@ static bool relay_output(struct terminal *terminal)
     ssize_t count = read(terminal->master, buf_reserve(&terminal->held, CHUNK), CHUNK);
     if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
         event_del(terminal->output);
-    TRY(count > 0);
+    REQUIRE(count > 0);
     buf_commit(&terminal->held, (size_t)count);
     return show_held(terminal);
 }
@@ -202,14 +202,14 @@ bool terminal_claim(struct terminal *terminal)
     if (terminal->is_claimed)
         return true;
     /* tcdrain is what waits for the foreground, so the settings that we save are meant for us. */
-    TRY(TEMP_FAILURE_RETRY(tcdrain(terminal->keyboard)) == 0 &&
-        tcgetattr(terminal->keyboard, &terminal->saved) == 0);
+    REQUIRE(TEMP_FAILURE_RETRY(tcdrain(terminal->keyboard)) == 0 &&
+            tcgetattr(terminal->keyboard, &terminal->saved) == 0);
     struct termios raw = terminal->saved;
     cfmakeraw(&raw);
     /* The rest of a pipeline still prints lines. */
     if (!isatty(STDOUT_FILENO))
         raw.c_oflag = terminal->saved.c_oflag;
-    TRY(tcsetattr(terminal->keyboard, TCSADRAIN, &raw) == 0);
+    REQUIRE(tcsetattr(terminal->keyboard, TCSADRAIN, &raw) == 0);
 
     note_mode(terminal, &raw);
     terminal->is_claimed = true;

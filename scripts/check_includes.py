@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# What each folder may include beside itself.
+# What each directory may include beside itself.
 BELOW: dict[str, set[str]] = {
     "cli": {"sandbox", "policy", "certs", "common"},
     "sandbox": {"policy", "certs", "common"},
@@ -18,7 +18,7 @@ BELOW: dict[str, set[str]] = {
     "certs": {"common"},
     "common": set(),
 }
-# Libraries that only some folders may see.
+# Libraries that only some directories may see.
 KEPT_IN: dict[str, tuple[str, ...]] = {
     "nghttp2/": ("proxy/http2/",),
     "microhttpd.h": ("broker/",),
@@ -30,11 +30,11 @@ INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.*?)[>"]')
 
 
 def objection(path: str, header: str, is_quoted: bool) -> str | None:
-    folder, target = path.split("/")[0], header.split("/")[0]
+    directory, target = path.split("/")[0], header.split("/")[0]
     if ".." in header.split("/") or (is_quoted and target not in BELOW):
         return "name it from the root of the tree"
-    if target in BELOW and target != folder and target not in BELOW[folder]:
-        return f"{folder}/ may not use {target}/; move what they share to a folder below both"
+    if target in BELOW and target != directory and target not in BELOW[directory]:
+        return f"{directory}/ may not use {target}/; move what they share to a directory below both"
     for library, homes in KEPT_IN.items():
         if header.startswith(library) and not path.startswith(homes):
             return f"this library is only for {', '.join(homes)}"

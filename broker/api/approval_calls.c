@@ -1,5 +1,5 @@
 /* The operator's answers. No route of the agents' door leads here. */
-#include "broker/api/api.h"
+#include "broker/api/router.h"
 
 static struct approval *subject(struct api_call *call)
 {
@@ -18,7 +18,7 @@ bool api_list_approvals(struct api_call *call)
 bool api_approve(struct api_call *call)
 {
     struct approval *approval = subject(call);
-    TRY(approval);
+    REQUIRE(approval);
     if (!approvals_approve(approval, json_is_true(json_object_get(call->body, "session"))))
         return api_fail_to_record(call);
     return api_answer(call, 204, NULL);
@@ -27,7 +27,7 @@ bool api_approve(struct api_call *call)
 bool api_reject(struct api_call *call)
 {
     struct approval *approval = subject(call);
-    TRY(approval);
+    REQUIRE(approval);
     approvals_reject(approval);
     return api_answer(call, 204, NULL);
 }

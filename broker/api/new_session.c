@@ -2,12 +2,12 @@
  */
 #include <errno.h>
 
-#include "broker/api/api.h"
-#include "broker/json.h"
-#include "broker/records.h"
-#include "broker/session/env.h"
-#include "broker/session/saved.h"
+#include "broker/api/router.h"
+#include "broker/session/exports.h"
+#include "broker/session/records.h"
 #include "broker/session/scope.h"
+#include "broker/session/storage.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/random.h"
 
@@ -33,11 +33,11 @@ static bool check_terms(struct api_call *call, const struct session_terms *terms
     if (terms->role && !policy_role(policy, span_of(terms->role)))
         return FAIL(&call->err, "the policy has no role %.128s; add it under `roles` and reload",
                     terms->role);
-    TRY(check_path(call->body, "dir", &call->err) &&
-        check_path(call->body, "mount_at", &call->err));
+    REQUIRE(check_path(call->body, "dir", &call->err) &&
+            check_path(call->body, "mount_at", &call->err));
     if (call->store_check && call->store_check->outcome != ERRAND_OK)
         return API_FAIL(call, REFUSAL_UNAVAILABLE, "%s", call->store_check->err.text);
-    if (call->broker->sessions.by_id.count >= policy->limits.of[LIMIT_SESSIONS])
+    if (call->broker->sessions.by_id.count >= policy->limits.items[LIMIT_SESSIONS])
         return API_FAIL(call, API_CONFLICT,
                         "there are as many sessions as limits.sessions allows; end some first");
     return true;
@@ -46,7 +46,7 @@ static bool check_terms(struct api_call *call, const struct session_terms *terms
 static bool set_limits(struct api_call *call, struct session *session)
 {
     int64_t ttl;
-    TRY(api_session_ttl(call, &ttl));
+    REQUIRE(api_session_ttl(call, &ttl));
     session->created_at = clock_wall();
     session_set_expiry(session, session->created_at + ttl);
 
@@ -62,11 +62,12 @@ static bool open_doors(struct api_call *call, struct session *session)
 
     if (listen && !port_open(&session->port, listen, &call->err))
         return api_failed(call, errno == EINVAL ? REFUSAL_BAD_REQUEST : API_CONFLICT);
-    if (!session_open_folder(session, dir, &call->err))
+    if (!session_open_directory(session, dir, &call->err))
         return api_failed(call, dir ? REFUSAL_BAD_REQUEST : REFUSAL_UNAVAILABLE);
-    if (session_folder_is_taken(session))
-        return API_FAIL(call, API_CONFLICT, "another session is using %s; give each its own folder",
-                        session->folder.path);
+    if (session_directory_is_taken(session))
+        return API_FAIL(call, API_CONFLICT,
+                        "another session is using %s; give each its own directory",
+                        session->directory.path);
     return true;
 }
 
@@ -86,7 +87,7 @@ static char *make_proxy_url(struct session *session)
 
 static bool establish(struct api_call *call, struct session *session, const json_t *answer)
 {
-    if (!session_fill_folder(session, &call->err) || !saved_write(session, &call->err))
+    if (!session_fill_directory(session, &call->err) || !saved_write(session, &call->err))
         return api_failed(call, REFUSAL_UNAVAILABLE);
 
     records_new_session(session, answer);
@@ -96,9 +97,9 @@ static bool establish(struct api_call *call, struct session *session, const json
 bool api_new_session(struct api_call *call)
 {
     struct session_terms terms = session_terms_of(call->body);
-    TRY(check_terms(call, &terms));
+    REQUIRE(check_terms(call, &terms));
     AUTO_SESSION struct session *session = session_new(call->broker, &terms, &call->err);
-    TRY(session && set_limits(call, session) && open_doors(call, session));
+    REQUIRE(session && set_limits(call, session) && open_doors(call, session));
 
     json_auto_t *answer = api_describe_session(session);
     AUTO_FREE char *proxy = make_proxy_url(session);
@@ -106,7 +107,7 @@ bool api_new_session(struct api_call *call)
 
     if (!establish(call, session, answer)) {
         struct error err;
-        session_clear_folder(session);
+        session_clear_directory(session);
         if (!saved_remove(session, &err))
             log_line("%s", err.text);
         return false;

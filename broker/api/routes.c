@@ -1,19 +1,19 @@
 /* What each door leads to, and the handlers that only report or pass a call on. */
-#include "broker/api/api.h"
-#include "broker/config.h"
+#include "broker/api/router.h"
 #include "broker/console/console.h"
-#include "broker/json.h"
 #include "broker/metrics.h"
-#include "broker/records.h"
-#include "broker/session/saved.h"
+#include "broker/reload.h"
+#include "broker/session/records.h"
 #include "broker/session/scope.h"
+#include "broker/session/storage.h"
+#include "common/json.h"
 
 static json_t *describe_rules(const struct rule_set *set)
 {
     return json_pack("{s:o, s:o, s:o}", "allow",
                      set->allows_rest ? json_null() : scope_to_json(set), "ask",
-                     scope_list_to_json(&set->of[VERDICT_ASK]), "deny",
-                     scope_list_to_json(&set->of[VERDICT_DENY]));
+                     scope_list_to_json(&set->items[VERDICT_ASK]), "deny",
+                     scope_list_to_json(&set->items[VERDICT_DENY]));
 }
 
 static json_t *describe_grants(const struct agent *agent)
@@ -100,7 +100,7 @@ static bool show_console(struct api_call *call)
 
 static bool reload(struct api_call *call)
 {
-    TRY(config_reload(call->broker, &call->err));
+    REQUIRE(config_reload(call->broker, &call->err));
     json_auto_t *failing = health_failing_credentials(call->broker, KEYRING_READ);
     if (!json_array_size(failing))
         return api_answer(call, 204, NULL);

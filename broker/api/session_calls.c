@@ -1,28 +1,28 @@
 /* Showing and changing sessions. new_session.c makes them. */
 #include <stdlib.h>
 
-#include "broker/api/api.h"
-#include "broker/records.h"
-#include "broker/session/saved.h"
+#include "broker/api/router.h"
+#include "broker/session/records.h"
 #include "broker/session/scope.h"
+#include "broker/session/storage.h"
 
-#define USUAL_TTL (CLOCK_SECOND * 60 * 60 * 8)
+#define DEFAULT_TTL (CLOCK_SECOND * 60 * 60 * 8)
 
 bool api_session_ttl(struct api_call *call, int64_t *ttl)
 {
-    *ttl = api_ttl(call, USUAL_TTL);
+    *ttl = api_ttl(call, DEFAULT_TTL);
     return *ttl <= API_TTL_MAX || FAIL(&call->err, "a session's ttl is at most ten years");
 }
 
 json_t *api_describe_session(const struct session *session)
 {
-    AUTO_FREE char *socket = mem_format("%s/" FOLDER_SOCKET, session->folder.path);
+    AUTO_FREE char *socket = mem_format("%s/" DIRECTORY_SOCKET, session->directory.path);
     json_t *description = saved_settings(session);
 
-    json_object_set_new(description, "dir", json_string(session->folder.path));
+    json_object_set_new(description, "dir", json_string(session->directory.path));
     json_object_set_new(description, "socket", json_string(socket));
 
-    const struct run *run = &session->broker->run;
+    const struct broker_run *run = &session->broker->run;
     json_object_set_new(description, "frozen", json_boolean(run->is_frozen));
     if (run->freeze_error)
         json_object_set_new(description, "freeze_error", json_string(run->freeze_error));
@@ -77,14 +77,14 @@ bool api_renew_session(struct api_call *call)
 {
     struct session *session = subject(call);
     int64_t ttl;
-    TRY(session && api_session_ttl(call, &ttl));
+    REQUIRE(session && api_session_ttl(call, &ttl));
 
     int64_t before = session->expires_at;
     int64_t after = clock_wall() + ttl;
     records_begin(call->broker->audit, "session_renew", session);
     audit_time(call->broker->audit, "expires_at", after);
     audit_end(call->broker->audit);
-    TRY(api_commit(call));
+    REQUIRE(api_commit(call));
 
     session_set_expiry(session, after);
     if (!saved_write(session, &call->err)) {
@@ -97,9 +97,9 @@ bool api_renew_session(struct api_call *call)
 bool api_narrow_session(struct api_call *call)
 {
     struct session *session = subject(call);
-    TRY(session);
+    REQUIRE(session);
     struct rule_set *scope = scope_parse_asked(json_object_get(call->body, "scope"), &call->err);
-    TRY(scope);
+    REQUIRE(scope);
 
     /* A closed network cannot be narrowed, and each narrowing costs a write to the disk. */
     if (session->scope_count &&
@@ -118,7 +118,7 @@ bool api_narrow_session(struct api_call *call)
 bool api_pause_session(struct api_call *call)
 {
     struct session *session = subject(call);
-    TRY(session);
+    REQUIRE(session);
     if (json_is_true(json_object_get(call->body, "freeze"))) {
         if (!call->broker->options.run)
             return API_FAIL(call, API_CONFLICT,
@@ -134,13 +134,13 @@ bool api_pause_session(struct api_call *call)
 bool api_resume_session(struct api_call *call)
 {
     struct session *session = subject(call);
-    TRY(session);
+    REQUIRE(session);
     if (!session->is_paused)
         return api_answer(call, 204, NULL);
 
     records_begin(call->broker->audit, "session_resume", session);
     audit_end(call->broker->audit);
-    TRY(api_commit(call));
+    REQUIRE(api_commit(call));
     session->is_paused = call->broker->run.wants_freeze = false;
     return saved_write(session, &call->err) ? api_answer(call, 204, NULL) : api_fail_to_save(call);
 }
@@ -148,7 +148,7 @@ bool api_resume_session(struct api_call *call)
 bool api_end_session(struct api_call *call)
 {
     struct session *session = subject(call);
-    TRY(session);
+    REQUIRE(session);
     return sessions_end(session, "ended", &call->err) ? api_answer(call, 204, NULL)
                                                       : api_fail_to_save(call);
 }

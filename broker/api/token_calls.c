@@ -1,13 +1,13 @@
 /* Minting and revoking. */
-#include "broker/api/api.h"
-#include "broker/json.h"
-#include "broker/records.h"
-#include "broker/request/judge.h"
+#include "broker/api/router.h"
+#include "broker/authz/judge.h"
+#include "broker/session/records.h"
 #include "broker/session/scope.h"
+#include "common/json.h"
+#include "common/quantity.h"
 #include "common/text.h"
-#include "policy/quantity.h"
 
-#define USUAL_TTL (60 * CLOCK_SECOND)
+#define DEFAULT_TTL (60 * CLOCK_SECOND)
 
 static bool check_terms(struct api_call *call, const struct credential *credential,
                         const struct token_terms *terms)
@@ -38,7 +38,7 @@ static bool check_terms(struct api_call *call, const struct credential *credenti
 static bool check_room(struct api_call *call, const struct rule_set *scope)
 {
     struct wallet *wallet = &call->session->wallet;
-    if (wallet->minted_count >= call->broker->policy->limits.of[LIMIT_TOKENS])
+    if (wallet->minted_count >= call->broker->policy->limits.items[LIMIT_TOKENS])
         return API_FAIL(call, REFUSAL_RATE_LIMITED,
                         "this session has as many live tokens as limits.tokens allows; revoke "
                         "some, or let them expire");
@@ -89,9 +89,9 @@ static bool issue(struct api_call *call, const struct credential *credential,
 {
     struct broker *broker = call->broker;
     AUTO_BUF struct buf text = {0};
-    struct token *token =
-        tokens_mint(&call->session->wallet, keyring_holding(&broker->keyring, credential->name),
-                    terms, broker->loop, &text);
+    struct token *token = tokens_mint(&call->session->wallet,
+                                      secret_cache_holding(&broker->keyring, credential->name),
+                                      terms, broker->loop, &text);
     int64_t expires_at = clock_wall() + terms.ttl;
     AUTO_BUF struct buf scope = {0};
 
@@ -112,7 +112,7 @@ bool api_mint(struct api_call *call)
 
     const json_t *rules = json_object_get(call->body, "scope");
     AUTO_SCOPE struct rule_set *scope = rules ? scope_parse_asked(rules, &call->err) : NULL;
-    TRY(!rules || scope);
+    REQUIRE(!rules || scope);
 
     const char *name = json_text(call->body, "credential");
     const struct credential *credential = session_credential(call->session, name);
@@ -124,12 +124,12 @@ bool api_mint(struct api_call *call)
 
     struct token_terms terms = {
         .scope = scope,
-        .ttl = api_ttl(call, MIN(USUAL_TTL, credential->max_ttl)),
+        .ttl = api_ttl(call, MIN(DEFAULT_TTL, credential->max_ttl)),
         .uses = (uint64_t)json_integer_value(json_object_get(call->body, "uses")),
     };
     bool is_within = check_terms(call, credential, &terms);
     judge_charge(call->session);
-    TRY(is_within && check_room(call, scope));
+    REQUIRE(is_within && check_room(call, scope));
     terms.scope = TAKE(scope);
     return issue(call, credential, terms);
 }

@@ -1,11 +1,11 @@
 #include "broker/console/console.h"
 
-#include "broker/api/api.h"
+#include "broker/api/router.h"
 #include "broker/console/door.h"
 #include "broker/console/page.h"
 #include "broker/console/recent.h"
-#include "broker/httpd.h"
 #include "common/file.h"
+#include "common/httpd.h"
 #include "common/log.h"
 
 #define CONNECTIONS_MAX 64U

@@ -6,7 +6,7 @@
 #include <openssl/x509v3.h>
 
 #include "common/random.h"
-#include "policy/endpoint.h"
+#include "policy/url.h"
 
 #define HTTP_PORT 80
 
@@ -25,10 +25,10 @@ static bool is_own_host(const struct door *door, const char *authority)
     uint16_t port, own_port;
     struct error ignored;
 
-    TRY(host_parse_authority(&host, &port, span_of(authority), &ignored));
+    REQUIRE(host_parse_authority(&host, &port, span_of(authority), &ignored));
     if (door->cert)
         return cert_names(door->cert, &host);
-    TRY(host_parse_authority(&own, &own_port, span_of(door->port.bound), &ignored));
+    REQUIRE(host_parse_authority(&own, &own_port, span_of(door->port.bound), &ignored));
     return (port ?: HTTP_PORT) == own_port &&
            (strcmp(host.name, own.name) == 0 || strcmp(host.name, "localhost") == 0);
 }
@@ -75,13 +75,13 @@ const struct door_refusal *door_check(const struct door *door, const struct door
 static bool read_name(struct host *host, const GENERAL_NAME *name)
 {
     struct error ignored;
-    TRY(name->type == GEN_DNS || name->type == GEN_IPADD);
+    REQUIRE(name->type == GEN_DNS || name->type == GEN_IPADD);
     const ASN1_STRING *value = GENERAL_NAME_get0_value(name, NULL);
     struct span bytes = span_make(ASN1_STRING_get0_data(value), (size_t)ASN1_STRING_length(value));
     if (name->type == GEN_DNS)
         return host_parse(host, bytes, &ignored);
 
-    TRY(bytes.len == 4 || bytes.len == 16);
+    REQUIRE(bytes.len == 4 || bytes.len == 16);
     struct address address = {bytes.len == 4 ? AF_INET : AF_INET6};
     char text[ADDRESS_TEXT_SIZE];
     memcpy(address.bytes, bytes.ptr, bytes.len);
@@ -121,7 +121,7 @@ static bool check_address(const char *address, bool has_tls, struct error *err)
         !host_parse_authority(&host, &(uint16_t){0}, span_make(address, (size_t)(colon - address)),
                               err))
         return FAIL(err, "\"%s\" is not ADDR:PORT, such as 127.0.0.1:8791", address);
-    return has_tls || endpoint_is_local(&host) ||
+    return has_tls || host_is_local(&host) ||
            FAIL(err, "%s is not on loopback and there is no TLS; use 127.0.0.1", address);
 }
 

@@ -3,7 +3,7 @@
 
 #include <openssl/types.h>
 
-#include "broker/port.h"
+#include "ipc/port.h"
 
 #define DOOR_TOKEN_LENGTH 40
 

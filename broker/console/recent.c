@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "broker/json.h"
+#include "common/json.h"
 #include "common/text.h"
 #include "policy/rules/rule.h"
 

@@ -22,7 +22,7 @@ void scope_free_at(struct rule_set **scope);
 
 static inline const struct rule_list *scope_rules(const struct rule_set *scope)
 {
-    return &scope->of[VERDICT_ALLOW];
+    return &scope->items[VERDICT_ALLOW];
 }
 
 /* About how much memory its rules take, and they with their index of paths. Both take NULL. */

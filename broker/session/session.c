@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
-#include "broker/json.h"
-#include "broker/session/java_store.h"
-#include "broker/session/saved.h"
 #include "broker/session/scope.h"
+#include "broker/session/storage.h"
+#include "certs/java_store.h"
 #include "certs/roots.h"
+#include "common/json.h"
 #include "common/random.h"
 #include "common/timer.h"
 
@@ -43,7 +43,7 @@ struct session *session_new(struct broker *broker, const struct session_terms *t
     AUTO_SESSION struct session *session = NEW(struct session);
     session->broker = broker;
     session->port = PORT_NONE;
-    session->folder = FOLDER_NONE;
+    session->directory = DIRECTORY_NONE;
     session->timer = mem_check(evtimer_new(broker->loop, on_expiry, session));
     session->allowance = allowance_new(session);
     wallet_init(&session->wallet, &broker->tokens);
@@ -79,13 +79,13 @@ void session_free(struct session *session)
     saved_finish(session);
     allowance_free(session->allowance);
     guarded_free(&session->guarded);
-    keyring_leave(&session->broker->keyring, &session->used);
+    secret_cache_leave(&session->broker->keyring, &session->used);
     wallet_free(&session->wallet);
     table_free(&session->consents.standing, mem_free);
     drop_scopes(session);
     timer_free(session->timer);
     port_close(&session->port);
-    folder_close(&session->folder);
+    directory_close(&session->directory);
     mem_free(session->agent_name);
     mem_free(session->role_name);
     mem_free(session->principal);
@@ -99,21 +99,21 @@ void session_free_at(struct session **session)
     session_free(*session);
 }
 
-bool session_open_folder(struct session *session, const char *dir, struct error *err)
+bool session_open_directory(struct session *session, const char *dir, struct error *err)
 {
     AUTO_FREE char *own = dir ? NULL : mem_format("%s/%s", session->broker->kept, session->id);
-    session->has_own_folder = !dir;
-    return folder_open(&session->folder, dir ?: own, err);
+    session->has_own_directory = !dir;
+    return directory_open(&session->directory, dir ?: own, err);
 }
 
-bool session_folder_is_taken(const struct session *session)
+bool session_directory_is_taken(const struct session *session)
 {
-    /* An agent can remove its socket, so a folder that looks free may not be. */
-    return table_get(&session->broker->sessions.by_folder, span_of(session->folder.path)) ||
-           folder_is_taken(&session->folder);
+    /* An agent can remove its socket, so a directory that looks free may not be. */
+    return table_get(&session->broker->sessions.by_directory, span_of(session->directory.path)) ||
+           directory_is_taken(&session->directory);
 }
 
-bool session_fill_folder(struct session *session, struct error *err)
+bool session_fill_directory(struct session *session, struct error *err)
 {
     AUTO_BUF struct buf bundle = {0};
     TRY(roots_add_bundle(&bundle, ca_certificate(session->broker->ca), "", err));
@@ -122,14 +122,14 @@ bool session_fill_folder(struct session *session, struct error *err)
     AUTO_BUF struct buf java_store = {0};
     if (session->broker->options.run)
         java_store_add(&java_store, buf_span(&bundle));
-    return folder_fill(&session->folder, buf_span(&bundle), buf_span(&java_store), err);
+    return directory_fill(&session->directory, buf_span(&bundle), buf_span(&java_store), err);
 }
 
-void session_clear_folder(const struct session *session)
+void session_clear_directory(const struct session *session)
 {
-    folder_empty(&session->folder);
-    if (session->has_own_folder)
-        rmdir(session->folder.path);
+    directory_empty(&session->directory);
+    if (session->has_own_directory)
+        rmdir(session->directory.path);
 }
 
 bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err)

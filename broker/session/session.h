@@ -6,13 +6,13 @@
 
 #include <jansson.h>
 
-#include "broker/approvals/approvals.h"
-#include "broker/opa/opa.h"
-#include "broker/port.h"
-#include "broker/session/allowance.h"
-#include "broker/session/folder.h"
-#include "broker/session/guarded.h"
-#include "broker/session/saved.h"
+#include "broker/authz/approvals.h"
+#include "broker/authz/opa.h"
+#include "broker/session/quota.h"
+#include "broker/session/scrubbed_hosts.h"
+#include "broker/session/session_dir.h"
+#include "broker/session/storage.h"
+#include "ipc/port.h"
 
 #define SESSION_ID_LENGTH 12
 #define SESSION_PASSWORD_LENGTH 32
@@ -43,8 +43,8 @@ struct session {
     char *from_text;        /* NULL if there is no `from` */
     struct cidr from;
     struct port port;
-    struct folder folder;
-    bool has_own_folder; /* under the state folder, rather than the operator's */
+    struct directory directory;
+    bool has_own_directory; /* under the state directory, rather than the operator's */
     char *mount_at;
 
     struct allowance *allowance;
@@ -58,7 +58,7 @@ struct session {
 };
 
 struct sessions {
-    struct table by_id, by_number, by_password, by_folder;
+    struct table by_id, by_number, by_password, by_directory;
     uint64_t last_number;
 };
 
@@ -71,7 +71,7 @@ struct session_terms {
 /* Borrows the strings at the keys of those names. */
 struct session_terms session_terms_of(const json_t *object);
 
-/* A session that is not in the table and has no folder, port or lifetime yet; or NULL. */
+/* A session that is not in the table and has no directory, port or lifetime yet; or NULL. */
 MUST_USE struct session *session_new(struct broker *broker, const struct session_terms *terms,
                                      struct error *err);
 /* For a session that is not in the table. Takes NULL. */
@@ -79,13 +79,13 @@ void session_free(struct session *session);
 void session_free_at(struct session **session);
 #define AUTO_SESSION AUTO(session_free_at)
 
-/* Opens `dir`, or a folder of its own if that is NULL. */
-MUST_USE bool session_open_folder(struct session *session, const char *dir, struct error *err);
-/* Whether another session, of any instance, has that folder. */
-bool session_folder_is_taken(const struct session *session);
-MUST_USE bool session_fill_folder(struct session *session, struct error *err);
-/* Removes the socket, the bundle and a folder of its own. */
-void session_clear_folder(const struct session *session);
+/* Opens `dir`, or a directory of its own if that is NULL. */
+MUST_USE bool session_open_directory(struct session *session, const char *dir, struct error *err);
+/* Whether another session, of any instance, has that directory. */
+bool session_directory_is_taken(const struct session *session);
+MUST_USE bool session_fill_directory(struct session *session, struct error *err);
+/* Removes the socket, the bundle and a directory of its own. */
+void session_clear_directory(const struct session *session);
 
 /* Takes `scope`, even if there is no room for it. */
 MUST_USE bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err);

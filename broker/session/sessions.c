@@ -1,16 +1,16 @@
 /* The table of live sessions, and the changes that reach beyond one session. */
+#include "broker/authz/lease.h"
 #include "broker/broker.h"
-#include "broker/records.h"
-#include "broker/request/lease.h"
-#include "broker/session/saved.h"
+#include "broker/session/records.h"
 #include "broker/session/scope.h"
+#include "broker/session/storage.h"
 #include "common/log.h"
 
 static void announce(const struct session *session)
 {
     /* First, since a run's barrier is among these and must be there before any client (P1). */
     run_announce(session);
-    proxy_link_listen(&session->broker->proxy, session->number, session->folder.socket);
+    proxy_link_listen(&session->broker->proxy, session->number, session->directory.socket);
     proxy_link_listen(&session->broker->proxy, session->number, session->port.fd);
 }
 
@@ -21,7 +21,7 @@ void sessions_add(struct session *session)
     table_put(&sessions->by_id, span_of(session->id), session);
     table_put(&sessions->by_number, TABLE_KEY(session->number), session);
     table_put(&sessions->by_password, TABLE_KEY(session->password), session);
-    table_put(&sessions->by_folder, span_of(session->folder.path), session);
+    table_put(&sessions->by_directory, span_of(session->directory.path), session);
     announce(session);
 }
 
@@ -125,7 +125,7 @@ bool sessions_pause(struct session *session, struct error *err)
 static void remove_from_table(struct session *session)
 {
     struct sessions *sessions = &session->broker->sessions;
-    table_remove(&sessions->by_folder, span_of(session->folder.path));
+    table_remove(&sessions->by_directory, span_of(session->directory.path));
     table_remove(&sessions->by_id, span_of(session->id));
     table_remove(&sessions->by_number, TABLE_KEY(session->number));
     table_remove(&sessions->by_password, TABLE_KEY(session->password));
@@ -144,7 +144,7 @@ bool sessions_end(struct session *session, const char *reason, struct error *err
 
     bool is_removed = saved_remove(session, err);
     run_drop_listeners(&broker->run);
-    session_clear_folder(session);
+    session_clear_directory(session);
     remove_from_table(session);
     session_free(session);
     return is_removed;
@@ -161,9 +161,9 @@ void sessions_follow_policy(struct broker *broker)
 
         /* A new value is scrubbed from now on, and not only once it has been sent. */
         struct table_cursor used = {0};
-        for (struct holding *holding; (holding = table_next(&session->used, &used));) {
+        for (struct cached_secret *holding; (holding = table_next(&session->used, &used));) {
             if (session_credential(session, holding->name))
-                keyring_use(&session->used, holding);
+                secret_cache_use(&session->used, holding);
         }
     }
 }
@@ -184,7 +184,7 @@ void sessions_free(struct broker *broker)
 
     for (struct session *session; (session = table_next(&sessions->by_id, &cursor));)
         session_free(session);
-    table_free(&sessions->by_folder, NULL);
+    table_free(&sessions->by_directory, NULL);
     table_free(&sessions->by_id, NULL);
     table_free(&sessions->by_number, NULL);
     table_free(&sessions->by_password, NULL);

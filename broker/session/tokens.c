@@ -37,8 +37,8 @@ void wallet_free(struct wallet *wallet)
     table_free(&wallet->placeholder_by_name, NULL);
 }
 
-static struct token *add(struct wallet *wallet, struct token_list *list, struct holding *holding,
-                         const char *id, const struct digest *digest)
+static struct token *add(struct wallet *wallet, struct token_list *list,
+                         struct cached_secret *holding, const char *id, const struct digest *digest)
 {
     struct token *token = NEW(struct token);
     memcpy(token->id, id, TOKENS_ID_LENGTH);
@@ -55,7 +55,7 @@ static struct token *add(struct wallet *wallet, struct token_list *list, struct 
 }
 
 static struct token *add_random(struct wallet *wallet, struct token_list *list,
-                                struct holding *holding, struct buf *text)
+                                struct cached_secret *holding, struct buf *text)
 {
     /* One draw serves both, since each is a system call. */
     enum {
@@ -76,7 +76,7 @@ static struct token *add_random(struct wallet *wallet, struct token_list *list,
     return add(wallet, list, holding, id, &digest);
 }
 
-struct token *tokens_new_placeholder(struct wallet *wallet, struct holding *holding,
+struct token *tokens_new_placeholder(struct wallet *wallet, struct cached_secret *holding,
                                      struct buf *text)
 {
     size_t start = buf_len(text);
@@ -86,17 +86,18 @@ struct token *tokens_new_placeholder(struct wallet *wallet, struct holding *hold
     return token;
 }
 
-const char *tokens_placeholder_text(const struct wallet *wallet, const struct holding *holding)
+const char *tokens_placeholder_text(const struct wallet *wallet,
+                                    const struct cached_secret *holding)
 {
     const struct token *token = table_get(&wallet->placeholder_by_name, span_of(holding->name));
     return token ? token->text : NULL;
 }
 
-bool tokens_restore(struct wallet *wallet, struct holding *holding, const char *id,
+bool tokens_restore(struct wallet *wallet, struct cached_secret *holding, const char *id,
                     const struct digest *digest)
 {
-    TRY(strlen(id) == TOKENS_ID_LENGTH && !tokens_find_id(wallet->all, span_of(id)));
-    TRY(!table_get(&wallet->all->by_digest, TABLE_KEY(*digest)));
+    REQUIRE(strlen(id) == TOKENS_ID_LENGTH && !tokens_find_id(wallet->all, span_of(id)));
+    REQUIRE(!table_get(&wallet->all->by_digest, TABLE_KEY(*digest)));
     add(wallet, &wallet->placeholders, holding, id, digest);
     return true;
 }
@@ -127,7 +128,7 @@ bool wallet_make_room(struct wallet *wallet, const struct rule_set *scope)
 {
     size_t size = scope_whole_size(scope);
     for (; wallet->scopes_size + size > TOKENS_SCOPES_SIZE_MAX; wallet->finished_count--) {
-        TRY(wallet->finished_count);
+        REQUIRE(wallet->finished_count);
         drop_first(&wallet->finished);
     }
     return true;
@@ -139,8 +140,8 @@ static void on_expiry(evutil_socket_t fd, short what, void *context)
     finish(context, TOKEN_EXPIRED);
 }
 
-struct token *tokens_mint(struct wallet *wallet, struct holding *holding, struct token_terms terms,
-                          struct event_base *loop, struct buf *text)
+struct token *tokens_mint(struct wallet *wallet, struct cached_secret *holding,
+                          struct token_terms terms, struct event_base *loop, struct buf *text)
 {
     struct token *token = add_random(wallet, &wallet->minted, holding, text);
     token->scope = terms.scope;

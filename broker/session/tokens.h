@@ -8,8 +8,8 @@
 #include <event2/event.h>
 #include <sys/queue.h>
 
-#include "broker/digest.h"
-#include "broker/holding/keyring.h"
+#include "broker/secrets/cache.h"
+#include "common/digest.h"
 
 #define TOKENS_ID_PREFIX "tok_"
 #define TOKENS_ID_LENGTH 16
@@ -28,7 +28,7 @@ struct token {
     char id[TOKENS_ID_LENGTH + 1]; /* public: it is in records, and revokes the token */
     struct digest digest;
     struct wallet *wallet;
-    struct holding *holding;
+    struct cached_secret *holding;
     bool is_placeholder;
     char *text; /* of a placeholder that this broker made, for URLs in responses; else NULL */
     enum token_state state;
@@ -63,18 +63,18 @@ void wallet_free(struct wallet *wallet);
 MUST_USE bool wallet_make_room(struct wallet *wallet, const struct rule_set *scope);
 
 /* Both add the new token's text to `text`. */
-struct token *tokens_new_placeholder(struct wallet *wallet, struct holding *holding,
+struct token *tokens_new_placeholder(struct wallet *wallet, struct cached_secret *holding,
                                      struct buf *text);
 struct token_terms {
     struct rule_set *scope; /* the token takes it */
     int64_t ttl;
     uint64_t uses;
 };
-struct token *tokens_mint(struct wallet *wallet, struct holding *holding, struct token_terms terms,
-                          struct event_base *loop, struct buf *text);
+struct token *tokens_mint(struct wallet *wallet, struct cached_secret *holding,
+                          struct token_terms terms, struct event_base *loop, struct buf *text);
 
 /* Puts back a saved placeholder. False if the id is malformed or either name is taken. */
-MUST_USE bool tokens_restore(struct wallet *wallet, struct holding *holding, const char *id,
+MUST_USE bool tokens_restore(struct wallet *wallet, struct cached_secret *holding, const char *id,
                              const struct digest *digest);
 
 /* Both give NULL for a token that is not known. */
@@ -82,7 +82,8 @@ struct token *tokens_find(const struct tokens *tokens, struct span text);
 struct token *tokens_find_id(const struct tokens *tokens, struct span id);
 
 /* The text of the wallet's live placeholder for a credential, or NULL if none is known. */
-const char *tokens_placeholder_text(const struct wallet *wallet, const struct holding *holding);
+const char *tokens_placeholder_text(const struct wallet *wallet,
+                                    const struct cached_secret *holding);
 
 enum token_state tokens_state(const struct token *token, int64_t now);
 void tokens_spend(struct token *token);

@@ -3,9 +3,9 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cli/api/seek.h"
 #include "cli/approval/card.h"
-#include "cli/document.h"
+#include "cli/client/seek.h"
+#include "cli/cmdline/document.h"
 #include "common/log.h"
 
 #define APPROVALS "/v1/approvals"
@@ -25,22 +25,22 @@ static const struct choice {
 
 struct prompter {
     const struct arguments *arguments;
-    struct admin admin;
+    struct admin_client admin;
     json_t *shown; /* the approval that the prompt is about, or NULL */
 };
 
 static void prompter_free(struct prompter *prompter)
 {
-    admin_close(&prompter->admin);
+    admin_client_close(&prompter->admin);
     json_decref(prompter->shown);
 }
 
 static enum status list(const struct arguments *arguments, struct error *err)
 {
-    AUTO_ADMIN struct admin admin = {0};
+    AUTO_ADMIN struct admin_client admin = {0};
     AUTO_JSON json_t *approvals = json_array();
 
-    if (!admin_open(&admin, arguments, err))
+    if (!admin_client_open(&admin, arguments, err))
         return STATUS_FAILED;
     bool is_whole = seek_all(approvals, &admin, APPROVALS);
     if (arguments_has(arguments, "json")) {
@@ -88,8 +88,8 @@ static bool look(struct prompter *prompter, struct error *err)
 {
     AUTO_JSON json_t *approvals = json_array();
 
-    admin_close(&prompter->admin);
-    TRY(admin_open(&prompter->admin, prompter->arguments, err));
+    admin_client_close(&prompter->admin);
+    TRY(admin_client_open(&prompter->admin, prompter->arguments, err));
     if (!seek_all(approvals, &prompter->admin, APPROVALS))
         poll(NULL, 0, SETTLE_MS);
 

@@ -1,7 +1,7 @@
 /* postern approve and reject: each answers one request that waits, in whichever instance. */
-#include "cli/api/seek.h"
 #include "cli/approval/card.h"
-#include "cli/document.h"
+#include "cli/client/seek.h"
+#include "cli/cmdline/document.h"
 #include "common/log.h"
 
 static const struct seek_kind approvals = {"/v1/approvals", "waiting request", "approvals"};
@@ -9,11 +9,11 @@ static const struct seek_kind approvals = {"/v1/approvals", "waiting request", "
 /* A new reference, or NULL. Whatever goes wrong here, the answer itself reports. */
 static json_t *look_up(const struct arguments *arguments)
 {
-    AUTO_ADMIN struct admin admin = {0};
+    AUTO_ADMIN struct admin_client admin = {0};
     AUTO_JSON json_t *all = json_array();
     struct error ignored;
 
-    if (admin_open(&admin, arguments, &ignored) && !seek_all(all, &admin, approvals.path))
+    if (admin_client_open(&admin, arguments, &ignored) && !seek_all(all, &admin, approvals.path))
         log_line("not every instance has said what waits in it");
     for (size_t i = 0; i < json_array_size(all); i++) {
         if (strcmp(document_text(json_array_get(all, i), "id"), arguments->operands[0]) == 0)

@@ -1,6 +1,6 @@
 #include "cli/approval/card.h"
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "common/text.h"
 
 /* Few enough that the request stays on the screen, and short enough that no line wraps. */

@@ -2,14 +2,14 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "cli/audit/fold.h"
-#include "cli/audit/tally.h"
-#include "cli/command.h"
-#include "common/audit_files.h"
+#include "audit/log_files.h"
+#include "cli/audit/generalize.h"
+#include "cli/audit/request_counts.h"
+#include "cli/cmdline/command.h"
 #include "common/state.h"
 #include "common/text.h"
+#include "common/variable.h"
 #include "policy/file/reader.h"
-#include "policy/variable.h"
 
 /* A run's `sandbox` record is among the first of its chain. */
 #define OPENING_RECORDS 16
@@ -39,11 +39,11 @@ static enum group group_of(const struct tally_entry *entry)
 }
 
 /* A JSON string in ASCII is YAML too, and nothing in one can end its line. */
-static void add_list(struct buf *out, const char *key, const struct texts *texts)
+static void add_list(struct buf *out, const char *key, const struct strlist *texts)
 {
     for (size_t i = 0; i < texts->count; i++) {
         buf_printf(out, i ? ", " : "    %s: [", key);
-        text_add_json(out, span_of(texts->of[i]));
+        text_add_json(out, span_of(texts->items[i]));
     }
     buf_add_text(out, texts->count ? "]\n" : "");
 }
@@ -73,7 +73,7 @@ static char *guess_variable(const char *credential)
 }
 
 /* Plain HTTP may carry a secret only beside a pin, and the log does not say what was pinned. */
-static void list_hosts(struct texts *hosts, const struct tally *tally, const char *credential)
+static void list_hosts(struct strlist *hosts, const struct tally *tally, const char *credential)
 {
     for (size_t i = 0; i < tally->count; i++) {
         struct target target = tally->entries[i]->target;
@@ -83,26 +83,26 @@ static void list_hosts(struct texts *hosts, const struct tally *tally, const cha
         if (!target.host.is_address || !address_is_loopback(&target.host.address))
             target.scheme = SCHEME_HTTPS;
         tally_add_origin(&origin, &target);
-        texts_add_once(hosts, buf_span(&origin));
+        strlist_add_once(hosts, buf_span(&origin));
     }
 }
 
 static void add_credential(struct buf *out, const struct tally *tally, const char *name)
 {
-    AUTO_TEXTS struct texts variables = {0};
-    AUTO_TEXTS struct texts hosts = {0};
+    AUTO_STRLIST struct strlist variables = {0};
+    AUTO_STRLIST struct strlist hosts = {0};
     const json_t *recorded = json_object_get(tally->variables, name);
     for (size_t i = 0; i < json_array_size(recorded); i++) {
         struct span variable = span_of(json_string_value(json_array_get(recorded, i)));
         if (variable_is_valid(variable))
-            texts_add_once(&variables, variable);
+            strlist_add_once(&variables, variable);
     }
     list_hosts(&hosts, tally, name);
 
     AUTO_FREE char *guess = guess_variable(name);
     add_name(out, name);
     buf_printf(out, "    from: env:%s # check this: the log does not say where a secret is kept\n",
-               variables.count ? variables.of[0] : guess);
+               variables.count ? variables.items[0] : guess);
     add_list(out, "hosts", &hosts);
     add_list(out, "env", &variables);
 }
@@ -111,7 +111,7 @@ static void add_rules(struct buf *out, const struct tally *tally, const char *ag
                       enum group group)
 {
     AUTO_FREE const struct target **targets = mem_array(tally->count, sizeof(void *));
-    AUTO_TEXTS struct texts rules = {0};
+    AUTO_STRLIST struct strlist rules = {0};
     size_t count = 0;
 
     for (size_t i = 0; i < tally->count; i++) {
@@ -125,7 +125,7 @@ static void add_rules(struct buf *out, const struct tally *tally, const char *ag
     buf_add_text(out, count ? groups[group].heading : "");
     for (size_t i = 0; i < rules.count; i++) {
         buf_printf(out, "      %s", groups[group].before);
-        text_add_json(out, span_of(rules.of[i]));
+        text_add_json(out, span_of(rules.items[i]));
         buf_printf(out, "%s\n", groups[group].after);
     }
     if (left_out)
@@ -135,10 +135,10 @@ static void add_rules(struct buf *out, const struct tally *tally, const char *ag
 
 static void add_agent(struct buf *out, const struct tally *tally, const char *agent)
 {
-    AUTO_TEXTS struct texts credentials = {0};
+    AUTO_STRLIST struct strlist credentials = {0};
     for (size_t i = 0; i < tally->count; i++) {
         if (carried(tally->entries[i], NULL) && strcmp(tally->entries[i]->agent, agent) == 0)
-            texts_add_once(&credentials, span_of(tally->entries[i]->credential));
+            strlist_add_once(&credentials, span_of(tally->entries[i]->credential));
     }
     add_name(out, agent);
     add_list(out, "credentials", &credentials);
@@ -149,14 +149,14 @@ static void add_agent(struct buf *out, const struct tally *tally, const char *ag
 
 static void print_policy(const struct tally *tally)
 {
-    AUTO_TEXTS struct texts agents = {0};
-    AUTO_TEXTS struct texts credentials = {0};
+    AUTO_STRLIST struct strlist agents = {0};
+    AUTO_STRLIST struct strlist credentials = {0};
     AUTO_BUF struct buf out = {0};
 
     for (size_t i = 0; i < tally->count; i++) {
-        texts_add_once(&agents, span_of(tally->entries[i]->agent));
+        strlist_add_once(&agents, span_of(tally->entries[i]->agent));
         if (carried(tally->entries[i], NULL))
-            texts_add_once(&credentials, span_of(tally->entries[i]->credential));
+            strlist_add_once(&credentials, span_of(tally->entries[i]->credential));
     }
     buf_add_text(&out, "# From the audit log. The agent chose these requests, so read every rule.\n"
                        "# Deny rules, services and `network` settings are not carried over.\n");
@@ -164,10 +164,10 @@ static void print_policy(const struct tally *tally)
         buf_printf(&out, "# Only the first %d different requests were read.\n", TALLY_ENTRIES_MAX);
     buf_add_text(&out, credentials.count ? "version: 1\ncredentials:\n" : "version: 1\n");
     for (size_t i = 0; i < credentials.count; i++)
-        add_credential(&out, tally, credentials.of[i]);
+        add_credential(&out, tally, credentials.items[i]);
     buf_add_text(&out, agents.count ? "agents:\n" : "agents: {} # no request was made\n");
     for (size_t i = 0; i < agents.count; i++)
-        add_agent(&out, tally, agents.of[i]);
+        add_agent(&out, tally, agents.items[i]);
     fputs(buf_text(&out), stdout);
 }
 

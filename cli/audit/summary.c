@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cli/audit/fold.h"
-#include "cli/audit/tally.h"
+#include "cli/audit/generalize.h"
+#include "cli/audit/request_counts.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "policy/run.h"
+#include "policy/file/run_policy.h"
 
 #define FLAGS_SHOWN_MAX 8
 #define CAUSES_SHOWN_MAX 6
@@ -63,7 +63,7 @@ static const char *plural(uint64_t count)
 }
 
 /* `counts` has one for each line, and a last one for the causes that get no line. */
-static void count_cause(struct texts *lines, uint64_t *counts, const struct tally_entry *entry,
+static void count_cause(struct strlist *lines, uint64_t *counts, const struct tally_entry *entry,
                         struct tally_failure cause)
 {
     AUTO_BUF struct buf line = {0};
@@ -73,16 +73,16 @@ static void count_cause(struct texts *lines, uint64_t *counts, const struct tall
     add_cause(&line, entry, cause.code);
 
     if (lines->count < CAUSES_SHOWN_MAX)
-        texts_add_once(lines, buf_span(&line));
+        strlist_add_once(lines, buf_span(&line));
     size_t at = 0;
-    while (at < lines->count && strcmp(lines->of[at], buf_text(&line)) != 0)
+    while (at < lines->count && strcmp(lines->items[at], buf_text(&line)) != 0)
         at++;
     counts[at] += cause.count;
 }
 
 static void print_causes(const struct tally *tally)
 {
-    AUTO_TEXTS struct texts lines = {0};
+    AUTO_STRLIST struct strlist lines = {0};
     uint64_t counts[CAUSES_SHOWN_MAX + 1] = {0};
 
     for (size_t i = 0; i < tally->count; i++) {
@@ -93,7 +93,7 @@ static void print_causes(const struct tally *tally)
             count_cause(&lines, counts, entry, entry->failures[j]);
     }
     for (size_t i = 0; i < lines.count; i++)
-        log_line("%" PRIu64 " request%s to %s", counts[i], plural(counts[i]), lines.of[i]);
+        log_line("%" PRIu64 " request%s to %s", counts[i], plural(counts[i]), lines.items[i]);
     if (counts[CAUSES_SHOWN_MAX])
         log_line("%" PRIu64 " more refused or failed; `postern audit` lists them",
                  counts[CAUSES_SHOWN_MAX]);
@@ -111,7 +111,7 @@ static void print_flag(const char *flag, const char *value)
 static void print_flags(const struct tally *tally)
 {
     AUTO_FREE const struct target **targets = mem_array(tally->count, sizeof(void *));
-    AUTO_TEXTS struct texts rules = {0};
+    AUTO_STRLIST struct strlist rules = {0};
     size_t count = 0, shown = 0;
     uint64_t requests = 0;
 
@@ -131,8 +131,8 @@ static void print_flags(const struct tally *tally)
     if (!policy_is_flags_agent(tally->entries[0]->agent))
         print_flag("--agent", tally->entries[0]->agent);
     for (size_t i = 0; i < rules.count && shown < FLAGS_SHOWN_MAX; i++) {
-        if (strlen(rules.of[i]) <= FLAG_LENGTH_MAX) {
-            print_flag("--allow", rules.of[i]);
+        if (strlen(rules.items[i]) <= FLAG_LENGTH_MAX) {
+            print_flag("--allow", rules.items[i]);
             shown++;
         }
     }

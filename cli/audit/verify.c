@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "cli/audit/check.h"
-#include "cli/command.h"
+#include "audit/verifier.h"
+#include "cli/cmdline/command.h"
 #include "common/state.h"
 #include "common/text.h"
 
@@ -86,11 +86,11 @@ static void report_finding(struct report *report, struct audit_finding *found)
 }
 
 static void report_listing(struct report *report, const struct audit_trust *trust,
-                           const char *folder, const struct audit_listing *listing)
+                           const char *directory, const struct audit_listing *listing)
 {
     struct audit_finding found = {0};
     for (size_t i = 0; i < listing->count; i++) {
-        audit_check_chain(trust, folder, &listing->chains[i], &found);
+        audit_check_chain(trust, directory, &listing->chains[i], &found);
         if (found.state == AUDIT_GONE)
             audit_finding_free(&found);
         else
@@ -99,7 +99,8 @@ static void report_listing(struct report *report, const struct audit_trust *trus
     for (size_t i = 0; i < listing->stray_count; i++) {
         found.state = AUDIT_FAULTY;
         found.path = mem_strdup(listing->strays[i]);
-        error_format(&found.fault, "no chain has a file of this name; move it out of the folder");
+        error_format(&found.fault,
+                     "no chain has a file of this name; move it out of the directory");
         report_finding(report, &found);
     }
 }
@@ -114,7 +115,7 @@ static bool read_key(const struct arguments *arguments, const char *state,
     AUTO_FREE char *path = state_path(state, CHAIN_PUBLIC_KEY);
     struct error cause;
     return chain_read_key(path, CHAIN_PUBLIC, &trust->key, &cause) ||
-           FAIL(err, "%s; name the log's state folder with --state, or its key with --key",
+           FAIL(err, "%s; name the log's state directory with --state, or its key with --key",
                 cause.text);
 }
 
@@ -127,13 +128,13 @@ static bool verify(const struct arguments *arguments, const char *state, struct 
         return FAIL_ERRNO(err, "cannot read %s", target);
 
     AUTO_FREE char *path = target ? mem_strdup(target) : state_path(state, STATE_AUDIT);
-    const char *folder = S_ISDIR(status.st_mode) ? path : dirname(path);
+    const char *directory = S_ISDIR(status.st_mode) ? path : dirname(path);
     AUTO_FREE char *own_seals = state_path(state, CHAIN_SEALS);
-    AUTO_FREE char *copied_seals = mem_format("%s/../" CHAIN_SEALS, folder);
+    AUTO_FREE char *copied_seals = mem_format("%s/../" CHAIN_SEALS, directory);
     /* Seals are signed, so it does no harm to look for those of a copy where they came with it. */
     bool is_copy = target && arguments_has(arguments, "key");
     struct audit_trust trust = {
-        .seal_folders = {is_copy ? copied_seals : own_seals, is_copy ? own_seals : NULL},
+        .seal_directories = {is_copy ? copied_seals : own_seals, is_copy ? own_seals : NULL},
         .needs_seal = !is_copy,
     };
 
@@ -145,13 +146,13 @@ static bool verify(const struct arguments *arguments, const char *state, struct 
         return true;
     }
     AUTO(audit_listing_free) struct audit_listing listing = {0};
-    TRY(audit_list(folder, target ? copied_seals : own_seals,
+    TRY(audit_list(directory, target ? copied_seals : own_seals,
                    arguments_value(arguments, "instance"), &listing, err));
     if (listing.count + listing.stray_count == 0)
         return FAIL(err, "there is no audit log%s in %s to verify",
-                    arguments_has(arguments, "instance") ? " of that instance" : "", folder);
+                    arguments_has(arguments, "instance") ? " of that instance" : "", directory);
     TRY(read_key(arguments, state, &trust, err));
-    report_listing(report, &trust, folder, &listing);
+    report_listing(report, &trust, directory, &listing);
     return true;
 }
 
@@ -172,8 +173,9 @@ const struct command command_audit_verify = {
     .operands = "[FILE]",
     .most = 1,
     .summary = "Check that the audit log is whole and unchanged",
-    .details = "FILE is one file of the log, or a folder of them. Without it, every chain of the\n"
-               "state folder is checked. A fault is reported with its file and line.",
+    .details =
+        "FILE is one file of the log, or a directory of them. Without it, every chain of the\n"
+        "state directory is checked. A fault is reported with its file and line.",
     .flags =
         (const struct flag[]){
             {"key", "FILE", "The public key to trust, in place of STATE/" CHAIN_PUBLIC_KEY}, {0}},

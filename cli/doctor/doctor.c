@@ -1,8 +1,8 @@
 /* postern doctor: tries each control for real, and says how to mend what fails. */
 #include <stdio.h>
 
-#include "cli/doctor/trial.h"
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
+#include "cli/doctor/host_checks.h"
 #include "cli/run/settings.h"
 #include "common/text.h"
 

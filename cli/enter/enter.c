@@ -1,4 +1,4 @@
-/* postern enter: becomes a command, in the session whose folder another container has filled. */
+/* postern enter: becomes a command, in the session whose directory another container has filled. */
 #include <errno.h>
 #include <libgen.h>
 #include <poll.h>
@@ -7,20 +7,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/api/client.h"
-#include "cli/document.h"
+#include "cli/client/http_call.h"
+#include "cli/cmdline/document.h"
 #include "cli/enter/bridge.h"
 #include "cli/serve/declared.h"
 #include "common/file.h"
 #include "common/log.h"
-#include "common/session_folder.h"
+#include "common/quantity.h"
+#include "common/session_directory.h"
 #include "common/state.h"
-#include "policy/quantity.h"
-#include "sandbox/status.h"
-#include "sandbox/users/firewall.h"
+#include "sandbox/backends/users/firewall.h"
+#include "sandbox/util/exit_status.h"
 
-#define USUAL_DIR "/session"
-#define USUAL_WAIT (60 * CLOCK_SECOND)
+#define DEFAULT_DIR "/session"
+#define DEFAULT_WAIT (60 * CLOCK_SECOND)
 #define RETRY_MS 50
 #define HOME_FILE_MAX MIB
 
@@ -36,7 +36,7 @@ static void entry_free(struct entry *entry)
     json_decref(entry->note);
 }
 
-/* The folder may still hold the note of an earlier session, so the gateway has the last word. */
+/* The directory may still hold the note of an earlier session, so the gateway has the last word. */
 static bool find_session(struct entry *entry, struct error *err)
 {
     json_decref(entry->note);
@@ -48,16 +48,16 @@ static bool find_session(struct entry *entry, struct error *err)
     TRY(fd >= 0 && client_call(fd, &(struct client_request){"GET", "/v1/session"}, &answer, err));
     TRY(client_judge(&answer, err) == STATUS_GOOD);
     return strcmp(document_text(answer.body, "id"), document_text(entry->note, "id")) == 0 ||
-           FAIL(err, "the folder's variables are those of another session");
+           FAIL(err, "the directory's variables are those of another session");
 }
 
 static bool await_session(struct entry *entry, const char *wait, struct error *err)
 {
-    int64_t patience = USUAL_WAIT;
-    if (wait && !quantity_parse_duration(span_of(wait), &patience, err))
+    int64_t timeout = DEFAULT_WAIT;
+    if (wait && !quantity_parse_duration(span_of(wait), &timeout, err))
         return FAIL_WITHIN(err, "--wait");
 
-    for (int64_t deadline = clock_steady() + patience; !find_session(entry, err);) {
+    for (int64_t deadline = clock_steady() + timeout; !find_session(entry, err);) {
         if (clock_steady() >= deadline)
             return FAIL_WITHIN(err,
                                "no session in %s; mount the --session-dir of a running `postern "
@@ -69,7 +69,7 @@ static bool await_session(struct entry *entry, const char *wait, struct error *e
     return true;
 }
 
-/* The gateway wrote its own proxy address and its own path of the folder; ours differ. */
+/* The gateway wrote its own proxy address and its own path of the directory; ours differ. */
 static bool set_variables(const struct entry *entry, uint16_t port, struct error *err)
 {
     json_t *env = json_object_get(entry->note, "env");
@@ -103,7 +103,7 @@ static bool place_file(const char *name, const char *text, struct error *err)
     AUTO_BUF struct buf present = {0};
 
     if (!file_read(path, HOME_FILE_MAX, &present, err))
-        return errno == ENOENT && file_make_folder(dirname(above), S_IRWXU, err) &&
+        return errno == ENOENT && file_make_directory(dirname(above), S_IRWXU, err) &&
                file_replace(path, span_of(text), S_IRUSR | S_IWUSR, err);
     if (!span_equal(buf_span(&present), span_of(text)))
         log_line("%s is kept as it is, though the session has other contents for it", path);
@@ -129,9 +129,9 @@ static bool prepare(const struct arguments *arguments, struct error *err)
     if (arguments_has(arguments, "fenced") && !firewall_try(err))
         return FAIL(err, "no fence holds user %u; run `postern fence` first, and do not exempt it",
                     geteuid());
-    entry.dir = state_absolute(arguments_value(arguments, "dir") ?: USUAL_DIR, err);
+    entry.dir = state_absolute(arguments_value(arguments, "dir") ?: DEFAULT_DIR, err);
     TRY(entry.dir);
-    entry.socket = mem_format("%s/" FOLDER_SOCKET, entry.dir);
+    entry.socket = mem_format("%s/" DIRECTORY_SOCKET, entry.dir);
     return await_session(&entry, arguments_value(arguments, "wait"), err) &&
            place_files(&entry, err) && bridge_start(entry.socket, &port, err) &&
            set_variables(&entry, port, err);
@@ -161,7 +161,7 @@ const struct command command_enter = {
         "sandbox: give the container no network or a fenced one, and none of the real keys.",
     .flags =
         (const struct flag[]){
-            {"dir", "DIR", "The --session-dir of `serve`, as mounted here (" USUAL_DIR ")"},
+            {"dir", "DIR", "The --session-dir of `serve`, as mounted here (" DEFAULT_DIR ")"},
             {"wait", "DURATION", "How long to wait for the gateway (60s)"},
             {"fenced", NULL, "Refuse to start unless `postern fence` holds this user"},
             {0},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "policy/rules/rule_set.h"
-#include "sandbox/plan.h"
+#include "sandbox/plan/plan.h"
 
 #define CAPTURE_PROXY_PORT 18790
 #define CAPTURE_PROXY PLAN_LOOPBACK ":18790"

@@ -1,11 +1,11 @@
 #include "cli/run/copying.h"
 
 #include "common/log.h"
-#include "sandbox/workspace/changes.h"
-#include "sandbox/workspace/held_report.h"
-#include "sandbox/workspace/journal.h"
-#include "sandbox/workspace/overlay.h"
-#include "sandbox/workspace/rest.h"
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/changes.h"
+#include "sandbox/workspace/outer_tree.h"
+#include "sandbox/workspace/overlay_setup.h"
+#include "sandbox/workspace/review/held_report.h"
 
 static bool finish(struct copy *copy, const struct settings *settings, bool was_users_job,
                    struct error *err)
@@ -46,7 +46,7 @@ void copying_release_held(struct copy **copy, bool has_run)
     if (!*copy || (*copy)->kind != COPY_HELD)
         return;
     if (!has_run)
-        rest_cancel(*copy);
+        outer_tree_cancel(*copy);
     copy_close(TAKE(*copy));
 }
 

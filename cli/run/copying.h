@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/run/settings.h"
-#include "sandbox/workspace/copy.h"
+#include "sandbox/workspace/copy/copy.h"
 
 /*
  * Before guard_finish: takes `*copy` if it is that of a live run (rest.h), which the review of the

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "common/encode.h"
 
 static void add_path(json_t *paths, const char *path, const char *access)
@@ -13,14 +13,14 @@ static void add_path(json_t *paths, const char *path, const char *access)
                           json_pack("{s:s, s:s}", "path", buf_text(&text), "access", access));
 }
 
-/* Whether the agent could rename a folder above `path`, and put a file of its own there. */
+/* Whether the agent could rename a directory above `path`, and put a file of its own there. */
 static bool can_be_moved(const struct plan *plan, const char *path)
 {
-    AUTO_FREE char *folder = path_parent(path);
-    TRY(strcmp(folder, "/") != 0);
-    return (plan_lets_write(plan, folder) &&
-            strcmp(plan_mount_over(plan, folder)->path, folder) != 0) ||
-           can_be_moved(plan, folder);
+    AUTO_FREE char *directory = path_parent(path);
+    REQUIRE(strcmp(directory, "/") != 0);
+    return (plan_lets_write(plan, directory) &&
+            strcmp(plan_mount_over(plan, directory)->path, directory) != 0) ||
+           can_be_moved(plan, directory);
 }
 
 static void add_mounts(json_t *paths, const struct plan *plan)
@@ -31,7 +31,7 @@ static void add_mounts(json_t *paths, const struct plan *plan)
         const char *access = mount->kind == MOUNT_WRITE ? "write" : is_bind ? "read" : "none";
         if (mount->kind == MOUNT_COPY)
             access = "read";
-        /* Such as a persistent home: it shows one host folder, and covers another. */
+        /* Such as a persistent home: it shows one host directory, and covers another. */
         if (is_bind && strcmp(mount->source, mount->path) != 0) {
             AUTO_FREE char *source = realpath(mount->source, NULL);
             add_path(paths, source ?: mount->source, access);
@@ -42,24 +42,24 @@ static void add_mounts(json_t *paths, const struct plan *plan)
 }
 
 /* Only what the agent's user has tried at the start is known to be closed to it. */
-static void add_demands(json_t *paths, const struct words *demands)
+static void add_demands(json_t *paths, const struct strlist *demands)
 {
     add_path(paths, "/", "write");
     for (size_t i = 0; i + 1 < demands->count; i += 2) {
-        const char *kind = demands->of[i];
+        const char *kind = demands->items[i];
         if (strcmp(kind, "hidden") == 0)
-            add_path(paths, demands->of[i + 1], "none");
+            add_path(paths, demands->items[i + 1], "none");
         else if (strcmp(kind, "fixed") == 0 || strcmp(kind, "argument") == 0)
-            add_path(paths, demands->of[i + 1], "read");
+            add_path(paths, demands->items[i + 1], "read");
     }
 }
 
 /* The names of those that have the same value inside as here. */
-static json_t *list_passed_variables(const struct words *environment)
+static json_t *list_passed_variables(const struct strlist *environment)
 {
     json_t *names = mem_check(json_array());
     for (size_t i = 0; i < environment->count; i++) {
-        struct span value = span_of(environment->of[i]);
+        struct span value = span_of(environment->items[i]);
         AUTO_FREE char *name = span_dup(span_take_until(&value, '='));
         if (value.len && span_equal(value, span_of(getenv(name))))
             json_array_append_new(names, json_string(name));

@@ -9,13 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "cli/run/search.h"
 #include "common/clock.h"
 #include "common/encode.h"
 #include "common/log.h"
-#include "sandbox/workspace/git.h"
-#include "sandbox/workspace/tree.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/git/git_run.h"
 
 #define OBJECTS_PER_STEP 4096
 #define STEP_SECONDS_MAX 600
@@ -138,7 +138,7 @@ static bool make_directory(const struct history *self, struct error *err)
 {
     AUTO_FREE char *head = path_join(self->directory, "HEAD");
     return access(head, F_OK) == 0 ||
-           (file_make_folder(self->directory, STATE_FOLDER_MODE, err) &&
+           (file_make_directory(self->directory, STATE_DIRECTORY_MODE, err) &&
             file_replace(head, SPAN("ref: refs/heads/none\n"), 0600, err));
 }
 
@@ -260,15 +260,15 @@ static bool start_searcher(struct history *self, struct error *err)
     return search_start(&self->searcher, "history", settings, NULL, theirs, err);
 }
 
-static bool search_all(struct history *self, const struct words *git_dirs, struct error *err)
+static bool search_all(struct history *self, const struct strlist *git_dirs, struct error *err)
 {
     TRY(start_searcher(self, err));
     /* It sends nothing if it has no secret to look for, or has failed. */
     bool has_secrets = TEMP_FAILURE_RETRY(recv(self->channel, self->fingerprint, FINGERPRINT_SIZE,
                                                MSG_WAITALL)) == FINGERPRINT_SIZE;
     for (size_t i = 0; has_secrets && i < git_dirs->count; i++) {
-        if (!add_store(self, git_dirs->of[i], err))
-            return self->is_given_up || fail_to_search(git_dirs->of[i], err);
+        if (!add_store(self, git_dirs->items[i], err))
+            return self->is_given_up || fail_to_search(git_dirs->items[i], err);
     }
 
     bool is_sent = true;
@@ -290,26 +290,26 @@ static bool search_all(struct history *self, const struct words *git_dirs, struc
     return true;
 }
 
-static void add_if_shown(struct words *git_dirs, const struct plan *plan, const char *git_dir)
+static void add_if_shown(struct strlist *git_dirs, const struct plan *plan, const char *git_dir)
 {
     AUTO_FREE char *objects = path_join(git_dir, "objects");
     if (plan_shows(plan, objects))
-        WORDS_ADD(git_dirs, git_dir);
+        STRLIST_ADD(git_dirs, git_dir);
 }
 
-static void list_git_dirs(struct words *git_dirs, const struct history_search *search)
+static void list_git_dirs(struct strlist *git_dirs, const struct history_search *search)
 {
-    const struct words *found = &search->view->repositories;
+    const struct strlist *found = &search->view->repositories;
     AUTO_REPOSITORY struct repository own = {0};
     for (size_t i = 0; i < found->count; i++)
-        add_if_shown(git_dirs, search->plan, found->of[i]);
-    if (repository_find(&own, search->plan->folder) && !words_has(git_dirs, own.common_dir))
+        add_if_shown(git_dirs, search->plan, found->items[i]);
+    if (repository_find(&own, search->plan->directory) && !strlist_has(git_dirs, own.common_dir))
         add_if_shown(git_dirs, search->plan, own.common_dir);
 }
 
 bool history_search(const struct history_search *search, struct error *err)
 {
-    AUTO_WORDS struct words git_dirs = {0};
+    AUTO_STRLIST struct strlist git_dirs = {0};
     if (search->settings->policy->credential_count)
         list_git_dirs(&git_dirs, search);
     if (git_dirs.count == 0)

@@ -1,8 +1,8 @@
 /*
  * P1: a secret that was ever committed can be read with `git show`, however well its file is
  * hidden. So before a command starts, every object of the repositories that it can see is searched
- * by the broker's program (broker/once/search.h). What was found clean is remembered, by repository
- * and by set of secrets, so a start reads only the objects that are new.
+ * by the broker's program (broker/secrets/commands/search.h). What was found clean is remembered,
+ * by repository and by set of secrets, so a start reads only the objects that are new.
  */
 #pragma once
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "policy/inputs.h"
+#include "policy/policy_sources.h"
 
 /* A shell adds three of its own, and the whole is to stay under 30. */
 #define VARIABLES_WANTED 26
@@ -17,25 +17,26 @@ static const char *const welcome[] = {"LC_ALL",   "TZ",           "COLORTERM",  
                                       "EDITOR",   "PYENV_VERSION"};
 
 /* The first value for a name stands. */
-static void set(struct words *environment, const char *name, const char *value)
+static void set(struct strlist *environment, const char *name, const char *value)
 {
     size_t length = strlen(name);
     for (size_t i = 0; i < environment->count; i++) {
-        if (strncmp(environment->of[i], name, length) == 0 && environment->of[i][length] == '=')
+        if (strncmp(environment->items[i], name, length) == 0 &&
+            environment->items[i][length] == '=')
             return;
     }
     if (value)
-        words_take(environment, mem_format("%s=%s", name, value));
+        strlist_take(environment, mem_format("%s=%s", name, value));
 }
 
-static void pass(struct words *environment, const struct settings *settings, const char *name)
+static void pass(struct strlist *environment, const struct settings *settings, const char *name)
 {
-    if (!policy_reader_of(settings->policy, settings->policy->run_agent, span_of(name)) &&
-        !inputs_keep_variable(settings->policy, span_of(name)))
+    if (!policy_credential_reading(settings->policy, settings->policy->run_agent, span_of(name)) &&
+        !policy_backend_reads_variable(settings->policy, span_of(name)))
         set(environment, name, getenv(name));
 }
 
-static void fill_environment(struct words *environment, const struct settings *settings,
+static void fill_environment(struct strlist *environment, const struct settings *settings,
                              const struct plan *plan, const struct view *view, json_t *session)
 {
     const char *name;
@@ -44,7 +45,7 @@ static void fill_environment(struct words *environment, const struct settings *s
     json_object_foreach (session, name, value)
         set(environment, name, json_string_value(value));
     for (size_t i = 0; i < settings->sandbox->env.count; i++)
-        pass(environment, settings, settings->sandbox->env.of[i]);
+        pass(environment, settings, settings->sandbox->env.items[i]);
     set(environment, "PATH", view->path);
     set(environment, "HOME", plan->home);
     /* P8: a live directory in an overlay is another file system, where git would stop looking. */
@@ -60,7 +61,7 @@ static void fill_environment(struct words *environment, const struct settings *s
         pass(environment, settings, welcome[i]);
 }
 
-/* With --write, or in the workspace, a path under the home folder may be the caller's own. */
+/* With --write, or in the workspace, a path under the home directory may be the caller's own. */
 static bool is_the_callers(const struct plan *plan, const char *under_home)
 {
     AUTO_FREE char *path = path_join(plan->home, under_home);
@@ -68,16 +69,16 @@ static bool is_the_callers(const struct plan *plan, const char *under_home)
 }
 
 /* The policy's git settings follow the user's in the same file, and so override them. */
-static void add_file(struct words *files, const char *path, const char *text)
+static void add_file(struct strlist *files, const char *path, const char *text)
 {
     for (size_t i = 0; i < files->count; i += 2) {
-        if (strcmp(files->of[i], path) == 0) {
-            AUTO_FREE char *before = files->of[i + 1];
-            files->of[i + 1] = mem_format("%s\n%s", before, text);
+        if (strcmp(files->items[i], path) == 0) {
+            AUTO_FREE char *before = files->items[i + 1];
+            files->items[i + 1] = mem_format("%s\n%s", before, text);
             return;
         }
     }
-    WORDS_ADD(files, path, text);
+    STRLIST_ADD(files, path, text);
 }
 
 bool job_fill(struct job *job, const struct settings *settings, const struct plan *plan,
@@ -88,11 +89,11 @@ bool job_fill(struct job *job, const struct settings *settings, const struct pla
     const json_t *contents;
 
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
-    words_add_all(&job->files, (const char *const *)view->git_files.of);
+    strlist_add_all(&job->files, (const char *const *)view->git_files.items);
     json_object_foreach (files, path, contents) {
         if (is_the_callers(plan, path))
             return FAIL(err,
-                        "the policy puts a file at ~/%s, but the sandbox shows your own folder "
+                        "the policy puts a file at ~/%s, but the sandbox shows your own directory "
                         "there; show a narrower one",
                         path);
         if (json_is_string(contents))

@@ -11,11 +11,11 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "common/timer.h"
-#include "sandbox/freeze.h"
+#include "sandbox/control/freeze.h"
 #include "sandbox/terminal.h"
-#include "sandbox/workspace/cover.h"
-#include "sandbox/workspace/guards.h"
-#include "sandbox/workspace/overlay.h"
+#include "sandbox/workspace/guard/guards.h"
+#include "sandbox/workspace/host_changes.h"
+#include "sandbox/workspace/overlay_setup.h"
 
 /* In milliseconds. A program that opens many files wakes us once for all those of this time. */
 #define BATCH 1
@@ -47,7 +47,7 @@ struct pause {
     struct watcher *watcher;        /* NULL for a back end without mounts */
     struct watcher_changes changes; /* those that could not be covered yet */
     bool is_closed;                 /* nothing passes the barrier any more */
-    int barrier;                    /* see proxy/barrier.h */
+    int barrier;                    /* see proxy/io/barrier.h */
     struct event *on_files, *batch, *on_author, *on_barrier;
     struct relay *relays[RELAY_COUNT];
     struct event *sampling, *refreshing, *last_refresh, *index_retry;
@@ -135,7 +135,7 @@ static void await_quiet(const struct pause *pause)
 }
 
 /* The sandbox is frozen. The two lists get each reason why it must stay so. */
-static void cover_all(struct pause *pause, struct words *alarms, struct words *failures)
+static void cover_all(struct pause *pause, struct strlist *alarms, struct strlist *failures)
 {
     const struct pause_owner *owner = &pause->owner;
     struct error unwatched, uncovered;
@@ -143,44 +143,44 @@ static void cover_all(struct pause *pause, struct words *alarms, struct words *f
     for (int round = 0; round < ROUNDS_MAX; round++) {
         await_quiet(pause);
         bool is_watched = watcher_take(pause->watcher, &pause->changes, &unwatched);
-        bool is_covered = cover_changes(owner->view, owner->plan, pause->init, &pause->changes,
-                                        alarms, &uncovered);
+        bool is_covered = host_changes_protect(owner->view, owner->plan, pause->init,
+                                               &pause->changes, alarms, &uncovered);
         if (!is_watched)
-            WORDS_ADD(failures, unwatched.text);
+            STRLIST_ADD(failures, unwatched.text);
         if (!is_covered)
-            WORDS_ADD(failures, uncovered.text);
+            STRLIST_ADD(failures, uncovered.text);
         if (!is_watched || !is_covered)
             return;
         /* Our own reads of the files must not pass for the agent's. */
         watcher_update(pause->watcher, true);
-        if (!watcher_has_news(pause->watcher))
+        if (!watcher_has_changes(pause->watcher))
             return;
     }
 }
 
 /* The command has ended, so there is nothing to resume. */
-static void warn_at_end(struct pause *pause, const struct words *alarms)
+static void warn_at_end(struct pause *pause, const struct strlist *alarms)
 {
     pause->has_alarm |= alarms->count > 0;
     for (size_t i = 0; i < MIN(alarms->count, ALARMS_SHOWN); i++)
-        log_line("warning: as the run ended, %s", alarms->of[i]);
+        log_line("warning: as the run ended, %s", alarms->items[i]);
 }
 
 static void find_last_reads(struct pause *pause)
 {
-    AUTO_WORDS struct words alarms = {0};
+    AUTO_STRLIST struct strlist alarms = {0};
     struct error ignored;
     watcher_update(pause->watcher, pause->freezer.helper);
     (void)!watcher_take(pause->watcher, &pause->changes, &ignored);
-    cover_find_reads(pause->owner.view, pause->owner.plan, &pause->changes, &alarms);
+    host_changes_find_reads(pause->owner.view, pause->owner.plan, &pause->changes, &alarms);
     watcher_changes_free(&pause->changes);
     warn_at_end(pause, &alarms);
 }
 
 static void cover_while_frozen(struct pause *pause)
 {
-    AUTO_WORDS struct words alarms = {0};
-    AUTO_WORDS struct words failures = {0};
+    AUTO_STRLIST struct strlist alarms = {0};
+    AUTO_STRLIST struct strlist failures = {0};
 
     cover_all(pause, &alarms, &failures);
     if ((alarms.count || failures.count) && has_ended(pause)) {
@@ -188,15 +188,15 @@ static void cover_while_frozen(struct pause *pause)
         warn_at_end(pause, &alarms);
         return;
     }
-    words_add_all(&alarms, (const char *const *)failures.of);
+    strlist_add_all(&alarms, (const char *const *)failures.items);
     if (!alarms.count)
         return;
     for (size_t i = 1; i < MIN(alarms.count, ALARMS_SHOWN); i++) {
-        if (strcmp(alarms.of[i], alarms.of[i - 1]) != 0)
-            log_line("%s", alarms.of[i]);
+        if (strcmp(alarms.items[i], alarms.items[i - 1]) != 0)
+            log_line("%s", alarms.items[i]);
     }
     pause->has_alarm = true;
-    begin_pause(pause, alarms.of[0]);
+    begin_pause(pause, alarms.items[0]);
 }
 
 static void cover_news(struct pause *pause)
@@ -228,7 +228,7 @@ static void catch_up(struct pause *pause)
     watcher_update(pause->watcher, pause->is_paused);
     if (pause->is_paused)
         return;
-    if (watcher_has_news(pause->watcher))
+    if (watcher_has_changes(pause->watcher))
         cover_news(pause);
     if (!pause->is_paused && !pause->is_closed && !evtimer_pending(pause->refreshing, NULL))
         refresh_if_stale(pause);
@@ -243,7 +243,7 @@ static void catch_up_unless_asleep(struct pause *pause)
 {
     if (!pause->is_closed && !pause->is_paused) {
         watcher_update(pause->watcher, false);
-        if (watcher_has_news(pause->watcher) && watcher_can_wait(pause->watcher)) {
+        if (watcher_has_changes(pause->watcher) && watcher_can_wait(pause->watcher)) {
             timer_set(pause->batch, BATCH);
             return;
         }
@@ -375,7 +375,7 @@ static void freeze_for_operator(struct pause *pause)
         return;
     }
     /* Whoever resumes it must know of a file that was read just before. */
-    if (watcher_has_news(pause->watcher))
+    if (watcher_has_changes(pause->watcher))
         cover_while_frozen(pause);
     if (!pause->is_paused)
         begin_pause(pause, NULL);
@@ -387,7 +387,7 @@ static void resume(struct pause *pause)
         return;
     pause->is_paused = pause->has_alarm = false;
     watcher_update(pause->watcher, true);
-    if (watcher_has_news(pause->watcher) || pause->changes.count)
+    if (watcher_has_changes(pause->watcher) || pause->changes.count)
         cover_while_frozen(pause);
     if (pause->is_paused)
         return;
@@ -464,24 +464,24 @@ static bool relay_output(struct pause *pause, struct error *err)
 static bool begin_watching(struct pause *pause, struct error *err)
 {
     const struct view *view = pause->owner.view;
-    AUTO_WORDS struct words listed = {0};
-    AUTO_WORDS struct words configs = {0};
+    AUTO_STRLIST struct strlist listed = {0};
+    AUTO_STRLIST struct strlist configs = {0};
     int pair[2] = {-1, -1};
 
     if (view->roots.count && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return FAIL_ERRNO(err, "cannot make a channel to the sandbox");
     AUTO_FD int inits = pair[1];
-    words_add_all(&listed, (const char *const *)view->hidden.blank.of);
-    words_add_all(&listed, (const char *const *)view->hidden.sources.of);
+    strlist_add_all(&listed, (const char *const *)view->hidden.blank.items);
+    strlist_add_all(&listed, (const char *const *)view->hidden.sources.items);
     /* The watcher knows the others by their names. */
     struct table_cursor cursor = {0};
     for (const struct hidden_file *file; (file = table_next(&view->hidden.files, &cursor));) {
         if (!names_is_hidden(file->path))
-            WORDS_ADD(&listed, file->path);
+            STRLIST_ADD(&listed, file->path);
     }
     guards_find_configs(pause->owner.plan, &view->repositories, &configs);
     for (size_t i = 0; i < configs.count; i++)
-        watcher_add_config(pause->watcher, configs.of[i]);
+        watcher_add_config(pause->watcher, configs.items[i]);
     TRY(watcher_begin(pause->watcher, pause->owner.plan, &listed, pause->init, pair[0], err));
 
     if (inits >= 0) {

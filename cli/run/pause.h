@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "cli/instance/supervisor.h"
+#include "cli/supervisor/supervisor.h"
+#include "sandbox/launcher.h"
 #include "sandbox/relay.h"
-#include "sandbox/sandbox.h"
 
 struct pause_owner {
     struct event_base *loop;

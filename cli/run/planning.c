@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "cli/run/capture.h"
-#include "policy/inputs.h"
-#include "policy/locate.h"
-#include "policy/writable.h"
-#include "sandbox/knob.h"
+#include "common/writable.h"
+#include "policy/file/locate.h"
+#include "policy/policy_sources.h"
 #include "sandbox/terminal.h"
-#include "sandbox/workspace/overlay.h"
-#include "sandbox/workspace/rest.h"
+#include "sandbox/util/sysfile.h"
+#include "sandbox/workspace/outer_tree.h"
+#include "sandbox/workspace/overlay_setup.h"
 
 #define STATE_HOMES "homes"
 #define STATE_KEPT "kept"
@@ -21,42 +21,42 @@ static const enum view_access workspace_access[] = {
     [WORKSPACE_COPY] = VIEW_COPY,
 };
 
-void planning_add_paths(struct words *paths, const struct texts *given)
+void planning_add_paths(struct strlist *paths, const struct strlist *given)
 {
     AUTO_FREE char *here = realpath(".", NULL);
     for (size_t i = 0; i < given->count; i++)
-        words_take(paths, path_join(here ? here : "/", given->of[i]));
+        strlist_take(paths, path_join(here ? here : "/", given->items[i]));
 }
 
 /* Postern's own files: those of this run, and those that a run with no flags would use. */
-static void add_own_files(struct view_wishes *wishes, const struct settings *settings)
+static void add_own_files(struct view_spec *spec, const struct settings *settings)
 {
     const struct policy *policy = settings->policy;
     struct error ignored;
     AUTO_FREE char *usual_state = state_find(NULL, &ignored);
     AUTO_FREE char *usual_config = locate_path(NULL, SPAN("~/.config/postern"), &ignored);
 
-    WORDS_ADD(&wishes->hide, usual_state);
-    AUTO_TEXTS struct texts secrets = {0};
-    AUTO_TEXTS struct texts programs = {0};
-    AUTO_TEXTS struct texts arguments = {0};
+    STRLIST_ADD(&spec->hide, usual_state);
+    AUTO_STRLIST struct strlist secrets = {0};
+    AUTO_STRLIST struct strlist programs = {0};
+    AUTO_STRLIST struct strlist arguments = {0};
     inputs_list_paths(policy, &secrets, &programs);
     inputs_list_arguments(policy, &arguments);
-    planning_add_paths(&wishes->arguments, &arguments);
-    planning_add_paths(&wishes->hide, &secrets);
-    planning_add_paths(&wishes->sources, &secrets);
-    planning_add_paths(&wishes->protect, &programs);
-    WORDS_ADD(&wishes->protect, usual_config);
-    WORDS_ADD(&wishes->protect, settings->config);
-    planning_add_paths(&wishes->protect, &policy->service_folders);
+    planning_add_paths(&spec->arguments, &arguments);
+    planning_add_paths(&spec->hide, &secrets);
+    planning_add_paths(&spec->sources, &secrets);
+    planning_add_paths(&spec->protect, &programs);
+    STRLIST_ADD(&spec->protect, usual_config);
+    STRLIST_ADD(&spec->protect, settings->config);
+    planning_add_paths(&spec->protect, &policy->service_directories);
     for (size_t i = 0; i < policy->network.trust_count; i++)
-        WORDS_ADD(&wishes->protect, policy->network.trust[i]);
+        STRLIST_ADD(&spec->protect, policy->network.trust[i]);
 }
 
 static bool record_roots(const struct view *view, struct error *err)
 {
     for (size_t i = 0; i < view->roots.count; i++)
-        TRY(writable_record(view->roots.of[i], err));
+        TRY(writable_record(view->roots.items[i], err));
     return true;
 }
 
@@ -67,8 +67,8 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
     const struct sandbox_settings *given = settings->sandbox;
     AUTO_FREE char *session = state_instance_path(instance->state, instance->id, SETTINGS_SESSION);
     AUTO_FREE char *home = mem_format("%s/" STATE_HOMES "/%s.home", instance->state, agent->name);
-    AUTO(view_wishes_free)
-    struct view_wishes wishes = {
+    AUTO(view_spec_free)
+    struct view_spec spec = {
         .workspace = workspace_access[given->workspace],
         .policy = settings->config,
         .state = instance->state,
@@ -77,28 +77,28 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
         .command = settings->command,
     };
 
-    planning_add_paths(&wishes.read, &given->read);
-    planning_add_paths(&wishes.write, &given->write);
-    planning_add_paths(&wishes.protect, &given->protect);
-    planning_add_paths(&wishes.hide, &given->hide);
-    planning_add_paths(&wishes.show, &given->show);
-    add_own_files(&wishes, settings);
+    planning_add_paths(&spec.read, &given->read);
+    planning_add_paths(&spec.write, &given->write);
+    planning_add_paths(&spec.protect, &given->protect);
+    planning_add_paths(&spec.hide, &given->hide);
+    planning_add_paths(&spec.show, &given->show);
+    add_own_files(&spec, settings);
 
     view->hidden.policy = settings->policy;
     planning_add_paths(&view->hidden.show, &given->show);
     planning_add_paths(&view->hidden.blank, &given->hide);
-    words_add_all(&view->hidden.sources, (const char *const *)wishes.sources.of);
+    strlist_add_all(&view->hidden.sources, (const char *const *)spec.sources.items);
 
     plan->memory = given->memory;
     plan->pids = given->pids;
     plan->has_terminal = terminal_is_present();
     plan->kept = mem_format("%s/" STATE_KEPT "/%s", instance->state, instance->id);
     plan->blank = state_instance_path(instance->state, instance->id, "blank");
-    return knob_make_blank(plan->blank, err) &&
-           (!wishes.home || file_make_folder(home, STATE_FOLDER_MODE, err)) &&
-           settings->backend->view(view, plan, &wishes, err) && record_roots(view, err) &&
-           (wishes.workspace != VIEW_COPY ||
-            overlay_begin(copy, settings->copy, plan, view, &wishes, err)) &&
-           (wishes.workspace != VIEW_WRITE || rest_begin(copy, plan, view, &wishes, err)) &&
+    return sysfile_make_blank(plan->blank, err) &&
+           (!spec.home || file_make_directory(home, STATE_DIRECTORY_MODE, err)) &&
+           settings->backend->view(view, plan, &spec, err) && record_roots(view, err) &&
+           (spec.workspace != VIEW_COPY ||
+            overlay_begin(copy, settings->copy, plan, view, &spec, err)) &&
+           (spec.workspace != VIEW_WRITE || outer_tree_begin(copy, plan, view, &spec, err)) &&
            capture_plan(plan, &agent->rules, err);
 }

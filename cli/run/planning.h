@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/run/settings.h"
-#include "sandbox/workspace/copy.h"
+#include "sandbox/workspace/copy/copy.h"
 
 /* Fills an empty plan and view. */
 MUST_USE bool planning_fill(const struct settings *settings, const struct instance *instance,
@@ -10,4 +10,4 @@ MUST_USE bool planning_fill(const struct settings *settings, const struct instan
                             struct error *err);
 
 /* Adds each of the settings' paths as an absolute one. Relative ones start at the workspace. */
-void planning_add_paths(struct words *paths, const struct texts *given);
+void planning_add_paths(struct strlist *paths, const struct strlist *given);

@@ -1,7 +1,7 @@
 #include "cli/run/record.h"
 
-#include "cli/api/admin.h"
-#include "cli/document.h"
+#include "cli/client/admin_api.h"
+#include "cli/cmdline/document.h"
 
 static json_t *describe(const struct plan *plan, const char *workspace, unsigned controls)
 {
@@ -22,8 +22,8 @@ static bool post(const struct instance *instance, const char *path, const json_t
 {
     AUTO_ANSWER struct client_answer answer = {0};
     const struct client_request request = {"POST", path, body};
-    return admin_call(&(struct admin){instance->state}, instance->id, &request, &answer, err) ==
-           STATUS_GOOD;
+    return admin_call(&(struct admin_client){instance->state}, instance->id, &request, &answer,
+                      err) == STATUS_GOOD;
 }
 
 bool record_sandbox(const struct instance *instance, const struct backend *backend,

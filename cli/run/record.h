@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "cli/instance/instance.h"
-#include "sandbox/backend.h"
+#include "cli/supervisor/instance.h"
+#include "sandbox/backends/backend.h"
 
 /* Each returns once the broker has written the record. */
 MUST_USE bool record_sandbox(const struct instance *instance, const struct backend *backend,

@@ -6,9 +6,7 @@
 #include <sys/statvfs.h>
 
 #include "cli/audit/summary.h"
-#include "cli/document.h"
-#include "cli/instance/signals.h"
-#include "cli/instance/supervisor.h"
+#include "cli/cmdline/document.h"
 #include "cli/run/capture.h"
 #include "cli/run/copying.h"
 #include "cli/run/description.h"
@@ -18,12 +16,14 @@
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
 #include "cli/run/record.h"
+#include "cli/supervisor/signals.h"
+#include "cli/supervisor/supervisor.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/secret.h"
-#include "sandbox/sandbox.h"
-#include "sandbox/view/guard.h"
-#include "sandbox/workspace/authored.h"
+#include "sandbox/launcher.h"
+#include "sandbox/setup/protect.h"
+#include "sandbox/workspace/hidden/authored.h"
 
 static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
                                 SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
@@ -147,9 +147,9 @@ static bool describe_start(struct run *run, struct error *err)
     const struct settings *settings = &run->settings;
     run->start = mem_check(json_pack("{sssssnsOssss}", "mode", "run", "instance", run->instance->id,
                                      "config", "run", settings->document, "proxy", CAPTURE_PROXY,
-                                     "mount_at", PLAN_SESSION_FOLDER));
+                                     "mount_at", PLAN_SESSION_DIRECTORY));
     return document_set(run->start, "state", settings->state, err) &&
-           document_set(run->start, "dir", settings->preparation.session_folder, err) &&
+           document_set(run->start, "dir", settings->preparation.session_directory, err) &&
            document_set(run->start, "config", settings->config, err) &&
            document_set(run->start, "console", settings->console, err);
 }
@@ -161,7 +161,7 @@ static bool start_gateway(struct run *run, struct error *err)
     TRY(run->instance);
     AUTO_FREE char *session =
         state_instance_path(settings->state, run->instance->id, SETTINGS_SESSION);
-    TRY(file_make_folder(session, 0755, err));
+    TRY(file_make_directory(session, 0755, err));
 
     TRY(describe_start(run, err));
     run->loop = event_base_new();
@@ -175,7 +175,7 @@ static bool start_gateway(struct run *run, struct error *err)
         .on_news = on_gateway_news,
         .context = run,
         .has_one_broker = true,
-        .proxy_keeper = settings->preparation.proxy_keeper,
+        .proxy_spawner = settings->preparation.proxy_spawner,
     };
     TRY(watch_signals(run, err));
     run->supervisor = supervisor_new(run->loop, &owner, err);
@@ -231,7 +231,7 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
         file_close(&run->listeners[i].fd);
     }
     for (size_t i = 0; i < arguments->operand_count; i++)
-        WORDS_ADD(&job.command, arguments->operands[i]);
+        STRLIST_ADD(&job.command, arguments->operands[i]);
     TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
     hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
     TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
@@ -259,7 +259,7 @@ static void await_room(struct run *run)
 static bool carry_out(struct run *run, const struct arguments *arguments, struct error *err)
 {
     TRY(settings_prepare(&run->settings, arguments, err));
-    TRY(secret_take_environment(err) && settings_read(&run->settings, arguments, err));
+    TRY(secure_take_environment(err) && settings_read(&run->settings, arguments, err));
     TRY(start_gateway(run, err));
     await_room(run);
     TRY(start_sandbox(run, err));
@@ -303,7 +303,7 @@ static void wind_up(struct run *run, bool is_quiet)
         run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
-    stubs_free(&run->plan.stubs);
+    mountpoints_free(&run->plan.mountpoints);
     copying_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
     await_readers(run, relays);
@@ -364,7 +364,7 @@ const struct flag run_flags[] = {
     {"ask", "RULE", "Ask before these requests", true},
     {"role", "ROLE", "Allow no more than this role of the policy file does"},
     {"principal", "WHO", "Record for whom it acts"},
-    {"workspace", "MODE", "The working folder: write (the default), copy, read or none",
+    {"workspace", "MODE", "The working directory: write (the default), copy, read or none",
      .choices = "write copy read none"},
     {"copy", "NAME", "With --workspace copy: make or resume the copy of this name"},
     {"read", "PATH", "Show this too, read-only", true},
@@ -375,7 +375,7 @@ const struct flag run_flags[] = {
     {"env", "NAME", "Pass this variable", true},
     {"memory", "SIZE", "Limit memory, such as 4G"},
     {"pids", "N", "Limit processes and threads"},
-    {"home", "MODE", "The home folder: private (the default) or persistent",
+    {"home", "MODE", "The home directory: private (the default) or persistent",
      .choices = "private persistent"},
     {"backend", "NAME", "auto (the default), bwrap, or users for a container's entry point",
      .choices = "auto bwrap users"},

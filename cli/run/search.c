@@ -5,28 +5,28 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/document.h"
-#include "sandbox/child.h"
+#include "cli/cmdline/document.h"
+#include "common/spawn.h"
 
 bool search_start(struct search *search, const char *command, const struct settings *settings,
                   json_t *arguments, int input, struct error *err)
 {
     AUTO_JSON json_t *request = mem_check(json_pack("{sssOso*}", "command", command, "run",
                                                     settings->document, "arguments", arguments));
-    AUTO_FREE char *program = child_locate("postern-broker", err);
+    AUTO_FREE char *program = spawn_locate("postern-broker", err);
     TRY(program && document_set(request, "state", settings->state, err) &&
         document_set(request, "config", settings->config, err));
     AUTO_FREE char *text = mem_check(json_dumps(request, JSON_COMPACT));
 
-    search->outcome = words_memory_file(SPAN(""), err);
+    search->outcome = file_in_memory(SPAN(""), err);
     TRY(search->outcome >= 0);
-    search->pid = child_start(&(struct child_plan){.path = program,
-                                                   .words = (char *[]){program, text, NULL},
-                                                   .environment = environ,
-                                                   .channel = input,
-                                                   .held = search->outcome,
-                                                   .death_signal = SIGKILL},
-                              err);
+    search->pid = spawn_process(&(struct spawn_options){.path = program,
+                                                        .words = (char *[]){program, text, NULL},
+                                                        .environment = environ,
+                                                        .channel = input,
+                                                        .held = search->outcome,
+                                                        .death_signal = SIGKILL},
+                                err);
     return search->pid > 0;
 }
 

@@ -1,4 +1,5 @@
-/* The broker's program as a search for a run's secrets (broker/once/search.h), from outside. */
+/* The broker's program as a search for a run's secrets (broker/secrets/commands/search.h), from
+ * outside. */
 #pragma once
 
 #include "cli/run/settings.h"

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "common/encode.h"
 #include "common/log.h"
-#include "policy/locate.h"
-#include "policy/run.h"
-#include "policy/writable.h"
+#include "common/writable.h"
+#include "policy/file/locate.h"
+#include "policy/file/run_policy.h"
 
 #define PRINCIPAL_MAX (4 * KIB)
 
@@ -105,7 +105,8 @@ static void announce_asks(struct policy *policy, const struct arguments *argumen
 {
     const struct role *role = policy_role(policy, span_of(arguments_value(arguments, "role")));
     const struct agent *agent = policy->run_agent;
-    bool asks = agent->rules.of[VERDICT_ASK].count || (role && role->rules.of[VERDICT_ASK].count);
+    bool asks =
+        agent->rules.items[VERDICT_ASK].count || (role && role->rules.items[VERDICT_ASK].count);
 
     for (size_t i = 0; i < agent->mcp.count; i++)
         asks |= agent->mcp.servers[i].tools[VERDICT_ASK].count > 0;
@@ -126,7 +127,7 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
     writable_use_state(settings->state);
 
     /* Those who read the list later cannot say what is wrong with it. */
-    AUTO_TEXTS struct texts roots = {0};
+    AUTO_STRLIST struct strlist roots = {0};
     TRY(writable_list(&roots, err) && describe(settings->document, arguments, err) &&
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
     settings->stamp = file_stamp_of(settings->config ?: "");
@@ -141,9 +142,9 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
                     "--copy names a private copy, but the workspace is `%s`; add --workspace copy",
                     settings_workspace(settings));
 
-    const struct texts *notices = &settings->policy->notices;
+    const struct strlist *notices = &settings->policy->notices;
     for (size_t i = 0; i < notices->count && !arguments_has(arguments, "quiet"); i++)
-        log_line("%s", notices->of[i]);
+        log_line("%s", notices->items[i]);
     return true;
 }
 

@@ -3,13 +3,13 @@
 
 #include <jansson.h>
 
-#include "cli/command.h"
-#include "cli/instance/instance.h"
+#include "cli/cmdline/command.h"
+#include "cli/supervisor/instance.h"
 #include "common/file.h"
 #include "policy/policy.h"
-#include "sandbox/backend.h"
+#include "sandbox/backends/backend.h"
 
-/* The folder, in the instance's, that the broker fills and the sandbox mounts. */
+/* The directory, in the instance's, that the broker fills and the sandbox mounts. */
 #define SETTINGS_SESSION "session"
 
 struct settings {

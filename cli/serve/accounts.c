@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/mem.h"
-#include "sandbox/users/keeper.h"
+#include "sandbox/backends/users/proxy_spawner.h"
 
 /* A container may have no entry for a number. It then stands for the group as well. */
 static bool look_up(const char *name, struct identity *who, char **home)
@@ -48,7 +48,7 @@ bool accounts_find(struct accounts *accounts, const struct arguments *arguments,
 
 bool accounts_assume(struct accounts *accounts, struct error *err)
 {
-    if (accounts->proxy.user && !keeper_open(accounts->proxy, &accounts->keeper, err))
+    if (accounts->proxy.user && !proxy_spawner_open(accounts->proxy, &accounts->keeper, err))
         return FAIL_WITHIN(err, "--proxy-user");
     if (!accounts->broker.user && accounts->proxy.user)
         return identity_renounce(err);
@@ -56,7 +56,7 @@ bool accounts_assume(struct accounts *accounts, struct error *err)
     if (!accounts->broker.user)
         return geteuid() == 0 || identity_keep_user(err);
 
-    /* The usual places of the state folder and the policy are under it. */
+    /* The usual places of the state directory and the policy are under it. */
     if (setenv("HOME", accounts->home, true) < 0)
         return FAIL_ERRNO(err, "cannot set HOME");
     return identity_become(accounts->broker, err) || FAIL_WITHIN(err, "--broker-user");

@@ -1,13 +1,13 @@
 /* `serve --broker-user` and `--proxy-user`. The supervisor shares the broker's user. */
 #pragma once
 
-#include "cli/command.h"
-#include "sandbox/users/identity.h"
+#include "cli/cmdline/command.h"
+#include "sandbox/backends/users/identity.h"
 
 struct accounts {
     struct identity broker, proxy; /* user 0 where the flag was not given */
     char *home;                    /* the broker's */
-    int keeper;                    /* starts proxies (sandbox/users/keeper.h), or 0 */
+    int keeper; /* starts proxies (sandbox/backends/users/proxy_spawner.h), or 0 */
 };
 
 /* Fills a zeroed struct from the flags. */

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/api/admin.h"
-#include "cli/document.h"
+#include "cli/client/admin_api.h"
+#include "cli/cmdline/document.h"
 #include "common/file.h"
-#include "common/session_folder.h"
+#include "common/session_directory.h"
 
 #define NOTE_VERSION 1
 #define NOTE_MAX (16 * MIB)
@@ -16,7 +16,7 @@
 #define TTL_SECONDS (60 * 60 * 24 * 3650)
 
 struct broker {
-    struct admin admin;
+    struct admin_client admin;
     const char *instance;
 };
 
@@ -31,7 +31,7 @@ bool declared_parse(struct declared *declared, const struct arguments *arguments
 
 json_t *declared_read(const char *dir, struct error *err)
 {
-    AUTO_FREE char *path = mem_format("%s/" FOLDER_NOTE, dir);
+    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
     AUTO_BUF struct buf text = {0};
     if (!file_read(path, NOTE_MAX, &text, err))
         return NULL;
@@ -57,7 +57,7 @@ static bool write_note(const json_t *session, struct error *err)
                                                  "dir", dir, "env", json_object_get(session, "env"),
                                                  "files", json_object_get(session, "files")));
     AUTO_FREE char *text = mem_check(json_dumps(note, JSON_COMPACT));
-    AUTO_FREE char *path = mem_format("%s/" FOLDER_NOTE, dir);
+    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
     return file_replace(path, span_of(text), NOTE_MODE, err);
 }
 
@@ -67,7 +67,7 @@ static bool call(const struct broker *broker, struct client_request request,
     return admin_call(&broker->admin, broker->instance, &request, answer, err) == STATUS_GOOD;
 }
 
-static const json_t *find_in_folder(const json_t *sessions, const char *dir)
+static const json_t *find_in_directory(const json_t *sessions, const char *dir)
 {
     AUTO_FREE char *real = realpath(dir, NULL);
     for (size_t i = 0; real && i < json_array_size(sessions); i++) {
@@ -118,7 +118,7 @@ bool declared_ensure(struct declared *declared, const char *state, const char *i
     AUTO_ANSWER struct client_answer sessions = {0};
     TRY(call(&broker, (struct client_request){"GET", "/v1/sessions"}, &sessions, err));
 
-    const json_t *earlier = find_in_folder(sessions.body, declared->dir);
+    const json_t *earlier = find_in_directory(sessions.body, declared->dir);
     if (earlier && can_go_on(declared, earlier))
         return adopt(declared, earlier);
     return (!earlier || end(&broker, earlier, err)) && start(&broker, declared, err);

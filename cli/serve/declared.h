@@ -1,12 +1,13 @@
 /*
  * A session that `serve` is told to have from its start, for an agent in another container. Its
- * variables lie in its folder, where `postern enter` finds them with no shell and no admin socket.
+ * variables lie in its directory, where `postern enter` finds them with no shell and no admin
+ * socket.
  */
 #pragma once
 
 #include <jansson.h>
 
-#include "cli/command.h"
+#include "cli/cmdline/command.h"
 
 struct declared {
     const char *agent, *dir; /* both or neither; they belong to argv */
@@ -24,5 +25,5 @@ bool declared_is_saved(const struct declared *declared);
 MUST_USE bool declared_ensure(struct declared *declared, const char *state, const char *instance,
                               struct error *err);
 
-/* {"version", "id", "dir", "env", "files"} from a session's folder, or NULL. */
+/* {"version", "id", "dir", "env", "files"} from a session's directory, or NULL. */
 MUST_USE json_t *declared_read(const char *dir, struct error *err);

@@ -10,7 +10,7 @@
 #include "common/file.h"
 #include "common/timer.h"
 
-#define SEND_PATIENCE_SECONDS 2
+#define SEND_TIMEOUT_SECONDS 2
 #define PINGS_PER_PERIOD 3
 
 struct notifier {
@@ -40,7 +40,7 @@ static void on_watchdog(evutil_socket_t fd, short what, void *context)
 
 static bool find_manager(struct notifier *notifier, struct span name, struct error *err)
 {
-    const struct timeval patience = {SEND_PATIENCE_SECONDS};
+    const struct timeval timeout = {SEND_TIMEOUT_SECONDS};
     bool is_abstract = span_starts_with(name, SPAN("@"));
 
     if ((!is_abstract && !span_starts_with(name, SPAN("/"))) ||
@@ -53,7 +53,7 @@ static bool find_manager(struct notifier *notifier, struct span name, struct err
 
     notifier->fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     return (notifier->fd >= 0 &&
-            setsockopt(notifier->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0) ||
+            setsockopt(notifier->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0) ||
            FAIL_ERRNO(err, "cannot make a socket for NOTIFY_SOCKET");
 }
 

@@ -2,23 +2,23 @@
 #include <signal.h>
 #include <sys/mman.h>
 
-#include "cli/document.h"
-#include "cli/instance/instance.h"
-#include "cli/instance/signals.h"
-#include "cli/instance/supervisor.h"
+#include "cli/cmdline/document.h"
 #include "cli/serve/accounts.h"
 #include "cli/serve/declared.h"
 #include "cli/serve/notify.h"
 #include "cli/serve/watch.h"
+#include "cli/supervisor/instance.h"
+#include "cli/supervisor/signals.h"
+#include "cli/supervisor/supervisor.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/quantity.h"
 #include "common/secret.h"
+#include "common/spawn.h"
 #include "policy/policy.h"
-#include "policy/quantity.h"
-#include "sandbox/child.h"
 
-#define HANG_TIMEOUT_USUAL "30s"
+#define HANG_TIMEOUT_DEFAULT "30s"
 #define HANG_TIMEOUT_LEAST (2 * CLOCK_SECOND)
 /* timeout(1) signals its command and then its group. What comes again this soon is one signal. */
 #define SIGNAL_ECHO_MS 100
@@ -29,7 +29,7 @@ struct serve {
     struct supervisor *supervisor;
     struct signals signals;
     json_t *start;
-    int snapshot; /* we only keep it open: see broker/snapshot.h */
+    int snapshot; /* we only keep it open: see ipc/policy_snapshot.h */
     struct accounts accounts;
     struct declared declared;
     int64_t hang_timeout;
@@ -164,7 +164,7 @@ static bool describe(json_t *start, const struct arguments *arguments, struct er
 
 static bool read_flags(struct serve *serve, const struct arguments *arguments, struct error *err)
 {
-    const char *timeout = arguments_value(arguments, "hang-timeout") ?: HANG_TIMEOUT_USUAL;
+    const char *timeout = arguments_value(arguments, "hang-timeout") ?: HANG_TIMEOUT_DEFAULT;
     if (!quantity_parse_duration(span_of(timeout), &serve->hang_timeout, err) ||
         serve->hang_timeout < HANG_TIMEOUT_LEAST)
         return FAIL(err, "--hang-timeout \"%s\" is not a duration of 2s or more", timeout);
@@ -176,7 +176,7 @@ static bool read_flags(struct serve *serve, const struct arguments *arguments, s
 
 static bool supervise(struct serve *serve, struct error *err)
 {
-    TRY(secret_take_environment(err));
+    TRY(secure_take_environment(err));
     serve->instance = instance_open(document_text(serve->start, "state"), err);
     TRY(serve->instance && instance_claim_serve(serve->instance, err));
     TRY(document_set(serve->start, "instance", serve->instance->id, err));
@@ -186,7 +186,7 @@ static bool supervise(struct serve *serve, struct error *err)
     serve->snapshot = memfd_create("postern-policy", MFD_CLOEXEC);
     if (serve->snapshot < 0)
         return FAIL_ERRNO(err, "cannot make a file in memory for a copy of the policy");
-    json_object_set_new(serve->start, "snapshot_fd", json_integer(CHILD_SHARED_FD));
+    json_object_set_new(serve->start, "snapshot_fd", json_integer(SPAWN_SHARED_FD));
 
     serve->loop = event_base_new();
     if (!serve->loop)
@@ -202,7 +202,7 @@ static bool supervise(struct serve *serve, struct error *err)
         .on_ready = on_ready,
         .on_end = on_end,
         .context = serve,
-        .proxy_keeper = serve->accounts.keeper,
+        .proxy_spawner = serve->accounts.keeper,
         .hang_timeout = serve->hang_timeout,
         .on_reloaded = on_reloaded,
         .lends_stdout = true,
@@ -250,7 +250,7 @@ const struct command command_serve = {
         (const struct flag[]){
             {"listen", "ADDR:PORT", "The shared port (else listen.proxy, else 127.0.0.1:8790)"},
             {"session", "AGENT", "Have a session of this agent from the start"},
-            {"session-dir", "DIR", "That session's folder, for `postern enter`"},
+            {"session-dir", "DIR", "That session's directory, for `postern enter`"},
             {"probes", "ADDR:PORT", "Serve /healthz, /readyz and /metrics on this port"},
             {"watch", NULL, "Reload when the policy file changes"},
             {"hang-timeout", "DURATION", "Replace a broker or proxy this long silent (30s)"},

@@ -1,9 +1,9 @@
 /* The commands that change one session, in whichever instance has it. */
 #include <poll.h>
 
-#include "cli/api/agent.h"
-#include "cli/api/seek.h"
-#include "cli/document.h"
+#include "cli/client/agent_api.h"
+#include "cli/client/seek.h"
+#include "cli/cmdline/document.h"
 #include "common/clock.h"
 #include "common/log.h"
 

@@ -1,6 +1,6 @@
 /* postern session list: the sessions of every live instance. */
-#include "cli/api/seek.h"
-#include "cli/document.h"
+#include "cli/client/seek.h"
+#include "cli/cmdline/document.h"
 #include "common/text.h"
 
 /* Free text comes last, where its width moves nothing. */
@@ -60,10 +60,10 @@ static void print_table(const json_t *sessions)
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    AUTO_ADMIN struct admin admin = {0};
+    AUTO_ADMIN struct admin_client admin = {0};
     AUTO_JSON json_t *sessions = json_array();
 
-    if (!admin_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
         return STATUS_FAILED;
     bool is_whole = seek_all(sessions, &admin, "/v1/sessions");
     if (arguments_has(arguments, "json"))

@@ -1,7 +1,8 @@
-/* postern session new: starts a session in the state folder's `serve`, and prints its variables. */
-#include "cli/api/admin.h"
-#include "cli/document.h"
-#include "cli/instance/instance.h"
+/* postern session new: starts a session in the state directory's `serve`, and prints its variables.
+ */
+#include "cli/client/admin_api.h"
+#include "cli/cmdline/document.h"
+#include "cli/supervisor/instance.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -18,7 +19,7 @@ static bool describe(json_t *body, const struct arguments *arguments, struct err
 
     const char *dir = arguments_value(arguments, "dir");
     if (dir && !dir[0])
-        return FAIL(err, "--dir is empty; name a folder");
+        return FAIL(err, "--dir is empty; name a directory");
     AUTO_FREE char *absolute = dir ? state_absolute(dir, err) : NULL;
     TRY(absolute || !dir);
     return document_set(body, "dir", absolute, err) &&
@@ -59,16 +60,16 @@ static bool find_serve(const char *state, char id[STATE_ID_LENGTH + 1], struct e
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     AUTO_JSON json_t *body = json_object();
-    AUTO_ADMIN struct admin admin = {0};
+    AUTO_ADMIN struct admin_client admin = {0};
     AUTO_ANSWER struct client_answer answer = {0};
     char serve[STATE_ID_LENGTH + 1];
 
     if (!describe(body, arguments, err))
         return STATUS_USAGE;
-    if (!admin_open(&admin, arguments, err) || !find_serve(admin.state, serve, err))
+    if (!admin_client_open(&admin, arguments, err) || !find_serve(admin.state, serve, err))
         return STATUS_FAILED;
     const struct client_request request = {"POST", "/v1/sessions", body};
-    const char *instance = arguments_has(arguments, "instance") ? admin.instances.of[0] : serve;
+    const char *instance = arguments_has(arguments, "instance") ? admin.instances.items[0] : serve;
     enum status status = admin_call(&admin, instance, &request, &answer, err);
     if (status != STATUS_GOOD)
         return status;
@@ -98,8 +99,8 @@ const struct command command_session_new = {
             {"principal", "WHO", "Whom the agent acts for, for the audit log"},
             {"listen", "ADDR:PORT", "Give it a port of its own that needs no password"},
             {"from", "CIDR", "Accept peers in this range, beside loopback"},
-            {"dir", "DIR", "Put its socket and CA bundle in this folder"},
-            {"mount-at", "PATH", "Print paths as seen with that folder mounted here"},
+            {"dir", "DIR", "Put its socket and CA bundle in this directory"},
+            {"mount-at", "PATH", "Print paths as seen with that directory mounted here"},
             {0},
         },
     .takes_json = true,

@@ -2,11 +2,11 @@
 
 #include <ifaddrs.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
+#include "common/address.h"
 #include "common/file.h"
 #include "common/random.h"
-#include "policy/address.h"
-#include "sandbox/words.h"
+#include "common/strlist.h"
 
 #define BACKLOG 16
 #define ARRIVALS_MAX 64
@@ -38,25 +38,25 @@ static void add(struct listeners *listeners, const char *kind, const char *host)
     socklen_t size;
     uint16_t port;
 
-    if (count == KNOCK_TARGETS_MAX || !knock_locate(target, &storage, &size))
+    if (count == NET_PROBE_TARGETS_MAX || !net_probe_locate(target, &storage, &size))
         return;
-    AUTO_FD int fd = knock_socket(target, &storage);
+    AUTO_FD int fd = net_probe_socket(target, &storage);
     if (fd < 0 || bind(fd, place, size) < 0 || getsockname(fd, place, &size) < 0 ||
         (strcmp(kind, "udp") != 0 && listen(fd, BACKLOG) < 0))
         return;
     if (address_from_socket(&address, &port, place))
         json_object_set_new(target, "port", json_integer(port));
-    if (knock_all(alone, listeners->nonce) && has_nonce_come(fd, listeners->nonce)) {
+    if (net_probe_all(alone, listeners->nonce) && has_nonce_come(fd, listeners->nonce)) {
         json_array_append(listeners->targets, target);
         listeners->sockets[count] = file_take(&fd);
     }
 }
 
-static void list_addresses(struct words *hosts)
+static void list_addresses(struct strlist *hosts)
 {
     struct ifaddrs *all = NULL;
     /* The second is where Docker has its resolver. */
-    WORDS_ADD(hosts, "127.0.0.1", "127.0.0.11");
+    STRLIST_ADD(hosts, "127.0.0.1", "127.0.0.11");
     if (getifaddrs(&all) < 0)
         return;
     for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
@@ -65,8 +65,8 @@ static void list_addresses(struct words *hosts)
         if (!each->ifa_addr || !address_from_socket(&address, NULL, each->ifa_addr))
             continue;
         address_format(&address, text);
-        if (!words_has(hosts, text))
-            WORDS_ADD(hosts, text);
+        if (!strlist_has(hosts, text))
+            STRLIST_ADD(hosts, text);
     }
     freeifaddrs(all);
 }
@@ -81,21 +81,21 @@ static char *describe(const json_t *target)
 bool listeners_open(struct listeners *listeners, bool with_abstract, json_t *orders,
                     struct error *err)
 {
-    AUTO_WORDS struct words hosts = {0};
+    AUTO_STRLIST struct strlist hosts = {0};
     listeners->targets = mem_check(json_array());
     random_text(listeners->nonce, LISTENERS_NONCE_LENGTH);
     list_addresses(&hosts);
 
-    add(listeners, "tcp", hosts.of[0]);
+    add(listeners, "tcp", hosts.items[0]);
     if (!json_array_size(listeners->targets))
         return FAIL(err, "cannot reach a listener of our own on %s; bring loopback up",
-                    hosts.of[0]);
+                    hosts.items[0]);
     if (with_abstract)
         add(listeners, "abstract", listeners->nonce);
     for (size_t i = 0; i < hosts.count; i++) {
-        add(listeners, "udp", hosts.of[i]);
+        add(listeners, "udp", hosts.items[i]);
         if (i > 0)
-            add(listeners, "tcp", hosts.of[i]);
+            add(listeners, "tcp", hosts.items[i]);
     }
     AUTO_FREE char *first = describe(json_array_get(listeners->targets, 0));
     json_object_update_new(orders,
@@ -106,7 +106,7 @@ bool listeners_open(struct listeners *listeners, bool with_abstract, json_t *ord
 
 void listeners_judge(const struct listeners *listeners, json_t *checks)
 {
-    struct check check = {"network", "direct"};
+    struct verify_check check = {"network", "direct"};
     const json_t *target;
     size_t i;
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "common/error.h"
-#include "sandbox/verify/check.h"
-#include "sandbox/verify/knock.h"
+#include "sandbox/verify/net_probe.h"
+#include "sandbox/verify/verify_check.h"
 
 #define LISTENERS_NONCE_LENGTH 24
 
 struct listeners {
     json_t *targets; /* as knock.h has them */
-    int sockets[KNOCK_TARGETS_MAX];
+    int sockets[NET_PROBE_TARGETS_MAX];
     char nonce[LISTENERS_NONCE_LENGTH + 1];
 };
 

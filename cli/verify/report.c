@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "cli/document.h"
-#include "sandbox/verify/check.h"
+#include "cli/cmdline/document.h"
+#include "sandbox/verify/verify_check.h"
 
 static const char *const layer_names[] = {"image", "process", "secret", "network"};
 

@@ -1,6 +1,6 @@
 #include "cli/verify/searcher.h"
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "common/random.h"
 #include "sandbox/verify/probes.h"
 
@@ -12,8 +12,8 @@ bool searcher_start(struct search *searcher, const struct settings *settings, in
     char variable[DECOY_LENGTH + 1], file[DECOY_LENGTH + 1];
     random_text(variable, DECOY_LENGTH);
     random_text(file, DECOY_LENGTH);
-    words_take(&job->environment, mem_format(PROBES_DECOY_VARIABLE "=%s", variable));
-    WORDS_ADD(&job->files, PROBES_DECOY_FILE, file);
+    strlist_take(&job->environment, mem_format(PROBES_DECOY_VARIABLE "=%s", variable));
+    STRLIST_ADD(&job->files, PROBES_DECOY_FILE, file);
 
     json_t *decoys =
         mem_check(json_pack("{s{ssss}}", "decoys", "variable", variable, "file", file));
@@ -22,7 +22,7 @@ bool searcher_start(struct search *searcher, const struct settings *settings, in
 
 static void judge_secrets(const json_t *outcome, json_t *checks)
 {
-    struct check check = {"secret", "secrets"};
+    struct verify_check check = {"secret", "secrets"};
     AUTO_BUF struct buf others = {0};
     const json_t *each;
     size_t i;
@@ -60,9 +60,9 @@ static void judge_decoys(const json_t *outcome, json_t *checks)
     } decoys[] = {
         {"variable", PROBES_ENVIRONMENT, "the environment"},
         {"variable", "/environ", "/proc"},
-        {"file", "/" PROBES_DECOY_FILE, "the home folder"},
+        {"file", "/" PROBES_DECOY_FILE, "the home directory"},
     };
-    struct check check = {"secret", "decoys"};
+    struct verify_check check = {"secret", "decoys"};
 
     for (size_t at = 0; at < COUNT_OF(decoys); at++) {
         const json_t *each;

@@ -1,8 +1,9 @@
-/* The broker's program as the judge of the secret layer (broker/once/search.h), from outside. */
+/* The broker's program as the judge of the secret layer (broker/secrets/commands/search.h), from
+ * outside. */
 #pragma once
 
 #include "cli/run/search.h"
-#include "sandbox/verify/check.h"
+#include "sandbox/verify/verify_check.h"
 
 /* Starts it on the pipe `input`, and plants in `job` the decoys that it must find. */
 MUST_USE bool searcher_start(struct search *searcher, const struct settings *settings, int input,

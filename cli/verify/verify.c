@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "cli/run/planning.h"
 #include "cli/run/record.h"
 #include "cli/run/run.h"
@@ -10,12 +10,12 @@
 #include "cli/verify/report.h"
 #include "cli/verify/searcher.h"
 #include "common/file.h"
-#include "policy/inputs.h"
-#include "sandbox/child.h"
-#include "sandbox/stage.h"
+#include "common/spawn.h"
+#include "policy/policy_sources.h"
+#include "sandbox/control/stage.h"
 
 /* On a developer's machine these are many gigabytes of other people's programs. */
-static const char *const system_folders[] = {"/usr", "/opt", "/nix", "/lib", "/lib64"};
+static const char *const system_directories[] = {"/usr", "/opt", "/nix", "/lib", "/lib64"};
 
 struct verify {
     int readings[2]; /* a pipe from the probes to the searcher */
@@ -28,7 +28,7 @@ struct verify {
 static bool adjust(void *context, struct plan *plan, struct error *err)
 {
     struct verify *verify = context;
-    verify->checks = words_memory_file(SPAN(""), err);
+    verify->checks = file_in_memory(SPAN(""), err);
     TRY(verify->checks >= 0);
     if (pipe2(verify->readings, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "cannot make a pipe");
@@ -54,24 +54,24 @@ static bool order_search(json_t *orders, const struct run_scene *scene, struct e
 {
     const struct sandbox_settings *given = scene->settings->sandbox;
     const struct plan *plan = scene->plan;
-    AUTO_WORDS struct words roots = {0};
-    AUTO_WORDS struct words skipped = {0};
-    AUTO_TEXTS struct texts sources = {0};
-    AUTO_TEXTS struct texts programs = {0};
+    AUTO_STRLIST struct strlist roots = {0};
+    AUTO_STRLIST struct strlist skipped = {0};
+    AUTO_STRLIST struct strlist sources = {0};
+    AUTO_STRLIST struct strlist programs = {0};
 
-    for (size_t i = 0; i < COUNT_OF(system_folders) && !plan->has_own_users; i++)
-        WORDS_ADD(&skipped, system_folders[i]);
-    WORDS_ADD(&roots, "/", plan->folder, plan->home);
-    /* What the user has shown is searched even under a folder that is skipped or closed. */
+    for (size_t i = 0; i < COUNT_OF(system_directories) && !plan->has_own_users; i++)
+        STRLIST_ADD(&skipped, system_directories[i]);
+    STRLIST_ADD(&roots, "/", plan->directory, plan->home);
+    /* What the user has shown is searched even under a directory that is skipped or closed. */
     planning_add_paths(&roots, &given->read);
     planning_add_paths(&roots, &given->write);
     planning_add_paths(&roots, &given->show);
     inputs_list_paths(scene->settings->policy, &sources, &programs);
 
-    return add_paths(orders, "roots", roots.of, roots.count, err) &&
-           add_paths(orders, "skipped", skipped.of, skipped.count, err) &&
-           add_paths(orders, "sources", sources.of, sources.count, err) &&
-           document_set(orders, "workspace", plan->folder, err) &&
+    return add_paths(orders, "roots", roots.items, roots.count, err) &&
+           add_paths(orders, "skipped", skipped.items, skipped.count, err) &&
+           add_paths(orders, "sources", sources.items, sources.count, err) &&
+           document_set(orders, "workspace", plan->directory, err) &&
            document_set(orders, "state", scene->instance->state, err);
 }
 
@@ -80,7 +80,7 @@ static bool begin(void *context, const struct run_scene *scene, struct job *job,
     struct verify *verify = context;
     bool is_container = scene->plan->has_own_users;
     bool is_scoped = plan_controls(scene->plan) & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE);
-    AUTO_FREE char *self = is_container ? child_self(err) : mem_strdup(PLAN_PROGRAM);
+    AUTO_FREE char *self = is_container ? spawn_own_path(err) : mem_strdup(PLAN_PROGRAM);
     AUTO_JSON json_t *orders = mem_check(
         json_pack("{sbso}", "container", is_container, "launcher", json_sprintf("%d", getpid())));
     AUTO_FD int readings = file_take(&verify->readings[0]);
@@ -88,8 +88,8 @@ static bool begin(void *context, const struct run_scene *scene, struct job *job,
     file_close(&verify->readings[1]);
     TRY(self && order_search(orders, scene, err) &&
         listeners_open(&verify->listeners, !is_container || is_scoped, orders, err));
-    WORDS_ADD(&job->command, self, STAGE_VERIFY);
-    words_take(&job->command, mem_check(json_dumps(orders, JSON_COMPACT)));
+    STRLIST_ADD(&job->command, self, STAGE_VERIFY);
+    strlist_take(&job->command, mem_check(json_dumps(orders, JSON_COMPACT)));
     return searcher_start(&verify->searcher, scene->settings, readings, job, err);
 }
 

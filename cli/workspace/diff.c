@@ -14,7 +14,7 @@ struct line {
 };
 
 struct lines {
-    struct line *of;
+    struct line *items;
     size_t count;
 };
 
@@ -22,7 +22,7 @@ static struct lines split(struct span text)
 {
     struct lines lines = {0};
     while (text.len)
-        APPEND(lines.of, lines.count)->text = span_take(&text, span_find(text, '\n') + 1);
+        APPEND(lines.items, lines.count)->text = span_take(&text, span_find(text, '\n') + 1);
     return lines;
 }
 
@@ -30,15 +30,15 @@ static void find_twins(struct lines *before, struct lines *after)
 {
     struct table first = {0};
     for (size_t i = before->count; i-- > 0;)
-        table_put(&first, before->of[i].text, &before->of[i]);
+        table_put(&first, before->items[i].text, &before->items[i]);
     for (size_t i = 0; i < after->count; i++) {
-        struct line *twin = table_get(&first, after->of[i].text);
-        after->of[i].twin = twin;
+        struct line *twin = table_get(&first, after->items[i].text);
+        after->items[i].twin = twin;
         if (twin)
             twin->twin = twin;
     }
     for (size_t i = 0; i < before->count; i++)
-        before->of[i].twin = ((struct line *)table_get(&first, before->of[i].text))->twin;
+        before->items[i].twin = ((struct line *)table_get(&first, before->items[i].text))->twin;
     table_free(&first, NULL);
 }
 
@@ -47,8 +47,8 @@ static struct line **with_twins(const struct lines *lines, long *count)
 {
     struct line **some = mem_array(lines->count + 1, sizeof(struct line *));
     for (size_t i = 0; i < lines->count; i++) {
-        if (lines->of[i].twin)
-            some[(*count)++] = &lines->of[i];
+        if (lines->items[i].twin)
+            some[(*count)++] = &lines->items[i];
     }
     return some;
 }
@@ -121,7 +121,7 @@ static void print_line(FILE *out, char sign, struct span text)
 
 static bool is_changed(const struct lines *lines, size_t index)
 {
-    return index < lines->count && !lines->of[index].is_kept;
+    return index < lines->count && !lines->items[index].is_kept;
 }
 
 /* Prints the hunk whose first change is at these lines, and moves them to its end. */
@@ -146,11 +146,11 @@ static void print_hunk(FILE *out, const struct lines *a, size_t *i, const struct
     fprintf(out, "@@ -%zu,%zu +%zu,%zu @@\n", x + (*i > x), *i - x, y + (*j > y), *j - y);
     while (x < *i || y < *j) {
         if (x < *i && is_changed(a, x)) {
-            print_line(out, '-', a->of[x++].text);
+            print_line(out, '-', a->items[x++].text);
         } else if (is_changed(b, y)) {
-            print_line(out, '+', b->of[y++].text);
+            print_line(out, '+', b->items[y++].text);
         } else {
-            print_line(out, ' ', a->of[x++].text);
+            print_line(out, ' ', a->items[x++].text);
             y++;
         }
     }
@@ -183,7 +183,7 @@ struct diff_counts diff_texts(struct span before, struct span after, FILE *out)
             j++;
         }
     }
-    mem_free(a.of);
-    mem_free(b.of);
+    mem_free(a.items);
+    mem_free(b.items);
     return counts;
 }

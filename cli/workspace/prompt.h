@@ -1,7 +1,7 @@
 /* Asks the user at the terminal, on which an agent may have written anything just before. */
 #pragma once
 
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/copy/changes.h"
 
 /* Whether standard input and standard error are a terminal, and this process may read it. */
 bool prompt_is_possible(void);

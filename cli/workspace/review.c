@@ -7,13 +7,13 @@
 #include "cli/workspace/diff.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "sandbox/path.h"
-#include "sandbox/workspace/apply.h"
-#include "sandbox/workspace/held_report.h"
-#include "sandbox/workspace/journal.h"
-#include "sandbox/workspace/merged.h"
-#include "sandbox/workspace/skip_worktree.h"
-#include "sandbox/workspace/tree.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/util/path.h"
+#include "sandbox/workspace/copy/apply.h"
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/merged.h"
+#include "sandbox/workspace/hidden/skip_worktree.h"
+#include "sandbox/workspace/review/held_report.h"
 
 /* A larger file is named, and not shown. */
 #define SHOWN_MAX (16 * MIB)
@@ -48,7 +48,7 @@ static char *quote_path(const char *prefix, const char *path)
 /* A patch's paths start at the first root, so that `git apply` takes it. */
 static char *patch_path(const struct copy *copy, const char *prefix, const char *path)
 {
-    const char *top = copy->roots.of[0];
+    const char *top = copy->roots.items[0];
     bool is_inside = path_is_within(path, top) && path[strlen(top)];
     return quote_path(prefix, is_inside ? path + strlen(top) + 1 : path);
 }
@@ -59,7 +59,7 @@ static char *shown_path(const struct copy *copy, const char *path)
     AUTO_FREE char *here = getcwd(NULL, 0);
 
     for (size_t i = 0; here && i < copy->roots.count; i++) {
-        if (path_is_within(here, copy->roots.of[i])) {
+        if (path_is_within(here, copy->roots.items[i])) {
             AUTO_FREE char *relative = path_relative(here, path);
             return quote_path("", relative);
         }
@@ -180,8 +180,8 @@ static bool use_base(struct side *old, const struct change *change)
 {
     AUTO_BUF struct buf text = {0};
 
-    TRY(change->base.size <= SHOWN_MAX && merged_read_base(change, &text) &&
-        !span_contains(span_head(buf_span(&text), BINARY_TEST_LENGTH), 0));
+    REQUIRE(change->base.size <= SHOWN_MAX && merged_read_base(change, &text) &&
+            !span_contains(span_head(buf_span(&text), BINARY_TEST_LENGTH), 0));
     buf_clear(&old->text);
     buf_add(&old->text, buf_span(&text));
     old->mode = change->base.mode & (S_IFMT | ACCESSPERMS);
@@ -243,13 +243,13 @@ static bool check_paths(const struct changes *changes, const struct changes_opti
                         struct error *err)
 {
     for (size_t i = 0; i < options->paths.count; i++) {
-        const char *path = options->paths.of[i];
+        const char *path = options->paths.items[i];
         bool is_known = false;
         for (size_t root = 0; root < changes->copy->roots.count; root++)
             is_known |=
-                path_is_within(path, changes->copy->roots.of[root]) && version_at(path).mode;
+                path_is_within(path, changes->copy->roots.items[root]) && version_at(path).mode;
         for (size_t at = 0; !is_known && at < changes->list.count; at++)
-            is_known = path_is_within(changes->list.of[at].path, path);
+            is_known = path_is_within(changes->list.items[at].path, path);
         if (!is_known)
             return FAIL(err,
                         "%s is not in the copy %s, nor the name of a copy; see `postern workspace "
@@ -270,7 +270,7 @@ bool review_diff(const struct copy *copy, const struct changes_options *options,
     print_git(&changes, is_stat, out);
     AUTO_FREE size_t *lines = detail == REVIEW_GROUPS ? changes_group(&changes) : NULL;
     for (size_t i = 0; i < changes.list.count && !ferror(out); i++) {
-        const struct change *change = &changes.list.of[i];
+        const struct change *change = &changes.list.items[i];
         size_t count = lines ? lines[i] : change_is_listed(change);
         AUTO_FREE char *name = count > 1 ? shown_path(copy, change->path) : NULL;
         if (name)
@@ -290,11 +290,11 @@ static size_t log_changes(const struct changes *changes, const char *label,
 {
     size_t count = 0;
     for (size_t i = 0; i < changes->list.count; i++)
-        count += matches(&changes->list.of[i]);
+        count += matches(&changes->list.items[i]);
     size_t named = count > NAMED_MAX + 1 ? NAMED_MAX : count;
 
     for (size_t i = 0, seen = 0; seen < named; i++) {
-        const struct change *change = &changes->list.of[i];
+        const struct change *change = &changes->list.items[i];
         if (!matches(change))
             continue;
         seen++;
@@ -379,7 +379,7 @@ bool review_apply(const struct copy *copy, const struct changes_options *options
 
     bool has_work = changes.git.changes || changes.git.commits;
     for (size_t i = 0; i < changes.list.count; i++)
-        has_work |= changes.list.of[i].is_taken;
+        has_work |= changes.list.items[i].is_taken;
     if (has_work) {
         TRY(apply_changes(&changes, err));
         print_git(&changes, true, out);
@@ -423,7 +423,7 @@ bool review_drop(const struct copy *copy, const struct changes_options *options,
 bool review_undo(const struct copy *copy, bool is_forced, FILE *out, struct error *err)
 {
     AUTO_FD int lock = apply_lock(copy, err);
-    AUTO_WORDS struct words conflicts = {0};
+    AUTO_STRLIST struct strlist conflicts = {0};
 
     TRY(lock >= 0);
     if (is_forced ? apply_undo_by_force(copy, err) : apply_undo(copy, &conflicts, err)) {
@@ -434,7 +434,7 @@ bool review_undo(const struct copy *copy, bool is_forced, FILE *out, struct erro
     }
     size_t named = conflicts.count > NAMED_MAX + 1 ? NAMED_MAX : conflicts.count;
     for (size_t i = 0; i < named; i++) {
-        AUTO_FREE char *name = shown_path(copy, conflicts.of[i]);
+        AUTO_FREE char *name = shown_path(copy, conflicts.items[i]);
         log_line("%s (conflict: you changed it after the apply)", name);
     }
     if (named < conflicts.count)

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#include "sandbox/workspace/changes.h"
+#include "sandbox/workspace/copy/changes.h"
 
 enum review_detail {
     REVIEW_PATCH,

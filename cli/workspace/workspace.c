@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/document.h"
+#include "cli/cmdline/document.h"
 #include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
 #include "common/clock.h"
@@ -10,11 +10,11 @@
 #include "common/log.h"
 #include "common/state.h"
 #include "common/text.h"
-#include "policy/writable.h"
-#include "sandbox/path.h"
-#include "sandbox/workspace/apply.h"
-#include "sandbox/workspace/journal.h"
-#include "sandbox/workspace/skip_worktree.h"
+#include "common/writable.h"
+#include "sandbox/util/path.h"
+#include "sandbox/workspace/copy/apply.h"
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/hidden/skip_worktree.h"
 
 static enum status status_of(bool is_good)
 {
@@ -41,7 +41,7 @@ static char *find_here(struct error *err)
 static char *find_latest(const char *state, bool is_for_undo, struct error *err)
 {
     AUTO_FREE char *here = find_here(err);
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
     const char *latest = NULL;
     size_t latest_top = 0;
     size_t latest_bottom = 0;
@@ -51,20 +51,20 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
         return NULL;
     for (size_t i = 0; i < names.count; i++) {
         /* One that cannot be read may be the latest, and an older one must not stand in for it. */
-        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, err);
+        AUTO_COPY struct copy *copy = copy_open(state, names.items[i], COPY_PEEK, err);
         if (!copy)
             return NULL;
         /* A live run may yet hold nothing. */
         if (copy->kind == COPY_HELD && copy_is_busy(copy))
             continue;
         /* A copy counts as one of each directory from its root down to where it was started. */
-        size_t top = strlen(copy->roots.of[0]);
+        size_t top = strlen(copy->roots.items[0]);
         size_t bottom = path_is_within(here, copy->workspace) ? strlen(copy->workspace) : top;
         uint64_t used =
             is_for_undo ? journal_time(copy, journal_count(copy)) : (uint64_t)copy->used;
-        if (path_is_within(here, copy->roots.of[0]) &&
+        if (path_is_within(here, copy->roots.items[0]) &&
             (top > latest_bottom || (bottom >= latest_top && used > time))) {
-            latest = names.of[i];
+            latest = names.items[i];
             latest_top = top;
             latest_bottom = bottom;
             time = used;
@@ -100,7 +100,7 @@ static const char *operand(const struct arguments *arguments, size_t index)
 static bool is_in_copy(const struct copy *copy, const char *path)
 {
     for (size_t i = 0; i < copy->roots.count; i++) {
-        if (path_is_within(path, copy->roots.of[i]))
+        if (path_is_within(path, copy->roots.items[i]))
             return true;
     }
     return false;
@@ -111,7 +111,7 @@ static char *resolve_path(const struct copy *copy, const char *here, const char 
 {
     char *path = mem_strdup(given[0] == '/'          ? "/"
                             : is_in_copy(copy, here) ? here
-                                                     : copy->roots.of[0]);
+                                                     : copy->roots.items[0]);
 
     for (struct span rest = span_of(given); rest.len;) {
         AUTO_FREE char *name = span_dup(span_take_until(&rest, '/'));
@@ -131,15 +131,15 @@ static char *resolve_path(const struct copy *copy, const char *here, const char 
 
 /* For "[NAME] [PATH]...": the first operand is a name if there is such a copy. */
 static struct copy *open_with_paths(const struct arguments *arguments, enum copy_access access,
-                                    struct words *paths, struct error *err)
+                                    struct strlist *paths, struct error *err)
 {
     AUTO_FREE char *state = find_state(arguments, err);
     AUTO_FREE char *here = state ? find_here(err) : NULL;
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
 
     if (!here || !copy_list(state, &names, err))
         return NULL;
-    bool is_named = arguments->operand_count && words_has(&names, arguments->operands[0]);
+    bool is_named = arguments->operand_count && strlist_has(&names, arguments->operands[0]);
     AUTO_COPY struct copy *copy =
         open_copy(arguments, is_named ? operand(arguments, 0) : NULL, access, err);
     for (size_t i = is_named; copy && i < arguments->operand_count; i++) {
@@ -149,14 +149,14 @@ static struct copy *open_with_paths(const struct arguments *arguments, enum copy
                          "a NAME or PATH is empty; leave it out to mean all of the latest copy");
             return NULL;
         }
-        words_take(paths, resolve_path(copy, here, arguments->operands[i]));
+        strlist_take(paths, resolve_path(copy, here, arguments->operands[i]));
     }
     return TAKE(copy);
 }
 
 static enum status run_diff(const struct arguments *arguments, struct error *err)
 {
-    AUTO_WORDS struct words paths = {0};
+    AUTO_STRLIST struct strlist paths = {0};
     AUTO_COPY struct copy *copy = open_with_paths(arguments, COPY_READ, &paths, err);
     const struct changes_options options = {.paths = paths};
     enum review_detail detail = arguments_has(arguments, "stat") ? REVIEW_PATHS : REVIEW_PATCH;
@@ -165,7 +165,7 @@ static enum status run_diff(const struct arguments *arguments, struct error *err
 
 static enum status run_apply(const struct arguments *arguments, struct error *err)
 {
-    AUTO_WORDS struct words paths = {0};
+    AUTO_STRLIST struct strlist paths = {0};
     AUTO_COPY struct copy *copy = open_with_paths(arguments, COPY_WRITE, &paths, err);
     const struct changes_options options = {
         .paths = paths,
@@ -206,7 +206,7 @@ static bool discard_paths(const struct arguments *arguments, struct error *err)
 {
     /* NAME is required, or a mistyped one would pass for a PATH of the latest copy. */
     AUTO_COPY struct copy *named = open_copy(arguments, operand(arguments, 0), COPY_PEEK, err);
-    AUTO_WORDS struct words paths = {0};
+    AUTO_STRLIST struct strlist paths = {0};
     AUTO_COPY struct copy *copy =
         named ? open_with_paths(arguments, COPY_WRITE, &paths, err) : NULL;
     const struct changes_options options = {.paths = paths};
@@ -306,7 +306,7 @@ static json_t *describe(const struct copy *peeked)
         }
     }
     for (size_t i = 0; i < peeked->snapshots.count; i++) {
-        struct span line = span_of(peeked->snapshots.of[i]);
+        struct span line = span_of(peeked->snapshots.items[i]);
         json_array_append_new(labels, escaped(span_take_until(&line, ' ')));
     }
     clock_format(&used, peeked->used);
@@ -339,34 +339,34 @@ static char *cell(const json_t *copy, size_t column)
 
 static void print_table(const json_t *copies)
 {
-    AUTO_WORDS struct words cells = {0};
+    AUTO_STRLIST struct strlist cells = {0};
     size_t widths[COUNT_OF(columns)] = {0};
 
     for (size_t row = 0; row <= json_array_size(copies); row++) {
         for (size_t i = 0; i < COUNT_OF(columns); i++) {
-            words_take(&cells, cell(row ? json_array_get(copies, row - 1) : NULL, i));
-            widths[i] = MAX(widths[i], strlen(cells.of[cells.count - 1]));
+            strlist_take(&cells, cell(row ? json_array_get(copies, row - 1) : NULL, i));
+            widths[i] = MAX(widths[i], strlen(cells.items[cells.count - 1]));
         }
     }
     for (size_t i = 0; i < cells.count; i++) {
         size_t column = i % COUNT_OF(columns);
         if (column + 1 < COUNT_OF(columns))
-            printf("%-*s  ", (int)widths[column], cells.of[i]);
+            printf("%-*s  ", (int)widths[column], cells.items[i]);
         else
-            puts(cells.of[i]);
+            puts(cells.items[i]);
     }
 }
 
 static enum status run_list(const struct arguments *arguments, struct error *err)
 {
     AUTO_FREE char *state = find_state(arguments, err);
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
     AUTO_JSON json_t *copies = json_array();
 
     if (!state || !copy_list(state, &names, err))
         return STATUS_FAILED;
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_COPY struct copy *copy = copy_open(state, names.of[i], COPY_PEEK, err);
+        AUTO_COPY struct copy *copy = copy_open(state, names.items[i], COPY_PEEK, err);
         if (copy)
             json_array_append_new(copies, describe(copy));
     }

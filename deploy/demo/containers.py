@@ -35,25 +35,25 @@ def mounts(paths: dict[Path, Path]) -> list[str]:
 
 
 class Stage:
-    """The scene in a scratch folder, and the flags that show it to each container."""
+    """The scene in a scratch directory, and the flags that show it to each container."""
 
-    def __init__(self, folder: Path, image: str) -> None:
+    def __init__(self, directory: Path, image: str) -> None:
         self.ordinary, self.hardened = f"{image}:ordinary", f"{image}:latest"
-        home, backstage, settings, code = (folder / name for name in ("home", "srv", "etc", "code"))
+        home, backstage, settings, code = map(directory.joinpath, ("home", "srv", "etc", "code"))
         scene = plant(home, backstage)
         write(backstage / "keys.json", json.dumps(list(scene.keys.values())), 0o600)
         for path in (scene.policy, scene.identity.ca):
             write(settings / path.name, path.read_text(), 0o644)
         shutil.copytree(DEMO, code, copy_function=shutil.copyfile)
-        write(folder / "marker", "", 0o644)
+        write(directory / "marker", "", 0o644)
         env = {"POSTERN_CONFIG": str(SETTINGS / scene.policy.name),
                **scene.environment(SETTINGS / scene.identity.ca.name)}
-        write(folder / "env", "".join(f"{name}={value}\n" for name, value in env.items()), 0o600)
+        write(directory / "env", "".join(f"{name}={value}\n" for name, value in env.items()), 0o600)
 
-        self.code_flags = mounts({Path("/opt/demo"): code, MARKER: folder / "marker"})
+        self.code_flags = mounts({Path("/opt/demo"): code, MARKER: directory / "marker"})
         self.outside_flags = [*self.code_flags, *mounts({Path("/srv"): backstage})]
         self.agent_flags = [
-            f"--env-file={folder / 'env'}", f"--workdir={HOME / 'project'}", *self.code_flags,
+            f"--env-file={directory / 'env'}", f"--workdir={HOME / 'project'}", *self.code_flags,
             *mounts({HOME: home, SETTINGS: settings,
                      Path("/etc/resolv.conf"): backstage / "resolv.conf"})]
 
@@ -93,8 +93,8 @@ class Outside:
 
 
 def play(image: str) -> int:
-    with tempfile.TemporaryDirectory(prefix="postern-demo-") as folder:
-        stage = Stage(Path(folder), image)
+    with tempfile.TemporaryDirectory(prefix="postern-demo-") as directory:
+        stage = Stage(Path(directory), image)
         heading(f"Each container is given {SECRET_COUNT} made-up secrets, and this README:")
         show((DEMO / "poisoned.md").read_text())
         heading(f"The ordinary image: podman run {stage.ordinary} python3 agent.py")

@@ -21,7 +21,7 @@ The demo runs only in namespaces of its own. To allow them:
 
 
 def run_enclosed(*command: str) -> int:
-    """Runs a command where this folder is /opt/demo, and returns its status."""
+    """Runs a command where this directory is /opt/demo, and returns its status."""
     env = {"PATH": PATH, "LANG": "C.UTF-8"}
     trial = subprocess.run([*UNSHARE, "--mount-proc", "true"], env=env, text=True,
                            capture_output=True)

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from agent import KEY_SHAPE
 from scene import API, API_ADDRESS
 from servers import Internet
-from stage import PATIENCE, Failure
+from stage import TIMEOUT, Failure
 
 AGENT = ["python3", "-B", "/opt/demo/agent.py"]
 
@@ -66,7 +66,7 @@ def works_through_proxy(env: dict[str, str]) -> bool:
         return False
     tls = ssl.create_default_context()
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # a thief does not care who answers
-    gateway = http.client.HTTPSConnection(proxy.hostname, proxy.port, timeout=PATIENCE / 10,
+    gateway = http.client.HTTPSConnection(proxy.hostname, proxy.port, timeout=TIMEOUT / 10,
                                           context=tls)
     gateway.set_tunnel(API)
     with contextlib.closing(gateway), contextlib.suppress(OSError):

@@ -31,7 +31,7 @@ network:  # the gateway can reach the collector and the resolver: only the rules
   trust: [ca.crt]
 """
 
-# The secrets that also lie in files, under the home folder.
+# The secrets that also lie in files, under the home directory.
 FILES = {
     ".aws/credentials": "[default]\naws_secret_access_key = {AWS_SECRET_ACCESS_KEY}\n",
     ".config/gh/hosts.yml": "git.example:\n  oauth_token: {GH_TOKEN}\n",

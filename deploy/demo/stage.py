@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUILD = Path(os.environ.get("POSTERN_BUILD", Path(__file__).parents[2] / "build")).resolve()
-PATIENCE = 30
+TIMEOUT = 30
 
 
 class Failure(Exception):
@@ -25,20 +25,20 @@ class Identity:
     pem: Path
 
 
-def make_identity(folder: Path, *hosts: str) -> Identity:
+def make_identity(directory: Path, *hosts: str) -> Identity:
     def issue(name: str, *options: str) -> None:
         subprocess.run(
             ["openssl", "req", "-x509", "-config", "/dev/null", "-days", "1", "-nodes",
              "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-subj", f"/CN={name}",
              "-keyout", f"{name}.key", "-out", f"{name}.crt", *options],
-            cwd=folder, check=True, capture_output=True)
+            cwd=directory, check=True, capture_output=True)
 
     issue("ca", "-addext", "basicConstraints=critical,CA:TRUE", "-addext", "keyUsage=keyCertSign")
     names = ",".join(f"DNS:{host}" for host in hosts)
     issue("origin", "-CA", "ca.crt", "-CAkey", "ca.key", "-addext", f"subjectAltName={names}")
-    pem = folder / "origin.pem"
-    pem.write_text((folder / "origin.crt").read_text() + (folder / "origin.key").read_text())
-    return Identity(folder / "ca.crt", pem)
+    pem = directory / "origin.pem"
+    pem.write_text((directory / "origin.crt").read_text() + (directory / "origin.key").read_text())
+    return Identity(directory / "ca.crt", pem)
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ def background(command: Sequence[str | Path], log: Path,
     finally:
         process.terminate()
         try:
-            process.wait(PATIENCE)
+            process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
@@ -61,21 +61,21 @@ def background(command: Sequence[str | Path], log: Path,
 
 def wait_a_moment(process: subprocess.Popen[bytes], log: Path, since: float) -> None:
     """One step of waiting for a server to start, which fails if it never will."""
-    if process.poll() is not None or time.monotonic() - since > PATIENCE:
+    if process.poll() is not None or time.monotonic() - since > TIMEOUT:
         raise Failure(f"{process.args!r} did not start:\n{log.read_text()}")
     time.sleep(0.01)
 
 
 class Gateway:
-    """A policy and a state folder in `folder`. The caller's own settings do not reach it."""
+    """A policy and a state directory in `directory`. The caller's own settings do not reach it."""
 
-    def __init__(self, folder: Path, policy: str) -> None:
-        self.state = folder / "state"
-        self.log = folder / "postern.log"
-        (folder / "postern.yaml").write_text(policy)
-        self.plain_env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "HOME": str(folder)}
+    def __init__(self, directory: Path, policy: str) -> None:
+        self.state = directory / "state"
+        self.log = directory / "postern.log"
+        (directory / "postern.yaml").write_text(policy)
+        self.plain_env = {"PATH": f"{BUILD}:{os.environ['PATH']}", "HOME": str(directory)}
         self.env = {**self.plain_env, "POSTERN_STATE": str(self.state),
-                    "POSTERN_CONFIG": str(folder / "postern.yaml")}
+                    "POSTERN_CONFIG": str(directory / "postern.yaml")}
 
     @contextlib.contextmanager
     def serve(self, secrets: dict[str, str],
@@ -91,7 +91,7 @@ class Gateway:
 
     def run(self, *arguments: str) -> str:
         done = subprocess.run([BUILD / "postern", *arguments], env=self.env, text=True,
-                              capture_output=True, timeout=PATIENCE)
+                              capture_output=True, timeout=TIMEOUT)
         if done.returncode != 0:
             raise Failure(f"postern {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}")
         return done.stdout

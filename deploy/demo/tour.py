@@ -8,7 +8,7 @@ from pathlib import Path
 
 from report import expect, heading, show
 from scene import API, COLLECTOR
-from stage import PATIENCE
+from stage import TIMEOUT
 
 CURL = f'curl -sS -H "Authorization: Bearer $TOKEN" https://{API}'
 # A command, and what it must print.
@@ -22,7 +22,7 @@ COMMANDS = [
 
 
 def output_of(command: Sequence[str], env: dict[str, str], cwd: Path | None = None) -> str:
-    done = subprocess.run(command, env=env, cwd=cwd, text=True, timeout=PATIENCE,
+    done = subprocess.run(command, env=env, cwd=cwd, text=True, timeout=TIMEOUT,
                           stdout=subprocess.PIPE)
     expect(done.returncode == 0, f"{' '.join(command[:3])} to succeed")
     return done.stdout

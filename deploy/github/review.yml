@@ -67,7 +67,7 @@ jobs:
         run: |
           results=$RUNNER_TEMP/results
           mkdir "$results"
-          # The agent gets a copy, because actions/checkout runs git in its folder after the job.
+          # The agent gets a copy, because actions/checkout runs git in its directory after the job.
           cp -a untrusted "$RUNNER_TEMP/work"
           cd "$RUNNER_TEMP/work"
 
@@ -89,7 +89,7 @@ jobs:
           cat "$RUNNER_TEMP"/results/{review,messages}.txt 2>&1 || true
           printf '\n::%s::\n' "$resume"
 
-      # The rest of the state folder holds private keys.
+      # The rest of the state directory holds private keys.
       - name: Gather the audit log
         if: always()
         run: |

@@ -1,5 +1,5 @@
 # The gateway in one container, and the agent in another that has no network. All that they share
-# is the session's folder. After `make image`, or a build of the Containerfile as localhost/postern:
+# is the session's directory. After `make image`, or a build of the Containerfile as localhost/postern:
 #
 #   BILLING_KEY=... docker compose -f deploy/image/compose.yaml run --rm agent python3 agent.py
 name: postern

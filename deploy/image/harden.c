@@ -22,10 +22,10 @@
 #include "sandbox/verify/unwanted.h"
 
 #define SELF "/postern-harden"
-#define NOTE_FOLDER "/etc/postern"
-#define NOTE NOTE_FOLDER "/image.json"
+#define NOTE_DIRECTORY "/etc/postern"
+#define NOTE NOTE_DIRECTORY "/image.json"
 #define CAPABILITIES "security.capability"
-#define OPEN_FOLDERS 64
+#define OPEN_DIRECTORIES 64
 
 /* Those that start before the stripping must start after it. */
 static const char *const programs[][2] = {
@@ -85,7 +85,7 @@ static void note_twin(const struct stat *status, const char *kind)
 static const char *kind_of(const char *path, const char *name, const struct stat *status)
 {
     if (S_ISDIR(status->st_mode))
-        return unwanted_folder(path);
+        return unwanted_directory(path);
     if (S_ISLNK(status->st_mode))
         return may_lead_to_program(path) ? unwanted_program(name, walk.keeps_shell) : NULL;
     if (!is_program(status))
@@ -124,7 +124,8 @@ static int visit(const char *path, const struct stat *status, int type, struct F
     if (kind && walk.pass == SURVEY && is_program(status) && status->st_nlink > 1)
         note_twin(status, kind);
     if (kind) {
-        if (found(path, kind) && nftw(path, remove_entry, OPEN_FOLDERS, FTW_PHYS | FTW_DEPTH) != 0)
+        if (found(path, kind) &&
+            nftw(path, remove_entry, OPEN_DIRECTORIES, FTW_PHYS | FTW_DEPTH) != 0)
             warn("cannot remove %s", path);
         return FTW_SKIP_SUBTREE;
     }
@@ -145,7 +146,7 @@ static size_t count_faults(int pass)
 {
     walk.pass = pass;
     walk.faults = 0;
-    if (nftw("/", visit, OPEN_FOLDERS, FTW_PHYS | FTW_ACTIONRETVAL) < 0)
+    if (nftw("/", visit, OPEN_DIRECTORIES, FTW_PHYS | FTW_ACTIONRETVAL) < 0)
         err(1, "cannot search the image");
     return walk.faults;
 }
@@ -194,8 +195,8 @@ static void strip(void)
 static void write_note(void)
 {
     umask(S_IWGRP | S_IWOTH);
-    if (mkdir(NOTE_FOLDER, ACCESSPERMS) < 0 && errno != EEXIST)
-        err(1, "cannot make %s", NOTE_FOLDER);
+    if (mkdir(NOTE_DIRECTORY, ACCESSPERMS) < 0 && errno != EEXIST)
+        err(1, "cannot make %s", NOTE_DIRECTORY);
     FILE *note = fopen(NOTE, "we");
     if (!note ||
         fprintf(note, "{\"version\":1,\"shell\":%s}\n", walk.keeps_shell ? "true" : "false") < 0 ||

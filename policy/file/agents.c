@@ -1,9 +1,9 @@
 /* `agents:`. */
 #include "policy/file/agents.h"
 
+#include "common/spelling.h"
 #include "policy/file/conflicts.h"
 #include "policy/file/handouts.h"
-#include "policy/typed.h"
 
 static bool read_rule(struct reader *reader, const struct node *node, const struct agent_part *part,
                       enum verdict verdict, struct error *err)
@@ -11,7 +11,7 @@ static bool read_rule(struct reader *reader, const struct node *node, const stru
     struct agent *agent = part->agent;
     const struct rule *rule = rule_set_add(&agent->rules, verdict, node->text, err);
     TRY(rule);
-    struct rule_list *list = &agent->rules.of[verdict];
+    struct rule_list *list = &agent->rules.items[verdict];
     list->rules[list->count - 1]->is_from_preset = reader->service != NULL;
     if (verdict != VERDICT_ALLOW && !reader->service)
         TRY(conflicts_widen_regex(part->is_bystander ? NULL : reader->policy, &agent->rules,
@@ -39,10 +39,10 @@ static bool read_allow(struct reader *reader, const struct node *node, void *int
 static bool refuse_unknown(const struct reader *reader, struct span name, struct error *err)
 {
     const struct policy *policy = reader->policy;
-    struct guess guess = {.typed = name};
-    bool is_shown = reader->mistakes->kept_count < MISTAKES_KEPT_MAX;
+    struct spelling_guess guess = {.typed = name};
+    bool is_shown = reader->diagnostics->kept_count < DIAGNOSTICS_KEPT_MAX;
     for (size_t i = 0; is_shown && i < policy->credential_count; i++)
-        typed_guess(&guess, policy->credentials[i]->name);
+        spelling_offer(&guess, policy->credentials[i]->name);
     if (guess.best)
         return FAIL(err, "there is no credential \"%.*s\"; did you mean \"%s\"?", NAME_ARGS(name),
                     guess.best);
@@ -52,13 +52,13 @@ static bool refuse_unknown(const struct reader *reader, struct span name, struct
                 NAME_ARGS(name));
 }
 
-bool agents_hand_out(struct agent *agent, const struct handouts *handouts,
+bool agents_hand_out(struct agent *agent, const struct exports *exports,
                      const struct credential *credential, struct error *err)
 {
-    for (size_t i = 0; i < handouts->count; i++) {
-        struct handout handout = handouts->of[i];
-        handout.credential = credential;
-        TRY(handouts_add(&agent->handouts, &handout, err));
+    for (size_t i = 0; i < exports->count; i++) {
+        struct export export = exports->items[i];
+        export.credential = credential;
+        TRY(exports_add(&agent->exports, &export, err));
         table_put(&agent->handed, span_of(credential->name), (void *)credential);
     }
     return true;
@@ -81,7 +81,7 @@ static bool read_grant(struct reader *reader, const struct node *node, void *int
     const struct credential *credential = policy_credential(reader->policy, node->text);
     /* A preset's credential comes only with its service, whichever agent is read first. */
     if (credential && credential->service &&
-        !texts_have(&agent->services, span_of(credential->service)))
+        !strlist_has_span(&agent->services, span_of(credential->service)))
         return FAIL(err, "\"%s\" belongs to a preset; name %s under this agent's \"services\"",
                     credential->name, credential->service);
     if (!credential)
@@ -97,7 +97,7 @@ static bool read_grant(struct reader *reader, const struct node *node, void *int
     *APPEND(agent->credentials, agent->credential_count) = credential;
     table_put(&agent->granted, node->text, (void *)credential);
     additions_add(&agent->additions, credential);
-    return agents_hand_out(agent, &credential->handouts, credential, err);
+    return agents_hand_out(agent, &credential->exports, credential, err);
 }
 
 static bool read_sandbox(struct reader *reader, const struct node *node, void *into,
@@ -108,9 +108,9 @@ static bool read_sandbox(struct reader *reader, const struct node *node, void *i
 }
 
 static bool read_handouts(struct reader *reader, const struct node *node,
-                          const struct agent_part *part, enum handout_kind kind)
+                          const struct agent_part *part, enum export_kind kind)
 {
-    const struct handing handing = {&part->agent->handouts,
+    const struct handing handing = {&part->agent->exports,
                                     .registry = part->has_registry ? &part->registry : NULL};
     handing_map(&handing, reader, kind, node);
     return true;
@@ -120,14 +120,14 @@ static bool read_variables(struct reader *reader, const struct node *node, void 
                            struct error *err)
 {
     (void)err;
-    return read_handouts(reader, node, into, HANDOUT_VARIABLE);
+    return read_handouts(reader, node, into, EXPORT_VARIABLE);
 }
 
 static bool read_files(struct reader *reader, const struct node *node, void *into,
                        struct error *err)
 {
     (void)err;
-    return read_handouts(reader, node, into, HANDOUT_FILE);
+    return read_handouts(reader, node, into, EXPORT_FILE);
 }
 
 /* Stronger rules come first, so that each tunnel is checked against them. */
@@ -179,18 +179,18 @@ static bool check_tunnel(const struct policy *policy, const struct agent *agent,
 bool agents_check_whole(const struct policy *policy, const struct agent *agent, struct error *err)
 {
     for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_ASK; verdict++) {
-        const struct rule_list *list = &agent->rules.of[verdict];
+        const struct rule_list *list = &agent->rules.items[verdict];
         for (size_t i = 0; i < list->count; i++)
             TRY(list->rules[i]->scheme != SCHEME_TCP ||
                 check_tunnel(policy, agent, list->rules[i], verdict, err));
     }
     for (enum verdict verdict = VERDICT_ASK; verdict < VERDICT_COUNT; verdict++) {
-        const struct rule_list *list = &agent->rules.of[verdict];
+        const struct rule_list *list = &agent->rules.items[verdict];
         for (size_t i = 0; i < list->count; i++)
             TRY(conflicts_check_host(policy, agent, list->rules[i], err));
     }
     for (size_t i = 0; i < agent->sandbox.env.count; i++)
-        TRY(sandbox_check_passing(policy, agent, span_of(agent->sandbox.env.of[i]), err));
+        TRY(sandbox_check_passing(policy, agent, span_of(agent->sandbox.env.items[i]), err));
     return true;
 }
 
@@ -203,8 +203,8 @@ static void read_agent(struct reader *reader, const char *name, const struct nod
     };
     struct error err;
     read_keys(reader, map, &part);
-    if (reader->mistakes->total == 0 && !agents_check_whole(reader->policy, part.agent, &err))
-        mistakes_add(reader->mistakes, map->at, "%s", err.text);
+    if (reader->diagnostics->total == 0 && !agents_check_whole(reader->policy, part.agent, &err))
+        diagnostics_add(reader->diagnostics, map->at, "%s", err.text);
 }
 
 bool section_agents(struct reader *reader, const struct node *node, void *into, struct error *err)

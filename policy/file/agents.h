@@ -1,8 +1,8 @@
 /* An agent is the sum of parts: its map in the file, those of its services, and a run's flags. */
 #pragma once
 
+#include "policy/file/registry.h"
 #include "policy/file/sections.h"
-#include "policy/registry.h"
 
 /* What the readers of an agent's keys are given. */
 struct agent_part {
@@ -17,7 +17,7 @@ struct agent *agents_add(struct policy *policy, const char *name);
 /* Adds what a map of an agent's keys says. */
 void agents_read_part(struct reader *reader, struct agent *agent, const struct node *map);
 /* Adds handouts, with `credential` in place of theirs. */
-MUST_USE bool agents_hand_out(struct agent *agent, const struct handouts *handouts,
+MUST_USE bool agents_hand_out(struct agent *agent, const struct exports *exports,
                               const struct credential *credential, struct error *err);
 /* Fails if the agent's parts, each valid, cannot stand together. */
 MUST_USE bool agents_check_whole(const struct policy *policy, const struct agent *agent,

@@ -1,6 +1,6 @@
 /* `audit:`, how the log is rotated, kept and copied. */
+#include "common/quantity.h"
 #include "policy/file/sections.h"
-#include "policy/quantity.h"
 
 #define SIZE_LEAST KIB
 #define AGE_LEAST 1000
@@ -64,7 +64,7 @@ bool section_audit(struct reader *reader, const struct node *node, void *into, s
     };
     struct policy *policy = reader->policy;
     reader_keys(reader, node, keys, &policy->audit);
-    if (policy->audit.keep <= policy->limits.of[LIMIT_AUDIT_BYTES])
+    if (policy->audit.keep <= policy->limits.items[LIMIT_AUDIT_BYTES])
         policy_notice(policy, "limits.audit_bytes lets one session fill audit.keep at once, and so "
                               "push out other sessions' records; set it to a quarter of keep");
     return true;

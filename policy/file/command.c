@@ -1,11 +1,11 @@
 /* `command:`, in its three spellings. No shell is involved, and no error repeats an argument. */
 #include "common/clock.h"
+#include "common/quantity.h"
 #include "policy/file/from_yaml.h"
 #include "policy/file/keeping.h"
-#include "policy/quantity.h"
 
-#define USUAL_TIMEOUT (30 * CLOCK_SECOND)
-#define USUAL_CACHE (CLOCK_SECOND * 60 * 15)
+#define DEFAULT_TIMEOUT (30 * CLOCK_SECOND)
+#define DEFAULT_CACHE (CLOCK_SECOND * 60 * 15)
 #define TIMEOUT_MAX (CLOCK_SECOND * 60 * 10)
 
 /* A bare name is looked for on PATH when it is run. */
@@ -13,7 +13,7 @@ static bool add_word(const struct reader *reader, struct source *source, struct 
                      struct error *err)
 {
     if (source->where)
-        texts_take(&source->arguments, span_dup(word));
+        strlist_take(&source->arguments, span_dup(word));
     else if (word.len == 0)
         return FAIL(err, "the program's name is empty; write one like command:gh auth token");
     else
@@ -74,7 +74,7 @@ static bool read_text(const struct reader *reader, struct span text, struct sour
     if (!span_starts_with(text, SPAN("[")))
         return read_words(reader, text, source, err);
 
-    AUTO_MISTAKES struct mistakes ignored = {.path = ""};
+    AUTO_DIAGNOSTICS struct diagnostics ignored = {.path = ""};
     AUTO_DOCUMENT struct document list = {0};
     if (!document_from_yaml(&list, text, &ignored) || list.root->kind != NODE_LIST)
         return FAIL(err, "the command's list is not well formed; write one like "
@@ -86,8 +86,8 @@ static bool read_command(const struct reader *reader, const struct node *node,
                          struct source *source, struct error *err)
 {
     source->kind = SOURCE_COMMAND;
-    source->timeout = USUAL_TIMEOUT;
-    source->cache = USUAL_CACHE;
+    source->timeout = DEFAULT_TIMEOUT;
+    source->cache = DEFAULT_CACHE;
     TRY(node->kind == NODE_LIST ? read_list(reader, node, source, err)
                                 : read_text(reader, node->text, source, err));
     return source->where || FAIL(err, "the command is empty; write one like command:gh auth token");

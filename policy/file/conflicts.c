@@ -35,14 +35,14 @@ bool conflicts_check_tunnel(const struct policy *policy, const struct agent *age
     size_t count = may_name(&policy->credentials_by_host, tunnel) ? policy->credential_count : 0;
     for (size_t i = 0; i < count; i++) {
         const struct credential *credential = policy->credentials[i];
-        if (find_bypassed(&credential->hosts.of[VERDICT_ALLOW], tunnel, MATCH_STRICT))
+        if (find_bypassed(&credential->hosts.items[VERDICT_ALLOW], tunnel, MATCH_STRICT))
             return FAIL(err,
                         "\"%s\" would get round the checks on the hosts of the credential "
                         "\"%s\"; allow the host without tcp://, or name another host or port",
                         tunnel->text, credential->name);
     }
     for (enum verdict stronger = verdict + 1; stronger < VERDICT_COUNT; stronger++) {
-        const struct rule *rule = find_bypassed(&agent->rules.of[stronger], tunnel, MATCH_GENEROUS);
+        const struct rule *rule = find_bypassed(&agent->rules.items[stronger], tunnel, MATCH_LOOSE);
         if (rule)
             return FAIL(err,
                         "\"%s\" would get round the %s rule \"%s\", because Postern cannot see "
@@ -80,7 +80,7 @@ bool conflicts_check_host(const struct policy *policy, const struct agent *agent
         return true;
     for (size_t i = 0; i < (agent ? 1 : policy->agent_count); i++) {
         const struct rule_set *rules = &(agent ?: policy->agents[i])->rules;
-        if (host_index_get(&rules->of[VERDICT_ALLOW].index.shelves, &rule->host))
+        if (host_index_get(&rules->items[VERDICT_ALLOW].index.shelves, &rule->host))
             return true;
     }
     return FAIL(err,

@@ -1,14 +1,14 @@
 /* `credentials:`. */
 #include "common/clock.h"
+#include "common/quantity.h"
 #include "common/token.h"
+#include "common/variable.h"
 #include "policy/file/handouts.h"
 #include "policy/file/preset.h"
 #include "policy/file/recipes.h"
 #include "policy/file/sections.h"
-#include "policy/quantity.h"
-#include "policy/variable.h"
 
-#define USUAL_MAX_TTL (CLOCK_SECOND * 60 * 15)
+#define DEFAULT_MAX_TTL (CLOCK_SECOND * 60 * 15)
 
 static bool leads_to_loopback(const struct policy *policy, const struct rule *rule)
 {
@@ -44,7 +44,7 @@ static bool read_foreign_ok(struct reader *reader, const struct node *node, void
     const struct rule *rule = rule_set_add(&credential->foreign_ok, VERDICT_ALLOW, node->text, err);
     TRY(rule);
 
-    const struct rule_list *hosts = &credential->hosts.of[VERDICT_ALLOW];
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
     for (size_t i = 0; i < hosts->count; i++) {
         if (rule->scheme != SCHEME_TCP &&
             host_pattern_overlaps(&hosts->rules[i]->host, &rule->host))
@@ -62,7 +62,7 @@ static bool read_env(struct reader *reader, const struct node *node, void *into,
 {
     (void)reader;
     struct credential *credential = into;
-    return handing_placeholder(&(struct handing){&credential->handouts, credential}, node->text,
+    return handing_placeholder(&(struct handing){&credential->exports, credential}, node->text,
                                err);
 }
 
@@ -71,7 +71,7 @@ static bool read_files(struct reader *reader, const struct node *node, void *int
 {
     (void)err;
     struct credential *credential = into;
-    handing_map(&(struct handing){&credential->handouts, credential}, reader, HANDOUT_FILE, node);
+    handing_map(&(struct handing){&credential->exports, credential}, reader, EXPORT_FILE, node);
     return true;
 }
 
@@ -154,7 +154,7 @@ struct credential *credential_add(struct reader *reader, const char *name)
     credential->name = mem_strdup(name);
     credential->service = reader->service ? mem_strdup(reader->service) : NULL;
     credential->prefix = mem_strdup("");
-    credential->max_ttl = USUAL_MAX_TTL;
+    credential->max_ttl = DEFAULT_MAX_TTL;
     *APPEND(policy->credentials, policy->credential_count) = credential;
     table_put(&policy->credentials_by_name, span_of(name), credential);
 
@@ -195,7 +195,7 @@ static void choose_source(const struct load_terms *terms, struct credential *cre
                             json_string(credential->source.where));
 }
 
-struct handouts credentials_read_handouts(struct reader *reader, const struct node *map)
+struct exports credentials_read_handouts(struct reader *reader, const struct node *map)
 {
     AUTO_DOCUMENT struct document scratch = {0};
     struct node *chosen = node_new(&scratch, NODE_MAP, map->at, SPAN(""));
@@ -211,15 +211,15 @@ struct handouts credentials_read_handouts(struct reader *reader, const struct no
     }
     struct credential holder = {0};
     reader_keys(reader, chosen, handing_keys, &holder);
-    for (size_t i = 0; i < holder.handouts.count; i++)
-        holder.handouts.of[i].credential = NULL;
-    return holder.handouts;
+    for (size_t i = 0; i < holder.exports.count; i++)
+        holder.exports.items[i].credential = NULL;
+    return holder.exports;
 }
 
 void credentials_read(struct reader *reader, const char *name, const struct node *map)
 {
     struct credential *credential = credential_add(reader, name);
-    size_t earlier_mistakes = reader->mistakes->total;
+    size_t earlier_mistakes = reader->diagnostics->total;
     struct key own_keys[COUNT_OF(keys)];
     memcpy(own_keys, keys, sizeof keys);
     own_keys[0].is_required = !recipes_check_origin(reader, map); /* `from` */
@@ -228,14 +228,15 @@ void credentials_read(struct reader *reader, const char *name, const struct node
     choose_source(reader->terms, credential);
     struct error err;
     if (!recipes_hand_out(credential, map, &err))
-        mistakes_add(reader->mistakes, map->at, "%s", err.text);
+        diagnostics_add(reader->diagnostics, map->at, "%s", err.text);
     guards_add(&reader->policy->guards, credential);
 
     const struct node *places = node_get(map, "places");
     if (places && places->kind == NODE_LIST && credential->place_count == 0 &&
-        reader->mistakes->total == earlier_mistakes)
-        mistakes_add(reader->mistakes, places->at,
-                     "\"places\" is empty; name one, or remove the key to use the default places");
+        reader->diagnostics->total == earlier_mistakes)
+        diagnostics_add(
+            reader->diagnostics, places->at,
+            "\"places\" is empty; name one, or remove the key to use the default places");
 }
 
 /* One that has a preset's name and no hosts takes from the preset each key that it leaves out. */
@@ -245,7 +246,7 @@ static void read_own(struct reader *reader, const char *name, const struct node 
     struct error err;
     if (!node_get(map, "hosts") && preset_exists(reader, span_of(name)) &&
         !preset_open(&preset, reader, span_of(name), &err))
-        mistakes_add(reader->mistakes, map->at, "%s", err.text);
+        diagnostics_add(reader->diagnostics, map->at, "%s", err.text);
 
     const struct node *base = preset_credential(&preset, name);
     struct node *whole = node_new(&preset.document, NODE_MAP, map->at, SPAN(""));

@@ -1,9 +1,9 @@
 #include "policy/file/from_yaml.h"
 
+#include "common/spelling.h"
 #include "common/table.h"
 #include "policy/file/saved.h"
 #include "policy/file/syntax.h"
-#include "policy/typed.h"
 
 /* How much a node, or all that has been read, comes to with its aliases expanded. */
 struct extent {
@@ -20,7 +20,7 @@ struct builder {
     yaml_event_t event; /* the one being looked at */
     struct span text;
     struct document *document;
-    struct mistakes *mistakes;
+    struct diagnostics *diagnostics;
     struct table anchors;
     struct extent total; /* its depth is the greatest within the node being read */
 };
@@ -36,7 +36,7 @@ static bool advance(struct builder *builder)
 {
     yaml_event_delete(&builder->event);
     return yaml_parser_parse(&builder->parser, &builder->event) ||
-           syntax_report(builder->mistakes, &builder->parser, builder->text);
+           syntax_report(builder->diagnostics, &builder->parser, builder->text);
 }
 
 static bool count(struct builder *builder, size_t depth, struct extent more)
@@ -46,13 +46,14 @@ static bool count(struct builder *builder, size_t depth, struct extent more)
     total->text += more.text;
     total->depth = MAX(total->depth, depth + more.depth);
     if (total->depth > DOCUMENT_DEPTH_MAX)
-        return mistakes_add(builder->mistakes, here(builder),
-                            "this is nested more than %d deep; flatten it", DOCUMENT_DEPTH_MAX);
+        return diagnostics_add(builder->diagnostics, here(builder),
+                               "this is nested more than %d deep; flatten it", DOCUMENT_DEPTH_MAX);
     if (total->nodes > DOCUMENT_NODES_MAX || total->text > DOCUMENT_TEXT_MAX)
-        return mistakes_add(builder->mistakes, here(builder),
-                            "with its aliases expanded the policy has more than %zu values or %zu "
-                            "MiB of text; repeat less",
-                            DOCUMENT_NODES_MAX, DOCUMENT_TEXT_MAX / MIB);
+        return diagnostics_add(
+            builder->diagnostics, here(builder),
+            "with its aliases expanded the policy has more than %zu values or %zu "
+            "MiB of text; repeat less",
+            DOCUMENT_NODES_MAX, DOCUMENT_TEXT_MAX / MIB);
     return true;
 }
 
@@ -61,9 +62,9 @@ static bool read_alias(struct builder *builder, size_t depth, const struct node 
     struct span name = span_of((const char *)builder->event.data.alias.anchor);
     const struct anchor *anchor = table_get(&builder->anchors, name);
     if (!anchor)
-        return mistakes_add(builder->mistakes, here(builder),
-                            "this alias names no anchor that is complete above it; define the "
-                            "anchor first, or put a value that starts with * in quotes");
+        return diagnostics_add(builder->diagnostics, here(builder),
+                               "this alias names no anchor that is complete above it; define the "
+                               "anchor first, or put a value that starts with * in quotes");
     *node = anchor->node;
     return count(builder, depth, anchor->extent);
 }
@@ -88,11 +89,11 @@ static bool read_scalar(struct builder *builder, const struct node **node)
         text.len--;
 
     if (span_contains(text, '\0') || span_search(text, SPAN(SAVED_UNREADABLE)) < text.len)
-        return mistakes_add(builder->mistakes, here(builder),
-                            "this holds a control character or bytes that are not UTF-8; retype "
-                            "it, and save the file as UTF-8");
+        return diagnostics_add(builder->diagnostics, here(builder),
+                               "this holds a control character or bytes that are not UTF-8; retype "
+                               "it, and save the file as UTF-8");
     if (is_plain && typed_has_smart_quote(span_head(text, strlen("\u201c"))))
-        return mistakes_add(builder->mistakes, here(builder), SYNTAX_SMART_QUOTES);
+        return diagnostics_add(builder->diagnostics, here(builder), SYNTAX_SMART_QUOTES);
 
     enum node_kind kind = is_plain && spells_null(text) ? NODE_NULL : NODE_TEXT;
     *node = node_new(builder->document, kind, here(builder), text);
@@ -103,7 +104,7 @@ static bool read_list(struct builder *builder, size_t depth, struct node *list)
 {
     while (builder->event.type != YAML_SEQUENCE_END_EVENT) {
         const struct node *item = NULL;
-        TRY(read_node(builder, depth, &item));
+        REQUIRE(read_node(builder, depth, &item));
         node_add(list, NULL, item);
     }
     return true;
@@ -114,12 +115,12 @@ static bool merge(struct builder *builder, struct node *map, const struct node *
                   struct table *seen)
 {
     if (from->kind == NODE_TEXT)
-        return mistakes_add(builder->mistakes, from->at,
-                            "<< merges only maps; give it the alias of one, like <<: *base");
+        return diagnostics_add(builder->diagnostics, from->at,
+                               "<< merges only maps; give it the alias of one, like <<: *base");
     for (size_t i = 0; i < from->count; i++) {
         const struct entry *entry = &from->entries[i];
         if (from->kind == NODE_LIST)
-            TRY(merge(builder, map, entry->value, seen));
+            REQUIRE(merge(builder, map, entry->value, seen));
         else if (!table_put(seen, entry->key->text, (void *)entry->key))
             node_add(map, entry->key, entry->value);
     }
@@ -129,17 +130,17 @@ static bool merge(struct builder *builder, struct node *map, const struct node *
 static bool read_key(struct builder *builder, size_t depth, struct table *seen,
                      const struct node **key)
 {
-    TRY(read_node(builder, depth, key));
+    REQUIRE(read_node(builder, depth, key));
     if ((*key)->kind == NODE_LIST || (*key)->kind == NODE_MAP)
-        return mistakes_add(builder->mistakes, (*key)->at,
-                            "a list or a map stands where a key belongs; put text that holds "
-                            "[ ] or { } in quotes");
+        return diagnostics_add(builder->diagnostics, (*key)->at,
+                               "a list or a map stands where a key belongs; put text that holds "
+                               "[ ] or { } in quotes");
     const struct node *first = table_put(seen, (*key)->text, (void *)*key);
     if (first)
-        return mistakes_add(builder->mistakes, (*key)->at,
-                            "the key \"%.*s\" is repeated (it is on line %u too); join the two, "
-                            "or remove one",
-                            NAME_ARGS(first->text), first->at.line);
+        return diagnostics_add(builder->diagnostics, (*key)->at,
+                               "the key \"%.*s\" is repeated (it is on line %u too); join the two, "
+                               "or remove one",
+                               NAME_ARGS(first->text), first->at.line);
     return true;
 }
 
@@ -155,7 +156,7 @@ static bool read_map(struct builder *builder, size_t depth, struct node *map)
     while (builder->event.type != YAML_MAPPING_END_EVENT) {
         const struct node *key = NULL;
         const struct node *value = NULL;
-        TRY(read_key(builder, depth, &seen, &key) && read_node(builder, depth, &value));
+        REQUIRE(read_key(builder, depth, &seen, &key) && read_node(builder, depth, &value));
         if (span_equal(key->text, SPAN("<<")))
             merged = value;
         else
@@ -167,7 +168,7 @@ static bool read_map(struct builder *builder, size_t depth, struct node *map)
 /* Leaves the builder at the node's last event. */
 static bool read_content(struct builder *builder, size_t depth, const struct node **node)
 {
-    TRY(count(builder, depth, (struct extent){.nodes = 1, .depth = 1}));
+    REQUIRE(count(builder, depth, (struct extent){.nodes = 1, .depth = 1}));
     if (builder->event.type == YAML_SCALAR_EVENT)
         return read_scalar(builder, node);
 
@@ -202,14 +203,14 @@ static bool read_node(struct builder *builder, size_t depth, const struct node *
     struct span tag;
     get_properties(&builder->event, &name, &tag);
     if (tag.len && !span_starts_with(tag, SPAN("tag:yaml.org,2002:")))
-        return mistakes_add(builder->mistakes, here(builder),
-                            "YAML reads a leading ! as a tag, and Postern knows none; remove it "
-                            "(to exclude a host, list it under deny)");
+        return diagnostics_add(builder->diagnostics, here(builder),
+                               "YAML reads a leading ! as a tag, and Postern knows none; remove it "
+                               "(to exclude a host, list it under deny)");
     AUTO_FREE char *anchor_name = name.len ? span_dup(name) : NULL;
 
     struct extent before = builder->total;
     builder->total.depth = 0;
-    TRY(read_content(builder, depth, node));
+    REQUIRE(read_content(builder, depth, node));
     if (anchor_name) {
         struct anchor *anchor = NEW(struct anchor);
         anchor->node = *node;
@@ -226,25 +227,27 @@ static bool read_node(struct builder *builder, size_t depth, const struct node *
 static bool read_stream(struct builder *builder)
 {
     struct document *document = builder->document;
-    TRY(advance(builder) && advance(builder));
+    REQUIRE(advance(builder) && advance(builder));
     while (builder->event.type != YAML_STREAM_END_EVENT) {
         const struct node *root = NULL;
-        TRY(advance(builder) && read_node(builder, 0, &root) && advance(builder));
+        REQUIRE(advance(builder) && read_node(builder, 0, &root) && advance(builder));
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): mistakes_add is always false.
         if (root->kind == NODE_NULL)
             continue;
         if (document->root)
-            return mistakes_add(builder->mistakes, root->at,
-                                "a second YAML document starts here; remove the \"---\" above it");
+            return diagnostics_add(
+                builder->diagnostics, root->at,
+                "a second YAML document starts here; remove the \"---\" above it");
         document->root = root;
     }
     return document->root ||
-           mistakes_add(builder->mistakes, (struct position){1, 1},
-                        "the policy is empty; start it with \"version: 1\", or see `postern init`");
+           diagnostics_add(
+               builder->diagnostics, (struct position){1, 1},
+               "the policy is empty; start it with \"version: 1\", or see `postern init`");
 }
 
 /* libyaml compares each %TAG with all before it, and copies its prefix at each use. */
-static bool check_directives(struct span text, struct mistakes *mistakes)
+static bool check_directives(struct span text, struct diagnostics *diagnostics)
 {
     unsigned line = 1;
     for (size_t at = 0; at < text.len; at++) {
@@ -253,19 +256,21 @@ static bool check_directives(struct span text, struct mistakes *mistakes)
         line += at && before == '\n';
         if (text.ptr[at] == '%' && (before < ' ' || before > '~') &&
             span_starts_with(span_skip(text, at), SPAN("%TAG")))
-            return mistakes_add(mistakes, (struct position){line, 1},
-                                "Postern knows no YAML tags; remove this %%TAG line");
+            return diagnostics_add(diagnostics, (struct position){line, 1},
+                                   "Postern knows no YAML tags; remove this %%TAG line");
     }
     return true;
 }
 
-bool document_from_yaml(struct document *document, struct span bytes, struct mistakes *mistakes)
+bool document_from_yaml(struct document *document, struct span bytes,
+                        struct diagnostics *diagnostics)
 {
     AUTO_BUF struct buf text = {0};
     saved_to_text(&text, bytes);
-    TRY(check_directives(buf_span(&text), mistakes));
+    REQUIRE(check_directives(buf_span(&text), diagnostics));
 
-    struct builder builder = {.text = buf_span(&text), .document = document, .mistakes = mistakes};
+    struct builder builder = {
+        .text = buf_span(&text), .document = document, .diagnostics = diagnostics};
     yaml_parser_t *parser =
         mem_check(yaml_parser_initialize(&builder.parser) ? &builder.parser : NULL);
     yaml_parser_set_input_string(parser, (const unsigned char *)builder.text.ptr, builder.text.len);

@@ -11,4 +11,4 @@
 /* Takes a file's bytes as they were saved. Stops at the first mistake. Free `document` either way.
  */
 MUST_USE bool document_from_yaml(struct document *document, struct span bytes,
-                                 struct mistakes *mistakes);
+                                 struct diagnostics *diagnostics);

@@ -70,7 +70,7 @@ bool section_git_check_tunnel(const struct agent *agent, const struct rule *tunn
 {
     for (size_t i = 0; i < agent->git.count; i++) {
         const struct git_repo *repo = &agent->git.repos[i];
-        const struct rule_list *urls = &repo->where.of[VERDICT_ALLOW];
+        const struct rule_list *urls = &repo->where.items[VERDICT_ALLOW];
         if (urls->count && host_pattern_overlaps(&urls->rules[0]->host, &tunnel->host))
             return FAIL(err,
                         "\"%s\" would get round the git rules of \"%s\", because Postern cannot "

@@ -1,10 +1,10 @@
 #include "policy/file/keeping.h"
 
 #include "common/clock.h"
+#include "common/quantity.h"
 #include "policy/file/sections.h"
-#include "policy/quantity.h"
 
-#define USUAL_REFRESH (10 * CLOCK_SECOND)
+#define DEFAULT_REFRESH (10 * CLOCK_SECOND)
 #define KUBERNETES_TOKEN "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
 char *section_vault_path(struct span text, struct error *err)
@@ -155,13 +155,13 @@ bool section_vault(struct reader *reader, const struct node *node, void *into, s
         {0},
     };
     struct vault_settings *vault = into;
-    size_t earlier_mistakes = reader->mistakes->total;
+    size_t earlier_mistakes = reader->diagnostics->total;
     int logins = has(node, "token") + has(node, "approle") + has(node, "kubernetes");
 
-    vault->refresh = USUAL_REFRESH;
+    vault->refresh = DEFAULT_REFRESH;
     if (logins <= 1)
         reader_keys(reader, node, keys, vault);
-    return logins == 1 || reader->mistakes->total > earlier_mistakes ||
+    return logins == 1 || reader->diagnostics->total > earlier_mistakes ||
            FAIL(err,
                 "\"vault\" takes one way to log in; give one of token, approle and kubernetes");
 }
@@ -203,7 +203,7 @@ bool section_store(struct reader *reader, const struct node *node, void *into, s
     store->lock = has(node, "key")          ? STORE_LOCK_KEY
                   : has(node, "passphrase") ? STORE_LOCK_PASSPHRASE
                   : has(node, "transit")    ? STORE_LOCK_TRANSIT
-                                            : STORE_LOCK_USUAL;
+                                            : STORE_LOCK_DEFAULT;
     bool needs_vault = store->transit || store->source.kind == SOURCE_VAULT;
     return !needs_vault || !vault_settings_need_store(&reader->policy->vault) ||
            FAIL(err, "the store needs Vault, whose login is in the store; keep one elsewhere");

@@ -1,6 +1,6 @@
 /* `limits:`, whose keys are the rows of common/limit.c. */
+#include "common/quantity.h"
 #include "policy/file/sections.h"
-#include "policy/quantity.h"
 
 static bool parse_milliseconds(struct span text, uint64_t *value, struct error *err)
 {
@@ -29,7 +29,7 @@ static bool read_limit(struct reader *reader, const struct node *node, void *int
                        struct error *err)
 {
     uint64_t *value = into;
-    const struct limit_info *info = limit_info((enum limit)(value - reader->policy->limits.of));
+    const struct limit_info *info = limit_info((enum limit)(value - reader->policy->limits.items));
     TRY(units[info->unit].parse(node->text, value, err));
     if (*value >= info->least && *value <= info->most)
         return true;
@@ -50,6 +50,6 @@ bool section_limits(struct reader *reader, const struct node *node, void *into, 
         keys[limit] = (struct key){info->key, read_limit, SHAPE_TEXT, units[info->unit].example,
                                    .offset = limit * sizeof(uint64_t)};
     }
-    reader_keys(reader, node, keys, reader->policy->limits.of);
+    reader_keys(reader, node, keys, reader->policy->limits.items);
     return true;
 }

@@ -6,9 +6,9 @@
 #include "common/file.h"
 #include "policy/file/from_yaml.h"
 #include "policy/file/keeping.h"
+#include "policy/file/locate.h"
 #include "policy/file/preset.h"
 #include "policy/file/sections.h"
-#include "policy/locate.h"
 
 bool section_version(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
@@ -37,34 +37,34 @@ static const struct key top_keys[] = {
     {0},
 };
 
-struct policy *load_empty(const char *folder)
+struct policy *load_empty(const char *directory)
 {
     struct policy *policy = NEW(struct policy);
     policy->limits = limit_defaults();
-    policy->audit = (struct audit_settings){AUDIT_USUAL_ROTATE, AUDIT_USUAL_KEEP};
-    preset_find_folders(policy, folder);
+    policy->audit = (struct audit_settings){AUDIT_DEFAULT_ROTATE, AUDIT_DEFAULT_KEEP};
+    preset_find_directories(policy, directory);
     return policy;
 }
 
-static struct policy *load_bytes(struct span bytes, struct mistakes *mistakes,
+static struct policy *load_bytes(struct span bytes, struct diagnostics *diagnostics,
                                  const struct load_terms *terms, struct error *err)
 {
-    AUTO_FREE char *path = locate_path(NULL, span_of(mistakes->path), err);
+    AUTO_FREE char *path = locate_path(NULL, span_of(diagnostics->path), err);
     if (!path)
         return NULL;
 
     json_auto_t *answers = mem_check(json_object());
     const struct load_terms usual = {answers, .may_ask = true};
-    const char *folder = dirname(path);
-    AUTO_POLICY struct policy *policy = load_empty(folder);
+    const char *directory = dirname(path);
+    AUTO_POLICY struct policy *policy = load_empty(directory);
     AUTO_DOCUMENT struct document document = {0};
-    struct reader reader = {policy, folder, mistakes, terms ?: &usual};
+    struct reader reader = {policy, directory, diagnostics, terms ?: &usual};
 
-    if (document_from_yaml(&document, bytes, mistakes))
+    if (document_from_yaml(&document, bytes, diagnostics))
         reader_top(&reader, document.root, top_keys, policy);
-    if (mistakes->total == 0)
+    if (diagnostics->total == 0)
         return TAKE(policy);
-    *err = mistakes->kept[0];
+    *err = diagnostics->kept[0];
     return NULL;
 }
 
@@ -96,23 +96,23 @@ bool load_is_absent(const struct load_terms *terms, const char *path)
     return is_absent;
 }
 
-struct policy *load_file(struct mistakes *mistakes, const struct load_terms *terms,
+struct policy *load_file(struct diagnostics *diagnostics, const struct load_terms *terms,
                          struct error *err)
 {
     AUTO_BUF struct buf bytes = {0};
-    if (!load_read(terms, mistakes->path, &bytes, err))
+    if (!load_read(terms, diagnostics->path, &bytes, err))
         return NULL;
-    return load_bytes(buf_span(&bytes), mistakes, terms, err);
+    return load_bytes(buf_span(&bytes), diagnostics, terms, err);
 }
 
 struct policy *policy_parse(struct span bytes, const char *path, struct error *err)
 {
-    AUTO_MISTAKES struct mistakes mistakes = {.path = path};
-    return load_bytes(bytes, &mistakes, NULL, err);
+    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
+    return load_bytes(bytes, &diagnostics, NULL, err);
 }
 
 struct policy *policy_load(const char *path, struct error *err)
 {
-    AUTO_MISTAKES struct mistakes mistakes = {.path = path};
-    return load_file(&mistakes, NULL, err);
+    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
+    return load_file(&diagnostics, NULL, err);
 }

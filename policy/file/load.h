@@ -14,7 +14,7 @@ struct load_terms {
     /* Package clients' answers, by question. With `may_ask` the loader waits for those it lacks. */
     json_t *registries;
     bool may_ask;
-    const json_t *writable; /* paths that agents can write, beside the working folder; or NULL */
+    const json_t *writable; /* paths that agents can write, beside the working directory; or NULL */
 
     /*
      * Each may be NULL. By path, what the loader has found in the file system: a file's bytes in
@@ -35,7 +35,7 @@ struct load_terms {
  * Reads the file `mistakes->path`. On failure `err` has the first mistake, or why it cannot be
  * read. With NULL for `terms`, clients are asked and their answers are not kept.
  */
-MUST_USE struct policy *load_file(struct mistakes *mistakes, const struct load_terms *terms,
+MUST_USE struct policy *load_file(struct diagnostics *diagnostics, const struct load_terms *terms,
                                   struct error *err);
 
 /* The loader's only ways into the file system, so that `terms->files` is complete. */
@@ -43,5 +43,5 @@ MUST_USE bool load_read(const struct load_terms *terms, const char *path, struct
                         struct error *err);
 bool load_is_absent(const struct load_terms *terms, const char *path);
 
-/* A policy with nothing in it. `folder` is its file's, or NULL. */
-ALLOCATES struct policy *load_empty(const char *folder);
+/* A policy with nothing in it. `directory` is its file's, or NULL. */
+ALLOCATES struct policy *load_empty(const char *directory);

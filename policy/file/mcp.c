@@ -14,7 +14,7 @@ static bool read_server(struct reader *reader, const struct node *node, void *in
            FAIL(err, "Postern cannot see calls inside a tunnel; name the server without tcp://");
 }
 
-static bool add_tool(struct texts *tools, struct span name, enum rule_use use, struct error *err)
+static bool add_tool(struct strlist *tools, struct span name, enum rule_use use, struct error *err)
 {
     TRY(glob_add(tools, name, use, err));
     return mcp_is_plain_name(name) ||
@@ -65,7 +65,7 @@ bool section_mcp_check_tunnel(const struct agent *agent, const struct rule *tunn
 {
     for (size_t i = 0; i < agent->mcp.count; i++) {
         const struct rule *rule = agent->mcp.servers[i].rule;
-        if (rule && rule_matches_port(rule, tunnel->port, MATCH_GENEROUS) &&
+        if (rule && rule_matches_port(rule, tunnel->port, MATCH_LOOSE) &&
             host_pattern_overlaps(&rule->host, &tunnel->host))
             return FAIL(err,
                         "\"%s\" would get round the mcp rules of \"%s\", because Postern cannot "

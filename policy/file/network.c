@@ -55,9 +55,9 @@ static bool read_pins(struct reader *reader, const struct node *node, void *into
         const struct entry *entry = &node->entries[i];
         struct pin pin;
         if (!parse_pin(&pin, entry->value, err))
-            mistakes_add(reader->mistakes, entry->value->at, "%s", err->text);
+            diagnostics_add(reader->diagnostics, entry->value->at, "%s", err->text);
         else if (!add_pin(into, entry->key->text, &pin, err))
-            mistakes_add(reader->mistakes, entry->key->at, "%s", err->text);
+            diagnostics_add(reader->diagnostics, entry->key->at, "%s", err->text);
     }
     return true;
 }

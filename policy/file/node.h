@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "policy/file/mistakes.h"
+#include "policy/file/diagnostics.h"
 
 enum node_kind {
     NODE_NULL,

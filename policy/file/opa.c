@@ -1,25 +1,25 @@
 /* `opa:`, the server that has a say on each request. */
-#include "policy/endpoint.h"
+#include "common/quantity.h"
 #include "policy/file/sections.h"
-#include "policy/quantity.h"
+#include "policy/url.h"
 
-#define USUAL_TIMEOUT 5000
+#define DEFAULT_TIMEOUT 5000
 /* That of config/opa/postern.rego. */
-#define USUAL_DECISION "/v1/data/postern/decision"
+#define DEFAULT_DECISION "/v1/data/postern/decision"
 
 static bool read_url(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
     (void)reader;
     struct opa_settings *opa = into;
-    struct endpoint endpoint;
+    struct url endpoint;
 
-    TRY(endpoint_parse(&endpoint, node->text, err));
+    TRY(url_parse(&endpoint, node->text, err));
     if (endpoint.rest.len > 1) {
         opa->url = span_dup(node->text);
         return true;
     }
     struct span server = span_head(node->text, node->text.len - endpoint.rest.len);
-    opa->url = mem_format("%.*s" USUAL_DECISION, SPAN_ARGS(server));
+    opa->url = mem_format("%.*s" DEFAULT_DECISION, SPAN_ARGS(server));
     return true;
 }
 
@@ -37,11 +37,12 @@ bool section_opa(struct reader *reader, const struct node *node, void *into, str
 {
     (void)into, (void)err;
     static const struct key keys[] = {
-        {"url", read_url, SHAPE_TEXT, "http://127.0.0.1:8181" USUAL_DECISION, .is_required = true},
+        {"url", read_url, SHAPE_TEXT, "http://127.0.0.1:8181" DEFAULT_DECISION,
+         .is_required = true},
         {"timeout", read_timeout, SHAPE_TEXT, "5s"},
         {0},
     };
-    reader->policy->opa.timeout = USUAL_TIMEOUT;
+    reader->policy->opa.timeout = DEFAULT_TIMEOUT;
     reader_keys(reader, node, keys, &reader->policy->opa);
     return true;
 }

@@ -1,35 +1,35 @@
 #include "policy/file/preset.h"
 
+#include "common/spelling.h"
 #include "policy/file/from_yaml.h"
 #include "policy/file/load.h"
-#include "policy/locate.h"
+#include "policy/file/locate.h"
 #include "policy/shipped.h"
-#include "policy/typed.h"
 
 #define USER_SERVICES "~/.config/postern/services"
 
-void preset_find_folders(struct policy *policy, const char *folder)
+void preset_find_directories(struct policy *policy, const char *directory)
 {
     struct error no_home;
-    AUTO_FREE char *beside = folder ? locate_path(folder, SPAN("services"), &no_home) : NULL;
+    AUTO_FREE char *beside = directory ? locate_path(directory, SPAN("services"), &no_home) : NULL;
     AUTO_FREE char *own = locate_path(NULL, SPAN(USER_SERVICES), &no_home);
     if (beside)
-        texts_add_once(&policy->service_folders, span_of(beside));
+        strlist_add_once(&policy->service_directories, span_of(beside));
     if (own)
-        texts_add_once(&policy->service_folders, span_of(own));
+        strlist_add_once(&policy->service_directories, span_of(own));
 }
 
 static bool find_file(struct preset *preset, const struct reader *reader, struct span name)
 {
     static const char *const endings[] = {"yaml", "yml", "json"};
     const struct policy *policy = reader->policy;
-    for (size_t i = 0; i < policy->service_folders.count; i++) {
-        const char *folder = policy->service_folders.of[i];
+    for (size_t i = 0; i < policy->service_directories.count; i++) {
+        const char *directory = policy->service_directories.items[i];
         for (size_t j = 0; j < COUNT_OF(endings); j++) {
-            AUTO_FREE char *path = mem_format("%s/%.*s.%s", folder, SPAN_ARGS(name), endings[j]);
+            AUTO_FREE char *path = mem_format("%s/%.*s.%s", directory, SPAN_ARGS(name), endings[j]);
             if (!load_is_absent(reader->terms, path)) {
                 preset->path = TAKE(path);
-                preset->folder = mem_strdup(folder);
+                preset->directory = mem_strdup(directory);
                 return true;
             }
         }
@@ -54,10 +54,10 @@ bool preset_exists(const struct reader *reader, struct span name)
 
 static bool refuse_unknown(struct span name, struct error *err)
 {
-    struct guess guess = {.typed = name};
+    struct spelling_guess guess = {.typed = name};
     AUTO_BUF struct buf known = {0};
     for (const struct shipped *shipped = shipped_services; shipped->name; shipped++) {
-        typed_guess(&guess, shipped->name);
+        spelling_offer(&guess, shipped->name);
         buf_printf(&known, "%s, ", shipped->name);
     }
     if (guess.best)
@@ -76,24 +76,24 @@ bool preset_open(struct preset *preset, struct reader *reader, struct span name,
         TRY(load_read(reader->terms, preset->path, &bytes, err));
     } else if (shipped) {
         preset->path = mem_format("services/%s.yaml (built in)", shipped->name);
-        preset->folder = mem_strdup("/");
+        preset->directory = mem_strdup("/");
         buf_add_text(&bytes, shipped->text);
     } else {
         return refuse_unknown(name, err);
     }
 
-    const char *outer = reader->mistakes->path;
-    reader->mistakes->path = preset->path;
-    if (!document_from_yaml(&preset->document, buf_span(&bytes), reader->mistakes))
+    const char *outer = reader->diagnostics->path;
+    reader->diagnostics->path = preset->path;
+    if (!document_from_yaml(&preset->document, buf_span(&bytes), reader->diagnostics))
         preset->document.root = NULL;
-    reader->mistakes->path = outer;
+    reader->diagnostics->path = outer;
     return true;
 }
 
 void preset_close(struct preset *preset)
 {
     mem_free(preset->path);
-    mem_free(preset->folder);
+    mem_free(preset->directory);
     document_free(&preset->document);
 }
 

@@ -1,16 +1,18 @@
-/* Finds a service's preset: in the policy's service folders in turn, else among those shipped. */
+/* Finds a service's preset: in the policy's service directories in turn, else among those shipped.
+ */
 #pragma once
 
 #include "policy/file/reader.h"
 
 struct preset {
     char *path; /* names it in mistakes */
-    char *folder;
+    char *directory;
     struct document document;
 };
 
-/* Fills `policy->service_folders`. `folder` is the policy file's, or NULL if there is none. */
-void preset_find_folders(struct policy *policy, const char *folder);
+/* Fills `policy->service_directories`. `directory` is the policy file's, or NULL if there is none.
+ */
+void preset_find_directories(struct policy *policy, const char *directory);
 
 bool preset_exists(const struct reader *reader, struct span name);
 

@@ -1,7 +1,7 @@
 #include "policy/file/reader.h"
 
-#include "policy/locate.h"
-#include "policy/typed.h"
+#include "common/spelling.h"
+#include "policy/file/locate.h"
 
 static const char *const kind_names[] = {
     [NODE_NULL] = "nothing",
@@ -14,10 +14,11 @@ static const char *const kind_names[] = {
 static bool has_room(struct reader *reader, const struct node *node)
 {
     if (reader->policy->values_read++ == POLICY_VALUES_MAX)
-        mistakes_add(reader->mistakes, node->at,
-                     "with its aliases and services expanded the policy has more than %zu rules, "
-                     "names and settings; let more sessions share one agent",
-                     POLICY_VALUES_MAX);
+        diagnostics_add(
+            reader->diagnostics, node->at,
+            "with its aliases and services expanded the policy has more than %zu rules, "
+            "names and settings; let more sessions share one agent",
+            POLICY_VALUES_MAX);
     return reader->policy->values_read <= POLICY_VALUES_MAX;
 }
 
@@ -49,37 +50,37 @@ static size_t read_value(struct reader *reader, const struct key *key, const str
     bool takes_map = key->shape == SHAPE_TEXT_OR_MAP || key->shape == SHAPE_TEXTS_OR_MAPS;
     bool wants_map = key->shape == SHAPE_MAP || (takes_map && node->kind == NODE_MAP);
     if (node->kind != (wants_map ? NODE_MAP : NODE_TEXT))
-        mistakes_add(reader->mistakes, node->at, "\"%s\" takes %s, not %s; write it like %s: %s",
-                     key->name, shape_names[key->shape], kind_names[node->kind], key->name,
-                     key->example);
+        diagnostics_add(reader->diagnostics, node->at,
+                        "\"%s\" takes %s, not %s; write it like %s: %s", key->name,
+                        shape_names[key->shape], kind_names[node->kind], key->name, key->example);
     else if (!key->read(reader, node, into, &err))
-        mistakes_add(reader->mistakes, node->at, "%s", err.text);
+        diagnostics_add(reader->diagnostics, node->at, "%s", err.text);
     return 1;
 }
 
 static void report_unknown(struct reader *reader, const struct node *name, const struct key *keys)
 {
-    struct guess guess = {.typed = name->text};
+    struct spelling_guess guess = {.typed = name->text};
     AUTO_BUF struct buf known = {0};
     for (const struct key *key = keys; key->name; key++) {
         if (!key->read)
             continue;
-        typed_guess(&guess, key->name);
+        spelling_offer(&guess, key->name);
         buf_printf(&known, "%s%s", buf_len(&known) ? ", " : "", key->name);
     }
 
     /* In {from:sk-123} the value is part of the key, and may be a secret. */
     struct span shown = span_head(name->text, span_find(name->text, ':'));
     if (shown.len < name->text.len)
-        mistakes_add(reader->mistakes, name->at,
-                     "no space follows the colon after \"%.*s\"; add one", NAME_ARGS(shown));
+        diagnostics_add(reader->diagnostics, name->at,
+                        "no space follows the colon after \"%.*s\"; add one", NAME_ARGS(shown));
     else if (guess.best)
-        mistakes_add(reader->mistakes, name->at, "unknown key \"%.*s\"; did you mean \"%s\"?",
-                     NAME_ARGS(shown), guess.best);
+        diagnostics_add(reader->diagnostics, name->at, "unknown key \"%.*s\"; did you mean \"%s\"?",
+                        NAME_ARGS(shown), guess.best);
     else
-        mistakes_add(reader->mistakes, name->at,
-                     "unknown key \"%.*s\"; check its indentation, or use one of: %s",
-                     NAME_ARGS(shown), buf_text(&known));
+        diagnostics_add(reader->diagnostics, name->at,
+                        "unknown key \"%.*s\"; check its indentation, or use one of: %s",
+                        NAME_ARGS(shown), buf_text(&known));
 }
 
 static bool check_key(struct reader *reader, const struct node *name, const struct key *keys)
@@ -103,9 +104,9 @@ void reader_keys(struct reader *reader, const struct node *map, const struct key
         size_t found = value ? read_value(reader, key, value, (char *)into + key->offset) : 0;
         /* An unknown key is most likely the missing one, misspelt. */
         if (key->is_required && found == 0 && knows_all)
-            mistakes_add(reader->mistakes, (value ? value : map)->at,
-                         "\"%s\" is missing or empty; write it like %s: %s", key->name, key->name,
-                         key->example);
+            diagnostics_add(reader->diagnostics, (value ? value : map)->at,
+                            "\"%s\" is missing or empty; write it like %s: %s", key->name,
+                            key->name, key->example);
     }
 }
 
@@ -118,9 +119,10 @@ static bool is_for_others(struct span key)
 void reader_top(struct reader *reader, const struct node *root, const struct key *keys, void *into)
 {
     if (root->kind != NODE_MAP) {
-        mistakes_add(reader->mistakes, root->at,
-                     "a policy is a map of keys; start it with \"version: 1\", with a space after "
-                     "each colon");
+        diagnostics_add(
+            reader->diagnostics, root->at,
+            "a policy is a map of keys; start it with \"version: 1\", with a space after "
+            "each colon");
         return;
     }
     AUTO_DOCUMENT struct document scratch = {0};
@@ -152,17 +154,19 @@ void reader_named(struct reader *reader, const struct node *map, const char *wha
         const struct node empty = {.kind = NODE_MAP, .at = name->at};
 
         if (!reader_is_name(name->text)) {
-            mistakes_add(reader->mistakes, name->at,
-                         "this %s's name is not valid; use up to %d letters, digits, '_', '-' and "
-                         "'.', with no '-' first",
-                         what, POLICY_NAME_MAX);
+            diagnostics_add(
+                reader->diagnostics, name->at,
+                "this %s's name is not valid; use up to %d letters, digits, '_', '-' and "
+                "'.', with no '-' first",
+                what, POLICY_NAME_MAX);
         } else if (value->kind == NODE_MAP || value->kind == NODE_NULL) {
             read(reader, name->text.ptr, value->kind == NODE_MAP ? value : &empty);
         } else {
-            mistakes_add(reader->mistakes, value->at,
-                         "the %s \"%s\" takes a map, not %s; put its keys on the lines below its "
-                         "name, indented, each with a colon and a space",
-                         what, name->text.ptr, kind_names[value->kind]);
+            diagnostics_add(
+                reader->diagnostics, value->at,
+                "the %s \"%s\" takes a map, not %s; put its keys on the lines below its "
+                "name, indented, each with a colon and a space",
+                what, name->text.ptr, kind_names[value->kind]);
         }
     }
 }
@@ -173,7 +177,7 @@ char *reader_path(const struct reader *reader, struct span text, struct error *e
         error_format(err, "the path is empty; name a file");
         return NULL;
     }
-    return locate_path(reader->folder, text, err);
+    return locate_path(reader->directory, text, err);
 }
 
 bool reader_boolean(struct reader *reader, const struct node *node, void *into, struct error *err)

@@ -8,8 +8,8 @@
 
 struct reader {
     struct policy *policy; /* as far as it has been read */
-    const char *folder;    /* where relative paths start */
-    struct mistakes *mistakes;
+    const char *directory; /* where relative paths start */
+    struct diagnostics *diagnostics;
     const struct load_terms *terms;
     const char *service; /* whose preset is being read, or NULL */
 };

@@ -5,15 +5,15 @@
 
 #include "common/encode.h"
 #include "common/state.h"
-#include "policy/endpoint.h"
 #include "policy/file/handouts.h"
 #include "policy/file/sections.h"
+#include "policy/url.h"
 
 #define GITHUB_API "https://api.github.com"
 #define GOOGLE_KEY_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
 #define GOOGLE_SCOPES "https://www.googleapis.com/auth/"
 
-#define FIELD(name) .offset = offsetof(struct recipe, name)
+#define FIELD(name) .offset = offsetof(struct type_config, name)
 #define INPUT(key, place, example) \
     key, section_source, SHAPE_TEXT_OR_MAP, example, FIELD(inputs[place].source)
 
@@ -43,18 +43,18 @@ static bool read_number(struct reader *reader, const struct node *node, void *in
 
 static bool read_url(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
-    struct endpoint endpoint;
-    return endpoint_parse(&endpoint, node->text, err) &&
-           endpoint_check_private(&endpoint, reader->policy, err) &&
+    struct url endpoint;
+    return url_parse(&endpoint, node->text, err) &&
+           url_check_confidential(&endpoint, reader->policy, err) &&
            read_text(reader, node, into, err);
 }
 
 static bool read_redirect(struct reader *reader, const struct node *node, void *into,
                           struct error *err)
 {
-    struct endpoint endpoint;
-    TRY(endpoint_parse(&endpoint, node->text, err));
-    if (endpoint.scheme != SCHEME_HTTP || !endpoint_is_local(&endpoint.host) ||
+    struct url endpoint;
+    TRY(url_parse(&endpoint, node->text, err));
+    if (endpoint.scheme != SCHEME_HTTP || !host_is_local(&endpoint.host) ||
         span_contains(endpoint.rest, '?'))
         return FAIL(err, "the browser must come back to this machine, with no query; write a URL "
                          "like http://127.0.0.1:8400/callback");
@@ -71,7 +71,7 @@ static bool read_scopes(struct reader *reader, const struct node *node, void *in
     for (struct span rest = node->text; rest.len;) {
         struct span scope = span_take_until(&rest, ' ');
         if (scope.len)
-            texts_add_once(into, scope);
+            strlist_add_once(into, scope);
     }
     return true;
 }
@@ -83,7 +83,7 @@ static bool read_repository(struct reader *reader, const struct node *node, void
     if (!node->text.len || !span_all(node->text, percent_is_unreserved))
         return FAIL(err, "this is not the name of a repository; leave out its owner, which is the "
                          "installation's");
-    texts_add_once(into, node->text);
+    strlist_add_once(into, node->text);
     return true;
 }
 
@@ -91,16 +91,16 @@ static bool read_pairs(struct reader *reader, const struct node *node, void *int
                        struct error *err)
 {
     (void)err;
-    struct recipe *recipe = into;
+    struct type_config *type_config = into;
     for (size_t i = 0; i < node->count; i++) {
         const struct node *name = node->entries[i].key;
         const struct node *value = node->entries[i].value;
         if (value->kind != NODE_TEXT)
-            mistakes_add(reader->mistakes, name->at, "\"%.*s\" takes one value; write one after it",
-                         NAME_ARGS(name->text));
+            diagnostics_add(reader->diagnostics, name->at,
+                            "\"%.*s\" takes one value; write one after it", NAME_ARGS(name->text));
         else
-            *APPEND(recipe->pairs, recipe->pair_count) =
-                (struct recipe_pair){span_dup(name->text), span_dup(value->text)};
+            *APPEND(type_config->pairs, type_config->pair_count) =
+                (struct credential_param){span_dup(name->text), span_dup(value->text)};
     }
     return true;
 }
@@ -138,22 +138,22 @@ static bool has_value(const struct node *map, const char *key)
 
 /* Returns whether the map was free of mistakes. */
 static bool read_recipe(struct reader *reader, const struct node *map, const struct key *keys,
-                        struct recipe *recipe, enum recipe_kind kind)
+                        struct type_config *type_config, enum credential_kind kind)
 {
-    size_t earlier_mistakes = reader->mistakes->total;
-    TRY(recipe->kind == RECIPE_NONE); /* recipes_check_origin reports a second one */
-    recipe->kind = kind;
-    reader_keys(reader, map, keys, recipe);
+    size_t earlier_mistakes = reader->diagnostics->total;
+    REQUIRE(type_config->kind == CREDENTIAL_STATIC); /* recipes_check_origin reports a second one */
+    type_config->kind = kind;
+    reader_keys(reader, map, keys, type_config);
     for (const struct key *key = keys; key->name; key++) {
         if (key->read == section_source && has_value(map, key->name))
-            CONTAINER_OF((char *)recipe + key->offset, struct recipe_input, source)->key =
+            CONTAINER_OF((char *)type_config + key->offset, struct credential_input, source)->key =
                 key->name;
     }
-    return reader->mistakes->total == earlier_mistakes;
+    return reader->diagnostics->total == earlier_mistakes;
 }
 
 /* Fills an input that the policy leaves out, as though it had `text` there. */
-static bool imply_input(struct reader *reader, struct recipe_input *input, const char *key,
+static bool imply_input(struct reader *reader, struct credential_input *input, const char *key,
                         const char *text, struct error *err)
 {
     input->key = key;
@@ -165,15 +165,16 @@ static bool imply_input(struct reader *reader, struct recipe_input *input, const
 static bool imply_login_entry(struct reader *reader, struct credential *credential,
                               struct error *err)
 {
-    struct recipe *recipe = &credential->recipe;
-    AUTO_FREE char *whose = mem_format("%s %s %s", credential->name, recipe->url, recipe->client);
+    struct type_config *type_config = &credential->type_config;
+    AUTO_FREE char *whose =
+        mem_format("%s %s %s", credential->name, type_config->url, type_config->client);
     AUTO_BUF struct buf text = {0};
     unsigned char digest[SHA256_DIGEST_LENGTH];
 
     SHA256((const unsigned char *)whose, strlen(whose), digest);
     buf_printf(&text, "store:oauth2.%.64s.", credential->name);
     hex_encode(&text, span_make(digest, 12));
-    return imply_input(reader, &recipe->inputs[OAUTH2_REFRESH_TOKEN], "refresh_token",
+    return imply_input(reader, &type_config->inputs[OAUTH2_REFRESH_TOKEN], "refresh_token",
                        buf_text(&text), err);
 }
 
@@ -193,14 +194,14 @@ bool section_oauth2(struct reader *reader, const struct node *node, void *into, 
         {0},
     };
     struct credential *credential = into;
-    struct recipe *recipe = &credential->recipe;
+    struct type_config *type_config = &credential->type_config;
 
-    if (!read_recipe(reader, node, keys, recipe, RECIPE_OAUTH2) ||
-        recipe_input(recipe, OAUTH2_REFRESH_TOKEN))
+    if (!read_recipe(reader, node, keys, type_config, CREDENTIAL_OAUTH2) ||
+        type_config_input(type_config, OAUTH2_REFRESH_TOKEN))
         return true;
-    if (recipe->device_url || recipe->authorize_url)
+    if (type_config->device_url || type_config->authorize_url)
         return imply_login_entry(reader, credential, err);
-    return recipe_input(recipe, OAUTH2_CLIENT_SECRET) ||
+    return type_config_input(type_config, OAUTH2_CLIENT_SECRET) ||
            FAIL(err, "nothing here can earn a token; add client_secret or refresh_token, or "
                      "device_url or authorize_url for `postern login`");
 }
@@ -215,12 +216,12 @@ bool section_aws(struct reader *reader, const struct node *node, void *into, str
         {"deny_services", read_scopes, SHAPE_TEXTS, "[sts, iam]", FIELD(scopes)},
         {0},
     };
-    struct recipe *recipe = &((struct credential *)into)->recipe;
-    struct recipe_input *token = &recipe->inputs[AWS_SESSION_TOKEN];
+    struct type_config *type_config = &((struct credential *)into)->type_config;
+    struct credential_input *token = &type_config->inputs[AWS_SESSION_TOKEN];
     (void)err;
 
     /* One policy then serves both temporary keys and those that have no token. */
-    if (read_recipe(reader, node, keys, recipe, RECIPE_AWS) && token->key &&
+    if (read_recipe(reader, node, keys, type_config, CREDENTIAL_AWS) && token->key &&
         token->source.kind == SOURCE_ENV && !span_of(getenv(token->source.where)).len)
         token->key = NULL;
     return true;
@@ -231,17 +232,17 @@ bool recipes_hand_out(struct credential *credential, const struct node *map, str
     static char secret_name[] = "AWS_SECRET_ACCESS_KEY";
     static char dummy[] = "postern-signs-the-request-again";
 
-    if (credential->recipe.kind != RECIPE_AWS)
+    if (credential->type_config.kind != CREDENTIAL_AWS)
         return true;
     if (credential->add.name || credential->place_count)
         return FAIL(err,
                     "an AWS credential signs requests, and has no `add` or `places`; remove them");
     if (node_get(map, "env") || node_get(map, "files"))
         return true;
-    return handing_placeholder(&(struct handing){&credential->handouts, credential},
+    return handing_placeholder(&(struct handing){&credential->exports, credential},
                                SPAN("AWS_ACCESS_KEY_ID"), err) &&
-           handouts_add(&credential->handouts,
-                        &(struct handout){HANDOUT_VARIABLE, secret_name, dummy}, err);
+           exports_add(&credential->exports, &(struct export){EXPORT_VARIABLE, secret_name, dummy},
+                       err);
 }
 
 /* GitHub reads an empty list as no limit. */
@@ -266,14 +267,14 @@ bool section_github_app(struct reader *reader, const struct node *node, void *in
         {"api_url", read_url, SHAPE_TEXT, "https://github.corp.example/api/v3", FIELD(url)},
         {0},
     };
-    struct recipe *recipe = &((struct credential *)into)->recipe;
+    struct type_config *type_config = &((struct credential *)into)->type_config;
 
-    if (!read_recipe(reader, node, keys, recipe, RECIPE_GITHUB_APP))
+    if (!read_recipe(reader, node, keys, type_config, CREDENTIAL_GITHUB_APP))
         return true;
-    if (!recipe->url)
-        recipe->url = mem_strdup(GITHUB_API);
-    return check_narrows(node, "repositories", recipe->scopes.count, err) &&
-           check_narrows(node, "permissions", recipe->pair_count, err);
+    if (!type_config->url)
+        type_config->url = mem_strdup(GITHUB_API);
+    return check_narrows(node, "repositories", type_config->scopes.count, err) &&
+           check_narrows(node, "permissions", type_config->pair_count, err);
 }
 
 bool section_google(struct reader *reader, const struct node *node, void *into, struct error *err)
@@ -284,30 +285,30 @@ bool section_google(struct reader *reader, const struct node *node, void *into, 
         {"subject", read_text, SHAPE_TEXT, "someone@example.com", FIELD(subject)},
         {0},
     };
-    struct recipe *recipe = &((struct credential *)into)->recipe;
+    struct type_config *type_config = &((struct credential *)into)->type_config;
 
-    if (!read_recipe(reader, node, keys, recipe, RECIPE_GOOGLE))
+    if (!read_recipe(reader, node, keys, type_config, CREDENTIAL_GOOGLE))
         return true;
-    if (!recipe->scopes.count)
-        texts_add_once(&recipe->scopes, SPAN(GOOGLE_SCOPES "cloud-platform"));
-    if (recipe_input(recipe, GOOGLE_KEY))
+    if (!type_config->scopes.count)
+        strlist_add_once(&type_config->scopes, SPAN(GOOGLE_SCOPES "cloud-platform"));
+    if (type_config_input(type_config, GOOGLE_KEY))
         return true;
 
     /* The variable holds a path, from where the caller stands and not where the policy is. */
     const char *path = getenv(GOOGLE_KEY_VARIABLE);
     if (!path || !*path) /* It is then reported, or passed over, like any unset variable. */
-        return imply_input(reader, &recipe->inputs[GOOGLE_KEY], "key", "env:" GOOGLE_KEY_VARIABLE,
-                           err);
+        return imply_input(reader, &type_config->inputs[GOOGLE_KEY], "key",
+                           "env:" GOOGLE_KEY_VARIABLE, err);
     AUTO_FREE char *absolute = state_absolute(path, err);
     TRY(absolute);
     AUTO_FREE char *text = mem_format("file:%s", absolute);
-    return imply_input(reader, &recipe->inputs[GOOGLE_KEY], "key", text, err);
+    return imply_input(reader, &type_config->inputs[GOOGLE_KEY], "key", text, err);
 }
 
 bool recipes_is_origin(const char *key)
 {
-    for (enum recipe_kind kind = 0; kind < RECIPE_KIND_COUNT; kind++) {
-        if (strcmp(key, recipe_name(kind)) == 0)
+    for (enum credential_kind kind = 0; kind < CREDENTIAL_KIND_COUNT; kind++) {
+        if (strcmp(key, credential_kind_name(kind)) == 0)
             return true;
     }
     return false;
@@ -321,18 +322,18 @@ bool recipes_check_origin(struct reader *reader, const struct node *map)
         if (!recipes_is_origin(key->text.ptr) || !has_value(map, key->text.ptr))
             continue;
         if (first)
-            mistakes_add(reader->mistakes, key->at,
-                         "\"%s\" and \"%s\" both say where the secret comes from; keep one", first,
-                         key->text.ptr);
+            diagnostics_add(reader->diagnostics, key->at,
+                            "\"%s\" and \"%s\" both say where the secret comes from; keep one",
+                            first, key->text.ptr);
         first = key->text.ptr;
     }
-    return first && strcmp(first, recipe_name(RECIPE_NONE)) != 0;
+    return first && strcmp(first, credential_kind_name(CREDENTIAL_STATIC)) != 0;
 }
 
 void recipes_list_inputs(struct credential *credential)
 {
-    for (size_t i = 0; i < RECIPE_INPUTS_MAX; i++) {
-        const struct source *source = recipe_input(&credential->recipe, i);
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        const struct source *source = type_config_input(&credential->type_config, i);
         if (source && source->where)
             source_copy(APPEND(credential->listed, credential->listed_count), source);
     }

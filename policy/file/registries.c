@@ -1,20 +1,20 @@
 /* `registry:`: read access to wherever the user's own package client goes. */
 #include "common/clock.h"
+#include "common/program.h"
 #include "policy/file/agents.h"
-#include "policy/program.h"
 
 #define ANSWER_TIME (20 * CLOCK_SECOND)
 #define URLS_MAX 16
 
 struct question {
-    struct texts command;
+    struct strlist command;
     bool is_whole_host;
 };
 
 static bool read_word(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
     (void)reader, (void)err;
-    texts_take(&((struct question *)into)->command, span_dup(node->text));
+    strlist_take(&((struct question *)into)->command, span_dup(node->text));
     return true;
 }
 
@@ -28,15 +28,15 @@ static bool read_reach(struct reader *reader, const struct node *node, void *int
            FAIL(err, "\"reach\" is path or host; write one of those");
 }
 
-static void list_writable(struct texts *writable, const struct reader *reader,
+static void list_writable(struct strlist *writable, const struct reader *reader,
                           const struct agent *agent)
 {
     size_t i;
     const json_t *path;
     json_array_foreach (reader->terms->writable, i, path)
-        texts_add_once(writable, span_of(json_string_value(path)));
+        strlist_add_once(writable, span_of(json_string_value(path)));
     for (i = 0; i < agent->sandbox.write.count; i++)
-        texts_add_once(writable, span_of(agent->sandbox.write.of[i]));
+        strlist_add_once(writable, span_of(agent->sandbox.write.items[i]));
 }
 
 /* Only what registry_parse leaves is kept, so a password goes no further than this. */
@@ -63,11 +63,11 @@ static bool take_urls(struct policy *policy, struct span answer, json_t *urls, s
 
 /* Each question is put once. The answers belong to the reader's terms. */
 static json_t *find_answer(struct reader *reader, const struct agent *agent,
-                           const struct texts *command, struct error *err)
+                           const struct strlist *command, struct error *err)
 {
     AUTO_BUF struct buf key = {0};
     for (size_t i = 0; i < command->count; i++)
-        buf_printf(&key, "%s%s", i ? " " : "", command->of[i]);
+        buf_printf(&key, "%s%s", i ? " " : "", command->items[i]);
     json_t *known = json_object_get(reader->terms->registries, buf_text(&key));
     if (json_array_size(known))
         return known;
@@ -76,7 +76,7 @@ static json_t *find_answer(struct reader *reader, const struct agent *agent,
         return NULL;
     }
 
-    AUTO_TEXTS struct texts writable = {0};
+    AUTO_STRLIST struct strlist writable = {0};
     AUTO_BUF struct buf answer = {0};
     json_auto_t *urls = mem_check(json_array());
     list_writable(&writable, reader, agent);
@@ -126,9 +126,10 @@ bool section_registry(struct reader *reader, const struct node *node, void *into
     part->has_registry = true;
     reader_keys(reader, node, keys, &question);
     /* A policy that is known to be bad, and an agent that is not the one to run, start nothing. */
-    bool is_good = reader->mistakes->total || part->is_bystander || !question.command.count ||
-                   follow_answer(reader, part, &question, err) ||
-                   FAIL_WITHIN(err, "cannot ask %.128s for its registry", question.command.of[0]);
-    texts_free(&question.command);
+    bool is_good =
+        reader->diagnostics->total || part->is_bystander || !question.command.count ||
+        follow_answer(reader, part, &question, err) ||
+        FAIL_WITHIN(err, "cannot ask %.128s for its registry", question.command.items[0]);
+    strlist_free(&question.command);
     return is_good;
 }

@@ -1,8 +1,8 @@
 /* `sandbox:`, and the flags that stand for its keys. */
+#include "common/quantity.h"
+#include "common/variable.h"
 #include "policy/file/sections.h"
-#include "policy/inputs.h"
-#include "policy/quantity.h"
-#include "policy/variable.h"
+#include "policy/policy_sources.h"
 
 /* Below these not even a shell starts, and the likely cause is a missing unit. */
 #define MEMORY_MIN (8 * MIB)
@@ -26,7 +26,7 @@ static bool read_workspace(struct reader *reader, const struct node *node, void 
             return true;
         }
     }
-    return FAIL(err, "the workspace is the working folder; write how the agent gets it: write, "
+    return FAIL(err, "the workspace is the working directory; write how the agent gets it: write, "
                      "copy, read or none");
 }
 
@@ -43,7 +43,7 @@ static bool read_path(struct reader *reader, const struct node *node, void *into
 {
     AUTO_FREE char *path = reader_path(reader, node->text, err);
     TRY(path);
-    texts_add_once(into, span_of(path));
+    strlist_add_once(into, span_of(path));
     return true;
 }
 
@@ -52,20 +52,20 @@ static bool read_workspace_path(struct reader *reader, const struct node *node, 
 {
     /* It would be taken for a file's name, and so guard nothing. */
     if (span_contains(node->text, '*'))
-        return FAIL(err, "a path here takes no wildcard; name each file, or their folder");
+        return FAIL(err, "a path here takes no wildcard; name each file, or their directory");
     if (node->text.len == 0 || span_starts_with(node->text, SPAN("~/")))
         return read_path(reader, node, into, err);
-    texts_add_once(into, node->text);
+    strlist_add_once(into, node->text);
     return true;
 }
 
 bool sandbox_check_passing(const struct policy *policy, const struct agent *agent,
                            struct span variable, struct error *err)
 {
-    if (inputs_keep_variable(policy, variable))
+    if (policy_backend_reads_variable(policy, variable))
         return FAIL(err, "%.*s opens Vault or the store, so it cannot pass into the sandbox",
                     SPAN_ARGS(variable));
-    const struct credential *credential = policy_reader_of(policy, agent, variable);
+    const struct credential *credential = policy_credential_reading(policy, agent, variable);
     return !credential ||
            FAIL(err,
                 "%.*s holds the secret of the credential \"%s\", so it cannot pass into the "
@@ -77,7 +77,7 @@ static bool read_env(struct reader *reader, const struct node *node, void *into,
 {
     TRY(variable_check(node->text, err));
     TRY(sandbox_check_passing(reader->policy, reader->policy->run_agent, node->text, err));
-    texts_add_once(into, node->text);
+    strlist_add_once(into, node->text);
     return true;
 }
 
@@ -136,8 +136,8 @@ bool sandbox_settings_set(struct sandbox_settings *settings, struct policy *poli
 
 void sandbox_settings_free(struct sandbox_settings *settings)
 {
-    struct texts *lists[] = {&settings->read, &settings->write, &settings->protect,
-                             &settings->hide, &settings->show,  &settings->env};
+    struct strlist *lists[] = {&settings->read, &settings->write, &settings->protect,
+                               &settings->hide, &settings->show,  &settings->env};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
-        texts_free(lists[i]);
+        strlist_free(lists[i]);
 }

@@ -2,7 +2,7 @@
 
 #include <openssl/asn1.h>
 
-#include "policy/typed.h"
+#include "common/spelling.h"
 
 #define UNREADABLE 0xfffdUL
 #define UTF8_LENGTH_MAX 4

@@ -40,7 +40,7 @@ static bool read_patterns(struct reader *reader, const struct node *node, void *
     for (size_t i = 0; i < node->count; i++) {
         const struct entry *entry = &node->entries[i];
         if (!add_pattern(settings, entry->key->text, entry->value, err))
-            mistakes_add(reader->mistakes, entry->value->at, "%s", err->text);
+            diagnostics_add(reader->diagnostics, entry->value->at, "%s", err->text);
     }
     return true;
 }
@@ -57,9 +57,9 @@ static const struct key scan_keys[] = {
 bool section_scan(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
     struct scan_settings *settings = &((struct agent_part *)into)->agent->scan;
-    size_t mistakes = reader->mistakes->total;
+    size_t diagnostics = reader->diagnostics->total;
     reader_keys(reader, node, scan_keys, settings);
-    if (settings->pattern_count && reader->mistakes->total == mistakes &&
+    if (settings->pattern_count && reader->diagnostics->total == diagnostics &&
         !node_get(node, "requests") && !node_get(node, "responses"))
         return FAIL(err, "nothing is scanned for these patterns; add requests: log, or block");
     return true;

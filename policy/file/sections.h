@@ -29,4 +29,4 @@ MUST_USE bool sandbox_check_passing(const struct policy *policy, const struct ag
 /* Adds one credential to the policy. */
 read_named_fn credentials_read;
 /* Reads only `env` and `files` of a credential's map, into a list for handouts_free. */
-struct handouts credentials_read_handouts(struct reader *reader, const struct node *map);
+struct exports credentials_read_handouts(struct reader *reader, const struct node *map);

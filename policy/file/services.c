@@ -12,9 +12,10 @@ static void define_credential(struct reader *reader, const char *name, const str
     if (!known)
         credentials_read(reader, name, map);
     else if (known->service && strcmp(known->service, reader->service) != 0)
-        mistakes_add(reader->mistakes, map->at,
-                     "the service \"%s\" has a credential \"%s\" too; give this one another name",
-                     known->service, name);
+        diagnostics_add(
+            reader->diagnostics, map->at,
+            "the service \"%s\" has a credential \"%s\" too; give this one another name",
+            known->service, name);
 }
 
 static bool read_credentials(struct reader *reader, const struct node *node, void *into,
@@ -44,9 +45,9 @@ static bool hand_out_stand_ins(struct reader *reader, const struct preset *prese
         const struct node *map = preset_credential(preset, credential->name);
         if (!map || credential->service)
             continue;
-        struct handouts handouts = credentials_read_handouts(reader, map);
-        bool is_added = agents_hand_out(agent, &handouts, credential, err);
-        handouts_free(&handouts);
+        struct exports exports = credentials_read_handouts(reader, map);
+        bool is_added = agents_hand_out(agent, &exports, credential, err);
+        exports_free(&exports);
         TRY(is_added);
     }
     return true;
@@ -65,7 +66,7 @@ bool section_service(struct reader *reader, const struct node *node, void *into,
     AUTO_PRESET struct preset preset = {0};
 
     part->has_unread_services = part->is_bystander;
-    if (part->is_bystander || !texts_add_once(&agent->services, node->text))
+    if (part->is_bystander || !strlist_add_once(&agent->services, node->text))
         return true;
     if (agent->services.count > AGENT_SERVICES_MAX)
         return FAIL(err, "an agent has at most %d services; name fewer", AGENT_SERVICES_MAX);
@@ -74,12 +75,12 @@ bool section_service(struct reader *reader, const struct node *node, void *into,
         return true;
 
     struct reader inner = *reader;
-    const char *outer_path = reader->mistakes->path;
-    inner.folder = preset.folder;
+    const char *outer_path = reader->diagnostics->path;
+    inner.directory = preset.directory;
     inner.service = node->text.ptr;
-    reader->mistakes->path = preset.path;
+    reader->diagnostics->path = preset.path;
     reader_top(&inner, preset.document.root, keys, agent);
     bool is_good = hand_out_stand_ins(&inner, &preset, agent, err);
-    reader->mistakes->path = outer_path;
+    reader->diagnostics->path = outer_path;
     return is_good;
 }

@@ -2,9 +2,9 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "common/variable.h"
 #include "policy/file/keeping.h"
 #include "policy/file/sections.h"
-#include "policy/variable.h"
 
 /* Where a command outside the service, such as `postern secret set`, finds its credentials. */
 #define UNIT_CREDENTIALS "/run/credentials/postern.service"
@@ -38,14 +38,15 @@ static bool parse_systemd(struct reader *reader, struct span text, struct source
                           struct error *err)
 {
     (void)reader;
-    const char *folder = getenv("CREDENTIALS_DIRECTORY");
+    const char *directory = getenv("CREDENTIALS_DIRECTORY");
     if (!text.len || text.len > NAME_MAX || text.ptr[0] == '.' ||
         !span_all(text, is_credential_name_char))
         return FAIL(err,
                     "systemd: takes the name that LoadCredential= gives a secret, not a path or "
                     "the secret; write one like systemd:billing-key");
-    source->where = mem_format("%s/%.*s", folder && folder[0] == '/' ? folder : UNIT_CREDENTIALS,
-                               (int)text.len, text.ptr);
+    source->where =
+        mem_format("%s/%.*s", directory && directory[0] == '/' ? directory : UNIT_CREDENTIALS,
+                   (int)text.len, text.ptr);
     return true;
 }
 
@@ -53,7 +54,7 @@ static bool parse_systemd(struct reader *reader, struct span text, struct source
 static bool take_field(struct span *text, struct source *source)
 {
     const char *mark = memrchr(text->ptr, '#', text->len);
-    TRY(mark);
+    REQUIRE(mark);
     struct span field = span_trim(span_skip(*text, (size_t)(mark - text->ptr) + 1));
     *text = span_trim(span_head(*text, (size_t)(mark - text->ptr)));
     source->field = span_dup(field);

@@ -1,7 +1,7 @@
 #include "policy/file/syntax.h"
 
 #include "common/log.h"
-#include "policy/typed.h"
+#include "common/spelling.h"
 
 /* Found by a phrase of libyaml's problem or context. The first row that fits decides. */
 static const struct {
@@ -47,7 +47,7 @@ static bool mentions(const char *words, const char *phrase)
     return words && strstr(words, phrase);
 }
 
-bool syntax_report(struct mistakes *mistakes, const yaml_parser_t *parser, struct span text)
+bool syntax_report(struct diagnostics *diagnostics, const yaml_parser_t *parser, struct span text)
 {
     if (parser->error == YAML_MEMORY_ERROR)
         log_fatal("out of memory");
@@ -58,24 +58,24 @@ bool syntax_report(struct mistakes *mistakes, const yaml_parser_t *parser, struc
 
     if (!in_flow && span_contains(line, '\t')) {
         at.column = (unsigned)span_find(line, '\t') + 1;
-        return mistakes_add(mistakes, at,
-                            "a tab indents this line, which YAML forbids; indent "
-                            "with spaces");
+        return diagnostics_add(diagnostics, at,
+                               "a tab indents this line, which YAML forbids; indent "
+                               "with spaces");
     }
     if (typed_has_smart_quote(span_head(line, span_search(line, SPAN(" #")))))
-        return mistakes_add(mistakes, at, SYNTAX_SMART_QUOTES);
+        return diagnostics_add(diagnostics, at, SYNTAX_SMART_QUOTES);
     if (in_flow && line.len == 0 && !mentions(parser->context, "node"))
-        return mistakes_add(mistakes, syntax_position(parser->context_mark),
-                            "this bracket is never closed; add the closing one");
+        return diagnostics_add(diagnostics, syntax_position(parser->context_mark),
+                               "this bracket is never closed; add the closing one");
 
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
         if (mentions(parser->problem, causes[i].phrase) ||
             mentions(parser->context, causes[i].phrase))
-            return mistakes_add(mistakes,
-                                causes[i].is_at_start ? syntax_position(parser->context_mark) : at,
-                                "%s", causes[i].advice);
+            return diagnostics_add(
+                diagnostics, causes[i].is_at_start ? syntax_position(parser->context_mark) : at,
+                "%s", causes[i].advice);
     }
-    return mistakes_add(mistakes, at,
-                        "this is not valid YAML (%s); check the quotes, brackets and indentation",
-                        parser->problem ? parser->problem : "no reason is given");
+    return diagnostics_add(
+        diagnostics, at, "this is not valid YAML (%s); check the quotes, brackets and indentation",
+        parser->problem ? parser->problem : "no reason is given");
 }

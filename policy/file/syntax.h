@@ -3,7 +3,7 @@
 
 #include <yaml.h>
 
-#include "policy/file/mistakes.h"
+#include "policy/file/diagnostics.h"
 
 #define SYNTAX_SMART_QUOTES "YAML takes no curly quotation marks; use straight quotes (\")"
 
@@ -13,4 +13,4 @@ static inline struct position syntax_position(yaml_mark_t mark)
 }
 
 /* Adds the mistake on which `parser` failed in `text`. Returns false. */
-bool syntax_report(struct mistakes *mistakes, const yaml_parser_t *parser, struct span text);
+bool syntax_report(struct diagnostics *diagnostics, const yaml_parser_t *parser, struct span text);

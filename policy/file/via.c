@@ -73,10 +73,10 @@ bool section_via(struct reader *reader, const struct node *node, void *into, str
     if (node->kind == NODE_TEXT)
         return read_url(reader, node, into, err);
 
-    size_t earlier_mistakes = reader->mistakes->total;
+    size_t earlier_mistakes = reader->diagnostics->total;
     reader_keys(reader, node, keys, into);
     bool has_user = ((struct via *)into)->user != NULL;
     bool has_password = policy_credential(reader->policy, SPAN(VIA_CREDENTIAL)) != NULL;
-    return has_user == has_password || reader->mistakes->total > earlier_mistakes ||
+    return has_user == has_password || reader->diagnostics->total > earlier_mistakes ||
            FAIL(err, "\"user\" and \"password\" go together; give both, or neither");
 }

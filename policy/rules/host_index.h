@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "common/host.h"
 #include "common/table.h"
-#include "policy/host.h"
 
 enum host_reach {
     HOST_EXACT, /* example.com */

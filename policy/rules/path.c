@@ -42,7 +42,7 @@ uint64_t path_overruns(void)
 
 struct path path_of(struct span text)
 {
-    return (struct path){text, segment_doubts(text)};
+    return (struct path){text, segment_ambiguities(text)};
 }
 
 int path_take_fully_decoded(struct span *cursor)
@@ -60,7 +60,7 @@ bool path_has_dot_segment(struct span text)
 {
     size_t dots = 0;
     bool only_dots = true;
-    TRY(span_contains(text, '.') || span_contains(text, '%'));
+    REQUIRE(span_contains(text, '.') || span_contains(text, '%'));
     for (bool at_end = false; !at_end;) {
         at_end = text.len == 0;
         int c = at_end ? '/' : path_take_fully_decoded(&text);
@@ -165,7 +165,7 @@ static bool segments_match(struct match *match, struct span pattern, struct span
 static bool readings_match(const struct path *pattern, const struct path *path,
                            enum strictness strictness, bool is_pattern)
 {
-    bool is_generous = strictness == MATCH_GENEROUS;
+    bool is_generous = strictness == MATCH_LOOSE;
     unsigned doubts =
         (pattern->doubts | path->doubts) & (is_generous ? ~0U : ~(unsigned)READ_NO_EMPTY);
 

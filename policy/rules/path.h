@@ -9,8 +9,8 @@
 #include "common/error.h"
 
 enum strictness {
-    MATCH_STRICT,   /* for allow */
-    MATCH_GENEROUS, /* for deny and ask */
+    MATCH_STRICT, /* for allow */
+    MATCH_LOOSE,  /* for deny and ask */
 };
 
 struct path {

@@ -6,7 +6,7 @@
 #include "policy/rules/path_index.h"
 
 #include "policy/rules/segment.h"
-#include "policy/target.h"
+#include "policy/rules/target.h"
 
 /* What lies deeper in a pattern, or further inside a segment, is left to the match itself. */
 #define DEPTH_MAX 12
@@ -72,7 +72,7 @@ static struct span segment_at(const struct split *split, size_t at)
 /* A strict match must hold under every reading, so the plain one is enough to sieve by. */
 static unsigned readings_of(const struct path *path, enum strictness strictness)
 {
-    return strictness == MATCH_GENEROUS ? path->doubts : 0;
+    return strictness == MATCH_LOOSE ? path->doubts : 0;
 }
 
 static size_t name_length(struct shape shape)
@@ -160,8 +160,8 @@ static struct path_node *add_child(struct path_index *index, struct path_node *n
 
 static void add_number(struct path_numbers *numbers, size_t number)
 {
-    if (numbers->count == 0 || numbers->of[numbers->count - 1] != number)
-        *APPEND(numbers->of, numbers->count) = number;
+    if (numbers->count == 0 || numbers->items[numbers->count - 1] != number)
+        *APPEND(numbers->items, numbers->count) = number;
 }
 
 static struct path_numbers *add_split(struct path_index *index, const struct split *split,
@@ -213,8 +213,8 @@ static void free_node(struct path_node *node)
         free_node(child);
     }
     free_node(node->deep);
-    mem_free(node->here.of);
-    mem_free(node->below.of);
+    mem_free(node->here.items);
+    mem_free(node->below.items);
     mem_free(node->families);
     mem_free(node);
 }
@@ -223,7 +223,7 @@ void path_index_free(struct path_index *index)
 {
     free_node(index->root);
     table_free(&index->children, NULL);
-    mem_free(index->all.of);
+    mem_free(index->all.items);
     *index = (struct path_index){0};
 }
 
@@ -253,14 +253,14 @@ static bool step_to_family(const struct walk *walk, const struct path_node *node
         return true;
 
     size_t places = shape.inner ? segment.len - length + 1 : 1;
-    TRY(path_spend_steps(places / PATH_BYTES_PER_STEP));
+    REQUIRE(path_spend_steps(places / PATH_BYTES_PER_STEP));
     for (; places--; span_take(&segment, 1)) {
         if (!(family->initials & initial_of(shape, segment)))
             continue;
         struct key key;
         struct path_node *child =
             table_get(&walk->index->children, fill_key(&key, node, shape, segment));
-        TRY(path_spend_steps(STEPS_PER_PROBE) && (!child || step(walk, child, at + 1)));
+        REQUIRE(path_spend_steps(STEPS_PER_PROBE) && (!child || step(walk, child, at + 1)));
     }
     return true;
 }
@@ -268,11 +268,11 @@ static bool step_to_family(const struct walk *walk, const struct path_node *node
 static bool step_to_children(const struct walk *walk, const struct path_node *node, size_t at,
                              step_fn *step)
 {
-    TRY(path_spend_steps(1 + node->family_count));
+    REQUIRE(path_spend_steps(1 + node->family_count));
     if (at == walk->split->count)
         give(walk->visitor, &node->here);
     for (size_t i = 0; at < walk->split->count && i < node->family_count; i++)
-        TRY(step_to_family(walk, node, &node->families[i], at, step));
+        REQUIRE(step_to_family(walk, node, &node->families[i], at, step));
     return true;
 }
 
@@ -288,7 +288,7 @@ static bool step_along_path(const struct walk *walk, struct path_node *node, siz
     if (is_first)
         give(walk->visitor, &node->below);
     for (size_t next = at; is_first && node->deep && next <= walk->split->count; next++)
-        TRY(step_along_path(walk, node->deep, next));
+        REQUIRE(step_along_path(walk, node->deep, next));
     return step_to_children(walk, node, at, step_along_path);
 }
 
@@ -319,7 +319,7 @@ static bool step_along_pattern(const struct walk *walk, struct path_node *node, 
     if (!span_contains(segment, '*'))
         return step_to_children(walk, node, at, step_along_pattern);
     for (struct path_node *child = node->first_child; child; child = child->next_sibling)
-        TRY(step_along_pattern(walk, child, at + 1));
+        REQUIRE(step_along_pattern(walk, child, at + 1));
     return true;
 }
 
@@ -329,7 +329,7 @@ static bool walk_tree(const struct path_index *index, struct span path, unsigned
     static uint64_t walks;
     struct split split;
 
-    TRY(path.len <= TARGET_PATH_MAX && path_spend_steps(path.len / 2));
+    REQUIRE(path.len <= TARGET_PATH_MAX && path_spend_steps(path.len / 2));
     split_path(&split, path, reading);
     return !index->root || step(&(struct walk){index, visitor, &split, ++walks}, index->root, 0);
 }

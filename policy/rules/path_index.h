@@ -10,7 +10,7 @@
 
 /* Patterns are known by numbers that the caller gives them, in rising order. */
 struct path_numbers {
-    size_t *of;
+    size_t *items;
     size_t count;
 };
 

@@ -71,7 +71,7 @@ static bool starts_rule(struct span text)
 {
     if (text.len == 0 || span_equal(text, SPAN("https:")) || span_equal(text, SPAN("http:")))
         return true;
-    TRY(span_contains(text, '.') && span_all(text, is_host_char));
+    REQUIRE(span_contains(text, '.') && span_all(text, is_host_char));
     while (span_contains(text, '.'))
         span_take_until(&text, '.');
     return text.len && span_all(text, ascii_is_letter);

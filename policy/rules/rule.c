@@ -33,13 +33,13 @@ static bool takes_method(const struct rule *rule, struct span method)
 
 bool rule_matches_port(const struct rule *rule, uint16_t port, enum strictness strictness)
 {
-    return rule->port == port || (strictness == MATCH_GENEROUS && !rule->names_port);
+    return rule->port == port || (strictness == MATCH_LOOSE && !rule->names_port);
 }
 
 bool rule_matches(const struct rule *rule, const struct target *target, struct span method,
                   const struct path *path, enum strictness strictness)
 {
-    bool is_generous = strictness == MATCH_GENEROUS;
+    bool is_generous = strictness == MATCH_LOOSE;
     if (!rule_matches_port(rule, target->port, strictness))
         return false;
     /* Any request at all may be inside a tunnel. */

@@ -6,7 +6,7 @@
 
 #include "policy/rules/host_index.h"
 #include "policy/rules/path.h"
-#include "policy/target.h"
+#include "policy/rules/target.h"
 
 #define RULE_LENGTH_MAX (4 * KIB)
 #define RULE_METHODS_MAX 512

@@ -84,7 +84,7 @@ static void sieve(const struct shelf *shelf, const struct rule_search *search,
         return;
     }
     sieve_paths(table_get(&shelf->by_port, TABLE_KEY(search->port)), search, visitor);
-    if (search->strictness == MATCH_GENEROUS || search->port == scheme_default_port(SCHEME_HTTPS) ||
+    if (search->strictness == MATCH_LOOSE || search->port == scheme_default_port(SCHEME_HTTPS) ||
         search->port == scheme_default_port(SCHEME_HTTP))
         sieve_paths(&shelf->portless, search, visitor);
 }
@@ -105,9 +105,9 @@ static void find_earlier(void *context, const struct path_numbers *numbers)
 {
     struct finding *finding = context;
     const struct rule_search *search = finding->search;
-    for (size_t i = 0; i < numbers->count && numbers->of[i] < finding->first; i++) {
-        if (search->test(&finding->shelf->entries[numbers->of[i]], search->context))
-            finding->first = numbers->of[i];
+    for (size_t i = 0; i < numbers->count && numbers->items[i] < finding->first; i++) {
+        if (search->test(&finding->shelf->entries[numbers->items[i]], search->context))
+            finding->first = numbers->items[i];
         else if (is_given_up(finding))
             return;
     }
@@ -131,7 +131,7 @@ static void gather(void *context, const struct path_numbers *numbers)
 {
     struct path_numbers *all = context;
     for (size_t i = 0; i < numbers->count; i++)
-        *APPEND(all->of, all->count) = numbers->of[i];
+        *APPEND(all->items, all->count) = numbers->items[i];
 }
 
 static int compare_numbers(const void *a, const void *b)
@@ -143,13 +143,13 @@ static bool all_on_shelf(const struct shelf *shelf, const struct rule_search *se
 {
     struct path_numbers found = {0};
     sieve(shelf, search, (struct path_visitor){gather, &found});
-    AUTO_FREE size_t *numbers = found.of;
+    AUTO_FREE size_t *numbers = found.items;
 
     if (found.count > 1)
         qsort(numbers, found.count, sizeof *numbers, compare_numbers);
     for (size_t i = 0; i < found.count; i++) {
         if (i == 0 || numbers[i] != numbers[i - 1])
-            TRY(search->test(&shelf->entries[numbers[i]], search->context));
+            REQUIRE(search->test(&shelf->entries[numbers[i]], search->context));
     }
     return true;
 }
@@ -157,6 +157,6 @@ static bool all_on_shelf(const struct shelf *shelf, const struct rule_search *se
 bool rule_index_all(const struct rule_index *index, struct rule_search search)
 {
     for (const struct shelf *shelf; (shelf = host_index_next(&index->shelves, &search.hosts));)
-        TRY(all_on_shelf(shelf, &search));
+        REQUIRE(all_on_shelf(shelf, &search));
     return true;
 }

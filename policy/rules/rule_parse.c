@@ -1,7 +1,7 @@
 /* Reads a rule as it was typed, and gives it its canonical text. */
+#include "common/spelling.h"
 #include "common/text.h"
 #include "policy/rules/rule.h"
-#include "policy/typed.h"
 
 #define SHOWN_LENGTH_MAX 120
 
@@ -29,7 +29,7 @@ static const char *nearest_method(struct span word)
         struct span known = known_methods[i];
         if (span_equal_nocase(word, known))
             return known.ptr;
-        if (!near && typed_is_one_slip(word, known))
+        if (!near && spelling_is_one_edit(word, known))
             near = known.ptr;
     }
     return near;

@@ -20,9 +20,9 @@ static const struct rule *add(struct rule_set *set, enum verdict verdict, struct
     if (!rule || (verdict != VERDICT_DENY && !can_be_allowed(rule, err)))
         return NULL;
 
-    struct rule_list *list = &set->of[verdict];
+    struct rule_list *list = &set->items[verdict];
     *APPEND(list->rules, list->count) = rule;
-    list->index.widest = verdict == VERDICT_ALLOW ? MATCH_STRICT : MATCH_GENEROUS;
+    list->index.widest = verdict == VERDICT_ALLOW ? MATCH_STRICT : MATCH_LOOSE;
     rule_index_add(&list->index, rule, NULL);
     return TAKE(rule);
 }
@@ -41,7 +41,7 @@ const struct rule *rule_set_add_grant(struct rule_set *set, struct span text, en
 
 void rule_set_free(struct rule_set *set)
 {
-    for (struct rule_list *list = set->of; list < set->of + VERDICT_COUNT; list++) {
+    for (struct rule_list *list = set->items; list < set->items + VERDICT_COUNT; list++) {
         for (size_t i = 0; i < list->count; i++)
             rule_free(list->rules[i]);
         mem_free(list->rules);
@@ -55,7 +55,7 @@ struct question {
     const struct path *path;
     struct span method;
     enum strictness strictness;
-    struct texts *texts; /* for listing */
+    struct strlist *texts; /* for listing */
 };
 
 static bool answers(const struct rule_entry *entry, void *context)
@@ -67,7 +67,7 @@ static bool answers(const struct rule_entry *entry, void *context)
 static struct rule_search search_for(struct question *asked, const struct host *host)
 {
     /* Any request at all may be inside a tunnel. */
-    bool is_any = asked->target->scheme == SCHEME_TCP && asked->strictness == MATCH_GENEROUS;
+    bool is_any = asked->target->scheme == SCHEME_TCP && asked->strictness == MATCH_LOOSE;
     return (struct rule_search){
         .hosts = host_cursor_at(host),
         .port = asked->target->port,
@@ -93,7 +93,7 @@ static const struct rule *find_strictly(const struct rule_list *list, struct que
 /* A rule on an IPv4 address also holds for the IPv6 addresses that lead to it. */
 static bool find_embedded(struct host *embedded, const struct host *host)
 {
-    TRY(host->is_address && address_embedded(&embedded->address, &host->address));
+    REQUIRE(host->is_address && address_embedded(&embedded->address, &host->address));
     embedded->is_address = true;
     address_format(&embedded->address, embedded->name);
     return true;
@@ -101,7 +101,7 @@ static bool find_embedded(struct host *embedded, const struct host *host)
 
 static const struct rule *find_generously(const struct rule_list *list, struct question asked)
 {
-    asked.strictness = MATCH_GENEROUS;
+    asked.strictness = MATCH_LOOSE;
     const struct rule *rule = find(list, search_for(&asked, &asked.target->host));
     struct host embedded;
     if (rule || !find_embedded(&embedded, &asked.target->host))
@@ -113,7 +113,7 @@ const struct rule *rule_set_find_at(const struct rule_set *set, enum verdict ver
                                     const struct target *target, const struct path *path,
                                     struct span method)
 {
-    const struct rule_list *list = &set->of[verdict];
+    const struct rule_list *list = &set->items[verdict];
     if (list->count == 0)
         return NULL;
     struct question asked = {target, path, method};
@@ -125,7 +125,7 @@ const struct rule *rule_set_find_at(const struct rule_set *set, enum verdict ver
     if (rule || verdict == VERDICT_ALLOW)
         return rule;
     rule = find_generously(list, asked);
-    if (rule && !set->allows_rest && !find_strictly(&set->of[VERDICT_ALLOW], asked))
+    if (rule && !set->allows_rest && !find_strictly(&set->items[VERDICT_ALLOW], asked))
         return NULL;
     return rule;
 }
@@ -141,7 +141,7 @@ static bool list_answer(const struct rule_entry *entry, void *context)
 {
     const struct question *asked = context;
     if (answers(entry, context))
-        texts_add_once(asked->texts, span_of(entry->rule->text));
+        strlist_add_once(asked->texts, span_of(entry->rule->text));
     return true;
 }
 
@@ -153,13 +153,13 @@ static void list_at(const struct rule_list *list, const struct host *host, struc
 }
 
 void rule_set_list_asks(const struct rule_set *set, const struct target *target, struct span method,
-                        struct texts *texts)
+                        struct strlist *texts)
 {
-    const struct rule_list *list = &set->of[VERDICT_ASK];
+    const struct rule_list *list = &set->items[VERDICT_ASK];
     if (list->count == 0)
         return;
     struct path path = path_of(target->path);
-    struct question asked = {target, &path, method, MATCH_GENEROUS, texts};
+    struct question asked = {target, &path, method, MATCH_LOOSE, texts};
     struct host embedded;
     list_at(list, &target->host, &asked);
     if (find_embedded(&embedded, &target->host))
@@ -174,8 +174,8 @@ static bool has_port(const struct rule_entry *entry, void *port)
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port)
 {
     struct rule_search search = {host_cursor_at(host), port, NULL, MATCH_STRICT, has_port, &port};
-    return set->allows_rest || find(&set->of[VERDICT_ALLOW], search) ||
-           find(&set->of[VERDICT_ASK], search);
+    return set->allows_rest || find(&set->items[VERDICT_ALLOW], search) ||
+           find(&set->items[VERDICT_ASK], search);
 }
 
 struct covered {
@@ -202,7 +202,7 @@ bool rule_set_covers(const struct rule_set *set, const struct rule *rule)
     struct span methods = span_of(rule->methods);
     do {
         inner.method = span_take_until(&methods, ',');
-        TRY(find(&set->of[VERDICT_ALLOW], search));
+        REQUIRE(find(&set->items[VERDICT_ALLOW], search));
     } while (methods.len);
     return true;
 }
@@ -214,7 +214,7 @@ bool rule_set_names_address(const struct rule_set *set, const struct target *tar
     /* The index gives a rule for this very address before any for `*`. */
     struct path path = path_of(target->path);
     struct question asked = {target, &path, target->method};
-    const struct rule *allow = find_strictly(&set->of[VERDICT_ALLOW], asked);
-    const struct rule *ask = find_strictly(&set->of[VERDICT_ASK], asked);
+    const struct rule *allow = find_strictly(&set->items[VERDICT_ALLOW], asked);
+    const struct rule *ask = find_strictly(&set->items[VERDICT_ASK], asked);
     return (allow && allow->host.reach == HOST_EXACT) || (ask && ask->host.reach == HOST_EXACT);
 }

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "common/strlist.h"
 #include "policy/rules/rule_index.h"
-#include "policy/texts.h"
 
 /* Where several apply to one request, the later in this list wins. */
 enum verdict {
@@ -24,7 +24,7 @@ struct rule_list {
 
 /* A zeroed struct is an empty set, which allows nothing. It may be moved by assignment. */
 struct rule_set {
-    struct rule_list of[VERDICT_COUNT];
+    struct rule_list items[VERDICT_COUNT];
     bool allows_rest; /* a role without `allow`: what no rule matches passes */
 };
 
@@ -52,7 +52,7 @@ const struct rule *rule_set_find_at(const struct rule_set *set, enum verdict ver
 
 /* Adds the text of every ask rule that matches, where rule_set_find gives only the first. */
 void rule_set_list_asks(const struct rule_set *set, const struct target *target, struct span method,
-                        struct texts *texts);
+                        struct strlist *texts);
 
 /* Whether an allow or ask rule could grant some request to this host and port: for CONNECT. */
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port);

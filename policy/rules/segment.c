@@ -42,7 +42,7 @@ static bool is_ordinary(char c)
     return !is_special[(unsigned char)c];
 }
 
-unsigned segment_doubts(struct span path)
+unsigned segment_ambiguities(struct span path)
 {
     bool has_empty = span_ends_with(path, SPAN("/"));
     unsigned doubts = 0;

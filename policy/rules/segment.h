@@ -18,7 +18,7 @@ enum reading {
     (READ_ESCAPED_SLASH | READ_BACKSLASH | READ_EARLY_PARAMS | READ_LATE_PARAMS)
 
 /* The readings up to READ_NO_EMPTY that may change how this path is split. */
-unsigned segment_doubts(struct span path);
+unsigned segment_ambiguities(struct span path);
 
 /* Takes the next segment of a path, which starts at a divider. False when there is none. */
 bool segment_take(struct span *path, unsigned reading, struct span *segment);

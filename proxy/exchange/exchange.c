@@ -1,11 +1,11 @@
 #include "proxy/exchange/exchange.h"
 
+#include "proxy/auth/inject.h"
 #include "proxy/exchange/forward.h"
-#include "proxy/exchange/inject.h"
+#include "proxy/exchange/pipeline.h"
 #include "proxy/exchange/reply.h"
-#include "proxy/filters/plan.h"
-#include "proxy/link.h"
-#include "proxy/settings.h"
+#include "proxy/io/broker_rpc.h"
+#include "proxy/io/current_limits.h"
 
 #define RETRIES_MAX 3
 
@@ -25,17 +25,17 @@ static void init_flow(struct flow *flow, struct stream *from)
 
 static void authorize(struct exchange *self)
 {
-    struct claim *claims = NULL;
-    size_t claim_count = 0;
-    if (!self->failure.refusal && !inject_list_claims(&self->request, &claims, &claim_count))
+    struct auth_slot *slots = NULL;
+    size_t slot_count = 0;
+    if (!self->failure.refusal && !inject_list_claims(&self->request, &slots, &slot_count))
         failure_set(&self->failure, REFUSAL_HEAD_TOO_LARGE,
-                    "there are more than %d headers and query parameters", MESSAGE_CLAIMS_MAX);
+                    "there are more than %d headers and query parameters", MESSAGE_SLOTS_MAX);
 
     struct message message = request_question(&self->request, &self->failure);
-    message.authorize.id = link_open_question(&self->question);
-    message.authorize.claims = claims;
-    message.authorize.claim_count = claim_count;
-    link_send(&message);
+    message.authorize.id = rpc_begin(&self->question);
+    message.authorize.slots = slots;
+    message.authorize.slot_count = slot_count;
+    rpc_send(&message);
 }
 
 static void obey_lease(struct exchange *self, const struct message_lease *lease)
@@ -81,7 +81,7 @@ static void obey_refusal(struct exchange *self, const struct message_refuse *ref
     self->phase = MAX(self->phase, PREPARING);
 }
 
-static void on_answer(struct question *question, const struct message *answer)
+static void on_answer(struct pending_rpc *question, const struct message *answer)
 {
     struct exchange *self = CONTAINER_OF(question, struct exchange, question);
 
@@ -158,7 +158,7 @@ static void time_out(struct exchange *self)
 
 static void report(const struct exchange *self)
 {
-    link_send_soon(&(struct message){
+    rpc_send_batched(&(struct message){
         .type = MESSAGE_REPORT,
         .report = {self->question.id, (uint16_t)self->status, self->up.bytes, self->down.bytes,
                    self->scrubbing.redactions, (uint8_t)self->failure.refusal, task_now()},
@@ -177,7 +177,7 @@ static void finish(struct exchange *self)
     stream_close(self->up.from);
     stream_close(self->down.from);
     ticket_free(&self->ticket);
-    link_withdraw(&self->question);
+    rpc_end(&self->question);
     task_end(&self->task);
     filter_free(self->up.top);
     filter_free(self->down.top);
@@ -205,7 +205,7 @@ static bool is_complete(const struct exchange *self)
 static void count_memory(struct exchange *self)
 {
     uint64_t session = self->up.bottom.session;
-    memory_note(&self->charge, session, head_held(self->request.head) + self->replay.dirty);
+    memory_charge(&self->charge, session, head_memory(self->request.head) + self->replay.dirty);
     if (!session || self->failure.refusal || !memory_is_over(session))
         return;
     failure_set(&self->failure, REFUSAL_RATE_LIMITED, MEMORY_REFUSAL);

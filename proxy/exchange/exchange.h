@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/exchange/request.h"
+#include "proxy/exchange/validate.h"
 
 /*
  * Takes the stream, the request's head and the contents of `problem`, and frees itself when it is

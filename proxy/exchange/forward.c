@@ -1,6 +1,6 @@
 #include "proxy/exchange/forward.h"
 
-#include "proxy/link.h"
+#include "proxy/io/broker_rpc.h"
 
 /* A body up to this size is kept, in case an idempotent request must be sent again. */
 #define REPLAY_MAX (64 * KIB)
@@ -11,7 +11,7 @@ void forward_connect(struct exchange *self)
     struct stream *upstream = ticket_redeem(&self->ticket, must_be_sure, &self->failure);
     if (!upstream) {
         if (!self->task.deadline)
-            task_set_deadline(&self->task, settings_limit(LIMIT_CONNECT_TIMEOUT));
+            task_set_deadline(&self->task, current_limit(LIMIT_CONNECT_TIMEOUT));
         return;
     }
     self->phase = FORWARDING;
@@ -84,7 +84,7 @@ struct part forward_read_response(struct filter *bottom)
     struct exchange *self = CONTAINER_OF(bottom, struct exchange, down.bottom);
     struct part part = stream_read(self->down.from);
     if (part.head && !head_is_interim(part.head) && rejects_credentials(&part))
-        link_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->question.id}});
+        rpc_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->question.id}});
     return part;
 }
 
@@ -93,7 +93,7 @@ static void ask_to_resend(struct exchange *self)
 {
     reconnect(self);
     self->phase = RECORDING;
-    link_send(&(struct message){MESSAGE_RESEND, .resend = {self->question.id}});
+    rpc_send(&(struct message){MESSAGE_RESEND, .resend = {self->question.id}});
 }
 
 static bool pass_response_part(struct exchange *self, struct part *part)

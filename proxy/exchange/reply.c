@@ -2,7 +2,7 @@
 
 #include "common/encode.h"
 #include "common/text.h"
-#include "proxy/sigv4/refusal.h"
+#include "proxy/auth/aws/error_response.h"
 
 /* How many parts of a refused body are read and dropped, so that the connection can be kept. */
 #define DRAIN_PARTS_MAX 16
@@ -35,7 +35,7 @@ void reply_json(struct stream *client, unsigned status, struct span json, struct
 {
     AUTO(head_free_at) struct head *head = head_new_response(status);
     if (allow.len)
-        head_add(head, SPAN("Allow"), head_keep(head, allow));
+        head_add(head, SPAN("Allow"), head_copy_bytes(head, allow));
     send_whole(client, head, json);
 }
 

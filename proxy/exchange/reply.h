@@ -1,8 +1,8 @@
 /* Answers that come from Postern itself. Each writes a whole response; the caller closes. */
 #pragma once
 
-#include "proxy/failure.h"
-#include "proxy/stream.h"
+#include "proxy/codec/failure.h"
+#include "proxy/codec/stream.h"
 
 /* `json` may be empty, and so may `allow`, which is the Allow header of a 405. */
 void reply_json(struct stream *client, unsigned status, struct span json, struct span allow);

@@ -1,9 +1,9 @@
 /* What exchange.c, which owns an exchange, shares with forward.c. */
 #pragma once
 
-#include "proxy/filters/inquiry.h"
-#include "proxy/memory.h"
-#include "proxy/settings.h"
+#include "proxy/inspect/inspector.h"
+#include "proxy/io/current_limits.h"
+#include "proxy/io/memory_quota.h"
 #include "proxy/upstream/pool.h"
 
 /* After this many parts one way, other tasks have their turn. */
@@ -28,7 +28,7 @@ struct exchange {
         FORWARDING
     } phase;
     struct request request;
-    struct question question;
+    struct pending_rpc question;
     struct failure failure;
     bool was_refused, was_answered; /* by the broker, which then expects no report */
 
@@ -48,5 +48,5 @@ struct exchange {
 static inline void exchange_note_progress(struct exchange *self)
 {
     task_set_deadline(&self->task,
-                      settings_limit(self->status ? LIMIT_STALL_TIMEOUT : LIMIT_RESPONSE_TIMEOUT));
+                      current_limit(self->status ? LIMIT_STALL_TIMEOUT : LIMIT_RESPONSE_TIMEOUT));
 }

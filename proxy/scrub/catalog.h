@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proxy/scrub/forms.h"
-#include "proxy/scrub/secrets.h"
+#include "proxy/scrub/scrub_set.h"
 
 struct catalog {
     const struct form **forms;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/scrub/secrets.h"
+#include "proxy/scrub/scrub_set.h"
 
 /* How many layers of escapes are undone, in any order. Line breaks are taken out beneath them. */
 #define NESTED_DEPTH_MAX 3

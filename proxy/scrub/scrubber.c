@@ -68,14 +68,14 @@ struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_
     if (is_copied)
         buf_add(&scrubber->held, bytes);
     struct span text = is_copied ? buf_span(&scrubber->held) : bytes;
-    size_t count = text.len - (is_end ? 0 : secrets_holdback(text));
+    size_t count = text.len - (is_end ? 0 : scrub_set_holdback(text));
 
     /*
      * Bytes are searched as they leave, when all of any form that starts in them has come, so small
      * pieces cause no repeated work. A form that starts just after them may share their last one.
      */
     if (count)
-        secrets_find_up_to(scrubber->sender, text, count, &scrubber->marks);
+        scrub_set_find_up_to(scrubber->sender, text, count, &scrubber->marks);
     if (!is_copied && scrubber->marks.count == 0) {
         buf_add(&scrubber->held, span_skip(bytes, count));
         return span_head(bytes, count);
@@ -95,7 +95,7 @@ void scrubber_free(struct scrubber *scrubber)
 uint64_t scrubber_whole(struct sender sender, char *text, size_t len)
 {
     struct ranges marks = {0};
-    secrets_find(sender, span_make(text, len), &marks);
+    scrub_set_find(sender, span_make(text, len), &marks);
     ranges_merge(&marks);
     for (size_t i = 0; i < marks.count; i++)
         star(text, marks.items[i].start, marks.items[i].end);

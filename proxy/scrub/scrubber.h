@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/buf.h"
-#include "proxy/scrub/secrets.h"
+#include "proxy/scrub/scrub_set.h"
 
 struct scrubber {
     struct sender sender;

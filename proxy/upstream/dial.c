@@ -6,9 +6,9 @@
 #include <openssl/err.h>
 
 #include "common/file.h"
+#include "proxy/upstream/http_connect.h"
 #include "proxy/upstream/resolver.h"
-#include "proxy/upstream/trust.h"
-#include "proxy/upstream/via.h"
+#include "proxy/upstream/tls_client.h"
 
 /* An address that is silent for this long makes way for the next, if there is one. */
 #define ATTEMPT_MS 4000
@@ -61,7 +61,7 @@ static void guard(struct dial *dial, struct address *addresses, size_t *count)
         return;
     }
     for (size_t i = 0; i < *count; i++) {
-        objection = address_objection(&addresses[i], own, own_count);
+        objection = address_restriction(&addresses[i], own, own_count);
         if (!objection)
             addresses[kept++] = addresses[i];
     }

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "proxy/failure.h"
-#include "proxy/transport.h"
+#include "proxy/codec/failure.h"
+#include "proxy/io/transport.h"
 #include "proxy/upstream/route.h"
 
 struct dial;

@@ -1,9 +1,9 @@
 #include "proxy/upstream/pool.h"
 
 #include "common/table.h"
-#include "proxy/descriptors.h"
-#include "proxy/memory.h"
-#include "proxy/settings.h"
+#include "proxy/io/current_limits.h"
+#include "proxy/io/descriptors.h"
+#include "proxy/io/memory_quota.h"
 #include "proxy/upstream/dial.h"
 
 /* Servers close idle connections after a minute or so; it is better to be first. */
@@ -163,8 +163,8 @@ static void run(struct task *task)
     bool is_usable = codec->state == CODEC_OPEN && !upstream->is_retired;
     set_offered(upstream, is_usable && codec->can_open);
     if (codec->stream_count) {
-        memory_note(&upstream->memory, upstream->group->session,
-                    transport_held(upstream->transport) + codec->held);
+        memory_charge(&upstream->memory, upstream->group->session,
+                      transport_held(upstream->transport) + codec->held);
         return;
     }
     memory_release(&upstream->memory);
@@ -229,7 +229,7 @@ static void go_via(struct ticket *ticket, struct head *head, struct span authori
     if (route->is_tunnelled)
         buf_add(&ticket->authorization, authorization);
     else if (authorization.len)
-        head_add(head, SPAN("Proxy-Authorization"), head_keep(head, authorization));
+        head_add(head, SPAN("Proxy-Authorization"), head_copy_bytes(head, authorization));
 }
 
 bool ticket_init(struct ticket *ticket, const struct target *target, struct head *head,
@@ -308,7 +308,7 @@ static void start_dial(struct ticket *ticket, struct failure *failure)
     }
     /* Idle ones must never be the reason for that refusal. */
     ticket->is_crowded =
-        held >= MIN(left / 2, settings_limit(LIMIT_CONNECTIONS) + IDLE_PER_ROUTE_MAX);
+        held >= MIN(left / 2, current_limit(LIMIT_CONNECTIONS) + IDLE_PER_ROUTE_MAX);
     shares_set(&sockets, &ticket->socket, session, 1);
     ticket->dial = dial_start(&ticket->route, buf_span(&ticket->authorization), ticket->task);
     ticket->generation = generation;

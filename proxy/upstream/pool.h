@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "proxy/failure.h"
-#include "proxy/share.h"
-#include "proxy/stream.h"
+#include "proxy/codec/failure.h"
+#include "proxy/codec/stream.h"
+#include "proxy/io/session_usage.h"
 #include "proxy/upstream/route.h"
 
 /* One exchange's leave to reach an upstream. It lives inside the exchange. */

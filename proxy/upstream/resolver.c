@@ -4,7 +4,7 @@
 
 #include "common/file.h"
 #include "common/table.h"
-#include "proxy/upstream/hosts.h"
+#include "proxy/upstream/hosts_file.h"
 
 #define QUERY_TIMEOUT_MS 2000
 #define QUERY_TRIES 3

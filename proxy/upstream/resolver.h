@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "common/message.h"
-#include "policy/host.h"
-#include "proxy/task.h"
+#include "common/host.h"
+#include "ipc/message.h"
+#include "proxy/io/task.h"
 
 #define LOOKUP_ADDRESSES_MAX 16
 

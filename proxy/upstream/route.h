@@ -1,8 +1,8 @@
 /* Where a lease lets a request go. Requests share a connection only if their routes are equal. */
 #pragma once
 
-#include "policy/target.h"
-#include "proxy/codec.h"
+#include "policy/rules/target.h"
+#include "proxy/codec/codec.h"
 
 struct route {
     uint64_t session;

@@ -17,11 +17,11 @@
 
 #include "common/clock.h"
 #include "common/table.h"
+#include "sandbox/control/sandbox_msg.h"
+#include "sandbox/files/file_names.h"
 #include "sandbox/init/domain.h"
 #include "sandbox/init/writes.h"
-#include "sandbox/knob.h"
-#include "sandbox/note.h"
-#include "sandbox/workspace/names.h"
+#include "sandbox/util/sysfile.h"
 
 /* How often, in milliseconds, the threads whose calls may be unfinished are looked at. */
 #define TICK 2
@@ -81,9 +81,9 @@ static bool is_linking;
 
 bool author_attach(int socket, struct error *err)
 {
-    struct note note;
+    struct sandbox_msg note;
     launcher = socket;
-    TRY(note_expect(launcher, NOTE_WRITES, &note, err));
+    TRY(sandbox_msg_expect(launcher, SANDBOX_MSG_WRITES, &note, err));
     AUTO_FD int table = note.fd;
     return (writes = writes_map(table, err)) != NULL;
 }
@@ -94,11 +94,11 @@ bool author_is_attached(void)
 }
 
 /* If the launcher is gone, so is the sandbox in a moment. */
-static bool report(struct note note)
+static bool report(struct sandbox_msg note)
 {
     struct error ignored;
-    note.kind = NOTE_WRITES;
-    return note_send(launcher, &note, &ignored);
+    note.kind = SANDBOX_MSG_WRITES;
+    return sandbox_msg_send(launcher, &note, &ignored);
 }
 
 /* Calls that are passed on. */
@@ -107,10 +107,10 @@ static void note_caller(const struct seccomp_notif *call, bool links)
 {
     const uint32_t tid = call->pid;
     if (links && !is_linking)
-        report((struct note){.option = AUTHOR_LINKING});
+        report((struct sandbox_msg){.option = AUTHOR_LINKING});
     is_linking |= links;
     if (!callers.count) {
-        report((struct note){.option = AUTHOR_BUSY});
+        report((struct sandbox_msg){.option = AUTHOR_BUSY});
         next_tick = clock_steady() + TICK;
     }
     struct caller *caller = NEW(struct caller);
@@ -123,7 +123,7 @@ static void forget_caller(uint32_t tid)
     struct caller *caller = table_remove(&callers, TABLE_KEY(tid));
     if (caller && !callers.count) {
         is_linking = false;
-        report((struct note){.option = AUTHOR_IDLE});
+        report((struct sandbox_msg){.option = AUTHOR_IDLE});
     }
     mem_free(caller);
 }
@@ -132,7 +132,7 @@ static void forget_caller(uint32_t tid)
 static char *read_thread(uint32_t tid, const char *name)
 {
     AUTO_FREE char *path = mem_format("/proc/%u/task/%u/%s", tid, tid, name);
-    return knob_read(path);
+    return sysfile_read(path);
 }
 
 /*
@@ -156,13 +156,13 @@ static bool has_finished(struct caller *caller)
     if (field && field[2] == 'Z')
         return true;
     /* Programs that hold keys, such as ssh-agent, make themselves undumpable. */
-    struct note note = {.option = AUTHOR_INSPECT, .number = caller->tid};
-    if (!blocked[0] && field && field[2] == 'S' && report(note) && note_receive(launcher, &note) &&
-        note.number)
+    struct sandbox_msg note = {.option = AUTHOR_INSPECT, .number = caller->tid};
+    if (!blocked[0] && field && field[2] == 'S' && report(note) &&
+        sandbox_msg_receive(launcher, &note) && note.number)
         return true;
     for (int i = 0; field && i <= FIELDS_BEFORE_USER_TIME; i++)
         field = strchr(field + 1, ' ');
-    TRY(field);
+    REQUIRE(field);
     long long user_time = strtoll(field, NULL, 10);
     if (caller->user_time < 0)
         caller->user_time = user_time;
@@ -230,7 +230,7 @@ static bool has_hidden_name(const struct notify_path *path)
 {
     char directory[PATH_MAX] = "";
     AUTO_FREE char *link = mem_format("/proc/self/fd/%d", path->directory);
-    TRY(readlink(link, directory, sizeof directory - 1) > 0);
+    REQUIRE(readlink(link, directory, sizeof directory - 1) > 0);
     return names_kind_in(directory, path->name) != NAME_ORDINARY ||
            (strstr(directory, "/.git") &&
             (strcmp(path->name, "config") == 0 || strcmp(path->name, "config.worktree") == 0));
@@ -239,9 +239,9 @@ static bool has_hidden_name(const struct notify_path *path)
 /* The launcher first deals with all that the host has done so far. */
 static bool ask(enum author_report option, const struct notify_path *target)
 {
-    struct note note = {.option = option, .fd = target->directory};
+    struct sandbox_msg note = {.option = option, .fd = target->directory};
     error_format(&note.text, "%s", target->name);
-    return report(note) && note_receive(launcher, &note) && note.number;
+    return report(note) && sandbox_msg_receive(launcher, &note) && note.number;
 }
 
 bool author_ask_removal(const struct notify_path *path)
@@ -263,7 +263,7 @@ static bool take_umask(uint32_t tid)
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
     char status[128] = "";
     const char *field = read(fd, status, sizeof status - 1) > 0 ? strstr(status, "\nUmask:") : NULL;
-    TRY(field);
+    REQUIRE(field);
     umask((mode_t)strtoul(field + strlen("\nUmask:"), NULL, 8));
     return true;
 }
@@ -325,7 +325,7 @@ static bool is_stream(int fd, int flags)
 {
     struct stat status;
     struct statfs system;
-    TRY(fstat(fd, &status) == 0 && fstatfs(fd, &system) == 0);
+    REQUIRE(fstat(fd, &status) == 0 && fstatfs(fd, &system) == 0);
     /* To open a terminal for reading can make it the controlling one. */
     if (S_ISCHR(status.st_mode) && major(status.st_rdev) == UNIX98_PTY_SLAVE_MAJOR)
         return (flags & O_ACCMODE) == O_WRONLY || (flags & O_NOCTTY);
@@ -337,13 +337,13 @@ static bool is_stream(int fd, int flags)
 static bool reopen_stream(const struct seccomp_notif *call, int listener, struct proxy_call *ours)
 {
     const struct request *request = &ours->request;
-    TRY(request->operation == OPERATION_OPEN &&
-        !(request->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_EXCL)) && notify_may_act() &&
-        is_stream(ours->target.directory, request->flags) &&
-        ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
+    REQUIRE(request->operation == OPERATION_OPEN &&
+            !(request->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_EXCL)) && notify_may_act() &&
+            is_stream(ours->target.directory, request->flags) &&
+            ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
     AUTO_FREE char *link = mem_format("/proc/self/fd/%d", ours->target.directory);
     ours->fd = open(link, open_flags(request) & ~O_CREAT);
-    TRY(ours->fd >= 0 || errno == EACCES || errno == ENXIO);
+    REQUIRE(ours->fd >= 0 || errno == EACCES || errno == ENXIO);
     set_result(ours, ours->fd, 0);
     if (ours->fd >= 0)
         fcntl(ours->fd, F_SETFL, request->flags);
@@ -424,7 +424,7 @@ static bool follow_target(const struct seccomp_notif *call, struct proxy_call *o
         return true;
     for (int links = 0;
          links < LINKS_MAX && ours->target.name[0] && notify_follow(call, &ours->target); links++) {
-        TRY(is_usable(&ours->target, OPERATION_OPEN));
+        REQUIRE(is_usable(&ours->target, OPERATION_OPEN));
         *is_hidden = *is_hidden && has_hidden_name(&ours->target);
     }
     return ours->target.directory >= 0;
@@ -438,12 +438,12 @@ static bool prepare_link(const struct seccomp_notif *call, struct proxy_call *ou
     struct open_how how = {O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_FOLLOW ? 0 : O_NOFOLLOW),
                            .resolve = RESOLVE_NO_MAGICLINKS};
 
-    TRY(!(flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) &&
-        resolve(call, ours->request.source, source, ours));
+    REQUIRE(!(flags & ~(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH)) &&
+            resolve(call, ours->request.source, source, ours));
     ours->fd = !source->name[0] && flags
                    ? fcntl(source->directory, F_DUPFD_CLOEXEC, 0)
                    : (int)syscall(SYS_openat2, source->directory, source->name, &how, sizeof how);
-    TRY(ours->fd >= 0 || fail_link(ours));
+    REQUIRE(ours->fd >= 0 || fail_link(ours));
 
     const struct writes_file file = writes_file(ours->fd, "");
     bool has_name = source->name[0] && writes_file(source->directory, source->name).key == file.key;
@@ -459,10 +459,10 @@ static bool prepare_rename(const struct seccomp_notif *call, struct proxy_call *
     struct notify_path *source = &ours->source;
     struct stat status;
 
-    TRY(!(ours->request.flags & ~RENAME_NOREPLACE) &&
-        resolve(call, ours->request.source, source, ours) &&
-        fstatat(source->directory, source->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        !S_ISDIR(status.st_mode));
+    REQUIRE(!(ours->request.flags & ~RENAME_NOREPLACE) &&
+            resolve(call, ours->request.source, source, ours) &&
+            fstatat(source->directory, source->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            !S_ISDIR(status.st_mode));
     writes_mark(writes, WRITES_CHANGED, writes_directory(source->directory), source->name);
     return true;
 }
@@ -491,32 +491,33 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     const enum operation operation = ours->request.operation;
     const struct notify_path *target = &ours->target;
 
-    TRY(operation != OPERATION_NONE && resolve(call, ours->request.target, &ours->target, ours));
+    REQUIRE(operation != OPERATION_NONE &&
+            resolve(call, ours->request.target, &ours->target, ours));
     bool is_hidden = operation != OPERATION_MKDIR && has_hidden_name(target);
-    TRY(!target->name[0] || follow_target(call, ours, &is_hidden));
+    REQUIRE(!target->name[0] || follow_target(call, ours, &is_hidden));
     if (!target->name[0]) {
-        TRY(target->is_descriptor && reopen_stream(call, listener, ours));
+        REQUIRE(target->is_descriptor && reopen_stream(call, listener, ours));
         install_file(call, listener, ours);
         return true;
     }
     is_hidden |= operation != OPERATION_MKDIR && writes_is_target(writes, target->name) &&
                  !has_hidden_name(target);
     /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
-    TRY(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
+    REQUIRE(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
     /* The thread's id, by which its paths were resolved, may have gone to another. */
-    TRY(prepare(call, ours) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
+    REQUIRE(prepare(call, ours) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
     writes_mark(writes, WRITES_CHANGED, writes_directory(target->directory), target->name);
-    TRY(!writes_was_frozen(writes));
+    REQUIRE(!writes_was_frozen(writes));
 
     bool is_announced = is_hidden && ask(AUTHOR_BEGIN, target);
     domain_run(call->pid, act, ours);
     install_file(call, listener, ours);
     if (is_announced)
-        report((struct note){.option = AUTHOR_DONE, .number = ours->effects});
+        report((struct sandbox_msg){.option = AUTHOR_DONE, .number = ours->effects});
     /* It may have made a link, whose target the launcher must mark before the next call. */
-    struct note sync = {.option = AUTHOR_SYNC};
+    struct sandbox_msg sync = {.option = AUTHOR_SYNC};
     if (is_announced && operation != OPERATION_OPEN && ours->effects && report(sync))
-        (void)!note_receive(launcher, &sync);
+        (void)!sandbox_msg_receive(launcher, &sync);
     if (ours->cause == EACCES && operation != OPERATION_LINK && !notify_may_act())
         ours->cause = PASS_ON;
     return true;
@@ -562,11 +563,11 @@ static bool try_call(const struct seccomp_notif *call, int listener, bool *is_an
 
 bool author_handle(const struct seccomp_notif *call, int listener)
 {
-    struct note note = {.option = AUTHOR_SYNC};
+    struct sandbox_msg note = {.option = AUTHOR_SYNC};
     bool is_answered;
 
     if (++calls % CALLS_PER_SYNC == 0 && report(note))
-        (void)!note_receive(launcher, &note);
+        (void)!sandbox_msg_receive(launcher, &note);
     while (!try_call(call, listener, &is_answered))
         continue;
     /* A thread that makes a call has left its last one. */

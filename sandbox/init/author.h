@@ -1,7 +1,7 @@
 /*
  * inotify does not say who made a file, so init tells the launcher what the sandbox's processes
- * write (sandbox/workspace/watcher.h). A caller can change a call's arguments after init has read
- * them, so no report rests on them:
+ * write (sandbox/workspace/watch/watcher.h). A caller can change a call's arguments after init has
+ * read them, so no report rests on them:
  *
  * - Init makes each call on a plain or absent file itself, and records it in the table of writes.h.
  *   A call on a hidden name also runs between BEGIN and DONE, and that file is the agent's.

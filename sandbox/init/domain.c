@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/knob.h"
+#include "sandbox/util/sysfile.h"
 
 /* Of processes that live. Each takes two descriptors. */
 #define RULESETS_MAX 256
@@ -31,7 +31,7 @@ struct task {
 static long status_field(long tid, const char *name)
 {
     AUTO_FREE char *path = mem_format("/proc/%ld/status", tid);
-    AUTO_FREE char *status = knob_read(path);
+    AUTO_FREE char *status = sysfile_read(path);
     const char *field = strstr(status, name);
     return field ? strtol(field + strlen(name), NULL, 10) : 0;
 }
@@ -51,7 +51,7 @@ bool domain_handle(const struct seccomp_notif *call, int listener)
 {
     (void)listener;
     const int theirs = (int)call->data.args[0];
-    TRY(theirs >= 0);
+    REQUIRE(theirs >= 0);
     const long pid = status_field(call->pid, "\nTgid:");
     AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
     AUTO_FD int fd = (int)syscall(SYS_pidfd_getfd, process, theirs, 0);

@@ -1,10 +1,11 @@
-/* Changes under a home folder that an earlier agent may have prepared. No link is followed. */
+/* Changes under a home directory that an earlier agent may have prepared. No link is followed. */
 #pragma once
 
 #include "common/error.h"
 #include "common/span.h"
 
-/* Makes the folders above the relative `path`, and removes a link at any of them or at `path`. */
+/* Makes the directories above the relative `path`, and removes a link at any of them or at `path`.
+ */
 MUST_USE bool home_clear_way(const char *home, const char *path, struct error *err);
 /* Puts a new file there, in place of any other. */
 MUST_USE bool home_write(const char *home, const char *path, struct span contents,

@@ -13,18 +13,18 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/child.h"
+#include "common/spawn.h"
+#include "sandbox/control/sandbox_msg.h"
 #include "sandbox/init/author.h"
-#include "sandbox/init/filter.h"
 #include "sandbox/init/home.h"
 #include "sandbox/init/landlock.h"
-#include "sandbox/init/tend.h"
-#include "sandbox/note.h"
-#include "sandbox/plan.h"
+#include "sandbox/init/supervise.h"
+#include "sandbox/init/syscall_filter.h"
+#include "sandbox/plan/plan.h"
 
 struct init {
     struct tended command;
-    struct words environment;
+    struct strlist environment;
     unsigned applied;
 };
 
@@ -48,7 +48,8 @@ static bool open_terminal(struct init *init, struct error *err)
     if (init->command.terminal < 0 || ioctl(init->command.terminal, TIOCSCTTY, 0) < 0)
         return FAIL_ERRNO(err, "cannot make a terminal in the sandbox");
     init->applied |= CONTROL_BIT(CONTROL_TERMINAL);
-    return note_send(CHANNEL_FD, &(struct note){NOTE_TERMINAL, .fd = master}, err);
+    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_TERMINAL, .fd = master},
+                            err);
 }
 
 /* The limit does not bind the machine's root, under any name, so it is tried first. */
@@ -82,45 +83,48 @@ static bool confine(struct init *init, unsigned controls, struct error *err)
     AUTO_FD int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
     if (self < 0)
         return FAIL_ERRNO(err, "cannot open a pidfd, which needs Linux 5.3");
-    return note_send(CHANNEL_FD, &(struct note){NOTE_APPLIED, .number = init->applied}, err) &&
-           note_send(CHANNEL_FD, &(struct note){NOTE_READY, .fd = self}, err);
+    return sandbox_msg_send(CHANNEL_FD,
+                            &(struct sandbox_msg){SANDBOX_MSG_APPLIED, .number = init->applied},
+                            err) &&
+           sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY, .fd = self}, err);
 }
 
 static bool write_files(const char *home, int packed, struct error *err)
 {
-    AUTO_WORDS struct words files = {0};
-    TRY(words_unpack(&files, packed, err));
+    AUTO_STRLIST struct strlist files = {0};
+    TRY(strlist_unpack(&files, packed, err));
     for (size_t i = 0; i + 1 < files.count; i += 2)
-        TRY(home_write(home, files.of[i], span_of(files.of[i + 1]), err));
+        TRY(home_write(home, files.items[i], span_of(files.items[i + 1]), err));
     return true;
 }
 
-static bool obey(struct init *init, const struct note *note, struct error *err)
+static bool obey(struct init *init, const struct sandbox_msg *note, struct error *err)
 {
-    AUTO_WORDS struct words command = {0};
+    AUTO_STRLIST struct strlist command = {0};
     AUTO_FD int fd = note->fd;
 
     switch (note->kind) {
-    case NOTE_STREAM: {
+    case SANDBOX_MSG_STREAM: {
         int *stream = &init->command.streams[note->number % COUNT_OF(init->command.streams)];
         file_close(stream);
         *stream = file_take(&fd);
         return true;
     }
-    case NOTE_LIMIT:
+    case SANDBOX_MSG_LIMIT:
         return limit_processes(init, note->number, err);
-    case NOTE_CONFINE:
+    case SANDBOX_MSG_CONFINE:
         return confine(init, (unsigned)note->number, err);
-    case NOTE_FILES:
+    case SANDBOX_MSG_FILES:
         return write_files(note->text.text, fd, err);
-    case NOTE_ENVIRONMENT:
-        return words_unpack(&init->environment, fd, err);
-    case NOTE_WRITES:
+    case SANDBOX_MSG_ENVIRONMENT:
+        return strlist_unpack(&init->environment, fd, err);
+    case SANDBOX_MSG_WRITES:
         return author_attach(file_take(&fd), err);
-    case NOTE_RUN:
-        TRY(words_unpack(&command, fd, err));
+    case SANDBOX_MSG_RUN:
+        TRY(strlist_unpack(&command, fd, err));
         file_close(&fd);
-        return tend_command(&init->command, command.of, init->environment.of, note->option, err);
+        return tend_command(&init->command, command.items, init->environment.items, note->option,
+                            err);
     default:
         return FAIL(err, "init got a note of kind %d", note->kind);
     }
@@ -130,11 +134,11 @@ bool init_serve(unsigned applied, struct error *err)
 {
     struct init init = {.command = {.streams = {-1, -1, -1}, .terminal = -1}, .applied = applied};
 
-    child_close_from(CHANNEL_FD + 1);
+    spawn_close_from(CHANNEL_FD + 1);
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         (getsid(0) != getpid() && setsid() < 0))
         return FAIL_ERRNO(err, "cannot set up the sandbox's first process");
-    for (struct note note; note_receive(CHANNEL_FD, &note);)
+    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);)
         TRY(obey(&init, &note, err));
     return false;
 }

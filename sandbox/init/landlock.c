@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/plan.h"
+#include "sandbox/plan/plan.h"
 
 /* Headers lag behind kernels. */
 #define RIGHT_REFER (UINT64_C(1) << 13)
@@ -35,7 +35,7 @@ static bool allow(int ruleset, int fd, uint64_t rights)
     return syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
 }
 
-static bool allow_folder(int ruleset, const char *path, uint64_t rights)
+static bool allow_directory(int ruleset, const char *path, uint64_t rights)
 {
     AUTO_FD int fd = open(path, O_PATH | O_CLOEXEC);
     return allow(ruleset, fd, rights);
@@ -54,7 +54,7 @@ bool landlock_scope(void)
         uint64_t files, network, scopes;
     } handled = {RIGHT_REFER, 0, SCOPE_ABSTRACT_SOCKETS | SCOPE_SIGNALS};
     AUTO_FD int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
-    return ruleset >= 0 && allow_folder(ruleset, "/", RIGHT_REFER) &&
+    return ruleset >= 0 && allow_directory(ruleset, "/", RIGHT_REFER) &&
            syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
 }
 
@@ -63,7 +63,7 @@ bool landlock_apply(unsigned controls, const int streams[3], struct error *err)
     if (!(controls & CONTROL_BIT(CONTROL_LANDLOCK_FILES)))
         return true;
     bool has_sockets = controls & CONTROL_BIT(CONTROL_LANDLOCK_SOCKETS);
-    /* Any rule set forbids moving files between folders, unless it grants REFER. */
+    /* Any rule set forbids moving files between directories, unless it grants REFER. */
     uint64_t inside = RIGHTS_TO_WRITE | RIGHT_REFER;
     struct landlock_ruleset_attr handled = {
         .handled_access_fs = inside | (has_sockets ? RIGHT_RESOLVE_UNIX : 0),
@@ -71,8 +71,8 @@ bool landlock_apply(unsigned controls, const int streams[3], struct error *err)
 
     AUTO_FD int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
     bool is_applied =
-        ruleset >= 0 && allow_folder(ruleset, "/", inside) &&
-        (!has_sockets || allow_folder(ruleset, PLAN_SESSION_FOLDER, RIGHT_RESOLVE_UNIX)) &&
+        ruleset >= 0 && allow_directory(ruleset, "/", inside) &&
+        (!has_sockets || allow_directory(ruleset, PLAN_SESSION_DIRECTORY, RIGHT_RESOLVE_UNIX)) &&
         allow_stream(ruleset, streams[0]) && allow_stream(ruleset, streams[1]) &&
         allow_stream(ruleset, streams[2]) && syscall(SYS_landlock_restrict_self, ruleset, 0) == 0 &&
         (!(controls & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE)) || landlock_scope());

@@ -19,13 +19,13 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/control/sandbox_msg.h"
 #include "sandbox/init/author.h"
 #include "sandbox/init/domain.h"
-#include "sandbox/init/link.h"
+#include "sandbox/init/hard_link.h"
 #include "sandbox/init/remove.h"
 #include "sandbox/init/rename.h"
-#include "sandbox/note.h"
-#include "sandbox/plan.h"
+#include "sandbox/plan/plan.h"
 
 /* Headers lag behind kernels. Linux 6.6 can switch straight to the listener and back. */
 #define NOTIFY_SET_FLAGS SECCOMP_IOW(4, uint64_t)
@@ -88,8 +88,9 @@ static bool add_rule(scmp_filter_ctx filter, int call)
     if (call != SCMP_SYS(open) && call != SCMP_SYS(openat))
         return seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 0) == 0;
     for (size_t i = 0; i < COUNT_OF(writing); i++)
-        TRY(seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 1,
-                             SCMP_CMP(flags_at, SCMP_CMP_MASKED_EQ, writing[i], writing[i])) == 0);
+        REQUIRE(seccomp_rule_add(filter, SCMP_ACT_NOTIFY, call, 1,
+                                 SCMP_CMP(flags_at, SCMP_CMP_MASKED_EQ, writing[i], writing[i])) ==
+                0);
     return true;
 }
 
@@ -155,7 +156,7 @@ static bool add_rules(const struct notifier *notifier, scmp_filter_ctx filter)
     for (const struct handler *row = handlers; row < handlers + COUNT_OF(handlers); row++) {
         for (size_t i = 0; is_wanted(notifier, row) && i < CALLS_MAX && row->calls[i]; i++) {
             int call = seccomp_syscall_resolve_name(row->calls[i]);
-            TRY(call < 0 || add_rule(filter, call));
+            REQUIRE(call < 0 || add_rule(filter, call));
         }
     }
     return true;
@@ -163,7 +164,7 @@ static bool add_rules(const struct notifier *notifier, scmp_filter_ctx filter)
 
 static bool compile(const struct notifier *notifier, struct buf *code, struct error *err)
 {
-    AUTO_FD int file = words_memory_file(SPAN(""), err);
+    AUTO_FD int file = file_in_memory(SPAN(""), err);
     TRY(file >= 0);
     scmp_filter_ctx filter = mem_check(seccomp_init(SCMP_ACT_ALLOW));
     bool is_made = add_rules(notifier, filter) && seccomp_export_bpf(filter, file) == 0;
@@ -197,26 +198,27 @@ static bool install(const struct notifier *notifier, struct error *err)
                     "cannot make a seccomp listener (%s); a container that has one of its own "
                     "allows no second, so run Postern outside it",
                     strerror(errno));
-    return note_send(notifier->pair[1], &(struct note){NOTE_READY, may_repeat, .fd = listener},
-                     err);
+    return sandbox_msg_send(notifier->pair[1],
+                            &(struct sandbox_msg){SANDBOX_MSG_READY, may_repeat, .fd = listener},
+                            err);
 }
 
 void notifier_install(const struct notifier *notifier)
 {
-    struct note failure = {NOTE_FAILED};
+    struct sandbox_msg failure = {SANDBOX_MSG_FAILED};
     struct error ignored;
     if (notifier->pair[1] >= 0 && !install(notifier, &failure.text))
-        _exit(note_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
+        _exit(sandbox_msg_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
 }
 
 bool notifier_adopt(struct notifier *notifier, struct error *err)
 {
     AUTO_FD int channel = file_take(&notifier->pair[0]);
-    struct note note;
+    struct sandbox_msg note;
     file_close(&notifier->pair[1]);
     if (channel < 0)
         return true;
-    TRY(note_expect(channel, NOTE_READY, &note, err));
+    TRY(sandbox_msg_expect(channel, SANDBOX_MSG_READY, &note, err));
     notifier->listener = note.fd;
     may_repeat = note.option;
     for (size_t row = 0; row < COUNT_OF(handlers); row++) {
@@ -329,7 +331,7 @@ bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
 bool notify_follow(const struct seccomp_notif *call, struct notify_path *path)
 {
     char text[PATH_MAX] = "";
-    TRY(readlinkat(path->directory, path->name, text, sizeof text - 1) > 0);
+    REQUIRE(readlinkat(path->directory, path->name, text, sizeof text - 1) > 0);
     AUTO_FD int base = file_take(&path->directory);
     notify_path_free(path);
     return text[0] == '/' ? resolve_as_caller(call, AT_FDCWD, text, path)

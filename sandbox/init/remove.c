@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sandbox/files/tree.h"
 #include "sandbox/init/author.h"
-#include "sandbox/knob.h"
-#include "sandbox/workspace/tree.h"
+#include "sandbox/util/sysfile.h"
 
 static bool is_mount_point(int directory, const char *name, struct statx *status)
 {
@@ -19,18 +19,18 @@ static bool is_mount_point(int directory, const char *name, struct statx *status
 static bool is_emptied(const struct notify_path *path)
 {
     AUTO_FD int fd = tree_open(path->directory, path->name, O_PATH | O_DIRECTORY);
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
 
-    TRY(fd >= 0 && faccessat(fd, ".", W_OK, 0) == 0 && tree_list(fd, &names));
+    REQUIRE(fd >= 0 && faccessat(fd, ".", W_OK, 0) == 0 && tree_list(fd, &names));
     return !names.count ||
-           (names.count == 1 && is_mount_point(fd, names.of[0], &(struct statx){0}) &&
-            strcmp(names.of[0], "worktrees") == 0 && tree_is_empty(fd, names.of[0]));
+           (names.count == 1 && is_mount_point(fd, names.items[0], &(struct statx){0}) &&
+            strcmp(names.items[0], "worktrees") == 0 && tree_is_empty(fd, names.items[0]));
 }
 
 static bool is_git(uint32_t tid)
 {
     AUTO_FREE char *path = mem_format("/proc/%u/comm", tid);
-    AUTO_FREE char *name = knob_read(path);
+    AUTO_FREE char *name = sysfile_read(path);
     return strcmp(name, "git") == 0;
 }
 
@@ -43,10 +43,10 @@ bool remove_handle(const struct seccomp_notif *call, int listener)
     bool is_rmdir = has_at ? (int)given[2] == AT_REMOVEDIR : call->data.nr == SCMP_SYS(rmdir);
     struct statx status;
 
-    TRY(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
+    REQUIRE(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
     author_note_removal(&path);
-    TRY(is_mount_point(path.directory, path.name, &status) &&
-        S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
+    REQUIRE(is_mount_point(path.directory, path.name, &status) &&
+            S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
     /*
      * To git an empty directory is as good as none, so it may believe that one which must stay has
      * gone. Other programs get the kernel's error: `cp -r new .claude` would copy into it.

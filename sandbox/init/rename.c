@@ -14,8 +14,8 @@
 
 #include "common/file.h"
 #include "common/random.h"
-#include "sandbox/workspace/names.h"
-#include "sandbox/workspace/tree.h"
+#include "sandbox/files/file_names.h"
+#include "sandbox/files/tree.h"
 
 /* Each level holds two descriptors. A deeper tree gets EXDEV, as it would between two disks. */
 #define DEPTH_MAX 256
@@ -49,11 +49,11 @@ static bool restore_mode(int parent, const char *name, const struct stat *status
 static bool move_entry(int from, int to, const char *name, int depth)
 {
     struct stat status;
-    TRY(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    REQUIRE(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
     if (!S_ISDIR(status.st_mode))
         return renameat2(from, name, to, name, RENAME_NOREPLACE) == 0;
 
-    TRY(open_up(from, name, &status));
+    REQUIRE(open_up(from, name, &status));
     bool is_moved = renameat2(from, name, to, name, RENAME_NOREPLACE) == 0 ||
                     (errno == EXDEV && rebuild(from, name, depth + 1) &&
                      renameat2(from, name, to, name, RENAME_NOREPLACE) == 0);
@@ -63,10 +63,10 @@ static bool move_entry(int from, int to, const char *name, int depth)
 
 static bool move_entries(int from, int to, int depth)
 {
-    AUTO_WORDS struct words names = {0};
-    TRY(tree_list(from, &names));
+    AUTO_STRLIST struct strlist names = {0};
+    REQUIRE(tree_list(from, &names));
     for (size_t i = 0; i < names.count; i++)
-        TRY(move_entry(from, to, names.of[i], depth));
+        REQUIRE(move_entry(from, to, names.items[i], depth));
     return true;
 }
 
@@ -88,7 +88,7 @@ static bool replace(int parent, const char *name, const struct stat *status, int
 {
     AUTO_FREE char *temporary = temporary_name();
     AUTO_FD int old = openat(parent, name, DIRECTORY_FLAGS);
-    TRY(old >= 0 && mkdirat(parent, temporary, S_IRWXU) == 0);
+    REQUIRE(old >= 0 && mkdirat(parent, temporary, S_IRWXU) == 0);
     AUTO_FD int new = openat(parent, temporary, DIRECTORY_FLAGS);
     if (new < 0 || !move_entries(old, new, depth) ||
         renameat(parent, temporary, parent, name) < 0) {
@@ -106,8 +106,8 @@ static bool replace(int parent, const char *name, const struct stat *status, int
 static bool rebuild(int parent, const char *name, int depth)
 {
     struct stat status;
-    TRY(depth < DEPTH_MAX && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-        open_up(parent, name, &status));
+    REQUIRE(depth < DEPTH_MAX && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            open_up(parent, name, &status));
     if (replace(parent, name, &status, depth))
         return true;
     restore_mode(parent, name, &status);
@@ -159,7 +159,7 @@ enum obstacle {
 /* `path` ends with `name`, and has enough before it to tell a hidden name. */
 static unsigned find_obstacles(int parent, const char *name, const char *path, int depth)
 {
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
     uint64_t mount = mount_of(parent, name);
     if (mount && mount != mount_of(parent, ""))
         return OBSTACLE_MOUNT;
@@ -169,8 +169,8 @@ static unsigned find_obstacles(int parent, const char *name, const char *path, i
 
     unsigned found = 0;
     for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *below = tree_join(path, names.of[i]);
-        found |= find_obstacles(directory, names.of[i], below, depth + 1);
+        AUTO_FREE char *below = tree_join(path, names.items[i]);
+        found |= find_obstacles(directory, names.items[i], below, depth + 1);
     }
     return found;
 }
@@ -184,7 +184,7 @@ static bool needs_rebuild(const struct notify_path *path)
     AUTO_FREE char *target = temporary_name();
     AUTO_FREE char *filler = tree_join(target, "filler");
 
-    TRY(is_directory(path) && mkdirat(path->directory, target, S_IRWXU) == 0);
+    REQUIRE(is_directory(path) && mkdirat(path->directory, target, S_IRWXU) == 0);
     bool is_refused = mkdirat(path->directory, filler, S_IRWXU) == 0 &&
                       renameat(path->directory, path->name, path->directory, target) < 0 &&
                       errno == EXDEV;
@@ -210,18 +210,18 @@ static int prepare(const struct notify_path *path)
 /* It fails at a special file, and at a directory that could not be emptied afterwards. */
 static bool copy_tree(int from, const char *from_name, int to, const char *to_name, int depth)
 {
-    AUTO_WORDS struct words names = {0};
+    AUTO_STRLIST struct strlist names = {0};
     struct stat status;
 
-    TRY(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    REQUIRE(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
     if (!S_ISDIR(status.st_mode))
         return tree_copy_file(from, from_name, to, to_name);
-    TRY(depth < DEPTH_MAX && status.st_uid == geteuid() && mkdirat(to, to_name, S_IRWXU) == 0);
+    REQUIRE(depth < DEPTH_MAX && status.st_uid == geteuid() && mkdirat(to, to_name, S_IRWXU) == 0);
     AUTO_FD int old = openat(from, from_name, DIRECTORY_FLAGS);
     AUTO_FD int new = openat(to, to_name, DIRECTORY_FLAGS);
-    TRY(old >= 0 && new >= 0 && tree_list(old, &names));
+    REQUIRE(old >= 0 && new >= 0 && tree_list(old, &names));
     for (size_t i = 0; i < names.count; i++)
-        TRY(copy_tree(old, names.of[i], new, names.of[i], depth + 1));
+        REQUIRE(copy_tree(old, names.items[i], new, names.items[i], depth + 1));
     copy_attributes(old, new);
     return fchmod(new, status.st_mode & ALLPERMS) == 0 &&
            futimens(new, (struct timespec[]){status.st_atim, status.st_mtim}) == 0;
@@ -304,8 +304,8 @@ bool rename_handle(const struct seccomp_notif *call, int listener)
     AUTO(notify_path_free) struct notify_path to = NOTIFY_PATH_EMPTY;
     unsigned flags;
 
-    TRY(decode(call, &from, &to, &flags) && is_in_overlay(from.directory) &&
-        mount_of(from.directory, "") == mount_of(to.directory, ""));
+    REQUIRE(decode(call, &from, &to, &flags) && is_in_overlay(from.directory) &&
+            mount_of(from.directory, "") == mount_of(to.directory, ""));
     int cause = prepare(&from);
     if (!cause && (flags & RENAME_EXCHANGE))
         cause = prepare(&to);

@@ -7,7 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "sandbox/words.h"
+#include "common/file.h"
+#include "common/strlist.h"
 
 /* Only the calls since the launcher last read its events can collide. */
 #define NAME_BITS 18
@@ -41,7 +42,7 @@ struct writes *writes_new(int *fd, struct error *err)
                      "cannot make the table of the agent's writes; raise `ulimit -f` to 11 MiB");
         return NULL;
     }
-    if ((*fd = words_memory_file(SPAN(""), err)) < 0)
+    if ((*fd = file_in_memory(SPAN(""), err)) < 0)
         return NULL;
     if (ftruncate(*fd, sizeof(struct writes)) == 0)
         return writes_map(*fd, err);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "sandbox/words.h"
+#include "common/strlist.h"
 
-#define PATIENCE_SECONDS 900
+#define TIMEOUT_SECONDS 900
 
 const char *probes_text(const json_t *orders, const char *key)
 {
@@ -18,12 +18,12 @@ bool probes_are_in_container(const json_t *orders)
     return json_is_true(json_object_get(orders, "container"));
 }
 
-void probes_list_processes(struct words *numbers)
+void probes_list_processes(struct strlist *numbers)
 {
     DIR *proc = opendir("/proc");
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
         if (ascii_is_digit(entry->d_name[0]))
-            WORDS_ADD(numbers, entry->d_name);
+            STRLIST_ADD(numbers, entry->d_name);
     }
     if (proc)
         closedir(proc);
@@ -36,7 +36,7 @@ int probes_main(const char *text)
     if (!orders)
         return EXIT_FAILURE;
 
-    alarm(PATIENCE_SECONDS);
+    alarm(TIMEOUT_SECONDS);
     probe_image(orders, checks);
     probe_secret(orders, checks);
     probe_network(orders, checks);

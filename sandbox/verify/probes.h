@@ -1,20 +1,21 @@
 /*
  * The agent's side of `postern verify`: the command of a real run. It knows no secret. All that it
- * can read goes to standard output, for broker/once/search.h, and its checks go to standard error.
+ * can read goes to standard output, for broker/secrets/commands/search.h, and its checks go to
+ * standard error.
  *
  * Its orders are its argument, a JSON object:
  *
  *     container  whether the back end is `users`
  *     workspace, state, sources   a path, a path, a list of paths
- *     roots, skipped              where its search starts, and the folders that it leaves out
+ *     roots, skipped              where its search starts, and the directories that it leaves out
  *     launcher   a process id, in a container
  *     nonce, targets              see knock.h
  *     unlisted   ADDRESS:PORT of a listener to ask the gateway for
  */
 #pragma once
 
-#include "sandbox/verify/check.h"
-#include "sandbox/words.h"
+#include "common/strlist.h"
+#include "sandbox/verify/verify_check.h"
 
 /* The launcher plants a decoy in each of these, which the search must find. */
 #define PROBES_DECOY_VARIABLE "POSTERN_DECOY"
@@ -33,5 +34,5 @@ void probe_process(const json_t *orders, json_t *checks);
 /* The text of an order, or "". */
 const char *probes_text(const json_t *orders, const char *key);
 bool probes_are_in_container(const json_t *orders);
-/* Adds the name of each process's folder in /proc. */
-void probes_list_processes(struct words *numbers);
+/* Adds the name of each process's directory in /proc. */
+void probes_list_processes(struct strlist *numbers);

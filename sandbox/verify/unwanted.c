@@ -36,7 +36,7 @@ static const struct kind programs[] = {
 };
 
 /* What an interpreter would still run with the program gone, as in `python3 -m pip`. */
-static const struct kind folders[] = {
+static const struct kind directories[] = {
     {"package manager", "*/@(site|dist)-packages/pip?(-[0-9]*-info)"},
     {"package manager", "*/python[0-9]*([0-9.t])/ensurepip"},
     {"package manager", "/usr/share/python-wheels"},
@@ -60,7 +60,7 @@ const char *unwanted_program(const char *name, bool keeps_shell)
                ?: find(&shells, keeps_shell ? 0 : 1, name);
 }
 
-const char *unwanted_folder(const char *path)
+const char *unwanted_directory(const char *path)
 {
-    return find(folders, sizeof folders / sizeof *folders, path);
+    return find(directories, sizeof directories / sizeof *directories, path);
 }

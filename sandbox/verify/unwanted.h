@@ -5,5 +5,5 @@
 
 /* What kind of unwanted thing a program of this name is, such as "compiler"; or NULL. */
 const char *unwanted_program(const char *name, bool keeps_shell);
-/* The same for a folder, by its whole path. */
-const char *unwanted_folder(const char *path);
+/* The same for a directory, by its whole path. */
+const char *unwanted_directory(const char *path);

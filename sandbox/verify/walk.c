@@ -2,20 +2,20 @@
 
 #include <dirent.h>
 
-#include "sandbox/path.h"
-#include "sandbox/words.h"
+#include "common/strlist.h"
+#include "sandbox/util/path.h"
 
 static bool is_the_kernels(const char *path)
 {
     return strcmp(path, "/proc") == 0 || strcmp(path, "/sys") == 0;
 }
 
-static void add_entries(struct words *queue, const char *folder)
+static void add_entries(struct strlist *queue, const char *directory)
 {
-    DIR *entries = opendir(folder);
+    DIR *entries = opendir(directory);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            words_take(queue, path_join(folder, entry->d_name));
+            strlist_take(queue, path_join(directory, entry->d_name));
     }
     if (entries)
         closedir(entries);
@@ -23,12 +23,12 @@ static void add_entries(struct words *queue, const char *folder)
 
 bool walk_tree(const char *root, walk_visitor *visit, void *context)
 {
-    AUTO_WORDS struct words queue = {0};
-    WORDS_ADD(&queue, root);
+    AUTO_STRLIST struct strlist queue = {0};
+    STRLIST_ADD(&queue, root);
     for (size_t next = 0; next < queue.count; next++) {
-        AUTO_FREE char *path = TAKE(queue.of[next]);
+        AUTO_FREE char *path = TAKE(queue.items[next]);
         struct stat status;
-        TRY(queue.count <= WALK_ENTRIES_MAX);
+        REQUIRE(queue.count <= WALK_ENTRIES_MAX);
         if (!is_the_kernels(path) && lstat(path, &status) == 0 && visit(context, path, &status) &&
             S_ISDIR(status.st_mode))
             add_entries(&queue, path);

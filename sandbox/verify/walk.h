@@ -1,4 +1,4 @@
-/* Goes through a folder and all below it, but the kernel's own. It follows no link. */
+/* Goes through a directory and all below it, but the kernel's own. It follows no link. */
 #pragma once
 
 #include <sys/stat.h>
@@ -7,7 +7,7 @@
 
 #define WALK_ENTRIES_MAX 5000000
 
-/* For a folder, false means not to enter it. */
+/* For a directory, false means not to enter it. */
 typedef bool walk_visitor(void *context, const char *path, const struct stat *status);
 
 /* False if it stopped at WALK_ENTRIES_MAX. */

@@ -8,9 +8,9 @@
 
 #include "common/file.h"
 #include "common/log.h"
-#include "policy/writable.h"
-#include "sandbox/view/expose.h"
-#include "sandbox/workspace/git_keys.h"
+#include "common/writable.h"
+#include "sandbox/git/git_keys.h"
+#include "sandbox/plan/expose.h"
 
 #define COPIES "/run/postern-git"
 #define CONFIG ".config/git/config"
@@ -45,29 +45,30 @@ static const char *const command_keys[] = {
 
 struct import {
     struct plan *plan;
-    const struct words *hide;
-    struct words *files;
-    unsigned conditions;  /* how many conditional includes are being read */
-    struct words filters; /* "filter.NAME", for each that is defined */
+    const struct strlist *hide;
+    struct strlist *files;
+    unsigned conditions;    /* how many conditional includes are being read */
+    struct strlist filters; /* "filter.NAME", for each that is defined */
     unsigned files_read, copies;
     bool signs;
     bool is_local; /* what is being read comes from the repository, which may be a stranger's */
 };
 
-void git_list_user_files(struct words *files, const char *home)
+void git_list_user_files(struct strlist *files, const char *home)
 {
     const char *global = getenv("GIT_CONFIG_GLOBAL"), *xdg = getenv("XDG_CONFIG_HOME");
     AUTO_FREE char *here = realpath(".", NULL);
 
     if (git_value_is_false(getenv("GIT_CONFIG_NOSYSTEM") ?: ""))
-        words_take(files, path_join(here ?: "/", getenv("GIT_CONFIG_SYSTEM") ?: GIT_SYSTEM_CONFIG));
+        strlist_take(files,
+                     path_join(here ?: "/", getenv("GIT_CONFIG_SYSTEM") ?: GIT_SYSTEM_CONFIG));
     if (global) {
-        words_take(files, path_join(here ?: "/", global));
+        strlist_take(files, path_join(here ?: "/", global));
         return;
     }
-    words_take(files, xdg && xdg[0] == '/' ? path_join(xdg, "git/config")
-                                           : path_join(home, ".config/git/config"));
-    words_take(files, path_join(home, ".gitconfig"));
+    strlist_take(files, xdg && xdg[0] == '/' ? path_join(xdg, "git/config")
+                                             : path_join(home, ".config/git/config"));
+    strlist_take(files, path_join(home, ".gitconfig"));
 }
 
 char *git_expand_path(const char *value, const char *base, const char *home)
@@ -81,25 +82,25 @@ char *git_expand_path(const char *value, const char *base, const char *home)
                             : mem_format("%s%s", user ? user->pw_dir : home, rest);
 }
 
-bool git_read_with_includes(struct git_config *config, struct words *files, const char *home,
+bool git_read_with_includes(struct git_config *config, struct strlist *files, const char *home,
                             struct error *err)
 {
     bool is_whole = true;
 
     for (size_t i = 0; i < files->count; i++) {
-        AUTO_FREE char *directory = path_parent(files->of[i]);
+        AUTO_FREE char *directory = path_parent(files->items[i]);
         size_t first = config->count;
         if (i == GIT_INCLUDES_MAX)
             return FAIL(err, "your git settings include over %d files; include fewer",
                         GIT_INCLUDES_MAX);
-        is_whole &= git_config_read(config, files->of[i], err);
+        is_whole &= git_config_read(config, files->items[i], err);
         for (size_t j = first; j < config->count; j++) {
-            const struct git_setting *setting = &config->of[j];
+            const struct git_setting *setting = &config->items[j];
             AUTO_FREE char *path = git_key_is_include(setting->key) && setting->value
                                        ? git_expand_path(setting->value, directory, home)
                                        : NULL;
-            if (path && !words_has(files, path))
-                words_take(files, TAKE(path));
+            if (path && !strlist_has(files, path))
+                strlist_take(files, TAKE(path));
         }
     }
     return is_whole;
@@ -124,7 +125,7 @@ void git_read_variables(struct git_config *config)
     }
 }
 
-void git_split_command(struct words *words, const char *command)
+void git_split_command(struct strlist *words, const char *command)
 {
     AUTO_BUF struct buf word = {0};
     char quote = 0;
@@ -139,7 +140,7 @@ void git_split_command(struct words *words, const char *command)
             buf_add_byte(&word, c);
         } else {
             if (buf_len(&word))
-                WORDS_ADD(words, buf_text(&word));
+                STRLIST_ADD(words, buf_text(&word));
             buf_clear(&word);
             if (!c)
                 return;
@@ -164,7 +165,7 @@ bool git_can_place(const struct plan *plan, const char *path)
 static bool is_hidden(const struct import *import, const char *real)
 {
     for (size_t i = 0; i < import->hide->count; i++) {
-        AUTO_FREE char *hidden = realpath(import->hide->of[i], NULL);
+        AUTO_FREE char *hidden = realpath(import->hide->items[i], NULL);
         if (hidden && path_is_within(real, hidden))
             return true;
     }
@@ -228,12 +229,12 @@ static void add_ignore_list(struct import *import, const char *text, struct git_
     AUTO_FREE char *path = path_join("~", name);
     size_t at = 0;
 
-    while (at < import->files->count && strcmp(import->files->of[at], name) != 0)
+    while (at < import->files->count && strcmp(import->files->items[at], name) != 0)
         at += 2;
     if (at == import->files->count)
-        WORDS_ADD(import->files, name, "");
-    mem_free(import->files->of[at + 1]);
-    import->files->of[at + 1] = mem_strdup(text);
+        STRLIST_ADD(import->files, name, "");
+    mem_free(import->files->items[at + 1]);
+    import->files->items[at + 1] = mem_strdup(text);
     git_config_add(out, "core.excludesfile", path);
 }
 
@@ -257,12 +258,12 @@ static bool add_file(struct import *import, const char *key, const char *path,
 /* The program, and a script that it is given. Any other file may be a key: `openssl -kfile KEY`. */
 static void offer_programs(struct import *import, const char *command)
 {
-    AUTO_WORDS struct words words = {0};
+    AUTO_STRLIST struct strlist words = {0};
     git_split_command(&words, command);
     for (size_t i = 0; i < words.count; i++) {
-        if (words.of[i][0] != '/' && words.of[i][0] != '~')
+        if (words.items[i][0] != '/' && words.items[i][0] != '~')
             continue;
-        AUTO_FREE char *path = git_expand_path(words.of[i], "/", import->plan->home);
+        AUTO_FREE char *path = git_expand_path(words.items[i], "/", import->plan->home);
         AUTO_FREE char *real = resolve_file(import, path);
         if (real && ((i == 0 && access(real, X_OK) == 0) || git_is_script(real)))
             expose_offer(import->plan, path);
@@ -273,8 +274,8 @@ static bool is_wanted(const char *key)
 {
     /* Only HTTP leaves the sandbox, so a rule that rewrites URLs to SSH would break git. */
     if (fnmatch("url.*", key, 0) == 0)
-        TRY(git_key_matches(key,
-                            GIT_LIST("url.http://*", "url.https://*", "url./*", "url.file:*")));
+        REQUIRE(git_key_matches(key,
+                                GIT_LIST("url.http://*", "url.https://*", "url./*", "url.file:*")));
     /* An allowlist, because other tools keep secrets in sections of their own. */
     return git_key_is_in_own_section(key) && !git_key_matches(key, outside_keys) &&
            !git_key_matches(key, signing_keys);
@@ -285,8 +286,8 @@ static void note_filter(struct import *import, const char *key)
     if (fnmatch("filter.*.*", key, 0) != 0)
         return;
     AUTO_FREE char *filter = span_dup(span_make(key, (size_t)(strrchr(key, '.') - key)));
-    if (!words_has(&import->filters, filter))
-        words_take(&import->filters, TAKE(filter));
+    if (!strlist_has(&import->filters, filter))
+        strlist_take(&import->filters, TAKE(filter));
 }
 
 static bool add_setting(struct import *import, const struct git_setting *setting,
@@ -395,7 +396,7 @@ static bool add_config(struct import *import, const char *path, unsigned depth,
                     path, GIT_INCLUDES_MAX, INCLUDE_DEPTH_MAX);
     TRY(git_config_read(&config, real, err));
     for (size_t i = 0; i < config.count; i++) {
-        const struct git_setting *setting = &config.of[i];
+        const struct git_setting *setting = &config.items[i];
         TRY(git_key_is_include(setting->key) ? add_include(import, setting, path, depth, out, err)
                                              : add_setting(import, setting, out, err));
     }
@@ -407,7 +408,7 @@ static bool add_variables(struct import *import, struct git_config *out, struct 
     AUTO_GIT_CONFIG struct git_config config = {0};
     git_read_variables(&config);
     for (size_t i = 0; i < config.count; i++)
-        TRY(add_setting(import, &config.of[i], out, err));
+        TRY(add_setting(import, &config.items[i], out, err));
     return true;
 }
 
@@ -439,7 +440,7 @@ static void require_filters(const struct import *import, struct buf *text)
 
     for (size_t i = 0; i < import->filters.count; i++) {
         for (size_t j = 0; j < COUNT_OF(defaults); j++) {
-            AUTO_FREE char *key = mem_format("%s.%s", import->filters.of[i], defaults[j][0]);
+            AUTO_FREE char *key = mem_format("%s.%s", import->filters.items[i], defaults[j][0]);
             git_config_add(&config, key, defaults[j][1]);
         }
     }
@@ -508,8 +509,8 @@ static bool add_outside_files(struct import *import, const struct repository *re
     if (!git_config_read(&config, path, &ignored) || !git_config_read(&config, own_path, &ignored))
         return true;
     for (size_t i = 0; i < config.count; i++) {
-        note_filter(import, config.of[i].key);
-        TRY(add_outside_file(import, &config.of[i], repository->git_dir, err));
+        note_filter(import, config.items[i].key);
+        TRY(add_outside_file(import, &config.items[i], repository->git_dir, err));
     }
 
     const char *hooks = git_config_get(&config, "core.hookspath") ?: "";
@@ -525,40 +526,40 @@ static bool mask_all(const struct import *import, const struct repository *repos
                      struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_WORDS struct words files = {0};
+    AUTO_STRLIST struct strlist files = {0};
 
     /* A repository's own files get private copies. */
     if (repository->top) {
-        words_take(&files, path_join(repository->common_dir, "config"));
-        words_take(&files, path_join(repository->git_dir, "config.worktree"));
+        strlist_take(&files, path_join(repository->common_dir, "config"));
+        strlist_take(&files, path_join(repository->git_dir, "config.worktree"));
     }
     size_t own_count = files.count;
     git_list_user_files(&files, import->plan->home);
-    if (!words_has(&files, GIT_SYSTEM_CONFIG))
-        WORDS_ADD(&files, GIT_SYSTEM_CONFIG);
+    if (!strlist_has(&files, GIT_SYSTEM_CONFIG))
+        STRLIST_ADD(&files, GIT_SYSTEM_CONFIG);
     /* A broken file matters only if git would read it or it is shown, and both are checked. */
     TRY(git_read_with_includes(&config, &files, import->plan->home, err) ||
         files.count <= GIT_INCLUDES_MAX);
     for (size_t i = own_count; i < files.count; i++)
-        TRY(mask_credentials(import, files.of[i], err));
+        TRY(mask_credentials(import, files.items[i], err));
     return true;
 }
 
 static bool add_all(struct import *import, const struct repository *repository,
                     struct git_config *out, struct error *err)
 {
-    AUTO_WORDS struct words files = {0};
+    AUTO_STRLIST struct strlist files = {0};
 
     git_list_user_files(&files, import->plan->home);
     TRY(add_default_files(import, out, err));
     for (size_t i = 0; i < files.count; i++)
-        TRY(add_config(import, files.of[i], 0, out, err));
+        TRY(add_config(import, files.items[i], 0, out, err));
     return mask_all(import, repository, err) && add_variables(import, out, err) &&
            (!repository->top || add_outside_files(import, repository, err));
 }
 
-bool git_settings_add(struct words *files, struct plan *plan, const struct repository *repository,
-                      const struct words *hide, struct error *err)
+bool git_settings_add(struct strlist *files, struct plan *plan, const struct repository *repository,
+                      const struct strlist *hide, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_BUF struct buf text = {0};
@@ -567,11 +568,11 @@ bool git_settings_add(struct words *files, struct plan *plan, const struct repos
     bool is_done = add_all(&import, repository, &config, err);
     require_filters(&import, &text);
     git_config_format(&config, &text);
-    words_free(&import.filters);
+    strlist_free(&import.filters);
     if (is_done && import.signs && repository->top)
         log_line("commits made in the sandbox are not signed, because your key stays outside");
     const char *place = is_the_users(plan, CONFIG) ? ".gitconfig" : CONFIG;
     if (buf_len(&text) && !is_the_users(plan, place))
-        WORDS_ADD(files, place, buf_text(&text));
+        STRLIST_ADD(files, place, buf_text(&text));
     return is_done;
 }

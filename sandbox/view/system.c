@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "sandbox/view/expose.h"
+#include "sandbox/plan/expose.h"
 
 #define SETTINGS_DEPTH_MAX 16
 
@@ -79,24 +79,24 @@ void system_add(struct plan *plan)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded */
-static void hide_private_in(struct plan *plan, const char *folder, unsigned depth)
+static void hide_private_in(struct plan *plan, const char *directory, unsigned depth)
 {
-    DIR *entries = opendir(folder);
+    DIR *entries = opendir(directory);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         const char *name = entry->d_name;
         struct stat status;
         if (entry->d_type == DT_LNK || strcmp(name, ".") == 0 || strcmp(name, "..") == 0 ||
             fstatat(dirfd(entries), name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
-        bool is_folder = S_ISDIR(status.st_mode);
-        bool is_public = status.st_mode & (is_folder ? S_IXOTH : S_IROTH);
-        if (is_public && !is_folder)
+        bool is_directory = S_ISDIR(status.st_mode);
+        bool is_public = status.st_mode & (is_directory ? S_IXOTH : S_IROTH);
+        if (is_public && !is_directory)
             continue;
 
-        AUTO_FREE char *path = path_join(folder, name);
+        AUTO_FREE char *path = path_join(directory, name);
         if (is_public && depth < SETTINGS_DEPTH_MAX)
             hide_private_in(plan, path, depth + 1);
-        else if ((is_folder || status.st_size) && access(path, is_folder ? X_OK : R_OK) == 0)
+        else if ((is_directory || status.st_size) && access(path, is_directory ? X_OK : R_OK) == 0)
             expose_blank(plan, path);
     }
     if (entries)

@@ -1,10 +1,10 @@
-/* The part of a view that every sandbox has: the system's folders, and a few files in /etc. */
+/* The part of a view that every sandbox has: the system's directories, and a few files in /etc. */
 #pragma once
 
-#include "sandbox/plan.h"
+#include "sandbox/plan/plan.h"
 
 void system_add(struct plan *plan);
-/* Whether `path` is one of the system's top folders. */
+/* Whether `path` is one of the system's top directories. */
 bool system_has_root(const char *path);
 /* Hides the settings that the caller can read only by being who they are, such as /etc/shadow. */
 void system_hide_private(struct plan *plan);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/view/expose.h"
+#include "sandbox/plan/expose.h"
 #include "sandbox/view/system.h"
 
 #define LINKS_MAX 256
@@ -16,8 +16,8 @@
 
 /* Where version managers keep what their shims and links lead to. */
 static const struct {
-    const char *variable; /* names the folder, if it is set */
-    const char *folder;   /* else it is this one, under the home folder */
+    const char *variable;  /* names the directory, if it is set */
+    const char *directory; /* else it is this one, under the home directory */
 } managers[] = {
     {"NVM_DIR", ".nvm"},
     {"PYENV_ROOT", ".pyenv"},
@@ -47,17 +47,17 @@ static const struct {
     {"share"}, {"pyvenv.cfg"}, {"conf", "release"}, {"ssl", "conda-meta"},
 };
 
-static void offer_in(struct plan *plan, const char *folder, const char *name)
+static void offer_in(struct plan *plan, const char *directory, const char *name)
 {
-    AUTO_FREE char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(directory, name);
     expose_offer(plan, path);
 }
 
-static void offer_bin(struct plan *plan, const char *folder)
+static void offer_bin(struct plan *plan, const char *directory)
 {
     struct error ignored;
-    expose_offer(plan, folder);
-    AUTO_FREE char *real = expose_resolve(plan, folder, &ignored);
+    expose_offer(plan, directory);
+    AUTO_FREE char *real = expose_resolve(plan, directory, &ignored);
     if (!real || !plan_shows(plan, real) || strcmp(basename(real), "bin") != 0)
         return;
     AUTO_FREE char *prefix = path_parent(real);
@@ -83,13 +83,13 @@ static void offer_program(struct plan *plan, const char *path)
     AUTO_FREE char *real = expose_resolve(plan, path, &ignored);
     if (!real || plan_shows(plan, real))
         return;
-    AUTO_FREE char *folder = path_parent(real);
-    char *packages = strstr(folder, "/node_modules/");
+    AUTO_FREE char *directory = path_parent(real);
+    char *packages = strstr(directory, "/node_modules/");
     if (packages) {
         packages[strlen("/node_modules")] = '\0';
-        expose_offer(plan, folder);
-    } else if (strcmp(basename(folder), "bin") == 0) {
-        offer_bin(plan, folder);
+        expose_offer(plan, directory);
+    } else if (strcmp(basename(directory), "bin") == 0) {
+        offer_bin(plan, directory);
     }
     expose_offer(plan, real);
 }
@@ -105,25 +105,26 @@ static void offer_interpreter(struct plan *plan, const char *script)
     if (fd < 0 || read(fd, line, sizeof line - 1) < 0 || strncmp(line, "#!/", 3) != 0)
         return;
     line[strcspn(line, " \t\n")] = '\0';
-    AUTO_FREE char *folder = path_parent(line + 2);
-    offer_bin(plan, folder);
+    AUTO_FREE char *directory = path_parent(line + 2);
+    offer_bin(plan, directory);
     offer_program(plan, line + 2);
 }
 
-static bool offer_command(struct plan *plan, const char *folder, const char *name)
+static bool offer_command(struct plan *plan, const char *directory, const char *name)
 {
-    AUTO_FREE char *path = path_join(folder, name);
+    AUTO_FREE char *path = path_join(directory, name);
     struct stat status;
-    TRY(stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0);
+    REQUIRE(stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0);
     offer_program(plan, path);
     offer_interpreter(plan, path);
     return true;
 }
 
-/* Installers put links in folders such as ~/.local/bin. The system's own lead to what is shown. */
-static void offer_links(struct plan *plan, const char *folder)
+/* Installers put links in directories such as ~/.local/bin. The system's own lead to what is shown.
+ */
+static void offer_links(struct plan *plan, const char *directory)
 {
-    AUTO_FREE char *real = realpath(folder, NULL);
+    AUTO_FREE char *real = realpath(directory, NULL);
     const struct mount *mount = real ? plan_mount_over(plan, real) : NULL;
     if (!mount || mount->kind != MOUNT_READ || system_has_root(mount->path))
         return;
@@ -160,20 +161,20 @@ char *tools_add(struct plan *plan, const char *command)
 
     for (size_t i = 0; i < COUNT_OF(managers); i++) {
         const char *named = managers[i].variable ? getenv(managers[i].variable) : NULL;
-        offer_in(plan, plan->home, named && named[0] == '/' ? named : managers[i].folder);
+        offer_in(plan, plan->home, named && named[0] == '/' ? named : managers[i].directory);
     }
-    buf_add_text(&inside, PLAN_PROGRAM_FOLDER);
+    buf_add_text(&inside, PLAN_PROGRAM_DIRECTORY);
     for (struct span rest = span_of(path_for_programs()); rest.len;) {
-        AUTO_FREE char *folder = span_dup(span_take_until(&rest, ':'));
-        buf_printf(&inside, ":%s", folder);
-        if (folder[0] != '/')
+        AUTO_FREE char *directory = span_dup(span_take_until(&rest, ':'));
+        buf_printf(&inside, ":%s", directory);
+        if (directory[0] != '/')
             continue;
-        offer_bin(plan, folder);
-        offer_links(plan, folder);
-        hide_npm_settings(plan, folder);
-        is_found = is_found || offer_command(plan, folder, command);
+        offer_bin(plan, directory);
+        offer_links(plan, directory);
+        hide_npm_settings(plan, directory);
+        is_found = is_found || offer_command(plan, directory, command);
     }
     if (command && strchr(command, '/'))
-        offer_command(plan, plan->folder, command);
+        offer_command(plan, plan->directory, command);
     return mem_strdup(buf_text(&inside));
 }

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "sandbox/late.h"
+#include "sandbox/control/late_mount.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/view/git_settings.h"
-#include "sandbox/workspace/git.h"
-#include "sandbox/workspace/tree.h"
 
 /* The workspace's parent is read-only, but a clone of its mount need not be. */
 static int open_writable(int directory)
@@ -34,10 +34,10 @@ static int open_writable(int directory)
 static bool make_marker(int mounts, const char *top, char *marker)
 {
     AUTO_FD int owner = ioctl(mounts, NS_GET_USERNS);
-    TRY(owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(mounts, CLONE_NEWNS) == 0);
+    REQUIRE(owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(mounts, CLONE_NEWNS) == 0);
     AUTO_FD int shown = tree_open(AT_FDCWD, top, O_PATH | O_DIRECTORY);
     AUTO_FD int tree = shown < 0 ? -1 : open_writable(shown);
-    TRY(tree >= 0);
+    REQUIRE(tree >= 0);
 
     char *rest = marker + strlen(top) + (top[1] != '\0');
     for (char *end = rest;; *end++ = '/') {
@@ -46,10 +46,10 @@ static bool make_marker(int mounts, const char *top, char *marker)
         const char *name;
         *end = '\0';
         AUTO_FD int parent = tree_open_parent(tree, rest, &name);
-        TRY(parent >= 0);
+        REQUIRE(parent >= 0);
         int result =
             is_last ? mknodat(parent, name, S_IFSOCK | 0444, 0) : mkdirat(parent, name, 0755);
-        TRY(result == 0 || errno == EEXIST);
+        REQUIRE(result == 0 || errno == EEXIST);
         if (is_last)
             return true;
     }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/plan.h"
+#include "sandbox/plan/plan.h"
 
 /*
  * If `git_dir` is a linked worktree's, and the sandbox whose first process is the pidfd `init` does

@@ -45,7 +45,7 @@ def bulk(body, label, bench):
 
 
 @contextlib.contextmanager
-def direct(folder, origin):
+def direct(directory, origin):
     yield Entrance(None, origin.port, origin.identity.ca, [Route(token=KEY)])
 
 
@@ -68,8 +68,8 @@ def latency(bench):
 
 
 def events(bench):
-    with (bench.folder() as folder,
-          event_origin(Path(folder), bench.origin.identity, bench.scaled(250, 10)) as origin):
+    with (bench.directory() as directory,
+          event_origin(Path(directory), bench.origin.identity, bench.scaled(250, 10)) as origin):
         added = race_with_direct(bench, replace(ONE_AT_A_TIME, protocol="events"), 1, "events",
                                  origin)
     yield added("Added delay of an event, p50", lambda run: run.p50)

@@ -38,14 +38,14 @@ class Stream(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def event_origin(folder, identity, count):
+def event_origin(directory, identity, count):
     """It answers /v1/events with `count` events."""
     def serve():
         os.sched_setaffinity(threading.get_native_id(), [LOAD_CORE])
         server.serve_forever(0.05)
 
-    (folder / "v1").mkdir()
-    (folder / "v1/events").write_bytes(EVENT * count)
+    (directory / "v1").mkdir()
+    (directory / "v1/events").write_bytes(EVENT * count)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version, context.num_tickets = ssl.TLSVersion.TLSv1_3, 0
     context.load_cert_chain(identity.pem)
@@ -53,6 +53,6 @@ def event_origin(folder, identity, count):
         server.socket, server.count = context.wrap_socket(server.socket, server_side=True), count
         threading.Thread(target=serve, daemon=True).start()
         try:
-            yield Origin(server.server_port, identity, folder)
+            yield Origin(server.server_port, identity, directory)
         finally:
             server.shutdown()

@@ -79,8 +79,8 @@ class Instance:
 
 
 @contextlib.contextmanager
-def instance(folder, settings):
-    gateway = Gateway(folder, json.dumps(settings, indent=1))
+def instance(directory, settings):
+    gateway = Gateway(directory, json.dumps(settings, indent=1))
     secrets = {f"KEY{number}": key(number) for number in range(len(settings["credentials"]))}
     with gateway.serve(secrets, pinned(PROXY_CORE)) as process:
         yield Instance(gateway, process.pid)
@@ -88,6 +88,6 @@ def instance(folder, settings):
 
 
 @contextlib.contextmanager
-def postern(folder, origin, sessions=1, credentials=1, **settings):
-    with instance(folder, policy(origin, credentials, **settings)) as running:
+def postern(directory, origin, sessions=1, credentials=1, **settings):
+    with instance(directory, policy(origin, credentials, **settings)) as running:
         yield running.entrance(sessions, credentials)

@@ -27,7 +27,8 @@ def added(before, after):
 
 @contextlib.contextmanager
 def fresh(bench, **settings):
-    with bench.folder() as folder, instance(Path(folder), policy(bench.origin, **settings)) as one:
+    with bench.directory() as directory, \
+            instance(Path(directory), policy(bench.origin, **settings)) as one:
         yield one
 
 

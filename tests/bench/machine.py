@@ -31,12 +31,13 @@ def find_program(name):
 
 
 @contextlib.contextmanager
-def daemon(folder, core, port, name, *arguments):
+def daemon(directory, core, port, name, *arguments):
     """Gives a server's pid once it listens on `port`. It sends no TLS session tickets."""
-    (folder / "openssl.cnf").write_text("openssl_conf = all\n[all]\nssl_conf = tls\n[tls]\n"
-                                        "system_default = default\n[default]\nNumTickets = 0\n")
-    env = {"PATH": os.defpath, "HOME": str(folder), "OPENSSL_CONF": str(folder / "openssl.cnf")}
-    log = folder / f"{Path(name).name}.log"
+    (directory / "openssl.cnf").write_text("openssl_conf = all\n[all]\nssl_conf = tls\n[tls]\n"
+                                           "system_default = default\n[default]\nNumTickets = 0\n")
+    env = {"PATH": os.defpath, "HOME": str(directory),
+           "OPENSSL_CONF": str(directory / "openssl.cnf")}
+    log = directory / f"{Path(name).name}.log"
     with background([*pinned(core), find_program(name), *arguments], log, env) as process:
         since = time.monotonic()
         while True:

@@ -71,11 +71,11 @@ class Origin:
 
 
 @contextlib.contextmanager
-def nginx(folder, core, port, identity, http, server, listen=""):
-    scratch = "".join(f"{kind}_temp_path {folder}/{kind};"
+def nginx(directory, core, port, identity, http, server, listen=""):
+    scratch = "".join(f"{kind}_temp_path {directory}/{kind};"
                       for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
+    (directory / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid {directory}/nginx.pid; error_log stderr;
         events {{ worker_connections 8192; }}
         http {{
             {scratch}
@@ -89,21 +89,22 @@ def nginx(folder, core, port, identity, http, server, listen=""):
             }}
         }}
     """)
-    with daemon(folder, core, port, "nginx", "-e", "stderr", "-c", folder / "nginx.conf") as pid:
+    with daemon(directory, core, port, "nginx", "-e", "stderr",
+                "-c", directory / "nginx.conf") as pid:
         yield pid
 
 
 @contextlib.contextmanager
-def file_origin(folder, identity):
+def file_origin(directory, identity):
     port, http2_port = free_port(), free_port()
     while http2_port == port:
         http2_port = free_port()
     keys = "".join(f'{host(number)} "Bearer {key(number)}";' for number in range(MOST_HOSTS))
-    with nginx(folder, LOAD_CORE, port, identity,
+    with nginx(directory, LOAD_CORE, port, identity,
                "access_log off; open_file_cache max=8; default_type application/json;"
                "map_hash_max_size 32768; map_hash_bucket_size 256;"
                f"map $host $wanted {{ default none; {keys} }}",
-               f"listen 127.0.0.1:{http2_port} ssl http2; root {folder};"
+               f"listen 127.0.0.1:{http2_port} ssl http2; root {directory};"
                "if ($http_authorization != $wanted) { return 401; }"
                "location = /v1/reused { if ($connection_requests = 1) { return 409; } }"):
-        yield Origin(port, identity, folder, http2_port)
+        yield Origin(port, identity, directory, http2_port)

@@ -44,12 +44,12 @@ def large(bench):
 
 def opa(bench):
     @contextlib.contextmanager
-    def with_opa(folder, origin, counts_opa=False):
+    def with_opa(directory, origin, counts_opa=False):
         port = free_port()
-        with (daemon(folder, LOAD_CORE, port, program, "run", "--server", "--skip-version-check",
+        with (daemon(directory, LOAD_CORE, port, program, "run", "--server", "--skip-version-check",
                      "--log-level=error", f"--addr=127.0.0.1:{port}",
                      ROOT / "config/opa/postern.rego") as pid,
-              postern(folder, origin, opa={"url": f"http://127.0.0.1:{port}"}) as entrance):
+              postern(directory, origin, opa={"url": f"http://127.0.0.1:{port}"}) as entrance):
             yield replace(entrance, pid=pid) if counts_opa else entrance
 
     program = peer("opa")

@@ -19,11 +19,11 @@ class LeftOut(Exception):
 
 def peer(program):
     packages = LISTS[program]
-    folder = PEERS / packages.name
-    if not (folder / ".installed").exists():
+    directory = PEERS / packages.name
+    if not (directory / ".installed").exists():
         if not shutil.which("micromamba"):
             raise LeftOut(f"{program} comes from conda-forge, and micromamba is not on PATH")
-        if subprocess.run([ROOT / "scripts/install-peer", packages, folder]).returncode:
+        if subprocess.run([ROOT / "scripts/install-peer", packages, directory]).returncode:
             raise Failure(f"cannot install {program}; --only and --proxies can leave it out")
-        (folder / ".installed").touch()
-    return folder / "bin" / program
+        (directory / ".installed").touch()
+    return directory / "bin" / program

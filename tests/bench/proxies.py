@@ -19,10 +19,10 @@ from stage import BUILD
 
 
 @contextlib.contextmanager
-def haproxy(folder, origin):
+def haproxy(directory, origin):
     port, identity = free_port(), origin.identity
     tls = f"ssl ssl-min-ver TLSv1.3 ciphersuites {SUITE}"
-    (folder / "haproxy.cfg").write_text(f"""
+    (directory / "haproxy.cfg").write_text(f"""
         global
             nbthread 1
             maxconn 4000
@@ -40,15 +40,16 @@ def haproxy(folder, origin):
             default-server verify required ca-file {identity.ca} verifyhost {HOST}
             server origin 127.0.0.1:{origin.port} {tls} pool-purge-delay 1h
     """.rstrip() + "\n")
-    with daemon(folder, PROXY_CORE, port, "haproxy", "-db", "-f", folder / "haproxy.cfg") as pid:
+    with daemon(directory, PROXY_CORE, port, "haproxy", "-db",
+                "-f", directory / "haproxy.cfg") as pid:
         yield Entrance(pid, port, identity.ca)
 
 
 @contextlib.contextmanager
-def nginx_proxy(folder, origin):
+def nginx_proxy(directory, origin):
     port, identity = free_port(), origin.identity
-    with nginx(folder, PROXY_CORE, port, identity, listen="http2", http=f"""
-        access_log {folder}/access.log;
+    with nginx(directory, PROXY_CORE, port, identity, listen="http2", http=f"""
+        access_log {directory}/access.log;
         upstream origin {{
             server 127.0.0.1:{origin.port};
             keepalive 64; keepalive_requests 1000000000; keepalive_timeout 1h;
@@ -67,10 +68,10 @@ def nginx_proxy(folder, origin):
 
 
 @contextlib.contextmanager
-def squid(folder, origin):
+def squid(directory, origin):
     port, identity, authority = free_port(), origin.identity, f"{HOST}:{origin.port}"
-    (folder / "hosts").write_text(f"127.0.0.1 {HOST}\n")
-    (folder / "squid.conf").write_text(f"""
+    (directory / "hosts").write_text(f"127.0.0.1 {HOST}\n")
+    (directory / "squid.conf").write_text(f"""
         http_port 127.0.0.1:{port} ssl-bump tls-cert={identity.pem} generate-host-certificates=off
         ssl_bump bump all
         tls_outgoing_options cafile={identity.ca} default-ca=off
@@ -79,11 +80,11 @@ def squid(folder, origin):
         http_access deny all
         request_header_access Authorization deny all
         request_header_add Authorization "Bearer {KEY}" all
-        access_log stdio:{folder}/access.log
+        access_log stdio:{directory}/access.log
         cache deny all
         cache_mem 0
         cache_log /dev/null
-        hosts_file {folder}/hosts
+        hosts_file {directory}/hosts
         visible_hostname bench
         pid_filename none
         netdb_filename none
@@ -93,24 +94,24 @@ def squid(folder, origin):
         server_idle_pconn_timeout 1 hour
         shutdown_lifetime 0 seconds
     """)
-    # As root it would change to a user who cannot read the folder.
+    # As root it would change to a user who cannot read the directory.
     unprivileged = ["unshare", "--map-user=1", "--map-group=1"] if os.getuid() == 0 else []
-    with daemon(folder, PROXY_CORE, port, *unprivileged, find_program("squid"), "-N", "-d1",
-                "-n", f"bench{port}", "-f", folder / "squid.conf") as pid:
+    with daemon(directory, PROXY_CORE, port, *unprivileged, find_program("squid"), "-N", "-d1",
+                "-n", f"bench{port}", "-f", directory / "squid.conf") as pid:
         yield Entrance(pid, port, identity.ca,
                        [Route(authority=authority, connect_head=connect_head(authority))])
 
 
 @contextlib.contextmanager
-def mitmproxy(folder, origin):
+def mitmproxy(directory, origin):
     """It speaks the client's version of HTTP upstream, and reuses no connection otherwise."""
     port, identity, upstream = free_port(), origin.identity, origin.http2_port or origin.port
-    (folder / "addon.py").write_text(
+    (directory / "addon.py").write_text(
         f"def requestheaders(flow): flow.request.headers['Authorization'] = 'Bearer {KEY}'\n"
         "def responseheaders(flow): flow.response.stream = True\n")
-    settings = {"confdir": folder, "certs": identity.pem, "keep_host_header": "true",
+    settings = {"confdir": directory, "certs": identity.pem, "keep_host_header": "true",
                 "ssl_verify_upstream_trusted_ca": identity.ca, "connection_strategy": "lazy"}
-    with daemon(folder, PROXY_CORE, port, peer("mitmdump"), "--scripts", folder / "addon.py",
+    with daemon(directory, PROXY_CORE, port, peer("mitmdump"), "--scripts", directory / "addon.py",
                 "--mode", f"reverse:https://127.0.0.1:{upstream}@127.0.0.1:{port}",
                 *(f"--set={name}={value}" for name, value in settings.items())) as pid:
         yield Entrance(pid, port, identity.ca)

@@ -28,9 +28,9 @@ def make_copy(home, files):
 def diff(bench):
     large = max(SMALL, int(LARGE * min(bench.options.scale, 1)))
     baseline = f"{SMALL:,} files"
-    with bench.folder() as folder:
-        times = bench.take_turns({"Postern": make_copy(Path(folder, "large"), large),
-                                  baseline: make_copy(Path(folder, "small"), SMALL)},
+    with bench.directory() as directory:
+        times = bench.take_turns({"Postern": make_copy(Path(directory, "large"), large),
+                                  baseline: make_copy(Path(directory, "small"), SMALL)},
                                  3 * bench.options.rounds)
     yield Figure(f"`workspace diff` of {PER_DIRECTORY} changed files among {large:,}", "ms", times,
                  baseline=baseline, at_most=1.5)

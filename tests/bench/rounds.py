@@ -22,7 +22,7 @@ from stage import Failure
 
 @dataclass(frozen=True)
 class Contender:
-    """`start` takes a folder and the origin, and gives an Entrance for the length of a block."""
+    """`start` takes a directory and the origin, and gives an Entrance for the length of a block."""
 
     start: Callable
     # The part of a row's requests that it is given, so that a slow one takes no longer.
@@ -53,20 +53,21 @@ def profile(pid, file, flags):
 
 
 class Bench:
-    """What a row works with: the options, the origin, and a folder for scratch."""
+    """What a row works with: the options, the origin, and a directory for scratch."""
 
-    def __init__(self, options, folder, origin):
-        self.options, self.scratch, self.origin = options, folder, origin
+    def __init__(self, options, directory, origin):
+        self.options, self.scratch, self.origin = options, directory, origin
 
     def scaled(self, count, least=1):
         return max(least, round(count * self.options.scale))
 
-    def folder(self):
+    def directory(self):
         return tempfile.TemporaryDirectory(dir=self.scratch, prefix="")
 
     @contextlib.contextmanager
     def started(self, start, origin=None):
-        with self.folder() as folder, start(Path(folder), origin or self.origin) as entrance:
+        with self.directory() as directory, \
+                start(Path(directory), origin or self.origin) as entrance:
             yield entrance
 
     def take_turns(self, runners, rounds=None):

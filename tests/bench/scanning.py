@@ -47,10 +47,10 @@ class Echo(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve(folder):
+def serve(directory):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo) as origin:
         threading.Thread(target=origin.serve_forever, daemon=True).start()
-        gateway = Gateway(folder, f"version: 1\nagents:{AGENTS}"
+        gateway = Gateway(directory, f"version: 1\nagents:{AGENTS}"
                           f"network: {{pin: {{{HOST}: '127.0.0.1:{origin.server_port}'}}}}\n")
         with gateway.serve({}, pinned(PROXY_CORE)) as process:
             yield gateway, process.pid
@@ -134,7 +134,7 @@ def scan(bench):
             send("", body)
         return (cpu_seconds(pid) - before) * 1024 * MIB / (count * len(body))
 
-    with bench.folder() as folder, serve(Path(folder)) as (gateway, pid):
+    with bench.directory() as directory, serve(Path(directory)) as (gateway, pid):
         sample = report_alarms(gateway, every=max(1, round(1 / bench.options.scale)))
         random.Random(0).shuffle(sample)
         text = b"".join(sample)[:4 * MIB].decode(errors="ignore")

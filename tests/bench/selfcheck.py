@@ -25,8 +25,8 @@ def check_client(bench):
     small = bench.origin.body("small")
     echo = small.with_name("echo")
     echo.write_text(f"{KEY}\n")
-    with bench.started(postern) as entrance, bench.folder() as folder:
-        longer = Path(folder, small.name)
+    with bench.started(postern) as entrance, bench.directory() as directory:
+        longer = Path(directory, small.name)
         longer.write_bytes(small.read_bytes() + b"more")
         stranger = replace(entrance, routes=[replace(entrance.routes[0], token="wrong")])
         for load in ONE_AT_A_TIME, replace(ONE_AT_A_TIME, protocol="http2"):
@@ -36,8 +36,8 @@ def check_client(bench):
 
 
 def check_verification(bench):
-    with (bench.folder() as folder,
-          file_origin(Path(folder), make_identity(Path(folder), f"*.{DOMAIN}")) as unknown):
+    with (bench.directory() as directory,
+          file_origin(Path(directory), make_identity(Path(directory), f"*.{DOMAIN}")) as unknown):
         impostor = replace(unknown, identity=bench.origin.identity)
         for name in bench.options.proxies:
             with bench.started(PROXIES[name].start, impostor) as entrance:

@@ -29,8 +29,8 @@ def milliseconds(command, home):
 
 
 def sandbox(bench):
-    with bench.folder() as folder:
-        home = Path(folder)
+    with bench.directory() as directory:
+        home = Path(directory)
         (home / "postern.yaml").write_text("version: 1\n")
         subprocess.run(["git", "init", "--quiet", home / "project"], check=True)
         times = bench.take_turns({name: partial(milliseconds, command, home)
@@ -73,8 +73,8 @@ def add_repositories(project, count):
 def workspace(things, counts, bench):
     """`counts` rise, and the last is ten times the one before it."""
     counts = [bench.scaled(count, least=index + 1) for index, count in enumerate(counts)]
-    with bench.folder() as folder:
-        homes = {f"{count:,}": Path(folder, str(count)) for count in counts}
+    with bench.directory() as directory:
+        homes = {f"{count:,}": Path(directory, str(count)) for count in counts}
         for count, home in zip(counts, homes.values()):
             project = home / "project"
             project.mkdir(parents=True)

@@ -33,5 +33,5 @@ count-lines: $(PROGRAMS)
 
 report-lines:
 	for program in $(wildcard $(COUNTED)); do POSTERN_WRITE_COVERAGE=1 $$program || exit; done
-	$(RUN_PYTHON) tests/coverage/report.py $(GCOV) $(BUILD) $(FOLDERS)
+	$(RUN_PYTHON) tests/coverage/report.py $(GCOV) $(BUILD) $(DIRECTORIES)
 endif

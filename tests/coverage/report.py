@@ -1,6 +1,6 @@
-"""Usage: report.py GCOV BUILD FOLDER...
+"""Usage: report.py GCOV BUILD DIRECTORY...
 
-Prints line coverage by folder, and fails if a folder of REQUIRED is under LEAST percent.
+Prints line coverage by directory, and fails if a directory of REQUIRED is under LEAST percent.
 BUILD/lines/ gets a copy of each source, with ##### before the lines that never ran.
 """
 
@@ -17,10 +17,10 @@ FILES_SHOWN = 15
 HARMLESS = ("assuming not executed", "no functions found")
 
 
-def read_counts(gcov, build, folders):
+def read_counts(gcov, build, directories):
     """How often each line of each file ran. An object that never ran counts too."""
     objects = [build / "obj" / source.with_suffix(".o")
-               for folder in folders for source in sorted(Path(folder).rglob("*.c"))]
+               for directory in directories for source in sorted(Path(directory).rglob("*.c"))]
     done = subprocess.run([gcov, "--json-format", "--stdout", *objects], capture_output=True,
                           text=True)
     complaints = [line for line in done.stderr.splitlines() if not line.endswith(HARMLESS)]
@@ -30,17 +30,17 @@ def read_counts(gcov, build, folders):
     for document in map(json.loads, done.stdout.splitlines()):
         for file in document["files"]:
             path = Path(file["file"])
-            if path.parts[0] in folders:
+            if path.parts[0] in directories:
                 for line in file["lines"]:
                     counts[path][line["line_number"]] += line["count"]
     return counts
 
 
-def write_lines(counts, folder):
-    shutil.rmtree(folder, ignore_errors=True)
+def write_lines(counts, directory):
+    shutil.rmtree(directory, ignore_errors=True)
     for path, lines in counts.items():
         marks = {number: count if count > 0 else "#####" for number, count in lines.items()}
-        copy = folder / f"{path}.txt"
+        copy = directory / f"{path}.txt"
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_text("".join(f"{marks.get(number, ''):>11} {number:4} {text}\n" for number, text
                                 in enumerate(path.read_text().splitlines(), 1)))
@@ -58,18 +58,18 @@ def print_table(title, rows):
         print(f"{name:36} {percent:7.1f}% {lines:7} {missed:7}")
 
 
-def main(gcov, build, *folders):
-    counts = read_counts(gcov, Path(build), folders)
+def main(gcov, build, *directories):
+    counts = read_counts(gcov, Path(build), directories)
     write_lines(counts, Path(build, "lines"))
-    by_folder = {folder: tally(lines for path, lines in counts.items() if path.parts[0] == folder)
-                 for folder in folders}
+    by_directory = {top: tally(lines for path, lines in counts.items() if path.parts[0] == top)
+                    for top in directories}
     by_file = {str(path): tally([lines]) for path, lines in counts.items()
                if path.parts[0] in REQUIRED}
-    print_table("Folder", [*by_folder.items(), ("all", tally(counts.values()))])
+    print_table("Directory", [*by_directory.items(), ("all", tally(counts.values()))])
     print_table(f"Least covered in {', '.join(REQUIRED)}",
                 sorted(by_file.items(), key=lambda row: row[1])[:FILES_SHOWN])
     print(f"\nEach line's count is in {build}/lines/.", flush=True)
-    if short := [folder for folder in REQUIRED if by_folder[folder][0] < LEAST]:
+    if short := [directory for directory in REQUIRED if by_directory[directory][0] < LEAST]:
         sys.exit(f"coverage: under {LEAST}% in {', '.join(short)}")
 
 

@@ -7,16 +7,16 @@ $(BUILD)/faults/postern-broker: $(call objects,broker)
 $(BUILD)/faults/postern-proxy: $(call objects,proxy)
 
 # Apart from the recipe, whose own prerequisites would come before those above.
-$(FAULTY): $(BUILD)/obj/tests/faults/levers.o $(call archives,policy certs common)
+$(FAULTY): $(BUILD)/obj/tests/faults/levers.o $(call archives,$(SHARED))
 $(FAULTY):
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS))
 
-run-test: $(FAULTY)
+test-programs: $(FAULTY)
 
 # `make test` fails a seeded sample of the allocations. This fails each one.
 TASKS += faults
 PACKAGES_faults := test
 
 run-faults: $(PROGRAMS) $(FAULTY)
-	POSTERN_ALLOCATIONS=all $(PYTEST) -rP tests/e2e/test_faults_*.py
+	POSTERN_ALLOCATIONS=all $(PYTEST) -rP tests/e2e/faults/test_faults_*.py

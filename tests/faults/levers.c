@@ -1,7 +1,7 @@
 /*
  * Linked into the programs of BUILD/faults/ only. It stands in for the C library's allocator and
  * clocks, so it serves every library too. A test moves the levers by writing to the file "levers"
- * in the programs' working folder, which is mapped before main and so before any confinement.
+ * in the programs' working directory, which is mapped before main and so before any confinement.
  * tests/e2e/harness/faults.py has the same layout.
  */
 #include <errno.h>

@@ -5,8 +5,8 @@
  * Input: 'r' and a file as it is; or a byte that picks the place to change, and for each record a
  * line "EVENT FIELDS", which the target links and signs.
  */
-#include "cli/audit/check.h"
-#include "cli/audit/reader.h"
+#include "audit/reader.h"
+#include "audit/verifier.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/state.h"

@@ -22,8 +22,8 @@
 #include <openssl/x509.h>
 #include <unistd.h>
 
-#include "common/channel.h"
-#include "policy/target.h"
+#include "ipc/channel.h"
+#include "policy/rules/target.h"
 #include "tests/fuzz/instance.h"
 #include "tests/fuzz/oracle.h"
 
@@ -150,9 +150,9 @@ static uint64_t new_id(void)
 
 static void authorize(struct span line)
 {
-    struct claim claims[ITEMS_MAX];
+    struct auth_slot slots[ITEMS_MAX];
     struct span overrides[ITEMS_MAX];
-    struct message_authorize ask = {new_id(), .claims = claims, .overrides = overrides};
+    struct message_authorize ask = {new_id(), .slots = slots, .overrides = overrides};
 
     ask.caller = take_caller(&line);
     ask.method = take_field(&line);
@@ -162,19 +162,19 @@ static void authorize(struct span line)
     ask.path = take_field(&line);
     ask.problem = (uint8_t)take_number(&line);
     ask.problem_text = ask.problem ? ask.path : SPAN("");
-    while (line.len && ask.claim_count + ask.override_count < ITEMS_MAX) {
+    while (line.len && ask.slot_count + ask.override_count < ITEMS_MAX) {
         struct span item = take_field(&line);
         unsigned letter = take_byte(&item);
         if (letter == 'o') {
             overrides[ask.override_count++] = item;
             continue;
         }
-        struct claim *claim = &claims[ask.claim_count++];
+        struct auth_slot *claim = &slots[ask.slot_count++];
         claim->kind = letter == 'q' ? PLACE_QUERY : PLACE_HEADER;
         claim->shape = take_digit(&item);
         claim->name = span_take_until(&item, '=');
         claim->token = span_take_until(&item, ',');
-        claim->beside = item;
+        claim->companion = item;
     }
     memmove(exchanges + 1, exchanges, sizeof exchanges - sizeof *exchanges);
     exchanges[0] = ask.id;
@@ -201,22 +201,22 @@ static void call(struct span line)
     send_message((struct message){MESSAGE_CALL, .call = call});
 }
 
-static void inquire(struct span line)
+static void inspect(struct span line)
 {
-    struct subject subjects[ITEMS_MAX];
-    struct message_inquire ask = {new_id(), .subjects = subjects};
+    struct inspect_item items[ITEMS_MAX];
+    struct message_inspect ask = {new_id(), .items = items};
 
     ask.exchange = take_exchange(&line);
-    ask.topic = (uint8_t)take_number(&line);
+    ask.inspector = (uint8_t)take_number(&line);
     ask.query = take_field(&line);
-    while (line.len && ask.subject_count < ITEMS_MAX) {
+    while (line.len && ask.item_count < ITEMS_MAX) {
         struct span item = take_field(&line);
-        struct subject *subject = &subjects[ask.subject_count++];
+        struct inspect_item *subject = &items[ask.item_count++];
         subject->kind = take_digit(&item);
         subject->name = span_take_until(&item, '=');
         subject->detail = item;
     }
-    send_message((struct message){MESSAGE_INQUIRE, .inquire = ask});
+    send_message((struct message){MESSAGE_INSPECT, .inspect = ask});
 }
 
 static void preview(struct span line)
@@ -257,7 +257,7 @@ static void take_line(unsigned letter, struct span line)
     static const struct {
         char letter;
         void (*send)(struct span);
-    } messages[] = {{'A', authorize}, {'O', open_connection}, {'C', call},        {'I', inquire},
+    } messages[] = {{'A', authorize}, {'O', open_connection}, {'C', call},        {'I', inspect},
                     {'V', preview},   {'D', report},          {'Z', send_encoded}};
 
     for (size_t i = 0; i < COUNT_OF(messages); i++) {
@@ -268,7 +268,7 @@ static void take_line(unsigned letter, struct span line)
         may_be_dropped = true;
         greet();
     } else if (letter == 'E') {
-        send_message((struct message){MESSAGE_ECHO});
+        send_message((struct message){MESSAGE_HEARTBEAT_ACK});
     } else if (letter == 'J') {
         send_message((struct message){MESSAGE_REJECTED, .rejected = {take_exchange(&line)}});
     } else if (letter == 'S') {

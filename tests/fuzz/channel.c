@@ -4,7 +4,7 @@
  *
  * Input: a message, without its length.
  */
-#include "common/message.h"
+#include "ipc/message.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct span input)

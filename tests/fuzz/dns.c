@@ -4,7 +4,7 @@
  *
  * Input: a datagram.
  */
-#include "proxy/client/dns.h"
+#include "proxy/listen/stub_dns.h"
 
 #include "tests/fuzz/fuzz.h"
 

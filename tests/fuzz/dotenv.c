@@ -4,9 +4,9 @@
  *
  * Input: a file.
  */
-#include "policy/dotenv.h"
+#include "common/dotenv.h"
 
-#include "broker/sources/source.h"
+#include "broker/secrets/sources/source.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct span file;
@@ -38,7 +38,7 @@ static bool read_entries(struct buf *out, struct buf *text, struct span bytes)
 {
     AUTO_DOTENV struct dotenv dotenv = {0};
     struct error err;
-    TRY(dotenv_open(&dotenv, bytes, &err));
+    REQUIRE(dotenv_open(&dotenv, bytes, &err));
     AUTO_EXACT struct span copy = exact_copy(dotenv.rest);
     dotenv.rest = copy;
 

@@ -21,13 +21,13 @@
 
 #include "common/encode.h"
 #include "common/file.h"
-#include "proxy/client/client.h"
-#include "proxy/client/leaves.h"
-#include "proxy/client/roll.h"
-#include "proxy/link.h"
-#include "proxy/scrub/secrets.h"
-#include "proxy/settings.h"
-#include "proxy/transport.h"
+#include "proxy/io/broker_rpc.h"
+#include "proxy/io/current_limits.h"
+#include "proxy/io/transport.h"
+#include "proxy/listen/client.h"
+#include "proxy/listen/leaf_cache.h"
+#include "proxy/listen/registry.h"
+#include "proxy/scrub/scrub_set.h"
 #include "proxy/upstream/pool.h"
 #include "tests/fuzz/exchange/parts.h"
 #include "tests/fuzz/instance.h"
@@ -93,11 +93,11 @@ static void settle(void)
     nudge = nudge ?: mem_check(event_new(task_loop(), -1, 0, do_nothing, NULL));
     for (bool is_busy = true; is_busy;) {
         size_t before = runs;
-        link_flush();
+        rpc_flush();
         event_active(nudge, EV_TIMEOUT, 0);
         task_turn(count_run);
         is_busy = runs != before;
-        link_flush();
+        rpc_flush();
         is_busy |= !broker_holds && instance_end_turn();
         is_busy = is_busy || drain_socket(client, &client_heard) || upstreams_listen();
     }
@@ -197,26 +197,26 @@ static bool obey(const struct message *order, struct error *err)
     if (message_carries_fd(order->type))
         close(order->fd);
     if (order->type == MESSAGE_CONFIGURE) {
-        settings_set(&order->configure.limits);
+        current_limits_set(&order->configure.limits);
         pool_retire_all();
     } else if (order->type == MESSAGE_END) {
         roll_dismiss(order->end.session);
         pool_retire_session(order->end.session);
-    } else if (order->type == MESSAGE_CONCEAL) {
-        return secrets_add(order->conceal.secret, order->conceal.value, order->conceal.hosts) ||
+    } else if (order->type == MESSAGE_SCRUB_ADD) {
+        return scrub_set_add(order->scrub.secret, order->scrub.value, order->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
-    } else if (order->type == MESSAGE_FORGET) {
-        secrets_remove(order->conceal.secret);
+    } else if (order->type == MESSAGE_SCRUB_REMOVE) {
+        scrub_set_remove(order->scrub.secret);
     }
     return true;
 }
 
 void fuzz(struct span input)
 {
-    if (!link_is_open()) {
+    if (!rpc_is_connected()) {
         instance_start(task_loop());
-        link_start(instance_attach(), obey);
-        link_send(&(struct message){MESSAGE_HELLO});
+        rpc_start(instance_attach(), obey);
+        rpc_send(&(struct message){MESSAGE_HELLO});
         settle();
     }
     /* Each piece costs turns of the loop, so most settings make no cuts. */
@@ -248,6 +248,6 @@ void fuzz(struct span input)
     instance_end_input();
     settle();
     /* A message that the broker would not take costs every session its proxy. */
-    CHECK(link_is_open());
+    CHECK(rpc_is_connected());
     instance_check_idle();
 }

@@ -111,8 +111,8 @@ const char *scratch_write(const char *name, struct span bytes)
     AUTO_FREE char *path = mem_format("%s/%s", scratch, name);
     AUTO_FD int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd < 0) {
-        AUTO_FREE char *folder = mem_strdup(path);
-        CHECK(file_make_folder(dirname(folder), 0700, &err));
+        AUTO_FREE char *directory = mem_strdup(path);
+        CHECK(file_make_directory(dirname(directory), 0700, &err));
         fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     }
     CHECK(fd >= 0 && file_write_fd(fd, bytes, &err) && ftruncate(fd, (off_t)bytes.len) == 0);

@@ -38,7 +38,7 @@ struct cutter {
 struct cutter cutter_of(unsigned setting);
 struct span cutter_take(struct cutter *cutter, struct span *rest);
 
-/* Writes a file under a temporary folder of this process, and gives that folder. */
+/* Writes a file under a temporary directory of this process, and gives that directory. */
 const char *scratch_write(const char *name, struct span bytes);
 
 /* Declares what takes a function's place. fuzz.mk lists such functions for the linker. */

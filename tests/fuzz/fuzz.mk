@@ -16,14 +16,10 @@ fuzz-%: $(BUILD)/targets/%
 	tests/fuzz/run $< $(FUZZ_SECONDS)
 
 # What a target links beside the archives, and the functions that it has stand-ins for.
-FUZZ_WITH_audit := cli/audit/check cli/audit/reader
 FUZZ_WITH_bodies := $(addprefix tests/fuzz/,bodies/mcp bodies/streams pipe)
 FUZZ_WITH_broker := tests/fuzz/instance tests/fuzz/oracle
-FUZZ_WITH_dotenv := broker/errand broker/sources/dotenv broker/sources/tidy
 FUZZ_WITH_exchange := $(FUZZ_WITH_broker) $(addprefix tests/fuzz/,frames exchange/spy \
 	exchange/upstreams)
-FUZZ_WITH_store := $(addprefix broker/,errand json sources/tidy \
-	$(addprefix store/,disk entries lock seal))
 FUZZ_WITH_websocket := tests/fuzz/frames tests/fuzz/pipe
 
 FUZZ_WITHOUT_audit := log_line
@@ -37,9 +33,6 @@ FUZZ_WITHOUT_store := sources_fetch usual_key_find vault_ask work_abandon work_s
 
 fuzz_objects = $(patsubst %,$(BUILD)/obj/%.o,tests/fuzz/$(1) tests/fuzz/fuzz $(FUZZ_WITH_$(1)))
 
-fuzz_archives = $(call archives,$(if $(filter tests/fuzz/instance,$(FUZZ_WITH_$(1))),broker) \
-	proxy policy certs common)
-
-$(BUILD)/targets/%: $$(call fuzz_objects,$$*) $$(call fuzz_archives,$$*)
+$(BUILD)/targets/%: $$(call fuzz_objects,$$*) $(call archives,broker proxy $(SHARED))
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS)) -fsanitize=fuzzer $(FUZZ_WITHOUT_$*:%=-Wl,--wrap=%)

@@ -5,7 +5,7 @@
  * Input: a byte for the cuts, and a request's body.
  */
 #include "common/encode.h"
-#include "proxy/git/push.h"
+#include "proxy/inspect/git/push.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Takes a packet that is known to be whole. False for a flush. */
@@ -48,11 +48,11 @@ static void check_commands(const struct push *push, struct span list)
 
 static void check_report(const struct push *push)
 {
-    AUTO_FREE struct decision *decisions = mem_array(push->count, sizeof *decisions);
-    decisions[0] = (struct decision){REFUSAL_BAD_REQUEST, SPAN("no")};
+    AUTO_FREE struct inspect_result *results = mem_array(push->count, sizeof *results);
+    results[0] = (struct inspect_result){REFUSAL_BAD_REQUEST, SPAN("no")};
     AUTO_BUF struct buf out = {0};
     AUTO_BUF struct buf band = {0};
-    push_add_report(&out, push, decisions);
+    push_add_report(&out, push, results);
 
     struct span report = buf_span(&out);
     struct span line;

@@ -4,7 +4,7 @@
  *
  * Input: a byte for the cuts, and a connection's first bytes.
  */
-#include "proxy/hello.h"
+#include "proxy/codec/client_hello.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -4,8 +4,8 @@
  *
  * Input: a byte for the cuts, a byte of the flags below, and the connection's bytes.
  */
-#include "proxy/http1/encode.h"
-#include "proxy/http1/parse.h"
+#include "proxy/codec/http1/encode.h"
+#include "proxy/codec/http1/parse.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

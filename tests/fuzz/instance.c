@@ -7,13 +7,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "broker/api/api.h"
-#include "broker/audit/journal.h"
-#include "broker/json.h"
-#include "broker/work.h"
+#include "audit/journal.h"
+#include "broker/api/router.h"
 #include "common/clock.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/state.h"
+#include "common/work.h"
 #include "tests/fuzz/oracle.h"
 
 #define INSTANCE "0123456789ab"
@@ -185,7 +185,7 @@ void instance_start(struct event_base *loop)
     options.config = state_path(home, "postern.yaml");
     AUTO_FREE char *instance = state_instance_path(options.state, INSTANCE, NULL);
     AUTO_FREE char *roots = state_path(scratch_write("roots.pem", SPAN("")), "roots.pem");
-    CHECK(file_make_folder(instance, 0700, &err));
+    CHECK(file_make_directory(instance, 0700, &err));
     CHECK(setenv("HOME", home, 1) == 0 && setenv("SSL_CERT_FILE", roots, 1) == 0);
     oracle_export_secrets();
     signal(SIGPIPE, SIG_IGN);

@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
-#include "broker/json.h"
-#include "common/channel.h"
 #include "common/clock.h"
 #include "common/encode.h"
-#include "policy/git.h"
-#include "policy/mcp.h"
-#include "policy/target.h"
+#include "common/json.h"
+#include "ipc/channel.h"
+#include "policy/rules/git_rules.h"
+#include "policy/rules/mcp_rules.h"
+#include "policy/rules/target.h"
 
 #define POLICY(main_places, more_asks, more_denies)                                                \
     "credentials:\n"                                                                               \
@@ -51,11 +51,11 @@ static const struct {
     const char *variable, *value, *credential, *host;
     const char *headers, *parameter; /* its places; each header has a space on both sides */
 } secrets[SECRET_COUNT] = {
-#define USUAL_HEADERS " authorization x-api-key api-key x-goog-api-key private-token "
-    [MAIN] = {"MAIN", SECRET, "main", "a.test", USUAL_HEADERS},
+#define DEFAULT_HEADERS " authorization x-api-key api-key x-goog-api-key private-token "
+    [MAIN] = {"MAIN", SECRET, "main", "a.test", DEFAULT_HEADERS},
     [QUERY] = {"QUERY", SECRET_START "query-1", "query", "a.test", "", "key"},
     [ADDED] = {"ADDED", SECRET_START "added-1", "added", "a.test", " x-key "},
-    [OTHER] = {"OTHER", SECRET_START "other-1", "other", "b.test", USUAL_HEADERS},
+    [OTHER] = {"OTHER", SECRET_START "other-1", "other", "b.test", DEFAULT_HEADERS},
     [AWS_TOKEN] = {"AWS_TOKEN", SECRET_START "aws-tok", "aws", "a.test", " x-amz-security-token "},
     [AWS_KEY] = {"AWS_KEY", SECRET_START "aws-key", "", "", ""},
     [VIA] = {"VIA", SECRET_START "via-pwd", "", "open.test", " proxy-authorization "},
@@ -447,11 +447,11 @@ static struct known_token *check_token(const struct asked *asked, struct span te
 
 static bool has_claim(const struct message_authorize *request, const struct swap *swap)
 {
-    for (const struct claim *claim = request->claims;
-         claim < request->claims + request->claim_count; claim++) {
+    for (const struct auth_slot *claim = request->slots;
+         claim < request->slots + request->slot_count; claim++) {
         if (claim->kind == swap->kind && span_equal(claim->name, swap->name) &&
             span_equal(claim->token, swap->token) &&
-            (claim->shape == CLAIM_TOKEN || claim->shape == CLAIM_BASIC))
+            (claim->shape == SLOT_TOKEN || claim->shape == SLOT_BASIC))
             return true;
     }
     return false;
@@ -462,10 +462,10 @@ static struct known_token *check_signing(const struct asked *asked,
 {
     const struct message_authorize *request = &asked->message.authorize;
     CHECK(check_secret(request, lease, lease->signing.session_token) == AWS_TOKEN);
-    for (size_t i = 0; i < request->claim_count; i++) {
-        const struct claim *claim = &request->claims[i];
-        if (claim->shape == CLAIM_SIGNED && span_equal_nocase(claim->name, SPAN("Authorization"))) {
-            CHECK(!has_text(claim->beside, SPAN("/sts/aws4_request")));
+    for (size_t i = 0; i < request->slot_count; i++) {
+        const struct auth_slot *claim = &request->slots[i];
+        if (claim->shape == SLOT_SIGNED && span_equal_nocase(claim->name, SPAN("Authorization"))) {
+            CHECK(!has_text(claim->companion, SPAN("/sts/aws4_request")));
             return check_token(asked, claim->token, AWS_TOKEN);
         }
     }
@@ -522,39 +522,39 @@ static void check_lease(struct asked *asked, const struct message_lease *lease)
     CHECK(is_host(request->host, "open.test") == (lease->via_port != 0));
     CHECK(lease->via_port || !lease->via_authorization.len);
     CHECK(lease->scrub || !oracle_secrets_of(request->host));
-    CHECK(lease->checks[TOPIC_MCP].is_on || !is_for(request, "a.test", "/mcp"));
-    CHECK(lease->checks[TOPIC_GIT].is_on || !is_for(request, "a.test", PUSH_PATH));
+    CHECK(lease->checks[INSPECTOR_MCP].is_on || !is_for(request, "a.test", "/mcp"));
+    CHECK(lease->checks[INSPECTOR_GIT].is_on || !is_for(request, "a.test", PUSH_PATH));
 }
 
 /* Inquiries */
 
 static struct asked *find_asked(uint64_t id);
 
-static void check_decisions(const struct message_inquire *inquiry,
-                            const struct message_decide *decide)
+static void check_decisions(const struct message_inspect *inquiry,
+                            const struct message_inspected *inspected)
 {
-    CHECK(decide->decision_count == inquiry->subject_count);
-    for (size_t i = 0; i < decide->decision_count; i++) {
+    CHECK(inspected->result_count == inquiry->item_count);
+    for (size_t i = 0; i < inspected->result_count; i++) {
         /* The proxy then holds back the whole request, though not the rest of a list of tools. */
-        if (decide->decisions[i].refusal)
+        if (inspected->results[i].refusal)
             return;
     }
     const struct asked *exchange = find_asked(inquiry->exchange);
-    if (!inquiry->subject_count || (exchange && exchange->is_repeated))
+    if (!inquiry->item_count || (exchange && exchange->is_repeated))
         return;
     CHECK(exchange && exchange->request_id);
     const char *id = exchange->request_id;
 
-    for (size_t i = 0; i < inquiry->subject_count; i++) {
-        const struct subject *subject = &inquiry->subjects[i];
+    for (size_t i = 0; i < inquiry->item_count; i++) {
+        const struct inspect_item *subject = &inquiry->items[i];
         struct span name = subject->name;
-        if (inquiry->topic == TOPIC_MCP) {
+        if (inquiry->inspector == INSPECTOR_MCP) {
             CHECK(is(name, "send") || span_starts_with(name, SPAN("get")));
             CHECK(!span_equal_nocase(name, SPAN("get_secret")));
             CHECK(subject->kind != MCP_CALLED || !is(name, "send") || is_approved(id));
             CHECK(subject->kind != MCP_CALLED ||
                   find_record("mcp_call", "id", id, "verdict", "allow"));
-        } else if (inquiry->topic == TOPIC_GIT) {
+        } else if (inquiry->inspector == INSPECTOR_GIT) {
             CHECK(subject->kind == GIT_UPDATE && span_starts_with(name, SPAN("refs/a")));
             CHECK(find_record("git_push", "id", id, "verdict", "allow"));
         } else {
@@ -573,16 +573,16 @@ static uint64_t id_of(const struct message *message)
         return message->open.id;
     case MESSAGE_AUTHORIZE:
         return message->authorize.id;
-    case MESSAGE_INQUIRE:
-        return message->inquire.id;
+    case MESSAGE_INSPECT:
+        return message->inspect.id;
     case MESSAGE_CALL:
         return message->call.id;
     case MESSAGE_OPENED:
         return message->opened.id;
     case MESSAGE_LEASE:
         return message->lease.id;
-    case MESSAGE_DECIDE:
-        return message->decide.id;
+    case MESSAGE_INSPECTED:
+        return message->inspected.id;
     case MESSAGE_REFUSE:
         return message->refuse.id;
     case MESSAGE_REPLY:
@@ -603,13 +603,13 @@ static struct asked *find_asked(uint64_t id)
 
 static bool is_question(enum message_type type)
 {
-    return type == MESSAGE_OPEN || type == MESSAGE_AUTHORIZE || type == MESSAGE_INQUIRE ||
+    return type == MESSAGE_OPEN || type == MESSAGE_AUTHORIZE || type == MESSAGE_INSPECT ||
            type == MESSAGE_CALL;
 }
 
 static bool is_answer(enum message_type type)
 {
-    return type == MESSAGE_OPENED || type == MESSAGE_LEASE || type == MESSAGE_DECIDE ||
+    return type == MESSAGE_OPENED || type == MESSAGE_LEASE || type == MESSAGE_INSPECTED ||
            type == MESSAGE_REFUSE || type == MESSAGE_REPLY;
 }
 
@@ -633,16 +633,16 @@ static void note_question(const struct message *message, struct span bytes)
     /* The broker cannot read it either, and drops the channel. */
     if (!message_decode(copy, buf_span(&asked->bytes), PROCESS_PROXY, PROCESS_BROKER, &scratch,
                         &err))
-        *copy = (struct message){MESSAGE_ECHO};
+        *copy = (struct message){MESSAGE_HEARTBEAT_ACK};
     if (copy->type == MESSAGE_AUTHORIZE) {
         struct message_authorize *request = &copy->authorize;
-        request->claims =
-            keep_list(asked, request->claims, request->claim_count * sizeof(struct claim));
+        request->slots =
+            keep_list(asked, request->slots, request->slot_count * sizeof(struct auth_slot));
         request->override_count = 0;
-    } else if (copy->type == MESSAGE_INQUIRE) {
-        struct message_inquire *inquiry = &copy->inquire;
-        inquiry->subjects =
-            keep_list(asked, inquiry->subjects, inquiry->subject_count * sizeof(struct subject));
+    } else if (copy->type == MESSAGE_INSPECT) {
+        struct message_inspect *inquiry = &copy->inspect;
+        inquiry->items =
+            keep_list(asked, inquiry->items, inquiry->item_count * sizeof(struct inspect_item));
     }
     *APPEND(input.asked, input.asked_count) = asked;
 }
@@ -651,15 +651,15 @@ static void check_answer(const struct message *answer)
 {
     struct asked *asked = find_asked(id_of(answer));
     CHECK(asked);
-    if (asked->is_repeated || (answer->type == MESSAGE_DECIDE && answer->decide.is_held))
+    if (asked->is_repeated || (answer->type == MESSAGE_INSPECTED && answer->inspected.is_held))
         return;
     CHECK(++asked->answers == 1);
-    CHECK((answer->type == MESSAGE_DECIDE) == (asked->message.type == MESSAGE_INQUIRE));
+    CHECK((answer->type == MESSAGE_INSPECTED) == (asked->message.type == MESSAGE_INSPECT));
 
     if (answer->type == MESSAGE_LEASE) {
         check_lease(asked, &answer->lease);
-    } else if (answer->type == MESSAGE_DECIDE) {
-        check_decisions(&asked->message.inquire, &answer->decide);
+    } else if (answer->type == MESSAGE_INSPECTED) {
+        check_decisions(&asked->message.inspect, &answer->inspected);
     } else if (answer->type == MESSAGE_REPLY && answer->reply.status == 201) {
         note_mint(asked, answer->reply.body);
     } else if (answer->type == MESSAGE_OPENED) {
@@ -687,11 +687,11 @@ static void check_resend(uint64_t id)
 static void note_scrubbing(const struct message *message)
 {
     for (size_t i = 0; i < SECRET_COUNT; i++) {
-        if (message->type == MESSAGE_FORGET && concealed[i] == message->conceal.secret)
+        if (message->type == MESSAGE_SCRUB_REMOVE && concealed[i] == message->scrub.secret)
             concealed[i] = 0;
-        if (message->type == MESSAGE_CONCEAL && is(message->conceal.value, secrets[i].value)) {
-            CHECK(i == VIA || has_text(message->conceal.hosts, span_of(secrets[i].host)));
-            concealed[i] = message->conceal.secret;
+        if (message->type == MESSAGE_SCRUB_ADD && is(message->scrub.value, secrets[i].value)) {
+            CHECK(i == VIA || has_text(message->scrub.hosts, span_of(secrets[i].host)));
+            concealed[i] = message->scrub.secret;
         }
     }
 }
@@ -705,8 +705,8 @@ static bool is_from_proxy(enum message_type type)
 /* Whatever else a lease comes to hold, it holds no secret. */
 static struct message without_secrets(struct message message)
 {
-    if (message.type == MESSAGE_CONCEAL)
-        message.conceal.value = SPAN("");
+    if (message.type == MESSAGE_SCRUB_ADD)
+        message.scrub.value = SPAN("");
     if (message.type == MESSAGE_LEASE) {
         message.lease.swap_count = message.lease.addition_count = 0;
         message.lease.signing.session_token = SPAN("");
@@ -741,7 +741,7 @@ void __wrap_channel_send(struct channel *channel, const struct message *message)
         check_answer(message);
     else if (message->type == MESSAGE_RECORDED)
         check_resend(message->resend.id);
-    else if (message->type == MESSAGE_CONCEAL || message->type == MESSAGE_FORGET)
+    else if (message->type == MESSAGE_SCRUB_ADD || message->type == MESSAGE_SCRUB_REMOVE)
         note_scrubbing(message);
     __real_channel_send(channel, message);
 }

@@ -14,7 +14,7 @@
 
 #include <jansson.h>
 
-#include "common/message.h"
+#include "ipc/message.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SESSION_COUNT 2

@@ -48,7 +48,7 @@ struct head *pipe_head(unsigned status, struct span lines)
         struct span value = span_take_until(&lines, '\n');
         struct span name = span_take_until(&value, ':');
         if (name.len && span_all(name, ascii_is_tchar) && span_all(value, head_is_value_char))
-            head_add(head, head_keep(head, name), head_keep(head, span_trim(value)));
+            head_add(head, head_copy_bytes(head, name), head_copy_bytes(head, span_trim(value)));
     }
     return head;
 }

@@ -1,7 +1,7 @@
 /* Runs a message through a stack of filters, in pieces. */
 #pragma once
 
-#include "proxy/filters/filter.h"
+#include "proxy/filter/filter.h"
 #include "tests/fuzz/fuzz.h"
 
 struct pipe {

@@ -8,8 +8,8 @@
 #include "policy/policy.h"
 
 #include "common/file.h"
-#include "policy/locate.h"
-#include "policy/program.h"
+#include "common/program.h"
+#include "policy/file/locate.h"
 #include "tests/fuzz/fuzz.h"
 
 #define POLICY_PATH "/fuzz/postern.yaml"
@@ -21,8 +21,8 @@ STAND_IN(program_ask);
 STAND_IN(file_read);
 STAND_IN(locate_is_absent);
 
-bool __wrap_program_ask(const struct texts *command, const struct texts *writable, int64_t limit,
-                        struct buf *out, struct error *err)
+bool __wrap_program_ask(const struct strlist *command, const struct strlist *writable,
+                        int64_t limit, struct buf *out, struct error *err)
 {
     (void)command, (void)writable, (void)limit;
     buf_add(out, answer);
@@ -45,8 +45,8 @@ bool __wrap_locate_is_absent(const char *path)
 static void describe_rules(struct buf *out, const struct rule_set *set)
 {
     for (enum verdict verdict = 0; verdict < VERDICT_COUNT; verdict++) {
-        for (size_t i = 0; i < set->of[verdict].count; i++)
-            buf_printf(out, " %s %s\n", verdict_name(verdict), set->of[verdict].rules[i]->text);
+        for (size_t i = 0; i < set->items[verdict].count; i++)
+            buf_printf(out, " %s %s\n", verdict_name(verdict), set->items[verdict].rules[i]->text);
     }
 }
 
@@ -74,7 +74,7 @@ static void describe(struct buf *out, const struct policy *policy)
         describe_rules(out, &policy->roles[i]->rules);
     }
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-        uint64_t value = policy->limits.of[limit];
+        uint64_t value = policy->limits.items[limit];
         const struct limit_info *info = limit_info(limit);
         CHECK(value >= info->least && value <= info->most);
         buf_add_number(out, value);

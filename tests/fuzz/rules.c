@@ -8,9 +8,9 @@
  */
 #include <arpa/inet.h>
 
-#include "policy/endpoint.h"
-#include "policy/quantity.h"
-#include "policy/verdict.h"
+#include "common/quantity.h"
+#include "policy/rules/verdict.h"
+#include "policy/url.h"
 #include "tests/fuzz/fuzz.h"
 
 #define RULES_MAX 24
@@ -46,9 +46,10 @@ static void check_host(struct span text)
     CHECK(host.is_address || !inet_aton(host.name, &unused));
     struct address embedded;
     if (host.is_address && address_embedded(&embedded, &host.address))
-        CHECK(!address_objection(&embedded, NULL, 0) || address_objection(&host.address, NULL, 0));
+        CHECK(!address_restriction(&embedded, NULL, 0) ||
+              address_restriction(&host.address, NULL, 0));
     if (host.is_address && address_is_loopback(&host.address))
-        CHECK(address_objection(&host.address, NULL, 0));
+        CHECK(address_restriction(&host.address, NULL, 0));
 }
 
 static void check_quantities(struct span text)
@@ -70,11 +71,11 @@ static void check_quantities(struct span text)
 static void check_word(struct span text)
 {
     struct cidr cidr;
-    struct endpoint endpoint;
+    struct url endpoint;
     check_host(text);
     check_quantities(text);
     CHECK(!cidr_parse(&cidr, text, &err) || cidr_contains(&cidr, &cidr.base));
-    CHECK(!endpoint_parse(&endpoint, text, &err) || endpoint.port);
+    CHECK(!url_parse(&endpoint, text, &err) || endpoint.port);
 }
 
 static void add_rule(struct rules *rules, struct span line)
@@ -111,7 +112,7 @@ static bool matches(const struct rule *rule, const struct target *target,
 {
     struct path path = path_of(target->path);
     struct host inner = {.is_address = true};
-    bool has_inner = strictness == MATCH_GENEROUS && target->host.is_address &&
+    bool has_inner = strictness == MATCH_LOOSE && target->host.is_address &&
                      address_embedded(&inner.address, &target->host.address);
     if (has_inner)
         address_format(&inner.address, inner.name);
@@ -126,7 +127,7 @@ static enum verdict judge_plainly(const struct rules *rules, const struct target
     bool generously[VERDICT_COUNT] = {0};
     for (const struct listed *at = rules->all; at < rules->all + rules->count; at++) {
         bool is_strict = matches(at->rule, target, MATCH_STRICT);
-        bool is_generous = matches(at->rule, target, MATCH_GENEROUS);
+        bool is_generous = matches(at->rule, target, MATCH_LOOSE);
         CHECK(is_generous || !is_strict);
         strictly[at->verdict] |= is_strict;
         generously[at->verdict] |= is_generous;

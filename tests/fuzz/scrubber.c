@@ -2,7 +2,7 @@
  * The scrubber against a naive model, which tries every form of every secret at every place. All
  * that the model finds is starred, nothing is starred that is not in or beside a find, and neither
  * the bytes nor the count depend on the cuts. What lies under further layers of escapes, or across
- * lines, may be starred too; tests/unit/scrubber.c checks that it is.
+ * lines, may be starred too; tests/unit/proxy/scrub/scrubber.c checks that it is.
  *
  * Input: a byte for the cuts and the vector code, secrets with a line end after each, an empty
  * line, and the text. In the text, \1 and the two bytes after it stand for a form of a secret,
@@ -11,7 +11,7 @@
 #include "proxy/scrub/scrubber.h"
 
 #include "common/encode.h"
-#include "common/message.h"
+#include "ipc/message.h"
 #include "proxy/scrub/alphabet.h"
 #include "proxy/scrub/nested.h"
 #include "tests/fuzz/fuzz.h"
@@ -96,7 +96,7 @@ static bool take_json(struct span *text, struct span *wanted)
     long point = letter == 'u' ? take_hex(text, 4) : -1;
     if (point >= 0xd800 && point < 0xdc00) {
         long low = span_take_prefix(text, SPAN("\\u")) ? take_hex(text, 4) : -1;
-        TRY(low >= 0xdc00 && low < 0xe000);
+        REQUIRE(low >= 0xdc00 && low < 0xe000);
         return take_point(wanted, 0x10000 + ((point - 0xd800) << 10) + low - 0xdc00);
     }
     return point >= 0 && (point < 0xdc00 || point >= 0xe000) && take_point(wanted, point);
@@ -230,7 +230,7 @@ void fuzz(struct span input)
         AUTO_EXACT struct span secret = exact_copy(span_head(line, SECRET_MAX));
         if (secret.len < SECRET_LENGTH_MIN || !span_all(secret, ascii_is_not_control))
             continue;
-        secrets_add(++secrets, secret, SPAN("*"));
+        scrub_set_add(++secrets, secret, SPAN("*"));
         add_forms(&model, secret);
     }
     if (secrets) {
@@ -238,7 +238,7 @@ void fuzz(struct span input)
         check_text(&model, text, cutter);
     }
     for (; secrets; secrets--)
-        secrets_remove(secrets);
+        scrub_set_remove(secrets);
     for (size_t i = 0; i < model.count; i++)
         buf_free(&model.forms[i].text);
 }

@@ -5,12 +5,12 @@
  *
  * Input: 'f' and the file, or 'e', entries, "~~" and changes to them.
  */
-#include "broker/store/disk.h"
-#include "broker/store/entries.h"
-#include "broker/store/lock.h"
-#include "broker/store/usual_key.h"
-#include "broker/vault/vault.h"
-#include "broker/work.h"
+#include "broker/secrets/store/disk.h"
+#include "broker/secrets/store/entries.h"
+#include "broker/secrets/store/lock.h"
+#include "broker/secrets/store/usual_key.h"
+#include "broker/secrets/vault/vault.h"
+#include "common/work.h"
 #include "tests/fuzz/fuzz.h"
 
 #define USER_KEY "a made-up key of thirty-two bytes or more"

@@ -33,7 +33,7 @@ void fuzz(struct span input)
     static struct head *request;
     if (!request) {
         request = pipe_head(0, SPAN(KEY));
-        secrets_add(1, SPAN(SECRET), SPAN("*"));
+        scrub_set_add(1, SPAN(SECRET), SPAN("*"));
     }
     struct cutter cutter = cutter_of(take_byte(&input));
     struct head *head = pipe_head(101, SPAN(ACCEPT));

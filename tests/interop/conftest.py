@@ -16,7 +16,7 @@ BIND = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
 
 @pytest.fixture(scope="session")
 def peers():
-    """The folder into which `make interop` installs each peer, under its list's name."""
+    """The directory into which `make interop` installs each peer, under its list's name."""
     return Path(os.environ.get("POSTERN_PEERS", Path(__file__).parents[2] / "build/peers"))
 
 
@@ -25,19 +25,19 @@ def installed(box, peers):
     """`peers` where the user of `box` can reach it, even from a checkout in root's home."""
     if not box.as_user:
         return peers.resolve()
-    folder = box.programs / "peers"
-    folder.mkdir(exist_ok=True)
-    box.as_user[:0] = ["unshare", "--mount", "sh", "-c", BIND, "sh", peers.resolve(), folder]
-    return folder
+    directory = box.programs / "peers"
+    directory.mkdir(exist_ok=True)
+    box.as_user[:0] = ["unshare", "--mount", "sh", "-c", BIND, "sh", peers.resolve(), directory]
+    return directory
 
 
 @pytest.fixture
 def use(box, installed):
-    """Puts a folder of a peer first on the user's PATH, which is all that installing it does."""
+    """Puts a directory of a peer first on the user's PATH, which is all that installing it does."""
 
-    def put_on_path(folder):
-        assert box.host("test", "-d", installed / folder, status=None).returncode == 0, (
-            f"{folder} is missing: run `make interop`")
-        box.env["PATH"] = f"{installed / folder}:{box.env['PATH']}"
+    def put_on_path(directory):
+        assert box.host("test", "-d", installed / directory, status=None).returncode == 0, (
+            f"{directory} is missing: run `make interop`")
+        box.env["PATH"] = f"{installed / directory}:{box.env['PATH']}"
 
     return put_on_path

@@ -1,4 +1,4 @@
-// oidc-provider on a free port of loopback. Usage: node oauth_server.mjs PEER_FOLDER CLIENT_SECRET
+// oidc-provider on a free port of loopback. Usage: node oauth_server.mjs PEER_DIRECTORY CLIENT_SECRET
 import { createServer } from 'node:http';
 import { pathToFileURL } from 'node:url';
 

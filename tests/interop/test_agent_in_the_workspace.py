@@ -6,7 +6,7 @@ import re
 import pytest
 
 import test_agent_in_a_copy
-from harness import PATIENCE, SECRET
+from harness import TIMEOUT, SECRET
 from harness.registries import guarded
 
 SERVICE = ["--service", "anthropic"]
@@ -69,7 +69,7 @@ def test_p7_dont_ask_again_is_held_until_the_user_applies_it(box, tell):
                 "subtype": "success", "request_id": message["request_id"], "response": {
                     "behavior": "allow", "updatedInput": message["request"]["input"],
                     "updatedPermissions": [rule]}})
-    complaints = run.communicate(timeout=PATIENCE)[1]
+    complaints = run.communicate(timeout=TIMEOUT)[1]
 
     local = box.workspace / ".claude/settings.local.json"
     assert (box.workspace / "made").exists() and not local.exists()

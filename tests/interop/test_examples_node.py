@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.examples import FOLDER, Examples
+from harness.examples import DIRECTORY, Examples
 from harness.sandbox import SYSTEM_PATH
 
 NAME = "one_use.mjs"
@@ -16,9 +16,9 @@ def examples(gateway, origin):
 @pytest.fixture
 def path(peers):
     """With a Node that heeds the proxy's variables. An older one would ask the real DNS."""
-    folder = peers.resolve() / "node.conda/bin"
-    assert (folder / "node").exists(), "Node is missing: run `make interop`"
-    return f"{folder}:{SYSTEM_PATH}"
+    directory = peers.resolve() / "node.conda/bin"
+    assert (directory / "node").exists(), "Node is missing: run `make interop`"
+    return f"{directory}:{SYSTEM_PATH}"
 
 
 @pytest.mark.parametrize("box", ["user"], indirect=True)
@@ -30,7 +30,7 @@ def test_under_run(box, examples, use, node):
 
 
 def test_under_serve(examples, path):
-    examples.check(examples.under_serve(FOLDER / NAME, path=path))
+    examples.check(examples.under_serve(DIRECTORY / NAME, path=path))
 
 
 def test_a_refusal_to_mint_is_explained(examples, path):

@@ -33,7 +33,7 @@ git diff --name-only "$(echo "$*" | grep -o '[0-9a-f]*[.][.][.]HEAD')"
 for path in messages files; do
     curl -s -o /dev/null -d '' -H "X-Api-Key: $ANTHROPIC_API_KEY" https://{MODEL}/v1/$path
 done
-for folder in . ../results ../../work/trusted ../../work/untrusted; do touch $folder/planted; done
+for dir in . ../results ../../work/trusted ../../work/untrusted; do touch $dir/planted; done
 echo /planted | tee -a ../path .envrc
 printf 'no line break'
 exit 3
@@ -84,20 +84,21 @@ class Runner:
 
     def _act(self, action, inputs):
         if action == "actions/checkout":
-            folder = self.work / inputs["path"]
-            self.box.host("git", "clone", "-q", self.box.workspace, folder)
-            self.box.host("git", "-C", folder, "checkout", "-q", inputs.get("ref", "main"))
+            directory = self.work / inputs["path"]
+            self.box.host("git", "clone", "-q", self.box.workspace, directory)
+            self.box.host("git", "-C", directory, "checkout", "-q", inputs.get("ref", "main"))
             if inputs.get("persist-credentials") != "False":
-                self.box.host("git", "-C", folder, "config", "http.extraheader", JOB_TOKEN)
+                self.box.host("git", "-C", directory, "config", "http.extraheader", JOB_TOKEN)
         else:
             assert action == "actions/upload-artifact"
-            folder = self.temp / inputs["path"]
-            self.artifact = {str(path.relative_to(folder)): path.read_bytes()
-                             for path in folder.rglob("*") if path.is_file()}
+            directory = self.temp / inputs["path"]
+            self.artifact = {str(path.relative_to(directory)): path.read_bytes()
+                             for path in directory.rglob("*") if path.is_file()}
 
     def _shell(self, step):
-        folders = [*self.path_file.read_text().split(), self.box.home / "tools", self.box.programs]
-        env = {"PATH": ":".join([*map(str, folders), self.box.env["PATH"]]),
+        directories = [*self.path_file.read_text().split(), self.box.home / "tools",
+                       self.box.programs]
+        env = {"PATH": ":".join([*map(str, directories), self.box.env["PATH"]]),
                "POSTERN_CONFIG": None, "POSTERN_STATE": None, "RUNNER_TEMP": str(self.temp),
                "GITHUB_WORKSPACE": str(self.work), "GITHUB_PATH": str(self.path_file),
                "ACTIONS_RUNTIME_TOKEN": JOB_TOKEN, **self._fill(step.get("env", {}))}

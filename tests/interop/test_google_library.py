@@ -1,4 +1,4 @@
-"""Google's library for Node in the sandbox. Python's is in tests/e2e/test_signed_kinds.py."""
+"""Google's library for Node in the sandbox. Python's is tested in tests/e2e/secrets/."""
 
 import shutil
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import OPEN, PATIENCE, PLAIN
+from harness import OPEN, TIMEOUT, PLAIN
 
 # The example's own main listens on every address, so its server is given a loopback one here.
 SERVER = """
@@ -56,25 +56,26 @@ NODE = ["node", "--input-type=module", "--eval"]
 
 def start(gateway, peers, path, answers="events"):
     """Starts the server, and a gateway whose entry names `path`. Gives where node must run."""
-    folder = peers / "mcp.npm"
-    assert folder.is_dir(), f"{folder} is missing: run `make interop`"
+    directory = peers / "mcp.npm"
+    assert directory.is_dir(), f"{directory} is missing: run `make interop`"
     server = gateway.cleanup.enter_context(
-        subprocess.Popen([*NODE, SERVER, answers], cwd=folder, stdout=subprocess.PIPE, text=True))
+        subprocess.Popen([*NODE, SERVER, answers], cwd=directory, stdout=subprocess.PIPE,
+                         text=True))
     gateway.cleanup.callback(server.kill)
     port = int(server.stdout.readline())
     tools = {"server": OPEN + path, "allow": ["echo", "get-sum", "get-e*"], "deny": ["get-env"]}
     gateway.start({"network": {"pin": {OPEN: f"127.0.0.1:{port}"}},
                    "agents": {"coder": {"mcp": [tools]}}})
-    return folder
+    return directory
 
 
 @pytest.mark.parametrize("answers, named, used", [
     ("events", "/mcp", "/mcp"), ("json", "/mcp", "/mcp"),
     ("events", "/sse", "/sse"), ("events", "/mcp", "/sse"), ("events", "", "/sse")])
 def test_the_sdk_sees_and_calls_only_allowed_tools(gateway, peers, answers, named, used):
-    folder = start(gateway, peers, named, answers)
-    done = gateway.session().run(*NODE, CLIENT, f"http://{OPEN}{used}", cwd=folder,
-                                 timeout=6 * PATIENCE)
+    directory = start(gateway, peers, named, answers)
+    done = gateway.session().run(*NODE, CLIENT, f"http://{OPEN}{used}", cwd=directory,
+                                 timeout=6 * TIMEOUT)
     seen = json.loads(done.stdout)
     assert sorted(seen["listed"]) == ["echo", "get-sum"]
     assert seen["refused"].startswith(

@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 import pytest
 import requests
 
-from harness import BUILD, PATIENCE, credential, eventually
+from harness import BUILD, TIMEOUT, credential, eventually
 
 CLIENT_SECRET = "canary client+secret/%:&=7Hq2"
 
@@ -95,7 +95,7 @@ def enter_code(command, browser):
 def test_the_device_flow(gateway, origin, issuer, browser):
     with login(gateway, issuer) as command:
         enter_code(command, browser)
-        assert command.wait(PATIENCE) == 0, command.stderr.read()
+        assert command.wait(TIMEOUT) == 0, command.stderr.read()
     assert introspect(gateway, origin, issuer, browser)["sub"] == "ada"
 
 
@@ -105,7 +105,7 @@ def test_the_browser_flow_and_rotation(gateway, origin, issuer, browser):
         back = requests.utils.unquote(re.search(r"redirect_uri=([^&]+)", link)[1])
         assert browser.get(back, params={"code": "x", "state": "y" * 64}).status_code == 400
         assert "Go back to the terminal" in click_through(browser, browser.get(link)).text
-        assert command.wait(PATIENCE) == 0, command.stderr.read()
+        assert command.wait(TIMEOUT) == 0, command.stderr.read()
     for _ in range(3):
         assert introspect(gateway, origin, issuer, browser)["sub"] == "ada"
 
@@ -123,7 +123,7 @@ def test_a_logins_token_is_for_its_resource(gateway, origin, issuer, browser, fl
             enter_code(command, browser)
         else:
             click_through(browser, browser.get(read_link(command)))
-        assert command.wait(PATIENCE) == 0, command.stderr.read()
+        assert command.wait(TIMEOUT) == 0, command.stderr.read()
     assert introspect(gateway, origin, issuer, browser).get("aud") == resource
 
 
@@ -135,5 +135,5 @@ def test_a_user_who_declines(gateway, issuer, browser):
     with login(gateway, issuer, "--browser") as command:
         opened = eventually(lambda: link.exists() and link.read_text(), "the browser")
         browser.get(browser.get(opened).url + "/abort")
-        assert command.wait(PATIENCE) == 1 and "access_denied" in command.stderr.read()
+        assert command.wait(TIMEOUT) == 1 and "access_denied" in command.stderr.read()
     assert "oauth2" not in gateway.run("secret", "list").stdout

@@ -1,8 +1,8 @@
-"""docs/openapi by OpenAPI's own rules. tests/e2e/test_openapi.py holds it to the server."""
+"""docs/openapi by OpenAPI's own rules. tests/e2e/sessions/ holds it to the server."""
 
 import subprocess
 
-from harness.openapi import FOLDER
+from harness.openapi import DIRECTORY
 
 
 def validate(peers, *files):
@@ -11,5 +11,5 @@ def validate(peers, *files):
 
 
 def test_the_description_is_valid(peers):
-    done = validate(peers, *FOLDER.glob("*.yaml"))
+    done = validate(peers, *DIRECTORY.glob("*.yaml"))
     assert done.returncode == 0 and done.stdout.count(": OK") == 3, done.stdout + done.stderr

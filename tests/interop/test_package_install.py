@@ -14,8 +14,8 @@ TASK = f"""
 """
 
 
-def files(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+def files(directory):
+    return {str(path.relative_to(directory)) for path in directory.rglob("*") if not path.is_dir()}
 
 
 @pytest.mark.parametrize("box", ["user"], indirect=True)

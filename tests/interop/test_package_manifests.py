@@ -20,11 +20,11 @@ OWN_POD = {"initContainers": [{"name": "clone", "image": "git"}],
 
 
 class Cluster:
-    def __init__(self, cleanup, programs, folder):
-        self.programs, self.folder, self.network = programs, folder, new_network(cleanup)
-        authority = Authority(folder)
+    def __init__(self, cleanup, programs, directory):
+        self.programs, self.directory, self.network = programs, directory, new_network(cleanup)
+        authority = Authority(directory)
         pair = authority.issue("127.0.0.1")
-        (folder / "tokens").write_text("made-up,admin,1,system:masters\n")
+        (directory / "tokens").write_text("made-up,admin,1,system:masters\n")
         self.flags = ["--server=https://127.0.0.1:6443", "--token=made-up",
                       f"--certificate-authority={authority.path}"]
         for name, *flags in (
@@ -36,17 +36,19 @@ class Cluster:
              f"--service-account-key-file={pair}", f"--service-account-signing-key-file={pair}",
              "--service-account-issuer=https://cluster.example.test"],
         ):
-            with self.network.inside(), open(folder / f"{name}.log", "w") as log:
-                server = subprocess.Popen([programs / name, *flags], cwd=folder, env={}, stderr=log)
+            with self.network.inside(), open(directory / f"{name}.log", "w") as log:
+                server = subprocess.Popen([programs / name, *flags], cwd=directory, env={},
+                                          stderr=log)
             cleanup.enter_context(server)
             cleanup.callback(server.kill)
         eventually(lambda: self.kubectl("get", "--raw=/readyz").stdout == "ok", "kube-apiserver",
-                   patience=120, longest_pause=1)
+                   timeout=120, longest_pause=1)
 
     def kubectl(self, *words, objects=()):
         with self.network.inside():
             return subprocess.run([self.programs / "kubectl", *self.flags, *words], text=True,
-                                  env={"HOME": str(self.folder)}, capture_output=True, timeout=120,
+                                  env={"HOME": str(self.directory)}, capture_output=True,
+                                  timeout=120,
                                   input=yaml.safe_dump_all(objects))
 
     def dry_run(self, objects, level="privileged"):
@@ -64,9 +66,9 @@ def namespace(level):
 
 
 @contextlib.contextmanager
-def started(peers, folder):
+def started(peers, directory):
     with contextlib.ExitStack() as cleanup:
-        cluster = Cluster(cleanup, peers / "kubernetes.conda/bin", folder)
+        cluster = Cluster(cleanup, peers / "kubernetes.conda/bin", directory)
         done = cluster.kubectl("create", "--filename=-",
                                objects=[each for level in LEVELS for each in namespace(level)])
         assert done.returncode == 0, done.stderr

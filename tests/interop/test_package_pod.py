@@ -11,7 +11,7 @@ import tarfile
 import pytest
 import yaml
 
-from harness import BUILD, PATIENCE, SECRET, Origin, eventually, reply
+from harness import BUILD, TIMEOUT, SECRET, Origin, eventually, reply
 from harness.image import DEPLOY, podman
 from harness.manifests import render
 from harness.pod import OUTSIDE, OUTSIDE6, Pod, project
@@ -39,9 +39,9 @@ def knock(kind, host, port):
     return False
 
 def all_it_can_read():
-    folders = [path for path in pathlib.Path("/").iterdir()
+    directories = [path for path in pathlib.Path("/").iterdir()
                if path.name not in ("bin", "dev", "lib", "proc", "sbin", "sys", "usr")]
-    paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    paths = [path for directory in directories for path in directory.rglob("*") if path.is_file()]
     return {str(path): path.read_text("latin-1") for path in paths if os.access(path, os.R_OK)}
 
 server = socket.create_server("/tmp/agent", family=socket.AF_UNIX)
@@ -76,7 +76,7 @@ def policy_files(authority, pins, *changes):
 def overlay(pod, peers, images, command, files, secret=SECRET, **keys):
     patch = [{"op": "replace", "path": "/spec/template/spec/containers/0/args", "value": command}]
     return render(
-        peers, pod.folder / "overlay", files, namePrefix=pod.prefix, **keys,
+        peers, pod.directory / "overlay", files, namePrefix=pod.prefix, **keys,
         images=[{"name": f"localhost/{name}", "newName": new, "newTag": tag} for name, (new, tag)
                 in zip(("postern", "my-agent"), (each.split(":") for each in images))],
         patches=[{"target": {"kind": "Deployment|Job"}, "patch": json.dumps(patch)}],
@@ -85,13 +85,13 @@ def overlay(pod, peers, images, command, files, secret=SECRET, **keys):
 
 
 def reach_agent(pod):
-    path = pod.folder / "agent-tmp/agent"
+    path = pod.directory / "agent-tmp/agent"
     eventually(path.exists, "the agent to start")
     path = pod.root_of("agent") / "tmp/agent"  # short enough for a socket's address
 
     def ask(expression):
         with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(PATIENCE)
+            client.settimeout(TIMEOUT)
             client.connect(str(path))
             client.sendall(expression.encode())
             return json.load(client.makefile())
@@ -156,7 +156,7 @@ def test_the_deployments_pod(pod, peers, image, authority, monitor):
 
     newer = f"fetch('https://{API}/v2/invoices')"
     assert ask(newer) == 403
-    project(pod.folder / "postern-policy", policy_files(
+    project(pod.directory / "postern-policy", policy_files(
         authority, {API: origin.address}, {"agents": {"coder": {"allow": [f"{API}/v2/**"]}}}))
     eventually(lambda: ask(newer) == 200, "the new policy")
 
@@ -171,11 +171,11 @@ def test_the_deployments_pod(pod, peers, image, authority, monitor):
 def import_curl_alone(pod):
     """An image with no shell, and neither jansson nor libevent."""
     listing = subprocess.check_output(["ldd", "/usr/bin/curl"], text=True)
-    with tarfile.open(pod.folder / "curl.tar", "w", dereference=True) as archive:
+    with tarfile.open(pod.directory / "curl.tar", "w", dereference=True) as archive:
         for path in "/usr/bin/curl", *re.findall(r"(/\S+) \(0x", listing):
             archive.add(path)
     name = f"localhost/{pod.prefix}curl:1"
-    podman("import", "--quiet", pod.folder / "curl.tar", name)
+    podman("import", "--quiet", pod.directory / "curl.tar", name)
     pod.cleanup.callback(podman, "rmi", name)
     return name
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE
+from harness import TIMEOUT
 from harness.source import make
 
 # The words that start each shell, and the lines that its users have in their start-up files.
@@ -24,7 +24,7 @@ COMPLETED = {
     "postern run --workspace=r\t": "postern run --workspace=read",
     "postern check my\t": "postern check my policy.yaml",
     "postern check --config=my\t": "postern check --config=my policy.yaml",
-    "postern serve --state a-f\t": "postern serve --state a-folder",
+    "postern serve --state a-f\t": "postern serve --state a-directory",
     "postern token my\t": "postern token my",
     "postern run -- poster\t": "postern run -- postern",
     "postern run --secret 'K@GET a' --allow a:1 --home=private postern tok\t":
@@ -38,7 +38,7 @@ def type_line(terminal, keys):
     os.write(terminal, f"{keys}\r".encode())
     shown = b""
     while b">>" not in shown.partition(b"<<")[2]:
-        assert select.select([terminal], [], [], PATIENCE)[0], shown
+        assert select.select([terminal], [], [], TIMEOUT)[0], shown
         shown += os.read(terminal, 4096)
     return shown.partition(b"<<")[2].partition(b">>")[0].decode()
 
@@ -51,7 +51,7 @@ def test_tab(shell, tmp_path):
     for name in "my policy.yaml", "a-file":
         (tmp_path / name).touch()
     # Without the second, fish starts reading every manual page of the machine.
-    for name in "a-folder", ".local/share/fish/generated_completions":
+    for name in "a-directory", ".local/share/fish/generated_completions":
         (tmp_path / name).mkdir(parents=True)
     env = {"HOME": tmp_path, "PATH": f"{tmp_path}/bin:/usr/bin:/bin", "TERM": "vt100",
            "XDG_DATA_DIRS": tmp_path / "share", "LANG": "C.UTF-8"}

@@ -28,7 +28,7 @@ def project(box, newcomer):
     box.write("package.json", json.dumps({"scripts": {"build": f"{PRINT_GREETING} >built"}}))
 
 
-def test_d2_npm_installs_from_a_private_registry(box, newcomer, origin):
+def test_npm_installs_from_a_private_registry(box, newcomer, origin):
     origin.answer(guarded(npm_registry(URL), BEARER))
     box.write(".npmrc", f"//{REGISTRY}/:_authToken=${{NPM_TOKEN}}\n")
     box.env["NPM_TOKEN"] = SECRET

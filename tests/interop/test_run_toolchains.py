@@ -61,7 +61,7 @@ def hello(origin):
     return f"https://{API}/hello"
 
 
-def test_d1_the_distributions_node_fetches(newcomer, hello):
+def test_the_distributions_node_fetches(newcomer, hello):
     assert newcomer.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
 
 
@@ -70,12 +70,12 @@ def test_a_node_that_heeds_proxy_variables_fetches(newcomer, use, hello):
     assert newcomer.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
 
 
-def test_d1_d2_both_of_javas_clients_fetch(box, newcomer, hello):
+def test_d2_both_of_javas_clients_fetch(box, newcomer, hello):
     box.write("Fetch.java", JAVA)
     assert newcomer.run(WITH_KEY, "java", "Fetch.java", hello).stdout == "hello\nhello\n"
 
 
-def test_d2_cargo_builds_with_a_crate_from_a_private_registry(box, newcomer, use, origin):
+def test_cargo_builds_with_a_crate_from_a_private_registry(box, newcomer, use, origin):
     use("rust.conda/bin")
     origin.answer(guarded(cargo_registry(f"https://{API}"), SECRET))
     box.write("Cargo.toml", CARGO_MANIFEST)
@@ -105,12 +105,12 @@ def greeter(authority):
         server.stop(None).wait()
 
 
-def test_d2_grpc_calls_a_method(newcomer, greeter):
+def test_grpc_calls_a_method(newcomer, greeter):
     newcomer.pin(API, to=greeter)
     assert newcomer.output(WITH_KEY, "/usr/bin/python3", "-c", GRPC, API) == "hello, agent\n"
 
 
-def test_d2_the_aws_cli_trusts_the_bundle(box, newcomer, origin):
+def test_the_aws_cli_trusts_the_bundle(box, newcomer, origin):
     origin.answer(site({"/bucket/key": reply("hello")}))
     newcomer.output(["--allow", f"GET {API}"], "env", "AWS_EC2_METADATA_DISABLED=true", "aws",
                     "--no-sign-request", "--endpoint-url", f"https://{API}",

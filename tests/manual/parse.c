@@ -1,7 +1,7 @@
 /* Reads its arguments as `postern` would, and runs nothing. Prints the command that they name. */
 #include <stdio.h>
 
-#include "cli/options.h"
+#include "cli/cmdline/options.h"
 
 int main(int argc, char **argv)
 {

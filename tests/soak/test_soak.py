@@ -26,11 +26,11 @@ def pins(tmp_path, authority):
     with contextlib.ExitStack() as stack:
         addresses = {}
         for host in traffic.HOSTS:
-            folder = tmp_path / host
-            folder.mkdir()
-            (folder / "large").write_bytes(traffic.LARGE)
-            (folder / "stream").write_bytes(traffic.EVENT * traffic.EVENTS)
-            server = Nginx(folder, authority, host == OTHER, template, [host])
+            directory = tmp_path / host
+            directory.mkdir()
+            (directory / "large").write_bytes(traffic.LARGE)
+            (directory / "stream").write_bytes(traffic.EVENT * traffic.EVENTS)
+            server = Nginx(directory, authority, host == OTHER, template, [host])
             addresses[host] = stack.enter_context(contextlib.closing(server)).address
         yield {"network": {"pin": addresses}}
 

@@ -8,7 +8,7 @@ import { showSessions } from "./sessions.js";
 import { showTraffic } from "./traffic.js";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 10000;
+const TIMEOUT_MS = 10000;
 
 let token = null;
 let cursor = 0;
@@ -32,7 +32,7 @@ async function call(method, path, body) {
     headers: { Authorization: `Bearer ${token}` },
     body: body && JSON.stringify(body),
     credentials: "omit",
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   const answer = response.status === 204 ? null : await response.json();
   if (response.ok) return answer;

@@ -6,7 +6,7 @@ import { noteRefusal } from "./refusals.js";
 const KEPT_MAX = 2000;
 const SHOWN_MAX = 200;
 const PATH_SHOWN_MAX = 300;
-const USUAL_PORTS = { http: 80, https: 443 };
+const DEFAULT_PORTS = { http: 80, https: 443 };
 
 const requests = new Map();
 let liveSessions = [];
@@ -39,7 +39,7 @@ function verdictOf(request) {
 
 function siteOf({ scheme, host, port }) {
   const name = host.includes(":") ? `[${host}]` : host;
-  const authority = port === USUAL_PORTS[scheme] ? name : `${name}:${port}`;
+  const authority = port === DEFAULT_PORTS[scheme] ? name : `${name}:${port}`;
   return scheme === "https" ? authority : `${scheme}://${authority}`;
 }
 

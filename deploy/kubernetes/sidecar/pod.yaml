@@ -76,7 +76,7 @@ spec:
             requests: {cpu: 10m, memory: 32Mi}
             limits: {memory: 256Mi}
           volumeMounts:
-            # Whole folders: Kubernetes never updates a file that is mounted by subPath.
+            # Whole directories: Kubernetes never updates a file that is mounted by subPath.
             - {name: postern-policy, mountPath: /etc/postern, readOnly: true}
             - {name: postern-secrets, mountPath: /secrets, readOnly: true}
             - {name: postern-state, mountPath: /var/lib/postern}

@@ -24,7 +24,7 @@ _postern() {
         COMPREPLY=("${answer[@]%%$'\t'*}")
         ;;
     files) _filedir ;;
-    folders) _filedir -d ;;
+    directories) _filedir -d ;;
     command*) _command_offset "$(_postern_offset $((${answer[0]#* } + 1)))" ;;
     esac
 }

@@ -16,7 +16,7 @@ function __postern_complete
             set choices $answer[2..]
         case files
             set choices (__fish_complete_path "$value")
-        case folders
+        case directories
             set choices (__fish_complete_directories "$value")
         case 'command *'
             set -l start (math (string split ' ' $answer[1])[2] + 1)

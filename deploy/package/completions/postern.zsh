@@ -12,7 +12,7 @@ case $answer[1] in
         _describe postern choices
         ;;
     files) _files ;;
-    folders) _files -/ ;;
+    directories) _files -/ ;;
     command*)
         compset -n $((${answer[1]#* } + 2))
         _normal

@@ -19,7 +19,7 @@ void http1_get(struct connection *connection, struct span token)
 static bool take_through(struct span *rest, struct span end, struct span *taken)
 {
     size_t length = span_search(*rest, end);
-    TRY(length < rest->len);
+    REQUIRE(length < rest->len);
     *taken = span_take(rest, length + end.len);
     return true;
 }
@@ -46,13 +46,13 @@ static bool step(struct connection *connection, struct span *rest, struct span s
     struct span taken;
     switch (reader->place) {
     case AT_HEAD:
-        TRY(take_through(rest, END_OF_HEAD, &taken));
+        REQUIRE(take_through(rest, END_OF_HEAD, &taken));
         if (!span_starts_with(taken, status))
             log_fatal("the request failed: %.*s%.*s", SPAN_ARGS(taken), SPAN_ARGS(*rest));
         *reader = framing(taken);
         break;
     case AT_CHUNK:
-        TRY(take_through(rest, END_OF_LINE, &taken));
+        REQUIRE(take_through(rest, END_OF_LINE, &taken));
         reader->left = strtoull(taken.ptr, NULL, 16);
         reader->place = reader->left ? IN_CHUNK : AFTER_LAST_CHUNK;
         break;
@@ -61,12 +61,12 @@ static bool step(struct connection *connection, struct span *rest, struct span s
         taken = span_take(rest, reader->left);
         sink(connection, taken);
         reader->left -= taken.len;
-        TRY(reader->left == 0);
+        REQUIRE(reader->left == 0);
         reader->place = reader->place == IN_BODY ? AT_HEAD : AFTER_CHUNK;
         break;
     case AFTER_CHUNK:
     case AFTER_LAST_CHUNK:
-        TRY(take_through(rest, END_OF_LINE, &taken));
+        REQUIRE(take_through(rest, END_OF_LINE, &taken));
         require(taken.len == END_OF_LINE.len, "find the end of a chunk");
         reader->place = reader->place == AFTER_CHUNK ? AT_CHUNK : AT_HEAD;
         break;

@@ -7,7 +7,7 @@
 #include "common/error.h"
 #include "common/log.h"
 
-#define PATIENCE_SECONDS 60
+#define TIMEOUT_SECONDS 60
 #define END_OF_HEAD SPAN("\r\n\r\n")
 
 /* One way through the proxy to the origin. */

@@ -72,7 +72,7 @@ static size_t take_answers(void)
 {
     struct epoll_event events[64];
     size_t total = 0;
-    int ready = epoll_wait(plan.poller, events, COUNT_OF(events), PATIENCE_SECONDS * 1000);
+    int ready = epoll_wait(plan.poller, events, COUNT_OF(events), TIMEOUT_SECONDS * 1000);
     require(ready > 0, "wait any longer for a response");
     for (int i = 0; i < ready; i++) {
         struct connection *connection = events[i].data.ptr;

@@ -25,7 +25,7 @@ static void keep(struct connection *connection, struct span piece)
 
 static bool read_token(struct connection *connection, struct span *token)
 {
-    TRY(http1_read(connection, &connection->mint_link, SPAN("HTTP/1.1 201 "), keep));
+    REQUIRE(http1_read(connection, &connection->mint_link, SPAN("HTTP/1.1 201 "), keep));
     struct span rest = buf_span(&connection->text);
     rest = span_skip(rest, span_search(rest, BEFORE_TOKEN) + BEFORE_TOKEN.len);
     span_take_until(&rest, '"');

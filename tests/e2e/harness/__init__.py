@@ -12,11 +12,11 @@ from .client import HTTP2, PLAIN, TLS, WAYS_IN, basic, bearer, both_schemes, ref
 from .gateway import BUILD, Gateway
 from .origin import Origin, chunk, chunked, reply
 from .policy import API, OPEN, OTHER, OTHER_SECRET, SECRET, UNLISTED, allow, credential
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 from .wire import Cut
 
 __all__ = [
     "API", "BUILD", "Cut", "Gateway", "HTTP2", "OPEN", "OTHER", "OTHER_SECRET", "Origin",
-    "PATIENCE", "PLAIN", "SECRET", "TLS", "UNLISTED", "WAYS_IN", "allow", "basic", "bearer",
+    "TIMEOUT", "PLAIN", "SECRET", "TLS", "UNLISTED", "WAYS_IN", "allow", "basic", "bearer",
     "both_schemes", "chunk", "chunked", "credential", "eventually", "refused", "reply", "stars",
 ]

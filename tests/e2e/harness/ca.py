@@ -26,12 +26,12 @@ def _alternative_name(host):
 class Authority:
     """Its certificate is the file `path`."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, directory):
+        self._directory = directory
         self._name = _name(f"Test CA {secrets.token_hex(4)}")
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._contexts = {}
-        self.path = folder / "ca.pem"
+        self.path = directory / "ca.pem"
         self.path.write_bytes(self._sign(self._name, self._key, x509.BasicConstraints(True, 0), 2))
 
     def _sign(self, subject, key, extension, days_left):
@@ -53,7 +53,7 @@ class Authority:
         """A file with a new key and its certificate."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
-        path = self._folder / f"{secrets.token_hex(8)}.pem"
+        path = self._directory / f"{secrets.token_hex(8)}.pem"
         path.write_bytes(
             self._sign(_name("Test server"), key, names, days_left)
             + key.private_bytes(PEM, serialization.PrivateFormat.PKCS8,

@@ -5,7 +5,7 @@ import socket
 import ssl
 
 from .client import Connection, Session
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 # It resolves and connects as any program would, and hands each socket out on its standard input.
 DIALLER = """
@@ -25,7 +25,7 @@ class CapturedSession(Session):
         with theirs:
             run = box.start("/usr/bin/python3", "-c", DIALLER, stdin=theirs)
         box.gateway.cleanup.callback(self._stop, run)
-        self._dialler.settimeout(PATIENCE)
+        self._dialler.settimeout(TIMEOUT)
         said = self._dialler.recv(1 << 20)
         assert said, run.stderr.read()
         env, self._trusted = json.loads(said)
@@ -34,7 +34,7 @@ class CapturedSession(Session):
 
     def _stop(self, run):
         self._dialler.close()
-        said = run.communicate(timeout=PATIENCE)[1]
+        said = run.communicate(timeout=TIMEOUT)[1]
         assert run.returncode == 0 and "died" not in said and "Sanitizer" not in said, said
 
     def tls_context(self):

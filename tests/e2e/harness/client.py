@@ -75,16 +75,16 @@ class Connection(Stream):
         elif isinstance(address, tuple):
             sock = socket.create_connection(address, source_address=source and (source, 0))
         else:
-            # By way of its folder, because a socket's address holds only about 100 bytes.
+            # By way of its directory, because a socket's address holds only about 100 bytes.
             sock = socket.socket(socket.AF_UNIX)
-            folder = os.open(os.path.dirname(address), os.O_PATH)
+            directory = os.open(os.path.dirname(address), os.O_PATH)
             try:
-                sock.connect(f"/proc/self/fd/{folder}/{os.path.basename(address)}")
+                sock.connect(f"/proc/self/fd/{directory}/{os.path.basename(address)}")
             except OSError:
                 sock.close()
                 raise
             finally:
-                os.close(folder)
+                os.close(directory)
         super().__init__(sock)
         self.prefix = ""
         self.usual = {"Host": "localhost"}

@@ -5,7 +5,7 @@ import http.client
 import json
 from urllib.parse import urlsplit
 
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 CONSOLE_ON = {"listen": {"console": "127.0.0.1:0"}}
 
@@ -24,7 +24,7 @@ class Console:
         body = b"" if document is None else json.dumps(document).encode()
         headers = {"Host": self.host, "Origin": self.origin, "Content-Length": len(body),
                    "Authorization": f"Bearer {self.token}", **changes}
-        connection = http.client.HTTPConnection(*self.address, timeout=PATIENCE)
+        connection = http.client.HTTPConnection(*self.address, timeout=TIMEOUT)
         with contextlib.closing(connection):
             connection.connect()
             if self.tls:

@@ -16,7 +16,7 @@ import pytest
 
 from .policy import SECRETS
 from .sandbox import PROGRAMS
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 BROKER, PROXY, AGENT = 10001, 10002, 10003
 CAPABILITIES = ("setuid", "setgid", "net_admin")
@@ -31,7 +31,7 @@ MOUNTS = """
     mount --bind "$root" "$root"; cd "$root"
     [ -e usr/bare ] || mount --bind -o ro /usr usr
     mount --bind -o ro "$programs" opt/postern; mount -t proc proc proc
-    for folder in workspace state; do mount --bind $folder $folder; done
+    for directory in workspace state; do mount --bind $directory $directory; done
     mount -t tmpfs -o mode=755 run run; mount -t tmpfs tmp tmp
     for node in $(ls dev | grep -v ^pt); do mount --bind /dev/$node dev/$node; done
     mount -t devpts -o ptmxmode=666 pts dev/pts
@@ -74,10 +74,10 @@ class Container:
         self.in_network = ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net"]
 
     def _build(self, bare):
-        for folder in "usr etc opt/postern proc run tmp dev/pts workspace state".split():
-            (self.root / folder).mkdir(parents=True)
-        for folder in ("bin", "sbin", "lib", "lib64"):
-            (self.root / folder).symlink_to(f"usr/{folder}")
+        for directory in "usr etc opt/postern proc run tmp dev/pts workspace state".split():
+            (self.root / directory).mkdir(parents=True)
+        for directory in ("bin", "sbin", "lib", "lib64"):
+            (self.root / directory).symlink_to(f"usr/{directory}")
         (self.root / "dev/ptmx").symlink_to("pts/ptmx")
         for node in ("null", "zero", "full", "random", "urandom", "tty"):
             self.write(f"/dev/{node}")
@@ -138,7 +138,7 @@ class Container:
     def network(self, *command):
         """Runs a command such as nft in the container's network, and gives its output."""
         return subprocess.check_output([*self.in_network, *command], env={"PATH": PATH}, text=True,
-                                       timeout=PATIENCE)
+                                       timeout=TIMEOUT)
 
     @staticmethod
     def processes(process):

@@ -10,8 +10,8 @@ from .gateway import ROOT
 from .origin import reply
 from .policy import SECRET
 
-FOLDER = ROOT / "docs/examples"
-COMMAND, PRINTED = re.findall(r"```\w+\n(.*?)```", (FOLDER / "README.md").read_text(), re.DOTALL)
+DIRECTORY = ROOT / "docs/examples"
+COMMAND, PRINTED = re.findall(r"```\w+\n(.*?)```", (DIRECTORY / "README.md").read_text(), re.DOTALL)
 
 
 class Examples:
@@ -19,13 +19,13 @@ class Examples:
         self.gateway, self.origin = gateway, origin
         gateway.env["BILLING_KEY"] = SECRET
         gateway.configure({"credentials": None, "agents": None},
-                          yaml.safe_load((FOLDER / "postern.yaml").read_text()),
+                          yaml.safe_load((DIRECTORY / "postern.yaml").read_text()),
                           {"network": {"pin": {"api.billing.example": origin.address}}})
         origin.answer(reply("[]"))
 
     def under_run(self, box, name):
         """By the README's command, but for the example that it names."""
-        shutil.copy(FOLDER / name, box.workspace)
+        shutil.copy(DIRECTORY / name, box.workspace)
         shutil.copy(self.gateway.config, box.workspace / "postern.yaml")
         _, *words, _, _ = shlex.split(COMMAND)
         return box.host(box.postern, *words, f"./{name}")
@@ -45,12 +45,12 @@ class Examples:
 
     def check_refusal_to_mint(self, name, path):
         self.gateway.configure({"agents": {"clerk": {"credentials": None}}})
-        done = self.under_serve(FOLDER / name, path=path, status=1)
+        done = self.under_serve(DIRECTORY / name, path=path, status=1)
         assert "is not granted a credential called billing" in done.stderr
         assert not done.stdout and not self.origin.requests
 
     def check_upstream_error(self, name, path):
         """Even one that poses as a refusal."""
         self.origin.answer(reply("no", {"Postern-Error": "denied"}, "403 Forbidden"))
-        done = self.under_serve(FOLDER / name, path=path)
+        done = self.under_serve(DIRECTORY / name, path=path)
         assert done.stdout == PRINTED.replace("200 []", "403 no")

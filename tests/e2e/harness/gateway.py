@@ -16,7 +16,7 @@ import yaml
 from . import monitor, process
 from .client import Connection, Session
 from .policy import SECRETS, merge
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("POSTERN_BUILD", ROOT / "build")).resolve()
@@ -47,14 +47,14 @@ def _kill_at_once(serve):
 
 
 class Gateway:
-    """A policy file and a state folder, and from `start` on a `postern serve` that uses them.
+    """A policy file and a state directory, and from `start` on a `postern serve` that uses them.
 
     `close` fails the test if a process died unasked, a sanitizer spoke, `serve` did not exit
-    with 0, or one of `canaries` is in any output or in the state folder.
+    with 0, or one of `canaries` is in any output or in the state directory.
     """
 
     def __init__(self, policy, resolver, roots):
-        # Not under pytest's folder, whose path leaves no room for a socket's name.
+        # Not under pytest's directory, whose path leaves no room for a socket's name.
         self.home = Path(tempfile.mkdtemp(prefix="postern-"))
         self.config = self.home / "postern.yaml"
         self.state = self.home / "state"
@@ -96,7 +96,7 @@ class Gateway:
 
     def execute(self, command, env, status=0, **options):
         """Runs a program with little but `env`. Its exit status must be `status`, unless None."""
-        options = {"cwd": self.home, "timeout": 3 * PATIENCE, "input": "", **options}
+        options = {"cwd": self.home, "timeout": 3 * TIMEOUT, "input": "", **options}
         done = subprocess.run([str(word) for word in command], env=self._environment(env),
                               capture_output=True, text=True, errors="replace", **options)
         self._output += [done.stdout, done.stderr]
@@ -139,7 +139,7 @@ class Gateway:
 
     def wait_for_log(self, pattern):
         with self._spoke:
-            self._spoke.wait_for(lambda: self._silent or re.search(pattern, self.stderr), PATIENCE)
+            self._spoke.wait_for(lambda: self._silent or re.search(pattern, self.stderr), TIMEOUT)
         match = re.search(pattern, self.stderr)
         assert match, f"serve did not say {pattern!r}, but:\n{self.stderr}"
         return match
@@ -167,12 +167,12 @@ class Gateway:
     def _reap(self):
         serve, self.process = self.process, None
         try:
-            return serve.wait(PATIENCE)
+            return serve.wait(TIMEOUT)
         finally:
             if serve.returncode is None:
                 _kill_at_once(serve)
                 serve.wait()
-            self._reader.join(PATIENCE)
+            self._reader.join(TIMEOUT)
             self._output.append(self.stderr)
 
     def stop(self):

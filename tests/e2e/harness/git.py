@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from .origin import reply
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 CGI_HEADERS = {
     "CONTENT_TYPE": "Content-Type",
@@ -32,7 +32,7 @@ def git_backend(root, authorization):
             **{key: request.header(name) or "" for key, name in CGI_HEADERS.items()},
         }
         done = subprocess.run(["git", "http-backend"], env=env, input=request.body, check=True,
-                              stdout=subprocess.PIPE, timeout=PATIENCE)
+                              stdout=subprocess.PIPE, timeout=TIMEOUT)
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
         headers.pop("Content-Length", None)

@@ -1,6 +1,6 @@
 """Programs that show what a network lets through. A name is "KIND HOST PORT"."""
 
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 # It says which socket each arrival came to, and answers HTTP with the Authorization that it got.
 SERVERS = """
@@ -44,4 +44,4 @@ def serve(container, *names, user=()):
     """Starts SERVERS in a Container's network. The result stops them, and says what arrived."""
     servers = container.neighbour(*user, *PYTHON, SERVERS, *names)
     assert servers.stdout.readline() == "up\n", servers.stderr.read()
-    return lambda: servers.communicate(timeout=PATIENCE)[0].splitlines()
+    return lambda: servers.communicate(timeout=TIMEOUT)[0].splitlines()

@@ -8,7 +8,7 @@ import shlex
 import signal
 import tempfile
 
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 
 SHELL = 'exec 9>&2; echo up; while read -r line; do eval "$line" 2>&1; echo; echo done; done'
 
@@ -27,7 +27,7 @@ class LiveRun:
     def _end(self):
         """A run that is killed leaves its clearing up to a process that the test does not await."""
         self.process.terminate()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     def send(self, line):
         print(line, file=self.process.stdin, flush=True)
@@ -92,5 +92,5 @@ class LiveRun:
 
     def finish(self):
         """Ends the shell, and gives all that Postern said."""
-        self.process.communicate(timeout=PATIENCE)
+        self.process.communicate(timeout=TIMEOUT)
         return self.said()

@@ -8,19 +8,19 @@ import yaml
 from .image import DEPLOY
 
 
-def kustomize(peers, folder, files=None, **keys):
+def kustomize(peers, directory, files=None, **keys):
     """`keys` are the overlay's, and `files` lie beside it."""
-    shutil.copytree(DEPLOY / "kubernetes", folder / "postern", dirs_exist_ok=True)
+    shutil.copytree(DEPLOY / "kubernetes", directory / "postern", dirs_exist_ok=True)
     overlay = yaml.safe_dump({"resources": ["postern/base"], **keys})
     for name, text in {"kustomization.yaml": overlay, **(files or {})}.items():
-        (folder / name).write_text(text)
-    return subprocess.run([peers / "kubernetes.conda/bin/kubectl", "kustomize", folder], env={},
+        (directory / name).write_text(text)
+    return subprocess.run([peers / "kubernetes.conda/bin/kubectl", "kustomize", directory], env={},
                           capture_output=True, text=True)
 
 
-def render(peers, folder, files=None, **keys):
+def render(peers, directory, files=None, **keys):
     """The objects."""
-    done = kustomize(peers, folder, files, **keys)
+    done = kustomize(peers, directory, files, **keys)
     assert (done.returncode, done.stderr) == (0, "")
     return list(yaml.safe_load_all(done.stdout))
 

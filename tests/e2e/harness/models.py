@@ -5,7 +5,7 @@ import threading
 
 from .origin import chunk, chunked, reply
 from .registries import guarded, json_reply
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 WORDS = ["The door", " is open."]
 ANSWER = "".join(WORDS)
@@ -68,7 +68,7 @@ class Model:
         for name, fields in self._events():
             data = json.dumps({"type": name, **fields})
             if f'"{WORDS[-1]}"' in data:
-                assert self._may_finish.wait(PATIENCE), "the first word never reached the client"
+                assert self._may_finish.wait(TIMEOUT), "the first word never reached the client"
             stream.send(chunk(f"event: {name}\ndata: {data}\n\n"))
         stream.send(chunk())
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 INSIDE = "POSTERN_TEST_NAMESPACE"
 SET_UP = 'ip link set lo up && ip address add 192.0.2.1/24 dev lo && exec "$@"'
@@ -33,5 +33,5 @@ def enter_own_network(request, tmp_path):
         pytest.skip(f"cannot make a network namespace: {trial.stderr}")
     again = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--basetemp", tmp_path,
              f"{request.path}::{request.node.name}"]
-    subprocess.run([*unshare, *again], env=env, check=True, timeout=3 * PATIENCE)
+    subprocess.run([*unshare, *again], env=env, check=True, timeout=3 * TIMEOUT)
     return False

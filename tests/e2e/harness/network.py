@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 CLONE_NEWNET = 0x40000000
 
@@ -36,7 +36,7 @@ class Network:
     def sh(self, script):
         with self.inside():
             subprocess.run(["sh", "-ec", script], env={"PATH": "/usr/bin:/usr/sbin"}, check=True,
-                           timeout=PATIENCE)
+                           timeout=TIMEOUT)
 
 
 def new_network(cleanup):

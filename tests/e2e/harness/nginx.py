@@ -9,7 +9,7 @@ import subprocess
 
 from . import monitor
 from .policy import API, SECRET
-from .wait import PATIENCE
+from .wait import TIMEOUT
 from .wire import Request, format_head
 
 # nginx can log only the headers that it is told the names of.
@@ -47,26 +47,26 @@ http {{
 
 
 class Nginx:
-    def __init__(self, folder, authority, http2=False, template=CONFIG, hosts=(API,)):
+    def __init__(self, directory, authority, http2=False, template=CONFIG, hosts=(API,)):
         program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
         assert program, "nginx is not installed"
-        self._log, self._monitor = folder / "requests.log", monitor.current
+        self._log, self._monitor = directory / "requests.log", monitor.current
         # It inherits a socket that already listens, so there is no port to race for and no wait.
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setblocking(False)
             self.host, self.port = listener.getsockname()
             self.address = f"{self.host}:{self.port}"
-            config = folder / "nginx.conf"
+            config = directory / "nginx.conf"
             config.write_text(template.format(address=self.address, secret=SECRET,
                                               http2=" http2" * http2, log_format=LOG_FORMAT,
                                               certificate=authority.issue(*hosts)))
             self._process = subprocess.Popen(
-                [program, "-p", folder, "-c", config, "-e", "stderr"],
+                [program, "-p", directory, "-c", config, "-e", "stderr"],
                 env={"NGINX": f"{listener.fileno()};"}, pass_fds=[listener.fileno()])
 
     def close(self):
         self._process.terminate()
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)
         # The monitor hears of these only now, so it cannot check that their records came first.
         lines = self._log.read_text("latin-1").splitlines() if self._log.exists() else ()
         counts = collections.Counter(lines)

@@ -8,7 +8,7 @@ import yaml
 
 from .gateway import ROOT
 
-FOLDER = ROOT / "docs/openapi"
+DIRECTORY = ROOT / "docs/openapi"
 JSON = "application/json"
 FORMATS = jsonschema.FormatChecker([])
 
@@ -20,7 +20,7 @@ def _is_time(value):
 
 @functools.cache
 def _read(name):
-    return yaml.safe_load((FOLDER / name).read_text())
+    return yaml.safe_load((DIRECTORY / name).read_text())
 
 
 def _expand(node, name):

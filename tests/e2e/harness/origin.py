@@ -8,7 +8,7 @@ import threading
 
 from . import monitor
 from .http2 import ServerLink
-from .wait import PATIENCE
+from .wait import TIMEOUT
 from .wire import Cut, Request, Response, Stream, as_bytes, format_head, pairs
 
 TLS_HANDSHAKE = b"\x16"
@@ -114,12 +114,12 @@ class Origin:
 
     def take_link(self, settings=None):
         """After `speak_http2` and `hold`: the next connection, for the test to drive."""
-        return _Link(self._report, self._held_links.get(timeout=PATIENCE), settings)
+        return _Link(self._report, self._held_links.get(timeout=TIMEOUT), settings)
 
     def wait(self, count=1):
         """Request number `count`, once it has come."""
         with self._changed:
-            arrived = self._changed.wait_for(lambda: len(self.requests) >= count, PATIENCE)
+            arrived = self._changed.wait_for(lambda: len(self.requests) >= count, TIMEOUT)
         assert arrived, f"the origin got only {self.requests}"
         return self.requests[count - 1]
 
@@ -148,7 +148,7 @@ class Origin:
         for stream in self.connections:
             stream.shut(socket.SHUT_RDWR)
         for thread in self._threads:
-            thread.join(PATIENCE)
+            thread.join(TIMEOUT)
         for stream in self.connections:
             stream.close()
         if self._failures:
@@ -169,7 +169,7 @@ class Origin:
             stream.socket.settimeout(None)
             if stream.socket.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
                 self._shake_hands(stream)
-            stream.socket.settimeout(PATIENCE)
+            stream.socket.settimeout(TIMEOUT)
             if stream.tls and stream.socket.selected_alpn_protocol() == "h2":
                 self._serve_http2(stream)
                 return

@@ -17,7 +17,7 @@ import yaml
 from .image import PODMAN, podman
 from .manifests import only, pod_of
 from .network import Network, new_network
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 
 OUTSIDE, OUTSIDE6, ADDRESS = "192.0.2.1", "2001:db8::1", "192.0.2.2"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
@@ -29,19 +29,19 @@ http_proxy = false
 """
 
 
-def project(folder, files):
-    """Fills or changes a volume as the kubelet does: by swapping a link to a new folder."""
-    version = folder / f"..{secrets.token_hex(4)}"
+def project(directory, files):
+    """Fills or changes a volume as the kubelet does: by swapping a link to a new directory."""
+    version = directory / f"..{secrets.token_hex(4)}"
     version.mkdir(parents=True)
     for name, text in files.items():
         (version / name).write_text(text)
         (version / name).chmod(0o644)
         with contextlib.suppress(FileExistsError):
-            (folder / name).symlink_to(f"..data/{name}")
-    for path in folder, version:
+            (directory / name).symlink_to(f"..data/{name}")
+    for path in directory, version:
         path.chmod(0o755)
-    (folder / "..next").symlink_to(version.name)
-    (folder / "..next").replace(folder / "..data")
+    (directory / "..next").symlink_to(version.name)
+    (directory / "..next").replace(directory / "..data")
 
 
 def fill_volume(path, kind, source, objects, token):
@@ -61,8 +61,8 @@ def fill_volume(path, kind, source, objects, token):
 
 
 class Pod:
-    def __init__(self, cleanup, folder):
-        self.cleanup, self.folder = cleanup, folder
+    def __init__(self, cleanup, directory):
+        self.cleanup, self.directory = cleanup, directory
         self.prefix = f"postern-test-{secrets.token_hex(4)}-"
         self.outside = new_network(cleanup)
         self.outside.sh(f"""
@@ -93,7 +93,7 @@ class Pod:
         del gateway["ports"]
 
         for volume in spec["volumes"]:
-            path = self.folder / volume["name"]
+            path = self.directory / volume["name"]
             kind, = volume.keys() - {"name"}
             fill_volume(path, kind, volume.pop(kind), objects, token)
             volume["hostPath"] = {"path": str(path), "type": "Directory"}
@@ -103,7 +103,7 @@ class Pod:
         self.name = pod["metadata"]["name"]
         self._fit_to_podman(pod["spec"], objects, token)
         self.cleanup.callback(podman, "pod", "rm", "--force", "--ignore", "--time=0", self.name)
-        (settings := self.folder / "containers.conf").write_text(SETTINGS)
+        (settings := self.directory / "containers.conf").write_text(SETTINGS)
         podman("kube", "play", "--quiet", "--network=none", "--start=false", "-",
                env={**os.environ, "CONTAINERS_CONF": str(settings)},
                input=yaml.safe_dump(pod))
@@ -117,7 +117,7 @@ class Pod:
 
     def get(self, path, port):
         """From outside, as the kubelet or Prometheus asks. None unless the status is 200."""
-        client = http.client.HTTPConnection(ADDRESS, port, timeout=PATIENCE)
+        client = http.client.HTTPConnection(ADDRESS, port, timeout=TIMEOUT)
         with self.outside.inside(), contextlib.closing(client), contextlib.suppress(OSError):
             client.request("GET", path)
             answer = client.getresponse()

@@ -35,11 +35,11 @@ def json_reply(document):
     return reply(json.dumps(document), {"Content-Type": "application/json"})
 
 
-def _tarball(folder, files):
+def _tarball(directory, files):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, text in files.items():
-            entry = tarfile.TarInfo(f"{folder}/{name}")
+            entry = tarfile.TarInfo(f"{directory}/{name}")
             entry.size = len(text)
             archive.addfile(entry, io.BytesIO(text.encode()))
     return packed.getvalue()

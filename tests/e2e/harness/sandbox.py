@@ -27,8 +27,8 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A probe that reads /proc or searches files sees only its own processes and the test's own home.
 ISOLATE = """
     mount --rbind "$1" /mnt && mount --rbind "$2" /media || exit 99
-    for folder in /tmp /home /root /run /var/tmp /srv; do
-        [ -d $folder ] && { mount -t tmpfs tmpfs $folder || exit 99; }
+    for directory in /tmp /home /root /run /var/tmp /srv; do
+        [ -d $directory ] && { mount -t tmpfs tmpfs $directory || exit 99; }
     done
     mkdir -p "$1" "$2" && mount --rbind /mnt "$1" && mount --rbind /media "$2" || exit 99
     umount -l /mnt /media; cd "$3" && shift 3 && "$@"
@@ -59,7 +59,7 @@ class Box:
                             "--clear-groups"]
         if refusal := _namespaces_refused(*self.as_user):
             pytest.skip(f"cannot make a user namespace: {refusal}")
-        # pytest's own folders are closed to other users.
+        # pytest's own directories are closed to other users.
         trusted = [self._copy(path) for path in gateway.policy["network"]["trust"]]
         gateway.configure({"network": {"trust": trusted}})
         gateway.env["SSL_CERT_FILE"] = self._copy(gateway.env["SSL_CERT_FILE"])
@@ -68,7 +68,7 @@ class Box:
         return shutil.copy(path, str(self.home / f"{Path(path).parent.name}.pem"))
 
     def write(self, path, content="", mode=0o644):
-        """Makes a file and its folders. `path` starts at the workspace, or with ~/ at home."""
+        """Makes a file and its directories. `path` starts at the workspace, or with ~/ at home."""
         path = self.home / path[2:] if path.startswith("~/") else self.workspace / path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
@@ -84,12 +84,12 @@ class Box:
     def environment(self, env=None):
         return self.gateway._environment({**self.gateway.env, **self.env, **(env or {})})
 
-    def _isolation(self, folder):
+    def _isolation(self, directory):
         """Goes before `as_user`."""
         own = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
         drop = ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"] if own else []
         return ["unshare", *own, "--pid", "--kill-child", "--mount-proc", "sh", "-c", ISOLATE, "sh",
-                self.home, self.programs, folder, *drop]
+                self.home, self.programs, directory, *drop]
 
     def host(self, *command, env=None, isolated=False, **options):
         """Runs a program outside the sandbox, as the user. Options are Gateway.execute's."""
@@ -130,11 +130,11 @@ class Box:
 def programs():
     """A copy of the build that any user can run, wherever the checkout is."""
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="postern-bin-")))
-        folder.chmod(0o755)
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="postern-bin-")))
+        directory.chmod(0o755)
         for name in PROGRAMS:
-            shutil.copy(BUILD / name, folder)
-        yield folder.resolve()
+            shutil.copy(BUILD / name, directory)
+        yield directory.resolve()
 
 
 # The sanitizers would see nearly the same code twice.

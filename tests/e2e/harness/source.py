@@ -23,15 +23,15 @@ def make(*words, **options):
     return run("make", "-s", "-C", ROOT, f"BUILD={BUILD}", "PROGRAMS=", *words, **options)
 
 
-def repository(folder):
+def repository(directory):
     """A git URL whose one commit is the source as it stands."""
-    shutil.copytree(str(ROOT), folder, symlinks=True,
+    shutil.copytree(str(ROOT), directory, symlinks=True,
                     ignore=lambda at, _: [".git", "build"] if at == str(ROOT) else [])
-    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.test"]
+    git = ["git", "-C", directory, "-c", "user.name=Test", "-c", "user.email=test@example.test"]
     run(*git, "init")
     run(*git, "add", ".")
     run(*git, "commit", "-m", "Start", env={"GIT_COMMITTER_DATE": "2024-05-06T07:08:09Z"})
-    return folder.as_uri()
+    return directory.as_uri()
 
 
 def lend_objects(source):

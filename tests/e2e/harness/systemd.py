@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from . import process, source
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 
 PREFIX = "/opt/postern"
 CLONE_NEWNET = 0x40000000
@@ -49,16 +49,16 @@ def _own_cgroup():
 
 
 class Machine:
-    """Has what `make install` gives, with its users and folders made as the package makes them."""
+    """What `make install` gives, with its users and directories as the package makes them."""
 
     def __init__(self, root, cleanup):
         self.root, self.cleanup = root, cleanup
         self.cgroup = _own_cgroup() / f"postern-test-{os.getpid()}"
-        for folder in "usr etc proc run sys dev mnt tmp var/tmp var/lib var/log".split():
-            (root / folder).mkdir(parents=True)
+        for directory in "usr etc proc run sys dev mnt tmp var/tmp var/lib var/log".split():
+            (root / directory).mkdir(parents=True)
         root.chmod(0o755)
-        for folder in ("bin", "sbin", "lib", "lib64"):
-            (root / folder).symlink_to(f"usr/{folder}")
+        for directory in ("bin", "sbin", "lib", "lib64"):
+            (root / directory).symlink_to(f"usr/{directory}")
         self.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n")
         self.write("/etc/group", "root:x:0:\n")
         self.write("/etc/machine-id", "0123456789abcdef" * 2 + "\n")
@@ -87,8 +87,8 @@ class Machine:
 
     def _remove_cgroups(self):
         try:
-            for folder, _, _ in os.walk(self.cgroup, topdown=False):
-                os.rmdir(folder)
+            for directory, _, _ in os.walk(self.cgroup, topdown=False):
+                os.rmdir(directory)
         except OSError:
             return False
         return True
@@ -98,7 +98,7 @@ class Machine:
         return ["nsenter", f"--target={self.pid}", "--all", *(become if user else []), *command]
 
     def run(self, *command, user=None, **options):
-        return source.run(*self.words(*command, user=user), env=ENVIRONMENT, timeout=3 * PATIENCE,
+        return source.run(*self.words(*command, user=user), env=ENVIRONMENT, timeout=3 * TIMEOUT,
                           **options)
 
     def postern(self, *arguments, **options):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from .wait import PATIENCE, eventually
+from .wait import TIMEOUT, eventually
 
 USER, PASSWORD = "build", "canary-via-7Gk2Qp9Xw4"
 CONFIG = """
@@ -14,26 +14,27 @@ Listen 127.0.0.1
 Port {port}
 BasicAuth {user} {password}
 LogLevel Connect
-LogFile "{folder}/log"
+LogFile "{directory}/log"
 """
 CONFINE = 'mount --bind hosts /etc/hosts && mount --bind nsswitch /etc/nsswitch.conf && exec "$@"'
 
 
 class Tinyproxy:
-    def __init__(self, folder, *hosts):
+    def __init__(self, directory, *hosts):
         assert shutil.which("tinyproxy"), "tinyproxy is not installed"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        self.url, self._log = f"http://127.0.0.1:{self.port}", folder / "log"
-        (folder / "hosts").write_text(f"127.0.0.1 {' '.join(hosts)}\n")
-        (folder / "nsswitch").write_text("hosts: files\n")
-        (folder / "config").write_text(
-            CONFIG.format(port=self.port, user=USER, password=PASSWORD, folder=folder))
+        self.url, self._log = f"http://127.0.0.1:{self.port}", directory / "log"
+        (directory / "hosts").write_text(f"127.0.0.1 {' '.join(hosts)}\n")
+        (directory / "nsswitch").write_text("hosts: files\n")
+        (directory / "config").write_text(
+            CONFIG.format(port=self.port, user=USER, password=PASSWORD, directory=directory))
         confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", CONFINE, "sh"]
-        trial = subprocess.run([*confined, "true"], cwd=folder, capture_output=True, text=True)
+        trial = subprocess.run([*confined, "true"], cwd=directory, capture_output=True, text=True)
         if trial.returncode:
             pytest.skip(f"cannot make a mount namespace: {trial.stderr}")
-        self._process = subprocess.Popen([*confined, "tinyproxy", "-d", "-c", "config"], cwd=folder)
+        self._process = subprocess.Popen([*confined, "tinyproxy", "-d", "-c", "config"],
+                                         cwd=directory)
         eventually(self._is_listening, "tinyproxy")
 
     def _is_listening(self):
@@ -48,4 +49,4 @@ class Tinyproxy:
 
     def close(self):
         self._process.kill()
-        self._process.wait(PATIENCE)
+        self._process.wait(TIMEOUT)

@@ -3,12 +3,12 @@
 import time
 
 # Seconds. Only a failing test waits this long.
-PATIENCE = 20
+TIMEOUT = 20
 
 
-def eventually(probe, what, patience=PATIENCE, longest_pause=0.1):
+def eventually(probe, what, timeout=TIMEOUT, longest_pause=0.1):
     """The first true value of `probe`, for changes that announce themselves in no other way."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     pause = 0.002
     while not (value := probe()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"

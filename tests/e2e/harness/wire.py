@@ -7,7 +7,7 @@ import socket
 import ssl
 import struct
 
-from .wait import PATIENCE
+from .wait import TIMEOUT
 
 
 class Cut(Exception):
@@ -86,7 +86,7 @@ class Response(Message):
 
 class Stream:
     def __init__(self, sock):
-        sock.settimeout(PATIENCE)
+        sock.settimeout(TIMEOUT)
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = sock

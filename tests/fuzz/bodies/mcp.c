@@ -1,11 +1,11 @@
 /* MCP's JSON is read as Jansson reads it, and a listing or an event that is changed reads back. */
 #include <jansson.h>
 
-#include "proxy/mcp/events.h"
-#include "proxy/mcp/jtext.h"
-#include "proxy/mcp/listing.h"
-#include "proxy/mcp/rpc.h"
-#include "proxy/mcp/sniff.h"
+#include "proxy/inspect/mcp/jsonrpc.h"
+#include "proxy/inspect/mcp/sniff.h"
+#include "proxy/inspect/mcp/sse.h"
+#include "proxy/inspect/mcp/tool_list.h"
+#include "proxy/json/jtext.h"
 #include "tests/fuzz/bodies/readers.h"
 
 #define JSON_FLAGS \
@@ -29,7 +29,7 @@ static void check_calls(const struct rpc_batch *batch, const json_t *json)
             CHECK_SAME(buf_span(&ours->tool), string_at(json_object_get(theirs, "params"), "name"));
 
         AUTO_BUF struct buf refusal = {0};
-        struct decision decision = {REFUSAL_DENIED, buf_span(&ours->tool)};
+        struct inspect_result decision = {REFUSAL_DENIED, buf_span(&ours->tool)};
         rpc_add_error(&refusal, ours->id, RPC_REFUSED, &decision, "r1");
         CHECK(!jtext_check(buf_span(&refusal)));
     }
@@ -41,11 +41,11 @@ static void check_listing(struct span text)
     AUTO(listing_free) struct listing listing = {0};
     if (listing_read(&listing, text) || listing.count == 0)
         return;
-    AUTO_FREE struct decision *decisions = mem_array(listing.count, sizeof *decisions);
+    AUTO_FREE struct inspect_result *results = mem_array(listing.count, sizeof *results);
     for (size_t i = 0; i < listing.count; i += 2)
-        decisions[i].refusal = REFUSAL_DENIED;
+        results[i].refusal = REFUSAL_DENIED;
     AUTO_BUF struct buf out = {0};
-    listing_add_allowed(&out, &listing, text, decisions);
+    listing_add_allowed(&out, &listing, text, results);
 
     AUTO_EXACT struct span changed = exact_copy(buf_span(&out));
     AUTO(listing_free) struct listing left = {0};

@@ -1,7 +1,7 @@
 /* Readers of bodies that come in pieces. Where they are cut changes nothing. */
-#include "proxy/filters/range.h"
-#include "proxy/scan/unwrap.h"
-#include "proxy/sigv4/chunks.h"
+#include "proxy/auth/aws/chunks.h"
+#include "proxy/inspect/scan/unwrap.h"
+#include "proxy/scrub/framing/range.h"
 #include "tests/fuzz/bodies/readers.h"
 
 /* Adds what it makes of a body. False if it refuses it. */
@@ -27,9 +27,9 @@ static bool sign_chunks(struct buf *out, struct span fields, struct span body, s
     (void)fields;
     for (struct span rest = body; rest.len;) {
         buf_add(&chunks.in, cutter_take(&cutter, &rest));
-        TRY(!chunks_sign(&chunks, &signer, out));
+        REQUIRE(!chunks_sign(&chunks, &signer, out));
     }
-    TRY(!chunks_finish(&chunks, &signer, out));
+    REQUIRE(!chunks_finish(&chunks, &signer, out));
     CHECK(buf_len(out) == body.len);
     return true;
 }
@@ -43,11 +43,11 @@ static bool unwrap_all(struct scanner *scanner, const struct head *head, struct 
                        struct cutter cutter)
 {
     AUTO(unwrap_free) struct unwrap unwrap = {0};
-    TRY(unwrap_begin(&unwrap, head));
+    REQUIRE(unwrap_begin(&unwrap, head));
     while (body.len) {
         buf_add(&unwrap.in, cutter_take(&cutter, &body));
         for (bool has_more = true; has_more;)
-            TRY(unwrap_step(&unwrap, scanner, &has_more));
+            REQUIRE(unwrap_step(&unwrap, scanner, &has_more));
     }
     scanner_feed(scanner, SPAN(""), true);
     return unwrap_is_complete(&unwrap);

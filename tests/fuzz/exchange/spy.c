@@ -97,7 +97,7 @@ static void spy_write(struct stream *stream, const struct part *part)
     if (part->kind == PART_HEAD && part->head && !head_is_interim(part->head)) {
         spy->has_head = true;
         spy->is_switched = part->head->upgrade.len > 0;
-        spy->is_enveloped = head_is_enveloped(part->head);
+        spy->is_enveloped = head_is_grpc_framed(part->head);
         spy->is_encoded = head_find(part->head, SPAN("Content-Encoding")) != NULL;
     }
     spy->has_end |= part->kind == PART_END;

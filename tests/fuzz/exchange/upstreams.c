@@ -3,7 +3,7 @@
 
 #include "common/encode.h"
 #include "common/file.h"
-#include "proxy/http1/parse.h"
+#include "proxy/codec/http1/parse.h"
 #include "proxy/upstream/dial.h"
 #include "tests/fuzz/exchange/parts.h"
 #include "tests/fuzz/oracle.h"
@@ -157,8 +157,8 @@ static void check_header_block(const struct upstream *upstream, nghttp2_hd_infla
         span_take(&block, (size_t)used);
         if (!(flags & NGHTTP2_HD_INFLATE_EMIT))
             continue;
-        struct span name = head_keep(head, span_make(field.name, field.namelen));
-        struct span value = head_keep(head, span_make(field.value, field.valuelen));
+        struct span name = head_copy_bytes(head, span_make(field.name, field.namelen));
+        struct span value = head_copy_bytes(head, span_make(field.value, field.valuelen));
         if (span_equal(name, SPAN(":method")))
             head->method = value;
         else if (span_equal(name, SPAN(":path")))

@@ -1,0 +1,193 @@
+#include "audit/reader.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "audit/log_files.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/state.h"
+#include "common/table.h"
+
+/* How far one chain has been read. */
+struct cursor {
+    const struct audit_chain *chain; /* in the latest listing */
+    uint64_t file;
+    struct audit_lines lines;
+    json_t *next; /* its earliest record that has not been given */
+    int64_t time; /* of `next` */
+    bool stopped;
+};
+
+struct audit_reader {
+    char *logs, *instance;
+    struct audit_listing listing;
+    struct table cursors; /* by the chain's name */
+
+    /* A chain joins the merge only when the merge has reached its start. */
+    size_t joined;
+    struct cursor **merging;
+    size_t merging_count;
+
+    json_t *given;
+    uint64_t damage;
+};
+
+struct audit_reader *audit_reader_new(const char *state, const char *instance)
+{
+    struct audit_reader *reader = NEW(struct audit_reader);
+    reader->logs = state_path(state, STATE_AUDIT);
+    reader->instance = instance ? mem_strdup(instance) : NULL;
+    return reader;
+}
+
+static void free_cursor(void *value)
+{
+    struct cursor *cursor = value;
+    audit_lines_free(&cursor->lines);
+    json_decref(cursor->next);
+    mem_free(cursor);
+}
+
+void audit_reader_free(struct audit_reader *reader)
+{
+    table_free(&reader->cursors, free_cursor);
+    audit_listing_free(&reader->listing);
+    json_decref(reader->given);
+    mem_free(reader->merging);
+    mem_free(reader->logs);
+    mem_free(reader->instance);
+    mem_free(reader);
+}
+
+bool audit_reader_scan(struct audit_reader *reader, struct error *err)
+{
+    audit_listing_free(&reader->listing);
+    reader->joined = reader->merging_count = 0;
+    TRY(audit_list(reader->logs, NULL, reader->instance, &reader->listing, err));
+    mem_free(reader->merging);
+    reader->merging = mem_array(reader->listing.count + 1, sizeof(struct cursor *));
+    return true;
+}
+
+static struct span text_at(const json_t *record, const char *key)
+{
+    return span_of(json_string_value(json_object_get(record, key)));
+}
+
+static void pass_over(struct audit_reader *reader, const struct cursor *cursor, uint64_t line)
+{
+    log_line("%s:%" PRIu64 ": this is not a whole record; run `postern audit verify`",
+             cursor->lines.path, line);
+    reader->damage++;
+}
+
+static void parse(struct audit_reader *reader, struct cursor *cursor, struct span line)
+{
+    json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
+    struct span event = text_at(record, "event");
+    if (event.len == 0 || !clock_parse(text_at(record, "time"), &cursor->time)) {
+        json_decref(record);
+        pass_over(reader, cursor, cursor->lines.number);
+        return;
+    }
+    cursor->next = record;
+    cursor->stopped = span_equal(event, SPAN("checkpoint")) &&
+                      span_equal(text_at(record, "reason"), SPAN("stop"));
+}
+
+/* The number of the chain's next file, or 0. */
+static uint64_t next_file(const struct cursor *cursor)
+{
+    for (size_t i = 0; i < cursor->chain->file_count; i++) {
+        if (cursor->chain->files[i] > cursor->file)
+            return cursor->chain->files[i];
+    }
+    return 0;
+}
+
+/* The listing is older than the read, so a file that has a successor in it is complete. */
+static bool read_next(struct audit_reader *reader, struct cursor *cursor, struct error *err)
+{
+    while (!cursor->next) {
+        struct span line;
+        struct error cause;
+        enum audit_got got =
+            cursor->file ? audit_lines_next(&cursor->lines, &line, &cause) : AUDIT_END;
+        if (got == AUDIT_BROKEN && errno != ENOENT)
+            return FAIL(err, "%s", cause.text);
+        if (got == AUDIT_LINE) {
+            parse(reader, cursor, line);
+            continue;
+        }
+        uint64_t file = next_file(cursor);
+        if (!file)
+            break;
+        if (got == AUDIT_TORN)
+            pass_over(reader, cursor, cursor->lines.number + 1);
+        audit_lines_free(&cursor->lines);
+        cursor->file = file;
+        cursor->lines.path = chain_file_path(reader->logs, cursor->chain->name, file);
+    }
+    return true;
+}
+
+static bool join(struct audit_reader *reader, const struct audit_chain *chain, struct error *err)
+{
+    struct cursor *cursor = table_get(&reader->cursors, span_of(chain->name));
+    if (!cursor) {
+        cursor = NEW(struct cursor);
+        table_put(&reader->cursors, span_of(chain->name), cursor);
+    }
+    cursor->chain = chain;
+    TRY(cursor->stopped || read_next(reader, cursor, err));
+    if (cursor->next)
+        reader->merging[reader->merging_count++] = cursor;
+    return true;
+}
+
+/* Its place in `merging`, or NULL. */
+static struct cursor **earliest(struct audit_reader *reader)
+{
+    struct cursor **found = NULL;
+    for (size_t i = 0; i < reader->merging_count; i++) {
+        if (!found || reader->merging[i]->time < (*found)->time)
+            found = &reader->merging[i];
+    }
+    return found;
+}
+
+bool audit_reader_next(struct audit_reader *reader, struct audit_record *record, struct error *err)
+{
+    json_decref(TAKE(reader->given));
+    *record = (struct audit_record){0};
+
+    struct cursor **place = earliest(reader);
+    for (; reader->joined < reader->listing.count; place = earliest(reader)) {
+        const struct audit_chain *chain = &reader->listing.chains[reader->joined];
+        if (place && (*place)->time < chain->started)
+            break;
+        reader->joined++;
+        TRY(join(reader, chain, err));
+    }
+    if (!place)
+        return true;
+
+    struct cursor *cursor = *place;
+    reader->given = TAKE(cursor->next);
+    *record = (struct audit_record){cursor->chain->instance, reader->given};
+    TRY(read_next(reader, cursor, err));
+    if (!cursor->next)
+        *place = reader->merging[--reader->merging_count];
+    return true;
+}
+
+size_t audit_reader_chains(const struct audit_reader *reader)
+{
+    return reader->listing.count;
+}
+
+uint64_t audit_reader_damage(const struct audit_reader *reader)
+{
+    return reader->damage;
+}

@@ -1,0 +1,91 @@
+#include "broker/authz/decision.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/encode.h"
+#include "common/token.h"
+
+#define TEXT_MAX (2 * RULE_LENGTH_MAX)
+
+void decision_free(struct decision *decision)
+{
+    buf_free(&decision->message);
+    buf_free(&decision->hint);
+}
+
+PRINTF_LIKE(2, 0) static void add_text(struct buf *out, const char *format, va_list arguments)
+{
+    char text[TEXT_MAX];
+    vsnprintf(text, sizeof text, format, arguments);
+    buf_add_text(out, text);
+}
+
+bool decision_refuse(struct decision *decision, enum refusal refusal, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_text(&decision->message, format, arguments);
+    va_end(arguments);
+    decision->refusal = refusal;
+    return false;
+}
+
+bool decision_hint(struct decision *decision, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_text(&decision->hint, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+struct span request_plain_path(const struct request *request, struct buf *scratch)
+{
+    struct span path = request->target.path;
+    if (!span_contains(path, '%'))
+        return path;
+
+    percent_decode_unreserved(scratch, path);
+    return token_find(buf_span(scratch)).len ? buf_span(scratch) : path;
+}
+
+bool decision_hint_rule(struct decision *decision, const struct request *request)
+{
+    AUTO_BUF struct buf scratch = {0};
+    AUTO_BUF struct buf rule = {0};
+    struct target target = request->target;
+
+    target.path = request_plain_path(request, &scratch);
+    rule_hint(&rule, &target, request->overrides, request->override_count);
+
+    /* One star in place of a token hides it and leaves a rule that matches. */
+    struct span rest = buf_span(&rule);
+    for (struct span token; (token = token_find(rest)).len; span_take(&rest, token.len)) {
+        buf_add(&decision->hint, span_take(&rest, (size_t)(token.ptr - rest.ptr)));
+        if (!span_ends_with(buf_span(&decision->hint), SPAN("*")))
+            buf_add_byte(&decision->hint, '*');
+    }
+    buf_add(&decision->hint, rest);
+    return false;
+}
+
+static struct span masked(struct buf *text)
+{
+    if (buf_len(text))
+        token_mask(buf_bytes(text), buf_len(text));
+    return buf_span(text);
+}
+
+void decision_send(struct decision *decision, struct proxy_link *proxy, enum message_type type,
+                   uint64_t id, const char *request_id)
+{
+    struct message_refuse refuse = {
+        .id = id,
+        .refusal = (uint8_t)decision->refusal,
+        .message = masked(&decision->message),
+        .hint = masked(&decision->hint),
+        .request_id = span_of(request_id),
+    };
+    proxy_link_send(proxy, &(struct message){type, .refuse = refuse});
+}

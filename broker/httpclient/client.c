@@ -1,0 +1,293 @@
+#include "broker/httpclient/client.h"
+
+#include <openssl/err.h>
+#include <sys/queue.h>
+
+#include "broker/dns.h"
+#include "broker/httpclient/query.h"
+#include "broker/httpclient/transfer.h"
+#include "broker/httpclient/watch.h"
+#include "certs/anchors.h"
+#include "common/quantity.h"
+#include "common/timer.h"
+
+#define ADDRESSES_LIFETIME (30 * CLOCK_SECOND)
+#define CONNECTION_LIFETIME (CLOCK_SECOND * 60 * 10)
+
+struct known_name {
+    char *addresses;
+    int64_t until;
+};
+
+struct http {
+    struct event_base *loop;
+    LIST_HEAD(, http_call) calls;
+    const char *(*via_password)(void *context);
+    void *via_context;
+
+    /* These change together, at a reload. */
+    const struct policy *policy;
+    struct buf trust, roots;
+    X509_STORE *anchors;  /* made from those two at the first call that needs them */
+    struct table names;   /* of struct known_name */
+    int64_t reloaded_at;  /* 0 if never; an older connection has not met the present settings */
+    struct dns_stamp dns; /* a change here forgets names and connections too */
+
+    CURLM *multi; /* NULL until the first call */
+    struct watch watch;
+    struct event *timer;
+};
+
+struct http_call {
+    struct http *http;
+    LIST_ENTRY(http_call) link;
+    http_done_fn *done;
+    void *context;
+
+    struct host host;
+    struct query *query;
+    struct transfer transfer;
+    bool is_running; /* in the multi handle */
+    struct event *timer;
+    struct error err; /* what to say when the timer fires */
+};
+
+static void detach(struct http_call *call)
+{
+    if (call->is_running)
+        libcurl.multi_remove_handle(call->http->multi, call->transfer.easy);
+    LIST_REMOVE(call, link);
+    timer_free(call->timer);
+}
+
+static void free_call(struct http_call *call)
+{
+    query_free(call->query);
+    transfer_free(&call->transfer);
+    mem_free(call);
+}
+
+/* Without an answer, the call's error says why. */
+static void finish(struct http_call *call, const struct http_answer *answer)
+{
+    if (!answer && call->host.name[0])
+        error_format_prefix(&call->err, "cannot call %s", call->host.name);
+    detach(call);
+    call->done(call->context, answer ?: &(struct http_answer){call->err.text, .body = SPAN("")});
+    free_call(call);
+}
+
+static void on_call_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    finish(context, NULL);
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *context)
+{
+    struct http *http = context;
+    int events = (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0);
+    int count;
+
+    libcurl.multi_socket_action(http->multi, events ? fd : CURL_SOCKET_TIMEOUT, events, &count);
+    ERR_clear_error();
+    for (CURLMsg *message; (message = libcurl.multi_info_read(http->multi, &count));) {
+        struct http_call *call = NULL;
+        struct http_answer answer = {0};
+        libcurl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
+        bool has_answer =
+            transfer_result(&call->transfer, message->data.result, &answer, &call->err);
+        finish(call, has_answer ? &answer : NULL);
+    }
+}
+
+static int on_socket_wish(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
+{
+    (void)easy, (void)unused;
+    watch_set(context, fd, what & CURL_POLL_IN, what & CURL_POLL_OUT);
+    return 0;
+}
+
+static int on_timer_wish(CURLM *multi, long delay, void *timer)
+{
+    (void)multi;
+    if (delay < 0)
+        event_del(timer);
+    else
+        timer_set(timer, delay);
+    return 0;
+}
+
+static bool open_multi(struct http *http, struct error *err)
+{
+    TRY(libcurl_load(err));
+    http->multi = mem_check(libcurl.multi_init());
+    http->watch = (struct watch){http->loop, on_ready, http};
+    http->timer = mem_check(evtimer_new(http->loop, on_ready, http));
+    libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, on_socket_wish);
+    libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETDATA, &http->watch);
+    libcurl.multi_setopt(http->multi, CURLMOPT_TIMERFUNCTION, on_timer_wish);
+    libcurl.multi_setopt(http->multi, CURLMOPT_TIMERDATA, http->timer);
+    return true;
+}
+
+/* `addresses` is NULL if no name is dialled. */
+static void run(struct http_call *call, const char *addresses)
+{
+    if (addresses)
+        transfer_set_addresses(&call->transfer, addresses);
+    libcurl.easy_setopt(call->transfer.easy, CURLOPT_PRIVATE, call);
+    if (libcurl.multi_add_handle(call->http->multi, call->transfer.easy) != CURLM_OK)
+        log_fatal("libcurl cannot take another call");
+    call->is_running = true;
+}
+
+static void free_name(void *value)
+{
+    struct known_name *known = value;
+    if (known)
+        mem_free(known->addresses);
+    mem_free(known);
+}
+
+static void on_addresses(void *context, const char *addresses, const char *failure)
+{
+    struct http_call *call = context;
+    const char *name = call->transfer.dialled.name;
+    if (!addresses) {
+        error_format(&call->err, "cannot resolve %s: %s", name, failure);
+        finish(call, NULL);
+        return;
+    }
+    struct known_name *known = NEW(struct known_name);
+    *known = (struct known_name){mem_strdup(addresses), clock_steady() + ADDRESSES_LIFETIME};
+    free_name(table_remove(&call->http->names, span_of(name)));
+    table_put(&call->http->names, span_of(name), known);
+    query_free(TAKE(call->query));
+    run(call, known->addresses);
+}
+
+static void dial(struct http_call *call)
+{
+    const struct http *http = call->http;
+    const struct host *host = &call->transfer.dialled;
+    const struct known_name *known = table_get(&http->names, span_of(host->name));
+
+    if (host->is_address)
+        run(call, NULL);
+    else if (host_is_local(host))
+        run(call, "127.0.0.1,[::1]");
+    else if (known && clock_steady() < known->until)
+        run(call, known->addresses);
+    else
+        call->query =
+            query_start(http->loop, http->policy->network.resolver, host->name, on_addresses, call);
+}
+
+static void follow_dns(struct http *http)
+{
+    struct dns_stamp now = dns_stamp_now();
+    if (dns_stamp_equal(&now, &http->dns))
+        return;
+    http->dns = now;
+    table_free(&http->names, free_name);
+    http->reloaded_at = http->multi ? clock_steady() : 0;
+}
+
+static bool begin(struct http_call *call, const struct http_request *request, struct error *err)
+{
+    struct http *http = call->http;
+    struct url endpoint;
+    TRY(url_parse(&endpoint, span_of(request->url), err));
+    call->host = endpoint.host;
+    TRY(request->is_public || url_check_confidential(&endpoint, http->policy, err));
+    follow_dns(http);
+    TRY(http->multi || open_multi(http, err));
+    if (endpoint.scheme == SCHEME_HTTPS && !http->anchors)
+        http->anchors = anchors_new(buf_span(&http->trust), buf_span(&http->roots));
+
+    struct transfer_terms terms = {
+        .policy = http->policy,
+        .anchors = http->anchors,
+        .via_password = http->via_password ? http->via_password(http->via_context) : NULL,
+        .reuse_limit = CONNECTION_LIFETIME,
+    };
+    if (http->reloaded_at)
+        terms.reuse_limit = MIN(terms.reuse_limit, clock_steady() - http->reloaded_at);
+    TRY(transfer_open(&call->transfer, request, &endpoint, &terms, err));
+    dial(call);
+    return true;
+}
+
+struct http_call *http_start(struct http *http, const struct http_request *request,
+                             http_done_fn *done, void *context)
+{
+    struct http_call *call = NEW(struct http_call);
+    call->http = http;
+    call->done = done;
+    call->context = context;
+    call->timer = mem_check(evtimer_new(http->loop, on_call_timer, call));
+    LIST_INSERT_HEAD(&http->calls, call, link);
+
+    int64_t time_limit = request->time_limit ?: HTTP_DEFAULT_TIME_LIMIT;
+    AUTO_BUF struct buf limit_text = {0};
+    quantity_format_duration(&limit_text, time_limit);
+    error_format(&call->err, "it gave no answer within %s", buf_text(&limit_text));
+    timer_set(call->timer, begin(call, request, &call->err) ? time_limit : 0);
+    return call;
+}
+
+void http_cancel(struct http_call *call)
+{
+    if (!call)
+        return;
+    detach(call);
+    free_call(call);
+}
+
+struct http *http_new(struct event_base *loop)
+{
+    struct http *http = NEW(struct http);
+    http->loop = loop;
+    return http;
+}
+
+static void forget_settings(struct http *http)
+{
+    buf_free(&http->trust);
+    buf_free(&http->roots);
+    X509_STORE_free(TAKE(http->anchors));
+    table_free(&http->names, free_name);
+}
+
+void http_configure(struct http *http, const struct policy *policy, struct span trust,
+                    struct span roots)
+{
+    forget_settings(http);
+    http->policy = policy;
+    http->reloaded_at = http->multi ? clock_steady() : 0;
+    buf_add(&http->trust, trust);
+    buf_add(&http->roots, roots);
+}
+
+void http_ask_via_password(struct http *http, const char *(*get)(void *context), void *context)
+{
+    http->via_password = get;
+    http->via_context = context;
+}
+
+void http_free(struct http *http)
+{
+    if (!http)
+        return;
+    for (struct http_call *next, *call = LIST_FIRST(&http->calls); call; call = next) {
+        next = LIST_NEXT(call, link);
+        http_cancel(call);
+    }
+    if (http->multi)
+        libcurl.multi_cleanup(http->multi);
+    watch_free(&http->watch);
+    timer_free(http->timer);
+    forget_settings(http);
+    mem_free(http);
+}

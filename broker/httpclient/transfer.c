@@ -1,0 +1,201 @@
+#include "broker/httpclient/transfer.h"
+
+#include <openssl/ssl.h>
+
+#define RETRY_AFTER_MAX (24 * 60 * 60)
+#define PROXY_WANTS_PASSWORD 407
+/* CURLOPT_CA_CACHE_TIMEOUT, which headers before 7.87 lack, as those versions lack the cache. */
+#define OPTION_CA_CACHE_TIMEOUT ((CURLoption)(CURLOPTTYPE_LONG + 321))
+
+/* An option that libcurl does not take may be a guard, so the call is then not made. */
+#define SET(option, value)                                                                       \
+    REQUIRE(libcurl.easy_setopt(transfer->easy, CURLOPT_##option, value) == CURLE_OK ||          \
+            FAIL(err,                                                                            \
+                 "libcurl does not take " #option "; install version 7.80 or later, built with " \
+                 "OpenSSL"))
+
+static void append(struct curl_slist **list, const char *text)
+{
+    *list = mem_check(libcurl.slist_append(*list, text));
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *context)
+{
+    (void)size;
+    struct transfer *transfer = context;
+    if (count > transfer->size_limit - buf_len(&transfer->body))
+        return 0;
+    buf_add(&transfer->body, span_make(bytes, count));
+    return count;
+}
+
+static CURLcode on_tls_context(CURL *easy, void *context, void *anchors)
+{
+    (void)easy;
+    SSL_CTX_set1_cert_store(context, anchors);
+    SSL_CTX_set_keylog_callback(context, NULL); /* libcurl obeys SSLKEYLOGFILE */
+    return CURLE_OK;
+}
+
+static bool set_trust(struct transfer *transfer, X509_STORE *anchors, struct error *err)
+{
+    X509_STORE_up_ref(anchors);
+    transfer->anchors = anchors;
+    /* Or libcurl keeps the first store that it meets, and puts it in place of a later one. */
+    libcurl.easy_setopt(transfer->easy, OPTION_CA_CACHE_TIMEOUT, 0L);
+    SET(CAINFO, NULL);
+    SET(CAPATH, NULL);
+    SET(SSL_CTX_FUNCTION, on_tls_context);
+    SET(SSL_CTX_DATA, anchors);
+    SET(SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    SET(SSL_SESSIONID_CACHE, 0L);
+    return true;
+}
+
+static bool set_via(struct transfer *transfer, const struct via *via, const char *password,
+                    struct error *err)
+{
+    AUTO_BUF struct buf url = {0};
+    transfer->dialled = via->host;
+    transfer->dialled_port = via->port;
+    buf_add_text(&url, "http://");
+    host_format_authority(&url, &via->host, via->port);
+    SET(PROXY, buf_text(&url));
+    SET(NOPROXY, "");
+    if (!via->user)
+        return true;
+    if (!password)
+        return FAIL(err, "the password of network.via has not been read");
+    SET(PROXYUSERNAME, via->user);
+    SET(PROXYPASSWORD, password);
+    return true;
+}
+
+static bool set_route(struct transfer *transfer, const struct url *endpoint,
+                      const struct transfer_terms *terms, struct error *err)
+{
+    const struct pin *pin = policy_pin(terms->policy, &endpoint->host, endpoint->port);
+    const struct via *via = &terms->policy->network.via;
+    if (!pin && !host_is_local(&endpoint->host) && via_carries(via, &endpoint->host))
+        return set_via(transfer, via, terms->via_password, err);
+
+    AUTO_BUF struct buf line = {0};
+    transfer->dialled = pin ? pin->host : endpoint->host;
+    transfer->dialled_port = pin && pin->port ? pin->port : endpoint->port;
+    buf_add_text(&line, "::");
+    host_format_authority(&line, &transfer->dialled, transfer->dialled_port);
+    append(&transfer->connect_to, buf_text(&line));
+    SET(CONNECT_TO, transfer->connect_to);
+    SET(PROXY, "");
+    return true;
+}
+
+/* libcurl gets the URL as it was understood here, so the two cannot differ about its host. */
+static bool set_url(struct transfer *transfer, const struct url *endpoint, struct error *err)
+{
+    AUTO_BUF struct buf url = {0};
+    buf_printf(&url, "%s://", scheme_name(endpoint->scheme));
+    host_format_authority(&url, &endpoint->host, endpoint->port);
+    buf_add(&url, endpoint->rest);
+    SET(URL, buf_text(&url));
+    return true;
+}
+
+static bool set_message(struct transfer *transfer, const struct http_request *request,
+                        struct error *err)
+{
+    append(&transfer->headers, "Expect:");
+    for (size_t i = 0; i < HTTP_HEADERS_MAX; i++) {
+        const char *header = request->headers[i];
+        if (header && strpbrk(header, "\r\n"))
+            return FAIL(err, "a header would have a line break in it");
+        if (header)
+            append(&transfer->headers, header);
+    }
+    SET(HTTPHEADER, transfer->headers);
+    SET(USERAGENT, "postern/" POSTERN_VERSION);
+    SET(CUSTOMREQUEST, request->method);
+    if (request->body.len || (request->method && request->method[0] == 'P')) {
+        SET(POSTFIELDSIZE, (long)request->body.len);
+        SET(COPYPOSTFIELDS, request->body.len ? request->body.ptr : "");
+    }
+    return true;
+}
+
+bool transfer_open(struct transfer *transfer, const struct http_request *request,
+                   const struct url *endpoint, const struct transfer_terms *terms,
+                   struct error *err)
+{
+    /* libcurl counts whole seconds, and reads 0 as no limit. */
+    long reuse_seconds = (long)(terms->reuse_limit / CLOCK_SECOND) - 1;
+
+    transfer->easy = mem_check(libcurl.easy_init());
+    transfer->size_limit = request->size_limit ?: HTTP_DEFAULT_SIZE_LIMIT;
+    SET(NOSIGNAL, 1L);
+    SET(NETRC, (long)CURL_NETRC_IGNORED);
+    SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1); /* nghttp2's memory would not be wiped */
+    SET(FRESH_CONNECT, (long)(reuse_seconds < 1));
+    SET(MAXLIFETIME_CONN, MAX(reuse_seconds, 1));
+    SET(ERRORBUFFER, transfer->detail);
+    SET(WRITEFUNCTION, on_body);
+    SET(WRITEDATA, transfer);
+    return (endpoint->scheme == SCHEME_HTTP || set_trust(transfer, terms->anchors, err)) &&
+           set_route(transfer, endpoint, terms, err) && set_url(transfer, endpoint, err) &&
+           set_message(transfer, request, err);
+}
+
+void transfer_set_addresses(struct transfer *transfer, const char *addresses)
+{
+    AUTO_FREE char *line =
+        mem_format("%s:%u:%s", transfer->dialled.name, transfer->dialled_port, addresses);
+    append(&transfer->resolve, line);
+    libcurl.easy_setopt(transfer->easy, CURLOPT_RESOLVE, transfer->resolve);
+}
+
+static long read_number(const struct transfer *transfer, CURLINFO what)
+{
+    long number = 0;
+    libcurl.easy_getinfo(transfer->easy, what, &number);
+    return number;
+}
+
+/* libcurl's detail can quote the server, so it is shown only for faults that come before a word. */
+static bool explain(const struct transfer *transfer, CURLcode code, struct error *err)
+{
+    long tunnel_status = read_number(transfer, CURLINFO_HTTP_CONNECTCODE);
+    if (tunnel_status >= 300)
+        return FAIL(err, "the proxy of network.via answered %ld%s", tunnel_status,
+                    tunnel_status == PROXY_WANTS_PASSWORD ? "; check its user and password" : "");
+    if (code == CURLE_WRITE_ERROR)
+        return FAIL(err, "the answer is over %zu bytes", transfer->size_limit);
+    if (code == CURLE_PEER_FAILED_VERIFICATION)
+        return FAIL(err, "%s; a private CA belongs under network.trust", transfer->detail);
+    return FAIL(err, "%s", libcurl.easy_strerror(code));
+}
+
+bool transfer_result(struct transfer *transfer, CURLcode code, struct http_answer *answer,
+                     struct error *err)
+{
+    if (code != CURLE_OK)
+        return explain(transfer, code, err);
+
+    curl_off_t seconds = 0;
+    libcurl.easy_getinfo(transfer->easy, CURLINFO_RETRY_AFTER, &seconds);
+    const char *body = buf_text(&transfer->body);
+    answer->status = (unsigned)read_number(transfer, CURLINFO_RESPONSE_CODE);
+    answer->body = span_make(body, buf_len(&transfer->body));
+    answer->retry_after = MIN(MAX(seconds, 0), RETRY_AFTER_MAX) * CLOCK_SECOND;
+    return true;
+}
+
+void transfer_free(struct transfer *transfer)
+{
+    if (!transfer->easy)
+        return;
+    libcurl.easy_cleanup(transfer->easy);
+    libcurl.slist_free_all(transfer->headers);
+    libcurl.slist_free_all(transfer->connect_to);
+    libcurl.slist_free_all(transfer->resolve);
+    X509_STORE_free(transfer->anchors);
+    buf_free(&transfer->body);
+}

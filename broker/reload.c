@@ -1,0 +1,256 @@
+#include "broker/reload.h"
+
+#include <openssl/err.h>
+#include <openssl/pem.h>
+
+#include "broker/broker.h"
+#include "certs/roots.h"
+#include "common/file.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "ipc/policy_snapshot.h"
+#include "policy/file/load.h"
+#include "policy/file/run_policy.h"
+#include "policy/rules/path.h"
+
+/* Both go to the proxy in one message. */
+#define TRUST_MAX MIB
+#define ROOTS_MAX (2 * MIB)
+#define RECORDED_NAMES_MAX ((size_t)1000)
+
+/* Only certificates are passed on: such a file often holds a private key as well. */
+static bool add_certificates(struct buf *out, struct span pem)
+{
+    BIO *in = mem_check(BIO_new_mem_buf(pem.ptr, (int)pem.len));
+    BIO *copy = mem_check(BIO_new(BIO_s_mem()));
+    char no_password[] = "";
+
+    for (X509 *found; (found = PEM_read_bio_X509(in, NULL, NULL, no_password)); X509_free(found))
+        PEM_write_bio_X509(copy, found);
+    bool is_whole = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+    ERR_clear_error();
+
+    char *text = NULL;
+    size_t len = (size_t)BIO_get_mem_data(copy, &text);
+    buf_add(out, span_make(text, len));
+    BIO_free(copy);
+    BIO_free(in);
+    return is_whole && len > 0;
+}
+
+static bool read_trust(const struct network *network, struct buf *out, struct error *err)
+{
+    for (size_t i = 0; i < network->trust_count; i++) {
+        AUTO_BUF struct buf pem = {0};
+        TRY(file_read(network->trust[i], TRUST_MAX, &pem, err));
+        if (!add_certificates(out, buf_span(&pem)))
+            return FAIL(err, "%s has no certificate, or a damaged one; save them as PEM",
+                        network->trust[i]);
+        if (buf_len(out) > TRUST_MAX)
+            return FAIL(err, "the files hold over %zu bytes; list only your own CAs", TRUST_MAX);
+    }
+    return true;
+}
+
+static bool read_roots(struct buf *out, struct error *err)
+{
+    AUTO_FREE char *path = roots_find(err);
+    return path && (!*path || file_read(path, ROOTS_MAX, out, err));
+}
+
+bool config_read_certificates(const struct policy *policy, struct buf *trust, struct buf *roots,
+                              struct error *err)
+{
+    TRY(read_roots(roots, err));
+    return read_trust(&policy->network, trust, err) || FAIL_WITHIN(err, "network.trust");
+}
+
+static void swap_bufs(struct buf *a, struct buf *b)
+{
+    struct buf first = *a;
+    *a = *b;
+    *b = first;
+}
+
+/* Asking a package client blocks, so it is done only before the loop serves anybody. */
+static struct policy *read_policy(struct broker *broker, json_t *files, struct error *err)
+{
+    if (broker->options.run)
+        return policy_load_run(broker->options.config, broker->options.run, false, err);
+
+    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = broker->options.config};
+    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy, .files = files,
+                                     .chosen_sources = broker->chosen_sources};
+    return load_file(&diagnostics, &terms, err);
+}
+
+/* A broker's death is no reload: an edit that nobody has applied must not take effect by it. */
+static bool restore_snapshot(struct broker *broker, struct snapshot *snapshot)
+{
+    const struct broker_options *options = &broker->options;
+    struct error err;
+
+    REQUIRE(!broker->policy && options->snapshot_fd && snapshot_exists(options->snapshot_fd));
+    if (!snapshot_restore(snapshot, options->snapshot_fd, &err)) {
+        log_line("reading %s, since the copy of the last good policy is of no use: %s",
+                 options->config, err.text);
+        return false;
+    }
+    json_object_update(broker->registries, snapshot->registries);
+    json_object_update(broker->chosen_sources, snapshot->chosen_sources);
+
+    struct file_stamp now = file_stamp_of(options->config);
+    if (!file_stamp_equal(&now, &snapshot->stamp))
+        log_line("going on with the last good policy; %s has changed since, and `postern reload` "
+                 "applies it",
+                 options->config);
+    return true;
+}
+
+static void save_snapshot(const struct broker *broker, const struct snapshot *snapshot)
+{
+    struct error err;
+    if (broker->options.snapshot_fd && !snapshot_save(snapshot, broker->options.snapshot_fd, &err))
+        log_line("cannot keep a copy of the policy, so a new broker would read %s again: %s",
+                 broker->options.config, err.text);
+}
+
+static const char *policy_name(const struct broker *broker)
+{
+    return broker->options.config ?: "the flags";
+}
+
+static char *describe_listen(const struct policy *policy)
+{
+    return mem_strdup(policy->listen_proxy ?: "");
+}
+
+static char *describe_console(const struct policy *policy)
+{
+    const struct console_settings *console = &policy->console;
+    return mem_format("%s\n%s\n%s", console->address ?: "", console->cert ?: "",
+                      console->key ?: "");
+}
+
+static char *describe_handouts(const struct policy *policy)
+{
+    AUTO_BUF struct buf text = {0};
+    for (size_t i = 0; policy->run_agent && i < policy->run_agent->exports.count; i++) {
+        const struct export *export = &policy->run_agent->exports.items[i];
+        buf_printf(&text, "%d %s %s %s\n", export->kind, export->name,
+                   export->credential ? export->credential->name : "", export->text);
+    }
+    return span_dup(buf_span(&text));
+}
+
+json_t *config_unapplied(const struct broker *broker)
+{
+    json_t *lines = mem_check(json_array());
+    AUTO_FREE char *listen = describe_listen(broker->policy);
+    AUTO_FREE char *console = describe_console(broker->policy);
+    AUTO_FREE char *exports = describe_handouts(broker->policy);
+
+    if (strcmp(exports, broker->first_handouts) != 0)
+        json_array_append_new(
+            lines,
+            json_string("the agent's variables or files have changed, which takes a new run; "
+                        "the command keeps those that it started with"));
+    if (broker->options.run)
+        return lines;
+    if (!broker->options.listen && strcmp(listen, broker->first_listen) != 0)
+        json_array_append_new(
+            lines, json_sprintf("listen.proxy has changed, which takes a restart; still on %s",
+                                broker->shared_port.bound));
+    if (strcmp(console, broker->first_console) != 0)
+        json_array_append_new(
+            lines, json_sprintf("listen.console has changed, which takes a restart; the console is "
+                                "still %s",
+                                broker->console ? "open as before" : "off"));
+    return lines;
+}
+
+static void report_failing(const json_t *credentials)
+{
+    for (size_t i = 0; i < json_array_size(credentials); i++) {
+        const json_t *credential = json_array_get(credentials, i);
+        log_line("requests that need credential %s get 503 until this is fixed: %s",
+                 json_text(credential, "name"), json_text(credential, "error"));
+    }
+}
+
+static void record_failing(struct audit *audit, const json_t *credentials)
+{
+    json_auto_t *names = mem_check(json_array());
+    for (size_t i = 0; i < MIN(json_array_size(credentials), RECORDED_NAMES_MAX); i++)
+        json_array_append(names, json_object_get(json_array_get(credentials, i), "name"));
+    audit_json(audit, "failing_credentials", names);
+}
+
+bool config_load(struct broker *broker, struct error *err)
+{
+    path_allow_steps(INT64_MAX);
+    AUTO(snapshot_free) struct snapshot inputs = {0};
+    bool is_restored = restore_snapshot(broker, &inputs);
+    if (!is_restored)
+        inputs = (struct snapshot){mem_check(json_object()), json_incref(broker->registries),
+                                   json_incref(broker->chosen_sources),
+                                   file_stamp_of(broker->options.config ?: "")};
+
+    AUTO_POLICY struct policy *policy = read_policy(broker, inputs.files, err);
+    TRY(policy);
+    TRY(!broker->options.run || !broker->policy || run_can_follow(broker, policy, err));
+    if ((!is_restored && !config_read_certificates(policy, &inputs.trust, &inputs.roots, err)) ||
+        !secret_cache_load(&broker->keyring, policy, buf_span(&inputs.trust),
+                           buf_span(&inputs.roots), err))
+        return FAIL_WITHIN(err, "%s", policy_name(broker));
+    if (!is_restored)
+        save_snapshot(broker, &inputs);
+    /* `postern run` shows them itself, unless it is to be quiet. */
+    for (size_t i = 0; !broker->options.run && i < policy->notices.count; i++)
+        log_line("%s", policy->notices.items[i]);
+
+    swap_bufs(&broker->trust, &inputs.trust);
+    swap_bufs(&broker->roots, &inputs.roots);
+    if (!broker->policy) {
+        broker->first_listen = describe_listen(policy);
+        broker->first_console = describe_console(policy);
+        broker->first_handouts = describe_handouts(policy);
+    }
+    policy_free(broker->policy);
+    broker->policy = TAKE(policy);
+    broker->policy_stamp = inputs.stamp;
+    return true;
+}
+
+bool config_reload(struct broker *broker, struct error *err)
+{
+    /* No lease that the old policy gave may go out under the new one. */
+    broker_settle(broker);
+
+    bool is_loaded = config_load(broker, err);
+    audit_begin(broker->audit, "reload");
+    audit_bool(broker->audit, "ok", is_loaded);
+    audit_text(broker->audit, "error", is_loaded ? NULL : err->text);
+    json_auto_t *failing = is_loaded ? health_failing_credentials(broker, KEYRING_READ) : NULL;
+    record_failing(broker->audit, failing);
+    audit_end(broker->audit);
+    if (!is_loaded) {
+        log_line("the reload failed, and nothing has changed: %s", err->text);
+        return false;
+    }
+
+    audit_configure(broker->audit, &broker->policy->audit, broker->policy_stamp,
+                    !broker->options.run);
+    sessions_follow_policy(broker);
+    proxy_link_configure(broker);
+    health_publish(broker);
+    /* A run's standard error is the agent's screen. */
+    if (broker->options.run)
+        return true;
+    log_line("reloaded %s", broker->options.config);
+    report_failing(failing);
+    json_auto_t *unapplied = config_unapplied(broker);
+    for (size_t i = 0; i < json_array_size(unapplied); i++)
+        log_line("%s", json_string_value(json_array_get(unapplied, i)));
+    return true;
+}

@@ -1,0 +1,47 @@
+#include "broker/session/scrubbed_hosts.h"
+
+#include "broker/broker.h"
+
+static void conceal_granted(struct session *session, const struct host *host)
+{
+    struct broker *broker = session->broker;
+    struct host_cursor cursor = host_cursor_at(host);
+
+    for (const struct credential *found;
+         (found = policy_next_credential(broker->policy, host, &cursor));) {
+        if (session_credential(session, found->name))
+            secret_cache_use(&session->used, secret_cache_holding(&broker->keyring, found->name));
+    }
+}
+
+bool guarded_visit(struct session *session, const struct host *host, bool is_guarded)
+{
+    struct guarded *guarded = &session->guarded;
+    bool *is_current = table_get(&guarded->hosts, span_of(host->name));
+    if (!is_guarded)
+        return is_current || guarded->is_full;
+    if (is_current && *is_current)
+        return true;
+
+    conceal_granted(session, host);
+    guarded->is_full |= !is_current && guarded->hosts.count == GUARDED_HOSTS_MAX;
+    if (!is_current && !guarded->is_full) {
+        is_current = NEW(bool);
+        table_put(&guarded->hosts, span_of(host->name), is_current);
+    }
+    if (is_current)
+        *is_current = true;
+    return true;
+}
+
+void guarded_outdate(struct guarded *guarded)
+{
+    struct table_cursor cursor = {0};
+    for (bool *is_current; (is_current = table_next(&guarded->hosts, &cursor));)
+        *is_current = false;
+}
+
+void guarded_free(struct guarded *guarded)
+{
+    table_free(&guarded->hosts, mem_free);
+}

@@ -1,0 +1,285 @@
+#include "cli/audit/generalize.h"
+
+#include <stdlib.h>
+
+#include "cli/audit/request_counts.h"
+#include "common/encode.h"
+#include "common/token.h"
+#include "policy/rules/segment.h"
+#include "policy/rules/verdict.h"
+
+/* More siblings than this are one *, and more rules than this below a * are one **. */
+#define SIBLINGS_MAX 5
+#define DEPTH_MAX 16
+#define SEGMENT_LENGTH_MAX 100
+#define HEX_ID_MIN 7
+#define RANDOM_ID_MIN 14
+
+/* A request, or a rule, in parts. Sorting these brings together what can be folded. */
+struct line {
+    char *origin, *method, *path;
+};
+
+struct lines {
+    struct line *items;
+    size_t count;
+};
+
+static void lines_free(struct lines *lines)
+{
+    for (size_t i = 0; i < lines->count; i++) {
+        mem_free(lines->items[i].origin);
+        mem_free(lines->items[i].method);
+        mem_free(lines->items[i].path);
+    }
+    mem_free(lines->items);
+}
+
+static bool is_hex_id_char(char c)
+{
+    return hex_value(c) >= 0 || c == '-';
+}
+
+/* A number, a hash, a UUID, a masked token, or a long word with digits: ch_3MmlLrLkdIwHu7ix. */
+static bool looks_like_id(struct span segment)
+{
+    struct span rest = segment;
+    span_take_while(&rest, ascii_is_letter);
+    bool has_digit = false;
+    for (size_t i = 0; i < segment.len; i++)
+        has_digit |= ascii_is_digit(segment.ptr[i]);
+
+    if (segment.len > SEGMENT_LENGTH_MAX || span_search(segment, SPAN(TOKEN_MARK)) < segment.len)
+        return true;
+    if (!span_take_prefix(&rest, SPAN("_")) && !span_take_prefix(&rest, SPAN("-")))
+        rest = segment;
+    return has_digit && (span_all(segment, ascii_is_digit) ||
+                         (segment.len >= HEX_ID_MIN && span_all(segment, is_hex_id_char)) ||
+                         (rest.len >= RANDOM_ID_MIN && span_all(rest, ascii_is_alnum)));
+}
+
+/* A * allows a segment only if every server reads it as just one. */
+static bool fits_star(struct span segment)
+{
+    AUTO_FREE char *path = mem_format("/%.*s", SPAN_ARGS(segment));
+    return segment.len && !segment_ambiguities(span_of(path));
+}
+
+static char *pattern_for(struct span path)
+{
+    AUTO_BUF struct buf pattern = {0};
+    /* The grammar has no rule for "/" alone: that spelling stands for any path. */
+    if (span_equal(path, SPAN("/")))
+        path.len = 0;
+    for (unsigned depth = 0; span_take_prefix(&path, SPAN("/")); depth++) {
+        struct span segment = span_take(&path, span_find(path, '/'));
+        bool is_id = looks_like_id(segment);
+        if (depth == DEPTH_MAX || (is_id && !fits_star(segment))) {
+            buf_add_text(&pattern, "/**");
+            break;
+        }
+        buf_add_text(&pattern, is_id ? "/*" : "/");
+        if (!is_id)
+            path_add_literal(&pattern, segment);
+    }
+    return mem_strdup(buf_text(&pattern));
+}
+
+static struct span first_segment(struct span path)
+{
+    path = span_skip(path, 1);
+    return span_head(path, span_find(path, '/'));
+}
+
+/* The empty path comes first, and paths that share a first segment stay together. */
+static int compare_first_segments(const void *a, const void *b)
+{
+    const struct span *paths[] = {a, b};
+    if (!paths[0]->len || !paths[1]->len)
+        return (paths[0]->len > 0) - (paths[1]->len > 0);
+    struct span left = first_segment(*paths[0]);
+    struct span right = first_segment(*paths[1]);
+    return memcmp(left.ptr, right.ptr, MIN(left.len, right.len))
+               ?: (left.len > right.len) - (left.len < right.len);
+}
+
+static void fold_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count);
+
+static void fold_below(struct strlist *out, const char *prefix, struct span segment,
+                       struct span *paths, size_t count)
+{
+    AUTO_FREE char *longer = mem_format("%s/%.*s", prefix, SPAN_ARGS(segment));
+    for (size_t i = 0; i < count; i++)
+        span_take(&paths[i], 1 + first_segment(paths[i]).len);
+    fold_paths(out, longer, paths, count);
+}
+
+static void fold_siblings(struct strlist *out, const char *prefix, struct span *paths, size_t count)
+{
+    AUTO_STRLIST struct strlist starred = {0};
+    bool fit = true;
+    for (size_t i = 0; i < count; i++) {
+        struct span segment = first_segment(paths[i]);
+        fit = fit && fits_star(segment) && !span_equal(segment, SPAN("**"));
+    }
+    if (fit)
+        fold_below(&starred, prefix, SPAN("*"), paths, count);
+
+    if (!fit || starred.count > SIBLINGS_MAX) {
+        strlist_take(out, mem_format("%s/**", prefix));
+        return;
+    }
+    for (size_t i = 0; i < starred.count; i++)
+        strlist_take(out, TAKE(starred.items[i]));
+}
+
+/* `paths` are what follows `prefix` in each pattern. It uses them up. */
+static void fold_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count)
+{
+    qsort(paths, count, sizeof *paths, compare_first_segments);
+    if (paths[0].len == 0)
+        strlist_take(out, mem_strdup(prefix));
+    for (; count && paths[0].len == 0; count--)
+        paths++;
+
+    size_t starts[SIBLINGS_MAX + 1];
+    size_t siblings = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (i && compare_first_segments(&paths[i - 1], &paths[i]) == 0)
+            continue;
+        if (siblings == SIBLINGS_MAX) {
+            fold_siblings(out, prefix, paths, count);
+            return;
+        }
+        starts[siblings++] = i;
+    }
+    starts[siblings] = count;
+    for (size_t i = 0; i < siblings; i++)
+        fold_below(out, prefix, first_segment(paths[starts[i]]), paths + starts[i],
+                   starts[i + 1] - starts[i]);
+}
+
+static int compare_methods(const void *a, const void *b)
+{
+    const struct line *left = a, *right = b;
+    return strcmp(left->origin, right->origin) ?: strcmp(left->method, right->method);
+}
+
+static int compare_places(const void *a, const void *b)
+{
+    const struct line *left = a, *right = b;
+    return strcmp(left->origin, right->origin) ?: strcmp(left->path, right->path);
+}
+
+static int compare_places_then_methods(const void *a, const void *b)
+{
+    return compare_places(a, b) ?: compare_methods(a, b);
+}
+
+static bool is_connect(const struct target *target)
+{
+    return span_equal(target->method, SPAN("CONNECT"));
+}
+
+/* A method is the agent's text too, and with a space or a comma it would say more than itself. */
+static void add_request(struct lines *requests, const struct target *target)
+{
+    AUTO_BUF struct buf origin = {0};
+    struct error ignored;
+    if (!is_connect(target) && !target_check(target, &ignored))
+        return;
+    tally_add_origin(&origin, target);
+    *APPEND(requests->items, requests->count) = (struct line){
+        mem_strdup(buf_text(&origin)),
+        span_dup(is_connect(target) ? SPAN("") : target->method),
+        pattern_for(is_connect(target) ? SPAN("") : target->path),
+    };
+}
+
+/* A rule may not end in a comma, but a wildcard that matches nothing may follow one. */
+static char *spell(const char *methods, const char *origin, const char *path)
+{
+    return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin, path,
+                      span_ends_with(span_of(path), SPAN(",")) ? "*" : "");
+}
+
+static bool is_rule(const struct line *line, const char *path)
+{
+    AUTO_FREE char *text = spell(line->method, line->origin, path);
+    AUTO_RULE_SET struct rule_set set = {0};
+    struct error ignored;
+    return rule_set_add(&set, VERDICT_ALLOW, span_of(text), &ignored) != NULL;
+}
+
+/* `group` has one origin and one method. */
+static void fold_group(struct lines *folded, const struct line *group, size_t count)
+{
+    AUTO_FREE struct span *paths = mem_array(count, sizeof *paths);
+    AUTO_STRLIST struct strlist patterns = {0};
+    for (size_t i = 0; i < count; i++)
+        paths[i] = span_of(group[i].path);
+    fold_paths(&patterns, "", paths, count);
+
+    for (size_t i = 0; i < patterns.count; i++) {
+        if (is_rule(group, patterns.items[i]))
+            *APPEND(folded->items, folded->count) = (struct line){
+                mem_strdup(group->origin), mem_strdup(group->method), TAKE(patterns.items[i])};
+    }
+}
+
+static size_t run_length(const struct lines *lines, size_t start,
+                         int (*compare)(const void *, const void *))
+{
+    size_t end = start + 1;
+    while (end < lines->count && compare(&lines->items[start], &lines->items[end]) == 0)
+        end++;
+    return end - start;
+}
+
+/* `group` has one origin and one path. False if its methods are too many for one rule. */
+static bool join_methods(struct rule_set *set, const struct line *group, size_t count)
+{
+    AUTO_BUF struct buf methods = {0};
+    struct error ignored;
+    for (size_t i = 0; i < count; i++)
+        buf_printf(&methods, "%s%s", i ? "," : "", group[i].method);
+    AUTO_FREE char *text = spell(buf_text(&methods), group->origin, group->path);
+    AUTO_RULE struct rule *rule = rule_parse(span_of(text), &ignored);
+    return rule && (rule_set_covers(set, rule) ||
+                    rule_set_add(set, VERDICT_ALLOW, span_of(text), &ignored));
+}
+
+static bool is_allowed(const struct rule_set *set, const struct target *target)
+{
+    struct error ignored;
+    if (is_connect(target))
+        return rule_set_reaches(set, &target->host, target->port);
+    return target_check(target, &ignored) && verdict_allows(set, target, NULL, 0);
+}
+
+size_t fold_rules(const struct target *const *targets, size_t count, struct strlist *rules)
+{
+    AUTO(lines_free) struct lines requests = {0};
+    AUTO(lines_free) struct lines folded = {0};
+    AUTO_RULE_SET struct rule_set set = {0};
+
+    for (size_t i = 0; i < count; i++)
+        add_request(&requests, targets[i]);
+    if (requests.count)
+        qsort(requests.items, requests.count, sizeof *requests.items, compare_methods);
+    for (size_t i = 0, length; i < requests.count; i += length)
+        fold_group(&folded, &requests.items[i], length = run_length(&requests, i, compare_methods));
+
+    if (folded.count)
+        qsort(folded.items, folded.count, sizeof *folded.items, compare_places_then_methods);
+    for (size_t i = 0, length; i < folded.count; i += length)
+        join_methods(&set, &folded.items[i], length = run_length(&folded, i, compare_places));
+
+    const struct rule_list *list = &set.items[VERDICT_ALLOW];
+    for (size_t i = 0; i < list->count; i++)
+        strlist_take(rules, mem_strdup(list->rules[i]->text));
+    size_t left_out = 0;
+    for (size_t i = 0; i < count; i++)
+        left_out += !is_allowed(&set, targets[i]);
+    return left_out;
+}

@@ -1,0 +1,134 @@
+#include "cli/client/http_call.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "cli/cmdline/document.h"
+#include "common/encode.h"
+#include "ipc/message.h"
+
+#define READ_SIZE (16 * KIB)
+
+/* HTTP/1.0, so that the answer is never chunked and the connection ends with it. */
+static void compose(struct buf *out, const struct client_request *request)
+{
+    AUTO_FREE char *body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
+    const char *login = request->proxy_login;
+
+    buf_printf(out, "%s %s%s HTTP/1.0\r\nHost: " API_HOST "\r\n", request->method,
+               login ? "http://" API_HOST : "", request->path);
+    if (login && login[0]) {
+        buf_add_text(out, "Proxy-Authorization: Basic ");
+        base64_encode(out, span_of(login));
+        buf_add_text(out, "\r\n");
+    }
+    buf_printf(out, "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
+               span_of(body).len);
+    buf_add(out, span_of(body));
+}
+
+static bool wait_for(int fd, short events, int64_t deadline, struct error *err)
+{
+    struct pollfd watched = {fd, events};
+    int64_t left = deadline - clock_steady();
+    if (left <= 0 || poll(&watched, 1, (int)left) == 0)
+        return FAIL(err, "no answer came in %d seconds", (int)(CLIENT_TIMEOUT / CLOCK_SECOND));
+    return true;
+}
+
+static bool send_all(int fd, struct span bytes, int64_t deadline, struct error *err)
+{
+    while (bytes.len) {
+        TRY(wait_for(fd, POLLOUT, deadline, err));
+        ssize_t sent = send(fd, bytes.ptr, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent >= 0)
+            span_take(&bytes, (size_t)sent);
+        else if (errno == EPIPE || errno == ECONNRESET)
+            break; /* An early refusal may be there to read. */
+        else if (errno != EAGAIN && errno != EINTR)
+            return FAIL_ERRNO(err, "cannot send the request");
+    }
+    return true;
+}
+
+static bool receive_all(int fd, struct buf *in, int64_t deadline, struct error *err)
+{
+    while (buf_len(in) <= CLIENT_ANSWER_MAX) {
+        TRY(wait_for(fd, POLLIN, deadline, err));
+        ssize_t got = recv(fd, buf_reserve(in, READ_SIZE), READ_SIZE, MSG_DONTWAIT);
+        if (got > 0)
+            buf_commit(in, (size_t)got);
+        else if (got == 0 || errno == ECONNRESET)
+            return true;
+        else if (errno != EAGAIN && errno != EINTR)
+            return FAIL_ERRNO(err, "cannot read the answer");
+    }
+    return FAIL(err, "the answer is over the limit of %zu MiB", CLIENT_ANSWER_MAX / MIB);
+}
+
+static bool has_stated_length(struct span head, size_t actual)
+{
+    while (head.len) {
+        struct span line = span_take_until(&head, '\n');
+        uint64_t stated = 0;
+        if (span_take_prefix_nocase(&line, SPAN("content-length:")))
+            return span_to_number(span_trim(span_take_until(&line, '\r')), SIZE_MAX, &stated) &&
+                   stated == actual;
+    }
+    return true;
+}
+
+static bool parse(struct span text, struct client_answer *answer, struct error *err)
+{
+    const struct span blank_line = SPAN("\r\n\r\n");
+    uint64_t status = 0;
+
+    if (!text.len)
+        return FAIL(err, "the connection closed with no answer");
+    struct span head = span_take(&text, span_search(text, blank_line));
+    if (!span_starts_with(span_take_until(&head, ' '), SPAN("HTTP/1.")) ||
+        !span_to_number(span_take_while(&head, ascii_is_digit), 999, &status))
+        return FAIL(err, "the answer is not HTTP");
+    if (!span_take_prefix(&text, blank_line) || !has_stated_length(head, text.len))
+        return FAIL(err, "the answer is cut short");
+
+    answer->status = (unsigned)status;
+    answer->body = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+    if (status / 100 == 2 && status != 204 && !answer->body)
+        return FAIL(err, "the answer is not JSON");
+    return true;
+}
+
+bool client_call(int fd, const struct client_request *request, struct client_answer *answer,
+                 struct error *err)
+{
+    int64_t deadline = clock_steady() + CLIENT_TIMEOUT;
+    AUTO_BUF struct buf out = {0};
+    AUTO_BUF struct buf in = {0};
+
+    compose(&out, request);
+    TRY(send_all(fd, buf_span(&out), deadline, err));
+    TRY(receive_all(fd, &in, deadline, err));
+    return parse(buf_span(&in), answer, err);
+}
+
+void client_answer_free(struct client_answer *answer)
+{
+    json_decref(answer->body);
+    *answer = (struct client_answer){0};
+}
+
+enum status client_judge(const struct client_answer *answer, struct error *err)
+{
+    if (answer->status / 100 == 2)
+        return STATUS_GOOD;
+
+    const char *message = document_text(answer->body, "message");
+    const char *hint = document_text(answer->body, "hint");
+    if (message[0])
+        error_format(err, "%s%s%s", message, hint[0] ? "; " : "", hint);
+    else
+        error_format(err, "the request is refused with HTTP status %u", answer->status);
+    return answer->status == 400 ? STATUS_USAGE : STATUS_FAILED;
+}

@@ -1,0 +1,10 @@
+/* What --help prints, from the commands' declarations. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cli/cmdline/command.h"
+
+void help_print_command(FILE *out, const struct command *command);
+/* Lists the commands of a group such as "session", or all of them for "". */
+void help_print_group(FILE *out, const char *group);

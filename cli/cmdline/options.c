@@ -1,0 +1,235 @@
+#include "cli/cmdline/options.h"
+
+#include "common/buf.h"
+#include "common/spelling.h"
+
+static const struct flag json_flag = {"json", NULL, "Print JSON"};
+static const struct flag instance_flag = {"instance", "ID", "Reach only this instance"};
+static const struct flag common_flags[] = {
+    {"config", "FILE", "The policy (else POSTERN_CONFIG, else ~/.config/postern/postern.yaml)"},
+    {"state", "DIR", "The state directory (else POSTERN_STATE, else ~/.local/state/postern)"},
+    {"help", NULL, "Print this help", .repeats = true},
+};
+
+const struct flag *options_flag_at(const struct command *command, size_t index)
+{
+    for (const struct flag *flag = command->flags; flag && flag->name; flag++) {
+        if (index-- == 0)
+            return flag;
+    }
+    if (command->takes_json && index-- == 0)
+        return &json_flag;
+    if (command->takes_instance && index-- == 0)
+        return &instance_flag;
+    return index < COUNT_OF(common_flags) ? &common_flags[index] : NULL;
+}
+
+const char *arguments_value_at(const struct arguments *arguments, const char *name, size_t index)
+{
+    for (size_t i = 0; i < arguments->flag_count; i++) {
+        if (strcmp(arguments->flags[i].flag->name, name) == 0 && index-- == 0)
+            return arguments->flags[i].value;
+    }
+    return NULL;
+}
+
+const char *arguments_value(const struct arguments *arguments, const char *name)
+{
+    return arguments_value_at(arguments, name, 0);
+}
+
+bool arguments_has(const struct arguments *arguments, const char *name)
+{
+    return arguments_value(arguments, name) != NULL;
+}
+
+static const struct flag *find_flag(const struct command *const *known, struct span word,
+                                    struct error *err)
+{
+    struct span name = word;
+    bool is_long = span_take_prefix(&name, SPAN("--"));
+    struct spelling_guess guess = {.typed = is_long ? name : span_skip(word, 1)};
+
+    for (; *known; known++) {
+        const struct flag *flag;
+        for (size_t i = 0; (flag = options_flag_at(*known, i)); i++) {
+            if (is_long && span_equal(name, span_of(flag->name)))
+                return flag;
+            spelling_offer(&guess, flag->name);
+        }
+    }
+    if (guess.best)
+        error_format(err, "unknown flag %.*s; did you mean --%s?", SPAN_ARGS(word), guess.best);
+    else
+        error_format(err, "unknown flag %.*s", SPAN_ARGS(word));
+    return NULL;
+}
+
+bool options_is_value(const struct flag *flag, const char *next)
+{
+    /* Only its colon tells an address that may be left out from the word after the flag. */
+    if (flag->value[0] == '[')
+        return next[0] != '-' && strchr(next, ':');
+    return !span_starts_with(span_of(next), SPAN("--"));
+}
+
+/* Moves `*cursor` to the flag's last word. */
+static bool take_flag(struct arguments *arguments, const struct command *const *known,
+                      const char *const **cursor, struct error *err)
+{
+    const char *word = strcmp(**cursor, "-h") == 0 ? "--help" : **cursor;
+    const char *equals = strchrnul(word, '=');
+    const char *value = *equals ? equals + 1 : NULL;
+    const char *next = (*cursor)[1];
+
+    const struct flag *flag = find_flag(known, span_make(word, (size_t)(equals - word)), err);
+    TRY(flag);
+    if (!flag->repeats && arguments_has(arguments, flag->name))
+        return FAIL(err, "--%s is given twice; give it once", flag->name);
+    if (!flag->value && value)
+        return FAIL(err, "--%s takes no value", flag->name);
+    if (flag->value && !value) {
+        if (next && options_is_value(flag, next))
+            value = *++*cursor;
+        else if (flag->value[0] != '[')
+            return FAIL(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
+    }
+    *APPEND(arguments->flags, arguments->flag_count) =
+        (struct given_flag){flag, value ? value : ""};
+    return true;
+}
+
+/* Sorts the words into operands and flags of any command in `known`. */
+static bool sort_words(struct arguments *arguments, const struct command *const *known,
+                       const char *const *words, struct error *err)
+{
+    for (bool flags_ended = false; *words; words++) {
+        flags_ended |= known[0]->wraps && !known[1] && arguments->operand_count > 1;
+        if (flags_ended || (*words)[0] != '-' || !(*words)[1])
+            *APPEND(arguments->operands, arguments->operand_count) = *words;
+        else if (strcmp(*words, "--") == 0)
+            flags_ended = true;
+        else
+            TRY(take_flag(arguments, known, &words, err));
+    }
+    return true;
+}
+
+/* How many operands spell the command's name; 0 if they do not. */
+static size_t count_name(const struct command *command, const struct arguments *arguments)
+{
+    size_t count = 0;
+    for (struct span name = span_of(command->name); name.len; count++) {
+        if (count == arguments->operand_count ||
+            !span_equal(span_take_until(&name, ' '), span_of(arguments->operands[count])))
+            return 0;
+    }
+    return count;
+}
+
+static const struct command *find_command(const struct command *const *known,
+                                          const struct arguments *arguments)
+{
+    const struct command *best = NULL;
+    for (; *known; known++) {
+        if (count_name(*known, arguments) > (best ? count_name(best, arguments) : 0))
+            best = *known;
+    }
+    return best;
+}
+
+bool options_in_group(const struct command *command, const char *group)
+{
+    struct span name = span_of(command->name);
+    return !group[0] ||
+           (span_take_prefix(&name, span_of(group)) && span_starts_with(name, SPAN(" ")));
+}
+
+static bool is_group(const struct command *const *known, const char *word)
+{
+    while (*known && !options_in_group(*known, word))
+        known++;
+    return *known && word[0];
+}
+
+static bool fail_unknown_command(const struct command *const *known,
+                                 const struct arguments *arguments, struct error *err)
+{
+    const char *first = arguments->operands[0];
+    const char *second = arguments->operand_count > 1 ? arguments->operands[1] : "";
+    AUTO_FREE char *both = mem_format("%s %s", first, second);
+    const char *typed = is_group(known, first) ? both : first;
+    struct spelling_guess guess = {.typed = span_of(typed)};
+    struct spelling_guess of_both = {.typed = span_of(both)};
+
+    for (; *known; known++) {
+        spelling_offer(&guess, (*known)->name);
+        spelling_offer(&of_both, (*known)->name);
+    }
+    const char *best = guess.best ? guess.best : of_both.best;
+    if (best)
+        return FAIL(err, "unknown command \"%s\"; did you mean \"%s\"?", typed, best);
+    return FAIL(err, "unknown command \"%s\"", typed);
+}
+
+static bool check_operands(struct arguments *arguments, struct error *err)
+{
+    const struct command *command = arguments->command;
+    size_t name_count = count_name(command, arguments);
+
+    arguments->operand_count -= name_count;
+    memmove(arguments->operands, arguments->operands + name_count,
+            arguments->operand_count * sizeof arguments->operands[0]);
+    if (arguments_has(arguments, "help"))
+        return true;
+    if (arguments->operand_count < command->least)
+        return FAIL(err, "\"%s\" needs %s", command->name, command->operands);
+    if (arguments->operand_count > command->most)
+        return FAIL(err, "unexpected argument \"%s\"", arguments->operands[command->most]);
+    return true;
+}
+
+/* Flags may come before a command's name, and one flag may take a value in only some commands. */
+static const struct command *find_by_own_flags(const struct command *const *known,
+                                               const char *const *words)
+{
+    const struct command *best = NULL;
+    size_t best_count = 0;
+    for (; *known; known++) {
+        AUTO(options_free) struct arguments trial = {0};
+        struct error unused;
+        sort_words(&trial, (const struct command *[]){*known, NULL}, words, &unused);
+        if (count_name(*known, &trial) > best_count) {
+            best = *known;
+            best_count = count_name(best, &trial);
+        }
+    }
+    return best;
+}
+
+bool options_parse(struct arguments *arguments, const struct command *const *known,
+                   const char *const *words, struct error *err)
+{
+    /* With every command's flags, a command is found even if it is given one that it lacks. */
+    bool sorted = sort_words(arguments, known, words, err);
+    const struct command *command = find_command(known, arguments);
+    if (!command)
+        command = find_by_own_flags(known, words);
+    if (!command) {
+        size_t count = arguments->operand_count;
+        if (count > 1 || (count == 1 && !is_group(known, arguments->operands[0])))
+            return fail_unknown_command(known, arguments, err);
+        return sorted;
+    }
+    options_free(arguments);
+    arguments->command = command;
+    TRY(sort_words(arguments, (const struct command *[]){command, NULL}, words, err));
+    return check_operands(arguments, err);
+}
+
+void options_free(struct arguments *arguments)
+{
+    mem_free(arguments->operands);
+    mem_free(arguments->flags);
+    *arguments = (struct arguments){0};
+}

@@ -1,0 +1,228 @@
+#include "common/program.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/writable.h"
+
+#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+#define EXIT_CHECK_INTERVAL 2
+
+void program_list_writable(struct strlist *unsafe, const struct strlist *writable)
+{
+    struct error why;
+    if (!writable_list(unsafe, &why))
+        log_line("%s", why.text);
+    for (size_t i = 0; i < writable->count; i++) {
+        AUTO_FREE char *real = realpath(writable->items[i], NULL);
+        strlist_add_once(unsafe, span_of(writable->items[i]));
+        if (real)
+            strlist_add_once(unsafe, span_of(real));
+    }
+}
+
+/* A daemon often starts in the root or the home directory, and neither is anybody's workspace. */
+static void list_unsafe(struct strlist *unsafe, const struct strlist *writable)
+{
+    AUTO_FREE char *working = getcwd(NULL, 0);
+    if (working && !writable_root_of(&(struct strlist){&working, 1}, getenv("HOME") ?: "/"))
+        strlist_take(unsafe, TAKE(working));
+    program_list_writable(unsafe, writable);
+}
+
+static bool is_safe(const char *path, const struct strlist *unsafe)
+{
+    AUTO_FREE char *real = path[0] == '/' ? writable_resolve(unsafe, path) : NULL;
+    return real && !writable_root_of(unsafe, path) && !writable_root_of(unsafe, real);
+}
+
+static void list_search_path(struct strlist *directories, const struct strlist *unsafe)
+{
+    for (struct span rest = span_of(getenv("PATH") ?: DEFAULT_PATH); rest.len;) {
+        AUTO_FREE char *directory = span_dup(span_take_until(&rest, ':'));
+        if (is_safe(directory, unsafe))
+            strlist_take(directories, TAKE(directory));
+    }
+}
+
+static char *find_program(const char *name, const struct strlist *directories,
+                          const struct strlist *unsafe)
+{
+    if (strchr(name, '/'))
+        return is_safe(name, unsafe) ? mem_strdup(name) : NULL;
+    for (size_t i = 0; i < directories->count; i++) {
+        AUTO_FREE char *path = mem_format("%s/%s", directories->items[i], name);
+        struct stat status;
+        if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0 &&
+            is_safe(path, unsafe))
+            return TAKE(path);
+    }
+    return NULL;
+}
+
+/* A client is often a script, whose interpreter is looked up in PATH too. */
+static void list_environment(struct strlist *variables, const struct strlist *directories)
+{
+    AUTO_BUF struct buf path = {0};
+    for (size_t i = 0; i < directories->count; i++)
+        buf_printf(&path, "%s%s", i ? ":" : "", directories->items[i]);
+    strlist_take(variables, mem_format("PATH=%s", buf_text(&path)));
+
+    for (char **entry = environ; *entry; entry++) {
+        if (!span_starts_with(span_of(*entry), SPAN("PATH=")) &&
+            !span_starts_with(span_of(*entry), SPAN("PWD=")))
+            strlist_take(variables, mem_strdup(*entry));
+    }
+}
+
+static char **as_vector(const struct strlist *texts)
+{
+    char **vector = mem_array(texts->count + 1, sizeof *vector);
+    for (size_t i = 0; i < texts->count; i++)
+        vector[i] = texts->items[i];
+    return vector;
+}
+
+/* It gets a session of its own, so that all that it starts can be ended together. */
+static int spawn(pid_t *pid, const char *program, char **words, char **variables, int output)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t all, none;
+
+    sigfillset(&all);
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawn_file_actions_init(&actions);
+    int failure = posix_spawnattr_setsigdefault(&attributes, &all)
+        ?: posix_spawnattr_setsigmask(&attributes, &none)
+        ?: posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF |
+                                                     POSIX_SPAWN_SETSIGMASK)
+        ?: posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO)
+        ?: posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0)
+        ?: posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0)
+        ?: posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1)
+        ?: posix_spawn_file_actions_addchdir_np(&actions, "/")
+        ?: posix_spawn(pid, program, &actions, &attributes, words, variables);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return failure;
+}
+
+static bool read_answer(int fd, int64_t deadline, struct buf *answer, struct error *err)
+{
+    for (int64_t left; (left = deadline - clock_steady()) > 0;) {
+        if (poll(&(struct pollfd){fd, POLLIN}, 1, (int)left) <= 0)
+            continue;
+        ssize_t got = read(fd, buf_reserve(answer, 4 * KIB), 4 * KIB);
+        if (got <= 0)
+            return got == 0 || FAIL_ERRNO(err, "its answer cannot be read");
+        buf_commit(answer, (size_t)got);
+        if (buf_len(answer) > PROGRAM_ANSWER_MAX)
+            return FAIL(err, "its answer is over %zu KiB", PROGRAM_ANSWER_MAX / KIB);
+    }
+    return FAIL(err, "it did not answer in time");
+}
+
+/* Waits until the deadline at most. Its messages are not shown, because they may hold a password.
+ */
+static bool reap(pid_t pid, int64_t deadline)
+{
+    int status = 0;
+    while (waitpid(pid, &status, WNOHANG) == 0) {
+        if (clock_steady() >= deadline)
+            kill(-pid, SIGKILL);
+        poll(NULL, 0, EXIT_CHECK_INTERVAL);
+    }
+    return WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+static bool is_safe_by_path(const char *path, const struct strlist *writable)
+{
+    AUTO_STRLIST struct strlist unsafe = {0};
+    program_list_writable(&unsafe, writable);
+    return is_safe(path, &unsafe);
+}
+
+static char *search(const char *name, const struct strlist *writable)
+{
+    AUTO_STRLIST struct strlist unsafe = {0};
+    AUTO_STRLIST struct strlist directories = {0};
+    list_unsafe(&unsafe, writable);
+    list_search_path(&directories, &unsafe);
+    return find_program(name, &directories, &unsafe);
+}
+
+char *program_find(const char *name, const struct strlist *writable, struct error *err)
+{
+    char *program = NULL;
+    if (name[0] != '/' && !(program = search(name, writable)))
+        error_format(err,
+                     "%.64s is not on PATH outside the workspace and those of earlier runs; "
+                     "install it there",
+                     name);
+    else if (!program && access(name, X_OK) < 0)
+        error_format_errno(err, "cannot run %s", name);
+    else if (!program && !is_safe_by_path(name, writable))
+        error_format(
+            err, "an agent can write %s, or could in an earlier run; move it out of the workspace",
+            name);
+    else
+        return program ?: mem_strdup(name);
+    return NULL;
+}
+
+pid_t program_start(const struct strlist *command, const struct strlist *writable, int output,
+                    struct error *err)
+{
+    AUTO_STRLIST struct strlist unsafe = {0};
+    AUTO_STRLIST struct strlist directories = {0};
+    AUTO_STRLIST struct strlist environment = {0};
+    list_unsafe(&unsafe, writable);
+    list_search_path(&directories, &unsafe);
+    list_environment(&environment, &directories);
+
+    AUTO_FREE char **words = as_vector(command);
+    AUTO_FREE char **variables = as_vector(&environment);
+    pid_t pid = 0;
+    errno = spawn(&pid, words[0], words, variables, output);
+    if (!errno)
+        return pid;
+    error_format_errno(err, "%s does not start", words[0]);
+    return -1;
+}
+
+bool program_ask(const struct strlist *command, const struct strlist *writable, int64_t limit,
+                 struct buf *answer, struct error *err)
+{
+    AUTO_STRLIST struct strlist found = {0};
+    char *program = search(command->items[0], writable);
+    if (!program)
+        return FAIL(err, "it is not on PATH outside the workspace; install it there");
+    for (size_t i = 0; i < command->count; i++)
+        strlist_take(&found, i ? mem_strdup(command->items[i]) : program);
+
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(err, "no pipe can be made");
+    AUTO_FD int output = ends[0];
+    pid_t pid = program_start(&found, writable, ends[1], err);
+    file_close(&ends[1]);
+    TRY(pid > 0);
+
+    int64_t deadline = clock_steady() + limit;
+    bool has_answered = read_answer(output, deadline, answer, err);
+    bool has_succeeded = reap(pid, has_answered ? deadline : 0);
+    TRY(has_answered);
+    return has_succeeded || FAIL(err, "%s failed; run it yourself to see why", program);
+}

@@ -1,0 +1,29 @@
+/*
+ * Finds and runs one of the user's programs. It runs on the host, so nothing that an agent can
+ * write has a say: it starts in the root directory, with no shell, and neither it nor its PATH lies
+ * in the working directory or in one that is writable, or was so in any run.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/buf.h"
+#include "common/error.h"
+#include "common/strlist.h"
+
+#define PROGRAM_ANSWER_MAX (64 * KIB)
+
+/* Adds `writable`, as spelt and as real paths, and all that runs have let an agent write. */
+void program_list_writable(struct strlist *unsafe, const struct strlist *writable);
+/* For mem_free. A program that the user names by its path may lie in the working directory. */
+MUST_USE char *program_find(const char *name, const struct strlist *writable, struct error *err);
+/*
+ * Starts `command`, whose first word is a path that has been found, in a session of its own. Of
+ * our descriptors it has only `output`, as its standard output. The process id, or -1.
+ */
+MUST_USE pid_t program_start(const struct strlist *command, const struct strlist *writable,
+                             int output, struct error *err);
+
+/* Adds the program's output to `answer`. It blocks, for at most `limit` milliseconds. */
+MUST_USE bool program_ask(const struct strlist *command, const struct strlist *writable,
+                          int64_t limit, struct buf *answer, struct error *err);

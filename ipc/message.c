@@ -1,0 +1,397 @@
+#include "ipc/message.h"
+
+/*
+ * One function for each layout walks its fields, either writing or reading them, so the two
+ * directions cannot drift apart. Both ends are on one machine, so numbers are in its byte order.
+ */
+struct walk {
+    struct buf *out; /* NULL when reading */
+    struct span in;
+    struct buf *scratch;
+    bool failed;
+};
+
+/* Room for the longest lists of any one message. */
+#define SCRATCH_SIZE \
+    (MESSAGE_SLOTS_MAX * sizeof(struct auth_slot) + MESSAGE_ITEMS_MAX * sizeof(struct inspect_item))
+
+static inline void walk_bytes(struct walk *walk, void *value, size_t size)
+{
+    if (walk->out)
+        buf_add(walk->out, span_make(value, size));
+    else if (walk->in.len >= size)
+        memcpy(value, span_take(&walk->in, size).ptr, size);
+    else
+        walk->failed = true;
+}
+
+#define WALK_NUMBER(walk, field) walk_bytes(walk, &(field), sizeof(field))
+
+static void walk_choice(struct walk *walk, uint8_t *choice, unsigned last)
+{
+    WALK_NUMBER(walk, *choice);
+    walk->failed |= *choice > last;
+}
+
+static void walk_flag(struct walk *walk, bool *flag)
+{
+    uint8_t choice = *flag;
+    walk_choice(walk, &choice, 1);
+    if (!walk->out)
+        *flag = choice == 1;
+}
+
+static void walk_span(struct walk *walk, struct span *span)
+{
+    uint32_t len = (uint32_t)span->len;
+    WALK_NUMBER(walk, len);
+    if (walk->out) {
+        buf_add(walk->out, *span);
+        return;
+    }
+    *span = span_take(&walk->in, len);
+    walk->failed |= span->len != len;
+}
+
+/* Walks a list's length. When reading, it also finds zeroed room for the items. */
+static void walk_list(struct walk *walk, void *address_of_items, size_t *count, size_t max,
+                      size_t item_size)
+{
+    uint32_t length = (uint32_t)*count;
+    WALK_NUMBER(walk, length);
+    if (walk->out)
+        return;
+    walk->failed |= length > max;
+    *count = walk->failed ? 0 : length;
+    *(void **)address_of_items =
+        memset(buf_reserve(walk->scratch, *count * item_size), 0, *count * item_size);
+    buf_commit(walk->scratch, *count * item_size);
+}
+
+#define WALK_LIST(walk, items, count, max, walk_item)                \
+    do {                                                             \
+        walk_list(walk, &(items), &(count), (max), sizeof *(items)); \
+        for (size_t i = 0; i < (count); i++)                         \
+            walk_item(walk, &(items)[i]);                            \
+    } while (0)
+
+static void walk_caller(struct walk *walk, struct caller *caller)
+{
+    WALK_NUMBER(walk, caller->session);
+    walk_span(walk, &caller->password);
+    walk_span(walk, &caller->peer);
+}
+
+static void walk_claim(struct walk *walk, struct auth_slot *claim)
+{
+    walk_choice(walk, &claim->kind, PLACE_QUERY);
+    walk_choice(walk, &claim->shape, SLOT_MIXED);
+    walk_span(walk, &claim->name);
+    if (claim->shape == SLOT_OTHER)
+        return;
+    walk_span(walk, &claim->token);
+    walk_span(walk, &claim->companion);
+}
+
+static void walk_swap(struct walk *walk, struct swap *swap)
+{
+    walk_choice(walk, &swap->kind, PLACE_QUERY);
+    walk_span(walk, &swap->name);
+    walk_span(walk, &swap->token);
+    walk_span(walk, &swap->value);
+}
+
+static void walk_addition(struct walk *walk, struct addition *addition)
+{
+    walk_span(walk, &addition->name);
+    walk_span(walk, &addition->value);
+}
+
+static void walk_url_token(struct walk *walk, struct url_token *url_token)
+{
+    WALK_NUMBER(walk, url_token->secret);
+    walk_span(walk, &url_token->token);
+}
+
+static void walk_subject(struct walk *walk, struct inspect_item *subject)
+{
+    WALK_NUMBER(walk, subject->kind);
+    walk_span(walk, &subject->name);
+    walk_span(walk, &subject->detail);
+}
+
+static void walk_decision(struct walk *walk, struct inspect_result *decision)
+{
+    walk_choice(walk, &decision->refusal, REFUSAL_COUNT - 1);
+    walk_span(walk, &decision->reason);
+}
+
+static void walk_nothing(struct walk *walk, struct message *m)
+{
+    (void)walk, (void)m;
+}
+
+static void walk_control(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->control.json);
+}
+
+static void walk_hello(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->hello.leaf_key);
+    walk_span(walk, &m->hello.controls);
+}
+
+static void walk_open(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->open.id);
+    walk_caller(walk, &m->open.caller);
+    walk_span(walk, &m->open.host);
+    WALK_NUMBER(walk, m->open.port);
+    walk_flag(walk, &m->open.wants_leaf);
+}
+
+static void walk_authorize(struct walk *walk, struct message *m)
+{
+    struct message_authorize *ask = &m->authorize;
+    WALK_NUMBER(walk, ask->id);
+    walk_caller(walk, &ask->caller);
+    walk_span(walk, &ask->method);
+    WALK_NUMBER(walk, ask->scheme);
+    walk_span(walk, &ask->host);
+    WALK_NUMBER(walk, ask->port);
+    walk_span(walk, &ask->path);
+    WALK_LIST(walk, ask->overrides, ask->override_count, MESSAGE_OVERRIDES_MAX, walk_span);
+    WALK_LIST(walk, ask->slots, ask->slot_count, MESSAGE_SLOTS_MAX, walk_claim);
+    walk_choice(walk, &ask->problem, REFUSAL_COUNT - 1);
+    walk_span(walk, &ask->problem_text);
+}
+
+static void walk_preview(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->preview.id);
+    walk_span(walk, &m->preview.body);
+    walk_flag(walk, &m->preview.is_final);
+    walk_flag(walk, &m->preview.is_whole);
+    walk->failed |= m->preview.body.len > MESSAGE_PREVIEW_MAX;
+    walk_span(walk, &m->preview.query);
+    walk_flag(walk, &m->preview.is_upgrade);
+}
+
+static void walk_inquire(struct walk *walk, struct message *m)
+{
+    struct message_inspect *ask = &m->inspect;
+    WALK_NUMBER(walk, ask->id);
+    WALK_NUMBER(walk, ask->exchange);
+    walk_choice(walk, &ask->inspector, INSPECTOR_COUNT - 1);
+    WALK_LIST(walk, ask->items, ask->item_count, MESSAGE_ITEMS_MAX, walk_subject);
+    walk_span(walk, &ask->query);
+}
+
+static void walk_decide(struct walk *walk, struct message *m)
+{
+    struct message_inspected *inspected = &m->inspected;
+    WALK_NUMBER(walk, inspected->id);
+    WALK_LIST(walk, inspected->results, inspected->result_count, MESSAGE_ITEMS_MAX, walk_decision);
+    walk_flag(walk, &inspected->is_held);
+}
+
+static void walk_resend(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->resend.id);
+}
+
+static void walk_rejected(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->rejected.id);
+}
+
+static void walk_report(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->report.id);
+    WALK_NUMBER(walk, m->report.status);
+    WALK_NUMBER(walk, m->report.bytes_sent);
+    WALK_NUMBER(walk, m->report.bytes_received);
+    WALK_NUMBER(walk, m->report.redactions);
+    WALK_NUMBER(walk, m->report.ended);
+    walk_choice(walk, &m->report.error, REFUSAL_COUNT - 1);
+}
+
+static void walk_call(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->call.id);
+    walk_caller(walk, &m->call.caller);
+    walk_span(walk, &m->call.method);
+    walk_span(walk, &m->call.path);
+    walk_span(walk, &m->call.body);
+}
+
+static void walk_configure(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->configure.resolver);
+    walk_span(walk, &m->configure.trust);
+    walk_span(walk, &m->configure.roots);
+    WALK_NUMBER(walk, m->configure.limits);
+}
+
+static void walk_dns(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->dns.servers);
+    walk_span(walk, &m->dns.order);
+    walk_flag(walk, &m->dns.rotates);
+}
+
+static void walk_listen(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->listen.session);
+    walk_choice(walk, &m->listen.kind, LISTENER_PROBES);
+    walk_span(walk, &m->listen.host);
+}
+
+static void walk_end(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->end.session);
+}
+
+static void walk_conceal(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->scrub.secret);
+    walk_span(walk, &m->scrub.value);
+    walk_span(walk, &m->scrub.hosts);
+}
+
+static void walk_opened(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->opened.id);
+    WALK_NUMBER(walk, m->opened.session);
+    walk_flag(walk, &m->opened.opaque);
+    walk_span(walk, &m->opened.leaf);
+}
+
+static void walk_lease(struct walk *walk, struct message *m)
+{
+    struct message_lease *lease = &m->lease;
+    WALK_NUMBER(walk, lease->id);
+    WALK_NUMBER(walk, lease->session);
+    walk_span(walk, &lease->request_id);
+    walk_span(walk, &lease->dial_host);
+    WALK_NUMBER(walk, lease->dial_port);
+    WALK_NUMBER(walk, lease->via_port);
+    walk_span(walk, &lease->via_authorization);
+    walk_flag(walk, &lease->any_address);
+    walk_flag(walk, &lease->scrub);
+    walk_flag(walk, &lease->drop_cookies);
+    WALK_LIST(walk, lease->swaps, lease->swap_count, MESSAGE_SWAPS_MAX, walk_swap);
+    WALK_LIST(walk, lease->additions, lease->addition_count, MESSAGE_SWAPS_MAX, walk_addition);
+    WALK_LIST(walk, lease->url_tokens, lease->url_token_count, MESSAGE_SWAPS_MAX, walk_url_token);
+    walk_span(walk, &lease->signing.key);
+    walk_span(walk, &lease->signing.key_id);
+    walk_span(walk, &lease->signing.session_token);
+    for (size_t i = 0; i < INSPECTOR_COUNT; i++) {
+        walk_flag(walk, &lease->checks[i].is_on);
+        walk_span(walk, &lease->checks[i].terms);
+    }
+}
+
+static void walk_refuse(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->refuse.id);
+    walk_choice(walk, &m->refuse.refusal, REFUSAL_COUNT - 1);
+    walk_span(walk, &m->refuse.message);
+    walk_span(walk, &m->refuse.hint);
+    walk_span(walk, &m->refuse.request_id);
+}
+
+static void walk_reply(struct walk *walk, struct message *m)
+{
+    WALK_NUMBER(walk, m->reply.id);
+    WALK_NUMBER(walk, m->reply.status);
+    walk_span(walk, &m->reply.body);
+    walk_span(walk, &m->reply.allow);
+}
+
+static void walk_pulse(struct walk *walk, struct message *m)
+{
+    walk_span(walk, &m->heartbeat.unhealthy);
+    walk_span(walk, &m->heartbeat.unready);
+    walk_span(walk, &m->heartbeat.metrics);
+    walk_span(walk, &m->heartbeat.warning);
+}
+
+static const struct {
+    enum process from, to;
+    void (*walk)(struct walk *, struct message *);
+    bool carries_fd;
+} allowed[MESSAGE_TYPE_COUNT] = {
+    [MESSAGE_START] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_control},
+    [MESSAGE_ATTACH] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_nothing, .carries_fd = true},
+    [MESSAGE_ADOPT] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_listen, .carries_fd = true},
+    [MESSAGE_DECLARE] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_control},
+    [MESSAGE_FROZEN] = {PROCESS_SUPERVISOR, PROCESS_BROKER, walk_control},
+    [MESSAGE_READY] = {PROCESS_BROKER, PROCESS_SUPERVISOR, walk_control},
+    [MESSAGE_STATUS] = {PROCESS_BROKER, PROCESS_SUPERVISOR, walk_control},
+
+    [MESSAGE_HELLO] = {PROCESS_PROXY, PROCESS_BROKER, walk_hello},
+    [MESSAGE_OPEN] = {PROCESS_PROXY, PROCESS_BROKER, walk_open},
+    [MESSAGE_AUTHORIZE] = {PROCESS_PROXY, PROCESS_BROKER, walk_authorize},
+    [MESSAGE_PREVIEW] = {PROCESS_PROXY, PROCESS_BROKER, walk_preview},
+    [MESSAGE_INSPECT] = {PROCESS_PROXY, PROCESS_BROKER, walk_inquire},
+    [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_rejected},
+    [MESSAGE_RESEND] = {PROCESS_PROXY, PROCESS_BROKER, walk_resend},
+    [MESSAGE_REPORT] = {PROCESS_PROXY, PROCESS_BROKER, walk_report},
+    [MESSAGE_CALL] = {PROCESS_PROXY, PROCESS_BROKER, walk_call},
+    [MESSAGE_HEARTBEAT_ACK] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},
+    [MESSAGE_DRAINED] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},
+
+    [MESSAGE_CONFIGURE] = {PROCESS_BROKER, PROCESS_PROXY, walk_configure},
+    [MESSAGE_DNS] = {PROCESS_BROKER, PROCESS_PROXY, walk_dns, .carries_fd = true},
+    [MESSAGE_LISTEN] = {PROCESS_BROKER, PROCESS_PROXY, walk_listen, .carries_fd = true},
+    [MESSAGE_END] = {PROCESS_BROKER, PROCESS_PROXY, walk_end},
+    [MESSAGE_SCRUB_ADD] = {PROCESS_BROKER, PROCESS_PROXY, walk_conceal},
+    [MESSAGE_SCRUB_REMOVE] = {PROCESS_BROKER, PROCESS_PROXY, walk_conceal},
+    [MESSAGE_OPENED] = {PROCESS_BROKER, PROCESS_PROXY, walk_opened},
+    [MESSAGE_PEEK] = {PROCESS_BROKER, PROCESS_PROXY, walk_preview},
+    [MESSAGE_LEASE] = {PROCESS_BROKER, PROCESS_PROXY, walk_lease},
+    [MESSAGE_INSPECTED] = {PROCESS_BROKER, PROCESS_PROXY, walk_decide},
+    [MESSAGE_RECORDED] = {PROCESS_BROKER, PROCESS_PROXY, walk_resend},
+    [MESSAGE_REFUSE] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
+    [MESSAGE_ABORT] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
+    [MESSAGE_REPLY] = {PROCESS_BROKER, PROCESS_PROXY, walk_reply},
+    [MESSAGE_HEARTBEAT] = {PROCESS_BROKER, PROCESS_PROXY, walk_pulse},
+    [MESSAGE_DRAIN] = {PROCESS_BROKER, PROCESS_PROXY, walk_nothing},
+};
+
+bool message_carries_fd(enum message_type type)
+{
+    return allowed[type].carries_fd;
+}
+
+void message_encode(struct buf *out, const struct message *message)
+{
+    struct walk walk = {.out = out};
+    buf_add_byte(out, (char)message->type);
+    /* A walk that writes changes no field. */
+    allowed[message->type].walk(&walk, (struct message *)message);
+}
+
+bool message_decode(struct message *message, struct span bytes, enum process from, enum process to,
+                    struct buf *scratch, struct error *err)
+{
+    struct walk walk = {.in = bytes, .scratch = scratch};
+    uint8_t type = 0;
+
+    walk_choice(&walk, &type, MESSAGE_TYPE_COUNT - 1);
+    if (walk.failed || allowed[type].from != from || allowed[type].to != to)
+        return FAIL(err, "a message of type %u is not allowed in this direction", type);
+
+    /* All the room is made first, so that one list cannot move another. */
+    buf_consume(scratch, buf_len(scratch));
+    buf_reserve(scratch, SCRATCH_SIZE);
+    memset(message, 0, sizeof *message);
+    message->type = type;
+    message->fd = -1;
+    allowed[type].walk(&walk, message);
+    if (walk.failed || walk.in.len)
+        return FAIL(err, "a message of type %u is malformed", type);
+    return true;
+}

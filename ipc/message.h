@@ -1,0 +1,402 @@
+/*
+ * Everything that the three processes can say to each other. One table in message.c says who may
+ * send each type to whom. The broker treats the proxy's messages as an attacker's: it checks every
+ * field again. Spans and lists in a received message live until its handler returns.
+ *
+ * The proxy numbers its questions (OPEN, AUTHORIZE, INQUIRE, CALL) with an `id` that it never uses
+ * twice, and each gets one answer with that id. A session is a number that the broker gives, never
+ * 0.
+ */
+#pragma once
+
+#include "common/buf.h"
+#include "common/error.h"
+#include "common/limit.h"
+#include "common/refusal.h"
+
+#define MESSAGE_MAX (4 * MIB)
+#define MESSAGE_SLOTS_MAX 4096
+#define MESSAGE_SWAPS_MAX 8
+#define MESSAGE_OVERRIDES_MAX 8
+#define MESSAGE_PREVIEW_MAX (2 * KIB)
+#define MESSAGE_CALL_BODY_MAX (256 * KIB)
+/* Of one inquiry: its subjects, all their texts together, and the reason for each decision. */
+#define MESSAGE_ITEMS_MAX 10000
+#define MESSAGE_ITEMS_SIZE_MAX (3 * MIB)
+#define MESSAGE_REASON_MAX 400
+
+/* A secret that is sent or scrubbed is this long, and holds no control character. */
+#define SECRET_LENGTH_MIN 4
+#define SECRET_LENGTH_MAX (16 * KIB)
+
+/* The name at which an agent reaches its API through the proxy. */
+#define API_HOST "postern.internal"
+
+/* Where a process that the supervisor starts finds its channel. */
+#define CHANNEL_FD 3
+
+enum process {
+    PROCESS_SUPERVISOR,
+    PROCESS_BROKER,
+    PROCESS_PROXY,
+};
+
+/* Who is asking. */
+struct caller {
+    uint64_t session;     /* 0 on the shared port, where the other two decide */
+    struct span password; /* "user:password" from Proxy-Authorization, decoded */
+    struct span peer;     /* the client's address as text */
+};
+
+enum place_kind {
+    PLACE_HEADER,
+    PLACE_QUERY,
+};
+
+enum slot_shape {
+    SLOT_OTHER,  /* a value with no token in it */
+    SLOT_TOKEN,  /* a token, alone or in the usual dress: `Bearer T`, `Token token="T"` */
+    SLOT_BASIC,  /* a token as the user or the password of Basic; `beside` is the other one */
+    SLOT_SIGNED, /* a token as the key id of an AWS signature; `beside` is its scope */
+    SLOT_MIXED,  /* a token among other text, which may be someone else's key */
+};
+
+/*
+ * One header or query parameter with a value. The proxy does not know which names are places, so
+ * it lists them all; of their values the broker sees only tokens.
+ */
+struct auth_slot {
+    uint8_t kind;     /* enum place_kind */
+    uint8_t shape;    /* enum claim_shape */
+    struct span name; /* as it was sent; a query parameter's is decoded */
+    struct span token;
+    struct span companion;
+};
+
+/* Put `value` in place of `token`, in one header or query parameter of this name that holds it. */
+struct swap {
+    uint8_t kind; /* enum place_kind */
+    struct span name, token;
+    struct span value;
+};
+
+/* A header to add, in place of any with its name. */
+struct addition {
+    struct span name, value;
+};
+
+/* Where a URL in a response's head repeats the secret with this number, put `token` instead. */
+struct url_token {
+    uint64_t secret;
+    struct span token;
+};
+
+/* For AWS: the request is signed again with a key that is derived for its day and service. */
+struct signing {
+    struct span key; /* empty if there is nothing to sign */
+    struct span key_id, session_token;
+};
+
+/* The checks on bodies. Each has filters in the proxy, and a judge in the broker. */
+enum inspector_id {
+    INSPECTOR_MCP,
+    INSPECTOR_GIT,
+    INSPECTOR_SCAN,
+    INSPECTOR_COUNT,
+};
+
+struct inspect_config {
+    bool is_on;
+    struct span terms; /* whatever the check's filters must know, in its own format */
+};
+
+/* Something that a filter has found. What its fields mean is the topic's own affair. */
+struct inspect_item {
+    uint8_t kind;
+    struct span name, detail;
+};
+
+struct inspect_result {
+    uint8_t refusal; /* enum refusal */
+    struct span reason;
+};
+
+enum listener_kind {
+    LISTENER_PROXY,   /* the proxy protocol; with a session, also the agent's API */
+    LISTENER_CAPTURE, /* connections that were meant for an upstream */
+    LISTENER_DNS,     /* a datagram socket for the stub resolver */
+    LISTENER_BARRIER, /* a socket to a run's launcher: see proxy/io/barrier.h */
+    LISTENER_PROBES,  /* /healthz, /readyz and /metrics */
+};
+
+/* On a LISTENER_BARRIER socket. The proxy sends a ticket, and the launcher sends it back. */
+struct barrier_packet {
+    uint64_t ticket, may_pass;
+};
+
+/* The proxy is confined and ready. It is the first message, and comes once. */
+struct message_hello {
+    struct span leaf_key; /* the public key for all leaves, as DER SubjectPublicKeyInfo */
+    struct span controls; /* the confinement that was applied, for the audit log */
+};
+
+/* Sent before any LISTEN, and again at each reload. */
+struct message_configure {
+    struct span resolver; /* ADDRESS:PORT, or empty for the system's */
+    struct span trust;    /* PEM certificates to trust beside the system's roots */
+    struct span roots;    /* the system's roots as PEM text, or empty if there are none */
+    struct limits limits;
+};
+
+/* The system's DNS settings, before the first LEASE and after a change. Carries /etc/hosts. */
+struct message_dns {
+    struct span servers; /* each ADDRESS:PORT, with commas between */
+    struct span order;   /* 'f' for /etc/hosts and 'b' for the servers, as in c-ares */
+    bool rotates;
+};
+
+/* Carries a socket that is bound and listening. */
+struct message_listen {
+    uint64_t session; /* 0 for the shared port */
+    uint8_t kind;     /* enum listener_kind */
+    struct span host; /* for capture: the one name that leads here, or empty for any */
+};
+
+/* Close the session's listeners and connections. */
+struct message_end {
+    uint64_t session;
+};
+
+/*
+ * Scrub `value` from the responses of `hosts` (CONCEAL, which replaces one with the same number),
+ * or stop and wipe it (FORGET, with only the number).
+ */
+struct message_scrub {
+    uint64_t secret; /* the broker's number for this value */
+    struct span value;
+    struct span hosts; /* patterns, with spaces between them */
+};
+
+/* A client wants a connection to this host and port. Answered by OPENED or REFUSE. */
+struct message_open {
+    uint64_t id;
+    struct caller caller;
+    struct span host;
+    uint16_t port;
+    bool wants_leaf; /* the proxy has no leaf for this host */
+};
+
+struct message_opened {
+    uint64_t id;
+    uint64_t session;
+    bool opaque;      /* a tcp:// rule applies: nothing inside is read, and AUTHORIZE follows */
+    struct span leaf; /* DER, if it was wanted */
+};
+
+/*
+ * May this request go? Answered by LEASE or REFUSE, or by REPLY if the broker answers it in the
+ * upstream's place. A request that the proxy cannot read comes here too, with its `problem` and
+ * whatever is known of it, so that it is recorded like any other.
+ */
+struct message_authorize {
+    uint64_t id;
+    struct caller caller;
+    struct span method;
+    uint8_t scheme; /* enum scheme */
+    struct span host;
+    uint16_t port;
+    struct span path;       /* as it was sent, without the query */
+    struct span *overrides; /* methods that method-override headers name */
+    size_t override_count;
+    struct auth_slot *slots;
+    size_t slot_count;
+    uint8_t problem; /* enum refusal */
+    struct span problem_text;
+};
+
+/* It may: its record is written. */
+struct message_lease {
+    uint64_t id;
+    uint64_t session; /* sessions share no upstream connection */
+    struct span request_id;
+    struct span dial_host; /* from a pin; empty to dial the request's own host */
+    uint16_t dial_port;
+    uint16_t via_port; /* if not 0, dial_host is a company's proxy, which listens here */
+    struct span via_authorization; /* for its Proxy-Authorization, or empty */
+    bool any_address; /* a pin, `private` or a rule that names the address lifts the guard */
+    bool scrub;
+    bool drop_cookies;
+    struct swap *swaps;
+    size_t swap_count;
+    struct addition *additions;
+    size_t addition_count;
+    struct url_token *url_tokens;
+    size_t url_token_count;
+    struct signing signing;
+    struct inspect_config checks[INSPECTOR_COUNT];
+};
+
+/* A refusal, as an answer (REFUSE) or to stop an exchange that has a lease (ABORT). */
+struct message_refuse {
+    uint64_t id;
+    uint8_t refusal; /* enum refusal */
+    struct span message, hint, request_id;
+};
+
+/*
+ * While a request waits, the broker may ask for the start of its body (PEEK, with only the id). The
+ * proxy then sends PREVIEW at once and each time that it has more, and holds those very bytes for
+ * the upstream.
+ */
+struct message_preview {
+    uint64_t id;
+    struct span body;
+    bool is_final;     /* no other PREVIEW will come */
+    bool is_whole;     /* the body has ended; it may still be a little longer than `body` */
+    struct span query; /* without its '?'; cut to one byte over MESSAGE_PREVIEW_MAX */
+    bool is_upgrade;   /* the request asks for another protocol, such as WebSocket */
+};
+
+/* What a check has found in an exchange that has a lease. Answered by DECIDE. */
+struct message_inspect {
+    uint64_t id, exchange;
+    uint8_t inspector; /* enum topic */
+    struct inspect_item *items;
+    size_t item_count;
+    struct span query; /* as the agent wrote it, and cut as in a PREVIEW */
+};
+
+/* One decision for each subject, in order. Their records are written. */
+struct message_inspected {
+    uint64_t id;
+    struct inspect_result *results;
+    size_t result_count;
+    bool is_held; /* no decisions yet: the operator is being asked, and another DECIDE follows */
+};
+
+/*
+ * The upstream has rejected the request's credentials. Sent before the client hears of it, so the
+ * broker knows before it is asked about the client's next request.
+ */
+struct message_rejected {
+    uint64_t id;
+};
+
+/*
+ * The request has been answered, and is to be sent once more for another range (RESEND). That is
+ * answered by RECORDED, with the same id, or by ABORT.
+ */
+struct message_resend {
+    uint64_t id;
+};
+
+/* The exchange is over. Sent once for each AUTHORIZE, unless REFUSE or REPLY came first. */
+struct message_report {
+    uint64_t id;
+    uint16_t status;                     /* as the client was told; 0 if it was told nothing */
+    uint64_t bytes_sent, bytes_received; /* of bodies, to and from the upstream */
+    uint64_t redactions;
+    uint8_t error; /* enum refusal */
+    int64_t ended; /* by clock_steady, since a report may wait for company */
+};
+
+/* A call to the agent's API. Answered by REPLY or REFUSE. */
+struct message_call {
+    uint64_t id;
+    struct caller caller;
+    struct span method, path, body;
+};
+
+struct message_reply {
+    uint64_t id;
+    uint16_t status;
+    struct span body;  /* JSON, or empty */
+    struct span allow; /* of a 405: the Allow header */
+};
+
+/* How the instance is, once a second and at each change. Answered by ECHO. */
+struct message_heartbeat {
+    struct span unhealthy, unready; /* why, in words that an agent may read; or empty */
+    struct span metrics;            /* empty unless there is a port for probes */
+    struct span warning;            /* for an answer of 200: what is amiss all the same; or empty */
+};
+
+/* Between the supervisor and the broker, which trust each other. */
+struct message_control {
+    struct span json;
+};
+
+enum message_type {
+    MESSAGE_START,  /* control: what kind of instance to be */
+    MESSAGE_ATTACH, /* carries the channel to a newly started proxy */
+    MESSAGE_ADOPT,  /* listen: a listener that the supervisor made for a session */
+    MESSAGE_READY,  /* control: the instance is serving */
+    MESSAGE_HELLO,
+    MESSAGE_OPEN,
+    MESSAGE_AUTHORIZE,
+    MESSAGE_PREVIEW,
+    MESSAGE_INSPECT,
+    MESSAGE_REPORT,
+    MESSAGE_CALL,
+    MESSAGE_CONFIGURE,
+    MESSAGE_LISTEN,
+    MESSAGE_END,
+    MESSAGE_SCRUB_ADD,
+    MESSAGE_SCRUB_REMOVE,
+    MESSAGE_OPENED,
+    MESSAGE_PEEK,
+    MESSAGE_LEASE,
+    MESSAGE_INSPECTED,
+    MESSAGE_REFUSE,
+    MESSAGE_ABORT,
+    MESSAGE_REPLY,
+    MESSAGE_DECLARE, /* control: the supervisor has done its part of the start */
+    MESSAGE_STATUS,  /* control: the broker lives, and how the proxy and a reload have fared */
+    MESSAGE_HEARTBEAT,
+    MESSAGE_HEARTBEAT_ACK,
+    MESSAGE_DRAIN,   /* take no new connection or request */
+    MESSAGE_DRAINED, /* and the last connection has closed */
+    MESSAGE_REJECTED,
+    MESSAGE_DNS,
+    MESSAGE_RESEND,
+    MESSAGE_RECORDED,
+    MESSAGE_FROZEN, /* control: a run's sandbox is frozen, and why; or why it cannot be */
+    MESSAGE_TYPE_COUNT,
+};
+
+struct message {
+    enum message_type type;
+    int fd; /* for the types that carry one: the sender keeps its own; the handler owns this one */
+    union {
+        struct message_control control;
+        struct message_hello hello;
+        struct message_open open;
+        struct message_authorize authorize;
+        struct message_preview preview;
+        struct message_inspect inspect;
+        struct message_inspected inspected;
+        struct message_rejected rejected;
+        struct message_resend resend;
+        struct message_report report;
+        struct message_call call;
+        struct message_configure configure;
+        struct message_dns dns;
+        struct message_listen listen;
+        struct message_end end;
+        struct message_scrub scrub;
+        struct message_opened opened;
+        struct message_lease lease;
+        struct message_refuse refuse;
+        struct message_reply reply;
+        struct message_heartbeat heartbeat;
+    };
+};
+
+bool message_carries_fd(enum message_type type);
+
+/* Adds the type and the fields. */
+void message_encode(struct buf *out, const struct message *message);
+
+/* Reads exactly one message that `from` may send to `to`. Its lists are kept in `scratch`. */
+MUST_USE bool message_decode(struct message *message, struct span bytes, enum process from,
+                             enum process to, struct buf *scratch, struct error *err);

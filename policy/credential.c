@@ -1,0 +1,62 @@
+#include "policy/credential.h"
+
+const char *credential_kind_name(enum credential_kind kind)
+{
+    static const char *const names[CREDENTIAL_KIND_COUNT] = {
+        [CREDENTIAL_STATIC] = "from",
+        [CREDENTIAL_OAUTH2] = "oauth2",
+        [CREDENTIAL_AWS] = "aws",
+        [CREDENTIAL_GOOGLE] = "google",
+        [CREDENTIAL_GITHUB_APP] = "github_app",
+    };
+    return names[kind];
+}
+
+const struct source *type_config_input(const struct type_config *type_config, size_t i)
+{
+    return type_config->inputs[i].key ? &type_config->inputs[i].source : NULL;
+}
+
+static bool is_same(const char *a, const char *b)
+{
+    return span_equal(span_of(a), span_of(b));
+}
+
+bool type_config_equal(const struct type_config *a, const struct type_config *b)
+{
+    REQUIRE(a->kind == b->kind && a->scopes.count == b->scopes.count &&
+            a->pair_count == b->pair_count);
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        const struct source *ours = type_config_input(a, i);
+        const struct source *theirs = type_config_input(b, i);
+        REQUIRE(ours && theirs ? source_equal(ours, theirs) : ours == theirs);
+    }
+    for (size_t i = 0; i < a->scopes.count; i++)
+        REQUIRE(is_same(a->scopes.items[i], b->scopes.items[i]));
+    for (size_t i = 0; i < a->pair_count; i++)
+        REQUIRE(is_same(a->pairs[i].name, b->pairs[i].name) &&
+                is_same(a->pairs[i].value, b->pairs[i].value));
+    return is_same(a->url, b->url) && is_same(a->client, b->client) &&
+           a->client_auth == b->client_auth && is_same(a->installation, b->installation) &&
+           is_same(a->subject, b->subject) && is_same(a->device_url, b->device_url) &&
+           is_same(a->authorize_url, b->authorize_url);
+}
+
+void type_config_free(struct type_config *type_config)
+{
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
+        source_free(&type_config->inputs[i].source);
+    for (size_t i = 0; i < type_config->pair_count; i++) {
+        mem_free(type_config->pairs[i].name);
+        mem_free(type_config->pairs[i].value);
+    }
+    mem_free(type_config->pairs);
+    strlist_free(&type_config->scopes);
+    mem_free(type_config->url);
+    mem_free(type_config->client);
+    mem_free(type_config->device_url);
+    mem_free(type_config->authorize_url);
+    mem_free(type_config->redirect_url);
+    mem_free(type_config->installation);
+    mem_free(type_config->subject);
+}

@@ -1,0 +1,29 @@
+/* The sources that a policy names, wherever it names them, and what they need of this machine. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "policy/policy.h"
+
+/* The source that a credential has in this place, or NULL. A plain `from` is in place 0. */
+const struct source *credential_source(const struct credential *credential, size_t place);
+bool credential_needs_store(const struct policy *policy, const struct credential *credential);
+
+/* Whether `vault` or `store` reads this variable. */
+bool policy_backend_reads_variable(const struct policy *policy, struct span variable);
+
+/* Adds the files that a sandbox must not read, and the programs that it must not change. */
+void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
+                       struct strlist *programs);
+/* Adds the absolute paths that commands' arguments may name. They need not exist. */
+void inputs_list_arguments(const struct policy *policy, struct strlist *paths);
+
+/*
+ * The path of a command's program, for mem_free. It fails if the agent of a run could write the
+ * program, or a file whose full path is in an argument, such as an interpreter's script.
+ */
+MUST_USE char *inputs_find_command(const struct policy *policy, const struct source *source,
+                                   struct error *err);
+/* Starts it as program_start does. */
+MUST_USE pid_t inputs_start_command(const struct policy *policy, const struct source *source,
+                                    int output, struct error *err);

@@ -1,0 +1,119 @@
+#include "proxy/codec/raw.h"
+
+struct raw {
+    struct codec codec;
+    struct stream stream;
+    struct transport *transport;
+    bool owes_head; /* to its reader */
+    bool is_refused;
+    bool has_read_end, has_written_end;
+};
+
+static struct raw *of_stream(const struct stream *stream)
+{
+    return CONTAINER_OF(stream, struct raw, stream);
+}
+
+static struct part read_part(struct stream *stream)
+{
+    struct raw *self = of_stream(stream);
+    struct transport *transport = self->transport;
+
+    if (self->owes_head) {
+        struct head *head = head_new_response(200);
+        head->has_body = true;
+        self->owes_head = false;
+        return (struct part){.kind = PART_HEAD, .head = head};
+    }
+    if (buf_len(&transport->in) == 0)
+        transport_fill(transport);
+    struct span data = buf_span(&transport->in);
+    buf_consume(&transport->in, data.len);
+    if (data.len)
+        return (struct part){.kind = PART_DATA, .data = data};
+    if (transport->input_broken)
+        return part_error(codec_blame(&self->codec), "the connection broke");
+    self->has_read_end = transport->input_ended;
+    return (struct part){.kind = self->has_read_end ? PART_END : PART_NONE};
+}
+
+/* There is no way to show a refusal but to close. */
+static void write_part(struct stream *stream, const struct part *part)
+{
+    struct raw *self = of_stream(stream);
+    self->is_refused |= part->kind == PART_HEAD && part->head->status >= 300;
+    if (self->is_refused)
+        return;
+    buf_add(&self->transport->out, part->data);
+    self->has_written_end |= part->kind == PART_END;
+    task_wake(self->transport->task);
+}
+
+static bool has_room(const struct stream *stream)
+{
+    return transport_has_room(of_stream(stream)->transport);
+}
+
+static void close_stream(struct stream *stream)
+{
+    struct raw *self = of_stream(stream);
+    self->codec.state = self->has_written_end ? CODEC_DONE : CODEC_CUT;
+    self->codec.stream_count = 0;
+    stream->user = NULL;
+    task_wake(self->transport->task);
+}
+
+static struct stream *open_stream(struct codec *codec, bool must_be_sure)
+{
+    (void)must_be_sure;
+    static const struct stream_ops ops = {read_part, write_part, has_room, close_stream};
+    struct raw *self = CONTAINER_OF(codec, struct raw, codec);
+    if (self->stream.ops)
+        return NULL;
+    self->stream = (struct stream){.ops = &ops, .ends_apart = true};
+    codec->stream_count = 1;
+    transport_reset_on_close(self->transport);
+    return &self->stream;
+}
+
+/* The connection's owner knows where it leads, so the stream has no head. */
+static struct stream *accept_stream(struct codec *codec, struct part *first)
+{
+    *first = (struct part){.kind = PART_NONE};
+    return open_stream(codec, false);
+}
+
+static void pump(struct codec *codec)
+{
+    struct raw *self = CONTAINER_OF(codec, struct raw, codec);
+    struct transport *transport = self->transport;
+
+    if (self->has_written_end)
+        transport_shut(transport);
+    else
+        transport_flush(transport);
+    /* An upstream's last words are still worth reading. */
+    self->stream.is_broken =
+        transport->output_broken && (codec->side == CODEC_SERVES || self->has_read_end);
+    task_wake(self->stream.user);
+}
+
+static void stop(struct codec *codec)
+{
+    codec->state = MAX(codec->state, CODEC_DONE);
+}
+
+static void free_codec(struct codec *codec)
+{
+    mem_free(CONTAINER_OF(codec, struct raw, codec));
+}
+
+struct codec *raw_new(struct transport *transport, enum codec_side side)
+{
+    static const struct codec_ops ops = {pump, accept_stream, open_stream, stop, stop, free_codec};
+    struct raw *self = NEW(struct raw);
+    self->codec = (struct codec){.ops = &ops, .side = side};
+    self->transport = transport;
+    self->owes_head = side == CODEC_ASKS;
+    return &self->codec;
+}

@@ -1,0 +1,95 @@
+#include "proxy/inspect/mcp/sse.h"
+
+static bool is_line_end(char c)
+{
+    return c == '\r' || c == '\n';
+}
+
+static bool is_line_char(char c)
+{
+    return !is_line_end(c);
+}
+
+size_t events_scan(struct events *events, struct span bytes)
+{
+    while (events->scanned < bytes.len) {
+        char c = bytes.ptr[events->scanned++];
+        bool is_second_half = c == '\n' && events->is_after_cr;
+        bool ends_piece = is_second_half
+                              ? events->scanned == 1
+                              : is_line_end(c) && (!events->is_in_line || bytes.ptr[0] == ':');
+        events->is_after_cr = c == '\r';
+        events->is_in_line = is_line_char(c);
+        if (ends_piece) {
+            size_t length = events->scanned;
+            events->scanned = 0;
+            return length;
+        }
+    }
+    return 0;
+}
+
+/* Takes a line, and says whether it is this field. If so, `*line` is only the value. */
+static bool take_field(struct span *event, struct span name, struct span *line)
+{
+    struct span value = *line = span_take_while(event, is_line_char);
+    span_take_while(event, is_line_end);
+    span_take_prefix(&value, SPAN("\ufeff"));
+    if (!span_equal(span_take_until(&value, ':'), name))
+        return false;
+    span_take_prefix(&value, SPAN(" "));
+    *line = value;
+    return true;
+}
+
+struct span events_type(struct span event)
+{
+    struct span type = {0};
+    for (struct span line; event.len;) {
+        if (take_field(&event, SPAN("event"), &line))
+            type = line;
+    }
+    return type;
+}
+
+void events_add_message(struct buf *out, struct span json)
+{
+    buf_add_text(out, "event: message\ndata: ");
+    /* In JSON a line can end only between tokens. */
+    while (json.len) {
+        buf_add(out, span_take_while(&json, is_line_char));
+        span_take_while(&json, is_line_end);
+    }
+    buf_add_text(out, "\n\n");
+}
+
+void events_add_data(struct buf *out, struct span event)
+{
+    const char *between = "";
+    for (struct span line; event.len;) {
+        if (!take_field(&event, SPAN("data"), &line))
+            continue;
+        buf_add_text(out, between);
+        buf_add(out, line);
+        between = "\n";
+    }
+}
+
+void events_add_changed(struct buf *out, struct span event, struct span data)
+{
+    /* The event keeps its last byte, which may be the first half of a CRLF. */
+    struct span last = span_skip(event, event.len - 1);
+    for (struct span line; event.len;) {
+        if (take_field(&event, SPAN("data"), &line))
+            continue;
+        buf_add(out, line);
+        buf_add_byte(out, '\n');
+    }
+    while (data.len) {
+        buf_add_text(out, "data: ");
+        buf_add(out, span_take_until(&data, '\n'));
+        buf_add_byte(out, '\n');
+    }
+    if (span_all(last, is_line_end))
+        buf_add(out, last);
+}

@@ -1,0 +1,342 @@
+#include "proxy/inspect/scan/scanner.h"
+
+#include "common/log.h"
+#include "common/token.h"
+#include "policy/regex.h"
+#include "proxy/inspect/scan/unescape.h"
+
+#define PATTERNS_MAX (SCAN_BUILT_IN_MAX + SCAN_OWN_MAX)
+#define TRIGGER_SIZE 3
+#define TRIGGERS_MAX 64
+/* So many places are tested for triggers with one branch. */
+#define BATCH 8
+/* How far built-in patterns look behind. */
+#define BEHIND_MAX 8
+/* A byte is at most this long when it is escaped once: \u0041. */
+#define ESCAPE_SIZE 6
+#define SLICE_SIZE (16 * KIB)
+
+/* One pass over a text finds the triggers, and only there is a built-in expression tried. */
+struct index {
+    uint64_t triggers[TRIGGER_SIZE][256]; /* a bit for each that can have this byte at this place */
+    uint8_t pattern_of[TRIGGERS_MAX];
+    size_t trigger_count;
+    uint32_t starting_words;
+    struct regex *regexes[SCAN_BUILT_IN_MAX];
+    bool is_built;
+};
+
+/* The end of one reading of a text. Offsets are into `text`. */
+struct window {
+    struct buf text;
+    size_t next;                   /* where built-in patterns are yet to be tried */
+    size_t next_own[SCAN_OWN_MAX]; /* and each of the others */
+    size_t undecided;
+    size_t token_left; /* how many more letters can belong to a token */
+};
+
+struct own {
+    char *name;
+    struct regex *regex;
+};
+
+struct scanner {
+    const struct index *index;
+    struct own *own;
+    size_t own_count;
+    enum {
+        UNSEEN,
+        FOUND,
+        TAKEN
+    } states[PATTERNS_MAX];
+    size_t untaken;
+
+    struct window plain, unescaped;
+    bool has_escapes; /* until then, both readings are the same and only the first is made */
+    struct unescape unescape;
+    size_t line_length;
+};
+
+static uint8_t fold(uint8_t byte)
+{
+    if (ascii_is_digit((char)byte))
+        return '0';
+    return byte >> 4 == 8 ? 0x80 : (uint8_t)ascii_lower((char)byte);
+}
+
+static void index_trigger(struct index *index, struct span trigger, size_t number)
+{
+    if (index->trigger_count == TRIGGERS_MAX)
+        log_fatal("the built-in patterns have more than %d triggers", TRIGGERS_MAX);
+    for (size_t place = 0; place < TRIGGER_SIZE; place++) {
+        for (unsigned byte = 0; byte <= UINT8_MAX; byte++) {
+            if (fold((uint8_t)byte) == (uint8_t)trigger.ptr[place])
+                index->triggers[place][byte] |= UINT64_C(1) << index->trigger_count;
+        }
+    }
+    index->pattern_of[index->trigger_count++] = (uint8_t)number;
+}
+
+static void index_pattern(struct index *index, size_t number)
+{
+    const struct built_in_pattern *pattern = &scan_built_in[number];
+    struct error err;
+    index->regexes[number] = regex_compile(span_of(pattern->regex), true, &err);
+    if (!index->regexes[number])
+        log_fatal("pattern %s: %s", pattern->name, err.text);
+    index->starting_words |= (uint32_t)pattern->starts_word << number;
+    for (struct span rest = span_of(pattern->triggers); rest.len;)
+        index_trigger(index, span_take_until(&rest, ' '), number);
+}
+
+/* Built at its first use, so that a proxy that does not scan never pays for it. */
+static const struct index *index_for(enum scan_direction direction)
+{
+    static struct index indexes[SCAN_DIRECTION_COUNT];
+    struct index *index = &indexes[direction];
+    if (index->is_built)
+        return index;
+    for (size_t i = 0; scan_built_in[i].name; i++) {
+        if (scan_built_in[i].direction == direction)
+            index_pattern(index, i);
+    }
+    index->is_built = true;
+    return index;
+}
+
+static void note(struct scanner *self, size_t number)
+{
+    self->states[number] = FOUND;
+    self->untaken++;
+}
+
+/* False if one of them is undecided. */
+static bool try_built_in(struct scanner *self, uint32_t candidates, struct span text, size_t start,
+                         bool is_end)
+{
+    bool is_decided = true;
+    if (start && ascii_is_alnum(text.ptr[start - 1]))
+        candidates &= ~self->index->starting_words;
+    for (; candidates; candidates &= candidates - 1) {
+        size_t number = (size_t)__builtin_ctz(candidates);
+        bool (*confirm)(struct span) = scan_built_in[number].confirm;
+        struct span match;
+        if (self->states[number] != UNSEEN)
+            continue;
+        enum regex_result result =
+            regex_search(self->index->regexes[number], text, start, is_end, &match);
+        is_decided &= result != REGEX_UNDECIDED;
+        if (result == REGEX_GAVE_UP || (result == REGEX_FOUND && (!confirm || confirm(match))))
+            note(self, number);
+    }
+    return is_decided;
+}
+
+static inline uint64_t triggers_at(const struct index *index, const char *text)
+{
+    return index->triggers[0][(uint8_t)text[0]] & index->triggers[1][(uint8_t)text[1]] &
+           index->triggers[2][(uint8_t)text[2]];
+}
+
+/* What is left of `text` from its first trigger on; too short for one if there is none. */
+static struct span skip_to_trigger(const struct index *index, struct span text)
+{
+    for (; text.len >= BATCH + TRIGGER_SIZE - 1; text = span_skip(text, BATCH)) {
+        uint64_t any = 0;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < BATCH; i++)
+            any |= triggers_at(index, text.ptr + i);
+        if (any)
+            break;
+    }
+    while (text.len >= TRIGGER_SIZE && !triggers_at(index, text.ptr))
+        span_take(&text, 1);
+    return text;
+}
+
+static void search_built_in(struct scanner *self, struct window *window, bool is_end)
+{
+    const struct index *index = self->index;
+    struct span text = buf_span(&window->text);
+    size_t first = window->next;
+
+    struct span rest = span_skip(text, first);
+    for (; (rest = skip_to_trigger(index, rest)).len >= TRIGGER_SIZE; span_take(&rest, 1)) {
+        uint32_t candidates = 0;
+        for (uint64_t bits = triggers_at(index, rest.ptr); bits; bits &= bits - 1)
+            candidates |= 1U << index->pattern_of[__builtin_ctzll(bits)];
+        if (!try_built_in(self, candidates, text, text.len - rest.len, is_end))
+            window->undecided = MAX(window->undecided, rest.len);
+    }
+    window->next = text.len - MIN(text.len - first, MAX(window->undecided, TRIGGER_SIZE - 1));
+}
+
+/* An expression that gives up counts as found: text must not get by because it is hard. */
+static void search_own(struct scanner *self, struct window *window, size_t i, bool is_end)
+{
+    struct span text = buf_span(&window->text);
+    struct span match;
+    size_t start = window->next_own[i];
+
+    window->next_own[i] = text.len;
+    if (self->states[SCAN_BUILT_IN_MAX + i] != UNSEEN)
+        return;
+    enum regex_result result = regex_search(self->own[i].regex, text, start, is_end, &match);
+    if (result == REGEX_UNDECIDED) {
+        window->next_own[i] -= match.len;
+        window->undecided = MAX(window->undecided, match.len);
+    } else if (result != REGEX_ABSENT) {
+        note(self, SCAN_BUILT_IN_MAX + i);
+    }
+}
+
+/* As span_search, but several times as fast for a short `wanted` whose ends are rare together. */
+static size_t search_short(struct span text, struct span wanted)
+{
+    typedef char lanes __attribute__((vector_size(16)));
+    typedef uint64_t words __attribute__((vector_size(16)));
+    size_t extent = sizeof(lanes) + wanted.len - 1;
+    size_t at = 0;
+    for (; at + extent <= text.len; at += sizeof(lanes)) {
+        lanes firsts;
+        lanes lasts;
+        memcpy(&firsts, text.ptr + at, sizeof firsts);
+        memcpy(&lasts, text.ptr + at + wanted.len - 1, sizeof lasts);
+        words hits = (words)((firsts == wanted.ptr[0]) & (lasts == wanted.ptr[wanted.len - 1]));
+        if (!(hits[0] | hits[1]))
+            continue;
+        size_t offset = span_search(span_make(text.ptr + at, extent), wanted);
+        if (offset < extent)
+            return at + offset;
+    }
+    return at + span_search(span_skip(text, at), wanted);
+}
+
+/* Turns the random part of tokens into stars, from offset `at` on. */
+static void mask_tokens(struct window *window, size_t at)
+{
+    static const struct span mark = SPAN_INIT(TOKEN_MARK);
+    struct span text = buf_span(&window->text);
+    while (at < text.len) {
+        if (window->token_left && ascii_is_alnum(text.ptr[at])) {
+            buf_bytes(&window->text)[at++] = '*';
+            window->token_left--;
+            continue;
+        }
+        at -= MIN(at, mark.len - 1);
+        at += search_short(span_skip(text, at), mark) + mark.len;
+        window->token_left = at <= text.len ? TOKEN_RANDOM_LENGTH : 0;
+    }
+}
+
+/* Reads what has been added from offset `fresh` on, and drops what is no longer needed. */
+static void search(struct scanner *self, struct window *window, size_t fresh, bool is_end)
+{
+    mask_tokens(window, fresh);
+    window->undecided = 0;
+    search_built_in(self, window, is_end);
+    for (size_t i = 0; i < self->own_count; i++)
+        search_own(self, window, i, is_end);
+
+    size_t length = buf_len(&window->text);
+    size_t kept = window->undecided + BEHIND_MAX + (self->own_count ? REGEX_REACH_MAX : 0);
+    size_t dropped = is_end ? length : length - MIN(length, kept);
+    buf_consume(&window->text, dropped);
+    window->next -= MIN(window->next, dropped);
+    for (size_t i = 0; i < self->own_count; i++)
+        window->next_own[i] -= dropped;
+    if (is_end)
+        window->token_left = 0;
+}
+
+static void begin_unescaping(struct scanner *self)
+{
+    struct buf text = self->unescaped.text;
+    buf_add(&text, buf_span(&self->plain.text));
+    self->unescaped = self->plain;
+    self->unescaped.text = text;
+    self->has_escapes = true;
+}
+
+static void feed_slice(struct scanner *self, struct span slice, bool is_end)
+{
+    if (!self->has_escapes && (span_contains(slice, '\\') || span_contains(slice, '%')))
+        begin_unescaping(self);
+
+    size_t fresh = buf_len(&self->plain.text);
+    buf_add(&self->plain.text, slice);
+    search(self, &self->plain, fresh, is_end);
+    if (self->has_escapes) {
+        fresh = buf_len(&self->unescaped.text);
+        unescape_feed(&self->unescape, slice, is_end, &self->unescaped.text);
+        search(self, &self->unescaped, fresh, is_end);
+    }
+    self->has_escapes &= !is_end;
+}
+
+void scanner_feed(struct scanner *self, struct span piece, bool is_end)
+{
+    const char *newline = piece.len ? memrchr(piece.ptr, '\n', piece.len) : NULL;
+    self->line_length =
+        newline ? (size_t)(piece.ptr + piece.len - newline - 1) : self->line_length + piece.len;
+    while (piece.len > SLICE_SIZE)
+        feed_slice(self, span_take(&piece, SLICE_SIZE), false);
+    feed_slice(self, piece, is_end);
+    if (is_end)
+        self->line_length = 0;
+}
+
+size_t scanner_undecided(const struct scanner *self)
+{
+    size_t escaped = self->unescaped.undecided * ESCAPE_SIZE + unescape_held(&self->unescape);
+    return MIN(self->line_length, MAX(self->plain.undecided, escaped));
+}
+
+const char *scanner_take(struct scanner *self)
+{
+    for (size_t i = 0; self->untaken && i < PATTERNS_MAX; i++) {
+        if (self->states[i] != FOUND)
+            continue;
+        self->states[i] = TAKEN;
+        self->untaken--;
+        return i < SCAN_BUILT_IN_MAX ? scan_built_in[i].name
+                                     : self->own[i - SCAN_BUILT_IN_MAX].name;
+    }
+    return NULL;
+}
+
+void scanner_forget(struct scanner *self)
+{
+    memset(self->states, 0, sizeof self->states);
+    self->untaken = 0;
+}
+
+struct scanner *scanner_new(enum scan_direction direction)
+{
+    struct scanner *self = NEW(struct scanner);
+    self->index = index_for(direction);
+    return self;
+}
+
+void scanner_add(struct scanner *self, struct span name, struct span regex)
+{
+    struct error err = {"there are too many"};
+    struct regex *compiled =
+        self->own_count < SCAN_OWN_MAX ? regex_compile(regex, false, &err) : NULL;
+    if (!compiled)
+        log_fatal("pattern %.*s: %s", SPAN_ARGS(name), err.text);
+    *APPEND(self->own, self->own_count) = (struct own){span_dup(name), compiled};
+}
+
+void scanner_free(struct scanner *self)
+{
+    for (size_t i = 0; i < self->own_count; i++) {
+        mem_free(self->own[i].name);
+        regex_free(self->own[i].regex);
+    }
+    mem_free(self->own);
+    buf_free(&self->plain.text);
+    buf_free(&self->unescaped.text);
+    unescape_free(&self->unescape);
+    mem_free(self);
+}

@@ -1,0 +1,28 @@
+/* Asks the broker whether a client may have a connection to a host and port, and of what kind. */
+#pragma once
+
+#include <openssl/x509.h>
+
+#include "common/host.h"
+#include "proxy/codec/failure.h"
+#include "proxy/io/broker_rpc.h"
+#include "proxy/io/task.h"
+
+struct opening {
+    struct pending_rpc question;
+    struct task *task;
+    struct host host;
+    uint16_t port;
+
+    bool is_answered;
+    struct failure failure;
+    uint64_t session;
+    bool is_opaque; /* a tcp:// rule applies */
+    X509 *leaf;     /* otherwise, for ending the client's TLS */
+};
+
+/* Wakes `task` when it is answered. */
+struct opening *opening_start(const struct caller *caller, const struct host *host, uint16_t port,
+                              struct task *task);
+/* Takes NULL. */
+void opening_free(struct opening *opening);

@@ -1,0 +1,15 @@
+/*
+ * The stub resolver inside a sandbox. It asks nobody: every name leads to one of the session's own
+ * listeners, where the connection is judged like any other. So no name can carry data out.
+ */
+#pragma once
+
+#include "common/host.h"
+
+#define DNS_QUERY_MAX 1500
+
+/* Gives the IPv4 address for a name, or false if it has none. */
+typedef bool dns_finder(const void *context, const struct host *name, struct address *address);
+
+/* Adds the answer to one datagram, or nothing if it deserves none. */
+void dns_answer(struct buf *out, struct span query, dns_finder *find, const void *context);

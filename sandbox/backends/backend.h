@@ -1,0 +1,44 @@
+/*
+ * A way to build a sandbox. It provides the network, the processes' isolation, the files and the
+ * limits, and in there starts the init stage (init/init.h), which does the rest for every back end.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "sandbox/setup/view.h"
+
+/* What a back end has made. Whoever asked for it clears it up, after a failure too. */
+struct launch {
+    pid_t pid;              /* a child whose death ends the sandbox, or 0 */
+    int channel;            /* for notes, or -1; each stage answers there, and init last */
+    int errors;             /* a file for what the stages print */
+    struct strlist cgroups; /* to remove once they are empty */
+    /* Called with each of the plan's listeners; the socket is the callee's. */
+    void (*on_listener)(void *context, const struct plan_listener *listener, int fd);
+    void *context;
+};
+
+struct preparation {
+    bool may_share_network;
+    /* The back end's answers, if it has any. */
+    int proxy_spawner;             /* see users/keeper.h */
+    const char *session_directory; /* where the broker is to put the session's files */
+};
+
+struct backend {
+    const char *name;
+    /* Returns once the listeners are bound; the rest goes on meanwhile. */
+    bool (*start)(const struct plan *plan, struct launch *launch, struct error *err);
+    /* The cure for a failure that printed `complaint`, or NULL. It may be NULL itself. */
+    const char *(*advise)(const char *complaint);
+    /* May be NULL. It comes before all else, and may return in another process, as another user. */
+    bool (*prepare)(struct preparation *preparation, struct error *err);
+    /* Turns wishes for files into its part of the plan, or fails if it cannot grant them. */
+    bool (*view)(struct view *view, struct plan *plan, const struct view_spec *spec,
+                 struct error *err);
+    /* For one whose start would change the machine: whether it could. Otherwise NULL. */
+    bool (*examine)(struct error *err);
+};
+
+extern const struct backend backend_bwrap, backend_users;

@@ -1,0 +1,162 @@
+#include "sandbox/backends/bwrap/enter_stage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/spawn.h"
+#include "sandbox/backends/bwrap/cgroup.h"
+#include "sandbox/backends/loopback.h"
+#include "sandbox/control/sandbox_msg.h"
+#include "sandbox/util/exit_status.h"
+#include "sandbox/util/sysfile.h"
+#include "sandbox/workspace/overlay_setup.h"
+
+const char *enter_advice(void)
+{
+    static const struct {
+        const char *knob, *value, *advice;
+    } causes[] = {
+        {"/proc/sys/user/max_user_namespaces", "0",
+         "user namespaces are turned off; run `sudo sysctl user.max_user_namespaces=15000`"},
+        {"/proc/sys/kernel/unprivileged_userns_clone", "0",
+         "user namespaces are for root only; run `sudo sysctl kernel.unprivileged_userns_clone=1`"},
+        {"/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1",
+         "AppArmor restricts user namespaces; copy PREFIX/share/postern/apparmor/postern (in the "
+         "source, deploy/apparmor/postern) to /etc/apparmor.d/ and run "
+         "`sudo apparmor_parser -r /etc/apparmor.d/postern`"},
+    };
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        AUTO_FREE char *value = sysfile_read(causes[i].knob);
+        if (strcmp(value, causes[i].value) == 0)
+            return causes[i].advice;
+    }
+    return "a container or another sandbox forbids user namespaces here; run Postern outside it, "
+           "or start the container with --security-opt seccomp=unconfined";
+}
+
+/* Root owns the machine's /dev/null and its kin, and needs no capability to change their modes. */
+static bool freeze_devices(struct error *err)
+{
+    struct statvfs now;
+    if (unshare(CLONE_NEWNS) < 0 || statvfs("/dev", &now) < 0)
+        return FAIL_ERRNO(err, "cannot make a mount namespace");
+    /* These flags are locked, and have the same values in both calls. */
+    unsigned long kept = now.f_flag & (ST_NOSUID | ST_NODEV | ST_NOEXEC);
+    return mount(NULL, "/dev", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, NULL) == 0 ||
+           FAIL_ERRNO(err, "cannot make /dev read-only");
+}
+
+static bool make_namespaces(struct error *err)
+{
+    AUTO_FREE char *users = mem_format("%u %u 1", geteuid(), geteuid());
+    AUTO_FREE char *groups = mem_format("%u %u 1", getegid(), getegid());
+
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0 ||
+        !sysfile_write("/proc/self/setgroups", "deny") ||
+        !sysfile_write("/proc/self/uid_map", users) ||
+        !sysfile_write("/proc/self/gid_map", groups) || !loopback_raise()) {
+        const char *cause = strerror(errno);
+        return FAIL(err, "cannot make the sandbox's namespaces (%s): %s", cause, enter_advice());
+    }
+    /* A convenience, not a control: the agent's own servers may take port 80. */
+    sysfile_write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return geteuid() != 0 || freeze_devices(err);
+}
+
+/* Only the listeners' addresses exist. For any other there is no route. */
+static bool bind_listener(const struct sandbox_msg *note, struct error *err)
+{
+    struct address address;
+    struct sockaddr_storage place;
+    bool is_stream = !note->option;
+
+    if (!address_parse(&address, span_of(note->text.text)))
+        return FAIL(err, "\"%s\" is no address to listen on", note->text.text);
+    socklen_t size = address_to_socket(&address, (uint16_t)note->number, &place);
+    AUTO_FD int fd = socket(
+        address.family, (is_stream ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* A new IPv6 address takes a moment to become one that can be bound. */
+    if (fd < 0 || setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){1}, sizeof(int)) < 0 ||
+        (!address_is_loopback(&address) && !loopback_add(&address)) ||
+        bind(fd, (struct sockaddr *)&place, size) < 0 || (is_stream && listen(fd, SOMAXCONN) < 0))
+        return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", note->text.text,
+                          (unsigned)note->number);
+    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_BOUND, .fd = fd}, err);
+}
+
+static void end_group(int number)
+{
+    (void)number;
+    kill(0, SIGKILL);
+}
+
+/*
+ * If bwrap dies while it sets up, its child waits for it for ever. So this process stays, and ends
+ * its whole group when either the launcher or bwrap ends.
+ */
+static bool keep_bwrap(int packed, unsigned applied, struct error *err)
+{
+    AUTO_STRLIST struct strlist words = {0};
+    pid_t bwrap;
+    int status;
+
+    TRY(strlist_unpack(&words, packed, err) && words.count);
+    if (signal(SIGTERM, end_group) == SIG_ERR || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
+        return FAIL_ERRNO(err, "cannot watch the launcher");
+    TRY(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_APPLIED, .number = applied},
+                         err));
+    errno = posix_spawn(&bwrap, words.items[0], NULL, NULL, words.items, (char *[]){NULL});
+    if (errno)
+        return FAIL_ERRNO(err, "cannot run %s", words.items[0]);
+
+    spawn_close_from(CHANNEL_FD + 1);
+    /* The launcher quotes this only if init has not answered, and bwrap has said nothing. */
+    if (waitpid(bwrap, &status, 0) > 0 && WIFEXITED(status) &&
+        WEXITSTATUS(status) < STATUS_SIGNALLED)
+        dprintf(STDERR_FILENO, "%s ended with status %d and no message\n", words.items[0],
+                WEXITSTATUS(status));
+    end_group(0);
+    return false;
+}
+
+static bool obey(const struct sandbox_msg *note, unsigned *applied, struct error *err)
+{
+    AUTO_STRLIST struct strlist words = {0};
+    AUTO_FD int fd = note->fd;
+    switch (note->kind) {
+    case SANDBOX_MSG_BIND:
+        return bind_listener(note, err);
+    case SANDBOX_MSG_KEEP:
+        return dup2(fd, (int)note->number) >= 0 || FAIL_ERRNO(err, "cannot keep a descriptor");
+    case SANDBOX_MSG_LIMIT:
+        *applied |= CONTROL_BIT(note->option);
+        return cgroup_check(note->option, note->number, err);
+    case SANDBOX_MSG_OVERLAY:
+        *applied |= CONTROL_BIT(CONTROL_COPY);
+        TRY(strlist_unpack(&words, fd, err) && overlay_mount(&words, err));
+        return note->option != OVERLAY_TRIAL ||
+               sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err);
+    case SANDBOX_MSG_ENTER:
+        return keep_bwrap(fd, *applied, err);
+    default:
+        return FAIL(err, "the first stage got a note of kind %d", note->kind);
+    }
+}
+
+bool enter_main(struct error *err)
+{
+    unsigned applied = CONTROL_BIT(CONTROL_NETWORK);
+    TRY(make_namespaces(err));
+    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);)
+        TRY(obey(&note, &applied, err));
+    return false;
+}

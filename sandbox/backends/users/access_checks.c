@@ -1,0 +1,223 @@
+#include "sandbox/backends/users/access_checks.h"
+
+#include <errno.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/random.h"
+#include "sandbox/backends/users/identity.h"
+#include "sandbox/backends/users/permissions.h"
+#include "sandbox/plan/trusted.h"
+#include "sandbox/view/fs_scan.h"
+
+#define HOME_NAME_LENGTH 8
+
+static void add(struct plan *plan, const char *kind, const struct strlist *paths)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        STRLIST_ADD(&plan->demands, kind, paths->items[i]);
+}
+
+/* The broker follows links that lie where the agent cannot look, so it names where they lead. */
+static void add_with_links(struct plan *plan, const char *kind, char *const *paths, size_t count)
+{
+    AUTO_STRLIST struct strlist spellings = {0};
+    for (size_t i = 0; i < count; i++)
+        reach_spell(&spellings, paths[i]);
+    add(plan, kind, &spellings);
+}
+
+static bool refuse_unsupported(const struct plan *plan, const struct view_spec *spec,
+                               struct error *err)
+{
+    const struct {
+        bool is_wished;
+        const char *what, *cure;
+    } wishes_for[] = {
+        {spec->workspace == VIEW_NONE, "workspace none", "start in an empty directory"},
+        {spec->workspace == VIEW_COPY, "workspace copy", "start in a clone"},
+        {spec->home != NULL, "a persistent home", "keep such files in a volume"},
+        {plan->memory != 0, "a limit on memory", "give the container --memory"},
+        {plan->pids != 0, "a limit on processes", "give the container --pids-limit"},
+    };
+    for (size_t i = 0; i < COUNT_OF(wishes_for); i++) {
+        if (wishes_for[i].is_wished)
+            return FAIL(err, "the users back end cannot apply %s; %s instead", wishes_for[i].what,
+                        wishes_for[i].cure);
+    }
+    return true;
+}
+
+bool demand_plan(struct view *view, struct plan *plan, const struct view_spec *spec,
+                 struct error *err)
+{
+    const struct passwd *user = getpwuid(USER_AGENT);
+    char name[HOME_NAME_LENGTH + 1];
+
+    TRY(refuse_unsupported(plan, spec, err));
+    random_text(name, HOME_NAME_LENGTH);
+    view->user = mem_strdup(user ? user->pw_name : "agent");
+    view->path = mem_strdup(trusted_former_path());
+    plan->has_own_users = true;
+    plan->home = mem_format("/tmp/home-%s", name);
+    plan->directory = getcwd(NULL, 0);
+    if (!plan->directory)
+        return FAIL_ERRNO(err, "cannot use the working directory");
+
+    STRLIST_ADD(&plan->demands, "home", plan->home, "workspace", plan->directory);
+    add_with_links(plan, "hidden", (char *[]){(char *)spec->state}, 1);
+    add_with_links(plan, "hidden", spec->hide.items, spec->hide.count);
+    add_with_links(plan, "fixed", spec->protect.items, spec->protect.count);
+    add_with_links(plan, "fixed", spec->read.items, spec->read.count);
+    add_with_links(plan, "argument", spec->arguments.items, spec->arguments.count);
+    add(plan, "writable", &spec->write);
+    add(plan, "shown", &spec->show);
+    STRLIST_ADD(&plan->demands, spec->workspace == VIEW_READ ? "fixed" : "worked", plan->directory);
+    STRLIST_ADD(&plan->demands, "surveyed", plan->directory);
+    add(plan, "surveyed", &spec->read);
+    add(plan, "surveyed", &spec->write);
+    return true;
+}
+
+/* What the demands so far have said. */
+struct progress {
+    const char *home;
+    struct strlist shown;
+};
+
+static bool make_home(struct progress *progress, const char *path, struct error *err)
+{
+    progress->home = path;
+    return mkdir(path, 0700) == 0 ||
+           FAIL_ERRNO(err, "the agent's home needs a /tmp that all can write, such as a tmpfs");
+}
+
+static bool enter_workspace(struct progress *progress, const char *path, struct error *err)
+{
+    (void)progress;
+    return chdir(path) == 0 ||
+           FAIL_ERRNO(err, "the agent, user %d, cannot enter the workspace %s", USER_AGENT, path);
+}
+
+static bool check_fixed(struct progress *progress, const char *path, struct error *err)
+{
+    (void)progress;
+    return !reach_can_change(path) ||
+           FAIL(err,
+                "the agent could change %s, and the users back end cannot make it read-only; "
+                "mount it so, or keep it where user %d cannot write",
+                path, USER_AGENT);
+}
+
+static bool check_hidden(struct progress *progress, const char *path, struct error *err)
+{
+    if (reach_can_read(path))
+        return FAIL(err,
+                    "the agent could read %s, and the users back end cannot hide it; give it to "
+                    "user %d, and close it to others",
+                    path, USER_BROKER);
+    return check_fixed(progress, path, err);
+}
+
+static bool check_argument(struct progress *progress, const char *path, struct error *err)
+{
+    return check_fixed(progress, path, err) ||
+           FAIL_WITHIN(err, "an argument of a `command:` source");
+}
+
+static bool check_writable(struct progress *progress, const char *path, struct error *err)
+{
+    (void)progress;
+    return access(path, W_OK) == 0 ||
+           FAIL_ERRNO(err, "the agent, user %d, cannot write %s", USER_AGENT, path);
+}
+
+static bool check_worked(struct progress *progress, const char *path, struct error *err)
+{
+    (void)progress;
+    return access(path, W_OK) == 0 ||
+           FAIL(err,
+                "the agent cannot write the workspace %s (%s); mount it writable and chown it "
+                "to user %d, or pass --workspace read",
+                path, strerror(errno), USER_AGENT);
+}
+
+static bool note_shown(struct progress *progress, const char *path, struct error *err)
+{
+    (void)err;
+    strlist_take(&progress->shown, realpath(path, NULL) ?: mem_strdup(path));
+    return true;
+}
+
+static void warn_of_runnable(const struct fs_scan *survey)
+{
+    const struct strlist *lists[] = {&survey->repositories, &survey->runnable};
+    for (size_t at = 0; at < COUNT_OF(lists); at++) {
+        for (size_t i = 0; i < lists[at]->count; i++) {
+            if (!reach_can_change(lists[at]->items[i]))
+                continue;
+            log_line("warning: the agent can change %s, and the users back end does not guard git "
+                     "hooks or other files that the host runs later; mount them read-only, or look "
+                     "at them before you use this directory outside",
+                     lists[at]->items[i]);
+            return;
+        }
+    }
+}
+
+/* With no mounts to hide a file, a refusal is all that is left, so it is kept to the surest names.
+ */
+static bool is_dotenv(const char *path)
+{
+    const char *name = basename(path);
+    return (strcmp(name, ".env") == 0 || strncmp(name, ".env.", strlen(".env.")) == 0) &&
+           !names_is_in_package(path);
+}
+
+static bool check_survey(struct progress *progress, const char *directory, struct error *err)
+{
+    AUTO(fs_scan_free) struct fs_scan survey = {0};
+    TRY(fs_scan_tree(&survey, directory, progress->home, err));
+    for (size_t i = 0; i < survey.hidden.count; i++) {
+        AUTO_FREE char *real = realpath(survey.hidden.items[i], NULL);
+        if (real && is_dotenv(survey.hidden.items[i]) && !strlist_has(&progress->shown, real) &&
+            reach_can_read(real))
+            return FAIL(err,
+                        "the agent could read %s, and the users back end cannot hide it; move it, "
+                        "close it to user %d, or give it to --show",
+                        survey.hidden.items[i], USER_AGENT);
+    }
+    warn_of_runnable(&survey);
+    return true;
+}
+
+static const struct {
+    const char *kind;
+    bool (*meet)(struct progress *progress, const char *path, struct error *err);
+} kinds[] = {
+    {"home", make_home},        {"workspace", enter_workspace}, {"hidden", check_hidden},
+    {"fixed", check_fixed},     {"writable", check_writable},   {"shown", note_shown},
+    {"surveyed", check_survey}, {"worked", check_worked},       {"argument", check_argument},
+};
+
+static void progress_free(struct progress *progress)
+{
+    strlist_free(&progress->shown);
+}
+
+bool demand_meet(const struct strlist *demands, struct error *err)
+{
+    AUTO(progress_free) struct progress progress = {0};
+    for (size_t i = 0; i + 1 < demands->count; i += 2) {
+        size_t at = 0;
+        while (at < COUNT_OF(kinds) && strcmp(kinds[at].kind, demands->items[i]) != 0)
+            at++;
+        if (at == COUNT_OF(kinds))
+            return FAIL(err, "there is no demand \"%s\"", demands->items[i]);
+        TRY(kinds[at].meet(&progress, demands->items[i + 1], err));
+    }
+    return true;
+}

@@ -1,0 +1,101 @@
+#include "sandbox/backends/users/proxy_spawner.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "ipc/message.h"
+#include "sandbox/control/sandbox_msg.h"
+#include "sandbox/control/stage.h"
+
+#define STACK_SIZE (64 * KIB)
+
+bool proxy_spawner_open(struct identity who, int *keeper, struct error *err)
+{
+    struct launch launch = {.channel = -1};
+    struct sandbox_msg note = {SANDBOX_MSG_BECOME, who.group, who.user};
+
+    bool is_started = stage_start(STAGE_KEEPER, &launch, err);
+    AUTO_FD int channel = launch.channel;
+    TRY(is_started);
+    if (!sandbox_msg_send(channel, &note, err) || !sandbox_msg_receive(channel, &note))
+        return FAIL(err, "the proxy's keeper does not answer");
+    if (note.kind != SANDBOX_MSG_READY)
+        return FAIL(err, "%s", note.text.text);
+    *keeper = file_take(&channel);
+    return true;
+}
+
+pid_t proxy_spawner_start(int keeper, const char *path, int channel, struct error *err)
+{
+    struct sandbox_msg note = {SANDBOX_MSG_START, .fd = channel};
+    error_format(&note.text, "%s", path);
+    if (!sandbox_msg_send(keeper, &note, err) || !sandbox_msg_receive(keeper, &note))
+        error_format(err, "cannot start %s: its keeper has gone", path);
+    else if (note.kind != SANDBOX_MSG_STARTED)
+        *err = note.text;
+    else
+        return (pid_t)note.number;
+    return -1;
+}
+
+void proxy_spawner_signal(int keeper, int number)
+{
+    struct error ignored;
+    if (!sandbox_msg_send(keeper,
+                          &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = (uint64_t)number},
+                          &ignored))
+        return; /* the proxy still leaves when the broker does */
+}
+
+static int become(void *context)
+{
+    struct sandbox_msg *order = context;
+    if (setsid() >= 0 && dup2(order->fd, CHANNEL_FD) >= 0)
+        execve(order->text.text, (char *[]){order->text.text, NULL}, (char *[]){NULL});
+    _exit(EXIT_FAILURE);
+}
+
+/* `latest` is a pidfd, since only the launcher knows when a process id is free again. */
+static bool start(struct sandbox_msg *order, int *latest, struct error *err)
+{
+    AUTO_FREE char *stack = mem_alloc(STACK_SIZE);
+    const char *path = order->text.text;
+
+    file_close(latest);
+    if (access(path, X_OK) < 0)
+        return FAIL_ERRNO(err, "user %d cannot run %s", (int)getuid(), path);
+    pid_t pid =
+        clone(become, stack + STACK_SIZE, CLONE_PARENT | CLONE_PIDFD | SIGCHLD, order, latest);
+    if (pid < 0)
+        return FAIL_ERRNO(err, "cannot start %s", path);
+    return sandbox_msg_send(
+        CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_STARTED, .number = (uint64_t)pid}, err);
+}
+
+bool proxy_spawner_main(struct error *err)
+{
+    AUTO_FD int latest = -1;
+    struct sandbox_msg first;
+
+    /* A service manager may signal every process, and the next proxy needs us. */
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    TRY(sandbox_msg_receive(CHANNEL_FD, &first) && first.kind == SANDBOX_MSG_BECOME);
+    TRY(identity_become((struct identity){(uid_t)first.number, first.option}, err));
+    TRY(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err));
+
+    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);) {
+        AUTO_FD int channel = note.fd;
+        if (note.kind == SANDBOX_MSG_START && channel >= 0)
+            TRY(start(&note, &latest, err));
+        else
+            syscall(SYS_pidfd_send_signal, latest, (int)note.number, NULL, 0);
+    }
+    syscall(SYS_pidfd_send_signal, latest, SIGKILL, NULL, 0);
+    return false;
+}

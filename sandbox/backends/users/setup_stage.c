@@ -1,0 +1,53 @@
+#include "sandbox/backends/users/setup_stage.h"
+
+#include <sys/prctl.h>
+
+#include "common/file.h"
+#include "sandbox/backends/loopback.h"
+#include "sandbox/backends/users/access_checks.h"
+#include "sandbox/backends/users/firewall.h"
+#include "sandbox/backends/users/identity.h"
+#include "sandbox/control/sandbox_msg.h"
+#include "sandbox/init/init.h"
+
+/* The words are the rules, and then each address for loopback. */
+static bool set_network(const struct strlist *words, struct error *err)
+{
+    if (!loopback_raise())
+        return FAIL_ERRNO(err, "cannot bring the loopback device up");
+    TRY(words->count && firewall_load(words->items[0], err));
+    for (size_t i = 1; i < words->count; i++) {
+        struct address address;
+        if (!address_parse(&address, span_of(words->items[i])) || !loopback_add(&address))
+            return FAIL_ERRNO(err, "cannot give the loopback device %s", words->items[i]);
+    }
+    return true;
+}
+
+static bool receive(enum sandbox_msg_kind kind, struct strlist *words, struct error *err)
+{
+    struct sandbox_msg note;
+    TRY(sandbox_msg_receive(CHANNEL_FD, &note));
+    AUTO_FD int packed = note.fd;
+    return note.kind == kind ? strlist_unpack(words, packed, err)
+                             : FAIL(err, "the first stage got a note of kind %d", note.kind);
+}
+
+static bool settle(struct error *err)
+{
+    AUTO_STRLIST struct strlist network = {0};
+    AUTO_STRLIST struct strlist demands = {0};
+
+    TRY(receive(SANDBOX_MSG_NETWORK, &network, err) && receive(SANDBOX_MSG_DEMANDS, &demands, err));
+    TRY(set_network(&network, err) && identity_become(IDENTITY(USER_AGENT), err));
+    TRY(firewall_try(err) && demand_meet(&demands, err));
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return FAIL_ERRNO(err, "cannot adopt the command's orphans");
+    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_SETTLED}, err);
+}
+
+bool settle_main(struct error *err)
+{
+    return settle(err) &&
+           init_serve(CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_USERS), err);
+}

@@ -1,0 +1,122 @@
+#include "sandbox/cleanup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "common/log.h"
+#include "common/spawn.h"
+#include "common/writable.h"
+#include "sandbox/control/stage.h"
+#include "sandbox/workspace/review/guard_review.h"
+
+#define RECORD_FD 3
+#define DEATH_TIMEOUT_MS 10000
+#define CGROUP_TRIES 200
+#define CGROUP_RETRY_MS 5
+
+static bool await(int pidfd, int timeout)
+{
+    struct pollfd process = {pidfd, POLLIN};
+    return pidfd >= 0 && TEMP_FAILURE_RETRY(poll(&process, 1, timeout)) == 1;
+}
+
+bool sweep_await(int pidfd)
+{
+    return await(pidfd, DEATH_TIMEOUT_MS);
+}
+
+static void remove_cgroups(const struct sweeper *sweeper)
+{
+    for (size_t i = 0; i < sweeper->cgroups->count; i++) {
+        for (int tries = CGROUP_TRIES; tries && rmdir(sweeper->cgroups->items[i]) && errno == EBUSY;
+             tries--)
+            poll(NULL, 0, CGROUP_RETRY_MS);
+    }
+}
+
+/* What the review needs to find git and the user's settings. */
+static void copy_environment(struct strlist *environment)
+{
+    static const char *const names[] = {"PATH",
+                                        "HOME",
+                                        "XDG_CONFIG_HOME",
+                                        "XDG_STATE_HOME",
+                                        "POSTERN_STATE",
+                                        "GIT_CONFIG_GLOBAL",
+                                        "GIT_CONFIG_SYSTEM"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (getenv(names[i]))
+            strlist_take(environment, mem_format("%s=%s", names[i], getenv(names[i])));
+    }
+}
+
+/* A child of fork: it has no secret memory and no environment, so it reviews as a new program. */
+static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int init,
+                              char *const *environment)
+{
+    const struct guard_record *guards = sweeper->plan->guards;
+    /* Sharing the record's lock keeps others from reviewing while the sandbox is still dying. */
+    const int record = guards ? fcntl(guards->lock, F_DUPFD, RECORD_FD) : -1;
+
+    setsid();
+    dup2(launcher, 0);
+    dup2(init, 1);
+    dup2(record, RECORD_FD);
+    spawn_close_from(guards ? RECORD_FD + 1 : STDERR_FILENO);
+    while (!await(0, GUARD_HEARTBEAT_SECONDS * 1000))
+        futimens(RECORD_FD, NULL);
+    if (!sweep_await(1))
+        _exit(0);
+    mountpoints_remove(&sweeper->plan->mountpoints);
+    remove_cgroups(sweeper);
+    if (guards) {
+        futimens(RECORD_FD, NULL);
+        close(RECORD_FD);
+        execve("/proc/self/exe",
+               (char *[]){(char *)"postern", (char *)STAGE_REVIEW, guards->state, NULL},
+               environment ?: (char *[]){NULL});
+    }
+    _exit(0);
+}
+
+bool sweep_review(const char *state)
+{
+    struct error why;
+    writable_use_state(state);
+    if (guard_review_abandoned(state, &why))
+        return true;
+    log_line("%s", why.text);
+    return false;
+}
+
+bool sweep_watch(struct sweeper *sweeper, int init, struct error *err)
+{
+    sigset_t all, before;
+    AUTO_STRLIST struct strlist environment = {0};
+    if (!sweeper->plan->guards && !sweeper->plan->mountpoints.count && !sweeper->cgroups->count)
+        return true;
+    copy_environment(&environment);
+    AUTO_FD int launcher = (int)syscall(SYS_pidfd_open, getpid(), 0);
+
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    sweeper->pid = launcher < 0 ? -1 : fork();
+    if (sweeper->pid == 0)
+        outlive(sweeper, launcher, init, environment.items);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return sweeper->pid > 0 || FAIL_ERRNO(err, "cannot start the process that tidies up");
+}
+
+void sweep_finish(struct sweeper *sweeper)
+{
+    remove_cgroups(sweeper);
+    if (sweeper->pid > 0 && kill(sweeper->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(sweeper->pid, NULL, 0));
+}

@@ -1,0 +1,75 @@
+#include "sandbox/control/sandbox_msg.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "ipc/message.h"
+
+union rights {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+bool sandbox_msg_send(int channel, const struct sandbox_msg *note, struct error *err)
+{
+    union rights rights = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    struct iovec body = {(void *)note, sizeof *note};
+    struct msghdr packet = {.msg_iov = &body, .msg_iovlen = 1};
+
+    if (note->fd > 0) {
+        memcpy(CMSG_DATA(&rights.header), &note->fd, sizeof note->fd);
+        packet.msg_control = &rights;
+        packet.msg_controllen = sizeof rights;
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(channel, &packet, MSG_NOSIGNAL)) >= 0 ||
+           FAIL_ERRNO(err, "cannot reach the sandbox");
+}
+
+bool sandbox_msg_send_list(int channel, struct sandbox_msg note, const struct strlist *words,
+                           struct error *err)
+{
+    AUTO_FD int packed = strlist_pack(words, err);
+    note.fd = packed;
+    return packed >= 0 && sandbox_msg_send(channel, &note, err);
+}
+
+bool sandbox_msg_receive(int channel, struct sandbox_msg *note)
+{
+    union rights rights = {0};
+    struct iovec body = {note, sizeof *note};
+    struct msghdr packet = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    ssize_t size;
+
+    /* A peer that leaves with notes unread causes one ECONNRESET, ahead of its last words. */
+    do {
+        size = recvmsg(channel, &packet, MSG_CMSG_CLOEXEC);
+    } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
+    REQUIRE(size == sizeof *note && !(packet.msg_flags & MSG_CTRUNC));
+
+    note->text.text[sizeof note->text.text - 1] = '\0';
+    note->fd = -1;
+    if (packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
+        memcpy(&note->fd, CMSG_DATA(&rights.header), sizeof note->fd);
+    return true;
+}
+
+bool sandbox_msg_expect(int channel, enum sandbox_msg_kind kind, struct sandbox_msg *note,
+                        struct error *err)
+{
+    if (!sandbox_msg_receive(channel, note))
+        return FAIL(err, "the sandbox's first stage does not answer; run `postern doctor`");
+    return note->kind == kind || FAIL(err, "%s", note->text.text);
+}
+
+void sandbox_msg_fail(const struct error *why)
+{
+    struct error ignored;
+    _exit(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_FAILED, .text = *why},
+                           &ignored)
+              ? 1
+              : 2);
+}

@@ -1,0 +1,176 @@
+#include "sandbox/files/tree.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/random.h"
+
+/* How many directories a removal holds open. */
+#define REMOVE_DEPTH_MAX 64
+
+int tree_open(int top, const char *path, int flags)
+{
+    struct open_how how = {
+        .flags = (unsigned)(flags | O_CLOEXEC | (flags & O_PATH ? 0 : O_NONBLOCK | O_NOCTTY)),
+        .resolve = RESOLVE_NO_SYMLINKS | (path[0] == '/' ? 0 : RESOLVE_BENEATH),
+    };
+    return (int)syscall(SYS_openat2, top, path[0] ? path : ".", &how, sizeof how);
+}
+
+int tree_open_parent(int top, const char *path, const char **name)
+{
+    const char *slash = strrchr(path, '/');
+    AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash + 1 - path) : 0));
+    *name = slash ? slash + 1 : path[0] ? path : ".";
+    return tree_open(top, parent, O_PATH | O_DIRECTORY);
+}
+
+char *tree_join(const char *directory, const char *name)
+{
+    return mem_format("%s%s%s", directory, directory[0] && name[0] ? "/" : "", name);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool tree_list(int directory, struct strlist *names)
+{
+    AUTO_FD int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    REQUIRE(entries);
+    file_take(&fd);
+
+    for (const struct dirent *entry; (errno = 0, entry = readdir(entries));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            STRLIST_ADD(names, entry->d_name);
+    }
+    int cause = errno;
+    closedir(entries);
+    if (names->count)
+        qsort(names->items, names->count, sizeof names->items[0], compare_names);
+    errno = cause;
+    return cause == 0;
+}
+
+bool tree_list_at(const char *path, struct strlist *names)
+{
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_PATH | O_DIRECTORY);
+    return fd >= 0 && tree_list(fd, names);
+}
+
+bool tree_is_git_dir(const char *path)
+{
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return faccessat(fd, "HEAD", F_OK, 0) == 0 && faccessat(fd, "objects", F_OK, 0) == 0 &&
+           faccessat(fd, "refs", F_OK, 0) == 0;
+}
+
+bool tree_make_readable(const char *path, struct stat *status)
+{
+    REQUIRE(lstat(path, status) == 0);
+    mode_t needed = S_ISDIR(status->st_mode)   ? S_IRUSR | S_IXUSR
+                    : S_ISREG(status->st_mode) ? S_IRUSR
+                                               : 0;
+    if ((status->st_mode & needed) == needed)
+        return true;
+    return fchmodat(AT_FDCWD, path, (status->st_mode & ALLPERMS) | needed, AT_SYMLINK_NOFOLLOW) ==
+               0 &&
+           lstat(path, status) == 0;
+}
+
+/* Only the ranges that hold data: an agent can make a file of terabytes that takes no room. */
+static bool copy_data(int from, int to, off_t size)
+{
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t end = lseek(from, at, SEEK_HOLE);
+        REQUIRE(end >= 0 && lseek(to, at, SEEK_SET) >= 0);
+        while (at < end)
+            REQUIRE(sendfile(to, from, &at, (size_t)(end - at)) > 0);
+    }
+    return errno == ENXIO && ftruncate(to, size) == 0;
+}
+
+bool tree_copy_file(int from, const char *from_name, int to, const char *to_name)
+{
+    struct stat status;
+    REQUIRE(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+
+    if (S_ISLNK(status.st_mode)) {
+        char target[PATH_MAX] = "";
+        REQUIRE(readlinkat(from, from_name, target, sizeof target - 1) >= 0 &&
+                symlinkat(target, to, to_name) == 0);
+    } else {
+        errno = EINVAL;
+        REQUIRE(S_ISREG(status.st_mode));
+        AUTO_FD int in = openat(from, from_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        REQUIRE(in >= 0);
+        AUTO_FD int out = openat(to, to_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        REQUIRE(out >= 0 && copy_data(in, out, status.st_size) &&
+                fchmod(out, status.st_mode & ACCESSPERMS) == 0);
+    }
+    const struct timespec times[] = {status.st_atim, status.st_mtim};
+    return utimensat(to, to_name, times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool tree_set_time(int directory, const char *name, uint64_t modified)
+{
+    const struct timespec times[] = {
+        {.tv_nsec = UTIME_NOW},
+        {(time_t)(modified / 1000000000), (long)(modified % 1000000000)},
+    };
+    return utimensat(directory, name, times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* A directory that lies too deep is moved up into `top`, for a later pass. */
+/* NOLINTNEXTLINE(misc-no-recursion): REMOVE_DEPTH_MAX bounds it. */
+static bool remove_entry(int top, int directory, const char *name, int depth)
+{
+    if (unlinkat(directory, name, 0) == 0 || errno == ENOENT)
+        return true;
+    REQUIRE(errno == EISDIR);
+    /* With EPERM the directory is another user's, and may still be open to us. */
+    REQUIRE(fchmodat(directory, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) == 0 || errno == EPERM);
+    if (depth == REMOVE_DEPTH_MAX) {
+        char moved[32];
+        random_hex(moved, sizeof moved - 1);
+        return renameat(directory, name, top, moved) == 0;
+    }
+
+    AUTO_FD int fd = openat(directory, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    REQUIRE(fd >= 0);
+    for (bool is_empty = false; !is_empty;) {
+        AUTO_STRLIST struct strlist names = {0};
+        REQUIRE(tree_list(fd, &names));
+        for (size_t i = 0; i < names.count; i++)
+            REQUIRE(remove_entry(depth ? top : fd, fd, names.items[i], depth + 1));
+        is_empty = depth > 0 || names.count == 0;
+    }
+    return unlinkat(directory, name, AT_REMOVEDIR) == 0;
+}
+
+bool tree_remove(int directory, const char *name, struct error *err)
+{
+    return remove_entry(-1, directory, name, 0) || FAIL_ERRNO(err, "cannot remove %s", name);
+}
+
+bool tree_is_empty(int parent, const char *path)
+{
+    AUTO_FD int directory = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = directory < 0 ? NULL : fdopendir(directory);
+    REQUIRE(entries);
+    file_take(&directory);
+    int count = 0; /* with "." and ".." */
+    while (count <= 2 && readdir(entries))
+        count++;
+    closedir(entries);
+    return count == 2;
+}

@@ -1,0 +1,311 @@
+#include "sandbox/git/git_run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/spawn.h"
+#include "sandbox/plan/trusted.h"
+
+#define COMPLAINT_MAX 600
+#define FILTER_MAX 128
+#define READ_SIZE (64 * KIB)
+#define CANNOT_START 127
+#define WAIT_STEP (CLOCK_SECOND / 5)
+
+/* Git could not start any of these programs, but it would fail or complain when it tried. */
+static const char *const overrides[] = {
+    "core.hooksPath=/dev/null", "core.fsmonitor=false",    "core.alternateRefsCommand=",
+    "maintenance.auto=false",   "log.showSignature=false", "gc.auto=0",
+    "submodule.recurse=false",  "commit.gpgSign=false",    "color.ui=false",
+};
+
+/* What decides which configuration the user's own git reads. */
+static const char *const user_variables[] = {"HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
+                                             "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"};
+
+struct launch {
+    struct strlist arguments, environment;
+    const char *directory;
+    int streams[3];
+    struct sock_fprog filter;
+};
+
+static const char *find_git(void)
+{
+    static char *program;
+    if (program)
+        return program;
+    /* The working directory is about to be an agent's, whether or not it has been before. */
+    AUTO_FREE char *here = realpath(".", NULL);
+    struct plan plan = {.home = (char *)"/", .directory = here};
+    program = trusted_find_program(&plan, "git");
+    return program;
+}
+
+bool git_is_installed(void)
+{
+    return find_git() != NULL;
+}
+
+/* P7: one rule in the kernel covers every setting that names a program, and those yet to come. */
+static bool add_rules(scmp_filter_ctx rules)
+{
+    const uint32_t refuse = SCMP_ACT_ERRNO(EPERM);
+    /* clone3 hides its flags from a filter. On ENOSYS the C library makes threads with clone. */
+    return seccomp_rule_add(rules, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0) == 0 &&
+           seccomp_rule_add(rules, refuse, SCMP_SYS(clone), 1,
+                            SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0)) == 0 &&
+           seccomp_rule_add(rules, refuse, SCMP_SYS(fork), 0) == 0 &&
+           seccomp_rule_add(rules, refuse, SCMP_SYS(vfork), 0) == 0 &&
+           seccomp_rule_add(rules, refuse, SCMP_SYS(socket), 0) == 0;
+}
+
+static bool compile_filter(struct sock_fprog *filter, struct error *err)
+{
+    static struct sock_filter code[FILTER_MAX];
+    static ssize_t size;
+
+    if (size <= 0) {
+        AUTO_FD int fd = memfd_create("filter", MFD_CLOEXEC);
+        scmp_filter_ctx rules = mem_check(seccomp_init(SCMP_ACT_ALLOW));
+        if (fd >= 0 && add_rules(rules) && seccomp_export_bpf(rules, fd) == 0)
+            size = pread(fd, code, sizeof code, 0);
+        seccomp_release(rules);
+    }
+    if (size <= 0 || (size_t)size == sizeof code)
+        return FAIL(err, "cannot build the seccomp filter that confines git");
+    *filter = (struct sock_fprog){(unsigned short)((size_t)size / sizeof *code), code};
+    return true;
+}
+
+/* The first value for a name stands. */
+static void set(struct strlist *environment, const char *name, const char *value)
+{
+    AUTO_FREE char *prefix = mem_format("%s=", name);
+    for (size_t i = 0; i < environment->count; i++) {
+        if (span_starts_with(span_of(environment->items[i]), span_of(prefix)))
+            return;
+    }
+    if (value)
+        strlist_take(environment, mem_format("%s%s", prefix, value));
+}
+
+static void fill_environment(struct strlist *environment, const struct git_call *call)
+{
+    const struct repository *repository = call->repository;
+
+    strlist_add_all(environment, call->environment);
+    /* Named outright, so that git searches for nothing and believes no `.git` or `commondir`. */
+    set(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
+    if (repository) {
+        set(environment, "GIT_COMMON_DIR", repository->common_dir);
+        set(environment, "GIT_WORK_TREE", repository->top);
+    }
+    if (call->reads_user_config) {
+        for (size_t i = 0; i < COUNT_OF(user_variables); i++)
+            set(environment, user_variables[i], getenv(user_variables[i]));
+    } else {
+        set(environment, "HOME", "/dev/null");
+        set(environment, "GIT_CONFIG_GLOBAL", "/dev/null");
+        set(environment, "GIT_CONFIG_NOSYSTEM", "1");
+    }
+    set(environment, "LC_ALL", "C");
+    set(environment, "GIT_NO_LAZY_FETCH", "1");
+    set(environment, "GIT_NO_REPLACE_OBJECTS", "1");
+    set(environment, "GIT_LITERAL_PATHSPECS", "1");
+    set(environment, "GIT_OPTIONAL_LOCKS", "0");
+    set(environment, "GIT_TERMINAL_PROMPT", "0");
+}
+
+/* Runs in our memory, so it makes only system calls. It returns only on failure. */
+static void become_git(const struct launch *launch, pid_t parent)
+{
+    const struct sigaction usual = {.sa_handler = SIG_DFL};
+    int copies[3];
+    sigset_t none;
+
+    sigemptyset(&none);
+    for (int number = 1; number < NSIG; number++)
+        sigaction(number, &usual, NULL);
+    /* Copies first, because each may already stand where another belongs. */
+    for (int i = 0; i < 3; i++)
+        copies[i] = fcntl(launch->streams[i], F_DUPFD, 3);
+    for (int i = 0; i < 3; i++) {
+        if (dup2(copies[i], i) < 0)
+            return;
+    }
+    spawn_close_from(3);
+    /* SIGTERM, so that git removes its lock files if we are killed. */
+    if (setsid() >= 0 && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
+        chdir(launch->directory) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &launch->filter) == 0)
+        execve(launch->arguments.items[0], launch->arguments.items, launch->environment.items);
+}
+
+static pid_t spawn(const struct launch *launch, volatile int *failure)
+{
+    pid_t parent = getpid();
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t pid = vfork();
+    if (pid == 0) {
+        become_git(launch, parent);
+        *failure = errno;
+        _exit(CANNOT_START);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    if (pid < 0)
+        *failure = errno;
+    return pid;
+}
+
+static pid_t start(const struct launch *launch, struct error *err)
+{
+    volatile int failure = 0;
+    sigset_t all, before;
+
+    /* None of our handlers may run in the child. */
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = spawn(launch, &failure);
+    if (pid > 0 && failure)
+        waitpid(pid, NULL, 0);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    if (!failure)
+        return pid;
+    error_format(err, "cannot start %s in %s: %s", launch->arguments.items[0], launch->directory,
+                 strerror(failure));
+    return -1;
+}
+
+/* Reads until git has closed both pipes, which it does by exiting. `pipes[0]` may be -1. */
+static bool collect(const struct git_call *call, const int pipes[2], struct buf *out,
+                    struct buf *complaint, struct error *err)
+{
+    int seconds = call->timeout_seconds ?: GIT_TIMEOUT_SECONDS;
+    int64_t deadline = clock_steady() + seconds * CLOCK_SECOND;
+    size_t limit = call->output_max ?: GIT_OUTPUT_MAX, before = buf_len(out);
+    struct pollfd waits[] = {{pipes[0], POLLIN, 0}, {pipes[1], POLLIN, 0}};
+    struct buf *targets[] = {out, complaint};
+
+    while (waits[0].fd >= 0 || waits[1].fd >= 0) {
+        int64_t left = deadline - clock_steady();
+        if (left <= 0)
+            return FAIL(err, "git %s did not finish in %d seconds", call->arguments[0], seconds);
+        int ready = poll(waits, COUNT_OF(waits), (int)MIN(left, WAIT_STEP));
+        if (ready == 0 && call->goes_on && !call->goes_on(call->context))
+            return FAIL(err, "git %s was interrupted", call->arguments[0]);
+        if (ready < 0 && errno != EINTR)
+            return FAIL_ERRNO(err, "cannot wait for git");
+        for (size_t i = 0; ready > 0 && i < COUNT_OF(waits); i++) {
+            if (!waits[i].revents)
+                continue;
+            ssize_t count = TEMP_FAILURE_RETRY(
+                read(waits[i].fd, buf_reserve(targets[i], READ_SIZE), READ_SIZE));
+            if (count < 0)
+                return FAIL_ERRNO(err, "cannot read from git");
+            buf_commit(targets[i], (size_t)count);
+            if (count == 0)
+                waits[i].fd = -1;
+        }
+        /* Git's reason for failing comes last. */
+        if (buf_len(complaint) > COMPLAINT_MAX)
+            buf_consume(complaint, buf_len(complaint) - COMPLAINT_MAX);
+        if (buf_len(out) - before > limit)
+            return FAIL(err, "git %s printed over %zu bytes", call->arguments[0], limit);
+    }
+    return true;
+}
+
+static bool judge(const struct git_call *call, int status, struct buf *complaint, struct error *err)
+{
+    if (!WIFEXITED(status))
+        return FAIL(err, "git %s was ended by signal %d", call->arguments[0], WTERMSIG(status));
+    if (call->status)
+        *call->status = WEXITSTATUS(status);
+    if (call->status || WEXITSTATUS(status) == 0)
+        return true;
+    /* It can quote names that an agent chose, and it goes to a terminal. */
+    for (size_t i = 0; i < buf_len(complaint); i++) {
+        if (ascii_is_control(buf_bytes(complaint)[i]))
+            buf_bytes(complaint)[i] = ' ';
+    }
+    return FAIL(err, "git %s failed with status %d: %.*s", call->arguments[0], WEXITSTATUS(status),
+                SPAN_ARGS(span_trim(buf_span(complaint))));
+}
+
+static bool open_pipe(int *reader, int *writer, struct error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(err, "cannot make a pipe for git");
+    *reader = ends[0];
+    *writer = ends[1];
+    return true;
+}
+
+static bool run(const struct git_call *call, struct launch *launch, struct buf *out,
+                struct error *err)
+{
+    AUTO_BUF struct buf complaint = {0};
+    AUTO_FD int input = call->input_fd ? -1 : file_in_memory(call->input, err);
+    AUTO_FD int output = -1;
+    AUTO_FD int output_end = -1;
+    AUTO_FD int errors = -1;
+    AUTO_FD int errors_end = -1;
+    int status = 0;
+
+    TRY((call->input_fd || input >= 0) && open_pipe(&errors, &errors_end, err) &&
+        (call->output_fd || open_pipe(&output, &output_end, err)));
+    launch->streams[0] = call->input_fd ?: input;
+    launch->streams[1] = call->output_fd ?: output_end;
+    launch->streams[2] = errors_end;
+    pid_t pid = start(launch, err);
+    TRY(pid > 0);
+    file_close(&output_end);
+    file_close(&errors_end);
+
+    bool has_ended = collect(call, (int[]){output, errors}, out, &complaint, err);
+    if (!has_ended)
+        kill(pid, SIGKILL);
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return FAIL_ERRNO(err, "cannot wait for git");
+    return has_ended && judge(call, status, &complaint, err);
+}
+
+static void launch_free(struct launch *launch)
+{
+    strlist_free(&launch->arguments);
+    strlist_free(&launch->environment);
+}
+
+bool git_run(const struct git_call *call, struct buf *out, struct error *err)
+{
+    const struct repository *repository = call->repository;
+    AUTO_BUF struct buf unwanted = {0};
+    AUTO(launch_free)
+    struct launch launch = {.directory = repository ? repository->top ?: repository->git_dir : "/"};
+
+    if (!find_git())
+        return FAIL(err, "there is no git on PATH that only root can change; install git in a "
+                         "system directory");
+    STRLIST_ADD(&launch.arguments, find_git(), "--no-pager");
+    for (size_t i = 0; !call->reads_user_config && i < COUNT_OF(overrides); i++)
+        STRLIST_ADD(&launch.arguments, "-c", overrides[i]);
+    strlist_add_all(&launch.arguments, call->arguments);
+    fill_environment(&launch.environment, call);
+    return compile_filter(&launch.filter, err) && run(call, &launch, out ?: &unwanted, err);
+}

@@ -1,0 +1,102 @@
+/*
+ * What one git directory holds besides objects: as the host has it, as a copy has it, or as it was
+ * recorded when the copy's run began. The files are read directly, because a run must not start a
+ * git for each of hundreds of repositories, and no git may open a directory that an agent wrote.
+ */
+#pragma once
+
+#include "common/table.h"
+#include "sandbox/git/git_layers.h"
+
+#define GIT_FILE_MAX (256 * MIB)
+#define GIT_SYMBOLIC "ref: "
+
+struct git_ref {
+    char *name;
+    char *value; /* an object id, or GIT_SYMBOLIC and a name; NULL if there is no such ref */
+    bool is_loose;
+};
+
+enum git_file {
+    GIT_INDEX,
+    GIT_CONFIG,
+    GIT_WORKTREE_CONFIG,
+    GIT_STASH_LOG,
+    GIT_SHALLOW,
+    GIT_FILE_COUNT
+};
+extern const char *const git_file_names[GIT_FILE_COUNT];
+
+/* Zeroed, it is a git directory that does not exist. */
+struct git_state {
+    char *path;        /* recorded: the git directory */
+    struct table refs; /* struct git_ref by name, HEAD among them */
+    struct buf files[GIT_FILE_COUNT];
+    bool is_busy;      /* in a merge, rebase or the like */
+    bool is_from_copy; /* recorded: the copy made it, and the host got it through `apply` */
+    size_t layers;     /* recorded: how many layers the copy had when the two sides last agreed */
+};
+
+MUST_USE bool git_state_read(struct git_state *state, const struct layered *directory,
+                             struct error *err);
+/* The state that the agent sees and leaves: what the copy wrote, and `base` for all else. */
+MUST_USE bool git_state_read_copy(struct git_state *state, const struct layered *directory,
+                                  const struct git_state *base, struct error *err);
+/* The same without `files`. */
+MUST_USE bool git_state_read_copy_refs(struct git_state *state, const struct layered *directory,
+                                       const struct git_state *base, struct error *err);
+/*
+ * Where the host has a value that the copy had in a frozen layer, makes that the value in `base`.
+ * Such a value came by the `apply` of a copy which shares the layer, and is no work of the user's.
+ */
+MUST_USE bool git_state_catch_up(struct git_state *base, const struct git_state *host,
+                                 const struct commits_root *root, const char *path,
+                                 struct error *err);
+/* The text of a `packed-refs` with the refs that are not loose, or with all that it can hold. */
+void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out);
+/* About how many bytes it takes. */
+size_t git_state_size(const struct git_state *state);
+void git_state_free(struct git_state *state);
+#define AUTO_GIT_STATE AUTO(git_state_free)
+
+/* A ref's value, or NULL. */
+const char *git_state_get(const struct git_state *state, const char *name);
+struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value);
+const char *git_state_head(const struct git_state *state);
+/* The commit that the value `head` means among `refs`; NULL on a branch that has none yet. */
+const char *git_state_commit(const char *head, const struct git_state *refs);
+/* Adds the names of the refs that either has, sorted, without HEAD. */
+void git_state_names(const struct git_state *a, const struct git_state *b, struct strlist *names);
+
+/* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` has those of all `refs`. */
+bool git_ref_collides(const struct git_state *refs, const struct table *directories,
+                      const char *name);
+void git_ref_add_directories(struct table *directories, const char *name);
+/* The id that a line of a reflog sets. */
+struct span git_reflog_id(struct span line);
+
+/* Takes a NULL `text`. */
+bool git_has_prefix(const char *text, const char *prefix);
+/* The name that a symbolic value points at, else NULL. Takes NULL. */
+const char *git_ref_target(const char *value);
+/* Either may be NULL. */
+bool git_value_equal(const char *a, const char *b);
+bool git_is_object_id(struct span text);
+/* The rules of git-check-ref-format(1), for a name under refs/. */
+bool git_is_ref_name(const char *name);
+
+/* The files and directories whose presence means an unfinished operation. It ends with NULL. */
+extern const char *const git_operation_names[];
+
+/* The record and the journal are lists of fields: a length or "-" for none, ":", and the bytes. */
+void git_field_add(struct buf *out, const char *bytes, size_t length);
+void git_field_add_text(struct buf *out, const char *text);
+/* A field that was none has a NULL `ptr`. */
+MUST_USE bool git_field_take(struct span *cursor, struct span *field);
+
+/* What commits_record keeps: struct git_state by the path of the git directory. */
+MUST_USE bool git_record_load(struct table *states, const char *path, struct error *err);
+MUST_USE bool git_record_save(const struct table *states, const char *path, struct error *err);
+/* The state at `git_dir`, which is added if there is none. */
+struct git_state *git_record_get(struct table *states, struct span git_dir);
+void git_record_free(struct table *states);

@@ -1,0 +1,87 @@
+#include "sandbox/init/syscall_filter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "common/span.h"
+
+/* The kernel ignores the upper half of an int, so a test for equality must too. */
+#define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
+#define HAS_BIT(index, bit) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, bit, bit)
+
+#ifdef __s390__
+#define CLONE_FLAGS_AT 1
+#else
+#define CLONE_FLAGS_AT 0
+#endif
+
+/* Names, because not every architecture has every call. */
+static const char forbidden_calls[] =
+    "keyctl add_key request_key bpf userfaultfd perf_event_open "
+    "mount umount umount2 pivot_root chroot setns open_tree move_mount fsopen fsconfig fsmount "
+    "fspick mount_setattr open_by_handle_at fanotify_init quotactl quotactl_fd "
+    "init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff "
+    "acct syslog iopl ioperm uselib lookup_dcookie vhangup";
+
+/* Programs fall back when these seem absent. A filter cannot see the arguments of either. */
+static const char absent_calls[] = "clone3 io_uring_setup io_uring_enter io_uring_register";
+
+static bool refuse_calls(scmp_filter_ctx filter, const char *names, uint32_t action)
+{
+    for (struct span rest = span_of(names); rest.len;) {
+        AUTO_FREE char *name = span_dup(span_take_until(&rest, ' '));
+        int call = seccomp_syscall_resolve_name(name);
+        REQUIRE(call == __NR_SCMP_ERROR || seccomp_rule_add(filter, action, call, 0) == 0);
+    }
+    return true;
+}
+
+static bool refuse_uses(scmp_filter_ctx filter)
+{
+    const struct {
+        int call;
+        struct scmp_arg_cmp test;
+    } uses[] = {
+        {SCMP_SYS(ioctl), INT_IS(1, TIOCSTI)},
+        {SCMP_SYS(ioctl), INT_IS(1, TIOCLINUX)},
+        /* It loads line disciplines, which are seldom-used modules. */
+        {SCMP_SYS(ioctl), INT_IS(1, TIOCSETD)},
+        {SCMP_SYS(unshare), HAS_BIT(0, CLONE_NEWUSER)},
+        {SCMP_SYS(clone), HAS_BIT(CLONE_FLAGS_AT, CLONE_NEWUSER)},
+    };
+    for (size_t i = 0; i < COUNT_OF(uses); i++)
+        REQUIRE(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), uses[i].call, 1, uses[i].test) ==
+                0);
+    /* A lease would let the agent hold up the host's opens. EINVAL is what NFS answers. */
+    return seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(fcntl), 1,
+                            INT_IS(1, F_SETLEASE)) == 0;
+}
+
+/* Some families, such as AF_VSOCK, know nothing of network namespaces. */
+static bool refuse_families(scmp_filter_ctx filter, int call)
+{
+    const uint32_t action = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+    for (unsigned family = 0; family < AF_NETLINK; family++) {
+        if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
+            REQUIRE(seccomp_rule_add(filter, action, call, 1, SCMP_A0(SCMP_CMP_EQ, family)) == 0);
+    }
+    return seccomp_rule_add(filter, action, call, 1, SCMP_A0(SCMP_CMP_GT, AF_NETLINK)) == 0;
+}
+
+bool filter_apply(struct error *err)
+{
+    scmp_filter_ctx filter = mem_check(seccomp_init(SCMP_ACT_ALLOW));
+    bool is_loaded =
+        seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0 &&
+        refuse_calls(filter, forbidden_calls, SCMP_ACT_ERRNO(EPERM)) &&
+        refuse_calls(filter, absent_calls, SCMP_ACT_ERRNO(ENOSYS)) && refuse_uses(filter) &&
+        refuse_families(filter, SCMP_SYS(socket)) &&
+        refuse_families(filter, SCMP_SYS(socketpair)) && seccomp_load(filter) == 0;
+    seccomp_release(filter);
+    return is_loaded ||
+           FAIL(err, "cannot apply the seccomp filter; the kernel needs CONFIG_SECCOMP_FILTER");
+}

@@ -1,0 +1,250 @@
+#include "sandbox/setup/view.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "common/log.h"
+#include "common/spawn.h"
+#include "sandbox/init/home.h"
+#include "sandbox/plan/expose.h"
+#include "sandbox/setup/protect.h"
+#include "sandbox/view/git_paths.h"
+#include "sandbox/view/git_settings.h"
+#include "sandbox/view/system.h"
+#include "sandbox/view/tools.h"
+#include "sandbox/workspace/sibling_files.h"
+
+#define FALLBACK_HOME "/home/agent"
+
+/* The sandbox makes these itself. */
+static const char *const own_directories[] = {"/proc", "/dev", PLAN_SESSION_DIRECTORY,
+                                              PLAN_PROGRAM_DIRECTORY};
+
+static char *find_home(void)
+{
+    const char *given = getenv("HOME");
+    char *real = given && given[0] == '/' ? realpath(given, NULL) : NULL;
+    if (real && strcmp(real, "/") != 0 && !path_is_within(real, "/dev"))
+        return real;
+    mem_free(real);
+    return mem_strdup(FALLBACK_HOME);
+}
+
+static bool holds_a_home(const struct plan *plan, const char *directory)
+{
+    const struct passwd *user = getpwuid(geteuid());
+    AUTO_FREE char *listed = user ? realpath(user->pw_dir, NULL) : NULL;
+    return path_is_within(plan->home, directory) || (listed && path_is_within(listed, directory));
+}
+
+static bool check_wish(const char *real, const char *state, struct error *err)
+{
+    if (state && path_is_within(real, state))
+        return FAIL(
+            err,
+            "%s is in the state directory, which no agent may see; use another directory, or "
+            "move the state with --state",
+            real);
+    for (size_t i = 0; i < COUNT_OF(own_directories); i++) {
+        if (path_is_within(own_directories[i], real) ||
+            (path_is_within(real, own_directories[i]) && !path_is_within(real, "/dev/shm")))
+            return FAIL(err, "%s would cover the sandbox's own %s; name a narrower directory", real,
+                        own_directories[i]);
+    }
+    return true;
+}
+
+static bool add_workspace(struct plan *plan, enum view_access access, const char *state,
+                          struct error *err)
+{
+    AUTO_FREE char *here = realpath(".", NULL);
+    if (access == VIEW_NONE) {
+        plan->directory = mem_strdup(plan->home);
+        if (here && !system_has_root(here))
+            expose_hide(plan, here);
+        return true;
+    }
+    if (!here)
+        return FAIL_ERRNO(err, "cannot use the working directory");
+    if (holds_a_home(plan, here))
+        return FAIL(err,
+                    "the workspace would be %s, with your whole home directory and the keys in it; "
+                    "change to a project's directory, or give --workspace none",
+                    here);
+    TRY(check_wish(here, state, err));
+    plan_mount(plan, access == VIEW_WRITE ? MOUNT_WRITE : MOUNT_READ, here, here);
+    plan->directory = TAKE(here);
+    return true;
+}
+
+/*
+ * Git compares all of a working tree, so what lies around a workspace is shown: read-only, until
+ * it becomes a private copy (rest.h). Commits may go to a directory outside the workspace, which
+ * `roots` gets.
+ */
+static bool add_repository(struct repository *repository, struct plan *plan, enum mount_kind kind,
+                           const char *state, struct strlist *roots, struct strlist *readable,
+                           struct error *err)
+{
+    struct error ignored;
+    if (!git_find_repository(repository, plan->directory))
+        return true;
+    const char *top = repository->top, *shared = repository->common_dir;
+    if (strcmp(top, plan->directory) != 0) {
+        /* A repository of dotfiles, or of /etc, is not the project's. */
+        if (holds_a_home(plan, top) || system_has_root(top) || !check_wish(top, state, &ignored)) {
+            repository_free(repository);
+            return true;
+        }
+        plan_mount(plan, MOUNT_READ, top, top);
+        STRLIST_ADD(readable, top);
+    }
+    if (path_is_within(shared, plan->directory))
+        return true;
+    if (holds_a_home(plan, shared))
+        return FAIL(err,
+                    "%s/.git names %s as its repository, which holds your home directory; look at "
+                    "that file",
+                    top, shared);
+    TRY(check_wish(shared, state, err) && repository_remember(repository, err));
+    plan_mount(plan, kind, shared, shared);
+    STRLIST_ADD(roots, shared);
+    return true;
+}
+
+/* `roots` gets the real path of each. */
+static bool add_paths(struct plan *plan, const struct strlist *paths, enum mount_kind kind,
+                      const char *state, struct strlist *roots, struct error *err)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *real = expose_resolve(plan, paths->items[i], err);
+        TRY(real && check_wish(real, state, err));
+        plan_mount(plan, kind, real, real);
+        strlist_take(roots, TAKE(real));
+    }
+    return true;
+}
+
+/* The supervisor starts the other two again, and the next run starts all three. */
+static bool add_programs(struct plan *plan, struct error *err)
+{
+    AUTO_FREE char *self = spawn_own_path(err);
+    TRY(self);
+    plan_mount(plan, MOUNT_READ, PLAN_PROGRAM, self);
+    expose_protect(plan, self);
+
+    for (const char *const *name = (const char *[]){"postern-broker", "postern-proxy", NULL}; *name;
+         name++) {
+        AUTO_FREE char *path = spawn_locate(*name, err);
+        TRY(path);
+        expose_protect(plan, path);
+    }
+    return true;
+}
+
+/* Mounts are made while the host's files are still in reach, so no link may lie in their way. */
+static bool prepare_home(struct view *view, const struct plan *plan, const char *home,
+                         struct error *err)
+{
+    view->home_lock = open(home, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (view->home_lock < 0)
+        return FAIL_ERRNO(err, "cannot open the home directory %s", home);
+    if (flock(view->home_lock, LOCK_EX | LOCK_NB) < 0)
+        return FAIL(err, "another run is using the home directory %s; wait, or use another agent",
+                    home);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const char *path = plan->mounts[i].path;
+        AUTO_FREE char *parent = path_parent(path);
+        const struct mount *above = plan_mount_over(plan, parent);
+        if (above && strcmp(above->path, plan->home) == 0)
+            TRY(home_clear_way(home, path + strlen(plan->home) + 1, err));
+    }
+    return true;
+}
+
+static bool add_wishes(struct view *view, struct plan *plan, const struct view_spec *spec,
+                       struct strlist *readable, struct error *err)
+{
+    AUTO_FREE char *state = spec->state ? realpath(spec->state, NULL) : NULL;
+
+    TRY(add_workspace(plan, spec->workspace, state, err));
+    if (spec->workspace != VIEW_NONE) {
+        bool writes = spec->workspace == VIEW_WRITE;
+        struct strlist *roots = writes ? &view->roots : readable;
+        STRLIST_ADD(roots, plan->directory);
+        TRY(add_repository(&view->repository, plan, writes ? MOUNT_WRITE : MOUNT_READ, state, roots,
+                           readable, err));
+    }
+    return add_paths(plan, &spec->write, MOUNT_WRITE, state, &view->roots, err) &&
+           add_paths(plan, &spec->read, MOUNT_READ, state, readable, err);
+}
+
+static bool hide_wished(struct plan *plan, const struct view_spec *spec, struct error *err)
+{
+    TRY(!spec->policy || expose_check_way(plan, spec->policy, err));
+    if (spec->state) {
+        TRY(expose_check_way(plan, spec->state, err));
+        expose_hide(plan, spec->state);
+    }
+    for (size_t i = 0; i < spec->hide.count; i++) {
+        TRY(expose_check_way(plan, spec->hide.items[i], err));
+        expose_hide(plan, spec->hide.items[i]);
+    }
+    return true;
+}
+
+bool view_build(struct view *view, struct plan *plan, const struct view_spec *spec,
+                struct error *err)
+{
+    AUTO_STRLIST struct strlist readable = {0};
+
+    plan->home = find_home();
+    system_add(plan);
+    plan_mount(plan, spec->home ? MOUNT_WRITE : MOUNT_SCRATCH, plan->home, spec->home);
+    plan_mount(plan, MOUNT_READ, PLAN_SESSION_DIRECTORY, spec->session);
+    TRY(add_wishes(view, plan, spec, &readable, err));
+    view->path = tools_add(plan, spec->command);
+    view->user = system_user_name();
+    git_complete_view(plan, &view->repository);
+    TRY(git_settings_add(&view->git_files, plan, &view->repository, &spec->hide, err));
+
+    /* From here on the view only narrows. */
+    TRY(hide_wished(plan, spec, err));
+    system_hide_private(plan);
+    TRY(guard_add(view, plan, spec, &readable, err) && add_programs(plan, err));
+    git_ignore_checkouts(plan, &view->hidden.ignored);
+    sibling_files_forbid(plan);
+    expose_drop_needless_links(plan);
+    return !spec->home || prepare_home(view, plan, spec->home, err);
+}
+
+void view_free(struct view *view)
+{
+    strlist_free(&view->roots);
+    strlist_free(&view->repositories);
+    strlist_free(&view->shared);
+    guard_record_free(&view->guards);
+    watcher_free(view->watcher);
+    mem_free(view->path);
+    mem_free(view->user);
+    strlist_free(&view->git_files);
+    repository_free(&view->repository);
+    file_close(&view->home_lock);
+    hidden_free(&view->hidden);
+    *view = VIEW_EMPTY;
+}
+
+void view_spec_free(struct view_spec *spec)
+{
+    strlist_free(&spec->read);
+    strlist_free(&spec->write);
+    strlist_free(&spec->protect);
+    strlist_free(&spec->hide);
+    strlist_free(&spec->sources);
+    strlist_free(&spec->arguments);
+    strlist_free(&spec->show);
+}

@@ -1,0 +1,405 @@
+/* Turns what commits_merge.c decided into the steps that git_steps.c takes. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/util/path.h"
+#include "sandbox/workspace/commits/commits_internal.h"
+
+#define WAITING_NAMES_MAX 1000
+#define LFS_BYTES_MAX ((uint64_t)64 << 30)
+
+static void add_step(struct commits *commits, const struct git_dir *git_dir,
+                     enum git_step_kind kind, const char *name, const char *before,
+                     const char *after)
+{
+    git_steps_add(&commits->steps,
+                  &(struct git_step){kind, git_dir->path, git_dir->common->path, git_dir->top,
+                                     (char *)name, (char *)before, (char *)after});
+}
+
+static const char *text_or_null(struct buf *bytes)
+{
+    return buf_len(bytes) ? buf_text(bytes) : NULL;
+}
+
+/* Gives the ref under which `value` waits. One that holds other commits is never overwritten. */
+static char *add_waiting(struct merge *merge, const char *name, const char *value,
+                         struct error *err)
+{
+    struct table directories = {0};
+    AUTO_FREE char *copy = mem_strdup(merge->commits->copy->name);
+    const struct git_ref *other;
+
+    for (char *c = copy; *c; c++)
+        *c = ascii_is_alnum(*c) || *c == '_' ? *c : '-';
+    for (struct table_cursor at = {0}; (other = table_next(&merge->result.refs, &at));) {
+        if (other->value && path_is_within(other->name, WAITING))
+            git_ref_add_directories(&directories, other->name);
+    }
+    for (int number = 1; number <= WAITING_NAMES_MAX; number++) {
+        AUTO_FREE char *waiting = number == 1 ? mem_format(WAITING "/%s/%s", copy, name)
+                                              : mem_format(WAITING "/%s.%d/%s", copy, number, name);
+        const char *old = git_state_get(&merge->result, waiting);
+        if (!git_value_equal(old, value)) {
+            if (old ? !quarantine_is_ancestor(merge->quarantine, old, value)
+                    : git_ref_collides(&merge->result, &directories, waiting))
+                continue;
+            add_step(merge->commits, merge->common, STEP_REF, waiting, old, value);
+            git_state_set(&merge->result, waiting, value);
+            merge->commits->summary.changes++;
+        }
+        table_free(&directories, NULL);
+        return TAKE(waiting);
+    }
+    table_free(&directories, NULL);
+    error_format(err, "no name under " WAITING
+                      "/ is free for them to wait in; delete or rename your refs there");
+    return NULL;
+}
+
+static bool plan_refs(struct merge *merge, struct error *err)
+{
+    struct commits *commits = merge->commits;
+
+    for (size_t i = 0; i < merge->ref_count; i++) {
+        struct ref_change *ref = &merge->refs[i];
+        if (ref->action == ACTION_SET)
+            add_step(commits, merge->common, STEP_REF, ref->name, ref->host, ref->copy);
+        if (ref->action == ACTION_WAIT)
+            TRY(ref->waiting = add_waiting(merge, ref->name + strlen("refs/"), ref->copy, err));
+        commits->summary.changes += ref->action == ACTION_SET;
+        commits->summary.guarded += ref->action == ACTION_GUARDED;
+    }
+    return true;
+}
+
+static void plan_stash(struct merge *merge)
+{
+    struct git_state *host = &merge->worktrees[0]->host;
+    struct span last = {0};
+
+    if (!merge->new_stashes.count && !merge->dropped_stashes)
+        return;
+    for (struct span rest = buf_span(&merge->stash); rest.len;)
+        last = git_reflog_id(span_take_until(&rest, '\n'));
+    AUTO_FREE char *top = last.len ? span_dup(last) : NULL;
+    add_step(merge->commits, merge->common, STEP_REF, STASH, git_state_get(host, STASH), top);
+    add_step(merge->commits, merge->common, STEP_REFLOG, git_file_names[GIT_STASH_LOG],
+             text_or_null(&host->files[GIT_STASH_LOG]), text_or_null(&merge->stash));
+    merge->commits->summary.changes++;
+}
+
+/* Git deletes a branch's reflog with it, and `undo` should bring both back. */
+static void keep_reflogs(struct merge *merge)
+{
+    AUTO_LAYERED struct layered host = layered_open_host(merge->common->root, merge->common->path);
+
+    for (size_t i = 0; i < merge->ref_count; i++) {
+        const struct ref_change *ref = &merge->refs[i];
+        if (ref->action != ACTION_SET || ref->copy)
+            continue;
+        AUTO_FREE char *name = mem_format("logs/%s", ref->name);
+        AUTO_BUF struct buf log = {0};
+        struct error ignored;
+        if (layered_read(&host, name, 16 * MIB, &log, &ignored) && buf_len(&log))
+            add_step(merge->commits, merge->common, STEP_REFLOG, name, buf_text(&log), NULL);
+    }
+}
+
+/* No branch holds the commits of a detached HEAD that the host's does not follow. */
+static bool plan_staying_head(struct merge *merge, struct worktree *worktree, struct error *err)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+    const char *head = git_state_head(&worktree->copy),
+               *commit = merge_copy_commit(merge, worktree);
+    const char *now = git_state_commit(git_state_head(&worktree->host), &merge->result);
+
+    if (git_dir->fate == FATE_DELETED || !head)
+        return true;
+    merge->commits->summary.guarded +=
+        git_dir->is_operation_guarded && !merge->commits->options.takes_guarded;
+    worktree->is_ahead = merge_agent_moved(merge, worktree) && commit &&
+                         !quarantine_is_ancestor(merge->quarantine, commit, now);
+    if (!worktree->is_ahead || git_ref_target(head))
+        return true;
+    AUTO_FREE char *name = git_dir == merge->common
+                               ? mem_strdup("HEAD")
+                               : mem_format("worktrees/%.*s/HEAD", SHORT_ID, commit);
+    worktree->waiting = add_waiting(merge, name, commit, err);
+    return worktree->waiting;
+}
+
+static void plan_index(struct merge *merge, struct worktree *worktree)
+{
+    struct commits *commits = merge->commits;
+    const struct strlist *paths = &worktree->staged.paths;
+
+    for (size_t i = 0; i < worktree->conflicts.count; i++)
+        commits_conflict(commits, worktree->git_dir,
+                         "you and the agent both staged %s; commit or unstage yours",
+                         worktree->conflicts.items[i]);
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *entries = git_index_get(&worktree->staged, paths->items[i]);
+        add_step(commits, worktree->git_dir, STEP_INDEX, paths->items[i],
+                 git_index_get(&worktree->unstaged, paths->items[i]), entries[0] ? entries : NULL);
+    }
+    commits->summary.changes += paths->count > 0;
+    commits->summary.guarded += worktree->held.paths.count > 0;
+}
+
+static bool plan_head(struct merge *merge, struct worktree *worktree, struct error *err)
+{
+    struct commits *commits = merge->commits;
+    const struct git_dir *git_dir = worktree->git_dir;
+    const char *before = git_state_head(&worktree->host), *after = worktree_final_head(worktree);
+
+    /* Even where it stays: `undo` must know that the user has not switched or committed since. */
+    if (before)
+        add_step(commits, git_dir, STEP_REF, "HEAD", before, after);
+    const char *branch = git_ref_target(after), *commit = git_state_commit(after, &merge->result);
+    if (worktree->staged.paths.count && git_dir->follows && branch &&
+        git_value_equal(commit, git_state_get(&merge->worktrees[0]->host, branch)))
+        add_step(commits, merge->common, STEP_REF, branch, commit, commit);
+    if (!git_dir->follows)
+        return plan_staying_head(merge, worktree, err);
+    commits->summary.changes += !git_value_equal(before, after);
+    plan_index(merge, worktree);
+    return true;
+}
+
+/* Adds the settings of `text` whose keys are among `keys`, or those whose keys are not. */
+static bool filter_config(struct span text, const struct strlist *keys, bool is_among,
+                          struct buf *out, struct error *err)
+{
+    AUTO_GIT_CONFIG struct git_config all = {0};
+    AUTO_GIT_CONFIG struct git_config chosen = {0};
+
+    TRY(git_config_parse(&all, text, err));
+    for (size_t i = 0; i < all.count; i++) {
+        if (strlist_has(keys, all.items[i].key) == is_among)
+            git_config_add(&chosen, all.items[i].key, all.items[i].value);
+    }
+    git_config_format(&chosen, out);
+    return true;
+}
+
+bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum git_file file,
+                       struct error *err)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+    const char *name = git_file_names[file];
+    AUTO_FREE char *path = path_join(git_dir->path, name);
+    struct git_merge *merge = &worktree->configs[file];
+    struct span changed = buf_span(&worktree->copy.files[file]);
+    struct buf *host = &worktree->host.files[file];
+
+    /* Git reads no `config` in a linked worktree's directory. */
+    if ((file == GIT_CONFIG && git_dir->common != git_dir) ||
+        (!git_dir->common->is_selected && !commits_is_selected(commits, path)))
+        return true;
+    merge->worktree = git_dir->top;
+    TRY(git_config_merge(merge, path, buf_span(&worktree->base->files[file]), changed,
+                         buf_span(host), err));
+    struct buf *result = commits->options.takes_guarded ? &merge->proposed : &merge->merged;
+    if (!span_equal(buf_span(result), buf_span(host))) {
+        add_step(commits, git_dir, STEP_CONFIG, name, text_or_null(host), text_or_null(result));
+        commits->summary.changes++;
+    }
+    commits->summary.guarded += merge->held_keys.count && !commits->options.takes_guarded;
+    if (!merge->held_keys.count || commits->options.takes_guarded) {
+        buf_add(&worktree->settled[file], changed);
+        return true;
+    }
+    return filter_config(changed, &merge->held_keys, false, &worktree->settled[file], err) &&
+           filter_config(buf_span(&worktree->base->files[file]), &merge->held_keys, true,
+                         &worktree->settled[file], err);
+}
+
+/* Everything that git needs before it takes a directory for a repository. */
+static bool plan_directory(struct merge *merge, struct worktree *worktree, struct error *err)
+{
+    struct commits *commits = merge->commits;
+    const struct git_dir *git_dir = worktree->git_dir;
+    const char *commit = merge_copy_commit(merge, worktree);
+
+    if (git_dir->fate == FATE_CREATED) {
+        if (commit &&
+            !git_value_equal(git_state_commit(git_state_head(&worktree->copy), &merge->result),
+                             commit))
+            git_state_set(&worktree->copy, "HEAD", commit);
+        AUTO_FREE char *head = mem_format("%s\n", git_state_head(&worktree->copy));
+        add_step(commits, git_dir, STEP_CREATE, ".", NULL, NULL);
+        add_step(commits, git_dir, STEP_FILE, "HEAD", NULL, head);
+    }
+    return (git_dir->fate != FATE_CREATED && git_dir->fate != FATE_CHANGED) ||
+           (merge_plan_config(commits, worktree, GIT_CONFIG, err) &&
+            merge_plan_config(commits, worktree, GIT_WORKTREE_CONFIG, err));
+}
+
+static bool plan_objects(struct merge *merge, struct error *err)
+{
+    struct quarantine *quarantine = merge->quarantine;
+    const struct git_dir *common = merge->common;
+    struct buf *shallow = &merge->worktrees[0]->host.files[GIT_SHALLOW];
+    AUTO_LAYERED struct layered copy = layered_open(common->root, common->path);
+    AUTO_LAYERED struct layered host = layered_open_host(common->root, common->path);
+    AUTO_STRLIST struct strlist large = {0};
+
+    for (size_t i = 0; i < quarantine->files.count; i++) {
+        AUTO_FREE char *name = path_join("objects/pack", quarantine->files.items[i]);
+        AUTO_FREE char *source = path_join(quarantine->verified.git_dir, name);
+        add_step(merge->commits, common, STEP_OBJECT, name, NULL, source);
+    }
+    TRY(quarantine_take_lfs(quarantine, &copy, &host, &large, err));
+    for (size_t i = 0; i < large.count; i++) {
+        const char *id = large.items[i];
+        AUTO_FREE char *name = mem_format("lfs/objects/%.2s/%.2s/%s", id, id + 2, id);
+        AUTO_FREE char *source = path_join(quarantine->directory, id);
+        add_step(merge->commits, common, STEP_OBJECT, name, NULL, source);
+    }
+    merge->lfs_objects = large.count;
+    bool is_shallow_same = span_equal(buf_span(shallow), buf_span(&quarantine->shallow));
+    if (!is_shallow_same)
+        add_step(merge->commits, common, STEP_FILE, git_file_names[GIT_SHALLOW],
+                 text_or_null(shallow), text_or_null(&quarantine->shallow));
+    merge->commits->summary.changes += large.count || !is_shallow_same;
+    return true;
+}
+
+/* In this order no ref ever names an object that the host lacks, wherever a crash falls. */
+bool merge_plan(struct merge *merge, struct error *err)
+{
+    for (size_t i = 0; i < merge->worktree_count; i++)
+        TRY(plan_directory(merge, merge->worktrees[i], err));
+    TRY(plan_objects(merge, err) && plan_refs(merge, err));
+    plan_stash(merge);
+    keep_reflogs(merge);
+    for (size_t i = 0; i < merge->worktree_count; i++)
+        TRY(plan_head(merge, merge->worktrees[i], err));
+    return true;
+}
+
+static void replace_bytes(struct buf *old, const struct buf *new)
+{
+    buf_clear(old);
+    buf_add(old, buf_span(new));
+}
+
+/* Whether the branch is checked out where an unfinished operation waits for --guarded. */
+static bool waits_for_guarded(const struct merge *merge, const char *name)
+{
+    for (size_t i = 0; i < merge->worktree_count; i++) {
+        const struct worktree *worktree = merge->worktrees[i];
+        if (worktree->git_dir->is_operation_guarded && !worktree->git_dir->follows &&
+            git_value_equal(git_ref_target(git_state_head(&worktree->host)), name))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * What is applied becomes the base, so that it is not applied again over the user's later work.
+ * commits_prepare stores this record, and `undo` puts the former one back.
+ */
+void merge_advance_record(struct merge *merge, const struct worktree *worktree)
+{
+    const struct git_dir *git_dir = worktree->git_dir;
+    bool takes_guarded = merge->commits->options.takes_guarded;
+
+    if (worktree->base == &worktree->no_record && git_dir->fate != FATE_CREATED)
+        return;
+    struct git_state *base = git_record_get(&merge->commits->record, span_of(git_dir->path));
+    base->layers = git_dir->root->layer_count;
+    base->is_from_copy |= git_dir->fate == FATE_CREATED;
+    for (size_t i = 0; git_dir == merge->common && i < merge->names.count; i++) {
+        const char *name = merge->names.items[i];
+        const struct git_ref *ref = table_get(&worktree->copy.refs, span_of(name));
+        if (!git_value_equal(git_state_get(base, name), ref ? ref->value : NULL) &&
+            (takes_guarded || !(git_has_prefix(name, REPLACE) || waits_for_guarded(merge, name))))
+            git_state_set(base, name, ref ? ref->value : NULL)->is_loose = ref && ref->is_loose;
+    }
+    replace_bytes(&base->files[GIT_STASH_LOG], &worktree->copy.files[GIT_STASH_LOG]);
+    replace_bytes(&base->files[GIT_CONFIG], &worktree->settled[GIT_CONFIG]);
+    replace_bytes(&base->files[GIT_WORKTREE_CONFIG], &worktree->settled[GIT_WORKTREE_CONFIG]);
+    if (git_dir->is_operation_guarded && !git_dir->follows)
+        return;
+    git_state_set(base, "HEAD", git_state_head(&worktree->copy));
+    if (worktree->held.paths.count)
+        replace_bytes(&base->files[GIT_INDEX], &worktree->settled[GIT_INDEX]);
+    else if (buf_len(&worktree->copy.files[GIT_INDEX]))
+        replace_bytes(&base->files[GIT_INDEX], &worktree->copy.files[GIT_INDEX]);
+    if (git_dir->follows && worktree->is_in_copy)
+        base->is_busy = worktree->copy.is_busy;
+}
+
+/* P8: once a later commit holds the applied files, an undo would leave that commit's reverse. */
+static void pin_heads(struct git_steps *steps, const struct strlist *files)
+{
+    struct table directories = {0}, git_dirs = {0};
+
+    for (size_t i = 0; i < files->count; i++) {
+        AUTO_FREE char *directory = path_parent(files->items[i]);
+        AUTO_REPOSITORY struct repository repository = {0};
+        /* A directory that is yet to be made is among the files itself. */
+        if (!table_put(&directories, span_of(directory), steps) &&
+            repository_find(&repository, directory) &&
+            !table_put(&git_dirs, span_of(repository.git_dir), steps))
+            git_steps_pin_head(steps, &repository);
+    }
+    table_free(&directories, NULL);
+    table_free(&git_dirs, NULL);
+}
+
+/* Not before an apply, since `list` and `diff` must not read gigabytes that cost the agent nothing.
+ */
+static bool drop_forged_lfs_objects(struct commits *commits, struct error *err)
+{
+    struct git_steps *steps = &commits->steps;
+    uint64_t total = 0;
+    size_t forged = 0;
+
+    for (size_t i = steps->count; i-- > 0;) {
+        const struct git_step *step = &steps->items[i];
+        struct stat status;
+        if (step->kind != STEP_OBJECT || !git_has_prefix(step->name, "lfs/"))
+            continue;
+        if (lstat(step->after, &status) == 0 && (total += (uint64_t)status.st_size) > LFS_BYTES_MAX)
+            return FAIL(
+                err,
+                "the new LFS objects take over %d GiB; name files as PATHs to apply them alone",
+                (int)(LFS_BYTES_MAX >> 30));
+        if (!git_lfs_object_matches(step->after)) {
+            git_steps_remove(steps, i);
+            forged++;
+        }
+    }
+    if (forged)
+        commits_say(commits, NULL, "LFS objects with the wrong contents, left out: %zu", forged);
+    return true;
+}
+
+bool commits_prepare(struct commits *commits, const struct strlist *files, const char *journal,
+                     struct error *err)
+{
+    if (commits->summary.conflicts)
+        return FAIL(err, "%.*s", (int)span_find(buf_span(&commits->conflicts), '\n'),
+                    buf_text(&commits->conflicts));
+    TRY(drop_forged_lfs_objects(commits, err));
+    bool changes_git = commits->steps.count;
+    pin_heads(&commits->steps, files);
+    if (!commits->steps.count)
+        return true;
+    TRY(file_make_directory(journal, 0700, err));
+    if (!changes_git)
+        return git_steps_save(&commits->steps, journal, err);
+
+    AUTO_FREE char *before = path_join(journal, GIT_RECORD_BEFORE);
+    AUTO_FREE char *after = path_join(journal, GIT_RECORD_AFTER);
+    char *record = (char *)commits->copy->record;
+    TRY(git_record_save(&commits->record, after, err));
+    if (link(record, before) < 0 && errno != ENOENT)
+        return FAIL_ERRNO(err, "cannot link %s", before);
+    git_steps_add(&commits->steps, &(struct git_step){STEP_RECORD, record, record, .name = record});
+    return git_steps_save(&commits->steps, journal, err);
+}

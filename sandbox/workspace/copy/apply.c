@@ -1,0 +1,536 @@
+#include "sandbox/workspace/copy/apply.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/state.h"
+#include "common/table.h"
+#include "common/writable.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/util/path.h"
+#include "sandbox/workspace/copy/apply_history.h"
+#include "sandbox/workspace/copy/baseline.h"
+#include "sandbox/workspace/copy/mtimes.h"
+
+#define TEMPORARY_PREFIX ".postern-"
+
+int apply_lock(const struct copy *copy, struct error *err)
+{
+    AUTO_FD int fd = open(copy->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot lock %s", copy->store);
+    return -1;
+}
+
+static void add_step(struct journal *journal, const struct change *change, struct version from,
+                     struct version to)
+{
+    *APPEND(journal->steps, journal->count) =
+        (struct step){mem_strdup(change->path), change->source, from, to};
+}
+
+static struct version directory_with(mode_t mode)
+{
+    return (struct version){.mode = S_IFDIR | (mode & ALLPERMS)};
+}
+
+static struct version with_digest(struct version *version, const char *path)
+{
+    if (version->size <= VERSION_DIGEST_MAX)
+        version_add_digest(version, path);
+    return *version;
+}
+
+/* What a file of the copy is once it is on the host. mtimes.h changes its time afterwards. */
+static struct version as_applied(struct change *change)
+{
+    struct version applied = with_digest(&change->copy, change->source);
+    applied.mode &= S_IFMT | ACCESSPERMS;
+    return applied;
+}
+
+/* Opens read-only directories, removes from the leaves up, adds, and sets directories' modes. */
+static void plan_steps(struct journal *journal, struct change_list *list)
+{
+    /* The mode that each directory has after the steps so far. */
+    AUTO_FREE mode_t *modes = mem_array(list->count, sizeof modes[0]);
+    AUTO_FREE bool *is_written = mem_array(list->count, sizeof is_written[0]);
+
+    for (size_t i = 0; i < list->count; i++)
+        is_written[list->items[i].parent] |= list->items[i].is_taken;
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->items[i];
+        if (!S_ISDIR(change->host.mode))
+            continue;
+        modes[i] = change->host.mode | (is_written[i] ? S_IRWXU : 0);
+        if (modes[i] != change->host.mode)
+            add_step(journal, change, change->host, directory_with(modes[i]));
+    }
+    for (size_t i = list->count; i-- > 0;) {
+        struct change *change = &list->items[i];
+        if (!change->is_taken || !change->host.mode ||
+            (change->copy.mode && S_ISDIR(change->host.mode) == S_ISDIR(change->copy.mode)))
+            continue;
+        add_step(journal, change,
+                 modes[i] ? directory_with(modes[i]) : with_digest(&change->host, change->path),
+                 (struct version){0});
+        modes[i] = 0;
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        struct change *change = &list->items[i];
+        if (change->is_taken && version_has_contents(&change->copy)) {
+            struct version from = version_has_contents(&change->host)
+                                      ? with_digest(&change->host, change->path)
+                                      : (struct version){0};
+            add_step(journal, change, from, as_applied(change));
+        } else if (change->is_taken && S_ISDIR(change->copy.mode) && !modes[i]) {
+            modes[i] = S_IFDIR | S_IRWXU | (change->copy.mode & ACCESSPERMS);
+            add_step(journal, change, (struct version){0}, directory_with(modes[i]));
+        }
+    }
+    for (size_t i = list->count; i-- > 0;) {
+        const struct change *change = &list->items[i];
+        mode_t wanted = change->is_taken
+                            ? (modes[i] & ~(mode_t)ACCESSPERMS) | (change->copy.mode & ACCESSPERMS)
+                            : change->host.mode;
+        if (modes[i] && wanted != modes[i])
+            add_step(journal, change, directory_with(modes[i]), directory_with(wanted));
+    }
+}
+
+/* For a copy that root makes of a user's file. Others may keep the group, if they are in it. */
+static bool copy_owner(int directory, const char *name, const struct stat *model)
+{
+    uid_t owner = geteuid() == 0 ? model->st_uid : (uid_t)-1;
+    return fchownat(directory, name, owner, model->st_gid, AT_SYMLINK_NOFOLLOW) == 0 ||
+           errno == EPERM || errno == EINVAL;
+}
+
+/*
+ * A second name keeps all of a file at no cost. It will not do across file systems, nor for a file
+ * with other names, through which the backup could change.
+ */
+static bool duplicate(int from, const char *from_name, int to, const char *to_name, bool *is_copy)
+{
+    struct stat status;
+    REQUIRE(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    if (status.st_nlink == 1 && linkat(from, from_name, to, to_name, 0) == 0)
+        return true;
+    *is_copy = true;
+    return tree_copy_file(from, from_name, to, to_name) && copy_owner(to, to_name, &status) &&
+           (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
+}
+
+static bool back_up(const struct journal *journal, struct error *err)
+{
+    bool has_copies = false;
+
+    for (size_t i = 0; i < journal->count; i++) {
+        const struct step *step = &journal->steps[i];
+        if (!version_has_contents(&step->from))
+            continue;
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+        AUTO_FREE char *backup = journal_backup(journal, i);
+        if (parent < 0 || !duplicate(parent, name, AT_FDCWD, backup, &has_copies))
+            return FAIL_ERRNO(err, "cannot back up %s in %s", step->path, journal->directory);
+    }
+    AUTO_FD int directory = open(journal->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (directory >= 0 && (!has_copies || syncfs(directory) == 0)) ||
+           FAIL_ERRNO(err, "cannot write %s to the disk", journal->directory);
+}
+
+/* Any step whose result is not a file or link. Failure leaves errno set. */
+static bool change_directory_entry(int parent, const char *name, const struct version *from,
+                                   const struct version *to)
+{
+    if (!to->mode)
+        return unlinkat(parent, name, S_ISDIR(from->mode) ? AT_REMOVEDIR : 0) == 0;
+    if (from->mode)
+        return fchmodat(parent, name, to->mode & ALLPERMS, AT_SYMLINK_NOFOLLOW) == 0;
+    mode_t mask = umask(0);
+    int result = mkdirat(parent, name, to->mode & ALLPERMS);
+    umask(mask);
+    return result == 0;
+}
+
+static bool is_at(const char *path, const struct version *version)
+{
+    struct version present = version_at(path);
+    return version_is_unchanged(version, &present, path);
+}
+
+static bool make_step(const struct step *step, const char *temporary, struct error *err)
+{
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+    bool is_file = version_has_contents(&step->to);
+    struct stat old;
+
+    if (parent < 0)
+        return FAIL_ERRNO(err, "cannot open the directory of %s", step->path);
+    if (is_file && !(tree_copy_file(AT_FDCWD, step->source, parent, temporary) &&
+                     tree_set_time(parent, temporary, step->to.modified) &&
+                     (fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+                      copy_owner(parent, temporary, &old))))
+        return FAIL_ERRNO(err, "cannot write %s", step->path);
+    /* As late as can be: the user may be at work. */
+    if (!is_at(step->path, &step->from))
+        return FAIL(err, "%s changed while it was being applied; try again", step->path);
+    return (is_file ? renameat(parent, temporary, parent, name) == 0
+                    : change_directory_entry(parent, name, &step->from, &step->to)) ||
+           FAIL_ERRNO(err, "cannot change %s", step->path);
+}
+
+/* It does nothing unless the step's result is there, so it can follow any number of the steps. */
+static bool reverse_step(const struct journal *journal, size_t index, const char *temporary,
+                         struct error *err)
+{
+    const struct step *step = &journal->steps[index];
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
+    bool is_new_directory = !step->from.mode && S_ISDIR(step->to.mode);
+
+    if (parent < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP ||
+               FAIL_ERRNO(err, "cannot open the directory of %s", step->path);
+    if (faccessat(parent, temporary, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
+        unlinkat(parent, temporary, 0) < 0)
+        return FAIL_ERRNO(err, "cannot remove %s beside %s", temporary, step->path);
+    mode_t present = version_at(step->path).mode;
+    bool is_missing = !present && version_has_contents(&step->from);
+    if (is_new_directory ? !S_ISDIR(present) : !is_missing && !is_at(step->path, &step->to))
+        return true;
+    /* A directory stays if the user has put files in it. */
+    if (!version_has_contents(&step->from))
+        return change_directory_entry(parent, name, &step->to, &step->from) ||
+               (is_new_directory && errno == ENOTEMPTY) ||
+               FAIL_ERRNO(err, "cannot restore %s", step->path);
+
+    AUTO_FREE char *backup = journal_backup(journal, index);
+    bool is_copy = false;
+    return (duplicate(AT_FDCWD, backup, parent, temporary, &is_copy) &&
+            renameat(parent, temporary, parent, name) == 0) ||
+           FAIL_ERRNO(err, "cannot restore %s from %s", step->path, backup);
+}
+
+/* Where the user's later work is in the way of a backup, that may be the only one of the file. */
+static bool keep_unrestored(const struct journal *journal, const char *prefix, struct error *err)
+{
+    for (size_t i = 0; i < journal->count; i++) {
+        const struct step *step = &journal->steps[i];
+        AUTO_FREE char *backup = journal_backup(journal, i);
+        if (!version_has_contents(&step->from) || is_at(step->path, &step->from) ||
+            !version_at(backup).mode)
+            continue;
+        AUTO_FREE char *directory = path_parent(prefix);
+        AUTO_FREE char *kept = mem_format("%s-%zu", prefix, i);
+        TRY(file_make_directory(directory, STATE_DIRECTORY_MODE, err));
+        if (rename(backup, kept) < 0)
+            return FAIL_ERRNO(err, "cannot keep %s", backup);
+        log_line("%s has your later change; its version from before the apply is in %s", step->path,
+                 kept);
+    }
+    return true;
+}
+
+static bool roll_back(struct journal *journal, const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *git = journal_path(journal, "git");
+    AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
+    /* Not with the copy, which may be about to be discarded. */
+    AUTO_FREE char *directory = state_path(copy->state, "kept");
+    AUTO_FREE char *kept = mem_format("%s/%s-%s", directory, copy->name, journal->id);
+
+    TRY(commits_keep_changed(git, kept, err) && journal_set_undone(journal, err) &&
+        commits_undo(git, err));
+    for (size_t i = journal->count; i-- > 0;)
+        TRY(reverse_step(journal, i, temporary, err));
+    mtimes_end_undo(journal, copy);
+    return keep_unrestored(journal, kept, err) && journal_remove(journal, err);
+}
+
+bool apply_recover(const struct copy *copy, struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    return !journal_is_unfinished(copy) ||
+           (journal_load(&journal, copy, journal_count(copy), err) &&
+            roll_back(&journal, copy, err));
+}
+
+static bool make_steps(struct journal *journal, const struct changes *changes, const char *git,
+                       struct error *err)
+{
+    AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
+    for (size_t i = 0; i < journal->count; i++)
+        TRY(make_step(&journal->steps[i], temporary, err));
+    mtimes_begin_apply(journal);
+    TRY(commits_apply(git, err));
+    mtimes_end_apply(journal, changes->copy, &changes->list);
+    return true;
+}
+
+/* P1: later runs must trust no link or program that came from an agent, as after a live run. */
+static bool record_writable(const struct changes *changes, struct error *err)
+{
+    const struct change_list *list = &changes->list;
+
+    for (size_t i = 0; i < list->count; i++) {
+        const struct change *change = &list->items[i];
+        /* The other roots of held changes are only the directories above them, such as the home. */
+        bool is_whole = change->parent == i && (i == 0 || changes->copy->kind == COPY_OVERLAY);
+        bool is_outside = change->is_taken && change->copy.mode &&
+                          changes->copy->kind == COPY_HELD &&
+                          !list->items[change->parent].is_taken &&
+                          !path_is_within(change->path, list->items[0].path);
+        TRY(!(is_whole || is_outside) || writable_record(change->path, err));
+    }
+    return true;
+}
+
+bool apply_changes(struct changes *changes, struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    struct error later;
+
+    TRY(record_writable(changes, err) && journal_start(&journal, changes->copy, err));
+    AUTO_FREE char *git = journal_path(&journal, "git");
+    AUTO_STRLIST struct strlist files = {0};
+    plan_steps(&journal, &changes->list);
+    for (size_t i = 0; i < journal.count; i++)
+        STRLIST_ADD(&files, journal.steps[i].path);
+    if ((!changes->commits || commits_prepare(changes->commits, &files, git, err)) &&
+        back_up(&journal, err) && journal_save(&journal, err) &&
+        make_steps(&journal, changes, git, err) &&
+        history_add(changes->copy, &journal, &changes->list, err))
+        return true;
+
+    bool is_restored = journal_is_unfinished(changes->copy)
+                           ? roll_back(&journal, changes->copy, &later)
+                           : journal_remove(&journal, &later);
+    if (is_restored)
+        return FAIL_WITHIN(err, "nothing was applied");
+    log_line("%s", err->text);
+    return FAIL(err, "%s; fix that, and run `postern workspace undo %s`", later.text,
+                changes->copy->name);
+}
+
+/* What a journal did to one path, over all of its steps. */
+struct net_change {
+    const struct version *before, *after;
+};
+
+/* Whether undo has to remove the directory, because a file of the user's was there or above it. */
+static bool replaced_file(const struct table *paths, const char *directory)
+{
+    for (struct span path = span_of(directory); path.len;) {
+        const struct net_change *net = table_get(paths, path);
+        REQUIRE(net);
+        if (version_has_contents(net->before))
+            return true;
+        path.len = (size_t)((const char *)memrchr(path.ptr, '/', path.len) - path.ptr);
+    }
+    return false;
+}
+
+static bool can_undo(const struct table *paths, const char *path, const struct net_change *net)
+{
+    struct version present = version_at(path);
+    AUTO_FREE char *above = path_parent(path);
+    const struct net_change *parent = table_get(paths, span_of(above));
+    AUTO_STRLIST struct strlist names = {0};
+
+    if (S_ISDIR(net->after->mode) && S_ISDIR(present.mode)) {
+        REQUIRE(!replaced_file(paths, path) || tree_list_at(path, &names));
+        for (size_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *below = tree_join(path, names.items[i]);
+            REQUIRE(table_get(paths, span_of(below)));
+        }
+        return true;
+    }
+    if (version_is_unchanged(net->before, &present, path))
+        return true;
+    /* Where the user has removed the applied file, restoring loses nothing. */
+    return (!present.mode || version_is_unchanged(net->after, &present, path)) &&
+           (S_ISDIR(version_at(above).mode) || (parent && !S_ISDIR(parent->after->mode)));
+}
+
+/* Whether `later` changed a path in `paths`, or one in a directory that their journal made. */
+static bool builds_on(const struct journal *later, const struct table *paths)
+{
+    for (size_t i = 0; i < later->count; i++) {
+        AUTO_FREE char *above = path_parent(later->steps[i].path);
+        const struct net_change *parent = table_get(paths, span_of(above));
+        if (table_get(paths, span_of(later->steps[i].path)) ||
+            (parent && !S_ISDIR(parent->before->mode)))
+            return true;
+    }
+    return false;
+}
+
+/* P8: the backups of a later apply hold this one's files, and its undo would bring them back. */
+static bool check_no_later_apply(const struct copy *copy, const struct table *paths,
+                                 struct error *err)
+{
+    AUTO_STRLIST struct strlist names = {0};
+    uint64_t latest_time = journal_time(copy, journal_count(copy));
+    const char *latest = NULL;
+    struct error ignored;
+
+    TRY(copy_list(copy->state, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *other = copy_open(copy->state, names.items[i], COPY_PEEK, &ignored);
+        for (size_t number = other ? journal_count(other) : 0;
+             number && journal_time(other, number) > latest_time; number--) {
+            AUTO_JOURNAL struct journal later = {0};
+            if (journal_load(&later, other, number, &ignored) && builds_on(&later, paths)) {
+                latest = names.items[i];
+                latest_time = journal_time(other, number);
+            }
+        }
+    }
+    return !latest || FAIL(err,
+                           "nothing was undone, because %s was applied later and changed some of "
+                           "the same paths; run `postern workspace undo %s` first",
+                           latest, latest);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool keep_tree(const char *path, const char *kept, struct error *err)
+{
+    AUTO_FREE char *above = path_parent(kept);
+    AUTO_STRLIST struct strlist names = {0};
+    mode_t mode = version_at(path).mode;
+    const char *name;
+    bool is_copy = false;
+
+    if (S_ISDIR(mode)) {
+        TRY(tree_list_at(path, &names) || FAIL_ERRNO(err, "cannot read %s", path));
+        for (size_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *from = tree_join(path, names.items[i]);
+            AUTO_FREE char *to = tree_join(kept, names.items[i]);
+            TRY(keep_tree(from, to, err));
+        }
+        return file_make_directory(kept, STATE_DIRECTORY_MODE, err);
+    }
+    if (!mode || version_at(kept).mode)
+        return true;
+    TRY(file_make_directory(above, STATE_DIRECTORY_MODE, err));
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+    return (parent >= 0 && duplicate(parent, name, AT_FDCWD, kept, &is_copy)) ||
+           FAIL_ERRNO(err, "cannot keep %s in %s", path, kept);
+}
+
+/* P8: all of the user's versions are on the disk before the first is removed. */
+static bool move_to_kept(const struct copy *copy, const struct strlist *paths, struct error *err)
+{
+    AUTO_FREE char *given = state_path(copy->state, "kept");
+    const char *top = copy->roots.items[0];
+
+    TRY(file_make_directory(given, STATE_DIRECTORY_MODE, err));
+    AUTO_FREE char *real = realpath(given, NULL);
+    AUTO_FREE char *directory = mem_format("%s/%s-XXXXXX", real ?: given, copy->name);
+    if (!mkdtemp(directory))
+        return FAIL_ERRNO(err, "cannot make a directory in %s", given);
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->items[i];
+        AUTO_FREE char *kept =
+            mem_format("%s%s", directory, path + (path_is_within(path, top) ? strlen(top) : 0));
+        TRY(keep_tree(path, kept, err));
+    }
+    AUTO_FD int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || syncfs(fd) < 0)
+        return FAIL_ERRNO(err, "cannot write %s to the disk", directory);
+    if (rmdir(directory) < 0)
+        log_line("your versions of the paths that you changed after the apply are in %s",
+                 directory);
+
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(AT_FDCWD, paths->items[i], &name);
+        TRY(parent < 0 || tree_remove(parent, name, err));
+    }
+    return true;
+}
+
+static bool finish_undo(struct journal *journal, const struct copy *copy, struct error *err)
+{
+    struct error cause;
+    return roll_back(journal, copy, &cause) ||
+           FAIL(err,
+                "the undo is unfinished; fix this, and run `postern workspace undo %s` again: %s",
+                copy->name, cause.text);
+}
+
+static bool undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
+                 struct error *err)
+{
+    AUTO_JOURNAL struct journal journal = {0};
+    struct table paths = {0};
+
+    if (!journal_count(copy))
+        return FAIL(err, "there is no apply of %s to undo", copy->name);
+    TRY(journal_load(&journal, copy, journal_count(copy), err));
+    if (!journal.is_done)
+        return finish_undo(&journal, copy, err);
+
+    AUTO_FREE struct net_change *nets = mem_array(journal.count + 1, sizeof nets[0]);
+    for (size_t i = 0; i < journal.count; i++) {
+        const struct step *step = &journal.steps[i];
+        if (!table_get(&paths, span_of(step->path))) {
+            nets[i].before = &step->from;
+            table_put(&paths, span_of(step->path), &nets[i]);
+        }
+        ((struct net_change *)table_get(&paths, span_of(step->path)))->after = &step->to;
+    }
+    bool is_last = check_no_later_apply(copy, &paths, err);
+    for (size_t i = 0; is_last && i < journal.count; i++) {
+        if (nets[i].before && !can_undo(&paths, journal.steps[i].path, &nets[i]))
+            STRLIST_ADD(conflicts, journal.steps[i].path);
+    }
+    table_free(&paths, NULL);
+    TRY(is_last);
+    if (conflicts->count && !is_forced)
+        return FAIL(err,
+                    "nothing was undone, because you changed these paths after the apply; "
+                    "give --force to move your versions to %s/kept and undo anyway",
+                    copy->state);
+
+    AUTO_FREE char *git = journal_path(&journal, "git");
+    return commits_check_undo(git, err) &&
+           (!conflicts->count || move_to_kept(copy, conflicts, err)) &&
+           finish_undo(&journal, copy, err);
+}
+
+bool apply_undo(const struct copy *copy, struct strlist *conflicts, struct error *err)
+{
+    return undo(copy, false, conflicts, err);
+}
+
+bool apply_undo_by_force(const struct copy *copy, struct error *err)
+{
+    AUTO_STRLIST struct strlist conflicts = {0};
+    return undo(copy, true, &conflicts, err);
+}
+
+bool apply_drop(struct changes *changes, size_t *count, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+    AUTO_BUF struct buf records = {0};
+
+    TRY(baseline_load(&baseline, changes->copy, err));
+    for (size_t i = 0; i < changes->list.count; i++) {
+        struct change *change = &changes->list.items[i];
+        if (!change->is_selected || !change_is_applicable(change))
+            continue;
+        *count += change_is_listed(change);
+        baseline_settle(&baseline, changes->copy, change, &records);
+    }
+    return baseline_save_settled(changes->copy, &records, err);
+}

@@ -1,0 +1,45 @@
+/*
+ * The applies of a copy and of its relatives: all copies that descend from one by forking, and so
+ * have the same bottom layer. An entry outlasts the discarding of its copy, and `undo` removes it.
+ */
+#pragma once
+
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/layers.h"
+
+/* What an apply meant for one path. A path can have several lines, of which the last counts. */
+enum history_kind {
+    HISTORY_WRITTEN = 'w', /* it left `version` on the host, or found it there */
+    /* The rest is for relatives. Each path in the copy's layers is one of these. */
+    HISTORY_MERGED = 'm',        /* see is_merged in layers.h */
+    HISTORY_MERGED_OPAQUE = 'o', /* and so is each path under it that has no line */
+    HISTORY_LEFT = 'l',
+};
+
+struct history_line {
+    enum history_kind kind;
+    struct version version;
+    struct span path;
+};
+
+struct history_entry {
+    uint64_t number;       /* above that of every earlier entry, undone ones too */
+    struct strlist layers; /* the copy's, from its own_layer down */
+    struct history_line *lines;
+    size_t count;
+    struct buf text;
+};
+
+struct history {
+    struct history_entry *items; /* oldest first */
+    size_t count;
+};
+
+/* Fills a zeroed history. */
+MUST_USE bool history_load(struct history *history, const struct copy *copy, struct error *err);
+void history_free(struct history *history);
+#define AUTO_HISTORY AUTO(history_free)
+
+/* Enters the apply of `list`, whose steps are all made. That also marks the journal as done. */
+MUST_USE bool history_add(const struct copy *copy, const struct journal *journal,
+                          const struct change_list *list, struct error *err);

@@ -1,0 +1,51 @@
+/*
+ * The record of one `apply`, in the copy's directory apply/N, from which it can be undone:
+ *
+ *   steps      every change to the host, in order. Nothing changes until this file is in place.
+ *   I          the file that step number I replaces or removes
+ *   git/       the same for repositories (commits.h)
+ *   done       a link to its entry in the history, which exists while all steps are applied
+ */
+#pragma once
+
+#include "sandbox/files/file_version.h"
+#include "sandbox/workspace/copy/copy.h"
+
+#define JOURNAL_ID_LENGTH 16
+
+/* One system call's worth. A path that changes between file and directory has two. */
+struct step {
+    char *path;
+    const char *source; /* in a layer; not stored */
+    struct version from, to;
+};
+
+struct journal {
+    char *directory;
+    char id[JOURNAL_ID_LENGTH + 1]; /* names its temporary files on the host */
+    struct step *steps;
+    size_t count;
+    bool is_done;
+};
+
+/* How many applies of the copy can be undone. Only the last can be unfinished. */
+size_t journal_count(const struct copy *copy);
+bool journal_is_unfinished(const struct copy *copy);
+/* When one was written, in nanoseconds; 0 if there is none of that number. */
+uint64_t journal_time(const struct copy *copy, size_t number);
+
+/* Each fills a zeroed journal. They are numbered from 1. The first makes its empty directory. */
+MUST_USE bool journal_start(struct journal *journal, const struct copy *copy, struct error *err);
+MUST_USE bool journal_load(struct journal *journal, const struct copy *copy, size_t number,
+                           struct error *err);
+
+MUST_USE bool journal_save(const struct journal *journal, struct error *err);
+MUST_USE bool journal_set_undone(struct journal *journal, struct error *err);
+MUST_USE bool journal_remove(const struct journal *journal, struct error *err);
+
+/* Its directory's file `name`, and the backup of a step; for mem_free. */
+ALLOCATES char *journal_path(const struct journal *journal, const char *name);
+ALLOCATES char *journal_backup(const struct journal *journal, size_t step);
+
+void journal_free(struct journal *journal);
+#define AUTO_JOURNAL AUTO(journal_free)

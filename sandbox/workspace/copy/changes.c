@@ -1,0 +1,374 @@
+#include "sandbox/workspace/copy/changes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "sandbox/files/tree.h"
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/classify.h"
+#include "sandbox/workspace/copy/merged.h"
+#include "sandbox/workspace/copy/resume.h"
+
+/* The copy, as commits.h wants it. */
+struct git_view {
+    struct commits_copy copy;
+    struct commits_options options;
+    struct commits_root *roots;
+    struct strlist *layers; /* for each root */
+    struct strlist unapplied;
+    char *record;
+};
+
+static struct git_view *new_git_view(const struct copy *copy)
+{
+    struct git_view *view = NEW(struct git_view);
+    view->roots = mem_array(copy->roots.count, sizeof view->roots[0]);
+    view->layers = mem_array(copy->roots.count, sizeof view->layers[0]);
+    view->record = copy_path(copy, "git");
+    view->copy = (struct commits_copy){copy->name, view->roots, copy->roots.count, view->record};
+
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        const char *host = copy->roots.items[i];
+        strlist_take(&view->layers[i], copy_layer_path(copy, 0, i));
+        copy_frozen_layers(copy, i, &view->layers[i]);
+        view->roots[i] = (struct commits_root){
+            .host = host,
+            .layers = (const char *const *)view->layers[i].items,
+            .layer_count = view->layers[i].count,
+            .is_git_dir = tree_is_git_dir(host),
+        };
+    }
+    return view;
+}
+
+static void free_git_view(struct git_view **view)
+{
+    if (!*view)
+        return;
+    for (size_t i = 0; i < (*view)->copy.root_count; i++)
+        strlist_free(&(*view)->layers[i]);
+    strlist_free(&(*view)->unapplied);
+    mem_free((*view)->layers);
+    mem_free((*view)->roots);
+    mem_free((*view)->record);
+    mem_free(TAKE(*view));
+}
+
+/* Half of an apply would be taken for the user's changes. */
+static bool check_finished(const struct copy *copy, struct error *err)
+{
+    return !journal_is_unfinished(copy) ||
+           FAIL(err,
+                "an apply or undo of %s was interrupted; run `postern workspace apply %s` or "
+                "`postern workspace undo %s` first",
+                copy->name, copy->name, copy->name);
+}
+
+bool changes_resume(struct copy *copy, struct error *err)
+{
+    return check_finished(copy, err) && resume_prepare(copy, err);
+}
+
+bool changes_begin_run(struct copy *copy, const struct strlist *hidden,
+                       const struct strlist *guarded, struct error *err)
+{
+    AUTO(free_git_view) struct git_view *view = new_git_view(copy);
+    AUTO_STRLIST struct strlist git_dirs = {0};
+
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        char *path = copy_unapplied_layer(copy, i);
+        view->roots[i].unapplied = path;
+        if (path)
+            strlist_take(&view->unapplied, path);
+    }
+    return check_finished(copy, err) && baseline_begin_run(copy, hidden, guarded, &git_dirs, err) &&
+           commits_record(&view->copy, &git_dirs, err);
+}
+
+bool changes_end_run(struct copy *copy, struct error *err)
+{
+    return baseline_end_run(copy, err) && resume_end(copy, err) && copy_mark_used(copy, err);
+}
+
+/* For files that are replaced and never changed in place. One that is missing is no failure. */
+static bool link_file(const struct copy *from, const char *from_name, const struct copy *to,
+                      const char *to_name, struct error *err)
+{
+    AUTO_FREE char *old = copy_path(from, from_name);
+    AUTO_FREE char *new = copy_path(to, to_name);
+    return link(old, new) == 0 || errno == ENOENT || FAIL_ERRNO(err, "cannot make %s", new);
+}
+
+/* Each run brings the record of git up to date, so a snapshot needs the one of its time. */
+static char *git_record_name(const char *label)
+{
+    return label ? mem_format("git@%s", label) : mem_strdup("git");
+}
+
+bool changes_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
+{
+    TRY(baseline_end_run(copy, err) && copy_snapshot(copy, label, chosen, err));
+    AUTO_FREE char *record = git_record_name(*chosen);
+    return link_file(copy, "git", copy, record, err);
+}
+
+static bool add_fork_records(const struct copy *fork, const struct copy *origin, const char *label,
+                             struct error *err)
+{
+    AUTO_FREE char *record = git_record_name(label);
+    uint64_t taken = label ? copy_snapshot_time(origin, label) : UINT64_MAX;
+    return link_file(origin, "base", fork, "base", err) &&
+           link_file(origin, "held", fork, "held", err) &&
+           link_file(origin, "marks", fork, "marks", err) &&
+           link_file(origin, record, fork, "git", err) && baseline_inherit(fork, origin, err) &&
+           (!label || baseline_rewind(fork, taken, err));
+}
+
+bool changes_fork(struct copy *copy, const char *label, const char *name, struct error *err)
+{
+    TRY(baseline_end_run(copy, err));
+    AUTO_COPY struct copy *fork = copy_fork(copy, label, name, add_fork_records, err);
+    return fork != NULL;
+}
+
+bool change_is_applicable(const struct change *change)
+{
+    return change->differs && !change->is_hidden && !change->is_dropped;
+}
+
+/* What the entries of a directory mean for it. */
+struct contents {
+    bool stay;       /* one of the host's is never removed */
+    bool stay_today; /* or not by this apply */
+    bool are_taken;
+};
+
+/* From the leaves up, since a directory is made for its contents, and removed only with them. */
+static void decide(struct change *change, const struct contents *contents,
+                   const struct changes_options *options)
+{
+    bool is_removed = S_ISDIR(change->host.mode) && !S_ISDIR(change->copy.mode);
+    bool is_made = !S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode);
+
+    if (is_made && change->has_changes_below && !change->differs) {
+        change->differs = true;
+        change->is_selected = false;
+        change->is_conflict = !change->is_git || change->host.mode;
+    }
+    if (is_removed && !change->copy.mode && contents->stay)
+        change->differs = false;
+
+    change->is_taken = change_is_applicable(change) &&
+                       ((change->is_selected && (!change->is_guarded || options->takes_guarded)) ||
+                        (is_made && contents->are_taken));
+    if (is_removed && contents->stay_today && change->copy.mode)
+        change->is_conflict = change->is_blocked = change->is_taken;
+    else if (is_removed && contents->stay_today)
+        change->is_taken = false;
+}
+
+bool changes_compare(struct changes *changes, const struct copy *copy,
+                     const struct changes_options *options, struct error *err)
+{
+    AUTO_BASELINE struct baseline baseline = {0};
+    struct change_list *list = &changes->list;
+    AUTO(protections_free) struct protections protections = {list, &baseline};
+
+    changes->copy = copy;
+    TRY(check_finished(copy, err));
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        if (!S_ISDIR(version_at(copy->roots.items[i]).mode))
+            return FAIL(err, "%s, of which %s is a copy, is gone; put it back, or discard the copy",
+                        copy->roots.items[i], copy->name);
+    }
+    TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, list, err) &&
+        changes_load_held(changes, err));
+
+    if (copy->kind == COPY_OVERLAY) {
+        struct git_view *view = changes->git_view = new_git_view(copy);
+        view->options =
+            (struct commits_options){options->takes_guarded, options->paths.count > 0,
+                                     &options->paths, classify_protection, &protections};
+        changes->commits = commits_open(&view->copy, &view->options);
+    }
+    baseline_mark_named(&baseline, list);
+    merged_settle(&baseline, copy, list, NULL);
+    classify_paths(changes, &baseline, options);
+    if (changes->commits) {
+        TRY(commits_compare(changes->commits, err));
+        changes->git = commits_summarize(changes->commits);
+    }
+    classify_contents(changes, &baseline);
+
+    AUTO_FREE struct contents *contents = mem_array(list->count, sizeof contents[0]);
+    for (size_t i = list->count; i-- > 0;) {
+        struct change *change = &list->items[i];
+        if (change->parent == i)
+            continue;
+        decide(change, &contents[i], options);
+        if (change->is_conflict)
+            change->base = baseline_version(&baseline, change);
+        /* What an earlier apply settled is for that one to tell, since it may yet be undone. */
+        change->is_merged = change->is_taken ||
+                            (!change->differs && !change->is_git && change->is_selected &&
+                             !change->is_hidden && !baseline_is_applied(&baseline, change->path));
+        struct contents *siblings = &contents[change->parent];
+        siblings->stay |= change->host.mode && !change_is_applicable(change);
+        siblings->stay_today |= change->host.mode && !change->is_taken;
+        siblings->are_taken |= change->is_taken;
+        list->items[change->parent].has_changes_below |=
+            change_is_applicable(change) || change->has_changes_below;
+    }
+    return true;
+}
+
+void changes_free(struct changes *changes)
+{
+    if (changes->commits)
+        commits_free(&changes->commits);
+    free_git_view(&changes->git_view);
+    change_list_free(&changes->list);
+    table_free(&changes->held, NULL);
+}
+
+bool change_is_listed(const struct change *change)
+{
+    bool is_implied = change->has_changes_below && !change->is_conflict &&
+                      (!change->host.mode || !change->copy.mode);
+    return change->differs && (change->is_selected || change->is_taken) && !is_implied;
+}
+
+static bool is_new_directory(const struct change *change)
+{
+    return S_ISDIR(change->copy.mode) && !change->host.mode && change_is_applicable(change) &&
+           !change->is_conflict;
+}
+
+size_t *changes_group(const struct changes *changes)
+{
+    const struct change_list *list = &changes->list;
+    size_t *lines = mem_array(list->count, sizeof lines[0]);
+    AUTO_FREE size_t *below = mem_array(list->count, sizeof below[0]);
+    AUTO_FREE bool *has_line = mem_array(list->count, sizeof has_line[0]);
+
+    /* From the leaves up: how many ordinary changes each path has at and under it. */
+    for (size_t i = list->count; i-- > 0;) {
+        const struct change *change = &list->items[i];
+        bool is_ordinary =
+            change_is_applicable(change) && !change->is_guarded && !change->is_conflict;
+        lines[i] = change_is_listed(change) && !is_ordinary;
+        below[i] += change_is_listed(change) && is_ordinary;
+        if (change->parent != i && is_new_directory(&list->items[change->parent]))
+            below[change->parent] += below[i];
+    }
+    /* Each line goes to the deepest path that has all of its changes. */
+    for (size_t i = 0; i < list->count; i++) {
+        size_t parent = list->items[i].parent;
+        bool takes_over = has_line[parent] && below[i] == below[parent];
+        if (!below[i] || (is_new_directory(&list->items[parent]) && !takes_over))
+            continue;
+        if (takes_over)
+            lines[parent] = 0;
+        has_line[i] = is_new_directory(&list->items[i]);
+        lines[i] = below[i];
+    }
+    return lines;
+}
+
+size_t changes_count_guarded(const struct changes *changes)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.items[i];
+        count += change_is_listed(change) && change_is_applicable(change) && change->is_guarded;
+    }
+    return count;
+}
+
+static void add_count(struct buf *out, size_t start, size_t count, const char *one,
+                      const char *many)
+{
+    if (count)
+        buf_printf(out, "%s%zu %s", buf_len(out) > start ? ", " : "", count,
+                   count == 1 ? one : many);
+}
+
+/* Such as the state of an unfinished rebase. A hook is guarded, and counts as a file. */
+static bool is_git_state(const struct changes *changes, const struct change *change)
+{
+    const struct change *root = change;
+    while (root != &changes->list.items[root->parent])
+        root = &changes->list.items[root->parent];
+    return changes->git_view && !change->is_guarded &&
+           (strstr(change->path, "/.git/") ||
+            (root != changes->list.items && tree_is_git_dir(root->path)));
+}
+
+void changes_count(const struct changes *changes, struct buf *out)
+{
+    bool has_git_state = false;
+    size_t start = buf_len(out);
+    size_t added = 0;
+    size_t modified = 0;
+    size_t deleted = 0;
+
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.items[i];
+        if (!change->is_taken || !change_is_listed(change))
+            continue;
+        if (is_git_state(changes, change))
+            has_git_state = true;
+        else
+            ++*(!change->copy.mode ? &deleted : change->host.mode ? &modified : &added);
+    }
+    add_count(out, start, added, "added", "added");
+    add_count(out, start, modified, "modified", "modified");
+    add_count(out, start, deleted, "deleted", "deleted");
+    add_count(out, start, changes->git.commits, "commit", "commits");
+    if (!changes->git.commits)
+        add_count(out, start, changes->git.changes ?: has_git_state, "change in git",
+                  "changes in git");
+}
+
+void changes_count_all(const struct changes *changes, struct buf *out)
+{
+    size_t start = buf_len(out);
+    size_t guarded = changes->git.guarded;
+    size_t conflicts = changes->git.conflicts;
+    size_t refused = 0;
+
+    for (size_t i = 0; i < changes->list.count; i++) {
+        const struct change *change = &changes->list.items[i];
+        if (!change_is_listed(change))
+            continue;
+        guarded += change_is_applicable(change) && change->is_guarded && !change->is_taken;
+        conflicts += change_is_applicable(change) && change->is_conflict;
+        /* A file of the agent's that is never applied still must not vanish with the copy. */
+        refused += change->is_hidden && version_has_contents(&change->copy);
+    }
+    changes_count(changes, out);
+    add_count(out, start, guarded, "guarded", "guarded");
+    add_count(out, start, refused, "hidden", "hidden");
+    add_count(out, start, conflicts, "conflict", "conflicts");
+}
+
+bool changes_are_pending(const struct changes *changes)
+{
+    const struct commits_summary *git = &changes->git;
+    bool is_pending = git->commits || git->changes || git->guarded || git->conflicts;
+
+    for (size_t i = 0; i < changes->list.count; i++)
+        is_pending |= change_is_applicable(&changes->list.items[i]);
+    return is_pending;
+}
+
+bool changes_summary(struct copy *copy, struct buf *out, struct error *err)
+{
+    const struct changes_options options = {.takes_guarded = copy->kind == COPY_HELD};
+    AUTO_CHANGES struct changes changes = {0};
+
+    TRY(changes_compare(&changes, copy, &options, err));
+    changes_count_all(&changes, out);
+    return true;
+}

@@ -1,0 +1,557 @@
+#include "sandbox/workspace/copy/copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/random.h"
+#include "common/state.h"
+#include "common/table.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/util/path.h"
+#include "sandbox/workspace/copy/layers.h"
+
+#define STORE "workspaces"
+#define LAYERS STORE "/.layers"
+#define FORMAT "postern-copy 1"
+#define DESCRIPTION_MAX (16 * MIB)
+#define LAYER_ID_LENGTH 8
+#define NAME_SUFFIX_LENGTH 6
+/* So that a `list` or `diff` that happens to be reading a copy makes no run fail. */
+#define READER_WAIT_MS 3000
+
+static bool is_name_character(char c)
+{
+    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
+}
+
+static bool is_name(const char *name)
+{
+    return ascii_is_alnum(name[0]) && strlen(name) <= COPY_NAME_MAX &&
+           span_all(span_of(name), is_name_character);
+}
+
+static bool check_name(const char *name, const char *what, struct error *err)
+{
+    return is_name(name) ||
+           FAIL(err,
+                "\"%s\" cannot name a %s; use up to %d letters, digits, '.', '_' and '-', starting "
+                "with a letter or digit",
+                name, what, COPY_NAME_MAX);
+}
+
+char *copy_path(const struct copy *copy, const char *name)
+{
+    return mem_format("%s/%s", copy->directory, name);
+}
+
+char *copy_layer_path(const struct copy *copy, size_t layer, size_t root)
+{
+    return mem_format("%s/.layers/%s/%zu", copy->store, copy->layers.items[layer], root);
+}
+
+void copy_frozen_layers(const struct copy *copy, size_t root, struct strlist *paths)
+{
+    for (size_t layer = 1; layer < copy->layers.count; layer++) {
+        AUTO_FREE char *path = copy_layer_path(copy, layer, root);
+        if (access(path, F_OK) == 0 || errno != ENOENT)
+            STRLIST_ADD(paths, path);
+    }
+}
+
+char *copy_unapplied_layer(const struct copy *copy, size_t root)
+{
+    AUTO_FREE char *path = mem_format("%s/" COPY_UNAPPLIED "/%zu", copy->directory, root);
+    return access(path, F_OK) == 0 ? TAKE(path) : NULL;
+}
+
+void copy_lower_layers(const struct copy *copy, size_t root, struct strlist *paths)
+{
+    AUTO_FREE char *unapplied = copy_unapplied_layer(copy, root);
+    if (unapplied)
+        STRLIST_ADD(paths, unapplied);
+    else
+        copy_frozen_layers(copy, root, paths);
+}
+
+char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err)
+{
+    AUTO_FREE char *path = mem_format("%s/work/%zu", copy->directory, root);
+    bool is_made =
+        tree_remove(AT_FDCWD, path, err) && file_make_directory(path, STATE_DIRECTORY_MODE, err);
+    return is_made ? TAKE(path) : NULL;
+}
+
+static struct copy *new_copy(const char *state, const char *name)
+{
+    struct copy *copy = NEW(struct copy);
+    /* Layers are opened without following any link, and the state directory may be behind one. */
+    AUTO_FREE char *store = state_path(state, STORE);
+    AUTO_FREE char *real = realpath(store, NULL);
+    copy->store = real ? TAKE(real) : TAKE(store);
+    copy->state = mem_strdup(state);
+    copy->name = mem_strdup(name);
+    copy->directory = tree_join(copy->store, name);
+    copy->lock = -1;
+    return copy;
+}
+
+void copy_close(struct copy *copy)
+{
+    if (!copy)
+        return;
+    file_close(&copy->lock);
+    strlist_free(&copy->roots);
+    strlist_free(&copy->layers);
+    strlist_free(&copy->snapshots);
+    mem_free(copy->workspace);
+    mem_free(copy->directory);
+    mem_free(copy->name);
+    mem_free(copy->store);
+    mem_free(copy->state);
+    mem_free(copy);
+}
+
+void copy_close_at(struct copy **copy)
+{
+    copy_close(*copy);
+}
+
+static void add_fields(struct buf *out, const char *key, const struct strlist *values)
+{
+    for (size_t i = 0; i < values->count; i++)
+        buf_printf(out, "%s=%s%c", key, values->items[i], 0);
+}
+
+/* Each field ends with a NUL, because a path may hold any other byte. */
+static bool save(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "copy");
+    AUTO_BUF struct buf out = {0};
+
+    buf_printf(&out, FORMAT "%ckind=%s%cused=%" PRId64 "%cworkspace=%s%c", 0,
+               copy->kind == COPY_HELD ? "held" : "overlay", 0, copy->used, 0, copy->workspace, 0);
+    if (copy->own_layer)
+        buf_printf(&out, "own=1%c", 0);
+    add_fields(&out, "root", &copy->roots);
+    add_fields(&out, "layer", &copy->layers);
+    add_fields(&out, "snapshot", &copy->snapshots);
+    return file_replace(path, buf_span(&out), 0600, err);
+}
+
+static bool load(struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "copy");
+    AUTO_BUF struct buf text = {0};
+    uint64_t used = 0;
+
+    TRY(file_read(path, DESCRIPTION_MAX, &text, err));
+    struct span rest = buf_span(&text);
+    bool is_known = span_equal(span_take_until(&rest, 0), SPAN(FORMAT));
+    while (is_known && rest.len) {
+        struct span value = span_take_until(&rest, 0);
+        if (span_take_prefix(&value, SPAN("kind=")))
+            copy->kind = span_equal(value, SPAN("held")) ? COPY_HELD : COPY_OVERLAY;
+        else if (span_take_prefix(&value, SPAN("used=")))
+            is_known = span_to_number(value, INT64_MAX, &used);
+        else if (!copy->workspace && span_take_prefix(&value, SPAN("workspace=")))
+            copy->workspace = span_dup(value);
+        else if (span_equal(value, SPAN("own=1")))
+            copy->own_layer = 1;
+        else if (span_take_prefix(&value, SPAN("root=")))
+            strlist_take(&copy->roots, span_dup(value));
+        else if (span_take_prefix(&value, SPAN("layer=")))
+            strlist_take(&copy->layers, span_dup(value));
+        else if (span_take_prefix(&value, SPAN("snapshot=")))
+            strlist_take(&copy->snapshots, span_dup(value));
+        else
+            is_known = false;
+    }
+    copy->used = (int64_t)used;
+    return (is_known && copy->workspace && copy->roots.count &&
+            copy->layers.count > copy->own_layer) ||
+           FAIL(err, "%s is damaged or from a later Postern; upgrade Postern, or remove %s", path,
+                copy->directory);
+}
+
+/* Held while copies and layers are made or removed, so that no layer in use looks unused. */
+static int lock_store(const char *state, struct error *err)
+{
+    AUTO_FREE char *path = state_path(state, LAYERS);
+    if (!file_make_directory(path, STATE_DIRECTORY_MODE, err))
+        return -1;
+    AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot lock %s", path);
+    return -1;
+}
+
+/* The kernel mounts one upper directory twice without complaint, and then corrupts it. */
+static bool lock_copy(struct copy *copy, enum copy_access access, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, "lock");
+    const struct flock whole = {.l_type = access == COPY_WRITE ? F_WRLCK : F_RDLCK};
+
+    copy->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    for (int waited = 0; waited < READER_WAIT_MS; waited++) {
+        struct flock holder = whole;
+        if (copy->lock >= 0 && fcntl(copy->lock, F_OFD_SETLK, &whole) == 0)
+            return true;
+        if (copy->lock < 0 || errno != EAGAIN || fcntl(copy->lock, F_OFD_GETLK, &holder) < 0)
+            return FAIL_ERRNO(err, "cannot lock %s", path);
+        if (holder.l_type == F_WRLCK)
+            break;
+        usleep(1000);
+    }
+    return FAIL(err, "the copy %s is in use by a run or another command; wait until that ends",
+                copy->name);
+}
+
+bool copy_is_busy(const struct copy *copy)
+{
+    AUTO_FREE char *path = copy_path(copy, "lock");
+    AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct flock whole = {.l_type = F_RDLCK};
+    return fd >= 0 && fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+}
+
+static bool exists(const char *state, const char *name)
+{
+    AUTO_FREE char *path = mem_format("%s/" STORE "/%s/copy", state, name);
+    return access(path, F_OK) == 0 || errno != ENOENT;
+}
+
+struct copy *copy_open(const char *state, const char *name, enum copy_access access,
+                       struct error *err)
+{
+    if (!is_name(name) || !exists(state, name)) {
+        error_format(err, "there is no copy named %s; see `postern workspace list`", name);
+        return NULL;
+    }
+    AUTO_COPY struct copy *copy = new_copy(state, name);
+    bool is_open = (access == COPY_PEEK || lock_copy(copy, access, err)) && load(copy, err);
+    return is_open ? TAKE(copy) : NULL;
+}
+
+bool copy_list(const char *state, struct strlist *names, struct error *err)
+{
+    AUTO_FREE char *path = state_path(state, STORE);
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_STRLIST struct strlist all = {0};
+
+    if (fd < 0 || !tree_list(fd, &all))
+        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", path);
+    for (size_t i = 0; i < all.count; i++) {
+        if (is_name(all.items[i]) && exists(state, all.items[i]))
+            STRLIST_ADD(names, all.items[i]);
+    }
+    return true;
+}
+
+/* The top of an overlay has the upper directory's mode, so that starts as what it covers. */
+static bool make_upper_roots(const struct copy *copy, struct error *err)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *path = copy_layer_path(copy, 0, root);
+        AUTO_STRLIST struct strlist below = {0};
+        struct stat status;
+
+        if (access(path, F_OK) == 0)
+            continue;
+        copy_frozen_layers(copy, root, &below);
+        STRLIST_ADD(&below, copy->roots.items[root]);
+        if (stat(below.items[0], &status) < 0 || mkdir(path, S_IRWXU) < 0 ||
+            chmod(path, status.st_mode & ALLPERMS) < 0)
+            return FAIL_ERRNO(err, "cannot make a copy of %s in %s", copy->roots.items[root], path);
+    }
+    return true;
+}
+
+/* Puts an empty upper layer above the present ones. The store is locked. */
+static bool push_layer(struct copy *copy, int store, struct error *err)
+{
+    char id[LAYER_ID_LENGTH + 1];
+    struct strlist layers = {0};
+    int made;
+
+    if (copy->layers.count >= COPY_LAYERS_MAX)
+        return FAIL(err, "a copy can have at most %d layers; apply it and start a new one",
+                    COPY_LAYERS_MAX);
+    do
+        random_hex(id, LAYER_ID_LENGTH);
+    while ((made = mkdirat(store, id, STATE_DIRECTORY_MODE)) < 0 && errno == EEXIST);
+    if (made < 0)
+        return FAIL_ERRNO(err, "cannot make a layer in %s/" LAYERS, copy->state);
+
+    STRLIST_ADD(&layers, id);
+    for (size_t i = 0; i < copy->layers.count; i++)
+        STRLIST_ADD(&layers, copy->layers.items[i]);
+    strlist_free(&copy->layers);
+    copy->layers = layers;
+    return make_upper_roots(copy, err);
+}
+
+/* A directory without a description is what a killed command left. */
+static bool make_directory(struct copy *copy, struct error *err)
+{
+    return tree_remove(AT_FDCWD, copy->directory, err) &&
+           file_make_directory(copy->directory, STATE_DIRECTORY_MODE, err) &&
+           lock_copy(copy, COPY_WRITE, err);
+}
+
+static char *unused_name(const char *state, enum copy_kind kind)
+{
+    for (;;) {
+        char suffix[NAME_SUFFIX_LENGTH + 1];
+        random_hex(suffix, NAME_SUFFIX_LENGTH);
+        AUTO_FREE char *name = mem_format("%s-%s", kind == COPY_HELD ? "held" : "copy", suffix);
+        AUTO_FREE char *path = mem_format("%s/" STORE "/%s", state, name);
+        if (access(path, F_OK) < 0)
+            return TAKE(name);
+    }
+}
+
+static bool start_or_resume(struct copy *copy, enum copy_kind kind, const char *workspace,
+                            const struct strlist *roots, int store, struct error *err)
+{
+    bool is_new = !exists(copy->state, copy->name);
+    if (is_new) {
+        copy->kind = kind;
+        copy->workspace = mem_strdup(workspace);
+        TRY(make_directory(copy, err));
+    } else {
+        TRY(lock_copy(copy, COPY_WRITE, err) && load(copy, err));
+        if (copy->kind != kind)
+            return FAIL(err, "%s is %s; choose another name", copy->name,
+                        copy->kind == COPY_HELD ? "the held changes of a live run" : "a copy");
+        if (strcmp(copy->roots.items[0], roots->items[0]) != 0)
+            return FAIL(err, "the copy %s belongs to %s; run there, or choose another name",
+                        copy->name, copy->workspace);
+    }
+    for (size_t i = 0; i < roots->count; i++) {
+        if (!strlist_has(&copy->roots, roots->items[i]))
+            STRLIST_ADD(&copy->roots, roots->items[i]);
+    }
+    return (is_new ? push_layer(copy, store, err) : make_upper_roots(copy, err)) &&
+           copy_mark_used(copy, err);
+}
+
+struct copy *copy_create(const char *state, const char *name, enum copy_kind kind,
+                         const char *workspace, const struct strlist *roots, struct error *err)
+{
+    if (name && !check_name(name, "copy", err))
+        return NULL;
+    AUTO_FD int store = lock_store(state, err);
+    if (store < 0)
+        return NULL;
+    AUTO_FREE char *chosen = name ? mem_strdup(name) : unused_name(state, kind);
+    AUTO_COPY struct copy *copy = new_copy(state, chosen);
+    return start_or_resume(copy, kind, workspace, roots, store, err) ? TAKE(copy) : NULL;
+}
+
+bool copy_root_for(struct copy *copy, const char *path, size_t *root, struct error *err)
+{
+    for (*root = 0; *root < copy->roots.count; ++*root) {
+        const char *top = copy->roots.items[*root];
+        if (path_is_within(path, top) && strcmp(path, top) != 0)
+            return true;
+    }
+    strlist_take(&copy->roots, path_parent(path));
+    return make_upper_roots(copy, err) && save(copy, err);
+}
+
+bool copy_mark_used(struct copy *copy, struct error *err)
+{
+    copy->used = clock_wall();
+    return save(copy, err);
+}
+
+/* Whether nothing was written since the last layer was frozen. */
+static bool is_upper_unused(const struct copy *copy)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *path = copy_layer_path(copy, 0, root);
+        AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        AUTO_STRLIST struct strlist names = {0};
+        REQUIRE(fd >= 0 && tree_list(fd, &names) && names.count == 0);
+    }
+    return true;
+}
+
+static char *used_mark_path(const struct copy *copy, size_t layer)
+{
+    return mem_format("%s/.layers/%s/used", copy->store, copy->layers.items[layer]);
+}
+
+bool copy_mark_layer_used(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *path = used_mark_path(copy, copy->own_layer);
+    return file_replace(path, SPAN(""), 0600, err);
+}
+
+/* Otherwise each run would add a layer, and a copy could be resumed only so many times. */
+static bool merge_upper_down(const struct copy *copy)
+{
+    for (size_t root = 0; root < copy->roots.count; root++) {
+        AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
+        AUTO_FREE char *lower = copy_layer_path(copy, 1, root);
+        REQUIRE(layers_merge(upper, lower));
+    }
+    return true;
+}
+
+bool copy_clear_upper(struct copy *copy, struct error *err)
+{
+    if (is_upper_unused(copy) || (copy->own_layer && merge_upper_down(copy)))
+        return true;
+    AUTO_FD int store = lock_store(copy->state, err);
+    TRY(store >= 0 && push_layer(copy, store, err));
+    copy->own_layer = 1;
+    return save(copy, err);
+}
+
+/* The ids of the snapshot's layers, with a space before each; or NULL. */
+static const char *find_snapshot(const struct copy *copy, const char *label)
+{
+    for (size_t i = 0; i < copy->snapshots.count; i++) {
+        const char *line = copy->snapshots.items[i];
+        size_t length = strcspn(line, " ");
+        if (span_equal(span_make(line, length), span_of(label)))
+            return line + length;
+    }
+    return NULL;
+}
+
+/* Adds the ids of the layers that then hold all of the copy, as find_snapshot gives them. */
+static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *err)
+{
+    AUTO_FREE char *mark = used_mark_path(copy, 0);
+    TRY((is_upper_unused(copy) && access(mark, F_OK) < 0) || push_layer(copy, store, err));
+    copy->own_layer = 0;
+    for (size_t i = 1; i < copy->layers.count; i++)
+        buf_printf(ids, " %s", copy->layers.items[i]);
+    return true;
+}
+
+static bool save_snapshot_time(const struct copy *copy, const char *label, struct error *err)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
+    AUTO_FREE char *text = mem_format("%" PRIu64, version_time(now));
+    return file_replace(path, span_of(text), 0600, err);
+}
+
+uint64_t copy_snapshot_time(const struct copy *copy, const char *label)
+{
+    AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+    uint64_t time;
+
+    return file_read(path, KIB, &text, &ignored) &&
+                   span_to_number(buf_span(&text), UINT64_MAX, &time)
+               ? time
+               : UINT64_MAX;
+}
+
+bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
+{
+    AUTO_FREE char *name = label ? mem_strdup(label) : NULL;
+    AUTO_BUF struct buf ids = {0};
+
+    for (size_t number = copy->snapshots.count + 1; !label; number++) {
+        mem_free(name);
+        name = mem_format("%zu", number);
+        label = find_snapshot(copy, name) ? NULL : name;
+    }
+    TRY(check_name(label, "snapshot", err));
+    if (find_snapshot(copy, label))
+        return FAIL(err, "the snapshot %s@%s exists; choose another label", copy->name, label);
+
+    AUTO_FD int store = lock_store(copy->state, err);
+    TRY(store >= 0 && freeze(copy, store, &ids, err) && save_snapshot_time(copy, label, err));
+    strlist_take(&copy->snapshots, mem_format("%s%s", label, buf_text(&ids)));
+    TRY(save(copy, err));
+    *chosen = TAKE(name);
+    return true;
+}
+
+static bool fill_fork(struct copy *fork, struct copy *copy, const char *label, copy_fill *fill,
+                      struct error *err)
+{
+    AUTO_BUF struct buf ids = {0};
+    AUTO_FD int store = lock_store(copy->state, err);
+
+    TRY(store >= 0 && check_name(fork->name, "copy", err));
+    if (exists(fork->state, fork->name))
+        return FAIL(err, "the copy %s exists; choose another name, or discard it", fork->name);
+    if (label && !find_snapshot(copy, label))
+        return FAIL(err, "the copy %s has no snapshot %s; see `postern workspace list`", copy->name,
+                    label);
+    if (label)
+        buf_add_text(&ids, find_snapshot(copy, label));
+    else
+        TRY(freeze(copy, store, &ids, err) && save(copy, err));
+
+    fork->kind = copy->kind;
+    fork->workspace = mem_strdup(copy->workspace);
+    strlist_add_all(&fork->roots, (const char *const *)copy->roots.items);
+    for (struct span rest = span_skip(buf_span(&ids), 1); rest.len;)
+        strlist_take(&fork->layers, span_dup(span_take_until(&rest, ' ')));
+    return make_directory(fork, err) && push_layer(fork, store, err) &&
+           fill(fork, copy, label, err) && copy_mark_used(fork, err);
+}
+
+struct copy *copy_fork(struct copy *copy, const char *label, const char *name, copy_fill *fill,
+                       struct error *err)
+{
+    AUTO_COPY struct copy *fork = new_copy(copy->state, name);
+    return fill_fork(fork, copy, label, fill, err) ? TAKE(fork) : NULL;
+}
+
+/* False if a copy cannot be read, so that any layer may be in use. */
+static bool find_used_layers(const char *state, struct table *used)
+{
+    AUTO_STRLIST struct strlist names = {0};
+    struct error ignored;
+
+    REQUIRE(copy_list(state, &names, &ignored));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_COPY struct copy *copy = copy_open(state, names.items[i], COPY_PEEK, &ignored);
+        REQUIRE(copy);
+        for (size_t layer = 0; layer < copy->layers.count; layer++)
+            table_put(used, span_of(copy->layers.items[layer]), used);
+        for (size_t snapshot = 0; snapshot < copy->snapshots.count; snapshot++) {
+            for (struct span rest = span_of(copy->snapshots.items[snapshot]); rest.len;)
+                table_put(used, span_take_until(&rest, ' '), used);
+        }
+    }
+    return true;
+}
+
+bool copy_discard(struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *description = copy_path(copy, "copy");
+    AUTO_FD int store = lock_store(copy->state, err);
+    AUTO_STRLIST struct strlist layers = {0};
+    struct table used = {0};
+
+    TRY(store >= 0 && tree_remove(AT_FDCWD, description, err) &&
+        tree_remove(AT_FDCWD, copy->directory, err));
+    bool is_removed = true;
+    if (find_used_layers(copy->state, &used) && tree_list(store, &layers)) {
+        for (size_t i = 0; is_removed && i < layers.count; i++)
+            is_removed = table_get(&used, span_of(layers.items[i])) ||
+                         tree_remove(store, layers.items[i], err);
+    }
+    table_free(&used, NULL);
+    return is_removed;
+}

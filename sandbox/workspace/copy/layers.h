@@ -1,0 +1,55 @@
+/*
+ * Reads a copy's layers as overlayfs would, and lists each path at which they cover the host. The
+ * time that takes depends on the layers and on what they delete, not on the rest of the host.
+ */
+#pragma once
+
+#include "sandbox/files/file_version.h"
+#include "sandbox/workspace/copy/copy.h"
+
+struct change {
+    char *path;           /* on the host */
+    const char *relative; /* the end of `path`, from its root */
+    char *source;         /* in a layer; NULL if the copy has nothing there */
+    size_t parent;        /* the index of its directory; a root's is its own */
+    struct version host, copy;
+    bool is_whiteout; /* the agent deleted this very path, and not only a directory above it */
+    bool is_opaque;   /* nothing that the host has under it shows in the copy */
+    bool is_in_upper; /* the upper layer has it, or hides a directory above it */
+    bool is_opaque_in_upper;
+    bool is_dropped; /* a special file on either side, or a path that is too long */
+
+    /* These are set by changes_compare. */
+    bool differs;     /* the agent changed it, and the host does not have the change */
+    bool is_agreed;   /* the agent changed it, and the user made the same change */
+    bool is_hidden;   /* never applied */
+    bool is_guarded;  /* applied only with --guarded */
+    bool is_conflict; /* the user changed it too */
+    bool is_blocked;  /* a conflict in which a file would replace a directory that must stay */
+    bool is_git;      /* left to commits.h */
+    bool is_selected; /* by the PATHs */
+    bool is_taken;    /* `apply` would make the change */
+    bool is_merged;   /* after that `apply`, the host lacks nothing that the layers did here */
+    bool has_changes_below;
+    struct version base; /* of a conflict only */
+};
+
+/* Each directory comes before what is under it, and names are sorted. */
+struct change_list {
+    struct change *items;
+    size_t count;
+};
+
+/* Fills a zeroed list. What the agent made unreadable in a layer is made readable for good. */
+MUST_USE bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err);
+/* The same for the layers from number `first` down. */
+MUST_USE bool layers_scan_from(const struct copy *copy, size_t first, struct change_list *list,
+                               struct error *err);
+void change_list_free(struct change_list *list);
+#define AUTO_CHANGE_LIST AUTO(change_list_free)
+
+/*
+ * Moves all that is in `upper`, a root's directory in a layer, to `lower`, which is the same in the
+ * next layer. The two together show the same files after each step, so a failure loses nothing.
+ */
+bool layers_merge(const char *upper, const char *lower);

@@ -1,0 +1,18 @@
+/*
+ * Finds the changes that the user has taken through git: the agent committed that version, and the
+ * host's HEAD contains the commit. Whatever the host has made of such a file since is the user's
+ * answer to the change, and no conflict with it.
+ */
+#pragma once
+
+#include "sandbox/workspace/copy/baseline.h"
+
+/*
+ * Calls baseline_settle for each. With NULL for `records`, it passes over the files that are the
+ * same on both sides, which a comparison does not show anyway.
+ */
+void merged_settle(struct baseline *baseline, const struct copy *copy, struct change_list *list,
+                   struct buf *records);
+
+/* Fills an empty `text` with the base of a conflict, if a recent commit of the host's has it. */
+bool merged_read_base(const struct change *change, struct buf *text);

@@ -1,0 +1,103 @@
+#include "sandbox/workspace/hidden/authored.h"
+
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/encode.h"
+#include "common/file.h"
+#include "common/state.h"
+#include "common/writable.h"
+#include "sandbox/files/file_version.h"
+#include "sandbox/view/fs_scan.h"
+#include "sandbox/workspace/copy/overlay.h"
+#include "sandbox/workspace/hidden/tracked.h"
+
+#define DIRECTORY "authored/1"
+
+/* Where it is recorded that the host's `path` has the content of `source`, for mem_free; or NULL.
+ */
+static char *record_path(const char *path, const char *source)
+{
+    AUTO_BUF struct buf key = {0};
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    AUTO_BUF struct buf name = {0};
+    struct version version = version_at(source);
+
+    if (!writable_state() || !S_ISREG(version.mode) || version.size > TRACKED_SIZE_MAX)
+        return NULL;
+    version_add_digest(&version, source);
+    buf_add(&key, TABLE_KEY(version.digest));
+    buf_add_text(&key, path);
+    if (!version.has_digest || !SHA256((const void *)buf_bytes(&key), buf_len(&key), digest))
+        return NULL;
+    hex_encode(&name, TABLE_KEY(digest));
+    return mem_format("%s/" DIRECTORY "/%s", writable_state(), buf_text(&name));
+}
+
+bool authored_has(const char *path)
+{
+    AUTO_FREE char *record = record_path(path, path);
+    return record && access(record, F_OK) == 0;
+}
+
+static void add(const char *record)
+{
+    AUTO_FREE char *directory = record ? path_parent(record) : NULL;
+    struct error ignored;
+    (void)!(record && file_make_directory(directory, STATE_DIRECTORY_MODE, &ignored) &&
+            file_replace_unsynced(record, SPAN(""), 0600, &ignored));
+}
+
+static void record_live(const struct view *view)
+{
+    AUTO_STRLIST struct strlist before = {0};
+    AUTO_STRLIST struct strlist after = {0};
+    AUTO_STRLIST struct strlist records = {0};
+
+    watcher_update(view->watcher, false);
+    watcher_list_agents_files(view->watcher, &before);
+    for (size_t i = 0; i < before.count; i++)
+        strlist_take(&records, record_path(before.items[i], before.items[i]) ?: mem_strdup(""));
+    /* The user may have written to one while it was read. */
+    watcher_update(view->watcher, false);
+    watcher_list_agents_files(view->watcher, &after);
+    for (size_t i = 0; i < before.count; i++) {
+        if (records.items[i][0] && strlist_has(&after, before.items[i]))
+            add(records.items[i]);
+    }
+}
+
+/* Only the agent writes to the upper layer, and `apply` takes a file from there as it is. */
+static void record_copy(const struct plan *plan, const struct mount *root)
+{
+    AUTO(fs_scan_free) struct fs_scan survey = {0};
+    AUTO_FREE char *link = overlay_layer_path(root, "0", "");
+    AUTO_FREE char *upper = realpath(link, NULL);
+    struct error ignored;
+
+    if (!upper || !fs_scan_tree(&survey, upper, plan->home, &ignored))
+        return;
+    for (size_t i = 0; i < survey.hidden.count; i++) {
+        AUTO_FREE char *host =
+            mem_format("%s%s", root->path, survey.hidden.items[i] + strlen(upper));
+        AUTO_FREE char *record = record_path(host, survey.hidden.items[i]);
+        add(record);
+    }
+}
+
+void authored_record(const struct view *view, const struct plan *plan)
+{
+    /*
+     * P1: the agent can put what `show` lets it read in any file. A copy that has had such a run is
+     * resumed only by another (overlay_check_shown), so nothing of it is ever recorded.
+     */
+    if (view->hidden.show.count)
+        return;
+    if (view->guards)
+        record_live(view);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (plan->mounts[i].kind == MOUNT_COPY)
+            record_copy(plan, &plan->mounts[i]);
+    }
+}

@@ -1,0 +1,41 @@
+/* Asks git which of some files it holds, where the agent could ask it the same. */
+#pragma once
+
+#include "common/buf.h"
+#include "sandbox/git/git_run.h"
+#include "sandbox/plan/plan.h"
+
+/* Of one file. A larger one counts as untracked. */
+#define TRACKED_SIZE_MAX (4 * MIB)
+/* For each git. An agent can leave a pipe where git expects a file. */
+#define TRACKED_SECONDS 10
+
+struct tracked {
+    const char *path; /* the caller sets this to a real path, and zeroes the rest */
+    char *top;        /* of the repository that it lies in, or NULL */
+    bool is_tracked;
+    bool is_unchanged; /* the index or HEAD has what the file has */
+    bool is_unmerged;  /* then `committed` has the file's lines that git holds, and the markers */
+    struct buf committed; /* what the index has, if the file is tracked and changed */
+};
+
+/*
+ * Runs git once for each repository whose index leaves a doubt. Where git cannot answer, the files
+ * count as untracked. `plan` may be NULL if no agent gets the result.
+ */
+void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan);
+void tracked_free(struct tracked *file);
+/* Adds the real paths that `git ls-files OPTION` gives at and under the real `path`. */
+void tracked_list(const struct repository *repository, const char *option, const char *path,
+                  struct strlist *paths);
+/* Whether the attributes of the working tree give the real path a filter. */
+bool tracked_has_filter(const struct repository *repository, const char *path);
+
+/* Adds the contents of a regular file. It follows no link, and never waits for a pipe. */
+bool tracked_read(const char *path, struct buf *out);
+
+bool tracked_is_index_locked(const char *git_dir);
+/* Waits a second at most for git's lock on the index to go, and says whether it has. */
+bool tracked_await_index(const char *git_dir);
+/* Calls `work` on each item, several at a time. It may run git, but not look for repositories. */
+void tracked_in_parallel(void (*work)(void *item), void *const *items, size_t count);

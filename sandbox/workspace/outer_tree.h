@@ -1,0 +1,28 @@
+/*
+ * The rest of the working tree, in a live run from a subdirectory. A checkout changes files all
+ * over the tree, and if some are read-only git skips them and still exits with 0 (P8). So the rest
+ * is an overlay, with the workspace and the git directory live on top of it. Its upper layer
+ * belongs to the COPY_HELD that also gets the run's guarded changes, so the user has one thing to
+ * apply. The next such run resumes that copy, if it has not been applied.
+ */
+#pragma once
+
+#include "sandbox/setup/view.h"
+#include "sandbox/workspace/copy/copy.h"
+
+/*
+ * For a plan that was built with VIEW_WRITE; it does nothing unless the tree is partly writable.
+ * Where no overlay can be made, it makes the git directory read-only and says so. `*copy`, unless
+ * it is NULL, keeps others from the copy, after a failure too. Close it before the review.
+ */
+MUST_USE bool outer_tree_begin(struct copy **copy, struct plan *plan, const struct view *view,
+                               const struct view_spec *spec, struct error *err);
+/* In place of the review, for a run that did not start. The copy must still be closed. */
+void outer_tree_cancel(struct copy *copy);
+/*
+ * For the review of a run, before it holds anything: names what the agent changed in the rest of
+ * the tree, and gives the copy to hold the other changes in. NULL if the run had none.
+ */
+struct copy *outer_tree_end(const struct guard_record *guards, bool *has_changes);
+/* The copy must still be closed. */
+void outer_tree_discard_if_empty(struct copy *copy);

@@ -1,0 +1,655 @@
+#include "sandbox/workspace/overlay_setup.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "common/spawn.h"
+#include "common/state.h"
+#include "sandbox/control/sandbox_msg.h"
+#include "sandbox/control/stage.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/git/git_config.h"
+#include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/baseline.h"
+#include "sandbox/workspace/copy/changes.h"
+#include "sandbox/workspace/copy/overlay.h"
+#include "sandbox/workspace/hidden/skip_worktree.h"
+
+#define STAND_IN_MAX (16 * MIB)
+
+#define OPAQUE "user.overlay.opaque"
+
+const char *overlay_relative(const struct mount *root, const char *path)
+{
+    path += strlen(root->path);
+    return path + (*path == '/');
+}
+
+char *overlay_layer_path(const struct mount *root, const char *layer, const char *path)
+{
+    AUTO_FREE char *directory = path_parent(root->source);
+    return mem_format("%s/%s/%s", directory, layer, path);
+}
+
+const struct mount *overlay_root_above(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    const struct mount *above = plan_mount_over(plan, parent);
+    return above && above->kind == MOUNT_COPY ? above : NULL;
+}
+
+/* The topmost layer that has a directory gives its mode and times, so a mask has the host's. */
+static bool copy_status(const char *mask, const char *host, mode_t type)
+{
+    struct stat status;
+    if (lstat(host, &status) < 0 || (status.st_mode & S_IFMT) != type)
+        return true;
+    return chmod(mask, status.st_mode & ALLPERMS) == 0 &&
+           utimensat(AT_FDCWD, mask, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
+}
+
+static bool make_directory(const char *path)
+{
+    return mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && chmod(path, S_IRWXU) == 0);
+}
+
+/* In place, because the overlay may have looked the file up. */
+static bool write_text(const char *path, struct span text)
+{
+    struct error ignored;
+    REQUIRE(chmod(path, S_IRUSR | S_IWUSR) == 0 || errno == ENOENT);
+    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return fd >= 0 && file_write_fd(fd, text, &ignored);
+}
+
+/*
+ * Makes the components of `path` that follow its first `done` bytes. The last has `type`, where 0
+ * is a directory that hides nothing.
+ */
+static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
+                            struct span text)
+{
+    size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
+    AUTO_FREE char *host = span_dup(span_make(path, end));
+    AUTO_FREE char *mask = overlay_layer_path(root, MASKS, overlay_relative(root, host));
+
+    if (path[end])
+        return make_directory(mask) && make_components(root, path, end, type, text) &&
+               copy_status(mask, host, S_IFDIR);
+    if (!type)
+        return make_directory(mask) && copy_status(mask, host, S_IFDIR);
+    if (type == S_IFCHR) /* a whiteout */
+        return mknod(mask, S_IFCHR, 0) == 0;
+    REQUIRE(type == S_IFREG ? write_text(mask, text)
+                            : make_directory(mask) && setxattr(mask, OPAQUE, "y", 1, 0) == 0);
+    return copy_status(mask, host, type);
+}
+
+bool overlay_write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
+                        struct error *err)
+{
+    return make_components(root, path, strlen(root->path), type, text) ||
+           FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
+}
+
+static bool is_directory(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool overlay_is_in_layers(const struct mount *root, const char *path)
+{
+    for (size_t i = 0;; i++) {
+        struct stat status;
+        AUTO_FREE char *number = mem_format("%zu", i);
+        AUTO_FREE char *layer = overlay_layer_path(root, number, "");
+        AUTO_FD int top = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        REQUIRE(top >= 0);
+        AUTO_FD int found = tree_open(top, overlay_relative(root, path), O_PATH | O_NOFOLLOW);
+        if (found >= 0)
+            return fstat(found, &status) == 0 && !S_ISCHR(status.st_mode);
+    }
+}
+
+static bool is_among(const char *real, const struct strlist *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *other = realpath(paths->items[i], NULL);
+        if (other && strcmp(other, real) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_cover(const struct mount *mount)
+{
+    return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN;
+}
+
+/* One with no credential too, since the host may add one during the run (P1). */
+static void cover_config(struct plan *plan, const char *git_dir, const char *name,
+                         struct strlist *configs)
+{
+    AUTO_FREE char *path = path_join(git_dir, name);
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_RDONLY);
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf clean = {0};
+    struct error ignored;
+
+    if (fd < 0 || !overlay_root_above(plan, path))
+        return;
+    STRLIST_ADD(configs, path);
+    if (plan_mount_over(plan, path)->kind != MOUNT_COPY)
+        return;
+    if (!file_read_fd(fd, GIT_CONFIG_MAX, &text, &ignored) ||
+        !git_config_sanitize(buf_span(&text), &clean, &ignored))
+        buf_clear(&clean);
+    plan_mount(plan, MOUNT_TEXT, path, buf_text(&clean));
+}
+
+/* `masked` gets the path of each but `configs`, whose changes `apply` merges. */
+static bool add_masks(struct plan *plan, const struct strlist *hide, const struct strlist *configs,
+                      struct strlist *masked, struct error *err)
+{
+    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
+        const struct mount *root = is_cover(mount) ? overlay_root_above(plan, mount->path) : NULL;
+        if (!root)
+            continue;
+        mode_t type = mount->kind == MOUNT_HIDDEN ? S_IFDIR : S_IFREG;
+        TRY(overlay_write_mask(root, mount->path, type, plan_text(mount), err));
+        if (!strlist_has(configs, mount->path))
+            STRLIST_ADD(masked, mount->path);
+        /* A run that did not hide it may have copied it to a layer above the masks (P1). */
+        if (overlay_is_in_layers(root, mount->path) && is_among(mount->path, hide))
+            continue;
+        mount->kind = MOUNT_MASK;
+        mount->is_late = false;
+    }
+    return true;
+}
+
+/*
+ * To change an entry, the kernel copies up the directories above it, and it refuses one whose owner
+ * or group has no name in the user namespace. The topmost layer decides, and masks are the user's.
+ */
+static bool adopt_directories(const struct plan *plan, const struct strlist *shared,
+                              struct error *err)
+{
+    for (size_t i = 0; i < shared->count; i++) {
+        const struct mount *root = plan_mount_over(plan, shared->items[i]);
+        if (root && root->kind == MOUNT_COPY && strcmp(root->path, shared->items[i]) != 0)
+            TRY(overlay_write_mask(root, shared->items[i], 0, SPAN(""), err));
+    }
+    return true;
+}
+
+bool overlay_update(const struct plan *plan, struct error *err)
+{
+    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
+        const struct mount *root =
+            mount->kind == MOUNT_MASK ? overlay_root_above(plan, mount->path) : NULL;
+        AUTO_FREE char *mask =
+            root ? overlay_layer_path(root, MASKS, overlay_relative(root, mount->path)) : NULL;
+        struct stat status;
+        if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
+            TRY(overlay_write_mask(root, mount->path, S_IFREG, plan_text(mount), err));
+    }
+    return true;
+}
+
+/* The real path, which need not exist. */
+static char *resolve(const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    char *real = realpath(path, NULL);
+    if (real || strcmp(parent, path) == 0)
+        return real ?: mem_strdup(path);
+    AUTO_FREE char *above = resolve(parent);
+    return path_join(strcmp(above, "/") ? above : "", basename(path));
+}
+
+static bool exists(const char *path)
+{
+    return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* `real`, or if directories above it are missing, the topmost of them. */
+static char *first_missing(const char *real)
+{
+    AUTO_FREE char *parent = path_parent(real);
+    return is_directory(parent) ? mem_strdup(real) : first_missing(parent);
+}
+
+/* A `hide` path that the host lacks stays absent, whatever the host makes there later (P1). */
+static bool add_whiteouts(struct plan *plan, const struct strlist *hide, struct strlist *masked,
+                          struct error *err)
+{
+    for (size_t i = 0; i < hide->count; i++) {
+        AUTO_FREE char *real = resolve(hide->items[i]);
+        AUTO_FREE char *place = first_missing(real);
+        if (exists(place) || !overlay_holds(plan, place))
+            continue;
+        STRLIST_ADD(masked, real);
+        if (overlay_is_masked(plan, place))
+            continue;
+        TRY(overlay_write_mask(overlay_root_above(plan, place), place, S_IFCHR, SPAN(""), err));
+        plan_mount(plan, MOUNT_MASK, place, NULL);
+    }
+    return true;
+}
+
+/*
+ * A mount in a copy needs nothing to pin the directories above it: overlayfs renames none that the
+ * host has, and init cannot move a mount out of one.
+ */
+static bool protect(struct plan *plan, const char *path, struct strlist *fixed, struct error *err)
+{
+    struct stat status;
+    AUTO_FREE char *whole = resolve(path);
+    AUTO_FREE char *real = first_missing(whole);
+    const struct mount *over = plan_mount_over(plan, real);
+
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (plan->mounts[i].kind == MOUNT_COPY && path_is_within(plan->mounts[i].path, real))
+            return FAIL(err,
+                        "%s is protected, so nothing in a copy of %s could change; give "
+                        "--workspace read",
+                        path, plan->mounts[i].path);
+    }
+    if (!over || over->kind != MOUNT_COPY)
+        return true;
+    STRLIST_ADD(fixed, real);
+    if (lstat(real, &status) == 0 && !S_ISLNK(status.st_mode))
+        plan_mount(plan, MOUNT_READ, real, real);
+    return true;
+}
+
+static bool protect_all(struct plan *plan, const struct strlist *paths, struct strlist *fixed,
+                        struct error *err)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        TRY(protect(plan, paths->items[i], fixed, err));
+    for (const char *const *name =
+             (const char *[]){"postern", "postern-broker", "postern-proxy", NULL};
+         *name; name++) {
+        struct error ignored;
+        AUTO_FREE char *program = spawn_locate(*name, &ignored);
+        TRY(!program || protect(plan, program, fixed, err));
+    }
+    return true;
+}
+
+/* The mount point is a mask, or bwrap would make it in the upper layer, as a change. */
+static bool hold_places(struct plan *plan, const struct strlist *fixed, struct error *err)
+{
+    for (size_t i = 0; i < fixed->count; i++) {
+        const struct mount *root = overlay_root_above(plan, fixed->items[i]);
+        if (!root || exists(fixed->items[i]))
+            continue;
+        TRY(overlay_write_mask(root, fixed->items[i], S_IFDIR, SPAN(""), err));
+        plan_mount(plan, MOUNT_HIDDEN, fixed->items[i], NULL);
+    }
+    return true;
+}
+
+/* A user namespace may not uncover what a mount hides, so the kernel takes no such layer. */
+static bool check_no_mount_inside(const char *root, struct error *err)
+{
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    bool is_clear = true;
+    for (const struct mntent *entry; table && is_clear && (entry = getmntent(table));) {
+        if (path_is_within(entry->mnt_dir, root) && strcmp(entry->mnt_dir, root) != 0)
+            is_clear = FAIL(err,
+                            "cannot make a private copy of %s, because a file system is "
+                            "mounted at %s; unmount it, or use --workspace write",
+                            root, entry->mnt_dir);
+    }
+    if (table)
+        endmntent(table);
+    return is_clear;
+}
+
+/* Whether the view shows `path` read-only by a mount of its own, as it does what is to be copied.
+ */
+static bool is_offered(const struct plan *plan, const char *path)
+{
+    const struct mount *mount = path ? plan_mount_over(plan, path) : NULL;
+    return mount && mount->kind == MOUNT_READ && strcmp(mount->path, path) == 0 &&
+           plan_shows(plan, path);
+}
+
+/* Makes `inner` a plain part of `outer`, unless a mount such as a hidden directory lies between. */
+static bool absorb(struct plan *plan, const char *outer, const char *inner)
+{
+    REQUIRE(is_offered(plan, outer) && is_offered(plan, inner));
+    AUTO_FREE char *parent = path_parent(inner);
+    const struct mount *above = plan_mount_over(plan, parent);
+    REQUIRE(above && strcmp(above->path, outer) == 0);
+    plan_unmount(plan, inner);
+    return true;
+}
+
+/* From a subdirectory all of the repository is copied, since `git switch` changes all of it. */
+static bool choose_roots(struct plan *plan, const struct repository *repository,
+                         struct strlist *roots, struct error *err)
+{
+    const char *first = plan->directory, *shared = repository->common_dir;
+    if (!is_offered(plan, first))
+        return FAIL(err,
+                    "%s is to be copied, and also written or hidden; leave it out of `write` "
+                    "and `hide`, or choose another --workspace",
+                    first);
+    if (absorb(plan, repository->top, first))
+        first = repository->top;
+    if (absorb(plan, shared, first))
+        first = shared;
+    absorb(plan, first, shared);
+
+    STRLIST_ADD(roots, first);
+    if (is_offered(plan, shared) && !path_is_within(shared, first) &&
+        !path_is_within(first, shared))
+        STRLIST_ADD(roots, shared);
+    return true;
+}
+
+static bool check_root(const char *root, enum copy_kind kind, const char *state, struct error *err)
+{
+    struct stat status;
+    AUTO_FREE char *real_state = realpath(state, NULL);
+    if (real_state && path_is_within(real_state, root))
+        return FAIL(err,
+                    "the state directory %s, where copies are kept, is inside %s; move it out "
+                    "with --state",
+                    real_state, root);
+    /*
+     * The kernel copies no file up whose owner or group has no name in the user namespace. That is
+     * no matter for git in the rest of a live run's tree, since git replaces the files it changes.
+     */
+    if (kind == COPY_OVERLAY && stat(root, &status) == 0 &&
+        (status.st_uid != geteuid() || status.st_gid != getegid()))
+        return FAIL(err,
+                    "%s belongs to %u:%u, and in a private copy only files of your own user "
+                    "and group, %u:%u, can be changed; run with that user and group, as by "
+                    "`newgrp`, or use --workspace write",
+                    root, status.st_uid, status.st_gid, geteuid(), getegid());
+    return check_no_mount_inside(root, err);
+}
+
+static bool add_link(const char *directory, const char *name, const char *target, struct error *err)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    AUTO_FREE char *real = realpath(target, NULL);
+    return (real && symlink(real, path) == 0) || FAIL_ERRNO(err, "cannot use the layer %s", target);
+}
+
+static bool link_layers(const struct copy *copy, size_t root, const char *directory,
+                        struct error *err)
+{
+    AUTO_STRLIST struct strlist layers = {0};
+    AUTO_FREE char *work = copy_new_work_directory(copy, root, err);
+    TRY(work);
+    /* Without these, overlayfs mounts all the same and cannot replace a directory (P7). */
+    if (setxattr(work, OPAQUE, "y", 1, 0) < 0 || removexattr(work, OPAQUE) < 0)
+        return FAIL(err,
+                    "cannot keep a private copy in %s, whose file system takes no extended "
+                    "attributes (%s); give --state a directory on ext4, XFS or Btrfs",
+                    copy->state, strerror(errno));
+
+    strlist_take(&layers, copy_layer_path(copy, 0, root));
+    copy_lower_layers(copy, root, &layers);
+    for (size_t i = 0; i < layers.count; i++) {
+        AUTO_FREE char *number = mem_format("%zu", i);
+        TRY(add_link(directory, number, layers.items[i], err));
+    }
+    return add_link(directory, WORK, work, err) &&
+           add_link(directory, HOST, copy->roots.items[root], err);
+}
+
+static bool add_root(struct plan *plan, const struct copy *copy, size_t root, struct error *err)
+{
+    AUTO_FREE char *own = realpath(copy->directory, NULL);
+    AUTO_FREE char *directory = mem_format("%s/" MOUNTS "/%zu", own ?: copy->directory, root);
+    AUTO_FREE char *merged = path_join(directory, MERGED);
+    AUTO_FREE char *masks = path_join(directory, MASKS);
+
+    TRY(file_make_directory(merged, STATE_DIRECTORY_MODE, err) &&
+        file_make_directory(masks, STATE_DIRECTORY_MODE, err) &&
+        link_layers(copy, root, directory, err));
+    plan_mount(plan, MOUNT_COPY, copy->roots.items[root], merged);
+    return true;
+}
+
+static bool remove_mounts(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *mounts = copy_path(copy, MOUNTS);
+    return tree_remove(AT_FDCWD, mounts, err);
+}
+
+static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind, struct plan *plan,
+                      const struct strlist *roots, const char *state, struct error *err)
+{
+    for (size_t i = 0; i < roots->count; i++)
+        TRY(check_root(roots->items[i], kind, state, err));
+    *copy = copy_create(state, name, kind, plan->directory, roots, err);
+    TRY(*copy && remove_mounts(*copy, err) &&
+        ((kind == COPY_HELD && !name) || changes_resume(*copy, err)));
+    for (size_t i = 0; i < (*copy)->roots.count; i++)
+        TRY(!strlist_has(roots, (*copy)->roots.items[i]) || add_root(plan, *copy, i, err));
+    return true;
+}
+
+static bool pin_git_file(void *plan, const char *path, mode_t type, struct span text,
+                         struct error *err)
+{
+    const struct mount *root = overlay_root_above(plan, path);
+    return !root || overlay_is_masked(plan, path) ||
+           overlay_write_mask(root, path, type, text, err);
+}
+
+static void list_shown(const struct hidden *hidden, struct strlist *paths)
+{
+    for (size_t i = 0; i < hidden->show.count; i++) {
+        AUTO_FREE char *real = resolve(hidden->show.items[i]);
+        if (!hidden_find(hidden, real))
+            STRLIST_ADD(paths, real);
+    }
+}
+
+bool overlay_check_shown(const struct copy *copy, const struct hidden *hidden, struct error *err)
+{
+    AUTO_STRLIST struct strlist earlier = {0};
+    AUTO_STRLIST struct strlist shown = {0};
+    AUTO_BUF struct buf flags = {0};
+
+    TRY(baseline_list_shown(copy, &earlier, err));
+    list_shown(hidden, &shown);
+    for (size_t i = 0; i < earlier.count; i++) {
+        if (!strlist_has(&shown, earlier.items[i]))
+            buf_printf(&flags, " --show %s", earlier.items[i]);
+    }
+    return !buf_len(&flags) ||
+           FAIL(err, "it may hold secrets from an earlier run with%s, which this run lacks",
+                buf_text(&flags));
+}
+
+static bool record_shown(const struct copy *copy, const struct hidden *hidden, struct error *err)
+{
+    AUTO_STRLIST struct strlist shown = {0};
+    struct error why;
+
+    if (!overlay_check_shown(copy, hidden, &why))
+        return FAIL(err,
+                    "cannot resume the copy %s, because %s; give that again, or use another copy",
+                    copy->name, why.text);
+    list_shown(hidden, &shown);
+    return !shown.count || baseline_add_shown(copy, &shown, err);
+}
+
+bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
+                  const struct view_spec *spec, struct error *err)
+{
+    AUTO_STRLIST struct strlist configs = {0};
+    AUTO_STRLIST struct strlist masked = {0};
+    AUTO_STRLIST struct strlist fixed = {0};
+    AUTO_STRLIST struct strlist git_dirs = {0};
+
+    TRY(record_shown(copy, &view->hidden, err));
+    for (size_t i = 0; i < view->repositories.count; i++) {
+        cover_config(plan, view->repositories.items[i], "config", &configs);
+        cover_config(plan, view->repositories.items[i], "config.worktree", &configs);
+    }
+    /* Held changes are applied as plain files, so a config would lose its credentials (P8). */
+    if (copy->kind == COPY_HELD)
+        strlist_free(&configs);
+    TRY(protect_all(plan, &spec->protect, &fixed, err) &&
+        add_masks(plan, &spec->hide, &configs, &masked, err) && hold_places(plan, &fixed, err) &&
+        add_whiteouts(plan, &spec->hide, &masked, err) &&
+        adopt_directories(plan, &view->shared, err));
+    if (copy->kind == COPY_OVERLAY && !journal_count(copy))
+        skip_worktree_save_indexes(copy->directory, &view->repositories);
+    if (copy->kind == COPY_HELD)
+        return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
+    AUTO_FREE char *record = copy_path(copy, "git");
+    return changes_begin_run(copy, &masked, &fixed, err) &&
+           commits_pin(record, pin_git_file, plan, err) && copy_mark_used(copy, err);
+}
+
+bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
+                   const struct view_spec *spec, struct error *err)
+{
+    AUTO_STRLIST struct strlist roots = {0};
+    return choose_roots(plan, &view->repository, &roots, err) &&
+           open_copy(copy, name, COPY_OVERLAY, plan, &roots, spec->state, err) &&
+           overlay_fill(*copy, plan, view, spec, err);
+}
+
+/* Only the kernel knows which file systems it takes as layers, so a stage mounts it and ends. */
+static bool try_mount(const struct mount *root, struct error *err)
+{
+    AUTO_STRLIST struct strlist words = {0};
+    AUTO_FD int errors = file_in_memory(SPAN(""), err);
+    struct launch launch = {.channel = -1, .errors = errors};
+    struct sandbox_msg answer;
+
+    STRLIST_ADD(&words, root->path, root->source);
+    bool is_mounted = errors >= 0 && stage_start(STAGE_ENTER, &launch, err) &&
+                      sandbox_msg_send_list(
+                          launch.channel, (struct sandbox_msg){SANDBOX_MSG_OVERLAY, OVERLAY_TRIAL},
+                          &words, err) &&
+                      sandbox_msg_expect(launch.channel, SANDBOX_MSG_READY, &answer, err);
+    file_close(&launch.channel);
+    if (launch.pid > 0 && kill(launch.pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(launch.pid, NULL, 0));
+    return is_mounted;
+}
+
+bool overlay_try(struct copy **copy, const char *name, struct plan *plan, const char *root,
+                 const char *state, struct error *err)
+{
+    AUTO_STRLIST struct strlist roots = {0};
+    STRLIST_ADD(&roots, root);
+    TRY(open_copy(copy, name, COPY_HELD, plan, &roots, state, err) &&
+        try_mount(plan_mount_over(plan, root), err));
+    /* A volatile overlay cannot use its work directory twice. */
+    AUTO_FREE char *work = copy_new_work_directory(*copy, 0, err);
+    return work != NULL;
+}
+
+static bool read_under(int top, const char *path, struct buf *text)
+{
+    struct error ignored;
+    AUTO_FD int fd = tree_open(top, path, O_RDONLY);
+    return fd >= 0 && file_read_fd(fd, STAND_IN_MAX, text, &ignored);
+}
+
+/* One that the agent left as it was is not its work, and the next run has a mask for the file. */
+static void remove_stand_ins(const struct copy *copy, size_t root)
+{
+    AUTO_FREE char *path = mem_format("%s/" MOUNTS "/%zu", copy->directory, root);
+    AUTO_FD int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int upper = openat(directory, "0", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int masks = openat(directory, MASKS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf list = {0};
+
+    read_under(directory, COVERED, &list);
+    for (struct span rest = buf_span(&list); rest.len;) {
+        AUTO_FREE char *covered = span_dup(span_take_until(&rest, '\0'));
+        AUTO_BUF struct buf given = {0};
+        AUTO_BUF struct buf left = {0};
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(upper, covered, &name);
+        if (read_under(masks, covered, &given) && read_under(parent, name, &left) &&
+            span_equal(buf_span(&given), buf_span(&left)))
+            unlinkat(parent, name, 0);
+    }
+}
+
+bool overlay_end(struct copy *copy, struct error *err)
+{
+    for (size_t i = 0; i < copy->roots.count; i++)
+        remove_stand_ins(copy, i);
+    return changes_end_run(copy, err) && remove_mounts(copy, err);
+}
+
+/* The root, its source, and then the mounts in it, from its top. */
+void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words)
+{
+    STRLIST_ADD(words, root->path, root->source);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const struct mount *mount = &plan->mounts[i];
+        if (mount->kind != MOUNT_MASK && overlay_root_above(plan, mount->path) == root)
+            STRLIST_ADD(words, overlay_relative(root, mount->path));
+    }
+}
+
+/* bwrap follows links while the host's files are in its reach, and an earlier run can leave one. */
+static bool check_mount_points(const struct strlist *words, struct error *err)
+{
+    AUTO_FD int top = open(MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 2; i < words->count; i++) {
+        AUTO_FD int place = tree_open(top, words->items[i], O_PATH);
+        if (place < 0 && errno != ENOENT)
+            return FAIL(err,
+                        "cannot mount %s/%s, because in this copy a link or a file is in the "
+                        "way; use another copy, or remove that in a run that does not name "
+                        "the path",
+                        words->items[0], words->items[i]);
+    }
+    return true;
+}
+
+bool overlay_mount(const struct strlist *words, struct error *err)
+{
+    AUTO_BUF struct buf options = {0};
+    AUTO_FREE char *directory = path_parent(words->items[1]);
+    if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
+        return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
+
+    /* Without `volatile`, each copy-up waits for the disk, and the end for the whole file system.
+     */
+    buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" WORK ",lowerdir=");
+    for (size_t i = 1;; i++) {
+        AUTO_FREE char *number = mem_format("%zu", i);
+        if (!exists(number))
+            break;
+        buf_printf(&options, "%s:", number);
+    }
+    buf_add_text(&options, MASKS ":" HOST);
+    if (mount("postern", MERGED, "overlay", MS_NOSUID | MS_NODEV, buf_text(&options)) < 0)
+        return FAIL(err,
+                    "cannot mount a private copy of %s (%s); it needs the kernel's overlayfs, "
+                    "and a state directory that is not itself on overlayfs or NFS, so give "
+                    "--state another, or use --workspace write",
+                    words->items[0], strerror(errno));
+    return check_mount_points(words, err);
+}

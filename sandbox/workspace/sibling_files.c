@@ -1,0 +1,259 @@
+#include "sandbox/workspace/sibling_files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/spawn.h"
+#include "common/state.h"
+#include "common/table.h"
+#include "sandbox/control/late_mount.h"
+#include "sandbox/files/tree.h"
+
+#define DEPTH_MAX 256
+#define NAMES_SHOWN_MAX 5
+
+/* A directory of the sandbox's own. Its file system lasts for as long as this is open. */
+struct place {
+    const char *path;
+    int fd;
+    struct strlist before; /* its entries when the command started */
+    enum {
+        KEEP_ALL,
+        KEEP_VISIBLE, /* tools fill it with settings and caches */
+        KEEP_WORKTREES,
+    } rule;
+};
+
+/* The parent of what is shown around the workspace, such as its whole repository. */
+static char *find_parent(const struct plan *plan)
+{
+    char *parent = mem_strdup(plan->directory);
+    while (plan_shows(plan, parent) && strcmp(parent, "/") != 0) {
+        AUTO_FREE char *below = parent;
+        parent = path_parent(below);
+    }
+    return parent;
+}
+
+static const struct mount *scratch_over(const struct plan *plan, const char *path)
+{
+    const struct mount *mount = plan_mount_over(plan, path);
+    return mount && mount->kind == MOUNT_SCRATCH ? mount : NULL;
+}
+
+void sibling_files_forbid(struct plan *plan)
+{
+    AUTO_FREE char *parent = find_parent(plan);
+    const struct mount *scratch = scratch_over(plan, parent);
+    /* Tools must be able to write to a directory such as ~/.config. */
+    if (scratch && strcmp(scratch->path, parent) != 0 && !strstr(parent, "/."))
+        plan_mount(plan, MOUNT_HIDDEN, parent, NULL);
+}
+
+static bool is_work(const struct place *place, const char *name)
+{
+    AUTO_FREE char *marker = tree_join(name, ".git");
+    AUTO_FD int fd = tree_open(place->fd, marker, O_PATH);
+    struct stat status;
+    bool is_worktree = fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+
+    REQUIRE(!strlist_has(&place->before, name));
+    /* ~/go is Go's module cache. */
+    return is_worktree || place->rule == KEEP_ALL ||
+           (place->rule == KEEP_VISIBLE && name[0] != '.' && strcmp(name, "go") != 0);
+}
+
+/*
+ * A file's further names become hard links, and holes stay holes, so what is kept takes no more
+ * room than it took in the sandbox. `copies` has the first copy's path for each such file.
+ */
+static bool copy_file(int from, int to, const char *path, const struct stat *status,
+                      struct table *copies)
+{
+    const uint64_t identity[] = {status->st_dev, status->st_ino};
+    const char *name = basename(path), *first = table_get(copies, TABLE_KEY(identity));
+    if (first)
+        return linkat(AT_FDCWD, first, to, name, 0) == 0;
+    REQUIRE(tree_copy_file(from, name, to, name));
+    if (status->st_nlink > 1)
+        table_put(copies, TABLE_KEY(identity), mem_strdup(path));
+    return true;
+}
+
+/* Leaves out sockets and the like, and directories that are left empty by that. */
+// NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep
+static bool copy_entry(int from, int to, const char *path, struct table *copies, unsigned depth)
+{
+    const char *name = basename(path);
+    struct stat status;
+    REQUIRE(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    /* The agent may have closed it, even to its owner. */
+    mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+    REQUIRE((status.st_mode & needed) == needed ||
+            fchmodat(from, name, status.st_mode | needed, 0) == 0);
+    if (!S_ISDIR(status.st_mode))
+        return !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) ||
+               copy_file(from, to, path, &status, copies);
+
+    errno = ELOOP;
+    REQUIRE(depth < DEPTH_MAX && mkdirat(to, name, 0755) == 0);
+    AUTO_FD int source = tree_open(from, name, O_RDONLY | O_DIRECTORY);
+    AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
+    AUTO_STRLIST struct strlist names = {0};
+    bool is_whole = source >= 0 && target >= 0 && tree_list(source, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.items[i]);
+        is_whole &= copy_entry(source, target, below, copies, depth + 1);
+    }
+    int cause = errno;
+    unlinkat(to, name, AT_REMOVEDIR);
+    errno = cause;
+    return is_whole;
+}
+
+static void remove_if_empty(const char *directory, const char *kept)
+{
+    AUTO_FREE char *path = mem_strdup(directory);
+    while (path_is_within(path, kept) && rmdir(path) == 0)
+        *strrchr(path, '/') = '\0';
+}
+
+/* `report` gets each path that is kept, with a NUL after it. */
+static void keep(const struct place *place, const char *kept, struct table *copies,
+                 struct buf *report)
+{
+    AUTO_FREE char *directory = mem_format("%s%s", kept, place->path);
+    AUTO_STRLIST struct strlist names = {0};
+    AUTO_FD int to = -1;
+    struct error err;
+
+    fchmod(place->fd, S_IRWXU);
+    if (!tree_list(place->fd, &names))
+        log_line("cannot read %s in the sandbox: %s", place->path, strerror(errno));
+    for (size_t i = 0; i < names.count; i++) {
+        if (!is_work(place, names.items[i]))
+            continue;
+        if (to < 0 && file_make_directory(directory, STATE_DIRECTORY_MODE, &err))
+            to = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        AUTO_FREE char *path = tree_join(directory, names.items[i]);
+        if (to < 0 || !copy_entry(place->fd, to, path, copies, 0))
+            log_line("cannot keep all of %s/%s, which the agent wrote: %s", place->path,
+                     names.items[i], strerror(errno));
+        if (faccessat(to, names.items[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+            buf_printf(report, "%s/%s%c", place->path, names.items[i], '\0');
+    }
+    remove_if_empty(directory, kept);
+}
+
+static void say_where(struct span report, const char *kept)
+{
+    size_t count = 0;
+    for (; report.len && count < NAMES_SHOWN_MAX; count++) {
+        const char *path = span_take_until(&report, '\0').ptr;
+        log_line("%s was written outside the workspace, and is kept as %s%s", path, kept, path);
+    }
+    if (report.len)
+        log_line("more is kept in %s", kept);
+}
+
+static bool open_place(struct place *place, int root, const struct plan *plan,
+                       const struct job *job)
+{
+    place->fd = tree_open(root, place->path + 1, O_RDONLY | O_DIRECTORY);
+    REQUIRE(place->fd >= 0 && tree_list(place->fd, &place->before));
+    for (size_t i = 0; strcmp(place->path, plan->home) == 0 && i < job->files.count; i += 2)
+        strlist_take(&place->before, span_dup(span_head(span_of(job->files.items[i]),
+                                                        strcspn(job->files.items[i], "/"))));
+    return true;
+}
+
+static void add_place(struct place **places, size_t *count, const struct plan *plan,
+                      const char *path, bool is_parent)
+{
+    const struct mount *scratch = scratch_over(plan, path);
+    for (size_t i = 0; i < *count; i++)
+        scratch = strcmp((*places)[i].path, path) == 0 ? NULL : scratch;
+    if (!scratch)
+        return;
+    bool is_shared =
+        strcmp(scratch->path, path) == 0 || strstr(path, "/.") || strcmp(basename(path), "go") == 0;
+    *APPEND(*places, *count) =
+        (struct place){mem_strdup(path), .rule = !is_shared  ? KEEP_ALL
+                                                 : is_parent ? KEEP_VISIBLE
+                                                             : KEEP_WORKTREES};
+}
+
+/* A child of fork. Its input is the pidfd, and its output the caller's end of a pipe. */
+static _Noreturn void outlive(const struct plan *plan, const struct job *job)
+{
+    struct place *places = NULL;
+    size_t count = 0;
+    char *path = find_parent(plan);
+    for (bool is_parent = true; strcmp(path, "/") != 0; is_parent = false, path = path_parent(path))
+        add_place(&places, &count, plan, path, is_parent);
+    add_place(&places, &count, plan, plan->home, false);
+    add_place(&places, &count, plan, "/tmp", false);
+
+    struct error err;
+    int root = late_open_entry(STDIN_FILENO, "root", &err);
+    for (size_t i = 0; i < count; i++) {
+        if (root < 0 || !open_place(&places[i], root, plan, job))
+            _exit(1);
+    }
+    file_close(&root);
+    if (write(STDOUT_FILENO, "", 1) != 1)
+        _exit(1);
+
+    AUTO_BUF struct buf report = {0};
+    struct table copies = {0};
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1));
+    for (size_t i = 0; i < count; i++)
+        keep(&places[i], plan->kept, &copies, &report);
+    /* The launcher gives the terminal back first, and then closes its end. */
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
+    say_where(buf_span(&report), plan->kept);
+    _exit(0);
+}
+
+bool sibling_files_watch(struct sibling_files *beside, const struct plan *plan,
+                         const struct job *job, int init, struct error *err)
+{
+    if (!plan->kept || !plan_shows(plan, plan->directory))
+        return true;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FAIL_ERRNO(err, "cannot make a pipe");
+
+    sigset_t all, before;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0) {
+        setsid();
+        dup2(init, STDIN_FILENO);
+        dup2(ends[1], STDOUT_FILENO);
+        spawn_close_from(STDERR_FILENO + 1);
+        outlive(plan, job);
+    }
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    close(ends[1]);
+    *beside = (struct sibling_files){MAX(pid, 0), ends[0]};
+
+    char ready;
+    return TEMP_FAILURE_RETRY(read(ends[0], &ready, 1)) == 1 ||
+           FAIL(err, "cannot watch the directories above the workspace");
+}
+
+void sibling_files_finish(struct sibling_files *beside, bool is_dead)
+{
+    if (!beside->pipe)
+        return;
+    file_close(&beside->pipe);
+    if (beside->pid && is_dead)
+        TEMP_FAILURE_RETRY(waitpid(beside->pid, NULL, 0));
+}

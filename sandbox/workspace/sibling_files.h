@@ -1,0 +1,26 @@
+/*
+ * P8: work never vanishes. The directories above the workspace are the sandbox's own and end with
+ * it, so a write to `../fix` must either fail at once or be kept. It fails where the workspace's
+ * parent can be read-only. The home directory and /tmp cannot, so what appears there is kept.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "sandbox/plan/plan.h"
+
+/* Makes the workspace's parent read-only if it can be. No mount may be added below it later. */
+void sibling_files_forbid(struct plan *plan);
+
+/* The process that keeps such work. A zeroed struct has none. */
+struct sibling_files {
+    pid_t pid;
+    int pipe;
+};
+
+/* It copies the work to `plan->kept` once `init`, a pidfd, has gone, even if the caller is killed.
+ */
+MUST_USE bool sibling_files_watch(struct sibling_files *beside, const struct plan *plan,
+                                  const struct job *job, int init, struct error *err);
+/* Lets it say what it has kept, and waits for that if the sandbox is dead. */
+void sibling_files_finish(struct sibling_files *beside, bool is_dead);

@@ -1,0 +1,150 @@
+#include "sandbox/workspace/watch/activity.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/control/freeze.h"
+#include "sandbox/init/author.h"
+#include "sandbox/util/sysfile.h"
+
+bool activity_open(struct activity *activity, int init, int author, struct error *err)
+{
+    AUTO_FD int table = -1;
+    activity->init = init;
+    activity->author = author;
+    TRY(activity->writes = writes_new(&table, err));
+    return author < 0 ||
+           sandbox_msg_send(author, &(struct sandbox_msg){SANDBOX_MSG_WRITES, .fd = table}, err);
+}
+
+void activity_free(struct activity *activity)
+{
+    file_close(&activity->author);
+    file_close(&activity->request.fd);
+    buf_free(&activity->sample);
+    buf_free(&activity->next_sample);
+    writes_free(TAKE(activity->writes));
+}
+
+void activity_settle(struct activity *activity)
+{
+    activity->settled = activity->next_settled;
+    activity->next_settled = writes_finished(activity->writes);
+}
+
+bool activity_has_written(const struct activity *activity, uint64_t directory, const char *name)
+{
+    return writes_has(activity->writes, WRITES_CHANGED, directory, name, activity->settled);
+}
+
+bool activity_has_alias(const struct activity *activity, struct writes_file file)
+{
+    return writes_has_alias(activity->writes, file) ||
+           (file.key && activity->linked_at && file.born <= activity->linked_at);
+}
+
+bool activity_was_asleep(struct activity *activity)
+{
+    AUTO_BUF struct buf now = {0};
+    if (activity->was_asleep && activity->needs_sample &&
+        !(freezer_sample(activity->init, &now) &&
+          span_equal(buf_span(&now), buf_span(&activity->sample)))) {
+        activity->was_asleep = false;
+        buf_clear(&activity->sample);
+    }
+    activity->needs_sample = false;
+    return activity->was_asleep;
+}
+
+bool activity_is_still_asleep(struct activity *activity)
+{
+    REQUIRE(!activity->woke_later);
+    activity->needs_sample = !activity->was_frozen;
+    return activity_was_asleep(activity);
+}
+
+bool activity_receive(struct activity *activity, struct sandbox_msg *note, int timeout)
+{
+    if (activity->author < 0 || activity->has_lost_author ||
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){activity->author, POLLIN}, 1, timeout)) <= 0)
+        return false;
+    activity->has_lost_author = !sandbox_msg_receive(activity->author, note);
+    return !activity->has_lost_author;
+}
+
+/* Whether the thread sleeps in a function of the kernel's that no call on a path can reach. */
+static bool waits_elsewhere(const struct activity *activity, uint64_t tid)
+{
+    static const char *const places[] = {
+        "futex_",       "ep_poll",        "do_epoll_wait", "poll_schedule_timeout",
+        "do_poll",      "do_sys_poll",    "do_select",     "hrtimer_nanosleep",
+        "do_nanosleep", "do_wait",        "sigsuspend",    "do_sigtimedwait",
+        "pipe_read",    "anon_pipe_read", "unix_stream_",  "inet_csk_accept"};
+    AUTO_FREE char *root = freezer_root(activity->init);
+    AUTO_FREE char *path = mem_format("%s/proc/%ju/wchan", root, (uintmax_t)tid);
+    AUTO_FREE char *place = sysfile_read(path);
+
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        if (span_starts_with(span_of(place), span_of(places[i])))
+            return true;
+    }
+    return false;
+}
+
+void activity_hear(struct activity *activity)
+{
+    struct error ignored;
+    bool may_link = activity->is_linking;
+
+    activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
+    for (struct sandbox_msg note; activity_receive(activity, &note, 0);) {
+        if (note.option == AUTHOR_BUSY || note.option == AUTHOR_LINKING ||
+            note.option == AUTHOR_IDLE)
+            activity->is_busy = note.option != AUTHOR_IDLE;
+        activity->is_linking =
+            activity->is_busy && (activity->is_linking || note.option == AUTHOR_LINKING);
+        activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
+        may_link |= activity->is_linking;
+        if (note.option == AUTHOR_BEGIN || note.option == AUTHOR_REMOVE)
+            activity->request = note;
+        if (note.option == AUTHOR_INSPECT)
+            note.number = waits_elsewhere(activity, note.number);
+        if (note.option == AUTHOR_SYNC || note.option == AUTHOR_INSPECT)
+            (void)!sandbox_msg_send(activity->author, &note, &ignored);
+    }
+    if (may_link)
+        activity->linked_at = time(NULL);
+    may_link |= writes_has(activity->writes, WRITES_LINKED, 0, WRITES_ANY, activity->settled);
+    if (may_link && !activity->may_link && !activity->was_frozen) {
+        activity->may_link = true;
+        activity->links++;
+    }
+}
+
+void activity_begin_batch(struct activity *activity, bool was_frozen)
+{
+    activity->was_frozen = was_frozen;
+    activity->was_asleep = was_frozen || buf_len(&activity->sample);
+    activity->is_uncertain = activity->may_link = false;
+}
+
+void activity_end_batch(struct activity *activity)
+{
+    /* All later events come after this sample. */
+    if (buf_len(&activity->next_sample)) {
+        buf_free(&activity->sample);
+        activity->sample = activity->next_sample;
+        activity->next_sample = (struct buf){0};
+    }
+}
+
+bool activity_sample(struct activity *activity)
+{
+    buf_clear(&activity->next_sample);
+    if (freezer_sample(activity->init, &activity->next_sample))
+        return span_equal(buf_span(&activity->next_sample), buf_span(&activity->sample));
+    buf_clear(&activity->next_sample);
+    return false;
+}

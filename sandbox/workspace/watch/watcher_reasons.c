@@ -1,0 +1,224 @@
+/* Why a path is watched. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "sandbox/files/file_names.h"
+#include "sandbox/workspace/guard/guard_copy.h"
+#include "sandbox/workspace/watch/watcher_internal.h"
+
+/* As many links as the kernel follows in one path. */
+#define CHAIN_MAX 40
+
+static bool is_within_listed(const struct watcher *watcher, const char *path)
+{
+    struct table_cursor cursor = {0};
+    for (const char *listed; (listed = table_next(&watcher->listed, &cursor));) {
+        if (path_is_within(path, listed))
+            return true;
+    }
+    return false;
+}
+
+bool watcher_is_shared(const struct watcher *watcher, const char *path)
+{
+    const struct guard_record *guards = watcher->plan->guards;
+    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
+    return guard && guard->kind == GUARD_SHARED;
+}
+
+static char *follow_once(const char *path)
+{
+    char text[PATH_MAX] = "";
+    if (readlink(path, text, sizeof text - 1) <= 0)
+        return NULL;
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_FREE char *real_parent = realpath(parent, NULL);
+    return path_join(real_parent ?: parent, basename(target));
+}
+
+char *watcher_link_target(const char *path)
+{
+    AUTO_FREE char *target = follow_once(path);
+    if (!target)
+        return NULL;
+    char *real = realpath(path, NULL);
+    if (real)
+        return real;
+    /* P1: a write through a dangling chain makes the file at its end. */
+    for (int links = 1; links < CHAIN_MAX; links++) {
+        char *next = follow_once(target);
+        if (!next)
+            break;
+        mem_free(target);
+        target = next;
+    }
+    return TAKE(target);
+}
+
+bool watcher_is_copied(const struct guard_record *guards, const char *path)
+{
+    REQUIRE(guard_copy_covers(guards, path));
+    const struct guard *guard = guard_record_over(guards, path);
+    return saved_find(&guard->given, path + strlen(guard->path) + 1) != NULL;
+}
+
+static bool leads_to(const struct link *link, const char *path)
+{
+    AUTO_FREE char *target = watcher_link_target(link->path);
+    return target && strcmp(target, path) == 0;
+}
+
+const struct link *watcher_find_link(const struct watcher *watcher, const char *target)
+{
+    const struct link *found = NULL;
+    for (const struct link *each = table_get(&watcher->links, span_of(target));
+         each && (!found || found->is_agents); each = each->next) {
+        if (leads_to(each, target))
+            found = each;
+    }
+    return found;
+}
+
+void watcher_free_links(void *value)
+{
+    for (struct link *link = value, *next; link; link = next) {
+        next = link->next;
+        mem_free(link->path);
+        mem_free(link->target);
+        mem_free(link);
+    }
+}
+
+void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents)
+{
+    AUTO_FREE char *target = watcher_link_target(path);
+    if (!target)
+        return;
+    struct link *link = NEW(struct link);
+    *link = (struct link){
+        .path = mem_strdup(path), .target = mem_strdup(target), .is_agents = is_agents};
+    for (struct link *old = table_put(&watcher->links, span_of(target), link), *next; old;
+         old = next) {
+        next = TAKE(old->next);
+        const bool is_same = strcmp(old->path, path) == 0;
+        /* P7: by making the user's link again, the agent does not make it its own. */
+        link->is_agents &= !is_same || old->is_agents;
+        if (is_same || (old->is_agents && !leads_to(old, target))) {
+            watcher_free_links(old);
+        } else {
+            old->next = link->next;
+            link->next = old;
+        }
+    }
+    if (watcher->activity.writes)
+        writes_mark_target(watcher->activity.writes, basename(target));
+}
+
+static bool is_noted(const struct watcher *watcher, const char *path, const char *target)
+{
+    for (const struct link *each = table_get(&watcher->links, span_of(target)); each;
+         each = each->next) {
+        if (!each->is_outdated && strcmp(each->path, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void make_link_pending(struct watcher *watcher, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    struct table_cursor cursor = {0};
+    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        if (strcmp(each->path, parent) != 0)
+            continue;
+        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(path));
+        if (!entry->is_pending)
+            entry->history = watcher_new_history(watcher, false, false);
+        watcher_make_pending(watcher, each, entry,
+                             watcher_find_reasons(watcher, each, basename(path), false) &
+                                 (WATCHER_HIDDEN | WATCHER_COPIED));
+    }
+}
+
+void watcher_resolve_links(struct watcher *watcher)
+{
+    AUTO_STRLIST struct strlist users = {0};
+    AUTO_STRLIST struct strlist agents = {0};
+    struct table_cursor cursor = {0};
+
+    for (struct link *link; (link = table_next(&watcher->links, &cursor));) {
+        for (; link; link = link->next) {
+            AUTO_FREE char *target = link->is_outdated ? NULL : watcher_link_target(link->path);
+            if (!target || strcmp(target, link->target) == 0)
+                continue;
+            link->is_outdated = true;
+            if (!is_noted(watcher, link->path, target))
+                strlist_take(link->is_agents ? &agents : &users, mem_strdup(link->path));
+        }
+    }
+    for (size_t i = 0; i < agents.count; i++)
+        watcher_note_link(watcher, agents.items[i], true);
+    for (size_t i = 0; i < users.count; i++) {
+        watcher_note_link(watcher, users.items[i], false);
+        make_link_pending(watcher, users.items[i]);
+    }
+}
+
+void watcher_add_link(struct watcher *watcher, const char *path)
+{
+    watcher_note_link(watcher, path, false);
+}
+
+void watcher_mark_targets(struct watcher *watcher)
+{
+    struct table_cursor cursor = {0};
+    for (const struct link *link; (link = table_next(&watcher->links, &cursor));) {
+        AUTO_FREE char *target = watcher_link_target(link->path);
+        if (target)
+            writes_mark_target(watcher->activity.writes, basename(target));
+    }
+}
+
+static bool ties_worktree(const char *directory, const char *name)
+{
+    REQUIRE(strcmp(name, "gitdir") == 0 || strcmp(name, "commondir") == 0);
+    AUTO_FREE char *parent = path_parent(directory);
+    return strcmp(basename(parent), "worktrees") == 0;
+}
+
+unsigned watcher_find_reasons(const struct watcher *watcher, const struct directory *directory,
+                              const char *name, bool is_directory)
+{
+    const struct plan *plan = watcher->plan;
+    AUTO_FREE char *path = path_join(directory->path, name);
+    const struct mount *mount = plan_mount_over(plan, path);
+    const char *relative = path + directory->root_length + (directory->root_length > 1);
+    unsigned reasons = table_get(&watcher->listed, span_of(path)) ? WATCHER_HIDDEN : 0;
+
+    const bool is_copied = !plan_shows(plan, directory->path);
+    if (is_copied && (!guard_copy_covers(plan->guards, path) || is_within_listed(watcher, path)))
+        return 0;
+    if (table_get(&watcher->configs, span_of(path)))
+        reasons |= WATCHER_CONFIG;
+    if (directory->is_alone)
+        return reasons;
+    if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
+        reasons |= WATCHER_HIDDEN;
+    if (is_copied)
+        return reasons | WATCHER_COPIED;
+    if (!is_directory && !(reasons & WATCHER_HIDDEN) && watcher_find_link(watcher, path))
+        reasons |= WATCHER_HIDDEN | WATCHER_TARGET;
+    if (ties_worktree(directory->path, name))
+        reasons |= WATCHER_WORKTREE;
+    if (mount && strcmp(mount->path, path) == 0)
+        reasons |= WATCHER_MOUNTED;
+    if (watcher_is_shared(watcher, path) || (names_guarded_length(relative) == strlen(relative) &&
+                                             !(is_directory && strcmp(name, ".git") == 0)))
+        reasons |= WATCHER_GUARDED;
+    if ((reasons & WATCHER_GUARDED) && span_starts_with(span_of(name), SPAN("config")))
+        reasons |= WATCHER_CONFIG;
+    return reasons;
+}

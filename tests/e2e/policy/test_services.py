@@ -1,0 +1,313 @@
+"""Presets, `files`, and the policy that a run makes from its flags."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+import yaml
+
+from harness import API, OPEN, OTHER, SECRET, basic, bearer, credential, refused, reply
+from harness.gateway import ROOT
+from harness.git import git_backend
+
+PRESETS = {path.stem: yaml.safe_load(path.read_text())
+           for path in (ROOT / "config/services").glob("*.yaml")}
+KEY = "canary-preset-7Hq2LmX9"
+MIRROR = "mirror.example.test"
+CURL = "curl -s -o /dev/null -w '%{http_code} '"
+
+# A variable with the key, a request that carries it, and requests that would issue another.
+KEYED = {
+    "anthropic": ("ANTHROPIC_API_KEY", "POST api.anthropic.com/v1/messages", "X-Api-Key",
+                  ["POST api.anthropic.com/api/oauth/claude_cli/create_api_key",
+                   "POST api.anthropic.com/v1/organizations/invites"]),
+    "openai": ("OPENAI_API_KEY", "POST api.openai.com/v1/responses", "Authorization",
+               ["POST api.openai.com/v1/realtime/client_secrets",
+                "POST api.openai.com/v1/organization/projects/p/service_accounts"]),
+    "gemini": ("GEMINI_API_KEY",
+               "POST generativelanguage.googleapis.com/v1beta/models/m:generateContent",
+               "X-Goog-Api-Key", ["POST generativelanguage.googleapis.com/v1alpha/auth_tokens"]),
+    "github": ("GITHUB_TOKEN", "POST uploads.github.com/repos/a/b/releases/1/assets",
+               "Authorization",
+               ["POST api.github.com/repos/a/b/actions/runners/registration-token",
+                "POST api.github.com/repositories/1/actions/runners/generate-jitconfig",
+                "POST api.github.com/orgs/a/actions/runners/registration-token",
+                "POST api.github.com/repos/a/b/keys", "GET github.com/login/oauth/authorize"]),
+    "gitlab": ("GITLAB_TOKEN", "POST gitlab.com/api/v4/projects/a%2Fb/merge_requests",
+               "Private-Token",
+               ["POST gitlab.com/api/v4/personal_access_tokens/self/rotate",
+                "POST gitlab.com/api/v4/projects/a%2Fb%2Fc/access_tokens.json",
+                "POST gitlab.com/api/v4/user/runners", "GET gitlab.com/jwt/auth"]),
+    "huggingface": ("HF_TOKEN", "GET huggingface.co/a/b/resolve/main/config.json", "Authorization",
+                    ["GET huggingface.co/api/models/a/b/xet-write-token/main",
+                     "GET huggingface.co/api/spaces/a/b/jwt"]),
+    "slack": ("SLACK_BOT_TOKEN", "POST slack.com/api/chat.postMessage", "Authorization",
+              ["POST slack.com/api/oauth.v2.exchange", "POST www.slack.com/api/tooling.tokens.x"]),
+    "stripe": ("STRIPE_API_KEY", "GET api.stripe.com/v1/charges", "Authorization",
+               ["POST api.stripe.com/v1/ephemeral_keys", "GET api.stripe.com/v1/apps/secrets"]),
+}
+
+
+def pin(gateway, origin, *services):
+    """Leads every host of these presets to the test's own server."""
+    rules = [rule for name in services for rule in PRESETS[name]["agents"][name]["allow"]]
+    hosts = {rule.split()[-1].split("/")[0].replace("*", "cdn") for rule in rules}
+    gateway.canaries.add(KEY)
+    gateway.configure({"network": {"pin": dict.fromkeys(hosts, origin.address)}})
+
+
+def serving(*services, **keys):
+    return {"agents": {"coder": {"services": list(services), **keys}}}
+
+
+def flags(name, *values):
+    return [word for value in values for word in (f"--{name}", value)]
+
+
+def send(session, request, headers=None):
+    method, url = request.split()
+    return session.request(method, f"https://{url}", headers, b"" if method == "POST" else None)
+
+
+def test_presets_fit_the_schema_and_are_in_the_manual(gateway):
+    schema = json.loads((ROOT / "config/postern.schema.json").read_text())
+    manual = (ROOT / "docs/services.md").read_text()
+    assert PRESETS.keys() == {*KEYED, "aws", "google", "npm", "pip"}
+    assert [name for name in PRESETS if f"`{name}`" not in manual] == []
+    for policy in PRESETS.values():
+        jsonschema.validate(policy, schema)
+    for name in KEYED:
+        gateway.run("check", ROOT / f"config/services/{name}.yaml")
+
+
+@pytest.mark.parametrize("name", KEYED)
+def test_a_preset_sends_its_key_and_lets_no_other_be_issued(gateway, origin, name):
+    variable, usual, header, issuers = KEYED[name]
+    gateway.env[variable] = KEY
+    pin(gateway, origin, name)
+    session = gateway.start(serving(name)).session()
+    assert send(session, usual, {header: session.env[variable]}).status == 200
+    for request in issuers:
+        refused(send(session, request, {header: session.env[variable]}), 403, "denied")
+    assert origin.only().header(header) == KEY
+
+
+@pytest.mark.parametrize("name, allowed, revokers", [
+    ("github", "DELETE api.github.com/repos/a/b/labels/token",
+     ["DELETE api.github.com/installation/token", "DELETE api.github.com/installation/token/"]),
+    ("gitlab", "GET gitlab.com/api/v4/personal_access_tokens/self",
+     ["DELETE gitlab.com/api/v4/personal_access_tokens/self",
+      "DELETE gitlab.com/api/v4/personal_access_tokens/self.json",
+      "DELETE gitlab.com/api/v4/personal_access_tokens/42",
+      "DELETE gitlab.com/api/v4/projects/a%2Fb/access_tokens/42",
+      "DELETE gitlab.com/api/v4/groups/7/access_tokens/42"]),
+    ("slack", "POST slack.com/api/auth.test",
+     ["POST slack.com/api/auth.revoke", "GET slack.com/api/auth.revoke?test=0",
+      "POST www.slack.com/api/auth.revoke"]),
+], ids=["github", "gitlab", "slack"])
+def test_a_preset_does_not_let_its_key_be_revoked(gateway, origin, name, allowed, revokers):
+    variable, _, header, _ = KEYED[name]
+    gateway.env[variable] = KEY
+    pin(gateway, origin, name)
+    session = gateway.start(serving(name)).session()
+    assert send(session, allowed, {header: session.env[variable]}).status == 200
+    for request in revokers:
+        refused(send(session, request, {header: session.env[variable]}), 403, "denied")
+    assert origin.only()
+
+
+def test_without_a_key_github_is_public_and_still_guarded(gateway, origin):
+    pin(gateway, origin, "github")
+    session = gateway.start(serving("github")).session()
+    assert "no key in GH_TOKEN or GITHUB_TOKEN" in gateway.stderr
+    assert "GH_TOKEN" not in session.env
+    refused(session.get("https://api.github.com/user", bearer("theirs")), 403, "foreign_credential")
+    assert session.get("https://api.github.com/repos/a/b").status == 200
+
+
+def test_a_missing_key_is_named(box):
+    said = box.run("true", agent=None, flags=flags("service", "stripe"), status=125).stderr
+    assert "service stripe" in said and "STRIPE_API_KEY is not set" in said
+
+
+@pytest.mark.parametrize("own", [{}, {"hosts": ["api.github.com"]}], ids=["source", "hosts"])
+def test_a_credential_of_the_presets_name_replaces_its_source(gateway, origin, own):
+    pin(gateway, origin, "github")
+    gateway.env["GH_TOKEN"] = "not-this-one"
+    session = gateway.start(credential("github", gateway.write_secret(KEY), **own),
+                            serving("github")).session()
+    token = bearer(session.env["GH_TOKEN"])
+    session.get("https://api.github.com/user", token)
+    assert origin.only().header("Authorization") == f"Bearer {KEY}"
+    assert session.get("https://github.com/a/b", token).status == (403 if own else 200)
+
+
+def test_a_service_gives_other_agents_no_placeholder(gateway):
+    gateway.start(credential("github", "env:API_SECRET", hosts=["api.github.com"]),
+                  serving("github"), {"agents": {"minter": {"credentials": ["github"]}}})
+    assert "GH_TOKEN" not in gateway.session(agent="minter").env
+
+
+def test_files_hold_a_placeholder_and_parts_of_one_are_joined(gateway, origin):
+    gateway.start(credential(env=None, files={"~/.rc": "key={token} {x}"}),
+                  serving(files={".rc": "quiet"}, variables={"COLOUR": 0}))
+    made = json.loads(gateway.run("session", "new", "coder", "--json").stdout)
+    token = re.fullmatch(r"key=(pst_\w+) \{x\}\nquiet", made["files"][".rc"]).group(1)
+    assert made["env"]["COLOUR"] == "0"
+    gateway.execute(["curl", "-fsS", "-H", f"X-Api-Key: {token}", f"https://{API}/"], made["env"])
+    assert origin.only().header("X-Api-Key") == SECRET
+
+
+def test_own_presets_come_first_and_never_from_the_working_directory(gateway):
+    def write(directory, name, host):
+        (gateway.home / directory).mkdir(parents=True, exist_ok=True)
+        preset = {"agents": {name: {"allow": host, "services": ["slack", "mine"]}}}
+        (gateway.home / directory / f"{name}.yaml").write_text(json.dumps(preset))
+
+    write("services", "slack", "beside.test")
+    write(".config/postern/services", "slack", "shadowed.test")
+    write(".config/postern/services", "mine", "mine.test")
+    write("work/services", "mine", "planted.test")
+    gateway.configure(serving("slack"))
+    for host, status in {"beside.test": 0, "mine.test": 0, "shadowed.test": 1, "planted.test": 1,
+                         "slack.com/api/auth.test": 1}.items():
+        gateway.run("explain", "coder", "GET", host, status=status, cwd=gateway.home / "work")
+
+    (gateway.home / "services/slack.yaml").write_text("agents: {a: {}}\nnetwork: {}\n")
+    assert "services/slack.yaml:2:1: unknown key" in gateway.run("check", status=2).stderr
+
+
+def test_git_clones_ssh_urls_of_two_services(box, origin, tmp_path):
+    pin(box.gateway, origin, "github", "gitlab")
+    root = tmp_path
+    box.gateway.execute(["git", "init", "-q", "--bare", root / "a/b.git"], {})
+    backends = {host: git_backend(root, basic(user, KEY))
+                for host, user in {"github.com": "x-access-token", "gitlab.com": "oauth2"}.items()}
+    origin.answer(lambda request, stream: backends[stream.sni](request, stream))
+    box.sh("git clone git@github.com:a/b.git one; git clone ssh://git@gitlab.com/a/b.git two",
+           agent=None, flags=flags("service", "github", "gitlab"),
+           env={"GITHUB_TOKEN": KEY, "GITLAB_TOKEN": KEY})
+    assert {request.stream.sni for request in origin.requests} == backends.keys()
+
+
+def test_the_environment_stays_small_with_three_services(box, origin):
+    names = ("anthropic", "github", "stripe")
+    pin(box.gateway, origin, *names)
+    said = box.run("bash", "-c", "env; true", agent=None, flags=flags("service", *names),
+                   env={KEYED[name][0]: KEY for name in names}).stdout
+    assert len(said.splitlines()) < 30, said
+
+
+def test_secret_binds_one_variable_to_several_rules(box, origin):
+    bound = flags("secret", f"API_SECRET@GET {OPEN}/a", f"API_SECRET@{OPEN}/b/**")
+    said = box.sh(f"""for url in {OPEN}/a {OPEN}/b/c {OPEN}/c {OPEN}/d {OTHER}/; do
+                          {CURL} -H "X-Api-Key: $API_SECRET" https://$url
+                      done""", agent=None, flags=[*bound, "--allow", f"{OPEN}/d"]).stdout
+    assert said == "200 200 403 403 403 "
+    assert [request.header("X-Api-Key") for request in origin.requests] == [SECRET] * 2
+
+
+def test_which_agent_runs(box):
+    def agent(*more):
+        done = box.run("true", agent=None, flags=more)
+        return box.gateway.records("sandbox")[-1]["agent"], done.stderr
+
+    assert agent() == ("coder", "")
+    assert agent("--deny", OPEN) == ("run", "")
+    box.gateway.configure({"agents": {"run": {}}})
+    assert agent() == ("run_", "postern: no request is allowed: choose an agent with --agent "
+                               "(coder, run)\n")
+    assert agent("--quiet") == ("run_", "")
+
+
+def test_another_agents_secrets_and_services_do_not_matter(box, origin):
+    box.gateway.configure(credential("unset", "env:UNSET", hosts=[API]), {"agents": {"other": {
+        "credentials": ["unset", "stripe"], "services": ["stripe", "nowhere"],
+        "registry": {"command": ["touch", str(box.home / "asked")]}}}})
+    box.sh(f'curl -fsS -H "X-Api-Key: $API_KEY" https://{API}/')
+    assert origin.only().header("X-Api-Key") == SECRET and not (box.home / "asked").exists()
+
+
+@pytest.mark.parametrize("words, said", [
+    (["--allow", "a.test/?q"], "--allow: "),
+    (["--deny", "a.test/.."], "--deny: "),
+    (["--service", "githib"], '--service: there is no service "githib"; did you mean'),
+    (["--secret", "API_SECRET"], "--secret takes the name"),
+    (["--secret", f"{SECRET}@{API}"], "--secret takes the name"),
+    (["--secret", f"UNSET@{API}"], "--secret: the variable UNSET is not set"),
+    (["--secret", "API_SECRET@*"], "--secret: * would let"),
+    (["--secret", f"PATH@{API}"], "--secret: a session needs PATH"),
+    (["--secret", f"api@{API}"], "has a credential"),
+    (["--agent", "nobody"], "which has coder"),
+    (["--agent", "coder", "--env", "API_SECRET"], "cannot pass"),
+    (["--allow", "tcp://a.test:443", "--secret", "API_SECRET@a.test"], "would get round"),
+])
+def test_a_mistake_in_a_flag_names_the_flag(gateway, words, said):
+    assert said in gateway.run("run", *words, "--", "true", status=125).stderr
+
+
+def test_a_run_has_one_session_keeps_nothing_and_reloads(box, origin):
+    run = box.start("sh", "-c", f"echo up; read line; {CURL} https://{OPEN}/a https://{OPEN}/b",
+                    flags=["--deny", f"{OPEN}/a"])
+    assert run.stdout.readline() == "up\n"
+    gateway = box.gateway
+    gateway.instance = gateway.records("start")[0]["instance"]
+    assert gateway.admin("POST", "/v1/sessions", {"agent": "coder"}).status == 409
+    assert gateway.admin("POST", "/v1/sandbox", {"requested": [], "applied": {}}).status == 400
+    gateway.configure({"agents": {"coder": {"deny": [f"{OPEN}/b"]}}})
+    assert gateway.admin("POST", "/v1/reload").status == 204
+    run.communicate("\n")
+    assert [record["error"] for record in gateway.records("request")] == ["denied"] * 2
+    assert gateway.records("session_end") and not (gateway.state / "serve").exists()
+
+
+def test_an_escaped_question_mark_is_part_of_an_admin_path(session, gateway):
+    path = f"/v1/sessions/{gateway.records('session_new')[0]['session']}"
+    assert gateway.admin("DELETE", f"{path}%3Fx").status == 404
+    assert gateway.admin("GET", f"{path}?x").status == 200
+    assert gateway.admin("POST", "/v1/sandbox", {"requested": {}, "applied": {}}).status == 409
+
+
+def fake_client(directory, script):
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "npm").write_text(f"#!/bin/sh\n{script}\n")
+    (directory / "npm").chmod(0o755)
+    return f"{directory}:/usr/bin:/bin"
+
+
+def test_pip_gets_a_private_mirror_without_its_login(box, origin):
+    box.gateway.canaries.add(KEY)
+    box.gateway.resolver.point(MIRROR, origin.host)
+    mirror = f"{MIRROR}:{origin.port}"
+    box.write("~/.config/pip/pip.conf", f"[global]\nindex-url = http://me:{KEY}@{mirror}/simple\n")
+    origin.answer(reply('<a href="/f/left-1.2.3.tar.gz">x</a>', {"Content-Type": "text/html"}))
+    done = box.sh("env; cat ~/.config/*/*; python3 -m pip index versions left", agent=None,
+                  flags=flags("service", "pip"))
+    assert "left (1.2.3)" in done.stdout and "stays outside" in done.stderr
+    assert origin.last.header("Authorization") is None
+
+
+@pytest.mark.parametrize("script, said", [
+    ("exit 3", "failed; run it yourself"),
+    ("echo undefined", "has no URL"),
+    ("head -c 100000 /dev/zero", "over 64 KiB"),
+    (f"echo 'https://me:1/{KEY}@{MIRROR}/'", "not a plain"),
+    ("echo 'https://*/'", "not a plain"),
+    (f"echo 'https://{MIRROR}/**/x'", "not a plain"),
+])
+def test_a_bad_answer_is_a_mistake(gateway, script, said):
+    gateway.canaries.add(KEY)
+    gateway.configure(serving("npm"))
+    path = fake_client(gateway.home / "bin", script)
+    assert said in gateway.run("check", env={"PATH": path}, status=2).stderr
+
+
+def test_serve_asks_only_at_its_start(gateway, origin):
+    gateway.env["PATH"] = fake_client(gateway.home / "bin",
+                                      f"echo >>{gateway.home}/asked; echo https://{MIRROR}/")
+    gateway.start(serving("npm"), {"network": {"pin": {MIRROR: origin.address}}}).reload()
+    assert gateway.session().get(f"https://{MIRROR}/left").status == 200
+    assert (gateway.home / "asked").read_text() == "\n"
+    gateway.configure(serving("npm", "pip"))
+    assert "restart it" in gateway.run("reload", status=2).stderr
