@@ -1,29 +1,32 @@
 /*
- * Memory for secrets: locked in RAM, left out of core dumps and wiped when it is freed. Where the
- * kernel has memfd_secret, not even root can read it through /proc. Small secrets share pages, and
- * the whole is bounded by `ulimit -l`; memory that cannot be locked is an error.
+ * A secret: a credential's value, a key, a password or a token. It is opaque, immutable and
+ * reference-counted, and is wiped with its last reference. Only secret_reveal gives its bytes, so a
+ * search for that name lists every place where a secret can be read.
  *
- * The kernel refuses such memory for some calls, such as O_DIRECT and vmsplice. A child of fork has
- * none of it, so start programs with posix_spawn or vfork. For one thread only.
+ * References are for one thread only.
  */
 #pragma once
 
-#include "common/error.h"
-#include "common/span.h"
+#include "common/secure_memory.h"
 
-/* Zeroed memory, or NULL. */
-MUST_USE void *secure_alloc(size_t size, struct error *err);
-/* A copy with a NUL after it, or NULL. */
-MUST_USE char *secure_dup(struct span bytes, struct error *err);
+struct secret;
 
-/* Wipes and frees. Takes NULL. */
-void secure_free(void *block);
-void secure_free_at(void *address_of_pointer);
-#define AUTO_SECURE AUTO(secure_free_at)
+/* A copy of `bytes` in secure memory, or NULL. Use it for every secret that is kept. */
+MUST_USE struct secret *secret_new(struct span bytes, struct error *err);
+/* A copy on the heap: for a secret in transit, and for the proxy, which may not lock memory. */
+ALLOCATES struct secret *secret_new_unlocked(struct span bytes);
+/* A new reference to the same bytes in secure memory, or NULL. */
+MUST_USE struct secret *secret_lock(struct secret *secret, struct error *err);
 
-/*
- * Moves every variable of the environment into secret memory and wipes the originals, which
- * /proc/PID/environ shows. getenv and `environ` work as before; what getenv gave earlier is gone.
- * Call it once, at the start of main.
- */
-MUST_USE bool secure_take_environment(struct error *err);
+/* In all of the following, NULL stands for no secret, which has no bytes. */
+struct secret *secret_ref(struct secret *secret);
+void secret_unref(struct secret *secret);
+void secret_unref_at(struct secret **secret);
+#define AUTO_SECRET AUTO(secret_unref_at)
+
+size_t secret_length(const struct secret *secret);
+/* The time that it takes depends only on the lengths. */
+bool secret_equal(const struct secret *a, const struct secret *b);
+
+/* The bytes, with a NUL after them. Use them at once: never store the span, log it or show it. */
+struct span secret_reveal(const struct secret *secret);
