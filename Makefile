@@ -7,8 +7,9 @@
 #   make test      unit tests, then end-to-end tests; PYTEST_FLAGS='-k audit' picks among those
 #   make interop   tests with peers from conda-forge and npm, which go under build/
 #   make sanitize  all of those tests under ASan and UBSan
-#   make lint      formatters and linters; `make format` mends what clang-format finds
-#   make fuzz      the fuzz targets; docs/testing.md also has faults, soak and coverage
+#   make lint      formatters and linters; `make format` fixes what clang-format finds
+#   make nightly   the checks that are too long for every change, each also a task of its own:
+#                  slow-tests, sanitize, faults, soak, fuzz, and a short run of bench
 #   make bench     what Postern costs, beside other proxies; BENCH_FLAGS=--help lists the options
 #   make deb       a Debian package, in build/; see docs/install.md for `make install` and `make dist`
 
@@ -103,16 +104,20 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(call archives,$(DIRECTORIES))
 
 # A task installs its packages, then does its work (run-TASK) in a second make, because this one
 # asked pkg-config and the compiler its questions before they were there.
-TASKS := demo demo-image image test interop sanitize lint
+TASKS := demo demo-image image test slow-tests interop sanitize lint
 PACKAGES_demo-image := demo image
 PACKAGES_interop := test interop image
+PACKAGES_slow-tests := test interop image
 PACKAGES_sanitize := test interop
 CORES = $(shell nproc)
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(CORES))
 
-RUN_PYTHON = POSTERN_BUILD="$(abspath $(BUILD))" PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+RUN_PYTHON = POSTERN_BUILD="$(abspath $(BUILD))" PYTHONPYCACHEPREFIX="$(abspath $(BUILD))/pyc" \
+	$(PYTHON)
 # End-to-end tests wait more than they compute.
-PYTEST = $(RUN_PYTHON) -m pytest --numprocesses=$$((2 * $(CORES))) --maxprocesses=8 $(PYTEST_FLAGS)
+PYTEST = $(RUN_PYTHON) -m pytest --numprocesses=$$((2 * $(CORES))) --maxprocesses=8 \
+	-m '$(MARKERS)$(if $(SANITIZE), and not unsanitized)' $(PYTEST_FLAGS)
+MARKERS = not nightly
 
 run-demo: $(PROGRAMS)
 	$(RUN_PYTHON) deploy/demo/demo.py
@@ -155,6 +160,9 @@ run-interop: $(PROGRAMS) $(BUILD)/postern-harden \
 	POSTERN_PEERS="$(abspath $(PEERS))" $(PYTEST) tests/interop \
 		$(if $(SANITIZE),$(UNSANITIZED:%=--ignore-glob='*/test_%.py'))
 
+run-slow-tests:
+	$(MAKE) --no-print-directory MARKERS=nightly run-test
+
 SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-O1 -g1'
 
 # For .ci/run. Whatever fails here fails again, with its message, in the task that needs it.
@@ -165,6 +173,12 @@ prebuild:
 run-sanitize:
 	UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) $(SANITIZED) run-test
 	UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) $(SANITIZED) run-interop
+
+# Every part runs, even after one has failed.
+nightly:
+	$(MAKE) --no-print-directory --keep-going --jobs=1 slow-tests sanitize faults soak fuzz bench \
+		FUZZ_SECONDS=$(or $(FUZZ_SECONDS),300) \
+		BENCH_FLAGS='--smoke --proxies postern,haproxy,nginx,squid'
 
 files = $(sort $(shell find $(wildcard $(DIRECTORIES) .ci config deploy docs scripts tests) -type f $(1)))
 C_FILES = $(call files,-name '*.[ch]')
@@ -210,7 +224,7 @@ clean:
 # These add tasks of their own.
 include $(wildcard deploy/*/*.mk tests/*/*.mk)
 
-.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit test-programs everything prebuild format
+.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit test-programs everything nightly prebuild format
 
 $(TASKS):
 	@scripts/install-packages build $(or $(PACKAGES_$@),$@)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/log.h"
+#include "common/fatal.h"
 
 #define FIRST_SIZE 512
 
@@ -12,7 +12,7 @@ void buf_make_room(struct buf *buf, size_t count)
 {
     size_t len = buf_len(buf);
     if (count > BUF_MAX - len)
-        log_fatal("a buffer passed its limit of %zu MiB", BUF_MAX / MIB);
+        fatal_exit("internal error: a buffer passed its size limit");
 
     /* Sliding only when it frees as much as it moves keeps the cost per byte constant. */
     if (buf->data && buf->size - len >= count && buf->start >= len) {

@@ -5,21 +5,18 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/fatal.h"
 #include "common/text.h"
 #include "common/token.h"
 
 #define TEXT_MAX 2048
 
-static const char *program_name = "postern";
-static int exit_status = 1;
-
 void log_init(const char *program, int fatal_status)
 {
-    program_name = program;
-    exit_status = fatal_status;
+    fatal_init(program, fatal_status);
 }
 
-/* Uses no heap, because it also reports that the heap has run out. */
+/* One write for each line, so that the lines of the three processes do not mix. */
 static PRINTF_LIKE(1, 0) void write_line(const char *format, va_list arguments)
 {
     int saved = errno;
@@ -28,7 +25,7 @@ static PRINTF_LIKE(1, 0) void write_line(const char *format, va_list arguments)
 
     vsnprintf(text, sizeof text, format, arguments);
     token_mask(text, strlen(text));
-    size_t used = (size_t)snprintf(line, sizeof line, "%.32s: ", program_name);
+    size_t used = (size_t)snprintf(line, sizeof line, "%.32s: ", fatal_program());
     used += text_escape(line + used, span_of(text));
     line[used++] = '\n';
     while (write(STDERR_FILENO, line, used) < 0 && errno == EINTR)
@@ -50,5 +47,5 @@ void log_fatal(const char *format, ...)
     va_start(arguments, format);
     write_line(format, arguments);
     va_end(arguments);
-    _exit(exit_status);
+    fatal_exit(NULL);
 }

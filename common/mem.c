@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/log.h"
+#include "common/fatal.h"
 
 /* Up to this size glibc has a per-thread cache, which malloc uses and calloc does not. */
 #define SMALL_BLOCK_MAX KIB
@@ -14,7 +14,7 @@
 void *mem_check(void *block)
 {
     if (!block)
-        log_fatal("out of memory");
+        fatal_exit("out of memory");
     return block;
 }
 

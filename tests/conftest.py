@@ -1,6 +1,7 @@
-"""In CI, everything that a test needs is installed, so a skip would hide a test that never runs.
+"""Chooses which tests run, and keeps a skip from hiding one in CI.
 
-The exception is a skip whose reason names what no package can give: see BEYOND_PACKAGES.
+CI installs all that a test needs, so there a skip is a failure, unless its reason is one of
+ALLOWED_SKIPS. In particular, a machine that cannot make namespaces fails.
 """
 
 import os
@@ -9,16 +10,17 @@ import zlib
 
 import pytest
 
-BEYOND_PACKAGES = re.compile("kernel|namespace|only root")
+# A feature of a newer kernel or another architecture, or a test that is for root alone.
+ALLOWED_SKIPS = re.compile(r"^Skipped: (this kernel|the kernel has no|only root)")
 
 
 def _forbid_skip(report):
     if not os.environ.get("CI") or not report.skipped or hasattr(report, "wasxfail"):
         return
     reason = report.longrepr[2]
-    if not BEYOND_PACKAGES.search(reason):
+    if not ALLOWED_SKIPS.search(reason):
         report.outcome = "failed"
-        report.longrepr = f"{reason}; CI allows no skip, so add what it needs to scripts/packages/"
+        report.longrepr = f"{reason}; CI allows no such skip, so give the machine what it lacks"
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -32,11 +34,10 @@ def pytest_make_collect_report():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--share", metavar="N:SEED", help="run one test in N, which SEED picks")
+    parser.addoption("--sample", type=int, default=1, metavar="N",
+                     help="run one test in N, and the same ones each time")
 
 
 def pytest_collection_modifyitems(config, items):
-    if share := config.getoption("--share"):
-        parts, seed = share.split(":")
-        items[:] = [item for item in items
-                    if zlib.crc32(f"{seed}{item.nodeid}".encode()) % int(parts) == 0]
+    parts = config.getoption("--sample")
+    items[:] = [item for item in items if zlib.crc32(item.name.encode()) % parts == 0]

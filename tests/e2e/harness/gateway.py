@@ -80,7 +80,7 @@ class Gateway:
         """Writes the policy with these changes (see policy.merge), always with our resolver."""
         for change in (*changes, {"network": {"resolver": self.resolver.address}}):
             self.policy = merge(self.policy, change)
-        self.config.write_text(yaml.safe_dump(self.policy, sort_keys=False))
+        self.config.write_text(yaml.dump(self.policy, Dumper=yaml.CSafeDumper, sort_keys=False))
         if self.process:  # a signal or --watch may load it, with no command
             self._monitor.read_policy(self.config)
 
