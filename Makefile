@@ -112,8 +112,7 @@ PACKAGES_sanitize := test interop
 CORES = $(shell nproc)
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(CORES))
 
-RUN_PYTHON = POSTERN_BUILD="$(abspath $(BUILD))" PYTHONPYCACHEPREFIX="$(abspath $(BUILD))/pyc" \
-	$(PYTHON)
+RUN_PYTHON = POSTERN_BUILD="$(abspath $(BUILD))" PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 # End-to-end tests wait more than they compute.
 PYTEST = $(RUN_PYTHON) -m pytest --numprocesses=$$((2 * $(CORES))) --maxprocesses=8 \
 	-m '$(MARKERS)$(if $(SANITIZE), and not unsanitized)' $(PYTEST_FLAGS)
