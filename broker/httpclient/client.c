@@ -4,14 +4,15 @@
 #include <sys/queue.h>
 
 #include "broker/dns.h"
-#include "broker/httpclient/query.h"
 #include "broker/httpclient/transfer.h"
-#include "broker/httpclient/watch.h"
 #include "certs/anchors.h"
+#include "common/cares.h"
+#include "common/fd_watch.h"
 #include "common/quantity.h"
 #include "common/timer.h"
 
 #define ADDRESSES_LIFETIME (30 * CLOCK_SECOND)
+#define ADDRESSES_MAX 16
 #define CONNECTION_LIFETIME (CLOCK_SECOND * 60 * 10)
 
 struct known_name {
@@ -34,7 +35,7 @@ struct http {
     struct dns_stamp dns; /* a change here forgets names and connections too */
 
     CURLM *multi; /* NULL until the first call */
-    struct watch watch;
+    struct fd_watch watch;
     struct event *timer;
 };
 
@@ -45,7 +46,7 @@ struct http_call {
     void *context;
 
     struct host host;
-    struct query *query;
+    struct cares *resolver;
     struct transfer transfer;
     bool is_running; /* in the multi handle */
     struct event *timer;
@@ -62,7 +63,7 @@ static void detach(struct http_call *call)
 
 static void free_call(struct http_call *call)
 {
-    query_free(call->query);
+    cares_free(call->resolver);
     transfer_free(&call->transfer);
     mem_free(call);
 }
@@ -104,7 +105,7 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
 static int on_socket_wish(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
 {
     (void)easy, (void)unused;
-    watch_set(context, fd, what & CURL_POLL_IN, what & CURL_POLL_OUT);
+    fd_watch_set(context, fd, what & CURL_POLL_IN, what & CURL_POLL_OUT);
     return 0;
 }
 
@@ -122,7 +123,7 @@ static bool open_multi(struct http *http, struct error *err)
 {
     TRY(libcurl_load(err));
     http->multi = mem_check(libcurl.multi_init());
-    http->watch = (struct watch){http->loop, on_ready, http};
+    http->watch = (struct fd_watch){http->loop, on_ready, http};
     http->timer = mem_check(evtimer_new(http->loop, on_ready, http));
     libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, on_socket_wish);
     libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETDATA, &http->watch);
@@ -150,24 +151,55 @@ static void free_name(void *value)
     mem_free(known);
 }
 
-static void on_addresses(void *context, const char *addresses, const char *failure)
+/* In the form that CURLOPT_RESOLVE takes. */
+static char *format_addresses(const struct ares_addrinfo_node *node)
+{
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; node && i < ADDRESSES_MAX; node = node->ai_next, i++) {
+        struct address address;
+        char text[ADDRESS_TEXT_SIZE];
+        if (!address_from_socket(&address, NULL, node->ai_addr))
+            continue;
+        address_format(&address, text);
+        buf_printf(&list, address.family == AF_INET6 ? "%s[%s]" : "%s%s", buf_len(&list) ? "," : "",
+                   text);
+    }
+    return span_dup(buf_span(&list));
+}
+
+static void on_addresses(void *context, const struct ares_addrinfo_node *nodes, int status)
 {
     struct http_call *call = context;
     const char *name = call->transfer.dialled.name;
-    if (!addresses) {
-        error_format(&call->err, "cannot resolve %s: %s", name, failure);
-        finish(call, NULL);
+    if (status == ARES_EDESTRUCTION)
+        return;
+    if (!nodes) {
+        error_format(&call->err, "cannot resolve %s: %s", name, ares_strerror(status));
+        timer_set(call->timer, 0);
         return;
     }
     struct known_name *known = NEW(struct known_name);
-    *known = (struct known_name){mem_strdup(addresses), clock_steady() + ADDRESSES_LIFETIME};
+    *known = (struct known_name){format_addresses(nodes), clock_steady() + ADDRESSES_LIFETIME};
     free_name(table_remove(&call->http->names, span_of(name)));
     table_put(&call->http->names, span_of(name), known);
-    query_free(TAKE(call->query));
     run(call, known->addresses);
 }
 
-static void dial(struct http_call *call)
+/* libcurl's own resolver takes no server, and blocks the loop when a call is cancelled. */
+static bool resolve(struct http_call *call, struct error *err)
+{
+    const char *name = call->transfer.dialled.name;
+    /* The operator wrote the name, so the search list applies, as `vault` in a cluster needs. */
+    struct cares_options options = {call->http->policy->network.resolver, .uses_system = true};
+
+    call->resolver = cares_new(call->http->loop, &options, err);
+    if (!call->resolver)
+        return FAIL_WITHIN(err, "cannot resolve %s", name);
+    cares_lookup(call->resolver, name, on_addresses, call);
+    return true;
+}
+
+static bool dial(struct http_call *call, struct error *err)
 {
     const struct http *http = call->http;
     const struct host *host = &call->transfer.dialled;
@@ -180,8 +212,8 @@ static void dial(struct http_call *call)
     else if (known && clock_steady() < known->until)
         run(call, known->addresses);
     else
-        call->query =
-            query_start(http->loop, http->policy->network.resolver, host->name, on_addresses, call);
+        return resolve(call, err);
+    return true;
 }
 
 static void follow_dns(struct http *http)
@@ -215,8 +247,7 @@ static bool begin(struct http_call *call, const struct http_request *request, st
     if (http->reloaded_at)
         terms.reuse_limit = MIN(terms.reuse_limit, clock_steady() - http->reloaded_at);
     TRY(transfer_open(&call->transfer, request, &endpoint, &terms, err));
-    dial(call);
-    return true;
+    return dial(call, err);
 }
 
 struct http_call *http_start(struct http *http, const struct http_request *request,
@@ -233,7 +264,9 @@ struct http_call *http_start(struct http *http, const struct http_request *reque
     AUTO_BUF struct buf limit_text = {0};
     quantity_format_duration(&limit_text, time_limit);
     error_format(&call->err, "it gave no answer within %s", buf_text(&limit_text));
-    timer_set(call->timer, begin(call, request, &call->err) ? time_limit : 0);
+    timer_set(call->timer, time_limit);
+    if (!begin(call, request, &call->err))
+        timer_set(call->timer, 0);
     return call;
 }
 
@@ -286,7 +319,7 @@ void http_free(struct http *http)
     }
     if (http->multi)
         libcurl.multi_cleanup(http->multi);
-    watch_free(&http->watch);
+    fd_watch_free(&http->watch);
     timer_free(http->timer);
     forget_settings(http);
     mem_free(http);

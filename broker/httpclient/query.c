@@ -2,8 +2,8 @@
 
 #include <ares.h>
 
-#include "broker/httpclient/watch.h"
 #include "common/address.h"
+#include "common/fd_watch.h"
 #include "common/timer.h"
 
 #define TRY_MS 2000
@@ -12,7 +12,7 @@
 
 struct query {
     ares_channel channel;
-    struct watch watch;
+    struct fd_watch watch;
     struct event *timer;
     query_done_fn *done;
     void *context;
@@ -44,7 +44,7 @@ static void on_event(evutil_socket_t fd, short what, void *context)
 
 static void on_socket_state(void *context, ares_socket_t fd, int reads, int writes)
 {
-    watch_set(context, fd, reads, writes);
+    fd_watch_set(context, fd, reads, writes);
 }
 
 static void on_result(void *context, int status, int timeouts, struct ares_addrinfo *result)
@@ -72,7 +72,7 @@ struct query *query_start(struct event_base *loop, const char *server, const cha
                           query_done_fn *done, void *context)
 {
     struct query *query = NEW(struct query);
-    query->watch = (struct watch){loop, on_event, query};
+    query->watch = (struct fd_watch){loop, on_event, query};
     query->timer = mem_check(evtimer_new(loop, on_event, query));
     query->done = done;
     query->context = context;
@@ -102,7 +102,7 @@ void query_free(struct query *query)
         return;
     if (query->channel)
         ares_destroy(query->channel);
-    watch_free(&query->watch);
+    fd_watch_free(&query->watch);
     timer_free(query->timer);
     buf_free(&query->addresses);
     mem_free(query);

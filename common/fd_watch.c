@@ -1,4 +1,4 @@
-#include "broker/httpclient/watch.h"
+#include "common/fd_watch.h"
 
 #include "common/log.h"
 
@@ -8,7 +8,7 @@ static void free_event(void *event)
         event_free(event);
 }
 
-void watch_set(struct watch *watch, int fd, bool reads, bool writes)
+void fd_watch_set(struct fd_watch *watch, int fd, bool reads, bool writes)
 {
     free_event(table_remove(&watch->events, TABLE_KEY(fd)));
     if (!reads && !writes)
@@ -21,7 +21,7 @@ void watch_set(struct watch *watch, int fd, bool reads, bool writes)
     table_put(&watch->events, TABLE_KEY(fd), event);
 }
 
-void watch_free(struct watch *watch)
+void fd_watch_free(struct fd_watch *watch)
 {
     table_free(&watch->events, free_event);
 }
