@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "certs/anchors.h"
 #include "common/file.h"
 
 /* How many rights over files each version of Landlock knows. Headers lag behind kernels. */
@@ -19,7 +20,7 @@ static const unsigned file_rights_by_version[] = {0, 13, 14, 15, 15, 16};
 
 /* Names, because not every architecture has every call. */
 static const char plain_calls[] =
-    "read write readv writev close lseek fstat fstat64 newfstatat fstatat64 "
+    "read write readv writev close lseek fstat fstat64 newfstatat fstatat64 getdents64 "
     "recvfrom sendto recvmsg sendmsg accept4 connect bind shutdown "
     "getsockname getpeername getsockopt setsockopt "
     "epoll_ctl epoll_wait epoll_pwait epoll_pwait2 "
@@ -29,7 +30,7 @@ static const char plain_calls[] =
 
 /* AddressSanitizer reads /proc and traces the process to write its reports. */
 static const char sanitizer_calls[] =
-    "clone ptrace wait4 prctl getdents getdents64 readlink getppid sigaltstack open stat ioctl";
+    "clone ptrace wait4 prctl getdents readlink getppid sigaltstack open stat ioctl";
 
 static bool drop_capabilities(struct error *err)
 {
@@ -68,6 +69,8 @@ static bool restrict_files(struct error *err)
     AUTO_FD int ruleset = (int)syscall(SYS_landlock_create_ruleset, &all, sizeof all, 0);
     if (ruleset < 0)
         return FAIL_ERRNO(err, "cannot make a Landlock rule set");
+    TRY(allow_reading(ruleset, ANCHORS_HASHED_DIRECTORY, LANDLOCK_ACCESS_FS_READ_DIR, err));
+    TRY(allow_reading(ruleset, "/usr/share/ca-certificates", LANDLOCK_ACCESS_FS_READ_FILE, err));
     if (IS_SANITIZED)
         TRY(allow_reading(ruleset, "/proc",
                           LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR, err));

@@ -2,7 +2,7 @@
 
 #include "common/encode.h"
 #include "common/token.h"
-#include "proxy/auth/aws/sigv4.h"
+#include "proxy/auth/sigv4.h"
 #include "proxy/codec/query.h"
 
 /* The longest word, such as a scheme, that can stand before a token and not be a key itself. */

@@ -1,7 +1,7 @@
 #include "proxy/codec/codec.h"
 
-#include "proxy/codec/http1/http1.h"
-#include "proxy/codec/http2/http2.h"
+#include "proxy/codec/http1.h"
+#include "proxy/codec/http2.h"
 #include "proxy/codec/raw.h"
 
 #define ALPN_HTTP1 "\x08http/1.1"

@@ -2,7 +2,7 @@
 
 #include "common/encode.h"
 #include "common/text.h"
-#include "proxy/auth/aws/error_response.h"
+#include "proxy/exchange/aws_refusal.h"
 
 /* How many parts of a refused body are read and dropped, so that the connection can be kept. */
 #define DRAIN_PARTS_MAX 16

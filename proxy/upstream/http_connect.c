@@ -1,7 +1,7 @@
 #include "proxy/upstream/http_connect.h"
 
-#include "proxy/codec/http1/encode.h"
-#include "proxy/codec/http1/parse.h"
+#include "proxy/codec/http1_encode.h"
+#include "proxy/codec/http1_parse.h"
 
 #define ANSWER_MAX (32 * KIB)
 

@@ -4,8 +4,8 @@
  *
  * Input: a byte for the cuts, a byte of the flags below, and the connection's bytes.
  */
-#include "proxy/codec/http1/encode.h"
-#include "proxy/codec/http1/parse.h"
+#include "proxy/codec/http1_encode.h"
+#include "proxy/codec/http1_parse.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -178,8 +178,7 @@ def test_the_system_roots_are_not_read_per_connection(gateway, origin, public_au
     assert (len(origin.connections), roots_opened()) == (11, 0)
 
 
-def test_roots_that_no_chain_needs_are_not_parsed(new_gateway, origin, public_authority,
-                                                  tmp_path):
+def test_system_roots_that_no_chain_needs_are_not_parsed(new_gateway, origin, public_authority):
     """Parsing them all takes about 12 times the memory of their text; keeping it takes 4."""
     origin.context_for = public_authority.server_context
 
@@ -190,6 +189,6 @@ def test_roots_that_no_chain_needs_are_not_parsed(new_gateway, origin, public_au
         gateway.start().session().use()
         return process.private_memory(gateway.proxy_pid), process.is_sanitized(gateway.proxy_pid)
 
-    unneeded = "".join(Authority(tmp_path).path.read_text() for _ in range(400))
+    unneeded = Path("/etc/ssl/certs/ca-certificates.crt").read_text()
     (many, sanitized), (few, _) = memory_with(unneeded), memory_with("")
     assert many - few < (80 if sanitized else 8) * len(unneeded)

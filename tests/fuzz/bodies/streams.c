@@ -1,5 +1,5 @@
 /* Readers of bodies that come in pieces. Where they are cut changes nothing. */
-#include "proxy/auth/aws/chunks.h"
+#include "proxy/auth/sigv4_chunks.h"
 #include "proxy/inspect/scan/unwrap.h"
 #include "proxy/scrub/framing/range.h"
 #include "tests/fuzz/bodies/readers.h"

@@ -3,7 +3,7 @@
 
 #include "common/encode.h"
 #include "common/file.h"
-#include "proxy/codec/http1/parse.h"
+#include "proxy/codec/http1_parse.h"
 #include "proxy/upstream/dial.h"
 #include "tests/fuzz/exchange/parts.h"
 #include "tests/fuzz/oracle.h"

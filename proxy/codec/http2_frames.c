@@ -1,6 +1,6 @@
 /* What nghttp2 has read. These callbacks only note things on lanes and wake their users. */
 #include "common/clock.h"
-#include "proxy/codec/http2/lane.h"
+#include "proxy/codec/http2_stream.h"
 #include "proxy/io/current_limits.h"
 
 /* RFC 9113 6.5.2. */

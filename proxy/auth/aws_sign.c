@@ -1,5 +1,5 @@
 #include "common/encode.h"
-#include "proxy/auth/aws/chunks.h"
+#include "proxy/auth/sigv4_chunks.h"
 #include "proxy/filter/budget.h"
 #include "proxy/filter/hold.h"
 

@@ -1,4 +1,4 @@
-#include "proxy/auth/aws/chunks.h"
+#include "proxy/auth/sigv4_chunks.h"
 
 #include "common/encode.h"
 

@@ -1,5 +1,5 @@
 /* One HTTP/2 stream, as an exchange sees it. */
-#include "proxy/codec/http2/lane.h"
+#include "proxy/codec/http2_stream.h"
 
 #include "proxy/io/memory_quota.h"
 

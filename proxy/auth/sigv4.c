@@ -1,4 +1,4 @@
-#include "proxy/auth/aws/sigv4.h"
+#include "proxy/auth/sigv4.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>

@@ -1,5 +1,5 @@
 /* Heads to and from HTTP/2's fields. nghttp2 has checked their syntax and order (RFC 9113 8). */
-#include "proxy/codec/http2/lane.h"
+#include "proxy/codec/http2_stream.h"
 
 /* Four pseudo-headers, content-length and te. */
 #define OWN_FIELDS_MAX 6

@@ -3,7 +3,7 @@
 #include <openssl/hmac.h>
 
 #include "common/file.h"
-#include "proxy/auth/aws/chunks.h"
+#include "proxy/auth/sigv4_chunks.h"
 #include "tests/unit/unit.h"
 
 /* AWS's own test suite, which is not part of this project. */

@@ -3,7 +3,7 @@
 
 #include "common/encode.h"
 #include "common/table.h"
-#include "proxy/auth/aws/sigv4.h"
+#include "proxy/auth/sigv4.h"
 
 struct pair {
     char *name, *value;

@@ -1,6 +1,6 @@
-#include "proxy/codec/http1/parse.h"
+#include "proxy/codec/http1_parse.h"
 
-#include "proxy/codec/http1/lines.h"
+#include "proxy/codec/http1_syntax.h"
 
 #define CHUNK_LINE_MAX (4 * KIB)
 #define CONNECTION_OPTIONS_MAX 32

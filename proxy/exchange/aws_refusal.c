@@ -1,9 +1,9 @@
 /* The forms are those of "Operation error serialization" in Smithy's AWS protocols. */
-#include "proxy/auth/aws/error_response.h"
+#include "proxy/exchange/aws_refusal.h"
 
 #include "common/encode.h"
 #include "common/text.h"
-#include "proxy/auth/aws/sigv4.h"
+#include "proxy/auth/sigv4.h"
 
 #define CBOR_TEXT 0x60
 #define CBOR_MAP 0xa0

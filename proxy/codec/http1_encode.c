@@ -1,4 +1,4 @@
-#include "proxy/codec/http1/encode.h"
+#include "proxy/codec/http1_encode.h"
 
 #include "common/encode.h"
 

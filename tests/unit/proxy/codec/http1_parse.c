@@ -1,5 +1,5 @@
-#include "proxy/codec/http1/parse.h"
-#include "proxy/codec/http1/encode.h"
+#include "proxy/codec/http1_parse.h"
+#include "proxy/codec/http1_encode.h"
 #include "tests/unit/unit.h"
 
 #define HEAD_LIMIT 400

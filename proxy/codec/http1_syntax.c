@@ -1,4 +1,4 @@
-#include "proxy/codec/http1/lines.h"
+#include "proxy/codec/http1_syntax.h"
 
 #include "common/encode.h"
 #include "common/error.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/auth/aws/sigv4.h"
+#include "proxy/auth/sigv4.h"
 
 /* A chunk's signature comes before its data, so each is held whole. */
 #define CHUNKS_SIZE_MAX (16 * MIB)

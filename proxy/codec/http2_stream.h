@@ -4,7 +4,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/codec/codec.h"
-#include "proxy/codec/http2/closed.h"
+#include "proxy/codec/http2_closed.h"
 #include "proxy/io/session_usage.h"
 
 /* A stream's window starts small, and grows while its reader keeps up. */

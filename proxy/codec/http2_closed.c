@@ -1,4 +1,4 @@
-#include "proxy/codec/http2/closed.h"
+#include "proxy/codec/http2_closed.h"
 
 #include <nghttp2/nghttp2.h>
 

@@ -1,7 +1,7 @@
-#include "proxy/codec/http1/http1.h"
+#include "proxy/codec/http1.h"
 
-#include "proxy/codec/http1/encode.h"
-#include "proxy/codec/http1/parse.h"
+#include "proxy/codec/http1_encode.h"
+#include "proxy/codec/http1_parse.h"
 #include "proxy/io/current_limits.h"
 
 struct http1 {

@@ -1,8 +1,8 @@
 /* One HTTP/2 connection. */
-#include "proxy/codec/http2/http2.h"
+#include "proxy/codec/http2.h"
 
 #include "common/log.h"
-#include "proxy/codec/http2/lane.h"
+#include "proxy/codec/http2_stream.h"
 #include "proxy/io/current_limits.h"
 
 #define CONNECTION_WINDOW (64 * MIB)

@@ -1,0 +1,88 @@
+/* The store trusts exactly the roots that it is given, whatever the hashed directory holds. */
+#include <openssl/pem.h>
+
+#include "certs/anchors.h"
+#include "certs/ca.h"
+#include "common/file.h"
+#include "tests/unit/unit.h"
+
+#define SYSTEM_BUNDLE ANCHORS_HASHED_DIRECTORY "/ca-certificates.crt"
+#define PEM_END "-----END CERTIFICATE-----\n"
+
+static struct buf bundle;
+static struct error err;
+
+static struct span take_certificate(struct span *pem)
+{
+    return span_take(pem, span_search(*pem, SPAN(PEM_END)) + strlen(PEM_END));
+}
+
+static bool trusts(X509_STORE *store, struct span pem)
+{
+    BIO *text = BIO_new_mem_buf(pem.ptr, (int)pem.len);
+    X509 *root = PEM_read_bio_X509(text, NULL, NULL, NULL);
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+
+    assert_true(root && X509_STORE_CTX_init(check, store, root, NULL));
+    X509_STORE_CTX_set_flags(check, X509_V_FLAG_NO_CHECK_TIME);
+    bool is_trusted = X509_verify_cert(check) == 1;
+    X509_STORE_CTX_free(check);
+    X509_free(root);
+    BIO_free(text);
+    return is_trusted;
+}
+
+TEST(the_system_roots_are_all_trusted_and_are_loaded_on_demand)
+{
+    X509_STORE *store = anchors_new(SPAN(""), buf_span(&bundle));
+    assert_in_range(sk_X509_OBJECT_num(X509_STORE_get0_objects(store)), 0, 10);
+    for (struct span rest = buf_span(&bundle); rest.len;)
+        assert_true(trusts(store, take_certificate(&rest)));
+    X509_STORE_free(store);
+}
+
+TEST(a_root_that_is_added_to_the_bundle_is_trusted)
+{
+    struct ca *ca = ca_new(clock_wall(), &err);
+    AUTO_BUF struct buf more = {0};
+    buf_add(&more, buf_span(&bundle));
+    buf_add(&more, ca_certificate(ca));
+
+    X509_STORE *without = anchors_new(SPAN(""), buf_span(&bundle));
+    X509_STORE *with = anchors_new(SPAN(""), buf_span(&more));
+    assert_false(trusts(without, ca_certificate(ca)));
+    assert_true(trusts(with, ca_certificate(ca)));
+    X509_STORE_free(without);
+    X509_STORE_free(with);
+    ca_free(ca);
+}
+
+TEST(a_root_that_is_removed_from_the_bundle_is_not_trusted)
+{
+    struct span rest = buf_span(&bundle);
+    struct span removed = take_certificate(&rest);
+    X509_STORE *store = anchors_new(SPAN(""), rest);
+    assert_false(trusts(store, removed));
+    assert_true(trusts(store, take_certificate(&rest)));
+    X509_STORE_free(store);
+
+    store = anchors_new(SPAN(""), SPAN(""));
+    assert_false(trusts(store, removed));
+    X509_STORE_free(store);
+}
+
+static int read_bundle(void **state)
+{
+    (void)state;
+    return file_read(SYSTEM_BUNDLE, 2 * MIB, &bundle, &err) ? 0 : -1;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_system_roots_are_all_trusted_and_are_loaded_on_demand),
+        cmocka_unit_test(a_root_that_is_added_to_the_bundle_is_trusted),
+        cmocka_unit_test(a_root_that_is_removed_from_the_bundle_is_not_trusted),
+    };
+    return cmocka_run_group_tests(tests, read_bundle, NULL);
+}
