@@ -6,7 +6,6 @@
 #include "broker/api/admin_socket.h"
 #include "broker/authz/lease.h"
 #include "broker/ca_file.h"
-#include "broker/console/console.h"
 #include "broker/reload.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/vault/vault.h"
@@ -64,18 +63,6 @@ static bool open_audit(struct broker *broker, struct error *err)
     return true;
 }
 
-/* A run leaves the policy's console to `serve`, which may be using its port. */
-static bool open_console(struct broker *broker, struct error *err)
-{
-    const struct console_settings for_run = {(char *)broker->options.console};
-    const struct console_settings *wish = broker->options.run ? &for_run : &broker->policy->console;
-    if (!wish->address)
-        return true;
-    TRY(broker->console = console_open(broker, wish->address, wish->cert, wish->key, err));
-    audit_set_tap(broker->audit, console_note, broker->console);
-    return true;
-}
-
 static bool open_all(struct broker *broker, struct error *err)
 {
     if (broker->options.run) {
@@ -87,11 +74,6 @@ static bool open_all(struct broker *broker, struct error *err)
         TRY(open_audit(broker, err) && sessions_restore(broker, err));
     }
     TRY(broker->admin = admin_open(broker, err));
-    if (open_console(broker, err))
-        return true;
-    /* Agents need no console, so one whose key or port has gone does not end their gateway. */
-    TRY(broker->options.is_restart);
-    log_line("going on without the console: %s", err->text);
     return true;
 }
 
@@ -135,7 +117,7 @@ void broker_free(struct broker *broker)
     mem_free(broker->health.session);
     store_use_audit(broker->keyring.sources.store, NULL);
     audit_close(broker->audit);
-    console_close(broker->console);
+    mem_free(broker->console_link);
     port_close(&broker->shared_port);
     port_close(&broker->probe_port);
     ca_free(broker->ca);

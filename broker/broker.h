@@ -27,8 +27,7 @@ struct broker_options {
     /* For `postern run`, where `config` may be NULL. */
     json_t *run; /* the document of policy/file/run_policy.h; NULL under `serve` */
     const char *proxy, *mount_at;
-    const char *dir;     /* the session's directory, if it is not to be in the instance's */
-    const char *console; /* ADDRESS:PORT, or NULL for none */
+    const char *dir; /* the session's directory, if it is not to be in the instance's */
 
     /* For `serve`. */
     const char *agent; /* of --session, or NULL */
@@ -69,7 +68,7 @@ struct broker {
     struct port shared_port, probe_port;
     struct proxy_link proxy;
     struct admin *admin;
-    struct console *console; /* or NULL */
+    char *console_link; /* as the supervisor has declared it, or NULL */
 };
 
 /* NULL on failure; `bad_policy` then says whether the policy or a secret is at fault. */

@@ -45,7 +45,6 @@ static bool read_options(struct broker_options *options, json_t *start)
     options->proxy = json_text(start, "proxy");
     options->dir = json_text(start, "dir");
     options->mount_at = json_text(start, "mount_at");
-    options->console = json_text(start, "console");
     return strcmp(options->mode, "run") == 0 && json_is_object(options->run) && options->proxy;
 }
 
@@ -102,6 +101,14 @@ static void declare(struct broker *broker, struct span text)
     health_declare(broker, json_text(declared, "session"));
 }
 
+static void keep_console_link(struct broker *broker, struct span text)
+{
+    json_auto_t *declared = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+    const char *link = json_text(declared, "console");
+    mem_free(broker->console_link);
+    broker->console_link = link ? mem_strdup(link) : NULL;
+}
+
 static bool on_message(void *context, const struct message *message, struct error *err)
 {
     struct program *program = context;
@@ -116,6 +123,8 @@ static bool on_message(void *context, const struct message *message, struct erro
         run_note_frozen(program->broker, message->control.json);
         return true;
     }
+    if (message->type == MESSAGE_DECLARE && program->said_ready)
+        keep_console_link(program->broker, message->control.json);
     if (message->type == MESSAGE_DECLARE && is_serving(program)) {
         declare(program->broker, message->control.json);
         return true;
@@ -168,10 +177,16 @@ static void on_signal(evutil_socket_t number, short what, void *context)
 static void say_ready(struct program *program)
 {
     struct broker *broker = program->broker;
+    const struct console_settings *console = &broker->policy->console;
     tell(program, MESSAGE_READY,
-         broker->options.run ? TAKE(broker->run.ready)
-                             : json_pack("{s:s, s:s?}", "listen", broker->shared_port.bound,
-                                         "probes", broker->probe_port.bound));
+         broker->options.run
+             ? TAKE(broker->run.ready)
+             : json_pack("{s:s, s:s?, s:o*}", "listen", broker->shared_port.bound, "probes",
+                         broker->probe_port.bound, "console",
+                         console->address
+                             ? mem_check(json_pack("{s:s, s:s*, s:s*}", "address", console->address,
+                                                   "cert", console->cert, "key", console->key))
+                             : NULL));
     program->said_ready = true;
 }
 

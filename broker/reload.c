@@ -165,7 +165,7 @@ json_t *config_unapplied(const struct broker *broker)
         json_array_append_new(
             lines, json_sprintf("listen.console has changed, which takes a restart; the console is "
                                 "still %s",
-                                broker->console ? "open as before" : "off"));
+                                broker->console_link ? "open as before" : "off"));
     return lines;
 }
 

@@ -4,6 +4,7 @@
 #include "cli/cmdline/complete.h"
 #include "cli/cmdline/help.h"
 #include "cli/cmdline/options.h"
+#include "cli/console/console.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "sandbox/control/stage.h"
@@ -60,6 +61,8 @@ int main(int argc, char **argv)
     log_init("postern", STATUS_FAILED);
     stage_dispatch(argv + (argc > 0));
     process_harden();
+    if (argc == 2 && strcmp(argv[1], CONSOLE_ARGUMENT) == 0)
+        console_serve();
 
     enum status status = dispatch((const char *const *)argv + (argc > 0));
     errno = 0;

@@ -4,7 +4,6 @@
 
 #include "common/timer.h"
 
-#define TLS_VERSIONS "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
 #define WAIT_MAX (60 * CLOCK_SECOND)
 
 struct httpd {
@@ -41,18 +40,12 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
 
 struct httpd *httpd_start(struct event_base *loop, const struct httpd_terms *terms)
 {
-    struct MHD_OptionItem tls[] = {
-        {terms->cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, (void *)terms->cert},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)terms->key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, (void *)TLS_VERSIONS},
-        {MHD_OPTION_END},
-    };
     struct MHD_Daemon *daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (terms->cert ? MHD_USE_TLS : 0), 0, NULL, NULL,
-        terms->on_request, terms->context, MHD_OPTION_LISTEN_SOCKET, terms->fd,
-        MHD_OPTION_NOTIFY_COMPLETED, terms->on_done, terms->context, MHD_OPTION_CONNECTION_LIMIT,
-        terms->connections, MHD_OPTION_CONNECTION_TIMEOUT, terms->idle_seconds,
-        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_ARRAY, tls, MHD_OPTION_END);
+        MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, terms->on_request, terms->context,
+        MHD_OPTION_LISTEN_SOCKET, terms->fd, MHD_OPTION_NOTIFY_COMPLETED, terms->on_done,
+        terms->context, MHD_OPTION_CONNECTION_LIMIT, terms->connections,
+        MHD_OPTION_CONNECTION_TIMEOUT, terms->idle_seconds, MHD_OPTION_UNESCAPE_CALLBACK,
+        keep_escapes, NULL, MHD_OPTION_END);
     if (!daemon)
         return NULL;
 

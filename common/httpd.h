@@ -9,7 +9,6 @@
 struct httpd_terms {
     int fd; /* listens; a server that has started closes it */
     unsigned connections, idle_seconds;
-    const char *cert, *key; /* PEM, or NULL for plain HTTP; not needed after the start */
     MHD_AccessHandlerCallback on_request;
     MHD_RequestCompletedCallback on_done;
     void *context;

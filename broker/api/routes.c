@@ -1,6 +1,5 @@
 /* What each door leads to, and the handlers that only report or pass a call on. */
 #include "broker/api/router.h"
-#include "broker/console/console.h"
 #include "broker/metrics.h"
 #include "broker/reload.h"
 #include "broker/session/records.h"
@@ -91,10 +90,10 @@ static bool show_instance(struct api_call *call)
 static bool show_console(struct api_call *call)
 {
     const struct broker *broker = call->broker;
-    if (!broker->console)
+    if (!broker->console_link)
         return API_FAIL(call, API_NOT_FOUND, "this instance has no console");
-    AUTO_FREE char *link = console_link(broker->console);
-    json_t *answer = json_pack("{s:s, s:s}", "instance", broker->options.instance, "url", link);
+    json_t *answer =
+        json_pack("{s:s, s:s}", "instance", broker->options.instance, "url", broker->console_link);
     return api_answer(call, 200, mem_check(answer));
 }
 

@@ -2,11 +2,19 @@
 
 #include "common/clock.h"
 #include "common/quantity.h"
+#include "common/text.h"
 
 const char *document_text(const json_t *document, const char *key)
 {
     const char *text = json_string_value(json_object_get(document, key));
     return text ? text : "";
+}
+
+json_t *document_string(struct span text)
+{
+    AUTO_BUF struct buf quoted = {0};
+    text_add_json(&quoted, text);
+    return mem_check(json_loads(buf_text(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
 }
 
 bool document_set(json_t *document, const char *key, const char *text, struct error *err)

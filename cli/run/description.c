@@ -68,12 +68,13 @@ static json_t *list_passed_variables(const struct strlist *environment)
 }
 
 char *description_write(const struct settings *settings, const struct plan *plan,
-                        const struct job *job)
+                        const struct job *job, const char *console_link)
 {
     json_t *paths = mem_check(json_array());
-    AUTO_JSON json_t *document = mem_check(json_pack(
-        "{s:o, s:b, s:o, s:O}", "paths", paths, "has_mounts", !plan->has_own_users, "variables",
-        list_passed_variables(&job->environment), "flags", settings->sandbox_flags));
+    AUTO_JSON json_t *document = mem_check(
+        json_pack("{s:o, s:b, s:o, s:O, s:s*}", "paths", paths, "has_mounts", !plan->has_own_users,
+                  "variables", list_passed_variables(&job->environment), "flags",
+                  settings->sandbox_flags, "console", console_link));
     if (plan->has_own_users)
         add_demands(paths, &plan->demands);
     else

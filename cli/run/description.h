@@ -3,6 +3,6 @@
 
 #include "cli/run/settings.h"
 
-/* The document of DECLARE, for mem_free. */
+/* The document of DECLARE, for mem_free. `console_link` may be NULL. */
 ALLOCATES char *description_write(const struct settings *settings, const struct plan *plan,
-                                  const struct job *job);
+                                  const struct job *job, const char *console_link);

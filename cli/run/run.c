@@ -7,6 +7,7 @@
 
 #include "cli/audit/summary.h"
 #include "cli/cmdline/document.h"
+#include "cli/console/console.h"
 #include "cli/run/capture.h"
 #include "cli/run/copying.h"
 #include "cli/run/description.h"
@@ -39,6 +40,7 @@ struct run {
     struct event_base *loop;
     struct signals signals;
     struct supervisor *supervisor;
+    struct console *console; /* or NULL */
     struct sandbox *sandbox;
     struct pause *pause;
     json_t *start, *ready;
@@ -150,8 +152,16 @@ static bool describe_start(struct run *run, struct error *err)
                                      "mount_at", PLAN_SESSION_DIRECTORY));
     return document_set(run->start, "state", settings->state, err) &&
            document_set(run->start, "dir", settings->preparation.session_directory, err) &&
-           document_set(run->start, "config", settings->config, err) &&
-           document_set(run->start, "console", settings->console, err);
+           document_set(run->start, "config", settings->config, err);
+}
+
+/* A run leaves the policy's listen.console to `serve`, which may be using that port. */
+static bool start_console(struct run *run, struct error *err)
+{
+    AUTO_JSON json_t *settings = mem_check(json_object());
+    return !run->settings.console ||
+           (document_set(settings, "address", run->settings.console, err) &&
+            (run->console = console_start(run->loop, run->instance, settings, err)));
 }
 
 static bool start_gateway(struct run *run, struct error *err)
@@ -177,7 +187,7 @@ static bool start_gateway(struct run *run, struct error *err)
         .has_one_broker = true,
         .proxy_spawner = settings->preparation.proxy_spawner,
     };
-    TRY(watch_signals(run, err));
+    TRY(watch_signals(run, err) && start_console(run, err));
     run->supervisor = supervisor_new(run->loop, &owner, err);
     TRY(run->supervisor);
     /* This starts the broker and the proxy, which get ready while the sandbox is built. */
@@ -212,7 +222,7 @@ static bool describe_sandbox(struct run *run, const struct job *job, struct erro
         return FAIL(err, "%s changed while the run was starting; run the command again",
                     settings->config);
 
-    AUTO_FREE char *text = description_write(settings, &run->plan, job);
+    AUTO_FREE char *text = description_write(settings, &run->plan, job, console_link(run->console));
     supervisor_send(run->supervisor,
                     &(struct message){MESSAGE_DECLARE, .control.json = span_of(text)});
     return true;
@@ -295,6 +305,7 @@ static void wind_up(struct run *run, bool is_quiet)
     struct relay *relays[RELAY_COUNT] = {0};
 
     run->was_told_to_end &= run->status > STATUS_SIGNALLED;
+    console_stop(TAKE(run->console));
     if (run->supervisor)
         supervisor_stop(run->supervisor);
     if (run->has_started)

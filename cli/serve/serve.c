@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "cli/cmdline/document.h"
+#include "cli/console/console.h"
 #include "cli/serve/accounts.h"
 #include "cli/serve/declared.h"
 #include "cli/serve/notify.h"
@@ -27,6 +28,7 @@ struct serve {
     struct event_base *loop;
     struct instance *instance;
     struct supervisor *supervisor;
+    struct console *console; /* or NULL */
     struct signals signals;
     json_t *start;
     int snapshot; /* we only keep it open: see ipc/policy_snapshot.h */
@@ -52,28 +54,42 @@ static void report_serving(struct serve *serve, const char *remark)
 static void declare(struct serve *serve)
 {
     AUTO_JSON json_t *document = mem_check(
-        json_pack("{s:s?}", "session", serve->declared.agent ? serve->declared.id : NULL));
+        json_pack("{s:s?, s:s*}", "session", serve->declared.agent ? serve->declared.id : NULL,
+                  "console", console_link(serve->console)));
     AUTO_FREE char *text = mem_check(json_dumps(document, JSON_COMPACT));
     supervisor_send(serve->supervisor,
                     &(struct message){MESSAGE_DECLARE, .control.json = span_of(text)});
 }
 
+/* Each broker gets a new console, with the settings of the policy that it has started from. */
+static bool start_console(struct serve *serve, const json_t *settings, struct error *err)
+{
+    console_stop(TAKE(serve->console));
+    if (!settings || (serve->console = console_start(serve->loop, serve->instance, settings, err)))
+        return true;
+    if (!json_is_true(json_object_get(serve->start, "is_restart")))
+        return false;
+    /* Agents are at work and need no console, so a lost key or port does not end their gateway. */
+    log_line("going on without the console: %s", err->text);
+    return true;
+}
+
 static void on_ready(void *context, const json_t *ready)
 {
     struct serve *serve = context;
-    /* Sessions know the port, so a broker that replaces this one must not pick another. */
-    json_object_set(serve->start, "listen", json_object_get(ready, "listen"));
-    json_object_set(serve->start, "probes", json_object_get(ready, "probes"));
-    json_object_set_new(serve->start, "is_restart", json_true());
-
     struct error err;
-    const char *state = document_text(serve->start, "state");
-    if (!declared_ensure(&serve->declared, state, serve->instance->id, &err)) {
-        log_line("--session %s: %s", serve->declared.agent, err.text);
+    if (!start_console(serve, json_object_get(ready, "console"), &err) ||
+        (!declared_ensure(&serve->declared, serve->instance->state, serve->instance->id, &err) &&
+         !FAIL_WITHIN(&err, "--session %s", serve->declared.agent))) {
+        log_line("%s", err.text);
         serve->status = STATUS_FAILED;
         raise(SIGTERM); /* the supervisor may not be stopped from here */
         return;
     }
+    /* Sessions know the port, so a broker that replaces this one must not pick another. */
+    json_object_set(serve->start, "listen", json_object_get(ready, "listen"));
+    json_object_set(serve->start, "probes", json_object_get(ready, "probes"));
+    json_object_set_new(serve->start, "is_restart", json_true());
     declare(serve);
     if (document_text(ready, "probes")[0])
         log_line("probes on %s", document_text(ready, "probes"));
@@ -217,6 +233,7 @@ static bool supervise(struct serve *serve, struct error *err)
 static void release(struct serve *serve)
 {
     signals_close(&serve->signals);
+    console_stop(serve->console);
     supervisor_free(serve->supervisor);
     watch_free(serve->watch);
     notify_close(serve->notifier);

@@ -1,4 +1,4 @@
-"""The console's door and its routes, at the level of HTTP. tests/interop has the browser's side."""
+"""The console at the level of HTTP. tests/interop has the browser's side."""
 
 import contextlib
 import http.client
@@ -11,13 +11,13 @@ import ssl
 
 import pytest
 
-from harness import API, OPEN, TIMEOUT, UNLISTED, allow, eventually, refused
+from harness import API, OPEN, TIMEOUT, UNLISTED, allow, eventually, process, refused
 from harness.console import CONSOLE_ON, Console
 from harness.container import Container
 from harness.gateway import ROOT
 from harness.namespace import enter_own_network
 
-PAGE = sorted((ROOT / "broker/console/page").iterdir())
+PAGE = sorted((ROOT / "cli/console/page").iterdir())
 
 
 @pytest.fixture
@@ -194,13 +194,55 @@ def test_connections_over_the_limit_wait_and_agents_do_not(gateway, console):
         with pytest.raises(BlockingIOError):
             extra.setblocking(False)
             extra.recv(1)
-        # The broker finds them all gone in one turn, after which no event wakes the server.
-        os.kill(gateway.broker_pid, signal.SIGSTOP)
+        # The server finds them all gone in one turn, after which no event wakes it.
+        os.kill(gateway.children["postern-console"], signal.SIGSTOP)
         for sock in served:
             sock.close()
-        os.kill(gateway.broker_pid, signal.SIGCONT)
+        os.kill(gateway.children["postern-console"], signal.SIGCONT)
         extra.settimeout(8)  # the idle timer wakes it after 10 seconds in any case
         assert extra.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def test_a_dead_web_server_is_replaced_and_keeps_its_link(gateway, console):
+    session = gateway.session()
+    session.use()
+    os.kill(gateway.children["postern-console"], signal.SIGKILL)
+    gateway.wait_for_log("the console's web server died, and has been started again")
+    assert len(requests_in(console.read("/v1/recent/0"))) == 1
+    gateway.children["postern-console"] = process.children(gateway.process.pid)["postern-console"]
+    session.use()
+
+
+def test_the_page_is_served_while_the_broker_is_stopped(gateway, console):
+    os.kill(gateway.broker_pid, signal.SIGSTOP)
+    try:
+        assert console.call("GET", "/").status == 200
+    finally:
+        os.kill(gateway.broker_pid, signal.SIGCONT)
+
+
+def test_a_new_broker_gets_a_new_link(gateway, console):
+    gateway.kill_child("postern-broker")
+    gateway.wait_for_log("(?s)ready on.*ready on")
+    gateway.children = process.children(gateway.process.pid)
+    new = Console(gateway.run("console").stdout)
+    assert new.token != console.token and new.read("/v1/sessions") == []
+
+
+def test_an_id_cannot_name_another_call(gateway, console):
+    session = gateway.session()
+    for path in (f"/v1/sessions/{session.id}%2Fpause", f"/v1/sessions/{session.id}/renew#/pause"):
+        assert b"the console has no such path" in console.call("POST", path).body
+
+
+def test_recent_requests_follow_the_log_into_its_next_file(gateway, console):
+    gateway.reload({"audit": {"rotate": "64K"}})
+    client = gateway.session().connect(OPEN)
+    paths = [f"/{number}/{'a' * 8000}" for number in range(20)]
+    for path in paths:
+        client.get(path)
+    assert len(list((gateway.state / "audit").iterdir())) > 1
+    assert [request["path"] for request in requests_in(console.read("/v1/recent/0"))] == paths
 
 
 def with_tls(cert, key):

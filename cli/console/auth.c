@@ -1,4 +1,4 @@
-#include "broker/console/door.h"
+#include "cli/console/auth.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -10,7 +10,7 @@
 
 #define HTTP_PORT 80
 
-static bool cert_names(X509 *cert, const struct host *host)
+static bool cert_has_name(X509 *cert, const struct host *host)
 {
     if (host->is_address)
         return X509_check_ip(cert, host->address.bytes, host->address.family == AF_INET ? 4 : 16,
@@ -18,57 +18,58 @@ static bool cert_names(X509 *cert, const struct host *host)
     return X509_check_host(cert, host->name, 0, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1;
 }
 
-/* A site that points its own name at this address must not become the page's origin. */
-static bool is_own_host(const struct door *door, const char *authority)
+/* Stops DNS rebinding: a site that points its name at this address gets no answer. */
+static bool is_own_host(const struct console_auth *auth, const char *authority)
 {
     struct host host, own;
     uint16_t port, own_port;
     struct error ignored;
 
     REQUIRE(host_parse_authority(&host, &port, span_of(authority), &ignored));
-    if (door->cert)
-        return cert_names(door->cert, &host);
-    REQUIRE(host_parse_authority(&own, &own_port, span_of(door->port.bound), &ignored));
+    if (auth->cert)
+        return cert_has_name(auth->cert, &host);
+    REQUIRE(host_parse_authority(&own, &own_port, span_of(auth->port.bound), &ignored));
     return (port ?: HTTP_PORT) == own_port &&
            (strcmp(host.name, own.name) == 0 || strcmp(host.name, "localhost") == 0);
 }
 
-static const char *scheme_of(const struct door *door)
+static const char *scheme_of(const struct console_auth *auth)
 {
-    return door->cert ? "https://" : "http://";
+    return auth->cert ? "https://" : "http://";
 }
 
-/* Browsers name the origin of every request that could change something. */
-static bool is_own_origin(const struct door *door, const struct door_visit *visit)
+/* Stops cross-site requests. Browsers send Origin with every method but GET and HEAD. */
+static bool is_own_origin(const struct console_auth *auth, const struct console_request *request)
 {
-    if (!visit->origin)
-        return strcmp(visit->method, "GET") == 0 || strcmp(visit->method, "HEAD") == 0;
-    struct span origin = span_of(visit->origin);
-    return span_take_prefix(&origin, span_of(scheme_of(door))) &&
-           span_equal_nocase(origin, span_of(visit->host));
+    if (!request->origin)
+        return strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0;
+    struct span origin = span_of(request->origin);
+    return span_take_prefix(&origin, span_of(scheme_of(auth))) &&
+           span_equal_nocase(origin, span_of(request->host));
 }
 
-static bool has_token(const struct door *door, const char *authorization)
+static bool has_token(const struct console_auth *auth, const char *authorization)
 {
     struct span given = span_of(authorization);
-    return span_take_prefix_nocase(&given, SPAN("Bearer ")) && given.len == DOOR_TOKEN_LENGTH &&
-           CRYPTO_memcmp(given.ptr, door->token, DOOR_TOKEN_LENGTH) == 0;
+    return span_take_prefix_nocase(&given, SPAN("Bearer ")) && given.len == CONSOLE_TOKEN_LENGTH &&
+           CRYPTO_memcmp(given.ptr, auth->token, CONSOLE_TOKEN_LENGTH) == 0;
 }
 
-const struct door_refusal *door_check(const struct door *door, const struct door_visit *visit)
+const struct console_refusal *console_auth_check(const struct console_auth *auth,
+                                                 const struct console_request *request)
 {
-    static const struct door_refusal wrong_host = {
+    static const struct console_refusal wrong_host = {
         403, "wrong_host", "the console is not at this Host; open the link of `postern console`"};
-    static const struct door_refusal wrong_origin = {
+    static const struct console_refusal wrong_origin = {
         403, "wrong_origin", "only the console's own page may call it; scripts use the admin API"};
-    static const struct door_refusal no_token = {
+    static const struct console_refusal no_token = {
         401, "login_required", "the token is missing or old; open the link of `postern console`"};
 
-    if (!is_own_host(door, visit->host))
+    if (!is_own_host(auth, request->host))
         return &wrong_host;
-    if (!is_own_origin(door, visit))
+    if (!is_own_origin(auth, request))
         return &wrong_origin;
-    return visit->is_public || has_token(door, visit->authorization) ? NULL : &no_token;
+    return request->is_public || has_token(auth, request->authorization) ? NULL : &no_token;
 }
 
 /* False for a wildcard, and for a name of any other kind. */
@@ -102,14 +103,14 @@ static void choose_name(struct host *host, X509 *cert)
     GENERAL_NAMES_free(names);
 }
 
-static bool read_cert(struct door *door, const char *pem, struct error *err)
+static bool read_cert(struct console_auth *auth, const char *pem, struct error *err)
 {
     char no_password[] = "";
     BIO *in = mem_check(BIO_new_mem_buf(pem, -1));
-    door->cert = PEM_read_bio_X509(in, NULL, NULL, no_password);
+    auth->cert = PEM_read_bio_X509(in, NULL, NULL, no_password);
     BIO_free(in);
     ERR_clear_error();
-    return door->cert || FAIL(err, "its \"cert\" holds no certificate; save one as PEM");
+    return auth->cert || FAIL(err, "its \"cert\" holds no certificate; save one as PEM");
 }
 
 static bool check_address(const char *address, bool has_tls, struct error *err)
@@ -125,28 +126,25 @@ static bool check_address(const char *address, bool has_tls, struct error *err)
            FAIL(err, "%s is not on loopback and there is no TLS; use 127.0.0.1", address);
 }
 
-bool console_door_open(struct door *door, const char *address, const char *cert, struct error *err)
+bool console_auth_open(struct console_auth *auth, const char *address, const char *cert,
+                       const char *token, struct error *err)
 {
-    TRY(check_address(address, cert != NULL, err) && (!cert || read_cert(door, cert, err)));
-    if (!port_open(&door->port, address, err))
+    TRY(check_address(address, cert != NULL, err) && (!cert || read_cert(auth, cert, err)));
+    if (!port_open(&auth->port, address, err))
         return FAIL(err, "cannot listen on %s: %s; give it another address", address,
                     strerror(errno));
 
     struct host host;
     uint16_t port;
-    TRY(host_parse_authority(&host, &port, span_of(door->port.for_client), err));
-    if (door->cert)
-        choose_name(&host, door->cert);
+    TRY(host_parse_authority(&host, &port, span_of(auth->port.for_client), err));
+    if (auth->cert)
+        choose_name(&host, auth->cert);
     AUTO_BUF struct buf name = {0};
     host_format_authority(&name, &host, 0);
-    door->url = mem_format("%s%s:%u", scheme_of(door), buf_text(&name), port);
-    random_text(door->token, DOOR_TOKEN_LENGTH);
+    auth->url = mem_format("%s%s:%u", scheme_of(auth), buf_text(&name), port);
+    if (token)
+        snprintf(auth->token, sizeof auth->token, "%s", token);
+    else
+        random_text(auth->token, CONSOLE_TOKEN_LENGTH);
     return true;
-}
-
-void door_close(struct door *door)
-{
-    port_close(&door->port);
-    X509_free(door->cert);
-    mem_free(door->url);
 }

@@ -1,4 +1,4 @@
-#include "broker/console/page.h"
+#include "cli/console/page.h"
 
 #include <string.h>
 
@@ -16,12 +16,12 @@
     EACH(refusals, js, "text/javascript")  \
     EACH(traffic, js, "text/javascript")
 
-#define EMBED(name, suffix, type)                                     \
-    __asm__(".pushsection .rodata\n"                                  \
-            "page_" #name ":\n"                                       \
-            ".incbin \"broker/console/page/" #name "." #suffix "\"\n" \
-            ".byte 0\n"                                               \
-            ".popsection\n");                                         \
+#define EMBED(name, suffix, type)                                  \
+    __asm__(".pushsection .rodata\n"                               \
+            "page_" #name ":\n"                                    \
+            ".incbin \"cli/console/page/" #name "." #suffix "\"\n" \
+            ".byte 0\n"                                            \
+            ".popsection\n");                                      \
     extern const char page_##name[] __attribute__((visibility("hidden")));
 FILES(EMBED)
 

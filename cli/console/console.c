@@ -1,0 +1,138 @@
+/* The supervisor's side of the console: starts the server process, and replaces it if it dies. */
+#include "cli/console/console.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/file.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "common/spawn.h"
+
+#define START_TIMEOUT_SECONDS 10
+#define RESTARTS_MAX 8
+
+struct console {
+    struct event_base *loop;
+    char *program, *link;
+    json_t *settings; /* the packet for the next server */
+    pid_t pid;        /* 0 while there is no server */
+    int channel;      /* reads as closed once the server has died */
+    struct event *on_death;
+    unsigned restarts;
+};
+
+static void kill_server(struct console *console)
+{
+    if (console->on_death)
+        event_free(TAKE(console->on_death));
+    if (console->pid > 0 && kill(console->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(console->pid, NULL, 0));
+    console->pid = 0;
+    file_close(&console->channel);
+}
+
+static bool spawn_server(struct console *console, struct error *err)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return FAIL_ERRNO(err, "cannot make a channel");
+    AUTO_FD int theirs = pair[1];
+    console->channel = pair[0];
+    /* The supervisor's environment has secrets in it, so the server gets an empty one. */
+    console->pid =
+        spawn_process(&(struct spawn_options){.path = console->program,
+                                              .words = (char *[]){console->program,
+                                                                  (char *)CONSOLE_ARGUMENT, NULL},
+                                              .environment = (char *[]){NULL},
+                                              .channel = theirs,
+                                              .held = -1,
+                                              .death_signal = SIGKILL},
+                      err);
+    return console->pid > 0;
+}
+
+/* Sends the settings, and returns the server's reply or NULL. */
+static json_t *exchange_packets(const struct console *console)
+{
+    const struct timeval timeout = {START_TIMEOUT_SECONDS};
+    AUTO_FREE char *request = mem_check(json_dumps(console->settings, JSON_COMPACT));
+    AUTO_FREE char *reply = mem_alloc(CONSOLE_PACKET_MAX);
+
+    if (setsockopt(console->channel, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
+        send(console->channel, request, strlen(request), MSG_NOSIGNAL) < 0)
+        return NULL;
+    ssize_t size = TEMP_FAILURE_RETRY(recv(console->channel, reply, CONSOLE_PACKET_MAX, 0));
+    return size > 0 ? json_loadb(reply, (size_t)size, 0, NULL) : NULL;
+}
+
+static void on_server_death(evutil_socket_t fd, short what, void *context);
+
+static bool start_server(struct console *console, struct error *err)
+{
+    TRY(spawn_server(console, err));
+    json_auto_t *reply = exchange_packets(console);
+    if (!json_text(reply, "url") || !json_text(reply, "token"))
+        return FAIL(err, "%s", json_text(reply, "error") ?: "its web server does not start");
+
+    /* The next server takes over the port that ":0" has picked, and the token. */
+    json_object_update(console->settings, reply);
+    console->on_death =
+        mem_check(event_new(console->loop, console->channel, EV_READ, on_server_death, console));
+    return event_add(console->on_death, NULL) == 0 || FAIL(err, "cannot watch its web server");
+}
+
+static void on_server_death(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct console *console = context;
+    struct error err = {"its web server has died too often"};
+
+    kill_server(console);
+    if (console->restarts++ < RESTARTS_MAX && start_server(console, &err)) {
+        log_line("the console's web server died, and has been started again");
+        return;
+    }
+    kill_server(console);
+    log_line("going on without the console: %s", err.text);
+}
+
+struct console *console_start(struct event_base *loop, const struct instance *instance,
+                              const json_t *settings, struct error *err)
+{
+    struct console *console = NEW(struct console);
+    *console = (struct console){loop, spawn_own_path(err), .channel = -1};
+    console->settings =
+        mem_check(json_pack("{ssss}", "state", instance->state, "instance", instance->id));
+    json_object_update(console->settings, (json_t *)settings);
+
+    if (!console->program || !start_server(console, err)) {
+        error_format_prefix(err, "the console");
+        console_stop(console);
+        return NULL;
+    }
+    const char *url = json_text(console->settings, "url");
+    console->link = mem_format("%s/#token=%s", url, json_text(console->settings, "token"));
+    log_line("the console is at %s; `postern console --instance %s` prints the link that logs in",
+             url, instance->id);
+    return console;
+}
+
+void console_stop(struct console *console)
+{
+    if (!console)
+        return;
+    kill_server(console);
+    json_decref(console->settings);
+    mem_free(console->program);
+    mem_free(console->link);
+    mem_free(console);
+}
+
+const char *console_link(const struct console *console)
+{
+    return console ? console->link : NULL;
+}
