@@ -42,7 +42,7 @@ static void close_fds(struct buf *queue, size_t count)
         close(pop_fd(queue));
 }
 
-/* The owner hears of it from the loop, never from inside its own call. */
+/* on_close runs from the loop, never from inside the owner's own call. */
 static void fail_later(struct channel *channel, const char *why)
 {
     error_format(&channel->why, "%s", why);
@@ -56,6 +56,7 @@ static bool receive(struct channel *channel, struct error *err)
     union control control;
     struct iovec room = {buf_reserve(&channel->in, READ_SIZE), READ_SIZE};
     struct msghdr header = {.msg_iov = &room, .msg_iovlen = 1};
+    /* P5: the proxy may pass no descriptor. */
     if (channel->owner.peer != PROCESS_PROXY) {
         header.msg_control = &control;
         header.msg_controllen = sizeof control;
@@ -89,7 +90,9 @@ static bool deliver(struct channel *channel, struct span bytes, struct error *er
         if (message.fd < 0)
             return FAIL(err, "a message came without its descriptor");
     }
-    return owner->on_message(owner->context, &message, err);
+    bool is_handled = owner->on_message(owner->context, &message, err);
+    message_release(&message);
+    return is_handled;
 }
 
 bool channel_is_congested(const struct channel *channel)
@@ -232,7 +235,7 @@ void channel_flush(struct channel *channel)
             event_add(channel->writable, NULL);
             return;
         } else if (errno == EPIPE || errno == ECONNRESET) {
-            /* What the peer said before it left is still to be read. */
+            /* The peer's last messages are still to be read. */
             break;
         } else {
             fail_later(channel, strerror(errno));

@@ -68,11 +68,11 @@ static void walk_list(struct walk *walk, void *address_of_items, size_t *count, 
     buf_commit(walk->scratch, *count * item_size);
 }
 
-#define WALK_LIST(walk, items, count, max, walk_item)                \
+#define WALK_LIST(walk, items, count, max, walk_each)                \
     do {                                                             \
         walk_list(walk, &(items), &(count), (max), sizeof *(items)); \
         for (size_t i = 0; i < (count); i++)                         \
-            walk_item(walk, &(items)[i]);                            \
+            walk_each(walk, &(items)[i]);                            \
     } while (0)
 
 static void walk_caller(struct walk *walk, struct caller *caller)
@@ -82,48 +82,56 @@ static void walk_caller(struct walk *walk, struct caller *caller)
     walk_span(walk, &caller->peer);
 }
 
-static void walk_claim(struct walk *walk, struct auth_slot *claim)
+static void walk_slot(struct walk *walk, struct auth_slot *slot)
 {
-    walk_choice(walk, &claim->kind, PLACE_QUERY);
-    walk_choice(walk, &claim->shape, SLOT_MIXED);
-    walk_span(walk, &claim->name);
-    if (claim->shape == SLOT_OTHER)
+    walk_choice(walk, &slot->kind, PLACE_QUERY);
+    walk_choice(walk, &slot->shape, SLOT_MIXED);
+    walk_span(walk, &slot->name);
+    if (slot->shape == SLOT_OTHER)
         return;
-    walk_span(walk, &claim->token);
-    walk_span(walk, &claim->companion);
+    walk_span(walk, &slot->token);
+    walk_span(walk, &slot->companion);
 }
 
-static void walk_swap(struct walk *walk, struct swap *swap)
+/* P1: this is the only way for a secret to leave the broker, and only the proxy is sent one. */
+static void walk_secret(struct walk *walk, struct secret **secret)
 {
-    walk_choice(walk, &swap->kind, PLACE_QUERY);
-    walk_span(walk, &swap->name);
-    walk_span(walk, &swap->token);
-    walk_span(walk, &swap->value);
+    struct span bytes = walk->out && *secret ? secret_reveal(*secret) : SPAN("");
+    walk_span(walk, &bytes);
+    if (!walk->out && bytes.len)
+        *secret = secret_new_unlocked(bytes);
 }
 
-static void walk_addition(struct walk *walk, struct addition *addition)
+static void walk_auth(struct walk *walk, struct auth *auth)
 {
-    walk_span(walk, &addition->name);
-    walk_span(walk, &addition->value);
+    walk_choice(walk, &auth->type, AUTH_PROXY);
+    if (auth->type == AUTH_NONE)
+        return;
+    walk_secret(walk, &auth->secret);
+    walk->failed |= !auth->secret;
+    walk_choice(walk, &auth->place, PLACE_QUERY);
+    walk_span(walk, &auth->name);
+    walk_span(walk, &auth->token);
+    if (auth->type == AUTH_SIGV4) {
+        walk_secret(walk, &auth->key_id);
+        walk_secret(walk, &auth->session_token);
+        walk->failed |= !auth->key_id;
+    }
+    WALK_NUMBER(walk, auth->scrub_id);
+    walk_span(walk, &auth->url_token);
 }
 
-static void walk_url_token(struct walk *walk, struct url_token *url_token)
+static void walk_item(struct walk *walk, struct inspect_item *item)
 {
-    WALK_NUMBER(walk, url_token->secret);
-    walk_span(walk, &url_token->token);
+    WALK_NUMBER(walk, item->kind);
+    walk_span(walk, &item->name);
+    walk_span(walk, &item->detail);
 }
 
-static void walk_subject(struct walk *walk, struct inspect_item *subject)
+static void walk_result(struct walk *walk, struct inspect_result *result)
 {
-    WALK_NUMBER(walk, subject->kind);
-    walk_span(walk, &subject->name);
-    walk_span(walk, &subject->detail);
-}
-
-static void walk_decision(struct walk *walk, struct inspect_result *decision)
-{
-    walk_choice(walk, &decision->refusal, REFUSAL_COUNT - 1);
-    walk_span(walk, &decision->reason);
+    walk_choice(walk, &result->refusal, REFUSAL_COUNT - 1);
+    walk_span(walk, &result->reason);
 }
 
 static void walk_nothing(struct walk *walk, struct message *m)
@@ -162,7 +170,7 @@ static void walk_authorize(struct walk *walk, struct message *m)
     WALK_NUMBER(walk, ask->port);
     walk_span(walk, &ask->path);
     WALK_LIST(walk, ask->overrides, ask->override_count, MESSAGE_OVERRIDES_MAX, walk_span);
-    WALK_LIST(walk, ask->slots, ask->slot_count, MESSAGE_SLOTS_MAX, walk_claim);
+    WALK_LIST(walk, ask->slots, ask->slot_count, MESSAGE_SLOTS_MAX, walk_slot);
     walk_choice(walk, &ask->problem, REFUSAL_COUNT - 1);
     walk_span(walk, &ask->problem_text);
 }
@@ -178,21 +186,21 @@ static void walk_preview(struct walk *walk, struct message *m)
     walk_flag(walk, &m->preview.is_upgrade);
 }
 
-static void walk_inquire(struct walk *walk, struct message *m)
+static void walk_inspect(struct walk *walk, struct message *m)
 {
     struct message_inspect *ask = &m->inspect;
     WALK_NUMBER(walk, ask->id);
     WALK_NUMBER(walk, ask->exchange);
     walk_choice(walk, &ask->inspector, INSPECTOR_COUNT - 1);
-    WALK_LIST(walk, ask->items, ask->item_count, MESSAGE_ITEMS_MAX, walk_subject);
+    WALK_LIST(walk, ask->items, ask->item_count, MESSAGE_ITEMS_MAX, walk_item);
     walk_span(walk, &ask->query);
 }
 
-static void walk_decide(struct walk *walk, struct message *m)
+static void walk_inspected(struct walk *walk, struct message *m)
 {
     struct message_inspected *inspected = &m->inspected;
     WALK_NUMBER(walk, inspected->id);
-    WALK_LIST(walk, inspected->results, inspected->result_count, MESSAGE_ITEMS_MAX, walk_decision);
+    WALK_LIST(walk, inspected->results, inspected->result_count, MESSAGE_ITEMS_MAX, walk_result);
     walk_flag(walk, &inspected->is_held);
 }
 
@@ -253,10 +261,10 @@ static void walk_end(struct walk *walk, struct message *m)
     WALK_NUMBER(walk, m->end.session);
 }
 
-static void walk_conceal(struct walk *walk, struct message *m)
+static void walk_scrub(struct walk *walk, struct message *m)
 {
-    WALK_NUMBER(walk, m->scrub.secret);
-    walk_span(walk, &m->scrub.value);
+    WALK_NUMBER(walk, m->scrub.id);
+    walk_secret(walk, &m->scrub.value);
     walk_span(walk, &m->scrub.hosts);
 }
 
@@ -274,19 +282,14 @@ static void walk_lease(struct walk *walk, struct message *m)
     WALK_NUMBER(walk, lease->id);
     WALK_NUMBER(walk, lease->session);
     walk_span(walk, &lease->request_id);
-    walk_span(walk, &lease->dial_host);
-    WALK_NUMBER(walk, lease->dial_port);
-    WALK_NUMBER(walk, lease->via_port);
-    walk_span(walk, &lease->via_authorization);
-    walk_flag(walk, &lease->any_address);
+    walk_span(walk, &lease->route.dial_host);
+    WALK_NUMBER(walk, lease->route.dial_port);
+    WALK_NUMBER(walk, lease->route.via_port);
+    walk_flag(walk, &lease->route.any_address);
+    walk_auth(walk, &lease->route.via_auth);
+    WALK_LIST(walk, lease->auths, lease->auth_count, MESSAGE_AUTHS_MAX, walk_auth);
     walk_flag(walk, &lease->scrub);
     walk_flag(walk, &lease->drop_cookies);
-    WALK_LIST(walk, lease->swaps, lease->swap_count, MESSAGE_SWAPS_MAX, walk_swap);
-    WALK_LIST(walk, lease->additions, lease->addition_count, MESSAGE_SWAPS_MAX, walk_addition);
-    WALK_LIST(walk, lease->url_tokens, lease->url_token_count, MESSAGE_SWAPS_MAX, walk_url_token);
-    walk_span(walk, &lease->signing.key);
-    walk_span(walk, &lease->signing.key_id);
-    walk_span(walk, &lease->signing.session_token);
     for (size_t i = 0; i < INSPECTOR_COUNT; i++) {
         walk_flag(walk, &lease->checks[i].is_on);
         walk_span(walk, &lease->checks[i].terms);
@@ -310,7 +313,7 @@ static void walk_reply(struct walk *walk, struct message *m)
     walk_span(walk, &m->reply.allow);
 }
 
-static void walk_pulse(struct walk *walk, struct message *m)
+static void walk_heartbeat(struct walk *walk, struct message *m)
 {
     walk_span(walk, &m->heartbeat.unhealthy);
     walk_span(walk, &m->heartbeat.unready);
@@ -318,6 +321,7 @@ static void walk_pulse(struct walk *walk, struct message *m)
     walk_span(walk, &m->heartbeat.warning);
 }
 
+/* P5: the proxy can only ask and report. No message of its own changes a rule or reads a secret. */
 static const struct {
     enum process from, to;
     void (*walk)(struct walk *, struct message *);
@@ -335,7 +339,7 @@ static const struct {
     [MESSAGE_OPEN] = {PROCESS_PROXY, PROCESS_BROKER, walk_open},
     [MESSAGE_AUTHORIZE] = {PROCESS_PROXY, PROCESS_BROKER, walk_authorize},
     [MESSAGE_PREVIEW] = {PROCESS_PROXY, PROCESS_BROKER, walk_preview},
-    [MESSAGE_INSPECT] = {PROCESS_PROXY, PROCESS_BROKER, walk_inquire},
+    [MESSAGE_INSPECT] = {PROCESS_PROXY, PROCESS_BROKER, walk_inspect},
     [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_rejected},
     [MESSAGE_RESEND] = {PROCESS_PROXY, PROCESS_BROKER, walk_resend},
     [MESSAGE_REPORT] = {PROCESS_PROXY, PROCESS_BROKER, walk_report},
@@ -347,17 +351,17 @@ static const struct {
     [MESSAGE_DNS] = {PROCESS_BROKER, PROCESS_PROXY, walk_dns, .carries_fd = true},
     [MESSAGE_LISTEN] = {PROCESS_BROKER, PROCESS_PROXY, walk_listen, .carries_fd = true},
     [MESSAGE_END] = {PROCESS_BROKER, PROCESS_PROXY, walk_end},
-    [MESSAGE_SCRUB_ADD] = {PROCESS_BROKER, PROCESS_PROXY, walk_conceal},
-    [MESSAGE_SCRUB_REMOVE] = {PROCESS_BROKER, PROCESS_PROXY, walk_conceal},
+    [MESSAGE_SCRUB_ADD] = {PROCESS_BROKER, PROCESS_PROXY, walk_scrub},
+    [MESSAGE_SCRUB_REMOVE] = {PROCESS_BROKER, PROCESS_PROXY, walk_scrub},
     [MESSAGE_OPENED] = {PROCESS_BROKER, PROCESS_PROXY, walk_opened},
     [MESSAGE_PEEK] = {PROCESS_BROKER, PROCESS_PROXY, walk_preview},
     [MESSAGE_LEASE] = {PROCESS_BROKER, PROCESS_PROXY, walk_lease},
-    [MESSAGE_INSPECTED] = {PROCESS_BROKER, PROCESS_PROXY, walk_decide},
+    [MESSAGE_INSPECTED] = {PROCESS_BROKER, PROCESS_PROXY, walk_inspected},
     [MESSAGE_RECORDED] = {PROCESS_BROKER, PROCESS_PROXY, walk_resend},
     [MESSAGE_REFUSE] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_ABORT] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_REPLY] = {PROCESS_BROKER, PROCESS_PROXY, walk_reply},
-    [MESSAGE_HEARTBEAT] = {PROCESS_BROKER, PROCESS_PROXY, walk_pulse},
+    [MESSAGE_HEARTBEAT] = {PROCESS_BROKER, PROCESS_PROXY, walk_heartbeat},
     [MESSAGE_DRAIN] = {PROCESS_BROKER, PROCESS_PROXY, walk_nothing},
 };
 
@@ -391,7 +395,19 @@ bool message_decode(struct message *message, struct span bytes, enum process fro
     message->type = type;
     message->fd = -1;
     allowed[type].walk(&walk, message);
-    if (walk.failed || walk.in.len)
-        return FAIL(err, "a message of type %u is malformed", type);
-    return true;
+    if (!walk.failed && !walk.in.len)
+        return true;
+    message_release(message);
+    return FAIL(err, "a message of type %u is malformed", type);
+}
+
+void message_release(struct message *message)
+{
+    if (message->type == MESSAGE_SCRUB_ADD || message->type == MESSAGE_SCRUB_REMOVE)
+        secret_unref(TAKE(message->scrub.value));
+    if (message->type != MESSAGE_LEASE)
+        return;
+    auth_clear(&message->lease.route.via_auth);
+    for (size_t i = 0; i < message->lease.auth_count; i++)
+        auth_clear(&message->lease.auths[i]);
 }

@@ -1,11 +1,10 @@
 /*
- * Everything that the three processes can say to each other. One table in message.c says who may
- * send each type to whom. The broker treats the proxy's messages as an attacker's: it checks every
- * field again. Spans and lists in a received message live until its handler returns.
+ * Every message between the three processes. One table in message.c says who may send each type to
+ * whom. The broker treats the proxy's messages as an attacker's, and checks every field again (P5).
+ * The spans, lists and secrets of a received message live until its handler returns.
  *
- * The proxy numbers its questions (OPEN, AUTHORIZE, INQUIRE, CALL) with an `id` that it never uses
- * twice, and each gets one answer with that id. A session is a number that the broker gives, never
- * 0.
+ * The proxy gives each OPEN, AUTHORIZE, INSPECT and CALL an `id` that it never uses twice, and the
+ * answer has the same id. A session is a number that the broker assigns, and is never 0.
  */
 #pragma once
 
@@ -13,14 +12,15 @@
 #include "common/error.h"
 #include "common/limit.h"
 #include "common/refusal.h"
+#include "ipc/auth.h"
 
 #define MESSAGE_MAX (4 * MIB)
 #define MESSAGE_SLOTS_MAX 4096
-#define MESSAGE_SWAPS_MAX 8
+#define MESSAGE_AUTHS_MAX 8
 #define MESSAGE_OVERRIDES_MAX 8
 #define MESSAGE_PREVIEW_MAX (2 * KIB)
 #define MESSAGE_CALL_BODY_MAX (256 * KIB)
-/* Of one inquiry: its subjects, all their texts together, and the reason for each decision. */
+/* Of one INSPECT: its items, all their texts together, and the reason in each result. */
 #define MESSAGE_ITEMS_MAX 10000
 #define MESSAGE_ITEMS_SIZE_MAX (3 * MIB)
 #define MESSAGE_REASON_MAX 400
@@ -41,63 +41,14 @@ enum process {
     PROCESS_PROXY,
 };
 
-/* Who is asking. */
+/* The client that a request comes from. */
 struct caller {
-    uint64_t session;     /* 0 on the shared port, where the other two decide */
+    uint64_t session;     /* 0 on the shared port, where the password identifies the session */
     struct span password; /* "user:password" from Proxy-Authorization, decoded */
     struct span peer;     /* the client's address as text */
 };
 
-enum place_kind {
-    PLACE_HEADER,
-    PLACE_QUERY,
-};
-
-enum slot_shape {
-    SLOT_OTHER,  /* a value with no token in it */
-    SLOT_TOKEN,  /* a token, alone or in the usual dress: `Bearer T`, `Token token="T"` */
-    SLOT_BASIC,  /* a token as the user or the password of Basic; `beside` is the other one */
-    SLOT_SIGNED, /* a token as the key id of an AWS signature; `beside` is its scope */
-    SLOT_MIXED,  /* a token among other text, which may be someone else's key */
-};
-
-/*
- * One header or query parameter with a value. The proxy does not know which names are places, so
- * it lists them all; of their values the broker sees only tokens.
- */
-struct auth_slot {
-    uint8_t kind;     /* enum place_kind */
-    uint8_t shape;    /* enum claim_shape */
-    struct span name; /* as it was sent; a query parameter's is decoded */
-    struct span token;
-    struct span companion;
-};
-
-/* Put `value` in place of `token`, in one header or query parameter of this name that holds it. */
-struct swap {
-    uint8_t kind; /* enum place_kind */
-    struct span name, token;
-    struct span value;
-};
-
-/* A header to add, in place of any with its name. */
-struct addition {
-    struct span name, value;
-};
-
-/* Where a URL in a response's head repeats the secret with this number, put `token` instead. */
-struct url_token {
-    uint64_t secret;
-    struct span token;
-};
-
-/* For AWS: the request is signed again with a key that is derived for its day and service. */
-struct signing {
-    struct span key; /* empty if there is nothing to sign */
-    struct span key_id, session_token;
-};
-
-/* The checks on bodies. Each has filters in the proxy, and a judge in the broker. */
+/* Each inspector has a filter in the proxy that finds items, and a judge of them in the broker. */
 enum inspector_id {
     INSPECTOR_MCP,
     INSPECTOR_GIT,
@@ -107,10 +58,10 @@ enum inspector_id {
 
 struct inspect_config {
     bool is_on;
-    struct span terms; /* whatever the check's filters must know, in its own format */
+    struct span terms; /* the filter's settings, in the inspector's own format */
 };
 
-/* Something that a filter has found. What its fields mean is the topic's own affair. */
+/* A tool call, a git ref or a scan finding. Each inspector defines the meaning of the fields. */
 struct inspect_item {
     uint8_t kind;
     struct span name, detail;
@@ -168,12 +119,12 @@ struct message_end {
 };
 
 /*
- * Scrub `value` from the responses of `hosts` (CONCEAL, which replaces one with the same number),
- * or stop and wipe it (FORGET, with only the number).
+ * SCRUB_ADD: scrub `value` from the responses of `hosts`, in place of any value with the same id.
+ * SCRUB_REMOVE, with only the id: stop scrubbing that value, and wipe it.
  */
 struct message_scrub {
-    uint64_t secret; /* the broker's number for this value */
-    struct span value;
+    uint64_t id;
+    struct secret *value;
     struct span hosts; /* patterns, with spaces between them */
 };
 
@@ -194,9 +145,9 @@ struct message_opened {
 };
 
 /*
- * May this request go? Answered by LEASE or REFUSE, or by REPLY if the broker answers it in the
- * upstream's place. A request that the proxy cannot read comes here too, with its `problem` and
- * whatever is known of it, so that it is recorded like any other.
+ * Asks whether a request may go. Answered by LEASE or REFUSE, or by REPLY if the broker responds in
+ * the upstream's place. A request that the proxy cannot parse is sent too, with its `problem` and
+ * the fields that are known, so that it is recorded like any other.
  */
 struct message_authorize {
     uint64_t id;
@@ -214,25 +165,24 @@ struct message_authorize {
     struct span problem_text;
 };
 
-/* It may: its record is written. */
+/* Where the proxy connects. TLS is always verified for the request's own host (P2). */
+struct lease_route {
+    struct span dial_host; /* a pin or a company's proxy; empty for the request's own host */
+    uint16_t dial_port;    /* the upstream's */
+    uint16_t via_port;     /* if not 0, dial_host is a company's proxy, which listens here */
+    bool any_address;      /* the upstream may have an address that is not public */
+    struct auth via_auth;  /* AUTH_PROXY or AUTH_NONE */
+};
+
+/* Permission to send one request. Its audit record has been written (P6). */
 struct message_lease {
     uint64_t id;
     uint64_t session; /* sessions share no upstream connection */
     struct span request_id;
-    struct span dial_host; /* from a pin; empty to dial the request's own host */
-    uint16_t dial_port;
-    uint16_t via_port; /* if not 0, dial_host is a company's proxy, which listens here */
-    struct span via_authorization; /* for its Proxy-Authorization, or empty */
-    bool any_address; /* a pin, `private` or a rule that names the address lifts the guard */
-    bool scrub;
-    bool drop_cookies;
-    struct swap *swaps;
-    size_t swap_count;
-    struct addition *additions;
-    size_t addition_count;
-    struct url_token *url_tokens;
-    size_t url_token_count;
-    struct signing signing;
+    struct lease_route route;
+    struct auth *auths; /* the secrets that go into the request */
+    size_t auth_count;
+    bool scrub, drop_cookies;
     struct inspect_config checks[INSPECTOR_COUNT];
 };
 
@@ -257,21 +207,21 @@ struct message_preview {
     bool is_upgrade;   /* the request asks for another protocol, such as WebSocket */
 };
 
-/* What a check has found in an exchange that has a lease. Answered by DECIDE. */
+/* The items that an inspector has found in an exchange that has a lease. Answered by INSPECTED. */
 struct message_inspect {
     uint64_t id, exchange;
-    uint8_t inspector; /* enum topic */
+    uint8_t inspector; /* enum inspector_id */
     struct inspect_item *items;
     size_t item_count;
     struct span query; /* as the agent wrote it, and cut as in a PREVIEW */
 };
 
-/* One decision for each subject, in order. Their records are written. */
+/* One result for each item, in order. Their audit records have been written (P6). */
 struct message_inspected {
     uint64_t id;
     struct inspect_result *results;
     size_t result_count;
-    bool is_held; /* no decisions yet: the operator is being asked, and another DECIDE follows */
+    bool is_held; /* no results yet: the operator is being asked, and another INSPECTED follows */
 };
 
 /*
@@ -297,7 +247,7 @@ struct message_report {
     uint64_t bytes_sent, bytes_received; /* of bodies, to and from the upstream */
     uint64_t redactions;
     uint8_t error; /* enum refusal */
-    int64_t ended; /* by clock_steady, since a report may wait for company */
+    int64_t ended; /* by clock_steady, since the proxy sends reports in batches */
 };
 
 /* A call to the agent's API. Answered by REPLY or REFUSE. */
@@ -314,11 +264,11 @@ struct message_reply {
     struct span allow; /* of a 405: the Allow header */
 };
 
-/* How the instance is, once a second and at each change. Answered by ECHO. */
+/* The instance's health, once a second and at each change. Answered by HEARTBEAT_ACK. */
 struct message_heartbeat {
-    struct span unhealthy, unready; /* why, in words that an agent may read; or empty */
+    struct span unhealthy, unready; /* the reason, which an agent may read; or empty */
     struct span metrics;            /* empty unless there is a port for probes */
-    struct span warning;            /* for an answer of 200: what is amiss all the same; or empty */
+    struct span warning;            /* a fault that leaves the instance healthy; or empty */
 };
 
 /* Between the supervisor and the broker, which trust each other. */
@@ -327,7 +277,7 @@ struct message_control {
 };
 
 enum message_type {
-    MESSAGE_START,  /* control: what kind of instance to be */
+    MESSAGE_START,  /* control: the instance's mode and options */
     MESSAGE_ATTACH, /* carries the channel to a newly started proxy */
     MESSAGE_ADOPT,  /* listen: a listener that the supervisor made for a session */
     MESSAGE_READY,  /* control: the instance is serving */
@@ -351,11 +301,11 @@ enum message_type {
     MESSAGE_ABORT,
     MESSAGE_REPLY,
     MESSAGE_DECLARE, /* control: the supervisor has done its part of the start */
-    MESSAGE_STATUS,  /* control: the broker lives, and how the proxy and a reload have fared */
+    MESSAGE_STATUS,  /* control: the proxy's health, a reload's outcome, or a freeze request */
     MESSAGE_HEARTBEAT,
     MESSAGE_HEARTBEAT_ACK,
     MESSAGE_DRAIN,   /* take no new connection or request */
-    MESSAGE_DRAINED, /* and the last connection has closed */
+    MESSAGE_DRAINED, /* after DRAIN, the last connection has closed */
     MESSAGE_REJECTED,
     MESSAGE_DNS,
     MESSAGE_RESEND,
@@ -397,6 +347,11 @@ bool message_carries_fd(enum message_type type);
 /* Adds the type and the fields. */
 void message_encode(struct buf *out, const struct message *message);
 
-/* Reads exactly one message that `from` may send to `to`. Its lists are kept in `scratch`. */
+/*
+ * Reads exactly one message that `from` may send to `to`. Its lists are kept in `scratch`. After
+ * success, call message_release.
+ */
 MUST_USE bool message_decode(struct message *message, struct span bytes, enum process from,
                              enum process to, struct buf *scratch, struct error *err);
+/* Drops the secrets of a decoded message. */
+void message_release(struct message *message);

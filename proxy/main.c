@@ -47,12 +47,13 @@ static bool obey(const struct message *order, struct error *err)
         pool_retire_session(order->end.session);
         return true;
     case MESSAGE_SCRUB_ADD:
-        if (order->scrub.value.len < SECRET_LENGTH_MIN)
+        if (secret_length(order->scrub.value) < SECRET_LENGTH_MIN)
             return FAIL(err, "a secret is too short to scrub");
-        return scrub_set_add(order->scrub.secret, order->scrub.value, order->scrub.hosts) ||
+        return scrub_set_add(order->scrub.id, secret_reveal(order->scrub.value),
+                             order->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
     case MESSAGE_SCRUB_REMOVE:
-        scrub_set_remove(order->scrub.secret);
+        scrub_set_remove(order->scrub.id);
         return true;
     case MESSAGE_HEARTBEAT:
         probes_note(&order->heartbeat);

@@ -29,7 +29,7 @@ struct decision {
     bool asks;               /* it is an `ask` rule */
     bool is_guarded;         /* some credential names the host */
     bool allows_foreign;
-    struct use uses[MESSAGE_SWAPS_MAX];
+    struct use uses[MESSAGE_AUTHS_MAX];
     size_t use_count;
     struct span signing_scope; /* if one of the uses is an AWS signature */
 

@@ -27,7 +27,7 @@ struct inflight {
 
     struct request request; /* without its claims */
     bool is_guarded, allows_foreign;
-    struct use uses[MESSAGE_SWAPS_MAX];
+    struct use uses[MESSAGE_AUTHS_MAX];
     size_t use_count;
     char *signing_scope;
 

@@ -10,52 +10,37 @@
 #include "broker/session/scrubbed_hosts.h"
 #include "common/encode.h"
 
-struct injection {
-    struct swap swaps[MESSAGE_SWAPS_MAX];
-    struct addition additions[MESSAGE_SWAPS_MAX];
-    struct url_token url_tokens[MESSAGE_SWAPS_MAX];
-    struct buf values[MESSAGE_SWAPS_MAX];
-    char signing_key[AWS_KEY_SIZE];
-};
-
-/*
- * A server may hand back a URL with the key in it, as for the second step of an upload. Without a
- * placeholder to put there, the request's own token serves.
- */
-static void offer_url_token(struct message_lease *lease, const struct session *session,
-                            const struct use *use)
+static struct auth auth_for(const struct inflight *inflight, const struct use *use)
 {
-    const char *placeholder = tokens_placeholder_text(&session->wallet, use->holding);
-    struct span token = placeholder ? span_of(placeholder) : use->claim.token;
-    if (token.len && use->holding->secret.number)
-        lease->url_tokens[lease->url_token_count++] =
-            (struct url_token){use->holding->secret.number, token};
-}
-
-static void inject(struct message_lease *lease, struct injection *room,
-                   const struct inflight *inflight, const struct use *use)
-{
-    struct span secret = span_of(use->holding->secret.text);
-    if (use->holding->credential->type_config.kind == CREDENTIAL_AWS) {
+    const struct cached_secret *entry = use->holding;
+    const char *placeholder = tokens_placeholder_text(&inflight->request.session->wallet, entry);
+    struct auth auth = {.scrub_id = entry->secret.number,
+                        .url_token = placeholder ? span_of(placeholder) : use->claim.token};
+    if (!auth.url_token.len)
+        auth.scrub_id = 0;
+    if (entry->credential->type_config.kind == CREDENTIAL_AWS) {
+        char key[AWS_KEY_SIZE];
         /* A reload can make a credential one of AWS while its request waits. */
-        if (inflight->signing_scope)
-            lease->signing =
-                aws_signing(use->holding, span_of(inflight->signing_scope), room->signing_key);
-        return;
+        if (!inflight->signing_scope)
+            return auth;
+        struct signing signing = aws_signing(entry, span_of(inflight->signing_scope), key);
+        auth.type = AUTH_SIGV4;
+        auth.secret = secret_new_unlocked(signing.key);
+        auth.key_id = secret_new_unlocked(signing.key_id);
+        auth.session_token =
+            signing.session_token.len ? secret_new_unlocked(signing.session_token) : NULL;
+        explicit_bzero(key, sizeof key);
+        return auth;
     }
-    if (use->token) {
-        room->swaps[lease->swap_count++] =
-            (struct swap){use->claim.kind, use->claim.name, use->claim.token, secret};
-        return;
-    }
-    const struct added_header *add = &use->holding->credential->add;
-    struct buf *value = &room->values[lease->addition_count];
-    *value = (struct buf){0};
-    buf_add_text(value, add->before);
-    buf_add(value, secret);
-    buf_add_text(value, add->after);
-    room->additions[lease->addition_count++] =
-        (struct addition){span_of(add->name), buf_span(value)};
+    const struct added_header *add = &entry->credential->add;
+    AUTO_FREE char *value =
+        use->token ? NULL : mem_format("%s%s%s", add->before, entry->secret.text, add->after);
+    auth.type = use->token ? AUTH_SWAP : AUTH_HEADER;
+    auth.secret = secret_new_unlocked(span_of(value ?: entry->secret.text));
+    auth.place = use->claim.kind;
+    auth.name = use->token ? use->claim.name : span_of(add->name);
+    auth.token = use->claim.token;
+    return auth;
 }
 
 /* An answer that a company's proxy makes itself, as to plain HTTP, could quote its password. */
@@ -63,8 +48,8 @@ static void go_via(struct broker *broker, struct session *session, const struct 
                    struct message_lease *lease, struct buf *authorization)
 {
     const struct via *via = &broker->policy->network.via;
-    lease->dial_host = span_of(via->host.name);
-    lease->via_port = via->port;
+    lease->route.dial_host = span_of(via->host.name);
+    lease->route.via_port = via->port;
     if (!via->user)
         return;
 
@@ -73,7 +58,7 @@ static void go_via(struct broker *broker, struct session *session, const struct 
     secret_cache_use(&session->used, holding);
     buf_add_text(authorization, "Basic ");
     base64_encode(authorization, span_of(login));
-    lease->via_authorization = buf_span(authorization);
+    lease->route.via_auth = (struct auth){AUTH_PROXY, secret_new_unlocked(buf_span(authorization))};
     lease->scrub |= target->scheme == SCHEME_HTTP;
 }
 
@@ -85,21 +70,19 @@ void lease_grant(struct broker *broker, struct inflight *inflight)
     struct session *session = inflight->request.session;
     const struct target *target = &inflight->request.target;
     const struct pin *pin = policy_pin(broker->policy, &target->host, target->port);
-    struct injection room;
+    struct auth auths[MESSAGE_AUTHS_MAX];
     AUTO_BUF struct buf via_authorization = {0};
     struct message_lease lease = {
         .id = inflight->id,
         .session = session->number,
         .request_id = span_of(inflight->request_id),
-        .dial_host = span_of(pin ? pin->host.name : NULL),
-        .dial_port = pin && pin->port ? pin->port : target->port,
-        .any_address = policy_allows_private_address(broker->policy, session->agent, target),
+        .route.dial_host = span_of(pin ? pin->host.name : NULL),
+        .route.dial_port = pin && pin->port ? pin->port : target->port,
+        .route.any_address = policy_allows_private_address(broker->policy, session->agent, target),
         .scrub = target->scheme != SCHEME_TCP &&
                  guarded_visit(session, &target->host, inflight->is_guarded),
         .drop_cookies = inflight->is_guarded && !inflight->allows_foreign,
-        .swaps = room.swaps,
-        .additions = room.additions,
-        .url_tokens = room.url_tokens,
+        .auths = auths,
     };
 
     inquiry_order(inflight, &lease);
@@ -108,13 +91,11 @@ void lease_grant(struct broker *broker, struct inflight *inflight)
     for (size_t i = 0; i < inflight->use_count; i++) {
         secret_cache_use(&session->used, inflight->uses[i].holding);
         inflight->uses[i].version = inflight->uses[i].holding->version;
-        inject(&lease, &room, inflight, &inflight->uses[i]);
-        offer_url_token(&lease, session, &inflight->uses[i]);
+        auths[lease.auth_count++] = auth_for(inflight, &inflight->uses[i]);
     }
-    proxy_link_send(&broker->proxy, &(struct message){MESSAGE_LEASE, .lease = lease});
-    explicit_bzero(room.signing_key, sizeof room.signing_key);
-    for (size_t i = 0; i < lease.addition_count; i++)
-        buf_free(&room.values[i]);
+    struct message message = {MESSAGE_LEASE, .lease = lease};
+    proxy_link_send(&broker->proxy, &message);
+    message_release(&message);
 }
 
 static void refuse_unrecorded(struct decision *decision)

@@ -13,7 +13,8 @@ static struct held_value present(const struct held_secret *held)
 
 static void send_conceal(const struct held_scrubber *scrubber, struct held_value value)
 {
-    struct message_scrub scrub = {value.number, span_of(value.text), span_of(value.hosts)};
+    AUTO_SECRET struct secret *secret = secret_new_unlocked(span_of(value.text));
+    struct message_scrub scrub = {value.number, secret, span_of(value.hosts)};
     if (value.number)
         proxy_link_send(scrubber->proxy, &(struct message){MESSAGE_SCRUB_ADD, .scrub = scrub});
 }

@@ -9,7 +9,9 @@
 struct sign {
     struct filter filter;
     struct head *head;
-    struct signing signing; /* its bytes are the head's */
+    struct {
+        struct span key, key_id, session_token;
+    } signing; /* its bytes are the head's */
     struct sigv4_signer signer;
     struct span wanted_names, payload_hash;
     const char *objection;
@@ -154,15 +156,14 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-struct filter *filter_sign(struct filter *below, struct head *request,
-                           const struct signing *signing)
+struct filter *filter_sign(struct filter *below, struct head *request, const struct auth *signing)
 {
     struct sign *self = NEW(struct sign);
     self->filter = (struct filter){below, read_part, free_filter};
     self->head = request;
-    self->signing.key_id = head_copy_bytes(request, signing->key_id);
-    self->signing.key = head_copy_bytes(request, signing->key);
-    self->signing.session_token = head_copy_bytes(request, signing->session_token);
+    self->signing.key_id = head_copy_bytes(request, secret_reveal(signing->key_id));
+    self->signing.key = head_copy_bytes(request, secret_reveal(signing->secret));
+    self->signing.session_token = head_copy_bytes(request, secret_reveal(signing->session_token));
     self->objection = read_form(self);
     return &self->filter;
 }

@@ -13,7 +13,7 @@ struct slot {
     struct field *field;     /* of a header */
     struct span raw;         /* a query parameter's value, within the head's target */
     struct span text;        /* the value, decoded, which the claim's token points into */
-    const struct swap *swap; /* the one that has been matched to it */
+    const struct auth *swap; /* the one that has been matched to it */
 };
 
 /* One list serves every request, since each use of it ends before another begins. */
@@ -139,7 +139,7 @@ bool inject_list_claims(struct request *request, struct auth_slot **slots, size_
 static void add_swapped(struct buf *out, size_t claim)
 {
     buf_add(out, before_token(slot_places[claim].text, listed[claim].token));
-    buf_add(out, slot_places[claim].swap->value);
+    buf_add(out, secret_reveal(slot_places[claim].swap->secret));
     buf_add(out, after_token(slot_places[claim].text, listed[claim].token));
 }
 
@@ -184,12 +184,12 @@ static void swap_query(struct head *head)
  * P2: the head may have changed since the broker judged it, so a secret goes only where the name
  * and the token are still those that the broker saw.
  */
-static bool match_swap(const struct swap *swap)
+static bool match_swap(const struct auth *swap)
 {
     for (size_t i = 0; i < listed_count; i++) {
         const struct auth_slot *claim = &listed[i];
         if (!slot_places[i].swap && (claim->shape == SLOT_TOKEN || claim->shape == SLOT_BASIC) &&
-            claim->kind == swap->kind && span_equal(claim->name, swap->name) &&
+            claim->kind == swap->place && span_equal(claim->name, swap->name) &&
             span_equal(claim->token, swap->token)) {
             slot_places[i].swap = swap;
             return true;
@@ -201,9 +201,9 @@ static bool match_swap(const struct swap *swap)
 static bool apply_swaps(struct request *request, const struct message_lease *lease)
 {
     REQUIRE(list_claims(request));
-    for (size_t i = 0; i < lease->swap_count; i++)
-        REQUIRE(span_all(lease->swaps[i].value, ascii_is_not_control) &&
-                match_swap(&lease->swaps[i]));
+    for (const struct auth *auth = lease->auths; auth < lease->auths + lease->auth_count; auth++)
+        REQUIRE(auth->type != AUTH_SWAP ||
+                (span_all(secret_reveal(auth->secret), ascii_is_not_control) && match_swap(auth)));
     for (size_t claim = 0; claim < listed_count; claim++) {
         if (slot_places[claim].field && slot_places[claim].swap)
             swap_header(request->head, claim);
@@ -216,14 +216,17 @@ bool inject_apply(struct request *request, const struct message_lease *lease)
 {
     struct head *head = request->head;
 
-    REQUIRE(lease->swap_count == 0 || apply_swaps(request, lease));
-    for (size_t i = 0; i < lease->addition_count; i++) {
-        const struct addition *addition = &lease->additions[i];
+    REQUIRE(lease->auth_count == 0 || apply_swaps(request, lease));
+    for (size_t i = 0; i < lease->auth_count; i++) {
+        const struct auth *addition = &lease->auths[i];
+        if (addition->type != AUTH_HEADER)
+            continue;
         REQUIRE(span_all(addition->name, ascii_is_tchar) &&
-                span_all(addition->value, ascii_is_not_control));
+                span_all(secret_reveal(addition->secret), ascii_is_not_control));
         struct span name = head_copy_bytes(head, addition->name);
         head_remove(head, name);
-        head_add(head, name, head_copy_bytes(head, addition->value))->is_secret = true;
+        head_add(head, name, head_copy_bytes(head, secret_reveal(addition->secret)))->is_secret =
+            true;
     }
     return true;
 }

@@ -29,8 +29,10 @@ struct filter *plan_request_filters(struct filter *below, struct inspection *ins
             top = checks[inspector].request(top, inspection, lease->checks[inspector].terms);
     }
     /* Last, because it signs what all the others have made of the request. */
-    if (lease->signing.key.len)
-        top = filter_sign(top, request->head, &lease->signing);
+    for (size_t i = 0; i < lease->auth_count; i++) {
+        if (lease->auths[i].type == AUTH_SIGV4)
+            top = filter_sign(top, request->head, &lease->auths[i]);
+    }
     return top;
 }
 
@@ -60,8 +62,16 @@ static struct filter *add_scrubbing(struct filter *below, const struct message_l
 {
     /* Some servers answer in gRPC whatever type the request has, so the response decides. */
     struct filter *top = filter_aws_events(filter_grpc(below));
-    top = filter_scrub(top, scrubbing, lease->url_tokens, lease->url_token_count);
-    return lease->signing.session_token.len ? filter_aws_error(top, scrubbing) : top;
+    struct url_token tokens[MESSAGE_AUTHS_MAX];
+    size_t count = 0;
+    bool has_session_token = false;
+    for (const struct auth *auth = lease->auths; auth < lease->auths + lease->auth_count; auth++) {
+        if (auth->scrub_id && auth->url_token.len)
+            tokens[count++] = (struct url_token){auth->scrub_id, auth->url_token};
+        has_session_token |= auth->session_token != NULL;
+    }
+    top = filter_scrub(top, scrubbing, tokens, count);
+    return has_session_token ? filter_aws_error(top, scrubbing) : top;
 }
 
 struct filter *plan_response_filters(struct filter *below, struct inspection *inspection,

@@ -70,8 +70,7 @@ struct filter *filter_tunnel(struct filter *below, const struct host *host);
 struct filter *filter_via(struct filter *below);
 
 /* Signs a request again with AWS Signature Version 4, its body's chunks too. */
-struct filter *filter_sign(struct filter *below, struct head *request,
-                           const struct signing *signing);
+struct filter *filter_sign(struct filter *below, struct head *request, const struct auth *signing);
 
 /* Stars the one place where an error of AWS quotes a session token in a form of its own. */
 struct filter *filter_aws_error(struct filter *below, struct scrubbing *scrubbing);

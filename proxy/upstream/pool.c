@@ -244,13 +244,13 @@ bool ticket_init(struct ticket *ticket, const struct target *target, struct head
     route->protocol = choose_protocol(target, head);
     ticket->tries_http2 = head_is_grpc(head);
     route->host = target->host;
-    route->dial_port = lease->dial_port ? lease->dial_port : target->port;
-    route->any_address = lease->any_address;
-    route->via_port = lease->via_port;
+    route->dial_port = lease->route.dial_port ? lease->route.dial_port : target->port;
+    route->any_address = lease->route.any_address;
+    route->via_port = lease->route.via_port;
     if (route->via_port)
-        go_via(ticket, head, lease->via_authorization);
-    if (lease->dial_host.len)
-        return host_parse(&route->dial_host, lease->dial_host, &err);
+        go_via(ticket, head, secret_reveal(lease->route.via_auth.secret));
+    if (lease->route.dial_host.len)
+        return host_parse(&route->dial_host, lease->route.dial_host, &err);
     route->dial_host = target->host;
     return true;
 }

@@ -24,6 +24,7 @@ void fuzz(struct span input)
             AUTO_BUF struct buf again = {0};
             message_encode(&again, &message);
             CHECK_SAME(input, buf_span(&again));
+            message_release(&message);
         }
     }
 }

@@ -203,10 +203,11 @@ static bool obey(const struct message *order, struct error *err)
         roll_dismiss(order->end.session);
         pool_retire_session(order->end.session);
     } else if (order->type == MESSAGE_SCRUB_ADD) {
-        return scrub_set_add(order->scrub.secret, order->scrub.value, order->scrub.hosts) ||
+        return scrub_set_add(order->scrub.id, secret_reveal(order->scrub.value),
+                             order->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
     } else if (order->type == MESSAGE_SCRUB_REMOVE) {
-        scrub_set_remove(order->scrub.secret);
+        scrub_set_remove(order->scrub.id);
     }
     return true;
 }

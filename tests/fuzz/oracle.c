@@ -445,11 +445,11 @@ static struct known_token *check_token(const struct asked *asked, struct span te
     return token;
 }
 
-static bool has_claim(const struct message_authorize *request, const struct swap *swap)
+static bool has_claim(const struct message_authorize *request, const struct auth *swap)
 {
     for (const struct auth_slot *claim = request->slots;
          claim < request->slots + request->slot_count; claim++) {
-        if (claim->kind == swap->kind && span_equal(claim->name, swap->name) &&
+        if (claim->kind == swap->place && span_equal(claim->name, swap->name) &&
             span_equal(claim->token, swap->token) &&
             (claim->shape == SLOT_TOKEN || claim->shape == SLOT_BASIC))
             return true;
@@ -458,10 +458,10 @@ static bool has_claim(const struct message_authorize *request, const struct swap
 }
 
 static struct known_token *check_signing(const struct asked *asked,
-                                         const struct message_lease *lease)
+                                         const struct message_lease *lease, const struct auth *auth)
 {
     const struct message_authorize *request = &asked->message.authorize;
-    CHECK(check_secret(request, lease, lease->signing.session_token) == AWS_TOKEN);
+    CHECK(check_secret(request, lease, secret_reveal(auth->session_token)) == AWS_TOKEN);
     for (size_t i = 0; i < request->slot_count; i++) {
         const struct auth_slot *claim = &request->slots[i];
         if (claim->shape == SLOT_SIGNED && span_equal_nocase(claim->name, SPAN("Authorization"))) {
@@ -475,29 +475,30 @@ static struct known_token *check_signing(const struct asked *asked,
 static void check_injection(const struct asked *asked, const struct message_lease *lease)
 {
     const struct message_authorize *request = &asked->message.authorize;
-    struct known_token *used[MESSAGE_SWAPS_MAX + 1];
+    struct known_token *used[MESSAGE_AUTHS_MAX + 1];
     size_t count = 0;
 
-    for (const struct swap *swap = lease->swaps; swap < lease->swaps + lease->swap_count; swap++) {
-        enum secret_name secret = check_secret(request, lease, swap->value);
-        CHECK(secret != AWS_TOKEN && is_place(secret, policy_number, swap->kind, swap->name));
-        CHECK(has_claim(request, swap));
-        used[count++] = check_token(asked, swap->token, secret);
+    for (const struct auth *auth = lease->auths; auth < lease->auths + lease->auth_count; auth++) {
+        if (auth->type == AUTH_SIGV4) {
+            used[count++] = check_signing(asked, lease, auth);
+            continue;
+        }
+        enum secret_name secret = check_secret(request, lease, secret_reveal(auth->secret));
+        if (auth->type == AUTH_HEADER) {
+            AUTO_BUF struct buf path = {0};
+            percent_decode(&path, request->path);
+            CHECK(secret == ADDED && is(auth->name, "X-Key") && is(buf_span(&path), "/add"));
+            continue;
+        }
+        CHECK(auth->type == AUTH_SWAP && secret != AWS_TOKEN);
+        CHECK(is_place(secret, policy_number, auth->place, auth->name) && has_claim(request, auth));
+        used[count++] = check_token(asked, auth->token, secret);
     }
-    if (lease->signing.key.len)
-        used[count++] = check_signing(asked, lease);
     for (size_t i = 0; i < count; i++) {
         size_t first = 0;
         while (used[first] != used[i])
             first++;
         used[i]->uses_left -= first == i;
-    }
-
-    for (size_t i = 0; i < lease->addition_count; i++) {
-        AUTO_BUF struct buf path = {0};
-        percent_decode(&path, request->path);
-        CHECK(check_secret(request, lease, lease->additions[i].value) == ADDED);
-        CHECK(is(lease->additions[i].name, "X-Key") && is(buf_span(&path), "/add"));
     }
 }
 
@@ -515,12 +516,12 @@ static void check_lease(struct asked *asked, const struct message_lease *lease)
     const json_t *record = find_record("request", "id", asked->request_id, "verdict", "allow");
     CHECK(record && has_field(record, "session", session->id));
     CHECK(is_host(request->host, json_text(record, "host")));
-    CHECK(json_text(record, "credential") || !(lease->swap_count + lease->addition_count));
+    CHECK(json_text(record, "credential") || !lease->auth_count);
 
     check_rules(request, asked->request_id);
     check_injection(asked, lease);
-    CHECK(is_host(request->host, "open.test") == (lease->via_port != 0));
-    CHECK(lease->via_port || !lease->via_authorization.len);
+    CHECK(is_host(request->host, "open.test") == (lease->route.via_port != 0));
+    CHECK(lease->route.via_port || !lease->route.via_auth.type);
     CHECK(lease->scrub || !oracle_secrets_of(request->host));
     CHECK(lease->checks[INSPECTOR_MCP].is_on || !is_for(request, "a.test", "/mcp"));
     CHECK(lease->checks[INSPECTOR_GIT].is_on || !is_for(request, "a.test", PUSH_PATH));
@@ -687,11 +688,12 @@ static void check_resend(uint64_t id)
 static void note_scrubbing(const struct message *message)
 {
     for (size_t i = 0; i < SECRET_COUNT; i++) {
-        if (message->type == MESSAGE_SCRUB_REMOVE && concealed[i] == message->scrub.secret)
+        if (message->type == MESSAGE_SCRUB_REMOVE && concealed[i] == message->scrub.id)
             concealed[i] = 0;
-        if (message->type == MESSAGE_SCRUB_ADD && is(message->scrub.value, secrets[i].value)) {
+        if (message->type == MESSAGE_SCRUB_ADD &&
+            is(secret_reveal(message->scrub.value), secrets[i].value)) {
             CHECK(i == VIA || has_text(message->scrub.hosts, span_of(secrets[i].host)));
-            concealed[i] = message->scrub.secret;
+            concealed[i] = message->scrub.id;
         }
     }
 }
@@ -703,15 +705,23 @@ static bool is_from_proxy(enum message_type type)
 }
 
 /* Whatever else a lease comes to hold, it holds no secret. */
-static struct message without_secrets(struct message message)
+static void check_other_fields(struct message message)
 {
+    AUTO_SECRET struct secret *blank = secret_new_unlocked(SPAN("blank"));
+    AUTO_BUF struct buf bytes = {0};
+    struct auth auths[MESSAGE_AUTHS_MAX];
+
     if (message.type == MESSAGE_SCRUB_ADD)
-        message.scrub.value = SPAN("");
+        message.scrub.value = blank;
     if (message.type == MESSAGE_LEASE) {
-        message.lease.swap_count = message.lease.addition_count = 0;
-        message.lease.signing.session_token = SPAN("");
+        for (size_t i = 0; i < message.lease.auth_count; i++) {
+            auths[i] = message.lease.auths[i];
+            auths[i].secret = auths[i].session_token = blank;
+        }
+        message.lease.auths = auths;
     }
-    return message;
+    message_encode(&bytes, &message);
+    oracle_check_no_secret(buf_span(&bytes));
 }
 
 void __wrap_channel_send(struct channel *channel, const struct message *message)
@@ -727,10 +737,7 @@ void __wrap_channel_send(struct channel *channel, const struct message *message)
         input.proxy_said_secret |= has_text(buf_span(&decoded), SPAN(SECRET_START));
     } else {
         CHECK(input.proxy_said_secret || !oracle_has_secret(buf_span(&bytes), 1U << AWS_KEY));
-        AUTO_BUF struct buf rest = {0};
-        struct message bare = without_secrets(*message);
-        message_encode(&rest, &bare);
-        oracle_check_no_secret(buf_span(&rest));
+        check_other_fields(*message);
     }
 
     if (reported)

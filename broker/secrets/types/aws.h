@@ -20,6 +20,10 @@ MUST_USE bool aws_check_scope(struct span scope, int64_t wall, struct error *err
 /* The entry of `deny_services` that the scope names, or NULL. */
 const char *aws_denied_service(const struct type_config *type_config, struct span scope);
 
+struct signing {
+    struct span key, key_id, session_token;
+};
+
 /* The result points into `holding` and `key`, which the caller wipes. */
 struct signing aws_signing(const struct cached_secret *holding, struct span scope,
                            char key[AWS_KEY_SIZE]);

@@ -86,12 +86,10 @@ static inline bool rig_hear(void *context, const struct message *message, struct
         rig.refused_subjects += message->inspected.results[i].refusal != REFUSAL_NONE;
     if (message->type == MESSAGE_LEASE) {
         rig.scrub = lease->scrub;
-        rig.any_address = lease->any_address;
+        rig.any_address = lease->route.any_address;
         rig.drop_cookies = lease->drop_cookies;
-        for (size_t i = 0; i < lease->swap_count; i++)
-            buf_add(&rig.said, lease->swaps[i].value);
-        for (size_t i = 0; i < lease->addition_count; i++)
-            buf_add(&rig.said, lease->additions[i].value);
+        for (size_t i = 0; i < lease->auth_count; i++)
+            buf_add(&rig.said, secret_reveal(lease->auths[i].secret));
     }
     return true;
 }

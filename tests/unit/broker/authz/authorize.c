@@ -120,10 +120,10 @@ static void a_use_is_spent_once_and_only_on_success(void **state)
 static void too_many_places_are_refused(void **state)
 {
     (void)state;
-    struct auth_slot slots[MESSAGE_SWAPS_MAX + 1];
+    struct auth_slot slots[MESSAGE_AUTHS_MAX + 1];
     for (size_t i = 0; i < COUNT_OF(slots); i++)
         slots[i] = bearer(env_of("MAIN"));
-    assert_int_equal(get_with("api.test/v1/a", slots, MESSAGE_SWAPS_MAX), REFUSAL_NONE);
+    assert_int_equal(get_with("api.test/v1/a", slots, MESSAGE_AUTHS_MAX), REFUSAL_NONE);
     assert_int_equal(get_with("api.test/v1/a", slots, COUNT_OF(slots)), REFUSAL_BAD_REQUEST);
 }
 

@@ -21,9 +21,22 @@ static char *basic(const char *pair)
     return span_dup(buf_span(&value));
 }
 
+struct swap {
+    uint8_t kind;
+    struct span name, token, value;
+};
+
+static bool apply_as(struct request *request, enum auth_type type, struct swap one, size_t count)
+{
+    AUTO_SECRET struct secret *value = secret_new_unlocked(one.value);
+    struct auth auth = {type, value, one.kind, one.name, one.token};
+    return inject_apply(request, &(struct message_lease){.auths = (struct auth[]){auth, auth},
+                                                         .auth_count = count});
+}
+
 static bool apply(struct request *request, struct swap one)
 {
-    return inject_apply(request, &(struct message_lease){.swaps = &one, .swap_count = 1});
+    return apply_as(request, AUTH_SWAP, one, 1);
 }
 
 static bool swap(struct request *request, const char *secret)
@@ -106,11 +119,10 @@ TEST(a_query_keeps_all_but_the_swapped_value)
 TEST(a_lease_cannot_split_a_header)
 {
     struct request request = make_request("/", TOKEN);
-    struct addition split = {SPAN("X-Key"), SPAN("a\r\nX-Evil: b")};
+    struct swap split = {.name = SPAN("X-Key"), .value = SPAN("a\r\nX-Evil: b")};
 
     assert_false(swap(&request, "a\r\nX-Evil: b"));
-    assert_false(
-        inject_apply(&request, &(struct message_lease){.additions = &split, .addition_count = 1}));
+    assert_false(apply_as(&request, AUTH_HEADER, split, 1));
     head_free(request.head);
 }
 
@@ -123,12 +135,11 @@ TEST(a_swap_needs_its_own_place_and_token)
         {PLACE_QUERY, SPAN("Authorization"), SPAN(TOKEN), SPAN("KEY")},
         {PLACE_HEADER, SPAN("Authorization"), SPAN(TOKEN "2"), SPAN("KEY")},
     };
-    struct swap twice[] = {{PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")},
-                           {PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")}};
+    struct swap twice = {PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")};
 
     for (size_t i = 0; i < COUNT_OF(strays); i++)
         assert_false(apply(&request, strays[i]));
-    assert_false(inject_apply(&request, &(struct message_lease){.swaps = twice, .swap_count = 2}));
+    assert_false(apply_as(&request, AUTH_SWAP, twice, 2));
     assert_span(request.head->target, "/?z=" TOKEN);
     assert_span(request.head->fields[0].value, TOKEN);
     head_free(request.head);
