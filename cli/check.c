@@ -67,13 +67,15 @@ static bool ask_broker(const char *path, const char *state, const struct load_te
     TRY(input >= 0 && output >= 0);
     if (lseek(input, 0, SEEK_SET) < 0)
         return FAIL_ERRNO(err, "cannot hand the policy to %s", program);
-    pid_t pid = spawn_process(&(struct spawn_options){.path = program,
-                                                      .words = (char *[]){program, text, NULL},
-                                                      .environment = environ,
-                                                      .channel = input,
-                                                      .held = output,
-                                                      .death_signal = SIGKILL},
-                              err);
+    pid_t pid = spawn_process(
+        &(struct spawn_options){
+            .path = program,
+            .argv = (char *[]){program, text, NULL},
+            .environment = environ,
+            .fds =
+                {[STDERR_FILENO] = STDERR_FILENO, [CHANNEL_FD] = input, [CHANNEL_FD + 1] = output},
+            .death_signal = SIGKILL},
+        err);
     TRY(pid > 0);
     int ending = -1;
     TEMP_FAILURE_RETRY(waitpid(pid, &ending, 0));

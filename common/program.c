@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,6 +12,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/spawn.h"
 #include "common/writable.h"
 
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
@@ -83,40 +83,6 @@ static void list_environment(struct strlist *variables, const struct strlist *di
             !span_starts_with(span_of(*entry), SPAN("PWD=")))
             strlist_take(variables, mem_strdup(*entry));
     }
-}
-
-static char **as_vector(const struct strlist *texts)
-{
-    char **vector = mem_array(texts->count + 1, sizeof *vector);
-    for (size_t i = 0; i < texts->count; i++)
-        vector[i] = texts->items[i];
-    return vector;
-}
-
-/* It gets a session of its own, so that all that it starts can be ended together. */
-static int spawn(pid_t *pid, const char *program, char **words, char **variables, int output)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t all, none;
-
-    sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawn_file_actions_init(&actions);
-    int failure = posix_spawnattr_setsigdefault(&attributes, &all)
-        ?: posix_spawnattr_setsigmask(&attributes, &none)
-        ?: posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF |
-                                                     POSIX_SPAWN_SETSIGMASK)
-        ?: posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO)
-        ?: posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0)
-        ?: posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0)
-        ?: posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1)
-        ?: posix_spawn_file_actions_addchdir_np(&actions, "/")
-        ?: posix_spawn(pid, program, &actions, &attributes, words, variables);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return failure;
 }
 
 static bool read_answer(int fd, int64_t deadline, struct buf *answer, struct error *err)
@@ -192,14 +158,12 @@ pid_t program_start(const struct strlist *command, const struct strlist *writabl
     list_search_path(&directories, &unsafe);
     list_environment(&environment, &directories);
 
-    AUTO_FREE char **words = as_vector(command);
-    AUTO_FREE char **variables = as_vector(&environment);
-    pid_t pid = 0;
-    errno = spawn(&pid, words[0], words, variables, output);
-    if (!errno)
-        return pid;
-    error_format_errno(err, "%s does not start", words[0]);
-    return -1;
+    const struct spawn_options options = {command->items[0], command->items, environment.items,
+                                          .directory = "/", .fds[STDOUT_FILENO] = output};
+    pid_t pid = spawn_process(&options, err);
+    if (pid < 0)
+        error_format_errno(err, "%s does not start", options.path);
+    return pid;
 }
 
 bool program_ask(const struct strlist *command, const struct strlist *writable, int64_t limit,

@@ -1,35 +1,38 @@
 /*
- * One of Postern's other programs, as a child process. It has a session of its own, so the
- * terminal's signals miss it, and of our descriptors it gets only standard error and those named.
+ * Starts a program. The child has a session of its own, so the terminal's signals miss it and
+ * kill(-pid) reaches all that it starts. Its signals have their default actions, and it inherits
+ * only the descriptors that the caller names.
  */
 #pragma once
 
+#include <linux/filter.h>
 #include <sys/types.h>
 
 #include "common/error.h"
-#include "ipc/message.h"
 
-#define SPAWN_SHARED_FD (CHANNEL_FD + 2)
+#define SPAWN_FDS_MAX 6
 
 struct spawn_options {
     const char *path;
-    char *const *words; /* its argv, or NULL for the path alone */
-    char *const *environment;
-    int errors;       /* becomes its standard error, unless it is 0 */
-    int channel;      /* becomes CHANNEL_FD */
-    int held;         /* only kept open, to hold a lock; or -1 */
-    int shared;       /* becomes CHILD_SHARED_FD, unless it is 0 */
-    int death_signal; /* what it gets when we die */
-    bool keeps_stdout;
+    char *const *argv;        /* NULL for the path alone */
+    char *const *environment; /* NULL for an empty one */
+    const char *directory;    /* NULL for the caller's */
+    /*
+     * fds[n] becomes the child's descriptor n. Where an entry is 0 or less, a standard stream is
+     * /dev/null and any other descriptor is closed.
+     */
+    int fds[SPAWN_FDS_MAX];
+    int death_signal;                 /* sent to the child when the caller dies; 0 for none */
+    const struct sock_fprog *seccomp; /* loaded before the program runs; may be NULL */
 };
+
+/* Returns the process id once the program has been executed, or -1 with errno set. */
+MUST_USE pid_t spawn_process(const struct spawn_options *options, struct error *err);
+
+/* Closes every descriptor from `first` on. */
+void spawn_close_from(int first);
 
 /* The path of this program, for mem_free. */
 MUST_USE char *spawn_own_path(struct error *err);
 /* The path of a program that lies beside this one or in ../libexec/postern, for mem_free. */
 MUST_USE char *spawn_locate(const char *name, struct error *err);
-
-/* Closes every descriptor from `first` on. */
-void spawn_close_from(int first);
-
-/* The process id, or -1. */
-MUST_USE pid_t spawn_process(const struct spawn_options *plan, struct error *err);

@@ -11,6 +11,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/spawn.h"
+#include "ipc/message.h"
 
 #define START_TIMEOUT_SECONDS 10
 #define RESTARTS_MAX 8
@@ -43,15 +44,13 @@ static bool spawn_server(struct console *console, struct error *err)
     AUTO_FD int theirs = pair[1];
     console->channel = pair[0];
     /* The supervisor's environment has secrets in it, so the server gets an empty one. */
-    console->pid =
-        spawn_process(&(struct spawn_options){.path = console->program,
-                                              .words = (char *[]){console->program,
-                                                                  (char *)CONSOLE_ARGUMENT, NULL},
-                                              .environment = (char *[]){NULL},
-                                              .channel = theirs,
-                                              .held = -1,
-                                              .death_signal = SIGKILL},
-                      err);
+    console->pid = spawn_process(
+        &(struct spawn_options){.path = console->program,
+                                .argv =
+                                    (char *[]){console->program, (char *)CONSOLE_ARGUMENT, NULL},
+                                .fds = {[STDERR_FILENO] = STDERR_FILENO, [CHANNEL_FD] = theirs},
+                                .death_signal = SIGKILL},
+        err);
     return console->pid > 0;
 }
 

@@ -41,13 +41,11 @@ static bool hear_proxy(struct error *why)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return FAIL_ERRNO(why, "cannot make a channel");
     AUTO_FD int ours = pair[0];
-    pid_t pid = spawn_process(&(struct spawn_options){.path = proxy,
-                                                      .environment = (char *[]){NULL},
-                                                      .errors = errors,
-                                                      .channel = pair[1],
-                                                      .held = -1,
-                                                      .death_signal = SIGKILL},
-                              why);
+    pid_t pid = spawn_process(
+        &(struct spawn_options){.path = proxy,
+                                .fds = {[STDERR_FILENO] = errors, [CHANNEL_FD] = pair[1]},
+                                .death_signal = SIGKILL},
+        why);
     close(pair[1]);
     REQUIRE(pid > 0);
     bool has_spoken =

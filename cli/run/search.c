@@ -21,10 +21,11 @@ bool search_start(struct search *search, const char *command, const struct setti
     search->outcome = file_in_memory(SPAN(""), err);
     TRY(search->outcome >= 0);
     search->pid = spawn_process(&(struct spawn_options){.path = program,
-                                                        .words = (char *[]){program, text, NULL},
+                                                        .argv = (char *[]){program, text, NULL},
                                                         .environment = environ,
-                                                        .channel = input,
-                                                        .held = search->outcome,
+                                                        .fds = {[STDERR_FILENO] = STDERR_FILENO,
+                                                                [CHANNEL_FD] = input,
+                                                                [CHANNEL_FD + 1] = search->outcome},
                                                         .death_signal = SIGKILL},
                                 err);
     return search->pid > 0;

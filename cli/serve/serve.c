@@ -202,7 +202,7 @@ static bool supervise(struct serve *serve, struct error *err)
     serve->snapshot = memfd_create("postern-policy", MFD_CLOEXEC);
     if (serve->snapshot < 0)
         return FAIL_ERRNO(err, "cannot make a file in memory for a copy of the policy");
-    json_object_set_new(serve->start, "snapshot_fd", json_integer(SPAWN_SHARED_FD));
+    json_object_set_new(serve->start, "snapshot_fd", json_integer(BROKER_SHARED_FD));
 
     serve->loop = event_base_new();
     if (!serve->loop)

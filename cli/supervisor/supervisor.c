@@ -189,7 +189,8 @@ static int launch(struct child *child, struct spawn_options plan, struct error *
     AUTO_FD int ours = pair[0];
     AUTO_FD int theirs = pair[1];
     plan.path = child->path;
-    plan.channel = theirs;
+    plan.fds[STDERR_FILENO] = STDERR_FILENO;
+    plan.fds[CHANNEL_FD] = theirs;
 
     pid_t pid = child->keeper ? proxy_spawner_start(child->keeper, child->path, theirs, err)
                               : spawn_process(&plan, err);
@@ -203,11 +204,12 @@ static int launch(struct child *child, struct spawn_options plan, struct error *
 
 static bool start_broker(struct supervisor *supervisor, struct error *err)
 {
-    const struct spawn_options plan = {.environment = environ,
-                                       .held = supervisor->owner.broker_holds,
-                                       .shared = supervisor->owner.broker_shares,
-                                       .death_signal = SIGTERM,
-                                       .keeps_stdout = supervisor->owner.lends_stdout};
+    const struct spawn_options plan = {
+        .environment = environ,
+        .fds = {[STDOUT_FILENO] = supervisor->owner.lends_stdout ? STDOUT_FILENO : 0,
+                [CHANNEL_FD + 1] = supervisor->owner.broker_holds,
+                [BROKER_SHARED_FD] = supervisor->owner.broker_shares},
+        .death_signal = SIGTERM};
     const struct channel_owner owner = {PROCESS_SUPERVISOR, PROCESS_BROKER, on_message,
                                         on_channel_close, supervisor};
     int fd = launch(&supervisor->broker, plan, err);
@@ -222,8 +224,7 @@ static bool start_broker(struct supervisor *supervisor, struct error *err)
 
 static bool start_proxy(struct supervisor *supervisor, struct error *err)
 {
-    const struct spawn_options plan = {
-        .environment = (char *[]){NULL}, .held = -1, .death_signal = SIGKILL};
+    const struct spawn_options plan = {.death_signal = SIGKILL};
     AUTO_FD int fd = launch(&supervisor->proxy, plan, err);
     TRY(fd >= 0);
     supervisor_send(supervisor, &(struct message){MESSAGE_ATTACH, .fd = fd});

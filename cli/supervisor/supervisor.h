@@ -11,10 +11,12 @@
 #include "cli/cmdline/command.h"
 #include "ipc/message.h"
 
+#define BROKER_SHARED_FD (CHANNEL_FD + 2)
+
 struct supervisor_owner {
     const json_t *start; /* the START document, read anew for each broker */
     int broker_holds;    /* a lock that each broker keeps for as long as it lives, or -1 */
-    int broker_shares;   /* each broker gets it as CHILD_SHARED_FD; 0 for none */
+    int broker_shares;   /* each broker gets it as BROKER_SHARED_FD; 0 for none */
     /* Called with each new broker's READY document. It must not call supervisor_stop. */
     void (*on_ready)(void *context, const json_t *ready);
     /* Called once, when both children are gone for good. Whatever went wrong has been logged. */

@@ -16,6 +16,7 @@
 #include "common/clock.h"
 #include "common/spawn.h"
 #include "common/table.h"
+#include "ipc/message.h"
 #include "sandbox/util/path.h"
 #include "sandbox/util/sysfile.h"
 

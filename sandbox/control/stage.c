@@ -46,15 +46,11 @@ bool stage_start_within(const char *name, struct strlist *words, char *const *en
     setsockopt(launch->channel, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
 
     STRLIST_ADD(words, self, name);
-    launch->pid =
-        spawn_process(&(struct spawn_options){.path = words->items[0],
-                                              .words = words->items,
-                                              .environment = environment ?: (char *[]){NULL},
-                                              .errors = launch->errors,
-                                              .channel = theirs,
-                                              .held = -1,
-                                              .death_signal = SIGKILL},
-                      err);
+    const struct spawn_options options = {
+        words->items[0], words->items, environment,
+        .fds = {[STDERR_FILENO] = launch->errors ?: STDERR_FILENO, [CHANNEL_FD] = theirs},
+        .death_signal = SIGKILL};
+    launch->pid = spawn_process(&options, err);
     return launch->pid > 0;
 }
 

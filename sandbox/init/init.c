@@ -78,7 +78,7 @@ static bool confine(struct init *init, unsigned controls, struct error *err)
     TRY(check_privileges(err) && landlock_apply(controls, init->command.streams, err) &&
         filter_apply(err));
     init->applied |= CONTROL_BIT(CONTROL_NO_CAPABILITIES) | CONTROL_BIT(CONTROL_NO_NEW_PRIVS) |
-                     CONTROL_BIT(CONTROL_SECCOMP) | (controls & landlock_controls());
+                     CONTROL_BIT(CONTROL_SECCOMP) | (controls & plan_landlock_controls());
 
     AUTO_FD int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
     if (self < 0)

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "common/span.h"
+#include "common/confine.h"
+#include "common/mem.h"
 
 /* The kernel ignores the upper half of an int, so a test for equality must too. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
@@ -19,7 +19,6 @@
 #define CLONE_FLAGS_AT 0
 #endif
 
-/* Names, because not every architecture has every call. */
 static const char forbidden_calls[] =
     "keyctl add_key request_key bpf userfaultfd perf_event_open "
     "mount umount umount2 pivot_root chroot setns open_tree move_mount fsopen fsconfig fsmount "
@@ -29,16 +28,6 @@ static const char forbidden_calls[] =
 
 /* Programs fall back when these seem absent. A filter cannot see the arguments of either. */
 static const char absent_calls[] = "clone3 io_uring_setup io_uring_enter io_uring_register";
-
-static bool refuse_calls(scmp_filter_ctx filter, const char *names, uint32_t action)
-{
-    for (struct span rest = span_of(names); rest.len;) {
-        AUTO_FREE char *name = span_dup(span_take_until(&rest, ' '));
-        int call = seccomp_syscall_resolve_name(name);
-        REQUIRE(call == __NR_SCMP_ERROR || seccomp_rule_add(filter, action, call, 0) == 0);
-    }
-    return true;
-}
 
 static bool refuse_uses(scmp_filter_ctx filter)
 {
@@ -77,8 +66,8 @@ bool filter_apply(struct error *err)
     scmp_filter_ctx filter = mem_check(seccomp_init(SCMP_ACT_ALLOW));
     bool is_loaded =
         seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0 &&
-        refuse_calls(filter, forbidden_calls, SCMP_ACT_ERRNO(EPERM)) &&
-        refuse_calls(filter, absent_calls, SCMP_ACT_ERRNO(ENOSYS)) && refuse_uses(filter) &&
+        confine_add_syscalls(filter, SCMP_ACT_ERRNO(EPERM), forbidden_calls) &&
+        confine_add_syscalls(filter, SCMP_ACT_ERRNO(ENOSYS), absent_calls) && refuse_uses(filter) &&
         refuse_families(filter, SCMP_SYS(socket)) &&
         refuse_families(filter, SCMP_SYS(socketpair)) && seccomp_load(filter) == 0;
     seccomp_release(filter);

@@ -1,6 +1,10 @@
 #include "sandbox/plan/plan.h"
 
-#include "sandbox/init/landlock.h"
+#include "common/confine.h"
+
+#define LANDLOCK_WITH_TRUNCATE 3
+#define LANDLOCK_WITH_SCOPES 6
+#define LANDLOCK_WITH_RESOLVE_UNIX 9
 
 const char *const control_names[CONTROL_COUNT] = {
     [CONTROL_NETWORK] = "network",
@@ -19,13 +23,21 @@ const char *const control_names[CONTROL_COUNT] = {
     [CONTROL_COPY] = "copy",
 };
 
+unsigned plan_landlock_controls(void)
+{
+    int version = landlock_version();
+    return (version >= LANDLOCK_WITH_TRUNCATE ? CONTROL_BIT(CONTROL_LANDLOCK_FILES) : 0) |
+           (version >= LANDLOCK_WITH_SCOPES ? CONTROL_BIT(CONTROL_LANDLOCK_SCOPE) : 0) |
+           (version >= LANDLOCK_WITH_RESOLVE_UNIX ? CONTROL_BIT(CONTROL_LANDLOCK_SOCKETS) : 0);
+}
+
 unsigned plan_controls(const struct plan *plan)
 {
     const unsigned scope = CONTROL_BIT(CONTROL_LANDLOCK_SCOPE); /* namespaces do its work */
     unsigned walls = plan->has_own_users
-                         ? CONTROL_BIT(CONTROL_USERS) | landlock_controls()
+                         ? CONTROL_BIT(CONTROL_USERS) | plan_landlock_controls()
                          : CONTROL_BIT(CONTROL_PROCESSES) | CONTROL_BIT(CONTROL_FILES) |
-                               (landlock_controls() & ~scope);
+                               (plan_landlock_controls() & ~scope);
     for (size_t i = 0; i < plan->mount_count; i++)
         walls |= plan->mounts[i].kind == MOUNT_COPY ? CONTROL_BIT(CONTROL_COPY) : 0;
     return walls | CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_NO_CAPABILITIES) |

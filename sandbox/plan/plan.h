@@ -52,8 +52,11 @@ enum control {
     CONTROL_NO_CAPABILITIES,
     CONTROL_NO_NEW_PRIVS,
     CONTROL_SECCOMP,
+    /* A file that is a standard stream can be reopened for writing only if it was open so. */
     CONTROL_LANDLOCK_FILES,
+    /* Of the Unix sockets whose server is outside, only the session's can be reached. */
     CONTROL_LANDLOCK_SOCKETS,
+    /* No process outside can be signalled, and no abstract socket of one can be reached. */
     CONTROL_LANDLOCK_SCOPE,
     CONTROL_TERMINAL,
     CONTROL_MEMORY,
@@ -87,6 +90,8 @@ struct job {
     struct strlist files; /* in pairs: a path under the home directory, and the contents */
 };
 
+/* The Landlock controls that this kernel offers, as bits. */
+unsigned plan_landlock_controls(void);
 /* The controls that the plan requests, as bits. */
 unsigned plan_controls(const struct plan *plan);
 

@@ -237,14 +237,3 @@ void view_free(struct view *view)
     hidden_free(&view->hidden);
     *view = VIEW_EMPTY;
 }
-
-void view_spec_free(struct view_spec *spec)
-{
-    strlist_free(&spec->read);
-    strlist_free(&spec->write);
-    strlist_free(&spec->protect);
-    strlist_free(&spec->hide);
-    strlist_free(&spec->sources);
-    strlist_free(&spec->arguments);
-    strlist_free(&spec->show);
-}

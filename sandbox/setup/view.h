@@ -6,32 +6,10 @@
 
 #include "sandbox/git/git_run.h"
 #include "sandbox/plan/plan.h"
+#include "sandbox/view/view_spec.h"
 #include "sandbox/workspace/guard/guard_record.h"
 #include "sandbox/workspace/hidden/hidden.h"
 #include "sandbox/workspace/watch/watcher.h"
-
-enum view_access {
-    VIEW_WRITE,
-    VIEW_READ,
-    VIEW_NONE,
-    VIEW_COPY, /* as VIEW_READ, for overlay_begin to make writable */
-};
-
-/* Paths are absolute. */
-struct view_spec {
-    enum view_access workspace; /* the working directory */
-    struct strlist read, write;
-    struct strlist protect;   /* read-only even in a writable directory */
-    struct strlist hide;      /* empty, if they would be seen at all */
-    struct strlist sources;   /* those of `hide` that secrets are read from */
-    struct strlist arguments; /* what the arguments of `command:` sources name */
-    struct strlist show;      /* .env files that are not to be hidden */
-    const char *policy;       /* its file, or NULL */
-    const char *state;        /* hidden, and nothing in it may be asked for */
-    const char *session;      /* the directory for PLAN_SESSION_DIRECTORY */
-    const char *home;         /* a directory to keep the home in, or NULL for a scratch one */
-    const char *command;      /* as typed, or NULL */
-};
 
 /* What a view remembers, to compare with at the end. */
 struct view {
@@ -54,4 +32,3 @@ struct view {
 MUST_USE bool view_build(struct view *view, struct plan *plan, const struct view_spec *spec,
                          struct error *err);
 void view_free(struct view *view);
-void view_spec_free(struct view_spec *spec);

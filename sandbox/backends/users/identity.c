@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/buf.h"
+#include "common/confine.h"
 
 static const struct {
     unsigned number;
@@ -40,11 +41,7 @@ static void empty_bounding_set(void)
 
 bool identity_renounce(struct error *err)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-
-    if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_DUMPABLE, 0) < 0)
+    if (!confine_drop_capabilities() || prctl(PR_SET_DUMPABLE, 0) < 0)
         return FAIL_ERRNO(err, "cannot give up privileges");
     return true;
 }
