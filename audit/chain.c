@@ -26,7 +26,7 @@
 /* These differ so that nobody can make a seal out of a checkpoint that the log shows. */
 #define FOR_CHECKPOINT "postern-audit-1 checkpoint\n"
 #define FOR_SEAL "postern-audit-1 seal\n"
-#define FOR_PRUNING "postern-audit-1 pruned\n"
+#define FOR_MARKER "postern-audit-1 pruned\n"
 
 #define NAME_TIME_FORMAT "%Y%m%dT%H%M%S"
 #define SEAL_NUMBER_WIDTH 20
@@ -76,9 +76,9 @@ char *chain_seal_path(const char *directory, const char *name)
     return mem_format("%s/%s" CHAIN_SEAL_SUFFIX, directory, name);
 }
 
-char *chain_pruning_path(const char *directory, const char *name)
+char *chain_marker_path(const char *directory, const char *name)
 {
-    return mem_format("%s/%s" CHAIN_PRUNING_SUFFIX, directory, name);
+    return mem_format("%s/%s" CHAIN_MARKER_SUFFIX, directory, name);
 }
 
 static struct span hash_span(const struct chain_hash *hash)
@@ -153,13 +153,13 @@ static void sign(struct buf *out, const char *purpose, struct span context,
 static bool is_signed(struct span body, const char *purpose, struct span context,
                       const struct chain_key *public_key)
 {
-    AUTO_BUF struct buf signature = {0}, spelling = {0}, message = {0};
+    AUTO_BUF struct buf signature = {0}, canonical = {0}, message = {0};
     struct span digits;
     REQUIRE(take_last_field(&body, SPAN(SIGNATURE_OPEN), 2 * SIGNATURE_SIZE, SPAN("\""), &digits));
     REQUIRE(hex_decode(&signature, digits));
-    /* No signature covers these digits, so they get only one spelling. */
-    hex_encode(&spelling, buf_span(&signature));
-    REQUIRE(span_equal(buf_span(&spelling), digits));
+    /* No signature covers these digits, so upper case is refused: no byte may change unseen. */
+    hex_encode(&canonical, buf_span(&signature));
+    REQUIRE(span_equal(buf_span(&canonical), digits));
     add_message(&message, purpose, context, body);
 
     EVP_PKEY *key = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, public_key->bytes,
@@ -272,7 +272,7 @@ static bool take_seal_number(struct span *text, struct span key, uint64_t *numbe
            span_to_number(span_trim(span_take(text, SEAL_NUMBER_WIDTH)), UINT64_MAX, number);
 }
 
-/* Checks a seal or a note of pruning, and leaves `text` at its own fields. */
+/* Checks the signature of a seal or a prune marker, and leaves `text` at its own fields. */
 static bool open_signed(struct span *text, const char *purpose, const char *name,
                         const struct chain_key *public_key)
 {
@@ -306,19 +306,19 @@ bool chain_seal_is_held(int fd)
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-void chain_format_pruning(struct buf *out, const char *name, uint64_t last,
-                          const struct chain_key *private_key)
+void chain_format_marker(struct buf *out, const char *name, uint64_t last,
+                         const struct chain_key *private_key)
 {
     add_seal_start(out, name);
     buf_printf(out, ",\"last\":%" PRIu64, last);
-    sign(out, FOR_PRUNING, SPAN(""), private_key);
+    sign(out, FOR_MARKER, SPAN(""), private_key);
     buf_add(out, SPAN("}\n"));
 }
 
-bool chain_parse_pruning(struct span text, const char *name, const struct chain_key *public_key,
-                         uint64_t *last)
+bool chain_parse_marker(struct span text, const char *name, const struct chain_key *public_key,
+                        uint64_t *last)
 {
-    return open_signed(&text, FOR_PRUNING, name, public_key) &&
+    return open_signed(&text, FOR_MARKER, name, public_key) &&
            span_take_prefix(&text, SPAN(",\"last\":")) &&
            span_to_number(span_take_until(&text, ','), UINT32_MAX, last);
 }

@@ -5,7 +5,7 @@
  *     {"time":"...","event":"..." FIELDS ,"hash":"HEX"}
  *
  * where the hash is SHA-256 of the previous line's hash and of the body: all before `,"hash"`.
- * Checkpoints and seals end their body with a signature over what comes before it.
+ * Checkpoints, seals and prune markers end their body with a signature of the text before it.
  */
 #pragma once
 
@@ -14,6 +14,8 @@
 
 #define CHAIN_VERSION 1
 #define CHAIN_LINE_MAX (4 * MIB)
+/* Of the file of a seal or of a prune marker. */
+#define CHAIN_SEAL_FILE_MAX (4 * KIB)
 
 /* In the state directory, beside the log's own directory. */
 #define CHAIN_PRIVATE_KEY "audit.key"
@@ -22,7 +24,7 @@
 
 #define CHAIN_FILE_SUFFIX ".jsonl"
 #define CHAIN_SEAL_SUFFIX ".seal"
-#define CHAIN_PRUNING_SUFFIX ".pruned"
+#define CHAIN_MARKER_SUFFIX ".pruned"
 
 struct chain_hash {
     char bytes[32];
@@ -44,8 +46,8 @@ struct chain_line {
 };
 
 /*
- * The last checkpoint of a chain that is known to be on disk. Kept outside the log, it is what
- * shows that lines were cut from the end. Before the first checkpoint, it is all zero.
+ * The last checkpoint of a chain that is known to be on disk. It is kept outside the log, so it
+ * shows when lines were cut from the end. Before the first checkpoint, it is all zero.
  */
 struct chain_seal {
     uint64_t file, line;
@@ -57,7 +59,7 @@ ALLOCATES char *chain_name(int64_t started, const char *instance);
 MUST_USE bool chain_parse_name(struct span name, int64_t *started, struct span *instance);
 ALLOCATES char *chain_file_path(const char *directory, const char *name, uint64_t file);
 ALLOCATES char *chain_seal_path(const char *directory, const char *name);
-ALLOCATES char *chain_pruning_path(const char *directory, const char *name);
+ALLOCATES char *chain_marker_path(const char *directory, const char *name);
 
 /* Adds the field by which each file's first record names the policy file, which may be NULL. */
 void chain_add_policy(struct buf *out, const char *path);
@@ -85,18 +87,18 @@ void chain_format_seal(struct buf *out, const char *name, const struct chain_sea
 MUST_USE bool chain_parse_seal(struct span text, const char *name,
                                const struct chain_key *public_key, struct chain_seal *seal);
 /*
- * Takes the seal from the contents of a seal's file. What is left, if anything, is a note of
- * pruning that had no room for a file of its own.
+ * Takes the seal from the contents of a seal's file. The rest, if any, is a prune marker that was
+ * written on a full disk, with no space for a file of its own.
  */
 struct span chain_take_seal(struct span *contents);
 /* Whether the chain whose seal is open at `fd` is still being written. */
 bool chain_seal_is_held(int fd);
 
-/* Adds to an empty `out` the signed note that retention removes the chain's files up to `last`. */
-void chain_format_pruning(struct buf *out, const char *name, uint64_t last,
-                          const struct chain_key *private_key);
-MUST_USE bool chain_parse_pruning(struct span text, const char *name,
-                                  const struct chain_key *public_key, uint64_t *last);
+/* Adds a prune marker to an empty `out`: it says that retention removes the files up to `last`. */
+void chain_format_marker(struct buf *out, const char *name, uint64_t last,
+                         const struct chain_key *private_key);
+MUST_USE bool chain_parse_marker(struct span text, const char *name,
+                                 const struct chain_key *public_key, uint64_t *last);
 
 /* Keys are stored as PEM, as `openssl pkey` writes them. */
 void chain_format_key(struct buf *out, enum chain_half half, const struct chain_key *key);

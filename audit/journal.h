@@ -18,9 +18,9 @@ MUST_USE struct journal *journal_open(const char *state, const char *instance, c
 /* Writes the final checkpoint and waits for the disk. Frees even if that fails. */
 MUST_USE bool journal_close(struct journal *journal, struct error *err);
 
-/* Fills in the hashes of `lines` (audit/chain.h) and writes all of them or none. */
+/* P6: fills in the hashes of `lines` (audit/chain.h) and writes all of them or none. */
 MUST_USE bool journal_append(struct journal *journal, struct buf *lines, struct error *err);
-/* Leaves a file that is no longer the log, then writes a checkpoint if any line lacks one. */
+/* Starts a new file if the current one was disturbed or is old, and signs any new lines. */
 MUST_USE bool journal_tick(struct journal *journal, struct error *err);
 
 /* Whether the last write failed because the disk is full. */

@@ -11,14 +11,14 @@
 
 #define READ_SIZE (64 * KIB)
 
-struct search {
+struct chain_search {
     struct audit_listing *listing;
     const char *instance;
     struct table chains; /* by name */
 };
 
 /* NULL if `name` is no chain's name. */
-static struct audit_chain *find_or_add(struct search *search, struct span name)
+static struct audit_chain *find_or_add(struct chain_search *search, struct span name)
 {
     struct audit_chain *chain = table_get(&search->chains, name);
     if (chain)
@@ -35,7 +35,7 @@ static struct audit_chain *find_or_add(struct search *search, struct span name)
     return chain;
 }
 
-static void add_log(struct search *search, const char *directory, struct span entry)
+static void add_log(struct chain_search *search, const char *directory, struct span entry)
 {
     if (!span_ends_with(entry, SPAN(CHAIN_FILE_SUFFIX)))
         return;
@@ -43,25 +43,25 @@ static void add_log(struct search *search, const char *directory, struct span en
     AUTO_FREE char *name = span_dup(span_take_until(&entry, '.'));
     uint64_t number = 0;
     bool is_numbered = span_to_number(span_take_until(&entry, '.'), UINT32_MAX, &number) && number;
-    AUTO_FREE char *proper = chain_file_path(directory, name, number);
+    AUTO_FREE char *canonical = chain_file_path(directory, name, number);
 
     struct audit_chain *chain =
-        is_numbered && strcmp(path, proper) == 0 ? find_or_add(search, span_of(name)) : NULL;
+        is_numbered && strcmp(path, canonical) == 0 ? find_or_add(search, span_of(name)) : NULL;
     if (chain)
         *APPEND(chain->files, chain->file_count) = number;
     else if (!search->instance)
         *APPEND(search->listing->strays, search->listing->stray_count) = TAKE(path);
 }
 
-static void add_seal(struct search *search, const char *directory, struct span entry)
+static void add_seal(struct chain_search *search, const char *directory, struct span entry)
 {
     (void)directory;
     if (span_ends_with(entry, SPAN(CHAIN_SEAL_SUFFIX)))
         find_or_add(search, span_head(entry, entry.len - strlen(CHAIN_SEAL_SUFFIX)));
 }
 
-static bool scan(struct search *search, const char *directory,
-                 void (*add)(struct search *, const char *, struct span), struct error *err)
+static bool scan(struct chain_search *search, const char *directory,
+                 void (*add)(struct chain_search *, const char *, struct span), struct error *err)
 {
     DIR *entries = opendir(directory);
     if (!entries)
@@ -93,7 +93,7 @@ static void free_chain(struct audit_chain *chain)
 bool audit_list(const char *logs, const char *seals, const char *instance,
                 struct audit_listing *listing, struct error *err)
 {
-    struct search search = {.listing = listing, .instance = instance};
+    struct chain_search search = {.listing = listing, .instance = instance};
     bool listed =
         (!seals || scan(&search, seals, add_seal, err)) && scan(&search, logs, add_log, err);
 
@@ -123,10 +123,14 @@ void audit_listing_free(struct audit_listing *listing)
     *listing = (struct audit_listing){0};
 }
 
+int audit_file_open(const char *path)
+{
+    return open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+}
+
 static ssize_t read_ahead(struct audit_lines *lines)
 {
-    /* Without O_NONBLOCK, a FIFO put in the log's place would hang the reader. */
-    AUTO_FD int fd = open(lines->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    AUTO_FD int fd = audit_file_open(lines->path);
     if (fd < 0)
         return -1;
     off_t offset = (off_t)(lines->offset + buf_len(&lines->ahead));
@@ -135,7 +139,8 @@ static ssize_t read_ahead(struct audit_lines *lines)
     return got;
 }
 
-enum audit_got audit_lines_next(struct audit_lines *lines, struct span *line, struct error *err)
+enum audit_read_result audit_lines_next(struct audit_lines *lines, struct span *line,
+                                        struct error *err)
 {
     size_t end;
     while ((end = span_find(buf_span(&lines->ahead), '\n')) == buf_len(&lines->ahead) &&
@@ -146,7 +151,7 @@ enum audit_got audit_lines_next(struct audit_lines *lines, struct span *line, st
             return AUDIT_BROKEN;
         }
         if (got == 0) {
-            /* The writer may yet take part of a line back, so it is read afresh next time. */
+            /* The writer may yet truncate a partial line, so the next call reads it again. */
             buf_free(&lines->ahead);
             return end ? AUDIT_TORN : AUDIT_END;
         }

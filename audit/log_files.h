@@ -20,20 +20,24 @@ struct audit_listing {
 
 /*
  * Fills a zeroed listing with each chain that has a file in `logs` or a seal in `seals`. Either
- * directory may be absent. `seals` may be NULL, and so may `instance`, which picks one's chains.
+ * directory may be absent. `seals` may be NULL, and so may `instance`, which picks the chains of
+ * one instance.
  */
 MUST_USE bool audit_list(const char *logs, const char *seals, const char *instance,
                          struct audit_listing *listing, struct error *err);
 void audit_listing_free(struct audit_listing *listing);
 
-/* A place in a file. It holds no descriptor, so there can be any number of them. */
+/* Opens a file of the log or a seal for reading, or returns -1. A FIFO does not block it. */
+MUST_USE int audit_file_open(const char *path);
+
+/* A position in a file. It holds no descriptor, so there can be any number of them. */
 struct audit_lines {
     char *path;
     uint64_t offset, number; /* the end and the number of the last line given */
     struct buf ahead;
 };
 
-enum audit_got {
+enum audit_read_result {
     AUDIT_LINE,
     AUDIT_END,
     AUDIT_TORN,   /* the end, after part of a line */
@@ -42,7 +46,8 @@ enum audit_got {
 
 /*
  * The line has no newline, and lasts until the next call. One that passes CHAIN_LINE_MAX comes in
- * pieces. After the end, a later call gives what has been written since.
+ * pieces. After the end, a later call gives the lines written since.
  */
-enum audit_got audit_lines_next(struct audit_lines *lines, struct span *line, struct error *err);
+enum audit_read_result audit_lines_next(struct audit_lines *lines, struct span *line,
+                                        struct error *err);
 void audit_lines_free(struct audit_lines *lines);

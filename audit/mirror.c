@@ -12,7 +12,7 @@
 
 #define STOP_TIMEOUT_SECONDS 2
 
-struct place {
+struct log_position {
     uint64_t file, size;
 };
 
@@ -20,19 +20,19 @@ struct mirror {
     pthread_t thread;
     pthread_mutex_t lock; /* of `end` and `stopping` */
     pthread_cond_t changed;
-    struct place end;
+    struct log_position end;
     bool stopping;
 
-    /* The thread's own. */
+    /* Only the thread uses these. */
     char *logs, *chain;
     int fd;
     uint64_t file;
     struct audit_lines lines;
     struct buf batch;
-    bool is_in_gap;
+    bool is_in_gap; /* records are missing, and that has been logged */
 };
 
-/* Whoever shares the descriptor may have made it one that does not block. */
+/* Another process that shares the descriptor may have set O_NONBLOCK on it. */
 static bool write_batch(struct mirror *self)
 {
     while (buf_len(&self->batch)) {
@@ -54,7 +54,7 @@ static bool write_batch(struct mirror *self)
 /* A pipe keeps each write of up to PIPE_BUF together, so another writer's lines split no record. */
 static bool copy_up_to(struct mirror *self, uint64_t size)
 {
-    enum audit_got got = AUDIT_LINE;
+    enum audit_read_result got = AUDIT_LINE;
     struct span line;
     struct error err;
 
@@ -64,7 +64,7 @@ static bool copy_up_to(struct mirror *self, uint64_t size)
         buf_add(&self->batch, line);
         buf_add_byte(&self->batch, '\n');
     }
-    /* What lies beyond `size` may yet be taken back. */
+    /* The writer may yet truncate the bytes beyond `size`. */
     buf_clear(&self->lines.ahead);
     if (got == AUDIT_BROKEN && !self->is_in_gap)
         log_line("%s; standard output lacks those audit records, as its reader is too slow or the "
@@ -74,7 +74,7 @@ static bool copy_up_to(struct mirror *self, uint64_t size)
     return write_batch(self);
 }
 
-static void turn_to(struct mirror *self, uint64_t file)
+static void switch_file(struct mirror *self, uint64_t file)
 {
     audit_lines_free(&self->lines);
     self->file = file;
@@ -82,7 +82,7 @@ static void turn_to(struct mirror *self, uint64_t file)
 }
 
 /* False once it is time to stop. */
-static bool wait_for_more(struct mirror *self, struct place *end)
+static bool wait_for_more(struct mirror *self, struct log_position *end)
 {
     pthread_mutex_lock(&self->lock);
     bool has_more;
@@ -93,16 +93,16 @@ static bool wait_for_more(struct mirror *self, struct place *end)
     return has_more;
 }
 
-static bool copy_all(struct mirror *self, struct place end)
+static bool copy_all(struct mirror *self, struct log_position end)
 {
-    for (; self->file < end.file; turn_to(self, self->file + 1))
+    for (; self->file < end.file; switch_file(self, self->file + 1))
         REQUIRE(copy_up_to(self, UINT64_MAX));
     return copy_up_to(self, end.size);
 }
 
 static void *run(void *context)
 {
-    struct place end = {0};
+    struct log_position end = {0};
     while (wait_for_more(context, &end) && copy_all(context, end))
         continue;
     return NULL;
@@ -126,7 +126,7 @@ struct mirror *mirror_start(const char *logs, const char *chain, uint64_t file, 
                             .logs = mem_strdup(logs),
                             .chain = mem_strdup(chain),
                             .fd = fd};
-    turn_to(self, file);
+    switch_file(self, file);
     int failure = thread_start(&self->thread, run, self);
     if (!failure)
         return self;
@@ -138,7 +138,7 @@ struct mirror *mirror_start(const char *logs, const char *chain, uint64_t file, 
 void mirror_advance(struct mirror *self, uint64_t file, uint64_t size)
 {
     pthread_mutex_lock(&self->lock);
-    self->end = (struct place){file, size};
+    self->end = (struct log_position){file, size};
     pthread_mutex_unlock(&self->lock);
     pthread_cond_signal(&self->changed);
 }
@@ -159,7 +159,7 @@ void mirror_stop(struct mirror *self)
         free_mirror(self);
         return;
     }
-    /* It is stuck in a write, and ends with the process. */
+    /* The thread is stuck in a write, and ends with the process. */
     pthread_detach(self->thread);
     log_line(
         "standard output lacks the last audit records, as its reader is behind; they are in %s",

@@ -10,11 +10,11 @@
 #include "common/table.h"
 
 /* How far one chain has been read. */
-struct cursor {
+struct chain_cursor {
     const struct audit_chain *chain; /* in the latest listing */
     uint64_t file;
     struct audit_lines lines;
-    json_t *next; /* its earliest record that has not been given */
+    json_t *next; /* its earliest record that has not been returned */
     int64_t time; /* of `next` */
     bool stopped;
 };
@@ -26,10 +26,10 @@ struct audit_reader {
 
     /* A chain joins the merge only when the merge has reached its start. */
     size_t joined;
-    struct cursor **merging;
+    struct chain_cursor **merging;
     size_t merging_count;
 
-    json_t *given;
+    json_t *current;
     uint64_t damage;
 };
 
@@ -43,7 +43,7 @@ struct audit_reader *audit_reader_new(const char *state, const char *instance)
 
 static void free_cursor(void *value)
 {
-    struct cursor *cursor = value;
+    struct chain_cursor *cursor = value;
     audit_lines_free(&cursor->lines);
     json_decref(cursor->next);
     mem_free(cursor);
@@ -53,7 +53,7 @@ void audit_reader_free(struct audit_reader *reader)
 {
     table_free(&reader->cursors, free_cursor);
     audit_listing_free(&reader->listing);
-    json_decref(reader->given);
+    json_decref(reader->current);
     mem_free(reader->merging);
     mem_free(reader->logs);
     mem_free(reader->instance);
@@ -66,7 +66,7 @@ bool audit_reader_scan(struct audit_reader *reader, struct error *err)
     reader->joined = reader->merging_count = 0;
     TRY(audit_list(reader->logs, NULL, reader->instance, &reader->listing, err));
     mem_free(reader->merging);
-    reader->merging = mem_array(reader->listing.count + 1, sizeof(struct cursor *));
+    reader->merging = mem_array(reader->listing.count + 1, sizeof(struct chain_cursor *));
     return true;
 }
 
@@ -75,20 +75,21 @@ static struct span text_at(const json_t *record, const char *key)
     return span_of(json_string_value(json_object_get(record, key)));
 }
 
-static void pass_over(struct audit_reader *reader, const struct cursor *cursor, uint64_t line)
+static void skip_damaged(struct audit_reader *reader, const struct chain_cursor *cursor,
+                         uint64_t line)
 {
     log_line("%s:%" PRIu64 ": this is not a whole record; run `postern audit verify`",
              cursor->lines.path, line);
     reader->damage++;
 }
 
-static void parse(struct audit_reader *reader, struct cursor *cursor, struct span line)
+static void parse(struct audit_reader *reader, struct chain_cursor *cursor, struct span line)
 {
     json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
     struct span event = text_at(record, "event");
     if (event.len == 0 || !clock_parse(text_at(record, "time"), &cursor->time)) {
         json_decref(record);
-        pass_over(reader, cursor, cursor->lines.number);
+        skip_damaged(reader, cursor, cursor->lines.number);
         return;
     }
     cursor->next = record;
@@ -97,7 +98,7 @@ static void parse(struct audit_reader *reader, struct cursor *cursor, struct spa
 }
 
 /* The number of the chain's next file, or 0. */
-static uint64_t next_file(const struct cursor *cursor)
+static uint64_t next_file(const struct chain_cursor *cursor)
 {
     for (size_t i = 0; i < cursor->chain->file_count; i++) {
         if (cursor->chain->files[i] > cursor->file)
@@ -107,15 +108,15 @@ static uint64_t next_file(const struct cursor *cursor)
 }
 
 /* The listing is older than the read, so a file that has a successor in it is complete. */
-static bool read_next(struct audit_reader *reader, struct cursor *cursor, struct error *err)
+static bool read_next(struct audit_reader *reader, struct chain_cursor *cursor, struct error *err)
 {
     while (!cursor->next) {
         struct span line;
-        struct error cause;
-        enum audit_got got =
-            cursor->file ? audit_lines_next(&cursor->lines, &line, &cause) : AUDIT_END;
+        struct error read_error; /* a file that retention has removed is no error */
+        enum audit_read_result got =
+            cursor->file ? audit_lines_next(&cursor->lines, &line, &read_error) : AUDIT_END;
         if (got == AUDIT_BROKEN && errno != ENOENT)
-            return FAIL(err, "%s", cause.text);
+            return FAIL(err, "%s", read_error.text);
         if (got == AUDIT_LINE) {
             parse(reader, cursor, line);
             continue;
@@ -124,7 +125,7 @@ static bool read_next(struct audit_reader *reader, struct cursor *cursor, struct
         if (!file)
             break;
         if (got == AUDIT_TORN)
-            pass_over(reader, cursor, cursor->lines.number + 1);
+            skip_damaged(reader, cursor, cursor->lines.number + 1);
         audit_lines_free(&cursor->lines);
         cursor->file = file;
         cursor->lines.path = chain_file_path(reader->logs, cursor->chain->name, file);
@@ -134,9 +135,9 @@ static bool read_next(struct audit_reader *reader, struct cursor *cursor, struct
 
 static bool join(struct audit_reader *reader, const struct audit_chain *chain, struct error *err)
 {
-    struct cursor *cursor = table_get(&reader->cursors, span_of(chain->name));
+    struct chain_cursor *cursor = table_get(&reader->cursors, span_of(chain->name));
     if (!cursor) {
-        cursor = NEW(struct cursor);
+        cursor = NEW(struct chain_cursor);
         table_put(&reader->cursors, span_of(chain->name), cursor);
     }
     cursor->chain = chain;
@@ -146,10 +147,10 @@ static bool join(struct audit_reader *reader, const struct audit_chain *chain, s
     return true;
 }
 
-/* Its place in `merging`, or NULL. */
-static struct cursor **earliest(struct audit_reader *reader)
+/* The entry of `merging` with the earliest record, or NULL. */
+static struct chain_cursor **earliest(struct audit_reader *reader)
 {
-    struct cursor **found = NULL;
+    struct chain_cursor **found = NULL;
     for (size_t i = 0; i < reader->merging_count; i++) {
         if (!found || reader->merging[i]->time < (*found)->time)
             found = &reader->merging[i];
@@ -159,26 +160,26 @@ static struct cursor **earliest(struct audit_reader *reader)
 
 bool audit_reader_next(struct audit_reader *reader, struct audit_record *record, struct error *err)
 {
-    json_decref(TAKE(reader->given));
+    json_decref(TAKE(reader->current));
     *record = (struct audit_record){0};
 
-    struct cursor **place = earliest(reader);
-    for (; reader->joined < reader->listing.count; place = earliest(reader)) {
+    struct chain_cursor **slot = earliest(reader);
+    for (; reader->joined < reader->listing.count; slot = earliest(reader)) {
         const struct audit_chain *chain = &reader->listing.chains[reader->joined];
-        if (place && (*place)->time < chain->started)
+        if (slot && (*slot)->time < chain->started)
             break;
         reader->joined++;
         TRY(join(reader, chain, err));
     }
-    if (!place)
+    if (!slot)
         return true;
 
-    struct cursor *cursor = *place;
-    reader->given = TAKE(cursor->next);
-    *record = (struct audit_record){cursor->chain->instance, reader->given};
+    struct chain_cursor *cursor = *slot;
+    reader->current = TAKE(cursor->next);
+    *record = (struct audit_record){cursor->chain->instance, reader->current};
     TRY(read_next(reader, cursor, err));
     if (!cursor->next)
-        *place = reader->merging[--reader->merging_count];
+        *slot = reader->merging[--reader->merging_count];
     return true;
 }
 

@@ -27,5 +27,5 @@ MUST_USE bool audit_reader_next(struct audit_reader *reader, struct audit_record
                                 struct error *err);
 
 size_t audit_reader_chains(const struct audit_reader *reader);
-/* How many lines were no records. Each was named on standard error and passed over. */
+/* How many lines were no records. Each was named on standard error and skipped. */
 uint64_t audit_reader_damage(const struct audit_reader *reader);

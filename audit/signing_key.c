@@ -10,7 +10,7 @@
 #include "common/secret.h"
 #include "common/state.h"
 
-#define CURE "restore it, or move the log, its seals and its keys away to start afresh"
+#define FIX "restore it, or move the log, its seals and its keys away to start afresh"
 
 static bool is_absent(const char *path)
 {
@@ -32,19 +32,19 @@ static bool load_private(const char *path, const char *public_path, struct chain
         return chain_read_key(path, CHAIN_PRIVATE, key, err);
     /* A new key would make every earlier chain look forged. */
     if (!is_absent(public_path))
-        return FAIL(err, "%s is missing, though its public half is there; " CURE, path);
+        return FAIL(err, "%s is missing, though its public half is there; " FIX, path);
     random_bytes(key->bytes, sizeof key->bytes);
     return save(path, CHAIN_PRIVATE, key, err);
 }
 
-static bool keep_public(const char *path, const struct chain_key *private_key, struct error *err)
+static bool ensure_public(const char *path, const struct chain_key *private_key, struct error *err)
 {
     struct chain_key wanted = chain_public_key(private_key), found;
     if (is_absent(path))
         return save(path, CHAIN_PUBLIC, &wanted, err);
     TRY(chain_read_key(path, CHAIN_PUBLIC, &found, err));
     return memcmp(&found, &wanted, sizeof found) == 0 ||
-           FAIL(err, "%s is not the public half of " CHAIN_PRIVATE_KEY "; " CURE, path);
+           FAIL(err, "%s is not the public half of " CHAIN_PRIVATE_KEY "; " FIX, path);
 }
 
 static bool load(const char *state, struct chain_key *key, struct error *err)
@@ -61,7 +61,8 @@ static bool load(const char *state, struct chain_key *key, struct error *err)
     AUTO_FD int lock = open(seals, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock < 0 || (is_absent(public_path) && TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0))
         return FAIL_ERRNO(err, "cannot lock %s", seals);
-    return load_private(private_path, public_path, key, err) && keep_public(public_path, key, err);
+    return load_private(private_path, public_path, key, err) &&
+           ensure_public(public_path, key, err);
 }
 
 struct chain_key *audit_key_load(const char *state, struct error *err)

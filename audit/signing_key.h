@@ -5,6 +5,6 @@
 
 /*
  * The private half, for secret_free, or NULL. The first instance to start makes the key, and each
- * sees to it that the public half lies beside it.
+ * instance checks that the public half is beside it.
  */
 MUST_USE struct chain_key *audit_key_load(const char *state, struct error *err);

@@ -11,8 +11,8 @@
 #include "common/state.h"
 #include "common/thread.h"
 
-struct job {
-    TAILQ_ENTRY(job) link;
+struct sync_job {
+    TAILQ_ENTRY(sync_job) link;
     uint64_t file;
     int log_fd, seal_fd;
     struct buf seal;
@@ -22,16 +22,16 @@ struct syncer {
     pthread_t thread;
     pthread_mutex_t lock; /* of `jobs` and `stopping` */
     pthread_cond_t changed;
-    TAILQ_HEAD(jobs, job) jobs;
+    TAILQ_HEAD(jobs, sync_job) jobs;
     bool stopping;
     atomic_int failure;
 
-    /* The thread's own. */
+    /* Only the thread uses these. */
     char *state;
-    uint64_t named_file; /* the last whose name is on disk */
+    uint64_t named_file; /* the last file whose directory entry is synced */
 };
 
-static void free_job(struct job *job)
+static void free_job(struct sync_job *job)
 {
     file_close(&job->log_fd);
     file_close(&job->seal_fd);
@@ -43,12 +43,12 @@ static bool sync_directory(const char *state, const char *name)
 {
     AUTO_FREE char *path = state_path(state, name);
     AUTO_FD int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* Some file systems have no such call, and the loop notices a directory that is gone. */
+    /* Some file systems cannot sync a directory. journal_tick notices one that is gone. */
     return directory < 0 ? errno == ENOENT : fsync(directory) == 0 || errno == EINVAL;
 }
 
-/* After the first, a seal that is lost leaves an older one, which is sound, so it is not synced. */
-static bool run_job(struct syncer *syncer, struct job *job)
+/* Only a file's first seal is synced: if a later one is lost, the older one is still true. */
+static bool run_job(struct syncer *syncer, struct sync_job *job)
 {
     REQUIRE(fdatasync(job->log_fd) == 0);
     if (job->file != syncer->named_file) {
@@ -62,12 +62,12 @@ static bool run_job(struct syncer *syncer, struct job *job)
 }
 
 /* NULL once it is time to stop. */
-static struct job *wait_for_job(struct syncer *syncer)
+static struct sync_job *wait_for_job(struct syncer *syncer)
 {
     pthread_mutex_lock(&syncer->lock);
     while (TAILQ_EMPTY(&syncer->jobs) && !syncer->stopping)
         pthread_cond_wait(&syncer->changed, &syncer->lock);
-    struct job *job = TAILQ_FIRST(&syncer->jobs);
+    struct sync_job *job = TAILQ_FIRST(&syncer->jobs);
     if (job)
         TAILQ_REMOVE(&syncer->jobs, job, link);
     pthread_mutex_unlock(&syncer->lock);
@@ -77,7 +77,7 @@ static struct job *wait_for_job(struct syncer *syncer)
 static void *run(void *argument)
 {
     struct syncer *syncer = argument;
-    for (struct job *job; (job = wait_for_job(syncer)); free_job(job)) {
+    for (struct sync_job *job; (job = wait_for_job(syncer)); free_job(job)) {
         if (!run_job(syncer, job))
             syncer->failure = errno;
     }
@@ -102,20 +102,20 @@ struct syncer *syncer_start(const char *state, struct error *err)
     return NULL;
 }
 
-bool syncer_order(struct syncer *syncer, const struct sync_order *order)
+bool syncer_request(struct syncer *syncer, uint64_t file, int log_fd, int seal_fd, struct span seal)
 {
-    struct job *job = NEW(struct job);
-    job->file = order->file;
-    job->log_fd = fcntl(order->log_fd, F_DUPFD_CLOEXEC, 0);
-    job->seal_fd = fcntl(order->seal_fd, F_DUPFD_CLOEXEC, 0);
-    buf_add(&job->seal, order->seal);
+    struct sync_job *job = NEW(struct sync_job);
+    job->file = file;
+    job->log_fd = fcntl(log_fd, F_DUPFD_CLOEXEC, 0);
+    job->seal_fd = fcntl(seal_fd, F_DUPFD_CLOEXEC, 0);
+    buf_add(&job->seal, seal);
     if (job->log_fd < 0 || job->seal_fd < 0) {
         free_job(job);
         return false;
     }
 
     pthread_mutex_lock(&syncer->lock);
-    struct job *last = TAILQ_LAST(&syncer->jobs, jobs);
+    struct sync_job *last = TAILQ_LAST(&syncer->jobs, jobs);
     if (last && last->file == job->file) {
         TAILQ_REMOVE(&syncer->jobs, last, link);
         free_job(last);

@@ -9,17 +9,15 @@
 
 struct syncer;
 
-struct sync_order {
-    uint64_t file; /* a later order for the same file replaces one that still waits */
-    int log_fd, seal_fd;
-    struct span seal;
-};
-
 /* The names in `state`, and in its directories of logs and seals, are synced with each new file. */
 MUST_USE struct syncer *syncer_start(const char *state, struct error *err);
-/* Copies the order, with its descriptors. False if the process has none to spare. */
-bool syncer_order(struct syncer *syncer, const struct sync_order *order);
-/* The errno of an order that has failed since the last call, or 0. */
+/*
+ * Has the log's file number `file` synced, and then `seal` written. It replaces a waiting request
+ * for the same file. It duplicates the descriptors, and returns false if there are none to spare.
+ */
+bool syncer_request(struct syncer *syncer, uint64_t file, int log_fd, int seal_fd,
+                    struct span seal);
+/* The errno of a request that has failed since the last call, or 0. */
 int syncer_take_failure(struct syncer *syncer);
-/* Finishes all orders and frees. Returns as syncer_take_failure does. Takes NULL. */
+/* Finishes all requests and frees. Returns as syncer_take_failure does. Takes NULL. */
 int syncer_stop(struct syncer *syncer);

@@ -1,7 +1,7 @@
 /*
  * Verifies a chain. It trusts the public key that it is given and nothing else: docs/audit.md says
- * what that proves. It stops at a chain's first fault, because what follows has nothing to stand
- * on.
+ * what that proves. It stops at a chain's first fault, because the later hashes depend on the
+ * faulty line.
  */
 #pragma once
 
@@ -30,16 +30,16 @@ struct audit_finding {
     char *path;        /* where the fault or the end is */
     uint64_t line;     /* 0 if it concerns a whole file */
     uint64_t pruned;   /* how many of its first files retention has removed */
-    uint64_t records;  /* that follow one another */
-    uint64_t unsealed; /* the last of those, which no checkpoint covers */
+    uint64_t records;  /* whose hashes are right */
+    uint64_t unsealed; /* how many of those come after the last checkpoint */
     bool torn;         /* part of one more line comes after them */
     struct error fault;
 };
 
 /* Each fills a zeroed finding. */
-void audit_check_chain(const struct audit_trust *trust, const char *directory,
-                       const struct audit_chain *chain, struct audit_finding *finding);
+void audit_verify_chain(const struct audit_trust *trust, const char *directory,
+                        const struct audit_chain *chain, struct audit_finding *finding);
 /* One file, under any name, without the rest of its chain. */
-void audit_check_file(const struct audit_trust *trust, const char *path,
-                      struct audit_finding *finding);
+void audit_verify_file(const struct audit_trust *trust, const char *path,
+                       struct audit_finding *finding);
 void audit_finding_free(struct audit_finding *finding);

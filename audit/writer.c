@@ -28,9 +28,9 @@ struct audit {
     audit_tap_fn *tap;
     void *tap_context;
 
-    bool failing;
-    struct error failure;
-    uint64_t lost; /* records that no `lost` record has counted yet */
+    bool is_failing;
+    struct error last_error; /* of the journal; it says why while `is_failing` */
+    uint64_t lost;           /* records that no `lost` record has counted yet */
     int64_t lost_since;
 };
 
@@ -129,7 +129,8 @@ void audit_end(struct audit *audit)
         rate_limiter_spend(TAKE(audit->payer), buf_len(&audit->queue) - audit->record_start);
 }
 
-static bool write_loss(struct audit *audit)
+/* P6: the log itself says how many records it lacks, before any later record. */
+static bool write_loss(struct audit *audit, struct error *err)
 {
     if (audit->lost == 0)
         return true;
@@ -139,23 +140,23 @@ static bool write_loss(struct audit *audit)
     clock_format(&line, audit->lost_since);
     buf_add_byte(&line, '"');
     chain_end_line(&line);
-    REQUIRE(journal_append(audit->journal, &line, &audit->failure));
+    TRY(journal_append(audit->journal, &line, err));
     audit->lost = 0;
     return true;
 }
 
-/* Tells the operator of each change, and no more often. */
-static bool note_outcome(struct audit *audit, bool written)
+/* Logs only a change between failing and working, not each failed write. */
+static bool update_health(struct audit *audit, bool written)
 {
-    if (!written && !audit->failing)
+    if (!written && !audit->is_failing)
         log_line("%s; requests are refused until the audit log can be written%s",
-                 audit->failure.text,
+                 audit->last_error.text,
                  journal_is_disk_full(audit->journal)
                      ? "; free some space, or set a lower audit.keep and reload"
                      : "");
-    if (written && audit->failing)
+    if (written && audit->is_failing)
         log_line("the audit log can be written again");
-    audit->failing = !written;
+    audit->is_failing = !written;
     return written;
 }
 
@@ -164,11 +165,13 @@ bool audit_flush(struct audit *audit)
     if (audit->queued == 0)
         return true;
 
-    /* JSON escapes no character of a token, so one pass finds those of every field. */
+    /* P4: a token in the log could be replayed. JSON escapes no character of a token, so one pass
+     * masks them in every field. */
     token_mask(buf_bytes(&audit->queue), buf_len(&audit->queue));
-    bool written =
-        write_loss(audit) && journal_append(audit->journal, &audit->queue, &audit->failure);
+    bool written = write_loss(audit, &audit->last_error) &&
+                   journal_append(audit->journal, &audit->queue, &audit->last_error);
     if (!written) {
+        /* P6: the caller refuses these requests, so their records are never written later. */
         if (audit->lost == 0)
             audit->lost_since = clock_wall();
         audit->lost += audit->queued;
@@ -177,14 +180,14 @@ bool audit_flush(struct audit *audit)
     }
     buf_consume(&audit->queue, buf_len(&audit->queue));
     audit->queued = 0;
-    return note_outcome(audit, written);
+    return update_health(audit, written);
 }
 
 bool audit_write_now(struct audit *audit, struct buf *lines, struct error *err)
 {
     token_mask(buf_bytes(lines), buf_len(lines));
-    if (!note_outcome(audit, journal_append(audit->journal, lines, &audit->failure)))
-        return FAIL(err, "%s", audit->failure.text);
+    if (!update_health(audit, journal_append(audit->journal, lines, &audit->last_error)))
+        return FAIL(err, "%s", audit->last_error.text);
     if (audit->tap)
         audit->tap(audit->tap_context, buf_span(lines));
     return true;
@@ -194,15 +197,15 @@ bool audit_write_chain(const char *state, struct buf *lines, struct error *err)
 {
     static const struct audit_settings settings = {AUDIT_DEFAULT_ROTATE, AUDIT_DEFAULT_KEEP};
     char id[STATE_ID_LENGTH + 1];
-    struct error why;
+    struct error seal_error;
 
     random_hex(id, STATE_ID_LENGTH);
     struct journal *journal = journal_open(state, id, NULL, &settings, err);
     TRY(journal);
     token_mask(buf_bytes(lines), buf_len(lines));
     bool is_written = journal_append(journal, lines, err);
-    if (!journal_close(journal, &why) && is_written)
-        log_line("cannot seal the audit log: %s", why.text);
+    if (!journal_close(journal, &seal_error) && is_written)
+        log_line("cannot seal the audit log: %s", seal_error.text);
     return is_written;
 }
 
@@ -212,20 +215,22 @@ void audit_configure(struct audit *audit, const struct audit_settings *settings,
     audit->settings = *settings;
     audit->settings.to_stdout &= owns_stdout;
     retention_configure(audit->retention, settings, stamp);
-    /* The health check tells the truth from the start, and as soon as retention has made room. */
-    if (audit->failing || journal_is_disk_full(audit->journal))
+    /* Makes the health check right at once: at the start, and after retention frees space.
+     */
+    if (audit->is_failing || journal_is_disk_full(audit->journal))
         audit_tick(audit);
 }
 
 void audit_tick(struct audit *audit)
 {
     retention_tick(audit->retention);
-    note_outcome(audit, journal_tick(audit->journal, &audit->failure) && write_loss(audit));
+    update_health(audit, journal_tick(audit->journal, &audit->last_error) &&
+                             write_loss(audit, &audit->last_error));
 }
 
 const char *audit_failure(const struct audit *audit)
 {
-    return audit->failing ? audit->failure.text : NULL;
+    return audit->is_failing ? audit->last_error.text : NULL;
 }
 
 void audit_set_tap(struct audit *audit, audit_tap_fn *tap, void *context)
@@ -238,11 +243,11 @@ void audit_close(struct audit *audit)
 {
     if (!audit)
         return;
-    if (!audit_flush(audit) || !write_loss(audit))
+    if (!audit_flush(audit) || !write_loss(audit, &audit->last_error))
         log_line("%" PRIu64 " audit records were lost, and the log does not say so", audit->lost);
     retention_close(audit->retention);
-    if (!journal_close(audit->journal, &audit->failure))
-        log_line("cannot seal the audit log: %s", audit->failure.text);
+    if (!journal_close(audit->journal, &audit->last_error))
+        log_line("cannot seal the audit log: %s", audit->last_error.text);
     buf_free(&audit->queue);
     mem_free(audit);
 }

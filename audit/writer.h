@@ -1,7 +1,7 @@
 /*
  * Writes the audit log of one instance (docs/audit.md). A record is audit_begin, any fields, then
  * audit_end, which queues it in memory. audit_flush, once per turn of the loop, writes the queue;
- * the caller releases no request until that has returned true. All calls come from one thread.
+ * the caller releases no request until that has returned true (P6). All calls come from one thread.
  */
 #pragma once
 
@@ -31,7 +31,7 @@ MUST_USE struct audit *audit_open(const char *state, const char *instance, const
  */
 void audit_configure(struct audit *audit, const struct audit_settings *settings,
                      struct file_stamp stamp, bool owns_stdout);
-/* Writes what is queued and the final checkpoint, syncs, and frees. Takes NULL. */
+/* Writes the queued records and the final checkpoint, syncs, and frees. Takes NULL. */
 void audit_close(struct audit *audit);
 
 /*
@@ -50,30 +50,31 @@ void audit_time(struct audit *audit, const char *key, int64_t wall);
 void audit_json(struct audit *audit, const char *key, const json_t *value);
 /* The same, quickly, for one value that the caller has written on one line, in ASCII. */
 void audit_json_text(struct audit *audit, const char *key, struct span json);
-/* Has the bytes of the record that has been begun spent from `payer`, or from none if NULL. */
+/* Charges the size of the current record to `payer`, which may be NULL. */
 void audit_charge(struct audit *audit, struct rate_limiter *payer);
 void audit_end(struct audit *audit);
 
 /*
- * True if every record queued since the last call is in the log. If false, none of them is or ever
- * will be, and whatever they allow must be refused. The writer tells the operator why, counts the
+ * P6: true if every record queued since the last call is in the log. If false, none of them is or
+ * ever will be, and their requests must be refused. The writer tells the operator why, counts the
  * loss, and tries afresh at each call. With nothing queued it is free, and true.
  */
 MUST_USE bool audit_flush(struct audit *audit);
 
 /*
  * Writes whole `lines` (audit/chain.h) at once, all or none, and leaves the queue to audit_flush.
- * The caller refuses what they would have recorded, so a failure is not counted as a loss.
+ * After a failure the caller does not make the change that they record, so a failure is not counted
+ * as a loss.
  */
 MUST_USE bool audit_write_now(struct audit *audit, struct buf *lines, struct error *err);
 /*
- * The same for a process with no log open: it writes a chain of their own and waits for the disk.
- * That chain names no policy, so retention never removes it.
+ * The same for a process with no log open: it writes the lines as a new chain and waits for the
+ * disk. That chain names no policy, so retention never removes it.
  */
 MUST_USE bool audit_write_chain(const char *state, struct buf *lines, struct error *err);
 
 /*
- * Seals new records with a checkpoint, sees to retention, and notices a log that was deleted or
+ * Seals new records with a checkpoint, runs retention, and notices a log that was deleted or
  * replaced. It leaves queued records to audit_flush, and never waits for the disk.
  */
 void audit_tick(struct audit *audit);

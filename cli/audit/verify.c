@@ -90,7 +90,7 @@ static void report_listing(struct report *report, const struct audit_trust *trus
 {
     struct audit_finding found = {0};
     for (size_t i = 0; i < listing->count; i++) {
-        audit_check_chain(trust, directory, &listing->chains[i], &found);
+        audit_verify_chain(trust, directory, &listing->chains[i], &found);
         if (found.state == AUDIT_GONE)
             audit_finding_free(&found);
         else
@@ -141,7 +141,7 @@ static bool verify(const struct arguments *arguments, const char *state, struct 
     if (!S_ISDIR(status.st_mode)) {
         struct audit_finding found = {0};
         TRY(read_key(arguments, state, &trust, err));
-        audit_check_file(&trust, target, &found);
+        audit_verify_file(&trust, target, &found);
         report_finding(report, &found);
         return true;
     }

@@ -48,7 +48,7 @@ static struct audit_finding verify(struct span bytes)
 {
     AUTO_FREE char *path = mem_format("%s/%s", scratch_write(file_name, bytes), file_name);
     struct audit_finding finding = {0};
-    audit_check_file(&trust, path, &finding);
+    audit_verify_file(&trust, path, &finding);
     return finding;
 }
 

@@ -16,7 +16,6 @@
 #include <unistd.h>
 
 #include "audit/reader.h"
-#include "audit/retention_scan.h"
 #include "audit/verifier.h"
 #include "audit/writer.h"
 #include "common/file.h"
@@ -109,7 +108,7 @@ static uint64_t expect_state(enum audit_state wanted)
     assert_true(audit_list("audit", CHAIN_SEALS, NULL, &listing, &err) && listing.count);
     for (size_t i = 0; i < listing.count; i++) {
         AUTO(audit_finding_free) struct audit_finding found = {0};
-        audit_check_chain(&trust, "audit", &listing.chains[i], &found);
+        audit_verify_chain(&trust, "audit", &listing.chains[i], &found);
         if (found.state != wanted)
             fail_msg("state %d at line %zu: %s", found.state, (size_t)found.line, found.fault.text);
         line = found.line;
@@ -123,7 +122,7 @@ static enum audit_state state_of(const char *instance)
     AUTO(audit_finding_free) struct audit_finding found = {0};
     struct audit_trust trust = own_trust();
     assert_true(audit_list("audit", CHAIN_SEALS, instance, &listing, &err) && listing.count == 1);
-    audit_check_chain(&trust, "audit", listing.chains, &found);
+    audit_verify_chain(&trust, "audit", listing.chains, &found);
     return found.state;
 }
 
@@ -131,7 +130,7 @@ static enum audit_state state_alone(const char *path)
 {
     AUTO(audit_finding_free) struct audit_finding found = {0};
     struct audit_trust trust = own_trust();
-    audit_check_file(&trust, path, &found);
+    audit_verify_file(&trust, path, &found);
     return found.state;
 }
 
@@ -473,8 +472,8 @@ static void age_takes_the_start_of_an_ended_chain_and_then_all_of_it(void **unus
     expect_values("whole", "false true");
     expect_state(AUDIT_CLOSED);
     assert_null(chain_of("aa"));
-    AUTO_FREE char *note = chain_pruning_path(CHAIN_SEALS, chain);
-    assert_int_equal(access(note, F_OK), -1);
+    AUTO_FREE char *marker = chain_marker_path(CHAIN_SEALS, chain);
+    assert_int_equal(access(marker, F_OK), -1);
 }
 
 static void size_takes_the_oldest_and_spares_other_live_chains(void **unused)
@@ -491,16 +490,10 @@ static void size_takes_the_oldest_and_spares_other_live_chains(void **unused)
     make_old(older, 2, 1);
     make_old(oldest, 3, 2);
 
-    struct chain_key key;
-    assert_true(chain_read_key(CHAIN_PRIVATE_KEY, CHAIN_PRIVATE, &key, &err));
-    struct survey survey = {"audit", CHAIN_SEALS, "",
-                            .terms.settings.keep = size_of(first) + size_of(second),
-                            .private_key = &key};
-    assert_true(survey_take(&survey, &err));
-    assert_int_equal(survey.cut_count, 1);
-    assert_string_equal(survey.cuts[0].chain, older);
-    assert_true(survey.cuts[0].is_whole && !survey.cuts[0].is_for_age);
-    survey_clear(&survey);
+    prune(size_of(first) + size_of(second), 0);
+    assert_null(chain_of("bb"));
+    expect_values("id", "1 3 4");
+    expect_values("whole", "true");
     audit_close(live);
 }
 
@@ -509,21 +502,21 @@ static void pruning_excuses_only_the_files_that_it_names(void **unused)
     (void)unused;
     write_chain("aa", 1, 4);
     AUTO_FREE char *chain = chain_of("aa");
-    AUTO_FREE char *note = chain_pruning_path(CHAIN_SEALS, chain);
+    AUTO_FREE char *marker = chain_marker_path(CHAIN_SEALS, chain);
     AUTO_FREE char *last_pruned = chain_file_path("audit", chain, 2);
     AUTO_FREE char *first_kept = chain_file_path("audit", chain, 3);
-    AUTO_BUF struct buf signed_note = {0}, pruned = {0};
+    AUTO_BUF struct buf signed_marker = {0}, pruned = {0};
     assert_true(file_read(last_pruned, MIB, &pruned, &err));
     make_old(chain, 2, 2);
     prune(MIB, DAY);
-    assert_true(file_read(note, MIB, &signed_note, &err));
+    assert_true(file_read(marker, MIB, &signed_marker, &err));
     assert_int_equal(state_of("aa"), AUDIT_CLOSED);
 
-    assert_int_equal(unlink(note), 0);
+    assert_int_equal(unlink(marker), 0);
     assert_int_equal(state_of("aa"), AUDIT_FAULTY);
-    overwrite(note, buf_span(&signed_note));
+    overwrite(marker, buf_span(&signed_marker));
 
-    /* A crash may leave a file that the note names, but nobody may forge one. */
+    /* A crash may leave a file that the marker names, but nobody may forge one. */
     overwrite(last_pruned, buf_span(&pruned));
     assert_int_equal(state_of("aa"), AUDIT_CLOSED);
     *strstr(buf_text(&pruned), "request") = 'R';
@@ -533,8 +526,8 @@ static void pruning_excuses_only_the_files_that_it_names(void **unused)
 
     assert_int_equal(unlink(first_kept), 0);
     assert_int_equal(state_of("aa"), AUDIT_FAULTY);
-    strstr(buf_text(&signed_note), "\"last\":2")[strlen("\"last\":")] = '3';
-    overwrite(note, buf_span(&signed_note));
+    strstr(buf_text(&signed_marker), "\"last\":2")[strlen("\"last\":")] = '3';
+    overwrite(marker, buf_span(&signed_marker));
     assert_int_equal(state_of("aa"), AUDIT_FAULTY);
 }
 
@@ -543,7 +536,7 @@ static void a_crash_before_the_seal_goes_is_no_fault_and_is_tidied(void **unused
     (void)unused;
     write_chain("aa", 1, 1);
     AUTO_FREE char *chain = chain_of("aa");
-    AUTO_FREE char *note = chain_pruning_path(CHAIN_SEALS, chain);
+    AUTO_FREE char *marker = chain_marker_path(CHAIN_SEALS, chain);
     AUTO_BUF struct buf text = {0};
     struct chain_key key;
 
@@ -551,8 +544,8 @@ static void a_crash_before_the_seal_goes_is_no_fault_and_is_tidied(void **unused
     prune(0, 0);
     assert_int_equal(state_of("aa"), AUDIT_FAULTY);
     assert_true(chain_read_key(CHAIN_PRIVATE_KEY, CHAIN_PRIVATE, &key, &err));
-    chain_format_pruning(&text, chain, 2, &key);
-    overwrite(note, buf_span(&text));
+    chain_format_marker(&text, chain, 2, &key);
+    overwrite(marker, buf_span(&text));
     assert_int_equal(state_of("aa"), AUDIT_PRUNED);
     prune(MIB, 0);
     assert_null(chain_of("aa"));
@@ -582,7 +575,7 @@ static void a_chain_is_pruned_only_under_its_own_policy_file(void **unused)
     }
 }
 
-static void terms_that_the_file_may_no_longer_have_prune_no_other_chain(void **unused)
+static void settings_of_a_changed_policy_file_prune_no_other_chain(void **unused)
 {
     (void)unused;
     use_policy("a.yaml");
@@ -600,7 +593,7 @@ static void terms_that_the_file_may_no_longer_have_prune_no_other_chain(void **u
     expect_values("id", "1");
 }
 
-static void a_reload_overrules_a_survey_that_is_under_way(void **unused)
+static void a_reload_overrules_a_scan_that_is_under_way(void **unused)
 {
     (void)unused;
     write_chain("aa", 1, 1);
@@ -644,26 +637,26 @@ static void nothing_is_removed_unrecorded(void **unused)
     write_chain("aa", 1, 1);
     struct audit *audit = open_log("zz");
     configure(audit, MIB, MIB, 0);
-    /* There is room for a note, but for no further record. */
+    /* There is room for a marker, but for no further record. */
     limit_file_size(300);
     audit_close(audit);
     limit_file_size(RLIM_INFINITY);
     expect_values("id", "1");
 }
 
-static void a_note_after_the_seal_is_checked_like_one_in_a_file(void **unused)
+static void a_marker_after_the_seal_is_checked_like_one_in_a_file(void **unused)
 {
     (void)unused;
     write_chain("aa", 1, 1);
     AUTO_FREE char *chain = chain_of("aa");
     AUTO_FREE char *path = chain_seal_path(CHAIN_SEALS, chain);
-    AUTO_BUF struct buf text = {0}, note = {0};
+    AUTO_BUF struct buf text = {0}, marker = {0};
     struct chain_key key;
 
     assert_true(chain_read_key(CHAIN_PRIVATE_KEY, CHAIN_PRIVATE, &key, &err));
     assert_true(file_read(path, MIB, &text, &err));
-    chain_format_pruning(&note, chain, 2, &key);
-    buf_add(&text, buf_span(&note));
+    chain_format_marker(&marker, chain, 2, &key);
+    buf_add(&text, buf_span(&marker));
     char *last = strstr(buf_text(&text), "\"last\":2") + strlen("\"last\":");
     *last = '3';
     overwrite(path, buf_span(&text));
@@ -699,12 +692,12 @@ int main(void)
         TEST(pruning_excuses_only_the_files_that_it_names),
         TEST(a_crash_before_the_seal_goes_is_no_fault_and_is_tidied),
         TEST(a_chain_is_pruned_only_under_its_own_policy_file),
-        TEST(terms_that_the_file_may_no_longer_have_prune_no_other_chain),
-        TEST(a_reload_overrules_a_survey_that_is_under_way),
+        TEST(settings_of_a_changed_policy_file_prune_no_other_chain),
+        TEST(a_reload_overrules_a_scan_that_is_under_way),
         TEST(a_chain_that_names_no_policy_is_never_pruned),
         TEST(pruning_leaves_the_seal_of_a_chain_whose_end_was_removed),
         TEST(nothing_is_removed_unrecorded),
-        TEST(a_note_after_the_seal_is_checked_like_one_in_a_file),
+        TEST(a_marker_after_the_seal_is_checked_like_one_in_a_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
