@@ -188,7 +188,6 @@ static void record_failing(struct audit *audit, const json_t *credentials)
 
 bool config_load(struct broker *broker, struct error *err)
 {
-    path_allow_steps(INT64_MAX);
     AUTO(snapshot_free) struct snapshot inputs = {0};
     bool is_restored = restore_snapshot(broker, &inputs);
     if (!is_restored)

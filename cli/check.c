@@ -17,6 +17,7 @@
 #include "common/state.h"
 #include "common/strlist.h"
 #include "common/text.h"
+#include "ipc/message.h"
 #include "policy/file/load.h"
 #include "policy/policy_sources.h"
 

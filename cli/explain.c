@@ -3,9 +3,10 @@
 
 #include "cli/cmdline/command.h"
 #include "common/quantity.h"
+#include "common/refusal.h"
 #include "common/text.h"
 #include "policy/google_token.h"
-#include "policy/policy.h"
+#include "policy/host/registry_query.h"
 
 enum link {
     LINK_AGENT,
@@ -112,7 +113,7 @@ static const char *foresee_objection(const struct question *question)
 {
     const struct target *target = &question->target;
     if (!target->host.is_address ||
-        policy_allows_private_address(question->policy, question->agent, target))
+        policy_allows_private_address(question->policy, question->agent, target, UNLIMITED_BUDGET))
         return NULL;
     return address_restriction(&target->host.address, NULL, 0);
 }
@@ -130,8 +131,8 @@ static void explain_approval(const struct question *question, struct buf *out)
     for (enum link link = LINK_AGENT; link < LINK_COUNT; link++) {
         AUTO_STRLIST struct strlist rules = {0};
         if (question->chain[link])
-            rule_set_list_asks(question->chain[link], &question->target, question->target.method,
-                               &rules);
+            rule_set_list_asks(question->chain[link], &(struct rule_query){&question->target},
+                               UNLIMITED_BUDGET, &rules);
         for (size_t i = 0; i < rules.count; i++)
             buf_printf(out, "%s the %s's `%s`", buf_len(out) ? " and" : "asked for by",
                        link_names[link], rules.items[i]);
@@ -176,8 +177,9 @@ static const char *judge(const struct question *question, struct answer *answer)
 
     const struct credential *google = google_token_credential(question->agent, target);
     struct judgement judgement =
-        google ? google_token_judge(question->chain, LINK_COUNT, target, google)
-               : verdict_judge(question->chain, LINK_COUNT, target, NULL, 0);
+        google ? google_token_judge(question->chain, LINK_COUNT, target, google, UNLIMITED_BUDGET)
+               : verdict_judge(question->chain, LINK_COUNT, &(struct rule_query){target},
+                               UNLIMITED_BUDGET);
     const char *set = link_names[judgement.set];
     const char *objection = foresee_objection(question);
     buf_add_text(&answer->items[FIELD_SET], set);
@@ -224,7 +226,8 @@ static void print_answer(const struct answer *answer, bool as_json)
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     AUTO_FREE char *path = policy_locate(arguments_value(arguments, "config"), err);
-    AUTO_POLICY struct policy *policy = path ? policy_load(path, err) : NULL;
+    AUTO_POLICY struct policy *policy =
+        path ? policy_load_asking(&(struct load_options){path}, err) : NULL;
     AUTO_RULE_SET struct rule_set scope = {0};
     struct question question = {.policy = policy};
     if (!policy || !find_sets(&question, arguments, &scope, err) ||

@@ -4,14 +4,40 @@
 
 #include "common/encode.h"
 
+bool utf8_take(struct span *cursor, uint32_t *code)
+{
+    unsigned long value = 0;
+    int length =
+        UTF8_getc((const unsigned char *)cursor->ptr, (int)MIN(cursor->len, UTF8_MAX), &value);
+    bool is_valid = length > 0 && value <= 0x10ffff && (value < 0xd800 || value > 0xdfff);
+    *code = (uint32_t)(is_valid ? value : TEXT_NOT_UTF8);
+    span_take(cursor, is_valid ? (size_t)length : 1);
+    return is_valid;
+}
+
+/* OpenSSL's UTF8_putc refuses surrogates, which a JSON escape can name. */
+size_t utf8_encode(char out[UTF8_MAX], uint32_t code)
+{
+    static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
+    unsigned more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    out[0] = (char)(leads[more] | code >> 6 * more);
+    for (unsigned i = 1; i <= more; i++)
+        out[i] = (char)(0x80 | (code >> 6 * (more - i) & 0x3f));
+    return more + 1;
+}
+
+void utf8_add(struct buf *out, uint32_t code)
+{
+    buf_commit(out, utf8_encode(buf_reserve(out, UTF8_MAX), code));
+}
+
 struct span text_take_character(struct span *cursor, unsigned long *code)
 {
-    int length = UTF8_getc((const unsigned char *)cursor->ptr, (int)MIN(cursor->len, 4), code);
-    if (length <= 0 || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff)) {
-        *code = TEXT_NOT_UTF8;
-        length = 1;
-    }
-    return span_take(cursor, (size_t)length);
+    struct span start = *cursor;
+    uint32_t value;
+    utf8_take(cursor, &value);
+    *code = value;
+    return span_head(start, start.len - cursor->len);
 }
 
 bool text_is_visible(unsigned long code)
@@ -35,6 +61,40 @@ bool text_is_visible(unsigned long code)
             return false;
     }
     return true;
+}
+
+static bool is_ascii(char c)
+{
+    return (unsigned char)c < 0x80;
+}
+
+void text_add_plain_spaces(struct buf *out, struct span text)
+{
+    for (buf_add(out, span_take_while(&text, is_ascii)); text.len;
+         buf_add(out, span_take_while(&text, is_ascii))) {
+        unsigned long code;
+        struct span character = text_take_character(&text, &code);
+        if (code == 0x00a0 || code == 0x2002 || code == 0x2003 || code == 0x2007 ||
+            code == 0x2009 || code == 0x202f || code == 0x3000)
+            buf_add_byte(out, ' ');
+        else if (code != 0x200b && code != 0x2060 && code != 0xfeff)
+            buf_add(out, character);
+    }
+}
+
+bool text_is_curly_quote(uint32_t code)
+{
+    return (code >= 0x2018 && code <= 0x201f) || code == 0x00ab || code == 0x00bb;
+}
+
+bool text_has_curly_quote(struct span text)
+{
+    for (span_take_while(&text, is_ascii); text.len; span_take_while(&text, is_ascii)) {
+        uint32_t code;
+        if (utf8_take(&text, &code) && text_is_curly_quote(code))
+            return true;
+    }
+    return false;
 }
 
 size_t text_escape(char *out, struct span text)

@@ -1,15 +1,48 @@
-/* Keeps other people's text as text where it is shown: in a terminal, in JSON, in a command. */
+/*
+ * UTF-8, and keeping other people's text as text where it is shown: in a terminal, in JSON, in a
+ * command.
+ */
 #pragma once
 
 #include "common/buf.h"
 
+#define UTF8_MAX 4
 #define TEXT_ESCAPE_GROWTH 4
 #define TEXT_NOT_UTF8 0xfffdUL
 
-/* Takes one character. If none starts here, it takes one byte and gives TEXT_NOT_UTF8. */
+/*
+ * Takes one character in its shortest form (RFC 3629). If none starts here, it takes one byte,
+ * gives TEXT_NOT_UTF8 and returns false.
+ */
+bool utf8_take(struct span *cursor, uint32_t *code);
+/* Returns the length. A lone surrogate is encoded like any other number up to 0x10ffff. */
+size_t utf8_encode(char out[UTF8_MAX], uint32_t code);
+void utf8_add(struct buf *out, uint32_t code);
+
+static inline bool utf16_is_high(uint32_t unit)
+{
+    return unit >= 0xd800 && unit < 0xdc00;
+}
+
+static inline bool utf16_is_low(uint32_t unit)
+{
+    return unit >= 0xdc00 && unit < 0xe000;
+}
+
+static inline uint32_t utf16_join(uint32_t high, uint32_t low)
+{
+    return 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
+}
+
+/* As utf8_take, but it gives the bytes that it took. */
 struct span text_take_character(struct span *cursor, unsigned long *code);
 /* False for controls, for invisible and direction-changing characters, and for TEXT_NOT_UTF8. */
 bool text_is_visible(unsigned long code);
+
+/* For pasted text: adds it with a space for each wide or no-break one, and no zero-width ones. */
+void text_add_plain_spaces(struct buf *out, struct span text);
+bool text_is_curly_quote(uint32_t code);
+bool text_has_curly_quote(struct span text);
 
 /*
  * Copies `text` with \xNN in place of controls, invisible and direction-changing characters, and

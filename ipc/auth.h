@@ -5,11 +5,7 @@
 #pragma once
 
 #include "common/secret.h"
-
-enum place_kind {
-    PLACE_HEADER,
-    PLACE_QUERY,
-};
+#include "policy/place.h"
 
 enum slot_shape {
     SLOT_OTHER,  /* the value holds no token */

@@ -42,7 +42,7 @@ bool type_config_equal(const struct type_config *a, const struct type_config *b)
            is_same(a->authorize_url, b->authorize_url);
 }
 
-void type_config_free(struct type_config *type_config)
+static void type_config_free(struct type_config *type_config)
 {
     for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
         source_free(&type_config->inputs[i].source);
@@ -59,4 +59,58 @@ void type_config_free(struct type_config *type_config)
     mem_free(type_config->redirect_url);
     mem_free(type_config->installation);
     mem_free(type_config->subject);
+}
+
+const struct source *credential_source(const struct credential *credential, size_t index)
+{
+    if (credential->type_config.kind == CREDENTIAL_STATIC)
+        return index == 0 ? &credential->source : NULL;
+    return type_config_input(&credential->type_config, index);
+}
+
+bool place_is_default(enum place_kind kind, struct span name)
+{
+    static const struct span headers[] = {
+        SPAN_INIT("Authorization"),  SPAN_INIT("X-Api-Key"),     SPAN_INIT("Api-Key"),
+        SPAN_INIT("X-Goog-Api-Key"), SPAN_INIT("Private-Token"),
+    };
+    for (size_t i = 0; kind == PLACE_HEADER && i < COUNT_OF(headers); i++) {
+        if (span_equal_nocase(name, headers[i]))
+            return true;
+    }
+    return false;
+}
+
+bool credential_has_place(const struct credential *credential, enum place_kind kind,
+                          struct span name)
+{
+    for (size_t i = 0; i < credential->place_count; i++) {
+        const struct place *place = &credential->places[i];
+        if (place->kind == kind &&
+            (kind == PLACE_HEADER ? span_equal_nocase : span_equal)(name, span_of(place->name)))
+            return true;
+    }
+    return credential->place_count == 0 && place_is_default(kind, name);
+}
+
+void credential_free(struct credential *credential)
+{
+    mem_free(credential->name);
+    mem_free(credential->service);
+    for (size_t i = 0; i < credential->listed_count; i++)
+        source_free(&credential->listed[i]);
+    mem_free(credential->listed);
+    type_config_free(&credential->type_config);
+    rule_set_free(&credential->hosts);
+    rule_set_free(&credential->foreign_ok);
+    exports_free(&credential->exports);
+    for (size_t i = 0; i < credential->place_count; i++)
+        mem_free(credential->places[i].name);
+    mem_free(credential->places);
+    mem_free(credential->add.name);
+    mem_free(credential->add.before);
+    mem_free(credential->add.after);
+    mem_free(credential->prefix);
+    mem_free(credential->user);
+    mem_free(credential);
 }

@@ -20,7 +20,7 @@ static bool is_token_request(const struct target *target)
     return false;
 }
 
-/* The service's own, whatever its source; else the first service account. */
+/* The credential of the google service, whatever its source; else the first service account. */
 const struct credential *google_token_credential(const struct agent *agent,
                                                  const struct target *target)
 {
@@ -36,27 +36,18 @@ const struct credential *google_token_credential(const struct agent *agent,
     return NULL;
 }
 
-static bool is_own_deny(const struct rule_entry *entry, void *context)
+static const struct rule *find_users_deny(const struct rule_set *set, const struct target *target,
+                                          struct match_budget *budget)
 {
-    const struct target *target = context;
-    struct path path = path_of(target->path);
-    return !entry->rule->is_from_preset &&
-           rule_matches(entry->rule, target, target->method, &path, MATCH_LOOSE);
-}
-
-static const struct rule *find_own_deny(const struct rule_set *set, const struct target *target)
-{
-    struct path path = path_of(target->path);
-    struct rule_search search = {
-        .hosts = host_cursor_at(&target->host),
-        .port = target->port,
-        .path = &path,
-        .strictness = MATCH_LOOSE,
-        .test = is_own_deny,
-        .context = (void *)target,
-    };
-    const struct rule_entry *entry = rule_index_find(&set->items[VERDICT_DENY].index, search);
-    return entry ? entry->rule : NULL;
+    struct path path = path_parse(target->path);
+    AUTO_RULE_CURSOR struct rule_cursor cursor = rule_index_search(
+        &set->items[VERDICT_DENY].index, host_cursor_at(&target->host), &path, budget);
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        if (!entry->rule->is_from_preset &&
+            rule_matches(entry->rule, target, target->method, &path, MATCH_LOOSE, budget))
+            return entry->rule;
+    }
+    return NULL;
 }
 
 static bool share_a_host(const struct rule_list *a, const struct rule_list *b)
@@ -70,25 +61,28 @@ static bool share_a_host(const struct rule_list *a, const struct rule_list *b)
     return false;
 }
 
-static bool leaves_a_use(const struct rule_set *set, const struct target *target,
-                         const struct credential *credential)
+/* Whether a role or scope allows the token request, or any host of the credential. */
+static bool can_use_token(const struct rule_set *set, const struct target *target,
+                          const struct credential *credential, struct match_budget *budget)
 {
     const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
-    return verdict_allows(set, target, NULL, 0) || set->allows_rest ||
+    return verdict_allows(set, &(struct rule_query){target}, budget) || set->allows_rest ||
            share_a_host(&set->items[VERDICT_ALLOW], hosts) ||
            share_a_host(&set->items[VERDICT_ASK], hosts);
 }
 
 struct judgement google_token_judge(const struct rule_set *const *chain, size_t chain_length,
                                     const struct target *target,
-                                    const struct credential *credential)
+                                    const struct credential *credential,
+                                    struct match_budget *budget)
 {
     struct judgement judgement = {VERDICT_ALLOW, .method = target->method};
     for (size_t set = 0; set < chain_length; set++) {
-        const struct rule *deny = chain[set] ? find_own_deny(chain[set], target) : NULL;
+        const struct rule *deny = chain[set] ? find_users_deny(chain[set], target, budget) : NULL;
         if (deny)
             return (struct judgement){VERDICT_DENY, deny, set, target->method};
-        if (set && chain[set] && !leaves_a_use(chain[set], target, credential))
+        if (chain[set] && chain[set]->kind != RULE_SET_AGENT &&
+            !can_use_token(chain[set], target, credential, budget))
             judgement = (struct judgement){VERDICT_NOT_ALLOWED, NULL, set, target->method};
     }
     return judgement;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "policy/policy.h"
-#include "policy/rules/verdict.h"
 
 /* The credential that such a request gets a token of. NULL for any other request or agent. */
 const struct credential *google_token_credential(const struct agent *agent,
@@ -15,4 +14,5 @@ const struct credential *google_token_credential(const struct agent *agent,
  */
 struct judgement google_token_judge(const struct rule_set *const *chain, size_t chain_length,
                                     const struct target *target,
-                                    const struct credential *credential);
+                                    const struct credential *credential,
+                                    struct match_budget *budget);

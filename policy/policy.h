@@ -1,66 +1,20 @@
 /*
- * A loaded policy. It never changes, and it owns all that is reachable from it, so whatever
- * outlives a reload keeps names, not pointers. It says where secrets are and holds none.
+ * A loaded policy. It says where secrets are and holds none. It never changes, and it owns all that
+ * is reachable from it, so code whose state outlives a reload keeps names, not pointers.
  */
 #pragma once
 
 #include "common/limit.h"
-#include "ipc/message.h"
-#include "policy/additions.h"
 #include "policy/audit_settings.h"
 #include "policy/credential.h"
-#include "policy/credential_hosts.h"
-#include "policy/exports.h"
-#include "policy/keeping.h"
 #include "policy/rules/git_rules.h"
 #include "policy/rules/mcp_rules.h"
-#include "policy/rules/verdict.h"
 #include "policy/sandbox_settings.h"
 #include "policy/scan_settings.h"
-#include "policy/source.h"
-#include "policy/via.h"
 
 /* Names of agents, roles and credentials: letters, digits, '_', '-' and '.'. */
 #define POLICY_NAME_MAX 128
-#define CREDENTIAL_VARIABLES_MAX 64
 #define AGENT_SERVICES_MAX 256
-
-struct place {
-    enum place_kind kind;
-    char *name; /* a header's is compared in any case, a query parameter's exactly */
-};
-
-/* The header `name: <before><secret><after>`. */
-struct added_header {
-    char *name; /* NULL if the credential has no `add` */
-    char *before, *after;
-};
-
-struct credential {
-    char *name;
-    char *service; /* the preset that defines it, or NULL */
-    struct source
-        source; /* of those in `from`, the first that is there, or else the first; borrowed */
-    struct source *listed; /* all of them: each must be kept out of a sandbox */
-    size_t listed_count;
-    struct type_config type_config; /* in place of `from`; its inputs are listed too */
-    bool is_optional;
-    bool is_absent;                    /* optional and not there, so granted to nobody */
-    struct rule_set hosts, foreign_ok; /* allow rules; an absent foreign_ok matches nothing */
-    struct exports exports;            /* `env` and `files` */
-    struct place *places;              /* none means the default places: ask credential_has_place */
-    size_t place_count;
-    struct added_header add;
-    char *prefix;    /* never NULL; it may be empty */
-    char *user;      /* the only name that Basic may carry beside the token, or NULL */
-    int64_t max_ttl; /* in milliseconds */
-};
-
-/* Authorization, X-Api-Key, Api-Key, X-Goog-Api-Key or Private-Token. */
-bool place_is_default(enum place_kind kind, struct span name);
-/* Whether a token is swapped there: in the credential's own places, or else the default ones. */
-bool credential_has_place(const struct credential *credential, enum place_kind kind,
-                          struct span name);
 
 struct agent {
     char *name;
@@ -69,7 +23,7 @@ struct agent {
     size_t credential_count;
     struct table granted; /* the same, by name: see agent_credential */
     struct table absent;  /* by name, the optional ones that it would have if they were there */
-    struct additions additions;
+    struct rule_index additions;  /* the hosts of its credentials with `add`, which own them */
     struct host_index registries; /* the hosts that its `registry` names, which may be private */
     struct strlist services;
     struct exports exports; /* its own, its services' and its credentials' */
@@ -82,6 +36,9 @@ struct agent {
 
 /* NULL unless the agent is granted a credential of this name. */
 const struct credential *agent_credential(const struct agent *agent, struct span name);
+/* Lists, once each, the granted credentials that have `add` and whose hosts allow the query. */
+void agent_list_additions(const struct agent *agent, const struct rule_query *query,
+                          struct match_budget *budget, struct credential_list *found);
 
 struct role {
     char *name;
@@ -93,6 +50,20 @@ struct pin {
     struct host host;
     uint16_t port; /* 0 for the request's own */
 };
+
+#define VIA_CREDENTIAL "network:via"
+
+/* `network.via`: a company's HTTP proxy, through which upstreams are reached. */
+struct via {
+    struct host host;
+    uint16_t port;          /* 0 if there is no such proxy */
+    char *user;             /* NULL if it takes no password */
+    struct source password; /* `where` is NULL if there is none */
+    struct host_index bypass;
+};
+
+/* Whether a host that has no pin is reached through the proxy. Loopback never is. */
+bool via_carries(const struct via *via, const struct host *host);
 
 struct network {
     struct table pins;         /* see policy_pin */
@@ -134,14 +105,14 @@ struct policy {
     struct store_settings store;
 
     struct agent *run_agent;            /* NULL unless it comes from policy_load_run */
-    struct strlist writable;            /* what that agent can write */
+    struct strlist writable;            /* the paths that this agent can write */
     struct strlist service_directories; /* where the user's presets are, or would be, found */
     struct strlist notices;             /* lines for the operator, such as that a key is absent */
 
     size_t values_read; /* by the loader, which bounds them */
     struct table credentials_by_name, agents_by_name, roles_by_name;
-    struct host_index credentials_by_host;
-    struct guards guards;
+    struct rule_index credential_hosts, foreign_ok; /* those rules, owned by their credentials */
+    struct table hosts_by_place;                    /* see policy_has_place */
 };
 
 /*
@@ -152,9 +123,7 @@ MUST_USE char *policy_locate(const char *flag, struct error *err);
 /* Where a new file belongs: as above, but the user's whether or not it exists. */
 MUST_USE char *policy_locate_new(const char *flag, struct error *err);
 
-/* NULL on failure, with the first mistake as "FILE:LINE:COLUMN: what is wrong; how to mend it". */
-MUST_USE struct policy *policy_load(const char *path, struct error *err);
-/* The same for bytes in memory. `path` names them in errors and anchors their relative paths. */
+/* Loads bytes in memory. `path` names them in errors and anchors their relative paths. */
 MUST_USE struct policy *policy_parse(struct span bytes, const char *path, struct error *err);
 /* Takes NULL. */
 void policy_free(struct policy *policy);
@@ -174,22 +143,34 @@ const struct credential *policy_credential_reading(const struct policy *policy,
 /* For the loader. A line that is there already is not added again. */
 void policy_notice(struct policy *policy, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* For the loader: makes the credential's hosts guard this place too. See policy_has_place. */
+void policy_add_place(struct policy *policy, const struct credential *credential,
+                      enum place_kind kind, const char *name);
+/* For the loader. False if HOST:PORT has a pin already. A port of 0 stands for all. */
+MUST_USE bool policy_add_pin(struct policy *policy, const struct host *host, uint16_t port,
+                             const struct pin *pin);
+
 /*
- * Gives once each credential whose hosts name `host`, on any scheme, port or path, then NULL. Start
- * with `cursor = host_cursor_at(host)`.
+ * A host that any credential names, on any scheme, port or path, takes only the policy's
+ * credentials, whichever agent sends the request. These four apply that to one request.
  */
-const struct credential *policy_next_credential(const struct policy *policy,
-                                                const struct host *host,
-                                                struct host_cursor *cursor);
-
-/* A key of `network.pins`; a port of 0 stands for all. The function fills it and gives its bytes.
+bool policy_has_credential_for(const struct policy *policy, const struct host *host);
+/* Tighter host patterns come first. A credential may be listed more than once. */
+void policy_list_credentials_for(const struct policy *policy, const struct host *host,
+                                 struct credential_list *found);
+/*
+ * Whether a server may read the name as a place of one of those credentials: one of its `places`,
+ * the header that it adds, or a place that belongs to its type. The default places do not count.
  */
-struct pin_key {
-    uint16_t port;
-    char name[HOST_LENGTH_MAX];
-};
-
-struct span policy_pin_key(struct pin_key *key, const struct host *host, uint16_t port);
+bool policy_has_place(const struct policy *policy, const struct host *host, enum place_kind kind,
+                      struct span name);
+/*
+ * Whether the foreign_ok of one of those credentials lets the agent send a key of its own. Unless
+ * `found` is NULL, it gets every such credential.
+ */
+bool policy_find_foreign_ok(const struct policy *policy, const struct agent *agent,
+                            const struct rule_query *query, struct match_budget *budget,
+                            struct credential_list *found);
 
 /* The pin for HOST:PORT, else the one for HOST, else NULL. */
 const struct pin *policy_pin(const struct policy *policy, const struct host *host, uint16_t port);
@@ -200,4 +181,4 @@ bool policy_is_private(const struct policy *policy, const struct host *host);
  * or for this one by its `registry` or a rule that names the address.
  */
 bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
-                                   const struct target *target);
+                                   const struct target *target, struct match_budget *budget);

@@ -4,13 +4,6 @@
 #include "policy/arguments.h"
 #include "policy/file/locate.h"
 
-const struct source *credential_source(const struct credential *credential, size_t place)
-{
-    if (credential->type_config.kind == CREDENTIAL_STATIC)
-        return place == 0 ? &credential->source : NULL;
-    return type_config_input(&credential->type_config, place);
-}
-
 bool credential_needs_store(const struct policy *policy, const struct credential *credential)
 {
     for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {

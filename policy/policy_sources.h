@@ -5,8 +5,6 @@
 
 #include "policy/policy.h"
 
-/* The source that a credential has in this place, or NULL. A plain `from` is in place 0. */
-const struct source *credential_source(const struct credential *credential, size_t place);
 bool credential_needs_store(const struct policy *policy, const struct credential *credential);
 
 /* Whether `vault` or `store` reads this variable. */

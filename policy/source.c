@@ -15,14 +15,19 @@ char *source_describe(const struct source *source)
                       source->field ? "#" : "", source->field ?: "");
 }
 
+/* NULL is the same as the empty text. */
+static bool is_same(const char *a, const char *b)
+{
+    return span_equal(span_of(a), span_of(b));
+}
+
 bool source_equal(const struct source *a, const struct source *b)
 {
-    REQUIRE(a->kind == b->kind && span_equal(span_of(a->where), span_of(b->where)));
-    REQUIRE(span_equal(span_of(a->field), span_of(b->field)));
+    REQUIRE(a->kind == b->kind && is_same(a->where, b->where) && is_same(a->field, b->field));
     REQUIRE(a->timeout == b->timeout && a->cache == b->cache);
     REQUIRE(a->arguments.count == b->arguments.count);
     for (size_t i = 0; i < a->arguments.count; i++)
-        REQUIRE(strcmp(a->arguments.items[i], b->arguments.items[i]) == 0);
+        REQUIRE(is_same(a->arguments.items[i], b->arguments.items[i]));
     return true;
 }
 
@@ -57,4 +62,33 @@ bool source_check_store_name(struct span name, struct error *err)
     return (name.len && name.len <= SOURCE_STORE_NAME_MAX && span_all(name, is_store_name_char)) ||
            FAIL(err, "an entry's name is not valid; use up to %d letters, digits and _ - . / @ :",
                 SOURCE_STORE_NAME_MAX);
+}
+
+bool vault_settings_equal(const struct vault_settings *a, const struct vault_settings *b)
+{
+    return is_same(a->address, b->address) && is_same(a->namespace, b->namespace) &&
+           a->login == b->login && source_equal(&a->proof, &b->proof) &&
+           is_same(a->mount, b->mount) && is_same(a->role, b->role) &&
+           source_equal(&a->role_source, &b->role_source);
+}
+
+bool vault_settings_need_store(const struct vault_settings *settings)
+{
+    return settings->proof.kind == SOURCE_STORE || settings->role_source.kind == SOURCE_STORE;
+}
+
+void vault_settings_free(struct vault_settings *settings)
+{
+    mem_free(settings->address);
+    mem_free(settings->namespace);
+    source_free(&settings->proof);
+    mem_free(settings->mount);
+    mem_free(settings->role);
+    source_free(&settings->role_source);
+}
+
+void store_settings_free(struct store_settings *settings)
+{
+    source_free(&settings->source);
+    mem_free(settings->transit);
 }

@@ -1,10 +1,12 @@
-/* Where a secret is kept. The policy only says so; the broker reads it. */
+/* Where secrets are kept: sources, Vault and the store. The policy names them; the broker reads. */
 #pragma once
 
 #include "common/error.h"
 #include "common/strlist.h"
 
 #define SOURCE_STORE_NAME_MAX 200
+/* The store's key when the policy names none. */
+#define STORE_DEFAULT_KEY "~/.local/share/postern/store.key"
 
 enum source_kind {
     SOURCE_ENV,
@@ -20,7 +22,7 @@ struct source {
     enum source_kind kind;
     /* A variable, an absolute path, a program, an entry or a path in Vault. NULL for no source. */
     char *where;
-    char *field; /* what follows '#' in dotenv: and vault: */
+    char *field; /* the text after '#' in dotenv: and vault: */
 
     /* A command's. Times are in milliseconds. */
     struct strlist arguments;
@@ -39,3 +41,41 @@ void source_free(struct source *source);
 
 /* Whether the store can have an entry of this name. The error does not repeat it. */
 MUST_USE bool source_check_store_name(struct span name, struct error *err);
+
+enum vault_method {
+    VAULT_TOKEN,
+    VAULT_APPROLE,
+    VAULT_KUBERNETES,
+};
+
+/* `vault:`. It is zeroed in a policy without that key. */
+struct vault_settings {
+    char *address;   /* a URL with no last slash; NULL if there is no Vault */
+    char *namespace; /* or NULL */
+    int64_t refresh; /* how often to look for a new version, in milliseconds */
+
+    enum vault_method login;
+    struct source proof; /* the token, AppRole's secret id or Kubernetes' token */
+    char *mount;         /* of the method, under auth/ */
+    char *role;          /* AppRole's role id or Kubernetes' role, unless `role_source` has it */
+    struct source role_source;
+};
+
+enum store_lock {
+    STORE_LOCK_DEFAULT, /* a key in STORE_DEFAULT_KEY */
+    STORE_LOCK_KEY,
+    STORE_LOCK_PASSPHRASE,
+    STORE_LOCK_TRANSIT,
+};
+
+/* `store:`, likewise. */
+struct store_settings {
+    enum store_lock lock;
+    struct source source; /* of the key or the passphrase */
+    char *transit;        /* MOUNT/KEY */
+};
+
+bool vault_settings_equal(const struct vault_settings *a, const struct vault_settings *b);
+bool vault_settings_need_store(const struct vault_settings *settings);
+void vault_settings_free(struct vault_settings *settings);
+void store_settings_free(struct store_settings *settings);

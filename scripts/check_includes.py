@@ -29,7 +29,7 @@ LAYERS: dict[str, list[str]] = {
     "broker": [".", "api", "authz", "session", "secrets", "httpclient"],
     "proxy": [".", "listen", "exchange", "inspect", "auth", "scrub", "upstream", "json", "filter",
               "codec", "io"],
-    "policy": ["file", ".", "rules"],
+    "policy": ["host", "file", ".", "rules"],
 }
 # Libraries that only some directories may see.
 KEPT_IN: dict[str, tuple[str, ...]] = {

@@ -21,8 +21,8 @@ static bool check_terms(struct api_call *call, const struct credential *credenti
     }
     for (size_t i = 0; terms->scope && i < scope_rules(terms->scope)->count; i++) {
         const struct rule *rule = scope_rules(terms->scope)->rules[i];
-        if (!rule_set_covers(&credential->hosts, rule))
-            return path_steps_left() <= 0
+        if (!rule_set_covers(&credential->hosts, rule, &judge_budget))
+            return judge_budget.is_exhausted
                        ? API_FAIL(call, REFUSAL_TOKEN_SCOPE,
                                   "the scope takes too long to compare with the hosts of "
                                   "credential %s; shorten it",

@@ -153,8 +153,8 @@ static bool is_opaque(const struct request *request)
     const struct agent *agent = request->session->agent;
     struct target tunnel = request->target;
     tunnel.scheme = SCHEME_TCP;
-    return agent && (rule_set_find(&agent->rules, VERDICT_ALLOW, &tunnel, tunnel.method) ||
-                     rule_set_find(&agent->rules, VERDICT_ASK, &tunnel, tunnel.method));
+    return agent && (rule_set_find(&agent->rules, VERDICT_ALLOW, &tunnel, UNLIMITED_BUDGET) ||
+                     rule_set_find(&agent->rules, VERDICT_ASK, &tunnel, UNLIMITED_BUDGET));
 }
 
 static bool judge_connect(struct broker *broker, const struct message_open *asked,

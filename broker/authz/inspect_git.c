@@ -1,5 +1,6 @@
 /* Judges the refs that a push would change. */
 #include "broker/authz/inspection.h"
+#include "broker/authz/judge.h"
 #include "broker/session/session.h"
 
 static bool applies(const struct request *request, struct span *terms)
@@ -11,7 +12,7 @@ static bool applies(const struct request *request, struct span *terms)
 static void *find_entries(const struct request *request, const struct inspect_item *last)
 {
     (void)last;
-    return git_find(&request->session->agent->git, &request->target);
+    return git_find(&request->session->agent->git, &request->target, &judge_budget);
 }
 
 static void judge(const struct request *request, const void *entries,

@@ -1,20 +1,21 @@
 /* Judges the tools that an agent calls, and those that a server lists. */
 #include "broker/authz/inspection.h"
+#include "broker/authz/judge.h"
 #include "broker/session/session.h"
 
 static bool applies(const struct request *request, struct span *terms)
 {
     const struct mcp_rules *rules = &request->session->agent->mcp;
-    if (mcp_covers(rules, &request->target))
+    if (mcp_covers(rules, &request->target, &judge_budget))
         return true;
     *terms = MCP_TERMS_OTHER_URL;
-    return mcp_covers_host(rules, &request->target);
+    return mcp_covers_host(rules, &request->target, &judge_budget);
 }
 
 static void *find_entries(const struct request *request, const struct inspect_item *last)
 {
     return mcp_find(&request->session->agent->mcp, &request->target,
-                    last->kind == MCP_STREAM ? last->name : SPAN(""));
+                    last->kind == MCP_STREAM ? last->name : SPAN(""), &judge_budget);
 }
 
 static void judge(const struct request *request, const void *entries,

@@ -30,19 +30,11 @@ static void add_places(struct buf *terms, const struct credential *credential)
 static void add_foreign_places(struct buf *terms, const struct request *request)
 {
     const struct policy *policy = request->session->broker->policy;
-    const struct host *host = &request->target.host;
-    struct host_cursor cursor = host_cursor_at(host);
-    struct foreign_rights rights = {policy, request->session->agent, host};
-    struct host_guards guards;
-
-    guards_find(&policy->guards, host, &guards);
-    if (!guards_allow_foreign(&guards, policy, rights.agent, &request->target, request->overrides,
-                              request->override_count))
-        return;
-    for (const struct credential *found; (found = policy_next_credential(policy, host, &cursor));) {
-        if (judge_within(&found->foreign_ok, request) && guards_foreign_counts(&rights, found))
-            add_places(terms, found);
-    }
+    AUTO_CREDENTIAL_LIST struct credential_list found = {0};
+    policy_find_foreign_ok(policy, request->session->agent, QUERY_OF(request), &judge_budget,
+                           &found);
+    for (size_t i = 0; i < found.count; i++)
+        add_places(terms, found.items[i]);
 }
 
 static bool applies(const struct request *request, struct span *terms)

@@ -135,7 +135,7 @@ static bool judge_all(struct inquiry *self)
         self->check->find_entries && self->count
             ? self->check->find_entries(request, &self->matters[self->count - 1].subject)
             : NULL;
-    bool is_overrun = path_steps_left() <= 0;
+    bool is_overrun = judge_budget.is_exhausted;
     judge_charge(request->session);
 
     for (struct matter *matter = self->matters; matter < self->matters + self->count; matter++) {

@@ -13,18 +13,19 @@
 
 /* How many steps are left when those that are free, or have been paid for, are spent. */
 static int64_t paid_down_to;
+struct match_budget judge_budget = {INT64_MAX};
 
 void judge_begin(size_t request_count)
 {
     int64_t slow = (int64_t)MIN(request_count, SLOW_REQUESTS_MAX);
-    path_allow_steps(STEPS_PER_SLOW_REQUEST * slow +
-                     STEPS_PER_OTHER_REQUEST * ((int64_t)request_count - slow));
-    paid_down_to = path_steps_left() - FREE_STEPS_PER_REQUEST * (int64_t)request_count;
+    judge_budget = (struct match_budget){STEPS_PER_SLOW_REQUEST * slow +
+                                         STEPS_PER_OTHER_REQUEST * ((int64_t)request_count - slow)};
+    paid_down_to = judge_budget.steps_left - FREE_STEPS_PER_REQUEST * (int64_t)request_count;
 }
 
 void judge_charge(const struct session *session)
 {
-    int64_t left = path_steps_left();
+    int64_t left = judge_budget.steps_left;
     if (left >= paid_down_to)
         return;
     allowance_charge_steps(session->allowance, (uint64_t)(paid_down_to - left));
@@ -33,8 +34,7 @@ void judge_charge(const struct session *session)
 
 bool judge_within(const struct rule_set *set, const struct request *request)
 {
-    bool is_within =
-        verdict_allows(set, &request->target, request->overrides, request->override_count);
+    bool is_within = verdict_allows(set, QUERY_OF(request), &judge_budget);
     judge_charge(request->session);
     return is_within;
 }
@@ -65,8 +65,8 @@ static struct judgement judge(const struct request *request)
 {
     struct set_chain chain;
     list_sets(&chain, request->session);
-    struct judgement judgement = verdict_judge(chain.sets, chain.length, &request->target,
-                                               request->overrides, request->override_count);
+    struct judgement judgement =
+        verdict_judge(chain.sets, chain.length, QUERY_OF(request), &judge_budget);
     judge_charge(request->session);
     return judgement;
 }
@@ -129,7 +129,7 @@ bool judge_google_token(const struct request *request, const struct credential *
     REQUIRE(check_session(request->session, decision));
     list_sets(&chain, request->session);
     struct judgement judgement =
-        google_token_judge(chain.sets, chain.length, &request->target, credential);
+        google_token_judge(chain.sets, chain.length, &request->target, credential, &judge_budget);
     decision->rule = judgement.rule;
     return judgement.verdict == VERDICT_ALLOW || refuse_verdict(request, &judgement, decision);
 }
@@ -150,7 +150,6 @@ static bool has_line(struct span lines, struct span line)
 
 char *judge_grounds(const struct request *request, struct decision *decision)
 {
-    uint64_t overruns = path_overruns();
     AUTO_BUF struct buf grounds = {0};
     struct set_chain chain;
 
@@ -158,14 +157,13 @@ char *judge_grounds(const struct request *request, struct decision *decision)
     for (size_t set = 0; set < chain.length; set++) {
         AUTO_STRLIST struct strlist rules = {0};
         AUTO_FREE char *owner = name_owner(request->session, set);
-        for (size_t i = 0; chain.sets[set] && i <= request->override_count; i++)
-            rule_set_list_asks(chain.sets[set], &request->target,
-                               i ? request->overrides[i - 1] : request->target.method, &rules);
+        if (chain.sets[set])
+            rule_set_list_asks(chain.sets[set], QUERY_OF(request), &judge_budget, &rules);
         for (size_t i = 0; i < rules.count; i++)
             buf_printf(&grounds, "%s%s: %s", buf_len(&grounds) ? "\n" : "", owner, rules.items[i]);
     }
     judge_charge(request->session);
-    if (path_overruns() == overruns)
+    if (!judge_budget.is_exhausted)
         return span_dup(buf_span(&grounds));
     judge_refuse_overrun(decision);
     return NULL;

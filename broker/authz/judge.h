@@ -11,6 +11,9 @@
  * requests, has a bound.
  */
 void judge_begin(size_t request_count);
+extern struct match_budget judge_budget;
+#define QUERY_OF(request) \
+    (&(struct rule_query){&(request)->target, (request)->overrides, (request)->override_count})
 /* Has the session pay for the steps spent since then. The functions below do so themselves. */
 void judge_charge(const struct session *session);
 

@@ -78,7 +78,8 @@ void lease_grant(struct broker *broker, struct inflight *inflight)
         .request_id = span_of(inflight->request_id),
         .route.dial_host = span_of(pin ? pin->host.name : NULL),
         .route.dial_port = pin && pin->port ? pin->port : target->port,
-        .route.any_address = policy_allows_private_address(broker->policy, session->agent, target),
+        .route.any_address =
+            policy_allows_private_address(broker->policy, session->agent, target, &judge_budget),
         .scrub = target->scheme != SCHEME_TCP &&
                  guarded_visit(session, &target->host, inflight->is_guarded),
         .drop_cookies = inflight->is_guarded && !inflight->allows_foreign,
@@ -131,9 +132,8 @@ static bool check_guard(const struct policy *policy, const struct inflight *infl
                         struct decision *decision)
 {
     const struct target *target = &inflight->request.target;
-    struct host_cursor cursor = host_cursor_at(&target->host);
     if (inflight->is_guarded || target->scheme == SCHEME_TCP ||
-        !policy_next_credential(policy, &target->host, &cursor))
+        !policy_has_credential_for(policy, &target->host))
         return true;
     return decision_refuse(decision, REFUSAL_UNAVAILABLE,
                            "the policy has just given %s a credential; send the request again",

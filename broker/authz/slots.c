@@ -51,12 +51,13 @@ static bool is_header(const struct auth_slot *claim, const char *name)
     return name && claim->kind == PLACE_HEADER && span_equal_nocase(claim->name, span_of(name));
 }
 
-static bool is_in_place(const struct host_guards *guards, const struct auth_slot *claim,
-                        const struct token *token)
+static bool is_in_place(const struct policy *policy, const struct host *host,
+                        const struct auth_slot *claim, const struct token *token)
 {
     const struct credential *own = token ? token->holding->credential : NULL;
-    return is_near_default_place(claim) || guards_have_place(guards, claim->kind, claim->name) ||
-           (aws_is_place(claim) && guards_sign(guards)) || (own && is_near_place_of(own, claim));
+    return is_near_default_place(claim) ||
+           policy_has_place(policy, host, claim->kind, claim->name) ||
+           (own && is_near_place_of(own, claim));
 }
 
 static const char *kind_name(const struct auth_slot *claim)
@@ -179,17 +180,16 @@ static bool judge_signature(const struct credential *credential, const struct au
 }
 
 static bool judge_claim(const struct broker *broker, const struct request *request,
-                        const struct host_guards *guards, const struct auth_slot *claim,
-                        struct decision *decision)
+                        const struct auth_slot *claim, struct decision *decision)
 {
     bool is_strict = decision->is_guarded && !decision->allows_foreign;
 
     if (claim->shape == SLOT_OTHER)
-        return !is_strict || !is_in_place(guards, claim, NULL) ||
+        return !is_strict || !is_in_place(broker->policy, &request->target.host, claim, NULL) ||
                refuse_foreign(request, claim, decision);
 
     struct token *token = tokens_find(&broker->tokens, claim->token);
-    if (!is_in_place(guards, claim, token))
+    if (!is_in_place(broker->policy, &request->target.host, claim, token))
         return true;
     bool is_signed = token && signs(token->holding->credential);
     bool is_mixed = !is_signed && (claim->shape == SLOT_MIXED || claim->shape == SLOT_SIGNED);
@@ -221,57 +221,31 @@ static bool is_provided(const struct decision *decision, const struct credential
     return false;
 }
 
-struct adding {
-    struct broker *broker;
-    const struct request *request;
-    struct decision *decision;
-};
-
-static bool judge_addition(const struct rule_entry *entry, void *context)
-{
-    const struct adding *adding = context;
-    const struct request *request = adding->request;
-    const struct credential *credential = entry->owner;
-    struct decision *decision = adding->decision;
-
-    if (is_provided(decision, credential) || !judge_within(&credential->hosts, request))
-        return true;
-    struct use use = {secret_cache_holding(&adding->broker->keyring, credential->name)};
-    return judge_use(adding->broker->policy, request, &use, decision) && add_use(decision, &use);
-}
-
 static bool judge_additions(struct broker *broker, const struct request *request,
                             struct decision *decision)
 {
-    const struct agent *agent = request->session->agent;
-    if (!agent || !decision->is_guarded || rule_index_is_empty(&agent->additions.hosts))
-        return true;
-
-    struct path path = path_of(request->target.path);
-    struct rule_search search = {
-        .hosts = host_cursor_at(&request->target.host),
-        .port = request->target.port,
-        .path = &path,
-        .test = judge_addition,
-        .context = &(struct adding){broker, request, decision},
-    };
-    return rule_index_all(&agent->additions.hosts, search);
+    AUTO_CREDENTIAL_LIST struct credential_list added = {0};
+    if (request->session->agent)
+        agent_list_additions(request->session->agent, QUERY_OF(request), &judge_budget, &added);
+    judge_charge(request->session);
+    for (size_t i = 0; i < added.count; i++) {
+        if (is_provided(decision, added.items[i]))
+            continue;
+        struct use use = {secret_cache_holding(&broker->keyring, added.items[i]->name)};
+        REQUIRE(judge_use(broker->policy, request, &use, decision) && add_use(decision, &use));
+    }
+    return true;
 }
 
 bool claims_judge(struct broker *broker, const struct request *request, struct decision *decision)
 {
-    uint64_t overruns = path_overruns();
-    struct host_guards guards;
-
-    guards_find(&broker->policy->guards, &request->target.host, &guards);
-    decision->is_guarded = guards.count > 0;
-    decision->allows_foreign =
-        guards_allow_foreign(&guards, broker->policy, request->session->agent, &request->target,
-                             request->overrides, request->override_count);
+    decision->is_guarded = policy_has_credential_for(broker->policy, &request->target.host);
+    decision->allows_foreign = policy_find_foreign_ok(broker->policy, request->session->agent,
+                                                      QUERY_OF(request), &judge_budget, NULL);
     judge_charge(request->session);
     for (size_t i = 0; i < request->slot_count; i++)
-        REQUIRE(judge_claim(broker, request, &guards, &request->slots[i], decision));
+        REQUIRE(judge_claim(broker, request, &request->slots[i], decision));
     REQUIRE(judge_additions(broker, request, decision));
     /* A match that was cut short may have left a header out. */
-    return (path_overruns() == overruns && path_steps_left() > 0) || judge_refuse_overrun(decision);
+    return !judge_budget.is_exhausted || judge_refuse_overrun(decision);
 }

@@ -71,7 +71,7 @@ size_t scope_size(const struct rule_set *scope)
 
 size_t scope_whole_size(const struct rule_set *scope)
 {
-    return scope ? scope_size(scope) + scope_rules(scope)->index.size : 0;
+    return scope_size(scope);
 }
 
 json_t *scope_list_to_json(const struct rule_list *list)

@@ -5,10 +5,11 @@
 static void conceal_granted(struct session *session, const struct host *host)
 {
     struct broker *broker = session->broker;
-    struct host_cursor cursor = host_cursor_at(host);
+    AUTO_CREDENTIAL_LIST struct credential_list all = {0};
 
-    for (const struct credential *found;
-         (found = policy_next_credential(broker->policy, host, &cursor));) {
+    policy_list_credentials_for(broker->policy, host, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        const struct credential *found = all.items[i];
         if (session_credential(session, found->name))
             secret_cache_use(&session->used, secret_cache_holding(&broker->keyring, found->name));
     }

@@ -5,8 +5,8 @@
 #include "cli/audit/request_counts.h"
 #include "common/encode.h"
 #include "common/token.h"
+#include "policy/rules/rule_set.h"
 #include "policy/rules/segment.h"
-#include "policy/rules/verdict.h"
 
 /* More siblings than this are one *, and more rules than this below a * are one **. */
 #define SIBLINGS_MAX 5
@@ -245,7 +245,7 @@ static bool join_methods(struct rule_set *set, const struct line *group, size_t 
         buf_printf(&methods, "%s%s", i ? "," : "", group[i].method);
     AUTO_FREE char *text = spell(buf_text(&methods), group->origin, group->path);
     AUTO_RULE struct rule *rule = rule_parse(span_of(text), &ignored);
-    return rule && (rule_set_covers(set, rule) ||
+    return rule && (rule_set_covers(set, rule, UNLIMITED_BUDGET) ||
                     rule_set_add(set, VERDICT_ALLOW, span_of(text), &ignored));
 }
 
@@ -254,7 +254,8 @@ static bool is_allowed(const struct rule_set *set, const struct target *target)
     struct error ignored;
     if (is_connect(target))
         return rule_set_reaches(set, &target->host, target->port);
-    return target_check(target, &ignored) && verdict_allows(set, target, NULL, 0);
+    return target_check(target, &ignored) &&
+           verdict_allows(set, &(struct rule_query){target}, UNLIMITED_BUDGET);
 }
 
 size_t fold_rules(const struct target *const *targets, size_t count, struct strlist *rules)

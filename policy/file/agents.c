@@ -9,10 +9,9 @@ static bool read_rule(struct reader *reader, const struct node *node, const stru
                       enum verdict verdict, struct error *err)
 {
     struct agent *agent = part->agent;
-    const struct rule *rule = rule_set_add(&agent->rules, verdict, node->text, err);
+    struct rule *rule = rule_set_add(&agent->rules, verdict, node->text, err);
     TRY(rule);
-    struct rule_list *list = &agent->rules.items[verdict];
-    list->rules[list->count - 1]->is_from_preset = reader->service != NULL;
+    rule->is_from_preset = reader->service != NULL;
     if (verdict != VERDICT_ALLOW && !reader->service)
         TRY(conflicts_widen_regex(part->is_bystander ? NULL : reader->policy, &agent->rules,
                                   verdict, rule, err));
@@ -96,7 +95,9 @@ static bool read_grant(struct reader *reader, const struct node *node, void *int
     TRY(conflicts_check_grant(agent, credential, err));
     *APPEND(agent->credentials, agent->credential_count) = credential;
     table_put(&agent->granted, node->text, (void *)credential);
-    additions_add(&agent->additions, credential);
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
+    for (size_t i = 0; credential->add.name && i < hosts->count; i++)
+        rule_index_add(&agent->additions, hosts->rules[i], credential);
     return agents_hand_out(agent, &credential->exports, credential, err);
 }
 
@@ -151,6 +152,7 @@ struct agent *agents_add(struct policy *policy, const char *name)
 {
     struct agent *agent = NEW(struct agent);
     agent->name = mem_strdup(name);
+    agent->rules = (struct rule_set){RULE_SET_AGENT, agent->name};
     *APPEND(policy->agents, policy->agent_count) = agent;
     table_put(&policy->agents_by_name, span_of(name), agent);
     return agent;

@@ -7,24 +7,16 @@ static bool looks_inside(const struct rule *rule)
            (rule->names_scheme || rule->methods[0] || rule->path.text.len);
 }
 
-/* An index cannot list what lies under a wildcard, so for such a tunnel all must be tried. */
-static bool may_name(const struct host_index *index, const struct rule *tunnel)
+static const struct rule_entry *find_bypassed(const struct rule_index *index,
+                                              const struct rule *tunnel, enum strictness strictness)
 {
-    struct host_cursor cursor = host_cursor_over(&tunnel->host);
-    return tunnel->host.reach != HOST_EXACT || host_index_next(index, &cursor);
-}
-
-static const struct rule *find_bypassed(const struct rule_list *list, const struct rule *tunnel,
-                                        enum strictness strictness)
-{
-    if (!may_name(&list->index.shelves, tunnel))
-        return NULL;
-    for (size_t i = 0; i < list->count; i++) {
-        const struct rule *rule = list->rules[i];
+    AUTO_RULE_CURSOR struct rule_cursor cursor = rule_index_search_overlaps(index, &tunnel->host);
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        const struct rule *rule = entry->rule;
         if ((strictness == MATCH_STRICT || looks_inside(rule)) &&
             rule_matches_port(rule, tunnel->port, strictness) &&
             host_pattern_overlaps(&rule->host, &tunnel->host))
-            return rule;
+            return entry;
     }
     return NULL;
 }
@@ -32,22 +24,19 @@ static const struct rule *find_bypassed(const struct rule_list *list, const stru
 bool conflicts_check_tunnel(const struct policy *policy, const struct agent *agent,
                             const struct rule *tunnel, enum verdict verdict, struct error *err)
 {
-    size_t count = may_name(&policy->credentials_by_host, tunnel) ? policy->credential_count : 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        if (find_bypassed(&credential->hosts.items[VERDICT_ALLOW], tunnel, MATCH_STRICT))
-            return FAIL(err,
-                        "\"%s\" would get round the checks on the hosts of the credential "
-                        "\"%s\"; allow the host without tcp://, or name another host or port",
-                        tunnel->text, credential->name);
-    }
+    const struct rule_entry *entry = find_bypassed(&policy->credential_hosts, tunnel, MATCH_STRICT);
+    if (entry)
+        return FAIL(err,
+                    "\"%s\" would get round the checks on the hosts of the credential "
+                    "\"%s\"; allow the host without tcp://, or name another host or port",
+                    tunnel->text, ((const struct credential *)entry->owner)->name);
     for (enum verdict stronger = verdict + 1; stronger < VERDICT_COUNT; stronger++) {
-        const struct rule *rule = find_bypassed(&agent->rules.items[stronger], tunnel, MATCH_LOOSE);
-        if (rule)
+        entry = find_bypassed(&agent->rules.items[stronger].index, tunnel, MATCH_LOOSE);
+        if (entry)
             return FAIL(err,
                         "\"%s\" would get round the %s rule \"%s\", because Postern cannot see "
                         "inside a tunnel; remove one, or give them different ports",
-                        tunnel->text, verdict_name(stronger), rule->text);
+                        tunnel->text, verdict_name(stronger), entry->rule->text);
     }
     return true;
 }
@@ -55,11 +44,21 @@ bool conflicts_check_tunnel(const struct policy *policy, const struct agent *age
 bool conflicts_check_grant(const struct agent *agent, const struct credential *credential,
                            struct error *err)
 {
-    const struct credential *rival = additions_find_rival(&agent->additions, credential);
-    return !rival || FAIL(err,
-                          "the credentials \"%s\" and \"%s\" both add the header %s to the same "
-                          "requests; grant only one, or give them hosts that do not overlap",
-                          rival->name, credential->name, rival->add.name);
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
+    for (size_t i = 0; credential->add.name && i < hosts->count; i++) {
+        AUTO_RULE_CURSOR struct rule_cursor cursor =
+            rule_index_search_overlaps(&agent->additions, &hosts->rules[i]->host);
+        for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+            const struct credential *other = entry->owner;
+            if (span_equal_nocase(span_of(other->add.name), span_of(credential->add.name)) &&
+                rule_overlaps(hosts->rules[i], entry->rule))
+                return FAIL(err,
+                            "the credentials \"%s\" and \"%s\" both add the header %s to the same "
+                            "requests; grant only one, or give them hosts that do not overlap",
+                            other->name, credential->name, other->add.name);
+        }
+    }
+    return true;
 }
 
 static bool may_lack_host(const struct rule *rule)
@@ -80,7 +79,7 @@ bool conflicts_check_host(const struct policy *policy, const struct agent *agent
         return true;
     for (size_t i = 0; i < (agent ? 1 : policy->agent_count); i++) {
         const struct rule_set *rules = &(agent ?: policy->agents[i])->rules;
-        if (host_index_get(&rules->items[VERDICT_ALLOW].index.shelves, &rule->host))
+        if (host_index_get(&rules->items[VERDICT_ALLOW].index.groups_by_host, &rule->host))
             return true;
     }
     return FAIL(err,
@@ -92,7 +91,7 @@ bool conflicts_check_host(const struct policy *policy, const struct agent *agent
 bool conflicts_widen_regex(struct policy *policy, struct rule_set *rules, enum verdict verdict,
                            const struct rule *rule, struct error *err)
 {
-    if (!rule->path.text.len || !path_ends_doubtfully(span_of(rule->text)))
+    if (!rule_ends_like_regex(rule))
         return true;
     int stem = (int)(strlen(rule->text) - strlen(".*"));
     AUTO_FREE char *below = mem_format("%.*s/**", stem, rule->text);

@@ -24,7 +24,7 @@ static bool read_host(struct reader *reader, const struct node *node, void *into
     struct credential *credential = into;
     const struct rule *rule = rule_set_add(&credential->hosts, VERDICT_ALLOW, node->text, err);
     TRY(rule);
-    host_index_add(&reader->policy->credentials_by_host, &rule->host, credential);
+    rule_index_add(&reader->policy->credential_hosts, rule, credential);
 
     if (rule->host.reach == HOST_ANY)
         return FAIL(err, "* would let the secret go to any host; name the hosts of its API");
@@ -39,10 +39,10 @@ static bool read_host(struct reader *reader, const struct node *node, void *into
 static bool read_foreign_ok(struct reader *reader, const struct node *node, void *into,
                             struct error *err)
 {
-    (void)reader;
     struct credential *credential = into;
     const struct rule *rule = rule_set_add(&credential->foreign_ok, VERDICT_ALLOW, node->text, err);
     TRY(rule);
+    rule_index_add(&reader->policy->foreign_ok, rule, credential);
 
     const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
     for (size_t i = 0; i < hosts->count; i++) {
@@ -229,7 +229,11 @@ void credentials_read(struct reader *reader, const char *name, const struct node
     struct error err;
     if (!recipes_hand_out(credential, map, &err))
         diagnostics_add(reader->diagnostics, map->at, "%s", err.text);
-    guards_add(&reader->policy->guards, credential);
+    if (credential->add.name)
+        policy_add_place(reader->policy, credential, PLACE_HEADER, credential->add.name);
+    for (size_t i = 0; i < credential->place_count; i++)
+        policy_add_place(reader->policy, credential, credential->places[i].kind,
+                         credential->places[i].name);
 
     const struct node *places = node_get(map, "places");
     if (places && places->kind == NODE_LIST && credential->place_count == 0 &&

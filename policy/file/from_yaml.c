@@ -1,7 +1,7 @@
 #include "policy/file/from_yaml.h"
 
-#include "common/spelling.h"
 #include "common/table.h"
+#include "common/text.h"
 #include "policy/file/saved.h"
 #include "policy/file/syntax.h"
 
@@ -92,7 +92,7 @@ static bool read_scalar(struct builder *builder, const struct node **node)
         return diagnostics_add(builder->diagnostics, here(builder),
                                "this holds a control character or bytes that are not UTF-8; retype "
                                "it, and save the file as UTF-8");
-    if (is_plain && typed_has_smart_quote(span_head(text, strlen("\u201c"))))
+    if (is_plain && text_has_curly_quote(span_head(text, strlen("\u201c"))))
         return diagnostics_add(builder->diagnostics, here(builder), SYNTAX_SMART_QUOTES);
 
     enum node_kind kind = is_plain && spells_null(text) ? NODE_NULL : NODE_TEXT;

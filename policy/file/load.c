@@ -110,9 +110,3 @@ struct policy *policy_parse(struct span bytes, const char *path, struct error *e
     AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
     return load_bytes(bytes, &diagnostics, NULL, err);
 }
-
-struct policy *policy_load(const char *path, struct error *err)
-{
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
-    return load_file(&diagnostics, NULL, err);
-}

@@ -10,6 +10,19 @@
 /* Rules, names and other values that take effect, with aliases and services expanded. */
 #define POLICY_VALUES_MAX ((size_t)400000)
 
+struct load_options {
+    const char *path; /* of the policy file; NULL for none */
+    json_t *run;      /* the flags of `postern run` (run_policy.h), or NULL */
+    /* As in struct load_terms. Each may be NULL. A run keeps the last two in its document. */
+    json_t *files, *registries, *chosen_sources;
+    bool skips_services;             /* for a command that runs no agent */
+    struct diagnostics *diagnostics; /* gets every error in the file; or NULL */
+};
+
+MUST_USE struct policy *policy_load(const struct load_options *options, struct error *err);
+MUST_USE struct policy *load_with(const struct load_options *options, bool may_ask,
+                                  struct error *err);
+
 struct load_terms {
     /* Package clients' answers, by question. With `may_ask` the loader waits for those it lacks. */
     json_t *registries;

@@ -22,7 +22,7 @@ static bool parse_endpoint(struct pin *endpoint, struct span text, struct error 
            host_parse(&endpoint->host, SPAN("127.0.0.1"), err);
 }
 
-static bool add_pin(struct network *network, struct span name, const struct pin *pin,
+static bool add_pin(struct policy *policy, struct span name, const struct pin *pin,
                     struct error *err)
 {
     struct host host;
@@ -31,14 +31,8 @@ static bool add_pin(struct network *network, struct span name, const struct pin 
         return FAIL(err, "a pin is for one name and takes no *; write a pin for each name");
     TRY(host_parse_authority(&host, &port, without_url_dress(name), err));
 
-    struct pin_key key;
-    struct span bytes = policy_pin_key(&key, &host, port);
-    if (table_get(&network->pins, bytes))
-        return FAIL(err, "%s is pinned twice; remove one", host.name);
-    struct pin *kept = NEW(struct pin);
-    *kept = *pin;
-    table_put(&network->pins, bytes, kept);
-    return true;
+    return policy_add_pin(policy, &host, port, pin) ||
+           FAIL(err, "%s is pinned twice; remove one", host.name);
 }
 
 static bool parse_pin(struct pin *pin, const struct node *node, struct error *err)
@@ -51,12 +45,13 @@ static bool parse_pin(struct pin *pin, const struct node *node, struct error *er
 
 static bool read_pins(struct reader *reader, const struct node *node, void *into, struct error *err)
 {
+    (void)into;
     for (size_t i = 0; i < node->count; i++) {
         const struct entry *entry = &node->entries[i];
         struct pin pin;
         if (!parse_pin(&pin, entry->value, err))
             diagnostics_add(reader->diagnostics, entry->value->at, "%s", err->text);
-        else if (!add_pin(into, entry->key->text, &pin, err))
+        else if (!add_pin(reader->policy, entry->key->text, &pin, err))
             diagnostics_add(reader->diagnostics, entry->key->at, "%s", err->text);
     }
     return true;

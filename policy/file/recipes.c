@@ -220,6 +220,10 @@ bool section_aws(struct reader *reader, const struct node *node, void *into, str
     struct credential_input *token = &type_config->inputs[AWS_SESSION_TOKEN];
     (void)err;
 
+    /* A presigned URL names its key in one of these. */
+    policy_add_place(reader->policy, into, PLACE_QUERY, "X-Amz-Credential");
+    policy_add_place(reader->policy, into, PLACE_QUERY, "AWSAccessKeyId");
+
     /* One policy then serves both temporary keys and those that have no token. */
     if (read_recipe(reader, node, keys, type_config, CREDENTIAL_AWS) && token->key &&
         token->source.kind == SOURCE_ENV && !span_of(getenv(token->source.where)).len)

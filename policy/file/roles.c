@@ -39,6 +39,7 @@ static void read_role(struct reader *reader, const char *name, const struct node
     struct policy *policy = reader->policy;
     struct role *role = NEW(struct role);
     role->name = mem_strdup(name);
+    role->rules = (struct rule_set){RULE_SET_ROLE, role->name};
     *APPEND(policy->roles, policy->role_count) = role;
     table_put(&policy->roles_by_name, span_of(name), role);
     /* An `allow:` whose last entry was commented out must not come to allow everything. */

@@ -206,7 +206,7 @@ static void list_writable(struct policy *policy, const json_t *given)
         strlist_add_once(&policy->writable, span_of(own->items[i]));
 }
 
-struct policy *policy_load_run(const char *config, json_t *document, bool may_ask,
+static struct policy *load_run(const char *config, json_t *document, json_t *files, bool may_ask,
                                struct error *err)
 {
     if (!json_is_object(json_object_get(document, "registries")))
@@ -220,6 +220,7 @@ struct policy *policy_load_run(const char *config, json_t *document, bool may_as
     const struct load_terms terms = {
         .registries = json_object_get(document, "registries"),
         .may_ask = may_ask,
+        .files = files,
         .writable = json_object_get(document, "writable"),
         .is_for_run = true,
         .agent = agent,
@@ -242,4 +243,29 @@ struct policy *policy_load_run(const char *config, json_t *document, bool may_as
         return NULL;
     list_writable(policy, terms.writable);
     return TAKE(policy);
+}
+
+struct policy *policy_load_run(const char *config, json_t *document, bool may_ask,
+                               struct error *err)
+{
+    return load_run(config, document, NULL, may_ask, err);
+}
+
+struct policy *load_with(const struct load_options *options, bool may_ask, struct error *err)
+{
+    if (options->run)
+        return load_run(options->path, options->run, options->files, may_ask, err);
+    AUTO_DIAGNOSTICS struct diagnostics own = {0};
+    json_auto_t *answers = json_incref(options->registries) ?: mem_check(json_object());
+    struct diagnostics *diagnostics = options->diagnostics ?: &own;
+    const struct load_terms terms = {answers, may_ask, .files = options->files,
+                                     .chosen_sources = options->chosen_sources,
+                                     .is_for_run = options->skips_services};
+    diagnostics->path = options->path;
+    return options->path ? load_file(diagnostics, &terms, err) : load_empty(NULL);
+}
+
+struct policy *policy_load(const struct load_options *options, struct error *err)
+{
+    return load_with(options, false, err);
 }

@@ -2,7 +2,7 @@
 
 #include <openssl/asn1.h>
 
-#include "common/spelling.h"
+#include "common/text.h"
 
 #define UNREADABLE 0xfffdUL
 #define UTF8_LENGTH_MAX 4
@@ -110,7 +110,7 @@ void saved_to_text(struct buf *out, struct span bytes)
     AUTO_BUF struct buf decoded = {0};
     AUTO_BUF struct buf plain = {0};
     decode(&decoded, bytes);
-    typed_add_plain(&plain, buf_span(&decoded));
+    text_add_plain_spaces(&plain, buf_span(&decoded));
     for (struct span text = buf_span(&plain); text.len;)
         add_line(out, span_take_until(&text, '\n'));
 }

@@ -1,7 +1,7 @@
 #include "policy/file/syntax.h"
 
 #include "common/log.h"
-#include "common/spelling.h"
+#include "common/text.h"
 
 /* Found by a phrase of libyaml's problem or context. The first row that fits decides. */
 static const struct {
@@ -62,7 +62,7 @@ bool syntax_report(struct diagnostics *diagnostics, const yaml_parser_t *parser,
                                "a tab indents this line, which YAML forbids; indent "
                                "with spaces");
     }
-    if (typed_has_smart_quote(span_head(line, span_search(line, SPAN(" #")))))
+    if (text_has_curly_quote(span_head(line, span_search(line, SPAN(" #")))))
         return diagnostics_add(diagnostics, at, SYNTAX_SMART_QUOTES);
     if (in_flow && line.len == 0 && !mentions(parser->context, "node"))
         return diagnostics_add(diagnostics, syntax_position(parser->context_mark),

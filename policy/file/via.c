@@ -35,10 +35,10 @@ static bool read_user(struct reader *reader, const struct node *node, void *into
 static bool read_password(struct reader *reader, const struct node *node, void *into,
                           struct error *err)
 {
-    (void)into;
     struct credential *credential = credential_add(reader, VIA_CREDENTIAL);
     TRY(section_source(reader, node, &credential->source, err));
     *APPEND(credential->listed, credential->listed_count) = credential->source;
+    source_copy(&((struct via *)into)->password, &credential->source);
     return true;
 }
 

@@ -23,17 +23,19 @@ bool git_covers(const struct git_rules *rules, const struct target *target)
     return rules->is_present && names_push_service(target->path);
 }
 
-static bool takes_push(const struct git_repo *repo, const struct target *target)
+static bool takes_push(const struct git_repo *repo, const struct target *target,
+                       struct match_budget *budget)
 {
-    return rule_set_find(&repo->where, VERDICT_ALLOW, target, target->method) != NULL;
+    return rule_set_find(&repo->where, VERDICT_ALLOW, target, budget) != NULL;
 }
 
-const struct git_repo **git_find(const struct git_rules *rules, const struct target *target)
+const struct git_repo **git_find(const struct git_rules *rules, const struct target *target,
+                                 struct match_budget *budget)
 {
     const struct git_repo **found = mem_array(rules->count + 1, sizeof(struct git_repo *));
     size_t count = 0;
     for (size_t i = 0; i < rules->count; i++) {
-        if (takes_push(&rules->repos[i], target))
+        if (takes_push(&rules->repos[i], target, budget))
             found[count++] = &rules->repos[i];
     }
     return found;
@@ -88,7 +90,7 @@ void git_explain(struct buf *out, const struct git_rules *rules, const struct ta
 {
     for (size_t i = 0; i < rules->count; i++) {
         const struct git_repo *repo = &rules->repos[i];
-        if (!takes_push(repo, target))
+        if (!takes_push(repo, target, UNLIMITED_BUDGET))
             continue;
         buf_printf(out, "%s`%s` takes pushes %s deletions to ", buf_len(out) ? "; " : "",
                    repo->name, repo->may_delete ? "and" : "but no");

@@ -7,7 +7,7 @@
 #define GIT_REF_MAX 1024
 #define GIT_PUSH_SERVICE "git-receive-pack"
 
-/* The kinds of subject in an inquiry. Each names a ref, and its detail is "OLD-ID NEW-ID". */
+/* The kinds of item that the proxy reports. Each names a ref, and its detail is "OLD-ID NEW-ID". */
 enum git_subject {
     GIT_UPDATE,
     GIT_DELETE,
@@ -30,11 +30,12 @@ struct git_rules {
 /* Whether the rules limit pushes and some server could take this request for one. */
 bool git_covers(const struct git_rules *rules, const struct target *target);
 /* The entries that take a push to the target, and then NULL. */
-ALLOCATES const struct git_repo **git_find(const struct git_rules *rules,
-                                           const struct target *target);
-/* True if any of those allows it. If none does, this adds the reason to `why`. */
+ALLOCATES const struct git_repo **
+git_find(const struct git_rules *rules, const struct target *target, struct match_budget *budget);
+/* True if any of those entries allows the update. If none does, this adds the reason to `why`. */
 bool git_allows(const struct git_repo *const *repos, struct span ref, bool deletes,
                 struct buf *why);
-/* Adds what may be pushed to the target, or nothing if the rules do not cover it. */
+/* Describes the refs that may be pushed to the target. Adds nothing if the rules do not cover it.
+ */
 void git_explain(struct buf *out, const struct git_rules *rules, const struct target *target);
 void git_free(struct git_rules *rules);

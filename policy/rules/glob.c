@@ -1,6 +1,6 @@
 #include "policy/rules/glob.h"
 
-/* admin.* is left to `matches`, since names may hold dots. */
+/* admin.* passes, since names may hold dots. is_optional_dot deals with it. */
 static bool looks_like_regex(struct span typed, enum rule_use use)
 {
     for (size_t i = 0; i + 1 < typed.len; i++) {
@@ -24,7 +24,7 @@ bool glob_add(struct strlist *globs, struct span typed, enum rule_use use, struc
     }
     if (looks_like_regex(typed, use))
         return FAIL(err,
-                    "\"%.*s\" is read as no regular expression; write * for any text, and ? "
+                    "\"%.*s\" is not read as a regular expression; write * for any text, and ? "
                     "for any one character, such as a dot before a *",
                     SPAN_ARGS(span_head(typed, 128)));
     strlist_add_once(globs, typed);
@@ -37,13 +37,14 @@ static bool is_same(char wanted, char found, enum strictness strictness)
            (strictness == MATCH_LOOSE && ascii_lower(wanted) == ascii_lower(found));
 }
 
-/* delete.* may be a glob or a regular expression, and a generous match holds under either. */
+/* delete.* may be a glob or a regular expression, and a loose match holds under either. */
 static bool is_optional_dot(const char *glob, enum strictness strictness)
 {
     return strictness == MATCH_LOOSE && glob[0] == '.' && glob[1] == '*';
 }
 
-/* After a mismatch only the last star takes more: it can take all that an earlier one could. */
+/* After a mismatch only the last star takes more: it can take any text that an earlier one could.
+ */
 static bool matches(const char *glob, struct span name, enum strictness strictness)
 {
     const char *after_star = NULL;

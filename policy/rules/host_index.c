@@ -1,6 +1,6 @@
 #include "policy/rules/host_index.h"
 
-struct bucket {
+struct host_bucket {
     void **values;
     size_t count;
 };
@@ -12,7 +12,7 @@ bool host_pattern_parse(struct host_pattern *pattern, uint16_t *port, struct spa
     if (span_take_prefix(&text, SPAN("*."))) {
         pattern->reach = HOST_BELOW;
     } else if (span_equal(text, SPAN("*")) || span_starts_with(text, SPAN("*:"))) {
-        /* The port is read by the one parser, behind a stand-in for the name. */
+        /* The port is read by the one parser, behind a dummy name. */
         AUTO_BUF struct buf authority = {0};
         struct host unused;
         buf_add_text(&authority, "any");
@@ -60,9 +60,9 @@ void host_index_add(struct host_index *index, const struct host_pattern *pattern
 {
     struct table *table = pattern->reach == HOST_EXACT ? &index->exact : &index->below;
     struct span key = span_of(pattern->base.name);
-    struct bucket *bucket = table_get(table, key);
+    struct host_bucket *bucket = table_get(table, key);
     if (!bucket) {
-        bucket = NEW(struct bucket);
+        bucket = NEW(struct host_bucket);
         table_put(table, key, bucket);
     }
     if (bucket->count == 0 || bucket->values[bucket->count - 1] != value)
@@ -72,13 +72,13 @@ void host_index_add(struct host_index *index, const struct host_pattern *pattern
 void *host_index_get(const struct host_index *index, const struct host_pattern *pattern)
 {
     const struct table *table = pattern->reach == HOST_EXACT ? &index->exact : &index->below;
-    const struct bucket *bucket = table_get(table, span_of(pattern->base.name));
+    const struct host_bucket *bucket = table_get(table, span_of(pattern->base.name));
     return bucket ? bucket->values[0] : NULL;
 }
 
 static void free_bucket(void *value)
 {
-    struct bucket *bucket = value;
+    struct host_bucket *bucket = value;
     mem_free(bucket->values);
     mem_free(bucket);
 }
@@ -88,22 +88,6 @@ void host_index_free(struct host_index *index)
     table_free(&index->exact, free_bucket);
     table_free(&index->below, free_bucket);
     *index = (struct host_index){0};
-}
-
-static void free_values(const struct table *table, void (*free_value)(void *))
-{
-    struct table_cursor cursor = {0};
-    for (const struct bucket *bucket; (bucket = table_next(table, &cursor));) {
-        for (size_t i = 0; i < bucket->count; i++)
-            free_value(bucket->values[i]);
-    }
-}
-
-void host_index_free_values(struct host_index *index, void (*free_value)(void *))
-{
-    free_values(&index->exact, free_value);
-    free_values(&index->below, free_value);
-    host_index_free(index);
 }
 
 struct host_cursor host_cursor_at(const struct host *host)
@@ -122,7 +106,7 @@ struct host_cursor host_cursor_over(const struct host_pattern *pattern)
 static void probe(const struct host_index *index, struct host_cursor *cursor)
 {
     const struct table *table = cursor->reach == HOST_EXACT ? &index->exact : &index->below;
-    const struct bucket *bucket = table->count ? table_get(table, cursor->name) : NULL;
+    const struct host_bucket *bucket = table->count ? table_get(table, cursor->name) : NULL;
     cursor->values = bucket ? bucket->values : NULL;
     cursor->value_count = bucket ? bucket->count : 0;
     cursor->probes++;
@@ -144,4 +128,11 @@ void *host_index_next(const struct host_index *index, struct host_cursor *cursor
     }
     cursor->value_count--;
     return *cursor->values++;
+}
+
+bool host_index_covers(const struct host_index *index, const struct host *host)
+{
+    REQUIRE(index->exact.count || index->below.count);
+    struct host_cursor cursor = host_cursor_at(host);
+    return host_index_next(index, &cursor) != NULL;
 }

@@ -35,9 +35,9 @@ struct host_index {
 void host_index_add(struct host_index *index, const struct host_pattern *pattern, void *value);
 /* The first value of this very pattern, or NULL. */
 void *host_index_get(const struct host_index *index, const struct host_pattern *pattern);
+/* Whether some pattern of the index covers the host. */
+bool host_index_covers(const struct host_index *index, const struct host *host);
 void host_index_free(struct host_index *index);
-/* For an index in which each value stands once. */
-void host_index_free_values(struct host_index *index, void (*free_value)(void *));
 
 /* A walk over one index. It borrows the host or pattern that it starts from. */
 struct host_cursor {

@@ -1,14 +1,18 @@
 #include "policy/rules/mcp_rules.h"
 
-bool mcp_server_covers(const struct mcp_server *server, const struct target *target)
+#define COMPARED_BYTES_PER_STEP 4
+
+static bool server_covers(const struct mcp_server *server, const struct target *target,
+                          struct match_budget *budget)
 {
-    return rule_set_find(&server->where, VERDICT_DENY, target, target->method) != NULL;
+    return rule_set_find(&server->where, VERDICT_DENY, target, budget) != NULL;
 }
 
-bool mcp_covers(const struct mcp_rules *rules, const struct target *target)
+bool mcp_covers(const struct mcp_rules *rules, const struct target *target,
+                struct match_budget *budget)
 {
     for (size_t i = 0; i < rules->count; i++) {
-        if (mcp_server_covers(&rules->servers[i], target))
+        if (server_covers(&rules->servers[i], target, budget))
             return true;
     }
     return false;
@@ -20,29 +24,32 @@ static struct target anywhere_on_host(const struct target *target)
     return (struct target){SPAN("CONNECT"), SCHEME_TCP, target->host, target->port};
 }
 
-bool mcp_covers_host(const struct mcp_rules *rules, const struct target *target)
+bool mcp_covers_host(const struct mcp_rules *rules, const struct target *target,
+                     struct match_budget *budget)
 {
     struct target anywhere = anywhere_on_host(target);
-    return mcp_covers(rules, &anywhere);
+    return mcp_covers(rules, &anywhere, budget);
 }
 
 static bool is_open_ended(const struct mcp_server *server)
 {
-    return span_ends_with(path_or_everything(&server->rule->path)->text, SPAN("/**"));
+    struct span path = server->rule->path.text;
+    return path.len == 0 || span_ends_with(path, SPAN("/**"));
 }
 
 /*
  * Marks the entries of every server that the URL may belong to. An entry for a whole host or tree
  * does not say whose URL it is, so the narrower entries inside it count too.
  */
-static void mark_servers(bool *marks, const struct mcp_rules *rules, const struct target *target)
+static void mark_servers(bool *marks, const struct mcp_rules *rules, const struct target *target,
+                         struct match_budget *budget)
 {
     AUTO_FREE const struct path **trees = NULL;
     size_t tree_count = 0;
     bool is_named = false;
     for (size_t i = 0; i < rules->count; i++) {
         const struct mcp_server *server = &rules->servers[i];
-        if (!mcp_server_covers(server, target))
+        if (!server_covers(server, target, budget))
             continue;
         marks[i] = true;
         if (is_open_ended(server))
@@ -56,24 +63,25 @@ static void mark_servers(bool *marks, const struct mcp_rules *rules, const struc
         const struct mcp_server *server = &rules->servers[i];
         bool may_own = marks[i] || tree_count == 0;
         for (size_t j = 0; !may_own && j < tree_count; j++)
-            may_own = !path_spend_steps(1 + trees[j]->text.len / PATH_BYTES_PER_STEP) ||
-                      path_overlaps(trees[j], &server->rule->path);
-        marks[i] = marks[i] || (may_own && mcp_server_covers(server, &anywhere));
+            may_own =
+                !match_budget_spend(budget, 1 + trees[j]->text.len / COMPARED_BYTES_PER_STEP) ||
+                path_overlaps(trees[j], &server->rule->path);
+        marks[i] = marks[i] || (may_own && server_covers(server, &anywhere, budget));
     }
 }
 
 const struct mcp_server **mcp_find(const struct mcp_rules *rules, const struct target *target,
-                                   struct span stream)
+                                   struct span stream, struct match_budget *budget)
 {
     AUTO_FREE bool *marks = mem_array(rules->count + 1, sizeof *marks);
     struct target owner = *target;
     owner.path = span_starts_with(stream, SPAN("/")) ? stream : target->path;
-    mark_servers(marks, rules, &owner);
+    mark_servers(marks, rules, &owner, budget);
 
     const struct mcp_server **found = mem_array(rules->count + 1, sizeof(struct mcp_server *));
     size_t count = 0;
     for (size_t i = 0; i < rules->count; i++) {
-        if (marks[i] || (stream.len && mcp_server_covers(&rules->servers[i], target)))
+        if (marks[i] || (stream.len && server_covers(&rules->servers[i], target, budget)))
             found[count++] = &rules->servers[i];
     }
     return found;
@@ -90,7 +98,7 @@ bool mcp_is_plain_name(struct span tool)
            span_trim(tool).len == tool.len;
 }
 
-/* A generous match may hold a call for the operator, but only a strict one grants it. */
+/* A loose match may hold a call for approval, but only a strict one grants it. */
 static bool is_granted(const struct mcp_server *server, struct span tool)
 {
     return glob_find(&server->tools[VERDICT_ASK], tool, MATCH_STRICT) ||
@@ -122,8 +130,8 @@ struct mcp_judgement mcp_judge(const struct mcp_server *const *servers, struct s
 
 void mcp_explain(struct buf *out, const struct mcp_rules *rules, const struct target *target)
 {
-    AUTO_FREE const struct mcp_server **found = mcp_find(rules, target, SPAN(""));
-    const char *first = mcp_covers(rules, target) ? "" : "if it calls a tool: ";
+    AUTO_FREE const struct mcp_server **found = mcp_find(rules, target, SPAN(""), UNLIMITED_BUDGET);
+    const char *first = mcp_covers(rules, target, UNLIMITED_BUDGET) ? "" : "if it calls a tool: ";
     for (size_t i = 0; found[i]; i++) {
         const struct mcp_server *server = found[i];
         buf_printf(out, "%s`%s` allows ", i ? ". Also " : first, server->rule->text);

@@ -6,10 +6,10 @@
 
 #define MCP_NAME_MAX 512
 
-/* The terms of the check on a request that is for a server's host, but for no entry's URL. */
+/* Tells the proxy's inspector that a request is for a server's host, but for no entry's URL. */
 #define MCP_TERMS_OTHER_URL SPAN("other")
 
-/* The kinds of subject in an inquiry. All but the last name a tool. */
+/* The kinds of item that the proxy reports. All but the last name a tool. */
 enum mcp_subject {
     MCP_CALLED, /* its detail is the start of the arguments */
     MCP_LISTED,
@@ -34,10 +34,12 @@ struct mcp_judgement {
     const char *glob;                /* NULL if none matched */
 };
 
-bool mcp_server_covers(const struct mcp_server *server, const struct target *target);
-bool mcp_covers(const struct mcp_rules *rules, const struct target *target);
+/* Whether an entry names the target's URL. */
+bool mcp_covers(const struct mcp_rules *rules, const struct target *target,
+                struct match_budget *budget);
 /* Whether an entry would cover the target with some scheme and path. */
-bool mcp_covers_host(const struct mcp_rules *rules, const struct target *target);
+bool mcp_covers_host(const struct mcp_rules *rules, const struct target *target,
+                     struct match_budget *budget);
 /* Whether no server could take this for another name: printable ASCII, not padded with spaces. */
 bool mcp_is_plain_name(struct span tool);
 /*
@@ -45,9 +47,10 @@ bool mcp_is_plain_name(struct span tool);
  * any server on its host, unless `stream` is the path of the event stream that announced it.
  */
 ALLOCATES const struct mcp_server **mcp_find(const struct mcp_rules *rules,
-                                             const struct target *target, struct span stream);
-/* The strictest of those decides. */
+                                             const struct target *target, struct span stream,
+                                             struct match_budget *budget);
+/* The strictest of those entries decides. */
 struct mcp_judgement mcp_judge(const struct mcp_server *const *servers, struct span tool);
-/* Adds what the entries that limit calls to the target say, or nothing if none does. */
+/* Describes the entries that limit calls to the target. Adds nothing if there is none. */
 void mcp_explain(struct buf *out, const struct mcp_rules *rules, const struct target *target);
 void mcp_free(struct mcp_rules *rules);

@@ -3,44 +3,22 @@
 #include "common/encode.h"
 #include "policy/rules/segment.h"
 
-/* Steps for each byte of the pattern and the path. Only a pair built to be slow needs so many. */
+/* One match may take so many steps for each byte of its pattern and path. Real ones take few. */
 #define STEPS_PER_BYTE 32
-/* What it costs to split one segment off: by looking for a slash, or else at each character. */
+/* The cost of splitting one segment off: by looking for a slash, or else at each character. */
 #define STEPS_PER_SEGMENT 2
 #define BYTES_PER_QUICK_STEP 64
 #define BYTES_PER_SLOW_STEP 2
+#define SKIPPED_BYTES_PER_STEP 4
 
-struct match {
+/* One pattern against one path, under one reading. */
+struct path_match {
     unsigned reading;
-    bool is_pattern; /* the text is a pattern too: only a wildcard matches one of its wildcards */
+    bool is_pattern; /* the path is a pattern too: only a wildcard matches one of its wildcards */
     int64_t steps_left;
 };
 
-static int64_t allowance = INT64_MAX;
-static uint64_t overruns;
-
-void path_allow_steps(int64_t steps)
-{
-    allowance = steps;
-}
-
-bool path_spend_steps(size_t steps)
-{
-    allowance -= (int64_t)steps;
-    return allowance > 0;
-}
-
-int64_t path_steps_left(void)
-{
-    return allowance;
-}
-
-uint64_t path_overruns(void)
-{
-    return overruns;
-}
-
-struct path path_of(struct span text)
+struct path path_parse(struct span text)
 {
     return (struct path){text, segment_ambiguities(text)};
 }
@@ -73,26 +51,30 @@ bool path_has_dot_segment(struct span text)
     return false;
 }
 
-static bool take_same_char(struct match *match, struct span *pattern, struct span *text)
+static bool take_same_char(struct path_match *match, struct span *pattern, struct span *text)
 {
     if (pattern->len == 0 || (match->is_pattern && text->ptr[0] == '*'))
         return false;
     return segment_take_char(pattern, match->reading) == segment_take_char(text, match->reading);
 }
 
-/* Lets a wildcard take, at little cost, what cannot be the start of the rest of its pattern. */
-static void skip_to_likely(struct match *match, struct span pattern, struct span *text)
+/* Lets a wildcard take, at little cost, the bytes at which the rest of its pattern cannot start. */
+static void skip_to_likely(struct path_match *match, struct span pattern, struct span *text)
 {
     char wanted = (char)segment_take_char(&pattern, READ_LOOSELY);
     size_t count = 0;
     while (count < text->len && text->ptr[count] != '%' && ascii_lower(text->ptr[count]) != wanted)
         count++;
     span_take(text, count);
-    match->steps_left -= (int64_t)(count / PATH_BYTES_PER_STEP);
+    match->steps_left -= (int64_t)(count / SKIPPED_BYTES_PER_STEP);
 }
 
-/* After a mismatch only the last wildcard takes more: it can take all that an earlier could. */
-static bool segment_matches(struct match *match, struct span pattern, struct span text)
+/*
+ * The usual glob match without recursion. After a mismatch, the last wildcard takes one more
+ * character and the match resumes behind it. No earlier wildcard need be tried again, because the
+ * last one can take any text that an earlier one could.
+ */
+static bool segment_matches(struct path_match *match, struct span pattern, struct span text)
 {
     if (match->is_pattern && path_is_deep_wildcard(text))
         return false;
@@ -122,7 +104,7 @@ static bool segment_matches(struct match *match, struct span pattern, struct spa
     return text.len == 0 && pattern.len == 0;
 }
 
-static bool take_segment(struct match *match, struct span *path, struct span *segment)
+static bool take_segment(struct path_match *match, struct span *path, struct span *segment)
 {
     size_t before = path->len;
     bool found = segment_take(path, match->reading, segment);
@@ -134,7 +116,7 @@ static bool take_segment(struct match *match, struct span *path, struct span *se
 }
 
 /* The same method as segment_matches, with segments for characters and ** for the wildcard. */
-static bool segments_match(struct match *match, struct span pattern, struct span text)
+static bool segments_match(struct path_match *match, struct span pattern, struct span text)
 {
     struct span retry_pattern = {0};
     struct span retry_text = {0};
@@ -161,52 +143,48 @@ static bool segments_match(struct match *match, struct span pattern, struct span
     return false;
 }
 
-/* A match that runs out of steps is counted, and holds if it is generous, but not if strict. */
 static bool readings_match(const struct path *pattern, const struct path *path,
-                           enum strictness strictness, bool is_pattern)
+                           enum strictness strictness, bool is_pattern, struct match_budget *budget)
 {
-    bool is_generous = strictness == MATCH_LOOSE;
-    unsigned doubts =
-        (pattern->doubts | path->doubts) & (is_generous ? ~0U : ~(unsigned)READ_NO_EMPTY);
+    bool is_loose = strictness == MATCH_LOOSE;
+    unsigned ambiguities = pattern->ambiguities | path->ambiguities;
+    /* A strict match need not hold with slashes merged: no wildcard matches an empty segment. */
+    if (!is_loose)
+        ambiguities &= ~(unsigned)READ_NO_EMPTY;
 
-    for (unsigned reading = doubts;; reading = (reading - 1) & doubts) {
+    /* `reading` counts down through every subset of the bits. */
+    for (unsigned reading = ambiguities; !budget->is_exhausted;
+         reading = (reading - 1) & ambiguities) {
         int64_t steps =
-            MIN(STEPS_PER_BYTE * (int64_t)(pattern->text.len + path->text.len), allowance);
-        struct match match = {
-            .reading = is_generous ? reading | READ_LOOSELY : reading,
-            .is_pattern = is_pattern,
-            .steps_left = steps,
-        };
+            MIN(STEPS_PER_BYTE * (int64_t)(pattern->text.len + path->text.len), budget->steps_left);
+        struct path_match match = {is_loose ? reading | READ_LOOSELY : reading, is_pattern, steps};
         bool matches = segments_match(&match, pattern->text, path->text);
-        allowance -= steps - match.steps_left;
-        overruns += match.steps_left <= 0;
-        if (matches == is_generous || match.steps_left <= 0)
-            return is_generous;
-        if (reading == 0)
-            return !is_generous;
+
+        budget->steps_left -= steps - match.steps_left;
+        budget->is_exhausted = match.steps_left <= 0;
+        /* One reading that matches decides a loose match, and one that does not, a strict one. */
+        if (!budget->is_exhausted && (matches == is_loose || reading == 0))
+            return matches;
     }
+    return is_loose; /* P7 */
 }
 
-bool path_matches(const struct path *pattern, const struct path *path, enum strictness strictness)
+bool path_matches(const struct path *pattern, const struct path *path, enum strictness strictness,
+                  struct match_budget *budget)
 {
-    return pattern->text.len == 0 || readings_match(pattern, path, strictness, false);
+    return pattern->text.len == 0 || readings_match(pattern, path, strictness, false, budget);
 }
 
-const struct path *path_or_everything(const struct path *pattern)
+bool path_covers(const struct path *outer, const struct path *inner, struct match_budget *budget)
 {
-    static const struct path everything = {SPAN_INIT("/**"), 0};
-    return pattern->text.len ? pattern : &everything;
-}
-
-bool path_covers(const struct path *outer, const struct path *inner)
-{
+    static const struct path everything = {SPAN_INIT("/**")};
     return outer->text.len == 0 ||
-           readings_match(outer, path_or_everything(inner), MATCH_STRICT, true);
+           readings_match(outer, inner->text.len ? inner : &everything, MATCH_STRICT, true, budget);
 }
 
 static bool segments_overlap(struct span a, struct span b)
 {
-    struct match match = {.steps_left = STEPS_PER_BYTE * (int64_t)(a.len + b.len + 1)};
+    struct path_match match = {.steps_left = STEPS_PER_BYTE * (int64_t)(a.len + b.len + 1)};
     bool a_is_wild = span_contains(a, '*');
     if (a_is_wild && span_contains(b, '*'))
         return true;

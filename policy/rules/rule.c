@@ -24,10 +24,10 @@ bool rule_lists_method(struct span methods, struct span method)
     return false;
 }
 
-static bool takes_method(const struct rule *rule, struct span method)
+static bool takes_method(const struct rule *rule, struct span method, struct match_budget *budget)
 {
     struct span methods = span_of(rule->methods);
-    path_spend_steps(1 + methods.len / 2);
+    match_budget_spend(budget, 1 + methods.len / 2);
     return methods.len == 0 || rule_lists_method(methods, method);
 }
 
@@ -37,29 +37,31 @@ bool rule_matches_port(const struct rule *rule, uint16_t port, enum strictness s
 }
 
 bool rule_matches(const struct rule *rule, const struct target *target, struct span method,
-                  const struct path *path, enum strictness strictness)
+                  const struct path *path, enum strictness strictness, struct match_budget *budget)
 {
-    bool is_generous = strictness == MATCH_LOOSE;
+    bool is_loose = strictness == MATCH_LOOSE;
     if (!rule_matches_port(rule, target->port, strictness))
         return false;
     /* Any request at all may be inside a tunnel. */
     if (target->scheme == SCHEME_TCP)
-        return is_generous || rule->scheme == SCHEME_TCP;
-    if (rule->scheme != target->scheme && (rule->names_scheme || !is_generous))
+        return is_loose || rule->scheme == SCHEME_TCP;
+    if (rule->scheme != target->scheme && (rule->names_scheme || !is_loose))
         return false;
-    return takes_method(rule, method) && path_matches(&rule->path, path, strictness);
+    return takes_method(rule, method, budget) &&
+           path_matches(&rule->path, path, strictness, budget);
 }
 
-bool rule_covers(const struct rule *outer, const struct rule *inner, struct span method)
+bool rule_covers(const struct rule *outer, const struct rule *inner, struct span method,
+                 struct match_budget *budget)
 {
     return outer->scheme == inner->scheme && outer->port == inner->port &&
-           takes_method(outer, method) && path_covers(&outer->path, &inner->path);
+           takes_method(outer, method, budget) && path_covers(&outer->path, &inner->path, budget);
 }
 
 static bool methods_overlap(const struct rule *a, const struct rule *b)
 {
     for (struct span methods = span_of(a->methods); methods.len;) {
-        if (takes_method(b, span_take_until(&methods, ',')))
+        if (takes_method(b, span_take_until(&methods, ','), UNLIMITED_BUDGET))
             return true;
     }
     return !a->methods[0];

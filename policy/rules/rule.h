@@ -1,6 +1,6 @@
 /*
  * One rule: [METHOD[,METHOD...] ][SCHEME://]HOST[:PORT][/PATH]. The same grammar serves the policy
- * file, flags, scopes and hints. rule_set.h gathers rules and verdict.h judges requests by them.
+ * file, flags, scopes and hints. rule_parse.c reads and writes it, and rule.c matches it.
  */
 #pragma once
 
@@ -23,6 +23,26 @@ struct rule {
     bool is_from_preset;
 };
 
+/* A request to judge. A server may obey a method-override header, so each method must pass. */
+struct rule_query {
+    const struct target *target; /* it has passed target_check */
+    const struct span *overrides;
+    size_t override_count;
+};
+
+/* The target's own method for 0, and then each override, up to `override_count`. */
+static inline struct span rule_query_method(const struct rule_query *query, size_t index)
+{
+    return index ? query->overrides[index - 1] : query->target->method;
+}
+
+/* A rule's purpose decides how its text is read. */
+enum rule_use {
+    RULE_GRANTS,
+    RULE_RESTRICTS, /* deny and ask: a final slash stands for all paths below */
+    RULE_SAVED,     /* a grant's canonical text, from any release: it is not checked for typos */
+};
+
 /* The error never repeats a query or a URL's password. */
 MUST_USE struct rule *rule_parse_as(struct span text, enum rule_use use, struct error *err);
 
@@ -36,22 +56,28 @@ void rule_free(struct rule *rule);
 void rule_free_at(struct rule **rule);
 #define AUTO_RULE AUTO(rule_free_at)
 
-/* Whether a list like a rule's `methods` has this one, in any case. */
-bool rule_lists_method(struct span methods, struct span method);
-
-/* These three leave the host aside, because an index has already matched it. */
-bool rule_matches_port(const struct rule *rule, uint16_t port, enum strictness strictness);
-bool rule_matches(const struct rule *rule, const struct target *target, struct span method,
-                  const struct path *path, enum strictness strictness);
-/* Whether `outer` allows all that `inner` allows with `method`; an empty one means any. */
-bool rule_covers(const struct rule *outer, const struct rule *inner, struct span method);
-
-/* Whether some request could match both as allow rules. It errs towards yes. */
-bool rule_overlaps(const struct rule *a, const struct rule *b);
-
+/* Whether the path ends like /admin.*, which is a valid glob, but may be meant as a regex. */
+bool rule_ends_like_regex(const struct rule *rule);
+/* Adds the pattern that matches only this path, or this segment. */
+void path_add_literal(struct buf *out, struct span text);
 /*
  * Adds the tightest rule that allows a checked target, and `overrides` as its method too. Adds
  * nothing if no rule can, as for TRACE.
  */
 void rule_hint(struct buf *out, const struct target *target, const struct span *overrides,
                size_t override_count);
+
+/* Whether a list like a rule's `methods` has this one, in any case. */
+bool rule_lists_method(struct span methods, struct span method);
+
+/* These three do not compare hosts, because the caller has found the rule by its host. */
+bool rule_matches_port(const struct rule *rule, uint16_t port, enum strictness strictness);
+/* `path` is path_parse of the target's path, and `method` stands in for the target's method. */
+bool rule_matches(const struct rule *rule, const struct target *target, struct span method,
+                  const struct path *path, enum strictness strictness, struct match_budget *budget);
+/* Whether `outer` allows all that `inner` allows with `method`; an empty method means any. */
+bool rule_covers(const struct rule *outer, const struct rule *inner, struct span method,
+                 struct match_budget *budget);
+
+/* Whether some request could match both as allow rules. It errs towards yes. */
+bool rule_overlaps(const struct rule *a, const struct rule *b);

@@ -1,162 +1,190 @@
+/*
+ * Rules are grouped by host pattern, and a small group is scanned in order.
+ *
+ * A scan costs about 25 steps a rule. With a list of 10,000 packages on one registry, it would
+ * exhaust every request's budget. So a larger group is also indexed by word: a run of letters and
+ * digits, without case or escapes. If no wildcard touches a word of a pattern, then that word is in
+ * every path that the pattern matches, under every reading, since readings differ only in the
+ * punctuation that divides segments. Each rule is filed under one such word, and a path's
+ * candidates are the rules that are filed under any of its words.
+ */
 #include "policy/rules/rule_index.h"
 
-#include <stdlib.h>
+#include "policy/rules/segment.h"
 
-#include "policy/rules/path_index.h"
+/* To scan so many rules costs no more than to look up the words of a typical path. */
+#define SCANNED_RULES_MAX 4
+#define STEPS_PER_LOOKUP 6
+#define BYTES_PER_STEP 2
 
-/* To try so many rules costs no more than to walk a tree. */
-#define FEW 4
+/* FNV-1a. A collision only adds a candidate. */
+#define HASH_START UINT64_C(0xcbf29ce484222325)
+#define HASH_FACTOR UINT64_C(0x100000001b3)
+/* The key of the rules that have no word to be filed under. They are always candidates. */
+#define NO_WORD HASH_START
 
-/* The rules of one host pattern. Once they are more than a few, their paths are indexed. */
-struct shelf {
+struct rule_group {
     struct rule_entry *entries;
     size_t count;
-    struct path_index portless;
-    struct table by_port; /* a path_index for each port that a rule names */
+    struct table by_word; /* a struct positions for each word's hash; empty in a small group */
 };
 
-static void file_path(struct rule_index *index, struct shelf *shelf, size_t number)
+struct positions {
+    size_t *items; /* in `entries` */
+    size_t count;
+};
+
+struct path_word {
+    uint64_t hash;
+    int before, after; /* the characters around it; 0 at the end of the text */
+};
+
+/* Start with a zeroed `word`, and pass the same one again for the next. */
+static bool take_word(struct span *text, struct path_word *word)
 {
-    const struct rule *rule = shelf->entries[number].rule;
-    struct path_index *paths =
-        rule->names_port ? table_get(&shelf->by_port, TABLE_KEY(rule->port)) : &shelf->portless;
-    if (!paths) {
-        paths = NEW(struct path_index);
-        table_put(&shelf->by_port, TABLE_KEY(rule->port), paths);
+    bool has_started = false;
+    *word = (struct path_word){HASH_START, .before = word->after};
+    while (text->len) {
+        int c = segment_take_char(text, READ_LOOSELY);
+        if (c >= 0x80 || ascii_is_alnum((char)c)) {
+            word->hash = (word->hash ^ (unsigned)c) * HASH_FACTOR;
+            has_started = true;
+        } else if (has_started) {
+            word->after = c;
+            break;
+        } else {
+            word->before = c;
+        }
     }
-    index->size += path_index_add(paths, &rule->path, index->widest, number);
+    return has_started;
+}
+
+/* The word with the fewest rules so far, which keeps apart rules that share most of their words. */
+static uint64_t choose_word(const struct rule_group *group, const struct path *pattern)
+{
+    uint64_t best = NO_WORD;
+    size_t fewest = SIZE_MAX;
+    /* Some readings drop the text after a semicolon, so a path need not have those words. */
+    struct span text = pattern->ambiguities & READ_LATE_PARAMS ? SPAN("") : pattern->text;
+
+    for (struct path_word word = {0}; fewest && take_word(&text, &word);) {
+        if (word.before == '*' || word.after == '*')
+            continue;
+        const struct positions *filed = table_get(&group->by_word, TABLE_KEY(word.hash));
+        if ((filed ? filed->count : 0) < fewest) {
+            fewest = filed ? filed->count : 0;
+            best = word.hash;
+        }
+    }
+    return best;
+}
+
+static void file_rule(struct rule_group *group, size_t position)
+{
+    uint64_t hash = choose_word(group, &group->entries[position].rule->path);
+    struct positions *filed = table_get(&group->by_word, TABLE_KEY(hash));
+    if (!filed) {
+        filed = NEW(struct positions);
+        table_put(&group->by_word, TABLE_KEY(hash), filed);
+    }
+    *APPEND(filed->items, filed->count) = position;
 }
 
 void rule_index_add(struct rule_index *index, const struct rule *rule, const void *owner)
 {
-    struct shelf *shelf = host_index_get(&index->shelves, &rule->host);
-    if (!shelf) {
-        shelf = NEW(struct shelf);
-        host_index_add(&index->shelves, &rule->host, shelf);
+    struct rule_group *group = host_index_get(&index->groups_by_host, &rule->host);
+    if (!group) {
+        group = *APPEND(index->groups, index->group_count) = NEW(struct rule_group);
+        host_index_add(&index->groups_by_host, &rule->host, group);
     }
-    *APPEND(shelf->entries, shelf->count) = (struct rule_entry){rule, owner};
-    if (shelf->count <= FEW)
-        return;
-    for (size_t number = shelf->count == FEW + 1 ? 0 : shelf->count - 1; number < shelf->count;)
-        file_path(index, shelf, number++);
+    size_t first_unfiled = group->by_word.count ? group->count : 0;
+    *APPEND(group->entries, group->count) = (struct rule_entry){rule, owner};
+    for (size_t i = first_unfiled; group->count > SCANNED_RULES_MAX && i < group->count; i++)
+        file_rule(group, i);
 }
 
-static void free_paths(void *paths)
+static void free_positions(void *value)
 {
-    path_index_free(paths);
-    mem_free(paths);
-}
-
-static void free_shelf(void *value)
-{
-    struct shelf *shelf = value;
-    path_index_free(&shelf->portless);
-    table_free(&shelf->by_port, free_paths);
-    mem_free(shelf->entries);
-    mem_free(shelf);
+    struct positions *filed = value;
+    mem_free(filed->items);
+    mem_free(filed);
 }
 
 void rule_index_free(struct rule_index *index)
 {
-    host_index_free_values(&index->shelves, free_shelf);
+    for (size_t i = 0; i < index->group_count; i++) {
+        table_free(&index->groups[i]->by_word, free_positions);
+        mem_free(index->groups[i]->entries);
+        mem_free(index->groups[i]);
+    }
+    mem_free(index->groups);
+    host_index_free(&index->groups_by_host);
     *index = (struct rule_index){0};
 }
 
-static void sieve_paths(const struct path_index *paths, const struct rule_search *search,
-                        struct path_visitor visitor)
+static void mark_candidates(bool *is_candidate, const struct rule_group *group, uint64_t hash)
 {
-    if (!paths || paths->all.count == 0)
+    const struct positions *filed = table_get(&group->by_word, TABLE_KEY(hash));
+    /* A path may repeat a word thousands of times. */
+    if (!filed || is_candidate[filed->items[0]])
         return;
-    if (search->wants_overlaps)
-        path_index_search_overlaps(paths, search->path, visitor);
-    else if (search->path)
-        path_index_search(paths, search->path, search->strictness, visitor);
-    else
-        visitor.visit(visitor.context, &paths->all);
+    for (size_t i = 0; i < filed->count; i++)
+        is_candidate[filed->items[i]] = true;
 }
 
-static void sieve(const struct shelf *shelf, const struct rule_search *search,
-                  struct path_visitor visitor)
+/* NULL if every rule is a candidate. P7: an exhausted budget must hide no deny rule. */
+static bool *find_candidates(const struct rule_group *group, const struct path *path,
+                             struct match_budget *budget)
 {
-    static size_t first_few[FEW] = {0, 1, 2, 3};
-    if (shelf->count <= FEW) {
-        visitor.visit(visitor.context, &(struct path_numbers){first_few, shelf->count});
-        return;
-    }
-    sieve_paths(table_get(&shelf->by_port, TABLE_KEY(search->port)), search, visitor);
-    if (search->strictness == MATCH_LOOSE || search->port == scheme_default_port(SCHEME_HTTPS) ||
-        search->port == scheme_default_port(SCHEME_HTTP))
-        sieve_paths(&shelf->portless, search, visitor);
-}
+    if (!path || !group->by_word.count ||
+        !match_budget_spend(budget, path->text.len / BYTES_PER_STEP))
+        return NULL;
 
-struct finding {
-    const struct rule_search *search;
-    const struct shelf *shelf;
-    size_t first;      /* of those that have passed; the shelf's count if none has */
-    uint64_t overruns; /* when the search began */
-};
-
-static bool is_given_up(const struct finding *finding)
-{
-    return finding->search->strictness == MATCH_STRICT && path_overruns() != finding->overruns;
-}
-
-static void find_earlier(void *context, const struct path_numbers *numbers)
-{
-    struct finding *finding = context;
-    const struct rule_search *search = finding->search;
-    for (size_t i = 0; i < numbers->count && numbers->items[i] < finding->first; i++) {
-        if (search->test(&finding->shelf->entries[numbers->items[i]], search->context))
-            finding->first = numbers->items[i];
-        else if (is_given_up(finding))
-            return;
-    }
-}
-
-const struct rule_entry *rule_index_find(const struct rule_index *index, struct rule_search search)
-{
-    struct finding finding = {&search, .overruns = path_overruns()};
-    while ((finding.shelf = host_index_next(&index->shelves, &search.hosts))) {
-        finding.first = finding.shelf->count;
-        sieve(finding.shelf, &search, (struct path_visitor){find_earlier, &finding});
-        if (is_given_up(&finding))
+    AUTO_FREE bool *is_candidate = mem_array(group->count, sizeof(bool));
+    struct span text = path->text;
+    mark_candidates(is_candidate, group, NO_WORD);
+    for (struct path_word word = {0}; take_word(&text, &word);) {
+        if (!match_budget_spend(budget, STEPS_PER_LOOKUP))
             return NULL;
-        if (finding.first < finding.shelf->count)
-            return &finding.shelf->entries[finding.first];
+        mark_candidates(is_candidate, group, word.hash);
     }
+    return TAKE(is_candidate);
+}
+
+static bool enter_next_group(struct rule_cursor *cursor)
+{
+    const struct rule_index *index = cursor->index;
+    rule_cursor_free(cursor);
+    cursor->group = NULL;
+    REQUIRE(cursor->groups_visited < index->group_count);
+    cursor->group = cursor->visits_all_hosts
+                        ? index->groups[cursor->groups_visited]
+                        : host_index_next(&index->groups_by_host, &cursor->hosts);
+    REQUIRE(cursor->group);
+    cursor->groups_visited++;
+    cursor->next = 0;
+    cursor->is_candidate = find_candidates(cursor->group, cursor->path, cursor->budget);
+    return true;
+}
+
+const struct rule_entry *rule_cursor_next(struct rule_cursor *cursor)
+{
+    do {
+        size_t left = cursor->group ? cursor->group->count - cursor->next : 0;
+        size_t skipped = cursor->is_candidate
+                             ? span_find(span_make(cursor->is_candidate + cursor->next, left), true)
+                             : 0;
+        if (skipped < left) {
+            cursor->next += skipped + 1;
+            return &cursor->group->entries[cursor->next - 1];
+        }
+    } while (enter_next_group(cursor));
     return NULL;
 }
 
-static void gather(void *context, const struct path_numbers *numbers)
+struct rule_cursor rule_index_search_overlaps(const struct rule_index *index,
+                                              const struct host_pattern *pattern)
 {
-    struct path_numbers *all = context;
-    for (size_t i = 0; i < numbers->count; i++)
-        *APPEND(all->items, all->count) = numbers->items[i];
-}
-
-static int compare_numbers(const void *a, const void *b)
-{
-    return (*(const size_t *)a > *(const size_t *)b) - (*(const size_t *)a < *(const size_t *)b);
-}
-
-static bool all_on_shelf(const struct shelf *shelf, const struct rule_search *search)
-{
-    struct path_numbers found = {0};
-    sieve(shelf, search, (struct path_visitor){gather, &found});
-    AUTO_FREE size_t *numbers = found.items;
-
-    if (found.count > 1)
-        qsort(numbers, found.count, sizeof *numbers, compare_numbers);
-    for (size_t i = 0; i < found.count; i++) {
-        if (i == 0 || numbers[i] != numbers[i - 1])
-            REQUIRE(search->test(&shelf->entries[numbers[i]], search->context));
-    }
-    return true;
-}
-
-bool rule_index_all(const struct rule_index *index, struct rule_search search)
-{
-    for (const struct shelf *shelf; (shelf = host_index_next(&index->shelves, &search.hosts));)
-        REQUIRE(all_on_shelf(shelf, &search));
-    return true;
+    return (struct rule_cursor){index, host_cursor_over(pattern),
+                                .visits_all_hosts = pattern->reach != HOST_EXACT};
 }

@@ -1,6 +1,6 @@
 /*
- * Rules by host, port and path. A search gives a test only the few rules that could pass it, and
- * finds what a plain search would: tighter hosts come first, and then the order of adding.
+ * Finds the few rules that are worth matching against a request. The index decides nothing: it may
+ * give rules that do not match, but it leaves out none that does.
  */
 #pragma once
 
@@ -11,36 +11,58 @@ struct rule_entry {
     const void *owner; /* the caller's own */
 };
 
-/* A zeroed struct is an empty index, for strict searches. It borrows its rules. */
+/* A zeroed struct is an empty index. It borrows its rules. */
 struct rule_index {
-    struct host_index shelves;
-    enum strictness widest; /* set before the first rule is added */
-    size_t size;            /* about how much memory its trees of paths take */
+    struct host_index groups_by_host;
+    struct rule_group **groups; /* one for each host pattern */
+    size_t group_count;
 };
 
 void rule_index_add(struct rule_index *index, const struct rule *rule, const void *owner);
 void rule_index_free(struct rule_index *index);
 
-static inline bool rule_index_is_empty(const struct rule_index *index)
-{
-    return index->shelves.exact.count == 0 && index->shelves.below.count == 0;
-}
-
-struct rule_search {
+/* A search of one index. It borrows the arguments that it is made from. */
+struct rule_cursor {
+    const struct rule_index *index;
     struct host_cursor hosts;
-    uint16_t port;
-    const struct path *path; /* a request's or a pattern; NULL if any path will do */
-    enum strictness strictness;
-    bool (*test)(const struct rule_entry *entry, void *context);
-    void *context;
-    bool wants_overlaps; /* of the pattern at `path`, and not only those that cover it */
+    const struct path *path;
+    struct match_budget *budget;
+    bool visits_all_hosts;
+
+    const struct rule_group *group;
+    size_t groups_visited, next;
+    bool *is_candidate; /* for each rule of the group; NULL if all are */
 };
 
 /*
- * The first entry that passes the test, or NULL. The test may see entries out of order or twice.
- * A strict search finds nothing once a match has run out of steps. It allocates nothing.
+ * The rules whose host pattern covers `hosts`, and that may match or cover `path`. With NULL for
+ * `path`, any path will do, and `budget` may be NULL.
  */
-const struct rule_entry *rule_index_find(const struct rule_index *index, struct rule_search search);
+static inline struct rule_cursor rule_index_search(const struct rule_index *index,
+                                                   struct host_cursor hosts,
+                                                   const struct path *path,
+                                                   struct match_budget *budget)
+{
+    return (struct rule_cursor){index, hosts, path, budget};
+}
 
-/* Tests entries in order, each once, until one fails. Gives whether none did. */
-bool rule_index_all(const struct rule_index *index, struct rule_search search);
+/* The rules that may share a host with the pattern. For a wildcard, that is every rule. */
+struct rule_cursor rule_index_search_overlaps(const struct rule_index *index,
+                                              const struct host_pattern *pattern);
+
+/* Gives each rule once, then NULL: tighter host patterns first, and then in the order of adding. */
+const struct rule_entry *rule_cursor_next(struct rule_cursor *cursor);
+
+static inline void rule_cursor_free(struct rule_cursor *cursor)
+{
+    if (cursor->is_candidate)
+        mem_free(TAKE(cursor->is_candidate));
+}
+
+#define AUTO_RULE_CURSOR AUTO(rule_cursor_free)
+
+/* Whether some rule's host pattern covers the host. */
+static inline bool rule_index_names_host(const struct rule_index *index, const struct host *host)
+{
+    return host_index_covers(&index->groups_by_host, host);
+}

@@ -1,6 +1,27 @@
 #include "policy/rules/rule_set.h"
 
-static bool can_be_allowed(const struct rule *rule, struct error *err)
+/* The cost of path_parse. */
+#define PARSED_BYTES_PER_STEP 2
+
+const char *verdict_name(enum verdict verdict)
+{
+    static const char *const names[VERDICT_COUNT] = {
+        [VERDICT_ALLOW] = "allow",
+        [VERDICT_ASK] = "ask",
+        [VERDICT_NOT_ALLOWED] = "not_allowed",
+        [VERDICT_DENY] = "deny",
+    };
+    return names[verdict];
+}
+
+const char *rule_set_kind_name(const struct rule_set *set)
+{
+    static const char *const names[] = {
+        [RULE_SET_SCOPE] = "scope", [RULE_SET_AGENT] = "agent", [RULE_SET_ROLE] = "role"};
+    return names[set->kind];
+}
+
+static bool check_can_be_allowed(const struct rule *rule, struct error *err)
 {
     for (struct span methods = span_of(rule->methods); methods.len;) {
         struct span method = span_take_until(&methods, ',');
@@ -13,28 +34,27 @@ static bool can_be_allowed(const struct rule *rule, struct error *err)
     return true;
 }
 
-static const struct rule *add(struct rule_set *set, enum verdict verdict, struct span text,
-                              enum rule_use use, struct error *err)
+static struct rule *add(struct rule_set *set, enum verdict verdict, struct span text,
+                        enum rule_use use, struct error *err)
 {
     AUTO_RULE struct rule *rule = rule_parse_as(text, use, err);
-    if (!rule || (verdict != VERDICT_DENY && !can_be_allowed(rule, err)))
+    if (!rule || (verdict != VERDICT_DENY && !check_can_be_allowed(rule, err)))
         return NULL;
 
     struct rule_list *list = &set->items[verdict];
     *APPEND(list->rules, list->count) = rule;
-    list->index.widest = verdict == VERDICT_ALLOW ? MATCH_STRICT : MATCH_LOOSE;
     rule_index_add(&list->index, rule, NULL);
     return TAKE(rule);
 }
 
-const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, struct span text,
-                                struct error *err)
+struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, struct span text,
+                          struct error *err)
 {
     return add(set, verdict, text, verdict == VERDICT_ALLOW ? RULE_GRANTS : RULE_RESTRICTS, err);
 }
 
-const struct rule *rule_set_add_grant(struct rule_set *set, struct span text, enum rule_use use,
-                                      struct error *err)
+struct rule *rule_set_add_grant(struct rule_set *set, struct span text, enum rule_use use,
+                                struct error *err)
 {
     return add(set, VERDICT_ALLOW, text, use, err);
 }
@@ -50,171 +70,202 @@ void rule_set_free(struct rule_set *set)
     *set = (struct rule_set){0};
 }
 
-struct question {
+/* A target with one of its methods, and its path parsed once for all rules. */
+struct rule_lookup {
     const struct target *target;
-    const struct path *path;
     struct span method;
-    enum strictness strictness;
-    struct strlist *texts; /* for listing */
+    struct path path;
+    struct match_budget *budget;
 };
 
-static bool answers(const struct rule_entry *entry, void *context)
+static struct rule_lookup lookup_of(const struct target *target, struct match_budget *budget)
 {
-    const struct question *asked = context;
-    return rule_matches(entry->rule, asked->target, asked->method, asked->path, asked->strictness);
+    return (struct rule_lookup){target, target->method, path_parse(target->path), budget};
 }
 
-static struct rule_search search_for(struct question *asked, const struct host *host)
+/* The first rule for `host` that matches. With `all`, it lists every such rule and gives NULL. */
+static const struct rule *find_at(const struct rule_list *list, const struct host *host,
+                                  const struct rule_lookup *lookup, enum strictness strictness,
+                                  struct strlist *all)
 {
+    const struct target *target = lookup->target;
     /* Any request at all may be inside a tunnel. */
-    bool is_any = asked->target->scheme == SCHEME_TCP && asked->strictness == MATCH_LOOSE;
-    return (struct rule_search){
-        .hosts = host_cursor_at(host),
-        .port = asked->target->port,
-        .path = is_any ? NULL : asked->path,
-        .strictness = asked->strictness,
-        .test = answers,
-        .context = asked,
-    };
+    const struct path *path = target->scheme == SCHEME_TCP ? NULL : &lookup->path;
+    AUTO_RULE_CURSOR struct rule_cursor cursor =
+        rule_index_search(&list->index, host_cursor_at(host), path, lookup->budget);
+
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        bool matches = rule_matches(entry->rule, target, lookup->method, &lookup->path, strictness,
+                                    lookup->budget);
+        /* P7: a search that was cut short grants nothing. */
+        if (strictness == MATCH_STRICT && lookup->budget->is_exhausted)
+            break;
+        if (matches && !all)
+            return entry->rule;
+        if (matches)
+            strlist_add_once(all, span_of(entry->rule->text));
+    }
+    return NULL;
 }
 
-static const struct rule *find(const struct rule_list *list, struct rule_search search)
+static const struct rule *find_strictly(const struct rule_list *list,
+                                        const struct rule_lookup *lookup)
 {
-    const struct rule_entry *entry = rule_index_find(&list->index, search);
-    return entry ? entry->rule : NULL;
+    return list->count ? find_at(list, &lookup->target->host, lookup, MATCH_STRICT, NULL) : NULL;
 }
 
-static const struct rule *find_strictly(const struct rule_list *list, struct question asked)
+static const struct rule *find_loosely(const struct rule_list *list,
+                                       const struct rule_lookup *lookup, struct strlist *all)
 {
-    asked.strictness = MATCH_STRICT;
-    return find(list, search_for(&asked, &asked.target->host));
-}
+    const struct host *host = &lookup->target->host;
+    const struct rule *rule = list->count ? find_at(list, host, lookup, MATCH_LOOSE, all) : NULL;
 
-/* A rule on an IPv4 address also holds for the IPv6 addresses that lead to it. */
-static bool find_embedded(struct host *embedded, const struct host *host)
-{
-    REQUIRE(host->is_address && address_embedded(&embedded->address, &host->address));
-    embedded->is_address = true;
-    address_format(&embedded->address, embedded->name);
-    return true;
-}
-
-static const struct rule *find_generously(const struct rule_list *list, struct question asked)
-{
-    asked.strictness = MATCH_LOOSE;
-    const struct rule *rule = find(list, search_for(&asked, &asked.target->host));
+    /* P3: a rule on an IPv4 address also holds for the IPv6 addresses that lead to it. */
     struct host embedded;
-    if (rule || !find_embedded(&embedded, &asked.target->host))
+    if (rule || !host->is_address || !address_embedded(&embedded.address, &host->address))
         return rule;
-    return find(list, search_for(&asked, &embedded));
+    embedded.is_address = true;
+    address_format(&embedded.address, embedded.name);
+    return find_at(list, &embedded, lookup, MATCH_LOOSE, all);
 }
 
-const struct rule *rule_set_find_at(const struct rule_set *set, enum verdict verdict,
-                                    const struct target *target, const struct path *path,
-                                    struct span method)
+static const struct rule *find(const struct rule_set *set, enum verdict verdict,
+                               const struct rule_lookup *lookup)
 {
     const struct rule_list *list = &set->items[verdict];
-    if (list->count == 0)
-        return NULL;
-    struct question asked = {target, path, method};
     if (verdict == VERDICT_DENY)
-        return find_generously(list, asked);
+        return find_loosely(list, lookup, NULL);
 
-    /* Only a strict match grants. A generous one guards what something else has granted. */
-    const struct rule *rule = find_strictly(list, asked);
+    /* P3: only a strict match grants. A loose one can hold a request that another rule grants. */
+    const struct rule *rule = find_strictly(list, lookup);
     if (rule || verdict == VERDICT_ALLOW)
         return rule;
-    rule = find_generously(list, asked);
-    if (rule && !set->allows_rest && !find_strictly(&set->items[VERDICT_ALLOW], asked))
-        return NULL;
-    return rule;
+    rule = find_loosely(list, lookup, NULL);
+    return rule && (set->allows_rest || find_strictly(&set->items[VERDICT_ALLOW], lookup)) ? rule
+                                                                                           : NULL;
+}
+
+static struct judgement judge_by(const struct rule_set *set, const struct rule_lookup *lookup)
+{
+    static const enum verdict strongest_first[] = {VERDICT_DENY, VERDICT_ASK, VERDICT_ALLOW};
+    /* P1: the answer to TRACE is the request, with its secret. */
+    if (method_is_refused(lookup->method))
+        return (struct judgement){VERDICT_DENY};
+
+    /* P3: without a rule, nothing is allowed. */
+    struct judgement judgement = {set->allows_rest ? VERDICT_ALLOW : VERDICT_NOT_ALLOWED};
+    for (size_t i = 0; i < COUNT_OF(strongest_first) && !lookup->budget->is_exhausted; i++) {
+        const struct rule *rule = find(set, strongest_first[i], lookup);
+        if (rule) {
+            judgement = (struct judgement){strongest_first[i], rule};
+            break;
+        }
+    }
+    if (lookup->budget->is_exhausted) /* P7 */
+        return (struct judgement){VERDICT_NOT_ALLOWED, .is_overrun = true};
+    return judgement;
+}
+
+struct judgement verdict_judge(const struct rule_set *const *chain, size_t chain_length,
+                               const struct rule_query *query, struct match_budget *budget)
+{
+    const struct target *target = query->target;
+    struct judgement worst = {VERDICT_NOT_ALLOWED, .method = target->method};
+    if (chain_length == 0 || !chain[0])
+        return worst;
+
+    /* With an exhausted budget no rule is matched, so the path need not be parsed. */
+    struct rule_lookup lookup = {target, .budget = budget};
+    if (match_budget_spend(budget, target->path.len / PARSED_BYTES_PER_STEP))
+        lookup.path = path_parse(target->path);
+
+    for (size_t set = 0; set < chain_length; set++) {
+        for (size_t i = 0; chain[set] && i <= query->override_count; i++) {
+            lookup.method = rule_query_method(query, i);
+            struct judgement next = judge_by(chain[set], &lookup);
+            next.set = set;
+            next.method = lookup.method;
+            if ((set == 0 && i == 0) || next.verdict > worst.verdict)
+                worst = next;
+        }
+    }
+    return worst;
+}
+
+bool verdict_allows(const struct rule_set *set, const struct rule_query *query,
+                    struct match_budget *budget)
+{
+    return verdict_judge(&set, 1, query, budget).verdict == VERDICT_ALLOW;
 }
 
 const struct rule *rule_set_find(const struct rule_set *set, enum verdict verdict,
-                                 const struct target *target, struct span method)
+                                 const struct target *target, struct match_budget *budget)
 {
-    struct path path = path_of(target->path);
-    return rule_set_find_at(set, verdict, target, &path, method);
+    struct rule_lookup lookup = lookup_of(target, budget);
+    return find(set, verdict, &lookup);
 }
 
-static bool list_answer(const struct rule_entry *entry, void *context)
+void rule_set_list_asks(const struct rule_set *set, const struct rule_query *query,
+                        struct match_budget *budget, struct strlist *texts)
 {
-    const struct question *asked = context;
-    if (answers(entry, context))
-        strlist_add_once(asked->texts, span_of(entry->rule->text));
-    return true;
-}
-
-static void list_at(const struct rule_list *list, const struct host *host, struct question *asked)
-{
-    struct rule_search search = search_for(asked, host);
-    search.test = list_answer;
-    rule_index_all(&list->index, search);
-}
-
-void rule_set_list_asks(const struct rule_set *set, const struct target *target, struct span method,
-                        struct strlist *texts)
-{
-    const struct rule_list *list = &set->items[VERDICT_ASK];
-    if (list->count == 0)
+    if (set->items[VERDICT_ASK].count == 0)
         return;
-    struct path path = path_of(target->path);
-    struct question asked = {target, &path, method, MATCH_LOOSE, texts};
-    struct host embedded;
-    list_at(list, &target->host, &asked);
-    if (find_embedded(&embedded, &target->host))
-        list_at(list, &embedded, &asked);
+    struct rule_lookup lookup = lookup_of(query->target, budget);
+    for (size_t i = 0; i <= query->override_count; i++) {
+        lookup.method = rule_query_method(query, i);
+        find_loosely(&set->items[VERDICT_ASK], &lookup, texts);
+    }
 }
 
-static bool has_port(const struct rule_entry *entry, void *port)
+static bool has_rule_for(const struct rule_list *list, const struct host *host, uint16_t port)
 {
-    return rule_matches_port(entry->rule, *(uint16_t *)port, MATCH_STRICT);
+    AUTO_RULE_CURSOR struct rule_cursor cursor =
+        rule_index_search(&list->index, host_cursor_at(host), NULL, NULL);
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        if (rule_matches_port(entry->rule, port, MATCH_STRICT))
+            return true;
+    }
+    return false;
 }
 
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port)
 {
-    struct rule_search search = {host_cursor_at(host), port, NULL, MATCH_STRICT, has_port, &port};
-    return set->allows_rest || find(&set->items[VERDICT_ALLOW], search) ||
-           find(&set->items[VERDICT_ASK], search);
+    return set->allows_rest || has_rule_for(&set->items[VERDICT_ALLOW], host, port) ||
+           has_rule_for(&set->items[VERDICT_ASK], host, port);
 }
 
-struct covered {
-    const struct rule *rule;
-    struct span method;
-};
-
-static bool covers(const struct rule_entry *entry, void *context)
+static bool covers_method(const struct rule_list *list, const struct rule *inner,
+                          struct span method, struct match_budget *budget)
 {
-    const struct covered *inner = context;
-    return rule_covers(entry->rule, inner->rule, inner->method);
+    AUTO_RULE_CURSOR struct rule_cursor cursor =
+        rule_index_search(&list->index, host_cursor_over(&inner->host), &inner->path, budget);
+    for (const struct rule_entry *entry;
+         (entry = rule_cursor_next(&cursor)) && !budget->is_exhausted;) {
+        if (rule_covers(entry->rule, inner, method, budget))
+            return true;
+    }
+    return false;
 }
 
-bool rule_set_covers(const struct rule_set *set, const struct rule *rule)
+/* P4: a token's scope must lie within its credential's hosts. */
+bool rule_set_covers(const struct rule_set *set, const struct rule *rule,
+                     struct match_budget *budget)
 {
-    struct covered inner = {rule};
-    struct rule_search search = {
-        .hosts = host_cursor_over(&rule->host),
-        .port = rule->port,
-        .path = path_or_everything(&rule->path),
-        .test = covers,
-        .context = &inner,
-    };
     struct span methods = span_of(rule->methods);
     do {
-        inner.method = span_take_until(&methods, ',');
-        REQUIRE(find(&set->items[VERDICT_ALLOW], search));
+        struct span method = span_take_until(&methods, ',');
+        REQUIRE(covers_method(&set->items[VERDICT_ALLOW], rule, method, budget));
     } while (methods.len);
     return true;
 }
 
-bool rule_set_names_address(const struct rule_set *set, const struct target *target)
+bool rule_set_names_address(const struct rule_set *set, const struct target *target,
+                            struct match_budget *budget)
 {
-    if (!target->host.is_address)
-        return false;
+    REQUIRE(target->host.is_address);
     /* The index gives a rule for this very address before any for `*`. */
-    struct path path = path_of(target->path);
-    struct question asked = {target, &path, target->method};
-    const struct rule *allow = find_strictly(&set->items[VERDICT_ALLOW], asked);
-    const struct rule *ask = find_strictly(&set->items[VERDICT_ASK], asked);
+    struct rule_lookup lookup = lookup_of(target, budget);
+    const struct rule *allow = find_strictly(&set->items[VERDICT_ALLOW], &lookup);
+    const struct rule *ask = find_strictly(&set->items[VERDICT_ASK], &lookup);
     return (allow && allow->host.reach == HOST_EXACT) || (ask && ask->host.reach == HOST_EXACT);
 }

@@ -1,6 +1,6 @@
 /*
- * The rules of one agent, role, scope or credential, with their index. A scope or a credential's
- * hosts has allow rules only. A set owns its rules.
+ * Sets of rules, and their verdict on a request. The broker and `postern explain` judge with the
+ * same functions, whose results depend on their arguments alone.
  */
 #pragma once
 
@@ -16,52 +16,83 @@ enum verdict {
     VERDICT_COUNT,
 };
 
+/* "allow", "ask", "not_allowed" or "deny". */
+const char *verdict_name(enum verdict verdict);
+
 struct rule_list {
     struct rule **rules; /* in the order they were added */
     size_t count;
     struct rule_index index;
 };
 
-/* A zeroed struct is an empty set, which allows nothing. It may be moved by assignment. */
-struct rule_set {
-    struct rule_list items[VERDICT_COUNT];
-    bool allows_rest; /* a role without `allow`: what no rule matches passes */
+enum rule_set_kind {
+    RULE_SET_SCOPE, /* allow rules only: a session's or token's scope, or a credential's hosts */
+    RULE_SET_AGENT,
+    RULE_SET_ROLE,
 };
 
+/* A zeroed struct is an empty scope, which allows nothing. It may be moved by assignment. */
+struct rule_set {
+    enum rule_set_kind kind;
+    const char *name; /* the agent's or role's, borrowed; NULL for a scope */
+    struct rule_list items[VERDICT_COUNT];
+    bool allows_rest; /* a role without `allow`: a request that no rule matches passes */
+};
+
+/* "scope", "agent" or "role". */
+const char *rule_set_kind_name(const struct rule_set *set);
+
 /* Parses `text` and adds it. Gives the rule, which the set owns, or NULL. */
-MUST_USE const struct rule *rule_set_add(struct rule_set *set, enum verdict verdict,
-                                         struct span text, struct error *err);
+MUST_USE struct rule *rule_set_add(struct rule_set *set, enum verdict verdict, struct span text,
+                                   struct error *err);
 /* The same for an allow rule that may be RULE_SAVED. */
-MUST_USE const struct rule *rule_set_add_grant(struct rule_set *set, struct span text,
-                                               enum rule_use use, struct error *err);
+MUST_USE struct rule *rule_set_add_grant(struct rule_set *set, struct span text, enum rule_use use,
+                                         struct error *err);
 /* Leaves an empty set. */
 void rule_set_free(struct rule_set *set);
 #define AUTO_RULE_SET AUTO(rule_set_free)
 
+struct judgement {
+    enum verdict verdict;
+    /* NULL for VERDICT_NOT_ALLOWED, and for TRACE, which is VERDICT_DENY whatever the rules say. */
+    const struct rule *rule;
+    size_t set;         /* the index in the chain of the set that decided; the first, in a tie */
+    struct span method; /* the target's method or the override that decided */
+    bool is_overrun;    /* it is VERDICT_NOT_ALLOWED because the budget is exhausted */
+};
+
 /*
- * A rule with this verdict that matches a checked target sent with `method`, or NULL. An ask rule
- * that matches only generously counts only where the set allows the request.
+ * The worst verdict of any set of the chain on any of the query's methods. If the first set is
+ * NULL, nothing is allowed. A later one may be NULL, and then narrows nothing.
+ */
+struct judgement verdict_judge(const struct rule_set *const *chain, size_t chain_length,
+                               const struct rule_query *query, struct match_budget *budget);
+
+/* Whether one set gives VERDICT_ALLOW. */
+bool verdict_allows(const struct rule_set *set, const struct rule_query *query,
+                    struct match_budget *budget);
+
+/*
+ * A rule with this verdict that matches a checked target, or NULL. An ask rule that matches only
+ * loosely counts only where the set allows the request.
  */
 const struct rule *rule_set_find(const struct rule_set *set, enum verdict verdict,
-                                 const struct target *target, struct span method);
+                                 const struct target *target, struct match_budget *budget);
 
-/* The same, for a caller that asks often and has the path_of the target. */
-const struct rule *rule_set_find_at(const struct rule_set *set, enum verdict verdict,
-                                    const struct target *target, const struct path *path,
-                                    struct span method);
-
-/* Adds the text of every ask rule that matches, where rule_set_find gives only the first. */
-void rule_set_list_asks(const struct rule_set *set, const struct target *target, struct span method,
-                        struct strlist *texts);
+/* Adds the text of every ask rule that matches loosely, with any of the query's methods. */
+void rule_set_list_asks(const struct rule_set *set, const struct rule_query *query,
+                        struct match_budget *budget, struct strlist *texts);
 
 /* Whether an allow or ask rule could grant some request to this host and port: for CONNECT. */
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port);
 
-/* Whether the set's allow rules match all that `rule` would allow. It errs towards no. */
-bool rule_set_covers(const struct rule_set *set, const struct rule *rule);
+/* Whether the set's allow rules match every request that `rule` would allow. It errs towards no. */
+bool rule_set_covers(const struct rule_set *set, const struct rule *rule,
+                     struct match_budget *budget);
 
 /*
  * Whether the target's host is an address, and an allow or ask rule that names that very address
  * matches strictly. Ask this of the agent's set only: an agent writes its own scopes.
  */
-bool rule_set_names_address(const struct rule_set *set, const struct target *target);
+bool rule_set_names_address(const struct rule_set *set, const struct target *target,
+                            struct match_budget *budget);

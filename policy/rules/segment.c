@@ -19,7 +19,7 @@ int segment_take_escape(struct span *segment, unsigned reading)
 }
 
 /* The readings that give this character a meaning. */
-static unsigned doubts_about(int c)
+static unsigned readings_of_char(int c)
 {
     switch (c) {
     case '/' | SEGMENT_ESCAPED:
@@ -35,7 +35,7 @@ static unsigned doubts_about(int c)
     }
 }
 
-/* No reading gives it a meaning. */
+/* Whether no reading gives this character a meaning. */
 static bool is_ordinary(char c)
 {
     static const bool is_special[256] = {['/'] = true, ['%'] = true, ['\\'] = true, [';'] = true};
@@ -45,16 +45,16 @@ static bool is_ordinary(char c)
 unsigned segment_ambiguities(struct span path)
 {
     bool has_empty = span_ends_with(path, SPAN("/"));
-    unsigned doubts = 0;
+    unsigned ambiguities = 0;
     for (int last = 0; path.len;) {
         if (span_take_while(&path, is_ordinary).len)
             last = 0;
         int c = path.len ? segment_take_char(&path, 0) : 0;
-        doubts |= doubts_about(c);
+        ambiguities |= readings_of_char(c);
         has_empty |= c == '/' && last == '/';
         last = c;
     }
-    return doubts || has_empty ? doubts | READ_NO_EMPTY : 0;
+    return ambiguities || has_empty ? ambiguities | READ_NO_EMPTY : 0;
 }
 
 /* Takes all up to the next divider, and gives the part of it before any parameters. */
@@ -68,7 +68,7 @@ static struct span take_to_divider(struct span *path, unsigned reading)
     while (path->len && path->ptr[0] != '/') {
         struct span rest = *path;
         bool is_run = span_take_while(&rest, is_ordinary).len > 0;
-        unsigned meaning = is_run ? 0 : doubts_about(segment_take_char(&rest, 0)) & reading;
+        unsigned meaning = is_run ? 0 : readings_of_char(segment_take_char(&rest, 0)) & reading;
         if (meaning & (READ_ESCAPED_SLASH | READ_BACKSLASH))
             break;
         if (meaning & READ_EARLY_PARAMS)

@@ -3,7 +3,7 @@
 
 #include "common/span.h"
 
-/* A reading is any sum of these. */
+/* A reading is one way to split and compare a path: any combination of these bits. */
 enum reading {
     READ_ESCAPED_SLASH = 1 << 0, /* %2F divides segments */
     READ_BACKSLASH = 1 << 1,     /* so do \ and %5C */

@@ -51,6 +51,7 @@ static bool check_path(struct span path, struct error *err)
     if (!span_all(path, is_path_char))
         return FAIL(err, "the path holds a space, a control character, '?' or '#'; "
                          "percent-encode it");
+    /* P3: /allowed/../other would match a rule for /allowed. */
     if (path_has_dot_segment(path))
         return FAIL(err, "the path has a dot segment (. or .. in some spelling), which servers "
                          "read in different ways; send the path that it stands for");

@@ -31,7 +31,7 @@ struct target {
 };
 
 /*
- * Fails unless the request can be judged without doubt: the method is a token, and the path starts
+ * Fails unless the request can be judged unambiguously: the method is a token, and the path starts
  * with a slash and has no control character, space, '?', '#' or dot segment in any spelling, and
  * at most TARGET_PATH_MAX bytes. The error does not repeat the path.
  */

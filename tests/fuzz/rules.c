@@ -9,7 +9,7 @@
 #include <arpa/inet.h>
 
 #include "common/quantity.h"
-#include "policy/rules/verdict.h"
+#include "policy/rules/rule_set.h"
 #include "policy/url.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -71,11 +71,11 @@ static void check_quantities(struct span text)
 static void check_word(struct span text)
 {
     struct cidr cidr;
-    struct url endpoint;
+    struct url url;
     check_host(text);
     check_quantities(text);
     CHECK(!cidr_parse(&cidr, text, &err) || cidr_contains(&cidr, &cidr.base));
-    CHECK(!url_parse(&endpoint, text, &err) || endpoint.port);
+    CHECK(!url_parse(&url, text, &err) || url.port);
 }
 
 static void add_rule(struct rules *rules, struct span line)
@@ -110,7 +110,7 @@ static bool names_host(const struct host_pattern *pattern, const struct host *ho
 static bool matches(const struct rule *rule, const struct target *target,
                     enum strictness strictness)
 {
-    struct path path = path_of(target->path);
+    struct path path = path_parse(target->path);
     struct host inner = {.is_address = true};
     bool has_inner = strictness == MATCH_LOOSE && target->host.is_address &&
                      address_embedded(&inner.address, &target->host.address);
@@ -118,23 +118,23 @@ static bool matches(const struct rule *rule, const struct target *target,
         address_format(&inner.address, inner.name);
     return (names_host(&rule->host, &target->host) ||
             (has_inner && names_host(&rule->host, &inner))) &&
-           rule_matches(rule, target, target->method, &path, strictness);
+           rule_matches(rule, target, target->method, &path, strictness, UNLIMITED_BUDGET);
 }
 
 static enum verdict judge_plainly(const struct rules *rules, const struct target *target)
 {
     bool strictly[VERDICT_COUNT] = {0};
-    bool generously[VERDICT_COUNT] = {0};
+    bool loosely[VERDICT_COUNT] = {0};
     for (const struct listed *at = rules->all; at < rules->all + rules->count; at++) {
         bool is_strict = matches(at->rule, target, MATCH_STRICT);
-        bool is_generous = matches(at->rule, target, MATCH_LOOSE);
-        CHECK(is_generous || !is_strict);
+        bool is_loose = matches(at->rule, target, MATCH_LOOSE);
+        CHECK(is_loose || !is_strict);
         strictly[at->verdict] |= is_strict;
-        generously[at->verdict] |= is_generous;
+        loosely[at->verdict] |= is_loose;
     }
-    if (method_is_refused(target->method) || generously[VERDICT_DENY])
+    if (method_is_refused(target->method) || loosely[VERDICT_DENY])
         return VERDICT_DENY;
-    if (strictly[VERDICT_ASK] || (generously[VERDICT_ASK] && strictly[VERDICT_ALLOW]))
+    if (strictly[VERDICT_ASK] || (loosely[VERDICT_ASK] && strictly[VERDICT_ALLOW]))
         return VERDICT_ASK;
     return strictly[VERDICT_ALLOW] ? VERDICT_ALLOW : VERDICT_NOT_ALLOWED;
 }
@@ -148,8 +148,8 @@ static void check_relations(const struct rules *rules, const struct target *targ
             continue;
         first = first ?: at->rule;
         CHECK(rule_overlaps(first, at->rule));
-        if (rule_set_covers(&rules->set, at->rule))
-            CHECK(rule_set_find(&rules->set, VERDICT_ALLOW, target, target->method));
+        if (rule_set_covers(&rules->set, at->rule, UNLIMITED_BUDGET))
+            CHECK(rule_set_find(&rules->set, VERDICT_ALLOW, target, UNLIMITED_BUDGET));
         if (at->verdict != VERDICT_DENY)
             CHECK(rule_set_reaches(&rules->set, &target->host, target->port));
     }
@@ -163,7 +163,7 @@ static void check_hint(const struct target *target)
     if (method_is_refused(target->method))
         return;
     CHECK(rule_set_add(&set, VERDICT_ALLOW, buf_span(&hint), &err));
-    CHECK(verdict_allows(&set, target, NULL, 0));
+    CHECK(verdict_allows(&set, &(struct rule_query){target}, UNLIMITED_BUDGET));
 }
 
 void fuzz(struct span input)
@@ -185,8 +185,9 @@ void fuzz(struct span input)
         target.port = target.port ?: scheme_default_port(target.scheme);
         const struct rule_set *chain = &rules.set;
         if (target_check(&target, &err)) {
-            CHECK(verdict_judge(&chain, 1, &target, NULL, 0).verdict ==
-                  judge_plainly(&rules, &target));
+            CHECK(
+                verdict_judge(&chain, 1, &(struct rule_query){&target}, UNLIMITED_BUDGET).verdict ==
+                judge_plainly(&rules, &target));
             check_relations(&rules, &target);
             check_hint(&target);
         }

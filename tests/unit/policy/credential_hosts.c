@@ -1,4 +1,4 @@
-/* What a policy sums up about its credentials, against asking each of them. */
+/* The indexes of a policy's credentials, against asking each credential in turn. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -39,17 +39,26 @@ static void add_random_credential(struct buf *text, size_t number)
     buf_add_text(text, "}\n");
 }
 
-static struct policy *random_policy(void)
+static struct policy *random_policy(struct buf *text)
 {
-    AUTO_BUF struct buf text = {0};
     struct error err;
-    buf_add_text(&text, "version: 1\ncredentials:\n");
+    buf_add_text(text, "version: 1\ncredentials:\n");
     for (size_t left = 1 + pick(40); left; left--)
-        add_random_credential(&text, left);
-    struct policy *policy = policy_parse(buf_span(&text), "/p", &err);
+        add_random_credential(text, left);
+    struct policy *policy = policy_parse(buf_span(text), "/p", &err);
     if (!policy)
         fail_msg("%s", err.text);
     return policy;
+}
+
+static bool names_host(const struct credential *credential, const struct host *host)
+{
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
+    for (size_t i = 0; i < hosts->count; i++) {
+        if (host_pattern_covers(&hosts->rules[i]->host, &(struct host_pattern){HOST_EXACT, *host}))
+            return true;
+    }
+    return false;
 }
 
 static bool has_place(const struct credential *credential, const char *name)
@@ -60,36 +69,37 @@ static bool has_place(const struct credential *credential, const char *name)
 static bool check_request(const struct policy *policy, const struct target *target,
                           size_t overrides)
 {
-    struct host_cursor cursor = host_cursor_at(&target->host);
+    const struct host *host = &target->host;
+    const struct rule_query query = {target, &SPAN("PUT"), overrides};
     bool is_named = false, allows = false, has_header = false, has_query = false, adds = false;
-    for (const struct credential *c;
-         (c = policy_next_credential(policy, &target->host, &cursor));) {
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct credential *c = policy->credentials[i];
+        if (!names_host(c, host))
+            continue;
         is_named = true;
-        allows |= verdict_allows(&c->foreign_ok, target, &SPAN("PUT"), overrides);
+        allows |= verdict_allows(&c->foreign_ok, &query, UNLIMITED_BUDGET);
         has_header |= has_place(c, "X_Two");
         has_query |= has_place(c, "k_1");
         adds |= c->add.name != NULL;
     }
-    struct host_guards guards;
-    guards_find(&policy->guards, &target->host, &guards);
-    assert_int_equal(guards.count > 0, is_named);
+    assert_int_equal(policy_has_credential_for(policy, host), is_named);
     assert_int_equal(
-        guards_allow_foreign(&guards, policy, &(struct agent){0}, target, &SPAN("PUT"), overrides),
-        allows);
-    assert_int_equal(guards_have_place(&guards, PLACE_HEADER, SPAN("x-two")), has_header);
-    assert_int_equal(guards_have_place(&guards, PLACE_QUERY, SPAN("K_1")), has_query);
-    assert_int_equal(guards_have_place(&guards, PLACE_HEADER, SPAN("X_ADD")), adds);
-    assert_false(guards_have_place(&guards, PLACE_QUERY, SPAN("X-Add")));
+        policy_find_foreign_ok(policy, &(struct agent){0}, &query, UNLIMITED_BUDGET, NULL), allows);
+    assert_int_equal(policy_has_place(policy, host, PLACE_HEADER, SPAN("x-two")), has_header);
+    assert_int_equal(policy_has_place(policy, host, PLACE_QUERY, SPAN("K_1")), has_query);
+    assert_int_equal(policy_has_place(policy, host, PLACE_HEADER, SPAN("X_ADD")), adds);
+    assert_false(policy_has_place(policy, host, PLACE_QUERY, SPAN("X-Add")));
     return allows;
 }
 
-static void guards_say_what_the_credentials_would(void **state)
+static void the_indexes_agree_with_the_credentials(void **state)
 {
     static const char *const hosts[] = {"a.x.test", "a.x.test", "c.x.test", "y.test", "other"};
     (void)state;
     size_t allowed = 0;
     for (size_t round = 0; round < 100; round++) {
-        AUTO_POLICY struct policy *policy = random_policy();
+        AUTO_BUF struct buf text = {0};
+        AUTO_POLICY struct policy *policy = random_policy(&text);
         for (size_t i = 0; i < 50; i++) {
             struct target target = {pick(2) ? SPAN("GET") : SPAN("PUT"), SCHEME_HTTPS,
                                     .port = pick(4) ? 443 : 81, .path = span_of(ONE_OF(paths))};
@@ -112,25 +122,28 @@ static bool clash(const struct credential *a, const struct credential *b)
     return false;
 }
 
-static void a_rival_is_found_whenever_a_pair_clashes(void **state)
+static void two_credentials_cannot_add_one_header_to_one_request(void **state)
 {
     (void)state;
-    size_t rivals = 0;
-    for (size_t round = 0; round < 200; round++) {
-        AUTO_POLICY struct policy *policy = random_policy();
-        struct additions additions = {0};
-        for (size_t i = 0; i < policy->credential_count; i++) {
-            const struct credential *next = policy->credentials[i];
-            const struct credential *rival = additions_find_rival(&additions, next);
-            assert_true(!rival || clash(rival, next));
-            for (size_t j = 0; !rival && j < i; j++)
-                assert_false(clash(policy->credentials[j], next));
-            rivals += rival != NULL;
-            additions_add(&additions, next);
+    size_t refused = 0;
+    for (size_t round = 0; round < 300; round++) {
+        AUTO_BUF struct buf text = {0};
+        AUTO_POLICY struct policy *plain = random_policy(&text);
+        bool has_clash = false;
+        buf_add_text(&text, "agents: {a: {credentials: [");
+        for (size_t i = 0; i < MIN(plain->credential_count, 5); i++) {
+            buf_printf(&text, "%s, ", plain->credentials[i]->name);
+            for (size_t j = 0; j < i; j++)
+                has_clash |= clash(plain->credentials[j], plain->credentials[i]);
         }
-        additions_free(&additions);
+        buf_add_text(&text, "]}}\n");
+        struct error err;
+        AUTO_POLICY struct policy *granted = policy_parse(buf_span(&text), "/p", &err);
+        assert_int_equal(!granted, has_clash);
+        assert_true(granted || strstr(err.text, "both add the header"));
+        refused += has_clash;
     }
-    assert_in_range(rivals, 200, 3000);
+    assert_in_range(refused, 30, 270);
 }
 
 static void no_place_is_too_long_to_be_guarded(void **state)
@@ -152,8 +165,8 @@ static void no_place_is_too_long_to_be_guarded(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(guards_say_what_the_credentials_would),
-        cmocka_unit_test(a_rival_is_found_whenever_a_pair_clashes),
+        cmocka_unit_test(the_indexes_agree_with_the_credentials),
+        cmocka_unit_test(two_credentials_cannot_add_one_header_to_one_request),
         cmocka_unit_test(no_place_is_too_long_to_be_guarded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

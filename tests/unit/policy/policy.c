@@ -92,16 +92,17 @@ static void each_credential_of_a_host_comes_once(void **state)
 
     AUTO_BUF struct buf names = {0};
     struct host host = host_of("h7.test");
-    struct host_cursor cursor = host_cursor_at(&host);
-    for (const struct credential *next; (next = policy_next_credential(policy, &host, &cursor));)
-        buf_printf(&names, "%s ", next->name);
-    assert_string_equal(buf_text(&names), "both c7 wide ");
+    AUTO_CREDENTIAL_LIST struct credential_list found = {0};
+    policy_list_credentials_for(policy, &host, &found);
+    for (size_t i = 0; i < found.count; i++)
+        buf_printf(&names, "%s ", found.items[i]->name);
+    assert_string_equal(buf_text(&names), "both c7 both wide ");
 }
 
 static bool lifts(const struct policy *policy, const char *name, uint16_t port)
 {
     struct target target = {SPAN("GET"), SCHEME_HTTPS, host_of(name), port, SPAN("/")};
-    return policy_allows_private_address(policy, policy->agents[0], &target);
+    return policy_allows_private_address(policy, policy->agents[0], &target, UNLIMITED_BUDGET);
 }
 
 static void only_three_things_lift_the_guard(void **state)

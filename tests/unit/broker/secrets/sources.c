@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "broker/secrets/sources/source.h"
+#include "ipc/message.h"
 
 static void a_secret_is_tidied(void **state)
 {

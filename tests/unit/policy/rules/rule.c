@@ -9,8 +9,8 @@
 #include <fnmatch.h>
 
 #include "common/spelling.h"
-#include "policy/rules/path_index.h"
-#include "policy/rules/verdict.h"
+
+#include "policy/rules/rule_set.h"
 
 static void add(struct rule_set *set, enum verdict verdict, const char *text)
 {
@@ -39,13 +39,13 @@ static bool matches(enum verdict verdict, const char *rule, const char *text)
     AUTO_RULE_SET struct rule_set set = {0};
     struct target target = request(text);
     add(&set, verdict, rule);
-    return rule_set_find(&set, verdict, &target, target.method) != NULL;
+    return rule_set_find(&set, verdict, &target, UNLIMITED_BUDGET) != NULL;
 }
 
 static enum verdict verdict_on(const struct rule_set *set, const char *text)
 {
     struct target target = request(text);
-    return verdict_judge(&set, 1, &target, NULL, 0).verdict;
+    return verdict_judge(&set, 1, &(struct rule_query){&target}, UNLIMITED_BUDGET).verdict;
 }
 
 static void rules_have_a_canonical_text(void **state)
@@ -117,7 +117,7 @@ static void bad_rules_get_their_cause(void **state)
     }
 }
 
-static void allow_is_strict_and_deny_is_generous(void **state)
+static void allow_is_strict_and_deny_is_loose(void **state)
 {
     enum {
         NEITHER,
@@ -231,7 +231,7 @@ static void a_saved_rule_keeps_its_meaning(void **state)
     assert_true(span_equal(again->path.text, span_skip(buf_span(&text), strlen("WRITE a.test"))));
 }
 
-static void doubtful_paths_are_refused(void **state)
+static void ambiguous_paths_are_refused(void **state)
 {
     static const char *const bad[] = {
         "/..",       "/./a",   "/a/%2e%2E/b",  "/a/.%2e", "/a/..;x/b",  "/a/..%3bx", "/a%2F..%2Fb",
@@ -295,18 +295,21 @@ static void every_set_and_every_method_must_pass(void **state)
     const struct rule_set *chain[] = {&agent, &role, NULL, &scope};
     struct target target = request("POST https://a.test/");
 
-    struct judgement judgement = verdict_judge(chain, 3, &target, NULL, 0);
+    struct judgement judgement =
+        verdict_judge(chain, 3, &(struct rule_query){&target}, UNLIMITED_BUDGET);
     assert_int_equal(judgement.verdict, VERDICT_ALLOW);
     assert_string_equal(judgement.rule->text, "a.test");
 
-    judgement = verdict_judge(chain, 4, &target, NULL, 0);
+    judgement = verdict_judge(chain, 4, &(struct rule_query){&target}, UNLIMITED_BUDGET);
     assert_true(judgement.verdict == VERDICT_NOT_ALLOWED && judgement.set == 3);
 
-    judgement = verdict_judge(chain, 4, &target, &SPAN("delete"), 1);
+    judgement = verdict_judge(chain, 4, &(struct rule_query){&target, &SPAN("delete"), 1},
+                              UNLIMITED_BUDGET);
     assert_true(judgement.verdict == VERDICT_DENY && judgement.set == 1);
     assert_true(span_equal(judgement.method, SPAN("delete")));
-    assert_false(verdict_allows(&agent, &target, &SPAN("TRACE"), 1));
-    assert_false(verdict_allows(NULL, &target, NULL, 0));
+    assert_false(
+        verdict_allows(&agent, &(struct rule_query){&target, &SPAN("TRACE"), 1}, UNLIMITED_BUDGET));
+    assert_false(verdict_allows(NULL, &(struct rule_query){&target}, UNLIMITED_BUDGET));
 }
 
 static void connect_is_judged_on_host_and_port(void **state)
@@ -329,7 +332,7 @@ static bool covers(const struct rule_set *set, const char *text)
     struct error err;
     AUTO_RULE struct rule *rule = rule_parse(span_of(text), &err);
     assert_non_null(rule);
-    return rule_set_covers(set, rule);
+    return rule_set_covers(set, rule, UNLIMITED_BUDGET);
 }
 
 static void a_rule_is_inside_a_set_only_wholly(void **state)
@@ -406,22 +409,23 @@ static void wildcards_agree_with_a_model(void **state)
         AUTO_FREE char *outer_text = random_text(wild[pick(8)], wild, COUNT_OF(wild), 3);
         AUTO_FREE char *inner_text = random_text(wild[pick(8)], wild, COUNT_OF(wild), 3);
         AUTO_FREE char *path_text = random_text("/a", plain, COUNT_OF(plain), 5);
-        struct path outer = path_of(span_of(outer_text));
-        struct path inner = path_of(span_of(inner_text));
-        struct path path = path_of(span_of(path_text));
+        struct path outer = path_parse(span_of(outer_text));
+        struct path inner = path_parse(span_of(inner_text));
+        struct path path = path_parse(span_of(path_text));
 
         bool expected = model_matches(outer.text, path.text);
-        assert_int_equal(path_matches(&outer, &path, MATCH_STRICT), expected);
-        assert_int_equal(path_matches(&outer, &path, MATCH_LOOSE), expected);
-        assert_true(path_covers(&outer, &outer));
+        assert_int_equal(path_matches(&outer, &path, MATCH_STRICT, UNLIMITED_BUDGET), expected);
+        assert_int_equal(path_matches(&outer, &path, MATCH_LOOSE, UNLIMITED_BUDGET), expected);
+        assert_true(path_covers(&outer, &outer, UNLIMITED_BUDGET));
         if (model_matches(inner.text, path.text))
-            assert_true(expected ? path_overlaps(&outer, &inner) : !path_covers(&outer, &inner));
+            assert_true(expected ? path_overlaps(&outer, &inner)
+                                 : !path_covers(&outer, &inner, UNLIMITED_BUDGET));
         matched += expected;
     }
     assert_in_range(matched, 1000, 19000);
 }
 
-static void one_slip_is_what_a_guess_counts_as_one(void **state)
+static void one_edit_agrees_with_the_edit_distance(void **state)
 {
     static const char *const letters[] = {"a", "A", "b", "c"};
     (void)state;
@@ -431,7 +435,7 @@ static void one_slip_is_what_a_guess_counts_as_one(void **state)
         struct spelling_guess guess = {.typed = span_of(a)};
         spelling_offer(&guess, b);
         assert_int_equal(spelling_is_one_edit(span_of(a), span_of(b)),
-                         guess.best && guess.slips == 1);
+                         guess.best && guess.distance == 1);
     }
 }
 
@@ -492,14 +496,7 @@ static void a_match_built_to_be_slow_fails_closed(void **state)
     }
 }
 
-static bool count_entry(const struct rule_entry *entry, void *count)
-{
-    (void)entry;
-    ++*(size_t *)count;
-    return false;
-}
-
-static void a_lookup_sees_few_of_many_rules(void **state)
+static void many_rules_fit_in_a_small_budget(void **state)
 {
     /* What stands before and after a rule's number, and a request that the 77th matches. */
     static const char *const cases[][3] = {
@@ -522,14 +519,10 @@ static void a_lookup_sees_few_of_many_rules(void **state)
             add(&set, VERDICT_DENY, text);
         }
         struct target target = request(cases[i][2]);
-        struct path path = path_of(target.path);
-        size_t seen = 0;
-        rule_index_find(&set.items[VERDICT_DENY].index,
-                        (struct rule_search){host_cursor_at(&target.host), target.port, &path,
-                                             MATCH_LOOSE, count_entry, &seen});
-        assert_in_range(seen, 1, 4);
-        assert_ptr_equal(rule_set_find(&set, VERDICT_DENY, &target, target.method),
+        struct match_budget budget = {300};
+        assert_ptr_equal(rule_set_find(&set, VERDICT_DENY, &target, &budget),
                          set.items[VERDICT_DENY].rules[76]);
+        assert_false(budget.is_exhausted);
     }
 }
 
@@ -598,12 +591,12 @@ static const struct rule *find_plainly(const struct rule_list *list, const struc
 {
     const struct rule *first = NULL;
     struct host_pattern host = {HOST_EXACT, target->host};
-    struct path path = path_of(target->path);
+    struct path path = path_parse(target->path);
     for (enum host_reach reach = HOST_EXACT; reach <= HOST_ANY; reach++) {
         for (size_t i = 0; i < list->count && (all || !first); i++) {
             const struct rule *rule = list->rules[i];
             if (rule->host.reach != reach || !host_pattern_covers(&rule->host, &host) ||
-                !rule_matches(rule, target, target->method, &path, strictness))
+                !rule_matches(rule, target, target->method, &path, strictness, UNLIMITED_BUDGET))
                 continue;
             first = first ?: rule;
             if (all)
@@ -638,7 +631,7 @@ static void assert_same_asks(const struct rule_set *set, const struct target *ta
     AUTO_STRLIST struct strlist plain = {0};
     AUTO_STRLIST struct strlist indexed = {0};
     find_plainly(&set->items[VERDICT_ASK], target, MATCH_LOOSE, &plain);
-    rule_set_list_asks(set, target, target->method, &indexed);
+    rule_set_list_asks(set, &(struct rule_query){target}, UNLIMITED_BUDGET, &indexed);
     assert_int_equal(indexed.count, plain.count);
     for (size_t i = 0; i < plain.count; i++)
         assert_string_equal(indexed.items[i], plain.items[i]);
@@ -658,7 +651,8 @@ static void the_index_changes_no_verdict_and_no_deciding_rule(void **state)
             struct target target = request(text);
             struct judgement plain = judge_plainly(&set, &target);
             struct judgement indexed =
-                verdict_judge(&(const struct rule_set *){&set}, 1, &target, NULL, 0);
+                verdict_judge(&(const struct rule_set *){&set}, 1, &(struct rule_query){&target},
+                              UNLIMITED_BUDGET);
             if (indexed.verdict != plain.verdict || indexed.rule != plain.rule)
                 fail_msg("%s by %s", text, plain.rule ? plain.rule->text : "no rule");
             assert_same_asks(&set, &target);
@@ -669,39 +663,29 @@ static void the_index_changes_no_verdict_and_no_deciding_rule(void **state)
         assert_in_range(seen[verdict], 500, 10000);
 }
 
-static void mark_numbers(void *marks, const struct path_numbers *numbers)
+static void the_index_misses_no_rule_that_covers(void **state)
 {
-    for (size_t i = 0; i < numbers->count; i++)
-        ((bool *)marks)[numbers->items[i]] = true;
-}
-
-static void the_index_misses_no_pattern_that_covers_or_overlaps(void **state)
-{
-    enum {
-        COUNT = 300
-    };
     (void)state;
-    AUTO_RULE_SET struct rule_set set = {0};
-    struct path_index index = {0};
-    add_random_rules(&set, VERDICT_ALLOW, COUNT);
-    struct rule **rules = set.items[VERDICT_ALLOW].rules;
-    for (size_t i = 0; i < COUNT; i++)
-        path_index_add(&index, &rules[i]->path, MATCH_STRICT, i);
-
-    for (size_t i = 0; i < COUNT; i++) {
-        const struct path *inner = &rules[i]->path;
-        bool may_cover[COUNT] = {0};
-        bool may_overlap[COUNT] = {0};
-        path_index_search(&index, path_or_everything(inner), MATCH_STRICT,
-                          (struct path_visitor){mark_numbers, may_cover});
-        path_index_search_overlaps(&index, inner, (struct path_visitor){mark_numbers, may_overlap});
-        for (size_t j = 0; j < COUNT; j++) {
-            if ((path_covers(&rules[j]->path, inner) && !may_cover[j]) ||
-                (path_overlaps(&rules[j]->path, inner) && !may_overlap[j]))
-                fail_msg("%s and %s", rules[j]->text, rules[i]->text);
+    size_t covered = 0;
+    for (size_t round = 0; round < 100; round++) {
+        AUTO_RULE_SET struct rule_set outer = {0};
+        AUTO_RULE_SET struct rule_set inner = {0};
+        add_random_rules(&outer, VERDICT_ALLOW, 20);
+        add_random_rules(&inner, VERDICT_ALLOW, 50);
+        for (size_t i = 0; i < 50; i++) {
+            const struct rule *rule = inner.items[VERDICT_ALLOW].rules[i];
+            bool is_covered = false;
+            for (size_t j = 0; j < 20 && !strchr(rule->methods, ','); j++) {
+                const struct rule *other = outer.items[VERDICT_ALLOW].rules[j];
+                is_covered |= host_pattern_covers(&other->host, &rule->host) &&
+                              rule_covers(other, rule, span_of(rule->methods), UNLIMITED_BUDGET);
+            }
+            if (is_covered && !rule_set_covers(&outer, rule, UNLIMITED_BUDGET))
+                fail_msg("%s", rule->text);
+            covered += is_covered;
         }
     }
-    path_index_free(&index);
+    assert_in_range(covered, 300, 4500);
 }
 
 static void a_deny_rule_holds_whenever_the_steps_run_out(void **state)
@@ -714,11 +698,29 @@ static void a_deny_rule_holds_whenever_the_steps_run_out(void **state)
     }
     struct target target = request("GET https://a.test/v/w;a/r7/x");
     for (int64_t steps = 0; steps < 1000; steps++) {
-        path_allow_steps(steps);
-        const struct rule *rule = rule_set_find(&set, VERDICT_DENY, &target, target.method);
-        path_allow_steps(INT64_MAX);
-        assert_non_null(rule);
+        assert_non_null(rule_set_find(&set, VERDICT_DENY, &target, &(struct match_budget){steps}));
     }
+}
+
+static void an_exhausted_budget_allows_nothing(void **state)
+{
+    (void)state;
+    AUTO_RULE_SET struct rule_set set = {0};
+    add(&set, VERDICT_DENY, "a.test/**/x");
+    add(&set, VERDICT_ALLOW, "a.test");
+    struct target target = request("GET https://a.test/v/w/y");
+    const struct rule_set *chain = &set;
+    struct match_budget budget = {0};
+    for (int64_t steps = 0; steps < 100; steps++) {
+        budget = (struct match_budget){steps};
+        struct judgement judgement =
+            verdict_judge(&chain, 1, &(struct rule_query){&target}, &budget);
+        assert_int_equal(judgement.is_overrun, budget.is_exhausted);
+        assert_int_equal(judgement.verdict,
+                         budget.is_exhausted ? VERDICT_NOT_ALLOWED : VERDICT_ALLOW);
+        assert_true(budget.is_exhausted || steps > 10);
+    }
+    assert_false(budget.is_exhausted);
 }
 
 int main(void)
@@ -726,24 +728,25 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_have_a_canonical_text),
         cmocka_unit_test(bad_rules_get_their_cause),
-        cmocka_unit_test(allow_is_strict_and_deny_is_generous),
+        cmocka_unit_test(allow_is_strict_and_deny_is_loose),
         cmocka_unit_test(a_final_slash_in_deny_or_ask_covers_all_below),
         cmocka_unit_test(a_saved_rule_keeps_its_meaning),
-        cmocka_unit_test(doubtful_paths_are_refused),
+        cmocka_unit_test(ambiguous_paths_are_refused),
         cmocka_unit_test(deny_beats_ask_beats_allow),
         cmocka_unit_test(only_a_tcp_rule_opens_a_tunnel),
         cmocka_unit_test(every_set_and_every_method_must_pass),
         cmocka_unit_test(connect_is_judged_on_host_and_port),
         cmocka_unit_test(a_rule_is_inside_a_set_only_wholly),
         cmocka_unit_test(wildcards_agree_with_a_model),
-        cmocka_unit_test(one_slip_is_what_a_guess_counts_as_one),
+        cmocka_unit_test(one_edit_agrees_with_the_edit_distance),
         cmocka_unit_test(hints_parse_back_and_match),
         cmocka_unit_test(hints_are_tight),
         cmocka_unit_test(a_match_built_to_be_slow_fails_closed),
-        cmocka_unit_test(a_lookup_sees_few_of_many_rules),
+        cmocka_unit_test(many_rules_fit_in_a_small_budget),
         cmocka_unit_test(the_index_changes_no_verdict_and_no_deciding_rule),
-        cmocka_unit_test(the_index_misses_no_pattern_that_covers_or_overlaps),
+        cmocka_unit_test(the_index_misses_no_rule_that_covers),
         cmocka_unit_test(a_deny_rule_holds_whenever_the_steps_run_out),
+        cmocka_unit_test(an_exhausted_budget_allows_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
