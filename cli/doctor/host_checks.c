@@ -118,8 +118,11 @@ static bool add_copy(struct rig *rig, struct error *why)
 
     plan_mount(&rig->plan, MOUNT_READ, rig->plan.directory, rig->plan.directory);
     return file_make_directory(directory, STATE_DIRECTORY_MODE, why) &&
-           overlay_begin(&rig->copy, NULL, &rig->plan, &rig->view,
-                         &(struct view_spec){VIEW_COPY, .state = state}, why);
+           overlay_begin(&rig->copy, NULL, &rig->plan,
+                         &(struct overlay_inputs){&(struct view_spec){VIEW_COPY, .state = state},
+                                                  &rig->view.hidden, &rig->view.repository,
+                                                  &rig->view.repositories, &rig->view.shared},
+                         why);
 }
 
 /* The directory stands in for a session's, and holds a socket of the host's for a probe to try. */

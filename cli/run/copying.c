@@ -3,9 +3,9 @@
 #include "common/log.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/changes.h"
+#include "sandbox/workspace/copy/held_report.h"
 #include "sandbox/workspace/outer_tree.h"
 #include "sandbox/workspace/overlay_setup.h"
-#include "sandbox/workspace/review/held_report.h"
 
 static bool finish(struct copy *copy, const struct settings *settings, bool was_users_job,
                    struct error *err)

@@ -3,7 +3,7 @@
 #include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
 #include "common/log.h"
-#include "sandbox/workspace/review/held_report.h"
+#include "sandbox/workspace/copy/held_report.h"
 
 static bool ask(const char *state, const char *name, bool *is_applied, struct error *err)
 {

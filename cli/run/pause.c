@@ -143,8 +143,9 @@ static void cover_all(struct pause *pause, struct strlist *alarms, struct strlis
     for (int round = 0; round < ROUNDS_MAX; round++) {
         await_quiet(pause);
         bool is_watched = watcher_take(pause->watcher, &pause->changes, &unwatched);
-        bool is_covered = host_changes_protect(owner->view, owner->plan, pause->init,
-                                               &pause->changes, alarms, &uncovered);
+        bool is_covered =
+            host_changes_protect(&owner->view->hidden, owner->view->guards, owner->plan,
+                                 pause->init, &pause->changes, alarms, &uncovered);
         if (!is_watched)
             STRLIST_ADD(failures, unwatched.text);
         if (!is_covered)
@@ -172,7 +173,8 @@ static void find_last_reads(struct pause *pause)
     struct error ignored;
     watcher_update(pause->watcher, pause->freezer.helper);
     (void)!watcher_take(pause->watcher, &pause->changes, &ignored);
-    host_changes_find_reads(pause->owner.view, pause->owner.plan, &pause->changes, &alarms);
+    host_changes_find_reads(&pause->owner.view->hidden, pause->owner.view->guards,
+                            pause->owner.plan, &pause->changes, &alarms);
     watcher_changes_free(&pause->changes);
     warn_at_end(pause, &alarms);
 }

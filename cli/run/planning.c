@@ -94,11 +94,13 @@ bool planning_fill(const struct settings *settings, const struct instance *insta
     plan->has_terminal = terminal_is_present();
     plan->kept = mem_format("%s/" STATE_KEPT "/%s", instance->state, instance->id);
     plan->blank = state_instance_path(instance->state, instance->id, "blank");
+    const struct overlay_inputs inputs = {&spec, &view->hidden, &view->repository,
+                                          &view->repositories, &view->shared};
     return sysfile_make_blank(plan->blank, err) &&
            (!spec.home || file_make_directory(home, STATE_DIRECTORY_MODE, err)) &&
            settings->backend->view(view, plan, &spec, err) && record_roots(view, err) &&
            (spec.workspace != VIEW_COPY ||
-            overlay_begin(copy, settings->copy, plan, view, &spec, err)) &&
-           (spec.workspace != VIEW_WRITE || outer_tree_begin(copy, plan, view, &spec, err)) &&
+            overlay_begin(copy, settings->copy, plan, &inputs, err)) &&
+           (spec.workspace != VIEW_WRITE || outer_tree_begin(copy, plan, &inputs, err)) &&
            capture_plan(plan, &agent->rules, err);
 }

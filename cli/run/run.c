@@ -309,7 +309,7 @@ static void wind_up(struct run *run, bool is_quiet)
     if (run->supervisor)
         supervisor_stop(run->supervisor);
     if (run->has_started)
-        authored_record(&run->view, &run->plan);
+        authored_record(&run->view.hidden.show, run->view.watcher, &run->plan);
     if (!pause_finish(run->pause, relays) && !run->status)
         run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));

@@ -11,9 +11,9 @@
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/apply.h"
 #include "sandbox/workspace/copy/apply_journal.h"
+#include "sandbox/workspace/copy/held_report.h"
 #include "sandbox/workspace/copy/merged.h"
 #include "sandbox/workspace/hidden/skip_worktree.h"
-#include "sandbox/workspace/review/held_report.h"
 
 /* A larger file is named, and not shown. */
 #define SHOWN_MAX (16 * MIB)

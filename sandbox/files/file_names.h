@@ -6,6 +6,9 @@
 
 #include "common/base.h"
 
+/* The value that replaces a secret in the stand-in for a hidden file. */
+#define STAND_IN_VALUE "postern-hidden"
+
 enum name_kind {
     NAME_ORDINARY,
     NAME_DOTENV,     /* variables: .env, prod.env, .envrc */

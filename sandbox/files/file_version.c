@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "common/encode.h"
@@ -10,7 +11,21 @@
 
 uint64_t version_time(struct timespec time)
 {
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+    return (uint64_t)time.tv_sec * VERSION_SECOND + (uint64_t)time.tv_nsec;
+}
+
+uint64_t version_now(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return version_time(now);
+}
+
+uint64_t version_birth_time(const char *path)
+{
+    struct statx status = {0};
+    statx(AT_FDCWD, path, 0, STATX_BTIME, &status);
+    return version_time((struct timespec){status.stx_btime.tv_sec, status.stx_btime.tv_nsec});
 }
 
 struct version version_from(const struct stat *status)
@@ -108,4 +123,23 @@ bool version_parse(struct span *cursor, struct version *version)
     if (version->has_digest)
         memcpy(version->digest, buf_bytes(&digest), sizeof version->digest);
     return true;
+}
+
+struct file_id file_id_at(int directory, const char *name)
+{
+    struct statx file = {0};
+    if (statx(directory, name, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file) < 0)
+        return (struct file_id){0};
+    return (struct file_id){makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino,
+                            (uint64_t)file.stx_btime.tv_sec << 30 | file.stx_btime.tv_nsec};
+}
+
+struct file_id file_id_of(const char *path)
+{
+    return file_id_at(AT_FDCWD, path);
+}
+
+bool file_id_equal(struct file_id a, struct file_id b)
+{
+    return a.inode && a.inode == b.inode && a.device == b.device && a.born == b.born;
 }

@@ -9,48 +9,36 @@
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
 
-int saved_open_parent(const char *path, const char **name)
-{
-    AUTO_FD int root = open("/", O_PATH | O_CLOEXEC);
-    return tree_open_parent(root, path + 1, name);
-}
-
-bool saved_stat(const char *path, struct stat *status)
-{
-    const char *name;
-    AUTO_FD int parent = saved_open_parent(path, &name);
-    return parent >= 0 && fstatat(parent, name, status, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
 static int compare_name(const void *name, const void *file)
 {
     return strcmp(name, ((const struct saved_file *)file)->name);
 }
 
-static size_t find_place(const struct saved *saved, const char *name)
+static size_t find_place(const struct saved_tree *saved, const char *name)
 {
     return sorted_lower_bound(name, saved->files, saved->count, sizeof *saved->files, compare_name);
 }
 
-const struct saved_file *saved_find(const struct saved *saved, const char *name)
+const struct saved_file *saved_tree_find(const struct saved_tree *saved, const char *name)
 {
     size_t i = find_place(saved, name);
     return i < saved->count && strcmp(saved->files[i].name, name) == 0 ? &saved->files[i] : NULL;
 }
 
-struct span saved_text(const struct saved *saved)
+struct span saved_tree_text(const struct saved_tree *saved)
 {
-    const struct saved_file *top = saved_find(saved, "");
+    const struct saved_file *top = saved_tree_find(saved, "");
     return top && S_ISREG(top->mode) ? buf_span(&top->bytes) : SPAN("");
 }
 
-struct saved_file *saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes)
+struct saved_file *saved_tree_put(struct saved_tree *saved, const char *name, mode_t mode,
+                                  struct span bytes)
 {
     struct saved_file made = {mem_strdup(name), mode};
     size_t i = find_place(saved, name);
 
     buf_add(&made.bytes, bytes);
-    if (saved_find(saved, name)) {
+    if (saved_tree_find(saved, name)) {
         mem_free(saved->files[i].name);
         buf_free(&saved->files[i].bytes);
     } else {
@@ -67,7 +55,7 @@ static bool is_under(const char *name, const char *top)
     return !top[0] || path_is_within(name, top);
 }
 
-void saved_forget(struct saved *saved, const char *name)
+void saved_tree_remove(struct saved_tree *saved, const char *name)
 {
     size_t kept = 0;
     for (size_t i = 0; i < saved->count; i++) {
@@ -81,7 +69,7 @@ void saved_forget(struct saved *saved, const char *name)
     saved->count = kept;
 }
 
-static bool is_left_out(const struct saved *saved, const char *name)
+static bool is_left_out(const struct saved_tree *saved, const char *name)
 {
     return strlist_has(&saved->left_out, name) || (saved->ignores_samples && !strchr(name, '/') &&
                                                    span_ends_with(span_of(name), SPAN(".sample")));
@@ -89,18 +77,16 @@ static bool is_left_out(const struct saved *saved, const char *name)
 
 static bool read_bytes(int parent, const char *entry, mode_t mode, size_t limit, struct buf *out)
 {
-    struct error ignored;
     if (S_ISLNK(mode)) {
         ssize_t size = readlinkat(parent, entry, buf_reserve(out, PATH_MAX), PATH_MAX);
         buf_commit(out, (size_t)MAX(size, 0));
         return size >= 0;
     }
-    AUTO_FD int fd = tree_open(parent, entry, O_RDONLY);
-    return fd >= 0 && file_read_fd(fd, limit, out, &ignored);
+    return tree_read_at(parent, entry, limit, out);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): SAVED_DEPTH_MAX bounds it. */
-static bool read_entry(struct saved *saved, int parent, const char *entry, const char *name,
+static bool read_entry(struct saved_tree *saved, int parent, const char *entry, const char *name,
                        int depth, size_t *room)
 {
     AUTO_BUF struct buf bytes = {0};
@@ -120,7 +106,7 @@ static bool read_entry(struct saved *saved, int parent, const char *entry, const
     } else if (!S_ISDIR(status.st_mode)) {
         return true;
     }
-    struct saved_file *file = saved_put(saved, name, status.st_mode, buf_span(&bytes));
+    struct saved_file *file = saved_tree_put(saved, name, status.st_mode, buf_span(&bytes));
     file->has_other_names = S_ISREG(status.st_mode) && status.st_nlink > 1;
     if (!S_ISDIR(status.st_mode))
         return true;
@@ -134,52 +120,61 @@ static bool read_entry(struct saved *saved, int parent, const char *entry, const
     return true;
 }
 
-bool saved_read(struct saved *saved, const char *top, const char *name, struct error *err)
+bool saved_tree_read(struct saved_tree *saved, const char *top, const char *name, struct error *err)
 {
     AUTO_FREE char *path = tree_join(top, name);
     const char *entry;
-    AUTO_FD int parent = saved_open_parent(path, &entry);
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &entry);
     bool is_absent = parent < 0 && (errno == ENOENT || errno == ENOTDIR);
     size_t room = SAVED_BYTES_MAX;
 
-    saved_forget(saved, name);
+    saved_tree_remove(saved, name);
     if (is_absent)
         return true;
     if (parent < 0 || !read_entry(saved, parent, entry, name, 0, &room))
         return errno == EFBIG ? FAIL(err, "%s has over %zu MiB or %d files", path,
                                      SAVED_BYTES_MAX / MIB, SAVED_FILES_MAX)
                               : FAIL_ERRNO(err, "cannot read all of %s", path);
-    for (size_t end = 0; saved_find(saved, name) && name[end]; end++) {
+    for (size_t end = 0; saved_tree_find(saved, name) && name[end]; end++) {
         AUTO_FREE char *above = span_dup(span_make(name, end));
-        if ((!end || name[end] == '/') && !saved_find(saved, above))
-            saved_put(saved, above, S_IFDIR | 0755, SPAN(""));
+        if ((!end || name[end] == '/') && !saved_tree_find(saved, above))
+            saved_tree_put(saved, above, S_IFDIR | 0755, SPAN(""));
     }
     return true;
 }
 
-bool saved_read_entry(struct saved *saved, const char *top, const char *name, struct error *err)
+bool saved_tree_read_regular(const char *path, struct saved_tree *file)
+{
+    struct error ignored;
+    struct stat status;
+    return tree_stat(path, &status) && S_ISREG(status.st_mode) &&
+           saved_tree_read(file, path, "", &ignored);
+}
+
+bool saved_tree_read_entry(struct saved_tree *saved, const char *top, const char *name,
+                           struct error *err)
 {
     AUTO_FREE char *path = tree_join(top, name);
-    AUTO_SAVED struct saved entry = {0};
+    AUTO_SAVED_TREE struct saved_tree entry = {0};
     struct stat status;
     size_t size = 0;
 
     if (is_left_out(saved, name))
         return true;
-    if (saved_stat(path, &status) && S_ISDIR(status.st_mode))
-        saved_put(&entry, "", status.st_mode, SPAN(""));
+    if (tree_stat(path, &status) && S_ISDIR(status.st_mode))
+        saved_tree_put(&entry, "", status.st_mode, SPAN(""));
     else
-        TRY(saved_read(&entry, path, "", err));
+        TRY(saved_tree_read(&entry, path, "", err));
     for (size_t i = 0; i < saved->count; i++)
         size += strcmp(saved->files[i].name, name) ? buf_len(&saved->files[i].bytes) : 0;
-    const struct saved_file *file = saved_find(&entry, "");
+    const struct saved_file *file = saved_tree_find(&entry, "");
     if (file && (saved->count >= SAVED_FILES_MAX || size + buf_len(&file->bytes) > SAVED_BYTES_MAX))
         return FAIL(err, "%s has over %zu MiB or %d files", top, SAVED_BYTES_MAX / MIB,
                     SAVED_FILES_MAX);
     if (!file || !S_ISDIR(file->mode))
-        saved_forget(saved, name);
+        saved_tree_remove(saved, name);
     if (file)
-        saved_put(saved, name, file->mode, buf_span(&file->bytes))->has_other_names =
+        saved_tree_put(saved, name, file->mode, buf_span(&file->bytes))->has_other_names =
             file->has_other_names;
     return true;
 }
@@ -188,7 +183,7 @@ static bool write_file(const struct saved_file *file, const char *path)
 {
     struct error ignored;
     const char *entry;
-    AUTO_FD int parent = saved_open_parent(path, &entry);
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &entry);
 
     REQUIRE(parent >= 0);
     if (S_ISDIR(file->mode))
@@ -202,7 +197,8 @@ static bool write_file(const struct saved_file *file, const char *path)
            fchmod(fd, file->mode & ACCESSPERMS) == 0;
 }
 
-bool saved_write(const struct saved *saved, const char *top, const char *name, struct error *err)
+bool saved_tree_write(const struct saved_tree *saved, const char *top, const char *name,
+                      struct error *err)
 {
     for (size_t i = 0; i < saved->count; i++) {
         if (!is_under(saved->files[i].name, name))
@@ -224,7 +220,7 @@ static bool is_same_file(const struct saved_file *file, int parent, const char *
            span_equal(buf_span(&bytes), buf_span(&file->bytes));
 }
 
-static void add_missing(const struct saved *saved, int directory, const char *name,
+static void add_missing(const struct saved_tree *saved, int directory, const char *name,
                         struct strlist *names)
 {
     AUTO_FREE char *prefix = mem_format("%s%s", name, name[0] ? "/" : "");
@@ -239,10 +235,10 @@ static void add_missing(const struct saved *saved, int directory, const char *na
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than what was saved. */
-static void compare_entry(const struct saved *saved, int parent, const char *entry,
+static void compare_entry(const struct saved_tree *saved, int parent, const char *entry,
                           const char *name, struct strlist *names)
 {
-    const struct saved_file *file = saved_find(saved, name);
+    const struct saved_file *file = saved_tree_find(saved, name);
     AUTO_STRLIST struct strlist entries = {0};
     struct stat status;
 
@@ -272,39 +268,40 @@ static void compare_entry(const struct saved *saved, int parent, const char *ent
     add_missing(saved, directory, name, names);
 }
 
-void saved_compare(const struct saved *saved, const char *top, struct strlist *names)
+void saved_tree_compare(const struct saved_tree *saved, const char *top, struct strlist *names)
 {
     const char *entry;
-    AUTO_FD int parent = saved_open_parent(top, &entry);
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, top, &entry);
     compare_entry(saved, parent, entry, "", names);
 }
 
-bool saved_differs(const struct saved *saved, const char *top, const char *name)
+bool saved_tree_differs(const struct saved_tree *saved, const char *top, const char *name)
 {
     AUTO_FREE char *path = tree_join(top, name);
     AUTO_STRLIST struct strlist names = {0};
     const char *entry;
-    AUTO_FD int parent = saved_open_parent(path, &entry);
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &entry);
     compare_entry(saved, parent, entry, name, &names);
     return names.count > 0;
 }
 
-void saved_copy(struct saved *to, const struct saved *from)
+void saved_tree_copy(struct saved_tree *to, const struct saved_tree *from)
 {
-    saved_free(to);
+    saved_tree_free(to);
     for (size_t i = 0; i < from->count; i++) {
         const struct saved_file *file = &from->files[i];
-        struct saved_file *copy = saved_put(to, file->name, file->mode, buf_span(&file->bytes));
+        struct saved_file *copy =
+            saved_tree_put(to, file->name, file->mode, buf_span(&file->bytes));
         copy->has_other_names = file->has_other_names;
     }
     strlist_add_all(&to->left_out, (const char *const *)from->left_out.items);
     to->ignores_samples = from->ignores_samples;
 }
 
-void saved_free(struct saved *saved)
+void saved_tree_free(struct saved_tree *saved)
 {
-    saved_forget(saved, "");
+    saved_tree_remove(saved, "");
     mem_free(saved->files);
     strlist_free(&saved->left_out);
-    *saved = (struct saved){0};
+    *saved = (struct saved_tree){0};
 }

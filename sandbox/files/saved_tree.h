@@ -21,7 +21,7 @@ struct saved_file {
 };
 
 /* With no files, it stands for a path where nothing is. */
-struct saved {
+struct saved_tree {
     struct saved_file *files; /* sorted by name */
     size_t count;
     struct strlist left_out; /* names that are neither read nor compared */
@@ -32,35 +32,34 @@ struct saved {
  * Reads `name` of the tree at `top` in place of what `saved` had there. Special files are left out.
  * It fails past the limits above, and then `saved` is of no use.
  */
-MUST_USE bool saved_read(struct saved *saved, const char *top, const char *name, struct error *err);
+MUST_USE bool saved_tree_read(struct saved_tree *saved, const char *top, const char *name,
+                              struct error *err);
+/* False unless `path` is a regular file that can be read. */
+bool saved_tree_read_regular(const char *path, struct saved_tree *file);
 /* The same for one entry, without what is under a directory. On failure `saved` is as it was. */
-MUST_USE bool saved_read_entry(struct saved *saved, const char *top, const char *name,
-                               struct error *err);
+MUST_USE bool saved_tree_read_entry(struct saved_tree *saved, const char *top, const char *name,
+                                    struct error *err);
 /* Takes out `name` and all that is under it. */
-void saved_forget(struct saved *saved, const char *name);
+void saved_tree_remove(struct saved_tree *saved, const char *name);
 /* Adds or replaces one file. */
-struct saved_file *saved_put(struct saved *saved, const char *name, mode_t mode, struct span bytes);
+struct saved_file *saved_tree_put(struct saved_tree *saved, const char *name, mode_t mode,
+                                  struct span bytes);
 /* NULL if there is none. */
-const struct saved_file *saved_find(const struct saved *saved, const char *name);
+const struct saved_file *saved_tree_find(const struct saved_tree *saved, const char *name);
 /* The contents if the top is a regular file, else nothing. */
-struct span saved_text(const struct saved *saved);
+struct span saved_tree_text(const struct saved_tree *saved);
 
 /* Makes `name` of the tree at `top`, where nothing may be yet, with all that is under it. */
-MUST_USE bool saved_write(const struct saved *saved, const char *top, const char *name,
-                          struct error *err);
+MUST_USE bool saved_tree_write(const struct saved_tree *saved, const char *top, const char *name,
+                               struct error *err);
 /*
  * Adds the topmost names at which the tree at `top` differs. A new directory at the top is compared
  * with an empty one. What cannot be read differs, and of a mode only the right to execute counts.
  */
-void saved_compare(const struct saved *saved, const char *top, struct strlist *names);
+void saved_tree_compare(const struct saved_tree *saved, const char *top, struct strlist *names);
 /* Whether the tree at `top` differs at or under `name`. */
-bool saved_differs(const struct saved *saved, const char *top, const char *name);
+bool saved_tree_differs(const struct saved_tree *saved, const char *top, const char *name);
 
-void saved_copy(struct saved *to, const struct saved *from);
-void saved_free(struct saved *saved);
-#define AUTO_SAVED AUTO(saved_free)
-
-/* Opens the directory that holds `path`, with O_PATH. `*name` is the last component. */
-MUST_USE int saved_open_parent(const char *path, const char **name);
-/* As lstat, but it fails if there is a link on the way. */
-bool saved_stat(const char *path, struct stat *status);
+void saved_tree_copy(struct saved_tree *to, const struct saved_tree *from);
+void saved_tree_free(struct saved_tree *saved);
+#define AUTO_SAVED_TREE AUTO(saved_tree_free)

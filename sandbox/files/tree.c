@@ -8,12 +8,18 @@
 #include <stdlib.h>
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "common/random.h"
+#include "sandbox/files/path_set.h"
+#include "sandbox/util/path.h"
 
 /* How many directories a removal holds open. */
 #define REMOVE_DEPTH_MAX 64
+
+/* As many links as the kernel follows in one path. */
+#define CHAIN_MAX 40
 
 int tree_open(int top, const char *path, int flags)
 {
@@ -28,7 +34,7 @@ int tree_open_parent(int top, const char *path, const char **name)
 {
     const char *slash = strrchr(path, '/');
     AUTO_FREE char *parent = span_dup(span_make(path, slash ? (size_t)(slash + 1 - path) : 0));
-    *name = slash ? slash + 1 : path[0] ? path : ".";
+    *name = !path[0] || strcmp(path, "/") == 0 ? "." : slash ? slash + 1 : path;
     return tree_open(top, parent, O_PATH | O_DIRECTORY);
 }
 
@@ -37,9 +43,43 @@ char *tree_join(const char *directory, const char *name)
     return mem_format("%s%s%s", directory, directory[0] && name[0] ? "/" : "", name);
 }
 
-static int compare_names(const void *a, const void *b)
+bool tree_stat(const char *path, struct stat *status)
 {
-    return strcmp(*(char *const *)a, *(char *const *)b);
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+    return parent >= 0 && fstatat(parent, name, status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+bool tree_exists(const char *path)
+{
+    return tree_stat(path, &(struct stat){0});
+}
+
+bool tree_read_at(int top, const char *path, size_t limit, struct buf *out)
+{
+    struct error ignored;
+    AUTO_FD int fd = tree_open(top, path, O_RDONLY);
+    return fd >= 0 && file_read_fd(fd, limit, out, &ignored);
+}
+
+bool tree_read_regular(const char *path, size_t limit, struct buf *out)
+{
+    struct error ignored;
+    struct stat status;
+    AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           (size_t)status.st_size <= limit && file_read_fd(fd, limit, out, &ignored);
+}
+
+bool tree_read_small(const char *path, struct buf *out)
+{
+    return tree_read_regular(path, TREE_SMALL_FILE_MAX, out);
+}
+
+bool tree_is_opaque(const char *directory)
+{
+    char value = 0;
+    return lgetxattr(directory, TREE_OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 bool tree_list(int directory, struct strlist *names)
@@ -55,8 +95,7 @@ bool tree_list(int directory, struct strlist *names)
     }
     int cause = errno;
     closedir(entries);
-    if (names->count)
-        qsort(names->items, names->count, sizeof names->items[0], compare_names);
+    path_list_sort(names);
     errno = cause;
     return cause == 0;
 }
@@ -173,4 +212,43 @@ bool tree_is_empty(int parent, const char *path)
         count++;
     closedir(entries);
     return count == 2;
+}
+
+void tree_make_writable(int directory)
+{
+    AUTO_FREE char *path = mem_format("/proc/self/fd/%d", directory);
+    struct stat status;
+    if (access(path, W_OK) < 0 && fstat(directory, &status) == 0)
+        chmod(path, (status.st_mode & ALLPERMS) | S_IRWXU);
+}
+
+static char *follow_once(const char *path)
+{
+    char text[PATH_MAX] = "";
+    if (readlink(path, text, sizeof text - 1) <= 0)
+        return NULL;
+    AUTO_FREE char *directory = path_parent(path);
+    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
+    AUTO_FREE char *parent = path_parent(target);
+    AUTO_FREE char *real_parent = realpath(parent, NULL);
+    return path_join(real_parent ?: parent, basename(target));
+}
+
+char *tree_link_target(const char *path)
+{
+    AUTO_FREE char *target = follow_once(path);
+    if (!target)
+        return NULL;
+    char *real = realpath(path, NULL);
+    if (real)
+        return real;
+    /* P1: a write through a dangling chain makes the file at its end. */
+    for (int links = 1; links < CHAIN_MAX; links++) {
+        char *next = follow_once(target);
+        if (!next)
+            break;
+        mem_free(target);
+        target = next;
+    }
+    return TAKE(target);
 }

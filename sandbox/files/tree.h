@@ -1,38 +1,68 @@
-/* File operations on trees that an agent wrote. None follows a link. */
+/*
+ * File operations on trees that an agent wrote. An agent can plant a link or a FIFO anywhere, so
+ * these follow no link and never block on a FIFO. A function that takes no `err` leaves errno set
+ * when it fails.
+ *
+ * The modules of this directory know nothing of git or of the sandbox:
+ *
+ *   tree           opens, lists, copies and removes files
+ *   file_version   tells whether a file has changed, or has been replaced
+ *   file_names     says which names are hidden and which are guarded
+ *   saved_tree     keeps a small tree in memory, to compare it with the disk and to restore it
+ *   path_set       searches and prints sets of paths
+ *   state_file     reads, appends to and locks Postern's own records
+ */
 #pragma once
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
-#include "common/file.h"
+#include "common/file.h" /* for AUTO_FD */
 #include "common/strlist.h"
 
-/* Opens an absolute path, or one under the directory `top`. It fails with ELOOP at any link. */
+/* The extended attribute that marks a directory of an overlayfs layer as opaque. */
+#define TREE_OPAQUE "user.overlay.opaque"
+#define TREE_SMALL_FILE_MAX (4 * MIB)
+
+/* Opens an absolute path, or a path under the directory `top`. It fails with ELOOP at any link. */
 MUST_USE int tree_open(int top, const char *path, int flags);
-/* Opens the directory that holds `path` under `top`, and points `*name` at the last component. */
+/* Opens the parent directory of `path` with O_PATH, and points `*name` at the last component. */
 MUST_USE int tree_open_parent(int top, const char *path, const char **name);
-/* DIRECTORY/NAME, or the one that is not empty, for mem_free. */
+/* DIRECTORY/NAME, or only the part that is not empty, for mem_free. */
 ALLOCATES char *tree_join(const char *directory, const char *name);
+/* Like lstat, but these fail if a parent directory of the absolute `path` is a link. */
+bool tree_stat(const char *path, struct stat *status);
+bool tree_exists(const char *path);
 
-/* Adds the names in the open directory, sorted. Failure leaves errno set. */
+/* The real path of what a symbolic link leads to, which need not exist, for mem_free; or NULL. */
+char *tree_link_target(const char *path);
+
+/* Adds the contents of the file that tree_open opens. */
+bool tree_read_at(int top, const char *path, size_t limit, struct buf *out);
+/* These add the contents of a regular file. They refuse a link only as the last component. */
+bool tree_read_regular(const char *path, size_t limit, struct buf *out);
+bool tree_read_small(const char *path, struct buf *out);
+
+/* These add the names in a directory, sorted. */
 MUST_USE bool tree_list(int directory, struct strlist *names);
-/* Whether `path`, from the directory `parent`, is a directory that can be read and has no entry. */
-bool tree_is_empty(int parent, const char *path);
 MUST_USE bool tree_list_at(const char *path, struct strlist *names);
-
-/* Whether a directory of the host's has what git knows its own by, whatever its name. */
+/* Whether `path`, relative to `parent`, is a readable directory with no entry. */
+bool tree_is_empty(int parent, const char *path);
+/* Whether a directory has HEAD, objects and refs, by which git recognizes a git directory. */
 bool tree_is_git_dir(const char *path);
+/* Only the kernel can set TREE_OPAQUE: overlayfs escapes an agent's attribute of that name. */
+bool tree_is_opaque(const char *directory);
 
-/* lstat, after giving the owner the permissions that reading needs. Failure leaves errno set. */
+/* Gives the owner the permissions that reading needs, and then fills `status` as lstat does. */
 MUST_USE bool tree_make_readable(const char *path, struct stat *status);
-
+/* Lets us change an open directory that the agent has made read-only. */
+void tree_make_writable(int directory);
 /*
- * Copies a regular file or a link to a name that does not exist, with its times and without
- * setuid, setgid and sticky bits. Holes stay holes. Failure leaves errno set.
+ * Copies a regular file or a link to a name that does not exist yet. The copy has the same times
+ * and holes, and no setuid, setgid or sticky bit.
  */
 MUST_USE bool tree_copy_file(int from, const char *from_name, int to, const char *to_name);
-
-/* Sets the modification time, in nanoseconds. Failure leaves errno set. */
+/* Sets the modification time, in nanoseconds. */
 MUST_USE bool tree_set_time(int directory, const char *name, uint64_t modified);
-
-/* Removes a file or a tree of any depth and modes. One that does not exist is no failure. */
+/* Removes a file, or a tree of any depth and with any modes. A missing file is not an error. */
 MUST_USE bool tree_remove(int directory, const char *name, struct error *err);

@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
+#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
+#include "sandbox/util/path.h"
 
 void git_config_add(struct git_config *config, const char *key, const char *value)
 {
@@ -13,13 +15,13 @@ void git_config_add(struct git_config *config, const char *key, const char *valu
 }
 
 /* The syntax is that of git-config(1), "CONFIGURATION FILE". */
-struct reader {
+struct config_reader {
     struct span rest;
     bool is_at_end;
 };
 
 /* The end of the text reads as a newline, and so does CR LF. */
-static char next(struct reader *reader)
+static char next(struct config_reader *reader)
 {
     reader->is_at_end = !reader->rest.len;
     if (reader->is_at_end || span_take_prefix(&reader->rest, SPAN("\r\n")))
@@ -38,7 +40,7 @@ static bool is_in_name(char c)
 }
 
 /* From after "[" to after "]". */
-static bool read_section(struct reader *reader, struct buf *section)
+static bool read_section(struct config_reader *reader, struct buf *section)
 {
     char c = next(reader);
     for (; is_in_name(c) || c == '.'; c = next(reader))
@@ -58,7 +60,7 @@ static bool read_section(struct reader *reader, struct buf *section)
     return next(reader) == ']';
 }
 
-static bool read_escape(struct reader *reader, struct buf *value)
+static bool read_escape(struct config_reader *reader, struct buf *value)
 {
     static const char written[] = "tbn\\\"", meant[] = "\t\b\n\\\"";
     char c = next(reader);
@@ -69,7 +71,7 @@ static bool read_escape(struct reader *reader, struct buf *value)
 }
 
 /* From after "=" to the end of the line. */
-static bool read_value(struct reader *reader, struct buf *value)
+static bool read_value(struct config_reader *reader, struct buf *value)
 {
     bool is_quoted = false, is_comment = false;
     size_t kept = 0; /* the length without the blanks at the end */
@@ -91,7 +93,7 @@ static bool read_value(struct reader *reader, struct buf *value)
     return !is_quoted;
 }
 
-static bool read_setting(struct reader *reader, char c, struct span section,
+static bool read_setting(struct config_reader *reader, char c, struct span section,
                          struct git_config *config)
 {
     AUTO_BUF struct buf key = {0};
@@ -109,7 +111,7 @@ static bool read_setting(struct reader *reader, char c, struct span section,
     return true;
 }
 
-static bool read_settings(struct reader *reader, struct git_config *config)
+static bool read_settings(struct config_reader *reader, struct git_config *config)
 {
     AUTO_BUF struct buf section = {0};
 
@@ -130,7 +132,7 @@ static bool read_settings(struct reader *reader, struct git_config *config)
 
 bool git_config_parse(struct git_config *config, struct span text, struct error *err)
 {
-    struct reader reader = {text};
+    struct config_reader reader = {text};
     size_t line = 1;
 
     if (text.len > GIT_CONFIG_MAX)
@@ -156,6 +158,13 @@ bool git_config_read(struct git_config *config, const char *path, struct error *
     return (file_read_fd(fd, GIT_CONFIG_MAX, &text, err) &&
             git_config_parse(config, buf_span(&text), err)) ||
            FAIL_WITHIN(err, "%s", path);
+}
+
+bool git_config_read_in(struct git_config *config, const char *directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    struct error ignored;
+    return git_config_read(config, path, &ignored);
 }
 
 const char *git_config_get(const struct git_config *config, const char *key)
@@ -260,6 +269,28 @@ bool git_config_sanitize(struct span text, struct buf *out, struct error *err)
     return true;
 }
 
+void git_config_sanitize_or_drop(struct span text, struct buf *out)
+{
+    struct error ignored;
+    if (!git_config_sanitize(text, out, &ignored))
+        buf_clear(out);
+}
+
+bool git_config_is_sparse(const struct git_config *config)
+{
+    return !git_value_is_false(git_config_get(config, "core.sparsecheckout") ?: "false");
+}
+
+bool git_config_has(const struct git_config *config, const struct git_setting *setting)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        if (strcmp(config->items[i].key, setting->key) == 0 &&
+            strcmp(config->items[i].value ?: "true", setting->value ?: "true") == 0)
+            return true;
+    }
+    return false;
+}
+
 bool git_config_adds_program(struct span before, struct span after, struct strlist *keys)
 {
     AUTO_GIT_CONFIG struct git_config old = {0};
@@ -274,14 +305,12 @@ bool git_config_adds_program(struct span before, struct span after, struct strli
     /* If it cannot be parsed, every setting is new. */
     bool has_old = git_config_parse(&old, before, &ignored);
     for (size_t i = 0; i < new.count; i++) {
-        const char *key = new.items[i].key, *value = new.items[i].value ?: "true";
-        bool is_known = !git_key_runs_program(key, value);
-        for (size_t j = 0; has_old && !is_known && j < old.count; j++)
-            is_known =
-                !strcmp(old.items[j].key, key) && !strcmp(old.items[j].value ?: "true", value);
-        if (!is_known && keys)
-            STRLIST_ADD(keys, key);
-        is_found |= !is_known;
+        const struct git_setting *setting = &new.items[i];
+        bool is_added = git_key_runs_program(setting->key, setting->value ?: "true") &&
+                        !(has_old && git_config_has(&old, setting));
+        if (is_added && keys)
+            STRLIST_ADD(keys, setting->key);
+        is_found |= is_added;
     }
     return is_found;
 }

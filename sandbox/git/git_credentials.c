@@ -1,12 +1,10 @@
-/*
- * P1: the part of git_keys.h that finds credentials in git's settings. Nobody can list what every
- * token looks like, so where a setting does not decide what is committed, only text that reads as
- * words is kept.
- */
+#include "sandbox/git/git_credentials.h"
+
 #include <fnmatch.h>
 
+#include "common/buf.h"
+#include "common/error.h"
 #include "sandbox/git/git_keys.h"
-#include "sandbox/git/git_run.h"
 
 #define WORD_LENGTH_MAX 24
 #define WORD_DIGITS_MAX 3   /* as in sha256 */

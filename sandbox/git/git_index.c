@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/git/git_objects.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 
 /* Of an entry's flags as `git ls-files --debug` prints them. */
@@ -172,23 +173,26 @@ static void add_override(struct strlist *environment, const char *key, const cha
     strlist_take(environment, mem_format("GIT_CONFIG_VALUE_%zu=%s", number, value));
 }
 
-static void set_overrides(struct strlist *environment, const struct repository *repository)
+void git_index_list_required_filters(const struct repository *repository, struct strlist *keys)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *shared = path_join(repository->common_dir, "config");
-    AUTO_FREE char *own = path_join(repository->git_dir, "config.worktree");
-    struct error ignored;
+    git_config_read_in(&config, repository->common_dir, "config");
+    git_config_read_in(&config, repository->git_dir, "config.worktree");
+    for (size_t i = 0; i < config.count; i++) {
+        const char *key = config.items[i].key;
+        if (git_has_prefix(key, "filter.") && span_ends_with(span_of(key), SPAN(".required")))
+            STRLIST_ADD(keys, key);
+    }
+}
 
+static void set_overrides(struct strlist *environment, const struct repository *repository)
+{
+    AUTO_STRLIST struct strlist keys = {0};
     /* An undo sets skip-worktree before it removes the file, and git would clear it again. */
     add_override(environment, "sparse.expectFilesOutsideOfPatterns", "true");
-    /* Git filters each recent file whenever it writes the index, and ours can start no filter. */
-    (void)!git_config_read(&config, shared, &ignored);
-    (void)!git_config_read(&config, own, &ignored);
-    for (size_t i = 0; i < config.count; i++) {
-        if (git_has_prefix(config.items[i].key, "filter.") &&
-            span_ends_with(span_of(config.items[i].key), SPAN(".required")))
-            add_override(environment, config.items[i].key, "false");
-    }
+    git_index_list_required_filters(repository, &keys);
+    for (size_t i = 0; i < keys.count; i++)
+        add_override(environment, keys.items[i], "false");
     strlist_take(environment, mem_format("GIT_CONFIG_COUNT=%zu", environment->count / 2));
 }
 
@@ -196,17 +200,13 @@ static void set_overrides(struct strlist *environment, const struct repository *
 static bool is_single_file(const char *top, const char *path)
 {
     AUTO_FREE char *file = tree_join(top, path);
-    const char *name;
-    AUTO_FD int parent = tree_open_parent(AT_FDCWD, file, &name);
     struct stat status;
-
-    return parent >= 0 && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode));
+    return tree_stat(file, &status) && (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode));
 }
 
 /* Without input there is nothing to do. */
-static bool feed(struct git_call call, const char *const *arguments, const struct buf *input,
-                 struct error *err)
+static bool run_with_input(struct git_call call, const char *const *arguments,
+                           const struct buf *input, struct error *err)
 {
     call.arguments = arguments;
     call.input = buf_span(input);
@@ -248,18 +248,21 @@ bool git_index_update(const struct repository *repository, const struct git_inde
     set_overrides(&environment, repository);
     struct git_call call = {repository, .environment = (const char *const *)environment.items,
                             .timeout_seconds = GIT_LONG_SECONDS};
-    TRY(feed(call, GIT_LIST("update-index", "-z", "--index-info"), &info, err));
+    TRY(run_with_input(call, GIT_LIST("update-index", "-z", "--index-info"), &info, err));
     /* The rest may fail: git refused the path, or its file was left out or needs a filter. */
     call.status = &status;
-    TRY(feed(call, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped, err) &&
-        feed(call, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"), &assumed, err));
+    TRY(run_with_input(call, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped,
+                       err) &&
+        run_with_input(call, GIT_LIST("update-index", "-z", "--assume-unchanged", "--stdin"),
+                       &assumed, err));
     call.arguments =
         GIT_LIST("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh");
-    return !repository->top || (feed(call,
-                                     GIT_LIST("add", "--intent-to-add", "--force",
-                                              "--pathspec-from-file=-", "--pathspec-file-nul"),
-                                     &intended, err) &&
-                                git_run(&call, NULL, err));
+    return !repository->top ||
+           (run_with_input(call,
+                           GIT_LIST("add", "--intent-to-add", "--force", "--pathspec-from-file=-",
+                                    "--pathspec-file-nul"),
+                           &intended, err) &&
+            git_run(&call, NULL, err));
 }
 
 bool git_index_rewrite(const struct repository *scratch, const struct git_index *changes,

@@ -4,7 +4,9 @@
  */
 #pragma once
 
-#include "sandbox/git/git_objects.h"
+#include "common/table.h"
+#include "sandbox/git/git_layers.h"
+#include "sandbox/git/repository.h"
 
 #define GIT_MODE_LINK "120000"
 #define GIT_MODE_SUBMODULE "160000"
@@ -54,3 +56,9 @@ MUST_USE bool git_index_rewrite(const struct repository *scratch, const struct g
 /* Makes the changes in the index of `repository`. It may be repeated. */
 MUST_USE bool git_index_update(const struct repository *repository, const struct git_index *changes,
                                struct error *err);
+
+/*
+ * Adds each filter.NAME.required key, for the caller to turn off. Git filters recently changed
+ * files whenever it writes the index, and the git of git_run.h cannot start a filter.
+ */
+void git_index_list_required_filters(const struct repository *repository, struct strlist *keys);

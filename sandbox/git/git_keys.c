@@ -2,7 +2,8 @@
 
 #include <fnmatch.h>
 
-#include "sandbox/git/git_run.h"
+#include "common/buf.h"
+#include "common/error.h"
 
 static const char *const sections[] = {
     "add",       "advice",  "alias",  "am",       "apply",    "author",      "blame",     "branch",

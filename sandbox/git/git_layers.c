@@ -6,18 +6,16 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "common/table.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
 
 #define TEXT_MAX (4 * MIB)
 #define COMPARED_MAX (64 * MIB)
-#define OPAQUE "user.overlay.opaque"
 #define TEMPORARY "postern.lock"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
-const struct commits_root *layered_root_of(const struct commits_copy *copy, const char *path)
+const struct layered_root *layered_root_of(const struct layered_copy *copy, const char *path)
 {
     for (size_t i = 0; i < copy->root_count; i++) {
         if (path_is_within(path, copy->roots[i].host))
@@ -36,7 +34,7 @@ static void add_part(struct layered *directory, int fd, bool is_own)
     }
 }
 
-struct layered layered_open_oldest(const struct commits_root *root, size_t count, const char *path)
+struct layered layered_open_oldest(const struct layered_root *root, size_t count, const char *path)
 {
     AUTO_LAYERED struct layered top = {0};
     for (size_t i = root->layer_count - count; i < root->layer_count; i++)
@@ -45,20 +43,25 @@ struct layered layered_open_oldest(const struct commits_root *root, size_t count
     return layered_descend(&top, path + strlen(root->host));
 }
 
-struct layered layered_open(const struct commits_root *root, const char *path)
+struct layered layered_open(const struct layered_root *root, const char *path)
 {
     return layered_open_oldest(root, root->layer_count, path);
 }
 
-struct layered layered_open_host(const struct commits_root *root, const char *path)
+struct layered layered_open_host(const struct layered_root *root, const char *path)
 {
     return layered_open_oldest(root, 0, path);
+}
+
+struct layered layered_open_directory(const char *path)
+{
+    return layered_open_host(&(struct layered_root){.host = path}, path);
 }
 
 static bool is_opaque(int fd)
 {
     char value = 0;
-    return fgetxattr(fd, OPAQUE, &value, 1) == 1 && value == 'y';
+    return fgetxattr(fd, TREE_OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 static struct layered open_child(const struct layered *parent, const char *name)
@@ -195,7 +198,7 @@ char *layered_read_text(const struct layered *directory, const char *path)
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
 }
 
-bool layered_differs(const struct commits_root *root, const char *path)
+bool layered_differs(const struct layered_root *root, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     AUTO_LAYERED struct layered own = layered_open(root, parent);
@@ -224,7 +227,8 @@ static int open_upper(int parent, const char *name, mode_t mode)
         bool was_file = errno != ENOENT && unlinkat(parent, name, 0) == 0;
         if (mkdirat(parent, name, S_IRWXU) < 0 || (fd = openat(parent, name, DIRECTORY_FLAGS)) < 0)
             return -1;
-        if ((was_file && fsetxattr(fd, OPAQUE, "y", 1, 0) < 0) || fchmod(fd, mode | S_IRWXU) < 0)
+        if ((was_file && fsetxattr(fd, TREE_OPAQUE, "y", 1, 0) < 0) ||
+            fchmod(fd, mode | S_IRWXU) < 0)
             file_close(&fd);
     } else if (fstat(fd, &status) == 0 && !(status.st_mode & S_IWUSR)) {
         fchmod(fd, status.st_mode | S_IWUSR);
@@ -232,7 +236,7 @@ static int open_upper(int parent, const char *name, mode_t mode)
     return fd;
 }
 
-static int open_upper_parent(const struct commits_root *root, const char *path)
+static int open_upper_parent(const struct layered_root *root, const char *path)
 {
     AUTO_FD int fd = open(root->layers[0], DIRECTORY_FLAGS);
 
@@ -250,7 +254,7 @@ static int open_upper_parent(const struct commits_root *root, const char *path)
     return file_take(&fd);
 }
 
-bool layered_write(const struct commits_root *root, const char *path, struct span text,
+bool layered_write(const struct layered_root *root, const char *path, struct span text,
                    struct error *err)
 {
     AUTO_FD int parent = open_upper_parent(root, path);
@@ -272,7 +276,7 @@ bool layered_write(const struct commits_root *root, const char *path, struct spa
            FAIL_ERRNO(err, "cannot write %s in the copy", path);
 }
 
-bool layered_copy_up(const struct commits_root *root, const char *path, struct error *err)
+bool layered_copy_up(const struct layered_root *root, const char *path, struct error *err)
 {
     AUTO_FD int parent = open_upper_parent(root, path);
 
@@ -282,7 +286,7 @@ bool layered_copy_up(const struct commits_root *root, const char *path, struct e
            FAIL_ERRNO(err, "cannot write %s in the copy", path);
 }
 
-struct layered_types layered_types(const struct commits_root *root, const char *path)
+struct layered_types layered_types(const struct layered_root *root, const char *path)
 {
     if (strcmp(path, root->host) == 0)
         return (struct layered_types){S_IFDIR, S_IFDIR};
@@ -293,7 +297,7 @@ struct layered_types layered_types(const struct commits_root *root, const char *
     return (struct layered_types){layered_find(&copy, name).type, layered_find(&host, name).type};
 }
 
-struct layered_types layered_types_in(const struct commits_root *root, const char *directory,
+struct layered_types layered_types_in(const struct layered_root *root, const char *directory,
                                       const char *name)
 {
     AUTO_FREE char *file = path_join(directory, name);

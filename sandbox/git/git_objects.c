@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include "common/encode.h"
-#include "common/file.h"
+#include "sandbox/files/file_version.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 
 #define SHA256_DIGITS 64
@@ -29,13 +30,13 @@ static bool write_in(const struct repository *repository, const char *name, stru
 }
 
 static bool make_repository(struct repository *repository, const char *directory, const char *name,
-                            struct span config, const char *lender, struct error *err)
+                            struct span config, const char *alternate, struct error *err)
 {
     repository->git_dir = path_join(directory, name);
     repository->common_dir = mem_strdup(repository->git_dir);
     AUTO_FREE char *refs = path_join(repository->git_dir, "refs");
     AUTO_FREE char *packs = path_join(repository->git_dir, "objects/pack");
-    AUTO_FREE char *alternates = lender ? mem_format("%s/objects\n", lender) : NULL;
+    AUTO_FREE char *alternates = alternate ? mem_format("%s/objects\n", alternate) : NULL;
 
     return file_make_directory(refs, 0700, err) && file_make_directory(packs, 0700, err) &&
            write_in(repository, "HEAD", SPAN("ref: refs/heads/none\n"), err) &&
@@ -190,7 +191,7 @@ bool quarantine_open(struct quarantine *quarantine, const char *beside, const ch
                      const struct layered *directory, const struct git_state *host,
                      const struct git_state *copy, struct error *err)
 {
-    const char *lender = git_state_get(host, "HEAD") ? path : NULL;
+    const char *alternate = git_state_get(host, "HEAD") ? path : NULL;
     AUTO_LAYERED struct layered objects = layered_descend(directory, "objects");
     AUTO_FREE char *scratch = mem_format("%s.XXXXXX", beside);
     AUTO_STRLIST struct strlist names = {0};
@@ -199,12 +200,12 @@ bool quarantine_open(struct quarantine *quarantine, const char *beside, const ch
     if (!mkdtemp(scratch))
         return FAIL_ERRNO(err, "cannot make a directory beside %s", beside);
     quarantine->directory = TAKE(scratch);
-    TRY(make_config(quarantine, buf_span(&(lender ? host : copy)->files[GIT_CONFIG]), &config,
+    TRY(make_config(quarantine, buf_span(&(alternate ? host : copy)->files[GIT_CONFIG]), &config,
                     err));
     TRY(make_repository(&quarantine->untrusted, quarantine->directory, "untrusted",
-                        buf_span(&config), lender, err) &&
+                        buf_span(&config), alternate, err) &&
         make_repository(&quarantine->verified, quarantine->directory, "verified", buf_span(&config),
-                        lender, err) &&
+                        alternate, err) &&
         layered_list(&objects, true, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         struct span name = span_of(names.items[i]);
@@ -324,13 +325,10 @@ bool quarantine_verify(struct quarantine *quarantine, const struct git_wanted *w
            check_types(quarantine, &wanted->others, NULL, err) && git_run(&walk, NULL, err);
 }
 
-bool quarantine_is_ancestor(const struct quarantine *quarantine, const char *ancestor,
-                            const char *commit)
+bool git_is_ancestor(const struct repository *repository, const char *ancestor, const char *commit)
 {
-    struct error ignored;
     return git_is_object_id(span_of(ancestor)) && git_is_object_id(span_of(commit)) &&
-           GIT_RUN(&quarantine->verified, NULL, &ignored, "merge-base", "--is-ancestor", ancestor,
-                   commit);
+           GIT_QUERY(repository, NULL, "merge-base", "--is-ancestor", ancestor, commit);
 }
 
 bool quarantine_walk(const struct quarantine *quarantine, const struct strlist *commits,
@@ -365,21 +363,12 @@ bool git_blob_matches(struct span id, struct span bytes)
 
 bool git_lfs_object_matches(const char *path)
 {
-    AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct version version = version_at(path);
     AUTO_BUF struct buf hex = {0};
-    unsigned char block[64 * KIB];
-    unsigned length = 0;
-    ssize_t count = -1;
-
-    REQUIRE(fd >= 0);
-    EVP_MD_CTX *digest = mem_check(EVP_MD_CTX_new());
-    bool is_done = EVP_DigestInit(digest, EVP_sha256());
-    while (is_done && (count = read(fd, block, sizeof block)) > 0)
-        is_done = EVP_DigestUpdate(digest, block, (size_t)count);
-    is_done = is_done && count == 0 && EVP_DigestFinal(digest, block, &length);
-    EVP_MD_CTX_free(digest);
-    hex_encode(&hex, span_make(block, length));
-    return is_done && span_equal(buf_span(&hex), span_of(strrchr(path, '/') + 1));
+    version_add_digest(&version, path);
+    hex_encode(&hex, span_make(version.digest, sizeof version.digest));
+    return S_ISREG(version.mode) && version.has_digest &&
+           strcmp(buf_text(&hex), basename(path)) == 0;
 }
 
 /* Replaces each directory in `paths` by its entries that the copy has. */

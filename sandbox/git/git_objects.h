@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "sandbox/git/git_run.h"
 #include "sandbox/git/git_state.h"
+#include "sandbox/git/repository.h"
 
 /* Packing and checking the history of a large clone takes long. */
 #define GIT_LONG_SECONDS 3600
@@ -44,9 +44,8 @@ struct git_wanted {
 /* Call it once. Afterwards `verified` has these objects, and all that they reach. */
 MUST_USE bool quarantine_verify(struct quarantine *quarantine, const struct git_wanted *wanted,
                                 struct error *err);
-/* False too if either is NULL, or no commit in `verified`. */
-bool quarantine_is_ancestor(const struct quarantine *quarantine, const char *ancestor,
-                            const char *commit);
+/* Also false if either id is NULL, or is not a commit in `repository`. */
+bool git_is_ancestor(const struct repository *repository, const char *ancestor, const char *commit);
 /* Runs a command of the `git log` family on what `commits` reach and the host's refs do not. */
 MUST_USE bool quarantine_walk(const struct quarantine *quarantine, const struct strlist *commits,
                               const char *const *arguments, struct buf *out, struct error *err);

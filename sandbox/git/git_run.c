@@ -19,7 +19,7 @@
 #include "common/spawn.h"
 #include "sandbox/plan/trusted.h"
 
-#define COMPLAINT_MAX 600
+#define MESSAGES_MAX 600
 #define FILTER_MAX 128
 #define READ_SIZE (64 * KIB)
 #define CANNOT_START 127
@@ -193,13 +193,13 @@ static pid_t start(const struct launch *launch, struct error *err)
 
 /* Reads until git has closed both pipes, which it does by exiting. `pipes[0]` may be -1. */
 static bool collect(const struct git_call *call, const int pipes[2], struct buf *out,
-                    struct buf *complaint, struct error *err)
+                    struct buf *messages, struct error *err)
 {
     int seconds = call->timeout_seconds ?: GIT_TIMEOUT_SECONDS;
     int64_t deadline = clock_steady() + seconds * CLOCK_SECOND;
     size_t limit = call->output_max ?: GIT_OUTPUT_MAX, before = buf_len(out);
     struct pollfd waits[] = {{pipes[0], POLLIN, 0}, {pipes[1], POLLIN, 0}};
-    struct buf *targets[] = {out, complaint};
+    struct buf *targets[] = {out, messages};
 
     while (waits[0].fd >= 0 || waits[1].fd >= 0) {
         int64_t left = deadline - clock_steady();
@@ -222,15 +222,16 @@ static bool collect(const struct git_call *call, const int pipes[2], struct buf 
                 waits[i].fd = -1;
         }
         /* Git's reason for failing comes last. */
-        if (buf_len(complaint) > COMPLAINT_MAX)
-            buf_consume(complaint, buf_len(complaint) - COMPLAINT_MAX);
+        if (buf_len(messages) > MESSAGES_MAX)
+            buf_consume(messages, buf_len(messages) - MESSAGES_MAX);
         if (buf_len(out) - before > limit)
             return FAIL(err, "git %s printed over %zu bytes", call->arguments[0], limit);
     }
     return true;
 }
 
-static bool judge(const struct git_call *call, int status, struct buf *complaint, struct error *err)
+static bool check_exit_status(const struct git_call *call, int status, struct buf *messages,
+                              struct error *err)
 {
     if (!WIFEXITED(status))
         return FAIL(err, "git %s was ended by signal %d", call->arguments[0], WTERMSIG(status));
@@ -239,12 +240,12 @@ static bool judge(const struct git_call *call, int status, struct buf *complaint
     if (call->status || WEXITSTATUS(status) == 0)
         return true;
     /* It can quote names that an agent chose, and it goes to a terminal. */
-    for (size_t i = 0; i < buf_len(complaint); i++) {
-        if (ascii_is_control(buf_bytes(complaint)[i]))
-            buf_bytes(complaint)[i] = ' ';
+    for (size_t i = 0; i < buf_len(messages); i++) {
+        if (ascii_is_control(buf_bytes(messages)[i]))
+            buf_bytes(messages)[i] = ' ';
     }
     return FAIL(err, "git %s failed with status %d: %.*s", call->arguments[0], WEXITSTATUS(status),
-                SPAN_ARGS(span_trim(buf_span(complaint))));
+                SPAN_ARGS(span_trim(buf_span(messages))));
 }
 
 static bool open_pipe(int *reader, int *writer, struct error *err)
@@ -260,7 +261,7 @@ static bool open_pipe(int *reader, int *writer, struct error *err)
 static bool run(const struct git_call *call, struct launch *launch, struct buf *out,
                 struct error *err)
 {
-    AUTO_BUF struct buf complaint = {0};
+    AUTO_BUF struct buf messages = {0};
     AUTO_FD int input = call->input_fd ? -1 : file_in_memory(call->input, err);
     AUTO_FD int output = -1;
     AUTO_FD int output_end = -1;
@@ -278,12 +279,12 @@ static bool run(const struct git_call *call, struct launch *launch, struct buf *
     file_close(&output_end);
     file_close(&errors_end);
 
-    bool has_ended = collect(call, (int[]){output, errors}, out, &complaint, err);
+    bool has_ended = collect(call, (int[]){output, errors}, out, &messages, err);
     if (!has_ended)
         kill(pid, SIGKILL);
     if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
         return FAIL_ERRNO(err, "cannot wait for git");
-    return has_ended && judge(call, status, &complaint, err);
+    return has_ended && check_exit_status(call, status, &messages, err);
 }
 
 static void launch_free(struct launch *launch)
@@ -308,4 +309,22 @@ bool git_run(const struct git_call *call, struct buf *out, struct error *err)
     strlist_add_all(&launch.arguments, call->arguments);
     fill_environment(&launch.environment, call);
     return compile_filter(&launch.filter, err) && run(call, &launch, out ?: &unwanted, err);
+}
+
+bool git_query(const struct git_call *call, struct buf *out)
+{
+    struct error ignored;
+    return git_run(call, out, &ignored);
+}
+
+bool git_query_paths(const struct git_call *call, const char *top, struct strlist *paths)
+{
+    AUTO_BUF struct buf names = {0};
+    REQUIRE(git_query(call, &names));
+    for (struct span rest = buf_span(&names); rest.len;) {
+        struct span name = span_take_until(&rest, 0);
+        name.len -= span_ends_with(name, SPAN("/"));
+        strlist_take(paths, mem_format("%s/%.*s", top, SPAN_ARGS(name)));
+    }
+    return true;
 }

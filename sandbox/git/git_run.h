@@ -5,39 +5,12 @@
 #pragma once
 
 #include "common/buf.h"
-#include "common/error.h"
-
-/* Real paths, for repository_free. */
-struct repository {
-    char *top;        /* the working tree; NULL for a bare repository */
-    char *git_dir;    /* holds HEAD and the index */
-    char *common_dir; /* holds objects, refs and config; differs only for a linked worktree */
-};
-
-/*
- * The repository whose `.git` is in the real directory `top`; false if there is none. A `.git` file
- * or link counts only if it leads to somewhere in `top`, if the git directory names `top` in turn,
- * or if that is a separate git directory to which `.git` led before any agent could write it.
- */
-bool repository_at(struct repository *repository, const char *top);
-/* The same for the nearest `.git` at or above the real `directory`, on one file system. */
-bool repository_find(struct repository *repository, const char *directory);
-/* Call it before an agent can write `.git`, so that a separate git directory is found again. */
-MUST_USE bool repository_remember(const struct repository *repository, struct error *err);
-/* What git would make of a git directory. An agent may have chosen the result: only guard by it. */
-void repository_of_git_dir(struct repository *repository, const char *git_dir);
-/* The absolute path that a `.git` file or link in `top` names, unchecked, for mem_free; or NULL. */
-char *repository_link_target(const char *top);
-/* The text of a file that names a path, such as `.git` or `commondir`, as git reads it. */
-struct span git_path_in(struct span text);
-void repository_free(struct repository *repository);
-#define AUTO_REPOSITORY AUTO(repository_free)
+#include "common/strlist.h"
+#include "sandbox/git/git_keys.h"
+#include "sandbox/git/repository.h"
 
 #define GIT_OUTPUT_MAX (256 * MIB)
 #define GIT_TIMEOUT_SECONDS 60
-
-/* A list of strings for `struct git_call`. */
-#define GIT_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Only `arguments` is required. */
 struct git_call {
@@ -68,5 +41,12 @@ bool git_is_installed(void);
  */
 MUST_USE bool git_run(const struct git_call *call, struct buf *out, struct error *err);
 
+/* For a query whose failure needs no message: the caller takes it as "no" or "nothing". */
+bool git_query(const struct git_call *call, struct buf *out);
+/* Runs a query that prints NUL-terminated paths, and adds each as a path under `top`. */
+bool git_query_paths(const struct git_call *call, const char *top, struct strlist *paths);
+
+#define GIT_QUERY(in, out, ...) \
+    git_query(&(struct git_call){.repository = (in), .arguments = GIT_LIST(__VA_ARGS__)}, out)
 #define GIT_RUN(in, out, err, ...) \
     git_run(&(struct git_call){.repository = (in), .arguments = GIT_LIST(__VA_ARGS__)}, out, err)

@@ -6,6 +6,7 @@
 
 #include "common/encode.h"
 #include "common/file.h"
+#include "sandbox/files/path_set.h"
 
 #define RECORD_VERSION "postern git record 2\n"
 /* For each of `files` but the index. */
@@ -125,11 +126,6 @@ struct span git_reflog_id(struct span line)
     return span_take_until(&line, ' ');
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 void git_state_names(const struct git_state *a, const struct git_state *b, struct strlist *names)
 {
     const struct git_ref *ref;
@@ -141,8 +137,7 @@ void git_state_names(const struct git_state *a, const struct git_state *b, struc
         if (strcmp(ref->name, "HEAD") != 0 && !table_get(&a->refs, span_of(ref->name)))
             STRLIST_ADD(names, ref->name);
     }
-    if (names->count)
-        qsort(names->items, names->count, sizeof *names->items, compare_names);
+    path_list_sort(names);
 }
 
 /* Git ignores a loose ref that it cannot parse, and so does this. */
@@ -271,7 +266,7 @@ bool git_state_read_copy(struct git_state *state, const struct layered *director
 }
 
 bool git_state_catch_up(struct git_state *base, const struct git_state *host,
-                        const struct commits_root *root, const char *path, struct error *err)
+                        const struct layered_root *root, const char *path, struct error *err)
 {
     AUTO_STRLIST struct strlist names = {0};
     AUTO_STRLIST struct strlist moved = {0};

@@ -50,7 +50,7 @@ MUST_USE bool git_state_read_copy_refs(struct git_state *state, const struct lay
  * Such a value came by the `apply` of a copy which shares the layer, and is no work of the user's.
  */
 MUST_USE bool git_state_catch_up(struct git_state *base, const struct git_state *host,
-                                 const struct commits_root *root, const char *path,
+                                 const struct layered_root *root, const char *path,
                                  struct error *err);
 /* The text of a `packed-refs` with the refs that are not loose, or with all that it can hold. */
 void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out);

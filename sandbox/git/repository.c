@@ -1,4 +1,5 @@
-/* The part of git.h that finds repositories. Git's own search believes whatever `.git` says. */
+#include "sandbox/git/repository.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,8 +9,8 @@
 #include <unistd.h>
 
 #include "common/writable.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 #include "sandbox/util/sysfile.h"
 
@@ -100,36 +101,34 @@ static bool is_separate_dir_of(const char *git_dir, const char *top)
 }
 
 enum auth_slot {
-    CLAIM_FALSE,
-    CLAIM_CONFIRMED, /* the git directory names the working tree in turn */
-    CLAIM_SEPARATE,
+    LINK_INVALID,
+    LINK_CONFIRMED, /* the git directory names the working tree in turn */
+    LINK_SEPARATE,
 };
 
 /* A linked worktree is named in `gitdir`, and a submodule in core.worktree. */
-static enum auth_slot judge_claim(const char *git_dir, const char *top)
+static enum auth_slot verify_link(const char *git_dir, const char *top)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *path = path_join(git_dir, "config");
     AUTO_FREE char *marker = path_join(top, ".git");
-    struct error ignored;
 
     if (path_is_within(git_dir, top))
-        return CLAIM_CONFIRMED;
+        return LINK_CONFIRMED;
     if (is_of_linked_worktree(git_dir) && has(git_dir, "gitdir")) {
         AUTO_FREE char *back = follow(git_dir, "gitdir");
-        return back && strcmp(back, marker) == 0 ? CLAIM_CONFIRMED : CLAIM_FALSE;
+        return back && strcmp(back, marker) == 0 ? LINK_CONFIRMED : LINK_INVALID;
     }
-    if (!git_config_read(&config, path, &ignored))
-        return CLAIM_FALSE;
+    if (!git_config_read_in(&config, git_dir, "config"))
+        return LINK_INVALID;
     const char *named = git_config_get(&config, "core.worktree");
     if (named) {
         AUTO_FREE char *real = resolve_from(git_dir, named);
-        return real && strcmp(real, top) == 0 ? CLAIM_CONFIRMED : CLAIM_FALSE;
+        return real && strcmp(real, top) == 0 ? LINK_CONFIRMED : LINK_INVALID;
     }
     /* A downloaded archive can hold a `.git` too, so it may claim no other checkout's directory. */
     bool is_free = strcmp(basename(git_dir), ".git") != 0 &&
                    strcmp(git_config_get(&config, "core.bare") ?: "", "false") == 0;
-    return is_free && is_separate_dir_of(git_dir, top) ? CLAIM_SEPARATE : CLAIM_FALSE;
+    return is_free && is_separate_dir_of(git_dir, top) ? LINK_SEPARATE : LINK_INVALID;
 }
 
 char *repository_link_target(const char *top)
@@ -151,20 +150,18 @@ static char *find_git_dir(const char *top)
     AUTO_FREE char *named = repository_link_target(top);
     AUTO_FREE char *target = named ? resolve_from(top, named) : NULL;
     /* P7: or an agent could point `.git` at any repository, and have the next run show it. */
-    if (!target || path_is_within(top, target) || judge_claim(target, top) == CLAIM_FALSE)
+    if (!target || path_is_within(top, target) || verify_link(target, top) == LINK_INVALID)
         return NULL;
     return TAKE(target);
 }
 
 bool repository_remember(const struct repository *repository, struct error *err)
 {
-    if (!writable_state() || judge_claim(repository->git_dir, repository->top) != CLAIM_SEPARATE)
+    if (!writable_state() || verify_link(repository->git_dir, repository->top) != LINK_SEPARATE)
         return true;
     AUTO_FREE char *path = path_join(writable_state(), LINKS_NAME);
-    AUTO_FREE char *lock_path = mem_format("%s.lock", path);
-    AUTO_FD int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return FAIL_ERRNO(err, "cannot lock %s", lock_path);
+    AUTO_FD int lock = state_file_lock(path, err);
+    TRY(lock >= 0);
 
     AUTO_FREE char *links = read_links();
     AUTO_FREE char *line = mem_format("\n%s\t%s\n", repository->top, repository->git_dir);
@@ -190,11 +187,9 @@ bool repository_at(struct repository *repository, const char *top)
 void repository_of_git_dir(struct repository *repository, const char *git_dir)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *path = path_join(git_dir, "config");
     AUTO_FREE char *marker = is_of_linked_worktree(git_dir) ? follow(git_dir, "gitdir") : NULL;
-    struct error ignored;
 
-    const char *named = !marker && git_config_read(&config, path, &ignored)
+    const char *named = !marker && git_config_read_in(&config, git_dir, "config")
                             ? git_config_get(&config, "core.worktree")
                             : NULL;
     char *top = named ? resolve_from(git_dir, named) : NULL;

@@ -4,43 +4,43 @@
 #include <stdlib.h>
 #include <sys/utsname.h>
 
-#include "common/file.h"
 #include "common/log.h"
-#include "sandbox/control/freeze.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/workspace/copy/overlay.h"
 #include "sandbox/workspace/guard/guard_copy.h"
 #include "sandbox/workspace/guard/guards.h"
+#include "sandbox/workspace/hidden/hidden.h"
 #include "sandbox/workspace/hidden/ignore_lists.h"
 #include "sandbox/workspace/hidden/stand_in.h"
-#include "sandbox/workspace/hidden/tracked.h"
-#include "sandbox/workspace/overlay_setup.h"
+#include "sandbox/workspace/watch/watcher.h"
 #include "sandbox/workspace/worktrees.h"
 
 /* One change, and how its path stood before anything was done about it. */
-struct covering {
-    struct view *view;
+struct change_context {
+    struct hidden *hidden;
+    struct guard_record *guards; /* or NULL */
     struct plan *plan;
     int init; /* -1 once the sandbox has ended */
     const struct watcher_change *change;
     const char *path;
     struct strlist *alarms;
     struct stat status; /* on the host; zeroed if it is gone */
-    bool is_open;       /* the agent can see the host's file, or could while it was there */
+    bool is_visible;    /* the agent can see the host's file, or could while it was there */
     bool has_alarm;
 };
 
-static bool is_uncovered(const struct covering *self, const char *path)
+static bool is_uncovered(const struct change_context *context, const char *path)
 {
-    if (overlay_holds(self->plan, path))
-        return !overlay_is_masked(self->plan, path);
+    if (overlay_holds(context->plan, path))
+        return !overlay_is_masked(context->plan, path);
 
-    if (self->init < 0)
+    if (context->init < 0)
         return true;
 
     /* The plan does not follow a directory that is renamed, so the sandbox itself is asked. */
-    AUTO_FREE char *root = freezer_root(self->init);
+    AUTO_FREE char *root = freezer_root(context->init);
     AUTO_FREE char *inside = mem_format("%s%s", root, path);
     struct statx seen;
     return statx(AT_FDCWD, inside, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &seen) < 0 ||
@@ -48,80 +48,82 @@ static bool is_uncovered(const struct covering *self, const char *path)
 }
 
 /* Before Linux 6.5, a read through an overlay raises no event on the file below. */
-static bool are_reads_seen(const struct covering *self)
+static bool are_reads_seen(const struct change_context *context)
 {
     struct utsname system;
-    return !overlay_holds(self->plan, self->path) ||
+    return !overlay_holds(context->plan, context->path) ||
            (uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0);
 }
 
 /* A descriptor on an overlay has another device, and so is known by its path. */
-static bool is_held(const struct covering *self)
+static bool is_open_in_sandbox(const struct change_context *context)
 {
-    bool by_path = S_ISDIR(self->status.st_mode) || overlay_holds(self->plan, self->path);
-    return self->init >= 0 &&
-           freezer_finds_open(self->init, &self->status, by_path ? self->path : NULL);
+    bool by_path = S_ISDIR(context->status.st_mode) || overlay_holds(context->plan, context->path);
+    return context->init >= 0 &&
+           freezer_finds_open(context->init, &context->status, by_path ? context->path : NULL);
 }
 
 /* Of a version that is gone, nothing tells that it is harmless. */
-static bool may_have_read_other_version(const struct covering *self)
+static bool may_have_read_other_version(const struct change_context *context)
 {
-    const struct watcher_change *change = self->change;
+    const struct watcher_change *change = context->change;
     return change->was_lost_read ||
            (change->was_lost &&
-            (!are_reads_seen(self) ||
-             (self->init >= 0 && freezer_finds_removed(self->init, self->path))));
+            (!are_reads_seen(context) ||
+             (context->init >= 0 && freezer_finds_removed(context->init, context->path))));
 }
 
-static bool may_have_been_read(const struct covering *self)
+static bool may_have_been_read(const struct change_context *context)
 {
     /* A hard link leaves the content under a name that is not hidden. */
-    return self->change->was_read || !are_reads_seen(self) ||
-           (S_ISREG(self->status.st_mode) && self->status.st_nlink > 1) ||
-           (S_ISDIR(self->status.st_mode) && !tree_is_empty(AT_FDCWD, self->path));
+    return context->change->was_read || !are_reads_seen(context) ||
+           (S_ISREG(context->status.st_mode) && context->status.st_nlink > 1) ||
+           (S_ISDIR(context->status.st_mode) && !tree_is_empty(AT_FDCWD, context->path));
 }
 
-static void raise_alarm(struct covering *self)
+static void raise_alarm(struct change_context *context)
 {
-    if (self->has_alarm)
+    if (context->has_alarm)
         return;
-    self->has_alarm = true;
-    strlist_take(self->alarms, mem_format("%s was written from outside, and may have been read "
-                                          "before it was hidden again",
-                                          self->path));
+    context->has_alarm = true;
+    strlist_take(context->alarms, mem_format("%s was written from outside, and may have been read "
+                                             "before it was hidden again",
+                                             context->path));
 }
 
-static void raise_alarm_if_read(struct covering *self)
+static void raise_alarm_if_read(struct change_context *context)
 {
-    if (self->is_open &&
-        (may_have_read_other_version(self) || may_have_been_read(self) || is_held(self)))
-        raise_alarm(self);
+    if (context->is_visible && (may_have_read_other_version(context) ||
+                                may_have_been_read(context) || is_open_in_sandbox(context)))
+        raise_alarm(context);
 }
 
 /* Whether the stand-in leaves out nothing that could be a secret. */
-static bool has_nothing_to_hide(const struct covering *self, const struct hidden_file *file)
+static bool has_nothing_to_hide(const struct change_context *context,
+                                const struct hidden_file *file)
 {
-    const struct mask_placeholders none = {0};
+    const struct stand_in_placeholders none = {0};
     AUTO_BUF struct buf content = {0};
     AUTO_BUF struct buf unwanted = {0};
 
-    REQUIRE(self->status.st_nlink == 1 || names_is_in_package(file->path));
-    REQUIRE(tracked_read(file->path, &content));
+    REQUIRE(context->status.st_nlink == 1 || names_is_in_package(file->path));
+    REQUIRE(tree_read_small(file->path, &content));
     return !buf_len(&content) ||
-           (file->kind == NAME_DOTENV && !mask_dotenv(&unwanted, buf_span(&content), &none)) ||
-           (file->kind == NAME_NPMRC && !mask_npmrc(&unwanted, buf_span(&content), &none));
+           (file->kind == NAME_DOTENV &&
+            !stand_in_for_dotenv(&unwanted, buf_span(&content), &none)) ||
+           (file->kind == NAME_NPMRC && !stand_in_for_npmrc(&unwanted, buf_span(&content), &none));
 }
 
-static bool mask(const struct covering *self, enum mount_kind kind, const char *path,
+static bool mask(const struct change_context *context, enum mount_kind kind, const char *path,
                  struct span text, struct error *err)
 {
-    if (self->init < 0)
+    if (context->init < 0)
         return true;
-    if (overlay_holds(self->plan, path))
-        return overlay_cover(self->plan, self->init, path, text, err);
-    plan_mount_late(self->plan, kind, path, NULL);
-    plan_set_text(self->plan, path, text);
-    return late_mount(self->init, plan_mount_over(self->plan, path), 1, err);
+    if (overlay_holds(context->plan, path))
+        return overlay_cover(context->plan, context->init, path, text, err);
+    plan_mount_late(context->plan, kind, path, NULL);
+    plan_set_text(context->plan, path, text);
+    return late_mount(context->init, plan_mount_over(context->plan, path), 1, err);
 }
 
 static bool is_among(const char *path, const struct strlist *given)
@@ -151,78 +153,81 @@ static void forget_for_later_runs(struct hidden *hidden, const struct hidden_fil
         log_line("warning: later runs may hide %s too: %s", file->path, why.text);
 }
 
-static bool hide_file(struct covering *self, struct error *err)
+static bool hide_file(struct change_context *context, struct error *err)
 {
-    struct hidden *hidden = &self->view->hidden;
-    AUTO_FREE char *real = realpath(self->path, NULL);
+    struct hidden *hidden = context->hidden;
+    AUTO_FREE char *real = realpath(context->path, NULL);
     bool is_new = real && !hidden_find(hidden, real);
     bool was_remembered = real && remembered_find(&hidden->remembered, real);
     const struct hidden_file *file =
-        hidden_check(hidden, self->plan, self->change->link ?: self->path);
+        hidden_check(hidden, context->plan, context->change->link ?: context->path);
     AUTO_BUF struct buf text = {0};
 
-    if (file && self->change->is_agents_link && !was_remembered) {
+    if (file && context->change->is_agents_link && !was_remembered) {
         forget_for_later_runs(hidden, file);
         if (is_new)
-            explain_agents_link(self->change);
+            explain_agents_link(context->change);
     }
-    if (!file || !is_uncovered(self, file->path))
+    if (!file || !is_uncovered(context, file->path))
         return true;
     /* What a link leads to could be read all along. */
-    if (!S_ISLNK(self->status.st_mode) && !has_nothing_to_hide(self, file))
-        raise_alarm_if_read(self);
+    if (!S_ISLNK(context->status.st_mode) && !has_nothing_to_hide(context, file))
+        raise_alarm_if_read(context);
     /* The host may yet write a secret into it, which a descriptor would get past the mask. */
-    else if (!S_ISLNK(self->status.st_mode) && is_held(self))
-        raise_alarm(self);
-    if (self->init < 0)
+    else if (!S_ISLNK(context->status.st_mode) && is_open_in_sandbox(context))
+        raise_alarm(context);
+    if (context->init < 0)
         return true;
     hidden_text(hidden, file, &text);
-    TRY(mask(self, MOUNT_TEXT, file->path, buf_span(&text), err));
+    TRY(mask(context, MOUNT_TEXT, file->path, buf_span(&text), err));
 
     /* P8: `git add -A` must not commit the stand-in. */
-    const struct mount *list = is_new ? ignore_add_late(self->plan, file) : NULL;
-    return !list || late_mount(self->init, list, 1, err);
+    const struct mount *list = is_new ? ignore_add_late(context->plan, file) : NULL;
+    return !list || late_mount(context->init, list, 1, err);
 }
 
 /* The agent has a copy of the file at `real`, and nothing sees reads of that. */
-static void raise_alarm_if_secret(struct covering *self, char *real)
+static void raise_alarm_if_secret(struct change_context *context, char *real)
 {
-    struct covering target = *self;
-    if (!hidden_is_shown(&self->view->hidden, self->plan, self->path) &&
+    struct change_context target = *context;
+    if (!hidden_is_shown(context->hidden, context->plan, context->path) &&
         lstat(real, &target.status) == 0 && S_ISREG(target.status.st_mode) &&
-        !has_nothing_to_hide(&target, &(struct hidden_file){real, .kind = names_kind(self->path)}))
-        raise_alarm(self);
+        !has_nothing_to_hide(&target,
+                             &(struct hidden_file){real, .kind = names_kind(context->path)}))
+        raise_alarm(context);
 }
 
-static bool hide_hosts_link(struct covering *self, struct error *err)
+static bool hide_hosts_link(struct change_context *context, struct error *err)
 {
-    AUTO_FREE char *target = watcher_link_target(self->path);
-    if (target && !names_is_hidden(target) && watcher_is_copied(self->view->guards, target))
-        raise_alarm_if_secret(self, target);
-    return hide_file(self, err);
+    AUTO_FREE char *target = tree_link_target(context->path);
+    if (target && !names_is_hidden(target) && guard_copy_has(context->guards, target))
+        raise_alarm_if_secret(context, target);
+    return hide_file(context, err);
 }
 
-static bool hide(struct covering *self, struct error *err)
+static bool hide(struct change_context *context, struct error *err)
 {
-    const struct hidden *hidden = &self->view->hidden;
-    bool is_listed = is_among(self->path, &hidden->blank) || is_among(self->path, &hidden->sources);
-    mode_t mode = self->status.st_mode;
+    const struct hidden *hidden = context->hidden;
+    bool is_listed =
+        is_among(context->path, &hidden->blank) || is_among(context->path, &hidden->sources);
+    mode_t mode = context->status.st_mode;
 
-    if (self->is_open && (is_listed || !hidden_is_shown(hidden, self->plan, self->path)) &&
-        may_have_read_other_version(self))
-        raise_alarm(self);
+    if (context->is_visible &&
+        (is_listed || !hidden_is_shown(hidden, context->plan, context->path)) &&
+        may_have_read_other_version(context))
+        raise_alarm(context);
     if (!mode)
         return true;
-    if (S_ISDIR(mode) && is_listed && self->is_open) {
-        raise_alarm_if_read(self);
-        return mask(self, MOUNT_HIDDEN, self->path, SPAN(""), err);
+    if (S_ISDIR(mode) && is_listed && context->is_visible) {
+        raise_alarm_if_read(context);
+        return mask(context, MOUNT_HIDDEN, context->path, SPAN(""), err);
     }
-    if (!self->is_open)
+    if (!context->is_visible)
         return true;
     /* P7: a link that is known to be the agent's is no change, so this one may be the user's. */
     if (S_ISLNK(mode))
-        return hide_hosts_link(self, err);
-    return !S_ISREG(mode) || hide_file(self, err);
+        return hide_hosts_link(context, err);
+    return !S_ISREG(mode) || hide_file(context, err);
 }
 
 /* P1: a git config file may hold a token. `clean` is its text without. */
@@ -239,146 +244,149 @@ static bool has_credentials(const char *path, struct buf *clean)
 }
 
 /* The private copy of an included file is the host's as it is, and a shared file has none. */
-static bool shows_credentials(const struct covering *self)
+static bool shows_credentials(const struct change_context *context)
 {
-    AUTO_FREE char *root = freezer_root(self->init);
-    AUTO_FREE char *inside = mem_format("%s%s", root, self->path);
+    AUTO_FREE char *root = freezer_root(context->init);
+    AUTO_FREE char *inside = mem_format("%s%s", root, context->path);
     AUTO_BUF struct buf clean = {0};
-    return is_uncovered(self, self->path) || has_credentials(inside, &clean);
+    return is_uncovered(context, context->path) || has_credentials(inside, &clean);
 }
 
-static void check_lock(struct covering *self)
+static void check_lock(struct change_context *context)
 {
     AUTO_FREE char *config =
-        mem_format("%.*s", (int)(strlen(self->path) - strlen(".lock")), self->path);
+        mem_format("%.*s", (int)(strlen(context->path) - strlen(".lock")), context->path);
     AUTO_BUF struct buf clean = {0};
-    if (may_have_read_other_version(self) && has_credentials(config, &clean))
-        raise_alarm(self);
+    if (may_have_read_other_version(context) && has_credentials(config, &clean))
+        raise_alarm(context);
 }
 
 /* Any other mount of the plan: a protected path, a socket's mask, a list of git's. */
-static bool mount_again(const struct covering *self, struct error *err)
+static bool mount_again(const struct change_context *context, struct error *err)
 {
-    const struct mount *mount = plan_mount_over(self->plan, self->path);
-    bool is_directory = S_ISDIR(self->status.st_mode);
-    if (!mount || strcmp(mount->path, self->path) != 0 || overlay_holds(self->plan, self->path) ||
+    const struct mount *mount = plan_mount_over(context->plan, context->path);
+    bool is_directory = S_ISDIR(context->status.st_mode);
+    if (!mount || strcmp(mount->path, context->path) != 0 ||
+        overlay_holds(context->plan, context->path) ||
         (mount->kind == MOUNT_TEXT && is_directory) ||
         (mount->kind == MOUNT_HIDDEN && !is_directory))
         return true;
 
-    AUTO_FREE char *parent = path_parent(self->path);
-    if (mount->kind == MOUNT_READ && plan_lets_write(self->plan, parent) &&
-        (self->change->is_suspect || is_held(self)))
+    AUTO_FREE char *parent = path_parent(context->path);
+    if (mount->kind == MOUNT_READ && plan_lets_write(context->plan, parent) &&
+        (context->change->is_suspect || is_open_in_sandbox(context)))
         strlist_take(
-            self->alarms,
+            context->alarms,
             mem_format("%s was replaced from outside, and the agent may have written to it "
                        "before it was protected again",
-                       self->path));
-    return late_mount(self->init, mount, 1, err);
+                       context->path));
+    return late_mount(context->init, mount, 1, err);
 }
 
 /* The user gave it to --write, and so shows it as it is. */
-static bool is_live(const struct covering *self)
+static bool is_live(const struct change_context *context)
 {
     const struct guard *guard =
-        self->view->guards ? guard_record_over(self->view->guards, self->path) : NULL;
+        context->guards ? guard_record_over(context->guards, context->path) : NULL;
     return guard && guard->kind == GUARD_LIVE;
 }
 
-static void check_directory(const struct covering *self)
+static void check_directory(const struct change_context *context)
 {
-    const unsigned reasons = self->change->reasons;
+    const unsigned reasons = context->change->reasons;
     if (reasons & WATCHER_UNKNOWN)
         strlist_take(
-            self->alarms,
+            context->alarms,
             mem_format("too many files changed at once to follow, so a hidden file that came "
                        "and went, as in %s, may have been read",
-                       self->path));
-    if ((reasons & WATCHER_MOVED) && self->init >= 0 &&
-        overlay_is_stale(self->plan, self->init, self->path))
+                       context->path));
+    if ((reasons & WATCHER_MOVED) && context->init >= 0 &&
+        overlay_is_stale(context->plan, context->init, context->path))
         strlist_take(
-            self->alarms,
+            context->alarms,
             mem_format("%s was moved from outside while the agent was using it, so a hidden "
                        "file that is made in it cannot be covered; move it back, or end the "
                        "run",
-                       self->path));
+                       context->path));
 }
 
 /* Below a private copy, which follows the host in all but credentials (P1). */
-static bool cover_copied(struct covering *self, struct error *err)
+static bool protect_copied(struct change_context *context, struct error *err)
 {
-    const struct watcher_change *change = self->change;
+    const struct watcher_change *change = context->change;
     AUTO_BUF struct buf clean = {0};
 
     if ((change->reasons & WATCHER_CONFIG) && change->was_shown &&
-        has_credentials(self->path, &clean))
-        raise_alarm(self);
-    if (self->init >= 0)
-        guard_copy_follow(self->view->guards, self->path);
+        has_credentials(context->path, &clean))
+        raise_alarm(context);
+    if (context->init >= 0)
+        guard_copy_follow(context->guards, context->path);
     if (!(change->reasons & WATCHER_HIDDEN))
         return true;
     if (change->was_shown)
-        raise_alarm_if_secret(self, change->path);
-    return !S_ISLNK(self->status.st_mode) || hide_hosts_link(self, err);
+        raise_alarm_if_secret(context, change->path);
+    return !S_ISLNK(context->status.st_mode) || hide_hosts_link(context, err);
 }
 
-static bool cover(struct covering *self, struct error *err)
+static bool protect(struct change_context *context, struct error *err)
 {
-    const unsigned reasons = self->change->reasons;
-    AUTO_FREE char *parent = path_parent(self->path);
+    const unsigned reasons = context->change->reasons;
+    AUTO_FREE char *parent = path_parent(context->path);
     AUTO_BUF struct buf config = {0};
 
-    check_directory(self);
-    if (lstat(self->path, &self->status) < 0)
-        self->status = (struct stat){0};
+    check_directory(context);
+    if (lstat(context->path, &context->status) < 0)
+        context->status = (struct stat){0};
     if (reasons & WATCHER_LOCK)
-        check_lock(self);
-    if ((reasons & WATCHER_WORKTREE) && self->init >= 0)
-        worktrees_show_late(self->plan, self->init, parent);
-    if ((reasons & WATCHER_COPIED) && !plan_shows(self->plan, parent))
-        return cover_copied(self, err);
+        check_lock(context);
+    if ((reasons & WATCHER_WORKTREE) && context->init >= 0)
+        worktrees_show_late(context->plan, context->init, parent);
+    if ((reasons & WATCHER_COPIED) && !plan_shows(context->plan, parent))
+        return protect_copied(context, err);
     if (!(reasons & (WATCHER_HIDDEN | WATCHER_MOUNTED | WATCHER_GUARDED | WATCHER_CONFIG)))
         return true;
 
-    self->is_open = is_uncovered(self, self->path);
-    bool has_token = !(reasons & WATCHER_HIDDEN) && (reasons & WATCHER_CONFIG) && self->is_open &&
-                     has_credentials(self->path, &config);
+    context->is_visible = is_uncovered(context, context->path);
+    bool has_token = !(reasons & WATCHER_HIDDEN) && (reasons & WATCHER_CONFIG) &&
+                     context->is_visible && has_credentials(context->path, &config);
     if (reasons & WATCHER_HIDDEN)
-        TRY(hide(self, err));
+        TRY(hide(context, err));
     if (has_token)
-        raise_alarm_if_read(self);
-    if (self->init < 0)
+        raise_alarm_if_read(context);
+    if (context->init < 0)
         return true;
-    if (has_token && !plan_lets_write(self->plan, parent))
-        return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
+    if (has_token && !plan_lets_write(context->plan, parent))
+        return mask(context, MOUNT_TEXT, context->path, buf_span(&config), err);
 
-    bool is_guarded = ((reasons & WATCHER_GUARDED) && !S_ISSOCK(self->status.st_mode)) ||
-                      guards_is_private(self->view->guards, self->path);
+    bool is_guarded = ((reasons & WATCHER_GUARDED) && !S_ISSOCK(context->status.st_mode)) ||
+                      guards_is_private(context->guards, context->path);
     /*
      * P7: anyone can write a token, so that alone makes no file the user's. And a descriptor from
      * before the mount would write past it.
      */
     if (is_guarded || has_token)
-        TRY(guards_cover_again(
-            self->view->guards, self->plan, self->init, self->path,
-            !is_guarded || self->change->is_suspect || (self->is_open && is_held(self)), err));
-    if (has_token && !is_live(self) && shows_credentials(self))
-        return mask(self, MOUNT_TEXT, self->path, buf_span(&config), err);
-    return (reasons & WATCHER_HIDDEN) || !self->status.st_mode || !is_uncovered(self, self->path) ||
-           mount_again(self, err);
+        TRY(guards_cover_again(context->guards, context->plan, context->init, context->path,
+                               !is_guarded || context->change->is_suspect ||
+                                   (context->is_visible && is_open_in_sandbox(context)),
+                               err));
+    if (has_token && !is_live(context) && shows_credentials(context))
+        return mask(context, MOUNT_TEXT, context->path, buf_span(&config), err);
+    return (reasons & WATCHER_HIDDEN) || !context->status.st_mode ||
+           !is_uncovered(context, context->path) || mount_again(context, err);
 }
 
 /* Before any copy follows the host, since the target may have changed too. False if nothing is new.
  */
-static bool keep_target_out_of_copies(struct view *view, const struct plan *plan, const char *link)
+static bool keep_target_out_of_copies(struct hidden *hidden, struct guard_record *guards,
+                                      const struct plan *plan, const char *link)
 {
-    AUTO_FREE char *target = watcher_link_target(link);
+    AUTO_FREE char *target = tree_link_target(link);
     AUTO_STRLIST struct strlist paths = {0};
-    if (!target || !guard_copy_covers(view->guards, target) ||
-        hidden_is_shown(&view->hidden, plan, link) || strlist_has(&view->guards->hidden, target))
+    if (!target || !guard_copy_covers(guards, target) || hidden_is_shown(hidden, plan, link) ||
+        strlist_has(&guards->hidden, target))
         return false;
     STRLIST_ADD(&paths, target);
-    guards_add_hidden(view->guards, &paths);
+    guards_add_hidden(guards, &paths);
     return true;
 }
 
@@ -400,8 +408,8 @@ static int compare_changes(const void *a, const void *b)
     return order ?: strcmp(first->path, second->path);
 }
 
-bool host_changes_protect(struct view *view, struct plan *plan, int init,
-                          struct watcher_changes *changes, struct strlist *alarms,
+bool host_changes_protect(struct hidden *hidden, struct guard_record *guards, struct plan *plan,
+                          int init, struct watcher_changes *changes, struct strlist *alarms,
                           struct error *err)
 {
     size_t left = 0;
@@ -414,8 +422,8 @@ bool host_changes_protect(struct view *view, struct plan *plan, int init,
     for (size_t i = 0; i < changes->count; i++) {
         const struct watcher_change *change = &changes->items[i];
         if (change->reasons & WATCHER_HIDDEN)
-            keep_target_out_of_copies(view, plan, change->path);
-        if (change->link && keep_target_out_of_copies(view, plan, change->link) &&
+            keep_target_out_of_copies(hidden, guards, plan, change->path);
+        if (change->link && keep_target_out_of_copies(hidden, guards, plan, change->link) &&
             change->is_agents_link)
             explain_agents_link(change);
     }
@@ -423,7 +431,9 @@ bool host_changes_protect(struct view *view, struct plan *plan, int init,
         qsort(changes->items, changes->count, sizeof *changes->items, compare_changes);
     for (size_t i = 0; i < changes->count; i++) {
         struct watcher_change change = changes->items[i];
-        if (cover(&(struct covering){view, plan, init, &change, change.path, alarms}, err))
+        if (protect(
+                &(struct change_context){hidden, guards, plan, init, &change, change.path, alarms},
+                err))
             watcher_change_free(&change);
         else
             changes->items[left++] = change;
@@ -432,7 +442,7 @@ bool host_changes_protect(struct view *view, struct plan *plan, int init,
     return left == 0;
 }
 
-void host_changes_find_reads(struct view *view, struct plan *plan,
+void host_changes_find_reads(struct hidden *hidden, struct guard_record *guards, struct plan *plan,
                              const struct watcher_changes *changes, struct strlist *alarms)
 {
     struct error ignored;
@@ -440,6 +450,7 @@ void host_changes_find_reads(struct view *view, struct plan *plan,
          each++) {
         if (each->was_read || each->was_shown || each->was_lost_read ||
             (each->reasons & WATCHER_UNKNOWN))
-            cover(&(struct covering){view, plan, -1, each, each->path, alarms}, &ignored);
+            protect(&(struct change_context){hidden, guards, plan, -1, each, each->path, alarms},
+                    &ignored);
     }
 }

@@ -2,31 +2,19 @@
 
 #include <stdlib.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "sandbox/plan/expose.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/changes.h"
+#include "sandbox/workspace/copy/held_changes.h"
 #include "sandbox/workspace/hidden/skip_worktree.h"
-#include "sandbox/workspace/overlay_setup.h"
-
-/* In the directory of the run's guard record: the name of the copy. */
-#define NAME_FILE "rest"
-#define LINES_MAX 10
+#include "sandbox/workspace/review/outer_changes.h"
 
 static bool is_partly_writable(const struct plan *plan, const struct repository *repository)
 {
     const struct mount *top = repository->top ? plan_mount_over(plan, repository->top) : NULL;
     return top && top->kind == MOUNT_READ && strcmp(top->path, repository->top) == 0 &&
            plan_lets_write(plan, plan->directory);
-}
-
-static void discard(struct copy *copy)
-{
-    struct error why;
-    if (!copy_discard(copy, &why))
-        log_line("warning: %s", why.text);
 }
 
 /* P8: git locks the index before it changes a file, so with no way to do that it fails whole. */
@@ -66,42 +54,35 @@ static void absorb_read_paths(struct plan *plan, const struct repository *reposi
     }
 }
 
-/* What must not vanish with the copy. A stand-in that the agent changed is never applied. */
-static bool is_work(const struct change *change)
-{
-    return change_is_listed(change) && (change_is_applicable(change) ||
-                                        (change->is_hidden && version_has_contents(&change->copy)));
-}
-
 /* Whether the copy has an unapplied change to an ordinary file, or any that an overlay wrote. */
 static bool has_pending(const struct changes *changes)
 {
-    bool has_held = changes_has_held(changes->copy);
+    bool has_held = held_changes_exist(changes->copy);
     for (size_t i = 0; i < changes->list.count; i++) {
         const struct change *change = &changes->list.items[i];
-        if (is_work(change) && !(has_held && change->is_guarded))
+        if (change_must_be_kept(change) && !(has_held && change->is_guarded))
             return true;
     }
     return false;
 }
 
 /* Why this run cannot go on from the changes, for mem_free; or NULL. */
-static char *find_obstacle(const struct changes *changes, const struct view *view)
+static char *find_obstacle(const struct changes *changes, const struct guard_record *guards,
+                           const struct hidden *hidden)
 {
-    const struct guard_record *guards = view->guards;
     const struct copy *copy = changes->copy;
     struct error why;
 
-    if (!overlay_check_shown(copy, &view->hidden, &why))
+    if (!overlay_check_shown(copy, hidden, &why))
         return mem_strdup(why.text);
     /* P8: this run's review would put its own version of such a file in the place of that one. */
-    if (changes_has_held(copy))
+    if (held_changes_exist(copy))
         return mem_strdup("it also has guarded changes");
     if (copy->layers.count > copy->own_layer + 1)
         return mem_strdup("it has a snapshot or a fork");
     for (size_t i = 0; i < changes->list.count; i++) {
         const struct change *change = &changes->list.items[i];
-        if (!is_work(change) ||
+        if (!change_must_be_kept(change) ||
             !(change->is_conflict || guard_record_has_root_over(guards, change->path)))
             continue;
         AUTO_FREE char *path = path_relative(guards->workspace, change->path);
@@ -116,9 +97,9 @@ static char *find_obstacle(const struct changes *changes, const struct view *vie
  * P8: the index already has what an earlier run's git did to the rest of the tree, so git works as
  * it would in one run only on top of those changes. Gives the name of their copy, or NULL.
  */
-static char *find_pending(const struct view *view, const char *top)
+static char *find_pending(const struct guard_record *guards, const struct hidden *hidden,
+                          const char *top)
 {
-    const struct guard_record *guards = view->guards;
     const struct changes_options options = {.takes_guarded = true};
     AUTO_STRLIST struct strlist names = {0};
     AUTO_FREE char *obstacle = NULL;
@@ -140,7 +121,7 @@ static char *find_pending(const struct view *view, const char *top)
         latest = names.items[i];
         used = copy->used;
         mem_free(obstacle);
-        obstacle = find_obstacle(&changes, view);
+        obstacle = find_obstacle(&changes, guards, hidden);
     }
     if (latest && obstacle)
         log_line("the agent does not see the changes in %s, because %s; apply or discard it first",
@@ -148,13 +129,14 @@ static char *find_pending(const struct view *view, const char *top)
     return latest && !obstacle ? mem_strdup(latest) : NULL;
 }
 
-static bool resume(struct copy **copy, struct plan *plan, const struct view *view, const char *top)
+static bool resume(struct copy **copy, struct plan *plan, const struct hidden *hidden,
+                   const char *top)
 {
-    AUTO_FREE char *name = find_pending(view, top);
+    AUTO_FREE char *name = find_pending(plan->guards, hidden, top);
     struct error why;
 
     REQUIRE(name);
-    if (overlay_try(copy, name, plan, top, view->guards->state, &why)) {
+    if (overlay_try(copy, name, plan, top, plan->guards->state, &why)) {
         mem_free((*copy)->workspace);
         (*copy)->workspace = mem_strdup(plan->directory);
         log_line("the agent sees the unapplied changes in %s, and this run adds to them", name);
@@ -167,30 +149,29 @@ static bool resume(struct copy **copy, struct plan *plan, const struct view *vie
     return false;
 }
 
-bool outer_tree_begin(struct copy **copy, struct plan *plan, const struct view *view,
-                      const struct view_spec *spec, struct error *err)
+bool outer_tree_begin(struct copy **copy, struct plan *plan, const struct overlay_inputs *inputs,
+                      struct error *err)
 {
-    const struct repository *repository = &view->repository;
+    const struct repository *repository = inputs->repository;
     struct error why;
 
     if (!is_partly_writable(plan, repository))
         return true;
-    bool is_resumed = resume(copy, plan, view, repository->top);
-    if (!is_resumed && !overlay_try(copy, NULL, plan, repository->top, view->guards->state, &why)) {
+    bool is_resumed = resume(copy, plan, inputs->hidden, repository->top);
+    if (!is_resumed && !overlay_try(copy, NULL, plan, repository->top, plan->guards->state, &why)) {
         if (*copy)
-            discard(*copy);
+            outer_changes_discard(*copy);
         copy_close(TAKE(*copy));
         make_read_only(plan, repository, &why);
         return true;
     }
-    absorb_read_paths(plan, repository, &spec->read);
-    AUTO_FREE char *path = path_join(view->guards->directory, NAME_FILE);
-    TRY(file_replace(path, span_of((*copy)->name), 0600, err));
+    absorb_read_paths(plan, repository, &inputs->spec->read);
+    TRY(outer_changes_register(plan->guards, *copy, err));
     if (is_resumed) {
         TRY(copy_mark_used(*copy, err));
         skip_worktree_release(*copy);
     }
-    return overlay_fill(*copy, plan, view, spec, err);
+    return overlay_fill(*copy, plan, inputs, err);
 }
 
 void outer_tree_cancel(struct copy *copy)
@@ -199,79 +180,5 @@ void outer_tree_cancel(struct copy *copy)
     if (!overlay_end(copy, &why))
         log_line("warning: %s", why.text);
     skip_worktree_for_copy(copy, NULL);
-    outer_tree_discard_if_empty(copy);
-}
-
-static void report_change(const struct copy *copy, const struct change *change, size_t files)
-{
-    AUTO_FREE char *path = path_relative(copy->workspace, change->path);
-    if (files > 1)
-        log_line("held: %s/ (new outside the workspace, %zu files)", path, files);
-    else
-        log_line("held: %s (%s outside the workspace%s)", path,
-                 !change->copy.mode  ? "deleted"
-                 : change->host.mode ? "changed"
-                                     : "new",
-                 change->is_guarded ? ", guarded" : "");
-}
-
-/* Whether there was anything to name. */
-static bool report(const struct changes *changes)
-{
-    const struct change_list *list = &changes->list;
-    const struct copy *copy = changes->copy;
-    AUTO_FREE size_t *files = changes_group(changes);
-    size_t lines = 0, named = 0, unnamed_files = 0;
-    bool has_ordinary = false;
-
-    for (size_t i = 0; i < list->count; i++) {
-        files[i] = files[i] > 1 || is_work(&list->items[i]) ? files[i] : 0;
-        lines += files[i] > 0;
-    }
-    /* A checkout can change thousands of files, and must not bury one that runs a program. */
-    for (int wants_guarded = 1; wants_guarded >= 0; wants_guarded--) {
-        for (size_t i = 0; i < list->count; i++) {
-            if (!files[i] || (list->items[i].is_guarded && files[i] == 1) != wants_guarded)
-                continue;
-            has_ordinary |= !wants_guarded;
-            if (named++ < LINES_MAX || lines == LINES_MAX + 1)
-                report_change(copy, &list->items[i], files[i]);
-            else
-                unnamed_files += files[i];
-        }
-    }
-    if (unnamed_files)
-        log_line("held: %zu more outside the workspace", unnamed_files);
-    AUTO_FREE char *top = path_relative(copy->workspace, copy->roots.items[0]);
-    if (has_ordinary)
-        log_line("to let the agent change the whole repository directly, give %s to --write", top);
-    return lines > 0;
-}
-
-struct copy *outer_tree_end(const struct guard_record *guards, bool *has_changes)
-{
-    const struct changes_options options = {.takes_guarded = true};
-    AUTO_FREE char *path = path_join(guards->directory, NAME_FILE);
-    AUTO_FREE char *name = sysfile_read(path);
-    AUTO_CHANGES struct changes changes = {0};
-    struct error why;
-
-    if (!name[0])
-        return NULL;
-    AUTO_COPY struct copy *copy = copy_open(guards->state, name, COPY_WRITE, &why);
-    if (!copy || !overlay_end(copy, &why) || !changes_compare(&changes, copy, &options, &why)) {
-        log_line("warning: what the agent wrote outside the workspace is in %s, but: %s", name,
-                 why.text);
-        return NULL;
-    }
-    *has_changes = report(&changes);
-    return TAKE(copy);
-}
-
-void outer_tree_discard_if_empty(struct copy *copy)
-{
-    AUTO_BUF struct buf summary = {0};
-    struct error ignored;
-    if (changes_summary(copy, &summary, &ignored) && !buf_len(&summary))
-        discard(copy);
+    outer_changes_discard_if_empty(copy);
 }

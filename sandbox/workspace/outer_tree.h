@@ -7,22 +7,14 @@
  */
 #pragma once
 
-#include "sandbox/setup/view.h"
-#include "sandbox/workspace/copy/copy.h"
+#include "sandbox/workspace/overlay_setup.h"
 
 /*
  * For a plan that was built with VIEW_WRITE; it does nothing unless the tree is partly writable.
  * Where no overlay can be made, it makes the git directory read-only and says so. `*copy`, unless
  * it is NULL, keeps others from the copy, after a failure too. Close it before the review.
  */
-MUST_USE bool outer_tree_begin(struct copy **copy, struct plan *plan, const struct view *view,
-                               const struct view_spec *spec, struct error *err);
+MUST_USE bool outer_tree_begin(struct copy **copy, struct plan *plan,
+                               const struct overlay_inputs *inputs, struct error *err);
 /* In place of the review, for a run that did not start. The copy must still be closed. */
 void outer_tree_cancel(struct copy *copy);
-/*
- * For the review of a run, before it holds anything: names what the agent changed in the rest of
- * the tree, and gives the copy to hold the other changes in. NULL if the run had none.
- */
-struct copy *outer_tree_end(const struct guard_record *guards, bool *has_changes);
-/* The copy must still be closed. */
-void outer_tree_discard_if_empty(struct copy *copy);

@@ -18,107 +18,17 @@
 #include "sandbox/control/stage.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/git/index_edit.h"
+#include "sandbox/workspace/commits/commits_record.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/baseline.h"
 #include "sandbox/workspace/copy/changes.h"
-#include "sandbox/workspace/copy/overlay.h"
-#include "sandbox/workspace/hidden/skip_worktree.h"
-
-#define STAND_IN_MAX (16 * MIB)
-
-#define OPAQUE "user.overlay.opaque"
-
-const char *overlay_relative(const struct mount *root, const char *path)
-{
-    path += strlen(root->path);
-    return path + (*path == '/');
-}
-
-char *overlay_layer_path(const struct mount *root, const char *layer, const char *path)
-{
-    AUTO_FREE char *directory = path_parent(root->source);
-    return mem_format("%s/%s/%s", directory, layer, path);
-}
-
-const struct mount *overlay_root_above(const struct plan *plan, const char *path)
-{
-    AUTO_FREE char *parent = path_parent(path);
-    const struct mount *above = plan_mount_over(plan, parent);
-    return above && above->kind == MOUNT_COPY ? above : NULL;
-}
-
-/* The topmost layer that has a directory gives its mode and times, so a mask has the host's. */
-static bool copy_status(const char *mask, const char *host, mode_t type)
-{
-    struct stat status;
-    if (lstat(host, &status) < 0 || (status.st_mode & S_IFMT) != type)
-        return true;
-    return chmod(mask, status.st_mode & ALLPERMS) == 0 &&
-           utimensat(AT_FDCWD, mask, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
-}
-
-static bool make_directory(const char *path)
-{
-    return mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && chmod(path, S_IRWXU) == 0);
-}
-
-/* In place, because the overlay may have looked the file up. */
-static bool write_text(const char *path, struct span text)
-{
-    struct error ignored;
-    REQUIRE(chmod(path, S_IRUSR | S_IWUSR) == 0 || errno == ENOENT);
-    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return fd >= 0 && file_write_fd(fd, text, &ignored);
-}
-
-/*
- * Makes the components of `path` that follow its first `done` bytes. The last has `type`, where 0
- * is a directory that hides nothing.
- */
-static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
-                            struct span text)
-{
-    size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
-    AUTO_FREE char *host = span_dup(span_make(path, end));
-    AUTO_FREE char *mask = overlay_layer_path(root, MASKS, overlay_relative(root, host));
-
-    if (path[end])
-        return make_directory(mask) && make_components(root, path, end, type, text) &&
-               copy_status(mask, host, S_IFDIR);
-    if (!type)
-        return make_directory(mask) && copy_status(mask, host, S_IFDIR);
-    if (type == S_IFCHR) /* a whiteout */
-        return mknod(mask, S_IFCHR, 0) == 0;
-    REQUIRE(type == S_IFREG ? write_text(mask, text)
-                            : make_directory(mask) && setxattr(mask, OPAQUE, "y", 1, 0) == 0);
-    return copy_status(mask, host, type);
-}
-
-bool overlay_write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
-                        struct error *err)
-{
-    return make_components(root, path, strlen(root->path), type, text) ||
-           FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
-}
+#include "sandbox/workspace/copy/path_marks.h"
 
 static bool is_directory(const char *path)
 {
     struct stat status;
     return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-bool overlay_is_in_layers(const struct mount *root, const char *path)
-{
-    for (size_t i = 0;; i++) {
-        struct stat status;
-        AUTO_FREE char *number = mem_format("%zu", i);
-        AUTO_FREE char *layer = overlay_layer_path(root, number, "");
-        AUTO_FD int top = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        REQUIRE(top >= 0);
-        AUTO_FD int found = tree_open(top, overlay_relative(root, path), O_PATH | O_NOFOLLOW);
-        if (found >= 0)
-            return fstat(found, &status) == 0 && !S_ISCHR(status.st_mode);
-    }
 }
 
 static bool is_among(const char *real, const struct strlist *paths)
@@ -151,9 +61,8 @@ static void cover_config(struct plan *plan, const char *git_dir, const char *nam
     STRLIST_ADD(configs, path);
     if (plan_mount_over(plan, path)->kind != MOUNT_COPY)
         return;
-    if (!file_read_fd(fd, GIT_CONFIG_MAX, &text, &ignored) ||
-        !git_config_sanitize(buf_span(&text), &clean, &ignored))
-        buf_clear(&clean);
+    if (file_read_fd(fd, GIT_CONFIG_MAX, &text, &ignored))
+        git_config_sanitize_or_drop(buf_span(&text), &clean);
     plan_mount(plan, MOUNT_TEXT, path, buf_text(&clean));
 }
 
@@ -189,20 +98,6 @@ static bool adopt_directories(const struct plan *plan, const struct strlist *sha
         const struct mount *root = plan_mount_over(plan, shared->items[i]);
         if (root && root->kind == MOUNT_COPY && strcmp(root->path, shared->items[i]) != 0)
             TRY(overlay_write_mask(root, shared->items[i], 0, SPAN(""), err));
-    }
-    return true;
-}
-
-bool overlay_update(const struct plan *plan, struct error *err)
-{
-    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
-        const struct mount *root =
-            mount->kind == MOUNT_MASK ? overlay_root_above(plan, mount->path) : NULL;
-        AUTO_FREE char *mask =
-            root ? overlay_layer_path(root, MASKS, overlay_relative(root, mount->path)) : NULL;
-        struct stat status;
-        if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
-            TRY(overlay_write_mask(root, mount->path, S_IFREG, plan_text(mount), err));
     }
     return true;
 }
@@ -399,7 +294,7 @@ static bool link_layers(const struct copy *copy, size_t root, const char *direct
     AUTO_FREE char *work = copy_new_work_directory(copy, root, err);
     TRY(work);
     /* Without these, overlayfs mounts all the same and cannot replace a directory (P7). */
-    if (setxattr(work, OPAQUE, "y", 1, 0) < 0 || removexattr(work, OPAQUE) < 0)
+    if (setxattr(work, TREE_OPAQUE, "y", 1, 0) < 0 || removexattr(work, TREE_OPAQUE) < 0)
         return FAIL(err,
                     "cannot keep a private copy in %s, whose file system takes no extended "
                     "attributes (%s); give --state a directory on ext4, XFS or Btrfs",
@@ -411,16 +306,17 @@ static bool link_layers(const struct copy *copy, size_t root, const char *direct
         AUTO_FREE char *number = mem_format("%zu", i);
         TRY(add_link(directory, number, layers.items[i], err));
     }
-    return add_link(directory, WORK, work, err) &&
-           add_link(directory, HOST, copy->roots.items[root], err);
+    return add_link(directory, OVERLAY_WORK, work, err) &&
+           add_link(directory, OVERLAY_HOST, copy->roots.items[root], err);
 }
 
 static bool add_root(struct plan *plan, const struct copy *copy, size_t root, struct error *err)
 {
     AUTO_FREE char *own = realpath(copy->directory, NULL);
-    AUTO_FREE char *directory = mem_format("%s/" MOUNTS "/%zu", own ?: copy->directory, root);
-    AUTO_FREE char *merged = path_join(directory, MERGED);
-    AUTO_FREE char *masks = path_join(directory, MASKS);
+    AUTO_FREE char *directory =
+        mem_format("%s/" OVERLAY_MOUNTS "/%zu", own ?: copy->directory, root);
+    AUTO_FREE char *merged = path_join(directory, OVERLAY_MERGED);
+    AUTO_FREE char *masks = path_join(directory, OVERLAY_MASKS);
 
     TRY(file_make_directory(merged, STATE_DIRECTORY_MODE, err) &&
         file_make_directory(masks, STATE_DIRECTORY_MODE, err) &&
@@ -429,19 +325,13 @@ static bool add_root(struct plan *plan, const struct copy *copy, size_t root, st
     return true;
 }
 
-static bool remove_mounts(const struct copy *copy, struct error *err)
-{
-    AUTO_FREE char *mounts = copy_path(copy, MOUNTS);
-    return tree_remove(AT_FDCWD, mounts, err);
-}
-
 static bool open_copy(struct copy **copy, const char *name, enum copy_kind kind, struct plan *plan,
                       const struct strlist *roots, const char *state, struct error *err)
 {
     for (size_t i = 0; i < roots->count; i++)
         TRY(check_root(roots->items[i], kind, state, err));
     *copy = copy_create(state, name, kind, plan->directory, roots, err);
-    TRY(*copy && remove_mounts(*copy, err) &&
+    TRY(*copy && overlay_remove_layout(*copy, err) &&
         ((kind == COPY_HELD && !name) || changes_resume(*copy, err)));
     for (size_t i = 0; i < (*copy)->roots.count; i++)
         TRY(!strlist_has(roots, (*copy)->roots.items[i]) || add_root(plan, *copy, i, err));
@@ -471,7 +361,7 @@ bool overlay_check_shown(const struct copy *copy, const struct hidden *hidden, s
     AUTO_STRLIST struct strlist shown = {0};
     AUTO_BUF struct buf flags = {0};
 
-    TRY(baseline_list_shown(copy, &earlier, err));
+    TRY(path_marks_list_shown(copy, &earlier, err));
     list_shown(hidden, &shown);
     for (size_t i = 0; i < earlier.count; i++) {
         if (!strlist_has(&shown, earlier.items[i]))
@@ -492,31 +382,31 @@ static bool record_shown(const struct copy *copy, const struct hidden *hidden, s
                     "cannot resume the copy %s, because %s; give that again, or use another copy",
                     copy->name, why.text);
     list_shown(hidden, &shown);
-    return !shown.count || baseline_add_shown(copy, &shown, err);
+    return !shown.count || path_marks_save_shown(copy, &shown, err);
 }
 
-bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
-                  const struct view_spec *spec, struct error *err)
+bool overlay_fill(struct copy *copy, struct plan *plan, const struct overlay_inputs *inputs,
+                  struct error *err)
 {
     AUTO_STRLIST struct strlist configs = {0};
     AUTO_STRLIST struct strlist masked = {0};
     AUTO_STRLIST struct strlist fixed = {0};
     AUTO_STRLIST struct strlist git_dirs = {0};
 
-    TRY(record_shown(copy, &view->hidden, err));
-    for (size_t i = 0; i < view->repositories.count; i++) {
-        cover_config(plan, view->repositories.items[i], "config", &configs);
-        cover_config(plan, view->repositories.items[i], "config.worktree", &configs);
+    TRY(record_shown(copy, inputs->hidden, err));
+    for (size_t i = 0; i < inputs->git_dirs->count; i++) {
+        cover_config(plan, inputs->git_dirs->items[i], "config", &configs);
+        cover_config(plan, inputs->git_dirs->items[i], "config.worktree", &configs);
     }
     /* Held changes are applied as plain files, so a config would lose its credentials (P8). */
     if (copy->kind == COPY_HELD)
         strlist_free(&configs);
-    TRY(protect_all(plan, &spec->protect, &fixed, err) &&
-        add_masks(plan, &spec->hide, &configs, &masked, err) && hold_places(plan, &fixed, err) &&
-        add_whiteouts(plan, &spec->hide, &masked, err) &&
-        adopt_directories(plan, &view->shared, err));
+    TRY(protect_all(plan, &inputs->spec->protect, &fixed, err) &&
+        add_masks(plan, &inputs->spec->hide, &configs, &masked, err) &&
+        hold_places(plan, &fixed, err) && add_whiteouts(plan, &inputs->spec->hide, &masked, err) &&
+        adopt_directories(plan, inputs->shared, err));
     if (copy->kind == COPY_OVERLAY && !journal_count(copy))
-        skip_worktree_save_indexes(copy->directory, &view->repositories);
+        index_save_all(copy->directory, inputs->git_dirs);
     if (copy->kind == COPY_HELD)
         return baseline_begin_run(copy, &masked, &fixed, &git_dirs, err);
     AUTO_FREE char *record = copy_path(copy, "git");
@@ -524,13 +414,13 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct view *view,
            commits_pin(record, pin_git_file, plan, err) && copy_mark_used(copy, err);
 }
 
-bool overlay_begin(struct copy **copy, const char *name, struct plan *plan, const struct view *view,
-                   const struct view_spec *spec, struct error *err)
+bool overlay_begin(struct copy **copy, const char *name, struct plan *plan,
+                   const struct overlay_inputs *inputs, struct error *err)
 {
     AUTO_STRLIST struct strlist roots = {0};
-    return choose_roots(plan, &view->repository, &roots, err) &&
-           open_copy(copy, name, COPY_OVERLAY, plan, &roots, spec->state, err) &&
-           overlay_fill(*copy, plan, view, spec, err);
+    return choose_roots(plan, inputs->repository, &roots, err) &&
+           open_copy(copy, name, COPY_OVERLAY, plan, &roots, inputs->spec->state, err) &&
+           overlay_fill(*copy, plan, inputs, err);
 }
 
 /* Only the kernel knows which file systems it takes as layers, so a stage mounts it and ends. */
@@ -563,93 +453,4 @@ bool overlay_try(struct copy **copy, const char *name, struct plan *plan, const 
     /* A volatile overlay cannot use its work directory twice. */
     AUTO_FREE char *work = copy_new_work_directory(*copy, 0, err);
     return work != NULL;
-}
-
-static bool read_under(int top, const char *path, struct buf *text)
-{
-    struct error ignored;
-    AUTO_FD int fd = tree_open(top, path, O_RDONLY);
-    return fd >= 0 && file_read_fd(fd, STAND_IN_MAX, text, &ignored);
-}
-
-/* One that the agent left as it was is not its work, and the next run has a mask for the file. */
-static void remove_stand_ins(const struct copy *copy, size_t root)
-{
-    AUTO_FREE char *path = mem_format("%s/" MOUNTS "/%zu", copy->directory, root);
-    AUTO_FD int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_FD int upper = openat(directory, "0", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_FD int masks = openat(directory, MASKS, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_BUF struct buf list = {0};
-
-    read_under(directory, COVERED, &list);
-    for (struct span rest = buf_span(&list); rest.len;) {
-        AUTO_FREE char *covered = span_dup(span_take_until(&rest, '\0'));
-        AUTO_BUF struct buf given = {0};
-        AUTO_BUF struct buf left = {0};
-        const char *name;
-        AUTO_FD int parent = tree_open_parent(upper, covered, &name);
-        if (read_under(masks, covered, &given) && read_under(parent, name, &left) &&
-            span_equal(buf_span(&given), buf_span(&left)))
-            unlinkat(parent, name, 0);
-    }
-}
-
-bool overlay_end(struct copy *copy, struct error *err)
-{
-    for (size_t i = 0; i < copy->roots.count; i++)
-        remove_stand_ins(copy, i);
-    return changes_end_run(copy, err) && remove_mounts(copy, err);
-}
-
-/* The root, its source, and then the mounts in it, from its top. */
-void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words)
-{
-    STRLIST_ADD(words, root->path, root->source);
-    for (size_t i = 0; i < plan->mount_count; i++) {
-        const struct mount *mount = &plan->mounts[i];
-        if (mount->kind != MOUNT_MASK && overlay_root_above(plan, mount->path) == root)
-            STRLIST_ADD(words, overlay_relative(root, mount->path));
-    }
-}
-
-/* bwrap follows links while the host's files are in its reach, and an earlier run can leave one. */
-static bool check_mount_points(const struct strlist *words, struct error *err)
-{
-    AUTO_FD int top = open(MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    for (size_t i = 2; i < words->count; i++) {
-        AUTO_FD int place = tree_open(top, words->items[i], O_PATH);
-        if (place < 0 && errno != ENOENT)
-            return FAIL(err,
-                        "cannot mount %s/%s, because in this copy a link or a file is in the "
-                        "way; use another copy, or remove that in a run that does not name "
-                        "the path",
-                        words->items[0], words->items[i]);
-    }
-    return true;
-}
-
-bool overlay_mount(const struct strlist *words, struct error *err)
-{
-    AUTO_BUF struct buf options = {0};
-    AUTO_FREE char *directory = path_parent(words->items[1]);
-    if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
-        return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
-
-    /* Without `volatile`, each copy-up waits for the disk, and the end for the whole file system.
-     */
-    buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" WORK ",lowerdir=");
-    for (size_t i = 1;; i++) {
-        AUTO_FREE char *number = mem_format("%zu", i);
-        if (!exists(number))
-            break;
-        buf_printf(&options, "%s:", number);
-    }
-    buf_add_text(&options, MASKS ":" HOST);
-    if (mount("postern", MERGED, "overlay", MS_NOSUID | MS_NODEV, buf_text(&options)) < 0)
-        return FAIL(err,
-                    "cannot mount a private copy of %s (%s); it needs the kernel's overlayfs, "
-                    "and a state directory that is not itself on overlayfs or NFS, so give "
-                    "--state another, or use --workspace write",
-                    words->items[0], strerror(errno));
-    return check_mount_points(words, err);
 }

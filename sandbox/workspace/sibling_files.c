@@ -18,7 +18,7 @@
 #define NAMES_SHOWN_MAX 5
 
 /* A directory of the sandbox's own. Its file system lasts for as long as this is open. */
-struct place {
+struct scratch_directory {
     const char *path;
     int fd;
     struct strlist before; /* its entries when the command started */
@@ -55,7 +55,7 @@ void sibling_files_forbid(struct plan *plan)
         plan_mount(plan, MOUNT_HIDDEN, parent, NULL);
 }
 
-static bool is_work(const struct place *place, const char *name)
+static bool is_work(const struct scratch_directory *place, const char *name)
 {
     AUTO_FREE char *marker = tree_join(name, ".git");
     AUTO_FD int fd = tree_open(place->fd, marker, O_PATH);
@@ -124,7 +124,7 @@ static void remove_if_empty(const char *directory, const char *kept)
 }
 
 /* `report` gets each path that is kept, with a NUL after it. */
-static void keep(const struct place *place, const char *kept, struct table *copies,
+static void keep(const struct scratch_directory *place, const char *kept, struct table *copies,
                  struct buf *report)
 {
     AUTO_FREE char *directory = mem_format("%s%s", kept, place->path);
@@ -150,7 +150,7 @@ static void keep(const struct place *place, const char *kept, struct table *copi
     remove_if_empty(directory, kept);
 }
 
-static void say_where(struct span report, const char *kept)
+static void report_kept(struct span report, const char *kept)
 {
     size_t count = 0;
     for (; report.len && count < NAMES_SHOWN_MAX; count++) {
@@ -161,7 +161,7 @@ static void say_where(struct span report, const char *kept)
         log_line("more is kept in %s", kept);
 }
 
-static bool open_place(struct place *place, int root, const struct plan *plan,
+static bool open_place(struct scratch_directory *place, int root, const struct plan *plan,
                        const struct job *job)
 {
     place->fd = tree_open(root, place->path + 1, O_RDONLY | O_DIRECTORY);
@@ -172,7 +172,7 @@ static bool open_place(struct place *place, int root, const struct plan *plan,
     return true;
 }
 
-static void add_place(struct place **places, size_t *count, const struct plan *plan,
+static void add_place(struct scratch_directory **places, size_t *count, const struct plan *plan,
                       const char *path, bool is_parent)
 {
     const struct mount *scratch = scratch_over(plan, path);
@@ -183,15 +183,15 @@ static void add_place(struct place **places, size_t *count, const struct plan *p
     bool is_shared =
         strcmp(scratch->path, path) == 0 || strstr(path, "/.") || strcmp(basename(path), "go") == 0;
     *APPEND(*places, *count) =
-        (struct place){mem_strdup(path), .rule = !is_shared  ? KEEP_ALL
-                                                 : is_parent ? KEEP_VISIBLE
-                                                             : KEEP_WORKTREES};
+        (struct scratch_directory){mem_strdup(path), .rule = !is_shared  ? KEEP_ALL
+                                                             : is_parent ? KEEP_VISIBLE
+                                                                         : KEEP_WORKTREES};
 }
 
 /* A child of fork. Its input is the pidfd, and its output the caller's end of a pipe. */
-static _Noreturn void outlive(const struct plan *plan, const struct job *job)
+static _Noreturn void keep_after_exit(const struct plan *plan, const struct job *job)
 {
-    struct place *places = NULL;
+    struct scratch_directory *places = NULL;
     size_t count = 0;
     char *path = find_parent(plan);
     for (bool is_parent = true; strcmp(path, "/") != 0; is_parent = false, path = path_parent(path))
@@ -216,11 +216,11 @@ static _Noreturn void outlive(const struct plan *plan, const struct job *job)
         keep(&places[i], plan->kept, &copies, &report);
     /* The launcher gives the terminal back first, and then closes its end. */
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
-    say_where(buf_span(&report), plan->kept);
+    report_kept(buf_span(&report), plan->kept);
     _exit(0);
 }
 
-bool sibling_files_watch(struct sibling_files *beside, const struct plan *plan,
+bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan,
                          const struct job *job, int init, struct error *err)
 {
     if (!plan->kept || !plan_shows(plan, plan->directory))
@@ -238,22 +238,22 @@ bool sibling_files_watch(struct sibling_files *beside, const struct plan *plan,
         dup2(init, STDIN_FILENO);
         dup2(ends[1], STDOUT_FILENO);
         spawn_close_from(STDERR_FILENO + 1);
-        outlive(plan, job);
+        keep_after_exit(plan, job);
     }
     sigprocmask(SIG_SETMASK, &before, NULL);
     close(ends[1]);
-    *beside = (struct sibling_files){MAX(pid, 0), ends[0]};
+    *siblings = (struct sibling_files){MAX(pid, 0), ends[0]};
 
     char ready;
     return TEMP_FAILURE_RETRY(read(ends[0], &ready, 1)) == 1 ||
            FAIL(err, "cannot watch the directories above the workspace");
 }
 
-void sibling_files_finish(struct sibling_files *beside, bool is_dead)
+void sibling_files_finish(struct sibling_files *siblings, bool is_dead)
 {
-    if (!beside->pipe)
+    if (!siblings->pipe)
         return;
-    file_close(&beside->pipe);
-    if (beside->pid && is_dead)
-        TEMP_FAILURE_RETRY(waitpid(beside->pid, NULL, 0));
+    file_close(&siblings->pipe);
+    if (siblings->pid && is_dead)
+        TEMP_FAILURE_RETRY(waitpid(siblings->pid, NULL, 0));
 }

@@ -20,7 +20,7 @@ struct sibling_files {
 
 /* It copies the work to `plan->kept` once `init`, a pidfd, has gone, even if the caller is killed.
  */
-MUST_USE bool sibling_files_watch(struct sibling_files *beside, const struct plan *plan,
+MUST_USE bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan,
                                   const struct job *job, int init, struct error *err);
 /* Lets it say what it has kept, and waits for that if the sandbox is dead. */
-void sibling_files_finish(struct sibling_files *beside, bool is_dead);
+void sibling_files_finish(struct sibling_files *siblings, bool is_dead);

@@ -13,7 +13,6 @@
 #include "common/log.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/git/git_run.h"
 #include "sandbox/view/git_settings.h"
 
 /* The workspace's parent is read-only, but a clone of its mount need not be. */

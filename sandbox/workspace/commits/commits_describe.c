@@ -1,5 +1,5 @@
-/* The lines in which `diff` and `apply` say what happens in git. All of the agent's text is
- * escaped. */
+#include "sandbox/workspace/commits/commits_describe.h"
+
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,8 +7,9 @@
 
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/git/git_config.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
 
 /* How many refs, commits of a ref, and paths are named in a description. */
 #define LISTED_MAX 50
@@ -17,51 +18,6 @@
 /* How many commits of a new repository are searched for guarded files: a clone may be huge. */
 #define SEARCHED_MAX 10000
 #define LEFT_OUT "the agent's unfinished merge or rebase is left out"
-
-static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
-                     const char *format, va_list arguments) PRINTF_LIKE(4, 0);
-
-static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
-                     const char *format, va_list arguments)
-{
-    const char *workspace = commits->copy->roots[0].host;
-    const char *place = git_dir ? git_dir->top ?: git_dir->path : workspace;
-    AUTO_FREE char *text = NULL;
-
-    buf_add_text(out, "git");
-    if (strcmp(place, workspace) != 0) {
-        buf_add_text(out, " in ");
-        text_add_escaped(
-            out, span_of(path_is_within(place, workspace) ? place + strlen(workspace) + 1 : place));
-    }
-    buf_add_text(out, ": ");
-    if (vasprintf(&text, format, arguments) < 0)
-        text = NULL;
-    text_add_escaped(out, span_of(mem_check(text)));
-    buf_add_byte(out, '\n');
-}
-
-void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
-{
-    size_t start = buf_len(&commits->brief);
-    va_list arguments;
-
-    va_start(arguments, format);
-    add_line(commits, git_dir, &commits->brief, format, arguments);
-    va_end(arguments);
-    buf_add(&commits->full, span_skip(buf_span(&commits->brief), start));
-}
-
-void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,
-                      ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    add_line(commits, git_dir, &commits->conflicts, format, arguments);
-    va_end(arguments);
-    commits->summary.conflicts++;
-}
 
 static void add_indented(struct buf *out, struct span lines)
 {
@@ -73,7 +29,7 @@ static void add_indented(struct buf *out, struct span lines)
 }
 
 /* Adds the new commits under the last line of the full description. */
-static bool list_commits(struct merge *merge, const char *tip, struct error *err)
+static bool list_commits(struct repository_merge *merge, const char *tip, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     AUTO_FREE char *limit = mem_format("--max-count=%d", LISTED_MAX + 1);
@@ -99,7 +55,8 @@ static char *describe_name(const char *name)
     return mem_format("%s%s", kind, rest.ptr);
 }
 
-static void describe_set(struct merge *merge, const struct ref_change *ref, const char *name)
+static void describe_set(struct repository_merge *merge, const struct ref_change *ref,
+                         const char *name)
 {
     struct commits *commits = merge->commits;
 
@@ -109,14 +66,14 @@ static void describe_set(struct merge *merge, const struct ref_change *ref, cons
     else if (!ref->host)
         commits_say(commits, merge->common, "%s is new, at %.*s", name, SHORT_ID, ref->copy);
     else if (git_has_prefix(ref->name, "refs/heads/") &&
-             quarantine_is_ancestor(merge->quarantine, ref->host, ref->copy))
+             git_is_ancestor(&merge->quarantine->verified, ref->host, ref->copy))
         commits_say(commits, merge->common, "%s advances to %.*s", name, SHORT_ID, ref->copy);
     else
         commits_say(commits, merge->common, "%s is rewritten to %.*s (it was %.*s)", name, SHORT_ID,
                     ref->copy, SHORT_ID, ref->host);
 }
 
-static bool describe_refs(struct merge *merge, struct error *err)
+static bool describe_refs(struct repository_merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
     size_t listed = 0, unlisted = 0, remote = 0;
@@ -152,7 +109,8 @@ static bool describe_refs(struct merge *merge, struct error *err)
 }
 
 /* The ref that has the copy's commit after the apply, or NULL. */
-static const char *holding_ref(const struct merge *merge, const struct worktree *worktree)
+static const char *holding_ref(const struct repository_merge *merge,
+                               const struct merge_worktree *worktree)
 {
     const char *branch = git_ref_target(git_state_head(&worktree->copy));
 
@@ -169,24 +127,23 @@ static bool is_plain_in_shell(char c)
 }
 
 /* Whether git can merge the two commits without looking into a file. */
-static bool merges_by_path(const struct merge *merge, const char *ours, const char *theirs)
+static bool merges_by_path(const struct repository_merge *merge, const char *ours,
+                           const char *theirs)
 {
     const struct repository *scratch = &merge->quarantine->verified;
     AUTO_BUF struct buf bases = {0};
     AUTO_BUF struct buf unmerged = {0};
-    struct error ignored;
 
-    REQUIRE(ours && GIT_RUN(scratch, &bases, &ignored, "merge-base", ours, theirs));
+    REQUIRE(ours && GIT_QUERY(scratch, &bases, "merge-base", ours, theirs));
     struct span lines = buf_span(&bases);
     AUTO_FREE char *base = span_dup(span_take_until(&lines, '\n'));
-    return GIT_RUN(scratch, NULL, &ignored, "read-tree", "--empty") &&
-           GIT_RUN(scratch, NULL, &ignored, "read-tree", "-im", "--aggressive", base, ours,
-                   theirs) &&
-           GIT_RUN(scratch, &unmerged, &ignored, "ls-files", "--unmerged") && !buf_len(&unmerged);
+    return GIT_QUERY(scratch, NULL, "read-tree", "--empty") &&
+           GIT_QUERY(scratch, NULL, "read-tree", "-im", "--aggressive", base, ours, theirs) &&
+           GIT_QUERY(scratch, &unmerged, "ls-files", "--unmerged") && !buf_len(&unmerged);
 }
 
 /* The PATH that selects the repository's commits and no file, as the user would type it. */
-static char *format_git_path(const struct merge *merge)
+static char *format_git_path(const struct repository_merge *merge)
 {
     const struct git_dir *common = merge->common;
     const char *top = common->root->is_git_dir ? merge->commits->copy->roots[0].host : common->top;
@@ -201,7 +158,8 @@ static char *format_git_path(const struct merge *merge)
         shown[0] != '-' && span_all(span_of(shown), is_plain_in_shell) ? shown : "DIRECTORY/.git");
 }
 
-static void describe_next_command(struct merge *merge, const struct worktree *worktree)
+static void describe_next_command(struct repository_merge *merge,
+                                  const struct merge_worktree *worktree)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -235,12 +193,12 @@ static void describe_next_command(struct merge *merge, const struct worktree *wo
                 commits->copy->name, path);
 }
 
-static bool describe_staying_head(struct merge *merge, const struct worktree *worktree,
-                                  struct error *err)
+static bool describe_staying_head(struct repository_merge *merge,
+                                  const struct merge_worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
 
-    if (git_dir->fate == FATE_DELETED || !git_state_head(&worktree->copy))
+    if (git_dir->outcome == OUTCOME_DELETED || !git_state_head(&worktree->copy))
         return true;
     if (git_dir->is_operation_guarded && !merge->commits->options.takes_guarded) {
         commits_say(merge->commits, git_dir,
@@ -258,7 +216,8 @@ static bool describe_staying_head(struct merge *merge, const struct worktree *wo
     return list_commits(merge, merge_copy_commit(merge, worktree), err);
 }
 
-static bool describe_head(struct merge *merge, const struct worktree *worktree, struct error *err)
+static bool describe_head(struct repository_merge *merge, const struct merge_worktree *worktree,
+                          struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -315,22 +274,22 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
     }
 }
 
-void merge_describe_config(struct commits *commits, const struct worktree *worktree,
+void merge_describe_config(struct commits *commits, const struct merge_worktree *worktree,
                            enum git_file file)
 {
     const struct git_dir *git_dir = worktree->git_dir;
-    const struct git_merge *merge = &worktree->configs[file];
+    const struct config_merge *merge = &worktree->configs[file];
     const char *name = git_file_names[file];
 
-    for (size_t i = 0; git_dir->fate != FATE_CREATED && i < merge->merged_keys.count; i++)
+    for (size_t i = 0; git_dir->outcome != OUTCOME_CREATED && i < merge->merged_keys.count; i++)
         commits_say(commits, git_dir, "%s: %s", name, merge->merged_keys.items[i]);
-    for (size_t i = 0; git_dir->fate == FATE_CREATED && i < merge->notices.count; i++)
+    for (size_t i = 0; git_dir->outcome == OUTCOME_CREATED && i < merge->notices.count; i++)
         commits_say(commits, git_dir, "%s: the agent set %s", name, merge->notices.items[i]);
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 
-static bool count_commits(struct merge *merge, const struct strlist *tips, uint64_t *number,
-                          struct error *err)
+static bool count_commits(struct repository_merge *merge, const struct strlist *tips,
+                          uint64_t *number, struct error *err)
 {
     AUTO_BUF struct buf count = {0};
 
@@ -341,7 +300,7 @@ static bool count_commits(struct merge *merge, const struct strlist *tips, uint6
     return true;
 }
 
-static bool add_commits_to_summary(struct merge *merge, struct error *err)
+static bool add_commits_to_summary(struct repository_merge *merge, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     uint64_t number = 0;
@@ -355,7 +314,7 @@ static bool add_commits_to_summary(struct merge *merge, struct error *err)
     return true;
 }
 
-static bool is_protected(const struct merge *merge, const char *path, bool is_link)
+static bool is_protected(const struct repository_merge *merge, const char *path, bool is_link)
 {
     bool is_written = false;
 
@@ -364,7 +323,7 @@ static bool is_protected(const struct merge *merge, const char *path, bool is_li
         AUTO_FREE char *file = top ? mem_format("%s/%s", top, path) : NULL;
         if (file && commits_protection(merge->commits, file, is_link))
             return true;
-        const struct commits_root *root = file ? layered_root_of(merge->commits->copy, file) : NULL;
+        const struct layered_root *root = file ? layered_root_of(merge->commits->copy, file) : NULL;
         if (root && names_is_hidden(path)) {
             AUTO_LAYERED struct layered files = layered_open(root, root->host);
             struct layered_entry entry = layered_find_path(&files, file + strlen(root->host));
@@ -387,7 +346,7 @@ static bool is_link_after(struct span header)
 }
 
 /* `apply` keeps such files out of the working tree, but a later checkout would write them. */
-static bool describe_protected_files(struct merge *merge, struct error *err)
+static bool describe_protected_files(struct repository_merge *merge, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     AUTO_BUF struct buf paths = {0};
@@ -397,7 +356,7 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
 
     strlist_add_all(&tips, (const char *const *)merge->wanted.commits.items);
     strlist_add_all(&tips, (const char *const *)merge->wanted.others.items);
-    bool is_new = merge->common->fate == FATE_CREATED;
+    bool is_new = merge->common->outcome == OUTCOME_CREATED;
     uint64_t total = 0;
     TRY(!is_new || count_commits(merge, &tips, &total, err));
     bool is_searched = quarantine_walk(merge->quarantine, &tips,
@@ -435,16 +394,15 @@ static void add_version(struct commits *commits, const char *top, struct span mo
                      mem_format("%.*s %s/%.*s", SPAN_ARGS(id), top, SPAN_ARGS(path)));
 }
 
-/* For describe_unshown, which reads the files only if the full description is asked for. */
-static void note_versions(struct merge *merge, const struct worktree *worktree)
+/* For commits_describe_unshown, which reads the files only if the full description is asked for. */
+static void note_versions(struct repository_merge *merge, const struct merge_worktree *worktree)
 {
     const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
     const char *before =
         git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
     AUTO_BUF struct buf raw = {0};
-    struct error ignored;
 
-    if (!top || !worktree->is_in_copy || worktree->git_dir->fate != FATE_CHANGED)
+    if (!top || !worktree->is_in_copy || worktree->git_dir->outcome != OUTCOME_CHANGED)
         return;
     for (size_t i = 0; i < worktree->staged.paths.count; i++) {
         const char *path = worktree->staged.paths.items[i],
@@ -459,8 +417,7 @@ static void note_versions(struct merge *merge, const struct worktree *worktree)
     }
     /* It fails if git has pruned the old commit. */
     if (!before || !commit || git_value_equal(before, commit) ||
-        !GIT_RUN(&merge->quarantine->verified, &raw, &ignored, "diff-tree", "-r", "-z", before,
-                 commit))
+        !GIT_QUERY(&merge->quarantine->verified, &raw, "diff-tree", "-r", "-z", before, commit))
         return;
     for (struct span rest = buf_span(&raw); rest.len;) {
         struct span fields[4]; /* the old and new mode, then the old and new id */
@@ -472,7 +429,7 @@ static void note_versions(struct merge *merge, const struct worktree *worktree)
 }
 
 /* What git would store for the copy's file or link. */
-static bool read_as_blob(const struct commits_root *root, const char *path, struct buf *bytes)
+static bool read_as_blob(const struct layered_root *root, const char *path, struct buf *bytes)
 {
     AUTO_FREE char *parent = path_parent(path);
     AUTO_LAYERED struct layered directory = layered_open(root, parent);
@@ -488,15 +445,14 @@ static bool read_as_blob(const struct commits_root *root, const char *path, stru
     return true;
 }
 
-/* The patch is of the working tree, so the user who reads it has not seen such a version. */
-static void describe_unshown(const struct commits *commits, struct buf *out)
+void commits_describe_unshown(const struct commits *commits, struct buf *out)
 {
     const char *workspace = commits->copy->roots[0].host;
     struct table named = {0};
 
     for (size_t i = 0; i < commits->versions.count; i++) {
         struct span path = span_of(commits->versions.items[i]), id = span_take_until(&path, ' ');
-        const struct commits_root *root = layered_root_of(commits->copy, path.ptr);
+        const struct layered_root *root = layered_root_of(commits->copy, path.ptr);
         AUTO_BUF struct buf bytes = {0};
         if (!root || !read_as_blob(root, path.ptr, &bytes) ||
             git_blob_matches(id, buf_span(&bytes)) || table_put(&named, path, out) ||
@@ -513,16 +469,16 @@ static void describe_unshown(const struct commits *commits, struct buf *out)
     table_free(&named, NULL);
 }
 
-bool merge_describe(struct merge *merge, struct error *err)
+bool merge_describe(struct repository_merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *common = merge->common;
 
-    if (common->fate == FATE_REPLACED)
+    if (common->outcome == OUTCOME_REPLACED)
         commits_say(commits, common, "the agent replaced the repository; the host's is kept");
     for (size_t i = 0; i < merge->worktree_count; i++) {
         const struct git_dir *git_dir = merge->worktrees[i]->git_dir;
-        if (git_dir->fate == FATE_CREATED)
+        if (git_dir->outcome == OUTCOME_CREATED)
             commits_say(commits, git_dir, "a new %s",
                         git_dir == common ? "repository" : "worktree");
         merge_describe_config(commits, merge->worktrees[i], GIT_CONFIG);
@@ -539,17 +495,4 @@ bool merge_describe(struct merge *merge, struct error *err)
         note_versions(merge, merge->worktrees[i]);
     }
     return add_commits_to_summary(merge, err) && describe_protected_files(merge, err);
-}
-
-void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)
-{
-    buf_add(out, buf_span(is_brief ? &commits->brief : &commits->full));
-    if (!is_brief)
-        describe_unshown(commits, out);
-    commits_describe_conflicts(commits, out);
-}
-
-void commits_describe_conflicts(const struct commits *commits, struct buf *out)
-{
-    buf_add(out, buf_span(&commits->conflicts));
 }

@@ -1,9 +1,10 @@
-/* Which of the plain files in a git directory are harmless, guarded, or never applied (P7). */
+#include "sandbox/workspace/commits/commits_files.h"
+
 #include "common/encode.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
 
 /* Merged by commits_merge.c, or caches and scraps that the host's git makes again. */
 static const char *const own_names[] = {
@@ -150,7 +151,7 @@ bool commits_add_operation_ids(const struct layered *directory, struct strlist *
     return add_ids_in(directory, "", ids, err);
 }
 
-static bool has_entries(const struct commits_root *root, const char *path)
+static bool has_entries(const struct layered_root *root, const char *path)
 {
     AUTO_LAYERED struct layered directory = layered_open(root, path);
     AUTO_STRLIST struct strlist names = {0};
@@ -168,7 +169,7 @@ static bool has_entries(const struct commits_root *root, const char *path)
 /* A `.git` file decides which configuration and hooks git uses in its directory. */
 static enum commits_treatment treat_git_file(const struct commits *commits, const char *path)
 {
-    const struct commits_root *root = layered_root_of(commits->copy, path);
+    const struct layered_root *root = layered_root_of(commits->copy, path);
     const struct git_dir *named = table_get(&commits->pointers, span_of(path));
     AUTO_FREE char *top = path_parent(path);
     struct layered_types types = layered_types(root, path);
@@ -179,8 +180,8 @@ static enum commits_treatment treat_git_file(const struct commits *commits, cons
     if (!types.copy)
         return strcmp(top, root->host) == 0 || has_entries(root, top) ? COMMITS_GUARDED
                                                                       : COMMITS_ORDINARY;
-    bool is_usable = named && (named->fate == FATE_CHANGED ||
-                               (named->fate == FATE_CREATED && named->is_selected));
+    bool is_usable = named && (named->outcome == OUTCOME_CHANGED ||
+                               (named->outcome == OUTCOME_CREATED && named->is_selected));
     /* Git fails in the whole repository if a submodule's core.worktree names another directory. */
     is_usable =
         is_usable && (named->common != named || !named->top || strcmp(named->top, top) == 0);
@@ -228,7 +229,7 @@ static enum commits_treatment treat_entry(const struct commits *commits,
     bool is_operation_directory = git_key_matches(name, operation_directories);
 
     if (!name[0])
-        return git_dir->fate == FATE_CREATED ? COMMITS_ORDINARY : COMMITS_SKIP;
+        return git_dir->outcome == OUTCOME_CREATED ? COMMITS_ORDINARY : COMMITS_SKIP;
     if (git_key_matches(name, own_names) || git_key_matches(name, scratch_files) ||
         is_leftover(git_dir, name))
         return COMMITS_SKIP;
@@ -251,22 +252,17 @@ static enum commits_treatment treat_entry(const struct commits *commits,
 
 enum commits_treatment commits_treatment(const struct commits *commits, const char *path)
 {
-    const struct git_dir *git_dir = NULL;
-    struct span prefix = span_of(path);
-
-    for (const char *slash; prefix.len && !(git_dir = table_get(&commits->by_path, prefix));) {
-        slash = memrchr(path, '/', prefix.len);
-        prefix.len = slash ? (size_t)(slash - path) : 0;
-    }
+    const struct git_dir *git_dir = path_find_nearest(&commits->by_path, span_of(path));
     if (!git_dir)
         return treat_git_file(commits, path);
-    if (git_dir->fate == FATE_INVALID)
+    if (git_dir->outcome == OUTCOME_INVALID)
         return COMMITS_GUARDED;
     /* Git leaves nothing of a worktree that it removes, so only deletions are taken. */
-    if (git_dir->fate == FATE_REMOVED)
+    if (git_dir->outcome == OUTCOME_REMOVED)
         return git_dir->is_selected && !layered_types(git_dir->root, path).copy ? COMMITS_ORDINARY
                                                                                 : COMMITS_SKIP;
-    if (!git_dir_is_kept(git_dir) || (git_dir->fate == FATE_CREATED && !git_dir->is_selected))
+    if (!git_dir_is_kept(git_dir) || (git_dir->outcome == OUTCOME_CREATED && !git_dir->is_selected))
         return COMMITS_SKIP;
-    return treat_entry(commits, git_dir, path, path + prefix.len + (path[prefix.len] == '/'));
+    const char *name = path + strlen(git_dir->path);
+    return treat_entry(commits, git_dir, path, name + (name[0] == '/'));
 }

@@ -1,18 +1,19 @@
-/* The three-way merge of one worktree's index, entry by entry. */
+#include "sandbox/workspace/commits/commits_index.h"
+
 #include <ctype.h>
 
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/git/git_config.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
 
-struct indexes {
+struct index_versions {
     struct git_index base, copy, host, frozen, changes;
     struct git_index committed;   /* what the host's HEAD has */
     bool has_patterns, is_sparse; /* the patterns stay when sparse checkout is turned off */
 };
 
-static void indexes_free(struct indexes *indexes)
+static void indexes_free(struct index_versions *indexes)
 {
     git_index_free(&indexes->base);
     git_index_free(&indexes->copy);
@@ -28,7 +29,7 @@ static bool is_skipped(const char *entries)
 }
 
 /* Whether the copy's settings turn sparse checkout on, in the spelling that git writes. */
-static bool is_sparse(const struct merge *merge, const struct worktree *worktree)
+static bool is_sparse(const struct repository_merge *merge, const struct merge_worktree *worktree)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     struct error ignored;
@@ -37,15 +38,15 @@ static bool is_sparse(const struct merge *merge, const struct worktree *worktree
                             &ignored) &&
            git_config_parse(&config, buf_span(&worktree->copy.files[GIT_WORKTREE_CONFIG]),
                             &ignored) &&
-           git_value_equal(git_config_get(&config, "core.sparsecheckout"), "true");
+           git_config_is_sparse(&config);
 }
 
 /* Whether the host will lack a file that the agent's sparse checkout left out. */
-static bool will_be_absent(const struct commits *commits, struct worktree *worktree,
+static bool will_be_absent(const struct commits *commits, struct merge_worktree *worktree,
                            const char *path, const char *entries)
 {
     AUTO_FREE char *file = path_join(worktree->git_dir->top, path);
-    const struct commits_root *root = layered_root_of(commits->copy, file);
+    const struct layered_root *root = layered_root_of(commits->copy, file);
 
     REQUIRE(root);
     struct layered_types types = layered_types(root, file);
@@ -65,8 +66,8 @@ static bool will_be_absent(const struct commits *commits, struct worktree *workt
  * Skip-worktree and assume-unchanged hide a change from `git status`, so the user's stay and the
  * agent's go. The exception is a file that the agent's sparse checkout removes or brings back.
  */
-static char merge_flags(const struct merge *merge, struct worktree *worktree,
-                        const struct indexes *indexes, const char *path, const char *now)
+static char merge_flags(const struct repository_merge *merge, struct merge_worktree *worktree,
+                        const struct index_versions *indexes, const char *path, const char *now)
 {
     const char *copy = git_index_get(&indexes->copy, path);
     bool skips = is_skipped(now);
@@ -81,7 +82,7 @@ static char merge_flags(const struct merge *merge, struct worktree *worktree,
 /* P1: once a secret file has an entry, the user's next `git commit -a` commits the real one. */
 static bool would_track_secret(const struct commits *commits, const char *file, const char *entries)
 {
-    const struct commits_root *root = layered_root_of(commits->copy, file);
+    const struct layered_root *root = layered_root_of(commits->copy, file);
 
     if (commits_protection(commits, file, false) == COMMITS_HIDDEN_PATH)
         return true;
@@ -107,8 +108,8 @@ static bool is_guarded_entry(const struct commits *commits, const char *file, co
  * Takes out of the changes what would get a hidden or guarded file past `apply`. A guarded file
  * that is only staged is in no commit to review, and `git restore` would write it (P7).
  */
-static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
-                                struct indexes *indexes, const struct git_index *host,
+static bool leave_out_protected(struct repository_merge *merge, struct merge_worktree *worktree,
+                                struct index_versions *indexes, const struct git_index *host,
                                 struct error *err)
 {
     const struct commits *commits = merge->commits;
@@ -139,8 +140,8 @@ static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
     return true;
 }
 
-static void merge_entry(struct merge *merge, struct worktree *worktree,
-                        const struct indexes *indexes, const struct git_index *host,
+static void merge_entry(struct repository_merge *merge, struct merge_worktree *worktree,
+                        const struct index_versions *indexes, const struct git_index *host,
                         const char *path)
 {
     const char *now = git_index_get(host, path), *base = git_index_get(&indexes->base, path);
@@ -163,8 +164,9 @@ static void merge_entry(struct merge *merge, struct worktree *worktree,
 }
 
 /* Finds the index of the newest frozen layer that is on the host's commit. */
-static bool read_frozen_index(const struct merge *merge, const struct worktree *worktree,
-                              struct buf *bytes, struct error *err)
+static bool read_frozen_index(const struct repository_merge *merge,
+                              const struct merge_worktree *worktree, struct buf *bytes,
+                              struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
 
@@ -187,7 +189,7 @@ static bool read_frozen_index(const struct merge *merge, const struct worktree *
 }
 
 /* What git_state_catch_up does for refs, for the entries of the index. */
-static void catch_up_index(struct indexes *indexes)
+static void catch_up_index(struct index_versions *indexes)
 {
     AUTO_GIT_INDEX struct git_index changes = {0};
 
@@ -203,7 +205,7 @@ static void catch_up_index(struct indexes *indexes)
     }
 }
 
-bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err)
+bool merge_index(struct repository_merge *merge, struct merge_worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const struct repository *scratch = &merge->quarantine->untrusted;
@@ -212,7 +214,7 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
     struct span host = buf_span(&worktree->host.files[GIT_INDEX]);
     AUTO_LAYERED struct layered copy_directory = layered_open(git_dir->root, git_dir->path);
     AUTO_LAYERED struct layered host_directory = layered_open_host(git_dir->root, git_dir->path);
-    AUTO(indexes_free) struct indexes indexes = {0};
+    AUTO(indexes_free) struct index_versions indexes = {0};
     AUTO_BUF struct buf frozen = {0};
     bool is_host_same = span_equal(base, host);
     bool will_move = merge_agent_moved(merge, worktree) &&
@@ -255,8 +257,8 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
             git_index_rewrite(scratch, &worktree->held, &worktree->settled[GIT_INDEX], err));
 }
 
-bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
-                           struct error *err)
+bool merge_check_committed(const struct repository_merge *merge,
+                           const struct merge_worktree *worktree, struct error *err)
 {
     const char *commit = merge_copy_commit(merge, worktree);
     AUTO_GIT_INDEX struct git_index verified = {0};

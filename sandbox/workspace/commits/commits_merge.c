@@ -1,29 +1,14 @@
-/*
- * The three-way merge of one repository: its refs and stash, and the HEAD and index of each of its
- * worktrees. The three are the record (base), the copy and the host. This file only decides.
- */
+#include "sandbox/workspace/commits/commits_merge.h"
+
+#include "sandbox/git/git_config.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
+#include "sandbox/workspace/commits/commits_describe.h"
+#include "sandbox/workspace/commits/commits_files.h"
+#include "sandbox/workspace/commits/commits_index.h"
+#include "sandbox/workspace/commits/commits_plan.h"
 
-static void worktree_free(struct worktree *worktree)
-{
-    git_state_free(&worktree->no_record);
-    git_state_free(&worktree->copy);
-    git_state_free(&worktree->host);
-    git_index_free(&worktree->staged);
-    git_index_free(&worktree->unstaged);
-    git_index_free(&worktree->committed);
-    git_index_free(&worktree->held);
-    strlist_free(&worktree->hidden);
-    strlist_free(&worktree->conflicts);
-    mem_free(worktree->waiting);
-    for (size_t i = 0; i < GIT_FILE_COUNT; i++) {
-        git_merge_free(&worktree->configs[i]);
-        buf_free(&worktree->settled[i]);
-    }
-}
-
-static bool read_worktree(struct worktree *worktree, struct commits *commits,
+static bool read_worktree(struct merge_worktree *worktree, struct commits *commits,
                           struct git_dir *git_dir, struct error *err)
 {
     AUTO_LAYERED struct layered copy = layered_open(git_dir->root, git_dir->path);
@@ -31,7 +16,8 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
 
     worktree->git_dir = git_dir;
     struct git_state *recorded = table_get(&commits->record, span_of(git_dir->path));
-    worktree->base = recorded && git_dir->fate == FATE_CHANGED ? recorded : &worktree->no_record;
+    worktree->base =
+        recorded && git_dir->outcome == OUTCOME_CHANGED ? recorded : &worktree->no_record;
     if (layered_find(&copy, "reftable").is_own && layered_find(&copy, "reftable").type)
         return FAIL(err, "its refs are in the reftable format, which Postern cannot merge");
     TRY(git_state_read(&worktree->host, &host, err));
@@ -41,7 +27,7 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
             TRY(git_config_sanitize(buf_span(&worktree->host.files[i]),
                                     &worktree->no_record.files[i], err));
     }
-    if (git_dir->fate == FATE_CHANGED)
+    if (git_dir->outcome == OUTCOME_CHANGED)
         TRY(git_state_catch_up(worktree->base, &worktree->host, git_dir->root, git_dir->path, err));
     /* A fork's origin made this repository, and was applied. */
     if (!recorded && git_state_head(worktree->base)) {
@@ -59,14 +45,14 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
                     GIT_FILE_MAX / MIB);
 
     worktree->is_in_copy =
-        (git_dir->fate == FATE_CHANGED || git_dir->fate == FATE_CREATED) &&
+        (git_dir->outcome == OUTCOME_CHANGED || git_dir->outcome == OUTCOME_CREATED) &&
         (layered_find(&copy, "HEAD").is_own || layered_find(&copy, "index").is_own ||
          (git_dir->top && layered_root_of(commits->copy, git_dir->top)));
     return true;
 }
 
 /* Those that the copy left alone count too: a branch may be checked out in one. */
-static bool read_worktrees(struct merge *merge, struct error *err)
+static bool read_worktrees(struct repository_merge *merge, struct error *err)
 {
     AUTO_FREE char *path = path_join(merge->common->path, "worktrees");
     AUTO_LAYERED struct layered directory = layered_open_host(merge->common->root, path);
@@ -81,44 +67,19 @@ static bool read_worktrees(struct merge *merge, struct error *err)
     }
     for (size_t i = 0; i < commits->git_dir_count; i++) {
         struct git_dir *git_dir = commits->git_dirs[i];
-        if (git_dir->common != merge->common || git_dir->fate == FATE_INVALID ||
-            git_dir->fate == FATE_REMOVED || git_dir->fate == FATE_DISCARDED)
+        if (git_dir->common != merge->common || git_dir->outcome == OUTCOME_INVALID ||
+            git_dir->outcome == OUTCOME_REMOVED || git_dir->outcome == OUTCOME_DISCARDED)
             continue;
-        struct worktree *worktree = NEW(struct worktree);
+        struct merge_worktree *worktree = NEW(struct merge_worktree);
         *APPEND(merge->worktrees, merge->worktree_count) = worktree;
         TRY(read_worktree(worktree, commits, git_dir, err));
     }
     return true;
 }
 
-const char *merge_copy_commit(const struct merge *merge, const struct worktree *worktree)
+static void find_ref_changes(struct repository_merge *merge)
 {
-    return git_state_commit(git_state_head(&worktree->copy), &merge->worktrees[0]->copy);
-}
-
-const char *merge_host_commit(const struct merge *merge, const struct worktree *worktree)
-{
-    return git_state_commit(git_state_head(&worktree->host), &merge->worktrees[0]->host);
-}
-
-/* Whether `state`, whose refs are `refs`, is on another branch or commit than the record. */
-static bool has_moved(const struct merge *merge, const struct worktree *worktree,
-                      const struct git_state *state, const struct git_state *refs)
-{
-    const char *before = git_state_head(worktree->base);
-    return !git_value_equal(git_state_head(state), before) ||
-           !git_value_equal(git_state_commit(git_state_head(state), refs),
-                            git_state_commit(before, merge->worktrees[0]->base));
-}
-
-bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree)
-{
-    return has_moved(merge, worktree, &worktree->copy, &merge->worktrees[0]->copy);
-}
-
-static void find_ref_changes(struct merge *merge)
-{
-    const struct worktree *main = merge->worktrees[0];
+    const struct merge_worktree *main = merge->worktrees[0];
 
     git_state_names(main->base, &main->copy, &merge->names);
     for (size_t i = 0; i < merge->names.count; i++) {
@@ -132,7 +93,7 @@ static void find_ref_changes(struct merge *merge)
         if (git_ref_target(copy) &&
             !(is_remote && git_has_prefix(git_ref_target(copy), "refs/remotes/")))
             continue;
-        if (merge->common->fate == FATE_REPLACED && is_remote)
+        if (merge->common->outcome == OUTCOME_REPLACED && is_remote)
             continue;
         *APPEND(merge->refs, merge->ref_count) = (struct ref_change){name, host, copy};
         if (copy && !git_ref_target(copy))
@@ -154,9 +115,9 @@ static bool is_log_character(char c)
 }
 
 /* The stash is a list, so both sides' entries fit: the host's less the dropped, then the new. */
-static void merge_stash(struct merge *merge)
+static void merge_stash(struct repository_merge *merge)
 {
-    const struct worktree *main = merge->worktrees[0];
+    const struct merge_worktree *main = merge->worktrees[0];
     struct table base = {0}, copy = {0}, host = {0};
 
     index_stash(main->base, &base);
@@ -184,14 +145,15 @@ static void merge_stash(struct merge *merge)
     table_free(&host, NULL);
 }
 
-static bool find_worktree_changes(struct merge *merge, struct worktree *worktree, struct error *err)
+static bool find_worktree_changes(struct repository_merge *merge, struct merge_worktree *worktree,
+                                  struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     AUTO_LAYERED struct layered directory = layered_open(git_dir->root, git_dir->path);
     AUTO_STRLIST struct strlist mentioned = {0};
     const char *head = git_state_head(&worktree->copy);
 
-    if (git_dir->fate == FATE_DELETED)
+    if (git_dir->outcome == OUTCOME_DELETED)
         return true;
     if (head && !git_ref_target(head) && !git_value_equal(head, git_state_head(worktree->base)))
         STRLIST_ADD(&merge->wanted.commits, head);
@@ -201,7 +163,7 @@ static bool find_worktree_changes(struct merge *merge, struct worktree *worktree
                                                          &merge->wanted.others, err));
 }
 
-static void hold_back(struct merge *merge, struct ref_change *ref, const char *reason)
+static void hold_back(struct repository_merge *merge, struct ref_change *ref, const char *reason)
 {
     ref->action = git_has_prefix(ref->name, "refs/remotes/") ? ACTION_NONE
                   : ref->copy                                ? ACTION_WAIT
@@ -210,28 +172,28 @@ static void hold_back(struct merge *merge, struct ref_change *ref, const char *r
     git_state_set(&merge->result, ref->name, ref->host);
 }
 
-static void decide_ref(struct merge *merge, struct ref_change *ref)
+static void decide_ref(struct repository_merge *merge, struct ref_change *ref)
 {
     const struct quarantine *quarantine = merge->quarantine;
     bool is_unmoved =
         git_value_equal(ref->host, git_state_get(merge->worktrees[0]->base, ref->name));
 
-    if (merge->common->fate == FATE_REPLACED) {
+    if (merge->common->outcome == OUTCOME_REPLACED) {
         hold_back(merge, ref, "is in a repository that replaced yours");
     } else if (git_has_prefix(ref->name, REPLACE) && !merge->commits->options.takes_guarded) {
         /* It changes what git shows and checks out for an existing commit. */
         ref->action = ACTION_GUARDED;
     } else if (is_unmoved || (git_has_prefix(ref->name, "refs/remotes/") &&
-                              quarantine_is_ancestor(quarantine, ref->host, ref->copy))) {
+                              git_is_ancestor(&quarantine->verified, ref->host, ref->copy))) {
         ref->action = ACTION_SET;
         git_state_set(&merge->result, ref->name, ref->copy);
     } else if (!git_has_prefix(ref->name, "refs/heads/") ||
-               !quarantine_is_ancestor(quarantine, ref->copy, ref->host)) {
+               !git_is_ancestor(&quarantine->verified, ref->copy, ref->host)) {
         hold_back(merge, ref, "changed on the host too");
     }
 }
 
-static void hold_back_collisions(struct merge *merge)
+static void hold_back_collisions(struct repository_merge *merge)
 {
     struct table directories = {0};
     const struct git_ref *other;
@@ -249,18 +211,12 @@ static void hold_back_collisions(struct merge *merge)
     table_free(&directories, NULL);
 }
 
-const char *worktree_final_head(const struct worktree *worktree)
-{
-    bool is_agents = worktree->git_dir->follows && !git_value_equal(git_state_head(&worktree->copy),
-                                                                    git_state_head(worktree->base));
-    return git_state_head(is_agents ? &worktree->copy : &worktree->host);
-}
-
-static bool is_checked_out_elsewhere(const struct merge *merge, const struct worktree *worktree)
+static bool is_checked_out_elsewhere(const struct repository_merge *merge,
+                                     const struct merge_worktree *worktree)
 {
     const char *head = git_state_head(&worktree->copy);
     for (size_t i = 0; git_ref_target(head) && i < merge->worktree_count; i++) {
-        const struct worktree *other = merge->worktrees[i];
+        const struct merge_worktree *other = merge->worktrees[i];
         if (other != worktree && other->git_dir->top &&
             git_value_equal(worktree_final_head(other), head))
             return true;
@@ -268,14 +224,14 @@ static bool is_checked_out_elsewhere(const struct merge *merge, const struct wor
     return false;
 }
 
-static bool can_follow(const struct merge *merge, const struct worktree *worktree)
+static bool can_follow(const struct repository_merge *merge, const struct merge_worktree *worktree)
 {
     const char *head = git_state_head(&worktree->copy),
                *commit = merge_copy_commit(merge, worktree);
     bool is_on_commit = git_value_equal(git_state_commit(head, &merge->result), commit);
 
     /* A new one has nothing else to be. If its branch must wait, it is detached. */
-    if (worktree->git_dir->fate == FATE_CREATED)
+    if (worktree->git_dir->outcome == OUTCOME_CREATED)
         return true;
     REQUIRE(worktree->is_in_copy && worktree->base != &worktree->no_record &&
             (!worktree->git_dir->is_operation_guarded || merge->commits->options.takes_guarded) &&
@@ -289,11 +245,12 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
     if (git_value_equal(head, git_state_head(&worktree->host)))
         return is_on_commit;
     return is_on_commit && !is_checked_out_elsewhere(merge, worktree) &&
-           !has_moved(merge, worktree, &worktree->host, &merge->worktrees[0]->host);
+           !merge_has_moved(merge, worktree, &worktree->host, &merge->worktrees[0]->host);
 }
 
 /* P8: a branch that moved under a checkout which stays would show as changes to commit there. */
-static bool hold_back_checked_out(struct merge *merge, const struct worktree *worktree)
+static bool hold_back_checked_out(struct repository_merge *merge,
+                                  const struct merge_worktree *worktree)
 {
     const char *branch = git_ref_target(git_state_head(&worktree->host));
     bool stays = !worktree->git_dir->follows || !merge_agent_moved(merge, worktree);
@@ -308,7 +265,7 @@ static bool hold_back_checked_out(struct merge *merge, const struct worktree *wo
     return false;
 }
 
-static void decide(struct merge *merge)
+static void decide(struct repository_merge *merge)
 {
     const struct git_ref *ref;
 
@@ -323,7 +280,7 @@ static void decide(struct merge *merge)
         is_settled = true;
         hold_back_collisions(merge);
         for (size_t i = 0; i < merge->worktree_count; i++) {
-            struct worktree *worktree = merge->worktrees[i];
+            struct merge_worktree *worktree = merge->worktrees[i];
             if (worktree->git_dir->follows && !can_follow(merge, worktree))
                 is_settled = worktree->git_dir->follows = false;
             if (hold_back_checked_out(merge, worktree))
@@ -338,57 +295,35 @@ static void decide(struct merge *merge)
 }
 
 /* The files that the user's commits have changed since the record: see commits_is_outdated. */
-static void find_outdated(struct merge *merge, const struct worktree *worktree)
+static void find_outdated(struct repository_merge *merge, const struct merge_worktree *worktree)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const char *before =
         git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
     const char *now = merge_host_commit(merge, worktree);
     struct repository host = {NULL, merge->common->path, merge->common->path};
-    AUTO_BUF struct buf names = {0};
-    struct error ignored;
+    const struct git_call call = {&host,
+                                  GIT_LIST("diff-tree", "-r", "--name-only", "-z", before, now)};
+    AUTO_STRLIST struct strlist paths = {0};
 
-    /* If git has pruned the old commit, the agent cannot restore files from it either. */
-    if (!git_dir->top || !before || !now || git_value_equal(before, now) ||
-        !GIT_RUN(&host, &names, &ignored, "diff-tree", "-r", "--name-only", "-z", before, now))
-        return;
-    for (struct span rest = buf_span(&names); rest.len;) {
-        struct span name = span_take_until(&rest, '\0');
-        AUTO_FREE char *path = mem_format("%s/%.*s", git_dir->top, SPAN_ARGS(name));
-        table_put(&merge->commits->outdated, span_of(path), merge->commits);
-    }
+    /* It fails if git has pruned the old commit, from which the agent cannot restore files then. */
+    if (git_dir->top && before && now && !git_value_equal(before, now))
+        git_query_paths(&call, git_dir->top, &paths);
+    for (size_t i = 0; i < paths.count; i++)
+        table_put(&merge->commits->outdated, span_of(paths.items[i]), merge->commits);
 }
 
 /* For a repository that the PATHs leave out, though they may name its `config`. */
-static bool merge_config_alone(struct merge *merge, struct error *err)
+static bool merge_config_alone(struct repository_merge *merge, struct error *err)
 {
     TRY(merge_plan_config(merge->commits, merge->worktrees[0], GIT_CONFIG, err));
     merge_describe_config(merge->commits, merge->worktrees[0], GIT_CONFIG);
     return true;
 }
 
-static void merge_free(struct merge *merge)
-{
-    for (size_t i = 0; i < merge->worktree_count; i++) {
-        worktree_free(merge->worktrees[i]);
-        mem_free(merge->worktrees[i]);
-    }
-    mem_free(merge->worktrees);
-    for (size_t i = 0; i < merge->ref_count; i++)
-        mem_free(merge->refs[i].waiting);
-    mem_free(merge->refs);
-    strlist_free(&merge->names);
-    buf_free(&merge->stash);
-    strlist_free(&merge->new_stashes);
-    strlist_free(&merge->wanted.commits);
-    strlist_free(&merge->wanted.blobs);
-    strlist_free(&merge->wanted.others);
-    git_state_free(&merge->result);
-}
-
 bool commits_merge(struct commits *commits, struct git_dir *common, struct error *err)
 {
-    AUTO(merge_free) struct merge merge = {commits, common};
+    AUTO(merge_free) struct repository_merge merge = {commits, common};
     AUTO_LAYERED struct layered directory = layered_open(common->root, common->path);
     AUTO_FREE char *config = path_join(common->path, git_file_names[GIT_CONFIG]);
     size_t steps = commits->steps.count, changes = commits->summary.changes;
@@ -401,7 +336,7 @@ bool commits_merge(struct commits *commits, struct git_dir *common, struct error
     for (size_t i = 0; i < merge.worktree_count; i++)
         find_outdated(&merge, merge.worktrees[i]);
     if (!common->is_selected)
-        return common->fate != FATE_CHANGED || merge_config_alone(&merge, err);
+        return common->outcome != OUTCOME_CHANGED || merge_config_alone(&merge, err);
     merge.quarantine = APPEND(commits->quarantines, commits->quarantine_count);
     TRY(quarantine_open(merge.quarantine, commits->copy->record, common->path, &directory,
                         &merge.worktrees[0]->host, &merge.worktrees[0]->copy, err));

@@ -1,13 +1,12 @@
-/* Turns what commits_merge.c decided into the steps that git_steps.c takes. */
+#include "sandbox/workspace/commits/commits_plan.h"
+
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/file.h"
+#include "sandbox/git/git_config.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
 
 #define WAITING_NAMES_MAX 1000
-#define LFS_BYTES_MAX ((uint64_t)64 << 30)
 
 static void add_step(struct commits *commits, const struct git_dir *git_dir,
                      enum git_step_kind kind, const char *name, const char *before,
@@ -24,7 +23,7 @@ static const char *text_or_null(struct buf *bytes)
 }
 
 /* Gives the ref under which `value` waits. One that holds other commits is never overwritten. */
-static char *add_waiting(struct merge *merge, const char *name, const char *value,
+static char *add_waiting(struct repository_merge *merge, const char *name, const char *value,
                          struct error *err)
 {
     struct table directories = {0};
@@ -42,7 +41,7 @@ static char *add_waiting(struct merge *merge, const char *name, const char *valu
                                               : mem_format(WAITING "/%s.%d/%s", copy, number, name);
         const char *old = git_state_get(&merge->result, waiting);
         if (!git_value_equal(old, value)) {
-            if (old ? !quarantine_is_ancestor(merge->quarantine, old, value)
+            if (old ? !git_is_ancestor(&merge->quarantine->verified, old, value)
                     : git_ref_collides(&merge->result, &directories, waiting))
                 continue;
             add_step(merge->commits, merge->common, STEP_REF, waiting, old, value);
@@ -58,7 +57,7 @@ static char *add_waiting(struct merge *merge, const char *name, const char *valu
     return NULL;
 }
 
-static bool plan_refs(struct merge *merge, struct error *err)
+static bool plan_refs(struct repository_merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
 
@@ -74,7 +73,7 @@ static bool plan_refs(struct merge *merge, struct error *err)
     return true;
 }
 
-static void plan_stash(struct merge *merge)
+static void plan_stash(struct repository_merge *merge)
 {
     struct git_state *host = &merge->worktrees[0]->host;
     struct span last = {0};
@@ -91,7 +90,7 @@ static void plan_stash(struct merge *merge)
 }
 
 /* Git deletes a branch's reflog with it, and `undo` should bring both back. */
-static void keep_reflogs(struct merge *merge)
+static void keep_reflogs(struct repository_merge *merge)
 {
     AUTO_LAYERED struct layered host = layered_open_host(merge->common->root, merge->common->path);
 
@@ -108,19 +107,20 @@ static void keep_reflogs(struct merge *merge)
 }
 
 /* No branch holds the commits of a detached HEAD that the host's does not follow. */
-static bool plan_staying_head(struct merge *merge, struct worktree *worktree, struct error *err)
+static bool plan_staying_head(struct repository_merge *merge, struct merge_worktree *worktree,
+                              struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const char *head = git_state_head(&worktree->copy),
                *commit = merge_copy_commit(merge, worktree);
     const char *now = git_state_commit(git_state_head(&worktree->host), &merge->result);
 
-    if (git_dir->fate == FATE_DELETED || !head)
+    if (git_dir->outcome == OUTCOME_DELETED || !head)
         return true;
     merge->commits->summary.guarded +=
         git_dir->is_operation_guarded && !merge->commits->options.takes_guarded;
     worktree->is_ahead = merge_agent_moved(merge, worktree) && commit &&
-                         !quarantine_is_ancestor(merge->quarantine, commit, now);
+                         !git_is_ancestor(&merge->quarantine->verified, commit, now);
     if (!worktree->is_ahead || git_ref_target(head))
         return true;
     AUTO_FREE char *name = git_dir == merge->common
@@ -130,7 +130,7 @@ static bool plan_staying_head(struct merge *merge, struct worktree *worktree, st
     return worktree->waiting;
 }
 
-static void plan_index(struct merge *merge, struct worktree *worktree)
+static void plan_index(struct repository_merge *merge, struct merge_worktree *worktree)
 {
     struct commits *commits = merge->commits;
     const struct strlist *paths = &worktree->staged.paths;
@@ -148,7 +148,8 @@ static void plan_index(struct merge *merge, struct worktree *worktree)
     commits->summary.guarded += worktree->held.paths.count > 0;
 }
 
-static bool plan_head(struct merge *merge, struct worktree *worktree, struct error *err)
+static bool plan_head(struct repository_merge *merge, struct merge_worktree *worktree,
+                      struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -184,13 +185,13 @@ static bool filter_config(struct span text, const struct strlist *keys, bool is_
     return true;
 }
 
-bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum git_file file,
+bool merge_plan_config(struct commits *commits, struct merge_worktree *worktree, enum git_file file,
                        struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const char *name = git_file_names[file];
     AUTO_FREE char *path = path_join(git_dir->path, name);
-    struct git_merge *merge = &worktree->configs[file];
+    struct config_merge *merge = &worktree->configs[file];
     struct span changed = buf_span(&worktree->copy.files[file]);
     struct buf *host = &worktree->host.files[file];
 
@@ -199,7 +200,7 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
         (!git_dir->common->is_selected && !commits_is_selected(commits, path)))
         return true;
     merge->worktree = git_dir->top;
-    TRY(git_config_merge(merge, path, buf_span(&worktree->base->files[file]), changed,
+    TRY(config_merge_run(merge, path, buf_span(&worktree->base->files[file]), changed,
                          buf_span(host), err));
     struct buf *result = commits->options.takes_guarded ? &merge->proposed : &merge->merged;
     if (!span_equal(buf_span(result), buf_span(host))) {
@@ -217,13 +218,14 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
 }
 
 /* Everything that git needs before it takes a directory for a repository. */
-static bool plan_directory(struct merge *merge, struct worktree *worktree, struct error *err)
+static bool plan_directory(struct repository_merge *merge, struct merge_worktree *worktree,
+                           struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
     const char *commit = merge_copy_commit(merge, worktree);
 
-    if (git_dir->fate == FATE_CREATED) {
+    if (git_dir->outcome == OUTCOME_CREATED) {
         if (commit &&
             !git_value_equal(git_state_commit(git_state_head(&worktree->copy), &merge->result),
                              commit))
@@ -232,12 +234,12 @@ static bool plan_directory(struct merge *merge, struct worktree *worktree, struc
         add_step(commits, git_dir, STEP_CREATE, ".", NULL, NULL);
         add_step(commits, git_dir, STEP_FILE, "HEAD", NULL, head);
     }
-    return (git_dir->fate != FATE_CREATED && git_dir->fate != FATE_CHANGED) ||
+    return (git_dir->outcome != OUTCOME_CREATED && git_dir->outcome != OUTCOME_CHANGED) ||
            (merge_plan_config(commits, worktree, GIT_CONFIG, err) &&
             merge_plan_config(commits, worktree, GIT_WORKTREE_CONFIG, err));
 }
 
-static bool plan_objects(struct merge *merge, struct error *err)
+static bool plan_objects(struct repository_merge *merge, struct error *err)
 {
     struct quarantine *quarantine = merge->quarantine;
     const struct git_dir *common = merge->common;
@@ -268,7 +270,7 @@ static bool plan_objects(struct merge *merge, struct error *err)
 }
 
 /* In this order no ref ever names an object that the host lacks, wherever a crash falls. */
-bool merge_plan(struct merge *merge, struct error *err)
+bool merge_plan(struct repository_merge *merge, struct error *err)
 {
     for (size_t i = 0; i < merge->worktree_count; i++)
         TRY(plan_directory(merge, merge->worktrees[i], err));
@@ -287,10 +289,10 @@ static void replace_bytes(struct buf *old, const struct buf *new)
 }
 
 /* Whether the branch is checked out where an unfinished operation waits for --guarded. */
-static bool waits_for_guarded(const struct merge *merge, const char *name)
+static bool waits_for_guarded(const struct repository_merge *merge, const char *name)
 {
     for (size_t i = 0; i < merge->worktree_count; i++) {
-        const struct worktree *worktree = merge->worktrees[i];
+        const struct merge_worktree *worktree = merge->worktrees[i];
         if (worktree->git_dir->is_operation_guarded && !worktree->git_dir->follows &&
             git_value_equal(git_ref_target(git_state_head(&worktree->host)), name))
             return true;
@@ -302,16 +304,16 @@ static bool waits_for_guarded(const struct merge *merge, const char *name)
  * What is applied becomes the base, so that it is not applied again over the user's later work.
  * commits_prepare stores this record, and `undo` puts the former one back.
  */
-void merge_advance_record(struct merge *merge, const struct worktree *worktree)
+void merge_advance_record(struct repository_merge *merge, const struct merge_worktree *worktree)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     bool takes_guarded = merge->commits->options.takes_guarded;
 
-    if (worktree->base == &worktree->no_record && git_dir->fate != FATE_CREATED)
+    if (worktree->base == &worktree->no_record && git_dir->outcome != OUTCOME_CREATED)
         return;
     struct git_state *base = git_record_get(&merge->commits->record, span_of(git_dir->path));
     base->layers = git_dir->root->layer_count;
-    base->is_from_copy |= git_dir->fate == FATE_CREATED;
+    base->is_from_copy |= git_dir->outcome == OUTCOME_CREATED;
     for (size_t i = 0; git_dir == merge->common && i < merge->names.count; i++) {
         const char *name = merge->names.items[i];
         const struct git_ref *ref = table_get(&worktree->copy.refs, span_of(name));
@@ -331,75 +333,4 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree)
         replace_bytes(&base->files[GIT_INDEX], &worktree->copy.files[GIT_INDEX]);
     if (git_dir->follows && worktree->is_in_copy)
         base->is_busy = worktree->copy.is_busy;
-}
-
-/* P8: once a later commit holds the applied files, an undo would leave that commit's reverse. */
-static void pin_heads(struct git_steps *steps, const struct strlist *files)
-{
-    struct table directories = {0}, git_dirs = {0};
-
-    for (size_t i = 0; i < files->count; i++) {
-        AUTO_FREE char *directory = path_parent(files->items[i]);
-        AUTO_REPOSITORY struct repository repository = {0};
-        /* A directory that is yet to be made is among the files itself. */
-        if (!table_put(&directories, span_of(directory), steps) &&
-            repository_find(&repository, directory) &&
-            !table_put(&git_dirs, span_of(repository.git_dir), steps))
-            git_steps_pin_head(steps, &repository);
-    }
-    table_free(&directories, NULL);
-    table_free(&git_dirs, NULL);
-}
-
-/* Not before an apply, since `list` and `diff` must not read gigabytes that cost the agent nothing.
- */
-static bool drop_forged_lfs_objects(struct commits *commits, struct error *err)
-{
-    struct git_steps *steps = &commits->steps;
-    uint64_t total = 0;
-    size_t forged = 0;
-
-    for (size_t i = steps->count; i-- > 0;) {
-        const struct git_step *step = &steps->items[i];
-        struct stat status;
-        if (step->kind != STEP_OBJECT || !git_has_prefix(step->name, "lfs/"))
-            continue;
-        if (lstat(step->after, &status) == 0 && (total += (uint64_t)status.st_size) > LFS_BYTES_MAX)
-            return FAIL(
-                err,
-                "the new LFS objects take over %d GiB; name files as PATHs to apply them alone",
-                (int)(LFS_BYTES_MAX >> 30));
-        if (!git_lfs_object_matches(step->after)) {
-            git_steps_remove(steps, i);
-            forged++;
-        }
-    }
-    if (forged)
-        commits_say(commits, NULL, "LFS objects with the wrong contents, left out: %zu", forged);
-    return true;
-}
-
-bool commits_prepare(struct commits *commits, const struct strlist *files, const char *journal,
-                     struct error *err)
-{
-    if (commits->summary.conflicts)
-        return FAIL(err, "%.*s", (int)span_find(buf_span(&commits->conflicts), '\n'),
-                    buf_text(&commits->conflicts));
-    TRY(drop_forged_lfs_objects(commits, err));
-    bool changes_git = commits->steps.count;
-    pin_heads(&commits->steps, files);
-    if (!commits->steps.count)
-        return true;
-    TRY(file_make_directory(journal, 0700, err));
-    if (!changes_git)
-        return git_steps_save(&commits->steps, journal, err);
-
-    AUTO_FREE char *before = path_join(journal, GIT_RECORD_BEFORE);
-    AUTO_FREE char *after = path_join(journal, GIT_RECORD_AFTER);
-    char *record = (char *)commits->copy->record;
-    TRY(git_record_save(&commits->record, after, err));
-    if (link(record, before) < 0 && errno != ENOENT)
-        return FAIL_ERRNO(err, "cannot link %s", before);
-    git_steps_add(&commits->steps, &(struct git_step){STEP_RECORD, record, record, .name = record});
-    return git_steps_save(&commits->steps, journal, err);
 }

@@ -1,17 +1,20 @@
-/* Records, before a run, the host's side of each git directory, which is all that the agent sees.
- */
+#include "sandbox/workspace/commits/commits_record.h"
+
+#include "sandbox/git/git_config.h"
+#include "sandbox/git/git_keys.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
+#include "sandbox/workspace/commits/commits.h"
+#include "sandbox/workspace/commits/commits_resume.h"
 
 #define NESTING_MAX 32
 
-struct recorder {
+struct state_recorder {
     struct commits *commits; /* its `record` is that of the last run or apply */
     struct table states;
 };
 
-static bool record_one(struct recorder *recorder, const struct commits_root *root, const char *path,
-                       const struct layered *host, struct error *err)
+static bool record_one(struct state_recorder *recorder, const struct layered_root *root,
+                       const char *path, const struct layered *host, struct error *err)
 {
     struct git_state *state = git_record_get(&recorder->states, span_of(path));
 
@@ -20,10 +23,7 @@ static bool record_one(struct recorder *recorder, const struct commits_root *roo
     /* P1: as the agent gets them, which also keeps the user's tokens out of the record. */
     for (size_t i = GIT_CONFIG; i <= GIT_WORKTREE_CONFIG; i++) {
         struct buf given = {0};
-        struct error ignored;
-        /* The agent gets nothing of a file that cannot be parsed. */
-        if (!git_config_sanitize(buf_span(&state->files[i]), &given, &ignored))
-            buf_clear(&given);
+        git_config_sanitize_or_drop(buf_span(&state->files[i]), &given);
         buf_free(&state->files[i]);
         state->files[i] = given;
     }
@@ -32,9 +32,10 @@ static bool record_one(struct recorder *recorder, const struct commits_root *roo
 
 /* `path` is a git directory, or one above the git directories of submodules. */
 /* NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it. */
-static bool record_tree(struct recorder *recorder, const char *path, int depth, struct error *err)
+static bool record_tree(struct state_recorder *recorder, const char *path, int depth,
+                        struct error *err)
 {
-    const struct commits_root *root = layered_root_of(recorder->commits->copy, path);
+    const struct layered_root *root = layered_root_of(recorder->commits->copy, path);
     if (!root || depth > NESTING_MAX || table_get(&recorder->states, span_of(path)))
         return true;
     AUTO_LAYERED struct layered host = layered_open_host(root, path);
@@ -59,17 +60,17 @@ static bool record_tree(struct recorder *recorder, const char *path, int depth, 
     return true;
 }
 
-static void recorder_free(struct recorder *recorder)
+static void recorder_free(struct state_recorder *recorder)
 {
     commits_free(&recorder->commits);
     git_record_free(&recorder->states);
 }
 
-bool commits_record(const struct commits_copy *copy, const struct strlist *git_dirs,
+bool commits_record(const struct layered_copy *copy, const struct strlist *git_dirs,
                     struct error *err)
 {
     AUTO(recorder_free)
-    struct recorder recorder = {commits_open(copy, &(struct commits_options){0})};
+    struct state_recorder recorder = {commits_open(copy, &(struct commits_options){0})};
     struct table *old = &recorder.commits->record;
 
     TRY(git_record_load(old, copy->record, err));
@@ -84,31 +85,30 @@ bool commits_record(const struct commits_copy *copy, const struct strlist *git_d
             git_record_save(&recorder.states, copy->record, err));
 }
 
-struct pinning {
+struct pin_output {
     commits_pin_writer *write;
     void *context;
     const char *git_dir;
 };
 
 /* A file without text is absent. */
-static bool pin(const struct pinning *pinning, const char *name, struct span text,
+static bool pin(const struct pin_output *pinning, const char *name, struct span text,
                 struct error *err)
 {
     AUTO_FREE char *path = path_join(pinning->git_dir, name);
     return pinning->write(pinning->context, path, text.len ? S_IFREG : S_IFCHR, text, err);
 }
 
-static bool pin_ref(const struct pinning *pinning, const struct git_ref *ref, struct error *err)
+static bool pin_ref(const struct pin_output *pinning, const struct git_ref *ref, struct error *err)
 {
     AUTO_FREE char *line = mem_format("%s\n", ref->value);
     return pin(pinning, ref->name, span_of(line), err);
 }
 
-static bool pin_state(const struct pinning *pinning, const struct git_state *state,
+static bool pin_state(const struct pin_output *pinning, const struct git_state *state,
                       struct error *err)
 {
-    AUTO_LAYERED struct layered host =
-        layered_open_host(&(struct commits_root){.host = state->path}, state->path);
+    AUTO_LAYERED struct layered host = layered_open_directory(state->path);
     AUTO_BUF struct buf packed = {0};
     const struct git_ref *ref = table_get(&state->refs, SPAN("HEAD"));
 
@@ -147,6 +147,6 @@ bool commits_pin(const char *record, commits_pin_writer *write, void *context, s
 
     TRY(git_record_load(&states, record, err));
     for (struct table_cursor at = {0}; (state = table_next(&states, &at));)
-        TRY(pin_state(&(struct pinning){write, context, state->path}, state, err));
+        TRY(pin_state(&(struct pin_output){write, context, state->path}, state, err));
     return true;
 }

@@ -1,20 +1,16 @@
-/*
- * Brings the user's work into a resumed copy. HEAD, its branch and the index follow the host
- * together or stay together: with a new HEAD and an old index, or an old file, the agent's next
- * commit would revert the user's (P8). As in `git pull --ff-only`, they stay if the agent has
- * commits that the host lacks, or has changed a path that the user's commits change.
- */
+#include "sandbox/workspace/commits/commits_resume.h"
+
 #include <fcntl.h>
 
 #include "common/log.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/git/git_index.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/commits/commits_internal.h"
 
 /* One git directory. */
-struct resumed {
+struct resumed_git_dir {
     const struct git_dir *git_dir;
-    struct resumed *common;
+    struct resumed_git_dir *common;
     struct git_state *base, no_record, copy;
     struct git_state *next; /* the host's, which is turned into the new record */
     struct table staying;   /* the names of the refs that do not follow the host */
@@ -28,17 +24,15 @@ static const char *commit_in(const struct git_state *own, const struct git_state
 }
 
 /* False too if the host lacks either commit. */
-static bool is_ancestor(const struct resumed *resumed, const char *ancestor, const char *commit)
+static bool is_ancestor(const struct resumed_git_dir *resumed, const char *ancestor,
+                        const char *commit)
 {
     char *path = resumed->common->git_dir->path;
-    struct repository host = {NULL, path, path};
-    struct error ignored;
-    return git_is_object_id(span_of(ancestor)) && git_is_object_id(span_of(commit)) &&
-           GIT_RUN(&host, NULL, &ignored, "merge-base", "--is-ancestor", ancestor, commit);
+    return git_is_ancestor(&(struct repository){NULL, path, path}, ancestor, commit);
 }
 
 /* Whether the copy's value of the ref, or of a detached HEAD, is work that the host's lacks. */
-static bool is_unapplied(const struct resumed *resumed, const char *name)
+static bool is_unapplied(const struct resumed_git_dir *resumed, const char *name)
 {
     const char *base = git_state_get(resumed->base, name),
                *copy = git_state_get(&resumed->copy, name);
@@ -59,24 +53,24 @@ static bool is_unapplied(const struct resumed *resumed, const char *name)
     return false;
 }
 
-static bool has_unapplied_commits(const struct resumed *resumed)
+static bool has_unapplied_commits(const struct resumed_git_dir *resumed)
 {
     const char *branch = git_ref_target(git_state_head(&resumed->copy));
     return is_unapplied(resumed, "HEAD") || (branch && is_unapplied(resumed->common, branch));
 }
 
 /* Whether the next run shows a version of the file that is the agent's and not the host's. */
-static bool has_unapplied_file(const struct commits_copy *copy, const char *path)
+static bool has_unapplied_file(const struct layered_copy *copy, const char *path)
 {
-    const struct commits_root *root = layered_root_of(copy, path);
+    const struct layered_root *root = layered_root_of(copy, path);
     REQUIRE(root);
-    const char *layers[] = {root->layers[0], root->unapplied};
-    struct commits_root mounted = {root->host, layers, COUNT_OF(layers)};
+    char *layers[] = {root->layers[0], root->unapplied};
+    struct layered_root mounted = {root->host, layers, COUNT_OF(layers)};
     return layered_differs(root->unapplied ? &mounted : root, path);
 }
 
 /* Makes the host's index with what the agent staged. False if both changed a path. */
-static bool rebase_index(const struct commits_copy *items, struct resumed *resumed,
+static bool rebase_index(const struct layered_copy *layers, struct resumed_git_dir *resumed,
                          struct error *err)
 {
     const struct git_dir *git_dir = resumed->git_dir;
@@ -93,7 +87,7 @@ static bool rebase_index(const struct commits_copy *items, struct resumed *resum
     struct git_index *indexes[] = {&base, &copy, &host};
     const struct repository *scratch = &quarantine.untrusted;
 
-    TRY(quarantine_open(&quarantine, items->record, git_dir->common->path, &common,
+    TRY(quarantine_open(&quarantine, layers->record, git_dir->common->path, &common,
                         resumed->common->next, resumed->common->next, err));
     /* The host's is read last, and so is the one that the scratch repository keeps. */
     for (size_t i = 0; i < COUNT_OF(indexes); i++)
@@ -106,7 +100,8 @@ static bool rebase_index(const struct commits_copy *items, struct resumed *resum
         if (git_entries_match(now, before) || git_entries_match(now, agents))
             continue;
         AUTO_FREE char *path = git_dir->top ? path_join(git_dir->top, name) : NULL;
-        TRY(git_entries_match(agents, before) && !(path && has_unapplied_file(items, path)));
+        if (!git_entries_match(agents, before) || (path && has_unapplied_file(layers, path)))
+            return FAIL(err, "the user and the agent have both changed %s", name);
     }
     if (!layered_find(&own, "index").is_own)
         return true;
@@ -114,14 +109,14 @@ static bool rebase_index(const struct commits_copy *items, struct resumed *resum
     return git_index_rewrite(scratch, &staged, &resumed->index, err);
 }
 
-static bool is_untouched(const struct commits_copy *copy, const char *path)
+static bool is_untouched(const struct layered_copy *copy, const char *path)
 {
-    const struct commits_root *root = path ? layered_root_of(copy, path) : NULL;
+    const struct layered_root *root = path ? layered_root_of(copy, path) : NULL;
     AUTO_LAYERED struct layered directory = root ? layered_open(root, path) : (struct layered){0};
     return !directory.own_count && !directory.hides_host;
 }
 
-static bool can_follow(const struct commits_copy *copy, struct resumed *resumed)
+static bool can_follow(const struct layered_copy *copy, struct resumed_git_dir *resumed)
 {
     struct error ignored;
 
@@ -136,9 +131,9 @@ static bool can_follow(const struct commits_copy *copy, struct resumed *resumed)
            rebase_index(copy, resumed, &ignored);
 }
 
-static void decide_worktree(struct commits *commits, struct resumed *resumed)
+static void decide_worktree(struct commits *commits, struct resumed_git_dir *resumed)
 {
-    struct resumed *common = resumed->common;
+    struct resumed_git_dir *common = resumed->common;
     const char *branch = git_ref_target(git_state_head(&resumed->copy));
     const char *now = commit_in(resumed->next, common->next);
 
@@ -160,7 +155,7 @@ static void decide_worktree(struct commits *commits, struct resumed *resumed)
                      : "the copy has its own version of a file that you changed");
 }
 
-static bool write_file(const struct resumed *resumed, const char *name, struct span text,
+static bool write_file(const struct resumed_git_dir *resumed, const char *name, struct span text,
                        struct error *err)
 {
     AUTO_FREE char *path = path_join(resumed->git_dir->path, name);
@@ -169,7 +164,7 @@ static bool write_file(const struct resumed *resumed, const char *name, struct s
 
 /* Adds the names of the refs that the layers over the new record do not show as `wanted` has them.
  */
-static bool find_stale_refs(const struct resumed *resumed, const struct git_state *wanted,
+static bool find_stale_refs(const struct resumed_git_dir *resumed, const struct git_state *wanted,
                             struct strlist *stale, struct error *err)
 {
     AUTO_LAYERED struct layered directory =
@@ -188,7 +183,7 @@ static bool find_stale_refs(const struct resumed *resumed, const struct git_stat
     return true;
 }
 
-static bool write_refs(const struct resumed *resumed, const struct git_state *wanted,
+static bool write_refs(const struct resumed_git_dir *resumed, const struct git_state *wanted,
                        struct error *err)
 {
     AUTO_LAYERED struct layered directory =
@@ -213,7 +208,7 @@ static bool write_refs(const struct resumed *resumed, const struct git_state *wa
     return true;
 }
 
-static bool resume_refs(struct resumed *resumed, struct error *err)
+static bool resume_refs(struct resumed_git_dir *resumed, struct error *err)
 {
     AUTO_GIT_STATE struct git_state wanted = {0};
     AUTO_GIT_STATE struct git_state known = {0};
@@ -249,13 +244,13 @@ static bool resume_refs(struct resumed *resumed, struct error *err)
     return resumed->is_replaced || write_refs(resumed, &wanted, err);
 }
 
-static void keep_file(struct resumed *resumed, enum git_file file)
+static void keep_file(struct resumed_git_dir *resumed, enum git_file file)
 {
     buf_clear(&resumed->next->files[file]);
     buf_add(&resumed->next->files[file], buf_span(&resumed->base->files[file]));
 }
 
-static bool resume_files(struct resumed *resumed, struct error *err)
+static bool resume_files(struct resumed_git_dir *resumed, struct error *err)
 {
     AUTO_LAYERED struct layered directory =
         layered_open(resumed->git_dir->root, resumed->git_dir->path);
@@ -309,7 +304,7 @@ static bool show_objects(const struct git_dir *git_dir, struct error *err)
     return true;
 }
 
-static bool has_new_refs(const struct resumed *resumed)
+static bool has_new_refs(const struct resumed_git_dir *resumed)
 {
     const struct git_ref *ref;
     for (struct table_cursor at = {0}; (ref = table_next(&resumed->next->refs, &at));) {
@@ -319,7 +314,7 @@ static bool has_new_refs(const struct resumed *resumed)
     return false;
 }
 
-static bool read_sides(struct resumed *resumed, struct commits *commits, struct error *err)
+static bool read_sides(struct resumed_git_dir *resumed, struct commits *commits, struct error *err)
 {
     const struct git_dir *git_dir = resumed->git_dir;
     AUTO_LAYERED struct layered directory = layered_open(git_dir->root, git_dir->path);
@@ -353,7 +348,7 @@ static bool remove_discarded(struct commits *commits, const struct table *states
 
 static void resumed_delete(void *pointer)
 {
-    struct resumed *resumed = pointer;
+    struct resumed_git_dir *resumed = pointer;
     git_state_free(&resumed->no_record);
     git_state_free(&resumed->copy);
     table_free(&resumed->staying, NULL);
@@ -368,9 +363,9 @@ static void free_all(struct table *all)
 
 bool commits_resume(struct commits *commits, struct table *states, struct error *err)
 {
-    AUTO(free_all) struct table all = {0}; /* struct resumed by path */
+    AUTO(free_all) struct table all = {0}; /* struct resumed_git_dir by path */
     struct git_state *state;
-    struct resumed *resumed;
+    struct resumed_git_dir *resumed;
     bool is_new = !commits->record.count;
 
     for (size_t i = 0; i < commits->copy->root_count; i++)
@@ -383,12 +378,12 @@ bool commits_resume(struct commits *commits, struct table *states, struct error 
     /* Each comes after its common directory. */
     for (size_t i = 0; i < commits->git_dir_count; i++) {
         const struct git_dir *git_dir = commits->git_dirs[i];
-        struct resumed *common = table_get(&all, span_of(git_dir->common->path));
+        struct resumed_git_dir *common = table_get(&all, span_of(git_dir->common->path));
         state = table_get(states, span_of(git_dir->path));
         if (!state || (!common && git_dir->common != git_dir))
             continue;
-        resumed = NEW(struct resumed);
-        *resumed = (struct resumed){git_dir, common ?: resumed, .next = state};
+        resumed = NEW(struct resumed_git_dir);
+        *resumed = (struct resumed_git_dir){git_dir, common ?: resumed, .next = state};
         table_put(&all, span_of(git_dir->path), resumed);
         TRY(read_sides(resumed, commits, err));
     }

@@ -1,17 +1,13 @@
-/*
- * P7: which of an agent's changes to a git config file need no review. None may make the user's
- * next git command run a program, send a credential elsewhere, overwrite their refs, or fail.
- */
+#include "sandbox/workspace/commits/config_allowlist.h"
+
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "common/writable.h"
-#include "sandbox/git/git_keys.h"
+#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_state.h"
-#include "sandbox/util/path.h"
 #include "sandbox/view/git_settings.h"
-#include "sandbox/workspace/commits/config_merge.h"
 
 enum {
     BOOLEAN = 1 << 0,
@@ -22,26 +18,26 @@ enum {
 };
 
 /* One new value of a key. */
-struct change {
-    const struct merger *merger;
+struct new_value {
+    const struct config_merger *merger;
     const char *key, *value;
 };
 
-struct rule {
+struct key_rule {
     const char *key; /* a shell pattern */
     unsigned flags;
     const char *const *words; /* shell patterns for values, beside the booleans */
     /* The only test of a value, or one more if the rule has booleans or words. */
-    bool (*accepts)(struct change change);
+    bool (*accepts)(struct new_value change);
 };
 
-static const struct merge_key *find_key(const struct merger *merger, const char *name)
+static const struct merge_key *find_key(const struct config_merger *merger, const char *name)
 {
     return table_get(&merger->by_name, span_of(name));
 }
 
 /* The key with another last part: remote.a.url for remote.a.fetch. */
-static const struct merge_key *find_sibling(const struct merger *merger, const char *key,
+static const struct merge_key *find_sibling(const struct config_merger *merger, const char *key,
                                             const char *last)
 {
     AUTO_FREE char *name = mem_format("%.*s.%s", (int)(strrchr(key, '.') - key), key, last);
@@ -55,18 +51,18 @@ static const char *merged_value(const struct merge_key *key)
     return values && values->count ? values->items[values->count - 1] : NULL;
 }
 
-static bool is_bare(const struct merger *merger)
+static bool is_bare(const struct config_merger *merger)
 {
     return !git_value_is_false(merged_value(find_key(merger, "core.bare")) ?: "");
 }
 
-static bool is_of_submodule(const struct merger *merger)
+static bool is_of_submodule(const struct config_merger *merger)
 {
     return git_key_matches(merger->path,
                            GIT_LIST("*/.git/modules/*", "*/.git/worktrees/*/modules/*"));
 }
 
-static bool is_remote(const struct merger *merger, struct span name)
+static bool is_remote(const struct config_merger *merger, struct span name)
 {
     AUTO_FREE char *key = mem_format("remote.%.*s.url", SPAN_ARGS(name));
     return merged_value(find_key(merger, key));
@@ -99,7 +95,7 @@ static bool is_in_url(char c)
 }
 
 /* A push to a path runs that repository's hooks. Git decodes % in a file URL. */
-static bool is_harmless_path(const struct merger *merger, const char *path)
+static bool is_harmless_path(const struct config_merger *merger, const char *path)
 {
     AUTO_FREE char *real =
         path[0] == '/' && !strchr(path, '%') ? writable_resolve(&merger->writable, path) : NULL;
@@ -109,7 +105,7 @@ static bool is_harmless_path(const struct merger *merger, const char *path)
            !writable_root_of(&merger->writable, twin) && !path_is_within(real, "/proc");
 }
 
-static bool is_harmless_destination(const struct merger *merger, const char *url)
+static bool is_harmless_destination(const struct config_merger *merger, const char *url)
 {
     struct span rest = span_of(url);
 
@@ -132,7 +128,7 @@ static bool is_harmless_destination(const struct merger *merger, const char *url
  * The user's rule that rewrites https://host to https://TOKEN@host also matches
  * https://host.evil.test, and one that rewrites to a directory can be left with "..".
  */
-static bool is_harmless_rewrite(const struct merger *merger, const struct git_setting *rule,
+static bool is_harmless_rewrite(const struct config_merger *merger, const struct git_setting *rule,
                                 const char *url)
 {
     struct span rest = span_of(url);
@@ -151,9 +147,9 @@ static bool writes_own_refs(const char *refspec)
     return colon && fnmatch(":refs/remotes/*", colon, 0) != 0;
 }
 
-static bool is_harmless_url(struct change change)
+static bool is_harmless_url(struct new_value change)
 {
-    const struct merger *merger = change.merger;
+    const struct config_merger *merger = change.merger;
     const char *url = change.value;
     const struct merge_key *fetch = find_sibling(merger, change.key, "fetch");
 
@@ -168,13 +164,13 @@ static bool is_harmless_url(struct change change)
 }
 
 /* Git takes a name that is no remote's for a path. */
-static bool is_harmless_remote(struct change change)
+static bool is_harmless_remote(struct new_value change)
 {
     return strcmp(change.value, ".") == 0 || is_remote(change.merger, span_of(change.value)) ||
            is_harmless_url(change);
 }
 
-static bool is_ref(struct change change)
+static bool is_ref(struct new_value change)
 {
     AUTO_FREE char *full = mem_format("refs/%s", change.value);
     return change.value[0] != '-' && git_is_ref_name(full);
@@ -186,13 +182,13 @@ static bool is_ref_pattern(struct span pattern)
     AUTO_FREE char *name = span_dup(pattern);
     if (strchr(name, '*'))
         *strchr(name, '*') = 'x';
-    return is_ref((struct change){.value = name});
+    return is_ref((struct new_value){.value = name});
 }
 
 /* With an invalid refspec, even `git status` fails. */
-static bool is_harmless_refspec(struct change change)
+static bool is_harmless_refspec(struct new_value change)
 {
-    const struct merger *merger = change.merger;
+    const struct config_merger *merger = change.merger;
     struct span target = span_of(change.value);
     bool is_negative = span_take_prefix(&target, SPAN("^"));
     if (!is_negative)
@@ -230,9 +226,9 @@ static bool leads_to(const char *tree, const char *git_dir)
  * A submodule's repository lies in TOP/.git/modules, and names a directory in TOP that names it in
  * turn. A relative core.hooksPath starts there, and in no other directory are those hooks guarded.
  */
-static bool is_submodule_tree(struct change change)
+static bool is_submodule_tree(struct new_value change)
 {
-    const struct merger *merger = change.merger;
+    const struct config_merger *merger = change.merger;
     const char *value = change.value;
     const char *inside = strstr(merger->path, "/.git/");
     REQUIRE(inside && is_of_submodule(merger) && strcmp(basename(merger->path), "config") == 0);
@@ -260,9 +256,9 @@ static bool is_submodule_tree(struct change change)
  * Claude Code makes a relative core.hooksPath absolute, so that its worktrees have the hooks too.
  * By spelling: another way to the same directory can pass a link of the agent's.
  */
-static bool is_same_hooks_directory(struct change change)
+static bool is_same_hooks_directory(struct new_value change)
 {
-    const struct merger *merger = change.merger;
+    const struct config_merger *merger = change.merger;
     const struct merge_key *key = find_key(merger, change.key);
     const struct merge_key *tree = find_key(merger, "core.worktree");
 
@@ -279,20 +275,20 @@ static bool is_same_hooks_directory(struct change change)
 }
 
 /* Hooks of a bare repository run in its git directory, which for a submodule is not guarded. */
-static bool may_be_bare(struct change change)
+static bool may_be_bare(struct new_value change)
 {
     return git_value_is_false(change.value) || !is_of_submodule(change.merger);
 }
 
-static bool if_bare(struct change change)
+static bool if_bare(struct new_value change)
 {
     return is_bare(change.merger);
 }
 
 /* git-worktree(1), CONFIGURATION FILE: the extension makes these two apply to every worktree. */
-static bool may_split_config(struct change change)
+static bool may_split_config(struct new_value change)
 {
-    const struct merger *merger = change.merger;
+    const struct config_merger *merger = change.merger;
     const struct merge_key *tree = find_key(merger, "core.worktree");
     const struct merge_key *bare = find_key(merger, "core.bare");
     return !(tree && (tree->host.count || tree->changed.count)) && !is_bare(merger) &&
@@ -300,24 +296,24 @@ static bool may_split_config(struct change change)
 }
 
 /* Git refuses a repository of version 0 that has one of the later extensions. */
-static bool may_be_version(struct change change)
+static bool may_be_version(struct new_value change)
 {
     return change.merger->is_new || strcmp(change.value, "1") == 0;
 }
 
-static bool if_version_1(struct change change)
+static bool if_version_1(struct new_value change)
 {
     return !strcmp(merged_value(find_key(change.merger, "core.repositoryformatversion")) ?: "",
                    "1");
 }
 
-static bool may_prune(struct change change)
+static bool may_prune(struct new_value change)
 {
     return git_value_is_false(change.value) || !change.merger->fetches_own_refs;
 }
 
 /* Git refuses to commit without a name. */
-static bool is_line(struct change change)
+static bool is_line(struct new_value change)
 {
     return span_trim(span_of(change.value)).len &&
            span_all(span_of(change.value), ascii_is_not_control);
@@ -328,19 +324,19 @@ static bool is_in_text(char c)
     return c == '\n' || c == '\t' || !ascii_is_control(c);
 }
 
-static bool is_text(struct change change)
+static bool is_text(struct new_value change)
 {
     return span_all(span_of(change.value), is_in_text);
 }
 
 /* Git dies of a pathspec with unknown magic, or one that leaves the working tree. */
-static bool is_pathspec(struct change change)
+static bool is_pathspec(struct new_value change)
 {
     return is_line(change) && !strchr(":/", change.value[0]) && !strstr(change.value, "..");
 }
 
 /* git-rev-list(1), --filter */
-static bool is_filter(struct change change)
+static bool is_filter(struct new_value change)
 {
     struct span rest = span_of(change.value);
     bool is_size = span_take_prefix(&rest, SPAN("blob:limit="));
@@ -352,7 +348,7 @@ static bool is_filter(struct change change)
 }
 
 /* From git-config(1) and git-lfs-config(5), and what gh and VS Code write. */
-static const struct rule rules[] = {
+static const struct key_rule rules[] = {
     {"branch.*.remote", ROUTINE, .accepts = is_harmless_remote},
     {"branch.*.pushremote", ROUTINE, .accepts = is_harmless_remote},
     {"branch.*.merge", ROUTINE, .accepts = is_ref},
@@ -412,7 +408,7 @@ static const struct rule rules[] = {
     {"lfs.*.locksverify", ROUTINE | BOOLEAN},
 };
 
-static const struct rule *find_rule(const char *key)
+static const struct key_rule *find_rule(const char *key)
 {
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         if (fnmatch(rules[i].key, key, 0) == 0)
@@ -423,11 +419,11 @@ static const struct rule *find_rule(const char *key)
 
 bool allowlist_takes_url(const char *key)
 {
-    const struct rule *rule = find_rule(key);
+    const struct key_rule *rule = find_rule(key);
     return rule && (rule->accepts == is_harmless_url || rule->accepts == is_harmless_remote);
 }
 
-bool allowlist_is_routine(const struct merger *merger, const char *key, const char *value)
+bool allowlist_is_routine(const struct config_merger *merger, const char *key, const char *value)
 {
     if (value[0] && table_get(&merger->host_urls, span_of(value)))
         return true;
@@ -436,17 +432,18 @@ bool allowlist_is_routine(const struct merger *merger, const char *key, const ch
     return (find_rule(key)->flags & ROUTINE) || (merger->is_new && !strcmp(key, "core.filemode"));
 }
 
-static bool accepts_value(const struct merger *merger, const struct rule *rule, const char *key,
-                          const char *value)
+static bool accepts_value(const struct config_merger *merger, const struct key_rule *rule,
+                          const char *key, const char *value)
 {
     bool is_listed = ((rule->flags & BOOLEAN) && git_value_is_boolean(value)) ||
                      (rule->words && git_key_matches(value, rule->words));
     return (is_listed || !((rule->flags & BOOLEAN) || rule->words)) &&
-           (!rule->accepts || rule->accepts((struct change){merger, key, value}));
+           (!rule->accepts || rule->accepts((struct new_value){merger, key, value}));
 }
 
 /* Whether a key that `pattern` matches has this value in the merged file. */
-static bool is_in_merged_file(const struct merger *merger, const char *pattern, const char *value)
+static bool is_in_merged_file(const struct config_merger *merger, const char *pattern,
+                              const char *value)
 {
     for (size_t i = 0; i < merger->key_count; i++) {
         const struct merge_key *key = merger->keys[i];
@@ -456,7 +453,8 @@ static bool is_in_merged_file(const struct merger *merger, const char *pattern, 
     return false;
 }
 
-static bool accepts_removal(const struct merger *merger, const struct rule *rule, const char *key)
+static bool accepts_removal(const struct config_merger *merger, const struct key_rule *rule,
+                            const char *key)
 {
     AUTO_FREE char *remote = span_dup(subsection_of(key));
     const struct merge_key *extension = find_key(merger, "extensions.worktreeconfig");
@@ -476,7 +474,7 @@ static bool accepts_removal(const struct merger *merger, const struct rule *rule
 }
 
 /* Half a remote, or half a branch's upstream, is of no use. */
-static bool has_its_base(const struct merger *merger, const struct merge_key *key)
+static bool has_its_base(const struct config_merger *merger, const struct merge_key *key)
 {
     bool is_branch = fnmatch("branch.*", key->name, 0) == 0;
     const struct merge_key *base = find_sibling(merger, key->name, is_branch ? "remote" : "url");
@@ -486,9 +484,9 @@ static bool has_its_base(const struct merger *merger, const struct merge_key *ke
     return !base || !base->is_held;
 }
 
-bool allowlist_accepts(const struct merger *merger, const struct merge_key *key)
+bool allowlist_accepts(const struct config_merger *merger, const struct merge_key *key)
 {
-    const struct rule *rule = find_rule(key->name);
+    const struct key_rule *rule = find_rule(key->name);
 
     /* Taking away any other setting, such as a hooks path, can make a program run too. */
     REQUIRE(rule && (merger->is_new || !(rule->flags & IF_NEW)));
@@ -520,7 +518,7 @@ static bool is_helper_by_host(const char *helper)
                                      "manager", "manager-core", "netrc", "oauth", "keepassxc")));
 }
 
-static void study_setting(struct merger *merger, const char *key, const char *value)
+static void note_setting(struct config_merger *merger, const char *key, const char *value)
 {
     if (value[0] &&
         (git_key_matches(key, GIT_LIST("http.extraheader", "core.askpass")) ||
@@ -550,7 +548,7 @@ static bool exists_without_config(const char *git_dir, const char *config)
     return lstat(head, &status) == 0 && (lstat(config, &status) < 0 || !status.st_size);
 }
 
-bool allowlist_prepare(struct merger *merger, struct span host, struct error *err)
+bool allowlist_prepare(struct config_merger *merger, struct span host, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config settings = {0};
     AUTO_STRLIST struct strlist files = {0};
@@ -578,15 +576,14 @@ bool allowlist_prepare(struct merger *merger, struct span host, struct error *er
     merger->sends_secret_to_anyone =
         !git_read_with_includes(&settings, &files, home, &ignored) || !is_main_file;
     for (size_t i = 0; i < settings.count; i++)
-        study_setting(merger, settings.items[i].key, settings.items[i].value ?: "true");
+        note_setting(merger, settings.items[i].key, settings.items[i].value ?: "true");
 
     /* This one may be the agent's, and not yet reviewed, so it makes no server known. */
     AUTO_GIT_CONFIG struct git_config own = {0};
-    AUTO_FREE char *own_path = path_join(git_dir, "config.worktree");
-    (void)!git_config_read(&own, own_path, &ignored);
+    git_config_read_in(&own, git_dir, "config.worktree");
     for (size_t i = 0; i < own.count; i++) {
         if (!allowlist_takes_url(own.items[i].key) && !strstr(own.items[i].key, "://"))
-            study_setting(merger, own.items[i].key, own.items[i].value ?: "true");
+            note_setting(merger, own.items[i].key, own.items[i].value ?: "true");
     }
     return true;
 }

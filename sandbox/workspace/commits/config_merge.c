@@ -1,4 +1,3 @@
-/* The part of git_config.h that brings an agent's changes to a config file back to the host. */
 #include "sandbox/workspace/commits/config_merge.h"
 
 #include <stdlib.h>
@@ -6,9 +5,10 @@
 
 #include "common/file.h"
 #include "common/text.h"
-#include "sandbox/git/git_keys.h"
+#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
+#include "sandbox/workspace/commits/config_allowlist.h"
 
 #define SHOWN_MAX 200 /* of a key or a value, in a message */
 
@@ -20,7 +20,7 @@ static bool is_same(const struct strlist *a, const struct strlist *b)
     return true;
 }
 
-static struct merge_key *get_key(struct merger *merger, const char *name)
+static struct merge_key *get_key(struct config_merger *merger, const char *name)
 {
     struct merge_key *key = table_get(&merger->by_name, span_of(name));
     if (!key) {
@@ -32,7 +32,8 @@ static struct merge_key *get_key(struct merger *merger, const char *name)
 }
 
 /* `version` is the offset of a list in struct merge_key. */
-static bool read_version(struct merger *merger, struct span text, size_t version, struct error *err)
+static bool read_version(struct config_merger *merger, struct span text, size_t version,
+                         struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     TRY(git_config_parse(&config, text, err));
@@ -61,7 +62,8 @@ static void strip_credentials(const char *key, struct strlist *urls)
  * A credential that the agent wrote into a URL is a placeholder, which is of no use outside. The
  * URL is merged without it, or a clone would be left with no remote.
  */
-static void study_urls(struct merger *merger, struct merge_key *key, struct git_merge *merge)
+static void sanitize_urls(struct config_merger *merger, struct merge_key *key,
+                          struct config_merge *merge)
 {
     for (size_t i = 0; i < key->changed.count; i++)
         key->drops_credential |= !strlist_has(&key->given, key->changed.items[i]) &&
@@ -78,7 +80,7 @@ static void study_urls(struct merger *merger, struct merge_key *key, struct git_
 }
 
 /* Sets the key's result, and holds it if the host changed it too. */
-static void compare(const struct merger *merger, struct merge_key *key)
+static void compare(const struct config_merger *merger, struct merge_key *key)
 {
     AUTO_STRLIST struct strlist seen = {0};
 
@@ -117,7 +119,7 @@ static char *describe(const char *key, const char *verb, const char *value, cons
 }
 
 /* A key that runs a program speaks for itself, but a user expects a remote's URL to be merged. */
-static void explain_url(const struct merge_key *key, struct git_merge *merge)
+static void explain_url(const struct merge_key *key, struct config_merge *merge)
 {
     if (!span_ends_with(span_of(key->name), SPAN("url")) || !allowlist_takes_url(key->name) ||
         !key->changed.count)
@@ -134,7 +136,7 @@ static void explain_url(const struct merge_key *key, struct git_merge *merge)
 }
 
 /* Holding one key can be a reason to hold another, so this goes on until nothing changes. */
-static void choose_held(const struct merger *merger, struct git_merge *merge)
+static void choose_held(const struct config_merger *merger, struct config_merge *merge)
 {
     for (size_t i = 0; i < merger->key_count; i++) {
         if (merger->keys[i]->is_held)
@@ -174,8 +176,8 @@ static bool edit_key(const char *file, const struct merge_key *key, struct git_c
 }
 
 /* Edits `file` for the changed keys that are held, or for those that are not. */
-static bool edit_file(const struct merger *merger, const char *file, bool held, struct span text,
-                      struct buf *out, struct error *err)
+static bool edit_file(const struct config_merger *merger, const char *file, bool held,
+                      struct span text, struct buf *out, struct error *err)
 {
     AUTO_GIT_CONFIG struct git_config appended = {0};
 
@@ -193,8 +195,8 @@ static bool edit_file(const struct merger *merger, const char *file, bool held, 
 }
 
 /* Git edits only a file that it can lock and replace. TMPDIR may be in a workspace; /tmp is not. */
-static bool write_results(const struct merger *merger, struct git_merge *merge, struct span host,
-                          struct error *err)
+static bool write_results(const struct config_merger *merger, struct config_merge *merge,
+                          struct span host, struct error *err)
 {
     char directory[] = "/tmp/postern-git-XXXXXX";
     if (!mkdtemp(directory))
@@ -208,15 +210,15 @@ static bool write_results(const struct merger *merger, struct git_merge *merge, 
 }
 
 /* Whether the remote's URL stays under no other name. */
-static bool is_lost_url(const struct merger *merger, const struct merge_key *key)
+static bool is_lost_url(const struct config_merger *merger, const struct merge_key *key)
 {
     for (size_t i = 0; i < merger->key_count; i++)
         REQUIRE(!strlist_has(merge_key_values(merger->keys[i]), key->host.items[0]));
     return true;
 }
 
-static void report(const struct merger *merger, const struct merge_key *key,
-                   struct git_merge *merge)
+static void report(const struct config_merger *merger, const struct merge_key *key,
+                   struct config_merge *merge)
 {
     const char *remark = key->drops_credential ? " (without its credential)" : "";
 
@@ -238,7 +240,7 @@ static void report(const struct merger *merger, const struct merge_key *key,
     }
 }
 
-static void merger_free(struct merger *merger)
+static void merger_free(struct config_merger *merger)
 {
     for (size_t i = 0; i < merger->key_count; i++) {
         struct merge_key *key = merger->keys[i];
@@ -257,10 +259,10 @@ static void merger_free(struct merger *merger)
     strlist_free(&merger->known_servers);
 }
 
-bool git_config_merge(struct git_merge *merge, const char *path, struct span given,
+bool config_merge_run(struct config_merge *merge, const char *path, struct span given,
                       struct span changed, struct span host, struct error *err)
 {
-    AUTO(merger_free) struct merger merger = {.path = path, .worktree = merge->worktree};
+    AUTO(merger_free) struct config_merger merger = {.path = path, .worktree = merge->worktree};
     size_t edits = 0;
 
     if (span_equal(given, changed)) {
@@ -274,14 +276,14 @@ bool git_config_merge(struct git_merge *merge, const char *path, struct span giv
         allowlist_prepare(&merger, host, err));
     for (size_t i = 0; i < merger.key_count; i++) {
         if (allowlist_takes_url(merger.keys[i]->name))
-            study_urls(&merger, merger.keys[i], merge);
+            sanitize_urls(&merger, merger.keys[i], merge);
     }
     for (size_t i = 0; i < merger.key_count; i++) {
         compare(&merger, merger.keys[i]);
         edits += merger.keys[i]->is_changed ? MAX(merger.keys[i]->result.count, 1) : 0;
     }
-    if (edits > GIT_MERGE_KEYS_MAX)
-        return FAIL(err, "over %d settings changed in %s, too many to merge", GIT_MERGE_KEYS_MAX,
+    if (edits > CONFIG_MERGE_KEYS_MAX)
+        return FAIL(err, "over %d settings changed in %s, too many to merge", CONFIG_MERGE_KEYS_MAX,
                     path);
     choose_held(&merger, merge);
     for (size_t i = 0; i < merger.key_count; i++)
@@ -289,7 +291,7 @@ bool git_config_merge(struct git_merge *merge, const char *path, struct span giv
     return write_results(&merger, merge, host, err);
 }
 
-void git_merge_free(struct git_merge *merge)
+void config_merge_free(struct config_merge *merge)
 {
     buf_free(&merge->merged);
     buf_free(&merge->proposed);

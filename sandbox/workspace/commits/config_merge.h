@@ -1,48 +1,36 @@
-/* What git_merge.c and git_allowlist.c share. Other files call git_config_merge. */
+/* The three-way merge that brings an agent's changes to a git config file back to the host. */
 #pragma once
 
+#include "common/buf.h"
 #include "common/strlist.h"
-#include "common/table.h"
-#include "sandbox/git/git_config.h"
 
-/* One key's values in each version of the file. */
-struct merge_key {
-    char *name;
-    struct strlist given, changed, host;
-    struct strlist result; /* for the host, with its credentials */
-    bool lacks_value;      /* the agent's copy has it with no "=" */
-    bool drops_credential; /* the agent put one into the URL */
-    bool is_changed, is_held;
+struct config_merge {
+    /*
+     * The only input: the working tree whose `.git` names this git directory, and whose hooks are
+     * guarded. Borrowed. With NULL, only a new repository's is looked for, on the host.
+     */
+    const char *worktree;
+
+    struct buf merged;        /* the host's text with the harmless changes */
+    struct buf proposed;      /* and with all changes: what to hold, if there are `held_keys` */
+    struct strlist held_keys; /* an agent chose these: escape them for a terminal */
+    /* These three are safe to print. */
+    struct strlist merged_keys; /* "KEY = VALUE" or "KEY is removed", for each merged change */
+    struct strlist notices;     /* "KEY to VALUE" for those that the user must hear of unasked */
+    struct strlist reasons;     /* why a key is held, where its name does not say so */
+    bool drops_credential;      /* a URL lost one, so the agent's text must give way to `merged` */
 };
 
-struct merger {
-    const char *path;
-    const char *worktree;    /* as in struct git_merge */
-    struct merge_key **keys; /* in the order of the agent's copy */
-    size_t key_count;
-    struct table by_name;
-    struct table host_urls; /* from a URL as the agent saw it to the host's own spelling */
-
-    /* The rest is set by allowlist_prepare. */
-    struct strlist writable;      /* what agents can write, or could */
-    struct git_config rewrites;   /* each url.BASE.insteadOf that applies to the repository */
-    struct strlist known_servers; /* those that the user's settings name */
-    bool is_new;                  /* the repository is the agent's */
-    bool sends_secret_to_anyone;  /* git would give a credential to any HTTP server */
-    bool fetches_own_refs;        /* a fetch writes or prunes the user's branches or tags */
-};
-
-/* The key's values in the merged file, as far as it is decided which keys are held. */
-static inline const struct strlist *merge_key_values(const struct merge_key *key)
-{
-    return key->is_changed && !key->is_held ? &key->result : &key->host;
-}
-
-/* Reads the user's other settings, on which it depends what is harmless. */
-MUST_USE bool allowlist_prepare(struct merger *merger, struct span host, struct error *err);
-/* Whether the change can be merged along with the others that are not held yet. */
-bool allowlist_accepts(const struct merger *merger, const struct merge_key *key);
-/* Whether the key's value may be a URL. */
-bool allowlist_takes_url(const char *key);
-/* Whether an accepted value is what everyday commands write, and so not worth a message. */
-bool allowlist_is_routine(const struct merger *merger, const char *key, const char *value);
+/*
+ * Carries what an agent changed in its copy over to the host's file at `path`, which is neither
+ * read nor written; the user's other git settings are read. `given` is the copy as
+ * git_config_sanitize made it, `changed` the copy now, and `host` the host's text now; each is
+ * empty if there is no such file. Both results keep the host's credentials and comments. A key that
+ * both sides changed is held. This fails if git cannot parse one of the three, or if over
+ * CONFIG_MERGE_KEYS_MAX keys changed: hold the file as it is then.
+ */
+#define CONFIG_MERGE_KEYS_MAX 2000
+MUST_USE bool config_merge_run(struct config_merge *merge, const char *path, struct span given,
+                               struct span changed, struct span host, struct error *err);
+void config_merge_free(struct config_merge *merge);
+#define AUTO_CONFIG_MERGE AUTO(config_merge_free)

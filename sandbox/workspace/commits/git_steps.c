@@ -6,12 +6,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
+#include "sandbox/git/git_objects.h"
+#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
+#include "sandbox/workspace/commits/config_merge.h"
 
 #define PLAN_FILE "plan"
 #define PLAN_VERSION "postern git plan 1\n"
@@ -21,7 +23,7 @@ static const char *const kind_names[STEP_KIND_COUNT] = {"create", "object", "fil
                                                         "ref",    "index",  "reflog", "record"};
 
 /* Neighbouring steps of one kind in one git directory, which git can take in one call. */
-struct batch {
+struct step_batch {
     const struct git_step *items;
     size_t count;
     const char *journal;
@@ -65,8 +67,7 @@ static const char *pin_ref(struct git_steps *steps, const struct repository *rep
 
 static bool read_state(const char *git_dir, struct git_state *state, struct error *err)
 {
-    struct commits_root root = {.host = git_dir};
-    AUTO_LAYERED struct layered directory = layered_open_host(&root, git_dir);
+    AUTO_LAYERED struct layered directory = layered_open_directory(git_dir);
     return git_state_read(state, &directory, err);
 }
 
@@ -189,20 +190,14 @@ static bool load(struct git_steps *steps, const char *journal, struct error *err
     return true;
 }
 
-static const char *source_of(const struct batch *batch, const struct git_step *step)
+static const char *source_of(const struct step_batch *batch, const struct git_step *step)
 {
     return batch->is_undo ? step->after : step->before;
 }
 
-static const char *target_of(const struct batch *batch, const struct git_step *step)
+static const char *target_of(const struct step_batch *batch, const struct git_step *step)
 {
     return batch->is_undo ? step->before : step->after;
-}
-
-static struct layered open_git_dir(const struct batch *batch)
-{
-    return layered_open_host(&(struct commits_root){.host = batch->items->git_dir},
-                             batch->items->git_dir);
 }
 
 /* Opens a directory, and makes it and those above it. It follows no link that was applied. */
@@ -260,7 +255,7 @@ static bool install(const struct git_step *step, const char *text, const char *s
            FAIL_ERRNO(err, "cannot write %s", path);
 }
 
-static bool run_create(const struct batch *batch, struct error *err)
+static bool run_create(const struct step_batch *batch, struct error *err)
 {
     static const char *const needed[] = {"objects/pack", "objects/info", "refs/heads", "refs/tags"};
     /* What the steps made, and what git itself adds in ordinary use. */
@@ -282,7 +277,7 @@ static bool run_create(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool run_objects(const struct batch *batch, struct error *err)
+static bool run_objects(const struct step_batch *batch, struct error *err)
 {
     for (size_t i = 0; !batch->is_undo && i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
@@ -294,29 +289,29 @@ static bool run_objects(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool read_file(const struct batch *batch, const struct git_step *step, struct buf *out,
+static bool read_file(const struct step_batch *batch, const struct git_step *step, struct buf *out,
                       struct error *err)
 {
-    AUTO_LAYERED struct layered directory = open_git_dir(batch);
+    AUTO_LAYERED struct layered directory = layered_open_directory(batch->items->git_dir);
     return layered_read(&directory, step->name, GIT_FILE_MAX, out, err);
 }
 
 /* The user changed the file since the plan was made, so only the plan's own keys change. */
-static bool merge_config(const struct batch *batch, const struct git_step *step, struct span now,
-                         struct error *err)
+static bool merge_config(const struct step_batch *batch, const struct git_step *step,
+                         struct span now, struct error *err)
 {
     AUTO_FREE char *path = path_join(step->git_dir, step->name);
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     AUTO_BUF struct buf from = {0};
     AUTO_BUF struct buf to = {0};
 
     return git_config_sanitize(span_of(source_of(batch, step)), &from, err) &&
            git_config_sanitize(span_of(target_of(batch, step)), &to, err) &&
-           git_config_merge(&merge, path, buf_span(&from), buf_span(&to), now, err) &&
+           config_merge_run(&merge, path, buf_span(&from), buf_span(&to), now, err) &&
            install(step, buf_text(&merge.proposed), NULL, err);
 }
 
-static bool run_files(const struct batch *batch, struct error *err)
+static bool run_files(const struct step_batch *batch, struct error *err)
 {
     for (size_t i = 0; i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
@@ -340,7 +335,8 @@ static const char *short_name(const char *value)
 }
 
 /* HEAD, or a symbolic ref, neither of which git 2.39 takes in a transaction with others. */
-static bool set_alone(const struct batch *batch, const struct git_step *step, struct error *err)
+static bool set_alone(const struct step_batch *batch, const struct git_step *step,
+                      struct error *err)
 {
     const char *from = source_of(batch, step), *to = target_of(batch, step);
     /* In git's own words, by which `git switch -` finds the way back. */
@@ -354,7 +350,7 @@ static bool set_alone(const struct batch *batch, const struct git_step *step, st
                    to ? step->name : "-d", to ?: step->name);
 }
 
-static bool transact(const struct batch *batch, const struct buf *commands, struct error *err)
+static bool transact(const struct step_batch *batch, const struct buf *commands, struct error *err)
 {
     struct git_call call = {
         &batch->repository,
@@ -364,7 +360,7 @@ static bool transact(const struct batch *batch, const struct buf *commands, stru
     return !buf_len(commands) || git_run(&call, NULL, err);
 }
 
-static bool run_refs(const struct batch *batch, struct error *err)
+static bool run_refs(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
     AUTO_BUF struct buf deletions = {0};
@@ -400,13 +396,13 @@ static bool run_refs(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool has_head(const struct batch *batch)
+static bool has_head(const struct step_batch *batch)
 {
-    AUTO_LAYERED struct layered directory = open_git_dir(batch);
+    AUTO_LAYERED struct layered directory = layered_open_directory(batch->items->git_dir);
     return layered_find(&directory, "HEAD").type;
 }
 
-static bool run_index(const struct batch *batch, struct error *err)
+static bool run_index(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_INDEX struct git_index now = {0};
     AUTO_GIT_INDEX struct git_index changes = {0};
@@ -435,7 +431,7 @@ static struct span last_id(const char *log)
     return git_reflog_id(line);
 }
 
-static bool run_reflogs(const struct batch *batch, struct error *err)
+static bool run_reflogs(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
 
@@ -450,7 +446,7 @@ static bool run_reflogs(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool run_record(const struct batch *batch, struct error *err)
+static bool run_record(const struct step_batch *batch, struct error *err)
 {
     AUTO_FREE char *source =
         path_join(batch->journal, batch->is_undo ? GIT_RECORD_BEFORE : GIT_RECORD_AFTER);
@@ -475,9 +471,9 @@ static bool is_behind_link(const struct git_step *step)
     return fd < 0 && (errno == ELOOP || errno == ENOTDIR);
 }
 
-static bool run_batch(const struct batch *batch, struct error *err)
+static bool run_batch(const struct step_batch *batch, struct error *err)
 {
-    static bool (*const runners[STEP_KIND_COUNT])(const struct batch *, struct error *) = {
+    static bool (*const runners[STEP_KIND_COUNT])(const struct step_batch *, struct error *) = {
         run_create, run_objects, run_files,   run_files,
         run_refs,   run_index,   run_reflogs, run_record};
     if (is_behind_link(batch->items))
@@ -492,11 +488,11 @@ static bool is_same_batch(const struct git_step *a, const struct git_step *b)
 }
 
 /* Takes the first of the steps from `*start` to `*end`, or the last for an undo. */
-static struct batch take_batch(const struct git_steps *steps, size_t *start, size_t *end,
-                               bool is_undo)
+static struct step_batch take_batch(const struct git_steps *steps, size_t *start, size_t *end,
+                                    bool is_undo)
 {
     const struct git_step *first = &steps->items[is_undo ? *end - 1 : *start];
-    struct batch batch = {.items = first, .is_undo = is_undo};
+    struct step_batch batch = {.items = first, .is_undo = is_undo};
 
     while (*start < *end && is_same_batch(first, &steps->items[is_undo ? *end - 1 : *start])) {
         batch.count++;
@@ -518,7 +514,7 @@ static bool run_plan(const char *journal, bool is_undo, struct error *err)
     TRY(load(&steps, journal, err));
     for (int pass = 0; pass < 2; pass++) {
         for (size_t start = 0, end = steps.count; start < end;) {
-            struct batch batch = take_batch(&steps, &start, &end, is_undo);
+            struct step_batch batch = take_batch(&steps, &start, &end, is_undo);
             batch.journal = journal;
             if ((batch.items->kind == STEP_REFLOG) == pass)
                 TRY(run_batch(&batch, err));
@@ -527,7 +523,7 @@ static bool run_plan(const char *journal, bool is_undo, struct error *err)
     return true;
 }
 
-bool commits_apply(const char *journal, struct error *err)
+bool git_steps_apply(const char *journal, struct error *err)
 {
     return run_plan(journal, false, err);
 }
@@ -545,7 +541,7 @@ static bool refuse(const char *what, const char *name, const char *git_dir, stru
                 what, name, git_dir);
 }
 
-static bool check_refs(const struct batch *batch, struct error *err)
+static bool check_refs(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
 
@@ -560,7 +556,7 @@ static bool check_refs(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool check_index(const struct batch *batch, struct error *err)
+static bool check_index(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_INDEX struct git_index now = {0};
 
@@ -578,7 +574,7 @@ static bool check_index(const struct batch *batch, struct error *err)
     return true;
 }
 
-static bool check_created_index(const struct batch *batch, const struct git_steps *steps,
+static bool check_created_index(const struct step_batch *batch, const struct git_steps *steps,
                                 struct error *err)
 {
     AUTO_GIT_INDEX struct git_index now = {0};
@@ -599,9 +595,9 @@ static bool check_created_index(const struct batch *batch, const struct git_step
 }
 
 /* A commit that no ref reaches any more would go with the objects. */
-static bool check_created_reflog(const struct batch *batch, struct error *err)
+static bool check_created_reflog(const struct step_batch *batch, struct error *err)
 {
-    AUTO_LAYERED struct layered directory = open_git_dir(batch);
+    AUTO_LAYERED struct layered directory = layered_open_directory(batch->items->git_dir);
     AUTO_BUF struct buf log = {0};
 
     TRY(layered_read(&directory, "logs/HEAD", GIT_FILE_MAX, &log, err));
@@ -620,7 +616,7 @@ static bool check_created_reflog(const struct batch *batch, struct error *err)
 }
 
 /* Such a worktree may lie anywhere, and would stop working. */
-static bool check_created_worktrees(const struct batch *batch, const struct git_steps *steps,
+static bool check_created_worktrees(const struct step_batch *batch, const struct git_steps *steps,
                                     struct error *err)
 {
     AUTO_FREE char *directory = path_join(batch->items->git_dir, "worktrees");
@@ -644,7 +640,7 @@ static bool check_created_worktrees(const struct batch *batch, const struct git_
 }
 
 /* The undo removes a new repository whole, so it refuses if that is plainly in use. */
-static bool check_created(const struct batch *batch, const struct git_steps *steps,
+static bool check_created(const struct step_batch *batch, const struct git_steps *steps,
                           struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
@@ -673,7 +669,7 @@ static bool check_created(const struct batch *batch, const struct git_steps *ste
             (check_created_reflog(batch, err) && check_created_worktrees(batch, steps, err)));
 }
 
-static bool check_files(const struct batch *batch, struct error *err)
+static bool check_files(const struct step_batch *batch, struct error *err)
 {
     for (size_t i = 0; i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
@@ -685,7 +681,7 @@ static bool check_files(const struct batch *batch, struct error *err)
     return true;
 }
 
-bool commits_check_undo(const char *journal, struct error *err)
+bool git_steps_check_undo(const char *journal, struct error *err)
 {
     AUTO(git_steps_free) struct git_steps steps = {0};
 
@@ -693,7 +689,7 @@ bool commits_check_undo(const char *journal, struct error *err)
     for (size_t i = 0; i < steps.count; i++)
         TRY(check_locks(&steps.items[i], err));
     for (size_t start = 0, end = steps.count; start < end;) {
-        struct batch batch = take_batch(&steps, &start, &end, false);
+        struct step_batch batch = take_batch(&steps, &start, &end, false);
         enum git_step_kind kind = batch.items->kind;
         if (is_behind_link(batch.items))
             continue;
@@ -767,7 +763,7 @@ static bool keep_repository(const char *git_dir, const char *kept, struct error 
     return true;
 }
 
-bool commits_keep_changed(const char *journal, const char *kept, struct error *err)
+bool git_steps_keep_changed(const char *journal, const char *kept, struct error *err)
 {
     AUTO(git_steps_free) struct git_steps steps = {0};
     struct table planned = {0};
@@ -791,7 +787,7 @@ bool commits_keep_changed(const char *journal, const char *kept, struct error *e
     return is_kept;
 }
 
-bool commits_undo(const char *journal, struct error *err)
+bool git_steps_undo(const char *journal, struct error *err)
 {
     AUTO(git_steps_free) struct git_steps steps = {0};
 
@@ -799,7 +795,7 @@ bool commits_undo(const char *journal, struct error *err)
     TRY(load(&steps, journal, err));
     for (size_t i = 0; i < steps.count; i++) {
         if (steps.items[i].kind == STEP_CREATE)
-            TRY(check_created(&(struct batch){&steps.items[i], 1}, &steps, err));
+            TRY(check_created(&(struct step_batch){&steps.items[i], 1}, &steps, err));
     }
     return run_plan(journal, true, err);
 }

@@ -1,13 +1,11 @@
 /*
  * The plan that `apply` follows in git's directories. Each step holds the value before and after,
  * so a plan can be repeated after a crash, and run backwards by `undo`. git_steps.c has
- * commits_apply, commits_check_undo and commits_undo.
+ * git_steps_apply, git_steps_check_undo and git_steps_undo.
  */
 #pragma once
 
-#include "common/buf.h"
-#include "common/error.h"
-#include "sandbox/git/git_run.h"
+#include "sandbox/git/repository.h"
 
 #define GIT_RECORD_BEFORE "record-before"
 #define GIT_RECORD_AFTER "record-after"
@@ -48,3 +46,17 @@ void git_steps_free(struct git_steps *steps);
 
 /* Writes the plan in `journal`, unless a lock file shows that a git is at work on the host. */
 MUST_USE bool git_steps_save(const struct git_steps *steps, const char *journal, struct error *err);
+
+/*
+ * These take the plan that is saved in `journal`, and do nothing if there is none. After a crash,
+ * either git_steps_apply or git_steps_undo may be called again.
+ */
+MUST_USE bool git_steps_apply(const char *journal, struct error *err);
+MUST_USE bool git_steps_undo(const char *journal, struct error *err);
+/* Fails if the user has changed, since the apply, anything that the undo would restore. */
+MUST_USE bool git_steps_check_undo(const char *journal, struct error *err);
+/*
+ * Call this before git_steps_undo, which removes a repository that the apply created. If such a
+ * repository has gained objects, this saves it under a path that starts with `kept`, and logs that.
+ */
+MUST_USE bool git_steps_keep_changed(const char *journal, const char *kept, struct error *err);

@@ -9,8 +9,8 @@
 
 #include "common/log.h"
 #include "common/state.h"
-#include "common/table.h"
 #include "common/writable.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/apply_history.h"
@@ -21,18 +21,14 @@
 
 int apply_lock(const struct copy *copy, struct error *err)
 {
-    AUTO_FD int fd = open(copy->store, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
-        return file_take(&fd);
-    error_format_errno(err, "cannot lock %s", copy->store);
-    return -1;
+    return state_file_lock_directory(copy->store, err);
 }
 
-static void add_step(struct journal *journal, const struct change *change, struct version from,
-                     struct version to)
+static void add_step(struct apply_journal *journal, const struct change *change,
+                     struct version from, struct version to)
 {
     *APPEND(journal->steps, journal->count) =
-        (struct step){mem_strdup(change->path), change->source, from, to};
+        (struct apply_step){mem_strdup(change->path), change->source, from, to};
 }
 
 static struct version directory_with(mode_t mode)
@@ -56,7 +52,7 @@ static struct version as_applied(struct change *change)
 }
 
 /* Opens read-only directories, removes from the leaves up, adds, and sets directories' modes. */
-static void plan_steps(struct journal *journal, struct change_list *list)
+static void plan_steps(struct apply_journal *journal, struct change_list *list)
 {
     /* The mode that each directory has after the steps so far. */
     AUTO_FREE mode_t *modes = mem_array(list->count, sizeof modes[0]);
@@ -127,12 +123,12 @@ static bool duplicate(int from, const char *from_name, int to, const char *to_na
            (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
 }
 
-static bool back_up(const struct journal *journal, struct error *err)
+static bool back_up(const struct apply_journal *journal, struct error *err)
 {
     bool has_copies = false;
 
     for (size_t i = 0; i < journal->count; i++) {
-        const struct step *step = &journal->steps[i];
+        const struct apply_step *step = &journal->steps[i];
         if (!version_has_contents(&step->from))
             continue;
         const char *name;
@@ -166,7 +162,7 @@ static bool is_at(const char *path, const struct version *version)
     return version_is_unchanged(version, &present, path);
 }
 
-static bool make_step(const struct step *step, const char *temporary, struct error *err)
+static bool make_step(const struct apply_step *step, const char *temporary, struct error *err)
 {
     const char *name;
     AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
@@ -189,10 +185,10 @@ static bool make_step(const struct step *step, const char *temporary, struct err
 }
 
 /* It does nothing unless the step's result is there, so it can follow any number of the steps. */
-static bool reverse_step(const struct journal *journal, size_t index, const char *temporary,
+static bool reverse_step(const struct apply_journal *journal, size_t index, const char *temporary,
                          struct error *err)
 {
-    const struct step *step = &journal->steps[index];
+    const struct apply_step *step = &journal->steps[index];
     const char *name;
     AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
     bool is_new_directory = !step->from.mode && S_ISDIR(step->to.mode);
@@ -221,10 +217,11 @@ static bool reverse_step(const struct journal *journal, size_t index, const char
 }
 
 /* Where the user's later work is in the way of a backup, that may be the only one of the file. */
-static bool keep_unrestored(const struct journal *journal, const char *prefix, struct error *err)
+static bool keep_unrestored(const struct apply_journal *journal, const char *prefix,
+                            struct error *err)
 {
     for (size_t i = 0; i < journal->count; i++) {
-        const struct step *step = &journal->steps[i];
+        const struct apply_step *step = &journal->steps[i];
         AUTO_FREE char *backup = journal_backup(journal, i);
         if (!version_has_contents(&step->from) || is_at(step->path, &step->from) ||
             !version_at(backup).mode)
@@ -240,7 +237,7 @@ static bool keep_unrestored(const struct journal *journal, const char *prefix, s
     return true;
 }
 
-static bool roll_back(struct journal *journal, const struct copy *copy, struct error *err)
+static bool roll_back(struct apply_journal *journal, const struct copy *copy, struct error *err)
 {
     AUTO_FREE char *git = journal_path(journal, "git");
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
@@ -248,8 +245,8 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
     AUTO_FREE char *directory = state_path(copy->state, "kept");
     AUTO_FREE char *kept = mem_format("%s/%s-%s", directory, copy->name, journal->id);
 
-    TRY(commits_keep_changed(git, kept, err) && journal_set_undone(journal, err) &&
-        commits_undo(git, err));
+    TRY(git_steps_keep_changed(git, kept, err) && journal_set_undone(journal, err) &&
+        git_steps_undo(git, err));
     for (size_t i = journal->count; i-- > 0;)
         TRY(reverse_step(journal, i, temporary, err));
     mtimes_end_undo(journal, copy);
@@ -258,20 +255,20 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
 
 bool apply_recover(const struct copy *copy, struct error *err)
 {
-    AUTO_JOURNAL struct journal journal = {0};
+    AUTO_JOURNAL struct apply_journal journal = {0};
     return !journal_is_unfinished(copy) ||
            (journal_load(&journal, copy, journal_count(copy), err) &&
             roll_back(&journal, copy, err));
 }
 
-static bool make_steps(struct journal *journal, const struct changes *changes, const char *git,
-                       struct error *err)
+static bool make_steps(struct apply_journal *journal, const struct changes *changes,
+                       const char *git, struct error *err)
 {
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
     for (size_t i = 0; i < journal->count; i++)
         TRY(make_step(&journal->steps[i], temporary, err));
     mtimes_begin_apply(journal);
-    TRY(commits_apply(git, err));
+    TRY(git_steps_apply(git, err));
     mtimes_end_apply(journal, changes->copy, &changes->list);
     return true;
 }
@@ -296,7 +293,7 @@ static bool record_writable(const struct changes *changes, struct error *err)
 
 bool apply_changes(struct changes *changes, struct error *err)
 {
-    AUTO_JOURNAL struct journal journal = {0};
+    AUTO_JOURNAL struct apply_journal journal = {0};
     struct error later;
 
     TRY(record_writable(changes, err) && journal_start(&journal, changes->copy, err));
@@ -362,7 +359,7 @@ static bool can_undo(const struct table *paths, const char *path, const struct n
 }
 
 /* Whether `later` changed a path in `paths`, or one in a directory that their journal made. */
-static bool builds_on(const struct journal *later, const struct table *paths)
+static bool builds_on(const struct apply_journal *later, const struct table *paths)
 {
     for (size_t i = 0; i < later->count; i++) {
         AUTO_FREE char *above = path_parent(later->steps[i].path);
@@ -388,7 +385,7 @@ static bool check_no_later_apply(const struct copy *copy, const struct table *pa
         AUTO_COPY struct copy *other = copy_open(copy->state, names.items[i], COPY_PEEK, &ignored);
         for (size_t number = other ? journal_count(other) : 0;
              number && journal_time(other, number) > latest_time; number--) {
-            AUTO_JOURNAL struct journal later = {0};
+            AUTO_JOURNAL struct apply_journal later = {0};
             if (journal_load(&later, other, number, &ignored) && builds_on(&later, paths)) {
                 latest = names.items[i];
                 latest_time = journal_time(other, number);
@@ -459,7 +456,7 @@ static bool move_to_kept(const struct copy *copy, const struct strlist *paths, s
     return true;
 }
 
-static bool finish_undo(struct journal *journal, const struct copy *copy, struct error *err)
+static bool finish_undo(struct apply_journal *journal, const struct copy *copy, struct error *err)
 {
     struct error cause;
     return roll_back(journal, copy, &cause) ||
@@ -471,7 +468,7 @@ static bool finish_undo(struct journal *journal, const struct copy *copy, struct
 static bool undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
                  struct error *err)
 {
-    AUTO_JOURNAL struct journal journal = {0};
+    AUTO_JOURNAL struct apply_journal journal = {0};
     struct table paths = {0};
 
     if (!journal_count(copy))
@@ -482,7 +479,7 @@ static bool undo(const struct copy *copy, bool is_forced, struct strlist *confli
 
     AUTO_FREE struct net_change *nets = mem_array(journal.count + 1, sizeof nets[0]);
     for (size_t i = 0; i < journal.count; i++) {
-        const struct step *step = &journal.steps[i];
+        const struct apply_step *step = &journal.steps[i];
         if (!table_get(&paths, span_of(step->path))) {
             nets[i].before = &step->from;
             table_put(&paths, span_of(step->path), &nets[i]);
@@ -503,7 +500,7 @@ static bool undo(const struct copy *copy, bool is_forced, struct strlist *confli
                     copy->state);
 
     AUTO_FREE char *git = journal_path(&journal, "git");
-    return commits_check_undo(git, err) &&
+    return git_steps_check_undo(git, err) &&
            (!conflicts->count || move_to_kept(copy, conflicts, err)) &&
            finish_undo(&journal, copy, err);
 }
@@ -530,7 +527,7 @@ bool apply_drop(struct changes *changes, size_t *count, struct error *err)
         if (!change->is_selected || !change_is_applicable(change))
             continue;
         *count += change_is_listed(change);
-        baseline_settle(&baseline, changes->copy, change, &records);
+        baseline_take_copy(&baseline, changes->copy, change, &records);
     }
-    return baseline_save_settled(changes->copy, &records, err);
+    return baseline_save_records(changes->copy, &records, err);
 }

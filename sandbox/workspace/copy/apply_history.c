@@ -39,7 +39,7 @@ static bool parse_entry(struct history_entry *entry)
     return entry->layers.count > 0;
 }
 
-bool history_load(struct history *history, const struct copy *copy, struct error *err)
+bool history_load(struct apply_history *history, const struct copy *copy, struct error *err)
 {
     AUTO_FREE char *relative = directory_of(copy);
     AUTO_FREE char *directory = tree_join(copy->store, relative);
@@ -60,7 +60,7 @@ bool history_load(struct history *history, const struct copy *copy, struct error
     return true;
 }
 
-void history_free(struct history *history)
+void history_free(struct apply_history *history)
 {
     for (size_t i = 0; i < history->count; i++) {
         strlist_free(&history->items[i].layers);
@@ -68,7 +68,7 @@ void history_free(struct history *history)
         buf_free(&history->items[i].text);
     }
     mem_free(history->items);
-    *history = (struct history){0};
+    *history = (struct apply_history){0};
 }
 
 static void add_written(struct buf *text, const struct version *version, const char *path)
@@ -78,8 +78,8 @@ static void add_written(struct buf *text, const struct version *version, const c
     buf_printf(text, "%s%c", path, 0);
 }
 
-static bool format_entry(struct buf *text, const struct copy *copy, const struct journal *journal,
-                         const struct change_list *list)
+static bool format_entry(struct buf *text, const struct copy *copy,
+                         const struct apply_journal *journal, const struct change_list *list)
 {
     bool shares_layers = copy->layers.count > copy->own_layer + 1;
 
@@ -108,9 +108,7 @@ static bool format_entry(struct buf *text, const struct copy *copy, const struct
 /* The time, so that an undone entry's number is not used again; or more, if the clock went back. */
 static uint64_t next_number(const struct strlist *names)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t next = version_time(now);
+    uint64_t next = version_now(CLOCK_REALTIME);
 
     for (size_t i = 0; i < names->count; i++) {
         uint64_t number;
@@ -120,7 +118,7 @@ static uint64_t next_number(const struct strlist *names)
     return next;
 }
 
-bool history_add(const struct copy *copy, const struct journal *journal,
+bool history_add(const struct copy *copy, const struct apply_journal *journal,
                  const struct change_list *list, struct error *err)
 {
     AUTO_FREE char *relative = directory_of(copy);

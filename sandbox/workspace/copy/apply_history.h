@@ -30,16 +30,17 @@ struct history_entry {
     struct buf text;
 };
 
-struct history {
+struct apply_history {
     struct history_entry *items; /* oldest first */
     size_t count;
 };
 
 /* Fills a zeroed history. */
-MUST_USE bool history_load(struct history *history, const struct copy *copy, struct error *err);
-void history_free(struct history *history);
+MUST_USE bool history_load(struct apply_history *history, const struct copy *copy,
+                           struct error *err);
+void history_free(struct apply_history *history);
 #define AUTO_HISTORY AUTO(history_free)
 
 /* Enters the apply of `list`, whose steps are all made. That also marks the journal as done. */
-MUST_USE bool history_add(const struct copy *copy, const struct journal *journal,
+MUST_USE bool history_add(const struct copy *copy, const struct apply_journal *journal,
                           const struct change_list *list, struct error *err);

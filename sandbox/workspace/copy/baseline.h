@@ -15,13 +15,6 @@
 #include "common/table.h"
 #include "sandbox/workspace/copy/layers.h"
 
-enum mark {
-    MARK_HIDDEN = 1,
-    MARK_GUARDED = 2,
-    MARK_LEADS_TO_GUARDED = 4, /* a link here would decide what a guarded path names */
-    MARK_SHOWN = 8,            /* `show` let a run in the copy read it */
-};
-
 struct baseline {
     struct table bases, marks;
     bool has_applies; /* the copy or a relative has been applied */
@@ -36,19 +29,6 @@ void baseline_free(struct baseline *baseline);
 struct version baseline_version(const struct baseline *baseline, const struct change *change);
 /* Whether that base is what an apply made it. */
 bool baseline_is_applied(const struct baseline *baseline, const char *path);
-/*
- * P7: adds the marks for what git's settings name today, and for what guarded links lead to, in
- * each directory that `list` changes. A new `.git` is marked if it would make a hook or a program
- * of what the host has.
- */
-void baseline_mark_named(struct baseline *baseline, const struct change_list *list);
-/* The real paths that `show` has let runs in the copy read. A fork has those of its origin. */
-MUST_USE bool baseline_list_shown(const struct copy *copy, struct strlist *paths,
-                                  struct error *err);
-MUST_USE bool baseline_add_shown(const struct copy *copy, const struct strlist *paths,
-                                 struct error *err);
-/* A set of `enum mark`. */
-unsigned baseline_marks(const struct baseline *baseline, const char *path);
 
 /*
  * Before a copy is resumed, these say which paths keep their base, and with `is_opaque` that the
@@ -76,11 +56,11 @@ MUST_USE bool baseline_rewind(const struct copy *fork, uint64_t taken, struct er
 
 /*
  * Makes the copy's version the base, so that the path is no change and is read from the host.
- * Unless `records` is NULL, it gets what baseline_save_settled needs to make that last.
+ * Unless `records` is NULL, it gets what baseline_save_records needs to make that last.
  */
-void baseline_settle(struct baseline *baseline, const struct copy *copy, struct change *change,
-                     struct buf *records);
-MUST_USE bool baseline_save_settled(const struct copy *copy, const struct buf *records,
+void baseline_take_copy(struct baseline *baseline, const struct copy *copy, struct change *change,
+                        struct buf *records);
+MUST_USE bool baseline_save_records(const struct copy *copy, const struct buf *records,
                                     struct error *err);
 
 /* For held changes, whose base is known at once: records are collected, and then stored. */

@@ -5,55 +5,13 @@
 #include <unistd.h>
 
 #include "sandbox/files/tree.h"
+#include "sandbox/workspace/commits/commits_record.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/classify.h"
+#include "sandbox/workspace/copy/held_changes.h"
 #include "sandbox/workspace/copy/merged.h"
+#include "sandbox/workspace/copy/path_marks.h"
 #include "sandbox/workspace/copy/resume.h"
-
-/* The copy, as commits.h wants it. */
-struct git_view {
-    struct commits_copy copy;
-    struct commits_options options;
-    struct commits_root *roots;
-    struct strlist *layers; /* for each root */
-    struct strlist unapplied;
-    char *record;
-};
-
-static struct git_view *new_git_view(const struct copy *copy)
-{
-    struct git_view *view = NEW(struct git_view);
-    view->roots = mem_array(copy->roots.count, sizeof view->roots[0]);
-    view->layers = mem_array(copy->roots.count, sizeof view->layers[0]);
-    view->record = copy_path(copy, "git");
-    view->copy = (struct commits_copy){copy->name, view->roots, copy->roots.count, view->record};
-
-    for (size_t i = 0; i < copy->roots.count; i++) {
-        const char *host = copy->roots.items[i];
-        strlist_take(&view->layers[i], copy_layer_path(copy, 0, i));
-        copy_frozen_layers(copy, i, &view->layers[i]);
-        view->roots[i] = (struct commits_root){
-            .host = host,
-            .layers = (const char *const *)view->layers[i].items,
-            .layer_count = view->layers[i].count,
-            .is_git_dir = tree_is_git_dir(host),
-        };
-    }
-    return view;
-}
-
-static void free_git_view(struct git_view **view)
-{
-    if (!*view)
-        return;
-    for (size_t i = 0; i < (*view)->copy.root_count; i++)
-        strlist_free(&(*view)->layers[i]);
-    strlist_free(&(*view)->unapplied);
-    mem_free((*view)->layers);
-    mem_free((*view)->roots);
-    mem_free((*view)->record);
-    mem_free(TAKE(*view));
-}
 
 /* Half of an apply would be taken for the user's changes. */
 static bool check_finished(const struct copy *copy, struct error *err)
@@ -73,17 +31,13 @@ bool changes_resume(struct copy *copy, struct error *err)
 bool changes_begin_run(struct copy *copy, const struct strlist *hidden,
                        const struct strlist *guarded, struct error *err)
 {
-    AUTO(free_git_view) struct git_view *view = new_git_view(copy);
+    AUTO(copy_layered_free) struct layered_copy *layered = copy_layered(copy);
     AUTO_STRLIST struct strlist git_dirs = {0};
 
-    for (size_t i = 0; i < copy->roots.count; i++) {
-        char *path = copy_unapplied_layer(copy, i);
-        view->roots[i].unapplied = path;
-        if (path)
-            strlist_take(&view->unapplied, path);
-    }
+    for (size_t i = 0; i < copy->roots.count; i++)
+        layered->roots[i].unapplied = copy_unapplied_layer(copy, i);
     return check_finished(copy, err) && baseline_begin_run(copy, hidden, guarded, &git_dirs, err) &&
-           commits_record(&view->copy, &git_dirs, err);
+           commits_record(layered, &git_dirs, err);
 }
 
 bool changes_end_run(struct copy *copy, struct error *err)
@@ -138,14 +92,14 @@ bool change_is_applicable(const struct change *change)
 }
 
 /* What the entries of a directory mean for it. */
-struct contents {
-    bool stay;       /* one of the host's is never removed */
-    bool stay_today; /* or not by this apply */
+struct directory_entries {
+    bool stay;           /* one of the host's is never removed */
+    bool stay_this_time; /* or not by this apply */
     bool are_taken;
 };
 
 /* From the leaves up, since a directory is made for its contents, and removed only with them. */
-static void decide(struct change *change, const struct contents *contents,
+static void decide(struct change *change, const struct directory_entries *contents,
                    const struct changes_options *options)
 {
     bool is_removed = S_ISDIR(change->host.mode) && !S_ISDIR(change->copy.mode);
@@ -162,9 +116,9 @@ static void decide(struct change *change, const struct contents *contents,
     change->is_taken = change_is_applicable(change) &&
                        ((change->is_selected && (!change->is_guarded || options->takes_guarded)) ||
                         (is_made && contents->are_taken));
-    if (is_removed && contents->stay_today && change->copy.mode)
+    if (is_removed && contents->stay_this_time && change->copy.mode)
         change->is_conflict = change->is_blocked = change->is_taken;
-    else if (is_removed && contents->stay_today)
+    else if (is_removed && contents->stay_this_time)
         change->is_taken = false;
 }
 
@@ -173,7 +127,7 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
 {
     AUTO_BASELINE struct baseline baseline = {0};
     struct change_list *list = &changes->list;
-    AUTO(protections_free) struct protections protections = {list, &baseline};
+    AUTO(classifier_free) struct classifier classifier = {copy, list, &baseline};
 
     changes->copy = copy;
     TRY(check_finished(copy, err));
@@ -183,25 +137,25 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
                         copy->roots.items[i], copy->name);
     }
     TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, list, err) &&
-        changes_load_held(changes, err));
+        held_changes_load(copy, &classifier.held, err));
 
     if (copy->kind == COPY_OVERLAY) {
-        struct git_view *view = changes->git_view = new_git_view(copy);
-        view->options =
-            (struct commits_options){options->takes_guarded, options->paths.count > 0,
-                                     &options->paths, classify_protection, &protections};
-        changes->commits = commits_open(&view->copy, &view->options);
+        changes->layered = copy_layered(copy);
+        changes->commits = classifier.commits = commits_open(
+            changes->layered,
+            &(struct commits_options){options->takes_guarded, options->paths.count > 0,
+                                      &options->paths, classify_protection, &classifier});
     }
-    baseline_mark_named(&baseline, list);
-    merged_settle(&baseline, copy, list, NULL);
-    classify_paths(changes, &baseline, options);
+    path_marks_add_current(&baseline.marks, list);
+    merged_update_bases(&baseline, copy, list, NULL);
+    classify_paths(&classifier, &options->paths);
     if (changes->commits) {
         TRY(commits_compare(changes->commits, err));
         changes->git = commits_summarize(changes->commits);
     }
-    classify_contents(changes, &baseline);
+    classify_contents(&classifier);
 
-    AUTO_FREE struct contents *contents = mem_array(list->count, sizeof contents[0]);
+    AUTO_FREE struct directory_entries *contents = mem_array(list->count, sizeof contents[0]);
     for (size_t i = list->count; i-- > 0;) {
         struct change *change = &list->items[i];
         if (change->parent == i)
@@ -213,9 +167,9 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         change->is_merged = change->is_taken ||
                             (!change->differs && !change->is_git && change->is_selected &&
                              !change->is_hidden && !baseline_is_applied(&baseline, change->path));
-        struct contents *siblings = &contents[change->parent];
+        struct directory_entries *siblings = &contents[change->parent];
         siblings->stay |= change->host.mode && !change_is_applicable(change);
-        siblings->stay_today |= change->host.mode && !change->is_taken;
+        siblings->stay_this_time |= change->host.mode && !change->is_taken;
         siblings->are_taken |= change->is_taken;
         list->items[change->parent].has_changes_below |=
             change_is_applicable(change) || change->has_changes_below;
@@ -225,11 +179,9 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
 
 void changes_free(struct changes *changes)
 {
-    if (changes->commits)
-        commits_free(&changes->commits);
-    free_git_view(&changes->git_view);
+    commits_free(&changes->commits);
+    copy_layered_free(&changes->layered);
     change_list_free(&changes->list);
-    table_free(&changes->held, NULL);
 }
 
 bool change_is_listed(const struct change *change)
@@ -300,7 +252,7 @@ static bool is_git_state(const struct changes *changes, const struct change *cha
     const struct change *root = change;
     while (root != &changes->list.items[root->parent])
         root = &changes->list.items[root->parent];
-    return changes->git_view && !change->is_guarded &&
+    return changes->commits && !change->is_guarded &&
            (strstr(change->path, "/.git/") ||
             (root != changes->list.items && tree_is_git_dir(root->path)));
 }
@@ -371,4 +323,10 @@ bool changes_summary(struct copy *copy, struct buf *out, struct error *err)
     TRY(changes_compare(&changes, copy, &options, err));
     changes_count_all(&changes, out);
     return true;
+}
+
+bool change_must_be_kept(const struct change *change)
+{
+    return change_is_listed(change) && (change_is_applicable(change) ||
+                                        (change->is_hidden && version_has_contents(&change->copy)));
 }

@@ -1,9 +1,8 @@
 /* What a copy changes on the host: the one comparison behind the summary, `diff` and `apply`. */
 #pragma once
 
-#include "common/buf.h"
-#include "common/table.h"
-#include "sandbox/workspace/commits/commits.h"
+#include "sandbox/workspace/commits/commits.h" /* IWYU pragma: export */
+#include "sandbox/workspace/commits/git_dirs.h"
 #include "sandbox/workspace/copy/layers.h"
 
 /* Call this first for a run in an overlay: it settles copy->layers and copy_lower_layers. */
@@ -18,21 +17,6 @@ MUST_USE bool changes_resume(struct copy *copy, struct error *err);
 MUST_USE bool changes_begin_run(struct copy *copy, const struct strlist *hidden,
                                 const struct strlist *guarded, struct error *err);
 MUST_USE bool changes_end_run(struct copy *copy, struct error *err);
-
-/*
- * Stores in a COPY_HELD that the real path `path` should become the file, link or tree at `source`,
- * or be deleted if `source` is NULL. `source` is copied as hostile input, and is left in place. The
- * change is from what `path` is at this call, so put the user's version back first. If `source` is
- * `path` itself, it is moved aside: stored as a new file or tree, then removed from the host.
- */
-MUST_USE bool changes_hold(struct copy *copy, const char *path, const char *source,
-                           struct error *err);
-/* The same for a regular file with these bytes. It keeps the mode of the host's file. */
-MUST_USE bool changes_hold_text(struct copy *copy, const char *path, struct span text,
-                                struct error *err);
-
-/* Whether changes_hold has been given any path. */
-bool changes_has_held(const struct copy *copy);
 
 /* Adds a line such as "2 added, 1 modified, 1 commit", or nothing if the copy changes nothing. */
 MUST_USE bool changes_summary(struct copy *copy, struct buf *out, struct error *err);
@@ -54,8 +38,7 @@ struct changes {
     struct change_list list;
     struct commits *commits; /* NULL for held changes, in which git's files are plain files */
     struct commits_summary git;
-    struct git_view *git_view;
-    struct table held; /* the paths that changes_hold was given */
+    struct layered_copy *layered; /* for `commits` */
 };
 
 /* Fills a zeroed struct, which `copy` and `options` must outlive. The host is only read. */
@@ -63,14 +46,6 @@ MUST_USE bool changes_compare(struct changes *changes, const struct copy *copy,
                               const struct changes_options *options, struct error *err);
 void changes_free(struct changes *changes);
 #define AUTO_CHANGES AUTO(changes_free)
-
-/* For changes_compare: fills changes->held. */
-MUST_USE bool changes_load_held(struct changes *changes, struct error *err);
-/*
- * For classify.h: whether the change's name or place makes it guarded. Of held changes, those from
- * the rest of a working tree (rest.h) are judged as in a private copy, and all others are guarded.
- */
-bool changes_is_guarded_path(const struct changes *changes, const struct change *change);
 
 /*
  * For a short report: how many listed changes the line of each one stands for, for mem_free. A new
@@ -84,6 +59,8 @@ size_t changes_count_guarded(const struct changes *changes);
 bool change_is_applicable(const struct change *change);
 /* Whether it gets a line of its own: a directory does not, if its contents speak for it. */
 bool change_is_listed(const struct change *change);
+/* Whether the change is work that must not vanish with the copy, even if it is never applied. */
+bool change_must_be_kept(const struct change *change);
 /* Adds "2 added, 1 modified, 1 commit" for what is taken. */
 void changes_count(const struct changes *changes, struct buf *out);
 /* The same, followed by how many changes are guarded, hidden or in conflict. */

@@ -2,9 +2,13 @@
 
 #include "common/token.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/git/git_run.h"
+#include "sandbox/git/git_keys.h"
 #include "sandbox/util/path.h"
+#include "sandbox/workspace/commits/commits.h"
+#include "sandbox/workspace/commits/commits_files.h"
+#include "sandbox/workspace/copy/path_marks.h"
 
 static bool is_same_on_both_sides(struct change *change)
 {
@@ -38,7 +42,7 @@ static bool is_stand_in(const struct change *change)
 
     REQUIRE(S_ISREG(change->copy.mode) && file_read(change->source, MIB, &text, &ignored));
     struct span all = buf_span(&text);
-    return !all.len || span_search(all, SPAN("postern-hidden")) < all.len || token_find(all).len;
+    return !all.len || span_search(all, SPAN(STAND_IN_VALUE)) < all.len || token_find(all).len;
 }
 
 /* A live run from a subdirectory has the rest of the working tree in an overlay. */
@@ -48,27 +52,20 @@ static bool was_in_overlay(const struct copy *copy, const char *path)
            (path_is_within(path, copy->roots.items[0]) && !path_is_within(path, copy->workspace));
 }
 
-static bool is_among(const char *name, const char *const *names)
+static const struct change *find_change(struct classifier *classifier, const char *path)
 {
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
+    const struct change_list *list = classifier->list;
 
-static const struct change *find_change(struct protections *protections, const char *path)
-{
-    const struct change_list *list = protections->list;
-
-    for (size_t i = protections->changes.count ? list->count : 0; i < list->count; i++)
-        table_put(&protections->changes, span_of(list->items[i].path), &list->items[i]);
-    return table_get(&protections->changes, span_of(path));
+    for (size_t i = classifier->by_path.count ? list->count : 0; i < list->count; i++)
+        table_put(&classifier->by_path, span_of(list->items[i].path), &list->items[i]);
+    return table_get(&classifier->by_path, span_of(path));
 }
 
 /* Whether the host or the copy has `name` in the directory. */
-static bool has_entry(struct protections *protections, const char *directory, const char *name)
+static bool has_entry(struct classifier *classifier, const char *directory, const char *name)
 {
     AUTO_FREE char *path = tree_join(directory, name);
-    const struct change *change = find_change(protections, path);
+    const struct change *change = find_change(classifier, path);
     return (change && change->copy.mode) || version_at(path).mode;
 }
 
@@ -77,26 +74,78 @@ static bool has_entry(struct protections *protections, const char *directory, co
  * whoever runs git there. The parts can arrive one by one, as files, staged or committed, and over
  * several applies. No repository does without a HEAD, so a new one is guarded wherever it is.
  */
-static bool is_bare_setting(struct protections *protections, const char *path)
+static bool is_bare_setting(struct classifier *classifier, const char *path)
 {
     const char *name = basename(path);
-    bool is_setting = is_among(name, names_git_settings);
+    bool is_setting = git_key_matches(name, names_git_settings);
 
-    REQUIRE(is_setting || is_among(name, GIT_LIST("HEAD", "objects", "refs")));
+    REQUIRE(is_setting || git_key_matches(name, GIT_LIST("HEAD", "objects", "refs")));
     AUTO_FREE char *directory = path_parent(path);
-    bool has_head = strcmp(name, "HEAD") == 0 || has_entry(protections, directory, "HEAD");
+    bool has_head = strcmp(name, "HEAD") == 0 || has_entry(classifier, directory, "HEAD");
     if (!is_setting)
         return has_head && !version_at(path).mode;
-    return has_head || (has_entry(protections, directory, "objects") &&
-                        has_entry(protections, directory, "refs"));
+    return has_head || (has_entry(classifier, directory, "objects") &&
+                        has_entry(classifier, directory, "refs"));
 }
 
 /* P7: the rule for files, index entries and commits alike. It adds to that of names.h. */
-static bool is_guarded_here(struct protections *protections, const char *path, bool is_link)
+static bool is_guarded_here(struct classifier *classifier, const char *path, bool is_link)
 {
-    unsigned marks = baseline_marks(protections->baseline, path);
+    unsigned marks = path_marks_get(&classifier->baseline->marks, path);
     return (marks & MARK_GUARDED) || (is_link && (marks & MARK_LEADS_TO_GUARDED)) ||
-           is_bare_setting(protections, path);
+           is_bare_setting(classifier, path);
+}
+
+static bool has_text(const char *path, const char *text)
+{
+    AUTO_BUF struct buf found = {0};
+    return S_ISREG(version_at(path).mode) && tree_read_at(AT_FDCWD, path, 2 * PATH_MAX, &found) &&
+           span_equal(git_path_in(buf_span(&found)), span_of(text));
+}
+
+/*
+ * P7: the `.git` file that `git worktree add` writes. It leads to the settings of the repository
+ * around it, whose git directory was live, and so was reviewed when the run ended. In a directory
+ * that the host has, it could make hooks of files that are there, such as those of the workspace.
+ */
+static bool is_new_worktrees_file(const struct copy *copy, const struct change *change)
+{
+    AUTO_REPOSITORY struct repository repository = {0};
+    AUTO_FREE char *top = path_parent(change->relative);
+    AUTO_FREE char *directory = path_parent(change->path);
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+
+    REQUIRE(S_ISREG(change->copy.mode) && !version_at(directory).mode &&
+            strchr(change->relative, '/') && !names_is_guarded(top) &&
+            file_read(change->source, PATH_MAX, &text, &ignored) &&
+            repository_at(&repository, copy->roots.items[0]));
+    AUTO_FREE char *start = mem_format("gitdir: %s/worktrees/", repository.common_dir);
+    struct span name = git_path_in(buf_span(&text));
+    REQUIRE(span_take_prefix(&name, span_of(start)) && name.len && name.ptr[0] != '.' &&
+            !span_contains(name, '/') && !span_contains(name, 0));
+    AUTO_FREE char *back =
+        mem_format("%s/worktrees/%.*s/gitdir", repository.common_dir, SPAN_ARGS(name));
+    AUTO_FREE char *common =
+        mem_format("%s/worktrees/%.*s/commondir", repository.common_dir, SPAN_ARGS(name));
+    return has_text(back, change->path) && has_text(common, "../..");
+}
+
+/* Of held changes, only those from the outer tree (outer_tree.h) can be unguarded. */
+static bool is_guarded_path(const struct classifier *classifier, const struct change *change)
+{
+    const struct copy *copy = classifier->copy;
+
+    if (copy->kind != COPY_HELD)
+        return names_is_guarded(change->relative);
+    /* commits.h does not check these git directories, so all that is in one is guarded. */
+    if (!path_is_within(change->path, copy->roots.items[0]) ||
+        path_is_within(change->path, copy->workspace) ||
+        path_find_nearest(&classifier->held, span_of(change->path)) ||
+        strstr(change->path + strlen(copy->roots.items[0]), "/.git/"))
+        return true;
+    return strcmp(basename(change->path), ".git") == 0 ? !is_new_worktrees_file(copy, change)
+                                                       : names_is_guarded(change->relative);
 }
 
 static bool is_dot_git(const struct change *change)
@@ -106,47 +155,45 @@ static bool is_dot_git(const struct change *change)
 
 enum commits_protection classify_protection(void *context, const char *path, bool is_link)
 {
-    struct protections *protections = context;
+    struct classifier *classifier = context;
     enum commits_protection found = COMMITS_UNPROTECTED;
     AUTO_FREE char *rest = mem_strdup(path);
 
     for (char *slash; (slash = strrchr(rest, '/')); *slash = 0, is_link = false) {
-        const struct change *change = find_change(protections, rest);
-        if (change && change == &protections->list->items[change->parent])
+        const struct change *change = find_change(classifier, rest);
+        if (change && change == &classifier->list->items[change->parent])
             break;
-        if (baseline_marks(protections->baseline, rest) & MARK_HIDDEN)
+        if (path_marks_get(&classifier->baseline->marks, rest) & MARK_HIDDEN)
             return COMMITS_HIDDEN_PATH;
         /* A guarded directory's name may cover less than all of it, and names.h knows how much. */
-        if (strcmp(slash + 1, ".claude") != 0 && is_guarded_here(protections, rest, is_link))
+        if (strcmp(slash + 1, ".claude") != 0 && is_guarded_here(classifier, rest, is_link))
             found = COMMITS_GUARDED_PATH;
     }
     return found;
 }
 
-void protections_free(struct protections *protections)
+void classifier_free(struct classifier *classifier)
 {
-    table_free(&protections->changes, NULL);
+    table_free(&classifier->held, NULL);
+    table_free(&classifier->by_path, NULL);
 }
 
-void classify_paths(struct changes *changes, const struct baseline *baseline,
-                    const struct changes_options *options)
+void classify_paths(struct classifier *classifier, const struct strlist *selected)
 {
-    AUTO(protections_free) struct protections protections = {&changes->list, baseline};
+    const struct baseline *baseline = classifier->baseline;
 
-    for (size_t i = 0; i < changes->list.count; i++) {
-        struct change *change = &changes->list.items[i];
-        const struct change *parent = &changes->list.items[change->parent];
-        unsigned marks = baseline_marks(baseline, change->path);
+    for (size_t i = 0; i < classifier->list->count; i++) {
+        struct change *change = &classifier->list->items[i];
+        const struct change *parent = &classifier->list->items[change->parent];
+        unsigned marks = path_marks_get(&baseline->marks, change->path);
 
-        change->is_git = changes->commits && commits_add(changes->commits, change->path);
+        change->is_git = classifier->commits && commits_add(classifier->commits, change->path);
         if (change == parent) {
-            change->is_selected = !options->paths.count;
-            for (size_t at = 0; at < options->paths.count; at++)
-                change->is_selected |= path_is_within(change->path, options->paths.items[at]);
+            change->is_selected = !selected->count || path_is_within_any(change->path, selected);
             change->is_git = false;
             continue;
         }
-        change->is_selected = parent->is_selected || strlist_has(&options->paths, change->path);
+        change->is_selected = parent->is_selected || strlist_has(selected, change->path);
         change->is_hidden = parent->is_hidden || (marks & MARK_HIDDEN);
         /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
         change->is_guarded =
@@ -155,8 +202,8 @@ void classify_paths(struct changes *changes, const struct baseline *baseline,
         /* In a git directory, commits_treatment guards all but a list of names, and every link. */
         if (!change->is_git)
             change->is_guarded |=
-                is_guarded_here(&protections, change->path, S_ISLNK(change->copy.mode)) ||
-                changes_is_guarded_path(changes, change);
+                is_guarded_here(classifier, change->path, S_ISLNK(change->copy.mode)) ||
+                is_guarded_path(classifier, change);
         change->is_guarded |= is_dot_git(change) && !change->host.mode && (marks & MARK_GUARDED);
         /* To make this path, its guarded directory would have to replace a file or link. */
         change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);
@@ -181,25 +228,25 @@ static void take_treatment(struct change *change, const struct change *parent,
                           lets_others_write(change->host.mode, change->copy.mode);
 }
 
-static void classify_change(const struct changes *changes, struct change *change,
-                            const struct baseline *baseline)
+static void classify_change(const struct classifier *classifier, struct change *change)
 {
+    const struct baseline *baseline = classifier->baseline;
     if (change->is_dropped || change->is_hidden) {
         change->differs = S_ISDIR(change->copy.mode) ? change->is_dropped
                                                      : change->copy.mode || change->host.mode;
     } else {
         compare_versions(change, baseline);
         /* P8: the change may be the agent's git putting back what the user's commits replaced. */
-        change->is_conflict |= change->differs && changes->commits &&
+        change->is_conflict |= change->differs && classifier->commits &&
                                !baseline_is_applied(baseline, change->path) &&
-                               commits_is_outdated(changes->commits, change->path);
+                               commits_is_outdated(classifier->commits, change->path);
     }
     if (!change->differs || !names_is_hidden(change->path))
         return;
     /* A credential file that the user made after the run began had no mask to be recorded by. */
     if (version_has_contents(&change->host))
         change->is_hidden |= change->is_conflict;
-    else if (was_in_overlay(changes->copy, change->path))
+    else if (was_in_overlay(classifier->copy, change->path))
         change->is_hidden |= is_stand_in(change);
 }
 
@@ -222,7 +269,7 @@ static bool is_guarded_in(const struct baseline *baseline, const char *top, cons
     AUTO_FREE char *path = tree_join(top, relative);
 
     for (; !is_guarded && strlen(path) > strlen(top); *strrchr(path, '/') = 0)
-        is_guarded = baseline_marks(baseline, path) & MARK_GUARDED;
+        is_guarded = path_marks_get(&baseline->marks, path) & MARK_GUARDED;
     return is_guarded;
 }
 
@@ -230,17 +277,17 @@ static bool is_guarded_in(const struct baseline *baseline, const char *top, cons
  * A linked worktree has its own .claude and .mcp.json. Where those are just what the user has at
  * the same place in the workspace, making or removing the worktree lets nothing new run.
  */
-static bool is_users_own(const struct changes *changes, const struct change *change,
-                         const struct change *checkout, const struct baseline *baseline)
+static bool is_users_own(const struct classifier *classifier, const struct change *change,
+                         const struct change *checkout)
 {
-    const char *top = changes->copy->roots.items[0];
+    const char *top = classifier->copy->roots.items[0];
     const char *relative = change->path + strlen(checkout->path) + 1;
     bool is_removed = !checkout->copy.mode;
     struct version version = is_removed ? change->host : change->copy;
     AUTO_FREE char *path = tree_join(top, relative);
 
     REQUIRE(!checkout->is_guarded && !is_dot_git(change) && !strstr(change->relative, "/.git/") &&
-            is_guarded_in(baseline, top, relative));
+            is_guarded_in(classifier->baseline, top, relative));
     if (is_removed && S_ISDIR(version.mode))
         return true;
     /* The same link would lead somewhere else from here. */
@@ -253,9 +300,9 @@ static bool is_users_own(const struct changes *changes, const struct change *cha
     return version_is_same(&own, &version, is_removed ? change->path : change->source);
 }
 
-void classify_contents(struct changes *changes, const struct baseline *baseline)
+void classify_contents(struct classifier *classifier)
 {
-    struct change_list *list = &changes->list;
+    struct change_list *list = classifier->list;
     AUTO_FREE bool *is_checkout = mem_array(list->count, sizeof is_checkout[0]);
 
     for (size_t i = 0; i < list->count; i++) {
@@ -263,16 +310,16 @@ void classify_contents(struct changes *changes, const struct baseline *baseline)
         if (change->parent == i)
             continue;
         if (change->is_git)
-            take_treatment(change, &list->items[change->parent], changes->commits);
+            take_treatment(change, &list->items[change->parent], classifier->commits);
         if (!change->is_git)
-            classify_change(changes, change, baseline);
+            classify_change(classifier, change);
         is_checkout[change->parent] |= is_dot_git(change) && !change->is_guarded;
     }
     for (size_t i = 0; i < list->count; i++) {
         struct change *change = &list->items[i];
         const struct change *checkout =
             change->is_guarded && change->differs ? find_checkout(list, change, is_checkout) : NULL;
-        if (checkout && is_users_own(changes, change, checkout, baseline))
+        if (checkout && is_users_own(classifier, change, checkout))
             change->is_guarded = false;
     }
 }

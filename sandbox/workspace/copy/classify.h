@@ -1,23 +1,23 @@
 /* Says of each path in a copy's layers whether it differs, conflicts, or is hidden or guarded. */
 #pragma once
 
+#include "sandbox/workspace/commits/git_dirs.h"
 #include "sandbox/workspace/copy/baseline.h"
-#include "sandbox/workspace/copy/changes.h"
 
-/* First what follows from the paths alone. It gives git's to changes->commits, if that is set. */
-void classify_paths(struct changes *changes, const struct baseline *baseline,
-                    const struct changes_options *options);
-
-/* The context of classify_protection. */
-struct protections {
-    const struct change_list *list;
+/* The caller sets the first four fields, and zeroes the rest. */
+struct classifier {
+    const struct copy *copy;
+    struct change_list *list;
     const struct baseline *baseline;
-    struct table changes; /* by path; filled when it is first needed */
+    struct commits *commits; /* NULL for held changes */
+    struct table held;       /* the paths of held_changes_load */
+    struct table by_path;    /* an index of `list`, which is filled when it is first needed */
 };
 
-/* For commits_options. */
+/* The first pass, by path alone. `selected` has the PATHs. It gives git's paths to `commits`. */
+void classify_paths(struct classifier *classifier, const struct strlist *selected);
+/* The second pass, after commits_compare, compares contents. */
+void classify_contents(struct classifier *classifier);
+/* The callback for struct commits_options. Its context is the classifier. */
 enum commits_protection classify_protection(void *context, const char *path, bool is_link);
-void protections_free(struct protections *protections);
-
-/* Then, after commits_compare, the rest. */
-void classify_contents(struct changes *changes, const struct baseline *baseline);
+void classifier_free(struct classifier *classifier);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,9 +14,10 @@
 #include "common/random.h"
 #include "common/state.h"
 #include "common/table.h"
+#include "sandbox/files/file_version.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
-#include "sandbox/workspace/copy/layers.h"
 
 #define STORE "workspaces"
 #define LAYERS STORE "/.layers"
@@ -25,6 +27,9 @@
 #define NAME_SUFFIX_LENGTH 6
 /* So that a `list` or `diff` that happens to be reading a copy makes no run fail. */
 #define READER_WAIT_MS 3000
+
+/* overlayfs lists the whiteouts in a directory that merges with no other, unless it has this. */
+#define ORIGIN "user.overlay.origin"
 
 static bool is_name_character(char c)
 {
@@ -51,16 +56,29 @@ char *copy_path(const struct copy *copy, const char *name)
     return mem_format("%s/%s", copy->directory, name);
 }
 
+bool copy_read_file(const struct copy *copy, const char *name, struct buf *text, struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, name);
+    return state_file_read(path, COPY_FILE_MAX, text, err);
+}
+
+bool copy_write_file(const struct copy *copy, const char *name, const struct buf *text,
+                     struct error *err)
+{
+    AUTO_FREE char *path = copy_path(copy, name);
+    return file_replace(path, buf_span(text), 0600, err);
+}
+
 char *copy_layer_path(const struct copy *copy, size_t layer, size_t root)
 {
     return mem_format("%s/.layers/%s/%zu", copy->store, copy->layers.items[layer], root);
 }
 
-void copy_frozen_layers(const struct copy *copy, size_t root, struct strlist *paths)
+void copy_layer_paths(const struct copy *copy, size_t root, size_t first, struct strlist *paths)
 {
-    for (size_t layer = 1; layer < copy->layers.count; layer++) {
+    for (size_t layer = first; layer < copy->layers.count; layer++) {
         AUTO_FREE char *path = copy_layer_path(copy, layer, root);
-        if (access(path, F_OK) == 0 || errno != ENOENT)
+        if (layer == 0 || access(path, F_OK) == 0 || errno != ENOENT)
             STRLIST_ADD(paths, path);
     }
 }
@@ -77,7 +95,7 @@ void copy_lower_layers(const struct copy *copy, size_t root, struct strlist *pat
     if (unapplied)
         STRLIST_ADD(paths, unapplied);
     else
-        copy_frozen_layers(copy, root, paths);
+        copy_layer_paths(copy, root, 1, paths);
 }
 
 char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err)
@@ -132,7 +150,6 @@ static void add_fields(struct buf *out, const char *key, const struct strlist *v
 /* Each field ends with a NUL, because a path may hold any other byte. */
 static bool save(const struct copy *copy, struct error *err)
 {
-    AUTO_FREE char *path = copy_path(copy, "copy");
     AUTO_BUF struct buf out = {0};
 
     buf_printf(&out, FORMAT "%ckind=%s%cused=%" PRId64 "%cworkspace=%s%c", 0,
@@ -142,7 +159,7 @@ static bool save(const struct copy *copy, struct error *err)
     add_fields(&out, "root", &copy->roots);
     add_fields(&out, "layer", &copy->layers);
     add_fields(&out, "snapshot", &copy->snapshots);
-    return file_replace(path, buf_span(&out), 0600, err);
+    return copy_write_file(copy, "copy", &out, err);
 }
 
 static bool load(struct copy *copy, struct error *err)
@@ -184,13 +201,9 @@ static bool load(struct copy *copy, struct error *err)
 static int lock_store(const char *state, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, LAYERS);
-    if (!file_make_directory(path, STATE_DIRECTORY_MODE, err))
-        return -1;
-    AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0 && flock(fd, LOCK_EX) == 0)
-        return file_take(&fd);
-    error_format_errno(err, "cannot lock %s", path);
-    return -1;
+    return file_make_directory(path, STATE_DIRECTORY_MODE, err)
+               ? state_file_lock_directory(path, err)
+               : -1;
 }
 
 /* The kernel mounts one upper directory twice without complaint, and then corrupts it. */
@@ -265,7 +278,7 @@ static bool make_upper_roots(const struct copy *copy, struct error *err)
 
         if (access(path, F_OK) == 0)
             continue;
-        copy_frozen_layers(copy, root, &below);
+        copy_layer_paths(copy, root, 1, &below);
         STRLIST_ADD(&below, copy->roots.items[root]);
         if (stat(below.items[0], &status) < 0 || mkdir(path, S_IRWXU) < 0 ||
             chmod(path, status.st_mode & ALLPERMS) < 0)
@@ -378,9 +391,7 @@ static bool is_upper_unused(const struct copy *copy)
 {
     for (size_t root = 0; root < copy->roots.count; root++) {
         AUTO_FREE char *path = copy_layer_path(copy, 0, root);
-        AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        AUTO_STRLIST struct strlist names = {0};
-        REQUIRE(fd >= 0 && tree_list(fd, &names) && names.count == 0);
+        REQUIRE(tree_is_empty(AT_FDCWD, path));
     }
     return true;
 }
@@ -396,13 +407,60 @@ bool copy_mark_layer_used(const struct copy *copy, struct error *err)
     return file_replace(path, SPAN(""), 0600, err);
 }
 
+static bool merge_directory(const char *upper, const char *lower);
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool merge_entry(const char *upper, const char *lower)
+{
+    struct stat top, below;
+    struct error ignored;
+
+    REQUIRE(tree_make_readable(upper, &top));
+    bool has_below = lstat(lower, &below) == 0;
+    REQUIRE(has_below || errno == ENOENT);
+    if (!S_ISDIR(top.st_mode))
+        return tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
+    if (has_below && S_ISDIR(below.st_mode) && !tree_is_opaque(upper))
+        return merge_directory(upper, lower) && rmdir(upper) == 0;
+
+    /* Only a writable directory can be moved. What it replaces may have hidden deeper layers. */
+    bool is_moved = chmod(upper, top.st_mode | S_IWUSR) == 0 &&
+                    (!has_below || lsetxattr(upper, TREE_OPAQUE, "y", 1, 0) == 0) &&
+                    tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
+    return chmod(is_moved ? lower : upper, top.st_mode) == 0 && is_moved;
+}
+
+/*
+ * Moves all that is in `upper`, a root's directory in a layer, to `lower`, which is the same in the
+ * next layer. The two together show the same files after each step, so a failure loses nothing.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+static bool merge_directory(const char *upper, const char *lower)
+{
+    AUTO_STRLIST struct strlist names = {0};
+    struct stat top;
+
+    REQUIRE(tree_make_readable(upper, &top) && tree_list_at(upper, &names) &&
+            (mkdir(lower, S_IRWXU) == 0 || errno == EEXIST) && chmod(lower, S_IRWXU) == 0 &&
+            lsetxattr(lower, ORIGIN, "", 0, 0) == 0 && chmod(upper, top.st_mode | S_IWUSR) == 0);
+    bool is_merged = true;
+    for (size_t i = 0; is_merged && i < names.count; i++) {
+        AUTO_FREE char *from = tree_join(upper, names.items[i]);
+        AUTO_FREE char *to = tree_join(lower, names.items[i]);
+        is_merged = merge_entry(from, to);
+    }
+    return chmod(upper, top.st_mode) == 0 && chmod(lower, top.st_mode) == 0 &&
+           utimensat(AT_FDCWD, lower, (struct timespec[]){top.st_atim, top.st_mtim}, 0) == 0 &&
+           is_merged;
+}
+
 /* Otherwise each run would add a layer, and a copy could be resumed only so many times. */
 static bool merge_upper_down(const struct copy *copy)
 {
     for (size_t root = 0; root < copy->roots.count; root++) {
         AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
         AUTO_FREE char *lower = copy_layer_path(copy, 1, root);
-        REQUIRE(layers_merge(upper, lower));
+        REQUIRE(merge_directory(upper, lower));
     }
     return true;
 }
@@ -442,24 +500,25 @@ static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *
 
 static bool save_snapshot_time(const struct copy *copy, const char *label, struct error *err)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
-    AUTO_FREE char *text = mem_format("%" PRIu64, version_time(now));
+    AUTO_FREE char *text = mem_format("%" PRIu64, version_now(CLOCK_REALTIME));
     return file_replace(path, span_of(text), 0600, err);
+}
+
+uint64_t copy_read_number(const struct copy *copy, const char *name, uint64_t fallback)
+{
+    AUTO_FREE char *path = copy_path(copy, name);
+    AUTO_BUF struct buf text = {0};
+    uint64_t number;
+    return tree_read_small(path, &text) && span_to_number(buf_span(&text), UINT64_MAX, &number)
+               ? number
+               : fallback;
 }
 
 uint64_t copy_snapshot_time(const struct copy *copy, const char *label)
 {
-    AUTO_FREE char *path = mem_format("%s/time@%s", copy->directory, label);
-    AUTO_BUF struct buf text = {0};
-    struct error ignored;
-    uint64_t time;
-
-    return file_read(path, KIB, &text, &ignored) &&
-                   span_to_number(buf_span(&text), UINT64_MAX, &time)
-               ? time
-               : UINT64_MAX;
+    AUTO_FREE char *name = mem_format("time@%s", label);
+    return copy_read_number(copy, name, UINT64_MAX);
 }
 
 bool copy_snapshot(struct copy *copy, const char *label, char **chosen, struct error *err)
@@ -554,4 +613,35 @@ bool copy_discard(struct copy *copy, struct error *err)
     }
     table_free(&used, NULL);
     return is_removed;
+}
+
+struct layered_copy *copy_layered(const struct copy *copy)
+{
+    struct layered_copy *layered = NEW(struct layered_copy);
+    *layered =
+        (struct layered_copy){copy->name, mem_array(copy->roots.count, sizeof *layered->roots),
+                              copy->roots.count, copy_path(copy, "git")};
+    for (size_t i = 0; i < copy->roots.count; i++) {
+        struct strlist layers = {0};
+        copy_layer_paths(copy, i, 0, &layers);
+        layered->roots[i] =
+            (struct layered_root){copy->roots.items[i], layers.items, layers.count,
+                                  .is_git_dir = tree_is_git_dir(copy->roots.items[i])};
+    }
+    return layered;
+}
+
+void copy_layered_free(struct layered_copy **pointer)
+{
+    struct layered_copy *layered = TAKE(*pointer);
+    if (!layered)
+        return;
+    for (struct layered_root *root = layered->roots; root < layered->roots + layered->root_count;
+         root++) {
+        strlist_free(&(struct strlist){root->layers, root->layer_count});
+        mem_free(root->unapplied);
+    }
+    mem_free(layered->roots);
+    mem_free(layered->record);
+    mem_free(layered);
 }

@@ -26,10 +26,11 @@
  */
 #pragma once
 
-#include "common/strlist.h"
+#include "sandbox/git/git_layers.h"
 
 #define COPY_UNAPPLIED "unapplied"
 #define COPY_NAME_MAX 64
+#define COPY_FILE_MAX (BUF_MAX / 2)
 /* overlayfs stacks 500, and the host's directory and the masks are among them. */
 #define COPY_LAYERS_MAX 490
 
@@ -79,14 +80,25 @@ bool copy_is_busy(const struct copy *copy);
 
 /* DIRECTORY/NAME */
 ALLOCATES char *copy_path(const struct copy *copy, const char *name);
+/* The number in the copy's file `name`, or `fallback` if that cannot be read. */
+uint64_t copy_read_number(const struct copy *copy, const char *name, uint64_t fallback);
+/* These read and replace the copy's file `name`. A file that does not exist is empty. */
+MUST_USE bool copy_read_file(const struct copy *copy, const char *name, struct buf *text,
+                             struct error *err);
+MUST_USE bool copy_write_file(const struct copy *copy, const char *name, const struct buf *text,
+                              struct error *err);
 /* Layer 0 is the upper directory. A frozen layer lacks a root that was added after it. */
 ALLOCATES char *copy_layer_path(const struct copy *copy, size_t layer, size_t root);
-/* The frozen layers that have the root, newest first. */
-void copy_frozen_layers(const struct copy *copy, size_t root, struct strlist *paths);
+/* Adds the layers that have the root, newest first, from number `first` down. */
+void copy_layer_paths(const struct copy *copy, size_t root, size_t first, struct strlist *paths);
 /* The layer that stands in for those in this run (resume.h), or NULL. */
 char *copy_unapplied_layer(const struct copy *copy, size_t root);
 /* What a run mounts between the upper layer and the masks: the one or the others. */
 void copy_lower_layers(const struct copy *copy, size_t root, struct strlist *paths);
+/* The copy as git_layers.h reads it. `copy` must outlive the result. */
+ALLOCATES struct layered_copy *copy_layered(const struct copy *copy);
+void copy_layered_free(struct layered_copy **pointer);
+
 /* Makes an empty work directory for one mount of the root. */
 MUST_USE char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err);
 

@@ -1,19 +1,16 @@
-/*
- * Fills a copy with what was held back from a live run, as if an overlay had written it, and tells
- * that from what an overlay did write there.
- */
+#include "sandbox/workspace/copy/held_changes.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "sandbox/files/file_names.h"
+#include "common/clock.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/baseline.h"
-#include "sandbox/workspace/copy/changes.h"
 
 #define DEFAULT_DIRECTORY_MODE 0755
 #define DEFAULT_FILE_MODE 0644
@@ -21,90 +18,29 @@
 #define HELD "held"
 #define HELD_MAX (256 * MIB)
 
+/* In a held copy's directory: when its run began. */
+#define BEGAN "began"
+
 static bool list_as_held(const struct copy *copy, const char *path, struct error *err)
 {
     AUTO_FREE char *list = copy_path(copy, HELD);
-    AUTO_FD int fd = open(list, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return FAIL_ERRNO(err, "cannot write %s", list);
-    return file_write_fd(fd, span_make(path, strlen(path) + 1), err) ||
-           FAIL_WITHIN(err, "%s", list);
+    return state_file_append(list, span_make(path, strlen(path) + 1), err);
 }
 
-bool changes_has_held(const struct copy *copy)
+bool held_changes_exist(const struct copy *copy)
 {
     AUTO_FREE char *list = copy_path(copy, HELD);
     return access(list, F_OK) == 0 || errno != ENOENT;
 }
 
-bool changes_load_held(struct changes *changes, struct error *err)
+bool held_changes_load(const struct copy *copy, struct table *paths, struct error *err)
 {
-    AUTO_FREE char *list = copy_path(changes->copy, HELD);
+    AUTO_FREE char *list = copy_path(copy, HELD);
     AUTO_BUF struct buf text = {0};
-
-    TRY(!changes_has_held(changes->copy) || file_read(list, HELD_MAX, &text, err));
+    TRY(state_file_read(list, HELD_MAX, &text, err));
     for (struct span rest = buf_span(&text); rest.len;)
-        table_put(&changes->held, span_take_until(&rest, 0), changes);
+        table_put(paths, span_take_until(&rest, 0), paths);
     return true;
-}
-
-static bool is_held(const struct changes *changes, struct span path)
-{
-    for (const char *slash; !table_get(&changes->held, path); path.len = (size_t)(slash - path.ptr))
-        REQUIRE(slash = memrchr(path.ptr, '/', path.len));
-    return true;
-}
-
-static bool has_text(const char *path, const char *text)
-{
-    AUTO_FD int fd = S_ISREG(version_at(path).mode) ? tree_open(AT_FDCWD, path, O_RDONLY) : -1;
-    AUTO_BUF struct buf found = {0};
-    struct error ignored;
-    return fd >= 0 && file_read_fd(fd, 2 * PATH_MAX, &found, &ignored) &&
-           span_equal(git_path_in(buf_span(&found)), span_of(text));
-}
-
-/*
- * P7: the `.git` file that `git worktree add` writes. It leads to the settings of the repository
- * around it, whose git directory was live, and so was reviewed when the run ended. In a directory
- * that the host has, it could make hooks of files that are there, such as those of the workspace.
- */
-static bool is_new_worktrees_file(const struct copy *copy, const struct change *change)
-{
-    AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_FREE char *top = path_parent(change->relative);
-    AUTO_FREE char *directory = path_parent(change->path);
-    AUTO_BUF struct buf text = {0};
-    struct error ignored;
-
-    REQUIRE(S_ISREG(change->copy.mode) && !version_at(directory).mode &&
-            strchr(change->relative, '/') && !names_is_guarded(top) &&
-            file_read(change->source, PATH_MAX, &text, &ignored) &&
-            repository_at(&repository, copy->roots.items[0]));
-    AUTO_FREE char *start = mem_format("gitdir: %s/worktrees/", repository.common_dir);
-    struct span name = git_path_in(buf_span(&text));
-    REQUIRE(span_take_prefix(&name, span_of(start)) && name.len && name.ptr[0] != '.' &&
-            !span_contains(name, '/') && !span_contains(name, 0));
-    AUTO_FREE char *back =
-        mem_format("%s/worktrees/%.*s/gitdir", repository.common_dir, SPAN_ARGS(name));
-    AUTO_FREE char *common =
-        mem_format("%s/worktrees/%.*s/commondir", repository.common_dir, SPAN_ARGS(name));
-    return has_text(back, change->path) && has_text(common, "../..");
-}
-
-bool changes_is_guarded_path(const struct changes *changes, const struct change *change)
-{
-    const struct copy *copy = changes->copy;
-
-    if (copy->kind != COPY_HELD)
-        return names_is_guarded(change->relative);
-    /* commits.h does not check these git directories, so all that is in one is guarded. */
-    if (!path_is_within(change->path, copy->roots.items[0]) ||
-        path_is_within(change->path, copy->workspace) || is_held(changes, span_of(change->path)) ||
-        strstr(change->path + strlen(copy->roots.items[0]), "/.git/"))
-        return true;
-    return strcmp(basename(change->path), ".git") == 0 ? !is_new_worktrees_file(copy, change)
-                                                       : names_is_guarded(change->relative);
 }
 
 /* Makes the directories for `path` in the upper layer, and gives its place there, which is free. */
@@ -208,7 +144,7 @@ static bool move_aside(const char *path, const char *place, struct error *err)
     return is_moved;
 }
 
-bool changes_hold(struct copy *copy, const char *path, const char *source, struct error *err)
+bool held_changes_add(struct copy *copy, const char *path, const char *source, struct error *err)
 {
     AUTO_BUF struct buf records = {0};
     AUTO_FREE char *place = make_place(copy, path, &records, err);
@@ -228,7 +164,7 @@ bool changes_hold(struct copy *copy, const char *path, const char *source, struc
     return (real && copy_tree(real, place, path)) || FAIL_ERRNO(err, "cannot hold %s", path);
 }
 
-bool changes_hold_text(struct copy *copy, const char *path, struct span text, struct error *err)
+bool held_changes_add_text(struct copy *copy, const char *path, struct span text, struct error *err)
 {
     AUTO_BUF struct buf records = {0};
     AUTO_FREE char *place = make_place(copy, path, &records, err);
@@ -239,4 +175,18 @@ bool changes_hold_text(struct copy *copy, const char *path, struct span text, st
     return baseline_append(copy, buf_span(&records), err) &&
            file_replace(place, text,
                         S_ISREG(host.mode) ? host.mode & ACCESSPERMS : DEFAULT_FILE_MODE, err);
+}
+
+void held_changes_set_start(const struct copy *copy, uint64_t began)
+{
+    AUTO_FREE char *path = copy_path(copy, BEGAN);
+    AUTO_FREE char *text = mem_format("%ju", (uintmax_t)began);
+    struct error ignored;
+    if (access(path, F_OK) < 0)
+        (void)!file_replace_unsynced(path, span_of(text), 0600, &ignored);
+}
+
+uint64_t held_changes_start(const struct copy *copy)
+{
+    return copy_read_number(copy, BEGAN, (uint64_t)copy->used * (VERSION_SECOND / CLOCK_SECOND));
 }

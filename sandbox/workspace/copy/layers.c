@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "sandbox/files/tree.h"
@@ -13,29 +12,18 @@
 /* Leaves room for one more name, so that every path that is listed can be opened. */
 #define DIRECTORY_PATH_MAX (PATH_MAX - NAME_MAX - 2)
 
-#define OPAQUE "user.overlay.opaque"
-/* overlayfs lists the whiteouts in a directory that merges with no other, unless it has this. */
-#define ORIGIN "user.overlay.origin"
-
 /* A name in a directory, and the layer that has it. The host's come after every layer's. */
-struct entry {
+struct layer_entry {
     char *name;
     size_t layer;
 };
 
 static int compare_entries(const void *a, const void *b)
 {
-    const struct entry *left = a;
-    const struct entry *right = b;
+    const struct layer_entry *left = a;
+    const struct layer_entry *right = b;
     int order = strcmp(left->name, right->name);
     return order ? order : (left->layer > right->layer) - (left->layer < right->layer);
-}
-
-/* Only the kernel can have set this: an agent's attributes of that name are stored escaped. */
-static bool is_opaque(const char *directory)
-{
-    char value = 0;
-    return lgetxattr(directory, OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 /*
@@ -59,7 +47,7 @@ static bool merge_layers(struct change *change, const struct strlist *paths, con
         }
         if (S_ISDIR(status.st_mode))
             STRLIST_ADD(merged, paths->items[i]);
-        if (!S_ISDIR(status.st_mode) || (change->relative[0] && is_opaque(paths->items[i]))) {
+        if (!S_ISDIR(status.st_mode) || (change->relative[0] && tree_is_opaque(paths->items[i]))) {
             change->is_opaque = true;
             change->is_opaque_in_upper |= is_upper;
             break;
@@ -78,24 +66,24 @@ static bool is_too_deep(const char *path, const struct version *version)
     return S_ISDIR(version->mode) && strlen(path) > DIRECTORY_PATH_MAX;
 }
 
-struct entries {
-    struct entry *items;
+struct layer_entries {
+    struct layer_entry *items;
     size_t count;
 };
 
-static void free_entries(struct entries *entries)
+static void free_entries(struct layer_entries *entries)
 {
     for (size_t i = 0; i < entries->count; i++)
         mem_free(entries->items[i].name);
     mem_free(entries->items);
 }
 
-static bool add_entries(struct entries *entries, const char *directory, size_t layer)
+static bool add_entries(struct layer_entries *entries, const char *directory, size_t layer)
 {
     AUTO_STRLIST struct strlist names = {0};
     REQUIRE(tree_list_at(directory, &names));
     for (size_t i = 0; i < names.count; i++)
-        *APPEND(entries->items, entries->count) = (struct entry){TAKE(names.items[i]), layer};
+        *APPEND(entries->items, entries->count) = (struct layer_entry){TAKE(names.items[i]), layer};
     return true;
 }
 
@@ -103,7 +91,7 @@ static bool add_entries(struct entries *entries, const char *directory, size_t l
 static bool scan(struct change_list *list, size_t parent, char *path, size_t root_length,
                  const char *upper, const struct strlist *layers, struct error *err)
 {
-    AUTO(free_entries) struct entries entries = {0};
+    AUTO(free_entries) struct layer_entries entries = {0};
     AUTO_STRLIST struct strlist merged = {0};
     size_t index = list->count;
     struct change *change = APPEND(list->items, list->count);
@@ -150,11 +138,7 @@ bool layers_scan_from(const struct copy *copy, size_t first, struct change_list 
         AUTO_STRLIST struct strlist layers = {0};
         const char *top = copy->roots.items[root];
 
-        for (size_t layer = first; layer < copy->layers.count; layer++) {
-            AUTO_FREE char *path = copy_layer_path(copy, layer, root);
-            if (layer == 0 || access(path, F_OK) == 0 || errno != ENOENT)
-                STRLIST_ADD(&layers, path);
-        }
+        copy_layer_paths(copy, root, first, &layers);
         TRY(scan(list, list->count, mem_strdup(top), strlen(top), upper, &layers, err));
     }
     return true;
@@ -173,45 +157,4 @@ void change_list_free(struct change_list *list)
     }
     mem_free(list->items);
     *list = (struct change_list){0};
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
-static bool merge_entry(const char *upper, const char *lower)
-{
-    struct stat top, below;
-    struct error ignored;
-
-    REQUIRE(tree_make_readable(upper, &top));
-    bool has_below = lstat(lower, &below) == 0;
-    REQUIRE(has_below || errno == ENOENT);
-    if (!S_ISDIR(top.st_mode))
-        return tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
-    if (has_below && S_ISDIR(below.st_mode) && !is_opaque(upper))
-        return layers_merge(upper, lower) && rmdir(upper) == 0;
-
-    /* Only a writable directory can be moved. What it replaces may have hidden deeper layers. */
-    bool is_moved = chmod(upper, top.st_mode | S_IWUSR) == 0 &&
-                    (!has_below || lsetxattr(upper, OPAQUE, "y", 1, 0) == 0) &&
-                    tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
-    return chmod(is_moved ? lower : upper, top.st_mode) == 0 && is_moved;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
-bool layers_merge(const char *upper, const char *lower)
-{
-    AUTO_STRLIST struct strlist names = {0};
-    struct stat top;
-
-    REQUIRE(tree_make_readable(upper, &top) && tree_list_at(upper, &names) &&
-            (mkdir(lower, S_IRWXU) == 0 || errno == EEXIST) && chmod(lower, S_IRWXU) == 0 &&
-            lsetxattr(lower, ORIGIN, "", 0, 0) == 0 && chmod(upper, top.st_mode | S_IWUSR) == 0);
-    bool is_merged = true;
-    for (size_t i = 0; is_merged && i < names.count; i++) {
-        AUTO_FREE char *from = tree_join(upper, names.items[i]);
-        AUTO_FREE char *to = tree_join(lower, names.items[i]);
-        is_merged = merge_entry(from, to);
-    }
-    return chmod(upper, top.st_mode) == 0 && chmod(lower, top.st_mode) == 0 &&
-           utimensat(AT_FDCWD, lower, (struct timespec[]){top.st_atim, top.st_mtim}, 0) == 0 &&
-           is_merged;
 }

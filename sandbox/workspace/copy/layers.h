@@ -47,9 +47,3 @@ MUST_USE bool layers_scan_from(const struct copy *copy, size_t first, struct cha
                                struct error *err);
 void change_list_free(struct change_list *list);
 #define AUTO_CHANGE_LIST AUTO(change_list_free)
-
-/*
- * Moves all that is in `upper`, a root's directory in a layer, to `lower`, which is the same in the
- * next layer. The two together show the same files after each step, so a failure loses nothing.
- */
-bool layers_merge(const char *upper, const char *lower);

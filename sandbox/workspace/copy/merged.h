@@ -8,11 +8,11 @@
 #include "sandbox/workspace/copy/baseline.h"
 
 /*
- * Calls baseline_settle for each. With NULL for `records`, it passes over the files that are the
+ * Calls baseline_take_copy for each. With NULL for `records`, it passes over the files that are the
  * same on both sides, which a comparison does not show anyway.
  */
-void merged_settle(struct baseline *baseline, const struct copy *copy, struct change_list *list,
-                   struct buf *records);
+void merged_update_bases(struct baseline *baseline, const struct copy *copy,
+                         struct change_list *list, struct buf *records);
 
 /* Fills an empty `text` with the base of a conflict, if a recent commit of the host's has it. */
 bool merged_read_base(const struct change *change, struct buf *text);

@@ -6,33 +6,26 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/baseline.h"
 
 /* A file, and the time that it has in the copy or had in its backup. */
-struct dated {
+struct timed_file {
     const char *path;
     uint64_t modified;
 };
 
-struct dated_list {
-    struct dated *items;
+struct timed_files {
+    struct timed_file *items;
     size_t count;
 };
 
-static void free_list(struct dated_list *files)
+static void free_list(struct timed_files *files)
 {
     mem_free(files->items);
-}
-
-/* Files are stamped by this clock, so nothing that is written later can be older. */
-static uint64_t read_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    return version_time(now);
 }
 
 static bool set_time(const char *path, uint64_t modified)
@@ -42,20 +35,21 @@ static bool set_time(const char *path, uint64_t modified)
     return parent >= 0 && tree_set_time(parent, name, modified);
 }
 
-static int compare_dated(const void *a, const void *b)
+static int compare_times(const void *a, const void *b)
 {
-    uint64_t left = ((const struct dated *)a)->modified;
-    uint64_t right = ((const struct dated *)b)->modified;
+    uint64_t left = ((const struct timed_file *)a)->modified;
+    uint64_t right = ((const struct timed_file *)b)->modified;
     return (left > right) - (left < right);
 }
 
 /* A nanosecond apart and in their own order, since some of them may be made from others. */
-static void renew(struct dated_list *files)
+static void set_times_to_now(struct timed_files *files)
 {
-    uint64_t now = read_now();
+    /* The kernel stamps files with this clock, so no file that is written later can be older. */
+    uint64_t now = version_now(CLOCK_REALTIME_COARSE);
 
     if (files->count)
-        qsort(files->items, files->count, sizeof files->items[0], compare_dated);
+        qsort(files->items, files->count, sizeof files->items[0], compare_times);
     for (size_t i = 0; i < files->count; i++) {
         now += i == 0 || files->items[i].modified > files->items[i - 1].modified;
         set_time(files->items[i].path, now);
@@ -63,49 +57,49 @@ static void renew(struct dated_list *files)
 }
 
 /* What one working tree does not track. A directory stands for all that is in it. */
-struct untracked {
+struct untracked_paths {
     struct table paths;
     bool is_read;
 };
 
-struct checkout {
+struct output_checkout {
     struct repository repository;
-    struct untracked ignored, all;
+    struct untracked_paths ignored, all;
 };
 
-struct checkouts {
+struct output_checkouts {
     const char *workspace;
     struct table by_top, by_directory;
 };
 
 static void free_checkout(void *pointer)
 {
-    struct checkout *checkout = pointer;
+    struct output_checkout *checkout = pointer;
     repository_free(&checkout->repository);
     table_free(&checkout->ignored.paths, NULL);
     table_free(&checkout->all.paths, NULL);
     mem_free(checkout);
 }
 
-static void free_checkouts(struct checkouts *checkouts)
+static void free_checkouts(struct output_checkouts *checkouts)
 {
     table_free(&checkouts->by_directory, NULL);
     table_free(&checkouts->by_top, free_checkout);
 }
 
 /* Outside any working tree, the result has no `top`. */
-static struct checkout *find_checkout(struct checkouts *checkouts, const char *path)
+static struct output_checkout *find_checkout(struct output_checkouts *checkouts, const char *path)
 {
     AUTO_FREE char *directory = path_parent(path);
     AUTO_REPOSITORY struct repository repository = {0};
-    struct checkout *checkout = table_get(&checkouts->by_directory, span_of(directory));
+    struct output_checkout *checkout = table_get(&checkouts->by_directory, span_of(directory));
 
     if (checkout)
         return checkout;
     const char *top = repository_find(&repository, directory) ? repository.top : NULL;
     checkout = table_get(&checkouts->by_top, span_of(top ?: "-"));
     if (!checkout) {
-        checkout = NEW(struct checkout);
+        checkout = NEW(struct output_checkout);
         table_put(&checkouts->by_top, span_of(top ?: "-"), checkout);
         checkout->repository = repository;
         repository = (struct repository){0};
@@ -114,7 +108,7 @@ static struct checkout *find_checkout(struct checkouts *checkouts, const char *p
     return checkout;
 }
 
-static void read_untracked(struct checkout *checkout, struct untracked *untracked,
+static void read_untracked(struct output_checkout *checkout, struct untracked_paths *untracked,
                            const char *workspace)
 {
     bool is_ignored = untracked == &checkout->ignored;
@@ -124,33 +118,23 @@ static void read_untracked(struct checkout *checkout, struct untracked *untracke
                               "--directory", is_ignored ? "--ignored" : NULL, "--exclude-standard"),
         .reads_user_config = true,
     };
-    AUTO_BUF struct buf names = {0};
-    struct error ignored;
-
+    AUTO_STRLIST struct strlist paths = {0};
     untracked->is_read = true;
-    if (!git_run(&call, &names, &ignored))
-        return;
-    for (struct span rest = buf_span(&names); rest.len;) {
-        struct span name = span_take_until(&rest, 0);
-        name.len -= span_ends_with(name, SPAN("/"));
-        AUTO_FREE char *path = mem_format("%s/%.*s", checkout->repository.top, SPAN_ARGS(name));
+    git_query_paths(&call, checkout->repository.top, &paths);
+    for (size_t i = 0; i < paths.count; i++) {
+        const char *path = paths.items[i];
         /* A project in an ignored directory still has sources. */
         if (!is_ignored || !path_is_within(workspace, path))
             table_put(&untracked->paths, span_of(path), untracked);
     }
 }
 
-static bool is_in(struct checkout *checkout, struct untracked *untracked, const char *workspace,
-                  const char *path)
+static bool is_in(struct output_checkout *checkout, struct untracked_paths *untracked,
+                  const char *workspace, const char *path)
 {
     if (!untracked->is_read)
         read_untracked(checkout, untracked, workspace);
-    for (struct span above = span_of(path); above.len;) {
-        if (table_get(&untracked->paths, above))
-            return true;
-        above.len = (size_t)((const char *)memrchr(above.ptr, '/', above.len) - above.ptr);
-    }
-    return false;
+    return path_find_nearest(&untracked->paths, span_of(path));
 }
 
 static bool is_elf(const char *path)
@@ -160,10 +144,10 @@ static bool is_elf(const char *path)
     return fd >= 0 && read(fd, magic, SELFMAG) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-static bool is_output(struct checkouts *checkouts, const char *path)
+static bool is_output(struct output_checkouts *checkouts, const char *path)
 {
     REQUIRE(!strstr(path, "/.git/"));
-    struct checkout *checkout = find_checkout(checkouts, path);
+    struct output_checkout *checkout = find_checkout(checkouts, path);
     if (!checkout->repository.top)
         return is_elf(path);
     return is_in(checkout, &checkout->ignored, checkouts->workspace, path) ||
@@ -171,20 +155,21 @@ static bool is_output(struct checkouts *checkouts, const char *path)
 }
 
 /* A file that has no digest is known by its time, which therefore has to stay. */
-static bool is_dated(const struct version *version)
+static bool may_get_new_time(const struct version *version)
 {
     return version_has_contents(version) && version->has_digest;
 }
 
-void mtimes_begin_apply(const struct journal *journal)
+void mtimes_begin_apply(const struct apply_journal *journal)
 {
-    AUTO(free_list) struct dated_list files = {0};
+    AUTO(free_list) struct timed_files files = {0};
 
-    for (const struct step *step = journal->steps; step < journal->steps + journal->count; step++) {
-        if (is_dated(&step->to))
-            *APPEND(files.items, files.count) = (struct dated){step->path, step->to.modified};
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
+        if (may_get_new_time(&step->to))
+            *APPEND(files.items, files.count) = (struct timed_file){step->path, step->to.modified};
     }
-    renew(&files);
+    set_times_to_now(&files);
 }
 
 /* The agent may have built from another version: one that stays behind, or that it reverted. */
@@ -195,15 +180,16 @@ static bool may_have_differed(const struct change *change)
            change->copy.mode && (change->differs || change->copy.modified > change->host.modified);
 }
 
-void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
+void mtimes_end_apply(const struct apply_journal *journal, const struct copy *copy,
                       const struct change_list *list)
 {
-    AUTO(free_checkouts) struct checkouts checkouts = {copy->workspace};
+    AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
     uint64_t began = journal_time(copy, journal_count(copy));
     uint64_t newest = 0;
 
-    for (const struct step *step = journal->steps; step < journal->steps + journal->count; step++) {
-        if (!is_dated(&step->to) || !is_output(&checkouts, step->path))
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
+        if (!may_get_new_time(&step->to) || !is_output(&checkouts, step->path))
             continue;
         /* An output from the future would never be rebuilt. */
         uint64_t modified = MIN(step->to.modified, began - 1);
@@ -217,24 +203,26 @@ void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
     }
 }
 
-void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
+void mtimes_end_undo(const struct apply_journal *journal, const struct copy *copy)
 {
-    AUTO(free_checkouts) struct checkouts checkouts = {copy->workspace};
-    AUTO(free_list) struct dated_list sources = {0};
+    AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
+    AUTO(free_list) struct timed_files sources = {0};
     AUTO_BASELINE struct baseline baseline = {0};
     struct error ignored;
     bool has_bases = baseline_load(&baseline, copy, &ignored);
 
-    for (const struct step *step = journal->steps; step < journal->steps + journal->count; step++) {
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
         const struct change change = {.path = step->path};
         struct version present = version_at(step->path);
         /* Of a large deletion, the copy knows most files only by their times. */
         bool is_known_by_time =
             !step->to.mode && !(has_bases && baseline_version(&baseline, &change).has_digest);
-        if (is_dated(&step->from) && !is_known_by_time &&
+        if (may_get_new_time(&step->from) && !is_known_by_time &&
             version_is_same(&step->from, &present, step->path) &&
             !is_output(&checkouts, step->path))
-            *APPEND(sources.items, sources.count) = (struct dated){step->path, step->from.modified};
+            *APPEND(sources.items, sources.count) =
+                (struct timed_file){step->path, step->from.modified};
     }
-    renew(&sources);
+    set_times_to_now(&sources);
 }

@@ -1,4 +1,5 @@
-/* A mounted overlay, while the host changes the directory under it. */
+#include "sandbox/workspace/copy/overlay.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -8,14 +9,123 @@
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "common/random.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/sysfile.h"
-#include "sandbox/workspace/copy/overlay.h"
+#include "sandbox/workspace/copy/changes.h"
 
 #define SUFFIX_LENGTH 12
+
+#define STAND_IN_MAX (16 * MIB)
+
+/* Beside them: the stand-ins that overlay_cover put in the upper layer, each path ended by NUL. */
+#define COVERED "covered"
+
+const char *overlay_relative(const struct mount *root, const char *path)
+{
+    path += strlen(root->path);
+    return path + (*path == '/');
+}
+
+char *overlay_layer_path(const struct mount *root, const char *layer, const char *path)
+{
+    AUTO_FREE char *directory = path_parent(root->source);
+    return mem_format("%s/%s/%s", directory, layer, path);
+}
+
+const struct mount *overlay_root_above(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    const struct mount *above = plan_mount_over(plan, parent);
+    return above && above->kind == MOUNT_COPY ? above : NULL;
+}
+
+/* The topmost layer that has a directory gives its mode and times, so a mask has the host's. */
+static bool copy_status(const char *mask, const char *host, mode_t type)
+{
+    struct stat status;
+    if (lstat(host, &status) < 0 || (status.st_mode & S_IFMT) != type)
+        return true;
+    return chmod(mask, status.st_mode & ALLPERMS) == 0 &&
+           utimensat(AT_FDCWD, mask, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
+}
+
+static bool make_directory(const char *path)
+{
+    return mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && chmod(path, S_IRWXU) == 0);
+}
+
+/* In place, because the overlay may have looked the file up. */
+static bool write_text(const char *path, struct span text)
+{
+    struct error ignored;
+    REQUIRE(chmod(path, S_IRUSR | S_IWUSR) == 0 || errno == ENOENT);
+    AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return fd >= 0 && file_write_fd(fd, text, &ignored);
+}
+
+/*
+ * Makes the components of `path` that follow its first `done` bytes. The last has `type`, where 0
+ * is a directory that hides nothing.
+ */
+static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
+                            struct span text)
+{
+    size_t end = (size_t)(strchrnul(path + done + 1, '/') - path);
+    AUTO_FREE char *host = span_dup(span_make(path, end));
+    AUTO_FREE char *mask = overlay_layer_path(root, OVERLAY_MASKS, overlay_relative(root, host));
+
+    if (path[end])
+        return make_directory(mask) && make_components(root, path, end, type, text) &&
+               copy_status(mask, host, S_IFDIR);
+    if (!type)
+        return make_directory(mask) && copy_status(mask, host, S_IFDIR);
+    if (type == S_IFCHR) /* a whiteout */
+        return mknod(mask, S_IFCHR, 0) == 0;
+    REQUIRE(type == S_IFREG ? write_text(mask, text)
+                            : make_directory(mask) && setxattr(mask, TREE_OPAQUE, "y", 1, 0) == 0);
+    return copy_status(mask, host, type);
+}
+
+bool overlay_write_mask(const struct mount *root, const char *path, mode_t type, struct span text,
+                        struct error *err)
+{
+    return make_components(root, path, strlen(root->path), type, text) ||
+           FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
+}
+
+bool overlay_is_in_layers(const struct mount *root, const char *path)
+{
+    for (size_t i = 0;; i++) {
+        struct stat status;
+        AUTO_FREE char *number = mem_format("%zu", i);
+        AUTO_FREE char *layer = overlay_layer_path(root, number, "");
+        AUTO_FD int top = open(layer, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        REQUIRE(top >= 0);
+        AUTO_FD int found = tree_open(top, overlay_relative(root, path), O_PATH | O_NOFOLLOW);
+        if (found >= 0)
+            return fstat(found, &status) == 0 && !S_ISCHR(status.st_mode);
+    }
+}
+
+bool overlay_update(const struct plan *plan, struct error *err)
+{
+    for (struct mount *mount = plan->mounts; mount < plan->mounts + plan->mount_count; mount++) {
+        const struct mount *root =
+            mount->kind == MOUNT_MASK ? overlay_root_above(plan, mount->path) : NULL;
+        AUTO_FREE char *mask =
+            root ? overlay_layer_path(root, OVERLAY_MASKS, overlay_relative(root, mount->path))
+                 : NULL;
+        struct stat status;
+        if (mask && lstat(mask, &status) == 0 && S_ISREG(status.st_mode))
+            TRY(overlay_write_mask(root, mount->path, S_IFREG, plan_text(mount), err));
+    }
+    return true;
+}
 
 bool overlay_is_masked(const struct plan *plan, const char *path)
 {
@@ -150,9 +260,8 @@ static bool note_stand_in(const struct mount *root, const char *path, struct err
 {
     AUTO_FREE char *directory = path_parent(root->source);
     AUTO_FREE char *list = path_join(directory, COVERED);
-    AUTO_FD int fd = open(list, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     const char *name = overlay_relative(root, path);
-    return fd >= 0 && file_write_fd(fd, span_make(name, strlen(name) + 1), err);
+    return state_file_append(list, span_make(name, strlen(name) + 1), err);
 }
 
 bool overlay_cover(struct plan *plan, int init, const char *path, struct span text,
@@ -178,4 +287,93 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
     plan_mount_late(plan, MOUNT_MASK, path, NULL);
     plan_set_text(plan, path, text);
     return true;
+}
+
+bool overlay_remove_layout(const struct copy *copy, struct error *err)
+{
+    AUTO_FREE char *mounts = copy_path(copy, OVERLAY_MOUNTS);
+    return tree_remove(AT_FDCWD, mounts, err);
+}
+
+/* One that the agent left as it was is not its work, and the next run has a mask for the file. */
+static void remove_stand_ins(const struct copy *copy, size_t root)
+{
+    AUTO_FREE char *path = mem_format("%s/" OVERLAY_MOUNTS "/%zu", copy->directory, root);
+    AUTO_FD int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int upper = openat(directory, "0", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int masks = openat(directory, OVERLAY_MASKS, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_BUF struct buf list = {0};
+
+    tree_read_at(directory, COVERED, STAND_IN_MAX, &list);
+    for (struct span rest = buf_span(&list); rest.len;) {
+        AUTO_FREE char *covered = span_dup(span_take_until(&rest, '\0'));
+        AUTO_BUF struct buf given = {0};
+        AUTO_BUF struct buf left = {0};
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(upper, covered, &name);
+        if (tree_read_at(masks, covered, STAND_IN_MAX, &given) &&
+            tree_read_at(parent, name, STAND_IN_MAX, &left) &&
+            span_equal(buf_span(&given), buf_span(&left)))
+            unlinkat(parent, name, 0);
+    }
+}
+
+bool overlay_end(struct copy *copy, struct error *err)
+{
+    for (size_t i = 0; i < copy->roots.count; i++)
+        remove_stand_ins(copy, i);
+    return changes_end_run(copy, err) && overlay_remove_layout(copy, err);
+}
+
+/* The root, its source, and then the mounts in it, from its top. */
+void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words)
+{
+    STRLIST_ADD(words, root->path, root->source);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        const struct mount *mount = &plan->mounts[i];
+        if (mount->kind != MOUNT_MASK && overlay_root_above(plan, mount->path) == root)
+            STRLIST_ADD(words, overlay_relative(root, mount->path));
+    }
+}
+
+/* bwrap follows links while the host's files are in its reach, and an earlier run can leave one. */
+static bool check_mount_points(const struct strlist *words, struct error *err)
+{
+    AUTO_FD int top = open(OVERLAY_MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 2; i < words->count; i++) {
+        AUTO_FD int place = tree_open(top, words->items[i], O_PATH);
+        if (place < 0 && errno != ENOENT)
+            return FAIL(err,
+                        "cannot mount %s/%s, because in this copy a link or a file is in the "
+                        "way; use another copy, or remove that in a run that does not name "
+                        "the path",
+                        words->items[0], words->items[i]);
+    }
+    return true;
+}
+
+bool overlay_mount(const struct strlist *words, struct error *err)
+{
+    AUTO_BUF struct buf options = {0};
+    AUTO_FREE char *directory = path_parent(words->items[1]);
+    if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
+        return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
+
+    /* Without `volatile`, each copy-up waits for the disk, and the end for the whole file system.
+     */
+    buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" OVERLAY_WORK ",lowerdir=");
+    for (size_t i = 1;; i++) {
+        AUTO_FREE char *number = mem_format("%zu", i);
+        if (faccessat(AT_FDCWD, number, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+            break;
+        buf_printf(&options, "%s:", number);
+    }
+    buf_add_text(&options, OVERLAY_MASKS ":" OVERLAY_HOST);
+    if (mount("postern", OVERLAY_MERGED, "overlay", MS_NOSUID | MS_NODEV, buf_text(&options)) < 0)
+        return FAIL(err,
+                    "cannot mount a private copy of %s (%s); it needs the kernel's overlayfs, "
+                    "and a state directory that is not itself on overlayfs or NFS, so give "
+                    "--state another, or use --workspace write",
+                    words->items[0], strerror(errno));
+    return check_mount_points(words, err);
 }

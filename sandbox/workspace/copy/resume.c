@@ -8,7 +8,7 @@
 #include "sandbox/workspace/copy/merged.h"
 
 /* What becomes of one path of the layers. */
-struct choice {
+struct resume_choice {
     bool is_git;
     bool is_unapplied; /* the layers' version must show */
     bool is_stale;     /* the host's must show, and it is another */
@@ -25,7 +25,8 @@ static bool is_git_directory(const struct change *change)
            (S_ISDIR(change->copy.mode) || S_ISDIR(change->host.mode));
 }
 
-static void compare(struct change *change, struct choice *choice, const struct baseline *baseline)
+static void compare(struct change *change, struct resume_choice *choice,
+                    const struct baseline *baseline)
 {
     if (choice->is_git || change->is_dropped) {
         choice->is_unapplied = true;
@@ -45,7 +46,7 @@ static void compare(struct change *change, struct choice *choice, const struct b
         !choice->is_unapplied && !version_is_unchanged(&base, &change->host, change->path);
 }
 
-static mode_t choose_mode(const struct change *change, const struct choice *choice)
+static mode_t choose_mode(const struct change *change, const struct resume_choice *choice)
 {
     bool is_host_directory = S_ISDIR(change->host.mode);
 
@@ -60,7 +61,7 @@ static mode_t choose_mode(const struct change *change, const struct choice *choi
 }
 
 /* Fills `choices`, and says whether the layers show anything that the host has replaced. */
-static bool choose(struct change_list *list, struct choice *choices,
+static bool choose(struct change_list *list, struct resume_choice *choices,
                    const struct baseline *baseline)
 {
     bool is_any_stale = false;
@@ -73,7 +74,7 @@ static bool choose(struct change_list *list, struct choice *choices,
     }
     for (size_t i = list->count; i-- > 0;) {
         const struct change *change = &list->items[i];
-        struct choice *choice = &choices[i], *parent = &choices[change->parent];
+        struct resume_choice *choice = &choices[i], *parent = &choices[change->parent];
         if (change->parent == i) {
             is_any_stale |= choice->has_stale_below;
             continue;
@@ -88,7 +89,7 @@ static bool choose(struct change_list *list, struct choice *choices,
     }
     for (size_t i = 0; i < list->count; i++) {
         if (list->items[i].parent != i && choices[list->items[i].parent].is_opaque)
-            choices[i] = (struct choice){.is_opaque = true};
+            choices[i] = (struct resume_choice){.is_opaque = true};
     }
     return is_any_stale;
 }
@@ -111,7 +112,8 @@ static bool finish_directory(int top, const struct change *change, mode_t mode)
 
 /* For the root whose paths are those from `first` up to `end`. */
 static bool make_layer(const char *directory, const struct change_list *list,
-                       const struct choice *choices, size_t first, size_t end, struct error *err)
+                       const struct resume_choice *choices, size_t first, size_t end,
+                       struct error *err)
 {
     TRY(file_make_directory(directory, STATE_DIRECTORY_MODE, err));
     AUTO_FD int top = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -130,7 +132,7 @@ static bool make_layer(const char *directory, const struct change_list *list,
 }
 
 static bool make_layers(const struct copy *copy, const struct change_list *list,
-                        const struct choice *choices, struct error *err)
+                        const struct resume_choice *choices, struct error *err)
 {
     for (size_t root = 0, first = 0, end = 1; first < list->count; root++, first = end++) {
         AUTO_FREE char *directory = mem_format("%s/" COPY_UNAPPLIED "/%zu", copy->directory, root);
@@ -146,14 +148,14 @@ bool resume_prepare(struct copy *copy, struct error *err)
     AUTO_BASELINE struct baseline baseline = {0};
     AUTO_CHANGE_LIST struct change_list list = {0};
     AUTO_BUF struct buf covered = {0};
-    AUTO_BUF struct buf settled = {0};
+    AUTO_BUF struct buf records = {0};
 
     TRY(resume_end(copy, err) && baseline_load(&baseline, copy, err) &&
         layers_scan(copy, &list, err));
     /* Stored, since the run moves the copy's HEAD past the commits that tell. */
-    merged_settle(&baseline, copy, &list, &settled);
-    TRY(baseline_save_settled(copy, &settled, err));
-    AUTO_FREE struct choice *choices = mem_array(list.count, sizeof choices[0]);
+    merged_update_bases(&baseline, copy, &list, &records);
+    TRY(baseline_save_records(copy, &records, err));
+    AUTO_FREE struct resume_choice *choices = mem_array(list.count, sizeof choices[0]);
     bool reads_host = choose(&list, choices, &baseline) || baseline.has_applies;
 
     for (size_t i = 0; i < list.count; i++) {

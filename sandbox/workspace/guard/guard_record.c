@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/random.h"
 #include "common/state.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
 
@@ -18,25 +19,6 @@
 #define ID_LENGTH 16
 #define LOCK_TIMEOUT (300 * CLOCK_SECOND)
 #define LOCK_RETRY_MS 5
-
-struct file_id file_id_at(int directory, const char *name)
-{
-    struct statx file = {0};
-    if (statx(directory, name, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file) < 0)
-        return (struct file_id){0};
-    return (struct file_id){makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino,
-                            (uint64_t)file.stx_btime.tv_sec << 30 | file.stx_btime.tv_nsec};
-}
-
-struct file_id file_id_of(const char *path)
-{
-    return file_id_at(AT_FDCWD, path);
-}
-
-bool file_id_equal(struct file_id a, struct file_id b)
-{
-    return a.inode && a.inode == b.inode && a.device == b.device && a.born == b.born;
-}
 
 bool guard_is_in_place(const struct guard *guard)
 {
@@ -80,11 +62,7 @@ struct guard *guard_record_over(const struct guard_record *guards, const char *p
 
 bool guard_record_has_root_over(const struct guard_record *guards, const char *path)
 {
-    for (size_t i = 0; i < guards->roots.count; i++) {
-        if (path_is_within(path, guards->roots.items[i]))
-            return true;
-    }
-    return false;
+    return path_is_within_any(path, &guards->roots);
 }
 
 char *guard_private_path(const struct guard_record *guards, const struct guard *guard)
@@ -97,7 +75,7 @@ char *guard_private_path(const struct guard_record *guards, const struct guard *
     return mem_format("%s/private/%ju", guards->directory, (uintmax_t)guard->number);
 }
 
-void guard_set_exceptions(struct saved *saved, const char *path)
+void guard_set_exceptions(struct saved_tree *saved, const char *path)
 {
     AUTO_FREE char *head = mem_format("%.*sHEAD", (int)(basename(path) - path), path);
     saved->ignores_samples = strcmp(basename(path), "hooks") == 0 && access(head, F_OK) == 0;
@@ -184,7 +162,7 @@ static void put_words(struct buf *out, const struct strlist *words)
         put_bytes(out, span_of(words->items[i]));
 }
 
-static void put_saved(struct buf *out, const struct saved *saved)
+static void put_saved(struct buf *out, const struct saved_tree *saved)
 {
     put_words(out, &saved->left_out);
     put_number(out, saved->ignores_samples);
@@ -236,44 +214,44 @@ bool guard_record_save(const struct guard_record *guards, struct error *err)
     return file_replace_unsynced(path, buf_span(&out), 0600, err);
 }
 
-struct reader {
+struct record_reader {
     struct span rest;
     bool is_broken; /* from then on every number is 0 */
 };
 
-static uint64_t take_number(struct reader *in)
+static uint64_t take_number(struct record_reader *in)
 {
     uint64_t number = 0;
     in->is_broken |= !span_to_number(span_take_until(&in->rest, '\n'), UINT64_MAX, &number);
     return in->is_broken ? 0 : number;
 }
 
-static struct span take_bytes(struct reader *in)
+static struct span take_bytes(struct record_reader *in)
 {
     uint64_t size = take_number(in);
     in->is_broken |= size > in->rest.len;
     return span_take(&in->rest, size);
 }
 
-static void take_words(struct reader *in, struct strlist *words)
+static void take_words(struct record_reader *in, struct strlist *words)
 {
     for (uint64_t count = take_number(in); count && !in->is_broken; count--)
         strlist_take(words, span_dup(take_bytes(in)));
 }
 
-static void take_saved(struct reader *in, struct saved *saved)
+static void take_saved(struct record_reader *in, struct saved_tree *saved)
 {
     take_words(in, &saved->left_out);
     saved->ignores_samples = take_number(in);
     for (uint64_t count = take_number(in); count && !in->is_broken; count--) {
         AUTO_FREE char *name = span_dup(take_bytes(in));
         mode_t mode = (mode_t)take_number(in);
-        struct saved_file *file = saved_put(saved, name, mode, take_bytes(in));
+        struct saved_file *file = saved_tree_put(saved, name, mode, take_bytes(in));
         file->has_other_names = take_number(in);
     }
 }
 
-static void take_file_id(struct reader *in, struct file_id *identity)
+static void take_file_id(struct record_reader *in, struct file_id *identity)
 {
     identity->device = take_number(in);
     identity->inode = take_number(in);
@@ -282,7 +260,7 @@ static void take_file_id(struct reader *in, struct file_id *identity)
 
 static bool parse(struct guard_record *guards, struct span text)
 {
-    struct reader in = {text};
+    struct record_reader in = {text};
 
     REQUIRE(span_take_prefix(&in.rest, SPAN(HEADER)));
     guards->workspace = span_dup(take_bytes(&in));
@@ -341,8 +319,8 @@ void guard_record_free(struct guard_record **pointer)
         return;
     for (size_t i = 0; i < guards->count; i++) {
         struct guard *guard = guards->items[i];
-        saved_free(&guard->host);
-        saved_free(&guard->given);
+        saved_tree_free(&guard->host);
+        saved_tree_free(&guard->given);
         buf_free(&guard->kept_back);
         buf_free(&guard->unfiltered);
         mem_free(guard->path);

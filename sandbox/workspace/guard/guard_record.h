@@ -11,7 +11,11 @@
 #pragma once
 
 #include "common/table.h"
+#include "sandbox/files/file_version.h"
 #include "sandbox/files/saved_tree.h"
+
+/* Inside, each git config file is a link to its private copy in this directory. */
+#define GUARDS_GIT_DIRECTORY "/run/postern-config"
 
 enum guard_kind {
     GUARD_PRIVATE, /* the agent has a copy, and cannot reach the host's */
@@ -21,18 +25,13 @@ enum guard_kind {
     GUARD_REMOVED, /* the agent has removed its repository, so it answers for its path no longer */
 };
 
-/* Tells a file from one that has taken its place. All zero for none. */
-struct file_id {
-    uint64_t device, inode, born;
-};
-
 struct guard {
     char *path; /* with no link on the way */
     enum guard_kind kind;
     bool is_config;              /* git's */
     struct file_id self, parent; /* of what was covered; zero unless it is known as the user's */
-    struct saved host;           /* the user's version */
-    struct saved given;          /* what the private copy began as */
+    struct saved_tree host;      /* the user's version */
+    struct saved_tree given;     /* what the private copy began as */
     uint64_t number;             /* of the private copy */
     uint64_t link_number;        /* of a config's, even once removed: copies of the link remain */
     struct buf kept_back;        /* settings that were taken out of the host's config, to hold */
@@ -62,10 +61,6 @@ struct guard_record {
     struct table plain;     /* of the survey at the start, to shorten the one at the end */
 };
 
-struct file_id file_id_of(const char *path);
-struct file_id file_id_at(int directory, const char *name);
-bool file_id_equal(struct file_id a, struct file_id b);
-
 /* Adds an empty guard, or gives the one that has this path. */
 struct guard *guard_record_add(struct guard_record *guards, const char *path, enum guard_kind kind);
 /* Makes it GUARD_REMOVED, after which only `guards->of` has it. */
@@ -78,7 +73,7 @@ bool guard_record_has_root_over(const struct guard_record *guards, const char *p
 /* Where the private copy is on the host, for mem_free. */
 ALLOCATES char *guard_private_path(const struct guard_record *guards, const struct guard *guard);
 /* Sets what is no part of a guarded tree at `path`: git's samples, and checkouts in .claude. */
-void guard_set_exceptions(struct saved *saved, const char *path);
+void guard_set_exceptions(struct saved_tree *saved, const char *path);
 
 /* Waits for the lock on all records. Close the descriptor to release it. */
 MUST_USE int guard_record_lock_all(const char *state, struct error *err);

@@ -1,16 +1,20 @@
-/* Chooses a guard for each path at the start of a run. */
-#include "sandbox/workspace/guard/guards_internal.h"
+#include "sandbox/workspace/guard/guards.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/writable.h"
-#include "sandbox/git/git_run.h"
+#include "sandbox/control/late_mount.h"
+#include "sandbox/files/path_set.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
 #include "sandbox/util/sysfile.h"
 #include "sandbox/view/git_paths.h"
+#include "sandbox/workspace/guard/guard_copy.h"
 
-struct start {
+struct guard_selection {
     struct guard_record *guards;
     struct plan *plan;
     struct guard_record **others; /* runs that have not been reviewed */
@@ -19,6 +23,91 @@ struct start {
     struct table paths;       /* what is to be guarded, and whether as a git config */
     struct strlist order;     /* the same paths */
 };
+
+static bool is_config_name(const char *path)
+{
+    const char *name = basename(path);
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *head = path_join(parent, "HEAD");
+
+    if (strcmp(name, "config") == 0 || strcmp(name, "config.worktree") == 0)
+        return strstr(path, "/.git/") || access(head, F_OK) == 0 ||
+               span_ends_with(span_of(parent), SPAN("/.config/git"));
+    /* What else a repository names beside its config is an included file. */
+    return strcmp(name, ".gitconfig") == 0 ||
+           (strcmp(basename(parent), ".git") == 0 && !names_is_guarded(path));
+}
+
+/* Records the identity of what is at the guard's path. */
+static void record_identity(struct guard *guard)
+{
+    AUTO_FREE char *parent = path_parent(guard->path);
+    guard->self = file_id_of(guard->path);
+    guard->parent = file_id_of(parent);
+}
+
+static bool can_be_private(const struct guard *guard)
+{
+    const struct saved_file *top = saved_tree_find(&guard->host, "");
+    return top && !S_ISLNK(top->mode);
+}
+
+static bool may_be_tracked(const struct guard *guard)
+{
+    const struct saved_file *top = saved_tree_find(&guard->host, "");
+    return top && S_ISREG(top->mode) && !strstr(guard->path, "/.git/") &&
+           strcmp(basename(guard->path), ".git") != 0;
+}
+
+/* Makes each of `files` that git tracks shared, since git unlinks a file to change it. */
+static void share_tracked(struct guard_record *guards, struct strlist *files)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        AUTO_REPOSITORY struct repository repository = {0};
+        AUTO_STRLIST struct strlist arguments = {0};
+        AUTO_STRLIST struct strlist tracked = {0};
+        AUTO_FREE char *parent = files->items[i][0] ? path_parent(files->items[i]) : NULL;
+        if (!parent || !repository_find(&repository, parent) || !repository.top)
+            continue;
+
+        /* One git for each repository. A file that it answers for is not asked about again. */
+        STRLIST_ADD(&arguments, "ls-files", "-z", "--");
+        for (size_t j = i; j < files->count && arguments.count < 1000; j++) {
+            AUTO_REPOSITORY struct repository its = {0};
+            if (!path_is_within(files->items[j], repository.top))
+                continue;
+            AUTO_FREE char *directory = path_parent(files->items[j]);
+            if (repository_find(&its, directory) && its.top && !strcmp(its.top, repository.top)) {
+                STRLIST_ADD(&arguments, files->items[j] + strlen(repository.top) + 1);
+                files->items[j][0] = '\0';
+            }
+        }
+        const struct git_call call = {&repository, (const char *const *)arguments.items};
+        git_query_paths(&call, repository.top, &tracked);
+        for (size_t j = 0; j < tracked.count; j++) {
+            struct guard *guard = table_get(&guards->by_path, span_of(tracked.items[j]));
+            if (guard && guard->kind == GUARD_PRIVATE)
+                guard->kind = GUARD_SHARED;
+        }
+    }
+}
+
+/* Logs why that failed. */
+static void announce_read_only(const struct error *why)
+{
+    log_line("%s, so it is read-only in the sandbox; --write lets the agent change it", why->text);
+}
+
+/* `claude --worktree` works in .claude/worktrees, which must exist to be mounted from the host. */
+static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard, struct error *err)
+{
+    AUTO_FREE char *checkouts = path_join(guard->path, "worktrees");
+    AUTO_FREE char *parent = path_parent(guard->path);
+    AUTO_FREE char *marker = path_join(parent, ".git");
+    return strcmp(basename(guard->path), ".claude") != 0 || access(marker, F_OK) < 0 ||
+           !path_is_within(plan->directory, parent) ||
+           mountpoints_add(&plan->mountpoints, checkouts, NULL, err);
+}
 
 /* `path` with the links on its way resolved as far as it exists, and a last one left as it is. */
 /* NOLINTNEXTLINE(misc-no-recursion): the path gets shorter. */
@@ -33,7 +122,7 @@ static char *resolve_parent(const char *path)
                                               : mem_format("%s/%s", real[1] ? real : "", name);
 }
 
-static void want(struct start *start, const char *path, bool is_config)
+static void add_candidate(struct guard_selection *start, const char *path, bool is_config)
 {
     static bool answers[] = {false, true};
     if (!guard_record_has_root_over(start->guards, path) || table_get(&start->paths, span_of(path)))
@@ -43,14 +132,14 @@ static void want(struct start *start, const char *path, bool is_config)
 }
 
 /* The host follows links, so each on the way is guarded, and so is the place that they lead to. */
-static void want_with_links(struct start *start, const char *path)
+static void add_candidate_with_links(struct guard_selection *start, const char *path)
 {
     AUTO_STRLIST struct strlist links = {0};
     AUTO_FREE char *real = path_trace_links(path, &links);
     AUTO_FREE char *end = real ? TAKE(real) : resolve_parent(path);
 
     for (size_t i = 0; i < links.count; i += 2) {
-        want(start, links.items[i], false);
+        add_candidate(start, links.items[i], false);
         if (strcmp(links.items[i], end) != 0)
             continue;
         /* It leads to something that the agent could make. */
@@ -61,11 +150,12 @@ static void want_with_links(struct start *start, const char *path)
     }
     /* A `.git` that links to a git directory: the files in it are found by themselves. */
     if (strcmp(basename(path), ".git") != 0 || !links.count || strcmp(end, path) == 0)
-        want(start, end, guard_is_config_name(path));
+        add_candidate(start, end, is_config_name(path));
 }
 
 /* The other run that can have written what is at `path`, or NULL. */
-static const struct guard_record *other_writer(const struct start *start, const char *path)
+static const struct guard_record *other_writer(const struct guard_selection *start,
+                                               const char *path)
 {
     for (size_t i = 0; i < start->other_count; i++) {
         const struct guard_record *other = start->others[i];
@@ -79,7 +169,7 @@ static const struct guard_record *other_writer(const struct start *start, const 
 }
 
 /* Whichever run ends last must put back the user's version, and not the other agent's. */
-static void inherit(struct start *start, const struct guard_record *other)
+static void inherit(struct guard_selection *start, const struct guard_record *other)
 {
     for (size_t i = 0; i < other->count; i++) {
         const struct guard *theirs = other->items[i];
@@ -88,11 +178,11 @@ static void inherit(struct start *start, const struct guard_record *other)
             continue;
         struct guard *ours = guard_record_add(start->guards, theirs->path, GUARD_SHARED);
         ours->is_config = theirs->is_config;
-        saved_copy(&ours->host, &theirs->host);
+        saved_tree_copy(&ours->host, &theirs->host);
     }
 }
 
-static bool load_others(struct start *start, struct error *err)
+static bool load_others(struct guard_selection *start, struct error *err)
 {
     AUTO_STRLIST struct strlist directories = {0};
     guard_record_list(start->guards->state, &directories);
@@ -107,33 +197,25 @@ static bool load_others(struct start *start, struct error *err)
     return true;
 }
 
-static bool is_in_wanted(const struct start *start, const char *path)
-{
-    for (size_t i = 0; i < start->order.count; i++) {
-        if (path_is_within(path, start->order.items[i]))
-            return true;
-    }
-    return false;
-}
-
-static void add_live(struct start *start, const struct strlist *write)
+static void add_live(struct guard_selection *start, const struct strlist *write)
 {
     for (size_t i = 0; i < write->count; i++) {
         AUTO_FREE char *real = realpath(write->items[i], NULL);
         if (!real || path_is_within(start->plan->directory, real) ||
-            !(names_is_guarded(real + 1) || is_in_wanted(start, real)))
+            !(names_is_guarded(real + 1) || path_is_within_any(real, &start->order)))
             continue;
         guard_record_add(start->guards, real, GUARD_LIVE);
         /* Git replaces a file by renaming another over it, which a mount would refuse. */
         AUTO_FREE char *parent = path_parent(real);
         struct stat status;
-        if (stat(real, &status) == 0 && !S_ISDIR(status.st_mode) && !is_in_wanted(start, parent) &&
-            plan_lets_write(start->plan, parent) && plan_lets_write(start->plan, real))
+        if (stat(real, &status) == 0 && !S_ISDIR(status.st_mode) &&
+            !path_is_within_any(parent, &start->order) && plan_lets_write(start->plan, parent) &&
+            plan_lets_write(start->plan, real))
             plan_unmount(start->plan, real);
     }
 }
 
-static void add_fixed(struct start *start)
+static void add_fixed(struct guard_selection *start)
 {
     const struct plan *plan = start->plan;
     for (size_t i = 0; i < plan->mount_count; i++) {
@@ -145,11 +227,11 @@ static void add_fixed(struct start *start)
             continue;
         struct guard *guard = guard_record_add(start->guards, path, GUARD_FIXED);
         if (!names_is_guarded(basename(path)) || !other_writer(start, path))
-            guard_note_cover(guard);
+            record_identity(guard);
     }
 }
 
-static void add_repositories(struct start *start, const struct strlist *repositories)
+static void add_repositories(struct guard_selection *start, const struct strlist *repositories)
 {
     for (size_t i = 0; i < repositories->count; i++) {
         const char *path = repositories->items[i];
@@ -176,19 +258,14 @@ static void add_repositories(struct start *start, const struct strlist *reposito
 }
 
 /* Git and package managers remove these whole, which they could not with a mount inside (P8). */
-static bool must_be_removable(const struct start *start, const char *path)
+static bool must_be_removable(const struct guard_selection *start, const char *path)
 {
     const char *directory = start->plan->directory;
     const char *below = path_is_within(path, directory) ? path + strlen(directory) : path;
     AUTO_FREE char *parent = path_parent(path);
     bool is_submodules = strcmp(basename(path), ".git") == 0 && !path_is_within(directory, parent);
-    if (is_submodules || names_is_in_package(below))
-        return true;
-    for (size_t i = 0; i < start->removable.count; i++) {
-        if (path_is_within(path, start->removable.items[i]))
-            return true;
-    }
-    return false;
+    return is_submodules || names_is_in_package(below) ||
+           path_is_within_any(path, &start->removable);
 }
 
 /* A mount cannot be renamed. Editors run git all the time, so its directories must stay put. */
@@ -206,8 +283,8 @@ static void make_read_only(struct guard_record *guards, struct plan *plan, const
 {
     expose_protect(plan, path);
     struct guard *guard = guard_record_add(guards, path, GUARD_FIXED);
-    saved_free(&guard->host);
-    guard_note_cover(guard);
+    saved_tree_free(&guard->host);
+    record_identity(guard);
 }
 
 /*
@@ -219,12 +296,13 @@ static bool is_settings_file_of_nested(const struct plan *plan, const struct gua
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_FREE char *marker = path_join(parent, ".git");
     const struct mount *mount = plan_mount_over(plan, parent);
-    return guard_may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
+    return may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
            !path_is_within(plan->directory, parent) && mount && strcmp(mount->path, parent) != 0 &&
            access(marker, F_OK) == 0;
 }
 
-static void add_guard(struct start *start, const char *path, bool is_config, struct strlist *files)
+static void add_guard(struct guard_selection *start, const char *path, bool is_config,
+                      struct strlist *files)
 {
     struct guard_record *guards = start->guards;
     struct plan *plan = start->plan;
@@ -243,74 +321,68 @@ static void add_guard(struct start *start, const char *path, bool is_config, str
     struct guard *guard = guard_record_add(guards, path, GUARD_SHARED);
     guard->is_config = is_config;
     if (!guard_read_host(guards, plan, guard, &why)) {
-        guard_announce_read_only(&why);
+        announce_read_only(&why);
         make_read_only(guards, plan, path);
-    } else if (guard_can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
+    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
                !is_settings_file_of_nested(plan, guard)) {
         guard->kind = GUARD_PRIVATE;
-        if (guard_may_be_tracked(guard))
+        if (may_be_tracked(guard))
             STRLIST_ADD(files, path);
     }
 }
 
-static bool cover(struct start *start, struct guard *guard, struct error *err)
+static bool mount_if_private(struct guard_selection *start, struct guard *guard, struct error *err)
 {
     if (guard->kind != GUARD_PRIVATE)
         return true;
-    TRY(guard_make_room_for_checkouts(start->plan, guard, err) &&
+    TRY(make_room_for_checkouts(start->plan, guard, err) &&
         guard_make_copy(start->guards, guard, &guard->host, err));
     if (strstr(guard->path, "/.git/"))
         pin_git_directories(start->plan, guard->path);
     guard_mount_copy(start->guards, start->plan, guard);
     if (!other_writer(start, guard->path))
-        guard_note_cover(guard);
+        record_identity(guard);
     return true;
 }
 
 /* What another run's agent may have written is not the user's version. */
-static void distrust(const struct start *start, struct guard *guard)
+static void distrust(const struct guard_selection *start, struct guard *guard)
 {
     const struct guard_record *other = other_writer(start, guard->path);
     if (!other || guard->kind == GUARD_LIVE || guard->kind == GUARD_FIXED)
         return;
     const struct guard *theirs = table_get(&other->by_path, span_of(guard->path));
-    saved_copy(&guard->host, theirs ? &theirs->host : &(struct saved){0});
+    saved_tree_copy(&guard->host, theirs ? &theirs->host : &(struct saved_tree){0});
     guard_set_exceptions(&guard->host, guard->path);
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static bool add_guards(struct start *start, const struct strlist *write,
-                       const struct fs_scan *survey, struct error *err)
+static bool add_guards(struct guard_selection *start, const struct strlist *write,
+                       const struct fs_scan *scan, struct error *err)
 {
     struct guard_record *guards = start->guards;
     AUTO_STRLIST struct strlist files = {0};
 
     TRY(load_others(start, err));
-    for (size_t i = 0; i < survey->runnable.count; i++)
-        want_with_links(start, survey->runnable.items[i]);
+    for (size_t i = 0; i < scan->runnable.count; i++)
+        add_candidate_with_links(start, scan->runnable.items[i]);
     if (start->order.count > GUARDS_MAX)
         return FAIL(err, "over %d files and directories need guarding; run in a smaller directory",
                     GUARDS_MAX);
     /* A directory comes before what is in it. */
-    if (start->order.count)
-        qsort(start->order.items, start->order.count, sizeof *start->order.items, compare_paths);
+    path_list_sort(&start->order);
 
     add_live(start, write);
     add_fixed(start);
-    add_repositories(start, &survey->repositories);
+    add_repositories(start, &scan->repositories);
     for (size_t i = 0; i < start->other_count; i++)
         inherit(start, start->others[i]);
     for (size_t i = 0; i < start->order.count; i++) {
         const char *path = start->order.items[i];
         add_guard(start, path, *(bool *)table_get(&start->paths, span_of(path)), &files);
     }
-    guard_share_tracked(guards, &files);
+    share_tracked(guards, &files);
     for (size_t i = 0; i < guards->count; i++) {
-        TRY(cover(start, guards->items[i], err));
+        TRY(mount_if_private(start, guards->items[i], err));
         distrust(start, guards->items[i]);
     }
     return guard_record_save(guards, err);
@@ -341,7 +413,7 @@ void guards_add_hidden(struct guard_record *guards, const struct strlist *paths)
                      realpath(paths->items[i], NULL) ?: resolve_parent(paths->items[i]));
 }
 
-static void start_free(struct start *start)
+static void start_free(struct guard_selection *start)
 {
     for (size_t i = 0; i < start->other_count; i++)
         guard_record_free(&start->others[i]);
@@ -352,19 +424,19 @@ static void start_free(struct start *start)
 }
 
 struct guard_record *guards_start(const char *state, struct plan *plan, const struct strlist *roots,
-                                  const struct strlist *write, const struct fs_scan *survey,
+                                  const struct strlist *write, const struct fs_scan *scan,
                                   struct error *err)
 {
     AUTO_GUARDS struct guard_record *guards = guard_record_create(state, err);
-    AUTO(start_free) struct start start = {guards, plan};
+    AUTO(start_free) struct guard_selection start = {guards, plan};
     if (!guards)
         return NULL;
     guards->workspace = mem_strdup(plan->directory);
     guards->home = mem_strdup(plan->home);
     strlist_add_all(&guards->roots, (const char *const *)roots->items);
     list_own(guards);
-    guards_find_configs(plan, &survey->repositories, &guards->configs);
-    if (!add_guards(&start, write, survey, err)) {
+    guards_find_configs(plan, &scan->repositories, &guards->configs);
+    if (!add_guards(&start, write, scan, err)) {
         guard_record_remove(guards);
         return NULL;
     }
@@ -374,9 +446,209 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     return TAKE(guards);
 }
 
-bool guard_may_be_other_agents(struct guard_record *guards, const char *path)
+/* Whether another run's agent can have written `path`. To this run, such a write looks like the
+ * user's. */
+static bool may_be_other_agents(struct guard_record *guards, const char *path)
 {
-    AUTO(start_free) struct start start = {guards};
+    AUTO(start_free) struct guard_selection start = {guards};
     struct error ignored;
     return !load_others(&start, &ignored) || other_writer(&start, path);
+}
+
+/* During the run. */
+
+bool guards_is_private(const struct guard_record *guards, const char *path)
+{
+    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
+    return guard && guard->kind == GUARD_PRIVATE;
+}
+
+/* The guarded file or directory that `path` is or lies in, for mem_free; or NULL. */
+static char *guarded_top(const struct guard_record *guards, const char *path)
+{
+    const char *root = "";
+    for (size_t i = 0; i < guards->roots.count; i++) {
+        if (path_is_within(path, guards->roots.items[i]) &&
+            strlen(guards->roots.items[i]) > strlen(root))
+            root = guards->roots.items[i];
+    }
+    if (!root[0])
+        return NULL;
+    /* A root may be a .git directory. */
+    const char *below = basename(root);
+    if (strcmp(below, ".git") != 0)
+        below += strlen(below);
+    below = path + (below - root);
+    size_t length = names_guarded_length(below);
+    AUTO_FREE char *top = span_dup(span_make(path, (size_t)(below - path) + length));
+    struct stat status;
+    bool is_git_directory =
+        strcmp(basename(top), ".git") == 0 && lstat(top, &status) == 0 && S_ISDIR(status.st_mode);
+    return length && !is_git_directory ? TAKE(top) : NULL;
+}
+
+/* Makes the plan's mounts at and under `path` again. */
+static bool mount_again(const struct plan *plan, int init, const char *path, struct error *err)
+{
+    AUTO_FREE struct mount *mounts = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (path_is_within(plan->mounts[i].path, path))
+            *APPEND(mounts, count) = plan->mounts[i];
+    }
+    return late_mount(init, mounts, count, err);
+}
+
+static bool has_changed_copy(const struct guard_record *guards, const struct guard *guard)
+{
+    AUTO_FREE char *private = guard_private_path(guards, guard);
+    AUTO_FREE char *lock = mem_format("%s.lock", private);
+    AUTO_STRLIST struct strlist changed = {0};
+
+    REQUIRE(guard->number);
+    saved_tree_compare(&guard->given, private, &changed);
+    return changed.count > 0 || tree_exists(lock);
+}
+
+/* Takes what is at the guard's path as the user's version. */
+static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *guard,
+                  struct error *err)
+{
+    AUTO_STRLIST struct strlist files = {0};
+    struct error why;
+
+    TRY(!guard->is_config || guard->kind == GUARD_PRIVATE ||
+        guard_config_remove_programs(guards, guard, err));
+    guard->is_late = true;
+    if (!guard_read_host(guards, plan, guard, &why)) {
+        if (guard->is_config || !tree_exists(guard->path))
+            return FAIL(err, "%s", why.text);
+        announce_read_only(&why);
+        guard->kind = GUARD_FIXED;
+        saved_tree_free(&guard->host);
+        record_identity(guard);
+        return true;
+    }
+    if (!can_be_private(guard) || path_is_within(plan->directory, guard->path)) {
+        guard->kind = GUARD_SHARED;
+        return true;
+    }
+    guard->kind = GUARD_PRIVATE;
+    if (may_be_tracked(guard))
+        STRLIST_ADD(&files, guard->path);
+    share_tracked(guards, &files);
+    if (guard->kind != GUARD_PRIVATE)
+        return true;
+    record_identity(guard);
+    if (!has_changed_copy(guards, guard))
+        return make_room_for_checkouts(plan, guard, err) &&
+               guard_make_copy(guards, guard, &guard->host, err);
+    /* The agent keeps what it has changed. */
+    if (S_ISDIR(guard->given.files[0].mode) && S_ISDIR(guard->host.files[0].mode))
+        guard_copy_follow_all(guards, guard);
+    return true;
+}
+
+/*
+ * P7: a config that the agent could write is covered, but `guard->host` stays the last trusted
+ * version for the review. That lasts, since git on the host carries over what the agent wrote.
+ */
+static bool cover_exposed_config(struct guard_record *guards, struct guard *guard,
+                                 struct error *err)
+{
+    AUTO_SAVED_TREE struct saved_tree now = {0};
+
+    guard->is_exposed = guard->is_late = true;
+    TRY(guard_config_remove_programs(guards, guard, err) &&
+        saved_tree_read(&now, guard->path, "", err));
+    guard->kind = now.count && S_ISREG(now.files[0].mode) ? GUARD_PRIVATE : GUARD_SHARED;
+    if (guard->kind == GUARD_SHARED)
+        return true;
+    record_identity(guard);
+    return has_changed_copy(guards, guard) || guard_make_copy(guards, guard, &now, err);
+}
+
+/* A config's next version is made from the last, which the agent could write unless it was private.
+ */
+static bool is_author_unknown(const struct guard *guard)
+{
+    return guard->is_exposed ||
+           (guard->is_config && guard->kind != GUARD_PRIVATE && guard->host.count);
+}
+
+/* Whether the mount, if there was one, still fits what is at the path. */
+static bool can_mount_again(const struct guard *guard)
+{
+    struct stat status;
+    return guard->kind == GUARD_PRIVATE && lstat(guard->path, &status) == 0 &&
+           S_ISDIR(status.st_mode) == S_ISDIR(guard->given.files[0].mode);
+}
+
+bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init, const char *path,
+                        bool is_suspect, struct error *err)
+{
+    struct guard *guard = guards ? guard_record_over(guards, path) : NULL;
+    if (!guards || (guard && (guard->kind == GUARD_LIVE || guard_is_in_place(guard))))
+        return true;
+    AUTO_FREE char *top = guard ? mem_strdup(guard->path) : guarded_top(guards, path);
+    if (!top)
+        return true;
+    /* The agent can rename a directory above a mount, and put files of its own in its place. */
+    AUTO_FREE char *parent = path_parent(top);
+    if (guard && guard->kind == GUARD_PRIVATE && guard->parent.inode &&
+        !file_id_equal(guard->parent, file_id_of(parent))) {
+        guard->kind = GUARD_SHARED;
+        plan_unmount(plan, top);
+        return guard_record_save(guards, err);
+    }
+    /* What the agent has removed is put back at the end, whoever seems to have touched it since. */
+    if (guard && guard->kind == GUARD_SHARED && guard->is_exposed &&
+        (!guard->is_config || !file_id_of(top).inode))
+        return true;
+    is_suspect |= may_be_other_agents(guards, top);
+
+    const struct mount *over = plan_mount_over(plan, top);
+    bool is_masked =
+        over && strcmp(over->path, top) == 0 &&
+        (over->kind == MOUNT_TEXT || over->kind == MOUNT_HIDDEN || over->kind == MOUNT_READ);
+    /* P7: a mask over a token says nothing of who wrote the rest, so the end must still compare. */
+    if (is_masked && guard && guard->kind == GUARD_SHARED && !names_is_hidden(top))
+        return true;
+    if (!guard) {
+        guard = guard_record_add(guards, top, GUARD_SHARED);
+        guard->is_config = is_config_name(top);
+        guard_set_exceptions(&guard->host, top);
+    }
+    if (is_masked || guard->kind == GUARD_FIXED) {
+        guard->kind = GUARD_FIXED;
+        if (!is_suspect)
+            record_identity(guard);
+        return guard_record_save(guards, err);
+    }
+
+    is_suspect |= is_author_unknown(guard);
+    if (is_suspect && guard->is_config)
+        TRY(cover_exposed_config(guards, guard, err));
+    else if (is_suspect)
+        guard->self = (struct file_id){0};
+    else if (strcmp(path, top) == 0)
+        TRY(adopt(guards, plan, guard, err));
+    else /* The rest of the directory may be the agent's. */
+        TRY(saved_tree_read(&guard->host, top, path + strlen(top) + 1, err));
+
+    if (guard->kind == GUARD_FIXED) {
+        plan_mount_late(plan, MOUNT_READ, top, top);
+        return guard_record_save(guards, err) && mount_again(plan, init, top, err);
+    }
+    bool is_mounted = strcmp(path, top) == 0 && can_mount_again(guard);
+    if (!is_mounted) {
+        /* The agent can write here from now on, so the end of the run must compare. */
+        guard->kind = GUARD_SHARED;
+        guard->self = (struct file_id){0};
+        if (over && strcmp(over->path, top) == 0)
+            plan_unmount(plan, top);
+        return guard_record_save(guards, err);
+    }
+    guard_mount_copy(guards, plan, guard);
+    return guard_record_save(guards, err) && mount_again(plan, init, top, err);
 }

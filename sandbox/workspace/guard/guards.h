@@ -6,10 +6,8 @@
 #pragma once
 
 #include "sandbox/view/fs_scan.h"
-#include "sandbox/workspace/guard/guard_record.h"
+#include "sandbox/workspace/guard/guard_config.h" /* IWYU pragma: export */
 
-/* Inside, each git config file is a link to its private copy in this directory. */
-#define GUARDS_GIT_DIRECTORY "/run/postern-config"
 /* The kernel allows a namespace 100,000 mounts. */
 #define GUARDS_MAX 30000
 
@@ -20,15 +18,9 @@
  */
 MUST_USE struct guard_record *guards_start(const char *state, struct plan *plan,
                                            const struct strlist *roots, const struct strlist *write,
-                                           const struct fs_scan *survey, struct error *err);
+                                           const struct fs_scan *scan, struct error *err);
 /* Names paths that are hidden whatever their names, so that no later copy takes them in (P1). */
 void guards_add_hidden(struct guard_record *guards, const struct strlist *paths);
-/* Adds the real paths of the repositories' config files, and of those that they include. */
-void guards_find_configs(const struct plan *plan, const struct strlist *repositories,
-                         struct strlist *found);
-/* Takes the credentials out of each git config file that the plan still shows as it is (P1). */
-void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
-                         const struct strlist *repositories);
 
 /* Whether a private copy was mounted on `path`, so that only the host can have replaced it. */
 bool guards_is_private(const struct guard_record *guards, const char *path);

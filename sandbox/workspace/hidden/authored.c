@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "common/encode.h"
-#include "common/file.h"
 #include "common/state.h"
 #include "common/writable.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/workspace/copy/overlay.h"
-#include "sandbox/workspace/hidden/tracked.h"
+#include "sandbox/workspace/watch/watcher.h"
 
 #define DIRECTORY "authored/1"
 
@@ -24,7 +24,7 @@ static char *record_path(const char *path, const char *source)
     AUTO_BUF struct buf name = {0};
     struct version version = version_at(source);
 
-    if (!writable_state() || !S_ISREG(version.mode) || version.size > TRACKED_SIZE_MAX)
+    if (!writable_state() || !S_ISREG(version.mode) || version.size > TREE_SMALL_FILE_MAX)
         return NULL;
     version_add_digest(&version, source);
     buf_add(&key, TABLE_KEY(version.digest));
@@ -49,19 +49,19 @@ static void add(const char *record)
             file_replace_unsynced(record, SPAN(""), 0600, &ignored));
 }
 
-static void record_live(const struct view *view)
+static void record_live(struct watcher *watcher)
 {
     AUTO_STRLIST struct strlist before = {0};
     AUTO_STRLIST struct strlist after = {0};
     AUTO_STRLIST struct strlist records = {0};
 
-    watcher_update(view->watcher, false);
-    watcher_list_agents_files(view->watcher, &before);
+    watcher_update(watcher, false);
+    watcher_list_agents_files(watcher, &before);
     for (size_t i = 0; i < before.count; i++)
         strlist_take(&records, record_path(before.items[i], before.items[i]) ?: mem_strdup(""));
     /* The user may have written to one while it was read. */
-    watcher_update(view->watcher, false);
-    watcher_list_agents_files(view->watcher, &after);
+    watcher_update(watcher, false);
+    watcher_list_agents_files(watcher, &after);
     for (size_t i = 0; i < before.count; i++) {
         if (records.items[i][0] && strlist_has(&after, before.items[i]))
             add(records.items[i]);
@@ -71,31 +71,30 @@ static void record_live(const struct view *view)
 /* Only the agent writes to the upper layer, and `apply` takes a file from there as it is. */
 static void record_copy(const struct plan *plan, const struct mount *root)
 {
-    AUTO(fs_scan_free) struct fs_scan survey = {0};
+    AUTO(fs_scan_free) struct fs_scan scan = {0};
     AUTO_FREE char *link = overlay_layer_path(root, "0", "");
     AUTO_FREE char *upper = realpath(link, NULL);
     struct error ignored;
 
-    if (!upper || !fs_scan_tree(&survey, upper, plan->home, &ignored))
+    if (!upper || !fs_scan_tree(&scan, upper, plan->home, &ignored))
         return;
-    for (size_t i = 0; i < survey.hidden.count; i++) {
-        AUTO_FREE char *host =
-            mem_format("%s%s", root->path, survey.hidden.items[i] + strlen(upper));
-        AUTO_FREE char *record = record_path(host, survey.hidden.items[i]);
+    for (size_t i = 0; i < scan.hidden.count; i++) {
+        AUTO_FREE char *host = mem_format("%s%s", root->path, scan.hidden.items[i] + strlen(upper));
+        AUTO_FREE char *record = record_path(host, scan.hidden.items[i]);
         add(record);
     }
 }
 
-void authored_record(const struct view *view, const struct plan *plan)
+void authored_record(const struct strlist *shown, struct watcher *watcher, const struct plan *plan)
 {
     /*
      * P1: the agent can put what `show` lets it read in any file. A copy that has had such a run is
      * resumed only by another (overlay_check_shown), so nothing of it is ever recorded.
      */
-    if (view->hidden.show.count)
+    if (shown->count)
         return;
-    if (view->guards)
-        record_live(view);
+    if (plan->guards)
+        record_live(watcher);
     for (size_t i = 0; i < plan->mount_count; i++) {
         if (plan->mounts[i].kind == MOUNT_COPY)
             record_copy(plan, &plan->mounts[i]);

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "sandbox/setup/view.h"
+#include "sandbox/workspace/watch/watcher_state.h"
 
 /* At the end of a run, before its watcher ends. What cannot be recorded is hidden next time. */
-void authored_record(const struct view *view, const struct plan *plan);
+void authored_record(const struct strlist *shown, struct watcher *watcher, const struct plan *plan);
 /* Whether an agent wrote what the regular file at the real `path` has, in that very place. */
 bool authored_has(const char *path);

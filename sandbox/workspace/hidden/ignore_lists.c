@@ -5,16 +5,14 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "sandbox/control/freeze.h"
 #include "sandbox/control/late_mount.h"
-#include "sandbox/files/file_version.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/workspace/hidden/skip_worktree.h"
-#include "sandbox/workspace/hidden/tracked.h"
+#include "sandbox/git/index_edit.h"
+#include "sandbox/git/tracked.h"
 
 /* Where git looks, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
@@ -77,9 +75,7 @@ void ignore_add_path(struct buf *lines, const char *path)
 static bool sets_excludes_file(const char *directory, const char *name)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
-    AUTO_FREE char *path = path_join(directory, name);
-    struct error ignored;
-    return !git_config_read(&config, path, &ignored) ||
+    return !git_config_read_in(&config, directory, name) ||
            git_config_get(&config, "core.excludesfile");
 }
 
@@ -94,7 +90,7 @@ static const struct mount *extend_list(struct plan *plan, const char *path,
     if (mount && (mount->kind == MOUNT_TEXT || mount->kind == MOUNT_MASK))
         buf_add_text(&lines, mount->source);
     else if (!real || strcmp(real, path) != 0 || !plan_shows(plan, path) ||
-             !tracked_read(path, &lines))
+             !tree_read_small(path, &lines))
         return NULL;
     buf_add_byte(&lines, '\n');
     for (; *patterns; patterns++)
@@ -127,7 +123,7 @@ static bool may_include(const char *directory, const char *list, const char *nam
     AUTO_FREE char *path = path_join(directory, list);
     AUTO_BUF struct buf text = {0};
 
-    REQUIRE(tracked_read(path, &text));
+    REQUIRE(tree_read_small(path, &text));
     struct span rest = buf_span(&text);
     span_take_prefix(&rest, SPAN("\xef\xbb\xbf"));
     while (rest.len) {
@@ -147,7 +143,6 @@ static char *find_including_list(const struct hidden_file *file)
     AUTO_REPOSITORY struct repository repository = {0};
     AUTO_BUF struct buf answer = {0};
     const char *name = basename(file->path);
-    struct error ignored;
 
     if (file->is_in_index || !repository_at(&repository, file->top))
         return NULL;
@@ -161,7 +156,7 @@ static char *find_including_list(const struct hidden_file *file)
         &repository, GIT_LIST("check-ignore", "-z", "--verbose", "--stdin"),
         GIT_LIST("GIT_LITERAL_PATHSPECS=0"), .input = span_make(file->path, strlen(file->path) + 1),
         .timeout_seconds = TRACKED_SECONDS};
-    if (!is_likely || !git_run(&call, &answer, &ignored))
+    if (!is_likely || !git_query(&call, &answer))
         return NULL;
     /* The list, the line's number, the pattern and the path. */
     struct span rest = buf_span(&answer);
@@ -212,7 +207,7 @@ bool ignore_add_to_copy(const struct plan *plan, int init, const struct reposito
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
         return true;
-    TRY(file_read_fd(fd, TRACKED_SIZE_MAX, &lines, err) ||
+    TRY(file_read_fd(fd, TREE_SMALL_FILE_MAX, &lines, err) ||
         FAIL_WITHIN(err, "cannot read %s", list));
     buf_add_byte(&lines, '\n');
     add_pattern(&lines, pattern_in(plan, file, list));
@@ -220,7 +215,7 @@ bool ignore_add_to_copy(const struct plan *plan, int init, const struct reposito
     announce_list(file, list);
     /* A mount, since a mask would be a file of the copy, and could be applied with these lines. */
     const struct mount mount = {MOUNT_TEXT, list, (char *)buf_text(&lines), .is_late = true};
-    return late_mount(init, &mount, 1, err) && skip_worktree_in_copy(repository, root, list, err);
+    return late_mount(init, &mount, 1, err) && index_skip_in_copy(repository, root, list, err);
 }
 
 const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file *file)
@@ -277,10 +272,9 @@ static bool is_written_since(const char *directory, const char *name, time_t beg
 static bool is_in_stash(const struct repository *repository, const char *name)
 {
     AUTO_FREE char *object = mem_format("refs/stash^3:%s", name);
-    struct error ignored;
     const struct git_call call = {repository, GIT_LIST("cat-file", "-e", object),
                                   .timeout_seconds = TRACKED_SECONDS};
-    return git_run(&call, NULL, &ignored);
+    return git_query(&call, NULL);
 }
 
 void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began)

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "sandbox/git/git_run.h"
-#include "sandbox/workspace/hidden/hidden.h"
+#include "sandbox/git/repository.h"
+#include "sandbox/workspace/hidden/hidden_set.h"
 
 /*
  * Before the sandbox is built: `lines` gets patterns for `files`, which end with NULL. A repository

@@ -5,13 +5,12 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "sandbox/files/file_version.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/workspace/hidden/skip_worktree.h"
-#include "sandbox/workspace/hidden/tracked.h"
+#include "sandbox/git/git_run.h"
+#include "sandbox/git/index_edit.h"
+#include "sandbox/git/tracked.h"
 
 /*
  * In the directory of the run's record: "INODE PATH" and "TOP" for each file, each with a NUL. A T
@@ -26,20 +25,20 @@
 #define UNKNOWN_ENTRY "S 0\n"
 
 /* A name under which the index could have a hidden file. */
-struct item {
+struct repair_item {
     char *name, *path; /* the name may be that of a directory above the file */
     char *old_name;    /* at the start; "" if it was not tracked */
     struct buf before; /* its entries then, as git_index.h has them */
     struct buf now;
 };
 
-struct group {
+struct repair_group {
     struct repository repository;
     struct table items; /* by name */
     bool is_broken;     /* `repository` has only its top */
 };
 
-struct untracking {
+struct repair_search {
     const struct guard_record *guards;
     uint64_t began;
     struct table groups; /* by top */
@@ -61,7 +60,7 @@ bool index_repair_record(const struct guard_record *guards, const struct hidden_
 
 static void item_free(void *pointer)
 {
-    struct item *item = pointer;
+    struct repair_item *item = pointer;
     if (!item)
         return;
     mem_free(item->name);
@@ -74,33 +73,33 @@ static void item_free(void *pointer)
 
 static void group_free(void *pointer)
 {
-    struct group *group = pointer;
+    struct repair_group *group = pointer;
     repository_free(&group->repository);
     table_free(&group->items, item_free);
     mem_free(group);
 }
 
-static struct item *add_item(struct group *group, struct span name, struct span path,
-                             struct span old_name)
+static struct repair_item *add_item(struct repair_group *group, struct span name, struct span path,
+                                    struct span old_name)
 {
-    struct item *item = NEW(struct item);
-    *item = (struct item){span_dup(name), span_dup(path), span_dup(old_name)};
+    struct repair_item *item = NEW(struct repair_item);
+    *item = (struct repair_item){span_dup(name), span_dup(path), span_dup(old_name)};
     item_free(table_put(&group->items, name, item));
     return item;
 }
 
-static void add_to_group(struct untracking *self, struct repository *repository, const char *path,
-                         const char *tracked_as)
+static void add_to_group(struct repair_search *search, struct repository *repository,
+                         const char *path, const char *tracked_as)
 {
-    struct group *group = table_get(&self->groups, span_of(repository->top));
+    struct repair_group *group = table_get(&search->groups, span_of(repository->top));
     AUTO_FREE char *name = mem_strdup(path + strlen(repository->top) + 1);
 
     if (!group) {
-        group = NEW(struct group);
+        group = NEW(struct repair_group);
         group->repository = *repository;
         group->is_broken = !repository->git_dir;
         *repository = (struct repository){0};
-        table_put(&self->groups, span_of(group->repository.top), group);
+        table_put(&search->groups, span_of(group->repository.top), group);
     }
     add_item(group, span_of(name), span_of(path), span_of(tracked_as ?: ""));
     /* With an entry for a directory above the file, git may add all that is in it. */
@@ -111,25 +110,25 @@ static void add_to_group(struct untracking *self, struct repository *repository,
 }
 
 /* P7: an agent can break the repository for the end of its run, and fix it in the next. */
-static void add_if_broken(struct untracking *self, const char *path, const char *top,
+static void add_if_broken(struct repair_search *search, const char *path, const char *top,
                           const char *tracked_as)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     if (!top[0] || !path_is_within(path, top) || repository_at(&repository, top))
         return;
     repository.top = mem_strdup(top);
-    add_to_group(self, &repository, path, tracked_as);
+    add_to_group(search, &repository, path, tracked_as);
 }
 
 /* Each repository up to `top` counts, since the agent can have made those that are nearer. */
-static void add_file(struct untracking *self, const char *path, const char *top,
+static void add_file(struct repair_search *search, const char *path, const char *top,
                      const char *tracked_as)
 {
     AUTO_FREE char *below = mem_strdup(path);
 
     if (!S_ISREG(version_at(path).mode))
         return;
-    add_if_broken(self, path, top, tracked_as);
+    add_if_broken(search, path, top, tracked_as);
     while (strcmp(below, top) != 0 && strcmp(below, "/") != 0) {
         AUTO_REPOSITORY struct repository repository = {0};
         AUTO_FREE char *directory = path_parent(below);
@@ -138,10 +137,10 @@ static void add_file(struct untracking *self, const char *path, const char *top,
         mem_free(below);
         below = mem_strdup(repository.top);
         AUTO_FREE char *index = path_join(repository.git_dir, "index");
-        if (guard_record_has_root_over(self->guards, index) &&
-            (!version_at(index).mode || version_at(index).changed >= self->began ||
-             (tracked_as && skip_worktree_is_sparse(&repository))))
-            add_to_group(self, &repository, path, tracked_as);
+        if (guard_record_has_root_over(search->guards, index) &&
+            (!version_at(index).mode || version_at(index).changed >= search->began ||
+             (tracked_as && index_is_sparse(&repository))))
+            add_to_group(search, &repository, path, tracked_as);
     }
 }
 
@@ -166,7 +165,7 @@ static bool list_entries(const struct repository *repository, struct table *item
     TRY(git_run(&call, &out, err));
     for (struct span rest = buf_span(&out); rest.len;) {
         struct span entry = span_take_until(&rest, '\t');
-        struct item *item = table_get(items, span_take_until(&rest, 0));
+        struct repair_item *item = table_get(items, span_take_until(&rest, 0));
         if (item)
             buf_printf(saved ? &item->before : &item->now, "%.*s\n", SPAN_ARGS(entry));
     }
@@ -174,14 +173,14 @@ static bool list_entries(const struct repository *repository, struct table *item
 }
 
 /* Without the saved index, a conflict is undone by untracking the file. */
-static void read_saved(const struct guard_record *guards, struct group *group)
+static void read_saved(const struct guard_record *guards, struct repair_group *group)
 {
-    AUTO_FREE char *saved = skip_worktree_saved_index(guards->directory, group->repository.git_dir);
+    AUTO_FREE char *saved = index_saved_path(guards->directory, group->repository.git_dir);
     struct table_cursor cursor = {0};
     struct table tracked = {0};
     struct error ignored;
 
-    for (struct item *item; (item = table_next(&group->items, &cursor));) {
+    for (struct repair_item *item; (item = table_next(&group->items, &cursor));) {
         if (item->old_name[0])
             table_put(&tracked, span_of(item->old_name), item);
     }
@@ -205,24 +204,23 @@ static bool has_bit(struct span entries)
 }
 
 /* The flag that keeps git from committing the file as the user's bit did; H if it had none. */
-static char wanted_flag(const struct group *group, const struct item *item)
+static char wanted_flag(const struct repair_group *group, const struct repair_item *item)
 {
     struct span before = buf_span(&item->before);
     if (!has_bit(before))
         return 'H';
-    if (before.ptr[0] == 'S' && skip_worktree_is_sparse(&group->repository))
+    if (before.ptr[0] == 'S' && index_is_sparse(&group->repository))
         return 's';
     return before.ptr[0];
 }
 
 /* The entry that `git reset` would give the item, with its old bit, for mem_free; "" for none. */
-static char *entry_in_head(const struct group *group, const struct item *item)
+static char *entry_in_head(const struct repair_group *group, const struct repair_item *item)
 {
     AUTO_BUF struct buf out = {0};
     struct span before = buf_span(&item->before);
-    struct error ignored;
 
-    if (!GIT_RUN(&group->repository, &out, &ignored, "ls-tree", "HEAD", "--", item->name))
+    if (!GIT_QUERY(&group->repository, &out, "ls-tree", "HEAD", "--", item->name))
         return span_dup(span_equal(before, SPAN(UNKNOWN_ENTRY)) ? SPAN("") : before);
     struct span rest = buf_span(&out), mode = span_take_until(&rest, ' ');
     if (!span_take_prefix(&rest, SPAN("blob ")))
@@ -232,7 +230,7 @@ static char *entry_in_head(const struct group *group, const struct item *item)
 }
 
 /* The entries that the name must get, for mem_free; or NULL if it may stay as it is. */
-static char *choose_entries(const struct group *group, const struct item *item)
+static char *choose_entries(const struct repair_group *group, const struct repair_item *item)
 {
     struct span before = buf_span(&item->before), now = buf_span(&item->now);
 
@@ -263,7 +261,7 @@ static char *choose_entries(const struct group *group, const struct item *item)
     return NULL;
 }
 
-static void announce(const struct item *item)
+static void announce(const struct repair_item *item)
 {
     if (!item->old_name[0])
         log_line("git had begun to track the hidden file %s; it is untracked again, or `git commit "
@@ -286,7 +284,8 @@ static void announce(const struct item *item)
                  buf_span(&item->before).ptr[0] == 'h' ? "assume-unchanged" : "skip-worktree");
 }
 
-static void add_advice(struct buf *text, const struct group *group, const struct item *item)
+static void add_advice(struct buf *text, const struct repair_group *group,
+                       const struct repair_item *item)
 {
     bool is_bit = has_bit(buf_span(&item->before)) && !has_conflict(buf_span(&item->now));
 
@@ -298,7 +297,7 @@ static void add_advice(struct buf *text, const struct group *group, const struct
     text_add_shell(text, span_of(item->name));
 }
 
-static bool repair(struct group *group, struct error *err)
+static bool repair(struct repair_group *group, struct error *err)
 {
     AUTO_GIT_INDEX struct git_index changes = {0};
     AUTO_BUF struct buf advice = {0};
@@ -310,7 +309,7 @@ static bool repair(struct group *group, struct error *err)
                     "cannot check that git in %s would commit no hidden file; make `git status` "
                     "work there, and commit nothing before the next run (%s)",
                     group->repository.top, why.text);
-    for (const struct item *item; (item = table_next(&group->items, &cursor));) {
+    for (const struct repair_item *item; (item = table_next(&group->items, &cursor));) {
         AUTO_FREE char *entries = choose_entries(group, item);
         if (!entries)
             continue;
@@ -318,7 +317,7 @@ static bool repair(struct group *group, struct error *err)
         if (!buf_len(&advice))
             add_advice(&advice, group, item);
     }
-    if (changes.paths.count && !skip_worktree_set_entries(&group->repository, &changes, &why))
+    if (changes.paths.count && !index_set_entries(&group->repository, &changes, &why))
         return FAIL(err,
                     "cannot repair git's index, so `git commit -a` could commit the hidden file "
                     "%s%s (%s); before you commit, run `%s`",
@@ -329,7 +328,7 @@ static bool repair(struct group *group, struct error *err)
     return true;
 }
 
-static bool save_repair(const struct guard_record *guards, const struct group *group,
+static bool save_repair(const struct guard_record *guards, const struct repair_group *group,
                         struct error *err)
 {
     AUTO_FREE char *directory = path_join(guards->state, REPAIRS);
@@ -341,19 +340,19 @@ static bool save_repair(const struct guard_record *guards, const struct group *g
     if (mkdir(directory, 0700) < 0 && errno != EEXIST)
         return FAIL_ERRNO(err, "cannot make %s", directory);
     buf_printf(&text, FORMAT "%c%s%c", 0, group->repository.top, 0);
-    for (struct item *item; (item = table_next(&group->items, &cursor));)
+    for (struct repair_item *item; (item = table_next(&group->items, &cursor));)
         buf_printf(&text, "%s%c%s%c%s%c%s%c", item->name, 0, item->path, 0, item->old_name, 0,
                    buf_text(&item->before), 0);
     return file_replace(path, buf_span(&text), 0600, err);
 }
 
-static void review_group(const struct guard_record *guards, struct group *group)
+static void review_group(const struct guard_record *guards, struct repair_group *group)
 {
     struct error why;
 
     if (group->is_broken) {
         struct table_cursor cursor = {0};
-        for (struct item *item; (item = table_next(&group->items, &cursor));)
+        for (struct repair_item *item; (item = table_next(&group->items, &cursor));)
             buf_add_text(&item->before, item->old_name[0] ? UNKNOWN_ENTRY : "");
         if (!save_repair(guards, group, &why))
             log_line("warning: %s", why.text);
@@ -386,11 +385,11 @@ static bool retry(const char *path, const struct plan *plan, struct error *err)
                     path);
     AUTO_FREE char *top = span_dup(span_take_until(&rest, 0));
     AUTO_FREE char *git = path_join(top, ".git");
-    struct group *group = NEW(struct group);
+    struct repair_group *group = NEW(struct repair_group);
     bool is_shown = false, is_done;
     while (rest.len) {
         struct span name = span_take_until(&rest, 0), file = span_take_until(&rest, 0);
-        struct item *item = add_item(group, name, file, span_take_until(&rest, 0));
+        struct repair_item *item = add_item(group, name, file, span_take_until(&rest, 0));
         buf_add(&item->before, span_take_until(&rest, 0));
         is_shown |= plan && plan_shows(plan, item->path);
     }
@@ -428,18 +427,16 @@ void index_repair_review(const struct guard_record *guards, const struct strlist
 {
     AUTO_FREE char *record = path_join(guards->directory, RECORD);
     AUTO_BUF struct buf text = {0};
-    struct untracking self = {guards};
+    struct repair_search search = {guards};
     struct table_cursor cursor = {0};
     struct table tops = {0}, names = {0}; /* by inode */
-    struct statx made = {0};
     struct error ignored;
 
     /* This run may have restored a repository that an earlier one left broken. */
     (void)!index_repair_retry(guards->state, NULL, &ignored);
     if (!file_read(record, RECORD_MAX, &text, &ignored) || !buf_len(&text) || !git_is_installed())
         return;
-    statx(AT_FDCWD, guards->directory, 0, STATX_BTIME, &made);
-    self.began = version_time((struct timespec){made.stx_btime.tv_sec, made.stx_btime.tv_nsec});
+    search.began = version_birth_time(guards->directory);
     buf_text(&text);
     for (struct span rest = buf_span(&text); rest.len;) {
         struct span path = span_take_until(&rest, 0), top = span_take_until(&rest, 0);
@@ -448,7 +445,7 @@ void index_repair_review(const struct guard_record *guards, const struct strlist
         if (!span_to_number(span_take_until(&path, ' '), UINT64_MAX, &inode) || !path.len)
             break;
         const char *name = is_tracked ? path.ptr + top.len + 1 : NULL;
-        add_file(&self, path.ptr, top.ptr, name);
+        add_file(&search, path.ptr, top.ptr, name);
         if (version_at(path.ptr).inode == inode)
             continue;
         table_put(&tops, TABLE_KEY(inode), (char *)top.ptr);
@@ -459,11 +456,11 @@ void index_repair_review(const struct guard_record *guards, const struct strlist
         uint64_t inode = version_at(named->items[i]).inode;
         const char *top = table_get(&tops, TABLE_KEY(inode));
         if (top)
-            add_file(&self, named->items[i], top, table_get(&names, TABLE_KEY(inode)));
+            add_file(&search, named->items[i], top, table_get(&names, TABLE_KEY(inode)));
     }
-    for (struct group *group; (group = table_next(&self.groups, &cursor));)
+    for (struct repair_group *group; (group = table_next(&search.groups, &cursor));)
         review_group(guards, group);
-    table_free(&self.groups, group_free);
+    table_free(&search.groups, group_free);
     table_free(&tops, NULL);
     table_free(&names, NULL);
 }

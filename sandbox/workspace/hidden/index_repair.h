@@ -7,7 +7,7 @@
 #pragma once
 
 #include "sandbox/workspace/guard/guard_record.h"
-#include "sandbox/workspace/hidden/hidden.h"
+#include "sandbox/workspace/hidden/hidden_set.h"
 
 /* Stores `files`, which end with NULL, and which of them are untracked. It outlasts a kill. */
 MUST_USE bool index_repair_record(const struct guard_record *guards,

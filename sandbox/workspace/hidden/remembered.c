@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/util/path.h"
 
 #define RECORD "hidden"
@@ -132,11 +133,8 @@ bool remembered_update(struct remembered *remembered, const struct remembered_fi
         known++;
     if (known == count || !remembered->record)
         return true;
-    AUTO_FREE char *lock_path = mem_format("%s.lock", remembered->record);
-    AUTO_FD int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return FAIL_ERRNO(err, "cannot lock %s", lock_path);
-    TRY(read_record(remembered, err));
+    AUTO_FD int lock = state_file_lock(remembered->record, err);
+    TRY(lock >= 0 && read_record(remembered, err));
     for (size_t i = 0; i < count; i++)
         change(remembered, files[i]);
 

@@ -8,9 +8,10 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "common/table.h"
 #include "sandbox/files/file_names.h"
-#include "sandbox/workspace/guard/guard_record.h"
+#include "sandbox/files/file_version.h"
 
 struct remembered_file {
     char *path;   /* real */

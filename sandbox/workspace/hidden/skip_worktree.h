@@ -10,8 +10,6 @@
  */
 #pragma once
 
-#include "sandbox/git/git_index.h"
-#include "sandbox/git/git_run.h"
 #include "sandbox/workspace/copy/copy.h"
 #include "sandbox/workspace/guard/guard_record.h"
 
@@ -23,16 +21,6 @@ MUST_USE bool skip_worktree_for_run(const struct guard_record *guards, const str
                                     struct strlist *skipped, struct error *err);
 
 /*
- * Has git skip the real path in the private copy of `repository` that a sandbox has under `root`,
- * before any agent runs there. It needs no record, since `apply` takes no such bit to the host.
- */
-MUST_USE bool skip_worktree_in_copy(const struct repository *repository, const char *root,
-                                    const char *path, struct error *err);
-
-/* Keeps the index of each git directory in a copy's `directory`, to tell what its work changes. */
-void skip_worktree_save_indexes(const char *directory, const struct strlist *git_dirs);
-
-/*
  * Has git skip exactly those of the copy's unapplied paths whose index entries the copy's work has
  * changed, and logs a line that names them. Call it after each apply and undo with a NULL `run`,
  * and when a live run has held its changes, before that run's record is removed.
@@ -41,14 +29,6 @@ void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *
 
 /* Clears the copy's bits, for a run that sees the copy's versions of those files. */
 void skip_worktree_release(const struct copy *copy);
-/* When the first run whose changes are held in the copy began, in nanoseconds. */
-uint64_t skip_worktree_began(const struct copy *copy);
-
-/* Where the index of `git_dir` is kept in the `directory` of a run or copy, for mem_free. */
-char *skip_worktree_saved_index(const char *directory, const char *git_dir);
-/* Gives each path of `changes` those entries and bits, whatever it has. */
-MUST_USE bool skip_worktree_set_entries(const struct repository *repository,
-                                        const struct git_index *changes, struct error *err);
 
 /* Clears the bits of runs and copies that are gone, and of files that have changed since. */
 void skip_worktree_update(const char *state);
@@ -59,6 +39,3 @@ void skip_worktree_update(const char *state);
  * indexes of the run's repositories.
  */
 void skip_worktree_begin_run(const struct guard_record *guards, struct strlist *deleted);
-
-/* Whether git may be ignoring the skip-worktree bits of files that are present. */
-bool skip_worktree_is_sparse(const struct repository *repository);

@@ -4,6 +4,7 @@
 #include "common/secret_text.h"
 #include "common/text.h"
 #include "common/variable.h"
+#include "sandbox/files/tree.h"
 
 /* Enough for a port. */
 #define NUMBER_DIGITS_MAX 5
@@ -80,7 +81,7 @@ static bool is_padding(char c)
 }
 
 /* What the lines so far say about those to come. */
-struct context {
+struct dotenv_state {
     bool is_doubtful;  /* a line was not understood, so a value may have gone on past its end */
     bool is_continued; /* the last line ended with a backslash */
     char open_quote;
@@ -89,7 +90,7 @@ struct context {
 };
 
 /* "c2VjcmV0IQ==" and "user: admin" read as keys, but may be lines of a longer value. */
-static bool is_surely_a_key(const struct dotenv *line, const struct context *context)
+static bool is_surely_a_key(const struct dotenv *line, const struct dotenv_state *state)
 {
     struct span key = line->key, value = buf_span(&line->value);
     bool is_upper = span_all(key, is_in_upper_name);
@@ -98,13 +99,13 @@ static bool is_surely_a_key(const struct dotenv *line, const struct context *con
     if (!key.len || key.len > KEY_LENGTH_MAX || ascii_is_digit(key.ptr[0]) ||
         variable_looks_random(key))
         return false;
-    if (context->is_continued || context->open_quote || context->is_in_curly_quotes ||
-        context->terminator.len)
+    if (state->is_continued || state->open_quote || state->is_in_curly_quotes ||
+        state->terminator.len)
         return false;
     if (!span_all(value, is_padding))
-        return is_upper || !context->is_doubtful;
+        return is_upper || !state->is_doubtful;
     /* With its padding, the last line of base64 or base32 is a multiple of four long. */
-    return is_usual || (is_upper && !context->is_doubtful && !value.len && key.len % 4 != 3);
+    return is_usual || (is_upper && !state->is_doubtful && !value.len && key.len % 4 != 3);
 }
 
 static bool is_in_terminator(char c)
@@ -118,38 +119,38 @@ static bool is_before_terminator(char c)
 }
 
 /* Reads a line that the dotenv reader doubts as a shell would, to see where its value ends. */
-static void follow_shell(struct context *context, struct span line)
+static void follow_shell(struct dotenv_state *state, struct span line)
 {
     for (bool is_word_start = true; line.len;) {
         char c = span_take(&line, 1).ptr[0];
-        if (c == '\\' && context->open_quote != '\'') {
+        if (c == '\\' && state->open_quote != '\'') {
             span_take(&line, 1);
-        } else if (context->open_quote) {
-            context->open_quote = c == context->open_quote ? '\0' : context->open_quote;
+        } else if (state->open_quote) {
+            state->open_quote = c == state->open_quote ? '\0' : state->open_quote;
         } else if (strchr("\"'`", c)) {
-            context->open_quote = c;
+            state->open_quote = c;
         } else if (c == '#' && is_word_start) {
             span_take_until(&line, '\n');
         } else if (c == '<' && span_take_prefix(&line, SPAN("<"))) {
             struct span word = line;
             span_take_while(&word, is_before_terminator);
-            context->terminator = span_take_while(&word, is_in_terminator);
+            state->terminator = span_take_while(&word, is_in_terminator);
         }
         is_word_start = c == ' ' || c == '\t' || c == '\n';
     }
 }
 
-static void follow_curly_quotes(struct context *context, struct span line)
+static void follow_curly_quotes(struct dotenv_state *state, struct span line)
 {
     for (; line.len; span_take(&line, 1)) {
         if (span_starts_with(line, SPAN("\u201c")) || span_starts_with(line, SPAN("\u2018")))
-            context->is_in_curly_quotes = true;
+            state->is_in_curly_quotes = true;
         else if (span_starts_with(line, SPAN("\u201d")) || span_starts_with(line, SPAN("\u2019")))
-            context->is_in_curly_quotes = false;
+            state->is_in_curly_quotes = false;
     }
 }
 
-static void follow(struct context *context, const struct dotenv *line)
+static void follow(struct dotenv_state *state, const struct dotenv *line)
 {
     struct span spelling = line->spelling;
     if (span_ends_with(spelling, SPAN("\n")))
@@ -160,20 +161,20 @@ static void follow(struct context *context, const struct dotenv *line)
     bool is_understood = line->key.len && !line->doubt && !span_equal(value, SPAN("|")) &&
                          (line->is_quoted || !span_contains(value, '"'));
 
-    context->is_doubtful |= !is_understood;
+    state->is_doubtful |= !is_understood;
     if (!line->is_quoted)
-        follow_curly_quotes(context, spelling);
-    context->is_continued = span_ends_with(spelling, SPAN("\\"));
-    if (context->terminator.len) {
-        if (span_equal(spelling, context->terminator))
-            context->terminator = SPAN("");
-    } else if (!is_understood || context->open_quote) {
-        follow_shell(context, spelling);
+        follow_curly_quotes(state, spelling);
+    state->is_continued = span_ends_with(spelling, SPAN("\\"));
+    if (state->terminator.len) {
+        if (span_equal(spelling, state->terminator))
+            state->terminator = SPAN("");
+    } else if (!is_understood || state->open_quote) {
+        follow_shell(state, spelling);
     }
 }
 
-static const char *find_placeholder(const struct mask_placeholders *placeholders, struct span key,
-                                    struct span value)
+static const char *find_placeholder(const struct stand_in_placeholders *placeholders,
+                                    struct span key, struct span value)
 {
     return table_get(&placeholders->by_secret, span_trim(value))
                ?: table_get(&placeholders->by_name, key);
@@ -184,19 +185,20 @@ static bool is_loopback(struct span value)
     return is_among(value, (const char *[]){"localhost", "127.0.0.1", "::1", NULL});
 }
 
-bool mask_dotenv(struct buf *out, struct span text, const struct mask_placeholders *placeholders)
+bool stand_in_for_dotenv(struct buf *out, struct span text,
+                         const struct stand_in_placeholders *placeholders)
 {
     AUTO_DOTENV struct dotenv dotenv = {0};
-    struct context context = {0};
+    struct dotenv_state state = {0};
     struct error ignored;
 
     if (!dotenv_open(&dotenv, text, &ignored))
         return true;
     /* No comment is kept: it is where the previous key goes. */
     bool withholds = span_contains(dotenv.rest, '#');
-    for (; dotenv_next(&dotenv); follow(&context, &dotenv)) {
+    for (; dotenv_next(&dotenv); follow(&state, &dotenv)) {
         struct span key = dotenv.key, value = buf_span(&dotenv.value);
-        if (!is_surely_a_key(&dotenv, &context)) {
+        if (!is_surely_a_key(&dotenv, &state)) {
             withholds = true;
             continue;
         }
@@ -208,7 +210,7 @@ bool mask_dotenv(struct buf *out, struct span text, const struct mask_placeholde
         } else if (!dotenv.doubt && is_plain(key, value)) {
             buf_add(out, value);
         } else {
-            buf_add_text(out, MASK_HIDDEN);
+            buf_add_text(out, STAND_IN_VALUE);
             withholds |= !is_loopback(value);
         }
         buf_add_byte(out, '\n');
@@ -312,7 +314,7 @@ static struct span unquote(struct span value)
 
 /* Whether the line holds nothing more than what is added for it. */
 static bool add_npm_line(struct buf *out, struct span line,
-                         const struct mask_placeholders *placeholders)
+                         const struct stand_in_placeholders *placeholders)
 {
     struct span setting = span_take_while(&line, is_before_comment);
     struct span key = span_trim(span_take_until(&setting, '='));
@@ -330,11 +332,12 @@ static bool add_npm_line(struct buf *out, struct span line,
      */
     if (is_kept || placeholder || is_registry)
         buf_printf(out, "%.*s=%.*s\n", SPAN_ARGS(key),
-                   SPAN_ARGS(is_kept ? value : span_of(placeholder ?: MASK_HIDDEN)));
+                   SPAN_ARGS(is_kept ? value : span_of(placeholder ?: STAND_IN_VALUE)));
     return is_kept && !line.len;
 }
 
-bool mask_npmrc(struct buf *out, struct span text, const struct mask_placeholders *placeholders)
+bool stand_in_for_npmrc(struct buf *out, struct span text,
+                        const struct stand_in_placeholders *placeholders)
 {
     AUTO_BUF struct buf decoded = {0};
     struct error ignored;
@@ -345,4 +348,14 @@ bool mask_npmrc(struct buf *out, struct span text, const struct mask_placeholder
     for (struct span rest = buf_span(&decoded); rest.len; span_take(&rest, 1))
         withholds |= !add_npm_line(out, span_take_while(&rest, is_in_line), placeholders);
     return withholds;
+}
+
+bool stand_in_for_file(struct buf *out, const char *real, enum name_kind kind,
+                       const struct stand_in_placeholders *placeholders)
+{
+    AUTO_BUF struct buf content = {0};
+    if ((kind != NAME_DOTENV && kind != NAME_NPMRC) || !tree_read_small(real, &content))
+        return true;
+    return (kind == NAME_DOTENV ? stand_in_for_dotenv : stand_in_for_npmrc)(out, buf_span(&content),
+                                                                            placeholders);
 }

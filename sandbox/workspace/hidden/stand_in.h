@@ -6,11 +6,10 @@
 
 #include "common/buf.h"
 #include "common/table.h"
-
-#define MASK_HIDDEN "postern-hidden"
+#include "sandbox/files/file_names.h"
 
 /* The values of both are borrowed strings. A zeroed struct has none. */
-struct mask_placeholders {
+struct stand_in_placeholders {
     struct table by_secret;
     struct table by_name; /* of a variable, for secrets that are not there to compare with */
 };
@@ -18,5 +17,11 @@ struct mask_placeholders {
 /*
  * Each adds the stand-in for `text`, and says whether anything that it left out could be a secret.
  */
-bool mask_dotenv(struct buf *out, struct span text, const struct mask_placeholders *placeholders);
-bool mask_npmrc(struct buf *out, struct span text, const struct mask_placeholders *placeholders);
+bool stand_in_for_dotenv(struct buf *out, struct span text,
+                         const struct stand_in_placeholders *placeholders);
+bool stand_in_for_npmrc(struct buf *out, struct span text,
+                        const struct stand_in_placeholders *placeholders);
+
+/* The same for the file at `real`. Any other kind of file, or an unreadable one, has no text. */
+bool stand_in_for_file(struct buf *out, const char *real, enum name_kind kind,
+                       const struct stand_in_placeholders *placeholders);

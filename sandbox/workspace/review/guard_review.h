@@ -18,10 +18,3 @@ char *guard_review_run(struct guard_record *guards);
 /* The same for each run in the state directory that was killed. It logs how to apply their changes.
  */
 MUST_USE bool guard_review_abandoned(const char *state, struct error *err);
-
-/*
- * For a git config that the host has replaced, after which the agent could write to it: moves the
- * new settings that run a program from the file to `guard->kept_back`.
- */
-MUST_USE bool guard_keep_back_programs(const struct guard_record *guards, struct guard *guard,
-                                       struct error *err);

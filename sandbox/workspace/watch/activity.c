@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "sandbox/control/freeze.h"
 #include "sandbox/init/author.h"
 #include "sandbox/util/sysfile.h"
@@ -28,15 +27,15 @@ void activity_free(struct activity *activity)
     writes_free(TAKE(activity->writes));
 }
 
-void activity_settle(struct activity *activity)
+void activity_advance(struct activity *activity)
 {
-    activity->settled = activity->next_settled;
-    activity->next_settled = writes_finished(activity->writes);
+    activity->applied = activity->next_applied;
+    activity->next_applied = writes_finished(activity->writes);
 }
 
 bool activity_has_written(const struct activity *activity, uint64_t directory, const char *name)
 {
-    return writes_has(activity->writes, WRITES_CHANGED, directory, name, activity->settled);
+    return writes_has(activity->writes, WRITES_CHANGED, directory, name, activity->applied);
 }
 
 bool activity_has_alias(const struct activity *activity, struct writes_file file)
@@ -93,7 +92,7 @@ static bool waits_elsewhere(const struct activity *activity, uint64_t tid)
     return false;
 }
 
-void activity_hear(struct activity *activity)
+void activity_read_reports(struct activity *activity)
 {
     struct error ignored;
     bool may_link = activity->is_linking;
@@ -116,7 +115,7 @@ void activity_hear(struct activity *activity)
     }
     if (may_link)
         activity->linked_at = time(NULL);
-    may_link |= writes_has(activity->writes, WRITES_LINKED, 0, WRITES_ANY, activity->settled);
+    may_link |= writes_has(activity->writes, WRITES_LINKED, 0, WRITES_ANY, activity->applied);
     if (may_link && !activity->may_link && !activity->was_frozen) {
         activity->may_link = true;
         activity->links++;

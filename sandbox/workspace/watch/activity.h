@@ -20,8 +20,8 @@ struct activity {
     struct buf sample; /* freezer_sample's, from before the last read of the queue; or empty */
     struct buf next_sample;
     struct writes *writes;
-    uint64_t settled; /* init's calls up to this one have no event that is still to be applied */
-    uint64_t next_settled;
+    uint64_t applied; /* init's calls up to this one have no event that is still to be applied */
+    uint64_t next_applied;
     time_t linked_at; /* the last time that a hard link was passed on to the kernel, or 0 */
 
     /* Of the batch that is being applied. */
@@ -41,9 +41,9 @@ void activity_begin_batch(struct activity *activity, bool was_frozen);
 void activity_end_batch(struct activity *activity);
 
 /* Call it before the queue is read to its end. All that was read earlier must have been applied. */
-void activity_settle(struct activity *activity);
+void activity_advance(struct activity *activity);
 /* Takes in init's reports. Call it after the batch has been read. */
-void activity_hear(struct activity *activity);
+void activity_read_reports(struct activity *activity);
 /* One report, within `timeout` milliseconds. */
 MUST_USE bool activity_receive(struct activity *activity, struct sandbox_msg *note, int timeout);
 

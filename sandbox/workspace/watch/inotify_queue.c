@@ -11,7 +11,7 @@
 #include "sandbox/control/sandbox_msg.h"
 
 #define CHANGES \
-    (EVENTS_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB)
+    (INOTIFY_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_CLOSE_WRITE | IN_ATTRIB)
 
 struct fd_path {
     char text[sizeof "/proc/self/fd/2147483647"];
@@ -24,9 +24,9 @@ static struct fd_path path_of(int fd)
     return path;
 }
 
-bool events_open(struct events *events, struct error *err)
+bool inotify_queue_open(struct inotify_queue *events, struct error *err)
 {
-    *events = (struct events){inotify_init1(IN_NONBLOCK | IN_CLOEXEC), .arrivals_fd = -1};
+    *events = (struct inotify_queue){inotify_init1(IN_NONBLOCK | IN_CLOEXEC), .arrivals_fd = -1};
     if (events->fd < 0)
         return FAIL(err,
                     "cannot watch for new credential files (inotify: %s); end other programs that "
@@ -34,7 +34,7 @@ bool events_open(struct events *events, struct error *err)
                     strerror(errno));
     events->arrivals_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     events->lacks_arrivals = events->arrivals_fd < 0;
-    events_read(events);
+    inotify_queue_read(events);
     return true;
 }
 
@@ -43,7 +43,7 @@ bool events_open(struct events *events, struct error *err)
  * the last reference is left in a socket that only its own queue refers to, which the kernel's
  * garbage collector closes in the background.
  */
-void events_close(struct events *events)
+void inotify_queue_close(struct inotify_queue *events)
 {
     int *fds[] = {&events->fd, &events->arrivals_fd}, pair[2] = {-1, -1};
     struct error ignored;
@@ -64,15 +64,15 @@ void events_close(struct events *events)
 }
 
 /* P7: without the second instance the owner assumes the worst of an overflow. */
-static void drop_arrivals(struct events *events)
+static void drop_arrivals(struct inotify_queue *events)
 {
     file_close(&events->arrivals_fd);
     events->lacks_arrivals = true;
 }
 
-int events_watch(struct events *events, const char *path)
+int inotify_queue_watch(struct inotify_queue *events, const char *path)
 {
-    const uint32_t mask = CHANGES | IN_ONLYDIR | (events->wants_reads ? EVENTS_READS : 0);
+    const uint32_t mask = CHANGES | IN_ONLYDIR | (events->wants_reads ? INOTIFY_READS : 0);
     int wd = inotify_add_watch(events->fd, path, mask);
     if (wd < 0 && errno == ENOSPC && events->wds.count && events->arrivals_fd >= 0) {
         drop_arrivals(events);
@@ -81,7 +81,7 @@ int events_watch(struct events *events, const char *path)
     if (wd < 0 || !events->wants_reads || events->arrivals_fd < 0)
         return wd;
 
-    int second = inotify_add_watch(events->arrivals_fd, path, EVENTS_ARRIVALS | IN_ONLYDIR);
+    int second = inotify_add_watch(events->arrivals_fd, path, INOTIFY_ARRIVALS | IN_ONLYDIR);
     if (second < 0) {
         drop_arrivals(events);
         return wd;
@@ -92,17 +92,17 @@ int events_watch(struct events *events, const char *path)
     return wd;
 }
 
-int events_watch_fd(struct events *events, int fd)
+int inotify_queue_watch_fd(struct inotify_queue *events, int fd)
 {
-    return events_watch(events, path_of(fd).text);
+    return inotify_queue_watch(events, path_of(fd).text);
 }
 
-int events_find(const struct events *events, int fd)
+int inotify_queue_find(const struct inotify_queue *events, int fd)
 {
     return inotify_add_watch(events->fd, path_of(fd).text, IN_CREATE | IN_MASK_ADD | IN_ONLYDIR);
 }
 
-const struct inotify_event *events_next(struct span *bytes)
+const struct inotify_event *inotify_queue_next(struct span *bytes)
 {
     const struct inotify_event *event = (const void *)bytes->ptr;
     return bytes->len ? (span_take(bytes, sizeof *event + event->len), event) : NULL;
@@ -124,12 +124,12 @@ static struct span read_bytes(int fd, int size, char **bytes)
     return span_make(*bytes, (size_t)MAX(got, 0));
 }
 
-static void read_arrivals(struct events *events)
+static void read_arrivals(struct inotify_queue *events)
 {
     AUTO_FREE char *bytes = NULL;
     struct span rest = read_bytes(events->arrivals_fd, count_bytes(events->arrivals_fd), &bytes);
 
-    for (const struct inotify_event *event; (event = events_next(&rest));) {
+    for (const struct inotify_event *event; (event = inotify_queue_next(&rest));) {
         const int *wd = table_get(&events->wds, TABLE_KEY(event->wd));
         events->lacks_arrivals |= (event->mask & IN_Q_OVERFLOW) != 0;
         if (event->mask & IN_IGNORED) {
@@ -142,21 +142,21 @@ static void read_arrivals(struct events *events)
     }
 }
 
-void events_read_part(struct events *events, int size, struct buf *out)
+void inotify_queue_read_part(struct inotify_queue *events, int size, struct buf *out)
 {
     AUTO_FREE char *bytes = NULL;
     struct span rest = read_bytes(events->fd, size, &bytes);
 
-    for (const struct inotify_event *event; (event = events_next(&rest));) {
+    for (const struct inotify_event *event; (event = inotify_queue_next(&rest));) {
         if ((event->mask & IN_Q_OVERFLOW) && !events->gap.tv_sec)
             events->gap = events->read_at;
         events->overflows += (event->mask & IN_Q_OVERFLOW) != 0;
-        if (!(event->mask & EVENTS_READS) || !(event->mask & IN_ISDIR))
+        if (!(event->mask & INOTIFY_READS) || !(event->mask & IN_ISDIR))
             buf_add(out, span_make(event, sizeof *event + event->len));
     }
 }
 
-void events_read(struct events *events)
+void inotify_queue_read(struct inotify_queue *events)
 {
     const size_t earlier = buf_len(&events->arrivals);
     struct timespec now;
@@ -164,7 +164,7 @@ void events_read(struct events *events)
     /* The clock that files get their times from. */
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     read_arrivals(events);
-    events_read_part(events, count_bytes(events->fd), &events->queue);
+    inotify_queue_read_part(events, count_bytes(events->fd), &events->queue);
     events->read_at = now;
     if (events->gap.tv_sec) {
         read_arrivals(events);
@@ -175,11 +175,11 @@ void events_read(struct events *events)
     events->lacks_arrivals = events->arrivals_fd < 0;
 }
 
-void events_forget_arrival(struct events *events, int wd, const char *name)
+void inotify_queue_forget_arrival(struct inotify_queue *events, int wd, const char *name)
 {
     read_arrivals(events);
     struct span rest = buf_span(&events->arrivals);
-    for (const struct inotify_event *event; (event = events_next(&rest));) {
+    for (const struct inotify_event *event; (event = inotify_queue_next(&rest));) {
         if (event->wd == wd && strcmp(event->name, name) == 0) {
             ((struct inotify_event *)event)->wd = -1;
             return;
@@ -187,7 +187,7 @@ void events_forget_arrival(struct events *events, int wd, const char *name)
     }
 }
 
-void events_end_gap(struct events *events)
+void inotify_queue_end_gap(struct inotify_queue *events)
 {
     /* Another overflow may have been read meanwhile, whose gap must not be taken to start later. */
     if (events->overflows)

@@ -12,10 +12,10 @@
 #include "common/error.h"
 #include "common/table.h"
 
-#define EVENTS_READS (IN_OPEN | IN_ACCESS | IN_CLOSE_NOWRITE)
-#define EVENTS_ARRIVALS (IN_CREATE | IN_MOVED_TO)
+#define INOTIFY_READS (IN_OPEN | IN_ACCESS | IN_CLOSE_NOWRITE)
+#define INOTIFY_ARRIVALS (IN_CREATE | IN_MOVED_TO)
 
-struct events {
+struct inotify_queue {
     int fd;
     bool wants_reads;             /* of the directories that are watched from now on */
     struct buf queue;             /* read, and not yet taken by the owner */
@@ -28,22 +28,22 @@ struct events {
     bool lacks_arrivals; /* unless this is set */
 };
 
-MUST_USE bool events_open(struct events *events, struct error *err);
-void events_close(struct events *events);
+MUST_USE bool inotify_queue_open(struct inotify_queue *events, struct error *err);
+void inotify_queue_close(struct inotify_queue *events);
 
 /* The directory's watch descriptor, or -1 with errno set. A directory has only one. */
-int events_watch(struct events *events, const char *path);
-int events_watch_fd(struct events *events, int fd);
+int inotify_queue_watch(struct inotify_queue *events, const char *path);
+int inotify_queue_watch_fd(struct inotify_queue *events, int fd);
 /* The same, but it sets up nothing of use. Remove the watch if it is a new one. */
-int events_find(const struct events *events, int fd);
+int inotify_queue_find(const struct inotify_queue *events, int fd);
 
 /* Adds to `queue` all that the kernel had when the call began. */
-void events_read(struct events *events);
+void inotify_queue_read(struct inotify_queue *events);
 /* Adds to `out` the next `size` bytes, as FIONREAD counted them earlier. */
-void events_read_part(struct events *events, int size, struct buf *out);
+void inotify_queue_read_part(struct inotify_queue *events, int size, struct buf *out);
 /* Takes the first event off `bytes`, or gives NULL. */
-const struct inotify_event *events_next(struct span *bytes);
+const struct inotify_event *inotify_queue_next(struct span *bytes);
 /* Takes one arrival, which is accounted for, out of `arrivals`. */
-void events_forget_arrival(struct events *events, int wd, const char *name);
+void inotify_queue_forget_arrival(struct inotify_queue *events, int wd, const char *name);
 /* The owner has dealt with the overflows that it has counted off. */
-void events_end_gap(struct events *events);
+void inotify_queue_end_gap(struct inotify_queue *events);

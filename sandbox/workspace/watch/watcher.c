@@ -5,19 +5,35 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/file.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/init/author.h"
-#include "sandbox/workspace/guard/guard_copy.h"
-#include "sandbox/workspace/watch/watcher_internal.h"
+#include "sandbox/workspace/guard/guard_removal.h"
+#include "sandbox/workspace/watch/watcher_files.h"
+#include "sandbox/workspace/watch/watcher_reasons.h"
+#include "sandbox/workspace/watch/watcher_scan.h"
 
 /* How long after a new directory more are expected. */
 #define SCAN_QUIET_MS 20
 #define AUTHOR_TIMEOUT_MS 60000
 
-static void apply(struct watcher *watcher, const struct inotify_event *event)
+/* A directory that arrives, or that becomes readable, has contents for which no event will come. */
+static void scan_if_new(struct watcher *watcher, const struct watched_directory *directory,
+                        uint32_t mask, const char *name)
 {
-    struct directory *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
+    bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
+    if ((mask & IN_ISDIR) && ((mask & INOTIFY_ARRIVALS) || may_open) &&
+        !directory->is_outside_roots) {
+        AUTO_FREE char *path = path_join(directory->path, name);
+        /* The agent may have filled it long ago. */
+        watcher->activity.is_uncertain |= may_open;
+        watcher_scan(watcher, path);
+    }
+}
+
+static void apply_event(struct watcher *watcher, const struct inotify_event *event)
+{
+    struct watched_directory *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
     struct activity *activity = &watcher->activity;
     const bool was_uncertain = activity->is_uncertain;
 
@@ -32,19 +48,20 @@ static void apply(struct watcher *watcher, const struct inotify_event *event)
         return;
     activity->is_uncertain |= activity_has_written(activity, directory->key, event->name);
     watcher_note_event(watcher, directory, event);
+    scan_if_new(watcher, directory, event->mask, event->name);
     activity->is_uncertain = was_uncertain;
 }
 
 static bool may_have_arrivals(struct span events)
 {
-    for (const struct inotify_event *event; (event = events_next(&events));) {
-        if (event->mask & (EVENTS_ARRIVALS | IN_Q_OVERFLOW))
+    for (const struct inotify_event *event; (event = inotify_queue_next(&events));) {
+        if (event->mask & (INOTIFY_ARRIVALS | IN_Q_OVERFLOW))
             return true;
     }
     return false;
 }
 
-static void apply_all(struct watcher *watcher, struct buf *events)
+static void apply_events(struct watcher *watcher, struct buf *events)
 {
     AUTO_BUF struct buf taken = *events;
     *events = (struct buf){0};
@@ -52,25 +69,25 @@ static void apply_all(struct watcher *watcher, struct buf *events)
     /* First, so that the events on a new target count. */
     if (may_have_arrivals(rest))
         watcher_resolve_links(watcher);
-    for (const struct inotify_event *event; (event = events_next(&rest));)
-        apply(watcher, event);
+    for (const struct inotify_event *event; (event = inotify_queue_next(&rest));)
+        apply_event(watcher, event);
 }
 
 /* Applies all that has happened so far. */
 static void drain(struct watcher *watcher)
 {
-    activity_settle(&watcher->activity);
+    activity_advance(&watcher->activity);
     do {
         /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way.
          */
-        events_read(&watcher->events);
-        activity_hear(&watcher->activity);
+        inotify_queue_read(&watcher->events);
+        activity_read_reports(&watcher->activity);
         if (watcher->activity.is_uncertain && !watcher->activity.is_busy) {
-            events_read(&watcher->events);
-            activity_hear(&watcher->activity);
+            inotify_queue_read(&watcher->events);
+            activity_read_reports(&watcher->activity);
         }
         watcher->activity.needs_sample = !watcher->activity.was_frozen;
-        apply_all(watcher, &watcher->events.queue);
+        apply_events(watcher, &watcher->events.queue);
         if (watcher->needs_resync)
             watcher_resync(watcher);
     } while (buf_len(&watcher->events.queue)); /* a scan has read ahead */
@@ -78,9 +95,9 @@ static void drain(struct watcher *watcher)
         watcher->pending_count && (watcher->is_suspect || watcher->activity.is_uncertain);
 }
 
-static bool has_writer(const struct watcher *watcher, const struct entry *entry)
+static bool has_writer(const struct watcher *watcher, const struct watched_file *entry)
 {
-    const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
     AUTO_FREE char *path = in ? path_join(in->path, entry->key.name) : NULL;
     AUTO_FD int fd = in ? open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
     /* A read lease is refused while there is a writer. SIGURG, which ends it, is ignored. */
@@ -103,7 +120,7 @@ static void check_for_writers(struct watcher *watcher)
         return;
     size_t left = 0;
     for (size_t i = 0; i < watcher->opened_count; i++) {
-        struct entry *entry = watcher->opened[i];
+        struct watched_file *entry = watcher->opened[i];
         if (i >= count || entry->was_reopened) {
             watcher->opened[left++] = entry;
             continue;
@@ -139,17 +156,17 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     writes_note_freeze(watcher->activity.writes);
     buf_clear(&watcher->activity.sample);
     buf_clear(&watcher->activity.next_sample);
-    events_read_part(&watcher->events, marks.asleep, &before);
-    events_read_part(&watcher->events, marks.stopped - marks.asleep, &during);
+    inotify_queue_read_part(&watcher->events, marks.asleep, &before);
+    inotify_queue_read_part(&watcher->events, marks.stopped - marks.asleep, &during);
 
     watcher->activity.was_frozen = watcher->activity.is_uncertain = watcher->activity.may_link =
         false;
-    activity_hear(&watcher->activity);
+    activity_read_reports(&watcher->activity);
     watcher->activity.needs_sample = false;
     watcher->activity.was_asleep = watcher->activity.woke_later = true;
-    apply_all(watcher, &before);
+    apply_events(watcher, &before);
     watcher->activity.was_asleep = false;
-    apply_all(watcher, &during);
+    apply_events(watcher, &during);
     /* A call that was under way can still have its effect, but nothing can read the result. */
     watcher->activity.was_asleep = watcher->activity.was_frozen = true;
     watcher->activity.woke_later = false;
@@ -157,10 +174,11 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     return true;
 }
 
-static void watch_agents_link(struct watcher *watcher, const struct directory *in, const char *name)
+static void watch_agents_link(struct watcher *watcher, const struct watched_directory *in,
+                              const char *name)
 {
     AUTO_FREE char *path = path_join(in->path, name);
-    AUTO_FREE char *target = names_kind_in(in->path, name) ? watcher_link_target(path) : NULL;
+    AUTO_FREE char *target = names_kind_in(in->path, name) ? tree_link_target(path) : NULL;
     if (!target)
         return;
     const bool was_watched = watcher_find_link(watcher, target);
@@ -171,11 +189,12 @@ static void watch_agents_link(struct watcher *watcher, const struct directory *i
     /* The agent may have it open for writing already, which the lease will tell. */
     AUTO_FREE char *parent = path_parent(target);
     struct table_cursor cursor = {0};
-    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_directory *each;
+         (each = table_next(&watcher->directories, &cursor));) {
         if (strcmp(each->path, parent) != 0 ||
             !(watcher_find_reasons(watcher, each, basename(target), false) & WATCHER_TARGET))
             continue;
-        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(target));
+        struct watched_file *entry = watcher_get_entry(watcher, each->wd, basename(target));
         entry->writers = MAX(entry->writers, 1U);
         watcher_ask_for_lease(watcher, entry);
     }
@@ -189,13 +208,13 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     REQUIRE(fd >= 0);
 
     if (note.option == AUTHOR_REMOVE) {
-        bool is_removed = guard_copy_remove(guards, plan, fd, note.text.text);
+        bool is_removed = guard_removal_try(guards, plan, fd, note.text.text);
         (void)!sandbox_msg_send(
             watcher->activity.author,
             &(struct sandbox_msg){SANDBOX_MSG_WRITES, AUTHOR_REMOVE, is_removed}, &ignored);
         return true;
     }
-    int wd = events_find(&watcher->events, fd);
+    int wd = inotify_queue_find(&watcher->events, fd);
     bool is_watched = table_get(&watcher->directories, TABLE_KEY(wd));
     if (wd >= 0 && !is_watched)
         inotify_rm_watch(watcher->events.fd, wd);
@@ -205,7 +224,7 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
         !is_watched)
         return true;
 
-    struct entry *entry = watcher_get_entry(watcher, wd, note.text.text);
+    struct watched_file *entry = watcher_get_entry(watcher, wd, note.text.text);
     if (!activity_receive(&watcher->activity, &note, AUTHOR_TIMEOUT_MS))
         return true;
     entry->expects = (note.number & AUTHOR_CREATED ? IN_CREATE : 0U) |
@@ -213,9 +232,9 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     entry->writers += (note.number & AUTHOR_OPENED) != 0;
     entry->is_agents |= entry->writers > 0;
 
-    const struct key key = entry->key;
+    const struct watched_name key = entry->key;
     if (entry->expects) {
-        events_forget_arrival(&watcher->events, key.wd, key.name);
+        inotify_queue_forget_arrival(&watcher->events, key.wd, key.name);
         /* Before the update, which lets init go on to a call on the link's target. */
         watch_agents_link(watcher, table_get(&watcher->directories, TABLE_KEY(wd)), key.name);
     }
@@ -256,7 +275,8 @@ static void list_written(const struct watcher *watcher, struct strlist *paths)
 {
     const struct writes *writes = watcher->activity.writes;
     struct table_cursor cursor = {0};
-    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_directory *each;
+         (each = table_next(&watcher->directories, &cursor));) {
         if (writes_has(writes, WRITES_CHANGED, each->key, WRITES_ANY, watcher->pending_since) ||
             writes_has(writes, WRITES_LINKED, each->key, WRITES_ANY, watcher->pending_since))
             STRLIST_ADD(paths, each->path);
@@ -283,11 +303,11 @@ static bool note_version(struct watcher *watcher, const char *path, struct write
     return before && activity_has_alias(&watcher->activity, *before);
 }
 
-static struct watcher_change take_change(struct watcher *watcher, struct entry *entry,
+static struct watcher_change take_change(struct watcher *watcher, struct watched_file *entry,
                                          const struct strlist *written)
 {
-    const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
-    struct history *history = &entry->history;
+    const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    struct file_history *history = &entry->history;
     AUTO_FREE char *old_path = TAKE(entry->path);
     char *path = in ? path_join(in->path, entry->key.name) : TAKE(old_path);
     const struct writes_file file = writes_file(AT_FDCWD, path);
@@ -299,9 +319,9 @@ static struct watcher_change take_change(struct watcher *watcher, struct entry *
         entry->is_tainted |= watcher_is_shared(watcher, path);
     if (entry->reasons & WATCHER_HIDDEN)
         watcher_note_link(watcher, path, entry->is_agents);
-    const struct link *link = entry->reasons & (WATCHER_TARGET | WATCHER_COPIED)
-                                  ? watcher_find_link(watcher, path)
-                                  : NULL;
+    const struct watched_link *link = entry->reasons & (WATCHER_TARGET | WATCHER_COPIED)
+                                          ? watcher_find_link(watcher, path)
+                                          : NULL;
     return (struct watcher_change){
         .path = path,
         .link = link ? mem_strdup(link->path) : NULL,
@@ -328,12 +348,12 @@ bool watcher_take(struct watcher *watcher, struct watcher_changes *changes, stru
     if (watcher->pending_count)
         list_written(watcher, &written);
     for (size_t i = 0; i < watcher->pending_count; i++) {
-        struct entry *entry = watcher->pending[i];
+        struct watched_file *entry = watcher->pending[i];
         *APPEND(changes->items, changes->count) = take_change(watcher, entry, &written);
         entry->is_pending = entry->is_followed = entry->was_lost = entry->was_lost_read = false;
         entry->was_shown = false;
         entry->reasons = 0;
-        watcher_forget_if_plain(watcher, entry);
+        watcher_drop_if_idle(watcher, entry);
     }
     if (watcher->unknown)
         *APPEND(changes->items, changes->count) =
@@ -351,8 +371,9 @@ void watcher_list_agents_files(const struct watcher *watcher, struct strlist *pa
     struct table_cursor cursor = {0};
     if (watcher->needs_resync || watcher->failure.text[0])
         return;
-    for (const struct entry *entry; (entry = table_next(&watcher->entries, &cursor));) {
-        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    for (const struct watched_file *entry; (entry = table_next(&watcher->entries, &cursor));) {
+        const struct watched_directory *in =
+            table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
         if (in && entry->is_agents && !entry->is_pending && !entry->writers)
             strlist_take(paths, path_join(in->path, entry->key.name));
     }
@@ -376,7 +397,7 @@ struct watcher *watcher_new(struct error *err)
 {
     struct watcher *watcher = NEW(struct watcher);
     watcher->activity.author = watcher->activity.request.fd = -1;
-    if (events_open(&watcher->events, err))
+    if (inotify_queue_open(&watcher->events, err))
         return watcher;
     mem_free(watcher);
     return NULL;
@@ -400,6 +421,16 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
     return true;
 }
 
+bool watcher_directory(void *context, const char *path, int fd, struct error *err)
+{
+    return watcher_scan_directory(context, path, fd, err);
+}
+
+void watcher_add_link(struct watcher *watcher, const char *path)
+{
+    watcher_note_link(watcher, path, false);
+}
+
 void watcher_add_config(struct watcher *watcher, const char *path)
 {
     table_put(&watcher->configs, span_of(path), watcher);
@@ -414,7 +445,7 @@ void watcher_end(struct watcher *watcher)
 {
     file_close(&watcher->activity.author);
     /* The review of guarded files reads every directory, which is slower while it is watched. */
-    events_close(&watcher->events);
+    inotify_queue_close(&watcher->events);
 }
 
 void watcher_free(struct watcher *watcher)

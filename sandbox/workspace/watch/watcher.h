@@ -10,38 +10,7 @@
 
 #include "sandbox/control/freeze.h"
 #include "sandbox/plan/plan.h"
-
-/* Why a path is watched, as bits. */
-enum watcher_reason {
-    WATCHER_HIDDEN = 1,  /* by its name, or as one of `listed` */
-    WATCHER_MOUNTED = 2, /* the plan has a mount there */
-    WATCHER_GUARDED = 4, /* and the host alone has written it */
-    WATCHER_CONFIG = 8,  /* git's, into which the host may have put a credential */
-    /* A directory, in which a hidden file may have come and gone while events were dropped. */
-    WATCHER_UNKNOWN = 16,
-    WATCHER_LOCK = 32,      /* the next version of a git config that has a mount, which is gone */
-    WATCHER_MOVED = 64,     /* a directory under an overlay, which has left this path */
-    WATCHER_COPIED = 128,   /* below a guarded directory, whose private copy follows the host */
-    WATCHER_TARGET = 256,   /* a link with a hidden name leads here, so it is WATCHER_HIDDEN too */
-    WATCHER_WORKTREE = 512, /* a file that ties a linked worktree to its repository */
-};
-
-struct watcher_change {
-    char *path;
-    unsigned reasons;
-    bool was_read;      /* by the agent, or that cannot be ruled out */
-    bool was_lost;      /* a version of it was removed or replaced before it could be looked at */
-    bool was_lost_read; /* `was_read`, of a version that is gone or overwritten */
-    bool is_suspect;    /* the agent may have written this file */
-    bool was_shown;     /* with WATCHER_COPIED: the agent had it under the name that it came from */
-    char *link;         /* a link with a hidden name that leads here, or NULL */
-    bool is_agents_link; /* the agent made every such link */
-};
-
-struct watcher_changes {
-    struct watcher_change *items;
-    size_t count;
-};
+#include "sandbox/workspace/watch/watcher_change.h"
 
 struct guard_record;
 struct watcher;
@@ -93,10 +62,6 @@ MUST_USE bool watcher_take(struct watcher *watcher, struct watcher_changes *chan
                            struct error *err);
 void watcher_change_free(struct watcher_change *change);
 void watcher_changes_free(struct watcher_changes *changes);
-/* The real path of what a symbolic link leads to, which need not exist, for mem_free; or NULL. */
-char *watcher_link_target(const char *path);
-/* Whether the private copy of a guarded directory was given `path`. `guards` may be NULL. */
-bool watcher_is_copied(const struct guard_record *guards, const char *path);
 /* Adds the files with hidden names that the agent wrote last, as of the last update. */
 void watcher_list_agents_files(const struct watcher *watcher, struct strlist *paths);
 

@@ -1,100 +1,15 @@
-/* What each event means for the file that it names. */
+#include "sandbox/workspace/watch/watcher_files.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/file.h"
-#include "sandbox/workspace/overlay_setup.h"
-#include "sandbox/workspace/watch/watcher_internal.h"
+#include "sandbox/workspace/copy/overlay.h"
+#include "sandbox/workspace/guard/guard_copy.h"
+#include "sandbox/workspace/watch/watcher_change.h"
+#include "sandbox/workspace/watch/watcher_reasons.h"
 
-static struct span key_span(const struct key *key)
-{
-    return span_make(key, sizeof key->wd + strlen(key->name));
-}
-
-static void set_key(struct key *key, int wd, const char *name)
-{
-    key->wd = wd;
-    snprintf(key->name, sizeof key->name, "%s", name);
-}
-
-struct entry *watcher_find_entry(const struct watcher *watcher, int wd, const char *name)
-{
-    struct key key;
-    set_key(&key, wd, name);
-    return table_get(&watcher->entries, key_span(&key));
-}
-
-struct entry *watcher_get_entry(struct watcher *watcher, int wd, const char *name)
-{
-    struct entry *entry = watcher_find_entry(watcher, wd, name);
-    if (!entry) {
-        entry = NEW(struct entry);
-        set_key(&entry->key, wd, name);
-        table_put(&watcher->entries, key_span(&entry->key), entry);
-    }
-    return entry;
-}
-
-void watcher_free_entry(void *value)
-{
-    struct entry *entry = value;
-    mem_free(entry->path);
-    mem_free(entry);
-}
-
-void watcher_forget_if_plain(struct watcher *watcher, struct entry *entry)
-{
-    if (entry && !entry->is_pending && !entry->is_agents && !entry->writers && !entry->expects &&
-        !entry->is_tainted && !entry->needs_lease && !entry->is_removed && !entry->is_modified)
-        watcher_free_entry(table_remove(&watcher->entries, key_span(&entry->key)));
-}
-
-void watcher_make_pending(struct watcher *watcher, const struct directory *directory,
-                          struct entry *entry, unsigned reasons)
-{
-    /* P7: a guarded file counts as the user's only if the agent cannot have had a hand in it. */
-    entry->is_tainted |= (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED) &&
-                         plan_lets_write(watcher->plan, directory->path) &&
-                         (watcher->activity.is_uncertain || entry->may_have_writers);
-    entry->history.is_suspect |= watcher->activity.is_uncertain;
-    if (entry->is_tainted)
-        reasons &= ~(unsigned)WATCHER_GUARDED;
-    if (!reasons)
-        return;
-    if (!watcher->pending_count)
-        watcher->pending_since = watcher->activity.settled;
-    if (!entry->is_pending) {
-        *APPEND(watcher->pending, watcher->pending_count) = entry;
-        entry->path = path_join(directory->path, entry->key.name);
-    }
-    entry->reasons |= reasons;
-    entry->is_pending = entry->is_followed = true;
-}
-
-struct history watcher_new_history(const struct watcher *watcher, bool has_content, bool was_read)
-{
-    return (struct history){has_content, was_read, .is_suspect = watcher->activity.is_uncertain,
-                            .links = watcher->activity.links - watcher->activity.may_link,
-                            .since = watcher->activity.settled};
-}
-
-void watcher_note_links(const struct watcher *watcher, const struct directory *directory,
-                        struct entry *entry)
-{
-    if (directory && entry && entry->is_followed &&
-        writes_has(watcher->activity.writes, WRITES_LINKED, directory->key, entry->key.name,
-                   entry->history.since))
-        entry->history.was_read = entry->history.is_suspect = true;
-}
-
-bool watcher_was_read(const struct watcher *watcher, const struct history *history)
-{
-    return history->has_content && (history->was_read || history->is_open_unused ||
-                                    history->links != watcher->activity.links);
-}
-
-static void note_departure(const struct watcher *watcher, struct entry *entry)
+static void note_departure(const struct watcher *watcher, struct watched_file *entry)
 {
     entry->was_lost |= entry->is_pending && entry->history.has_content;
     entry->was_lost_read |= entry->is_pending && watcher_was_read(watcher, &entry->history);
@@ -103,21 +18,21 @@ static void note_departure(const struct watcher *watcher, struct entry *entry)
     entry->writers = 0;
 }
 
-static void remember_as_recent(struct watcher *watcher, struct entry *entry)
+static void remember_as_recent(struct watcher *watcher, struct watched_file *entry)
 {
-    struct key *oldest = &watcher->recent[watcher->recent_count++ % RECENT_MAX];
-    struct entry *dropped = table_get(&watcher->entries, key_span(oldest));
+    struct watched_name *oldest = &watcher->recent[watcher->recent_count++ % RECENT_MAX];
+    struct watched_file *dropped = table_get(&watcher->entries, watcher_key_span(oldest));
     if (dropped != entry)
-        watcher_forget_if_plain(watcher, dropped);
+        watcher_drop_if_idle(watcher, dropped);
     *oldest = entry->key;
     entry->is_followed = true;
 }
 
-void watcher_note_arrival(struct watcher *watcher, const struct directory *directory,
-                          const char *name, uint32_t mask, struct history history)
+void watcher_note_arrival(struct watcher *watcher, const struct watched_directory *directory,
+                          const char *name, uint32_t mask, struct file_history history)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, mask & IN_ISDIR);
-    struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
+    struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
 
     entry->is_removed = false;
     /* P7: init marks a name for a call that fails too, so only an announced result is proof. */
@@ -136,9 +51,9 @@ void watcher_note_arrival(struct watcher *watcher, const struct directory *direc
         remember_as_recent(watcher, entry);
 }
 
-static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mask)
+static void note_read(struct watcher *watcher, struct watched_file *entry, uint32_t mask)
 {
-    struct history *history = &entry->history;
+    struct file_history *history = &entry->history;
     history->is_suspect |= watcher->activity.is_uncertain;
     if ((mask & IN_OPEN) && history->awaits_creator) {
         history->awaits_creator = false;
@@ -160,11 +75,11 @@ static void note_read(struct watcher *watcher, struct entry *entry, uint32_t mas
     history->has_content |= (mask & IN_ACCESS) || history->has_creator_open;
 }
 
-static void note_write(struct watcher *watcher, const struct directory *directory, const char *name,
-                       struct entry *entry)
+static void note_write(struct watcher *watcher, const struct watched_directory *directory,
+                       const char *name, struct watched_file *entry)
 {
     if (entry && entry->is_followed) {
-        struct history *history = &entry->history;
+        struct file_history *history = &entry->history;
         history->was_rewritten |= history->has_content && history->was_read;
         history->has_content = true;
         history->is_open_unused &= history->has_creator_open;
@@ -190,15 +105,8 @@ static void note_write(struct watcher *watcher, const struct directory *director
         watcher_make_pending(watcher, directory, entry, reasons & ~(unsigned)WATCHER_GUARDED);
 }
 
-void watcher_ask_for_lease(struct watcher *watcher, struct entry *entry)
-{
-    if (!entry->needs_lease)
-        *APPEND(watcher->opened, watcher->opened_count) = entry;
-    entry->needs_lease = true;
-}
-
-static void note_close(struct watcher *watcher, const struct directory *directory,
-                       struct entry *entry)
+static void note_close(struct watcher *watcher, const struct watched_directory *directory,
+                       struct watched_file *entry)
 {
     entry->history.has_creator_open = false;
     /* A write to a mapping has no event of its own. */
@@ -213,31 +121,31 @@ static void note_close(struct watcher *watcher, const struct directory *director
     watcher_make_pending(watcher, directory, entry, reasons & WATCHER_GUARDED);
 }
 
-static void note_open_while_busy(struct watcher *watcher, const struct directory *directory,
+static void note_open_while_busy(struct watcher *watcher, const struct watched_directory *directory,
                                  const char *name)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
     if (!(reasons & WATCHER_GUARDED) || (reasons & WATCHER_MOUNTED))
         return;
-    struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
+    struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
     entry->may_have_writers = true;
     entry->was_reopened = true;
     watcher_ask_for_lease(watcher, entry);
 }
 
-static bool is_in_copy(const struct watcher *watcher, const struct directory *directory,
+static bool is_in_copy(const struct watcher *watcher, const struct watched_directory *directory,
                        const char *name)
 {
     AUTO_FREE char *path = path_join(directory->path, name);
-    return watcher_is_copied(watcher->plan->guards, path);
+    return guard_copy_has(watcher->plan->guards, path);
 }
 
-static void note_move_from(struct watcher *watcher, const struct directory *directory,
-                           const struct inotify_event *event, struct entry *entry)
+static void note_move_from(struct watcher *watcher, const struct watched_directory *directory,
+                           const struct inotify_event *event, struct watched_file *entry)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, event->name, false);
     watcher->move.cookie = event->cookie;
-    set_key(&watcher->move.from, event->wd, event->name);
+    watcher_set_key(&watcher->move.from, event->wd, event->name);
     watcher->move.was_lost_read = entry && entry->was_lost_read;
     /* P7: nothing tells who has read an ordinary file that is not followed. */
     watcher->move.history =
@@ -257,7 +165,7 @@ static void note_move_from(struct watcher *watcher, const struct directory *dire
         entry->history.was_read |= watcher->activity.is_uncertain;
 }
 
-static void note_move_to(struct watcher *watcher, const struct directory *directory,
+static void note_move_to(struct watcher *watcher, const struct watched_directory *directory,
                          const struct inotify_event *event)
 {
     bool is_paired = event->cookie == watcher->move.cookie;
@@ -266,19 +174,20 @@ static void note_move_to(struct watcher *watcher, const struct directory *direct
                                    : watcher_new_history(watcher, true, false));
 
     /* A file that moves from one hidden name to another is not lost. */
-    struct entry *source = table_get(&watcher->entries, key_span(&watcher->move.from));
-    struct entry *target = watcher_find_entry(watcher, event->wd, event->name);
+    struct watched_file *source =
+        table_get(&watcher->entries, watcher_key_span(&watcher->move.from));
+    struct watched_file *target = watcher_find_entry(watcher, event->wd, event->name);
     target->was_shown |= target->is_pending && watcher_was_read(watcher, &target->history);
     if (is_paired && source && source != target && !target->is_agents &&
         (target->reasons & (WATCHER_HIDDEN | WATCHER_CONFIG))) {
         source->was_lost = false;
         source->was_lost_read = watcher->move.was_lost_read;
-        source->history = (struct history){0};
+        source->history = (struct file_history){0};
     }
 }
 
 /* Git writes all of a config's next version into a lock file, which the agent could take (P1). */
-static void note_lock_removal(struct watcher *watcher, const struct directory *directory,
+static void note_lock_removal(struct watcher *watcher, const struct watched_directory *directory,
                               const char *name)
 {
     struct span lock = span_of(name);
@@ -287,20 +196,20 @@ static void note_lock_removal(struct watcher *watcher, const struct directory *d
     AUTO_FREE char *config = span_dup(span_head(lock, lock.len - strlen(".lock")));
     if (!(watcher_find_reasons(watcher, directory, config, false) & WATCHER_MOUNTED))
         return;
-    struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
+    struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
     if (!entry->is_followed)
         entry->history = watcher_new_history(watcher, true, true);
     entry->was_lost = true;
     watcher_make_pending(watcher, directory, entry, WATCHER_LOCK);
 }
 
-static void note_removal(struct watcher *watcher, const struct directory *directory,
+static void note_removal(struct watcher *watcher, const struct watched_directory *directory,
                          const char *name, bool is_directory)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, is_directory);
-    struct entry *entry = reasons & WATCHER_MOUNTED
-                              ? watcher_get_entry(watcher, directory->wd, name)
-                              : watcher_find_entry(watcher, directory->wd, name);
+    struct watched_file *entry = reasons & WATCHER_MOUNTED
+                                     ? watcher_get_entry(watcher, directory->wd, name)
+                                     : watcher_find_entry(watcher, directory->wd, name);
     if (!entry)
         return;
     note_departure(watcher, entry);
@@ -312,10 +221,10 @@ static void note_removal(struct watcher *watcher, const struct directory *direct
     /* Only the host can remove what is mounted on. */
     if ((reasons & WATCHER_MOUNTED) && (reasons & WATCHER_GUARDED))
         watcher_make_pending(watcher, directory, entry, reasons);
-    watcher_forget_if_plain(watcher, entry);
+    watcher_drop_if_idle(watcher, entry);
 }
 
-void watcher_note_event(struct watcher *watcher, struct directory *directory,
+void watcher_note_event(struct watcher *watcher, struct watched_directory *directory,
                         const struct inotify_event *event)
 {
     const uint32_t mask = event->mask;
@@ -323,10 +232,10 @@ void watcher_note_event(struct watcher *watcher, struct directory *directory,
 
     if (mask & (IN_MOVED_FROM | IN_DELETE))
         note_lock_removal(watcher, directory, name);
-    struct entry *entry = watcher_find_entry(watcher, event->wd, name);
+    struct watched_file *entry = watcher_find_entry(watcher, event->wd, name);
 
     watcher_note_links(watcher, directory, entry);
-    if ((mask & EVENTS_READS) && entry && entry->is_followed)
+    if ((mask & INOTIFY_READS) && entry && entry->is_followed)
         note_read(watcher, entry, mask);
     if ((mask & IN_OPEN) && watcher->activity.is_uncertain)
         note_open_while_busy(watcher, directory, name);
@@ -339,14 +248,14 @@ void watcher_note_event(struct watcher *watcher, struct directory *directory,
     if (mask & (IN_MOVED_FROM | IN_DELETE))
         note_removal(watcher, directory, name, mask & IN_ISDIR);
     if (mask & IN_CREATE) {
-        struct history history = watcher_new_history(watcher, false, false);
+        struct file_history history = watcher_new_history(watcher, false, false);
         history.awaits_creator = true;
         watcher_note_arrival(watcher, directory, name, mask, history);
     }
     if (mask & IN_MOVED_TO)
         note_move_to(watcher, directory, event);
 
-    if ((mask & (EVENTS_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB)) &&
+    if ((mask & (INOTIFY_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB)) &&
         overlay_holds(watcher->plan, directory->path)) {
         watcher->is_stale = true;
         if ((mask & IN_MOVED_FROM) && (mask & IN_ISDIR))
@@ -359,12 +268,4 @@ void watcher_note_event(struct watcher *watcher, struct directory *directory,
         watcher_find_reasons(watcher, directory, name, false))
         watcher_make_pending(watcher, directory, watcher_get_entry(watcher, event->wd, name),
                              WATCHER_COPIED);
-
-    bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
-    if ((mask & IN_ISDIR) && ((mask & EVENTS_ARRIVALS) || may_open) && !directory->is_alone) {
-        AUTO_FREE char *path = path_join(directory->path, name);
-        /* The agent may have filled it long ago. */
-        watcher->activity.is_uncertain |= may_open;
-        watcher_scan(watcher, path);
-    }
 }

@@ -1,14 +1,12 @@
-/* Why a path is watched. */
+#include "sandbox/workspace/watch/watcher_reasons.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/workspace/guard/guard_copy.h"
-#include "sandbox/workspace/watch/watcher_internal.h"
-
-/* As many links as the kernel follows in one path. */
-#define CHAIN_MAX 40
+#include "sandbox/workspace/watch/watcher_change.h"
 
 static bool is_within_listed(const struct watcher *watcher, const char *path)
 {
@@ -27,54 +25,16 @@ bool watcher_is_shared(const struct watcher *watcher, const char *path)
     return guard && guard->kind == GUARD_SHARED;
 }
 
-static char *follow_once(const char *path)
+static bool leads_to(const struct watched_link *link, const char *path)
 {
-    char text[PATH_MAX] = "";
-    if (readlink(path, text, sizeof text - 1) <= 0)
-        return NULL;
-    AUTO_FREE char *directory = path_parent(path);
-    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
-    AUTO_FREE char *parent = path_parent(target);
-    AUTO_FREE char *real_parent = realpath(parent, NULL);
-    return path_join(real_parent ?: parent, basename(target));
-}
-
-char *watcher_link_target(const char *path)
-{
-    AUTO_FREE char *target = follow_once(path);
-    if (!target)
-        return NULL;
-    char *real = realpath(path, NULL);
-    if (real)
-        return real;
-    /* P1: a write through a dangling chain makes the file at its end. */
-    for (int links = 1; links < CHAIN_MAX; links++) {
-        char *next = follow_once(target);
-        if (!next)
-            break;
-        mem_free(target);
-        target = next;
-    }
-    return TAKE(target);
-}
-
-bool watcher_is_copied(const struct guard_record *guards, const char *path)
-{
-    REQUIRE(guard_copy_covers(guards, path));
-    const struct guard *guard = guard_record_over(guards, path);
-    return saved_find(&guard->given, path + strlen(guard->path) + 1) != NULL;
-}
-
-static bool leads_to(const struct link *link, const char *path)
-{
-    AUTO_FREE char *target = watcher_link_target(link->path);
+    AUTO_FREE char *target = tree_link_target(link->path);
     return target && strcmp(target, path) == 0;
 }
 
-const struct link *watcher_find_link(const struct watcher *watcher, const char *target)
+const struct watched_link *watcher_find_link(const struct watcher *watcher, const char *target)
 {
-    const struct link *found = NULL;
-    for (const struct link *each = table_get(&watcher->links, span_of(target));
+    const struct watched_link *found = NULL;
+    for (const struct watched_link *each = table_get(&watcher->links, span_of(target));
          each && (!found || found->is_agents); each = each->next) {
         if (leads_to(each, target))
             found = each;
@@ -84,7 +44,7 @@ const struct link *watcher_find_link(const struct watcher *watcher, const char *
 
 void watcher_free_links(void *value)
 {
-    for (struct link *link = value, *next; link; link = next) {
+    for (struct watched_link *link = value, *next; link; link = next) {
         next = link->next;
         mem_free(link->path);
         mem_free(link->target);
@@ -94,13 +54,13 @@ void watcher_free_links(void *value)
 
 void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents)
 {
-    AUTO_FREE char *target = watcher_link_target(path);
+    AUTO_FREE char *target = tree_link_target(path);
     if (!target)
         return;
-    struct link *link = NEW(struct link);
-    *link = (struct link){
+    struct watched_link *link = NEW(struct watched_link);
+    *link = (struct watched_link){
         .path = mem_strdup(path), .target = mem_strdup(target), .is_agents = is_agents};
-    for (struct link *old = table_put(&watcher->links, span_of(target), link), *next; old;
+    for (struct watched_link *old = table_put(&watcher->links, span_of(target), link), *next; old;
          old = next) {
         next = TAKE(old->next);
         const bool is_same = strcmp(old->path, path) == 0;
@@ -119,7 +79,7 @@ void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents
 
 static bool is_noted(const struct watcher *watcher, const char *path, const char *target)
 {
-    for (const struct link *each = table_get(&watcher->links, span_of(target)); each;
+    for (const struct watched_link *each = table_get(&watcher->links, span_of(target)); each;
          each = each->next) {
         if (!each->is_outdated && strcmp(each->path, path) == 0)
             return true;
@@ -131,10 +91,11 @@ static void make_link_pending(struct watcher *watcher, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     struct table_cursor cursor = {0};
-    for (const struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_directory *each;
+         (each = table_next(&watcher->directories, &cursor));) {
         if (strcmp(each->path, parent) != 0)
             continue;
-        struct entry *entry = watcher_get_entry(watcher, each->wd, basename(path));
+        struct watched_file *entry = watcher_get_entry(watcher, each->wd, basename(path));
         if (!entry->is_pending)
             entry->history = watcher_new_history(watcher, false, false);
         watcher_make_pending(watcher, each, entry,
@@ -149,9 +110,9 @@ void watcher_resolve_links(struct watcher *watcher)
     AUTO_STRLIST struct strlist agents = {0};
     struct table_cursor cursor = {0};
 
-    for (struct link *link; (link = table_next(&watcher->links, &cursor));) {
+    for (struct watched_link *link; (link = table_next(&watcher->links, &cursor));) {
         for (; link; link = link->next) {
-            AUTO_FREE char *target = link->is_outdated ? NULL : watcher_link_target(link->path);
+            AUTO_FREE char *target = link->is_outdated ? NULL : tree_link_target(link->path);
             if (!target || strcmp(target, link->target) == 0)
                 continue;
             link->is_outdated = true;
@@ -167,16 +128,11 @@ void watcher_resolve_links(struct watcher *watcher)
     }
 }
 
-void watcher_add_link(struct watcher *watcher, const char *path)
-{
-    watcher_note_link(watcher, path, false);
-}
-
 void watcher_mark_targets(struct watcher *watcher)
 {
     struct table_cursor cursor = {0};
-    for (const struct link *link; (link = table_next(&watcher->links, &cursor));) {
-        AUTO_FREE char *target = watcher_link_target(link->path);
+    for (const struct watched_link *link; (link = table_next(&watcher->links, &cursor));) {
+        AUTO_FREE char *target = tree_link_target(link->path);
         if (target)
             writes_mark_target(watcher->activity.writes, basename(target));
     }
@@ -189,8 +145,9 @@ static bool ties_worktree(const char *directory, const char *name)
     return strcmp(basename(parent), "worktrees") == 0;
 }
 
-unsigned watcher_find_reasons(const struct watcher *watcher, const struct directory *directory,
-                              const char *name, bool is_directory)
+unsigned watcher_find_reasons(const struct watcher *watcher,
+                              const struct watched_directory *directory, const char *name,
+                              bool is_directory)
 {
     const struct plan *plan = watcher->plan;
     AUTO_FREE char *path = path_join(directory->path, name);
@@ -203,7 +160,7 @@ unsigned watcher_find_reasons(const struct watcher *watcher, const struct direct
         return 0;
     if (table_get(&watcher->configs, span_of(path)))
         reasons |= WATCHER_CONFIG;
-    if (directory->is_alone)
+    if (directory->is_outside_roots)
         return reasons;
     if (!is_directory && names_kind_in(directory->path, name) != NAME_ORDINARY)
         reasons |= WATCHER_HIDDEN;

@@ -1,4 +1,5 @@
-/* The watched directories, and what their files tell where there were no events. */
+#include "sandbox/workspace/watch/watcher_scan.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,28 +9,28 @@
 
 #include "common/clock.h"
 #include "common/file.h"
-#include "sandbox/files/file_names.h"
+#include "sandbox/files/file_version.h"
 #include "sandbox/view/fs_scan.h"
-#include "sandbox/workspace/overlay_setup.h"
-#include "sandbox/workspace/watch/watcher_internal.h"
+#include "sandbox/workspace/copy/overlay.h"
+#include "sandbox/workspace/watch/watcher_change.h"
+#include "sandbox/workspace/watch/watcher_files.h"
+#include "sandbox/workspace/watch/watcher_reasons.h"
 
 /* A survey's own reads would overflow the queue, which holds 16,384 events by default. */
 #define DIRECTORIES_PER_READ 512
-/* A file's time is set before its event is queued, and some file systems round it down this far. */
-#define CTIME_MARGIN_SECONDS 2
 
 void watcher_free_directory(void *value)
 {
-    struct directory *directory = value;
+    struct watched_directory *directory = value;
     if (directory)
         mem_free(directory->path);
     mem_free(directory);
 }
 
-static struct directory *add_directory(struct watcher *watcher, const char *path, int fd,
-                                       bool *is_new, struct error *err)
+static struct watched_directory *add_directory(struct watcher *watcher, const char *path, int fd,
+                                               bool *is_new, struct error *err)
 {
-    int wd = events_watch_fd(&watcher->events, fd);
+    int wd = inotify_queue_watch_fd(&watcher->events, fd);
     if (wd < 0 && errno == ENOSPC)
         error_format(err,
                      "%s cannot be watched for new credential files: with %zu directories of this "
@@ -41,20 +42,20 @@ static struct directory *add_directory(struct watcher *watcher, const char *path
     if (wd < 0)
         return NULL;
 
-    struct directory *directory = table_get(&watcher->directories, TABLE_KEY(wd));
-    *is_new =
-        !directory || directory->is_alone || directory->has_reads != watcher->events.wants_reads;
+    struct watched_directory *directory = table_get(&watcher->directories, TABLE_KEY(wd));
+    *is_new = !directory || directory->is_outside_roots ||
+              directory->has_reads != watcher->events.wants_reads;
     bool is_known = !*is_new && strcmp(directory->path, path) == 0;
     if (!directory) {
-        directory = NEW(struct directory);
+        directory = NEW(struct watched_directory);
         table_put(&watcher->directories, TABLE_KEY(wd), directory);
     }
     AUTO_FREE char *old_path = directory->path;
     mem_free(watcher->moved_from);
     watcher->moved_from = *is_new || is_known ? NULL : TAKE(old_path);
-    *directory =
-        (struct directory){wd, writes_directory(fd), .is_known = is_known,
-                           .has_reads = watcher->events.wants_reads, .path = mem_strdup(path)};
+    *directory = (struct watched_directory){wd, writes_directory(fd), .is_known = is_known,
+                                            .has_reads = watcher->events.wants_reads,
+                                            .path = mem_strdup(path)};
     return directory;
 }
 
@@ -67,18 +68,18 @@ static const char *root_of(const struct watcher *watcher, const char *path)
     return NULL;
 }
 
-bool watcher_directory(void *context, const char *path, int fd, struct error *err)
+bool watcher_scan_directory(void *context, const char *path, int fd, struct error *err)
 {
     struct watcher *watcher = context;
     bool is_new;
-    struct directory *directory = add_directory(watcher, path, fd, &is_new, err);
+    struct watched_directory *directory = add_directory(watcher, path, fd, &is_new, err);
     TRY(directory);
     if (!root_of(watcher, path))
         STRLIST_ADD(&watcher->roots, path);
     directory->root_length = strlen(root_of(watcher, path));
     watcher->scanned = is_new || watcher->moved_from || watcher->is_resyncing ? directory : NULL;
     if (++watcher->visits % DIRECTORIES_PER_READ == 0)
-        events_read(&watcher->events);
+        inotify_queue_read(&watcher->events);
     return true;
 }
 
@@ -100,7 +101,7 @@ static bool predates_gap(const struct watcher *watcher, int fd, const char *name
     struct stat status;
     REQUIRE(fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
     if (watcher->has_begun || !status.st_ctim.tv_nsec)
-        status.st_ctim.tv_sec += CTIME_MARGIN_SECONDS;
+        status.st_ctim.tv_sec += VERSION_CTIME_MARGIN_SECONDS;
     return is_before(status.st_ctim, watcher->events.gap);
 }
 
@@ -110,7 +111,7 @@ static bool predates_gap(const struct watcher *watcher, int fd, const char *name
  */
 static bool is_untouched(const struct watcher *watcher, int fd, const char *name)
 {
-    const struct entry *entry = watcher_find_entry(watcher, watcher->scanned->wd, name);
+    const struct watched_file *entry = watcher_find_entry(watcher, watcher->scanned->wd, name);
     return watcher->is_resyncing && watcher->was_whole && watcher->scanned->is_known &&
            !(entry && entry->is_pending) && predates_gap(watcher, fd, ".") &&
            predates_gap(watcher, fd, name);
@@ -119,7 +120,7 @@ static bool is_untouched(const struct watcher *watcher, int fd, const char *name
 /* A directory has moved with its watches and mounts. Gives what is new about one of its entries. */
 static unsigned note_new_path(struct watcher *watcher, const char *name, unsigned reasons)
 {
-    const struct directory *directory = watcher->scanned;
+    const struct watched_directory *directory = watcher->scanned;
     /* P7: the agent may have filled it under a name that is not guarded. */
     if ((reasons & WATCHER_GUARDED) && watcher->activity.is_uncertain)
         watcher_get_entry(watcher, directory->wd, name)->is_tainted = true;
@@ -134,10 +135,10 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
 /* A file that was not watched counts as read, unless the sandbox has not run since it came (P7). */
 static void note_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
 {
-    const struct directory *directory = watcher->scanned;
+    const struct watched_directory *directory = watcher->scanned;
     unsigned reasons = watcher_find_reasons(watcher, directory, name, type == DT_DIR);
     if (type == DT_LNK && (reasons & WATCHER_HIDDEN)) {
-        const struct entry *known = watcher_find_entry(watcher, directory->wd, name);
+        const struct watched_file *known = watcher_find_entry(watcher, directory->wd, name);
         AUTO_FREE char *path = path_join(directory->path, name);
         watcher_note_link(watcher, path, known && known->is_agents);
     }
@@ -146,7 +147,7 @@ static void note_scanned(struct watcher *watcher, int fd, const char *name, unsi
     if (!reasons || is_untouched(watcher, fd, name))
         return;
 
-    struct entry *entry = watcher_get_entry(watcher, directory->wd, name);
+    struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
     if (watcher->is_resyncing && !has_changed_in_gap(watcher, fd, name)) {
         reasons &= ~(unsigned)WATCHER_GUARDED;
         if (entry->is_agents)
@@ -186,7 +187,8 @@ static void mark_closed(struct watcher *watcher, const char *path)
     bool is_watched = false;
     struct stat status;
 
-    for (struct directory *directory; (directory = table_next(&watcher->directories, &cursor));) {
+    for (struct watched_directory *directory;
+         (directory = table_next(&watcher->directories, &cursor));) {
         directory->is_closed |= strcmp(directory->path, parent) == 0;
         is_watched |= strcmp(directory->path, path) == 0;
     }
@@ -202,29 +204,29 @@ static void mark_closed(struct watcher *watcher, const char *path)
 void watcher_scan(struct watcher *watcher, const char *path)
 {
     AUTO(fs_scan_free)
-    struct fs_scan survey = {watcher_directory, on_scanned_entry, watcher};
+    struct fs_scan scan = {watcher_scan_directory, on_scanned_entry, watcher};
     struct error err;
-    if (!fs_scan_tree(&survey, path, watcher->plan->home, &err))
+    if (!fs_scan_tree(&scan, path, watcher->plan->home, &err))
         watcher->failure = err;
     watcher->scanned_at = clock_steady();
-    for (size_t i = 0; i < survey.closed.count; i++)
-        mark_closed(watcher, survey.closed.items[i]);
+    for (size_t i = 0; i < scan.closed.count; i++)
+        mark_closed(watcher, scan.closed.items[i]);
 }
 
 /* What a scan misses: a file outside the roots, and one that was replaced, read and removed. */
 static void recheck(struct watcher *watcher, const struct table *directories, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
-    const struct directory *directory = table_get(directories, span_of(parent));
+    const struct watched_directory *directory = table_get(directories, span_of(parent));
     if (!directory || !has_changed_in_gap(watcher, AT_FDCWD, parent))
         return;
     const char *name = basename(path);
-    const struct entry *entry = watcher_find_entry(watcher, directory->wd, name);
+    const struct watched_file *entry = watcher_find_entry(watcher, directory->wd, name);
     unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
     bool is_there = faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
     bool has_gone = !is_there && (reasons & WATCHER_MOUNTED) && !(entry && entry->is_removed);
 
-    if ((reasons & WATCHER_HIDDEN) && (has_gone || (is_there && directory->is_alone))) {
+    if ((reasons & WATCHER_HIDDEN) && (has_gone || (is_there && directory->is_outside_roots))) {
         watcher_note_arrival(
             watcher, directory, name, IN_CREATE,
             watcher_new_history(watcher, true, !activity_is_still_asleep(&watcher->activity)));
@@ -236,19 +238,19 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
 static void assume_reads(struct watcher *watcher)
 {
     struct table_cursor cursor = {0};
-    for (struct entry *entry; (entry = table_next(&watcher->entries, &cursor));) {
-        struct history *history = &entry->history;
+    for (struct watched_file *entry; (entry = table_next(&watcher->entries, &cursor));) {
+        struct file_history *history = &entry->history;
         history->was_read = history->was_rewritten = history->is_suspect = true;
         history->has_content |= history->awaits_creator || history->has_creator_open;
     }
     struct span rest = buf_span(&watcher->events.arrivals);
-    for (const struct inotify_event *event; (event = events_next(&rest));) {
-        const struct directory *in = table_get(&watcher->directories, TABLE_KEY(event->wd));
+    for (const struct inotify_event *event; (event = inotify_queue_next(&rest));) {
+        const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(event->wd));
         unsigned reasons =
             in ? watcher_find_reasons(watcher, in, event->name, event->mask & IN_ISDIR) : 0;
         if (!(reasons & WATCHER_HIDDEN))
             continue;
-        struct entry *entry = watcher_get_entry(watcher, in->wd, event->name);
+        struct watched_file *entry = watcher_get_entry(watcher, in->wd, event->name);
         entry->is_agents = false;
         entry->history = watcher_new_history(watcher, true, true);
         /* Two versions may have come in a row, and inotify merges their events. */
@@ -257,8 +259,9 @@ static void assume_reads(struct watcher *watcher)
     }
 
     cursor = (struct table_cursor){0};
-    for (const struct directory *each; watcher->events.lacks_arrivals && !watcher->unknown &&
-                                       (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_directory *each;
+         watcher->events.lacks_arrivals && !watcher->unknown &&
+         (each = table_next(&watcher->directories, &cursor));) {
         if (access(each->path, F_OK) == 0 && !predates_gap(watcher, AT_FDCWD, each->path))
             watcher->unknown = mem_strdup(each->path);
     }
@@ -281,7 +284,7 @@ void watcher_resync(struct watcher *watcher)
 
     struct table_cursor cursor = {0};
     struct table by_path = {0};
-    for (struct directory *each; (each = table_next(&watcher->directories, &cursor));)
+    for (struct watched_directory *each; (each = table_next(&watcher->directories, &cursor));)
         table_put(&by_path, span_of(each->path), each);
     cursor = (struct table_cursor){0};
     for (const char *path; (path = table_next(&watcher->listed, &cursor));)
@@ -292,7 +295,7 @@ void watcher_resync(struct watcher *watcher)
     }
     table_free(&by_path, NULL);
     watcher->is_resyncing = false;
-    events_end_gap(&watcher->events);
+    inotify_queue_end_gap(&watcher->events);
 }
 
 bool watcher_add_listed(struct watcher *watcher, const char *given, struct error *err)
@@ -309,9 +312,9 @@ bool watcher_add_listed(struct watcher *watcher, const char *given, struct error
     bool is_new;
     if (fd < 0)
         return true;
-    struct directory *directory = add_directory(watcher, parent, fd, &is_new, err);
+    struct watched_directory *directory = add_directory(watcher, parent, fd, &is_new, err);
     TRY(directory);
-    directory->is_alone = true;
+    directory->is_outside_roots = true;
     return true;
 }
 
@@ -319,8 +322,8 @@ bool watcher_watch_reads(struct watcher *watcher, struct error *err)
 {
     struct table_cursor cursor = {0};
     watcher->events.wants_reads = true;
-    for (struct directory *each; (each = table_next(&watcher->directories, &cursor));) {
-        int wd = events_watch(&watcher->events, each->path);
+    for (struct watched_directory *each; (each = table_next(&watcher->directories, &cursor));) {
+        int wd = inotify_queue_watch(&watcher->events, each->path);
         each->has_reads = wd == each->wd;
         /* One that has moved or gone has an event in its parent, which leads to a scan. */
         bool has_left = wd >= 0 || errno == ENOENT || errno == ENOTDIR;

@@ -3,8 +3,10 @@
 
 #include <stdlib.h>
 
+#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/git/git_run.h"
+#include "sandbox/workspace/commits/config_merge.h"
 #include "tests/unit/unit.h"
 
 #define CONFIG "/nowhere/project/.git/config"
@@ -24,11 +26,11 @@ static char *sanitized(const char *text)
     return span_dup(buf_span(&out));
 }
 
-static void merge_at(struct git_merge *merge, const char *path, const char *host,
+static void merge_at(struct config_merge *merge, const char *path, const char *host,
                      const char *changed)
 {
     AUTO_FREE char *given = sanitized(host);
-    if (!git_config_merge(merge, path, span_of(given), span_of(changed), span_of(host), &err))
+    if (!config_merge_run(merge, path, span_of(given), span_of(changed), span_of(host), &err))
         fail_msg("%s", err.text);
 }
 
@@ -164,7 +166,7 @@ TEST(the_parser_agrees_with_git_on_random_files)
 
 TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, "# mine\n" SECRET_ORIGIN HEADER, ORIGIN TRACKING);
     assert_span(buf_span(&merge.merged), "# mine\n" SECRET_ORIGIN HEADER TRACKING);
     assert_int_equal(merge.held_keys.count + merge.notices.count, 0);
@@ -172,7 +174,7 @@ TEST(tracking_is_merged_and_the_hosts_comments_and_credentials_stay)
 
 TEST(a_renamed_remote_keeps_its_token)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, SECRET_ORIGIN, "[remote \"up\"]\nurl = https://example.test/a\n");
     assert_span(buf_span(&merge.merged),
                 "[remote \"up\"]\n\turl = https://me:SECRET@example.test/a\n");
@@ -184,7 +186,7 @@ TEST(a_new_remote_is_merged_and_reported)
     static const char *const urls[] = {"https://b.test/c", "git@b.test:c/d.git", "file:///usr",
                                        "ssh://git@[::1]:2/c"};
     for (size_t i = 0; i < COUNT_OF(urls); i++) {
-        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_CONFIG_MERGE struct config_merge merge = {0};
         AUTO_FREE char *changed = mem_format(
             ORIGIN "[remote \"b\"]\n\turl = %s\n\tfetch = +refs/heads/*:refs/remotes/b/*\n",
             urls[i]);
@@ -246,7 +248,7 @@ TEST(p7_all_else_is_held_and_leaves_the_hosts_file_alone)
         {ORIGIN "[http]\nextraheader = SECRET\n", "[remote \"origin\"]\nurl = https://b.test/\n"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_CONFIG_MERGE struct config_merge merge = {0};
         merge_at(&merge, CONFIG, cases[i][0], cases[i][1]);
         if (!span_equal(buf_span(&merge.merged), span_of(cases[i][0])))
             fail_msg("this was merged: %s", cases[i][1]);
@@ -257,14 +259,14 @@ TEST(p7_all_else_is_held_and_leaves_the_hosts_file_alone)
 
 TEST(p7_a_path_that_an_agent_can_write_is_no_harmless_url)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, "/usr/.git/config", ORIGIN, ORIGIN "[remote \"b\"]\nurl = /usr/bin\n");
     assert_span(buf_span(&merge.merged), ORIGIN);
 }
 
 TEST(what_is_held_has_the_merged_keys_and_the_hosts_credentials)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, SECRET_ORIGIN, ORIGIN "[core]\npager = x\n" TRACKING);
     assert_span(buf_span(&merge.proposed), SECRET_ORIGIN TRACKING "[core]\n\tpager = x\n");
     assert_string_equal(merge.held_keys.items[0], "core.pager");
@@ -272,8 +274,8 @@ TEST(what_is_held_has_the_merged_keys_and_the_hosts_credentials)
 
 TEST(the_hosts_own_changes_stay_and_a_key_that_both_changed_is_held)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
-    assert_true(git_config_merge(&merge, CONFIG, SPAN("[user]\n\tname = a\n"),
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
+    assert_true(config_merge_run(&merge, CONFIG, SPAN("[user]\n\tname = a\n"),
                                  SPAN("[user]\n\tname = b\n\temail = b\n"),
                                  SPAN("[user]\n\tname = c\n[x]\n\ty = z\n"), &err));
     assert_span(buf_span(&merge.merged), "[user]\n\tname = c\n\temail = b\n[x]\n\ty = z\n");
@@ -286,7 +288,7 @@ TEST(p7_a_new_submodule_may_name_only_a_directory_of_its_project)
                                         "../../hooks",     "../../../a/../..", "../../../.git",
                                         "../../../a/.git", "../../../",        "../../../docs"};
     for (size_t i = 0; i < COUNT_OF(trees); i++) {
-        AUTO_GIT_MERGE struct git_merge merge = {.worktree = "/nowhere/project/lib"};
+        AUTO_CONFIG_MERGE struct config_merge merge = {.worktree = "/nowhere/project/lib"};
         AUTO_FREE char *text = mem_format("[core]\nbare = false\nworktree = %s\n", trees[i]);
         merge_at(&merge, "/nowhere/project/.git/modules/lib/config", "", text);
         assert_int_equal(merge.held_keys.count, i > 0);
@@ -295,18 +297,18 @@ TEST(p7_a_new_submodule_may_name_only_a_directory_of_its_project)
 
 TEST(too_many_changes_are_refused)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     AUTO_BUF struct buf text = {0};
-    for (int i = 0; i <= GIT_MERGE_KEYS_MAX; i++)
+    for (int i = 0; i <= CONFIG_MERGE_KEYS_MAX; i++)
         buf_printf(&text, "[branch \"%d\"]\nrebase = true\n", i);
-    assert_false(git_config_merge(&merge, CONFIG, SPAN(""), buf_span(&text), SPAN(""), &err));
+    assert_false(config_merge_run(&merge, CONFIG, SPAN(""), buf_span(&text), SPAN(""), &err));
     assert_non_null(strstr(err.text, "too many"));
 
     /* Each value of one key counts, and what stays as it was does not. */
     AUTO_BUF struct buf values = {0};
-    for (int i = 0; i <= GIT_MERGE_KEYS_MAX; i++)
+    for (int i = 0; i <= CONFIG_MERGE_KEYS_MAX; i++)
         buf_printf(&values, "[submodule]\nactive = a%d\n", i);
-    assert_false(git_config_merge(&merge, CONFIG, SPAN(""), buf_span(&values), SPAN(""), &err));
+    assert_false(config_merge_run(&merge, CONFIG, SPAN(""), buf_span(&values), SPAN(""), &err));
     AUTO_FREE char *more = mem_format("%s[pull]\n\tff = only\n", buf_text(&text));
     merge_at(&merge, CONFIG, buf_text(&text), more);
     assert_span(buf_span(&merge.merged), more);
@@ -390,7 +392,7 @@ TEST(p8_everyday_settings_are_kept)
 
 TEST(a_url_is_merged_without_the_agents_placeholder)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, "", SECRET_ORIGIN TRACKING);
     assert_span(buf_span(&merge.merged), ORIGIN TRACKING);
     assert_true(merge.drops_credential && !merge.held_keys.count);
@@ -400,7 +402,7 @@ TEST(a_url_is_merged_without_the_agents_placeholder)
 
 TEST(p7_config_worktree_does_not_make_a_repository_new)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {.worktree = "/nowhere/project/lib"};
+    AUTO_CONFIG_MERGE struct config_merge merge = {.worktree = "/nowhere/project/lib"};
     merge_at(&merge, "/nowhere/project/.git/modules/lib/config.worktree", "",
              "[core]\nbare = false\nworktree = ../../../lib\nsparseCheckout = true\n");
     assert_span(buf_span(&merge.merged), "[core]\n\tsparsecheckout = true\n");
@@ -429,7 +431,7 @@ TEST(p1_a_new_server_is_held_if_the_users_settings_would_send_it_a_token)
     };
     setenv("GIT_CONFIG_COUNT", "1", true);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_GIT_MERGE struct git_merge merge = {0};
+        AUTO_CONFIG_MERGE struct config_merge merge = {0};
         AUTO_FREE char *changed = mem_format(ORIGIN "[remote \"b\"]\nurl = %s\n", cases[i].url);
         setenv("GIT_CONFIG_KEY_0", cases[i].key, true);
         setenv("GIT_CONFIG_VALUE_0", cases[i].value, true);
@@ -442,7 +444,7 @@ TEST(p1_a_new_server_is_held_if_the_users_settings_would_send_it_a_token)
 
 TEST(every_merged_key_is_named_and_the_unusual_ones_are_announced)
 {
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, ORIGIN UP,
              ORIGIN "[user]\nemail = b\n[remote \"b\"]\nurl = /usr\n[branch \"\033\"]\nrebase\n");
     assert_int_equal(merge.merged_keys.count, 4);
@@ -479,7 +481,7 @@ TEST(p7_an_alias_counts_only_if_it_can_run_a_program)
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_true(git_key_runs_program("alias.a", others[i]));
 
-    AUTO_GIT_MERGE struct git_merge merge = {0};
+    AUTO_CONFIG_MERGE struct config_merge merge = {0};
     merge_at(&merge, CONFIG, ORIGIN, ORIGIN "[alias]\nst = status\n");
     assert_span(buf_span(&merge.merged), ORIGIN);
 }

@@ -7,6 +7,7 @@
 #include "common/writable.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/apply.h"
+#include "sandbox/workspace/copy/held_changes.h"
 #include "tests/unit/unit.h"
 
 static char top[] = "/tmp/postern-held-XXXXXX";
@@ -79,7 +80,7 @@ TEST(a_held_tree_is_applied_only_as_guarded_and_can_be_undone)
     put("private/shut/added", "new");
     assert_int_equal(mkfifo(AT("private/pipe"), 0600), 0);
     assert_int_equal(chmod(AT("private/shut"), 0300), 0);
-    assert_true(changes_hold(copy, AT("host/tools"), AT("private"), &err));
+    assert_true(held_changes_add(copy, AT("host/tools"), AT("private"), &err));
     put("host/tools/later", "user");
     assert_summary("1 added, 1 modified, 1 deleted");
 
@@ -102,7 +103,7 @@ TEST(a_planted_repository_is_moved_aside_and_comes_back_whole)
 {
     put("host/sub/.git/config", "planted");
     assert_int_equal(chmod(AT("host/sub"), 0555), 0);
-    assert_true(changes_hold(copy, AT("host/sub/.git"), AT("host/sub/.git"), &err));
+    assert_true(held_changes_add(copy, AT("host/sub/.git"), AT("host/sub/.git"), &err));
     assert_int_equal(access(AT("host/sub/.git"), F_OK), -1);
     assert_summary("1 added");
     apply(true);
@@ -113,7 +114,7 @@ TEST(a_planted_repository_is_moved_aside_and_comes_back_whole)
 TEST(a_file_with_a_hidden_name_comes_back_too)
 {
     put("host/.envrc", "");
-    assert_true(changes_hold(copy, AT("host/.envrc"), AT("host/.envrc"), &err));
+    assert_true(held_changes_add(copy, AT("host/.envrc"), AT("host/.envrc"), &err));
     apply(true);
     assert_holds("host/.envrc", "");
 }
@@ -121,8 +122,8 @@ TEST(a_file_with_a_hidden_name_comes_back_too)
 TEST(a_text_and_a_deletion_conflict_with_later_edits)
 {
     put("beside/config", "old");
-    assert_true(changes_hold_text(copy, AT("beside/config"), SPAN("new"), &err));
-    assert_true(changes_hold(copy, AT("host/tools"), NULL, &err));
+    assert_true(held_changes_add_text(copy, AT("beside/config"), SPAN("new"), &err));
+    assert_true(held_changes_add(copy, AT("host/tools"), NULL, &err));
     assert_summary("1 modified, 3 deleted");
     put("beside/config", "user");
     put("host/tools/edited", "user");

@@ -3,7 +3,7 @@
 #include "sandbox/view/fs_scan.h"
 #include "tests/unit/unit.h"
 
-static const struct mask_placeholders none;
+static const struct stand_in_placeholders none;
 
 TEST(names_have_their_kinds)
 {
@@ -66,14 +66,14 @@ TEST(the_guarded_prefix_of_a_path_is_found)
 
 TEST(p7_a_survey_fails_past_its_limit)
 {
-    AUTO(fs_scan_free) struct fs_scan survey = {.entries = FS_SCAN_ENTRIES_MAX};
+    AUTO(fs_scan_free) struct fs_scan scan = {.entries = FS_SCAN_ENTRIES_MAX};
     struct error err;
-    assert_false(fs_scan_tree(&survey, "/etc", "/nonexistent", &err));
+    assert_false(fs_scan_tree(&scan, "/etc", "/nonexistent", &err));
     assert_non_null(strstr(err.text, "too many to search"));
 }
 
 static void assert_withheld(bool (*mask)(struct buf *, struct span,
-                                         const struct mask_placeholders *),
+                                         const struct stand_in_placeholders *),
                             const char *text)
 {
     AUTO_BUF struct buf out = {0};
@@ -130,20 +130,21 @@ TEST(p1_no_spelling_of_a_dotenv_file_lets_a_value_through)
         "4711zzq=x",
     };
     for (size_t i = 0; i < COUNT_OF(files); i++)
-        assert_withheld(mask_dotenv, files[i]);
+        assert_withheld(stand_in_for_dotenv, files[i]);
 
     AUTO_BUF struct buf out = {0};
-    assert_true(mask_dotenv(&out, SPAN("A\0=\0z\0z\0q\0"), &none));
+    assert_true(stand_in_for_dotenv(&out, SPAN("A\0=\0z\0z\0q\0"), &none));
     assert_int_equal(buf_len(&out), 0);
 }
 
 TEST(keys_after_a_line_that_is_not_understood_are_kept)
 {
     AUTO_BUF struct buf out = {0};
-    mask_dotenv(&out,
-                SPAN("use flake # it's\nA=$(cat <<END\nx\nEND\n)\nB=\"x\ny\"\nPW=it's\nexport "
-                     "MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\nTOKEN_TTL=60\n"),
-                &none);
+    stand_in_for_dotenv(
+        &out,
+        SPAN("use flake # it's\nA=$(cat <<END\nx\nEND\n)\nB=\"x\ny\"\nPW=it's\nexport "
+             "MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\nTOKEN_TTL=60\n"),
+        &none);
     assert_string_equal(buf_text(&out),
                         "A=postern-hidden\nB=postern-hidden\nPW=postern-hidden\n"
                         "export MAX_TOKENS=4096\nRATE=0.5\nUSE_KEY=1\nTOKEN_TTL=60\n");
@@ -170,7 +171,7 @@ TEST(p1_no_spelling_of_an_npmrc_lets_a_value_through)
         "zzq",
     };
     for (size_t i = 0; i < COUNT_OF(files); i++)
-        assert_withheld(mask_npmrc, files[i]);
+        assert_withheld(stand_in_for_npmrc, files[i]);
 }
 
 int main(void)

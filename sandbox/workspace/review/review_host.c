@@ -1,5 +1,4 @@
-/* Searches the host's side at the end of a live run, for what the agent planted or changed. */
-#include "sandbox/workspace/review/guard_review_internal.h"
+#include "sandbox/workspace/review/review_host.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,15 +11,16 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/git/git_run.h"
 #include "sandbox/view/git_paths.h"
+#include "sandbox/workspace/review/review_config.h"
+#include "sandbox/workspace/review/review_removed.h"
 
-#define SURVEY_ROUNDS_MAX 1000
+#define SCAN_ROUNDS_MAX 1000
 
-static void move_aside(struct review *review, const char *path)
+static void move_aside(struct guard_review *review, const char *path)
 {
-    if (saved_stat(path, &(struct stat){0}))
-        review_put_back(review, &(struct saved){0}, path, "");
+    if (tree_exists(path))
+        review_restore(review, &(struct saved_tree){0}, path, "");
 }
 
 static bool is_pointer(const char *path)
@@ -29,7 +29,7 @@ static bool is_pointer(const char *path)
 }
 
 /* After `git mv`, only the agent's copy of the submodule's config names the new place so far. */
-static bool is_of_moved_submodule(const struct review *review, const char *top)
+static bool is_of_moved_submodule(const struct guard_review *review, const char *top)
 {
     AUTO_FREE char *target = repository_link_target(top);
     AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
@@ -38,14 +38,14 @@ static bool is_of_moved_submodule(const struct review *review, const char *top)
 }
 
 /* A `.git` file or a commondir does no harm if it leads to settings that have been reviewed. */
-static bool is_harmless_pointer(const struct review *review, const char *path)
+static bool is_harmless_pointer(const struct guard_review *review, const char *path)
 {
     AUTO_REPOSITORY struct repository repository = {0};
-    AUTO_SAVED struct saved file = {0};
+    AUTO_SAVED_TREE struct saved_tree file = {0};
     AUTO_FREE char *directory = path_parent(path);
     struct stat status;
 
-    if (!saved_stat(path, &status))
+    if (!tree_stat(path, &status))
         return true;
     if (strcmp(basename(path), ".git") == 0)
         return S_ISDIR(status.st_mode) || is_of_moved_submodule(review, directory) ||
@@ -53,24 +53,24 @@ static bool is_harmless_pointer(const struct review *review, const char *path)
                 table_get(&review->repositories, span_of(repository.git_dir)));
     AUTO_FREE char *list = path_parent(directory);
     AUTO_FREE char *common = path_parent(list);
-    REQUIRE(review_read_file(path, &file));
-    if (span_equal(saved_text(&file), SPAN(MOUNTPOINT_COMMONDIR)))
+    REQUIRE(saved_tree_read_regular(path, &file));
+    if (span_equal(saved_tree_text(&file), SPAN(MOUNTPOINT_COMMONDIR)))
         return true;
-    return span_equal(saved_text(&file), SPAN("../..\n")) &&
+    return span_equal(saved_tree_text(&file), SPAN("../..\n")) &&
            strcmp(basename(list), "worktrees") == 0 &&
            table_get(&review->repositories, span_of(common));
 }
 
 /* Which of the user's trees with this name the new one resembles decides what is new in it. */
-static void list_new(const struct review *review, const char *path, struct strlist *names)
+static void list_new(const struct guard_review *review, const char *path, struct strlist *names)
 {
-    AUTO_SAVED struct saved nothing = {0};
+    AUTO_SAVED_TREE struct saved_tree nothing = {0};
     const struct guard_record *guards = review->guards;
 
     guard_set_exceptions(&nothing, path);
-    saved_compare(&nothing, path, names);
+    saved_tree_compare(&nothing, path, names);
     for (size_t i = 0; i < guards->count && names->count; i++) {
-        const struct saved *twin = &guards->items[i]->host;
+        const struct saved_tree *twin = &guards->items[i]->host;
         AUTO_STRLIST struct strlist differing = {0};
         AUTO_STRLIST struct strlist present = {0};
         /* What the user's tree leaves out was not saved, and so is not known. */
@@ -78,7 +78,7 @@ static void list_new(const struct review *review, const char *path, struct strli
             twin->ignores_samples != nothing.ignores_samples ||
             strcmp(basename(guards->items[i]->path), basename(path)) != 0)
             continue;
-        saved_compare(twin, path, &differing);
+        saved_tree_compare(twin, path, &differing);
         /* The same link leads somewhere else from here. */
         for (size_t j = 0; strcmp(guards->items[i]->path, path) != 0 && j < twin->count; j++) {
             if (S_ISLNK(twin->files[j].mode) && !strlist_has(&differing, twin->files[j].name))
@@ -86,7 +86,7 @@ static void list_new(const struct review *review, const char *path, struct strli
         }
         for (size_t j = 0; j < differing.count; j++) {
             AUTO_FREE char *place = tree_join(path, differing.items[j]);
-            if (saved_stat(place, &(struct stat){0}))
+            if (tree_exists(place))
                 STRLIST_ADD(&present, differing.items[j]);
         }
         if (present.count < names->count) {
@@ -97,7 +97,7 @@ static void list_new(const struct review *review, const char *path, struct strli
 }
 
 /* Whether a guard answers for `path`, or did so before a directory above it was renamed. */
-static bool is_known(const struct review *review, const char *path)
+static bool is_known(const struct guard_review *review, const char *path)
 {
     const struct guard *guard = guard_record_over(review->guards, path);
     const struct file_id identity = file_id_of(path);
@@ -105,10 +105,10 @@ static bool is_known(const struct review *review, const char *path)
            table_get(&review->covered, TABLE_KEY(identity));
 }
 
-static bool is_harmless_new(const struct review *review, const char *path, bool is_config)
+static bool is_harmless_new(const struct guard_review *review, const char *path, bool is_config)
 {
     AUTO_STRLIST struct strlist names = {0};
-    if (is_known(review, path) || !saved_stat(path, &(struct stat){0}))
+    if (is_known(review, path) || !tree_exists(path))
         return true;
     if (is_config)
         return review_is_harmless_config(path);
@@ -128,7 +128,7 @@ static bool has_nested_name(const struct strlist *names)
 }
 
 /* A copy of the user's own settings, as in a new worktree, stays. */
-static void review_new_tree(struct review *review, const char *path)
+static void review_new_tree(struct guard_review *review, const char *path)
 {
     AUTO_STRLIST struct strlist names = {0};
     AUTO_STRLIST struct strlist entries = {0};
@@ -140,16 +140,16 @@ static void review_new_tree(struct review *review, const char *path)
         return;
     }
     for (size_t i = 0; i < names.count; i++)
-        review_put_back(review, &(struct saved){0}, path, names.items[i]);
+        review_restore(review, &(struct saved_tree){0}, path, names.items[i]);
 }
 
-static void review_new(struct review *review, const char *path, bool is_config)
+static void review_new(struct guard_review *review, const char *path, bool is_config)
 {
     if (table_put(&review->seen, span_of(path), review) || is_known(review, path) ||
-        !guard_record_has_root_over(review->guards, path) || !saved_stat(path, &(struct stat){0}))
+        !guard_record_has_root_over(review->guards, path) || !tree_exists(path))
         return;
     if (is_config)
-        review_shared_config(review, path, &(struct saved){0});
+        review_shared_config(review, path, &(struct saved_tree){0});
     else if (!is_pointer(path))
         review_new_tree(review, path);
     else if (!is_harmless_pointer(review, path))
@@ -162,7 +162,7 @@ static bool is_config_name(const char *name)
 }
 
 /* Whether another repository, or none, was at this path when the run began. */
-static bool is_new_repository(const struct review *review, const char *directory)
+static bool is_new_repository(const struct guard_review *review, const char *directory)
 {
     AUTO_FREE char *config = path_join(directory, "config");
     const struct guard *guard = table_get(&review->guards->by_path, span_of(config));
@@ -177,10 +177,10 @@ static bool is_new_repository(const struct review *review, const char *directory
 static bool is_closed(const char *path)
 {
     struct stat status;
-    return saved_stat(path, &status) && S_ISDIR(status.st_mode) && access(path, R_OK | X_OK) < 0;
+    return tree_stat(path, &status) && S_ISDIR(status.st_mode) && access(path, R_OK | X_OK) < 0;
 }
 
-static void review_repository(struct review *review, const char *directory)
+static void review_repository(struct guard_review *review, const char *directory)
 {
     bool is_gits = strstr(directory, "/.git/") ||
                    span_ends_with(span_of(directory), SPAN(".git")) ||
@@ -216,7 +216,7 @@ static char *find_link_above(const char *path)
 }
 
 /* A mount covers one name of a file, and the agent may have written through another. */
-static void review_hard_links(struct review *review, const struct guard *guard)
+static void review_hard_links(struct guard_review *review, const struct guard *guard)
 {
     AUTO_STRLIST struct strlist names = {0};
     bool has_links = false;
@@ -224,16 +224,16 @@ static void review_hard_links(struct review *review, const struct guard *guard)
     for (size_t i = 0; i < guard->host.count; i++)
         has_links |= guard->host.files[i].has_other_names;
     if (has_links)
-        saved_compare(&guard->host, guard->path, &names);
+        saved_tree_compare(&guard->host, guard->path, &names);
     for (size_t i = 0; i < names.count; i++) {
-        const struct saved_file *file = saved_find(&guard->host, names.items[i]);
+        const struct saved_file *file = saved_tree_find(&guard->host, names.items[i]);
         if (file && file->has_other_names)
-            review_put_back(review, &guard->host, guard->path, names.items[i]);
+            review_restore(review, &guard->host, guard->path, names.items[i]);
     }
 }
 
 /* As `git submodule deinit` leaves it. */
-static bool is_in_emptied_checkout(const struct review *review, const char *directory)
+static bool is_in_emptied_checkout(const struct guard_review *review, const char *directory)
 {
     AUTO_FREE char *marker = path_join(directory, ".git");
     return table_get(&review->guards->by_path, span_of(marker)) &&
@@ -241,25 +241,25 @@ static bool is_in_emptied_checkout(const struct review *review, const char *dire
 }
 
 /* P7: the agent could write it for a moment, so it keeps only what the allowlist accepts. */
-static void review_exposed_config(struct review *review, struct guard *guard)
+static void review_exposed_config(struct guard_review *review, struct guard *guard)
 {
-    AUTO_SAVED struct saved before = {0};
+    AUTO_SAVED_TREE struct saved_tree before = {0};
 
     const size_t lines = review->lines;
-    bool is_read = review_read_file(guard->path, &before);
+    bool is_read = saved_tree_read_regular(guard->path, &before);
     review_shared_config(review, guard->path, &guard->host);
-    review->has_put_back |= buf_len(&guard->kept_back) > 0;
-    if (!is_read || !saved_differs(&before, guard->path, ""))
+    review->has_restored |= buf_len(&guard->kept_back) > 0;
+    if (!is_read || !saved_tree_differs(&before, guard->path, ""))
         return;
-    buf_add(&guard->unfiltered, saved_text(&before));
-    review->has_put_back = true;
+    buf_add(&guard->unfiltered, saved_tree_text(&before));
+    review->has_restored = true;
     /* P8: one that the agent wrote is just dropped, but this may be the user's. */
     if (review->lines == lines)
         review_report(review, guard->path, "a credential in a URL");
 }
 
 /* Looks at the host's side of something that was guarded at the start. */
-static void review_guard(struct review *review, struct guard *guard)
+static void review_guard(struct guard_review *review, struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_STRLIST struct strlist names = {0};
@@ -289,26 +289,26 @@ static void review_guard(struct review *review, struct guard *guard)
     /* An agent cannot remove or replace a mount, so then the host has done it. */
     bool was_covered = guard->kind == GUARD_PRIVATE;
     struct stat status;
-    bool is_gone = !saved_stat(guard->path, &status);
+    bool is_gone = !tree_stat(guard->path, &status);
     if (is_gone && (was_covered || is_in_emptied_checkout(review, parent) ||
                     names_is_in_package(review_shown_path(review, guard->path))))
         return;
     if (guard->is_config && is_gone && file_id_equal(guard->parent, file_id_of(parent)) &&
         guard->host.count) {
-        review_put_back(review, &guard->host, guard->path, "");
+        review_restore(review, &guard->host, guard->path, "");
     } else if (guard->is_config) {
         review_exposed_config(review, guard);
     } else if (!guard->host.count && !is_pointer(guard->path)) {
         review_new_tree(review, guard->path);
     } else if (!is_pointer(guard->path) || !is_harmless_pointer(review, guard->path)) {
-        saved_compare(&guard->host, guard->path, &names);
+        saved_tree_compare(&guard->host, guard->path, &names);
         for (size_t i = 0; i < names.count; i++)
-            review_put_back(review, &guard->host, guard->path, names.items[i]);
+            review_restore(review, &guard->host, guard->path, names.items[i]);
     }
 }
 
 /* `paths` are what the settings of `repository`, a git directory or a `.git` file, name. */
-static void review_places(struct review *review, const char *repository,
+static void review_places(struct guard_review *review, const char *repository,
                           const struct strlist *paths)
 {
     for (size_t i = 0; i < paths->count; i++) {
@@ -327,17 +327,17 @@ static void review_places(struct review *review, const char *repository,
 }
 
 /* The user's settings, such as a relative core.hooksPath, name files in a new repository too. */
-static void review_named(struct review *review, const char *repository)
+static void review_named(struct guard_review *review, const char *repository)
 {
-    AUTO(fs_scan_free) struct fs_scan survey = {0};
+    AUTO(fs_scan_free) struct fs_scan scan = {0};
     struct error ignored;
 
-    (void)!fs_scan_tree(&survey, repository, review->guards->home, &ignored);
-    review_places(review, repository, &survey.runnable);
+    (void)!fs_scan_tree(&scan, repository, review->guards->home, &ignored);
+    review_places(review, repository, &scan.runnable);
 }
 
 /* And in a directory that a new or changed `.git` file makes a working tree. */
-static void review_named_by_link(struct review *review, const char *path)
+static void review_named_by_link(struct guard_review *review, const char *path)
 {
     const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
     AUTO_FREE char *top = path_parent(path);
@@ -345,14 +345,15 @@ static void review_named_by_link(struct review *review, const char *path)
     AUTO_STRLIST struct strlist named = {0};
 
     if (guard && guard->kind == GUARD_SHARED)
-        saved_compare(&guard->host, path, &changed);
+        saved_tree_compare(&guard->host, path, &changed);
     if (guard && !changed.count && (guard->kind != GUARD_PRIVATE || guard_is_in_place(guard)))
         return;
     git_add_named_by_link(&named, top, review->guards->home);
     review_places(review, path, &named);
 }
 
-static void open_directory(struct review *review, int parent, const char *name, const char *path)
+static void open_directory(struct guard_review *review, int parent, const char *name,
+                           const char *path)
 {
     const struct file_id identity = file_id_of(path);
     struct stat status;
@@ -368,7 +369,7 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
                      struct error *err)
 {
     (void)err;
-    struct review *review = context;
+    struct guard_review *review = context;
     if (type == DT_LNK && review_is_config_link(fd, name))
         strlist_take(&review->links, path_join(directory, name));
     if (type != DT_DIR)
@@ -384,9 +385,9 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
     AUTO_FREE char *higher = mem_format("%s/postern-too-deep-%s", review->root, suffix);
     AUTO_FD int moved = tree_open(fd, name, O_PATH);
     AUTO_FD int root = open(review->root, O_PATH | O_CLOEXEC);
-    review_make_writable(fd);
-    review_make_writable(moved);
-    review_make_writable(root);
+    tree_make_writable(fd);
+    tree_make_writable(moved);
+    tree_make_writable(root);
     if (renameat(fd, name, root, basename(higher)) == 0) {
         review->has_moved_up = true;
         log_line("%.100s... was nested too deeply to search, and is now %s", path, higher);
@@ -394,12 +395,12 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
     return true;
 }
 
-static void search(struct review *review)
+static void search(struct guard_review *review)
 {
     const struct guard_record *guards = review->guards;
     struct error why;
 
-    review->survey =
+    review->scan =
         (struct fs_scan){.on_entry = on_entry, .context = review, .known = &guards->plain};
     for (size_t i = 0; i < guards->roots.count; i++) {
         bool is_whole = false;
@@ -407,10 +408,9 @@ static void search(struct review *review)
         if (access(review->root, R_OK | X_OK) < 0 && errno == EACCES)
             open_directory(review, AT_FDCWD, review->root, review->root);
         review->has_moved_up = true;
-        for (int round = 0; !is_whole && review->has_moved_up && round < SURVEY_ROUNDS_MAX;
-             round++) {
+        for (int round = 0; !is_whole && review->has_moved_up && round < SCAN_ROUNDS_MAX; round++) {
             review->has_moved_up = false;
-            is_whole = fs_scan_tree(&review->survey, review->root, guards->home, &why);
+            is_whole = fs_scan_tree(&review->scan, review->root, guards->home, &why);
         }
         if (!is_whole)
             log_line("warning: the agent may have left files in %s that git or an editor runs, and "
@@ -419,7 +419,7 @@ static void search(struct review *review)
     }
 }
 
-void review_close_directories(const struct review *review)
+void review_close_directories(const struct guard_review *review)
 {
     for (size_t i = review->opened.count; i-- > 0;) {
         char *path;
@@ -429,33 +429,33 @@ void review_close_directories(const struct review *review)
 }
 
 /* What a new setting or link names is never followed: it could be any of the user's files. */
-void review_host(struct review *review)
+void review_host(struct guard_review *review)
 {
     struct guard_record *guards = review->guards;
-    const struct fs_scan *survey = &review->survey;
+    const struct fs_scan *scan = &review->scan;
 
     search(review);
     review_resolve_links(review);
-    for (size_t i = 0; i < survey->repositories.count; i++)
-        review_repository(review, survey->repositories.items[i]);
+    for (size_t i = 0; i < scan->repositories.count; i++)
+        review_repository(review, scan->repositories.items[i]);
     for (size_t i = 0; i < guards->count; i++)
         review_guard(review, guards->items[i]);
-    for (size_t i = 0; i < survey->runnable.count; i++) {
-        const char *path = survey->runnable.items[i];
+    for (size_t i = 0; i < scan->runnable.count; i++) {
+        const char *path = scan->runnable.items[i];
         bool is_named = names_is_settings(basename(path)) || strcmp(basename(path), ".git") == 0;
         if (is_named && !strstr(path, "/../") && !strstr(path, "/./"))
             review_new(review, path, false);
     }
     /* By now only the user's own settings name anything. */
-    for (size_t i = 0; i < survey->repositories.count; i++) {
-        const char *repository = survey->repositories.items[i];
+    for (size_t i = 0; i < scan->repositories.count; i++) {
+        const char *repository = scan->repositories.items[i];
         if (table_get(&review->repositories, span_of(repository)) &&
             is_new_repository(review, repository))
             review_named(review, repository);
     }
-    for (size_t i = 0; i < survey->runnable.count; i++) {
-        if (strcmp(basename(survey->runnable.items[i]), ".git") == 0)
-            review_named_by_link(review, survey->runnable.items[i]);
+    for (size_t i = 0; i < scan->runnable.count; i++) {
+        if (strcmp(basename(scan->runnable.items[i]), ".git") == 0)
+            review_named_by_link(review, scan->runnable.items[i]);
     }
     review_keep_removed(review);
 }

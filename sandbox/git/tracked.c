@@ -1,8 +1,7 @@
-#include "sandbox/workspace/hidden/tracked.h"
+#include "sandbox/git/tracked.h"
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <poll.h>
 #include <stdatomic.h>
@@ -10,16 +9,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/file.h"
-#include "common/table.h"
+#include "common/encode.h"
 #include "common/thread.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/git/git_objects.h"
+#include "sandbox/git/git_run.h"
 
 /* Git follows no longer chain of alternates. */
 #define ALTERNATES_DEPTH_MAX 6
 #define MARKER_SIZE_MIN 7
 #define THREADS_MAX 8
-#define LOCK_TRIES 200
-#define LOCK_RETRY_MS 5
 /* For a larger index, git is asked. */
 #define INDEX_SIZE_MAX (8 * MIB)
 /* An index entry starts with ten numbers of stat data, of which the seventh is the mode. */
@@ -28,22 +27,22 @@
 #define ENTRY_STAGE 0x3000
 #define ENTRY_NAME_LENGTH 0xfff
 
-struct group {
+struct tracked_group {
     struct repository repository;
     struct tracked **files;
     size_t count;
 };
 
-struct pool {
+struct work_queue {
     void (*work)(void *item);
     void *const *items;
     size_t count;
     atomic_size_t next;
 };
 
-static void *work_through(void *pointer)
+static void *run_queue(void *pointer)
 {
-    struct pool *pool = pointer;
+    struct work_queue *pool = pointer;
     for (size_t i; (i = pool->next++) < pool->count;)
         pool->work(pool->items[i]);
     return NULL;
@@ -51,49 +50,18 @@ static void *work_through(void *pointer)
 
 void tracked_in_parallel(void (*work)(void *item), void *const *items, size_t count)
 {
-    struct pool pool = {work, items, count};
+    struct work_queue pool = {work, items, count};
     pthread_t threads[THREADS_MAX - 1];
     size_t started = 0;
-    struct error ignored;
 
     /* The first git of a process prepares what all later ones share. */
-    bool may_share = count > 1 && GIT_RUN(NULL, NULL, &ignored, "version");
+    bool may_share = count > 1 && GIT_QUERY(NULL, NULL, "version");
     while (may_share && started < MIN(count - 1, COUNT_OF(threads)) &&
-           thread_start(&threads[started], work_through, &pool) == 0)
+           thread_start(&threads[started], run_queue, &pool) == 0)
         started++;
-    work_through(&pool);
+    run_queue(&pool);
     while (started)
         pthread_join(threads[--started], NULL);
-}
-
-bool tracked_is_index_locked(const char *git_dir)
-{
-    AUTO_FREE char *lock = path_join(git_dir, "index.lock");
-    return faccessat(AT_FDCWD, lock, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-bool tracked_await_index(const char *git_dir)
-{
-    for (int tries = 0; tries < LOCK_TRIES; tries++) {
-        if (!tracked_is_index_locked(git_dir))
-            return true;
-        poll(NULL, 0, LOCK_RETRY_MS);
-    }
-    return false;
-}
-
-static bool read_regular(const char *path, size_t limit, struct buf *out)
-{
-    struct error ignored;
-    struct stat status;
-    AUTO_FD int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-           (size_t)status.st_size <= limit && file_read_fd(fd, limit, out, &ignored);
-}
-
-bool tracked_read(const char *path, struct buf *out)
-{
-    return read_regular(path, TRACKED_SIZE_MAX, out);
 }
 
 static bool leads_to_shown(const struct plan *plan, const char *path)
@@ -129,7 +97,7 @@ static bool objects_are_shown(const struct plan *plan, const char *objects, int 
 
     AUTO_BUF struct buf alternates = {0};
     AUTO_FREE char *list = path_join(objects, "info/alternates");
-    if (!tracked_read(list, &alternates))
+    if (!tree_read_small(list, &alternates))
         return faccessat(AT_FDCWD, list, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
     /* More than one is rare, and with loops among them the work would have no bound. */
     struct span rest = buf_span(&alternates), line = span_take_until(&rest, '\n');
@@ -159,7 +127,7 @@ static bool take_blob(struct span *answers, struct span *blob)
     size_t size = strtoull(header.ptr, NULL, 10);
     *blob = span_take(answers, size);
     return span_take_prefix(answers, SPAN("\n")) && span_equal(type, SPAN("blob")) &&
-           size <= TRACKED_SIZE_MAX;
+           size <= TREE_SMALL_FILE_MAX;
 }
 
 static struct span take_line(struct span *rest)
@@ -181,7 +149,7 @@ static void compare_unmerged(struct tracked *file, struct table *lines)
     AUTO_BUF struct buf content = {0};
 
     file->is_tracked = file->is_unmerged = true;
-    file->is_unchanged = tracked_read(file->path, &content);
+    file->is_unchanged = tree_read_small(file->path, &content);
     for (struct span rest = buf_span(&content); rest.len;) {
         struct span whole = rest, line = take_line(&rest);
         if (!line.len || table_get(lines, line) || is_conflict_marker(line))
@@ -219,7 +187,7 @@ static void compare(struct tracked *file, struct span *answers)
 
     if (take_stages(file, answers) || (!is_staged && !is_in_head))
         return;
-    file->is_unchanged = tracked_read(file->path, &content) &&
+    file->is_unchanged = tree_read_small(file->path, &content) &&
                          ((is_staged && is_checkout_of(buf_span(&content), staged)) ||
                           (is_in_head && is_checkout_of(buf_span(&content), head)));
     /* After `git rm --cached` the user wants it out of git, so git must not be given it again. */
@@ -276,18 +244,13 @@ static bool parse_index(struct span rest, struct table *names, bool *is_settled)
 static bool has_blob_id(const char *path, struct span id)
 {
     AUTO_BUF struct buf content = {0};
-    AUTO_BUF struct buf object = {0};
-    unsigned char digest[SHA_DIGEST_LENGTH];
-
-    REQUIRE(tracked_read(path, &content));
-    buf_printf(&object, "blob %zu%c", buf_len(&content), 0);
-    buf_add(&object, buf_span(&content));
-    return EVP_Digest(buf_bytes(&object), buf_len(&object), digest, NULL, EVP_sha1(), NULL) &&
-           span_equal(span_make(digest, sizeof digest), id);
+    AUTO_BUF struct buf hex = {0};
+    hex_encode(&hex, id);
+    return tree_read_small(path, &content) && git_blob_matches(buf_span(&hex), buf_span(&content));
 }
 
 /* Leaves in the group the files that only git can answer for. A wrong "untracked" hides a file. */
-static void ask_index(struct group *group)
+static void ask_index(struct tracked_group *group)
 {
     AUTO_FREE char *path = path_join(group->repository.git_dir, "index");
     AUTO_FREE struct span *ids = mem_array(group->count, sizeof ids[0]);
@@ -299,7 +262,7 @@ static void ask_index(struct group *group)
         table_put(&names, span_of(group->files[i]->path + strlen(group->repository.top) + 1),
                   &ids[i]);
     bool is_missing = access(path, F_OK) < 0, is_settled = is_missing;
-    bool is_read = is_missing || (read_regular(path, INDEX_SIZE_MAX, &index) &&
+    bool is_read = is_missing || (tree_read_regular(path, INDEX_SIZE_MAX, &index) &&
                                   parse_index(buf_span(&index), &names, &is_settled));
     table_free(&names, NULL);
     for (size_t i = 0; i < group->count; i++) {
@@ -314,10 +277,9 @@ static void ask_index(struct group *group)
 
 static void ask_git(void *pointer)
 {
-    const struct group *group = pointer;
+    const struct tracked_group *group = pointer;
     AUTO_BUF struct buf questions = {0};
     AUTO_BUF struct buf answers = {0};
-    struct error ignored;
 
     for (size_t i = 0; i < group->count; i++) {
         const char *relative = group->files[i]->path + strlen(group->repository.top) + 1;
@@ -331,7 +293,7 @@ static void ask_git(void *pointer)
         .input = buf_span(&questions),
         .timeout_seconds = TRACKED_SECONDS,
     };
-    if (!git_run(&call, &answers, &ignored))
+    if (!git_query(&call, &answers))
         return;
     buf_text(&answers); /* ends the last number */
     struct span rest = buf_span(&answers);
@@ -341,7 +303,7 @@ static void ask_git(void *pointer)
 
 static void group_free(void *pointer)
 {
-    struct group *group = pointer;
+    struct tracked_group *group = pointer;
     repository_free(&group->repository);
     mem_free(group->files);
     mem_free(group);
@@ -354,11 +316,11 @@ static void add_to_group(struct table *groups, struct tracked *file)
 
     if (!repository_find(&repository, directory))
         return;
-    struct group *group = table_get(groups, span_of(repository.top));
+    struct tracked_group *group = table_get(groups, span_of(repository.top));
     if (group) {
         repository_free(&repository);
     } else {
-        group = NEW(struct group);
+        group = NEW(struct tracked_group);
         group->repository = repository;
         table_put(groups, span_of(repository.top), group);
     }
@@ -377,7 +339,7 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
 
     for (size_t i = 0; i < count; i++)
         add_to_group(&groups, &files[i]);
-    for (struct group *group; (group = table_next(&groups, &cursor));) {
+    for (struct tracked_group *group; (group = table_next(&groups, &cursor));) {
         AUTO_FREE char *objects = path_join(group->repository.common_dir, "objects");
         if (plan && !objects_are_shown(plan, objects, 0))
             continue;
@@ -392,17 +354,10 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
 void tracked_list(const struct repository *repository, const char *option, const char *path,
                   struct strlist *paths)
 {
-    AUTO_BUF struct buf names = {0};
-    struct error ignored;
     const struct git_call call = {repository, GIT_LIST("ls-files", "-z", option, "--", path),
                                   .timeout_seconds = TRACKED_SECONDS};
 
-    if (!git_run(&call, &names, &ignored))
-        return;
-    for (struct span rest = buf_span(&names); rest.len;) {
-        struct span name = span_take_until(&rest, 0);
-        strlist_take(paths, mem_format("%s/%.*s", repository->top, SPAN_ARGS(name)));
-    }
+    git_query_paths(&call, repository->top, paths);
 }
 
 bool tracked_has_filter(const struct repository *repository, const char *path)
@@ -410,7 +365,6 @@ bool tracked_has_filter(const struct repository *repository, const char *path)
     AUTO_FREE char *own = path_join(repository->common_dir, "info/attributes");
     AUTO_BUF struct buf answer = {0};
     bool has_attributes = access(own, F_OK) == 0;
-    struct error ignored;
 
     for (const char *slash = path + strlen(repository->top); !has_attributes && slash;
          slash = strchr(slash + 1, '/')) {
@@ -419,7 +373,7 @@ bool tracked_has_filter(const struct repository *repository, const char *path)
     }
     const struct git_call call = {repository, GIT_LIST("check-attr", "filter", "--", path),
                                   .timeout_seconds = TRACKED_SECONDS};
-    return has_attributes && git_run(&call, &answer, &ignored) &&
+    return has_attributes && git_query(&call, &answer) &&
            !span_ends_with(buf_span(&answer), SPAN(": unspecified\n"));
 }
 

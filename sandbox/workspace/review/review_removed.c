@@ -1,16 +1,15 @@
-/* P8: the user's guarded files that the agent removed, or copied as links, are never lost. */
-#include "sandbox/workspace/review/guard_review_internal.h"
+#include "sandbox/workspace/review/review_removed.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
 
-#include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
+#include "sandbox/files/path_set.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/workspace/guard/guards.h"
 
 #define NAMES_SHOWN_MAX 5
 
@@ -36,14 +35,14 @@ static const struct guard *find_linked(const struct guard_record *guards, const 
  * The link becomes the user's version, with a guard that has the same private copy, so that the
  * agent's changes are merged or held as any others. One that is left is held as a changed config.
  */
-static bool resolve_link(struct review *review, const char *path, struct error *err)
+static bool resolve_link(struct guard_review *review, const char *path, struct error *err)
 {
-    AUTO_SAVED struct saved user = {0};
-    AUTO_SAVED struct saved given = {0};
+    AUTO_SAVED_TREE struct saved_tree user = {0};
+    AUTO_SAVED_TREE struct saved_tree given = {0};
     AUTO_BUF struct buf clean = {0};
     char target[PATH_MAX] = "";
     const char *name;
-    AUTO_FD int parent = saved_open_parent(path, &name);
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
 
     if (readlinkat(parent, name, target, sizeof target - 1) < 0)
         return true;
@@ -54,29 +53,29 @@ static bool resolve_link(struct review *review, const char *path, struct error *
         return true;
 
     /* P1: the agent chose the place, and a later run may not know the file there for a config. */
-    struct span text = saved_text(&origin->host);
+    struct span text = saved_tree_text(&origin->host);
     if (strcmp(path, origin->path) != 0) {
         TRY(git_config_sanitize(text, &clean, err));
         text = buf_span(&clean);
     }
-    saved_put(&user, "", origin->given.files[0].mode, text);
-    saved_copy(&given, &origin->given);
-    review_make_writable(parent);
+    saved_tree_put(&user, "", origin->given.files[0].mode, text);
+    saved_tree_copy(&given, &origin->given);
+    tree_make_writable(parent);
     if (unlinkat(parent, name, 0) < 0)
         return FAIL_ERRNO(err, "cannot replace the link %s", path);
-    TRY(saved_write(&user, path, "", err));
+    TRY(saved_tree_write(&user, path, "", err));
 
     struct guard *guard = guard_record_add(review->guards, path, GUARD_PRIVATE);
     guard->is_config = true;
     guard->is_exposed = guard->is_late = false;
     guard->number = guard->link_number = origin->link_number;
     guard->self = file_id_of(path);
-    saved_copy(&guard->host, &user);
-    saved_copy(&guard->given, &given);
+    saved_tree_copy(&guard->host, &user);
+    saved_tree_copy(&guard->given, &given);
     return true;
 }
 
-void review_resolve_links(struct review *review)
+void review_resolve_links(struct guard_review *review)
 {
     struct error why;
     for (size_t i = 0; i < review->links.count; i++) {
@@ -86,7 +85,7 @@ void review_resolve_links(struct review *review)
     strlist_free(&review->links);
 }
 
-static bool has_content(const struct saved *saved)
+static bool has_content(const struct saved_tree *saved)
 {
     for (size_t i = 0; i < saved->count; i++) {
         if (buf_len(&saved->files[i].bytes))
@@ -96,24 +95,23 @@ static bool has_content(const struct saved *saved)
 }
 
 /* As after a move, or when it was a worktree's copy of the project's settings. */
-static bool is_elsewhere(const struct review *review, const struct guard *guard)
+static bool is_elsewhere(const struct guard_review *review, const struct guard *guard)
 {
-    const struct strlist *found = &review->survey.runnable;
+    const struct strlist *found = &review->scan.runnable;
     for (size_t i = 0; i < found->count; i++) {
         if (strcmp(basename(found->items[i]), basename(guard->path)) == 0 &&
-            !saved_differs(&guard->host, found->items[i], ""))
+            !saved_tree_differs(&guard->host, found->items[i], ""))
             return true;
     }
     return false;
 }
 
-static bool is_lost(const struct review *review, const struct guard *guard)
+static bool is_lost(const struct guard_review *review, const struct guard *guard)
 {
     const char *name = basename(guard->path);
     /* One that is still known by its identity was under a mount, which only the host removes. */
-    bool is_gone =
-        guard->kind == GUARD_REMOVED || (guard->kind == GUARD_SHARED && !guard->self.inode &&
-                                         !saved_stat(guard->path, &(struct stat){0}));
+    bool is_gone = guard->kind == GUARD_REMOVED ||
+                   (guard->kind == GUARD_SHARED && !guard->self.inode && !tree_exists(guard->path));
     /* Git and package managers write these, and write them again. */
     bool is_generated = strcmp(name, ".git") == 0 || strcmp(name, "commondir") == 0 ||
                         names_is_in_package(review_shown_path(review, guard->path));
@@ -124,15 +122,15 @@ static bool keep(const struct guard *guard, const char *place, struct error *err
 {
     AUTO_FREE char *parent = path_parent(place);
     return file_make_directory(parent, STATE_DIRECTORY_MODE, err) &&
-           saved_write(&guard->host, place, "", err);
+           saved_tree_write(&guard->host, place, "", err);
 }
 
-void review_keep_removed(struct review *review)
+void review_keep_removed(struct guard_review *review)
 {
     const struct guard_record *guards = review->guards;
     AUTO_FREE char *kept = mem_format("%s/kept/%s", guards->state, basename(guards->directory));
     AUTO_BUF struct buf names = {0};
-    size_t count = 0;
+    AUTO_STRLIST struct strlist lost = {0};
     struct error why;
 
     for (size_t i = 0; i < guards->count; i++) {
@@ -142,18 +140,16 @@ void review_keep_removed(struct review *review)
         const char *shown = review_shown_path(review, guard->path);
         AUTO_FREE char *first = path_join(kept, shown + (shown[0] == '/'));
         /* The user may have made it again after the first removal. */
-        AUTO_FREE char *place =
-            saved_stat(first, &(struct stat){0}) ? mem_format("%s.%zu", first, i) : TAKE(first);
+        AUTO_FREE char *place = tree_exists(first) ? mem_format("%s.%zu", first, i) : TAKE(first);
         if (!keep(guard, place, &why)) {
             log_line("warning: cannot keep your version of %s: %s", guard->path, why.text);
             review->keeps_private = true;
-        } else if (count++ < NAMES_SHOWN_MAX) {
-            buf_printf(&names, "%s%s", count > 1 ? ", " : "", shown);
+        } else {
+            STRLIST_ADD(&lost, shown);
         }
     }
-    if (count > NAMES_SHOWN_MAX)
-        buf_printf(&names, " and %zu more", count - NAMES_SHOWN_MAX);
-    if (count)
+    path_list_format(&names, &lost, NAMES_SHOWN_MAX, NAMES_SHOWN_MAX);
+    if (lost.count)
         log_line("kept in %s, because the directory around each was removed or renamed: your %s",
                  kept, buf_text(&names));
 }

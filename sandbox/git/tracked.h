@@ -1,12 +1,9 @@
 /* Asks git which of some files it holds, where the agent could ask it the same. */
 #pragma once
 
-#include "common/buf.h"
-#include "sandbox/git/git_run.h"
+#include "sandbox/git/repository.h"
 #include "sandbox/plan/plan.h"
 
-/* Of one file. A larger one counts as untracked. */
-#define TRACKED_SIZE_MAX (4 * MIB)
 /* For each git. An agent can leave a pipe where git expects a file. */
 #define TRACKED_SECONDS 10
 
@@ -31,11 +28,5 @@ void tracked_list(const struct repository *repository, const char *option, const
 /* Whether the attributes of the working tree give the real path a filter. */
 bool tracked_has_filter(const struct repository *repository, const char *path);
 
-/* Adds the contents of a regular file. It follows no link, and never waits for a pipe. */
-bool tracked_read(const char *path, struct buf *out);
-
-bool tracked_is_index_locked(const char *git_dir);
-/* Waits a second at most for git's lock on the index to go, and says whether it has. */
-bool tracked_await_index(const char *git_dir);
 /* Calls `work` on each item, several at a time. It may run git, but not look for repositories. */
 void tracked_in_parallel(void (*work)(void *item), void *const *items, size_t count);

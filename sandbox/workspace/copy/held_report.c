@@ -1,4 +1,4 @@
-#include "sandbox/workspace/review/held_report.h"
+#include "sandbox/workspace/copy/held_report.h"
 
 #include <stdlib.h>
 
@@ -6,14 +6,14 @@
 #include "common/log.h"
 #include "common/state.h"
 #include "common/text.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/changes.h"
-#include "sandbox/workspace/hidden/skip_worktree.h"
+#include "sandbox/workspace/copy/held_changes.h"
 
 /* How many moves of HEAD in one run are looked at. */
 #define MOVES_MAX "2000"
-#define NANOSECONDS 1000000000
 #define SHORT_ID_LENGTH 12
 #define NAMED_MAX 4
 /* Longer operands go to a file. */
@@ -88,10 +88,9 @@ static bool list_moves(const struct repository *repository, uint64_t began, stru
                        struct strlist *made)
 {
     AUTO_BUF struct buf out = {0};
-    struct error ignored;
 
-    REQUIRE(GIT_RUN(repository, &out, &ignored, "log", "--walk-reflogs", "--no-show-signature",
-                    "--date=unix", "--format=%H %gd %gs", "-n", MOVES_MAX, "HEAD", "--"));
+    REQUIRE(GIT_QUERY(repository, &out, "log", "--walk-reflogs", "--no-show-signature",
+                      "--date=unix", "--format=%H %gd %gs", "-n", MOVES_MAX, "HEAD", "--"));
     for (struct span rest = buf_span(&out); rest.len;) {
         struct span line = span_take_until(&rest, '\n'), next = rest;
         struct span id = span_take_until(&line, ' '), before = span_take_until(&next, ' ');
@@ -140,7 +139,6 @@ static bool is_zero(char c)
 static bool is_undone(const struct repository *repository, const struct held_file *file)
 {
     AUTO_BUF struct buf id = {0};
-    struct error ignored;
 
     REQUIRE(file->moves > 1 && file->commit.len);
     if (!file->change->host.mode)
@@ -148,7 +146,7 @@ static bool is_undone(const struct repository *repository, const struct held_fil
     /* The user's file may have had an edit when the run began. */
     return span_equal(file->first_id, file->last_id) ||
            (S_ISREG(file->change->host.mode) &&
-            GIT_RUN(repository, &id, &ignored, "hash-object", "--", file->change->path) &&
+            GIT_QUERY(repository, &id, "hash-object", "--", file->change->path) &&
             span_equal(span_trim(buf_span(&id)), file->last_id));
 }
 
@@ -187,16 +185,12 @@ static void log_undone(const struct copy *copy, const struct strlist *commits,
 {
     AUTO_BUF struct buf ids = {0};
     AUTO_BUF struct buf names = {0};
-    size_t named = paths->count > NAMED_MAX ? NAMED_MAX - 1 : paths->count;
+    AUTO_STRLIST struct strlist relative = {0};
 
-    for (size_t i = 0; i < commits->count; i++)
-        buf_printf(&ids, "%s%s", i ? ", " : "", commits->items[i]);
-    for (size_t i = 0; i < named; i++) {
-        AUTO_FREE char *path = path_relative(copy->workspace, paths->items[i]);
-        buf_printf(&names, "%s%s", i ? ", " : "", path);
-    }
-    if (named < paths->count)
-        buf_printf(&names, " and %zu more", paths->count - named);
+    for (size_t i = 0; i < paths->count; i++)
+        strlist_take(&relative, path_relative(copy->workspace, paths->items[i]));
+    path_list_format(&names, &relative, NAMED_MAX, NAMED_MAX - 1);
+    path_list_format(&ids, commits, SIZE_MAX, 0);
     log_line("warning: commit%s %s undid the agent's change to %s: git outside the sandbox still "
              "had your old version, as the change was held",
              commits->count > 1 ? "s" : "", buf_text(&ids), buf_text(&names));
@@ -235,7 +229,8 @@ static void report_repository(const struct changes *changes, struct held_files *
     bool is_guarded = false;
 
     /* A repository with no commit has no reflog. */
-    if (!list_moves(repository, skip_worktree_began(changes->copy) / NANOSECONDS, &moves, &made) ||
+    if (!list_moves(repository, held_changes_start(changes->copy) / VERSION_SECOND, &moves,
+                    &made) ||
         !made.count)
         return;
     if (!git_run(&(struct git_call){repository,
@@ -250,9 +245,7 @@ static void report_repository(const struct changes *changes, struct held_files *
         const struct held_file *file = table_get(&files->by_name, name);
         if (!file || file->change != change || !is_undone(repository, file))
             continue;
-        AUTO_FREE char *commit = span_dup(span_head(file->commit, SHORT_ID_LENGTH));
-        if (!strlist_has(&commits, commit))
-            STRLIST_ADD(&commits, commit);
+        strlist_add_once(&commits, span_head(file->commit, SHORT_ID_LENGTH));
         STRLIST_ADD(&paths, change->path);
         is_guarded |= change->is_guarded;
     }

@@ -1,0 +1,81 @@
+/*
+ * Finds the git directories that a copy has changed, and decides what became of each as a whole. It
+ * also holds the state and the output that the other modules of commits.h share.
+ */
+#pragma once
+
+#include "sandbox/git/git_objects.h"
+#include "sandbox/workspace/commits/commits_types.h"
+#include "sandbox/workspace/commits/git_steps.h"
+
+#define STASH "refs/stash"
+#define WAITING "refs/postern"
+#define REPLACE "refs/replace/"
+#define SHORT_ID 12
+
+/* What the copy did to a git directory as a whole. */
+enum git_dir_outcome {
+    OUTCOME_CHANGED,
+    OUTCOME_CREATED,
+    OUTCOME_REPLACED,  /* deleted and made again: the host's stays, and the commits wait */
+    OUTCOME_DELETED,   /* the host's stays */
+    OUTCOME_REMOVED,   /* a linked worktree that went together with its files */
+    OUTCOME_DISCARDED, /* the user has removed it, and the agent has no commit that is new in it */
+    OUTCOME_INVALID,   /* git would not have made this */
+};
+
+struct git_dir {
+    char *path;
+    char *top; /* its working tree, if that is known */
+    const struct layered_root *root;
+    struct git_dir *parent; /* the git directory that it lies in, if any */
+    struct git_dir *common; /* its parent if it is a linked worktree's, else itself */
+    enum git_dir_outcome outcome;
+    bool is_touched;           /* the layers have something in it */
+    bool is_selected;          /* for this apply */
+    bool is_operation_guarded; /* its unfinished operation needs --guarded */
+    bool follows;              /* the host's HEAD and index become the copy's */
+    bool takes_operation;      /* and so does its unfinished operation */
+};
+
+struct commits {
+    const struct layered_copy *copy;
+    struct commits_options options;
+    struct table record;       /* struct git_state by path */
+    struct git_dir **git_dirs; /* each after its parent */
+    size_t git_dir_count;
+    struct table by_path;
+    struct table pointers; /* from a `.git` file to the struct git_dir that it names */
+    struct table outdated; /* the paths for which commits_is_outdated is true */
+
+    struct quarantine *quarantines; /* they hold the files that the steps install */
+    size_t quarantine_count;
+    size_t bytes_read; /* of refs and indexes in the copy */
+    struct git_steps steps;
+    struct commits_summary summary;
+    struct buf brief, full, conflicts;
+    struct strlist versions; /* "ID PATH" for each file that the agent committed or staged */
+};
+
+/* Finds or adds the innermost git directory that holds `path`; `*tail` is the path in it. */
+struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
+bool commits_is_selected(const struct commits *commits, const char *path);
+/* Of an absolute path in a working tree: by its name, or as the caller says. */
+enum commits_protection commits_protection(const struct commits *commits, const char *path,
+                                           bool is_link);
+/* Takes note of a path that the layers change. False if the path does not belong to git. */
+bool git_dirs_add(struct commits *commits, const char *path);
+/* Completes the outcome and the selection, once the record is loaded. Call it for a parent first.
+ */
+void git_dir_decide(struct commits *commits, struct git_dir *git_dir);
+/* Whether it is to get OUTCOME_DISCARDED. It needs commits->record. */
+bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir);
+bool git_dir_is_kept(const struct git_dir *git_dir);
+/* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
+bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
+
+/* Adds a line about `git_dir`, which may be NULL, to the description, or to the conflicts. */
+void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,
+                      ...) PRINTF_LIKE(3, 4);

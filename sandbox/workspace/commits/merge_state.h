@@ -1,0 +1,73 @@
+/*
+ * The three versions of one repository that commits_merge.c compares: the record (the base), the
+ * copy and the host.
+ */
+#pragma once
+
+#include "sandbox/git/git_index.h"
+#include "sandbox/workspace/commits/config_merge.h"
+#include "sandbox/workspace/commits/git_dirs.h"
+
+enum ref_action {
+    ACTION_NONE,
+    ACTION_SET,  /* or delete */
+    ACTION_WAIT, /* under another name */
+    ACTION_KEEP, /* the host's ref, which the agent deleted */
+    ACTION_GUARDED,
+};
+
+struct ref_change {
+    const char *name, *host, *copy;
+    enum ref_action action;
+    const char *reason; /* why it waits or is kept */
+    char *waiting;      /* the ref under which it waits */
+};
+
+/* The three sides of one git directory: the record, the copy and the host. */
+struct merge_worktree {
+    struct git_dir *git_dir;
+    struct git_state *base, no_record, copy, host;
+    bool is_in_copy;                   /* the agent could work in it */
+    bool is_ahead;                     /* the host's HEAD stays, and lacks commits of the copy's */
+    struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
+    struct strlist conflicts;
+    struct git_index committed; /* what the copy's HEAD has, if that was needed */
+    struct git_index held;      /* what guarded paths get in place of what the agent staged */
+    struct strlist hidden;      /* the hidden files that the agent added to the index */
+    char *waiting;              /* the ref under which the agent's detached HEAD waits */
+    struct config_merge configs[GIT_FILE_COUNT];
+    struct buf settled[GIT_FILE_COUNT]; /* the index and the config files, less what still needs
+                                           --guarded */
+};
+
+/* One repository with its worktrees. */
+struct repository_merge {
+    struct commits *commits;
+    struct git_dir *common;
+    struct quarantine *quarantine;
+    struct merge_worktree **worktrees; /* the common directory's own is the first */
+    size_t worktree_count;
+    struct strlist names;
+    struct ref_change *refs;
+    size_t ref_count;
+    struct buf stash; /* the reflog that the host is to have */
+    struct strlist new_stashes;
+    size_t dropped_stashes;
+    size_t lfs_objects;
+    struct git_wanted wanted;
+    struct git_state result; /* the host's refs, as far as they are decided */
+};
+
+/* The commit that HEAD is at, or NULL. */
+const char *merge_copy_commit(const struct repository_merge *merge,
+                              const struct merge_worktree *worktree);
+const char *merge_host_commit(const struct repository_merge *merge,
+                              const struct merge_worktree *worktree);
+/* Whether `state`, whose refs are `refs`, is on another branch or commit than the record. */
+bool merge_has_moved(const struct repository_merge *merge, const struct merge_worktree *worktree,
+                     const struct git_state *state, const struct git_state *refs);
+/* Whether the copy is on another branch or commit than the record. */
+bool merge_agent_moved(const struct repository_merge *merge, const struct merge_worktree *worktree);
+/* The value of the host's HEAD after the apply. */
+const char *worktree_final_head(const struct merge_worktree *worktree);
+void merge_free(struct repository_merge *merge);

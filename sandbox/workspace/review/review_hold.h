@@ -1,0 +1,44 @@
+/*
+ * The state of one review, and its basic action: holding a change and restoring the user's version.
+ */
+#pragma once
+
+#include "sandbox/view/fs_scan.h"
+#include "sandbox/workspace/copy/copy.h"
+#include "sandbox/workspace/guard/guard_record.h"
+
+#define REVIEW_LINES_MAX 20
+#define REVIEW_SUFFIX_LENGTH 8
+
+struct guard_review {
+    struct guard_record *guards;
+    struct copy *copy;         /* made for the first change that is held */
+    struct fs_scan scan;       /* of the roots as they are now */
+    struct table repositories; /* git directories whose settings are dealt with */
+    struct table covered;      /* guards, by the identity of what they covered */
+    struct table seen;         /* new paths that are dealt with */
+    struct strlist links;      /* copies of the links to private git configs */
+    struct strlist opened;     /* "MODE PATH" of each directory that the agent had closed */
+    const char *root;          /* the one that is being searched */
+    bool has_moved_up;         /* in this search */
+    time_t died;               /* for a run that was killed: later changes are the user's */
+    size_t lines;
+    bool has_restored;  /* a held change was made on the host's side, and so may be the user's */
+    bool keeps_private; /* some of the agent's work is only in the private copies */
+};
+
+/* `path` as the user knows it: relative, if it is in the workspace. */
+const char *review_shown_path(const struct guard_review *review, const char *path);
+/* Logs that a change to `path` is held. */
+void review_report(struct guard_review *review, const char *path, const char *what);
+/* Makes `review->copy`, unless it is there. */
+MUST_USE bool review_open_copy(struct guard_review *review, struct error *err);
+/* held_changes_add, in that copy. */
+MUST_USE bool review_hold(struct guard_review *review, const char *path, const char *source,
+                          struct error *err);
+/*
+ * Puts `name` of the tree at `top` back as `saved` has it, and holds what was there. That is first
+ * renamed to a name that nothing runs, so the host is safe whatever fails after it.
+ */
+void review_restore(struct guard_review *review, const struct saved_tree *saved, const char *top,
+                    const char *name);

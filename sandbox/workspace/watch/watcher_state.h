@@ -1,0 +1,119 @@
+/* The watcher's private state: the watched directories, and an entry for each name of interest. */
+#pragma once
+
+#include "sandbox/plan/plan.h"
+#include "sandbox/workspace/watch/activity.h"
+#include "sandbox/workspace/watch/inotify_queue.h"
+
+/* An editor writes a file of any name and renames it, so the latest of those are followed too. */
+#define RECENT_MAX 1024
+
+struct watched_directory {
+    int wd;
+    uint64_t key; /* in the table of writes */
+    size_t root_length;
+    bool is_outside_roots; /* it lies in no root, and only its listed files count */
+    bool is_closed;        /* it has a subdirectory that could not be read */
+    bool is_known;  /* it was already watched under this path when a survey last came to it */
+    bool has_reads; /* they are watched too */
+    char *path;
+};
+
+/* A name in a directory, by the watch descriptor, which stays the same when a directory moves. */
+struct watched_name {
+    int wd;
+    char name[NAME_MAX + 1];
+};
+
+/* What has happened to a file since the host put it there. */
+struct file_history {
+    bool has_content, was_read;
+    bool awaits_creator;   /* the next open is the one that made it */
+    bool has_creator_open; /* and that one has not been closed */
+    bool is_open_unused;   /* the latest open has not been followed by a write */
+    bool was_rewritten;    /* after it was read, so its content does not tell what was read */
+    bool is_suspect;       /* one of its events came while the agent was writing files */
+    size_t links;          /* activity.links when it began */
+    uint64_t since;        /* and activity.settled */
+};
+
+struct watched_file {
+    struct watched_name key;
+    char *path; /* while it is pending, in case its directory is removed */
+    unsigned reasons;
+    struct file_history history;
+    bool is_followed; /* `history` is kept */
+    bool is_pending, was_lost, was_lost_read;
+    bool is_directory, was_shown;
+    bool is_removed; /* the plan has a mount here, but the file is known to be gone */
+
+    bool is_agents;   /* a hidden name: the agent made the file, or wrote it last */
+    unsigned writers; /* how many times the agent has it open for writing */
+    uint32_t expects; /* the event of the call that init has just made */
+
+    bool is_tainted;       /* a guarded name: the agent may have made or written it */
+    bool may_have_writers; /* it was opened while the agent was writing files */
+    bool is_modified;      /* since it was last closed */
+    bool was_reopened;     /* since its lease was last tried */
+    bool needs_lease;      /* it is in watcher.opened */
+};
+
+/* A symbolic link with a hidden name. It may be gone, or lead elsewhere by now. */
+struct watched_link {
+    struct watched_link *next; /* with the same target */
+    char *path, *target;
+    bool is_agents;   /* an announced call made it */
+    bool is_outdated; /* it has been seen to lead elsewhere */
+};
+
+struct watcher {
+    struct inotify_queue events;
+    struct activity activity;
+    const struct plan *plan; /* NULL until watcher_begin */
+    struct strlist roots;
+    struct table listed, configs, directories, entries;
+    struct table links;    /* by the path of their target: the first struct watched_link */
+    struct table versions; /* by path: the struct writes_file that a shared guarded file last was */
+    size_t visits;
+    int64_t scanned_at;
+
+    struct watched_name recent[RECENT_MAX];
+    size_t recent_count;
+    struct watched_file **pending, **opened;
+    size_t pending_count, opened_count;
+    uint64_t pending_since; /* activity.settled at the first pending change */
+    struct {
+        uint32_t cookie;
+        struct watched_name from;
+        struct file_history history;
+        bool was_lost_read; /* of the entry that it left */
+    } move;
+
+    bool is_suspect; /* some were uncertain since the first pending change */
+    struct watched_directory
+        *scanned;     /* the one that a survey is in, unless its entries are known */
+    char *moved_from; /* its old path, if they are known under that */
+    bool is_resyncing, needs_resync;
+    bool ran_in_gap; /* the sandbox may have run while events were dropped */
+    bool is_stale;   /* for watcher_take_stale */
+    bool has_begun;  /* the command may be running */
+    bool was_whole;  /* no survey had failed before this resync */
+    char *unknown;   /* a directory in which a hidden file may have come and gone unseen */
+    struct error failure;
+};
+
+struct span watcher_key_span(const struct watched_name *key);
+void watcher_set_key(struct watched_name *key, int wd, const char *name);
+struct watched_file *watcher_find_entry(const struct watcher *watcher, int wd, const char *name);
+struct watched_file *watcher_get_entry(struct watcher *watcher, int wd, const char *name);
+void watcher_free_entry(void *value);
+void watcher_drop_if_idle(struct watcher *watcher, struct watched_file *entry);
+void watcher_make_pending(struct watcher *watcher, const struct watched_directory *directory,
+                          struct watched_file *entry, unsigned reasons);
+struct file_history watcher_new_history(const struct watcher *watcher, bool has_content,
+                                        bool was_read);
+/* The source of a hard link has no event. */
+void watcher_note_links(const struct watcher *watcher, const struct watched_directory *directory,
+                        struct watched_file *entry);
+bool watcher_was_read(const struct watcher *watcher, const struct file_history *history);
+void watcher_ask_for_lease(struct watcher *watcher, struct watched_file *entry);
