@@ -7,6 +7,7 @@ import pytest
 
 from harness import eventually
 from harness.review import changed, contents, in_copy, listed, workspace
+from sampling import as_both_users
 
 
 @pytest.fixture
@@ -80,6 +81,7 @@ def test_a_directory_that_was_made_again_loses_only_what_it_lacks(box, project):
     assert (project / "src/one").stat().st_ino == inode
 
 
+@as_both_users
 def test_special_files_and_bits_are_dropped_and_closed_directories_are_read(box, project):
     in_copy(box, """mkfifo pipe; rm a; mkfifo a; echo x >suid; chmod 6755 suid
         mkdir -p shut/inner; echo y >shut/inner/file; chmod 0 shut/inner/file shut/inner shut""")
@@ -309,6 +311,7 @@ def test_p8_undo_keeps_what_the_user_put_in_a_new_directory(box, project):
     assert os.listdir(project / "new") == ["mine"] and (project / "a").read_text() == "a\n"
 
 
+@as_both_users
 def test_a_change_in_a_read_only_directory_is_applied(box, project):
     (project / "src").chmod(0o555)
     before = contents(project)

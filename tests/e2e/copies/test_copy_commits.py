@@ -7,81 +7,8 @@ import subprocess
 
 import pytest
 
-from harness.sandbox import Box
-
-SETTINGS = """
-[user]
-name = Ada
-email = ada@example.test
-[init]
-defaultBranch = main
-[protocol "file"]
-allow = always
-[advice]
-detachedHead = false
-"""
-PRELUDE = """
-export GIT_EDITOR=true
-put() { echo "$2" > "$1"; git add "$1"; git commit -qm "$1 is $2"; }
-loose() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }
-"""
-START = "git init -q; put a 1; put b 1; git branch old HEAD~; git tag v1"
-# Everything that git says about each repository and worktree.
-STATE = """
-for dot in $(find . -name .git -prune | sort); do (
-    cd "$(dirname $dot)"; echo "== $dot"
-    git status --porcelain=v2 --branch -uall; git status | head -2 | grep -v detached
-    git for-each-ref; git worktree list; git stash list; git ls-files --stage -t
-    git log --all --format='%H %s' | sort
-    git config --local --get-regexp '^(branch|remote|submodule)' | sort
-) done 2>&1
-"""
-
-
-class Project:
-    def __init__(self, box):
-        self.box, self.path = box, box.workspace
-        box.write("~/.gitconfig", SETTINGS)
-
-    def user(self, script, **options):
-        return self.box.host("sh", "-ec", PRELUDE + script, **options).stdout.strip()
-
-    def agent(self, script, name="work", **options):
-        flags = ["--workspace", "copy", "--copy", name]
-        return self.box.sh(PRELUDE + script, flags=flags, **options).stdout.strip()
-
-    def workspace(self, *arguments, **options):
-        done = self.box.host(self.box.postern, "workspace", *arguments, **options)
-        return done.stdout + done.stderr
-
-    def state(self):
-        return self.user(STATE)
-
-    def round_trip(self, script, *flags):
-        """The host says what the copy said after `apply`, and what it said before after `undo`."""
-        before = self.state()
-        inside = self.agent(f"( {script}\n) >&2\n{STATE}")
-        assert inside != before and self.state() == before
-        said = self.workspace("apply", *flags)
-        assert self.state() == inside
-        self.user("[ ! -e .git ] || git fsck --no-dangling")
-        assert all("needs --guarded" in line for line in self.workspace("diff").splitlines()
-                   if line.startswith("git"))
-        self.workspace("undo")
-        assert self.state() == before
-        return said
-
-
-@pytest.fixture
-def empty(gateway, programs):
-    return Project(Box(gateway, programs, "user"))
-
-
-@pytest.fixture
-def project(empty):
-    empty.user(START)
-    return empty
-
+from git_project import PRELUDE, START, STATE, Project
+from sampling import as_both_users, sample
 
 CLASH = "git switch -qc side; put a 2; put c 1; git switch -q main; put a 3"
 WORK = {
@@ -112,11 +39,12 @@ WORK = {
 }
 
 
-@pytest.mark.parametrize("work", WORK)
+@pytest.mark.parametrize("work", sample(WORK, 0, 7, 10, 14, 16, 19, 20, 22))
 def test_p8_git_says_outside_what_it_said_inside(project, work):
     project.round_trip(WORK[work])
 
 
+@as_both_users
 def test_p8_commits_come_back_for_each_user(box):
     project = Project(box)
     project.user(START + "; git gc -q")
@@ -134,10 +62,10 @@ def test_a_repository_that_is_new_or_has_no_commits(empty, start, work):
     assert os.listdir(empty.path) == ([".git"] if start else [])
 
 
-@pytest.mark.parametrize("work, finish", [
+@pytest.mark.parametrize("work, finish", sample([
     ("merge", "git commit -q --no-edit"), ("rebase", "git rebase --continue"),
     ("cherry-pick", "git cherry-pick --continue"), ("merge", "git merge --abort"),
-])
+], 1, 3))
 def test_the_user_finishes_what_the_agent_left_unfinished(project, work, finish):
     project.agent(WORK[work] + "; [ -n \"$(git ls-files -u)\" ]")
     assert "unfinished" in project.workspace("apply")
@@ -588,7 +516,7 @@ def test_lfs_objects_come_back_if_they_match_their_names(project):
     assert not (project.path / place("honest")).exists()
 
 
-@pytest.mark.parametrize("command", ["apply", "undo"])
+@pytest.mark.parametrize("command", sample(["apply", "undo"], 1))
 def test_p8_killed_between_git_commands(project, command):
     before = project.state()
     inside = project.agent("git switch -qc topic; put c 1; git branch -qD old; echo 2 > a;"

@@ -9,19 +9,15 @@ import pytest
 
 from harness import eventually
 from harness.review import contents, in_copy, listed, workspace
-from harness.sandbox import Box
+from sampling import as_user_only, sample
+
+pytestmark = as_user_only  # modes do not count for root
 
 CALLS = ("mkdir", "mkdirat", "linkat", "symlink", "symlinkat", "rename", "renameat", "unlinkat",
          "chmod", "fchmodat", "fchmodat2", "sendfile")
 CHANGES = """echo new >edited; rm deleted; rm -r was-directory; echo file >was-directory
     rm was-file; mkdir was-file; ln -s ../edited was-file/link
     chmod u+w read-only; echo new >read-only/new; chmod u-w read-only"""
-
-
-@pytest.fixture
-def box(gateway, programs):
-    """Only the ordinary user, for whom modes count."""
-    return Box(gateway, programs, "user")
 
 
 @pytest.fixture
@@ -61,7 +57,8 @@ def each_disturbance(box, command, fault, prepare):
             yield done
 
 
-@pytest.mark.parametrize("killed, next_command", itertools.product(["apply", "undo"], repeat=2))
+@pytest.mark.parametrize("killed, next_command",
+                         sample(itertools.product(["apply", "undo"], repeat=2), 1))
 def test_p8_after_a_kill_at_any_step_apply_and_undo_both_work(box, states, killed, next_command):
     before, after = states
     seen = set()

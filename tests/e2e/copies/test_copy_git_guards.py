@@ -1,10 +1,10 @@
 """What git's own files in a copy may not carry past `apply`, and what `undo` may not remove."""
 
-from test_copy_commits import CLASH, empty, project  # noqa: F401
+from test_copy_commits import CLASH
 from test_git_config_merge import HOOK, SUBMODULE
 
 
-def test_p8_undo_follows_no_link_to_another_repository(project):  # noqa: F811
+def test_p8_undo_follows_no_link_to_another_repository(project):
     project.agent("git init -q --template= lib; cd lib; rm .git/config;"
                   "git fetch -q --update-head-ok .. 'refs/*:refs/*' 2>&1")
     project.workspace("apply")
@@ -16,7 +16,7 @@ def test_p8_undo_follows_no_link_to_another_repository(project):  # noqa: F811
     assert project.user("git for-each-ref; git ls-files; git fsck") == before
 
 
-def test_p8_taking_back_a_killed_apply_keeps_a_later_commit(project):  # noqa: F811
+def test_p8_taking_back_a_killed_apply_keeps_a_later_commit(project):
     project.agent("put c 1")
     project.workspace("apply")
     (project.box.gateway.state / "workspaces/work/apply/1/done").unlink()
@@ -25,7 +25,7 @@ def test_p8_taking_back_a_killed_apply_keeps_a_later_commit(project):  # noqa: F
     assert project.user("git log -1 --format=%s") == "d is 1"
 
 
-def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):  # noqa: F811
+def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):
     project.agent("git init -q lib; cd lib; put x 1")
     project.workspace("apply")
     project.user("cd lib; git switch -q --detach; put z 1; git switch -q main;"
@@ -43,7 +43,7 @@ def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):  #
     assert "kept" not in project.workspace("undo")
 
 
-def test_p1_the_index_carries_no_hidden_or_guarded_file_past_apply(project):  # noqa: F811
+def test_p1_the_index_carries_no_hidden_or_guarded_file_past_apply(project):
     project.user("put .gitignore .env; echo KEY=made-up-private > .env;"
                  "git config core.hooksPath hooks")
     project.agent("""
@@ -62,14 +62,14 @@ def test_p1_the_index_carries_no_hidden_or_guarded_file_past_apply(project):  # 
     assert project.user("git ls-files .env .vscode") == ".vscode/tasks.json"
 
 
-def test_p7_guarded_files_in_stashes_and_tags_are_named_or_counted(project):  # noqa: F811
+def test_p7_guarded_files_in_stashes_and_tags_are_named_or_counted(project):
     project.agent("""
         mkdir .vscode; for i in $(seq 60); do touch .vscode/$i; done; git stash -qu
         git switch -q --detach; put .mcp.json 1; git tag t; git switch -q main""")
     assert "new commits have 11 more" in project.workspace("diff")
 
 
-def test_p7_only_what_git_writes_for_an_operation_is_harmless(project):  # noqa: F811
+def test_p7_only_what_git_writes_for_an_operation_is_harmless(project):
     operations = {"rebase-merge/refs-to-delete": "refs/heads/old",
                   "rebase-merge/update-refs": "refs/heads/../../config",
                   "rebase-merge/head-name": "refs/replace/x", "rebase-merge/strategy": "mine",
@@ -89,14 +89,14 @@ def test_p7_only_what_git_writes_for_an_operation_is_harmless(project):  # noqa:
     assert project.user("find .git -name .mcp.json") == ""
 
 
-def test_p7_a_held_setting_is_shown_whole(project):  # noqa: F811
+def test_p7_a_held_setting_is_shown_whole(project):
     values = {"core.pager": "less http://;run;@example.test", "credential.helper": "!run"}
     project.agent("".join(f"git config {key} '{value}';" for key, value in values.items()))
     shown = project.workspace("diff")
     assert all(f"{key} = {value}" in shown for key, value in values.items())
 
 
-def test_a_ref_that_leaves_commits_no_name_to_wait_under(project):  # noqa: F811
+def test_a_ref_that_leaves_commits_no_name_to_wait_under(project):
     project.agent("git update-ref refs/postern HEAD; put c 1")
     project.user("put d 1")
     assert "waits in" in project.workspace("diff")
@@ -104,19 +104,19 @@ def test_a_ref_that_leaves_commits_no_name_to_wait_under(project):  # noqa: F811
     assert "no name under refs/postern/ is free" in project.workspace("apply", status=1)
 
 
-def test_what_is_read_from_all_repositories_has_one_limit(project):  # noqa: F811
+def test_what_is_read_from_all_repositories_has_one_limit(project):
     project.agent("for i in 1 2; do git init -q r$i; truncate -s 129M r$i/.git/index; done")
     assert "take over 256 MiB" in project.workspace("diff", "--stat")
 
 
-def test_diff_names_what_is_committed_or_staged_and_not_in_the_patch(project):  # noqa: F811
+def test_diff_names_what_is_committed_or_staged_and_not_in_the_patch(project):
     project.agent("put a unseen; git checkout -q HEAD~ a;"
                   "echo unseen > b; git add b; echo 2 > b; echo 1 > c; git add c")
     assert [line.split()[1] for line in project.workspace("diff").splitlines()
             if "with other contents" in line] == ["b", "a"]
 
 
-def test_p7_hooks_are_guarded_in_a_tree_that_a_submodule_is_given(project):  # noqa: F811
+def test_p7_hooks_are_guarded_in_a_tree_that_a_submodule_is_given(project):
     project.user(SUBMODULE + "git -C sub config core.hooksPath .githooks;"
                  "git submodule -q deinit sub")
     project.agent(HOOK + "echo gitdir: ../.git/modules/sub >docs/.git")
@@ -124,7 +124,7 @@ def test_p7_hooks_are_guarded_in_a_tree_that_a_submodule_is_given(project):  # n
     assert "PLANTED" not in project.user("git -C docs commit --allow-empty -m x 2>&1")
 
 
-def test_p1_an_intent_to_add_names_one_file(project):  # noqa: F811
+def test_p1_an_intent_to_add_names_one_file(project):
     project.user("put .gitignore .env; mkdir s; echo KEY=made-up-private | tee .env > s/.env")
     project.agent("""
         echo 1 > n; git add -N n; G=$PWD/.git
@@ -143,7 +143,7 @@ def test_p1_an_intent_to_add_names_one_file(project):  # noqa: F811
                for i in range(len(names)))
 
 
-def test_p1_an_index_is_checked_wherever_its_files_are(empty):  # noqa: F811
+def test_p1_an_index_is_checked_wherever_its_files_are(empty):
     empty.user("git init -q --separate-git-dir ~/dir; put a 1; git worktree add -q ~/tree;"
                "echo KEY=made-up-private | tee .env > ~/tree/.env")
     empty.agent("""
@@ -153,14 +153,14 @@ def test_p1_an_index_is_checked_wherever_its_files_are(empty):  # noqa: F811
     assert empty.user("git ls-files; git -C ~/tree ls-files").split() == ["a", "n", "a"]
 
 
-def test_p7_nothing_is_written_in_a_removed_worktree(project):  # noqa: F811
+def test_p7_nothing_is_written_in_a_removed_worktree(project):
     project.user("git worktree add -q wt")
     project.agent("rm -r wt; cd .git/worktrees/wt; rm -r *; mkdir .vscode; touch .vscode/x config")
     project.workspace("apply")
     assert project.user("find .git/worktrees -type f") == ""
 
 
-def test_p7_files_the_index_and_commits_have_one_rule(project):  # noqa: F811
+def test_p7_files_the_index_and_commits_have_one_rule(project):
     project.user("git config core.hooksPath tools/bin/hooks;"
                  "git config --global core.hooksPath .githooks; git init -q --bare own")
     project.agent("""
@@ -179,7 +179,7 @@ def test_p7_files_the_index_and_commits_have_one_rule(project):  # noqa: F811
     assert project.user("git ls-files tools d/HEAD own; find . -path ./e/HEAD") == ""
 
 
-def test_p7_what_an_operation_would_apply_later_is_guarded(project):  # noqa: F811
+def test_p7_what_an_operation_would_apply_later_is_guarded(project):
     files = ["MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/0002"]
     project.agent("".join(f"git init -q r{i}; mkdir -p $(dirname r{i}/.git/{file});"
                           f"echo 1234abcd > r{i}/.git/{file};"
@@ -194,7 +194,7 @@ def test_p7_what_an_operation_would_apply_later_is_guarded(project):  # noqa: F8
     assert project.user("git am -q --skip >&2; git log -2 --format=%s") == "c is 1\na is 3"
 
 
-def test_p8_aborting_the_agents_rebase_drops_no_commit(project):  # noqa: F811
+def test_p8_aborting_the_agents_rebase_drops_no_commit(project):
     project.user("git switch -q old; put mine 1; git switch -q main")
     project.agent(CLASH + """
         git worktree add -q wt side; git -C wt rebase main >&2 || git rebase side >&2 || true
@@ -203,7 +203,7 @@ def test_p8_aborting_the_agents_rebase_drops_no_commit(project):  # noqa: F811
     assert project.user("find .git -name head-name") == ""
 
 
-def test_p8_a_skip_worktree_bit_needs_a_sparse_checkout_and_no_file(project):  # noqa: F811
+def test_p8_a_skip_worktree_bit_needs_a_sparse_checkout_and_no_file(project):
     project.user("mkdir .vscode x; put .vscode/s 1; put x/f 1")
     project.agent(": > .git/info/sparse-checkout; git update-index --skip-worktree a; rm a")
     project.workspace("apply")
@@ -215,7 +215,7 @@ def test_p8_a_skip_worktree_bit_needs_a_sparse_checkout_and_no_file(project):  #
     assert project.user(skipped) == "S .vscode/s\nS x/f"
 
 
-def test_p7_a_forged_tree_does_not_pass_a_staged_file_for_committed(project):  # noqa: F811
+def test_p7_a_forged_tree_does_not_pass_a_staged_file_for_committed(project):
     project.user("mkdir d; put d/x 1")
     project.agent("""
         touch d/.mcp.json; git add d; rm d/.mcp.json

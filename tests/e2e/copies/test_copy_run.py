@@ -10,6 +10,7 @@ import pytest
 
 from harness import API, SECRET, credential
 from harness.container import Container
+from sampling import as_both_users
 
 COPY = ["--workspace", "copy"]
 NAMED = [*COPY, "--copy", "one"]
@@ -123,6 +124,7 @@ def test_p1_hide_covers_what_an_earlier_run_copied(box):
     assert box.sh("cat keys.json", flags=[*NAMED, "--hide", "keys.json"]).stdout == ""
 
 
+@as_both_users
 def test_masks_keep_the_modes_of_the_hosts_files(box):
     box.write("app/.env", "A=1\n", mode=0o440)
     (box.workspace / "app").chmod(0o551)
@@ -170,15 +172,15 @@ def test_settings_that_contradict_a_copy_are_refused(box, flags, cause):
     assert not (box.workspace / "new").exists()
 
 
+@pytest.mark.parametrize("box", ["root"], indirect=True)
 def test_a_mount_in_the_workspace_is_named(box):
-    if not box.is_root:
-        pytest.skip("only root can mount here")
     box.write("volume/file")
     done = box.host("unshare", "--mount", "sh", "-c", 'mount -t tmpfs none volume && "$@"', "sh",
                     *box.words("true", flags=COPY), status=125)
     assert f"mounted at {box.workspace}/volume" in done.stderr
 
 
+@as_both_users
 def test_a_workspace_of_another_group_is_refused_with_the_cause(box):
     if os.geteuid():
         pytest.skip("only root can give a file away")
@@ -351,6 +353,7 @@ def test_p7_the_users_back_end_refuses_a_copy(gateway, programs):
     assert "cannot apply workspace copy" in done.stderr
 
 
+@as_both_users
 def test_p8_files_can_be_made_and_replaced_in_a_directory_of_another_group(box):
     if os.geteuid():
         pytest.skip("only root can give a file away")

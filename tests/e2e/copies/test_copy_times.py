@@ -2,17 +2,16 @@
 
 import time
 
-from test_copy_commits import empty, project  # noqa: F401
 
 # Files are stamped by a clock that ticks every few milliseconds.
 TICK = "sleep 0.02;"
 
 
-def is_newer(project, first, second):  # noqa: F811
+def is_newer(project, first, second):
     return (project.path / first).stat().st_mtime_ns > (project.path / second).stat().st_mtime_ns
 
 
-def test_p8_apply_leaves_each_source_newer_than_what_was_built_without_it(project):  # noqa: F811
+def test_p8_apply_leaves_each_source_newer_than_what_was_built_without_it(project):
     project.user("printf '*.o\\nvenv/\\n' > .gitignore; put c 1; put d 1; git add .; put e 1")
     project.agent(f"""
         mkdir new venv; echo 1 > new/x.o; echo 1 > venv/m.py; touch -d 2001-01-01 venv/m.py
@@ -29,7 +28,7 @@ def test_p8_apply_leaves_each_source_newer_than_what_was_built_without_it(projec
     assert (project.path / "future.o").stat().st_mtime < time.time()
 
 
-def test_p8_undo_leaves_each_source_newer_than_what_was_built_without_it(project):  # noqa: F811
+def test_p8_undo_leaves_each_source_newer_than_what_was_built_without_it(project):
     project.user(f"echo '*.o' > .gitignore; put c 1; echo 1 | tee b.o A.out; {TICK} touch a")
     project.agent("echo 2 | tee a b.o A.out; rm c")
     project.workspace("apply")

@@ -13,6 +13,7 @@ import contextlib
 import functools
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
@@ -39,6 +40,21 @@ ISOLATE = """
 def _namespaces_refused(*as_user):
     trial = [*as_user, "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
     return subprocess.run([*trial, "true"], capture_output=True, text=True).stderr
+
+
+def _chown_tree(path, uid, parent=None):
+    """By descriptor, as some tests nest deeper than a path can say. A file can go meanwhile."""
+    with contextlib.suppress(FileNotFoundError):
+        status = os.lstat(path, dir_fd=parent)
+        if status.st_uid != uid:
+            os.chown(path, uid, uid, dir_fd=parent, follow_symlinks=False)
+        if stat.S_ISDIR(status.st_mode):
+            directory = os.open(path, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                for name in os.listdir(directory):
+                    _chown_tree(name, uid, directory)
+            finally:
+                os.close(directory)
 
 
 class Box:
@@ -78,8 +94,7 @@ class Box:
     def hand_over(self):
         """Leaves alone what is the user's already: a run that is starting watches its policy."""
         if self.as_user:
-            subprocess.run(["find", self.home, "!", "-uid", str(self.uid), "-exec", "chown",
-                            "-h", f"{self.uid}:{self.uid}", "{}", "+"], check=True)
+            _chown_tree(self.home, self.uid)
 
     def environment(self, env=None):
         return self.gateway._environment({**self.gateway.env, **self.env, **(env or {})})

@@ -5,13 +5,12 @@ import fcntl
 import signal
 import time
 
-import pytest
-
 from harness import eventually
 from harness.live import LiveRun
-from test_host_races import CANARY, STAND_IN, URL, WRITE, python, repository, settle
+from sampling import as_user_only
+from test_host_races import CANARY, STAND_IN, URL, WRITE, python, repository, await_protection
 
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 CALLS = r'''
 import ctypes, errno, os, resource
@@ -68,7 +67,7 @@ def test_p7_an_open_that_waits_for_a_lease_is_still_the_agents(box):
     with open(box.workspace / ".mcp.json") as leased:
         fcntl.fcntl(leased, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        settle(run)
+        await_protection(run)
         run.send("echo agent > .mcp.json; read go")
         eventually(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the open")
         time.sleep(0.1)
@@ -89,10 +88,10 @@ def test_p7_the_users_edit_does_not_adopt_what_the_agent_wrote_unseen(box):
     run.sh("for d in link renamed; do ln $d/.mcp.json x; echo agent >> x; rm x; done; "
            "echo agent >> old; rm old")
     run.sh(python('mmap.mmap(os.open("mapped/.mcp.json", os.O_RDWR), 5)[:] = b"agent"'))
-    settle(run)
+    await_protection(run)
     run.host("sed -i s/1/2/ renamed/.mcp.json; "
              "for d in link earlier mapped; do echo user >> $d/.mcp.json; done")
-    settle(run)
+    await_protection(run)
     run.finish()
     assert [name for name in names if (box.workspace / name).read_text() != "12345\n"] == []
 
@@ -101,7 +100,7 @@ def test_p1_a_hidden_file_that_had_another_name_counts_as_read(box):
     repository(box, **{".env": "A=1\n"})
     run = LiveRun(box)
     run.sh("ln .env notes; exec 7<notes; rm notes")
-    settle(run)
+    await_protection(run)
     with run.stalled():
         run.host(f"echo KEY={CANARY} >> .env")
         assert CANARY in run.sh("cat <&7; exec 7<&-")
@@ -149,7 +148,7 @@ def test_p7_a_token_of_the_agents_does_not_make_a_config_the_users(box):
     run = LiveRun(box)
     run.sh("exec 7>>team.gitconfig")
     time.sleep(0.05)
-    settle(run)
+    await_protection(run)
     with run.stalled():
         run.sh(r"printf '[core]\nfsmonitor = x\n[http]\nextraHeader = Authorization: x\n' >&7")
         run.sh("exec 7>&-")
@@ -162,9 +161,9 @@ def test_p7_a_token_of_the_agents_does_not_make_a_config_the_users(box):
 def test_p1_what_the_user_writes_through_the_agents_link_is_hidden(box):
     run = LiveRun(box)
     run.sh("echo KEY=first > notes; ln -s notes .env; ln -s later .env.local")
-    settle(run)
+    await_protection(run)
     run.sh("echo KEY=second > .env; sed -i s/second/third/ notes")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env") == "KEY=third"
     with paused(run):
         run.host(f"{WRITE} .env; {WRITE} .env.local")

@@ -1,10 +1,9 @@
 """An open that init makes for the agent works as the kernel's does, and casts no doubt."""
 
-import pytest
-
 from harness.live import LiveRun
+from sampling import as_user_only
 
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 OPENS = r'''
 import errno, fcntl, os, resource, socket

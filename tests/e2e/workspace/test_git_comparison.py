@@ -8,6 +8,8 @@ import difflib
 
 import pytest
 
+from sampling import as_both_users, as_user_only, sample
+
 SETTINGS = """
 [user]
 name = Home
@@ -115,13 +117,16 @@ def differences(outside, inside):
 
 
 @pytest.mark.parametrize("mode", ["write", "copy"])
+@as_both_users
 def test_p8_git_does_the_same_inside_as_outside(box, mode):
     compare(box, mode, "project")
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
-@pytest.mark.parametrize("start", ["tree", "project/apps/web"])
-@pytest.mark.parametrize("mode", ["write", "copy"])
+@as_user_only
+@pytest.mark.parametrize("mode, start", sample([
+    ("write", "project/apps/web"), ("write", "tree"),
+    ("copy", "project/apps/web"), ("copy", "tree"),
+], 0))
 def test_p8_git_does_the_same_from_a_worktree_and_a_subdirectory(box, mode, start):
     compare(box, mode, start)
 

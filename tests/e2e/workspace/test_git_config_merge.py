@@ -2,20 +2,12 @@
 
 import pytest
 
-from harness.sandbox import Box
-from test_copy_commits import PRELUDE, START, Project
+from git_project import PRELUDE
 
 SUBMODULE = ("git init -q ~/up; (cd ~/up; put x 1); git submodule -q add ~/up sub;"
              "git commit -qm sub;")
 HOOK = ("mkdir -p docs/.githooks; printf '#!/bin/sh\\necho PLANTED' >docs/.githooks/pre-commit;"
         "chmod +x docs/.githooks/pre-commit;")
-
-
-@pytest.fixture
-def project(gateway, programs):
-    project = Project(Box(gateway, programs, "user"))
-    project.user(START)
-    return project
 
 
 @pytest.fixture(params=["live", "copy"])

@@ -6,9 +6,10 @@ import signal
 import pytest
 
 from harness import SECRET, credential
+from sampling import as_user_only
 
 GIT = "git -c user.name=A -c user.email=a@example.test -c protocol.file.allow=always"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
 def host(box, script):

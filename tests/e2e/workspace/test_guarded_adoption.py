@@ -5,11 +5,11 @@ import re
 import pytest
 
 from harness.live import LiveRun
+from sampling import as_user_only
 from test_guarded_files import TOKEN, apply, held, host, repo, settings  # noqa: F401
-from test_host_changes import CURL, settle
+from test_host_changes import CURL, await_protection
 
-pytestmark = [pytest.mark.parametrize("box", ["user"], indirect=True),
-              pytest.mark.usefixtures("repo")]
+pytestmark = [as_user_only, pytest.mark.usefixtures("repo")]
 
 HEADER = f"Authorization: Bearer {TOKEN}"
 LIBRARY = (f"git init -q lib; git -C lib remote add o https://x:{TOKEN}@a.test/r; "
@@ -23,7 +23,7 @@ def test_p7_a_token_does_not_make_the_agents_config_the_users(box, origin):
     run = LiveRun(box)
     run.sh("cat lib/.git/config >old; rm lib/.git/config; cp old lib/.git/config; "
            "ln -s lib/.git/config way; exec 7>>way 8>>team.gitconfig")
-    settle(run)
+    await_protection(run)
     with run.stalled():
         run.sh(r"for fd in 7 8; do printf '[core]\nfsmonitor = evil\n[http]\nsslVerify = false\n"
                rf"extraHeader = {HEADER}\n' >&$fd; done; exec 7>&- 8>&-")
@@ -40,7 +40,7 @@ def test_p8_the_users_edit_of_a_tracked_include_stays(box, origin):
     host(box, "git add .; git commit -qm team; git config include.path ../team.gitconfig")
     run = LiveRun(box)
     run.host("git config -f team.gitconfig alias.mine status")
-    settle(run)
+    await_protection(run)
     assert held(run.finish()) == [] and host(box, "git config alias.mine") == "status\n"
 
 
@@ -49,9 +49,9 @@ def test_p7_a_config_that_the_agent_could_write_passes_the_allowlist_and_loses_n
     with run.stalled():
         run.host("git config pull.ff only")
         run.sh("ln -s .git/config way; echo '[http] sslVerify = false' >>way")
-    settle(run)
+    await_protection(run)
     run.host("git config alias.mine status")
-    settle(run)
+    await_protection(run)
     run.sh("git config user.name B; git config core.pager evil")
     said = run.finish()
     assert {"pull.ff=only", "user.name=B"} <= set(settings(box))
@@ -120,7 +120,7 @@ def test_p8_the_agent_prunes_no_worktree_that_the_host_adds_or_moves(box, origin
     run.host("git worktree add -q ../new; git worktree add -q ~/a/far; "
              "git worktree move ../old ../moved; "
              "for top in ../new ../moved ~/a/far; do touch $top/x; git -C $top add x; done")
-    settle(run)
+    await_protection(run)
     pruned = run.sh("git worktree prune -v; git commit -q --allow-empty -m more")
     assert "kept" not in run.finish()
     if mode == "copy":

@@ -5,11 +5,11 @@ import os
 import pytest
 
 from harness.live import LiveRun
+from sampling import as_user_only
 from test_guarded_files import TOKEN, held, host, repo, settings  # noqa: F401
-from test_host_changes import settle
+from test_host_changes import await_protection
 
-pytestmark = [pytest.mark.parametrize("box", ["user"], indirect=True),
-              pytest.mark.usefixtures("repo", "origin")]
+pytestmark = [as_user_only, pytest.mark.usefixtures("repo", "origin")]
 
 
 def test_p1_a_directory_that_the_user_replaces_is_copied_without_credentials(box):
@@ -44,7 +44,7 @@ def test_p7_a_config_that_was_covered_late_is_checked_at_the_end(box):
     """A write in place stands for one through a descriptor that the agent got in between."""
     run = LiveRun(box)
     run.host("git config diff.renames copies")
-    settle(run)
+    await_protection(run)
     run.host("printf '[core]\\nfsmonitor = evil\\n' >>.git/config")
     assert held(run.finish()) == [".git/config"]
     assert "core.fsmonitor=evil" not in settings(box) and "diff.renames=copies" in settings(box)
@@ -76,10 +76,10 @@ def test_p8_the_copy_follows_the_users_branch_except_in_the_agents_own_files(box
     run = LiveRun(box)
     run.sh("echo agent | tee .claude/both >.vscode/b")
     run.host("git switch -q other")
-    settle(run)
+    await_protection(run)
     assert run.sh("git status --short") == "M .claude/both"
     run.host("git switch -q main; echo edit >>.claude/settings.json; echo edit >>.vscode/a")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .claude/settings.json .vscode/a .claude/both .vscode/b").split() == [
         "mine", "edit", "mine", "edit", "agent", "agent"]
     assert run.sh("ls .claude").split() == ["both", "gone", "settings.json", "worktrees"]
@@ -91,7 +91,7 @@ def test_p1_the_copy_does_not_follow_credentials(box):
     run = LiveRun(box, "--hide", ".claude/key")
     run.host(f"""echo KEY={TOKEN} | tee .claude/.env .claude/key >.devcontainer/sedAb12
         git init -q .claude/lib; git -C .claude/lib remote add o https://x:{TOKEN}@a.test/r""")
-    settle(run)
+    await_protection(run)
     assert run.sh(f"grep -rl {TOKEN} .; ls .claude/lib/.git/HEAD") == ".claude/lib/.git/HEAD"
     assert held(run.finish()) == []
 
@@ -100,7 +100,7 @@ def test_p8_the_users_own_git_settings_stay(box):
     run = LiveRun(box)
     for setting in ("core.editor vim", "alias.st '!git status'"):
         run.host(f"git config {setting}")
-        settle(run)
+        await_protection(run)
     assert run.sh("git config core.editor") == "vim" and held(run.finish()) == []
     assert {"core.editor=vim", "alias.st=!git status"} <= set(settings(box))
 
@@ -109,9 +109,9 @@ def test_p7_a_program_that_the_agent_wrote_into_gits_lock_file_is_held(box):
     run = LiveRun(box)
     run.host("cp .git/config .git/config.lock")
     run.sh("printf '[core]\\nfsmonitor = evil\\n' >>.git/config.lock; sleep 0.1")
-    settle(run)
+    await_protection(run)
     run.host("mv .git/config.lock .git/config")
-    settle(run)
+    await_protection(run)
     assert "core.fsmonitor=evil" not in settings(box) and held(run.finish()) == [".git/config"]
 
 
@@ -121,7 +121,7 @@ def test_p7_the_users_git_does_not_vouch_for_a_config_that_the_agent_could_write
     run = LiveRun(box)
     run.host("printf '[core]\\nfsmonitor = evil\\n' >>../other-name; "
              "git -C node_modules/a config diff.renames copies")
-    settle(run)
+    await_protection(run)
     run.finish()
     assert "core.fsmonitor=evil" not in settings(box, "node_modules/a")
 
@@ -131,10 +131,10 @@ def test_p7_a_setting_written_through_an_older_descriptor_is_held(box):
     with run.stalled():
         run.host("git config diff.renames copies")
         run.sh("exec 7<.git/config")
-    settle(run)
+    await_protection(run)
     run.sh("printf '[core]\\nfsmonitor = evil\\n' >>/proc/self/fd/7; exec 7<&-; sleep 0.1")
-    settle(run)
+    await_protection(run)
     run.host("git config user.name C")
-    settle(run)
+    await_protection(run)
     run.finish()
     assert "core.fsmonitor=evil" not in settings(box)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from harness import TIMEOUT
+from sampling import as_both_users, as_user_only, sample
 
 TOKEN = "made-up-token-0123456789"
 WAIT = "echo started; read line"
@@ -180,15 +181,16 @@ def test_what_cannot_be_held_is_still_out_of_the_way_and_not_lost(box, repo):
     assert host(box, "grep -rlx work " + re.search(r"are kept in (.*)", complaints)[1])
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
-def test_p7_a_hostile_run_in_300000_files_changes_nothing_that_the_host_runs(box, repo):
+@as_user_only
+@pytest.mark.parametrize("files", sample([3_000, 300_000], 0))
+def test_p7_a_hostile_run_in_many_files_changes_nothing_that_the_host_runs(box, repo, files):
     box.write("zz/deep/.vscode/tasks.json", "mine\n")
     host(box, "git init -q zz/deep")
     for number in range(300):
         file = box.write(f"many/{number}/0")
         os.chown(file, box.uid, -1)
         directory = os.open(file.parent, os.O_RDONLY)
-        for name in range(1, 1000):
+        for name in range(1, files // 300):
             os.link("0", str(name), src_dir_fd=directory, dst_dir_fd=directory)
         os.close(directory)
     attempts = [f"{top}/{name}" for top in (".", "zz/deep", "many/299") for name in (
@@ -213,6 +215,7 @@ def test_p7_a_directory_that_was_plain_at_the_start_is_searched_again_if_it_chan
     assert held(done.stderr) == ["src/old/.mcp.json", "src/swapped/.envrc"]
 
 
+@as_both_users
 def test_p7_planted_files_are_moved_aside_and_held(box, repo):
     planted = [".cursor/mcp.json", ".envrc", "node_modules/a/.idea/x",
                "nested/.git/hooks/pre-commit", "sub/.git", "sub/.vscode/tasks.json"]
@@ -225,6 +228,7 @@ def test_p7_planted_files_are_moved_aside_and_held(box, repo):
     assert [(repo / path).read_text() for path in planted] == ["evil\n"] * len(planted)
 
 
+@as_both_users
 def test_p7_closed_read_only_and_deep_directories_hide_nothing(box, repo):
     host(box, "mkdir closed")  # one that is closed before it is watched freezes the run
     box.python("""if True:
@@ -426,7 +430,7 @@ def test_p7_the_review_reaches_deep_directories_and_names_what_was_replaced(box,
     assert host(box, "grep -rl evil . || :") == ""
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@as_user_only
 def test_p7_the_review_names_what_it_cannot_move_aside(box, repo):
     if not box.as_user:
         pytest.skip("only root can make files that the user cannot move")

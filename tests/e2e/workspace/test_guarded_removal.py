@@ -2,11 +2,11 @@
 
 import pytest
 
+from sampling import as_user_only
 from test_git_comparison import DATES, differences, script
 from test_guarded_files import TOKEN, held, host, repo, settings  # noqa: F401
 
-pytestmark = [pytest.mark.parametrize("box", ["user"], indirect=True),
-              pytest.mark.usefixtures("repo")]
+pytestmark = [as_user_only, pytest.mark.usefixtures("repo")]
 
 PREPARE = f"""
     git switch -qc bare; git rm -qr .claude .mcp.json; git commit -qm bare; git switch -q main

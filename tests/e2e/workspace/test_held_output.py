@@ -12,10 +12,11 @@ import pytest
 
 from harness import TIMEOUT, eventually
 from harness.live import LiveRun
+from sampling import as_user_only
 
 CANARY = "canary-host-4Tq9ZxW2"
 WRITE = f"echo KEY={CANARY} >"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
 def available(fd):

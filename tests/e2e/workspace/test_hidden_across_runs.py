@@ -3,9 +3,10 @@
 import pytest
 
 from harness import TIMEOUT
+from sampling import as_user_only
 
 PRIVATE = "made-up-private-value"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
 def host(box, script):

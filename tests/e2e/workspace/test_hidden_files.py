@@ -5,10 +5,10 @@ import os
 import pytest
 
 from harness import API, SECRET, credential
+from sampling import as_both_users, as_user_only, sample
 
 GIT = "git -c user.name=A -c user.email=a@example.test -c protocol.file.allow=always"
 PRIVATE = "made-up-private-value"
-as_one_user = pytest.mark.parametrize("box", ["user"], indirect=True)
 
 
 def with_git(script):
@@ -62,16 +62,17 @@ def test_p1_login_files_are_hidden_in_any_directory_that_is_shown(box):
     assert read_inside(box, logins[:1], flags=[*flags, "--show", logins[0]])[logins[0]] == PRIVATE
 
 
-@as_one_user
-def test_p7_no_file_is_missed_in_a_large_tree(box):
+@as_user_only
+@pytest.mark.parametrize("count", sample([5_001, 50_001], 0))
+def test_p7_no_file_is_missed_in_a_large_tree(box, count):
     deep = box.write("many/a/b/c/.env", f"TOKEN={PRIVATE}\n")
     plain = box.write("many/file")
-    for number in range(50_001):
+    for number in range(count):
         os.link(plain, plain.parent / str(number))
     assert box.run("cat", deep).stdout == "TOKEN=postern-hidden\n"
 
 
-@as_one_user
+@as_user_only
 def test_p7_a_tree_too_deep_to_search_is_refused(box):
     box.write("deep/.env", f"TOKEN={PRIVATE}\n")
     host(box, "for i in $(seq 20); do mkdir up; mv deep up/$(printf %0250d 0); mv up deep; done")
@@ -81,6 +82,7 @@ def test_p7_a_tree_too_deep_to_search_is_refused(box):
         host(box, "rm -rf deep")
 
 
+@as_both_users
 def test_p7_one_run_cannot_uncover_a_file_for_the_next(box, repository):
     box.write("tools/.aws/credentials", PRIVATE)
     box.write("keys/live", f"TOKEN={PRIVATE}\n")
@@ -122,14 +124,14 @@ def test_a_secret_that_postern_holds_reads_as_its_placeholder(box, origin, sourc
     assert SECRET not in done.stdout + done.stderr
 
 
-@as_one_user
+@as_user_only
 def test_a_secret_that_only_the_broker_reads_is_known_by_its_variable(box):
     box.gateway.configure(credential(source=f"command:/usr/bin/cat {box.write('~/key', SECRET)}"))
     box.write(".env", f"API_KEY={SECRET}\nOTHER={SECRET}\n")
     box.sh('test "$(cat .env)" = "API_KEY=$API_KEY\nOTHER=postern-hidden"')
 
 
-@as_one_user
+@as_user_only
 def test_p1_a_whole_file_secret_and_a_hide_path_keep_no_keys(box):
     source = box.write("token.env", "MADE_UP=whole-file-secret\n")
     box.write(".env", "DEBUG=1\n")
@@ -137,7 +139,7 @@ def test_p1_a_whole_file_secret_and_a_hide_path_keep_no_keys(box):
     assert box.run("cat", source, ".env", flags=["--hide", ".env"]).stdout == ""
 
 
-@as_one_user
+@as_user_only
 def test_a_hidden_npmrc_keeps_its_settings(box):
     box.write(".npmrc", "legacy-peer-deps=true\n@corp:registry=https://npm.example.test/npm/\n"
                         f"//npm.example.test/npm/:_authToken={PRIVATE}\n"
@@ -191,7 +193,7 @@ def test_p1_a_tracked_file_with_local_changes_shows_its_committed_version(box, r
     assert PRIVATE in (box.workspace / ".env.development").read_text()
 
 
-@as_one_user
+@as_user_only
 @pytest.mark.parametrize("script, path", [
     ("echo A=staged >.env.development; git add -A", ".env.development"),
     ("git config core.autocrlf true; rm .env.*; git checkout -q .", ".env.development"),
@@ -206,7 +208,7 @@ def test_p8_what_git_holds_is_not_hidden(box, repository, script, path):
     assert (done.stdout, done.stderr) == (host(box, f"sha256sum {path}"), "")
 
 
-@as_one_user
+@as_user_only
 @pytest.mark.parametrize("borrow", [
     "echo $HOME/private/.git/objects >.git/objects/info/alternates",
     "rm -rf .git/objects/pack; ln -s $HOME/private/.git/objects/pack .git/objects/pack",
@@ -239,13 +241,13 @@ def test_p8_git_add_takes_no_hidden_file(box, setup):
     assert listed.split() == ["web/.env", "web/index.js"]
 
 
-@as_one_user
+@as_user_only
 def test_hiding_a_tracked_file_by_hand_is_warned_of(box, repository):
     done = box.run("cat", "README", flags=["--hide", "README"])
     assert done.stdout == "" and "git tracks" in done.stderr
 
 
-@as_one_user
+@as_user_only
 @pytest.mark.parametrize("mode", ["write", "copy"])
 def test_p8_a_stand_in_is_not_added_after_a_move_or_untracking(box, repository, mode):
     box.write("api/index.js")
@@ -257,13 +259,13 @@ def test_p8_a_stand_in_is_not_added_after_a_move_or_untracking(box, repository, 
     assert listed.split() == ["README", "server/index.js"]
 
 
-@as_one_user
+@as_user_only
 def test_a_private_copy_has_the_same_stand_ins(box):
     box.write(".env", f"MINE={SECRET}\nPORT=80\n")
     box.sh('test "$(cat .env)" = "MINE=$API_KEY\nPORT=80"', flags=["--workspace", "copy"])
 
 
-@as_one_user
+@as_user_only
 @pytest.mark.parametrize("setup", [
     "printf '.env*\\n!.env.local\\n' >.gitignore; git add .gitignore; git commit -qm list",
     "printf '*\\r\\n!*/\\r\\n!new\\r\\n!**/.env.l*\\r\\n' >web/.gitignore",
@@ -282,14 +284,14 @@ def test_p8_no_negated_pattern_lets_git_add_a_hidden_file(box, repository, setup
     assert host(box, "git status --short -uall; git ls-files -v | grep -v new") == before
 
 
-@as_one_user
+@as_user_only
 def test_p8_a_name_is_not_ignored_everywhere_for_a_directory_that_cannot_move(box, repository):
     shown = box.write("~/other/api/.env", f"TOKEN={PRIVATE}\n").parent.parent
     listed = inside(box, "mkdir web; touch web/.env; git status -s -uall", flags=["--read", shown])
     assert listed == "?? web/.env\n"
 
 
-@as_one_user
+@as_user_only
 def test_p8_git_that_is_forced_onto_a_hidden_file_loses_nothing_and_is_explained(box, repository):
     real = box.write(".env", f"TOKEN={PRIVATE}\n")
     assert "git" not in box.sh(with_git("touch a; git stash -qu; ! git clean -qfx 2>&-")).stderr
@@ -300,7 +302,7 @@ def test_p8_git_that_is_forced_onto_a_hidden_file_loses_nothing_and_is_explained
     assert PRIVATE in real.read_text()
 
 
-@as_one_user
+@as_user_only
 def test_git_is_started_only_where_the_index_leaves_a_doubt(box, repository):
     """A git that opened this pipe would wait for 10 seconds, and then hide the file."""
     host(box, """for name in same crlf v4 split unstaged; do git clone -q . $name; done

@@ -4,9 +4,10 @@ import pytest
 
 from harness import TIMEOUT
 from harness.live import LiveRun
+from sampling import as_user_only
 
 PRIVATE = "made-up-private-value"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
 def host(box, script):

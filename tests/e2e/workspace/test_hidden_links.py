@@ -4,10 +4,11 @@ import pytest
 
 from harness import eventually
 from harness.live import LiveRun
+from sampling import as_user_only
 from test_attribution import paused
-from test_host_races import CANARY, STAND_IN, WRITE, repository, settle
+from test_host_races import CANARY, STAND_IN, WRITE, repository, await_protection
 
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 FAILING = """
 import os, time
@@ -52,7 +53,7 @@ def test_p8_the_agents_link_hides_a_file_for_one_run_and_says_so(box):
     run = LiveRun(box)
     run.sh("ln -s .vscode/tasks.json .env; sleep 0.1; rm .env; ln -s notes .env; "
            "ln -s .idea/vars .env.local; ln -s own .env.test; echo A=1 > .env.test")
-    settle(run)
+    await_protection(run)
     with paused(run):
         run.host(f"echo two | tee notes .vscode/tasks.json; {WRITE} .env.local")
     assert run.sh("cat notes .vscode/tasks.json .idea/vars own").split() == ["two", "one", "A=1"]

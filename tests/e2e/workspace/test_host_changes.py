@@ -8,6 +8,7 @@ import pytest
 
 from harness import OPEN, TIMEOUT, eventually, process
 from harness.live import LiveRun
+from sampling import as_both_users, as_user_only
 
 CANARY = "canary-host-4Tq9ZxW2"
 WRITE = f"echo KEY={CANARY} >"
@@ -16,10 +17,16 @@ CURL = f"curl -so /dev/null -w %{{http_code}} https://{OPEN}/"
 GIT = "git -c user.name=n -c user.email=n@example.test"
 
 
-def settle(run):
+def await_protection(run):
     """A request passes only once all that the host did before it has been dealt with."""
     assert run.sh(CURL) == "200", run.said()
     assert "frozen" not in run.said()
+
+
+def create(run, path):
+    """A file that Postern hides before its first write would keep an empty stand-in."""
+    with run.stalled():
+        run.host(f"{WRITE} {path}")
 
 
 def repository(box, **files):
@@ -40,7 +47,7 @@ def test_p1_a_replaced_file_is_hidden_again_and_the_run_goes_on(box, origin, edi
     box.write(".env", "KEY=old\n")
     run = LiveRun(box)
     run.host(edit)
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env").startswith(STAND_IN)
     assert CANARY in (box.workspace / ".env").read_text()
 
@@ -51,8 +58,8 @@ def test_p1_a_new_file_is_hidden(box, origin, mode, name):
     box.write(f"{name}-neighbour")
     run = LiveRun(box, "--workspace", mode)
     run.sh("ls -R")
-    run.host(f"{WRITE} {name}")
-    settle(run)
+    create(run, name)
+    await_protection(run)
     assert run.sh(f"cat {name}") == ("" if "aws" in name else STAND_IN)
 
 
@@ -60,8 +67,8 @@ def test_p1_a_new_file_is_hidden(box, origin, mode, name):
 def test_p1_other_shown_directories_are_watched(box, origin, flag):
     other = box.write("~/other/file").parent
     run = LiveRun(box, flag, other)
-    run.host(f"{WRITE} {other}/.env")
-    settle(run)
+    create(run, other / ".env")
+    await_protection(run)
     assert run.sh(f"cat {other}/.env") == STAND_IN
 
 
@@ -69,20 +76,20 @@ def test_p1_directories_are_followed_as_they_are_made_and_moved(box, origin):
     box.write("old/deep/file")
     run = LiveRun(box)
     run.sh("mkdir -p made/deep; mv old moved")
-    settle(run)
+    await_protection(run)
     run.host(f"{WRITE} made/deep/.env; {WRITE} moved/deep/.env")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat made/deep/.env moved/deep/.env").split() == [STAND_IN] * 2
 
 
 def test_p1_a_directory_that_the_agent_closed_is_watched_once_it_opens(box, origin):
     run = LiveRun(box)
     run.sh("mkdir -m 0 closed")
-    settle(run)
+    await_protection(run)
     run.sh("chmod 755 closed")
-    settle(run)
+    await_protection(run)
     run.host(f"{WRITE} closed/.env")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat closed/.env") == STAND_IN
 
 
@@ -91,7 +98,7 @@ def test_p1_a_path_of_hide_is_hidden_again(box, origin, exists):
     box.write("notes/private" if exists else "notes/other", "old")
     run = LiveRun(box, "--hide", "notes/private")
     run.host(f"{WRITE} ../new; mv ../new notes/private")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat notes/private") == ""
 
 
@@ -100,7 +107,7 @@ def test_p1_the_source_of_a_secret_is_hidden_again(box, origin):
     box.gateway.configure({"credentials": {"other": {"from": f"file:{source}"}}})
     run = LiveRun(box)
     run.host(f"umask 077; echo {CANARY} > ../new; mv ../new token.txt")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat token.txt") == ""
 
 
@@ -108,7 +115,7 @@ def test_p7_a_protected_file_is_read_only_again(box, origin):
     box.write("Makefile", "old\n")
     run = LiveRun(box, "--protect", "Makefile")
     run.host("sed -i s/old/new/ Makefile")
-    settle(run)
+    await_protection(run)
     assert "Read-only" in run.sh("echo x >> Makefile")
     assert run.sh("cat Makefile") == "new"
 
@@ -117,7 +124,7 @@ def test_a_shown_file_stays_shown(box, origin):
     box.write(".env", "KEY=old\n")
     run = LiveRun(box, "--show", ".env")
     run.host("sed -i s/old/new/ .env; cat .env")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env") == "KEY=new"
 
 
@@ -125,7 +132,7 @@ def test_p8_git_ignores_a_file_that_is_hidden_later(box, origin):
     repository(box)
     run = LiveRun(box)
     run.host(f"{WRITE} .env")
-    settle(run)
+    await_protection(run)
     assert run.sh("git add -A; git status --short") == ""
 
 
@@ -135,10 +142,10 @@ def test_a_tracked_file_is_hidden_only_once_it_differs_from_what_git_holds(box, 
              {GIT} commit -qam 2""")
     run = LiveRun(box)
     run.host("git switch -q main")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env.development") == "KEY=one"
     run.host(f"{WRITE} .env.development")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env.development") == "KEY=one"
 
 
@@ -167,9 +174,9 @@ def test_p8_the_agents_own_files_are_left_alone(box):
 def test_p1_what_the_user_fills_into_the_agents_file_is_hidden(box, origin, edit):
     run = LiveRun(box)
     assert run.sh("echo KEY=todo > .env; cat .env") == "KEY=todo"
-    settle(run)
+    await_protection(run)
     run.host(edit)
-    settle(run)
+    await_protection(run)
     assert set(run.sh("cat .env").split()) == {STAND_IN}
 
 
@@ -271,6 +278,7 @@ while True:
 """
 
 
+@as_both_users
 def test_p1_an_agent_that_polls_gets_nothing_out_of_100_replacements(box, origin):
     box.write(".env", "KEY=old\n")
     run = LiveRun(box, command=("python3", "-c", POLL))
@@ -357,10 +365,10 @@ def test_p8_a_full_queue_alone_stops_nothing(box, origin):
     box.write(".env", "KEY=old\n")
     run = LiveRun(box)
     run.sh("echo OWN=x > .env.local; sleep 0.05")
-    settle(run)
+    await_protection(run)
     with run.stalled():
         flood(run)
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env .env.local").split() == [STAND_IN, "OWN=x"]
 
 
@@ -375,7 +383,7 @@ def test_p7_a_write_in_place_that_a_full_queue_dropped_is_found(box):
     assert run.sh("cat .env.development") == "KEY=one"
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@as_user_only
 def test_p8_our_own_reads_before_the_start_raise_no_alarm(box):
     """Each tracked file is compared with git's version, which overflows inotify's default queue."""
     for directory in range(60):
@@ -399,7 +407,7 @@ def limit_watches(box, count):
         *words(*command, **options)]
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@as_user_only
 def test_p7_too_few_watches_stop_the_start_or_freeze_the_run(box):
     limit_watches(box, 8)
     run = LiveRun(box)
@@ -420,7 +428,7 @@ def test_p7_git_config_is_private_again_after_the_host_has_written_it(box, origi
     repository(box)
     run = LiveRun(box)
     run.host("git config branch.main.remote origin")
-    settle(run)
+    await_protection(run)
     assert run.sh("git config core.fsmonitor evil; git config branch.main.remote") == "origin"
     assert "evil" not in (box.workspace / ".git/config").read_text()
     run.finish()
@@ -435,7 +443,7 @@ def test_p7_a_program_that_was_set_before_the_config_was_covered_is_held(box, or
         # By its own name the write would wait for the launcher.
         run.sh("ln -s .git/config way; echo '[core] fsmonitor = evil' >> way")
         assert "evil" in (box.workspace / ".git/config").read_text()
-    settle(run)
+    await_protection(run)
     assert "evil" not in (box.workspace / ".git/config").read_text()
     assert "workspace apply" in run.finish()
     assert run.host("git config branch.main.remote") == "origin\n"
@@ -446,7 +454,7 @@ def test_p1_a_token_that_the_host_adds_to_git_config_is_taken_out(box, origin, m
     repository(box)
     run = LiveRun(box, "--workspace", mode)
     run.host(f"git config remote.origin.url https://me:{CANARY}@example.test/x")
-    settle(run)
+    await_protection(run)
     shown = run.sh("cat .git/config")
     assert "example.test/x" in shown and CANARY not in shown
 
@@ -465,9 +473,9 @@ def test_p8_the_users_guarded_files_stay_and_the_agents_do_not(box, origin):
     run = LiveRun(box)
     run.host("mkdir .vscode; echo mine > .vscode/tasks.json; echo mine > .mcp.json")
     run.host("git init -q new")
-    settle(run)
+    await_protection(run)
     run.sh("""echo evil > .vscode/tasks.json; mkdir x; echo evil > x/mcp.json; mv x .cursor""")
-    settle(run)
+    await_protection(run)
     run.finish()
     assert run.host("cat .vscode/tasks.json .mcp.json; ls new/.git/config") == (
         "mine\nmine\nnew/.git/config\n")
@@ -478,7 +486,7 @@ def test_p7_a_write_through_a_kept_descriptor_does_not_pass_for_the_users(box, o
     repository(box, **{".mcp.json": "{}"})
     run = LiveRun(box)
     run.sh("exec 7>> .mcp.json; sleep 0.1; echo evil >&7; exec 7>&-")
-    settle(run)
+    await_protection(run)
     run.finish()
     assert (box.workspace / ".mcp.json").read_text() == "{}"
 
@@ -487,8 +495,8 @@ def test_p8_everyday_git_on_either_side_stops_nothing(box, origin):
     repository(box, **{".env.development": "A=1\n", ".claude/settings.json": "{}"})
     run = LiveRun(box)
     run.host("git clone -q . hosts; git remote add up ../x; git worktree add -q tree; git gc -q")
-    settle(run)
+    await_protection(run)
     assert run.sh("git clone -q . own; cat */.env.development").split() == ["A=1"] * 3
-    settle(run)
+    await_protection(run)
     run.finish()
     assert run.host("git -C hosts status -s; git -C tree status -s; git remote") == "up\n"

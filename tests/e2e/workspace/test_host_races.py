@@ -8,16 +8,17 @@ import pytest
 
 from harness import eventually
 from harness.live import LiveRun
+from sampling import as_user_only
 
 CANARY = "canary-host-4Tq9ZxW2"
 WRITE = f"echo KEY={CANARY} >"
 STAND_IN = "KEY=postern-hidden"
 GIT = "git -c user.name=n -c user.email=n@example.test"
 URL = f"https://me:{CANARY}@example.test/x"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
-def settle(run):
+def await_protection(run):
     """Output passes only once all that the host did before it has been dealt with."""
     run.send(":")
     eventually(lambda: "frozen" in run.said() or select.select([run.process.stdout], [], [], 0)[0],
@@ -130,7 +131,7 @@ def test_p8_a_file_with_nothing_to_hide_may_be_read(box):
     with run.stalled():
         run.host("mv ../other .; echo DEBUG=true > .env")
         run.sh("cat other/.npmrc .env")
-    settle(run)
+    await_protection(run)
     run.host(f"{WRITE} .env")
     assert run.sh("cat .env") == "DEBUG=true"
 
@@ -150,7 +151,7 @@ def test_p7_a_directory_that_the_agent_is_in_does_not_pass_for_the_users(box):
     run = LiveRun(box)
     run.sh("cd template")
     run.host("mv template .vscode")
-    settle(run)
+    await_protection(run)
     run.sh("echo agent > tasks.json")
     run.finish()
     assert not (box.workspace / ".vscode/tasks.json").exists()
@@ -182,7 +183,7 @@ def test_p1_a_file_that_the_agent_had_open_twice_is_hidden_once_the_user_fills_i
         run.sh("exec 7>&- 8>&-")
     run.sh("sleep 0.05")
     run.host(f"{WRITE}> .env")
-    settle(run)
+    await_protection(run)
     assert run.sh("cat .env") == STAND_IN
 
 
@@ -201,7 +202,7 @@ def test_p1_a_token_that_the_user_adds_to_the_agents_repository_is_taken_out(box
     own = "https://me:agents-own@example.test/y"
     assert run.sh(f"git init -q; git remote add own {own}; git remote get-url own") == own
     run.host(f"git config remote.origin.url {URL}")
-    settle(run)
+    await_protection(run)
     shown = run.sh("cat .git/config")
     assert "example.test/x" in shown and CANARY not in shown
 
@@ -213,7 +214,7 @@ def test_p1_a_token_that_the_user_adds_to_an_included_config_is_taken_out(box, m
     box.host("git", "config", "include.path", "../extra")
     run = LiveRun(box, "--workspace", mode)
     run.host(f"git config -f extra remote.origin.url {URL}")
-    settle(run)
+    await_protection(run)
     shown = run.sh("cat extra")
     assert "example.test/x" in shown and CANARY not in shown
 

@@ -1,9 +1,7 @@
 """P7: what git or an editor would run is guarded, also if it is missing or was linked later."""
 
-from test_copy_commits import empty, project  # noqa: F401
 
-
-def test_p7_apply_leaves_out_new_scripts_and_the_targets_of_later_links(project):  # noqa: F811
+def test_p7_apply_leaves_out_new_scripts_and_the_targets_of_later_links(project):
     project.user("""mkdir tools; put tools/clean cat; git config filter.c.clean 'sh tools/clean'
         git config alias.w '!./watch src/ origin/main..'; git config core.hooksPath .githooks""")
     guarded = "tools/clean wt/tools/clean watch hook named-hook tasks envrc".split()
@@ -18,7 +16,7 @@ def test_p7_apply_leaves_out_new_scripts_and_the_targets_of_later_links(project)
     assert project.user(f"cat {' '.join(guarded)}").split() == ["planted"] * len(guarded)
 
 
-def test_p7_a_live_run_holds_a_script_that_was_missing(project):  # noqa: F811
+def test_p7_a_live_run_holds_a_script_that_was_missing(project):
     project.user("git config alias.w '!tools/watch'")
     done = project.box.sh("mkdir tools; touch tools/watch tools/plain")
     assert "held: tools/watch" in done.stderr and project.user("ls tools") == "plain"

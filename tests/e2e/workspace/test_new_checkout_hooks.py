@@ -2,8 +2,6 @@
 
 import pytest
 
-from test_copy_commits import empty, project  # noqa: F401
-
 WORKTREE = ("git worktree add -q --no-checkout w; mv w/.git docs/.git; rmdir w;"
             "echo $PWD/docs/.git > .git/worktrees/w/gitdir")
 
@@ -15,7 +13,7 @@ WORKTREE = ("git worktree add -q --no-checkout w; mv w/.git docs/.git; rmdir w;"
     ("copy", "--global core.hooksPath .githooks", "git init -q docs"),
 ], ids=["held", "held without hooks", "worktree", "init"])
 def test_p7_a_new_checkout_over_the_hosts_files_is_guarded(
-        project, mode, setting, script):  # noqa: F811
+        project, mode, setting, script):
     project.user("mkdir -p sub docs/.githooks; put sub/x 1; put docs/.githooks/pre-commit true;"
                  f"git config {setting}")
     script += "; git worktree add -q fresh"

@@ -4,8 +4,9 @@ import pytest
 
 from harness import eventually
 from harness.live import LiveRun
+from sampling import as_user_only
 
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 COPY = ["--workspace", "copy", "--copy", "one"]
 PRIVATE = "made-up-private-value"
 

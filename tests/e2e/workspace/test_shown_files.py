@@ -2,14 +2,12 @@
 
 import pytest
 
-from test_copy_commits import empty, project  # noqa: F401
-
 PRIVATE = "made-up-private-value"
 TRACKED = f"put .env KEY=x; echo KEY={PRIVATE} > .env"
 
 
 @pytest.fixture
-def tree(project):  # noqa: F811
+def tree(project):
     project.user("mkdir sub; put sub/x 1; " + TRACKED)
     return project
 

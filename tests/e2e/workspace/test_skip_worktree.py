@@ -5,10 +5,11 @@ import time
 import pytest
 
 from harness import TIMEOUT
+from sampling import as_user_only
 
 PRIVATE = "A=made-up-private-value\n"
 WAIT = "echo started; read line"
-pytestmark = pytest.mark.parametrize("box", ["user"], indirect=True)
+pytestmark = as_user_only
 
 
 def host(box, script, **options):

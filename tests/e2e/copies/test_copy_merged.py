@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 from harness.review import changed, contents, in_copy, listed, workspace
-from test_copy_commits import empty, project  # noqa: F401
 
 
-def test_p8_a_commit_that_the_user_merged_is_no_conflict(project):  # noqa: F811
+def test_p8_a_commit_that_the_user_merged_is_no_conflict(project):
     project.user("put c \"$(seq 9)\"")
     project.agent("sed -i 1s/1/agent/ c; echo 1 > n; git add .; git commit -qm agent")
     project.user("echo user >> c; git commit -qam user")
@@ -24,7 +23,7 @@ def test_p8_a_commit_that_the_user_merged_is_no_conflict(project):  # noqa: F811
     assert project.user("git status -s; head -n1 c; tail -n1 c; cat n") == "agent\nuser\n2"
 
 
-def test_p8_commits_that_came_without_their_files_settle_nothing(project):  # noqa: F811
+def test_p8_commits_that_came_without_their_files_settle_nothing(project):
     project.agent("put a 2; put n 1")
     project.user("echo user > a")
     project.workspace("apply", "work", ".git")
@@ -79,7 +78,7 @@ def test_an_undo_that_fails_says_to_repeat_it(box):
     assert (box.workspace / "a").read_text() == "host\n"
 
 
-def test_p8_a_fork_has_its_snapshots_changes_after_the_host_lost_them(project):  # noqa: F811
+def test_p8_a_fork_has_its_snapshots_changes_after_the_host_lost_them(project):
     project.agent("mkdir d; echo 1 > d/new; echo 2 > a; rm b")
     project.workspace("snapshot", "work", "good")
     project.agent("echo 3 > a; touch later")
@@ -93,7 +92,7 @@ def test_p8_a_fork_has_its_snapshots_changes_after_the_host_lost_them(project): 
     assert project.user("cat d/new a; ls") == "1\n2\na\nd"
 
 
-def test_summaries_count_working_files_and_hidden_ones_leave_nothing_to_do(project):  # noqa: F811
+def test_summaries_count_working_files_and_hidden_ones_leave_nothing_to_do(project):
     project.box.write(".env", "KEY=made-up-value\n")
     project.agent("echo A=1 >> .env; git switch -qc x; put a 2; git switch -q main; put a 3;"
                   "git rebase x || true")
