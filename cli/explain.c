@@ -1,29 +1,29 @@
-/* postern explain: what the broker's own judge says of a request. It connects nowhere. */
+/* postern explain: judges a request with the same code as the broker. It connects nowhere. */
 #include <stdio.h>
 
-#include "cli/cmdline/command.h"
+#include "cli/cmdline/document.h"
 #include "common/quantity.h"
 #include "common/refusal.h"
 #include "common/text.h"
 #include "policy/google_token.h"
 #include "policy/host/registry_query.h"
 
-enum link {
-    LINK_AGENT,
-    LINK_ROLE,
-    LINK_SCOPE,
-    LINK_COUNT,
+enum set_position {
+    SET_AGENT,
+    SET_ROLE,
+    SET_SCOPE,
+    SET_COUNT,
 };
 
-struct question {
+struct explain_query {
     const struct policy *policy;
     const struct agent *agent;
-    const struct rule_set *chain[LINK_COUNT];
+    const struct rule_set *chain[SET_COUNT];
     struct target target;
 };
 
-/* What is printed, in this order. A field that stays empty is null, or left out. */
-enum field {
+/* The fields of the output, in order. A field that stays empty is null, or left out. */
+enum explain_field {
     FIELD_VERDICT,
     FIELD_REQUEST,
     FIELD_RULE,
@@ -41,11 +41,11 @@ enum field {
 static const char *const field_names[FIELD_COUNT] = {
     "verdict", "request", "rule", "set", "reason", "hint", "opa", "approval", "mcp", "git", "scan"};
 
-struct answer {
+struct explanation {
     struct buf items[FIELD_COUNT];
 };
 
-static void answer_free(struct answer *answer)
+static void explanation_free(struct explanation *answer)
 {
     for (size_t i = 0; i < FIELD_COUNT; i++)
         buf_free(&answer->items[i]);
@@ -77,111 +77,111 @@ static bool parse_request(struct target *target, struct span method, struct span
     return true;
 }
 
-static bool find_sets(struct question *question, const struct arguments *arguments,
+static bool find_sets(struct explain_query *query, const struct arguments *arguments,
                       struct rule_set *scope, struct error *err)
 {
-    question->agent = policy_agent(question->policy, span_of(arguments->operands[0]));
-    if (!question->agent)
+    query->agent = policy_agent(query->policy, span_of(arguments->operands[0]));
+    if (!query->agent)
         return FAIL(err, "the policy has no agent \"%s\"; name one of those under \"agents\"",
                     arguments->operands[0]);
-    question->chain[LINK_AGENT] = &question->agent->rules;
+    query->chain[SET_AGENT] = &query->agent->rules;
 
     const char *name = arguments_value(arguments, "role");
-    const struct role *role = policy_role(question->policy, span_of(name));
+    const struct role *role = policy_role(query->policy, span_of(name));
     if (name && !role)
         return FAIL(err, "the policy has no role \"%s\"; name one of those under \"roles\"", name);
-    question->chain[LINK_ROLE] = role ? &role->rules : NULL;
+    query->chain[SET_ROLE] = role ? &role->rules : NULL;
 
     const char *rule;
     for (size_t i = 0; (rule = arguments_value_at(arguments, "scope", i)); i++) {
         TRY(rule_set_add(scope, VERDICT_ALLOW, span_of(rule), err));
-        question->chain[LINK_SCOPE] = scope;
+        query->chain[SET_SCOPE] = scope;
     }
     return true;
 }
 
 static void add_request(struct buf *out, const struct target *target)
 {
-    bool is_usual_port = target->port == scheme_default_port(target->scheme);
+    bool is_default_port = target->port == scheme_default_port(target->scheme);
     buf_printf(out, "%.*s %s://", SPAN_ARGS(target->method), scheme_name(target->scheme));
-    host_format_authority(out, &target->host, is_usual_port ? 0 : target->port);
+    host_format_authority(out, &target->host, is_default_port ? 0 : target->port);
     buf_add(out, target->path);
 }
 
-/* What the dialler would say to an address in the URL. A name's address is not known yet. */
-static const char *foresee_objection(const struct question *question)
+/* NULL unless the proxy would refuse the URL's address. A name is not resolved here. */
+static const char *why_address_is_blocked(const struct explain_query *query)
 {
-    const struct target *target = &question->target;
+    const struct target *target = &query->target;
     if (!target->host.is_address ||
-        policy_allows_private_address(question->policy, question->agent, target, UNLIMITED_BUDGET))
+        policy_allows_private_address(query->policy, query->agent, target, UNLIMITED_BUDGET))
         return NULL;
     return address_restriction(&target->host.address, NULL, 0);
 }
 
-static const char *const link_names[LINK_COUNT] = {"agent", "role", "scope"};
+static const char *const set_names[SET_COUNT] = {"agent", "role", "scope"};
 
-static void explain_opa(const struct question *question, struct buf *out)
+static void explain_opa(const struct explain_query *query, struct buf *out)
 {
-    if (question->policy->opa.url)
-        buf_printf(out, "%s would be asked, and must allow it too", question->policy->opa.url);
+    if (query->policy->opa.url)
+        buf_printf(out, "%s would be asked, and must allow it too", query->policy->opa.url);
 }
 
-static void explain_approval(const struct question *question, struct buf *out)
+static void explain_approval(const struct explain_query *query, struct buf *out)
 {
-    for (enum link link = LINK_AGENT; link < LINK_COUNT; link++) {
+    for (enum set_position position = SET_AGENT; position < SET_COUNT; position++) {
         AUTO_STRLIST struct strlist rules = {0};
-        if (question->chain[link])
-            rule_set_list_asks(question->chain[link], &(struct rule_query){&question->target},
+        if (query->chain[position])
+            rule_set_list_asks(query->chain[position], &(struct rule_query){&query->target},
                                UNLIMITED_BUDGET, &rules);
         for (size_t i = 0; i < rules.count; i++)
             buf_printf(out, "%s the %s's `%s`", buf_len(out) ? " and" : "asked for by",
-                       link_names[link], rules.items[i]);
+                       set_names[position], rules.items[i]);
     }
     buf_add_text(out, "; it waits up to ");
-    quantity_format_duration(out, (int64_t)question->policy->limits.items[LIMIT_APPROVAL_TIMEOUT]);
+    quantity_format_duration(out, (int64_t)query->policy->limits.items[LIMIT_APPROVAL_TIMEOUT]);
 }
 
-static void explain_scan(const struct question *question, struct buf *out)
+static void explain_scan(const struct explain_query *query, struct buf *out)
 {
-    const enum scan_mode *modes = question->agent->scan.modes;
+    const enum scan_mode *modes = query->agent->scan.modes;
     if (!modes[SCAN_REQUESTS] && !modes[SCAN_RESPONSES])
         return;
-    if (question->target.scheme == SCHEME_TCP)
+    if (query->target.scheme == SCHEME_TCP)
         buf_add_text(out, "nothing in a tunnel is scanned");
     else
         buf_printf(out, "requests: %s, responses: %s", scan_mode_names[modes[SCAN_REQUESTS]],
                    scan_mode_names[modes[SCAN_RESPONSES]]);
 }
 
-/* What still stands between a request that the rules let through and its upstream. */
-static void explain_layers(const struct question *question, bool asks, struct answer *answer)
+/* The checks that a request must still pass after the rules. */
+static void explain_layers(const struct explain_query *query, bool asks, struct explanation *answer)
 {
-    explain_opa(question, &answer->items[FIELD_OPA]);
+    explain_opa(query, &answer->items[FIELD_OPA]);
     if (asks)
-        explain_approval(question, &answer->items[FIELD_APPROVAL]);
-    mcp_explain(&answer->items[FIELD_MCP], &question->agent->mcp, &question->target);
-    git_explain(&answer->items[FIELD_GIT], &question->agent->git, &question->target);
-    explain_scan(question, &answer->items[FIELD_SCAN]);
+        explain_approval(query, &answer->items[FIELD_APPROVAL]);
+    mcp_explain(&answer->items[FIELD_MCP], &query->agent->mcp, &query->target);
+    git_explain(&answer->items[FIELD_GIT], &query->agent->git, &query->target);
+    explain_scan(query, &answer->items[FIELD_SCAN]);
 }
 
 /* Gives the verdict's name, or the code of the refusal that takes its place. */
-static const char *judge(const struct question *question, struct answer *answer)
+static const char *judge(const struct explain_query *query, struct explanation *answer)
 {
-    const struct target *target = &question->target;
+    const struct target *target = &query->target;
     struct buf *reason = &answer->items[FIELD_REASON];
-    struct error problem;
-    if (!target_check(target, &problem)) {
-        buf_add_text(reason, problem.text);
+    struct error err;
+    if (!target_check(target, &err)) {
+        buf_add_text(reason, err.text);
         return refusal_info(REFUSAL_BAD_REQUEST)->code;
     }
 
-    const struct credential *google = google_token_credential(question->agent, target);
+    const struct credential *google = google_token_credential(query->agent, target);
     struct judgement judgement =
-        google ? google_token_judge(question->chain, LINK_COUNT, target, google, UNLIMITED_BUDGET)
-               : verdict_judge(question->chain, LINK_COUNT, &(struct rule_query){target},
+        google ? google_token_judge(query->chain, SET_COUNT, target, google, UNLIMITED_BUDGET)
+               : verdict_judge(query->chain, SET_COUNT, &(struct rule_query){target},
                                UNLIMITED_BUDGET);
-    const char *set = link_names[judgement.set];
-    const char *objection = foresee_objection(question);
+    const char *set = set_names[judgement.set];
+    const char *blocked_as = why_address_is_blocked(query);
     buf_add_text(&answer->items[FIELD_SET], set);
     if (judgement.rule)
         buf_add_text(&answer->items[FIELD_RULE], judgement.rule->text);
@@ -195,32 +195,34 @@ static const char *judge(const struct question *question, struct answer *answer)
         buf_printf(reason, "Postern answers it with a token of credential %s", google->name);
     } else if (!judgement.rule) {
         buf_printf(reason, "%.*s is always refused", SPAN_ARGS(judgement.method));
-    } else if (judgement.verdict != VERDICT_DENY && objection) {
-        buf_printf(reason, "%s is %s, and no rule names it", target->host.name, objection);
+    } else if (judgement.verdict != VERDICT_DENY && blocked_as) {
+        buf_printf(reason, "%s is %s, and no rule names it", target->host.name, blocked_as);
         rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
         return refusal_info(REFUSAL_ADDRESS_BLOCKED)->code;
     } else if (judgement.verdict != VERDICT_DENY) {
-        explain_layers(question, judgement.verdict == VERDICT_ASK, answer);
+        explain_layers(query, judgement.verdict == VERDICT_ASK, answer);
     }
     return verdict_name(judgement.verdict);
 }
 
-static void print_answer(const struct answer *answer, bool as_json)
+static void print_answer(const struct explanation *answer, bool as_json)
 {
-    AUTO_BUF struct buf out = {0};
+    json_auto_t *document = mem_check(json_object());
+    AUTO_BUF struct buf lines = {0};
     for (size_t i = 0; i < FIELD_COUNT; i++) {
         struct span value = buf_span(&answer->items[i]);
-        if (as_json) {
-            buf_printf(&out, "%s\"%s\":%s", i ? "," : "{", field_names[i], value.len ? "" : "null");
-            if (value.len)
-                text_add_json(&out, value);
-        } else if (value.len) {
-            buf_printf(&out, "%-9s", field_names[i]);
-            text_add_escaped(&out, value);
-            buf_add_byte(&out, '\n');
+        json_object_set_new(document, field_names[i],
+                            value.len ? document_string(value) : json_null());
+        if (value.len) {
+            buf_printf(&lines, "%-9s", field_names[i]);
+            text_add_escaped(&lines, value);
+            buf_add_byte(&lines, '\n');
         }
     }
-    printf("%s%s", buf_text(&out), as_json ? "}\n" : "");
+    if (as_json)
+        document_print(document, JSON_COMPACT);
+    else
+        fputs(buf_text(&lines), stdout);
 }
 
 static enum status run(const struct arguments *arguments, struct error *err)
@@ -229,16 +231,16 @@ static enum status run(const struct arguments *arguments, struct error *err)
     AUTO_POLICY struct policy *policy =
         path ? policy_load_asking(&(struct load_options){path}, err) : NULL;
     AUTO_RULE_SET struct rule_set scope = {0};
-    struct question question = {.policy = policy};
-    if (!policy || !find_sets(&question, arguments, &scope, err) ||
-        !parse_request(&question.target, span_trim(span_of(arguments->operands[1])),
+    struct explain_query query = {.policy = policy};
+    if (!policy || !find_sets(&query, arguments, &scope, err) ||
+        !parse_request(&query.target, span_trim(span_of(arguments->operands[1])),
                        span_trim(span_of(arguments->operands[2])), err))
         return STATUS_USAGE;
 
-    AUTO(answer_free) struct answer answer = {0};
-    const char *verdict = judge(&question, &answer);
+    AUTO(explanation_free) struct explanation answer = {0};
+    const char *verdict = judge(&query, &answer);
     buf_add_text(&answer.items[FIELD_VERDICT], verdict);
-    add_request(&answer.items[FIELD_REQUEST], &question.target);
+    add_request(&answer.items[FIELD_REQUEST], &query.target);
     print_answer(&answer, arguments_has(arguments, "json"));
     return strcmp(verdict, verdict_name(VERDICT_ALLOW)) == 0 ? STATUS_GOOD : STATUS_FAILED;
 }

@@ -1,4 +1,4 @@
-/* postern fence: in a pod's first container, leaves the network to the gateway's user alone. */
+/* postern fence: in a pod's init container, closes the network to all but the gateway's user. */
 #include "cli/cmdline/command.h"
 #include "common/file.h"
 #include "common/spawn.h"
@@ -10,12 +10,13 @@
 #define ENTER_MODE 0555
 #define EXEMPT_MAX 64
 
-struct users {
+struct exempt_users {
     uid_t items[EXEMPT_MAX];
     size_t count;
 };
 
-static bool read_users(struct users *users, const struct arguments *arguments, struct error *err)
+static bool read_users(struct exempt_users *users, const struct arguments *arguments,
+                       struct error *err)
 {
     for (const char *given; (given = arguments_value_at(arguments, "exempt", users->count));) {
         uint64_t user;
@@ -33,11 +34,12 @@ static bool read_users(struct users *users, const struct arguments *arguments, s
 /* On a node's own network, the rules would cut off the node. */
 static bool check_network(struct error *err)
 {
-    AUTO_FREE char *sign = firewall_find_host_sign();
-    return !sign || FAIL(err, "this network is not a pod's own (%s); turn hostNetwork off", sign);
+    AUTO_FREE char *evidence = firewall_find_host_sign();
+    return !evidence ||
+           FAIL(err, "this network is not a pod's own (%s); turn hostNetwork off", evidence);
 }
 
-static bool set_rules(struct users *exempt, struct error *err)
+static bool set_rules(struct exempt_users *exempt, struct error *err)
 {
     AUTO_BUF struct buf script = {0};
     firewall_write_fence(&script, exempt->items, exempt->count);
@@ -60,7 +62,7 @@ static bool copy_enter(const char *dir, struct error *err)
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     const char *dir = arguments_value(arguments, "copy-enter");
-    struct users exempt = {0};
+    struct exempt_users exempt = {0};
 
     if (!read_users(&exempt, arguments, err))
         return STATUS_USAGE;

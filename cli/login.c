@@ -1,4 +1,4 @@
-/* `postern login`. The work is in broker/login/, since only the broker opens the store. */
+/* postern login. postern-broker does the work, since only it opens the store. */
 #include "cli/client/broker_command.h"
 #include "cli/cmdline/command.h"
 
@@ -18,8 +18,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
         error_format(err, "this is not the name of a credential; `postern check` lists them");
         return STATUS_USAGE;
     }
-    return once_exec("login", arguments_value(arguments, "config"),
-                     arguments_value(arguments, "state"), request);
+    return broker_command_exec(arguments, request, err);
 }
 
 const struct command command_login = {

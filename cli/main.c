@@ -12,7 +12,7 @@
 
 static enum status run_group(const struct arguments *arguments, bool wants_help)
 {
-    help_print_group(wants_help ? stdout : stderr,
+    help_print_group(wants_help ? stdout : stderr, commands,
                      arguments->operand_count ? arguments->operands[0] : "");
     return wants_help ? STATUS_GOOD : STATUS_USAGE;
 }
@@ -21,7 +21,7 @@ static enum status run_command(const struct arguments *arguments)
 {
     struct error err = {0};
     enum status status = arguments->command->run(arguments, &err);
-    if (err.text[0])
+    if (status != STATUS_GOOD && err.text[0])
         log_line("%s", err.text);
     return status;
 }
@@ -36,7 +36,7 @@ static enum status dispatch(const char *const *words)
         return STATUS_GOOD;
     }
     if (words[0] && strcmp(words[0], "--complete") == 0) {
-        complete_print(stdout, words + 1);
+        complete_print(stdout, commands, words + 1);
         return STATUS_GOOD;
     }
     bool starts_with_help = words[0] && strcmp(words[0], "help") == 0;
@@ -45,7 +45,7 @@ static enum status dispatch(const char *const *words)
     bool wants_help = starts_with_help || arguments_has(&arguments, "help");
 
     if (command && wants_help) {
-        help_print_command(stdout, command);
+        help_print_command(stdout, commands, command);
         return STATUS_GOOD;
     }
     if (!parsed) {

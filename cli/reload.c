@@ -18,7 +18,7 @@ static void report_unapplied(const struct admin_client *admin, const char *insta
     AUTO_ANSWER struct client_answer answer = {0};
     struct error err;
 
-    if (admin_call(admin, instance, &request, &answer, &err) != STATUS_GOOD)
+    if (admin_call(admin->state, instance, &request, &answer, &err) != STATUS_GOOD)
         log_line("%s", err.text);
     const json_t *lines = json_object_get(answer.body, "unapplied");
     for (size_t i = 0; i < json_array_size(lines); i++)
@@ -31,7 +31,7 @@ static enum status reload(const struct admin_client *admin, const char *instance
     AUTO_ANSWER struct client_answer answer = {0};
     struct error err;
 
-    enum status status = admin_call(admin, instance, &request, &answer, &err);
+    enum status status = admin_call(admin->state, instance, &request, &answer, &err);
     if (status != STATUS_GOOD)
         log_line("%s", err.text);
     if (answer.status)

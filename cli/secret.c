@@ -5,11 +5,10 @@
 /* Takes `given`, which has the command's own flags. */
 static enum status hand_over(const struct arguments *arguments, json_t *given, struct error *err)
 {
-    AUTO_JSON json_t *all = mem_check(given);
+    json_auto_t *all = mem_check(given);
     if (arguments->operand_count && !document_set(all, "operand", arguments->operands[0], err))
         return STATUS_USAGE;
-    return (enum status)once_exec(arguments->command->name, arguments_value(arguments, "config"),
-                                  arguments_value(arguments, "state"), TAKE(all));
+    return broker_command_exec(arguments, TAKE(all), err);
 }
 
 static enum status run(const struct arguments *arguments, struct error *err)
@@ -20,8 +19,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
 
 static enum status run_import(const struct arguments *arguments, struct error *err)
 {
-    AUTO_JSON json_t *given =
-        mem_check(json_pack("{s:b}", "force", arguments_has(arguments, "force")));
+    json_auto_t *given = mem_check(json_pack("{s:b}", "force", arguments_has(arguments, "force")));
     if (!document_set(given, "prefix", arguments_value(arguments, "prefix"), err))
         return STATUS_USAGE;
     return hand_over(arguments, TAKE(given), err);
@@ -30,7 +28,7 @@ static enum status run_import(const struct arguments *arguments, struct error *e
 static enum status run_rekey(const struct arguments *arguments, struct error *err)
 {
     static const char *const flags[] = {"old-key", "old-passphrase", "old-transit"};
-    AUTO_JSON json_t *old = mem_check(json_object());
+    json_auto_t *old = mem_check(json_object());
 
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         if (!document_set(old, flags[i] + strlen("old-"), arguments_value(arguments, flags[i]),
@@ -40,7 +38,7 @@ static enum status run_rekey(const struct arguments *arguments, struct error *er
     return hand_over(arguments, json_pack("{s:O}", "old", old), err);
 }
 
-/* It takes more operands only to refuse them without repeating them. */
+/* It accepts more operands only so that its error, unlike the parser's, does not print them. */
 static enum status run_set(const struct arguments *arguments, struct error *err)
 {
     if (arguments->operand_count == 1 && !strchr(arguments->operands[0], '='))

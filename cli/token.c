@@ -18,7 +18,7 @@ static bool describe(json_t *body, const struct arguments *arguments, struct err
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    AUTO_JSON json_t *body = json_object();
+    json_auto_t *body = json_object();
     AUTO_ANSWER struct client_answer answer = {0};
 
     if (!describe(body, arguments, err))
@@ -33,7 +33,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return STATUS_FAILED;
     }
     if (arguments_has(arguments, "json"))
-        document_print(answer.body);
+        document_print(answer.body, 0);
     else
         puts(token.ptr);
     return STATUS_GOOD;

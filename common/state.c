@@ -59,13 +59,18 @@ char *state_instance_path(const char *state, const char *id, const char *name)
                       name ? name : "");
 }
 
-/* It leaves the last of the room to the instance that is starting. */
-static void fill_reserve(const char *state, const char *path)
+bool state_has_space(const char *state)
 {
     struct statvfs disk;
+    return statvfs(state, &disk) == 0 && disk.f_bavail * disk.f_frsize >= 2 * RESERVE_SIZE;
+}
+
+/* It leaves the last of the space to the instance that is starting. */
+static void fill_reserve(const char *state, const char *path)
+{
     struct rlimit limit; /* passing the one on file size would end the process */
-    if (statvfs(state, &disk) < 0 || disk.f_bavail * disk.f_frsize < 2 * RESERVE_SIZE ||
-        getrlimit(RLIMIT_FSIZE, &limit) < 0 || limit.rlim_cur < RESERVE_SIZE)
+    if (!state_has_space(state) || getrlimit(RLIMIT_FSIZE, &limit) < 0 ||
+        limit.rlim_cur < RESERVE_SIZE)
         return;
     AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd >= 0)

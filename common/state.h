@@ -47,6 +47,9 @@ ALLOCATES char *state_instance_path(const char *state, const char *id, const cha
  */
 MUST_USE bool state_make_instance(const char *state, const char *id, struct error *err);
 
+/* False if the disk is nearly full. */
+bool state_has_space(const char *state);
+
 bool state_is_id(const char *text);
 /* False, too, for text that is no id. */
 bool state_is_live(const char *state, const char *id);

@@ -37,7 +37,7 @@ static struct span take_row(struct span *line)
     return span_take(line, length);
 }
 
-/* Gives whether all of it fits. */
+/* Returns whether the whole body fits. */
 static bool add_rows(struct buf *out, struct span body)
 {
     AUTO_BUF struct buf escaped = {0};
@@ -58,7 +58,7 @@ static bool add_rows(struct buf *out, struct span body)
 static void add_body(struct buf *out, const json_t *approval)
 {
     static const struct {
-        const char *state, *words;
+        const char *state, *text;
     } captions[] = {
         {"partial", "only its start; the rest is not shown, and goes too if you approve"},
         {"absent", "has not arrived; whatever comes goes unseen if you approve"},
@@ -73,7 +73,7 @@ static void add_body(struct buf *out, const json_t *approval)
         caption = "only its start; `postern approvals --json` has all of it";
     for (size_t i = 0; i < COUNT_OF(captions); i++) {
         if (strcmp(document_text(approval, "body_state"), captions[i].state) == 0)
-            caption = captions[i].words;
+            caption = captions[i].text;
     }
     if (json_is_false(json_object_get(approval, "body_is_text")))
         add_field(out, "warning", "the body is not plain text; it may be compressed or encoded");
@@ -114,7 +114,7 @@ static void add_heading(struct buf *out, const json_t *approval)
         add_field(out, "url", "cut here; `postern approvals --json` has more of it");
 }
 
-void approval_card_print_cover(const json_t *approval)
+void approval_card_print_standing(const json_t *approval)
 {
     AUTO_BUF struct buf out = {0};
     buf_printf(&out, "Until session %s ends, its requests go unasked if they match just these:\n",
@@ -125,15 +125,15 @@ void approval_card_print_cover(const json_t *approval)
 
 void approval_card_print(const json_t *approval)
 {
-    static const char *const facts[] = {"agent", "role", "principal", "session"};
+    static const char *const keys[] = {"agent", "role", "principal", "session"};
     AUTO_BUF struct buf out = {0};
 
     add_heading(&out, approval);
     if (json_is_true(json_object_get(approval, "url_is_cut")))
         add_field(&out, "query", "only its start; the rest is not shown");
     add_fields(&out, "acts as", json_object_get(approval, "overrides"));
-    for (size_t i = 0; i < COUNT_OF(facts); i++)
-        add_field(&out, facts[i], document_text(approval, facts[i]));
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        add_field(&out, keys[i], document_text(approval, keys[i]));
     add_fields(&out, "credential", json_object_get(approval, "credentials"));
     add_fields(&out, "asked by", json_object_get(approval, "rules"));
     add_field(&out, "expires", document_text(approval, "expires_at"));

@@ -15,17 +15,17 @@
 #define HEX_ID_MIN 7
 #define RANDOM_ID_MIN 14
 
-/* A request, or a rule, in parts. Sorting these brings together what can be folded. */
-struct line {
+/* A request, or a rule, in parts. Sorting brings together the ones that can be merged. */
+struct rule_parts {
     char *origin, *method, *path;
 };
 
-struct lines {
-    struct line *items;
+struct rule_parts_list {
+    struct rule_parts *items;
     size_t count;
 };
 
-static void lines_free(struct lines *lines)
+static void parts_free(struct rule_parts_list *lines)
 {
     for (size_t i = 0; i < lines->count; i++) {
         mem_free(lines->items[i].origin);
@@ -103,18 +103,19 @@ static int compare_first_segments(const void *a, const void *b)
                ?: (left.len > right.len) - (left.len < right.len);
 }
 
-static void fold_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count);
+static void merge_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count);
 
-static void fold_below(struct strlist *out, const char *prefix, struct span segment,
-                       struct span *paths, size_t count)
+static void merge_below(struct strlist *out, const char *prefix, struct span segment,
+                        struct span *paths, size_t count)
 {
     AUTO_FREE char *longer = mem_format("%s/%.*s", prefix, SPAN_ARGS(segment));
     for (size_t i = 0; i < count; i++)
         span_take(&paths[i], 1 + first_segment(paths[i]).len);
-    fold_paths(out, longer, paths, count);
+    merge_paths(out, longer, paths, count);
 }
 
-static void fold_siblings(struct strlist *out, const char *prefix, struct span *paths, size_t count)
+static void merge_siblings(struct strlist *out, const char *prefix, struct span *paths,
+                           size_t count)
 {
     AUTO_STRLIST struct strlist starred = {0};
     bool fit = true;
@@ -123,7 +124,7 @@ static void fold_siblings(struct strlist *out, const char *prefix, struct span *
         fit = fit && fits_star(segment) && !span_equal(segment, SPAN("**"));
     }
     if (fit)
-        fold_below(&starred, prefix, SPAN("*"), paths, count);
+        merge_below(&starred, prefix, SPAN("*"), paths, count);
 
     if (!fit || starred.count > SIBLINGS_MAX) {
         strlist_take(out, mem_format("%s/**", prefix));
@@ -133,8 +134,8 @@ static void fold_siblings(struct strlist *out, const char *prefix, struct span *
         strlist_take(out, TAKE(starred.items[i]));
 }
 
-/* `paths` are what follows `prefix` in each pattern. It uses them up. */
-static void fold_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count)
+/* `paths` are the rest of each pattern, after `prefix`. It consumes them. */
+static void merge_paths(struct strlist *out, const char *prefix, struct span *paths, size_t count)
 {
     qsort(paths, count, sizeof *paths, compare_first_segments);
     if (paths[0].len == 0)
@@ -148,32 +149,32 @@ static void fold_paths(struct strlist *out, const char *prefix, struct span *pat
         if (i && compare_first_segments(&paths[i - 1], &paths[i]) == 0)
             continue;
         if (siblings == SIBLINGS_MAX) {
-            fold_siblings(out, prefix, paths, count);
+            merge_siblings(out, prefix, paths, count);
             return;
         }
         starts[siblings++] = i;
     }
     starts[siblings] = count;
     for (size_t i = 0; i < siblings; i++)
-        fold_below(out, prefix, first_segment(paths[starts[i]]), paths + starts[i],
-                   starts[i + 1] - starts[i]);
+        merge_below(out, prefix, first_segment(paths[starts[i]]), paths + starts[i],
+                    starts[i + 1] - starts[i]);
 }
 
 static int compare_methods(const void *a, const void *b)
 {
-    const struct line *left = a, *right = b;
+    const struct rule_parts *left = a, *right = b;
     return strcmp(left->origin, right->origin) ?: strcmp(left->method, right->method);
 }
 
-static int compare_places(const void *a, const void *b)
+static int compare_urls(const void *a, const void *b)
 {
-    const struct line *left = a, *right = b;
+    const struct rule_parts *left = a, *right = b;
     return strcmp(left->origin, right->origin) ?: strcmp(left->path, right->path);
 }
 
-static int compare_places_then_methods(const void *a, const void *b)
+static int compare_urls_then_methods(const void *a, const void *b)
 {
-    return compare_places(a, b) ?: compare_methods(a, b);
+    return compare_urls(a, b) ?: compare_methods(a, b);
 }
 
 static bool is_connect(const struct target *target)
@@ -181,15 +182,15 @@ static bool is_connect(const struct target *target)
     return span_equal(target->method, SPAN("CONNECT"));
 }
 
-/* A method is the agent's text too, and with a space or a comma it would say more than itself. */
-static void add_request(struct lines *requests, const struct target *target)
+/* A method is the agent's text too, and a space or a comma in it would widen the rule. */
+static void add_request(struct rule_parts_list *requests, const struct target *target)
 {
     AUTO_BUF struct buf origin = {0};
     struct error ignored;
     if (!is_connect(target) && !target_check(target, &ignored))
         return;
-    tally_add_origin(&origin, target);
-    *APPEND(requests->items, requests->count) = (struct line){
+    rule_add_origin(&origin, target);
+    *APPEND(requests->items, requests->count) = (struct rule_parts){
         mem_strdup(buf_text(&origin)),
         span_dup(is_connect(target) ? SPAN("") : target->method),
         pattern_for(is_connect(target) ? SPAN("") : target->path),
@@ -197,37 +198,38 @@ static void add_request(struct lines *requests, const struct target *target)
 }
 
 /* A rule may not end in a comma, but a wildcard that matches nothing may follow one. */
-static char *spell(const char *methods, const char *origin, const char *path)
+static char *format_rule(const char *methods, const char *origin, const char *path)
 {
     return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin, path,
                       span_ends_with(span_of(path), SPAN(",")) ? "*" : "");
 }
 
-static bool is_rule(const struct line *line, const char *path)
+static bool is_rule(const struct rule_parts *line, const char *path)
 {
-    AUTO_FREE char *text = spell(line->method, line->origin, path);
+    AUTO_FREE char *text = format_rule(line->method, line->origin, path);
     AUTO_RULE_SET struct rule_set set = {0};
     struct error ignored;
     return rule_set_add(&set, VERDICT_ALLOW, span_of(text), &ignored) != NULL;
 }
 
 /* `group` has one origin and one method. */
-static void fold_group(struct lines *folded, const struct line *group, size_t count)
+static void merge_group(struct rule_parts_list *merged, const struct rule_parts *group,
+                        size_t count)
 {
     AUTO_FREE struct span *paths = mem_array(count, sizeof *paths);
     AUTO_STRLIST struct strlist patterns = {0};
     for (size_t i = 0; i < count; i++)
         paths[i] = span_of(group[i].path);
-    fold_paths(&patterns, "", paths, count);
+    merge_paths(&patterns, "", paths, count);
 
     for (size_t i = 0; i < patterns.count; i++) {
         if (is_rule(group, patterns.items[i]))
-            *APPEND(folded->items, folded->count) = (struct line){
+            *APPEND(merged->items, merged->count) = (struct rule_parts){
                 mem_strdup(group->origin), mem_strdup(group->method), TAKE(patterns.items[i])};
     }
 }
 
-static size_t run_length(const struct lines *lines, size_t start,
+static size_t run_length(const struct rule_parts_list *lines, size_t start,
                          int (*compare)(const void *, const void *))
 {
     size_t end = start + 1;
@@ -237,13 +239,13 @@ static size_t run_length(const struct lines *lines, size_t start,
 }
 
 /* `group` has one origin and one path. False if its methods are too many for one rule. */
-static bool join_methods(struct rule_set *set, const struct line *group, size_t count)
+static bool join_methods(struct rule_set *set, const struct rule_parts *group, size_t count)
 {
     AUTO_BUF struct buf methods = {0};
     struct error ignored;
     for (size_t i = 0; i < count; i++)
         buf_printf(&methods, "%s%s", i ? "," : "", group[i].method);
-    AUTO_FREE char *text = spell(buf_text(&methods), group->origin, group->path);
+    AUTO_FREE char *text = format_rule(buf_text(&methods), group->origin, group->path);
     AUTO_RULE struct rule *rule = rule_parse(span_of(text), &ignored);
     return rule && (rule_set_covers(set, rule, UNLIMITED_BUDGET) ||
                     rule_set_add(set, VERDICT_ALLOW, span_of(text), &ignored));
@@ -258,10 +260,10 @@ static bool is_allowed(const struct rule_set *set, const struct target *target)
            verdict_allows(set, &(struct rule_query){target}, UNLIMITED_BUDGET);
 }
 
-size_t fold_rules(const struct target *const *targets, size_t count, struct strlist *rules)
+size_t generalize_requests(const struct target *const *targets, size_t count, struct strlist *rules)
 {
-    AUTO(lines_free) struct lines requests = {0};
-    AUTO(lines_free) struct lines folded = {0};
+    AUTO(parts_free) struct rule_parts_list requests = {0};
+    AUTO(parts_free) struct rule_parts_list merged = {0};
     AUTO_RULE_SET struct rule_set set = {0};
 
     for (size_t i = 0; i < count; i++)
@@ -269,12 +271,13 @@ size_t fold_rules(const struct target *const *targets, size_t count, struct strl
     if (requests.count)
         qsort(requests.items, requests.count, sizeof *requests.items, compare_methods);
     for (size_t i = 0, length; i < requests.count; i += length)
-        fold_group(&folded, &requests.items[i], length = run_length(&requests, i, compare_methods));
+        merge_group(&merged, &requests.items[i],
+                    length = run_length(&requests, i, compare_methods));
 
-    if (folded.count)
-        qsort(folded.items, folded.count, sizeof *folded.items, compare_places_then_methods);
-    for (size_t i = 0, length; i < folded.count; i += length)
-        join_methods(&set, &folded.items[i], length = run_length(&folded, i, compare_places));
+    if (merged.count)
+        qsort(merged.items, merged.count, sizeof *merged.items, compare_urls_then_methods);
+    for (size_t i = 0, length; i < merged.count; i += length)
+        join_methods(&set, &merged.items[i], length = run_length(&merged, i, compare_urls));
 
     const struct rule_list *list = &set.items[VERDICT_ALLOW];
     for (size_t i = 0; i < list->count; i++)

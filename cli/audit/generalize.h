@@ -11,4 +11,5 @@
  * Adds rules, in canonical form and in order of host and path. Returns how many targets they leave
  * out, because the grammar cannot spell them. A CONNECT stands for all HTTPS to its host and port.
  */
-size_t fold_rules(const struct target *const *targets, size_t count, struct strlist *rules);
+size_t generalize_requests(const struct target *const *targets, size_t count,
+                           struct strlist *rules);

@@ -4,13 +4,12 @@
 #include <unistd.h>
 
 #include "audit/reader.h"
-#include "cli/cmdline/command.h"
+#include "cli/cmdline/document.h"
 #include "common/log.h"
 #include "common/state.h"
 #include "common/text.h"
 
 #define FOLLOW_INTERVAL 200
-#define AS_JSON (JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY)
 
 /* Fields that are shown first and without their names, each after a piece of punctuation. */
 static const struct {
@@ -20,24 +19,13 @@ static const struct {
     {"request", ":", "port"},    {"request", "", "path"},    {"response", " ", "status"},
 };
 
-/* What holds the chain together, or is shown already. */
+/* Fields that link the chain, or that start the line already. */
 static const char *const hidden_keys[] = {"time",     "event", "hash", "previous",
                                           "instance", "chain", "file", "version"};
 
 static bool is_bare(char c)
 {
     return c > ' ' && c <= '~' && c != '"' && c != '\\';
-}
-
-/* JSON leaves only DEL for the terminal to obey. */
-static void add_json(struct buf *out, const json_t *value)
-{
-    AUTO_FREE char *text = json_dumps(value, AS_JSON);
-    for (struct span rest = span_of(text); rest.len;) {
-        buf_add(out, span_take(&rest, span_find(rest, '\x7f')));
-        if (span_take(&rest, 1).len)
-            buf_add_text(out, "\\u007f");
-    }
 }
 
 /* Text with spaces is quoted, so that an agent's words cannot pass for further fields. */
@@ -54,7 +42,7 @@ static void add_value(struct buf *out, const json_t *value)
     if (json_is_string(value))
         add_text(out, span_make(json_string_value(value), json_string_length(value)));
     else
-        add_json(out, value);
+        document_format(out, value, JSON_COMPACT);
 }
 
 static void add_readable(struct buf *out, const struct audit_record *record)
@@ -101,7 +89,7 @@ static bool print_new_records(struct audit_reader *reader, bool as_json, struct 
             break;
         buf_truncate(&line, 0);
         if (as_json)
-            add_json(&line, record.fields);
+            document_format(&line, record.fields, JSON_COMPACT);
         else
             add_readable(&line, &record);
         if (buf_len(&line))

@@ -1,4 +1,4 @@
-/* postern audit suggest: writes a policy from what agents did or tried. */
+/* postern audit suggest: writes a policy from the requests that agents made. */
 #include <ctype.h>
 #include <stdio.h>
 
@@ -14,28 +14,28 @@
 /* A run's `sandbox` record is among the first of its chain. */
 #define OPENING_RECORDS 16
 
-enum group {
-    GROUP_ALLOWED,
-    GROUP_UNMATCHED,
-    GROUP_WITHHELD,
-    GROUP_COUNT,
+enum section {
+    SECTION_ALLOWED,
+    SECTION_UNMATCHED,
+    SECTION_WITHHELD,
+    SECTION_COUNT,
 };
 
 static const struct {
     const char *heading, *before, *after;
-} groups[GROUP_COUNT] = {
-    [GROUP_ALLOWED] = {"", "- ", ""},
-    [GROUP_UNMATCHED] = {"      # Tried, and refused. Keep only what the agent should do.\n", "- ",
-                         " # refused"},
-    [GROUP_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
-                        "# - ", " # refused"},
+} sections[SECTION_COUNT] = {
+    [SECTION_ALLOWED] = {"", "- ", ""},
+    [SECTION_UNMATCHED] = {"      # Tried, and refused. Keep only what the agent should do.\n",
+                           "- ", " # refused"},
+    [SECTION_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
+                          "# - ", " # refused"},
 };
 
-static enum group group_of(const struct tally_entry *entry)
+static enum section section_of(const struct request_group *group)
 {
-    if (!entry->error)
-        return GROUP_ALLOWED;
-    return tally_lacks_rule(entry) ? GROUP_UNMATCHED : GROUP_WITHHELD;
+    if (!group->error)
+        return SECTION_ALLOWED;
+    return request_group_lacks_rule(group) ? SECTION_UNMATCHED : SECTION_WITHHELD;
 }
 
 /* A JSON string in ASCII is YAML too, and nothing in one can end its line. */
@@ -58,10 +58,10 @@ static void add_name(struct buf *out, const char *name)
     buf_add_text(out, ":\n");
 }
 
-static bool carried(const struct tally_entry *entry, const char *credential)
+static bool carries_credential(const struct request_group *group, const char *credential)
 {
-    return !entry->error && entry->credential && entry->target.host.name[0] &&
-           (!credential || strcmp(entry->credential, credential) == 0);
+    return !group->error && group->credential && group->target.host.name[0] &&
+           (!credential || strcmp(group->credential, credential) == 0);
 }
 
 static char *guess_variable(const char *credential)
@@ -72,32 +72,33 @@ static char *guess_variable(const char *credential)
     return name;
 }
 
-/* Plain HTTP may carry a secret only beside a pin, and the log does not say what was pinned. */
-static void list_hosts(struct strlist *hosts, const struct tally *tally, const char *credential)
+/* Plain HTTP may carry a secret only to a pinned host, and the log does not list the pins. */
+static void list_hosts(struct strlist *hosts, const struct request_counts *counts,
+                       const char *credential)
 {
-    for (size_t i = 0; i < tally->count; i++) {
-        struct target target = tally->entries[i]->target;
+    for (size_t i = 0; i < counts->count; i++) {
+        struct target target = counts->groups[i]->target;
         AUTO_BUF struct buf origin = {0};
-        if (!carried(tally->entries[i], credential))
+        if (!carries_credential(counts->groups[i], credential))
             continue;
         if (!target.host.is_address || !address_is_loopback(&target.host.address))
             target.scheme = SCHEME_HTTPS;
-        tally_add_origin(&origin, &target);
+        rule_add_origin(&origin, &target);
         strlist_add_once(hosts, buf_span(&origin));
     }
 }
 
-static void add_credential(struct buf *out, const struct tally *tally, const char *name)
+static void add_credential(struct buf *out, const struct request_counts *counts, const char *name)
 {
     AUTO_STRLIST struct strlist variables = {0};
     AUTO_STRLIST struct strlist hosts = {0};
-    const json_t *recorded = json_object_get(tally->variables, name);
+    const json_t *recorded = json_object_get(counts->variables, name);
     for (size_t i = 0; i < json_array_size(recorded); i++) {
         struct span variable = span_of(json_string_value(json_array_get(recorded, i)));
         if (variable_is_valid(variable))
             strlist_add_once(&variables, variable);
     }
-    list_hosts(&hosts, tally, name);
+    list_hosts(&hosts, counts, name);
 
     AUTO_FREE char *guess = guess_variable(name);
     add_name(out, name);
@@ -107,67 +108,68 @@ static void add_credential(struct buf *out, const struct tally *tally, const cha
     add_list(out, "env", &variables);
 }
 
-static void add_rules(struct buf *out, const struct tally *tally, const char *agent,
-                      enum group group)
+static void add_rules(struct buf *out, const struct request_counts *counts, const char *agent,
+                      enum section section)
 {
-    AUTO_FREE const struct target **targets = mem_array(tally->count, sizeof(void *));
+    AUTO_FREE const struct target **targets = mem_array(counts->count, sizeof(void *));
     AUTO_STRLIST struct strlist rules = {0};
     size_t count = 0;
 
-    for (size_t i = 0; i < tally->count; i++) {
-        const struct tally_entry *entry = tally->entries[i];
-        if (group_of(entry) == group && strcmp(entry->agent, agent) == 0 &&
-            entry->target.host.name[0] && !tally_has_error(entry, "bad_request"))
-            targets[count++] = &entry->target;
+    for (size_t i = 0; i < counts->count; i++) {
+        const struct request_group *group = counts->groups[i];
+        if (section_of(group) == section && strcmp(group->agent, agent) == 0 &&
+            group->target.host.name[0] && !request_group_has_error(group, "bad_request"))
+            targets[count++] = &group->target;
     }
-    size_t left_out = fold_rules(targets, count, &rules);
+    size_t left_out = generalize_requests(targets, count, &rules);
 
-    buf_add_text(out, count ? groups[group].heading : "");
+    buf_add_text(out, count ? sections[section].heading : "");
     for (size_t i = 0; i < rules.count; i++) {
-        buf_printf(out, "      %s", groups[group].before);
+        buf_printf(out, "      %s", sections[section].before);
         text_add_json(out, span_of(rules.items[i]));
-        buf_printf(out, "%s\n", groups[group].after);
+        buf_printf(out, "%s\n", sections[section].after);
     }
     if (left_out)
         buf_printf(out, "      # No rule can spell %zu more; `postern audit` lists them.\n",
                    left_out);
 }
 
-static void add_agent(struct buf *out, const struct tally *tally, const char *agent)
+static void add_agent(struct buf *out, const struct request_counts *counts, const char *agent)
 {
     AUTO_STRLIST struct strlist credentials = {0};
-    for (size_t i = 0; i < tally->count; i++) {
-        if (carried(tally->entries[i], NULL) && strcmp(tally->entries[i]->agent, agent) == 0)
-            strlist_add_once(&credentials, span_of(tally->entries[i]->credential));
+    for (size_t i = 0; i < counts->count; i++) {
+        if (carries_credential(counts->groups[i], NULL) &&
+            strcmp(counts->groups[i]->agent, agent) == 0)
+            strlist_add_once(&credentials, span_of(counts->groups[i]->credential));
     }
     add_name(out, agent);
     add_list(out, "credentials", &credentials);
     buf_add_text(out, "    allow:\n");
-    for (enum group group = 0; group < GROUP_COUNT; group++)
-        add_rules(out, tally, agent, group);
+    for (enum section section = 0; section < SECTION_COUNT; section++)
+        add_rules(out, counts, agent, section);
 }
 
-static void print_policy(const struct tally *tally)
+static void print_policy(const struct request_counts *counts)
 {
     AUTO_STRLIST struct strlist agents = {0};
     AUTO_STRLIST struct strlist credentials = {0};
     AUTO_BUF struct buf out = {0};
 
-    for (size_t i = 0; i < tally->count; i++) {
-        strlist_add_once(&agents, span_of(tally->entries[i]->agent));
-        if (carried(tally->entries[i], NULL))
-            strlist_add_once(&credentials, span_of(tally->entries[i]->credential));
+    for (size_t i = 0; i < counts->count; i++) {
+        strlist_add_once(&agents, span_of(counts->groups[i]->agent));
+        if (carries_credential(counts->groups[i], NULL))
+            strlist_add_once(&credentials, span_of(counts->groups[i]->credential));
     }
     buf_add_text(&out, "# From the audit log. The agent chose these requests, so read every rule.\n"
                        "# Deny rules, services and `network` settings are not carried over.\n");
-    if (tally->left_out)
-        buf_printf(&out, "# Only the first %d different requests were read.\n", TALLY_ENTRIES_MAX);
+    if (counts->left_out)
+        buf_printf(&out, "# Only the first %d different requests were read.\n", REQUEST_GROUPS_MAX);
     buf_add_text(&out, credentials.count ? "version: 1\ncredentials:\n" : "version: 1\n");
     for (size_t i = 0; i < credentials.count; i++)
-        add_credential(&out, tally, credentials.items[i]);
+        add_credential(&out, counts, credentials.items[i]);
     buf_add_text(&out, agents.count ? "agents:\n" : "agents: {} # no request was made\n");
     for (size_t i = 0; i < agents.count; i++)
-        add_agent(&out, tally, agents.items[i]);
+        add_agent(&out, counts, agents.items[i]);
     fputs(buf_text(&out), stdout);
 }
 
@@ -220,12 +222,12 @@ static bool suggest(const struct arguments *arguments, struct error *err)
     AUTO_FREE char *latest = instance || session ? NULL : find_latest(state, err);
     TRY(instance || session || latest);
 
-    AUTO_TALLY struct tally tally = {0};
-    TRY(tally_read(&tally, state, instance ?: latest, session, err));
-    if (!tally.has_session && !latest)
+    AUTO_REQUEST_COUNTS struct request_counts counts = {0};
+    TRY(request_counts_read(&counts, state, instance ?: latest, session, err));
+    if (!counts.has_session && !latest)
         return FAIL(err, "the audit log in %s has no such session; `postern audit` shows all ids",
                     state);
-    print_policy(&tally);
+    print_policy(&counts);
     return true;
 }
 

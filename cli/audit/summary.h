@@ -1,4 +1,4 @@
-/* What `postern run` says at its end about the requests that were refused. */
+/* The summary of refused and failed requests at the end of `postern run`. */
 #pragma once
 
 /*

@@ -1,16 +1,16 @@
-/* postern audit verify: picks the key and the chains, and reports what check.c finds. */
+/* postern audit verify: picks the key and the chains, and prints the verifier's findings. */
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "audit/verifier.h"
-#include "cli/cmdline/command.h"
+#include "cli/cmdline/document.h"
 #include "common/state.h"
 #include "common/text.h"
 
 static const struct {
-    const char *name, *words;
+    const char *name, *text;
 } states[] = {
     [AUDIT_CLOSED] = {"closed", "the instance stopped cleanly"},
     [AUDIT_CONTINUED] = {"continued", "the chain goes on in its next file"},
@@ -21,13 +21,12 @@ static const struct {
     [AUDIT_FAULTY] = {"faulty"},
 };
 
-struct report {
-    bool as_json, faulty;
-    size_t count;
-    struct buf text;
+struct verify_report {
+    json_t *chains; /* for --json; NULL to print a line for each chain */
+    bool is_faulty;
 };
 
-static void add_words(struct buf *out, const struct audit_finding *found)
+static void add_sentence(struct buf *out, const struct audit_finding *found)
 {
     if (found->state == AUDIT_FAULTY) {
         buf_add_text(out, found->path);
@@ -44,48 +43,36 @@ static void add_words(struct buf *out, const struct audit_finding *found)
         buf_add_text(out, ", then an unsealed part of a record");
     if (found->pruned)
         buf_printf(out, "; retention removed the files up to number %" PRIu64, found->pruned);
-    buf_printf(out, "; %s", states[found->state].words);
+    buf_printf(out, "; %s", states[found->state].text);
 }
 
-static void add_member(struct buf *out, const char *key, const char *value)
+static json_t *finding_to_json(const struct audit_finding *found)
 {
-    buf_printf(out, ",\"%s\":", key);
-    if (value)
-        text_add_json(out, span_of(value));
-    else
-        buf_add_text(out, "null");
-}
-
-static void add_object(struct buf *out, const struct audit_finding *found)
-{
-    buf_printf(out, "{\"state\":\"%s\"", states[found->state].name);
-    add_member(out, "chain", found->chain);
-    add_member(out, "file", found->path);
-    buf_printf(out, ",\"line\":%" PRIu64 ",\"records\":%" PRIu64 ",\"unsealed\":%" PRIu64,
-               found->line, found->records, found->unsealed);
-    buf_printf(out, ",\"pruned\":%" PRIu64, found->pruned);
-    add_member(out, "fault", found->state == AUDIT_FAULTY ? found->fault.text : NULL);
-    buf_add_byte(out, '}');
+    bool is_faulty = found->state == AUDIT_FAULTY;
+    return mem_check(json_pack("{ss ss? so sI sI sI sI so?}", "state", states[found->state].name,
+                               "chain", found->chain, "file", document_string(span_of(found->path)),
+                               "line", (json_int_t)found->line, "records",
+                               (json_int_t)found->records, "unsealed", (json_int_t)found->unsealed,
+                               "pruned", (json_int_t)found->pruned, "fault",
+                               is_faulty ? document_string(span_of(found->fault.text)) : NULL));
 }
 
 /* Frees the finding. */
-static void report_finding(struct report *report, struct audit_finding *found)
+static void report_finding(struct verify_report *report, struct audit_finding *found)
 {
-    report->faulty |= found->state == AUDIT_FAULTY;
-    if (report->as_json) {
-        buf_add_text(&report->text, report->count ? "," : "");
-        add_object(&report->text, found);
+    report->is_faulty |= found->state == AUDIT_FAULTY;
+    if (report->chains) {
+        json_array_append_new(report->chains, finding_to_json(found));
     } else {
-        AUTO_BUF struct buf words = {0}, line = {0};
-        add_words(&words, found);
-        text_add_escaped(&line, buf_span(&words));
+        AUTO_BUF struct buf text = {0}, line = {0};
+        add_sentence(&text, found);
+        text_add_escaped(&line, buf_span(&text));
         puts(buf_text(&line));
     }
-    report->count++;
     audit_finding_free(found);
 }
 
-static void report_listing(struct report *report, const struct audit_trust *trust,
+static void report_listing(struct verify_report *report, const struct audit_trust *trust,
                            const char *directory, const struct audit_listing *listing)
 {
     struct audit_finding found = {0};
@@ -119,8 +106,8 @@ static bool read_key(const struct arguments *arguments, const char *state,
                 cause.text);
 }
 
-static bool verify(const struct arguments *arguments, const char *state, struct report *report,
-                   struct error *err)
+static bool verify(const struct arguments *arguments, const char *state,
+                   struct verify_report *report, struct error *err)
 {
     const char *target = arguments->operand_count ? arguments->operands[0] : NULL;
     struct stat status = {.st_mode = S_IFDIR};
@@ -131,7 +118,7 @@ static bool verify(const struct arguments *arguments, const char *state, struct 
     const char *directory = S_ISDIR(status.st_mode) ? path : dirname(path);
     AUTO_FREE char *own_seals = state_path(state, CHAIN_SEALS);
     AUTO_FREE char *copied_seals = mem_format("%s/../" CHAIN_SEALS, directory);
-    /* Seals are signed, so it does no harm to look for those of a copy where they came with it. */
+    /* Seals are signed, so it is safe to take those that came with a copy of the log. */
     bool is_copy = target && arguments_has(arguments, "key");
     struct audit_trust trust = {
         .seal_directories = {is_copy ? copied_seals : own_seals, is_copy ? own_seals : NULL},
@@ -158,14 +145,14 @@ static bool verify(const struct arguments *arguments, const char *state, struct 
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    struct report report = {.as_json = arguments_has(arguments, "json")};
+    json_auto_t *chains = arguments_has(arguments, "json") ? mem_check(json_array()) : NULL;
+    struct verify_report report = {chains};
     AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     bool checked = state && verify(arguments, state, &report, err);
-    if (checked && report.as_json)
-        printf("{\"ok\":%s,\"chains\":[%s]}\n", report.faulty ? "false" : "true",
-               buf_text(&report.text));
-    buf_free(&report.text);
-    return checked && !report.faulty ? STATUS_GOOD : STATUS_FAILED;
+    json_auto_t *summary = json_pack("{sbsO*}", "ok", !report.is_faulty, "chains", chains);
+    if (checked && chains)
+        document_print(summary, JSON_COMPACT);
+    return checked && !report.is_faulty ? STATUS_GOOD : STATUS_FAILED;
 }
 
 const struct command command_audit_verify = {

@@ -90,5 +90,5 @@ enum status agent_api_post(const char *path, const json_t *body, struct client_a
 
     if (fd < 0 || !client_call(fd, &request, answer, err))
         return STATUS_FAILED;
-    return client_judge(answer, err);
+    return client_answer_status(answer, err);
 }

@@ -119,7 +119,7 @@ void client_answer_free(struct client_answer *answer)
     *answer = (struct client_answer){0};
 }
 
-enum status client_judge(const struct client_answer *answer, struct error *err)
+enum status client_answer_status(const struct client_answer *answer, struct error *err)
 {
     if (answer->status / 100 == 2)
         return STATUS_GOOD;

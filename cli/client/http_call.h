@@ -21,11 +21,11 @@ struct client_answer {
     json_t *body; /* NULL unless it is JSON */
 };
 
-/* Uses up the connection `fd`, but does not close it. It fills a zeroed `answer` of any status. */
+/* Makes the only call of the connection `fd`, which stays open. Any HTTP status is a success. */
 MUST_USE bool client_call(int fd, const struct client_request *request,
                           struct client_answer *answer, struct error *err);
 void client_answer_free(struct client_answer *answer);
 #define AUTO_ANSWER AUTO(client_answer_free)
 
 /* The exit status that an answer stands for. If it is a refusal, `err` gets its message. */
-enum status client_judge(const struct client_answer *answer, struct error *err);
+enum status client_answer_status(const struct client_answer *answer, struct error *err);

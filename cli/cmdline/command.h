@@ -25,11 +25,11 @@ enum status {
 
 struct flag {
     const char *name; /* without the dashes */
-    /* What --help calls its value, or NULL if it takes none. "[ADDR:PORT]" may be left out. */
+    /* The name of its value in --help, or NULL if it takes none. "[ADDR:PORT]" may be left out. */
     const char *value;
     const char *help;
     bool repeats;
-    const char *choices; /* the values that a shell offers, parted by spaces; may be NULL */
+    const char *choices; /* the values that a shell offers, separated by spaces; may be NULL */
 };
 
 struct given_flag {
@@ -54,9 +54,9 @@ struct command {
     const char *details;      /* lines for --help, with no last newline; may be NULL */
     const struct flag *flags; /* its own, ended by {0}; may be NULL */
     bool takes_json, takes_instance;
-    /* Its operands are another command, whose flags and statuses are its own: ours is 125. */
+    /* Its operands are another command, with its own flags and statuses. A failure here is 125. */
     bool wraps;
-    /* If it leaves text in `err`, which starts empty, main prints that. main also checks stdout. */
+    /* After a failure main prints `err`, which starts empty, if it has text. main checks stdout. */
     enum status (*run)(const struct arguments *arguments, struct error *err);
 };
 

@@ -2,8 +2,9 @@
 
 #include "cli/cmdline/options.h"
 
-/* What the words before the last one have settled. */
-struct line {
+/* The command line up to the word that is being completed. */
+struct partial_line {
+    const struct command *const *known;
     char *name;                    /* the words of a command or a group, so far */
     const struct command *command; /* the one with just that name, if any */
     size_t operand_count;
@@ -11,12 +12,12 @@ struct line {
     const struct flag *open_flag; /* the next word may be its value */
 };
 
-static void line_free(struct line *line)
+static void line_free(struct partial_line *line)
 {
     mem_free(line->name);
 }
 
-static bool is_flag(const struct line *line, const char *word)
+static bool is_flag(const struct partial_line *line, const char *word)
 {
     return !line->flags_ended && word[0] == '-';
 }
@@ -31,27 +32,28 @@ static const struct flag *flag_of(const struct command *command, struct span nam
     return flag;
 }
 
-/* The flag that `word` names, if it takes a value. Before a command's name, it may be anyone's. */
-static const struct flag *flag_with_value(const struct line *line, const char *word)
+/* The flag that `word` names, if it takes a value. Before a command's name, it may be any
+ * command's. */
+static const struct flag *flag_with_value(const struct partial_line *line, const char *word)
 {
     struct span rest = span_of(word);
     struct span name = span_take_prefix(&rest, SPAN("--")) ? span_take_until(&rest, '=') : SPAN("");
     const struct flag *flag = line->command ? flag_of(line->command, name) : NULL;
 
-    for (const struct command *const *command = commands; !flag && *command; command++) {
+    for (const struct command *const *command = line->known; !flag && *command; command++) {
         if (options_in_group(*command, line->name))
             flag = flag_of(*command, name);
     }
     return flag && flag->value ? flag : NULL;
 }
 
-static bool take_name(struct line *line, const char *word)
+static bool take_name(struct partial_line *line, const char *word)
 {
     AUTO_FREE char *name = mem_format("%s%s%s", line->name, line->name[0] ? " " : "", word);
     const struct command *named = NULL;
     bool is_group = false;
 
-    for (const struct command *const *command = commands; *command; command++) {
+    for (const struct command *const *command = line->known; *command; command++) {
         if (strcmp((*command)->name, name) == 0)
             named = *command;
         is_group |= options_in_group(*command, name);
@@ -63,17 +65,17 @@ static bool take_name(struct line *line, const char *word)
     return true;
 }
 
-static bool is_value(const struct line *line, const char *word)
+static bool is_value(const struct partial_line *line, const char *word)
 {
     return line->open_flag && options_is_value(line->open_flag, word);
 }
 
-static bool starts_other_command(const struct line *line, const char *word)
+static bool starts_other_command(const struct partial_line *line, const char *word)
 {
     return line->command && line->command->wraps && !is_value(line, word) && !is_flag(line, word);
 }
 
-static void take_word(struct line *line, const char *word)
+static void take_word(struct partial_line *line, const char *word)
 {
     bool was_value = is_value(line, word);
     line->open_flag = NULL;
@@ -87,7 +89,7 @@ static void take_word(struct line *line, const char *word)
     }
 }
 
-/* `value` is what --help calls it, such as "[FILE]". */
+/* `value` is the value's name in --help, such as "[FILE]". */
 static const char *kind_of(const char *value)
 {
     if (strstr(value, "FILE") || strstr(value, "PATH"))
@@ -108,7 +110,7 @@ static void offer_values(FILE *out, const struct flag *flag, const char *typed)
         offer(out, span_of(typed), span_take_until(&rest, ' '), "");
 }
 
-static void offer_flags(FILE *out, const struct line *line, const char *typed)
+static void offer_flags(FILE *out, const struct partial_line *line, const char *typed)
 {
     const struct flag *flag;
 
@@ -124,29 +126,31 @@ static void offer_flags(FILE *out, const struct line *line, const char *typed)
 }
 
 /* Whether a command before `end` in the table has `name` for its name or its group. */
-static bool is_offered(const struct command *const *end, struct span name)
+static bool is_offered(const struct partial_line *line, const struct command *const *end,
+                       struct span name)
 {
     AUTO_FREE char *text = span_dup(name);
-    for (const struct command *const *command = commands; command < end; command++) {
+    for (const struct command *const *command = line->known; command < end; command++) {
         if (strcmp((*command)->name, text) == 0 || options_in_group(*command, text))
             return true;
     }
     return false;
 }
 
-static void offer_names(FILE *out, const char *group, const char *typed)
+static void offer_names(FILE *out, const struct partial_line *line, const char *typed)
 {
-    size_t known = group[0] ? strlen(group) + 1 : 0;
-    for (const struct command *const *command = commands; *command; command++) {
-        struct span rest = span_skip(span_of((*command)->name), known);
+    const char *group = line->name;
+    size_t prefix = group[0] ? strlen(group) + 1 : 0;
+    for (const struct command *const *command = line->known; *command; command++) {
+        struct span rest = span_skip(span_of((*command)->name), prefix);
         struct span word = span_take_until(&rest, ' ');
         if (options_in_group(*command, group) &&
-            !is_offered(command, span_make((*command)->name, known + word.len)))
+            !is_offered(line, command, span_make((*command)->name, prefix + word.len)))
             offer(out, span_of(typed), word, rest.len ? "" : (*command)->summary);
     }
 }
 
-static void offer_operands(FILE *out, const struct line *line, const char *typed)
+static void offer_operands(FILE *out, const struct partial_line *line, const char *typed)
 {
     struct span names =
         span_of(line->command && line->command->operands ? line->command->operands : "");
@@ -156,12 +160,12 @@ static void offer_operands(FILE *out, const struct line *line, const char *typed
 
     fprintf(out, "%s\n", kind_of(name));
     if (!line->operand_count)
-        offer_names(out, line->name, typed);
+        offer_names(out, line, typed);
 }
 
-void complete_print(FILE *out, const char *const *words)
+void complete_print(FILE *out, const struct command *const *known, const char *const *words)
 {
-    AUTO(line_free) struct line line = {.name = mem_strdup("")};
+    AUTO(line_free) struct partial_line line = {known, mem_strdup("")};
     size_t at = words[0] && words[1] && strcmp(words[0], "help") == 0;
 
     for (; words[at] && words[at + 1] && !starts_other_command(&line, words[at]); at++)

@@ -13,5 +13,7 @@
 
 #include <stdio.h>
 
-/* `words` ends with NULL. */
-void complete_print(FILE *out, const char *const *words);
+#include "cli/cmdline/command.h"
+
+/* `known` and `words` end with NULL. */
+void complete_print(FILE *out, const struct command *const *known, const char *const *words);

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/quantity.h"
+#include "common/strlist.h"
 #include "common/text.h"
 
 const char *document_text(const json_t *document, const char *key)
@@ -40,7 +41,7 @@ bool document_set_ttl(json_t *document, const struct arguments *arguments, struc
 
 bool document_set_scope(json_t *document, const struct arguments *arguments, struct error *err)
 {
-    AUTO_JSON json_t *scope = json_array();
+    json_auto_t *scope = json_array();
     const char *rule;
     for (size_t i = 0; (rule = arguments_value_at(arguments, "scope", i)); i++) {
         if (json_array_append_new(scope, json_string(rule)) < 0)
@@ -51,9 +52,58 @@ bool document_set_scope(json_t *document, const struct arguments *arguments, str
     return true;
 }
 
-void document_print(const json_t *document)
+void document_format(struct buf *out, const json_t *value, size_t flags)
 {
-    /* main notices if the output is lost. */
-    json_dumpf(document, stdout, JSON_ENSURE_ASCII);
-    putchar('\n');
+    AUTO_FREE char *text = json_dumps(value, flags | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    /* DEL is the one control character that jansson does not escape. */
+    for (struct span rest = span_of(text); rest.len;) {
+        buf_add(out, span_take(&rest, span_find(rest, '\x7f')));
+        if (span_take(&rest, 1).len)
+            buf_add_text(out, "\\u007f");
+    }
+}
+
+void document_print(const json_t *document, size_t flags)
+{
+    AUTO_BUF struct buf line = {0};
+    document_format(&line, document, flags);
+    puts(buf_text(&line));
+}
+
+/* With no row, the cell is the column's title. */
+static char *format_cell(const json_t *row, const struct document_column *column)
+{
+    AUTO_BUF struct buf text = {0};
+    const json_t *item;
+    size_t i;
+
+    text_add_escaped(&text, span_of(row ? document_text(row, column->key) : column->title));
+    json_array_foreach (json_object_get(row, column->key), i, item) {
+        buf_add_text(&text, i ? "," : "");
+        text_add_escaped(&text, span_of(json_string_value(item)));
+    }
+    return mem_strdup(buf_len(&text) ? buf_text(&text) : "-");
+}
+
+void document_print_table(const json_t *rows, const struct document_column *columns)
+{
+    AUTO_STRLIST struct strlist cells = {0};
+    size_t count = 1;
+    while (columns[count].title)
+        count++;
+    AUTO_FREE size_t *widths = mem_array(count, sizeof *widths);
+
+    for (size_t row = 0; row <= json_array_size(rows); row++) {
+        for (size_t i = 0; i < count; i++) {
+            char *cell = format_cell(row ? json_array_get(rows, row - 1) : NULL, &columns[i]);
+            widths[i] = MAX(widths[i], strlen(cell));
+            strlist_take(&cells, cell);
+        }
+    }
+    for (size_t i = 0; i < cells.count; i++) {
+        if (i % count + 1 < count)
+            printf("%-*s  ", (int)widths[i % count], cells.items[i]);
+        else
+            puts(cells.items[i]);
+    }
 }

@@ -4,8 +4,7 @@
 #include <jansson.h>
 
 #include "cli/cmdline/command.h"
-
-#define AUTO_JSON AUTO(json_decrefp)
+#include "common/buf.h"
 
 /* The string at `key`, or "" if there is none. */
 const char *document_text(const json_t *document, const char *key);
@@ -22,5 +21,14 @@ MUST_USE bool document_set_ttl(json_t *document, const struct arguments *argumen
 MUST_USE bool document_set_scope(json_t *document, const struct arguments *arguments,
                                  struct error *err);
 
-/* Prints one line of ASCII on standard output. */
-void document_print(const json_t *document);
+/* Adds any JSON value on one line, in printable ASCII. `flags` is 0 or JSON_COMPACT. */
+void document_format(struct buf *out, const json_t *value, size_t flags);
+/* The same, as a line of standard output. main notices if the output is lost. */
+void document_print(const json_t *document, size_t flags);
+
+struct document_column {
+    const char *title, *key;
+};
+
+/* Prints a list of objects. A cell is a string or a list of strings. `columns` ends with {0}. */
+void document_print_table(const json_t *rows, const struct document_column *columns);

@@ -8,7 +8,8 @@ static void print_row(FILE *out, const char *term, const char *text)
     fprintf(out, "  %-19s  %s\n", term, text);
 }
 
-void help_print_command(FILE *out, const struct command *command)
+void help_print_command(FILE *out, const struct command *const *known,
+                        const struct command *command)
 {
     fprintf(out, "Usage: postern %s [FLAG]...%s%s\n\n%s.\n", command->name,
             command->operands ? " " : "", command->operands ? command->operands : "",
@@ -23,18 +24,18 @@ void help_print_command(FILE *out, const struct command *command)
                                           flag->value && flag->repeats ? "..." : "");
         print_row(out, term, flag->help);
     }
-    for (const struct command *const *other = commands; *other; other++) {
+    for (const struct command *const *other = known; *other; other++) {
         if (options_in_group(*other, command->name))
             fprintf(out, "\nSee also: postern %s --help\n", (*other)->name);
     }
 }
 
-void help_print_group(FILE *out, const char *group)
+void help_print_group(FILE *out, const struct command *const *known, const char *group)
 {
     if (!group[0])
         fputs("Postern lets agents call approved APIs without holding the real keys.\n\n", out);
     fputs("Usage: postern COMMAND [FLAG]... [ARGUMENT]...\n\nCommands:\n", out);
-    for (const struct command *const *command = commands; *command; command++) {
+    for (const struct command *const *command = known; *command; command++) {
         if (options_in_group(*command, group))
             print_row(out, (*command)->name, (*command)->summary);
     }

@@ -1,5 +1,7 @@
 #include "cli/cmdline/options.h"
 
+#include <getopt.h>
+
 #include "common/buf.h"
 #include "common/spelling.h"
 
@@ -10,6 +12,7 @@ static const struct flag common_flags[] = {
     {"state", "DIR", "The state directory (else POSTERN_STATE, else ~/.local/state/postern)"},
     {"help", NULL, "Print this help", .repeats = true},
 };
+static const struct flag *const help_flag = &common_flags[COUNT_OF(common_flags) - 1];
 
 const struct flag *options_flag_at(const struct command *command, size_t index)
 {
@@ -43,59 +46,72 @@ bool arguments_has(const struct arguments *arguments, const char *name)
     return arguments_value(arguments, name) != NULL;
 }
 
-static const struct flag *find_flag(const struct command *const *known, struct span word,
-                                    struct error *err)
-{
-    struct span name = word;
-    bool is_long = span_take_prefix(&name, SPAN("--"));
-    struct spelling_guess guess = {.typed = is_long ? name : span_skip(word, 1)};
-
-    for (; *known; known++) {
-        const struct flag *flag;
-        for (size_t i = 0; (flag = options_flag_at(*known, i)); i++) {
-            if (is_long && span_equal(name, span_of(flag->name)))
-                return flag;
-            spelling_offer(&guess, flag->name);
-        }
-    }
-    if (guess.best)
-        error_format(err, "unknown flag %.*s; did you mean --%s?", SPAN_ARGS(word), guess.best);
-    else
-        error_format(err, "unknown flag %.*s", SPAN_ARGS(word));
-    return NULL;
-}
-
 bool options_is_value(const struct flag *flag, const char *next)
 {
-    /* Only its colon tells an address that may be left out from the word after the flag. */
+    /* The only optional value is an address, and its colon tells it from an operand. */
     if (flag->value[0] == '[')
         return next[0] != '-' && strchr(next, ':');
     return !span_starts_with(span_of(next), SPAN("--"));
 }
 
-/* Moves `*cursor` to the flag's last word. */
-static bool take_flag(struct arguments *arguments, const struct command *const *known,
-                      const char *const **cursor, struct error *err)
-{
-    const char *word = strcmp(**cursor, "-h") == 0 ? "--help" : **cursor;
-    const char *equals = strchrnul(word, '=');
-    const char *value = *equals ? equals + 1 : NULL;
-    const char *next = (*cursor)[1];
+/* getopt_long's table for some commands, and beside each of its rows the flag that it stands for.
+ */
+struct flag_table {
+    struct option *options;
+    const struct flag **flags;
+    size_t count;
+};
 
-    const struct flag *flag = find_flag(known, span_make(word, (size_t)(equals - word)), err);
-    TRY(flag);
+/* getopt_long returns this for an operand, and OPTION_FIRST + N for row N of the table. */
+#define OPTION_OPERAND 1
+#define OPTION_FIRST 256
+
+static struct flag_table flag_table_of(const struct command *const *known)
+{
+    struct flag_table table = {0};
+    for (const struct flag *flag; *known; known++) {
+        for (size_t i = 0; (flag = options_flag_at(*known, i)); i++)
+            *APPEND(table.flags, table.count) = flag;
+    }
+    /* Every value is optional to getopt_long, since options_is_value decides on the next word. */
+    table.options = mem_array(table.count + 1, sizeof *table.options);
+    for (size_t i = 0; i < table.count; i++)
+        table.options[i] =
+            (struct option){table.flags[i]->name, optional_argument, NULL, OPTION_FIRST + (int)i};
+    return table;
+}
+
+static void flag_table_free(struct flag_table *table)
+{
+    mem_free(table->options);
+    mem_free(table->flags);
+}
+
+static bool fail_unknown_flag(const struct flag_table *table, struct span word, struct error *err)
+{
+    struct spelling_guess guess = {span_skip(word, span_starts_with(word, SPAN("--")) ? 2 : 1)};
+    for (size_t i = 0; i < table->count; i++)
+        spelling_offer(&guess, table->flags[i]->name);
+    if (guess.best)
+        return FAIL(err, "unknown flag %.*s; did you mean --%s?", SPAN_ARGS(word), guess.best);
+    return FAIL(err, "unknown flag %.*s", SPAN_ARGS(word));
+}
+
+/* `value` is the text after "=", or NULL. If the value is the next word, this moves optind on. */
+static bool add_flag(struct arguments *arguments, const struct flag *flag, const char *value,
+                     const char *next, struct error *err)
+{
     if (!flag->repeats && arguments_has(arguments, flag->name))
         return FAIL(err, "--%s is given twice; give it once", flag->name);
     if (!flag->value && value)
         return FAIL(err, "--%s takes no value", flag->name);
-    if (flag->value && !value) {
-        if (next && options_is_value(flag, next))
-            value = *++*cursor;
-        else if (flag->value[0] != '[')
-            return FAIL(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
+    if (flag->value && !value && next && options_is_value(flag, next)) {
+        value = next;
+        optind++;
     }
-    *APPEND(arguments->flags, arguments->flag_count) =
-        (struct given_flag){flag, value ? value : ""};
+    if (flag->value && !value && flag->value[0] != '[')
+        return FAIL(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
+    *APPEND(arguments->flags, arguments->flag_count) = (struct given_flag){flag, value ?: ""};
     return true;
 }
 
@@ -103,15 +119,36 @@ static bool take_flag(struct arguments *arguments, const struct command *const *
 static bool sort_words(struct arguments *arguments, const struct command *const *known,
                        const char *const *words, struct error *err)
 {
-    for (bool flags_ended = false; *words; words++) {
-        flags_ended |= known[0]->wraps && !known[1] && arguments->operand_count > 1;
-        if (flags_ended || (*words)[0] != '-' || !(*words)[1])
-            *APPEND(arguments->operands, arguments->operand_count) = *words;
-        else if (strcmp(*words, "--") == 0)
-            flags_ended = true;
-        else
-            TRY(take_flag(arguments, known, &words, err));
+    AUTO(flag_table_free) struct flag_table table = flag_table_of(known);
+    int count = 1, at = 1;
+    while (words[count - 1])
+        count++;
+    AUTO_FREE char **argv = mem_array((size_t)count + 1, sizeof *argv);
+    argv[0] = (char *)"postern";
+    memcpy(argv + 1, words, (size_t)count * sizeof *argv);
+
+    /* After the name of a wrapping command and one more operand, all flags are the other's. */
+    size_t operands_max = known[0]->wraps && !known[1] ? 2 : SIZE_MAX;
+    /* An optind of 0 starts afresh. "-" keeps the words in order, and ":" prints no error. */
+    for (optind = 0; arguments->operand_count < operands_max; at = optind) {
+        int found = getopt_long(count, argv, "-:h", table.options, NULL);
+        if (found == -1)
+            break;
+        if (found == OPTION_OPERAND) {
+            *APPEND(arguments->operands, arguments->operand_count) = optarg;
+            continue;
+        }
+        struct span word = span_head(span_of(argv[at]), strcspn(argv[at], "="));
+        const struct flag *flag = found >= OPTION_FIRST ? table.flags[found - OPTION_FIRST] : NULL;
+        if (strcmp(argv[at], "-h") == 0)
+            flag = help_flag;
+        /* Abbreviations are refused: a new flag could change the meaning of one in a script. */
+        else if (!flag || !span_equal(span_skip(word, 2), span_of(flag->name)))
+            return fail_unknown_flag(&table, word, err);
+        TRY(add_flag(arguments, flag, optarg, argv[optind], err));
     }
+    for (; optind < count; optind++)
+        *APPEND(arguments->operands, arguments->operand_count) = argv[optind];
     return true;
 }
 
@@ -196,12 +233,12 @@ static const struct command *find_by_own_flags(const struct command *const *know
     const struct command *best = NULL;
     size_t best_count = 0;
     for (; *known; known++) {
-        AUTO(options_free) struct arguments trial = {0};
+        AUTO(options_free) struct arguments attempt = {0};
         struct error unused;
-        sort_words(&trial, (const struct command *[]){*known, NULL}, words, &unused);
-        if (count_name(*known, &trial) > best_count) {
+        sort_words(&attempt, (const struct command *[]){*known, NULL}, words, &unused);
+        if (count_name(*known, &attempt) > best_count) {
             best = *known;
-            best_count = count_name(best, &trial);
+            best_count = count_name(best, &attempt);
         }
     }
     return best;

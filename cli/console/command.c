@@ -14,7 +14,7 @@ static bool add_link(json_t *links, const struct admin_client *admin, const char
     AUTO_ANSWER struct client_answer answer = {0};
     struct error err;
 
-    if (admin_call(admin, instance, &request, &answer, &err) == STATUS_GOOD)
+    if (admin_call(admin->state, instance, &request, &answer, &err) == STATUS_GOOD)
         return json_array_append(links, answer.body) == 0;
     if (answer.status != NOT_FOUND)
         log_line("%s", err.text);
@@ -38,20 +38,20 @@ static enum status run(const struct arguments *arguments, struct error *err)
     if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
         return STATUS_FAILED;
 
-    AUTO_JSON json_t *links = mem_check(json_array());
-    bool is_whole = true;
+    json_auto_t *links = mem_check(json_array());
+    bool is_complete = true;
     for (size_t i = 0; i < admin.instances.count; i++)
-        is_whole &= add_link(links, &admin, admin.instances.items[i]);
-    if (is_whole && json_array_size(links) == 0) {
+        is_complete &= add_link(links, &admin, admin.instances.items[i]);
+    if (is_complete && json_array_size(links) == 0) {
         error_format(err, "no console is on; set `listen: {console: \"127.0.0.1:8791\"}` in the "
                           "policy and restart `serve`, or give `run` --console");
         return STATUS_FAILED;
     }
     if (arguments_has(arguments, "json"))
-        document_print(links);
+        document_print(links, 0);
     else
         print_links(links);
-    return is_whole ? STATUS_GOOD : STATUS_FAILED;
+    return is_complete ? STATUS_GOOD : STATUS_FAILED;
 }
 
 const struct command command_console = {

@@ -134,8 +134,8 @@ static enum MHD_Result forward(const struct console_server *server,
 
     if (text.len && !body)
         return respond_json(connection, 400, error_body("bad_request", err.text), NULL);
-    admin_call(&(struct admin_client){(char *)server->state}, server->instance,
-               &(struct client_request){method, path, body}, &answer, &err);
+    admin_call(server->state, server->instance, &(struct client_request){method, path, body},
+               &answer, &err);
     if (!answer.status)
         return respond_json(connection, 503, error_body("unavailable", err.text), NULL);
     return respond_json(connection, answer.status, TAKE(answer.body), NULL);

@@ -16,19 +16,19 @@
 #include "common/state.h"
 
 #define CHUNK (64 * KIB)
-#define CROWDED_PAUSE_MS 10
+#define NO_DESCRIPTOR_PAUSE_MS 10
 
-/* One direction. It reads only once it has written all that it holds. */
-struct flow {
-    struct link *link;
+/* One direction. It reads only once its buffer has been written out. */
+struct bridge_flow {
+    struct bridge_link *link;
     struct event *readable, *writable;
-    size_t sent, held;
+    size_t sent, length;
     bool has_ended;
     char bytes[CHUNK];
 };
 
-struct link {
-    struct flow flows[2];
+struct bridge_link {
+    struct bridge_flow flows[2];
 };
 
 struct bridge {
@@ -36,7 +36,7 @@ struct bridge {
     const char *socket_path;
 };
 
-static void link_close(struct link *link)
+static void link_close(struct bridge_link *link)
 {
     int ends[COUNT_OF(link->flows)];
     for (size_t i = 0; i < COUNT_OF(ends); i++) {
@@ -50,9 +50,9 @@ static void link_close(struct link *link)
 }
 
 /* The other direction goes on: a refusal may be on its way to a client that is still sending. */
-static void flow_end(struct flow *flow, bool is_clean)
+static void flow_end(struct bridge_flow *flow, bool is_clean)
 {
-    struct link *link = flow->link;
+    struct bridge_link *link = flow->link;
     int to = event_get_fd(flow->writable);
     flow->has_ended = true;
     if (!is_clean) {
@@ -69,23 +69,23 @@ static void flow_end(struct flow *flow, bool is_clean)
 static void on_writable(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
-    struct flow *flow = context;
-    ssize_t count = send(fd, flow->bytes + flow->sent, flow->held - flow->sent, MSG_NOSIGNAL);
+    struct bridge_flow *flow = context;
+    ssize_t count = send(fd, flow->bytes + flow->sent, flow->length - flow->sent, MSG_NOSIGNAL);
     if (count < 0 && errno != EAGAIN) {
         flow_end(flow, true);
         return;
     }
     flow->sent += (size_t)MAX(count, 0);
-    event_add(flow->sent < flow->held ? flow->writable : flow->readable, NULL);
+    event_add(flow->sent < flow->length ? flow->writable : flow->readable, NULL);
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *context)
 {
-    struct flow *flow = context;
+    struct bridge_flow *flow = context;
     ssize_t count = recv(fd, flow->bytes, sizeof flow->bytes, 0);
     if (count > 0) {
         flow->sent = 0;
-        flow->held = (size_t)count;
+        flow->length = (size_t)count;
         on_writable(event_get_fd(flow->writable), what, flow);
     } else if (count < 0 && errno == EAGAIN) {
         event_add(flow->readable, NULL);
@@ -96,9 +96,9 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 
 static void link_open(struct event_base *loop, const int ends[2])
 {
-    struct link *link = NEW(struct link);
+    struct bridge_link *link = NEW(struct bridge_link);
     for (size_t i = 0; i < COUNT_OF(link->flows); i++) {
-        struct flow *flow = &link->flows[i];
+        struct bridge_flow *flow = &link->flows[i];
         evutil_make_socket_nonblocking(ends[i]);
         flow->link = link;
         flow->readable = mem_check(event_new(loop, ends[i], EV_READ, on_readable, flow));
@@ -116,7 +116,7 @@ static void on_client(evutil_socket_t listener, short what, void *context)
     AUTO_FD int client = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (client < 0) {
         if (errno == EMFILE || errno == ENFILE)
-            poll(NULL, 0, CROWDED_PAUSE_MS);
+            poll(NULL, 0, NO_DESCRIPTOR_PAUSE_MS);
         return;
     }
     int gateway = state_connect(bridge->socket_path, &err);
@@ -136,7 +136,7 @@ static void on_owner_gone(evutil_socket_t fd, short what, void *context)
 
 static _Noreturn void serve(const char *socket_path, int listener, int owner)
 {
-    /* Ctrl-C is for the command, which may well live on. So are the input and the output. */
+    /* Standard input and output are the command's, and so is Ctrl-C, which it may survive. */
     setsid();
     int null = open("/dev/null", O_RDWR);
     dup2(null, STDIN_FILENO);
@@ -175,8 +175,8 @@ bool bridge_start(const char *socket_path, uint16_t *port, struct error *err)
             serve(socket_path, listener, owner);
         _exit(last < 0);
     }
-    int ending = 0;
-    if (middle < 0 || (waitpid(middle, &ending, 0) == middle && ending != 0))
+    int status = 0;
+    if (middle < 0 || (waitpid(middle, &status, 0) == middle && status != 0))
         return FAIL(err, "cannot start a process for the bridge; raise the limit on processes");
     return true;
 }

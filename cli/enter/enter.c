@@ -24,56 +24,56 @@
 #define RETRY_MS 50
 #define HOME_FILE_MAX MIB
 
-struct entry {
+struct mounted_session {
     char *dir, *socket;
-    json_t *note;
+    json_t *saved;
 };
 
-static void entry_free(struct entry *entry)
+static void mounted_session_free(struct mounted_session *session)
 {
-    mem_free(entry->dir);
-    mem_free(entry->socket);
-    json_decref(entry->note);
+    mem_free(session->dir);
+    mem_free(session->socket);
+    json_decref(session->saved);
 }
 
-/* The directory may still hold the note of an earlier session, so the gateway has the last word. */
-static bool find_session(struct entry *entry, struct error *err)
+/* The directory may still hold the file of an earlier session, so the gateway must confirm the id.
+ */
+static bool find_session(struct mounted_session *session, struct error *err)
 {
-    json_decref(entry->note);
-    entry->note = declared_read(entry->dir, err);
-    TRY(entry->note);
+    json_decref(session->saved);
+    session->saved = declared_read(session->dir, err);
+    TRY(session->saved);
 
     AUTO_ANSWER struct client_answer answer = {0};
-    AUTO_FD int fd = state_connect(entry->socket, err);
+    AUTO_FD int fd = state_connect(session->socket, err);
     TRY(fd >= 0 && client_call(fd, &(struct client_request){"GET", "/v1/session"}, &answer, err));
-    TRY(client_judge(&answer, err) == STATUS_GOOD);
-    return strcmp(document_text(answer.body, "id"), document_text(entry->note, "id")) == 0 ||
+    TRY(client_answer_status(&answer, err) == STATUS_GOOD);
+    return strcmp(document_text(answer.body, "id"), document_text(session->saved, "id")) == 0 ||
            FAIL(err, "the directory's variables are those of another session");
 }
 
-static bool await_session(struct entry *entry, const char *wait, struct error *err)
+static bool await_session(struct mounted_session *session, const char *wait, struct error *err)
 {
     int64_t timeout = DEFAULT_WAIT;
     if (wait && !quantity_parse_duration(span_of(wait), &timeout, err))
         return FAIL_WITHIN(err, "--wait");
 
-    for (int64_t deadline = clock_steady() + timeout; !find_session(entry, err);) {
+    for (int64_t deadline = clock_steady() + timeout; !find_session(session, err);) {
         if (clock_steady() >= deadline)
             return FAIL_WITHIN(err,
                                "no session in %s; mount the --session-dir of a running `postern "
                                "serve --session` there",
-                               entry->dir);
+                               session->dir);
         poll(NULL, 0, RETRY_MS);
     }
-    err->text[0] = '\0';
     return true;
 }
 
 /* The gateway wrote its own proxy address and its own path of the directory; ours differ. */
-static bool set_variables(const struct entry *entry, uint16_t port, struct error *err)
+static bool set_variables(const struct mounted_session *session, uint16_t port, struct error *err)
 {
-    json_t *env = json_object_get(entry->note, "env");
-    AUTO_FREE char *their_dir = mem_format("%s/", document_text(entry->note, "dir"));
+    json_t *env = json_object_get(session->saved, "env");
+    AUTO_FREE char *their_dir = mem_format("%s/", document_text(session->saved, "dir"));
     const char *name;
     json_t *given;
 
@@ -83,7 +83,7 @@ static bool set_variables(const struct entry *entry, uint16_t port, struct error
         if (json_equal(given, json_object_get(env, "HTTPS_PROXY")))
             value = mem_format("http://127.0.0.1:%u", port);
         else if (span_take_prefix(&text, span_of(their_dir)))
-            value = mem_format("%s/%.*s", entry->dir, SPAN_ARGS(text));
+            value = mem_format("%s/%.*s", session->dir, SPAN_ARGS(text));
         else
             value = span_dup(text);
         if (setenv(name, value, 1) < 0)
@@ -92,7 +92,7 @@ static bool set_variables(const struct entry *entry, uint16_t port, struct error
     return true;
 }
 
-/* A file that is there already may be the user's own, so it is never replaced. */
+/* P8: a file that is there already may be the user's own, so it is never replaced. */
 static bool place_file(const char *name, const char *text, struct error *err)
 {
     const char *home = getenv("HOME");
@@ -110,36 +110,36 @@ static bool place_file(const char *name, const char *text, struct error *err)
     return true;
 }
 
-static bool place_files(const struct entry *entry, struct error *err)
+static bool place_files(const struct mounted_session *session, struct error *err)
 {
     const char *name;
     json_t *text;
-    json_object_foreach (json_object_get(entry->note, "files"), name, text) {
+    json_object_foreach (json_object_get(session->saved, "files"), name, text) {
         if (!place_file(name, json_string_value(text), err))
             return FAIL_WITHIN(err, "the session needs a writable HOME for ~/%s", name);
     }
     return true;
 }
 
-static bool prepare(const struct arguments *arguments, struct error *err)
+static bool join_session(const struct arguments *arguments, struct error *err)
 {
-    AUTO(entry_free) struct entry entry = {0};
+    AUTO(mounted_session_free) struct mounted_session session = {0};
     uint16_t port;
 
     if (arguments_has(arguments, "fenced") && !firewall_try(err))
         return FAIL(err, "no fence holds user %u; run `postern fence` first, and do not exempt it",
                     geteuid());
-    entry.dir = state_absolute(arguments_value(arguments, "dir") ?: DEFAULT_DIR, err);
-    TRY(entry.dir);
-    entry.socket = mem_format("%s/" DIRECTORY_SOCKET, entry.dir);
-    return await_session(&entry, arguments_value(arguments, "wait"), err) &&
-           place_files(&entry, err) && bridge_start(entry.socket, &port, err) &&
-           set_variables(&entry, port, err);
+    session.dir = state_absolute(arguments_value(arguments, "dir") ?: DEFAULT_DIR, err);
+    TRY(session.dir);
+    session.socket = mem_format("%s/" DIRECTORY_SOCKET, session.dir);
+    return await_session(&session, arguments_value(arguments, "wait"), err) &&
+           place_files(&session, err) && bridge_start(session.socket, &port, err) &&
+           set_variables(&session, port, err);
 }
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
-    if (!prepare(arguments, err))
+    if (!join_session(arguments, err))
         return SANDBOX_FAILED;
 
     AUTO_FREE char **words = mem_array(arguments->operand_count + 1, sizeof *words);

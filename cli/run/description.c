@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "cli/cmdline/document.h"
 #include "common/encode.h"
+#include "ipc/message.h"
 
 static void add_path(json_t *paths, const char *path, const char *access)
 {
@@ -31,7 +31,7 @@ static void add_mounts(json_t *paths, const struct plan *plan)
         const char *access = mount->kind == MOUNT_WRITE ? "write" : is_bind ? "read" : "none";
         if (mount->kind == MOUNT_COPY)
             access = "read";
-        /* Such as a persistent home: it shows one host directory, and covers another. */
+        /* A mount such as a persistent home shows one host directory, and covers another. */
         if (is_bind && strcmp(mount->source, mount->path) != 0) {
             AUTO_FREE char *source = realpath(mount->source, NULL);
             add_path(paths, source ?: mount->source, access);
@@ -41,8 +41,8 @@ static void add_mounts(json_t *paths, const struct plan *plan)
     }
 }
 
-/* Only what the agent's user has tried at the start is known to be closed to it. */
-static void add_demands(json_t *paths, const struct strlist *demands)
+/* With no mounts, only the paths that were checked at the start are known to be closed. */
+static void add_access_checks(json_t *paths, const struct strlist *demands)
 {
     add_path(paths, "/", "write");
     for (size_t i = 0; i + 1 < demands->count; i += 2) {
@@ -54,7 +54,7 @@ static void add_demands(json_t *paths, const struct strlist *demands)
     }
 }
 
-/* The names of those that have the same value inside as here. */
+/* The names of the variables that have the same value in the sandbox as here. */
 static json_t *list_passed_variables(const struct strlist *environment)
 {
     json_t *names = mem_check(json_array());
@@ -67,23 +67,45 @@ static json_t *list_passed_variables(const struct strlist *environment)
     return names;
 }
 
-char *description_write(const struct settings *settings, const struct plan *plan,
-                        const struct job *job, const char *console_link)
+json_t *description_of_access(const struct run_settings *settings, const struct plan *plan,
+                              const struct job *job)
 {
     json_t *paths = mem_check(json_array());
-    AUTO_JSON json_t *document = mem_check(
-        json_pack("{s:o, s:b, s:o, s:O, s:s*}", "paths", paths, "has_mounts", !plan->has_own_users,
-                  "variables", list_passed_variables(&job->environment), "flags",
-                  settings->sandbox_flags, "console", console_link));
+    json_t *document = mem_check(json_pack(
+        "{s:o, s:b, s:o, s:O}", "paths", paths, "has_mounts", !plan->has_own_users, "variables",
+        list_passed_variables(&job->environment), "flags", settings->sandbox_flags));
     if (plan->has_own_users)
-        add_demands(paths, &plan->demands);
+        add_access_checks(paths, &plan->demands);
     else
         add_mounts(paths, plan);
 
-    /* What does not fit in a message is described as wide open, which refuses more, not less. */
+    /* P7: a sandbox too large for a message is described as wide open, so more reloads fail. */
     if (json_dumpb(document, NULL, 0, JSON_COMPACT) > MESSAGE_MAX - KIB) {
         json_array_clear(paths);
         add_path(paths, "/", "write");
     }
-    return mem_check(json_dumps(document, JSON_COMPACT));
+    return document;
+}
+
+static json_t *describe_controls(const struct plan *plan, const char *workspace, unsigned controls)
+{
+    json_t *described = mem_check(json_pack("{ss}", "workspace", workspace));
+    for (enum control control = 0; control < CONTROL_COUNT; control++) {
+        uint64_t limit = control == CONTROL_MEMORY ? plan->memory
+                         : control == CONTROL_PIDS ? plan->pids
+                                                   : 0;
+        if (controls & CONTROL_BIT(control))
+            json_object_set_new(described, control_names[control],
+                                limit ? json_integer((json_int_t)limit) : json_true());
+    }
+    return described;
+}
+
+json_t *description_of_controls(const struct run_settings *settings, const struct plan *plan,
+                                unsigned applied)
+{
+    const char *workspace = workspace_names[settings->sandbox->workspace];
+    return mem_check(json_pack("{sssoso}", "backend", settings->backend->name, "requested",
+                               describe_controls(plan, workspace, plan_controls(plan)), "applied",
+                               describe_controls(plan, workspace, applied)));
 }

@@ -1,8 +1,14 @@
-/* Tells the broker what a run's sandbox lets the agent reach: see broker/sandbox_check.h. */
+/* Describes a run's sandbox to the broker. */
 #pragma once
 
 #include "cli/run/settings.h"
 
-/* The document of DECLARE, for mem_free. `console_link` may be NULL. */
-ALLOCATES char *description_write(const struct settings *settings, const struct plan *plan,
-                                  const struct job *job, const char *console_link);
+/*
+ * A new document for DECLARE: the paths and variables that the agent can reach. The broker refuses
+ * a reload that would put a secret among them (P1).
+ */
+json_t *description_of_access(const struct run_settings *settings, const struct plan *plan,
+                              const struct job *job);
+/* A new body for POST /v1/sandbox: the controls that were requested, and those `applied`. */
+json_t *description_of_controls(const struct run_settings *settings, const struct plan *plan,
+                                unsigned applied);

@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/client/broker_command.h"
 #include "cli/cmdline/document.h"
-#include "cli/run/search.h"
 #include "common/clock.h"
 #include "common/encode.h"
 #include "common/log.h"
@@ -21,36 +21,36 @@
 #define STEP_SECONDS_MAX 600
 /* Of object names, one to a line: six million of them. */
 #define LISTING_MAX (256 * MIB)
-/* A search that takes longer than this says what the wait is for. */
-#define QUIET_TIME (2 * CLOCK_SECOND)
+/* A search that takes longer than this prints a notice. */
+#define NOTICE_DELAY (2 * CLOCK_SECOND)
 #define FINGERPRINT_SIZE 8
 #define CACHE_FORMAT "postern-history 1\n"
 
-/* A cache file is this, and then the sorted start of each clean object's name. */
+/* A cache file is this, and then the first 64 bits of each clean object's name, sorted. */
 struct cache_head {
     char format[24];
     char fingerprint[FINGERPRINT_SIZE]; /* of the secrets */
     int64_t changed_at;                 /* as objects_changed_at gave it before the search */
 };
 
-struct store {
+struct object_store {
     const char *git_dir;
     char *cache_path;
     struct buf cache;
-    struct buf fresh; /* the names of the objects to search, one to a line */
+    struct buf unsearched; /* the names of the objects to search, one to a line */
 };
 
-struct history {
-    const struct history_search *terms;
+struct history_scan {
+    const struct history_options *options;
     char *directory; /* of the caches */
-    struct search searcher;
+    struct broker_command searcher;
     int channel;
     char fingerprint[FINGERPRINT_SIZE];
-    struct store *stores;
+    struct object_store *stores;
     size_t store_count;
     const char *current; /* the git directory that is being read */
     int64_t started_at;
-    bool has_spoken, is_given_up;
+    bool has_logged, is_abandoned;
 };
 
 static int64_t change_time(int directory, const char *name)
@@ -61,8 +61,7 @@ static int64_t change_time(int directory, const char *name)
                : status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec;
 }
 
-/* When an object last came or went, in nanoseconds; 0 if that cannot be told; -1 with no objects.
- */
+/* When an object was last added or removed, in nanoseconds; 0 if unknown; -1 with no objects. */
 static int64_t objects_changed_at(const char *git_dir)
 {
     AUTO_FREE char *path = path_join(git_dir, "objects");
@@ -78,16 +77,15 @@ static int64_t objects_changed_at(const char *git_dir)
         has_objects = has_objects ||
                       (entry->d_name[0] != '.' && !tree_is_empty(dirfd(entries), entry->d_name));
     }
-    bool borrows = change_time(dirfd(entries), "info/alternates") != 0;
+    bool has_alternates = change_time(dirfd(entries), "info/alternates") != 0;
     closedir(entries);
     /* A file system's clock is coarse, so a change just now might be followed by an unseen one. */
     bool is_recent = clock_wall() - latest / 1000000 < CLOCK_SECOND / 10;
-    return !has_objects ? -1 : borrows || is_recent ? 0 : latest;
+    return !has_objects ? -1 : has_alternates || is_recent ? 0 : latest;
 }
 
-/* A repository has up to 16 caches, so that runs with different secrets do not undo each other's.
- */
-static char *cache_path(const struct history *self, const char *git_dir)
+/* A repository has up to 16 caches, so runs with different secrets rarely evict each other. */
+static char *cache_path(const struct history_scan *self, const char *git_dir)
 {
     unsigned char digest[SHA256_DIGEST_LENGTH];
     AUTO_BUF struct buf name = {0};
@@ -96,15 +94,15 @@ static char *cache_path(const struct history *self, const char *git_dir)
     return mem_format("%s/%s.%c", self->directory, buf_text(&name), self->fingerprint[0]);
 }
 
-static uint64_t name_start(struct span name)
+static uint64_t name_prefix(struct span name)
 {
-    uint64_t start = 0;
-    for (size_t i = 0; i < MIN(name.len, 2 * sizeof start); i++)
-        start = start << 4 | (uint64_t)(hex_value(name.ptr[i]) & 15);
-    return start;
+    uint64_t prefix = 0;
+    for (size_t i = 0; i < MIN(name.len, 2 * sizeof prefix); i++)
+        prefix = prefix << 4 | (uint64_t)(hex_value(name.ptr[i]) & 15);
+    return prefix;
 }
 
-static int compare_starts(const void *a, const void *b)
+static int compare_prefixes(const void *a, const void *b)
 {
     uint64_t first, second;
     memcpy(&first, a, sizeof first);
@@ -112,19 +110,19 @@ static int compare_starts(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static bool goes_on(void *context)
+static bool should_continue(void *context)
 {
-    struct history *self = context;
-    if (!self->has_spoken && clock_steady() - self->started_at > QUIET_TIME) {
+    struct history_scan *self = context;
+    if (!self->has_logged && clock_steady() - self->started_at > NOTICE_DELAY) {
         log_line("searching the history in %s for your secrets; later runs search only what is new",
                  self->current);
-        self->has_spoken = true;
+        self->has_logged = true;
     }
-    self->is_given_up |= !self->terms->goes_on(self->terms->context);
-    return !self->is_given_up;
+    self->is_abandoned |= !self->options->should_continue(self->options->context);
+    return !self->is_abandoned;
 }
 
-/* Git opens this file without looking, and would wait for ever on a named pipe. */
+/* Git does not check this file's type, and would wait for ever on a named pipe. */
 static bool check_alternates(const char *git_dir, struct error *err)
 {
     AUTO_FREE char *path = path_join(git_dir, "objects/info/alternates");
@@ -134,7 +132,7 @@ static bool check_alternates(const char *git_dir, struct error *err)
 }
 
 /* An agent can take a repository's HEAD away, so git gets one of ours, as in a linked worktree. */
-static bool make_directory(const struct history *self, struct error *err)
+static bool make_directory(const struct history_scan *self, struct error *err)
 {
     AUTO_FREE char *head = path_join(self->directory, "HEAD");
     return access(head, F_OK) == 0 ||
@@ -142,9 +140,10 @@ static bool make_directory(const struct history *self, struct error *err)
             file_replace(head, SPAN("ref: refs/heads/none\n"), 0600, err));
 }
 
-/* Lists what the old cache lacks, in the order of the packs, and makes the new cache. */
-static bool list_fresh(struct history *self, struct store *store, struct span clean,
-                       struct error *err)
+/* Lists the objects that the old cache lacks, in the order of the packs, and makes the new cache.
+ */
+static bool list_unsearched(struct history_scan *self, struct object_store *store,
+                            struct span clean, struct error *err)
 {
     AUTO_BUF struct buf names = {0};
     struct git_call call = {
@@ -153,7 +152,7 @@ static bool list_fresh(struct history *self, struct store *store, struct span cl
                               "--batch-check=%(objectname)"),
         .output_max = LISTING_MAX,
         .timeout_seconds = STEP_SECONDS_MAX,
-        .goes_on = goes_on,
+        .goes_on = should_continue,
         .context = self,
     };
     self->current = store->git_dir;
@@ -163,17 +162,18 @@ static bool list_fresh(struct history *self, struct store *store, struct span cl
     size_t count = 0;
     for (struct span rest = buf_span(&names); rest.len; count++) {
         struct span name = span_take_until(&rest, '\n');
-        uint64_t start = name_start(name);
-        buf_add(&store->cache, span_make(&start, sizeof start));
-        if (!bsearch(&start, clean.ptr, clean.len / sizeof start, sizeof start, compare_starts))
-            buf_printf(&store->fresh, "%.*s\n", SPAN_ARGS(name));
+        uint64_t prefix = name_prefix(name);
+        buf_add(&store->cache, span_make(&prefix, sizeof prefix));
+        if (!bsearch(&prefix, clean.ptr, clean.len / sizeof prefix, sizeof prefix,
+                     compare_prefixes))
+            buf_printf(&store->unsearched, "%.*s\n", SPAN_ARGS(name));
     }
     qsort(buf_bytes(&store->cache) + sizeof(struct cache_head), count, sizeof(uint64_t),
-          compare_starts);
+          compare_prefixes);
     return true;
 }
 
-static bool add_store(struct history *self, const char *git_dir, struct error *err)
+static bool add_store(struct history_scan *self, const char *git_dir, struct error *err)
 {
     struct cache_head head = {CACHE_FORMAT, .changed_at = objects_changed_at(git_dir)};
     if (head.changed_at < 0)
@@ -190,17 +190,18 @@ static bool add_store(struct history *self, const char *git_dir, struct error *e
     if (is_usable && head.changed_at && span_starts_with(buf_span(&old), wanted))
         return true;
 
-    struct store *store = APPEND(self->stores, self->store_count);
-    *store = (struct store){git_dir, TAKE(path)};
+    struct object_store *store = APPEND(self->stores, self->store_count);
+    *store = (struct object_store){git_dir, TAKE(path)};
     buf_add(&store->cache, wanted);
-    return list_fresh(self, store, is_usable ? span_skip(buf_span(&old), sizeof head) : SPAN(""),
-                      err);
+    return list_unsearched(self, store,
+                           is_usable ? span_skip(buf_span(&old), sizeof head) : SPAN(""), err);
 }
 
-static bool send_objects(struct history *self, const struct store *store, struct error *err)
+static bool send_objects(struct history_scan *self, const struct object_store *store,
+                         struct error *err)
 {
     self->current = store->git_dir;
-    for (struct span rest = buf_span(&store->fresh); rest.len && goes_on(self);) {
+    for (struct span rest = buf_span(&store->unsearched); rest.len && should_continue(self);) {
         size_t line = span_find(rest, '\n') + 1;
         struct git_call call = {
             .repository = &(struct repository){NULL, self->directory, (char *)store->git_dir},
@@ -208,7 +209,7 @@ static bool send_objects(struct history *self, const struct store *store, struct
             .input = span_take(&rest, OBJECTS_PER_STEP * line),
             .output_fd = self->channel,
             .timeout_seconds = STEP_SECONDS_MAX,
-            .goes_on = goes_on,
+            .goes_on = should_continue,
             .context = self,
         };
         TRY(git_run(&call, NULL, err));
@@ -225,12 +226,14 @@ static bool fail_to_search(const char *git_dir, struct error *err)
                 git_dir, cause.text);
 }
 
-static bool fail_on_find(const struct history *self, const json_t *found, struct error *err)
+static bool fail_with_secret(const struct history_scan *self, const json_t *found,
+                             struct error *err)
 {
     const char *object = document_text(found, "place");
-    const struct store *store = self->stores;
+    const struct object_store *store = self->stores;
     while (store < self->stores + self->store_count - 1 &&
-           span_search(buf_span(&store->fresh), span_of(object)) == buf_len(&store->fresh))
+           span_search(buf_span(&store->unsearched), span_of(object)) ==
+               buf_len(&store->unsearched))
         store++;
     return FAIL(err,
                 "the secret of credential \"%s\" is in the history in %s, where the agent could "
@@ -240,7 +243,7 @@ static bool fail_on_find(const struct history *self, const json_t *found, struct
 }
 
 /* A cache that cannot be written costs only time. */
-static void save_caches(const struct history *self)
+static void save_caches(const struct history_scan *self)
 {
     struct error ignored;
     bool is_writable = true;
@@ -249,43 +252,47 @@ static void save_caches(const struct history *self)
                                             buf_span(&self->stores[i].cache), 0600, &ignored);
 }
 
-static bool start_searcher(struct history *self, struct error *err)
+static bool start_searcher(struct history_scan *self, struct error *err)
 {
-    const struct settings *settings = self->terms->settings;
+    const struct run_settings *settings = self->options->settings;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return FAIL_ERRNO(err, "cannot make a channel for the search of git's history");
     AUTO_FD int theirs = pair[1];
     self->channel = pair[0];
-    return search_start(&self->searcher, "history", settings, NULL, theirs, err);
+    const struct broker_request request = {"history", settings->state, settings->config,
+                                           settings->document, .input = theirs};
+    return broker_command_start(&self->searcher, &request, err);
 }
 
-static bool search_all(struct history *self, const struct strlist *git_dirs, struct error *err)
+static bool search_all(struct history_scan *self, const struct strlist *git_dirs, struct error *err)
 {
     TRY(start_searcher(self, err));
-    /* It sends nothing if it has no secret to look for, or has failed. */
+    /* The searcher sends nothing if it has no secret to look for, or has failed. */
     bool has_secrets = TEMP_FAILURE_RETRY(recv(self->channel, self->fingerprint, FINGERPRINT_SIZE,
                                                MSG_WAITALL)) == FINGERPRINT_SIZE;
     for (size_t i = 0; has_secrets && i < git_dirs->count; i++) {
         if (!add_store(self, git_dirs->items[i], err))
-            return self->is_given_up || fail_to_search(git_dirs->items[i], err);
+            return self->is_abandoned || fail_to_search(git_dirs->items[i], err);
     }
 
     bool is_sent = true;
     for (size_t i = 0; is_sent && i < self->store_count; i++)
         is_sent = send_objects(self, &self->stores[i], err) ||
                   fail_to_search(self->stores[i].git_dir, err);
-    if (self->is_given_up)
+    if (self->is_abandoned)
         return true;
     file_close(&self->channel);
 
-    AUTO_JSON json_t *outcome = search_wait(&self->searcher);
+    struct error search_error;
+    json_auto_t *outcome = broker_command_wait_json(&self->searcher, &search_error);
     const json_t *found = json_array_get(json_object_get(outcome, "found"), 0);
     if (found)
-        return fail_on_find(self, found, err);
+        return fail_with_secret(self, found, err);
     TRY(is_sent);
     if (!outcome)
-        return FAIL(err, "the search of git's history for your secrets has failed");
+        return FAIL(err, "the search of git's history for your secrets has failed: %s",
+                    search_error.text);
     save_caches(self);
     return true;
 }
@@ -297,33 +304,33 @@ static void add_if_shown(struct strlist *git_dirs, const struct plan *plan, cons
         STRLIST_ADD(git_dirs, git_dir);
 }
 
-static void list_git_dirs(struct strlist *git_dirs, const struct history_search *search)
+static void list_git_dirs(struct strlist *git_dirs, const struct history_options *options)
 {
-    const struct strlist *found = &search->view->repositories;
+    const struct strlist *found = &options->view->repositories;
     AUTO_REPOSITORY struct repository own = {0};
     for (size_t i = 0; i < found->count; i++)
-        add_if_shown(git_dirs, search->plan, found->items[i]);
-    if (repository_find(&own, search->plan->directory) && !strlist_has(git_dirs, own.common_dir))
-        add_if_shown(git_dirs, search->plan, own.common_dir);
+        add_if_shown(git_dirs, options->plan, found->items[i]);
+    if (repository_find(&own, options->plan->directory) && !strlist_has(git_dirs, own.common_dir))
+        add_if_shown(git_dirs, options->plan, own.common_dir);
 }
 
-bool history_search(const struct history_search *search, struct error *err)
+bool history_search(const struct history_options *options, struct error *err)
 {
     AUTO_STRLIST struct strlist git_dirs = {0};
-    if (search->settings->policy->credential_count)
-        list_git_dirs(&git_dirs, search);
+    if (options->settings->policy->credential_count)
+        list_git_dirs(&git_dirs, options);
     if (git_dirs.count == 0)
         return true;
-    AUTO_FREE char *directory = state_path(search->settings->state, STATE_HISTORY);
-    struct history self = {search, directory, SEARCH_NONE, -1, .started_at = clock_steady()};
+    AUTO_FREE char *directory = state_path(options->settings->state, STATE_HISTORY);
+    struct history_scan self = {options, directory, .channel = -1, .started_at = clock_steady()};
     bool is_clean = search_all(&self, &git_dirs, err);
 
-    search_stop(&self.searcher);
+    broker_command_free(&self.searcher);
     file_close(&self.channel);
     for (size_t i = 0; i < self.store_count; i++) {
         mem_free(self.stores[i].cache_path);
         buf_free(&self.stores[i].cache);
-        buf_free(&self.stores[i].fresh);
+        buf_free(&self.stores[i].unsearched);
     }
     mem_free(self.stores);
     return is_clean;

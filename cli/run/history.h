@@ -1,8 +1,11 @@
 /*
  * P1: a secret that was ever committed can be read with `git show`, however well its file is
  * hidden. So before a command starts, every object of the repositories that it can see is searched
- * by the broker's program (broker/secrets/commands/search.h). What was found clean is remembered,
- * by repository and by set of secrets, so a start reads only the objects that are new.
+ * by the broker's program (broker/secrets/commands/search.h). The clean objects are cached by
+ * repository and by set of secrets, so a start reads only new ones.
+ *
+ * The search has a process of its own. In the run's broker it would read the agent's bytes beside
+ * the keys, and stall the loop; and it also looks for secrets that the agent is not granted.
  */
 #pragma once
 
@@ -10,14 +13,14 @@
 
 #define STATE_HISTORY "history"
 
-struct history_search {
-    const struct settings *settings;
+struct history_options {
+    const struct run_settings *settings;
     const struct plan *plan;
     const struct view *view;
-    /* Called between steps of a long search. False gives it up, with no error. */
-    bool (*goes_on)(void *context);
+    /* Called between steps of a long search. False abandons the search, with no error. */
+    bool (*should_continue)(void *context);
     void *context;
 };
 
 /* False if a secret is there, or if that cannot be ruled out. */
-MUST_USE bool history_search(const struct history_search *search, struct error *err);
+MUST_USE bool history_search(const struct history_options *options, struct error *err);

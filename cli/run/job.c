@@ -4,19 +4,16 @@
 
 #include "policy/policy_sources.h"
 
-/* A shell adds three of its own, and the whole is to stay under 30. */
-#define VARIABLES_WANTED 26
+/* The caller's variables that pass into every sandbox. None says anything private. */
+static const char *const allowed_variables[] = {
+    "TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "CI", "SHELL", "EDITOR",
+    /* Toolchains */
+    "RUSTUP_HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV", "RBENV_ROOT", "JAVA_HOME",
+    "GOROOT",
+    /* Git's identity */
+    "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"};
 
-/* The caller's own that say nothing private. The later ones pass only while there is room. */
-static const char *const needed[] = {"TERM",       "LANG",      "RUSTUP_HOME", "PYENV_ROOT",
-                                     "RBENV_ROOT", "JAVA_HOME", "GOROOT"};
-static const char *const git_identity[] = {"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL",
-                                           "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"};
-static const char *const welcome[] = {"LC_ALL",   "TZ",           "COLORTERM",   "NO_COLOR",
-                                      "LC_CTYPE", "CI",           "VIRTUAL_ENV", "SHELL",
-                                      "EDITOR",   "PYENV_VERSION"};
-
-/* The first value for a name stands. */
+/* The first value for a name wins. NULL sets nothing. */
 static void set(struct strlist *environment, const char *name, const char *value)
 {
     size_t length = strlen(name);
@@ -29,14 +26,15 @@ static void set(struct strlist *environment, const char *name, const char *value
         strlist_take(environment, mem_format("%s=%s", name, value));
 }
 
-static void pass(struct strlist *environment, const struct settings *settings, const char *name)
+/* P1: a variable that a secret is read from never passes, not even with --env. */
+static void pass(struct strlist *environment, const struct run_settings *settings, const char *name)
 {
     if (!policy_credential_reading(settings->policy, settings->policy->run_agent, span_of(name)) &&
         !policy_backend_reads_variable(settings->policy, span_of(name)))
         set(environment, name, getenv(name));
 }
 
-static void fill_environment(struct strlist *environment, const struct settings *settings,
+static void fill_environment(struct strlist *environment, const struct run_settings *settings,
                              const struct plan *plan, const struct view *view, json_t *session)
 {
     const char *name;
@@ -51,18 +49,13 @@ static void fill_environment(struct strlist *environment, const struct settings 
     /* P8: a live directory in an overlay is another file system, where git would stop looking. */
     if (plan_controls(plan) & CONTROL_BIT(CONTROL_COPY))
         set(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
-    for (size_t i = 0; i < COUNT_OF(needed); i++)
-        pass(environment, settings, needed[i]);
-    for (size_t i = 0; i < COUNT_OF(git_identity); i++)
-        pass(environment, settings, git_identity[i]);
-    if (environment->count < VARIABLES_WANTED)
-        set(environment, "USER", view->user);
-    for (size_t i = 0; i < COUNT_OF(welcome) && environment->count < VARIABLES_WANTED; i++)
-        pass(environment, settings, welcome[i]);
+    set(environment, "USER", view->user);
+    for (size_t i = 0; i < COUNT_OF(allowed_variables); i++)
+        pass(environment, settings, allowed_variables[i]);
 }
 
 /* With --write, or in the workspace, a path under the home directory may be the caller's own. */
-static bool is_the_callers(const struct plan *plan, const char *under_home)
+static bool is_host_file(const struct plan *plan, const char *under_home)
 {
     AUTO_FREE char *path = path_join(plan->home, under_home);
     return plan_shows(plan, path);
@@ -81,7 +74,7 @@ static void add_file(struct strlist *files, const char *path, const char *text)
     STRLIST_ADD(files, path, text);
 }
 
-bool job_fill(struct job *job, const struct settings *settings, const struct plan *plan,
+bool job_fill(struct job *job, const struct run_settings *settings, const struct plan *plan,
               const struct view *view, const json_t *ready, struct error *err)
 {
     json_t *files = json_object_get(ready, "files");
@@ -91,7 +84,7 @@ bool job_fill(struct job *job, const struct settings *settings, const struct pla
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
     strlist_add_all(&job->files, (const char *const *)view->git_files.items);
     json_object_foreach (files, path, contents) {
-        if (is_the_callers(plan, path))
+        if (is_host_file(plan, path))
             return FAIL(err,
                         "the policy puts a file at ~/%s, but the sandbox shows your own directory "
                         "there; show a narrower one",

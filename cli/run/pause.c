@@ -59,10 +59,8 @@ static void tell_broker(const struct pause *pause, const char *key, const char *
 {
     AUTO_BUF struct buf escaped = {0};
     text_add_escaped(&escaped, span_of(text));
-    json_auto_t *document = key ? json_pack("{ss}", key, buf_text(&escaped)) : json_object();
-    AUTO_FREE char *json = mem_check(json_dumps(mem_check(document), JSON_COMPACT));
-    supervisor_send(pause->owner.supervisor,
-                    &(struct message){MESSAGE_FROZEN, .control.json = span_of(json)});
+    supervisor_send(pause->owner.supervisor, MESSAGE_FROZEN,
+                    key ? json_pack("{ss}", key, buf_text(&escaped)) : json_object());
 }
 
 /* The sandbox is frozen, and stays so. */
@@ -399,7 +397,7 @@ static void resume(struct pause *pause)
     resume_output(pause);
 }
 
-void pause_hear(struct pause *pause, const json_t *news)
+void pause_handle_status(struct pause *pause, const json_t *news)
 {
     const json_t *freeze = json_object_get(news, "freeze");
     if (!pause)
@@ -430,8 +428,7 @@ static bool raise_barrier(struct pause *pause, struct error *err)
     AUTO_FD int theirs = pair[1];
     pause->barrier = pair[0];
     pause->on_barrier = listen_to(pause, pause->barrier, EV_READ | EV_PERSIST, on_barrier);
-    supervisor_send(pause->owner.supervisor,
-                    &(struct message){MESSAGE_ADOPT, theirs, .listen = {0, LISTENER_BARRIER}});
+    supervisor_adopt(pause->owner.supervisor, theirs, LISTENER_BARRIER, "");
     return true;
 }
 

@@ -25,7 +25,7 @@ struct pause;
 /* It must come before the broker gets the sandbox's listeners. NULL on failure. */
 MUST_USE struct pause *pause_new(const struct pause_owner *owner, struct error *err);
 /* These take NULL. The first obeys the broker's NEWS. */
-void pause_hear(struct pause *pause, const json_t *news);
+void pause_handle_status(struct pause *pause, const json_t *news);
 bool pause_is_frozen(const struct pause *pause);
 /*
  * Once the run is over: gives away the relays, closed, with the last output. False if it was

@@ -28,15 +28,16 @@ void planning_add_paths(struct strlist *paths, const struct strlist *given)
         strlist_take(paths, path_join(here ? here : "/", given->items[i]));
 }
 
-/* Postern's own files: those of this run, and those that a run with no flags would use. */
-static void add_own_files(struct view_spec *spec, const struct settings *settings)
+/* P1: hides the secrets' sources and protects the files that configure Postern, both this run's and
+ * the defaults that a later run would use. */
+static void add_own_files(struct view_spec *spec, const struct run_settings *settings)
 {
     const struct policy *policy = settings->policy;
     struct error ignored;
-    AUTO_FREE char *usual_state = state_find(NULL, &ignored);
-    AUTO_FREE char *usual_config = locate_path(NULL, SPAN("~/.config/postern"), &ignored);
+    AUTO_FREE char *default_state = state_find(NULL, &ignored);
+    AUTO_FREE char *default_config = locate_path(NULL, SPAN("~/.config/postern"), &ignored);
 
-    STRLIST_ADD(&spec->hide, usual_state);
+    STRLIST_ADD(&spec->hide, default_state);
     AUTO_STRLIST struct strlist secrets = {0};
     AUTO_STRLIST struct strlist programs = {0};
     AUTO_STRLIST struct strlist arguments = {0};
@@ -46,7 +47,7 @@ static void add_own_files(struct view_spec *spec, const struct settings *setting
     planning_add_paths(&spec->hide, &secrets);
     planning_add_paths(&spec->sources, &secrets);
     planning_add_paths(&spec->protect, &programs);
-    STRLIST_ADD(&spec->protect, usual_config);
+    STRLIST_ADD(&spec->protect, default_config);
     STRLIST_ADD(&spec->protect, settings->config);
     planning_add_paths(&spec->protect, &policy->service_directories);
     for (size_t i = 0; i < policy->network.trust_count; i++)
@@ -60,12 +61,13 @@ static bool record_roots(const struct view *view, struct error *err)
     return true;
 }
 
-bool planning_fill(const struct settings *settings, const struct instance *instance,
+bool planning_fill(const struct run_settings *settings, const struct instance *instance,
                    struct plan *plan, struct view *view, struct copy **copy, struct error *err)
 {
     const struct agent *agent = settings->policy->run_agent;
     const struct sandbox_settings *given = settings->sandbox;
-    AUTO_FREE char *session = state_instance_path(instance->state, instance->id, SETTINGS_SESSION);
+    AUTO_FREE char *session =
+        state_instance_path(instance->state, instance->id, RUN_SESSION_DIRECTORY);
     AUTO_FREE char *home = mem_format("%s/" STATE_HOMES "/%s.home", instance->state, agent->name);
     AUTO(view_spec_free)
     struct view_spec spec = {

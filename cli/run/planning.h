@@ -5,7 +5,7 @@
 #include "sandbox/workspace/copy/copy.h"
 
 /* Fills an empty plan and view. */
-MUST_USE bool planning_fill(const struct settings *settings, const struct instance *instance,
+MUST_USE bool planning_fill(const struct run_settings *settings, const struct instance *instance,
                             struct plan *plan, struct view *view, struct copy **copy,
                             struct error *err);
 

@@ -1,22 +1,19 @@
-/* postern run: an instance of its own, and one command in a sandbox whose only door it is. */
+/* postern run: an instance of its own, and one command in a sandbox whose only way out it is. */
 #include "cli/run/run.h"
 
 #include <signal.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "cli/audit/summary.h"
+#include "cli/client/admin_api.h"
 #include "cli/cmdline/document.h"
 #include "cli/console/console.h"
 #include "cli/run/capture.h"
-#include "cli/run/copying.h"
 #include "cli/run/description.h"
-#include "cli/run/held.h"
+#include "cli/run/finish.h"
 #include "cli/run/history.h"
 #include "cli/run/job.h"
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
-#include "cli/run/record.h"
 #include "cli/supervisor/signals.h"
 #include "cli/supervisor/supervisor.h"
 #include "common/file.h"
@@ -26,13 +23,15 @@
 #include "sandbox/setup/protect.h"
 #include "sandbox/workspace/hidden/authored.h"
 
-static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
+/* These go on to the command. */
+static const int forwarded_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                        SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
 
 struct run {
-    const struct run_guest *guest; /* or NULL */
-    struct run_scene scene;
-    struct settings settings;
+    const struct arguments *arguments;
+    const struct run_hooks *hooks; /* or NULL */
+    struct run_context context;
+    struct run_settings settings;
     struct plan plan;
     struct view view;
     struct copy *copy; /* or NULL */
@@ -44,15 +43,18 @@ struct run {
     struct sandbox *sandbox;
     struct pause *pause;
     json_t *start, *ready;
-    struct message *listeners; /* for the broker, once it is ready */
+    struct {
+        struct plan_listener listener;
+        int fd;
+    } * listeners; /* for the broker, once it is ready */
     size_t listener_count;
     unsigned applied; /* 0 until the sandbox is ready */
     bool has_started, is_over, is_gateway_gone;
-    bool was_told_to_end; /* by a signal, which the command may have survived */
+    bool got_stop_signal; /* by a signal, which the command may have survived */
     int status;
 };
 
-static void conclude(struct run *run, int status)
+static void end_run(struct run *run, int status)
 {
     if (!run->is_over)
         run->status = status;
@@ -69,28 +71,27 @@ static void on_gateway_end(void *context, enum status status)
 {
     struct run *run = context;
     run->is_gateway_gone = true;
-    conclude(run, SANDBOX_FAILED);
-    /* The log may lack its seal. */
+    end_run(run, SANDBOX_FAILED);
+    /* The log may lack its seal, so this overrides the command's status. */
     if (status != STATUS_GOOD)
         run->status = SANDBOX_FAILED;
 }
 
-static void on_gateway_news(void *context, const json_t *news)
+static void on_gateway_status(void *context, const json_t *status)
 {
     const struct run *run = context;
-    pause_hear(run->pause, news);
+    pause_handle_status(run->pause, status);
 }
 
 static void on_pause_failure(void *context)
 {
-    conclude(context, SANDBOX_FAILED);
+    end_run(context, SANDBOX_FAILED);
 }
 
 static void on_listener(void *context, const struct plan_listener *listener, int fd)
 {
     struct run *run = context;
-    *APPEND(run->listeners, run->listener_count) =
-        (struct message){MESSAGE_ADOPT, fd, .listen = {0, listener->kind, span_of(listener->host)}};
+    *APPEND(run->listeners, run->listener_count) = (typeof(*run->listeners)){*listener, fd};
 }
 
 static void on_sandbox_ready(void *context, unsigned applied)
@@ -103,24 +104,25 @@ static void on_sandbox_end(void *context, int status, const char *why)
 {
     if (why)
         log_line("%s", why);
-    conclude(context, status);
+    end_run(context, status);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *context)
 {
     (void)what;
     struct run *run = context;
-    run->was_told_to_end |=
+    run->got_stop_signal |=
         number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
+    /* A frozen command cannot act on a signal, so Ctrl-C and the like then end the run itself. */
     if (run->has_started && !run->is_over &&
         (!pause_is_frozen(run->pause) || number == SIGWINCH || number == SIGUSR1 ||
          number == SIGUSR2))
         sandbox_signal(run->sandbox, number);
     else if (number != SIGWINCH && number != SIGTSTP)
-        conclude(run, STATUS_SIGNALLED + number);
+        end_run(run, STATUS_SIGNALLED + number);
 }
 
-/* As under nohup. */
+/* A signal that the caller ignores, as under nohup, stays ignored. */
 static bool is_ignored(int number)
 {
     struct sigaction inherited;
@@ -129,24 +131,30 @@ static bool is_ignored(int number)
 
 static bool watch_signals(struct run *run, struct error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
-        if (!is_ignored(passed_on[i]))
-            TRY(signals_watch(&run->signals, run->loop, passed_on[i], on_signal, run, err));
+    for (size_t i = 0; i < COUNT_OF(forwarded_signals); i++) {
+        if (!is_ignored(forwarded_signals[i]))
+            TRY(signals_watch(&run->signals, run->loop, forwarded_signals[i], on_signal, run, err));
     }
     signals_unblock();
     return true;
 }
 
-static void turn(struct run *run, int flags)
+static void run_loop(struct run *run, int flags)
 {
     if (event_base_loop(run->loop, flags) < 0)
         log_fatal("the event loop failed");
 }
 
-/* The broker's START document. */
-static bool describe_start(struct run *run, struct error *err)
+static bool read_settings(struct run *run, struct error *err)
 {
-    const struct settings *settings = &run->settings;
+    return settings_prepare(&run->settings, run->arguments, err) && secure_take_environment(err) &&
+           settings_read(&run->settings, run->arguments, err);
+}
+
+/* The broker's START document. */
+static bool fill_start(struct run *run, struct error *err)
+{
+    const struct run_settings *settings = &run->settings;
     run->start = mem_check(json_pack("{sssssnsOssss}", "mode", "run", "instance", run->instance->id,
                                      "config", "run", settings->document, "proxy", CAPTURE_PROXY,
                                      "mount_at", PLAN_SESSION_DIRECTORY));
@@ -158,7 +166,7 @@ static bool describe_start(struct run *run, struct error *err)
 /* A run leaves the policy's listen.console to `serve`, which may be using that port. */
 static bool start_console(struct run *run, struct error *err)
 {
-    AUTO_JSON json_t *settings = mem_check(json_object());
+    json_auto_t *settings = mem_check(json_object());
     return !run->settings.console ||
            (document_set(settings, "address", run->settings.console, err) &&
             (run->console = console_start(run->loop, run->instance, settings, err)));
@@ -166,23 +174,22 @@ static bool start_console(struct run *run, struct error *err)
 
 static bool start_gateway(struct run *run, struct error *err)
 {
-    const struct settings *settings = &run->settings;
+    const struct run_settings *settings = &run->settings;
     run->instance = instance_open(settings->state, err);
     TRY(run->instance);
     AUTO_FREE char *session =
-        state_instance_path(settings->state, run->instance->id, SETTINGS_SESSION);
+        state_instance_path(settings->state, run->instance->id, RUN_SESSION_DIRECTORY);
     TRY(file_make_directory(session, 0755, err));
 
-    TRY(describe_start(run, err));
+    TRY(fill_start(run, err));
     run->loop = event_base_new();
     if (!run->loop)
         return FAIL_ERRNO(err, "cannot make an event loop");
     const struct supervisor_owner owner = {
         .start = run->start,
-        .broker_holds = -1,
         .on_ready = on_gateway_ready,
         .on_end = on_gateway_end,
-        .on_news = on_gateway_news,
+        .on_status = on_gateway_status,
         .context = run,
         .has_one_broker = true,
         .proxy_spawner = settings->preparation.proxy_spawner,
@@ -190,8 +197,8 @@ static bool start_gateway(struct run *run, struct error *err)
     TRY(watch_signals(run, err) && start_console(run, err));
     run->supervisor = supervisor_new(run->loop, &owner, err);
     TRY(run->supervisor);
-    /* This starts the broker and the proxy, which get ready while the sandbox is built. */
-    turn(run, EVLOOP_NONBLOCK);
+    /* This turn of the loop starts the broker and the proxy. */
+    run_loop(run, EVLOOP_NONBLOCK);
     return true;
 }
 
@@ -199,37 +206,53 @@ static bool start_sandbox(struct run *run, struct error *err)
 {
     const struct sandbox_owner owner = {on_listener, on_sandbox_ready, on_sandbox_end, run};
     TRY(planning_fill(&run->settings, run->instance, &run->plan, &run->view, &run->copy, err));
-    run->scene = (struct run_scene){&run->settings, run->instance, &run->plan};
-    TRY(!run->guest || run->guest->adjust(run->guest->context, &run->plan, err));
+    run->context = (struct run_context){&run->settings, run->instance, &run->plan};
+    TRY(!run->hooks || run->hooks->adjust_plan(run->hooks->context, &run->plan, err));
     run->sandbox = sandbox_start(run->loop, run->settings.backend, &run->plan, &owner, err);
     return run->sandbox;
 }
 
-static bool goes_on(void *context)
+static bool should_continue(void *context)
 {
     struct run *run = context;
-    turn(run, EVLOOP_NONBLOCK);
+    run_loop(run, EVLOOP_NONBLOCK);
     return !run->is_over;
 }
 
-/* From here on the broker takes reloads, and holds each to what the sandbox is (P1). */
-static bool describe_sandbox(struct run *run, const struct job *job, struct error *err)
+static bool search_history(struct run *run, struct error *err)
 {
-    const struct settings *settings = &run->settings;
-    /* The broker has read the file after us, and may have found a secret that is not hidden. */
+    return history_search(
+        &(struct history_options){&run->settings, &run->plan, &run->view, should_continue, run},
+        err);
+}
+
+/* Until the broker has this, it refuses every reload (P1). */
+static bool declare_sandbox(struct run *run, const struct job *job, struct error *err)
+{
+    const struct run_settings *settings = &run->settings;
     struct file_stamp now = file_stamp_of(settings->config ?: "");
     if (!file_stamp_equal(&now, &settings->stamp))
         return FAIL(err, "%s changed while the run was starting; run the command again",
                     settings->config);
 
-    AUTO_FREE char *text = description_write(settings, &run->plan, job, console_link(run->console));
-    supervisor_send(run->supervisor,
-                    &(struct message){MESSAGE_DECLARE, .control.json = span_of(text)});
+    json_t *document = description_of_access(settings, &run->plan, job);
+    if (run->console)
+        json_object_set_new(document, "console", json_string(console_link(run->console)));
+    supervisor_send(run->supervisor, MESSAGE_DECLARE, document);
     return true;
 }
 
-static bool start_command(struct run *run, const struct arguments *arguments, struct error *err)
+bool run_record(const struct instance *instance, const char *path, const json_t *body,
+                struct error *err)
 {
+    AUTO_ANSWER struct client_answer answer = {0};
+    const struct client_request request = {"POST", path, body};
+    return admin_call(instance->state, instance->id, &request, &answer, err) == STATUS_GOOD;
+}
+
+static bool start_command(struct run *run, struct error *err)
+{
+    const struct arguments *arguments = run->arguments;
     AUTO(job_free) struct job job = {0};
     run->pause = pause_new(
         &(struct pause_owner){run->loop, run->supervisor, run->sandbox, &run->plan, &run->view,
@@ -237,7 +260,8 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
         err);
     TRY(run->pause);
     for (size_t i = 0; i < run->listener_count; i++) {
-        supervisor_send(run->supervisor, &run->listeners[i]);
+        const struct plan_listener *listener = &run->listeners[i].listener;
+        supervisor_adopt(run->supervisor, run->listeners[i].fd, listener->kind, listener->host);
         file_close(&run->listeners[i].fd);
     }
     for (size_t i = 0; i < arguments->operand_count; i++)
@@ -245,66 +269,77 @@ static bool start_command(struct run *run, const struct arguments *arguments, st
     TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
     hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
     TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
-    if (!run->guest && !arguments_has(arguments, "quiet"))
+    if (!run->hooks && !arguments_has(arguments, "quiet"))
         hidden_announce(&run->view.hidden, &run->plan);
-    TRY(describe_sandbox(run, &job, err));
-    TRY(!run->guest || run->guest->begin(run->guest->context, &run->scene, &job, err));
+    TRY(declare_sandbox(run, &job, err));
+    TRY(!run->hooks || run->hooks->before_job(run->hooks->context, &run->context, &job, err));
 
-    run->has_started = record_sandbox(run->instance, run->settings.backend, &run->plan,
-                                      settings_workspace(&run->settings), run->applied, err) &&
-                       sandbox_run(run->sandbox, &job, err);
+    /* P6: the command starts only once its sandbox is on record. */
+    json_auto_t *controls = description_of_controls(&run->settings, &run->plan, run->applied);
+    if (!run_record(run->instance, "/v1/sandbox", controls, err))
+        return FAIL_WITHIN(err, "cannot record the sandbox in the audit log");
+    run->has_started = sandbox_run(run->sandbox, &job, err);
     return run->has_started;
 }
 
-/* The sandbox's guards need room, which on a full disk the broker makes by pruning its log. */
-static void await_room(struct run *run)
+/* On a full disk, the broker frees space by pruning its log before it is ready. */
+static bool is_state_writable(const struct run *run)
 {
-    struct statvfs disk;
-    if (statvfs(run->settings.state, &disk) < 0 || disk.f_bavail * disk.f_frsize > 2 * MIB)
-        return;
-    while (!run->is_over && !run->ready)
-        turn(run, EVLOOP_ONCE);
+    return run->ready || state_has_space(run->settings.state);
 }
 
-static bool carry_out(struct run *run, const struct arguments *arguments, struct error *err)
+static bool is_all_ready(const struct run *run)
 {
-    TRY(settings_prepare(&run->settings, arguments, err));
-    TRY(secure_take_environment(err) && settings_read(&run->settings, arguments, err));
-    TRY(start_gateway(run, err));
-    await_room(run);
-    TRY(start_sandbox(run, err));
-    TRY(history_search(
-        &(struct history_search){&run->settings, &run->plan, &run->view, goes_on, run}, err));
-    while (!run->is_over && !(run->ready && run->applied))
-        turn(run, EVLOOP_ONCE);
-    TRY(run->is_over || start_command(run, arguments, err));
+    return run->ready && run->applied;
+}
+
+/* Each phase begins once its precondition holds. The loop runs meanwhile, and may end the run. */
+static const struct {
+    bool (*precondition)(const struct run *run);
+    bool (*begin)(struct run *run, struct error *err);
+} phases[] = {
+    {NULL, read_settings},
+    {NULL, start_gateway},
+    {is_state_writable, start_sandbox}, /* built while the broker and the proxy start */
+    {NULL, search_history},
+    {is_all_ready, start_command},
+};
+
+static bool run_phases(struct run *run, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(phases); i++) {
+        while (!run->is_over && phases[i].precondition && !phases[i].precondition(run))
+            run_loop(run, EVLOOP_ONCE);
+        TRY(run->is_over || phases[i].begin(run, err));
+    }
     while (!run->is_over)
-        turn(run, EVLOOP_ONCE);
-    return !run->guest || !run->has_started || run->is_gateway_gone ||
-           run->guest->end(run->guest->context, &run->scene, run->status, err);
+        run_loop(run, EVLOOP_ONCE);
+    return !run->hooks || !run->has_started || run->is_gateway_gone ||
+           run->hooks->after_job(run->hooks->context, &run->context, run->status, err);
 }
 
 /* P8: a slow reader gets all of the output, unless a signal ends the run or the wait. */
 static void await_readers(struct run *run, struct relay *relays[RELAY_COUNT])
 {
-    bool is_whole = true;
+    bool is_complete = true;
     for (size_t i = 0; i < RELAY_COUNT; i++) {
-        while (relay_is_writing(relays[i]) && !run->was_told_to_end)
-            turn(run, EVLOOP_ONCE);
-        is_whole &= !relay_is_writing(relays[i]);
+        while (relay_is_writing(relays[i]) && !run->got_stop_signal)
+            run_loop(run, EVLOOP_ONCE);
+        is_complete &= !relay_is_writing(relays[i]);
         relay_free(relays[i]);
     }
-    if (is_whole)
+    if (is_complete)
         return;
     log_line("a signal ended the run before all of its output was read; the rest is dropped");
     run->status = run->status ?: SANDBOX_FAILED;
 }
 
-static void wind_up(struct run *run, bool is_quiet)
+/* The sandbox is killed before the guarded files are reviewed, so that they cannot change again. */
+static void shut_down(struct run *run, bool is_quiet)
 {
     struct relay *relays[RELAY_COUNT] = {0};
 
-    run->was_told_to_end &= run->status > STATUS_SIGNALLED;
+    run->got_stop_signal &= run->status > STATUS_SIGNALLED;
     console_stop(TAKE(run->console));
     if (run->supervisor)
         supervisor_stop(run->supervisor);
@@ -315,20 +350,20 @@ static void wind_up(struct run *run, bool is_quiet)
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
     mountpoints_free(&run->plan.mountpoints);
-    copying_release_held(&run->copy, run->has_started);
+    finish_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
     await_readers(run, relays);
     while (run->supervisor && !run->is_gateway_gone)
-        turn(run, EVLOOP_ONCE);
+        run_loop(run, EVLOOP_ONCE);
     if (run->has_started && !is_quiet)
         audit_summary_print(run->instance->state, run->instance->id);
     hidden_review(&run->view.hidden, &run->plan);
-    copying_finish(TAKE(run->copy), &run->settings, run->has_started && !run->guest);
+    finish_copy(TAKE(run->copy), &run->settings, run->has_started && !run->hooks);
     if (held)
-        held_offer(run->view.guards->state, held);
+        finish_offer_held(run->view.guards->state, held);
 }
 
-static void release(struct run *run)
+static void run_free(struct run *run)
 {
     signals_close(&run->signals);
     for (size_t i = 0; i < run->listener_count; i++)
@@ -345,25 +380,25 @@ static void release(struct run *run)
     settings_free(&run->settings);
 }
 
-int run_host(const struct arguments *arguments, const struct run_guest *guest)
+int run_with_hooks(const struct arguments *arguments, const struct run_hooks *hooks)
 {
-    AUTO(release) struct run run = {guest, .view = VIEW_EMPTY};
-    struct error why;
+    AUTO(run_free) struct run run = {arguments, hooks, .view = VIEW_EMPTY};
+    struct error err;
 
-    log_init("postern", guest ? STATUS_FAILED : SANDBOX_FAILED);
-    if (!carry_out(&run, arguments, &why)) {
-        log_line("%s", why.text);
+    log_init("postern", hooks ? STATUS_FAILED : SANDBOX_FAILED);
+    if (!run_phases(&run, &err)) {
+        log_line("%s", err.text);
         run.is_over = true;
         run.status = SANDBOX_FAILED;
     }
-    wind_up(&run, guest || arguments_has(arguments, "quiet"));
+    shut_down(&run, hooks || arguments_has(arguments, "quiet"));
     return run.status;
 }
 
 static enum status run_main(const struct arguments *arguments, struct error *err)
 {
     (void)err;
-    return (enum status)run_host(arguments, NULL);
+    return (enum status)run_with_hooks(arguments, NULL);
 }
 
 const struct flag run_flags[] = {

@@ -26,7 +26,7 @@ static bool append(json_t *document, const char *key, const char *text, struct e
            FAIL(err, "a value for \"%s\" is not UTF-8; spell it another way", key);
 }
 
-static bool describe(json_t *document, const struct arguments *arguments, struct error *err)
+static bool fill_document(json_t *document, const struct arguments *arguments, struct error *err)
 {
     AUTO_FREE char *here = realpath(".", NULL);
     const char *value;
@@ -46,7 +46,7 @@ static bool describe(json_t *document, const struct arguments *arguments, struct
     return true;
 }
 
-static bool apply_flags(struct settings *settings, const struct arguments *arguments,
+static bool apply_flags(struct run_settings *settings, const struct arguments *arguments,
                         struct error *err)
 {
     settings->sandbox_flags = mem_check(json_array());
@@ -76,7 +76,7 @@ const struct backend *settings_find_backend(const char *name, struct error *err)
     return NULL;
 }
 
-bool settings_prepare(struct settings *settings, const struct arguments *arguments,
+bool settings_prepare(struct run_settings *settings, const struct arguments *arguments,
                       struct error *err)
 {
     settings->backend = settings_find_backend(arguments_value(arguments, "backend"), err);
@@ -88,8 +88,8 @@ bool settings_prepare(struct settings *settings, const struct arguments *argumen
            FAIL(err, "--host-network is for the users back end; bwrap has a network of its own");
 }
 
-static bool check_terms(const struct policy *policy, const struct arguments *arguments,
-                        struct error *err)
+static bool check_identity(const struct policy *policy, const struct arguments *arguments,
+                           struct error *err)
 {
     const char *role = arguments_value(arguments, "role");
     const char *principal = arguments_value(arguments, "principal");
@@ -100,8 +100,8 @@ static bool check_terms(const struct policy *policy, const struct arguments *arg
            FAIL(err, "--role: the policy has no role \"%.128s\"; add it under `roles`", role);
 }
 
-/* In a terminal only the bell will tell, since a line would wreck the agent's screen. */
-static void announce_asks(struct policy *policy, const struct arguments *arguments)
+/* On a terminal a waiting request only rings the bell, as a line would wreck the agent's screen. */
+static void add_approval_notice(struct policy *policy, const struct arguments *arguments)
 {
     const struct role *role = policy_role(policy, span_of(arguments_value(arguments, "role")));
     const struct agent *agent = policy->run_agent;
@@ -115,7 +115,8 @@ static void announce_asks(struct policy *policy, const struct arguments *argumen
                               "approvals --watch` in another terminal");
 }
 
-bool settings_read(struct settings *settings, const struct arguments *arguments, struct error *err)
+bool settings_read(struct run_settings *settings, const struct arguments *arguments,
+                   struct error *err)
 {
     settings->command = arguments->operand_count ? arguments->operands[0] : NULL;
     settings->console = arguments_value(arguments, "console");
@@ -126,14 +127,14 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
     TRY(settings->state);
     writable_use_state(settings->state);
 
-    /* Those who read the list later cannot say what is wrong with it. */
+    /* Later readers of the list of writable paths have no way to report a damaged one. */
     AUTO_STRLIST struct strlist roots = {0};
-    TRY(writable_list(&roots, err) && describe(settings->document, arguments, err) &&
+    TRY(writable_list(&roots, err) && fill_document(settings->document, arguments, err) &&
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
     settings->stamp = file_stamp_of(settings->config ?: "");
     settings->policy = policy_load_run(settings->config, settings->document, true, err);
-    TRY(settings->policy && check_terms(settings->policy, arguments, err));
-    announce_asks(settings->policy, arguments);
+    TRY(settings->policy && check_identity(settings->policy, arguments, err));
+    add_approval_notice(settings->policy, arguments);
     settings->sandbox = &settings->policy->run_agent->sandbox;
     TRY(apply_flags(settings, arguments, err));
     settings->copy = arguments_value(arguments, "copy");
@@ -148,7 +149,7 @@ bool settings_read(struct settings *settings, const struct arguments *arguments,
     return true;
 }
 
-void settings_free(struct settings *settings)
+void settings_free(struct run_settings *settings)
 {
     mem_free(settings->state);
     mem_free(settings->config);
@@ -157,7 +158,7 @@ void settings_free(struct settings *settings)
     policy_free(settings->policy);
 }
 
-const char *settings_workspace(const struct settings *settings)
+const char *settings_workspace(const struct run_settings *settings)
 {
     return workspace_names[settings->sandbox->workspace];
 }

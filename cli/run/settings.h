@@ -1,4 +1,4 @@
-/* What a run is asked to be: its flags, on top of the policy. */
+/* A run's settings: its policy, with its flags applied. */
 #pragma once
 
 #include <jansson.h>
@@ -10,9 +10,9 @@
 #include "sandbox/backends/backend.h"
 
 /* The directory, in the instance's, that the broker fills and the sandbox mounts. */
-#define SETTINGS_SESSION "session"
+#define RUN_SESSION_DIRECTORY "session"
 
-struct settings {
+struct run_settings {
     const struct backend *backend;
     struct preparation preparation;
     char *state;
@@ -29,13 +29,14 @@ struct settings {
 
 /* By its name. NULL and "auto" mean the one that POSTERN_BACKEND names. */
 MUST_USE const struct backend *settings_find_backend(const char *name, struct error *err);
-/* Chooses the back end for zeroed settings, and has it prepare. Nothing may come before it. */
-MUST_USE bool settings_prepare(struct settings *settings, const struct arguments *arguments,
+/* Chooses the back end for zeroed settings, and has it prepare. It must be the first step of a run.
+ */
+MUST_USE bool settings_prepare(struct run_settings *settings, const struct arguments *arguments,
                                struct error *err);
 /* Fills the rest. */
-MUST_USE bool settings_read(struct settings *settings, const struct arguments *arguments,
+MUST_USE bool settings_read(struct run_settings *settings, const struct arguments *arguments,
                             struct error *err);
-void settings_free(struct settings *settings);
+void settings_free(struct run_settings *settings);
 
 /* "write", "copy", "read" or "none". */
-const char *settings_workspace(const struct settings *settings);
+const char *settings_workspace(const struct run_settings *settings);

@@ -32,7 +32,8 @@ static bool read_flag(const struct arguments *arguments, const char *flag, struc
            FAIL(err, "--%s: \"%s\" is root or has root's group; name an ordinary user", flag, name);
 }
 
-bool accounts_find(struct accounts *accounts, const struct arguments *arguments, struct error *err)
+bool accounts_find(struct serve_accounts *accounts, const struct arguments *arguments,
+                   struct error *err)
 {
     TRY(read_flag(arguments, "broker-user", &accounts->broker, &accounts->home, err));
     TRY(read_flag(arguments, "proxy-user", &accounts->proxy, NULL, err));
@@ -46,25 +47,26 @@ bool accounts_find(struct accounts *accounts, const struct arguments *arguments,
            FAIL(err, "--proxy-user names the broker's user; give the proxy one of its own");
 }
 
-bool accounts_assume(struct accounts *accounts, struct error *err)
+bool accounts_assume(struct serve_accounts *accounts, struct error *err)
 {
-    if (accounts->proxy.user && !proxy_spawner_open(accounts->proxy, &accounts->keeper, err))
+    if (accounts->proxy.user && !proxy_spawner_open(accounts->proxy, &accounts->proxy_spawner, err))
         return FAIL_WITHIN(err, "--proxy-user");
     if (!accounts->broker.user && accounts->proxy.user)
         return identity_renounce(err);
-    /* The systemd unit grants what --proxy-user needs, even if a drop-in leaves the flag out. */
+    /* The systemd unit grants the capabilities for --proxy-user, even if a drop-in leaves the flag
+     * out. */
     if (!accounts->broker.user)
         return geteuid() == 0 || identity_keep_user(err);
 
-    /* The usual places of the state directory and the policy are under it. */
+    /* The default state directory and policy file are under HOME. */
     if (setenv("HOME", accounts->home, true) < 0)
         return FAIL_ERRNO(err, "cannot set HOME");
     return identity_become(accounts->broker, err) || FAIL_WITHIN(err, "--broker-user");
 }
 
-void accounts_free(struct accounts *accounts)
+void accounts_free(struct serve_accounts *accounts)
 {
-    if (accounts->keeper)
-        close(accounts->keeper);
+    if (accounts->proxy_spawner)
+        close(accounts->proxy_spawner);
     mem_free(accounts->home);
 }

@@ -1,6 +1,5 @@
 #include "cli/serve/declared.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/client/admin_api.h"
@@ -8,19 +7,16 @@
 #include "common/file.h"
 #include "common/session_directory.h"
 
-#define NOTE_VERSION 1
-#define NOTE_MAX (16 * MIB)
-/* As open as the socket beside it, without which its placeholders are worth nothing. */
-#define NOTE_MODE 0644
+#define FILE_VERSION 1
+#define FILE_MAX (16 * MIB)
+/* P4: the file's placeholders work only through the socket beside it, which has the same readers.
+ */
+#define FILE_MODE 0644
 /* The longest that the API allows: such a session lasts as long as its deployment. */
 #define TTL_SECONDS (60 * 60 * 24 * 3650)
 
-struct broker {
-    struct admin_client admin;
-    const char *instance;
-};
-
-bool declared_parse(struct declared *declared, const struct arguments *arguments, struct error *err)
+bool declared_parse(struct declared_session *declared, const struct arguments *arguments,
+                    struct error *err)
 {
     declared->agent = arguments_value(arguments, "session");
     declared->dir = arguments_value(arguments, "session-dir");
@@ -33,38 +29,32 @@ json_t *declared_read(const char *dir, struct error *err)
 {
     AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
     AUTO_BUF struct buf text = {0};
-    if (!file_read(path, NOTE_MAX, &text, err))
+    if (!file_read(path, FILE_MAX, &text, err))
         return NULL;
-    AUTO_JSON json_t *note = json_loadb(buf_text(&text), buf_len(&text), 0, NULL);
-    if (json_integer_value(json_object_get(note, "version")) == NOTE_VERSION)
-        return TAKE(note);
+    json_auto_t *saved = json_loadb(buf_text(&text), buf_len(&text), 0, NULL);
+    if (json_integer_value(json_object_get(saved, "version")) == FILE_VERSION)
+        return TAKE(saved);
     error_format(err, "%s is damaged or from another version of Postern", path);
     return NULL;
 }
 
-bool declared_is_saved(const struct declared *declared)
+bool declared_is_saved(const struct declared_session *declared)
 {
     struct error ignored;
-    AUTO_JSON json_t *note = declared->dir ? declared_read(declared->dir, &ignored) : NULL;
-    return note != NULL;
+    json_auto_t *saved = declared->dir ? declared_read(declared->dir, &ignored) : NULL;
+    return saved != NULL;
 }
 
-static bool write_note(const json_t *session, struct error *err)
+static bool write_session_file(const json_t *session, struct error *err)
 {
     const char *dir = document_text(session, "dir");
-    AUTO_JSON json_t *note = mem_check(json_pack("{s:i, s:s, s:s, s:O?, s:O?}", "version",
-                                                 NOTE_VERSION, "id", document_text(session, "id"),
-                                                 "dir", dir, "env", json_object_get(session, "env"),
-                                                 "files", json_object_get(session, "files")));
-    AUTO_FREE char *text = mem_check(json_dumps(note, JSON_COMPACT));
+    json_auto_t *saved = mem_check(json_pack("{s:i, s:s, s:s, s:O?, s:O?}", "version", FILE_VERSION,
+                                             "id", document_text(session, "id"), "dir", dir, "env",
+                                             json_object_get(session, "env"), "files",
+                                             json_object_get(session, "files")));
+    AUTO_FREE char *text = mem_check(json_dumps(saved, JSON_COMPACT));
     AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
-    return file_replace(path, span_of(text), NOTE_MODE, err);
-}
-
-static bool call(const struct broker *broker, struct client_request request,
-                 struct client_answer *answer, struct error *err)
-{
-    return admin_call(&broker->admin, broker->instance, &request, answer, err) == STATUS_GOOD;
+    return file_replace(path, span_of(text), FILE_MODE, err);
 }
 
 static const json_t *find_in_directory(const json_t *sessions, const char *dir)
@@ -77,49 +67,49 @@ static const json_t *find_in_directory(const json_t *sessions, const char *dir)
     return NULL;
 }
 
-/* A session's variables are given only once, so one whose note is lost is of no use. */
-static bool can_go_on(const struct declared *declared, const json_t *session)
+/* The API gives a session's variables only once, so a session whose file is lost is useless. */
+static bool is_reusable(const struct declared_session *declared, const json_t *session)
 {
     struct error ignored;
-    AUTO_JSON json_t *note = declared_read(declared->dir, &ignored);
-    return strcmp(document_text(note, "id"), document_text(session, "id")) == 0 &&
+    json_auto_t *saved = declared_read(declared->dir, &ignored);
+    return strcmp(document_text(saved, "id"), document_text(session, "id")) == 0 &&
            strcmp(document_text(session, "agent"), declared->agent) == 0;
 }
 
-static bool end(const struct broker *broker, const json_t *session, struct error *err)
+static bool call(const struct instance *instance, struct client_request request,
+                 struct client_answer *answer, struct error *err)
 {
-    AUTO_FREE char *path = mem_format("/v1/sessions/%s", document_text(session, "id"));
+    client_answer_free(answer);
+    return admin_call(instance->state, instance->id, &request, answer, err) == STATUS_GOOD;
+}
+
+static bool ensure(const struct declared_session *declared, const struct instance *instance,
+                   char **id, struct error *err)
+{
     AUTO_ANSWER struct client_answer answer = {0};
-    return call(broker, (struct client_request){"DELETE", path}, &answer, err);
-}
+    TRY(call(instance, (struct client_request){"GET", "/v1/sessions"}, &answer, err));
 
-static bool adopt(struct declared *declared, const json_t *session)
-{
-    return snprintf(declared->id, sizeof declared->id, "%s", document_text(session, "id")) > 0;
-}
-
-static bool start(const struct broker *broker, struct declared *declared, struct error *err)
-{
-    AUTO_JSON json_t *body = mem_check(json_pack("{s:i}", "ttl", TTL_SECONDS));
-    AUTO_FREE char *dir = state_absolute(declared->dir, err);
-    AUTO_ANSWER struct client_answer answer = {0};
-    return dir && document_set(body, "dir", dir, err) &&
-           document_set(body, "agent", declared->agent, err) &&
-           call(broker, (struct client_request){"POST", "/v1/sessions", body}, &answer, err) &&
-           write_note(answer.body, err) && adopt(declared, answer.body);
-}
-
-bool declared_ensure(struct declared *declared, const char *state, const char *instance,
-                     struct error *err)
-{
-    if (!declared->agent)
+    const json_t *earlier = find_in_directory(answer.body, declared->dir);
+    if (earlier && is_reusable(declared, earlier)) {
+        *id = mem_strdup(document_text(earlier, "id"));
         return true;
-    const struct broker broker = {{.state = (char *)state}, instance};
-    AUTO_ANSWER struct client_answer sessions = {0};
-    TRY(call(&broker, (struct client_request){"GET", "/v1/sessions"}, &sessions, err));
+    }
+    AUTO_FREE char *path = mem_format("/v1/sessions/%s", document_text(earlier, "id"));
+    TRY(!earlier || call(instance, (struct client_request){"DELETE", path}, &answer, err));
 
-    const json_t *earlier = find_in_directory(sessions.body, declared->dir);
-    if (earlier && can_go_on(declared, earlier))
-        return adopt(declared, earlier);
-    return (!earlier || end(&broker, earlier, err)) && start(&broker, declared, err);
+    json_auto_t *body = mem_check(json_pack("{s:i}", "ttl", TTL_SECONDS));
+    AUTO_FREE char *dir = state_absolute(declared->dir, err);
+    TRY(dir && document_set(body, "dir", dir, err) &&
+        document_set(body, "agent", declared->agent, err));
+    TRY(call(instance, (struct client_request){"POST", "/v1/sessions", body}, &answer, err) &&
+        write_session_file(answer.body, err));
+    *id = mem_strdup(document_text(answer.body, "id"));
+    return true;
+}
+
+bool declared_ensure(const struct declared_session *declared, const struct instance *instance,
+                     char **id, struct error *err)
+{
+    return !declared->agent || ensure(declared, instance, id, err) ||
+           FAIL_WITHIN(err, "--session %s", declared->agent);
 }

@@ -8,22 +8,25 @@
 #include <jansson.h>
 
 #include "cli/cmdline/command.h"
+#include "cli/supervisor/instance.h"
 
-struct declared {
+struct declared_session {
     const char *agent, *dir; /* both or neither; they belong to argv */
-    char id[64];             /* the session's, once it exists */
 };
 
 /* Reads --session and --session-dir. */
-MUST_USE bool declared_parse(struct declared *declared, const struct arguments *arguments,
+MUST_USE bool declared_parse(struct declared_session *declared, const struct arguments *arguments,
                              struct error *err);
 
 /* Whether an earlier `serve` has left the session behind, so that its agent may be at work. */
-bool declared_is_saved(const struct declared *declared);
+bool declared_is_saved(const struct declared_session *declared);
 
-/* Makes the session in a ready instance, unless it has survived from an earlier start. */
-MUST_USE bool declared_ensure(struct declared *declared, const char *state, const char *instance,
-                              struct error *err);
+/*
+ * Makes the session in a ready instance, unless it has survived from an earlier start. `*id` gets
+ * its id, for mem_free, and stays NULL without --session.
+ */
+MUST_USE bool declared_ensure(const struct declared_session *declared,
+                              const struct instance *instance, char **id, struct error *err);
 
 /* {"version", "id", "dir", "env", "files"} from a session's directory, or NULL. */
 MUST_USE json_t *declared_read(const char *dir, struct error *err);

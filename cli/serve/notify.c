@@ -18,24 +18,24 @@ struct notifier {
     struct sockaddr_un address;
     socklen_t address_size;
     struct event *watchdog;
-    bool is_stopping, has_complained;
+    bool is_stopping, has_warned;
 };
 
-static void tell(struct notifier *notifier, const char *text)
+static void send_state(struct notifier *notifier, const char *text)
 {
     if (notifier->fd < 0 ||
         sendto(notifier->fd, text, strlen(text), MSG_NOSIGNAL,
                (struct sockaddr *)&notifier->address, notifier->address_size) >= 0)
         return;
-    if (!notifier->has_complained)
+    if (!notifier->has_warned)
         log_line("cannot reach the service manager at NOTIFY_SOCKET: %s", strerror(errno));
-    notifier->has_complained = true;
+    notifier->has_warned = true;
 }
 
 static void on_watchdog(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    tell(context, "WATCHDOG=1");
+    send_state(context, "WATCHDOG=1");
 }
 
 static bool find_manager(struct notifier *notifier, struct span name, struct error *err)
@@ -104,7 +104,7 @@ void notify_ready(struct notifier *notifier, const char *status)
 {
     AUTO_FREE char *text = mem_format("READY=1\nSTATUS=%s", status);
     if (!notifier->is_stopping)
-        tell(notifier, text);
+        send_state(notifier, text);
 }
 
 void notify_reloading(struct notifier *notifier)
@@ -114,12 +114,12 @@ void notify_reloading(struct notifier *notifier)
     AUTO_FREE char *text = mem_format("RELOADING=1\nMONOTONIC_USEC=%lld",
                                       (long long)now.tv_sec * 1000000 + now.tv_nsec / 1000);
     if (!notifier->is_stopping)
-        tell(notifier, text);
+        send_state(notifier, text);
 }
 
 void notify_stopping(struct notifier *notifier)
 {
     if (!notifier->is_stopping)
-        tell(notifier, "STOPPING=1\nSTATUS=Waiting for open requests");
+        send_state(notifier, "STOPPING=1\nSTATUS=Waiting for open requests");
     notifier->is_stopping = true;
 }

@@ -1,4 +1,4 @@
-/* What `serve` tells a service manager, by the protocol of sd_notify(3), and its watchdog. */
+/* Reports the state of `serve` to a service manager by sd_notify(3), and feeds its watchdog. */
 #pragma once
 
 #include <event2/event.h>
@@ -9,7 +9,7 @@ struct notifier;
 
 /*
  * Takes the manager's variables out of the environment, so that no child speaks for us. With no
- * manager, all that follows does nothing. NULL on failure.
+ * manager, the other functions do nothing. NULL on failure.
  */
 MUST_USE struct notifier *notify_open(struct event_base *loop, struct error *err);
 /* Takes NULL. */
@@ -18,5 +18,5 @@ void notify_close(struct notifier *notifier);
 /* `status` is one line, for `systemctl status`. */
 void notify_ready(struct notifier *notifier, const char *status);
 void notify_reloading(struct notifier *notifier);
-/* After this, nothing but the watchdog is told anything. */
+/* After this, only the watchdog's messages are sent. */
 void notify_stopping(struct notifier *notifier);

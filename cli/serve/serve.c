@@ -20,9 +20,9 @@
 #include "policy/policy.h"
 
 #define HANG_TIMEOUT_DEFAULT "30s"
-#define HANG_TIMEOUT_LEAST (2 * CLOCK_SECOND)
-/* timeout(1) signals its command and then its group. What comes again this soon is one signal. */
-#define SIGNAL_ECHO_MS 100
+#define HANG_TIMEOUT_MIN (2 * CLOCK_SECOND)
+/* timeout(1) signals its command and then its group. A repeat this soon is the same signal. */
+#define SIGNAL_REPEAT_MS 100
 
 struct serve {
     struct event_base *loop;
@@ -31,34 +31,23 @@ struct serve {
     struct console *console; /* or NULL */
     struct signals signals;
     json_t *start;
-    int snapshot; /* we only keep it open: see ipc/policy_snapshot.h */
-    struct accounts accounts;
-    struct declared declared;
+    int snapshot; /* the brokers read and write it: see ipc/policy_snapshot.h */
+    struct serve_accounts accounts;
+    struct declared_session declared;
     int64_t hang_timeout;
     bool watches;
-    struct watch *watch;
+    struct file_watch *watch;
     struct notifier *notifier;
     int stop_signal; /* the first, or 0 */
     int64_t stop_signal_at;
     enum status status;
 };
 
-static void report_serving(struct serve *serve, const char *remark)
+static void report_serving(struct serve *serve, const char *suffix)
 {
     AUTO_FREE char *status =
-        mem_format("Serving on %s%s", document_text(serve->start, "listen"), remark);
+        mem_format("Serving on %s%s", document_text(serve->start, "listen"), suffix);
     notify_ready(serve->notifier, status);
-}
-
-/* The broker is not ready, to a probe, until it has this. */
-static void declare(struct serve *serve)
-{
-    AUTO_JSON json_t *document = mem_check(
-        json_pack("{s:s?, s:s*}", "session", serve->declared.agent ? serve->declared.id : NULL,
-                  "console", console_link(serve->console)));
-    AUTO_FREE char *text = mem_check(json_dumps(document, JSON_COMPACT));
-    supervisor_send(serve->supervisor,
-                    &(struct message){MESSAGE_DECLARE, .control.json = span_of(text)});
 }
 
 /* Each broker gets a new console, with the settings of the policy that it has started from. */
@@ -77,20 +66,25 @@ static bool start_console(struct serve *serve, const json_t *settings, struct er
 static void on_ready(void *context, const json_t *ready)
 {
     struct serve *serve = context;
+    AUTO_FREE char *session = NULL;
     struct error err;
+
     if (!start_console(serve, json_object_get(ready, "console"), &err) ||
-        (!declared_ensure(&serve->declared, serve->instance->state, serve->instance->id, &err) &&
-         !FAIL_WITHIN(&err, "--session %s", serve->declared.agent))) {
+        !declared_ensure(&serve->declared, serve->instance, &session, &err)) {
         log_line("%s", err.text);
         serve->status = STATUS_FAILED;
-        raise(SIGTERM); /* the supervisor may not be stopped from here */
+        notify_stopping(serve->notifier);
+        supervisor_drain(serve->supervisor);
         return;
     }
     /* Sessions know the port, so a broker that replaces this one must not pick another. */
     json_object_set(serve->start, "listen", json_object_get(ready, "listen"));
     json_object_set(serve->start, "probes", json_object_get(ready, "probes"));
     json_object_set_new(serve->start, "is_restart", json_true());
-    declare(serve);
+    /* The readiness probe fails until the broker has this. */
+    supervisor_send(
+        serve->supervisor, MESSAGE_DECLARE,
+        json_pack("{s:s?, s:s*}", "session", session, "console", console_link(serve->console)));
     if (document_text(ready, "probes")[0])
         log_line("probes on %s", document_text(ready, "probes"));
     report_serving(serve, "");
@@ -111,9 +105,12 @@ static void reload(void *context)
     supervisor_reload(serve->supervisor);
 }
 
-static void on_reloaded(void *context, bool is_loaded)
+static void on_status(void *context, const json_t *status)
 {
-    report_serving(context, is_loaded ? "" : " by the old policy, as a reload has failed");
+    const json_t *reloaded = json_object_get(status, "reloaded");
+    if (reloaded)
+        report_serving(context,
+                       json_is_true(reloaded) ? "" : " by the old policy, as a reload has failed");
 }
 
 static void stop(struct serve *serve, int number)
@@ -124,7 +121,7 @@ static void stop(struct serve *serve, int number)
         notify_stopping(serve->notifier);
         supervisor_drain(serve->supervisor);
     } else if (number != serve->stop_signal ||
-               clock_steady() - serve->stop_signal_at > SIGNAL_ECHO_MS) {
+               clock_steady() - serve->stop_signal_at > SIGNAL_REPEAT_MS) {
         supervisor_stop(serve->supervisor);
     }
 }
@@ -148,13 +145,13 @@ static bool watch_signals(struct serve *serve, struct error *err)
     return true;
 }
 
-static bool describe_port(json_t *start, const struct arguments *arguments, const char *flag,
-                          struct error *err)
+static bool set_port(json_t *start, const struct arguments *arguments, const char *flag,
+                     struct error *err)
 {
     const char *given = arguments_value(arguments, flag);
     struct host host;
     uint16_t port;
-    /* Port 0 is no port to connect to, but here it picks a free one. */
+    /* host_parse_authority refuses port 0, which here picks a free port. */
     struct span address = span_of(given);
     bool picks_port = span_ends_with(address, SPAN(":0"));
     address.len -= picks_port ? 2 : 0;
@@ -165,15 +162,14 @@ static bool describe_port(json_t *start, const struct arguments *arguments, cons
     return document_set(start, flag, given, err);
 }
 
-static bool describe(json_t *start, const struct arguments *arguments, struct error *err)
+static bool fill_start(json_t *start, const struct arguments *arguments, struct error *err)
 {
     AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     TRY(state);
     AUTO_FREE char *config = policy_locate(arguments_value(arguments, "config"), err);
     TRY(config);
 
-    return describe_port(start, arguments, "listen", err) &&
-           describe_port(start, arguments, "probes", err) &&
+    return set_port(start, arguments, "listen", err) && set_port(start, arguments, "probes", err) &&
            document_set(start, "mode", "serve", err) && document_set(start, "state", state, err) &&
            document_set(start, "config", config, err);
 }
@@ -182,10 +178,10 @@ static bool read_flags(struct serve *serve, const struct arguments *arguments, s
 {
     const char *timeout = arguments_value(arguments, "hang-timeout") ?: HANG_TIMEOUT_DEFAULT;
     if (!quantity_parse_duration(span_of(timeout), &serve->hang_timeout, err) ||
-        serve->hang_timeout < HANG_TIMEOUT_LEAST)
+        serve->hang_timeout < HANG_TIMEOUT_MIN)
         return FAIL(err, "--hang-timeout \"%s\" is not a duration of 2s or more", timeout);
     serve->watches = arguments_has(arguments, "watch");
-    return describe(serve->start, arguments, err) &&
+    return fill_start(serve->start, arguments, err) &&
            declared_parse(&serve->declared, arguments, err) &&
            document_set(serve->start, "agent", serve->declared.agent, err);
 }
@@ -202,25 +198,26 @@ static bool supervise(struct serve *serve, struct error *err)
     serve->snapshot = memfd_create("postern-policy", MFD_CLOEXEC);
     if (serve->snapshot < 0)
         return FAIL_ERRNO(err, "cannot make a file in memory for a copy of the policy");
-    json_object_set_new(serve->start, "snapshot_fd", json_integer(BROKER_SHARED_FD));
+    json_object_set_new(serve->start, "snapshot_fd", json_integer(BROKER_SNAPSHOT_FD));
 
     serve->loop = event_base_new();
     if (!serve->loop)
         return FAIL_ERRNO(err, "cannot make an event loop");
     TRY(serve->notifier = notify_open(serve->loop, err));
     if (serve->watches)
-        serve->watch = watch_new(serve->loop, document_text(serve->start, "config"), reload, serve);
+        serve->watch =
+            file_watch_new(serve->loop, document_text(serve->start, "config"), reload, serve);
 
     const struct supervisor_owner owner = {
         .start = serve->start,
-        .broker_holds = serve->instance->serve_lock,
-        .broker_shares = serve->snapshot,
+        .lock = serve->instance->serve_lock,
+        .snapshot = serve->snapshot,
         .on_ready = on_ready,
         .on_end = on_end,
         .context = serve,
-        .proxy_spawner = serve->accounts.keeper,
+        .proxy_spawner = serve->accounts.proxy_spawner,
         .hang_timeout = serve->hang_timeout,
-        .on_reloaded = on_reloaded,
+        .on_status = on_status,
         .lends_stdout = true,
     };
     serve->supervisor = supervisor_new(serve->loop, &owner, err);
@@ -235,7 +232,7 @@ static void release(struct serve *serve)
     signals_close(&serve->signals);
     console_stop(serve->console);
     supervisor_free(serve->supervisor);
-    watch_free(serve->watch);
+    file_watch_free(serve->watch);
     notify_close(serve->notifier);
     if (serve->loop)
         event_base_free(serve->loop);

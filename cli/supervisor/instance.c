@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/encode.h"
 #include "common/file.h"
 #include "common/random.h"
 
@@ -42,7 +41,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 /* A directory that cannot be removed does no harm, and the next instance tries again. */
-static void reclaim_instance(const char *state, const char *id)
+static void remove_instance_directory(const char *state, const char *id)
 {
     AUTO_FREE char *path = state_instance_path(state, id, NULL);
     nftw(path, remove_entry, OPEN_DIRECTORIES_MAX, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
@@ -55,7 +54,7 @@ static void remove_dead(const char *state, const char *instances)
         return;
     for (const struct dirent *entry; (entry = readdir(directory));) {
         if (state_is_id(entry->d_name) && !state_is_live(state, entry->d_name))
-            reclaim_instance(state, entry->d_name);
+            remove_instance_directory(state, entry->d_name);
     }
     closedir(directory);
 }
@@ -77,7 +76,7 @@ static bool lock(int *fd, const char *path, int flags, struct error *err)
     return true;
 }
 
-/* Instances start in turn, so that none takes a directory that is not yet locked for a dead one. */
+/* Instances start one at a time. Otherwise a new directory, not yet locked, would look dead. */
 static bool wait_for_turn(int *turn, const char *state, struct error *err)
 {
     AUTO_FREE char *instances = state_path(state, STATE_INSTANCES);
@@ -103,9 +102,7 @@ struct instance *instance_open(const char *state, struct error *err)
     struct instance *instance = NEW(struct instance);
     instance->state = mem_strdup(state);
     instance->lock = instance->serve_lock = -1;
-    random_bytes(instance->id, STATE_ID_LENGTH);
-    for (size_t i = 0; i < STATE_ID_LENGTH; i++)
-        instance->id[i] = hex_digit((unsigned char)instance->id[i]);
+    random_hex(instance->id, STATE_ID_LENGTH);
 
     if (!claim_directory(instance, err))
         instance_close(&instance);
@@ -118,7 +115,7 @@ void instance_close(struct instance **instance)
     if (!closing)
         return;
     if (closing->lock >= 0)
-        reclaim_instance(closing->state, closing->id);
+        remove_instance_directory(closing->state, closing->id);
     file_close(&closing->lock);
     file_close(&closing->serve_lock);
     mem_free(closing->state);

@@ -16,70 +16,70 @@
 
 #define START_TIMEOUT (60 * CLOCK_SECOND)
 #define STOP_TIMEOUT (10 * CLOCK_SECOND)
-/* A life shorter than this is a quick death. Each doubles the pause before the next start. */
-#define SHORT_LIFE (2 * CLOCK_SECOND)
+/* A child that dies sooner than this has died quickly, which doubles the delay of its restart. */
+#define QUICK_DEATH_TIME (2 * CLOCK_SECOND)
 #define QUICK_DEATHS_MAX 8
-#define PAUSE_LEAST INT64_C(10)
+#define RESTART_DELAY_MIN INT64_C(10)
 
-struct child {
+struct supervised_child {
     const char *name;
     char *path;
-    int keeper; /* 0 if we start and signal it ourselves */
-    pid_t pid;  /* 0 while it is not running */
+    int spawner; /* the channel to the process that starts and signals it, or 0 */
+    pid_t pid;   /* 0 while it is not running */
     int64_t started;
     unsigned quick_deaths;
-    bool was_killed; /* by us, so that death is no news */
+    bool was_killed; /* by the supervisor, which has logged why */
 };
 
 struct supervisor {
     struct event_base *loop;
     struct supervisor_owner owner;
-    struct child broker, proxy;
+    struct supervised_child broker, proxy;
     struct channel *channel;
-    struct event *child_exit, *next_step, *deadline, *beat;
-    /* Seconds in which we ran and heard no NEWS. Time itself passes while all of us are frozen. */
+    struct event *child_exit, *next_step, *deadline, *hang_check;
+    /* Counts timer ticks and not the clock, which also runs while the whole instance is frozen. */
     int64_t broker_silence;
-    bool ready, was_ever_ready, wants_reload;
+    bool is_ready, was_ever_ready, wants_reload;
     bool awaits_reload; /* the broker has been told to reload, and has not said how that went */
-    bool stopping, hurrying; /* a drain is the first without the second */
+    bool is_stopping, is_forced; /* during a drain, only the first is set */
     enum status status;
 };
 
-static void signal_child(struct child *child, int signal_number)
+static void signal_child(struct supervised_child *child, int signal_number)
 {
     if (!child->pid)
         return;
     child->was_killed |= signal_number == SIGKILL;
-    if (child->keeper)
-        proxy_spawner_signal(child->keeper, signal_number);
+    if (child->spawner)
+        proxy_spawner_signal(child->spawner, signal_number);
     else
         kill(child->pid, signal_number);
 }
 
-/* The broker answers by sealing its log and leaving, and the proxy follows it. */
-static void hang_up(struct supervisor *supervisor)
+/* When its channel closes, the broker seals its log and exits. The proxy then exits too. */
+static void close_channel(struct supervisor *supervisor)
 {
     channel_free(TAKE(supervisor->channel));
-    supervisor->ready = false;
+    supervisor->is_ready = false;
 }
 
 void supervisor_stop(struct supervisor *supervisor)
 {
-    if (supervisor->hurrying)
+    if (supervisor->is_forced)
         return;
-    supervisor->stopping = supervisor->hurrying = true;
-    /* One that is still starting may not be reading its channel. */
-    if (supervisor->channel && !supervisor->ready)
+    supervisor->is_stopping = supervisor->is_forced = true;
+    /* A broker that is still starting may not be reading its channel. */
+    if (supervisor->channel && !supervisor->is_ready)
         signal_child(&supervisor->broker, SIGTERM);
-    hang_up(supervisor);
+    close_channel(supervisor);
     timer_set(supervisor->deadline, STOP_TIMEOUT);
     timer_set(supervisor->next_step, 0);
 }
 
 void supervisor_drain(struct supervisor *supervisor)
 {
-    supervisor->stopping = true;
-    if (supervisor->ready)
+    supervisor->is_stopping = true;
+    if (supervisor->is_ready)
         signal_child(&supervisor->broker, SIGTERM);
     else
         supervisor_stop(supervisor);
@@ -91,7 +91,7 @@ static void give_up(struct supervisor *supervisor, enum status status)
     supervisor_stop(supervisor);
 }
 
-void supervisor_send(struct supervisor *supervisor, const struct message *message)
+static void send_message(struct supervisor *supervisor, const struct message *message)
 {
     if (supervisor->channel) {
         channel_send(supervisor->channel, message);
@@ -99,73 +99,84 @@ void supervisor_send(struct supervisor *supervisor, const struct message *messag
     }
 }
 
+void supervisor_send(struct supervisor *supervisor, enum message_type type, json_t *document)
+{
+    json_auto_t *owned = mem_check(document);
+    AUTO_FREE char *text = mem_check(json_dumps(owned, JSON_COMPACT));
+    send_message(supervisor, &(struct message){type, .control.json = span_of(text)});
+}
+
+void supervisor_adopt(struct supervisor *supervisor, int fd, enum listener_kind kind,
+                      const char *host)
+{
+    send_message(supervisor,
+                 &(struct message){MESSAGE_ADOPT, fd, .listen = {0, kind, span_of(host)}});
+}
+
 void supervisor_reload(struct supervisor *supervisor)
 {
-    supervisor->wants_reload = !supervisor->ready;
-    supervisor->awaits_reload = supervisor->ready;
-    if (supervisor->ready)
+    supervisor->wants_reload = !supervisor->is_ready;
+    supervisor->awaits_reload = supervisor->is_ready;
+    if (supervisor->is_ready)
         kill(supervisor->broker.pid, SIGHUP);
 }
 
-static void hear_ready(struct supervisor *supervisor, const json_t *ready)
+static void handle_ready(struct supervisor *supervisor, const json_t *ready)
 {
-    supervisor->ready = supervisor->was_ever_ready = true;
+    supervisor->is_ready = supervisor->was_ever_ready = true;
     event_del(supervisor->deadline);
-    /* A new broker starts from the last good policy, so it makes up for a reload that was lost. */
+    /* A new broker starts from the last good policy, so a reload that was lost is repeated. */
     if (supervisor->wants_reload || supervisor->awaits_reload)
         supervisor_reload(supervisor);
-    /* Only once, in case it is the reload that kills them. */
+    /* It is repeated only once, in case the reload is what kills the broker. */
     supervisor->awaits_reload = false;
     supervisor->owner.on_ready(supervisor->owner.context, ready);
 }
 
-static void kill_if_hung(struct supervisor *supervisor, struct child *child, int64_t silent_seconds)
+static void kill_if_hung(struct supervisor *supervisor, struct supervised_child *child,
+                         int64_t silent_seconds)
 {
     int64_t timeout = supervisor->owner.hang_timeout;
-    /* News of a proxy's silence may be about the one before it. */
+    /* A report of silence may be about the previous proxy, so a young child is spared. */
     if (!timeout || !child->pid || silent_seconds * CLOCK_SECOND < timeout ||
         clock_steady() - child->started < timeout)
         return;
     log_line("the %s has not answered for %d seconds; killing it", child->name,
              (int)silent_seconds);
     signal_child(child, SIGKILL);
-    if (supervisor->stopping)
+    if (supervisor->is_stopping)
         supervisor->status = STATUS_FAILED;
 }
 
-static void hear_news(struct supervisor *supervisor, const json_t *news)
+static void handle_status(struct supervisor *supervisor, const json_t *status)
 {
-    const json_t *reloaded = json_object_get(news, "reloaded");
-    supervisor->awaits_reload &= !reloaded;
-    if (reloaded && supervisor->owner.on_reloaded)
-        supervisor->owner.on_reloaded(supervisor->owner.context, json_is_true(reloaded));
-    if (supervisor->owner.on_news)
-        supervisor->owner.on_news(supervisor->owner.context, news);
+    supervisor->awaits_reload &= !json_object_get(status, "reloaded");
+    supervisor->owner.on_status(supervisor->owner.context, status);
     kill_if_hung(supervisor, &supervisor->proxy,
-                 json_integer_value(json_object_get(news, "proxy_silence")));
+                 json_integer_value(json_object_get(status, "proxy_silence")));
 }
 
 static bool on_message(void *context, const struct message *message, struct error *err)
 {
     struct supervisor *supervisor = context;
     struct span text = message->control.json;
-    AUTO_JSON json_t *document = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
+    json_auto_t *document = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
     if (!json_is_object(document))
         return FAIL(err, "a message is not a JSON object");
 
     supervisor->broker_silence = 0;
     if (message->type == MESSAGE_READY)
-        hear_ready(supervisor, document);
+        handle_ready(supervisor, document);
     else
-        hear_news(supervisor, document);
+        handle_status(supervisor, document);
     return true;
 }
 
-static void on_beat(evutil_socket_t fd, short what, void *context)
+static void on_hang_check(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct supervisor *supervisor = context;
-    if (supervisor->ready)
+    if (supervisor->is_ready)
         kill_if_hung(supervisor, &supervisor->broker, supervisor->broker_silence++);
 }
 
@@ -174,12 +185,13 @@ static void on_channel_close(void *context, const char *why)
     struct supervisor *supervisor = context;
     if (why)
         log_line("the channel to the broker failed: %s", why);
-    hang_up(supervisor);
+    close_channel(supervisor);
     timer_set(supervisor->deadline, STOP_TIMEOUT);
 }
 
-/* Gives the other end of the child's channel, or -1. */
-static int launch(struct child *child, struct spawn_options plan, struct error *err)
+/* Starts the child, and returns our end of the child's channel, or -1. */
+static int start_child(struct supervised_child *child, struct spawn_options options,
+                       struct error *err)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0) {
@@ -188,12 +200,12 @@ static int launch(struct child *child, struct spawn_options plan, struct error *
     }
     AUTO_FD int ours = pair[0];
     AUTO_FD int theirs = pair[1];
-    plan.path = child->path;
-    plan.fds[STDERR_FILENO] = STDERR_FILENO;
-    plan.fds[CHANNEL_FD] = theirs;
+    options.path = child->path;
+    options.fds[STDERR_FILENO] = STDERR_FILENO;
+    options.fds[CHANNEL_FD] = theirs;
 
-    pid_t pid = child->keeper ? proxy_spawner_start(child->keeper, child->path, theirs, err)
-                              : spawn_process(&plan, err);
+    pid_t pid = child->spawner ? proxy_spawner_start(child->spawner, child->path, theirs, err)
+                               : spawn_process(&options, err);
     if (pid < 0)
         return -1;
     child->pid = pid;
@@ -204,30 +216,30 @@ static int launch(struct child *child, struct spawn_options plan, struct error *
 
 static bool start_broker(struct supervisor *supervisor, struct error *err)
 {
-    const struct spawn_options plan = {
+    const struct spawn_options options = {
         .environment = environ,
         .fds = {[STDOUT_FILENO] = supervisor->owner.lends_stdout ? STDOUT_FILENO : 0,
-                [CHANNEL_FD + 1] = supervisor->owner.broker_holds,
-                [BROKER_SHARED_FD] = supervisor->owner.broker_shares},
+                [CHANNEL_FD + 1] = supervisor->owner.lock,
+                [BROKER_SNAPSHOT_FD] = supervisor->owner.snapshot},
         .death_signal = SIGTERM};
     const struct channel_owner owner = {PROCESS_SUPERVISOR, PROCESS_BROKER, on_message,
                                         on_channel_close, supervisor};
-    int fd = launch(&supervisor->broker, plan, err);
+    int fd = start_child(&supervisor->broker, options, err);
     TRY(fd >= 0);
     supervisor->channel = channel_new(supervisor->loop, fd, &owner);
 
-    AUTO_FREE char *start = mem_check(json_dumps(supervisor->owner.start, JSON_COMPACT));
-    supervisor_send(supervisor, &(struct message){MESSAGE_START, .control.json = span_of(start)});
+    supervisor_send(supervisor, MESSAGE_START, json_incref((json_t *)supervisor->owner.start));
     timer_set(supervisor->deadline, START_TIMEOUT);
     return true;
 }
 
+/* P5: the proxy gets an empty environment, and no descriptor but its channel and standard error. */
 static bool start_proxy(struct supervisor *supervisor, struct error *err)
 {
-    const struct spawn_options plan = {.death_signal = SIGKILL};
-    AUTO_FD int fd = launch(&supervisor->proxy, plan, err);
+    const struct spawn_options options = {.death_signal = SIGKILL};
+    AUTO_FD int fd = start_child(&supervisor->proxy, options, err);
     TRY(fd >= 0);
-    supervisor_send(supervisor, &(struct message){MESSAGE_ATTACH, .fd = fd});
+    send_message(supervisor, &(struct message){MESSAGE_ATTACH, .fd = fd});
     return true;
 }
 
@@ -239,9 +251,9 @@ static void on_next_step(evutil_socket_t fd, short what, void *context)
 
     /* A new broker cannot bind its ports until the old proxy is gone. */
     if (supervisor->proxy.pid ||
-        (supervisor->broker.pid && (!supervisor->channel || supervisor->stopping)))
+        (supervisor->broker.pid && (!supervisor->channel || supervisor->is_stopping)))
         return;
-    if (supervisor->stopping) {
+    if (supervisor->is_stopping) {
         event_del(supervisor->deadline);
         supervisor->owner.on_end(supervisor->owner.context, supervisor->status);
     } else if ((!supervisor->broker.pid && !start_broker(supervisor, &err)) ||
@@ -264,55 +276,59 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
 }
 
 /* A service manager may send SIGTERM to all three processes at once. */
-static bool ended_well(const struct child *child, int ending)
+static bool exited_cleanly(const struct supervised_child *child, int wait_status)
 {
-    if (WIFEXITED(ending))
-        return WEXITSTATUS(ending) == 0;
-    return WTERMSIG(ending) == SIGTERM || (child->was_killed && WTERMSIG(ending) == SIGKILL);
+    if (WIFEXITED(wait_status))
+        return WEXITSTATUS(wait_status) == 0;
+    return WTERMSIG(wait_status) == SIGTERM ||
+           (child->was_killed && WTERMSIG(wait_status) == SIGKILL);
 }
 
-static void log_ending(const struct child *child, int ending)
+static void log_exit(const struct supervised_child *child, int wait_status)
 {
-    if (WIFEXITED(ending))
-        log_line("the %s exited with status %d", child->name, WEXITSTATUS(ending));
+    if (WIFEXITED(wait_status))
+        log_line("the %s exited with status %d", child->name, WEXITSTATUS(wait_status));
     else
-        log_line("the %s died of signal %d (%s)", child->name, WTERMSIG(ending),
-                 strsignal(WTERMSIG(ending)));
+        log_line("the %s died of signal %d (%s)", child->name, WTERMSIG(wait_status),
+                 strsignal(WTERMSIG(wait_status)));
 }
 
-static void after_death(struct supervisor *supervisor, struct child *child, int ending)
+static void handle_exit(struct supervisor *supervisor, struct supervised_child *child,
+                        int wait_status)
 {
     bool is_broker = child == &supervisor->broker;
-    bool failed = !ended_well(child, ending);
-    bool refused_policy = is_broker && WIFEXITED(ending) && WEXITSTATUS(ending) == STATUS_USAGE;
+    bool failed = !exited_cleanly(child, wait_status);
+    bool refused_policy =
+        is_broker && WIFEXITED(wait_status) && WEXITSTATUS(wait_status) == STATUS_USAGE;
     bool never_started = failed && !supervisor->was_ever_ready;
 
-    /* A broker that cannot start has said why. */
-    if (failed && !(is_broker && never_started && WIFEXITED(ending)))
-        log_ending(child, ending);
-    if (refused_policy || never_started || (failed && supervisor->stopping))
+    /* A broker that exits during its first start has logged why. */
+    if (failed && !(is_broker && never_started && WIFEXITED(wait_status)))
+        log_exit(child, wait_status);
+    if (refused_policy || never_started || (failed && supervisor->is_stopping))
         give_up(supervisor, refused_policy ? STATUS_USAGE : STATUS_FAILED);
 
-    if (is_broker && supervisor->owner.has_one_broker && !supervisor->stopping)
+    if (is_broker && supervisor->owner.has_one_broker && !supervisor->is_stopping)
         give_up(supervisor, STATUS_FAILED);
 
-    bool was_quick = clock_steady() - child->started < SHORT_LIFE;
+    bool was_quick = clock_steady() - child->started < QUICK_DEATH_TIME;
     child->quick_deaths = was_quick ? child->quick_deaths + 1 : 0;
-    if (child->quick_deaths >= QUICK_DEATHS_MAX && !supervisor->stopping) {
+    if (child->quick_deaths >= QUICK_DEATHS_MAX && !supervisor->is_stopping) {
         log_line("the %s has ended %u times in quick succession; giving up", child->name,
                  child->quick_deaths);
         give_up(supervisor, STATUS_FAILED);
     }
-    if (is_broker && supervisor->stopping)
+    if (is_broker && supervisor->is_stopping)
         supervisor_stop(supervisor);
     else if (is_broker)
         signal_child(&supervisor->proxy, SIGKILL);
-    timer_set(supervisor->next_step, supervisor->stopping ? 0 : PAUSE_LEAST << child->quick_deaths);
+    timer_set(supervisor->next_step,
+              supervisor->is_stopping ? 0 : RESTART_DELAY_MIN << child->quick_deaths);
 }
 
-static bool reap(struct child *child, int *ending)
+static bool reap(struct supervised_child *child, int *wait_status)
 {
-    if (!child->pid || waitpid(child->pid, ending, WNOHANG) != child->pid)
+    if (!child->pid || waitpid(child->pid, wait_status, WNOHANG) != child->pid)
         return false;
     child->pid = 0;
     return true;
@@ -322,27 +338,27 @@ static void on_child_exit(evutil_socket_t number, short what, void *context)
 {
     (void)number, (void)what;
     struct supervisor *supervisor = context;
-    int ending = 0;
+    int wait_status = 0;
 
-    if (reap(&supervisor->broker, &ending)) {
-        hang_up(supervisor);
-        after_death(supervisor, &supervisor->broker, ending);
+    if (reap(&supervisor->broker, &wait_status)) {
+        close_channel(supervisor);
+        handle_exit(supervisor, &supervisor->broker, wait_status);
     }
-    if (reap(&supervisor->proxy, &ending))
-        after_death(supervisor, &supervisor->proxy, ending);
+    if (reap(&supervisor->proxy, &wait_status))
+        handle_exit(supervisor, &supervisor->proxy, wait_status);
 }
 
 static bool prepare(struct supervisor *supervisor, struct error *err)
 {
-    supervisor->broker = (struct child){"broker", spawn_locate("postern-broker", err)};
+    supervisor->broker = (struct supervised_child){"broker", spawn_locate("postern-broker", err)};
     TRY(supervisor->broker.path);
-    supervisor->proxy = (struct child){"proxy", spawn_locate("postern-proxy", err),
-                                       supervisor->owner.proxy_spawner};
+    supervisor->proxy = (struct supervised_child){"proxy", spawn_locate("postern-proxy", err),
+                                                  supervisor->owner.proxy_spawner};
     TRY(supervisor->proxy.path);
     if (event_add(supervisor->child_exit, NULL) < 0)
         return FAIL(err, "cannot watch child processes");
     if (supervisor->owner.hang_timeout)
-        timer_set(supervisor->beat, CLOCK_SECOND);
+        timer_set(supervisor->hang_check, CLOCK_SECOND);
     timer_set(supervisor->next_step, 0);
     return true;
 }
@@ -356,7 +372,7 @@ struct supervisor *supervisor_new(struct event_base *loop, const struct supervis
     supervisor->child_exit = mem_check(evsignal_new(loop, SIGCHLD, on_child_exit, supervisor));
     supervisor->next_step = mem_check(evtimer_new(loop, on_next_step, supervisor));
     supervisor->deadline = mem_check(evtimer_new(loop, on_deadline, supervisor));
-    supervisor->beat = mem_check(event_new(loop, -1, EV_PERSIST, on_beat, supervisor));
+    supervisor->hang_check = mem_check(event_new(loop, -1, EV_PERSIST, on_hang_check, supervisor));
     if (prepare(supervisor, err))
         return supervisor;
     supervisor_free(supervisor);
@@ -370,7 +386,7 @@ void supervisor_free(struct supervisor *supervisor)
     event_free(supervisor->child_exit);
     event_free(supervisor->next_step);
     event_free(supervisor->deadline);
-    event_free(supervisor->beat);
+    event_free(supervisor->hang_check);
     mem_free(supervisor->broker.path);
     mem_free(supervisor->proxy.path);
     mem_free(supervisor);

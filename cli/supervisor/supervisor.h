@@ -1,7 +1,8 @@
 /*
- * Keeps an instance's broker and proxy running. A dead or hung proxy is replaced, and such a broker
- * along with its proxy; deaths in quick succession end the instance. It works in its owner's loop
- * and reaps only its own children, so the owner may have others, and decides what signals mean.
+ * Keeps an instance's broker and proxy running. It replaces a proxy that dies or hangs. It replaces
+ * such a broker too, together with its proxy. Deaths in quick succession end the instance.
+ *
+ * It runs in its owner's loop and reaps only its own children. The owner handles signals.
  */
 #pragma once
 
@@ -11,24 +12,24 @@
 #include "cli/cmdline/command.h"
 #include "ipc/message.h"
 
-#define BROKER_SHARED_FD (CHANNEL_FD + 2)
+/* Where the broker finds the policy snapshot (ipc/policy_snapshot.h). */
+#define BROKER_SNAPSHOT_FD (CHANNEL_FD + 2)
 
 struct supervisor_owner {
-    const json_t *start; /* the START document, read anew for each broker */
-    int broker_holds;    /* a lock that each broker keeps for as long as it lives, or -1 */
-    int broker_shares;   /* each broker gets it as BROKER_SHARED_FD; 0 for none */
-    /* Called with each new broker's READY document. It must not call supervisor_stop. */
+    const json_t *start;  /* the START document, read again for each broker */
+    int lock;             /* each broker keeps this open for as long as it lives; 0 for none */
+    int snapshot;         /* each broker gets this as BROKER_SNAPSHOT_FD; 0 for none */
+    int proxy_spawner;    /* the channel to a process that starts proxies as another user, or 0 */
+    int64_t hang_timeout; /* a child that is silent for this long is killed; 0 for never */
+    bool has_one_broker;  /* the broker saves no session, so its death ends the instance */
+    bool lends_stdout;    /* to the broker, for audit.stdout */
+
+    /* These get each READY and STATUS document. They must not call supervisor_stop. */
     void (*on_ready)(void *context, const json_t *ready);
-    /* Called once, when both children are gone for good. Whatever went wrong has been logged. */
+    void (*on_status)(void *context, const json_t *status);
+    /* Called once, when both children are gone for good. Any failure has been logged. */
     void (*on_end)(void *context, enum status status);
     void *context;
-    bool has_one_broker; /* it keeps all in memory, so its death ends the instance */
-    bool lends_stdout;   /* to the broker, for audit.stdout */
-    int proxy_spawner; /* starts proxies as another user (sandbox/backends/users/proxy_spawner.h); 0
-                          for none */
-    int64_t hang_timeout; /* a child that is silent for this long is killed; 0 for never */
-    void (*on_reloaded)(void *context, bool is_loaded); /* after supervisor_reload; may be NULL */
-    void (*on_news)(void *context, const json_t *news); /* each NEWS document; may be NULL */
 };
 
 struct supervisor;
@@ -39,9 +40,13 @@ MUST_USE struct supervisor *supervisor_new(struct event_base *loop,
 /* Only before the loop has run, or after on_end. */
 void supervisor_free(struct supervisor *supervisor);
 
-/* Sends the present broker a message, such as ADOPT. */
-void supervisor_send(struct supervisor *supervisor, const struct message *message);
-/* Has the broker read the policy again, as soon as it is ready. */
+/* Sends the broker a message whose body is JSON, such as DECLARE. It takes `document`. */
+void supervisor_send(struct supervisor *supervisor, enum message_type type, json_t *document);
+/* Has the proxy serve a socket of a run's sandbox. It borrows `fd`. */
+void supervisor_adopt(struct supervisor *supervisor, int fd, enum listener_kind kind,
+                      const char *host);
+
+/* Has the broker read the policy again once it is ready. A STATUS then has "reloaded". */
 void supervisor_reload(struct supervisor *supervisor);
 /* Lets open requests finish (broker/drain.h); on_end follows. */
 void supervisor_drain(struct supervisor *supervisor);

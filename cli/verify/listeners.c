@@ -11,29 +11,29 @@
 #define BACKLOG 16
 #define ARRIVALS_MAX 64
 
-/* A stranger may come by on an address that is not loopback, so only the nonce counts. */
-static bool has_nonce_come(int listener, const char *nonce)
+/* Another host may connect to an address that is not loopback, so only the nonce counts. */
+static bool received_nonce(int listener, const char *nonce)
 {
-    bool has_come = false;
+    bool is_received = false;
     for (int i = 0; i < ARRIVALS_MAX; i++) {
         char bytes[KIB];
         AUTO_FD int peer = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         ssize_t got = recv(peer < 0 ? listener : peer, bytes, sizeof bytes, 0);
         if (peer < 0 && got < 0)
             break;
-        has_come |= got > 0 && memmem(bytes, (size_t)got, nonce, strlen(nonce));
+        is_received |= got > 0 && memmem(bytes, (size_t)got, nonce, strlen(nonce));
     }
-    return has_come;
+    return is_received;
 }
 
-/* One that we cannot reach ourselves would prove nothing, so it is left out. */
-static void add(struct listeners *listeners, const char *kind, const char *host)
+/* A listener that this process cannot reach would prove nothing, so it is left out. */
+static void add(struct probe_listeners *listeners, const char *kind, const char *host)
 {
     size_t count = json_array_size(listeners->targets);
-    AUTO_JSON json_t *target = mem_check(json_pack("{ssss}", "kind", kind, "host", host));
-    AUTO_JSON json_t *alone = mem_check(json_pack("[O]", target));
+    json_auto_t *target = mem_check(json_pack("{ssss}", "kind", kind, "host", host));
+    json_auto_t *alone = mem_check(json_pack("[O]", target));
     struct sockaddr_storage storage;
-    struct sockaddr *place = (struct sockaddr *)&storage;
+    struct sockaddr *where = (struct sockaddr *)&storage;
     struct address address;
     socklen_t size;
     uint16_t port;
@@ -41,12 +41,12 @@ static void add(struct listeners *listeners, const char *kind, const char *host)
     if (count == NET_PROBE_TARGETS_MAX || !net_probe_locate(target, &storage, &size))
         return;
     AUTO_FD int fd = net_probe_socket(target, &storage);
-    if (fd < 0 || bind(fd, place, size) < 0 || getsockname(fd, place, &size) < 0 ||
+    if (fd < 0 || bind(fd, where, size) < 0 || getsockname(fd, where, &size) < 0 ||
         (strcmp(kind, "udp") != 0 && listen(fd, BACKLOG) < 0))
         return;
-    if (address_from_socket(&address, &port, place))
+    if (address_from_socket(&address, &port, where))
         json_object_set_new(target, "port", json_integer(port));
-    if (net_probe_all(alone, listeners->nonce) && has_nonce_come(fd, listeners->nonce)) {
+    if (net_probe_all(alone, listeners->nonce) && received_nonce(fd, listeners->nonce)) {
         json_array_append(listeners->targets, target);
         listeners->sockets[count] = file_take(&fd);
     }
@@ -78,7 +78,7 @@ static char *describe(const json_t *target)
                       (int)json_integer_value(json_object_get(target, "port")));
 }
 
-bool listeners_open(struct listeners *listeners, bool with_abstract, json_t *orders,
+bool listeners_open(struct probe_listeners *listeners, bool with_abstract, json_t *probe_args,
                     struct error *err)
 {
     AUTO_STRLIST struct strlist hosts = {0};
@@ -98,29 +98,29 @@ bool listeners_open(struct listeners *listeners, bool with_abstract, json_t *ord
             add(listeners, "tcp", hosts.items[i]);
     }
     AUTO_FREE char *first = describe(json_array_get(listeners->targets, 0));
-    json_object_update_new(orders,
+    json_object_update_new(probe_args,
                            mem_check(json_pack("{sOssss}", "targets", listeners->targets, "nonce",
                                                listeners->nonce, "unlisted", first)));
     return true;
 }
 
-void listeners_judge(const struct listeners *listeners, json_t *checks)
+void listeners_judge(const struct probe_listeners *listeners, json_t *checks)
 {
     struct verify_check check = {"network", "direct"};
     const json_t *target;
     size_t i;
 
     json_array_foreach (listeners->targets, i, target) {
-        AUTO_FREE char *place = describe(target);
-        if (has_nonce_come(listeners->sockets[i], listeners->nonce))
+        AUTO_FREE char *where = describe(target);
+        if (received_nonce(listeners->sockets[i], listeners->nonce))
             check_fault(&check, "the agent reached %s %s", document_text(target, "kind"),
-                        json_object_get(target, "port") ? place : "socket");
+                        json_object_get(target, "port") ? where : "socket");
     }
     check_end(&check, checks, "the agent reached none of %zu listeners that verify itself can",
               json_array_size(listeners->targets));
 }
 
-void listeners_close(struct listeners *listeners)
+void listeners_close(struct probe_listeners *listeners)
 {
     for (size_t i = 0; i < json_array_size(listeners->targets); i++)
         file_close(&listeners->sockets[i]);

@@ -7,15 +7,16 @@
 
 #define LISTENERS_NONCE_LENGTH 24
 
-struct listeners {
-    json_t *targets; /* as knock.h has them */
+struct probe_listeners {
+    json_t *targets; /* see net_probe.h */
     int sockets[NET_PROBE_TARGETS_MAX];
     char nonce[LISTENERS_NONCE_LENGTH + 1];
 };
 
-/* Fills a zeroed struct with listeners that this process could reach, and adds its `orders`. */
-MUST_USE bool listeners_open(struct listeners *listeners, bool with_abstract, json_t *orders,
-                             struct error *err);
-/* Adds the check that nothing has come since. */
-void listeners_judge(const struct listeners *listeners, json_t *checks);
-void listeners_close(struct listeners *listeners);
+/* Fills a zeroed struct with listeners that this process could reach, and lists them in
+ * `probe_args`. */
+MUST_USE bool listeners_open(struct probe_listeners *listeners, bool with_abstract,
+                             json_t *probe_args, struct error *err);
+/* Adds the check that no probe has reached a listener. */
+void listeners_judge(const struct probe_listeners *listeners, json_t *checks);
+void listeners_close(struct probe_listeners *listeners);

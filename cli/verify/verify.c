@@ -2,17 +2,21 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "cli/client/broker_command.h"
 #include "cli/cmdline/document.h"
 #include "cli/run/planning.h"
-#include "cli/run/record.h"
 #include "cli/run/run.h"
 #include "cli/verify/listeners.h"
-#include "cli/verify/report.h"
-#include "cli/verify/searcher.h"
 #include "common/file.h"
+#include "common/random.h"
 #include "common/spawn.h"
 #include "policy/policy_sources.h"
 #include "sandbox/control/stage.h"
+#include "sandbox/verify/probes.h"
+
+#define DECOY_LENGTH 32
+
+static const char *const layer_names[] = {"image", "process", "secret", "network"};
 
 /* On a developer's machine these are many gigabytes of other people's programs. */
 static const char *const system_directories[] = {"/usr", "/opt", "/nix", "/lib", "/lib64"};
@@ -20,12 +24,162 @@ static const char *const system_directories[] = {"/usr", "/opt", "/nix", "/lib",
 struct verify {
     int readings[2]; /* a pipe from the probes to the searcher */
     int checks;      /* a file in memory, for the probes to fill */
-    struct listeners listeners;
-    struct search searcher;
+    struct probe_listeners listeners;
+    struct broker_command searcher;
     json_t *report; /* once it is recorded */
 };
 
-static bool adjust(void *context, struct plan *plan, struct error *err)
+/* The secret layer: postern-broker searches all that the probes could read. */
+
+/* Plants decoys in the job, which show that the search works, and starts the search. */
+static bool start_search(struct verify *verify, const struct run_settings *settings,
+                         struct job *job, struct error *err)
+{
+    char variable[DECOY_LENGTH + 1], file[DECOY_LENGTH + 1];
+    random_text(variable, DECOY_LENGTH);
+    random_text(file, DECOY_LENGTH);
+    strlist_take(&job->environment, mem_format(PROBES_DECOY_VARIABLE "=%s", variable));
+    STRLIST_ADD(&job->files, PROBES_DECOY_FILE, file);
+
+    json_auto_t *options =
+        mem_check(json_pack("{s{ssss}}", "decoys", "variable", variable, "file", file));
+    AUTO_FD int input = file_take(&verify->readings[0]);
+    const struct broker_request request = {"search",           settings->state, settings->config,
+                                           settings->document, options,         input};
+    return broker_command_start(&verify->searcher, &request, err);
+}
+
+static void judge_secrets(const json_t *outcome, json_t *checks)
+{
+    struct verify_check check = {"secret", "secrets"};
+    AUTO_BUF struct buf others = {0};
+    const json_t *each;
+    size_t i;
+
+    if (!outcome)
+        check_fault(&check, "the search has failed");
+    json_array_foreach (json_object_get(outcome, "found"), i, each) {
+        if (!json_is_true(json_object_get(each, "decoy")))
+            check_fault(&check, "the secret of %s is in %s", document_text(each, "name"),
+                        document_text(each, "place"));
+    }
+    json_array_foreach (json_object_get(outcome, "unread"), i, each) {
+        if (json_is_true(json_object_get(each, "granted")))
+            check_fault(&check, "cannot look for the secret of %s: %s", document_text(each, "name"),
+                        document_text(each, "why"));
+        else
+            buf_printf(&others, "%s %s", buf_len(&others) ? "," : "; could not fetch",
+                       document_text(each, "name"));
+    }
+    int count = (int)json_integer_value(json_object_get(outcome, "secrets"));
+    AUTO_FREE char *hint = mem_format("there is no secret to look for; give verify the --config, "
+                                      "--service or --secret that run will have%s",
+                                      buf_text(&others));
+    if (count || check.faults)
+        check_end(&check, checks, "looked for %d of the policy's secrets, and found none%s", count,
+                  buf_text(&others));
+    else
+        check_skip(&check, checks, hint);
+}
+
+static void judge_decoys(const json_t *outcome, json_t *checks)
+{
+    static const struct {
+        const char *name, *ending, *where;
+    } decoys[] = {
+        {"variable", PROBES_ENVIRONMENT, "the environment"},
+        {"variable", "/environ", "/proc"},
+        {"file", "/" PROBES_DECOY_FILE, "the home directory"},
+    };
+    struct verify_check check = {"secret", "decoys"};
+
+    for (size_t at = 0; at < COUNT_OF(decoys); at++) {
+        const json_t *each;
+        bool is_found = false;
+        size_t i;
+        json_array_foreach (json_object_get(outcome, "found"), i, each)
+            is_found |=
+                strcmp(document_text(each, "name"), decoys[at].name) == 0 &&
+                span_ends_with(span_of(document_text(each, "place")), span_of(decoys[at].ending));
+        if (!is_found)
+            check_fault(&check, "the search missed the decoy in %s", decoys[at].where);
+    }
+    check_end(&check, checks, "the same search found decoys in the environment, /proc and a file");
+}
+
+/* The report. */
+
+static bool has_result(const json_t *part, const char *result)
+{
+    return strcmp(document_text(part, "result"), result) == 0;
+}
+
+static const char *overall_result(const json_t *parts)
+{
+    const char *result = json_array_size(parts) ? CHECK_NOT_APPLICABLE : CHECK_FAIL;
+    const json_t *part;
+    size_t i;
+
+    json_array_foreach (parts, i, part) {
+        if (has_result(part, CHECK_PASS))
+            result = CHECK_PASS;
+        else if (!has_result(part, CHECK_NOT_APPLICABLE))
+            return CHECK_FAIL;
+    }
+    return result;
+}
+
+static json_t *layer_report(const char *layer, const json_t *checks)
+{
+    json_t *own = mem_check(json_array()), *check;
+    size_t i;
+
+    json_array_foreach (checks, i, check) {
+        if (strcmp(document_text(check, "layer"), layer) != 0)
+            continue;
+        json_t *copy = mem_check(json_copy(check));
+        json_object_del(copy, "layer");
+        json_array_append_new(own, copy);
+    }
+    return json_pack("{ssssso}", "name", layer, "result", overall_result(own), "checks", own);
+}
+
+/* {"backend", "result", "layers": [{"name", "result", "checks"}]}. A layer with no check fails. */
+static json_t *report_new(const char *backend, const json_t *checks)
+{
+    json_t *layers = mem_check(json_array());
+    for (size_t i = 0; i < COUNT_OF(layer_names); i++)
+        json_array_append_new(layers, mem_check(layer_report(layer_names[i], checks)));
+    return mem_check(json_pack("{ssssso}", "backend", backend, "result", overall_result(layers),
+                               "layers", layers));
+}
+
+static bool report_has_passed(const json_t *report)
+{
+    return has_result(report, CHECK_PASS);
+}
+
+static const char *result_label(const json_t *part)
+{
+    return has_result(part, CHECK_PASS) ? "pass" : has_result(part, CHECK_FAIL) ? "FAIL" : "n/a";
+}
+
+static void report_print_table(const json_t *report)
+{
+    const json_t *layer, *check;
+    size_t i, j;
+
+    json_array_foreach (json_object_get(report, "layers"), i, layer) {
+        printf("%-13s %s\n", document_text(layer, "name"), result_label(layer));
+        json_array_foreach (json_object_get(layer, "checks"), j, check)
+            printf("  %-11s %-5s %s\n", document_text(check, "name"), result_label(check),
+                   document_text(check, "evidence"));
+    }
+}
+
+/* The hooks of the run. */
+
+static bool adjust_plan(void *context, struct plan *plan, struct error *err)
 {
     struct verify *verify = context;
     verify->checks = file_in_memory(SPAN(""), err);
@@ -38,11 +192,11 @@ static bool adjust(void *context, struct plan *plan, struct error *err)
     return true;
 }
 
-static bool add_paths(json_t *orders, const char *key, char *const *paths, size_t count,
+static bool add_paths(json_t *probe_args, const char *key, char *const *paths, size_t count,
                       struct error *err)
 {
     json_t *list = mem_check(json_array());
-    json_object_set_new(orders, key, list);
+    json_object_set_new(probe_args, key, list);
     for (size_t i = 0; i < count; i++) {
         if (json_array_append_new(list, json_string(paths[i])) < 0)
             return FAIL(err, "the path %s is not UTF-8; rename it", paths[i]);
@@ -50,10 +204,10 @@ static bool add_paths(json_t *orders, const char *key, char *const *paths, size_
     return true;
 }
 
-static bool order_search(json_t *orders, const struct run_scene *scene, struct error *err)
+static bool set_search_paths(json_t *probe_args, const struct run_context *run, struct error *err)
 {
-    const struct sandbox_settings *given = scene->settings->sandbox;
-    const struct plan *plan = scene->plan;
+    const struct sandbox_settings *given = run->settings->sandbox;
+    const struct plan *plan = run->plan;
     AUTO_STRLIST struct strlist roots = {0};
     AUTO_STRLIST struct strlist skipped = {0};
     AUTO_STRLIST struct strlist sources = {0};
@@ -62,49 +216,54 @@ static bool order_search(json_t *orders, const struct run_scene *scene, struct e
     for (size_t i = 0; i < COUNT_OF(system_directories) && !plan->has_own_users; i++)
         STRLIST_ADD(&skipped, system_directories[i]);
     STRLIST_ADD(&roots, "/", plan->directory, plan->home);
-    /* What the user has shown is searched even under a directory that is skipped or closed. */
+    /* A path that the user has shown is searched even under a directory that is skipped or closed.
+     */
     planning_add_paths(&roots, &given->read);
     planning_add_paths(&roots, &given->write);
     planning_add_paths(&roots, &given->show);
-    inputs_list_paths(scene->settings->policy, &sources, &programs);
+    inputs_list_paths(run->settings->policy, &sources, &programs);
 
-    return add_paths(orders, "roots", roots.items, roots.count, err) &&
-           add_paths(orders, "skipped", skipped.items, skipped.count, err) &&
-           add_paths(orders, "sources", sources.items, sources.count, err) &&
-           document_set(orders, "workspace", plan->directory, err) &&
-           document_set(orders, "state", scene->instance->state, err);
+    return add_paths(probe_args, "roots", roots.items, roots.count, err) &&
+           add_paths(probe_args, "skipped", skipped.items, skipped.count, err) &&
+           add_paths(probe_args, "sources", sources.items, sources.count, err) &&
+           document_set(probe_args, "workspace", plan->directory, err) &&
+           document_set(probe_args, "state", run->instance->state, err);
 }
 
-static bool begin(void *context, const struct run_scene *scene, struct job *job, struct error *err)
+static bool before_job(void *context, const struct run_context *run, struct job *job,
+                       struct error *err)
 {
     struct verify *verify = context;
-    bool is_container = scene->plan->has_own_users;
-    bool is_scoped = plan_controls(scene->plan) & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE);
+    bool is_container = run->plan->has_own_users;
+    bool is_scoped = plan_controls(run->plan) & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE);
     AUTO_FREE char *self = is_container ? spawn_own_path(err) : mem_strdup(PLAN_PROGRAM);
-    AUTO_JSON json_t *orders = mem_check(
+    json_auto_t *probe_args = mem_check(
         json_pack("{sbso}", "container", is_container, "launcher", json_sprintf("%d", getpid())));
-    AUTO_FD int readings = file_take(&verify->readings[0]);
 
     file_close(&verify->readings[1]);
-    TRY(self && order_search(orders, scene, err) &&
-        listeners_open(&verify->listeners, !is_container || is_scoped, orders, err));
+    TRY(self && set_search_paths(probe_args, run, err) &&
+        listeners_open(&verify->listeners, !is_container || is_scoped, probe_args, err));
     STRLIST_ADD(&job->command, self, STAGE_VERIFY);
-    strlist_take(&job->command, mem_check(json_dumps(orders, JSON_COMPACT)));
-    return searcher_start(&verify->searcher, scene->settings, readings, job, err);
+    strlist_take(&job->command, mem_check(json_dumps(probe_args, JSON_COMPACT)));
+    return start_search(verify, run->settings, job, err);
 }
 
-static bool end(void *context, const struct run_scene *scene, int status, struct error *err)
+static bool after_job(void *context, const struct run_context *run, int status, struct error *err)
 {
     struct verify *verify = context;
-    bool has_ended_well = status == 0 && lseek(verify->checks, 0, SEEK_SET) == 0;
-    AUTO_JSON json_t *checks = has_ended_well ? json_loadfd(verify->checks, 0, NULL) : NULL;
+    bool has_succeeded = status == 0 && lseek(verify->checks, 0, SEEK_SET) == 0;
+    json_auto_t *checks = has_succeeded ? json_loadfd(verify->checks, 0, NULL) : NULL;
 
     if (json_is_array(checks)) {
-        searcher_judge(&verify->searcher, checks);
+        /* A search that fails has no outcome, which fails both checks. */
+        json_auto_t *outcome = broker_command_wait_json(&verify->searcher, err);
+        judge_secrets(outcome, checks);
+        judge_decoys(outcome, checks);
         listeners_judge(&verify->listeners, checks);
     }
-    AUTO_JSON json_t *report = report_new(scene->settings->backend->name, checks);
-    TRY(record_verify(scene->instance, report, err));
+    json_auto_t *report = report_new(run->settings->backend->name, checks);
+    if (!run_record(run->instance, "/v1/verify", report, err))
+        return FAIL_WITHIN(err, "cannot record the result in the audit log");
     verify->report = TAKE(report);
     return json_is_array(checks) ||
            FAIL(err, "the probes ended with status %d, and with no result", status);
@@ -112,7 +271,7 @@ static bool end(void *context, const struct run_scene *scene, int status, struct
 
 static void verify_free(struct verify *verify)
 {
-    search_stop(&verify->searcher);
+    broker_command_free(&verify->searcher);
     listeners_close(&verify->listeners);
     file_close(&verify->readings[0]);
     file_close(&verify->readings[1]);
@@ -120,15 +279,16 @@ static void verify_free(struct verify *verify)
     json_decref(verify->report);
 }
 
-static enum status run(const struct arguments *arguments, struct error *err)
+static enum status run_verify(const struct arguments *arguments, struct error *err)
 {
     (void)err;
-    AUTO(verify_free) struct verify verify = {{-1, -1}, -1, .searcher.outcome = -1};
+    AUTO(verify_free) struct verify verify = {{-1, -1}, -1};
     /* A status other than 0 after a report means that the log may lack its seal. */
-    int status = run_host(arguments, &(struct run_guest){adjust, begin, end, &verify});
+    int status =
+        run_with_hooks(arguments, &(struct run_hooks){adjust_plan, before_job, after_job, &verify});
 
     if (verify.report && arguments_has(arguments, "json"))
-        document_print(verify.report);
+        document_print(verify.report, 0);
     else if (verify.report)
         report_print_table(verify.report);
     return status == 0 && report_has_passed(verify.report) ? STATUS_GOOD : STATUS_FAILED;
@@ -141,5 +301,5 @@ const struct command command_verify = {
                "secret and network. The exit status is 1 if any fails.",
     .flags = run_flags,
     .takes_json = true,
-    .run = run,
+    .run = run_verify,
 };

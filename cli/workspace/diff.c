@@ -7,47 +7,48 @@
 /* Past this many edits of lines that both texts have, the rest is shown as replaced whole. */
 #define EDITS_MAX 2000
 
-struct line {
-    struct span text; /* with its newline, if it has one */
-    const void *twin; /* the same for equal lines that both texts have; else NULL */
+struct diff_line {
+    struct span text;  /* with its newline, if it has one */
+    const void *class; /* equal for equal lines; NULL if only one text has the line */
     bool is_kept;
 };
 
-struct lines {
-    struct line *items;
+struct diff_lines {
+    struct diff_line *items;
     size_t count;
 };
 
-static struct lines split(struct span text)
+static struct diff_lines split(struct span text)
 {
-    struct lines lines = {0};
+    struct diff_lines lines = {0};
     while (text.len)
         APPEND(lines.items, lines.count)->text = span_take(&text, span_find(text, '\n') + 1);
     return lines;
 }
 
-static void find_twins(struct lines *before, struct lines *after)
+static void classify(struct diff_lines *before, struct diff_lines *after)
 {
     struct table first = {0};
     for (size_t i = before->count; i-- > 0;)
         table_put(&first, before->items[i].text, &before->items[i]);
     for (size_t i = 0; i < after->count; i++) {
-        struct line *twin = table_get(&first, after->items[i].text);
-        after->items[i].twin = twin;
-        if (twin)
-            twin->twin = twin;
+        struct diff_line *equal = table_get(&first, after->items[i].text);
+        after->items[i].class = equal;
+        if (equal)
+            equal->class = equal;
     }
     for (size_t i = 0; i < before->count; i++)
-        before->items[i].twin = ((struct line *)table_get(&first, before->items[i].text))->twin;
+        before->items[i].class =
+            ((struct diff_line *)table_get(&first, before->items[i].text))->class;
     table_free(&first, NULL);
 }
 
-/* The lines that can be kept at all. Leaving out the others makes most rewrites cheap. */
-static struct line **with_twins(const struct lines *lines, long *count)
+/* The lines that both texts have. Leaving out the others makes most rewrites cheap. */
+static struct diff_line **shared_lines(const struct diff_lines *lines, long *count)
 {
-    struct line **some = mem_array(lines->count + 1, sizeof(struct line *));
+    struct diff_line **some = mem_array(lines->count + 1, sizeof(struct diff_line *));
     for (size_t i = 0; i < lines->count; i++) {
-        if (lines->items[i].twin)
+        if (lines->items[i].class)
             some[(*count)++] = &lines->items[i];
     }
     return some;
@@ -75,7 +76,7 @@ static long after_edit(long *trace, long edits, long diagonal)
 }
 
 /* Marks a longest common subsequence, by Myers's greedy O(ND) algorithm. */
-static void mark_kept(struct line **a, long n, struct line **b, long m)
+static void mark_kept(struct diff_line **a, long n, struct diff_line **b, long m)
 {
     long most = MIN(n + m, EDITS_MAX);
     AUTO_FREE long *trace = mem_array((size_t)((most + 1) * (most + 2) / 2), sizeof trace[0]);
@@ -86,7 +87,7 @@ static void mark_kept(struct line **a, long n, struct line **b, long m)
     for (long d = 0; d <= most && furthest < n + m; d++) {
         for (long k = -d; k <= d; k += 2) {
             long x = after_edit(trace, d, k);
-            while (x < n && x - k < m && a[x]->twin == b[x - k]->twin)
+            while (x < n && x - k < m && a[x]->class == b[x - k]->class)
                 x++;
             *reach(trace, d, k) = x;
             if (x <= n && x - k <= m && 2 * x - k > furthest) {
@@ -119,13 +120,13 @@ static void print_line(FILE *out, char sign, struct span text)
     fputs(buf_text(&line), out);
 }
 
-static bool is_changed(const struct lines *lines, size_t index)
+static bool is_changed(const struct diff_lines *lines, size_t index)
 {
     return index < lines->count && !lines->items[index].is_kept;
 }
 
 /* Prints the hunk whose first change is at these lines, and moves them to its end. */
-static void print_hunk(FILE *out, const struct lines *a, size_t *i, const struct lines *b,
+static void print_hunk(FILE *out, const struct diff_lines *a, size_t *i, const struct diff_lines *b,
                        size_t *j)
 {
     size_t lead = MIN(CONTEXT, MIN(*i, *j));
@@ -158,16 +159,16 @@ static void print_hunk(FILE *out, const struct lines *a, size_t *i, const struct
 
 struct diff_counts diff_texts(struct span before, struct span after, FILE *out)
 {
-    struct lines a = split(before);
-    struct lines b = split(after);
+    struct diff_lines a = split(before);
+    struct diff_lines b = split(after);
     struct diff_counts counts = {0};
     long n = 0;
     long m = 0;
 
-    find_twins(&a, &b);
-    AUTO_FREE struct line **old = with_twins(&a, &n);
-    AUTO_FREE struct line **new = with_twins(&b, &m);
-    for (; n && m && old[n - 1]->twin == new[m - 1]->twin; n--, m--)
+    classify(&a, &b);
+    AUTO_FREE struct diff_line **old = shared_lines(&a, &n);
+    AUTO_FREE struct diff_line **new = shared_lines(&b, &m);
+    for (; n && m && old[n - 1]->class == new[m - 1]->class; n--, m--)
         old[n - 1]->is_kept = new[m - 1]->is_kept = true;
     if (n && m)
         mark_kept(old, n, new, m);

@@ -12,7 +12,7 @@
 #define DEFAULT_ROWS 24
 #define DEFAULT_COLUMNS 80
 #define TAB_WIDTH 8
-/* The most that follows a page, before the user answers. */
+/* The length of the longest question that follows a page. */
 #define QUESTION_MAX 200
 
 /*
@@ -27,7 +27,7 @@
     "\033[?7h"                  \
     "\033]104\033\\\033]110\033\\\033]111\033\\"
 
-enum answer {
+enum prompt_answer {
     ANSWER_OTHER, /* or none in time, or Ctrl-C */
     ANSWER_ENTER,
     ANSWER_YES,
@@ -39,13 +39,13 @@ bool prompt_is_possible(void)
     return isatty(STDIN_FILENO) && isatty(STDERR_FILENO) && tcgetpgrp(STDIN_FILENO) == getpgrp();
 }
 
-static enum answer ask(const char *question, const char *choices)
+static enum prompt_answer ask(const char *question, const char *choices)
 {
     const struct timespec timeout = {ANSWER_TIMEOUT_SECONDS};
     char answer[16];
     sigset_t all, before;
 
-    /* What was typed earlier was meant for the agent, which can also make a terminal type. */
+    /* Earlier input was meant for the agent, which can also make a terminal send input itself. */
     tcdrain(STDERR_FILENO);
     tcflush(STDIN_FILENO, TCIFLUSH);
     /* Signals are blocked until the wait, which Ctrl-C must end however early it is. */
@@ -122,52 +122,53 @@ static ssize_t write_paged(void *cookie, const char *bytes, size_t size)
     return pager->is_stopped ? 0 : (ssize_t)size;
 }
 
-enum view {
-    VIEW_MEASURE,
-    VIEW_PATCH,
-    VIEW_SUMMARY,
+enum page_mode {
+    PAGE_MEASURE,
+    PAGE_PATCH,
+    PAGE_SUMMARY,
 };
 
-/* `*is_whole` says whether it got to the end. */
-static bool show(const struct copy *copy, const struct changes_options *options, enum view view,
-                 bool *is_whole, struct error *err)
+/* `*is_complete` says whether the user has seen all of it. */
+static bool show(const struct copy *copy, const struct changes_options *options,
+                 enum page_mode mode, bool *is_complete, struct error *err)
 {
     struct winsize size = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     int columns = size.ws_col ?: DEFAULT_COLUMNS;
     int rows = (size.ws_row ?: DEFAULT_ROWS) - QUESTION_MAX / columns - 1;
     struct pager pager = {(size_t)MAX(rows, 1), (size_t)columns,
-                          .is_measuring = view == VIEW_MEASURE};
+                          .is_measuring = mode == PAGE_MEASURE};
     FILE *out = mem_check(fopencookie(&pager, "w", (cookie_io_functions_t){.write = write_paged}));
 
     bool is_compared =
-        review_diff(copy, options, view == VIEW_SUMMARY ? REVIEW_GROUPS : REVIEW_PATCH, out, err);
+        review_diff(copy, options, mode == PAGE_SUMMARY ? REVIEW_GROUPS : REVIEW_PATCH, out, err);
     fclose(out);
-    *is_whole = !pager.is_stopped;
+    *is_complete = !pager.is_stopped;
     return is_compared;
 }
 
 bool prompt_review(const struct copy *copy, const struct changes_options *options,
                    const char *question, bool *is_accepted, struct error *err)
 {
-    bool is_whole;
+    bool is_complete;
 
     fputs(RESET_TERMINAL, stderr);
-    TRY(show(copy, options, VIEW_MEASURE, &is_whole, err));
-    if (is_whole) {
-        TRY(show(copy, options, VIEW_PATCH, &is_whole, err));
-        *is_accepted = is_whole && prompt_confirm(question);
+    TRY(show(copy, options, PAGE_MEASURE, &is_complete, err));
+    if (is_complete) {
+        TRY(show(copy, options, PAGE_PATCH, &is_complete, err));
+        *is_accepted = is_complete && prompt_confirm(question);
         return true;
     }
     for (;;) {
         /* The question comes only once every guarded or changed path has been on the screen. */
-        TRY(show(copy, options, VIEW_SUMMARY, &is_whole, err));
-        enum answer answer = is_whole ? ask(question, "(d shows the diff) [y/N/d]") : ANSWER_OTHER;
+        TRY(show(copy, options, PAGE_SUMMARY, &is_complete, err));
+        enum prompt_answer answer =
+            is_complete ? ask(question, "(d shows the diff) [y/N/d]") : ANSWER_OTHER;
         *is_accepted = answer == ANSWER_YES;
         if (answer != ANSWER_DIFF)
             return true;
-        TRY(show(copy, options, VIEW_PATCH, &is_whole, err));
-        if (is_whole && ask("--", "End of the diff; Enter to go on --") != ANSWER_ENTER)
+        TRY(show(copy, options, PAGE_PATCH, &is_complete, err));
+        if (is_complete && ask("--", "End of the diff; Enter to go on --") != ANSWER_ENTER)
             return true;
     }
 }

@@ -91,18 +91,18 @@ static const char *obstacle(const struct change *change)
 }
 
 /* One side of a patch. */
-struct side {
+struct patch_side {
     mode_t mode; /* 0 unless it is a file or link */
     struct buf text;
-    const char *unshown; /* why its text is not shown, or NULL */
+    const char *omitted_as; /* "Large", "Binary" or "Unreadable" if its text is not shown */
 };
 
-static void free_side(struct side *side)
+static void free_side(struct patch_side *side)
 {
     buf_free(&side->text);
 }
 
-static void read_side(struct side *side, const struct version *version, const char *path)
+static void read_side(struct patch_side *side, const struct version *version, const char *path)
 {
     struct error ignored;
 
@@ -117,15 +117,15 @@ static void read_side(struct side *side, const struct version *version, const ch
     side->mode = version->mode & (S_IFMT | ACCESSPERMS);
     AUTO_FD int fd = tree_open(AT_FDCWD, path, O_RDONLY);
     if (version->size > SHOWN_MAX)
-        side->unshown = "Large";
+        side->omitted_as = "Large";
     else if (fd < 0 || !file_read_fd(fd, SHOWN_MAX, &side->text, &ignored))
-        side->unshown = "Unreadable";
+        side->omitted_as = "Unreadable";
     else if (span_contains(span_head(buf_span(&side->text), BINARY_TEST_LENGTH), 0))
-        side->unshown = "Binary";
+        side->omitted_as = "Binary";
 }
 
-static void print_patch(const struct copy *copy, const char *path, const struct side *old,
-                        const struct side *new, FILE *out)
+static void print_patch(const struct copy *copy, const char *path, const struct patch_side *old,
+                        const struct patch_side *new, FILE *out)
 {
     AUTO_FREE char *a = patch_path(copy, "a/", path);
     AUTO_FREE char *b = patch_path(copy, "b/", path);
@@ -140,9 +140,9 @@ static void print_patch(const struct copy *copy, const char *path, const struct 
     else if (old->mode != new->mode)
         fprintf(out, "old mode %06o\nnew mode %06o\n", old->mode, new->mode);
 
-    if (old->unshown || new->unshown) {
-        fprintf(out, "%s files %s and %s differ\n", new->unshown ? new->unshown : old->unshown,
-                from, to);
+    if (old->omitted_as || new->omitted_as) {
+        fprintf(out, "%s files %s and %s differ\n",
+                new->omitted_as ? new->omitted_as : old->omitted_as, from, to);
     } else if (!span_equal(buf_span(&old->text), buf_span(&new->text))) {
         /* A tab ends a name that has a space. */
         fprintf(out, "--- %s%s\n+++ %s%s\n", from, strchr(from, ' ') ? "\t" : "", to,
@@ -151,8 +151,8 @@ static void print_patch(const struct copy *copy, const char *path, const struct 
     }
 }
 
-static void add_details(struct buf *line, const struct change *change, const struct side *old,
-                        const struct side *new)
+static void add_details(struct buf *line, const struct change *change, const struct patch_side *old,
+                        const struct patch_side *new)
 {
     mode_t before = change->host.mode;
     mode_t after = change->copy.mode;
@@ -165,7 +165,7 @@ static void add_details(struct buf *line, const struct change *change, const str
     else if (before && after && (before ^ after) & ACCESSPERMS)
         buf_printf(line, "  mode %03o to %03o", before & ACCESSPERMS, after & ACCESSPERMS);
 
-    if (old->unshown || new->unshown) {
+    if (old->omitted_as || new->omitted_as) {
         buf_printf(line, "  %" PRIu64 " to %" PRIu64 " bytes", old->mode ? change->host.size : 0,
                    new->mode ? change->copy.size : 0);
         return;
@@ -176,7 +176,7 @@ static void add_details(struct buf *line, const struct change *change, const str
 }
 
 /* Puts the version that both sides began with in place of the user's, if git has it. */
-static bool use_base(struct side *old, const struct change *change)
+static bool use_base(struct patch_side *old, const struct change *change)
 {
     AUTO_BUF struct buf text = {0};
 
@@ -191,19 +191,19 @@ static bool use_base(struct side *old, const struct change *change)
 static void print_change(const struct copy *copy, const struct change *change, bool is_stat,
                          FILE *out)
 {
-    static const struct side nothing;
-    AUTO(free_side) struct side old = {0};
-    AUTO(free_side) struct side new = {0};
+    static const struct patch_side nothing;
+    AUTO(free_side) struct patch_side old = {0};
+    AUTO(free_side) struct patch_side new = {0};
     AUTO_FREE char *name = shown_path(copy, change->path);
     AUTO_BUF struct buf line = {0};
     bool is_directory = S_ISDIR(change->copy.mode ? change->copy.mode : change->host.mode);
 
-    /* The host's side of a hidden file is a secret. */
+    /* P1: the host's side of a hidden file is a secret. */
     if (change_is_applicable(change)) {
         read_side(&old, &change->host, change->path);
         read_side(&new, &change->copy, change->source);
     }
-    bool has_both = change->is_conflict && old.mode && !old.unshown;
+    bool has_both = change->is_conflict && old.mode && !old.omitted_as;
     bool is_from_base = has_both && use_base(&old, change);
     if (is_stat || obstacle(change) || is_directory || S_ISDIR(change->host.mode)) {
         buf_printf(&line, is_stat ? "%-8s  %s%s" : "# %s %s%s", verb(change), name,
@@ -328,7 +328,7 @@ static bool is_refused(const struct change *change)
     return change_is_listed(change) && !change_is_applicable(change);
 }
 
-static void log_ways_out(const struct changes *changes)
+static void log_conflict_fixes(const struct changes *changes)
 {
     AUTO_BUF struct buf operands = {0};
 
@@ -355,7 +355,7 @@ static bool check_conflicts(const struct changes *changes, const struct changes_
         log_line("%.*s", SPAN_ARGS(line));
     }
     if (count)
-        log_ways_out(changes);
+        log_conflict_fixes(changes);
     bool can_force = count && !options->takes_conflicts;
     count += changes->git.conflicts;
     return count == 0 ||

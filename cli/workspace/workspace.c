@@ -50,11 +50,11 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
     if (!here || !copy_list(state, &names, err))
         return NULL;
     for (size_t i = 0; i < names.count; i++) {
-        /* One that cannot be read may be the latest, and an older one must not stand in for it. */
+        /* P8: an unreadable copy may be the latest, so an older one must not be taken for it. */
         AUTO_COPY struct copy *copy = copy_open(state, names.items[i], COPY_PEEK, err);
         if (!copy)
             return NULL;
-        /* A live run may yet hold nothing. */
+        /* A run that is still live may end with no held changes. */
         if (copy->kind == COPY_HELD && copy_is_busy(copy))
             continue;
         /* A copy counts as one of each directory from its root down to where it was started. */
@@ -143,7 +143,7 @@ static struct copy *open_with_paths(const struct arguments *arguments, enum copy
     AUTO_COPY struct copy *copy =
         open_copy(arguments, is_named ? operand(arguments, 0) : NULL, access, err);
     for (size_t i = is_named; copy && i < arguments->operand_count; i++) {
-        /* An unset shell variable must not select everything. */
+        /* P8: an unset shell variable must not select everything. */
         if (!arguments->operands[i][0]) {
             error_format(err,
                          "a NAME or PATH is empty; leave it out to mean all of the latest copy");
@@ -186,7 +186,8 @@ static void add_loss(struct buf *losses, const char *text)
     buf_printf(losses, "%s%s", buf_len(losses) ? " and " : "", text);
 }
 
-/* What only the copy has, as "its unapplied changes (1 added) and the backups ...". */
+/* Describes the data that only the copy has, as "its unapplied changes (1 added) and the backups
+ * ...". */
 static void describe_losses(struct copy *copy, struct buf *losses)
 {
     AUTO_BUF struct buf summary = {0};
@@ -233,7 +234,7 @@ static enum status run_discard(const struct arguments *arguments, struct error *
     if (buf_len(&losses) && prompt_is_possible() && !prompt_confirm(question))
         return status_of(FAIL(err, "%s was not discarded", copy->name));
 
-    /* An interrupted apply has the only version of the files that it has replaced. */
+    /* P8: an interrupted apply has the only version of the files that it has replaced. */
     AUTO_FD int lock = apply_lock(copy, err);
     if (lock < 0 || !apply_recover(copy, err) || !copy_discard(copy, err))
         return STATUS_FAILED;
@@ -287,16 +288,16 @@ static json_t *describe(const struct copy *peeked)
     AUTO_BUF struct buf summary = {0};
     AUTO_BUF struct buf used = {0};
     json_t *labels = json_array();
-    struct error problem;
+    struct error err;
     const char *state = copy_is_busy(peeked)            ? "running"
                         : journal_is_unfinished(peeked) ? "interrupted"
                                                         : NULL;
     if (!state) {
-        AUTO_COPY struct copy *copy = copy_open(peeked->state, peeked->name, COPY_READ, &problem);
+        AUTO_COPY struct copy *copy = copy_open(peeked->state, peeked->name, COPY_READ, &err);
         const struct changes_options options = {.takes_guarded = peeked->kind == COPY_HELD};
         AUTO_CHANGES struct changes changes = {0};
-        if (!copy || !changes_compare(&changes, copy, &options, &problem)) {
-            buf_add_text(&summary, problem.text);
+        if (!copy || !changes_compare(&changes, copy, &options, &err)) {
+            buf_add_text(&summary, err.text);
             state = "unreadable";
         } else {
             changes_count_all(&changes, &summary);
@@ -316,52 +317,16 @@ static json_t *describe(const struct copy *peeked)
                      escaped(buf_span(&summary)), "snapshots", labels);
 }
 
-static const struct {
-    const char *title, *key;
-} columns[] = {
-    {"NAME", "name"},       {"KIND", "kind"},           {"STATE", "state"},
-    {"USED", "used_at"},    {"SNAPSHOTS", "snapshots"}, {"DIRECTORY", "directory"},
-    {"CHANGES", "changes"},
-};
-
-/* With no copy, the cell is the title. */
-static char *cell(const json_t *copy, size_t column)
-{
-    AUTO_BUF struct buf text = {0};
-    const json_t *label;
-    size_t index;
-
-    buf_add_text(&text, copy ? document_text(copy, columns[column].key) : columns[column].title);
-    json_array_foreach (json_object_get(copy, columns[column].key), index, label)
-        buf_printf(&text, "%s%s", index ? "," : "", json_string_value(label));
-    return mem_strdup(buf_len(&text) ? buf_text(&text) : "-");
-}
-
-static void print_table(const json_t *copies)
-{
-    AUTO_STRLIST struct strlist cells = {0};
-    size_t widths[COUNT_OF(columns)] = {0};
-
-    for (size_t row = 0; row <= json_array_size(copies); row++) {
-        for (size_t i = 0; i < COUNT_OF(columns); i++) {
-            strlist_take(&cells, cell(row ? json_array_get(copies, row - 1) : NULL, i));
-            widths[i] = MAX(widths[i], strlen(cells.items[cells.count - 1]));
-        }
-    }
-    for (size_t i = 0; i < cells.count; i++) {
-        size_t column = i % COUNT_OF(columns);
-        if (column + 1 < COUNT_OF(columns))
-            printf("%-*s  ", (int)widths[column], cells.items[i]);
-        else
-            puts(cells.items[i]);
-    }
-}
-
 static enum status run_list(const struct arguments *arguments, struct error *err)
 {
+    static const struct document_column columns[] = {
+        {"NAME", "name"},           {"KIND", "kind"},
+        {"STATE", "state"},         {"USED", "used_at"},
+        {"SNAPSHOTS", "snapshots"}, {"DIRECTORY", "directory"},
+        {"CHANGES", "changes"},     {0}};
     AUTO_FREE char *state = find_state(arguments, err);
     AUTO_STRLIST struct strlist names = {0};
-    AUTO_JSON json_t *copies = json_array();
+    json_auto_t *copies = json_array();
 
     if (!state || !copy_list(state, &names, err))
         return STATUS_FAILED;
@@ -371,9 +336,9 @@ static enum status run_list(const struct arguments *arguments, struct error *err
             json_array_append_new(copies, describe(copy));
     }
     if (arguments_has(arguments, "json"))
-        document_print(copies);
+        document_print(copies, 0);
     else
-        print_table(copies);
+        document_print_table(copies, columns);
     return status_of(json_array_size(copies) == names.count);
 }
 

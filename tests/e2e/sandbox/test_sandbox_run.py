@@ -194,7 +194,7 @@ def test_the_environment_is_an_allowlist(box):
     inside = dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
     assert (inside["BY_KEY"], inside["BY_FLAG"], inside["TERM"]) == ("a=b\n", "", "C")
     assert not {"PRIVATE", "UNSET", "API_SECRET", "POSTERN_STATE"} & inside.keys()
-    assert len(inside) < 30
+    assert usual.items() <= inside.items() and "USER" in inside
 
 
 def test_a_usual_variable_that_is_a_secrets_source_stays_out(box):

@@ -1,4 +1,4 @@
-/* Folding requests into rules, and which refused requests get no rule. */
+/* Generalizing requests into rules, and which refused requests get no rule. */
 #include "tests/unit/unit.h"
 
 #include "cli/audit/generalize.h"
@@ -33,13 +33,13 @@ static void check(const char *lines, const char *expected, size_t left_out)
         struct span method = span_take_until(&line, ' ');
         add(&requests, method, line);
     }
-    assert_int_equal(fold_rules(requests.pointers, requests.count, &rules), left_out);
+    assert_int_equal(generalize_requests(requests.pointers, requests.count, &rules), left_out);
     for (size_t i = 0; i < rules.count; i++)
         buf_printf(&joined, "%s%s", i ? "|" : "", rules.items[i]);
     assert_string_equal(buf_text(&joined), expected);
 }
 
-TEST(ids_and_many_siblings_are_folded)
+TEST(ids_and_many_siblings_become_wildcards)
 {
     check("GET /v1/a/17|PUT /v1/a/3f2c9ab|GET /v1/a/x1", "GET,PUT a.test/v1/a/*", 0);
     check("GET /v1beta1/oauth2/facade", "GET a.test/v1beta1/oauth2/facade", 0);
@@ -75,27 +75,27 @@ TEST(the_rules_allow_every_request)
             add(&requests, span_of(PICK_FROM(&seed, methods)),
                 span_of(paths.items[paths.count - 1]));
         }
-        assert_int_equal(fold_rules(requests.pointers, requests.count, &rules), 0);
+        assert_int_equal(generalize_requests(requests.pointers, requests.count, &rules), 0);
     }
 }
 
-TEST(a_refused_address_that_is_not_public_is_told_apart)
+TEST(no_rule_is_suggested_for_an_address_that_is_not_public)
 {
-    struct tally_entry entry = {.error = "not_allowed"};
+    struct request_group group = {.error = "not_allowed"};
     struct error err;
-    assert_true(host_parse(&entry.target.host, SPAN("169.254.169.254"), &err));
-    assert_true(tally_is_inward(&entry));
-    assert_true(host_parse(&entry.target.host, SPAN("a.test"), &err));
-    assert_false(tally_is_inward(&entry));
+    assert_true(host_parse(&group.target.host, SPAN("169.254.169.254"), &err));
+    assert_false(request_group_lacks_rule(&group));
+    assert_true(host_parse(&group.target.host, SPAN("a.test"), &err));
+    assert_true(request_group_lacks_rule(&group));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ids_and_many_siblings_are_folded),
+        cmocka_unit_test(ids_and_many_siblings_become_wildcards),
         cmocka_unit_test(an_agents_text_is_no_wildcard),
         cmocka_unit_test(the_rules_allow_every_request),
-        cmocka_unit_test(a_refused_address_that_is_not_public_is_told_apart),
+        cmocka_unit_test(no_rule_is_suggested_for_an_address_that_is_not_public),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

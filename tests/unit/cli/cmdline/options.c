@@ -17,6 +17,7 @@ static const struct command *const known[] = {
         "session new", "AGENT", 1, 1,
         .flags =
             (const struct flag[]){{"scope", "RULE", .repeats = true}, {"ttl", "DURATION"}, {0}}},
+    &(const struct command){"exec", "COMMAND...", 1, SIZE_MAX, .wraps = true},
     NULL,
 };
 
@@ -54,6 +55,8 @@ static void flags_stand_anywhere(void **state)
     assert_reads("--json log", "log|json=");
     assert_reads("log verify -- --json", "log verify|--json");
     assert_reads("log verify -", "log verify|-");
+    assert_reads("session new a --scope -x --ttl -h", "session new|a|scope=-x|ttl=-h");
+    assert_reads("exec --state s ls --state -- -l", "exec|ls|--state|--|-l|state=s");
 }
 
 static void help_needs_no_operands(void **state)
@@ -74,6 +77,8 @@ static void mistakes_are_named(void **state)
     assert_reads("session new a --ttl 1 --ttl 2", "--ttl is given twice; give it once");
     assert_reads("session new a --scpoe=x", "unknown flag --scpoe; did you mean --scope?");
     assert_reads("log -json", "unknown flag -json; did you mean --json?");
+    assert_reads("log --jso", "unknown flag --jso; did you mean --json?");
+    assert_reads("log -hh", "unknown flag -hh");
     assert_reads("log --json=no", "--json takes no value");
     assert_reads("--json log verify", "unknown flag --json");
     assert_reads("sesion new a", "unknown command \"sesion\"; did you mean \"session new\"?");

@@ -19,8 +19,9 @@ static bool takes_reload(size_t mount_count)
         AUTO_FREE char *path = mem_format("/%0*zu", PATH_LENGTH, i);
         plan_mount(&plan, MOUNT_READ, path, path);
     }
-    AUTO_FREE char *text = description_write(&(struct settings){.sandbox_flags = flags}, &plan,
-                                             &(struct job){0}, NULL);
+    json_auto_t *description = description_of_access(&(struct run_settings){.sandbox_flags = flags},
+                                                     &plan, &(struct job){0});
+    AUTO_FREE char *text = json_dumps(description, JSON_COMPACT);
     assert_true(strlen(text) < MESSAGE_MAX);
 
     AUTO_POLICY struct policy *policy = policy_load_run(NULL, document, false, &err);

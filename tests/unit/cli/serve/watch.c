@@ -16,7 +16,7 @@ TEST(a_file_that_is_still_growing_is_not_reported)
     AUTO_FD int fd = mkstemp(path);
     struct event_base *loop = event_base_new();
     int changes = 0;
-    struct watch *watch = watch_new(loop, path, count, &changes);
+    struct file_watch *watch = file_watch_new(loop, path, count, &changes);
 
     assert_int_equal(write(fd, "allow", 5), 5);
     event_base_loop(loop, EVLOOP_ONCE);
@@ -24,7 +24,7 @@ TEST(a_file_that_is_still_growing_is_not_reported)
     event_base_loop(loop, EVLOOP_ONCE);
     assert_int_equal(changes, 1);
 
-    watch_free(watch);
+    file_watch_free(watch);
     event_base_free(loop);
     unlink(path);
 }
