@@ -133,8 +133,8 @@ def test_a_real_api_server_accepts_them(peers, tmp_path):
 
 
 def test_the_manuals_overlay_changes_the_policy_and_no_pod(peers, tmp_path):
-    page = (DEPLOY.parent / "docs/kubernetes.md").read_text()
-    overlay = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    page = (DEPLOY.parent / "docs/deployment.md").read_text()
+    overlay = yaml.safe_load(re.search(r"```yaml\n(namespace:.*?)```", page, re.S)[1])
     before, after = (render(peers, tmp_path, {"postern.yaml": text}, **overlay) for text in "ab")
 
     assert [each["kind"] for each in after if each not in before] == ["ConfigMap"]

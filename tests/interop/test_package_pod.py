@@ -186,7 +186,7 @@ def test_the_jobs_pod_with_vault_and_a_bare_image(pod, peers, image, authority, 
     origin, vault = start_origin(pod, authority), start_origin(pod, authority)
     vault.answer(reply(json.dumps({"auth": {"client_token": "made-up-vault-token"},
                                    "data": {"data": {"key": SECRET}, "metadata": {"version": 1}}})))
-    page = (DEPLOY.parent / "docs/kubernetes.md").read_text()
+    page = (DEPLOY.parent / "docs/deployment.md").read_text()
     change = yaml.safe_load(re.search(r"```yaml\n(vault:.*?)```", page, re.S)[1])
     files = policy_files(authority, {API: origin.address, VAULT: vault.address}, change,
                          {"vault": {"address": f"https://{VAULT}"}},

@@ -1,4 +1,4 @@
-"""The npm preset with the real npm, and the recipe in docs/ci.md."""
+"""The npm preset with the real npm, and the recipe in docs/deployment.md."""
 
 import json
 import re
@@ -41,7 +41,8 @@ def test_npm_installs_from_a_private_registry(box, newcomer, origin):
 def test_the_ci_recipe_fetches_and_then_builds_with_the_network_closed(box, newcomer, origin):
     origin.answer(npm_registry(URL, postinstall=CALL_HOME))
     newcomer.run(NPM, "npm", "install", "--package-lock-only", "greet")
-    (recipe,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/deployment.md").read_text()
+    (recipe,) = re.findall(r"```sh\n(set -e\n.*?)```", page, re.DOTALL)
 
     done = box.host("sh", "-c", recipe, env={"PATH": f"{box.programs}:{box.env['PATH']}"})
 

@@ -46,7 +46,8 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
 
 
 def test_the_units_exposure_is_the_documented_one_or_less():
-    documented = re.search(r"exposure of (\d)\.(\d)", (ROOT / "docs/systemd.md").read_text())
+    documented = re.search(r"exposure of (\d)\.(\d)",
+                           (ROOT / "docs/deployment.md").read_text())
     source.run("systemd-analyze", "security", "--offline=true",
                "--threshold=" + "".join(documented.groups()), UNIT)
 
@@ -86,11 +87,11 @@ def configure(machine, **credentials):
 
 def hand_over_a_session(machine):
     """By the manual's own commands. Gives the variables that the agent's unit gets."""
-    page = (ROOT / "docs/systemd.md").read_text()
+    page = (ROOT / "docs/deployment.md").read_text()
     setting, path = re.search(r"`(EnvironmentFile=(\S+))`", page).group(1, 2)
     machine.run("systemd-sysusers", "--inline", "u alice - - /home/alice", "u mallory")
     machine.run("install", "-d", "-o", "alice", "/home/alice")
-    machine.run("sh", "-ec", SUDO + re.search(r"```sh\n(.*?)```", page, re.S)[1])
+    machine.run("sh", "-ec", SUDO + re.search(r"```sh\n(sudo install .*?)```", page, re.S)[1])
 
     # systemd reads that file as root, so a link in its place would bring the agent root's files.
     machine.write("/etc/postern/secrets.env", f"ROOTS_OWN={SECRET}\n", 0o600)

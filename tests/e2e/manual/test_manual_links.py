@@ -6,7 +6,8 @@ from harness import manual, source
 from harness.gateway import ROOT
 
 PAGES = manual.pages()
-DIRECTORIES = "broker|certs|cli|common|config|deploy|docs|policy|proxy|sandbox|scripts|tests|\\.ci"
+DIRECTORIES = ("audit|broker|certs|cli|common|config|deploy|docs|ipc|policy|proxy|sandbox|scripts"
+               "|tests|\\.ci")
 
 
 def leads_somewhere(page, link):

@@ -1,7 +1,9 @@
 """The manual defines each name of the public interface once, and none that does not exist.
 
-A name is defined by standing in a table's column that has one of the titles used here, such as
-"Key under `network`", "Flag of `serve`" or "Error code". Other pages link to that table.
+A name is defined by appearing in a table's column that has one of the titles used here, such as
+"Key under `network`", "Flag of `serve`" or "Error code". The real names come from the programs'
+help and output, the JSON Schema and the OpenAPI files. Only where none of those lists them are
+they taken from the C source.
 """
 
 import collections
@@ -10,13 +12,14 @@ import re
 
 import pytest
 
-from harness import BUILD, manual, source
+from harness import BUILD, manual, openapi, source
 from harness.gateway import ROOT
 from harness.manual import SPAN
+from harness.sandbox import PROGRAMS
 
 SCHEMA = json.loads((ROOT / "config/postern.schema.json").read_text())
 SOURCE = "#/$defs/credential/properties/from"
-DIRECTORIES = ("cli", "sandbox", "broker", "proxy", "policy", "certs", "common")
+DIRECTORIES = ("cli", "sandbox", "broker", "proxy", "audit", "ipc", "policy", "certs", "common")
 
 
 def defined(title):
@@ -65,6 +68,14 @@ def test_policy_keys():
     assert_defined_once(defined("Top-level key") + below, set(keys(SCHEMA)))
 
 
+@pytest.mark.parametrize("page, titles", [
+    ("docs/policy.md", ("Top-level key", "Key under")),
+    ("docs/commands.md", ("Command of", "Flag of", "Shared flag")),
+])
+def test_one_page_is_the_whole_reference(page, titles):
+    assert {cell.page for title in titles for cell in manual.column(title)} == {page}
+
+
 def test_a_key_that_the_prose_names_by_its_path_exists():
     named = {span for page in manual.pages().values() for span in page.spans
              if re.fullmatch(r"(limits|network|listen|vault|opa)\.[a-z_.]+", span)}
@@ -94,16 +105,18 @@ def test_flags(flags):
 
 
 def test_error_codes():
-    of_requests = in_code(r'\[(?:REFUSAL|API)_[^]]+\] = \{"(\w+)", \d{3}\b', "common", "broker")
-    of_the_console = in_code(r'door_refusal \w+ = \{\s*\d{3}, "(\w+)"', "broker")
-    assert_defined_once(defined("Error code"), of_requests | of_the_console)
+    schemas = openapi.load("shared.yaml")["components"]["schemas"]
+    of_the_apis = {code for name in ("Refusal", "Error")
+                   for code in schemas[name]["properties"]["error"]["enum"]}
+    of_the_console = in_code(r'\b40[13],\s+"([a-z_]+)"', "cli/console")
+    assert_defined_once(defined("Error code"), of_the_apis | of_the_console)
 
 
 def test_audit_events():
     writers = "audit_begin|records_begin|chain_begin_line|record_for_run"
-    arguments = in_code(rf'\b(?:{writers})\([^,;]+, ([^,;]+)', "broker")
-    of_inquiries = in_code(r"char \*event\(.*\n\{([^}]*)", "broker")
-    events = re.findall(r'"(\w+)"', "".join(arguments | of_inquiries))
+    arguments = in_code(rf'\b(?:{writers})\([^,;]+, ([^,;]+)', "broker", "audit")
+    of_inspectors = in_code(r"char \*event\(.*\n\{([^}]*)", "broker")
+    events = re.findall(r'"(\w+)"', "".join(arguments | of_inspectors))
     assert_defined_once(defined("Audit event"), set(events))
 
 
@@ -123,3 +136,12 @@ def test_variables_of_a_session(session):
 def test_metrics(gateway):
     text = gateway.start().admin("GET", "/metrics").body.decode()
     assert_defined_once(defined("Metric"), set(re.findall(r"^# TYPE postern_(\w+)", text, re.M)))
+
+
+def test_the_messages_in_troubleshooting_are_in_the_programs():
+    """A message is quoted in part, and ... stands for what varies."""
+    programs = b"".join((BUILD / name).read_bytes() for name in PROGRAMS)
+    messages = defined("Message")
+    assert len(messages) > 30
+    assert not [message for message in messages
+                if not all(part.strip().encode() in programs for part in message.split("..."))]

@@ -72,7 +72,7 @@ def send(session, request, headers=None):
 
 def test_presets_fit_the_schema_and_are_in_the_manual(gateway):
     schema = json.loads((ROOT / "config/postern.schema.json").read_text())
-    manual = (ROOT / "docs/services.md").read_text()
+    manual = (ROOT / "docs/credentials.md").read_text()
     assert PRESETS.keys() == {*KEYED, "aws", "google", "npm", "pip"}
     assert [name for name in PRESETS if f"`{name}`" not in manual] == []
     for policy in PRESETS.values():

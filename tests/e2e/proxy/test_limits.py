@@ -155,7 +155,7 @@ def test_empty_continuation_frames_end_the_connection(limited):
 
 
 def test_the_manual_gives_the_range_of_each_limit(gateway):
-    manual = (ROOT / "docs/limits.md").read_text()
+    manual = (ROOT / "docs/policy.md").read_text()
     rows = re.findall(r"(?m)^\| `(\w+)` \| \S+ \| (\S+ to \S+) \|", manual)
     gateway.configure({"limits": {key: 0 for key, _ in rows}})
     said = gateway.run("check", status=2).stderr
