@@ -2,7 +2,6 @@
 
 #include "cli/cmdline/options.h"
 
-/* deploy/package/manual/commands.awk reads these rows: two spaces end the term. */
 static void print_row(FILE *out, const char *term, const char *text)
 {
     fprintf(out, "  %-19s  %s\n", term, text);

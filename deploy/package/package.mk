@@ -1,8 +1,6 @@
 # Installing and packaging; see docs/install.md. The Makefile includes this.
 
 PREFIX ?= /usr/local
-# It writes the manual pages, so a cross-build names one that runs on this machine.
-NATIVE_POSTERN ?= $(BUILD)/postern
 
 TASKS += deb
 PACKAGING := install uninstall man dist run-deb
@@ -13,7 +11,6 @@ $(PACKAGING): export BUILD := $(BUILD)
 $(PACKAGING): export VERSION := $(VERSION)
 $(PACKAGING): export PREFIX := $(PREFIX)
 $(PACKAGING): export DESTDIR := $(DESTDIR)
-$(PACKAGING): export NATIVE_POSTERN := $(NATIVE_POSTERN)
 
 install: $(PROGRAMS)
 	deploy/package/install add
@@ -21,8 +18,8 @@ install: $(PROGRAMS)
 uninstall:
 	deploy/package/install remove
 
-man: $(BUILD)/postern
-	deploy/package/manual/write $(BUILD)/man
+man:
+	deploy/package/manual $(BUILD)/man
 
 dist:
 	deploy/package/make-dist

@@ -70,12 +70,9 @@ def test_uninstall_removes_what_install_made_and_nothing_else(tmp_path):
         assert list(root.rglob("postern")) == [root / "share/postern"]
 
 
-@pytest.mark.parametrize("setting, said", [
-    ("PREFIX=here", "must be an absolute path"),
-    ("NATIVE_POSTERN=/dev/null", "name that postern in NATIVE_POSTERN"),
-])
-def test_a_bad_setting_installs_nothing(tmp_path, setting, said):
-    assert said in make("install", f"DESTDIR={tmp_path}/", setting, status=2).stderr
+def test_a_relative_prefix_installs_nothing(tmp_path):
+    done = make("install", f"DESTDIR={tmp_path}/", "PREFIX=here", status=2)
+    assert "must be an absolute path" in done.stderr
     assert not list(tmp_path.iterdir())
 
 
