@@ -73,13 +73,18 @@ static void swap_bufs(struct buf *a, struct buf *b)
 }
 
 /* Asking a package client blocks, so it is done only before the loop serves anybody. */
-static struct policy *read_policy(struct broker *broker, json_t *files, struct error *err)
+static struct policy *read_policy(struct broker *broker, struct snapshot *inputs, struct error *err)
 {
+    /* P1: a run starts with the very policy that its launcher has built the sandbox for. */
+    if (broker->options.run && !broker->policy)
+        return snapshot_load_policy(broker->options.snapshot_fd, broker->options.config,
+                                    broker->options.run, &inputs->stamp, err);
     if (broker->options.run)
         return policy_load_run(broker->options.config, broker->options.run, false, err);
 
     AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = broker->options.config};
-    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy, .files = files,
+    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy,
+                                     .files = inputs->files,
                                      .chosen_sources = broker->chosen_sources};
     return load_file(&diagnostics, &terms, err);
 }
@@ -189,20 +194,20 @@ static void record_failing(struct audit *audit, const json_t *credentials)
 bool config_load(struct broker *broker, struct error *err)
 {
     AUTO(snapshot_free) struct snapshot inputs = {0};
-    bool is_restored = restore_snapshot(broker, &inputs);
+    bool is_restored = !broker->options.run && restore_snapshot(broker, &inputs);
     if (!is_restored)
         inputs = (struct snapshot){mem_check(json_object()), json_incref(broker->registries),
                                    json_incref(broker->chosen_sources),
                                    file_stamp_of(broker->options.config ?: "")};
 
-    AUTO_POLICY struct policy *policy = read_policy(broker, inputs.files, err);
+    AUTO_POLICY struct policy *policy = read_policy(broker, &inputs, err);
     TRY(policy);
     TRY(!broker->options.run || !broker->policy || run_can_follow(broker, policy, err));
     if ((!is_restored && !config_read_certificates(policy, &inputs.trust, &inputs.roots, err)) ||
         !secret_cache_load(&broker->keyring, policy, buf_span(&inputs.trust),
                            buf_span(&inputs.roots), err))
         return FAIL_WITHIN(err, "%s", policy_name(broker));
-    if (!is_restored)
+    if (!is_restored && !broker->options.run)
         save_snapshot(broker, &inputs);
     /* `postern run` shows them itself, unless it is to be quiet. */
     for (size_t i = 0; !broker->options.run && i < policy->notices.count; i++)

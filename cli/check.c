@@ -12,7 +12,8 @@
 #include "common/strlist.h"
 #include "common/text.h"
 #include "ipc/message.h"
-#include "policy/file/load.h"
+#include "ipc/policy_snapshot.h"
+#include "policy/host/registry_query.h"
 #include "policy/policy_sources.h"
 
 static bool probe_file(const char *path, struct error *err)
@@ -34,29 +35,25 @@ static bool probe_command(const struct policy *policy, const struct source *sour
 }
 
 /* Adds the broker's findings: see broker/secrets/commands/check.h. */
-static bool ask_broker(const char *path, const char *state, const struct load_terms *terms,
-                       struct buf *out, struct error *err)
+static bool ask_broker(const struct load_options *loaded, const char *state, struct buf *out,
+                       struct error *err)
 {
-    json_auto_t *loaded =
-        mem_check(json_pack("{sOsO}", "registries", terms->registries, "files", terms->files));
-    AUTO_FREE char *text = json_dumps(loaded, JSON_COMPACT);
-    if (!text)
-        return FAIL(err, "the path of a file that the policy names is not UTF-8; rename it");
     /* With no state directory, as in a build with no HOME, the store's entries are only missing. */
     AUTO_FREE char *directory = state_find(state, err) ?: mem_strdup("/nonexistent");
-    AUTO_FD int input = file_in_memory(span_of(text), err);
+    AUTO_FD int snapshot =
+        snapshot_create(loaded->files, loaded->registries, (struct file_stamp){0}, err);
     AUTO(broker_command_free) struct broker_command child = {0};
-    const struct broker_request request = {"check", directory, path, .input = input};
-    return input >= 0 && broker_command_start(&child, &request, err) &&
+    const struct broker_request request = {"check", directory, loaded->path, .snapshot = snapshot};
+    return snapshot >= 0 && broker_command_start(&child, &request, err) &&
            broker_command_wait(&child, out, err);
 }
 
-static void check_secrets(const char *path, const char *state, const struct load_terms *terms,
+static void check_secrets(const struct load_options *loaded, const char *state,
                           struct strlist *errors, struct strlist *warnings)
 {
     AUTO_BUF struct buf found = {0};
     struct error err;
-    if (!ask_broker(path, state, terms, &found, &err))
+    if (!ask_broker(loaded, state, &found, &err))
         strlist_take(errors, mem_format("cannot check the secrets: %s", err.text));
     for (struct span rest = buf_span(&found); rest.len;) {
         struct strlist *list = span_take(&rest, 1).ptr[0] == 'W' ? warnings : errors;
@@ -132,13 +129,14 @@ static enum status run(const struct arguments *arguments, struct error *err)
     AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
     json_auto_t *registries = mem_check(json_object());
     json_auto_t *files = mem_check(json_object());
-    struct load_terms terms = {registries, .may_ask = true, .files = files};
-    AUTO_POLICY struct policy *policy = load_file(&diagnostics, &terms, &first);
+    const struct load_options options = {path, .files = files, .registries = registries,
+                                         .diagnostics = &diagnostics};
+    AUTO_POLICY struct policy *policy = policy_load_asking(&options, &first);
     AUTO_STRLIST struct strlist errors = {0}, warnings = {0};
     for (size_t i = 0; i < diagnostics.kept_count; i++)
         STRLIST_ADD(&errors, diagnostics.kept[i].text);
     if (policy && policy->credential_count)
-        check_secrets(path, arguments_value(arguments, "state"), &terms, &errors, &warnings);
+        check_secrets(&options, arguments_value(arguments, "state"), &errors, &warnings);
     if (policy)
         probe_sources(policy, &warnings);
     else if (errors.count == 0)

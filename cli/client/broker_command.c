@@ -15,12 +15,15 @@
 
 #define PROGRAM "postern-broker"
 #define OUTPUT_FD (CHANNEL_FD + 1)
+#define SNAPSHOT_FD (CHANNEL_FD + 2)
 #define OUTPUT_MAX (256 * MIB)
 
 static char *format_request(const struct broker_request *request, struct error *err)
 {
     json_auto_t *document = mem_check(json_pack("{ss sO* sO*}", "command", request->command, "run",
                                                 request->run, "arguments", request->options));
+    if (request->snapshot)
+        json_object_set_new(document, "snapshot_fd", json_integer(SNAPSHOT_FD));
     if (!document_set(document, "state", request->state, err) ||
         !document_set(document, "config", request->config, err))
         return NULL;
@@ -59,7 +62,8 @@ bool broker_command_start(struct broker_command *child, const struct broker_requ
         .environment = environ,
         .fds = {[STDERR_FILENO] = STDERR_FILENO,
                 [CHANNEL_FD] = request->input,
-                [OUTPUT_FD] = child->output},
+                [OUTPUT_FD] = child->output,
+                [SNAPSHOT_FD] = request->snapshot},
         .death_signal = SIGKILL,
     };
     child->pid = spawn_process(&options, err);

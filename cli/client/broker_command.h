@@ -22,7 +22,8 @@ struct broker_request {
     const char *command, *state;
     const char *config;    /* or NULL */
     json_t *run, *options; /* a run's flags and the command's own; each may be NULL */
-    int input;             /* becomes CHANNEL_FD */
+    int snapshot;          /* the policy, from snapshot_create; 0 to read the file */
+    int input;             /* becomes CHANNEL_FD; 0 for none */
 };
 
 /* A command that runs as a child process. A zeroed struct is none. */

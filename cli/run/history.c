@@ -260,8 +260,12 @@ static bool start_searcher(struct history_scan *self, struct error *err)
         return FAIL_ERRNO(err, "cannot make a channel for the search of git's history");
     AUTO_FD int theirs = pair[1];
     self->channel = pair[0];
-    const struct broker_request request = {"history", settings->state, settings->config,
-                                           settings->document, .input = theirs};
+    const struct broker_request request = {"history",
+                                           settings->state,
+                                           settings->config,
+                                           settings->document,
+                                           .snapshot = settings->snapshot,
+                                           .input = theirs};
     return broker_command_start(&self->searcher, &request, err);
 }
 

@@ -155,9 +155,10 @@ static bool read_settings(struct run *run, struct error *err)
 static bool fill_start(struct run *run, struct error *err)
 {
     const struct run_settings *settings = &run->settings;
-    run->start = mem_check(json_pack("{sssssnsOssss}", "mode", "run", "instance", run->instance->id,
-                                     "config", "run", settings->document, "proxy", CAPTURE_PROXY,
-                                     "mount_at", PLAN_SESSION_DIRECTORY));
+    run->start =
+        mem_check(json_pack("{ss ss sn sO ss ss si}", "mode", "run", "instance", run->instance->id,
+                            "config", "run", settings->document, "proxy", CAPTURE_PROXY, "mount_at",
+                            PLAN_SESSION_DIRECTORY, "snapshot_fd", BROKER_SNAPSHOT_FD));
     return document_set(run->start, "state", settings->state, err) &&
            document_set(run->start, "dir", settings->preparation.session_directory, err) &&
            document_set(run->start, "config", settings->config, err);
@@ -187,6 +188,7 @@ static bool start_gateway(struct run *run, struct error *err)
         return FAIL_ERRNO(err, "cannot make an event loop");
     const struct supervisor_owner owner = {
         .start = run->start,
+        .snapshot = settings->snapshot,
         .on_ready = on_gateway_ready,
         .on_end = on_gateway_end,
         .on_status = on_gateway_status,
@@ -227,19 +229,12 @@ static bool search_history(struct run *run, struct error *err)
 }
 
 /* Until the broker has this, it refuses every reload (P1). */
-static bool declare_sandbox(struct run *run, const struct job *job, struct error *err)
+static void declare_sandbox(struct run *run, const struct job *job)
 {
-    const struct run_settings *settings = &run->settings;
-    struct file_stamp now = file_stamp_of(settings->config ?: "");
-    if (!file_stamp_equal(&now, &settings->stamp))
-        return FAIL(err, "%s changed while the run was starting; run the command again",
-                    settings->config);
-
-    json_t *document = description_of_access(settings, &run->plan, job);
+    json_t *document = description_of_access(&run->settings, &run->plan, job);
     if (run->console)
         json_object_set_new(document, "console", json_string(console_link(run->console)));
     supervisor_send(run->supervisor, MESSAGE_DECLARE, document);
-    return true;
 }
 
 bool run_record(const struct instance *instance, const char *path, const json_t *body,
@@ -271,7 +266,7 @@ static bool start_command(struct run *run, struct error *err)
     TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
     if (!run->hooks && !arguments_has(arguments, "quiet"))
         hidden_announce(&run->view.hidden, &run->plan);
-    TRY(declare_sandbox(run, &job, err));
+    declare_sandbox(run, &job);
     TRY(!run->hooks || run->hooks->before_job(run->hooks->context, &run->context, &job, err));
 
     /* P6: the command starts only once its sandbox is on record. */
@@ -382,7 +377,7 @@ static void run_free(struct run *run)
 
 int run_with_hooks(const struct arguments *arguments, const struct run_hooks *hooks)
 {
-    AUTO(run_free) struct run run = {arguments, hooks, .view = VIEW_EMPTY};
+    AUTO(run_free) struct run run = {arguments, hooks, .settings.snapshot = -1, .view = VIEW_EMPTY};
     struct error err;
 
     log_init("postern", hooks ? STATUS_FAILED : SANDBOX_FAILED);

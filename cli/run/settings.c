@@ -7,8 +7,10 @@
 #include "common/encode.h"
 #include "common/log.h"
 #include "common/writable.h"
+#include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
 #include "policy/file/run_policy.h"
+#include "policy/host/registry_query.h"
 
 #define PRINCIPAL_MAX (4 * KIB)
 
@@ -115,6 +117,16 @@ static void add_approval_notice(struct policy *policy, const struct arguments *a
                               "approvals --watch` in another terminal");
 }
 
+/* The only read of the policy's files in a run, until a reload. */
+static bool load_policy(struct run_settings *settings, struct error *err)
+{
+    struct file_stamp stamp = file_stamp_of(settings->config ?: "");
+    json_auto_t *files = mem_check(json_object());
+    settings->policy = policy_load_asking(
+        &(struct load_options){settings->config, settings->document, files}, err);
+    return settings->policy && (settings->snapshot = snapshot_create(files, NULL, stamp, err)) >= 0;
+}
+
 bool settings_read(struct run_settings *settings, const struct arguments *arguments,
                    struct error *err)
 {
@@ -131,9 +143,7 @@ bool settings_read(struct run_settings *settings, const struct arguments *argume
     AUTO_STRLIST struct strlist roots = {0};
     TRY(writable_list(&roots, err) && fill_document(settings->document, arguments, err) &&
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
-    settings->stamp = file_stamp_of(settings->config ?: "");
-    settings->policy = policy_load_run(settings->config, settings->document, true, err);
-    TRY(settings->policy && check_identity(settings->policy, arguments, err));
+    TRY(load_policy(settings, err) && check_identity(settings->policy, arguments, err));
     add_approval_notice(settings->policy, arguments);
     settings->sandbox = &settings->policy->run_agent->sandbox;
     TRY(apply_flags(settings, arguments, err));
@@ -156,6 +166,7 @@ void settings_free(struct run_settings *settings)
     json_decref(settings->document);
     json_decref(settings->sandbox_flags);
     policy_free(settings->policy);
+    file_close(&settings->snapshot);
 }
 
 const char *settings_workspace(const struct run_settings *settings)

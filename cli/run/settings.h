@@ -16,10 +16,10 @@ struct run_settings {
     const struct backend *backend;
     struct preparation preparation;
     char *state;
-    char *config;            /* or NULL */
-    json_t *document;        /* the flags that make the policy, for the broker */
-    json_t *sandbox_flags;   /* the others: {"key", "value"}, with the value in base64 */
-    struct file_stamp stamp; /* of `config`, from before it was read */
+    char *config;          /* or NULL */
+    json_t *document;      /* the flags that make the policy, for the broker */
+    json_t *sandbox_flags; /* the others: {"key", "value"}, with the value in base64 */
+    int snapshot;          /* the policy's inputs, for the broker (ipc/policy_snapshot.h) */
     struct policy *policy;
     struct sandbox_settings *sandbox; /* the run's agent's, with the flags added */
     const char *command;

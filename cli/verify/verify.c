@@ -44,8 +44,13 @@ static bool start_search(struct verify *verify, const struct run_settings *setti
     json_auto_t *options =
         mem_check(json_pack("{s{ssss}}", "decoys", "variable", variable, "file", file));
     AUTO_FD int input = file_take(&verify->readings[0]);
-    const struct broker_request request = {"search",           settings->state, settings->config,
-                                           settings->document, options,         input};
+    const struct broker_request request = {"search",
+                                           settings->state,
+                                           settings->config,
+                                           settings->document,
+                                           options,
+                                           settings->snapshot,
+                                           input};
     return broker_command_start(&verify->searcher, &request, err);
 }
 

@@ -6,18 +6,6 @@
 #include "policy/file/load.h"
 #include "policy/policy_sources.h"
 
-struct policy *once_check_load(const char *config, struct error *err)
-{
-    json_auto_t *given = json_loadfd(CHANNEL_FD, 0, NULL);
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = config};
-    struct load_terms terms = {json_object_get(given, "registries"),
-                               .files = json_object_get(given, "files")};
-    if (config && terms.registries && terms.files)
-        return load_file(&diagnostics, &terms, err);
-    error_format(err, "postern-broker is not for running by hand; use `postern check`");
-    return NULL;
-}
-
 static void add_finding(struct buf *out, const struct credential *credential, bool is_error,
                         const struct error *cause)
 {

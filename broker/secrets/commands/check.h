@@ -10,7 +10,4 @@
 
 #define FINDINGS_FD (CHANNEL_FD + 1)
 
-/* Loads the policy that `postern` has loaded, from the terms that it has left in CHANNEL_FD. */
-MUST_USE struct policy *once_check_load(const char *config, struct error *err);
-
 once_fn once_check;

@@ -13,6 +13,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/writable.h"
+#include "ipc/policy_snapshot.h"
 #include "policy/file/load.h"
 #include "policy/file/run_policy.h"
 
@@ -117,10 +118,10 @@ static bool dispatch(const json_t *request, bool *is_misuse, struct error *err)
         writable_use_state(json_text(request, "state"));
         const char *config = json_text(request, "config");
         json_t *flags = json_object_get(request, "run"); /* see policy/file/run_policy.h */
-        AUTO_POLICY struct policy *policy = commands[i].run == once_check
-                                                ? once_check_load(config, err)
-                                            : flags ? policy_load_run(config, flags, false, err)
-                                                    : read_policy(config, err);
+        int snapshot = (int)json_integer_value(json_object_get(request, "snapshot_fd"));
+        AUTO_POLICY struct policy *policy =
+            snapshot ? snapshot_load_policy(snapshot, config, flags, NULL, err)
+                     : read_policy(config, err);
         return policy && run(commands[i].run, request, policy, is_misuse, err);
     }
     return FAIL(err, "postern-broker is not for running by hand; use `postern` of its version");

@@ -293,14 +293,6 @@ def test_p1_a_run_that_is_still_starting_takes_no_reload(box):
     assert not any(record["ok"] for record in gateway.records("reload"))
 
 
-def test_p1_a_policy_that_changes_while_the_run_starts_stops_it(box):
-    client = box.write("~/bin/npm", f"#!/bin/sh\necho '#' >> {box.gateway.config}\n"
-                                    f"echo https://{OPEN}/\n", 0o755)
-    box.env["PATH"] = f"{client.parent}:{box.env['PATH']}"
-    done = box.run("echo", "ran", flags=["--service", "npm"], status=125)
-    assert "changed while the run was starting" in done.stderr and not done.stdout
-
-
 def test_p1_the_users_back_end_takes_new_sources_only_from_hidden_directories(gateway, programs):
     container = Container(gateway, programs)
     container.write("/etc/open", VALUE)

@@ -2,7 +2,7 @@
 #include "cli/run/description.h"
 #include "broker/sandbox_check.h"
 #include "ipc/message.h"
-#include "policy/file/run_policy.h"
+#include "policy/file/load.h"
 #include "tests/unit/unit.h"
 
 #define PATH_LENGTH 4000
@@ -24,7 +24,7 @@ static bool takes_reload(size_t mount_count)
     AUTO_FREE char *text = json_dumps(description, JSON_COMPACT);
     assert_true(strlen(text) < MESSAGE_MAX);
 
-    AUTO_POLICY struct policy *policy = policy_load_run(NULL, document, false, &err);
+    AUTO_POLICY struct policy *policy = policy_load(&(struct load_options){.run = document}, &err);
     struct sandbox_check *check = sandbox_check_new(span_of(text), &err);
     assert_true(policy && check);
     bool is_taken = sandbox_check_reload(check, "/nonexistent.yaml", policy, policy, &err);
