@@ -88,7 +88,7 @@ $(BUILD)/obj/%.o: %.c
 # Embedded by .incbin, which -MMD does not see.
 $(BUILD)/obj/cli/init.o: config/postern.example.yaml
 $(BUILD)/obj/cli/console/page.o: $(wildcard cli/console/page/*)
-$(BUILD)/obj/policy/shipped.o: $(SERVICES) $(wildcard config/services)
+$(BUILD)/obj/policy/file/read_services.o: $(SERVICES) $(wildcard config/services)
 
 # It runs inside other people's images, so it is static and takes no sanitizer.
 $(BUILD)/postern-harden: deploy/image/harden.c sandbox/verify/unwanted.c sandbox/verify/unwanted.h

@@ -9,8 +9,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "ipc/policy_snapshot.h"
-#include "policy/file/load.h"
-#include "policy/file/run_policy.h"
+#include "policy/host/registry_query.h"
 #include "policy/rules/path.h"
 
 /* Both go to the proxy in one message. */
@@ -79,14 +78,9 @@ static struct policy *read_policy(struct broker *broker, struct snapshot *inputs
     if (broker->options.run && !broker->policy)
         return snapshot_load_policy(broker->options.snapshot_fd, broker->options.config,
                                     broker->options.run, &inputs->stamp, err);
-    if (broker->options.run)
-        return policy_load_run(broker->options.config, broker->options.run, false, err);
-
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = broker->options.config};
-    const struct load_terms terms = {broker->registries, .may_ask = !broker->policy,
-                                     .files = inputs->files,
-                                     .chosen_sources = broker->chosen_sources};
-    return load_file(&diagnostics, &terms, err);
+    const struct load_options options = {broker->options.config, broker->options.run, inputs->files,
+                                         broker->registries, broker->chosen_sources};
+    return broker->policy ? policy_load(&options, err) : policy_load_asking(&options, err);
 }
 
 /* A broker's death is no reload: an edit that nobody has applied must not take effect by it. */

@@ -9,6 +9,7 @@
 #include "common/encode.h"
 #include "common/json.h"
 #include "common/writable.h"
+#include "policy/file/load.h"
 #include "policy/file/locate.h"
 #include "policy/policy_sources.h"
 

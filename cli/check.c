@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "ipc/message.h"
 #include "ipc/policy_snapshot.h"
+#include "policy/file/locate.h"
 #include "policy/host/registry_query.h"
 #include "policy/policy_sources.h"
 
@@ -126,7 +127,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return STATUS_USAGE;
 
     struct error first;
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = path};
+    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {0};
     json_auto_t *registries = mem_check(json_object());
     json_auto_t *files = mem_check(json_object());
     const struct load_options options = {path, .files = files, .registries = registries,

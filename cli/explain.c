@@ -5,6 +5,7 @@
 #include "common/quantity.h"
 #include "common/refusal.h"
 #include "common/text.h"
+#include "policy/file/locate.h"
 #include "policy/google_token.h"
 #include "policy/host/registry_query.h"
 

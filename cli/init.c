@@ -7,6 +7,7 @@
 #include "cli/cmdline/command.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "policy/file/locate.h"
 #include "policy/policy.h"
 
 __asm__(".pushsection .rodata\n"

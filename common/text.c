@@ -6,6 +6,10 @@
 
 bool utf8_take(struct span *cursor, uint32_t *code)
 {
+    if (cursor->len && (unsigned char)cursor->ptr[0] < 0x80) {
+        *code = (unsigned char)span_take(cursor, 1).ptr[0];
+        return true;
+    }
     unsigned long value = 0;
     int length =
         UTF8_getc((const unsigned char *)cursor->ptr, (int)MIN(cursor->len, UTF8_MAX), &value);
@@ -29,6 +33,27 @@ size_t utf8_encode(char out[UTF8_MAX], uint32_t code)
 void utf8_add(struct buf *out, uint32_t code)
 {
     buf_commit(out, utf8_encode(buf_reserve(out, UTF8_MAX), code));
+}
+
+/* Half a unit, at the end, reads as a lone surrogate. */
+static uint32_t take_unit(struct span *cursor, bool is_big_endian)
+{
+    struct span unit = span_take(cursor, 2);
+    const unsigned char *bytes = (const unsigned char *)unit.ptr;
+    return unit.len < 2 ? 0xd800 : (uint32_t)bytes[!is_big_endian] << 8 | bytes[is_big_endian];
+}
+
+bool utf16_take(struct span *cursor, bool is_big_endian, uint32_t *code)
+{
+    *code = take_unit(cursor, is_big_endian);
+    if (!utf16_is_high(*code) && !utf16_is_low(*code))
+        return true;
+    struct span rest = *cursor;
+    uint32_t low = take_unit(&rest, is_big_endian);
+    bool is_pair = utf16_is_high(*code) && utf16_is_low(low);
+    *code = is_pair ? utf16_join(*code, low) : (uint32_t)TEXT_NOT_UTF8;
+    *cursor = is_pair ? rest : *cursor;
+    return is_pair;
 }
 
 struct span text_take_character(struct span *cursor, unsigned long *code)
@@ -68,17 +93,40 @@ static bool is_ascii(char c)
     return (unsigned char)c < 0x80;
 }
 
+static bool has_non_ascii(struct span text, bool (*is_wanted)(uint32_t code))
+{
+    for (span_take_while(&text, is_ascii); text.len; span_take_while(&text, is_ascii)) {
+        uint32_t code;
+        if (utf8_take(&text, &code) && is_wanted(code))
+            return true;
+    }
+    return false;
+}
+
+static bool is_zero_width(uint32_t code)
+{
+    return code == 0x200b || code == 0x2060 || code == 0xfeff;
+}
+
+bool text_is_odd_space(uint32_t code)
+{
+    return code == 0x00a0 || code == 0x2002 || code == 0x2003 || code == 0x2007 || code == 0x2009 ||
+           code == 0x202f || code == 0x3000 || is_zero_width(code);
+}
+
+bool text_has_odd_space(struct span text)
+{
+    return has_non_ascii(text, text_is_odd_space);
+}
+
 void text_add_plain_spaces(struct buf *out, struct span text)
 {
-    for (buf_add(out, span_take_while(&text, is_ascii)); text.len;
-         buf_add(out, span_take_while(&text, is_ascii))) {
+    buf_add(out, span_take_while(&text, is_ascii));
+    while (text.len) {
         unsigned long code;
         struct span character = text_take_character(&text, &code);
-        if (code == 0x00a0 || code == 0x2002 || code == 0x2003 || code == 0x2007 ||
-            code == 0x2009 || code == 0x202f || code == 0x3000)
-            buf_add_byte(out, ' ');
-        else if (code != 0x200b && code != 0x2060 && code != 0xfeff)
-            buf_add(out, character);
+        if (!is_zero_width((uint32_t)code))
+            buf_add(out, text_is_odd_space((uint32_t)code) ? SPAN(" ") : character);
     }
 }
 
@@ -89,12 +137,7 @@ bool text_is_curly_quote(uint32_t code)
 
 bool text_has_curly_quote(struct span text)
 {
-    for (span_take_while(&text, is_ascii); text.len; span_take_while(&text, is_ascii)) {
-        uint32_t code;
-        if (utf8_take(&text, &code) && text_is_curly_quote(code))
-            return true;
-    }
-    return false;
+    return has_non_ascii(text, text_is_curly_quote);
 }
 
 size_t text_escape(char *out, struct span text)

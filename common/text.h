@@ -34,12 +34,18 @@ static inline uint32_t utf16_join(uint32_t high, uint32_t low)
     return 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
 }
 
+/* As utf8_take, for UTF-16. On failure it takes one code unit. */
+bool utf16_take(struct span *cursor, bool is_big_endian, uint32_t *code);
+
 /* As utf8_take, but it gives the bytes that it took. */
 struct span text_take_character(struct span *cursor, unsigned long *code);
 /* False for controls, for invisible and direction-changing characters, and for TEXT_NOT_UTF8. */
 bool text_is_visible(unsigned long code);
 
-/* For pasted text: adds it with a space for each wide or no-break one, and no zero-width ones. */
+/* The no-break, wide and zero-width spaces that come with text pasted from a web page. */
+bool text_is_odd_space(uint32_t code);
+bool text_has_odd_space(struct span text);
+/* Adds the text with plain spaces in place of those, and without the zero-width ones. */
 void text_add_plain_spaces(struct buf *out, struct span text);
 bool text_is_curly_quote(uint32_t code);
 bool text_has_curly_quote(struct span text);

@@ -6,6 +6,24 @@
 /* The cost of finding whether an agent has a credential. */
 #define STEPS_PER_CREDENTIAL 4
 
+const char *const workspace_names[WORKSPACE_COUNT] = {
+    [WORKSPACE_WRITE] = "write",
+    [WORKSPACE_READ] = "read",
+    [WORKSPACE_NONE] = "none",
+    [WORKSPACE_COPY] = "copy",
+};
+
+static bool is_name_char(char c)
+{
+    return ascii_is_alnum(c) || c == '_' || c == '-' || c == '.';
+}
+
+bool policy_is_name(struct span text)
+{
+    return text.len && text.len <= POLICY_NAME_MAX && text.ptr[0] != '-' &&
+           span_all(text, is_name_char);
+}
+
 const struct credential *agent_credential(const struct agent *agent, struct span name)
 {
     return table_get(&agent->granted, name);
@@ -268,6 +286,14 @@ static void free_texts(char **texts, size_t count)
 static void free_credential(void *value)
 {
     credential_free(value);
+}
+
+static void sandbox_settings_free(struct sandbox_settings *settings)
+{
+    struct strlist *lists[] = {&settings->read, &settings->write, &settings->protect,
+                               &settings->hide, &settings->show,  &settings->env};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        strlist_free(lists[i]);
 }
 
 static void free_agent(void *value)

@@ -12,9 +12,11 @@
 #include "policy/sandbox_settings.h"
 #include "policy/scan_settings.h"
 
-/* Names of agents, roles and credentials: letters, digits, '_', '-' and '.'. */
 #define POLICY_NAME_MAX 128
 #define AGENT_SERVICES_MAX 256
+
+/* Whether an agent, a role, a credential or a service may have this name. */
+bool policy_is_name(struct span text);
 
 struct agent {
     char *name;
@@ -104,27 +106,16 @@ struct policy {
     struct vault_settings vault;
     struct store_settings store;
 
-    struct agent *run_agent;            /* NULL unless it comes from policy_load_run */
+    struct agent *run_agent;            /* NULL unless it is the policy of a run */
     struct strlist writable;            /* the paths that this agent can write */
     struct strlist service_directories; /* where the user's presets are, or would be, found */
     struct strlist notices;             /* lines for the operator, such as that a key is absent */
 
-    size_t values_read; /* by the loader, which bounds them */
     struct table credentials_by_name, agents_by_name, roles_by_name;
     struct rule_index credential_hosts, foreign_ok; /* those rules, owned by their credentials */
     struct table hosts_by_place;                    /* see policy_has_place */
 };
 
-/*
- * The absolute path of the policy file, for mem_free: `flag` unless it is NULL, else
- * POSTERN_CONFIG, else the user's file, else the system's. Fails if those last two are absent.
- */
-MUST_USE char *policy_locate(const char *flag, struct error *err);
-/* Where a new file belongs: as above, but the user's whether or not it exists. */
-MUST_USE char *policy_locate_new(const char *flag, struct error *err);
-
-/* Loads bytes in memory. `path` names them in errors and anchors their relative paths. */
-MUST_USE struct policy *policy_parse(struct span bytes, const char *path, struct error *err);
 /* Takes NULL. */
 void policy_free(struct policy *policy);
 void policy_free_at(struct policy **policy);

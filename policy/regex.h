@@ -14,8 +14,6 @@ struct regex;
 
 /* Whether a user's expression is valid, cannot match empty text, and has a bounded reach. */
 MUST_USE bool regex_check(struct span source, struct error *err);
-/* The last of those alone, for an expression that compiles. */
-MUST_USE bool regex_check_reach(struct span source, struct error *err);
 
 /* NULL if it is not valid. An anchored one is tried only where the search starts. */
 MUST_USE struct regex *regex_compile(struct span source, bool is_anchored, struct error *err);

@@ -1,10 +1,7 @@
 /* An agent's `sandbox:` settings, which `postern run` applies. A zeroed struct has the defaults. */
 #pragma once
 
-#include "common/error.h"
 #include "common/strlist.h"
-
-struct policy;
 
 enum workspace_access {
     WORKSPACE_WRITE,
@@ -27,12 +24,3 @@ struct sandbox_settings {
     uint64_t memory, pids;    /* 0 for no limit */
     bool has_persistent_home; /* `home`: private or persistent */
 };
-
-/*
- * Takes a flag's value as the file would take it under `key`, which is one of the names above. It
- * adds to a list and replaces anything else. A relative `read` or `write` starts at the working
- * directory. The error does not name the flag.
- */
-MUST_USE bool sandbox_settings_set(struct sandbox_settings *settings, struct policy *policy,
-                                   const char *key, const char *value, struct error *err);
-void sandbox_settings_free(struct sandbox_settings *settings);

@@ -9,7 +9,7 @@
 #include "common/state.h"
 #include "common/text.h"
 #include "common/variable.h"
-#include "policy/file/reader.h"
+#include "policy/policy.h"
 
 /* A run's `sandbox` record is among the first of its chain. */
 #define OPENING_RECORDS 16
@@ -51,7 +51,7 @@ static void add_list(struct buf *out, const char *key, const struct strlist *tex
 static void add_name(struct buf *out, const char *name)
 {
     buf_add_text(out, "  ");
-    if (reader_is_name(span_of(name)))
+    if (policy_is_name(span_of(name)))
         buf_add_text(out, name);
     else
         text_add_json(out, span_of(name));

@@ -11,7 +11,7 @@
 #include "common/spawn.h"
 #include "common/state.h"
 #include "ipc/message.h"
-#include "policy/file/run_policy.h"
+#include "policy/file/locate.h"
 
 #define PROGRAM "postern-broker"
 #define OUTPUT_FD (CHANNEL_FD + 1)

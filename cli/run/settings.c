@@ -9,7 +9,6 @@
 #include "common/writable.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
-#include "policy/file/run_policy.h"
 #include "policy/host/registry_query.h"
 
 #define PRINCIPAL_MAX (4 * KIB)

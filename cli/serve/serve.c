@@ -17,6 +17,7 @@
 #include "common/quantity.h"
 #include "common/secret.h"
 #include "common/spawn.h"
+#include "policy/file/locate.h"
 #include "policy/policy.h"
 
 #define HANG_TIMEOUT_DEFAULT "30s"

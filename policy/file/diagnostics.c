@@ -1,41 +1,39 @@
 #include "policy/file/diagnostics.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "common/text.h"
 
-bool diagnostics_add(struct diagnostics *diagnostics, struct position at, const char *format, ...)
+void diagnostics_add(struct diagnostics *diagnostics, const char *file, struct position at,
+                     const struct error *cause)
 {
     if (diagnostics->kept_count == DIAGNOSTICS_KEPT_MAX) {
         diagnostics->total++;
-        return false;
+        return;
     }
-    struct error mistake;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(mistake.text, sizeof mistake.text, format, arguments);
-    va_end(arguments);
+    AUTO_BUF struct buf line = {0};
+    text_add_escaped(&line, span_of(file));
     if (at.line)
-        error_format_prefix(&mistake, "%s:%u:%u", diagnostics->path, at.line, at.column);
-    else
-        error_format_prefix(&mistake, "%s", diagnostics->path);
+        buf_printf(&line, ":%u:%u", at.line, at.column);
+    buf_add_text(&line, ": ");
+    text_add_escaped(&line, span_of(cause->text));
 
-    AUTO_BUF struct buf escaped = {0};
-    text_add_escaped(&escaped, span_of(mistake.text));
-    error_format(&mistake, "%s", buf_text(&escaped));
-    /* An alias brings the same mistake back at each use. */
+    struct error located;
+    error_format(&located, "%s", buf_text(&line));
+    /* An alias brings the same error back at each use. */
     for (size_t i = 0; i < diagnostics->kept_count; i++) {
-        if (strcmp(diagnostics->kept[i].text, mistake.text) == 0)
-            return false;
+        if (strcmp(diagnostics->kept[i].text, located.text) == 0)
+            return;
     }
-    *APPEND(diagnostics->kept, diagnostics->kept_count) = mistake;
+    *APPEND(diagnostics->kept, diagnostics->kept_count) = located;
     diagnostics->total++;
-    return false;
+}
+
+bool diagnostics_check(const struct diagnostics *diagnostics, struct error *err)
+{
+    return diagnostics->total == 0 || FAIL(err, "%s", diagnostics->kept[0].text);
 }
 
 void diagnostics_free(struct diagnostics *diagnostics)
 {
-    mem_free(TAKE(diagnostics->kept));
-    diagnostics->kept_count = diagnostics->total = 0;
+    mem_free(diagnostics->kept);
+    *diagnostics = (struct diagnostics){0};
 }

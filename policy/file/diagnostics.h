@@ -1,4 +1,4 @@
-/* What is wrong with a policy file, and where. A zeroed struct with a `path` is an empty list. */
+/* The errors in a policy file. The loader goes on after each, so that one run finds them all. */
 #pragma once
 
 #include "common/error.h"
@@ -6,23 +6,23 @@
 
 #define DIAGNOSTICS_KEPT_MAX 50
 
-/* Both count from 1; a column counts characters. */
+/* Both count from 1; a column counts characters. Zeroed, it stands for a flag, which has none. */
 struct position {
     unsigned line, column;
 };
 
-/* For what comes from a flag, whose name then stands where the file's would. */
-#define POSITION_NONE ((struct position){0, 0})
-
+/* A zeroed struct is an empty list. */
 struct diagnostics {
-    const char *path;   /* borrowed */
-    struct error *kept; /* each "FILE:LINE:COLUMN: what is wrong; how to mend it" */
+    struct error *kept; /* each "FILE:LINE:COLUMN: cause; fix" */
     size_t kept_count, total;
 };
 
-/* Returns false. The text is escaped for a terminal; it must hold no secret. */
-bool diagnostics_add(struct diagnostics *diagnostics, struct position at, const char *format, ...)
-    PRINTF_LIKE(3, 4);
+/* Adds `cause`, escaped for a terminal, unless the list has it at that position already. */
+void diagnostics_add(struct diagnostics *diagnostics, const char *file, struct position at,
+                     const struct error *cause);
+/* Fails with the first error, if there is one. */
+MUST_USE bool diagnostics_check(const struct diagnostics *diagnostics, struct error *err);
+/* Leaves an empty list. */
 void diagnostics_free(struct diagnostics *diagnostics);
 #define AUTO_DIAGNOSTICS AUTO(diagnostics_free)
 

@@ -6,8 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "policy/file/run_policy.h"
-
 #define USER_POLICY "~/.config/postern/postern.yaml"
 #define SYSTEM_POLICY "/etc/postern/postern.yaml"
 
@@ -87,10 +85,10 @@ char *policy_locate(const char *flag, struct error *err)
     char *path;
     if (!policy_locate_optional(flag, &path, err) || path)
         return path;
-    AUTO_FREE char *usual = policy_locate_new(flag, err);
+    AUTO_FREE char *expected = policy_locate_new(flag, err);
     error_format(err,
                  "there is no policy file at %s or " SYSTEM_POLICY "; run `postern init` to write "
                  "one, or name one with --config or POSTERN_CONFIG",
-                 usual ? usual : USER_POLICY);
+                 expected ?: USER_POLICY);
     return NULL;
 }

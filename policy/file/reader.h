@@ -1,58 +1,92 @@
 /*
- * Gives a tree its meaning, through tables of keys. A mistake is noted at its node and reading goes
- * on, so that one run finds them all; a policy with any is thrown away.
+ * Gives a tree its meaning, through tables of keys. An error is reported at its node and reading
+ * goes on; a policy with any error is thrown away (P7).
  */
 #pragma once
 
 #include "policy/file/load.h"
+#include "policy/file/node_tree.h"
 
-struct reader {
-    struct policy *policy; /* as far as it has been read */
-    const char *directory; /* where relative paths start */
-    struct diagnostics *diagnostics;
-    const struct load_terms *terms;
-    const char *service; /* whose preset is being read, or NULL */
+/* The policy file, a service's preset, or a flag. */
+struct reader_file {
+    const char *name;      /* for errors */
+    const char *directory; /* where relative paths start; NULL for the working directory */
+    const char *service;   /* whose preset this is, or NULL */
 };
 
-/* Reads `node` into what `into` points at. An error says "what is wrong; how to mend it". */
-typedef bool read_fn(struct reader *reader, const struct node *node, void *into, struct error *err);
+struct policy_reader {
+    struct policy *policy; /* as far as it has been read */
+    const struct load_options *options;
+    struct diagnostics *diagnostics;
+    json_t *chosen_sources;
+    struct reader_file file;
+    const char *running_agent; /* while `agents` is read: the name of the one that runs, or NULL */
+    size_t values_read;
+};
 
-/* What a key's read_fn is given. */
-enum shape {
-    SHAPE_TEXT,  /* a text node */
+/* Reads `node` into the object at `into`. An error says "cause; fix", and gets its position later.
+ */
+#define KEY_READER(name)                                                                     \
+    bool name(struct policy_reader *reader __attribute__((unused)), const struct node *node, \
+              void *into __attribute__((unused)), struct error *err __attribute__((unused)))
+typedef KEY_READER(key_reader_fn);
+
+/* The nodes that a key's reader is given. */
+enum value_shape {
+    SHAPE_TEXT,
     SHAPE_TEXTS, /* in turn, each text of a list and of the lists in it; or a lone text */
-    SHAPE_MAP,   /* a map */
+    SHAPE_MAP,
     SHAPE_TEXT_OR_MAP,
     SHAPE_TEXTS_OR_MAPS, /* as SHAPE_TEXTS, and a map may stand for a text */
 };
 
 /* A row of a table that ends with {0}. A null value counts as an absent key. */
-struct key {
+struct key_spec {
     const char *name;
-    read_fn *read;
-    enum shape shape;
+    key_reader_fn *read;
+    enum value_shape shape;
     const char *example; /* of a value, for errors */
     bool is_required;
     size_t offset; /* added to `into` */
 };
 
-/* Reads a map's keys in the table's order, so that a row can rely on those above it. */
-void reader_keys(struct reader *reader, const struct node *map, const struct key *keys, void *into);
+/* Reports an error at a node of the current file. The text must hold no secret. */
+void reader_report(struct policy_reader *reader, const struct node *node, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
-/* The same for the root of a file, which may hold keys for other programs. */
-void reader_top(struct reader *reader, const struct node *root, const struct key *keys, void *into);
+static inline size_t reader_error_count(const struct policy_reader *reader)
+{
+    return reader->diagnostics->total;
+}
 
-/* Whether an agent, a role, a credential or a service may have this name. */
-bool reader_is_name(struct span text);
-
-/* Calls `read` on each entry of a map from names to maps, such as `agents`. A null is an empty map.
+/*
+ * Reads a map's keys in the table's order, so that a row can rely on those above it. Returns
+ * whether the map was free of errors; it has reported any.
  */
-typedef void read_named_fn(struct reader *reader, const char *name, const struct node *map);
-void reader_named(struct reader *reader, const struct node *map, const char *what,
-                  read_named_fn *read);
+bool reader_keys(struct policy_reader *reader, const struct node *map, const struct key_spec *keys,
+                 void *into);
+/* The same for the root of a file, which may hold keys for other programs. */
+void reader_top(struct policy_reader *reader, const struct node *root, const struct key_spec *keys,
+                void *into);
+
+/* Calls `read` on each entry of a map from names to maps, such as `agents`. Null is an empty map.
+ */
+typedef void named_reader_fn(struct policy_reader *reader, const char *name,
+                             const struct node *map);
+void reader_named(struct policy_reader *reader, const struct node *map, const char *noun,
+                  named_reader_fn *read);
 
 /* Reads true or false, in any case, into a bool. */
-read_fn reader_boolean;
+key_reader_fn reader_boolean;
 
 /* An absolute path for mem_free, from one that may be relative or start with ~/. */
-MUST_USE char *reader_path(const struct reader *reader, struct span text, struct error *err);
+MUST_USE char *reader_path(const struct policy_reader *reader, struct span text, struct error *err);
+
+/* The loader's only ways into the file system, so that the option `files` is complete. */
+MUST_USE bool reader_read_file(const struct policy_reader *reader, const char *path,
+                               struct buf *out, struct error *err);
+bool reader_is_absent(const struct policy_reader *reader, const char *path);
+
+/* Returns whether the file is YAML. If it is not, this has reported the error. */
+bool reader_parse(struct policy_reader *reader, const char *file, struct span bytes,
+                  struct node_tree *tree);

@@ -8,7 +8,7 @@
 
 /*
  * The URL goes into rules and into clients' files, so it has no wildcard or quote. An '@' here
- * would mean that a password held a slash, and that what came before was not the host.
+ * would mean that a password held a slash, and that the text before that slash was not the host.
  */
 static bool is_path_char(char c)
 {

@@ -1,11 +1,21 @@
 /* The address of a package registry, as the user's own client gives it. */
 #pragma once
 
-#include "policy/rules/target.h"
+#include "policy/file/load.h"
 
 #define REGISTRY_URL "{registry}"
 #define REGISTRY_HOST "{registry_host}"
 #define REGISTRY_URL_MAX KIB
+
+/*
+ * The answers so far, or NULL. By a client's command, with spaces between its words, they hold a
+ * list of URLs or the text of an error. A question has the same key, and is
+ * {"command": [WORD], "writable": [PATH]}, where the client must not come from those paths.
+ */
+static inline json_t *registry_answers(const struct load_options *options)
+{
+    return options->run ? json_object_get(options->run, "registries") : options->registries;
+}
 
 struct registry {
     char url[REGISTRY_URL_MAX + HOST_LENGTH_MAX]; /* with no user, password, query or fragment */
@@ -17,7 +27,7 @@ struct registry {
 /* The text may hold a password, so the error repeats none of it. */
 MUST_USE bool registry_parse(struct registry *registry, struct span text, struct error *err);
 
-/* Adds the rule that reads what lies under the URL, or anything on its host and port. */
+/* Adds the rule that allows reading below the URL, or anywhere on its host and port. */
 void registry_add_rule(const struct registry *registry, struct buf *out, bool is_whole_host);
 /* Adds `text` with REGISTRY_URL and REGISTRY_HOST filled in. */
 void registry_fill(const struct registry *registry, struct buf *out, struct span text);

@@ -1,11 +1,8 @@
 /* Each flag is read as a small part of an agent, with the flag's name where a file's would be. */
 #include "policy/file/run_policy.h"
 
-#include <stdlib.h>
-
 #include "common/variable.h"
-#include "policy/file/agents.h"
-#include "policy/file/load.h"
+#include "policy/file/sections.h"
 
 #define FLAGS_AGENT "run"
 
@@ -31,25 +28,36 @@ static bool has_rule_flags(const json_t *document)
     return count > 0;
 }
 
-static struct node *new_node(struct document *nodes, enum node_kind kind, struct span text)
+/* The first load leaves "chosen_sources" in the document. */
+static bool is_reload(const json_t *document)
 {
-    return node_new(nodes, kind, POSITION_NONE, text);
+    return json_object_get(document, "chosen_sources") != NULL;
 }
 
-static void set(struct document *nodes, struct node *map, const char *key, const struct node *value)
+/* With no flag that chooses or makes an agent, a run takes the file's agent if it has just one. */
+static bool wants_sole_agent(const json_t *document)
 {
-    node_add(map, new_node(nodes, NODE_TEXT, span_of(key)), value);
+    return !json_string_value(json_object_get(document, "agent")) && !is_reload(document) &&
+           !has_rule_flags(document);
 }
 
-static void read_flag(struct reader *reader, const char *key, struct span value)
+const char *run_agent_name(const json_t *run, const struct node *agents)
 {
-    AUTO_DOCUMENT struct document nodes = {0};
-    struct node *part = new_node(&nodes, NODE_MAP, SPAN(""));
-    set(&nodes, part, key, new_node(&nodes, NODE_TEXT, value));
-    agents_read_part(reader, reader->policy->run_agent, part);
+    if (wants_sole_agent(run) && agents->count == 1)
+        return agents->entries[0].key->text.ptr;
+    return json_string_value(json_object_get(run, "agent"));
 }
 
-/* A mistaken value may be the secret itself, so nothing is repeated until it reads as a name. */
+static void read_flag(struct policy_reader *reader, const char *key, struct span value)
+{
+    AUTO_NODE_TREE struct node_tree tree = {0};
+    struct node *part = node_new(&tree, NODE_MAP, (struct position){0}, SPAN(""));
+    node_add_text(&tree, part, key, value);
+    agent_read_part(reader, reader->policy->run_agent, part);
+}
+
+/* P1: a mistaken value may be the secret itself, so nothing is repeated until it reads as a name.
+ */
 static bool split_secret(struct span text, struct span *variable, struct span *rule,
                          struct error *err)
 {
@@ -62,31 +70,32 @@ static bool split_secret(struct span text, struct span *variable, struct span *r
 }
 
 /* Defines the credential that all flags with this variable describe. */
-static void define_secret(struct reader *reader, const json_t *flags, const char *name)
+static void define_secret(struct policy_reader *reader, const json_t *flags, const char *name)
 {
-    AUTO_DOCUMENT struct document nodes = {0};
+    const struct position none = {0};
+    AUTO_NODE_TREE struct node_tree tree = {0};
     AUTO_FREE char *source = mem_format("env:%s", name);
-    struct node *map = new_node(&nodes, NODE_MAP, SPAN(""));
-    struct node *hosts = new_node(&nodes, NODE_LIST, SPAN(""));
+    struct node *map = node_new(&tree, NODE_MAP, none, SPAN(""));
+    struct node *hosts = node_new(&tree, NODE_LIST, none, SPAN(""));
 
     for (size_t i = 0; i < json_array_size(flags); i++) {
         struct span rule = span_of(json_string_value(json_array_get(flags, i)));
         if (span_equal(span_take_until(&rule, '@'), span_of(name)))
-            node_add(hosts, NULL, new_node(&nodes, NODE_TEXT, rule));
+            node_add(hosts, NULL, node_new(&tree, NODE_TEXT, none, rule));
     }
-    set(&nodes, map, "from", new_node(&nodes, NODE_TEXT, span_of(source)));
-    set(&nodes, map, "env", new_node(&nodes, NODE_TEXT, span_of(name)));
-    set(&nodes, map, "hosts", hosts);
-    credentials_read(reader, name, map);
+    node_add_text(&tree, map, "from", span_of(source));
+    node_add_text(&tree, map, "env", span_of(name));
+    node_add(map, node_new(&tree, NODE_TEXT, none, SPAN("hosts")), hosts);
+    credential_read(reader, name, map);
     read_flag(reader, "credentials", span_of(name));
 }
 
-static bool read_secrets(struct reader *reader, const json_t *flags, struct error *err)
+static bool read_secrets(struct policy_reader *reader, const json_t *flags, struct error *err)
 {
     AUTO_STRLIST struct strlist defined = {0};
-    reader->diagnostics->path = "--secret";
+    reader->file.name = "--secret";
 
-    for (size_t i = 0; i < json_array_size(flags) && !reader->diagnostics->total; i++) {
+    for (size_t i = 0; i < json_array_size(flags) && !reader_error_count(reader); i++) {
         struct span variable, rule;
         TRY(split_secret(span_of(json_string_value(json_array_get(flags, i))), &variable, &rule,
                          err));
@@ -106,23 +115,18 @@ static bool read_secrets(struct reader *reader, const json_t *flags, struct erro
     return true;
 }
 
-static bool read_flags(struct policy *policy, const struct load_terms *terms,
-                       const json_t *document, struct error *err)
+static bool read_rule_flags(struct policy_reader *reader, const json_t *document, struct error *err)
 {
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {0};
-    struct reader reader = {policy, NULL, &diagnostics, terms};
-
     for (size_t i = 0; i < COUNT_OF(plain_flags); i++) {
         const json_t *values = values_of(document, plain_flags[i].flag);
-        diagnostics.path = plain_flags[i].flag;
+        reader->file.name = plain_flags[i].flag;
         for (size_t j = 0; j < json_array_size(values); j++)
-            read_flag(&reader, plain_flags[i].key,
+            read_flag(reader, plain_flags[i].key,
                       span_of(json_string_value(json_array_get(values, j))));
     }
-    TRY(read_secrets(&reader, values_of(document, "--secret"), err));
-    if (diagnostics.total)
-        return FAIL(err, "%s", diagnostics.kept[0].text);
-    return agents_check_whole(policy, policy->run_agent, err) ||
+    TRY(read_secrets(reader, values_of(document, "--secret"), err));
+    TRY(diagnostics_check(reader->diagnostics, err));
+    return agent_check_whole(reader->policy, reader->policy->run_agent, err) ||
            FAIL_WITHIN(err, "the flags do not fit together");
 }
 
@@ -133,14 +137,14 @@ static void list_agents(struct buf *out, const struct policy *policy)
     buf_add_text(out, policy->agent_count > 10 ? ", ..." : policy->agent_count ? "" : "none");
 }
 
-/* The name decides whose persistent home it gets, so it is none of the file's. */
+/* An agent's name selects its persistent home, so this one must differ from all in the file. */
 static struct agent *add_flags_agent(struct policy *policy)
 {
     AUTO_BUF struct buf name = {0};
     buf_add_text(&name, FLAGS_AGENT);
     while (policy_agent(policy, buf_span(&name)))
         buf_add_byte(&name, '_');
-    return agents_add(policy, buf_text(&name));
+    return agent_add(policy, buf_text(&name));
 }
 
 bool policy_is_flags_agent(const char *name)
@@ -149,37 +153,35 @@ bool policy_is_flags_agent(const char *name)
     return span_take_prefix(&rest, SPAN(FLAGS_AGENT)) && strspn(rest.ptr, "_") == rest.len;
 }
 
-static bool choose_agent(struct policy *policy, const struct load_terms *terms, const char *config,
+static bool choose_agent(struct policy *policy, const json_t *document, const char *path,
                          struct error *err)
 {
+    const char *name = json_string_value(json_object_get(document, "agent"));
     AUTO_BUF struct buf names = {0};
     list_agents(&names, policy);
 
-    if (terms->agent && !config)
+    if (!name) {
+        bool wants_sole = wants_sole_agent(document);
+        if (wants_sole && policy->agent_count > 1)
+            policy_notice(policy, "no request is allowed: choose an agent with --agent (%s)",
+                          buf_text(&names));
+        policy->run_agent =
+            wants_sole && policy->agent_count == 1 ? policy->agents[0] : add_flags_agent(policy);
+        return true;
+    }
+    policy->run_agent = table_get(&policy->agents_by_name, span_of(name));
+    if (policy->run_agent)
+        return true;
+    if (!path)
         return FAIL(err, "--agent names an agent of the policy file, and there is none; name it "
                          "with --config, or use --service, --secret and --allow alone");
-    if (terms->agent) {
-        policy->run_agent = table_get(&policy->agents_by_name, span_of(terms->agent));
-        return policy->run_agent ||
-               FAIL(err, "--agent: there is no agent \"%.128s\" in %s, which has %s", terms->agent,
-                    config, buf_text(&names));
-    }
-    if (terms->takes_sole_agent && policy->agent_count > 1)
-        policy_notice(policy, "no request is allowed: choose an agent with --agent (%s)",
-                      buf_text(&names));
-    bool is_sole = terms->takes_sole_agent && policy->agent_count == 1;
-    policy->run_agent = is_sole ? policy->agents[0] : add_flags_agent(policy);
-    return true;
-}
-
-static bool check_agent_stays(const struct policy *policy, const char *agent, const char *config,
-                              struct error *err)
-{
-    return !agent || policy_agent(policy, span_of(agent)) ||
-           FAIL(err,
-                "%s has no agent \"%s\", and this run is that agent; put it back, or stop the run "
-                "with `postern session end`",
-                config, agent);
+    if (is_reload(document))
+        return FAIL(err,
+                    "%s has no agent \"%s\", and this run is that agent; put it back, or stop the "
+                    "run with `postern session end`",
+                    path, name);
+    return FAIL(err, "--agent: there is no agent \"%.128s\" in %s, which has %s", name, path,
+                buf_text(&names));
 }
 
 /* The broker would find this too, but only after the sandbox has begun to be built. */
@@ -206,66 +208,23 @@ static void list_writable(struct policy *policy, const json_t *given)
         strlist_add_once(&policy->writable, span_of(own->items[i]));
 }
 
-static struct policy *load_run(const char *config, json_t *document, json_t *files, bool may_ask,
-                               struct error *err)
+bool run_read_flags(struct policy_reader *reader, struct error *err)
 {
-    if (!json_is_object(json_object_get(document, "registries")))
-        json_object_set_new(document, "registries", mem_check(json_object()));
+    struct policy *policy = reader->policy;
+    json_t *document = reader->options->run;
+    bool takes_sole_agent = wants_sole_agent(document) && policy->agent_count == 1;
 
-    bool is_reload = json_object_get(document, "chosen_sources") != NULL;
-    if (!is_reload)
-        json_object_set_new(document, "chosen_sources", mem_check(json_object()));
+    TRY(choose_agent(policy, document, reader->options->path, err));
+    TRY(read_rule_flags(reader, document, err));
+    TRY(is_reload(document) || check_service_keys(policy->run_agent, err));
+    list_writable(policy, json_object_get(document, "writable"));
 
-    const char *agent = json_string_value(json_object_get(document, "agent"));
-    const struct load_terms terms = {
-        .registries = json_object_get(document, "registries"),
-        .may_ask = may_ask,
-        .files = files,
-        .writable = json_object_get(document, "writable"),
-        .is_for_run = true,
-        .agent = agent,
-        .takes_sole_agent = !agent && !is_reload && !has_rule_flags(document),
-        .chosen_sources = json_object_get(document, "chosen_sources"),
-    };
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = config};
-    AUTO_POLICY struct policy *policy =
-        config ? load_file(&diagnostics, &terms, err) : load_empty(NULL);
-
-    size_t file_agents = policy ? policy->agent_count : 0;
-    if (!policy || (is_reload && !check_agent_stays(policy, agent, config, err)) ||
-        !choose_agent(policy, &terms, config, err))
-        return NULL;
+    /* An incomplete policy is loaded again, and that load is still the run's first. */
+    if (json_object_size(reader->options->unanswered))
+        return true;
     /* The run keeps its agent, however many the file comes to have. */
-    if (terms.takes_sole_agent && file_agents == 1)
+    if (takes_sole_agent)
         json_object_set_new(document, "agent", json_string(policy->run_agent->name));
-    if (!read_flags(policy, &terms, document, err) ||
-        (!is_reload && !check_service_keys(policy->run_agent, err)))
-        return NULL;
-    list_writable(policy, terms.writable);
-    return TAKE(policy);
-}
-
-struct policy *policy_load_run(const char *config, json_t *document, bool may_ask,
-                               struct error *err)
-{
-    return load_run(config, document, NULL, may_ask, err);
-}
-
-struct policy *load_with(const struct load_options *options, bool may_ask, struct error *err)
-{
-    if (options->run)
-        return load_run(options->path, options->run, options->files, may_ask, err);
-    AUTO_DIAGNOSTICS struct diagnostics own = {0};
-    json_auto_t *answers = json_incref(options->registries) ?: mem_check(json_object());
-    struct diagnostics *diagnostics = options->diagnostics ?: &own;
-    const struct load_terms terms = {answers, may_ask, .files = options->files,
-                                     .chosen_sources = options->chosen_sources,
-                                     .is_for_run = options->skips_services};
-    diagnostics->path = options->path;
-    return options->path ? load_file(diagnostics, &terms, err) : load_empty(NULL);
-}
-
-struct policy *policy_load(const struct load_options *options, struct error *err)
-{
-    return load_with(options, false, err);
+    json_object_set(document, "chosen_sources", reader->chosen_sources);
+    return true;
 }

@@ -5,17 +5,17 @@
  *
  * Input: the policy, "~~", the preset named "own", "~~", and the answer.
  */
-#include "policy/policy.h"
 
 #include "common/file.h"
 #include "common/program.h"
 #include "policy/file/locate.h"
+#include "policy/host/registry_query.h"
 #include "tests/fuzz/fuzz.h"
 
 #define POLICY_PATH "/fuzz/postern.yaml"
 #define PRESET_PATH "/fuzz/services/own.yaml"
 
-static struct span preset, answer;
+static struct span policy_text, preset, answer;
 
 STAND_IN(program_ask);
 STAND_IN(file_read);
@@ -32,8 +32,9 @@ bool __wrap_program_ask(const struct strlist *command, const struct strlist *wri
 bool __wrap_file_read(const char *path, size_t limit, struct buf *out, struct error *err)
 {
     (void)limit;
-    TRY(strcmp(path, PRESET_PATH) == 0 || FAIL(err, "there is no such file"));
-    buf_add(out, preset);
+    bool is_preset = strcmp(path, PRESET_PATH) == 0;
+    TRY(is_preset || strcmp(path, POLICY_PATH) == 0 || FAIL(err, "there is no such file"));
+    buf_add(out, is_preset ? preset : policy_text);
     return true;
 }
 
@@ -83,9 +84,10 @@ static void describe(struct buf *out, const struct policy *policy)
 
 static bool load(struct buf *out, struct span bytes)
 {
-    AUTO_EXACT struct span copy = exact_copy(bytes);
+    policy_text = bytes;
     struct error err = {""};
-    AUTO_POLICY struct policy *policy = policy_parse(copy, POLICY_PATH, &err);
+    AUTO_POLICY struct policy *policy =
+        policy_load_asking(&(struct load_options){POLICY_PATH}, &err);
     if (policy)
         describe(out, policy);
     else
@@ -100,7 +102,7 @@ void fuzz(struct span input)
     answer = input;
 
     AUTO_BUF struct buf first = {0};
-    /* A NUL means UTF-16. */
+    /* UTF-16 has a NUL in each ASCII character. */
     if (!load(&first, text) || span_contains(text, '\r') || span_contains(text, '\0'))
         return;
     AUTO_BUF struct buf windows = {0};

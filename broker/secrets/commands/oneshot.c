@@ -15,7 +15,6 @@
 #include "common/writable.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/file/load.h"
-#include "policy/file/run_policy.h"
 
 static const struct {
     const char *name;
@@ -100,15 +99,6 @@ static bool run(once_fn *command, const json_t *request, const struct policy *po
                        FAIL_ERRNO(err, "cannot write to standard output"));
 }
 
-/* No agent runs, so no package client is asked and no agent's service is read. */
-static struct policy *read_policy(const char *config, struct error *err)
-{
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = config};
-    json_auto_t *answers = mem_check(json_object());
-    return config ? load_file(&diagnostics, &(struct load_terms){answers, .is_for_run = true}, err)
-                  : load_empty(NULL);
-}
-
 static bool dispatch(const json_t *request, bool *is_misuse, struct error *err)
 {
     struct span name = span_of(json_text(request, "command"));
@@ -121,7 +111,7 @@ static bool dispatch(const json_t *request, bool *is_misuse, struct error *err)
         int snapshot = (int)json_integer_value(json_object_get(request, "snapshot_fd"));
         AUTO_POLICY struct policy *policy =
             snapshot ? snapshot_load_policy(snapshot, config, flags, NULL, err)
-                     : read_policy(config, err);
+                     : policy_load(&(struct load_options){config, .skips_services = true}, err);
         return policy && run(commands[i].run, request, policy, is_misuse, err);
     }
     return FAIL(err, "postern-broker is not for running by hand; use `postern` of its version");

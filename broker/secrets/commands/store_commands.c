@@ -12,7 +12,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/variable.h"
-#include "policy/file/keeping.h"
+#include "policy/file/load.h"
 
 static const char *operand(const struct once *once)
 {
@@ -195,20 +195,8 @@ bool once_secret_import(struct once *once, bool *is_misuse, struct error *err)
 /* The flags are read as the policy's `store` would be. */
 static bool read_old_lock(const struct once *once, struct store_settings *old, struct error *err)
 {
-    AUTO_DIAGNOSTICS struct diagnostics diagnostics = {.path = "the flag"};
-    AUTO_DOCUMENT struct document nodes = {0};
-    struct policy scratch = {.vault = once->sources->policy->vault};
-    struct reader reader = {&scratch, NULL, &diagnostics};
-    struct position at = {1, 1};
-    struct node *map = node_new(&nodes, NODE_MAP, at, SPAN(""));
-    const char *key;
-    const json_t *value;
-
-    json_object_foreach (json_object_get(once->arguments, "old"), key, value)
-        node_add(map, node_new(&nodes, NODE_TEXT, at, span_of(key)),
-                 node_new(&nodes, NODE_TEXT, at, span_of(json_string_value(value))));
-    TRY(section_store(&reader, map, old, err));
-    return !diagnostics.total || FAIL(err, "%s", diagnostics.kept[0].text);
+    return store_settings_parse(old, &once->sources->policy->vault,
+                                json_object_get(once->arguments, "old"), err);
 }
 
 static char *describe_lock(const struct store_settings *lock)

@@ -187,7 +187,7 @@ def test_mistakes_in_the_policy_are_named(gateway):
         (rules({"repo": OPEN}), "HOST/PATH"),
         (rules({**repo, "push": ["main"]}), "write refs/heads/main"),
         (rules({**repo, "delete": "maybe"}), "true or false"),
-        (rules(repo, allow=[f"tcp://{OPEN}:22"]), "get round the git rules"),
+        (rules(repo, allow=[f"tcp://{OPEN}:22"]), "bypass the git rules"),
     ]:
         gateway.configure(change)
         done = gateway.run("check", status=None)

@@ -290,7 +290,7 @@ def test_mistakes_in_the_policy_are_named(gateway):
         (mcp(OPEN), "is a map"),
         (mcp({"server": OPEN, "deny": ["[ab]"]}), "only wildcards"),
         (mcp({"server": f"tcp://{OPEN}:1"}), "inside a tunnel"),
-        (mcp({"server": f"{OPEN}/mcp"}, allow=[f"tcp://{OPEN}:8443"]), "get round the mcp rules"),
+        (mcp({"server": f"{OPEN}/mcp"}, allow=[f"tcp://{OPEN}:8443"]), "bypass the mcp rules"),
     ]:
         gateway.configure(change)
         done = gateway.run("check", status=None)

@@ -38,22 +38,18 @@ agents:
 """
 SAVED = {
     "clean": CLEAN.encode(),
-    **{f"{codec}{'-bom' * len(bom)}": (bom + CLEAN.replace("\n", "\r\n")).encode(codec)
-       for codec in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le") for bom in ("", "\ufeff")},
-    "windows-1252": CLEAN.replace("HEAD ", "HEAD\u00a0").encode("cp1252"),
+    **{f"{codec}-bom": ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(codec)
+       for codec in ("utf-8", "utf-16-le", "utf-16-be")},
     "carriage-returns": CLEAN.replace("\n", "\r").encode(),
-    "dos-end": CLEAN.encode() + b"\x1a",
     "no-last-newline": CLEAN.rstrip().encode(),
     "lower-case": CLEAN.replace("GET,HEAD api", " get, head  API").encode(),
-    "non-breaking-spaces": CLEAN.replace(" ", "\u00a0").encode(),
-    "harmless-tabs": CLEAN.replace("\n", "\t\n\t\n\t# note\n").replace("- ", "-\t").encode(),
-    "hidden-line-break": CLEAN.replace("Caf", "\u2028roles: 1").encode(),
+    "odd-spaces-in-quotes-and-comments":
+        CLEAN.replace("HEAD ", "HEAD\u00a0").replace("the ", "the\u00a0").encode(),
+    "tabs-after-values": CLEAN.replace("]\n", "]\t\n").replace("from: ", "from:\t").encode(),
     "pasted-url": CLEAN.replace("[api.test]", "[https://api.test/]").encode(),
     "one-value": CLEAN.replace(":\n      - ", ": ").replace("[api]", "api").encode(),
     "empty-sections": (CLEAN + "roles:\nnetwork: ~\nlimits: {}\nlisten: null\n").encode(),
     "document-marks": f"---\n{CLEAN}---\n".encode(),
-    "markdown-fence": f"```yaml\n{CLEAN}```\n".encode(),
-    "slash-comment": CLEAN.replace("# ", "// ").encode(),
     "anchors": ANCHORED.encode(),
     "json": json.dumps(yaml.safe_load(CLEAN), separators=",:").replace("/", "\\/").encode(),
     "json-with-tabs": json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
@@ -101,7 +97,7 @@ MISTAKES = [
     (agent(f"allow: [a.test/x?key={PASTED}]"), "3:13", "query"),
     (agent(f"allow: ['https://me:{PASTED}@a.test']"), "3:13", "password"),
     (agent("allow: [{GET: a.test}]"), "3:13", "not a map"),
-    (agent("allow: [a.test/\x1b]"), "3:13", "control character"),
+    (agent("allow: [a.test/\x1b]"), "3:20", "control character"),
     (agent('allow: ["a.test\\0"]'), "3:13", "control character"),
     ('{"x-note": "\\ud83d\\ude00"}', "1:15", "surrogate pairs"),
     (agent("<<: text"), "3:9", "merges only maps"),
@@ -146,9 +142,9 @@ MISTAKES = [
     (pair("hosts: a.test, env: K", "hosts: b.test, env: [J, K]"), "6:22", "both set K"),
     (pair(f"hosts: a.test/v/**, {ADD}", f"hosts: 'GET *.test/*/x', {ADD}"), "6:22", "both add"),
     (credential("") + agent("allow: tcp://*.test:443"), "8:12", 'credential "api"'),
-    (agent("allow: tcp://a.test:22\n    deny: a.test/admin"), "3:12", "get round the deny"),
-    (agent("allow: tcp://a.test:22\n    ask: POST *"), "3:12", "get round the ask"),
-    (agent("ask: tcp://a.test:443\n    deny: https://a.test"), "3:10", "get round the deny"),
+    (agent("allow: tcp://a.test:22\n    deny: a.test/admin"), "3:12", "bypass the deny"),
+    (agent("allow: tcp://a.test:22\n    ask: POST *"), "3:12", "bypass the ask"),
+    (agent("ask: tcp://a.test:443\n    deny: https://a.test"), "3:10", "bypass the deny"),
     ("network: {pin: {'*.a.test': localhost}}", "1:17", "one name"),
     ("network: {pin: {a.test: localhost, A.test.: localhost}}", "1:36", "twice"),
     ("network: {pin: {a.test: 'http://localhost'}}", "1:25", "no scheme"),
@@ -247,9 +243,41 @@ def test_what_only_resembles_a_mistake_loads(gateway, text):
     assert ": ok" in check(gateway, text).stdout
 
 
-def test_a_rule_in_an_unknown_encoding_is_not_guessed_at(gateway):
-    gateway.config.write_bytes(agent("deny: a.test/caf\u00e9").encode("cp1252"))
-    assert "3:11: this holds" in gateway.run("check", status=2).stderr
+def hide(text):
+    return agent("sandbox:\n      hide: " + text)
+
+
+# Text that is not YAML as the operator sees it: where the error is, and words from its fix.
+UNREADABLE = [
+    *[(CLEAN.encode(codec), "1:", "iconv -f UTF-32")
+      for codec in ("utf-32", "utf-32-be", "utf-16-le", "utf-16-be")],
+    (CLEAN.encode("cp1252"), "2:7", "iconv -f WINDOWS-1252"),
+    (CLEAN.encode("utf-16")[:-1], "13:28", "save the file as UTF-8"),
+    (CLEAN.encode() + b"\x1a", "14:1", "U+001A"),
+    (agent("deny: a.test/caf\ufffd").encode(), "3:11", "U+FFFD"),
+    *[(text.encode(codec), where, words) for text, where, words in [
+        (f"```yaml\n{CLEAN}```\n", "1:1", "Markdown fence"),
+        (CLEAN.replace("# ", "// "), "2:1", "write #"),
+        (hide("\n        - keys\n          // secret"), "5:11", "write #"),
+        (hide("[a,\n        // secret\n        keys]"), "5:9", "write #"),
+        (CLEAN.replace("  ", "\u00a0\u00a0"), "4:1", "plain spaces"),
+        (hide("keys\u00a0# secret"), "4:13", "plain spaces"),
+        (hide("[keys\u200b]"), "4:14", "plain spaces"),
+        (CLEAN.replace("- ", "-\t"), "11:8", "tab"),
+        (CLEAN.replace("Caf", "\u2028roles:\n#"), "2:3", "U+2028"),
+        ("%TAG ! x\n---\n" + CLEAN, "1:1", "%TAG"),
+    ] for codec in ("utf-8", "utf-16")],
+]
+
+
+def test_text_that_cannot_be_read_gets_its_line_and_a_fix(gateway):
+    wrong = []
+    for content, where, words in UNREADABLE:
+        gateway.config.write_bytes(content)
+        said = gateway.run("check", status=None).stderr
+        if not (said.startswith(f"{gateway.config}:{where}") and words in said):
+            wrong.append(f"{content[:80]!r} at {where}: {said}")
+    assert not wrong, "\n".join(wrong)
 
 
 def test_check_reports_every_mistake_up_to_a_limit(gateway):

@@ -73,8 +73,8 @@ FOREIGN = {
 }
 FOREIGN_RULES = {
     **{OPEN + path: said for path, said in FOREIGN.items()},
-    f"^{OPEN}/a": "no regular expression",
-    r"open\.example\.test": "no regular expression",
+    f"^{OPEN}/a": "not a regular expression",
+    r"open\.example\.test": "not a regular expression",
     f"WRITE {OPEN}": "POST,PUT",
     f"update {OPEN}": "POST,PUT",
     f"NOT GET {OPEN}": "under allow, ask or deny",

@@ -241,7 +241,7 @@ def test_another_agents_secrets_and_services_do_not_matter(box, origin):
     (["--secret", f"api@{API}"], "has a credential"),
     (["--agent", "nobody"], "which has coder"),
     (["--agent", "coder", "--env", "API_SECRET"], "cannot pass"),
-    (["--allow", "tcp://a.test:443", "--secret", "API_SECRET@a.test"], "would get round"),
+    (["--allow", "tcp://a.test:443", "--secret", "API_SECRET@a.test"], "would bypass"),
 ])
 def test_a_mistake_in_a_flag_names_the_flag(gateway, words, said):
     assert said in gateway.run("run", *words, "--", "true", status=125).stderr

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "policy/policy.h"
+#include "tests/unit/policy/from_text.h"
 
 #define ONE_OF(words) (words)[pick(COUNT_OF(words))]
 
@@ -45,7 +46,7 @@ static struct policy *random_policy(struct buf *text)
     buf_add_text(text, "version: 1\ncredentials:\n");
     for (size_t left = 1 + pick(40); left; left--)
         add_random_credential(text, left);
-    struct policy *policy = policy_parse(buf_span(text), "/p", &err);
+    struct policy *policy = policy_from_text(buf_span(text), "/p", &err);
     if (!policy)
         fail_msg("%s", err.text);
     return policy;
@@ -138,7 +139,7 @@ static void two_credentials_cannot_add_one_header_to_one_request(void **state)
         }
         buf_add_text(&text, "]}}\n");
         struct error err;
-        AUTO_POLICY struct policy *granted = policy_parse(buf_span(&text), "/p", &err);
+        AUTO_POLICY struct policy *granted = policy_from_text(buf_span(&text), "/p", &err);
         assert_int_equal(!granted, has_clash);
         assert_true(granted || strstr(err.text, "both add the header"));
         refused += has_clash;
@@ -157,7 +158,7 @@ static void no_place_is_too_long_to_be_guarded(void **state)
             mem_format("version: 1\ncredentials: {c: {from: env:K, hosts: [a.test], %s%0*d%s}}",
                        keys[i / 2][0], length, 0, keys[i / 2][1]);
         struct error err;
-        AUTO_POLICY struct policy *policy = policy_parse(span_of(text), "/p", &err);
+        AUTO_POLICY struct policy *policy = policy_from_text(span_of(text), "/p", &err);
         assert_int_equal(policy != NULL, length == PLACE_NAME_MAX);
     }
 }

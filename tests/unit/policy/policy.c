@@ -11,11 +11,12 @@
 
 #include "common/quantity.h"
 #include "policy/policy.h"
+#include "tests/unit/policy/from_text.h"
 
 static struct policy *load(const char *text)
 {
     struct error err;
-    struct policy *policy = policy_parse(span_of(text), "/srv/postern.yaml", &err);
+    struct policy *policy = policy_from_text(span_of(text), "/srv/postern.yaml", &err);
     if (!policy)
         fail_msg("%s", err.text);
     return policy;
@@ -79,7 +80,7 @@ static void credentials_keep_their_keys(void **state)
     assert_null(agent_credential(agent, SPAN("full")));
 }
 
-static void each_credential_of_a_host_comes_once(void **state)
+static void a_host_has_its_credentials_tightest_first(void **state)
 {
     (void)state;
     AUTO_BUF struct buf text = {0};
@@ -99,13 +100,13 @@ static void each_credential_of_a_host_comes_once(void **state)
     assert_string_equal(buf_text(&names), "both c7 both wide ");
 }
 
-static bool lifts(const struct policy *policy, const char *name, uint16_t port)
+static bool may_be_private(const struct policy *policy, const char *name, uint16_t port)
 {
     struct target target = {SPAN("GET"), SCHEME_HTTPS, host_of(name), port, SPAN("/")};
     return policy_allows_private_address(policy, policy->agents[0], &target, UNLIMITED_BUDGET);
 }
 
-static void only_three_things_lift_the_guard(void **state)
+static void only_three_things_allow_a_private_address(void **state)
 {
     (void)state;
     AUTO_POLICY struct policy *policy =
@@ -118,15 +119,17 @@ static void only_three_things_lift_the_guard(void **state)
     assert_int_equal(policy_pin(policy, &host, 443)->port, 0);
     assert_int_equal(policy_pin(policy, &host, 81)->port, 82);
 
-    assert_true(lifts(policy, "a.test", 443) && lifts(policy, "x.corp.test", 443));
-    assert_true(lifts(policy, "10.0.0.1", 443) && lifts(policy, "10.0.0.4", 443));
-    assert_false(lifts(policy, "c.test", 443) || lifts(policy, "corp.test", 443));
-    assert_false(lifts(policy, "b.test", 443) || lifts(policy, "10.0.0.1", 444));
-    assert_false(lifts(policy, "10.0.0.2", 443) || lifts(policy, "10.0.0.3", 443));
+    assert_true(may_be_private(policy, "a.test", 443) &&
+                may_be_private(policy, "x.corp.test", 443));
+    assert_true(may_be_private(policy, "10.0.0.1", 443) && may_be_private(policy, "10.0.0.4", 443));
+    assert_false(may_be_private(policy, "c.test", 443) || may_be_private(policy, "corp.test", 443));
+    assert_false(may_be_private(policy, "b.test", 443) || may_be_private(policy, "10.0.0.1", 444));
+    assert_false(may_be_private(policy, "10.0.0.2", 443) ||
+                 may_be_private(policy, "10.0.0.3", 443));
 
     AUTO_POLICY struct policy *wide = load("{agents: {one: }, network: {private: '*'}}");
-    assert_true(lifts(wide, "a.test", 443));
-    assert_false(lifts(wide, "10.0.0.1", 443));
+    assert_true(may_be_private(wide, "a.test", 443));
+    assert_false(may_be_private(wide, "10.0.0.1", 443));
 }
 
 static void settings_reach_their_fields(void **state)
@@ -207,7 +210,8 @@ static void a_damaged_file_loads_or_gets_a_position(void **state)
             memcpy(text, whole, sizeof whole);
             text[at] = damage[i];
             size_t length = i == sizeof damage - 1 ? at : sizeof whole - 1;
-            AUTO_POLICY struct policy *policy = policy_parse(span_make(text, length), "/p", &err);
+            AUTO_POLICY struct policy *policy =
+                policy_from_text(span_make(text, length), "/p", &err);
             if (!policy && (strncmp(err.text, "/p:", 3) != 0 || !strpbrk(err.text, ";")))
                 fail_msg("%s", err.text);
         }
@@ -218,8 +222,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(credentials_keep_their_keys),
-        cmocka_unit_test(each_credential_of_a_host_comes_once),
-        cmocka_unit_test(only_three_things_lift_the_guard),
+        cmocka_unit_test(a_host_has_its_credentials_tightest_first),
+        cmocka_unit_test(only_three_things_allow_a_private_address),
         cmocka_unit_test(settings_reach_their_fields),
         cmocka_unit_test(quantities_are_read_as_people_write_them),
         cmocka_unit_test(a_damaged_file_loads_or_gets_a_position),

@@ -4,6 +4,7 @@
 
 #include "broker/httpclient/client.h"
 #include "common/file.h"
+#include "tests/unit/policy/from_text.h"
 #include "tests/unit/unit.h"
 
 static struct {
@@ -30,7 +31,7 @@ static int set_up(void **state)
     AUTO_FREE char *text =
         mem_format("version: 1\nnetwork: {via: 'http://127.0.0.1:%u'}", ntohs(where.sin_port));
     rig.url = mem_format("http://127.0.0.1:%u/", ntohs(where.sin_port));
-    assert_non_null(rig.policy = policy_parse(span_of(text), "/postern.yaml", &err));
+    assert_non_null(rig.policy = policy_from_text(span_of(text), "/postern.yaml", &err));
     rig.loop = event_base_new();
     rig.http = http_new(rig.loop);
     rig.calls_done = 0;

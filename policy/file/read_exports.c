@@ -1,8 +1,8 @@
-#include "policy/file/handouts.h"
-
+/* `env`, `variables` and `files`: the variables and files that a session gets. */
 #include <limits.h>
 
 #include "common/variable.h"
+#include "policy/file/sections.h"
 
 #define FILE_PATH_MAX KIB
 
@@ -24,47 +24,47 @@ static bool has_mark(struct span text, const char *mark)
     return span_search(text, span_of(mark)) < text.len;
 }
 
-static bool check_text(const struct handing *handing, enum export_kind kind, struct span text,
+static bool check_text(const struct export_target *target, enum export_kind kind, struct span text,
                        struct error *err)
 {
-    if (has_mark(text, "{secret}"))
+    if (has_mark(text, "{secret}")) /* P1 */
         return FAIL(err, "a secret never enters a sandbox; write " EXPORT_TOKEN
                          " in the \"files\" of a credential");
-    if (handing->credential && !has_mark(text, EXPORT_TOKEN))
+    if (target->credential && !has_mark(text, EXPORT_TOKEN))
         return FAIL(err, "this text has no " EXPORT_TOKEN "; write that where the key belongs, or "
                          "move the file to the \"files\" of an agent");
-    if (!handing->credential && has_mark(text, EXPORT_TOKEN))
+    if (!target->credential && has_mark(text, EXPORT_TOKEN))
         return FAIL(err, EXPORT_TOKEN " belongs to a credential; use its \"env\" or \"files\"");
-    if (!handing->registry && (has_mark(text, REGISTRY_URL) || has_mark(text, REGISTRY_HOST)))
+    if (!target->registry && (has_mark(text, REGISTRY_URL) || has_mark(text, REGISTRY_HOST)))
         return FAIL(err, "there is no registry to put in this text; add \"registry\" beside it");
     return kind == EXPORT_FILE || span_all(text, ascii_is_not_control) ||
            FAIL(err, "a variable's value is one line; remove the line breaks and tabs");
 }
 
-static bool add(const struct handing *handing, enum export_kind kind, struct span name,
+static bool add(const struct export_target *target, enum export_kind kind, struct span name,
                 struct span text, struct error *err)
 {
     AUTO_FREE char *own_name = span_dup(name);
     AUTO_BUF struct buf filled = {0};
-    if (handing->registry)
-        registry_fill(handing->registry, &filled, text);
+    if (target->registry)
+        registry_fill(target->registry, &filled, text);
     else
         buf_add(&filled, text);
     AUTO_FREE char *own_text = span_dup(buf_span(&filled));
-    return exports_add(handing->to, &(struct export){kind, own_name, own_text, handing->credential},
+    return exports_add(target->list, &(struct export){kind, own_name, own_text, target->credential},
                        err);
 }
 
-bool handing_placeholder(const struct handing *handing, struct span variable, struct error *err)
+bool export_placeholder(const struct export_target *target, struct span variable, struct error *err)
 {
     TRY(variable_check(variable, err));
-    TRY(add(handing, EXPORT_VARIABLE, variable, SPAN(EXPORT_TOKEN), err));
-    return exports_count(handing->to, EXPORT_VARIABLE) <= CREDENTIAL_VARIABLES_MAX ||
+    TRY(add(target, EXPORT_VARIABLE, variable, SPAN(EXPORT_TOKEN), err));
+    return exports_count(target->list, EXPORT_VARIABLE) <= CREDENTIAL_VARIABLES_MAX ||
            FAIL(err, "\"env\" has more than %d names; list fewer", CREDENTIAL_VARIABLES_MAX);
 }
 
-static bool read_entry(const struct handing *handing, enum export_kind kind,
-                       const struct entry *entry, struct error *err)
+static bool read_entry(const struct export_target *target, enum export_kind kind,
+                       const struct node_entry *entry, struct error *err)
 {
     struct span name = entry->key->text;
     if (kind == EXPORT_FILE && !span_take_prefix(&name, SPAN("~/")))
@@ -72,16 +72,28 @@ static bool read_entry(const struct handing *handing, enum export_kind kind,
     TRY(kind == EXPORT_FILE ? check_path(name, err) : variable_check(name, err));
     if (entry->value->kind != NODE_TEXT)
         return FAIL(err, "\"%.*s\" takes text; put its value in quotes", NAME_ARGS(name));
-    return check_text(handing, kind, entry->value->text, err) &&
-           add(handing, kind, name, entry->value->text, err);
+    return check_text(target, kind, entry->value->text, err) &&
+           add(target, kind, name, entry->value->text, err);
 }
 
-void handing_map(const struct handing *handing, struct reader *reader, enum export_kind kind,
-                 const struct node *map)
+void exports_read(struct policy_reader *reader, const struct export_target *target,
+                  enum export_kind kind, const struct node *map)
 {
     struct error err;
     for (size_t i = 0; i < map->count; i++) {
-        if (!read_entry(handing, kind, &map->entries[i], &err))
-            diagnostics_add(reader->diagnostics, map->entries[i].key->at, "%s", err.text);
+        if (!read_entry(target, kind, &map->entries[i], &err))
+            reader_report(reader, map->entries[i].key, "%s", err.text);
     }
+}
+
+bool exports_grant(struct agent *agent, const struct exports *exports,
+                   const struct credential *credential, struct error *err)
+{
+    for (size_t i = 0; i < exports->count; i++) {
+        struct export copy = exports->items[i];
+        copy.credential = credential;
+        TRY(exports_add(&agent->exports, &copy, err));
+        table_put(&agent->handed, span_of(credential->name), (void *)credential);
+    }
+    return true;
 }

@@ -1,4 +1,4 @@
-/* `sandbox:`, and the flags that stand for its keys. */
+/* An agent's `sandbox`, and the flags that stand for its keys. */
 #include "common/quantity.h"
 #include "common/variable.h"
 #include "policy/file/sections.h"
@@ -9,17 +9,8 @@
 #define PIDS_MIN 4
 #define PIDS_MAX 4194304
 
-const char *const workspace_names[WORKSPACE_COUNT] = {
-    [WORKSPACE_WRITE] = "write",
-    [WORKSPACE_READ] = "read",
-    [WORKSPACE_NONE] = "none",
-    [WORKSPACE_COPY] = "copy",
-};
-
-static bool read_workspace(struct reader *reader, const struct node *node, void *into,
-                           struct error *err)
+static KEY_READER(read_workspace)
 {
-    (void)reader;
     for (size_t i = 0; i < WORKSPACE_COUNT; i++) {
         if (span_equal_nocase(node->text, span_of(workspace_names[i]))) {
             *(enum workspace_access *)into = (enum workspace_access)i;
@@ -30,16 +21,15 @@ static bool read_workspace(struct reader *reader, const struct node *node, void 
                      "copy, read or none");
 }
 
-static bool read_home(struct reader *reader, const struct node *node, void *into, struct error *err)
+static KEY_READER(read_home)
 {
-    (void)reader;
     bool *is_persistent = into;
     *is_persistent = span_equal_nocase(node->text, SPAN("persistent"));
     return *is_persistent || span_equal_nocase(node->text, SPAN("private")) ||
            FAIL(err, "the home is private or persistent; write one of those");
 }
 
-static bool read_path(struct reader *reader, const struct node *node, void *into, struct error *err)
+static KEY_READER(read_path)
 {
     AUTO_FREE char *path = reader_path(reader, node->text, err);
     TRY(path);
@@ -47,10 +37,9 @@ static bool read_path(struct reader *reader, const struct node *node, void *into
     return true;
 }
 
-static bool read_workspace_path(struct reader *reader, const struct node *node, void *into,
-                                struct error *err)
+static KEY_READER(read_workspace_path)
 {
-    /* It would be taken for a file's name, and so guard nothing. */
+    /* It would be taken for a file's name, and so protect nothing. */
     if (span_contains(node->text, '*'))
         return FAIL(err, "a path here takes no wildcard; name each file, or their directory");
     if (node->text.len == 0 || span_starts_with(node->text, SPAN("~/")))
@@ -59,8 +48,9 @@ static bool read_workspace_path(struct reader *reader, const struct node *node, 
     return true;
 }
 
-bool sandbox_check_passing(const struct policy *policy, const struct agent *agent,
-                           struct span variable, struct error *err)
+/* P1 */
+bool sandbox_check_variable(const struct policy *policy, const struct agent *agent,
+                            struct span variable, struct error *err)
 {
     if (policy_backend_reads_variable(policy, variable))
         return FAIL(err, "%.*s opens Vault or the store, so it cannot pass into the sandbox",
@@ -73,27 +63,24 @@ bool sandbox_check_passing(const struct policy *policy, const struct agent *agen
                 SPAN_ARGS(variable), credential->name);
 }
 
-static bool read_env(struct reader *reader, const struct node *node, void *into, struct error *err)
+static KEY_READER(read_env)
 {
     TRY(variable_check(node->text, err));
-    TRY(sandbox_check_passing(reader->policy, reader->policy->run_agent, node->text, err));
+    TRY(sandbox_check_variable(reader->policy, reader->policy->run_agent, node->text, err));
     strlist_add_once(into, node->text);
     return true;
 }
 
-static bool read_memory(struct reader *reader, const struct node *node, void *into,
-                        struct error *err)
+static KEY_READER(read_memory)
 {
-    (void)reader;
     uint64_t *bytes = into;
     TRY(quantity_parse_size(node->text, bytes, err));
     return *bytes >= MEMORY_MIN ||
            FAIL(err, "the limit on memory is under %zuM; write one like 4G", MEMORY_MIN / MIB);
 }
 
-static bool read_pids(struct reader *reader, const struct node *node, void *into, struct error *err)
+static KEY_READER(read_pids)
 {
-    (void)reader;
     uint64_t *count = into;
     TRY(quantity_parse_number(node->text, count, err));
     return (*count >= PIDS_MIN && *count <= PIDS_MAX) ||
@@ -102,7 +89,7 @@ static bool read_pids(struct reader *reader, const struct node *node, void *into
 
 #define FIELD(name) .offset = offsetof(struct sandbox_settings, name)
 
-static const struct key keys[] = {
+static const struct key_spec keys[] = {
     {"workspace", read_workspace, SHAPE_TEXT, "read", FIELD(workspace)},
     {"read", read_path, SHAPE_TEXTS, "[/srv/data]", FIELD(read)},
     {"write", read_path, SHAPE_TEXTS, "[/srv/output]", FIELD(write)},
@@ -116,10 +103,9 @@ static const struct key keys[] = {
     {0},
 };
 
-bool section_sandbox(struct reader *reader, const struct node *node, void *into, struct error *err)
+KEY_READER(section_sandbox)
 {
-    (void)err;
-    reader_keys(reader, node, keys, into);
+    reader_keys(reader, node, keys, &((struct agent_part *)into)->agent->sandbox);
     return true;
 }
 
@@ -127,17 +113,10 @@ bool sandbox_settings_set(struct sandbox_settings *settings, struct policy *poli
                           const char *value, struct error *err)
 {
     const struct node node = {NODE_TEXT, .text = span_of(value)};
-    for (const struct key *row = keys; row->name; row++) {
+    for (const struct key_spec *row = keys; row->name; row++) {
         if (strcmp(row->name, key) == 0)
-            return row->read(&(struct reader){policy}, &node, (char *)settings + row->offset, err);
+            return row->read(&(struct policy_reader){policy}, &node, (char *)settings + row->offset,
+                             err);
     }
     return FAIL(err, "a sandbox has no setting \"%s\"", key);
-}
-
-void sandbox_settings_free(struct sandbox_settings *settings)
-{
-    struct strlist *lists[] = {&settings->read, &settings->write, &settings->protect,
-                               &settings->hide, &settings->show,  &settings->env};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        strlist_free(lists[i]);
 }

@@ -1,0 +1,84 @@
+#include "policy/host/registry_query.h"
+
+#include "common/clock.h"
+#include "common/program.h"
+#include "policy/file/registry.h"
+
+#define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
+#define URLS_MAX 16
+
+static void add_strings(struct strlist *list, const json_t *array)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        strlist_take(list, mem_strdup(json_string_value(json_array_get(array, i))));
+}
+
+/* P1: registry_parse drops a URL's password, and nothing else of the output is kept. */
+static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_with_login,
+                      struct error *err)
+{
+    while (output.len) {
+        struct span line = span_take_until(&output, '\n');
+        struct registry registry;
+        line = span_trim(span_take_until(&line, '\r'));
+        if (!span_equal_nocase(span_head(line, strlen("http")), SPAN("http")))
+            continue;
+        TRY(registry_parse(&registry, line, err));
+        if (json_array_size(urls) == URLS_MAX)
+            return FAIL(err, "its answer has over %d URLs", URLS_MAX);
+        json_array_append_new(urls, json_string(registry.url));
+        if (registry.had_login)
+            strlist_add_once(hosts_with_login, span_of(registry.host.name));
+    }
+    return json_array_size(urls) || FAIL(err, "its answer has no URL; check its settings");
+}
+
+/* A list of URLs, or the text of an error, which the loader reports at the line that needs it. */
+static json_t *ask_client(const json_t *question, struct strlist *hosts_with_login)
+{
+    AUTO_STRLIST struct strlist command = {0};
+    AUTO_STRLIST struct strlist writable = {0};
+    AUTO_BUF struct buf output = {0};
+    json_auto_t *urls = mem_check(json_array());
+    struct error cause;
+
+    add_strings(&command, json_object_get(question, "command"));
+    add_strings(&writable, json_object_get(question, "writable"));
+    if (program_ask(&command, &writable, ANSWER_TIMEOUT, &output, &cause) &&
+        take_urls(buf_span(&output), urls, hosts_with_login, &cause))
+        return json_incref(urls);
+    return mem_check(json_string_nocheck(cause.text));
+}
+
+struct policy *policy_load_asking(const struct load_options *options, struct error *err)
+{
+    AUTO_STRLIST struct strlist hosts_with_login = {0};
+    json_auto_t *questions = mem_check(json_object());
+    json_auto_t *answers = json_incref(registry_answers(options)) ?: mem_check(json_object());
+    if (options->run)
+        json_object_set(options->run, "registries", answers);
+
+    struct load_options asking = *options;
+    asking.registries = answers;
+    asking.unanswered = questions;
+    struct policy *policy = policy_load(&asking, err);
+    /* Every question gets an answer, if only an error, so none is asked twice. */
+    while (json_object_size(questions)) {
+        const char *key;
+        const json_t *question;
+        json_object_foreach (questions, key, question)
+            json_object_set_new_nocheck(answers, key, ask_client(question, &hosts_with_login));
+        json_object_clear(questions);
+        policy_free(policy);
+        if (options->diagnostics)
+            diagnostics_free(options->diagnostics);
+        policy = policy_load(&asking, err);
+    }
+
+    for (size_t i = 0; policy && i < hosts_with_login.count; i++)
+        policy_notice(policy,
+                      "the login in the URL of %s stays outside the sandbox; if the registry "
+                      "needs it, grant a credential with `add` for that host",
+                      hosts_with_login.items[i]);
+    return policy;
+}
