@@ -48,7 +48,7 @@ def test_two_clones_give_the_same_bytes_which_build_without_git(clone, tmp_path)
     options = {"cwd": source, "env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}}
     run("make", "install", f"PREFIX={tmp_path}/prefix", **options)
     assert run(tmp_path / "prefix/bin/postern", "--version").stdout == version
-    assert " 2024-05-06 " in (tmp_path / "prefix/share/man/man1/postern.1").read_text()
+    assert '"2024-05-06"' in (tmp_path / "prefix/share/man/man1/postern.1").read_text()
     assert "needs a git clone" in run("make", "dist", status=2, **options).stderr
     assert not (tmp_path / "used-git").exists()
 
