@@ -1,4 +1,5 @@
-/* postern-proxy: parses all traffic, decides nothing, and lives as long as its channel. */
+/* postern-proxy: parses all traffic, decides nothing (P5), and lives as long as its channel. */
+#include <jansson.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -9,72 +10,78 @@
 #include "proxy/io/barrier.h"
 #include "proxy/io/broker_rpc.h"
 #include "proxy/io/current_limits.h"
-#include "proxy/listen/leaf_cache.h"
 #include "proxy/listen/listener.h"
 #include "proxy/listen/probes.h"
 #include "proxy/listen/registry.h"
+#include "proxy/listen/tls_server.h"
 #include "proxy/privileges.h"
 #include "proxy/scrub/scrub_set.h"
-#include "proxy/upstream/pool.h"
-#include "proxy/upstream/resolver.h"
-#include "proxy/upstream/tls_client.h"
 
 /* Buffers come and go with each request; the heap should not shrink and grow with them. */
 #define HEAP_SLACK (16 * MIB)
 
-static bool obey(const struct message *order, struct error *err)
+struct proxy {
+    struct resolver *resolver;
+    struct dialer *dialer;
+    struct exchange_context exchanges;
+};
+
+static bool handle_command(void *context, const struct message *command, struct error *err)
 {
-    switch (order->type) {
+    struct proxy *proxy = context;
+    struct pool *pool = proxy->exchanges.pool;
+
+    switch (command->type) {
     case MESSAGE_CONFIGURE:
-        current_limits_set(&order->configure.limits);
-        resolver_configure(order->configure.resolver);
-        trust_configure(order->configure.trust, order->configure.roots);
-        pool_retire_all();
+        current_limits_set(&command->configure.limits);
+        resolver_set_server(proxy->resolver, command->configure.resolver);
+        dialer_set_trust(proxy->dialer, command->configure.trust, command->configure.roots);
+        pool_retire_all(pool);
         return true;
     case MESSAGE_DNS:
-        resolver_set_system(&order->dns, order->fd);
-        pool_retire_all();
+        resolver_set_system(proxy->resolver, &command->dns, command->fd);
+        pool_retire_all(pool);
         return true;
     case MESSAGE_LISTEN:
-        if (order->listen.kind == LISTENER_BARRIER) {
-            barrier_set(order->fd);
+        if (command->listen.kind == LISTENER_BARRIER) {
+            barrier_set_socket(command->fd);
             return true;
         }
-        return door_open(order->fd, &order->listen, err);
+        return listener_open(&proxy->exchanges, command->fd, &command->listen, err);
     case MESSAGE_END:
-        door_close_session(order->end.session);
-        roll_dismiss(order->end.session);
-        pool_retire_session(order->end.session);
+        listener_close_session(command->end.session);
+        registry_end_session(command->end.session);
+        pool_retire_session(pool, command->end.session);
         return true;
     case MESSAGE_SCRUB_ADD:
-        if (secret_length(order->scrub.value) < SECRET_LENGTH_MIN)
+        if (secret_length(command->scrub.value) < SECRET_LENGTH_MIN)
             return FAIL(err, "a secret is too short to scrub");
-        return scrub_set_add(order->scrub.id, secret_reveal(order->scrub.value),
-                             order->scrub.hosts) ||
+        return scrub_set_add(command->scrub.id, secret_reveal(command->scrub.value),
+                             command->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
     case MESSAGE_SCRUB_REMOVE:
-        scrub_set_remove(order->scrub.id);
+        scrub_set_remove(command->scrub.id);
         return true;
     case MESSAGE_HEARTBEAT:
-        probes_note(&order->heartbeat);
+        probes_set_status(&command->heartbeat);
         rpc_send(&(struct message){MESSAGE_HEARTBEAT_ACK});
         return true;
     case MESSAGE_DRAIN:
-        door_close_agents();
-        roll_drain();
+        listener_close_agents();
+        registry_drain();
         return true;
     default:
-        return FAIL(err, "a message of type %d answers no question", order->type);
+        return FAIL(err, "a message of type %d has no id, or is not for the proxy", command->type);
     }
 }
 
 static void serve(void)
 {
-    bool said_drained = false;
+    bool has_sent_drained = false;
     while (rpc_is_connected()) {
-        if (!said_drained && roll_is_draining() && roll_is_empty()) {
+        if (!has_sent_drained && registry_is_draining() && registry_is_empty()) {
             rpc_send(&(struct message){MESSAGE_DRAINED});
-            said_drained = true;
+            has_sent_drained = true;
         }
         rpc_flush();
         task_turn(rpc_has_room);
@@ -87,17 +94,18 @@ static bool always(void)
 }
 
 /* An exit would close each socket cleanly, and to some clients that is the end of a message. */
-static void cut_connections(void)
+static void abort_connections(void)
 {
-    door_close_agents();
-    roll_drain();
-    roll_dismiss_all();
-    while (!roll_is_empty())
+    listener_close_agents();
+    registry_drain();
+    registry_end_all();
+    while (!registry_is_empty())
         task_turn(always);
 }
 
 int main(void)
 {
+    static struct proxy proxy;
     AUTO_BUF struct buf leaf_key = {0};
     struct stat channel;
     struct error err;
@@ -106,7 +114,7 @@ int main(void)
     process_harden();
     if (fstat(CHANNEL_FD, &channel) < 0 || !S_ISSOCK(channel.st_mode))
         log_fatal("this program is started by `postern serve`, not by hand");
-    /* A service manager may signal every process, and it is for the broker to say when we stop. */
+    /* A service manager may signal every process, and only the broker says when the proxy stops. */
     signal(SIGTERM, SIG_IGN);
     signal(SIGINT, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
@@ -114,19 +122,25 @@ int main(void)
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
     mallopt(M_MMAP_THRESHOLD, MIB);
 
-    /* Whatever must open a file does so now. */
+    /* These open files, which the proxy cannot do once it has dropped its privileges. */
+    json_object_seed(0);
     tzset();
     OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL);
-    leaves_init(&leaf_key);
-    rpc_start(CHANNEL_FD, obey);
-    if (!confine_self(&err))
+    tls_server_init(&leaf_key);
+
+    proxy.resolver = resolver_new();
+    proxy.dialer = dialer_new(proxy.resolver);
+    proxy.exchanges.pool = pool_new(proxy.dialer);
+    rpc_start(CHANNEL_FD, handle_command, &proxy);
+    /* P5: no byte from anyone has been read yet. */
+    if (!privileges_drop(&err))
         log_fatal("%s", err.text);
 
     rpc_send(&(struct message){
         .type = MESSAGE_HELLO,
-        .hello = {buf_span(&leaf_key), SPAN(CONFINE_CONTROLS)},
+        .hello = {buf_span(&leaf_key), SPAN(PRIVILEGES_CONTROLS)},
     });
     serve();
-    cut_connections();
+    abort_connections();
     return 0;
 }

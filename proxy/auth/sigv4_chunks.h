@@ -1,5 +1,5 @@
 /*
- * An S3 body whose chunks are signed one by one, each signature resting on the one before. Signing
+ * An S3 body whose chunks are signed one by one, each signature covering the one before. Signing
  * them again changes no length.
  */
 #pragma once
@@ -9,7 +9,7 @@
 /* A chunk's signature comes before its data, so each is held whole. */
 #define CHUNKS_SIZE_MAX (16 * MIB)
 
-/* Starts zeroed, but for `previous`: the signature of the request's head. */
+/* Starts zeroed, except that `previous` is the signature of the request's head. */
 struct chunks {
     struct buf previous;
     struct buf in; /* the owner adds the client's bytes here */
@@ -18,7 +18,7 @@ struct chunks {
 
 /* Adds all chunks that are whole to `out`. Returns NULL, or a literal that says what is wrong. */
 const char *chunks_sign(struct chunks *chunks, const struct sigv4_signer *signer, struct buf *out);
-/* The same for what is left when the body has ended. */
+/* The same for the trailers, when the body has ended. */
 const char *chunks_finish(struct chunks *chunks, const struct sigv4_signer *signer,
                           struct buf *out);
 void chunks_free(struct chunks *chunks);

@@ -40,7 +40,7 @@ static bool read_name(struct span extension, struct host *host)
            list.len == 0 && host_parse(host, name, &err);
 }
 
-/* Two names are malformed, since a server might go by the other. */
+/* Two names are malformed, since a server might use the one that was not checked. */
 static enum hello read_body(struct span body, struct host *host)
 {
     struct span skipped;
@@ -91,8 +91,9 @@ static enum hello read_records(struct span bytes, struct host *host)
 }
 
 /*
- * Any record counts, so that a hello cannot hide behind one that servers ignore. Some servers take
- * odd versions too. Other protocols begin like those, so then a hello or a warning must follow.
+ * Every type of record counts as TLS, so that a hello cannot hide behind a record that servers
+ * ignore. Some servers accept a major version other than 3. Other protocols can begin with such
+ * bytes, so those count only if a hello or a warning alert follows: both start with the byte 1.
  */
 static bool may_be_tls(struct span bytes)
 {

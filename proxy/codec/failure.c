@@ -5,8 +5,8 @@
 
 #include "common/token.h"
 
-/* Agents' text is in these, so they are bounded and hold no token. */
-static PRINTF_LIKE(1, 0) char *compose(const char *format, va_list arguments)
+/* A message may quote an agent, so it is bounded and its tokens are masked. */
+static PRINTF_LIKE(1, 0) char *format_message(const char *format, va_list arguments)
 {
     char text[1024];
     vsnprintf(text, sizeof text, format, arguments);
@@ -21,7 +21,7 @@ void failure_set(struct failure *failure, enum refusal refusal, const char *form
     va_list arguments;
     va_start(arguments, format);
     failure->refusal = refusal;
-    failure->message = compose(format, arguments);
+    failure->message = format_message(format, arguments);
     va_end(arguments);
 }
 
@@ -31,7 +31,7 @@ void failure_hint(struct failure *failure, const char *format, ...)
         return;
     va_list arguments;
     va_start(arguments, format);
-    failure->hint = compose(format, arguments);
+    failure->hint = format_message(format, arguments);
     va_end(arguments);
 }
 

@@ -24,6 +24,18 @@ struct head *head_new_response(unsigned status)
     return head;
 }
 
+struct head *head_clone(const struct head *head)
+{
+    struct head *clone = mem_resize(NULL, sizeof *clone);
+    *clone = *head;
+    clone->fields = NULL;
+    clone->field_count = clone->field_room = 0;
+    clone->blocks = NULL;
+    for (size_t i = 0; i < head->field_count; i++)
+        *head_add(clone, SPAN(""), SPAN("")) = head->fields[i];
+    return clone;
+}
+
 struct head *head_copy_fields(const struct head *head)
 {
     struct head *copy = head_new();

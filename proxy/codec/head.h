@@ -12,6 +12,7 @@
 
 struct field {
     struct span name, value;
+    /* It holds a secret, or injection will put one there. It is neither scanned nor compressed. */
     bool is_secret;
 };
 
@@ -21,20 +22,20 @@ struct head {
     struct span target; /* the path and query */
     bool target_is_secret;
     bool accepts_trailers;
-    bool is_for_proxy; /* it goes to another proxy, which needs the whole URL */
+    bool uses_absolute_url; /* for another proxy (RFC 9112 3.2.2) */
 
     /* Of a response. */
     unsigned status;
     struct span reason;
-    bool is_decoded;      /* its Content-Encoding has been undone for the filter that reads it */
-    bool ends_connection; /* the client's bytes are not to be trusted any further */
+    bool is_decoded;        /* its Content-Encoding has been undone for the filter that reads it */
+    bool closes_connection; /* no further request is read from the client's connection */
 
     /* The protocol that a request asks for, or that a 101 switches to. Its bytes are the body. */
     struct span upgrade;
-    struct span unsupported_upgrade; /* one that a request depends on, and cannot be given */
+    struct span unsupported_upgrade; /* a protocol that the request needs, and Postern refuses */
 
     bool has_body;
-    int64_t length; /* as declared, which an answer to HEAD does without having a body */
+    int64_t length; /* as declared; the response to a HEAD has a length and no body */
 
     struct field *fields;
     size_t field_count, field_room;
@@ -43,7 +44,9 @@ struct head {
 
 struct head *head_new(void);
 struct head *head_new_response(unsigned status);
-/* The memory that it holds. Takes NULL. */
+/* A head that can be changed without changing `head`. It borrows its bytes from `head`. */
+struct head *head_clone(const struct head *head);
+/* Takes NULL. */
 size_t head_memory(const struct head *head);
 /* Trailers with the same fields. */
 struct head *head_copy_fields(const struct head *head);
@@ -75,11 +78,11 @@ static inline bool head_is_value_char(char c)
     return !ascii_is_control(c) || c == '\t';
 }
 
-/* The usual reason phrase for a status, or "". */
+/* The standard reason phrase for a status, or "". */
 const char *head_reason(unsigned status);
 
-/* Whether the content is gRPC, or is in its envelope as gRPC-Web and Connect streams are too. */
 bool head_is_grpc(const struct head *head);
+/* Whether the body has the framing of gRPC, as gRPC-Web and Connect streams also do. */
 bool head_is_grpc_framed(const struct head *head);
 
 bool head_is_method(const struct head *head, const char *method);

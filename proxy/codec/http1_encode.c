@@ -22,7 +22,7 @@ static void add_request_line(struct buf *out, const struct head *head)
 {
     buf_add(out, head->method);
     buf_add_byte(out, ' ');
-    if (head->is_for_proxy)
+    if (head->uses_absolute_url)
         buf_printf(out, "%.*s://%.*s", SPAN_ARGS(head->scheme), SPAN_ARGS(head->authority));
     buf_add(out, head->target);
     buf_add(out, SPAN(" HTTP/1.1\r\n"));

@@ -5,13 +5,13 @@
 #define CHUNK_LINE_MAX (4 * KIB)
 #define CONNECTION_OPTIONS_MAX 32
 
-static const struct part nothing = {.kind = PART_NONE};
+static const struct part no_part = {.kind = PART_NONE};
 
-/* What a head's hop-by-hop fields say. */
-struct framing {
+/* The contents of a head's hop-by-hop fields. */
+struct hop_fields {
     bool names_coding, is_chunked;
     bool names_websocket;
-    struct span needed_upgrade; /* the first other protocol that is not a mere offer */
+    struct span needed_upgrade; /* the first protocol that is neither WebSocket nor optional */
     struct span options[CONNECTION_OPTIONS_MAX];
     size_t option_count;
 };
@@ -68,7 +68,7 @@ static struct span take_lines(struct http1_parser *parser, struct span *input, b
     return SPAN("");
 }
 
-static const char *note_options(struct framing *framing, struct span list)
+static const char *read_options(struct hop_fields *framing, struct span list)
 {
     while (list.len) {
         if (framing->option_count == CONNECTION_OPTIONS_MAX)
@@ -78,7 +78,7 @@ static const char *note_options(struct framing *framing, struct span list)
     return NULL;
 }
 
-static bool has_option(const struct framing *framing, struct span option)
+static bool has_option(const struct hop_fields *framing, struct span option)
 {
     for (size_t i = 0; i < framing->option_count; i++) {
         if (span_equal_nocase(framing->options[i], option))
@@ -88,7 +88,7 @@ static bool has_option(const struct framing *framing, struct span option)
 }
 
 /* RFC 9112 6.3 lets a recipient take one length that is repeated. */
-static const char *note_length(struct head *head, struct span list)
+static const char *read_length(struct head *head, struct span list)
 {
     bool is_response = head->status != 0;
     do {
@@ -104,7 +104,7 @@ static const char *note_length(struct head *head, struct span list)
 }
 
 /* RFC 9112 6.1. Servers that follow RFC 2616 may say "identity" for no coding. */
-static const char *note_codings(struct framing *framing, struct span list, bool is_response)
+static const char *read_codings(struct hop_fields *framing, struct span list, bool is_response)
 {
     do {
         struct span coding =
@@ -128,7 +128,7 @@ static bool is_optional_upgrade(struct span protocol)
            span_equal_nocase(name, SPAN("TLS"));
 }
 
-static void note_upgrades(struct framing *framing, struct span list)
+static void read_upgrades(struct hop_fields *framing, struct span list)
 {
     while (list.len) {
         struct span protocol = span_trim(span_take_until(&list, ','));
@@ -139,27 +139,27 @@ static void note_upgrades(struct framing *framing, struct span list)
     }
 }
 
-static const char *note_hop_field(struct framing *framing, struct head *head, struct field field)
+static const char *read_hop_field(struct hop_fields *framing, struct head *head, struct field field)
 {
     if (span_equal_nocase(field.name, SPAN("content-length")))
-        return note_length(head, field.value);
+        return read_length(head, field.value);
     if (span_equal_nocase(field.name, SPAN("transfer-encoding"))) {
         framing->names_coding = true;
-        return note_codings(framing, field.value, head->status != 0);
+        return read_codings(framing, field.value, head->status != 0);
     }
     if (span_equal_nocase(field.name, SPAN("upgrade"))) {
-        note_upgrades(framing, field.value);
+        read_upgrades(framing, field.value);
     } else if (span_equal_nocase(field.name, SPAN("te"))) {
         head->accepts_trailers = span_search(field.value, SPAN("trailers")) < field.value.len;
     } else if (span_equal_nocase(field.name, SPAN("connection")) ||
                span_equal_nocase(field.name, SPAN("proxy-connection"))) {
-        return note_options(framing, field.value);
+        return read_options(framing, field.value);
     }
     return NULL;
 }
 
-/* Whatever Connection says, these stay: checks on the request or on the body depend on them. */
-static bool is_checked_here(struct span name)
+/* Connection cannot remove these fields, because validation or scrubbing depends on them. */
+static bool is_protected_field(struct span name)
 {
     static const struct span names[] = {
         SPAN_INIT("host"),
@@ -177,7 +177,7 @@ static bool is_checked_here(struct span name)
     return false;
 }
 
-static const char *take_framing(struct framing *framing, struct head *head)
+static const char *remove_hop_fields(struct hop_fields *framing, struct head *head)
 {
     size_t kept = 0;
     for (size_t i = 0; i < head->field_count; i++) {
@@ -186,13 +186,13 @@ static const char *take_framing(struct framing *framing, struct head *head)
             head->fields[kept++] = field;
             continue;
         }
-        const char *why = note_hop_field(framing, head, field);
+        const char *why = read_hop_field(framing, head, field);
         if (why)
             return why;
     }
     head->field_count = kept;
     for (size_t i = 0; i < framing->option_count; i++) {
-        if (!is_checked_here(framing->options[i]))
+        if (!is_protected_field(framing->options[i]))
             head_remove(head, framing->options[i]);
     }
     return NULL;
@@ -226,7 +226,7 @@ static void choose_body(struct http1_parser *parser, struct head *head, bool is_
 
 /* Only WebSocket is ever switched to, since nothing could be judged inside another protocol. */
 static const char *choose_switch(struct http1_parser *parser, struct head *head,
-                                 const struct framing *framing)
+                                 const struct hop_fields *framing)
 {
     /* RFC 9110 7.8. */
     bool is_upgrade = has_option(framing, SPAN("upgrade")) && !parser->is_version_1_0;
@@ -238,7 +238,7 @@ static const char *choose_switch(struct http1_parser *parser, struct head *head,
         head->upgrade = SPAN("websocket");
         head->has_body = true;
         head->length = HEAD_NO_LENGTH;
-        http1_settle_switch(parser, true);
+        http1_resolve_switch(parser, true);
     } else if (!parser->reads_response) {
         if (is_websocket && head_is_method(head, "GET") && !head->has_body)
             head->upgrade = SPAN("websocket");
@@ -252,12 +252,12 @@ static const char *choose_switch(struct http1_parser *parser, struct head *head,
 
 static const char *read_framing(struct http1_parser *parser, struct head *head)
 {
-    struct framing framing;
+    struct hop_fields framing;
     framing.names_coding = framing.is_chunked = framing.names_websocket = false;
     framing.needed_upgrade = SPAN("");
     framing.option_count = 0;
 
-    const char *why = take_framing(&framing, head);
+    const char *why = remove_hop_fields(&framing, head);
     if (why)
         return why;
     if (framing.is_chunked && head->length != HEAD_NO_LENGTH)
@@ -301,7 +301,7 @@ static struct part parse_head(struct http1_parser *parser, struct span *input)
         return fail(parser, "the first bytes are not HTTP");
     struct span block = take_lines(parser, input, true);
     if (block.len == 0)
-        return nothing;
+        return no_part;
 
     AUTO(head_free_at) struct head *head = head_new();
     block = head_copy_bytes(head, block);
@@ -309,7 +309,7 @@ static struct part parse_head(struct http1_parser *parser, struct span *input)
                           ? http1_take_status_line(head, &parser->is_version_1_0, &block)
                           : http1_take_request_line(head, &parser->is_version_1_0, &block);
     if (!why && !read_fields(parser, head, block))
-        return nothing;
+        return no_part;
     why = why ? why : read_framing(parser, head);
     return why ? fail(parser, why) : (struct part){.kind = PART_HEAD, .head = TAKE(head)};
 }
@@ -318,13 +318,13 @@ static struct part parse_trailers(struct http1_parser *parser, struct span *inpu
 {
     struct span block = take_lines(parser, input, true);
     if (block.len == 0)
-        return nothing;
+        return no_part;
 
     AUTO(head_free_at) struct head *trailers = NULL;
     if (block.len > strlen("\r\n")) {
         trailers = head_new();
         if (!read_fields(parser, trailers, head_copy_bytes(trailers, block)))
-            return nothing;
+            return no_part;
         size_t kept = 0;
         for (size_t i = 0; i < trailers->field_count; i++) {
             if (!head_is_hop_field(trailers->fields[i].name))
@@ -343,12 +343,12 @@ static struct part parse_chunk_size(struct http1_parser *parser, struct span *in
 {
     struct span line = take_lines(parser, input, false);
     if (line.len == 0)
-        return nothing;
+        return no_part;
     const char *why = http1_read_chunk_size(&parser->remaining, line, parser->reads_response);
     if (why)
         return fail(parser, why);
     parser->state = parser->remaining ? HTTP1_CHUNK_DATA : HTTP1_TRAILERS;
-    return nothing;
+    return no_part;
 }
 
 static struct part parse_chunk_end(struct http1_parser *parser, struct span *input)
@@ -357,13 +357,13 @@ static struct part parse_chunk_end(struct http1_parser *parser, struct span *inp
         parser->state = HTTP1_CHUNK_SIZE;
     else if (!span_starts_with(SPAN("\r\n"), *input))
         return fail(parser, "a chunk is longer than its size");
-    return nothing;
+    return no_part;
 }
 
 static struct part take_data(struct span *input, uint64_t most)
 {
     struct span data = span_take(input, MIN(most, input->len));
-    return data.len ? (struct part){.kind = PART_DATA, .data = data} : nothing;
+    return data.len ? (struct part){.kind = PART_DATA, .data = data} : no_part;
 }
 
 static struct part parse_counted(struct http1_parser *parser, struct span *input)
@@ -401,7 +401,7 @@ static struct part step(struct http1_parser *parser, struct span *input, bool ha
     case HTTP1_FAILED:
         return parser->failure;
     default:
-        return nothing;
+        return no_part;
     }
 }
 
@@ -420,14 +420,14 @@ struct part http1_parse(struct http1_parser *parser, struct span *input, bool ha
     return part;
 }
 
-void http1_settle_switch(struct http1_parser *parser, bool has_switched)
+void http1_resolve_switch(struct http1_parser *parser, bool has_switched)
 {
     parser->state = has_switched ? HTTP1_UNTIL_CLOSE : HTTP1_SIZED;
     parser->remaining = 0;
     parser->is_last |= has_switched;
 }
 
-bool http1_is_whole(const struct http1_parser *parser)
+bool http1_is_complete(const struct http1_parser *parser)
 {
     return parser->state == HTTP1_DONE || (parser->state == HTTP1_SIZED && !parser->remaining);
 }

@@ -20,11 +20,11 @@ enum http1_state {
     HTTP1_FAILED,
 };
 
-/* For one message. The caller sets the first four and zeroes the rest. */
+/* For one message. The caller sets the first four fields and zeroes the rest. */
 struct http1_parser {
     bool reads_response;
     bool answers_head; /* the response is to a HEAD request */
-    bool may_switch;   /* or to a request for an upgrade */
+    bool may_switch;   /* the response is to a request for an upgrade */
     size_t head_limit;
 
     enum http1_state state;
@@ -37,13 +37,13 @@ struct http1_parser {
 };
 
 /*
- * Takes the next part from `input`. What it leaves must be offered again, with more after it.
- * `has_ended` says that no more will come. Data points into `input`.
+ * Takes the next part from `input`. Bytes that it leaves must be passed again, with more after
+ * them. `has_ended` says that no more will come. Data points into `input`.
  */
 struct part http1_parse(struct http1_parser *parser, struct span *input, bool has_ended);
 
 /* Ends HTTP1_MAY_SWITCH: either all further bytes are the request's body, or it has none. */
-void http1_settle_switch(struct http1_parser *parser, bool has_switched);
+void http1_resolve_switch(struct http1_parser *parser, bool has_switched);
 
 /* Whether every byte of the message has been taken, even if its end has not been given yet. */
-bool http1_is_whole(const struct http1_parser *parser);
+bool http1_is_complete(const struct http1_parser *parser);

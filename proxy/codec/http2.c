@@ -15,42 +15,42 @@ static struct http2 *of_codec(struct codec *codec)
     return CONTAINER_OF(codec, struct http2, codec);
 }
 
-/* Ends every lane. nghttp2 is asked nothing more after this. */
-static void die(struct http2 *self, enum codec_state state, const char *why)
+/* Ends every stream. After this, nghttp2 is called only to free the session. */
+static void close_connection(struct http2 *self, enum codec_state state, const char *why)
 {
-    self->is_dead = true;
+    self->is_closed = true;
     self->codec.state = MAX(self->codec.state, state);
-    for (struct lane *lane = LIST_FIRST(&self->lanes), *next; lane; lane = next) {
-        next = LIST_NEXT(lane, in_link);
-        if (lane->is_open && (self->is_reused || self->codec.requires_http1) &&
-            !lane->in.has_final_head)
-            lane->stream.loss = STREAM_STALE;
-        lane_end(lane, why);
+    for (struct http2_stream *stream = LIST_FIRST(&self->streams), *next; stream; stream = next) {
+        next = LIST_NEXT(stream, in_conn);
+        if (stream->is_open && (self->is_reused || self->codec.requires_http1) &&
+            !stream->in.has_final_head)
+            stream->base.retry = STREAM_STALE;
+        http2_stream_end(stream, why);
     }
 }
 
-/* A client that reads no heads gets no more made for it, even if it resets their streams. */
-static bool is_backed_up(const struct http2 *self)
+/* While a client leaves many responses unread, no request is accepted, even if it resets them. */
+static bool is_backlogged(const struct http2 *self)
 {
-    return !self->is_dead &&
+    return !self->is_closed &&
            nghttp2_session_get_outbound_queue_size(self->session) > current_limit(LIMIT_STREAMS);
 }
 
-/* Requests that are not accepted count against no other limit, and HPACK makes them cheap. */
+/* No other limit covers requests in the accept queue, and HPACK makes large ones cheap to send. */
 static bool is_flooded(const struct http2 *self)
 {
-    const struct lane *lane;
+    const struct http2_stream *stream;
     size_t waiting = 0;
-    if (is_backed_up(self)) {
-        TAILQ_FOREACH (lane, &self->arrivals, in_arrivals)
-            waiting += sizeof *lane + lane->in.draft_size + buf_len(&lane->in.data);
+    if (is_backlogged(self)) {
+        TAILQ_FOREACH (stream, &self->accept_queue, in_accept_queue)
+            waiting += sizeof *stream + stream->in.partial_size + buf_len(&stream->in.data);
     }
     return waiting > WAITING_SIZE_MAX ||
            nghttp2_session_get_outbound_queue_size(self->session) > QUEUED_FRAMES_MAX;
 }
 
-/* False if it ends the connection. */
-static bool answer_error(struct http2 *self, struct frame_error error)
+/* Returns false if the error ends the connection. */
+static bool send_error(struct http2 *self, struct frame_error error)
 {
     if (error.stream)
         return nghttp2_submit_rst_stream(self->session, 0, error.stream, error.code) == 0;
@@ -69,7 +69,7 @@ static bool receive(struct http2 *self)
         ssize_t used =
             nghttp2_session_mem_recv(self->session, (const uint8_t *)bytes.ptr, bytes.len);
         buf_consume(in, bytes.len);
-        if (used < 0 || !answer_error(self, error) || is_flooded(self))
+        if (used < 0 || !send_error(self, error) || is_flooded(self))
             return false;
     }
     return true;
@@ -93,7 +93,7 @@ static bool transmit(struct http2 *self)
     return len >= 0;
 }
 
-static void note_room(struct http2 *self)
+static void update_can_open(struct http2 *self)
 {
     uint32_t most =
         nghttp2_session_get_remote_settings(self->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
@@ -102,15 +102,15 @@ static void note_room(struct http2 *self)
                            nghttp2_session_check_request_allowed(self->session);
 }
 
-static void note_held(struct http2 *self)
+static void update_memory(struct http2 *self)
 {
-    const struct lane *lane;
-    self->codec.held = 0;
-    LIST_FOREACH (lane, &self->lanes, in_link) {
-        self->codec.held += sizeof *lane + lane->in.data.dirty + lane->out.data.dirty;
+    const struct http2_stream *stream;
+    self->codec.memory = 0;
+    LIST_FOREACH (stream, &self->streams, in_conn) {
+        self->codec.memory += sizeof *stream + stream->in.data.dirty + stream->out.data.dirty;
         /* An accepted request's head is its exchange's to count. */
-        if (lane->in.draft || lane->in.head_count || lane->in.trailers)
-            self->codec.held += lane->in.draft_size * MAX(lane->in.head_count, 1);
+        if (stream->in.partial || stream->in.head_count || stream->in.trailers)
+            self->codec.memory += stream->in.partial_size * MAX(stream->in.head_count, 1);
     }
 }
 
@@ -126,80 +126,80 @@ static void pump(struct codec *codec)
     struct http2 *self = of_codec(codec);
     const struct transport *transport = self->transport;
 
-    if (self->is_dead) {
+    if (self->is_closed) {
         transport_flush(self->transport);
         return;
     }
-    bool is_sound = receive(self);
-    if (!is_sound)
+    bool is_valid = receive(self);
+    if (!is_valid)
         nghttp2_session_terminate_session(self->session, NGHTTP2_PROTOCOL_ERROR);
-    is_sound = transmit(self) && is_sound;
+    is_valid = transmit(self) && is_valid;
 
-    if (transport->input_broken || (transport->output_broken && codec->side == CODEC_SERVES))
-        die(self, CODEC_CUT, codec_why_broken(transport));
-    else if (!is_sound)
-        die(self, CODEC_DONE, "the peer broke the rules of HTTP/2");
+    if (transport->input_broken || (transport->output_broken && codec->side == CODEC_SERVER))
+        close_connection(self, CODEC_ABORTED, transport_error_text(transport));
+    else if (!is_valid)
+        close_connection(self, CODEC_CLOSING, "the peer broke the rules of HTTP/2");
     else if (is_over(self))
-        die(self, CODEC_DONE, "the connection closed too early");
-    note_room(self);
-    note_held(self);
+        close_connection(self, CODEC_CLOSING, "the connection closed too early");
+    update_can_open(self);
+    update_memory(self);
 }
 
 static struct stream *accept_stream(struct codec *codec, struct part *first)
 {
     struct http2 *self = of_codec(codec);
-    struct lane *lane = TAILQ_FIRST(&self->arrivals);
-    if (!lane || is_backed_up(self))
+    struct http2_stream *stream = TAILQ_FIRST(&self->accept_queue);
+    if (!stream || is_backlogged(self))
         return NULL;
 
-    struct stream *stream = lane_attach(lane);
-    *first = stream_read(stream);
-    lane->out.is_head_request = first->head && head_is_method(first->head, "HEAD");
-    return stream;
+    *first = stream_read(http2_stream_attach(stream));
+    stream->out.is_head_request = first->head && head_is_method(first->head, "HEAD");
+    return &stream->base;
 }
 
-static struct stream *open_stream(struct codec *codec, bool must_be_sure)
+static struct stream *open_stream(struct codec *codec, bool checks_liveness)
 {
     struct http2 *self = of_codec(codec);
-    if (must_be_sure && self->is_reused && self->open_count == 0 &&
-        transport_has_news(self->transport)) {
+    if (checks_liveness && self->is_reused && self->open_count == 0 &&
+        transport_poll_input(self->transport)) {
         pump(codec);
         task_wake(self->transport->task);
     }
     if (!codec->can_open)
         return NULL;
-    struct stream *stream = lane_attach(lane_new(self));
-    note_room(self);
+    struct stream *stream = http2_stream_attach(http2_stream_new(self));
+    update_can_open(self);
     return stream;
 }
 
 /* RFC 9113 6.8. nghttp2 ignores later streams, and wants no more input once these have ended. */
-static void wind_down(struct codec *codec)
+static void drain(struct codec *codec)
 {
     struct http2 *self = of_codec(codec);
-    if (self->is_dead)
+    if (self->is_closed)
         return;
     int32_t last = nghttp2_session_get_last_proc_stream_id(self->session);
     if (nghttp2_submit_goaway(self->session, 0, last, NGHTTP2_NO_ERROR, NULL, 0) != 0)
-        die(self, CODEC_CUT, "the connection was closed");
+        close_connection(self, CODEC_ABORTED, "the connection was closed");
     task_wake(self->transport->task);
 }
 
 static void stop(struct codec *codec)
 {
     struct http2 *self = of_codec(codec);
-    if (self->is_dead)
+    if (self->is_closed)
         return;
     nghttp2_session_terminate_session(self->session, NGHTTP2_NO_ERROR);
-    die(self, transmit(self) ? CODEC_DONE : CODEC_CUT, "the connection was closed");
+    close_connection(self, transmit(self) ? CODEC_CLOSING : CODEC_ABORTED,
+                     "the connection was closed");
 }
 
 static void free_codec(struct codec *codec)
 {
     struct http2 *self = of_codec(codec);
-    die(self, CODEC_CUT, "the connection was closed");
-    while (!TAILQ_EMPTY(&self->arrivals))
-        stream_close(lane_attach(TAILQ_FIRST(&self->arrivals)));
+    close_connection(self, CODEC_ABORTED, "the connection was closed");
+    while (!TAILQ_EMPTY(&self->accept_queue))
+        stream_close(http2_stream_attach(TAILQ_FIRST(&self->accept_queue)));
     nghttp2_session_del(self->session);
     mem_free(self);
 }
@@ -231,12 +231,12 @@ static void release(void *block, void *context)
 static void start_session(struct http2 *self)
 {
     nghttp2_mem wiping = {NULL, allocate, release, allocate_zeroed, resize};
-    bool serves = self->codec.side == CODEC_SERVES;
+    bool is_server = self->codec.side == CODEC_SERVER;
     nghttp2_settings_entry settings[] = {
-        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW_FIRST},
+        {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW_INITIAL},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)current_limit(LIMIT_HEAD_SIZE)},
-        {serves ? NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS : NGHTTP2_SETTINGS_ENABLE_PUSH,
-         serves ? (uint32_t)current_limit(LIMIT_STREAMS) : 0},
+        {is_server ? NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS : NGHTTP2_SETTINGS_ENABLE_PUSH,
+         is_server ? (uint32_t)current_limit(LIMIT_STREAMS) : 0},
     };
     nghttp2_option *options = NULL;
 
@@ -244,9 +244,9 @@ static void start_session(struct http2 *self)
     nghttp2_option_set_no_auto_window_update(mem_check(options), 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     /* Real servers pad values, and curl lets them. http2_read_field trims them. */
-    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !serves);
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !is_server);
     nghttp2_option_set_max_send_header_block_length(options, 2 * limit_info(LIMIT_HEAD_SIZE)->most);
-    int result = (serves ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+    int result = (is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
         &self->session, http2_callbacks(), self, options, &wiping);
     nghttp2_option_del(options);
     if (result != 0 ||
@@ -257,14 +257,13 @@ static void start_session(struct http2 *self)
 
 struct codec *http2_new(struct transport *transport, enum codec_side side)
 {
-    static const struct codec_ops ops = {pump,      accept_stream, open_stream,
-                                         wind_down, stop,          free_codec};
+    static const struct codec_ops ops = {pump, accept_stream, open_stream, drain, stop, free_codec};
     struct http2 *self = NEW(struct http2);
     self->codec = (struct codec){.ops = &ops, .side = side, .can_open = true};
     self->transport = transport;
-    if (side == CODEC_SERVES)
+    if (side == CODEC_SERVER)
         self->closed = (struct closed_streams){true, NGHTTP2_CLIENT_MAGIC_LEN};
-    TAILQ_INIT(&self->arrivals);
+    TAILQ_INIT(&self->accept_queue);
     start_session(self);
     return &self->codec;
 }

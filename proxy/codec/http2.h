@@ -1,6 +1,6 @@
 /*
  * The HTTP/2 codec (RFC 9113), on nghttp2, on either side. A stream's window opens only as its
- * data is read, so each is held back by its own other leg and by nothing else.
+ * data is read, so a slow reader holds back only its own stream.
  */
 #pragma once
 

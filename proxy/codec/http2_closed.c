@@ -16,7 +16,7 @@ static uint8_t *state_of(struct closed_streams *self, uint32_t id)
     return &self->states[id / 2 % RECENT_STREAMS];
 }
 
-static void note_highest(struct closed_streams *self, uint32_t id)
+static void advance_highest(struct closed_streams *self, uint32_t id)
 {
     uint32_t count = MIN((id - self->highest + 1) / 2, RECENT_STREAMS);
     /* A server answers in any order. */
@@ -33,7 +33,7 @@ static struct frame_error check_frame(struct closed_streams *self, uint8_t type,
         (type != NGHTTP2_DATA && type != NGHTTP2_HEADERS && type != NGHTTP2_RST_STREAM))
         return no_error;
     if (id > self->highest)
-        note_highest(self, id);
+        advance_highest(self, id);
     if ((self->highest - id) / 2 >= RECENT_STREAMS)
         return no_error;
 

@@ -1,7 +1,7 @@
 /*
  * Finds frames on streams that their sender has closed (RFC 9113 5.1). nghttp2 drops those with no
  * callback, so the frames' headers are read here as well. Only the peer's own END_STREAM and
- * RST_STREAM count: what it sent before it saw a reset of ours is no error.
+ * RST_STREAM count: a frame that it sent before it saw our reset is no error.
  */
 #pragma once
 
@@ -11,10 +11,10 @@
 /* Frames on older streams than these are dropped without an answer, as the RFC allows. */
 #define RECENT_STREAMS 256
 
-/* A zeroed struct is at the start of a server's bytes. For a client's, set the first two. */
+/* A zeroed struct is at the start of a server's bytes. For a client's, set the first two fields. */
 struct closed_streams {
     bool peer_is_client;
-    size_t skip; /* what is left of the preface, or of a frame's payload */
+    size_t skip; /* the bytes left of the preface, or of a frame's payload */
 
     uint8_t header[FRAME_HEADER_SIZE];
     size_t header_len;

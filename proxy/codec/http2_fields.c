@@ -32,7 +32,7 @@ bool http2_read_field(struct head *head, struct span name, struct span value)
 {
     uint64_t length;
 
-    /* What one version lets through must not become syntax in another. */
+    /* A byte that HTTP/2 allows must not become syntax when the message goes on in HTTP/1.1. */
     if (!span_all(value, head_is_value_char))
         return false;
     if (span_starts_with(name, SPAN(":")))
@@ -68,8 +68,8 @@ void http2_join_cookies(struct head *head)
     head_add(head, SPAN("cookie"), head_copy_bytes(head, buf_span(&joined)));
 }
 
-/* nghttp2 copies both, and lowers the name's case. A secret never enters a compression table. */
-static void add(struct field_list *list, struct span name, struct span value, bool is_secret)
+/* nghttp2 copies both, and lowers the name's case. P1: no secret enters the HPACK table. */
+static void add(struct http2_fields *list, struct span name, struct span value, bool is_secret)
 {
     list->fields[list->count++] = (nghttp2_nv){
         (uint8_t *)name.ptr,
@@ -80,16 +80,17 @@ static void add(struct field_list *list, struct span name, struct span value, bo
     };
 }
 
-static void add_number(struct field_list *list, struct span name, uint64_t number)
+static void add_number(struct http2_fields *list, struct span name, uint64_t number)
 {
     size_t before = buf_len(&list->numbers);
     buf_add_number(&list->numbers, number);
     add(list, name, span_skip(buf_span(&list->numbers), before), false);
 }
 
-void http2_list_fields(struct field_list *list, const struct head *head)
+void http2_list_fields(struct http2_fields *list, const struct head *head)
 {
-    *list = (struct field_list){mem_array(head->field_count + OWN_FIELDS_MAX, sizeof(nghttp2_nv))};
+    *list =
+        (struct http2_fields){mem_array(head->field_count + OWN_FIELDS_MAX, sizeof(nghttp2_nv))};
     /* Room is made first, so that one number cannot move another. */
     buf_reserve(&list->numbers, NUMBERS_SIZE);
 
@@ -109,7 +110,7 @@ void http2_list_fields(struct field_list *list, const struct head *head)
         add_number(list, SPAN("content-length"), (uint64_t)head->length);
 }
 
-void http2_free_fields(struct field_list *list)
+void http2_free_fields(struct http2_fields *list)
 {
     mem_free(list->fields);
     buf_free(&list->numbers);

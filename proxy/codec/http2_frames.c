@@ -1,4 +1,4 @@
-/* What nghttp2 has read. These callbacks only note things on lanes and wake their users. */
+/* nghttp2's callbacks. They only store incoming frames on their streams, and wake the users. */
 #include "common/clock.h"
 #include "proxy/codec/http2_stream.h"
 #include "proxy/io/current_limits.h"
@@ -14,49 +14,49 @@
 #define RESET_BURST 1000
 #define RESET_INTERVAL_MS 30
 
-static struct lane *lane_of(nghttp2_session *session, int32_t id)
+static struct http2_stream *find_stream(nghttp2_session *session, int32_t id)
 {
     return nghttp2_session_get_stream_user_data(session, id);
 }
 
-static int calm_down(struct http2 *link)
+static int stop_flood(struct http2 *conn)
 {
-    nghttp2_session_terminate_session(link->session, NGHTTP2_ENHANCE_YOUR_CALM);
+    nghttp2_session_terminate_session(conn->session, NGHTTP2_ENHANCE_YOUR_CALM);
     return NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
-static void fail_lane(struct lane *lane, enum refusal refusal, const char *why)
+static void fail_stream(struct http2_stream *stream, enum refusal refusal, const char *why)
 {
-    if (lane->link->codec.side == CODEC_ASKS)
+    if (stream->conn->codec.side == CODEC_CLIENT)
         refusal = REFUSAL_UPSTREAM_FAILED;
-    if (lane->in.error.kind == PART_NONE)
-        lane->in.error = part_error(refusal, why);
+    if (stream->in.error.kind == PART_NONE)
+        stream->in.error = part_error(refusal, why);
 }
 
 static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *header, void *context)
 {
     (void)session;
-    struct http2 *link = context;
-    link->continuations = header->type == NGHTTP2_CONTINUATION ? link->continuations + 1 : 0;
-    if (link->continuations > current_limit(LIMIT_HEAD_SIZE) / FRAME_SIZE + SPARE_CONTINUATIONS)
-        return calm_down(link);
+    struct http2 *conn = context;
+    conn->continuations = header->type == NGHTTP2_CONTINUATION ? conn->continuations + 1 : 0;
+    if (conn->continuations > current_limit(LIMIT_HEAD_SIZE) / FRAME_SIZE + SPARE_CONTINUATIONS)
+        return stop_flood(conn);
     return 0;
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct lane *lane = lane_of(session, frame->hd.stream_id);
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
     if (frame->hd.type != NGHTTP2_HEADERS)
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    if (!lane && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
-        lane = lane_new(context);
-        lane->id = frame->hd.stream_id;
-        nghttp2_session_set_stream_user_data(session, lane->id, lane);
+    if (!stream && frame->headers.cat == NGHTTP2_HCAT_REQUEST) {
+        stream = http2_stream_new(context);
+        stream->id = frame->hd.stream_id;
+        nghttp2_session_set_stream_user_data(session, stream->id, stream);
     }
-    if (lane) {
-        head_free(lane->in.draft);
-        lane->in.draft = head_new();
-        lane->in.draft_size = 0;
+    if (stream) {
+        head_free(stream->in.partial);
+        stream->in.partial = head_new();
+        stream->in.partial_size = 0;
     }
     return 0;
 }
@@ -66,26 +66,26 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     void *context)
 {
     (void)flags;
-    struct lane *lane = lane_of(session, frame->hd.stream_id);
-    if (!lane || !lane->in.draft)
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (!stream || !stream->in.partial)
         return 0;
 
-    lane->in.draft_size += name_len + value_len + FIELD_OVERHEAD;
-    if (lane->in.draft_size > OVERSIZE_FACTOR * current_limit(LIMIT_HEAD_SIZE))
-        return calm_down(context);
-    if (lane->in.draft_size > current_limit(LIMIT_HEAD_SIZE) ||
-        lane->in.draft->field_count >= HEAD_FIELDS_MAX)
-        fail_lane(lane, REFUSAL_HEAD_TOO_LARGE, "the head is larger than limits.head_size");
-    else if (!http2_read_field(lane->in.draft, span_make(name, name_len),
+    stream->in.partial_size += name_len + value_len + FIELD_OVERHEAD;
+    if (stream->in.partial_size > OVERSIZE_FACTOR * current_limit(LIMIT_HEAD_SIZE))
+        return stop_flood(context);
+    if (stream->in.partial_size > current_limit(LIMIT_HEAD_SIZE) ||
+        stream->in.partial->field_count >= HEAD_FIELDS_MAX)
+        fail_stream(stream, REFUSAL_HEAD_TOO_LARGE, "the head is larger than limits.head_size");
+    else if (!http2_read_field(stream->in.partial, span_make(name, name_len),
                                span_make(value, value_len)))
-        fail_lane(lane, REFUSAL_BAD_REQUEST, "a header is malformed");
+        fail_stream(stream, REFUSAL_BAD_REQUEST, "a header is malformed");
     return 0;
 }
 
-static void settle_head(struct lane *lane, struct head *head, bool is_end)
+static void complete_head(struct http2_stream *stream, struct head *head, bool is_end)
 {
     bool is_bodiless = head->status == 204 || head->status == 304 ||
-                       (head->status && lane->out.is_head_request) || head_is_interim(head);
+                       (head->status && stream->out.is_head_request) || head_is_interim(head);
     head->has_body = !is_end && !is_bodiless;
     if (head->status == 204 || head_is_interim(head))
         head->length = HEAD_NO_LENGTH;
@@ -93,69 +93,70 @@ static void settle_head(struct lane *lane, struct head *head, bool is_end)
         head->reason = head_copy_bytes(head, span_of(head_reason(head->status)));
     else
         http2_join_cookies(head);
-    lane->in.is_unsized_upload = !head->status && head->length == HEAD_NO_LENGTH;
-    lane->in.has_final_head = !head_is_interim(head);
+    stream->in.is_unsized_upload = !head->status && head->length == HEAD_NO_LENGTH;
+    stream->in.has_final_head = !head_is_interim(head);
 }
 
-static void finish_block(struct lane *lane, bool is_end)
+static void finish_block(struct http2_stream *stream, bool is_end)
 {
-    struct inbound *in = &lane->in;
-    struct head *head = TAKE(in->draft);
+    struct http2_inbound *in = &stream->in;
+    struct head *head = TAKE(in->partial);
 
-    /* Interim heads are only advice, and no window holds them back. */
+    /* Flow control does not limit interim heads, and they are optional, so the excess is dropped.
+     */
     if (!head || in->error.kind != PART_NONE ||
         (head_is_interim(head) && in->head_count >= UNREAD_HEADS_MAX)) {
         head_free(head);
     } else if (in->has_final_head) {
         in->trailers = head;
     } else {
-        settle_head(lane, head, is_end);
+        complete_head(stream, head, is_end);
         *APPEND(in->heads, in->head_count) = (struct part){.kind = PART_HEAD, .head = head};
     }
 }
 
-static void announce(struct lane *lane)
+static void queue_request(struct http2_stream *stream)
 {
-    lane->is_arrival = true;
-    TAILQ_INSERT_TAIL(&lane->link->arrivals, lane, in_arrivals);
+    stream->awaits_accept = true;
+    TAILQ_INSERT_TAIL(&stream->conn->accept_queue, stream, in_accept_queue);
 }
 
-/* nghttp2 resets the stream itself. A request is still announced, so that it is recorded. */
+/* nghttp2 resets the stream itself. A request is still queued, so that it is recorded. */
 static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame, int error,
                             void *context)
 {
     (void)error, (void)context;
-    struct lane *lane = lane_of(session, frame->hd.stream_id);
-    if (!lane || frame->hd.type != NGHTTP2_HEADERS)
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (!stream || frame->hd.type != NGHTTP2_HEADERS)
         return 0;
-    head_free(TAKE(lane->in.draft));
-    fail_lane(lane, REFUSAL_BAD_REQUEST, "the message breaks the rules of HTTP/2");
-    if (frame->headers.cat == NGHTTP2_HCAT_REQUEST && !lane->is_arrival)
-        announce(lane);
+    head_free(TAKE(stream->in.partial));
+    fail_stream(stream, REFUSAL_BAD_REQUEST, "the message breaks the rules of HTTP/2");
+    if (frame->headers.cat == NGHTTP2_HCAT_REQUEST && !stream->awaits_accept)
+        queue_request(stream);
     return 0;
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
-    struct http2 *link = context;
-    struct lane *lane = lane_of(session, frame->hd.stream_id);
+    struct http2 *conn = context;
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
     bool is_end = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
-    if (frame->hd.type == NGHTTP2_GOAWAY && link->codec.side == CODEC_ASKS) {
-        link->codec.state = MAX(link->codec.state, CODEC_DONE);
-        link->codec.requires_http1 |= frame->goaway.error_code == NGHTTP2_HTTP_1_1_REQUIRED;
+    if (frame->hd.type == NGHTTP2_GOAWAY && conn->codec.side == CODEC_CLIENT) {
+        conn->codec.state = MAX(conn->codec.state, CODEC_CLOSING);
+        conn->codec.requires_http1 |= frame->goaway.error_code == NGHTTP2_HTTP_1_1_REQUIRED;
     }
-    if (!lane || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
+    if (!stream || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
 
     if (frame->hd.type == NGHTTP2_HEADERS) {
-        finish_block(lane, is_end);
-        link->is_reused = true;
+        finish_block(stream, is_end);
+        conn->is_reused = true;
         if (frame->headers.cat == NGHTTP2_HCAT_REQUEST)
-            announce(lane);
+            queue_request(stream);
     }
-    lane->in.has_end |= is_end;
-    task_wake(lane->stream.user);
+    stream->in.has_end |= is_end;
+    task_wake(stream->base.user);
     return 0;
 }
 
@@ -163,13 +164,14 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
                    size_t len, void *context)
 {
     (void)flags, (void)context;
-    struct lane *lane = lane_of(session, id);
+    struct http2_stream *stream = find_stream(session, id);
 
     /* Only each stream's own window holds its sender back, so a stalled one stalls no other. */
     nghttp2_session_consume_connection(session, len);
-    if (lane && (lane->is_attached || lane->is_arrival) && lane->in.error.kind == PART_NONE) {
-        buf_add(&lane->in.data, span_make(bytes, len));
-        task_wake(lane->stream.user);
+    if (stream && (stream->is_attached || stream->awaits_accept) &&
+        stream->in.error.kind == PART_NONE) {
+        buf_add(&stream->in.data, span_make(bytes, len));
+        task_wake(stream->base.user);
     } else {
         /* The rest of a request that has its answer is dropped, as in a lingering close. */
         nghttp2_session_consume_stream(session, id, len);
@@ -178,45 +180,45 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 }
 
 /* A reset frees a client's slot at once, so resets could cause work without bound. */
-static bool may_reset(struct http2 *link)
+static bool may_reset(struct http2 *conn)
 {
     int64_t now = clock_steady();
-    link->resets_paid_until = MAX(link->resets_paid_until, now) + RESET_INTERVAL_MS;
-    return link->resets_paid_until - now <= (int64_t)RESET_BURST * RESET_INTERVAL_MS;
+    conn->reset_bucket_time = MAX(conn->reset_bucket_time, now) + RESET_INTERVAL_MS;
+    return conn->reset_bucket_time - now <= (int64_t)RESET_BURST * RESET_INTERVAL_MS;
 }
 
 static int on_close(nghttp2_session *session, int32_t id, uint32_t code, void *context)
 {
-    struct http2 *link = context;
-    struct lane *lane = lane_of(session, id);
-    if (!lane)
+    struct http2 *conn = context;
+    struct http2_stream *stream = find_stream(session, id);
+    if (!stream)
         return 0;
 
-    bool is_clients_doing =
-        link->codec.side == CODEC_SERVES && !lane->out.is_reset && !lane->out.has_end;
-    bool is_for_http1 = link->codec.side == CODEC_ASKS && code == NGHTTP2_HTTP_1_1_REQUIRED;
-    link->codec.requires_http1 |= is_for_http1;
+    bool is_reset_by_client =
+        conn->codec.side == CODEC_SERVER && !stream->out.is_reset && !stream->out.has_end;
+    bool is_for_http1 = conn->codec.side == CODEC_CLIENT && code == NGHTTP2_HTTP_1_1_REQUIRED;
+    conn->codec.requires_http1 |= is_for_http1;
     /* RFC 9113 8.7. nghttp2 gives REFUSED_STREAM to streams beyond a GOAWAY too. */
-    if ((code == NGHTTP2_REFUSED_STREAM || is_for_http1) && !lane->in.has_final_head)
-        lane->stream.loss = STREAM_UNTOUCHED;
-    if (code == NGHTTP2_PROTOCOL_ERROR && !lane->in.has_end)
-        fail_lane(lane, REFUSAL_BAD_REQUEST, "the message breaks the rules of HTTP/2");
-    lane_end(lane, "the stream was reset");
-    if (is_clients_doing && !may_reset(link))
+    if ((code == NGHTTP2_REFUSED_STREAM || is_for_http1) && !stream->in.has_final_head)
+        stream->base.retry = STREAM_UNPROCESSED;
+    if (code == NGHTTP2_PROTOCOL_ERROR && !stream->in.has_end)
+        fail_stream(stream, REFUSAL_BAD_REQUEST, "the message breaks the rules of HTTP/2");
+    http2_stream_end(stream, "the stream was reset");
+    if (is_reset_by_client && !may_reset(conn))
         nghttp2_session_terminate_session(session, NGHTTP2_ENHANCE_YOUR_CALM);
     return 0;
 }
 
-/* A head that can never be sent would leave the peer waiting. */
+/* If a head cannot be sent, the stream is reset, or the peer would wait for ever. */
 static int on_not_sent(nghttp2_session *session, const nghttp2_frame *frame, int error,
                        void *context)
 {
     (void)error;
-    const struct http2 *link = context;
-    struct lane *lane = lane_of(session, frame->hd.stream_id);
-    if (lane && frame->hd.type == NGHTTP2_HEADERS &&
-        (link->codec.side == CODEC_SERVES || frame->headers.cat != NGHTTP2_HCAT_REQUEST))
-        lane_reset(lane, NGHTTP2_INTERNAL_ERROR);
+    const struct http2 *conn = context;
+    struct http2_stream *stream = find_stream(session, frame->hd.stream_id);
+    if (stream && frame->hd.type == NGHTTP2_HEADERS &&
+        (conn->codec.side == CODEC_SERVER || frame->headers.cat != NGHTTP2_HCAT_REQUEST))
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
     return 0;
 }
 

@@ -7,46 +7,46 @@
 #define BACKLOG (32 * KIB)
 /* All windows together grow by no more than this, since a stalled stream holds a whole one. */
 #define GROWTH_MAX (256 * MIB)
-/* And a session's by this part of its share of memory: a buffer can take twice its contents. */
-#define GROWTH_PARTS 4
+/* A session's windows grow by a quarter of its quota at most: a buffer may be twice its data. */
+#define GROWTH_DIVISOR 4
 
-static struct shares growth;
+static struct session_usage growth;
 
-static struct lane *of_stream(const struct stream *stream)
+static struct http2_stream *of_stream(const struct stream *base)
 {
-    return CONTAINER_OF(stream, struct lane, stream);
+    return CONTAINER_OF(base, struct http2_stream, base);
 }
 
-static bool serves(const struct lane *lane)
+static bool is_server(const struct http2_stream *stream)
 {
-    return lane->link->codec.side == CODEC_SERVES;
+    return stream->conn->codec.side == CODEC_SERVER;
 }
 
-static void free_if_unused(struct lane *lane)
+static void free_if_unused(struct http2_stream *stream)
 {
-    bool awaits_record = lane->is_arrival && lane->in.error.refusal == REFUSAL_BAD_REQUEST;
-    if (lane->is_attached || lane->is_open || awaits_record)
+    bool awaits_record = stream->awaits_accept && stream->in.error.refusal == REFUSAL_BAD_REQUEST;
+    if (stream->is_attached || stream->is_open || awaits_record)
         return;
-    shares_set(&growth, &lane->in.growth, 0, 0);
-    if (lane->is_arrival)
-        TAILQ_REMOVE(&lane->link->arrivals, lane, in_arrivals);
-    LIST_REMOVE(lane, in_link);
-    while (lane->in.heads_read < lane->in.head_count)
-        head_free(lane->in.heads[lane->in.heads_read++].head);
-    mem_free(lane->in.heads);
-    head_free(lane->in.draft);
-    head_free(lane->in.trailers);
-    head_free(lane->out.trailers);
-    buf_free(&lane->in.data);
-    buf_free(&lane->out.data);
-    mem_free(lane);
+    usage_set(&growth, &stream->in.growth, 0, 0);
+    if (stream->awaits_accept)
+        TAILQ_REMOVE(&stream->conn->accept_queue, stream, in_accept_queue);
+    LIST_REMOVE(stream, in_conn);
+    while (stream->in.heads_read < stream->in.head_count)
+        head_free(stream->in.heads[stream->in.heads_read++].head);
+    mem_free(stream->in.heads);
+    head_free(stream->in.partial);
+    head_free(stream->in.trailers);
+    head_free(stream->out.trailers);
+    buf_free(&stream->in.data);
+    buf_free(&stream->out.data);
+    mem_free(stream);
 }
 
-/* No session takes more growth than it leaves. */
+/* A session may not take more of GROWTH_MAX than it leaves for the others. */
 static bool may_grow(uint64_t session, size_t count)
 {
-    size_t after = shares_of(&growth, session) + count;
-    return after <= memory_share() / GROWTH_PARTS && after + growth.total + count <= GROWTH_MAX;
+    size_t after = usage_of(&growth, session) + count;
+    return after <= memory_quota() / GROWTH_DIVISOR && after + growth.total + count <= GROWTH_MAX;
 }
 
 /*
@@ -54,48 +54,49 @@ static bool may_grow(uint64_t session, size_t count)
  * more after the end, and git waits for ever. git sends such a body from 1 MiB on, so the window
  * is opened fully before that, as soon as the upstream has shown that it reads.
  */
-static bool needs_widest_window(const struct inbound *in)
+static bool needs_widest_window(const struct http2_inbound *in)
 {
-    return in->is_unsized_upload && in->read_since_growth >= 2 * WINDOW_FIRST;
+    return in->is_unsized_upload && in->read_since_growth >= 2 * WINDOW_INITIAL;
 }
 
-/* A reader that leaves data waiting would gain nothing by more. */
-static bool keeps_up(const struct inbound *in)
+/* A larger window helps only a reader that leaves no data waiting. */
+static bool keeps_up(const struct http2_inbound *in)
 {
     return in->read_since_growth >= 8 * in->window && buf_len(&in->data) == 0;
 }
 
-static void grow_window(struct lane *lane)
+static void grow_window(struct http2_stream *stream)
 {
-    struct inbound *in = &lane->in;
-    uint64_t session = lane->link->codec.session;
-    if (in->window == WINDOW_MOST)
+    struct http2_inbound *in = &stream->in;
+    uint64_t session = stream->conn->codec.session;
+    if (in->window == WINDOW_MAX)
         return;
-    if (needs_widest_window(in) && may_grow(session, WINDOW_MOST - in->window))
-        in->window = WINDOW_MOST;
+    if (needs_widest_window(in) && may_grow(session, WINDOW_MAX - in->window))
+        in->window = WINDOW_MAX;
     else if (keeps_up(in) && may_grow(session, in->window))
         in->window *= 2;
     else
         return;
     in->read_since_growth = 0;
-    shares_set(&growth, &in->growth, session, in->window - WINDOW_FIRST);
-    nghttp2_session_set_local_window_size(lane->link->session, 0, lane->id, (int32_t)in->window);
+    usage_set(&growth, &in->growth, session, in->window - WINDOW_INITIAL);
+    nghttp2_session_set_local_window_size(stream->conn->session, 0, stream->id,
+                                          (int32_t)in->window);
 }
 
-static void open_window(struct lane *lane, size_t count)
+static void open_window(struct http2_stream *stream, size_t count)
 {
-    if (!lane->is_open || lane->in.has_end)
+    if (!stream->is_open || stream->in.has_end)
         return;
-    nghttp2_session_consume_stream(lane->link->session, lane->id, count);
-    lane->in.read_since_growth += count;
-    grow_window(lane);
-    task_wake(lane->link->transport->task);
+    nghttp2_session_consume_stream(stream->conn->session, stream->id, count);
+    stream->in.read_since_growth += count;
+    grow_window(stream);
+    task_wake(stream->conn->transport->task);
 }
 
-static struct part read_part(struct stream *stream)
+static struct part read_part(struct stream *base)
 {
-    struct lane *lane = of_stream(stream);
-    struct inbound *in = &lane->in;
+    struct http2_stream *stream = of_stream(base);
+    struct http2_inbound *in = &stream->in;
 
     if (in->heads_read < in->head_count) {
         struct part head = in->heads[in->heads_read++];
@@ -106,7 +107,7 @@ static struct part read_part(struct stream *stream)
     struct span data = span_head(buf_span(&in->data), READ_SIZE);
     if (data.len) {
         buf_consume(&in->data, data.len);
-        open_window(lane, data.len);
+        open_window(stream, data.len);
         return (struct part){.kind = PART_DATA, .data = data};
     }
     if (in->has_end && in->error.kind == PART_NONE)
@@ -114,24 +115,24 @@ static struct part read_part(struct stream *stream)
     return in->error;
 }
 
-static ssize_t give_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
-                         uint32_t *flags, nghttp2_data_source *source, void *context)
+static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
+                            uint32_t *flags, nghttp2_data_source *source, void *context)
 {
     (void)context;
-    struct lane *lane = source->ptr;
-    struct outbound *out = &lane->out;
+    struct http2_stream *stream = source->ptr;
+    struct http2_outbound *out = &stream->out;
     struct span data = span_head(buf_span(&out->data), size);
 
     memcpy(room, data.ptr, data.len);
     buf_consume(&out->data, data.len);
-    task_wake(lane->stream.user);
+    task_wake(stream->base.user);
     if (buf_len(&out->data) || !out->has_end) {
         out->is_deferred = data.len == 0;
         return out->is_deferred ? NGHTTP2_ERR_DEFERRED : (ssize_t)data.len;
     }
     *flags |= NGHTTP2_DATA_FLAG_EOF;
     if (out->trailers) {
-        AUTO(http2_free_fields) struct field_list list;
+        AUTO(http2_free_fields) struct http2_fields list;
         http2_list_fields(&list, out->trailers);
         *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
         if (nghttp2_submit_trailer(session, id, list.fields, list.count) != 0)
@@ -140,54 +141,56 @@ static ssize_t give_data(nghttp2_session *session, int32_t id, uint8_t *room, si
     return (ssize_t)data.len;
 }
 
-static void write_request_head(struct lane *lane, const struct field_list *list,
+static void write_request_head(struct http2_stream *stream, const struct http2_fields *list,
                                const nghttp2_data_provider *body)
 {
-    struct http2 *link = lane->link;
-    lane->id = nghttp2_submit_request(link->session, NULL, list->fields, list->count, body, lane);
-    if (lane->id < 0) {
-        lane->stream.loss = STREAM_UNTOUCHED;
-        link->codec.state = MAX(link->codec.state, CODEC_DONE);
-        lane_end(lane, "the connection takes no more streams");
+    struct http2 *conn = stream->conn;
+    stream->id =
+        nghttp2_submit_request(conn->session, NULL, list->fields, list->count, body, stream);
+    if (stream->id < 0) {
+        stream->base.retry = STREAM_UNPROCESSED;
+        conn->codec.state = MAX(conn->codec.state, CODEC_CLOSING);
+        http2_stream_end(stream, "the connection takes no more streams");
     }
 }
 
-static void write_head(struct lane *lane, const struct head *head)
+static void write_head(struct http2_stream *stream, const struct head *head)
 {
-    nghttp2_session *session = lane->link->session;
-    nghttp2_data_provider provider = {{.ptr = lane}, give_data};
-    AUTO(http2_free_fields) struct field_list list;
+    nghttp2_session *session = stream->conn->session;
+    nghttp2_data_provider provider = {{.ptr = stream}, provide_data};
+    AUTO(http2_free_fields) struct http2_fields list;
     int result = 0;
 
     http2_list_fields(&list, head);
     if (head_is_interim(head)) {
-        /* No window holds these back, so a client that is not reading gets only the first. */
-        if (!lane->out.has_interim || transport_has_room(lane->link->transport))
+        /* Flow control does not limit these, so a client that is not reading gets only the first.
+         */
+        if (!stream->out.has_interim || transport_has_room(stream->conn->transport))
             result =
-                nghttp2_submit_headers(session, 0, lane->id, NULL, list.fields, list.count, NULL);
-        lane->out.has_interim = true;
+                nghttp2_submit_headers(session, 0, stream->id, NULL, list.fields, list.count, NULL);
+        stream->out.has_interim = true;
     } else {
-        lane->out.has_end = !head->has_body || lane->out.is_head_request;
-        lane->out.is_head_request |= head_is_method(head, "HEAD");
-        const nghttp2_data_provider *body = lane->out.has_end ? NULL : &provider;
-        if (serves(lane))
-            result = nghttp2_submit_response(session, lane->id, list.fields, list.count, body);
+        stream->out.has_end = !head->has_body || stream->out.is_head_request;
+        stream->out.is_head_request |= head_is_method(head, "HEAD");
+        const nghttp2_data_provider *body = stream->out.has_end ? NULL : &provider;
+        if (is_server(stream))
+            result = nghttp2_submit_response(session, stream->id, list.fields, list.count, body);
         else
-            write_request_head(lane, &list, body);
+            write_request_head(stream, &list, body);
     }
     if (result < 0)
-        lane_reset(lane, NGHTTP2_INTERNAL_ERROR);
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
 }
 
-static void write_part(struct stream *stream, const struct part *part)
+static void write_part(struct stream *base, const struct part *part)
 {
-    struct lane *lane = of_stream(stream);
-    struct outbound *out = &lane->out;
+    struct http2_stream *stream = of_stream(base);
+    struct http2_outbound *out = &stream->out;
 
-    if (!lane->is_open || out->has_end)
+    if (!stream->is_open || out->has_end)
         return;
     if (part->kind == PART_HEAD) {
-        write_head(lane, part->head);
+        write_head(stream, part->head);
     } else {
         buf_add(&out->data, part->data);
         out->has_end = part->kind == PART_END;
@@ -196,80 +199,80 @@ static void write_part(struct stream *stream, const struct part *part)
     }
     if (out->is_deferred && (buf_len(&out->data) || out->has_end)) {
         out->is_deferred = false;
-        nghttp2_session_resume_data(lane->link->session, lane->id);
+        nghttp2_session_resume_data(stream->conn->session, stream->id);
     }
-    task_wake(lane->link->transport->task);
+    task_wake(stream->conn->transport->task);
 }
 
-static bool has_room(const struct stream *stream)
+static bool has_room(const struct stream *base)
 {
-    const struct lane *lane = of_stream(stream);
-    return !lane->is_open || buf_len(&lane->out.data) < BACKLOG;
+    const struct http2_stream *stream = of_stream(base);
+    return !stream->is_open || buf_len(&stream->out.data) < BACKLOG;
 }
 
-void lane_reset(struct lane *lane, uint32_t code)
+void http2_stream_reset(struct http2_stream *stream, uint32_t code)
 {
-    if (lane->is_open && !lane->out.is_reset)
-        nghttp2_submit_rst_stream(lane->link->session, 0, lane->id, code);
-    lane->out.is_reset = true;
+    if (stream->is_open && !stream->out.is_reset)
+        nghttp2_submit_rst_stream(stream->conn->session, 0, stream->id, code);
+    stream->out.is_reset = true;
 }
 
 /* A whole response that waits for the client's window stays, and goes out as the window opens. */
-static void close_stream(struct stream *stream)
+static void close_stream(struct stream *base)
 {
-    struct lane *lane = of_stream(stream);
-    struct http2 *link = lane->link;
+    struct http2_stream *stream = of_stream(base);
+    struct http2 *conn = stream->conn;
 
-    if (!serves(lane))
-        lane_reset(lane, NGHTTP2_CANCEL);
-    else if (!lane->out.has_end)
-        lane_reset(lane, NGHTTP2_INTERNAL_ERROR);
-    else if (lane->is_open)
-        nghttp2_session_consume_stream(link->session, lane->id, buf_len(&lane->in.data));
-    buf_free(&lane->in.data);
-    stream->user = NULL;
-    lane->is_attached = false;
-    link->codec.stream_count--;
-    task_wake(link->transport->task);
-    free_if_unused(lane);
+    if (!is_server(stream))
+        http2_stream_reset(stream, NGHTTP2_CANCEL);
+    else if (!stream->out.has_end)
+        http2_stream_reset(stream, NGHTTP2_INTERNAL_ERROR);
+    else if (stream->is_open)
+        nghttp2_session_consume_stream(conn->session, stream->id, buf_len(&stream->in.data));
+    buf_free(&stream->in.data);
+    base->user = NULL;
+    stream->is_attached = false;
+    conn->codec.stream_count--;
+    task_wake(conn->transport->task);
+    free_if_unused(stream);
 }
 
-struct lane *lane_new(struct http2 *link)
+struct http2_stream *http2_stream_new(struct http2 *conn)
 {
     static const struct stream_ops ops = {read_part, write_part, has_room, close_stream};
-    struct lane *lane = NEW(struct lane);
-    lane->stream.ops = &ops;
-    lane->link = link;
-    lane->is_open = true;
-    lane->in.window = WINDOW_FIRST;
-    LIST_INSERT_HEAD(&link->lanes, lane, in_link);
-    link->open_count++;
-    return lane;
+    struct http2_stream *stream = NEW(struct http2_stream);
+    stream->base.ops = &ops;
+    stream->conn = conn;
+    stream->is_open = true;
+    stream->in.window = WINDOW_INITIAL;
+    LIST_INSERT_HEAD(&conn->streams, stream, in_conn);
+    conn->open_count++;
+    return stream;
 }
 
-struct stream *lane_attach(struct lane *lane)
+struct stream *http2_stream_attach(struct http2_stream *stream)
 {
-    if (lane->is_arrival)
-        TAILQ_REMOVE(&lane->link->arrivals, lane, in_arrivals);
-    lane->is_arrival = false;
-    lane->is_attached = true;
-    lane->link->codec.stream_count++;
-    return &lane->stream;
+    if (stream->awaits_accept)
+        TAILQ_REMOVE(&stream->conn->accept_queue, stream, in_accept_queue);
+    stream->awaits_accept = false;
+    stream->is_attached = true;
+    stream->conn->codec.stream_count++;
+    return &stream->base;
 }
 
-void lane_end(struct lane *lane, const char *why)
+void http2_stream_end(struct http2_stream *stream, const char *why)
 {
-    if (!lane->is_open)
+    if (!stream->is_open)
         return;
-    lane->is_open = false;
-    lane->link->open_count--;
-    if (lane->link->codec.requires_http1 && !lane->in.has_final_head)
+    stream->is_open = false;
+    stream->conn->open_count--;
+    if (stream->conn->codec.requires_http1 && !stream->in.has_final_head)
         why = "it requires HTTP/1.1, and this request cannot be repeated; send it again, and "
               "Postern will use HTTP/1.1";
-    if (!lane->in.has_end && lane->in.error.kind == PART_NONE)
-        lane->in.error = part_error(codec_blame(&lane->link->codec), why);
-    lane->stream.is_broken = serves(lane) && !lane->out.has_end;
-    lane->stream.is_malformed = lane->in.error.refusal == REFUSAL_BAD_REQUEST;
-    task_wake(lane->stream.user);
-    free_if_unused(lane);
+    if (!stream->in.has_end && stream->in.error.kind == PART_NONE)
+        stream->in.error = part_error(codec_peer_error(&stream->conn->codec), why);
+    stream->base.is_broken = is_server(stream) && !stream->out.has_end;
+    stream->base.is_malformed = stream->in.error.refusal == REFUSAL_BAD_REQUEST;
+    task_wake(stream->base.user);
+    free_if_unused(stream);
 }

@@ -4,7 +4,7 @@ struct raw {
     struct codec codec;
     struct stream stream;
     struct transport *transport;
-    bool owes_head; /* to its reader */
+    bool has_pending_head; /* towards an upstream: the 200 has yet to be read */
     bool is_refused;
     bool has_read_end, has_written_end;
 };
@@ -19,10 +19,10 @@ static struct part read_part(struct stream *stream)
     struct raw *self = of_stream(stream);
     struct transport *transport = self->transport;
 
-    if (self->owes_head) {
+    if (self->has_pending_head) {
         struct head *head = head_new_response(200);
         head->has_body = true;
-        self->owes_head = false;
+        self->has_pending_head = false;
         return (struct part){.kind = PART_HEAD, .head = head};
     }
     if (buf_len(&transport->in) == 0)
@@ -32,12 +32,12 @@ static struct part read_part(struct stream *stream)
     if (data.len)
         return (struct part){.kind = PART_DATA, .data = data};
     if (transport->input_broken)
-        return part_error(codec_blame(&self->codec), "the connection broke");
+        return part_error(codec_peer_error(&self->codec), "the connection broke");
     self->has_read_end = transport->input_ended;
     return (struct part){.kind = self->has_read_end ? PART_END : PART_NONE};
 }
 
-/* There is no way to show a refusal but to close. */
+/* A tunnel has no syntax for a refusal, so the response is dropped and the connection closes. */
 static void write_part(struct stream *stream, const struct part *part)
 {
     struct raw *self = of_stream(stream);
@@ -57,20 +57,20 @@ static bool has_room(const struct stream *stream)
 static void close_stream(struct stream *stream)
 {
     struct raw *self = of_stream(stream);
-    self->codec.state = self->has_written_end ? CODEC_DONE : CODEC_CUT;
+    self->codec.state = self->has_written_end ? CODEC_CLOSING : CODEC_ABORTED;
     self->codec.stream_count = 0;
     stream->user = NULL;
     task_wake(self->transport->task);
 }
 
-static struct stream *open_stream(struct codec *codec, bool must_be_sure)
+static struct stream *open_stream(struct codec *codec, bool checks_liveness)
 {
-    (void)must_be_sure;
+    (void)checks_liveness;
     static const struct stream_ops ops = {read_part, write_part, has_room, close_stream};
     struct raw *self = CONTAINER_OF(codec, struct raw, codec);
     if (self->stream.ops)
         return NULL;
-    self->stream = (struct stream){.ops = &ops, .ends_apart = true};
+    self->stream = (struct stream){.ops = &ops, .allows_half_close = true};
     codec->stream_count = 1;
     transport_reset_on_close(self->transport);
     return &self->stream;
@@ -92,15 +92,15 @@ static void pump(struct codec *codec)
         transport_shut(transport);
     else
         transport_flush(transport);
-    /* An upstream's last words are still worth reading. */
+    /* An upstream that has stopped reading may have sent bytes that the client should get. */
     self->stream.is_broken =
-        transport->output_broken && (codec->side == CODEC_SERVES || self->has_read_end);
+        transport->output_broken && (codec->side == CODEC_SERVER || self->has_read_end);
     task_wake(self->stream.user);
 }
 
 static void stop(struct codec *codec)
 {
-    codec->state = MAX(codec->state, CODEC_DONE);
+    codec->state = MAX(codec->state, CODEC_CLOSING);
 }
 
 static void free_codec(struct codec *codec)
@@ -114,6 +114,6 @@ struct codec *raw_new(struct transport *transport, enum codec_side side)
     struct raw *self = NEW(struct raw);
     self->codec = (struct codec){.ops = &ops, .side = side};
     self->transport = transport;
-    self->owes_head = side == CODEC_ASKS;
+    self->has_pending_head = side == CODEC_CLIENT;
     return &self->codec;
 }

@@ -19,15 +19,17 @@ enum part_kind {
 
 struct part {
     enum part_kind kind;
-    /* A head, or an end's trailers (or NULL). Whoever reads it frees it; a write only borrows. */
+    /* A head, or an end's trailers (or NULL). The reader frees it; a write only borrows it. */
     struct head *head;
     /* Lives until the next read, or until the reader's task returns. */
     struct span data;
-    bool ends_message; /* of a body that is a series of messages: nothing need wait for more */
-    /* Of an error. `why` is a literal: a peer's bytes may hold a secret, so none are quoted. */
+    bool ends_message; /* in a body that is a series of messages: this data completes one */
+    /* Of an error. P1: `why` is a literal, so it cannot quote a peer's bytes, or a secret in them.
+     */
     enum refusal refusal;
     const char *why;
-    bool wants_resend; /* a filter has changed the request, and waits for the answer to that */
+    bool wants_resend; /* a filter has changed the request, and expects the response to the new one
+                        */
 };
 
 static inline struct part part_error(enum refusal refusal, const char *why)
@@ -46,18 +48,16 @@ static inline struct part part_take(struct part *waiting)
 struct stream {
     const struct stream_ops *ops;
     struct task *user;
-    /* The peer is gone: nothing more that is written will arrive. */
-    bool is_broken;
-    bool is_malformed; /* and that is because what it sent made the codec drop the stream */
+    bool is_broken;    /* the peer is gone: nothing more that is written will arrive */
+    bool is_malformed; /* the codec broke the stream, because the peer sent an invalid message */
     bool has_hung_up;  /* the peer sends no more: it has left, or has closed only its half */
-    /* What is written still matters after the end of what is read. */
-    bool ends_apart;
-    /* Towards an upstream, once a read has failed: why it might be worth another try. */
+    bool allows_half_close; /* the peer may go on reading after it has ended its own message */
+    /* Towards an upstream, after a read has failed: whether the request might be retried. */
     enum {
         STREAM_FAILED,
-        STREAM_STALE,     /* a reused connection closed without a word; the request may have run */
-        STREAM_UNTOUCHED, /* the request is known not to have run */
-    } loss;
+        STREAM_STALE, /* a reused connection closed with no response; the request may have run */
+        STREAM_UNPROCESSED, /* the request is known not to have run */
+    } retry;
 };
 
 struct stream_ops {
@@ -83,6 +83,13 @@ static inline bool stream_has_room(const struct stream *stream)
 {
     return stream->ops->has_room(stream);
 }
+
+/* Writes a whole response of Postern's own. It sets the length in `head`. */
+void stream_respond(struct stream *client, struct head *head, struct span body);
+/* Writes only a head, as for the 200 that answers a CONNECT. */
+void stream_write_status(struct stream *client, unsigned status);
+/* If the client waits for permission to send the body of `request`, gives it, once. */
+void stream_invite_body(struct stream *client, struct head *request);
 
 /* Takes NULL. */
 static inline void stream_close(struct stream *stream)

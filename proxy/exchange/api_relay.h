@@ -1,7 +1,7 @@
-/* A call to the agent's API. The proxy reads the HTTP, so that the broker never has to. */
+/* Relays a call to the agent's API. P5: the proxy parses the HTTP, so the broker never does. */
 #pragma once
 
-#include "proxy/exchange/validate.h"
+#include "proxy/codec/request.h"
 
 /* Takes the stream and the request's head, and frees itself when it is done. */
-void call_start(struct stream *client, const struct request *request);
+void api_relay_start(struct stream *client, const struct request *request);

@@ -42,10 +42,7 @@ enum aws_protocol aws_protocol_of(const struct head *request)
 
     const struct field *field = head_find(request, SPAN("content-type"));
     struct span type = field ? field->value : SPAN("");
-    struct span rest = buf_span(&scope);
-    span_take_until(&rest, '/');
-    span_take_until(&rest, '/');
-    struct span service = span_take_until(&rest, '/');
+    struct span service = sigv4_service(buf_span(&scope));
 
     if (head_find(request, SPAN("smithy-protocol")))
         return AWS_CBOR;

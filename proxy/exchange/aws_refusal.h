@@ -1,4 +1,4 @@
-/* A refusal in the form of an AWS service's own errors, which is all that its clients can read. */
+/* A refusal in the form of an AWS service's own errors, the only form that its clients can read. */
 #pragma once
 
 #include "common/buf.h"

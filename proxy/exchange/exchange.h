@@ -1,13 +1,20 @@
 /*
- * One request, from its head to its audit record: authorize, inject, forward, scrub, report. It
- * works on two streams, and knows no socket and no wire syntax.
+ * One request and its response, from the validated head to the report for the audit log. An
+ * exchange works on two streams, and knows no socket and no wire syntax.
  */
 #pragma once
 
-#include "proxy/exchange/validate.h"
+#include "proxy/codec/request.h"
+#include "proxy/upstream/pool.h"
+
+/* The objects that all exchanges use. It outlives them. */
+struct exchange_context {
+    struct pool *pool;
+};
 
 /*
- * Takes the stream, the request's head and the contents of `problem`, and frees itself when it is
- * done. A request with a problem is recorded and refused.
+ * Takes the stream, the request's head and the contents of `failure`, and frees itself when it is
+ * done. A request that has failed validation is recorded and refused.
  */
-void exchange_start(struct stream *client, const struct request *request, struct failure *problem);
+void exchange_start(const struct exchange_context *context, struct stream *client,
+                    const struct request *request, struct failure *failure);

@@ -19,19 +19,11 @@ static const struct {
 struct filter *plan_request_filters(struct filter *below, struct inspection *inspection,
                                     const struct message_lease *lease)
 {
-    struct request *request = inspection->request;
     struct filter *top = below;
 
-    if (request->target.scheme == SCHEME_TCP)
-        top = filter_tunnel(top, &request->target.host);
     for (enum inspector_id inspector = 0; inspector < INSPECTOR_COUNT; inspector++) {
         if (lease->checks[inspector].is_on && checks[inspector].request)
             top = checks[inspector].request(top, inspection, lease->checks[inspector].terms);
-    }
-    /* Last, because it signs what all the others have made of the request. */
-    for (size_t i = 0; i < lease->auth_count; i++) {
-        if (lease->auths[i].type == AUTH_SIGV4)
-            top = filter_sign(top, request->head, &lease->auths[i]);
     }
     return top;
 }
@@ -87,8 +79,6 @@ struct filter *plan_response_filters(struct filter *below, struct inspection *in
     }
     if (!lease->scrub)
         scrubbing = NULL;
-    if (head->is_for_proxy)
-        top = filter_via(top);
     if (head->upgrade.len)
         top = filter_websocket(top, head, scrubbing);
     if (!scrubbing && !is_inspected)

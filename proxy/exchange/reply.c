@@ -1,15 +1,17 @@
 #include "proxy/exchange/reply.h"
 
-#include "common/encode.h"
+#include "common/json.h"
 #include "common/text.h"
+#include "proxy/codec/grpc_status.h"
+#include "proxy/codec/http1_encode.h"
 #include "proxy/exchange/aws_refusal.h"
 
 /* How many parts of a refused body are read and dropped, so that the connection can be kept. */
-#define DRAIN_PARTS_MAX 16
+#define DISCARD_PARTS_MAX 16
 
-static void drain(struct stream *client)
+static void discard_body(struct stream *client)
 {
-    for (int i = 0; i < DRAIN_PARTS_MAX; i++) {
+    for (int i = 0; i < DISCARD_PARTS_MAX; i++) {
         struct part part = stream_read(client);
         head_free(part.head);
         if (part.kind != PART_DATA)
@@ -17,18 +19,13 @@ static void drain(struct stream *client)
     }
 }
 
-static void send_whole(struct stream *client, struct head *head, struct span body)
+static void send_reply(struct stream *client, struct head *head, struct span body)
 {
-    head->has_body = body.len > 0;
-    head->length = head->status == 204 ? HEAD_NO_LENGTH : (int64_t)body.len;
-    if (head->has_body && !head_find(head, SPAN("content-type")))
+    if (body.len && !head_find(head, SPAN("content-type")))
         head_add(head, SPAN("Content-Type"), SPAN("application/json"));
     head_add(head, SPAN("Cache-Control"), SPAN("no-store"));
-
-    drain(client);
-    stream_write(client, (struct part){.kind = PART_HEAD, .head = head});
-    stream_write(client, (struct part){.kind = PART_DATA, .data = body});
-    stream_write(client, (struct part){.kind = PART_END});
+    discard_body(client);
+    stream_respond(client, head, body);
 }
 
 void reply_json(struct stream *client, unsigned status, struct span json, struct span allow)
@@ -36,38 +33,45 @@ void reply_json(struct stream *client, unsigned status, struct span json, struct
     AUTO(head_free_at) struct head *head = head_new_response(status);
     if (allow.len)
         head_add(head, SPAN("Allow"), head_copy_bytes(head, allow));
-    send_whole(client, head, json);
+    send_reply(client, head, json);
 }
 
-static void add_member(struct buf *json, const char *name, const char *text)
+static struct head *new_refusal_head(enum refusal refusal, unsigned status, const char *error_type)
 {
-    buf_printf(json, "%s\"%s\":", buf_len(json) ? "," : "{", name);
-    text_add_json(json, span_of(text));
+    struct head *head = head_new_response(status);
+    AUTO_FREE char *proxy_status = mem_format("postern; error=%s", error_type);
+
+    head_add(head, SPAN("Postern-Error"), span_of(refusal_info(refusal)->code));
+    head_add(head, SPAN("Proxy-Status"), head_copy_bytes(head, span_of(proxy_status)));
+    if (refusal == REFUSAL_SESSION_REQUIRED)
+        head_add(head, SPAN("Proxy-Authenticate"), SPAN("Basic realm=\"postern\""));
+    if (refusal == REFUSAL_RATE_LIMITED)
+        head_add(head, SPAN("Retry-After"), SPAN("1"));
+    head->closes_connection = refusal == REFUSAL_BAD_REQUEST;
+    return head;
 }
 
-static const char *grpc_status(unsigned http_status)
+/* A message may quote an agent's bytes, and jansson takes only UTF-8. */
+static json_t *to_json(const char *text)
 {
-    static const struct {
-        unsigned http;
-        const char *grpc;
-    } codes[] = {
-        {400, "3"},  /* INVALID_ARGUMENT */
-        {403, "7"},  /* PERMISSION_DENIED */
-        {407, "16"}, /* UNAUTHENTICATED */
-        {413, "8"},  /* RESOURCE_EXHAUSTED */
-        {421, "7"},  /* PERMISSION_DENIED */
-        {429, "8"},  /* RESOURCE_EXHAUSTED */
-        {431, "8"},  /* RESOURCE_EXHAUSTED */
-        {504, "4"},  /* DEADLINE_EXCEEDED */
-    };
-    for (size_t i = 0; i < COUNT_OF(codes); i++) {
-        if (codes[i].http == http_status)
-            return codes[i].grpc;
-    }
-    return "14"; /* UNAVAILABLE */
+    AUTO_BUF struct buf escaped = {0};
+    text_add_escaped(&escaped, span_of(text));
+    return json_string(text ?: "") ?: json_string(buf_text(&escaped));
 }
 
-/* The whole refusal as one text. `code` may be empty. */
+/* `type` is the code again, where AWS clients look for it, or NULL. */
+static void add_json_body(struct buf *body, const struct failure *failure, const char *message,
+                          const char *type)
+{
+    json_auto_t *object =
+        mem_check(json_pack("{ss ss* so so so}", "error", refusal_info(failure->refusal)->code,
+                            "__type", type, "message", to_json(message), "hint",
+                            to_json(failure->hint), "request_id", to_json(failure->request_id)));
+    AUTO_FREE char *text = mem_check(json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII));
+    buf_printf(body, "%s\n", text);
+}
+
+/* The whole refusal as one text, for clients that show only a message. `code` may be empty. */
 static char *describe(const struct failure *failure, const char *code)
 {
     bool has_hint = failure->hint && failure->hint[0];
@@ -75,68 +79,51 @@ static char *describe(const struct failure *failure, const char *code)
                       has_hint ? "; hint: " : "", has_hint ? failure->hint : "");
 }
 
-/* A gRPC client shows no body and no HTTP status, only a status of its own and its message. */
-static void send_grpc(struct stream *client, struct head *head, const struct failure *failure)
+static void format_refusal(struct head *head, struct buf *body, const struct head *request,
+                           const struct failure *failure)
 {
-    AUTO_FREE char *message = describe(failure, refusal_info(failure->refusal)->code);
-    AUTO_BUF struct buf encoded = {0};
+    const char *code = refusal_info(failure->refusal)->code;
+    enum aws_protocol aws = request ? aws_protocol_of(request) : AWS_NONE;
+    AUTO_FREE char *message = NULL;
 
-    percent_encode(&encoded, span_of(message));
-    head_add(head, SPAN("Content-Type"), SPAN("application/grpc"));
-    head_add(head, SPAN("grpc-status"), span_of(grpc_status(head->status)));
-    head_add(head, SPAN("grpc-message"), buf_span(&encoded));
-    head->status = 200;
-    head->reason = span_of(head_reason(head->status));
-    send_whole(client, head, SPAN(""));
+    if (failure->answer.status) {
+        head_add(head, SPAN("Content-Type"), span_of(failure->answer.type));
+        buf_add(body, buf_span(&failure->answer.body));
+    } else if (request && head_is_grpc(request)) {
+        message = describe(failure, code);
+        grpc_convert_error(head, message);
+    } else if (aws) {
+        message = describe(failure, "");
+        if (!aws_add_refusal(head, body, aws, code, message, failure->request_id))
+            add_json_body(body, failure, message, code);
+    } else {
+        add_json_body(body, failure, failure->message, NULL);
+    }
 }
 
 unsigned reply_refusal(struct stream *client, const struct head *request,
                        const struct failure *failure)
 {
     const struct refusal_info *info = refusal_info(failure->refusal);
-    AUTO(head_free_at)
-    struct head *head = head_new_response(failure->answer.status ?: info->status);
-    AUTO_FREE char *proxy_status = mem_format("postern; error=%s", info->proxy_status);
+    unsigned status = failure->answer.status ?: info->status;
     AUTO_BUF struct buf body = {0};
+    struct head *head = new_refusal_head(failure->refusal, status, info->proxy_status);
 
-    head_add(head, SPAN("Postern-Error"), span_of(info->code));
-    head_add(head, SPAN("Proxy-Status"), span_of(proxy_status));
-    if (failure->refusal == REFUSAL_SESSION_REQUIRED)
-        head_add(head, SPAN("Proxy-Authenticate"), SPAN("Basic realm=\"postern\""));
-    if (failure->refusal == REFUSAL_RATE_LIMITED)
-        head_add(head, SPAN("Retry-After"), SPAN("1"));
-
-    head->ends_connection = failure->refusal == REFUSAL_BAD_REQUEST;
-    if (failure->answer.status) {
-        head_add(head, SPAN("Content-Type"), span_of(failure->answer.type));
-        send_whole(client, head, buf_span(&failure->answer.body));
-        return head->status;
-    }
-    if (request && head_is_grpc(request)) {
-        send_grpc(client, head, failure);
-        return info->status;
-    }
-
-    /* AWS clients have no place for a hint but the message. */
-    enum aws_protocol aws = request ? aws_protocol_of(request) : AWS_NONE;
-    AUTO_FREE char *message = aws ? describe(failure, "") : mem_strdup(failure->message);
-    if (aws && aws_add_refusal(head, &body, aws, info->code, message, failure->request_id)) {
-        send_whole(client, head, buf_span(&body));
-        return info->status;
-    }
-    add_member(&body, "error", info->code);
-    if (aws)
-        add_member(&body, "__type", info->code);
-    add_member(&body, "message", message);
-    add_member(&body, "hint", failure->hint);
-    add_member(&body, "request_id", failure->request_id);
-    buf_add(&body, SPAN("}\n"));
-    send_whole(client, head, buf_span(&body));
-    return info->status;
+    format_refusal(head, &body, request, failure);
+    send_reply(client, head, buf_span(&body));
+    head_free(head);
+    return status;
 }
 
-void reply_bare(struct stream *client, unsigned status)
+void reply_add_connection_limit(struct buf *out)
 {
-    AUTO(head_free_at) struct head *head = head_new_response(status);
-    stream_write(client, (struct part){.kind = PART_HEAD, .head = head});
+    AUTO(failure_free) struct failure failure = {0};
+    failure_set(&failure, REFUSAL_RATE_LIMITED, "there are too many open connections");
+    failure_hint(&failure, "close some, or raise limits.connections and `ulimit -Hn`");
+
+    struct head *head = new_refusal_head(failure.refusal, 429, "connection_limit_reached");
+    head_add(head, SPAN("Content-Type"), SPAN("application/json"));
+    http1_encode_head(out, head, HTTP1_BY_CLOSE, "close");
+    add_json_body(out, &failure, failure.message, NULL);
+    head_free(head);
 }

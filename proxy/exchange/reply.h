@@ -1,4 +1,4 @@
-/* Answers that come from Postern itself. Each writes a whole response; the caller closes. */
+/* Responses that Postern makes itself. Each function writes a whole one; the caller closes. */
 #pragma once
 
 #include "proxy/codec/failure.h"
@@ -7,9 +7,9 @@
 /* `json` may be empty, and so may `allow`, which is the Allow header of a 405. */
 void reply_json(struct stream *client, unsigned status, struct span json, struct span allow);
 
-/* In the form that `request`, which may be NULL, expects. Returns the refusal's status. */
+/* In the format that the client of `request`, which may be NULL, can read. Returns the status. */
 unsigned reply_refusal(struct stream *client, const struct head *request,
                        const struct failure *failure);
 
-/* Only a head: 100 to a client that waits to send its body, or 200 to a CONNECT. */
-void reply_bare(struct stream *client, unsigned status);
+/* Adds the bytes of a 429, for a connection that is closed before its request is parsed. */
+void reply_add_connection_limit(struct buf *out);

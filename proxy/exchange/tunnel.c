@@ -1,5 +1,6 @@
+#include "proxy/exchange/tunnel.h"
+
 #include "proxy/codec/client_hello.h"
-#include "proxy/filter/filter.h"
 
 struct tunnel {
     struct filter filter;
@@ -8,7 +9,7 @@ struct tunnel {
     bool is_checked;
 };
 
-/* Many hosts can share one address, and the name in the hello chooses among them. */
+/* P3: many hosts can share one address, and the name in the hello chooses among them. */
 static struct part check(struct tunnel *self)
 {
     struct host named;
@@ -47,7 +48,7 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-struct filter *filter_tunnel(struct filter *below, const struct host *host)
+struct filter *tunnel_filter(struct filter *below, const struct host *host)
 {
     struct tunnel *self = NEW(struct tunnel);
     self->filter = (struct filter){below, read_part, free_filter};

@@ -1,17 +1,11 @@
 #include "proxy/exchange/validate.h"
 
-#include "common/encode.h"
 #include "proxy/codec/query.h"
 
 #define METHOD_MAX 32
 #define PASSWORD_MAX KIB
 
-static bool refuse(struct failure *problem, enum refusal refusal, const char *why)
-{
-    failure_set(problem, refusal, "%s", why);
-    return false;
-}
-
+/* On the shared port, the proxy password names the session. It is never sent upstream. */
 static void read_caller(struct request *request)
 {
     struct head *head = request->head;
@@ -30,81 +24,81 @@ static void read_caller(struct request *request)
 
 /* `port` is 0 if the text names none. */
 static bool read_authority(struct host *host, uint16_t *port, struct span text,
-                           struct failure *problem)
+                           struct failure *failure)
 {
     struct error err;
     struct host parsed;
     if (!host_parse_authority(&parsed, port, text, &err))
-        return refuse(problem, REFUSAL_BAD_REQUEST, err.text);
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "%s", err.text);
     *host = parsed;
     return true;
 }
 
-/* Every name that a request gives must be the one that is judged and dialled. */
-static bool agrees(const struct target *target, struct span authority, bool *names_port,
-                   struct failure *problem)
+/* P2: every host that a request names must be the one that is authorized and dialled. */
+static bool check_same_authority(const struct target *target, struct span authority,
+                                 bool *names_port, struct failure *failure)
 {
     struct host host;
     uint16_t port;
-    REQUIRE(read_authority(&host, &port, authority, problem));
+    REQUIRE(read_authority(&host, &port, authority, failure));
     *names_port = port != 0;
     if (strcmp(host.name, target->host.name) == 0 && (port == 0 || port == target->port))
         return true;
-    failure_set(problem, REFUSAL_HOST_MISMATCH,
+    failure_set(failure, REFUSAL_HOST_MISMATCH,
                 "the request names %.*s, but its connection or URL is for %s port %u",
                 SPAN_ARGS(authority), target->host.name, target->port);
-    failure_hint(problem, "use one host name in the URL, the TLS hello and the Host header");
+    failure_hint(failure, "use one host name in the URL, the TLS hello and the Host header");
     return false;
 }
 
-static bool read_scheme(const struct head *head, enum scheme *scheme, struct failure *problem)
+static bool read_scheme(const struct head *head, enum scheme *scheme, struct failure *failure)
 {
     if (span_equal_nocase(head->scheme, SPAN("https")))
         *scheme = SCHEME_HTTPS;
     else if (span_equal_nocase(head->scheme, SPAN("http")))
         *scheme = SCHEME_HTTP;
     else
-        return refuse(problem, REFUSAL_BAD_REQUEST, "the URL's scheme is not http or https");
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "the URL's scheme is not http or https");
     return true;
 }
 
-static bool read_connect_target(struct request *request, struct failure *problem)
+static bool read_connect_target(struct request *request, struct failure *failure)
 {
     struct target *target = &request->target;
-    REQUIRE(read_authority(&target->host, &target->port, request->head->authority, problem));
+    REQUIRE(read_authority(&target->host, &target->port, request->head->authority, failure));
     if (target->port == 0 || request->head->has_body)
-        return refuse(problem, REFUSAL_BAD_REQUEST, "CONNECT takes HOST:PORT, and no body");
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "CONNECT takes HOST:PORT, and no body");
     return true;
 }
 
-static bool read_url_target(struct request *request, struct failure *problem)
+static bool read_url_target(struct request *request, struct failure *failure)
 {
     struct target *target = &request->target;
     if (request->head->scheme.len == 0) {
-        failure_set(problem, REFUSAL_BAD_REQUEST, "this is a proxy: a request needs a whole URL");
-        failure_hint(problem, "set HTTPS_PROXY; the API is at http://" API_HOST " through it");
+        failure_set(failure, REFUSAL_BAD_REQUEST, "this is a proxy: a request needs a whole URL");
+        failure_hint(failure, "set HTTPS_PROXY; the API is at http://" API_HOST " through it");
         return false;
     }
-    REQUIRE(read_scheme(request->head, &target->scheme, problem));
-    REQUIRE(read_authority(&target->host, &target->port, request->head->authority, problem));
+    REQUIRE(read_scheme(request->head, &target->scheme, failure));
+    REQUIRE(read_authority(&target->host, &target->port, request->head->authority, failure));
     if (target->port == 0)
         target->port = scheme_default_port(target->scheme);
     return true;
 }
 
-static bool check_tunnelled(const struct request *request, struct failure *problem)
+static bool check_tunnelled(const struct request *request, struct failure *failure)
 {
     enum scheme scheme = request->target.scheme;
     if (head_is_method(request->head, "CONNECT"))
-        return refuse(problem, REFUSAL_BAD_REQUEST, "there can be no CONNECT inside a tunnel");
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "there can be no CONNECT inside a tunnel");
     if (request->head->scheme.len)
-        REQUIRE(read_scheme(request->head, &scheme, problem));
+        REQUIRE(read_scheme(request->head, &scheme, failure));
     return scheme == request->target.scheme ||
-           refuse(problem, REFUSAL_HOST_MISMATCH, "the URL's scheme is not the connection's");
+           REFUSE(failure, REFUSAL_HOST_MISMATCH, "the URL's scheme is not the connection's");
 }
 
-/* Checks the URL and the Host header, and leaves one authority with a port if they had one. */
-static bool settle_authority(struct request *request, struct failure *problem)
+/* Replaces the URL's authority and Host by one authority. It has a port if they named one. */
+static bool normalize_authority(struct request *request, struct failure *failure)
 {
     struct head *head = request->head;
     const struct target *target = &request->target;
@@ -112,11 +106,11 @@ static bool settle_authority(struct request *request, struct failure *problem)
     bool names_port = target->port != scheme_default_port(target->scheme);
 
     if (head_count(head, SPAN("host")) > 1)
-        return refuse(problem, REFUSAL_BAD_REQUEST, "there is more than one Host header");
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "there is more than one Host header");
     if (head->authority.len)
-        REQUIRE(agrees(target, head->authority, &names_port, problem));
+        REQUIRE(check_same_authority(target, head->authority, &names_port, failure));
     if (host)
-        REQUIRE(agrees(target, host->value, &names_port, problem));
+        REQUIRE(check_same_authority(target, host->value, &names_port, failure));
     head_remove(head, SPAN("host"));
 
     AUTO_BUF struct buf authority = {0};
@@ -126,7 +120,7 @@ static bool settle_authority(struct request *request, struct failure *problem)
     return true;
 }
 
-/* CGI and its heirs read '_' in a header's name as '-'. */
+/* Servers in the style of CGI read '_' in a header's name as '-'. */
 static bool is_override(struct span name)
 {
     static const struct span names[] = {SPAN_INIT("x-http-method-override"),
@@ -143,41 +137,40 @@ static bool is_override(struct span name)
     return false;
 }
 
-static bool add_override(struct request *request, struct span method, struct failure *problem)
+static bool add_override(struct request *request, struct span method, struct failure *failure)
 {
     if (method.len == 0)
         return true;
     if (method.len > METHOD_MAX || !span_all(method, ascii_is_tchar) ||
         request->override_count == COUNT_OF(request->overrides))
-        return refuse(problem, REFUSAL_BAD_REQUEST, "a method override does not name one method");
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "a method override does not name one method");
     request->overrides[request->override_count++] = method;
     return true;
 }
 
-static bool read_overrides(struct request *request, struct failure *problem)
+/* P3: the broker must also allow each method that a server might use in place of the real one. */
+static bool read_overrides(struct request *request, struct failure *failure)
 {
     const struct head *head = request->head;
     for (size_t i = 0; i < head->field_count; i++) {
         if (is_override(head->fields[i].name))
-            REQUIRE(add_override(request, head->fields[i].value, problem));
+            REQUIRE(add_override(request, head->fields[i].value, failure));
     }
     /* Several web frameworks take the same from the query. */
-    for (struct span rest = request->query; rest.len;) {
-        span_take(&rest, 1);
-        struct span value = span_take_while(&rest, query_is_parameter_char);
-        struct span name = query_decode(request->head, span_take_until(&value, '='));
-        if (span_equal(name, SPAN("_method")))
-            REQUIRE(add_override(request, query_decode(request->head, value), problem));
+    struct query_parameter parameter;
+    for (struct span rest = request->query; query_next(request->head, &rest, &parameter);) {
+        if (span_equal(parameter.name, SPAN("_method")))
+            REQUIRE(add_override(request, query_decode(request->head, parameter.value), failure));
     }
     return true;
 }
 
-static bool read_captured_target(struct request *request, struct failure *problem)
+static bool read_captured_target(struct request *request, struct failure *failure)
 {
     const struct field *host = head_find(request->head, SPAN("host"));
     struct span authority = host ? host->value : request->head->authority;
     uint16_t port;
-    return authority.len == 0 || read_authority(&request->target.host, &port, authority, problem);
+    return authority.len == 0 || read_authority(&request->target.host, &port, authority, failure);
 }
 
 static bool is_query_char(char c)
@@ -186,74 +179,75 @@ static bool is_query_char(char c)
 }
 
 /* Sent on without its Upgrade, the request would fail at the server and nothing would say why. */
-static bool check_upgrade(const struct request *request, struct failure *problem)
+static bool check_upgrade(const struct request *request, struct failure *failure)
 {
     struct span protocol = request->head->unsupported_upgrade;
     if (protocol.len == 0 || request->is_api_call)
         return true;
-    failure_set(problem, REFUSAL_BAD_REQUEST,
+    failure_set(failure, REFUSAL_BAD_REQUEST,
                 "cannot upgrade the connection to %.*s: the only upgrade that Postern can inspect "
                 "is to WebSocket",
                 SPAN_ARGS(protocol));
-    failure_hint(problem,
+    failure_hint(failure,
                  "have the client use WebSocket, or let it pass unread by a rule for "
                  "tcp://%s:%u",
                  request->target.host.name, request->target.port);
     return false;
 }
 
-static bool validate(struct request *request, const struct entry *entry, struct failure *problem)
+static bool validate(struct request *request, const struct ingress *ingress,
+                     struct failure *failure)
 {
     struct head *head = request->head;
     struct error err;
 
     if (head->method.len > METHOD_MAX)
-        return refuse(problem, REFUSAL_BAD_REQUEST, "the method is too long");
-    if (entry->kind == ENTRY_CAPTURED)
-        REQUIRE(read_captured_target(request, problem));
-    if (entry->kind == ENTRY_CAPTURED || entry->kind == ENTRY_TUNNEL) {
-        REQUIRE(check_tunnelled(request, problem));
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "the method is too long");
+    if (ingress->kind == INGRESS_CAPTURED)
+        REQUIRE(read_captured_target(request, failure));
+    if (ingress->kind == INGRESS_CAPTURED || ingress->kind == INGRESS_TUNNEL) {
+        REQUIRE(check_tunnelled(request, failure));
     } else if (head_is_method(head, "CONNECT")) {
         request->is_connect = true;
-        return read_connect_target(request, problem);
-    } else if (entry->kind == ENTRY_SOCKET && head->scheme.len == 0) {
+        return read_connect_target(request, failure);
+    } else if (ingress->kind == INGRESS_SOCKET && head->scheme.len == 0) {
         request->is_api_call = true;
         return true;
     } else {
-        REQUIRE(read_url_target(request, problem));
+        REQUIRE(read_url_target(request, failure));
     }
-    REQUIRE(settle_authority(request, problem));
+    REQUIRE(normalize_authority(request, failure));
     if (!span_all(request->query, is_query_char))
-        return refuse(problem, REFUSAL_BAD_REQUEST,
+        return REFUSE(failure, REFUSAL_BAD_REQUEST,
                       "the query holds a '#', space or control character");
     if (!target_check(&request->target, &err))
-        return refuse(problem, REFUSAL_BAD_REQUEST, err.text);
+        return REFUSE(failure, REFUSAL_BAD_REQUEST, "%s", err.text);
     request->is_api_call = strcmp(request->target.host.name, API_HOST) == 0;
-    return check_upgrade(request, problem) && read_overrides(request, problem);
+    return check_upgrade(request, failure) && read_overrides(request, failure);
 }
 
-static void start_request(struct request *request, struct head *head, struct entry *entry)
+static void init_request(struct request *request, struct head *head, struct ingress *ingress)
 {
     *request = (struct request){
-        .entry = entry,
+        .entry = ingress,
         .head = head,
-        .caller = {.session = entry->session, .peer = span_of(entry->peer)},
-        .target = {.scheme = entry->scheme, .host = entry->host, .port = entry->port},
+        .caller = {.session = ingress->session, .peer = span_of(ingress->peer)},
+        .target = {.scheme = ingress->scheme, .host = ingress->host, .port = ingress->port},
     };
 }
 
-void request_for_tunnel(struct request *request, struct entry *entry)
+void request_for_tunnel(struct request *request, struct ingress *ingress)
 {
-    start_request(request, head_new(), entry);
+    init_request(request, head_new(), ingress);
     request->target.method = request->head->method = SPAN("CONNECT");
 }
 
-void request_read(struct request *request, const struct part *first, struct entry *entry,
-                  struct failure *problem)
+void request_validate(struct request *request, const struct part *first, struct ingress *ingress,
+                      struct failure *failure)
 {
-    start_request(request, first->head, entry);
+    init_request(request, first->head, ingress);
     if (first->kind == PART_ERROR) {
-        refuse(problem, first->refusal, first->why);
+        failure_set(failure, first->refusal, "%s", first->why);
         return;
     }
     struct head *head = request->head;
@@ -261,10 +255,10 @@ void request_read(struct request *request, const struct part *first, struct entr
     request->target.path = span_take(&request->query, span_find(head->target, '?'));
     request->target.method = span_head(head->method, METHOD_MAX);
     read_caller(request);
-    validate(request, entry, problem);
+    validate(request, ingress, failure);
 }
 
-struct message request_question(struct request *request, const struct failure *problem)
+struct message request_to_message(struct request *request, const struct failure *failure)
 {
     const struct target *target = &request->target;
     return (struct message){
@@ -279,8 +273,8 @@ struct message request_question(struct request *request, const struct failure *p
                 .path = target->path,
                 .overrides = request->overrides,
                 .override_count = request->override_count,
-                .problem = (uint8_t)problem->refusal,
-                .problem_text = span_of(problem->message),
+                .problem = (uint8_t)failure->refusal,
+                .problem_text = span_of(failure->message),
             },
     };
 }

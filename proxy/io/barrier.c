@@ -10,7 +10,7 @@
 static int launcher = -1;
 static uint64_t last_ticket;
 
-void barrier_set(int fd)
+void barrier_set_socket(int fd)
 {
     file_close(&launcher);
     launcher = fd;

@@ -5,14 +5,14 @@
 #include "proxy/io/task.h"
 
 /* Waking the broker for reports alone would double its turns under load. */
-#define SOON_MS 1
+#define BATCH_MS 1
 
 static struct channel *channel;
-static bool (*obey)(const struct message *, struct error *);
-static struct table questions;
+static rpc_command_fn *command_handler;
+static struct table pending; /* of struct pending_rpc, by id */
 static uint64_t last_id;
-static bool is_open, has_news, is_urgent;
-static struct task reminder;
+static bool is_connected, has_batched, has_urgent;
+static struct task batch_timer;
 
 static uint64_t answered_id(const struct message *message)
 {
@@ -39,14 +39,13 @@ static uint64_t answered_id(const struct message *message)
 
 static bool on_message(void *context, const struct message *message, struct error *err)
 {
-    (void)context;
     uint64_t id = answered_id(message);
     if (!id)
-        return obey(message, err);
+        return command_handler(context, message, err);
 
-    struct pending_rpc *question = table_get(&questions, TABLE_KEY(id));
-    if (question)
-        question->on_answer(question, message);
+    struct pending_rpc *rpc = table_get(&pending, TABLE_KEY(id));
+    if (rpc)
+        rpc->on_answer(rpc, message);
     return true;
 }
 
@@ -55,27 +54,27 @@ static void on_close(void *context, const char *why)
     (void)context;
     if (why)
         log_fatal("the channel to the broker failed: %s", why);
-    is_open = false;
+    is_connected = false;
 }
 
-/* It only ends a turn of the loop. */
-static void remind(struct task *task)
+/* Running at all ends the loop's turn, after which rpc_flush is called. */
+static void on_batch_timer(struct task *task)
 {
     (void)task;
 }
 
-void rpc_start(int fd, bool (*on_order)(const struct message *, struct error *))
+void rpc_start(int fd, rpc_command_fn *on_command, void *context)
 {
-    static const struct channel_owner owner = {PROCESS_PROXY, PROCESS_BROKER, on_message, on_close};
-    obey = on_order;
+    struct channel_owner owner = {PROCESS_PROXY, PROCESS_BROKER, on_message, on_close, context};
+    command_handler = on_command;
     channel = channel_new(task_loop(), fd, &owner);
-    task_init(&reminder, remind);
-    is_open = true;
+    task_init(&batch_timer, on_batch_timer);
+    is_connected = true;
 }
 
 bool rpc_is_connected(void)
 {
-    return is_open;
+    return is_connected;
 }
 
 bool rpc_has_room(void)
@@ -88,40 +87,41 @@ uint64_t rpc_unused_id(void)
     return ++last_id;
 }
 
-uint64_t rpc_begin(struct pending_rpc *question)
+uint64_t rpc_begin(struct pending_rpc *rpc)
 {
-    question->id = rpc_unused_id();
-    table_put(&questions, TABLE_KEY(question->id), question);
-    return question->id;
+    rpc->id = rpc_unused_id();
+    table_put(&pending, TABLE_KEY(rpc->id), rpc);
+    return rpc->id;
 }
 
-void rpc_end(struct pending_rpc *question)
+void rpc_end(struct pending_rpc *rpc)
 {
-    if (question->id)
-        table_remove(&questions, TABLE_KEY(question->id));
-    question->id = 0;
+    if (rpc->id)
+        table_remove(&pending, TABLE_KEY(rpc->id));
+    rpc->id = 0;
 }
 
 void rpc_send(const struct message *message)
 {
     channel_send(channel, message);
-    is_urgent = true;
+    has_urgent = true;
 }
 
 void rpc_send_batched(const struct message *message)
 {
     channel_send(channel, message);
-    has_news = true;
+    has_batched = true;
 }
 
 void rpc_flush(void)
 {
-    if (has_news && !is_urgent && questions.count && !task_is_late(&reminder) && rpc_has_room()) {
-        if (!reminder.deadline)
-            task_set_deadline(&reminder, SOON_MS);
+    if (has_batched && !has_urgent && pending.count && !task_is_late(&batch_timer) &&
+        rpc_has_room()) {
+        if (!batch_timer.deadline)
+            task_set_deadline(&batch_timer, BATCH_MS);
         return;
     }
-    has_news = is_urgent = false;
-    task_clear_deadline(&reminder);
+    has_batched = has_urgent = false;
+    task_clear_deadline(&batch_timer);
     channel_flush(channel);
 }

@@ -1,4 +1,4 @@
-/* The limits that the broker last sent. */
+/* The policy's limits, as the broker last sent them. Until then the defaults apply. */
 #pragma once
 
 #include "common/limit.h"

@@ -1,8 +1,8 @@
-/* The descriptors that this process has left, which doors and the pool share out to sessions. */
+/* The descriptors that this process has left. The listeners and the pool ration them by session. */
 #pragma once
 
 #include "common/base.h"
 
-void descriptors_note_door(bool is_opened);
-/* How many more it may open, less a few that it keeps for its own needs. */
+void descriptors_count_listener(bool is_opened);
+/* How many more connections the process can open. */
 size_t descriptors_left(void);

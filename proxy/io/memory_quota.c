@@ -4,16 +4,16 @@
 #include "common/log.h"
 #include "proxy/io/current_limits.h"
 
-#define QUIET_TIME (60 * CLOCK_SECOND)
+#define LOG_INTERVAL (60 * CLOCK_SECOND)
 
-static struct shares held;
+static struct session_usage held;
 
 bool memory_charge(struct charge *charge, uint64_t session, size_t size)
 {
     size_t before = charge->size;
     size -= size % MEMORY_GRAIN;
     if (size || before)
-        shares_set(&held, charge, session, size);
+        usage_set(&held, charge, session, size);
     return size > before;
 }
 
@@ -22,7 +22,7 @@ void memory_release(struct charge *charge)
     memory_charge(charge, charge->session, 0);
 }
 
-uint64_t memory_share(void)
+uint64_t memory_quota(void)
 {
     uint64_t most = current_limit(LIMIT_TOTAL_MEMORY);
     return MIN(current_limit(LIMIT_MEMORY), most - MIN(most, held.total));
@@ -30,24 +30,24 @@ uint64_t memory_share(void)
 
 static bool holds_over(uint64_t session, uint64_t size)
 {
-    return held.total > size && shares_of(&held, session) > size;
+    return held.total > size && usage_of(&held, session) > size;
 }
 
 bool memory_is_over(uint64_t session)
 {
-    return held.total && holds_over(session, memory_share());
+    return held.total && holds_over(session, memory_quota());
 }
 
 bool memory_is_far_over(uint64_t session)
 {
-    static int64_t quiet_until;
-    uint64_t share = memory_share();
-    if (!holds_over(session, share + share / 4))
+    static int64_t next_log_time;
+    uint64_t quota = memory_quota();
+    if (!holds_over(session, quota + quota / 4))
         return false;
-    if (clock_steady() >= quiet_until) {
+    if (clock_steady() >= next_log_time) {
         log_line("closing connections that hold more than their session's share of memory; see "
                  "limits.memory and limits.total_memory");
-        quiet_until = clock_steady() + QUIET_TIME;
+        next_log_time = clock_steady() + LOG_INTERVAL;
     }
     return true;
 }

@@ -2,32 +2,32 @@
 
 #include "common/mem.h"
 
-static void resize(struct shares *shares, struct charge *charge, size_t size)
+static void resize(struct session_usage *usage, struct charge *charge, size_t size)
 {
     if (size == charge->size)
         return;
-    size_t *share = table_get(&shares->by_session, TABLE_KEY(charge->session));
-    if (!share) {
-        share = NEW(size_t);
-        table_put(&shares->by_session, TABLE_KEY(charge->session), share);
+    size_t *used = table_get(&usage->by_session, TABLE_KEY(charge->session));
+    if (!used) {
+        used = NEW(size_t);
+        table_put(&usage->by_session, TABLE_KEY(charge->session), used);
     }
-    *share = *share - charge->size + size;
-    shares->total = shares->total - charge->size + size;
+    *used = *used - charge->size + size;
+    usage->total = usage->total - charge->size + size;
     charge->size = size;
-    if (*share == 0)
-        mem_free(table_remove(&shares->by_session, TABLE_KEY(charge->session)));
+    if (*used == 0)
+        mem_free(table_remove(&usage->by_session, TABLE_KEY(charge->session)));
 }
 
-void shares_set(struct shares *shares, struct charge *charge, uint64_t session, size_t size)
+void usage_set(struct session_usage *usage, struct charge *charge, uint64_t session, size_t size)
 {
     if (charge->session != session)
-        resize(shares, charge, 0);
+        resize(usage, charge, 0);
     charge->session = session;
-    resize(shares, charge, size);
+    resize(usage, charge, size);
 }
 
-size_t shares_of(const struct shares *shares, uint64_t session)
+size_t usage_of(const struct session_usage *usage, uint64_t session)
 {
-    const size_t *share = table_get(&shares->by_session, TABLE_KEY(session));
-    return share ? *share : 0;
+    const size_t *used = table_get(&usage->by_session, TABLE_KEY(session));
+    return used ? *used : 0;
 }

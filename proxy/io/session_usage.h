@@ -1,18 +1,18 @@
-/* How much of something each session holds. Zeroed structs are nothing. */
+/* How much of one resource each session uses. A zeroed struct counts nothing. */
 #pragma once
 
 #include "common/table.h"
 
-struct shares {
+struct session_usage {
     size_t total;
-    struct table by_session; /* of size_t, for each session that holds anything */
+    struct table by_session; /* of size_t, for each session that uses any */
 };
 
-/* What one holder has. It lives inside the holder, which sets it to 0 at its end. */
+/* One object's part of the usage. It lives in the object, which sets it to 0 before it is freed. */
 struct charge {
     uint64_t session;
     size_t size;
 };
 
-void shares_set(struct shares *shares, struct charge *charge, uint64_t session, size_t size);
-size_t shares_of(const struct shares *shares, uint64_t session);
+void usage_set(struct session_usage *usage, struct charge *charge, uint64_t session, size_t size);
+size_t usage_of(const struct session_usage *usage, uint64_t session);

@@ -28,10 +28,10 @@ int64_t task_now(void);
 void task_turn(bool (*may_run)(void));
 
 void task_init(struct task *task, void (*run)(struct task *));
-/* Must come before the task's memory is freed. */
+/* Call it before the task's memory is freed. */
 void task_end(struct task *task);
 
-/* Takes NULL. */
+/* `task` may be NULL. */
 void task_wake(struct task *task);
 
 /* Wakes the task after `ms`, in place of any earlier deadline. Cheap enough for every read. */

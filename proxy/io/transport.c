@@ -9,18 +9,27 @@
 #include "common/file.h"
 #include "proxy/io/barrier.h"
 
-/* A read is small until one has come full. */
+/* Reads are small until one of them fills its buffer. */
 #define RECEIVE_SMALL (8 * KIB)
 #define RECEIVE_LARGE (64 * KIB)
 #define BACKLOG (64 * KIB)
 
-static size_t open_count;
+/*
+ * Allocating and wiping buffers for each request would add a tenth to its cost, so a busy transport
+ * keeps them. It loses them when it has been unused for one whole TRIM_INTERVAL_MS. If more than
+ * BUFFERED_MAX have buffers, the newest lose theirs at once; the same few blocks are then reused
+ * while they are still in the CPU's cache.
+ */
+#define TRIM_INTERVAL_MS 100
+#define BUFFERED_MAX 96
 
-static void free_empty_buffers(struct sweepable *sweepable, bool is_quiet)
+static TAILQ_HEAD(transports, transport) buffered = TAILQ_HEAD_INITIALIZER(buffered);
+static size_t buffered_count, open_count;
+static struct task trimmer;
+
+static void free_empty_buffers(struct transport *transport)
 {
-    struct transport *transport = CONTAINER_OF(sweepable, struct transport, sweepable);
-    struct buf *all[] = {&transport->in, &transport->out, &transport->sealed_in,
-                         &transport->sealed_out};
+    struct buf *all[] = {&transport->in, &transport->out, &transport->tls_in, &transport->tls_out};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         if (buf_len(all[i]) == 0)
             buf_free(all[i]);
@@ -29,8 +38,44 @@ static void free_empty_buffers(struct sweepable *sweepable, bool is_quiet)
     SSL *tls = transport->tls;
     if (tls && !SSL_has_pending(tls) && strcmp(SSL_rstate_string(tls), "RH") == 0)
         (void)SSL_free_buffers(tls);
-    if (is_quiet)
-        transport->reads_much = false;
+    TAILQ_REMOVE(&buffered, transport, in_buffered);
+    buffered_count--;
+    transport->has_buffers = false;
+}
+
+/* A task of its own, so that no other task is in the middle of using a buffer. */
+static void trim_buffers(struct task *task)
+{
+    while (buffered_count > BUFFERED_MAX)
+        free_empty_buffers(TAILQ_LAST(&buffered, transports));
+    if (!task_is_late(task))
+        return;
+    for (struct transport *each = TAILQ_FIRST(&buffered), *next; each; each = next) {
+        next = TAILQ_NEXT(each, in_buffered);
+        if (!each->was_used) {
+            free_empty_buffers(each);
+            each->uses_large_reads = false;
+        }
+        each->was_used = false;
+    }
+    task_clear_deadline(task);
+    if (buffered_count)
+        task_set_deadline(task, TRIM_INTERVAL_MS);
+}
+
+static void mark_used(struct transport *transport)
+{
+    transport->was_used = true;
+    if (transport->has_buffers)
+        return;
+    transport->has_buffers = true;
+    TAILQ_INSERT_TAIL(&buffered, transport, in_buffered);
+    if (!trimmer.run)
+        task_init(&trimmer, trim_buffers);
+    if (!trimmer.deadline)
+        task_set_deadline(&trimmer, TRIM_INTERVAL_MS);
+    if (++buffered_count > BUFFERED_MAX)
+        task_wake(&trimmer);
 }
 
 /* A socket is read once for each event, so no connection can keep the loop to itself. */
@@ -75,7 +120,6 @@ struct transport *transport_new(int fd, struct task *task)
     struct transport *transport = NEW(struct transport);
     transport->fd = fd;
     transport->task = task;
-    transport->sweepable.shed = free_empty_buffers;
     event_assign(&transport->on_readable, task_loop(), fd, EV_READ | EV_PERSIST, on_readable,
                  transport);
     event_assign(&transport->on_writable, task_loop(), fd, EV_WRITE, on_writable, transport);
@@ -92,11 +136,12 @@ void transport_free(struct transport *transport)
     event_del(&transport->on_writable);
     file_close(&transport->fd);
     SSL_free(TAKE(transport->tls));
-    sweep_remove(&transport->sweepable);
+    if (transport->has_buffers)
+        free_empty_buffers(transport);
     buf_free(&transport->in);
     buf_free(&transport->out);
-    buf_free(&transport->sealed_in);
-    buf_free(&transport->sealed_out);
+    buf_free(&transport->tls_in);
+    buf_free(&transport->tls_out);
     mem_free(transport);
     open_count--;
 }
@@ -111,11 +156,11 @@ void transport_await_connect(struct transport *transport)
     await_writable(transport);
 }
 
-/* OpenSSL sees only the two sealed buffers, so one system call moves many records. */
-static int give_sealed(BIO *bio, char *out, size_t size, size_t *given)
+/* OpenSSL sees only `tls_in` and `tls_out`, so one system call moves many records. */
+static int bio_read(BIO *bio, char *out, size_t size, size_t *given)
 {
     struct transport *transport = BIO_get_data(bio);
-    struct span bytes = span_head(buf_span(&transport->sealed_in), size);
+    struct span bytes = span_head(buf_span(&transport->tls_in), size);
 
     BIO_clear_retry_flags(bio);
     if (bytes.len == 0) {
@@ -123,20 +168,20 @@ static int give_sealed(BIO *bio, char *out, size_t size, size_t *given)
         return 0;
     }
     memcpy(out, bytes.ptr, bytes.len);
-    buf_consume(&transport->sealed_in, bytes.len);
+    buf_consume(&transport->tls_in, bytes.len);
     *given = bytes.len;
     return 1;
 }
 
-static int take_sealed(BIO *bio, const char *bytes, size_t size, size_t *taken)
+static int bio_write(BIO *bio, const char *bytes, size_t size, size_t *taken)
 {
     struct transport *transport = BIO_get_data(bio);
-    buf_add(&transport->sealed_out, span_make(bytes, size));
+    buf_add(&transport->tls_out, span_make(bytes, size));
     *taken = size;
     return 1;
 }
 
-static long control_sealed(BIO *bio, int command, long number, void *pointer)
+static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
     (void)bio, (void)number, (void)pointer;
     return command == BIO_CTRL_FLUSH;
@@ -147,9 +192,9 @@ void transport_start_tls(struct transport *transport, SSL *tls)
     static BIO_METHOD *method;
     if (!method) {
         method = mem_check(BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "transport"));
-        BIO_meth_set_read_ex(method, give_sealed);
-        BIO_meth_set_write_ex(method, take_sealed);
-        BIO_meth_set_ctrl(method, control_sealed);
+        BIO_meth_set_read_ex(method, bio_read);
+        BIO_meth_set_write_ex(method, bio_write);
+        BIO_meth_set_ctrl(method, bio_control);
     }
     BIO *bio = mem_check(BIO_new(method));
     BIO_set_data(bio, transport);
@@ -157,8 +202,8 @@ void transport_start_tls(struct transport *transport, SSL *tls)
     SSL_set_bio(tls, bio, bio);
 
     transport->tls = tls;
-    transport->sealed_in = transport->in;
-    transport->sealed_out = transport->out;
+    transport->tls_in = transport->in;
+    transport->tls_out = transport->out;
     transport->in = transport->out = (struct buf){0};
 }
 
@@ -171,29 +216,29 @@ static bool receive(struct transport *transport, struct buf *into)
 {
     if (!transport->is_readable)
         return false;
-    sweep_note_use(&transport->sweepable);
-    size_t size = transport->reads_much ? RECEIVE_LARGE : RECEIVE_SMALL;
+    mark_used(transport);
+    size_t size = transport->uses_large_reads ? RECEIVE_LARGE : RECEIVE_SMALL;
     ssize_t got = recv(transport->fd, buf_reserve(into, size), size, 0);
     /* P1: the bytes may come from a file that was read before it could be hidden. */
-    if (got > 0 && transport->is_agents && !barrier_pass()) {
+    if (got > 0 && transport->is_from_agent && !barrier_pass()) {
         explicit_bzero(buf_reserve(into, size), (size_t)got);
         got = -1;
         errno = ECONNABORTED;
     }
-    transport->reads_much |= got == (ssize_t)size;
+    transport->uses_large_reads |= got == (ssize_t)size;
     if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR))) {
         buf_commit(into, (size_t)MAX(got, 0));
         await_readable(transport);
         return got > 0 || transport->input_broken;
     }
-    /* A failed send uses up the report of a reset, which then reads as a plain end. */
+    /* The kernel reports a reset once. If a send got that report, recv shows a plain end. */
     transport->input_broken = got < 0 || transport->output_broken;
     transport->input_ended = !transport->input_broken;
     event_del(&transport->on_readable);
     return true;
 }
 
-static void note_tls_result(struct transport *transport, int result)
+static void handle_tls_error(struct transport *transport, int result)
 {
     int error = SSL_get_error(transport->tls, result);
     if (error == SSL_ERROR_ZERO_RETURN) {
@@ -207,12 +252,12 @@ static void note_tls_result(struct transport *transport, int result)
 
 bool transport_handshake(struct transport *transport)
 {
-    if (buf_len(&transport->sealed_in) == 0 && !is_input_over(transport))
-        receive(transport, &transport->sealed_in);
-    sweep_note_use(&transport->sweepable);
+    if (buf_len(&transport->tls_in) == 0 && !is_input_over(transport))
+        receive(transport, &transport->tls_in);
+    mark_used(transport);
     int result = SSL_do_handshake(transport->tls);
     if (result != 1) {
-        note_tls_result(transport, result);
+        handle_tls_error(transport, result);
         transport->input_broken |= transport->input_ended;
     }
     transport_flush(transport);
@@ -227,18 +272,18 @@ bool transport_fill(struct transport *transport)
         return receive(transport, &transport->in);
 
     while (!is_input_over(transport)) {
-        if (buf_len(&transport->sealed_in) == 0) {
-            if (!receive(transport, &transport->sealed_in))
+        if (buf_len(&transport->tls_in) == 0) {
+            if (!receive(transport, &transport->tls_in))
                 return false;
             continue;
         }
-        sweep_note_use(&transport->sweepable);
+        mark_used(transport);
         /* With room for a whole record, OpenSSL keeps nothing back. */
         char *room = buf_reserve(&transport->in, SSL3_RT_MAX_PLAIN_LENGTH);
         bool was_in_handshake = SSL_in_init(transport->tls);
         size_t unsent = transport_unsent(transport);
         int got = SSL_read(transport->tls, room, SSL3_RT_MAX_PLAIN_LENGTH);
-        /* In a renegotiation a read makes records to send, and its end lets held bytes go. */
+        /* A renegotiation makes records to send, and when it ends, `out` can be encrypted. */
         if (transport_unsent(transport) > unsent ||
             (was_in_handshake && !SSL_in_init(transport->tls)))
             task_wake(transport->task);
@@ -246,26 +291,33 @@ bool transport_fill(struct transport *transport)
             buf_commit(&transport->in, (size_t)got);
             return true;
         }
-        note_tls_result(transport, got);
+        handle_tls_error(transport, got);
     }
     return true;
 }
 
-bool transport_has_news(struct transport *transport)
+bool transport_poll_input(struct transport *transport)
 {
     transport->is_readable = true;
     transport_fill(transport);
     return buf_len(&transport->in) || is_input_over(transport);
 }
 
-static void seal(struct transport *transport)
+const char *transport_error_text(const struct transport *transport)
+{
+    if (transport->tls && SSL_get_verify_result(transport->tls) != X509_V_OK)
+        return "it renegotiated TLS with a certificate that is not accepted";
+    return "the connection broke";
+}
+
+static void encrypt_output(struct transport *transport)
 {
     struct span plain = buf_span(&transport->out);
-    /* Reads carry a renegotiation on. Until it has ended, SSL_write could only fail. */
+    /* SSL_write would fail during a renegotiation, which SSL_read completes. */
     if (plain.len == 0 || (SSL_in_init(transport->tls) && !is_input_over(transport)))
         return;
     /* Each record adds a header and a tag. */
-    buf_reserve(&transport->sealed_out, plain.len + plain.len / 64 + 128);
+    buf_reserve(&transport->tls_out, plain.len + plain.len / 64 + 128);
     if (transport->tls_error || SSL_write(transport->tls, plain.ptr, (int)plain.len) <= 0) {
         transport->output_broken = true;
         ERR_clear_error();
@@ -275,14 +327,14 @@ static void seal(struct transport *transport)
 
 void transport_flush(struct transport *transport)
 {
-    struct buf *wire = transport->tls ? &transport->sealed_out : &transport->out;
+    struct buf *wire = transport->tls ? &transport->tls_out : &transport->out;
     if (transport->is_blocked)
         return;
     if (transport->tls)
-        seal(transport);
+        encrypt_output(transport);
 
     if (buf_len(wire) && !transport->output_broken) {
-        sweep_note_use(&transport->sweepable);
+        mark_used(transport);
         ssize_t sent = send(transport->fd, buf_bytes(wire), buf_len(wire), MSG_NOSIGNAL);
         buf_consume(wire, (size_t)MAX(sent, 0));
         if (sent < 0 && errno != EAGAIN && errno != EINTR)
@@ -296,7 +348,7 @@ void transport_flush(struct transport *transport)
 
 size_t transport_unsent(const struct transport *transport)
 {
-    return buf_len(&transport->out) + buf_len(&transport->sealed_out);
+    return buf_len(&transport->out) + buf_len(&transport->tls_out);
 }
 
 bool transport_has_room(const struct transport *transport)
@@ -321,7 +373,7 @@ bool transport_shut(struct transport *transport)
 {
     SSL *tls = transport->tls;
     if (tls && !transport->tls_error && !(SSL_get_shutdown(tls) & SSL_SENT_SHUTDOWN)) {
-        seal(transport);
+        encrypt_output(transport);
         if (SSL_shutdown(tls) < 0)
             ERR_clear_error();
     }
@@ -346,10 +398,10 @@ bool transport_is_delivered(const struct transport *transport)
            info.tcpi_notsent_bytes == 0;
 }
 
-size_t transport_held(const struct transport *transport)
+size_t transport_memory(const struct transport *transport)
 {
-    const struct buf *all[] = {&transport->in, &transport->out, &transport->sealed_in,
-                               &transport->sealed_out};
+    const struct buf *all[] = {&transport->in, &transport->out, &transport->tls_in,
+                               &transport->tls_out};
     size_t held = 0;
     for (size_t i = 0; i < COUNT_OF(all); i++)
         held += buf_len(all[i]) ? all[i]->dirty : 0;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/exchange/validate.h"
+#include "proxy/exchange/exchange.h"
 
 /* Takes `fd`. */
-void client_start(int fd, const struct entry *entry);
+void client_start(const struct exchange_context *context, int fd, const struct ingress *ingress);

@@ -1,46 +1,46 @@
 #include "proxy/listen/connect_request.h"
 
-#include "proxy/listen/leaf_cache.h"
+#include "proxy/listen/tls_server.h"
 
-static void on_answer(struct pending_rpc *question, const struct message *answer)
+static void on_answer(struct pending_rpc *rpc, const struct message *answer)
 {
-    struct opening *opening = CONTAINER_OF(question, struct opening, question);
+    struct connect_request *request = CONTAINER_OF(rpc, struct connect_request, rpc);
 
     if (answer->type == MESSAGE_OPENED) {
-        opening->session = answer->opened.session;
-        opening->is_opaque = answer->opened.opaque;
-        if (!opening->leaf && !opening->is_opaque)
-            opening->leaf = leaves_add(&opening->host, answer->opened.leaf, opening->session);
+        request->session = answer->opened.session;
+        request->is_opaque = answer->opened.opaque;
+        if (!request->leaf && !request->is_opaque)
+            request->leaf = leaf_cache_add(&request->host, answer->opened.leaf, request->session);
     } else if (answer->type == MESSAGE_REFUSE) {
-        failure_adopt(&opening->failure, &answer->refuse);
+        failure_adopt(&request->failure, &answer->refuse);
     }
-    if (!opening->session || (!opening->leaf && !opening->is_opaque))
-        failure_set(&opening->failure, REFUSAL_UNAVAILABLE, "no certificate could be made");
-    opening->is_answered = true;
-    rpc_end(question);
-    task_wake(opening->task);
+    if (!request->session || (!request->leaf && !request->is_opaque))
+        failure_set(&request->failure, REFUSAL_UNAVAILABLE, "no certificate could be made");
+    request->is_answered = true;
+    rpc_end(rpc);
+    task_wake(request->task);
 }
 
-struct opening *opening_start(const struct caller *caller, const struct host *host, uint16_t port,
-                              struct task *task)
+struct connect_request *connect_request_start(const struct caller *caller, const struct host *host,
+                                              uint16_t port, struct task *task)
 {
-    struct opening *opening = NEW(struct opening);
-    *opening = (struct opening){{.on_answer = on_answer}, task, *host, port};
-    opening->leaf = leaves_find(host);
+    struct connect_request *request = NEW(struct connect_request);
+    *request = (struct connect_request){{.on_answer = on_answer}, task, *host, port};
+    request->leaf = leaf_cache_find(host);
     rpc_send(&(struct message){
         .type = MESSAGE_OPEN,
-        .open = {rpc_begin(&opening->question), *caller, span_of(host->name), port,
-                 opening->leaf == NULL},
+        .open = {rpc_begin(&request->rpc), *caller, span_of(host->name), port,
+                 request->leaf == NULL},
     });
-    return opening;
+    return request;
 }
 
-void opening_free(struct opening *opening)
+void connect_request_free(struct connect_request *request)
 {
-    if (!opening)
+    if (!request)
         return;
-    rpc_end(&opening->question);
-    failure_free(&opening->failure);
-    X509_free(opening->leaf);
-    mem_free(opening);
+    rpc_end(&request->rpc);
+    failure_free(&request->failure);
+    X509_free(request->leaf);
+    mem_free(request);
 }

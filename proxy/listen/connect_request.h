@@ -1,4 +1,5 @@
-/* Asks the broker whether a client may have a connection to a host and port, and of what kind. */
+/* P3: asks the broker whether a client may have a connection to a host and port, and of what kind.
+ */
 #pragma once
 
 #include <openssl/x509.h>
@@ -8,8 +9,8 @@
 #include "proxy/io/broker_rpc.h"
 #include "proxy/io/task.h"
 
-struct opening {
-    struct pending_rpc question;
+struct connect_request {
+    struct pending_rpc rpc;
     struct task *task;
     struct host host;
     uint16_t port;
@@ -22,7 +23,7 @@ struct opening {
 };
 
 /* Wakes `task` when it is answered. */
-struct opening *opening_start(const struct caller *caller, const struct host *host, uint16_t port,
-                              struct task *task);
+struct connect_request *connect_request_start(const struct caller *caller, const struct host *host,
+                                              uint16_t port, struct task *task);
 /* Takes NULL. */
-void opening_free(struct opening *opening);
+void connect_request_free(struct connect_request *request);

@@ -7,7 +7,7 @@
 
 #include "common/file.h"
 #include "common/timer.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/exchange/reply.h"
 #include "proxy/io/descriptors.h"
 #include "proxy/listen/client.h"
 #include "proxy/listen/probes.h"
@@ -21,47 +21,39 @@
 /* From <linux/netfilter_ipv4.h>, which clashes with the C library's headers. IPv6 has the same. */
 #define SO_ORIGINAL_DST 80
 
-struct door {
+struct listener {
+    const struct exchange_context *context;
     int fd;
     uint64_t session;
     enum listener_kind kind;
     struct host host;       /* for capture: the one name that leads here, if any */
     struct address address; /* for capture: where it is bound */
     struct event *readable, *pause;
-    LIST_ENTRY(door) in_all;
+    LIST_ENTRY(listener) in_all;
 };
 
-static LIST_HEAD(, door) doors;
+static LIST_HEAD(, listener) listeners;
 
-bool door_has_room(uint64_t session)
-{
-    return roll_count(session) < MIN(current_limit(LIMIT_CONNECTIONS), descriptors_left());
-}
-
-/* Anyone can hold connections to the shared port, so there the oldest unknown one makes way. */
+/* Anyone can fill the shared port, so there the oldest unidentified connection is closed instead.
+ */
 static bool make_room(uint64_t session)
 {
-    return door_has_room(session) || (session == 0 && roll_dismiss_oldest(session));
+    return registry_has_room(session) || (session == 0 && registry_evict_oldest(session));
 }
 
-static void turn_away(int fd)
+static void refuse_connection(int fd)
 {
-    static const char answer[] =
-        "HTTP/1.1 429 Too Many Requests\r\nPostern-Error: rate_limited\r\n"
-        "Proxy-Status: postern; error=connection_limit_reached\r\nRetry-After: 1\r\n"
-        "Content-Type: application/json\r\nConnection: close\r\n\r\n"
-        "{\"error\":\"rate_limited\",\"message\":\"there are too many open connections\","
-        "\"hint\":\"close some, or raise limits.connections and `ulimit -Hn`\","
-        "\"request_id\":\"\"}\n";
+    AUTO_BUF struct buf response = {0};
     char request[4 * KIB];
 
     /* Unread input would turn the close into a reset. */
     if (recv(fd, request, sizeof request, 0) > 0)
         explicit_bzero(request, sizeof request);
-    send(fd, answer, sizeof answer - 1, MSG_NOSIGNAL);
+    reply_add_connection_limit(&response);
+    send(fd, buf_bytes(&response), buf_len(&response), MSG_NOSIGNAL);
 }
 
-/* A captured connection was meant for the address that it came to, or that a redirect replaced. */
+/* The address that the agent dialled: the one that a firewall redirected, or else the local one. */
 static bool find_destination(int fd, struct address *address, uint16_t *port)
 {
     struct sockaddr_storage local = {0};
@@ -74,54 +66,54 @@ static bool find_destination(int fd, struct address *address, uint16_t *port)
     return address_from_socket(address, port, (struct sockaddr *)&local);
 }
 
-static void describe_capture(const struct door *door, int fd, struct entry *entry)
+static void describe_capture(const struct listener *listener, int fd, struct ingress *ingress)
 {
-    entry->kind = door->host.name[0] ? ENTRY_TUNNEL : ENTRY_CAPTURED;
-    entry->host.is_address = find_destination(fd, &entry->host.address, &entry->port);
-    if (entry->kind == ENTRY_TUNNEL)
-        entry->host = door->host;
-    else if (entry->host.is_address)
-        address_format(&entry->host.address, entry->host.name);
+    ingress->kind = listener->host.name[0] ? INGRESS_TUNNEL : INGRESS_CAPTURED;
+    ingress->host.is_address = find_destination(fd, &ingress->host.address, &ingress->port);
+    if (ingress->kind == INGRESS_TUNNEL)
+        ingress->host = listener->host;
+    else if (ingress->host.is_address)
+        address_format(&ingress->host.address, ingress->host.name);
 }
 
-static void admit(const struct door *door, int fd, const struct sockaddr *peer)
+static void admit(const struct listener *listener, int fd, const struct sockaddr *peer)
 {
     static const int on = 1;
-    struct entry entry = {.session = door->session};
+    struct ingress ingress = {.session = listener->session};
     struct address address;
 
     if (address_from_socket(&address, NULL, peer)) {
-        address_format(&address, entry.peer);
+        address_format(&address, ingress.peer);
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     }
-    if (door->kind == LISTENER_CAPTURE)
-        describe_capture(door, fd, &entry);
+    if (listener->kind == LISTENER_CAPTURE)
+        describe_capture(listener, fd, &ingress);
     else
-        entry.kind = peer->sa_family == AF_UNIX ? ENTRY_SOCKET : ENTRY_PROXY;
-    client_start(fd, &entry);
+        ingress.kind = peer->sa_family == AF_UNIX ? INGRESS_SOCKET : INGRESS_PROXY;
+    client_start(listener->context, fd, &ingress);
 }
 
-static void on_connection(evutil_socket_t listener, short what, void *context)
+static void on_connection(evutil_socket_t listen_fd, short what, void *context)
 {
     (void)what;
-    struct door *door = context;
+    struct listener *listener = context;
 
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct sockaddr_storage peer = {0};
         socklen_t size = sizeof peer;
         AUTO_FD int fd =
-            accept4(listener, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0 && door->kind == LISTENER_PROBES) {
+            accept4(listen_fd, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0 && listener->kind == LISTENER_PROBES) {
             probes_serve(file_take(&fd));
-        } else if (fd >= 0 && make_room(door->session)) {
-            admit(door, file_take(&fd), (struct sockaddr *)&peer);
+        } else if (fd >= 0 && make_room(listener->session)) {
+            admit(listener, file_take(&fd), (struct sockaddr *)&peer);
         } else if (fd >= 0) {
-            turn_away(fd);
+            refuse_connection(fd);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != ECONNABORTED && errno != EINTR) {
-            event_del(door->readable);
-            timer_set(door->pause, PAUSE_MS);
+            event_del(listener->readable);
+            timer_set(listener->pause, PAUSE_MS);
             return;
         }
     }
@@ -129,17 +121,17 @@ static void on_connection(evutil_socket_t listener, short what, void *context)
 
 static bool find_capture(const void *context, const struct host *name, struct address *address)
 {
-    const struct door *asked = context;
-    const struct door *found = NULL;
-    const struct door *door;
+    const struct listener *resolver = context;
+    const struct listener *found = NULL;
+    const struct listener *listener;
 
-    /* The list has the newest first, and the oldest door for any name is the one to give. */
-    LIST_FOREACH (door, &doors, in_all) {
-        if (door->session != asked->session || door->address.family != AF_INET)
+    /* The name's own listener is best, then one for any name. Of equals, the last is the oldest. */
+    LIST_FOREACH (listener, &listeners, in_all) {
+        if (listener->session != resolver->session || listener->address.family != AF_INET)
             continue;
-        if (strcmp(door->host.name, name->name) == 0 ||
-            (!door->host.name[0] && (!found || !found->host.name[0])))
-            found = door;
+        if (strcmp(listener->host.name, name->name) == 0 ||
+            (!listener->host.name[0] && (!found || !found->host.name[0])))
+            found = listener;
     }
     if (found)
         *address = found->address;
@@ -166,55 +158,57 @@ static void on_query(evutil_socket_t fd, short what, void *context)
 static void on_pause_over(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    event_add(((struct door *)context)->readable, NULL);
+    event_add(((struct listener *)context)->readable, NULL);
 }
 
-bool door_open(int fd, const struct message_listen *listen, struct error *err)
+bool listener_open(const struct exchange_context *context, int fd,
+                   const struct message_listen *listen, struct error *err)
 {
-    struct door *door = NEW(struct door);
-    door->fd = fd;
-    door->session = listen->session;
-    door->kind = listen->kind;
-    door->readable =
+    struct listener *listener = NEW(struct listener);
+    listener->context = context;
+    listener->fd = fd;
+    listener->session = listen->session;
+    listener->kind = listen->kind;
+    listener->readable =
         mem_check(event_new(task_loop(), fd, EV_READ | EV_PERSIST,
-                            door->kind == LISTENER_DNS ? on_query : on_connection, door));
-    door->pause = mem_check(evtimer_new(task_loop(), on_pause_over, door));
-    LIST_INSERT_HEAD(&doors, door, in_all);
-    descriptors_note_door(true);
+                            listener->kind == LISTENER_DNS ? on_query : on_connection, listener));
+    listener->pause = mem_check(evtimer_new(task_loop(), on_pause_over, listener));
+    LIST_INSERT_HEAD(&listeners, listener, in_all);
+    descriptors_count_listener(true);
 
-    if (listen->host.len && !host_parse(&door->host, listen->host, err))
+    if (listen->host.len && !host_parse(&listener->host, listen->host, err))
         return FAIL_WITHIN(err, "a listener has a bad host");
-    if (door->kind == LISTENER_CAPTURE && !find_destination(fd, &door->address, NULL))
+    if (listener->kind == LISTENER_CAPTURE && !find_destination(fd, &listener->address, NULL))
         return FAIL(err, "a listener for capture has no IP address");
-    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || event_add(door->readable, NULL) < 0)
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || event_add(listener->readable, NULL) < 0)
         return FAIL_ERRNO(err, "cannot watch a listener");
     return true;
 }
 
-static void close_door(struct door *door)
+static void close_listener(struct listener *listener)
 {
-    LIST_REMOVE(door, in_all);
-    descriptors_note_door(false);
-    event_free(door->readable);
-    event_free(door->pause);
-    file_close(&door->fd);
-    mem_free(door);
+    LIST_REMOVE(listener, in_all);
+    descriptors_count_listener(false);
+    event_free(listener->readable);
+    event_free(listener->pause);
+    file_close(&listener->fd);
+    mem_free(listener);
 }
 
-void door_close_session(uint64_t session)
+void listener_close_session(uint64_t session)
 {
-    for (struct door *door = LIST_FIRST(&doors), *next; door; door = next) {
-        next = LIST_NEXT(door, in_all);
-        if (door->session == session)
-            close_door(door);
+    for (struct listener *listener = LIST_FIRST(&listeners), *next; listener; listener = next) {
+        next = LIST_NEXT(listener, in_all);
+        if (listener->session == session)
+            close_listener(listener);
     }
 }
 
-void door_close_agents(void)
+void listener_close_agents(void)
 {
-    for (struct door *door = LIST_FIRST(&doors), *next; door; door = next) {
-        next = LIST_NEXT(door, in_all);
-        if (door->kind != LISTENER_PROBES)
-            close_door(door);
+    for (struct listener *listener = LIST_FIRST(&listeners), *next; listener; listener = next) {
+        next = LIST_NEXT(listener, in_all);
+        if (listener->kind != LISTENER_PROBES)
+            close_listener(listener);
     }
 }

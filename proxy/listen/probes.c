@@ -1,39 +1,39 @@
 #include "proxy/listen/probes.h"
 
 #include "common/clock.h"
-#include "proxy/codec/codec.h"
+#include "proxy/codec/protocol.h"
 
-/* More than a door accepts in one turn, so a request that has arrived is answered in any crowd. */
+/* More than a listener accepts in one turn, so a flood cannot evict a request that has arrived. */
 #define PROBES_MAX 64
 #define PROBE_TIMEOUT (5 * CLOCK_SECOND)
-#define PULSE_LIFE (3 * CLOCK_SECOND)
+#define HEARTBEAT_TIMEOUT (3 * CLOCK_SECOND)
 
 #define TYPE_METRICS "text/plain; version=0.0.4; charset=utf-8"
 #define TYPE_TEXT "text/plain; charset=utf-8"
 
-struct probe {
+struct probe_conn {
     struct task task;
     struct transport *transport;
     struct codec *codec;
-    TAILQ_ENTRY(probe) in_all;
+    TAILQ_ENTRY(probe_conn) in_all;
 };
 
-struct answer {
+struct probe_answer {
     unsigned status;
     struct span body;
     const char *type;
 };
 
-static TAILQ_HEAD(, probe) probes = TAILQ_HEAD_INITIALIZER(probes); /* oldest first */
+static TAILQ_HEAD(, probe_conn) probes = TAILQ_HEAD_INITIALIZER(probes); /* oldest first */
 static size_t probe_count;
 
 static struct {
     struct buf unhealthy, unready, metrics;
     struct buf ok; /* with the warning, if there is one */
-    int64_t heard_at;
+    int64_t received_at;
 } latest;
 
-static void keep_line(struct buf *kept, struct span text)
+static void set_line(struct buf *kept, struct span text)
 {
     buf_clear(kept);
     buf_add(kept, text);
@@ -41,21 +41,21 @@ static void keep_line(struct buf *kept, struct span text)
         buf_add_byte(kept, '\n');
 }
 
-void probes_note(const struct message_heartbeat *heartbeat)
+void probes_set_status(const struct message_heartbeat *heartbeat)
 {
-    keep_line(&latest.unhealthy, heartbeat->unhealthy);
-    keep_line(&latest.unready, heartbeat->unready);
-    keep_line(&latest.metrics, heartbeat->metrics);
-    keep_line(&latest.ok, SPAN("ok"));
+    set_line(&latest.unhealthy, heartbeat->unhealthy);
+    set_line(&latest.unready, heartbeat->unready);
+    set_line(&latest.metrics, heartbeat->metrics);
+    set_line(&latest.ok, SPAN("ok"));
     if (heartbeat->warning.len)
         buf_printf(&latest.ok, "%.*s\n", SPAN_ARGS(heartbeat->warning));
-    latest.heard_at = clock_steady();
+    latest.received_at = clock_steady();
 }
 
-static struct answer choose_answer(const struct part *first)
+static struct probe_answer choose_answer(const struct part *first)
 {
     if (first->kind != PART_HEAD)
-        return (struct answer){400, SPAN("the request is malformed\n")};
+        return (struct probe_answer){400, SPAN("the request is malformed\n")};
     struct span target = first->head->target;
     struct span path = span_take_until(&target, '?');
     const struct buf *fault = span_equal(path, SPAN("/healthz"))  ? &latest.unhealthy
@@ -63,34 +63,30 @@ static struct answer choose_answer(const struct part *first)
                                                                   : NULL;
 
     if (!fault && !span_equal(path, SPAN("/metrics")))
-        return (struct answer){404, SPAN("this port has /healthz, /readyz and /metrics\n")};
+        return (struct probe_answer){404, SPAN("this port has /healthz, /readyz and /metrics\n")};
     if (!head_is_method(first->head, "GET") && !head_is_method(first->head, "HEAD"))
-        return (struct answer){405, SPAN("use GET\n")};
-    if (clock_steady() - latest.heard_at > PULSE_LIFE)
-        return (struct answer){503, SPAN("the broker does not answer\n")};
+        return (struct probe_answer){405, SPAN("use GET\n")};
+    if (clock_steady() - latest.received_at > HEARTBEAT_TIMEOUT)
+        return (struct probe_answer){503, SPAN("the broker does not answer\n")};
     if (!fault)
-        return (struct answer){200, buf_span(&latest.metrics), TYPE_METRICS};
+        return (struct probe_answer){200, buf_span(&latest.metrics), TYPE_METRICS};
     if (buf_len(fault))
-        return (struct answer){503, buf_span(fault)};
-    return (struct answer){200, buf_span(&latest.ok)};
+        return (struct probe_answer){503, buf_span(fault)};
+    return (struct probe_answer){200, buf_span(&latest.ok)};
 }
 
-static void send_answer(struct stream *stream, struct answer answer)
+static void send_answer(struct stream *stream, struct probe_answer answer)
 {
     AUTO(head_free_at) struct head *head = head_new_response(answer.status);
-    head->has_body = head->ends_connection = true;
-    head->length = (int64_t)answer.body.len;
+    head->closes_connection = true;
     head_add(head, SPAN("Content-Type"), span_of(answer.type ?: TYPE_TEXT));
     if (answer.status == 405)
         head_add(head, SPAN("Allow"), SPAN("GET, HEAD"));
-
-    stream_write(stream, (struct part){.kind = PART_HEAD, .head = head});
-    stream_write(stream, (struct part){.kind = PART_DATA, .data = answer.body});
-    stream_write(stream, (struct part){.kind = PART_END});
+    stream_respond(stream, head, answer.body);
     stream_close(stream);
 }
 
-static void end(struct probe *probe)
+static void free_probe(struct probe_conn *probe)
 {
     TAILQ_REMOVE(&probes, probe, in_all);
     probe_count--;
@@ -102,7 +98,7 @@ static void end(struct probe *probe)
 
 static void run(struct task *task)
 {
-    struct probe *probe = CONTAINER_OF(task, struct probe, task);
+    struct probe_conn *probe = CONTAINER_OF(task, struct probe_conn, task);
     struct codec *codec = probe->codec;
     struct part first;
 
@@ -112,19 +108,19 @@ static void run(struct task *task)
         head_free(first.head);
     }
     if (task_is_late(task) || (codec->state != CODEC_OPEN && transport_shut(probe->transport)))
-        end(probe);
+        free_probe(probe);
 }
 
 void probes_serve(int fd)
 {
     /* No task is running now, and nothing else points to a probe. */
     if (probe_count == PROBES_MAX)
-        end(TAILQ_FIRST(&probes));
+        free_probe(TAILQ_FIRST(&probes));
 
-    struct probe *probe = NEW(struct probe);
+    struct probe_conn *probe = NEW(struct probe_conn);
     task_init(&probe->task, run);
     probe->transport = transport_new(fd, &probe->task);
-    probe->codec = codec_new(PROTOCOL_HTTP1, probe->transport, CODEC_SERVES);
+    probe->codec = codec_new(PROTOCOL_HTTP1, probe->transport, CODEC_SERVER);
     TAILQ_INSERT_TAIL(&probes, probe, in_all);
     probe_count++;
     task_set_deadline(&probe->task, PROBE_TIMEOUT);

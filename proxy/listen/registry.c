@@ -1,102 +1,110 @@
 #include "proxy/listen/registry.h"
 
 #include "common/table.h"
+#include "proxy/io/current_limits.h"
+#include "proxy/io/descriptors.h"
 
-struct roll {
-    TAILQ_HEAD(, member) members; /* oldest first */
+struct session_connections {
+    TAILQ_HEAD(, registry_entry) entries; /* oldest first */
     size_t count;
 };
 
-static struct table rolls; /* by session */
+static struct table by_session;
 static bool is_draining;
 
-void roll_join(struct member *member, uint64_t session)
+void registry_add(struct registry_entry *entry, uint64_t session)
 {
-    struct roll *roll = table_get(&rolls, TABLE_KEY(session));
-    if (!roll) {
-        roll = NEW(struct roll);
-        TAILQ_INIT(&roll->members);
-        table_put(&rolls, TABLE_KEY(session), roll);
+    struct session_connections *list = table_get(&by_session, TABLE_KEY(session));
+    if (!list) {
+        list = NEW(struct session_connections);
+        TAILQ_INIT(&list->entries);
+        table_put(&by_session, TABLE_KEY(session), list);
     }
-    member->session = session;
-    TAILQ_INSERT_TAIL(&roll->members, member, in_roll);
-    roll->count++;
+    entry->session = session;
+    TAILQ_INSERT_TAIL(&list->entries, entry, in_session);
+    list->count++;
 }
 
-void roll_leave(struct member *member)
+void registry_remove(struct registry_entry *entry)
 {
-    struct roll *roll = table_get(&rolls, TABLE_KEY(member->session));
-    roll_note_streams(member, 0);
-    TAILQ_REMOVE(&roll->members, member, in_roll);
-    if (--roll->count == 0)
-        mem_free(table_remove(&rolls, TABLE_KEY(member->session)));
+    struct session_connections *list = table_get(&by_session, TABLE_KEY(entry->session));
+    registry_count_streams(entry, 0);
+    TAILQ_REMOVE(&list->entries, entry, in_session);
+    if (--list->count == 0)
+        mem_free(table_remove(&by_session, TABLE_KEY(entry->session)));
 }
 
-void roll_note_streams(struct member *member, size_t count)
+void registry_count_streams(struct registry_entry *entry, size_t count)
 {
     size_t extra = MAX(count, 1) - 1;
-    if (extra == member->extra)
+    if (extra == entry->extra_streams)
         return;
-    struct roll *roll = table_get(&rolls, TABLE_KEY(member->session));
-    roll->count = roll->count - member->extra + extra;
-    member->extra = extra;
+    struct session_connections *list = table_get(&by_session, TABLE_KEY(entry->session));
+    list->count = list->count - entry->extra_streams + extra;
+    entry->extra_streams = extra;
 }
 
-size_t roll_count(uint64_t session)
+size_t registry_count(uint64_t session)
 {
-    const struct roll *roll = table_get(&rolls, TABLE_KEY(session));
-    return roll ? roll->count : 0;
+    const struct session_connections *list = table_get(&by_session, TABLE_KEY(session));
+    return list ? list->count : 0;
 }
 
-static size_t dismiss(uint64_t session, size_t most, bool has_ended)
+bool registry_has_room(uint64_t session)
 {
-    const struct roll *roll = table_get(&rolls, TABLE_KEY(session));
+    return registry_count(session) < MIN(current_limit(LIMIT_CONNECTIONS), descriptors_left());
+}
+
+/* Returns how many connections it has newly told to close. */
+static size_t close_oldest(uint64_t session, size_t most, bool has_ended)
+{
+    const struct session_connections *list = table_get(&by_session, TABLE_KEY(session));
     size_t count = 0;
-    for (struct member *member = roll ? TAILQ_FIRST(&roll->members) : NULL; member && count < most;
-         member = TAILQ_NEXT(member, in_roll)) {
-        count += !member->is_dismissed;
-        member->is_dismissed = true;
-        member->is_outlived |= has_ended;
-        task_wake(member->task);
+    for (struct registry_entry *entry = list ? TAILQ_FIRST(&list->entries) : NULL;
+         entry && count < most; entry = TAILQ_NEXT(entry, in_session)) {
+        count += !entry->must_close;
+        entry->must_close = true;
+        entry->session_has_ended |= has_ended;
+        task_wake(entry->task);
     }
     return count;
 }
 
-void roll_dismiss(uint64_t session)
+void registry_end_session(uint64_t session)
 {
-    dismiss(session, SIZE_MAX, true);
+    close_oldest(session, SIZE_MAX, true);
 }
 
-bool roll_dismiss_oldest(uint64_t session)
+bool registry_evict_oldest(uint64_t session)
 {
-    return dismiss(session, 1, false) > 0;
+    return close_oldest(session, 1, false) > 0;
 }
 
-void roll_dismiss_all(void)
+void registry_end_all(void)
 {
     struct table_cursor cursor = {0};
-    for (const struct roll *roll; (roll = table_next(&rolls, &cursor));)
-        roll_dismiss(TAILQ_FIRST(&roll->members)->session);
+    for (const struct session_connections *list; (list = table_next(&by_session, &cursor));)
+        registry_end_session(TAILQ_FIRST(&list->entries)->session);
 }
 
-void roll_drain(void)
+void registry_drain(void)
 {
     struct table_cursor cursor = {0};
-    const struct member *member;
+    const struct registry_entry *entry;
 
     is_draining = true;
-    for (const struct roll *roll; (roll = table_next(&rolls, &cursor));) {
-        TAILQ_FOREACH (member, &roll->members, in_roll)
-            task_wake(member->task);
+    for (const struct session_connections *list; (list = table_next(&by_session, &cursor));) {
+        TAILQ_FOREACH (entry, &list->entries, in_session)
+            task_wake(entry->task);
     }
 }
 
-bool roll_is_draining(void)
+bool registry_is_draining(void)
 {
     return is_draining;
 }
 
-bool roll_is_empty(void)
+bool registry_is_empty(void)
 {
-    return rolls.count == 0;
+    return by_session.count == 0;
 }

@@ -12,8 +12,8 @@
 /* A pointer to the question's name, the type and class, 60 seconds to live, and 4 bytes. */
 #define ANSWER_START "\xc0\x0c" TYPE_A_CLASS_IN "\0\0\0\x3c\0\4"
 
-enum code {
-    CODE_GOOD = 0,
+enum dns_code {
+    CODE_NO_ERROR = 0,
     CODE_MALFORMED = 1,
     CODE_NO_NAME = 3,
     CODE_NOT_IMPLEMENTED = 4
@@ -46,7 +46,7 @@ static bool find_address(struct span name, dns_finder *find, const void *context
     return find(context, &host, address);
 }
 
-static void add_header(struct buf *out, struct span asked, enum code code, bool has_question,
+static void add_header(struct buf *out, struct span asked, enum dns_code code, bool has_question,
                        bool has_answer)
 {
     unsigned kept = (unsigned char)asked.ptr[2] & (MASK_OPCODE | FLAG_WANTS_RECURSION);
@@ -79,7 +79,7 @@ void dns_answer(struct buf *out, struct span query, dns_finder *find, const void
     bool wants_address = span_equal(span_take(&rest, 4), SPAN(TYPE_A_CLASS_IN));
     bool exists = find_address(buf_span(&name), find, context, &address);
 
-    add_header(out, header, exists ? CODE_GOOD : CODE_NO_NAME, true, exists && wants_address);
+    add_header(out, header, exists ? CODE_NO_ERROR : CODE_NO_NAME, true, exists && wants_address);
     buf_add(out, span_head(query, query.len - rest.len));
     if (exists && wants_address) {
         buf_add(out, SPAN(ANSWER_START));

@@ -4,33 +4,57 @@
 #include <ifaddrs.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
 
+#include "certs/anchors.h"
 #include "common/file.h"
-#include "proxy/upstream/http_connect.h"
-#include "proxy/upstream/resolver.h"
-#include "proxy/upstream/tls_client.h"
+#include "common/log.h"
+#include "proxy/upstream/company_proxy.h"
 
-/* An address that is silent for this long makes way for the next, if there is one. */
-#define ATTEMPT_MS 4000
+/* If an address has not answered in this time, the next one is tried, if there is one. */
+#define ATTEMPT_TIMEOUT_MS 4000
 #define KEEPALIVE_SECONDS 60
 
+struct dialer {
+    struct resolver *resolver;
+    struct buf own, roots; /* PEM */
+    SSL_CTX *tls;          /* made from those by the first dial that needs it */
+};
+
 struct dial {
+    struct dialer *dialer;
     struct task task;
     struct task *owner;
     struct route route;
-    struct buf authorization;
+    const struct head *connect;
     enum {
         RESOLVING,
         CONNECTING,
         TUNNELLING,
-        SHAKING_HANDS,
+        HANDSHAKING,
         ENDED
     } phase;
     struct lookup *lookup;
-    size_t tried;
+    size_t tried; /* how many of the addresses */
     struct transport *transport;
     struct failure failure;
 };
+
+struct dialer *dialer_new(struct resolver *resolver)
+{
+    struct dialer *dialer = NEW(struct dialer);
+    dialer->resolver = resolver;
+    return dialer;
+}
+
+void dialer_set_trust(struct dialer *dialer, struct span own, struct span roots)
+{
+    SSL_CTX_free(TAKE(dialer->tls));
+    buf_clear(&dialer->own);
+    buf_add(&dialer->own, own);
+    buf_clear(&dialer->roots);
+    buf_add(&dialer->roots, roots);
+}
 
 static bool list_own_addresses(struct address **own, size_t *count)
 {
@@ -46,8 +70,8 @@ static bool list_own_addresses(struct address **own, size_t *count)
     return true;
 }
 
-/* Keeps only the addresses that the route may reach. */
-static void guard(struct dial *dial, struct address *addresses, size_t *count)
+/* P3: an allowed name must not lead to a private or metadata address, or to this host. */
+static void drop_blocked_addresses(struct dial *dial, struct address *addresses, size_t *count)
 {
     const char *name = dial->route.host.name;
     AUTO_FREE struct address *own = NULL;
@@ -75,18 +99,18 @@ static void guard(struct dial *dial, struct address *addresses, size_t *count)
 }
 
 /* A company's proxy resolves names, so only an address that stands in the URL can be checked. */
-static void guard_route(struct dial *dial)
+static void check_addresses(struct dial *dial)
 {
     struct route *route = &dial->route;
     if (!route->via_port)
-        guard(dial, dial->lookup->addresses, &dial->lookup->count);
+        drop_blocked_addresses(dial, dial->lookup->addresses, &dial->lookup->count);
     else if (route->host.is_address)
-        guard(dial, &route->host.address, &(size_t){1});
+        drop_blocked_addresses(dial, &route->host.address, &(size_t){1});
 }
 
 static const char *peer_name(const struct dial *dial)
 {
-    return dial->route.via_port ? "the proxy of network.via" : dial->route.host.name;
+    return dial->route.via_port ? COMPANY_PROXY_NAME : dial->route.host.name;
 }
 
 static int open_socket(const struct address *address, uint16_t port)
@@ -124,34 +148,63 @@ static void connect_next(struct dial *dial, int error)
         dial->transport = transport_new(fd, &dial->task);
         transport_await_connect(dial->transport);
         if (dial->tried < dial->lookup->count)
-            task_set_deadline(&dial->task, ATTEMPT_MS);
+            task_set_deadline(&dial->task, ATTEMPT_TIMEOUT_MS);
         return;
     }
-    bool is_ours = error == EMFILE || error == ENFILE;
-    failure_set(&dial->failure, is_ours ? REFUSAL_UNAVAILABLE : REFUSAL_UPSTREAM_FAILED,
+    bool is_local_fault = error == EMFILE || error == ENFILE;
+    failure_set(&dial->failure, is_local_fault ? REFUSAL_UNAVAILABLE : REFUSAL_UPSTREAM_FAILED,
                 "cannot connect to %s: %s", peer_name(dial), strerror(error));
 }
 
-static void resolve(struct dial *dial)
+static void await_addresses(struct dial *dial)
 {
     if (!dial->lookup->is_done)
         return;
     if (dial->lookup->count == 0)
         failure_set(&dial->failure, REFUSAL_UPSTREAM_FAILED, "cannot resolve %s: %s",
-                    peer_name(dial), dial->lookup->error);
+                    peer_name(dial), dial->lookup->error.text);
     else if (!dial->route.any_address)
-        guard_route(dial);
+        check_addresses(dial);
     if (!dial->failure.refusal)
         connect_next(dial, 0);
 }
 
-static void secure(struct dial *dial)
+static SSL_CTX *tls_context(struct dialer *dialer)
 {
-    const struct route *route = &dial->route;
-    dial->phase = route->scheme == SCHEME_HTTPS ? SHAKING_HANDS : ENDED;
-    if (dial->phase == SHAKING_HANDS)
-        transport_start_tls(dial->transport,
-                            trust_new_client(&route->host, codec_offer(route->protocol)));
+    if (dialer->tls)
+        return dialer->tls;
+    SSL_CTX *tls = dialer->tls = mem_check(SSL_CTX_new(TLS_client_method()));
+    SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
+    /* P2: no session is resumed, so every connection's certificate is verified. */
+    SSL_CTX_set_options(tls, SSL_OP_NO_TICKET);
+    SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
+    /* P2: a bad chain or name fails the handshake, and also a renegotiation of TLS 1.2. */
+    SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_cert_store(tls, anchors_new(buf_span(&dialer->own), buf_span(&dialer->roots)));
+    buf_free(&dialer->roots);
+    return tls;
+}
+
+static void start_tls_if_needed(struct dial *dial)
+{
+    const struct host *host = &dial->route.host;
+    dial->phase = dial->route.scheme == SCHEME_HTTPS ? HANDSHAKING : ENDED;
+    if (dial->phase == ENDED)
+        return;
+
+    SSL *tls = mem_check(SSL_new(tls_context(dial->dialer)));
+    struct span alpn = protocol_alpn_list(dial->route.protocol);
+    /* P2: the certificate must be for the request's host, whichever address or proxy is dialled. */
+    X509_VERIFY_PARAM *wanted = SSL_get0_param(tls);
+    X509_VERIFY_PARAM_set_hostflags(wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    bool is_named = host->is_address ? X509_VERIFY_PARAM_set1_ip_asc(wanted, host->name)
+                                     : X509_VERIFY_PARAM_set1_host(wanted, host->name, 0) &&
+                                           SSL_set_tlsext_host_name(tls, host->name);
+    if (!is_named ||
+        SSL_set_alpn_protos(tls, (const unsigned char *)alpn.ptr, (unsigned)alpn.len) != 0)
+        log_fatal("cannot set up TLS for %s", host->name);
+    SSL_set_connect_state(tls);
+    transport_start_tls(dial->transport, tls);
 }
 
 static void await_connection(struct dial *dial)
@@ -169,14 +222,14 @@ static void await_connection(struct dial *dial)
     }
     task_clear_deadline(&dial->task);
     if (dial->route.is_tunnelled) {
-        via_ask(dial->transport, &dial->route, buf_span(&dial->authorization));
+        company_proxy_send_connect(dial->transport, dial->connect);
         dial->phase = TUNNELLING;
     } else {
-        secure(dial);
+        start_tls_if_needed(dial);
     }
 }
 
-static void shake_hands(struct dial *dial)
+static void await_handshake(struct dial *dial)
 {
     const struct transport *transport = dial->transport;
     const char *name = dial->route.host.name;
@@ -187,15 +240,15 @@ static void shake_hands(struct dial *dial)
     }
     if (!transport->input_broken)
         return;
-    long verdict = SSL_get_verify_result(transport->tls);
+    long result = SSL_get_verify_result(transport->tls);
     const char *reason = ERR_reason_error_string(transport->tls_error);
-    if (verdict == X509_V_OK) {
+    if (result == X509_V_OK) {
         failure_set(&dial->failure, REFUSAL_UPSTREAM_TLS, "the TLS handshake with %s failed: %s",
                     name, reason ? reason : "the connection closed");
         return;
     }
     failure_set(&dial->failure, REFUSAL_UPSTREAM_TLS, "the certificate of %s is not accepted: %s",
-                name, X509_verify_cert_error_string(verdict));
+                name, X509_verify_cert_error_string(result));
     failure_hint(&dial->failure, "if its CA is your own, list the CA's file under network.trust");
 }
 
@@ -204,13 +257,14 @@ static void run(struct task *task)
     struct dial *dial = CONTAINER_OF(task, struct dial, task);
 
     if (dial->phase == RESOLVING)
-        resolve(dial);
+        await_addresses(dial);
     else if (dial->phase == CONNECTING)
         await_connection(dial);
-    if (dial->phase == TUNNELLING && via_await(dial->transport, &dial->route, &dial->failure))
-        secure(dial);
-    if (dial->phase == SHAKING_HANDS)
-        shake_hands(dial);
+    if (dial->phase == TUNNELLING &&
+        company_proxy_await_tunnel(dial->transport, &dial->route, &dial->failure))
+        start_tls_if_needed(dial);
+    if (dial->phase == HANDSHAKING)
+        await_handshake(dial);
 
     if (dial->failure.refusal)
         dial->phase = ENDED;
@@ -218,14 +272,16 @@ static void run(struct task *task)
         task_wake(dial->owner);
 }
 
-struct dial *dial_start(const struct route *route, struct span authorization, struct task *owner)
+struct dial *dial_start(struct dialer *dialer, const struct route *route,
+                        const struct head *connect, struct task *owner)
 {
     struct dial *dial = NEW(struct dial);
     task_init(&dial->task, run);
     dial->owner = owner;
     dial->route = *route;
-    buf_add(&dial->authorization, authorization);
-    dial->lookup = lookup_start(&route->dial_host, &dial->task);
+    dial->dialer = dialer;
+    dial->connect = connect;
+    dial->lookup = lookup_start(dialer->resolver, &route->dial_host, &dial->task);
     return dial;
 }
 
@@ -234,7 +290,7 @@ bool dial_collect(struct dial *dial, struct transport **transport, struct failur
     if (dial->phase != ENDED)
         return false;
     if (!dial->failure.refusal) {
-        *transport = TAKE(dial->transport);
+        *transport = TAKE(dial->transport); /* P2: no byte of a request is written before this */
         return true;
     }
     failure_set(failure, dial->failure.refusal, "%s", dial->failure.message);
@@ -249,7 +305,6 @@ void dial_free(struct dial *dial)
         return;
     task_end(&dial->task);
     lookup_free(dial->lookup);
-    buf_free(&dial->authorization);
     transport_free(dial->transport);
     failure_free(&dial->failure);
     mem_free(dial);

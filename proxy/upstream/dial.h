@@ -1,21 +1,32 @@
 /*
- * The one dialler. It resolves a name once, checks each address, connects to those very addresses
- * in turn, and verifies TLS. Nothing else in the proxy opens a connection to an upstream.
+ * Opens connections to upstreams; nothing else in the proxy does. A dial resolves the name once,
+ * checks each address, connects to those very addresses in turn, and verifies TLS.
  */
 #pragma once
 
 #include "proxy/codec/failure.h"
-#include "proxy/io/transport.h"
+#include "proxy/upstream/resolver.h"
 #include "proxy/upstream/route.h"
+
+/* What all dials share. It borrows the resolver. */
+struct dialer;
+
+struct dialer *dialer_new(struct resolver *resolver);
+/* Both are PEM: the certificates of network.trust, and the system's roots. */
+void dialer_set_trust(struct dialer *dialer, struct span own, struct span roots);
 
 struct dial;
 
-/* Wakes `owner`, who keeps the time limit, when it has ended. See via_ask for `authorization`. */
-struct dial *dial_start(const struct route *route, struct span authorization, struct task *owner);
+/*
+ * Wakes `owner` when it has ended; the owner keeps the time limit. It borrows `connect`, which is
+ * the head for a route that is tunnelled.
+ */
+struct dial *dial_start(struct dialer *dialer, const struct route *route,
+                        const struct head *connect, struct task *owner);
 
 /*
- * False while it goes on. Then it has either set `*transport`, which the caller takes and must give
- * a task, or set `failure`.
+ * False until the dial has ended. Then it has either set `*transport`, which the caller takes and
+ * must give a task, or set `failure`.
  */
 bool dial_collect(struct dial *dial, struct transport **transport, struct failure *failure);
 

@@ -1,46 +1,53 @@
 /*
- * Connections to upstreams, kept for reuse. Sessions share none, so what one agent does to a
- * connection cannot reach another's requests.
+ * Connections to upstreams, kept for reuse. Sessions share none, so nothing that one agent does to
+ * a connection can affect another agent's requests.
  */
 #pragma once
 
-#include "proxy/codec/failure.h"
-#include "proxy/codec/stream.h"
 #include "proxy/io/session_usage.h"
-#include "proxy/upstream/route.h"
+#include "proxy/upstream/dial.h"
 
-/* One exchange's leave to reach an upstream. It lives inside the exchange. */
-struct ticket {
+struct pool;
+
+/* It borrows the dialer. */
+struct pool *pool_new(struct dialer *dialer);
+
+/* One exchange's request for a stream to its upstream. It lives inside the exchange. */
+struct pool_request {
     struct route route;
-    bool wants_fresh; /* a connection that no request has used */
-    bool tries_http2; /* gRPC needs it, even if the server has required HTTP/1.1 of others */
     struct task *task;
-    struct buf authorization; /* for a company's proxy */
+    bool wants_fresh; /* a connection that no request has used */
+    bool tries_http2; /* even if the server has required HTTP/1.1 of other requests */
 
-    struct group *group;         /* while it dials, or waits for another's dial */
-    LIST_ENTRY(ticket) in_group; /* while it waits */
+    /* Private. */
+    struct route_group *group;         /* while it dials, or waits for another request's dial */
+    LIST_ENTRY(pool_request) in_group; /* while it waits */
     struct dial *dial;
     struct charge socket; /* of the dial */
-    bool is_crowded;      /* its session had so many that this one is not to be kept */
-    uint64_t generation;
+    bool is_surplus;      /* the session has so many connections that this one is not kept */
+    uint64_t generation;  /* of the pool, when the dial began */
 };
 
-/* Readies `head` for a company's proxy if it must. False if the lease names no place to dial. */
-MUST_USE bool ticket_init(struct ticket *ticket, const struct target *target, struct head *head,
-                          const struct message_lease *lease, struct task *task);
+/* Fills in a zeroed request, with the route that the lease gives. */
+MUST_USE bool pool_request_init(struct pool_request *request, const struct target *target,
+                                const struct head *head, const struct message_lease *lease,
+                                struct task *task, struct error *err);
 
 /*
- * A stream whose user is the ticket's task. If there is none yet, either `failure` is set, or the
- * task is woken when it should ask again. See codec_ops.open for `must_be_sure`.
+ * A stream whose user is the request's task. If there is none yet, either `failure` is set, or the
+ * task is woken when it should call again; `connect` (see dial_start) must live until then. See
+ * codec_ops.open for `checks_liveness`.
  */
-struct stream *ticket_redeem(struct ticket *ticket, bool must_be_sure, struct failure *failure);
+struct stream *pool_acquire(struct pool *pool, struct pool_request *request,
+                            const struct head *connect, bool checks_liveness,
+                            struct failure *failure);
 
-/* Takes a zeroed ticket too. */
-void ticket_free(struct ticket *ticket);
+/* Stops waiting or dialling. Takes a zeroed request too. */
+void pool_cancel(struct pool_request *request);
 
 /*
- * No connection that is open now is used again, and what their servers required is forgotten: after
- * a reload, or when a session has ended.
+ * After a reload, or the end of a session: no connection that is open now is used again, and the
+ * pool forgets which servers require HTTP/1.1.
  */
-void pool_retire_all(void);
-void pool_retire_session(uint64_t session);
+void pool_retire_all(struct pool *pool);
+void pool_retire_session(struct pool *pool, uint64_t session);

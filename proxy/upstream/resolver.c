@@ -1,57 +1,24 @@
 #include "proxy/upstream/resolver.h"
 
-#include <ares.h>
-
+#include "common/cares.h"
 #include "common/file.h"
-#include "common/table.h"
-#include "proxy/upstream/hosts_file.h"
 
-#define QUERY_TIMEOUT_MS 2000
-#define QUERY_TRIES 3
 #define HOSTS_SIZE_MAX (64 * MIB)
 
-static ares_channel channel;
-static struct buf chosen_server;
-static struct {
+struct resolver {
+    struct cares *cares; /* NULL until a lookup needs it */
+    struct buf policy_server;
+    /* The system's settings. */
     struct buf servers, order, hosts;
     bool rotates, has_hosts;
-} system_settings;
-static struct table watched; /* of struct event, by socket */
-static struct event *timer;
+};
 
-static void set_timer(void)
+struct resolver *resolver_new(void)
 {
-    struct timeval wait;
-    if (channel && ares_timeout(channel, NULL, &wait))
-        event_add(timer, &wait);
-    else
-        event_del(timer);
+    return NEW(struct resolver);
 }
 
-static void on_event(evutil_socket_t fd, short what, void *context)
-{
-    (void)context;
-    if (channel)
-        ares_process_fd(channel, what & EV_READ ? fd : ARES_SOCKET_BAD,
-                        what & EV_WRITE ? fd : ARES_SOCKET_BAD);
-    set_timer();
-}
-
-static void on_socket_state(void *context, ares_socket_t fd, int reads, int writes)
-{
-    (void)context;
-    struct event *event = table_remove(&watched, TABLE_KEY(fd));
-    if (event)
-        event_free(event);
-    if (!reads && !writes)
-        return;
-    short what = (short)(EV_PERSIST | (reads ? EV_READ : 0) | (writes ? EV_WRITE : 0));
-    event = mem_check(event_new(task_loop(), fd, what, on_event, NULL));
-    event_add(event, NULL);
-    table_put(&watched, TABLE_KEY(fd), event);
-}
-
-/* True if that changed it. */
+/* Returns whether the setting has changed. */
 static bool set_text(struct buf *setting, struct span text)
 {
     if (span_equal(buf_span(setting), text))
@@ -61,58 +28,27 @@ static bool set_text(struct buf *setting, struct span text)
     return true;
 }
 
-/* Open look-ups start again on a new channel, since the old servers may never answer. */
-static void close_channel(void)
+/* Freeing `cares` restarts the open lookups, since the old servers may never answer them. */
+void resolver_set_server(struct resolver *resolver, struct span server)
 {
-    if (channel) {
-        ares_destroy(TAKE(channel));
-        set_timer();
-    }
+    if (set_text(&resolver->policy_server, server))
+        cares_free(TAKE(resolver->cares));
 }
 
-void resolver_configure(struct span server)
+void resolver_set_system(struct resolver *resolver, const struct message_dns *settings,
+                         int hosts_fd)
 {
-    if (set_text(&chosen_server, server))
-        close_channel();
-}
+    struct error ignored;
+    buf_free(&resolver->hosts);
+    resolver->has_hosts = file_read_fd(hosts_fd, HOSTS_SIZE_MAX, &resolver->hosts, &ignored);
+    file_close(&hosts_fd);
 
-void resolver_set_system(const struct message_dns *settings, int hosts)
-{
-    struct error err;
-    buf_free(&system_settings.hosts);
-    system_settings.has_hosts = file_read_fd(hosts, HOSTS_SIZE_MAX, &system_settings.hosts, &err);
-    file_close(&hosts);
-
-    set_text(&system_settings.order, settings->order);
-    bool has_changed = set_text(&system_settings.servers, settings->servers) ||
-                       system_settings.rotates != settings->rotates;
-    system_settings.rotates = settings->rotates;
-    if (has_changed && buf_len(&chosen_server) == 0)
-        close_channel();
-}
-
-static int open_channel(void)
-{
-    struct buf *servers = buf_len(&chosen_server) ? &chosen_server : &system_settings.servers;
-    struct ares_options options = {
-        .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES,
-        .timeout = QUERY_TIMEOUT_MS,
-        .tries = QUERY_TRIES,
-        .ndomains = 0,
-        .lookups = (char[]){"b"},
-        .sock_state_cb = on_socket_state,
-    };
-    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS |
-                ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB |
-                (system_settings.rotates ? ARES_OPT_ROTATE : ARES_OPT_NOROTATE);
-
-    int status = ares_init_options(&channel, &options, given);
-    if (status != ARES_SUCCESS)
-        return status;
-    status = ares_set_servers_ports_csv(channel, buf_text(servers));
-    if (status != ARES_SUCCESS)
-        ares_destroy(TAKE(channel));
-    return status;
+    set_text(&resolver->order, settings->order);
+    bool has_changed =
+        set_text(&resolver->servers, settings->servers) || resolver->rotates != settings->rotates;
+    resolver->rotates = settings->rotates;
+    if (has_changed && buf_len(&resolver->policy_server) == 0)
+        cares_free(TAKE(resolver->cares));
 }
 
 /* IPv4 comes first, and leaves room for IPv6. */
@@ -129,14 +65,88 @@ static void add_address(struct lookup *lookup, const struct address *address)
     lookup->addresses[at] = *address;
 }
 
-static void search_hosts(struct lookup *lookup, struct span text)
+static bool is_space(char c)
 {
-    for (struct address address; hosts_next(&text, span_of(lookup->host.name), &address);)
-        add_address(lookup, &address);
+    return c == ' ' || ascii_is_control(c);
 }
 
-static void finish(struct lookup *lookup)
+static bool is_not_space(char c)
 {
+    return !is_space(c);
+}
+
+static struct span take_word(struct span *line)
+{
+    span_take_while(line, is_space);
+    return span_take_while(line, is_not_space);
+}
+
+/* `text` is in the format of hosts(5). c-ares can read that file only by opening it. */
+static void search_hosts(struct lookup *lookup, struct span text)
+{
+    while (text.len) {
+        struct span line = span_take_until(&text, '\n');
+        line = span_take_until(&line, '#');
+        struct span first = take_word(&line), word;
+        struct address address;
+        do {
+            word = take_word(&line);
+        } while (word.len && !span_equal_nocase(word, span_of(lookup->host.name)));
+        if (word.len && address_parse(&address, first))
+            add_address(lookup, &address);
+    }
+}
+
+static void try_sources(struct lookup *lookup);
+
+static void on_dns_result(void *context, const struct ares_addrinfo_node *node, int status)
+{
+    struct lookup *lookup = context;
+    for (struct address address; node; node = node->ai_next) {
+        if (address_from_socket(&address, NULL, node->ai_addr))
+            add_address(lookup, &address);
+    }
+    error_format(&lookup->error, "%s", ares_strerror(status ?: ARES_ENODATA));
+    if (status == ARES_EDESTRUCTION)
+        lookup->sources_tried = 0;
+    try_sources(lookup);
+}
+
+/* If it succeeds, on_dns_result is called, perhaps before this returns. */
+static bool query_dns(struct lookup *lookup, struct error *err)
+{
+    struct resolver *resolver = lookup->resolver;
+    if (!resolver->cares) {
+        struct buf *servers =
+            buf_len(&resolver->policy_server) ? &resolver->policy_server : &resolver->servers;
+        struct cares_options options = {buf_text(servers), .rotates = resolver->rotates};
+        TRY(resolver->cares = cares_new(task_loop(), &options, err));
+    }
+    cares_lookup(resolver->cares, lookup->host.name, on_dns_result, lookup);
+    return true;
+}
+
+/* Tries the sources in the order of nsswitch.conf, until one has an address. */
+static void try_sources(struct lookup *lookup)
+{
+    const struct resolver *resolver = lookup->resolver;
+    struct span order = buf_span(&resolver->order);
+    /* RFC 6761 6.3. */
+    bool is_localhost = strcmp(lookup->host.name, "localhost") == 0;
+
+    while (lookup->task && lookup->count == 0 && lookup->sources_tried < order.len) {
+        bool is_file = order.ptr[lookup->sources_tried++] == 'f';
+        if (is_file && !resolver->has_hosts) {
+            error_format(&lookup->error, "/etc/hosts cannot be read, or is larger than 64 MiB");
+            break;
+        }
+        if (is_file)
+            search_hosts(lookup, buf_span(&resolver->hosts));
+        else if (!is_localhost && query_dns(lookup, &lookup->error))
+            return;
+    }
+    if (lookup->count == 0)
+        search_hosts(lookup, SPAN("127.0.0.1 localhost\n::1 localhost"));
     lookup->is_done = true;
     if (lookup->task)
         task_wake(lookup->task);
@@ -144,82 +154,24 @@ static void finish(struct lookup *lookup)
         mem_free(lookup);
 }
 
-static void go_on(struct lookup *lookup);
-
-static void on_result(void *context, int status, int timeouts, struct ares_addrinfo *result)
-{
-    (void)timeouts;
-    struct lookup *lookup = context;
-
-    if (result) {
-        struct address address;
-        for (const struct ares_addrinfo_node *node = result->nodes; node; node = node->ai_next) {
-            if (address_from_socket(&address, NULL, node->ai_addr))
-                add_address(lookup, &address);
-        }
-        ares_freeaddrinfo(result);
-    }
-    lookup->error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    if (status == ARES_EDESTRUCTION)
-        lookup->sources_tried = 0;
-    go_on(lookup);
-}
-
-static void ask_servers(struct lookup *lookup)
-{
-    /* Sorting would open a socket to each address before the guard has seen it. */
-    static const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT};
-    if (!timer)
-        timer = mem_check(evtimer_new(task_loop(), on_event, NULL));
-    int status = channel ? ARES_SUCCESS : open_channel();
-    if (status == ARES_SUCCESS)
-        ares_getaddrinfo(channel, lookup->host.name, NULL, &hints, on_result, lookup);
-    else
-        on_result(lookup, status, 0, NULL);
-    set_timer();
-}
-
-/* Tries the sources in the order of nsswitch.conf, until one has an address. */
-static void go_on(struct lookup *lookup)
-{
-    struct span order = buf_span(&system_settings.order);
-    /* RFC 6761 6.3. */
-    bool is_localhost = strcmp(lookup->host.name, "localhost") == 0;
-
-    while (lookup->task && lookup->count == 0 && lookup->sources_tried < order.len) {
-        bool is_file = order.ptr[lookup->sources_tried++] == 'f';
-        if (is_file && !system_settings.has_hosts) {
-            lookup->error = "/etc/hosts cannot be read, or is larger than 64 MiB";
-            break;
-        }
-        if (is_file) {
-            search_hosts(lookup, buf_span(&system_settings.hosts));
-        } else if (!is_localhost) {
-            ask_servers(lookup);
-            return;
-        }
-    }
-    if (lookup->count == 0)
-        search_hosts(lookup, SPAN("127.0.0.1 localhost\n::1 localhost"));
-    finish(lookup);
-}
-
-struct lookup *lookup_start(const struct host *host, struct task *task)
+struct lookup *lookup_start(struct resolver *resolver, const struct host *host, struct task *task)
 {
     struct lookup *lookup = NEW(struct lookup);
+    lookup->resolver = resolver;
     lookup->task = task;
     lookup->host = *host;
-    lookup->error = buf_len(&system_settings.order) ? ares_strerror(ARES_ENOTFOUND)
-                                                    : "the system's DNS settings cannot be read";
+    error_format(&lookup->error, "%s",
+                 buf_len(&resolver->order) ? ares_strerror(ARES_ENOTFOUND)
+                                           : "the system's DNS settings cannot be read");
     if (host->is_address)
         add_address(lookup, &host->address);
-    go_on(lookup);
+    try_sources(lookup);
     return lookup;
 }
 
 void lookup_free(struct lookup *lookup)
 {
-    /* c-ares cannot cancel one query, so the result frees what nobody waits for. */
+    /* c-ares cannot cancel one query, so an unfinished lookup frees itself when it is done. */
     if (lookup && !lookup->is_done)
         lookup->task = NULL;
     else

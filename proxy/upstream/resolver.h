@@ -1,6 +1,6 @@
 /*
- * Turns a name into addresses, by /etc/hosts and c-ares. The name is asked as it is: no search list
- * applies. The proxy opens no file, so the system's settings come from the broker.
+ * Turns a name into addresses, by /etc/hosts and DNS. No search list applies. The proxy cannot open
+ * the system's files, so the broker sends their settings.
  */
 #pragma once
 
@@ -10,23 +10,29 @@
 
 #define LOOKUP_ADDRESSES_MAX 16
 
+struct resolver;
+
+struct resolver *resolver_new(void);
 /* `server` is ADDRESS:PORT, or empty for the system's. */
-void resolver_configure(struct span server);
-/* Takes the descriptor `hosts`. */
-void resolver_set_system(const struct message_dns *settings, int hosts);
+void resolver_set_server(struct resolver *resolver, struct span server);
+/* Takes `hosts_fd`, which is /etc/hosts. */
+void resolver_set_system(struct resolver *resolver, const struct message_dns *settings,
+                         int hosts_fd);
 
 struct lookup {
     bool is_done;
-    const char *error;                              /* why there are no addresses */
     struct address addresses[LOOKUP_ADDRESSES_MAX]; /* IPv4 first */
     size_t count;
+    struct error error; /* if there are no addresses */
 
+    /* Private. */
+    struct resolver *resolver;
     struct task *task; /* NULL once nobody waits */
     struct host host;
     size_t sources_tried;
 };
 
 /* Wakes `task` when it is done. */
-struct lookup *lookup_start(const struct host *host, struct task *task);
+struct lookup *lookup_start(struct resolver *resolver, const struct host *host, struct task *task);
 /* Done or not. Takes NULL. */
 void lookup_free(struct lookup *lookup);

@@ -1,8 +1,9 @@
-/* Where a lease lets a request go. Requests share a connection only if their routes are equal. */
+/* Where a lease lets a request go. P2: requests share a connection only if their routes are equal.
+ */
 #pragma once
 
-#include "policy/rules/target.h"
-#include "proxy/codec/codec.h"
+#include "ipc/message.h"
+#include "proxy/codec/protocol.h"
 
 struct route {
     uint64_t session;
@@ -14,6 +15,12 @@ struct route {
     struct host dial_host;
     uint16_t dial_port; /* the upstream's */
     uint16_t via_port;
-    bool is_tunnelled; /* through that proxy, by CONNECT */
-    bool any_address;
+    bool is_tunnelled; /* through the company's proxy, by CONNECT */
+    bool any_address;  /* addresses that are not public may be dialled */
 };
+
+/* Whether a company's proxy is sent the request itself, and not a CONNECT. */
+static inline bool route_is_forwarded(const struct route *route)
+{
+    return route->via_port && !route->is_tunnelled;
+}

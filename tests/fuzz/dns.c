@@ -1,5 +1,5 @@
 /*
- * The stub resolver. An answer repeats the question and its id, gives no address but the finder's
+ * The stub resolver. An answer repeats the rpc and its id, gives no address but the finder's
  * or loopback, and is never answered in turn.
  *
  * Input: a datagram.
@@ -36,8 +36,8 @@ void fuzz(struct span input)
     CHECK(records <= 1 && answer.len >= HEADER_SIZE + records * RECORD_SIZE);
     CHECK_SAME(span_head(answer, 2), span_head(query, 2));
     struct span rest = span_skip(answer, HEADER_SIZE);
-    struct span question = span_take(&rest, rest.len - records * RECORD_SIZE);
-    CHECK(span_starts_with(span_skip(query, HEADER_SIZE), question));
+    struct span rpc = span_take(&rest, rest.len - records * RECORD_SIZE);
+    CHECK(span_starts_with(span_skip(query, HEADER_SIZE), rpc));
     CHECK(!records || span_ends_with(rest, SPAN("\x7f\1\2\3")) ||
           span_ends_with(rest, SPAN("\x7f\0\0\1")));
 

@@ -25,8 +25,8 @@
 #include "proxy/io/current_limits.h"
 #include "proxy/io/transport.h"
 #include "proxy/listen/client.h"
-#include "proxy/listen/leaf_cache.h"
 #include "proxy/listen/registry.h"
+#include "proxy/listen/tls_server.h"
 #include "proxy/scrub/scrub_set.h"
 #include "proxy/upstream/pool.h"
 #include "tests/fuzz/exchange/parts.h"
@@ -42,27 +42,28 @@
 /* Far more than the largest body that an input can inflate to needs. */
 #define RUNS_MAX 1000000
 
+static struct exchange_context context;
 static int client = -1;
-static struct buf client_heard;
+static struct buf client_received;
 static bool broker_holds;
 static size_t runs;
 
-STAND_IN(leaves_find);
-STAND_IN(leaves_new_server);
+STAND_IN(leaf_cache_find);
+STAND_IN(tls_server_new);
 
-X509 *__wrap_leaves_find(const struct host *host)
+X509 *__wrap_leaf_cache_find(const struct host *host)
 {
     (void)host;
     return mem_check(X509_new());
 }
 
 /* With no certificate, every handshake fails. */
-SSL *__wrap_leaves_new_server(X509 *leaf, const struct host *host)
+SSL *__wrap_tls_server_new(X509 *leaf, const struct host *host)
 {
     (void)leaf, (void)host;
-    static SSL_CTX *context;
-    context = context ?: mem_check(SSL_CTX_new(TLS_server_method()));
-    SSL *tls = mem_check(SSL_new(context));
+    static SSL_CTX *server;
+    server = server ?: mem_check(SSL_CTX_new(TLS_server_method()));
+    SSL *tls = mem_check(SSL_new(server));
     SSL_set_accept_state(tls);
     return tls;
 }
@@ -81,13 +82,13 @@ static bool count_run(void)
     return true;
 }
 
-static void do_nothing(evutil_socket_t fd, short what, void *context)
+static void do_nothing(evutil_socket_t fd, short what, void *unused)
 {
-    (void)fd, (void)what, (void)context;
+    (void)fd, (void)what, (void)unused;
 }
 
 /* Turns the loop until nothing more happens. An event that is always due keeps it from waiting. */
-static void settle(void)
+static void run_until_idle(void)
 {
     static struct event *nudge;
     nudge = nudge ?: mem_check(event_new(task_loop(), -1, 0, do_nothing, NULL));
@@ -99,7 +100,7 @@ static void settle(void)
         is_busy = runs != before;
         rpc_flush();
         is_busy |= !broker_holds && instance_end_turn();
-        is_busy = is_busy || drain_socket(client, &client_heard) || upstreams_listen();
+        is_busy = is_busy || drain_socket(client, &client_received) || upstreams_listen();
     }
 }
 
@@ -109,7 +110,7 @@ static void send_in_pieces(int fd, struct span bytes, struct cutter *cutter)
         struct span piece = cutter_take(cutter, &bytes);
         if (send(fd, piece.ptr, piece.len, MSG_NOSIGNAL) < 0)
             return;
-        settle();
+        run_until_idle();
     }
 }
 
@@ -166,7 +167,7 @@ static void take_step(struct span step, struct cutter *cutter)
         broker_holds = !broker_holds;
     else
         instance_operate(letter);
-    settle();
+    run_until_idle();
 }
 
 /* A refusal may quote what the client has said itself. */
@@ -180,34 +181,36 @@ static bool client_knows_secret(struct span steps)
     return false;
 }
 
-static void connect_client(enum entry_kind kind)
+static void connect_client(enum ingress_kind kind)
 {
-    struct entry entry = {kind, kind == ENTRY_PROXY ? 0 : oracle_session_number(0), .port = 80};
+    struct ingress ingress = {kind, kind == INGRESS_PROXY ? 0 : oracle_session_number(0),
+                              .port = 80};
     struct error err;
     int ends[2];
-    CHECK(host_parse(&entry.host, SPAN("a.test"), &err));
+    CHECK(host_parse(&ingress.host, SPAN("a.test"), &err));
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     client = ends[0];
-    client_start(ends[1], &entry);
+    client_start(&context, ends[1], &ingress);
 }
 
 /* As in proxy/main.c, but with no listener, resolver or roots. */
-static bool obey(const struct message *order, struct error *err)
+static bool handle_command(void *unused, const struct message *command, struct error *err)
 {
-    if (message_carries_fd(order->type))
-        close(order->fd);
-    if (order->type == MESSAGE_CONFIGURE) {
-        current_limits_set(&order->configure.limits);
-        pool_retire_all();
-    } else if (order->type == MESSAGE_END) {
-        roll_dismiss(order->end.session);
-        pool_retire_session(order->end.session);
-    } else if (order->type == MESSAGE_SCRUB_ADD) {
-        return scrub_set_add(order->scrub.id, secret_reveal(order->scrub.value),
-                             order->scrub.hosts) ||
+    (void)unused;
+    if (message_carries_fd(command->type))
+        close(command->fd);
+    if (command->type == MESSAGE_CONFIGURE) {
+        current_limits_set(&command->configure.limits);
+        pool_retire_all(context.pool);
+    } else if (command->type == MESSAGE_END) {
+        registry_end_session(command->end.session);
+        pool_retire_session(context.pool, command->end.session);
+    } else if (command->type == MESSAGE_SCRUB_ADD) {
+        return scrub_set_add(command->scrub.id, secret_reveal(command->scrub.value),
+                             command->scrub.hosts) ||
                FAIL(err, "the hosts of a secret cannot be read");
-    } else if (order->type == MESSAGE_SCRUB_REMOVE) {
-        scrub_set_remove(order->scrub.id);
+    } else if (command->type == MESSAGE_SCRUB_REMOVE) {
+        scrub_set_remove(command->scrub.id);
     }
     return true;
 }
@@ -216,9 +219,10 @@ void fuzz(struct span input)
 {
     if (!rpc_is_connected()) {
         instance_start(task_loop());
-        rpc_start(instance_attach(), obey);
+        context.pool = pool_new(NULL);
+        rpc_start(instance_attach(), handle_command, NULL);
         rpc_send(&(struct message){MESSAGE_HELLO});
-        settle();
+        run_until_idle();
     }
     /* Each piece costs turns of the loop, so most settings make no cuts. */
     unsigned cuts = take_byte(&input);
@@ -235,19 +239,19 @@ void fuzz(struct span input)
         take_step(take_section(&input, DIVIDER), &cutter);
 
     broker_holds = false;
-    settle();
+    run_until_idle();
     upstreams_check(knows_secret);
-    settle();
-    spy_check(buf_span(&client_heard));
-    buf_free(&client_heard);
+    run_until_idle();
+    spy_check(buf_span(&client_received));
+    buf_free(&client_received);
     file_close(&client);
     /* Behind bytes that are not yet read, a request that waits does not notice the close. */
-    for (settle(); instance_has_approvals(); settle())
+    for (run_until_idle(); instance_has_approvals(); run_until_idle())
         instance_operate('n');
     CHECK(transport_count() == 0);
     oracle_check_reports();
     instance_end_input();
-    settle();
+    run_until_idle();
     /* A message that the broker would not take costs every session its proxy. */
     CHECK(rpc_is_connected());
     instance_check_idle();

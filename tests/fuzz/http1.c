@@ -37,7 +37,7 @@ static struct part next_part(struct http1_parser *parser, struct feed *feed, uns
 {
     for (;;) {
         if (parser->state == HTTP1_MAY_SWITCH)
-            http1_settle_switch(parser, flags & SWITCHES);
+            http1_resolve_switch(parser, flags & SWITCHES);
         struct part part = http1_parse(parser, &feed->offered, feed->rest.len == 0);
         if (part.kind != PART_NONE)
             return part;

@@ -202,3 +202,13 @@ def test_user_is_the_only_name_that_may_stand_beside_the_token(gateway, origin):
     refused(session.get(URL, {"Authorization": basic("bob", key)}), 403, "foreign_credential")
     assert session.get(URL, {"Authorization": basic(user, key)}).status == 200
     assert origin.only().header("Authorization") == basic(user, SECRET)
+
+
+@pytest.mark.parametrize("how, cookies", [
+    ({"places": ["header:Cookie"]}, lambda key: {"Cookie": f"session={key}"}),
+    ({"add": "Cookie: session={secret}"}, lambda key: {}),
+], ids=["swapped", "added"])
+def test_a_credential_can_be_a_cookie(gateway, origin, how, cookies):
+    session = gateway.start(credential(**how)).session()
+    assert session.get(URL, cookies(session.env["API_KEY"])).status == 200
+    assert origin.only().header("Cookie") == f"session={SECRET}"

@@ -120,8 +120,8 @@ static void spy_close(struct stream *stream)
     mem_free(spy);
 }
 
-void __wrap_exchange_start(struct stream *client, const struct request *request,
-                           struct failure *problem)
+void __wrap_exchange_start(const struct exchange_context *context, struct stream *client,
+                           const struct request *request, struct failure *problem)
 {
     struct spy *spy = NEW(struct spy);
     *spy = (struct spy){*client->ops, client->ops, request->target.host,
@@ -131,7 +131,7 @@ void __wrap_exchange_start(struct stream *client, const struct request *request,
     spy->ops.write = spy_write;
     spy->ops.close = spy_close;
     client->ops = &spy->ops;
-    __real_exchange_start(client, request, problem);
+    __real_exchange_start(context, client, request, problem);
 }
 
 void spy_open(bool expects_no_secret)

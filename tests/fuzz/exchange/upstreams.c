@@ -28,10 +28,10 @@ STAND_IN(dial_start);
 STAND_IN(dial_collect);
 STAND_IN(dial_free);
 
-struct dial *__wrap_dial_start(const struct route *route, struct span authorization,
-                               struct task *owner)
+struct dial *__wrap_dial_start(struct dialer *dialer, const struct route *route,
+                               const struct head *connect, struct task *owner)
 {
-    (void)authorization;
+    (void)dialer, (void)connect;
     /* With no TLS there is no ALPN, and the pool goes by the route. */
     if (route->protocol == PROTOCOL_ANY && prefers_http2)
         ((struct route *)route)->protocol = PROTOCOL_HTTP2;
@@ -78,10 +78,10 @@ void upstreams_close(size_t age)
 
 bool upstreams_listen(void)
 {
-    bool has_heard = false;
+    bool has_received = false;
     for (size_t i = 0; i < count; i++)
-        has_heard |= drain_socket(upstreams[i].fd, &upstreams[i].heard);
-    return has_heard;
+        has_received |= drain_socket(upstreams[i].fd, &upstreams[i].heard);
+    return has_received;
 }
 
 static void check_place(const struct upstream *upstream, enum place_kind kind, struct span name,

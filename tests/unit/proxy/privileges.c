@@ -25,6 +25,11 @@ static bool reads_in_etc(void)
            open("/etc", O_RDONLY) >= 0;
 }
 
+static bool reads_beside_the_hashed_roots(void)
+{
+    return open("/etc/ssl/certs/ca-certificates.crt", O_RDONLY) >= 0;
+}
+
 static bool writes_a_file(void)
 {
     return open(planted, O_WRONLY) >= 0;
@@ -72,7 +77,7 @@ static bool succeeds(bool (*attempt)(void), bool is_confined)
     pid_t child = fork();
     if (child == 0) {
         struct error err;
-        if (is_confined && !confine_self(&err))
+        if (is_confined && !privileges_drop(&err))
             _exit(2);
         _exit(attempt() ? 0 : 1);
     }
@@ -84,8 +89,9 @@ static bool succeeds(bool (*attempt)(void), bool is_confined)
 TEST(confinement_takes_away_all_but_the_network)
 {
     static bool (*const forbidden[])(void) = {
-        reads_a_file,        writes_a_file,      changes_a_mode, runs_a_program,
-        opens_a_unix_socket, signals_its_parent, maps_code,      reads_in_etc,
+        reads_a_file,   writes_a_file,       changes_a_mode,
+        runs_a_program, opens_a_unix_socket, signals_its_parent,
+        maps_code,      reads_in_etc,        reads_beside_the_hashed_roots,
     };
     AUTO_FD int fd = mkstemp(planted);
     assert_true(fd >= 0);

@@ -4,13 +4,29 @@
 
 #define TOKEN "sk-pst_0123456789abcdefghijABCDEFGHIJ01"
 
-static struct request make_request(const char *target, const char *value)
+static struct request request;
+static struct outbound out;
+static struct buf slot_list;
+static struct error err;
+
+static void make_request(const char *target, const char *authorization)
 {
-    struct request request = {.head = head_new()};
+    head_free_at(&out.request);
+    head_free_at(&out.connect);
+    head_free(request.head);
+    request.head = head_new();
     request.head->target = head_copy_bytes(request.head, span_of(target));
     request.query = span_skip(request.head->target, span_find(request.head->target, '?'));
-    head_add(request.head, SPAN("Authorization"), head_copy_bytes(request.head, span_of(value)));
-    return request;
+    head_add(request.head, SPAN("Authorization"),
+             head_copy_bytes(request.head, span_of(authorization)));
+}
+
+static const struct auth_slot *list_slots(size_t expected_count)
+{
+    buf_clear(&slot_list);
+    assert_true(inject_list_slots(&request, &slot_list));
+    assert_int_equal(buf_len(&slot_list), expected_count * sizeof(struct auth_slot));
+    return (void *)slot_list.data;
 }
 
 static char *basic(const char *pair)
@@ -21,50 +37,42 @@ static char *basic(const char *pair)
     return span_dup(buf_span(&value));
 }
 
-struct swap {
-    uint8_t kind;
-    struct span name, token, value;
-};
-
-static bool apply_as(struct request *request, enum auth_type type, struct swap one, size_t count)
+static bool apply_lease(const struct message_lease *lease)
 {
-    AUTO_SECRET struct secret *value = secret_new_unlocked(one.value);
-    struct auth auth = {type, value, one.kind, one.name, one.token};
-    return inject_apply(request, &(struct message_lease){.auths = (struct auth[]){auth, auth},
-                                                         .auth_count = count});
+    struct injector *injector = injector_new(lease, request.head);
+    head_free(out.request);
+    out.request = head_clone(request.head);
+    bool is_injected = inject(injector, &out, &err);
+    injector_free(injector);
+    return is_injected;
 }
 
-static bool apply(struct request *request, struct swap one)
+static bool apply(enum auth_type type, enum place_kind place, const char *name, const char *token,
+                  const char *text)
 {
-    return apply_as(request, AUTH_SWAP, one, 1);
-}
-
-static bool swap(struct request *request, const char *secret)
-{
-    return apply(request,
-                 (struct swap){PLACE_HEADER, SPAN("Authorization"), SPAN(TOKEN), span_of(secret)});
+    AUTO_SECRET struct secret *secret = secret_new_unlocked(span_of(text));
+    struct auth auth = {type, secret, place, span_of(name), span_of(token)};
+    return apply_lease(&(struct message_lease){.auths = &auth, .auth_count = 1});
 }
 
 /* `swapped` is NULL where the value must not take a secret. */
 static void check(const char *value, enum slot_shape shape, const char *companion,
                   const char *swapped)
 {
-    struct request request = make_request("/", value);
-    struct auth_slot *slots;
-    size_t count;
-
-    assert_true(inject_list_claims(&request, &slots, &count));
-    assert_int_equal(count, 1);
-    if (slots[0].shape != shape)
-        fail_msg("%s has shape %d", value, slots[0].shape);
+    make_request("/", value);
+    const struct auth_slot *slot = list_slots(1);
+    if (slot->shape != shape)
+        fail_msg("%s has shape %d", value, slot->shape);
     if (swapped)
-        assert_span(slots[0].companion, companion);
-    assert_int_equal(swap(&request, "KEY"), swapped != NULL);
-    assert_span(request.head->fields[0].value, swapped ? swapped : value);
-    head_free(request.head);
+        assert_span(slot->companion, companion);
+    assert_int_equal(apply(AUTH_SWAP, PLACE_HEADER, "Authorization", TOKEN, "KEY"),
+                     swapped != NULL);
+    assert_span(out.request->fields[0].value, swapped ?: value);
+    assert_span(request.head->fields[0].value, value);
+    assert_int_equal(request.head->fields[0].is_secret, swapped != NULL);
 }
 
-TEST(a_token_in_the_usual_dress_is_swapped)
+TEST(a_token_in_a_standard_form_is_swapped)
 {
     check(TOKEN, SLOT_TOKEN, "", "KEY");
     check("Bearer  " TOKEN, SLOT_TOKEN, "", "Bearer  KEY");
@@ -82,7 +90,7 @@ TEST(a_token_beside_other_text_is_not)
     check("theirs:" TOKEN, SLOT_MIXED, "", NULL);
 }
 
-TEST(basic_is_opened_and_closed_again)
+TEST(basic_is_decoded_and_encoded_again)
 {
     static const struct {
         const char *pair, *companion, *swapped;
@@ -103,71 +111,77 @@ TEST(basic_is_opened_and_closed_again)
 
 TEST(a_query_keeps_all_but_the_swapped_value)
 {
-    struct request request = make_request("/p%2f?a=%7e&&k%65y=" TOKEN ";z=" TOKEN "&flag", "");
-    struct auth_slot *slots;
-    size_t count;
-
-    assert_true(inject_list_claims(&request, &slots, &count));
-    assert_int_equal(count, 3);
-    assert_span(slots[1].name, "key");
-    assert_true(
-        apply(&request, (struct swap){PLACE_QUERY, SPAN("key"), SPAN(TOKEN), SPAN("a&b c")}));
-    assert_span(request.head->target, "/p%2f?a=%7e&&k%65y=a%26b%20c;z=" TOKEN "&flag");
-    head_free(request.head);
+    make_request("/p%2f?a=%7e&&k%65y=" TOKEN ";z=" TOKEN "&flag", "");
+    assert_span(list_slots(3)[1].name, "key");
+    assert_true(apply(AUTH_SWAP, PLACE_QUERY, "key", TOKEN, "a&b c"));
+    assert_span(out.request->target, "/p%2f?a=%7e&&k%65y=a%26b%20c;z=" TOKEN "&flag");
+    assert_true(out.request->target_is_secret);
 }
 
 TEST(a_lease_cannot_split_a_header)
 {
-    struct request request = make_request("/", TOKEN);
-    struct swap split = {.name = SPAN("X-Key"), .value = SPAN("a\r\nX-Evil: b")};
-
-    assert_false(swap(&request, "a\r\nX-Evil: b"));
-    assert_false(apply_as(&request, AUTH_HEADER, split, 1));
-    head_free(request.head);
+    make_request("/", TOKEN);
+    assert_false(apply(AUTH_SWAP, PLACE_HEADER, "Authorization", TOKEN, "a\r\nX-Evil: b"));
+    assert_non_null(strstr(err.text, "control character"));
+    assert_false(apply(AUTH_HEADER, PLACE_HEADER, "X-Key", NULL, "a\r\nX-Evil: b"));
+    assert_false(apply(AUTH_HEADER, PLACE_HEADER, "X-Evil: b\r\nX-Key", NULL, "a"));
+    assert_true(apply(AUTH_HEADER, PLACE_HEADER, "X-Key", NULL, "a"));
 }
 
 TEST(a_swap_needs_its_own_place_and_token)
 {
-    struct request request = make_request("/?z=" TOKEN, TOKEN);
-    const struct swap strays[] = {
-        {PLACE_HEADER, SPAN("X-Note"), SPAN(TOKEN), SPAN("KEY")},
-        {PLACE_HEADER, SPAN("z"), SPAN(TOKEN), SPAN("KEY")},
-        {PLACE_QUERY, SPAN("Authorization"), SPAN(TOKEN), SPAN("KEY")},
-        {PLACE_HEADER, SPAN("Authorization"), SPAN(TOKEN "2"), SPAN("KEY")},
-    };
-    struct swap twice = {PLACE_QUERY, SPAN("z"), SPAN(TOKEN), SPAN("KEY")};
+    make_request("/?z=" TOKEN, TOKEN);
+    assert_false(apply(AUTH_SWAP, PLACE_HEADER, "X-Note", TOKEN, "KEY"));
+    assert_false(apply(AUTH_SWAP, PLACE_HEADER, "z", TOKEN, "KEY"));
+    assert_false(apply(AUTH_SWAP, PLACE_QUERY, "Authorization", TOKEN, "KEY"));
+    assert_false(apply(AUTH_SWAP, PLACE_HEADER, "Authorization", TOKEN "2", "KEY"));
 
-    for (size_t i = 0; i < COUNT_OF(strays); i++)
-        assert_false(apply(&request, strays[i]));
-    assert_false(apply_as(&request, AUTH_SWAP, twice, 2));
-    assert_span(request.head->target, "/?z=" TOKEN);
-    assert_span(request.head->fields[0].value, TOKEN);
-    head_free(request.head);
+    AUTO_SECRET struct secret *secret = secret_new_unlocked(SPAN("KEY"));
+    const struct auth once = {AUTH_SWAP, secret, PLACE_QUERY, SPAN("z"), SPAN(TOKEN)};
+    struct auth twice[] = {once, once};
+    assert_true(apply_lease(&(struct message_lease){.auths = twice, .auth_count = 1}));
+    assert_false(apply_lease(&(struct message_lease){.auths = twice, .auth_count = 2}));
 }
 
-TEST(claims_are_bounded)
+TEST(the_password_of_a_company_proxy_stays_outside_its_tunnel)
+{
+    AUTO_SECRET struct secret *secret = secret_new_unlocked(SPAN("Basic KEY"));
+    struct message_lease lease = {.route = {.via_port = 3128, .via_auth = {AUTH_PROXY, secret}}};
+
+    make_request("/", "");
+    assert_true(apply_lease(&lease));
+    assert_span(head_find(out.request, SPAN("proxy-authorization"))->value, "Basic KEY");
+
+    out.connect = head_new();
+    assert_true(apply_lease(&lease));
+    assert_null(head_find(out.request, SPAN("proxy-authorization")));
+    assert_span(head_find(out.connect, SPAN("proxy-authorization"))->value, "Basic KEY");
+}
+
+TEST(slots_are_bounded)
 {
     AUTO_BUF struct buf target = {0};
     buf_add_text(&target, "/?");
     for (int i = 0; i < MESSAGE_SLOTS_MAX; i++)
         buf_add_text(&target, "a=b&");
-    struct request request = make_request(buf_text(&target), "one more");
-    struct auth_slot *slots;
-    size_t count;
-    assert_false(inject_list_claims(&request, &slots, &count));
-    head_free(request.head);
+    make_request(buf_text(&target), "");
+    list_slots(MESSAGE_SLOTS_MAX);
+    make_request(buf_text(&target), "one more");
+    buf_clear(&slot_list);
+    assert_false(inject_list_slots(&request, &slot_list));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_token_in_the_usual_dress_is_swapped),
+        cmocka_unit_test(a_token_in_a_standard_form_is_swapped),
         cmocka_unit_test(a_token_beside_other_text_is_not),
-        cmocka_unit_test(basic_is_opened_and_closed_again),
+        cmocka_unit_test(basic_is_decoded_and_encoded_again),
         cmocka_unit_test(a_query_keeps_all_but_the_swapped_value),
         cmocka_unit_test(a_lease_cannot_split_a_header),
         cmocka_unit_test(a_swap_needs_its_own_place_and_token),
-        cmocka_unit_test(claims_are_bounded),
+        cmocka_unit_test(the_password_of_a_company_proxy_stays_outside_its_tunnel),
+        cmocka_unit_test(slots_are_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,13 +1,8 @@
-#include <glob.h>
 #include <jansson.h>
 #include <openssl/hmac.h>
 
-#include "common/file.h"
 #include "proxy/auth/sigv4_chunks.h"
 #include "tests/unit/unit.h"
-
-/* AWS's own test suite, which is not part of this project. */
-#define VECTORS "../shared/data/sigv4"
 
 static void derive(struct buf *key, const char *secret, struct span scope)
 {
@@ -22,85 +17,53 @@ static void derive(struct buf *key, const char *secret, struct span scope)
     }
 }
 
-static char *read_part_of(const char *directory, const char *name)
+static void check_case(json_t *signed_request)
 {
-    AUTO_FREE char *path = mem_format("%s%s", directory, name);
-    AUTO_BUF struct buf text = {0};
-    struct error err;
-    assert_true(file_read(path, MIB, &text, &err));
-    return span_dup(buf_span(&text));
-}
-
-/* The suite's requests have bare line ends, raw spaces in paths and folded lines. */
-static struct head *read_request(struct span *text)
-{
-    struct head *head = head_new();
-    struct span line = span_take_until(text, '\n');
-    head->method = span_take_until(&line, ' ');
-    head->target = span_head(line, line.len - strlen(" HTTP/1.1"));
-    while ((line = span_take_until(text, '\n')).len) {
-        if (line.ptr[0] == ' ') {
-            struct field *last = &head->fields[head->field_count - 1];
-            AUTO_FREE char *joined =
-                mem_format("%.*s%.*s", SPAN_ARGS(last->value), SPAN_ARGS(line));
-            last->value = head_copy_bytes(head, span_of(joined));
-            continue;
-        }
-        struct span name = span_take_until(&line, ':');
-        if (span_equal_nocase(name, SPAN("host")))
-            head->authority = line;
-        else
-            head_add(head, name, line);
+    const char *method, *target, *body, *name, *value;
+    json_t *headers, *header;
+    size_t i;
+    assert_int_equal(json_unpack(signed_request, "{ss ss ss so}", "method", &method, "target",
+                                 &target, "body", &body, "headers", &headers),
+                     0);
+    AUTO(head_free_at) struct head *head = head_new();
+    head->method = span_of(method);
+    head->target = span_of(target);
+    head->authority = SPAN("api.example.test");
+    json_array_foreach (headers, i, header) {
+        assert_int_equal(json_unpack(header, "[ss]", &name, &value), 0);
+        head_add(head, span_of(name), span_of(value));
     }
-    return head;
-}
-
-static void check_vector(const char *directory)
-{
-    AUTO_FREE char *context_text = read_part_of(directory, "context.json");
-    AUTO_FREE char *request = read_part_of(directory, "header-signed-request.txt");
-    AUTO_FREE char *expected = read_part_of(directory, "header-canonical-request.txt");
-    AUTO_FREE char *expected_signature = read_part_of(directory, "header-signature.txt");
-    json_auto_t *context = json_loads(context_text, 0, NULL);
-    struct span body = span_of(request);
-    AUTO(head_free_at) struct head *head = read_request(&body);
+    struct span authorization = head_find(head, SPAN("authorization"))->value;
     struct sigv4_authorization parts;
-
-    if (json_is_true(json_object_get(context, "omit_session_token")))
-        head_remove(head, SPAN("x-amz-security-token"));
-    assert_true(sigv4_read_authorization(&parts, head_find(head, SPAN("authorization"))->value));
+    assert_true(sigv4_read_authorization(&parts, authorization));
 
     AUTO_BUF struct buf hash = {0};
     AUTO_BUF struct buf canonical = {0};
     AUTO_BUF struct buf names = {0};
-    sigv4_add_hash(&hash, body);
-    sigv4_add_canonical(&canonical, &names, head, parts.signed_names,
-                        json_is_false(json_object_get(context, "normalize")), buf_span(&hash));
-    assert_string_equal(buf_text(&canonical), expected);
-
     AUTO_BUF struct buf key = {0};
     AUTO_BUF struct buf signature = {0};
-    json_t *secret = json_object_get(json_object_get(context, "credentials"), "secret_access_key");
-    derive(&key, json_string_value(secret), parts.scope);
+    sigv4_add_hash(&hash, span_of(body));
+    sigv4_add_canonical(&canonical, &names, head, parts.signed_names, sigv4_is_s3(parts.scope),
+                        buf_span(&hash));
+    derive(&key, "made-up-secret", parts.scope);
     struct sigv4_signer signer = {buf_span(&key), parts.scope,
                                   head_find(head, SPAN("x-amz-date"))->value};
     buf_clear(&hash);
     sigv4_add_hash(&hash, buf_span(&canonical));
     sigv4_add_signature(&signature, &signer, "", buf_span(&hash));
-    assert_string_equal(buf_text(&signature), expected_signature);
+    if (!span_ends_with(authorization, buf_span(&signature)))
+        fail_msg("botocore signs this differently:\n%s", buf_text(&canonical));
 }
 
-TEST(the_vectors_of_aws_pass)
+TEST(signatures_equal_those_of_botocore)
 {
-    glob_t directories;
-    if (glob(VECTORS "/*/", 0, NULL, &directories) != 0) {
-        print_message("skipped: AWS's vectors are not in " VECTORS "\n");
-        skip();
-    }
-    for (size_t i = 0; i < directories.gl_pathc; i++)
-        check_vector(directories.gl_pathv[i]);
-    print_message("%zu vectors\n", directories.gl_pathc);
-    globfree(&directories);
+    /* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
+    FILE *cases = popen("/usr/bin/python3 tests/unit/proxy/auth/sigv4_cases.py", "r");
+    json_auto_t *list = json_loadf(cases, 0, NULL);
+    assert_int_equal(pclose(cases), 0);
+    assert_true(json_array_size(list) > 40);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        check_case(json_array_get(list, i));
 }
 
 TEST(only_a_plain_authorization_is_read)
@@ -152,7 +115,7 @@ TEST(chunks_keep_their_length_however_they_are_split)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_vectors_of_aws_pass),
+        cmocka_unit_test(signatures_equal_those_of_botocore),
         cmocka_unit_test(only_a_plain_authorization_is_read),
         cmocka_unit_test(chunks_keep_their_length_however_they_are_split),
     };

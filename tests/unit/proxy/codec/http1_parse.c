@@ -46,7 +46,7 @@ static char *parse_all(struct span bytes, bool responses, uint64_t *seed, size_t
         if (part.kind == PART_ERROR || (part.kind == PART_END && parser.is_last))
             return span_dup(buf_span(&log));
         if (parser.state == HTTP1_MAY_SWITCH)
-            http1_settle_switch(&parser, false);
+            http1_resolve_switch(&parser, false);
         if (part.kind == PART_END)
             parser = fresh;
         if (part.kind == PART_NONE) {

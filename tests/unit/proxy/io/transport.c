@@ -21,7 +21,7 @@ static struct transport *having_read(struct task *task, struct span text)
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     assert_int_equal(write(ends[1], text.ptr, text.len), text.len);
     struct transport *transport = transport_new(ends[0], task);
-    assert_true(transport_has_news(transport));
+    assert_true(transport_poll_input(transport));
     close(ends[1]);
     return transport;
 }
@@ -36,7 +36,7 @@ TEST(a_quiet_transport_frees_only_its_empty_buffers)
     assert_non_null(read->in.data);
 
     task_set_deadline(&task, 10000);
-    while ((read->sweepable.is_listed || unread->sweepable.is_listed) && !task_is_late(&task))
+    while ((read->has_buffers || unread->has_buffers) && !task_is_late(&task))
         task_turn(always);
     assert_null(read->in.data);
     assert_span(buf_span(&unread->in), "not read");
@@ -73,7 +73,7 @@ TEST(a_download_in_a_crowd_still_reads_in_large_pieces)
     task_turn(always);
     struct transport *last = all[COUNT_OF(all) - 1];
     assert_null(last->in.data);
-    assert_true(transport_has_news(last));
+    assert_true(transport_poll_input(last));
     assert_int_equal(buf_len(&last->in), 64 * KIB);
     for (size_t i = 0; i < COUNT_OF(all); i++)
         transport_free(all[i]);

@@ -5,14 +5,15 @@
 #include "proxy/upstream/pool.h"
 #include "tests/unit/unit.h"
 
-#define CROWD 200
+#define WAITERS 200
 
 struct waiter {
     struct task task;
-    struct ticket ticket;
+    struct pool_request request;
     bool gives_up;
 };
 
+static struct pool *pool;
 static size_t runs, left;
 
 static void run(struct task *task)
@@ -21,14 +22,14 @@ static void run(struct task *task)
     struct failure failure = {0};
 
     runs++;
-    if (!self->gives_up || !self->ticket.group)
-        assert_null(ticket_redeem(&self->ticket, false, &failure));
+    if (!self->gives_up || !self->request.group)
+        assert_null(pool_acquire(pool, &self->request, NULL, false, &failure));
     else
         failure_set(&failure, REFUSAL_CLIENT_CLOSED, "the client has gone");
     if (!failure.refusal)
         return;
     failure_free(&failure);
-    ticket_free(&self->ticket);
+    pool_cancel(&self->request);
     task_end(task);
     left--;
 }
@@ -45,7 +46,7 @@ static void do_nothing(struct task *task)
 
 TEST(a_failed_dial_wakes_one_waiter_and_none_is_forgotten)
 {
-    static struct waiter waiters[CROWD];
+    static struct waiter waiters[WAITERS];
     struct sockaddr_in closed = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     struct route route = {.session = 1, .scheme = SCHEME_HTTPS, .any_address = true};
     struct task timeout;
@@ -58,10 +59,11 @@ TEST(a_failed_dial_wakes_one_waiter_and_none_is_forgotten)
     route.dial_host = route.host;
     route.dial_port = ntohs(closed.sin_port);
 
-    for (left = 0; left < CROWD; left++) {
+    pool = pool_new(dialer_new(resolver_new()));
+    for (left = 0; left < WAITERS; left++) {
         struct waiter *waiter = &waiters[left];
         task_init(&waiter->task, run);
-        waiter->ticket = (struct ticket){.route = route, .task = &waiter->task};
+        waiter->request = (struct pool_request){.route = route, .task = &waiter->task};
         waiter->gives_up = left % 10 == 5;
         task_wake(&waiter->task);
     }
@@ -71,7 +73,7 @@ TEST(a_failed_dial_wakes_one_waiter_and_none_is_forgotten)
         task_turn(always);
     task_end(&timeout);
     assert_int_equal(left, 0);
-    assert_in_range(runs, CROWD, 3 * CROWD);
+    assert_in_range(runs, WAITERS, 3 * WAITERS);
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-#include "proxy/listen/leaf_cache.h"
+#include "proxy/listen/tls_server.h"
 #include "certs/ca.h"
 #include "tests/unit/unit.h"
 
@@ -12,7 +12,7 @@ static uint64_t session = 1;
 static int set_up(void **state)
 {
     (void)state;
-    leaves_init(&key);
+    tls_server_init(&key);
     ca = ca_new(clock_wall() - 30 * CA_DAY, &err);
     return ca == NULL;
 }
@@ -30,7 +30,7 @@ static void add(size_t number, int64_t age)
     struct host host = numbered(number);
     AUTO_BUF struct buf der = {0};
     assert_true(ca_sign(ca, buf_span(&key), span_of(host.name), clock_wall() - age, &der, &err));
-    X509 *leaf = leaves_add(&host, buf_span(&der), session);
+    X509 *leaf = leaf_cache_add(&host, buf_span(&der), session);
     assert_non_null(leaf);
     X509_free(leaf);
 }
@@ -38,13 +38,13 @@ static void add(size_t number, int64_t age)
 static bool has(size_t number)
 {
     struct host host = numbered(number);
-    X509 *leaf = leaves_find(&host);
+    X509 *leaf = leaf_cache_find(&host);
     bool is_found = leaf != NULL;
     X509_free(leaf);
     return is_found;
 }
 
-TEST(a1_a_leaf_is_not_used_in_its_last_hour_or_before_its_time)
+TEST(a_leaf_is_not_used_in_its_last_hour_or_before_its_time)
 {
     add(0, CA_LEAF_LIFETIME - 70 * MINUTE);
     assert_true(has(0));
@@ -58,30 +58,30 @@ TEST(a1_a_leaf_is_not_used_in_its_last_hour_or_before_its_time)
 
 TEST(a_full_cache_drops_the_leaf_that_was_used_longest_ago)
 {
-    for (size_t i = 0; i < LEAVES_MAX; i++)
+    for (size_t i = 0; i < LEAF_CACHE_MAX; i++)
         add(i, 0);
     assert_true(has(0));
-    add(LEAVES_MAX, 0);
-    for (size_t i = 0; i <= LEAVES_MAX; i++)
+    add(LEAF_CACHE_MAX, 0);
+    for (size_t i = 0; i <= LEAF_CACHE_MAX; i++)
         assert_int_equal(has(i), i != 1);
 }
 
 TEST(one_session_does_not_drive_out_the_leaves_of_another)
 {
-    for (size_t i = 0; i < LEAVES_MAX; i++)
+    for (size_t i = 0; i < LEAF_CACHE_MAX; i++)
         add(i, 0);
     session = 2;
-    add(LEAVES_MAX, 0);
+    add(LEAF_CACHE_MAX, 0);
     session = 1;
-    for (size_t i = 1; i <= LEAVES_MAX; i++)
-        add(LEAVES_MAX + i, 0);
-    assert_true(has(LEAVES_MAX));
+    for (size_t i = 1; i <= LEAF_CACHE_MAX; i++)
+        add(LEAF_CACHE_MAX + i, 0);
+    assert_true(has(LEAF_CACHE_MAX));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a1_a_leaf_is_not_used_in_its_last_hour_or_before_its_time),
+        cmocka_unit_test(a_leaf_is_not_used_in_its_last_hour_or_before_its_time),
         cmocka_unit_test(a_full_cache_drops_the_leaf_that_was_used_longest_ago),
         cmocka_unit_test(one_session_does_not_drive_out_the_leaves_of_another),
     };

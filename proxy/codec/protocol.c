@@ -1,4 +1,4 @@
-#include "proxy/codec/codec.h"
+#include "proxy/codec/protocol.h"
 
 #include "proxy/codec/http1.h"
 #include "proxy/codec/http2.h"
@@ -11,21 +11,38 @@
 
 struct codec *codec_new(enum protocol protocol, struct transport *transport, enum codec_side side)
 {
-    static struct codec *(*const makers[])(struct transport *, enum codec_side) = {
+    static struct codec *(*const constructors[])(struct transport *, enum codec_side) = {
         [PROTOCOL_ANY] = http1_new,
         [PROTOCOL_HTTP1] = http1_new,
         [PROTOCOL_HTTP2] = http2_new,
         [PROTOCOL_RAW] = raw_new,
     };
-    return makers[protocol](transport, side);
+    return constructors[protocol](transport, side);
 }
 
-struct span codec_offer(enum protocol protocol)
+bool protocol_needs_http2(const struct head *request)
+{
+    return head_is_grpc(request);
+}
+
+enum protocol protocol_for_request(enum scheme scheme, const struct head *request)
+{
+    if (scheme == SCHEME_TCP)
+        return PROTOCOL_RAW;
+    if (request->upgrade.len)
+        return PROTOCOL_HTTP1;
+    if (scheme == SCHEME_HTTPS)
+        return PROTOCOL_ANY;
+    /* Without TLS there is no ALPN. */
+    return protocol_needs_http2(request) ? PROTOCOL_HTTP2 : PROTOCOL_HTTP1;
+}
+
+struct span protocol_alpn_list(enum protocol protocol)
 {
     return protocol == PROTOCOL_HTTP1 ? SPAN(ALPN_HTTP1) : SPAN(ALPN_HTTP2 ALPN_HTTP1);
 }
 
-enum protocol codec_agreed(const SSL *tls)
+enum protocol protocol_from_alpn(const SSL *tls)
 {
     const unsigned char *name;
     unsigned len;
@@ -33,16 +50,9 @@ enum protocol codec_agreed(const SSL *tls)
     return span_equal(span_make(name, len), SPAN("h2")) ? PROTOCOL_HTTP2 : PROTOCOL_HTTP1;
 }
 
-enum protocol codec_sniff(struct span first_bytes)
+enum protocol protocol_sniff(struct span first_bytes)
 {
     if (span_starts_with(first_bytes, SPAN(HTTP2_PREFACE_START)))
         return PROTOCOL_HTTP2;
     return span_starts_with(SPAN(HTTP2_PREFACE_START), first_bytes) ? PROTOCOL_ANY : PROTOCOL_HTTP1;
-}
-
-const char *codec_why_broken(const struct transport *transport)
-{
-    if (transport->tls && SSL_get_verify_result(transport->tls) != X509_V_OK)
-        return "it renegotiated TLS with a certificate that is not accepted";
-    return "the connection broke";
 }
