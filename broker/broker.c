@@ -7,8 +7,6 @@
 #include "broker/authz/lease.h"
 #include "broker/ca_file.h"
 #include "broker/reload.h"
-#include "broker/secrets/store/store.h"
-#include "broker/secrets/vault/vault.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -57,7 +55,7 @@ static bool open_audit(struct broker *broker, struct error *err)
                                    broker->options.config, err));
     audit_configure(broker->audit, &broker->policy->audit, broker->policy_stamp,
                     !broker->options.run);
-    store_use_audit(broker->keyring.sources.store, broker->audit);
+    secret_cache_set_audit(broker->keyring, broker->audit);
     broker->tick = mem_check(event_new(broker->loop, -1, EV_PERSIST, on_tick, broker));
     timer_set(broker->tick, AUDIT_TICK);
     return true;
@@ -77,6 +75,16 @@ static bool open_all(struct broker *broker, struct error *err)
     return true;
 }
 
+static void scrub_add(void *proxy, uint64_t id, struct secret *value, struct span hosts)
+{
+    proxy_link_send(proxy, &(struct message){MESSAGE_SCRUB_ADD, .scrub = {id, value, hosts}});
+}
+
+static void scrub_remove(void *proxy, uint64_t id)
+{
+    proxy_link_send(proxy, &(struct message){MESSAGE_SCRUB_REMOVE, .scrub = {id}});
+}
+
 struct broker *broker_new(struct event_base *loop, const struct broker_options *options,
                           bool *bad_policy, struct error *err)
 {
@@ -87,16 +95,14 @@ struct broker *broker_new(struct event_base *loop, const struct broker_options *
     broker->shared_port = broker->probe_port = PORT_NONE;
     broker->registries = mem_check(json_object());
     broker->chosen_sources = mem_check(json_object());
-    secret_cache_open(&broker->keyring, loop, options->state, &broker->proxy);
-    broker->keyring.agent = options->agent;
-    broker->keyring.is_restart = options->is_restart;
+    broker->keyring = secret_cache_new(
+        &(struct secret_cache_options){loop, options->state, options->agent, options->is_restart,
+                                       scrub_add, scrub_remove, &broker->proxy});
     ledger_init(&broker->ledger);
 
     *bad_policy = !config_load(broker, err);
     if (!*bad_policy && open_all(broker, err))
         return broker;
-    /* The loop has not turned, so no login has reached Vault, and none is to be waited for. */
-    vault_stop(broker->keyring.sources.vault);
     broker_free(broker);
     return NULL;
 }
@@ -106,7 +112,7 @@ void broker_free(struct broker *broker)
     if (!broker)
         return;
     admin_close(broker->admin);
-    secret_cache_finish(&broker->keyring);
+    secret_cache_finish(broker->keyring);
     proxy_link_detach(broker);
     run_close(broker);
     sessions_free(broker);
@@ -115,13 +121,13 @@ void broker_free(struct broker *broker)
     timer_free(broker->tick);
     timer_free(broker->drain.timer);
     mem_free(broker->health.session);
-    store_use_audit(broker->keyring.sources.store, NULL);
+    secret_cache_set_audit(broker->keyring, NULL);
     audit_close(broker->audit);
     mem_free(broker->console_link);
     port_close(&broker->shared_port);
     port_close(&broker->probe_port);
     ca_free(broker->ca);
-    secret_cache_free(&broker->keyring);
+    secret_cache_free(broker->keyring);
     policy_free(broker->policy);
     buf_free(&broker->trust);
     buf_free(&broker->roots);

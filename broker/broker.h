@@ -43,7 +43,7 @@ struct broker {
     /* These change together, at a reload. */
     struct policy *policy;
     struct file_stamp policy_stamp; /* of its file, from before that was read */
-    struct secret_cache keyring;
+    struct secret_cache *keyring;
     struct buf trust, roots; /* PEM: network.trust, and the system's */
 
     char *first_listen, *first_console, *first_handouts; /* as the policy had them at the start */

@@ -33,19 +33,17 @@ const char *health_why_unready(const struct broker *broker)
     return health_why_unhealthy(broker);
 }
 
-json_t *health_failing_credentials(const struct broker *broker, enum secret_cache_stage stage)
+json_t *health_failing_credentials(const struct broker *broker, enum secret_stage stage)
 {
     json_t *list = mem_check(json_array());
-    for (size_t i = 0; i < broker->policy->credential_count; i++) {
-        const struct credential *credential = broker->policy->credentials[i];
-        const char *failure = secret_cache_failure(&broker->keyring, credential, stage);
-        if (!failure)
-            continue;
+    const char *name, *failure;
+    for (size_t at = 0;
+         (failure = secret_cache_next_failure(broker->keyring, stage, &at, &name));) {
         /* A path in it need not be UTF-8. */
         AUTO_BUF struct buf text = {0};
         text_add_escaped(&text, span_of(failure));
-        json_array_append_new(
-            list, json_pack("{s:s, s:s}", "name", credential->name, "error", buf_text(&text)));
+        json_array_append_new(list,
+                              json_pack("{s:s, s:s}", "name", name, "error", buf_text(&text)));
     }
     return list;
 }
@@ -54,12 +52,12 @@ json_t *health_failing_credentials(const struct broker *broker, enum secret_cach
 static void name_failing(struct buf *out, const struct broker *broker)
 {
     size_t count = 0;
-    for (size_t i = 0; i < broker->policy->credential_count && count <= NAMES_MAX; i++) {
-        const struct credential *credential = broker->policy->credentials[i];
-        if (!secret_cache_failure(&broker->keyring, credential, KEYRING_RENEW))
-            continue;
+    const char *name;
+    for (size_t at = 0;
+         count <= NAMES_MAX &&
+         secret_cache_next_failure(broker->keyring, SECRET_STAGE_REFRESH, &at, &name);) {
         buf_add_text(out, count ? ", " : "failing credentials (the log says why): ");
-        buf_add_text(out, ++count > NAMES_MAX ? "..." : credential->name);
+        buf_add_text(out, ++count > NAMES_MAX ? "..." : name);
     }
 }
 

@@ -29,7 +29,7 @@ const char *health_why_unready(const struct broker *broker);
  * A new list of {"name", "error"}, for the operator. Failing credentials make the instance neither
  * unhealthy nor unready, since everything else works and a restart would not mend them.
  */
-json_t *health_failing_credentials(const struct broker *broker, enum secret_cache_stage stage);
+json_t *health_failing_credentials(const struct broker *broker, enum secret_stage stage);
 
 /* To be called every HEALTH_BEAT. */
 void health_beat(struct broker *broker);

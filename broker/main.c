@@ -9,7 +9,7 @@
 #include "common/json.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "common/secret.h"
+#include "common/secure_memory.h"
 #include "common/timer.h"
 #include "common/writable.h"
 
@@ -90,7 +90,7 @@ static void on_beat(evutil_socket_t fd, short what, void *context)
         tell(program, MESSAGE_STATUS,
              json_pack("{s:i}", "proxy_silence", (int)program->broker->health.proxy_silence));
     if (program->broker) {
-        secret_cache_retry(&program->broker->keyring);
+        secret_cache_retry(program->broker->keyring);
         health_beat(program->broker);
     }
 }
@@ -193,10 +193,11 @@ static void say_ready(struct program *program)
 static void start_if_possible(struct program *program)
 {
     struct error err;
-    enum errand_outcome outcome = secret_cache_check_start(&program->broker->keyring, &err);
-    if (outcome == ERRAND_OK) {
+    if (secret_cache_is_starting(program->broker->keyring))
+        return;
+    if (secret_cache_check_start(program->broker->keyring, &err)) {
         say_ready(program);
-    } else if (outcome != ERRAND_PENDING) {
+    } else {
         log_line("%s", err.text);
         program->status = EXIT_USAGE;
         program->stops = true;

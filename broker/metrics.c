@@ -178,7 +178,7 @@ static void write_health(struct buf *out, const struct broker *broker)
         !audit_failure(broker->audit));
     add(begin(out, "proxy_up", "gauge", "1 if the proxy is running, and answers."),
         health_proxy_answers(broker));
-    json_auto_t *failing = health_failing_credentials(broker, KEYRING_RENEW);
+    json_auto_t *failing = health_failing_credentials(broker, SECRET_STAGE_REFRESH);
     add(begin(out, "credentials_failing", "gauge", "Credentials that cannot be read or renewed."),
         json_array_size(failing));
     add(begin(out, "proxy_starts_total", "counter", "Starts of the proxy, the first included."),

@@ -100,7 +100,7 @@ static bool greet(struct broker *broker, const struct message_hello *hello, stru
     audit_end(broker->audit);
 
     proxy_link_configure(broker);
-    secret_cache_announce(&broker->keyring);
+    secret_cache_announce(broker->keyring);
     proxy_link_listen(&broker->proxy, 0, broker->shared_port.fd);
     sessions_announce(broker);
     announce_probes(broker);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "broker/dns.h"
+#include "common/dns_settings.h"
 #include "ipc/channel.h"
 
 struct broker;

@@ -10,10 +10,6 @@
 
 struct broker;
 
-/* Adds the certificates of `network.trust`, and the system's roots, as PEM. */
-MUST_USE bool config_read_certificates(const struct policy *policy, struct buf *trust,
-                                       struct buf *roots, struct error *err);
-
 MUST_USE bool config_load(struct broker *broker, struct error *err);
 
 /* A new list, with a line for each setting that is applied only at the start and has changed. */

@@ -178,50 +178,13 @@ static void files_free(struct files *files)
     strlist_free(&files->trusted);
 }
 
-static void add_if_file(struct strlist *paths, const struct source *source)
-{
-    if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
-        strlist_add_once(paths, span_of(source->where));
-}
-
-static void list_read(struct strlist *paths, const struct policy *policy)
-{
-    const struct store_settings *store = &policy->store;
-    bool uses_store = false, uses_vault = false;
-
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        for (size_t j = 0; trial_wants(policy, credential) && j < KIND_INPUTS_MAX; j++) {
-            const struct source *source = credential_source(credential, j);
-            if (!source)
-                continue;
-            add_if_file(paths, source);
-            uses_store |= kind_of(credential)->inputs[j].is_kept ||
-                          credential_needs_store(policy, credential);
-            uses_vault |= source->kind == SOURCE_VAULT;
-        }
-    }
-    if (uses_store) {
-        struct error ignored;
-        AUTO_FREE char *usual_key = locate_path(NULL, SPAN(STORE_DEFAULT_KEY), &ignored);
-        if (store->lock == STORE_LOCK_DEFAULT && usual_key)
-            strlist_add_once(paths, span_of(usual_key));
-        add_if_file(paths, &store->source);
-        uses_vault |= store->lock == STORE_LOCK_TRANSIT || store->source.kind == SOURCE_VAULT;
-    }
-    if (uses_vault) {
-        add_if_file(paths, &policy->vault.proof);
-        add_if_file(paths, &policy->vault.role_source);
-    }
-}
-
 static void list_files(struct files *files, const struct policy *policy)
 {
     inputs_list_paths(policy, &files->secrets, &files->trusted);
     inputs_list_arguments(policy, &files->trusted);
     for (size_t i = 0; i < policy->network.trust_count; i++)
         strlist_add_once(&files->trusted, span_of(policy->network.trust[i]));
-    list_read(&files->read, policy);
+    preflight_list_files(policy, &files->read);
 }
 
 /*

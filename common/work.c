@@ -1,32 +1,56 @@
 #include "common/work.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "common/file.h"
 #include "common/thread.h"
+#include "common/timer.h"
 
 struct work {
     void (*run)(void *), (*done)(void *);
     void *context;
     pthread_t thread;
-    int bell;
-    struct event *rung;
+    int end_fd; /* an eventfd, which the thread signals as it ends */
+    struct event *ended;
+    void (*discard)(void *);
+    atomic_bool is_half_released; /* by the thread or by work_detach; the second one cleans up */
 };
+
+static void free_work(struct work *work)
+{
+    timer_free(work->ended);
+    file_close(&work->end_fd);
+    mem_free(work);
+}
 
 static void *run_thread(void *context)
 {
     struct work *work = context;
     work->run(work->context);
-    eventfd_write(work->bell, 1);
+    if (atomic_exchange(&work->is_half_released, true)) {
+        work->discard(work->context);
+        free_work(work);
+    } else {
+        eventfd_write(work->end_fd, 1);
+    }
     return NULL;
 }
 
-static void free_work(struct work *work)
+void work_detach(struct work *work, void (*discard)(void *))
 {
-    event_free(work->rung);
-    file_close(&work->bell);
-    mem_free(work);
+    pthread_t thread = work->thread;
+    void *context = work->context;
+
+    event_free(TAKE(work->ended));
+    work->discard = discard;
+    if (atomic_exchange(&work->is_half_released, true)) {
+        work_abandon(work);
+        discard(context);
+    } else {
+        pthread_detach(thread);
+    }
 }
 
 void work_abandon(struct work *work)
@@ -37,23 +61,25 @@ void work_abandon(struct work *work)
     free_work(work);
 }
 
-static void on_rung(evutil_socket_t fd, short what, void *context)
+static void on_ended(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct work ended = *(struct work *)context;
-    work_abandon(context);
-    ended.done(ended.context);
+    struct work *work = context;
+    void (*done)(void *) = work->done;
+    void *done_context = work->context;
+    work_abandon(work);
+    done(done_context);
 }
 
 struct work *work_start(struct event_base *loop, void (*run)(void *), void (*done)(void *),
                         void *context, struct error *err)
 {
-    int bell = eventfd(0, EFD_CLOEXEC);
-    if (bell >= 0) {
+    int end_fd = eventfd(0, EFD_CLOEXEC);
+    if (end_fd >= 0) {
         struct work *work = NEW(struct work);
-        *work = (struct work){run, done, context, .bell = bell};
-        work->rung = mem_check(event_new(loop, bell, EV_READ, on_rung, work));
-        int failure = event_add(work->rung, NULL) < 0
+        *work = (struct work){run, done, context, .end_fd = end_fd};
+        work->ended = mem_check(event_new(loop, end_fd, EV_READ, on_ended, work));
+        int failure = event_add(work->ended, NULL) < 0
                           ? ENOMEM
                           : thread_start(&work->thread, run_thread, work);
         if (!failure)

@@ -1,4 +1,4 @@
-/* Something slow, such as a key derivation or a sync, done on a thread so that the loop goes on. */
+/* Runs something slow, such as a key derivation or a sync, on a thread, so the loop goes on. */
 #pragma once
 
 #include <event2/event.h>
@@ -8,10 +8,12 @@
 struct work;
 
 /*
- * Calls `run` on a new thread, where it must not allocate secret memory, and then `done` from the
- * loop, by when the work is gone. NULL on failure.
+ * Calls `run` on a new thread, where it must not allocate secure memory. Then it frees the work and
+ * calls `done` from the loop. NULL on failure.
  */
 MUST_USE struct work *work_start(struct event_base *loop, void (*run)(void *), void (*done)(void *),
                                  void *context, struct error *err);
 /* Waits for `run` to return; `done` is not called. Takes NULL. */
 void work_abandon(struct work *work);
+/* The same without the wait: `discard` gets the context once `run` has returned, on any thread. */
+void work_detach(struct work *work, void (*discard)(void *));

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "broker/api/router.h"
-#include "broker/secrets/store/store.h"
 #include "common/httpd.h"
 #include "common/json.h"
 #include "common/state.h"
@@ -22,7 +21,9 @@ struct admin {
 struct request_state {
     struct admin *admin;
     struct buf body;
-    struct errand store_check;
+    struct store_check *store_check;
+    bool is_checked;
+    struct error store_failure;
     struct MHD_Connection *suspended; /* while it waits for that */
     LIST_ENTRY(request_state) link;
 };
@@ -39,11 +40,12 @@ static bool needs_store(const struct policy *policy, struct span body)
     return false;
 }
 
-static void on_checked(struct errand *check)
+static void on_checked(void *context, const struct error *failure)
 {
-    struct request_state *request = CONTAINER_OF(check, struct request_state, store_check);
-    if (!request->suspended)
-        return;
+    struct request_state *request = context;
+    request->store_check = NULL;
+    if (failure)
+        request->store_failure = *failure;
     LIST_REMOVE(request, link);
     MHD_resume_connection(TAKE(request->suspended));
     httpd_wake(request->admin->httpd);
@@ -53,10 +55,9 @@ static void on_checked(struct errand *check)
 static bool waits_for_store(struct request_state *request, struct MHD_Connection *connection)
 {
     struct broker *broker = request->admin->broker;
-    REQUIRE(!request->store_check.done && needs_store(broker->policy, buf_span(&request->body)));
-    request->store_check.done = on_checked;
-    store_check(broker->keyring.sources.store, &request->store_check);
-    REQUIRE(request->store_check.outcome == ERRAND_PENDING);
+    REQUIRE(!request->is_checked && needs_store(broker->policy, buf_span(&request->body)));
+    request->is_checked = true;
+    request->store_check = secret_cache_check_store(broker->keyring, on_checked, request);
 
     request->suspended = connection;
     LIST_INSERT_HEAD(&request->admin->suspended, request, link);
@@ -107,7 +108,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         return MHD_YES;
 
     AUTO_CALL struct api_call call = {admin->broker};
-    call.store_check = request->store_check.done ? &request->store_check : NULL;
+    call.store_failure = request->store_failure.text[0] ? &request->store_failure : NULL;
     api_route(&call, api_admin_routes, span_of(method), span_of(path), buf_span(body));
     /* So that the proxy hears of a change no later than the operator does. */
     proxy_link_flush(&admin->broker->proxy);
@@ -121,7 +122,7 @@ static void on_done(void *context, struct MHD_Connection *connection, void **sta
     struct request_state *request = TAKE(*state);
     if (!request)
         return;
-    errand_drop(&request->store_check);
+    store_check_cancel(request->store_check);
     buf_free(&request->body);
     mem_free(request);
 }
@@ -159,8 +160,10 @@ void admin_close(struct admin *admin)
         return;
     if (admin->httpd) {
         /* libmicrohttpd cannot stop while a connection is suspended. */
-        while (!LIST_EMPTY(&admin->suspended))
-            on_checked(&LIST_FIRST(&admin->suspended)->store_check);
+        for (struct request_state *request; (request = LIST_FIRST(&admin->suspended));) {
+            store_check_cancel(request->store_check);
+            on_checked(request, &(struct error){"Postern is stopping"});
+        }
         httpd_stop(admin->httpd);
         unlink(admin->path);
     }

@@ -35,8 +35,8 @@ static bool check_terms(struct api_call *call, const struct session_terms *terms
                     terms->role);
     REQUIRE(check_path(call->body, "dir", &call->err) &&
             check_path(call->body, "mount_at", &call->err));
-    if (call->store_check && call->store_check->outcome != ERRAND_OK)
-        return API_FAIL(call, REFUSAL_UNAVAILABLE, "%s", call->store_check->err.text);
+    if (call->store_failure)
+        return API_FAIL(call, REFUSAL_UNAVAILABLE, "%s", call->store_failure->text);
     if (call->broker->sessions.by_id.count >= policy->limits.items[LIMIT_SESSIONS])
         return API_FAIL(call, API_CONFLICT,
                         "there are as many sessions as limits.sessions allows; end some first");

@@ -23,10 +23,10 @@ enum {
 /* One call and its answer. */
 struct api_call {
     struct broker *broker;
-    struct session *session;          /* the agent's; NULL at the admin door */
-    struct span id;                   /* what the star in the route stands for */
-    json_t *body;                     /* an object whose keys and types the router has checked */
-    const struct errand *store_check; /* made for a new session that needs the store, or NULL */
+    struct session *session;           /* the agent's; NULL at the admin door */
+    struct span id;                    /* what the star in the route stands for */
+    json_t *body;                      /* an object whose keys and types the router has checked */
+    const struct error *store_failure; /* for a new session that needs the store, or NULL */
 
     unsigned status;
     struct buf answer;

@@ -48,7 +48,7 @@ static bool show_fault(struct api_call *call, const char *fault)
     if (fault)
         return API_FAIL(call, REFUSAL_UNAVAILABLE, "%s", fault);
 
-    json_auto_t *failing = health_failing_credentials(call->broker, KEYRING_RENEW);
+    json_auto_t *failing = health_failing_credentials(call->broker, SECRET_STAGE_REFRESH);
     json_t *answer = json_pack("{s:s, s:O*}", "status", "ok", "failing_credentials",
                                json_array_size(failing) ? failing : NULL);
     return api_answer(call, 200, mem_check(answer));
@@ -100,7 +100,7 @@ static bool show_console(struct api_call *call)
 static bool reload(struct api_call *call)
 {
     REQUIRE(config_reload(call->broker, &call->err));
-    json_auto_t *failing = health_failing_credentials(call->broker, KEYRING_READ);
+    json_auto_t *failing = health_failing_credentials(call->broker, SECRET_STAGE_FETCH);
     if (!json_array_size(failing))
         return api_answer(call, 204, NULL);
     return api_answer(call, 200, mem_check(json_pack("{s:O}", "failing_credentials", failing)));

@@ -73,7 +73,7 @@ static void record_mint(const struct session *session, const struct token *token
 {
     struct audit *audit = session->broker->audit;
     records_begin(audit, "mint", session);
-    audit_text(audit, "credential", token->holding->name);
+    audit_text(audit, "credential", cached_secret_name(token->holding));
     audit_text(audit, "token_id", token->id);
     audit_json_text(audit, "scope", scope);
     if (token->uses_left)
@@ -89,9 +89,9 @@ static bool issue(struct api_call *call, const struct credential *credential,
 {
     struct broker *broker = call->broker;
     AUTO_BUF struct buf text = {0};
-    struct token *token = tokens_mint(&call->session->wallet,
-                                      secret_cache_holding(&broker->keyring, credential->name),
-                                      terms, broker->loop, &text);
+    struct token *token =
+        tokens_mint(&call->session->wallet, secret_cache_get(broker->keyring, credential->name),
+                    terms, broker->loop, &text);
     int64_t expires_at = clock_wall() + terms.ttl;
     AUTO_BUF struct buf scope = {0};
 

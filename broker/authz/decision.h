@@ -1,6 +1,7 @@
 /* A request as the broker judges it, and the outcome. Judging changes nothing but the ruling. */
 #pragma once
 
+#include "broker/proxy_link.h"
 #include "broker/session/tokens.h"
 
 #define REQUEST_ID_SIZE 32

@@ -126,13 +126,14 @@ struct inflight *ledger_take_recorded(struct ledger *ledger)
     if (inflight) {
         TAILQ_REMOVE(&ledger->recorded, inflight, in_queue);
         inflight->state = INFLIGHT_LEASED;
-        inflight->leased_at = clock_steady();
     }
     return inflight;
 }
 
 static void leave_session(struct inflight *inflight)
 {
+    for (size_t i = 0; i < inflight->use_count; i++)
+        cached_secret_release(inflight->uses[i].holding, inflight->uses[i].version);
     while (inflight->use_count) {
         struct token *token = inflight->uses[--inflight->use_count].token;
         if (token)
@@ -158,6 +159,8 @@ void ledger_close(struct ledger *ledger, struct inflight *inflight)
         leave_session(inflight);
     table_remove(&ledger->by_id, TABLE_KEY(inflight->id));
     ledger->size -= inflight->size;
+    if (inflight->via.holding)
+        cached_secret_release(inflight->via.holding, inflight->via.version);
     mem_free(inflight->signing_scope);
     mem_free(inflight->premises);
     mem_free(inflight->grounds);

@@ -23,7 +23,7 @@ struct inflight {
     char request_id[REQUEST_ID_SIZE];
     enum passage_state state;
     enum refusal aborted_for;
-    int64_t leased_at; /* on the steady clock, once it is LEASED */
+    struct use via;
 
     struct request request; /* without its claims */
     bool is_guarded, allows_foreign;

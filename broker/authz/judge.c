@@ -201,7 +201,7 @@ static bool is_private_path(const struct policy *policy, const struct target *ta
 static bool check_use(const struct policy *policy, const struct request *request,
                       const struct use *use, struct decision *decision)
 {
-    const char *name = use->holding->name;
+    const char *name = cached_secret_name(use->holding);
     const struct credential *credential = session_credential(request->session, name);
     const struct token *token = use->token;
 

@@ -5,47 +5,28 @@
 #include "broker/authz/judge.h"
 #include "broker/authz/premises.h"
 #include "broker/broker.h"
-#include "broker/secrets/types/aws.h"
 #include "broker/session/records.h"
 #include "broker/session/scrubbed_hosts.h"
-#include "common/encode.h"
 
-static struct auth auth_for(const struct inflight *inflight, const struct use *use)
+static struct auth auth_for(const struct inflight *inflight, struct use *use)
 {
-    const struct cached_secret *entry = use->holding;
-    const char *placeholder = tokens_placeholder_text(&inflight->request.session->wallet, entry);
-    struct auth auth = {.scrub_id = entry->secret.number,
-                        .url_token = placeholder ? span_of(placeholder) : use->claim.token};
+    const char *placeholder =
+        tokens_placeholder_text(&inflight->request.session->wallet, use->holding);
+    struct auth_slot slot = use->claim;
+    struct auth auth = {0};
+
+    if (slot.shape == SLOT_SIGNED)
+        slot.companion = span_of(inflight->signing_scope);
+    use->version = cached_secret_lease(use->holding, use->token ? &slot : NULL, &auth);
+    auth.url_token = placeholder ? span_of(placeholder) : use->claim.token;
     if (!auth.url_token.len)
         auth.scrub_id = 0;
-    if (entry->credential->type_config.kind == CREDENTIAL_AWS) {
-        char key[AWS_KEY_SIZE];
-        /* A reload can make a credential one of AWS while its request waits. */
-        if (!inflight->signing_scope)
-            return auth;
-        struct signing signing = aws_signing(entry, span_of(inflight->signing_scope), key);
-        auth.type = AUTH_SIGV4;
-        auth.secret = secret_new_unlocked(signing.key);
-        auth.key_id = secret_new_unlocked(signing.key_id);
-        auth.session_token =
-            signing.session_token.len ? secret_new_unlocked(signing.session_token) : NULL;
-        explicit_bzero(key, sizeof key);
-        return auth;
-    }
-    const struct added_header *add = &entry->credential->add;
-    AUTO_FREE char *value =
-        use->token ? NULL : mem_format("%s%s%s", add->before, entry->secret.text, add->after);
-    auth.type = use->token ? AUTH_SWAP : AUTH_HEADER;
-    auth.secret = secret_new_unlocked(span_of(value ?: entry->secret.text));
-    auth.place = use->claim.kind;
-    auth.name = use->token ? use->claim.name : span_of(add->name);
-    auth.token = use->claim.token;
     return auth;
 }
 
 /* An answer that a company's proxy makes itself, as to plain HTTP, could quote its password. */
 static void go_via(struct broker *broker, struct session *session, const struct target *target,
-                   struct message_lease *lease, struct buf *authorization)
+                   struct message_lease *lease, struct use *use)
 {
     const struct via *via = &broker->policy->network.via;
     lease->route.dial_host = span_of(via->host.name);
@@ -53,12 +34,9 @@ static void go_via(struct broker *broker, struct session *session, const struct 
     if (!via->user)
         return;
 
-    struct cached_secret *holding = secret_cache_holding(&broker->keyring, VIA_CREDENTIAL);
-    AUTO_FREE char *login = mem_format("%s:%s", via->user, holding->secret.text);
-    secret_cache_use(&session->used, holding);
-    buf_add_text(authorization, "Basic ");
-    base64_encode(authorization, span_of(login));
-    lease->route.via_auth = (struct auth){AUTH_PROXY, secret_new_unlocked(buf_span(authorization))};
+    use->holding = secret_cache_via(broker->keyring);
+    cached_secret_use(use->holding, &session->used);
+    use->version = cached_secret_lease(use->holding, NULL, &lease->route.via_auth);
     lease->scrub |= target->scheme == SCHEME_HTTP;
 }
 
@@ -71,7 +49,6 @@ void lease_grant(struct broker *broker, struct inflight *inflight)
     const struct target *target = &inflight->request.target;
     const struct pin *pin = policy_pin(broker->policy, &target->host, target->port);
     struct auth auths[MESSAGE_AUTHS_MAX];
-    AUTO_BUF struct buf via_authorization = {0};
     struct message_lease lease = {
         .id = inflight->id,
         .session = session->number,
@@ -88,10 +65,9 @@ void lease_grant(struct broker *broker, struct inflight *inflight)
 
     inquiry_order(inflight, &lease);
     if (!pin && via_carries(&broker->policy->network.via, &target->host))
-        go_via(broker, session, target, &lease, &via_authorization);
+        go_via(broker, session, target, &lease, &inflight->via);
     for (size_t i = 0; i < inflight->use_count; i++) {
-        secret_cache_use(&session->used, inflight->uses[i].holding);
-        inflight->uses[i].version = inflight->uses[i].holding->version;
+        cached_secret_use(inflight->uses[i].holding, &session->used);
         auths[lease.auth_count++] = auth_for(inflight, &inflight->uses[i]);
     }
     struct message message = {MESSAGE_LEASE, .lease = lease};
@@ -210,7 +186,7 @@ void lease_reject(struct broker *broker, uint64_t id)
     const struct inflight *inflight = ledger_find(&broker->ledger, id);
     for (size_t i = 0; inflight && inflight->state == INFLIGHT_LEASED && i < inflight->use_count;
          i++)
-        holding_reject(inflight->uses[i].holding, inflight->uses[i].version);
+        cached_secret_reject(inflight->uses[i].holding, inflight->uses[i].version);
 }
 
 void lease_resend(struct broker *broker, uint64_t id)

@@ -59,7 +59,7 @@ static void conclude(struct opa_query *query, enum opa_outcome outcome)
     gates_resume(query->broker, query->inflight);
 }
 
-static void on_answer(void *context, const struct http_answer *answer);
+static void on_answer(void *context, const struct http_response *answer);
 
 static void call(struct opa_query *query)
 {
@@ -78,7 +78,7 @@ static void call(struct opa_query *query)
         .size_limit = ANSWER_MAX,
     };
     query->broker->opa.calls++;
-    query->call = http_start(query->broker->keyring.sources.http, &post, on_answer, query);
+    query->call = http_start(secret_cache_http(query->broker->keyring), &post, on_answer, query);
 }
 
 static void serve_lines(struct opa *opa)
@@ -90,7 +90,7 @@ static void serve_lines(struct opa *opa)
     }
 }
 
-static void on_answer(void *context, const struct http_answer *answer)
+static void on_answer(void *context, const struct http_response *answer)
 {
     struct opa_query *query = context;
     enum opa_outcome outcome = opa_read_answer(answer, &query->reason);

@@ -62,10 +62,10 @@ static enum opa_outcome fail(struct buf *reason, const char *why)
     return OPA_FAILURE;
 }
 
-enum opa_outcome opa_read_answer(const struct http_answer *answer, struct buf *reason)
+enum opa_outcome opa_read_answer(const struct http_response *answer, struct buf *reason)
 {
     if (answer->failure)
-        return fail(reason, answer->failure);
+        return fail(reason, answer->failure->text);
     if (answer->status != 200) {
         buf_printf(reason, "it answered with status %u", answer->status);
         return OPA_FAILURE;

@@ -8,4 +8,4 @@
 void opa_add_input(struct buf *out, const struct inflight *inflight, struct span method);
 
 /* Unless the outcome is OPA_ALLOW, adds why to `reason`; a no may come without one. */
-enum opa_outcome opa_read_answer(const struct http_answer *answer, struct buf *reason);
+enum opa_outcome opa_read_answer(const struct http_response *answer, struct buf *reason);

@@ -32,8 +32,8 @@ char *premises_describe(const struct policy *policy, const struct inflight *infl
 
     add_premise(&out, policy->opa.url);
     for (size_t i = 0; i < inflight->use_count; i++) {
-        const struct credential *credential =
-            session_credential(inflight->request.session, inflight->uses[i].holding->name);
+        const struct credential *credential = session_credential(
+            inflight->request.session, cached_secret_name(inflight->uses[i].holding));
         buf_add_byte(&out, '\n');
         if (credential)
             add_credential_premises(&out, credential);

@@ -8,7 +8,7 @@
 struct wait {
     struct broker *broker;
     struct inflight *inflight;
-    struct holding_waiter waiter;
+    struct secret_waiter waiter;
     int64_t deadline;
 };
 
@@ -31,7 +31,7 @@ static bool hold(struct broker *broker, struct inflight *inflight, struct cached
     }
     struct wait *wait = inflight->wait;
     REQUIRE(now < wait->deadline);
-    holding_wait(holding, &wait->waiter);
+    cached_secret_wait(holding, &wait->waiter);
     timer_set(wait->waiter.wake, wait->deadline - now);
     return true;
 }
@@ -40,7 +40,7 @@ static void release(struct broker *broker, struct inflight *inflight)
 {
     (void)broker;
     struct wait *wait = inflight->wait;
-    holding_unwait(&wait->waiter);
+    secret_waiter_cancel(&wait->waiter);
     timer_free(wait->waiter.wake);
     mem_free(wait);
 }
@@ -55,7 +55,7 @@ static enum gate_answer refuse(struct decision *decision, struct use use, const 
 {
     decision->culprit = use;
     decision_refuse(decision, REFUSAL_UNAVAILABLE, "the secret of credential %s %s",
-                    use.holding->name, why);
+                    cached_secret_name(use.holding), why);
     decision_hint(decision, "try again later; Postern's own output tells the operator why");
     return GATE_REFUSE;
 }
@@ -71,20 +71,19 @@ static enum gate_answer check(struct broker *broker, struct inflight *inflight,
 
     /* All are asked for before any is waited for, so that they come side by side. */
     for (size_t i = 0; i < count; i++) {
-        struct use use = i < inflight->use_count
-                             ? inflight->uses[i]
-                             : (struct use){secret_cache_holding(&broker->keyring, VIA_CREDENTIAL)};
-        enum holding_answer answer = holding_ask(use.holding, since);
-        if (answer == HOLDING_FAILED)
+        struct use use = i < inflight->use_count ? inflight->uses[i]
+                                                 : (struct use){secret_cache_via(broker->keyring)};
+        enum secret_status answer = cached_secret_request(use.holding, since);
+        if (answer == SECRET_FAILED)
             return refuse(decision, use, "cannot be had from its source");
-        if (answer == HOLDING_COMING)
+        if (answer == SECRET_PENDING)
             coming = use;
     }
     if (!coming.holding)
         return GATE_PASS;
     if (hold(broker, inflight, coming.holding, since))
         return GATE_HOLD;
-    holding_report_late(coming.holding);
+    cached_secret_log_timeout(coming.holding);
     return refuse(decision, coming, "has not come from its source in time");
 }
 

@@ -54,7 +54,7 @@ static bool is_header(const struct auth_slot *claim, const char *name)
 static bool is_in_place(const struct policy *policy, const struct host *host,
                         const struct auth_slot *claim, const struct token *token)
 {
-    const struct credential *own = token ? token->holding->credential : NULL;
+    const struct credential *own = token ? cached_secret_credential(token->holding) : NULL;
     return is_near_default_place(claim) ||
            policy_has_place(policy, host, claim->kind, claim->name) ||
            (own && is_near_place_of(own, claim));
@@ -131,7 +131,8 @@ static bool check_alive(const struct request *request, struct token *token,
     if (state == TOKEN_LIVE)
         return true;
     decision_refuse(decision, REFUSAL_TOKEN_INVALID, "the token %s", fates[state]);
-    return decision_hint(decision, "mint a new one with `postern token %s`", token->holding->name);
+    return decision_hint(decision, "mint a new one with `postern token %s`",
+                         cached_secret_name(token->holding));
 }
 
 static bool check_place(const struct credential *credential, const struct auth_slot *claim,
@@ -191,7 +192,7 @@ static bool judge_claim(const struct broker *broker, const struct request *reque
     struct token *token = tokens_find(&broker->tokens, claim->token);
     if (!is_in_place(broker->policy, &request->target.host, claim, token))
         return true;
-    bool is_signed = token && signs(token->holding->credential);
+    bool is_signed = token && signs(cached_secret_credential(token->holding));
     bool is_mixed = !is_signed && (claim->shape == SLOT_MIXED || claim->shape == SLOT_SIGNED);
     if (is_mixed && is_strict && (token || claim->shape == SLOT_MIXED))
         return refuse_foreign(request, claim, decision);
@@ -199,10 +200,10 @@ static bool judge_claim(const struct broker *broker, const struct request *reque
 
     struct use use = {token->holding, token, *claim};
     REQUIRE(judge_use(broker->policy, request, &use, decision));
-    REQUIRE(is_signed ? judge_signature(use.holding->credential, claim, decision)
-                      : check_place(use.holding->credential, claim, decision));
+    REQUIRE(is_signed ? judge_signature(cached_secret_credential(use.holding), claim, decision)
+                      : check_place(cached_secret_credential(use.holding), claim, decision));
     if (claim->shape == SLOT_BASIC && is_strict)
-        REQUIRE(check_beside(use.holding->credential, claim, decision));
+        REQUIRE(check_beside(cached_secret_credential(use.holding), claim, decision));
     decision->culprit = (struct use){0};
     return is_mixed || add_use(decision, &use);
 }
@@ -212,9 +213,9 @@ static bool is_provided(const struct decision *decision, const struct credential
 {
     for (size_t i = 0; i < decision->use_count; i++) {
         const struct use *use = &decision->uses[i];
-        struct auth_slot added = {PLACE_HEADER,
-                                  .name = span_of(use->holding->credential->add.name)};
-        if (use->holding->credential == credential ||
+        struct auth_slot added = {
+            PLACE_HEADER, .name = span_of(cached_secret_credential(use->holding)->add.name)};
+        if (cached_secret_credential(use->holding) == credential ||
             is_header(use->token ? &use->claim : &added, credential->add.name))
             return true;
     }
@@ -231,7 +232,7 @@ static bool judge_additions(struct broker *broker, const struct request *request
     for (size_t i = 0; i < added.count; i++) {
         if (is_provided(decision, added.items[i]))
             continue;
-        struct use use = {secret_cache_holding(&broker->keyring, added.items[i]->name)};
+        struct use use = {secret_cache_get(broker->keyring, added.items[i]->name)};
         REQUIRE(judge_use(broker->policy, request, &use, decision) && add_use(decision, &use));
     }
     return true;

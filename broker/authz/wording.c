@@ -41,7 +41,8 @@ json_t *wording_credentials(const struct inflight *inflight)
         while (inflight->uses[first].holding != inflight->uses[i].holding)
             first++;
         if (first == i)
-            json_array_append_new(names, json_string(inflight->uses[i].holding->name));
+            json_array_append_new(names,
+                                  json_string(cached_secret_name(inflight->uses[i].holding)));
     }
     return names;
 }

@@ -3,10 +3,10 @@
 #include <openssl/err.h>
 #include <sys/queue.h>
 
-#include "broker/dns.h"
 #include "broker/httpclient/transfer.h"
 #include "certs/anchors.h"
 #include "common/cares.h"
+#include "common/dns_settings.h"
 #include "common/fd_watch.h"
 #include "common/quantity.h"
 #include "common/timer.h"
@@ -15,7 +15,7 @@
 #define ADDRESSES_MAX 16
 #define CONNECTION_LIFETIME (CLOCK_SECOND * 60 * 10)
 
-struct known_name {
+struct resolved_name {
     char *addresses;
     int64_t until;
 };
@@ -23,16 +23,16 @@ struct known_name {
 struct http {
     struct event_base *loop;
     LIST_HEAD(, http_call) calls;
-    const char *(*via_password)(void *context);
+    struct secret *(*via_password)(void *context);
     void *via_context;
 
     /* These change together, at a reload. */
     const struct policy *policy;
     struct buf trust, roots;
     X509_STORE *anchors;  /* made from those two at the first call that needs them */
-    struct table names;   /* of struct known_name */
-    int64_t reloaded_at;  /* 0 if never; an older connection has not met the present settings */
-    struct dns_stamp dns; /* a change here forgets names and connections too */
+    struct table names;   /* of struct resolved_name */
+    int64_t reloaded_at;  /* 0 if never; no older connection is reused */
+    struct dns_stamp dns; /* a change of these files counts as a reload */
 
     CURLM *multi; /* NULL until the first call */
     struct fd_watch watch;
@@ -50,7 +50,7 @@ struct http_call {
     struct transfer transfer;
     bool is_running; /* in the multi handle */
     struct event *timer;
-    struct error err; /* what to say when the timer fires */
+    struct error err; /* the failure to report when the timer fires */
 };
 
 static void detach(struct http_call *call)
@@ -68,13 +68,13 @@ static void free_call(struct http_call *call)
     mem_free(call);
 }
 
-/* Without an answer, the call's error says why. */
-static void finish(struct http_call *call, const struct http_answer *answer)
+/* Without a response, the call's error says why. */
+static void finish(struct http_call *call, const struct http_response *response)
 {
-    if (!answer && call->host.name[0])
+    if (!response && call->host.name[0])
         error_format_prefix(&call->err, "cannot call %s", call->host.name);
     detach(call);
-    call->done(call->context, answer ?: &(struct http_answer){call->err.text, .body = SPAN("")});
+    call->done(call->context, response ?: &(struct http_response){&call->err, .body = SPAN("")});
     free_call(call);
 }
 
@@ -94,22 +94,22 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     ERR_clear_error();
     for (CURLMsg *message; (message = libcurl.multi_info_read(http->multi, &count));) {
         struct http_call *call = NULL;
-        struct http_answer answer = {0};
+        struct http_response response = {0};
         libcurl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
-        bool has_answer =
-            transfer_result(&call->transfer, message->data.result, &answer, &call->err);
-        finish(call, has_answer ? &answer : NULL);
+        bool has_response =
+            transfer_result(&call->transfer, message->data.result, &response, &call->err);
+        finish(call, has_response ? &response : NULL);
     }
 }
 
-static int on_socket_wish(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
+static int on_curl_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *unused)
 {
     (void)easy, (void)unused;
     fd_watch_set(context, fd, what & CURL_POLL_IN, what & CURL_POLL_OUT);
     return 0;
 }
 
-static int on_timer_wish(CURLM *multi, long delay, void *timer)
+static int on_curl_timer(CURLM *multi, long delay, void *timer)
 {
     (void)multi;
     if (delay < 0)
@@ -125,14 +125,14 @@ static bool open_multi(struct http *http, struct error *err)
     http->multi = mem_check(libcurl.multi_init());
     http->watch = (struct fd_watch){http->loop, on_ready, http};
     http->timer = mem_check(evtimer_new(http->loop, on_ready, http));
-    libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, on_socket_wish);
+    libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, on_curl_socket);
     libcurl.multi_setopt(http->multi, CURLMOPT_SOCKETDATA, &http->watch);
-    libcurl.multi_setopt(http->multi, CURLMOPT_TIMERFUNCTION, on_timer_wish);
+    libcurl.multi_setopt(http->multi, CURLMOPT_TIMERFUNCTION, on_curl_timer);
     libcurl.multi_setopt(http->multi, CURLMOPT_TIMERDATA, http->timer);
     return true;
 }
 
-/* `addresses` is NULL if no name is dialled. */
+/* `addresses` is NULL if no name is peer. */
 static void run(struct http_call *call, const char *addresses)
 {
     if (addresses)
@@ -145,7 +145,7 @@ static void run(struct http_call *call, const char *addresses)
 
 static void free_name(void *value)
 {
-    struct known_name *known = value;
+    struct resolved_name *known = value;
     if (known)
         mem_free(known->addresses);
     mem_free(known);
@@ -170,7 +170,7 @@ static char *format_addresses(const struct ares_addrinfo_node *node)
 static void on_addresses(void *context, const struct ares_addrinfo_node *nodes, int status)
 {
     struct http_call *call = context;
-    const char *name = call->transfer.dialled.name;
+    const char *name = call->transfer.peer.name;
     if (status == ARES_EDESTRUCTION)
         return;
     if (!nodes) {
@@ -178,8 +178,8 @@ static void on_addresses(void *context, const struct ares_addrinfo_node *nodes, 
         timer_set(call->timer, 0);
         return;
     }
-    struct known_name *known = NEW(struct known_name);
-    *known = (struct known_name){format_addresses(nodes), clock_steady() + ADDRESSES_LIFETIME};
+    struct resolved_name *known = NEW(struct resolved_name);
+    *known = (struct resolved_name){format_addresses(nodes), clock_steady() + ADDRESSES_LIFETIME};
     free_name(table_remove(&call->http->names, span_of(name)));
     table_put(&call->http->names, span_of(name), known);
     run(call, known->addresses);
@@ -188,7 +188,7 @@ static void on_addresses(void *context, const struct ares_addrinfo_node *nodes, 
 /* libcurl's own resolver takes no server, and blocks the loop when a call is cancelled. */
 static bool resolve(struct http_call *call, struct error *err)
 {
-    const char *name = call->transfer.dialled.name;
+    const char *name = call->transfer.peer.name;
     /* The operator wrote the name, so the search list applies, as `vault` in a cluster needs. */
     struct cares_options options = {call->http->policy->network.resolver, .uses_system = true};
 
@@ -202,8 +202,8 @@ static bool resolve(struct http_call *call, struct error *err)
 static bool dial(struct http_call *call, struct error *err)
 {
     const struct http *http = call->http;
-    const struct host *host = &call->transfer.dialled;
-    const struct known_name *known = table_get(&http->names, span_of(host->name));
+    const struct host *host = &call->transfer.peer;
+    const struct resolved_name *known = table_get(&http->names, span_of(host->name));
 
     if (host->is_address)
         run(call, NULL);
@@ -229,24 +229,25 @@ static void follow_dns(struct http *http)
 static bool begin(struct http_call *call, const struct http_request *request, struct error *err)
 {
     struct http *http = call->http;
-    struct url endpoint;
-    TRY(url_parse(&endpoint, span_of(request->url), err));
-    call->host = endpoint.host;
-    TRY(request->is_public || url_check_confidential(&endpoint, http->policy, err));
+    struct url url;
+    TRY(url_parse(&url, span_of(request->url), err));
+    call->host = url.host;
+    /* P2: no secret goes over a network in the clear. */
+    TRY(request->is_public || url_check_confidential(&url, http->policy, err));
     follow_dns(http);
     TRY(http->multi || open_multi(http, err));
-    if (endpoint.scheme == SCHEME_HTTPS && !http->anchors)
+    if (url.scheme == SCHEME_HTTPS && !http->anchors)
         http->anchors = anchors_new(buf_span(&http->trust), buf_span(&http->roots));
 
-    struct transfer_terms terms = {
+    struct transfer_settings settings = {
         .policy = http->policy,
         .anchors = http->anchors,
         .via_password = http->via_password ? http->via_password(http->via_context) : NULL,
         .reuse_limit = CONNECTION_LIFETIME,
     };
     if (http->reloaded_at)
-        terms.reuse_limit = MIN(terms.reuse_limit, clock_steady() - http->reloaded_at);
-    TRY(transfer_open(&call->transfer, request, &endpoint, &terms, err));
+        settings.reuse_limit = MIN(settings.reuse_limit, clock_steady() - http->reloaded_at);
+    TRY(transfer_open(&call->transfer, request, &url, &settings, err));
     return dial(call, err);
 }
 
@@ -303,7 +304,7 @@ void http_configure(struct http *http, const struct policy *policy, struct span 
     buf_add(&http->roots, roots);
 }
 
-void http_ask_via_password(struct http *http, const char *(*get)(void *context), void *context)
+void http_set_via_password(struct http *http, struct secret *(*get)(void *context), void *context)
 {
     http->via_password = get;
     http->via_context = context;

@@ -9,6 +9,7 @@
 #include <event2/event.h>
 
 #include "common/clock.h"
+#include "common/secret.h"
 #include "policy/policy.h"
 
 #define HTTP_DEFAULT_TIME_LIMIT (20 * CLOCK_SECOND)
@@ -26,22 +27,22 @@ struct http_request {
     struct span body;
     /* Nothing secret is sent, so plain HTTP may go beyond loopback and names pinned to it. */
     bool is_public;
-    int64_t time_limit; /* for the whole call; 0 for the usual */
-    size_t size_limit;  /* of the answer's body; 0 for the usual */
+    int64_t time_limit; /* for the whole call; 0 for the default */
+    size_t size_limit;  /* of the response's body; 0 for the default */
 };
 
 /* It lasts until the callback returns, and is then wiped. */
-struct http_answer {
-    const char *failure; /* why there is no answer, naming the host; NULL if there is one */
+struct http_response {
+    const struct error *failure; /* why there is no response, naming the host; or NULL */
     unsigned status;
     struct span body;    /* never for an error or a log; a NUL follows it */
-    int64_t retry_after; /* what Retry-After asks for, in milliseconds, or 0 */
+    int64_t retry_after; /* from Retry-After, in milliseconds, or 0 */
 };
 
 /* Called once, from the loop, never from within http_start. It may start and cancel other calls. */
-typedef void http_done_fn(void *context, const struct http_answer *answer);
+typedef void http_done_fn(void *context, const struct http_response *response);
 
-/* Cheap: it opens and loads nothing. */
+/* It opens and loads nothing. */
 struct http *http_new(struct event_base *loop);
 /* Cancels the calls that are left. Takes NULL. Not from within a callback. */
 void http_free(struct http *http);
@@ -53,10 +54,10 @@ void http_free(struct http *http);
 void http_configure(struct http *http, const struct policy *policy, struct span trust,
                     struct span roots);
 /*
- * Says how to get the present value of VIA_CREDENTIAL, which is asked for as a call starts. While
+ * Says how to borrow the password of `network.via`, which is asked for as each call starts. While
  * `get` gives NULL, calls that need the password fail.
  */
-void http_ask_via_password(struct http *http, const char *(*get)(void *context), void *context);
+void http_set_via_password(struct http *http, struct secret *(*get)(void *context), void *context);
 
 /* Every failure, a bad URL too, arrives through `done`. The call is gone once that is called. */
 struct http_call *http_start(struct http *http, const struct http_request *request,

@@ -1,6 +1,7 @@
 /*
- * libcurl, loaded when it is first needed. With the thirty libraries behind it, it takes 3 to 5 ms
- * to load, which every `postern run` would otherwise pay. It wipes what it frees.
+ * libcurl, loaded at the broker's first HTTP call. To link it would load 19 more libraries at every
+ * start, and add about 5 ms to each `postern run`, though few runs make such a call. It allocates
+ * with mem.h, so it wipes what it frees.
  */
 #pragma once
 

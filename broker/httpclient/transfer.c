@@ -8,11 +8,10 @@
 #define OPTION_CA_CACHE_TIMEOUT ((CURLoption)(CURLOPTTYPE_LONG + 321))
 
 /* An option that libcurl does not take may be a guard, so the call is then not made. */
-#define SET(option, value)                                                                       \
-    REQUIRE(libcurl.easy_setopt(transfer->easy, CURLOPT_##option, value) == CURLE_OK ||          \
-            FAIL(err,                                                                            \
-                 "libcurl does not take " #option "; install version 7.80 or later, built with " \
-                 "OpenSSL"))
+#define SET(option, value)                                                                        \
+    TRY(libcurl.easy_setopt(transfer->easy, CURLOPT_##option, value) == CURLE_OK ||               \
+        FAIL(err, "libcurl does not take " #option "; install version 7.80 or later, built with " \
+                  "OpenSSL"))
 
 static void append(struct curl_slist **list, const char *text)
 {
@@ -37,6 +36,7 @@ static CURLcode on_tls_context(CURL *easy, void *context, void *anchors)
     return CURLE_OK;
 }
 
+/* P2: the server is verified for its name, which libcurl does by default, against these alone. */
 static bool set_trust(struct transfer *transfer, X509_STORE *anchors, struct error *err)
 {
     X509_STORE_up_ref(anchors);
@@ -52,12 +52,12 @@ static bool set_trust(struct transfer *transfer, X509_STORE *anchors, struct err
     return true;
 }
 
-static bool set_via(struct transfer *transfer, const struct via *via, const char *password,
+static bool set_via(struct transfer *transfer, const struct via *via, const struct secret *password,
                     struct error *err)
 {
     AUTO_BUF struct buf url = {0};
-    transfer->dialled = via->host;
-    transfer->dialled_port = via->port;
+    transfer->peer = via->host;
+    transfer->peer_port = via->port;
     buf_add_text(&url, "http://");
     host_format_authority(&url, &via->host, via->port);
     SET(PROXY, buf_text(&url));
@@ -67,37 +67,37 @@ static bool set_via(struct transfer *transfer, const struct via *via, const char
     if (!password)
         return FAIL(err, "the password of network.via has not been read");
     SET(PROXYUSERNAME, via->user);
-    SET(PROXYPASSWORD, password);
+    SET(PROXYPASSWORD, secret_reveal(password).ptr);
     return true;
 }
 
-static bool set_route(struct transfer *transfer, const struct url *endpoint,
-                      const struct transfer_terms *terms, struct error *err)
+static bool set_route(struct transfer *transfer, const struct url *url,
+                      const struct transfer_settings *settings, struct error *err)
 {
-    const struct pin *pin = policy_pin(terms->policy, &endpoint->host, endpoint->port);
-    const struct via *via = &terms->policy->network.via;
-    if (!pin && !host_is_local(&endpoint->host) && via_carries(via, &endpoint->host))
-        return set_via(transfer, via, terms->via_password, err);
+    const struct pin *pin = policy_pin(settings->policy, &url->host, url->port);
+    const struct via *via = &settings->policy->network.via;
+    if (!pin && !host_is_local(&url->host) && via_carries(via, &url->host))
+        return set_via(transfer, via, settings->via_password, err);
 
     AUTO_BUF struct buf line = {0};
-    transfer->dialled = pin ? pin->host : endpoint->host;
-    transfer->dialled_port = pin && pin->port ? pin->port : endpoint->port;
+    transfer->peer = pin ? pin->host : url->host;
+    transfer->peer_port = pin && pin->port ? pin->port : url->port;
     buf_add_text(&line, "::");
-    host_format_authority(&line, &transfer->dialled, transfer->dialled_port);
+    host_format_authority(&line, &transfer->peer, transfer->peer_port);
     append(&transfer->connect_to, buf_text(&line));
     SET(CONNECT_TO, transfer->connect_to);
     SET(PROXY, "");
     return true;
 }
 
-/* libcurl gets the URL as it was understood here, so the two cannot differ about its host. */
-static bool set_url(struct transfer *transfer, const struct url *endpoint, struct error *err)
+/* P2: libcurl gets the URL as it was parsed here, so the two cannot differ about its host. */
+static bool set_url(struct transfer *transfer, const struct url *url, struct error *err)
 {
-    AUTO_BUF struct buf url = {0};
-    buf_printf(&url, "%s://", scheme_name(endpoint->scheme));
-    host_format_authority(&url, &endpoint->host, endpoint->port);
-    buf_add(&url, endpoint->rest);
-    SET(URL, buf_text(&url));
+    AUTO_BUF struct buf text = {0};
+    buf_printf(&text, "%s://", scheme_name(url->scheme));
+    host_format_authority(&text, &url->host, url->port);
+    buf_add(&text, url->rest);
+    SET(URL, buf_text(&text));
     return true;
 }
 
@@ -123,11 +123,11 @@ static bool set_message(struct transfer *transfer, const struct http_request *re
 }
 
 bool transfer_open(struct transfer *transfer, const struct http_request *request,
-                   const struct url *endpoint, const struct transfer_terms *terms,
+                   const struct url *url, const struct transfer_settings *settings,
                    struct error *err)
 {
     /* libcurl counts whole seconds, and reads 0 as no limit. */
-    long reuse_seconds = (long)(terms->reuse_limit / CLOCK_SECOND) - 1;
+    long reuse_seconds = (long)(settings->reuse_limit / CLOCK_SECOND) - 1;
 
     transfer->easy = mem_check(libcurl.easy_init());
     transfer->size_limit = request->size_limit ?: HTTP_DEFAULT_SIZE_LIMIT;
@@ -139,15 +139,15 @@ bool transfer_open(struct transfer *transfer, const struct http_request *request
     SET(ERRORBUFFER, transfer->detail);
     SET(WRITEFUNCTION, on_body);
     SET(WRITEDATA, transfer);
-    return (endpoint->scheme == SCHEME_HTTP || set_trust(transfer, terms->anchors, err)) &&
-           set_route(transfer, endpoint, terms, err) && set_url(transfer, endpoint, err) &&
+    return (url->scheme == SCHEME_HTTP || set_trust(transfer, settings->anchors, err)) &&
+           set_route(transfer, url, settings, err) && set_url(transfer, url, err) &&
            set_message(transfer, request, err);
 }
 
 void transfer_set_addresses(struct transfer *transfer, const char *addresses)
 {
     AUTO_FREE char *line =
-        mem_format("%s:%u:%s", transfer->dialled.name, transfer->dialled_port, addresses);
+        mem_format("%s:%u:%s", transfer->peer.name, transfer->peer_port, addresses);
     append(&transfer->resolve, line);
     libcurl.easy_setopt(transfer->easy, CURLOPT_RESOLVE, transfer->resolve);
 }
@@ -159,7 +159,7 @@ static long read_number(const struct transfer *transfer, CURLINFO what)
     return number;
 }
 
-/* libcurl's detail can quote the server, so it is shown only for faults that come before a word. */
+/* libcurl's detail can quote the server, so it is shown only for a failed verification. */
 static bool explain(const struct transfer *transfer, CURLcode code, struct error *err)
 {
     long tunnel_status = read_number(transfer, CURLINFO_HTTP_CONNECTCODE);
@@ -173,7 +173,7 @@ static bool explain(const struct transfer *transfer, CURLcode code, struct error
     return FAIL(err, "%s", libcurl.easy_strerror(code));
 }
 
-bool transfer_result(struct transfer *transfer, CURLcode code, struct http_answer *answer,
+bool transfer_result(struct transfer *transfer, CURLcode code, struct http_response *response,
                      struct error *err)
 {
     if (code != CURLE_OK)
@@ -182,9 +182,9 @@ bool transfer_result(struct transfer *transfer, CURLcode code, struct http_answe
     curl_off_t seconds = 0;
     libcurl.easy_getinfo(transfer->easy, CURLINFO_RETRY_AFTER, &seconds);
     const char *body = buf_text(&transfer->body);
-    answer->status = (unsigned)read_number(transfer, CURLINFO_RESPONSE_CODE);
-    answer->body = span_make(body, buf_len(&transfer->body));
-    answer->retry_after = MIN(MAX(seconds, 0), RETRY_AFTER_MAX) * CLOCK_SECOND;
+    response->status = (unsigned)read_number(transfer, CURLINFO_RESPONSE_CODE);
+    response->body = span_make(body, buf_len(&transfer->body));
+    response->retry_after = MIN(MAX(seconds, 0), RETRY_AFTER_MAX) * CLOCK_SECOND;
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* One call as libcurl is told it: where it dials, what it trusts and what it sends. */
+/* Sets libcurl's options for one call: its route, its trust anchors and its message. */
 #pragma once
 
 #include <openssl/x509.h>
@@ -7,19 +7,19 @@
 #include "broker/httpclient/libcurl.h"
 #include "policy/url.h"
 
-/* What the instance's settings say, at the time when a call starts. */
-struct transfer_terms {
+/* The instance's settings at the time when a call starts. */
+struct transfer_settings {
     const struct policy *policy;
-    X509_STORE *anchors;      /* NULL for plain HTTP */
-    const char *via_password; /* NULL while there is none */
-    int64_t reuse_limit;      /* no connection older than this is used */
+    X509_STORE *anchors;               /* NULL for plain HTTP */
+    const struct secret *via_password; /* NULL while there is none */
+    int64_t reuse_limit;               /* no connection older than this is used */
 };
 
 /* A zeroed struct can be freed. It does not move while it is open. */
 struct transfer {
     CURL *easy;
-    struct host dialled; /* the server, its pin or the company's proxy */
-    uint16_t dialled_port;
+    struct host peer; /* the server, its pin or the company's proxy */
+    uint16_t peer_port;
     struct buf body;
     size_t size_limit;
 
@@ -29,11 +29,11 @@ struct transfer {
 };
 
 MUST_USE bool transfer_open(struct transfer *transfer, const struct http_request *request,
-                            const struct url *endpoint, const struct transfer_terms *terms,
+                            const struct url *url, const struct transfer_settings *settings,
                             struct error *err);
-/* Says where the name in `dialled` is, so that libcurl asks no resolver. */
+/* Gives the addresses of `peer`, so that libcurl asks no resolver. */
 void transfer_set_addresses(struct transfer *transfer, const char *addresses);
-/* Fills `answer` if the transfer, which ended with `code`, has one. */
-MUST_USE bool transfer_result(struct transfer *transfer, CURLcode code, struct http_answer *answer,
-                              struct error *err);
+/* Fills `response` if the transfer, which ended with `code`, has one. */
+MUST_USE bool transfer_result(struct transfer *transfer, CURLcode code,
+                              struct http_response *response, struct error *err);
 void transfer_free(struct transfer *transfer);

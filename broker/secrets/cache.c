@@ -1,312 +1,343 @@
 #include "broker/secrets/cache.h"
 
 #include "broker/httpclient/client.h"
-#include "broker/secrets/making.h"
+#include "broker/secrets/history.h"
 #include "broker/secrets/preflight.h"
 #include "broker/secrets/store/store.h"
+#include "broker/secrets/types/spec.h"
 #include "broker/secrets/vault/vault.h"
-#include "common/timer.h"
+#include "common/log.h"
 
 /* Less than the supervisor waits for a broker to stop. */
 #define FINISH_TIMEOUT (8 * CLOCK_SECOND)
+/* Each retry of a file takes a thread, so only this many start in one second. */
+#define RETRIES_MAX 64
 
-static const char *get_via_password(void *context)
+/* One secret that the current policy uses. */
+struct configured_secret {
+    struct secret_spec spec;
+    struct cached_secret *entry;
+    bool is_required;
+    struct preflight *preflight; /* one that runs on the broker's loop, or NULL */
+};
+
+struct secret_cache {
+    struct secret_cache_options options;
+    struct scrub_hooks scrub;
+    struct cached_secret_context context;
+    struct table entries; /* by name */
+
+    struct configured_secret *configured; /* in the policy's order */
+    size_t count, next_retry;
+    struct event_base *load_loop; /* a load waits on this one, so that nothing else happens */
+    struct async_op opening;      /* of a slow store, at the start */
+};
+
+static struct secret *get_via_password(void *cache)
 {
-    struct cached_secret *holding = secret_cache_holding(context, VIA_CREDENTIAL);
-    holding_ask_soon(holding);
-    return holding->secret.text;
+    return cached_secret_prefetch(secret_cache_via(cache));
 }
 
-void secret_cache_open(struct secret_cache *keyring, struct event_base *loop, const char *state,
-                       struct proxy_link *proxy)
+struct secret_cache *secret_cache_new(const struct secret_cache_options *options)
 {
-    keyring->scrubber.proxy = proxy;
-    sources_open(&keyring->sources, loop, state);
-    http_ask_via_password(keyring->sources.http, get_via_password, keyring);
+    struct secret_cache *cache = NEW(struct secret_cache);
+    cache->options = *options;
+    cache->scrub =
+        (struct scrub_hooks){options->scrub_add, options->scrub_remove, options->context};
+    cache->context.sources = sources_new(options->loop, options->state);
+    cache->context.scrub = &cache->scrub;
+    cache->load_loop = mem_check(event_base_new());
+    http_set_via_password(cache->context.sources->http, get_via_password, cache);
+    return cache;
 }
 
-/* Whether it is an error that the credential cannot be read. */
-static bool is_needed(const struct secret_cache *keyring, const struct policy *policy,
-                      const struct credential *credential)
+struct cached_secret *secret_cache_get(struct secret_cache *cache, const char *name)
 {
-    REQUIRE(trial_wants(policy, credential));
-    if (!keyring->agent || strcmp(credential->name, VIA_CREDENTIAL) == 0)
-        return true;
-    const struct agent *agent = policy_agent(policy, span_of(keyring->agent));
-    const struct cached_secret *holding = table_get(&keyring->by_name, span_of(credential->name));
-    return (agent && agent_credential(agent, span_of(credential->name))) ||
-           (holding && (holding->users || holding->asked_at));
-}
-
-/* No agent depends on an instance that has not started, and its operator is there to be told. */
-static bool check_first_start(const struct secret_cache *keyring, const struct policy *policy,
-                              const struct trial *trials, struct error *err)
-{
-    for (size_t i = 0; i < policy->credential_count && !keyring->is_restart; i++) {
-        const struct credential *credential = policy->credentials[i];
-        if (trials[i].failure && is_needed(keyring, policy, credential))
-            return FAIL(err, "credential %s: %s", credential->name, trials[i].failure->text);
+    struct cached_secret *entry = table_get(&cache->entries, span_of(name));
+    if (!entry) {
+        entry = cached_secret_new(&cache->context, name);
+        table_put(&cache->entries, span_of(name), entry);
     }
-    return true;
+    return entry;
 }
 
-static void start_all(struct secret_cache *keyring, struct trial *trials)
+struct cached_secret *secret_cache_via(struct secret_cache *cache)
 {
-    const struct policy *policy = keyring->sources.policy;
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        struct cached_secret *holding = secret_cache_holding(keyring, credential->name);
-        /* Nobody is told, unless a request comes to need it. */
-        if (trials[i].failure && !is_needed(keyring, policy, credential)) {
-            trial_drop(&trials[i]);
-            for (size_t j = 0; j < KIND_INPUTS_MAX; j++)
-                feed_void(&holding->feeds[j]);
-            making_void_value(holding);
-        }
-        holding_start(holding, trials[i].items);
+    return secret_cache_get(cache, VIA_SECRET_NAME);
+}
+
+static void free_configured(struct secret_cache *cache)
+{
+    for (size_t i = 0; i < cache->count; i++)
+        preflight_free(cache->configured[i].preflight);
+    mem_free(TAKE(cache->configured));
+    cache->count = 0;
+}
+
+static void configure_entries(struct secret_cache *cache, const struct policy *policy)
+{
+    const struct policy *last = cache->context.sources->policy;
+    bool vault_has_changed = last && !vault_settings_equal(&last->vault, &policy->vault);
+    const char *agent = cache->options.agent;
+    struct table used = {0};
+    struct secret_spec spec;
+
+    free_configured(cache);
+    for (size_t cursor = 0; secret_spec_next_used(policy, &cursor, &spec);) {
+        struct cached_secret *entry = secret_cache_get(cache, spec.name);
+        bool is_required =
+            !agent || secret_spec_is_for(&spec, policy_agent(policy, span_of(agent)));
+        cached_secret_configure(entry, &spec, is_required, vault_has_changed);
+        *APPEND(cache->configured, cache->count) =
+            (struct configured_secret){spec, entry, is_required};
+        table_put(&used, span_of(spec.name), entry);
     }
-}
-
-static void bind_all(struct secret_cache *keyring, const struct policy *policy)
-{
-    const struct policy *last = keyring->sources.policy;
-    bool vault_differs = last && !vault_settings_equal(&last->vault, &policy->vault);
     struct table_cursor cursor = {0};
+    for (struct cached_secret *entry; (entry = table_next(&cache->entries, &cursor));) {
+        if (!table_get(&used, span_of(cached_secret_name(entry))))
+            cached_secret_configure(entry, NULL, false, false);
+    }
+    table_free(&used, NULL);
+}
 
-    for (size_t i = 0; i < policy->credential_count; i++)
-        secret_cache_holding(keyring, policy->credentials[i]->name);
-    for (struct cached_secret *holding; (holding = table_next(&keyring->by_name, &cursor));) {
-        const struct credential *credential = policy_credential(policy, span_of(holding->name));
-        holding_bind(holding, trial_wants(policy, credential) ? credential : NULL, vault_differs);
+/*
+ * Takes the preflight. P7: a missing secret stops a first start, when no agent depends on the
+ * instance yet and its operator is there to be told.
+ */
+static bool take_preflight(const struct secret_cache *cache, const struct configured_secret *secret,
+                           struct preflight *preflight, bool is_start, struct error *err)
+{
+    bool is_fatal = preflight->op.status != ASYNC_OK && is_start && secret->is_required &&
+                    !cache->options.is_restart;
+    if (is_fatal)
+        error_format(err, "credential %s: %s", secret->spec.name, preflight->op.err.text);
+    else
+        cached_secret_take_preflight(secret->entry, preflight);
+    preflight_free(preflight);
+    return !is_fatal;
+}
+
+/* It has sources of its own, so that it waits for none of the broker's work, such as a store write.
+ */
+static bool read_local_secrets(struct secret_cache *cache, const struct policy *policy,
+                               bool is_start, struct error *err)
+{
+    struct sources *sources = sources_new(cache->load_loop, cache->options.state);
+    bool may_go_on = true;
+
+    sources_configure(sources, policy, SPAN(""), SPAN(""));
+    for (size_t i = 0; i < cache->count && may_go_on; i++) {
+        const struct configured_secret *secret = &cache->configured[i];
+        struct preflight *preflight =
+            preflight_start(sources, &secret->spec, PREFLIGHT_LOAD, NULL, NULL);
+        async_run(&preflight->op);
+        may_go_on = take_preflight(cache, secret, preflight, is_start, err);
+    }
+    sources_free(sources);
+    return may_go_on;
+}
+
+static void on_store_opened(void *context)
+{
+    struct secret_cache *cache = context;
+    struct sources *sources = cache->context.sources;
+
+    for (size_t i = 0; i < cache->count && cache->opening.status == ASYNC_OK; i++) {
+        struct configured_secret *secret = &cache->configured[i];
+        if (!preflight_needs_slow_store(sources->policy, &secret->spec))
+            continue;
+        preflight_free(secret->preflight);
+        secret->preflight =
+            preflight_start(sources, &secret->spec, PREFLIGHT_STORE_OPEN, NULL, NULL);
     }
 }
 
-/* Sources for trials alone, which wait for none of the keyring's work and leave nothing behind. */
-static void open_scratch(struct sources *scratch, const struct secret_cache *keyring,
-                         const struct policy *policy)
+static bool requires_slow_store(const struct secret_cache *cache, const struct policy *policy)
 {
-    sources_open(scratch, keyring->sources.loop, keyring->sources.state);
-    sources_follow(scratch, policy);
-}
-
-static bool needs_slow_store(const struct secret_cache *keyring, const struct policy *policy)
-{
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        const struct credential *credential = policy->credentials[i];
-        if (is_needed(keyring, policy, credential) && trial_needs_slow_store(policy, credential))
+    for (size_t i = 0; i < cache->count; i++) {
+        const struct configured_secret *secret = &cache->configured[i];
+        if (secret->is_required && preflight_needs_slow_store(policy, &secret->spec))
             return true;
     }
     return false;
 }
 
-bool secret_cache_load(struct secret_cache *keyring, const struct policy *policy, struct span trust,
+bool secret_cache_load(struct secret_cache *cache, const struct policy *policy, struct span trust,
                        struct span roots, struct error *err)
 {
-    struct sources *sources = &keyring->sources;
-    bool is_first = !sources->policy;
-    struct sources scratch;
+    struct sources *sources = cache->context.sources;
+    bool is_start = !sources->policy;
 
-    open_scratch(&scratch, keyring, policy);
-    struct trial *trials = trial_run_all(&scratch, false);
-    sources_close(&scratch);
-    if (is_first && !check_first_start(keyring, policy, trials, err)) {
-        trial_free_all(trials, policy);
-        return false;
-    }
-
-    bind_all(keyring, policy);
-    vault_prepare_reload(sources->vault, policy);
-    http_configure(sources->http, policy, trust, roots);
-    sources_follow(sources, policy);
-    start_all(keyring, trials);
-    trial_free_all(trials, policy);
+    configure_entries(cache, policy);
+    sources_configure(sources, policy, trust, roots);
+    TRY(read_local_secrets(cache, policy, is_start, err));
 
     /* The broker's own calls cannot wait for this password as a request can. */
     if (policy->network.via.user)
-        holding_ask_soon(secret_cache_holding(keyring, VIA_CREDENTIAL));
+        cached_secret_prefetch(secret_cache_via(cache));
     if (policy->vault.address && !policy->run_agent)
-        vault_warm(sources->vault);
-    if (is_first && needs_slow_store(keyring, policy))
-        store_check(sources->store, &keyring->opening);
+        vault_keep_logged_in(sources->vault);
+    if (is_start && requires_slow_store(cache, policy))
+        store_check(sources->store,
+                    async_begin(&cache->opening, sources->loop, on_store_opened, cache));
     return true;
 }
 
-enum errand_outcome secret_cache_check_start(struct secret_cache *keyring, struct error *err)
+static bool is_start_preflight(const struct preflight *preflight)
 {
-    const struct policy *policy = keyring->sources.policy;
-    struct errand *opening = &keyring->opening;
-    if (opening->outcome == ERRAND_PENDING)
-        return opening->cancel ? ERRAND_PENDING : ERRAND_OK;
+    return preflight && preflight->mode == PREFLIGHT_STORE_OPEN;
+}
 
-    *err = opening->err;
-    if (opening->outcome == ERRAND_OK) {
-        struct trial *trials = trial_run_all(&keyring->sources, true);
-        bool may_start = check_first_start(keyring, policy, trials, err);
-        if (may_start)
-            start_all(keyring, trials);
-        trial_free_all(trials, policy);
-        return may_start ? ERRAND_OK : ERRAND_REFUSED;
+bool secret_cache_is_starting(const struct secret_cache *cache)
+{
+    bool is_starting = cache->opening.status == ASYNC_RUNNING;
+    for (size_t i = 0; i < cache->count && !is_starting; i++) {
+        const struct preflight *preflight = cache->configured[i].preflight;
+        is_starting = is_start_preflight(preflight) && preflight->op.status == ASYNC_RUNNING;
     }
+    return is_starting;
+}
+
+bool secret_cache_check_start(struct secret_cache *cache, struct error *err)
+{
+    enum async_status opening = cache->opening.status;
+
+    for (size_t i = 0; i < cache->count; i++) {
+        struct configured_secret *secret = &cache->configured[i];
+        if (is_start_preflight(secret->preflight))
+            TRY(take_preflight(cache, secret, TAKE(secret->preflight), true, err));
+    }
+    if (opening == ASYNC_IDLE || opening == ASYNC_OK)
+        return true;
+
     /* A daemon outlasts an outage, and refuses the sessions that need the store meanwhile. */
-    if (!keyring->is_restart && (opening->outcome != ERRAND_FAILED || policy->run_agent))
-        return opening->outcome;
-    log_line("%s", err->text);
-    return ERRAND_OK;
-}
-
-static bool has_failing_input(const struct cached_secret *holding)
-{
-    bool has_any = false;
-    for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
-        has_any |= holding->feeds[i].failures > 0;
-    return has_any;
-}
-
-const char *secret_cache_failure(const struct secret_cache *keyring,
-                                 const struct credential *credential, enum secret_cache_stage stage)
-{
-    const struct cached_secret *holding = table_get(&keyring->by_name, span_of(credential->name));
-    bool has_failed =
-        holding && (has_failing_input(holding) || (stage == KEYRING_RENEW && holding->failures));
-    return has_failed ? holding->complaint : NULL;
-}
-
-/* A command may ask the user, and a network file system may stall, so those wait for a request. */
-static bool can_retry(const struct cached_secret *holding, const struct policy *policy)
-{
-    REQUIRE(has_failing_input(holding));
-    for (const struct feed *feed = holding->feeds; feed < holding->feeds + KIND_INPUTS_MAX; feed++)
-        REQUIRE(!feed->is_looking && !feed->is_remote &&
-                (!feed->failures || sources_is_quick(policy, &feed->source)));
+    bool is_outage = opening == ASYNC_FAILED && !cache->context.sources->policy->run_agent;
+    if (!is_outage && !cache->options.is_restart)
+        return FAIL(err, "%s", cache->opening.err.text);
+    log_line("%s", cache->opening.err.text);
     return true;
 }
 
-static void retry(struct cached_secret *holding, struct sources *scratch)
+static void on_retried(void *context)
 {
-    AUTO(trial_drop) struct trial trial = {0};
-    trial_run(&trial, scratch, holding->credential, false);
-    if (trial.failure) {
-        holding_complain(holding, trial.failure);
-        return;
-    }
-    for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
-        if (trial.items[i].is_unsettled)
-            return;
-    }
-    holding_start(holding, trial.items);
-    if (!secret_cache_failure(holding->keyring, holding->credential, KEYRING_RENEW))
-        holding_complain(holding, NULL);
+    struct configured_secret *secret = context;
+    cached_secret_take_preflight(secret->entry, secret->preflight);
+    preflight_free(TAKE(secret->preflight));
 }
 
-void secret_cache_retry(struct secret_cache *keyring)
+void secret_cache_retry(struct secret_cache *cache)
 {
-    const struct policy *policy = keyring->sources.policy;
-    AUTO(sources_close) struct sources scratch = {0};
-
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        struct cached_secret *holding = secret_cache_holding(keyring, policy->credentials[i]->name);
-        if (!can_retry(holding, policy))
+    for (size_t seen = 0, started = 0; seen < cache->count && started < RETRIES_MAX; seen++) {
+        struct configured_secret *secret = &cache->configured[cache->next_retry++ % cache->count];
+        if (secret->preflight || !cached_secret_can_retry(secret->entry))
             continue;
-        if (!scratch.loop)
-            open_scratch(&scratch, keyring, policy);
-        retry(holding, &scratch);
+        secret->preflight = preflight_start(cache->context.sources, &secret->spec, PREFLIGHT_RETRY,
+                                            on_retried, secret);
+        started++;
     }
 }
 
-static bool must_finish(const struct secret_cache *keyring)
+const char *secret_cache_next_failure(const struct secret_cache *cache, enum secret_stage stage,
+                                      size_t *cursor, const char **name)
+{
+    const char *failure = NULL;
+    while (!failure && *cursor < cache->count) {
+        const struct cached_secret *entry = cache->configured[(*cursor)++].entry;
+        *name = cached_secret_name(entry);
+        failure = cached_secret_failure(entry, stage);
+    }
+    return failure;
+}
+
+void secret_cache_announce(const struct secret_cache *cache)
 {
     struct table_cursor cursor = {0};
-    for (const struct cached_secret *holding; (holding = table_next(&keyring->by_name, &cursor));) {
-        if (making_must_finish(holding))
+    for (const struct cached_secret *entry; (entry = table_next(&cache->entries, &cursor));)
+        cached_secret_announce(entry);
+}
+
+void secret_cache_set_audit(struct secret_cache *cache, struct audit *audit)
+{
+    store_set_audit(cache->context.sources->store, audit);
+}
+
+struct http *secret_cache_http(const struct secret_cache *cache)
+{
+    return cache->context.sources->http;
+}
+
+struct store_check {
+    struct async_op op;
+    store_check_fn *done;
+    void *context;
+};
+
+static void on_store_checked(void *context)
+{
+    struct store_check *check = context;
+    check->done(check->context, check->op.status == ASYNC_OK ? NULL : &check->op.err);
+    store_check_cancel(check);
+}
+
+struct store_check *secret_cache_check_store(struct secret_cache *cache, store_check_fn *done,
+                                             void *context)
+{
+    struct store_check *check = NEW(struct store_check);
+    check->done = done;
+    check->context = context;
+    store_check(cache->context.sources->store,
+                async_begin(&check->op, cache->options.loop, on_store_checked, check));
+    return check;
+}
+
+void store_check_cancel(struct store_check *check)
+{
+    if (check)
+        async_clear(&check->op);
+    mem_free(check);
+}
+
+static bool is_saving(const void *context)
+{
+    const struct secret_cache *cache = context;
+    struct table_cursor cursor = {0};
+    for (const struct cached_secret *entry; (entry = table_next(&cache->entries, &cursor));) {
+        if (cached_secret_must_finish(entry))
             return true;
     }
-    return store_is_changing(keyring->sources.store);
+    return store_is_changing(cache->context.sources->store);
 }
 
-static void on_timeout(evutil_socket_t fd, short what, void *context)
-{
-    (void)fd, (void)what;
-    *(bool *)context = false;
-}
-
-static void finish_changes(struct secret_cache *keyring)
-{
-    if (!must_finish(keyring))
-        return;
-
-    bool is_patient = true;
-    struct event *timer = mem_check(evtimer_new(keyring->sources.loop, on_timeout, &is_patient));
-    timer_set(timer, FINISH_TIMEOUT);
-    while (is_patient && must_finish(keyring) &&
-           event_base_loop(keyring->sources.loop, EVLOOP_ONCE) == 0)
-        continue;
-    if (must_finish(keyring))
-        log_line("stopping while a token is being renewed; it may take a new `postern login`");
-    timer_free(timer);
-}
-
-void secret_cache_finish(struct secret_cache *keyring)
+void secret_cache_finish(struct secret_cache *cache)
 {
     int64_t deadline = clock_steady() + FINISH_TIMEOUT;
-    keyring->is_stopping = true;
-    /* Saving a refresh token may need Vault, so that comes first. */
-    finish_changes(keyring);
-    vault_log_out(keyring->sources.vault, deadline);
-}
-
-static void free_holding(void *holding)
-{
-    holding_free(holding);
-}
-
-void secret_cache_free(struct secret_cache *keyring)
-{
-    errand_drop(&keyring->opening);
-    table_free(&keyring->by_name, free_holding);
-    sources_close(&keyring->sources);
-}
-
-struct cached_secret *secret_cache_holding(struct secret_cache *keyring, const char *name)
-{
-    struct cached_secret *holding = table_get(&keyring->by_name, span_of(name));
-    if (!holding) {
-        holding = NEW(struct cached_secret);
-        holding->name = mem_strdup(name);
-        holding->keyring = keyring;
-        holding_bind(holding, NULL, false);
-        table_put(&keyring->by_name, span_of(name), holding);
-    }
-    return holding;
-}
-
-void secret_cache_use(struct table *used, struct cached_secret *holding)
-{
-    if (!table_get(used, span_of(holding->name))) {
-        table_put(used, span_of(holding->name), holding);
-        holding->users++;
-    }
-    holding_conceal(holding);
-}
-
-void secret_cache_leave(struct secret_cache *keyring, struct table *used)
-{
     struct table_cursor cursor = {0};
-    for (struct cached_secret *holding; (holding = table_next(used, &cursor));) {
-        if (--holding->users)
-            continue;
-        held_forget(&keyring->scrubber, &holding->secret);
-        for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
-            held_forget(&keyring->scrubber, &holding->inputs[i]);
-    }
-    table_free(used, NULL);
+
+    cache->context.is_stopping = true;
+    bool is_saved = async_drain(cache->options.loop, is_saving, cache, FINISH_TIMEOUT);
+    /* A refresh token that could not be saved earlier gets one last try. */
+    for (struct cached_secret *entry; (entry = table_next(&cache->entries, &cursor));)
+        cached_secret_stop(entry);
+    is_saved &= async_drain(cache->options.loop, is_saving, cache, deadline - clock_steady());
+    if (!is_saved)
+        log_line("stopping while a token is being renewed; it may take a new `postern login`");
+    /* Saving a refresh token may need Vault, so this comes last. */
+    vault_log_out(cache->context.sources->vault, deadline);
 }
 
-void secret_cache_announce(const struct secret_cache *keyring)
+static void free_entry(void *entry)
 {
-    struct table_cursor cursor = {0};
-    for (const struct cached_secret *holding; (holding = table_next(&keyring->by_name, &cursor));) {
-        held_announce(&keyring->scrubber, &holding->secret);
-        for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
-            held_announce(&keyring->scrubber, &holding->inputs[i]);
-    }
+    cached_secret_free(entry);
+}
+
+void secret_cache_free(struct secret_cache *cache)
+{
+    if (!cache)
+        return;
+    async_clear(&cache->opening);
+    free_configured(cache);
+    table_free(&cache->entries, free_entry);
+    sources_free(cache->context.sources);
+    event_base_free(cache->load_loop);
+    mem_free(cache);
 }

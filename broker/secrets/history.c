@@ -1,186 +1,171 @@
 #include "broker/secrets/history.h"
 
-#include "common/secret.h"
+/* At the steady rate, half of the room fills in HISTORY_AGE_MIN. A quarter may fill at once. */
+#define FILL_TIME (2 * HISTORY_AGE_MIN)
+#define BURST_TIME (FILL_TIME / 4)
+/* A value whose hosts take more than this to list is scrubbed on every host. */
+#define HOSTS_SIZE_MAX MIB
 
-/* A quarter of the room may fill at once, and then half of it in each HELD_AGE_LEAST. */
-#define FILLING_TIME (2 * HELD_AGE_LEAST)
-#define BURST_TIME (FILLING_TIME / 4)
-
-static struct held_value present(const struct held_secret *held)
+static void announce(const struct secret_history *history, const struct history_item *item)
 {
-    return (struct held_value){held->text, held->number, held->hosts, held->came_at};
+    if (item->scrub_id)
+        history->scrub->add(history->scrub->context, item->scrub_id, item->value,
+                            span_of(item->hosts));
 }
 
-static void send_conceal(const struct held_scrubber *scrubber, struct held_value value)
+static void unscrub(const struct secret_history *history, struct history_item *item)
 {
-    AUTO_SECRET struct secret *secret = secret_new_unlocked(span_of(value.text));
-    struct message_scrub scrub = {value.number, secret, span_of(value.hosts)};
-    if (value.number)
-        proxy_link_send(scrubber->proxy, &(struct message){MESSAGE_SCRUB_ADD, .scrub = scrub});
+    if (item->scrub_id)
+        history->scrub->remove(history->scrub->context, item->scrub_id);
+    item->scrub_id = 0;
 }
 
-static void send_forget(const struct held_scrubber *scrubber, uint64_t number)
+static void free_item(struct history_item *item)
 {
-    if (number)
-        proxy_link_send(scrubber->proxy,
-                        &(struct message){MESSAGE_SCRUB_REMOVE, .scrub = {number}});
+    secret_unref(item->value);
+    mem_free(item->hosts);
 }
 
-static void discard(const struct held_scrubber *scrubber, struct held_value value)
+static size_t size_of(const struct secret *value)
 {
-    send_forget(scrubber, value.number);
-    secure_free(value.text);
-    mem_free(value.hosts);
+    return value ? MAX(secret_length(value), HISTORY_VALUE_SIZE_MIN) : 0;
 }
 
-static size_t size_of(const char *text)
+/* P1 */
+static bool may_drop(const struct history_item *item, int64_t now)
 {
-    return text ? MAX(strlen(text), HELD_SIZE_LEAST) : 0;
+    return !item->leases && now - item->replaced_at >= HISTORY_AGE_MIN && now >= item->valid_until;
 }
 
-static bool may_drop(struct held_value value, struct held_leases leases, int64_t now)
+static bool make_room(struct secret_history *history, const struct secret *value, int64_t now,
+                      struct error *err)
 {
-    REQUIRE(now - value.replaced_at >= HELD_AGE_LEAST && now >= value.valid_until);
-    for (size_t i = 0; i < leases.count; i++)
-        REQUIRE(leases.times[i] < value.came_at || leases.times[i] > value.replaced_at);
+    const struct history_item *current = &history->current;
+    if (current->scrub_id && history->rate_clock - now > BURST_TIME)
+        return FAIL(err, "the secret changes too often for every value to be scrubbed, so the "
+                         "current one serves a little longer; give its source a longer `cache` or "
+                         "lifetime");
+
+    size_t size = size_of(value) + (current->scrub_id ? size_of(current->value) : 0);
+    size_t kept = 0;
+    for (size_t i = 0; i < history->earlier_count; i++)
+        size += size_of(history->earlier[i].value);
+    for (size_t i = 0; i < history->earlier_count; i++) {
+        struct history_item *item = &history->earlier[i];
+        if (size > HISTORY_SIZE_MAX && may_drop(item, now)) {
+            size -= size_of(item->value);
+            unscrub(history, item);
+            free_item(item);
+        } else {
+            history->earlier[kept++] = *item;
+        }
+    }
+    history->earlier_count = kept;
+    return size <= HISTORY_SIZE_MAX || !kept ||
+           FAIL(err, "the secret's new value is not taken, since too many earlier ones must still "
+                     "be scrubbed; end the sessions that have used it");
+}
+
+void secret_history_retire(struct secret_history *history, int64_t now)
+{
+    struct history_item *current = &history->current;
+
+    current->replaced_at = now;
+    if (current->hosts) {
+        *APPEND(history->earlier, history->earlier_count) = *current;
+        history->rate_clock = MAX(history->rate_clock, now) + FILL_TIME *
+                                                                  (int64_t)size_of(current->value) /
+                                                                  (int64_t)HISTORY_SIZE_MAX;
+    } else {
+        free_item(current);
+    }
+    *current = (struct history_item){.version = current->version + 1};
+}
+
+bool secret_history_add(struct secret_history *history, struct secret *value, int64_t valid_until,
+                        int64_t now, struct error *err)
+{
+    struct history_item *current = &history->current;
+
+    if (!secret_equal(value, current->value)) {
+        TRY(!value || make_room(history, value, now, err));
+        secret_history_retire(history, now);
+        current->value = secret_ref(value);
+    }
+    current->valid_until = valid_until;
     return true;
 }
 
-bool held_make_room(const struct held_scrubber *scrubber, struct held_secret *held,
-                    const char *text, struct held_leases leases, int64_t now, struct error *err)
+bool secret_history_has_spare_room(const struct secret_history *history, int64_t now)
 {
-    if (!text || span_equal(span_of(text), span_of(held->text)))
-        return true;
-    if (held->number && held->paid_until - now > BURST_TIME)
-        return FAIL(err, "it changes too often for every value to be scrubbed, so the present one "
-                         "serves a little longer; give its source a longer `cache` or lifetime");
+    size_t size = size_of(history->current.value);
+    for (size_t i = 0; i < history->earlier_count; i++)
+        size += may_drop(&history->earlier[i], now) ? 0 : size_of(history->earlier[i].value);
+    return size <= HISTORY_SIZE_MAX / 4;
+}
 
-    size_t size = size_of(text) + (held->number ? size_of(held->text) : 0);
-    size_t kept = 0;
-    for (size_t i = 0; i < held->earlier_count; i++)
-        size += size_of(held->earlier[i].text);
-    for (size_t i = 0; i < held->earlier_count; i++) {
-        struct held_value value = held->earlier[i];
-        if (size > HELD_SIZE_MAX && may_drop(value, leases, now)) {
-            size -= size_of(value.text);
-            discard(scrubber, value);
-        } else {
-            held->earlier[kept++] = value;
+void secret_history_release(struct secret_history *history, uint64_t version)
+{
+    struct history_item *item = &history->current;
+    for (size_t i = history->earlier_count; i && item->version > version;)
+        item = &history->earlier[--i];
+    if (item->version == version && item->leases)
+        item->leases--;
+}
+
+void secret_history_scrub(struct secret_history *history, const char *hosts)
+{
+    struct history_item *current = &history->current;
+
+    for (size_t i = 0; i < history->earlier_count; i++) {
+        struct history_item *item = &history->earlier[i];
+        if (!item->scrub_id) {
+            item->scrub_id = ++history->scrub->last_id;
+            announce(history, item);
         }
     }
-    held->earlier_count = kept;
-    return size <= HELD_SIZE_MAX || !kept ||
-           FAIL(err, "no new value is taken, since too many earlier ones must still be scrubbed; "
-                     "end the sessions that have used it");
-}
-
-bool held_has_spare_room(const struct held_secret *held, struct held_leases leases, int64_t now)
-{
-    size_t size = size_of(held->text);
-    for (size_t i = 0; i < held->earlier_count; i++)
-        size += may_drop(held->earlier[i], leases, now) ? 0 : size_of(held->earlier[i].text);
-    return size <= HELD_SIZE_MAX / 4;
-}
-
-void held_replace(struct held_secret *held, char *text)
-{
-    if (span_equal(span_of(text), span_of(held->text))) {
-        secure_free(text);
+    bool is_listed = current->hosts && strstr(current->hosts, hosts);
+    if (!current->value || (is_listed && current->scrub_id))
         return;
-    }
-    int64_t now = clock_steady();
-    if (held->hosts) {
-        *APPEND(held->earlier, held->earlier_count) = (struct held_value){
-            held->text, held->number, TAKE(held->hosts), held->came_at, now, held->valid_until};
-        held->paid_until = MAX(held->paid_until, now) +
-                           FILLING_TIME * (int64_t)size_of(held->text) / (int64_t)HELD_SIZE_MAX;
-    } else {
-        secure_free(held->text);
-    }
-    held->text = text;
-    held->came_at = now;
-    held->valid_until = 0;
-    held->number = 0;
-}
-
-/* Each has a space on both sides, so that a list is found only whole in a longer one. */
-static void list_hosts(struct buf *out, const struct credential *credential, const struct via *via)
-{
-    buf_add_byte(out, ' ');
-    if (credential && strcmp(credential->name, VIA_CREDENTIAL) == 0) {
-        host_format_authority(out, &via->host, 0);
-        buf_add_byte(out, ' ');
-    }
-    for (size_t i = 0; credential && i < credential->hosts.items[VERDICT_ALLOW].count; i++) {
-        host_pattern_format(out, &credential->hosts.items[VERDICT_ALLOW].rules[i]->host, 0);
-        buf_add_byte(out, ' ');
-    }
-}
-
-void held_conceal(struct held_scrubber *scrubber, struct held_secret *held,
-                  const struct credential *credential, const struct via *via)
-{
-    for (size_t i = 0; !held->number && i < held->earlier_count; i++) {
-        if (held->earlier[i].number)
-            continue;
-        held->earlier[i].number = ++scrubber->last_number;
-        send_conceal(scrubber, held->earlier[i]);
-    }
-    if (!held->text || (held->number && held->hosts_are_current))
-        return;
-    AUTO_BUF struct buf hosts = {0};
-    list_hosts(&hosts, credential, via);
-    held->hosts_are_current = true;
-    bool is_listed = held->hosts && strstr(held->hosts, buf_text(&hosts));
-    if (held->number && is_listed)
-        return;
-
     if (!is_listed) {
-        buf_add(&hosts, span_of(held->hosts));
-        mem_free(held->hosts);
-        held->hosts =
-            buf_len(&hosts) > HELD_HOSTS_MAX ? mem_strdup(" * ") : span_dup(buf_span(&hosts));
+        AUTO_FREE char *both = mem_format("%s%s", hosts, current->hosts ?: "");
+        mem_free(current->hosts);
+        current->hosts = mem_strdup(strlen(both) > HOSTS_SIZE_MAX ? " * " : both);
     }
-    held->number = held->number ?: ++scrubber->last_number;
-    send_conceal(scrubber, present(held));
+    current->scrub_id = current->scrub_id ?: ++history->scrub->last_id;
+    announce(history, current);
 }
 
-void held_forget(struct held_scrubber *scrubber, struct held_secret *held)
+void secret_history_unscrub(struct secret_history *history, int64_t now)
 {
-    int64_t now = clock_steady();
     size_t kept = 0;
 
-    send_forget(scrubber, held->number);
-    for (size_t i = 0; i < held->earlier_count; i++) {
-        struct held_value value = held->earlier[i];
-        send_forget(scrubber, value.number);
-        value.number = 0;
-        if (now < value.valid_until)
-            held->earlier[kept++] = value;
+    unscrub(history, &history->current);
+    if (now >= history->current.valid_until)
+        mem_free(TAKE(history->current.hosts));
+    for (size_t i = 0; i < history->earlier_count; i++) {
+        struct history_item *item = &history->earlier[i];
+        unscrub(history, item);
+        if (now < item->valid_until)
+            history->earlier[kept++] = *item;
         else
-            discard(scrubber, value);
+            free_item(item);
     }
-    if (now >= held->valid_until)
-        mem_free(TAKE(held->hosts));
-    held->earlier_count = kept;
-    held->number = 0;
-    held->paid_until = 0;
+    history->earlier_count = kept;
+    history->rate_clock = 0;
 }
 
-void held_announce(const struct held_scrubber *scrubber, const struct held_secret *held)
+void secret_history_announce(const struct secret_history *history)
 {
-    send_conceal(scrubber, present(held));
-    for (size_t i = 0; i < held->earlier_count; i++)
-        send_conceal(scrubber, held->earlier[i]);
+    announce(history, &history->current);
+    for (size_t i = 0; i < history->earlier_count; i++)
+        announce(history, &history->earlier[i]);
 }
 
-void held_free(struct held_secret *held)
+void secret_history_free(struct secret_history *history)
 {
-    secure_free(held->text);
-    mem_free(held->hosts);
-    for (size_t i = 0; i < held->earlier_count; i++) {
-        secure_free(held->earlier[i].text);
-        mem_free(held->earlier[i].hosts);
-    }
-    mem_free(held->earlier);
+    free_item(&history->current);
+    for (size_t i = 0; i < history->earlier_count; i++)
+        free_item(&history->earlier[i]);
+    mem_free(history->earlier);
 }

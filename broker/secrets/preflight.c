@@ -1,117 +1,168 @@
 #include "broker/secrets/preflight.h"
 
-#include "broker/secrets/feed.h"
+#include "broker/secrets/store/default_key.h"
 #include "broker/secrets/store/store.h"
+#include "broker/secrets/types/spec.h"
 #include "policy/policy_sources.h"
 
-bool trial_wants(const struct policy *policy, const struct credential *credential)
+static bool writes_store(const struct secret_spec *spec)
 {
-    return credential && !credential->is_absent &&
-           (!policy->run_agent || strcmp(credential->name, VIA_CREDENTIAL) == 0 ||
-            agent_credential(policy->run_agent, span_of(credential->name)));
-}
-
-static bool try_input(struct sources *sources, const struct source *source,
-                      const struct kind_input *terms, bool is_store_open, struct errand *errand,
-                      struct error *err)
-{
-    if (source->kind == SOURCE_COMMAND) {
-        AUTO_FREE char *program = inputs_find_command(sources->policy, source, err);
-        return program != NULL;
-    }
-    if (sources_is_quick(sources->policy, source) ||
-        (is_store_open && source->kind == SOURCE_STORE))
-        sources_fetch(sources, source, terms->use, errand);
-    return errand->outcome == ERRAND_PENDING || feed_accepts(terms, source, errand) ||
-           FAIL(err, "%s", errand->err.text);
-}
-
-static bool writes_store(const struct credential *credential)
-{
-    for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
-        if (kind_of(credential)->inputs[i].is_kept && credential_source(credential, i))
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        if (spec->inputs[i] && spec->type->inputs[i].is_stored)
             return true;
     }
     return false;
 }
 
-static bool is_store_quick(const struct policy *policy)
+static bool reads_from(const struct secret_spec *spec, enum source_kind kind)
 {
-    return sources_is_quick(policy, &(struct source){SOURCE_STORE});
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        if (spec->inputs[i] && spec->inputs[i]->kind == kind)
+            return true;
+    }
+    return false;
 }
 
-static bool try_store(struct sources *sources, struct error *err)
+static bool needs_store(const struct policy *policy, const struct secret_spec *spec)
 {
-    AUTO_ERRAND struct errand check = {0};
-    store_check(sources->store, &check);
-    return check.outcome == ERRAND_OK || FAIL(err, "%s", check.err.text);
+    return writes_store(spec) || reads_from(spec, SOURCE_STORE) ||
+           (reads_from(spec, SOURCE_VAULT) && vault_settings_need_store(&policy->vault));
 }
 
-/* On failure, `*culprit` is the input at fault, or the last if they fail together. */
-static bool try_credential(struct sources *sources, const struct credential *credential,
-                           bool is_store_open, struct trial *trial, struct errand **culprit,
-                           struct error *err)
+static bool is_store_local(const struct policy *policy)
 {
-    const struct kind_driver *kind = kind_of(credential);
-    const char *inputs[KIND_INPUTS_MAX] = {0};
+    return source_is_local(policy, &(struct source){SOURCE_STORE});
+}
+
+bool preflight_needs_slow_store(const struct policy *policy, const struct secret_spec *spec)
+{
+    return !is_store_local(policy) && needs_store(policy, spec);
+}
+
+/* On failure, `*at_fault` is the input to blame, or the last one if they fail together. */
+static bool check_results(const struct preflight *preflight, size_t *at_fault, struct error *err)
+{
+    const struct secret_spec *spec = &preflight->spec;
+    struct secret *values[CREDENTIAL_INPUTS_MAX] = {0};
     bool has_all = true;
 
-    for (size_t i = 0; i < KIND_INPUTS_MAX; i++) {
-        const struct source *source = credential_source(credential, i);
-        if (!source)
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        const struct async_op *op = &preflight->inputs[i];
+        if (!spec->inputs[i])
             continue;
-        struct errand *errand = *culprit = &trial->items[i];
-        TRY(try_input(sources, source, &kind->inputs[i], is_store_open, errand, err));
-        has_all &= errand->outcome != ERRAND_PENDING;
-        inputs[i] = errand->outcome == ERRAND_OK ? buf_text(&errand->bytes) : NULL;
+        *at_fault = i;
+        values[i] = op->value;
+        has_all &= op->status != ASYNC_IDLE;
+        if (op->status != ASYNC_IDLE &&
+            !input_is_acceptable(&spec->type->inputs[i], spec->inputs[i], op->status))
+            return FAIL(err, "%s", op->err.text);
     }
-    TRY(!writes_store(credential) || !is_store_quick(sources->policy) || try_store(sources, err));
-    return !has_all || !kind->check || kind->check(credential, inputs, err);
+    if (preflight->store.status != ASYNC_IDLE && preflight->store.status != ASYNC_OK)
+        return FAIL(err, "%s", preflight->store.err.text);
+    return !has_all || !spec->type->check || spec->type->check(values, err);
 }
 
-void trial_run(struct trial *trial, struct sources *sources, const struct credential *credential,
-               bool is_store_open)
+static void on_step_done(void *context)
 {
-    struct errand *culprit = trial->items;
-    struct error err;
-    if (try_credential(sources, credential, is_store_open, trial, &culprit, &err))
+    struct preflight *preflight = context;
+    size_t at_fault = 0;
+
+    if (--preflight->running)
         return;
-
-    /* REFUSED, not FAILED: a value from before the load must not outlast it (P7). */
-    errand_drop(culprit);
-    culprit->outcome = ERRAND_REFUSED;
-    culprit->err = err;
-    trial->failure = &culprit->err;
-}
-
-void trial_drop(struct trial *trial)
-{
-    for (size_t i = 0; i < KIND_INPUTS_MAX; i++)
-        errand_drop(&trial->items[i]);
-    trial->failure = NULL;
-}
-
-struct trial *trial_run_all(struct sources *sources, bool is_store_open)
-{
-    const struct policy *policy = sources->policy;
-    struct trial *trials = mem_array(policy->credential_count, sizeof *trials);
-
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        if (trial_wants(policy, policy->credentials[i]))
-            trial_run(&trials[i], sources, policy->credentials[i], is_store_open);
+    if (check_results(preflight, &at_fault, &preflight->op.err)) {
+        async_finish(&preflight->op, ASYNC_OK);
+        return;
     }
-    return trials;
+    for (size_t i = at_fault; i < CREDENTIAL_INPUTS_MAX; i++)
+        async_clear(&preflight->inputs[i]);
+    /* P7: refused, not failed, so that a value from before the load does not outlast it. */
+    preflight->inputs[at_fault].status = ASYNC_REFUSED;
+    preflight->inputs[at_fault].err = preflight->op.err;
+    async_finish(&preflight->op, ASYNC_REFUSED);
 }
 
-void trial_free_all(struct trial *trials, const struct policy *policy)
+static struct async_op *begin_step(struct preflight *preflight, struct sources *sources,
+                                   struct async_op *op)
 {
-    for (size_t i = 0; i < policy->credential_count; i++)
-        trial_drop(&trials[i]);
-    mem_free(trials);
+    preflight->running++;
+    return async_begin(op, sources->loop, on_step_done, preflight);
 }
 
-bool trial_needs_slow_store(const struct policy *policy, const struct credential *credential)
+static void start_input(struct preflight *preflight, struct sources *sources, size_t i)
 {
-    return !is_store_quick(policy) &&
-           (credential_needs_store(policy, credential) || writes_store(credential));
+    const struct source *source = preflight->spec.inputs[i];
+    struct async_op *op = &preflight->inputs[i];
+
+    if (source->kind == SOURCE_COMMAND) {
+        AUTO_FREE char *program = inputs_find_command(sources->policy, source, &op->err);
+        op->status = program ? ASYNC_IDLE : ASYNC_REFUSED;
+    } else if (source_is_local(sources->policy, source) ||
+               (source->kind == SOURCE_STORE && preflight->mode == PREFLIGHT_STORE_OPEN)) {
+        (preflight->mode == PREFLIGHT_RETRY ? source_refetch : source_fetch)(
+            sources, source, preflight->spec.type->inputs[i].use,
+            begin_step(preflight, sources, op));
+    }
+}
+
+struct preflight *preflight_start(struct sources *sources, const struct secret_spec *spec,
+                                  enum preflight_mode mode, async_fn *done, void *context)
+{
+    struct preflight *preflight = NEW(struct preflight);
+    preflight->spec = *spec;
+    preflight->mode = mode;
+    async_begin(&preflight->op, sources->loop, done, context);
+
+    /* This function counts as a step, since it may start no other. */
+    preflight->running = 1;
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        if (spec->inputs[i])
+            start_input(preflight, sources, i);
+    }
+    if (writes_store(spec) && is_store_local(sources->policy))
+        store_check(sources->store, begin_step(preflight, sources, &preflight->store));
+    on_step_done(preflight);
+    return preflight;
+}
+
+void preflight_free(struct preflight *preflight)
+{
+    if (!preflight)
+        return;
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
+        async_clear(&preflight->inputs[i]);
+    async_clear(&preflight->store);
+    async_clear(&preflight->op);
+    mem_free(preflight);
+}
+
+static void add_if_file(struct strlist *paths, const struct source *source)
+{
+    if (source && (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV))
+        strlist_add_once(paths, span_of(source->where));
+}
+
+void preflight_list_files(const struct policy *policy, struct strlist *paths)
+{
+    const struct store_settings *store = &policy->store;
+    bool uses_store = false, uses_vault = false;
+    struct secret_spec spec;
+
+    for (size_t cursor = 0; secret_spec_next_used(policy, &cursor, &spec);) {
+        for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
+            add_if_file(paths, spec.inputs[i]);
+        uses_store |= needs_store(policy, &spec);
+        uses_vault |= reads_from(&spec, SOURCE_VAULT);
+    }
+    if (uses_store) {
+        struct error no_home;
+        AUTO(source_free) struct source default_key = {0};
+        if (store->lock == STORE_LOCK_DEFAULT && default_key_locate(&default_key, &no_home))
+            add_if_file(paths, &default_key);
+        add_if_file(paths, &store->source);
+        uses_vault |= store->lock == STORE_LOCK_TRANSIT || store->source.kind == SOURCE_VAULT;
+    }
+    if (uses_vault) {
+        add_if_file(paths, &policy->vault.proof);
+        add_if_file(paths, &policy->vault.role_source);
+    }
 }

@@ -61,7 +61,7 @@ static void make_placeholders(struct session *session, json_t *texts, json_t *id
         if (!table_get(&agent->handed, span_of(name)))
             continue;
         AUTO_BUF struct buf text = {0};
-        struct cached_secret *holding = secret_cache_holding(&session->broker->keyring, name);
+        struct cached_secret *holding = secret_cache_get(session->broker->keyring, name);
         const struct token *token = tokens_new_placeholder(&session->wallet, holding, &text);
         json_object_set_new(ids, name, json_string(token->id));
         json_object_set_new(texts, name, json_string(buf_text(&text)));

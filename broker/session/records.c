@@ -60,7 +60,7 @@ void records_new_session(const struct session *session, const json_t *descriptio
 /* The first use has fields of its own; any others go in `also`, as CREDENTIAL[:TOKEN_ID],... */
 static void add_uses(struct audit *audit, const struct use *uses, size_t count)
 {
-    audit_text(audit, "credential", uses->holding ? uses->holding->name : NULL);
+    audit_text(audit, "credential", uses->holding ? cached_secret_name(uses->holding) : NULL);
     audit_text(audit, "token_id", uses->token ? uses->token->id : NULL);
     if (count < 2)
         return;
@@ -68,7 +68,7 @@ static void add_uses(struct audit *audit, const struct use *uses, size_t count)
     AUTO_BUF struct buf also = {0};
     for (size_t i = 1; i < count; i++) {
         buf_add_byte(&also, ',');
-        buf_add_text(&also, uses[i].holding->name);
+        buf_add_text(&also, cached_secret_name(uses[i].holding));
         if (uses[i].token) {
             buf_add_byte(&also, ':');
             buf_add_text(&also, uses[i].token->id);

@@ -11,7 +11,7 @@ static void conceal_granted(struct session *session, const struct host *host)
     for (size_t i = 0; i < all.count; i++) {
         const struct credential *found = all.items[i];
         if (session_credential(session, found->name))
-            secret_cache_use(&session->used, secret_cache_holding(&broker->keyring, found->name));
+            cached_secret_use(secret_cache_get(broker->keyring, found->name), &session->used);
     }
 }
 

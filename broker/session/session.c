@@ -79,7 +79,7 @@ void session_free(struct session *session)
     saved_finish(session);
     allowance_free(session->allowance);
     guarded_free(&session->guarded);
-    secret_cache_leave(&session->broker->keyring, &session->used);
+    secret_cache_leave(&session->used);
     wallet_free(&session->wallet);
     table_free(&session->consents.standing, mem_free);
     drop_scopes(session);

@@ -99,7 +99,7 @@ bool sessions_revoke(struct token *token, const char *by, struct error *err)
         return true;
     tokens_revoke(token);
     records_begin(broker->audit, "revoke", session);
-    audit_text(broker->audit, "credential", token->holding->name);
+    audit_text(broker->audit, "credential", cached_secret_name(token->holding));
     audit_text(broker->audit, "token_id", token->id);
     audit_text(broker->audit, "by", by);
     audit_end(broker->audit);
@@ -162,8 +162,8 @@ void sessions_follow_policy(struct broker *broker)
         /* A new value is scrubbed from now on, and not only once it has been sent. */
         struct table_cursor used = {0};
         for (struct cached_secret *holding; (holding = table_next(&session->used, &used));) {
-            if (session_credential(session, holding->name))
-                secret_cache_use(&session->used, holding);
+            if (session_credential(session, cached_secret_name(holding)))
+                cached_secret_use(holding, &session->used);
         }
     }
 }

@@ -44,8 +44,9 @@ static json_t *placeholders_to_json(const struct session *session)
 
     TAILQ_FOREACH (token, &session->wallet.placeholders, link) {
         AUTO_FREE char *digest = digest_to_hex(&token->digest);
-        json_array_append_new(list, json_pack("{s:s, s:s, s:s}", "id", token->id, "credential",
-                                              token->holding->name, "sha256", digest));
+        json_array_append_new(list,
+                              json_pack("{s:s, s:s, s:s}", "id", token->id, "credential",
+                                        cached_secret_name(token->holding), "sha256", digest));
     }
     return list;
 }
@@ -201,8 +202,8 @@ static bool read_placeholder(struct session *session, json_t *saved)
     struct digest digest;
 
     return id && name && digest_from_hex(&digest, json_text(saved, "sha256")) &&
-           tokens_restore(&session->wallet, secret_cache_holding(&session->broker->keyring, name),
-                          id, &digest);
+           tokens_restore(&session->wallet, secret_cache_get(session->broker->keyring, name), id,
+                          &digest);
 }
 
 static bool read_rights(struct session *session, json_t *file, struct error *err)
@@ -256,10 +257,10 @@ static bool discard_expired(struct session *session, const char *dir, struct err
 /* What it sent before the restart is not known, so all that it was granted is scrubbed. */
 static void assume_all_used(struct session *session)
 {
-    struct secret_cache *keyring = &session->broker->keyring;
+    struct secret_cache *keyring = session->broker->keyring;
     for (size_t i = 0; session->agent && i < session->agent->credential_count; i++)
-        secret_cache_use(&session->used,
-                         secret_cache_holding(keyring, session->agent->credentials[i]->name));
+        cached_secret_use(secret_cache_get(keyring, session->agent->credentials[i]->name),
+                          &session->used);
 }
 
 static bool revive(struct broker *broker, json_t *file, struct error *err)

@@ -67,7 +67,7 @@ static struct token *add_random(struct wallet *wallet, struct token_list *list,
     memcpy(id + strlen(TOKENS_ID_PREFIX), drawn, ID_RANDOM_LENGTH);
 
     size_t start = buf_len(text);
-    buf_add_text(text, holding->credential->prefix);
+    buf_add_text(text, cached_secret_credential(holding)->prefix);
     buf_add_text(text, TOKEN_MARK);
     buf_add_text(text, drawn + ID_RANDOM_LENGTH);
     explicit_bzero(drawn, sizeof drawn);
@@ -82,14 +82,15 @@ struct token *tokens_new_placeholder(struct wallet *wallet, struct cached_secret
     size_t start = buf_len(text);
     struct token *token = add_random(wallet, &wallet->placeholders, holding, text);
     token->text = span_dup(span_skip(buf_span(text), start));
-    table_put(&wallet->placeholder_by_name, span_of(holding->name), token);
+    table_put(&wallet->placeholder_by_name, span_of(cached_secret_name(holding)), token);
     return token;
 }
 
 const char *tokens_placeholder_text(const struct wallet *wallet,
                                     const struct cached_secret *holding)
 {
-    const struct token *token = table_get(&wallet->placeholder_by_name, span_of(holding->name));
+    const struct token *token =
+        table_get(&wallet->placeholder_by_name, span_of(cached_secret_name(holding)));
     return token ? token->text : NULL;
 }
 
@@ -115,7 +116,7 @@ static void finish(struct token *token, enum token_state state)
     wallet->minted_count -= !token->is_placeholder;
     timer_free(TAKE(token->timer));
     if (token->text)
-        table_remove(&wallet->placeholder_by_name, span_of(token->holding->name));
+        table_remove(&wallet->placeholder_by_name, span_of(cached_secret_name(token->holding)));
 
     if (wallet->finished_count == TOKENS_FINISHED_MAX)
         drop_first(&wallet->finished);

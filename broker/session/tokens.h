@@ -10,6 +10,7 @@
 
 #include "broker/secrets/cache.h"
 #include "common/digest.h"
+#include "ipc/message.h"
 
 #define TOKENS_ID_PREFIX "tok_"
 #define TOKENS_ID_LENGTH 16

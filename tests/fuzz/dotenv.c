@@ -6,19 +6,8 @@
  */
 #include "common/dotenv.h"
 
-#include "broker/secrets/sources/source.h"
+#include "broker/secrets/sources/file_source.h"
 #include "tests/fuzz/fuzz.h"
-
-static struct span file;
-
-STAND_IN(source_read_file);
-
-bool __wrap_source_read_file(const char *path, size_t limit, struct buf *out, struct errand *errand)
-{
-    (void)path, (void)limit, (void)errand;
-    buf_add(out, file);
-    return true;
-}
 
 static void add_entry(struct buf *out, struct span key, struct span value)
 {
@@ -61,10 +50,12 @@ static void check_reads_as(struct span bytes, struct span expected)
 
 static void check_source(struct span bytes, struct span entries)
 {
-    AUTO_ERRAND struct errand errand = {0};
-    file = bytes;
-    source_dotenv(NULL, &(struct source){SOURCE_DOTENV, (char *)".env", (char *)"A"}, &errand);
-    if (errand.outcome != ERRAND_OK)
+    const struct source source = {SOURCE_DOTENV, (char *)".env", (char *)"A"};
+    AUTO_BUF struct buf value = {0};
+    struct error err;
+    unsigned line_number;
+    bool is_mistyped;
+    if (!file_source_find_key(&source, bytes, &value, &line_number, &is_mistyped, &err))
         return;
     struct span last = {0};
     while (entries.len) {
@@ -72,7 +63,7 @@ static void check_source(struct span bytes, struct span entries)
         last = span_starts_with(line, SPAN("A=")) ? line : last;
     }
     AUTO_BUF struct buf given = {0};
-    add_entry(&given, SPAN("A"), buf_span(&errand.bytes));
+    add_entry(&given, SPAN("A"), buf_span(&value));
     CHECK_SAME(buf_span(&given), last);
 }
 

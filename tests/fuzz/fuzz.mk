@@ -25,11 +25,10 @@ FUZZ_WITH_websocket := tests/fuzz/frames tests/fuzz/pipe
 FUZZ_WITHOUT_audit := log_line
 FUZZ_WITHOUT_broker := channel_send clock_steady clock_wall fdatasync fsync journal_append \
 	log_line port_open posix_spawn posix_spawnp socket work_abandon work_start
-FUZZ_WITHOUT_dotenv := source_read_file
 FUZZ_WITHOUT_exchange := $(FUZZ_WITHOUT_broker) dial_start dial_collect dial_free \
 	exchange_start leaf_cache_find tls_server_new
 FUZZ_WITHOUT_policy := program_ask file_read locate_is_absent
-FUZZ_WITHOUT_store := sources_fetch usual_key_find vault_ask work_abandon work_start
+FUZZ_WITHOUT_store := default_key_locate vault_decrypt work_start
 
 fuzz_objects = $(patsubst %,$(BUILD)/obj/%.o,tests/fuzz/$(1) tests/fuzz/fuzz $(FUZZ_WITH_$(1)))
 

@@ -5,46 +5,39 @@
  *
  * Input: 'f' and the file, or 'e', entries, "~~" and changes to them.
  */
-#include "broker/secrets/store/disk.h"
+#include "broker/secrets/store/default_key.h"
 #include "broker/secrets/store/entries.h"
-#include "broker/secrets/store/lock.h"
-#include "broker/secrets/store/usual_key.h"
-#include "broker/secrets/vault/vault.h"
+#include "broker/secrets/store/keywrap.h"
+#include "broker/secrets/store/store_file.h"
 #include "common/work.h"
 #include "tests/fuzz/fuzz.h"
 
 #define USER_KEY "a made-up key of thirty-two bytes or more"
 #define SEED_ENTRIES "a 3\nonebb 2\n\n\n"
 
-STAND_IN(sources_fetch);
-STAND_IN(usual_key_find);
-STAND_IN(vault_ask);
-STAND_IN(work_abandon);
+STAND_IN(default_key_locate);
+STAND_IN(vault_decrypt);
 STAND_IN(work_start);
 
-void __wrap_sources_fetch(struct sources *sources, const struct source *source, enum source_use use,
-                          struct errand *errand)
+static void give_user_key(void *context, const struct source *source, enum source_use use,
+                          struct async_op *op)
 {
-    (void)sources, (void)source, (void)use;
-    errand_give(errand, SPAN(USER_KEY));
-}
-
-void __wrap_work_abandon(struct work *work)
-{
-    CHECK(!work);
+    (void)context, (void)source, (void)use;
+    op->value = secret_new_unlocked(SPAN(USER_KEY));
+    async_finish(op, ASYNC_OK);
 }
 
 /* The policy chooses the lock, and no header may turn it into another. */
-bool __wrap_usual_key_find(struct source *source, bool makes, struct error *err)
+bool __wrap_default_key_locate(struct source *source, struct error *err)
 {
-    (void)source, (void)makes, (void)err;
+    (void)source, (void)err;
     fuzz_fail(__FILE__, __LINE__, "the lock is the policy's");
 }
 
-void __wrap_vault_ask(struct vault *vault, const struct vault_question *asked,
-                      struct errand *errand)
+void __wrap_vault_decrypt(struct vault *vault, const char *key, const char *ciphertext,
+                          struct async_op *op)
 {
-    (void)vault, (void)asked, (void)errand;
+    (void)vault, (void)key, (void)ciphertext, (void)op;
     fuzz_fail(__FILE__, __LINE__, "the lock is the policy's");
 }
 
@@ -57,28 +50,29 @@ struct work *__wrap_work_start(struct event_base *loop, void (*run)(void *), voi
 
 static void check_file(struct span bytes)
 {
-    AUTO_IMAGE struct disk_image image = {0};
+    AUTO_STORE_FILE struct store_file file = {0};
     struct error err;
-    if (!disk_read(scratch_write("store/secrets", bytes), &image, &err))
+    if (!store_file_read(scratch_write("store/secrets", bytes), &file, &err))
         return;
-    AUTO_EXACT struct span header = exact_copy(image.header);
-    AUTO_EXACT struct span sealed = exact_copy(image.sealed);
-    image.header = header;
-    image.sealed = sealed;
+    AUTO_EXACT struct span header = exact_copy(file.header);
+    AUTO_EXACT struct span sealed = exact_copy(file.sealed);
+    file.header = header;
+    file.sealed = sealed;
 
-    struct store_settings settings = {STORE_LOCK_KEY};
-    struct sources sources = {0};
-    struct lock_memo memo = {0};
-    struct lock_terms terms = {&sources, &settings, &memo};
-    AUTO_ERRAND struct errand errand = {0};
-    lock_open(&terms, header, &errand);
-    CHECK(errand.outcome == ERRAND_OK || errand.outcome == ERRAND_REFUSED);
-    if (errand.outcome != ERRAND_OK)
+    static struct event_base *loop;
+    loop = loop ?: mem_check(event_base_new());
+    struct keywrap keywrap = {loop, .reader = {give_user_key}};
+    AUTO_ASYNC struct async_op op = {0};
+    keywrap_open(&keywrap, &(struct store_settings){STORE_LOCK_KEY}, header,
+                 async_begin(&op, loop, NULL, NULL));
+    async_run(&op);
+    CHECK(op.status == ASYNC_OK || op.status == ASYNC_REFUSED);
+    if (op.status != ASYNC_OK)
         return;
 
     AUTO_BUF struct buf entries = {0};
-    CHECK(buf_len(&errand.bytes) == SEAL_KEY_SIZE);
-    bool opens = disk_open(&image, (struct seal_key *)buf_bytes(&errand.bytes), &entries, &err);
+    CHECK(secret_length(op.value) == SEAL_KEY_SIZE);
+    bool opens = store_file_decrypt(&file, op.value, &entries, &err);
     CHECK_SAME(buf_span(&entries), opens ? SPAN(SEED_ENTRIES) : SPAN(""));
 }
 
@@ -109,14 +103,15 @@ static void check_values(struct span names, struct span before, struct span chan
     }
 }
 
-static void check_seal(struct span bound, struct span plain)
+static void check_seal(struct span associated, struct span plain)
 {
-    const struct seal_key key = {{1}};
+    AUTO_SECRET struct secret *key = secret_new_unlocked(span_head(SPAN(USER_KEY), SEAL_KEY_SIZE));
     AUTO_BUF struct buf sealed = {0};
     AUTO_BUF struct buf opened = {0};
-    seal_add(&sealed, &key, bound, plain);
-    CHECK(bound.len == 0 || !seal_open(&opened, &key, span_skip(bound, 1), buf_span(&sealed)));
-    CHECK(seal_open(&opened, &key, bound, buf_span(&sealed)));
+    seal_encrypt(&sealed, key, associated, plain);
+    CHECK(associated.len == 0 ||
+          !seal_decrypt(&opened, key, span_skip(associated, 1), buf_span(&sealed)));
+    CHECK(seal_decrypt(&opened, key, associated, buf_span(&sealed)));
     CHECK_SAME(buf_span(&opened), plain);
 }
 

@@ -1,52 +1,74 @@
 /*
- * Something asked for that may take time: a fetch from a source, a call to the store or to Vault.
- * The asker owns the struct, zeroes it, sets `done` and keeps it in place until `done` is called or
- * errand_drop is. `done` is called once, and may be called before the starting function returns,
- * so start an errand as the last thing that a function does. `done` may drop or reuse the errand.
+ * An asynchronous operation: a fetch from a source, or a call to the store or to Vault.
+ *
+ *     source_fetch(sources, source, use, async_begin(&self->op, loop, on_fetched, self));
+ *
+ * The caller owns the struct, and keeps it in place until the operation has ended or been cleared.
+ * The callback always runs from the event loop, never inside the function that starts the
+ * operation. It may clear or reuse the struct.
  */
 #pragma once
 
+#include <event2/event.h>
+
 #include "common/buf.h"
-#include "common/error.h"
+#include "common/secret.h"
 
-#define ERRAND_FOREVER (INT64_MAX / 4)
+/* A duration that is safe to add to a time. */
+#define LIFETIME_FOREVER (INT64_MAX / 4)
 
-enum errand_outcome {
-    ERRAND_PENDING,
-    ERRAND_OK,
-    ERRAND_FAILED,  /* perhaps in passing: what it gave earlier may still be right */
-    ERRAND_REFUSED, /* for certain, as with a wrong key: what it gave earlier is void */
-    ERRAND_ABSENT,  /* the place is in order, and has no such entry */
+enum async_status {
+    ASYNC_IDLE,
+    ASYNC_RUNNING,
+    ASYNC_OK,
+    ASYNC_FAILED,  /* perhaps only for now, so an earlier result may still be right */
+    ASYNC_REFUSED, /* for certain, as with a wrong key, so earlier results are void */
+    ASYNC_ABSENT,  /* the store works, and has no such entry */
 };
 
-struct errand {
-    void (*done)(struct errand *); /* may be NULL */
-
-    enum errand_outcome outcome;
-    struct buf bytes; /* if it is OK */
-    struct error err; /* if it is not */
-    bool is_mistyped; /* it failed because what is there is unfit, not because nothing is */
-
-    /* What a source says of its bytes. Times are milliseconds from now. */
-    int64_t fresh_for; /* when to look again */
-    int64_t valid_for; /* how long they serve unless a look begins */
-    int64_t grace;     /* how long they serve after that look has begun, if none succeeds */
-    bool is_unsettled; /* they may be half written */
-    bool is_remote;    /* they are in a file that a server or another program provides */
-
-    /* The doer's own. */
-    void (*cancel)(struct errand *);
-    void *doing;
-    /* Set by a layer between asker and doer, which may change an OK into a failure. */
-    bool (*refine)(struct errand *);
-    char *refining;   /* where the bytes are from, for mem_free; the doer may be more exact */
-    bool is_verbatim; /* that place has no quoting of its own */
+/* How long a fetched secret may be used, in milliseconds. */
+struct lifetime {
+    int64_t fresh; /* from now, until it should be fetched again */
+    int64_t valid; /* from now, until it must not be used */
+    int64_t grace; /* if the next fetch starts while it is valid: from then, until one succeeds */
 };
 
-/* For the doer. Each calls `done`. */
-void errand_end(struct errand *errand, enum errand_outcome outcome);
-void errand_give(struct errand *errand, struct span bytes);
+typedef void async_fn(void *context);
 
-/* Cancels it if it is under way, wipes it and makes it ready for use again, with its `done`. */
-void errand_drop(struct errand *errand);
-#define AUTO_ERRAND AUTO(errand_drop)
+struct async_op {
+    enum async_status status;
+    struct secret *value;
+    struct lifetime lifetime;
+    struct buf text;  /* a result that is no secret, such as a list of names */
+    struct error err; /* unless the status is ASYNC_OK */
+    bool is_mistyped; /* the source has a value, but it is unusable */
+
+    /* Whoever carries the operation out sets these, if there is work to stop when it is cleared. */
+    async_fn *cancel;
+    void *job;
+
+    /* Private. */
+    async_fn *done;
+    void *context;
+    struct event *delivery;
+    enum async_status result;
+};
+
+/* Clears `op`, marks it as running and returns it. `done` may be NULL. */
+struct async_op *async_begin(struct async_op *op, struct event_base *loop, async_fn *done,
+                             void *context);
+/* For whoever carries the operation out. The status changes just before `done` is called. */
+void async_finish(struct async_op *op, enum async_status status);
+
+/* Runs the operation's loop until it has ended. */
+void async_run(struct async_op *op);
+/* The same, but it fails, with the operation's error, unless that ends as ASYNC_OK. */
+MUST_USE bool async_wait(struct async_op *op, struct error *err);
+
+/* Cancels the operation if it is running, and frees its results. Takes a zeroed struct. */
+void async_clear(struct async_op *op);
+#define AUTO_ASYNC AUTO(async_clear)
+
+/* Runs the loop until `is_busy` is false, for at most `timeout`. False if the time ran out. */
+bool async_drain(struct event_base *loop, bool (*is_busy)(const void *context), const void *context,
+                 int64_t timeout);

@@ -3,116 +3,93 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "broker/httpclient/client.h"
-#include "broker/reload.h"
-#include "broker/secrets/commands/check.h"
-#include "broker/secrets/commands/login.h"
-#include "broker/secrets/commands/search.h"
-#include "broker/secrets/commands/store_commands.h"
+#include "broker/httpclient/trust.h"
+#include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/vault/vault.h"
-#include "common/json.h"
 #include "common/log.h"
 #include "common/writable.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/file/load.h"
 
-static const struct {
+static const struct oneshot_command {
     const char *name;
-    once_fn *run;
+    oneshot_fn *run;
+    bool is_offline; /* it runs no program for `network.via`, and needs no certificates */
 } commands[] = {
-    {"secret set", once_secret_set},
-    {"secret list", once_secret_list},
-    {"secret rm", once_secret_remove},
-    {"secret import", once_secret_import},
-    {"secret rekey", once_secret_rekey},
-    {"login", once_login},
-    {"search", once_search},
-    {"history", once_search_history},
-    {"check", once_check},
+    {"secret set", oneshot_secret_set},
+    {"secret list", oneshot_secret_list},
+    {"secret rm", oneshot_secret_remove},
+    {"secret import", oneshot_secret_import},
+    {"secret rekey", oneshot_secret_rekey},
+    {"login", oneshot_login},
+    {"search", oneshot_search},
+    {"history", oneshot_search_history, .is_offline = true},
+    {"check", oneshot_check, .is_offline = true},
 };
 
-bool once_wait(struct once *once, struct errand *errand, struct error *err)
+static struct secret *get_via_password(void *fetch)
 {
-    while (errand->outcome == ERRAND_PENDING) {
-        if (event_base_loop(once->sources->loop, EVLOOP_ONCE) != 0)
-            log_fatal("the event loop has failed");
-    }
-    return errand->outcome == ERRAND_OK || FAIL(err, "%s", errand->err.text);
-}
-
-bool once_is_local(const struct once *once, const struct source *source)
-{
-    const struct policy *policy = once->sources->policy;
-    bool needs_passphrase =
-        source->kind == SOURCE_STORE && policy->store.lock == STORE_LOCK_PASSPHRASE;
-    return sources_is_quick(policy, needs_passphrase ? &policy->store.source : source);
-}
-
-static const char *get_via_password(void *context)
-{
-    struct errand *password = context;
-    return password->outcome == ERRAND_OK ? buf_text(&password->bytes) : NULL;
+    return ((struct async_op *)fetch)->value;
 }
 
 /* It may be the very secret that is about to be set, so only a call that needs it fails. */
-static void fetch_via_password(struct once *once, struct errand *password)
+static void fetch_via_password(struct oneshot *oneshot, struct async_op *fetch)
 {
-    const struct credential *via = policy_credential(once->sources->policy, SPAN(VIA_CREDENTIAL));
-    struct error ignored;
-
-    http_ask_via_password(once->sources->http, get_via_password, password);
-    if (!via)
+    const struct via *via = &oneshot->sources->policy->network.via;
+    http_set_via_password(oneshot->sources->http, get_via_password, fetch);
+    if (!via->user)
         return;
-    sources_fetch(once->sources, &via->source, SOURCE_FOR_HEADER, password);
-    if (!once_wait(once, password, &ignored))
-        errand_drop(password);
+    source_fetch(oneshot->sources, &via->password, SOURCE_FOR_HEADER,
+                 oneshot_begin(oneshot, fetch));
+    async_run(fetch);
 }
 
-static bool run(once_fn *command, const json_t *request, const struct policy *policy,
-                bool *is_misuse, struct error *err)
+static bool run(const struct oneshot_command *command, struct oneshot *oneshot, const char *state,
+                const struct policy *policy, struct error *err)
 {
     AUTO_BUF struct buf trust = {0};
     AUTO_BUF struct buf roots = {0};
-    /* The password of `network.via` may take a program, and a trust file may be missing. */
-    bool is_offline = command == once_check || command == once_search_history;
-    TRY(is_offline || config_read_certificates(policy, &trust, &roots, err));
+    TRY(command->is_offline || http_read_trust(policy, &trust, &roots, err));
 
     struct event_base *loop = mem_check(event_base_new());
-    struct sources sources;
-    struct once once = {&sources, json_object_get(request, "arguments")};
-    struct errand password = {0};
+    struct async_op via_password = {0};
 
-    sources_open(&sources, loop, json_text(request, "state"));
-    if (!is_offline)
-        http_configure(sources.http, policy, buf_span(&trust), buf_span(&roots));
-    sources_follow(&sources, policy);
-    if (!is_offline)
-        fetch_via_password(&once, &password);
-    *is_misuse = false;
-    bool is_done = command(&once, is_misuse, err);
+    oneshot->sources = sources_new(loop, state);
+    sources_configure(oneshot->sources, policy, buf_span(&trust), buf_span(&roots));
+    if (!command->is_offline)
+        fetch_via_password(oneshot, &via_password);
+    oneshot->is_usage_error = false;
+    bool is_done = command->run(oneshot, err);
 
-    vault_log_out(sources.vault, ERRAND_FOREVER);
-    errand_drop(&password);
-    sources_close(&sources);
+    vault_log_out(oneshot->sources->vault, LIFETIME_FOREVER);
+    async_clear(&via_password);
+    sources_free(oneshot->sources);
     event_base_free(loop);
     return is_done && ((fflush(stdout) == 0 && !ferror(stdout)) ||
                        FAIL_ERRNO(err, "cannot write to standard output"));
 }
 
-static bool dispatch(const json_t *request, bool *is_misuse, struct error *err)
+/* If `postern` has loaded the policy already, it passes a snapshot, so that both see the same. */
+static struct policy *load_policy(const json_t *request, struct error *err)
 {
+    const char *path = json_text(request, "config");
+    int snapshot = (int)json_integer_value(json_object_get(request, "snapshot_fd"));
+    return snapshot
+               ? snapshot_load_policy(snapshot, path, json_object_get(request, "run"), NULL, err)
+               : policy_load(&(struct load_options){path, .skips_services = true}, err);
+}
+
+static bool dispatch(const json_t *request, struct oneshot *oneshot, struct error *err)
+{
+    const char *state = json_text(request, "state");
     struct span name = span_of(json_text(request, "command"));
-    for (size_t i = 0; i < COUNT_OF(commands) && json_text(request, "state"); i++) {
+
+    for (size_t i = 0; i < COUNT_OF(commands) && state; i++) {
         if (!span_equal(name, span_of(commands[i].name)))
             continue;
-        writable_use_state(json_text(request, "state"));
-        const char *config = json_text(request, "config");
-        json_t *flags = json_object_get(request, "run"); /* see policy/file/run_policy.h */
-        int snapshot = (int)json_integer_value(json_object_get(request, "snapshot_fd"));
-        AUTO_POLICY struct policy *policy =
-            snapshot ? snapshot_load_policy(snapshot, config, flags, NULL, err)
-                     : policy_load(&(struct load_options){config, .skips_services = true}, err);
-        return policy && run(commands[i].run, request, policy, is_misuse, err);
+        writable_use_state(state);
+        AUTO_POLICY struct policy *policy = load_policy(request, err);
+        return policy && run(&commands[i], oneshot, state, policy, err);
     }
     return FAIL(err, "postern-broker is not for running by hand; use `postern` of its version");
 }
@@ -121,10 +98,11 @@ int oneshot_main(const char *text)
 {
     struct error err;
     json_auto_t *request = json_read(span_of(text), &err);
-    bool is_misuse = true;
+    struct oneshot oneshot = {.arguments = json_object_get(request, "arguments"),
+                              .is_usage_error = true};
 
-    if (dispatch(request, &is_misuse, &err))
+    if (dispatch(request, &oneshot, &err))
         return EXIT_SUCCESS;
     log_line("%s", err.text);
-    return is_misuse ? EXIT_USAGE : EXIT_FAILURE;
+    return oneshot.is_usage_error ? EXIT_USAGE : EXIT_FAILURE;
 }

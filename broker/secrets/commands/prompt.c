@@ -7,8 +7,7 @@
 
 #include "common/file.h"
 
-/* A paste of many lines has no pause this long, in milliseconds. Its rest must not reach a shell.
- */
+/* In milliseconds. A paste has no pause this long, and its later lines must not reach a shell. */
 #define PASTE_PAUSE 100
 
 static void erase_character(struct buf *out)
@@ -20,20 +19,21 @@ static void erase_character(struct buf *out)
 }
 
 /* The terminal's own editing would cut a line at 4096 bytes, and say nothing. */
-static bool read_keys(const struct termios *usual, size_t limit, struct buf *out, struct error *err)
+static bool read_keys(const struct termios *original, size_t limit, struct buf *out,
+                      struct error *err)
 {
     struct pollfd input = {STDIN_FILENO, POLLIN};
     bool ends_line = false;
     cc_t key;
 
     while (!ends_line || poll(&input, 1, PASTE_PAUSE) > 0) {
-        if (read(STDIN_FILENO, &key, 1) != 1 || key == usual->c_cc[VINTR])
+        if (read(STDIN_FILENO, &key, 1) != 1 || key == original->c_cc[VINTR])
             return FAIL(err, "it was interrupted");
-        if (key == usual->c_cc[VEOF])
+        if (key == original->c_cc[VEOF])
             break;
-        if (key == usual->c_cc[VERASE])
+        if (key == original->c_cc[VERASE])
             erase_character(out);
-        else if (key == usual->c_cc[VKILL])
+        else if (key == original->c_cc[VKILL])
             buf_clear(out);
         else if (buf_len(out) <= limit)
             buf_add_byte(out, (char)key);
@@ -44,11 +44,11 @@ static bool read_keys(const struct termios *usual, size_t limit, struct buf *out
 
 bool prompt_read(const char *name, size_t limit, struct buf *out, struct error *err)
 {
-    struct termios usual;
-    if (tcgetattr(STDIN_FILENO, &usual) < 0)
+    struct termios original;
+    if (tcgetattr(STDIN_FILENO, &original) < 0)
         return file_read_fd(STDIN_FILENO, limit, out, err);
 
-    struct termios quiet = usual;
+    struct termios quiet = original;
     quiet.c_lflag &= ~(tcflag_t)(ECHO | ECHONL | ICANON | ISIG);
     quiet.c_cc[VMIN] = 1;
     quiet.c_cc[VTIME] = 0;
@@ -56,8 +56,8 @@ bool prompt_read(const char *name, size_t limit, struct buf *out, struct error *
         return FAIL_ERRNO(err, "the terminal's echo cannot be turned off");
 
     fprintf(stderr, "Value for %s (not shown): ", name);
-    bool is_read = read_keys(&usual, limit, out, err);
-    tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual);
+    bool is_read = read_keys(&original, limit, out, err);
+    tcsetattr(STDIN_FILENO, TCSAFLUSH, &original);
     fputc('\n', stderr);
     return is_read;
 }

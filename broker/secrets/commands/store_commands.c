@@ -1,28 +1,28 @@
-#include "broker/secrets/commands/store_commands.h"
-
+/* `postern secret`: set, list, rm, import and rekey. None of them prints a secret. */
 #include <stdio.h>
 #include <unistd.h>
 
+#include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/commands/prompt.h"
-#include "broker/secrets/sources/source.h"
+#include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/entries.h"
 #include "broker/secrets/store/store.h"
 #include "common/dotenv.h"
 #include "common/file.h"
-#include "common/json.h"
 #include "common/log.h"
+#include "common/secret_text.h"
 #include "common/variable.h"
 #include "policy/file/load.h"
 
-static const char *operand(const struct once *once)
+static const char *operand(const struct oneshot *oneshot)
 {
-    return json_text(once->arguments, "operand") ?: "";
+    return json_text(oneshot->arguments, "operand") ?: "";
 }
 
-static bool check_name(const struct once *once, bool *is_misuse, struct error *err)
+static bool check_name(struct oneshot *oneshot, struct error *err)
 {
-    *is_misuse = !source_check_store_name(span_of(operand(once)), err);
-    return !*is_misuse;
+    oneshot->is_usage_error = !source_check_store_name(span_of(operand(oneshot)), err);
+    return !oneshot->is_usage_error;
 }
 
 static bool report_conflicts(struct span effects, struct error *err)
@@ -35,17 +35,17 @@ static bool report_conflicts(struct span effects, struct error *err)
                      "to keep both");
 }
 
-/* Stores all of `entries`, and says what has become of each. */
-static bool put_and_tell(struct once *once, const char *action, struct span entries, bool replaces,
-                         struct error *err)
+/* Stores all of `entries`, and reports the effect on each. */
+static bool put_and_report(struct oneshot *oneshot, const char *action, struct span entries,
+                           bool replaces, struct error *err)
 {
-    AUTO_ERRAND struct errand put = {0};
-    store_put_all(once->sources->store, action, entries, replaces, &put);
-    bool is_put = once_wait(once, &put, err);
+    AUTO_ASYNC struct async_op put = {0};
+    store_put_all(oneshot->sources->store, action, entries, replaces, oneshot_begin(oneshot, &put));
+    bool is_put = async_wait(&put, err);
 
-    struct span effects = buf_span(&put.bytes);
+    struct span effects = buf_span(&put.text);
     if (!is_put)
-        return put.outcome == ERRAND_ABSENT && effects.len && report_conflicts(effects, err);
+        return put.status == ASYNC_ABSENT && effects.len && report_conflicts(effects, err);
     for (struct store_entry effect; entries_take(&effects, &effect);) {
         struct span word = span_equal(effect.value, ENTRY_ADDED) ? SPAN("stored") : effect.value;
         log_line("%.*s %.*s", SPAN_ARGS(word), SPAN_ARGS(effect.name));
@@ -53,53 +53,52 @@ static bool put_and_tell(struct once *once, const char *action, struct span entr
     return true;
 }
 
-bool once_secret_set(struct once *once, bool *is_misuse, struct error *err)
+bool oneshot_secret_set(struct oneshot *oneshot, struct error *err)
 {
     AUTO_BUF struct buf raw = {0};
     AUTO_BUF struct buf value = {0};
     AUTO_BUF struct buf entry = {0};
 
-    TRY(check_name(once, is_misuse, err));
-    if (!prompt_read(operand(once), STORE_VALUE_MAX, &raw, err) ||
-        !source_tidy(&value, buf_span(&raw), SOURCE_FOR_TEXT, err) ||
-        !secret_text_check(buf_span(&value), err) || !source_check_syntax(buf_span(&value), err))
+    TRY(check_name(oneshot, err));
+    if (!prompt_read(operand(oneshot), STORE_VALUE_MAX, &raw, err) ||
+        !normalize_secret(&value, buf_span(&raw), SOURCE_FOR_TEXT, true, err))
         return FAIL_WITHIN(err, "nothing is stored: standard input");
-    TRY(store_check_entry(span_of(operand(once)), buf_span(&value), err));
-    entries_add(&entry, (struct store_entry){span_of(operand(once)), buf_span(&value)});
-    return put_and_tell(once, "set", buf_span(&entry), true, err);
+    TRY(store_check_entry(span_of(operand(oneshot)), buf_len(&value), err));
+    entries_add(&entry, (struct store_entry){span_of(operand(oneshot)), buf_span(&value)});
+    return put_and_report(oneshot, "set", buf_span(&entry), true, err);
 }
 
-bool once_secret_list(struct once *once, bool *is_misuse, struct error *err)
+bool oneshot_secret_list(struct oneshot *oneshot, struct error *err)
 {
-    (void)is_misuse;
-    AUTO_ERRAND struct errand list = {0};
-    store_list(once->sources->store, &list);
-    TRY(once_wait(once, &list, err));
-    if (!json_is_true(json_object_get(once->arguments, "json"))) {
-        fputs(buf_text(&list.bytes), stdout);
+    AUTO_ASYNC struct async_op list = {0};
+    store_list(oneshot->sources->store, oneshot_begin(oneshot, &list));
+    TRY(async_wait(&list, err));
+    if (!json_is_true(json_object_get(oneshot->arguments, "json"))) {
+        fputs(buf_text(&list.text), stdout);
         return true;
     }
-    /* No name has a character that JSON escapes. */
-    putchar('[');
-    for (struct span rest = buf_span(&list.bytes); rest.len;) {
+    json_auto_t *names = mem_check(json_array());
+    AUTO_BUF struct buf line = {0};
+    for (struct span rest = buf_span(&list.text); rest.len;) {
         struct span name = span_take_until(&rest, '\n');
-        printf("{\"name\":\"%.*s\"}%s", SPAN_ARGS(name), rest.len ? "," : "");
+        json_array_append_new(names, json_pack("{ss%}", "name", name.ptr, name.len));
     }
-    puts("]");
+    json_add_line(&line, names);
+    fputs(buf_text(&line), stdout);
     return true;
 }
 
-bool once_secret_remove(struct once *once, bool *is_misuse, struct error *err)
+bool oneshot_secret_remove(struct oneshot *oneshot, struct error *err)
 {
-    AUTO_ERRAND struct errand removal = {0};
-    TRY(check_name(once, is_misuse, err));
-    store_remove(once->sources->store, operand(once), &removal);
-    if (once_wait(once, &removal, err)) {
-        log_line("removed %s", operand(once));
+    AUTO_ASYNC struct async_op removal = {0};
+    TRY(check_name(oneshot, err));
+    store_remove(oneshot->sources->store, operand(oneshot), oneshot_begin(oneshot, &removal));
+    if (async_wait(&removal, err)) {
+        log_line("removed %s", operand(oneshot));
         return true;
     }
-    if (removal.outcome == ERRAND_ABSENT)
-        error_format(err, "the store has no entry %s; see `postern secret list`", operand(once));
+    if (removal.status == ASYNC_ABSENT)
+        error_format(err, "the store has no entry %s; see `postern secret list`", operand(oneshot));
     return false;
 }
 
@@ -147,9 +146,9 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
         return FAIL(err, "%.*s: %s", NAME_ARGS(shown), dotenv->doubt);
     if (is_empty)
         log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line, SPAN_ARGS(shown));
-    else if (!source_tidy(&value, raw, SOURCE_FOR_TEXT, err) ||
+    else if (!normalize_text(&value, raw, SOURCE_FOR_TEXT, err) ||
              !check_characters(file, dotenv, buf_span(&value), err) ||
-             !store_check_entry(span_of(name), buf_span(&value), err))
+             !store_check_entry(span_of(name), buf_len(&value), err))
         return FAIL_WITHIN(err, "%.*s", NAME_ARGS(shown));
     entries_add(lines, (struct store_entry){span_of(name), buf_span(&value)});
     return true;
@@ -174,29 +173,22 @@ static bool read_dotenv(const char *file, const char *prefix, struct buf *entrie
     return true;
 }
 
-bool once_secret_import(struct once *once, bool *is_misuse, struct error *err)
+bool oneshot_secret_import(struct oneshot *oneshot, struct error *err)
 {
-    const char *prefix = json_text(once->arguments, "prefix") ?: "";
+    const char *prefix = json_text(oneshot->arguments, "prefix") ?: "";
     AUTO_BUF struct buf entries = {0};
 
-    *is_misuse = prefix[0] && !source_check_store_name(span_of(prefix), err);
-    if (*is_misuse)
+    oneshot->is_usage_error = prefix[0] && !source_check_store_name(span_of(prefix), err);
+    if (oneshot->is_usage_error)
         return FAIL_WITHIN(err, "--prefix");
-    if (!read_dotenv(operand(once), prefix, &entries, err))
+    if (!read_dotenv(operand(oneshot), prefix, &entries, err))
         return FAIL_WITHIN(err, "nothing is imported");
     if (!buf_len(&entries)) {
-        log_line("%s has no value to import", operand(once));
+        log_line("%s has no value to import", operand(oneshot));
         return true;
     }
-    return put_and_tell(once, "import", buf_span(&entries),
-                        json_is_true(json_object_get(once->arguments, "force")), err);
-}
-
-/* The flags are read as the policy's `store` would be. */
-static bool read_old_lock(const struct once *once, struct store_settings *old, struct error *err)
-{
-    return store_settings_parse(old, &once->sources->policy->vault,
-                                json_object_get(once->arguments, "old"), err);
+    return put_and_report(oneshot, "import", buf_span(&entries),
+                          json_is_true(json_object_get(oneshot->arguments, "force")), err);
 }
 
 static char *describe_lock(const struct store_settings *lock)
@@ -209,25 +201,26 @@ static char *describe_lock(const struct store_settings *lock)
     return mem_format("the %s in %s", lock->lock == STORE_LOCK_KEY ? "key" : "passphrase", source);
 }
 
-bool once_secret_rekey(struct once *once, bool *is_misuse, struct error *err)
+bool oneshot_secret_rekey(struct oneshot *oneshot, struct error *err)
 {
     AUTO(store_settings_free) struct store_settings old = {0};
-    AUTO_ERRAND struct errand rekey = {0};
-    bool has_old = json_object_size(json_object_get(once->arguments, "old")) > 0;
+    AUTO_ASYNC struct async_op rekey = {0};
+    json_t *flags = json_object_get(oneshot->arguments, "old");
+    bool has_old = json_object_size(flags) > 0;
     struct error ignored;
 
-    *is_misuse = !read_old_lock(once, &old, err);
-    TRY(!*is_misuse);
-    store_rekey(once->sources->store, has_old ? &old : NULL, &rekey);
-    bool is_done = once_wait(once, &rekey, err);
-    /* Most often the policy has just been given its first `store`, and `old` is the usual key. */
-    if (rekey.outcome == ERRAND_REFUSED && !has_old) {
-        errand_drop(&rekey);
-        store_rekey(once->sources->store, &old, &rekey);
-        is_done = once_wait(once, &rekey, &ignored);
+    oneshot->is_usage_error =
+        !store_settings_parse(&old, &oneshot->sources->policy->vault, flags, err);
+    TRY(!oneshot->is_usage_error);
+    store_rekey(oneshot->sources->store, has_old ? &old : NULL, oneshot_begin(oneshot, &rekey));
+    bool is_done = async_wait(&rekey, err);
+    /* Most often the policy has just been given its first `store`, and `old` is the default key. */
+    if (rekey.status == ASYNC_REFUSED && !has_old) {
+        store_rekey(oneshot->sources->store, &old, oneshot_begin(oneshot, &rekey));
+        is_done = async_wait(&rekey, &ignored);
     }
     TRY(is_done);
-    AUTO_FREE char *lock = describe_lock(&once->sources->policy->store);
+    AUTO_FREE char *lock = describe_lock(&oneshot->sources->policy->store);
     log_line("the store has a new data key, and is now locked with %s", lock);
     log_line("if that lock is a new one, reload each instance");
     return true;

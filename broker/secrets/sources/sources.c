@@ -1,98 +1,197 @@
 #include "broker/secrets/sources/sources.h"
 
+#include <stdlib.h>
+
 #include "broker/httpclient/client.h"
-#include "broker/secrets/sources/source.h"
+#include "broker/secrets/sources/command_source.h"
+#include "broker/secrets/sources/file_source.h"
+#include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/vault/vault.h"
 
-static source_fn *const drivers[SOURCE_KIND_COUNT] = {
-    [SOURCE_ENV] = source_env,       [SOURCE_FILE] = source_file,
-    [SOURCE_DOTENV] = source_dotenv, [SOURCE_COMMAND] = source_command,
-    [SOURCE_STORE] = source_store,   [SOURCE_VAULT] = source_vault,
+/* The most that a source may give, before it is normalized. */
+#define SOURCE_SIZE_MAX (256 * KIB)
+
+struct source_job {
+    struct source source;
+    enum source_use use;
+    bool waits_for_writer;
+    struct async_op raw; /* for the bytes as the source has them */
+    struct async_op *op; /* the caller's */
 };
 
-void sources_open(struct sources *sources, struct event_base *loop, const char *state)
+static void fetch_env(struct sources *sources, struct source_job *job)
 {
+    (void)sources;
+    const char *name = job->source.where, *value = getenv(name);
+    if (value)
+        job->raw.value = secret_new_unlocked(span_of(value));
+    else
+        error_format(&job->raw.err, "the variable %s is not set; export it before Postern starts",
+                     name);
+    job->raw.lifetime = (struct lifetime){LIFETIME_FOREVER, LIFETIME_FOREVER};
+    async_finish(&job->raw, value ? ASYNC_OK : ASYNC_REFUSED);
+}
+
+static void fetch_file(struct sources *sources, struct source_job *job)
+{
+    size_t limit = job->source.kind == SOURCE_DOTENV ? DOTENV_SIZE_MAX : SOURCE_SIZE_MAX;
+    file_source_read(sources->loop, job->source.where, limit, job->waits_for_writer, &job->raw);
+}
+
+static void fetch_command(struct sources *sources, struct source_job *job)
+{
+    sources->commands = sources->commands ?: commands_new(sources->loop);
+    commands_run(sources->commands, sources->policy, &job->source, SOURCE_SIZE_MAX, &job->raw);
+}
+
+static void fetch_stored(struct sources *sources, struct source_job *job)
+{
+    store_get(sources->store, job->source.where, &job->raw);
+}
+
+static void fetch_from_vault(struct sources *sources, struct source_job *job)
+{
+    vault_read(sources->vault, job->source.where, job->source.field, &job->raw);
+}
+
+static const struct source_driver {
+    void (*fetch)(struct sources *sources, struct source_job *job);
+    bool is_local;
+    bool is_verbatim; /* it has no quoting of its own, so quotes in it are a mistake */
+} drivers[SOURCE_KIND_COUNT] = {
+    [SOURCE_ENV] = {fetch_env, .is_local = true, .is_verbatim = true},
+    [SOURCE_FILE] = {fetch_file, .is_local = true, .is_verbatim = true},
+    [SOURCE_DOTENV] = {fetch_file, .is_local = true},
+    [SOURCE_COMMAND] = {fetch_command, .is_verbatim = true},
+    [SOURCE_STORE] = {fetch_stored},
+    [SOURCE_VAULT] = {fetch_from_vault},
+};
+
+bool source_is_local(const struct policy *policy, const struct source *source)
+{
+    const struct store_settings *store = &policy->store;
+    if (source->kind != SOURCE_STORE)
+        return drivers[source->kind].is_local;
+    return store->lock == STORE_LOCK_DEFAULT ||
+           (store->lock == STORE_LOCK_KEY && drivers[store->source.kind].is_local);
+}
+
+/* Turns the source's bytes into the caller's secret. */
+static bool extract(const struct source_job *job, struct async_op *op, struct error *err)
+{
+    const struct source *source = &job->source;
+    struct span raw = secret_reveal(job->raw.value);
+    AUTO_BUF struct buf field = {0};
+    AUTO_BUF struct buf value = {0};
+    unsigned line = 0;
+
+    if (source->kind == SOURCE_DOTENV) {
+        TRY(file_source_find_key(source, raw, &field, &line, &op->is_mistyped, err));
+        raw = buf_span(&field);
+    }
+    if (normalize_secret(&value, raw, job->use, drivers[source->kind].is_verbatim, err)) {
+        op->value = secret_new_unlocked(buf_span(&value));
+        return true;
+    }
+    op->is_mistyped = !normalize_is_blank(raw);
+    if (line)
+        return FAIL_WITHIN(err, "%s:%u: %s", source->where, line, source->field);
+    AUTO_FREE char *description = source_describe(source);
+    return FAIL_WITHIN(err, "%s", description);
+}
+
+static void free_job(void *context)
+{
+    struct source_job *job = context;
+    async_clear(&job->raw);
+    source_free(&job->source);
+    mem_free(job);
+}
+
+static void on_fetched(void *context)
+{
+    struct source_job *job = context;
+    struct async_op *op = job->op;
+    enum async_status status = job->raw.status;
+
+    op->lifetime = job->raw.lifetime;
+    op->err = job->raw.err;
+    if (status == ASYNC_OK && !extract(job, op, &op->err))
+        status = ASYNC_FAILED;
+    free_job(job);
+    async_finish(op, status);
+}
+
+static void start(struct sources *sources, const struct source *source, enum source_use use,
+                  bool waits_for_writer, struct async_op *op)
+{
+    struct source_job *job = NEW(struct source_job);
+    source_copy(&job->source, source);
+    job->use = use;
+    job->waits_for_writer = waits_for_writer;
+    job->op = op;
+    op->cancel = free_job;
+    op->job = job;
+    async_begin(&job->raw, sources->loop, on_fetched, job);
+    drivers[source->kind].fetch(sources, job);
+}
+
+void source_fetch(struct sources *sources, const struct source *source, enum source_use use,
+                  struct async_op *op)
+{
+    start(sources, source, use, false, op);
+}
+
+void source_refetch(struct sources *sources, const struct source *source, enum source_use use,
+                    struct async_op *op)
+{
+    start(sources, source, use, true, op);
+}
+
+bool source_fetch_now(struct sources *sources, const struct source *source, enum source_use use,
+                      struct async_op *op, struct error *err)
+{
+    source_fetch(sources, source, use, async_begin(op, sources->loop, NULL, NULL));
+    return async_wait(op, err);
+}
+
+static void fetch_for_backend(void *sources, const struct source *source, enum source_use use,
+                              struct async_op *op)
+{
+    source_fetch(sources, source, use, op);
+}
+
+struct sources *sources_new(struct event_base *loop, const char *state)
+{
+    struct sources *sources = NEW(struct sources);
+    struct source_reader reader = {fetch_for_backend, sources};
+
     *sources = (struct sources){loop, state, .http = http_new(loop)};
-    sources->store = store_new(sources);
-    sources->vault = vault_new(sources);
+    sources->vault = vault_new(loop, sources->http, reader);
+    sources->store = store_new(loop, state, sources->vault, reader);
+    return sources;
 }
 
-void sources_follow(struct sources *sources, const struct policy *policy)
+void sources_configure(struct sources *sources, const struct policy *policy, struct span trust,
+                       struct span roots)
 {
-    const struct policy *last = sources->policy;
+    /* Vault comes first: it revokes a token by the network settings that reach the old Vault. */
+    vault_configure(sources->vault, &policy->vault);
+    http_configure(sources->http, policy, trust, roots);
+    store_configure(sources->store, &policy->store);
     sources->policy = policy;
-    store_doubt_key(sources->store);
-    if (last && !vault_settings_equal(&last->vault, &policy->vault))
-        vault_start_over(sources->vault);
 }
 
-void sources_close(struct sources *sources)
+void sources_free(struct sources *sources)
 {
-    if (!sources->loop)
+    if (!sources)
         return;
-    /* Each of the two may have an errand with the other. */
+    /* Vault's token may come from the store, and the store's key from Vault. */
     vault_stop(sources->vault);
     store_free(sources->store);
     vault_free(sources->vault);
-    source_free_commands(sources->commands);
+    commands_free(sources->commands);
     http_free(sources->http);
-}
-
-bool sources_is_quick(const struct policy *policy, const struct source *source)
-{
-    if (source->kind == SOURCE_STORE && policy->store.lock != STORE_LOCK_KEY)
-        return policy->store.lock == STORE_LOCK_DEFAULT;
-    enum source_kind kind = source->kind == SOURCE_STORE ? policy->store.source.kind : source->kind;
-    return kind == SOURCE_ENV || kind == SOURCE_FILE || kind == SOURCE_DOTENV;
-}
-
-static bool tidy(struct errand *errand, enum source_use use)
-{
-    AUTO_BUF struct buf raw = errand->bytes;
-    errand->bytes = (struct buf){0};
-    struct error *err = &errand->err;
-    bool is_fit = source_tidy(&errand->bytes, buf_span(&raw), use, err);
-    if (is_fit && use != SOURCE_FOR_UNLOCKING)
-        is_fit = secret_text_check(buf_span(&errand->bytes), err) &&
-                 (!errand->is_verbatim || source_check_syntax(buf_span(&errand->bytes), err));
-    errand->is_mistyped = !is_fit && !source_is_empty(buf_span(&raw));
-    if (!is_fit)
-        buf_free(&errand->bytes);
-    return is_fit || FAIL_WITHIN(err, "%s", errand->refining);
-}
-
-static bool tidy_header(struct errand *errand)
-{
-    return tidy(errand, SOURCE_FOR_HEADER);
-}
-
-static bool tidy_line(struct errand *errand)
-{
-    return tidy(errand, SOURCE_FOR_LINE);
-}
-
-static bool tidy_text(struct errand *errand)
-{
-    return tidy(errand, SOURCE_FOR_TEXT);
-}
-
-static bool tidy_for_unlocking(struct errand *errand)
-{
-    return tidy(errand, SOURCE_FOR_UNLOCKING);
-}
-
-void sources_fetch(struct sources *sources, const struct source *source, enum source_use use,
-                   struct errand *errand)
-{
-    static bool (*const refiners[])(struct errand *) = {
-        [SOURCE_FOR_HEADER] = tidy_header, [SOURCE_FOR_LINE] = tidy_line,
-        [SOURCE_FOR_TEXT] = tidy_text,     [SOURCE_FOR_UNLOCKING] = tidy_for_unlocking,
-        [SOURCE_FOR_BYTES] = NULL,
-    };
-    errand->refine = refiners[use];
-    errand->refining = source_describe(source);
-    errand->is_verbatim =
-        source->kind == SOURCE_ENV || source->kind == SOURCE_FILE || source->kind == SOURCE_COMMAND;
-    drivers[source->kind](sources, source, errand);
+    mem_free(sources);
 }

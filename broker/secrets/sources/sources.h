@@ -1,44 +1,42 @@
-/* All that fetching a secret takes. A process has one, which follows the policy over reloads. */
+/*
+ * Fetches a secret from its source: a variable, a file, a command, the store or Vault. A new source
+ * is one function and one row in sources.c. No error quotes a source's contents.
+ */
 #pragma once
 
-#include <event2/event.h>
-
-#include "broker/secrets/async/op.h"
+#include "broker/secrets/async/source_reader.h"
 #include "policy/policy.h"
 
 struct sources {
     struct event_base *loop;
     const char *state;           /* the state directory */
-    const struct policy *policy; /* the present one: keep nothing of it over a turn of the loop */
-    struct http *http;           /* broker/httpclient/client.h; it follows the policy's network */
-    struct store *store;         /* broker/secrets/store/store.h */
+    const struct policy *policy; /* the current one: keep no part of it over a turn of the loop */
+    struct http *http;
+    struct store *store;
     struct vault *vault;
     struct commands *commands;
 };
 
-/* What the bytes are for, which says how they are tidied. Each becomes trimmed UTF-8 with no NUL.
+/* It borrows `state`, and opens nothing. Call sources_configure before the first fetch. */
+ALLOCATES struct sources *sources_new(struct event_base *loop, const char *state);
+/*
+ * Borrows `policy` until the next call; the previous policy must still exist. `trust` and `roots`
+ * are PEM, for the HTTP client. Fetches that are running go on.
  */
-enum source_use {
-    SOURCE_FOR_HEADER,    /* one line, long enough to scrub */
-    SOURCE_FOR_LINE,      /* one line of any length, such as a client's secret */
-    SOURCE_FOR_TEXT,      /* any lines, such as PEM or JSON */
-    SOURCE_FOR_UNLOCKING, /* one line that must be as it was when it locked, even if mistyped */
-    SOURCE_FOR_BYTES,     /* the exception: not tidied at all */
-};
+void sources_configure(struct sources *sources, const struct policy *policy, struct span trust,
+                       struct span roots);
+/* Every operation must have been cleared. Takes NULL. */
+void sources_free(struct sources *sources);
 
-/* It borrows `state`, and opens nothing. Then comes sources_follow. */
-void sources_open(struct sources *sources, struct event_base *loop, const char *state);
-/* Borrows `policy` until the next time. The last one is still there, and errands go on. */
-void sources_follow(struct sources *sources, const struct policy *policy);
-/* Every errand has been dropped. Takes a zeroed struct. */
-void sources_close(struct sources *sources);
+/* Whether a fetch is quick: it runs no program, derives no key and sends nothing. */
+bool source_is_local(const struct policy *policy, const struct source *source);
 
-/* Whether a fetch is sure to end before it returns, with no program run and nothing sent. */
-bool sources_is_quick(const struct policy *policy, const struct source *source);
-
-/* Gives the errand the tidied secret. `source` is needed only until this returns. */
-void sources_fetch(struct sources *sources, const struct source *source, enum source_use use,
-                   struct errand *errand);
-/* The same on a thread, for a file or dotenv source whose last fetch said that it is remote. */
-void sources_fetch_aside(struct sources *sources, const struct source *source, enum source_use use,
-                         struct errand *errand);
+/* Gives `op` the normalized secret and its lifetime. `source` is needed only until this returns. */
+void source_fetch(struct sources *sources, const struct source *source, enum source_use use,
+                  struct async_op *op);
+/* The same for a source that may be changing: a file is read only when its writer has finished. */
+void source_refetch(struct sources *sources, const struct source *source, enum source_use use,
+                    struct async_op *op);
+/* Fetches and runs the loop until `op` has ended, for commands that have nothing else to do. */
+MUST_USE bool source_fetch_now(struct sources *sources, const struct source *source,
+                               enum source_use use, struct async_op *op, struct error *err);

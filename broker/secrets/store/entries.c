@@ -64,14 +64,14 @@ void entries_compare(struct buf *out, struct span entries, struct span changes)
     table_free(&values, mem_free);
 }
 
-struct ranked {
+struct ranked_entry {
     struct store_entry entry;
-    size_t rank; /* of those with one name, the highest holds */
+    size_t rank; /* of entries with one name, the one with the highest rank wins */
 };
 
 static int compare(const void *first, const void *second)
 {
-    const struct ranked *a = first, *b = second;
+    const struct ranked_entry *a = first, *b = second;
     struct span x = a->entry.name, y = b->entry.name;
     return memcmp(x.ptr, y.ptr, MIN(x.len, y.len))
         ?: (x.len > y.len) - (x.len < y.len)
@@ -80,12 +80,12 @@ static int compare(const void *first, const void *second)
 
 void entries_merge(struct buf *out, struct span entries, struct span changes)
 {
-    AUTO_FREE struct ranked *all = NULL;
+    AUTO_FREE struct ranked_entry *all = NULL;
     size_t count = 0;
 
     for (struct store_entry entry;
          entries_take(&entries, &entry) || entries_take(&changes, &entry);) {
-        struct ranked ranked = {entry, count};
+        struct ranked_entry ranked = {entry, count};
         *APPEND(all, count) = ranked;
     }
     if (count)

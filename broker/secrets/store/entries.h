@@ -1,4 +1,4 @@
-/* What the store holds once it is decrypted: "NAME LENGTH\nVALUE" for each entry, in name order. */
+/* The store's plaintext: "NAME LENGTH\nVALUE" for each entry, in name order. */
 #pragma once
 
 #include "common/buf.h"
@@ -8,7 +8,7 @@ struct store_entry {
 };
 
 void entries_add(struct buf *out, struct store_entry entry);
-/* False at the end. What is malformed stays in `rest`. */
+/* False at the end. Malformed text stays in `rest`. */
 bool entries_take(struct span *rest, struct store_entry *entry);
 bool entries_find(struct span entries, struct span name, struct span *value);
 
@@ -18,7 +18,7 @@ void entries_merge(struct buf *out, struct span entries, struct span changes);
 /* Adds the names, with a line end after each. */
 void entries_list(struct buf *out, struct span entries);
 
-/* What a change does to an entry. */
+/* The effects of a change on an entry. */
 #define ENTRY_ADDED SPAN("added")
 #define ENTRY_REPLACED SPAN("replaced")
 #define ENTRY_REMOVED SPAN("removed")

@@ -1,6 +1,7 @@
 /*
- * Calls are served in turn. The first is taken a step at a time: unlock, make a lock, write a
- * draft, record the change in the audit log, commit the draft.
+ * Requests are served in turn. The first is taken a step at a time, and starts again from reading
+ * the file after each wait: unwrap the data key; for a new store or a rekey, create one; write a
+ * draft; record the change in the audit log; commit the draft.
  */
 #include "broker/secrets/store/store.h"
 
@@ -8,159 +9,180 @@
 
 #include "audit/chain.h"
 #include "audit/writer.h"
-#include "broker/secrets/sources/source.h"
-#include "broker/secrets/store/data_keys.h"
-#include "broker/secrets/store/disk.h"
 #include "broker/secrets/store/entries.h"
+#include "broker/secrets/store/keywrap.h"
+#include "broker/secrets/store/store_file.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/work.h"
 
-/* How often a change starts again because another process has made or rekeyed the store. */
-#define OVERTAKINGS_MAX 8
+/* How often a change starts again because another process has created or rekeyed the store. */
+#define RESTARTS_MAX 8
 
-enum verb {
-    VERB_GET,
-    VERB_LIST,
-    VERB_CHECK,
-    VERB_REMOVE, /* this one and those below are changes */
-    VERB_PUT,
-    VERB_REKEY,
+enum store_verb {
+    STORE_GET,
+    STORE_LIST,
+    STORE_CHECK,
+    STORE_REMOVE, /* this one and those below are changes */
+    STORE_PUT,
+    STORE_REKEY,
 };
 
-struct call {
-    TAILQ_ENTRY(call) link;
-    enum verb verb;
-    struct errand *errand; /* NULL once it has been dropped */
-    char *name;
-    const char *action; /* of a change, for its audit records */
-    struct buf changes, expected;
+struct store_request {
+    TAILQ_ENTRY(store_request) link;
+    enum store_verb verb;
+    struct async_op *op; /* NULL once it has been cleared */
+    char *name;          /* of an entry that must exist, or NULL */
+    const char *action;  /* of a change, for its audit records */
+    struct secret *changes, *expected;
     bool keeps_values;
-    const struct store_settings *old;
-    bool has_unlocked; /* the key's source has been asked since the call came */
-    unsigned overtakings;
+    const struct store_settings *old_settings;
+    bool has_unwrapped; /* the key's source has been asked since the request came */
+    unsigned restarts;
+};
+
+/* It is empty while the key is not known. */
+struct data_key {
+    struct secret *key;
+    struct buf header;
 };
 
 struct store {
-    struct sources *sources;
+    struct event_base *loop;
+    const char *state;
+    const struct store_settings *settings;
     struct audit *audit; /* or NULL */
-    TAILQ_HEAD(, call) calls;
-    bool is_pumping, is_waiting;
+    TAILQ_HEAD(, store_request) requests;
 
-    struct data_keys keys;
-    struct errand lock;
+    struct keywrap keywrap;
+    struct async_op key_op;
+    struct buf opening;            /* the header that `key_op` is unwrapping */
+    struct data_key current, next; /* the second is for a file that is about to be written */
+    /* The lifetimes of the user's key, at the last unwrapping and the last creation. */
+    int64_t key_fresh_until, key_valid_until, key_grace;
+    int64_t created_fresh_until;
+
+    /* The change that is being written. While `work` runs, these belong to its thread. */
     struct work *work;
-    struct disk_change change;
-    struct disk_draft draft;
-    enum disk_result result;
+    struct store_change change;
+    struct store_draft draft;
+    enum draft_result result;
     bool is_recorded, is_committed;
-    struct error failure;
+    struct error err;
 };
 
-static void pump(struct store *store);
+static void serve_requests(struct store *store);
 
-static bool is_change(const struct call *call)
+static bool is_change(const struct store_request *request)
 {
-    return call->verb >= VERB_REMOVE;
+    return request->verb >= STORE_REMOVE;
 }
 
-/* It is the first. */
-static void free_call(struct store *store, struct call *call)
+static void forget_key(struct data_key *key)
 {
-    data_keys_drop_next(&store->keys);
-    TAILQ_REMOVE(&store->calls, call, link);
-    mem_free(call->name);
-    buf_free(&call->changes);
-    buf_free(&call->expected);
-    mem_free(call);
+    secret_unref(TAKE(key->key));
+    buf_free(&key->header);
 }
 
-/* `err` is NULL if the outcome is OK. */
-static void finish(struct store *store, enum errand_outcome outcome, const struct error *err)
+/* Ends the first request. `err` is NULL if the status is ASYNC_OK. */
+static void finish(struct store *store, enum async_status status, const struct error *err)
 {
-    struct call *call = TAILQ_FIRST(&store->calls);
-    struct errand *errand = call->errand;
-    AUTO_FREE char *path = disk_path(store->sources->state);
+    struct store_request *request = TAILQ_FIRST(&store->requests);
 
-    free_call(store, call);
-    if (errand && err)
-        error_format(&errand->err, "the store %s: %s", path, err->text);
-    if (errand)
-        errand_end(errand, outcome);
+    if (request->op && err) {
+        AUTO_FREE char *path = store_file_path(store->state);
+        error_format(&request->op->err, "the store %s: %s", path, err->text);
+    }
+    if (request->op)
+        async_finish(request->op, status);
+    forget_key(&store->next);
+    TAILQ_REMOVE(&store->requests, request, link);
+    mem_free(request->name);
+    secret_unref(request->changes);
+    secret_unref(request->expected);
+    mem_free(request);
 }
 
-static void resume(struct store *store)
+/* Keys */
+
+static bool has_key_for(const struct store *store, struct span header)
 {
-    store->is_waiting = false;
-    pump(store);
+    return span_equal(header, buf_span(&store->current.header));
 }
 
-/* Those that have queued behind a source that is down need not each wait for it in turn. */
-static void fail_readers(struct store *store, enum errand_outcome outcome, struct error err)
+static void keep_unwrapped(struct store *store, struct async_op *op)
 {
-    size_t count = 1;
-    for (struct call *call = TAILQ_FIRST(&store->calls);
-         (call = TAILQ_NEXT(call, link)) && !is_change(call);)
-        count++;
-    while (count--)
-        finish(store, outcome, &err);
+    int64_t now = clock_steady();
+    forget_key(&store->current);
+    store->current.key = TAKE(op->value);
+    buf_add(&store->current.header, buf_span(&store->opening));
+    store->key_fresh_until = now + op->lifetime.fresh;
+    store->key_valid_until = now + op->lifetime.valid;
+    store->key_grace = op->lifetime.grace;
 }
 
-static void on_opened(struct errand *lock)
+static void on_unwrapped(void *context)
 {
-    struct store *store = CONTAINER_OF(lock, struct store, lock);
-    struct call *call = TAILQ_FIRST(&store->calls);
+    struct store *store = context;
+    struct async_op *op = &store->key_op;
+    struct store_request *request = TAILQ_FIRST(&store->requests);
     /* A refresh token that has just been rotated must be saved even while Vault is down. */
-    bool makes_do = lock->outcome == ERRAND_FAILED && call->verb == VERB_PUT &&
-                    data_keys_fit(&store->keys, buf_span(&store->keys.opening));
+    bool uses_last_key = op->status == ASYNC_FAILED && request->verb == STORE_PUT &&
+                         has_key_for(store, buf_span(&store->opening));
 
-    data_keys_take_opened(&store->keys, lock);
-    if (lock->outcome == ERRAND_OK || makes_do)
-        call->has_unlocked = true;
-    else
-        fail_readers(store, lock->outcome, lock->err);
-    errand_drop(lock);
-    resume(store);
+    if (op->status == ASYNC_OK)
+        keep_unwrapped(store, op);
+    /* P7: a wrong or revoked key voids the data key. An outage does not. */
+    if (op->status == ASYNC_REFUSED)
+        forget_key(&store->current);
+    if (op->status == ASYNC_OK || uses_last_key) {
+        request->has_unwrapped = true;
+    } else {
+        /* Reads that have queued behind a source that is down need not each wait for it in turn. */
+        do
+            finish(store, op->status, &op->err);
+        while ((request = TAILQ_FIRST(&store->requests)) && !is_change(request));
+    }
+    async_clear(op);
+    serve_requests(store);
 }
 
-static void on_made(struct errand *lock)
+static void unwrap_key(struct store *store, const struct store_request *request, struct span header)
 {
-    struct store *store = CONTAINER_OF(lock, struct store, lock);
-
-    if (lock->outcome == ERRAND_OK)
-        data_keys_take_made(&store->keys, lock);
-    else
-        finish(store, lock->outcome, &lock->err);
-    errand_drop(lock);
-    resume(store);
+    buf_clear(&store->opening);
+    buf_add(&store->opening, header);
+    keywrap_open(&store->keywrap, request->old_settings ?: store->settings, header,
+                 async_begin(&store->key_op, store->loop, on_unwrapped, store));
 }
 
-/* `settings` is NULL for the policy's. */
-static void open_lock(struct store *store, const struct store_settings *settings,
-                      struct span header)
+static void on_created(void *context)
 {
-    struct lock_terms terms = {store->sources, settings ?: &store->sources->policy->store,
-                               &store->keys.secret->memo};
-    buf_clear(&store->keys.opening);
-    buf_add(&store->keys.opening, header);
-    store->is_waiting = true;
-    store->lock.done = on_opened;
-    lock_open(&terms, header, &store->lock);
+    struct store *store = context;
+    struct async_op *op = &store->key_op;
+
+    if (op->status == ASYNC_OK) {
+        store->next.key = TAKE(op->value);
+        buf_add(&store->next.header, buf_span(&op->text));
+        store->created_fresh_until = clock_steady() + op->lifetime.fresh;
+    } else {
+        finish(store, op->status, &op->err);
+    }
+    async_clear(op);
+    serve_requests(store);
 }
 
-static void make_lock(struct store *store)
+static void create_key(struct store *store)
 {
-    struct lock_terms terms = {store->sources, &store->sources->policy->store,
-                               &store->keys.secret->memo};
-    store->is_waiting = true;
-    store->lock.done = on_made;
-    lock_make(&terms, &store->lock);
+    keywrap_create(&store->keywrap, store->settings,
+                   async_begin(&store->key_op, store->loop, on_created, store));
 }
+
+/* Audit records */
 
 static bool write_records(const struct store *store, struct buf *lines, struct error *err)
 {
     return store->audit ? audit_write_now(store->audit, lines, err)
-                        : audit_write_chain(store->sources->state, lines, err);
+                        : audit_write_chain(store->state, lines, err);
 }
 
 /* No name has a character that JSON escapes. */
@@ -177,299 +199,309 @@ static void add_record(struct buf *lines, const char *action, const struct store
 }
 
 /* The draft's lock is held, so the records say exactly what its commit does. */
-static bool record(struct store *store)
+static bool record_change(struct store *store, struct error *err)
 {
-    const struct call *call = TAILQ_FIRST(&store->calls);
+    const struct store_request *request = TAILQ_FIRST(&store->requests);
     struct span effects = buf_span(&store->draft.effects);
     AUTO_BUF struct buf lines = {0};
 
-    if (call->verb == VERB_REKEY)
-        add_record(&lines, call->action, NULL);
+    if (request->verb == STORE_REKEY)
+        add_record(&lines, request->action, NULL);
     for (struct store_entry effect; entries_take(&effects, &effect);) {
         if (!span_equal(effect.value, ENTRY_UNCHANGED))
-            add_record(&lines, call->action, &effect);
+            add_record(&lines, request->action, &effect);
     }
     /* A write that changes nothing is a test of whether the next one will work. */
     const char *failure = store->audit ? audit_failure(store->audit) : NULL;
-    store->is_recorded = buf_len(&lines) ? write_records(store, &lines, &store->failure)
-                                         : !failure || FAIL(&store->failure, "%s", failure);
+    store->is_recorded =
+        buf_len(&lines) ? write_records(store, &lines, err) : !failure || FAIL(err, "%s", failure);
     return store->is_recorded ||
-           FAIL_WITHIN(&store->failure, "it is as it was, since the audit log cannot be written");
+           FAIL_WITHIN(err, "it is as it was, since the audit log cannot be written");
 }
 
-static void record_failure(const struct store *store)
+static void record_if_failed(const struct store *store)
 {
     AUTO_BUF struct buf line = {0};
     struct error err;
     if (!store->is_recorded || store->is_committed)
         return;
     chain_begin_line(&line, "store_failure");
-    buf_printf(&line, ",\"action\":\"%s\",\"error\":", TAILQ_FIRST(&store->calls)->action);
-    text_add_json(&line, span_of(store->failure.text));
+    buf_printf(&line, ",\"action\":\"%s\",\"error\":", TAILQ_FIRST(&store->requests)->action);
+    text_add_json(&line, span_of(store->err.text));
     chain_end_line(&line);
     if (!write_records(store, &line, &err))
         log_line("the audit log has a change of the store that failed: %s", err.text);
 }
 
+/* Changes */
+
 static void end_change(void *context)
 {
     struct store *store = context;
-    struct call *call = TAILQ_FIRST(&store->calls);
+    struct store_request *request = TAILQ_FIRST(&store->requests);
 
     store->work = NULL;
-    record_failure(store);
-    if (call->errand)
-        buf_add(&call->errand->bytes, buf_span(&store->draft.effects));
-    disk_draft_free(&store->draft);
-    data_keys_drop_next(&store->keys);
+    record_if_failed(store);
+    if (request->op)
+        buf_add(&request->op->text, buf_span(&store->draft.effects));
+    store_draft_free(&store->draft);
+    forget_key(&store->next);
     if (store->is_committed)
-        finish(store, ERRAND_OK, NULL);
-    else if (store->result == DISK_UNEXPECTED)
-        finish(store, ERRAND_ABSENT, &(struct error){"the entry has just been changed or removed"});
-    else if (store->result == DISK_CONFLICT)
-        finish(store, ERRAND_ABSENT, &(struct error){"it has other values under these names"});
-    else if (store->result != DISK_OVERTAKEN)
-        finish(store, ERRAND_FAILED, &store->failure);
-    else if (++call->overtakings > OVERTAKINGS_MAX)
-        finish(store, ERRAND_FAILED, &(struct error){"others keep rekeying it; try again"});
-    resume(store);
+        finish(store, ASYNC_OK, NULL);
+    else if (store->result == DRAFT_UNEXPECTED || store->result == DRAFT_CONFLICT)
+        finish(store, ASYNC_ABSENT, &store->err);
+    else if (store->result != DRAFT_REKEYED || ++request->restarts > RESTARTS_MAX)
+        finish(store, ASYNC_FAILED, &store->err);
+    serve_requests(store);
 }
 
-static void commit(void *context)
+static void commit_draft(void *context)
 {
     struct store *store = context;
-    store->is_committed = disk_commit(&store->draft, &store->failure);
+    store->is_committed = store_draft_commit(&store->draft, &store->err);
 }
 
-static void prepare(void *context)
+static void write_draft(void *context)
 {
     struct store *store = context;
-    store->result = disk_prepare(&store->change, &store->draft, &store->failure);
+    store->result = store_draft_write(&store->change, &store->draft, &store->err);
 }
 
-static void on_prepared(void *context)
+static void on_draft_written(void *context)
 {
     struct store *store = context;
     store->work = NULL;
-    if (store->result == DISK_DRAFTED && record(store))
-        store->work = work_start(store->sources->loop, commit, end_change, store, &store->failure);
+    if (store->result == DRAFT_WRITTEN && record_change(store, &store->err))
+        store->work = work_start(store->loop, commit_draft, end_change, store, &store->err);
     if (!store->work)
         end_change(store);
 }
 
-/* Nothing that the change points to is touched while the store waits. */
-static void start_writing(struct store *store, const struct call *call, bool exists)
+static void start_change(struct store *store, const struct store_request *request, bool exists)
 {
-    bool is_new = !exists || call->verb == VERB_REKEY;
-    if (is_new && !buf_len(&store->keys.next_header)) {
-        make_lock(store);
+    const struct data_key *new =
+        !exists || request->verb == STORE_REKEY ? &store->next : &store->current;
+    struct error err;
+
+    if (!new->key) {
+        create_key(store);
         return;
     }
-    store->change = (struct disk_change){
-        .state = store->sources->state,
-        .header = exists ? buf_span(&store->keys.header) : SPAN(""),
-        .key = &store->keys.secret->present,
-        .changes = buf_span(&call->changes),
-        .expected = buf_span(&call->expected),
-        .keeps_values = call->keeps_values,
-        .new_header = buf_span(is_new ? &store->keys.next_header : &store->keys.header),
-        .new_key = is_new ? &store->keys.secret->next : &store->keys.secret->present,
+    store->change = (struct store_change){
+        .state = store->state,
+        .header = exists ? buf_span(&store->current.header) : SPAN(""),
+        .key = store->current.key,
+        .changes = request->changes,
+        .expected = request->expected,
+        .keeps_values = request->keeps_values,
+        .new_header = buf_span(&new->header),
+        .new_key = new->key,
     };
-    struct error err;
     store->is_recorded = store->is_committed = false;
-    store->work = work_start(store->sources->loop, prepare, on_prepared, store, &err);
-    store->is_waiting = store->work != NULL;
+    store->work = work_start(store->loop, write_draft, on_draft_written, store, &err);
     if (!store->work)
-        finish(store, ERRAND_FAILED, &err);
+        finish(store, ASYNC_FAILED, &err);
 }
 
-static void answer(struct store *store, const struct call *call, struct span entries,
-                   struct span value)
+/* Requests */
+
+/* An entry serves no longer than the key that opened it, nor than a file would. */
+static struct lifetime entry_lifetime(const struct store *store)
 {
-    struct errand *errand = call->errand;
-    buf_add(&errand->bytes, value);
-    if (call->verb == VERB_LIST)
-        entries_list(&errand->bytes, entries);
-    errand->fresh_for = SOURCE_LOCAL_FRESH;
-    errand->valid_for = MAX(store->keys.valid_until - clock_steady(), CLOCK_SECOND);
-    errand->grace = store->keys.grace;
-    finish(store, ERRAND_OK, NULL);
+    int64_t valid = MAX(store->key_valid_until - clock_steady(), CLOCK_SECOND);
+    return (struct lifetime){SOURCE_LOCAL_FRESH,
+                             store->key_grace ? valid : MIN(valid, SOURCE_LOCAL_VALID),
+                             store->key_grace};
 }
 
 /* A command may want a person's approval, so it runs no more often than its `cache` says. */
-static bool asks_afresh(const struct store *store, const struct call *call)
+static bool asks_afresh(const struct store *store, const struct store_request *request)
 {
-    return call->verb == VERB_CHECK && store->sources->policy->store.source.kind != SOURCE_COMMAND;
+    return request->verb == STORE_CHECK && store->settings->source.kind != SOURCE_COMMAND;
 }
 
-static bool must_try_lock(const struct store *store, const struct call *call)
+/* With no store to open, a check proves that one could be locked. */
+static bool must_try_lock(const struct store *store, const struct store_request *request)
 {
-    return call->verb == VERB_CHECK && !buf_len(&store->keys.next_header) &&
-           (asks_afresh(store, call) || clock_steady() >= store->keys.made_until);
+    return request->verb == STORE_CHECK && !store->next.key &&
+           (asks_afresh(store, request) || clock_steady() >= store->created_fresh_until);
 }
 
-static void perform(struct store *store, const struct call *call, const struct disk_image *image)
+static void perform(struct store *store, const struct store_request *request,
+                    const struct store_file *file)
 {
     AUTO_BUF struct buf entries = {0};
     struct span value = {0};
     struct error err;
 
-    if (!disk_open(image, &store->keys.secret->present, &entries, &err)) {
-        finish(store, ERRAND_FAILED, &err);
-    } else if (call->name && !entries_find(buf_span(&entries), span_of(call->name), &value)) {
-        error_format(&err, "it has no entry %s; `postern secret set %s` adds one", call->name,
-                     call->name);
-        finish(store, ERRAND_ABSENT, &err);
-    } else if (call->verb == VERB_REKEY && !image->exists) {
-        finish(store, ERRAND_ABSENT, &(struct error){"there is none yet, so it has no key"});
-    } else if (is_change(call)) {
-        start_writing(store, call, image->exists);
-    } else if (!image->exists && must_try_lock(store, call)) {
-        make_lock(store);
+    if (!store_file_decrypt(file, store->current.key, &entries, &err)) {
+        finish(store, ASYNC_FAILED, &err);
+    } else if (request->name && !entries_find(buf_span(&entries), span_of(request->name), &value)) {
+        error_format(&err, "it has no entry %s; `postern secret set %s` adds one", request->name,
+                     request->name);
+        finish(store, ASYNC_ABSENT, &err);
+    } else if (request->verb == STORE_REKEY && !file->exists) {
+        finish(store, ASYNC_ABSENT, &(struct error){"there is none yet, so it has no key"});
+    } else if (is_change(request)) {
+        start_change(store, request, file->exists);
+    } else if (!file->exists && must_try_lock(store, request)) {
+        create_key(store);
     } else {
-        answer(store, call, buf_span(&entries), value);
+        if (request->verb == STORE_GET)
+            request->op->value = secret_new_unlocked(value);
+        if (request->verb == STORE_LIST)
+            entries_list(&request->op->text, buf_span(&entries));
+        request->op->lifetime = entry_lifetime(store);
+        finish(store, ASYNC_OK, NULL);
     }
 }
 
-static bool is_unlocked(const struct store *store, const struct call *call, struct span header)
+static bool is_unlocked(const struct store *store, const struct store_request *request,
+                        struct span header)
 {
-    return data_keys_fit(&store->keys, header) &&
-           (call->has_unlocked ||
-            (!asks_afresh(store, call) && clock_steady() < store->keys.fresh_until));
+    return has_key_for(store, header) &&
+           (request->has_unwrapped ||
+            (!asks_afresh(store, request) && clock_steady() < store->key_fresh_until));
 }
 
-static void step(struct store *store, struct call *call)
+static void serve_requests(struct store *store)
 {
-    AUTO_IMAGE struct disk_image image = {0};
-    struct error err;
+    while (!TAILQ_EMPTY(&store->requests) && !store->work && store->key_op.status == ASYNC_IDLE) {
+        struct store_request *request = TAILQ_FIRST(&store->requests);
+        AUTO_STORE_FILE struct store_file file = {0};
+        struct error err;
 
-    if (!call->errand && !is_change(call))
-        free_call(store, call);
-    else if (!data_keys_prepare(&store->keys, &err) ||
-             !disk_read(store->sources->state, &image, &err))
-        finish(store, ERRAND_FAILED, &err);
-    else if (image.exists && !is_unlocked(store, call, image.header))
-        open_lock(store, call->old, image.header);
-    else
-        perform(store, call, &image);
+        if (!request->op && !is_change(request))
+            finish(store, ASYNC_OK, NULL);
+        else if (!store_file_read(store->state, &file, &err))
+            finish(store, ASYNC_FAILED, &err);
+        else if (file.exists && !is_unlocked(store, request, file.header))
+            unwrap_key(store, request, file.header);
+        else
+            perform(store, request, &file);
+    }
 }
 
-static void pump(struct store *store)
+static void cancel(void *context)
 {
-    if (store->is_pumping)
-        return;
-    store->is_pumping = true;
-    while (!store->is_waiting && !TAILQ_EMPTY(&store->calls))
-        step(store, TAILQ_FIRST(&store->calls));
-    store->is_pumping = false;
+    struct store_request *request = context;
+    request->op = NULL;
 }
 
-static void cancel(struct errand *errand)
+static void submit(struct store *store, struct store_request wanted)
 {
-    struct call *call = errand->doing;
-    call->errand = NULL;
+    struct store_request *request = NEW(struct store_request);
+    *request = wanted;
+    request->op->cancel = cancel;
+    request->op->job = request;
+    TAILQ_INSERT_TAIL(&store->requests, request, link);
+    serve_requests(store);
 }
 
-static void submit(struct store *store, struct call wanted, const char *name)
+/* A list of one entry. */
+static struct secret *format_entry(const char *name, const struct secret *value)
 {
-    struct call *call = NEW(struct call);
-    *call = wanted;
-    call->name = name ? mem_strdup(name) : NULL;
-    call->errand->cancel = cancel;
-    call->errand->doing = call;
-    TAILQ_INSERT_TAIL(&store->calls, call, link);
-    pump(store);
+    AUTO_BUF struct buf entry = {0};
+    entries_add(&entry, (struct store_entry){span_of(name), secret_reveal(value)});
+    return secret_new_unlocked(buf_span(&entry));
 }
 
-void store_get(struct store *store, const char *name, struct errand *errand)
+void store_get(struct store *store, const char *name, struct async_op *op)
 {
-    submit(store, (struct call){.verb = VERB_GET, errand}, name);
+    submit(store, (struct store_request){.verb = STORE_GET, op, mem_strdup(name)});
 }
 
-void store_list(struct store *store, struct errand *errand)
+void store_list(struct store *store, struct async_op *op)
 {
-    submit(store, (struct call){.verb = VERB_LIST, errand}, NULL);
+    submit(store, (struct store_request){.verb = STORE_LIST, op});
 }
 
-void store_check(struct store *store, struct errand *errand)
+void store_check(struct store *store, struct async_op *op)
 {
-    submit(store, (struct call){.verb = VERB_CHECK, errand}, NULL);
+    submit(store, (struct store_request){.verb = STORE_CHECK, op});
 }
 
-void store_rekey(struct store *store, const struct store_settings *old, struct errand *errand)
+void store_rekey(struct store *store, const struct store_settings *old, struct async_op *op)
 {
-    submit(store, (struct call){.verb = VERB_REKEY, errand, .action = "rekey", .old = old}, NULL);
+    submit(store,
+           (struct store_request){.verb = STORE_REKEY, op, .action = "rekey", .old_settings = old});
 }
 
-void store_remove(struct store *store, const char *name, struct errand *errand)
+void store_remove(struct store *store, const char *name, struct async_op *op)
 {
-    struct call call = {.verb = VERB_REMOVE, errand, .action = "remove"};
-    entries_add(&call.changes, (struct store_entry){span_of(name)});
-    submit(store, call, name);
+    submit(store,
+           (struct store_request){
+               .verb = STORE_REMOVE, op, mem_strdup(name), "remove", format_entry(name, NULL)});
 }
 
 void store_put_all(struct store *store, const char *action, struct span entries, bool replaces,
-                   struct errand *errand)
+                   struct async_op *op)
 {
-    struct call call = {.verb = VERB_PUT, errand, .action = action, .keeps_values = !replaces};
-    buf_add(&call.changes, entries);
-    submit(store, call, NULL);
+    submit(store, (struct store_request){.verb = STORE_PUT,
+                                         op,
+                                         .action = action,
+                                         secret_new_unlocked(entries),
+                                         .keeps_values = !replaces});
 }
 
-bool store_check_entry(struct span name, struct span value, struct error *err)
+bool store_check_entry(struct span name, size_t length, struct error *err)
 {
     TRY(source_check_store_name(name, err));
-    return (value.len && value.len <= STORE_VALUE_MAX) ||
+    return (length && length <= STORE_VALUE_MAX) ||
            FAIL(err, "a value in the store has from 1 to %zu bytes", STORE_VALUE_MAX);
 }
 
-void store_put(struct store *store, const char *name, struct span value, struct errand *errand)
+void store_put(struct store *store, const char *action, const char *name,
+               const struct secret *value, struct async_op *op)
 {
-    AUTO_BUF struct buf entry = {0};
-    entries_add(&entry, (struct store_entry){span_of(name), value});
-    if (store_check_entry(span_of(name), value, &errand->err))
-        store_put_all(store, "login", buf_span(&entry), true, errand);
+    if (store_check_entry(span_of(name), secret_length(value), &op->err))
+        submit(store, (struct store_request){
+                          .verb = STORE_PUT, op, .action = action, format_entry(name, value)});
     else
-        errand_end(errand, ERRAND_REFUSED);
+        async_finish(op, ASYNC_REFUSED);
 }
 
-void store_swap(struct store *store, const char *name, struct span before, struct span value,
-                struct errand *errand)
+void store_swap(struct store *store, const char *name, const struct secret *before,
+                const struct secret *value, struct async_op *op)
 {
-    if (value.len && !store_check_entry(span_of(name), value, &errand->err)) {
-        errand_end(errand, ERRAND_REFUSED);
-        return;
-    }
-    struct call call = {.verb = VERB_PUT, errand, .action = "refresh"};
-    entries_add(&call.expected, (struct store_entry){span_of(name), before});
-    entries_add(&call.changes, (struct store_entry){span_of(name), value});
-    submit(store, call, NULL);
+    if (!value || store_check_entry(span_of(name), secret_length(value), &op->err))
+        submit(store, (struct store_request){.verb = STORE_PUT,
+                                             op,
+                                             .action = "refresh",
+                                             format_entry(name, value),
+                                             format_entry(name, before)});
+    else
+        async_finish(op, ASYNC_REFUSED);
 }
 
-struct store *store_new(struct sources *sources)
+struct store *store_new(struct event_base *loop, const char *state, struct vault *vault,
+                        struct source_reader reader)
 {
     struct store *store = NEW(struct store);
-    store->sources = sources;
-    store->draft = DISK_NO_DRAFT;
-    TAILQ_INIT(&store->calls);
+    store->loop = loop;
+    store->state = state;
+    store->keywrap = (struct keywrap){loop, vault, reader};
+    store->draft.directory = -1;
+    TAILQ_INIT(&store->requests);
     return store;
 }
 
-void store_use_audit(struct store *store, struct audit *audit)
+void store_configure(struct store *store, const struct store_settings *settings)
+{
+    store->settings = settings;
+    store->key_fresh_until = store->created_fresh_until = 0;
+}
+
+void store_set_audit(struct store *store, struct audit *audit)
 {
     store->audit = audit;
 }
 
-void store_doubt_key(struct store *store)
-{
-    store->keys.fresh_until = store->keys.made_until = 0;
-}
-
 bool store_is_changing(const struct store *store)
 {
-    const struct call *call;
-    TAILQ_FOREACH (call, &store->calls, link) {
-        if (is_change(call))
+    const struct store_request *request;
+    TAILQ_FOREACH (request, &store->requests, link) {
+        if (is_change(request))
             return true;
     }
     return false;
@@ -477,16 +509,20 @@ bool store_is_changing(const struct store *store)
 
 void store_free(struct store *store)
 {
-    work_abandon(store->work);
-    /* This may be the last chance to save a refresh token. */
-    if (store->work && !store->is_recorded && store->result == DISK_DRAFTED && record(store))
-        commit(store);
-    if (store->work)
-        record_failure(store);
-    disk_draft_free(&store->draft);
-    errand_drop(&store->lock);
-    while (!TAILQ_EMPTY(&store->calls))
-        free_call(store, TAILQ_FIRST(&store->calls));
-    data_keys_free(&store->keys);
+    if (store->work) {
+        work_abandon(store->work);
+        /* This may be the last chance to save a refresh token. */
+        if (!store->is_recorded && store->result == DRAFT_WRITTEN &&
+            record_change(store, &store->err))
+            commit_draft(store);
+        record_if_failed(store);
+    }
+    store_draft_free(&store->draft);
+    async_clear(&store->key_op);
+    while (!TAILQ_EMPTY(&store->requests))
+        finish(store, ASYNC_FAILED, &(struct error){"Postern is stopping"});
+    forget_key(&store->current);
+    buf_free(&store->opening);
+    keywrap_free(&store->keywrap);
     mem_free(store);
 }

@@ -2,32 +2,19 @@
 
 #include <openssl/hmac.h>
 
+#include "broker/secrets/types/type.h"
 #include "common/clock.h"
 #include "common/log.h"
 
 /* AWS itself takes a request only within a quarter of an hour of its time. */
 #define SKEW_MAX (CLOCK_SECOND * 60 * 60)
 #define SCOPE_NAME_MAX 64
+#define SIGNING_KEY_SIZE 32
 
-static void renew(struct renewal *renewal)
+bool aws_is_place(const struct auth_slot *slot)
 {
-    renewal_succeed(renewal, span_of(renewal->inputs[AWS_ACCESS_KEY_ID]), ERRAND_FOREVER);
-}
-
-const struct kind_driver kind_aws = {
-    .inputs = {[AWS_ACCESS_KEY_ID] = {SOURCE_FOR_HEADER},
-               [AWS_SECRET_ACCESS_KEY] = {SOURCE_FOR_HEADER},
-               [AWS_SESSION_TOKEN] = {SOURCE_FOR_HEADER, .is_concealed = true}},
-    .keeps_inputs = true,
-    .makes_identifier = true,
-    .renew = renew,
-};
-
-bool aws_is_place(const struct auth_slot *claim)
-{
-    return claim->kind == PLACE_QUERY &&
-           (span_equal_nocase(claim->name, SPAN("X-Amz-Credential")) ||
-            span_equal_nocase(claim->name, SPAN("AWSAccessKeyId")));
+    return slot->kind == PLACE_QUERY && (span_equal_nocase(slot->name, SPAN("X-Amz-Credential")) ||
+                                         span_equal_nocase(slot->name, SPAN("AWSAccessKeyId")));
 }
 
 static bool is_day_of(struct span date, int64_t wall)
@@ -61,35 +48,58 @@ bool aws_check_scope(struct span scope, int64_t wall, struct error *err)
            FAIL(err, "the signature is not for today; check the agent's clock");
 }
 
-const char *aws_denied_service(const struct type_config *type_config, struct span scope)
+const char *aws_denied_service(const struct type_config *config, struct span scope)
 {
     span_take_until(&scope, '/');
     span_take_until(&scope, '/');
     struct span service = span_take_until(&scope, '/');
-    for (size_t i = 0; i < type_config->scopes.count; i++) {
-        if (span_equal_nocase(service, span_of(type_config->scopes.items[i])))
-            return type_config->scopes.items[i];
+    for (size_t i = 0; i < config->scopes.count; i++) {
+        if (span_equal_nocase(service, span_of(config->scopes.items[i])))
+            return config->scopes.items[i];
     }
     return NULL;
 }
 
-struct signing aws_signing(const struct cached_secret *holding, struct span scope,
-                           char key[AWS_KEY_SIZE])
+/* Signature Version 4: one HMAC for each part of the scope, each keyed by the one before. */
+static struct secret *derive_signing_key(const struct secret *secret_access_key, struct span scope)
 {
-    AUTO_BUF struct buf step = {0};
-    buf_add_text(&step, "AWS4");
-    buf_add_text(&step, holding->inputs[AWS_SECRET_ACCESS_KEY].text);
+    AUTO_BUF struct buf key = {0};
+    unsigned char next[SIGNING_KEY_SIZE];
+
+    buf_add_text(&key, "AWS4");
+    buf_add(&key, secret_reveal(secret_access_key));
     while (scope.len) {
         struct span part = span_take_until(&scope, '/');
-        if (!HMAC(EVP_sha256(), buf_bytes(&step), (int)buf_len(&step),
-                  (const unsigned char *)part.ptr, part.len, (unsigned char *)key, NULL))
-            log_fatal("cannot compute an HMAC");
-        buf_clear(&step);
-        buf_add(&step, span_make(key, AWS_KEY_SIZE));
+        if (!HMAC(EVP_sha256(), buf_bytes(&key), (int)buf_len(&key),
+                  (const unsigned char *)part.ptr, part.len, next, NULL))
+            log_fatal("OpenSSL cannot compute an HMAC");
+        buf_clear(&key);
+        buf_add(&key, span_make(next, sizeof next));
     }
-    return (struct signing){
-        .key = span_make(key, AWS_KEY_SIZE),
-        .key_id = span_of(holding->secret.text),
-        .session_token = span_of(holding->inputs[AWS_SESSION_TOKEN].text),
-    };
+    explicit_bzero(next, sizeof next);
+    return secret_new_unlocked(buf_span(&key));
 }
+
+static bool apply(const struct secret_spec *spec, const struct secret_value *value,
+                  const struct auth_slot *slot, struct auth *auth)
+{
+    (void)spec;
+    /* P5: with an empty scope, the derived key would be the secret access key itself. */
+    REQUIRE(slot && slot->shape == SLOT_SIGNED && slot->companion.len);
+    *auth = (struct auth){
+        .type = AUTH_SIGV4,
+        .secret = derive_signing_key(value->inputs[AWS_SECRET_ACCESS_KEY], slot->companion),
+        .key_id = secret_ref(value->inputs[AWS_ACCESS_KEY_ID]),
+        .session_token = secret_ref(value->secret),
+    };
+    return true;
+}
+
+const struct credential_type credential_type_aws = {
+    .inputs = {[AWS_ACCESS_KEY_ID] = {SOURCE_FOR_HEADER, .is_identifier = true},
+               [AWS_SECRET_ACCESS_KEY] = {SOURCE_FOR_HEADER},
+               [AWS_SESSION_TOKEN] = {SOURCE_FOR_HEADER}},
+    /* It is the only secret that is sent, and so the only one to scrub. There may be none. */
+    .value_input = AWS_SESSION_TOKEN,
+    .apply = apply,
+};

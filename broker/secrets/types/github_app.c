@@ -1,17 +1,16 @@
-/* `github_app:`. The app signs a JWT, and GitHub trades it for a narrowed installation token. */
+/* `github_app:`. The app signs a JWT, and GitHub exchanges it for an installation token. */
 #include <time.h>
 
 #include "broker/httpclient/client.h"
 #include "broker/secrets/types/jwt.h"
-#include "broker/secrets/types/table.h"
+#include "broker/secrets/types/type.h"
 
 /* GitHub takes up to ten minutes from now. */
 #define JWT_SECONDS (9 * 60)
 #define TOKEN_LIFETIME (CLOCK_SECOND * 60 * 60)
 
-static bool check(const struct credential *credential, const char *const *inputs, struct error *err)
+static bool check(struct secret *const *inputs, struct error *err)
 {
-    (void)credential;
     return jwt_check_key(inputs[GITHUB_APP_PRIVATE_KEY], err) || FAIL_WITHIN(err, "private_key");
 }
 
@@ -39,35 +38,33 @@ static int64_t read_lifetime(const char *expires_at)
     return MAX(MIN(timegm(&parts) * CLOCK_SECOND - clock_wall(), TOKEN_LIFETIME), CLOCK_SECOND);
 }
 
-static void on_answer(void *context, const struct http_answer *answer)
+static void on_response(void *context, const struct http_response *response)
 {
-    struct renewal *renewal = context;
+    struct refresh *refresh = context;
     struct error err;
-    json_auto_t *fields = json_read(answer->body, &err);
-    const char *token = answer->status / 100 == 2 ? json_text(fields, "token") : NULL;
+    json_auto_t *fields = json_read(response->body, &err);
+    const char *text = response->status / 100 == 2 ? json_text(fields, "token") : NULL;
 
-    renewal->state = NULL;
-    if (token) {
-        renewal_succeed(renewal, span_of(token), read_lifetime(json_text(fields, "expires_at")));
+    refresh->state = NULL;
+    if (text) {
+        AUTO_SECRET struct secret *token = secret_new_unlocked(span_of(text));
+        refresh_succeed(refresh, token, read_lifetime(json_text(fields, "expires_at")));
         return;
     }
-    if (answer->failure)
-        error_format(&err, "%s", answer->failure);
-    else
-        error_format(&err, "GitHub gives no token (status %u): %s", answer->status,
-                     explain(answer->status));
-    renewal_fail(renewal, &err, answer->retry_after);
+    error_format(&err, "GitHub gives no token (status %u): %s", response->status,
+                 explain(response->status));
+    refresh_fail(refresh, response->failure ?: &err, response->retry_after);
 }
 
-static void add_narrowing(struct buf *body, const struct type_config *type_config)
+static void add_restrictions(struct buf *body, const struct type_config *config)
 {
-    json_t *repositories = type_config->scopes.count ? mem_check(json_array()) : NULL;
-    json_t *permissions = type_config->pair_count ? mem_check(json_object()) : NULL;
-    for (size_t i = 0; i < type_config->scopes.count; i++)
-        json_array_append_new(repositories, mem_check(json_string(type_config->scopes.items[i])));
-    for (size_t i = 0; i < type_config->pair_count; i++)
-        json_object_set_new(permissions, type_config->pairs[i].name,
-                            mem_check(json_string(type_config->pairs[i].value)));
+    json_t *repositories = config->scopes.count ? mem_check(json_array()) : NULL;
+    json_t *permissions = config->pair_count ? mem_check(json_object()) : NULL;
+    for (size_t i = 0; i < config->scopes.count; i++)
+        json_array_append_new(repositories, mem_check(json_string(config->scopes.items[i])));
+    for (size_t i = 0; i < config->pair_count; i++)
+        json_object_set_new(permissions, config->pairs[i].name,
+                            mem_check(json_string(config->pairs[i].value)));
     json_auto_t *all = mem_check(
         json_pack("{s:o*, s:o*}", "repositories", repositories, "permissions", permissions));
     json_add_line(body, all);
@@ -82,31 +79,30 @@ static json_t *new_claims(const char *app)
                          : json_pack("{s:s}", "iss", app));
 }
 
-static void renew(struct renewal *renewal)
+static void start_refresh(struct refresh *refresh, const struct type_config *config)
 {
-    const struct type_config *type_config = &renewal->credential->type_config;
-    json_auto_t *claims = new_claims(type_config->client);
+    json_auto_t *claims = new_claims(config->client);
     AUTO_BUF struct buf authorization = {0};
     AUTO_BUF struct buf body = {0};
     struct error err;
 
     buf_add_text(&authorization, "Authorization: Bearer ");
-    if (!jwt_sign(&authorization, claims, JWT_SECONDS, renewal->inputs[GITHUB_APP_PRIVATE_KEY],
+    if (!jwt_sign(&authorization, claims, JWT_SECONDS, refresh->inputs[GITHUB_APP_PRIVATE_KEY],
                   NULL, &err)) {
-        renewal_fail(renewal, &err, 0);
+        refresh_fail(refresh, &err, 0);
         return;
     }
-    AUTO_FREE char *url = mem_format(
-        "%s%sapp/installations/%s/access_tokens", type_config->url,
-        span_ends_with(span_of(type_config->url), SPAN("/")) ? "" : "/", type_config->installation);
-    add_narrowing(&body, type_config);
+    AUTO_FREE char *url = mem_format("%s%sapp/installations/%s/access_tokens", config->url,
+                                     span_ends_with(span_of(config->url), SPAN("/")) ? "" : "/",
+                                     config->installation);
+    add_restrictions(&body, config);
     struct http_request request = {
         .url = url,
         .headers = {buf_text(&authorization), "Accept: application/vnd.github+json",
                     "Content-Type: application/json"},
         .body = buf_span(&body),
     };
-    renewal->state = http_start(renewal->sources->http, &request, on_answer, renewal);
+    refresh->state = http_start(refresh->sources->http, &request, on_response, refresh);
 }
 
 static void free_state(void *call)
@@ -114,10 +110,10 @@ static void free_state(void *call)
     http_cancel(call);
 }
 
-const struct kind_driver kind_github_app = {
+const struct credential_type credential_type_github_app = {
     .inputs = {[GITHUB_APP_PRIVATE_KEY] = {SOURCE_FOR_TEXT}},
     .check = check,
-    .issues_tokens = true,
-    .renew = renew,
+    .refresh = start_refresh,
     .free_state = free_state,
+    .apply = apply_as_token,
 };

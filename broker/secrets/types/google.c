@@ -1,94 +1,107 @@
-/* `google:`. A service account signs a JWT, and Google trades it for an access token (RFC 7523). */
+/* `google:`. A service account signs a JWT, and Google exchanges it for a token (RFC 7523). */
 #include "broker/secrets/types/jwt.h"
-#include "broker/secrets/types/oauth.h"
-#include "broker/secrets/types/table.h"
+#include "broker/secrets/types/oauth_client.h"
+#include "broker/secrets/types/type.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
 #define JWT_SECONDS (10 * 60)
 #define DEFAULT_LIFETIME (CLOCK_SECOND * 60 * 60)
 
-struct trade {
-    struct renewal *renewal;
-    struct oauth oauth;
+struct google_state {
+    struct oauth_client client;
+    struct async_op op;
 };
 
-static json_t *read_account(const char *text, struct error *err)
+struct service_account {
+    json_t *fields;
+    struct secret *private_key;
+};
+
+static void free_account(struct service_account *account)
 {
-    json_auto_t *account = json_read(span_of(text), err);
-    if (span_equal(span_of(json_text(account, "type")), SPAN("service_account")) &&
-        json_text(account, "client_email") && json_text(account, "private_key"))
-        return TAKE(account);
-    error_format(err, "the key is not a service account's; use the JSON file as Google made it, or "
-                      "for a user `from: {command: [gcloud, auth, print-access-token]}`");
-    return NULL;
+    json_decref(account->fields);
+    secret_unref(account->private_key);
 }
 
-static bool check(const struct credential *credential, const char *const *inputs, struct error *err)
+static bool read_account(struct service_account *account, const struct secret *file,
+                         struct error *err)
 {
-    (void)credential;
-    json_auto_t *account = read_account(inputs[GOOGLE_KEY], err);
-    TRY(account);
-    return jwt_check_key(json_text(account, "private_key"), err) ||
-           FAIL_WITHIN(err, "the key's private_key");
-}
-
-static void free_state(void *state)
-{
-    struct trade *trade = state;
-    oauth_free(&trade->oauth);
-    mem_free(trade);
-}
-
-static void on_answer(struct oauth *oauth)
-{
-    struct trade *trade = CONTAINER_OF(oauth, struct trade, oauth);
-    const char *token = oauth_access_token(oauth);
-
-    trade->renewal->state = NULL;
-    if (token)
-        renewal_succeed(trade->renewal, span_of(token),
-                        oauth_duration(oauth, "expires_in", DEFAULT_LIFETIME));
-    else
-        renewal_fail(trade->renewal, &oauth->err, oauth->back_off);
-    free_state(trade);
-}
-
-static bool begin(struct renewal *renewal, struct error *err)
-{
-    const struct type_config *type_config = &renewal->credential->type_config;
-    json_auto_t *account = read_account(renewal->inputs[GOOGLE_KEY], err);
-    TRY(account);
-
-    const char *url = json_text(account, "token_uri") ?: TOKEN_URL;
-    AUTO_BUF struct buf scopes = {0};
-    AUTO_BUF struct buf assertion = {0};
-    AUTO_BUF struct buf form = {0};
-    oauth_join_scopes(&scopes, type_config);
-    json_auto_t *claims =
-        mem_check(json_pack("{s:s, s:s, s:s, s:s*}", "iss", json_text(account, "client_email"),
-                            "scope", buf_text(&scopes), "aud", url, "sub", type_config->subject));
-    TRY(jwt_sign(&assertion, claims, JWT_SECONDS, json_text(account, "private_key"),
-                 json_text(account, "private_key_id"), err));
-    oauth_add_field(&form, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
-    oauth_add_field(&form, "assertion", buf_text(&assertion));
-
-    struct trade *trade = renewal->state = NEW(struct trade);
-    *trade = (struct trade){renewal, {renewal->sources->http, .done = on_answer}};
-    oauth_post(&trade->oauth, url, buf_span(&form));
+    json_t *fields = account->fields = json_read(secret_reveal(file), err);
+    if (!span_equal(span_of(json_text(fields, "type")), SPAN("service_account")) ||
+        !json_text(fields, "client_email") || !json_text(fields, "private_key"))
+        return FAIL(err, "the key is not a service account's; use the JSON file as Google made it, "
+                         "or for a user `from: {command: [gcloud, auth, print-access-token]}`");
+    account->private_key = secret_new_unlocked(span_of(json_text(fields, "private_key")));
     return true;
 }
 
-static void renew(struct renewal *renewal)
+static bool check(struct secret *const *inputs, struct error *err)
 {
-    struct error err;
-    if (!begin(renewal, &err))
-        renewal_fail(renewal, &err, 0);
+    AUTO(free_account) struct service_account account = {0};
+    TRY(read_account(&account, inputs[GOOGLE_KEY], err));
+    return jwt_check_key(account.private_key, err) || FAIL_WITHIN(err, "the key's private_key");
 }
 
-const struct kind_driver kind_google = {
+static void free_state(void *context)
+{
+    struct google_state *state = context;
+    async_clear(&state->op);
+    oauth_clear(&state->client);
+    mem_free(state);
+}
+
+static void on_response(void *context)
+{
+    struct refresh *refresh = context;
+    struct google_state *state = TAKE(refresh->state);
+    struct oauth_client *client = &state->client;
+    struct error err;
+
+    if (oauth_check_token(client, &state->op, &err))
+        refresh_succeed(refresh, client->access_token,
+                        oauth_duration(client, "expires_in", DEFAULT_LIFETIME));
+    else
+        refresh_fail(refresh, &err, client->retry_after);
+    free_state(state);
+}
+
+static bool request_token(struct refresh *refresh, const struct type_config *config,
+                          struct error *err)
+{
+    AUTO(free_account) struct service_account account = {0};
+    TRY(read_account(&account, refresh->inputs[GOOGLE_KEY], err));
+
+    const char *url = json_text(account.fields, "token_uri") ?: TOKEN_URL;
+    AUTO_BUF struct buf scopes = {0};
+    AUTO_BUF struct buf assertion = {0};
+    AUTO_BUF struct buf form = {0};
+    oauth_join_scopes(&scopes, config);
+    json_auto_t *claims = mem_check(
+        json_pack("{s:s, s:s, s:s, s:s*}", "iss", json_text(account.fields, "client_email"),
+                  "scope", buf_text(&scopes), "aud", url, "sub", config->subject));
+    TRY(jwt_sign(&assertion, claims, JWT_SECONDS, account.private_key,
+                 json_text(account.fields, "private_key_id"), err));
+    oauth_add_field(&form, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
+    oauth_add_field(&form, "assertion", buf_text(&assertion));
+
+    struct google_state *state = refresh->state = NEW(struct google_state);
+    state->client.http = refresh->sources->http;
+    oauth_post(&state->client, url, buf_span(&form),
+               async_begin(&state->op, refresh->sources->loop, on_response, refresh));
+    return true;
+}
+
+static void start_refresh(struct refresh *refresh, const struct type_config *config)
+{
+    struct error err;
+    if (!request_token(refresh, config, &err))
+        refresh_fail(refresh, &err, 0);
+}
+
+const struct credential_type credential_type_google = {
     .inputs = {[GOOGLE_KEY] = {SOURCE_FOR_TEXT}},
     .check = check,
-    .issues_tokens = true,
-    .renew = renew,
+    .refresh = start_refresh,
     .free_state = free_state,
+    .apply = apply_as_token,
 };

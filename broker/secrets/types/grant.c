@@ -6,34 +6,44 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "common/buf.h"
 #include "common/file.h"
 #include "common/state.h"
 
 #define ACCESS_MARK "postern-access-1 "
 #define LOCKS_DIRECTORY "grants"
-#define NOTE_MARK "postern-grant-1"
+#define RECORD_MARK "postern-grant-1"
 
-struct note {
-    char mark[sizeof NOTE_MARK];
-    struct digest root, spent, next;
+/* The contents of the lock's file. */
+struct rotation_record {
+    char mark[sizeof RECORD_MARK];
+    struct digest id, spent, next;
 };
 
-static char *short_digest(const char *prefix, const char *text)
+/* Blanks and line ends around a stored token are no part of it. */
+static struct span reveal_trimmed(const struct secret *token)
 {
-    struct digest digest = digest_of(span_of(text));
+    struct span text = secret_reveal(token);
+    while (text.len && ascii_is_control(text.ptr[text.len - 1]))
+        text.len--;
+    return span_trim(text);
+}
+
+static char *name_by_digest(const char *prefix, struct span text)
+{
+    struct digest digest = digest_of(text);
     AUTO_FREE char *hex = digest_to_hex(&digest);
     return mem_format("%s%.24s", prefix, hex);
 }
 
-char *grant_entry(const struct source *source, const char *configured)
+char *grant_entry_for(const struct secret *configured)
 {
-    return source->kind == SOURCE_STORE ? mem_strdup(source->where)
-                                        : short_digest("oauth2.rotated.", configured);
+    return name_by_digest("oauth2.rotated.", reveal_trimmed(configured));
 }
 
 static char *lock_path(const char *state, const char *entry)
 {
-    AUTO_FREE char *name = short_digest(LOCKS_DIRECTORY "/lock.", entry);
+    AUTO_FREE char *name = name_by_digest(LOCKS_DIRECTORY "/lock.", span_of(entry));
     return state_path(state, name);
 }
 
@@ -53,40 +63,44 @@ bool grant_try_lock(const char *state, const char *entry, int *fd, bool *is_held
     return *is_held || errno == EWOULDBLOCK || FAIL_ERRNO(err, "cannot lock the grant %s", entry);
 }
 
-struct digest grant_root(const char *state, const char *entry, struct span token)
+struct digest grant_id(const char *state, const char *entry, const struct secret *token)
 {
     AUTO_FREE char *path = lock_path(state, entry);
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    struct digest own = digest_of(token);
-    struct note note;
+    struct digest own = digest_of(reveal_trimmed(token));
+    struct rotation_record record;
 
-    bool is_noted =
-        fd >= 0 && read(fd, &note, sizeof note) == sizeof note &&
-        memcmp(note.mark, NOTE_MARK, sizeof note.mark) == 0 &&
-        (memcmp(&own, &note.spent, sizeof own) == 0 || memcmp(&own, &note.next, sizeof own) == 0);
-    return is_noted ? note.root : own;
+    bool is_recorded = fd >= 0 && read(fd, &record, sizeof record) == sizeof record &&
+                       memcmp(record.mark, RECORD_MARK, sizeof record.mark) == 0 &&
+                       (memcmp(&own, &record.spent, sizeof own) == 0 ||
+                        memcmp(&own, &record.next, sizeof own) == 0);
+    return is_recorded ? record.id : own;
 }
 
-bool grant_note(int lock, const struct digest *root, struct span spent, struct span next,
-                struct error *err)
+bool grant_record_rotation(int lock, const struct digest *id, const struct secret *spent,
+                           const struct secret *next, struct error *err)
 {
-    struct note note = {NOTE_MARK, *root, digest_of(spent), digest_of(next)};
-    return pwrite(lock, &note, sizeof note, 0) == sizeof note ||
+    struct rotation_record record = {RECORD_MARK, *id, digest_of(reveal_trimmed(spent)),
+                                     digest_of(reveal_trimmed(next))};
+    return pwrite(lock, &record, sizeof record, 0) == sizeof record ||
            FAIL_ERRNO(err, "cannot write the grant's lock");
 }
 
-void grant_format_access(struct buf *out, const char *token, int64_t expires_at)
+struct secret *grant_format_access(const struct secret *token, int64_t expires_at)
 {
-    buf_printf(out, ACCESS_MARK "%" PRId64 " %s", expires_at, token);
+    AUTO_BUF struct buf entry = {0};
+    buf_printf(&entry, ACCESS_MARK "%" PRId64 " ", expires_at);
+    buf_add(&entry, reveal_trimmed(token));
+    return secret_new_unlocked(buf_span(&entry));
 }
 
-bool grant_take_access(struct span *text, int64_t *expires_at)
+struct secret *grant_parse(const struct secret *entry, int64_t *expires_at)
 {
-    struct span rest = *text;
+    struct span text = reveal_trimmed(entry), rest = text;
     uint64_t number;
-    REQUIRE(span_take_prefix(&rest, SPAN(ACCESS_MARK)) &&
-            span_to_number(span_take_until(&rest, ' '), INT64_MAX, &number));
-    *text = rest;
-    *expires_at = (int64_t)number;
-    return true;
+    bool is_access = span_take_prefix(&rest, SPAN(ACCESS_MARK)) &&
+                     span_to_number(span_take_until(&rest, ' '), INT64_MAX, &number);
+
+    *expires_at = is_access ? (int64_t)number : -1;
+    return text.len ? secret_new_unlocked(is_access ? rest : text) : NULL;
 }

@@ -6,17 +6,20 @@
 #include "common/clock.h"
 #include "common/encode.h"
 
+/* How far back `iat` is set, for a clock that runs ahead of the server's. In seconds. */
+#define JWT_LEEWAY 60
+
 static void free_key(EVP_PKEY **key)
 {
     EVP_PKEY_free(*key);
     ERR_clear_error();
 }
 
-static EVP_PKEY *read_key(const char *pem, struct error *err)
+static EVP_PKEY *read_key(const struct secret *pem, struct error *err)
 {
     /* A key that is kept in a variable often has \n for its line ends. PEM has no other \. */
     AUTO_BUF struct buf text = {0};
-    for (struct span rest = span_of(pem); rest.len;)
+    for (struct span rest = secret_reveal(pem); rest.len;)
         buf_add(&text, span_take_prefix(&rest, SPAN("\\n")) ? SPAN("\n") : span_take(&rest, 1));
 
     char no_password[] = "";
@@ -31,7 +34,7 @@ static EVP_PKEY *read_key(const char *pem, struct error *err)
     return NULL;
 }
 
-bool jwt_check_key(const char *pem, struct error *err)
+bool jwt_check_key(const struct secret *pem, struct error *err)
 {
     AUTO(free_key) EVP_PKEY *key = read_key(pem, err);
     return key != NULL;
@@ -56,8 +59,8 @@ static bool sign(struct buf *out, EVP_PKEY *key, struct span text)
     return is_signed;
 }
 
-bool jwt_sign(struct buf *out, json_t *claims, int seconds, const char *pem, const char *key_id,
-              struct error *err)
+bool jwt_sign(struct buf *out, json_t *claims, int seconds, const struct secret *pem,
+              const char *key_id, struct error *err)
 {
     AUTO(free_key) EVP_PKEY *key = read_key(pem, err);
     TRY(key);

@@ -1,14 +1,12 @@
-/* JSON Web Tokens signed with RS256, which is what GitHub and Google take. */
+/* JSON Web Tokens signed with RS256, as GitHub and Google take them. */
 #pragma once
 
 #include "common/json.h"
-
-/* How far back `iat` is set, for a clock that runs ahead of the server's. In seconds. */
-#define JWT_LEEWAY 60
+#include "common/secret.h"
 
 /* Fails unless `pem` is an RSA private key with no passphrase. The error quotes none of it. */
-MUST_USE bool jwt_check_key(const char *pem, struct error *err);
+MUST_USE bool jwt_check_key(const struct secret *pem, struct error *err);
 
 /* Adds the token. It sets `iat` and, `seconds` after that, `exp`. `key_id` may be NULL. */
-MUST_USE bool jwt_sign(struct buf *out, json_t *claims, int seconds, const char *pem,
+MUST_USE bool jwt_sign(struct buf *out, json_t *claims, int seconds, const struct secret *pem,
                        const char *key_id, struct error *err);

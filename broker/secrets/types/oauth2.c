@@ -1,220 +1,220 @@
 /*
- * `oauth2:`. With only a client's secret it is one call. With a refresh token it is: take the
- * grant's lock, read the newest token from the store, prove that the store can be written, call,
- * save the token that replaces it, and only then hand over the access token.
+ * `oauth2:`. With only a client secret, a refresh is one request. With a refresh token it has these
+ * steps, whose functions stand below in reverse order:
+ *
+ *   1. take the grant's lock (grant.h)
+ *   2. read the newest refresh token from the store
+ *   3. prove that the store can be written, since the server may rotate the token
+ *   4. ask the server
+ *   5. save the new refresh token, and only then hand over the access token
  */
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/types/grant.h"
-#include "broker/secrets/types/table.h"
+#include "broker/secrets/types/oauth_client.h"
+#include "broker/secrets/types/type.h"
 #include "common/file.h"
 #include "common/timer.h"
 
 /* For an access token whose server does not say how long it lasts. */
-#define UNSTATED_LIFETIME (CLOCK_SECOND * 60 * 5)
+#define DEFAULT_LIFETIME (CLOCK_SECOND * 60 * 5)
 /* Giving up on a refresh loses the token that the server may have issued, so it gets longer. */
-#define REFRESH_TIME_LIMIT (60 * CLOCK_SECOND)
-#define SAVE_AGAIN_AFTER CLOCK_SECOND
+#define REFRESH_TIMEOUT (60 * CLOCK_SECOND)
+#define SAVE_RETRY CLOCK_SECOND
 #define NOT_SAVED "the new refresh token is not saved yet, so keep Postern running"
 
-struct client {
-    struct renewal *renewal; /* NULL between renewals */
-    struct sources *sources;
-    char *name, *url, *id;
-    struct buf ask;   /* the form, without its secrets */
-    bool is_in_place; /* the refresh token's source is the entry itself */
+struct oauth2_state {
+    struct refresh *refresh;
+    bool is_refreshing; /* if not, only the saving of a token may be going on */
+    char *url, *client_id;
+    struct buf form;  /* without its secrets */
+    bool is_in_store; /* the refresh token's source is the store's entry itself */
     bool can_log_in;
-    struct oauth oauth;
+    struct oauth_client client;
+    struct async_op request, store_op;
 
-    struct digest served; /* the root of the grant that the last access token is from */
-    char *entry;
+    char *entry; /* in the store; NULL if there is no refresh token */
     int lock;
     int64_t lock_deadline;
-    struct event *timer; /* tries the lock again, or saving */
-    struct errand errand;
-    struct digest root; /* of the grant that was last read */
-    struct buf found;   /* the entry as it was read; empty if there was none */
-    struct buf spent;   /* the refresh token that was sent */
-    struct buf unsaved; /* its successor; the lock stays held while there is one */
+    struct event *timer;        /* tries the lock again, or the saving */
+    struct digest grant;        /* the id of the grant that was last read */
+    struct digest served_grant; /* the id of the grant that the last access token came from */
+    struct secret *stored;      /* the entry as it was read, or NULL */
+    struct secret *spent;       /* the refresh token that was sent */
+    struct secret *unsaved;     /* its successor; the lock stays held while there is one */
 };
 
-static void release(struct client *self)
+static void release_lock(struct oauth2_state *self)
 {
-    if (buf_len(&self->unsaved))
+    if (self->unsaved)
         return;
     file_close(&self->lock);
-    buf_free(&self->found);
-    buf_free(&self->spent);
+    secret_unref(TAKE(self->stored));
+    secret_unref(TAKE(self->spent));
 }
 
-static struct renewal *wind_up(struct client *self)
+static void end_refresh(struct oauth2_state *self)
 {
-    release(self);
-    oauth_free(&self->oauth);
-    self->renewal->must_finish = false;
-    return TAKE(self->renewal);
+    release_lock(self);
+    oauth_clear(&self->client);
+    self->is_refreshing = false;
 }
 
-static void fail(struct client *self, const struct error *why, int64_t back_off)
+static void fail(struct oauth2_state *self, const struct error *err, int64_t retry_after)
 {
-    struct error err = *why;
-    renewal_fail(wind_up(self), &err, back_off);
+    refresh_fail(self->refresh, err, retry_after);
+    end_refresh(self);
 }
 
-static void succeed(struct client *self, struct span token, int64_t lifetime)
+static void succeed(struct oauth2_state *self, const struct secret *token, int64_t lifetime)
 {
-    AUTO_BUF struct buf copy = {0};
-    buf_add(&copy, token);
-    errand_drop(&self->errand);
-    self->served = self->root;
-    renewal_succeed(wind_up(self), buf_span(&copy), lifetime);
+    self->served_grant = self->grant;
+    refresh_succeed(self->refresh, token, lifetime);
+    end_refresh(self);
 }
 
-static void fail_for_login(struct client *self, const char *cause)
+static void fail_for_login(struct oauth2_state *self, const char *cause)
 {
     struct error err;
     error_format(&err, "%s; run `postern %s %s`", cause, self->can_log_in ? "login" : "secret set",
-                 self->can_log_in ? self->name : self->entry);
+                 self->can_log_in ? self->refresh->name : self->entry);
     fail(self, &err, 0);
 }
 
-static void deliver(struct client *self)
+static void deliver_response(struct oauth2_state *self)
 {
-    struct oauth *oauth = &self->oauth;
-    const char *token = oauth_access_token(oauth);
-    if (token) {
-        succeed(self, span_of(token), oauth_duration(oauth, "expires_in", UNSTATED_LIFETIME));
-    } else if (self->can_log_in && oauth_needs_login(oauth)) {
+    struct oauth_client *client = &self->client;
+    struct error err;
+
+    if (oauth_check_token(client, &self->request, &err)) {
+        succeed(self, client->access_token, oauth_duration(client, "expires_in", DEFAULT_LIFETIME));
+    } else if (self->can_log_in && oauth_needs_login(client)) {
         AUTO_FREE char *cause =
-            mem_format("the login has expired or was revoked (%s)", oauth_text(oauth, "error"));
+            mem_format("the login has expired or was revoked (%s)", oauth_text(client, "error"));
         fail_for_login(self, cause);
     } else {
-        fail(self, &oauth->err, oauth->back_off);
+        fail(self, &err, client->retry_after);
     }
 }
 
-/* `postern secret set` keeps what it is given, which may have a line end. */
-static struct span stored_text(const struct errand *errand)
+static void write_entry(struct oauth2_state *self, const struct secret *value, async_fn *done)
 {
-    struct span text = buf_span(&errand->bytes);
-    while (text.len && ascii_is_control(text.ptr[text.len - 1]))
-        text.len--;
-    return span_trim(text);
+    struct sources *sources = self->refresh->sources;
+    store_swap(sources->store, self->entry, self->stored, value,
+               async_begin(&self->store_op, sources->loop, done, self));
 }
 
-static void on_saved(struct errand *errand)
+static void on_saved(void *context)
 {
-    struct client *self = CONTAINER_OF(errand, struct client, errand);
-    struct error err = errand->err;
-    /* `postern secret` does not take the lock. What the user has set or removed meanwhile holds. */
-    bool is_saved = errand->outcome == ERRAND_OK || errand->outcome == ERRAND_ABSENT;
+    struct oauth2_state *self = context;
+    struct async_op *op = &self->store_op;
+    /* `postern secret` does not take the lock, and its change of the entry wins over ours. */
+    bool is_saved = op->status == ASYNC_OK || op->status == ASYNC_ABSENT;
 
-    errand_drop(errand);
     if (is_saved)
-        buf_free(&self->unsaved);
+        secret_unref(TAKE(self->unsaved));
     else
-        timer_set(self->timer, SAVE_AGAIN_AFTER);
-    error_format_prefix(&err, NOT_SAVED);
-    if (!self->renewal)
-        release(self);
-    else if (is_saved)
-        deliver(self);
-    else
-        fail(self, &err, 0);
+        timer_set(self->timer, SAVE_RETRY);
+    if (!self->is_refreshing) {
+        release_lock(self);
+    } else if (is_saved) {
+        deliver_response(self);
+    } else {
+        error_format_prefix(&op->err, NOT_SAVED);
+        fail(self, &op->err, 0);
+    }
 }
 
-static void write_entry(struct client *self, struct span value, void (*done)(struct errand *))
+static void on_response(void *context)
 {
-    errand_drop(&self->errand);
-    self->errand.done = done;
-    store_swap(self->sources->store, self->entry, buf_span(&self->found), value, &self->errand);
-}
+    struct oauth2_state *self = context;
+    struct secret *next = self->request.status == ASYNC_OK ? self->client.refresh_token : NULL;
+    struct error err;
 
-static void read_entry(struct client *self, void (*done)(struct errand *))
-{
-    errand_drop(&self->errand);
-    self->errand.done = done;
-    store_get(self->sources->store, self->entry, &self->errand);
-}
-
-static void on_answer(struct oauth *oauth)
-{
-    struct client *self = CONTAINER_OF(oauth, struct client, oauth);
-    struct span next = span_of(oauth->is_good ? oauth_text(oauth, "refresh_token") : NULL);
-
-    if (!self->entry || !next.len || span_equal(next, buf_span(&self->spent))) {
-        deliver(self);
+    if (!self->entry || !next || secret_equal(next, self->spent)) {
+        deliver_response(self);
         return;
     }
-    struct error err;
-    if (!grant_note(self->lock, &self->root, buf_span(&self->spent), next, &err))
-        log_line("credential %s: %s", self->name, err.text);
-    buf_add(&self->unsaved, next);
-    write_entry(self, buf_span(&self->unsaved), on_saved);
+    if (!grant_record_rotation(self->lock, &self->grant, self->spent, next, &err))
+        log_line("credential %s: %s", self->refresh->name, err.text);
+    self->unsaved = secret_ref(next);
+    write_entry(self, self->unsaved, on_saved);
 }
 
-static void on_proved(struct errand *errand)
+static void ask_server(struct oauth2_state *self)
 {
-    struct client *self = CONTAINER_OF(errand, struct client, errand);
     AUTO_BUF struct buf form = {0};
-
-    if (errand->outcome != ERRAND_OK) {
-        error_format_prefix(
-            &errand->err, "the refresh token is not used, since its successor could not be saved");
-        fail(self, &errand->err, 0);
-        return;
-    }
-    errand_drop(errand);
-    buf_add(&form, buf_span(&self->ask));
-    oauth_add_field(&form, "refresh_token", buf_text(&self->spent));
-    oauth_post(&self->oauth, self->url, buf_span(&form));
+    buf_add(&form, buf_span(&self->form));
+    oauth_add_secret(&form, "refresh_token", self->spent);
+    oauth_post(&self->client, self->url, buf_span(&form),
+               async_begin(&self->request, self->refresh->sources->loop, on_response, self));
 }
 
-static void refresh(struct client *self, struct span token)
+static void on_store_proved(void *context)
+{
+    struct oauth2_state *self = context;
+    struct error *err = &self->store_op.err;
+
+    if (self->store_op.status == ASYNC_OK) {
+        ask_server(self);
+        return;
+    }
+    error_format_prefix(err,
+                        "the refresh token is not used, since its successor could not be saved");
+    fail(self, err, 0);
+}
+
+static void prove_store(struct oauth2_state *self, struct secret *token)
 {
     struct error err;
-    if (!grant_note(self->lock, &self->root, token, token, &err)) {
+    if (!grant_record_rotation(self->lock, &self->grant, token, token, &err)) {
         fail(self, &err, 0);
         return;
     }
-    buf_add(&self->spent, token);
-    self->renewal->must_finish = true;
-    write_entry(self, buf_span(&self->found), on_proved);
+    self->spent = secret_ref(token);
+    self->refresh->must_finish = true;
+    write_entry(self, self->stored, on_store_proved);
 }
 
-static void on_read(struct errand *errand)
+static void on_entry_read(void *context)
 {
-    struct client *self = CONTAINER_OF(errand, struct client, errand);
-    struct span token = stored_text(errand);
-    int64_t expires_at;
-
-    if (errand->outcome == ERRAND_ABSENT)
-        token = span_of(self->is_in_place ? NULL : self->renewal->inputs[OAUTH2_REFRESH_TOKEN]);
-    else if (errand->outcome != ERRAND_OK) {
-        fail(self, &errand->err, 0);
+    struct oauth2_state *self = context;
+    struct async_op *op = &self->store_op;
+    if (op->status != ASYNC_OK && op->status != ASYNC_ABSENT) {
+        fail(self, &op->err, 0);
         return;
     }
-    buf_add(&self->found, buf_span(&errand->bytes));
-    self->root = grant_root(self->sources->state, self->entry, token);
-    if (!token.len)
+    self->stored = TAKE(op->value);
+
+    /* A token from outside the store is used until the server has given it a successor. */
+    const struct secret *entry = self->stored || self->is_in_store
+                                     ? self->stored
+                                     : self->refresh->inputs[OAUTH2_REFRESH_TOKEN];
+    int64_t expires_at;
+    AUTO_SECRET struct secret *token = grant_parse(entry, &expires_at);
+
+    self->grant = grant_id(self->refresh->sources->state, self->entry, entry);
+    if (!token)
         fail_for_login(self, "there is no refresh token yet");
-    else if (!grant_take_access(&token, &expires_at))
-        refresh(self, token);
+    else if (expires_at < 0)
+        prove_store(self, token);
     else if (expires_at && expires_at <= clock_wall())
         fail_for_login(self, "the login has expired");
     else
         succeed(self, token,
-                MIN(expires_at ? expires_at - clock_wall() : INT64_MAX, UNSTATED_LIFETIME));
+                MIN(expires_at ? expires_at - clock_wall() : INT64_MAX, DEFAULT_LIFETIME));
 }
 
-static void take_lock(struct client *self)
+static void take_lock(struct oauth2_state *self)
 {
+    struct sources *sources = self->refresh->sources;
     struct error err;
     bool is_held = false;
 
-    if (!grant_try_lock(self->sources->state, self->entry, &self->lock, &is_held, &err)) {
+    if (!grant_try_lock(sources->state, self->entry, &self->lock, &is_held, &err)) {
         fail(self, &err, 0);
     } else if (is_held) {
-        read_entry(self, on_read);
+        store_get(sources->store, self->entry,
+                  async_begin(&self->store_op, sources->loop, on_entry_read, self));
     } else if (clock_steady() < self->lock_deadline) {
         timer_set(self->timer, GRANT_LOCK_POLL);
     } else {
@@ -226,104 +226,101 @@ static void take_lock(struct client *self)
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct client *self = context;
-    if (buf_len(&self->unsaved))
-        write_entry(self, buf_span(&self->unsaved), on_saved);
+    struct oauth2_state *self = context;
+    if (self->unsaved)
+        write_entry(self, self->unsaved, on_saved);
     else
         take_lock(self);
 }
 
-static struct client *client_new(const struct renewal *renewal)
+static struct oauth2_state *new_state(struct refresh *refresh, const struct type_config *config,
+                                      const struct source *token_source)
 {
-    const struct type_config *type_config = &renewal->credential->type_config;
-    const struct source *grant = type_config_input(type_config, OAUTH2_REFRESH_TOKEN);
-    struct client *self = NEW(struct client);
+    struct oauth2_state *self = NEW(struct oauth2_state);
 
-    self->sources = renewal->sources;
-    self->name = mem_strdup(renewal->name);
-    self->url = mem_strdup(type_config->url);
-    self->id = mem_strdup(type_config->client);
-    self->is_in_place = grant && grant->kind == SOURCE_STORE;
-    self->can_log_in = self->is_in_place && (type_config->device_url || type_config->authorize_url);
-    self->oauth = (struct oauth){self->sources->http, self->id, .auth = type_config->client_auth,
-                                 .time_limit = grant ? REFRESH_TIME_LIMIT : 0, .done = on_answer};
+    self->refresh = refresh;
+    self->url = mem_strdup(config->url);
+    self->client_id = mem_strdup(config->client);
+    self->is_in_store = token_source && token_source->kind == SOURCE_STORE;
+    self->can_log_in = self->is_in_store && (config->device_url || config->authorize_url);
+    self->client =
+        (struct oauth_client){refresh->sources->http, self->client_id, .auth = config->client_auth,
+                              .timeout = token_source ? REFRESH_TIMEOUT : 0};
     self->lock = -1;
-    self->timer = mem_check(evtimer_new(self->sources->loop, on_timer, self));
+    self->timer = mem_check(evtimer_new(refresh->sources->loop, on_timer, self));
 
-    oauth_add_field(&self->ask, "grant_type", grant ? "refresh_token" : "client_credentials");
+    oauth_add_field(&self->form, "grant_type",
+                    token_source ? "refresh_token" : "client_credentials");
     /* A login has asked for the scopes already, and the user may have granted fewer. */
     if (self->can_log_in)
-        oauth_add_resource(&self->ask, type_config);
+        oauth_add_resource(&self->form, config);
     else
-        oauth_add_wishes(&self->ask, type_config);
+        oauth_add_scope_and_params(&self->form, config);
     return self;
 }
 
-static void renew(struct renewal *renewal)
+static void start_refresh(struct refresh *refresh, const struct type_config *config)
 {
-    const struct source *grant =
-        type_config_input(&renewal->credential->type_config, OAUTH2_REFRESH_TOKEN);
-    struct client *self = renewal->state = renewal->state ?: client_new(renewal);
+    const struct source *token_source = type_config_input(config, OAUTH2_REFRESH_TOKEN);
+    struct oauth2_state *self = refresh->state =
+        refresh->state ?: new_state(refresh, config, token_source);
 
-    if (buf_len(&self->unsaved)) {
-        struct error err = {NOT_SAVED};
-        renewal_fail(renewal, &err, 0);
+    if (self->unsaved) {
+        refresh_fail(refresh, &(struct error){NOT_SAVED}, 0);
         return;
     }
-    self->renewal = renewal;
-    self->oauth.secret = renewal->inputs[OAUTH2_CLIENT_SECRET];
-    if (!grant) {
-        oauth_post(&self->oauth, self->url, buf_span(&self->ask));
+    self->is_refreshing = true;
+    self->client.secret = refresh->inputs[OAUTH2_CLIENT_SECRET];
+    if (!token_source) {
+        ask_server(self);
         return;
     }
     mem_free(self->entry);
-    self->entry = grant_entry(grant, renewal->inputs[OAUTH2_REFRESH_TOKEN]);
+    self->entry = self->is_in_store ? mem_strdup(token_source->where)
+                                    : grant_entry_for(refresh->inputs[OAUTH2_REFRESH_TOKEN]);
     self->lock_deadline = clock_steady() + GRANT_LOCK_WAIT;
     take_lock(self);
 }
 
 static void free_state(void *state)
 {
-    struct client *self = state;
-    errand_drop(&self->errand);
-    if (buf_len(&self->unsaved)) {
-        AUTO_ERRAND struct errand last_try = {0};
-        log_line("credential %s: its newest refresh token may be lost", self->name);
-        store_swap(self->sources->store, self->entry, buf_span(&self->found),
-                   buf_span(&self->unsaved), &last_try);
+    struct oauth2_state *self = state;
+
+    /* The store makes a change even if its operation is cleared. */
+    if (self->unsaved) {
+        log_line("credential %s: its newest refresh token may be lost", self->refresh->name);
+        write_entry(self, self->unsaved, NULL);
+        secret_unref(TAKE(self->unsaved));
     }
-    oauth_free(&self->oauth);
+    async_clear(&self->store_op);
+    async_clear(&self->request);
+    end_refresh(self);
     timer_free(self->timer);
-    file_close(&self->lock);
-    buf_free(&self->ask);
-    buf_free(&self->found);
-    buf_free(&self->spent);
-    buf_free(&self->unsaved);
+    buf_free(&self->form);
     mem_free(self->entry);
-    mem_free(self->name);
     mem_free(self->url);
-    mem_free(self->id);
+    mem_free(self->client_id);
     mem_free(self);
 }
 
-/* Only an entry of the store changes by rotation. */
-static bool is_same_grant(const void *state, const char *text)
+/* Only an entry of the store changes by rotation. Any other new token is a new grant. */
+static bool is_same_grant(const void *state, const struct secret *token)
 {
-    const struct client *self = state;
-    REQUIRE(self && self->entry && text);
-    if (!self->is_in_place) {
-        AUTO_FREE char *entry = grant_entry(&(struct source){SOURCE_FILE}, text);
+    const struct oauth2_state *self = state;
+    REQUIRE(self && self->entry && token);
+    if (!self->is_in_store) {
+        AUTO_FREE char *entry = grant_entry_for(token);
         return strcmp(entry, self->entry) == 0;
     }
-    struct digest root = grant_root(self->sources->state, self->entry, span_of(text));
-    return memcmp(&root, &self->served, sizeof root) == 0;
+    struct digest id = grant_id(self->refresh->sources->state, self->entry, token);
+    return memcmp(&id, &self->served_grant, sizeof id) == 0;
 }
 
-const struct kind_driver kind_oauth2 = {
+const struct credential_type credential_type_oauth2 = {
     .inputs = {[OAUTH2_CLIENT_SECRET] = {SOURCE_FOR_LINE},
-               [OAUTH2_REFRESH_TOKEN] = {SOURCE_FOR_LINE, .is_kept = true, .may_be_absent = true,
+               [OAUTH2_REFRESH_TOKEN] = {SOURCE_FOR_LINE, .is_stored = true,
                                          .is_same_grant = is_same_grant}},
-    .issues_tokens = true,
-    .renew = renew,
+    .refresh = start_refresh,
     .free_state = free_state,
+    .apply = apply_as_token,
 };

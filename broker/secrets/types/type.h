@@ -1,71 +1,86 @@
 /*
- * How a credential's value is made from its inputs. A kind is one file and one row. It only makes
- * one value when it is asked to. The holding fetches and watches the inputs, asks once for a burst
- * and again before the value expires, backs off after failures and holds requests meanwhile.
+ * Credential types. A type says which inputs a credential has, how a value is made from them, and
+ * how that value is applied to a request. It keeps no time: the cache fetches the inputs, asks for
+ * one refresh at a time and backs off after failures. A new type is one file and one row in spec.c.
  */
 #pragma once
 
 #include "broker/secrets/sources/sources.h"
+#include "ipc/auth.h"
 
-#define KIND_INPUTS_MAX 3
-
-/*
- * One making of a value. A reload does not interrupt it, though the holding discards the value if
- * the recipe has changed. So a driver copies what it needs of the policy before `renew` returns.
- */
-struct renewal {
-    struct sources *sources; /* the loop, the HTTP client and the store: they outlive a reload */
-    const char *name;        /* the credential's */
-    const struct credential *credential; /* NULL once `renew` has returned */
-    const char *inputs[KIND_INPUTS_MAX]; /* tidied, until the renewal ends; NULL if there is none */
-
-    /* The driver's own. It is kept from one renewal to the next for as long as the recipe is. */
-    void *state;
-    /* The driver sets it while to stop would lose something. A stopping broker then waits a bit. */
-    bool must_finish;
+/* One secret that the policy calls for. It points into the policy. */
+struct secret_spec {
+    const char *name;
+    const struct credential_type *type;
+    const struct source *inputs[CREDENTIAL_INPUTS_MAX]; /* NULL for each that is not given */
+    /* It is for one of these two; the other is NULL. */
+    const struct credential *credential;
+    const struct via *via;
 };
 
-struct kind_input {
+/* The current value of a secret. */
+struct secret_value {
+    struct secret *secret; /* P1: this one is scrubbed from responses */
+    uint64_t scrub_id;
+    struct secret *const *inputs; /* that it was taken from, if the type has no `refresh` */
+};
+
+/* A type's work towards a new token. It lasts from one refresh to the next. */
+struct refresh {
+    struct sources *sources;
+    const char *name;                             /* the credential's */
+    struct secret *inputs[CREDENTIAL_INPUTS_MAX]; /* until the refresh ends; each may be NULL */
+    struct async_op op;                           /* the cache's; see refresh_succeed */
+    int64_t retry_after;
+
+    /* The type sets these. */
+    void *state;      /* kept for as long as the credential's settings stay the same */
+    bool must_finish; /* to stop now would lose a refresh token, so a stopping broker waits */
+};
+
+/* Each ends the refresh. `lifetime` and `retry_after` are in milliseconds from now. */
+void refresh_succeed(struct refresh *refresh, const struct secret *token, int64_t lifetime);
+void refresh_fail(struct refresh *refresh, const struct error *err, int64_t retry_after);
+
+struct input_rules {
     enum source_use use;
-    bool is_concealed;  /* the proxy scrubs it, and so learns it: never long-lived material */
-    bool is_kept;       /* the kind writes its successors to the store, which must then work */
-    bool may_be_absent; /* a store that lacks the entry gives NULL and is no mistake */
+    bool is_identifier; /* it only names a key, and is no secret */
+    bool is_stored;     /* the type saves its successors in the store, which may lack it at first */
     /*
-     * For a grant. Whether a changed `text` is of the grant that the last value was made from. If
-     * so that value goes on, and otherwise it is void at once. Either argument may be NULL.
+     * For a refresh token: whether a changed input belongs to the grant that the current value came
+     * from. If not, that value is void at once. Either argument may be NULL.
      */
-    bool (*is_same_grant)(const void *state, const char *text);
+    bool (*is_same_grant)(const void *state, const struct secret *input);
 };
 
-struct kind_driver {
-    struct kind_input inputs[KIND_INPUTS_MAX];
-    /* Those that the value was made from stay readable, as `holding->inputs[i].text`. */
-    bool keeps_inputs;
-    /* The value only names a key, as an AWS key id does. It is no secret, and is not scrubbed. */
-    bool makes_identifier;
-    /* Its values are tokens from a provider, so renewing one that an upstream rejects may help. */
-    bool issues_tokens;
+/* Whether a finished fetch gives the type an input that it can work with, or rightly none. */
+bool input_is_acceptable(const struct input_rules *rules, const struct source *source,
+                         enum async_status status);
 
-    /* May be NULL. Finds mistakes at start and reload, if every input is quick to read. */
-    bool (*check)(const struct credential *credential, const char *const *inputs,
-                  struct error *err);
-    /* Leads, at once or later but in a bounded time, to renewal_succeed or renewal_fail. */
-    void (*renew)(struct renewal *renewal);
-    /* May be NULL. Cancels whatever is under way and frees a `state` that is not NULL. */
+struct credential_type {
+    struct input_rules inputs[CREDENTIAL_INPUTS_MAX];
+    /* May be NULL. Finds mistakes in the inputs at a load, if all of them are local. */
+    bool (*check)(struct secret *const *inputs, struct error *err);
+
+    /*
+     * Gets a token from a provider, and leads in a bounded time to refresh_succeed or refresh_fail.
+     * A reload does not interrupt it, so `config` is needed only until this returns. If this is
+     * NULL, the value is the input number `value_input`.
+     */
+    void (*refresh)(struct refresh *refresh, const struct type_config *config);
+    size_t value_input;
+    /* Cancels any work, and frees a `state` that is not NULL. */
     void (*free_state)(void *state);
+
+    /* Fills a zeroed `auth`, or returns false if the slot does not suit. `slot` may be NULL. */
+    bool (*apply)(const struct secret_spec *spec, const struct secret_value *value,
+                  const struct auth_slot *slot, struct auth *auth);
 };
 
-/*
- * Ends a renewal, which may free the state: do nothing after it. `value` is copied, checked like
- * any secret for a header, and scrubbed. `lifetime` is in milliseconds from now, or ERRAND_FOREVER
- * for a value that lasts until an input changes.
+/* The `apply` of most types: the value goes in place of the agent's token, or in an added header.
  */
-void renewal_succeed(struct renewal *renewal, struct span value, int64_t lifetime);
-/* `err` goes to the operator's log. The next try waits at least `back_off`, which may be 0. */
-void renewal_fail(struct renewal *renewal, const struct error *err, int64_t back_off);
+bool apply_as_token(const struct secret_spec *spec, const struct secret_value *value,
+                    const struct auth_slot *slot, struct auth *auth);
 
-/* A plain `from:`, whose value is its one input. */
-extern const struct kind_driver kind_plain;
-
-/* The table of kinds. */
-const struct kind_driver *kind_of(const struct credential *credential);
+extern const struct credential_type credential_type_oauth2, credential_type_aws,
+    credential_type_github_app, credential_type_google, credential_type_via;

@@ -1,245 +1,292 @@
 #include "broker/secrets/vault/vault.h"
 
-#include <sys/queue.h>
-
-#include "broker/secrets/vault/login.h"
+#include "broker/secrets/vault/vault_call.h"
+#include "broker/secrets/vault/vault_login.h"
+#include "common/encode.h"
 #include "common/timer.h"
 
 /* How long a value serves while Vault cannot be reached. */
-#define GRACE (CLOCK_SECOND * 60 * 5)
-#define WARM_RETRY (30 * CLOCK_SECOND)
+#define OUTAGE_GRACE (CLOCK_SECOND * 60 * 5)
+#define LOGIN_RETRY (30 * CLOCK_SECOND)
 #define LOG_OUT_TIMEOUT (2 * CLOCK_SECOND)
 
-struct question {
-    TAILQ_ENTRY(question) link;
+/* Fills the operation's result from the `data` of a good response. */
+typedef bool vault_parse_fn(const json_t *data, const char *field, struct async_op *op,
+                            struct error *err);
+
+struct vault_request {
+    TAILQ_ENTRY(vault_request) link;
     struct vault *vault;
-    struct errand *errand;
+    struct async_op *op;
     char *path, *field;
-    json_t *body;
-    bool (*pick)(const json_t *, const char *, struct errand *);
+    struct secret *body; /* NULL for a GET */
+    vault_parse_fn *parse;
 
     struct http_call *call; /* NULL while it waits for a login */
-    uint64_t asked_after;   /* how many logins had ended when it began to wait */
-    uint64_t sent_with;     /* the login's token_count at that time */
-    bool has_waited;
+    uint64_t token_number;  /* of the token that it was sent with */
+    bool has_waited_for_login;
 };
 
 struct vault {
     struct vault_login login;
-    uint64_t logins;
-    TAILQ_HEAD(, question) questions;
-    struct event *warmer;
+    TAILQ_HEAD(, vault_request) requests;
+    struct event *login_timer; /* NULL unless it keeps itself logged in */
     bool is_stopped;
 };
 
-static void free_question(struct question *question)
+static void free_request(void *context)
 {
-    TAILQ_REMOVE(&question->vault->questions, question, link);
-    http_cancel(question->call);
-    json_decref(question->body);
-    mem_free(question->path);
-    mem_free(question->field);
-    mem_free(question);
+    struct vault_request *request = context;
+    TAILQ_REMOVE(&request->vault->requests, request, link);
+    http_cancel(request->call);
+    secret_unref(request->body);
+    mem_free(request->path);
+    mem_free(request->field);
+    mem_free(request);
 }
 
-static void cancel(struct errand *errand)
+static void finish(struct vault_request *request, enum async_status status)
 {
-    free_question(errand->doing);
+    struct async_op *op = request->op;
+    int64_t refresh = request->vault->login.settings->refresh;
+
+    if (status != ASYNC_OK)
+        error_format_prefix(&op->err, "Vault's %s", request->path);
+    op->lifetime = (struct lifetime){refresh, 2 * refresh, MAX(OUTAGE_GRACE, refresh)};
+    free_request(request);
+    async_finish(op, status);
 }
 
-static void finish(struct question *question, enum errand_outcome outcome)
+static void wait_for_login(struct vault_request *request)
 {
-    struct errand *errand = question->errand;
-    if (outcome != ERRAND_OK)
-        error_format_prefix(&errand->err, "Vault's %s", question->path);
-    errand->fresh_for = question->vault->login.sources->policy->vault.refresh;
-    errand->valid_for = 2 * errand->fresh_for;
-    errand->grace = MAX(GRACE, errand->fresh_for);
-    free_question(question);
-    errand_end(errand, outcome);
+    request->has_waited_for_login = true;
+    vault_login_start(&request->vault->login);
 }
 
-static void wait_for_login(struct question *question)
+static void send_request(struct vault_request *request);
+
+static void on_response(void *context, const struct http_response *response)
 {
-    question->has_waited = true;
-    question->asked_after = question->vault->logins;
-    vault_login_start(&question->vault->login);
-}
+    struct vault_request *request = context;
+    struct async_op *op = request->op;
+    bool is_forbidden = response->status == VAULT_FORBIDDEN;
 
-static void send_question(struct question *question);
-
-static void on_answer(void *context, const struct http_answer *answer)
-{
-    struct question *question = context;
-    const struct vault_login *login = &question->vault->login;
-    json_auto_t *document = NULL;
-
-    question->call = NULL;
-    /* A login has replaced the token meanwhile, and may have revoked it. */
-    if (answer->status == VAULT_FORBIDDEN && question->sent_with != login->token_count) {
-        send_question(question);
-        return;
+    request->call = NULL;
+    if (is_forbidden && request->token_number != request->vault->login.token_number) {
+        /* A login has replaced the token meanwhile, and may have revoked it. */
+        send_request(request);
+    } else if (is_forbidden && !request->has_waited_for_login) {
+        /* The token may have been revoked, or replaced in its file. */
+        wait_for_login(request);
+    } else {
+        json_auto_t *document = NULL;
+        enum async_status status = vault_parse_response(response, &document, &op->err);
+        if (status == ASYNC_OK &&
+            !request->parse(json_object_get(document, "data"), request->field, op, &op->err))
+            status = ASYNC_REFUSED;
+        finish(request, status);
     }
-    /* The token may have been revoked, or replaced in its file. */
-    if (answer->status == VAULT_FORBIDDEN && !question->has_waited) {
-        wait_for_login(question);
-        return;
-    }
-    enum errand_outcome outcome = vault_read_answer(answer, &document, &question->errand->err);
-    if (outcome == ERRAND_OK && !question->pick(document, question->field, question->errand))
-        outcome = ERRAND_REFUSED;
-    finish(question, outcome);
 }
 
-static void send_question(struct question *question)
+static void send_request(struct vault_request *request)
 {
-    struct vault_login *login = &question->vault->login;
-    question->sent_with = login->token_count;
-    question->call = vault_send(login->sources->http, &login->sources->policy->vault,
-                                question->path, login->token, question->body, on_answer, question);
+    struct vault_login *login = &request->vault->login;
+    request->token_number = login->token_number;
+    request->call = vault_call(login->http, login->settings, request->path, login->token,
+                               secret_reveal(request->body), on_response, request);
 }
 
-/* Ending a question may end others and ask new ones, so each search starts from the top. */
-static struct question *find_older(struct vault *vault, uint64_t logins, bool even_if_sent)
+static void on_login(void *context, enum async_status status, const struct error *err)
 {
-    struct question *question;
-    TAILQ_FOREACH (question, &vault->questions, link) {
-        if (question->asked_after < logins && (even_if_sent || !question->call))
-            break;
-    }
-    return question;
-}
+    struct vault *vault = context;
 
-static void on_login(struct vault_login *login, enum errand_outcome outcome,
-                     const struct error *err)
-{
-    struct vault *vault = CONTAINER_OF(login, struct vault, login);
-    uint64_t logins = ++vault->logins;
-
-    if (vault->warmer && outcome == ERRAND_FAILED)
-        timer_set(vault->warmer, WARM_RETRY);
-    if (err && TAILQ_EMPTY(&vault->questions))
+    if (vault->login_timer && status == ASYNC_FAILED)
+        timer_set(vault->login_timer, LOGIN_RETRY);
+    if (status != ASYNC_OK && TAILQ_EMPTY(&vault->requests))
         log_line("%s", err->text);
-    for (struct question *question; (question = find_older(vault, logins, false));) {
-        if (err) {
-            question->errand->err = *err;
-            finish(question, outcome);
+    for (struct vault_request *next, *each = TAILQ_FIRST(&vault->requests); each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->call)
+            continue;
+        if (status == ASYNC_OK) {
+            send_request(each);
         } else {
-            send_question(question);
+            each->op->err = *err;
+            finish(each, status);
         }
     }
 }
 
-void vault_ask(struct vault *vault, const struct vault_question *asked, struct errand *errand)
+/* Takes `path`, which follows /v1/, and `body`, which may be NULL. */
+static void submit(struct vault *vault, char *path, json_t *body, vault_parse_fn *parse,
+                   const char *field, struct async_op *op)
 {
-    struct question *question = NEW(struct question);
-    *question = (struct question){
+    struct vault_request *request = NEW(struct vault_request);
+    AUTO_FREE char *text = body ? mem_check(json_dumps(body, JSON_COMPACT)) : NULL;
+
+    json_decref(body);
+    *request = (struct vault_request){
         .vault = vault,
-        .errand = errand,
-        .path = mem_strdup(asked->path),
-        .field = mem_strdup(asked->field),
-        .body = json_deep_copy(asked->body),
-        .pick = asked->pick,
-        .asked_after = vault->logins,
+        .op = op,
+        .path = path,
+        .field = mem_strdup(field),
+        .body = text ? secret_new_unlocked(span_of(text)) : NULL,
+        .parse = parse,
     };
-    TAILQ_INSERT_TAIL(&vault->questions, question, link);
-    errand->cancel = cancel;
-    errand->doing = question;
+    TAILQ_INSERT_TAIL(&vault->requests, request, link);
+    op->cancel = free_request;
+    op->job = request;
 
     if (vault->is_stopped)
         return;
-    if (!vault->login.sources->policy->vault.address) {
-        error_format(&errand->err, "the policy has no `vault`; add one with its address");
-        finish(question, ERRAND_REFUSED);
+    if (!vault->login.settings->address) {
+        error_format(&op->err, "the policy has no `vault`; add one with its address");
+        finish(request, ASYNC_REFUSED);
     } else if (vault_login_is_valid(&vault->login)) {
-        send_question(question);
+        send_request(request);
     } else {
-        wait_for_login(question);
+        wait_for_login(request);
     }
 }
 
-struct vault *vault_new(struct sources *sources)
+static bool parse_kv(const json_t *data, const char *field, struct async_op *op, struct error *err)
+{
+    const json_t *fields = json_object_get(data, "data");
+    const json_t *value = json_object_get(fields, field);
+
+    if (!json_is_object(fields))
+        return FAIL(err, "the answer is not one of KV version 2; name such a mount");
+    if (!value || json_is_null(value))
+        return FAIL(err, "the secret has no field \"%s\"; name one that it has", field);
+    AUTO_FREE char *dumped =
+        json_is_string(value) ? NULL : json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    op->value = secret_new_unlocked(span_of(dumped ?: json_string_value(value)));
+    return true;
+}
+
+void vault_read(struct vault *vault, const char *path, const char *field, struct async_op *op)
+{
+    struct span rest = span_of(path);
+    struct span mount = span_take_until(&rest, '/');
+    /* A path with data/ in it is the API's own, which is how a mount with a slash is named. */
+    char *api_path = strstr(path, "/data/")
+                         ? mem_strdup(path)
+                         : mem_format("%.*s/data/%.*s", SPAN_ARGS(mount), SPAN_ARGS(rest));
+    submit(vault, api_path, NULL, parse_kv, field, op);
+}
+
+static bool parse_transit(const json_t *data, const char *field, struct async_op *op,
+                          struct error *err)
+{
+    const char *text = json_text(data, field);
+    AUTO_BUF struct buf bytes = {0};
+
+    if (!text)
+        return FAIL(err, "the answer has no %s; name a key of a transit mount", field);
+    if (strcmp(field, "ciphertext") == 0)
+        buf_add_text(&op->text, text);
+    else if (base64_decode(&bytes, span_of(text)))
+        op->value = secret_new_unlocked(buf_span(&bytes));
+    else
+        return FAIL(err, "the answer's plaintext is not base64; name a key of a transit mount");
+    return true;
+}
+
+static char *transit_path(const char *key, const char *action)
+{
+    const char *name = strrchr(key, '/');
+    return mem_format("%.*s/%s%s", (int)(name - key), key, action, name);
+}
+
+void vault_encrypt(struct vault *vault, const char *key, const struct secret *plaintext,
+                   struct async_op *op)
+{
+    AUTO_BUF struct buf encoded = {0};
+    base64_encode(&encoded, secret_reveal(plaintext));
+    submit(vault, transit_path(key, "encrypt"),
+           mem_check(json_pack("{ss}", "plaintext", buf_text(&encoded))), parse_transit,
+           "ciphertext", op);
+}
+
+void vault_decrypt(struct vault *vault, const char *key, const char *ciphertext,
+                   struct async_op *op)
+{
+    submit(vault, transit_path(key, "decrypt"),
+           mem_check(json_pack("{ss}", "ciphertext", ciphertext)), parse_transit, "plaintext", op);
+}
+
+struct vault *vault_new(struct event_base *loop, struct http *http, struct source_reader reader)
 {
     struct vault *vault = NEW(struct vault);
-    vault->login = (struct vault_login){sources, on_login};
-    TAILQ_INIT(&vault->questions);
+    vault->login = (struct vault_login){loop, http, reader, .done = on_login, .context = vault};
+    TAILQ_INIT(&vault->requests);
     return vault;
 }
 
-static void on_warm(evutil_socket_t fd, short what, void *context)
+void vault_configure(struct vault *vault, const struct vault_settings *settings)
+{
+    struct vault_login *login = &vault->login;
+
+    if (login->settings && !vault_settings_equal(login->settings, settings)) {
+        vault_login_drop(login);
+        for (struct vault_request *next, *each = TAILQ_FIRST(&vault->requests); each; each = next) {
+            next = TAILQ_NEXT(each, link);
+            error_format(&each->op->err, "a reload has changed the policy's `vault`");
+            finish(each, ASYNC_FAILED);
+        }
+    }
+    login->settings = settings;
+    login->may_be_outdated = true;
+}
+
+static void on_login_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct vault_login *login = context;
-    if (login->sources->policy->vault.address && !vault_login_is_valid(login))
+    if (login->settings->address && !vault_login_is_valid(login))
         vault_login_start(login);
 }
 
-void vault_warm(struct vault *vault)
+void vault_keep_logged_in(struct vault *vault)
 {
     if (vault->is_stopped)
         return;
-    if (!vault->warmer)
-        vault->warmer = mem_check(evtimer_new(vault->login.sources->loop, on_warm, &vault->login));
-    timer_set(vault->warmer, 0);
+    if (!vault->login_timer)
+        vault->login_timer =
+            mem_check(evtimer_new(vault->login.loop, on_login_timer, &vault->login));
+    timer_set(vault->login_timer, 0);
 }
 
-void vault_prepare_reload(struct vault *vault, const struct policy *next)
+/* Open requests never end, since their callers would log a failure that is none. */
+static void stop_requests(struct vault *vault)
 {
-    const struct policy *policy = vault->login.sources->policy;
-    if (policy && !vault_settings_equal(&policy->vault, &next->vault))
-        vault_login_drop(&vault->login);
-    vault->login.may_be_outdated = true;
-}
-
-void vault_start_over(struct vault *vault)
-{
-    uint64_t logins = ++vault->logins;
-    vault_login_drop(&vault->login);
-    for (struct question *question; (question = find_older(vault, logins, true));) {
-        error_format(&question->errand->err, "a reload has changed the policy's `vault`");
-        finish(question, ERRAND_FAILED);
-    }
-}
-
-/* Open questions get no answer, since their askers would log a failure that is none. */
-static void stop_asking(struct vault *vault)
-{
-    struct question *question;
+    struct vault_request *request;
     vault->is_stopped = true;
-    TAILQ_FOREACH (question, &vault->questions, link)
-        http_cancel(TAKE(question->call));
-    timer_free(TAKE(vault->warmer));
+    TAILQ_FOREACH (request, &vault->requests, link)
+        http_cancel(TAKE(request->call));
+    timer_free(TAKE(vault->login_timer));
     vault_login_drop(&vault->login);
 }
 
-static void on_timeout(evutil_socket_t fd, short what, void *context)
+static bool is_revoking(const void *context)
 {
-    (void)fd, (void)what;
-    *(bool *)context = false;
+    const struct vault_login *login = context;
+    return !LIST_EMPTY(&login->retired);
 }
 
 void vault_log_out(struct vault *vault, int64_t deadline)
 {
     struct vault_login *login = &vault->login;
-    stop_asking(vault);
-    if (LIST_EMPTY(&login->retired))
-        return;
-
-    bool is_patient = true;
-    struct event *timer = mem_check(evtimer_new(login->sources->loop, on_timeout, &is_patient));
-    timer_set(timer, MIN(LOG_OUT_TIMEOUT, deadline - clock_steady()));
-    while (is_patient && !LIST_EMPTY(&login->retired) &&
-           event_base_loop(login->sources->loop, EVLOOP_ONCE) == 0)
-        continue;
-    if (!LIST_EMPTY(&login->retired))
+    stop_requests(vault);
+    if (!async_drain(login->loop, is_revoking, login,
+                     MIN(LOG_OUT_TIMEOUT, deadline - clock_steady())))
         log_line("Vault has not answered in time, so Postern's token may last until it expires");
-    timer_free(timer);
     vault_login_free(login);
 }
 
 void vault_stop(struct vault *vault)
 {
-    stop_asking(vault);
+    stop_requests(vault);
     vault_login_free(&vault->login);
 }
 

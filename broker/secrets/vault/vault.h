@@ -1,43 +1,42 @@
 /*
  * The client of the policy's Vault or OpenBao. It logs in when it must, renews its token, and logs
- * in again when that has run out or was revoked. It revokes the tokens of its own logins, and never
- * one that it was given. Vault's answers never go into an error.
+ * in again when that has expired or was revoked. It revokes the tokens of its own logins, and never
+ * one that it was given. No body of a response goes into an error.
  */
 #pragma once
 
-#include <jansson.h>
+#include "broker/httpclient/client.h"
+#include "broker/secrets/async/source_reader.h"
 
-#include "broker/secrets/sources/sources.h"
+struct vault;
 
 /* It sends nothing yet. */
-struct vault *vault_new(struct sources *sources);
-/* Logs in ahead of need, so that a token is renewed even if no request comes for days. */
-void vault_warm(struct vault *vault);
+ALLOCATES struct vault *vault_new(struct event_base *loop, struct http *http,
+                                  struct source_reader reader);
 /*
- * Comes before a load takes effect. If `next` has other settings, it revokes the token while the
- * network settings that reach its Vault still hold. If not, the next refusal brings a new login.
+ * Borrows `settings` until the next call. If they differ from the last ones, it revokes its token
+ * and fails the open requests. If not, Vault's next refusal brings a new login.
  */
-void vault_prepare_reload(struct vault *vault, const struct policy *next);
-/* For new settings: forgets the token, and fails the questions that are open. */
-void vault_start_over(struct vault *vault);
+void vault_configure(struct vault *vault, const struct vault_settings *settings);
+/* Logs in ahead of need, so that the token is renewed even if no request comes for days. */
+void vault_keep_logged_in(struct vault *vault);
+
+/* For each of these three, a refusal by Vault or an unusable response is ASYNC_REFUSED. */
+
+/* Gives one field of the newest version of a secret in KV version 2. `path` is MOUNT/PATH. */
+void vault_read(struct vault *vault, const char *path, const char *field, struct async_op *op);
+/* Gives the ciphertext as the operation's `text`. `key` is MOUNT/KEY, of the transit engine. */
+void vault_encrypt(struct vault *vault, const char *key, const struct secret *plaintext,
+                   struct async_op *op);
+void vault_decrypt(struct vault *vault, const char *key, const char *ciphertext,
+                   struct async_op *op);
+
 /*
  * Stops it, and runs the loop until its tokens are revoked, for at most two seconds and not beyond
- * `deadline` on the steady clock. Not from within a callback, unless it has been stopped.
+ * `deadline` on the steady clock. Never call it from a callback.
  */
 void vault_log_out(struct vault *vault, int64_t deadline);
-/* Drops its own errands and calls, and revokes nothing. No question is answered from then on. */
+/* Clears its own operations and calls, and revokes nothing. No request ends from then on. */
 void vault_stop(struct vault *vault);
-/* It has been stopped, and has no question open. */
+/* It must have been stopped, and have no request open. */
 void vault_free(struct vault *vault);
-
-/* Nothing in it is needed once vault_ask returns. */
-struct vault_question {
-    const char *path;   /* what follows /v1/, not escaped */
-    const json_t *body; /* NULL for a GET */
-    /* Fills the errand's bytes, or its error, from a good answer. */
-    bool (*pick)(const json_t *answer, const char *field, struct errand *errand);
-    const char *field;
-};
-
-/* Vault's "no", and a failure of `pick`, is ERRAND_REFUSED. */
-void vault_ask(struct vault *vault, const struct vault_question *asked, struct errand *errand);

@@ -1,9 +1,4 @@
-/* What one session's rules and paths, or one slow file, may cost all the others. */
-#include <linux/magic.h>
-#include <semaphore.h>
-#include <sys/syscall.h>
-#include <sys/vfs.h>
-
+/* What one session's rules and paths may cost all the others. */
 #include "broker/session/scope.h"
 #include "tests/unit/broker/fixture.h"
 
@@ -196,60 +191,6 @@ static void a_session_pays_for_finding_out_which_checks_apply(void **state)
     assert_int_equal(get("api.test/1", NULL), REFUSAL_RATE_LIMITED);
 }
 
-/* Every file seems to be on a server, which answers other threads only when the test lets it. */
-static sem_t answers;
-
-int fstatfs(int fildes, struct statfs *buf)
-{
-    (void)fildes;
-    if (syscall(SYS_gettid) != getpid())
-        sem_wait(&answers);
-    *buf = (struct statfs){.f_type = NFS_SUPER_MAGIC};
-    return 0;
-}
-
-static void write_settled(const char *path, const char *text)
-{
-    rig_write(path, text);
-    assert_int_equal(utimes(path, (struct timeval[2]){{1}, {1}}), 0);
-}
-
-static void a_file_on_a_server_is_read_off_the_loop(void **state)
-{
-    (void)state;
-    AUTO_FREE char *path = state_path(rig.directory, "key");
-    AUTO_FREE char *policy =
-        mem_format("version: 1\n"
-                   "credentials: {c: {from: 'file:%s', hosts: [a.test], add: 'X-Key: {secret}'}}\n"
-                   "agents: {coder: {credentials: [c], allow: [a.test]}}",
-                   path);
-    sem_init(&answers, 0, 0);
-    write_settled(path, KEY "-1");
-    rig_reload(204, policy);
-    struct feed *feed = secret_cache_holding(&rig.broker->keyring, "c")->feeds;
-
-    write_settled(path, KEY "-2");
-    feed->look_at = feed->came_at = 0;
-    assert_int_equal(get("a.test/", NULL), REFUSAL_NONE);
-    assert_string_equal(buf_text(&rig.said), KEY "-1");
-    sem_post(&answers);
-    while (feed->is_looking)
-        event_base_loop(rig.loop, EVLOOP_ONCE);
-    feed->look_at = feed->came_at = 0;
-    assert_int_equal(get("a.test/", NULL), REFUSAL_NONE);
-    assert_string_equal(buf_text(&rig.said), KEY "-2");
-
-    /* A reload waits for no such read, and what that gives afterwards is dropped. */
-    assert_true(feed->is_looking);
-    write_settled(path, KEY "-3");
-    rig_reload(204, policy);
-    int events = event_base_get_num_events(rig.loop, EVENT_BASE_COUNT_ADDED);
-    sem_post(&answers);
-    while (event_base_get_num_events(rig.loop, EVENT_BASE_COUNT_ADDED) >= events)
-        event_base_loop(rig.loop, EVLOOP_ONCE);
-    assert_string_equal(feed->text, KEY "-3");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -262,7 +203,6 @@ int main(void)
         RIG_TEST(an_inquiry_matches_its_path_once_for_all_its_subjects),
         RIG_TEST(a_session_pays_for_a_slow_inquiry_which_is_refused),
         RIG_TEST(a_session_pays_for_finding_out_which_checks_apply),
-        RIG_TEST(a_file_on_a_server_is_read_off_the_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,121 @@
+#include "broker/secrets/sources/normalize.h"
+
+#include "common/secret_text.h"
+#include "ipc/message.h"
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+bool normalize_is_blank(struct span raw)
+{
+    return span_all(raw, is_blank);
+}
+
+static bool is_text(char c)
+{
+    return ascii_is_not_control(c) || is_blank(c);
+}
+
+static bool check_form(struct span value, enum source_use use, struct error *err)
+{
+    if (value.len == 0)
+        return FAIL(err, "the secret is empty; put its value there");
+    if (use != SOURCE_FOR_TEXT && (span_contains(value, '\n') || span_contains(value, '\r')))
+        return FAIL(err, "the secret has a line break inside; keep only the value, on one line");
+    if (!span_all(value, use == SOURCE_FOR_TEXT ? is_text : ascii_is_not_control))
+        return FAIL(err, "the secret has a control character inside; save it as plain UTF-8 text");
+    if (use != SOURCE_FOR_HEADER)
+        return true;
+    if (value.len < SECRET_LENGTH_MIN)
+        return FAIL(err, "the secret is too short to hide in responses; it needs %d bytes or more",
+                    SECRET_LENGTH_MIN);
+    if (value.len > SECRET_LENGTH_MAX)
+        return FAIL(err, "the secret is too long; keep only the value, of at most %zu bytes",
+                    SECRET_LENGTH_MAX);
+    return true;
+}
+
+bool normalize_text(struct buf *out, struct span raw, enum source_use use, struct error *err)
+{
+    AUTO_BUF struct buf decoded = {0};
+    TRY(secret_text_decode(&decoded, raw, err));
+
+    struct span value = buf_span(&decoded);
+    span_take_while(&value, is_blank);
+    while (value.len && is_blank(value.ptr[value.len - 1]))
+        value.len--;
+    TRY(check_form(value, use, err));
+    buf_add(out, value);
+    return true;
+}
+
+/* A variable's name, as a shell, Kubernetes or Windows would have expanded it. */
+static bool is_reference(struct span value)
+{
+    static const char *const forms[][2] = {{"$", ""}, {"${", "}"}, {"$(", ")"}, {"%", "%"}};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        struct span rest = value;
+        if (span_take_prefix(&rest, span_of(forms[i][0])) && variable_take_upper(&rest).len &&
+            span_equal(rest, span_of(forms[i][1])))
+            return true;
+    }
+    return false;
+}
+
+static bool is_quoted(struct span value)
+{
+    return value.len > 1 && strchr("\"'", value.ptr[0]) && value.ptr[value.len - 1] == value.ptr[0];
+}
+
+static bool is_export(struct span value)
+{
+    return span_take_prefix(&value, SPAN("export ")) && variable_take_upper(&value).len &&
+           span_starts_with(value, SPAN("="));
+}
+
+static bool check_syntax(struct span value, struct error *err)
+{
+    static const char literal[] = "if it is meant as it stands, keep it in quotes in a .env file";
+    if (is_quoted(value))
+        return FAIL(err, "the secret has quotes around it, which would be sent; remove them (%s)",
+                    literal);
+    if (is_reference(value))
+        return FAIL(err,
+                    "the secret is the name of a variable that was not expanded; give the "
+                    "value itself (%s)",
+                    literal);
+    return !is_export(value) ||
+           FAIL(err, "the secret is a whole line of a .env file; keep only the value, or name the "
+                     "file as dotenv:PATH#KEY");
+}
+
+static bool is_ascii_text(char c)
+{
+    return (c >= ' ' && c < 0x7f) || is_blank(c);
+}
+
+/* A key that is ASCII text is the same key with or without a line end. Any other stays as it is. */
+static void normalize_key(struct buf *out, struct span raw)
+{
+    AUTO_BUF struct buf text = {0};
+    struct error not_text;
+    bool is_ascii = normalize_text(&text, raw, SOURCE_FOR_TEXT, &not_text) &&
+                    span_all(buf_span(&text), is_ascii_text);
+    buf_add(out, is_ascii ? buf_span(&text) : raw);
+}
+
+bool normalize_secret(struct buf *out, struct span raw, enum source_use use, bool is_verbatim,
+                      struct error *err)
+{
+    if (use == SOURCE_FOR_KEY) {
+        normalize_key(out, raw);
+        return true;
+    }
+    TRY(normalize_text(out, raw, use, err));
+    if (use == SOURCE_FOR_UNLOCKING)
+        return true;
+    TRY(secret_text_check(buf_span(out), err));
+    return !is_verbatim || check_syntax(buf_span(out), err);
+}

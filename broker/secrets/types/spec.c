@@ -1,0 +1,49 @@
+#include "broker/secrets/types/spec.h"
+
+#include "policy/policy_sources.h"
+
+/* A credential with `from`: its one input is its value. */
+static const struct credential_type credential_type_static = {
+    .inputs = {{SOURCE_FOR_HEADER}},
+    .apply = apply_as_token,
+};
+
+static const struct credential_type *const types[CREDENTIAL_KIND_COUNT] = {
+    [CREDENTIAL_STATIC] = &credential_type_static,
+    [CREDENTIAL_OAUTH2] = &credential_type_oauth2,
+    [CREDENTIAL_AWS] = &credential_type_aws,
+    [CREDENTIAL_GITHUB_APP] = &credential_type_github_app,
+    [CREDENTIAL_GOOGLE] = &credential_type_google,
+};
+
+bool secret_spec_next(const struct policy *policy, size_t *cursor, struct secret_spec *spec)
+{
+    while (*cursor < policy->credential_count) {
+        const struct credential *credential = policy->credentials[(*cursor)++];
+        if (credential->is_absent || strcmp(credential->name, VIA_SECRET_NAME) == 0)
+            continue;
+        *spec = (struct secret_spec){credential->name, types[credential->type_config.kind],
+                                     .credential = credential};
+        for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
+            spec->inputs[i] = credential_source(credential, i);
+        return true;
+    }
+    const struct via *via = &policy->network.via;
+    *spec =
+        (struct secret_spec){VIA_SECRET_NAME, &credential_type_via, {&via->password}, .via = via};
+    return (*cursor)++ == policy->credential_count && via->user;
+}
+
+bool secret_spec_is_for(const struct secret_spec *spec, const struct agent *agent)
+{
+    return spec->via || (agent && agent_credential(agent, span_of(spec->name)));
+}
+
+bool secret_spec_next_used(const struct policy *policy, size_t *cursor, struct secret_spec *spec)
+{
+    while (secret_spec_next(policy, cursor, spec)) {
+        if (!policy->run_agent || secret_spec_is_for(spec, policy->run_agent))
+            return true;
+    }
+    return false;
+}
