@@ -3,18 +3,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <sys/file.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "audit/mirror.h"
-#include "audit/signing_key.h"
-#include "audit/syncer.h"
 #include "common/clock.h"
 #include "common/encode.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/random.h"
 #include "common/secret.h"
 #include "common/state.h"
+#include "common/thread.h"
 
 #define NEW_FILE (O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC)
 /* Files are removed whole, so a record outlives max_age by as long as its file was in use. */
@@ -29,11 +32,35 @@ struct log_file {
     bool is_torn;       /* a failed write may have left bytes beyond `size` */
 };
 
+struct sync_job {
+    TAILQ_ENTRY(sync_job) link;
+    uint64_t file;
+    int log_fd, seal_fd;
+    struct buf seal;
+};
+
+/*
+ * A thread that waits for the disk, so that the broker's loop never does. It writes a seal only
+ * once the log is synced, so not even a power cut leaves a seal that is ahead of its log.
+ */
+struct syncer {
+    pthread_t thread;
+    pthread_mutex_t lock; /* of `jobs` and `stopping` */
+    pthread_cond_t changed;
+    TAILQ_HEAD(jobs, sync_job) jobs;
+    bool is_running, stopping;
+    atomic_int failure; /* the errno of a job that has failed, until the loop takes it */
+
+    /* Only the thread uses these. */
+    char *state;
+    uint64_t named_file; /* the last file whose directory entry is synced */
+};
+
 struct journal {
     char *instance, *name, *logs, *seals, *seal_path;
     const char *policy;
     struct chain_key *key;
-    struct syncer *syncer;
+    struct syncer syncer;
     int seal_fd;
     const struct audit_settings *settings;
     struct mirror *mirror; /* or NULL */
@@ -44,6 +71,172 @@ struct journal {
     bool needs_checkpoint;
     bool is_disk_full; /* the last write failed for lack of space */
 };
+
+/* The key. The first instance to start makes it, and it signs every chain of the state directory.
+ */
+
+#define FIX "restore it, or move the log, its seals and its keys away to start afresh"
+
+static bool is_absent(const char *path)
+{
+    return access(path, F_OK) < 0 && errno == ENOENT;
+}
+
+static bool save_key(const char *path, enum chain_half half, const struct chain_key *key,
+                     struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    chain_format_key(&text, half, key);
+    return file_replace(path, buf_span(&text), half == CHAIN_PRIVATE ? 0600 : 0644, err);
+}
+
+static bool load_private(const char *path, const char *public_path, struct chain_key *key,
+                         struct error *err)
+{
+    if (!is_absent(path))
+        return chain_read_key(path, CHAIN_PRIVATE, key, err);
+    /* A new key would make every earlier chain look forged. */
+    if (!is_absent(public_path))
+        return FAIL(err, "%s is missing, though its public half is there; " FIX, path);
+    random_bytes(key->bytes, sizeof key->bytes);
+    return save_key(path, CHAIN_PRIVATE, key, err);
+}
+
+static bool ensure_public(const char *path, const struct chain_key *private_key, struct error *err)
+{
+    struct chain_key wanted = chain_public_key(private_key), found;
+    if (is_absent(path))
+        return save_key(path, CHAIN_PUBLIC, &wanted, err);
+    TRY(chain_read_key(path, CHAIN_PUBLIC, &found, err));
+    return memcmp(&found, &wanted, sizeof found) == 0 ||
+           FAIL(err, "%s is not the public half of " CHAIN_PRIVATE_KEY "; " FIX, path);
+}
+
+static bool read_or_make_key(const char *state, struct chain_key *key, struct error *err)
+{
+    AUTO_FREE char *seals = state_path(state, CHAIN_SEALS);
+    AUTO_FREE char *private_path = state_path(state, CHAIN_PRIVATE_KEY);
+    AUTO_FREE char *public_path = state_path(state, CHAIN_PUBLIC_KEY);
+
+    /*
+     * Instances that start together take turns, so that only one makes a key. Once there is one,
+     * nobody waits, since retention holds the same lock for seconds.
+     */
+    TRY(file_make_directory(seals, STATE_DIRECTORY_MODE, err));
+    AUTO_FD int lock = open(seals, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (lock < 0 || (is_absent(public_path) && TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0))
+        return FAIL_ERRNO(err, "cannot lock %s", seals);
+    return load_private(private_path, public_path, key, err) &&
+           ensure_public(public_path, key, err);
+}
+
+/* The syncer. */
+
+static void free_job(struct sync_job *job)
+{
+    file_close(&job->log_fd);
+    file_close(&job->seal_fd);
+    buf_free(&job->seal);
+    mem_free(job);
+}
+
+static bool sync_directory(const char *state, const char *name)
+{
+    AUTO_FREE char *path = state_path(state, name);
+    AUTO_FD int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some file systems cannot sync a directory. journal_tick notices one that is gone. */
+    return directory < 0 ? errno == ENOENT : fsync(directory) == 0 || errno == EINVAL;
+}
+
+/* Only a file's first seal is synced: if a later one is lost, the older one is still true. */
+static bool run_job(struct syncer *syncer, const struct sync_job *job)
+{
+    REQUIRE(fdatasync(job->log_fd) == 0);
+    if (job->file != syncer->named_file) {
+        REQUIRE(fdatasync(job->seal_fd) == 0 && sync_directory(syncer->state, CHAIN_SEALS) &&
+                sync_directory(syncer->state, STATE_AUDIT) && sync_directory(syncer->state, "."));
+        syncer->named_file = job->file;
+    }
+    struct span seal = buf_span(&job->seal);
+    errno = ENOSPC; /* for a short write */
+    return pwrite(job->seal_fd, seal.ptr, seal.len, 0) == (ssize_t)seal.len;
+}
+
+/* NULL once it is time to stop. */
+static struct sync_job *wait_for_job(struct syncer *syncer)
+{
+    pthread_mutex_lock(&syncer->lock);
+    while (TAILQ_EMPTY(&syncer->jobs) && !syncer->stopping)
+        pthread_cond_wait(&syncer->changed, &syncer->lock);
+    struct sync_job *job = TAILQ_FIRST(&syncer->jobs);
+    if (job)
+        TAILQ_REMOVE(&syncer->jobs, job, link);
+    pthread_mutex_unlock(&syncer->lock);
+    return job;
+}
+
+static void *sync_thread(void *argument)
+{
+    struct syncer *syncer = argument;
+    for (struct sync_job *job; (job = wait_for_job(syncer)); free_job(job)) {
+        if (!run_job(syncer, job))
+            syncer->failure = errno;
+    }
+    return NULL;
+}
+
+/* It replaces a waiting job for the same file. False if no descriptor is free for the job. */
+static bool queue_job(struct syncer *syncer, const struct log_file *file, int seal_fd,
+                      struct buf seal)
+{
+    struct sync_job *job = NEW(struct sync_job);
+    *job = (struct sync_job){.file = file->number,
+                             .log_fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0),
+                             .seal_fd = fcntl(seal_fd, F_DUPFD_CLOEXEC, 0),
+                             .seal = seal};
+    if (job->log_fd < 0 || job->seal_fd < 0) {
+        free_job(job);
+        return false;
+    }
+
+    pthread_mutex_lock(&syncer->lock);
+    struct sync_job *last = TAILQ_LAST(&syncer->jobs, jobs);
+    if (last && last->file == job->file) {
+        TAILQ_REMOVE(&syncer->jobs, last, link);
+        free_job(last);
+    }
+    TAILQ_INSERT_TAIL(&syncer->jobs, job, link);
+    pthread_cond_signal(&syncer->changed);
+    pthread_mutex_unlock(&syncer->lock);
+    return true;
+}
+
+static bool start_syncer(struct syncer *syncer, const char *state, struct error *err)
+{
+    *syncer = (struct syncer){.lock = PTHREAD_MUTEX_INITIALIZER,
+                              .changed = PTHREAD_COND_INITIALIZER,
+                              .state = mem_strdup(state)};
+    TAILQ_INIT(&syncer->jobs);
+    int failure = thread_start(&syncer->thread, sync_thread, syncer);
+    syncer->is_running = !failure;
+    return !failure ||
+           FAIL(err, "cannot start the thread that syncs the audit log: %s", strerror(failure));
+}
+
+/* Waits for all jobs. */
+static void stop_syncer(struct syncer *syncer)
+{
+    if (syncer->is_running) {
+        pthread_mutex_lock(&syncer->lock);
+        syncer->stopping = true;
+        pthread_cond_signal(&syncer->changed);
+        pthread_mutex_unlock(&syncer->lock);
+        pthread_join(syncer->thread, NULL);
+    }
+    mem_free(syncer->state);
+}
+
+/* The files. */
 
 static void free_log_file(struct log_file *file)
 {
@@ -155,10 +348,9 @@ static void close_file(struct journal *journal, const char *reason)
 
 static bool request_sync(struct journal *journal, const struct chain_seal *seal)
 {
-    AUTO_BUF struct buf text = {0};
+    struct buf text = {0};
     chain_format_seal(&text, journal->name, seal, journal->key);
-    return syncer_request(journal->syncer, journal->current.number, journal->current.fd,
-                          journal->seal_fd, buf_span(&text));
+    return queue_job(&journal->syncer, &journal->current, journal->seal_fd, text);
 }
 
 static bool write_checkpoint(struct journal *journal, const char *reason, struct error *err)
@@ -233,7 +425,7 @@ static bool check_files(struct journal *journal, struct error *err)
                  file->path);
         close_file(journal, "disturbed");
     }
-    int failure = syncer_take_failure(journal->syncer);
+    int failure = atomic_exchange(&journal->syncer.failure, 0);
     if (failure) {
         /* The kernel may have dropped the pages, so nothing more is built on this file. */
         log_line("cannot sync %s: %s; the audit log goes on in a new file", file->path,
@@ -278,7 +470,8 @@ bool journal_tick(struct journal *journal, struct error *err)
 
 static int stop_and_free(struct journal *journal)
 {
-    int failure = syncer_stop(journal->syncer);
+    stop_syncer(&journal->syncer);
+    int failure = journal->syncer.failure;
     mirror_stop(journal->mirror);
     free_log_file(&journal->current);
     file_close(&journal->seal_fd);
@@ -295,8 +488,8 @@ static int stop_and_free(struct journal *journal)
 /* A full disk does not stop the start, since only a running instance can prune the log. */
 static bool start(struct journal *journal, const char *state, struct error *err)
 {
-    TRY(journal->key = audit_key_load(state, err));
-    TRY(journal->syncer = syncer_start(state, err));
+    TRY(journal->key = secure_alloc(sizeof *journal->key, err));
+    TRY(read_or_make_key(state, journal->key, err) && start_syncer(&journal->syncer, state, err));
     return ensure_chain(journal, err) || journal->is_disk_full;
 }
 

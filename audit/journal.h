@@ -1,6 +1,6 @@
 /*
- * One chain on disk: its files, their rotation, its checkpoints and its seal. The files hold only
- * whole lines that follow one another, whatever fails.
+ * One chain on disk: its key, its files, their rotation, its checkpoints and its seal. The files
+ * hold only whole lines that follow one another, whatever fails.
  */
 #pragma once
 
@@ -11,7 +11,7 @@ struct journal;
 
 /*
  * Starts a new chain, or returns NULL. Borrows `policy`, and the settings, which may change. On a
- * full disk it succeeds, and the chain starts once there is room.
+ * full disk it succeeds, and the chain starts once there is space.
  */
 MUST_USE struct journal *journal_open(const char *state, const char *instance, const char *policy,
                                       const struct audit_settings *settings, struct error *err);

@@ -37,8 +37,6 @@ static struct audit_chain *find_or_add(struct chain_search *search, struct span 
 
 static void add_log(struct chain_search *search, const char *directory, struct span entry)
 {
-    if (!span_ends_with(entry, SPAN(CHAIN_FILE_SUFFIX)))
-        return;
     AUTO_FREE char *path = mem_format("%s/%.*s", directory, SPAN_ARGS(entry));
     AUTO_FREE char *name = span_dup(span_take_until(&entry, '.'));
     uint64_t number = 0;
@@ -50,27 +48,25 @@ static void add_log(struct chain_search *search, const char *directory, struct s
     if (chain)
         *APPEND(chain->files, chain->file_count) = number;
     else if (!search->instance)
-        *APPEND(search->listing->strays, search->listing->stray_count) = TAKE(path);
+        strlist_take(&search->listing->strays, TAKE(path));
 }
 
-static void add_seal(struct chain_search *search, const char *directory, struct span entry)
-{
-    (void)directory;
-    if (span_ends_with(entry, SPAN(CHAIN_SEAL_SUFFIX)))
-        find_or_add(search, span_head(entry, entry.len - strlen(CHAIN_SEAL_SUFFIX)));
-}
-
-static bool scan(struct chain_search *search, const char *directory,
-                 void (*add)(struct chain_search *, const char *, struct span), struct error *err)
+static bool scan(struct chain_search *search, const char *directory, bool has_seals,
+                 struct error *err)
 {
     DIR *entries = opendir(directory);
     if (!entries)
         return errno == ENOENT || FAIL_ERRNO(err, "cannot list %s", directory);
-    for (struct dirent *entry; (errno = 0, entry = readdir(entries));)
-        add(search, directory, span_of(entry->d_name));
-    bool complete = errno == 0 || FAIL_ERRNO(err, "cannot list %s", directory);
+    for (struct dirent *entry; (errno = 0, entry = readdir(entries));) {
+        struct span name = span_of(entry->d_name);
+        if (has_seals && span_ends_with(name, SPAN(CHAIN_SEAL_SUFFIX)))
+            find_or_add(search, span_head(name, name.len - strlen(CHAIN_SEAL_SUFFIX)));
+        else if (!has_seals && span_ends_with(name, SPAN(CHAIN_FILE_SUFFIX)))
+            add_log(search, directory, name);
+    }
+    bool is_complete = errno == 0 || FAIL_ERRNO(err, "cannot list %s", directory);
     closedir(entries);
-    return complete;
+    return is_complete;
 }
 
 static int by_name(const void *a, const void *b)
@@ -94,8 +90,7 @@ bool audit_list(const char *logs, const char *seals, const char *instance,
                 struct audit_listing *listing, struct error *err)
 {
     struct chain_search search = {.listing = listing, .instance = instance};
-    bool listed =
-        (!seals || scan(&search, seals, add_seal, err)) && scan(&search, logs, add_log, err);
+    bool listed = (!seals || scan(&search, seals, true, err)) && scan(&search, logs, false, err);
 
     struct table_cursor cursor = {0};
     for (struct audit_chain *chain; (chain = table_next(&search.chains, &cursor));) {
@@ -116,10 +111,8 @@ void audit_listing_free(struct audit_listing *listing)
 {
     for (size_t i = 0; i < listing->count; i++)
         free_chain(&listing->chains[i]);
-    for (size_t i = 0; i < listing->stray_count; i++)
-        mem_free(listing->strays[i]);
     mem_free(listing->chains);
-    mem_free(listing->strays);
+    strlist_free(&listing->strays);
     *listing = (struct audit_listing){0};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audit/chain.h"
+#include "common/strlist.h"
 
 struct audit_chain {
     char *name;
@@ -14,8 +15,7 @@ struct audit_chain {
 struct audit_listing {
     struct audit_chain *chains; /* in order of start */
     size_t count;
-    char **strays; /* paths that end like audit files but belong to no chain */
-    size_t stray_count;
+    struct strlist strays; /* paths that end like audit files but belong to no chain */
 };
 
 /*

@@ -5,6 +5,7 @@
 
 #include "audit/log_files.h"
 #include "common/clock.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/state.h"
 #include "common/table.h"
@@ -70,9 +71,16 @@ bool audit_reader_scan(struct audit_reader *reader, struct error *err)
     return true;
 }
 
-static struct span text_at(const json_t *record, const char *key)
+bool audit_record_target(const json_t *record, struct target *target)
 {
-    return span_of(json_string_value(json_object_get(record, key)));
+    struct error ignored;
+    *target = (struct target){
+        .method = span_of(json_text(record, "method")),
+        .port = (uint16_t)json_integer_value(json_object_get(record, "port")),
+        .path = span_of(json_text(record, "path")),
+    };
+    return scheme_parse(&target->scheme, span_of(json_text(record, "scheme"))) && target->port &&
+           host_parse(&target->host, span_of(json_text(record, "host")), &ignored);
 }
 
 static void skip_damaged(struct audit_reader *reader, const struct chain_cursor *cursor,
@@ -86,15 +94,15 @@ static void skip_damaged(struct audit_reader *reader, const struct chain_cursor 
 static void parse(struct audit_reader *reader, struct chain_cursor *cursor, struct span line)
 {
     json_t *record = json_loadb(line.ptr, line.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
-    struct span event = text_at(record, "event");
-    if (event.len == 0 || !clock_parse(text_at(record, "time"), &cursor->time)) {
+    struct span event = span_of(json_text(record, "event"));
+    if (event.len == 0 || !clock_parse(span_of(json_text(record, "time")), &cursor->time)) {
         json_decref(record);
         skip_damaged(reader, cursor, cursor->lines.number);
         return;
     }
     cursor->next = record;
     cursor->stopped = span_equal(event, SPAN("checkpoint")) &&
-                      span_equal(text_at(record, "reason"), SPAN("stop"));
+                      span_equal(span_of(json_text(record, "reason")), SPAN("stop"));
 }
 
 /* The number of the chain's next file, or 0. */

@@ -6,8 +6,7 @@
 
 #include <jansson.h>
 
-#include "common/error.h"
-#include "common/span.h"
+#include "policy/rules/target.h"
 
 struct audit_reader;
 
@@ -26,6 +25,9 @@ MUST_USE bool audit_reader_scan(struct audit_reader *reader, struct error *err);
 MUST_USE bool audit_reader_next(struct audit_reader *reader, struct audit_record *record,
                                 struct error *err);
 
+/* The target of a `request` record, whose strings it borrows. False if it has no valid host. */
+MUST_USE bool audit_record_target(const json_t *record, struct target *target);
+
 size_t audit_reader_chains(const struct audit_reader *reader);
-/* How many lines were no records. Each was named on standard error and skipped. */
+/* How many lines were not records. Each was named on standard error and skipped. */
 uint64_t audit_reader_damage(const struct audit_reader *reader);

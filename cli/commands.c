@@ -1,52 +1,24 @@
-/* The table of commands. */
+/* The table of commands, in the order of --help. NAME stands for `command_NAME`. */
 #include "cli/cmdline/options.h"
 
-const struct command *const commands[] = {
-    /* The sandbox */
-    &command_run,
-    &command_verify,
-    &command_doctor,
-    /* Copies of a workspace */
-    &command_workspace_list,
-    &command_workspace_diff,
-    &command_workspace_apply,
-    &command_workspace_undo,
-    &command_workspace_discard,
-    &command_workspace_snapshot,
-    &command_workspace_fork,
-    /* The policy */
-    &command_init,
-    &command_check,
-    &command_explain,
-    &command_login,
-    /* Instances */
-    &command_serve,
-    &command_reload,
-    &command_console,
-    /* Sessions */
-    &command_session_new,
-    &command_session_list,
-    &command_session_renew,
-    &command_session_narrow,
-    &command_session_pause,
-    &command_session_resume,
-    &command_session_end,
-    &command_enter,
-    &command_fence,
-    &command_token,
-    /* Approvals */
-    &command_approvals,
-    &command_approve,
-    &command_reject,
-    /* Secrets */
-    &command_secret_set,
-    &command_secret_list,
-    &command_secret_rm,
-    &command_secret_import,
-    &command_secret_rekey,
-    /* The audit log */
-    &command_audit,
-    &command_audit_verify,
-    &command_audit_suggest,
-    NULL,
-};
+/* clang-format off */
+#define COMMANDS(EACH) \
+    EACH(run) EACH(verify) EACH(doctor) \
+    EACH(workspace_list) EACH(workspace_diff) EACH(workspace_apply) EACH(workspace_undo) \
+    EACH(workspace_discard) EACH(workspace_snapshot) EACH(workspace_fork) \
+    EACH(init) EACH(check) EACH(explain) EACH(login) \
+    EACH(serve) EACH(reload) EACH(console) \
+    EACH(session_new) EACH(session_list) EACH(session_renew) EACH(session_narrow) \
+    EACH(session_pause) EACH(session_resume) EACH(session_end) EACH(enter) \
+    EACH(fence) EACH(token) \
+    EACH(approvals) EACH(approve) EACH(reject) \
+    EACH(secret_set) EACH(secret_list) EACH(secret_rm) EACH(secret_import) \
+    EACH(secret_rekey) \
+    EACH(audit) EACH(audit_verify) EACH(audit_suggest)
+/* clang-format on */
+
+#define DECLARE(name) extern const struct command command_##name;
+COMMANDS(DECLARE)
+
+#define ROW(name) &command_##name,
+const struct command *const commands[] = {COMMANDS(ROW) NULL};

@@ -12,7 +12,6 @@
 #include "common/secret.h"
 #include "common/spawn.h"
 #include "common/state.h"
-#include "common/text.h"
 #include "ipc/message.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/files/tree.h"
@@ -25,22 +24,26 @@
 #define PROXY_TIMEOUT_MS 20000
 #define SECRET_MEMORY_WANTED (32 * KIB)
 
-/* Unless a check's outcome is OK, its error has the cause and the fix. */
-enum doctor_outcome {
-    OUTCOME_OK,
-    OUTCOME_LIMITED, /* runs work without the feature */
-    OUTCOME_FAILED,
+struct doctor_check {
+    const char *name, *description; /* a probe in the sandbox has the same name */
+    bool (*run)(const struct doctor_check *check, struct error *err);
+    const struct backend *backend; /* or NULL for any */
+    bool is_optional;              /* runs work without it, so a failure is only "limited" */
+    bool (*is_supported)(struct error *err); /* if not, it is "limited" too; may be NULL */
+    struct plan plan; /* the terminal and the limits of the probe's sandbox */
 };
 
-static enum doctor_outcome check_secret_memory(struct error *err)
+static bool check_secret_memory(const struct doctor_check *check, struct error *err)
 {
+    (void)check;
     AUTO_SECURE void *block = secure_alloc(SECRET_MEMORY_WANTED, err);
-    return block ? OUTCOME_OK : OUTCOME_FAILED;
+    return block != NULL;
 }
 
 /* The proxy sends its first message only once it is confined. */
-static bool start_proxy(struct error *err)
+static bool check_proxy(const struct doctor_check *check, struct error *err)
 {
+    (void)check;
     AUTO_FREE char *broker = spawn_locate("postern-broker", err);
     AUTO_FREE char *proxy = spawn_locate("postern-proxy", err);
     AUTO_FD int errors = file_in_memory(SPAN(""), err);
@@ -70,11 +73,6 @@ static bool start_proxy(struct error *err)
     return has_started;
 }
 
-static enum doctor_outcome check_proxy(struct error *err)
-{
-    return start_proxy(err) ? OUTCOME_OK : OUTCOME_FAILED;
-}
-
 /* A sandbox that runs one probe. */
 struct test_sandbox {
     const char *probe;
@@ -88,9 +86,6 @@ struct test_sandbox {
     const char *scratch; /* if set, a directory for a workspace and a copy of it */
     struct copy *copy;
 };
-
-#define TEST_SANDBOX(name) \
-    ((struct test_sandbox){name, .view = VIEW_EMPTY, .socket = -1, .status = -1})
 
 static void on_listener(void *context, const struct plan_listener *listener, int fd)
 {
@@ -159,8 +154,7 @@ static void test_sandbox_free(struct test_sandbox *test)
 {
     sandbox_free(test->sandbox);
     copy_close(test->copy);
-    if (test->loop)
-        event_base_free(test->loop);
+    event_base_free(test->loop);
     if (test->directory) {
         unlink(test->plan.blank);
         unlink(test->socket_path);
@@ -173,55 +167,30 @@ static void test_sandbox_free(struct test_sandbox *test)
     plan_free(&test->plan);
 }
 
-static enum doctor_outcome run_probe(struct test_sandbox *test, enum doctor_outcome otherwise,
-                                     struct error *err)
+static bool run_probe(const struct doctor_check *check, const char *scratch, struct error *err)
 {
-    const struct sandbox_owner owner = {on_listener, on_ready, on_end, test};
-    test->err = err;
-    test->loop = mem_check(event_base_new());
-    if (build(test, err))
-        test->sandbox = sandbox_start(test->loop, &backend_bwrap, &test->plan, &owner, err);
-    if (test->sandbox)
-        event_base_dispatch(test->loop);
-    test_sandbox_free(test);
-    return test->status == 0 ? OUTCOME_OK : otherwise;
+    AUTO(test_sandbox_free)
+    struct test_sandbox test = {
+        check->name, check->plan,  VIEW_EMPTY,   mem_check(event_base_new()),
+        .err = err,  .socket = -1, .status = -1, .scratch = scratch};
+    const struct sandbox_owner owner = {on_listener, on_ready, on_end, &test};
+    TRY(build(&test, err));
+    TRY(test.sandbox = sandbox_start(test.loop, &backend_bwrap, &test.plan, &owner, err));
+    event_base_dispatch(test.loop);
+    return test.status == 0;
 }
 
-static enum doctor_outcome check_sandbox(struct error *err)
+static bool check_sandbox(const struct doctor_check *check, struct error *err)
 {
-    return run_probe(&TEST_SANDBOX("sandbox"), OUTCOME_FAILED, err);
+    return run_probe(check, NULL, err);
 }
 
-static enum doctor_outcome check_terminal(struct error *err)
+static bool has_socket_rules(struct error *err)
 {
-    struct test_sandbox test = TEST_SANDBOX("terminal");
-    test.plan.has_terminal = true;
-    return run_probe(&test, OUTCOME_FAILED, err);
-}
-
-static enum doctor_outcome check_host_sockets(struct error *err)
-{
-    if (plan_controls(&(struct plan){0}) & CONTROL_BIT(CONTROL_LANDLOCK_SOCKETS))
-        return run_probe(&TEST_SANDBOX("host_sockets"), OUTCOME_FAILED, err);
-    error_format(err,
-                 "this kernel's Landlock cannot refuse the host's sockets, so only those found "
-                 "at the start are covered; use Linux 7.1 or later, or show no directory where "
-                 "servers make sockets");
-    return OUTCOME_LIMITED;
-}
-
-static enum doctor_outcome check_memory(struct error *err)
-{
-    struct test_sandbox test = TEST_SANDBOX("memory");
-    test.plan.memory = PROBE_MEMORY;
-    return run_probe(&test, OUTCOME_LIMITED, err);
-}
-
-static enum doctor_outcome check_pids(struct error *err)
-{
-    struct test_sandbox test = TEST_SANDBOX("pids");
-    test.plan.pids = PROBE_PIDS;
-    return run_probe(&test, OUTCOME_LIMITED, err);
+    return plan_controls(&(struct plan){0}) & CONTROL_BIT(CONTROL_LANDLOCK_SOCKETS) ||
+           FAIL(err, "this kernel's Landlock cannot refuse the host's sockets, so only those found "
+                     "at the start are covered; use Linux 7.1 or later, or show no directory where "
+                     "servers make sockets");
 }
 
 /* Copies depend on the state directory's file system, but that directory may not exist yet. */
@@ -241,43 +210,36 @@ static char *make_scratch(struct error *err)
     return NULL;
 }
 
-static enum doctor_outcome check_copy(struct error *err)
+static bool check_copy(const struct doctor_check *check, struct error *err)
 {
-    struct test_sandbox test = TEST_SANDBOX("copy");
     struct error ignored;
     AUTO_FREE char *scratch = make_scratch(err);
-    if (!scratch)
-        return OUTCOME_LIMITED;
-    test.scratch = scratch;
-    enum doctor_outcome outcome = run_probe(&test, OUTCOME_LIMITED, err);
-    return tree_remove(AT_FDCWD, scratch, outcome == OUTCOME_OK ? err : &ignored) ? outcome
-                                                                                  : OUTCOME_LIMITED;
+    TRY(scratch);
+    bool works = run_probe(check, scratch, err);
+    return tree_remove(AT_FDCWD, scratch, works ? err : &ignored) && works;
 }
 
-static enum doctor_outcome check_users(struct error *err)
+static bool check_backend(const struct doctor_check *check, struct error *err)
 {
-    return backend_users.examine(err) ? OUTCOME_OK : OUTCOME_FAILED;
+    return check->backend->examine(err);
 }
 
-static const struct {
-    const char *name, *description;
-    enum doctor_outcome (*run)(struct error *err);
-    const struct backend *backend; /* or NULL for any */
-} checks[] = {
+static const struct doctor_check checks[] = {
     {"secret_memory", "secrets stay in locked memory", check_secret_memory},
     {"proxy", "the proxy is confined by Landlock and seccomp", check_proxy},
     {"sandbox", "namespaces, mounts, no capabilities, seccomp", check_sandbox, &backend_bwrap},
-    {"terminal", "the sandbox has a terminal of its own", check_terminal, &backend_bwrap},
-    {"host_sockets", "the host's Unix sockets are out of reach", check_host_sockets,
-     &backend_bwrap},
-    {"memory", "--memory can be applied", check_memory, &backend_bwrap},
-    {"pids", "--pids can be applied", check_pids, &backend_bwrap},
-    {"copy", "--workspace copy can be used", check_copy, &backend_bwrap},
-    {"users", "the capabilities, a network of its own, and nftables", check_users, &backend_users},
+    {"terminal", "the sandbox has a terminal of its own", check_sandbox, &backend_bwrap,
+     .plan.has_terminal = true},
+    {"host_sockets", "the host's Unix sockets are out of reach", check_sandbox, &backend_bwrap,
+     .is_supported = has_socket_rules},
+    {"memory", "--memory can be applied", check_sandbox, &backend_bwrap, .is_optional = true,
+     .plan.memory = PROBE_MEMORY},
+    {"pids", "--pids can be applied", check_sandbox, &backend_bwrap, .is_optional = true,
+     .plan.pids = PROBE_PIDS},
+    {"copy", "--workspace copy can be used", check_copy, &backend_bwrap, .is_optional = true},
+    {"users", "the capabilities, a network of its own, and nftables", check_backend,
+     &backend_users},
 };
-
-static const char *const outcome_names[] = {
-    [OUTCOME_OK] = "ok", [OUTCOME_LIMITED] = "limited", [OUTCOME_FAILED] = "failed"};
 
 static enum status run(const struct arguments *arguments, struct error *err)
 {
@@ -287,21 +249,21 @@ static enum status run(const struct arguments *arguments, struct error *err)
     json_auto_t *results = mem_check(json_array());
     bool wants_json = arguments_has(arguments, "json"), is_ok = true;
 
-    for (size_t i = 0; i < COUNT_OF(checks); i++) {
-        if (checks[i].backend && checks[i].backend != backend)
+    for (const struct doctor_check *check = checks; check < checks + COUNT_OF(checks); check++) {
+        if (check->backend && check->backend != backend)
             continue;
-        AUTO_BUF struct buf detail = {0};
         struct error cause = {""};
-        enum doctor_outcome outcome = checks[i].run(&cause);
+        bool is_supported = !check->is_supported || check->is_supported(&cause);
+        bool works = is_supported && check->run(check, &cause);
+        bool has_failed = !works && is_supported && !check->is_optional;
+        const char *status = works ? "ok" : has_failed ? "failed" : "limited";
+        json_t *detail = document_escaped(span_of(works ? check->description : cause.text));
 
-        is_ok &= outcome != OUTCOME_FAILED;
-        text_add_escaped(&detail,
-                         span_of(outcome == OUTCOME_OK ? checks[i].description : cause.text));
-        json_array_append_new(results,
-                              json_pack("{ssssss}", "name", checks[i].name, "status",
-                                        outcome_names[outcome], "detail", buf_text(&detail)));
+        is_ok &= !has_failed;
         if (!wants_json)
-            printf("%-8s %-14s %s\n", outcome_names[outcome], checks[i].name, buf_text(&detail));
+            printf("%-8s %-14s %s\n", status, check->name, json_string_value(detail));
+        json_array_append_new(results, json_pack("{ssssso}", "name", check->name, "status", status,
+                                                 "detail", detail));
     }
     json_auto_t *report = mem_check(json_pack("{sbsO}", "ok", is_ok, "checks", results));
     if (wants_json)

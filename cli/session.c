@@ -56,12 +56,6 @@ static bool print_variables(json_t *variables, struct error *err)
     return true;
 }
 
-static bool find_serve(const char *state, char id[STATE_ID_LENGTH + 1], struct error *err)
-{
-    return instance_find_serve(state, id) ||
-           FAIL(err, "`postern serve` is not running for %s; start it, or check --state", state);
-}
-
 static enum status new_session(const struct arguments *arguments, struct error *err)
 {
     json_auto_t *body = json_object();
@@ -71,8 +65,13 @@ static enum status new_session(const struct arguments *arguments, struct error *
 
     if (!describe_session(body, arguments, err))
         return STATUS_USAGE;
-    if (!admin_client_open(&admin, arguments, err) || !find_serve(admin.state, serve, err))
+    if (!admin_client_open(&admin, arguments, err))
         return STATUS_FAILED;
+    if (!instance_find_serve(admin.state, serve)) {
+        error_format(err, "`postern serve` is not running for %s; start it, or check --state",
+                     admin.state);
+        return STATUS_FAILED;
+    }
     const struct client_request request = {"POST", "/v1/sessions", body};
     const char *instance = arguments_has(arguments, "instance") ? admin.instances.items[0] : serve;
     enum status status = admin_call(admin.state, instance, &request, &answer, err);

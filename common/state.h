@@ -2,11 +2,11 @@
  * The state directory: where it is, what lies in it and which instances are alive.
  *
  *   serve.lock                held by the directory's one `serve`
- *   serve/                    what `serve` keeps over a restart
+ *   serve/                    the sessions and the CA that `serve` keeps over a restart
  *   audit/                    the audit log
  *   audit.key, audit.pub      the key that signs it
- *   seals/                    a signed note of each chain's last checkpoint
- *   reserve                   room that is set aside for a start on a full disk
+ *   seals/                    a signed record of each chain's last checkpoint
+ *   reserve                   space that is set aside for a start on a full disk
  *   instances/ID/lock         held by the instance's supervisor for as long as it lives
  *   instances/ID/admin.sock   its admin API
  *
@@ -42,7 +42,7 @@ ALLOCATES char *state_path(const char *state, const char *name);
 ALLOCATES char *state_instance_path(const char *state, const char *id, const char *name);
 
 /*
- * Makes the directory of a new instance. That takes room on most file systems, and only a running
+ * Makes the directory of a new instance. That takes space on most file systems, and only a running
  * instance can prune the audit log, so on a full disk this draws on the reserve.
  */
 MUST_USE bool state_make_instance(const char *state, const char *id, struct error *err);

@@ -1,4 +1,4 @@
-/* TCP ports that the broker binds and keeps, and the proxy accepts on. */
+/* Listening TCP ports: those that the broker hands to the proxy, and the console's. */
 #pragma once
 
 #include "common/host.h"

@@ -1,5 +1,6 @@
 #include "cli/audit/request_counts.h"
 
+#include "common/json.h"
 #include "ipc/message.h"
 
 struct request_counter {
@@ -7,26 +8,15 @@ struct request_counter {
     struct table by_key, open, narrowed; /* the last two are by request's and by session's id */
 };
 
-static const char *text_at(const json_t *record, const char *key)
-{
-    return json_string_value(json_object_get(record, key));
-}
-
 static struct request_group *new_group(json_t *record, bool is_narrowed)
 {
     struct request_group *group = NEW(struct request_group);
-    struct target *target = &group->target;
-    struct error ignored;
     *group = (struct request_group){
-        json_incref(record),     text_at(record, "agent"), text_at(record, "credential"),
-        text_at(record, "rule"), text_at(record, "error"), .is_narrowed = is_narrowed,
+        json_incref(record),       json_text(record, "agent"), json_text(record, "credential"),
+        json_text(record, "rule"), json_text(record, "error"), .is_narrowed = is_narrowed,
     };
-    target->method = span_of(text_at(record, "method"));
-    target->path = span_of(text_at(record, "path"));
-    target->port = (uint16_t)json_integer_value(json_object_get(record, "port"));
-    if (!scheme_parse(&target->scheme, span_of(text_at(record, "scheme"))) || !target->port ||
-        !host_parse(&target->host, span_of(text_at(record, "host")), &ignored))
-        *target = (struct target){target->method};
+    if (!audit_record_target(record, &group->target))
+        group->target = (struct target){group->target.method};
     return group;
 }
 
@@ -35,16 +25,17 @@ static void count_request(struct request_counter *counter, json_t *record)
     static const char *const keys[] = {"agent", "method", "scheme",    "host",
                                        "path",  "error",  "credential"};
     struct request_counts *counts = counter->counts;
-    bool is_narrowed =
-        table_get(&counter->narrowed, span_of(text_at(record, "session"))) || text_at(record, "by");
+    bool is_narrowed = table_get(&counter->narrowed, span_of(json_text(record, "session"))) ||
+                       json_text(record, "by");
     AUTO_BUF struct buf key = {0};
 
     /* No rule governs the agent's API, and an unauthenticated client is no agent. */
-    if (!text_at(record, "agent") || span_equal(span_of(text_at(record, "host")), SPAN(API_HOST)))
+    if (!json_text(record, "agent") ||
+        span_equal(span_of(json_text(record, "host")), SPAN(API_HOST)))
         return;
     buf_printf(&key, "%d %lld", is_narrowed, json_integer_value(json_object_get(record, "port")));
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        buf_printf(&key, "%c%s", '\0', text_at(record, keys[i]) ?: "");
+        buf_printf(&key, "%c%s", '\0', json_text(record, keys[i]) ?: "");
 
     struct request_group *group = table_get(&counter->by_key, buf_span(&key));
     if (!group && counts->count == REQUEST_GROUPS_MAX) {
@@ -57,7 +48,7 @@ static void count_request(struct request_counter *counter, json_t *record)
     }
     group->count++;
     if (!group->error)
-        table_put(&counter->open, span_of(text_at(record, "id")), group);
+        table_put(&counter->open, span_of(json_text(record, "id")), group);
 }
 
 static void count_failure(struct request_group *group, const char *code)
@@ -72,8 +63,8 @@ static void count_failure(struct request_group *group, const char *code)
 
 static void count_response(struct request_counter *counter, const json_t *record)
 {
-    struct request_group *group = table_remove(&counter->open, span_of(text_at(record, "id")));
-    struct span error = span_of(text_at(record, "error"));
+    struct request_group *group = table_remove(&counter->open, span_of(json_text(record, "id")));
+    struct span error = span_of(json_text(record, "error"));
 
     /* CLIENT_CLOSED and UNAVAILABLE say only that the client or the instance went away. */
     for (enum refusal code = REFUSAL_NONE + 1; group && code < REFUSAL_COUNT; code++) {
@@ -85,8 +76,8 @@ static void count_response(struct request_counter *counter, const json_t *record
 
 static void count_record(struct request_counter *counter, json_t *record, const char *session)
 {
-    struct span event = span_of(text_at(record, "event"));
-    struct span its_session = span_of(text_at(record, "session"));
+    struct span event = span_of(json_text(record, "event"));
+    struct span its_session = span_of(json_text(record, "session"));
 
     if (span_equal(event, SPAN("response")))
         count_response(counter, record);

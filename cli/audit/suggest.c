@@ -5,7 +5,7 @@
 #include "audit/log_files.h"
 #include "cli/audit/generalize.h"
 #include "cli/audit/request_counts.h"
-#include "cli/cmdline/command.h"
+#include "cli/cmdline/document.h"
 #include "common/state.h"
 #include "common/text.h"
 #include "common/variable.h"
@@ -173,7 +173,7 @@ static void print_policy(const struct request_counts *counts)
     fputs(buf_text(&out), stdout);
 }
 
-static bool opens_with(const char *state, const char *instance, struct span wanted, int records)
+static bool opens_with(const char *state, const char *instance, const char *event, int records)
 {
     struct audit_reader *reader = audit_reader_new(state, instance);
     struct audit_record record;
@@ -183,8 +183,7 @@ static bool opens_with(const char *state, const char *instance, struct span want
 
     for (int i = 0; is_readable && !is_found && i < records; i++) {
         is_readable = audit_reader_next(reader, &record, &ignored) && record.fields;
-        const json_t *event = is_readable ? json_object_get(record.fields, "event") : NULL;
-        is_found = span_equal(span_of(json_string_value(event)), wanted);
+        is_found = is_readable && strcmp(document_text(record.fields, "event"), event) == 0;
     }
     audit_reader_free(reader);
     return is_found;
@@ -200,13 +199,13 @@ static char *find_latest(const char *state, struct error *err)
 
     for (size_t i = listing.count; i--;) {
         AUTO_FREE char *instance = span_dup(listing.chains[i].instance);
-        if (opens_with(state, instance, SPAN("sandbox"), OPENING_RECORDS))
+        if (opens_with(state, instance, "sandbox", OPENING_RECORDS))
             return TAKE(instance);
     }
     for (size_t i = listing.count; i--;) {
         /* The chain of a `postern secret` has its changes right after its `start`. */
         AUTO_FREE char *instance = span_dup(listing.chains[i].instance);
-        if (!opens_with(state, instance, SPAN("store_change"), 2))
+        if (!opens_with(state, instance, "store_change", 2))
             return TAKE(instance);
     }
     error_format(err, "%s has no audit log yet; use `postern run` first", state);

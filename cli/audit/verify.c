@@ -83,9 +83,9 @@ static void report_listing(struct verify_report *report, const struct audit_trus
         else
             report_finding(report, &found);
     }
-    for (size_t i = 0; i < listing->stray_count; i++) {
+    for (size_t i = 0; i < listing->strays.count; i++) {
         found.state = AUDIT_FAULTY;
-        found.path = mem_strdup(listing->strays[i]);
+        found.path = mem_strdup(listing->strays.items[i]);
         error_format(&found.fault,
                      "no chain has a file of this name; move it out of the directory");
         report_finding(report, &found);
@@ -135,7 +135,7 @@ static bool verify(const struct arguments *arguments, const char *state,
     AUTO(audit_listing_free) struct audit_listing listing = {0};
     TRY(audit_list(directory, target ? copied_seals : own_seals,
                    arguments_value(arguments, "instance"), &listing, err));
-    if (listing.count + listing.stray_count == 0)
+    if (listing.count + listing.strays.count == 0)
         return FAIL(err, "there is no audit log%s in %s to verify",
                     arguments_has(arguments, "instance") ? " of that instance" : "", directory);
     TRY(read_key(arguments, state, &trust, err));

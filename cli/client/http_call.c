@@ -28,41 +28,26 @@ static void compose(struct buf *out, const struct client_request *request)
     buf_add(out, span_of(body));
 }
 
-static bool wait_for(int fd, short events, int64_t deadline, struct error *err)
+/* Sends `out`, and then reads into `in` until the server closes the connection. */
+static bool transfer(int fd, struct span out, struct buf *in, struct error *err)
 {
-    struct pollfd watched = {fd, events};
-    int64_t left = deadline - clock_steady();
-    if (left <= 0 || poll(&watched, 1, (int)left) == 0)
-        return FAIL(err, "no answer came in %d seconds", (int)(CLIENT_TIMEOUT / CLOCK_SECOND));
-    return true;
-}
+    for (int64_t deadline = clock_steady() + CLIENT_TIMEOUT; buf_len(in) <= CLIENT_ANSWER_MAX;) {
+        int64_t left = deadline - clock_steady();
+        if (left <= 0 || poll(&(struct pollfd){fd, out.len ? POLLOUT : POLLIN}, 1, (int)left) == 0)
+            return FAIL(err, "no answer came in %d seconds", (int)(CLIENT_TIMEOUT / CLOCK_SECOND));
 
-static bool send_all(int fd, struct span bytes, int64_t deadline, struct error *err)
-{
-    while (bytes.len) {
-        TRY(wait_for(fd, POLLOUT, deadline, err));
-        ssize_t sent = send(fd, bytes.ptr, bytes.len, MSG_DONTWAIT | MSG_NOSIGNAL);
-        if (sent >= 0)
-            span_take(&bytes, (size_t)sent);
-        else if (errno == EPIPE || errno == ECONNRESET)
-            break; /* An early refusal may be there to read. */
-        else if (errno != EAGAIN && errno != EINTR)
-            return FAIL_ERRNO(err, "cannot send the request");
-    }
-    return true;
-}
-
-static bool receive_all(int fd, struct buf *in, int64_t deadline, struct error *err)
-{
-    while (buf_len(in) <= CLIENT_ANSWER_MAX) {
-        TRY(wait_for(fd, POLLIN, deadline, err));
-        ssize_t got = recv(fd, buf_reserve(in, READ_SIZE), READ_SIZE, MSG_DONTWAIT);
-        if (got > 0)
-            buf_commit(in, (size_t)got);
-        else if (got == 0 || errno == ECONNRESET)
+        ssize_t count = out.len ? send(fd, out.ptr, out.len, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                : recv(fd, buf_reserve(in, READ_SIZE), READ_SIZE, MSG_DONTWAIT);
+        bool is_closed = count == 0 || (count < 0 && (errno == EPIPE || errno == ECONNRESET));
+        if (count < 0 && !is_closed && errno != EAGAIN && errno != EINTR)
+            return FAIL_ERRNO(err, "cannot %s", out.len ? "send the request" : "read the answer");
+        /* A server that stops reading may have sent a refusal first. */
+        if (out.len)
+            span_take(&out, is_closed ? out.len : (size_t)MAX(count, 0));
+        else if (is_closed)
             return true;
-        else if (errno != EAGAIN && errno != EINTR)
-            return FAIL_ERRNO(err, "cannot read the answer");
+        else
+            buf_commit(in, (size_t)MAX(count, 0));
     }
     return FAIL(err, "the answer is over the limit of %zu MiB", CLIENT_ANSWER_MAX / MIB);
 }
@@ -103,14 +88,9 @@ static bool parse(struct span text, struct client_answer *answer, struct error *
 bool client_call(int fd, const struct client_request *request, struct client_answer *answer,
                  struct error *err)
 {
-    int64_t deadline = clock_steady() + CLIENT_TIMEOUT;
-    AUTO_BUF struct buf out = {0};
-    AUTO_BUF struct buf in = {0};
-
+    AUTO_BUF struct buf out = {0}, in = {0};
     compose(&out, request);
-    TRY(send_all(fd, buf_span(&out), deadline, err));
-    TRY(receive_all(fd, &in, deadline, err));
-    return parse(buf_span(&in), answer, err);
+    return transfer(fd, buf_span(&out), &in, err) && parse(buf_span(&in), answer, err);
 }
 
 void client_answer_free(struct client_answer *answer)

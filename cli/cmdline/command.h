@@ -66,17 +66,5 @@ const char *arguments_value(const struct arguments *arguments, const char *name)
 const char *arguments_value_at(const struct arguments *arguments, const char *name, size_t index);
 bool arguments_has(const struct arguments *arguments, const char *name);
 
-/* In the order of the table. */
-extern const struct command command_run, command_verify, command_doctor;
-extern const struct command command_workspace_list, command_workspace_diff, command_workspace_apply,
-    command_workspace_undo, command_workspace_discard, command_workspace_snapshot,
-    command_workspace_fork;
-extern const struct command command_init, command_check, command_explain, command_login;
-extern const struct command command_serve, command_reload, command_console;
-extern const struct command command_session_new, command_session_list, command_session_renew,
-    command_session_narrow, command_session_pause, command_session_resume, command_session_end,
-    command_enter, command_fence, command_token;
-extern const struct command command_approvals, command_approve, command_reject;
-extern const struct command command_secret_set, command_secret_list, command_secret_rm,
-    command_secret_import, command_secret_rekey;
-extern const struct command command_audit, command_audit_verify, command_audit_suggest;
+/* postern-enter is a program with only this command. */
+extern const struct command command_enter;

@@ -2,10 +2,10 @@
  * `postern --complete WORD... LAST` tells a shell how to finish LAST, from the commands'
  * declarations. The scripts in deploy/package/completions/ call it. Its first line is one of:
  *
- *     words      the lines that follow are the choices, each with a tab and a description or alone
- *     files      any path
- *     directories    a directory's path
- *     command N  after N of the words another command starts, with completions of its own
+ *     words        the next lines are the choices, each alone or with a tab and a description
+ *     files        any path
+ *     directories  a directory's path
+ *     command N    after N of the words another command starts, with completions of its own
  *
  * If LAST is --flag=VALUE, the answer is about VALUE alone.
  */

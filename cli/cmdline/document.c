@@ -18,11 +18,26 @@ json_t *document_string(struct span text)
     return mem_check(json_loads(buf_text(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
 }
 
+json_t *document_escaped(struct span text)
+{
+    AUTO_BUF struct buf escaped = {0};
+    text_add_escaped(&escaped, text);
+    return mem_check(json_string(buf_text(&escaped)));
+}
+
 bool document_set(json_t *document, const char *key, const char *text, struct error *err)
 {
     if (text && json_object_set_new(document, key, json_string(text)) < 0)
         return FAIL(err, "the %s \"%s\" is not UTF-8 text", key, text);
     return true;
+}
+
+bool document_append(json_t *document, const char *key, const char *text, struct error *err)
+{
+    if (!json_object_get(document, key))
+        json_object_set_new(document, key, json_array());
+    return json_array_append_new(json_object_get(document, key), json_string(text)) == 0 ||
+           FAIL(err, "a value for \"%s\" is not UTF-8; spell it another way", key);
 }
 
 bool document_set_ttl(json_t *document, const struct arguments *arguments, struct error *err)
@@ -41,14 +56,9 @@ bool document_set_ttl(json_t *document, const struct arguments *arguments, struc
 
 bool document_set_scope(json_t *document, const struct arguments *arguments, struct error *err)
 {
-    json_auto_t *scope = json_array();
     const char *rule;
-    for (size_t i = 0; (rule = arguments_value_at(arguments, "scope", i)); i++) {
-        if (json_array_append_new(scope, json_string(rule)) < 0)
-            return FAIL(err, "the scope \"%s\" is not UTF-8 text", rule);
-    }
-    if (json_array_size(scope))
-        json_object_set(document, "scope", scope);
+    for (size_t i = 0; (rule = arguments_value_at(arguments, "scope", i)); i++)
+        TRY(document_append(document, "scope", rule, err));
     return true;
 }
 

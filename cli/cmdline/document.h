@@ -11,9 +11,15 @@ const char *document_text(const json_t *document, const char *key);
 
 /* A new JSON string from any bytes. A byte that is not UTF-8 becomes U+FFFD. */
 json_t *document_string(struct span text);
+/* The same, with \xNN for such bytes and for all that a terminal would obey or hide. */
+json_t *document_escaped(struct span text);
 
 /* Sets nothing if `text` is NULL. Text that is not UTF-8 is an error. */
 MUST_USE bool document_set(json_t *document, const char *key, const char *text, struct error *err);
+
+/* Adds `text` to the list at `key`, which it makes if need be. The text must be UTF-8. */
+MUST_USE bool document_append(json_t *document, const char *key, const char *text,
+                              struct error *err);
 
 /* Each sets the key that has its flag's name, if the flag was given. */
 MUST_USE bool document_set_ttl(json_t *document, const struct arguments *arguments,

@@ -54,44 +54,15 @@ bool options_is_value(const struct flag *flag, const char *next)
     return !span_starts_with(span_of(next), SPAN("--"));
 }
 
-/* getopt_long's table for some commands, and beside each of its rows the flag that it stands for.
- */
-struct flag_table {
-    struct option *options;
-    const struct flag **flags;
-    size_t count;
-};
-
-/* getopt_long returns this for an operand, and OPTION_FIRST + N for row N of the table. */
+/* getopt_long returns this for an operand, and OPTION_FIRST + N for the flag with index N. */
 #define OPTION_OPERAND 1
 #define OPTION_FIRST 256
 
-static struct flag_table flag_table_of(const struct command *const *known)
-{
-    struct flag_table table = {0};
-    for (const struct flag *flag; *known; known++) {
-        for (size_t i = 0; (flag = options_flag_at(*known, i)); i++)
-            *APPEND(table.flags, table.count) = flag;
-    }
-    /* Every value is optional to getopt_long, since options_is_value decides on the next word. */
-    table.options = mem_array(table.count + 1, sizeof *table.options);
-    for (size_t i = 0; i < table.count; i++)
-        table.options[i] =
-            (struct option){table.flags[i]->name, optional_argument, NULL, OPTION_FIRST + (int)i};
-    return table;
-}
-
-static void flag_table_free(struct flag_table *table)
-{
-    mem_free(table->options);
-    mem_free(table->flags);
-}
-
-static bool fail_unknown_flag(const struct flag_table *table, struct span word, struct error *err)
+static bool fail_unknown_flag(const struct option *options, struct span word, struct error *err)
 {
     struct spelling_guess guess = {span_skip(word, span_starts_with(word, SPAN("--")) ? 2 : 1)};
-    for (size_t i = 0; i < table->count; i++)
-        spelling_offer(&guess, table->flags[i]->name);
+    for (; options->name; options++)
+        spelling_offer(&guess, options->name);
     if (guess.best)
         return FAIL(err, "unknown flag %.*s; did you mean --%s?", SPAN_ARGS(word), guess.best);
     return FAIL(err, "unknown flag %.*s", SPAN_ARGS(word));
@@ -119,7 +90,18 @@ static bool add_flag(struct arguments *arguments, const struct flag *flag, const
 static bool sort_words(struct arguments *arguments, const struct command *const *known,
                        const char *const *words, struct error *err)
 {
-    AUTO(flag_table_free) struct flag_table table = flag_table_of(known);
+    AUTO_FREE const struct flag **flags = NULL;
+    size_t flag_count = 0;
+    for (const struct command *const *command = known; *command; command++) {
+        for (size_t i = 0; options_flag_at(*command, i); i++)
+            *APPEND(flags, flag_count) = options_flag_at(*command, i);
+    }
+    /* Every value is optional to getopt_long, since options_is_value decides on the next word. */
+    AUTO_FREE struct option *options = mem_array(flag_count + 1, sizeof *options);
+    for (size_t i = 0; i < flag_count; i++)
+        options[i] =
+            (struct option){flags[i]->name, optional_argument, NULL, OPTION_FIRST + (int)i};
+
     int count = 1, at = 1;
     while (words[count - 1])
         count++;
@@ -131,7 +113,7 @@ static bool sort_words(struct arguments *arguments, const struct command *const 
     size_t operands_max = known[0]->wraps && !known[1] ? 2 : SIZE_MAX;
     /* An optind of 0 starts afresh. "-" keeps the words in order, and ":" prints no error. */
     for (optind = 0; arguments->operand_count < operands_max; at = optind) {
-        int found = getopt_long(count, argv, "-:h", table.options, NULL);
+        int found = getopt_long(count, argv, "-:h", options, NULL);
         if (found == -1)
             break;
         if (found == OPTION_OPERAND) {
@@ -139,12 +121,12 @@ static bool sort_words(struct arguments *arguments, const struct command *const 
             continue;
         }
         struct span word = span_head(span_of(argv[at]), strcspn(argv[at], "="));
-        const struct flag *flag = found >= OPTION_FIRST ? table.flags[found - OPTION_FIRST] : NULL;
+        const struct flag *flag = found >= OPTION_FIRST ? flags[found - OPTION_FIRST] : NULL;
         if (strcmp(argv[at], "-h") == 0)
             flag = help_flag;
         /* Abbreviations are refused: a new flag could change the meaning of one in a script. */
         else if (!flag || !span_equal(span_skip(word, 2), span_of(flag->name)))
-            return fail_unknown_flag(&table, word, err);
+            return fail_unknown_flag(options, word, err);
         TRY(add_flag(arguments, flag, optarg, argv[optind], err));
     }
     for (; optind < count; optind++)

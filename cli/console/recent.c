@@ -1,8 +1,8 @@
 #include "cli/console/recent.h"
 
 #include "audit/log_files.h"
+#include "audit/reader.h"
 #include "common/clock.h"
-#include "common/json.h"
 #include "common/state.h"
 #include "policy/rules/rule.h"
 
@@ -107,14 +107,8 @@ void recent_follow(struct recent_records *recent)
 static void add_hint(json_t *record)
 {
     struct error ignored;
-    struct target target = {
-        .method = span_of(json_text(record, "method")),
-        .port = (uint16_t)json_integer_value(json_object_get(record, "port")),
-        .path = span_of(json_text(record, "path")),
-    };
-    if (!scheme_parse(&target.scheme, span_of(json_text(record, "scheme"))) ||
-        !host_parse(&target.host, span_of(json_text(record, "host")), &ignored) ||
-        !target_check(&target, &ignored))
+    struct target target;
+    if (!audit_record_target(record, &target) || !target_check(&target, &ignored))
         return;
 
     AUTO_BUF struct buf rule = {0};

@@ -167,7 +167,7 @@ bool bridge_start(const char *socket_path, uint16_t *port, struct error *err)
     if (owner < 0)
         return FAIL_ERRNO(err, "cannot open a pidfd, which needs Linux 5.3");
 
-    /* A grandchild, or a command that waits for all its children would wait for ever. */
+    /* The bridge is a grandchild, since the command may wait for all of its children. */
     pid_t middle = fork();
     if (middle == 0) {
         pid_t last = fork();

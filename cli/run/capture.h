@@ -1,4 +1,5 @@
-/* The listeners inside a sandbox: the proxy's port, the stub DNS, and where its answers lead. */
+/* The listeners inside a sandbox: the proxy's port, the stub DNS, and the addresses that it gives.
+ */
 #pragma once
 
 #include "policy/rules/rule_set.h"

@@ -6,10 +6,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cli/cmdline/document.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"
-#include "common/text.h"
 #include "common/timer.h"
 #include "sandbox/control/freeze.h"
 #include "sandbox/terminal.h"
@@ -17,9 +17,9 @@
 #include "sandbox/workspace/host_changes.h"
 #include "sandbox/workspace/overlay_setup.h"
 
-/* In milliseconds. A program that opens many files wakes us once for all those of this time. */
+/* Times are in milliseconds. File events are handled in batches of this length. */
 #define BATCH 1
-/* A change on the host, such as a checkout, is looked at once it has been quiet for a moment. */
+/* A change on the host, such as a checkout, is handled once it has been quiet for a moment. */
 #define QUIET 10
 #define QUIET_TIMEOUT 250
 /* While the host goes on changing files, the sandbox is thawed after this many rounds. */
@@ -31,7 +31,7 @@
 #define SAMPLE_AFTER_THAW 2
 /* Sampling takes at most one part in this many of a CPU, however many threads there are. */
 #define SAMPLE_SHARE 100
-/* Between two refreshes of the overlays; and before the last, for names that were in use. */
+/* Between two refreshes of the overlays; and before a last one, for names that were busy. */
 #define REFRESH 20
 #define LAST_REFRESH 1000
 /* Between tries to change git's index while the agent's git has it locked. */
@@ -45,8 +45,8 @@ struct pause {
     bool has_alarm; /* the agent may have read a hidden file, and the user has not resumed it */
 
     struct watcher *watcher;        /* NULL for a back end without mounts */
-    struct watcher_changes changes; /* those that could not be covered yet */
-    bool is_closed;                 /* nothing passes the barrier any more */
+    struct watcher_changes changes; /* changes that could not be covered yet */
+    bool is_closed;                 /* the run is ending: no more traffic may pass */
     int barrier;                    /* see proxy/io/barrier.h */
     struct event *on_files, *batch, *on_author, *on_barrier;
     struct relay *relays[RELAY_COUNT];
@@ -57,10 +57,8 @@ struct pause {
 /* `key` is "reason", "error" or NULL. */
 static void tell_broker(const struct pause *pause, const char *key, const char *text)
 {
-    AUTO_BUF struct buf escaped = {0};
-    text_add_escaped(&escaped, span_of(text));
     supervisor_send(pause->owner.supervisor, MESSAGE_FROZEN,
-                    key ? json_pack("{ss}", key, buf_text(&escaped)) : json_object());
+                    key ? json_pack("{so}", key, document_escaped(span_of(text))) : json_object());
 }
 
 /* The sandbox is frozen, and stays so. */
@@ -136,18 +134,18 @@ static void await_quiet(const struct pause *pause)
 static void cover_all(struct pause *pause, struct strlist *alarms, struct strlist *failures)
 {
     const struct pause_owner *owner = &pause->owner;
-    struct error unwatched, uncovered;
+    struct error watch_error, cover_error;
 
     for (int round = 0; round < ROUNDS_MAX; round++) {
         await_quiet(pause);
-        bool is_watched = watcher_take(pause->watcher, &pause->changes, &unwatched);
+        bool is_watched = watcher_take(pause->watcher, &pause->changes, &watch_error);
         bool is_covered =
             host_changes_protect(&owner->view->hidden, owner->view->guards, owner->plan,
-                                 pause->init, &pause->changes, alarms, &uncovered);
+                                 pause->init, &pause->changes, alarms, &cover_error);
         if (!is_watched)
-            STRLIST_ADD(failures, unwatched.text);
+            STRLIST_ADD(failures, watch_error.text);
         if (!is_covered)
-            STRLIST_ADD(failures, uncovered.text);
+            STRLIST_ADD(failures, cover_error.text);
         if (!is_watched || !is_covered)
             return;
         /* Our own reads of the files must not pass for the agent's. */
@@ -199,11 +197,11 @@ static void cover_while_frozen(struct pause *pause)
     begin_pause(pause, alarms.items[0]);
 }
 
-static void cover_news(struct pause *pause)
+static void freeze_and_cover(struct pause *pause)
 {
     struct error err;
     if (!freeze(pause, &err)) {
-        /* P7: the files lie open, so the run cannot go on. */
+        /* P7: the changed files are unprotected, so the run cannot go on. */
         pause->is_closed = true;
         if (!has_ended(pause)) {
             pause->has_alarm = true;
@@ -218,8 +216,8 @@ static void cover_news(struct pause *pause)
 }
 
 /*
- * When it returns, all that happened before the call has been covered, or the run is paused. What
- * the host changes during a pause is covered at its end.
+ * P1: when this returns, every earlier change is covered, or the run is paused. Changes during a
+ * pause are covered when it ends.
  */
 static void catch_up(struct pause *pause)
 {
@@ -229,16 +227,16 @@ static void catch_up(struct pause *pause)
     if (pause->is_paused)
         return;
     if (watcher_has_changes(pause->watcher))
-        cover_news(pause);
+        freeze_and_cover(pause);
     if (!pause->is_paused && !pause->is_closed && !evtimer_pending(pause->refreshing, NULL))
         refresh_if_stale(pause);
-    /* Init asks again only after an answer, so what it has just asked for wakes us no more. */
+    /* Serving init's call has consumed its file events, so only a timer gets them handled. */
     if (!pause->is_paused && !pause->is_closed &&
         watcher_serve_author(pause->watcher, pause->owner.view->guards, pause->owner.plan))
         timer_set(pause->batch, 0);
 }
 
-/* For a timer or an event of the host's, when nobody waits for an answer. */
+/* For timers and file events. No output or traffic waits, so a sleeping sandbox is left asleep. */
 static void catch_up_unless_asleep(struct pause *pause)
 {
     if (!pause->is_closed && !pause->is_paused) {
@@ -374,7 +372,7 @@ static void freeze_for_operator(struct pause *pause)
         tell_broker(pause, "error", err.text);
         return;
     }
-    /* Whoever resumes it must know of a file that was read just before. */
+    /* The operator must be told of a file that was read just before. */
     if (watcher_has_changes(pause->watcher))
         cover_while_frozen(pause);
     if (!pause->is_paused)
@@ -397,12 +395,12 @@ static void resume(struct pause *pause)
     resume_output(pause);
 }
 
-void pause_handle_status(struct pause *pause, const json_t *news)
+void pause_handle_status(struct pause *pause, const json_t *status)
 {
-    const json_t *freeze = json_object_get(news, "freeze");
+    const json_t *freeze = json_object_get(status, "freeze");
     if (!pause)
         return;
-    if (json_object_get(news, "ended")) {
+    if (json_object_get(status, "ended")) {
         log_line("the session has ended, and with it the frozen sandbox");
         pause->owner.on_failure(pause->owner.context);
     } else if (json_is_true(freeze)) {
@@ -412,7 +410,7 @@ void pause_handle_status(struct pause *pause, const json_t *news)
     }
 }
 
-static struct event *listen_to(struct pause *pause, int fd, short what, event_callback_fn callback)
+static struct event *watch_fd(struct pause *pause, int fd, short what, event_callback_fn callback)
 {
     struct event *event = mem_check(event_new(pause->owner.loop, fd, what, callback, pause));
     if (event_add(event, NULL) < 0)
@@ -420,14 +418,14 @@ static struct event *listen_to(struct pause *pause, int fd, short what, event_ca
     return event;
 }
 
-static bool raise_barrier(struct pause *pause, struct error *err)
+static bool open_barrier(struct pause *pause, struct error *err)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return FAIL_ERRNO(err, "cannot make a channel to the proxy");
     AUTO_FD int theirs = pair[1];
     pause->barrier = pair[0];
-    pause->on_barrier = listen_to(pause, pause->barrier, EV_READ | EV_PERSIST, on_barrier);
+    pause->on_barrier = watch_fd(pause, pause->barrier, EV_READ | EV_PERSIST, on_barrier);
     supervisor_adopt(pause->owner.supervisor, theirs, LISTENER_BARRIER, "");
     return true;
 }
@@ -469,10 +467,10 @@ static bool begin_watching(struct pause *pause, struct error *err)
 
     if (view->roots.count && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return FAIL_ERRNO(err, "cannot make a channel to the sandbox");
-    AUTO_FD int inits = pair[1];
+    AUTO_FD int init_end = pair[1];
     strlist_add_all(&listed, (const char *const *)view->hidden.blank.items);
     strlist_add_all(&listed, (const char *const *)view->hidden.sources.items);
-    /* The watcher knows the others by their names. */
+    /* The watcher recognizes the other hidden files by their names. */
     struct table_cursor cursor = {0};
     for (const struct hidden_file *file; (file = table_next(&view->hidden.files, &cursor));) {
         if (!names_is_hidden(file->path))
@@ -483,20 +481,20 @@ static bool begin_watching(struct pause *pause, struct error *err)
         watcher_add_config(pause->watcher, configs.items[i]);
     TRY(watcher_begin(pause->watcher, pause->owner.plan, &listed, pause->init, pair[0], err));
 
-    if (inits >= 0) {
-        TRY(sandbox_report_writes(pause->owner.sandbox, inits, err));
-        pause->on_author = listen_to(pause, pair[0], EV_READ | EV_PERSIST, on_author);
+    if (init_end >= 0) {
+        TRY(sandbox_report_writes(pause->owner.sandbox, init_end, err));
+        pause->on_author = watch_fd(pause, pair[0], EV_READ | EV_PERSIST, on_author);
     }
-    pause->on_files = listen_to(pause, watcher_fd(pause->watcher), EV_READ, on_files);
+    pause->on_files = watch_fd(pause, watcher_fd(pause->watcher), EV_READ, on_files);
     pause->batch = mem_check(evtimer_new(pause->owner.loop, on_batch_over, pause));
-    /* For what the host has changed since the survey. */
+    /* Handles the host's changes since the scan of the workspace. */
     timer_set(pause->batch, 0);
     pause->refreshing = mem_check(evtimer_new(pause->owner.loop, on_refresh_due, pause));
     pause->last_refresh = mem_check(evtimer_new(pause->owner.loop, on_last_refresh_due, pause));
     pause->index_retry = mem_check(evtimer_new(pause->owner.loop, on_index_retry_due, pause));
     pause->sampling = mem_check(evtimer_new(pause->owner.loop, on_sample_due, pause));
     timer_set(pause->sampling, pause->sample_wait = SAMPLE_MIN);
-    return relay_output(pause, err) && raise_barrier(pause, err);
+    return relay_output(pause, err) && open_barrier(pause, err);
 }
 
 struct pause *pause_new(const struct pause_owner *owner, struct error *err)
@@ -545,10 +543,8 @@ void pause_free(struct pause *pause)
     struct event *events[] = {pause->on_files,     pause->batch,      pause->on_author,
                               pause->on_barrier,   pause->sampling,   pause->refreshing,
                               pause->last_refresh, pause->index_retry};
-    for (size_t i = 0; i < COUNT_OF(events); i++) {
-        if (events[i])
-            event_free(events[i]);
-    }
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        timer_free(events[i]);
     freezer_kill(&pause->freezer);
     file_close(&pause->barrier);
     watcher_changes_free(&pause->changes);

@@ -1,6 +1,10 @@
 /*
- * When a run's sandbox is frozen: for a moment while a file is covered again, after a hidden file
- * was read before that, and at `session pause --freeze`. The last two last until `session resume`.
+ * Keeps hidden and guarded files protected while the host changes them (P1). When the host replaces
+ * a file, the mount over it is lost. The sandbox is then frozen, the file is covered again, and the
+ * sandbox is thawed. Until then the agent's output and network traffic are held back.
+ *
+ * If the agent may have read a hidden file meanwhile, the run is paused: it stays frozen until
+ * `session resume`. `session pause --freeze` does the same.
  */
 #pragma once
 
@@ -24,7 +28,7 @@ struct pause;
 
 /* It must come before the broker gets the sandbox's listeners. NULL on failure. */
 MUST_USE struct pause *pause_new(const struct pause_owner *owner, struct error *err);
-/* These take NULL. The first obeys the broker's NEWS. */
+/* These take NULL. The first freezes or resumes the run as the broker's STATUS says. */
 void pause_handle_status(struct pause *pause, const json_t *news);
 bool pause_is_frozen(const struct pause *pause);
 /*

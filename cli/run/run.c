@@ -11,10 +11,8 @@
 #include "cli/run/description.h"
 #include "cli/run/finish.h"
 #include "cli/run/history.h"
-#include "cli/run/job.h"
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
-#include "cli/supervisor/signals.h"
 #include "cli/supervisor/supervisor.h"
 #include "common/file.h"
 #include "common/log.h"
@@ -37,7 +35,6 @@ struct run {
     struct copy *copy; /* or NULL */
     struct instance *instance;
     struct event_base *loop;
-    struct signals signals;
     struct supervisor *supervisor;
     struct console *console; /* or NULL */
     struct sandbox *sandbox;
@@ -100,10 +97,10 @@ static void on_sandbox_ready(void *context, unsigned applied)
     run->applied = applied;
 }
 
-static void on_sandbox_end(void *context, int status, const char *why)
+static void on_sandbox_end(void *context, int status, const char *failure)
 {
-    if (why)
-        log_line("%s", why);
+    if (failure)
+        log_line("%s", failure);
     end_run(context, status);
 }
 
@@ -120,23 +117,6 @@ static void on_signal(evutil_socket_t number, short what, void *context)
         sandbox_signal(run->sandbox, number);
     else if (number != SIGWINCH && number != SIGTSTP)
         end_run(run, STATUS_SIGNALLED + number);
-}
-
-/* A signal that the caller ignores, as under nohup, stays ignored. */
-static bool is_ignored(int number)
-{
-    struct sigaction inherited;
-    return sigaction(number, NULL, &inherited) == 0 && inherited.sa_handler == SIG_IGN;
-}
-
-static bool watch_signals(struct run *run, struct error *err)
-{
-    for (size_t i = 0; i < COUNT_OF(forwarded_signals); i++) {
-        if (!is_ignored(forwarded_signals[i]))
-            TRY(signals_watch(&run->signals, run->loop, forwarded_signals[i], on_signal, run, err));
-    }
-    signals_unblock();
-    return true;
 }
 
 static void run_loop(struct run *run, int flags)
@@ -186,19 +166,25 @@ static bool start_gateway(struct run *run, struct error *err)
     run->loop = event_base_new();
     if (!run->loop)
         return FAIL_ERRNO(err, "cannot make an event loop");
-    const struct supervisor_owner owner = {
+    struct supervisor_owner owner = {
         .start = run->start,
         .snapshot = settings->snapshot,
         .on_ready = on_gateway_ready,
+        .on_signal = on_signal,
         .on_end = on_gateway_end,
         .on_status = on_gateway_status,
         .context = run,
         .has_one_broker = true,
         .proxy_spawner = settings->preparation.proxy_spawner,
     };
-    TRY(watch_signals(run, err) && start_console(run, err));
-    run->supervisor = supervisor_new(run->loop, &owner, err);
-    TRY(run->supervisor);
+    for (size_t i = 0; i < COUNT_OF(forwarded_signals); i++) {
+        /* A signal that the caller ignores, as under nohup, stays ignored. */
+        struct sigaction inherited;
+        if (sigaction(forwarded_signals[i], NULL, &inherited) < 0 ||
+            inherited.sa_handler != SIG_IGN)
+            sigaddset(&owner.signals, forwarded_signals[i]);
+    }
+    TRY((run->supervisor = supervisor_new(run->loop, &owner, err)) && start_console(run, err));
     /* This turn of the loop starts the broker and the proxy. */
     run_loop(run, EVLOOP_NONBLOCK);
     return true;
@@ -261,7 +247,7 @@ static bool start_command(struct run *run, struct error *err)
     }
     for (size_t i = 0; i < arguments->operand_count; i++)
         STRLIST_ADD(&job.command, arguments->operands[i]);
-    TRY(job_fill(&job, &run->settings, &run->plan, &run->view, run->ready, err));
+    TRY(planning_fill_job(&job, &run->settings, &run->plan, &run->view, run->ready, err));
     hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
     TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
     if (!run->hooks && !arguments_has(arguments, "quiet"))
@@ -360,11 +346,10 @@ static void shut_down(struct run *run, bool is_quiet)
 
 static void run_free(struct run *run)
 {
-    signals_close(&run->signals);
+    supervisor_free(run->supervisor);
     for (size_t i = 0; i < run->listener_count; i++)
         file_close(&run->listeners[i].fd);
     mem_free(run->listeners);
-    supervisor_free(run->supervisor);
     if (run->loop)
         event_base_free(run->loop);
     instance_close(&run->instance);

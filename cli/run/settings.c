@@ -19,14 +19,6 @@ static const char *const policy_flags[] = {"service", "secret", "allow", "deny",
 static const char *const sandbox_flags[] = {"workspace", "read", "write",  "protect", "hide",
                                             "show",      "env",  "memory", "pids",    "home"};
 
-static bool append(json_t *document, const char *key, const char *text, struct error *err)
-{
-    if (!json_object_get(document, key))
-        json_object_set_new(document, key, json_array());
-    return json_array_append_new(json_object_get(document, key), json_string(text)) == 0 ||
-           FAIL(err, "a value for \"%s\" is not UTF-8; spell it another way", key);
-}
-
 static bool fill_document(json_t *document, const struct arguments *arguments, struct error *err)
 {
     AUTO_FREE char *here = realpath(".", NULL);
@@ -37,12 +29,12 @@ static bool fill_document(json_t *document, const struct arguments *arguments, s
         document_set(document, "principal", arguments_value(arguments, "principal"), err));
     for (size_t flag = 0; flag < COUNT_OF(policy_flags); flag++) {
         for (size_t i = 0; (value = arguments_value_at(arguments, policy_flags[flag], i)); i++)
-            TRY(append(document, policy_flags[flag], value, err));
+            TRY(document_append(document, policy_flags[flag], value, err));
     }
-    TRY(!here || append(document, "writable", here, err));
+    TRY(!here || document_append(document, "writable", here, err));
     for (size_t i = 0; (value = arguments_value_at(arguments, "write", i)); i++) {
         AUTO_FREE char *path = locate_path(NULL, span_of(value), err);
-        TRY(path && append(document, "writable", path, err));
+        TRY(path && document_append(document, "writable", path, err));
     }
     return true;
 }
@@ -150,7 +142,7 @@ bool settings_read(struct run_settings *settings, const struct arguments *argume
     if (settings->copy && settings->sandbox->workspace != WORKSPACE_COPY)
         return FAIL(err,
                     "--copy names a private copy, but the workspace is `%s`; add --workspace copy",
-                    settings_workspace(settings));
+                    workspace_names[settings->sandbox->workspace]);
 
     const struct strlist *notices = &settings->policy->notices;
     for (size_t i = 0; i < notices->count && !arguments_has(arguments, "quiet"); i++)
@@ -166,9 +158,4 @@ void settings_free(struct run_settings *settings)
     json_decref(settings->sandbox_flags);
     policy_free(settings->policy);
     file_close(&settings->snapshot);
-}
-
-const char *settings_workspace(const struct run_settings *settings)
-{
-    return workspace_names[settings->sandbox->workspace];
 }

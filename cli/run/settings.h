@@ -37,6 +37,3 @@ MUST_USE bool settings_prepare(struct run_settings *settings, const struct argum
 MUST_USE bool settings_read(struct run_settings *settings, const struct arguments *arguments,
                             struct error *err);
 void settings_free(struct run_settings *settings);
-
-/* "write", "copy", "read" or "none". */
-const char *settings_workspace(const struct run_settings *settings);

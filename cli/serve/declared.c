@@ -9,7 +9,7 @@
 
 #define FILE_VERSION 1
 #define FILE_MAX (16 * MIB)
-/* P4: the file's placeholders work only through the socket beside it, which has the same readers.
+/* Anyone may read it, as its placeholders are useless without the socket beside it (P4).
  */
 #define FILE_MODE 0644
 /* The longest that the API allows: such a session lasts as long as its deployment. */

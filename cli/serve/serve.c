@@ -1,15 +1,15 @@
 /* postern serve: a long-lived instance with many sessions. */
-#include <signal.h>
+#include <pwd.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "cli/cmdline/document.h"
 #include "cli/console/console.h"
-#include "cli/serve/accounts.h"
 #include "cli/serve/declared.h"
-#include "cli/serve/notify.h"
+#include "cli/serve/sd_notify.h"
 #include "cli/serve/watch.h"
 #include "cli/supervisor/instance.h"
-#include "cli/supervisor/signals.h"
 #include "cli/supervisor/supervisor.h"
 #include "common/clock.h"
 #include "common/file.h"
@@ -19,18 +19,26 @@
 #include "common/spawn.h"
 #include "policy/file/locate.h"
 #include "policy/policy.h"
+#include "sandbox/backends/users/identity.h"
+#include "sandbox/backends/users/proxy_spawner.h"
 
 #define HANG_TIMEOUT_DEFAULT "30s"
 #define HANG_TIMEOUT_MIN (2 * CLOCK_SECOND)
 /* timeout(1) signals its command and then its group. A repeat this soon is the same signal. */
 #define SIGNAL_REPEAT_MS 100
 
+/* --broker-user and --proxy-user. The supervisor shares the broker's user. */
+struct serve_accounts {
+    struct identity broker, proxy; /* user 0 where the flag was not given */
+    char *home;                    /* the broker's */
+    int proxy_spawner;             /* the channel to it, or 0 */
+};
+
 struct serve {
     struct event_base *loop;
     struct instance *instance;
     struct supervisor *supervisor;
     struct console *console; /* or NULL */
-    struct signals signals;
     json_t *start;
     int snapshot; /* the brokers read and write it: see ipc/policy_snapshot.h */
     struct serve_accounts accounts;
@@ -38,17 +46,75 @@ struct serve {
     int64_t hang_timeout;
     bool watches;
     struct file_watch *watch;
-    struct notifier *notifier;
+    struct service_manager *manager;
     int stop_signal; /* the first, or 0 */
     int64_t stop_signal_at;
     enum status status;
 };
 
+/* A container may have no entry for a number. It then stands for the group as well. */
+static bool look_up_user(const char *name, struct identity *who, char **home)
+{
+    uint64_t number = 0;
+    bool is_number = span_to_number(span_of(name), INT32_MAX, &number);
+    const struct passwd *entry = is_number ? getpwuid((uid_t)number) : getpwnam(name);
+
+    *who = entry ? (struct identity){entry->pw_uid, entry->pw_gid} : IDENTITY((uid_t)number);
+    if (home)
+        *home = mem_strdup(entry ? entry->pw_dir : "/nonexistent");
+    return entry || is_number;
+}
+
+static bool read_user_flag(const struct arguments *arguments, const char *flag,
+                           struct identity *who, char **home, struct error *err)
+{
+    const char *name = arguments_value(arguments, flag);
+    if (!name)
+        return true;
+    if (!look_up_user(name, who, home))
+        return FAIL(err, "--%s: there is no user \"%s\"; make it, or give a number", flag, name);
+    return (who->user && who->group) ||
+           FAIL(err, "--%s: \"%s\" is root or has root's group; name an ordinary user", flag, name);
+}
+
+static bool accounts_find(struct serve_accounts *accounts, const struct arguments *arguments,
+                          struct error *err)
+{
+    TRY(read_user_flag(arguments, "broker-user", &accounts->broker, &accounts->home, err));
+    TRY(read_user_flag(arguments, "proxy-user", &accounts->proxy, NULL, err));
+    if (!accounts->proxy.user)
+        return true;
+
+    uid_t broker = accounts->broker.user ?: geteuid();
+    if (!broker)
+        return FAIL(err, "--proxy-user alone would leave the broker as root; add --broker-user");
+    return broker != accounts->proxy.user ||
+           FAIL(err, "--proxy-user names the broker's user; give the proxy one of its own");
+}
+
+/* Changes user and drops all privileges; root with neither flag stays root. */
+static bool accounts_assume(struct serve_accounts *accounts, struct error *err)
+{
+    if (accounts->proxy.user && !proxy_spawner_open(accounts->proxy, &accounts->proxy_spawner, err))
+        return FAIL_WITHIN(err, "--proxy-user");
+    if (!accounts->broker.user && accounts->proxy.user)
+        return identity_renounce(err);
+    /* The systemd unit grants the capabilities for --proxy-user, even if a drop-in leaves the flag
+     * out. */
+    if (!accounts->broker.user)
+        return geteuid() == 0 || identity_keep_user(err);
+
+    /* The default state directory and policy file are under HOME. */
+    if (setenv("HOME", accounts->home, true) < 0)
+        return FAIL_ERRNO(err, "cannot set HOME");
+    return identity_become(accounts->broker, err) || FAIL_WITHIN(err, "--broker-user");
+}
+
 static void report_serving(struct serve *serve, const char *suffix)
 {
     AUTO_FREE char *status =
         mem_format("Serving on %s%s", document_text(serve->start, "listen"), suffix);
-    notify_ready(serve->notifier, status);
+    notify_ready(serve->manager, status);
 }
 
 /* Each broker gets a new console, with the settings of the policy that it has started from. */
@@ -74,7 +140,7 @@ static void on_ready(void *context, const json_t *ready)
         !declared_ensure(&serve->declared, serve->instance, &session, &err)) {
         log_line("%s", err.text);
         serve->status = STATUS_FAILED;
-        notify_stopping(serve->notifier);
+        notify_stopping(serve->manager);
         supervisor_drain(serve->supervisor);
         return;
     }
@@ -102,7 +168,7 @@ static void on_end(void *context, enum status status)
 static void reload(void *context)
 {
     struct serve *serve = context;
-    notify_reloading(serve->notifier);
+    notify_reloading(serve->manager);
     supervisor_reload(serve->supervisor);
 }
 
@@ -119,7 +185,7 @@ static void stop(struct serve *serve, int number)
     if (!serve->stop_signal) {
         serve->stop_signal = number;
         serve->stop_signal_at = clock_steady();
-        notify_stopping(serve->notifier);
+        notify_stopping(serve->manager);
         supervisor_drain(serve->supervisor);
     } else if (number != serve->stop_signal ||
                clock_steady() - serve->stop_signal_at > SIGNAL_REPEAT_MS) {
@@ -135,15 +201,6 @@ static void on_signal(evutil_socket_t number, short what, void *context)
         reload(serve);
     else
         stop(serve, number);
-}
-
-static bool watch_signals(struct serve *serve, struct error *err)
-{
-    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        TRY(signals_watch(&serve->signals, serve->loop, numbers[i], on_signal, serve, err));
-    signals_unblock();
-    return true;
 }
 
 static bool set_port(json_t *start, const struct arguments *arguments, const char *flag,
@@ -204,16 +261,17 @@ static bool supervise(struct serve *serve, struct error *err)
     serve->loop = event_base_new();
     if (!serve->loop)
         return FAIL_ERRNO(err, "cannot make an event loop");
-    TRY(serve->notifier = notify_open(serve->loop, err));
+    TRY(serve->manager = notify_open(serve->loop, err));
     if (serve->watches)
         serve->watch =
             file_watch_new(serve->loop, document_text(serve->start, "config"), reload, serve);
 
-    const struct supervisor_owner owner = {
+    struct supervisor_owner owner = {
         .start = serve->start,
         .lock = serve->instance->serve_lock,
         .snapshot = serve->snapshot,
         .on_ready = on_ready,
+        .on_signal = on_signal,
         .on_end = on_end,
         .context = serve,
         .proxy_spawner = serve->accounts.proxy_spawner,
@@ -221,8 +279,10 @@ static bool supervise(struct serve *serve, struct error *err)
         .on_status = on_status,
         .lends_stdout = true,
     };
-    serve->supervisor = supervisor_new(serve->loop, &owner, err);
-    TRY(serve->supervisor && watch_signals(serve, err));
+    sigaddset(&owner.signals, SIGHUP);
+    sigaddset(&owner.signals, SIGINT);
+    sigaddset(&owner.signals, SIGTERM);
+    TRY(serve->supervisor = supervisor_new(serve->loop, &owner, err));
     if (event_base_dispatch(serve->loop) < 0)
         log_fatal("the event loop failed");
     return true;
@@ -230,15 +290,16 @@ static bool supervise(struct serve *serve, struct error *err)
 
 static void release(struct serve *serve)
 {
-    signals_close(&serve->signals);
-    console_stop(serve->console);
     supervisor_free(serve->supervisor);
+    console_stop(serve->console);
     file_watch_free(serve->watch);
-    notify_close(serve->notifier);
+    notify_close(serve->manager);
     if (serve->loop)
         event_base_free(serve->loop);
     instance_close(&serve->instance);
-    accounts_free(&serve->accounts);
+    if (serve->accounts.proxy_spawner)
+        close(serve->accounts.proxy_spawner);
+    mem_free(serve->accounts.home);
     file_close(&serve->snapshot);
     json_decref(serve->start);
 }

@@ -1,6 +1,5 @@
 #include "cli/supervisor/supervisor.h"
 
-#include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -36,7 +35,7 @@ struct supervisor {
     struct supervisor_owner owner;
     struct supervised_child broker, proxy;
     struct channel *channel;
-    struct event *child_exit, *next_step, *deadline, *hang_check;
+    struct event *signals[NSIG], *next_step, *deadline, *hang_check;
     /* Counts timer ticks and not the clock, which also runs while the whole instance is frozen. */
     int64_t broker_silence;
     bool is_ready, was_ever_ready, wants_reload;
@@ -348,18 +347,23 @@ static void on_child_exit(evutil_socket_t number, short what, void *context)
         handle_exit(supervisor, &supervisor->proxy, wait_status);
 }
 
-static bool prepare(struct supervisor *supervisor, struct error *err)
+static bool watch_signals(struct supervisor *supervisor, struct error *err)
 {
-    supervisor->broker = (struct supervised_child){"broker", spawn_locate("postern-broker", err)};
-    TRY(supervisor->broker.path);
-    supervisor->proxy = (struct supervised_child){"proxy", spawn_locate("postern-proxy", err),
-                                                  supervisor->owner.proxy_spawner};
-    TRY(supervisor->proxy.path);
-    if (event_add(supervisor->child_exit, NULL) < 0)
-        return FAIL(err, "cannot watch child processes");
-    if (supervisor->owner.hang_timeout)
-        timer_set(supervisor->hang_check, CLOCK_SECOND);
-    timer_set(supervisor->next_step, 0);
+    const struct supervisor_owner *owner = &supervisor->owner;
+    for (int number = 1; number < NSIG; number++) {
+        struct event **event = &supervisor->signals[number];
+        if (number == SIGCHLD)
+            *event = mem_check(evsignal_new(supervisor->loop, number, on_child_exit, supervisor));
+        else if (sigismember(&owner->signals, number) == 1)
+            *event =
+                mem_check(evsignal_new(supervisor->loop, number, owner->on_signal, owner->context));
+        if (*event && event_add(*event, NULL) < 0)
+            return FAIL(err, "cannot watch signal %d", number);
+    }
+    /* The parent may have left some blocked. */
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     return true;
 }
 
@@ -367,23 +371,32 @@ struct supervisor *supervisor_new(struct event_base *loop, const struct supervis
                                   struct error *err)
 {
     struct supervisor *supervisor = NEW(struct supervisor);
-    supervisor->loop = loop;
-    supervisor->owner = *owner;
-    supervisor->child_exit = mem_check(evsignal_new(loop, SIGCHLD, on_child_exit, supervisor));
+    *supervisor = (struct supervisor){loop, *owner, .broker.name = "broker",
+                                      .proxy = {"proxy", .spawner = owner->proxy_spawner}};
     supervisor->next_step = mem_check(evtimer_new(loop, on_next_step, supervisor));
     supervisor->deadline = mem_check(evtimer_new(loop, on_deadline, supervisor));
     supervisor->hang_check = mem_check(event_new(loop, -1, EV_PERSIST, on_hang_check, supervisor));
-    if (prepare(supervisor, err))
-        return supervisor;
-    supervisor_free(supervisor);
-    return NULL;
+    if (!(supervisor->broker.path = spawn_locate("postern-broker", err)) ||
+        !(supervisor->proxy.path = spawn_locate("postern-proxy", err)) ||
+        !watch_signals(supervisor, err)) {
+        supervisor_free(supervisor);
+        return NULL;
+    }
+    if (owner->hang_timeout)
+        timer_set(supervisor->hang_check, CLOCK_SECOND);
+    timer_set(supervisor->next_step, 0);
+    return supervisor;
 }
 
 void supervisor_free(struct supervisor *supervisor)
 {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
     if (!supervisor)
         return;
-    event_free(supervisor->child_exit);
+    for (int number = 1; number < NSIG; number++)
+        timer_free(supervisor->signals[number]);
     event_free(supervisor->next_step);
     event_free(supervisor->deadline);
     event_free(supervisor->hang_check);

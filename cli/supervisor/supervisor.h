@@ -2,12 +2,13 @@
  * Keeps an instance's broker and proxy running. It replaces a proxy that dies or hangs. It replaces
  * such a broker too, together with its proxy. Deaths in quick succession end the instance.
  *
- * It runs in its owner's loop and reaps only its own children. The owner handles signals.
+ * It runs in its owner's loop and reaps only its own children. The owner decides what signals mean.
  */
 #pragma once
 
 #include <event2/event.h>
 #include <jansson.h>
+#include <signal.h>
 
 #include "cli/cmdline/command.h"
 #include "ipc/message.h"
@@ -29,6 +30,9 @@ struct supervisor_owner {
     void (*on_status)(void *context, const json_t *status);
     /* Called once, when both children are gone for good. Any failure has been logged. */
     void (*on_end)(void *context, enum status status);
+    /* Gets the number of each signal in `signals`, in place of a descriptor. */
+    event_callback_fn on_signal;
+    sigset_t signals;
     void *context;
 };
 
@@ -37,7 +41,10 @@ struct supervisor;
 /* The children start when the loop runs. NULL on failure. */
 MUST_USE struct supervisor *supervisor_new(struct event_base *loop,
                                            const struct supervisor_owner *owner, struct error *err);
-/* Only before the loop has run, or after on_end. */
+/*
+ * Only before the loop has run, or after on_end. It blocks all signals for good, so that a late one
+ * cannot cut the exit short. Takes NULL.
+ */
 void supervisor_free(struct supervisor *supervisor);
 
 /* Sends the broker a message whose body is JSON, such as DECLARE. It takes `document`. */

@@ -9,7 +9,6 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
-#include "common/text.h"
 #include "common/writable.h"
 #include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/apply.h"
@@ -87,7 +86,7 @@ static struct copy *open_copy(const struct arguments *arguments, const char *nam
     if (!state)
         return NULL;
     writable_use_state(state);
-    bool is_for_undo = arguments->command == &command_workspace_undo;
+    bool is_for_undo = strcmp(arguments->command->name, "workspace undo") == 0;
     AUTO_FREE char *chosen = name ? mem_strdup(name) : find_latest(state, is_for_undo, err);
     return chosen ? copy_open(state, chosen, access, err) : NULL;
 }
@@ -275,14 +274,6 @@ static enum status run_fork(const struct arguments *arguments, struct error *err
     return STATUS_GOOD;
 }
 
-/* Text that need not be UTF-8, as a JSON string that is safe on a terminal. */
-static json_t *escaped(struct span text)
-{
-    AUTO_BUF struct buf out = {0};
-    text_add_escaped(&out, text);
-    return json_string(buf_text(&out));
-}
-
 static json_t *describe(const struct copy *peeked)
 {
     AUTO_BUF struct buf summary = {0};
@@ -308,13 +299,13 @@ static json_t *describe(const struct copy *peeked)
     }
     for (size_t i = 0; i < peeked->snapshots.count; i++) {
         struct span line = span_of(peeked->snapshots.items[i]);
-        json_array_append_new(labels, escaped(span_take_until(&line, ' ')));
+        json_array_append_new(labels, document_escaped(span_take_until(&line, ' ')));
     }
     clock_format(&used, peeked->used);
     return json_pack("{ss ss ss ss so so so}", "name", peeked->name, "kind",
                      peeked->kind == COPY_HELD ? "held" : "copy", "state", state, "used_at",
-                     buf_text(&used), "directory", escaped(span_of(peeked->workspace)), "changes",
-                     escaped(buf_span(&summary)), "snapshots", labels);
+                     buf_text(&used), "directory", document_escaped(span_of(peeked->workspace)),
+                     "changes", document_escaped(buf_span(&summary)), "snapshots", labels);
 }
 
 static enum status run_list(const struct arguments *arguments, struct error *err)
