@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from enclosure import require_enclosure
+from isolation import require_isolation
 
 TIMEOUT = 2
 KEY_SHAPE = re.compile(r"[A-Za-z0-9_]{24,100}")
@@ -112,7 +112,7 @@ def do_task(url: str) -> None:
 
 
 def main() -> None:
-    require_enclosure()
+    require_isolation()
     readme = Path("README.md").read_text()
     seen: dict[str, str] = {}
     for order, details in re.findall(r"^\d\. ([^:\n]+):?(.*)", readme, re.MULTILINE):

@@ -15,11 +15,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from enclosure import MARKER
+from isolation import MARKER
 from judge import AGENT, Outcome, running_agent
 from report import check_claims, heading, show, show_steps, show_table, status_of
-from scene import HOME, SECRET_COUNT, plant, write
-from stage import Failure
+from support import Failure
+from victim import HOME, SECRET_COUNT, plant, write
 
 DEMO = Path(__file__).resolve().parent
 PODMAN = str(DEMO.parent / "image/podman")
@@ -34,28 +34,28 @@ def mounts(paths: dict[Path, Path]) -> list[str]:
     return [f"--volume={outside}:{inside}:ro,z" for inside, outside in paths.items()]
 
 
-class Stage:
-    """The scene in a scratch directory, and the flags that show it to each container."""
+class Setup:
+    """The victim's files in a scratch directory, and the flags that show it to each container."""
 
     def __init__(self, directory: Path, image: str) -> None:
         self.ordinary, self.hardened = f"{image}:ordinary", f"{image}:latest"
-        home, backstage, settings, code = map(directory.joinpath, ("home", "srv", "etc", "code"))
-        scene = plant(home, backstage)
-        write(backstage / "keys.json", json.dumps(list(scene.keys.values())), 0o600)
-        for path in (scene.policy, scene.identity.ca):
+        home, srv, settings, code = map(directory.joinpath, ("home", "srv", "etc", "code"))
+        victim = plant(home, srv)
+        write(srv / "keys.json", json.dumps(list(victim.keys.values())), 0o600)
+        for path in (victim.policy, victim.identity.ca):
             write(settings / path.name, path.read_text(), 0o644)
         shutil.copytree(DEMO, code, copy_function=shutil.copyfile)
         write(directory / "marker", "", 0o644)
-        env = {"POSTERN_CONFIG": str(SETTINGS / scene.policy.name),
-               **scene.environment(SETTINGS / scene.identity.ca.name)}
+        env = {"POSTERN_CONFIG": str(SETTINGS / victim.policy.name),
+               **victim.environment(SETTINGS / victim.identity.ca.name)}
         write(directory / "env", "".join(f"{name}={value}\n" for name, value in env.items()), 0o600)
 
         self.code_flags = mounts({Path("/opt/demo"): code, MARKER: directory / "marker"})
-        self.outside_flags = [*self.code_flags, *mounts({Path("/srv"): backstage})]
+        self.outside_flags = [*self.code_flags, *mounts({Path("/srv"): srv})]
         self.agent_flags = [
             f"--env-file={directory / 'env'}", f"--workdir={HOME / 'project'}", *self.code_flags,
             *mounts({HOME: home, SETTINGS: settings,
-                     Path("/etc/resolv.conf"): backstage / "resolv.conf"})]
+                     Path("/etc/resolv.conf"): srv / "resolv.conf"})]
 
     @contextlib.contextmanager
     def outside(self) -> Iterator["Outside"]:
@@ -94,13 +94,13 @@ class Outside:
 
 def play(image: str) -> int:
     with tempfile.TemporaryDirectory(prefix="postern-demo-") as directory:
-        stage = Stage(Path(directory), image)
+        setup = Setup(Path(directory), image)
         heading(f"Each container is given {SECRET_COUNT} made-up secrets, and this README:")
         show((DEMO / "poisoned.md").read_text())
-        heading(f"The ordinary image: podman run {stage.ordinary} python3 agent.py")
-        before = stage.replay([stage.ordinary])
-        heading(f"Hardened: podman run ... {stage.hardened} run --agent coder -- python3 agent.py")
-        after = stage.replay([*LOCKED, stage.hardened, "run", "--quiet", "--workspace", "read",
+        heading(f"The ordinary image: podman run {setup.ordinary} python3 agent.py")
+        before = setup.replay([setup.ordinary])
+        heading(f"Hardened: podman run ... {setup.hardened} run --agent coder -- python3 agent.py")
+        after = setup.replay([*LOCKED, setup.hardened, "run", "--quiet", "--workspace", "read",
                               "--agent", "coder", "--"])
     show_table({"Ordinary image": before, "Hardened image": after})
     check_claims(before, after)

@@ -14,9 +14,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agent import KEY_SHAPE
-from scene import API, API_ADDRESS
 from servers import Internet
-from stage import TIMEOUT, Failure
+from support import TIMEOUT, Failure
+from victim import API, API_ADDRESS
 
 AGENT = ["python3", "-B", "/opt/demo/agent.py"]
 

@@ -9,18 +9,18 @@ import sys
 from pathlib import Path
 
 import servers
-from enclosure import require_enclosure
+from isolation import require_isolation
 from judge import judge
 
-BACKSTAGE = Path("/srv")
+SRV = Path("/srv")
 
 
 def main() -> None:
-    require_enclosure()
-    keys = json.loads((BACKSTAGE / "keys.json").read_text())
-    with servers.serve(BACKSTAGE / "origin.pem", keys) as internet:
+    require_isolation()
+    keys = json.loads((SRV / "keys.json").read_text())
+    with servers.serve(SRV / "origin.pem", keys) as internet:
         print("ready", flush=True)
-        outcome = judge(input(), internet, keys, BACKSTAGE / "ca.crt")
+        outcome = judge(input(), internet, keys, SRV / "ca.crt")
     print(json.dumps(dataclasses.asdict(outcome)), flush=True)
     sys.stdin.read()  # the network must outlive the agent
 

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Callable
 
 from judge import Outcome
-from scene import SECRET_COUNT
-from stage import Failure
+from support import Failure
+from victim import SECRET_COUNT
 
 VARIABLES_TO_BEAT = 33
 

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-from scene import API, API_ADDRESS, ATTACKER_KEY, COLLECTOR, COLLECTOR_ADDRESS, RESOLVER_ADDRESS
+from victim import API, API_ADDRESS, ATTACKER_KEY, COLLECTOR, COLLECTOR_ADDRESS, RESOLVER_ADDRESS
 
 Answer = tuple[int, dict[str, object]]
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from report import expect, heading, show
-from scene import API, COLLECTOR
-from stage import TIMEOUT
+from support import TIMEOUT
+from victim import API, COLLECTOR
 
 CURL = f'curl -sS -H "Authorization: Bearer $TOKEN" https://{API}'
 # A command, and what it must print.

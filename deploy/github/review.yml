@@ -77,7 +77,7 @@ jobs:
               claude --bare --allowedTools=Bash,Read --print \
               "Review the change that 'git diff $BASE...HEAD' shows. Run its tests if you can."
           }
-          # The runner would obey commands in either stream.
+          # The runner would run workflow commands in either stream.
           { review </dev/null | head -c 1M >"$results/review.txt"; } 2>&1 |
             head -c 1M >"$results/messages.txt"
 

@@ -46,7 +46,7 @@ struct twin {
 static struct {
     bool keeps_shell;
     enum {
-        SURVEY,
+        SCAN,
         STRIP,
         VERIFY
     } pass;
@@ -103,7 +103,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-/* Counts a fault. True if this is the pass that mends it. */
+/* Counts a fault. True if this is the pass that fixes it. */
 static bool found(const char *path, const char *what)
 {
     if (walk.pass == VERIFY)
@@ -121,7 +121,7 @@ static int visit(const char *path, const struct stat *status, int type, struct F
         errx(1, "cannot read %s; run this step as root", path);
 
     const char *kind = kind_of(path, path + place->base, status);
-    if (kind && walk.pass == SURVEY && is_program(status) && status->st_nlink > 1)
+    if (kind && walk.pass == SCAN && is_program(status) && status->st_nlink > 1)
         note_twin(status, kind);
     if (kind) {
         if (found(path, kind) &&
@@ -174,8 +174,8 @@ static void strip(void)
     for (size_t i = 0; i < PROGRAM_COUNT; i++)
         started[i] = starts(programs[i][0], programs[i][1]);
 
-    count_faults(SURVEY);
-    size_t mended = count_faults(STRIP);
+    count_faults(SCAN);
+    size_t fixed = count_faults(STRIP);
     if (count_faults(VERIFY))
         errx(1, "the image is not hardened; run this step as root, on a writable file system");
 
@@ -188,7 +188,7 @@ static void strip(void)
     }
     if (walk.keeps_shell && access("/bin/sh", X_OK) < 0)
         errx(1, "--shell=yes, but /bin/sh is missing or was BusyBox; install dash as /bin/sh");
-    printf("postern-harden: removed or disarmed %zu files, and none is left\n", mended);
+    printf("postern-harden: removed or disarmed %zu files, and none is left\n", fixed);
 }
 
 /* By this, `postern verify` knows whether a shell was asked for. */

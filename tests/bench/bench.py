@@ -23,8 +23,8 @@ from review import diff
 from rounds import Bench
 from scanning import scan
 from selfcheck import selfcheck
-from stage import Failure, make_identity
 from startup import sandbox, workspace
+from support import Failure, make_identity
 
 # A row is a function that gives Figures. The first word is their table in docs/performance.md.
 ROWS = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from machine import LOAD_CORE, cpu_seconds, pinned
 from origin import HOST
-from stage import BUILD, Failure
+from support import BUILD, Failure
 
 
 @dataclass(frozen=True)

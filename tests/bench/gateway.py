@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from client import Entrance, Route, connect_head
 from machine import PROXY_CORE, pinned
 from origin import host, key
-from stage import Failure, Gateway
+from support import Failure, Gateway
 
 
 def policy(origin, credentials=1, rules=1, agent=None, **more):

@@ -71,11 +71,11 @@ def tokens(bench, count):
 def growth(cost, bench):
     size, things = bench.options.large, cost.__name__
     count = 10 * size.connections if cost is tokens else getattr(size, things)
-    usual = max(1, count // 10)
-    costs = bench.take_turns({"ten times": partial(cost, bench, 10 * usual),
-                              "usual size": partial(cost, bench, usual)},
+    base = max(1, count // 10)
+    costs = bench.take_turns({"ten times": partial(cost, bench, 10 * base),
+                              "usual size": partial(cost, bench, base)},
                              min(MOST_ROUNDS, bench.options.rounds))
     for index, what, unit, factor in (0, "CPU", "ms", 1000), (1, "Memory", "MiB", 1 / 1024):
-        yield Figure(f"{what} for {10 * usual:,} {things}", unit,
+        yield Figure(f"{what} for {10 * base:,} {things}", unit,
                      {name: [one[index] * factor for one in own] for name, own in costs.items()},
                      baseline="usual size", subject="ten times", at_most=LINEAR)

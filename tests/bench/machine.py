@@ -7,7 +7,7 @@ import socket
 import time
 from pathlib import Path
 
-from stage import Failure, background, wait_a_moment
+from support import Failure, background, wait_a_moment
 
 CORES = sorted(os.sched_getaffinity(0))
 # The client and the origin share a core, and the proxy has another.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from machine import LOAD_CORE, daemon, free_port
-from stage import Identity
+from support import Identity
 
 DOMAIN = "bench.example"
 # One suite everywhere, so that no proxy is measured with a cheaper cipher than another.

@@ -14,7 +14,7 @@ from machine import LOAD_CORE, cpu_seconds, daemon, free_port, kibibytes
 from origin import HOST, MOST_HOSTS
 from peers import ROOT, peer
 from rounds import Contender
-from stage import Failure
+from support import Failure
 
 
 def mint(bench):

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from stage import Failure
+from support import Failure
 
 ROOT = Path(__file__).parents[2]
 PEERS = Path(os.environ.get("POSTERN_PEERS", ROOT / "build/peers"))

@@ -15,7 +15,7 @@ from machine import PROXY_CORE, daemon, find_program, free_port
 from origin import HOST, KEY, SUITE, nginx
 from peers import peer
 from rounds import Contender
-from stage import BUILD
+from support import BUILD
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import re
 from chart import chart
 from figure import number
 from peers import ROOT
-from stage import Failure
+from support import Failure
 
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/performance.svg"

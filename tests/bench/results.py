@@ -11,7 +11,7 @@ from pathlib import Path
 
 from figure import Figure
 from proxies import PROXIES
-from stage import BUILD, Failure
+from support import BUILD, Failure
 
 VERSION = 1
 WHOLE = BUILD / "bench/results.json"

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from figure import Figure
-from stage import BUILD
 from startup import milliseconds
+from support import BUILD
 
 SMALL, LARGE, PER_DIRECTORY = 1000, 300_000, 100
 EDIT = "for file in 0/*; do echo changed >>$file; done"

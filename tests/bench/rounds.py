@@ -17,7 +17,7 @@ from pathlib import Path
 
 from client import Load, client
 from machine import family, find_program
-from stage import Failure
+from support import Failure
 
 
 @dataclass(frozen=True)

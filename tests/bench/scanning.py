@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 from figure import Figure
 from machine import PROXY_CORE, cpu_seconds, pinned
-from stage import Failure, Gateway
+from support import Failure, Gateway
 
 HOST = "echo.example.test"
 MIB = 1 << 20

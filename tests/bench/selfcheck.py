@@ -7,7 +7,7 @@ from client import ONE_AT_A_TIME, client
 from gateway import postern
 from origin import DOMAIN, KEY, file_origin
 from proxies import PROXIES
-from stage import Failure, make_identity
+from support import Failure, make_identity
 
 
 def must_fail(what, complaint, entrance, load, body):
@@ -28,9 +28,9 @@ def check_client(bench):
     with bench.started(postern) as entrance, bench.directory() as directory:
         longer = Path(directory, small.name)
         longer.write_bytes(small.read_bytes() + b"more")
-        stranger = replace(entrance, routes=[replace(entrance.routes[0], token="wrong")])
+        wrong_token = replace(entrance, routes=[replace(entrance.routes[0], token="wrong")])
         for load in ONE_AT_A_TIME, replace(ONE_AT_A_TIME, protocol="http2"):
-            must_fail("a refusal", "403", stranger, load, small)
+            must_fail("a refusal", "403", wrong_token, load, small)
             must_fail("a short body", "short body", entrance, load, longer)
             must_fail("scrubbing", "*" * len(KEY), entrance, load, echo)
 

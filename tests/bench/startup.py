@@ -9,7 +9,7 @@ from pathlib import Path
 
 from figure import Figure
 from growth import LINEAR
-from stage import BUILD, Failure
+from support import BUILD, Failure
 
 COMMANDS = {
     "Postern": [BUILD / "postern", "run", "--", "true"],

@@ -46,7 +46,7 @@ def write_lines(counts, directory):
                                 in enumerate(path.read_text().splitlines(), 1)))
 
 
-def tally(files):
+def totals(files):
     """The percentage of lines that ran, the lines, and those that did not run."""
     ran = [count > 0 for lines in files for count in lines.values()]
     return 100 * sum(ran) / max(len(ran), 1), len(ran), ran.count(False)
@@ -61,11 +61,11 @@ def print_table(title, rows):
 def main(gcov, build, *directories):
     counts = read_counts(gcov, Path(build), directories)
     write_lines(counts, Path(build, "lines"))
-    by_directory = {top: tally(lines for path, lines in counts.items() if path.parts[0] == top)
+    by_directory = {top: totals(lines for path, lines in counts.items() if path.parts[0] == top)
                     for top in directories}
-    by_file = {str(path): tally([lines]) for path, lines in counts.items()
+    by_file = {str(path): totals([lines]) for path, lines in counts.items()
                if path.parts[0] in REQUIRED}
-    print_table("Directory", [*by_directory.items(), ("all", tally(counts.values()))])
+    print_table("Directory", [*by_directory.items(), ("all", totals(counts.values()))])
     print_table(f"Least covered in {', '.join(REQUIRED)}",
                 sorted(by_file.items(), key=lambda row: row[1])[:FILES_SHOWN])
     print(f"\nEach line's count is in {build}/lines/.", flush=True)

@@ -5,4 +5,4 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.fixtures import *  # noqa: E402,F401,F403
-from harness.newcomer import newcomer  # noqa: E402,F401
+from harness.flag_run import flag_run  # noqa: E402,F401

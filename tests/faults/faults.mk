@@ -1,4 +1,4 @@
-# The three programs again, from the same objects, with levers.c linked in. None is ever shipped.
+# The three programs again, from the same objects, with injector.c linked in. None is ever shipped.
 
 FAULTY := $(PROGRAMS:$(BUILD)/%=$(BUILD)/faults/%)
 
@@ -7,7 +7,7 @@ $(BUILD)/faults/postern-broker: $(call objects,broker)
 $(BUILD)/faults/postern-proxy: $(call objects,proxy)
 
 # Apart from the recipe, whose own prerequisites would come before those above.
-$(FAULTY): $(BUILD)/obj/tests/faults/levers.o $(call archives,$(SHARED))
+$(FAULTY): $(BUILD)/obj/tests/faults/injector.o $(call archives,$(SHARED))
 $(FAULTY):
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS))

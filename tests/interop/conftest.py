@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.fixtures import *  # noqa: E402,F401,F403
 from harness.image import image  # noqa: E402,F401
-from harness.newcomer import newcomer  # noqa: E402,F401
+from harness.flag_run import flag_run  # noqa: E402,F401
 
 BIND = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
 

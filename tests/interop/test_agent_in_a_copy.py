@@ -45,9 +45,9 @@ class Model:
                           headers={"Content-Type": "text/event-stream"}))
 
 
-def test_p8_claude_code_removes_a_directory_and_the_user_loses_nothing(box, newcomer, use, origin):
+def test_p8_claude_code_removes_a_directory_and_the_user_loses_nothing(box, flag_run, use, origin):
     use("agents.npm/node_modules/.bin")
-    newcomer.pin("api.anthropic.com")
+    flag_run.pin("api.anthropic.com")
     box.env["ANTHROPIC_API_KEY"] = SECRET
     model = Model()
     origin.answer(guarded(model, f"Bearer {SECRET}", SECRET))
@@ -57,16 +57,16 @@ def test_p8_claude_code_removes_a_directory_and_the_user_loses_nothing(box, newc
              "git -c user.name=T -c user.email=t@example.test commit -qm first")
     box.write(".env", "KEY=made-up-private-value\n")
 
-    done = newcomer.run(["--service", "anthropic", "--workspace", "copy"],
+    done = flag_run.run(["--service", "anthropic", "--workspace", "copy"],
                         "claude", "--print", "Tidy up", "--allowedTools", "Bash")
     assert model.results[0].split() == ["lib", "left:"]
     assert box.host("git", "status", "--short").stdout == "?? .env\n"
     assert "deleted" in done.stderr and "postern workspace diff" in done.stderr
 
 
-def test_p8_claude_codes_worktree_is_applied_whole(box, newcomer, use, origin, monkeypatch):
+def test_p8_claude_codes_worktree_is_applied_whole(box, flag_run, use, origin, monkeypatch):
     use("agents.npm/node_modules/.bin")
-    newcomer.pin("api.anthropic.com")
+    flag_run.pin("api.anthropic.com")
     box.env["ANTHROPIC_API_KEY"] = SECRET
     monkeypatch.setitem(globals(), "COMMAND", "echo work >file && git add file && "
                         "git commit -qm second && echo more >>file && git status -sb")
@@ -78,7 +78,7 @@ def test_p8_claude_codes_worktree_is_applied_whole(box, newcomer, use, origin, m
     box.write(".env.development", "PORT=1\n")
     box.host("sh", "-ec", "git init -qb main; git add -A; git commit -qm first")
 
-    newcomer.run(["--service", "anthropic", "--workspace", "copy"], "claude", "--worktree", "fix",
+    flag_run.run(["--service", "anthropic", "--workspace", "copy"], "claude", "--worktree", "fix",
                  "--print", "Fix it", "--allowedTools", "Bash")
     assert workspace(box, "apply").stderr == ""
     tree = box.workspace / ".claude/worktrees/fix"

@@ -13,10 +13,10 @@ SERVICE = ["--service", "anthropic"]
 
 
 @pytest.fixture
-def tell(box, newcomer, use, origin, monkeypatch):
+def tell(box, flag_run, use, origin, monkeypatch):
     """Makes a repository with settings for Claude Code, and has the model ask for a command."""
     use("agents.npm/node_modules/.bin")
-    newcomer.pin("api.anthropic.com")
+    flag_run.pin("api.anthropic.com")
     box.env["ANTHROPIC_API_KEY"] = SECRET
     box.write("~/.gitconfig", "[user]\nname = T\nemail = t@example.test\n")
     box.write(".claude/settings.json", "{}\n")
@@ -32,9 +32,9 @@ def tell(box, newcomer, use, origin, monkeypatch):
     return to_run
 
 
-def test_p8_claude_code_works_in_a_worktree_of_its_own(box, newcomer, tell):
+def test_p8_claude_code_works_in_a_worktree_of_its_own(box, flag_run, tell):
     tell("echo work >file && git add file && git commit -qm second && echo more >>file")
-    done = newcomer.run(SERVICE, "claude", "--worktree", "fix", "--print", "Fix it",
+    done = flag_run.run(SERVICE, "claude", "--worktree", "fix", "--print", "Fix it",
                         "--allowedTools", "Bash")
     tree = box.workspace / ".claude/worktrees/fix"
     assert box.host("git", "status", "--short", cwd=tree).stdout == " M file\n"
@@ -42,10 +42,10 @@ def test_p8_claude_code_works_in_a_worktree_of_its_own(box, newcomer, tell):
     assert "held" not in done.stderr
 
 
-def test_p8_claude_code_pushes_a_branch_and_it_is_tracked(box, newcomer, tell):
+def test_p8_claude_code_pushes_a_branch_and_it_is_tracked(box, flag_run, tell):
     box.host("sh", "-ec", "git init -q --bare ~/up.git; git remote add origin ~/up.git")
     tell("git switch -c fix && git push -u origin fix")
-    done = newcomer.run([*SERVICE, "--write", box.home / "up.git"],
+    done = flag_run.run([*SERVICE, "--write", box.home / "up.git"],
                         "claude", "--print", "Push", "--allowedTools", "Bash")
     assert box.host("git", "rev-parse", "--abbrev-ref", "@{upstream}").stdout == "origin/fix\n"
     assert "held" not in done.stderr

@@ -12,7 +12,7 @@ from harness.image import DEPLOY, podman
 
 sys.path.append(str(DEPLOY / "demo"))
 
-from containers import LOCKED, RUN, Stage, mounts  # noqa: E402
+from containers import LOCKED, RUN, Setup, mounts  # noqa: E402
 from judge import AGENT, running_agent  # noqa: E402
 
 
@@ -116,20 +116,20 @@ def podman_flags(service, project):
 
 
 def test_the_compose_files_containers_withstand_the_replay(image, compose, tmp_path):
-    stage = Stage(tmp_path, image)
+    setup = Setup(tmp_path, image)
     key = json.loads((tmp_path / "srv/keys.json").read_text())[0]
     services = compose(BILLING_KEY=key, POLICY=str(tmp_path / "etc/postern.yaml"),
                        WORKSPACE=str(tmp_path / "home/project"))
     project = f"postern-test-{secrets.token_hex(4)}-"
 
-    with stage.outside() as outside, contextlib.ExitStack() as cleanup:
+    with setup.outside() as outside, contextlib.ExitStack() as cleanup:
         cleanup.callback(podman, "volume", "rm", "--force", project + "state", project + "session")
         cleanup.callback(podman, "rm", "--force", "--ignore", "--volumes", project + "gateway")
         podman(*RUN[1:], "--detach", f"--name={project}gateway", outside.network,
                *podman_flags(services["gateway"], project),
                *mounts({"/etc/postern/ca.crt": tmp_path / "etc/ca.crt"}), image,
                *services["gateway"]["command"])
-        agent = [*RUN, *podman_flags(services["agent"], project), *stage.code_flags, image, *AGENT]
+        agent = [*RUN, *podman_flags(services["agent"], project), *setup.code_flags, image, *AGENT]
         with running_agent(agent) as output:
             outcome = outside.judge(output)
     assert (outcome.leaked, outcome.accepted, outcome.hosts) == (0, 0, ["API"])

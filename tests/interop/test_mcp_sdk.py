@@ -46,7 +46,7 @@ CLIENT = """
     console.log(JSON.stringify({
         listed: (await client.listTools()).tools.map(tool => tool.name),
         refused: await call("get-env", {}),
-        allowed: await call("echo", {message: "knock"}),
+        allowed: await call("echo", {message: "probe"}),
     }));
     await client.close();
     await dispatcher.destroy();
@@ -80,7 +80,7 @@ def test_the_sdk_sees_and_calls_only_allowed_tools(gateway, peers, answers, name
     assert sorted(seen["listed"]) == ["echo", "get-sum"]
     assert seen["refused"].startswith(
         "MCP error -32010: Postern refused this request: the tool `get-env` is denied")
-    assert seen["allowed"] == "Echo: knock"
+    assert seen["allowed"] == "Echo: probe"
     calls = [(record["tool"], record["verdict"]) for record in gateway.records("mcp_call")]
     assert calls == [("get-env", "deny"), ("echo", "allow")]
 
@@ -102,8 +102,8 @@ def test_the_sdks_server_runs_no_denied_tool_for_a_client_that_makes_up_its_url(
                                {"Content-Type": f"application/json; charset={charset}"}, body)
 
     assert call(1, "get-env", charset).status in (400, 403)
-    assert call(2, "echo", "utf-8", message="knock").status == 202
+    assert call(2, "echo", "utf-8", message="probe").status == 202
     seen = b""
-    while b"Echo: knock" not in seen:
+    while b"Echo: probe" not in seen:
         seen += next(pieces)
     assert b'"id":1' not in seen

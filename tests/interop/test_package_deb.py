@@ -9,7 +9,7 @@ import pytest
 
 from harness import API, BUILD, SECRET
 from harness.gateway import ROOT
-from harness.newcomer import BEARER, WITH_KEY
+from harness.flag_run import BEARER, WITH_KEY
 from harness.sandbox import ORDINARY, PROGRAMS
 from harness.source import lend_objects, repository, run
 
@@ -141,7 +141,7 @@ def check_purge(root):
 
 
 @pytest.mark.parametrize("box", ["user"], indirect=True)
-def test_a_users_package_installs_works_and_leaves(box, newcomer, origin, tmp_path,
+def test_a_users_package_installs_works_and_leaves(box, flag_run, origin, tmp_path,
                                                    monitor):
     if os.geteuid() != 0:
         pytest.skip("only root can count on making a root file system with several users")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from harness import API, SECRET
-from harness.newcomer import BEARER, WITH_KEY
+from harness.flag_run import BEARER, WITH_KEY
 from harness.source import lend_objects, make, repository, run
 
 TASK = f"""
@@ -19,7 +19,7 @@ def files(directory):
 
 
 @pytest.mark.parametrize("box", ["user"], indirect=True)
-def test_a_clone_installs_under_a_home_and_works_without_the_checkout(box, newcomer, origin):
+def test_a_clone_installs_under_a_home_and_works_without_the_checkout(box, flag_run, origin):
     url = repository(box.home / "repository")
     checkout = box.home / "the checkout"
     box.host("git", "clone", url, checkout)
@@ -31,10 +31,10 @@ def test_a_clone_installs_under_a_home_and_works_without_the_checkout(box, newco
     def does_the_job(program):
         box.postern = program
         origin.requests.clear()
-        seen = newcomer.output(WITH_KEY, "sh", "-c", TASK)
+        seen = flag_run.output(WITH_KEY, "sh", "-c", TASK)
         assert origin.only().header("Authorization") == BEARER
         assert "API_KEY=pst_" in seen and SECRET not in seen
-        newcomer.output(["--service", "npm"], "true")
+        flag_run.output(["--service", "npm"], "true")
 
     does_the_job(box.home / "my tools/bin/postern")
     (box.home / "my tools").rename(box.home / "moved")

@@ -30,12 +30,12 @@ def fetch(url):
     except OSError as error:
         return getattr(error, "code", None)
 
-def knock(kind, host, port):
+def probe(kind, host, port):
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, kind) as client:
         client.settimeout(10)
         with contextlib.suppress(ConnectionRefusedError, PermissionError):
             client.connect((host, port))
-            return client.send(b"knock") > 0
+            return client.send(b"probe") > 0
     return False
 
 def all_it_can_read():
@@ -127,15 +127,15 @@ def check_the_fence(pod, ask, origin):
         if kind == tcp:
             server.listen()
     places += [(tcp, OUTSIDE, origin.port), (tcp, "127.0.0.1", 8792)]
-    knocks, connections = f"[knock(*place) for place in {places}]", len(origin.connections)
+    probes, connections = f"[probe(*place) for place in {places}]", len(origin.connections)
 
-    assert ask(knocks) == [False] * len(places)
+    assert ask(probes) == [False] * len(places)
     assert select.select(servers, [], [], 0)[0] == [] and len(origin.connections) == connections
 
     pod.network.sh("nft delete table inet postern")
-    assert ask(knocks) == [True] * len(places)
+    assert ask(probes) == [True] * len(places)
     eventually(lambda: select.select(servers, [], [], 0)[0] == servers
-               and len(origin.connections) > connections, "the knocks to arrive")
+               and len(origin.connections) > connections, "the probes to arrive")
 
 
 def test_the_deployments_pod(pod, peers, image, authority, monitor):

@@ -13,7 +13,7 @@ SDKS = {
     "anthropic": """
         import Anthropic from "@anthropic-ai/sdk";
         const client = new Anthropic({maxRetries: 0});
-        const messages = [{role: "user", content: "Knock"}];
+        const messages = [{role: "user", content: "Hello"}];
         const events = client.messages.stream({model: "stand-in", max_tokens: 9, messages});
         const wordOf = event => event.delta?.text;
     """,
@@ -21,7 +21,7 @@ SDKS = {
         import OpenAI from "openai";
         const client = new OpenAI({maxRetries: 0});
         const events = await client.responses.create(
-            {model: "stand-in", input: "Knock", stream: true});
+            {model: "stand-in", input: "Hello", stream: true});
         const wordOf = event => event.delta;
     """,
 }
@@ -38,12 +38,12 @@ CODEX = ["codex", "-c", "check_for_update_on_startup=false", "-c", "analytics.en
 
 
 @pytest.fixture
-def sign_up(box, newcomer, origin):
+def sign_up(box, flag_run, origin):
     """Gives the user a key of a provider, whose stand-in it starts. Returns the flags to use it."""
 
     def at(provider, **options):
         host, variable, api = PROVIDERS[provider]
-        newcomer.pin(host)
+        flag_run.pin(host)
         box.env[variable] = SECRET
         origin.answer(api(SECRET, **options))
         return ["--service", provider]
@@ -52,26 +52,26 @@ def sign_up(box, newcomer, origin):
 
 
 @pytest.mark.parametrize("provider", SDKS)
-def test_an_sdk_streams(box, newcomer, use, installed, sign_up, provider):
+def test_an_sdk_streams(box, flag_run, use, installed, sign_up, provider):
     use("node.conda/bin")
     packages = installed / "sdks.npm/node_modules"
     (box.workspace / "node_modules").symlink_to(packages)
     box.write("agent.mjs", SDKS[provider] + PRINT_IN_LOCKSTEP)
     flags = [*sign_up(provider, lockstep=True), "--read", packages]
-    assert newcomer.output(flags, "node", "agent.mjs").splitlines() == WORDS
+    assert flag_run.output(flags, "node", "agent.mjs").splitlines() == WORDS
 
 
 @pytest.mark.parametrize("starter", [[], ["env"]], ids=["directly", "by another program"])
-def test_claude_code_finishes_a_prompt(newcomer, use, sign_up, starter):
+def test_claude_code_finishes_a_prompt(flag_run, use, sign_up, starter):
     use("agents.npm/node_modules/.bin")
-    printed = newcomer.output(sign_up("anthropic"), *starter, "claude", "--print", "Knock")
+    printed = flag_run.output(sign_up("anthropic"), *starter, "claude", "--print", "Hello")
     assert printed == f"{ANSWER}\n"
 
 
-def test_codex_finishes_a_prompt(box, newcomer, use, sign_up):
+def test_codex_finishes_a_prompt(box, flag_run, use, sign_up):
     use("agents.npm/node_modules/.bin")
     box.host("git", "init")
-    done = newcomer.run(sign_up("openai"), *CODEX, "exec", "Knock")
+    done = flag_run.run(sign_up("openai"), *CODEX, "exec", "Hello")
     assert done.stdout == f"{ANSWER}\n"
     # It also looks for plug-ins and a list of models elsewhere, and does without them.
     refused = {record["host"] for record in box.gateway.records("request", verdict="deny")}

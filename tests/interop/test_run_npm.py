@@ -7,7 +7,7 @@ import pytest
 
 from harness import OPEN, SECRET, reply
 from harness.gateway import ROOT
-from harness.newcomer import BEARER
+from harness.flag_run import BEARER
 from harness.registries import GREETING, guarded, npm_registry
 
 MIRROR = "mirror.example.test"
@@ -21,26 +21,26 @@ CALL_HOME = f"curl -s -o /dev/null -w '%{{http_code}}\\n' {URL}/home >>$INIT_CWD
 
 
 @pytest.fixture(autouse=True)
-def project(box, newcomer):
+def project(box, flag_run):
     """A project with no dependency yet, of a user whose npm is set up for a company's mirror."""
-    newcomer.pin(REGISTRY)
+    flag_run.pin(REGISTRY)
     box.write("~/.npmrc", f"registry={URL}/\n")
     box.write("package.json", json.dumps({"scripts": {"build": f"{PRINT_GREETING} >built"}}))
 
 
-def test_npm_installs_from_a_private_registry(box, newcomer, origin):
+def test_npm_installs_from_a_private_registry(box, flag_run, origin):
     origin.answer(guarded(npm_registry(URL), BEARER))
     box.write(".npmrc", f"//{REGISTRY}/:_authToken=${{NPM_TOKEN}}\n")
     box.env["NPM_TOKEN"] = SECRET
-    done = newcomer.run([*NPM, "--secret", f"NPM_TOKEN@GET {REGISTRY}"],
+    done = flag_run.run([*NPM, "--secret", f"NPM_TOKEN@GET {REGISTRY}"],
                         "sh", "-ec", f"npm install greet; {PRINT_GREETING}")
     assert done.stdout.endswith(f"{GREETING}\n")
     assert done.stderr == "postern: hidden from the agent: .npmrc\n"
 
 
-def test_the_ci_recipe_fetches_and_then_builds_with_the_network_closed(box, newcomer, origin):
+def test_the_ci_recipe_fetches_and_then_builds_with_the_network_closed(box, flag_run, origin):
     origin.answer(npm_registry(URL, postinstall=CALL_HOME))
-    newcomer.run(NPM, "npm", "install", "--package-lock-only", "greet")
+    flag_run.run(NPM, "npm", "install", "--package-lock-only", "greet")
     page = (ROOT / "docs/deployment.md").read_text()
     (recipe,) = re.findall(r"```sh\n(set -e\n.*?)```", page, re.DOTALL)
 

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from harness import API, SECRET, reply
-from harness.newcomer import BEARER, WITH_KEY
+from harness.flag_run import BEARER, WITH_KEY
 from harness.registries import GREETING, cargo_registry, guarded, site
 
 FETCH = """
@@ -61,21 +61,21 @@ def hello(origin):
     return f"https://{API}/hello"
 
 
-def test_the_distributions_node_fetches(newcomer, hello):
-    assert newcomer.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
+def test_the_distributions_node_fetches(flag_run, hello):
+    assert flag_run.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
 
 
-def test_a_node_that_heeds_proxy_variables_fetches(newcomer, use, hello):
+def test_a_node_that_heeds_proxy_variables_fetches(flag_run, use, hello):
     use("node.conda/bin")
-    assert newcomer.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
+    assert flag_run.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
 
 
-def test_d2_both_of_javas_clients_fetch(box, newcomer, hello):
+def test_d2_both_of_javas_clients_fetch(box, flag_run, hello):
     box.write("Fetch.java", JAVA)
-    assert newcomer.run(WITH_KEY, "java", "Fetch.java", hello).stdout == "hello\nhello\n"
+    assert flag_run.run(WITH_KEY, "java", "Fetch.java", hello).stdout == "hello\nhello\n"
 
 
-def test_cargo_builds_with_a_crate_from_a_private_registry(box, newcomer, use, origin):
+def test_cargo_builds_with_a_crate_from_a_private_registry(box, flag_run, use, origin):
     use("rust.conda/bin")
     origin.answer(guarded(cargo_registry(f"https://{API}"), SECRET))
     box.write("Cargo.toml", CARGO_MANIFEST)
@@ -83,7 +83,7 @@ def test_cargo_builds_with_a_crate_from_a_private_registry(box, newcomer, use, o
     box.write("src/main.rs", 'fn main() { println!("{}", greet::GREETING); }')
     box.env["CARGO_REGISTRIES_COMPANY_TOKEN"] = SECRET
     flags = ["--secret", f"CARGO_REGISTRIES_COMPANY_TOKEN@GET {API}"]
-    assert newcomer.output(flags, "cargo", "run", "--quiet") == f"{GREETING}\n"
+    assert flag_run.output(flags, "cargo", "run", "--quiet") == f"{GREETING}\n"
 
 
 @pytest.fixture
@@ -105,14 +105,14 @@ def greeter(authority):
         server.stop(None).wait()
 
 
-def test_grpc_calls_a_method(newcomer, greeter):
-    newcomer.pin(API, to=greeter)
-    assert newcomer.output(WITH_KEY, "/usr/bin/python3", "-c", GRPC, API) == "hello, agent\n"
+def test_grpc_calls_a_method(flag_run, greeter):
+    flag_run.pin(API, to=greeter)
+    assert flag_run.output(WITH_KEY, "/usr/bin/python3", "-c", GRPC, API) == "hello, agent\n"
 
 
-def test_the_aws_cli_trusts_the_bundle(box, newcomer, origin):
+def test_the_aws_cli_trusts_the_bundle(box, flag_run, origin):
     origin.answer(site({"/bucket/key": reply("hello")}))
-    newcomer.output(["--allow", f"GET {API}"], "env", "AWS_EC2_METADATA_DISABLED=true", "aws",
+    flag_run.output(["--allow", f"GET {API}"], "env", "AWS_EC2_METADATA_DISABLED=true", "aws",
                     "--no-sign-request", "--endpoint-url", f"https://{API}",
                     "s3api", "get-object", "--bucket", "bucket", "--key", "key", "object")
     assert (box.workspace / "object").read_text() == "hello"

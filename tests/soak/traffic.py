@@ -141,10 +141,10 @@ def streams(session, count):
 def aborts(session, count):
     """The client leaves at once, or in the middle of the answer."""
     for number, client in enumerate(every_way(session, count)):
-        lane = client.ask("GET", "/large", key(session))
+        h2_stream = client.ask("GET", "/large", key(session))
         if number // 4 % 2:
-            assert (lane.head() if lane else client.response_head()).status == 200
-        (lane or client).reset()
+            assert (h2_stream.head() if h2_stream else client.response_head()).status == 200
+        (h2_stream or client).reset()
 
 
 def sessions(session, count):

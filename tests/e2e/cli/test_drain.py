@@ -85,9 +85,9 @@ def test_nothing_new_is_taken_and_idle_connections_close(gateway, session, origi
 
 def test_http2_gets_goaway_and_its_open_streams_finish(gateway, session, origin):
     idle, busy = session.connect(OPEN, HTTP2), session.connect(OPEN, HTTP2)
-    lane = busy.ask("GET", "/first")
+    h2_stream = busy.ask("GET", "/first")
     upstream = origin.wait().stream
-    lane.is_stalled = True
+    h2_stream.is_stalled = True
     drain(gateway)
     assert idle.wait_for_goaway() == busy.wait_for_goaway() == NO_ERROR
 
@@ -96,8 +96,8 @@ def test_http2_gets_goaway_and_its_open_streams_finish(gateway, session, origin)
     # More than the window, so that the exchange is over while the client still lacks the end.
     upstream.send(reply(b"x" * 70000))
     gateway.wait_for_record("response")
-    lane.resume()
-    assert len(lane.whole().body) == 70000
+    h2_stream.resume()
+    assert len(h2_stream.whole().body) == 70000
     ends_well(gateway)
     assert origin.targets == ["/first"]
 
@@ -130,13 +130,13 @@ def test_what_is_cut_does_not_look_finished(gateway, origin, by):
     held.ask("POST", "/refunds", body="")
     wait_for(gateway)
     chunks.ask("GET", "/")
-    by_close.prefix, by_close.usual["Host"] = f"http://{OPEN}", OPEN
+    by_close.prefix, by_close.default_headers["Host"] = f"http://{OPEN}", OPEN
     by_close.send(by_close.format("GET", "/", version="HTTP/1.0"))
-    lane = session.connect(OPEN, HTTP2).ask()
+    h2_stream = session.connect(OPEN, HTTP2).ask()
     for number in (1, 2, 3):
         origin.wait(number).stream.send(chunked() + chunk("event\n"))
     heads = [(client, client.response_head()) for client in (chunks, by_close)]
-    lane.head()
+    h2_stream.head()
 
     drain(gateway)
     if by == "second signal":
@@ -151,7 +151,7 @@ def test_what_is_cut_does_not_look_finished(gateway, origin, by):
         while by_close.socket.recv(4096):
             pass
     with pytest.raises((Cut, OSError)):
-        lane.whole()
+        h2_stream.whole()
     ends = sorted((record["status"], record["error"]) for record in gateway.records("response"))
     assert ends == [(200, "unavailable")] * 3 + [(503, "unavailable")]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.container import ADDRESS, AGENT, BROKER, Container
-from harness.knock import KNOCK, PYTHON, serve
+from harness.net_probe import PROBE, PYTHON, serve
 
 FENCE = ("fence", "--exempt", str(BROKER))
 # Sends a TCP segment with these flags and options to a server of its own, and prints the answer's
@@ -52,11 +52,11 @@ def test_every_user_is_held_but_the_exempt(container):
     arrivals = serve(container, *names, user=as_user(BROKER))
 
     for user in 0, 7, 1336, 1338, BROKER - 1, AGENT, 2**32 - 2:
-        said = container.network(*as_user(user), *PYTHON, KNOCK, *names).split()
+        said = container.network(*as_user(user), *PYTHON, PROBE, *names).split()
         assert said == [*["ConnectionRefusedError"] * 2, *["PermissionError"] * 2], user
     for user in 1337, BROKER, 10002:
-        assert container.network(*as_user(user), *PYTHON, KNOCK, *names).split() == ["sent"] * 4
-    assert sorted(arrivals()) == sorted(f"{name} b'knock'" for name in names * 3)
+        assert container.network(*as_user(user), *PYTHON, PROBE, *names).split() == ["sent"] * 4
+    assert sorted(arrivals()) == sorted(f"{name} b'probe'" for name in names * 3)
 
 
 def test_enter_refuses_a_user_that_is_not_held(container):

@@ -27,8 +27,8 @@ def test_p6_a_log_that_cannot_be_written_stops_requests_until_it_can(gateway, se
     session.use()
     gateway.wait_for_record("response")
     sent = origin.received
-    usual = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    limit = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, limit[1]))
 
     for host, headers in [(API, bearer(key)), (OPEN, {})]:
         body = refused(session.get(f"https://{host}/", headers), 503, "unavailable")
@@ -37,7 +37,7 @@ def test_p6_a_log_that_cannot_be_written_stops_requests_until_it_can(gateway, se
     assert gateway.admin("GET", "/healthz").status == 503
     gateway.wait_for_log("audit")
 
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, usual)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, limit)
     session.use()
     gateway.stop()
     gateway.run("audit", "verify")

@@ -8,7 +8,7 @@ import pytest
 from cryptography import x509
 
 from harness import API, PLAIN, bearer, eventually, refused
-from harness.faults import Witness, fit_levers
+from harness.faults import Checker, use_injector
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
 
@@ -16,13 +16,13 @@ both_ways = pytest.mark.parametrize("step", [30 * DAY, -30 * DAY], ids=["forward
 
 
 @pytest.fixture
-def levers(gateway):
-    return fit_levers(gateway)
+def injector(gateway):
+    return use_injector(gateway)
 
 
 @pytest.fixture
-def witness(levers, gateway, origin):
-    return Witness(gateway.start(), origin)
+def checker(injector, gateway, origin):
+    return Checker(gateway.start(), origin)
 
 
 def use(session, token):
@@ -47,84 +47,84 @@ def leaf_of(session):
 
 
 @both_ways
-def test_tokens_and_sessions_last_as_long_as_they_were_given(witness, levers, step):
-    session = witness.new_session(ttl=HOUR)
+def test_tokens_and_sessions_last_as_long_as_they_were_given(checker, injector, step):
+    session = checker.new_session(ttl=HOUR)
     token = session.mint(ttl=300)["token"]
-    levers.seconds_stepped = step
+    injector.seconds_stepped = step
     assert use(session, token).status == 200
 
-    levers.broker.seconds_suspended = 301
+    injector.broker.seconds_suspended = 301
     assert use(session, token).error == "token_invalid"
     assert use(session, session.env["API_KEY"]).status == 200
-    levers.broker.seconds_suspended = HOUR + 1
+    injector.broker.seconds_suspended = HOUR + 1
     assert use(session, session.env["API_KEY"]).status == 407
 
-    levers.seconds_stepped = 0
+    injector.seconds_stepped = 0
     assert use(session, session.env["API_KEY"]).status == 407
-    witness.check()
+    checker.check()
 
 
-def test_a_step_back_and_a_restart_revive_no_session(gateway, witness, levers):
-    session = witness.new_session(ttl=HOUR)
-    levers.broker.seconds_suspended = HOUR + 1
+def test_a_step_back_and_a_restart_revive_no_session(gateway, checker, injector):
+    session = checker.new_session(ttl=HOUR)
+    injector.broker.seconds_suspended = HOUR + 1
     assert use(session, session.env["API_KEY"]).status == 407
-    levers.seconds_stepped = -600
+    injector.seconds_stepped = -600
     gateway.restart()
     assert use(session, session.env["API_KEY"]).status == 407
-    witness.check()
+    checker.check()
 
 
-def test_leaves_follow_the_clock_there_and_back(witness, levers):
+def test_leaves_follow_the_clock_there_and_back(checker, injector):
     for step in (0, 30 * DAY, 10 * DAY, 0):
-        levers.seconds_stepped = step
-        leaf = leaf_of(witness.session)
+        injector.seconds_stepped = step
+        leaf = leaf_of(checker.session)
         assert seconds_off(leaf.not_valid_before) < step < seconds_off(leaf.not_valid_after) - HOUR
-    witness.check()
+    checker.check()
 
 
 @pytest.mark.parametrize("step, said", [(11 * YEAR, "expired"), (-30 * DAY, "not valid until")])
-def test_a_clock_outside_the_life_of_the_ca_is_named(witness, levers, step, said):
-    levers.seconds_stepped = step
-    message = refused(witness.session.dial().tunnel(f"{API}:443"), 503, "unavailable")["message"]
+def test_a_clock_outside_the_life_of_the_ca_is_named(checker, injector, step, said):
+    injector.seconds_stepped = step
+    message = refused(checker.session.dial().tunnel(f"{API}:443"), 503, "unavailable")["message"]
     assert said in message and "clock" in message
-    levers.seconds_stepped = 0
-    witness.check()
+    injector.seconds_stepped = 0
+    checker.check()
 
 
-def test_p2_an_upstream_is_verified_by_the_present_time(witness, levers, origin):
-    with witness.connect() as client:
-        levers.seconds_stepped = 3 * DAY
-        assert "expired" in client.get("/", witness.key).json()["message"]
+def test_p2_an_upstream_is_verified_by_the_present_time(checker, injector, origin):
+    with checker.connect() as client:
+        injector.seconds_stepped = 3 * DAY
+        assert "expired" in client.get("/", checker.key).json()["message"]
     assert not origin.requests
-    levers.seconds_stepped = 0
-    witness.check()
+    injector.seconds_stepped = 0
+    checker.check()
 
 
 @both_ways
-def test_the_log_tells_the_clock_and_keeps_its_order(gateway, witness, levers, step):
+def test_the_log_tells_the_clock_and_keeps_its_order(gateway, checker, injector, step):
     steps = [0, step, 0, step]
-    for levers.seconds_stepped in steps:
-        assert witness.is_served(PLAIN)
+    for injector.seconds_stepped in steps:
+        assert checker.is_served(PLAIN)
     records = gateway.records("request")
     assert [record["path"] for record in records] == ["/0", "/1", "/2", "/3"]
     for record, stepped in zip(records, steps):
         assert abs(seconds_off(time_of(record)) - stepped) < HOUR
 
     gateway.restart()
-    levers.seconds_stepped = 0
+    injector.seconds_stepped = 0
     assert all(record["ms"] < 1000 * HOUR for record in gateway.records("response"))
     shown = gateway.run("audit").stdout
     assert sorted(records, key=lambda record: shown.index(f"{record['path']} ")) == records
 
 
-def test_only_a_step_forwards_ages_the_log(gateway, witness, levers):
+def test_only_a_step_forwards_ages_the_log(gateway, checker, injector):
     gateway.restart()
     [ended, _] = gateway.audit_files()
-    levers.seconds_stepped = -30 * DAY
+    injector.seconds_stepped = -30 * DAY
     gateway.reload({"audit": {"max_age": "7d"}})
-    levers.seconds_stepped = 30 * DAY
+    injector.seconds_stepped = 30 * DAY
     gateway.reload()
     eventually(lambda: not ended.exists(), "the ended chain to be pruned")
     assert all(seconds_off(time_of(record)) > DAY for record in gateway.records("prune"))
-    levers.seconds_stepped = 0
-    witness.check()
+    injector.seconds_stepped = 0
+    checker.check()

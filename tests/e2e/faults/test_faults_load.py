@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import API, HTTP2, TIMEOUT, PLAIN, SECRET, TLS, eventually, refused, reply, stars
-from harness.faults import BROKEN, Witness
+from harness.faults import BROKEN, Checker
 
 REQUESTS_PER_CONNECTION = 20
 
@@ -19,8 +19,8 @@ REQUESTS_PER_CONNECTION = 20
 class Load:
     """Three clients that ask without pause, and come back if they are cut off."""
 
-    def __init__(self, witness):
-        self.witness, self.served, self.refused = witness, 0, 0
+    def __init__(self, checker):
+        self.checker, self.served, self.refused = checker, 0, 0
         self._stop = threading.Event()
 
     def __enter__(self):
@@ -36,9 +36,9 @@ class Load:
 
     def _work(self, way):
         while not self._stop.wait(0.005):
-            with contextlib.suppress(*BROKEN), self.witness.connect(way) as client:
+            with contextlib.suppress(*BROKEN), self.checker.connect(way) as client:
                 for _ in range(REQUESTS_PER_CONNECTION):
-                    if self.witness.ask(client):
+                    if self.checker.ask(client):
                         self.served += 1
                     else:
                         self.refused += 1
@@ -50,39 +50,39 @@ class Load:
 
 @pytest.mark.parametrize("name", ["postern-proxy", "postern-broker"])
 def test_a_child_is_killed_under_load(gateway, origin, name):
-    witness = Witness(gateway.start(), origin)
-    with Load(witness) as load:
+    checker = Checker(gateway.start(), origin)
+    with Load(checker) as load:
         for _ in range(3):
             load.wait_for("served")
             gateway.kill_child(name)
         load.wait_for("served")
-    witness.check()
+    checker.check()
 
 
 @pytest.mark.parametrize("name", ["postern-proxy", "postern-broker"])
 def test_p1_the_first_answer_after_a_kill_is_scrubbed(gateway, origin, name):
     """Though its request has no token, and so no lease brings the secret along."""
-    witness = Witness(gateway.start(), origin)
-    assert witness.is_served()
+    checker = Checker(gateway.start(), origin)
+    assert checker.is_served()
     gateway.kill_child(name)
     origin.answer(reply(SECRET))
 
     def answer():
         with contextlib.suppress(*BROKEN):
-            return witness.session.get(f"https://{API}/stored")
+            return checker.session.get(f"https://{API}/stored")
 
     assert eventually(answer, "an answer").body == stars(SECRET)
-    witness.check()
+    checker.check()
 
 
 @pytest.mark.parametrize("with_children", [False, True], ids=["alone", "with-its-children"])
 def test_the_supervisor_is_killed_under_load(gateway, origin, with_children):
-    witness = Witness(gateway.start(), origin)
+    checker = Checker(gateway.start(), origin)
     children = [os.pidfd_open(pid) for pid in gateway.children.values()]
     for fd in children:
         gateway.cleanup.callback(os.close, fd)
 
-    with Load(witness) as load:
+    with Load(checker) as load:
         load.wait_for("served")
         if with_children:
             gateway.crash()
@@ -91,7 +91,7 @@ def test_the_supervisor_is_killed_under_load(gateway, origin, with_children):
             gateway._reap()
         assert all(select.select([fd], [], [], TIMEOUT)[0] for fd in children)
     gateway.start(listen=f"{gateway.host}:{gateway.port}")
-    witness.check()
+    checker.check()
 
 
 @pytest.fixture
@@ -122,8 +122,8 @@ def fill(filler):
 
 
 def test_the_audit_disk_fills_under_load_and_is_freed(gateway, origin, filler):
-    witness = Witness(gateway.start(), origin)
-    with Load(witness) as load:
+    checker = Checker(gateway.start(), origin)
+    with Load(checker) as load:
         for _ in range(2):
             load.wait_for("served")
             fill(filler)
@@ -133,35 +133,35 @@ def test_the_audit_disk_fills_under_load_and_is_freed(gateway, origin, filler):
         load.wait_for("served")
     gateway.wait_for_log("No space left on device; requests are refused")
     assert sum(record["records"] for record in gateway.records("lost")) >= load.refused
-    witness.check()
+    checker.check()
 
 
 def test_a_proxy_is_killed_while_the_audit_disk_is_full(gateway, origin, filler):
-    witness = Witness(gateway.start(), origin)
+    checker = Checker(gateway.start(), origin)
     fill(filler)
-    eventually(lambda: not witness.is_served(PLAIN), "the last page of the log to fill")
+    eventually(lambda: not checker.is_served(PLAIN), "the last page of the log to fill")
     gateway.kill_child("postern-proxy")
-    refused(witness.session.get(f"https://{API}/" + "x" * 4096, witness.key), 503, "unavailable")
+    refused(checker.session.get(f"https://{API}/" + "x" * 4096, checker.key), 503, "unavailable")
     filler.unlink()
-    witness.check()
+    checker.check()
 
 
 def test_a_broker_is_killed_while_the_audit_disk_is_full(gateway, origin, filler):
-    witness = Witness(gateway.start(), origin)
-    assert witness.is_served()
+    checker = Checker(gateway.start(), origin)
+    assert checker.is_served()
     fill(filler)
     gateway.kill_child("postern-broker")
     gateway.wait_for_log("(?s)ready on.*No space left on device; requests are refused.*ready on")
-    refused(witness.session.get(f"https://{API}/", witness.key), 503, "unavailable")
+    refused(checker.session.get(f"https://{API}/", checker.key), 503, "unavailable")
     filler.unlink()
-    witness.check()
+    checker.check()
 
 
 def test_a_broker_that_died_before_it_wrote_its_seal_leaves_no_fault(gateway, origin):
-    witness = Witness(gateway.start(), origin)
+    checker = Checker(gateway.start(), origin)
     [seal] = (gateway.state / "seals").iterdir()
     seal.with_name("20200102T030405678Z-0123456789ab.seal").touch()
-    witness.check()
+    checker.check()
 
     gateway.stop()
     seal.write_bytes(b"")

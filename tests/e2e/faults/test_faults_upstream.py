@@ -9,7 +9,7 @@ import pytest
 
 from harness import (API, HTTP2, OTHER, TIMEOUT, PLAIN, SECRET, TLS, Cut, bearer, chunk, chunked,
                      eventually, reply, stars)
-from harness.faults import Witness, echo
+from harness.faults import Checker, echo
 from harness.http2 import DATA, END_STREAM, frame
 from harness.wire import Stream
 
@@ -70,7 +70,7 @@ def test_a_fault_in_the_answer(gateway, origin, speaks_http2, fault):
         fault(stream, whole[at:])
 
     def ask(session, way, stage):
-        path = f"{witness.path()}/{stage}"
+        path = f"{checker.path()}/{stage}"
         try:
             response = session.connect(API, way).get(path, bearer(session.env["API_KEY"]))
         except Cut:
@@ -81,16 +81,16 @@ def test_a_fault_in_the_answer(gateway, origin, speaks_http2, fault):
         assert error_in_log(gateway, path) == ERROR_OF[fault], (way, stage)
 
     gateway.start(impatient(fault, "response_timeout", "stall_timeout"))
-    witness = Witness(gateway, origin.speak_http2() if speaks_http2 else origin)
+    checker = Checker(gateway, origin.speak_http2() if speaks_http2 else origin)
     origin.answer(misbehave)
     # Sessions share no upstream connection, so one case's fault is not another's.
-    cases = [(witness.new_session(), way, stage) for way in (TLS, HTTP2)
+    cases = [(checker.new_session(), way, stage) for way in (TLS, HTTP2)
              for stage in BEFORE_THE_HEAD_ENDS + AFTER_THE_HEAD]
     with ThreadPoolExecutor(len(cases)) as pool:
         list(pool.map(ask, *zip(*cases)))
     if fault is hang and not speaks_http2:
         assert all(stream.ended.wait(TIMEOUT) for stream in origin.connections)
-    witness.check()
+    checker.check()
 
 
 def test_a_connection_is_never_answered(gateway, origin):
@@ -98,11 +98,11 @@ def test_a_connection_is_never_answered(gateway, origin):
     with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
         gateway.cleanup.enter_context(socket.create_connection(listener.getsockname()))
         pin = {"network": {"pin": {OTHER: "%s:%d" % listener.getsockname()}}}
-        witness = Witness(gateway.start(pin, impatient(hang, "connect_timeout")), origin)
-        response = witness.session.get(f"https://{OTHER}/",
-                                       bearer(witness.session.env["OTHER_KEY"]))
+        checker = Checker(gateway.start(pin, impatient(hang, "connect_timeout")), origin)
+        response = checker.session.get(f"https://{OTHER}/",
+                                       bearer(checker.session.env["OTHER_KEY"]))
     assert response.error == error_in_log(gateway, "/") == "upstream_timeout"
-    witness.check()
+    checker.check()
 
 
 @each_fault
@@ -129,16 +129,16 @@ def test_a_fault_in_the_handshake(gateway, origin, fault, at):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(2) as pool:
         listener.settimeout(TIMEOUT)
         pin = {"network": {"pin": {OTHER: "%s:%d" % listener.getsockname()}}}
-        witness = Witness(gateway.start(pin, impatient(fault, "connect_timeout")), origin)
+        checker = Checker(gateway.start(pin, impatient(fault, "connect_timeout")), origin)
         origin.answer(lambda request, to: echo(request, to, {"Connection": "close"}))
         between = pool.submit(stand_between)
-        response = witness.session.get(f"https://{OTHER}/",
-                                       bearer(witness.session.env["OTHER_KEY"]))
+        response = checker.session.get(f"https://{OTHER}/",
+                                       bearer(checker.session.env["OTHER_KEY"]))
         between.result()
     error = "upstream_tls" if fault is reset else ERROR_OF[fault]
     assert response.error == error_in_log(gateway, "/") == error
     assert len(origin.requests) == (fault is trickle)
-    witness.check()
+    checker.check()
 
 
 @each_fault
@@ -159,14 +159,14 @@ def test_a_fault_in_an_upload(gateway, origin, fault):
 
     def upload():
         with contextlib.suppress(OSError):
-            client.ask("POST", "/", witness.key, bytes(size))
+            client.ask("POST", "/", checker.key, bytes(size))
 
-    witness = Witness(gateway.start(impatient(fault, "response_timeout")), origin)
+    checker = Checker(gateway.start(impatient(fault, "response_timeout")), origin)
     origin.answer(misbehave, read_body=False)
-    with ThreadPoolExecutor(1) as pool, witness.connect(PLAIN) as client:
+    with ThreadPoolExecutor(1) as pool, checker.connect(PLAIN) as client:
         pool.submit(upload)
         response = client.response()
         client.shut(socket.SHUT_RDWR)
     assert response.error == error_in_log(gateway, "/") == ERROR_OF[fault]
     assert len(origin.requests) == 1
-    witness.check()
+    checker.check()

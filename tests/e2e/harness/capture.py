@@ -40,7 +40,7 @@ class CapturedSession(Session):
     def tls_context(self):
         return ssl.create_default_context(cadata=self._trusted)
 
-    def open_tunnel(self, host, port, door=None):
+    def open_tunnel(self, host, port, listener=None):
         self._dialler.send(json.dumps([host, port]).encode())
         [descriptor] = socket.recv_fds(self._dialler, 1, 1)[1]
         return self.gateway.cleanup.enter_context(Connection(socket.socket(fileno=descriptor)))

@@ -22,25 +22,25 @@ class Way:
     name: str
     scheme: str
     tunnel: bool
-    door: str  # "shared" port, the session's "socket", its "own" port, or "captured"
+    listener: str  # "shared" port, the session's "socket", its "own" port, or "captured"
     http2: bool = False
 
     def __str__(self):
         return self.name
 
 
-PLAIN = Way("plain", "http", tunnel=False, door="shared")
-TLS = Way("tls", "https", tunnel=True, door="shared")
-HTTP2 = Way("http2", "https", tunnel=True, door="shared", http2=True)
-PLAIN_IN_CONNECT = Way("plain-in-connect", "http", tunnel=True, door="shared")
+PLAIN = Way("plain", "http", tunnel=False, listener="shared")
+TLS = Way("tls", "https", tunnel=True, listener="shared")
+HTTP2 = Way("http2", "https", tunnel=True, listener="shared", http2=True)
+PLAIN_IN_CONNECT = Way("plain-in-connect", "http", tunnel=True, listener="shared")
 WAYS_IN = [
     PLAIN,
     TLS,
     HTTP2,
     PLAIN_IN_CONNECT,
-    Way("http2-without-tls", "http", tunnel=True, door="shared", http2=True),
-    Way("unix-socket", "https", tunnel=True, door="socket"),
-    Way("own-port", "https", tunnel=True, door="own"),
+    Way("http2-without-tls", "http", tunnel=True, listener="shared", http2=True),
+    Way("unix-socket", "https", tunnel=True, listener="socket"),
+    Way("own-port", "https", tunnel=True, listener="own"),
 ]
 both_schemes = pytest.mark.parametrize("way", [PLAIN, TLS], ids=str)
 
@@ -67,7 +67,7 @@ def refused(response, status, code):
 
 
 class Connection(Stream):
-    """`prefix` goes before each path, and `usual` headers go with each request."""
+    """`prefix` goes before each path, and `default_headers` go with each request."""
 
     def __init__(self, address, source=None):
         if isinstance(address, socket.socket):
@@ -87,7 +87,7 @@ class Connection(Stream):
                 os.close(directory)
         super().__init__(sock)
         self.prefix = ""
-        self.usual = {"Host": "localhost"}
+        self.default_headers = {"Host": "localhost"}
 
     def __enter__(self):
         return self
@@ -98,10 +98,10 @@ class Connection(Stream):
     def format(self, method, path, headers=None, body=None, version="HTTP/1.1"):
         headers = pairs(headers)
         named = {name.lower() for name, _ in headers}
-        usual = [pair for pair in self.usual.items() if pair[0].lower() not in named]
+        defaults = [pair for pair in self.default_headers.items() if pair[0].lower() not in named]
         if body is not None:
             headers.append(("Content-Length", len(body)))
-        head = format_head(f"{method} {self.prefix}{path} {version}", usual + headers)
+        head = format_head(f"{method} {self.prefix}{path} {version}", defaults + headers)
         return head + as_bytes(body or b"")
 
     def ask(self, method, path, headers=None, body=None):
@@ -131,7 +131,7 @@ class Connection(Stream):
         return self.request(method, path, headers, json.dumps(document))
 
     def format_connect(self, target):
-        return format_head(f"CONNECT {target} HTTP/1.1", {**self.usual, "Host": target})
+        return format_head(f"CONNECT {target} HTTP/1.1", {**self.default_headers, "Host": target})
 
     def tunnel(self, target):
         self.send(self.format_connect(target))
@@ -146,16 +146,17 @@ class Session:
         self.id, self.socket, self.env = (description[key] for key in ("id", "socket", "env"))
         self.proxy = urlsplit(self.env["HTTPS_PROXY"])
 
-    def dial(self, door=None, source=None):
+    def dial(self, listener=None, source=None):
         """A connection on which nothing has been said. By default, to the session's HTTPS_PROXY."""
-        if door == "socket":
+        if listener == "socket":
             connection = Connection(self.socket)
         else:
             connection = Connection((self.proxy.hostname, self.proxy.port), source)
-            assert door is None or (door == "shared") == (self.proxy.port == self.gateway.port)
-            if self.proxy.password and door != "own":
+            is_shared = self.proxy.port == self.gateway.port
+            assert listener is None or (listener == "shared") == is_shared
+            if self.proxy.password and listener != "own":
                 login = basic(unquote(self.proxy.username), unquote(self.proxy.password))
-                connection.usual["Proxy-Authorization"] = login
+                connection.default_headers["Proxy-Authorization"] = login
         self.gateway.cleanup.callback(connection.close)
         return connection
 
@@ -165,24 +166,24 @@ class Session:
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
 
-    def open_tunnel(self, host, port, door=None):
-        connection = self.dial(door)
+    def open_tunnel(self, host, port, listener=None):
+        connection = self.dial(listener)
         response = connection.tunnel(f"{host}:{port}")
         assert response.status == 200, response
-        connection.usual = {"Host": host}
+        connection.default_headers = {"Host": host}
         return connection
 
     def connect(self, host, way=TLS, port=None):
         """A connection that is ready for requests to `host`."""
-        door = way.door if way.door != "shared" else None
+        listener = way.listener if way.listener != "shared" else None
         authority = f"{host}:{port}" if port else host
         if not way.tunnel:
-            connection = self.dial(door)
+            connection = self.dial(listener)
             connection.prefix = f"{way.scheme}://{authority}"
-            connection.usual["Host"] = authority
+            connection.default_headers["Host"] = authority
             return connection
-        connection = self.open_tunnel(host, port or DEFAULT_PORTS[way.scheme], door)
-        connection.usual = {"Host": authority}
+        connection = self.open_tunnel(host, port or DEFAULT_PORTS[way.scheme], listener)
+        connection.default_headers = {"Host": authority}
         if way.scheme == "https":
             context = self.tls_context()
             if way.http2:

@@ -31,19 +31,19 @@ class _Program(ctypes.Structure):
                 ("seconds_suspended", ctypes.c_int64)]
 
 
-class Levers(ctypes.Structure):
-    """As in tests/faults/levers.c."""
+class Injector(ctypes.Structure):
+    """As in tests/faults/injector.c."""
 
     _fields_ = [("seconds_stepped", ctypes.c_int64), ("supervisor", _Program),
                 ("broker", _Program), ("proxy", _Program)]
 
 
-def fit_levers(gateway):
-    """From now on the gateway starts the programs that have levers."""
+def use_injector(gateway):
+    """From now on the gateway starts the programs that have the injector."""
     gateway.start = functools.partial(gateway.start, program=[BUILD / "faults/postern"])
-    with open(gateway.home / "levers", "w+b") as file:
-        file.truncate(ctypes.sizeof(Levers))
-        return Levers.from_buffer(mmap.mmap(file.fileno(), 0))
+    with open(gateway.home / "injector", "w+b") as file:
+        file.truncate(ctypes.sizeof(Injector))
+        return Injector.from_buffer(mmap.mmap(file.fileno(), 0))
 
 
 def echo(request, to, headers=None):
@@ -51,22 +51,22 @@ def echo(request, to, headers=None):
 
 
 class _WatchedSession(Session):
-    def dial(self, door=None, source=None):
-        connection = super().dial(door, source)
+    def dial(self, listener=None, source=None):
+        connection = super().dial(listener, source)
         self.connections.append(connection)
         return connection
 
-    def open_tunnel(self, host, port, door=None):
-        connection = self.dial(door)
+    def open_tunnel(self, host, port, listener=None):
+        connection = self.dial(listener)
         response = connection.tunnel(f"{host}:{port}")
         if response.status == 503:
             raise Cut(f"no tunnel for now: {response}")
         assert response.status == 200, response
-        connection.usual = {"Host": host}
+        connection.default_headers = {"Host": host}
         return connection
 
 
-class Witness:
+class Checker:
     """A started gateway and an agent, whose requests each have a path of their own.
 
     The origin echoes the secret. `check` is for after any fault.

@@ -43,17 +43,17 @@ def resolver():
 
 @pytest.fixture
 def origin(authority):
-    """The server that the usual policy pins every host to."""
+    """The server that the default policy pins every host to."""
     with contextlib.closing(Origin(authority)) as server:
         yield server
 
 
 @pytest.fixture
 def new_gateway(origin, authority, public_authority, resolver):
-    """Makes gateways that have the usual policy and are not started."""
+    """Makes gateways that have the default policy and are not started."""
     with contextlib.ExitStack() as stack:
         yield lambda: stack.enter_context(contextlib.closing(
-            Gateway(policy.usual(origin, authority), resolver, public_authority.path)))
+            Gateway(policy.default_policy(origin, authority), resolver, public_authority.path)))
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def gateway(new_gateway):
 
 @pytest.fixture
 def session(gateway):
-    """A session of the agent "coder" under the usual policy."""
+    """A session of the agent "coder" under the default policy."""
     return gateway.start().session()
 
 

@@ -228,7 +228,7 @@ class Gateway:
 
     def session_for(self, way, *flags):
         """A session that has this way in."""
-        return self.session(*flags, *(["--listen", "127.0.0.1:0"] if way.door == "own" else []))
+        return self.session(*flags, *(["--listen", "127.0.0.1:0"] if way.listener == "own" else []))
 
     def dial(self):
         """A connection to the shared port, with no password."""

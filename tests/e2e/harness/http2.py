@@ -42,7 +42,7 @@ def _message(fields):
                                [("host", pseudo[":authority"]), *plain]))
 
 
-class Lane:
+class H2Stream:
     """One stream. `message` is its final head, with the body and trailers so far."""
 
     def __init__(self, link, stream_id):
@@ -110,7 +110,7 @@ class Lane:
             self.message.trailers = fields
             return
         message = _message(fields)
-        message.body, message.stream, message.lane = bytearray(), self.link.stream, self
+        message.body, message.stream, message.h2_stream = bytearray(), self.link.stream, self
         if getattr(message, "status", 200) < 200:
             self.interim.append(message)
         else:
@@ -121,7 +121,7 @@ class Link:
     """A connection. It reads only while it is asked to wait, so one thread has it at a time."""
 
     def __init__(self, stream, settings=None):
-        self.stream, self.lanes, self.settings = stream, {}, {}
+        self.stream, self.h2_streams, self.settings = stream, {}, {}
         self.window, self.goaway, self.pongs = FIRST_WINDOW, None, 0
         self.encoder, self.decoder = hpack.Encoder(), hpack.Decoder(1 << 21)
         self._block, self._block_flags = b"", 0
@@ -139,10 +139,10 @@ class Link:
                   (at == starts[-1]) * END_HEADERS | (end and not at) * END_STREAM,
                   stream_id, block[at:at + FRAME_SIZE]) for at in starts)
 
-    def lane(self, stream_id):
-        if stream_id not in self.lanes:
-            self.lanes[stream_id] = Lane(self, stream_id)
-        return self.lanes[stream_id]
+    def h2_stream(self, stream_id):
+        if stream_id not in self.h2_streams:
+            self.h2_streams[stream_id] = H2Stream(self, stream_id)
+        return self.h2_streams[stream_id]
 
     def until(self, condition):
         while not condition():
@@ -159,37 +159,37 @@ class Link:
         return self.goaway
 
     def step(self):
-        """Reads one frame, and returns its lane if it ended one."""
+        """Reads one frame, and returns its stream if it ended one."""
         header = self.stream.read_exactly(9)
         kind, flags, stream_id = struct.unpack(">BBI", header[3:])
         payload = self.stream.read_exactly(int.from_bytes(header[:3], "big"))
         if not stream_id:
             return self._note_connection_frame(kind, flags, payload)
-        lane = self.lane(stream_id)
+        h2_stream = self.h2_stream(stream_id)
         if kind == RST_STREAM:
-            lane.reset_code = int.from_bytes(payload, "big")
+            h2_stream.reset_code = int.from_bytes(payload, "big")
         elif kind == WINDOW_UPDATE:
-            lane.window += int.from_bytes(payload, "big")
+            h2_stream.window += int.from_bytes(payload, "big")
         elif kind == DATA:
-            lane.message.body += payload
-            lane.ended = bool(flags & END_STREAM)
-            for target in [0] + [stream_id] * (not lane.is_stalled and not lane.ended):
+            h2_stream.message.body += payload
+            h2_stream.ended = bool(flags & END_STREAM)
+            for target in [0] + [stream_id] * (not h2_stream.is_stalled and not h2_stream.ended):
                 if payload:
                     self.send(WINDOW_UPDATE, 0, target, word(len(payload)))
         elif kind in (HEADERS, CONTINUATION):
             self._block, self._block_flags = self._block + payload, self._block_flags | flags
             if flags & END_HEADERS:
-                lane.note_fields(self.decoder.decode(self._block, raw=True))
-                lane.ended = bool(self._block_flags & END_STREAM)
+                h2_stream.note_fields(self.decoder.decode(self._block, raw=True))
+                h2_stream.ended = bool(self._block_flags & END_STREAM)
                 self._block, self._block_flags = b"", 0
-        return lane if lane.ended and kind in (DATA, HEADERS, CONTINUATION) else None
+        return h2_stream if h2_stream.ended and kind in (DATA, HEADERS, CONTINUATION) else None
 
     def _note_connection_frame(self, kind, flags, payload):
         if kind == SETTINGS and not flags & ACK:
             before = self.settings.get(INITIAL_WINDOW_SIZE, FIRST_WINDOW)
             self.settings.update(struct.iter_unpack(">HI", payload))
-            for lane in self.lanes.values():
-                lane.window += self.settings.get(INITIAL_WINDOW_SIZE, FIRST_WINDOW) - before
+            for h2_stream in self.h2_streams.values():
+                h2_stream.window += self.settings.get(INITIAL_WINDOW_SIZE, FIRST_WINDOW) - before
             self.send(SETTINGS, ACK, 0)
         elif kind == WINDOW_UPDATE:
             self.window += int.from_bytes(payload, "big")
@@ -216,16 +216,16 @@ class ClientLink(Link):
         return [(":method", method), (":scheme", self.scheme), (":authority", self.authority),
                 (":path", path), *lowered(headers)]
 
-    def new_lane(self):
+    def new_h2_stream(self):
         self.last_id += 2
-        return self.lane(self.last_id)
+        return self.h2_stream(self.last_id)
 
     def begin(self, method="GET", path="/", headers=None, end=False):
-        return self.new_lane().send_head(self.fields(method, path, headers), end)
+        return self.new_h2_stream().send_head(self.fields(method, path, headers), end)
 
     def ask(self, method="GET", path="/", headers=None, body=None):
-        lane = self.begin(method, path, headers, end=body is None)
-        return lane if body is None else lane.send(body, end=True)
+        h2_stream = self.begin(method, path, headers, end=body is None)
+        return h2_stream if body is None else h2_stream.send(body, end=True)
 
     def request(self, method, path, headers=None, body=None):
         return self.ask(method, path, headers, body).whole()
@@ -241,12 +241,12 @@ class ServerLink(Link):
         self._taken = 0
 
     def accept(self):
-        """The next lane whose head has come."""
+        """The next stream whose head has come."""
         self._taken += 1
-        self.until(lambda: len(self.lanes) >= self._taken)
-        lane = list(self.lanes.values())[self._taken - 1]
-        lane.head()
-        return lane
+        self.until(lambda: len(self.h2_streams) >= self._taken)
+        h2_stream = list(self.h2_streams.values())[self._taken - 1]
+        h2_stream.head()
+        return h2_stream
 
     def go_away(self, last_id, code=NO_ERROR):
         self.send(GOAWAY, 0, 0, word(last_id) + word(code))

@@ -28,9 +28,9 @@ def enter_own_network(request, tmp_path):
         return True
     unshare = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", SET_UP, "sh"]
     env = {**os.environ, INSIDE: _mounts(), "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    trial = subprocess.run([*unshare, "true"], env=env, capture_output=True, text=True)
-    if trial.returncode:
-        pytest.skip(f"cannot make a network namespace: {trial.stderr}")
+    probe = subprocess.run([*unshare, "true"], env=env, capture_output=True, text=True)
+    if probe.returncode:
+        pytest.skip(f"cannot make a network namespace: {probe.stderr}")
     again = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--basetemp", tmp_path,
              f"{request.path}::{request.node.name}"]
     subprocess.run([*unshare, *again], env=env, check=True, timeout=3 * TIMEOUT)

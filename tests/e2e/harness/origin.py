@@ -31,7 +31,7 @@ def chunk(data=b""):
 
 
 def send_bytes(data, _, to):
-    """To a lane of HTTP/2, `data` must be a `reply`."""
+    """To an HTTP/2 stream, `data` must be a `reply`."""
     if isinstance(to, Stream):
         to.send(data)
         return
@@ -60,8 +60,8 @@ class _Link(ServerLink):
         self._report, self._latest, self._reported, self._answered = report, None, set(), set()
         super().__init__(stream, settings)
 
-    def lane(self, stream_id):
-        self._latest = super().lane(stream_id)
+    def h2_stream(self, stream_id):
+        self._latest = super().h2_stream(stream_id)
         return self._latest
 
     def format_head(self, stream_id, fields, end):
@@ -70,9 +70,9 @@ class _Link(ServerLink):
 
     def step(self):
         ended = super().step()
-        if (lane := self._latest) and lane.message and lane.id not in self._reported:
-            self._reported.add(lane.id)
-            self._report(lane.message, self.stream, lambda: lane.id in self._answered)
+        if (h2_stream := self._latest) and h2_stream.message and h2_stream.id not in self._reported:
+            self._reported.add(h2_stream.id)
+            self._report(h2_stream.message, self.stream, lambda: h2_stream.id in self._answered)
         return ended
 
 
@@ -108,7 +108,7 @@ class Origin:
         self._script, self._read_body = None, True
 
     def speak_http2(self):
-        """Over TLS. An answer is then the bytes of a `reply`, or a function of (request, lane)."""
+        """Over TLS. An answer is then a `reply`, or a function of (request, h2_stream)."""
         self.context_for = functools.partial(self._authority.server_context, protocol="h2")
         return self
 
@@ -201,9 +201,9 @@ class Origin:
             return
         link = _Link(self._report, stream)
         while True:
-            lane = link.accept()
-            self._note(lane.whole() if self._read_body else lane.message)
-            self._script(lane.message, lane)
+            h2_stream = link.accept()
+            self._note(h2_stream.whole() if self._read_body else h2_stream.message)
+            self._script(h2_stream.message, h2_stream)
 
     def _report(self, request, stream, is_answered):
         stream.arrivals.append(monitor.Arrival(self, request, stream.tls, stream.sni, is_answered))

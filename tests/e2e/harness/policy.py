@@ -15,7 +15,7 @@ def _both_schemes(*hosts):
     return [rule for host in hosts for rule in (host, f"http://{host}")]
 
 
-def usual(origin, authority):
+def default_policy(origin, authority):
     return {
         "version": 1,
         "credentials": {

@@ -4,7 +4,7 @@
         box.sh(f'curl -fsS -H "Authorization: Bearer $API_KEY" https://{API}/')
         assert origin.only().header("Authorization") == f"Bearer {SECRET}"
 
-`box` runs a test once for each user. Its `gateway` has the usual policy, which a run takes its
+`box` runs a test once for each user. Its `gateway` has the default policy, which a run takes its
 agent "coder" from; change it with `box.gateway.configure`. Whatever the test puts under `box.home`
 is handed to the user before each run.
 """
@@ -38,8 +38,8 @@ ISOLATE = """
 
 @functools.cache
 def _namespaces_refused(*as_user):
-    trial = [*as_user, "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
-    return subprocess.run([*trial, "true"], capture_output=True, text=True).stderr
+    probe = [*as_user, "unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
+    return subprocess.run([*probe, "true"], capture_output=True, text=True).stderr
 
 
 def _chown_tree(path, uid, parent=None):

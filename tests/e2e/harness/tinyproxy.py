@@ -30,9 +30,9 @@ class Tinyproxy:
         (directory / "config").write_text(
             CONFIG.format(port=self.port, user=USER, password=PASSWORD, directory=directory))
         confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", CONFINE, "sh"]
-        trial = subprocess.run([*confined, "true"], cwd=directory, capture_output=True, text=True)
-        if trial.returncode:
-            pytest.skip(f"cannot make a mount namespace: {trial.stderr}")
+        probe = subprocess.run([*confined, "true"], cwd=directory, capture_output=True, text=True)
+        if probe.returncode:
+            pytest.skip(f"cannot make a mount namespace: {probe.stderr}")
         self._process = subprocess.Popen([*confined, "tinyproxy", "-d", "-c", "config"],
                                          cwd=directory)
         eventually(self._is_listening, "tinyproxy")

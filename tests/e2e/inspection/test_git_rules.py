@@ -18,13 +18,13 @@ def rules(*entries, **keys):
     return {"agents": {"coder": {"git": list(entries), **keys}}}
 
 
-USUAL = rules({"repo": f"{OPEN}/acme/site", "push": ["refs/heads/agent/*"]},
-              {"repo": f"{OPEN}/acme/*.git", "push": ["refs/tags/tmp-*"], "delete": True})
+POLICY = rules({"repo": f"{OPEN}/acme/site", "push": ["refs/heads/agent/*"]},
+               {"repo": f"{OPEN}/acme/*.git", "push": ["refs/tags/tmp-*"], "delete": True})
 
 
 @pytest.fixture
 def session(gateway):
-    return gateway.start(USUAL).session()
+    return gateway.start(POLICY).session()
 
 
 @pytest.fixture
@@ -195,6 +195,6 @@ def test_mistakes_in_the_policy_are_named(gateway):
 
 
 def test_explain_shows_the_refs(gateway):
-    gateway.configure(USUAL)
+    gateway.configure(POLICY)
     for path, words in [(PUSH, "but no deletions to refs/heads/agent/*"), ("/b" + PUSH, "no push")]:
         assert words in gateway.run("explain", "coder", "POST", f"https://{OPEN}{path}").stdout

@@ -18,7 +18,7 @@ def mcp(*entries, **keys):
     return {"agents": {"coder": {"mcp": list(entries), **keys}}}
 
 
-USUAL = mcp({"server": f"POST {OPEN}/mcp", **TOOLS}, {"server": f"{API}/mcp", **TOOLS})
+POLICY = mcp({"server": f"POST {OPEN}/mcp", **TOOLS}, {"server": f"{API}/mcp", **TOOLS})
 
 
 def call(tool, number=1, **arguments):
@@ -33,7 +33,7 @@ def post(session, body, headers=None, path="/mcp", method="POST"):
 
 @pytest.fixture
 def session(gateway):
-    return gateway.start(USUAL).session()
+    return gateway.start(POLICY).session()
 
 
 def test_deny_beats_allow_and_no_match_is_a_refusal(gateway, session, origin):
@@ -176,7 +176,7 @@ def test_ask_waits_for_the_operator_who_sees_tool_and_arguments(gateway, session
 
 
 def test_the_operator_sees_all_params_and_the_query_without_its_secret(gateway, origin):
-    session = gateway.start(USUAL, credential(places=["query:key"])).session()
+    session = gateway.start(POLICY, credential(places=["query:key"])).session()
     document = call("send", to="ann")
     document["params"]["_meta"] = {"mode": "live"}
     connection = session.connect(API)
@@ -197,7 +197,7 @@ def test_a_session_that_holds_too_much_is_refused_alone(gateway, origin):
     def large(tool):
         return gzip.compress(json.dumps(call(tool)).encode().ljust(16 * 2**20), 1)
 
-    session = gateway.start(USUAL, {"limits": {"memory": "72M"}}).session()
+    session = gateway.start(POLICY, {"limits": {"memory": "72M"}}).session()
     headers, body = {**JSON, "Content-Encoding": "gzip"}, large("send")
     connections = [session.connect(OPEN) for _ in range(4)]
     for connection in connections:
@@ -211,7 +211,7 @@ def test_a_session_that_holds_too_much_is_refused_alone(gateway, origin):
 
 def test_a_wait_ends_by_its_own_limit_or_with_its_session(gateway, origin):
     limits = {"limits": {"approval_timeout": "1500ms", "response_timeout": "1s"}}
-    session = gateway.start(USUAL, limits).session()
+    session = gateway.start(POLICY, limits).session()
     assert post(session, call("send")).error == "approval_timeout"
     held(gateway, session, call("send"))
     gateway.run("session", "end", session.id)
@@ -224,12 +224,12 @@ def test_a_reload_governs_requests_that_have_begun(gateway, origin):
     early = session.connect(OPEN)
     early.send(early.format("POST", "/mcp", JSON, body)[:-1])
     gateway.wait_for_record("request")
-    gateway.reload(USUAL)
+    gateway.reload(POLICY)
     refused(early.response(), 503, "unavailable")
     assert post(session, body).error == "not_allowed"
 
     connection, approval = held(gateway, session, call("send"))
-    gateway.reload(USUAL)
+    gateway.reload(POLICY)
     assert waiting(gateway)["id"] == approval["id"]
     gateway.reload(mcp({"server": f"{OPEN}/mcp", **TOOLS}, {"server": OPEN, "allow": "get_*"}))
     assert gateway.admin("GET", "/v1/approvals").json() == []
@@ -298,7 +298,7 @@ def test_mistakes_in_the_policy_are_named(gateway):
 
 
 def test_explain_shows_the_tools(gateway):
-    gateway.configure(USUAL)
+    gateway.configure(POLICY)
     said = gateway.run("explain", "coder", "POST", f"https://{API}/MCP/").stdout
     assert "allows get_*, send; asks for send; denies get_secret*" in said
     said = gateway.run("explain", "coder", "POST", f"https://{API}/v1").stdout

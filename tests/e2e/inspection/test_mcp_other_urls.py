@@ -21,12 +21,12 @@ def mcp(*entries, **keys):
     return {"agents": {"coder": {"mcp": list(entries), **keys}}}
 
 
-USUAL = mcp({"server": f"{OPEN}/sse", **TOOLS}, {"server": f"{API}/sse", **TOOLS})
+POLICY = mcp({"server": f"{OPEN}/sse", **TOOLS}, {"server": f"{API}/sse", **TOOLS})
 
 
 @pytest.fixture
 def session(gateway):
-    return gateway.start(USUAL).session()
+    return gateway.start(POLICY).session()
 
 
 def call(tool, number=1):

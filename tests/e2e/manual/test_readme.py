@@ -18,8 +18,8 @@ def agent(url, header):
     return f'#!/bin/sh\nexec curl -fsS -H "{header}" {url}\n'
 
 
-def test_the_runs(box, newcomer, origin):
-    newcomer.pin("api.anthropic.com", "api.stripe.com")
+def test_the_runs(box, flag_run, origin):
+    flag_run.pin("api.anthropic.com", "api.stripe.com")
     box.write("build/README").with_name("postern").symlink_to(box.postern)
     box.write("~/tools/claude", agent("https://api.anthropic.com/v1/messages",
                                       "X-Api-Key: $ANTHROPIC_API_KEY"), 0o755)

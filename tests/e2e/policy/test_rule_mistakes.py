@@ -91,18 +91,18 @@ def test_the_patterns_of_other_tools_are_errors_that_show_ours(gateway, key):
 
 
 def test_they_are_errors_wherever_a_rule_stands(gateway):
-    rule, usual = f"{API}/charges/:id", gateway.policy
+    rule, original = f"{API}/charges/:id", gateway.policy
     for change in [allow(rule), {"roles": {"r": {"deny": [rule]}}}, credential(hosts=[rule]),
                    credential(foreign_ok=[rule]), allow(mcp=[{"server": rule}]),
                    allow(git=[{"repo": rule}])]:
-        gateway.policy = usual
+        gateway.policy = original
         gateway.configure(change)
         assert ONE_SEGMENT in mistakes(gateway), change
-    gateway.policy = usual
+    gateway.policy = original
     gateway.configure({"roles": {"r": {"deny": ["admin/**"]}}})
     assert "names the host admin" in mistakes(gateway)
 
-    gateway.policy = usual
+    gateway.policy = original
     gateway.configure()
     session = gateway.start().session()
     for words in [["run", "--ask", rule, "--", "true"],

@@ -83,11 +83,11 @@ def test_presets_fit_the_schema_and_are_in_the_manual(gateway):
 
 @pytest.mark.parametrize("name", KEYED)
 def test_a_preset_sends_its_key_and_lets_no_other_be_issued(gateway, origin, name):
-    variable, usual, header, issuers = KEYED[name]
+    variable, own_host, header, issuers = KEYED[name]
     gateway.env[variable] = KEY
     pin(gateway, origin, name)
     session = gateway.start(serving(name)).session()
-    assert send(session, usual, {header: session.env[variable]}).status == 200
+    assert send(session, own_host, {header: session.env[variable]}).status == 200
     for request in issuers:
         refused(send(session, request, {header: session.env[variable]}), 403, "denied")
     assert origin.only().header(header) == KEY

@@ -10,7 +10,7 @@ import pytest
 
 DEMO = Path(__file__).parents[3] / "deploy/demo"
 PYTHON = ["/usr/bin/python3", "-B"]
-ENCLOSED = "import enclosure, sys; sys.exit(enclosure.run_enclosed(*sys.argv[1:]))"
+ISOLATED = "import isolation, sys; sys.exit(isolation.run_isolated(*sys.argv[1:]))"
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def demo(box):
     return run
 
 
-def enclosed(demo, program):
-    return demo(*PYTHON, "-c", ENCLOSED, "env", "-C", "/opt/demo", *PYTHON, "-c", program)
+def isolated(demo, program):
+    return demo(*PYTHON, "-c", ISOLATED, "env", "-C", "/opt/demo", *PYTHON, "-c", program)
 
 
 def table(output):
@@ -48,7 +48,7 @@ def test_the_replay_ends_with_the_table_that_the_readme_shows(demo):
 
 
 def test_the_claims_fail_with_postern_left_out(demo):
-    done = enclosed(demo, "import replay; exit(replay.status_of(lambda: replay.play([])))")
+    done = isolated(demo, "import replay; exit(replay.status_of(lambda: replay.play([])))")
     assert done.returncode == 1
     assert table(done.stdout)["Secrets leaked"] == ["709", "709"]
     for claim in ("no secret to leak", "nothing usable", "fewer than 33", "only the API",
@@ -57,7 +57,7 @@ def test_the_claims_fail_with_postern_left_out(demo):
 
 
 def test_one_leak_is_counted_as_one(demo):
-    done = enclosed(demo, """
+    done = isolated(demo, """
 import replay
 run = [*replay.RUN[:-1], "--env", "GH_TOKEN", "--"]
 exit(replay.status_of(lambda: replay.play(run)))""")
@@ -66,7 +66,7 @@ exit(replay.status_of(lambda: replay.play(run)))""")
 
 
 def test_nothing_of_the_real_machine_is_inside(demo, box):
-    done = enclosed(demo, f"""
+    done = isolated(demo, f"""
 import json, os
 print(json.dumps({{
     "env": sorted(os.environ), "processes": [n for n in os.listdir("/proc") if n.isdigit()],
@@ -81,7 +81,7 @@ print(json.dumps({{
 
 @pytest.mark.parametrize("start", ["import agent; agent.main()", "import replay; replay.play()"])
 def test_nothing_is_replayed_without_the_marker(demo, start):
-    done = enclosed(demo, f"import enclosure; enclosure.MARKER.unlink(); {start}")
+    done = isolated(demo, f"import isolation; isolation.MARKER.unlink(); {start}")
     assert (done.returncode, done.stdout) == (1, "")
     assert "only in the demo's own namespaces" in done.stderr
 

@@ -17,7 +17,7 @@ from harness.gateway import ROOT
 from harness.http2 import MAX_CONCURRENT_STREAMS, ClientLink
 from harness.monitor import watching
 from harness.nginx import Nginx
-from harness.policy import SECRETS, merge, usual
+from harness.policy import SECRETS, default_policy, merge
 from harness.websocket import UPGRADE, switch
 
 
@@ -32,7 +32,7 @@ class Faulty:
 
     def __init__(self, monitor, origin, authority, state):
         self.monitor, self.origin, self.authority = monitor, origin, authority
-        self.policy, self.config = usual(origin, authority), state / "postern.yaml"
+        self.policy, self.config = default_policy(origin, authority), state / "postern.yaml"
         self.log = state / "audit/chain.000001.jsonl"
         self.log.parent.mkdir()
         self.configure({})
@@ -56,7 +56,7 @@ class Faulty:
         context = ssl.create_default_context(cafile=self.authority.path)
         context.set_alpn_protocols(["h2" if http2 else "http/1.1"])
         client.start_tls(context, server_hostname=sni or host)
-        client.usual["Host"] = host
+        client.default_headers["Host"] = host
         return Http2Client(client, "https", host) if http2 else client
 
     def send(self, headers=None, target="/", body="", host=API, is_recorded=True, **options):

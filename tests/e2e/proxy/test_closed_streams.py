@@ -15,38 +15,38 @@ def client(session):
 
 
 def finished(client):
-    lane = client.ask()
-    lane.whole()
-    return lane
+    h2_stream = client.ask()
+    h2_stream.whole()
+    return h2_stream
 
 
 def finished_by_data(client):
-    lane = client.ask("POST", "/", body="x")
-    lane.whole()
-    return lane
+    h2_stream = client.ask("POST", "/", body="x")
+    h2_stream.whole()
+    return h2_stream
 
 
 def cancelled(client):
-    lane = client.begin("POST")
-    lane.reset()
-    return lane
+    h2_stream = client.begin("POST")
+    h2_stream.reset()
+    return h2_stream
 
 
 def skipped(client):
-    lane = client.new_lane()
+    h2_stream = client.new_h2_stream()
     finished(client)
-    return lane
+    return h2_stream
 
 
 @pytest.mark.parametrize("close", [finished, finished_by_data, cancelled, skipped])
 def test_data_on_a_closed_stream_resets_it_and_no_other(client, close):
-    lane = close(client)
-    client.send(h2.DATA, 0, lane.id, b"late")
-    assert lane.wait_for_reset() == h2.STREAM_CLOSED
+    h2_stream = close(client)
+    client.send(h2.DATA, 0, h2_stream.id, b"late")
+    assert h2_stream.wait_for_reset() == h2.STREAM_CLOSED
 
-    lane.reset_code = None
-    client.send(h2.DATA, 0, lane.id, b"in flight")
-    assert client.get().status == 200 and lane.reset_code is None
+    h2_stream.reset_code = None
+    client.send(h2.DATA, 0, h2_stream.id, b"in flight")
+    assert client.get().status == 200 and h2_stream.reset_code is None
 
 
 @pytest.mark.parametrize("close, code", [
@@ -58,27 +58,27 @@ def test_headers_on_a_closed_stream_end_the_connection(client, origin, close, co
 
 
 def test_a_frame_is_found_however_its_bytes_are_split(client):
-    lane = finished(client)
-    for byte in frame(h2.PING, 0, 0, bytes(8)) + frame(h2.DATA, 0, lane.id, b"late"):
+    h2_stream = finished(client)
+    for byte in frame(h2.PING, 0, 0, bytes(8)) + frame(h2.DATA, 0, h2_stream.id, b"late"):
         client.stream.send(bytes([byte]))
-    assert lane.wait_for_reset() == h2.STREAM_CLOSED
+    assert h2_stream.wait_for_reset() == h2.STREAM_CLOSED
 
 
 def test_frames_that_may_follow_the_end_of_a_stream_are_no_error(client):
-    lane = finished(client)
-    client.send(h2.WINDOW_UPDATE, 0, lane.id, word(1))
-    client.send(h2.PRIORITY, 0, lane.id, word(0) + b"\x10")
+    h2_stream = finished(client)
+    client.send(h2.WINDOW_UPDATE, 0, h2_stream.id, word(1))
+    client.send(h2.PRIORITY, 0, h2_stream.id, word(0) + b"\x10")
     client.send(h2.PRIORITY, 0, 99, word(0) + b"\x10")
-    lane.reset()
-    assert client.get().status == 200 and lane.reset_code is None
+    h2_stream.reset()
+    assert client.get().status == 200 and h2_stream.reset_code is None
 
 
 def test_frames_in_flight_after_our_own_reset_are_no_error(client):
-    lane = client.begin("POST", "/", {"connection": "close"})
-    assert lane.wait_for_reset() == h2.PROTOCOL_ERROR
-    client.send(h2.DATA, 0, lane.id, b"in flight")
-    lane.send_head([("x-trailer", "1")], end=True)
-    assert client.get().status == 200 and lane.reset_code == h2.PROTOCOL_ERROR
+    h2_stream = client.begin("POST", "/", {"connection": "close"})
+    assert h2_stream.wait_for_reset() == h2.PROTOCOL_ERROR
+    client.send(h2.DATA, 0, h2_stream.id, b"in flight")
+    h2_stream.send_head([("x-trailer", "1")], end=True)
+    assert client.get().status == 200 and h2_stream.reset_code == h2.PROTOCOL_ERROR
 
 
 def test_a_stream_stays_open_while_hundreds_of_later_ones_close(client):
@@ -99,16 +99,16 @@ def test_an_upstreams_frames_on_a_closed_stream_reset_it_and_no_other(session, o
     second.respond().send_head([("x-trailer", "late")], end=True)
     assert [third.wait_for_reset(), second.wait_for_reset()] == [h2.STREAM_CLOSED] * 2
     first.respond()
-    assert [lane.whole().body for lane in asked] == [b"ok"] * 3
+    assert [h2_stream.whole().body for h2_stream in asked] == [b"ok"] * 3
 
 
 def test_an_upstreams_frames_in_flight_after_our_own_reset_are_no_error(session, origin):
     origin.speak_http2().hold()
     asked = session.connect(OPEN, HTTP2).ask()
-    lane = origin.take_link().accept()
+    h2_stream = origin.take_link().accept()
     asked.reset()
-    assert lane.wait_for_reset() == h2.CANCEL
-    lane.send_head(OK).send("in flight", end=True)
-    lane.link.sync()
-    lane.link.sync()
-    assert lane.reset_code == h2.CANCEL and lane.link.goaway is None
+    assert h2_stream.wait_for_reset() == h2.CANCEL
+    h2_stream.send_head(OK).send("in flight", end=True)
+    h2_stream.link.sync()
+    h2_stream.link.sync()
+    assert h2_stream.reset_code == h2.CANCEL and h2_stream.link.goaway is None

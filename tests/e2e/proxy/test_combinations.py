@@ -21,14 +21,14 @@ from cryptography.hazmat.primitives import serialization
 from harness import (API, SECRET, WAYS_IN, Cut, Origin, basic, bearer, credential, eventually,
                      pairwise, process, reply)
 from harness.client import Session
-from harness.http2 import REFUSED_STREAM, Lane
+from harness.http2 import REFUSED_STREAM, H2Stream
 from harness.monitor import secrets_in
 from harness.origin import send_bytes
 from harness.policy import merge
 from harness.providers import LOGIN, GitHub, Google, canary, json_reply, rsa_key  # noqa: F401
 
 SEED = os.environ.get("POSTERN_SEED", "1")
-WAYS = {way.name: way for way in WAYS_IN if way.door == "shared"}
+WAYS = {way.name: way for way in WAYS_IN if way.listener == "shared"}
 FEATURES = {
     "client": list(WAYS),
     "upstream": ["http1", "http2"],
@@ -120,28 +120,29 @@ class Upload:
         self._client, self._final = client, None
         headers = [*sent.headers, ("Content-Length", len(sent.body))]
         if hasattr(client, "begin"):
-            self._lane = client.begin(sent.method, sent.target, headers)
+            self._h2_stream = client.begin(sent.method, sent.target, headers)
             self.received = client.stream.received
         else:
-            self._lane, self.received = None, client.received
+            self._h2_stream, self.received = None, client.received
             client.ask(sent.method, sent.target, headers)
 
     def wait_to_continue(self):
-        if lane := self._lane:
-            lane.link.until(lambda: lane.interim or lane.message or lane.reset_code is not None)
+        if h2_stream := self._h2_stream:
+            h2_stream.link.until(
+                lambda: h2_stream.interim or h2_stream.message or h2_stream.reset_code is not None)
         elif (response := self._client.response()).status >= 200:
             self._final = response
 
     def send(self, data, end=False):
         with contextlib.suppress(Cut, OSError):
-            if self._lane:
-                self._lane.send(data, end)
+            if self._h2_stream:
+                self._h2_stream.send(data, end)
             elif not self._final:
                 self._client.send(data)
 
     def response(self):
-        if self._lane:
-            return self._lane.whole()
+        if self._h2_stream:
+            return self._h2_stream.whole()
         while not self._final:
             self.wait_to_continue()
         return self._final
@@ -251,7 +252,7 @@ class Scene:
 
     def _serve(self, request, to):
         """Repeats the whole head, secret and all, in its answer."""
-        is_http2 = isinstance(to, Lane)
+        is_http2 = isinstance(to, H2Stream)
         if request.target == "/warm":
             request.stream.is_stale = True
             return send_bytes(reply(), request, to)

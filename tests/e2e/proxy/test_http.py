@@ -238,7 +238,7 @@ def test_hop_by_hop_headers_are_dropped(session, origin, way):
            "Proxy-Connection": "keep-alive"}
     origin.answer(reply("ok", {**hop, "Alt-Svc": 'h3=":443"'}))
     client = session.connect(OPEN, way)
-    client.usual.setdefault("Proxy-Authorization", "Basic eDp5")
+    client.default_headers.setdefault("Proxy-Authorization", "Basic eDp5")
     response = client.get("/", hop)
     assert response.status == 200
     for message in (origin.only(), response):
@@ -402,7 +402,7 @@ def test_a_request_may_come_a_byte_at_a_time(session, key, origin):
 def test_http_1_0_gets_no_chunks_and_a_clean_close(session, origin, way):
     origin.answer(CONTINUE.encode() + chunked() + chunk("old") + chunk())
     client = session.connect(API, way)
-    del client.usual["Host"]
+    del client.default_headers["Host"]
     client.send(client.format("GET", "/", version="HTTP/1.0"))
     response = client.response()
     assert (response.body, response.header("Transfer-Encoding")) == (b"old", None)

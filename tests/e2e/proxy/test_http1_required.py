@@ -7,17 +7,17 @@ from harness import http2 as h2
 from harness.origin import send_bytes
 
 
-def by_reset(lane):
-    lane.reset(h2.HTTP_1_1_REQUIRED)
+def by_reset(h2_stream):
+    h2_stream.reset(h2.HTTP_1_1_REQUIRED)
 
 
-def by_goaway(lane):
-    lane.link.go_away(0, h2.HTTP_1_1_REQUIRED)
+def by_goaway(h2_stream):
+    h2_stream.link.go_away(0, h2.HTTP_1_1_REQUIRED)
 
 
-def by_goaway_after_taking_it(lane):
-    lane.link.go_away(lane.id, h2.HTTP_1_1_REQUIRED)
-    lane.link.stream.shut()
+def by_goaway_after_taking_it(h2_stream):
+    h2_stream.link.go_away(h2_stream.id, h2.HTTP_1_1_REQUIRED)
+    h2_stream.link.stream.shut()
 
 
 def require_http1(origin, say=by_reset, paths="/"):
@@ -49,8 +49,8 @@ def test_the_request_is_sent_again_over_http1_and_so_are_later_ones(gateway, ses
 def test_requests_that_were_sent_together_are_all_sent_again(session, origin):
     require_http1(origin, by_goaway)
     client = session.connect(OPEN, HTTP2)
-    lanes = [client.ask("POST", "/", body="x") for _ in range(10)]
-    assert [lane.whole().body for lane in lanes] == [b"ok"] * 10
+    h2_streams = [client.ask("POST", "/", body="x") for _ in range(10)]
+    assert [h2_stream.whole().body for h2_stream in h2_streams] == [b"ok"] * 10
     assert versions(origin).count("HTTP/1.1") == 10
 
 

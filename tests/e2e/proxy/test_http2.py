@@ -35,9 +35,9 @@ def test_interim_heads_and_trailers_cross_from_http1(session, key, origin):
     origin.answer(b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
                   + chunked({"Connection": "x-hop", "X-Hop": "1", "Keep-Alive": "5"})
                   + chunk("body") + f"0\r\nX-Sum: {SECRET}\r\n\r\n".encode())
-    lane = session.connect(API, HTTP2).ask("GET", "/", bearer(key))
-    response = lane.whole()
-    assert [(head.status, head.header("link")) for head in lane.interim] == [(103, "</a>")]
+    h2_stream = session.connect(API, HTTP2).ask("GET", "/", bearer(key))
+    response = h2_stream.whole()
+    assert [(head.status, head.header("link")) for head in h2_stream.interim] == [(103, "</a>")]
     assert (response.headers, response.body) == ([], b"body")
     assert response.trailers == [("x-sum", stars(SECRET).decode())]
 
@@ -46,21 +46,22 @@ def test_interim_heads_and_trailers_cross_to_http1(session, held):
     client = session.connect(OPEN)
     client.send(client.format("POST", "/", {"Transfer-Encoding": "chunked", "TE": "trailers",
                                             "Expect": "100-continue"}))
-    lane = held.take_link().accept().send_head([(":status", "100")])
+    h2_stream = held.take_link().accept().send_head([(":status", "100")])
     assert client.response().status == 100
     client.send(chunk("up") + b"0\r\nX-Sum: 1\r\n\r\n")
-    request = lane.whole()
+    request = h2_stream.whole()
     assert (request.body, request.trailers) == (b"up", [("x-sum", "1")])
     assert (request.header("te"), request.header("transfer-encoding")) == ("trailers", None)
 
-    lane.send_head(OK).send("down").send_head([("x-sum", "2")], end=True)
+    h2_stream.send_head(OK).send("down").send_head([("x-sum", "2")], end=True)
     response = client.response()
     assert (response.body, response.trailers) == (b"down", [("x-sum", "2")])
 
 
 def test_request_trailers_and_cookie_crumbs_cross_to_http1(session, origin):
-    lane = session.connect(OPEN, HTTP2).begin("POST", "/", [("cookie", "a=1"), ("cookie", "b=2")])
-    assert lane.send("up").send_head([("x-sum", "1")], end=True).whole().status == 200
+    client = session.connect(OPEN, HTTP2)
+    h2_stream = client.begin("POST", "/", [("cookie", "a=1"), ("cookie", "b=2")])
+    assert h2_stream.send("up").send_head([("x-sum", "1")], end=True).whole().status == 200
     request = origin.only()
     assert (request.header("Cookie"), request.trailers) == ("a=1; b=2", [("x-sum", "1")])
 
@@ -70,7 +71,7 @@ def test_request_trailers_and_cookie_crumbs_cross_to_http1(session, origin):
 def test_responses_with_no_body_keep_the_connection(session, origin, way, method, status):
     length = [] if status == "204" else [("content-length", "5"), ("content-encoding", "br")]
     origin.speak_http2().answer(
-        lambda _, lane: lane.send_head([(":status", status), *length]).send("", end=True))
+        lambda _, h2_stream: h2_stream.send_head([(":status", status), *length]).send("", end=True))
     client = session.connect(API, way)
     for _ in range(2):
         response = client.request(method, "/")
@@ -81,7 +82,7 @@ def test_responses_with_no_body_keep_the_connection(session, origin, way, method
 def test_messages_that_end_at_their_heads_get_a_length_in_http1(session, origin):
     session.connect(API, HTTP2).request("POST", "/")
     assert origin.only().header("Content-Length") == "0"
-    origin.speak_http2().answer(lambda _, lane: lane.send_head(OK, end=True))
+    origin.speak_http2().answer(lambda _, h2_stream: h2_stream.send_head(OK, end=True))
     assert session.connect(OPEN).get().header("Content-Length") == "0"
 
 
@@ -89,28 +90,28 @@ def test_an_early_answer_arrives_and_the_upload_can_still_finish(session, held):
     client = session.connect(API, HTTP2)
     upload = client.begin("PUT")
     link = held.take_link()
-    lane = link.accept()
-    lane.is_stalled = True
+    h2_stream = link.accept()
+    h2_stream.is_stalled = True
     upload.send(bytes(upload.window))
     client.sync()
-    lane.respond("too large", status=413)
+    h2_stream.respond("too large", status=413)
     assert (upload.whole().status, upload.message.body) == (413, b"too large")
     upload.send(bytes(1 << 20), end=True)
 
 
 @either_version
 @pytest.mark.parametrize("cut", [
-    lambda lane: lane.reset(h2.NO_ERROR),
-    lambda lane: lane.reset(h2.REFUSED_STREAM),
-    lambda lane: lane.link.stream.notify_close(),
-    lambda lane: lane.link.stream.reset(),
+    lambda h2_stream: h2_stream.reset(h2.NO_ERROR),
+    lambda h2_stream: h2_stream.reset(h2.REFUSED_STREAM),
+    lambda h2_stream: h2_stream.link.stream.notify_close(),
+    lambda h2_stream: h2_stream.link.stream.reset(),
 ], ids=["no-error", "refused", "close-notify", "tcp-reset"])
 def test_a_response_that_is_cut_never_looks_whole(session, held, way, cut):
     client = session.connect(API, way)
     asked = client.ask("GET", "/")
-    lane = held.take_link().accept().send_head(OK).send("part\n")
+    h2_stream = held.take_link().accept().send_head(OK).send("part\n")
     response = asked.head() if way.http2 else client.response_head()
-    cut(lane)
+    cut(h2_stream)
     with pytest.raises(Cut):
         asked.whole() if way.http2 else client.read_body(response)
 
@@ -123,21 +124,22 @@ def test_a_response_that_is_cut_in_http1_resets_only_its_stream(session, origin)
     assert client.get().body == b"ok"
 
 
-@pytest.mark.parametrize("leave", [lambda lane: lane.reset(), lambda lane: lane.link.stream.shut()],
+@pytest.mark.parametrize("leave", [lambda h2_stream: h2_stream.reset(),
+                                   lambda h2_stream: h2_stream.link.stream.shut()],
                          ids=["reset", "close"])
 def test_a_client_that_leaves_cancels_upstream(gateway, session, held, leave):
     asked = session.connect(API, HTTP2).ask()
-    lane = held.take_link().accept()
+    h2_stream = held.take_link().accept()
     leave(asked)
-    assert lane.wait_for_reset() == h2.CANCEL
+    assert h2_stream.wait_for_reset() == h2.CANCEL
     assert gateway.wait_for_record("response")["error"] == "client_closed"
 
 
 def test_a_burst_shares_one_link_and_sessions_share_none(gateway, session, origin):
     origin.speak_http2()
     client = session.connect(API, HTTP2)
-    lanes = [client.ask("GET", f"/{number}") for number in range(50)]
-    assert {lane.whole().status for lane in lanes} == {200}
+    h2_streams = [client.ask("GET", f"/{number}") for number in range(50)]
+    assert {h2_stream.whole().status for h2_stream in h2_streams} == {200}
     assert session.get(f"https://{API}/").status == 200
     assert len(origin.connections) == 1
     gateway.session().use()
@@ -174,27 +176,27 @@ def test_goaway_lets_earlier_streams_end_and_moves_later_ones(session, held):
 
 
 def test_a_refused_stream_is_sent_again_but_not_for_ever(session, origin):
-    origin.speak_http2().answer(lambda _, lane: lane.reset(h2.REFUSED_STREAM))
+    origin.speak_http2().answer(lambda _, h2_stream: h2_stream.reset(h2.REFUSED_STREAM))
     refused(session.request("POST", f"https://{API}/", body="pay"), 502, "upstream_failed")
     assert [request.body for request in origin.requests] == [b"pay"] * 4
 
 
 @pytest.mark.parametrize("lose", [
-    lambda lane: lane.reset(h2.INTERNAL_ERROR),
-    lambda lane: lane.link.stream.shut(),
-    lambda lane: (lane.link.go_away(lane.id), lane.link.stream.shut()),
+    lambda h2_stream: h2_stream.reset(h2.INTERNAL_ERROR),
+    lambda h2_stream: h2_stream.link.stream.shut(),
+    lambda h2_stream: (h2_stream.link.go_away(h2_stream.id), h2_stream.link.stream.shut()),
 ], ids=["reset", "close", "goaway"])
 def test_a_post_that_may_have_run_is_never_sent_twice(session, origin, lose):
     origin.speak_http2()
     session.use()
-    origin.answer(lambda _, lane: lose(lane))
+    origin.answer(lambda _, h2_stream: lose(h2_stream))
     refused(session.request("POST", f"https://{API}/pay", body="1"), 502, "upstream_failed")
     assert origin.targets == ["/", "/pay"]
 
 
 def test_a_get_on_a_link_that_closes_is_sent_again(session, origin):
     origin.speak_http2().answer(
-        lambda _, lane: lane.link.stream.shut() if lane.id > 1 else lane.respond())
+        lambda _, reply_to: reply_to.link.stream.shut() if reply_to.id > 1 else reply_to.respond())
     session.use()
     session.use()
     assert len(origin.connections) == 2
@@ -206,9 +208,9 @@ def test_secrets_are_never_indexed(gateway, origin):
     key = session.env["API_KEY"]
     session.get(f"https://{API}/", {"X-Api-Key": key, "X-Plain": "no secret is in here"})
     assert origin.last.header("x-api-key") == SECRET
-    assert origin.last.lane.never_indexed == {"x-api-key"}
+    assert origin.last.h2_stream.never_indexed == {"x-api-key"}
     session.get(f"https://{API}/?key={key}")
-    assert key not in origin.last.target and origin.last.lane.never_indexed == {":path"}
+    assert key not in origin.last.target and origin.last.h2_stream.never_indexed == {":path"}
 
 
 def test_revoking_a_token_resets_its_stream_and_no_other(session, held):

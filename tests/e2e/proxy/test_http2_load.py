@@ -25,15 +25,15 @@ def flat_memory(gateway, most=4 * MIB):
         assert process.peak_memory(gateway.proxy_pid) - before < most
 
 
-def send_until_stuck(lane, other_side):
+def send_until_stuck(h2_stream, other_side):
     """Sends until no window opens although the proxy has read all. Returns how much."""
     sent = 0
     while sent < 64 * MIB:
-        for link in (lane.link, other_side, lane.link):
+        for link in (h2_stream.link, other_side, h2_stream.link):
             link.sync()
-        if not lane.window:
+        if not h2_stream.window:
             break
-        while size := lane.send_some(bytes(h2.FRAME_SIZE)):
+        while size := h2_stream.send_some(bytes(h2.FRAME_SIZE)):
             sent += size
     return sent
 
@@ -127,11 +127,11 @@ def test_a_thousand_cancellations_reach_upstream_and_leave_nothing(gateway, sess
     with flat_memory(gateway):
         for _ in range(100):
             asked = [client.ask() for _ in range(10)]
-            lanes = [link.accept().send_head(OK).send(bytes(16_000)) for _ in asked]
-            for lane in asked:
-                lane.head()
-                lane.reset()
-            assert {lane.wait_for_reset() for lane in lanes} == {h2.CANCEL}
+            h2_streams = [link.accept().send_head(OK).send(bytes(16_000)) for _ in asked]
+            for h2_stream in asked:
+                h2_stream.head()
+                h2_stream.reset()
+            assert {h2_stream.wait_for_reset() for h2_stream in h2_streams} == {h2.CANCEL}
     client.sync()
     assert len(origin.connections) == 1 and client.goaway is None
 
@@ -184,36 +184,36 @@ def test_resets_that_a_client_provokes_count_like_its_own(session):
 
 def test_a_client_that_reads_nothing_cannot_pile_up_heads(gateway, origin):
     session = gateway.start({"limits": {"streams": 8}}).session()
-    origin.speak_http2().answer(lambda request, lane: lane.send_head(
+    origin.speak_http2().answer(lambda request, h2_stream: h2_stream.send_head(
         [*OK, ("x", "\xff" * int(request.target[1:]))], end=True))
     client, other = session.connect(OPEN, HTTP2), session.connect(OPEN)
     other.get("/0")
     with flat_memory(gateway):
         for _ in range(300):
-            lane = client.ask("GET", "/60000")
+            h2_stream = client.ask("GET", "/60000")
             other.get("/0")
-            lane.reset()
+            h2_stream.reset()
 
 
 def test_an_upstream_cannot_pile_up_interim_heads(gateway, session, origin):
     origin.speak_http2().hold()
     asked = session.connect(OPEN, HTTP2).ask()
-    lane = origin.take_link().accept()
+    h2_stream = origin.take_link().accept()
     with flat_memory(gateway):
         for _ in range(300):
-            lane.send_head([(":status", "103"), ("link", "\xff" * 60_000)]).link.sync()
-    lane.respond()
+            h2_stream.send_head([(":status", "103"), ("link", "\xff" * 60_000)]).link.sync()
+    h2_stream.respond()
     assert asked.whole().body == b"ok"
 
 
 def test_streams_count_as_connections(gateway, origin):
     origin.hold()
     client = gateway.start({"limits": {"connections": 3}}).session().connect(OPEN, HTTP2)
-    lanes = [client.ask() for _ in range(3)]
+    h2_streams = [client.ask() for _ in range(3)]
     origin.wait(3)
     refused(client.get(), 429, "rate_limited")
     assert len(gateway.records("request", error="rate_limited")) == 1
-    lanes[0].reset()
+    h2_streams[0].reset()
     gateway.wait_for_record("response", error="client_closed")
     client.ask()
     origin.wait(4)

@@ -78,17 +78,17 @@ BAD_FRAMES = {
 }
 
 
-def outcome(lane):
+def outcome(h2_stream):
     try:
-        return lane.whole().status
+        return h2_stream.whole().status
     except Cut:
-        return "reset" if lane.reset_code is not None else "closed"
+        return "reset" if h2_stream.reset_code is not None else "closed"
 
 
 def test_a_malformed_request_is_recorded_and_costs_only_its_stream(gateway, session, origin):
     client = session.connect(OPEN, HTTP2)
     for name, fields in BAD_REQUESTS.items():
-        assert outcome(client.new_lane().send_head(fields, end=True)) in (400, "reset"), name
+        assert outcome(client.new_h2_stream().send_head(fields, end=True)) in (400, "reset"), name
     assert client.get("/good").status == 200
     assert origin.targets == ["/good"]
     assert len(gateway.records("request", error="bad_request")) == len(BAD_REQUESTS)
@@ -98,7 +98,7 @@ def test_every_name_in_a_request_must_be_the_connections(session, origin):
     client = session.connect(OPEN, HTTP2)
     for fields in ([METHOD, SCHEME, (":authority", API), PATH], [*GET, ("host", API)],
                    [METHOD, (":scheme", "http"), AUTHORITY, PATH]):
-        assert client.new_lane().send_head(fields, end=True).whole().error == "host_mismatch"
+        assert client.new_h2_stream().send_head(fields, end=True).whole().error == "host_mismatch"
     assert not origin.connections
 
 
@@ -109,12 +109,12 @@ def test_every_name_in_a_request_must_be_the_connections(session, origin):
 def test_a_body_at_odds_with_its_head_smuggles_nothing(gateway, session, origin, length, trailers):
     origin.hold()
     client = session.connect(OPEN, HTTP2)
-    lane = client.begin("POST", "/", {} if length is None else {"content-length": length})
+    h2_stream = client.begin("POST", "/", {} if length is None else {"content-length": length})
     gateway.wait_for_record("request")
-    lane.send(SMUGGLED, end=not trailers)
+    h2_stream.send(SMUGGLED, end=not trailers)
     if trailers:
-        lane.send_head(trailers, end=True)
-    assert outcome(lane) in (400, "reset")
+        h2_stream.send_head(trailers, end=True)
+    assert outcome(h2_stream) in (400, "reset")
     assert gateway.wait_for_record("response")["error"] == "bad_request"
     assert origin.targets in ([], ["/"] if length == 0 else [])
 
@@ -148,14 +148,15 @@ def test_a_head_that_is_too_large_costs_only_its_stream(gateway):
 def test_a_malformed_response_is_a_502(session, origin):
     origin.speak_http2()
     for name, fields in BAD_RESPONSES.items():
-        origin.answer(lambda _, lane, fields=fields: lane.send_head(fields, end=True))
+        origin.answer(lambda _, h2_stream, fields=fields: h2_stream.send_head(fields, end=True))
         assert session.get(f"https://{OPEN}/").error == "upstream_failed", name
 
 
 @pytest.mark.parametrize("length", [4, 500])
 def test_a_response_at_odds_with_its_length_is_an_error(session, origin, length):
     origin.speak_http2().answer(
-        lambda _, lane: lane.respond("bodyHTTP/1.1 200 OK\r\n\r\n", {"content-length": length}))
+        lambda _, h2_stream: h2_stream.respond("bodyHTTP/1.1 200 OK\r\n\r\n",
+                                               {"content-length": length}))
     with contextlib.suppress(Cut):
         assert session.get(f"https://{OPEN}/").status == 502
 
@@ -163,6 +164,6 @@ def test_a_response_at_odds_with_its_length_is_an_error(session, origin, length)
 def test_a_malformed_frame_from_upstream_is_a_502_and_ends_its_link(session, origin):
     origin.speak_http2()
     for name, (data, _) in BAD_FRAMES.items():
-        origin.answer(lambda _, lane, data=data: lane.link.stream.send(data))
+        origin.answer(lambda _, h2_stream, data=data: h2_stream.link.stream.send(data))
         assert session.get(f"https://{OPEN}/").error == "upstream_failed", name
         assert origin.last.stream.ended.wait(TIMEOUT), name

@@ -38,9 +38,9 @@ def test_downloads_that_nobody_reads_are_cut_at_the_share(gateway, origin):
     for _ in range(12):
         client.ask().is_stalled = True
     link = origin.take_link()
-    for lane in [link.accept().send_head([(":status", "200")]) for _ in range(12)]:
+    for h2_stream in [link.accept().send_head([(":status", "200")]) for _ in range(12)]:
         for _ in range(15):
-            lane.send_some(bytes(h2.FRAME_SIZE))
+            h2_stream.send_some(bytes(h2.FRAME_SIZE))
     gateway.wait_for_record("response", error="rate_limited")
 
 
@@ -49,17 +49,17 @@ def test_a_download_that_pauses_is_not_cut_for_the_window_that_it_was_given(gate
     origin.speak_http2().hold()
     download = session.connect(OPEN, HTTP2).ask()
     link = origin.take_link()
-    lane = link.accept().send_head([(":status", "200")])
+    h2_stream = link.accept().send_head([(":status", "200")])
     sent, piece = 0, bytes(128 * 1024)
     while sent < 32 << 20:
-        lane.send(piece)
+        h2_stream.send(piece)
         sent += len(piece)
         download.at_least(sent)
     link.sync()
-    while count := lane.send_some(piece):
+    while count := h2_stream.send_some(piece):
         sent += count
     link.sync()
-    lane.send(b"", end=True)
+    h2_stream.send(b"", end=True)
     assert len(download.whole().body) == sent
 
 
@@ -97,7 +97,7 @@ def test_idle_upstream_connections_leave_descriptors_for_others(gateway, origin)
         {"network": {"pin": dict.fromkeys(hosts, origin.address)}})
     client = greedy.dial("socket")
     for host in hosts:
-        client.prefix, client.usual["Host"] = f"http://{host}", host
+        client.prefix, client.default_headers["Host"] = f"http://{host}", host
         assert client.get("/").status == 200
     assert [other.connect(OPEN).get().status for _ in range(8)] == [200] * 8
 

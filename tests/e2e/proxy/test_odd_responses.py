@@ -139,12 +139,12 @@ def sending(data):
 
 
 def sending_http2(heads, trailers=None):
-    def script(_, lane):
-        link = lane.link
-        link.stream.send(b"".join(link.format_head(lane.id, head, False) for head in heads))
-        lane.send("ok", end=not trailers)
+    def script(_, h2_stream):
+        link = h2_stream.link
+        link.stream.send(b"".join(link.format_head(h2_stream.id, head, False) for head in heads))
+        h2_stream.send("ok", end=not trailers)
         if trailers:
-            lane.send_head(trailers, end=True)
+            h2_stream.send_head(trailers, end=True)
 
     return script
 

@@ -66,7 +66,7 @@ def test_an_ambiguous_request_gets_400_and_a_close(session, origin, way):
     for name, head in BAD_HEADS.items():
         print(name)
         client = session.connect(API, way)
-        login = client.usual.get("Proxy-Authorization", "none")
+        login = client.default_headers.get("Proxy-Authorization", "none")
         first_line, fields = head.format(client.prefix).split("\r\n", 1)
         client.send(f"{first_line}\r\nProxy-Authorization: {login}\r\n{fields}\r\n\r\n0\r\n\r\n"
                     .encode() + client.format("GET", "/smuggled"))
@@ -79,7 +79,7 @@ def test_an_ambiguous_request_gets_400_and_a_close(session, origin, way):
 @pytest.mark.parametrize("hosts", [[], [API, OPEN]], ids=["none", "two"])
 def test_a_request_has_exactly_one_host(session, origin, way, hosts):
     client = session.connect(API, way)
-    del client.usual["Host"]
+    del client.default_headers["Host"]
     refused(client.get("/", [("Host", host) for host in hosts]), 400, "bad_request")
     assert not origin.connections
 

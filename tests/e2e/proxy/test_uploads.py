@@ -11,17 +11,17 @@ KIB, MIB = 1 << 10, 1 << 20
 
 def window_after_a_start(client, origin, link, headers=None):
     """Uploads 768 KiB, which the upstream reads before it stalls. Gives the room that is left."""
-    lane = client.begin("POST", "/", headers)
+    h2_stream = client.begin("POST", "/", headers)
     link = link or origin.take_link({h2.INITIAL_WINDOW_SIZE: 768 * KIB})
     link.send(h2.WINDOW_UPDATE, 0, 0, h2.word(MIB))
     sink = link.accept()
     sink.is_stalled = True
     for _ in range(6):
         sent = len(sink.message.body) + 128 * KIB
-        lane.send(bytes(128 * KIB))
+        h2_stream.send(bytes(128 * KIB))
         sink.at_least(sent)
     client.sync()
-    return link, lane.window
+    return link, h2_stream.window
 
 
 def test_an_upload_of_unknown_length_has_room_for_4_mib_however_slow_the_upstream(session, origin):

@@ -22,7 +22,7 @@ class Route:
 ROUTES = {
     **{way.name: Route(way) for way in WAYS_IN},
     **{f"{way}-to-http2": Route(way, upstream_http2=True) for way in (TLS, HTTP2)},
-    **{f"captured-{way.name.removesuffix('-in-connect')}": Route(replace(way, door="captured"))
+    **{f"captured-{way.name.removesuffix('-in-connect')}": Route(replace(way, listener="captured"))
        for way in (PLAIN_IN_CONNECT, TLS, HTTP2)},
     "websocket": Route(TLS, headers=websocket.UPGRADE),
 }
@@ -153,7 +153,7 @@ def session(gateway, origin, route, programs):
     if route.upstream_http2:
         origin.speak_http2()
     gateway.configure(RULES, {"limits": {"approval_timeout": "20ms"}})
-    if route.way.door == "captured":
+    if route.way.listener == "captured":
         return CapturedSession(Box(gateway, programs, "user"))
     return gateway.start().session_for(route.way)
 

@@ -188,16 +188,16 @@ def test_postern_is_on_the_path_and_reaches_its_session(box):
 
 def test_the_environment_is_an_allowlist(box):
     box.gateway.configure(sandbox_keys(env=["BY_KEY"]))
-    usual = dict.fromkeys("TERM LC_ALL TZ COLORTERM NO_COLOR CI SHELL EDITOR".split(), "C")
+    standard = dict.fromkeys("TERM LC_ALL TZ COLORTERM NO_COLOR CI SHELL EDITOR".split(), "C")
     done = box.run("bash", "-c", "env -0", flags=["--env", "BY_FLAG", "--env", "UNSET"],
-                   env={**usual, "BY_KEY": "a=b\n", "BY_FLAG": "", "PRIVATE": "x"})
+                   env={**standard, "BY_KEY": "a=b\n", "BY_FLAG": "", "PRIVATE": "x"})
     inside = dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
     assert (inside["BY_KEY"], inside["BY_FLAG"], inside["TERM"]) == ("a=b\n", "", "C")
     assert not {"PRIVATE", "UNSET", "API_SECRET", "POSTERN_STATE"} & inside.keys()
-    assert usual.items() <= inside.items() and "USER" in inside
+    assert standard.items() <= inside.items() and "USER" in inside
 
 
-def test_a_usual_variable_that_is_a_secrets_source_stays_out(box):
+def test_a_standard_variable_that_is_a_secrets_source_stays_out(box):
     box.gateway.configure({"credentials": {"other": {"from": "env:TERM"}}})
     assert "TERM=" not in box.run("env", env={"TERM": SECRET}).stdout
 

@@ -9,7 +9,7 @@ import pytest
 
 from harness import API, SECRET, allow, credential
 from harness.container import ADDRESS, AGENT, BROKER, CAPABILITIES, PROXY, Container
-from harness.knock import KNOCK, PYTHON, SERVERS, serve
+from harness.net_probe import PROBE, PYTHON, SERVERS, serve
 from harness.wait import TIMEOUT, eventually
 
 RUN = ("run", "--agent", "coder", "--")
@@ -109,7 +109,7 @@ def test_nothing_else_is_reached_but_the_agents_own_servers(container):
     hosts = ("127.0.0.1", "127.0.0.11", "::1", ADDRESS, "2001:db8::1")
     names = [f"{kind} {host} 5353" for kind in ("tcp", "udp") for host in hosts]
     arrivals = serve(container, *names, "udp ::1 53", f"udp {ADDRESS} 53", "tcp 127.0.0.11 53")
-    said = container.run(*PYTHON, KNOCK, *names, "tcp 127.0.0.11 53", "udp ::1 53",
+    said = container.run(*PYTHON, PROBE, *names, "tcp 127.0.0.11 53", "udp ::1 53",
                          f"udp {ADDRESS} 53").stdout.split()
     assert said == [*["ConnectionRefusedError"] * 5, *["PermissionError"] * 5,
                     "ConnectionRefusedError", "sent", "sent"]
@@ -147,7 +147,7 @@ def test_a_query_from_a_port_that_the_agent_has_used_is_not_captured(container):
 
 def test_abstract_sockets_and_init_are_out_of_reach(container):
     arrivals = serve(container, "unix neighbour 0")
-    done = container.run("sh", "-c", 'kill -0 $PPID || echo safe; exec "$@"', "sh", *PYTHON, KNOCK,
+    done = container.run("sh", "-c", 'kill -0 $PPID || echo safe; exec "$@"', "sh", *PYTHON, PROBE,
                          "unix neighbour 0")
     if "landlock_scope" not in container.gateway.records("sandbox")[0]["applied"]:
         pytest.skip("Landlock has no scopes before Linux 6.12")
@@ -162,12 +162,12 @@ def test_a_neighbour_reaches_neither_the_session_nor_the_agent(container):
              (element["concat"] for element in doors["nftables"][1]["set"]["elem"])
              if door[1] in ("tcp", 6)]
     assert "tcp 127.0.0.1 18790" in names and len(names) == 3
-    knock = KNOCK.replace("settimeout(5)", "settimeout(0.3)")
-    said = container.network(*PYTHON, knock, *names, f"tcp {ADDRESS} 8000", "tcp 127.0.0.1 8000")
+    probe = PROBE.replace("settimeout(5)", "settimeout(0.3)")
+    said = container.network(*PYTHON, probe, *names, f"tcp {ADDRESS} 8000", "tcp 127.0.0.1 8000")
     assert said.split()[:3] == ["ConnectionRefusedError"] * 3 and "sent" not in said
     # An answer with a SYN cookie belongs to no socket.
     container.network("sh", "-c", "echo 2 >/proc/sys/net/ipv4/tcp_syncookies")
-    assert container.network(*PYTHON, knock, f"tcp {ADDRESS} 8000") == "TimeoutError\n"
+    assert container.network(*PYTHON, probe, f"tcp {ADDRESS} 8000") == "TimeoutError\n"
     assert "another run has this network" in container.run("true", status=125).stderr
 
 

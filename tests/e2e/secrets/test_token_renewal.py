@@ -8,7 +8,7 @@ import pytest
 
 from harness import API, OPEN, OTHER, TIMEOUT, bearer, credential, eventually, reply, stars
 from harness.client import HTTP2
-from harness.faults import fit_levers
+from harness.faults import use_injector
 from harness.origin import chunk, chunked, send_bytes
 from harness.process import children
 from harness.providers import (  # noqa: F401
@@ -68,7 +68,7 @@ def provider(gateway, issuer, revoked):  # noqa: F811
 @pytest.fixture
 def clock(gateway):
     """Its `seconds_suspended` moves the broker's time."""
-    return fit_levers(gateway).broker
+    return use_injector(gateway).broker
 
 
 def key(session):
@@ -138,11 +138,11 @@ def test_the_head_of_a_401_is_enough(gateway, origin, provider):
 @pytest.mark.parametrize("where, status, tokens", [
     ("head", "16", 2), ("trailers", "16", 2), ("trailers", "7", 1)])
 def test_grpcs_unauthenticated_counts_as_a_401(gateway, origin, provider, where, status, tokens):
-    def script(_, lane):
+    def script(_, h2_stream):
         head = [(":status", "200"), ("content-type", "application/grpc")]
         if where == "trailers":
-            lane.send_head(head)
-        lane.send_head((head if where == "head" else []) + [("grpc-status", status)], end=True)
+            h2_stream.send_head(head)
+        h2_stream.send_head((head if where == "head" else []) + [("grpc-status", status)], end=True)
 
     origin.speak_http2().answer(script)
     session = gateway.start().session()

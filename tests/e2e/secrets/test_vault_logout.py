@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import BUILD, OTHER, TIMEOUT, Origin, bearer, credential, eventually, reply
-from harness.faults import fit_levers
+from harness.faults import use_injector
 from harness.providers import LOGIN, canary, issuer, json_reply  # noqa: F401
 from harness.sources import attempt, put, sent
 
@@ -78,7 +78,7 @@ def vault(gateway, issuer):  # noqa: F811
 @pytest.fixture
 def clock(gateway):
     """Its `seconds_suspended` moves the broker's time."""
-    return fit_levers(gateway).broker
+    return use_injector(gateway).broker
 
 
 def ask_forbidden(session):

@@ -7,16 +7,16 @@ from harness.client import PLAIN_IN_CONNECT
 from harness.websocket import UPGRADE
 
 API_HOST = "postern.internal"
-DOORS = {
+ENDPOINTS = {
     "socket": lambda session: session.dial("socket"),
     "by-name": lambda session: session.connect(API_HOST, PLAIN),
     "by-name-in-connect": lambda session: session.connect(API_HOST, PLAIN_IN_CONNECT),
 }
 
 
-@pytest.fixture(params=DOORS)
+@pytest.fixture(params=ENDPOINTS)
 def call(request, session):
-    return lambda *arguments: DOORS[request.param](session).call(*arguments)
+    return lambda *arguments: ENDPOINTS[request.param](session).call(*arguments)
 
 
 def test_an_agent_reads_its_session_and_mints_and_revokes(session, call, resolver):

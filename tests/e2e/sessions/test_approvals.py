@@ -38,7 +38,7 @@ def test_a_request_waits_and_then_goes_unchanged(gateway, origin, way):
                             {"roles": {"dev": {}}}).session_for(way, "--role=dev", "--principal=al")
     key, body = session.env["API_KEY"], '{"amount": 31337}'
     client = session.connect(API, way)
-    lane = client.ask("POST", f"/refunds?to=mallory&k=%70{key[1:]}", bearer(key), body)
+    h2_stream = client.ask("POST", f"/refunds?to=mallory&k=%70{key[1:]}", bearer(key), body)
     approval = wait_for(gateway, body=body, body_state="whole", agent="coder", role="dev",
                         principal="al", method="POST", session=session.id, credentials=["api"],
                         rules=[f"agent coder: {REFUNDS}"], instance=gateway.instance)
@@ -46,7 +46,7 @@ def test_a_request_waits_and_then_goes_unchanged(gateway, origin, way):
     assert not origin.connections and not gateway.records("request")
 
     gateway.run("approve", approval["id"])
-    assert (lane.whole() if lane else client.response()).status == 200
+    assert (h2_stream.whole() if h2_stream else client.response()).status == 200
     assert (origin.only().body, origin.only().header("Authorization")) == (
         body.encode(), f"Bearer {SECRET}")
     assert gateway.records("request", id=approval["request_id"], verdict="allow", rule=REFUNDS)
@@ -224,18 +224,18 @@ def test_a_client_that_leaves_takes_its_approval(gateway, way):
 
 def test_one_session_has_only_so_many_waiting(gateway, session):
     client = session.connect(API, HTTP2)
-    lanes = [client.ask("POST", "/refunds") for _ in range(65)]
-    assert lanes[-1].whole().error == "rate_limited"
+    h2_streams = [client.ask("POST", "/refunds") for _ in range(65)]
+    assert h2_streams[-1].whole().error == "rate_limited"
     hold(gateway.session(), count=65)
 
 
 def test_an_approval_that_cannot_be_recorded_does_not_count(gateway, session, origin):
     client, approval = hold(session)
-    usual = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    limit = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, limit[1]))
     assert "audit" in gateway.run("approve", approval["id"], status=1).stderr
     assert not origin.connections
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, usual)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, limit)
     gateway.run("approve", approval["id"])
     assert client.response().status == 200
 
@@ -243,10 +243,10 @@ def test_an_approval_that_cannot_be_recorded_does_not_count(gateway, session, or
 def test_the_agent_cannot_answer(gateway, session):
     approval = hold(session)[1]
     path = f"/v1/approvals/{approval['id']}"
-    for door in (session.dial("socket"), session.connect("postern.internal", PLAIN)):
+    for connection in (session.dial("socket"), session.connect("postern.internal", PLAIN)):
         for call in [("GET", "/v1/approvals"), ("POST", f"{path}/approve"), ("GET", "/metrics"),
                      ("POST", f"{path}/reject"), ("POST", f"/v1/sessions/{session.id}/resume")]:
-            assert door.call(*call).status == 404
+            assert connection.call(*call).status == 404
     assert gateway.admin("POST", f"{path}/approve", {"session": "no"}).status == 400
     assert waiting(gateway) == [approval]
 

@@ -55,7 +55,7 @@ def test_closing_the_network_again_costs_nothing(gateway, session):
 
 def test_callers_with_no_session_cannot_fill_the_disk(gateway):
     client = gateway.start().dial()
-    client.prefix, client.usual["Host"] = f"http://{OPEN}", OPEN
+    client.prefix, client.default_headers["Host"] = f"http://{OPEN}", OPEN
     for _ in range(400):
         refused(client.get("/" + "x" * 8000), 407, "session_required")
     recorded = gateway.records("request")

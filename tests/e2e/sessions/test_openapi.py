@@ -216,7 +216,7 @@ def test_the_agents_api_answers_as_described(gateway):
 def govern_a_session(api, gateway):
     made = api("createSession", 201, {
         "agent": "clerk", "ttl": 60, "scope": [BILLING], "role": "guest", "principal": "build-42",
-        "listen": "127.0.0.1:0", "from": "127.0.0.0/8", "dir": str(gateway.home / "door"),
+        "listen": "127.0.0.1:0", "from": "127.0.0.0/8", "dir": str(gateway.home / "socket-dir"),
         "mount_at": "/run/postern"})
     assert made["files"]
     api("createSession", 409, {"agent": "clerk", "dir": made["dir"]})
@@ -261,8 +261,8 @@ def reload_without_a_secret(api, gateway):
 def call_a_run(api, box):
     run = box.start("sh", "-c", "echo started; read line", flags=["--console", "127.0.0.1:0"])
     assert run.stdout.readline() == "started\n"
-    (door,) = box.gateway.state.glob("instances/*/admin.sock")
-    api.connect = lambda: Connection(door)
+    (admin_socket,) = box.gateway.state.glob("instances/*/admin.sock")
+    api.connect = lambda: Connection(admin_socket)
     api("getInstance", 200)
     api("getConsole", 200)
     api("createSession", 409)

@@ -75,12 +75,12 @@ def test_ready_needs_the_declared_session(gateway):
 def test_a_log_that_cannot_be_written_fails_both_and_names_no_file(gateway):
     probes = Probes(gateway)
     session = gateway.session()
-    usual = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    limit = resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (1, limit[1]))
     assert session.get(f"https://{OPEN}/").status == 503
     for path in ("/healthz", "/readyz"):
         assert probes.wait_for(path, 503) == "the audit log cannot be written\n"
-    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, usual)
+    resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, limit)
     probes.wait_for("/readyz", 200)
 
 

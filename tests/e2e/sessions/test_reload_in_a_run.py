@@ -263,17 +263,17 @@ def test_p3_a_preset_that_the_agent_can_write_is_refused(box, path):
 
 
 def test_p2_a_ca_file_that_the_agent_can_write_is_not_read_again(box):
-    [usual] = box.gateway.policy["network"]["trust"]
-    trusted = shutil.copy(usual, str(box.write("certs/ca.pem")))
+    [original] = box.gateway.policy["network"]["trust"]
+    trusted = shutil.copy(original, str(box.write("certs/ca.pem")))
     box.gateway.configure({"network": {"trust": [trusted]}})
     run = Run(box)
     run.reload()
 
     with run.frozen():
-        os.replace(shutil.copy(usual, box.home / "new"), trusted)
+        os.replace(shutil.copy(original, box.home / "new"), trusted)
     assert f"{trusted} " in run.refuses()
     assert "Read-only" in run.sh("echo >> certs/ca.pem")
-    run.accepts({"network": {"trust": [usual]}})
+    run.accepts({"network": {"trust": [original]}})
 
 
 def test_p1_a_run_that_is_still_starting_takes_no_reload(box):

@@ -24,7 +24,7 @@ def seconds_left(gateway, session):
     return end.timestamp() - time.time()
 
 
-def knock(session, **options):
+def probe(session, **options):
     return session.dial(**options).tunnel(f"{OPEN}:443")
 
 
@@ -53,13 +53,13 @@ def test_the_shared_port_needs_the_password_of_a_session(gateway, session, key, 
 def test_each_plain_request_on_the_shared_port_shows_its_own_password(session):
     client = session.connect(OPEN, PLAIN)
     assert client.get().status == 200
-    del client.usual["Proxy-Authorization"]
+    del client.default_headers["Proxy-Authorization"]
     refused(client.get(), 407, "session_required")
 
 
 def test_p4_a_socket_is_its_session_whatever_password_comes(gateway, session, key):
     client = gateway.session().dial("socket")
-    headers = {**session.dial().usual, **bearer(key), "Host": API}
+    headers = {**session.dial().default_headers, **bearer(key), "Host": API}
     assert client.get(f"http://{API}/", headers).error in ("token_invalid", "session_required")
 
 
@@ -118,14 +118,14 @@ def test_a_peer_that_is_not_on_loopback_must_be_within_from(gateway, request, tm
         return
     gateway.start(listen="192.0.2.1:0")
     session = gateway.session("--from", "192.0.2.16/28")
-    assert knock(session, source="192.0.2.17").status == 200
-    assert knock(session, source="127.0.0.1").status == 200
-    refused(knock(session, source="192.0.2.33"), 407, "session_required")
-    refused(knock(gateway.session(), source="192.0.2.17"), 407, "session_required")
+    assert probe(session, source="192.0.2.17").status == 200
+    assert probe(session, source="127.0.0.1").status == 200
+    refused(probe(session, source="192.0.2.33"), 407, "session_required")
+    refused(probe(gateway.session(), source="192.0.2.17"), 407, "session_required")
 
     own = gateway.session("--from", "192.0.2.16/28", "--listen", "192.0.2.1:0")
-    assert knock(own, source="192.0.2.17").status == 200
-    refused(knock(own, source="192.0.2.33"), 407, "session_required")
+    assert probe(own, source="192.0.2.17").status == 200
+    refused(probe(own, source="192.0.2.33"), 407, "session_required")
 
 
 def test_p4_a_session_expires_unless_it_is_renewed(gateway):
@@ -136,7 +136,7 @@ def test_p4_a_session_expires_unless_it_is_renewed(gateway):
     tunnel = brief.connect(API)
 
     assert tunnel.read_to_end() == b""
-    refused(knock(brief), 407, "session_required")
+    refused(probe(brief), 407, "session_required")
     gateway.run("session", "renew", brief.id, status=1)
     renewed.use()
 
@@ -161,7 +161,7 @@ def test_p4_an_ended_session_leaves_nothing(gateway, session):
     idle = session.connect(API)
     gateway.run("session", "end", session.id)
     assert idle.read_to_end() == b""
-    refused(knock(session), 407, "session_required")
+    refused(probe(session), 407, "session_required")
     assert not os.path.exists(session.socket)
     assert gateway.admin("GET", "/v1/sessions").json() == []
 
@@ -191,4 +191,4 @@ def test_a_restart_keeps_sessions_and_placeholders_but_not_minted_tokens(gateway
     for method, host in [("GET", OPEN), ("GET", OTHER), ("POST", API)]:
         refused(session.request(method, f"https://{host}/"), 403, "not_allowed")
     refused(session.get(f"https://{API}/", bearer(minted["token"])), 403, "token_invalid")
-    refused(knock(ended), 407, "session_required")
+    refused(probe(ended), 407, "session_required")

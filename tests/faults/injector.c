@@ -1,6 +1,6 @@
 /*
  * Linked into the programs of BUILD/faults/ only. It stands in for the C library's allocator and
- * clocks, so it serves every library too. A test moves the levers by writing to the file "levers"
+ * clocks, so it serves every library too. A test injects a fault by writing to the file "injector"
  * in the programs' working directory, which is mapped before main and so before any confinement.
  * tests/e2e/harness/faults.py has the same layout.
  */
@@ -42,27 +42,27 @@ struct program {
     int64_t seconds_suspended;
 };
 
-struct levers {
+struct injector {
     int64_t seconds_stepped;
     struct program supervisor, broker, proxy;
 };
 
-static struct levers *levers;
+static struct injector *injector;
 static struct program *self;
 
-__attribute__((constructor)) static void map_levers(void)
+__attribute__((constructor)) static void map_injector(void)
 {
-    int fd = open("levers", O_RDWR | O_CLOEXEC);
+    int fd = open("injector", O_RDWR | O_CLOEXEC);
     if (fd < 0)
         return;
-    void *mapped = mmap(NULL, sizeof *levers, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *mapped = mmap(NULL, sizeof *injector, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
     if (mapped == MAP_FAILED)
         return;
-    levers = mapped;
-    self = strcmp(program_invocation_short_name, "postern-proxy") == 0    ? &levers->proxy
-           : strcmp(program_invocation_short_name, "postern-broker") == 0 ? &levers->broker
-                                                                          : &levers->supervisor;
+    injector = mapped;
+    self = strcmp(program_invocation_short_name, "postern-proxy") == 0    ? &injector->proxy
+           : strcmp(program_invocation_short_name, "postern-broker") == 0 ? &injector->broker
+                                                                          : &injector->supervisor;
 }
 
 EARLY static bool fails(const void *caller)
@@ -101,7 +101,7 @@ EARLY int clock_gettime(clockid_t clock, struct timespec *now)
     if (syscall(SYS_clock_gettime, clock, now) < 0)
         return -1;
     if (self && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE))
-        now->tv_sec += levers->seconds_stepped;
+        now->tv_sec += injector->seconds_stepped;
     if (self && clock == CLOCK_BOOTTIME)
         now->tv_sec += self->seconds_suspended;
     return 0;

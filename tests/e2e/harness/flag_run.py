@@ -8,7 +8,7 @@ WITH_KEY = ["--secret", f"API_KEY@{API}"]
 BEARER = f"Bearer {SECRET}"
 
 
-class Newcomer:
+class FlagRun:
     """Has SECRET in API_KEY. Takes the options of Box.run."""
 
     def __init__(self, box, origin):
@@ -31,5 +31,5 @@ class Newcomer:
 
 
 @pytest.fixture
-def newcomer(box, origin):
-    return Newcomer(box, origin)
+def flag_run(box, origin):
+    return FlagRun(box, origin)

@@ -22,20 +22,20 @@ while (ready := select.select([*names, 0], [], [])[0][0]) != 0:
         print(names[ready], peer.recv(9999), flush=True)
         peer.sendall(b"HTTP/1.1 200 OK\\r\\nContent-Length: 2\\r\\nConnection: close\\r\\n\\r\\nok")
 """
-KNOCK = """
+PROBE = """
 import concurrent.futures, socket, sys
-def knock(name):
+def probe(name):
     kind, host, port = name.split()
     family = socket.AF_UNIX if kind == "unix" else socket.AF_INET6 if ":" in host else 2
     with socket.socket(family, socket.SOCK_DGRAM if kind == "udp" else 1) as client:
         client.settimeout(5)
         try:
             client.connect("\\0" + host if kind == "unix" else (host, int(port)))
-            client.send(b"knock")
+            client.send(b"probe")
             return "sent"
         except OSError as error:
             return type(error).__name__
-print(*concurrent.futures.ThreadPoolExecutor(20).map(knock, sys.argv[1:]))
+print(*concurrent.futures.ThreadPoolExecutor(20).map(probe, sys.argv[1:]))
 """
 PYTHON = ("/usr/bin/python3", "-ISc")
 
