@@ -21,7 +21,7 @@ static const char reserved[] = "a reserved address";
 /* After IANA's special-purpose address registries. The first row that holds an address decides. */
 static const struct {
     struct cidr range;
-    const char *objection;
+    const char *restriction;
 } classes[] = {
     {V4(32, 169, 254, 169, 254), metadata},
     {V4(32, 169, 254, 170, 2), metadata},
@@ -164,7 +164,7 @@ static const char *class_of(const struct address *address)
 {
     for (size_t i = 0; i < COUNT_OF(classes); i++) {
         if (range_holds(&classes[i].range, address))
-            return classes[i].objection;
+            return classes[i].restriction;
     }
     return reserved;
 }
@@ -175,6 +175,7 @@ bool address_is_loopback(const struct address *address)
     return class_of(&plain) == loopback;
 }
 
+/* P3: the dialler refuses any address that this gives a class. */
 const char *address_restriction(const struct address *address, const struct address *own,
                                 size_t own_count)
 {
@@ -182,17 +183,17 @@ const char *address_restriction(const struct address *address, const struct addr
     if (!address_embedded(&judged, address))
         judged = *address;
 
-    const char *objection = class_of(&judged);
-    if (!objection && range_holds(&teredo, address)) {
+    const char *restriction = class_of(&judged);
+    if (!restriction && range_holds(&teredo, address)) {
         /* Packets go to the Teredo server too. */
         struct address server = ipv4_within(address, 4, 0);
-        objection = class_of(&server);
+        restriction = class_of(&server);
     }
-    for (size_t i = 0; i < own_count && !objection; i++) {
+    for (size_t i = 0; i < own_count && !restriction; i++) {
         if (address_equal(&own[i], address) || address_equal(&own[i], &judged))
-            objection = "an address of this host";
+            restriction = "an address of this host";
     }
-    return objection;
+    return restriction;
 }
 
 bool cidr_parse(struct cidr *cidr, struct span text, struct error *err)

@@ -32,7 +32,7 @@ bool address_is_loopback(const struct address *address);
 MUST_USE bool address_embedded(struct address *embedded, const struct address *address);
 
 /*
- * NULL for a public address. Otherwise why it is out of bounds, to follow "it is": "a loopback
+ * NULL for a public address. Otherwise its class, as words to follow "it is": "a loopback
  * address", "a cloud metadata address". `own` lists this host's addresses. An IPv6 address that
  * embeds an IPv4 one (mapped, NAT64, 6to4, Teredo) is judged as that one.
  */

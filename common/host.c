@@ -11,7 +11,7 @@ static bool is_label_char(char c)
     return ascii_is_alnum(c) || c == '-' || c == '_';
 }
 
-/* What resolvers and browsers read as part of an IPv4 address. */
+/* Whether resolvers and browsers would read the label as a part of an IPv4 address. */
 static bool is_number(struct span label)
 {
     bool is_hex = span_take_prefix_nocase(&label, SPAN("0x"));

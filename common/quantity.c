@@ -10,12 +10,12 @@
 #define SHOWN_LENGTH_MAX 24
 
 /* Tables run from the largest unit down. A unit is written out by its first name. */
-struct unit {
-    uint64_t worth;
+struct quantity_unit {
+    uint64_t factor;
     const char *names;
 };
 
-static const struct unit time_units[] = {
+static const struct quantity_unit time_units[] = {
     {7 * DAY, "w week weeks"},
     {DAY, "d day days"},
     {3600 * SECOND, "h hr hrs hour hours"},
@@ -25,7 +25,7 @@ static const struct unit time_units[] = {
     {0},
 };
 
-static const struct unit size_units[] = {
+static const struct quantity_unit size_units[] = {
     {UINT64_C(1) << 40, "T TB Ti TiB"},
     {UINT64_C(1) << 30, "G GB Gi GiB"},
     {MIB, "M MB Mi MiB"},
@@ -34,20 +34,20 @@ static const struct unit size_units[] = {
     {0},
 };
 
-static uint64_t worth_of(const struct unit *units, struct span name)
+static uint64_t factor_of(const struct quantity_unit *units, struct span name)
 {
-    for (; units->worth; units++) {
+    for (; units->factor; units++) {
         for (struct span names = span_of(units->names); names.len;) {
             if (span_equal_nocase(span_take_until(&names, ' '), name))
-                return units->worth;
+                return units->factor;
         }
     }
     return 0;
 }
 
-/* Takes a number and its unit. `bare` is the worth of no unit at all, or 0 if one is needed. */
-static bool take_term(struct span *cursor, const struct unit *units, uint64_t bare, uint64_t most,
-                      uint64_t *value)
+/* Takes a number and its unit. `bare` is the factor of no unit at all, or 0 if one is needed. */
+static bool take_term(struct span *cursor, const struct quantity_unit *units, uint64_t bare,
+                      uint64_t most, uint64_t *value)
 {
     struct span whole = span_take_while(cursor, ascii_is_digit);
     struct span fraction =
@@ -55,21 +55,22 @@ static bool take_term(struct span *cursor, const struct unit *units, uint64_t ba
     *cursor = span_trim(*cursor);
     struct span name = span_take_while(cursor, ascii_is_letter);
     *cursor = span_trim(*cursor);
-    uint64_t worth = name.len || cursor->len ? worth_of(units, name) : bare;
+    uint64_t factor = name.len || cursor->len ? factor_of(units, name) : bare;
 
     uint64_t count;
     uint64_t part;
-    REQUIRE(worth && fraction.len <= FRACTION_DIGITS_MAX);
-    REQUIRE(span_to_number(whole, most / worth, &count) &&
+    REQUIRE(factor && fraction.len <= FRACTION_DIGITS_MAX);
+    REQUIRE(span_to_number(whole, most / factor, &count) &&
             span_to_number(fraction, UINT32_MAX, &part));
-    part *= worth;
+    part *= factor;
     for (size_t i = 0; i < fraction.len; i++)
         part /= 10;
-    *value = count * worth + part;
+    *value = count * factor + part;
     return true;
 }
 
-static bool refuse(struct span text, const char *kind, const char *examples, struct error *err)
+static bool fail_invalid(struct span text, const char *kind, const char *examples,
+                         struct error *err)
 {
     AUTO_BUF struct buf shown = {0};
     text_add_escaped(&shown, span_head(text, SHOWN_LENGTH_MAX));
@@ -85,7 +86,7 @@ bool quantity_parse_duration(struct span text, int64_t *milliseconds, struct err
     do {
         uint64_t term;
         if (!take_term(&rest, time_units, bare, DURATION_MAX, &term) || total + term > DURATION_MAX)
-            return refuse(text, "duration", "90s, 15m, 8h or 7d", err);
+            return fail_invalid(text, "duration", "90s, 15m, 8h or 7d", err);
         total += term;
         bare = 0;
     } while (rest.len);
@@ -97,11 +98,11 @@ bool quantity_parse_size(struct span text, uint64_t *bytes, struct error *err)
 {
     struct span rest = span_trim(text);
     if (!take_term(&rest, size_units, 1, SIZE_MAX_BYTES, bytes) || rest.len)
-        return refuse(text, "size", "4096, 64K, 16M or 4G", err);
+        return fail_invalid(text, "size", "4096, 64K, 16M or 4G", err);
     return true;
 }
 
-/* A mark between digits counts only before a group of three, so that 1,5 is never fifteen. */
+/* A separator between digits counts only before a group of three, so that 1,5 is never fifteen. */
 bool quantity_parse_number(struct span text, uint64_t *number, struct error *err)
 {
     AUTO_BUF struct buf digits = {0};
@@ -110,16 +111,16 @@ bool quantity_parse_number(struct span text, uint64_t *number, struct error *err
     while (buf_len(&digits) && rest.len >= 4 && (rest.ptr[0] == '_' || rest.ptr[0] == ','))
         buf_add(&digits, span_skip(span_take(&rest, 4), 1));
     if (rest.len || !span_to_number(buf_span(&digits), UINT64_MAX, number))
-        return refuse(text, "whole number", "100 or 10000", err);
+        return fail_invalid(text, "whole number", "100 or 10000", err);
     return true;
 }
 
-static void format(struct buf *out, const struct unit *units, uint64_t value)
+static void format(struct buf *out, const struct quantity_unit *units, uint64_t value)
 {
-    while (units->worth > 1 && (value == 0 || value % units->worth))
+    while (units->factor > 1 && (value == 0 || value % units->factor))
         units++;
     struct span names = span_of(units->names);
-    buf_add_number(out, value / units->worth);
+    buf_add_number(out, value / units->factor);
     buf_add(out, span_take_until(&names, ' '));
 }
 

@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/span.h"
 
-/* Letters, digits and '_', with no digit first: what every shell can set. */
+/* Letters, digits and '_', with no digit first: the names that every shell can set. */
 bool variable_is_valid(struct span name);
 
 /* Whether Postern sets it in a session, or a placeholder in it would break the agent's tools. */
@@ -13,7 +13,7 @@ bool variable_is_reserved(struct span name);
 /* Fails unless it is valid and not reserved. */
 MUST_USE bool variable_check(struct span name, struct error *err);
 
-/* Many keys are valid names too, and a name is shown in messages. */
+/* Whether it may be a pasted key, and so must not be shown. Many keys are valid names too. */
 bool variable_looks_random(struct span name);
 
 /* Whether this process has it, with a value that is not empty. */

@@ -50,10 +50,10 @@ static bool read_list(const char *state, struct strlist *roots, struct error *er
 bool writable_list(struct strlist *roots, struct error *err)
 {
     struct error ignored;
-    AUTO_FREE char *usual = state_find(NULL, &ignored);
-    bool has_other = own_state && (!usual || strcmp(usual, own_state) != 0);
+    AUTO_FREE char *default_state = state_find(NULL, &ignored);
+    bool has_other = own_state && (!default_state || strcmp(default_state, own_state) != 0);
 
-    if ((!usual || read_list(usual, roots, err)) &&
+    if ((!default_state || read_list(default_state, roots, err)) &&
         (!has_other || read_list(own_state, roots, err)))
         return true;
     strlist_take(roots, mem_strdup("/"));
@@ -69,8 +69,8 @@ const struct strlist *writable_past(void)
     return &roots;
 }
 
-/* Without `keeps_absent`, it leaves out what no longer exists. */
-static bool compose(struct buf *text, const struct strlist *roots, bool keeps_absent)
+/* Without `keeps_absent`, it leaves out the paths that do not exist. */
+static bool format_list(struct buf *text, const struct strlist *roots, bool keeps_absent)
 {
     buf_add_text(text, LIST_HEAD);
     for (size_t i = 0; i < roots->count; i++) {
@@ -93,9 +93,9 @@ static bool extend_list(const char *root, struct error *err)
         return FAIL_ERRNO(err, "cannot lock %s", lock_path);
     TRY(read_list(own_state, &roots, err));
     strlist_add_once(&roots, span_of(root));
-    if (compose(&all, &roots, true))
+    if (format_list(&all, &roots, true))
         return file_replace(path, buf_span(&all), 0600, err);
-    if (compose(&present, &roots, false))
+    if (format_list(&present, &roots, false))
         return file_replace(path, buf_span(&present), 0600, err);
     return FAIL(err, "%s is full; replace some of its lines by a directory above them", path);
 }

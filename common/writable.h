@@ -1,5 +1,5 @@
 /*
- * The directories and files that runs have let an agent write. What an agent left there outlasts
+ * The directories and files that runs have let an agent write. An agent's files outlast
  * its run, so later ones trust no program and no link in them.
  *
  * They are listed in STATE/writable: a line with the format's version, then a real path a line.
@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "common/strlist.h"
 
-/* Names this process's state directory. The usual one's list counts in any case. */
+/* Names this process's state directory. The default directory's list counts in any case. */
 void writable_use_state(const char *state);
 /* That directory, or NULL. */
 const char *writable_state(void);

@@ -1,6 +1,6 @@
 #include "policy/exports.h"
 
-#include "policy/policy.h"
+#include "policy/credential.h"
 
 static bool lies_under(const char *path, const char *directory)
 {
@@ -32,31 +32,31 @@ static bool check_pair(const struct export *a, const struct export *b, struct er
                 a->name);
 }
 
-/* A variable can clash only with the one of its name. */
-static const struct export *rivals_of(const struct exports *exports, const struct export *export,
-                                      size_t *count)
+/* A file can conflict with any entry, and a variable only with the one of its name. */
+static const struct export *find_comparable(const struct exports *exports,
+                                            const struct export *export, size_t *count)
 {
     if (export->kind == EXPORT_FILE) {
         *count = exports->count;
         return exports->items;
     }
-    const struct export *namesake = table_get(&exports->variables, span_of(export->name));
-    *count = namesake != NULL;
-    return namesake;
+    const struct export *same_name = table_get(&exports->variables, span_of(export->name));
+    *count = same_name != NULL;
+    return same_name;
 }
 
 bool exports_add(struct exports *exports, const struct export *export, struct error *err)
 {
     size_t count;
-    const struct export *rivals = rivals_of(exports, export, &count);
+    const struct export *others = find_comparable(exports, export, &count);
     for (size_t i = 0; i < count; i++) {
-        if (is_same(&rivals[i], export))
+        if (is_same(&others[i], export))
             return true;
-        TRY(check_pair(&rivals[i], export, err));
+        TRY(check_pair(&others[i], export, err));
     }
     size_t size = exports->size + strlen(export->name) + strlen(export->text);
     if (size > EXPORTS_SIZE_MAX)
-        return FAIL(err, "the variables and files come to over %zu KiB; hand out fewer",
+        return FAIL(err, "the variables and files come to over %zu KiB; remove some",
                     EXPORTS_SIZE_MAX / KIB);
     exports->size = size;
     *APPEND(exports->items, exports->count) = (struct export){

@@ -18,7 +18,7 @@ struct export
     enum export_kind kind;
     char *name; /* a variable's, or a path with no empty, "." or ".." segment */
     char *text;
-    /* Whose placeholder stands for HANDOUT_TOKEN in the text; NULL if the text is plain. */
+    /* Its placeholder replaces EXPORT_TOKEN in the text. NULL if the text is plain. */
     const struct credential *credential;
 };
 
@@ -26,7 +26,7 @@ struct export
 struct exports {
     struct export *items;
     size_t count, size;
-    struct table variables; /* by name, a copy of each that borrows its texts */
+    struct table variables; /* by name, a shallow copy of each */
 };
 
 /* Adds a copy. Fails if a variable would have two values, or a path be a file and a directory. */

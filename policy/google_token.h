@@ -1,4 +1,4 @@
-/* Which requests for a Google access token Postern answers itself, for the broker and `explain`. */
+/* Recognizes and judges the requests for a Google access token that Postern answers itself. */
 #pragma once
 
 #include "policy/policy.h"
@@ -10,7 +10,7 @@ const struct credential *google_token_credential(const struct agent *agent,
 /*
  * In place of verdict_judge. The request never leaves, so it needs no allow rule and no approval,
  * and a preset's deny, which keeps it from Google, does not count. Any other deny does, and so does
- * a role or scope that leaves the token no host. VERDICT_ALLOW comes with no rule.
+ * a role or scope that allows none of the credential's hosts. VERDICT_ALLOW comes with no rule.
  */
 struct judgement google_token_judge(const struct rule_set *const *chain, size_t chain_length,
                                     const struct target *target,

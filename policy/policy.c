@@ -44,21 +44,43 @@ const struct role *policy_role(const struct policy *policy, struct span name)
     return table_get(&policy->roles_by_name, name);
 }
 
+static bool is_variable(const struct source *source, struct span variable)
+{
+    return source->where && source->kind == SOURCE_ENV &&
+           span_equal(span_of(source->where), variable);
+}
+
 const struct credential *policy_credential_reading(const struct policy *policy,
                                                    const struct agent *agent, struct span variable)
 {
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct credential *credential = policy->credentials[i];
-        if (credential->service &&
-            !(agent && strlist_has_span(&agent->services, span_of(credential->service))))
+        if (credential->service && !(agent && strlist_has(&agent->services, credential->service)))
             continue;
         for (size_t j = 0; j < credential->listed_count; j++) {
-            const struct source *source = &credential->listed[j];
-            if (source->kind == SOURCE_ENV && span_equal(span_of(source->where), variable))
+            if (is_variable(&credential->listed[j], variable))
                 return credential;
         }
     }
     return NULL;
+}
+
+bool credential_needs_store(const struct policy *policy, const struct credential *credential)
+{
+    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
+        const struct source *source = credential_source(credential, i);
+        if (source && (source->kind == SOURCE_STORE ||
+                       (source->kind == SOURCE_VAULT && vault_settings_need_store(&policy->vault))))
+            return true;
+    }
+    return false;
+}
+
+bool policy_backend_reads_variable(const struct policy *policy, struct span variable)
+{
+    return is_variable(&policy->vault.proof, variable) ||
+           is_variable(&policy->vault.role_source, variable) ||
+           is_variable(&policy->store.source, variable);
 }
 
 void policy_notice(struct policy *policy, const char *format, ...)
@@ -276,13 +298,6 @@ static void free_host_index(void *index)
     mem_free(index);
 }
 
-static void free_texts(char **texts, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        mem_free(texts[i]);
-    mem_free(texts);
-}
-
 static void free_credential(void *value)
 {
     credential_free(value);
@@ -328,7 +343,9 @@ static void free_network(struct network *network)
 {
     table_free(&network->pins, mem_free);
     host_index_free(&network->private);
-    free_texts(network->trust, network->trust_count);
+    for (size_t i = 0; i < network->trust_count; i++)
+        mem_free(network->trust[i]);
+    mem_free(network->trust);
     mem_free(network->resolver);
     mem_free(network->via.user);
     source_free(&network->via.password);

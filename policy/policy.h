@@ -23,13 +23,13 @@ struct agent {
     struct rule_set rules;
     const struct credential **credentials; /* those granted, each once, in the file's order */
     size_t credential_count;
-    struct table granted; /* the same, by name: see agent_credential */
-    struct table absent;  /* by name, the optional ones that it would have if they were there */
-    struct rule_index additions;  /* the hosts of its credentials with `add`, which own them */
+    struct table granted;         /* the same, by name: see agent_credential */
+    struct table absent;          /* by name, its optional credentials whose source is missing */
+    struct rule_index additions;  /* the hosts of its credentials with `add`; each is the owner */
     struct host_index registries; /* the hosts that its `registry` names, which may be private */
     struct strlist services;
     struct exports exports; /* its own, its services' and its credentials' */
-    struct table handed;    /* by name, the credentials that have a placeholder in those */
+    struct table handed;    /* by name, the credentials with a placeholder in `exports` */
     struct sandbox_settings sandbox;
     struct scan_settings scan;
     struct mcp_rules mcp;
@@ -38,7 +38,10 @@ struct agent {
 
 /* NULL unless the agent is granted a credential of this name. */
 const struct credential *agent_credential(const struct agent *agent, struct span name);
-/* Lists, once each, the granted credentials that have `add` and whose hosts allow the query. */
+/*
+ * Lists, once each, the granted credentials that have `add` and whose hosts allow the query. If the
+ * budget is exhausted afterwards, the list is incomplete and the request must be refused.
+ */
 void agent_list_additions(const struct agent *agent, const struct rule_query *query,
                           struct match_budget *budget, struct credential_list *found);
 
@@ -126,15 +129,18 @@ const struct credential *policy_credential(const struct policy *policy, struct s
 const struct agent *policy_agent(const struct policy *policy, struct span name);
 const struct role *policy_role(const struct policy *policy, struct span name);
 
-/* A credential of the file, or of the agent's services, that has this variable in `from`; or NULL.
- */
+/* A credential of the file, or of the agent's services, with this variable as a source; or NULL. */
 const struct credential *policy_credential_reading(const struct policy *policy,
                                                    const struct agent *agent, struct span variable);
 
-/* For the loader. A line that is there already is not added again. */
+/* Whether `vault` or `store` reads this variable. */
+bool policy_backend_reads_variable(const struct policy *policy, struct span variable);
+bool credential_needs_store(const struct policy *policy, const struct credential *credential);
+
+/* Adds a line to `notices`, unless it is there already. */
 void policy_notice(struct policy *policy, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* For the loader: makes the credential's hosts guard this place too. See policy_has_place. */
+/* For the loader: makes this a place on each of the credential's hosts. */
 void policy_add_place(struct policy *policy, const struct credential *credential,
                       enum place_kind kind, const char *name);
 /* For the loader. False if HOST:PORT has a pin already. A port of 0 stands for all. */

@@ -1,88 +1,169 @@
 #include "policy/policy_sources.h"
 
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "common/program.h"
-#include "policy/arguments.h"
+#include "common/writable.h"
 #include "policy/file/locate.h"
 
-bool credential_needs_store(const struct policy *policy, const struct credential *credential)
+/*
+ * Only a program knows how it reads its arguments, so any text in them that looks like a path
+ * counts, inside a shell's command or an option too. These characters may stand around such a path.
+ */
+#define SEPARATORS " \t\n\"'`=:,;&|<>()@"
+
+/* For a path with a separator in it: whether it exists, or its directory has one and exists. */
+static bool is_likely_path(const char *path)
 {
-    for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
-        const struct source *source = credential_source(credential, i);
-        if (source && (source->kind == SOURCE_STORE ||
-                       (source->kind == SOURCE_VAULT && vault_settings_need_store(&policy->vault))))
+    AUTO_FREE char *directory = span_dup(span_make(path, (size_t)(strrchr(path, '/') - path)));
+    return access(path, F_OK) == 0 ||
+           (strpbrk(directory, SEPARATORS) && access(directory, F_OK) == 0);
+}
+
+/* `text` starts with a path, which may end at any separator, since a name can have one in it. */
+static void add_path_prefixes(struct strlist *paths, const char *directory, const char *text)
+{
+    size_t first = strcspn(text, SEPARATORS);
+    for (size_t end = first; end < PATH_MAX; end += 1 + strcspn(text + end + 1, SEPARATORS)) {
+        AUTO_FREE char *path = mem_format("%s/%.*s", directory, (int)end, text);
+        if (end == first || is_likely_path(path))
+            strlist_add_once(paths, span_of(path));
+        if (!text[end])
+            break;
+    }
+}
+
+/* A path starts a word, or follows a separator or a short option. */
+static bool may_start_path(const char *word, const char *at)
+{
+    if (at > word && at[-1] == ':' && at[0] == '/' && at[1] == '/' && at[2] != '/')
+        return false; /* a URL's host */
+    return at == word || strchr(SEPARATORS, at[-1]) ||
+           (at - word >= 2 && at[-2] == '-' && ascii_is_letter(at[-1]));
+}
+
+/* The command starts in the root directory. A name such as work/github is seldom a file. */
+static bool is_file_from_root(const char *text)
+{
+    AUTO_FREE char *path = mem_format("/%.*s", (int)strcspn(text, SEPARATORS), text);
+    return strchr(path + 1, '/') && access(path, F_OK) == 0;
+}
+
+static void add_paths_in(struct strlist *paths, const char *word)
+{
+    static const char *const homes[] = {"~/", "$HOME/", "${HOME}/"};
+
+    for (const char *at = word; *at; at++) {
+        if (!may_start_path(word, at))
+            continue;
+        if (at[0] == '/' || is_file_from_root(at))
+            add_path_prefixes(paths, "", at + strspn(at, "/"));
+        for (size_t i = 0; i < COUNT_OF(homes); i++) {
+            struct span rest = span_of(at);
+            if (span_take_prefix(&rest, span_of(homes[i])))
+                add_path_prefixes(paths, getenv("HOME") ?: "", rest.ptr);
+        }
+    }
+}
+
+static bool leads_through(const struct strlist *roots, const char *path)
+{
+    AUTO_STRLIST struct strlist links = {0};
+    AUTO_FREE char *real = path_trace_links(path, &links);
+    for (size_t i = 0; i < links.count; i += 2) {
+        if (writable_root_of(roots, links.items[i]))
+            return true;
+    }
+    return writable_root_of(roots, path) || (real && writable_root_of(roots, real));
+}
+
+/* Whether a path in this argument lies in one of `roots`, or leads through a link that does. */
+static bool names_writable_path(const struct strlist *roots, const char *word)
+{
+    AUTO_STRLIST struct strlist paths = {0};
+    add_paths_in(&paths, word);
+    for (size_t i = 0; i < paths.count; i++) {
+        if (leads_through(roots, paths.items[i]))
             return true;
     }
     return false;
 }
 
-#define OWN_SOURCES 3
-
-/* Those that belong to no credential. Any of them may be empty. */
-static const struct source *own_source(const struct policy *policy, size_t index)
+/* Anyone can write these, or something in them, and no program comes from there. */
+static bool is_harmless(const char *path)
 {
-    const struct source *all[OWN_SOURCES] = {&policy->vault.proof, &policy->vault.role_source,
-                                             &policy->store.source};
-    return all[index];
-}
-
-bool policy_backend_reads_variable(const struct policy *policy, struct span variable)
-{
-    for (size_t i = 0; i < OWN_SOURCES; i++) {
-        const struct source *source = own_source(policy, i);
-        if (source->where && source->kind == SOURCE_ENV &&
-            span_equal(span_of(source->where), variable))
+    static const char *const harmless[] = {"/",           "/dev/null",    "/dev/zero",
+                                           "/dev/random", "/dev/urandom", "/dev/stdin",
+                                           "/dev/stdout", "/dev/stderr",  "/dev/tty"};
+    for (size_t i = 0; i < COUNT_OF(harmless); i++) {
+        if (strcmp(path, harmless[i]) == 0)
             return true;
     }
     return false;
 }
 
-static void list_path(const struct policy *policy, const struct source *source,
-                      struct strlist *secrets, struct strlist *programs)
+/* Every source that the policy names, and then NULL. A source that is not set has no `where`. */
+static const struct source **list_sources(const struct policy *policy)
 {
-    struct error ignored;
-    AUTO_FREE char *program =
-        source->kind == SOURCE_COMMAND ? inputs_find_command(policy, source, &ignored) : NULL;
-    if (program)
-        strlist_add_once(programs, span_of(program));
-    if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
-        strlist_add_once(secrets, span_of(source->where));
+    const struct source **sources = NULL;
+    size_t count = 0;
+    *APPEND(sources, count) = &policy->vault.proof;
+    *APPEND(sources, count) = &policy->vault.role_source;
+    *APPEND(sources, count) = &policy->store.source;
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        for (size_t j = 0; j < policy->credentials[i]->listed_count; j++)
+            *APPEND(sources, count) = &policy->credentials[i]->listed[j];
+    }
+    *APPEND(sources, count) = NULL;
+    return sources;
 }
 
 void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
                        struct strlist *programs)
 {
     struct error ignored;
-    AUTO_FREE char *usual_key = locate_path(NULL, SPAN(STORE_DEFAULT_KEY), &ignored);
+    AUTO_FREE const struct source **sources = list_sources(policy);
+    AUTO_FREE char *default_key = locate_path(NULL, SPAN(STORE_DEFAULT_KEY), &ignored);
 
-    if (usual_key)
-        strlist_take(secrets, TAKE(usual_key));
+    if (default_key)
+        strlist_take(secrets, TAKE(default_key));
     if (policy->console.key)
         strlist_add_once(secrets, span_of(policy->console.key));
-    for (size_t i = 0; i < OWN_SOURCES; i++)
-        list_path(policy, own_source(policy, i), secrets, programs);
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        for (size_t j = 0; j < policy->credentials[i]->listed_count; j++)
-            list_path(policy, &policy->credentials[i]->listed[j], secrets, programs);
+    for (const struct source **source = sources; *source; source++) {
+        enum source_kind kind = (*source)->kind;
+        AUTO_FREE char *program =
+            kind == SOURCE_COMMAND ? inputs_find_command(policy, *source, &ignored) : NULL;
+        if (program)
+            strlist_add_once(programs, span_of(program));
+        if (kind == SOURCE_FILE || kind == SOURCE_DOTENV)
+            strlist_add_once(secrets, span_of((*source)->where));
     }
 }
 
 void inputs_list_arguments(const struct policy *policy, struct strlist *paths)
 {
-    for (size_t i = 0; i < OWN_SOURCES; i++)
-        arguments_list_paths(own_source(policy, i), paths);
-    for (size_t i = 0; i < policy->credential_count; i++) {
-        for (size_t j = 0; j < policy->credentials[i]->listed_count; j++)
-            arguments_list_paths(&policy->credentials[i]->listed[j], paths);
+    AUTO_FREE const struct source **sources = list_sources(policy);
+    AUTO_STRLIST struct strlist all = {0};
+    for (const struct source **source = sources; *source; source++) {
+        for (size_t i = 0; i < (*source)->arguments.count; i++)
+            add_paths_in(&all, (*source)->arguments.items[i]);
+    }
+    for (size_t i = 0; i < all.count; i++) {
+        if (!is_harmless(all.items[i]))
+            strlist_add_once(paths, span_of(all.items[i]));
     }
 }
 
+/* P1: an agent that could change the command would get to run on the host, beside the secrets. */
 char *inputs_find_command(const struct policy *policy, const struct source *source,
                           struct error *err)
 {
     AUTO_STRLIST struct strlist roots = {0};
     program_list_writable(&roots, &policy->writable);
     for (size_t i = 0; i < source->arguments.count; i++) {
-        if (arguments_mention(&roots, source->arguments.items[i])) {
+        if (names_writable_path(&roots, source->arguments.items[i])) {
             error_format(err,
                          "argument %zu of %s names a file that an agent can write, or could in an "
                          "earlier run; move it out of the workspace",

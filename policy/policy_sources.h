@@ -1,16 +1,11 @@
-/* The sources that a policy names, wherever it names them, and what they need of this machine. */
+/* The files and programs on this machine that a policy's sources of secrets depend on. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "policy/policy.h"
 
-bool credential_needs_store(const struct policy *policy, const struct credential *credential);
-
-/* Whether `vault` or `store` reads this variable. */
-bool policy_backend_reads_variable(const struct policy *policy, struct span variable);
-
-/* Adds the files that a sandbox must not read, and the programs that it must not change. */
+/* Adds the files that a sandbox must not read, and the programs that it must not change (P1). */
 void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
                        struct strlist *programs);
 /* Adds the absolute paths that commands' arguments may name. They need not exist. */

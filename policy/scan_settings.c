@@ -31,7 +31,7 @@ static bool passes_luhn(struct span match)
 }
 
 /* Manuals show keys as a prefix and then xxxx, or with the word EXAMPLE. */
-static bool is_no_sample(struct span match)
+static bool is_not_sample(struct span match)
 {
     return span_search(match, SPAN("EXAMPLE")) == match.len &&
            span_search(match, SPAN("xxxxxxxx")) == match.len &&
@@ -40,31 +40,31 @@ static bool is_no_sample(struct span match)
 }
 
 const struct built_in_pattern scan_built_in[] = {
-    /* Code that only names the armour has no key material after it. */
+    /* Source code that only names the PEM header has no key material after it. */
     {"private_key", SCAN_REQUESTS, true, "beg put age",
      "(?s)(?:BEGIN[ +][A-Z0-9 +]{0,20}PRIVATE[ +]KEY(?:[ +]BLOCK)?[ +]?----|"
      "PuTTY-User-Key-File-\\d:).{0,200}?[A-Za-z0-9+/]{48}|AGE-SECRET-KEY-1[A-Z0-9]{58}"},
-    /* With a date after it, it is a signature's: many downloads lead to a presigned URL. */
+    /* A key id with a date after it is part of a presigned URL, to which many downloads lead. */
     {"aws_key", SCAN_REQUESTS, true, "aki asi",
-     "A[KS]IA[A-Z2-7]{16}(?!" ALNUM "|(?:/|%(?:25){0,2}2[Ff])\\d{8})", is_no_sample},
+     "A[KS]IA[A-Z2-7]{16}(?!" ALNUM "|(?:/|%(?:25){0,2}2[Ff])\\d{8})", is_not_sample},
     {"github_token", SCAN_REQUESTS, false, "ghp gho ghu ghs ghr git",
-     "gh[pousr]_" ALNUM "{36}|github_pat_\\w{82}", is_no_sample},
+     "gh[pousr]_" ALNUM "{36}|github_pat_\\w{82}", is_not_sample},
     {"gitlab_token", SCAN_REQUESTS, false, "glp gld glr", "gl(?:pat|dt|rt|ptt)-" KEY_CHAR "{20}",
-     is_no_sample},
+     is_not_sample},
     {"anthropic_key", SCAN_REQUESTS, false, "sk-", "sk-ant-[a-z]{2,8}\\d\\d-" KEY_CHAR "{40}",
-     is_no_sample},
+     is_not_sample},
     {"openai_key", SCAN_REQUESTS, true, "sk-",
-     "sk-(?:(?:proj|svcacct|admin)-" KEY_CHAR "{40}|" ALNUM "{48})", is_no_sample},
+     "sk-(?:(?:proj|svcacct|admin)-" KEY_CHAR "{40}|" ALNUM "{48})", is_not_sample},
     {"google_key", SCAN_REQUESTS, true, "aiz goc ya0",
      "AIza" KEY_CHAR "{35}(?!" KEY_CHAR ")|GOCSPX-" KEY_CHAR "{28}|ya29\\.(?:c\\.)?" KEY_CHAR
      "{50}",
-     is_no_sample},
+     is_not_sample},
     {"slack_token", SCAN_REQUESTS, false, "xox", "xox[abeprs]-\\d{1,15}-[A-Za-z0-9-]{24}",
-     is_no_sample},
-    {"stripe_key", SCAN_REQUESTS, false, "sk_ rk_", "[sr]k_live_" ALNUM "{24}", is_no_sample},
-    {"huggingface_token", SCAN_REQUESTS, true, "hf_", "hf_[A-Za-z]{34}(?!\\w)", is_no_sample},
-    {"npm_token", SCAN_REQUESTS, true, "npm", "npm_" ALNUM "{36}(?!\\w)", is_no_sample},
-    {"pypi_token", SCAN_REQUESTS, false, "pyp", "pypi-AgE" KEY_CHAR "{50}", is_no_sample},
+     is_not_sample},
+    {"stripe_key", SCAN_REQUESTS, false, "sk_ rk_", "[sr]k_live_" ALNUM "{24}", is_not_sample},
+    {"huggingface_token", SCAN_REQUESTS, true, "hf_", "hf_[A-Za-z]{34}(?!\\w)", is_not_sample},
+    {"npm_token", SCAN_REQUESTS, true, "npm", "npm_" ALNUM "{36}(?!\\w)", is_not_sample},
+    {"pypi_token", SCAN_REQUESTS, false, "pyp", "pypi-AgE" KEY_CHAR "{50}", is_not_sample},
     {"vault_token", SCAN_REQUESTS, true, "hvs hvb", "hv[sb]\\.(?:CAES|AAAA)" KEY_CHAR "{50}"},
     /* Visa, Mastercard, Discover, JCB and UnionPay; then American Express and Diners Club. */
     {"card_number", SCAN_REQUESTS, true, "000",

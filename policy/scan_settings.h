@@ -1,4 +1,4 @@
-/* An agent's `scan`, and the patterns that scanning looks for. proxy/scan/ does the looking. */
+/* An agent's `scan`, and the built-in patterns. The proxy does the scanning. */
 #pragma once
 
 #include "common/error.h"
@@ -6,7 +6,7 @@
 
 #define SCAN_OWN_MAX 200
 #define SCAN_BUILT_IN_MAX 32
-/* Stands in a pattern's place for a body that cannot be read without doubt. */
+/* Stands in a pattern's place for a body that cannot be decoded unambiguously. */
 #define SCAN_UNREADABLE "unreadable"
 
 enum scan_mode {
@@ -31,12 +31,12 @@ enum scan_place {
     SCAN_PLACE_COUNT,
 };
 
-/* The kind of an inquiry's subject, whose name is a pattern's. */
+/* The kind of a finding that the proxy reports. The finding's name is its pattern's. */
 #define SCAN_KIND(direction, place) ((uint8_t)((direction)*SCAN_PLACE_COUNT + (place)))
 
 /*
- * A lease's terms are a byte for the mode of each direction, and then entries: one of these bytes,
- * a name, a NUL, a value and a NUL.
+ * The scanner's configuration in a lease is a byte for the mode of each direction, and then
+ * entries: one of these bytes, a name, a NUL, a value and a NUL.
  */
 enum scan_term {
     SCAN_TERM_PATTERN,

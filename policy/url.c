@@ -10,25 +10,25 @@ static bool is_authority_char(char c)
     return c != '/' && c != '?';
 }
 
-bool url_parse(struct url *endpoint, struct span url, struct error *err)
+bool url_parse(struct url *url, struct span text, struct error *err)
 {
-    if (span_take_prefix_nocase(&url, SPAN("https://")))
-        endpoint->scheme = SCHEME_HTTPS;
-    else if (span_take_prefix_nocase(&url, SPAN("http://")))
-        endpoint->scheme = SCHEME_HTTP;
+    if (span_take_prefix_nocase(&text, SPAN("https://")))
+        url->scheme = SCHEME_HTTPS;
+    else if (span_take_prefix_nocase(&text, SPAN("http://")))
+        url->scheme = SCHEME_HTTP;
     else
         return FAIL(err, "this is not a URL; start it with https://");
-    if (!span_all(url, is_url_char))
+    if (!span_all(text, is_url_char))
         return FAIL(err, "the URL has a space, a '#' or another character that needs an escape; "
                          "remove it, or write it as %%XX");
 
-    struct span authority = span_take_while(&url, is_authority_char);
+    struct span authority = span_take_while(&text, is_authority_char);
     if (span_contains(authority, '@'))
         return FAIL(err, "the URL must not hold a user or a password; remove them");
-    TRY(host_parse_authority(&endpoint->host, &endpoint->port, authority, err));
-    if (!endpoint->port)
-        endpoint->port = scheme_default_port(endpoint->scheme);
-    endpoint->rest = url;
+    TRY(host_parse_authority(&url->host, &url->port, authority, err));
+    if (!url->port)
+        url->port = scheme_default_port(url->scheme);
+    url->rest = text;
     return true;
 }
 
@@ -38,13 +38,12 @@ bool host_is_local(const struct host *host)
                             : strcmp(host->name, "localhost") == 0;
 }
 
-bool url_check_confidential(const struct url *endpoint, const struct policy *policy,
-                            struct error *err)
+bool url_check_confidential(const struct url *url, const struct policy *policy, struct error *err)
 {
-    const struct pin *pin = policy_pin(policy, &endpoint->host, endpoint->port);
-    return endpoint->scheme == SCHEME_HTTPS || host_is_local(pin ? &pin->host : &endpoint->host) ||
+    const struct pin *pin = policy_pin(policy, &url->host, url->port);
+    return url->scheme == SCHEME_HTTPS || host_is_local(pin ? &pin->host : &url->host) ||
            FAIL(err,
                 "http:// would send a secret over the network in the clear; use https://, or pin "
                 "%s to a loopback address under network.pin",
-                endpoint->host.name);
+                url->host.name);
 }

@@ -2,7 +2,6 @@
 #include "common/quantity.h"
 #include "common/variable.h"
 #include "policy/file/sections.h"
-#include "policy/policy_sources.h"
 
 /* Below these not even a shell starts, and the likely cause is a missing unit. */
 #define MEMORY_MIN (8 * MIB)

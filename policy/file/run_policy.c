@@ -56,8 +56,7 @@ static void read_flag(struct policy_reader *reader, const char *key, struct span
     agent_read_part(reader, reader->policy->run_agent, part);
 }
 
-/* P1: a mistaken value may be the secret itself, so nothing is repeated until it reads as a name.
- */
+/* P1: the value may be the secret itself, so no error repeats it until it reads as a name. */
 static bool split_secret(struct span text, struct span *variable, struct span *rule,
                          struct error *err)
 {

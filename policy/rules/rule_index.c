@@ -1,12 +1,12 @@
 /*
  * Rules are grouped by host pattern, and a small group is scanned in order.
  *
- * A scan costs about 25 steps a rule. With a list of 10,000 packages on one registry, it would
- * exhaust every request's budget. So a larger group is also indexed by word: a run of letters and
- * digits, without case or escapes. If no wildcard touches a word of a pattern, then that word is in
- * every path that the pattern matches, under every reading, since readings differ only in the
- * punctuation that divides segments. Each rule is filed under one such word, and a path's
- * candidates are the rules that are filed under any of its words.
+ * A scan costs about 18 steps a rule, so 10,000 rules on one host, as in a list of packages, would
+ * take nearly all of every request's budget. So a larger group is also indexed by word: a run of
+ * letters and digits, without case or escapes. If no wildcard touches a word of a pattern, then
+ * that word is in every path that the pattern matches, under every reading, since readings differ
+ * only in the punctuation that divides segments. Each rule is filed under one such word, and a
+ * path's candidates are the rules that are filed under any of its words.
  */
 #include "policy/rules/rule_index.h"
 

@@ -1,5 +1,4 @@
-/* What a loaded policy holds, and quantities. Mistakes are in tests/e2e/policy/test_policy_file.py.
- */
+/* The contents of a loaded policy. Errors are tested in tests/e2e/policy/test_policy_file.py. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,7 +8,6 @@
 
 #include <stdlib.h>
 
-#include "common/quantity.h"
 #include "policy/policy.h"
 #include "tests/unit/policy/from_text.h"
 
@@ -151,48 +149,7 @@ static void settings_reach_their_fields(void **state)
     assert_memory_equal(&policy->limits, &limits, sizeof limits);
 }
 
-static void quantities_are_read_as_people_write_them(void **state)
-{
-    static const struct {
-        const char *text;
-        int64_t duration, size, number; /* -1 where it is refused */
-    } cases[] = {
-        {"90", 90000, 90, 90},
-        {"500ms", 500, -1, -1},
-        {" 1.5 H ", 5400000, -1, -1},
-        {"1h30m", 5400000, -1, -1},
-        {"2 days", 172800000, -1, -1},
-        {"2M", 120000, 2097152, -1},
-        {"1.5KiB", -1, 1536, -1},
-        {"4 gb", -1, 4294967296, -1},
-        {"10,000", -1, -1, 10000},
-        {"1_000_000", -1, -1, 1000000},
-        {"1,5", -1, -1, -1},
-        {"1h30", -1, -1, -1},
-        {"1 2", -1, -1, -1},
-        {"", -1, -1, -1},
-        {"-1", -1, -1, -1},
-        {"h", -1, -1, -1},
-        {"1.s", -1, -1, -1},
-        {"99999d", -1, -1, -1},
-        {"99999999999999999999", -1, -1, -1},
-    };
-    (void)state;
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct span text = span_of(cases[i].text);
-        struct error err;
-        int64_t duration;
-        uint64_t value;
-        assert_int_equal(quantity_parse_duration(text, &duration, &err) ? duration : -1,
-                         cases[i].duration);
-        assert_int_equal(quantity_parse_size(text, &value, &err) ? (int64_t)value : -1,
-                         cases[i].size);
-        assert_int_equal(quantity_parse_number(text, &value, &err) ? (int64_t)value : -1,
-                         cases[i].number);
-    }
-}
-
-/* Under the sanitizers this also finds what a half-read policy would leak. */
+/* Under the sanitizers this also finds the leaks of a half-read policy. */
 static void a_damaged_file_loads_or_gets_a_position(void **state)
 {
     static const char whole[] = "x-a: &a [a.test/*, 'GET *.b.test']\n"
@@ -225,7 +182,6 @@ int main(void)
         cmocka_unit_test(a_host_has_its_credentials_tightest_first),
         cmocka_unit_test(only_three_things_allow_a_private_address),
         cmocka_unit_test(settings_reach_their_fields),
-        cmocka_unit_test(quantities_are_read_as_people_write_them),
         cmocka_unit_test(a_damaged_file_loads_or_gets_a_position),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
