@@ -9,7 +9,7 @@
 #include "common/encode.h"
 #include "sandbox/files/tree.h"
 
-uint64_t version_time(struct timespec time)
+static uint64_t version_time(struct timespec time)
 {
     return (uint64_t)time.tv_sec * VERSION_SECOND + (uint64_t)time.tv_nsec;
 }

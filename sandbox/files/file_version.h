@@ -24,7 +24,6 @@ struct version {
     unsigned char digest[32]; /* SHA-256 of the contents, or of a link's target */
 };
 
-uint64_t version_time(struct timespec time);
 uint64_t version_now(clockid_t clock);
 /* When the file was created, or 0 if that is not known. */
 uint64_t version_birth_time(const char *path);

@@ -4,6 +4,11 @@
 
 #include "sandbox/util/path.h"
 
+void path_table_free(struct table *table)
+{
+    table_free(table, NULL);
+}
+
 bool path_is_within_any(const char *path, const struct strlist *directories)
 {
     for (size_t i = 0; i < directories->count; i++) {

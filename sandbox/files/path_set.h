@@ -5,6 +5,10 @@
 #include "common/strlist.h"
 #include "common/table.h"
 
+/* For a table that does not own its values. */
+void path_table_free(struct table *table);
+#define AUTO_PATH_TABLE AUTO(path_table_free)
+
 /* Whether `path` equals one of `directories`, or lies under one. */
 bool path_is_within_any(const char *path, const struct strlist *directories);
 /* The value for `path` in a table by path, or else for its nearest parent that has one; or NULL. */

@@ -55,6 +55,12 @@ bool tree_exists(const char *path)
     return tree_stat(path, &(struct stat){0});
 }
 
+bool tree_has(const char *directory, const char *name)
+{
+    AUTO_FREE char *path = path_join(directory, name);
+    return access(path, F_OK) == 0;
+}
+
 bool tree_read_at(int top, const char *path, size_t limit, struct buf *out)
 {
     struct error ignored;
@@ -108,9 +114,7 @@ bool tree_list_at(const char *path, struct strlist *names)
 
 bool tree_is_git_dir(const char *path)
 {
-    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return faccessat(fd, "HEAD", F_OK, 0) == 0 && faccessat(fd, "objects", F_OK, 0) == 0 &&
-           faccessat(fd, "refs", F_OK, 0) == 0;
+    return tree_has(path, "HEAD") && tree_has(path, "objects") && tree_has(path, "refs");
 }
 
 bool tree_make_readable(const char *path, struct stat *status)

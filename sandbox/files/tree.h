@@ -14,7 +14,6 @@
  */
 #pragma once
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "common/file.h" /* for AUTO_FD */
@@ -33,6 +32,8 @@ ALLOCATES char *tree_join(const char *directory, const char *name);
 /* Like lstat, but these fail if a parent directory of the absolute `path` is a link. */
 bool tree_stat(const char *path, struct stat *status);
 bool tree_exists(const char *path);
+/* Whether DIRECTORY/NAME exists. Unlike the others, this follows links, as git does. */
+bool tree_has(const char *directory, const char *name);
 
 /* The real path of what a symbolic link leads to, which need not exist, for mem_free; or NULL. */
 char *tree_link_target(const char *path);

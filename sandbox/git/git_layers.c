@@ -6,7 +6,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "common/table.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
 
@@ -148,21 +148,18 @@ static bool check_open(const struct layered *directory, struct error *err)
 bool layered_list(const struct layered *directory, bool is_own_only, struct strlist *names,
                   struct error *err)
 {
-    struct table seen = {0};
-    bool is_listed = check_open(directory, err);
-
-    for (size_t i = 0; is_listed && i < (is_own_only ? directory->own_count : directory->count);
-         i++) {
+    AUTO_PATH_TABLE struct table seen = {0};
+    TRY(check_open(directory, err));
+    for (size_t i = 0; i < (is_own_only ? directory->own_count : directory->count); i++) {
         AUTO_STRLIST struct strlist part = {0};
-        is_listed = tree_list(directory->fds[i], &part) ||
-                    FAIL_ERRNO(err, "cannot list one of git's directories");
+        if (!tree_list(directory->fds[i], &part))
+            return FAIL_ERRNO(err, "cannot list one of git's directories");
         for (size_t j = 0; j < part.count; j++) {
             if (!table_put(&seen, span_of(part.items[j]), names))
                 STRLIST_ADD(names, part.items[j]);
         }
     }
-    table_free(&seen, NULL);
-    return is_listed;
+    return true;
 }
 
 bool layered_read(const struct layered *directory, const char *path, size_t limit, struct buf *out,

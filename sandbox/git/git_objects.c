@@ -1,6 +1,5 @@
 #include "sandbox/git/git_objects.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
@@ -221,8 +220,7 @@ void quarantine_close(struct quarantine *quarantine)
 {
     struct error ignored;
     /* What stays is removed with the copy. */
-    if (quarantine->directory && !tree_remove(AT_FDCWD, quarantine->directory, &ignored))
-        errno = 0;
+    (void)!(quarantine->directory && tree_remove(AT_FDCWD, quarantine->directory, &ignored));
     mem_free(quarantine->directory);
     repository_free(&quarantine->untrusted);
     repository_free(&quarantine->verified);

@@ -3,14 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,7 +20,6 @@
 #define MESSAGES_MAX 600
 #define FILTER_MAX 128
 #define READ_SIZE (64 * KIB)
-#define CANNOT_START 127
 #define WAIT_STEP (CLOCK_SECOND / 5)
 
 /* Git could not start any of these programs, but it would fail or complain when it tried. */
@@ -35,13 +32,6 @@ static const char *const overrides[] = {
 /* What decides which configuration the user's own git reads. */
 static const char *const user_variables[] = {"HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
                                              "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"};
-
-struct launch {
-    struct strlist arguments, environment;
-    const char *directory;
-    int streams[3];
-    struct sock_fprog filter;
-};
 
 static const char *find_git(void)
 {
@@ -92,7 +82,7 @@ static bool compile_filter(struct sock_fprog *filter, struct error *err)
 }
 
 /* The first value for a name stands. */
-static void set(struct strlist *environment, const char *name, const char *value)
+static void set_default(struct strlist *environment, const char *name, const char *value)
 {
     AUTO_FREE char *prefix = mem_format("%s=", name);
     for (size_t i = 0; i < environment->count; i++) {
@@ -109,86 +99,25 @@ static void fill_environment(struct strlist *environment, const struct git_call 
 
     strlist_add_all(environment, call->environment);
     /* Named outright, so that git searches for nothing and believes no `.git` or `commondir`. */
-    set(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
+    set_default(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
     if (repository) {
-        set(environment, "GIT_COMMON_DIR", repository->common_dir);
-        set(environment, "GIT_WORK_TREE", repository->top);
+        set_default(environment, "GIT_COMMON_DIR", repository->common_dir);
+        set_default(environment, "GIT_WORK_TREE", repository->top);
     }
     if (call->reads_user_config) {
         for (size_t i = 0; i < COUNT_OF(user_variables); i++)
-            set(environment, user_variables[i], getenv(user_variables[i]));
+            set_default(environment, user_variables[i], getenv(user_variables[i]));
     } else {
-        set(environment, "HOME", "/dev/null");
-        set(environment, "GIT_CONFIG_GLOBAL", "/dev/null");
-        set(environment, "GIT_CONFIG_NOSYSTEM", "1");
+        set_default(environment, "HOME", "/dev/null");
+        set_default(environment, "GIT_CONFIG_GLOBAL", "/dev/null");
+        set_default(environment, "GIT_CONFIG_NOSYSTEM", "1");
     }
-    set(environment, "LC_ALL", "C");
-    set(environment, "GIT_NO_LAZY_FETCH", "1");
-    set(environment, "GIT_NO_REPLACE_OBJECTS", "1");
-    set(environment, "GIT_LITERAL_PATHSPECS", "1");
-    set(environment, "GIT_OPTIONAL_LOCKS", "0");
-    set(environment, "GIT_TERMINAL_PROMPT", "0");
-}
-
-/* Runs in our memory, so it makes only system calls. It returns only on failure. */
-static void become_git(const struct launch *launch, pid_t parent)
-{
-    const struct sigaction usual = {.sa_handler = SIG_DFL};
-    int copies[3];
-    sigset_t none;
-
-    sigemptyset(&none);
-    for (int number = 1; number < NSIG; number++)
-        sigaction(number, &usual, NULL);
-    /* Copies first, because each may already stand where another belongs. */
-    for (int i = 0; i < 3; i++)
-        copies[i] = fcntl(launch->streams[i], F_DUPFD, 3);
-    for (int i = 0; i < 3; i++) {
-        if (dup2(copies[i], i) < 0)
-            return;
-    }
-    spawn_close_from(3);
-    /* SIGTERM, so that git removes its lock files if we are killed. */
-    if (setsid() >= 0 && prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
-        chdir(launch->directory) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &launch->filter) == 0)
-        execve(launch->arguments.items[0], launch->arguments.items, launch->environment.items);
-}
-
-static pid_t spawn(const struct launch *launch, volatile int *failure)
-{
-    pid_t parent = getpid();
-    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = vfork();
-    if (pid == 0) {
-        become_git(launch, parent);
-        *failure = errno;
-        _exit(CANNOT_START);
-    }
-    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    if (pid < 0)
-        *failure = errno;
-    return pid;
-}
-
-static pid_t start(const struct launch *launch, struct error *err)
-{
-    volatile int failure = 0;
-    sigset_t all, before;
-
-    /* None of our handlers may run in the child. */
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = spawn(launch, &failure);
-    if (pid > 0 && failure)
-        waitpid(pid, NULL, 0);
-    sigprocmask(SIG_SETMASK, &before, NULL);
-    if (!failure)
-        return pid;
-    error_format(err, "cannot start %s in %s: %s", launch->arguments.items[0], launch->directory,
-                 strerror(failure));
-    return -1;
+    set_default(environment, "LC_ALL", "C");
+    set_default(environment, "GIT_NO_LAZY_FETCH", "1");
+    set_default(environment, "GIT_NO_REPLACE_OBJECTS", "1");
+    set_default(environment, "GIT_LITERAL_PATHSPECS", "1");
+    set_default(environment, "GIT_OPTIONAL_LOCKS", "0");
+    set_default(environment, "GIT_TERMINAL_PROMPT", "0");
 }
 
 /* Reads until git has closed both pipes, which it does by exiting. `pipes[0]` may be -1. */
@@ -258,7 +187,7 @@ static bool open_pipe(int *reader, int *writer, struct error *err)
     return true;
 }
 
-static bool run(const struct git_call *call, struct launch *launch, struct buf *out,
+static bool run(const struct git_call *call, struct spawn_options *options, struct buf *out,
                 struct error *err)
 {
     AUTO_BUF struct buf messages = {0};
@@ -271,11 +200,12 @@ static bool run(const struct git_call *call, struct launch *launch, struct buf *
 
     TRY((call->input_fd || input >= 0) && open_pipe(&errors, &errors_end, err) &&
         (call->output_fd || open_pipe(&output, &output_end, err)));
-    launch->streams[0] = call->input_fd ?: input;
-    launch->streams[1] = call->output_fd ?: output_end;
-    launch->streams[2] = errors_end;
-    pid_t pid = start(launch, err);
-    TRY(pid > 0);
+    options->fds[STDIN_FILENO] = call->input_fd ?: input;
+    options->fds[STDOUT_FILENO] = call->output_fd ?: output_end;
+    options->fds[STDERR_FILENO] = errors_end;
+    pid_t pid = spawn_process(options, err);
+    if (pid < 0)
+        return FAIL_ERRNO(err, "cannot start %s in %s", options->path, options->directory);
     file_close(&output_end);
     file_close(&errors_end);
 
@@ -287,28 +217,31 @@ static bool run(const struct git_call *call, struct launch *launch, struct buf *
     return has_ended && check_exit_status(call, status, &messages, err);
 }
 
-static void launch_free(struct launch *launch)
-{
-    strlist_free(&launch->arguments);
-    strlist_free(&launch->environment);
-}
-
 bool git_run(const struct git_call *call, struct buf *out, struct error *err)
 {
     const struct repository *repository = call->repository;
     AUTO_BUF struct buf unwanted = {0};
-    AUTO(launch_free)
-    struct launch launch = {.directory = repository ? repository->top ?: repository->git_dir : "/"};
+    AUTO_STRLIST struct strlist arguments = {0};
+    AUTO_STRLIST struct strlist environment = {0};
+    struct sock_fprog filter;
 
     if (!find_git())
         return FAIL(err, "there is no git on PATH that only root can change; install git in a "
                          "system directory");
-    STRLIST_ADD(&launch.arguments, find_git(), "--no-pager");
+    STRLIST_ADD(&arguments, find_git(), "--no-pager");
     for (size_t i = 0; !call->reads_user_config && i < COUNT_OF(overrides); i++)
-        STRLIST_ADD(&launch.arguments, "-c", overrides[i]);
-    strlist_add_all(&launch.arguments, call->arguments);
-    fill_environment(&launch.environment, call);
-    return compile_filter(&launch.filter, err) && run(call, &launch, out ?: &unwanted, err);
+        STRLIST_ADD(&arguments, "-c", overrides[i]);
+    strlist_add_all(&arguments, call->arguments);
+    fill_environment(&environment, call);
+
+    /* The death signal is SIGTERM, so that git removes its lock files if we are killed. */
+    struct spawn_options options = {find_git(),
+                                    arguments.items,
+                                    environment.items,
+                                    repository ? repository->top ?: repository->git_dir : "/",
+                                    .death_signal = SIGTERM,
+                                    .seccomp = &filter};
+    return compile_filter(&filter, err) && run(call, &options, out ?: &unwanted, err);
 }
 
 bool git_query(const struct git_call *call, struct buf *out)

@@ -1,7 +1,6 @@
 #include "sandbox/git/git_state.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/encode.h"
@@ -324,7 +323,7 @@ void git_state_free(struct git_state *state)
     *state = (struct git_state){0};
 }
 
-void git_field_add(struct buf *out, const char *bytes, size_t length)
+static void git_field_add(struct buf *out, const char *bytes, size_t length)
 {
     if (bytes)
         buf_add_number(out, length);

@@ -89,7 +89,6 @@ bool git_is_ref_name(const char *name);
 extern const char *const git_operation_names[];
 
 /* The record and the journal are lists of fields: a length or "-" for none, ":", and the bytes. */
-void git_field_add(struct buf *out, const char *bytes, size_t length);
 void git_field_add_text(struct buf *out, const char *text);
 /* A field that was none has a NULL `ptr`. */
 MUST_USE bool git_field_take(struct span *cursor, struct span *field);

@@ -1,6 +1,6 @@
 #include "sandbox/git/index_edit.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>

@@ -1,15 +1,13 @@
 #include "sandbox/git/repository.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/writable.h"
 #include "sandbox/files/state_file.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/util/path.h"
 #include "sandbox/util/sysfile.h"
@@ -50,18 +48,12 @@ static char *follow(const char *directory, const char *name)
     return path ? resolve_from(directory, path) : NULL;
 }
 
-static bool has(const char *directory, const char *name)
-{
-    AUTO_FREE char *path = path_join(directory, name);
-    return access(path, F_OK) == 0;
-}
-
 /* P7: git ignores `gitdir` anywhere but in a linked worktree's directory, and an agent can make
  * one. */
 static bool is_of_linked_worktree(const char *git_dir)
 {
     AUTO_FREE char *list = path_parent(git_dir);
-    return strcmp(basename(list), "worktrees") == 0 && has(git_dir, "commondir");
+    return strcmp(basename(list), "worktrees") == 0 && tree_has(git_dir, "commondir");
 }
 
 /* An agent can have written `commondir`, but not moved the directory that it lies in. */
@@ -114,7 +106,7 @@ static enum auth_slot verify_link(const char *git_dir, const char *top)
 
     if (path_is_within(git_dir, top))
         return LINK_CONFIRMED;
-    if (is_of_linked_worktree(git_dir) && has(git_dir, "gitdir")) {
+    if (is_of_linked_worktree(git_dir) && tree_has(git_dir, "gitdir")) {
         AUTO_FREE char *back = follow(git_dir, "gitdir");
         return back && strcmp(back, marker) == 0 ? LINK_CONFIRMED : LINK_INVALID;
     }
@@ -177,9 +169,9 @@ bool repository_remember(const struct repository *repository, struct error *err)
 bool repository_at(struct repository *repository, const char *top)
 {
     AUTO_FREE char *git_dir = find_git_dir(top);
-    REQUIRE(git_dir && has(git_dir, "HEAD"));
+    REQUIRE(git_dir && tree_has(git_dir, "HEAD"));
     AUTO_FREE char *common_dir = find_common_dir(git_dir);
-    REQUIRE(has(common_dir, "objects/") && !path_is_within(top, common_dir));
+    REQUIRE(tree_has(common_dir, "objects/") && !path_is_within(top, common_dir));
     *repository = (struct repository){mem_strdup(top), TAKE(git_dir), TAKE(common_dir)};
     return true;
 }

@@ -3,14 +3,13 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
-#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/encode.h"
 #include "common/thread.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_objects.h"
 #include "sandbox/git/git_run.h"
@@ -162,7 +161,7 @@ static void compare_unmerged(struct tracked *file, struct table *lines)
 /* Takes the answers for the three stages of a conflict. */
 static bool take_stages(struct tracked *file, struct span *answers)
 {
-    struct table lines = {0};
+    AUTO_PATH_TABLE struct table lines = {0};
     bool has_stage = false;
 
     for (int stage = 1; stage <= 3; stage++) {
@@ -175,7 +174,6 @@ static bool take_stages(struct tracked *file, struct span *answers)
     }
     if (has_stage)
         compare_unmerged(file, &lines);
-    table_free(&lines, NULL);
     return has_stage;
 }
 
@@ -255,7 +253,7 @@ static void ask_index(struct tracked_group *group)
     AUTO_FREE char *path = path_join(group->repository.git_dir, "index");
     AUTO_FREE struct span *ids = mem_array(group->count, sizeof ids[0]);
     AUTO_BUF struct buf index = {0};
-    struct table names = {0};
+    AUTO_PATH_TABLE struct table names = {0};
     size_t left = 0;
 
     for (size_t i = 0; i < group->count; i++)
@@ -264,7 +262,6 @@ static void ask_index(struct tracked_group *group)
     bool is_missing = access(path, F_OK) < 0, is_settled = is_missing;
     bool is_read = is_missing || (tree_read_regular(path, INDEX_SIZE_MAX, &index) &&
                                   parse_index(buf_span(&index), &names, &is_settled));
-    table_free(&names, NULL);
     for (size_t i = 0; i < group->count; i++) {
         struct tracked *file = group->files[i];
         if (is_read && ids[i].len && has_blob_id(file->path, ids[i]))
@@ -362,9 +359,8 @@ void tracked_list(const struct repository *repository, const char *option, const
 
 bool tracked_has_filter(const struct repository *repository, const char *path)
 {
-    AUTO_FREE char *own = path_join(repository->common_dir, "info/attributes");
     AUTO_BUF struct buf answer = {0};
-    bool has_attributes = access(own, F_OK) == 0;
+    bool has_attributes = tree_has(repository->common_dir, "info/attributes");
 
     for (const char *slash = path + strlen(repository->top); !has_attributes && slash;
          slash = strchr(slash + 1, '/')) {

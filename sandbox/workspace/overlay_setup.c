@@ -3,11 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mntent.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mount.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>

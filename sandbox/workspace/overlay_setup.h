@@ -10,8 +10,10 @@
  */
 #pragma once
 
-#include "sandbox/setup/view.h"
+#include "sandbox/git/repository.h"
+#include "sandbox/view/view_spec.h"
 #include "sandbox/workspace/copy/overlay.h" /* IWYU pragma: export */
+#include "sandbox/workspace/hidden/hidden_set.h"
 
 /* The parts of a run's view that an overlay is planned from. All are borrowed. */
 struct overlay_inputs {

@@ -25,8 +25,6 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
 #include "sandbox/git/git_layers.h"
 #include "sandbox/workspace/commits/commits_types.h"
 

@@ -1,12 +1,11 @@
 #include "sandbox/workspace/commits/commits_describe.h"
 
 #include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
@@ -29,7 +28,7 @@ static void add_indented(struct buf *out, struct span lines)
 }
 
 /* Adds the new commits under the last line of the full description. */
-static bool list_commits(struct repository_merge *merge, const char *tip, struct error *err)
+static bool list_commits(struct merge *merge, const char *tip, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     AUTO_FREE char *limit = mem_format("--max-count=%d", LISTED_MAX + 1);
@@ -55,8 +54,7 @@ static char *describe_name(const char *name)
     return mem_format("%s%s", kind, rest.ptr);
 }
 
-static void describe_set(struct repository_merge *merge, const struct ref_change *ref,
-                         const char *name)
+static void describe_set(struct merge *merge, const struct ref_change *ref, const char *name)
 {
     struct commits *commits = merge->commits;
 
@@ -73,7 +71,7 @@ static void describe_set(struct repository_merge *merge, const struct ref_change
                     ref->copy, SHORT_ID, ref->host);
 }
 
-static bool describe_refs(struct repository_merge *merge, struct error *err)
+static bool describe_refs(struct merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
     size_t listed = 0, unlisted = 0, remote = 0;
@@ -109,8 +107,7 @@ static bool describe_refs(struct repository_merge *merge, struct error *err)
 }
 
 /* The ref that has the copy's commit after the apply, or NULL. */
-static const char *holding_ref(const struct repository_merge *merge,
-                               const struct merge_worktree *worktree)
+static const char *holding_ref(const struct merge *merge, const struct worktree *worktree)
 {
     const char *branch = git_ref_target(git_state_head(&worktree->copy));
 
@@ -127,8 +124,7 @@ static bool is_plain_in_shell(char c)
 }
 
 /* Whether git can merge the two commits without looking into a file. */
-static bool merges_by_path(const struct repository_merge *merge, const char *ours,
-                           const char *theirs)
+static bool merges_by_path(const struct merge *merge, const char *ours, const char *theirs)
 {
     const struct repository *scratch = &merge->quarantine->verified;
     AUTO_BUF struct buf bases = {0};
@@ -143,7 +139,7 @@ static bool merges_by_path(const struct repository_merge *merge, const char *our
 }
 
 /* The PATH that selects the repository's commits and no file, as the user would type it. */
-static char *format_git_path(const struct repository_merge *merge)
+static char *format_git_path(const struct merge *merge)
 {
     const struct git_dir *common = merge->common;
     const char *top = common->root->is_git_dir ? merge->commits->copy->roots[0].host : common->top;
@@ -158,8 +154,7 @@ static char *format_git_path(const struct repository_merge *merge)
         shown[0] != '-' && span_all(span_of(shown), is_plain_in_shell) ? shown : "DIRECTORY/.git");
 }
 
-static void describe_next_command(struct repository_merge *merge,
-                                  const struct merge_worktree *worktree)
+static void describe_next_command(struct merge *merge, const struct worktree *worktree)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -193,8 +188,8 @@ static void describe_next_command(struct repository_merge *merge,
                 commits->copy->name, path);
 }
 
-static bool describe_staying_head(struct repository_merge *merge,
-                                  const struct merge_worktree *worktree, struct error *err)
+static bool describe_staying_head(struct merge *merge, const struct worktree *worktree,
+                                  struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
 
@@ -216,8 +211,7 @@ static bool describe_staying_head(struct repository_merge *merge,
     return list_commits(merge, merge_copy_commit(merge, worktree), err);
 }
 
-static bool describe_head(struct repository_merge *merge, const struct merge_worktree *worktree,
-                          struct error *err)
+static bool describe_head(struct merge *merge, const struct worktree *worktree, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -274,7 +268,7 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
     }
 }
 
-void merge_describe_config(struct commits *commits, const struct merge_worktree *worktree,
+void merge_describe_config(struct commits *commits, const struct worktree *worktree,
                            enum git_file file)
 {
     const struct git_dir *git_dir = worktree->git_dir;
@@ -288,8 +282,8 @@ void merge_describe_config(struct commits *commits, const struct merge_worktree 
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 
-static bool count_commits(struct repository_merge *merge, const struct strlist *tips,
-                          uint64_t *number, struct error *err)
+static bool count_commits(struct merge *merge, const struct strlist *tips, uint64_t *number,
+                          struct error *err)
 {
     AUTO_BUF struct buf count = {0};
 
@@ -300,7 +294,7 @@ static bool count_commits(struct repository_merge *merge, const struct strlist *
     return true;
 }
 
-static bool add_commits_to_summary(struct repository_merge *merge, struct error *err)
+static bool add_commits_to_summary(struct merge *merge, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     uint64_t number = 0;
@@ -314,7 +308,7 @@ static bool add_commits_to_summary(struct repository_merge *merge, struct error 
     return true;
 }
 
-static bool is_protected(const struct repository_merge *merge, const char *path, bool is_link)
+static bool is_protected(const struct merge *merge, const char *path, bool is_link)
 {
     bool is_written = false;
 
@@ -346,12 +340,12 @@ static bool is_link_after(struct span header)
 }
 
 /* `apply` keeps such files out of the working tree, but a later checkout would write them. */
-static bool describe_protected_files(struct repository_merge *merge, struct error *err)
+static bool describe_protected_files(struct merge *merge, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
     AUTO_BUF struct buf paths = {0};
     AUTO_FREE char *limit = mem_format("--max-count=%d", SEARCHED_MAX);
-    struct table seen = {0};
+    AUTO_PATH_TABLE struct table seen = {0};
     size_t count = 0;
 
     strlist_add_all(&tips, (const char *const *)merge->wanted.commits.items);
@@ -382,7 +376,6 @@ static bool describe_protected_files(struct repository_merge *merge, struct erro
     if (count > LISTED_MAX)
         commits_say(merge->commits, merge->common,
                     "new commits have %zu more guarded or hidden files", count - LISTED_MAX);
-    table_free(&seen, NULL);
     return true;
 }
 
@@ -395,7 +388,7 @@ static void add_version(struct commits *commits, const char *top, struct span mo
 }
 
 /* For commits_describe_unshown, which reads the files only if the full description is asked for. */
-static void note_versions(struct repository_merge *merge, const struct merge_worktree *worktree)
+static void note_versions(struct merge *merge, const struct worktree *worktree)
 {
     const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
     const char *before =
@@ -448,7 +441,7 @@ static bool read_as_blob(const struct layered_root *root, const char *path, stru
 void commits_describe_unshown(const struct commits *commits, struct buf *out)
 {
     const char *workspace = commits->copy->roots[0].host;
-    struct table named = {0};
+    AUTO_PATH_TABLE struct table named = {0};
 
     for (size_t i = 0; i < commits->versions.count; i++) {
         struct span path = span_of(commits->versions.items[i]), id = span_take_until(&path, ' ');
@@ -466,10 +459,9 @@ void commits_describe_unshown(const struct commits *commits, struct buf *out)
     }
     if (named.count > LISTED_MAX)
         buf_printf(out, "git: and so are %zu more files\n", named.count - LISTED_MAX);
-    table_free(&named, NULL);
 }
 
-bool merge_describe(struct repository_merge *merge, struct error *err)
+bool merge_describe(struct merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *common = merge->common;

@@ -29,7 +29,7 @@ static bool is_skipped(const char *entries)
 }
 
 /* Whether the copy's settings turn sparse checkout on, in the spelling that git writes. */
-static bool is_sparse(const struct repository_merge *merge, const struct merge_worktree *worktree)
+static bool is_sparse(const struct merge *merge, const struct worktree *worktree)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     struct error ignored;
@@ -42,7 +42,7 @@ static bool is_sparse(const struct repository_merge *merge, const struct merge_w
 }
 
 /* Whether the host will lack a file that the agent's sparse checkout left out. */
-static bool will_be_absent(const struct commits *commits, struct merge_worktree *worktree,
+static bool will_be_absent(const struct commits *commits, struct worktree *worktree,
                            const char *path, const char *entries)
 {
     AUTO_FREE char *file = path_join(worktree->git_dir->top, path);
@@ -66,7 +66,7 @@ static bool will_be_absent(const struct commits *commits, struct merge_worktree 
  * Skip-worktree and assume-unchanged hide a change from `git status`, so the user's stay and the
  * agent's go. The exception is a file that the agent's sparse checkout removes or brings back.
  */
-static char merge_flags(const struct repository_merge *merge, struct merge_worktree *worktree,
+static char merge_flags(const struct merge *merge, struct worktree *worktree,
                         const struct index_versions *indexes, const char *path, const char *now)
 {
     const char *copy = git_index_get(&indexes->copy, path);
@@ -108,7 +108,7 @@ static bool is_guarded_entry(const struct commits *commits, const char *file, co
  * Takes out of the changes what would get a hidden or guarded file past `apply`. A guarded file
  * that is only staged is in no commit to review, and `git restore` would write it (P7).
  */
-static bool leave_out_protected(struct repository_merge *merge, struct merge_worktree *worktree,
+static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
                                 struct index_versions *indexes, const struct git_index *host,
                                 struct error *err)
 {
@@ -140,7 +140,7 @@ static bool leave_out_protected(struct repository_merge *merge, struct merge_wor
     return true;
 }
 
-static void merge_entry(struct repository_merge *merge, struct merge_worktree *worktree,
+static void merge_entry(struct merge *merge, struct worktree *worktree,
                         const struct index_versions *indexes, const struct git_index *host,
                         const char *path)
 {
@@ -164,9 +164,8 @@ static void merge_entry(struct repository_merge *merge, struct merge_worktree *w
 }
 
 /* Finds the index of the newest frozen layer that is on the host's commit. */
-static bool read_frozen_index(const struct repository_merge *merge,
-                              const struct merge_worktree *worktree, struct buf *bytes,
-                              struct error *err)
+static bool read_frozen_index(const struct merge *merge, const struct worktree *worktree,
+                              struct buf *bytes, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
 
@@ -205,7 +204,7 @@ static void catch_up_index(struct index_versions *indexes)
     }
 }
 
-bool merge_index(struct repository_merge *merge, struct merge_worktree *worktree, struct error *err)
+bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const struct repository *scratch = &merge->quarantine->untrusted;
@@ -257,8 +256,8 @@ bool merge_index(struct repository_merge *merge, struct merge_worktree *worktree
             git_index_rewrite(scratch, &worktree->held, &worktree->settled[GIT_INDEX], err));
 }
 
-bool merge_check_committed(const struct repository_merge *merge,
-                           const struct merge_worktree *worktree, struct error *err)
+bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
+                           struct error *err)
 {
     const char *commit = merge_copy_commit(merge, worktree);
     AUTO_GIT_INDEX struct git_index verified = {0};

@@ -4,8 +4,7 @@
 #include "sandbox/workspace/commits/merge_state.h"
 
 /* Fills the worktree's `staged`, `unstaged`, `conflicts`, `held` and `hidden`. */
-MUST_USE bool merge_index(struct repository_merge *merge, struct merge_worktree *worktree,
-                          struct error *err);
+MUST_USE bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err);
 /* P7: `committed` is read before quarantine_verify, from objects that may hide the host's. */
-MUST_USE bool merge_check_committed(const struct repository_merge *merge,
-                                    const struct merge_worktree *worktree, struct error *err);
+MUST_USE bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
+                                    struct error *err);

@@ -1,8 +1,6 @@
 #include "sandbox/workspace/commits/commits_plan.h"
 
-#include <errno.h>
-#include <unistd.h>
-
+#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/util/path.h"
 
@@ -23,10 +21,10 @@ static const char *text_or_null(struct buf *bytes)
 }
 
 /* Gives the ref under which `value` waits. One that holds other commits is never overwritten. */
-static char *add_waiting(struct repository_merge *merge, const char *name, const char *value,
+static char *add_waiting(struct merge *merge, const char *name, const char *value,
                          struct error *err)
 {
-    struct table directories = {0};
+    AUTO_PATH_TABLE struct table directories = {0};
     AUTO_FREE char *copy = mem_strdup(merge->commits->copy->name);
     const struct git_ref *other;
 
@@ -48,16 +46,14 @@ static char *add_waiting(struct repository_merge *merge, const char *name, const
             git_state_set(&merge->result, waiting, value);
             merge->commits->summary.changes++;
         }
-        table_free(&directories, NULL);
         return TAKE(waiting);
     }
-    table_free(&directories, NULL);
     error_format(err, "no name under " WAITING
                       "/ is free for them to wait in; delete or rename your refs there");
     return NULL;
 }
 
-static bool plan_refs(struct repository_merge *merge, struct error *err)
+static bool plan_refs(struct merge *merge, struct error *err)
 {
     struct commits *commits = merge->commits;
 
@@ -73,7 +69,7 @@ static bool plan_refs(struct repository_merge *merge, struct error *err)
     return true;
 }
 
-static void plan_stash(struct repository_merge *merge)
+static void plan_stash(struct merge *merge)
 {
     struct git_state *host = &merge->worktrees[0]->host;
     struct span last = {0};
@@ -90,7 +86,7 @@ static void plan_stash(struct repository_merge *merge)
 }
 
 /* Git deletes a branch's reflog with it, and `undo` should bring both back. */
-static void keep_reflogs(struct repository_merge *merge)
+static void keep_reflogs(struct merge *merge)
 {
     AUTO_LAYERED struct layered host = layered_open_host(merge->common->root, merge->common->path);
 
@@ -107,8 +103,7 @@ static void keep_reflogs(struct repository_merge *merge)
 }
 
 /* No branch holds the commits of a detached HEAD that the host's does not follow. */
-static bool plan_staying_head(struct repository_merge *merge, struct merge_worktree *worktree,
-                              struct error *err)
+static bool plan_staying_head(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     const char *head = git_state_head(&worktree->copy),
@@ -130,7 +125,7 @@ static bool plan_staying_head(struct repository_merge *merge, struct merge_workt
     return worktree->waiting;
 }
 
-static void plan_index(struct repository_merge *merge, struct merge_worktree *worktree)
+static void plan_index(struct merge *merge, struct worktree *worktree)
 {
     struct commits *commits = merge->commits;
     const struct strlist *paths = &worktree->staged.paths;
@@ -148,8 +143,7 @@ static void plan_index(struct repository_merge *merge, struct merge_worktree *wo
     commits->summary.guarded += worktree->held.paths.count > 0;
 }
 
-static bool plan_head(struct repository_merge *merge, struct merge_worktree *worktree,
-                      struct error *err)
+static bool plan_head(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -185,7 +179,7 @@ static bool filter_config(struct span text, const struct strlist *keys, bool is_
     return true;
 }
 
-bool merge_plan_config(struct commits *commits, struct merge_worktree *worktree, enum git_file file,
+bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum git_file file,
                        struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
@@ -218,8 +212,7 @@ bool merge_plan_config(struct commits *commits, struct merge_worktree *worktree,
 }
 
 /* Everything that git needs before it takes a directory for a repository. */
-static bool plan_directory(struct repository_merge *merge, struct merge_worktree *worktree,
-                           struct error *err)
+static bool plan_directory(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
@@ -239,7 +232,7 @@ static bool plan_directory(struct repository_merge *merge, struct merge_worktree
             merge_plan_config(commits, worktree, GIT_WORKTREE_CONFIG, err));
 }
 
-static bool plan_objects(struct repository_merge *merge, struct error *err)
+static bool plan_objects(struct merge *merge, struct error *err)
 {
     struct quarantine *quarantine = merge->quarantine;
     const struct git_dir *common = merge->common;
@@ -270,7 +263,7 @@ static bool plan_objects(struct repository_merge *merge, struct error *err)
 }
 
 /* In this order no ref ever names an object that the host lacks, wherever a crash falls. */
-bool merge_plan(struct repository_merge *merge, struct error *err)
+bool merge_plan(struct merge *merge, struct error *err)
 {
     for (size_t i = 0; i < merge->worktree_count; i++)
         TRY(plan_directory(merge, merge->worktrees[i], err));
@@ -289,10 +282,10 @@ static void replace_bytes(struct buf *old, const struct buf *new)
 }
 
 /* Whether the branch is checked out where an unfinished operation waits for --guarded. */
-static bool waits_for_guarded(const struct repository_merge *merge, const char *name)
+static bool waits_for_guarded(const struct merge *merge, const char *name)
 {
     for (size_t i = 0; i < merge->worktree_count; i++) {
-        const struct merge_worktree *worktree = merge->worktrees[i];
+        const struct worktree *worktree = merge->worktrees[i];
         if (worktree->git_dir->is_operation_guarded && !worktree->git_dir->follows &&
             git_value_equal(git_ref_target(git_state_head(&worktree->host)), name))
             return true;
@@ -304,7 +297,7 @@ static bool waits_for_guarded(const struct repository_merge *merge, const char *
  * What is applied becomes the base, so that it is not applied again over the user's later work.
  * commits_prepare stores this record, and `undo` puts the former one back.
  */
-void merge_advance_record(struct repository_merge *merge, const struct merge_worktree *worktree)
+void merge_advance_record(struct merge *merge, const struct worktree *worktree)
 {
     const struct git_dir *git_dir = worktree->git_dir;
     bool takes_guarded = merge->commits->options.takes_guarded;

@@ -3,8 +3,8 @@
 
 #include "sandbox/workspace/commits/merge_state.h"
 
-MUST_USE bool merge_plan(struct repository_merge *merge, struct error *err);
-MUST_USE bool merge_plan_config(struct commits *commits, struct merge_worktree *worktree,
+MUST_USE bool merge_plan(struct merge *merge, struct error *err);
+MUST_USE bool merge_plan_config(struct commits *commits, struct worktree *worktree,
                                 enum git_file file, struct error *err);
 /* Call it last, since it changes the worktrees' `base`. */
-void merge_advance_record(struct repository_merge *merge, const struct merge_worktree *worktree);
+void merge_advance_record(struct merge *merge, const struct worktree *worktree);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
@@ -282,8 +283,7 @@ static bool run_objects(const struct step_batch *batch, struct error *err)
     for (size_t i = 0; !batch->is_undo && i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
         AUTO_FREE char *source = path_join(batch->journal, step->after);
-        AUTO_FREE char *path = path_join(step->git_dir, step->name);
-        if (access(path, F_OK) < 0)
+        if (!tree_has(step->git_dir, step->name))
             TRY(install(step, NULL, source, err));
     }
     return true;
@@ -626,11 +626,10 @@ static bool check_created_worktrees(const struct step_batch *batch, const struct
         return errno == ENOENT || FAIL_ERRNO(err, "cannot list %s", directory);
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = path_join(directory, names.items[i]);
-        AUTO_FREE char *head = path_join(path, "HEAD");
         bool is_planned = false;
         for (size_t j = 0; !is_planned && j < steps->count; j++)
             is_planned = strcmp(steps->items[j].git_dir, path) == 0;
-        if (!is_planned && access(head, F_OK) == 0)
+        if (!is_planned && tree_has(path, "HEAD"))
             return FAIL(err,
                         "an undo would remove %s, which your worktree %s needs; remove that with "
                         "`git worktree remove`, or keep the apply",
@@ -766,25 +765,24 @@ static bool keep_repository(const char *git_dir, const char *kept, struct error 
 bool git_steps_keep_changed(const char *journal, const char *kept, struct error *err)
 {
     AUTO(git_steps_free) struct git_steps steps = {0};
-    struct table planned = {0};
-    bool is_kept = load(&steps, journal, err);
+    AUTO_PATH_TABLE struct table planned = {0};
+    TRY(load(&steps, journal, err));
 
-    for (size_t i = 0; is_kept && i < steps.count; i++) {
+    for (size_t i = 0; i < steps.count; i++) {
         if (steps.items[i].kind != STEP_OBJECT)
             continue;
         AUTO_FREE char *path = path_join(steps.items[i].git_dir, steps.items[i].name);
         table_put(&planned, span_of(path), &planned);
     }
-    for (size_t i = 0; is_kept && i < steps.count; i++) {
+    for (size_t i = 0; i < steps.count; i++) {
         const struct git_step *step = &steps.items[i];
         if (step->kind != STEP_CREATE || is_behind_link(step) ||
             !has_other_objects(step->git_dir, &planned))
             continue;
         AUTO_FREE char *path = mem_format("%s-%zu.git", kept, i);
-        is_kept = keep_repository(step->git_dir, path, err);
+        TRY(keep_repository(step->git_dir, path, err));
     }
-    table_free(&planned, NULL);
-    return is_kept;
+    return true;
 }
 
 bool git_steps_undo(const char *journal, struct error *err)

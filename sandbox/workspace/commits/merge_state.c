@@ -1,18 +1,16 @@
 #include "sandbox/workspace/commits/merge_state.h"
 
-const char *merge_copy_commit(const struct repository_merge *merge,
-                              const struct merge_worktree *worktree)
+const char *merge_copy_commit(const struct merge *merge, const struct worktree *worktree)
 {
     return git_state_commit(git_state_head(&worktree->copy), &merge->worktrees[0]->copy);
 }
 
-const char *merge_host_commit(const struct repository_merge *merge,
-                              const struct merge_worktree *worktree)
+const char *merge_host_commit(const struct merge *merge, const struct worktree *worktree)
 {
     return git_state_commit(git_state_head(&worktree->host), &merge->worktrees[0]->host);
 }
 
-bool merge_has_moved(const struct repository_merge *merge, const struct merge_worktree *worktree,
+bool merge_has_moved(const struct merge *merge, const struct worktree *worktree,
                      const struct git_state *state, const struct git_state *refs)
 {
     const char *before = git_state_head(worktree->base);
@@ -21,19 +19,19 @@ bool merge_has_moved(const struct repository_merge *merge, const struct merge_wo
                             git_state_commit(before, merge->worktrees[0]->base));
 }
 
-bool merge_agent_moved(const struct repository_merge *merge, const struct merge_worktree *worktree)
+bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree)
 {
     return merge_has_moved(merge, worktree, &worktree->copy, &merge->worktrees[0]->copy);
 }
 
-const char *worktree_final_head(const struct merge_worktree *worktree)
+const char *worktree_final_head(const struct worktree *worktree)
 {
     bool is_agents = worktree->git_dir->follows && !git_value_equal(git_state_head(&worktree->copy),
                                                                     git_state_head(worktree->base));
     return git_state_head(is_agents ? &worktree->copy : &worktree->host);
 }
 
-static void worktree_free(struct merge_worktree *worktree)
+static void worktree_free(struct worktree *worktree)
 {
     git_state_free(&worktree->no_record);
     git_state_free(&worktree->copy);
@@ -51,7 +49,7 @@ static void worktree_free(struct merge_worktree *worktree)
     }
 }
 
-void merge_free(struct repository_merge *merge)
+void merge_free(struct merge *merge)
 {
     for (size_t i = 0; i < merge->worktree_count; i++) {
         worktree_free(merge->worktrees[i]);

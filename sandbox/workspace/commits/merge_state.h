@@ -24,7 +24,7 @@ struct ref_change {
 };
 
 /* The three sides of one git directory: the record, the copy and the host. */
-struct merge_worktree {
+struct worktree {
     struct git_dir *git_dir;
     struct git_state *base, no_record, copy, host;
     bool is_in_copy;                   /* the agent could work in it */
@@ -41,11 +41,11 @@ struct merge_worktree {
 };
 
 /* One repository with its worktrees. */
-struct repository_merge {
+struct merge {
     struct commits *commits;
     struct git_dir *common;
     struct quarantine *quarantine;
-    struct merge_worktree **worktrees; /* the common directory's own is the first */
+    struct worktree **worktrees; /* the common directory's own is the first */
     size_t worktree_count;
     struct strlist names;
     struct ref_change *refs;
@@ -59,15 +59,13 @@ struct repository_merge {
 };
 
 /* The commit that HEAD is at, or NULL. */
-const char *merge_copy_commit(const struct repository_merge *merge,
-                              const struct merge_worktree *worktree);
-const char *merge_host_commit(const struct repository_merge *merge,
-                              const struct merge_worktree *worktree);
+const char *merge_copy_commit(const struct merge *merge, const struct worktree *worktree);
+const char *merge_host_commit(const struct merge *merge, const struct worktree *worktree);
 /* Whether `state`, whose refs are `refs`, is on another branch or commit than the record. */
-bool merge_has_moved(const struct repository_merge *merge, const struct merge_worktree *worktree,
+bool merge_has_moved(const struct merge *merge, const struct worktree *worktree,
                      const struct git_state *state, const struct git_state *refs);
 /* Whether the copy is on another branch or commit than the record. */
-bool merge_agent_moved(const struct repository_merge *merge, const struct merge_worktree *worktree);
+bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree);
 /* The value of the host's HEAD after the apply. */
-const char *worktree_final_head(const struct merge_worktree *worktree);
-void merge_free(struct repository_merge *merge);
+const char *worktree_final_head(const struct worktree *worktree);
+void merge_free(struct merge *merge);

@@ -4,12 +4,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/log.h"
 #include "common/state.h"
 #include "common/writable.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
@@ -24,8 +24,8 @@ int apply_lock(const struct copy *copy, struct error *err)
     return state_file_lock_directory(copy->store, err);
 }
 
-static void add_step(struct apply_journal *journal, const struct change *change,
-                     struct version from, struct version to)
+static void add_step(struct journal *journal, const struct change *change, struct version from,
+                     struct version to)
 {
     *APPEND(journal->steps, journal->count) =
         (struct apply_step){mem_strdup(change->path), change->source, from, to};
@@ -52,7 +52,7 @@ static struct version as_applied(struct change *change)
 }
 
 /* Opens read-only directories, removes from the leaves up, adds, and sets directories' modes. */
-static void plan_steps(struct apply_journal *journal, struct change_list *list)
+static void plan_steps(struct journal *journal, struct change_list *list)
 {
     /* The mode that each directory has after the steps so far. */
     AUTO_FREE mode_t *modes = mem_array(list->count, sizeof modes[0]);
@@ -123,7 +123,7 @@ static bool duplicate(int from, const char *from_name, int to, const char *to_na
            (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
 }
 
-static bool back_up(const struct apply_journal *journal, struct error *err)
+static bool back_up(const struct journal *journal, struct error *err)
 {
     bool has_copies = false;
 
@@ -185,7 +185,7 @@ static bool make_step(const struct apply_step *step, const char *temporary, stru
 }
 
 /* It does nothing unless the step's result is there, so it can follow any number of the steps. */
-static bool reverse_step(const struct apply_journal *journal, size_t index, const char *temporary,
+static bool reverse_step(const struct journal *journal, size_t index, const char *temporary,
                          struct error *err)
 {
     const struct apply_step *step = &journal->steps[index];
@@ -217,8 +217,7 @@ static bool reverse_step(const struct apply_journal *journal, size_t index, cons
 }
 
 /* Where the user's later work is in the way of a backup, that may be the only one of the file. */
-static bool keep_unrestored(const struct apply_journal *journal, const char *prefix,
-                            struct error *err)
+static bool keep_unrestored(const struct journal *journal, const char *prefix, struct error *err)
 {
     for (size_t i = 0; i < journal->count; i++) {
         const struct apply_step *step = &journal->steps[i];
@@ -237,7 +236,7 @@ static bool keep_unrestored(const struct apply_journal *journal, const char *pre
     return true;
 }
 
-static bool roll_back(struct apply_journal *journal, const struct copy *copy, struct error *err)
+static bool roll_back(struct journal *journal, const struct copy *copy, struct error *err)
 {
     AUTO_FREE char *git = journal_path(journal, "git");
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
@@ -255,14 +254,14 @@ static bool roll_back(struct apply_journal *journal, const struct copy *copy, st
 
 bool apply_recover(const struct copy *copy, struct error *err)
 {
-    AUTO_JOURNAL struct apply_journal journal = {0};
+    AUTO_JOURNAL struct journal journal = {0};
     return !journal_is_unfinished(copy) ||
            (journal_load(&journal, copy, journal_count(copy), err) &&
             roll_back(&journal, copy, err));
 }
 
-static bool make_steps(struct apply_journal *journal, const struct changes *changes,
-                       const char *git, struct error *err)
+static bool make_steps(struct journal *journal, const struct changes *changes, const char *git,
+                       struct error *err)
 {
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
     for (size_t i = 0; i < journal->count; i++)
@@ -293,7 +292,7 @@ static bool record_writable(const struct changes *changes, struct error *err)
 
 bool apply_changes(struct changes *changes, struct error *err)
 {
-    AUTO_JOURNAL struct apply_journal journal = {0};
+    AUTO_JOURNAL struct journal journal = {0};
     struct error later;
 
     TRY(record_writable(changes, err) && journal_start(&journal, changes->copy, err));
@@ -359,7 +358,7 @@ static bool can_undo(const struct table *paths, const char *path, const struct n
 }
 
 /* Whether `later` changed a path in `paths`, or one in a directory that their journal made. */
-static bool builds_on(const struct apply_journal *later, const struct table *paths)
+static bool builds_on(const struct journal *later, const struct table *paths)
 {
     for (size_t i = 0; i < later->count; i++) {
         AUTO_FREE char *above = path_parent(later->steps[i].path);
@@ -385,7 +384,7 @@ static bool check_no_later_apply(const struct copy *copy, const struct table *pa
         AUTO_COPY struct copy *other = copy_open(copy->state, names.items[i], COPY_PEEK, &ignored);
         for (size_t number = other ? journal_count(other) : 0;
              number && journal_time(other, number) > latest_time; number--) {
-            AUTO_JOURNAL struct apply_journal later = {0};
+            AUTO_JOURNAL struct journal later = {0};
             if (journal_load(&later, other, number, &ignored) && builds_on(&later, paths)) {
                 latest = names.items[i];
                 latest_time = journal_time(other, number);
@@ -456,7 +455,7 @@ static bool move_to_kept(const struct copy *copy, const struct strlist *paths, s
     return true;
 }
 
-static bool finish_undo(struct apply_journal *journal, const struct copy *copy, struct error *err)
+static bool finish_undo(struct journal *journal, const struct copy *copy, struct error *err)
 {
     struct error cause;
     return roll_back(journal, copy, &cause) ||
@@ -468,8 +467,8 @@ static bool finish_undo(struct apply_journal *journal, const struct copy *copy, 
 static bool undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
                  struct error *err)
 {
-    AUTO_JOURNAL struct apply_journal journal = {0};
-    struct table paths = {0};
+    AUTO_JOURNAL struct journal journal = {0};
+    AUTO_PATH_TABLE struct table paths = {0};
 
     if (!journal_count(copy))
         return FAIL(err, "there is no apply of %s to undo", copy->name);
@@ -486,13 +485,11 @@ static bool undo(const struct copy *copy, bool is_forced, struct strlist *confli
         }
         ((struct net_change *)table_get(&paths, span_of(step->path)))->after = &step->to;
     }
-    bool is_last = check_no_later_apply(copy, &paths, err);
-    for (size_t i = 0; is_last && i < journal.count; i++) {
+    TRY(check_no_later_apply(copy, &paths, err));
+    for (size_t i = 0; i < journal.count; i++) {
         if (nets[i].before && !can_undo(&paths, journal.steps[i].path, &nets[i]))
             STRLIST_ADD(conflicts, journal.steps[i].path);
     }
-    table_free(&paths, NULL);
-    TRY(is_last);
     if (conflicts->count && !is_forced)
         return FAIL(err,
                     "nothing was undone, because you changed these paths after the apply; "

@@ -78,8 +78,8 @@ static void add_written(struct buf *text, const struct version *version, const c
     buf_printf(text, "%s%c", path, 0);
 }
 
-static bool format_entry(struct buf *text, const struct copy *copy,
-                         const struct apply_journal *journal, const struct change_list *list)
+static bool format_entry(struct buf *text, const struct copy *copy, const struct journal *journal,
+                         const struct change_list *list)
 {
     bool shares_layers = copy->layers.count > copy->own_layer + 1;
 
@@ -118,7 +118,7 @@ static uint64_t next_number(const struct strlist *names)
     return next;
 }
 
-bool history_add(const struct copy *copy, const struct apply_journal *journal,
+bool history_add(const struct copy *copy, const struct journal *journal,
                  const struct change_list *list, struct error *err)
 {
     AUTO_FREE char *relative = directory_of(copy);

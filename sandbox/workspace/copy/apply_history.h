@@ -42,5 +42,5 @@ void history_free(struct apply_history *history);
 #define AUTO_HISTORY AUTO(history_free)
 
 /* Enters the apply of `list`, whose steps are all made. That also marks the journal as done. */
-MUST_USE bool history_add(const struct copy *copy, const struct apply_journal *journal,
+MUST_USE bool history_add(const struct copy *copy, const struct journal *journal,
                           const struct change_list *list, struct error *err);

@@ -42,17 +42,17 @@ uint64_t journal_time(const struct copy *copy, size_t number)
     return version_of(copy, number, "steps").modified;
 }
 
-char *journal_path(const struct apply_journal *journal, const char *name)
+char *journal_path(const struct journal *journal, const char *name)
 {
     return tree_join(journal->directory, name);
 }
 
-char *journal_backup(const struct apply_journal *journal, size_t step)
+char *journal_backup(const struct journal *journal, size_t step)
 {
     return mem_format("%s/%zu", journal->directory, step);
 }
 
-bool journal_start(struct apply_journal *journal, const struct copy *copy, struct error *err)
+bool journal_start(struct journal *journal, const struct copy *copy, struct error *err)
 {
     journal->directory = mem_format("%s/apply/%zu", copy->directory, journal_count(copy) + 1);
     random_hex(journal->id, JOURNAL_ID_LENGTH);
@@ -61,7 +61,7 @@ bool journal_start(struct apply_journal *journal, const struct copy *copy, struc
            file_make_directory(git, STATE_DIRECTORY_MODE, err);
 }
 
-bool journal_load(struct apply_journal *journal, const struct copy *copy, size_t number,
+bool journal_load(struct journal *journal, const struct copy *copy, size_t number,
                   struct error *err)
 {
     journal->directory = mem_format("%s/apply/%zu", copy->directory, number);
@@ -84,7 +84,7 @@ bool journal_load(struct apply_journal *journal, const struct copy *copy, size_t
     return is_valid || FAIL(err, "%s is damaged or from a later Postern", path);
 }
 
-bool journal_save(const struct apply_journal *journal, struct error *err)
+bool journal_save(const struct journal *journal, struct error *err)
 {
     AUTO_FREE char *path = journal_path(journal, "steps");
     AUTO_BUF struct buf text = {0};
@@ -100,7 +100,7 @@ bool journal_save(const struct apply_journal *journal, struct error *err)
     return file_replace(path, buf_span(&text), 0600, err);
 }
 
-bool journal_set_undone(struct apply_journal *journal, struct error *err)
+bool journal_set_undone(struct journal *journal, struct error *err)
 {
     AUTO_FREE char *link = journal_path(journal, "done");
     AUTO_FREE char *entry = realpath(link, NULL);
@@ -110,17 +110,17 @@ bool journal_set_undone(struct apply_journal *journal, struct error *err)
     return tree_remove(AT_FDCWD, entry, err);
 }
 
-bool journal_remove(const struct apply_journal *journal, struct error *err)
+bool journal_remove(const struct journal *journal, struct error *err)
 {
     AUTO_FREE char *steps = journal_path(journal, "steps");
     return tree_remove(AT_FDCWD, steps, err) && tree_remove(AT_FDCWD, journal->directory, err);
 }
 
-void journal_free(struct apply_journal *journal)
+void journal_free(struct journal *journal)
 {
     for (size_t i = 0; i < journal->count; i++)
         mem_free(journal->steps[i].path);
     mem_free(journal->steps);
     mem_free(journal->directory);
-    *journal = (struct apply_journal){0};
+    *journal = (struct journal){0};
 }

@@ -20,7 +20,7 @@ struct apply_step {
     struct version from, to;
 };
 
-struct apply_journal {
+struct journal {
     char *directory;
     char id[JOURNAL_ID_LENGTH + 1]; /* names its temporary files on the host */
     struct apply_step *steps;
@@ -35,18 +35,17 @@ bool journal_is_unfinished(const struct copy *copy);
 uint64_t journal_time(const struct copy *copy, size_t number);
 
 /* Each fills a zeroed journal. They are numbered from 1. The first makes its empty directory. */
-MUST_USE bool journal_start(struct apply_journal *journal, const struct copy *copy,
-                            struct error *err);
-MUST_USE bool journal_load(struct apply_journal *journal, const struct copy *copy, size_t number,
+MUST_USE bool journal_start(struct journal *journal, const struct copy *copy, struct error *err);
+MUST_USE bool journal_load(struct journal *journal, const struct copy *copy, size_t number,
                            struct error *err);
 
-MUST_USE bool journal_save(const struct apply_journal *journal, struct error *err);
-MUST_USE bool journal_set_undone(struct apply_journal *journal, struct error *err);
-MUST_USE bool journal_remove(const struct apply_journal *journal, struct error *err);
+MUST_USE bool journal_save(const struct journal *journal, struct error *err);
+MUST_USE bool journal_set_undone(struct journal *journal, struct error *err);
+MUST_USE bool journal_remove(const struct journal *journal, struct error *err);
 
 /* Its directory's file `name`, and the backup of a step; for mem_free. */
-ALLOCATES char *journal_path(const struct apply_journal *journal, const char *name);
-ALLOCATES char *journal_backup(const struct apply_journal *journal, size_t step);
+ALLOCATES char *journal_path(const struct journal *journal, const char *name);
+ALLOCATES char *journal_backup(const struct journal *journal, size_t step);
 
-void journal_free(struct apply_journal *journal);
+void journal_free(struct journal *journal);
 #define AUTO_JOURNAL AUTO(journal_free)

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/baseline.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -178,7 +177,8 @@ static bool take_relatives_apply(struct baseline *baseline, const struct copy *c
                                  const struct history_entry *entry, struct error *err)
 {
     AUTO_CHANGE_LIST struct change_list list = {0};
-    struct table lines = {0}, shared = {0};
+    AUTO_PATH_TABLE struct table lines = {0};
+    AUTO_PATH_TABLE struct table shared = {0};
     size_t first = 0;
 
     while (first < copy->layers.count && !strlist_has(&entry->layers, copy->layers.items[first]))
@@ -205,8 +205,6 @@ static bool take_relatives_apply(struct baseline *baseline, const struct copy *c
         if (above && above->is_opaque)
             take_shared(baseline, line->path, NULL, entry->number, first);
     }
-    table_free(&lines, NULL);
-    table_free(&shared, NULL);
     return true;
 }
 
@@ -455,22 +453,19 @@ static bool record_covered(struct buf *records, const struct baseline *baseline,
 static bool record_gone(struct buf *records, const struct baseline *baseline,
                         const struct copy *copy, const struct change_list *list, struct error *err)
 {
-    struct table listed = {0};
+    AUTO_PATH_TABLE struct table listed = {0};
     struct table_cursor cursor = {0};
-    bool is_added = true;
 
     for (size_t i = 0; i < list->count; i++)
         table_put(&listed, span_of(list->items[i].path), &list->items[i]);
-    for (const struct path_base *base;
-         is_added && (base = table_next(&baseline->bases, &cursor));) {
+    for (const struct path_base *base; (base = table_next(&baseline->bases, &cursor));) {
         struct span path = span_of(base->path);
         const struct change *above =
             table_get(&listed, path) ? NULL : path_find_nearest(&listed, path);
         if (above && above->is_opaque)
-            is_added = add_base(records, copy, base, &(struct version){0}, base->path, err);
+            TRY(add_base(records, copy, base, &(struct version){0}, base->path, err));
     }
-    table_free(&listed, NULL);
-    return is_added;
+    return true;
 }
 
 static bool read_whole_records(const struct copy *copy, struct buf *records, struct error *err)

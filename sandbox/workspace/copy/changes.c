@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/changes.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "sandbox/files/tree.h"

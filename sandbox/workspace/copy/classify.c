@@ -38,9 +38,8 @@ static void compare_versions(struct change *change, const struct baseline *basel
 static bool is_stand_in(const struct change *change)
 {
     AUTO_BUF struct buf text = {0};
-    struct error ignored;
 
-    REQUIRE(S_ISREG(change->copy.mode) && file_read(change->source, MIB, &text, &ignored));
+    REQUIRE(S_ISREG(change->copy.mode) && tree_read_regular(change->source, MIB, &text));
     struct span all = buf_span(&text);
     return !all.len || span_search(all, SPAN(STAND_IN_VALUE)) < all.len || token_find(all).len;
 }
@@ -114,11 +113,10 @@ static bool is_new_worktrees_file(const struct copy *copy, const struct change *
     AUTO_FREE char *top = path_parent(change->relative);
     AUTO_FREE char *directory = path_parent(change->path);
     AUTO_BUF struct buf text = {0};
-    struct error ignored;
 
     REQUIRE(S_ISREG(change->copy.mode) && !version_at(directory).mode &&
             strchr(change->relative, '/') && !names_is_guarded(top) &&
-            file_read(change->source, PATH_MAX, &text, &ignored) &&
+            tree_read_regular(change->source, PATH_MAX, &text) &&
             repository_at(&repository, copy->roots.items[0]));
     AUTO_FREE char *start = mem_format("gitdir: %s/worktrees/", repository.common_dir);
     struct span name = git_path_in(buf_span(&text));

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
@@ -13,8 +12,8 @@
 #include "common/clock.h"
 #include "common/random.h"
 #include "common/state.h"
-#include "common/table.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"
@@ -601,18 +600,15 @@ bool copy_discard(struct copy *copy, struct error *err)
     AUTO_FREE char *description = copy_path(copy, "copy");
     AUTO_FD int store = lock_store(copy->state, err);
     AUTO_STRLIST struct strlist layers = {0};
-    struct table used = {0};
+    AUTO_PATH_TABLE struct table used = {0};
 
     TRY(store >= 0 && tree_remove(AT_FDCWD, description, err) &&
         tree_remove(AT_FDCWD, copy->directory, err));
-    bool is_removed = true;
-    if (find_used_layers(copy->state, &used) && tree_list(store, &layers)) {
-        for (size_t i = 0; is_removed && i < layers.count; i++)
-            is_removed = table_get(&used, span_of(layers.items[i])) ||
-                         tree_remove(store, layers.items[i], err);
-    }
-    table_free(&used, NULL);
-    return is_removed;
+    if (!find_used_layers(copy->state, &used) || !tree_list(store, &layers))
+        return true;
+    for (size_t i = 0; i < layers.count; i++)
+        TRY(table_get(&used, span_of(layers.items[i])) || tree_remove(store, layers.items[i], err));
+    return true;
 }
 
 struct layered_copy *copy_layered(const struct copy *copy)

@@ -1,10 +1,6 @@
 #include "sandbox/workspace/copy/layers.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "sandbox/files/tree.h"
 #include "sandbox/util/path.h"

@@ -160,7 +160,7 @@ static bool may_get_new_time(const struct version *version)
     return version_has_contents(version) && version->has_digest;
 }
 
-void mtimes_begin_apply(const struct apply_journal *journal)
+void mtimes_begin_apply(const struct journal *journal)
 {
     AUTO(free_list) struct timed_files files = {0};
 
@@ -180,7 +180,7 @@ static bool may_have_differed(const struct change *change)
            change->copy.mode && (change->differs || change->copy.modified > change->host.modified);
 }
 
-void mtimes_end_apply(const struct apply_journal *journal, const struct copy *copy,
+void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
                       const struct change_list *list)
 {
     AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
@@ -203,7 +203,7 @@ void mtimes_end_apply(const struct apply_journal *journal, const struct copy *co
     }
 }
 
-void mtimes_end_undo(const struct apply_journal *journal, const struct copy *copy)
+void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
 {
     AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
     AUTO(free_list) struct timed_files sources = {0};

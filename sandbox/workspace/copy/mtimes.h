@@ -12,9 +12,9 @@
 #include "sandbox/workspace/copy/layers.h"
 
 /* After the steps, and before git's index takes the times: treats every file as a source. */
-void mtimes_begin_apply(const struct apply_journal *journal);
+void mtimes_begin_apply(const struct journal *journal);
 /* Once the host has the copy's ignore lists and index, which tell the outputs. */
-void mtimes_end_apply(const struct apply_journal *journal, const struct copy *copy,
+void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
                       const struct change_list *list);
 /* Once the journal's backups are restored. */
-void mtimes_end_undo(const struct apply_journal *journal, const struct copy *copy);
+void mtimes_end_undo(const struct journal *journal, const struct copy *copy);

@@ -25,7 +25,7 @@
 /* Beside them: the stand-ins that overlay_cover put in the upper layer, each path ended by NUL. */
 #define COVERED "covered"
 
-const char *overlay_relative(const struct mount *root, const char *path)
+static const char *overlay_relative(const struct mount *root, const char *path)
 {
     path += strlen(root->path);
     return path + (*path == '/');

@@ -17,8 +17,6 @@
 
 /* The MOUNT_COPY that `path` lies directly in, whatever is mounted at `path` itself; or NULL. */
 const struct mount *overlay_root_above(const struct plan *plan, const char *path);
-/* The end of `path`, from the root. */
-const char *overlay_relative(const struct mount *root, const char *path);
 /* `path` starts at the top of the layer. */
 ALLOCATES char *overlay_layer_path(const struct mount *root, const char *layer, const char *path);
 /* Whether agents wrote `path`, and did not delete it later. */

@@ -1,11 +1,6 @@
 #include "sandbox/workspace/copy/path_marks.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "sandbox/files/file_names.h"
@@ -134,9 +129,8 @@ bool path_marks_save_run(const struct copy *copy, const struct strlist *hidden,
 static char *find_named_git_dir(const struct change *file, const char *top)
 {
     AUTO_BUF struct buf text = {0};
-    struct error ignored;
 
-    if (!S_ISREG(file->copy.mode) || !file_read(file->source, PATH_MAX, &text, &ignored))
+    if (!S_ISREG(file->copy.mode) || !tree_read_regular(file->source, PATH_MAX, &text))
         return NULL;
     struct span name = git_path_in(buf_span(&text));
     span_take_prefix(&name, SPAN("gitdir: "));

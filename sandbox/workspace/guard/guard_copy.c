@@ -1,8 +1,6 @@
 #include "sandbox/workspace/guard/guard_copy.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/log.h"

@@ -1,8 +1,6 @@
 #include "sandbox/workspace/guard/guards.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "common/writable.h"
@@ -28,10 +26,9 @@ static bool is_config_name(const char *path)
 {
     const char *name = basename(path);
     AUTO_FREE char *parent = path_parent(path);
-    AUTO_FREE char *head = path_join(parent, "HEAD");
 
     if (strcmp(name, "config") == 0 || strcmp(name, "config.worktree") == 0)
-        return strstr(path, "/.git/") || access(head, F_OK) == 0 ||
+        return strstr(path, "/.git/") || tree_has(parent, "HEAD") ||
                span_ends_with(span_of(parent), SPAN("/.config/git"));
     /* What else a repository names beside its config is an included file. */
     return strcmp(name, ".gitconfig") == 0 ||
@@ -103,8 +100,7 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
 {
     AUTO_FREE char *checkouts = path_join(guard->path, "worktrees");
     AUTO_FREE char *parent = path_parent(guard->path);
-    AUTO_FREE char *marker = path_join(parent, ".git");
-    return strcmp(basename(guard->path), ".claude") != 0 || access(marker, F_OK) < 0 ||
+    return strcmp(basename(guard->path), ".claude") != 0 || !tree_has(parent, ".git") ||
            !path_is_within(plan->directory, parent) ||
            mountpoints_add(&plan->mountpoints, checkouts, NULL, err);
 }
@@ -294,11 +290,10 @@ static void make_read_only(struct guard_record *guards, struct plan *plan, const
 static bool is_settings_file_of_nested(const struct plan *plan, const struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
-    AUTO_FREE char *marker = path_join(parent, ".git");
     const struct mount *mount = plan_mount_over(plan, parent);
     return may_be_tracked(guard) && names_is_settings(basename(guard->path)) &&
            !path_is_within(plan->directory, parent) && mount && strcmp(mount->path, parent) != 0 &&
-           access(marker, F_OK) == 0;
+           tree_has(parent, ".git");
 }
 
 static void add_guard(struct guard_selection *start, const char *path, bool is_config,

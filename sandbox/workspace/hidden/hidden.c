@@ -1,11 +1,8 @@
 #include "sandbox/workspace/hidden/hidden.h"
 
 #include <dirent.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "common/dotenv.h"
 #include "common/log.h"

@@ -1,11 +1,6 @@
 #include "sandbox/workspace/hidden/hidden_git.h"
 
-#include <dirent.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "common/text.h"

@@ -1,11 +1,7 @@
 #include "sandbox/workspace/hidden/hidden_set.h"
 
-#include <dirent.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "common/encode.h"
 #include "common/log.h"
@@ -291,9 +287,8 @@ static bool is_open_to_other_run(const struct hidden *hidden, const struct plan 
     if (state)
         guard_record_list(state, &records);
     for (size_t i = 0; i < records.count; i++) {
-        AUTO_FREE char *stored = path_join(records.items[i], "record");
         /* A run that has stored none has no agent yet, and may be about to take its lock. */
-        if (access(stored, F_OK) < 0 ||
+        if (!tree_has(records.items[i], "record") ||
             (plan->guards && strcmp(records.items[i], plan->guards->directory) == 0))
             continue;
         AUTO_GUARDS struct guard_record *other =
@@ -340,7 +335,7 @@ bool hidden_set_decide(struct hidden *hidden, const struct plan *plan, const str
 {
     AUTO(lists_free) struct path_lists lists = {0};
     AUTO_FREE struct tracked *chosen = NULL;
-    struct table seen = {0};
+    AUTO_PATH_TABLE struct table seen = {0};
     size_t count = 0;
 
     lists_fill(&lists, hidden, plan);
@@ -364,7 +359,6 @@ bool hidden_set_decide(struct hidden *hidden, const struct plan *plan, const str
         table_put(&seen, span_of(file->path), file);
         APPEND(chosen, count)->path = file->path;
     }
-    table_free(&seen, NULL);
 
     tracked_look_up(chosen, count, plan);
     for (size_t i = 0; i < count; i++) {

@@ -7,6 +7,7 @@
 
 #include "common/log.h"
 #include "common/text.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/git/index_edit.h"
@@ -177,7 +178,7 @@ static void read_saved(const struct guard_record *guards, struct repair_group *g
 {
     AUTO_FREE char *saved = index_saved_path(guards->directory, group->repository.git_dir);
     struct table_cursor cursor = {0};
-    struct table tracked = {0};
+    AUTO_PATH_TABLE struct table tracked = {0};
     struct error ignored;
 
     for (struct repair_item *item; (item = table_next(&group->items, &cursor));) {
@@ -186,7 +187,6 @@ static void read_saved(const struct guard_record *guards, struct repair_group *g
     }
     if (tracked.count)
         list_entries(&group->repository, &tracked, saved, &ignored);
-    table_free(&tracked, NULL);
 }
 
 static bool has_conflict(struct span entries)
@@ -429,7 +429,8 @@ void index_repair_review(const struct guard_record *guards, const struct strlist
     AUTO_BUF struct buf text = {0};
     struct repair_search search = {guards};
     struct table_cursor cursor = {0};
-    struct table tops = {0}, names = {0}; /* by inode */
+    AUTO_PATH_TABLE struct table tops = {0};  /* by inode */
+    AUTO_PATH_TABLE struct table names = {0}; /* by inode */
     struct error ignored;
 
     /* This run may have restored a repository that an earlier one left broken. */
@@ -461,6 +462,4 @@ void index_repair_review(const struct guard_record *guards, const struct strlist
     for (struct repair_group *group; (group = table_next(&search.groups, &cursor));)
         review_group(guards, group);
     table_free(&search.groups, group_free);
-    table_free(&tops, NULL);
-    table_free(&names, NULL);
 }

@@ -1,10 +1,7 @@
 #include "sandbox/workspace/hidden/remembered.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include "common/file.h"
 #include "sandbox/files/state_file.h"

@@ -1,11 +1,7 @@
 #include "sandbox/workspace/hidden/skip_worktree.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/file.h"

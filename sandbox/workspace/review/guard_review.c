@@ -1,10 +1,7 @@
 #include "sandbox/workspace/review/guard_review.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "sandbox/files/tree.h"
@@ -31,7 +28,7 @@ static bool overlaps(const struct strlist *names, const char *name)
 }
 
 /* Where the user's version is: the agent may have renamed a directory above it. */
-static const char *present_path(const struct guard_review *review, const struct guard *guard)
+static const char *present_path(const struct review *review, const struct guard *guard)
 {
     const struct strlist *found = &review->scan.runnable;
 
@@ -44,8 +41,8 @@ static const char *present_path(const struct guard_review *review, const struct 
     return guard->path;
 }
 
-static bool hold_private(struct guard_review *review, const struct guard *guard,
-                         const char *private, struct error *err)
+static bool hold_private(struct review *review, const struct guard *guard, const char *private,
+                         struct error *err)
 {
     AUTO_STRLIST struct strlist names = {0};
     AUTO_STRLIST struct strlist users = {0};
@@ -81,8 +78,8 @@ static bool hold_private(struct guard_review *review, const struct guard *guard,
  * A path has one held version, so this one has all that either side wrote: what the review took
  * out of the host's config, and what the agent changed in its copy.
  */
-static bool hold_unfiltered(struct guard_review *review, const struct guard *guard,
-                            const char *private, struct error *err)
+static bool hold_unfiltered(struct review *review, const struct guard *guard, const char *private,
+                            struct error *err)
 {
     AUTO_SAVED_TREE struct saved_tree copy = {0};
     AUTO_CONFIG_MERGE struct config_merge merge = {0};
@@ -101,7 +98,7 @@ static bool hold_unfiltered(struct guard_review *review, const struct guard *gua
            held_changes_add_text(review->copy, guard->path, buf_span(&text), err);
 }
 
-static void review_private(struct guard_review *review, const struct guard *guard)
+static void review_private(struct review *review, const struct guard *guard)
 {
     AUTO_FREE char *private = guard_private_path(review->guards, guard);
     struct error why;
@@ -119,7 +116,7 @@ static void review_private(struct guard_review *review, const struct guard *guar
     review->keeps_private = true;
 }
 
-static void finish(const struct guard_review *review)
+static void finish(const struct review *review)
 {
     const struct guard_record *guards = review->guards;
     AUTO_FREE char *kept = mem_format("%s.kept", guards->directory);
@@ -141,7 +138,7 @@ static void finish(const struct guard_review *review)
 static char *review_locked(struct guard_record *guards, time_t died)
 {
     bool has_outer = false;
-    struct guard_review review = {guards, outer_changes_review(guards, &has_outer), .died = died};
+    struct review review = {guards, outer_changes_review(guards, &has_outer), .died = died};
 
     for (size_t i = 0; i < guards->count; i++) {
         if (guards->items[i]->self.inode)

@@ -1,10 +1,6 @@
 #include "sandbox/workspace/review/review_config.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "sandbox/files/path_set.h"
@@ -25,14 +21,14 @@ static void add_keys(struct buf *list, const struct strlist *keys)
     path_list_format(list, &shortened, KEYS_NAMED_MAX + 1, KEYS_NAMED_MAX);
 }
 
-static void announce_reasons(const struct guard_review *review, const struct config_merge *merge)
+static void announce_reasons(const struct review *review, const struct config_merge *merge)
 {
     for (size_t i = 0;
          review->lines <= REVIEW_LINES_MAX && i < MIN(merge->reasons.count, KEYS_NAMED_MAX); i++)
         log_line("%s", merge->reasons.items[i]);
 }
 
-static void announce_urls(const struct guard_review *review, const char *path,
+static void announce_urls(const struct review *review, const char *path,
                           const struct config_merge *merge)
 {
     AUTO_FREE char *shown = path_relative(review->guards->workspace, path);
@@ -50,7 +46,7 @@ bool review_is_harmless_config(const char *path)
            !merge.held_keys.count;
 }
 
-static void replace_config(const struct guard_review *review, const char *path, struct span text)
+static void replace_config(const struct review *review, const char *path, struct span text)
 {
     AUTO(guard_config_unlock) struct config_lock lock = guard_config_lock(path);
     struct error why;
@@ -58,8 +54,7 @@ static void replace_config(const struct guard_review *review, const char *path, 
         log_line("warning: %s", why.text);
 }
 
-void review_shared_config(struct guard_review *review, const char *path,
-                          const struct saved_tree *user)
+void review_shared_config(struct review *review, const char *path, const struct saved_tree *user)
 {
     AUTO_SAVED_TREE struct saved_tree file = {0};
     AUTO_SAVED_TREE struct saved_tree kept = {0};
@@ -123,8 +118,7 @@ static char *find_worktree(const char *path, struct span text)
     return back && strcmp(back, git_dir) == 0 ? TAKE(tree) : NULL;
 }
 
-bool review_will_move_worktree(const struct guard_review *review, const char *git_dir,
-                               const char *top)
+bool review_will_move_worktree(const struct review *review, const char *git_dir, const char *top)
 {
     AUTO_FREE char *path = path_join(git_dir, "config");
     const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
@@ -142,8 +136,8 @@ bool review_will_move_worktree(const struct guard_review *review, const char *gi
     return tree && strcmp(tree, top) == 0;
 }
 
-bool review_merge_config(struct guard_review *review, const struct guard *guard,
-                         const char *private, struct error *err)
+bool review_merge_config(struct review *review, const struct guard *guard, const char *private,
+                         struct error *err)
 {
     AUTO_SAVED_TREE struct saved_tree copy = {0};
     AUTO_SAVED_TREE struct saved_tree host = {0};

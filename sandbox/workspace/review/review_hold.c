@@ -3,29 +3,27 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "common/random.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/held_changes.h"
 
-const char *review_shown_path(const struct guard_review *review, const char *path)
+const char *review_shown_path(const struct review *review, const char *path)
 {
     const char *workspace = review->guards->workspace;
     return path_is_within(path, workspace) && path[strlen(workspace)] ? path + strlen(workspace) + 1
                                                                       : path;
 }
 
-void review_report(struct guard_review *review, const char *path, const char *what)
+void review_report(struct review *review, const char *path, const char *what)
 {
     AUTO_FREE char *shown = path_relative(review->guards->workspace, path);
     if (review->lines++ < REVIEW_LINES_MAX)
         log_line("held: %s (%s)", shown, what);
 }
 
-bool review_open_copy(struct guard_review *review, struct error *err)
+bool review_open_copy(struct review *review, struct error *err)
 {
     const struct guard_record *guards = review->guards;
     AUTO_STRLIST struct strlist roots = {0};
@@ -45,13 +43,12 @@ bool review_open_copy(struct guard_review *review, struct error *err)
     return review->copy && copy_mark_used(review->copy, err);
 }
 
-bool review_hold(struct guard_review *review, const char *path, const char *source,
-                 struct error *err)
+bool review_hold(struct review *review, const char *path, const char *source, struct error *err)
 {
     return review_open_copy(review, err) && held_changes_add(review->copy, path, source, err);
 }
 
-static bool is_after_death(const struct guard_review *review, const char *path)
+static bool is_after_death(const struct review *review, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     struct stat status;
@@ -86,8 +83,8 @@ static bool keep_hidden_file(const char *kept, const char *path, const char *asi
  * would show those in its diff, and `discard` would destroy them (P1, P8), so they stay on the
  * host.
  */
-static bool keep_hidden_files(const struct guard_review *review, const char *path,
-                              const char *aside, const char *suffix, struct error *err)
+static bool keep_hidden_files(const struct review *review, const char *path, const char *aside,
+                              const char *suffix, struct error *err)
 {
     AUTO(fs_scan_free) struct fs_scan scan = {0};
     AUTO_FREE char *kept =
@@ -109,7 +106,7 @@ static bool keep_hidden_files(const struct guard_review *review, const char *pat
     return true;
 }
 
-void review_restore(struct guard_review *review, const struct saved_tree *saved, const char *top,
+void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
                     const char *name)
 {
     AUTO_FREE char *path = tree_join(top, name);

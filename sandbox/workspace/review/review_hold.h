@@ -10,7 +10,7 @@
 #define REVIEW_LINES_MAX 20
 #define REVIEW_SUFFIX_LENGTH 8
 
-struct guard_review {
+struct review {
     struct guard_record *guards;
     struct copy *copy;         /* made for the first change that is held */
     struct fs_scan scan;       /* of the roots as they are now */
@@ -28,17 +28,17 @@ struct guard_review {
 };
 
 /* `path` as the user knows it: relative, if it is in the workspace. */
-const char *review_shown_path(const struct guard_review *review, const char *path);
+const char *review_shown_path(const struct review *review, const char *path);
 /* Logs that a change to `path` is held. */
-void review_report(struct guard_review *review, const char *path, const char *what);
+void review_report(struct review *review, const char *path, const char *what);
 /* Makes `review->copy`, unless it is there. */
-MUST_USE bool review_open_copy(struct guard_review *review, struct error *err);
+MUST_USE bool review_open_copy(struct review *review, struct error *err);
 /* held_changes_add, in that copy. */
-MUST_USE bool review_hold(struct guard_review *review, const char *path, const char *source,
+MUST_USE bool review_hold(struct review *review, const char *path, const char *source,
                           struct error *err);
 /*
  * Puts `name` of the tree at `top` back as `saved` has it, and holds what was there. That is first
  * renamed to a name that nothing runs, so the host is safe whatever fails after it.
  */
-void review_restore(struct guard_review *review, const struct saved_tree *saved, const char *top,
+void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
                     const char *name);

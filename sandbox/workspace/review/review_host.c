@@ -10,14 +10,167 @@
 
 #include "common/log.h"
 #include "common/random.h"
+#include "common/state.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/git/git_config.h"
 #include "sandbox/view/git_paths.h"
 #include "sandbox/workspace/review/review_config.h"
-#include "sandbox/workspace/review/review_removed.h"
 
 #define SCAN_ROUNDS_MAX 1000
 
-static void move_aside(struct guard_review *review, const char *path)
+/*
+ * P8: the user's guarded files are not lost when the agent removes them, or copies them as links.
+ */
+
+#define NAMES_SHOWN_MAX 5
+
+/* Whether `name` of the directory `fd` is a link to a private git config, which leads nowhere here.
+ */
+static bool review_is_config_link(int fd, const char *name)
+{
+    char start[sizeof GUARDS_GIT_DIRECTORY];
+    return readlinkat(fd, name, start, sizeof start) == sizeof start &&
+           memcmp(start, GUARDS_GIT_DIRECTORY "/", sizeof start) == 0;
+}
+
+static const struct guard *find_linked(const struct guard_record *guards, const char *target)
+{
+    for (size_t i = 0; i < guards->count; i++) {
+        const struct guard *guard = guards->items[i];
+        AUTO_FREE char *private = guard->link_number ? guard_private_path(guards, guard) : NULL;
+        if (private && strcmp(basename(private), basename(target)) == 0)
+            return guard;
+    }
+    return NULL;
+}
+
+/*
+ * The link becomes the user's version, with a guard that has the same private copy, so that the
+ * agent's changes are merged or held as any others. One that is left is held as a changed config.
+ */
+static bool resolve_link(struct review *review, const char *path, struct error *err)
+{
+    AUTO_SAVED_TREE struct saved_tree user = {0};
+    AUTO_SAVED_TREE struct saved_tree given = {0};
+    AUTO_BUF struct buf clean = {0};
+    char target[PATH_MAX] = "";
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+
+    if (readlinkat(parent, name, target, sizeof target - 1) < 0)
+        return true;
+    const struct guard *origin = find_linked(review->guards, target);
+    const struct guard *over = guard_record_over(review->guards, path);
+    if (!origin || !origin->given.count || strcmp(name, basename(origin->path)) != 0 ||
+        (over && over != origin && (over->host.count || over->number || over->kind == GUARD_LIVE)))
+        return true;
+
+    /* P1: the agent chose the place, and a later run may not know the file there for a config. */
+    struct span text = saved_tree_text(&origin->host);
+    if (strcmp(path, origin->path) != 0) {
+        TRY(git_config_sanitize(text, &clean, err));
+        text = buf_span(&clean);
+    }
+    saved_tree_put(&user, "", origin->given.files[0].mode, text);
+    saved_tree_copy(&given, &origin->given);
+    tree_make_writable(parent);
+    if (unlinkat(parent, name, 0) < 0)
+        return FAIL_ERRNO(err, "cannot replace the link %s", path);
+    TRY(saved_tree_write(&user, path, "", err));
+
+    struct guard *guard = guard_record_add(review->guards, path, GUARD_PRIVATE);
+    guard->is_config = true;
+    guard->is_exposed = guard->is_late = false;
+    guard->number = guard->link_number = origin->link_number;
+    guard->self = file_id_of(path);
+    saved_tree_copy(&guard->host, &user);
+    saved_tree_copy(&guard->given, &given);
+    return true;
+}
+
+/* Replaces each of `review->links` with the config that it stood for. */
+static void review_resolve_links(struct review *review)
+{
+    struct error why;
+    for (size_t i = 0; i < review->links.count; i++) {
+        if (!resolve_link(review, review->links.items[i], &why))
+            log_line("warning: %s", why.text);
+    }
+    strlist_free(&review->links);
+}
+
+static bool has_content(const struct saved_tree *saved)
+{
+    for (size_t i = 0; i < saved->count; i++) {
+        if (buf_len(&saved->files[i].bytes))
+            return true;
+    }
+    return false;
+}
+
+/* As after a move, or when it was a worktree's copy of the project's settings. */
+static bool is_elsewhere(const struct review *review, const struct guard *guard)
+{
+    const struct strlist *found = &review->scan.runnable;
+    for (size_t i = 0; i < found->count; i++) {
+        if (strcmp(basename(found->items[i]), basename(guard->path)) == 0 &&
+            !saved_tree_differs(&guard->host, found->items[i], ""))
+            return true;
+    }
+    return false;
+}
+
+static bool is_lost(const struct review *review, const struct guard *guard)
+{
+    const char *name = basename(guard->path);
+    /* One that is still known by its identity was under a mount, which only the host removes. */
+    bool is_gone = guard->kind == GUARD_REMOVED ||
+                   (guard->kind == GUARD_SHARED && !guard->self.inode && !tree_exists(guard->path));
+    /* Git and package managers write these, and write them again. */
+    bool is_generated = strcmp(name, ".git") == 0 || strcmp(name, "commondir") == 0 ||
+                        names_is_in_package(review_shown_path(review, guard->path));
+    return is_gone && !is_generated && has_content(&guard->host) && !is_elsewhere(review, guard);
+}
+
+static bool keep(const struct guard *guard, const char *place, struct error *err)
+{
+    AUTO_FREE char *parent = path_parent(place);
+    return file_make_directory(parent, STATE_DIRECTORY_MODE, err) &&
+           saved_tree_write(&guard->host, place, "", err);
+}
+
+/* Saves the user's version of what the agent removed, and that could not be put back. */
+static void review_keep_removed(struct review *review)
+{
+    const struct guard_record *guards = review->guards;
+    AUTO_FREE char *kept = mem_format("%s/kept/%s", guards->state, basename(guards->directory));
+    AUTO_BUF struct buf names = {0};
+    AUTO_STRLIST struct strlist lost = {0};
+    struct error why;
+
+    for (size_t i = 0; i < guards->count; i++) {
+        const struct guard *guard = guards->items[i];
+        if (!is_lost(review, guard))
+            continue;
+        const char *shown = review_shown_path(review, guard->path);
+        AUTO_FREE char *first = path_join(kept, shown + (shown[0] == '/'));
+        /* The user may have made it again after the first removal. */
+        AUTO_FREE char *place = tree_exists(first) ? mem_format("%s.%zu", first, i) : TAKE(first);
+        if (!keep(guard, place, &why)) {
+            log_line("warning: cannot keep your version of %s: %s", guard->path, why.text);
+            review->keeps_private = true;
+        } else {
+            STRLIST_ADD(&lost, shown);
+        }
+    }
+    path_list_format(&names, &lost, NAMES_SHOWN_MAX, NAMES_SHOWN_MAX);
+    if (lost.count)
+        log_line("kept in %s, because the directory around each was removed or renamed: your %s",
+                 kept, buf_text(&names));
+}
+
+static void move_aside(struct review *review, const char *path)
 {
     if (tree_exists(path))
         review_restore(review, &(struct saved_tree){0}, path, "");
@@ -29,7 +182,7 @@ static bool is_pointer(const char *path)
 }
 
 /* After `git mv`, only the agent's copy of the submodule's config names the new place so far. */
-static bool is_of_moved_submodule(const struct guard_review *review, const char *top)
+static bool is_of_moved_submodule(const struct review *review, const char *top)
 {
     AUTO_FREE char *target = repository_link_target(top);
     AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
@@ -38,7 +191,7 @@ static bool is_of_moved_submodule(const struct guard_review *review, const char 
 }
 
 /* A `.git` file or a commondir does no harm if it leads to settings that have been reviewed. */
-static bool is_harmless_pointer(const struct guard_review *review, const char *path)
+static bool is_harmless_pointer(const struct review *review, const char *path)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     AUTO_SAVED_TREE struct saved_tree file = {0};
@@ -62,7 +215,7 @@ static bool is_harmless_pointer(const struct guard_review *review, const char *p
 }
 
 /* Which of the user's trees with this name the new one resembles decides what is new in it. */
-static void list_new(const struct guard_review *review, const char *path, struct strlist *names)
+static void list_new(const struct review *review, const char *path, struct strlist *names)
 {
     AUTO_SAVED_TREE struct saved_tree nothing = {0};
     const struct guard_record *guards = review->guards;
@@ -97,7 +250,7 @@ static void list_new(const struct guard_review *review, const char *path, struct
 }
 
 /* Whether a guard answers for `path`, or did so before a directory above it was renamed. */
-static bool is_known(const struct guard_review *review, const char *path)
+static bool is_known(const struct review *review, const char *path)
 {
     const struct guard *guard = guard_record_over(review->guards, path);
     const struct file_id identity = file_id_of(path);
@@ -105,7 +258,7 @@ static bool is_known(const struct guard_review *review, const char *path)
            table_get(&review->covered, TABLE_KEY(identity));
 }
 
-static bool is_harmless_new(const struct guard_review *review, const char *path, bool is_config)
+static bool is_harmless_new(const struct review *review, const char *path, bool is_config)
 {
     AUTO_STRLIST struct strlist names = {0};
     if (is_known(review, path) || !tree_exists(path))
@@ -128,7 +281,7 @@ static bool has_nested_name(const struct strlist *names)
 }
 
 /* A copy of the user's own settings, as in a new worktree, stays. */
-static void review_new_tree(struct guard_review *review, const char *path)
+static void review_new_tree(struct review *review, const char *path)
 {
     AUTO_STRLIST struct strlist names = {0};
     AUTO_STRLIST struct strlist entries = {0};
@@ -143,7 +296,7 @@ static void review_new_tree(struct guard_review *review, const char *path)
         review_restore(review, &(struct saved_tree){0}, path, names.items[i]);
 }
 
-static void review_new(struct guard_review *review, const char *path, bool is_config)
+static void review_new(struct review *review, const char *path, bool is_config)
 {
     if (table_put(&review->seen, span_of(path), review) || is_known(review, path) ||
         !guard_record_has_root_over(review->guards, path) || !tree_exists(path))
@@ -162,7 +315,7 @@ static bool is_config_name(const char *name)
 }
 
 /* Whether another repository, or none, was at this path when the run began. */
-static bool is_new_repository(const struct guard_review *review, const char *directory)
+static bool is_new_repository(const struct review *review, const char *directory)
 {
     AUTO_FREE char *config = path_join(directory, "config");
     const struct guard *guard = table_get(&review->guards->by_path, span_of(config));
@@ -180,7 +333,7 @@ static bool is_closed(const char *path)
     return tree_stat(path, &status) && S_ISDIR(status.st_mode) && access(path, R_OK | X_OK) < 0;
 }
 
-static void review_repository(struct guard_review *review, const char *directory)
+static void review_repository(struct review *review, const char *directory)
 {
     bool is_gits = strstr(directory, "/.git/") ||
                    span_ends_with(span_of(directory), SPAN(".git")) ||
@@ -216,7 +369,7 @@ static char *find_link_above(const char *path)
 }
 
 /* A mount covers one name of a file, and the agent may have written through another. */
-static void review_hard_links(struct guard_review *review, const struct guard *guard)
+static void review_hard_links(struct review *review, const struct guard *guard)
 {
     AUTO_STRLIST struct strlist names = {0};
     bool has_links = false;
@@ -233,7 +386,7 @@ static void review_hard_links(struct guard_review *review, const struct guard *g
 }
 
 /* As `git submodule deinit` leaves it. */
-static bool is_in_emptied_checkout(const struct guard_review *review, const char *directory)
+static bool is_in_emptied_checkout(const struct review *review, const char *directory)
 {
     AUTO_FREE char *marker = path_join(directory, ".git");
     return table_get(&review->guards->by_path, span_of(marker)) &&
@@ -241,7 +394,7 @@ static bool is_in_emptied_checkout(const struct guard_review *review, const char
 }
 
 /* P7: the agent could write it for a moment, so it keeps only what the allowlist accepts. */
-static void review_exposed_config(struct guard_review *review, struct guard *guard)
+static void review_exposed_config(struct review *review, struct guard *guard)
 {
     AUTO_SAVED_TREE struct saved_tree before = {0};
 
@@ -259,7 +412,7 @@ static void review_exposed_config(struct guard_review *review, struct guard *gua
 }
 
 /* Looks at the host's side of something that was guarded at the start. */
-static void review_guard(struct guard_review *review, struct guard *guard)
+static void review_guard(struct review *review, struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
     AUTO_STRLIST struct strlist names = {0};
@@ -308,7 +461,7 @@ static void review_guard(struct guard_review *review, struct guard *guard)
 }
 
 /* `paths` are what the settings of `repository`, a git directory or a `.git` file, name. */
-static void review_places(struct guard_review *review, const char *repository,
+static void review_places(struct review *review, const char *repository,
                           const struct strlist *paths)
 {
     for (size_t i = 0; i < paths->count; i++) {
@@ -327,7 +480,7 @@ static void review_places(struct guard_review *review, const char *repository,
 }
 
 /* The user's settings, such as a relative core.hooksPath, name files in a new repository too. */
-static void review_named(struct guard_review *review, const char *repository)
+static void review_named(struct review *review, const char *repository)
 {
     AUTO(fs_scan_free) struct fs_scan scan = {0};
     struct error ignored;
@@ -337,7 +490,7 @@ static void review_named(struct guard_review *review, const char *repository)
 }
 
 /* And in a directory that a new or changed `.git` file makes a working tree. */
-static void review_named_by_link(struct guard_review *review, const char *path)
+static void review_named_by_link(struct review *review, const char *path)
 {
     const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
     AUTO_FREE char *top = path_parent(path);
@@ -352,8 +505,7 @@ static void review_named_by_link(struct guard_review *review, const char *path)
     review_places(review, path, &named);
 }
 
-static void open_directory(struct guard_review *review, int parent, const char *name,
-                           const char *path)
+static void open_directory(struct review *review, int parent, const char *name, const char *path)
 {
     const struct file_id identity = file_id_of(path);
     struct stat status;
@@ -369,7 +521,7 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
                      struct error *err)
 {
     (void)err;
-    struct guard_review *review = context;
+    struct review *review = context;
     if (type == DT_LNK && review_is_config_link(fd, name))
         strlist_take(&review->links, path_join(directory, name));
     if (type != DT_DIR)
@@ -395,7 +547,7 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
     return true;
 }
 
-static void search(struct guard_review *review)
+static void search(struct review *review)
 {
     const struct guard_record *guards = review->guards;
     struct error why;
@@ -419,7 +571,7 @@ static void search(struct guard_review *review)
     }
 }
 
-void review_close_directories(const struct guard_review *review)
+void review_close_directories(const struct review *review)
 {
     for (size_t i = review->opened.count; i-- > 0;) {
         char *path;
@@ -429,7 +581,7 @@ void review_close_directories(const struct guard_review *review)
 }
 
 /* What a new setting or link names is never followed: it could be any of the user's files. */
-void review_host(struct guard_review *review)
+void review_host(struct review *review)
 {
     struct guard_record *guards = review->guards;
     const struct fs_scan *scan = &review->scan;

@@ -6,6 +6,6 @@
 
 #include "sandbox/workspace/review/review_hold.h"
 
-void review_host(struct guard_review *review);
+void review_host(struct review *review);
 /* Gives the directories that review_host had to open their modes back. */
-void review_close_directories(const struct guard_review *review);
+void review_close_directories(const struct review *review);

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/watch/inotify_queue.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>

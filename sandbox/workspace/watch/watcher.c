@@ -18,8 +18,8 @@
 #define AUTHOR_TIMEOUT_MS 60000
 
 /* A directory that arrives, or that becomes readable, has contents for which no event will come. */
-static void scan_if_new(struct watcher *watcher, const struct watched_directory *directory,
-                        uint32_t mask, const char *name)
+static void scan_if_new(struct watcher *watcher, const struct watched_dir *directory, uint32_t mask,
+                        const char *name)
 {
     bool may_open = (mask & IN_ATTRIB) && directory->is_closed;
     if ((mask & IN_ISDIR) && ((mask & INOTIFY_ARRIVALS) || may_open) &&
@@ -33,7 +33,7 @@ static void scan_if_new(struct watcher *watcher, const struct watched_directory 
 
 static void apply_event(struct watcher *watcher, const struct inotify_event *event)
 {
-    struct watched_directory *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
+    struct watched_dir *directory = table_get(&watcher->directories, TABLE_KEY(event->wd));
     struct activity *activity = &watcher->activity;
     const bool was_uncertain = activity->is_uncertain;
 
@@ -97,7 +97,7 @@ static void drain(struct watcher *watcher)
 
 static bool has_writer(const struct watcher *watcher, const struct watched_file *entry)
 {
-    const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    const struct watched_dir *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
     AUTO_FREE char *path = in ? path_join(in->path, entry->key.name) : NULL;
     AUTO_FD int fd = in ? open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
     /* A read lease is refused while there is a writer. SIGURG, which ends it, is ignored. */
@@ -174,7 +174,7 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     return true;
 }
 
-static void watch_agents_link(struct watcher *watcher, const struct watched_directory *in,
+static void watch_agents_link(struct watcher *watcher, const struct watched_dir *in,
                               const char *name)
 {
     AUTO_FREE char *path = path_join(in->path, name);
@@ -189,8 +189,7 @@ static void watch_agents_link(struct watcher *watcher, const struct watched_dire
     /* The agent may have it open for writing already, which the lease will tell. */
     AUTO_FREE char *parent = path_parent(target);
     struct table_cursor cursor = {0};
-    for (const struct watched_directory *each;
-         (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
         if (strcmp(each->path, parent) != 0 ||
             !(watcher_find_reasons(watcher, each, basename(target), false) & WATCHER_TARGET))
             continue;
@@ -275,8 +274,7 @@ static void list_written(const struct watcher *watcher, struct strlist *paths)
 {
     const struct writes *writes = watcher->activity.writes;
     struct table_cursor cursor = {0};
-    for (const struct watched_directory *each;
-         (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
         if (writes_has(writes, WRITES_CHANGED, each->key, WRITES_ANY, watcher->pending_since) ||
             writes_has(writes, WRITES_LINKED, each->key, WRITES_ANY, watcher->pending_since))
             STRLIST_ADD(paths, each->path);
@@ -306,7 +304,7 @@ static bool note_version(struct watcher *watcher, const char *path, struct write
 static struct watcher_change take_change(struct watcher *watcher, struct watched_file *entry,
                                          const struct strlist *written)
 {
-    const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+    const struct watched_dir *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
     struct file_history *history = &entry->history;
     AUTO_FREE char *old_path = TAKE(entry->path);
     char *path = in ? path_join(in->path, entry->key.name) : TAKE(old_path);
@@ -372,8 +370,7 @@ void watcher_list_agents_files(const struct watcher *watcher, struct strlist *pa
     if (watcher->needs_resync || watcher->failure.text[0])
         return;
     for (const struct watched_file *entry; (entry = table_next(&watcher->entries, &cursor));) {
-        const struct watched_directory *in =
-            table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
+        const struct watched_dir *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
         if (in && entry->is_agents && !entry->is_pending && !entry->writers)
             strlist_take(paths, path_join(in->path, entry->key.name));
     }

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/watch/watcher_files.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "sandbox/workspace/copy/overlay.h"
@@ -28,7 +27,7 @@ static void remember_as_recent(struct watcher *watcher, struct watched_file *ent
     entry->is_followed = true;
 }
 
-void watcher_note_arrival(struct watcher *watcher, const struct watched_directory *directory,
+void watcher_note_arrival(struct watcher *watcher, const struct watched_dir *directory,
                           const char *name, uint32_t mask, struct file_history history)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, mask & IN_ISDIR);
@@ -75,7 +74,7 @@ static void note_read(struct watcher *watcher, struct watched_file *entry, uint3
     history->has_content |= (mask & IN_ACCESS) || history->has_creator_open;
 }
 
-static void note_write(struct watcher *watcher, const struct watched_directory *directory,
+static void note_write(struct watcher *watcher, const struct watched_dir *directory,
                        const char *name, struct watched_file *entry)
 {
     if (entry && entry->is_followed) {
@@ -105,7 +104,7 @@ static void note_write(struct watcher *watcher, const struct watched_directory *
         watcher_make_pending(watcher, directory, entry, reasons & ~(unsigned)WATCHER_GUARDED);
 }
 
-static void note_close(struct watcher *watcher, const struct watched_directory *directory,
+static void note_close(struct watcher *watcher, const struct watched_dir *directory,
                        struct watched_file *entry)
 {
     entry->history.has_creator_open = false;
@@ -121,7 +120,7 @@ static void note_close(struct watcher *watcher, const struct watched_directory *
     watcher_make_pending(watcher, directory, entry, reasons & WATCHER_GUARDED);
 }
 
-static void note_open_while_busy(struct watcher *watcher, const struct watched_directory *directory,
+static void note_open_while_busy(struct watcher *watcher, const struct watched_dir *directory,
                                  const char *name)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
@@ -133,14 +132,14 @@ static void note_open_while_busy(struct watcher *watcher, const struct watched_d
     watcher_ask_for_lease(watcher, entry);
 }
 
-static bool is_in_copy(const struct watcher *watcher, const struct watched_directory *directory,
+static bool is_in_copy(const struct watcher *watcher, const struct watched_dir *directory,
                        const char *name)
 {
     AUTO_FREE char *path = path_join(directory->path, name);
     return guard_copy_has(watcher->plan->guards, path);
 }
 
-static void note_move_from(struct watcher *watcher, const struct watched_directory *directory,
+static void note_move_from(struct watcher *watcher, const struct watched_dir *directory,
                            const struct inotify_event *event, struct watched_file *entry)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, event->name, false);
@@ -165,7 +164,7 @@ static void note_move_from(struct watcher *watcher, const struct watched_directo
         entry->history.was_read |= watcher->activity.is_uncertain;
 }
 
-static void note_move_to(struct watcher *watcher, const struct watched_directory *directory,
+static void note_move_to(struct watcher *watcher, const struct watched_dir *directory,
                          const struct inotify_event *event)
 {
     bool is_paired = event->cookie == watcher->move.cookie;
@@ -187,7 +186,7 @@ static void note_move_to(struct watcher *watcher, const struct watched_directory
 }
 
 /* Git writes all of a config's next version into a lock file, which the agent could take (P1). */
-static void note_lock_removal(struct watcher *watcher, const struct watched_directory *directory,
+static void note_lock_removal(struct watcher *watcher, const struct watched_dir *directory,
                               const char *name)
 {
     struct span lock = span_of(name);
@@ -203,7 +202,7 @@ static void note_lock_removal(struct watcher *watcher, const struct watched_dire
     watcher_make_pending(watcher, directory, entry, WATCHER_LOCK);
 }
 
-static void note_removal(struct watcher *watcher, const struct watched_directory *directory,
+static void note_removal(struct watcher *watcher, const struct watched_dir *directory,
                          const char *name, bool is_directory)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, is_directory);
@@ -224,7 +223,7 @@ static void note_removal(struct watcher *watcher, const struct watched_directory
     watcher_drop_if_idle(watcher, entry);
 }
 
-void watcher_note_event(struct watcher *watcher, struct watched_directory *directory,
+void watcher_note_event(struct watcher *watcher, struct watched_dir *directory,
                         const struct inotify_event *event)
 {
     const uint32_t mask = event->mask;

@@ -1,8 +1,5 @@
 #include "sandbox/workspace/watch/watcher_reasons.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/guard/guard_copy.h"
@@ -91,8 +88,7 @@ static void make_link_pending(struct watcher *watcher, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     struct table_cursor cursor = {0};
-    for (const struct watched_directory *each;
-         (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
         if (strcmp(each->path, parent) != 0)
             continue;
         struct watched_file *entry = watcher_get_entry(watcher, each->wd, basename(path));
@@ -145,9 +141,8 @@ static bool ties_worktree(const char *directory, const char *name)
     return strcmp(basename(parent), "worktrees") == 0;
 }
 
-unsigned watcher_find_reasons(const struct watcher *watcher,
-                              const struct watched_directory *directory, const char *name,
-                              bool is_directory)
+unsigned watcher_find_reasons(const struct watcher *watcher, const struct watched_dir *directory,
+                              const char *name, bool is_directory)
 {
     const struct plan *plan = watcher->plan;
     AUTO_FREE char *path = path_join(directory->path, name);

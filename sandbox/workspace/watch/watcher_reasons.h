@@ -15,6 +15,5 @@ void watcher_free_links(void *value);
 
 /* A file that git's settings name has a guard, whatever it is called. */
 bool watcher_is_shared(const struct watcher *watcher, const char *path);
-unsigned watcher_find_reasons(const struct watcher *watcher,
-                              const struct watched_directory *directory, const char *name,
-                              bool is_directory);
+unsigned watcher_find_reasons(const struct watcher *watcher, const struct watched_dir *directory,
+                              const char *name, bool is_directory);

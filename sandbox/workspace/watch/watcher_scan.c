@@ -10,6 +10,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/path_set.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/workspace/copy/overlay.h"
 #include "sandbox/workspace/watch/watcher_change.h"
@@ -21,14 +22,14 @@
 
 void watcher_free_directory(void *value)
 {
-    struct watched_directory *directory = value;
+    struct watched_dir *directory = value;
     if (directory)
         mem_free(directory->path);
     mem_free(directory);
 }
 
-static struct watched_directory *add_directory(struct watcher *watcher, const char *path, int fd,
-                                               bool *is_new, struct error *err)
+static struct watched_dir *add_directory(struct watcher *watcher, const char *path, int fd,
+                                         bool *is_new, struct error *err)
 {
     int wd = inotify_queue_watch_fd(&watcher->events, fd);
     if (wd < 0 && errno == ENOSPC)
@@ -42,20 +43,20 @@ static struct watched_directory *add_directory(struct watcher *watcher, const ch
     if (wd < 0)
         return NULL;
 
-    struct watched_directory *directory = table_get(&watcher->directories, TABLE_KEY(wd));
+    struct watched_dir *directory = table_get(&watcher->directories, TABLE_KEY(wd));
     *is_new = !directory || directory->is_outside_roots ||
               directory->has_reads != watcher->events.wants_reads;
     bool is_known = !*is_new && strcmp(directory->path, path) == 0;
     if (!directory) {
-        directory = NEW(struct watched_directory);
+        directory = NEW(struct watched_dir);
         table_put(&watcher->directories, TABLE_KEY(wd), directory);
     }
     AUTO_FREE char *old_path = directory->path;
     mem_free(watcher->moved_from);
     watcher->moved_from = *is_new || is_known ? NULL : TAKE(old_path);
-    *directory = (struct watched_directory){wd, writes_directory(fd), .is_known = is_known,
-                                            .has_reads = watcher->events.wants_reads,
-                                            .path = mem_strdup(path)};
+    *directory =
+        (struct watched_dir){wd, writes_directory(fd), .is_known = is_known,
+                             .has_reads = watcher->events.wants_reads, .path = mem_strdup(path)};
     return directory;
 }
 
@@ -72,7 +73,7 @@ bool watcher_scan_directory(void *context, const char *path, int fd, struct erro
 {
     struct watcher *watcher = context;
     bool is_new;
-    struct watched_directory *directory = add_directory(watcher, path, fd, &is_new, err);
+    struct watched_dir *directory = add_directory(watcher, path, fd, &is_new, err);
     TRY(directory);
     if (!root_of(watcher, path))
         STRLIST_ADD(&watcher->roots, path);
@@ -120,7 +121,7 @@ static bool is_untouched(const struct watcher *watcher, int fd, const char *name
 /* A directory has moved with its watches and mounts. Gives what is new about one of its entries. */
 static unsigned note_new_path(struct watcher *watcher, const char *name, unsigned reasons)
 {
-    const struct watched_directory *directory = watcher->scanned;
+    const struct watched_dir *directory = watcher->scanned;
     /* P7: the agent may have filled it under a name that is not guarded. */
     if ((reasons & WATCHER_GUARDED) && watcher->activity.is_uncertain)
         watcher_get_entry(watcher, directory->wd, name)->is_tainted = true;
@@ -135,7 +136,7 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
 /* A file that was not watched counts as read, unless the sandbox has not run since it came (P7). */
 static void note_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
 {
-    const struct watched_directory *directory = watcher->scanned;
+    const struct watched_dir *directory = watcher->scanned;
     unsigned reasons = watcher_find_reasons(watcher, directory, name, type == DT_DIR);
     if (type == DT_LNK && (reasons & WATCHER_HIDDEN)) {
         const struct watched_file *known = watcher_find_entry(watcher, directory->wd, name);
@@ -187,8 +188,7 @@ static void mark_closed(struct watcher *watcher, const char *path)
     bool is_watched = false;
     struct stat status;
 
-    for (struct watched_directory *directory;
-         (directory = table_next(&watcher->directories, &cursor));) {
+    for (struct watched_dir *directory; (directory = table_next(&watcher->directories, &cursor));) {
         directory->is_closed |= strcmp(directory->path, parent) == 0;
         is_watched |= strcmp(directory->path, path) == 0;
     }
@@ -217,7 +217,7 @@ void watcher_scan(struct watcher *watcher, const char *path)
 static void recheck(struct watcher *watcher, const struct table *directories, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
-    const struct watched_directory *directory = table_get(directories, span_of(parent));
+    const struct watched_dir *directory = table_get(directories, span_of(parent));
     if (!directory || !has_changed_in_gap(watcher, AT_FDCWD, parent))
         return;
     const char *name = basename(path);
@@ -245,7 +245,7 @@ static void assume_reads(struct watcher *watcher)
     }
     struct span rest = buf_span(&watcher->events.arrivals);
     for (const struct inotify_event *event; (event = inotify_queue_next(&rest));) {
-        const struct watched_directory *in = table_get(&watcher->directories, TABLE_KEY(event->wd));
+        const struct watched_dir *in = table_get(&watcher->directories, TABLE_KEY(event->wd));
         unsigned reasons =
             in ? watcher_find_reasons(watcher, in, event->name, event->mask & IN_ISDIR) : 0;
         if (!(reasons & WATCHER_HIDDEN))
@@ -259,9 +259,8 @@ static void assume_reads(struct watcher *watcher)
     }
 
     cursor = (struct table_cursor){0};
-    for (const struct watched_directory *each;
-         watcher->events.lacks_arrivals && !watcher->unknown &&
-         (each = table_next(&watcher->directories, &cursor));) {
+    for (const struct watched_dir *each; watcher->events.lacks_arrivals && !watcher->unknown &&
+                                         (each = table_next(&watcher->directories, &cursor));) {
         if (access(each->path, F_OK) == 0 && !predates_gap(watcher, AT_FDCWD, each->path))
             watcher->unknown = mem_strdup(each->path);
     }
@@ -283,8 +282,8 @@ void watcher_resync(struct watcher *watcher)
         watcher_scan(watcher, watcher->roots.items[i]);
 
     struct table_cursor cursor = {0};
-    struct table by_path = {0};
-    for (struct watched_directory *each; (each = table_next(&watcher->directories, &cursor));)
+    AUTO_PATH_TABLE struct table by_path = {0};
+    for (struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));)
         table_put(&by_path, span_of(each->path), each);
     cursor = (struct table_cursor){0};
     for (const char *path; (path = table_next(&watcher->listed, &cursor));)
@@ -293,7 +292,6 @@ void watcher_resync(struct watcher *watcher)
         if (watcher->plan->mounts[i].kind == MOUNT_TEXT)
             recheck(watcher, &by_path, watcher->plan->mounts[i].path);
     }
-    table_free(&by_path, NULL);
     watcher->is_resyncing = false;
     inotify_queue_end_gap(&watcher->events);
 }
@@ -312,7 +310,7 @@ bool watcher_add_listed(struct watcher *watcher, const char *given, struct error
     bool is_new;
     if (fd < 0)
         return true;
-    struct watched_directory *directory = add_directory(watcher, parent, fd, &is_new, err);
+    struct watched_dir *directory = add_directory(watcher, parent, fd, &is_new, err);
     TRY(directory);
     directory->is_outside_roots = true;
     return true;
@@ -322,7 +320,7 @@ bool watcher_watch_reads(struct watcher *watcher, struct error *err)
 {
     struct table_cursor cursor = {0};
     watcher->events.wants_reads = true;
-    for (struct watched_directory *each; (each = table_next(&watcher->directories, &cursor));) {
+    for (struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
         int wd = inotify_queue_watch(&watcher->events, each->path);
         each->has_reads = wd == each->wd;
         /* One that has moved or gone has an event in its parent, which leads to a scan. */

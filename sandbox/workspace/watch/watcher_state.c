@@ -47,7 +47,7 @@ void watcher_drop_if_idle(struct watcher *watcher, struct watched_file *entry)
         watcher_free_entry(table_remove(&watcher->entries, watcher_key_span(&entry->key)));
 }
 
-void watcher_make_pending(struct watcher *watcher, const struct watched_directory *directory,
+void watcher_make_pending(struct watcher *watcher, const struct watched_dir *directory,
                           struct watched_file *entry, unsigned reasons)
 {
     /* P7: a guarded file counts as the user's only if the agent cannot have had a hand in it. */
@@ -78,7 +78,7 @@ struct file_history watcher_new_history(const struct watcher *watcher, bool has_
                                  .since = watcher->activity.applied};
 }
 
-void watcher_note_links(const struct watcher *watcher, const struct watched_directory *directory,
+void watcher_note_links(const struct watcher *watcher, const struct watched_dir *directory,
                         struct watched_file *entry)
 {
     if (directory && entry && entry->is_followed &&

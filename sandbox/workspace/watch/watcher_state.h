@@ -8,7 +8,7 @@
 /* An editor writes a file of any name and renames it, so the latest of those are followed too. */
 #define RECENT_MAX 1024
 
-struct watched_directory {
+struct watched_dir {
     int wd;
     uint64_t key; /* in the table of writes */
     size_t root_length;
@@ -89,10 +89,9 @@ struct watcher {
         bool was_lost_read; /* of the entry that it left */
     } move;
 
-    bool is_suspect; /* some were uncertain since the first pending change */
-    struct watched_directory
-        *scanned;     /* the one that a survey is in, unless its entries are known */
-    char *moved_from; /* its old path, if they are known under that */
+    bool is_suspect;             /* some were uncertain since the first pending change */
+    struct watched_dir *scanned; /* the one that a survey is in, unless its entries are known */
+    char *moved_from;            /* its old path, if they are known under that */
     bool is_resyncing, needs_resync;
     bool ran_in_gap; /* the sandbox may have run while events were dropped */
     bool is_stale;   /* for watcher_take_stale */
@@ -108,12 +107,12 @@ struct watched_file *watcher_find_entry(const struct watcher *watcher, int wd, c
 struct watched_file *watcher_get_entry(struct watcher *watcher, int wd, const char *name);
 void watcher_free_entry(void *value);
 void watcher_drop_if_idle(struct watcher *watcher, struct watched_file *entry);
-void watcher_make_pending(struct watcher *watcher, const struct watched_directory *directory,
+void watcher_make_pending(struct watcher *watcher, const struct watched_dir *directory,
                           struct watched_file *entry, unsigned reasons);
 struct file_history watcher_new_history(const struct watcher *watcher, bool has_content,
                                         bool was_read);
 /* The source of a hard link has no event. */
-void watcher_note_links(const struct watcher *watcher, const struct watched_directory *directory,
+void watcher_note_links(const struct watcher *watcher, const struct watched_dir *directory,
                         struct watched_file *entry);
 bool watcher_was_read(const struct watcher *watcher, const struct file_history *history);
 void watcher_ask_for_lease(struct watcher *watcher, struct watched_file *entry);
