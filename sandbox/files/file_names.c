@@ -64,12 +64,12 @@ static const struct {
     {SPAN_INIT("stored_tokens"), NAME_LOGIN, "/.cache/huggingface"},
 };
 
-/* These hold nothing but logins, under names that cannot be foreseen. */
+/* Every file in these directories is a login, under a name that cannot be predicted. */
 static const char *const login_directories[] = {"/.aws/sso/cache", "/.aws/cli/cache", NULL};
 
-/* Of .env.example and example.env: written to be shared. */
+/* A name with one of these words, such as .env.example, is meant to be shared. */
 static const char *const examples[] = {"example", "sample", "template", "dist", "defaults", NULL};
-/* What editors, patch, git mergetool and people add to the name of a copy. */
+/* The suffixes that editors, patch, git mergetool and people give to a backup. */
 static const char *const copies[] = {"bak", "backup", "old", "orig", "save", "tmp", "copy", NULL};
 
 static bool is_among(struct span word, const char *const *list)
@@ -79,7 +79,7 @@ static bool is_among(struct span word, const char *const *list)
     return *list;
 }
 
-/* What follows the last dot, unless that starts the name. */
+/* The text after the last dot. A leading dot starts no extension. */
 static struct span extension_of(struct span name)
 {
     const char *dot = name.len ? memrchr(name.ptr, '.', name.len) : NULL;
@@ -127,7 +127,7 @@ static bool is_dotenv(struct span name)
     return take_suffix(&name, SPAN(".env")) && !is_among(last_word(name), examples);
 }
 
-/* Takes one mark of a copy off `name`. Vim's swap and undo files are binary. */
+/* Removes one backup suffix from `name`. Vim's swap and undo files are binary. */
 static bool take_copy_mark(struct span *name, bool *is_binary)
 {
     struct span extension = extension_of(*name);
@@ -143,7 +143,7 @@ static bool take_copy_mark(struct span *name, bool *is_binary)
     if (take_suffix(name, SPAN("~")) || take_suffix(name, SPAN(" copy")) ||
         take_suffix(name, SPAN("___jb_old___")) || take_suffix(name, SPAN("___jb_tmp___")))
         return true;
-    /* Numbered copies: .npmrc.1, .npmrc.~1~ (whose last mark is gone) and .npmrc.20250102. */
+    /* Numbered backups: .npmrc.1, .npmrc.20250102, and .npmrc.~1~ without its last "~". */
     struct span number = extension;
     span_take_prefix(&number, SPAN("~"));
     REQUIRE(is_among(extension, copies) || (number.len && span_all(number, ascii_is_digit)));
@@ -168,7 +168,7 @@ static enum name_kind classify(struct span directory, struct span name)
         if (span_ends_with(directory, span_of(*login)))
             return NAME_LOGIN;
     }
-    /* A copy is what its original is, so .env.example.bak is as harmless as .env.example. */
+    /* A backup has the kind of its original, so .env.example.bak is not hidden. */
     bool is_binary = false;
     while (take_copy_mark(&name, &is_binary))
         continue;
@@ -207,7 +207,7 @@ bool names_is_in_package(const char *path)
     return false;
 }
 
-/* `rest` follows ".git/". Gives what is left after the guarded component, or NULL if none is. */
+/* `rest` follows ".git/". Returns the end of the guarded component, or NULL if it has none. */
 static const char *find_git_setting(struct span rest)
 {
     /* A submodule's name may have any number of components, and a branch may be named "config". */

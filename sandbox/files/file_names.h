@@ -1,6 +1,6 @@
 /*
- * Which files are hidden and which are guarded, by name alone: nothing here asks the file system.
- * Paths have no "." or ".." in them.
+ * Says which files are hidden and which are guarded, by name alone, without asking the file system.
+ * Paths must have no "." or ".." components.
  */
 #pragma once
 
@@ -18,29 +18,27 @@ enum name_kind {
 };
 
 /*
- * What a file at `path` would be. Only the last components count, so the path may be absolute, and
- * should be: a root may itself be ~/.aws. hidden.h says whether such a file is in fact hidden.
+ * The kind of a file at `path`. Only the last components count. Pass an absolute path, because a
+ * root may itself be ~/.aws. hidden_set.h decides whether such a file is in fact hidden.
  */
 enum name_kind names_kind(const char *path);
-/* The same for `name` in `directory`, and fast for the many that are ordinary. */
+/* The same for `name` in `directory`. It is fast for ordinary names. */
 enum name_kind names_kind_in(const char *directory, const char *name);
 bool names_is_hidden(const char *path);
-/* Whether it lies in a directory that a package manager fills, and empties again at will. */
+/* Whether the path lies in a directory that a package manager fills and empties. */
 bool names_is_in_package(const char *path);
 
 /*
- * If git, an editor or an agent on the host may run what is at `relative`, the length of its
- * guarded prefix, else 0. That is "a/.vscode" of "a/.vscode/tasks.json", ".git/hooks" of
- * ".git/hooks/pre-commit", and all of "a/.git", for which the caller must tell a file (guarded)
- * from a directory (not itself). A checkout in .claude/worktrees is a tree of its own.
- * What only a repository's contents reveal, such as core.hooksPath, is for the survey to find.
+ * The length of the guarded prefix of `relative`, or 0. A path is guarded if git, an editor or an
+ * agent on the host may run it. The prefix is "a/.vscode" of "a/.vscode/tasks.json", ".git/hooks"
+ * of ".git/hooks/pre-commit", and all of "a/.git", which the caller must guard only if it is not a
+ * directory. A checkout in .claude/worktrees is a separate tree. Paths that git's settings name,
+ * such as core.hooksPath, are found by fs_scan.h instead.
  */
 size_t names_guarded_length(const char *relative);
 bool names_is_guarded(const char *relative);
 
-/* The names that are guarded in any directory, and those in a git directory. Each ends with NULL.
- */
+/* The names that are guarded in any directory, and in a git directory. Both end with NULL. */
 extern const char *const names_settings[];
 extern const char *const names_git_settings[];
-/* Whether it is one of names_settings. */
 bool names_is_settings(const char *name);

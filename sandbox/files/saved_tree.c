@@ -251,7 +251,7 @@ static void compare_entry(const struct saved_tree *saved, int parent, const char
     }
     if (!S_ISDIR(status.st_mode)) {
         bool is_special = !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode);
-        /* A socket or pipe in a guarded directory is some tool's, and holds nothing. */
+        /* A socket or FIFO in a guarded directory belongs to some tool, and has no contents. */
         if (file ? !is_same_file(file, parent, entry, &status) : !(is_special && name[0]))
             STRLIST_ADD(names, name);
         return;

@@ -1,6 +1,6 @@
 /*
- * A small file, link or tree, kept in memory: to copy it, to compare with it later, and to put it
- * back. No link is followed, in the tree or on the way to it. Paths of files are absolute and real.
+ * A small file, link or tree, kept in memory so that it can be copied, compared with the disk and
+ * restored. No link is followed, in the tree or above it. `top` is always an absolute, real path.
  */
 #pragma once
 
@@ -14,13 +14,13 @@
 #define SAVED_DEPTH_MAX 64
 
 struct saved_file {
-    char *name; /* its path under the top; "" for the top */
+    char *name; /* its path relative to the top; "" for the top */
     mode_t mode;
     struct buf bytes;     /* the contents, or a link's target */
     bool has_other_names; /* it had hard links, through which it can be written */
 };
 
-/* With no files, it stands for a path where nothing is. */
+/* With no files, it means that the path did not exist. */
 struct saved_tree {
     struct saved_file *files; /* sorted by name */
     size_t count;
@@ -29,32 +29,31 @@ struct saved_tree {
 };
 
 /*
- * Reads `name` of the tree at `top` in place of what `saved` had there. Special files are left out.
- * It fails past the limits above, and then `saved` is of no use.
+ * Reads `name` of the tree at `top`, replacing that part of `saved`. Special files are left out. It
+ * fails past the limits above, and `saved` is then incomplete.
  */
 MUST_USE bool saved_tree_read(struct saved_tree *saved, const char *top, const char *name,
                               struct error *err);
-/* False unless `path` is a regular file that can be read. */
+/* Reads the file at `path` as the top. False unless it is a readable regular file. */
 bool saved_tree_read_regular(const char *path, struct saved_tree *file);
-/* The same for one entry, without what is under a directory. On failure `saved` is as it was. */
+/* Reads one entry, without a directory's contents. On failure `saved` is unchanged. */
 MUST_USE bool saved_tree_read_entry(struct saved_tree *saved, const char *top, const char *name,
                                     struct error *err);
-/* Takes out `name` and all that is under it. */
+/* Removes `name` and everything under it. */
 void saved_tree_remove(struct saved_tree *saved, const char *name);
 /* Adds or replaces one file. */
 struct saved_file *saved_tree_put(struct saved_tree *saved, const char *name, mode_t mode,
                                   struct span bytes);
-/* NULL if there is none. */
 const struct saved_file *saved_tree_find(const struct saved_tree *saved, const char *name);
-/* The contents if the top is a regular file, else nothing. */
+/* The contents of the top if it is a regular file, else an empty span. */
 struct span saved_tree_text(const struct saved_tree *saved);
 
-/* Makes `name` of the tree at `top`, where nothing may be yet, with all that is under it. */
+/* Creates `name` and its contents in the tree at `top`. The name must not exist yet. */
 MUST_USE bool saved_tree_write(const struct saved_tree *saved, const char *top, const char *name,
                                struct error *err);
 /*
  * Adds the topmost names at which the tree at `top` differs. A new directory at the top is compared
- * with an empty one. What cannot be read differs, and of a mode only the right to execute counts.
+ * with an empty one. An unreadable file differs. Of a file's mode, only the execute bit counts.
  */
 void saved_tree_compare(const struct saved_tree *saved, const char *top, struct strlist *names);
 /* Whether the tree at `top` differs at or under `name`. */

@@ -130,7 +130,7 @@ bool tree_make_readable(const char *path, struct stat *status)
            lstat(path, status) == 0;
 }
 
-/* Only the ranges that hold data: an agent can make a file of terabytes that takes no room. */
+/* Copies only the ranges with data, because an agent can make a sparse file of terabytes. */
 static bool copy_data(int from, int to, off_t size)
 {
     for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
@@ -180,7 +180,7 @@ static bool remove_entry(int top, int directory, const char *name, int depth)
     if (unlinkat(directory, name, 0) == 0 || errno == ENOENT)
         return true;
     REQUIRE(errno == EISDIR);
-    /* With EPERM the directory is another user's, and may still be open to us. */
+    /* EPERM means that the directory is another user's. We may still be able to empty it. */
     REQUIRE(fchmodat(directory, name, S_IRWXU, AT_SYMLINK_NOFOLLOW) == 0 || errno == EPERM);
     if (depth == REMOVE_DEPTH_MAX) {
         char moved[32];

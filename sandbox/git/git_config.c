@@ -39,7 +39,7 @@ static bool is_in_name(char c)
     return ascii_is_alnum(c) || c == '-';
 }
 
-/* From after "[" to after "]". */
+/* Reads from after "[" to after "]". */
 static bool read_section(struct config_reader *reader, struct buf *section)
 {
     char c = next(reader);
@@ -70,7 +70,7 @@ static bool read_escape(struct config_reader *reader, struct buf *value)
     return written[index] || c == '\n';
 }
 
-/* From after "=" to the end of the line. */
+/* Reads from after "=" to the end of the line. */
 static bool read_value(struct config_reader *reader, struct buf *value)
 {
     bool is_quoted = false, is_comment = false;
@@ -151,7 +151,7 @@ bool git_config_read(struct git_config *config, const char *path, struct error *
     AUTO_BUF struct buf text = {0};
     struct stat status;
 
-    /* An agent may have left a pipe in a file's place. */
+    /* O_NONBLOCK, because an agent may have left a FIFO in the file's place. */
     AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
         return true;
@@ -208,7 +208,7 @@ void git_config_format(const struct git_config *config, struct buf *out)
     for (size_t i = 0; i < config->count; i++) {
         const struct git_setting *setting = &config->items[i];
         const char *dot = strrchr(setting->key, '.');
-        /* Git lists a key that precedes every section, but nothing can ask for it. */
+        /* Git lists a key that precedes every section, but no command can read that key. */
         if (!dot)
             continue;
         struct span section = span_make(setting->key, (size_t)(dot - setting->key));
@@ -260,7 +260,7 @@ bool git_config_sanitize(struct span text, struct buf *out, struct error *err)
         if (clean)
             git_config_add(&kept, all.items[i].key, all.items[i].value ? clean : NULL);
     }
-    /* Git itself reports a broken file, inside as outside. */
+    /* Pass a broken file without credentials on, so that git reports it inside as outside. */
     TRY(is_parsed || (is_clean && !git_text_may_hold_credential(text)));
     if (is_clean)
         buf_add(out, text);
@@ -302,7 +302,7 @@ bool git_config_adds_program(struct span before, struct span after, struct strli
         return false;
     if (!git_config_parse(&new, after, &ignored))
         return true;
-    /* If it cannot be parsed, every setting is new. */
+    /* If `before` cannot be parsed, every setting counts as new. */
     bool has_old = git_config_parse(&old, before, &ignored);
     for (size_t i = 0; i < new.count; i++) {
         const struct git_setting *setting = &new.items[i];

@@ -1,7 +1,7 @@
 /*
- * Git's config files, as text. They are parsed here, because credentials must be removed and hooks
- * guarded on a host that has no git, and for hundreds of repositories at each start. A test holds
- * the parser to git's own. No include is followed.
+ * Parses and prints git's config files. Git is not asked, because credentials must be removed and
+ * hooks guarded on a host without git, and for hundreds of repositories at each start. A unit test
+ * compares this parser with git's. Includes are not followed.
  */
 #pragma once
 
@@ -23,9 +23,9 @@ struct git_config {
     size_t count;
 };
 
-/* Adds the settings in `text`; on failure, those before the error. */
+/* Adds the settings in `text`. On failure, it has added the settings before the error. */
 MUST_USE bool git_config_parse(struct git_config *config, struct span text, struct error *err);
-/* The same for a file. It adds nothing unless that is a regular file which can be opened. */
+/* The same for a file. It adds nothing unless the path is a regular file that can be opened. */
 MUST_USE bool git_config_read(struct git_config *config, const char *path, struct error *err);
 /* The same for DIRECTORY/NAME, where a broken file needs no message. */
 bool git_config_read_in(struct git_config *config, const char *directory, const char *name);
@@ -40,14 +40,14 @@ void git_config_format(const struct git_config *config, struct buf *out);
 void git_config_free(struct git_config *config);
 #define AUTO_GIT_CONFIG AUTO(git_config_free)
 
-/* Adds the text with its credentials removed (P1). Text that has none is added as it is. */
+/* P1: adds the text without its credentials. Text that has none is added unchanged. */
 MUST_USE bool git_config_sanitize(struct span text, struct buf *out, struct error *err);
 
 /* Fails closed: text that git cannot parse may hold a credential, so the result is empty. */
 void git_config_sanitize_or_drop(struct span text, struct buf *out);
 
 /*
- * Whether `after` has a setting that runs a program and that `before`, which may be empty, lacks.
- * Text that git cannot parse counts as one. `keys`, unless NULL, gets the keys.
+ * Whether `after` has a setting that runs a program and is not in `before`. Text that git cannot
+ * parse counts as having one. `keys`, unless NULL, gets the keys of those settings.
  */
 bool git_config_adds_program(struct span before, struct span after, struct strlist *keys);

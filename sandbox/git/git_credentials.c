@@ -10,7 +10,7 @@
 #define WORD_DIGITS_MAX 3   /* as in sha256 */
 #define NUMBER_DIGITS_MAX 5 /* as in a port */
 #define COMMAND_TOKEN_MIN 8 /* shorter ones are colours and format codes */
-#define FILTER_TOKEN_MIN 20 /* a filter that is refused stops the agent's commits */
+#define FILTER_TOKEN_MIN 20 /* higher, because a refused filter stops the agent's commits */
 #define FILTER_PASSWORD_MIN 6
 
 /* Tools keep their own secrets in git's files: github.token, sendemail.smtpPass, imap.pass. */
@@ -18,7 +18,7 @@ static const char *const secret_words[] = {
     "token",       "pass",  "secret",        "cookie",  "private",
     "extraheader", "oauth", "authorization", "sslcert", NULL,
 };
-/* These are also parts of ordinary words, such as "path" and "author". */
+/* These count only at the end, because they also start words such as "path" and "author". */
 static const char *const secret_endings[] = {"*key",  "*pat",        "*pwd",         "*pw", "*auth",
                                              "*cred", "*credential", "*credentials", NULL};
 
@@ -27,10 +27,10 @@ static const char *const token_marks[] = {"ghp_",   "gho_",    "ghs_",          
                                           "glpat-", "bearer ", "authorization:", "github_pat_",
                                           "token=", "token:",  "password=",      NULL};
 
-/* Without these git would commit something else, so one with a credential fails instead. */
+/* Git must not commit without these, so one that has a credential is replaced by `false`. */
 static const char *const filter_keys[] = {"filter.*.clean", "filter.*.smudge", "filter.*.process",
                                           "merge.*.driver", "hook.*.command",  NULL};
-/* Names, paths and refs, which may be anything. */
+/* These values are names, paths and refs, which need not look like words. */
 static const char *const public_keys[] = {"user.name",       "user.email",
                                           "user.signingkey", "author.*",
                                           "committer.*",     "include.path",
@@ -53,7 +53,7 @@ static bool is_in_name(char c)
     return ascii_is_alnum(c) || c == '_' || c == '-' || c == '.';
 }
 
-/* Of a setting, an option, a variable or a header. */
+/* `name` is that of a setting, an option, a variable or a header. */
 static bool is_secret_name(struct span name)
 {
     AUTO_FREE char *lower = span_dup(name);
@@ -68,7 +68,7 @@ static bool is_in_url(char c)
     return c != ' ' && !ascii_is_control(c);
 }
 
-/* How much of what follows "://" is a user and a password, without the "@". */
+/* The length of the user and password at the start of `rest`, which follows "://". */
 static size_t measure_user(struct span rest)
 {
     struct span url = span_take_while(&rest, is_in_url);
@@ -82,7 +82,7 @@ static size_t measure_user(struct span rest)
     return at ? (size_t)(at - url.ptr) : 0;
 }
 
-/* Over HTTP a token is often the user name, so that goes too. For SSH it names the account. */
+/* Over HTTP the user name is often a token, so it is removed too. For SSH it is kept. */
 static char *strip_urls(const char *text)
 {
     AUTO_BUF struct buf out = {0};
@@ -138,13 +138,13 @@ static bool has_random_part(struct span text, size_t shortest)
     return false;
 }
 
-/* Whether an argument is the secret itself, and not the way to it. */
+/* Whether an argument is the secret itself, as opposed to a variable or file that holds it. */
 static bool is_literal(struct span argument, bool is_filter)
 {
     AUTO_FREE char *text = span_dup(argument);
     REQUIRE(!git_value_is_boolean(text) &&
             !git_key_matches(text, GIT_LIST("[-$`%~/.]*", "env:*", "file:*", "fd:*", "stdin")));
-    /* A filter that removes passwords mentions them. */
+    /* A filter that removes passwords has "password=" in its pattern, with no real value. */
     return !is_filter || (argument.len >= FILTER_PASSWORD_MIN && !strchr(text, '/') &&
                           !span_all(argument, is_not_digit));
 }
@@ -200,7 +200,7 @@ static bool command_has_secret(const char *command, size_t shortest, bool is_fil
     while (word.len) {
         struct span next = take_argument(&rest);
         AUTO_FREE char *text = span_dup(word);
-        /* What gpg and age encrypt to is public. */
+        /* The recipient of gpg or age is a public key. */
         bool is_public = span_equal(before, SPAN("-r")) || span_equal(before, SPAN("--recipient"));
         if (is_secret_argument(before, word, next, is_filter) ||
             (!is_public &&
@@ -246,7 +246,7 @@ char *git_key_without_credential(const char *key, const char *value)
         return !strstr(value, "://") && strchr(value, '@') ? mem_strdup(strrchr(value, '@') + 1)
                                                            : strip_urls(value);
     AUTO_FREE char *clean = strip_urls(value);
-    /* Git's protocol has no use for a query, so one is there to carry a token. */
+    /* Git's protocol has no use for a query string, so assume that it carries a token. */
     if (git_key_matches(clean, GIT_LIST("http://*", "https://*")) && !strchr(clean, ' '))
         *strchrnul(clean, '?') = '\0';
     if (git_key_matches(key, filter_keys))
@@ -266,7 +266,7 @@ bool git_text_may_hold_credential(struct span text)
     AUTO_FREE char *clean = strip_urls(copy);
     AUTO_BUF struct buf joined = {0};
 
-    /* So that "key = value" reads as an assignment. */
+    /* Drop the blanks before "=", so that "key = value" reads as an assignment. */
     for (const char *c = copy; *c; c++) {
         size_t blanks = strspn(c, " \t");
         c += blanks ? blanks - 1 : 0;

@@ -7,8 +7,8 @@
 #include "common/span.h"
 
 /*
- * The setting's value with any credential taken out of its URLs, for mem_free; or NULL if the whole
- * setting is a credential, or a way to get one.
+ * The setting's value with any credential removed from its URLs, for mem_free. It is NULL if the
+ * whole setting is a credential, or a way to get one.
  */
 char *git_key_without_credential(const char *key, const char *value);
 

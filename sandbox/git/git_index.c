@@ -12,7 +12,7 @@
 #include "sandbox/git/git_run.h"
 #include "sandbox/util/path.h"
 
-/* Of an entry's flags as `git ls-files --debug` prints them. */
+/* The bit in an entry's flags, as `git ls-files --debug` prints them. */
 #define INTENT_TO_ADD 0x20000000UL
 #define VERSION_OFFSET 7
 
@@ -54,7 +54,7 @@ static bool take_intent(struct span *rest)
     return strtoul(digits, NULL, 16) & INTENT_TO_ADD;
 }
 
-/* Git checks a path when it adds an entry, and not when it reads an index. */
+/* Git checks a path when it adds an entry, but not when it reads a forged index. */
 static bool is_valid_path(const char *path)
 {
     AUTO_FREE char *enclosed = mem_format("/%s/", path);
@@ -116,7 +116,7 @@ bool git_index_read(struct git_index *index, const struct repository *repository
     AUTO_FREE char *path = path_join(repository->git_dir, "index");
 
     unlink(path);
-    /* Version 2 has no room for intent-to-add, and the listing is a third as long without it. */
+    /* Version 2 cannot store intent-to-add, and a listing without flags is a third as long. */
     bool has_flags = bytes.len > VERSION_OFFSET && bytes.ptr[VERSION_OFFSET] != 2;
     return !bytes.len ||
            (copy_shared(repository, host, err) && copy_shared(repository, copy, err) &&
@@ -196,7 +196,7 @@ static void set_overrides(struct strlist *environment, const struct repository *
     strlist_take(environment, mem_format("GIT_CONFIG_COUNT=%zu", environment->count / 2));
 }
 
-/* P1: `git add` would take all that is in a directory, the user's hidden files too. */
+/* P1: `git add` of a directory would add all its files, including the user's hidden ones. */
 static bool is_single_file(const char *top, const char *path)
 {
     AUTO_FREE char *file = tree_join(top, path);
@@ -204,7 +204,7 @@ static bool is_single_file(const char *top, const char *path)
     return tree_stat(file, &status) && (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode));
 }
 
-/* Without input there is nothing to do. */
+/* Does nothing if the input is empty. */
 static bool run_with_input(struct git_call call, const char *const *arguments,
                            const struct buf *input, struct error *err)
 {
@@ -225,7 +225,7 @@ bool git_index_update(const struct repository *repository, const struct git_inde
     AUTO_STRLIST struct strlist environment = {0};
     int status = 0;
 
-    /* The id of the empty blob has the length that this repository wants. */
+    /* A removal needs some id of the right length, and the empty blob's will do. */
     TRY(GIT_RUN(repository, &format, err, "hash-object", "--no-filters", "--stdin"));
     struct span any_id = span_head(buf_span(&format), buf_len(&format) - 1);
     for (size_t i = 0; i < changes->paths.count; i++) {
@@ -249,7 +249,7 @@ bool git_index_update(const struct repository *repository, const struct git_inde
     struct git_call call = {repository, .environment = (const char *const *)environment.items,
                             .timeout_seconds = GIT_LONG_SECONDS};
     TRY(run_with_input(call, GIT_LIST("update-index", "-z", "--index-info"), &info, err));
-    /* The rest may fail: git refused the path, or its file was left out or needs a filter. */
+    /* These may fail: git refused the path, or its file was not applied or needs a filter. */
     call.status = &status;
     TRY(run_with_input(call, GIT_LIST("update-index", "-z", "--skip-worktree", "--stdin"), &skipped,
                        err) &&

@@ -1,6 +1,7 @@
 /*
- * Git's index as a list of entries. An agent's index file never reaches the host: its cached file
- * times and trees could make `git status` hide a change, or `git commit` record what is not shown.
+ * Git's index as a list of entries. An agent's index file never reaches the host, because its
+ * cached file times and trees could make `git status` hide a change, or `git commit` record unseen
+ * content.
  */
 #pragma once
 
@@ -12,9 +13,9 @@
 #define GIT_MODE_SUBMODULE "160000"
 
 /*
- * The text of each path's entries. That is a line "F MODE ID STAGE" for each stage, where F is S
- * for skip-worktree, N for intent-to-add and H otherwise; in lower case for assume-unchanged.
- * Zeroed, it is empty.
+ * `entries` has a text for each path, with a line "FLAG MODE ID STAGE" for each stage. FLAG is S
+ * for skip-worktree, N for intent-to-add and H otherwise; it is lower case for assume-unchanged.
+ * Zeroed, the index is empty.
  */
 struct git_index {
     struct table entries;
@@ -28,32 +29,31 @@ struct git_index {
 MUST_USE bool git_index_read(struct git_index *index, const struct repository *repository,
                              struct span bytes, const struct layered *copy,
                              const struct layered *host, struct error *err);
-/* The index that `repository` has. */
+/* Reads the present index of `repository`. */
 MUST_USE bool git_index_read_current(struct git_index *index, const struct repository *repository,
                                      struct error *err);
-/* The index that a checkout of the commit would make. */
+/* Reads the index that a checkout of the commit would make. */
 MUST_USE bool git_index_read_commit(struct git_index *index, const struct repository *repository,
                                     const char *commit, struct error *err);
-/* NULL if the path has no entry. */
 const char *git_index_get(const struct git_index *index, const char *path);
-/* Call it once for a path. In a list of changes, the `entries` of a path that goes are "". */
+/* In a list of changes, `entries` is "" for a path that is to be removed. */
 void git_index_set(struct git_index *index, const char *path, const char *entries);
 void git_index_free(struct git_index *index);
 #define AUTO_GIT_INDEX AUTO(git_index_free)
 
 /* Whether two paths' entries, which may be NULL, differ at most in the flags that hide a change. */
 bool git_entries_match(const char *a, const char *b);
-/* Leaves the path in `paths`. */
+/* Removes the entries, but leaves the path in `paths`. */
 void git_index_remove(struct git_index *index, const char *path);
-/* Adds to `changes` what makes `from` into `to`. */
+/* Adds to `changes` the entries that turn `from` into `to`. */
 void git_index_subtract(const struct git_index *from, const struct git_index *to,
                         struct git_index *changes);
 /* Adds the ids of the blobs that these entries name. */
 void git_index_add_blobs(const char *entries, struct strlist *ids);
-/* Gives the bytes of the index that git_index_read last read in `scratch`, with the changes. */
+/* Adds the bytes of the index that git_index_read last read in `scratch`, with the changes. */
 MUST_USE bool git_index_rewrite(const struct repository *scratch, const struct git_index *changes,
                                 struct buf *bytes, struct error *err);
-/* Makes the changes in the index of `repository`. It may be repeated. */
+/* Makes the changes in the index of `repository`. It is idempotent. */
 MUST_USE bool git_index_update(const struct repository *repository, const struct git_index *changes,
                                struct error *err);
 

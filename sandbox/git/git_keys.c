@@ -109,7 +109,8 @@ bool git_key_is_include(const char *key)
 
 /*
  * Even without "!", an alias can pass -c, name another alias, or give an option such as --exec or
- * --upload-pack. So it is plain only if its command has no such option, or gets only known ones.
+ * --upload-pack. So an alias is harmless only if its command has no such option, or if all its
+ * arguments are known.
  */
 static bool is_plain_alias(const char *value)
 {
@@ -131,7 +132,7 @@ static bool is_plain_alias(const char *value)
 
     if (git_key_matches(command, with_any_arguments)) {
         AUTO_BUF struct buf words = {0};
-        /* Git takes quotes and backslashes out, so they can stand in the middle of an option. */
+        /* Git removes quotes and backslashes, so they can stand in the middle of an option. */
         for (const char *c = value; *c; c++) {
             if (!strchr("\"'\\", *c))
                 buf_add_byte(&words, *c);
@@ -158,7 +159,7 @@ bool git_key_runs_program(const char *key, const char *value)
     /* A merge strategy is a program. */
     if (fnmatch("branch.*.mergeoptions", key, 0) == 0)
         return !git_key_matches(value, GIT_LIST("--no-ff", "--ff-only", "--squash", "--no-edit"));
-    /* A second line in a rebase's list can be an `exec`. */
+    /* A line break in the format could add an `exec` line to a rebase's to-do list. */
     if (strcmp(key, "rebase.instructionformat") == 0)
         return git_key_matches(value, GIT_LIST("*%[nxbBw+]*", "*\n*"));
     return git_key_matches(key, program_keys) || fnmatch("url.*::*", key, 0) == 0 ||

@@ -1,9 +1,9 @@
-/* What git's settings mean for safety. Keys are spelled as `git config --list` prints them. */
+/* Classifies git's settings. Keys are spelled as `git config --list` prints them. */
 #pragma once
 
 #include "common/base.h"
 
-/* A list of strings for `struct git_call`. */
+/* A list of strings that ends with NULL. */
 #define GIT_LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Whether the key matches one of the shell patterns in a list that ends with NULL. */
@@ -11,9 +11,9 @@ bool git_key_matches(const char *key, const char *const *patterns);
 
 bool git_value_is_false(const char *value);
 bool git_value_is_boolean(const char *value);
-/* Whether the section is one of those in which git keeps how it works on a repository. */
+/* Whether the key is in one of git's own sections, as opposed to another tool's. */
 bool git_key_is_in_own_section(const char *key);
 /* include.path, or includeIf.CONDITION.path */
 bool git_key_is_include(const char *key);
-/* Whether the setting can make git run a program, or read settings from elsewhere that could. */
+/* Whether the setting can make git run a program, or read further settings that could. */
 bool git_key_runs_program(const char *key, const char *value);

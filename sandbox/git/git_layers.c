@@ -213,14 +213,14 @@ bool layered_differs(const struct layered_root *root, const char *path)
            !span_equal(buf_span(&ours), buf_span(&theirs));
 }
 
-/* Opens the directory `name` of the top layer for writing, and makes it if need be. */
+/* Opens the directory `name` of the top layer for writing, and creates it if necessary. */
 static int open_upper(int parent, const char *name, mode_t mode)
 {
     int fd = openat(parent, name, DIRECTORY_FLAGS);
     struct stat status;
 
     if (fd < 0) {
-        /* What a whiteout or file hid must stay hidden. */
+        /* A directory that replaces a whiteout or file must hide the lower layers too. */
         bool was_file = errno != ENOENT && unlinkat(parent, name, 0) == 0;
         if (mkdirat(parent, name, S_IRWXU) < 0 || (fd = openat(parent, name, DIRECTORY_FLAGS)) < 0)
             return -1;
@@ -243,7 +243,7 @@ static int open_upper_parent(const struct layered_root *root, const char *path)
         AUTO_LAYERED struct layered shown = layered_open(root, above);
         AUTO_FD int parent = file_take(&fd);
         struct stat status = {.st_mode = S_IRWXU};
-        /* The topmost layer that has a directory gives its mode, which is not to change. */
+        /* The overlay shows the mode of the topmost layer, so copy the mode that shows now. */
         if (shown.count)
             fstat(shown.fds[0], &status);
         fd = open_upper(parent, above + (start - path), status.st_mode & ALLPERMS);

@@ -1,5 +1,4 @@
-/* Reads and writes a git directory as a copy's overlay would, without mounting. No link is
- * followed. */
+/* Reads and writes a git directory as a copy's overlay would, unmounted. It follows no link. */
 #pragma once
 
 #include <sys/stat.h>
@@ -13,44 +12,43 @@ struct layered_root {
     char **layers;
     size_t layer_count;
     char *unapplied; /* if set, the next run mounts it in place of all but the top layer */
-    bool is_git_dir; /* it is git's own directory, whatever its name */
+    bool is_git_dir; /* the root is itself a git directory, whatever its name */
 };
 
-/* A copy, as this module needs it. It must outlive a `struct commits` that is made from it. */
+/* The layers of a whole copy. It must outlive a `struct commits` that is made from it. */
 struct layered_copy {
     const char *name;
     struct layered_root *roots;
     size_t root_count;
-    /* The file that commits_record keeps. It need not exist. A snapshot or fork takes it along:
-     * it is replaced and never changed in place, so a hard link will do. */
+    /* The file of commits_record.h. It is replaced and never edited, so forks can link to it. */
     char *record;
 };
 
-/* One directory, open in each layer that has a part in it. Zeroed, it does not exist. */
+/* One directory, open in each layer that contributes to it. Zeroed, it does not exist. */
 struct layered {
     int *fds; /* the top first */
     size_t count;
-    size_t own_count; /* the first of `fds` are the copy's; one after them is the host's */
+    size_t own_count; /* this many of `fds` are the copy's; the host's may follow */
     bool hides_host;  /* the copy deleted or replaced the host's directory */
     int failure;      /* errno, if a part could not be opened */
 };
 
-/* What a name in such a directory is. */
+/* One name in such a directory. */
 struct layered_entry {
     mode_t type; /* S_IFREG and so on; 0 if there is none */
-    bool is_own; /* the copy wrote or deleted it, so that the host's does not show */
-    int parent;  /* the part that has it; borrowed */
+    bool is_own; /* the copy wrote or deleted it, which hides the host's */
+    int parent;  /* the one of `fds` that has it; borrowed */
 };
 
 /* The root that holds the absolute `path`, or NULL. */
 const struct layered_root *layered_root_of(const struct layered_copy *copy, const char *path);
 
-/* The absolute `path` in `root`, as the copy has it or as the host does. */
+/* These open the absolute `path` in `root`: as the copy shows it, or as the host has it. */
 struct layered layered_open(const struct layered_root *root, const char *path);
 struct layered layered_open_host(const struct layered_root *root, const char *path);
 /* A directory of the host, with no copy over it. */
 struct layered layered_open_directory(const char *path);
-/* As the copy had it when it was only its `count` oldest layers. */
+/* Opens it as the copy showed it when the copy had only its `count` oldest layers. */
 struct layered layered_open_oldest(const struct layered_root *root, size_t count, const char *path);
 /* `path` is relative, and may have several components. */
 struct layered layered_descend(const struct layered *from, const char *path);
@@ -67,20 +65,19 @@ MUST_USE bool layered_list(const struct layered *directory, bool is_own_only, st
 /* Adds the contents of the relative `path`, or nothing if it is not a regular file. */
 MUST_USE bool layered_read(const struct layered *directory, const char *path, size_t limit,
                            struct buf *out, struct error *err);
-/* A short file without its last line end, for mem_free; NULL if it cannot be read as text. */
+/* A short file without its last newline, for mem_free; NULL if it cannot be read as text. */
 char *layered_read_text(const struct layered *directory, const char *path);
 
 /* Whether the copy's file at the absolute `path` may differ from the host's. */
 bool layered_differs(const struct layered_root *root, const char *path);
 
-/* Puts a file with `text` at the absolute `path` in the top layer. If `text` is empty, deletes it.
- */
+/* Writes `text` at the absolute `path` in the top layer. Empty text deletes the file. */
 MUST_USE bool layered_write(const struct layered_root *root, const char *path, struct span text,
                             struct error *err);
 /* Puts a copy of the host's file at `path` in the top layer. */
 MUST_USE bool layered_copy_up(const struct layered_root *root, const char *path, struct error *err);
 
-/* What the copy has at an absolute path, and what the host has: S_IFREG and so on, or 0. */
+/* The file types at an absolute path: S_IFREG and so on, or 0 for a missing file. */
 struct layered_types {
     mode_t copy, host;
 };

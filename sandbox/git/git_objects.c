@@ -43,7 +43,7 @@ static bool make_repository(struct repository *repository, const char *directory
            write_in(repository, "objects/info/alternates", span_of(alternates), err);
 }
 
-/* Takes over the two settings that decide how objects are read. */
+/* Copies only the two settings that decide how objects are read: the hash and partial clone. */
 static bool make_config(struct quarantine *quarantine, struct span text, struct buf *out,
                         struct error *err)
 {
@@ -71,7 +71,7 @@ static bool is_object_file(const char *directory, struct span name)
            span_ends_with(name, SPAN(".promisor"));
 }
 
-/* Only regular files, so that git meets no link and waits on no FIFO. */
+/* Links only regular files, so that git follows no link and blocks on no FIFO. */
 static bool link_objects(const struct quarantine *quarantine, const struct layered *objects,
                          const char *name, struct error *err)
 {
@@ -96,7 +96,7 @@ static void add_lines(struct buf *out, const char *prefix, const struct strlist 
         buf_printf(out, "%s%s\n", prefix, lines->items[i]);
 }
 
-/* Gives a line "ID TYPE" for each id, where TYPE may be "missing". */
+/* Adds a line "ID TYPE" for each id, where TYPE may be "missing". */
 static bool ask_types(const struct repository *repository, const struct strlist *ids,
                       struct buf *out, struct error *err)
 {
@@ -145,8 +145,9 @@ static bool has_text(struct span text, struct span wanted)
 }
 
 /*
- * The copy's list of commits without parents counts for those that the host lacks, so that the
- * agent cannot cut off the user's history. One of the host's goes if the copy fetched its parents.
+ * Merges the `shallow` files, which list the commits whose parents are missing. A line of the copy
+ * counts only if the host lacks that commit, so that the agent cannot cut off the user's history. A
+ * line of the host is dropped if the copy has fetched that commit's parents.
  */
 static bool choose_shallow(struct quarantine *quarantine, struct span host, struct span copy,
                            const struct layered *directory, struct error *err)
@@ -219,7 +220,7 @@ bool quarantine_open(struct quarantine *quarantine, const char *beside, const ch
 void quarantine_close(struct quarantine *quarantine)
 {
     struct error ignored;
-    /* What stays is removed with the copy. */
+    /* If this fails, the directory is removed with the copy. */
     (void)!(quarantine->directory && tree_remove(AT_FDCWD, quarantine->directory, &ignored));
     mem_free(quarantine->directory);
     repository_free(&quarantine->untrusted);
@@ -255,7 +256,7 @@ static bool pack_and_check(struct quarantine *quarantine, struct span revisions,
     if (header[2] == 0) /* the number of objects */
         return true;
 
-    /* --strict also wants every object that a tree names, which a partial clone lacks. */
+    /* --strict also needs every object that a tree names, which a partial clone lacks. */
     struct git_call indexing = {&quarantine->verified,
                                 GIT_LIST("index-pack", "--stdin",
                                          quarantine->is_partial ? "--fsck-objects" : strictness,
@@ -271,7 +272,7 @@ static bool pack_and_check(struct quarantine *quarantine, struct span revisions,
     strlist_take(&quarantine->files, mem_format("pack-%.*s.pack", SPAN_ARGS(id)));
     if (quarantine->is_partial)
         strlist_take(&quarantine->files, mem_format("pack-%.*s.promisor", SPAN_ARGS(id)));
-    /* Git finds a pack by its index, so that comes last. */
+    /* Git finds a pack by its index file, so that file is installed last. */
     strlist_take(&quarantine->files, mem_format("pack-%.*s.idx", SPAN_ARGS(id)));
     return true;
 }
@@ -312,7 +313,7 @@ bool quarantine_verify(struct quarantine *quarantine, const struct git_wanted *w
     if (!quarantine->is_deepened)
         buf_add(&revisions, buf_span(&quarantine->known));
 
-    /* A forged object got its true name in the pack, so whatever refers to it is incomplete. */
+    /* index-pack gave a forged object its true id, so this walk finds the claimed id missing. */
     struct git_call walk = {
         &quarantine->verified,
         GIT_LIST("rev-list", "--objects", "--quiet", missing_option(quarantine), "--stdin"),

@@ -1,8 +1,8 @@
 /*
- * Brings a copy's objects to where they can be trusted, the way a fetch does. One scratch
- * repository holds the copy's object files, and git packs what is wanted from it. A second gets
- * that pack only after git has computed each object's name anew and checked its form. Both borrow
- * the host's objects, and have none of the agent's configuration, alternates, grafts or refs.
+ * P7: verifies a copy's objects the way a fetch does. The scratch repository `untrusted` holds the
+ * copy's object files, and git packs the wanted objects from it. The scratch repository `verified`
+ * gets that pack after git has computed each object's id again and checked its format. Both use the
+ * host's objects as alternates, and have none of the agent's config, alternates, grafts or refs.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct quarantine {
     char *directory;
     struct repository untrusted, verified;
     struct buf known;     /* "^ID" lines for the commits that the host's refs name */
-    struct buf shallow;   /* what the host's `shallow` file is to hold */
+    struct buf shallow;   /* the new text of the host's `shallow` file */
     struct strlist files; /* in verified/objects/pack, in the order in which to install them */
     bool is_partial, is_deepened;
 };
@@ -28,7 +28,7 @@ struct quarantine {
 MUST_USE bool quarantine_open(struct quarantine *quarantine, const char *beside, const char *path,
                               const struct layered *directory, const struct git_state *host,
                               const struct git_state *copy, struct error *err);
-/* Removes them. Takes a zeroed one. */
+/* Removes both repositories. It accepts a zeroed struct. */
 void quarantine_close(struct quarantine *quarantine);
 #define AUTO_QUARANTINE AUTO(quarantine_close)
 
@@ -41,12 +41,12 @@ struct git_wanted {
     struct strlist commits, blobs, others;
 };
 
-/* Call it once. Afterwards `verified` has these objects, and all that they reach. */
+/* Call it once. Afterwards `verified` has these objects, and every object that they reach. */
 MUST_USE bool quarantine_verify(struct quarantine *quarantine, const struct git_wanted *wanted,
                                 struct error *err);
 /* Also false if either id is NULL, or is not a commit in `repository`. */
 bool git_is_ancestor(const struct repository *repository, const char *ancestor, const char *commit);
-/* Runs a command of the `git log` family on what `commits` reach and the host's refs do not. */
+/* Runs `git log` or the like on the commits that `commits` reach and the host's refs do not. */
 MUST_USE bool quarantine_walk(const struct quarantine *quarantine, const struct strlist *commits,
                               const char *const *arguments, struct buf *out, struct error *err);
 

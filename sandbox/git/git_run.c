@@ -29,7 +29,7 @@ static const char *const overrides[] = {
     "submodule.recurse=false",  "commit.gpgSign=false",    "color.ui=false",
 };
 
-/* What decides which configuration the user's own git reads. */
+/* The variables that decide which config files the user's own git reads. */
 static const char *const user_variables[] = {"HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL",
                                              "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"};
 
@@ -38,7 +38,7 @@ static const char *find_git(void)
     static char *program;
     if (program)
         return program;
-    /* The working directory is about to be an agent's, whether or not it has been before. */
+    /* The working directory is about to become an agent's, so no git in it is trusted. */
     AUTO_FREE char *here = realpath(".", NULL);
     struct plan plan = {.home = (char *)"/", .directory = here};
     program = trusted_find_program(&plan, "git");
@@ -50,7 +50,7 @@ bool git_is_installed(void)
     return find_git() != NULL;
 }
 
-/* P7: one rule in the kernel covers every setting that names a program, and those yet to come. */
+/* P7: one seccomp filter defeats every setting that names a program, including future ones. */
 static bool add_rules(scmp_filter_ctx rules)
 {
     const uint32_t refuse = SCMP_ACT_ERRNO(EPERM);
@@ -81,7 +81,7 @@ static bool compile_filter(struct sock_fprog *filter, struct error *err)
     return true;
 }
 
-/* The first value for a name stands. */
+/* Does nothing if the variable is set already, or if `value` is NULL. */
 static void set_default(struct strlist *environment, const char *name, const char *value)
 {
     AUTO_FREE char *prefix = mem_format("%s=", name);
@@ -98,7 +98,7 @@ static void fill_environment(struct strlist *environment, const struct git_call 
     const struct repository *repository = call->repository;
 
     strlist_add_all(environment, call->environment);
-    /* Named outright, so that git searches for nothing and believes no `.git` or `commondir`. */
+    /* With these set, git searches for no repository, and trusts no `.git` or `commondir`. */
     set_default(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
     if (repository) {
         set_default(environment, "GIT_COMMON_DIR", repository->common_dir);
@@ -150,7 +150,7 @@ static bool collect(const struct git_call *call, const int pipes[2], struct buf 
             if (count == 0)
                 waits[i].fd = -1;
         }
-        /* Git's reason for failing comes last. */
+        /* Keep the end of git's messages, where it says why it failed. */
         if (buf_len(messages) > MESSAGES_MAX)
             buf_consume(messages, buf_len(messages) - MESSAGES_MAX);
         if (buf_len(out) - before > limit)
@@ -168,7 +168,7 @@ static bool check_exit_status(const struct git_call *call, int status, struct bu
         *call->status = WEXITSTATUS(status);
     if (call->status || WEXITSTATUS(status) == 0)
         return true;
-    /* It can quote names that an agent chose, and it goes to a terminal. */
+    /* The messages can quote names that an agent chose, and they go to a terminal. */
     for (size_t i = 0; i < buf_len(messages); i++) {
         if (ascii_is_control(buf_bytes(messages)[i]))
             buf_bytes(messages)[i] = ' ';

@@ -1,6 +1,15 @@
 /*
- * Finds repositories, and runs the host's git on them. Both happen outside the sandbox, on files
- * that an agent may have written.
+ * Runs the host's git, outside the sandbox, on files that an agent may have written.
+ *
+ * This directory has all that Postern knows about git's own formats, and nothing about runs:
+ *
+ *   repository                  finds repositories without trusting `.git`
+ *   git_config, git_keys,       parse config files, and say which settings run a program
+ *   git_credentials             or hold a credential
+ *   git_index, index_edit       read and edit an index
+ *   tracked                     says whether git already holds a file's content
+ *   git_layers, git_state       read the refs and files of a git directory in a private copy
+ *   git_objects                 verifies the objects that an agent made
  */
 #pragma once
 
@@ -14,16 +23,16 @@
 
 /* Only `arguments` is required. */
 struct git_call {
-    const struct repository *repository; /* git starts in its top; with NULL it sees none */
-    const char *const *arguments;        /* what follows "git" */
+    const struct repository *repository; /* git starts in its top; NULL for none */
+    const char *const *arguments;        /* the words after "git" */
     const char *const *environment;      /* NAME=VALUE; these replace the defaults */
     struct span input;
     int input_fd, output_fd; /* unless 0, used in place of `input` and `out` */
     size_t output_max;       /* for `out`; 0 for GIT_OUTPUT_MAX */
     int timeout_seconds;     /* 0 for GIT_TIMEOUT_SECONDS */
-    bool reads_user_config;  /* the system's and the user's files, and no overrides of ours */
+    bool reads_user_config;  /* read the system's and the user's files, with no overrides */
     int *status;             /* if set, gets the exit status, and any status is a success */
-    /* If set, it is called several times a second while git is silent. False ends git. */
+    /* If set, it is called several times a second while git is silent. False kills git. */
     bool (*goes_on)(void *context);
     void *context;
 };
@@ -32,7 +41,8 @@ struct git_call {
 bool git_is_installed(void);
 
 /*
- * Runs git and adds its standard output to `out`, which may be NULL. The error quotes git's own.
+ * Runs git and adds its standard output to `out`, which may be NULL. The error quotes git's
+ * message.
  *
  * Git can start no process and open no socket, so no hook, filter, pager or helper runs, whatever
  * the repository says. Commands that start other git commands (fetch, gc, stash, status with

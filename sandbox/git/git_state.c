@@ -8,7 +8,7 @@
 #include "sandbox/files/path_set.h"
 
 #define RECORD_VERSION "postern git record 2\n"
-/* For each of `files` but the index. */
+/* The limit for each file of `enum git_file` but the index. */
 #define SMALL_FILE_MAX (16 * MIB)
 #define REF_NAME_MAX 1024
 #define REF_DEPTH_MAX 64
@@ -197,7 +197,7 @@ static bool is_busy(const struct layered *directory)
 static bool read_refs(struct git_state *state, const struct layered *directory, struct error *err)
 {
     read_ref(state, directory, "HEAD", "HEAD");
-    /* Loose refs first, as git does: one that is being packed is then seen in either place. */
+    /* Read loose refs first, as git does, so that a ref that is being packed is not missed. */
     return read_loose(state, directory, "refs", "refs", 0, err) &&
            read_packed(state, directory, err);
 }
@@ -218,12 +218,12 @@ bool git_state_read(struct git_state *state, const struct layered *directory, st
     return read_refs(state, directory, err);
 }
 
-/* For a ref of which the layers `own` have no sound loose file: whether the recorded one shows. */
+/* Whether the recorded value still holds for a ref that has no valid loose file in `own`. */
 static bool shows_recorded(const struct layered *own, const char *name, bool was_loose)
 {
     struct layered_entry loose = layered_find_path(own, name);
 
-    /* A file that a crash left empty, a link or a FIFO is no ref, and no deletion of one either. */
+    /* An empty file from a crash, a link or a FIFO is not a ref, but not a deletion either. */
     if (loose.type && loose.type != S_IFDIR)
         return true;
     return was_loose ? !loose.is_own : !layered_find(own, "packed-refs").is_own;
@@ -232,7 +232,7 @@ static bool shows_recorded(const struct layered *own, const char *name, bool was
 bool git_state_read_copy_refs(struct git_state *state, const struct layered *directory,
                               const struct git_state *base, struct error *err)
 {
-    /* Without the host's part, which has the user's later changes. */
+    /* Leave out the host's directory, which has the user's later changes. */
     struct layered own = *directory;
     const struct git_ref *recorded;
 
@@ -277,7 +277,7 @@ bool git_state_catch_up(struct git_state *base, const struct git_state *host,
                              git_state_get(host, names.items[i])))
             STRLIST_ADD(&moved, names.items[i]);
     }
-    /* P8: a user who goes back to a state from before the last apply has moved the branch. */
+    /* P8: skip layers from before the last apply. A user who resets to one has moved the ref. */
     for (size_t count = MAX(base->layers, (size_t)1); moved.count && count < root->layer_count;
          count++) {
         AUTO_LAYERED struct layered directory = layered_open_oldest(root, count, path);

@@ -1,7 +1,7 @@
 /*
- * What one git directory holds besides objects: as the host has it, as a copy has it, or as it was
- * recorded when the copy's run began. The files are read directly, because a run must not start a
- * git for each of hundreds of repositories, and no git may open a directory that an agent wrote.
+ * The refs and files of one git directory: on the host, in a copy, or as recorded when the copy's
+ * run began. The files are read directly, because a run must not start a git for each of hundreds
+ * of repositories, and no git may open a directory that an agent wrote.
  */
 #pragma once
 
@@ -39,22 +39,22 @@ struct git_state {
 
 MUST_USE bool git_state_read(struct git_state *state, const struct layered *directory,
                              struct error *err);
-/* The state that the agent sees and leaves: what the copy wrote, and `base` for all else. */
+/* The state that the agent sees: the files that the copy has, and `base` for the others. */
 MUST_USE bool git_state_read_copy(struct git_state *state, const struct layered *directory,
                                   const struct git_state *base, struct error *err);
 /* The same without `files`. */
 MUST_USE bool git_state_read_copy_refs(struct git_state *state, const struct layered *directory,
                                        const struct git_state *base, struct error *err);
 /*
- * Where the host has a value that the copy had in a frozen layer, makes that the value in `base`.
- * Such a value came by the `apply` of a copy which shares the layer, and is no work of the user's.
+ * Where a ref of the host has a value that the copy had in a frozen layer, sets that value in
+ * `base`. Such a value came from applying a copy that shares the layer, and is not the user's work.
  */
 MUST_USE bool git_state_catch_up(struct git_state *base, const struct git_state *host,
                                  const struct layered_root *root, const char *path,
                                  struct error *err);
-/* The text of a `packed-refs` with the refs that are not loose, or with all that it can hold. */
+/* Adds the text of a `packed-refs` file. Loose refs are included only if `takes_loose`. */
 void git_state_format_packed(const struct git_state *state, bool takes_loose, struct buf *out);
-/* About how many bytes it takes. */
+/* An estimate of its size in bytes. */
 size_t git_state_size(const struct git_state *state);
 void git_state_free(struct git_state *state);
 #define AUTO_GIT_STATE AUTO(git_state_free)
@@ -63,21 +63,21 @@ void git_state_free(struct git_state *state);
 const char *git_state_get(const struct git_state *state, const char *name);
 struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value);
 const char *git_state_head(const struct git_state *state);
-/* The commit that the value `head` means among `refs`; NULL on a branch that has none yet. */
+/* The commit that the value `head` resolves to in `refs`; NULL on a branch with no commit. */
 const char *git_state_commit(const char *head, const struct git_state *refs);
-/* Adds the names of the refs that either has, sorted, without HEAD. */
+/* Adds the names of the refs in either state, sorted, without HEAD. */
 void git_state_names(const struct git_state *a, const struct git_state *b, struct strlist *names);
 
-/* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` has those of all `refs`. */
+/* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` is filled from `refs`. */
 bool git_ref_collides(const struct git_state *refs, const struct table *directories,
                       const char *name);
 void git_ref_add_directories(struct table *directories, const char *name);
-/* The id that a line of a reflog sets. */
+/* The new object id in a line of a reflog. */
 struct span git_reflog_id(struct span line);
 
-/* Takes a NULL `text`. */
+/* `text` may be NULL. */
 bool git_has_prefix(const char *text, const char *prefix);
-/* The name that a symbolic value points at, else NULL. Takes NULL. */
+/* The ref that a symbolic value names, else NULL. `value` may be NULL. */
 const char *git_ref_target(const char *value);
 /* Either may be NULL. */
 bool git_value_equal(const char *a, const char *b);
@@ -85,15 +85,15 @@ bool git_is_object_id(struct span text);
 /* The rules of git-check-ref-format(1), for a name under refs/. */
 bool git_is_ref_name(const char *name);
 
-/* The files and directories whose presence means an unfinished operation. It ends with NULL. */
+/* The names in a git directory that show an unfinished operation. The list ends with NULL. */
 extern const char *const git_operation_names[];
 
-/* The record and the journal are lists of fields: a length or "-" for none, ":", and the bytes. */
+/* The record and the plan are lists of fields: a length or "-" for NULL, ":", and the bytes. */
 void git_field_add_text(struct buf *out, const char *text);
-/* A field that was none has a NULL `ptr`. */
+/* A NULL field has a NULL `ptr`. */
 MUST_USE bool git_field_take(struct span *cursor, struct span *field);
 
-/* What commits_record keeps: struct git_state by the path of the git directory. */
+/* The record of commits_record.h: a struct git_state for each git directory, by path. */
 MUST_USE bool git_record_load(struct table *states, const char *path, struct error *err);
 MUST_USE bool git_record_save(const struct table *states, const char *path, struct error *err);
 /* The state at `git_dir`, which is added if there is none. */

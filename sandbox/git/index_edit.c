@@ -26,8 +26,8 @@ static bool says_sparse(const char *directory, const char *name)
 }
 
 /*
- * In a sparse checkout git ignores the skip-worktree bit of a file that is present. Either file
- * counts, since git may not be reading the second.
+ * In a sparse checkout, git ignores the skip-worktree bit of a file that is present. Either config
+ * file counts, because git may not be reading config.worktree.
  */
 bool index_is_sparse(const struct repository *repository)
 {
@@ -90,7 +90,7 @@ bool index_editor_update(const struct index_editor *editor, const char *option,
 
     if (!buf_len(input))
         return true;
-    /* An agent can have made a link, through which git would write another repository's index. */
+    /* P7: through an agent's link, git would write another repository's index. */
     if (lstat(index, &status) < 0 || !S_ISREG(status.st_mode))
         return FAIL(err, "%s is not a regular file", index);
     for (int tries = 0; tries < WRITE_TRIES; tries++) {
@@ -163,7 +163,7 @@ bool index_skip_in_copy(const struct repository *repository, const char *root, c
 
 char *index_saved_path(const char *directory, const char *git_dir)
 {
-    /* By inode, since the agent can rename a repository. */
+    /* Named by inode, because the agent can rename a repository. */
     return mem_format("%s/" INDEXES "/%" PRIu64, directory, version_at(git_dir).inode);
 }
 
@@ -174,7 +174,7 @@ void index_save_all(const char *directory, const struct strlist *git_dirs)
 
     if (!tree_remove(AT_FDCWD, all, &ignored) || mkdir(all, 0700) < 0)
         return;
-    /* Without its index, each entry of a repository counts as changed. */
+    /* If an index is not saved, each of its entries counts as changed. */
     for (size_t i = 0; i < git_dirs->count; i++) {
         AUTO_FREE char *index = path_join(git_dirs->items[i], "index");
         AUTO_FREE char *saved = index_saved_path(directory, git_dirs->items[i]);

@@ -1,7 +1,4 @@
-/*
- * Edits the index of one of the user's repositories, while the user's or the agent's git may be
- * running there too.
- */
+/* Edits the index of a repository in which the user's or the agent's git may be running too. */
 #pragma once
 
 #include "sandbox/git/git_index.h"
@@ -23,13 +20,13 @@ MUST_USE bool index_editor_run(const struct index_editor *editor, const char *co
 MUST_USE bool index_editor_update(const struct index_editor *editor, const char *option,
                                   const struct buf *input, struct error *err);
 
-/* Gives each path of `changes` those entries and bits, whatever it has. */
+/* Replaces the entries and bits of each path in `changes`. */
 MUST_USE bool index_set_entries(const struct repository *repository,
                                 const struct git_index *changes, struct error *err);
 
 /*
- * Has git skip the real path in the private copy of `repository` that a sandbox has under `root`,
- * before any agent runs there. It needs no record, since `apply` takes no such bit to the host.
+ * Has git skip the real `path` in the private copy of `repository`, in the sandbox whose root is
+ * `root`. Call it before the agent runs. No record is needed: `apply` drops such a bit.
  */
 MUST_USE bool index_skip_in_copy(const struct repository *repository, const char *root,
                                  const char *path, struct error *err);
@@ -38,13 +35,13 @@ MUST_USE bool index_skip_in_copy(const struct repository *repository, const char
 bool index_is_sparse(const struct repository *repository);
 bool index_is_locked(const char *git_dir);
 
-/* Waits a second at most for git's lock on the index to go, and says whether it has. */
+/* Waits up to a second for git's lock on the index to go, and returns whether it has gone. */
 bool index_await_unlock(const char *git_dir);
 
-/* Keeps the index of each git directory in a copy's `directory`, to tell what its work changes. */
+/* Saves each index in the `directory` of a run or copy, to tell later which entries changed. */
 void index_save_all(const char *directory, const struct strlist *git_dirs);
 
-/* Where the index of `git_dir` is kept in the `directory` of a run or copy, for mem_free. */
+/* The path at which the index of `git_dir` is saved in `directory`, for mem_free. */
 char *index_saved_path(const char *directory, const char *git_dir);
 /* Moves the saved indexes to another directory, unless that has its own. */
 void index_move_saved(const char *from, const char *to);

@@ -16,7 +16,7 @@
 #define LINKS_VERSION "postern-git-links 1"
 #define LINKS_MAX MIB
 
-/* NULL if the way has a link that an agent can have made. */
+/* The real path, or NULL if it passes through a link that an agent can have made. */
 static char *resolve_from(const char *directory, const char *name)
 {
     AUTO_FREE char *path = path_join(directory, name);
@@ -25,7 +25,7 @@ static char *resolve_from(const char *directory, const char *name)
 
 struct span git_path_in(struct span text)
 {
-    /* Only at the end: a line break before that is part of the path. */
+    /* Git trims only the end. An earlier line break is part of the path. */
     while (span_ends_with(text, SPAN("\n")) || span_ends_with(text, SPAN("\r")))
         text.len--;
     return text;
@@ -41,22 +41,21 @@ static char *read_path(const char *directory, const char *name, const char *pref
     return has_path ? path_join(directory, text + strlen(prefix)) : NULL;
 }
 
-/* Where that path leads, or NULL. */
+/* The real path that DIRECTORY/NAME holds, or NULL. */
 static char *follow(const char *directory, const char *name)
 {
     AUTO_FREE char *path = read_path(directory, name, "");
     return path ? resolve_from(directory, path) : NULL;
 }
 
-/* P7: git ignores `gitdir` anywhere but in a linked worktree's directory, and an agent can make
- * one. */
+/* P7: only a linked worktree's `gitdir` counts. An agent can put one in any git directory. */
 static bool is_of_linked_worktree(const char *git_dir)
 {
     AUTO_FREE char *list = path_parent(git_dir);
     return strcmp(basename(list), "worktrees") == 0 && tree_has(git_dir, "commondir");
 }
 
-/* An agent can have written `commondir`, but not moved the directory that it lies in. */
+/* An agent can write `commondir`, so it counts only if it names this directory's grandparent. */
 static char *find_common_dir(const char *git_dir)
 {
     AUTO_FREE char *common = follow(git_dir, "commondir");
@@ -77,8 +76,8 @@ static char *read_links(void)
 }
 
 /*
- * `git init --separate-git-dir` makes a directory that names no working tree. The first `.git` that
- * leads to it is believed if no agent can have written it, and from then on only that one.
+ * `git init --separate-git-dir` makes a git directory that names no working tree. Trust the first
+ * `.git` that leads to it, if no agent can have written that `.git`, and never another.
  */
 static bool is_separate_dir_of(const char *git_dir, const char *top)
 {
@@ -141,7 +140,7 @@ static char *find_git_dir(const char *top)
         return TAKE(marker);
     AUTO_FREE char *named = repository_link_target(top);
     AUTO_FREE char *target = named ? resolve_from(top, named) : NULL;
-    /* P7: or an agent could point `.git` at any repository, and have the next run show it. */
+    /* P7: otherwise an agent could point `.git` at any repository, for the next run to show. */
     if (!target || path_is_within(top, target) || verify_link(target, top) == LINK_INVALID)
         return NULL;
     return TAKE(target);
@@ -213,7 +212,7 @@ bool repository_find(struct repository *repository, const char *directory)
             REQUIRE(status.st_uid == geteuid() || status.st_uid == first.st_uid);
             if (repository_at(repository, top))
                 return true;
-            /* As git does, pass over a directory that is no repository, but not over a file. */
+            /* Like git, pass over an invalid `.git` directory, but not an invalid file. */
             REQUIRE(S_ISDIR(status.st_mode));
         }
         REQUIRE(strcmp(top, "/") != 0);

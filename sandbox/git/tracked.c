@@ -14,11 +14,11 @@
 #include "sandbox/git/git_objects.h"
 #include "sandbox/git/git_run.h"
 
-/* Git follows no longer chain of alternates. */
+/* Git follows no longer chain of alternates than this. */
 #define ALTERNATES_DEPTH_MAX 6
 #define MARKER_SIZE_MIN 7
 #define THREADS_MAX 8
-/* For a larger index, git is asked. */
+/* parse_index reads no larger index; git is asked instead. */
 #define INDEX_SIZE_MAX (8 * MIB)
 /* An index entry starts with ten numbers of stat data, of which the seventh is the mode. */
 #define ENTRY_STAT_SIZE 40
@@ -53,7 +53,7 @@ void tracked_in_parallel(void (*work)(void *item), void *const *items, size_t co
     pthread_t threads[THREADS_MAX - 1];
     size_t started = 0;
 
-    /* The first git of a process prepares what all later ones share. */
+    /* The first git call finds the program and builds the filter, which is not thread-safe. */
     bool may_share = count > 1 && GIT_QUERY(NULL, NULL, "version");
     while (may_share && started < MIN(count - 1, COUNT_OF(threads)) &&
            thread_start(&threads[started], run_queue, &pool) == 0)
@@ -85,8 +85,8 @@ static bool links_lead_to_shown(const struct plan *plan, const char *directory)
 }
 
 /*
- * P1: git runs here with the user's rights. An agent could have linked its repository to the
- * objects of another, to be handed a file of that one as the committed version.
+ * P1: git runs here with the user's rights. An agent could link its repository to the objects of a
+ * repository that it cannot see, and get a file from there as the "committed version".
  */
 static bool objects_are_shown(const struct plan *plan, const char *objects, int depth)
 {
@@ -98,7 +98,7 @@ static bool objects_are_shown(const struct plan *plan, const char *objects, int 
     AUTO_FREE char *list = path_join(objects, "info/alternates");
     if (!tree_read_small(list, &alternates))
         return faccessat(AT_FDCWD, list, F_OK, AT_SYMLINK_NOFOLLOW) < 0;
-    /* More than one is rare, and with loops among them the work would have no bound. */
+    /* Allow one alternate only. More are rare, and loops among them would make this unbounded. */
     struct span rest = buf_span(&alternates), line = span_take_until(&rest, '\n');
     AUTO_FREE char *name = span_dup(line);
     AUTO_FREE char *other = path_join(objects, name);
@@ -142,7 +142,7 @@ static bool is_conflict_marker(struct span line)
     return memcmp(marker.ptr, marker.ptr + 1, marker.len - 1) == 0;
 }
 
-/* A conflict as git left it, or resolved with lines of either side, has nothing that git lacks. */
+/* A conflicted file counts as unchanged if each line is in some stage, or is a marker. */
 static void compare_unmerged(struct tracked *file, struct table *lines)
 {
     AUTO_BUF struct buf content = {0};
@@ -188,9 +188,9 @@ static void compare(struct tracked *file, struct span *answers)
     file->is_unchanged = tree_read_small(file->path, &content) &&
                          ((is_staged && is_checkout_of(buf_span(&content), staged)) ||
                           (is_in_head && is_checkout_of(buf_span(&content), head)));
-    /* After `git rm --cached` the user wants it out of git, so git must not be given it again. */
+    /* After `git rm --cached` the file counts as untracked, so that git is not given it again. */
     file->is_tracked = is_staged;
-    /* The index's version is the one in which git sees no edit. */
+    /* Use the index's version, because git sees no edit in that one. */
     if (is_staged && !file->is_unchanged)
         buf_add(&file->committed, staged);
 }
@@ -206,8 +206,10 @@ static uint32_t take_number(struct span *rest, size_t size)
 
 /*
  * Finds the ids of `names` in an index of version 2 or 3 with SHA-1 ids (gitformat-index(5)), and
- * is false for any other. `is_settled` says that nothing was staged or unstaged since git last made
- * or read a tree, so that HEAD is unlikely to have a file that the index lacks.
+ * fails for any other index. `*is_settled` gets whether the cached tree is valid, in which case
+ * HEAD is unlikely to have a file that the index lacks.
+ *
+ * This parser exists for speed: it saves one git process for each repository at each start.
  */
 static bool parse_index(struct span rest, struct table *names, bool *is_settled)
 {
@@ -231,7 +233,7 @@ static bool parse_index(struct span rest, struct table *names, bool *is_settled)
     }
     while (rest.len > SHA_DIGEST_LENGTH) {
         struct span name = span_take(&rest, 4), data = span_take(&rest, take_number(&rest, 4));
-        /* A name in lower case changes what the entries mean, as in a split or sparse index. */
+        /* A lower-case extension changes the entries' meaning, as in a split or sparse index. */
         REQUIRE(ascii_lower(name.ptr[0]) != name.ptr[0]);
         if (span_equal(name, SPAN("TREE")))
             *is_settled = !span_starts_with(data, SPAN("\0-"));
@@ -247,7 +249,7 @@ static bool has_blob_id(const char *path, struct span id)
     return tree_read_small(path, &content) && git_blob_matches(buf_span(&hex), buf_span(&content));
 }
 
-/* Leaves in the group the files that only git can answer for. A wrong "untracked" hides a file. */
+/* Leaves in the group only the files that need git. A wrong "untracked" only hides a file. */
 static void ask_index(struct tracked_group *group)
 {
     AUTO_FREE char *path = path_join(group->repository.git_dir, "index");
@@ -322,7 +324,7 @@ static void add_to_group(struct table *groups, struct tracked *file)
         table_put(groups, span_of(repository.top), group);
     }
     file->top = mem_strdup(group->repository.top);
-    /* A line break would end the question early, and shift every answer after it. */
+    /* A line break would end the query early, and shift every answer after it. */
     if (!strpbrk(file->path + strlen(file->top), "\r\n"))
         *APPEND(group->files, group->count) = file;
 }

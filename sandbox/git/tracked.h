@@ -1,24 +1,24 @@
-/* Asks git which of some files it holds, where the agent could ask it the same. */
+/* Says whether git holds a file's content. The agent can read such content with git anyway. */
 #pragma once
 
 #include "sandbox/git/repository.h"
 #include "sandbox/plan/plan.h"
 
-/* For each git. An agent can leave a pipe where git expects a file. */
+/* The timeout of each git. An agent can leave a FIFO where git expects a file. */
 #define TRACKED_SECONDS 10
 
 struct tracked {
     const char *path; /* the caller sets this to a real path, and zeroes the rest */
     char *top;        /* of the repository that it lies in, or NULL */
     bool is_tracked;
-    bool is_unchanged; /* the index or HEAD has what the file has */
+    bool is_unchanged; /* the index or HEAD has the file's content */
     bool is_unmerged;  /* then `committed` has the file's lines that git holds, and the markers */
-    struct buf committed; /* what the index has, if the file is tracked and changed */
+    struct buf committed; /* the index's version, if the file is tracked and changed */
 };
 
 /*
- * Runs git once for each repository whose index leaves a doubt. Where git cannot answer, the files
- * count as untracked. `plan` may be NULL if no agent gets the result.
+ * Runs git once for each repository whose index does not answer the question. If git fails, the
+ * files count as untracked. `plan` may be NULL if no agent gets the result.
  */
 void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan);
 void tracked_free(struct tracked *file);

@@ -17,7 +17,7 @@
 #include "sandbox/workspace/watch/watcher.h"
 #include "sandbox/workspace/worktrees.h"
 
-/* One change, and how its path stood before anything was done about it. */
+/* One change, and the state of its path before it was protected. */
 struct change_context {
     struct hidden *hidden;
     struct guard_record *guards; /* or NULL */
@@ -39,7 +39,7 @@ static bool is_uncovered(const struct change_context *context, const char *path)
     if (context->init < 0)
         return true;
 
-    /* The plan does not follow a directory that is renamed, so the sandbox itself is asked. */
+    /* The plan does not follow a renamed directory, so ask the sandbox itself. */
     AUTO_FREE char *root = freezer_root(context->init);
     AUTO_FREE char *inside = mem_format("%s%s", root, path);
     struct statx seen;
@@ -55,7 +55,7 @@ static bool are_reads_seen(const struct change_context *context)
            (uname(&system) == 0 && strverscmp(system.release, "6.5") >= 0);
 }
 
-/* A descriptor on an overlay has another device, and so is known by its path. */
+/* A descriptor on an overlay has another device number, so it is found by its path. */
 static bool is_open_in_sandbox(const struct change_context *context)
 {
     bool by_path = S_ISDIR(context->status.st_mode) || overlay_holds(context->plan, context->path);
@@ -63,7 +63,7 @@ static bool is_open_in_sandbox(const struct change_context *context)
            freezer_finds_open(context->init, &context->status, by_path ? context->path : NULL);
 }
 
-/* Of a version that is gone, nothing tells that it is harmless. */
+/* A version that is gone cannot be checked, so assume that it had a secret. */
 static bool may_have_read_other_version(const struct change_context *context)
 {
     const struct watcher_change *change = context->change;
@@ -143,7 +143,7 @@ static void explain_agents_link(const struct watcher_change *change)
              change->path, change->link);
 }
 
-/* P8: with a link, the agent could have any file hidden from all later runs. */
+/* P8: otherwise an agent could make a link, and have any file hidden from all later runs. */
 static void forget_for_later_runs(struct hidden *hidden, const struct hidden_file *file)
 {
     struct error why;
@@ -170,10 +170,10 @@ static bool hide_file(struct change_context *context, struct error *err)
     }
     if (!file || !is_uncovered(context, file->path))
         return true;
-    /* What a link leads to could be read all along. */
+    /* A link's target was readable before the link existed, so reading it raises no alarm. */
     if (!S_ISLNK(context->status.st_mode) && !has_nothing_to_hide(context, file))
         raise_alarm_if_read(context);
-    /* The host may yet write a secret into it, which a descriptor would get past the mask. */
+    /* The host may yet write a secret into the file, which an open descriptor would read. */
     else if (!S_ISLNK(context->status.st_mode) && is_open_in_sandbox(context))
         raise_alarm(context);
     if (context->init < 0)
@@ -186,7 +186,7 @@ static bool hide_file(struct change_context *context, struct error *err)
     return !list || late_mount(context->init, list, 1, err);
 }
 
-/* The agent has a copy of the file at `real`, and nothing sees reads of that. */
+/* The agent has a private copy of the file at `real`, and reads of that copy are not watched. */
 static void raise_alarm_if_secret(struct change_context *context, char *real)
 {
     struct change_context target = *context;
@@ -224,13 +224,13 @@ static bool hide(struct change_context *context, struct error *err)
     }
     if (!context->is_visible)
         return true;
-    /* P7: a link that is known to be the agent's is no change, so this one may be the user's. */
+    /* P7: the watcher reports no link that is known to be the agent's, so it may be the user's. */
     if (S_ISLNK(mode))
         return hide_hosts_link(context, err);
     return !S_ISREG(mode) || hide_file(context, err);
 }
 
-/* P1: a git config file may hold a token. `clean` is its text without. */
+/* P1: a git config file may hold a token. `clean` gets its text without credentials. */
 static bool has_credentials(const char *path, struct buf *clean)
 {
     AUTO_BUF struct buf text = {0};
@@ -243,7 +243,7 @@ static bool has_credentials(const char *path, struct buf *clean)
            !span_equal(buf_span(&text), buf_span(clean));
 }
 
-/* The private copy of an included file is the host's as it is, and a shared file has none. */
+/* The private copy of an included file is not sanitized, and a shared file has no copy. */
 static bool shows_credentials(const struct change_context *context)
 {
     AUTO_FREE char *root = freezer_root(context->init);
@@ -261,7 +261,7 @@ static void check_lock(struct change_context *context)
         raise_alarm(context);
 }
 
-/* Any other mount of the plan: a protected path, a socket's mask, a list of git's. */
+/* Repeats any other mount of the plan: a protected path, a socket's mask or an ignore list. */
 static bool mount_again(const struct change_context *context, struct error *err)
 {
     const struct mount *mount = plan_mount_over(context->plan, context->path);
@@ -283,7 +283,7 @@ static bool mount_again(const struct change_context *context, struct error *err)
     return late_mount(context->init, mount, 1, err);
 }
 
-/* The user gave it to --write, and so shows it as it is. */
+/* Whether the user gave the path to --write, which shows it unchanged. */
 static bool is_live(const struct change_context *context)
 {
     const struct guard *guard =
@@ -310,7 +310,7 @@ static void check_directory(const struct change_context *context)
                        context->path));
 }
 
-/* Below a private copy, which follows the host in all but credentials (P1). */
+/* P1: for a path in a private copy, which follows the host except for credentials. */
 static bool protect_copied(struct change_context *context, struct error *err)
 {
     const struct watcher_change *change = context->change;
@@ -361,8 +361,8 @@ static bool protect(struct change_context *context, struct error *err)
     bool is_guarded = ((reasons & WATCHER_GUARDED) && !S_ISSOCK(context->status.st_mode)) ||
                       guards_is_private(context->guards, context->path);
     /*
-     * P7: anyone can write a token, so that alone makes no file the user's. And a descriptor from
-     * before the mount would write past it.
+     * P7: anyone can write a token, so a token does not prove that the file is the user's. And a
+     * descriptor that was opened before the mount could still write to the file.
      */
     if (is_guarded || has_token)
         TRY(guards_cover_again(context->guards, context->plan, context->init, context->path,
@@ -375,8 +375,7 @@ static bool protect(struct change_context *context, struct error *err)
            !is_uncovered(context, context->path) || mount_again(context, err);
 }
 
-/* Before any copy follows the host, since the target may have changed too. False if nothing is new.
- */
+/* Call it before any copy follows the host, as the target may have changed too. True if new. */
 static bool keep_target_out_of_copies(struct hidden *hidden, struct guard_record *guards,
                                       const struct plan *plan, const char *link)
 {
@@ -396,14 +395,14 @@ static bool comes_first(const struct watcher_change *change)
 }
 
 /*
- * Hidden files come first, since the plan stops showing what is in a new guarded directory. Apart
- * from that, a directory comes before what is in it.
+ * Hidden files come first, because the plan stops showing the contents of a new guarded directory.
+ * Otherwise a directory comes before its contents.
  */
 static int compare_changes(const void *a, const void *b)
 {
     const struct watcher_change *first = a, *second = b;
     int order = comes_first(second) - comes_first(first);
-    /* P1: covering a link masks its target, after which a read of that would raise no alarm. */
+    /* P1: targets come before links, as a link's mask would hide that its target was read. */
     order = order ?: !!(second->reasons & WATCHER_TARGET) - !!(first->reasons & WATCHER_TARGET);
     return order ?: strcmp(first->path, second->path);
 }

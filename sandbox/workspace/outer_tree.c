@@ -17,11 +17,11 @@ static bool is_partly_writable(const struct plan *plan, const struct repository 
            plan_lets_write(plan, plan->directory);
 }
 
-/* P8: git locks the index before it changes a file, so with no way to do that it fails whole. */
+/* P8: git locks the index before it changes a file, so a read-only index makes it fail whole. */
 static void make_read_only(struct plan *plan, const struct repository *repository,
                            const struct error *why)
 {
-    /* The advice that ends the error is for --workspace copy. */
+    /* Drop the advice at the end of the error, which is meant for --workspace copy. */
     const char *advice = strrchr(why->text, ';') ?: strchr(why->text, '\0');
 
     plan_mount(plan, MOUNT_READ, repository->top, repository->top);
@@ -33,8 +33,8 @@ static void make_read_only(struct plan *plan, const struct repository *repositor
 }
 
 /*
- * A `read` path in the tree needs no mount of its own to keep the host's files unchanged, and with
- * one a checkout would half succeed (P8). `protect` is for what the agent must not change at all.
+ * The overlay already keeps the host's files unchanged, so a `read` path in the tree needs no
+ * mount. With one, a checkout would half succeed (P8). `protect` paths do keep their mounts.
  */
 static void absorb_read_paths(struct plan *plan, const struct repository *repository,
                               const struct strlist *read)
@@ -42,7 +42,7 @@ static void absorb_read_paths(struct plan *plan, const struct repository *reposi
     AUTO_STRLIST struct strlist real = {0};
     for (size_t i = 0; i < read->count; i++)
         strlist_take(&real, realpath(read->items[i], NULL) ?: mem_strdup(read->items[i]));
-    /* The mounts are sorted, so one that lies in another has its turn after that has gone. */
+    /* The mounts are sorted, so an outer mount is removed before the mounts inside it. */
     for (size_t i = 0; i < plan->mount_count;) {
         AUTO_FREE char *path = mem_strdup(plan->mounts[i].path);
         AUTO_FREE char *parent = path_parent(path);
@@ -66,7 +66,7 @@ static bool has_pending(const struct changes *changes)
     return false;
 }
 
-/* Why this run cannot go on from the changes, for mem_free; or NULL. */
+/* The reason why this run cannot resume the changes, for mem_free; or NULL. */
 static char *find_obstacle(const struct changes *changes, const struct guard_record *guards,
                            const struct hidden *hidden)
 {
@@ -75,7 +75,7 @@ static char *find_obstacle(const struct changes *changes, const struct guard_rec
 
     if (!overlay_check_shown(copy, hidden, &why))
         return mem_strdup(why.text);
-    /* P8: this run's review would put its own version of such a file in the place of that one. */
+    /* P8: this run's review would overwrite the held version of such a file with its own. */
     if (held_changes_exist(copy))
         return mem_strdup("it also has guarded changes");
     if (copy->layers.count > copy->own_layer + 1)
@@ -94,8 +94,8 @@ static char *find_obstacle(const struct changes *changes, const struct guard_rec
 }
 
 /*
- * P8: the index already has what an earlier run's git did to the rest of the tree, so git works as
- * it would in one run only on top of those changes. Gives the name of their copy, or NULL.
+ * P8: the index already reflects an earlier run's changes to the outer tree, so git behaves as in
+ * one run only on top of those changes. Returns the name of their copy, or NULL.
  */
 static char *find_pending(const struct guard_record *guards, const struct hidden *hidden,
                           const char *top)

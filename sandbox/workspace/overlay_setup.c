@@ -44,7 +44,7 @@ static bool is_cover(const struct mount *mount)
     return mount->kind == MOUNT_TEXT || mount->kind == MOUNT_HIDDEN;
 }
 
-/* One with no credential too, since the host may add one during the run (P1). */
+/* P1: masks even a config without credentials, because the host may add one during the run. */
 static void cover_config(struct plan *plan, const char *git_dir, const char *name,
                          struct strlist *configs)
 {
@@ -64,7 +64,7 @@ static void cover_config(struct plan *plan, const char *git_dir, const char *nam
     plan_mount(plan, MOUNT_TEXT, path, buf_text(&clean));
 }
 
-/* `masked` gets the path of each but `configs`, whose changes `apply` merges. */
+/* Turns the plan's covers into masks. `masked` gets all but `configs`, which `apply` merges. */
 static bool add_masks(struct plan *plan, const struct strlist *hide, const struct strlist *configs,
                       struct strlist *masked, struct error *err)
 {
@@ -76,7 +76,7 @@ static bool add_masks(struct plan *plan, const struct strlist *hide, const struc
         TRY(overlay_write_mask(root, mount->path, type, plan_text(mount), err));
         if (!strlist_has(configs, mount->path))
             STRLIST_ADD(masked, mount->path);
-        /* A run that did not hide it may have copied it to a layer above the masks (P1). */
+        /* P1: an earlier run may have copied the file above the masks, so keep its mount. */
         if (overlay_is_in_layers(root, mount->path) && is_among(mount->path, hide))
             continue;
         mount->kind = MOUNT_MASK;
@@ -86,8 +86,9 @@ static bool add_masks(struct plan *plan, const struct strlist *hide, const struc
 }
 
 /*
- * To change an entry, the kernel copies up the directories above it, and it refuses one whose owner
- * or group has no name in the user namespace. The topmost layer decides, and masks are the user's.
+ * To change an entry, the kernel copies up its parent directories, and it refuses one whose owner
+ * or group is not mapped in the user namespace. The topmost layer decides, and the user owns the
+ * masks.
  */
 static bool adopt_directories(const struct plan *plan, const struct strlist *shared,
                               struct error *err)
@@ -123,7 +124,7 @@ static char *first_missing(const char *real)
     return is_directory(parent) ? mem_strdup(real) : first_missing(parent);
 }
 
-/* A `hide` path that the host lacks stays absent, whatever the host makes there later (P1). */
+/* P1: a `hide` path that the host lacks stays absent, whatever the host creates there later. */
 static bool add_whiteouts(struct plan *plan, const struct strlist *hide, struct strlist *masked,
                           struct error *err)
 {
@@ -142,8 +143,8 @@ static bool add_whiteouts(struct plan *plan, const struct strlist *hide, struct 
 }
 
 /*
- * A mount in a copy needs nothing to pin the directories above it: overlayfs renames none that the
- * host has, and init cannot move a mount out of one.
+ * A mount in a copy needs no pins above it: overlayfs renames no directory that the host has, and
+ * init cannot move a mount out of one.
  */
 static bool protect(struct plan *plan, const char *path, struct strlist *fixed, struct error *err)
 {
@@ -182,7 +183,7 @@ static bool protect_all(struct plan *plan, const struct strlist *paths, struct s
     return true;
 }
 
-/* The mount point is a mask, or bwrap would make it in the upper layer, as a change. */
+/* Makes each missing mount point a mask. bwrap would make it in the upper layer, as a change. */
 static bool hold_places(struct plan *plan, const struct strlist *fixed, struct error *err)
 {
     for (size_t i = 0; i < fixed->count; i++) {
@@ -195,7 +196,7 @@ static bool hold_places(struct plan *plan, const struct strlist *fixed, struct e
     return true;
 }
 
-/* A user namespace may not uncover what a mount hides, so the kernel takes no such layer. */
+/* A user namespace may not uncover files under a mount, so the kernel refuses such a layer. */
 static bool check_no_mount_inside(const char *root, struct error *err)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
@@ -212,8 +213,7 @@ static bool check_no_mount_inside(const char *root, struct error *err)
     return is_clear;
 }
 
-/* Whether the view shows `path` read-only by a mount of its own, as it does what is to be copied.
- */
+/* Whether `path` has its own read-only mount, which is how the view offers a root to copy. */
 static bool is_offered(const struct plan *plan, const char *path)
 {
     const struct mount *mount = path ? plan_mount_over(plan, path) : NULL;
@@ -221,7 +221,7 @@ static bool is_offered(const struct plan *plan, const char *path)
            plan_shows(plan, path);
 }
 
-/* Makes `inner` a plain part of `outer`, unless a mount such as a hidden directory lies between. */
+/* Removes the mount of `inner` in `outer`, unless another mount lies between them. */
 static bool absorb(struct plan *plan, const char *outer, const char *inner)
 {
     REQUIRE(is_offered(plan, outer) && is_offered(plan, inner));
@@ -265,8 +265,9 @@ static bool check_root(const char *root, enum copy_kind kind, const char *state,
                     "with --state",
                     real_state, root);
     /*
-     * The kernel copies no file up whose owner or group has no name in the user namespace. That is
-     * no matter for git in the rest of a live run's tree, since git replaces the files it changes.
+     * The kernel cannot copy up a file whose owner or group is not mapped in the user namespace.
+     * That does not matter in a live run's outer tree, because git replaces the files that it
+     * changes.
      */
     if (kind == COPY_OVERLAY && stat(root, &status) == 0 &&
         (status.st_uid != geteuid() || status.st_gid != getegid()))
@@ -291,7 +292,7 @@ static bool link_layers(const struct copy *copy, size_t root, const char *direct
     AUTO_STRLIST struct strlist layers = {0};
     AUTO_FREE char *work = copy_new_work_directory(copy, root, err);
     TRY(work);
-    /* Without these, overlayfs mounts all the same and cannot replace a directory (P7). */
+    /* P7: without extended attributes, overlayfs still mounts but cannot replace a directory. */
     if (setxattr(work, TREE_OPAQUE, "y", 1, 0) < 0 || removexattr(work, TREE_OPAQUE) < 0)
         return FAIL(err,
                     "cannot keep a private copy in %s, whose file system takes no extended "
@@ -396,7 +397,7 @@ bool overlay_fill(struct copy *copy, struct plan *plan, const struct overlay_inp
         cover_config(plan, inputs->git_dirs->items[i], "config", &configs);
         cover_config(plan, inputs->git_dirs->items[i], "config.worktree", &configs);
     }
-    /* Held changes are applied as plain files, so a config would lose its credentials (P8). */
+    /* P8: held changes are applied as plain files, so a config would lose its credentials. */
     if (copy->kind == COPY_HELD)
         strlist_free(&configs);
     TRY(protect_all(plan, &inputs->spec->protect, &fixed, err) &&
@@ -421,7 +422,7 @@ bool overlay_begin(struct copy **copy, const char *name, struct plan *plan,
            overlay_fill(*copy, plan, inputs, err);
 }
 
-/* Only the kernel knows which file systems it takes as layers, so a stage mounts it and ends. */
+/* Only the kernel knows which file systems can be layers, so a stage tries the mount and ends. */
 static bool try_mount(const struct mount *root, struct error *err)
 {
     AUTO_STRLIST struct strlist words = {0};

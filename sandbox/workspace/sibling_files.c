@@ -17,7 +17,7 @@
 #define DEPTH_MAX 256
 #define NAMES_SHOWN_MAX 5
 
-/* A directory of the sandbox's own. Its file system lasts for as long as this is open. */
+/* A directory on the sandbox's own file system, which lasts for as long as `fd` is open. */
 struct scratch_directory {
     const char *path;
     int fd;
@@ -29,7 +29,7 @@ struct scratch_directory {
     } rule;
 };
 
-/* The parent of what is shown around the workspace, such as its whole repository. */
+/* The parent of the outermost directory that is shown around the workspace. */
 static char *find_parent(const struct plan *plan)
 {
     char *parent = mem_strdup(plan->directory);
@@ -69,8 +69,8 @@ static bool is_work(const struct scratch_directory *place, const char *name)
 }
 
 /*
- * A file's further names become hard links, and holes stay holes, so what is kept takes no more
- * room than it took in the sandbox. `copies` has the first copy's path for each such file.
+ * A file's further names become hard links, and holes stay holes, so the kept files take no more
+ * room than they took in the sandbox. `copies` has the path of the first copy of each such file.
  */
 static bool copy_file(int from, int to, const char *path, const struct stat *status,
                       struct table *copies)
@@ -85,14 +85,14 @@ static bool copy_file(int from, int to, const char *path, const struct stat *sta
     return true;
 }
 
-/* Leaves out sockets and the like, and directories that are left empty by that. */
+/* Leaves out special files, and directories that are empty without them. */
 // NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep
 static bool copy_entry(int from, int to, const char *path, struct table *copies, unsigned depth)
 {
     const char *name = basename(path);
     struct stat status;
     REQUIRE(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
-    /* The agent may have closed it, even to its owner. */
+    /* The agent may have made it unreadable, even to its owner. */
     mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
     REQUIRE((status.st_mode & needed) == needed ||
             fchmodat(from, name, status.st_mode | needed, 0) == 0);
@@ -188,7 +188,7 @@ static void add_place(struct scratch_directory **places, size_t *count, const st
                                                                          : KEEP_WORKTREES};
 }
 
-/* A child of fork. Its input is the pidfd, and its output the caller's end of a pipe. */
+/* Runs in a forked child. Standard input is init's pidfd, and output a pipe to the launcher. */
 static _Noreturn void keep_after_exit(const struct plan *plan, const struct job *job)
 {
     struct scratch_directory *places = NULL;
@@ -214,7 +214,7 @@ static _Noreturn void keep_after_exit(const struct plan *plan, const struct job 
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1));
     for (size_t i = 0; i < count; i++)
         keep(&places[i], plan->kept, &copies, &report);
-    /* The launcher gives the terminal back first, and then closes its end. */
+    /* Wait until the launcher has given the terminal back and closed its end of the pipe. */
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
     report_kept(buf_span(&report), plan->kept);
     _exit(0);

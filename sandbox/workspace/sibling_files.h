@@ -1,7 +1,7 @@
 /*
- * P8: work never vanishes. The directories above the workspace are the sandbox's own and end with
+ * P8: work never vanishes. The directories above the workspace belong to the sandbox and end with
  * it, so a write to `../fix` must either fail at once or be kept. It fails where the workspace's
- * parent can be read-only. The home directory and /tmp cannot, so what appears there is kept.
+ * parent can be read-only. The home directory and /tmp cannot, so new files there are kept.
  */
 #pragma once
 
@@ -18,9 +18,8 @@ struct sibling_files {
     int pipe;
 };
 
-/* It copies the work to `plan->kept` once `init`, a pidfd, has gone, even if the caller is killed.
- */
+/* Starts it. It copies the work to `plan->kept` once the pidfd `init` ends, even after a kill. */
 MUST_USE bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan,
                                   const struct job *job, int init, struct error *err);
-/* Lets it say what it has kept, and waits for that if the sandbox is dead. */
+/* Lets the process report the kept files, and waits for it if the sandbox is dead. */
 void sibling_files_finish(struct sibling_files *siblings, bool is_dead);

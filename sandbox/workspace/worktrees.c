@@ -27,8 +27,8 @@ static int open_writable(int directory)
 }
 
 /*
- * Makes `marker` below `top`, a directory of the sandbox's own. Git only asks whether the name
- * exists. It is a socket so that it is not kept as the agent's work: see beside.h.
+ * Creates `marker` below `top`, a directory of the sandbox's own. Git only asks whether the name
+ * exists. It is a socket, so that sibling_files.h does not keep it as the agent's work.
  */
 static bool make_marker(int mounts, const char *top, char *marker)
 {
@@ -54,7 +54,7 @@ static bool make_marker(int mounts, const char *top, char *marker)
     }
 }
 
-/* In a child, because no process can leave a user namespace again. */
+/* Uses a child, because no process can leave a user namespace again. */
 static bool show(int init, const char *top, char *marker, struct error *err)
 {
     AUTO_FD int mounts = late_open_entry(init, "ns/mnt", err);

@@ -1,7 +1,7 @@
 /*
  * Git takes a worktree whose `.git` file is missing for a deleted one, and `git worktree prune`
- * removes its index and HEAD. view/git.c shows that file of each worktree at the start. This is for
- * those that the host adds or moves during a run (P8).
+ * removes its index and HEAD (P8). view/git_paths.c shows that file of each worktree at the start.
+ * This module shows it for a worktree that the host adds or moves during a run.
  */
 #pragma once
 

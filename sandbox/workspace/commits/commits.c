@@ -54,10 +54,7 @@ bool commits_add(struct commits *commits, const char *path)
     return git_dirs_add(commits, path);
 }
 
-/*
- * The three-way merge of one repository: its refs and stash, and the HEAD and index of each
- * worktree. It only decides, and changes nothing on the host.
- */
+/* The three-way merge of one repository: its refs, its stash, and each HEAD and index. */
 
 static bool read_worktree(struct worktree *worktree, struct commits *commits,
                           struct git_dir *git_dir, struct error *err)
@@ -80,7 +77,7 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
     }
     if (git_dir->outcome == OUTCOME_CHANGED)
         TRY(git_state_catch_up(worktree->base, &worktree->host, git_dir->root, git_dir->path, err));
-    /* A fork's origin made this repository, and was applied. */
+    /* This repository came from an apply of the copy that this one was forked from. */
     if (!recorded && git_state_head(worktree->base)) {
         worktree->base = git_record_get(&commits->record, span_of(git_dir->path));
         worktree->no_record.path = worktree->base->path;
@@ -102,7 +99,7 @@ static bool read_worktree(struct worktree *worktree, struct commits *commits,
     return true;
 }
 
-/* Those that the copy left alone count too: a branch may be checked out in one. */
+/* Reads the unchanged worktrees too, because a branch may be checked out in one of them. */
 static bool read_worktrees(struct merge *merge, struct error *err)
 {
     AUTO_FREE char *path = path_join(merge->common->path, "worktrees");
@@ -165,7 +162,7 @@ static bool is_log_character(char c)
     return c == '\t' || ascii_is_not_control(c);
 }
 
-/* The stash is a list, so both sides' entries fit: the host's less the dropped, then the new. */
+/* The stash is a list, so it merges: the host's entries without the dropped, then the new. */
 static void merge_stash(struct merge *merge)
 {
     const struct worktree *main = merge->worktrees[0];
@@ -230,7 +227,7 @@ static void decide_ref(struct merge *merge, struct ref_change *ref)
     if (merge->common->outcome == OUTCOME_REPLACED) {
         hold_back(merge, ref, "is in a repository that replaced yours");
     } else if (git_has_prefix(ref->name, REPLACE) && !merge->commits->options.takes_guarded) {
-        /* It changes what git shows and checks out for an existing commit. */
+        /* A replace ref changes the contents that git shows for an existing commit. */
         ref->action = ACTION_GUARDED;
     } else if (is_unmoved || (git_has_prefix(ref->name, "refs/remotes/") &&
                               git_is_ancestor(&quarantine->verified, ref->host, ref->copy))) {
@@ -277,7 +274,7 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
                *commit = merge_copy_commit(merge, worktree);
     bool is_on_commit = git_value_equal(git_state_commit(head, &merge->result), commit);
 
-    /* A new one has nothing else to be. If its branch must wait, it is detached. */
+    /* A new worktree has no other HEAD to keep. If its branch must wait, its HEAD is detached. */
     if (worktree->git_dir->outcome == OUTCOME_CREATED)
         return true;
     REQUIRE(worktree->is_in_copy && worktree->base != &worktree->no_record &&
@@ -285,7 +282,7 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
             commits_rebase_matches(worktree->git_dir, &merge->result));
     if (!merge_agent_moved(merge, worktree) && !worktree->copy.is_busy)
         return true;
-    /* P8: nothing moves under a merge or rebase that the user has begun since. */
+    /* P8: never move HEAD under a merge or rebase that the user has begun since the run. */
     REQUIRE(
         !worktree->host.is_busy || worktree->base->is_busy ||
         (worktree->copy.is_busy && git_value_equal(merge_host_commit(merge, worktree), commit)));
@@ -295,7 +292,7 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
            !merge_has_moved(merge, worktree, &worktree->host, &merge->worktrees[0]->host);
 }
 
-/* P8: a branch that moved under a checkout which stays would show as changes to commit there. */
+/* P8: if a checked-out branch moved without its files, they would show as changes to commit. */
 static bool hold_back_checked_out(struct merge *merge, const struct worktree *worktree)
 {
     const char *branch = git_ref_target(git_state_head(&worktree->host));
@@ -321,7 +318,7 @@ static void decide(struct merge *merge)
         decide_ref(merge, &merge->refs[i]);
     for (size_t i = 0; i < merge->worktree_count; i++)
         merge->worktrees[i]->git_dir->follows = true;
-    /* Each round only takes something back, so this ends. */
+    /* Repeat until nothing changes. Each round only withdraws changes, so the loop ends. */
     for (bool is_settled = false; !is_settled;) {
         is_settled = true;
         hold_back_collisions(merge);
@@ -340,7 +337,7 @@ static void decide(struct merge *merge)
     }
 }
 
-/* The files that the user's commits have changed since the record: see commits_is_outdated. */
+/* Lists the files that the user's commits changed since the record, for commits_is_outdated. */
 static void find_outdated(struct merge *merge, const struct worktree *worktree)
 {
     const struct git_dir *git_dir = worktree->git_dir;
@@ -359,7 +356,7 @@ static void find_outdated(struct merge *merge, const struct worktree *worktree)
         table_put(&merge->commits->outdated, span_of(paths.items[i]), merge->commits);
 }
 
-/* For a repository that the PATHs leave out, though they may name its `config`. */
+/* The PATHs leave this repository out, but they may name its `config`. */
 static bool merge_config_alone(struct merge *merge, struct error *err)
 {
     TRY(merge_plan_config(merge->commits, merge->worktrees[0], GIT_CONFIG, err));
@@ -467,7 +464,7 @@ void commits_describe_conflicts(const struct commits *commits, struct buf *out)
     buf_add(out, buf_span(&commits->conflicts));
 }
 
-/* P8: once a later commit holds the applied files, an undo would leave that commit's reverse. */
+/* P8: if a later commit holds the applied files, `undo` must refuse. So note each HEAD now. */
 static void pin_heads(struct git_steps *steps, const struct strlist *files)
 {
     AUTO_PATH_TABLE struct table directories = {0};
@@ -476,7 +473,7 @@ static void pin_heads(struct git_steps *steps, const struct strlist *files)
     for (size_t i = 0; i < files->count; i++) {
         AUTO_FREE char *directory = path_parent(files->items[i]);
         AUTO_REPOSITORY struct repository repository = {0};
-        /* A directory that is yet to be made is among the files itself. */
+        /* A directory that does not exist yet is among `files` itself, so its parent is tried. */
         if (!table_put(&directories, span_of(directory), steps) &&
             repository_find(&repository, directory) &&
             !table_put(&git_dirs, span_of(repository.git_dir), steps))
@@ -484,8 +481,7 @@ static void pin_heads(struct git_steps *steps, const struct strlist *files)
     }
 }
 
-/* Not before an apply, since `list` and `diff` must not read gigabytes that cost the agent nothing.
- */
+/* Only `apply` checks these, because `list` and `diff` must not read gigabytes. */
 static bool drop_forged_lfs_objects(struct commits *commits, struct error *err)
 {
     struct git_steps *steps = &commits->steps;

@@ -1,24 +1,22 @@
 /*
- * What a copy did to the git repositories in it, and how that comes back to the host. Git's own
- * directories are not applied file by file: objects are verified, refs, HEAD, the index and the
- * configuration are merged with what the user did meanwhile, and only the remaining files (hooks,
- * the state of an unfinished merge) are left to the caller. The copy is hostile input throughout.
+ * Brings the git work in a private copy back to the host. Git directories are not applied file by
+ * file. Objects are verified, and refs, HEAD, the index and the config are merged with the user's
+ * later work. Only the remaining files (hooks, the state of an unfinished merge) are left to the
+ * caller. The copy is hostile input throughout. The modules, in the order in which they act:
  *
- * In the order in which things happen:
+ *   before a run   commits_record     records the host's state, and updates a resumed copy
+ *   diff, apply    git_dirs           finds the git directories among the changed paths
+ *                  commits            compares record, copy and host, and decides which refs move
+ *                  commits_index      does the same for each entry of the index
+ *                  config_merge       and for each setting, by the rules of config_allowlist
+ *                  commits_plan       turns the decisions into steps
+ *                  commits_describe   and into lines for the user
+ *                  commits_files      says which of git's other files the caller may apply
+ *   apply, undo    git_steps          takes the steps, forwards or backwards
  *
- *   before a run   commits_record.c    notes the host's refs, HEAD and index: the record
- *                  commits_resume.c    brings a resumed copy up to date, where that is safe
- *   diff, apply    commits.c           finds the git directories among the changed paths
- *                  commits_merge.c     compares record, copy and host, and decides what moves
- *                  commits_index.c     does the same for each entry of the index
- *                  commits_plan.c      turns that into steps
- *                  commits_describe.c  and into lines for the user
- *                  commits_files.c     says which of git's other files the caller may apply
- *   apply, undo    git_steps.c         takes the steps, forwards or backwards
- *
- * No git on the host opens a directory that the agent wrote. What it wrote is read only through
- * git_layers.h, which follows no link. Refs are parsed by git_state.h, the index is rebuilt by
- * git_index.h, and objects pass the quarantine of git_objects.h.
+ * No git on the host opens a directory that the agent wrote. The agent's files are read only
+ * through git_layers.h, which follows no link, and its objects pass the quarantine of
+ * git_objects.h.
  *
  * `diff` and `apply` call commits_open, commits_add for every changed path, commits_compare, and
  * then commits_treatment for every changed path. All paths are absolute paths on the host.
@@ -35,10 +33,9 @@ ALLOCATES struct commits *commits_open(const struct layered_copy *copy,
 void commits_free(struct commits **pointer);
 #define AUTO_COMMITS AUTO(commits_free)
 
-/* Takes note of a path that the layers change. False if it is none of git's, and so not of this
- * module. */
+/* Notes a path that the layers change. False if the path does not belong to git. */
 bool commits_add(struct commits *commits, const char *path);
-/* Works out what would be applied. It changes nothing on the host. */
+/* Decides which changes an apply would make. It changes nothing on the host. */
 MUST_USE bool commits_compare(struct commits *commits, struct error *err);
 
 /*
@@ -48,23 +45,15 @@ MUST_USE bool commits_compare(struct commits *commits, struct error *err);
 bool commits_is_outdated(const struct commits *commits, const char *path);
 
 struct commits_summary commits_summarize(const struct commits *commits);
-/* Adds lines, safe for a terminal, that say what `apply` would do or why it would not. `is_brief`
- * lists no commits. */
+/* Adds escaped lines that describe the changes and conflicts. `is_brief` lists no commits. */
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out);
 /* Adds a line for each conflict. */
 void commits_describe_conflicts(const struct commits *commits, struct buf *out);
 
 /*
- * The steps of `apply`. `journal` is a directory for this module alone, which is kept for `undo`.
- *
- * 1. commits_prepare, before anything else changes: verifies the objects and writes the plan to
- *    `journal`. It changes nothing on the host. `files` are the paths that the caller will change.
- * 2. The caller commits its own journal and applies the files.
- * 3. git_steps_apply. After a crash, call it again, or call git_steps_undo.
- *
- * To undo: git_steps_check_undo, which fails if the user changed since what would be restored; then
- * git_steps_undo, which also may be repeated; then the caller's files. All three do nothing if
- * `journal` has no plan.
+ * The first step of `apply`: checks the LFS objects, and saves the plan in the directory `journal`.
+ * It changes nothing on the host. `files` are the paths that the caller will change. The caller
+ * then saves its own journal, applies the files, and calls git_steps_apply.
  */
 MUST_USE bool commits_prepare(struct commits *commits, const struct strlist *files,
                               const char *journal, struct error *err);

@@ -80,7 +80,7 @@ static bool describe_refs(struct merge *merge, struct error *err)
         const struct ref_change *ref = &merge->refs[i];
         AUTO_FREE char *name = describe_name(ref->name);
         if (ref->action == ACTION_SET) {
-            /* A clone brings thousands of tags. What the user had is always named. */
+            /* A clone brings thousands of tags. A ref that the user already had is always named. */
             bool is_remote = git_has_prefix(ref->name, "refs/remotes/");
             if (is_remote || (!ref->host && listed >= LISTED_MAX)) {
                 ++*(is_remote ? &remote : &unlisted);
@@ -123,7 +123,7 @@ static bool is_plain_in_shell(char c)
     return ascii_is_alnum(c) || strchr("/._-", c);
 }
 
-/* Whether git can merge the two commits without looking into a file. */
+/* Whether git can merge the two commits without merging the contents of any file. */
 static bool merges_by_path(const struct merge *merge, const char *ours, const char *theirs)
 {
     const struct repository *scratch = &merge->quarantine->verified;
@@ -171,8 +171,8 @@ static void describe_next_command(struct merge *merge, const struct worktree *wo
     commits_say(commits, git_dir,
                 "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
     /*
-     * A plain `git merge` refuses to overwrite the files that have arrived, and a stash would take
-     * away the uncommitted work of both sides too. So this merge is made in the index alone.
+     * A plain `git merge` refuses to overwrite the applied files, and a stash would also remove
+     * both sides' uncommitted work. So the command that we print merges in the index alone.
      */
     if (merges_by_path(merge, merge_host_commit(merge, worktree), commit))
         commits_say(
@@ -257,8 +257,7 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
         for (size_t j = 0; is_parsed && j < config.count; j++) {
             if (strcmp(config.items[j].key, keys->items[i]) != 0)
                 continue;
-            /* Whole, since the user decides by it. It is the agent's, and has no secret of the
-             * user's. */
+            /* Print the whole value for the user to judge. It has none of their secrets. */
             commits_say(commits, git_dir, "%s (%s): %s = %s", name, verdict, keys->items[i],
                         config.items[j].value ?: "true");
             is_set = true;
@@ -339,7 +338,7 @@ static bool is_link_after(struct span header)
            span_starts_with(modes, SPAN(GIT_MODE_SUBMODULE));
 }
 
-/* `apply` keeps such files out of the working tree, but a later checkout would write them. */
+/* `apply` keeps guarded and hidden files out of the working tree, but a checkout writes them. */
 static bool describe_protected_files(struct merge *merge, struct error *err)
 {
     AUTO_STRLIST struct strlist tips = {0};
@@ -387,7 +386,7 @@ static void add_version(struct commits *commits, const char *top, struct span mo
                      mem_format("%.*s %s/%.*s", SPAN_ARGS(id), top, SPAN_ARGS(path)));
 }
 
-/* For commits_describe_unshown, which reads the files only if the full description is asked for. */
+/* Collects `versions` for commits_describe_unshown, which only the full description needs. */
 static void note_versions(struct merge *merge, const struct worktree *worktree)
 {
     const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
@@ -421,7 +420,7 @@ static void note_versions(struct merge *merge, const struct worktree *worktree)
     }
 }
 
-/* What git would store for the copy's file or link. */
+/* Adds the bytes that git would store for the copy's file or link. */
 static bool read_as_blob(const struct layered_root *root, const char *path, struct buf *bytes)
 {
     AUTO_FREE char *parent = path_parent(path);

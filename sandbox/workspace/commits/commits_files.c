@@ -6,7 +6,7 @@
 #include "sandbox/git/git_keys.h"
 #include "sandbox/util/path.h"
 
-/* Merged by commits_merge.c, or caches and scraps that the host's git makes again. */
+/* Files that commits.c merges, and caches and temporary files that git creates again. */
 static const char *const own_names[] = {
     "HEAD",       "refs",          "refs/*",      "packed-refs*",    "reftable",       "reftable/*",
     "index",      "sharedindex.*", "objects",     "objects/*",       "logs",           "logs/*",
@@ -14,7 +14,7 @@ static const char *const own_names[] = {
     "FETCH_HEAD", "*_EDITMSG",     "MERGE_RR",    "rr-cache",        "rr-cache/*",     "gc.pid",
     "gc.log",     "info/refs",     "description", "branches",        "hooks/*.sample", "*.lock",
     NULL};
-/* What git hands to an editor or keeps for a moment, and does not always remove. */
+/* Files that git writes for an editor or for a moment, and does not always remove. */
 static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.diff",
                                             "EDIT_DESCRIPTION", "index.stash.*",
                                             "gitk.cache",       NULL};
@@ -71,7 +71,7 @@ static bool is_written(const struct layered *directory, const char *path)
     return entry.is_own && entry.type;
 }
 
-/* `git rebase --continue` runs what these files say, and writes the refs that they name. */
+/* `git rebase --continue` runs the commands in these files, and writes the refs that they name. */
 bool commits_is_harmless_operation(const struct layered *directory)
 {
     const struct {
@@ -176,7 +176,7 @@ static enum commits_treatment treat_git_file(const struct commits *commits, cons
 
     if (strlen(top) > strlen(root->host) && names_is_guarded(top + strlen(root->host) + 1))
         return COMMITS_GUARDED;
-    /* Without it, the directory's files would belong to the repository above. */
+    /* Without the `.git` file, the directory's files would belong to the repository above. */
     if (!types.copy)
         return strcmp(top, root->host) == 0 || has_entries(root, top) ? COMMITS_GUARDED
                                                                       : COMMITS_ORDINARY;
@@ -188,7 +188,7 @@ static enum commits_treatment treat_git_file(const struct commits *commits, cons
     return is_usable && !types.host ? COMMITS_ORDINARY : COMMITS_GUARDED;
 }
 
-/* Git writes through a link, so only what git itself would have made is harmless. */
+/* Git writes through a link, so an entry is harmless only with the type that git gives it. */
 static bool has_type(const struct git_dir *git_dir, const char *path, mode_t type)
 {
     struct layered_types types = layered_types(git_dir->root, path);
@@ -211,7 +211,7 @@ static bool is_word_character(char c)
     return ascii_is_alnum(c) || c == '-' || c == '_';
 }
 
-/* Only names of the form that git writes: a link could make any other a project's settings. */
+/* Accepts only names like git's own. Through a link, any other could be a project's settings. */
 static bool is_operation_file(const char *name)
 {
     struct span rest = span_of(name);
@@ -237,7 +237,7 @@ static enum commits_treatment treat_entry(const struct commits *commits,
         if (!git_dir->takes_operation ||
             !has_type(git_dir, path, is_operation_directory ? S_IFDIR : S_IFREG))
             return COMMITS_SKIP;
-        /* With a HEAD beside them, these would make a repository of the directory. */
+        /* These names could turn the operation's directory into a repository. */
         if (git_key_matches(name, GIT_LIST("*/HEAD", "*/config", "*/commondir", "*/.git")))
             return COMMITS_SKIP;
         return git_dir->is_operation_guarded ? COMMITS_GUARDED : COMMITS_ORDINARY;

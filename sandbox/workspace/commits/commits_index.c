@@ -9,7 +9,7 @@
 
 struct index_versions {
     struct git_index base, copy, host, frozen, changes;
-    struct git_index committed;   /* what the host's HEAD has */
+    struct git_index committed;   /* the tree of the host's HEAD */
     bool has_patterns, is_sparse; /* the patterns stay when sparse checkout is turned off */
 };
 
@@ -28,7 +28,7 @@ static bool is_skipped(const char *entries)
     return entries && ascii_lower(entries[0]) == 's';
 }
 
-/* Whether the copy's settings turn sparse checkout on, in the spelling that git writes. */
+/* Whether the copy's settings turn sparse checkout on. */
 static bool is_sparse(const struct merge *merge, const struct worktree *worktree)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
@@ -55,7 +55,7 @@ static bool will_be_absent(const struct commits *commits, struct worktree *workt
     enum commits_protection protection = commits_protection(commits, file, false);
     if (protection != COMMITS_GUARDED_PATH || commits->options.takes_guarded)
         return protection != COMMITS_HIDDEN_PATH && commits_is_selected(commits, file);
-    /* The bit waits for the apply that deletes the file. */
+    /* Set the bit only in the apply that deletes the file, which needs --guarded. */
     AUTO_FREE char *unskipped = mem_format("H%s", entries + 1);
     if (!git_index_get(&worktree->held, path))
         git_index_set(&worktree->held, path, unskipped);
@@ -63,8 +63,9 @@ static bool will_be_absent(const struct commits *commits, struct worktree *workt
 }
 
 /*
- * Skip-worktree and assume-unchanged hide a change from `git status`, so the user's stay and the
- * agent's go. The exception is a file that the agent's sparse checkout removes or brings back.
+ * The skip-worktree and assume-unchanged bits hide a change from `git status`. So the user's bits
+ * are kept and the agent's are dropped, unless the agent's sparse checkout removes or restores the
+ * file.
  */
 static char merge_flags(const struct merge *merge, struct worktree *worktree,
                         const struct index_versions *indexes, const char *path, const char *now)
@@ -95,7 +96,7 @@ static bool would_track_secret(const struct commits *commits, const char *file, 
     return entries[0] == 'N' || (layered_types(root, file).host && !is_agents);
 }
 
-/* Nothing says what is guarded in a working tree outside the copy, so all of it is. */
+/* Guarded paths are unknown in a working tree outside the copy, so every path there is guarded. */
 static bool is_guarded_entry(const struct commits *commits, const char *file, const char *entries)
 {
     bool is_link =
@@ -105,8 +106,8 @@ static bool is_guarded_entry(const struct commits *commits, const char *file, co
 }
 
 /*
- * Takes out of the changes what would get a hidden or guarded file past `apply`. A guarded file
- * that is only staged is in no commit to review, and `git restore` would write it (P7).
+ * P7: drops the index changes that would get a hidden or guarded file past `apply`. A guarded file
+ * that is only staged is in no commit to review, and `git restore` would write it.
  */
 static bool leave_out_protected(struct merge *merge, struct worktree *worktree,
                                 struct index_versions *indexes, const struct git_index *host,
@@ -187,7 +188,7 @@ static bool read_frozen_index(const struct merge *merge, const struct worktree *
     return true;
 }
 
-/* What git_state_catch_up does for refs, for the entries of the index. */
+/* The counterpart of git_state_catch_up for the entries of the index. */
 static void catch_up_index(struct index_versions *indexes)
 {
     AUTO_GIT_INDEX struct git_index changes = {0};
@@ -239,7 +240,7 @@ bool merge_index(struct merge *merge, struct worktree *worktree, struct error *e
              git_index_read_commit(&indexes.committed, &merge->quarantine->verified, commit, err)));
         if (buf_len(&frozen))
             catch_up_index(&indexes);
-        /* If HEAD moves, whatever only mirrors the old commit goes with it to the new one. */
+        /* If HEAD moves, entries that only mirror the old commit must follow it to the new one. */
         git_index_free(&indexes.changes);
         git_index_subtract(will_move ? &indexes.host : &indexes.base, &indexes.copy,
                            &indexes.changes);

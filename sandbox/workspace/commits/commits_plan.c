@@ -20,7 +20,7 @@ static const char *text_or_null(struct buf *bytes)
     return buf_len(bytes) ? buf_text(bytes) : NULL;
 }
 
-/* Gives the ref under which `value` waits. One that holds other commits is never overwritten. */
+/* Returns the ref under which `value` is kept. A ref with other commits is never overwritten. */
 static char *add_waiting(struct merge *merge, const char *name, const char *value,
                          struct error *err)
 {
@@ -102,7 +102,7 @@ static void keep_reflogs(struct merge *merge)
     }
 }
 
-/* No branch holds the commits of a detached HEAD that the host's does not follow. */
+/* If the host's HEAD stays, the commits of the copy's detached HEAD need a ref to hold them. */
 static bool plan_staying_head(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     const struct git_dir *git_dir = worktree->git_dir;
@@ -149,7 +149,7 @@ static bool plan_head(struct merge *merge, struct worktree *worktree, struct err
     const struct git_dir *git_dir = worktree->git_dir;
     const char *before = git_state_head(&worktree->host), *after = worktree_final_head(worktree);
 
-    /* Even where it stays: `undo` must know that the user has not switched or committed since. */
+    /* Even if HEAD stays, `undo` must know whether the user has switched or committed since. */
     if (before)
         add_step(commits, git_dir, STEP_REF, "HEAD", before, after);
     const char *branch = git_ref_target(after), *commit = git_state_commit(after, &merge->result);
@@ -163,7 +163,7 @@ static bool plan_head(struct merge *merge, struct worktree *worktree, struct err
     return true;
 }
 
-/* Adds the settings of `text` whose keys are among `keys`, or those whose keys are not. */
+/* Adds the settings of `text` whose keys are among `keys`, or with `!is_among` the others. */
 static bool filter_config(struct span text, const struct strlist *keys, bool is_among,
                           struct buf *out, struct error *err)
 {
@@ -211,7 +211,7 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
                          &worktree->settled[file], err);
 }
 
-/* Everything that git needs before it takes a directory for a repository. */
+/* Plans the files that git needs before it recognizes a directory as a repository. */
 static bool plan_directory(struct merge *merge, struct worktree *worktree, struct error *err)
 {
     struct commits *commits = merge->commits;
@@ -262,7 +262,7 @@ static bool plan_objects(struct merge *merge, struct error *err)
     return true;
 }
 
-/* In this order no ref ever names an object that the host lacks, wherever a crash falls. */
+/* P8: in this order no ref names an object that the host lacks, even after a crash. */
 bool merge_plan(struct merge *merge, struct error *err)
 {
     for (size_t i = 0; i < merge->worktree_count; i++)
@@ -294,8 +294,8 @@ static bool waits_for_guarded(const struct merge *merge, const char *name)
 }
 
 /*
- * What is applied becomes the base, so that it is not applied again over the user's later work.
- * commits_prepare stores this record, and `undo` puts the former one back.
+ * The applied state becomes the base, so that it is not applied again over the user's later work.
+ * commits_prepare stores this record, and `undo` restores the previous one.
  */
 void merge_advance_record(struct merge *merge, const struct worktree *worktree)
 {

@@ -1,4 +1,4 @@
-/* Turns the decisions of commits_merge.c into steps for git_steps.c. */
+/* Turns the decisions of commits.c into steps for git_steps.c. */
 #pragma once
 
 #include "sandbox/workspace/commits/merge_state.h"

@@ -21,15 +21,14 @@
  * that the host lacks, or has changed a path that the user's commits change.
  */
 
-/* One git directory. */
 struct resumed_git_dir {
     const struct git_dir *git_dir;
     struct resumed_git_dir *common;
     struct git_state *base, no_record, copy;
-    struct git_state *next; /* the host's, which is turned into the new record */
+    struct git_state *next; /* the host's state, which becomes the new record */
     struct table staying;   /* the names of the refs that do not follow the host */
     bool is_replaced, is_index_staying;
-    struct buf index; /* what the copy's own index is to be */
+    struct buf index; /* the new bytes of the copy's own index */
 };
 
 static const char *commit_in(const struct git_state *own, const struct git_state *refs)
@@ -45,7 +44,7 @@ static bool is_ancestor(const struct resumed_git_dir *resumed, const char *ances
     return git_is_ancestor(&(struct repository){NULL, path, path}, ancestor, commit);
 }
 
-/* Whether the copy's value of the ref, or of a detached HEAD, is work that the host's lacks. */
+/* Whether the copy's value of the ref, or of a detached HEAD, has commits that the host lacks. */
 static bool is_unapplied(const struct resumed_git_dir *resumed, const char *name)
 {
     const char *base = git_state_get(resumed->base, name),
@@ -57,7 +56,7 @@ static bool is_unapplied(const struct resumed_git_dir *resumed, const char *name
     if (!git_value_equal(copy, base))
         return git_value_equal(host, base) || !is_ancestor(resumed, copy, host) ||
                is_ancestor(resumed, copy, base);
-    /* An apply may have left it waiting under another name. */
+    /* An apply may have left the commit under refs/postern/ without merging it. */
     REQUIRE(!git_has_prefix(name, "refs/remotes/"));
     for (struct table_cursor at = {0};
          copy && (ref = table_next(&resumed->common->next->refs, &at));) {
@@ -83,7 +82,7 @@ static bool has_unapplied_file(const struct layered_copy *copy, const char *path
     return layered_differs(root->unapplied ? &mounted : root, path);
 }
 
-/* Makes the host's index with what the agent staged. False if both changed a path. */
+/* Puts the agent's staged changes on top of the host's index. It fails if both changed a path. */
 static bool rebase_index(const struct layered_copy *layers, struct resumed_git_dir *resumed,
                          struct error *err)
 {
@@ -103,7 +102,7 @@ static bool rebase_index(const struct layered_copy *layers, struct resumed_git_d
 
     TRY(quarantine_open(&quarantine, layers->record, git_dir->common->path, &common,
                         resumed->common->next, resumed->common->next, err));
-    /* The host's is read last, and so is the one that the scratch repository keeps. */
+    /* The scratch repository keeps the index that is read last, which must be the host's. */
     for (size_t i = 0; i < COUNT_OF(indexes); i++)
         TRY(git_index_read(indexes[i], scratch, buf_span(&states[i]->files[GIT_INDEX]), &own,
                            &hosts, err));
@@ -176,8 +175,7 @@ static bool write_file(const struct resumed_git_dir *resumed, const char *name, 
     return layered_write(resumed->git_dir->root, path, text, err);
 }
 
-/* Adds the names of the refs that the layers over the new record do not show as `wanted` has them.
- */
+/* Adds each ref that would differ from `wanted`, with the layers on top of the new record. */
 static bool find_stale_refs(const struct resumed_git_dir *resumed, const struct git_state *wanted,
                             struct strlist *stale, struct error *err)
 {
@@ -292,7 +290,7 @@ static bool resume_files(struct resumed_git_dir *resumed, struct error *err)
            write_file(resumed, "index", buf_span(&resumed->index), err);
 }
 
-/* The agent's `git gc` removes directories of objects, which hides what the user adds to them. */
+/* The agent's `git gc` removes object directories, which hides the user's new objects in them. */
 static bool show_objects(const struct git_dir *git_dir, struct error *err)
 {
     AUTO_FREE char *top = path_join(git_dir->path, "objects");
@@ -343,7 +341,7 @@ static bool read_sides(struct resumed_git_dir *resumed, struct commits *commits,
            git_state_read_copy(&resumed->copy, &directory, resumed->base, err);
 }
 
-/* What an apply brought and the user then removed goes from the copy too. */
+/* Removes from the copy each repository that an apply created and the user then removed. */
 static bool remove_discarded(struct commits *commits, const struct table *states, struct error *err)
 {
     const struct git_state *old;
@@ -374,8 +372,7 @@ static void free_all(struct table *all)
     table_free(all, resumed_delete);
 }
 
-/* `states` has what the host has. What the copy cannot follow is put back as commits->record has
- * it. */
+/* `states` is the host's state. Each part that cannot follow it gets its recorded value back. */
 static bool commits_resume(struct commits *commits, struct table *states, struct error *err)
 {
     AUTO(free_all) struct table all = {0}; /* struct resumed_git_dir by path */
@@ -390,7 +387,7 @@ static bool commits_resume(struct commits *commits, struct table *states, struct
         const char *tail;
         commits_locate(commits, state->path, &tail);
     }
-    /* Each comes after its common directory. */
+    /* A linked worktree comes after its common directory. */
     for (size_t i = 0; i < commits->git_dir_count; i++) {
         const struct git_dir *git_dir = commits->git_dirs[i];
         struct resumed_git_dir *common = table_get(&all, span_of(git_dir->common->path));
@@ -424,7 +421,7 @@ static bool record_one(struct state_recorder *recorder, const struct layered_roo
 
     state->layers = root->layer_count;
     TRY(git_state_read(state, host, err));
-    /* P1: as the agent gets them, which also keeps the user's tokens out of the record. */
+    /* P1: record the configs as the agent sees them, which keeps the user's tokens out. */
     for (size_t i = GIT_CONFIG; i <= GIT_WORKTREE_CONFIG; i++) {
         struct buf given = {0};
         git_config_sanitize_or_drop(buf_span(&state->files[i]), &given);
@@ -446,7 +443,7 @@ static bool record_tree(struct state_recorder *recorder, const char *path, int d
     bool is_git_dir = layered_find(&host, "HEAD").type == S_IFREG;
     const char *const *parts = is_git_dir ? GIT_LIST("modules", "worktrees") : GIT_LIST(".");
 
-    /* The agent cannot read what the user cannot, so it changes nothing there. */
+    /* The agent cannot read a directory that the user cannot, so it changes nothing there. */
     if (host.failure || (!is_git_dir && !depth))
         return true;
     if (is_git_dir && !record_one(recorder, root, path, &host, err))
@@ -495,7 +492,7 @@ struct pin_output {
     const char *git_dir;
 };
 
-/* A file without text is absent. */
+/* Empty text gives a whiteout. */
 static bool pin(const struct pin_output *pinning, const char *name, struct span text,
                 struct error *err)
 {
@@ -516,15 +513,14 @@ static bool pin_state(const struct pin_output *pinning, const struct git_state *
     AUTO_BUF struct buf packed = {0};
     const struct git_ref *ref = table_get(&state->refs, SPAN("HEAD"));
 
-    /* The record lacks what is behind a link, or in the reftable format. */
+    /* The record lacks refs that are behind a link or in the reftable format, so pin nothing. */
     for (const char *const *name = GIT_LIST("refs", "packed-refs", "index"); *name; name++) {
         if (!ref || !ref->value || layered_find(&host, *name).type == S_IFLNK)
             return true;
     }
     TRY(pin_ref(pinning, ref, err) &&
         pin(pinning, "index", buf_span(&state->files[GIT_INDEX]), err));
-    /* With the user's MERGE_HEAD, the agent's commit would pass for a merge and lack its changes.
-     */
+    /* A MERGE_HEAD of the user's would turn the agent's next commit into a false merge. */
     for (const char *const *name = git_operation_names; !state->is_busy && *name; name++) {
         if (strcmp(*name, "MERGE_HEAD") == 0 || layered_find(&host, *name).type)
             TRY(pin(pinning, *name, SPAN(""), err));

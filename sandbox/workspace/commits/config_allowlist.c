@@ -12,12 +12,11 @@
 enum {
     BOOLEAN = 1 << 0,
     ROUTINE = 1 << 1,   /* everyday commands write it */
-    IF_NEW = 1 << 2,    /* it describes the repository, and a change would break one that exists */
+    IF_NEW = 1 << 2,    /* only in a new repository: a change would break an old one */
     MUST_STAY = 1 << 3, /* it can be removed only with its remote */
-    ONE_VALUE = 1 << 4, /* it must have just one, before and after */
+    ONE_VALUE = 1 << 4, /* it must have exactly one value, before and after */
 };
 
-/* One new value of a key. */
 struct new_value {
     const struct config_merger *merger;
     const char *key, *value;
@@ -27,7 +26,7 @@ struct key_rule {
     const char *key; /* a shell pattern */
     unsigned flags;
     const char *const *words; /* shell patterns for values, beside the booleans */
-    /* The only test of a value, or one more if the rule has booleans or words. */
+    /* The only test of a value, or a further test if the rule has booleans or words. */
     bool (*accepts)(struct new_value change);
 };
 
@@ -36,7 +35,7 @@ static const struct merge_key *find_key(const struct config_merger *merger, cons
     return table_get(&merger->by_name, span_of(name));
 }
 
-/* The key with another last part: remote.a.url for remote.a.fetch. */
+/* The key with another last component, such as remote.a.url for remote.a.fetch. */
 static const struct merge_key *find_sibling(const struct config_merger *merger, const char *key,
                                             const char *last)
 {
@@ -68,7 +67,7 @@ static bool is_remote(const struct config_merger *merger, struct span name)
     return merged_value(find_key(merger, key));
 }
 
-/* In SECTION.SUBSECTION.NAME */
+/* The middle of SECTION.SUBSECTION.NAME. */
 static struct span subsection_of(const char *key)
 {
     struct span rest = span_make(key, (size_t)((strrchr(key, '.') ?: key) - key));
@@ -112,7 +111,7 @@ static bool is_harmless_destination(const struct config_merger *merger, const ch
     REQUIRE(span_all(rest, is_in_url));
     if (url[0] == '/' || span_take_prefix(&rest, SPAN("file://")))
         return is_harmless_path(merger, rest.ptr);
-    /* Over SSH too, since such a server tells git-lfs which HTTP server to ask. */
+    /* This applies to SSH too, because an SSH server tells git-lfs which HTTP server to ask. */
     AUTO_FREE char *server = span_dup(server_of(url));
     REQUIRE(!merger->sends_secret_to_anyone || strlist_has(&merger->known_servers, server));
     if (strstr(url, "://"))
@@ -126,7 +125,7 @@ static bool is_harmless_destination(const struct config_merger *merger, const ch
 
 /*
  * The user's rule that rewrites https://host to https://TOKEN@host also matches
- * https://host.evil.test, and one that rewrites to a directory can be left with "..".
+ * https://host.evil.test. A rule that rewrites to a directory can be escaped with "..".
  */
 static bool is_harmless_rewrite(const struct config_merger *merger, const struct git_setting *rule,
                                 const char *url)
@@ -163,7 +162,7 @@ static bool is_harmless_url(struct new_value change)
     return !git_key_has_credential(change.key, url) && is_harmless_destination(merger, url);
 }
 
-/* Git takes a name that is no remote's for a path. */
+/* Git treats a name that is not a remote as a path. */
 static bool is_harmless_remote(struct new_value change)
 {
     return strcmp(change.value, ".") == 0 || is_remote(change.merger, span_of(change.value)) ||
@@ -202,7 +201,7 @@ static bool is_harmless_refspec(struct new_value change)
     if (!target.len)
         return true;
     REQUIRE(is_ref_pattern(target));
-    /* As `clone --mirror` and `clone --branch TAG --depth 1` write. */
+    /* `clone --mirror` and `clone --branch TAG --depth 1` write such refspecs. */
     if (merger->is_new && (is_bare(merger) || span_starts_with(target, SPAN("refs/tags/"))))
         return true;
     /* Anywhere else, the next fetch would overwrite the user's branches, or another remote's. */
@@ -223,8 +222,9 @@ static bool leads_to(const char *tree, const char *git_dir)
 }
 
 /*
- * A submodule's repository lies in TOP/.git/modules, and names a directory in TOP that names it in
- * turn. A relative core.hooksPath starts there, and in no other directory are those hooks guarded.
+ * Checks core.worktree. A submodule's git directory lies in TOP/.git/modules, and must name a tree
+ * in TOP that names it in turn. A relative core.hooksPath starts at that tree, and hooks are
+ * guarded only there.
  */
 static bool is_submodule_tree(struct new_value change)
 {
@@ -236,7 +236,7 @@ static bool is_submodule_tree(struct new_value change)
     AUTO_FREE char *git_dir = path_parent(merger->path);
     AUTO_FREE char *place = mem_strdup(git_dir);
 
-    /* By spelling, since in a private copy the directory is not on the host yet. */
+    /* Resolve by spelling, because in a private copy the directory is not on the host yet. */
     while (strncmp(value, "../", strlen("../")) == 0) {
         AUTO_FREE char *below = place;
         place = path_parent(below);
@@ -254,7 +254,7 @@ static bool is_submodule_tree(struct new_value change)
 
 /*
  * Claude Code makes a relative core.hooksPath absolute, so that its worktrees have the hooks too.
- * By spelling: another way to the same directory can pass a link of the agent's.
+ * Compare by spelling: another path to the same directory could pass through an agent's link.
  */
 static bool is_same_hooks_directory(struct new_value change)
 {
@@ -267,7 +267,7 @@ static bool is_same_hooks_directory(struct new_value change)
     struct span old = span_of(key->host.items[0]);
     span_take_prefix(&old, SPAN("./"));
     old.len -= span_ends_with(old, SPAN("/"));
-    /* Git expands these, and does not start them at the working tree. */
+    /* Git expands these prefixes, so such a path is not relative to the working tree. */
     REQUIRE(old.len && !strchr("/~%:", old.ptr[0]));
     int top = (int)(strlen(merger->path) - strlen(".git/config"));
     AUTO_FREE char *absolute = mem_format("%.*s%.*s", top, merger->path, SPAN_ARGS(old));
@@ -285,7 +285,7 @@ static bool if_bare(struct new_value change)
     return is_bare(change.merger);
 }
 
-/* git-worktree(1), CONFIGURATION FILE: the extension makes these two apply to every worktree. */
+/* With the extension, core.worktree and core.bare apply to every worktree (git-worktree(1)). */
 static bool may_split_config(struct new_value change)
 {
     const struct config_merger *merger = change.merger;
@@ -329,7 +329,7 @@ static bool is_text(struct new_value change)
     return span_all(span_of(change.value), is_in_text);
 }
 
-/* Git dies of a pathspec with unknown magic, or one that leaves the working tree. */
+/* Git aborts on a pathspec with unknown magic, or on one that leaves the working tree. */
 static bool is_pathspec(struct new_value change)
 {
     return is_line(change) && !strchr(":/", change.value[0]) && !strstr(change.value, "..");
@@ -360,7 +360,7 @@ static const struct key_rule rules[] = {
     {"branch.autosetuprebase", 0, GIT_LIST("never", "local", "remote", "always")},
     {"remote.pushdefault", 0, .accepts = is_harmless_remote},
     {"remote.*.url", 0, .accepts = is_harmless_url},
-    /* One such as "DISABLED" keeps the user from pushing there. */
+    /* A value such as "DISABLED" keeps the user from pushing there. */
     {"remote.*.pushurl", MUST_STAY, .accepts = is_harmless_url},
     {"remote.*.fetch", ROUTINE, .accepts = is_harmless_refspec},
     {"remote.*.tagopt", ROUTINE, GIT_LIST("--tags", "--no-tags")},
@@ -368,7 +368,7 @@ static const struct key_rule rules[] = {
     {"remote.*.mirror", ROUTINE | BOOLEAN | IF_NEW, .accepts = if_bare},
     {"remote.*.followremotehead", 0, GIT_LIST("never", "create", "warn", "always")},
     {"remote.*.gh-resolved", 0, .accepts = is_ref},
-    /* Without it, the objects that a partial clone lacks are lost. */
+    /* Without this setting, git cannot fetch the objects that a partial clone lacks. */
     {"remote.*.promisor", ROUTINE | MUST_STAY, GIT_LIST("true")},
     {"remote.*.partialclonefilter", ROUTINE, .accepts = is_filter},
     {"submodule.*.url", 0, .accepts = is_harmless_url},
@@ -398,7 +398,7 @@ static const struct key_rule rules[] = {
     {"core.precomposeunicode", ROUTINE | BOOLEAN | IF_NEW},
     {"extensions.objectformat", ROUTINE | IF_NEW, GIT_LIST("sha1", "sha256"), if_version_1},
     {"extensions.refstorage", ROUTINE | IF_NEW, GIT_LIST("files", "reftable"), if_version_1},
-    /* Turning it off would drop the user's config.worktree, with a hooks path in it perhaps. */
+    /* Turning it off would drop the user's config.worktree, which may set a hooks path. */
     {"extensions.worktreeconfig", ROUTINE | MUST_STAY, GIT_LIST("true"), may_split_config},
     {"core.sparsecheckout", ROUTINE | BOOLEAN},
     {"core.sparsecheckoutcone", ROUTINE | BOOLEAN},
@@ -459,13 +459,14 @@ static bool accepts_removal(const struct config_merger *merger, const struct key
     AUTO_FREE char *remote = span_dup(subsection_of(key));
     const struct merge_key *extension = find_key(merger, "extensions.worktreeconfig");
 
-    /* Git would take the name for a path, where an agent can have put a repository. */
+    /* Git would treat the remote's name as a path, where an agent can have put a repository. */
     if (fnmatch("remote.*.url", key, 0) == 0)
         return !is_in_merged_file(merger, "branch.*remote", remote) &&
                !is_in_merged_file(merger, "remote.pushdefault", remote);
     /*
-     * `submodule deinit` removes it, and `sparse-checkout` moves it to config.worktree. Without it
-     * any directory's `.git` can claim the repository, so a caller that guards one tree keeps it.
+     * `submodule deinit` removes this key, and `sparse-checkout` moves it to config.worktree.
+     * Without it any directory's `.git` can claim the repository, so it stays if the caller guards
+     * one tree.
      */
     if (strcmp(key, "core.worktree") == 0)
         return is_of_submodule(merger) && !merger->worktree &&
@@ -473,12 +474,12 @@ static bool accepts_removal(const struct config_merger *merger, const struct key
     return !(rule->flags & MUST_STAY) || (remote[0] && !is_remote(merger, span_of(remote)));
 }
 
-/* Half a remote, or half a branch's upstream, is of no use. */
+/* A remote's keys need its URL, and a branch's keys need its remote. */
 static bool has_its_base(const struct config_merger *merger, const struct merge_key *key)
 {
     bool is_branch = fnmatch("branch.*", key->name, 0) == 0;
     const struct merge_key *base = find_sibling(merger, key->name, is_branch ? "remote" : "url");
-    /* Git takes the name of a remote that has no URL for a path. */
+    /* Git treats the name of a remote that has no URL as a path. */
     if (fnmatch("remote.*.*", key->name, 0) == 0 && key->changed.count && !merged_value(base))
         return false;
     return !base || !base->is_held;
@@ -488,7 +489,7 @@ bool allowlist_accepts(const struct config_merger *merger, const struct merge_ke
 {
     const struct key_rule *rule = find_rule(key->name);
 
-    /* Taking away any other setting, such as a hooks path, can make a program run too. */
+    /* Removing an unlisted setting, such as a hooks path, can make a program run too. */
     REQUIRE(rule && (merger->is_new || !(rule->flags & IF_NEW)));
     REQUIRE(!(rule->flags & ONE_VALUE) || (key->host.count == 1 && key->changed.count == 1));
     REQUIRE(!key->lacks_value || (rule->flags & BOOLEAN));
@@ -503,7 +504,7 @@ bool allowlist_accepts(const struct config_merger *merger, const struct merge_ke
            has_its_base(merger, key);
 }
 
-/* These look a credential up by its host. Any other helper may be a script that prints a token. */
+/* These helpers look a credential up by host. Any other may be a script that prints a token. */
 static bool is_helper_by_host(const char *helper)
 {
     struct span rest = span_of(helper + (helper[0] == '!'));
@@ -560,7 +561,7 @@ bool allowlist_prepare(struct config_merger *merger, struct span host, struct er
     /* A repository that exists may have no config.worktree yet. */
     merger->is_new = !host.len && is_main_file && !exists_without_config(git_dir, merger->path);
     TRY(writable_list(&merger->writable, err) && git_config_parse(&settings, host, err));
-    /* A private copy's workspace is on no list until it is applied. */
+    /* A private copy's workspace is not recorded as writable until the copy is applied. */
     const char *inside = strstr(merger->path, "/.git/");
     if (inside)
         strlist_add_once(&merger->writable,
@@ -572,13 +573,13 @@ bool allowlist_prepare(struct config_merger *merger, struct span host, struct er
             strlist_take(&files, git_expand_path(settings.items[i].value ?: "", git_dir, home));
     }
     git_read_variables(&settings);
-    /* What is not read may hold a header: a broken file, or the config beside a config.worktree. */
+    /* An unread file may set a header: a broken file, or the config beside a config.worktree. */
     merger->sends_secret_to_anyone =
         !git_read_with_includes(&settings, &files, home, &ignored) || !is_main_file;
     for (size_t i = 0; i < settings.count; i++)
         note_setting(merger, settings.items[i].key, settings.items[i].value ?: "true");
 
-    /* This one may be the agent's, and not yet reviewed, so it makes no server known. */
+    /* config.worktree may be the agent's and unreviewed, so its servers do not count as known. */
     AUTO_GIT_CONFIG struct git_config own = {0};
     git_config_read_in(&own, git_dir, "config.worktree");
     for (size_t i = 0; i < own.count; i++) {

@@ -59,8 +59,8 @@ static void strip_credentials(const char *key, struct strlist *urls)
 }
 
 /*
- * A credential that the agent wrote into a URL is a placeholder, which is of no use outside. The
- * URL is merged without it, or a clone would be left with no remote.
+ * A credential that the agent wrote into a URL is a placeholder, which is useless outside the
+ * sandbox. The URL is merged without it; holding the URL would leave a clone with no remote.
  */
 static void sanitize_urls(struct config_merger *merger, struct merge_key *key,
                           struct config_merge *merge)
@@ -73,7 +73,7 @@ static void sanitize_urls(struct config_merger *merger, struct merge_key *key,
     strip_credentials(key->name, &key->changed);
     for (size_t i = 0; i < key->host.count; i++) {
         AUTO_FREE char *clean = git_key_without_credential(key->name, key->host.items[i]);
-        /* A branch's remote is mostly a name, which is no URL. */
+        /* A branch's remote is usually a name and not a URL. */
         if (clean && span_ends_with(span_of(key->name), SPAN("url")))
             table_put(&merger->host_urls, span_of(clean), key->host.items[i]);
     }
@@ -118,7 +118,7 @@ static char *describe(const char *key, const char *verb, const char *value, cons
     return span_dup(buf_span(&line));
 }
 
-/* A key that runs a program speaks for itself, but a user expects a remote's URL to be merged. */
+/* A held program needs no explanation, but a user expects a remote's URL to be merged. */
 static void explain_url(const struct merge_key *key, struct config_merge *merge)
 {
     if (!span_ends_with(span_of(key->name), SPAN("url")) || !allowlist_takes_url(key->name) ||
@@ -156,7 +156,7 @@ static void choose_held(const struct config_merger *merger, struct config_merge 
     }
 }
 
-/* Values with a credential must stay out of argv, so they go to `appended`. */
+/* P1: a value with a credential must stay out of argv, so it goes to `appended`. */
 static bool edit_key(const char *file, const struct merge_key *key, struct git_config *appended,
                      struct error *err)
 {
@@ -209,7 +209,7 @@ static bool write_results(const struct config_merger *merger, struct config_merg
     return is_done;
 }
 
-/* Whether the remote's URL stays under no other name. */
+/* Whether no other key keeps the URL of this removed remote. */
 static bool is_lost_url(const struct config_merger *merger, const struct merge_key *key)
 {
     for (size_t i = 0; i < merger->key_count; i++)

@@ -53,8 +53,7 @@ void commits_conflict(struct commits *commits, const struct git_dir *git_dir, co
     commits->summary.conflicts++;
 }
 
-/* `name` as seen from `directory`, by spelling. NULL if it has ".." after a name: that may be a
- * link. */
+/* Resolves by spelling. NULL if ".." follows a name, because that name may be a link. */
 static char *resolve(const char *directory, const char *name)
 {
     AUTO_FREE char *path = mem_strdup(name[0] == '/' ? "/" : directory);
@@ -143,7 +142,7 @@ bool git_dir_is_kept(const struct git_dir *git_dir)
     return git_dir->outcome == OUTCOME_CHANGED || git_dir->outcome == OUTCOME_CREATED;
 }
 
-/* Git in the sandbox also prunes the worktrees that it cannot see, and those must stay. */
+/* Git in the sandbox also prunes the worktrees that it cannot see, and those must be kept. */
 static bool is_removed_worktree(const struct commits *commits, const struct git_dir *git_dir)
 {
     const struct layered_root *root =
@@ -174,7 +173,7 @@ static void find_outcome(const struct commits *commits, struct git_dir *git_dir)
         return;
     }
     git_dir->top = find_top(git_dir, &copy);
-    /* Git is run in the working tree, so the agent may not name one outside the copy. */
+    /* Our git runs in the working tree, so the agent may not name a tree outside the copy. */
     if (git_dir->parent && !is_named_by(commits, git_dir, git_dir->top))
         mem_free(TAKE(git_dir->top));
     bool is_sound = has_sound_head(&copy) && (!types.host || types.host == S_IFDIR) &&
@@ -222,7 +221,7 @@ static struct git_dir *find_module(struct commits *commits, struct git_dir *pare
     return NULL;
 }
 
-/* The outermost `.git` in `path` under its root; `rest` is what follows it. */
+/* Finds the outermost `.git` in `path` under its root. `rest` gets the part after it. */
 static bool find_dot_git(const struct layered_root *root, const char *path, struct span *prefix,
                          struct span *rest)
 {
@@ -307,8 +306,7 @@ enum commits_protection commits_protection(const struct commits *commits, const 
     return given || !names_is_guarded(path + strlen(root->host) + 1) ? given : COMMITS_GUARDED_PATH;
 }
 
-/* P7: the steps make a new repository's directories themselves, so the caller's rules count here.
- */
+/* P7: git_steps.c creates a new repository's directories, so check their protection here. */
 static bool may_create(struct commits *commits, const struct git_dir *git_dir)
 {
     AUTO_FREE char *parent = path_parent(git_dir->path);
@@ -350,7 +348,7 @@ bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *g
     return true;
 }
 
-/* After `git mv`, a submodule's core.worktree and `.git` file are taken together or not at all. */
+/* After `git mv`, a submodule's core.worktree and `.git` file are applied together, or neither. */
 static void follow_moved_submodule(const struct commits *commits, struct git_dir *git_dir,
                                    const struct layered *copy)
 {
@@ -371,7 +369,6 @@ static bool is_top_selected(const struct commits *commits, const char *top)
     return path && commits_is_selected(commits, path);
 }
 
-/* What needs the record or the options. A parent is settled before what lies in it. */
 void git_dir_decide(struct commits *commits, struct git_dir *git_dir)
 {
     AUTO_LAYERED struct layered copy = layered_open(git_dir->root, git_dir->path);

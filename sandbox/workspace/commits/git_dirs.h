@@ -1,6 +1,6 @@
 /*
- * Finds the git directories that a copy has changed, and decides what became of each as a whole. It
- * also holds the state and the output that the other modules of commits.h share.
+ * Finds the git directories that a copy has changed, and decides the outcome for each. It also
+ * holds the state and the output that the modules of commits.h share.
  */
 #pragma once
 
@@ -13,14 +13,14 @@
 #define REPLACE "refs/replace/"
 #define SHORT_ID 12
 
-/* What the copy did to a git directory as a whole. */
+/* The change that the copy made to a git directory as a whole. */
 enum git_dir_outcome {
     OUTCOME_CHANGED,
     OUTCOME_CREATED,
     OUTCOME_REPLACED,  /* deleted and made again: the host's stays, and the commits wait */
     OUTCOME_DELETED,   /* the host's stays */
-    OUTCOME_REMOVED,   /* a linked worktree that went together with its files */
-    OUTCOME_DISCARDED, /* the user has removed it, and the agent has no commit that is new in it */
+    OUTCOME_REMOVED,   /* a linked worktree that was removed with its files */
+    OUTCOME_DISCARDED, /* the user removed it, and the agent has no new commit in it */
     OUTCOME_INVALID,   /* git would not have made this */
 };
 
@@ -35,7 +35,7 @@ struct git_dir {
     bool is_selected;          /* for this apply */
     bool is_operation_guarded; /* its unfinished operation needs --guarded */
     bool follows;              /* the host's HEAD and index become the copy's */
-    bool takes_operation;      /* and so does its unfinished operation */
+    bool takes_operation;      /* the host gets the copy's unfinished operation too */
 };
 
 struct commits {
@@ -60,21 +60,19 @@ struct commits {
 /* Finds or adds the innermost git directory that holds `path`; `*tail` is the path in it. */
 struct git_dir *commits_locate(struct commits *commits, const char *path, const char **tail);
 bool commits_is_selected(const struct commits *commits, const char *path);
-/* Of an absolute path in a working tree: by its name, or as the caller says. */
+/* The protection of an absolute path in a working tree: by its name, or from the options. */
 enum commits_protection commits_protection(const struct commits *commits, const char *path,
                                            bool is_link);
-/* Takes note of a path that the layers change. False if the path does not belong to git. */
 bool git_dirs_add(struct commits *commits, const char *path);
-/* Completes the outcome and the selection, once the record is loaded. Call it for a parent first.
- */
+/* Completes the outcome and the selection, once the record is loaded. Parents go first. */
 void git_dir_decide(struct commits *commits, struct git_dir *git_dir);
-/* Whether it is to get OUTCOME_DISCARDED. It needs commits->record. */
+/* Whether the outcome is to be OUTCOME_DISCARDED. It needs commits->record. */
 bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir);
 bool git_dir_is_kept(const struct git_dir *git_dir);
 /* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
 bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
 
-/* Adds a line about `git_dir`, which may be NULL, to the description, or to the conflicts. */
+/* These add a line about `git_dir`, which may be NULL, to the description or to the conflicts. */
 void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,

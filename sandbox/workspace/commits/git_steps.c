@@ -48,7 +48,7 @@ void git_steps_add(struct git_steps *steps, const struct git_step *step)
                                                             copy_text(step->after)};
 }
 
-/* Gives the value that the ref has after the plan. */
+/* Returns the value that the ref has after the plan. */
 static const char *pin_ref(struct git_steps *steps, const struct repository *repository,
                            const struct git_state *state, const char *name)
 {
@@ -82,7 +82,7 @@ void git_steps_pin_head(struct git_steps *steps, const struct repository *reposi
     if (!read_state(repository->git_dir, &own, &ignored) || !git_state_get(&own, "HEAD") ||
         !read_state(repository->common_dir, &common, &ignored))
         return;
-    /* The branch that the plan leaves too: the user may go back to it and merge. */
+    /* Pin the branch that HEAD leaves too, because the user may go back to it and merge. */
     const char *heads[] = {git_state_get(&own, "HEAD"), pin_ref(steps, repository, &own, "HEAD")};
     for (size_t i = 0; i < COUNT_OF(heads); i++) {
         if (git_ref_target(heads[i]))
@@ -201,7 +201,7 @@ static const char *target_of(const struct step_batch *batch, const struct git_st
     return batch->is_undo ? step->before : step->after;
 }
 
-/* Opens a directory, and makes it and those above it. It follows no link that was applied. */
+/* Opens a directory, creating it and its parents. It follows no link: an apply can add one. */
 static int make_directory(const char *path, struct error *err)
 {
     AUTO_FD int fd = open("/", O_PATH | O_CLOEXEC);
@@ -218,7 +218,7 @@ static int make_directory(const char *path, struct error *err)
     return file_take(&fd);
 }
 
-/* Removes a file or tree, unless a link leads to it. */
+/* Removes a file or tree, unless a parent directory is a link. */
 static bool remove_at(const char *path, struct error *err)
 {
     const char *name;
@@ -230,7 +230,7 @@ static bool remove_at(const char *path, struct error *err)
            FAIL_ERRNO(err, "cannot remove %s", path);
 }
 
-/* Puts `text`, or else a copy of the file `source`, in place at once. Neither deletes the file. */
+/* Atomically writes `text`, or else a copy of `source`. If both are NULL, it removes the file. */
 static bool install(const struct git_step *step, const char *text, const char *source,
                     struct error *err)
 {
@@ -246,7 +246,7 @@ static bool install(const struct git_step *step, const char *text, const char *s
     unlinkat(directory, TEMPORARY, 0);
     if (source && !tree_copy_file(AT_FDCWD, source, directory, TEMPORARY))
         return FAIL_ERRNO(err, "cannot write %s", path);
-    /* The old mode from the start: a config file may hold a token. */
+    /* P1: create the file with the old mode, because a config file may hold a token. */
     mode_t mode = fstatat(directory, name, &old, 0) == 0 ? old.st_mode & ACCESSPERMS : DEFFILEMODE;
     AUTO_FD int fd = openat(directory, TEMPORARY,
                             O_CLOEXEC | (source ? O_RDONLY : O_WRONLY | O_CREAT | O_EXCL), mode);
@@ -259,7 +259,7 @@ static bool install(const struct git_step *step, const char *text, const char *s
 static bool run_create(const struct step_batch *batch, struct error *err)
 {
     static const char *const needed[] = {"objects/pack", "objects/info", "refs/heads", "refs/tags"};
-    /* What the steps made, and what git itself adds in ordinary use. */
+    /* The files that the steps created, and those that git adds in ordinary use. */
     static const char *const made[] = {"objects",    "refs",           "logs",      "index",
                                        "lfs",        "packed-refs",    "ORIG_HEAD", "info/refs",
                                        "FETCH_HEAD", "COMMIT_EDITMSG", "gc.log"};
@@ -334,12 +334,12 @@ static const char *short_name(const char *value)
     return name.ptr;
 }
 
-/* HEAD, or a symbolic ref, neither of which git 2.39 takes in a transaction with others. */
+/* Sets HEAD or a symbolic ref. Git 2.39 takes neither in a transaction with other refs. */
 static bool set_alone(const struct step_batch *batch, const struct git_step *step,
                       struct error *err)
 {
     const char *from = source_of(batch, step), *to = target_of(batch, step);
-    /* In git's own words, by which `git switch -` finds the way back. */
+    /* `git switch -` finds the previous branch by these exact words in the reflog. */
     AUTO_FREE char *reason =
         mem_format("checkout: moving from %s to %s", short_name(from), short_name(to));
 
@@ -389,7 +389,7 @@ static bool run_refs(const struct step_batch *batch, struct error *err)
             buf_printf(&updates, "%s %s %s%s%s\n", from ? "update" : "create", step->name, to,
                        from ? " " : "", from ?: "");
     }
-    /* Apart, because the branch a/b cannot be made in the transaction that deletes a. */
+    /* Two transactions, because the one that deletes the branch a cannot create a/b. */
     TRY(transact(batch, &deletions, err) && transact(batch, &updates, err));
     for (size_t i = 0; i < batch->count; i++)
         TRY(!is_alone[i] || set_alone(batch, &batch->items[i], err));
@@ -460,8 +460,8 @@ static bool run_record(const struct step_batch *batch, struct error *err)
 }
 
 /*
- * P8: where a new repository was to be, the host may still or again have a link to another one,
- * which no step may touch. The plan's paths are real, so any link on the way counts.
+ * P8: at the path of a new repository the host may have a link to another repository, which no step
+ * may touch. The plan's paths are real, so any link in one of them counts.
  */
 static bool is_behind_link(const struct git_step *step)
 {
@@ -487,7 +487,7 @@ static bool is_same_batch(const struct git_step *a, const struct git_step *b)
     return a->kind == b->kind && strcmp(a->git_dir, b->git_dir) == 0;
 }
 
-/* Takes the first of the steps from `*start` to `*end`, or the last for an undo. */
+/* Takes the first batch from the steps `*start` to `*end`, or the last batch for an undo. */
 static struct step_batch take_batch(const struct git_steps *steps, size_t *start, size_t *end,
                                     bool is_undo)
 {
@@ -548,7 +548,7 @@ static bool check_refs(const struct step_batch *batch, struct error *err)
     TRY(read_state(batch->items->git_dir, &state, err));
     for (size_t i = 0; git_state_get(&state, "HEAD") && i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
-        /* A later fetch is no work of the user's, and the undo leaves what it brought. */
+        /* A later fetch is not the user's work, and the undo leaves the fetched refs alone. */
         if (!span_starts_with(span_of(step->name), SPAN("refs/remotes/")) &&
             !is_expected(step, git_state_get(&state, step->name)))
             return refuse("", step->name, step->git_dir, err);
@@ -594,7 +594,7 @@ static bool check_created_index(const struct step_batch *batch, const struct git
     return true;
 }
 
-/* A commit that no ref reaches any more would go with the objects. */
+/* A commit that only the reflog reaches would be lost with the repository's objects. */
 static bool check_created_reflog(const struct step_batch *batch, struct error *err)
 {
     AUTO_LAYERED struct layered directory = layered_open_directory(batch->items->git_dir);
@@ -615,7 +615,7 @@ static bool check_created_reflog(const struct step_batch *batch, struct error *e
     return true;
 }
 
-/* Such a worktree may lie anywhere, and would stop working. */
+/* A worktree that the user has added since may lie anywhere, and would stop working. */
 static bool check_created_worktrees(const struct step_batch *batch, const struct git_steps *steps,
                                     struct error *err)
 {
@@ -711,7 +711,7 @@ static FTS *open_walk(const char *path)
     return fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
 }
 
-/* Whatever work git stores, under a ref or not, is an object. `planned` has the plan's paths. */
+/* Any work that git stores is an object, even without a ref. `planned` has the plan's objects. */
 static bool has_other_objects(const char *git_dir, const struct table *planned)
 {
     for (const char *const *name = GIT_LIST("objects", "lfs"); *name; name++) {
@@ -747,7 +747,7 @@ static bool copy_directory(const char *from, const char *to, struct error *err)
     return (walk && !errno) || FAIL_ERRNO(err, "cannot read %s", from);
 }
 
-/* P8: an undo destroys nothing of the user's. One that is repeated keeps the first, whole copy. */
+/* P8: an undo destroys none of the user's work. A repeated undo keeps the first, complete copy. */
 static bool keep_repository(const char *git_dir, const char *kept, struct error *err)
 {
     AUTO_FREE char *partial = mem_format("%s.partial", kept);
@@ -789,7 +789,7 @@ bool git_steps_undo(const char *journal, struct error *err)
 {
     AUTO(git_steps_free) struct git_steps steps = {0};
 
-    /* P8: after a crash nobody has checked, and the user may have made a repository there since. */
+    /* P8: check again, because the user may have made a repository there since a crash. */
     TRY(load(&steps, journal, err));
     for (size_t i = 0; i < steps.count; i++) {
         if (steps.items[i].kind == STEP_CREATE)

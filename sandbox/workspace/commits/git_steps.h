@@ -1,7 +1,6 @@
 /*
- * The plan that `apply` follows in git's directories. Each step holds the value before and after,
- * so a plan can be repeated after a crash, and run backwards by `undo`. git_steps.c has
- * git_steps_apply, git_steps_check_undo and git_steps_undo.
+ * The plan that `apply` follows in git directories. Each step holds the value before and after, so
+ * a plan can be repeated after a crash, and run backwards by `undo`.
  */
 #pragma once
 
@@ -15,7 +14,7 @@ enum git_step_kind {
     STEP_OBJECT, /* `after` is the file to install as `name`; it stays after an undo */
     STEP_FILE,
     STEP_CONFIG, /* a file that is merged if the user changed it since */
-    STEP_REF,    /* HEAD too; one that does not change pins the ref for the check before an undo */
+    STEP_REF,    /* HEAD too; a step with no change pins the ref for git_steps_check_undo */
     STEP_INDEX,  /* `name` is a path in the index */
     STEP_REFLOG, /* written after the refs in both directions, since git appends to it */
     STEP_RECORD, /* `name` is the copy's record, whose two versions are in the journal */
@@ -44,7 +43,7 @@ void git_steps_remove(struct git_steps *steps, size_t index);
 void git_steps_truncate(struct git_steps *steps, size_t count);
 void git_steps_free(struct git_steps *steps);
 
-/* Writes the plan in `journal`, unless a lock file shows that a git is at work on the host. */
+/* Writes the plan in `journal`, unless a lock file shows that git is running on the host. */
 MUST_USE bool git_steps_save(const struct git_steps *steps, const char *journal, struct error *err);
 
 /*

@@ -1,7 +1,4 @@
-/*
- * The three versions of one repository that commits_merge.c compares: the record (the base), the
- * copy and the host.
- */
+/* The three versions of a repository that commits.c compares: the record, the copy and the host. */
 #pragma once
 
 #include "sandbox/git/git_index.h"
@@ -11,7 +8,7 @@
 enum ref_action {
     ACTION_NONE,
     ACTION_SET,  /* or delete */
-    ACTION_WAIT, /* under another name */
+    ACTION_WAIT, /* keep the agent's value under refs/postern/ */
     ACTION_KEEP, /* the host's ref, which the agent deleted */
     ACTION_GUARDED,
 };
@@ -23,21 +20,20 @@ struct ref_change {
     char *waiting;      /* the ref under which it waits */
 };
 
-/* The three sides of one git directory: the record, the copy and the host. */
+/* The three versions of one git directory. */
 struct worktree {
     struct git_dir *git_dir;
     struct git_state *base, no_record, copy, host;
     bool is_in_copy;                   /* the agent could work in it */
     bool is_ahead;                     /* the host's HEAD stays, and lacks commits of the copy's */
-    struct git_index staged, unstaged; /* what the index is to hold, and holds on the host */
+    struct git_index staged, unstaged; /* the new index entries, and the host's old ones */
     struct strlist conflicts;
-    struct git_index committed; /* what the copy's HEAD has, if that was needed */
-    struct git_index held;      /* what guarded paths get in place of what the agent staged */
+    struct git_index committed; /* the tree of the copy's HEAD, if it was needed */
+    struct git_index held;      /* entries that replace the agent's at guarded paths */
     struct strlist hidden;      /* the hidden files that the agent added to the index */
     char *waiting;              /* the ref under which the agent's detached HEAD waits */
     struct config_merge configs[GIT_FILE_COUNT];
-    struct buf settled[GIT_FILE_COUNT]; /* the index and the config files, less what still needs
-                                           --guarded */
+    struct buf settled[GIT_FILE_COUNT]; /* the next base: without the guarded changes */
 };
 
 /* One repository with its worktrees. */
@@ -50,7 +46,7 @@ struct merge {
     struct strlist names;
     struct ref_change *refs;
     size_t ref_count;
-    struct buf stash; /* the reflog that the host is to have */
+    struct buf stash; /* the host's new stash reflog */
     struct strlist new_stashes;
     size_t dropped_stashes;
     size_t lfs_objects;

@@ -43,7 +43,7 @@ static struct version with_digest(struct version *version, const char *path)
     return *version;
 }
 
-/* What a file of the copy is once it is on the host. mtimes.h changes its time afterwards. */
+/* The version that a file of the copy gets on the host. mtimes.h changes its time afterwards. */
 static struct version as_applied(struct change *change)
 {
     struct version applied = with_digest(&change->copy, change->source);
@@ -51,7 +51,7 @@ static struct version as_applied(struct change *change)
     return applied;
 }
 
-/* Opens read-only directories, removes from the leaves up, adds, and sets directories' modes. */
+/* Four passes: make directories writable, remove from the leaves up, add, and set final modes. */
 static void plan_steps(struct journal *journal, struct change_list *list)
 {
     /* The mode that each directory has after the steps so far. */
@@ -100,7 +100,7 @@ static void plan_steps(struct journal *journal, struct change_list *list)
     }
 }
 
-/* For a copy that root makes of a user's file. Others may keep the group, if they are in it. */
+/* Only root can keep a file's owner. Another user keeps the group, if they are a member. */
 static bool copy_owner(int directory, const char *name, const struct stat *model)
 {
     uid_t owner = geteuid() == 0 ? model->st_uid : (uid_t)-1;
@@ -109,8 +109,8 @@ static bool copy_owner(int directory, const char *name, const struct stat *model
 }
 
 /*
- * A second name keeps all of a file at no cost. It will not do across file systems, nor for a file
- * with other names, through which the backup could change.
+ * A hard link backs a file up at no cost. The file is copied instead across file systems, and if it
+ * has other names, through which the backup could change.
  */
 static bool duplicate(int from, const char *from_name, int to, const char *to_name, bool *is_copy)
 {
@@ -142,7 +142,7 @@ static bool back_up(const struct journal *journal, struct error *err)
            FAIL_ERRNO(err, "cannot write %s to the disk", journal->directory);
 }
 
-/* Any step whose result is not a file or link. Failure leaves errno set. */
+/* Takes a step whose result is not a file or link. Failure leaves errno set. */
 static bool change_directory_entry(int parent, const char *name, const struct version *from,
                                    const struct version *to)
 {
@@ -176,7 +176,7 @@ static bool make_step(const struct apply_step *step, const char *temporary, stru
                      (fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
                       copy_owner(parent, temporary, &old))))
         return FAIL_ERRNO(err, "cannot write %s", step->path);
-    /* As late as can be: the user may be at work. */
+    /* P8: check as late as possible, because the user may be editing the file. */
     if (!is_at(step->path, &step->from))
         return FAIL(err, "%s changed while it was being applied; try again", step->path);
     return (is_file ? renameat(parent, temporary, parent, name) == 0
@@ -184,7 +184,7 @@ static bool make_step(const struct apply_step *step, const char *temporary, stru
            FAIL_ERRNO(err, "cannot change %s", step->path);
 }
 
-/* It does nothing unless the step's result is there, so it can follow any number of the steps. */
+/* It does nothing unless the step's result is present, so it is safe after a partial apply. */
 static bool reverse_step(const struct journal *journal, size_t index, const char *temporary,
                          struct error *err)
 {
@@ -216,7 +216,7 @@ static bool reverse_step(const struct journal *journal, size_t index, const char
            FAIL_ERRNO(err, "cannot restore %s from %s", step->path, backup);
 }
 
-/* Where the user's later work is in the way of a backup, that may be the only one of the file. */
+/* P8: if the user's later work blocked a restore, the backup may be the only old version. */
 static bool keep_unrestored(const struct journal *journal, const char *prefix, struct error *err)
 {
     for (size_t i = 0; i < journal->count; i++) {
@@ -240,7 +240,7 @@ static bool roll_back(struct journal *journal, const struct copy *copy, struct e
 {
     AUTO_FREE char *git = journal_path(journal, "git");
     AUTO_FREE char *temporary = mem_format(TEMPORARY_PREFIX "%s", journal->id);
-    /* Not with the copy, which may be about to be discarded. */
+    /* Keep files outside the copy's directory, because the copy may be about to be discarded. */
     AUTO_FREE char *directory = state_path(copy->state, "kept");
     AUTO_FREE char *kept = mem_format("%s/%s-%s", directory, copy->name, journal->id);
 
@@ -279,7 +279,7 @@ static bool record_writable(const struct changes *changes, struct error *err)
 
     for (size_t i = 0; i < list->count; i++) {
         const struct change *change = &list->items[i];
-        /* The other roots of held changes are only the directories above them, such as the home. */
+        /* The other roots of held changes are mere parents of a held file, such as the home. */
         bool is_whole = change->parent == i && (i == 0 || changes->copy->kind == COPY_OVERLAY);
         bool is_outside = change->is_taken && change->copy.mode &&
                           changes->copy->kind == COPY_HELD &&
@@ -317,12 +317,12 @@ bool apply_changes(struct changes *changes, struct error *err)
                 changes->copy->name);
 }
 
-/* What a journal did to one path, over all of its steps. */
+/* The net effect of a journal's steps on one path. */
 struct net_change {
     const struct version *before, *after;
 };
 
-/* Whether undo has to remove the directory, because a file of the user's was there or above it. */
+/* Whether `undo` must remove the directory, because it or a parent replaced a file. */
 static bool replaced_file(const struct table *paths, const char *directory)
 {
     for (struct span path = span_of(directory); path.len;) {
@@ -357,7 +357,7 @@ static bool can_undo(const struct table *paths, const char *path, const struct n
            (S_ISDIR(version_at(above).mode) || (parent && !S_ISDIR(parent->after->mode)));
 }
 
-/* Whether `later` changed a path in `paths`, or one in a directory that their journal made. */
+/* Whether `later` changed one of `paths`, or a path in a directory that they created. */
 static bool builds_on(const struct journal *later, const struct table *paths)
 {
     for (size_t i = 0; i < later->count; i++) {
@@ -370,7 +370,7 @@ static bool builds_on(const struct journal *later, const struct table *paths)
     return false;
 }
 
-/* P8: the backups of a later apply hold this one's files, and its undo would bring them back. */
+/* P8: a later apply has backed up this apply's files, and undoing it would bring them back. */
 static bool check_no_later_apply(const struct copy *copy, const struct table *paths,
                                  struct error *err)
 {

@@ -1,27 +1,24 @@
 /*
- * Makes a copy's changes on the host, and takes them back. Either can be killed at any point: each
- * step is one system call, and the journal holds every file that is replaced before the first step
- * (P8). All of these need the copy open with COPY_WRITE.
+ * Applies a copy's changes to the host, and undoes them. Either can be killed at any point (P8):
+ * each step is one system call, and the journal holds every file that will be replaced before the
+ * first step. All of these functions need the copy open with COPY_WRITE.
  */
 #pragma once
 
 #include "sandbox/workspace/copy/changes.h"
 
-/* Lets one apply or undo run at a time, since two copies may change the same files; or -1. */
+/* Returns a lock, or -1. One apply or undo runs at a time, as copies may change the same files. */
 MUST_USE int apply_lock(const struct copy *copy, struct error *err);
 
-/*
- * Takes back an apply that was interrupted, or finishes an undo that was. Files that the user has
- * changed since stay as they are.
- */
+/* Rolls back an interrupted apply, or finishes an interrupted undo. The user's later edits stay. */
 MUST_USE bool apply_recover(const struct copy *copy, struct error *err);
 
-/* Makes the changes that are taken, whose conflicts the caller has ruled out; all or none. */
+/* Makes all changes with `is_taken`, or none. The caller has ruled out conflicts. */
 MUST_USE bool apply_changes(struct changes *changes, struct error *err);
 
 /*
- * Takes back the last apply. If the user has since changed what it would restore, it changes
- * nothing, adds those paths to `conflicts` and fails.
+ * Undoes the last apply. If the user has since changed a path that the undo would restore, it
+ * changes nothing, adds those paths to `conflicts` and fails.
  */
 MUST_USE bool apply_undo(const struct copy *copy, struct strlist *conflicts, struct error *err);
 /* The same, but the user's versions of those paths go to STATE/kept, and the log says where. */
@@ -29,6 +26,6 @@ MUST_USE bool apply_undo_by_force(const struct copy *copy, struct error *err);
 
 /*
  * Drops the selected changes from the copy, which then reads those paths from the host. Its
- * snapshots and forks keep them. `*count` goes up with each that `diff` lists.
+ * snapshots and forks keep them. `*count` is increased for each change that `diff` lists.
  */
 MUST_USE bool apply_drop(struct changes *changes, size_t *count, struct error *err);

@@ -9,10 +9,10 @@
 #include "sandbox/files/tree.h"
 
 #define ENTRY_MAX (BUF_MAX / 2)
-/* An entry's file is named by its number, in as many digits as make the names sort. */
+/* An entry's file is named by its number, padded so that the names sort. */
 #define NAME_FORMAT "%020" PRIu64
 
-/* From the store. */
+/* The history's directory, relative to the store. */
 static char *directory_of(const struct copy *copy)
 {
     return mem_format(".layers/%s/applied", copy->layers.items[copy->layers.count - 1]);
@@ -91,7 +91,7 @@ static bool format_entry(struct buf *text, const struct copy *copy, const struct
             add_written(text, &change->copy, change->path);
         REQUIRE(buf_len(text) <= ENTRY_MAX / 2);
     }
-    /* journal_save has found these to fit in the other half. */
+    /* journal_save has checked that the steps fit in the other half of ENTRY_MAX. */
     for (size_t i = 0; i < journal->count; i++)
         add_written(text, &journal->steps[i].to, journal->steps[i].path);
     for (size_t i = 0; shares_layers && i < list->count; i++) {
@@ -105,7 +105,7 @@ static bool format_entry(struct buf *text, const struct copy *copy, const struct
     return true;
 }
 
-/* The time, so that an undone entry's number is not used again; or more, if the clock went back. */
+/* The number is the time, so that an undone entry's is not reused, but it never goes down. */
 static uint64_t next_number(const struct strlist *names)
 {
     uint64_t next = version_now(CLOCK_REALTIME);
@@ -135,7 +135,7 @@ bool history_add(const struct copy *copy, const struct journal *journal,
     AUTO_FREE char *target = mem_format("../../../%s/" NAME_FORMAT, relative, number);
     AUTO_FREE char *link = journal_path(journal, "done");
 
-    /* The link leads nowhere until the entry is in place, so both come true in one step (P8). */
+    /* P8: the link dangles until the entry exists, so one rename makes both take effect. */
     if (symlink(target, link) < 0)
         return FAIL_ERRNO(err, "cannot make %s", link);
     return file_replace(path, buf_span(&text), 0600, err);

@@ -1,16 +1,16 @@
 /*
- * The applies of a copy and of its relatives: all copies that descend from one by forking, and so
- * have the same bottom layer. An entry outlasts the discarding of its copy, and `undo` removes it.
+ * The applies of a copy and of its relatives. Relatives are copies that descend from one copy by
+ * forking, and so have the same bottom layer. An entry outlasts its copy, and `undo` removes it.
  */
 #pragma once
 
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/layers.h"
 
-/* What an apply meant for one path. A path can have several lines, of which the last counts. */
+/* The effect of an apply on one path. If a path has several lines, the last one counts. */
 enum history_kind {
-    HISTORY_WRITTEN = 'w', /* it left `version` on the host, or found it there */
-    /* The rest is for relatives. Each path in the copy's layers is one of these. */
+    HISTORY_WRITTEN = 'w', /* the apply left `version` on the host, or found it there */
+    /* For relatives, each path in the copy's layers also gets one of these. */
     HISTORY_MERGED = 'm',        /* see is_merged in layers.h */
     HISTORY_MERGED_OPAQUE = 'o', /* and so is each path under it that has no line */
     HISTORY_LEFT = 'l',
@@ -41,6 +41,6 @@ MUST_USE bool history_load(struct apply_history *history, const struct copy *cop
 void history_free(struct apply_history *history);
 #define AUTO_HISTORY AUTO(history_free)
 
-/* Enters the apply of `list`, whose steps are all made. That also marks the journal as done. */
+/* Records the apply of `list`, whose steps are all taken. That marks the journal as done. */
 MUST_USE bool history_add(const struct copy *copy, const struct journal *journal,
                           const struct change_list *list, struct error *err);

@@ -13,7 +13,7 @@
 
 #define JOURNAL_ID_LENGTH 16
 
-/* One system call's worth. A path that changes between file and directory has two. */
+/* One system call. A path that changes between file and directory has two steps. */
 struct apply_step {
     char *path;
     const char *source; /* in a layer; not stored */
@@ -31,10 +31,10 @@ struct journal {
 /* How many applies of the copy can be undone. Only the last can be unfinished. */
 size_t journal_count(const struct copy *copy);
 bool journal_is_unfinished(const struct copy *copy);
-/* When one was written, in nanoseconds; 0 if there is none of that number. */
+/* When journal `number` was saved, in nanoseconds; 0 if there is no such journal. */
 uint64_t journal_time(const struct copy *copy, size_t number);
 
-/* Each fills a zeroed journal. They are numbered from 1. The first makes its empty directory. */
+/* Each fills a zeroed journal. Numbers start at 1. journal_start creates the next directory. */
 MUST_USE bool journal_start(struct journal *journal, const struct copy *copy, struct error *err);
 MUST_USE bool journal_load(struct journal *journal, const struct copy *copy, size_t number,
                            struct error *err);
@@ -43,7 +43,7 @@ MUST_USE bool journal_save(const struct journal *journal, struct error *err);
 MUST_USE bool journal_set_undone(struct journal *journal, struct error *err);
 MUST_USE bool journal_remove(const struct journal *journal, struct error *err);
 
-/* Its directory's file `name`, and the backup of a step; for mem_free. */
+/* The paths of the journal's file `name`, and of the backup of a step; for mem_free. */
 ALLOCATES char *journal_path(const struct journal *journal, const char *name);
 ALLOCATES char *journal_backup(const struct journal *journal, size_t step);
 

@@ -17,14 +17,14 @@
 /* `rm -rf` must not make the end of a run read the whole tree. */
 #define DELETED_DIGESTS_MAX (64 * MIB)
 
-/* In place of a layer, in the record of a held change. */
+/* In the record of a held change, this stands in place of a layer's id. */
 #define HELD "-"
 
 struct path_base {
     struct version version;
     char *source;     /* the layer's file, if that is the base and has yet to be read */
-    uint64_t apply;   /* the number of the last one that moved it, or 0 */
-    size_t layer;     /* the number of the layer that was written when it was set */
+    uint64_t apply;   /* the number of the last apply that moved the base, or 0 */
+    size_t layer;     /* the layer that was being written when the base was set */
     bool is_recorded; /* a run has set it since that apply */
     bool is_held;
     char path[];
@@ -101,7 +101,7 @@ void baseline_free(struct baseline *baseline)
     path_marks_free(&baseline->marks);
 }
 
-/* Its number in the copy, or the number of layers if the copy lacks it. */
+/* The layer's number in the copy, or the number of layers if the copy lacks it. */
 static size_t find_layer(const struct copy *copy, struct span id)
 {
     size_t layer = 0;
@@ -119,7 +119,7 @@ static void free_records(struct base_records *records)
 static bool load_records(struct base_records *records, const struct copy *copy, struct error *err)
 {
     TRY(copy_read_file(copy, "base", &records->text, err));
-    /* A record without its NUL is from a hold that was killed. */
+    /* A last record without its NUL was cut off by a kill, and is ignored. */
     for (struct span rest = buf_span(&records->text); span_contains(rest, 0);) {
         struct base_record record = {.path = span_take_until(&rest, 0)};
         struct span layer = span_take_until(&record.path, ' ');
@@ -160,13 +160,13 @@ static void take_own_apply(struct baseline *baseline, const struct copy *copy,
     }
 }
 
-/* `shared` is the path in the layers from `first` down, or NULL if they hide it. */
+/* `shared` is the path's state in the layers from `first` down, or NULL if they hide it. */
 static void take_shared(struct baseline *baseline, struct span path, const struct change *shared,
                         uint64_t apply, size_t first)
 {
     struct path_base *base = base_for(baseline, path);
 
-    /* A base that the copy has got since the two parted is the later one. */
+    /* A base that was set after the fork is newer than the shared one, so keep it. */
     if (base->layer < first)
         return;
     set_base(base, shared ? shared->copy : (struct version){0}, apply, first);
@@ -196,7 +196,7 @@ static bool take_relatives_apply(struct baseline *baseline, const struct copy *c
         if (line && (line->kind == HISTORY_MERGED_OPAQUE || (own && own->kind == HISTORY_MERGED)))
             take_shared(baseline, path, &list.items[i], entry->number, first);
     }
-    /* What the apply removed under a deleted directory is in no list of the host any more. */
+    /* Files that the apply removed under a deleted directory are not in `list` any more. */
     for (const struct history_line *line = entry->lines; line < entry->lines + entry->count;
          line++) {
         if (line->kind != HISTORY_WRITTEN || table_get(&shared, line->path))
@@ -208,7 +208,7 @@ static bool take_relatives_apply(struct baseline *baseline, const struct copy *c
     return true;
 }
 
-/* `inherited` is that file's text: each number between spaces. */
+/* `inherited` is the text of that file: the number of each apply, between spaces. */
 static bool is_own_apply(const struct copy *copy, struct span inherited,
                          const struct history_entry *entry)
 {
@@ -217,7 +217,7 @@ static bool is_own_apply(const struct copy *copy, struct span inherited,
            span_search(inherited, span_of(word)) < inherited.len;
 }
 
-/* Applies after the time `until` are passed over. */
+/* Ignores the applies after the time `until`. */
 static bool load_bases(struct baseline *baseline, const struct copy *copy, uint64_t until,
                        struct error *err)
 {
@@ -254,9 +254,9 @@ static void add_record(struct buf *out, const char *layer, uint64_t apply,
 }
 
 /*
- * The file `run` has the time at which the run began, and then a key for each fact about the host:
- * that a path exists, that a directory has this inode, and that it has this mode. The file
- * `covered` has a key for each fact that baseline_add_covered is told. Keys are FNV-1a.
+ * The file `run` has the time at which the run began, and then an FNV-1a hash (a key) for each fact
+ * about the host: that a path exists, that a directory has this inode, and that it has this mode.
+ * The file `covered` has a key for each fact that baseline_add_covered is given.
  */
 static uint64_t key_add(uint64_t key, struct span bytes)
 {
@@ -348,7 +348,7 @@ bool baseline_begin_run(const struct copy *copy, const struct strlist *hidden,
                 copy_write_file(copy, "run", &listing.keys, err);
     buf_free(&listing.keys);
 
-    /* Files get their times from a clock that lags by up to a tick, which is 10 ms at most. */
+    /* File times lag by up to a 10 ms tick. Wait, so that every later change is after `began`. */
     for (int i = 0; i < 20 && version_now(CLOCK_REALTIME_COARSE) <= began; i++)
         usleep(1000);
     return is_listed;
@@ -372,7 +372,7 @@ static bool has_key(const struct run_start *run, uint64_t key)
     return bsearch(&key, run->keys, run->count, sizeof key, compare_keys) != NULL;
 }
 
-/* What the host had at the path throughout the run. */
+/* The host's version throughout the run, or VERSION_UNKNOWN if the user changed it meanwhile. */
 static struct version original_of(const struct change *change, const struct change *parent,
                                   const struct run_start *run)
 {
@@ -380,7 +380,7 @@ static struct version original_of(const struct change *change, const struct chan
     struct version host = change->host;
     uint64_t key = key_of(change->path);
 
-    /* The user made it during the run. It takes a whiteout to show that the agent saw it. */
+    /* The user made the path during the run. Only a whiteout proves that the agent saw it. */
     if (!has_key(run, key))
         return change->is_whiteout && host.mode ? unknown : (struct version){0};
     if (S_ISDIR(host.mode)) {
@@ -390,13 +390,13 @@ static struct version original_of(const struct change *change, const struct chan
             host.mode = change->copy.mode;
         return host;
     }
-    /* A file that arrives with its directory keeps its ctime. */
+    /* A file keeps its ctime when its directory is replaced, so check the directory's inode too. */
     bool is_unchanged = host.mode && host.changed <= run->began &&
                         has_key(run, key_with(key_of(parent->path), parent->host.inode));
     return is_unchanged ? host : unknown;
 }
 
-/* No digest is stored of what may be a secret, nor of git's own files, which are many and large. */
+/* P1: a hidden file gets no stored digest. Nor do git's own files, which are many and large. */
 static bool wants_digest(const struct change *change, struct run_start *run)
 {
     REQUIRE(change->host.size <= VERSION_DIGEST_MAX && !change->is_hidden &&
@@ -410,7 +410,7 @@ static bool wants_digest(const struct change *change, struct run_start *run)
 static bool add_base(struct buf *records, const struct copy *copy, const struct path_base *old,
                      const struct version *version, const char *path, struct error *err)
 {
-    /* A record that says nothing new would only keep a relative's apply from moving the base. */
+    /* A redundant record would only keep a relative's apply from moving the base. */
     if (version->mode || old->version.mode)
         add_record(records, copy->layers.items[copy->own_layer], old->apply, version, path);
     return buf_len(records) <= COPY_FILE_MAX - 2 * PATH_MAX ||
@@ -418,12 +418,12 @@ static bool add_base(struct buf *records, const struct copy *copy, const struct 
                 copy->name, copy->store);
 }
 
-/* Adds a record for each path that the run covered anew. */
+/* Adds a record for each path that this run was the first to change. */
 static bool record_covered(struct buf *records, const struct baseline *baseline,
                            const struct copy *copy, struct change_list *list, struct run_start *run,
                            struct error *err)
 {
-    /* Whether the agent saw nothing of the host's under the path. */
+    /* Whether the copy hid all of the host's files under the path. */
     AUTO_FREE bool *was_opaque = mem_array(list->count, sizeof was_opaque[0]);
 
     for (size_t i = 0; i < list->count; i++) {
@@ -447,8 +447,8 @@ static bool record_covered(struct buf *records, const struct baseline *baseline,
 }
 
 /*
- * And for each that neither side has any more, under a directory that the agent deleted. What the
- * user makes there later is then not taken for a file that the agent deleted (P8).
+ * Adds an empty record for each path that neither side has any more, under a directory that the
+ * agent deleted. A file that the user makes there later then does not count as deleted (P8).
  */
 static bool record_gone(struct buf *records, const struct baseline *baseline,
                         const struct copy *copy, const struct change_list *list, struct error *err)
@@ -540,7 +540,7 @@ void baseline_take_copy(struct baseline *baseline, const struct copy *copy, stru
 {
     struct path_base *base = base_for(baseline, span_of(change->path));
 
-    /* Of any size, since each resumed run changes the file's ctime. */
+    /* Hash a file of any size, because each resumed run changes its ctime. */
     version_add_digest(&change->copy, change->source);
     set_base(base, change->copy, base->apply, copy->own_layer);
     base->is_recorded = true;
@@ -555,7 +555,7 @@ bool baseline_save_records(const struct copy *copy, const struct buf *records, s
 
     if (!buf_len(records))
         return true;
-    /* Forks share the file, so it is replaced. */
+    /* Forks share the file by a hard link, so replace it and do not append. */
     TRY(copy_mark_layer_used(copy, err) && read_whole_records(copy, &all, err));
     if (buf_len(records) > COPY_FILE_MAX - buf_len(&all))
         return FAIL(err, "the copy %s changes too many paths to compare; its files are in %s",

@@ -1,14 +1,14 @@
 /*
- * What the host had at each path when a copy changed it. That tells the agent's changes from the
- * user's, and shows a conflict where both changed a path.
+ * The base of each path: the host's version at the time when the copy changed the path. The base
+ * tells the agent's changes from the user's, and reveals a conflict where both changed a path.
  *
- * Nothing says when an agent first writes a path. So a run begins with a list of the host's names,
- * and at its end each newly covered path is recorded as the host has it then, or as unknown if the
- * user changed it during the run.
+ * No event tells when an agent first writes a path. So a run begins by listing the host's names. At
+ * its end, the base of each newly changed path is the host's version then, or VERSION_UNKNOWN if
+ * the user changed the path during the run.
  *
- * An apply moves the base to what it wrote. An apply of a relative (history.h) moves it to the
- * version in the layers that both copies share, as a merge base does in git. A record counts only
- * while the apply that it followed does, so `undo` has nothing to restore here.
+ * An apply moves the base to the version that it wrote. An apply of a relative (apply_history.h)
+ * moves it to the version in the layers that both copies share, like a merge base in git. A record
+ * counts only while the apply before it does, so `undo` has nothing to restore here.
  */
 #pragma once
 
@@ -20,19 +20,19 @@ struct baseline {
     bool has_applies; /* the copy or a relative has been applied */
 };
 
-/* Fills a zeroed baseline. It first ends a run that was killed. */
+/* Fills a zeroed baseline. If a run was killed, it first calls baseline_end_run. */
 MUST_USE bool baseline_load(struct baseline *baseline, const struct copy *copy, struct error *err);
 void baseline_free(struct baseline *baseline);
 #define AUTO_BASELINE AUTO(baseline_free)
 
 /* The base of a change. For a path without a record, the host had nothing. */
 struct version baseline_version(const struct baseline *baseline, const struct change *change);
-/* Whether that base is what an apply made it. */
+/* Whether an apply set the path's base. */
 bool baseline_is_applied(const struct baseline *baseline, const char *path);
 
 /*
- * Before a copy is resumed, these say which paths keep their base, and with `is_opaque` that the
- * agent will see nothing of the host's under one. Any other path that it writes gets a new base.
+ * Before a copy is resumed, these record which paths keep their base. `is_opaque` means that the
+ * copy hides the host's files under the path. Any other path that the agent writes gets a new base.
  */
 void baseline_add_covered(struct buf *covered, const char *path, bool is_opaque);
 MUST_USE bool baseline_save_covered(const struct copy *copy, const struct buf *covered,
@@ -49,20 +49,20 @@ MUST_USE bool baseline_end_run(const struct copy *copy, struct error *err);
 MUST_USE bool baseline_inherit(const struct copy *fork, const struct copy *origin,
                                struct error *err);
 /*
- * Then, for a fork of a snapshot that was taken at the time `taken`: where the host has lost what a
- * later apply wrote, the base is the snapshot's again, so that its change counts as unapplied.
+ * For a fork of a snapshot from the time `taken`. Where the host has lost the result of a later
+ * apply, this restores the snapshot's base, so that the change counts as unapplied.
  */
 MUST_USE bool baseline_rewind(const struct copy *fork, uint64_t taken, struct error *err);
 
 /*
- * Makes the copy's version the base, so that the path is no change and is read from the host.
- * Unless `records` is NULL, it gets what baseline_save_records needs to make that last.
+ * Makes the copy's version the base, so that the path is not a change and is read from the host.
+ * Unless `records` is NULL, it gets a record for baseline_save_records.
  */
 void baseline_take_copy(struct baseline *baseline, const struct copy *copy, struct change *change,
                         struct buf *records);
 MUST_USE bool baseline_save_records(const struct copy *copy, const struct buf *records,
                                     struct error *err);
 
-/* For held changes, whose base is known at once: records are collected, and then stored. */
+/* The base of a held change is known at once. Collect its records, and then append them. */
 void baseline_add_record(struct buf *records, const char *path, struct version host);
 MUST_USE bool baseline_append(const struct copy *copy, struct span records, struct error *err);

@@ -12,7 +12,7 @@
 #include "sandbox/workspace/copy/path_marks.h"
 #include "sandbox/workspace/copy/resume.h"
 
-/* Half of an apply would be taken for the user's changes. */
+/* The files of an interrupted apply would be mistaken for the user's changes. */
 static bool check_finished(const struct copy *copy, struct error *err)
 {
     return !journal_is_unfinished(copy) ||
@@ -44,7 +44,7 @@ bool changes_end_run(struct copy *copy, struct error *err)
     return baseline_end_run(copy, err) && resume_end(copy, err) && copy_mark_used(copy, err);
 }
 
-/* For files that are replaced and never changed in place. One that is missing is no failure. */
+/* Shares a file that is only ever replaced, never edited. A missing file is not an error. */
 static bool link_file(const struct copy *from, const char *from_name, const struct copy *to,
                       const char *to_name, struct error *err)
 {
@@ -53,7 +53,7 @@ static bool link_file(const struct copy *from, const char *from_name, const stru
     return link(old, new) == 0 || errno == ENOENT || FAIL_ERRNO(err, "cannot make %s", new);
 }
 
-/* Each run brings the record of git up to date, so a snapshot needs the one of its time. */
+/* Each run updates the record of git, so a snapshot keeps its own version. */
 static char *git_record_name(const char *label)
 {
     return label ? mem_format("git@%s", label) : mem_strdup("git");
@@ -90,14 +90,14 @@ bool change_is_applicable(const struct change *change)
     return change->differs && !change->is_hidden && !change->is_dropped;
 }
 
-/* What the entries of a directory mean for it. */
+/* A summary of a directory's entries. */
 struct directory_entries {
-    bool stay;           /* one of the host's is never removed */
-    bool stay_this_time; /* or not by this apply */
+    bool stay;           /* the host has an entry that no apply removes */
+    bool stay_this_time; /* the host has an entry that this apply does not remove */
     bool are_taken;
 };
 
-/* From the leaves up, since a directory is made for its contents, and removed only with them. */
+/* Call it from the leaves up: a directory is created for its contents, and removed with them. */
 static void decide(struct change *change, const struct directory_entries *contents,
                    const struct changes_options *options)
 {
@@ -162,7 +162,7 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
         decide(change, &contents[i], options);
         if (change->is_conflict)
             change->base = baseline_version(&baseline, change);
-        /* What an earlier apply settled is for that one to tell, since it may yet be undone. */
+        /* A path that an earlier apply wrote stays in that apply's entry, which may be undone. */
         change->is_merged = change->is_taken ||
                             (!change->differs && !change->is_git && change->is_selected &&
                              !change->is_hidden && !baseline_is_applied(&baseline, change->path));
@@ -203,7 +203,7 @@ size_t *changes_group(const struct changes *changes)
     AUTO_FREE size_t *below = mem_array(list->count, sizeof below[0]);
     AUTO_FREE bool *has_line = mem_array(list->count, sizeof has_line[0]);
 
-    /* From the leaves up: how many ordinary changes each path has at and under it. */
+    /* From the leaves up, count the ordinary changes at and under each path. */
     for (size_t i = list->count; i-- > 0;) {
         const struct change *change = &list->items[i];
         bool is_ordinary =
@@ -213,7 +213,7 @@ size_t *changes_group(const struct changes *changes)
         if (change->parent != i && is_new_directory(&list->items[change->parent]))
             below[change->parent] += below[i];
     }
-    /* Each line goes to the deepest path that has all of its changes. */
+    /* Give each line to the deepest path that holds all of its changes. */
     for (size_t i = 0; i < list->count; i++) {
         size_t parent = list->items[i].parent;
         bool takes_over = has_line[parent] && below[i] == below[parent];
@@ -245,7 +245,7 @@ static void add_count(struct buf *out, size_t start, size_t count, const char *o
                    count == 1 ? one : many);
 }
 
-/* Such as the state of an unfinished rebase. A hook is guarded, and counts as a file. */
+/* Whether it is a file of git's, such as a rebase's state. A hook counts as a normal file. */
 static bool is_git_state(const struct changes *changes, const struct change *change)
 {
     const struct change *root = change;
@@ -295,7 +295,7 @@ void changes_count_all(const struct changes *changes, struct buf *out)
             continue;
         guarded += change_is_applicable(change) && change->is_guarded && !change->is_taken;
         conflicts += change_is_applicable(change) && change->is_conflict;
-        /* A file of the agent's that is never applied still must not vanish with the copy. */
+        /* Count a file that is never applied too, or the copy would be discarded with it. */
         refused += change->is_hidden && version_has_contents(&change->copy);
     }
     changes_count(changes, out);

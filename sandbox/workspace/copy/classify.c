@@ -1,5 +1,7 @@
 #include "sandbox/workspace/copy/classify.h"
 
+#include <fcntl.h>
+
 #include "common/token.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path_set.h"
@@ -12,7 +14,7 @@
 
 static bool is_same_on_both_sides(struct change *change)
 {
-    /* Sizes come first, so that no file is read only to learn that it grew. */
+    /* Compare sizes first, so that a file that grew is not read. */
     if (change->host.size == change->copy.size)
         version_add_digest(&change->host, change->path);
     return version_is_same(&change->host, &change->copy, change->source);
@@ -34,7 +36,7 @@ static void compare_versions(struct change *change, const struct baseline *basel
         change->differs && !version_is_unchanged(&base, &change->host, change->path);
 }
 
-/* A mask that the agent copied or moved. On the host it would pass for the real file. */
+/* Whether the agent copied or moved a stand-in here. On the host it would pass for the file. */
 static bool is_stand_in(const struct change *change)
 {
     AUTO_BUF struct buf text = {0};
@@ -69,9 +71,9 @@ static bool has_entry(struct classifier *classifier, const char *directory, cons
 }
 
 /*
- * Git takes a directory of any name for a repository by what is in it, and obeys its settings for
- * whoever runs git there. The parts can arrive one by one, as files, staged or committed, and over
- * several applies. No repository does without a HEAD, so a new one is guarded wherever it is.
+ * Git recognizes a repository of any name by its contents, and obeys its settings whenever git is
+ * run there. The parts can arrive one by one, as files, index entries or commits, and over several
+ * applies. Every repository needs a HEAD, so a new HEAD is guarded wherever it is.
  */
 static bool is_bare_setting(struct classifier *classifier, const char *path)
 {
@@ -87,7 +89,7 @@ static bool is_bare_setting(struct classifier *classifier, const char *path)
                         has_entry(classifier, directory, "refs"));
 }
 
-/* P7: the rule for files, index entries and commits alike. It adds to that of names.h. */
+/* P7: one rule for files, index entries and commits. It adds to the rule of file_names.h. */
 static bool is_guarded_here(struct classifier *classifier, const char *path, bool is_link)
 {
     unsigned marks = path_marks_get(&classifier->baseline->marks, path);
@@ -103,9 +105,9 @@ static bool has_text(const char *path, const char *text)
 }
 
 /*
- * P7: the `.git` file that `git worktree add` writes. It leads to the settings of the repository
- * around it, whose git directory was live, and so was reviewed when the run ended. In a directory
- * that the host has, it could make hooks of files that are there, such as those of the workspace.
+ * P7: whether this is the `.git` file that `git worktree add` writes. It leads to the settings of
+ * the enclosing repository, which were reviewed when the live run ended. The directory must be new:
+ * in an existing directory, the file could turn the host's files into hooks.
  */
 static bool is_new_worktrees_file(const struct copy *copy, const struct change *change)
 {
@@ -136,7 +138,7 @@ static bool is_guarded_path(const struct classifier *classifier, const struct ch
 
     if (copy->kind != COPY_HELD)
         return names_is_guarded(change->relative);
-    /* commits.h does not check these git directories, so all that is in one is guarded. */
+    /* commits.h does not check git directories in held changes, so all their files are guarded. */
     if (!path_is_within(change->path, copy->roots.items[0]) ||
         path_is_within(change->path, copy->workspace) ||
         path_find_nearest(&classifier->held, span_of(change->path)) ||
@@ -163,7 +165,7 @@ enum commits_protection classify_protection(void *context, const char *path, boo
             break;
         if (path_marks_get(&classifier->baseline->marks, rest) & MARK_HIDDEN)
             return COMMITS_HIDDEN_PATH;
-        /* A guarded directory's name may cover less than all of it, and names.h knows how much. */
+        /* Not all of .claude is guarded, so leave that name to file_names.h. */
         if (strcmp(slash + 1, ".claude") != 0 && is_guarded_here(classifier, rest, is_link))
             found = COMMITS_GUARDED_PATH;
     }
@@ -193,17 +195,17 @@ void classify_paths(struct classifier *classifier, const struct strlist *selecte
         }
         change->is_selected = parent->is_selected || strlist_has(selected, change->path);
         change->is_hidden = parent->is_hidden || (marks & MARK_HIDDEN);
-        /* A guarded directory's name may cover less than all of it: see .claude/worktrees. */
+        /* A parent that is guarded by name is left to file_names.h: see .claude/worktrees. */
         change->is_guarded =
             parent->is_guarded && !names_is_guarded(parent->relative) &&
             (!change->is_git || (is_dot_git(change) && !S_ISDIR(change->copy.mode)));
-        /* In a git directory, commits_treatment guards all but a list of names, and every link. */
+        /* In a git directory, commits_treatment guards every link and all but a list of names. */
         if (!change->is_git)
             change->is_guarded |=
                 is_guarded_here(classifier, change->path, S_ISLNK(change->copy.mode)) ||
                 is_guarded_path(classifier, change);
         change->is_guarded |= is_dot_git(change) && !change->host.mode && (marks & MARK_GUARDED);
-        /* To make this path, its guarded directory would have to replace a file or link. */
+        /* Creating this path would replace a guarded file or link with a directory. */
         change->is_guarded |= parent->is_guarded && version_has_contents(&parent->host);
     }
 }
@@ -221,7 +223,7 @@ static void take_treatment(struct change *change, const struct change *parent,
     change->is_git = treatment == COMMITS_SKIP;
     change->is_guarded |=
         treatment == COMMITS_GUARDED || (parent->is_guarded && version_has_contents(&parent->host));
-    /* Other users could then add hooks. */
+    /* With write permission on a git directory, other users could add hooks. */
     change->is_guarded |= S_ISDIR(change->host.mode) && S_ISDIR(change->copy.mode) &&
                           lets_others_write(change->host.mode, change->copy.mode);
 }
@@ -234,14 +236,14 @@ static void classify_change(const struct classifier *classifier, struct change *
                                                      : change->copy.mode || change->host.mode;
     } else {
         compare_versions(change, baseline);
-        /* P8: the change may be the agent's git putting back what the user's commits replaced. */
+        /* P8: the agent's git may have restored the version that the user's commits replaced. */
         change->is_conflict |= change->differs && classifier->commits &&
                                !baseline_is_applied(baseline, change->path) &&
                                commits_is_outdated(classifier->commits, change->path);
     }
     if (!change->differs || !names_is_hidden(change->path))
         return;
-    /* A credential file that the user made after the run began had no mask to be recorded by. */
+    /* A credential file that the user made during the run has no MARK_HIDDEN, but is a conflict. */
     if (version_has_contents(&change->host))
         change->is_hidden |= change->is_conflict;
     else if (was_in_overlay(classifier->copy, change->path))
@@ -272,8 +274,8 @@ static bool is_guarded_in(const struct baseline *baseline, const char *top, cons
 }
 
 /*
- * A linked worktree has its own .claude and .mcp.json. Where those are just what the user has at
- * the same place in the workspace, making or removing the worktree lets nothing new run.
+ * A linked worktree has its own .claude and .mcp.json. If such a file equals the user's file at the
+ * same place in the workspace, adding or removing the worktree lets nothing new run.
  */
 static bool is_users_own(const struct classifier *classifier, const struct change *change,
                          const struct change *checkout)
@@ -288,7 +290,7 @@ static bool is_users_own(const struct classifier *classifier, const struct chang
             is_guarded_in(classifier->baseline, top, relative));
     if (is_removed && S_ISDIR(version.mode))
         return true;
-    /* The same link would lead somewhere else from here. */
+    /* Accept only regular files, because the same link would lead elsewhere from here. */
     struct version own = version_at(path);
     REQUIRE(S_ISREG(version.mode) && S_ISREG(own.mode) && (is_removed || !change->host.mode) &&
             own.size == version.size && !((own.mode ^ version.mode) & S_IXUSR) &&

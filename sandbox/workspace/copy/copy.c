@@ -24,10 +24,10 @@
 #define DESCRIPTION_MAX (16 * MIB)
 #define LAYER_ID_LENGTH 8
 #define NAME_SUFFIX_LENGTH 6
-/* So that a `list` or `diff` that happens to be reading a copy makes no run fail. */
+/* How long a run waits for a `list` or `diff` that happens to be reading its copy. */
 #define READER_WAIT_MS 3000
 
-/* overlayfs lists the whiteouts in a directory that merges with no other, unless it has this. */
+/* Without this attribute, overlayfs shows the whiteouts in a directory that is not merged. */
 #define ORIGIN "user.overlay.origin"
 
 static bool is_name_character(char c)
@@ -108,7 +108,7 @@ char *copy_new_work_directory(const struct copy *copy, size_t root, struct error
 static struct copy *new_copy(const char *state, const char *name)
 {
     struct copy *copy = NEW(struct copy);
-    /* Layers are opened without following any link, and the state directory may be behind one. */
+    /* Resolve the state directory now, because layers are opened without following any link. */
     AUTO_FREE char *store = state_path(state, STORE);
     AUTO_FREE char *real = realpath(store, NULL);
     copy->store = real ? TAKE(real) : TAKE(store);
@@ -196,7 +196,7 @@ static bool load(struct copy *copy, struct error *err)
                 copy->directory);
 }
 
-/* Held while copies and layers are made or removed, so that no layer in use looks unused. */
+/* Hold this lock to create or remove copies and layers, so that no layer in use looks unused. */
 static int lock_store(const char *state, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, LAYERS);
@@ -205,7 +205,7 @@ static int lock_store(const char *state, struct error *err)
                : -1;
 }
 
-/* The kernel mounts one upper directory twice without complaint, and then corrupts it. */
+/* The kernel would mount one upper directory twice, and corrupt it, so a copy has a lock. */
 static bool lock_copy(struct copy *copy, enum copy_access access, struct error *err)
 {
     AUTO_FREE char *path = copy_path(copy, "lock");
@@ -267,7 +267,7 @@ bool copy_list(const char *state, struct strlist *names, struct error *err)
     return true;
 }
 
-/* The top of an overlay has the upper directory's mode, so that starts as what it covers. */
+/* An overlay's top has the upper directory's mode, so copy the mode of the directory below. */
 static bool make_upper_roots(const struct copy *copy, struct error *err)
 {
     for (size_t root = 0; root < copy->roots.count; root++) {
@@ -310,7 +310,7 @@ static bool push_layer(struct copy *copy, int store, struct error *err)
     return make_upper_roots(copy, err);
 }
 
-/* A directory without a description is what a killed command left. */
+/* A directory without a description was left by a killed command, so replace it. */
 static bool make_directory(struct copy *copy, struct error *err)
 {
     return tree_remove(AT_FDCWD, copy->directory, err) &&
@@ -422,7 +422,7 @@ static bool merge_entry(const char *upper, const char *lower)
     if (has_below && S_ISDIR(below.st_mode) && !tree_is_opaque(upper))
         return merge_directory(upper, lower) && rmdir(upper) == 0;
 
-    /* Only a writable directory can be moved. What it replaces may have hidden deeper layers. */
+    /* Only a writable directory can be moved. The file that it replaces hid the deeper layers. */
     bool is_moved = chmod(upper, top.st_mode | S_IWUSR) == 0 &&
                     (!has_below || lsetxattr(upper, TREE_OPAQUE, "y", 1, 0) == 0) &&
                     tree_remove(AT_FDCWD, lower, &ignored) && rename(upper, lower) == 0;
@@ -430,8 +430,8 @@ static bool merge_entry(const char *upper, const char *lower)
 }
 
 /*
- * Moves all that is in `upper`, a root's directory in a layer, to `lower`, which is the same in the
- * next layer. The two together show the same files after each step, so a failure loses nothing.
+ * Moves the contents of `upper`, a directory in one layer, to `lower`, the same directory in the
+ * next layer. Together they show the same files after each step, so a failure loses nothing.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
 static bool merge_directory(const char *upper, const char *lower)
@@ -453,7 +453,7 @@ static bool merge_directory(const char *upper, const char *lower)
            is_merged;
 }
 
-/* Otherwise each run would add a layer, and a copy could be resumed only so many times. */
+/* Without this merge each run would add a layer, and a copy could be resumed only so often. */
 static bool merge_upper_down(const struct copy *copy)
 {
     for (size_t root = 0; root < copy->roots.count; root++) {
@@ -486,7 +486,7 @@ static const char *find_snapshot(const struct copy *copy, const char *label)
     return NULL;
 }
 
-/* Adds the ids of the layers that then hold all of the copy, as find_snapshot gives them. */
+/* Freezes the upper layer if it is in use, and adds the frozen ids in find_snapshot's form. */
 static bool freeze(struct copy *copy, int store, struct buf *ids, struct error *err)
 {
     AUTO_FREE char *mark = used_mark_path(copy, 0);
@@ -575,7 +575,7 @@ struct copy *copy_fork(struct copy *copy, const char *label, const char *name, c
     return fill_fork(fork, copy, label, fill, err) ? TAKE(fork) : NULL;
 }
 
-/* False if a copy cannot be read, so that any layer may be in use. */
+/* False if some copy cannot be read, in which case any layer may be in use. */
 static bool find_used_layers(const char *state, struct table *used)
 {
     AUTO_STRLIST struct strlist names = {0};

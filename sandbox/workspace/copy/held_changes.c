@@ -18,7 +18,7 @@
 #define HELD "held"
 #define HELD_MAX (256 * MIB)
 
-/* In a held copy's directory: when its run began. */
+/* In the copy's directory: when the first of its live runs began. */
 #define BEGAN "began"
 
 static bool list_as_held(const struct copy *copy, const char *path, struct error *err)
@@ -43,7 +43,7 @@ bool held_changes_load(const struct copy *copy, struct table *paths, struct erro
     return true;
 }
 
-/* Makes the directories for `path` in the upper layer, and gives its place there, which is free. */
+/* Creates the parents of `path` in the upper layer, and returns its path there, which is empty. */
 static char *make_place(struct copy *copy, const char *path, struct buf *records, struct error *err)
 {
     size_t root;
@@ -63,7 +63,7 @@ static char *make_place(struct copy *copy, const char *path, struct buf *records
             error_format_errno(err, "cannot hold %s in %s", path, place);
             return NULL;
         }
-        /* With this mode as its base, the directory is no change. */
+        /* The base gets the new directory's mode, so that the directory is not a change. */
         if (S_ISDIR(host.mode))
             host.mode |= S_IRWXU;
         baseline_add_record(records, above, host);
@@ -94,8 +94,8 @@ static bool make_whiteout(const char *place)
 }
 
 /*
- * What `host` has and `source` lacks gets a whiteout; it may be NULL. Special files are dropped, as
- * is what lies too deep to name. Failure leaves errno set.
+ * Each entry that `host` has and `source` lacks gets a whiteout; `host` may be NULL. Special files
+ * are dropped, as are paths beyond PATH_MAX. Failure leaves errno set.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
 static bool copy_tree(const char *source, const char *place, const char *host)
@@ -129,7 +129,7 @@ static bool copy_tree(const char *source, const char *place, const char *host)
     return chmod(place, status.st_mode & ACCESSPERMS) == 0;
 }
 
-/* The agent may have made the directory that holds it read-only, to keep it there. */
+/* The agent may have made the parent directory read-only, to keep the file in place. */
 static bool move_aside(const char *path, const char *place, struct error *err)
 {
     AUTO_FREE char *above = path_parent(path);

@@ -49,7 +49,7 @@ void held_report_advise(const char *state, const char *name)
     AUTO_BUF struct buf operands = {0};
     AUTO_BUF struct buf command = {0};
 
-    /* A user who must always type the flag stops reading what it stands for. */
+    /* Advise --guarded only if it is needed, or users will learn to type it without thought. */
     add_apply_command(&command, state, name,
                       copy && changes_compare(&changes, copy, &options, &ignored) &&
                           changes_count_guarded(&changes));
@@ -58,15 +58,15 @@ void held_report_advise(const char *state, const char *name)
     log_line("to apply them: %s", buf_text(&command));
 }
 
-/* A file with a held change, and what the moves of HEAD since the run began did to it. */
+/* A file with a held change, and the moves of HEAD that changed it since the run began. */
 struct held_file {
     const struct change *change;
     size_t moves;
     struct span commit;            /* the last of them, if that made a commit */
-    struct span first_id, last_id; /* of the file before the first, and after the last */
+    struct span first_id, last_id; /* the blob before the first move, and after the last */
 };
 
-/* One repository's. */
+/* The held files of one repository. */
 struct held_files {
     struct repository repository;
     struct table by_name;
@@ -100,7 +100,7 @@ static bool list_moves(const struct repository *repository, uint64_t began, stru
             !before.len)
             break;
         buf_printf(moves, "%.*s %.*s\n", SPAN_ARGS(id), SPAN_ARGS(before));
-        /* One of the same second may be from before the run. */
+        /* A commit in the same second as the start may be from before the run. */
         if (time > began && span_starts_with(line, SPAN(" commit")))
             strlist_take(made, span_dup(id));
     }
@@ -135,7 +135,7 @@ static bool is_zero(char c)
     return c == '0';
 }
 
-/* Whether HEAD had another version during the run, and a commit put the user's in its place. */
+/* Whether HEAD had the agent's version during the run, and a commit restored the user's. */
 static bool is_undone(const struct repository *repository, const struct held_file *file)
 {
     AUTO_BUF struct buf id = {0};
@@ -155,7 +155,7 @@ static bool is_plain_character(char c)
     return ascii_is_alnum(c) || (c && strchr("._-/", c));
 }
 
-/* What makes `git add` and `git commit` take exactly these paths. An agent chose them. */
+/* Adds operands with which `git add` and `git commit` take exactly these untrusted paths. */
 static void add_pathspecs(struct buf *operands, const struct copy *copy, const char *directory,
                           const struct strlist *paths, size_t number)
 {
@@ -255,7 +255,7 @@ static void report_repository(const struct changes *changes, struct held_files *
     log_restoring_command(changes->copy, repository, &paths, is_guarded, number);
 }
 
-/* `found` has the answer for each directory that the host has, by its index. */
+/* The repository around a change. `found` caches the result for each directory, by index. */
 static struct held_files *files_around(const struct change_list *list, size_t index,
                                        struct held_files **found, struct table *repositories)
 {

@@ -1,4 +1,4 @@
-/* What the user is told of held changes, after the lines that name them. */
+/* Advice on held changes, which follows the lines that name them. */
 #pragma once
 
 #include "common/buf.h"
@@ -7,9 +7,9 @@
 void held_report_add_operands(struct buf *words, const char *state, const char *name);
 
 /*
- * P8: while a run lasts, git on the host takes the user's old file for an edit once the agent has
- * committed or checked out another version, because the two share an index. Names each commit that
- * has thus undone a held change, with the command that restores it.
+ * P8: the host and a live run share one index. So once the agent has committed or checked out
+ * another version of a held file, git on the host takes the user's old file for an edit. This names
+ * each commit that has undone a held change that way, with the command that restores the change.
  */
 void held_report_undone(const char *state, const char *name);
 /* Logs the commands that show and apply the changes. */

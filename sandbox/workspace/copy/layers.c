@@ -8,7 +8,7 @@
 /* Leaves room for one more name, so that every path that is listed can be opened. */
 #define DIRECTORY_PATH_MAX (PATH_MAX - NAME_MAX - 2)
 
-/* A name in a directory, and the layer that has it. The host's come after every layer's. */
+/* A name in a directory, and the layer that has it. The host counts as the last layer. */
 struct layer_entry {
     char *name;
     size_t layer;
@@ -23,8 +23,8 @@ static int compare_entries(const void *a, const void *b)
 }
 
 /*
- * `paths` is where each layer has this name, newest first. The first says what the copy has. If it
- * is a directory, it merges with those below it up to an opaque one, and `merged` gets them.
+ * `paths` has this name's path in each layer, newest first. The first is the copy's version. A
+ * directory merges with those below it, down to an opaque one, and `merged` gets their paths.
  */
 static bool merge_layers(struct change *change, const struct strlist *paths, const char *upper,
                          struct strlist *merged, struct error *err)

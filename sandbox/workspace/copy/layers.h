@@ -1,6 +1,6 @@
 /*
  * Reads a copy's layers as overlayfs would, and lists each path at which they cover the host. The
- * time that takes depends on the layers and on what they delete, not on the rest of the host.
+ * cost depends on the size of the layers and of the trees that they delete, not on the whole host.
  */
 #pragma once
 
@@ -9,12 +9,12 @@
 
 struct change {
     char *path;           /* on the host */
-    const char *relative; /* the end of `path`, from its root */
+    const char *relative; /* the end of `path`, relative to its root */
     char *source;         /* in a layer; NULL if the copy has nothing there */
     size_t parent;        /* the index of its directory; a root's is its own */
     struct version host, copy;
     bool is_whiteout; /* the agent deleted this very path, and not only a directory above it */
-    bool is_opaque;   /* nothing that the host has under it shows in the copy */
+    bool is_opaque;   /* the copy hides all of the host's files under it */
     bool is_in_upper; /* the upper layer has it, or hides a directory above it */
     bool is_opaque_in_upper;
     bool is_dropped; /* a special file on either side, or a path that is too long */
@@ -29,18 +29,18 @@ struct change {
     bool is_git;      /* left to commits.h */
     bool is_selected; /* by the PATHs */
     bool is_taken;    /* `apply` would make the change */
-    bool is_merged;   /* after that `apply`, the host lacks nothing that the layers did here */
+    bool is_merged;   /* after that `apply`, the host has all of the layers' changes here */
     bool has_changes_below;
     struct version base; /* of a conflict only */
 };
 
-/* Each directory comes before what is under it, and names are sorted. */
+/* A directory comes before its contents, and names are sorted. */
 struct change_list {
     struct change *items;
     size_t count;
 };
 
-/* Fills a zeroed list. What the agent made unreadable in a layer is made readable for good. */
+/* Fills a zeroed list. A file that the agent made unreadable in a layer is made readable. */
 MUST_USE bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err);
 /* The same for the layers from number `first` down. */
 MUST_USE bool layers_scan_from(const struct copy *copy, size_t first, struct change_list *list,

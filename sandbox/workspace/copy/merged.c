@@ -56,7 +56,7 @@ static void find_tips(const struct copy *copy, const struct repository *reposito
         strlist_add_once(tips, span_take_until(&rest, '\n'));
 }
 
-/* Whether a merge brought in this ancestor of HEAD. `apply` moves a branch without its files. */
+/* Whether a merge brought this commit into HEAD, as opposed to an apply that moved the branch. */
 static bool came_by_merge(const struct repository *repository, const char *commit)
 {
     AUTO_BUF struct buf lines = {0};
@@ -69,7 +69,7 @@ static bool came_by_merge(const struct repository *repository, const char *commi
     return !span_starts_with(oldest, span_of(commit));
 }
 
-/* Whether git would make `entry` of the copy's file, which is `name` in the working tree. */
+/* Whether the copy's file, which is `name` in the working tree, hashes to the index `entry`. */
 static bool is_committed(const struct repository *repository, const struct change *change,
                          const char *name, const char *entry)
 {
@@ -140,7 +140,7 @@ static void find_in_commit(const struct merged_checkout *checkout, const char *c
         const char *name = change->path + strlen(repository->top) + 1;
         const char *entry = git_index_get(&agents, name);
         const struct version base = baseline_version(baseline, change);
-        /* Otherwise the file may only have been left out of an apply that took the commit. */
+        /* Otherwise an apply may have taken the commit and left this file out. */
         bool is_superseded =
             file->is_agreed || !git_value_equal(entry, git_index_get(&users, name)) ||
             (is_merge && entry && !version_is_unchanged(&base, &change->host, change->path));
@@ -148,7 +148,7 @@ static void find_in_commit(const struct merged_checkout *checkout, const char *c
     }
 }
 
-/* The nearest working tree of the host's above each path, or NULL. `owners` is zeroed. */
+/* Fills the zeroed `owners` with the host's nearest working tree above each path. */
 static void find_checkouts(const struct change_list *list, struct merged_checkout **owners,
                            struct table *checkouts)
 {
@@ -208,7 +208,7 @@ void merged_update_bases(struct baseline *baseline, const struct copy *copy,
     }
     table_free(&checkouts, free_checkout);
 
-    /* Git has no directories of its own, so a new one is settled with all of its files. */
+    /* Git tracks no directories, so a new directory counts as merged once all its files do. */
     for (size_t i = list->count; i-- > 0;) {
         struct change *change = &list->items[i];
         bool is_done = is_merged[i] && !has_others[i];

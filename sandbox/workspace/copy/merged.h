@@ -1,15 +1,14 @@
 /*
  * Finds the changes that the user has taken through git: the agent committed that version, and the
- * host's HEAD contains the commit. Whatever the host has made of such a file since is the user's
- * answer to the change, and no conflict with it.
+ * host's HEAD contains the commit. The user's later edits to such a file are not a conflict.
  */
 #pragma once
 
 #include "sandbox/workspace/copy/baseline.h"
 
 /*
- * Calls baseline_take_copy for each. With NULL for `records`, it passes over the files that are the
- * same on both sides, which a comparison does not show anyway.
+ * Calls baseline_take_copy for each such change. If `records` is NULL, it skips the files that are
+ * the same on both sides, which a comparison does not show anyway.
  */
 void merged_update_bases(struct baseline *baseline, const struct copy *copy,
                          struct change_list *list, struct buf *records);

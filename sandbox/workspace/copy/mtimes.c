@@ -42,7 +42,7 @@ static int compare_times(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* A nanosecond apart and in their own order, since some of them may be made from others. */
+/* Keeps the files in their order, a nanosecond apart, because one may be built from another. */
 static void set_times_to_now(struct timed_files *files)
 {
     /* The kernel stamps files with this clock, so no file that is written later can be older. */
@@ -56,7 +56,7 @@ static void set_times_to_now(struct timed_files *files)
     }
 }
 
-/* What one working tree does not track. A directory stands for all that is in it. */
+/* The untracked paths of one working tree. A directory stands for all its contents. */
 struct untracked_paths {
     struct table paths;
     bool is_read;
@@ -154,7 +154,7 @@ static bool is_output(struct output_checkouts *checkouts, const char *path)
            (is_elf(path) && is_in(checkout, &checkout->all, checkouts->workspace, path));
 }
 
-/* A file that has no digest is known by its time, which therefore has to stay. */
+/* A file without a digest is recognized by its time, so that time must not change. */
 static bool may_get_new_time(const struct version *version)
 {
     return version_has_contents(version) && version->has_digest;
@@ -172,7 +172,7 @@ void mtimes_begin_apply(const struct journal *journal)
     set_times_to_now(&files);
 }
 
-/* The agent may have built from another version: one that stays behind, or that it reverted. */
+/* Whether the agent may have built from another version, which it reverted or is not applied. */
 static bool may_have_differed(const struct change *change)
 {
     return !change->is_taken && !change->is_git && !change->is_hidden && !change->is_guarded &&
@@ -215,7 +215,7 @@ void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
          step++) {
         const struct change change = {.path = step->path};
         struct version present = version_at(step->path);
-        /* Of a large deletion, the copy knows most files only by their times. */
+        /* After a large deletion, the baseline knows most files only by their times. */
         bool is_known_by_time =
             !step->to.mode && !(has_bases && baseline_version(&baseline, &change).has_digest);
         if (may_get_new_time(&step->from) && !is_known_by_time &&

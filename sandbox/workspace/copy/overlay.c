@@ -22,7 +22,7 @@
 
 #define STAND_IN_MAX (16 * MIB)
 
-/* Beside them: the stand-ins that overlay_cover put in the upper layer, each path ended by NUL. */
+/* In a root's layout: the stand-ins that overlay_cover put in the upper layer, NUL-terminated. */
 #define COVERED "covered"
 
 static const char *overlay_relative(const struct mount *root, const char *path)
@@ -44,7 +44,7 @@ const struct mount *overlay_root_above(const struct plan *plan, const char *path
     return above && above->kind == MOUNT_COPY ? above : NULL;
 }
 
-/* The topmost layer that has a directory gives its mode and times, so a mask has the host's. */
+/* An overlay shows the mode and times of the topmost layer, so give a mask those of the host. */
 static bool copy_status(const char *mask, const char *host, mode_t type)
 {
     struct stat status;
@@ -59,7 +59,7 @@ static bool make_directory(const char *path)
     return mkdir(path, S_IRWXU) == 0 || (errno == EEXIST && chmod(path, S_IRWXU) == 0);
 }
 
-/* In place, because the overlay may have looked the file up. */
+/* Writes in place, because the overlay may have cached the file's inode. */
 static bool write_text(const char *path, struct span text)
 {
     struct error ignored;
@@ -68,10 +68,7 @@ static bool write_text(const char *path, struct span text)
     return fd >= 0 && file_write_fd(fd, text, &ignored);
 }
 
-/*
- * Makes the components of `path` that follow its first `done` bytes. The last has `type`, where 0
- * is a directory that hides nothing.
- */
+/* Creates the components of `path` after its first `done` bytes. The last one gets `type`. */
 static bool make_components(const struct mount *root, const char *path, size_t done, mode_t type,
                             struct span text)
 {
@@ -134,8 +131,8 @@ bool overlay_is_masked(const struct plan *plan, const char *path)
     if (!over->is_late)
         return true;
     /*
-     * P1: a cached directory may lack a mask from mid-run. And if the agent deletes the stand-in
-     * while the host has no such file, no whiteout is left to cover the host's next one.
+     * P1: a mask from mid-run counts only while the upper layer has the name. A cached directory
+     * may lack the mask, and deleting the stand-in leaves no whiteout if the host has no file then.
      */
     const struct mount *root = overlay_root_above(plan, over->path);
     AUTO_FREE char *layer = overlay_layer_path(root, "0", "");
@@ -159,8 +156,8 @@ static long read_field(const char *path, const char *key)
 }
 
 /*
- * Init's parent, bwrap, is in the namespaces in which the overlays were mounted. There each is at
- * its source, whereas in the sandbox the agent can rename a directory above it.
+ * Init's parent, bwrap, is in the namespaces in which the overlays were mounted. There each overlay
+ * is at a fixed path, whereas in the sandbox the agent can rename a directory above it.
  */
 static long find_mounter(int init)
 {
@@ -178,7 +175,7 @@ static int open_inside(const struct mount *root, int init, const char *path)
     return top < 0 ? -1 : tree_open(top, overlay_relative(root, path), O_PATH | O_DIRECTORY);
 }
 
-/* After a failure of open_inside. */
+/* Whether open_inside failed because the directory does not exist. */
 static bool is_absent(void)
 {
     return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
@@ -205,7 +202,7 @@ bool overlay_refresh(const struct plan *plan, int init, struct error *err)
     if (!(plan_controls(plan) & CONTROL_BIT(CONTROL_COPY)))
         return true;
     AUTO_FD int mounter = (int)syscall(SYS_pidfd_open, find_mounter(init), 0);
-    /* In a child, because no process can leave a user namespace again. */
+    /* Use a child, because no process can leave a user namespace again. */
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
@@ -233,14 +230,14 @@ bool overlay_is_stale(const struct plan *plan, int init, const char *path)
     AUTO_FD int directory = open_inside(root, init, path);
     if (directory < 0)
         return !is_absent();
-    /* By their times, since an overlay of two file systems makes up directories' inode numbers. */
+    /* Compare times, because an overlay of two file systems invents directories' inode numbers. */
     return statx(directory, "", AT_EMPTY_PATH, wanted, &inside) < 0 ||
            statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, wanted, &host) < 0 ||
            !is_same_time(inside.stx_btime, host.stx_btime) ||
            !is_same_time(inside.stx_ctime, host.stx_ctime);
 }
 
-/* Puts a file at `name` in the upper layer, without reading what is there. */
+/* Puts a file at `name` in the upper layer, without reading the old file. */
 static bool replace_inside(int directory, const char *name, struct span text, struct error *err)
 {
     char suffix[SUFFIX_LENGTH + 1];
@@ -275,8 +272,8 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
     TRY(overlay_write_mask(root, path, S_IFREG, text, err));
 
     /*
-     * The overlay sees the new mask only in a directory that it looks up afresh. One that it has
-     * cached may lack the masks' layer, so there the upper layer must cover the file as well.
+     * The overlay sees the new mask only in a directory that it looks up afresh. A cached directory
+     * may lack the masks' layer, so the upper layer must cover the file as well.
      */
     AUTO_FREE char *parent = path_parent(path);
     AUTO_FD int directory = open_inside(root, init, parent);
@@ -295,7 +292,7 @@ bool overlay_remove_layout(const struct copy *copy, struct error *err)
     return tree_remove(AT_FDCWD, mounts, err);
 }
 
-/* One that the agent left as it was is not its work, and the next run has a mask for the file. */
+/* An unchanged stand-in is not the agent's work, and the next run has a mask for the file. */
 static void remove_stand_ins(const struct copy *copy, size_t root)
 {
     AUTO_FREE char *path = mem_format("%s/" OVERLAY_MOUNTS "/%zu", copy->directory, root);
@@ -325,7 +322,7 @@ bool overlay_end(struct copy *copy, struct error *err)
     return changes_end_run(copy, err) && overlay_remove_layout(copy, err);
 }
 
-/* The root, its source, and then the mounts in it, from its top. */
+/* Adds the root, its source, and then the path of each mount in it, relative to the root. */
 void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words)
 {
     STRLIST_ADD(words, root->path, root->source);
@@ -336,7 +333,7 @@ void overlay_describe(const struct plan *plan, const struct mount *root, struct 
     }
 }
 
-/* bwrap follows links while the host's files are in its reach, and an earlier run can leave one. */
+/* P7: bwrap follows links while it can reach the host's files, and a run can leave a link. */
 static bool check_mount_points(const struct strlist *words, struct error *err)
 {
     AUTO_FD int top = open(OVERLAY_MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -359,8 +356,7 @@ bool overlay_mount(const struct strlist *words, struct error *err)
     if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
         return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
 
-    /* Without `volatile`, each copy-up waits for the disk, and the end for the whole file system.
-     */
+    /* Without `volatile`, each copy-up waits for the disk, and so does the unmount. */
     buf_add_text(&options, "userxattr,volatile,upperdir=0,workdir=" OVERLAY_WORK ",lowerdir=");
     for (size_t i = 1;; i++) {
         AUTO_FREE char *number = mem_format("%zu", i);

@@ -42,8 +42,10 @@ bool path_marks_load(struct table *marks, const struct copy *copy, struct error 
     return true;
 }
 
-/* Marks where a guarded path leads, and each link and directory on the way, existing or not. Says
- * whether the host has something at its end. */
+/*
+ * Marks the target of a guarded path, and each link and directory on the way, whether or not they
+ * exist. Returns whether the target exists on the host.
+ */
 static bool mark_guarded(struct table *marks, const char *guarded)
 {
     AUTO_FREE char *unread = mem_strdup(guarded);
@@ -136,7 +138,7 @@ static char *find_named_git_dir(const struct change *file, const char *top)
     span_take_prefix(&name, SPAN("gitdir: "));
     AUTO_FREE char *path = mem_strdup(span_starts_with(name, SPAN("/")) ? "" : top);
     char *found = NULL;
-    /* By spelling, since the host may lack `top`. commits.h guards a file that goes by a link. */
+    /* Resolve by spelling, as the host may lack `top`. commits.h guards a path through a link. */
     while (name.len) {
         AUTO_FREE char *part = span_dup(span_take_until(&name, '/'));
         AUTO_FREE char *above = path;
@@ -154,7 +156,7 @@ static char *find_named_git_dir(const struct change *file, const char *top)
     return found;
 }
 
-/* What git's settings would name if the copy's `.git` were in `place`. */
+/* Adds the paths that git's settings would name if the copy's `.git` were in `place`. */
 static void add_named_in(struct strlist *named, const struct change *change, const char *place,
                          const char *home)
 {
@@ -184,7 +186,7 @@ static void add_named_by(struct strlist *named, const struct change *change, con
     add_named_in(named, change, top, home);
 }
 
-/* Whether it takes this new `.git` to name `path`, unlike a config file or an absolute path. */
+/* Whether `path` is named only because of where this new `.git` is, as by a relative setting. */
 static bool is_named_anew(const struct change *change, const char *path, const char *home)
 {
     AUTO_STRLIST struct strlist anywhere = {0};
@@ -194,7 +196,7 @@ static bool is_named_anew(const struct change *change, const char *path, const c
     return !strlist_has(&anywhere, path);
 }
 
-/* Marks what the links at and under the host's guarded `path` lead to. */
+/* Marks the targets of the links at and under the host's guarded `path`. */
 /* NOLINTNEXTLINE(misc-no-recursion): the path gets longer, up to PATH_MAX. */
 static void mark_links(struct table *marks, const char *path, bool is_top)
 {
@@ -245,12 +247,12 @@ void path_marks_add_current(struct table *marks, const struct change_list *list)
         const struct change *change = &list->items[i];
         add_named_by(&named, change, home);
         for (size_t at = 0; at < named.count; at++) {
-            /* P7: an earlier apply may have brought it, when it was an ordinary file. */
+            /* P7: an earlier apply may have brought the named file, when it was not guarded yet. */
             if (mark_guarded(marks, named.items[at]) &&
                 is_named_anew(change, named.items[at], home))
                 add_marks(marks, span_of(change->path), MARK_GUARDED);
             AUTO_FREE char *real = realpath(named.items[at], NULL);
-            /* core.hooksPath may be the top itself, all of which is guarded then. */
+            /* core.hooksPath may be the working tree itself, all of which is guarded then. */
             if (real && !path_is_within(change->path, real))
                 mark_links(marks, real, true);
         }

@@ -7,13 +7,13 @@
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/merged.h"
 
-/* What becomes of one path of the layers. */
+/* How the resumed copy shows one path of the layers. */
 struct resume_choice {
     bool is_git;
     bool is_unapplied; /* the layers' version must show */
-    bool is_stale;     /* the host's must show, and it is another */
+    bool is_stale;     /* the host's version must show, and it differs */
     bool has_unapplied_below, has_stale_below;
-    mode_t mode; /* of what the temporary layer has here: 0 for nothing, S_IFCHR for a whiteout */
+    mode_t mode; /* in the temporary layer: 0 for nothing, S_IFCHR for a whiteout */
     bool is_opaque;
 };
 
@@ -60,7 +60,7 @@ static mode_t choose_mode(const struct change *change, const struct resume_choic
     return is_host_directory ? change->host.mode : change->copy.mode;
 }
 
-/* Fills `choices`, and says whether the layers show anything that the host has replaced. */
+/* Fills `choices`, and returns whether the layers show any file that the host has replaced. */
 static bool choose(struct change_list *list, struct resume_choice *choices,
                    const struct baseline *baseline)
 {
@@ -81,7 +81,7 @@ static bool choose(struct change_list *list, struct resume_choice *choices,
         }
         choice->mode = choose_mode(change, choice);
         choice->is_opaque = choice->mode && !S_ISDIR(choice->mode);
-        /* A directory that the agent still needs covers whatever else the user has made of it. */
+        /* A directory that the agent still needs covers any file that the user put in its place. */
         choice->is_stale &= !choice->mode || S_ISDIR(change->host.mode);
         parent->has_unapplied_below |= choice->mode != 0;
         parent->has_stale_below |=
@@ -110,7 +110,7 @@ static bool finish_directory(int top, const struct change *change, mode_t mode)
            tree_set_time(top, change->relative, time);
 }
 
-/* For the root whose paths are those from `first` up to `end`. */
+/* Creates the temporary layer of the root whose changes are those from `first` up to `end`. */
 static bool make_layer(const char *directory, const struct change_list *list,
                        const struct resume_choice *choices, size_t first, size_t end,
                        struct error *err)
@@ -152,7 +152,7 @@ bool resume_prepare(struct copy *copy, struct error *err)
 
     TRY(resume_end(copy, err) && baseline_load(&baseline, copy, err) &&
         layers_scan(copy, &list, err));
-    /* Stored, since the run moves the copy's HEAD past the commits that tell. */
+    /* Store these bases, because the run moves the copy's HEAD past the commits that prove them. */
     merged_update_bases(&baseline, copy, &list, &records);
     TRY(baseline_save_records(copy, &records, err));
     AUTO_FREE struct resume_choice *choices = mem_array(list.count, sizeof choices[0]);

@@ -1,11 +1,11 @@
 /*
- * What a resumed copy shows: the host as it is, with only those of the agent's changes that the
- * host lacks. So a file that was applied, or only touched, is read from the host again.
+ * A resumed copy shows the host as it is, plus those of the agent's changes that the host lacks. So
+ * a file that was applied, or only touched, is read from the host again.
  *
  * overlayfs cannot see through a layer, and the stored layers must stay whole for `undo`, snapshots
- * and forks. So such a run gets an empty upper layer, and in place of the others a temporary one
- * with hard links to the unapplied files. Git's directories stay as the layers have them, since
- * commits.h brings those up to date.
+ * and forks. So such a run gets an empty upper layer, and in place of the others a temporary layer
+ * with hard links to the unapplied files. Git directories stay as the layers have them, because
+ * commits_record.h brings those up to date.
  */
 #pragma once
 

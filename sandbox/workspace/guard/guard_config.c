@@ -15,7 +15,7 @@
 #define GIT_LOCK_TRIES 100
 #define GIT_LOCK_RETRY_MS 10
 
-/* P1: an entry alone proves nothing, since an agent can add the masked file or forge a conflict. */
+/* P1: an index entry alone proves nothing: an agent can add the file, or forge a conflict. */
 static bool is_in_git(const struct plan *plan, const char *path)
 {
     AUTO(tracked_free) struct tracked file = {path};
@@ -23,7 +23,7 @@ static bool is_in_git(const struct plan *plan, const char *path)
     return file.is_tracked && file.is_unchanged && !file.is_unmerged;
 }
 
-/* Gives whether the file has credentials that the agent must not see. */
+/* Returns whether the file has credentials that the agent must not see. */
 static bool mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
 {
     const struct guard *guard = guards ? guard_record_over(guards, real) : NULL;
@@ -38,7 +38,7 @@ static bool mask_config(const struct guard_record *guards, struct plan *plan, co
                !span_equal(saved_tree_text(&guard->host), saved_tree_text(&guard->given));
     bool is_read = saved_tree_read(&file, real, "", &ignored);
     git_config_sanitize_or_drop(saved_tree_text(&file), &clean);
-    /* Git would take the mask on a file that it holds for an edit (P8). */
+    /* P8: if git holds the file's content, it would take the mask for an edit. */
     REQUIRE((!is_read || !span_equal(buf_span(&clean), saved_tree_text(&file))) &&
             !is_in_git(plan, real));
     plan_mount_late(plan, MOUNT_TEXT, real, buf_text(&clean));
@@ -97,7 +97,7 @@ void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
         for (size_t j = 0; j < files.count; j++)
             has_secret_outside |= mask_config(guards, plan, files.items[j]) &&
                                   !path_is_within(files.items[j], repositories->items[i]);
-        /* P1: the next run knows that file only by the includes, which a rename would break. */
+        /* P1: the next run finds that file only by the includes, which a rename would break. */
         for (size_t j = 0; has_secret_outside && j < files.count; j++)
             expose_pin_above(plan, files.items[j]);
     }
@@ -128,7 +128,7 @@ void guard_config_unlock(struct config_lock *lock)
     file_close(&lock->parent);
 }
 
-/* Replacing the file would take its mount away in another run's sandbox. */
+/* If other runs exist, it writes in place: replacing the file would drop their mounts on it. */
 bool guard_config_write(const struct guard_record *guards, const struct config_lock *lock,
                         const char *path, struct span text, struct error *err)
 {
@@ -148,7 +148,7 @@ bool guard_config_write(const struct guard_record *guards, const struct config_l
     return is_written || FAIL_WITHIN(err, "cannot write %s", path);
 }
 
-/* Every submodule has such a setting. */
+/* Whether this is the core.worktree that every submodule has, and names a harmless tree. */
 static bool names_tree_in_roots(const struct guard_record *guards, const char *path,
                                 const struct git_setting *setting)
 {
@@ -171,13 +171,13 @@ bool guard_config_remove_programs(const struct guard_record *guards, struct guar
     AUTO_BUF struct buf text = {0};
     struct error ignored;
 
-    /* The lock is only taken if there is a change to make: the user's git would fail on it. */
+    /* Take the lock only if there is a change to make, because the user's git would fail on it. */
     if (!saved_tree_read_regular(guard->path, &file) ||
         !git_config_adds_program(saved_tree_text(&guard->host), saved_tree_text(&file), NULL))
         return true;
     AUTO(guard_config_unlock) struct config_lock lock = guard_config_lock(guard->path);
     TRY(saved_tree_read(&file, guard->path, "", err));
-    /* If either is broken, what precedes the error counts, as it does for git. */
+    /* If either file is broken, the settings before the error count, as they do for git. */
     (void)!git_config_parse(&before, saved_tree_text(&guard->host), &ignored);
     (void)!git_config_parse(&now, saved_tree_text(&file), &ignored);
     for (size_t i = 0; i < now.count; i++) {
@@ -194,7 +194,7 @@ bool guard_config_remove_programs(const struct guard_record *guards, struct guar
         return true;
     git_config_format(&taken, &guard->kept_back);
     git_config_format(&kept, &text);
-    /* Stored first, so that a setting which is the user's is never in neither place. */
+    /* P8: save the record first, so that a crash cannot lose a setting that is the user's. */
     return guard_record_save(guards, err) &&
            guard_config_write(guards, &lock, guard->path, buf_span(&text), err);
 }

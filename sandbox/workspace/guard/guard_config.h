@@ -1,7 +1,4 @@
-/*
- * Git's config files on the host during a live run: finds them, masks their credentials (P1), and
- * edits them under git's own lock.
- */
+/* Finds git's config files on the host, masks their credentials (P1), and edits them safely. */
 #pragma once
 
 #include "sandbox/plan/plan.h"
@@ -11,17 +8,17 @@
 void guards_find_configs(const struct plan *plan, const struct strlist *repositories,
                          struct strlist *found);
 
-/* Takes the credentials out of each git config file that the plan still shows as it is (P1). */
+/* P1: masks the credentials in each git config file that the plan still shows unchanged. */
 void guards_mask_configs(const struct guard_record *guards, struct plan *plan,
                          const struct strlist *repositories);
 /*
- * For a git config that the host has replaced, after which the agent could write to it: moves the
- * new settings that run a program from the file to `guard->kept_back`.
+ * For a git config that the host has replaced, so that the agent could write to it for a moment.
+ * Moves the new settings that run a program from the file to `guard->kept_back`.
  */
 MUST_USE bool guard_config_remove_programs(const struct guard_record *guards, struct guard *guard,
                                            struct error *err);
 
-/* Git's own lock, against a git that runs on the host now. An agent may have left a stale one. */
+/* Git's own lock file, which excludes a git on the host. An agent may have left a stale one. */
 struct config_lock {
     int parent;
     char *name; /* NULL if the lock is not ours */

@@ -49,8 +49,8 @@ static bool has_credentials(const struct guard_record *guards, const char *path,
 }
 
 /*
- * For a copy that is made during a run, when nothing has masked the credentials in it yet (P1):
- * takes those files out of `given`, unless the agent could read them in `before`.
+ * P1: no mask covers a private copy that is made during a run. So this removes the files with
+ * credentials from `given`, unless the agent could already read them in `before`.
  */
 static void drop_credentials(const struct guard_record *guards, const char *top,
                              struct saved_tree *given, const struct saved_tree *before)
@@ -66,7 +66,7 @@ static void drop_credentials(const struct guard_record *guards, const char *top,
     }
 }
 
-/* The mounts in a guarded directory stay as they are. Those that only pin a place are not such. */
+/* A pin is a writable mount that only keeps a directory from being renamed. */
 static bool is_pin(const struct guard_record *guards, const struct plan *plan,
                    const struct mount *mount)
 {
@@ -78,7 +78,7 @@ static int compare_mount(const void *path, const void *mount)
     return strcmp(path, ((const struct mount *)mount)->path);
 }
 
-/* The names under `path` that are mounted on: pins, or all others. */
+/* Adds the names of the mounts under `path`: the pins, or else all other mounts. */
 static void list_mounts_under(const struct guard_record *guards, const struct plan *plan,
                               const char *path, bool pins, struct strlist *names)
 {
@@ -107,12 +107,12 @@ bool guard_read_host(const struct guard_record *guards, const struct plan *plan,
     return saved_tree_read(&guard->host, guard->path, "", err);
 }
 
-/* A mount needs something to cover. */
+/* Adds an empty file or directory for each mount under the guard, to serve as its mount point. */
 static void add_mount_points(struct saved_tree *given, const char *path)
 {
     AUTO_STRLIST struct strlist names = given->left_out;
 
-    /* Where nothing is mounted the agent writes to the copy, and that must be held, not dropped. */
+    /* If a name gets no mount, the agent writes to the copy, and the review must see that. */
     given->left_out = (struct strlist){0};
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
@@ -144,12 +144,12 @@ bool guard_make_copy(struct guard_record *guards, struct guard *guard,
         saved_tree_put(&guard->given, "", source->files[0].mode, buf_span(&clean));
     }
     add_mount_points(&guard->given, guard->path);
-    /* A git that is about to write has followed the link already, so a config keeps its name. */
+    /* A config's copy keeps its name, because a running git may have followed the link already. */
     if (!guard->is_config || !guard->number)
         guard->number = ++guards->copies;
     guard->link_number = guard->is_config ? guard->number : 0;
     AUTO_FREE char *private = guard_private_path(guards, guard);
-    /* The agent can write in the directory of config files, and so could have taken the name. */
+    /* The agent can write in the directory of config copies, so remove any file with this name. */
     return tree_remove(AT_FDCWD, private, err) && saved_tree_write(&guard->given, private, "", err);
 }
 
@@ -159,7 +159,7 @@ void guard_mount_copy(const struct guard_record *guards, struct plan *plan,
     AUTO_FREE char *private = guard_private_path(guards, guard);
     AUTO_STRLIST struct strlist pins = {0};
 
-    /* Git follows a link before it locks and replaces its config, so only a link lets it write. */
+    /* Git replaces its config by a rename, which a mounted file refuses. It does follow a link. */
     if (guard->is_config) {
         AUTO_FREE char *inside = path_join(GUARDS_GIT_DIRECTORY, basename(private));
         plan_mount_late(plan, MOUNT_LINK, guard->path, inside);
@@ -180,8 +180,7 @@ void guard_mount_copy(const struct guard_record *guards, struct plan *plan,
         plan_mount_late(plan, MOUNT_WRITE, checkouts, checkouts);
 }
 
-/* P1: an editor saves a hidden file under any name first, and nothing sees who reads a copy of
- * that. */
+/* P1: an editor first saves a hidden file under any name, and reads of a copy are not watched. */
 static bool lies_beside_hidden(const struct guard_record *guards, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
@@ -197,7 +196,7 @@ static bool lies_beside_hidden(const struct guard_record *guards, const char *pa
     return false;
 }
 
-/* Of all that was given at or under `name`, removes what the agent has not changed. */
+/* Removes the files at or under `name` from the private copy, unless the agent changed them. */
 static void remove_unchanged(struct guard *guard, const char *private, const char *name)
 {
     for (size_t i = guard->given.count; i-- > 1;) {
@@ -216,8 +215,7 @@ static void remove_unchanged(struct guard *guard, const char *private, const cha
     }
 }
 
-/* Brings one entry of the copy up to `guard->host`. What fails here shows as a conflict at the end.
- */
+/* Updates one entry of the copy from `guard->host`. A failure shows as a conflict at the end. */
 static void follow(const struct guard_record *guards, struct guard *guard, const char *name)
 {
     const struct saved_file *now = saved_tree_find(&guard->host, name),
@@ -245,7 +243,7 @@ static void follow(const struct guard_record *guards, struct guard *guard, const
     bool is_same = S_ISDIR(now->mode) ? is_there && S_ISDIR(status.st_mode)
                                       : !saved_tree_differs(&entry, private, name);
     if (!is_same) {
-        /* That the agent has deleted a file is a change too. */
+        /* The agent has deleted the file, which is a change to keep. */
         if (old && !is_there)
             return;
         remove_unchanged(guard, private, name);
@@ -257,13 +255,13 @@ static void follow(const struct guard_record *guards, struct guard *guard, const
     saved_tree_put(&guard->given, name, now->mode, buf_span(&now->bytes));
 }
 
-/* The record is not stored for each file. After a kill, the review sees that both sides agree. */
+/* This does not save the record. After a kill, the review still sees that both sides agree. */
 void guard_copy_follow(struct guard_record *guards, const char *path)
 {
     struct guard *guard = find_copy_above(guards, path);
     struct error why;
 
-    /* Unless it is in place, an agent may have made the change. */
+    /* If the guarded directory was replaced, an agent may have made the change. */
     if (!guard || !guard_is_in_place(guard))
         return;
     const char *name = path + strlen(guard->path) + 1;

@@ -1,7 +1,4 @@
-/*
- * The private copies of guarded files while a run lasts. They follow the user's changes, and give
- * way when the agent removes them, so that git does the same inside as outside (P8).
- */
+/* The private copies of guarded files. They follow the user's changes during the run (P8). */
 #pragma once
 
 #include "sandbox/plan/plan.h"
@@ -9,21 +6,21 @@
 
 /* Whether `path` lies below a directory of which the agent has a copy. `guards` may be NULL. */
 bool guard_copy_covers(const struct guard_record *guards, const char *path);
-/* Whether the private copy of a guarded directory was given `path`. `guards` may be NULL. */
+/* Whether the private copy of a guarded directory began with `path`. `guards` may be NULL. */
 bool guard_copy_has(const struct guard_record *guards, const char *path);
 /*
  * For a frozen sandbox: the host has made, changed or removed such a path. The copy gets the same
  * change, unless the agent has changed that file too. Each entry of a new directory needs a call.
  */
 void guard_copy_follow(struct guard_record *guards, const char *path);
-/* The same for all of a directory that the host has replaced, once `guard->host` has been read. */
+/* The same for a whole directory that the host has replaced, once `guard->host` has been read. */
 void guard_copy_follow_all(const struct guard_record *guards, struct guard *guard);
 
-/* Takes what is at the guard's path as the user's version, without what the plan mounts in it. */
+/* Reads the guard's path as the user's version, without the plan's mounts under it. */
 MUST_USE bool guard_read_host(const struct guard_record *guards, const struct plan *plan,
                               struct guard *guard, struct error *err);
 
-/* `source` is what the host has at the guard's path now. */
+/* Creates the private copy. `source` is the host's present version. */
 MUST_USE bool guard_make_copy(struct guard_record *guards, struct guard *guard,
                               const struct saved_tree *source, struct error *err);
 

@@ -65,8 +65,7 @@ bool guard_record_has_root_over(const struct guard_record *guards, const char *p
 
 char *guard_private_path(const struct guard_record *guards, const struct guard *guard)
 {
-    /* A link to a config can be left in the workspace, where no other run may take it for its own.
-     */
+    /* The name has the run's id, because a link to it can outlast the run in the workspace. */
     if (guard->is_config)
         return mem_format("%s/git/%s-%ju", guards->directory, basename(guards->directory),
                           (uintmax_t)guard->link_number);
@@ -140,7 +139,7 @@ struct guard_record *guard_record_create(const char *state, struct error *err)
     return guards->lock < 0 ? NULL : TAKE(guards);
 }
 
-/* Each number is a line. Bytes, which may be any, follow their count. */
+/* A number is stored as a line. Bytes are stored after their count. */
 static void put_number(struct buf *out, uint64_t number)
 {
     buf_add_number(out, number);
@@ -305,7 +304,7 @@ void guard_record_remove(const struct guard_record *guards)
 {
     AUTO_FREE char *path = path_join(guards->directory, "record");
     struct error err;
-    /* First, so that private copies which are half removed are never taken for the agent's work. */
+    /* Remove the record first, so that half-removed copies never pass for the agent's work. */
     if (unlink(path) == 0 || errno == ENOENT)
         (void)!tree_remove(AT_FDCWD, guards->directory, &err);
 }

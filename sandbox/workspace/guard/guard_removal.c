@@ -8,8 +8,7 @@
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
 
-/* The directory whose renaming would take `path` along: for a repository's files, its working tree.
- */
+/* The directory whose renaming would move `path`. For a file in .git, that is the working tree. */
 static char *find_holder(const char *path)
 {
     AUTO_FREE char *holder = path_parent(path);
@@ -18,8 +17,8 @@ static char *find_holder(const char *path)
 }
 
 /*
- * P7: an agent can rename most directories and put its own files at the old path, so a mount there
- * only keeps accidents from the host, and removal gives it nothing new. The other mounts stay.
+ * P7: an agent can rename most directories and put its own files at the old path. A mount in such a
+ * directory only prevents accidents, so removing it gives the agent nothing new. Other mounts stay.
  */
 static bool may_remove(const struct guard_record *guards, const struct plan *plan,
                        const struct guard *guard)
@@ -29,8 +28,7 @@ static bool may_remove(const struct guard_record *guards, const struct plan *pla
 
     for (size_t i = 0; i < guards->own.count; i++)
         REQUIRE(!path_is_within(guards->own.items[i], guard->path));
-    /* A file such as .mcp.json is shared whenever git tracks it, and `git stash -u` must remove it.
-     */
+    /* A file such as .mcp.json is shared if git tracks it, and `git stash -u` must remove it. */
     if (!S_ISDIR(guard->given.files[0].mode) && names_is_settings(basename(guard->path)))
         return true;
     /* A submodule's git directory is pinned, but the agent can point its `.git` elsewhere. */
@@ -49,7 +47,7 @@ static struct guard *find_copy_of(const struct guard_record *guards, struct file
     return NULL;
 }
 
-/* P8: the host's side may hold nothing that the agent could not see, such as a hidden file. */
+/* P8: a removal must not destroy a file that the agent could not see, such as a hidden file. */
 static bool was_all_given(const struct guard *guard, const char *path)
 {
     REQUIRE(!saved_tree_differs(&guard->host, path, ""));
@@ -76,7 +74,7 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
     guard->kind = GUARD_SHARED;
     guard->self = (struct file_id){0};
     guard->is_exposed = true;
-    /* Stored first, since the record then has the only copy of the user's version. */
+    /* P8: save the record first, because it will hold the only copy of the user's version. */
     if (!guard_record_save(guards, &why) || !tree_remove(parent, basename(path), &why)) {
         log_line("warning: %s", why.text);
         guard->kind = GUARD_PRIVATE;
@@ -90,7 +88,7 @@ static bool remove_copy(struct guard_record *guards, struct plan *plan, struct g
     return true;
 }
 
-/* A pin only keeps a git directory in its place. Once that is empty, the repository has gone. */
+/* Removes an empty git directory that is a pin (see guard_copy.c), and retires its guards. */
 static bool remove_pin(struct guard_record *guards, struct plan *plan, int parent, const char *path)
 {
     const struct file_id identity = file_id_at(parent, basename(path));
@@ -114,7 +112,7 @@ static bool remove_pin(struct guard_record *guards, struct plan *plan, int paren
     return true;
 }
 
-/* .claude/worktrees is the host's own, mounted in the copy. */
+/* .claude/worktrees is the host's own directory, mounted in the private copy. */
 static bool remove_checkouts(struct guard_record *guards, struct plan *plan, int parent,
                              const char *path)
 {

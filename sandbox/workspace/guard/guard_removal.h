@@ -8,10 +8,10 @@
 #include "sandbox/workspace/guard/guard_record.h"
 
 /*
- * The agent wants to remove the mount point `name` of `directory`, a descriptor from the sandbox.
- * If that is a private copy which may go, this removes the host's file and with it the mount, and
- * gives true. The path is shared from then on, so the end of the run puts the file back, or keeps
- * it if the directory around it has gone too. `guards` may be NULL.
+ * The agent wants to remove the mount point `name` in `directory`, a descriptor from the sandbox.
+ * If that is a private copy that may be removed, this removes the host's file, and with it the
+ * mount, and returns true. The path is GUARD_SHARED from then on, so the review restores the file,
+ * or saves it if its directory has gone too. `guards` may be NULL.
  */
 bool guard_removal_try(struct guard_record *guards, struct plan *plan, int directory,
                        const char *name);

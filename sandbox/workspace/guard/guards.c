@@ -18,7 +18,7 @@ struct guard_selection {
     struct guard_record **others; /* runs that have not been reviewed */
     size_t other_count;
     struct strlist removable; /* linked worktrees and their git directories */
-    struct table paths;       /* what is to be guarded, and whether as a git config */
+    struct table paths;       /* the paths to guard, and whether each is a git config */
     struct strlist order;     /* the same paths */
 };
 
@@ -30,12 +30,11 @@ static bool is_config_name(const char *path)
     if (strcmp(name, "config") == 0 || strcmp(name, "config.worktree") == 0)
         return strstr(path, "/.git/") || tree_has(parent, "HEAD") ||
                span_ends_with(span_of(parent), SPAN("/.config/git"));
-    /* What else a repository names beside its config is an included file. */
+    /* Any other file in .git that the settings name is an included config. */
     return strcmp(name, ".gitconfig") == 0 ||
            (strcmp(basename(parent), ".git") == 0 && !names_is_guarded(path));
 }
 
-/* Records the identity of what is at the guard's path. */
 static void record_identity(struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
@@ -56,7 +55,7 @@ static bool may_be_tracked(const struct guard *guard)
            strcmp(basename(guard->path), ".git") != 0;
 }
 
-/* Makes each of `files` that git tracks shared, since git unlinks a file to change it. */
+/* Makes each of `files` that git tracks GUARD_SHARED, because git unlinks a file to change it. */
 static void share_tracked(struct guard_record *guards, struct strlist *files)
 {
     for (size_t i = 0; i < files->count; i++) {
@@ -67,7 +66,7 @@ static void share_tracked(struct guard_record *guards, struct strlist *files)
         if (!parent || !repository_find(&repository, parent) || !repository.top)
             continue;
 
-        /* One git for each repository. A file that it answers for is not asked about again. */
+        /* Run one git for each repository, and blank out the files that it answers for. */
         STRLIST_ADD(&arguments, "ls-files", "-z", "--");
         for (size_t j = i; j < files->count && arguments.count < 1000; j++) {
             AUTO_REPOSITORY struct repository its = {0};
@@ -89,7 +88,6 @@ static void share_tracked(struct guard_record *guards, struct strlist *files)
     }
 }
 
-/* Logs why that failed. */
 static void announce_read_only(const struct error *why)
 {
     log_line("%s, so it is read-only in the sandbox; --write lets the agent change it", why->text);
@@ -105,7 +103,7 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
            mountpoints_add(&plan->mountpoints, checkouts, NULL, err);
 }
 
-/* `path` with the links on its way resolved as far as it exists, and a last one left as it is. */
+/* Resolves the links in the existing parents of `path`, but not in its last component. */
 /* NOLINTNEXTLINE(misc-no-recursion): the path gets shorter. */
 static char *resolve_parent(const char *path)
 {
@@ -127,7 +125,7 @@ static void add_candidate(struct guard_selection *start, const char *path, bool 
     STRLIST_ADD(&start->order, path);
 }
 
-/* The host follows links, so each on the way is guarded, and so is the place that they lead to. */
+/* The host follows links, so this guards each link on the way, and the final target. */
 static void add_candidate_with_links(struct guard_selection *start, const char *path)
 {
     AUTO_STRLIST struct strlist links = {0};
@@ -138,18 +136,18 @@ static void add_candidate_with_links(struct guard_selection *start, const char *
         add_candidate(start, links.items[i], false);
         if (strcmp(links.items[i], end) != 0)
             continue;
-        /* It leads to something that the agent could make. */
+        /* The link dangles, and the agent could create its target. */
         AUTO_FREE char *parent = path_parent(links.items[i]);
         AUTO_FREE char *target = path_join(parent, links.items[i + 1]);
         mem_free(end);
         end = resolve_parent(target);
     }
-    /* A `.git` that links to a git directory: the files in it are found by themselves. */
+    /* Skip the target of a `.git` link: the scan finds the files in that git directory anyway. */
     if (strcmp(basename(path), ".git") != 0 || !links.count || strcmp(end, path) == 0)
         add_candidate(start, end, is_config_name(path));
 }
 
-/* The other run that can have written what is at `path`, or NULL. */
+/* The other run whose agent can have written `path`, or NULL. */
 static const struct guard_record *other_writer(const struct guard_selection *start,
                                                const char *path)
 {
@@ -164,7 +162,7 @@ static const struct guard_record *other_writer(const struct guard_selection *sta
     return NULL;
 }
 
-/* Whichever run ends last must put back the user's version, and not the other agent's. */
+/* Whichever run ends last must restore the user's version, and not the other agent's. */
 static void inherit(struct guard_selection *start, const struct guard_record *other)
 {
     for (size_t i = 0; i < other->count; i++) {
@@ -253,7 +251,7 @@ static void add_repositories(struct guard_selection *start, const struct strlist
     }
 }
 
-/* Git and package managers remove these whole, which they could not with a mount inside (P8). */
+/* P8: git and package managers remove these whole, which a mount inside would prevent. */
 static bool must_be_removable(const struct guard_selection *start, const char *path)
 {
     const char *directory = start->plan->directory;
@@ -264,7 +262,7 @@ static bool must_be_removable(const struct guard_selection *start, const char *p
            path_is_within_any(path, &start->removable);
 }
 
-/* A mount cannot be renamed. Editors run git all the time, so its directories must stay put. */
+/* P7: editors run git all the time, so its directories become mounts, which cannot be renamed. */
 static void pin_git_directories(struct plan *plan, const char *path)
 {
     AUTO_FREE char *place = path_parent(path);
@@ -284,8 +282,8 @@ static void make_read_only(struct guard_record *guards, struct plan *plan, const
 }
 
 /*
- * Such a file is nearly always tracked, and a mount in a directory that can be renamed is no
- * barrier. So it is not worth a git process for each repository to find the others.
+ * A settings file of a nested repository is nearly always tracked, and a mount in a directory that
+ * can be renamed is no barrier. So such files are shared, without asking git in each repository.
  */
 static bool is_settings_file_of_nested(const struct plan *plan, const struct guard *guard)
 {
@@ -340,7 +338,7 @@ static bool mount_if_private(struct guard_selection *start, struct guard *guard,
     return true;
 }
 
-/* What another run's agent may have written is not the user's version. */
+/* P7: a file that another run's agent may have written is not the user's version. */
 static void distrust(const struct guard_selection *start, struct guard *guard)
 {
     const struct guard_record *other = other_writer(start, guard->path);
@@ -363,7 +361,7 @@ static bool add_guards(struct guard_selection *start, const struct strlist *writ
     if (start->order.count > GUARDS_MAX)
         return FAIL(err, "over %d files and directories need guarding; run in a smaller directory",
                     GUARDS_MAX);
-    /* A directory comes before what is in it. */
+    /* Sorted, a directory comes before its contents. */
     path_list_sort(&start->order);
 
     add_live(start, write);
@@ -441,8 +439,7 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     return TAKE(guards);
 }
 
-/* Whether another run's agent can have written `path`. To this run, such a write looks like the
- * user's. */
+/* Whether another run's agent can have written `path`. Its writes look like the user's. */
 static bool may_be_other_agents(struct guard_record *guards, const char *path)
 {
     AUTO(start_free) struct guard_selection start = {guards};
@@ -482,7 +479,7 @@ static char *guarded_top(const struct guard_record *guards, const char *path)
     return length && !is_git_directory ? TAKE(top) : NULL;
 }
 
-/* Makes the plan's mounts at and under `path` again. */
+/* Repeats the plan's mounts at and under `path`. */
 static bool mount_again(const struct plan *plan, int init, const char *path, struct error *err)
 {
     AUTO_FREE struct mount *mounts = NULL;
@@ -505,7 +502,7 @@ static bool has_changed_copy(const struct guard_record *guards, const struct gua
     return changed.count > 0 || tree_exists(lock);
 }
 
-/* Takes what is at the guard's path as the user's version. */
+/* Takes the file at the guard's path as the user's version. */
 static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *guard,
                   struct error *err)
 {
@@ -538,15 +535,15 @@ static bool adopt(struct guard_record *guards, struct plan *plan, struct guard *
     if (!has_changed_copy(guards, guard))
         return make_room_for_checkouts(plan, guard, err) &&
                guard_make_copy(guards, guard, &guard->host, err);
-    /* The agent keeps what it has changed. */
+    /* The agent has changed its private copy, so it keeps that copy. */
     if (S_ISDIR(guard->given.files[0].mode) && S_ISDIR(guard->host.files[0].mode))
         guard_copy_follow_all(guards, guard);
     return true;
 }
 
 /*
- * P7: a config that the agent could write is covered, but `guard->host` stays the last trusted
- * version for the review. That lasts, since git on the host carries over what the agent wrote.
+ * P7: a config that the agent could write gets a private copy, but `guard->host` stays the last
+ * trusted version. That holds for later versions too: git on the host copies the agent's settings.
  */
 static bool cover_exposed_config(struct guard_record *guards, struct guard *guard,
                                  struct error *err)
@@ -563,15 +560,14 @@ static bool cover_exposed_config(struct guard_record *guards, struct guard *guar
     return has_changed_copy(guards, guard) || guard_make_copy(guards, guard, &now, err);
 }
 
-/* A config's next version is made from the last, which the agent could write unless it was private.
- */
+/* Git makes a config from its last version, which the agent could write unless it was private. */
 static bool is_author_unknown(const struct guard *guard)
 {
     return guard->is_exposed ||
            (guard->is_config && guard->kind != GUARD_PRIVATE && guard->host.count);
 }
 
-/* Whether the mount, if there was one, still fits what is at the path. */
+/* Whether there is a private copy, and it has the same file type as the host's file. */
 static bool can_mount_again(const struct guard *guard)
 {
     struct stat status;
@@ -596,7 +592,7 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
         plan_unmount(plan, top);
         return guard_record_save(guards, err);
     }
-    /* What the agent has removed is put back at the end, whoever seems to have touched it since. */
+    /* A file that the agent has removed is restored at the end, whoever has touched it since. */
     if (guard && guard->kind == GUARD_SHARED && guard->is_exposed &&
         (!guard->is_config || !file_id_of(top).inode))
         return true;
@@ -606,7 +602,7 @@ bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init
     bool is_masked =
         over && strcmp(over->path, top) == 0 &&
         (over->kind == MOUNT_TEXT || over->kind == MOUNT_HIDDEN || over->kind == MOUNT_READ);
-    /* P7: a mask over a token says nothing of who wrote the rest, so the end must still compare. */
+    /* P7: a mask over a token does not tell who wrote the file, so the review must compare it. */
     if (is_masked && guard && guard->kind == GUARD_SHARED && !names_is_hidden(top))
         return true;
     if (!guard) {

@@ -15,8 +15,7 @@
 
 #define DIRECTORY "authored/1"
 
-/* Where it is recorded that the host's `path` has the content of `source`, for mem_free; or NULL.
- */
+/* The file that records that `path` has the content of `source`, for mem_free; or NULL. */
 static char *record_path(const char *path, const char *source)
 {
     AUTO_BUF struct buf key = {0};
@@ -59,7 +58,7 @@ static void record_live(struct watcher *watcher)
     watcher_list_agents_files(watcher, &before);
     for (size_t i = 0; i < before.count; i++)
         strlist_take(&records, record_path(before.items[i], before.items[i]) ?: mem_strdup(""));
-    /* The user may have written to one while it was read. */
+    /* Ask again, because the user may have written to a file while it was being hashed. */
     watcher_update(watcher, false);
     watcher_list_agents_files(watcher, &after);
     for (size_t i = 0; i < before.count; i++) {
@@ -68,7 +67,7 @@ static void record_live(struct watcher *watcher)
     }
 }
 
-/* Only the agent writes to the upper layer, and `apply` takes a file from there as it is. */
+/* Only the agent writes to the upper layer, and `apply` takes a file from there unchanged. */
 static void record_copy(const struct plan *plan, const struct mount *root)
 {
     AUTO(fs_scan_free) struct fs_scan scan = {0};
@@ -88,8 +87,8 @@ static void record_copy(const struct plan *plan, const struct mount *root)
 void authored_record(const struct strlist *shown, struct watcher *watcher, const struct plan *plan)
 {
     /*
-     * P1: the agent can put what `show` lets it read in any file. A copy that has had such a run is
-     * resumed only by another (overlay_check_shown), so nothing of it is ever recorded.
+     * P1: the agent can copy a shown secret into any file, so a run with `show` records nothing. A
+     * copy that has had such a run can be resumed only by another such run (overlay_check_shown).
      */
     if (shown->count)
         return;

@@ -61,7 +61,7 @@ static void add_secret(struct stand_in_placeholders *placeholders, struct span s
         table_put(&placeholders->by_secret, secret, (char *)placeholder);
 }
 
-/* False if only the broker can read the source. */
+/* Maps the source's secret to its placeholder. False if only the broker can read the source. */
 static bool add_source(struct stand_in_placeholders *placeholders, const struct source *source,
                        const char *placeholder)
 {
@@ -91,7 +91,7 @@ static bool add_source(struct stand_in_placeholders *placeholders, const struct 
     return true;
 }
 
-/* The result holds secrets, so it is made for one pass over the files and then wiped (P1). */
+/* P1: the result holds secrets, so it is made for one pass over the files and then wiped. */
 static void placeholders_fill(struct stand_in_placeholders *placeholders,
                               const struct hidden *hidden)
 {
@@ -135,7 +135,7 @@ void hidden_text(const struct hidden *hidden, const struct hidden_file *file, st
     stand_in_for_file(text, file->path, file->kind, &placeholders);
 }
 
-/* The survey does not enter toolchains, but a directory of scripts on PATH may have a .env. */
+/* The scan does not enter toolchains, but a directory of scripts on PATH may have a .env. */
 static void list_beside_tools(struct strlist *paths, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->mount_count; i++) {
@@ -153,7 +153,7 @@ static void list_beside_tools(struct strlist *paths, const struct plan *plan)
     }
 }
 
-/* Whether an agent could put the file where `show` looks, by renaming directories (P7). */
+/* P7: whether an agent could move the file to a path that `show` names, by renaming directories. */
 static bool could_be_shown(const struct hidden *hidden, const struct plan *plan, const char *real)
 {
     for (size_t i = 0; i < hidden->show.count; i++) {
@@ -165,7 +165,7 @@ static bool could_be_shown(const struct hidden *hidden, const struct plan *plan,
     return false;
 }
 
-/* Git inside ignores a file without a hidden name by its path alone. An .envrc is guarded too. */
+/* Pins the parents of a file that is known by its path, or that is guarded too, like .envrc. */
 static void pin_directories(const struct hidden *hidden, struct plan *plan, const char *real)
 {
     if (!names_is_hidden(basename(real)) || names_is_guarded(basename(real)) ||

@@ -1,6 +1,15 @@
 /*
- * The credential files that the agent may not read, and the text that stands in for each. A file
- * is read only while it is compared or masked, and what was read is wiped (P1).
+ * P1: hides credential files from the agent, and gives it a stand-in for each.
+ *
+ *   stand_in        writes the text that replaces a file
+ *   remembered      the files that earlier runs hid for more than their names
+ *   authored        the contents that agents wrote themselves, which need no hiding
+ *   hidden_set      decides which files are hidden
+ *   ignore_lists    has git in the sandbox ignore an untracked hidden file
+ *   skip_worktree   has git skip a tracked one
+ *   index_repair    takes a hidden file out of the index again after a run
+ *   hidden_git      calls those three at the right times
+ *   hidden          the steps of a run
  */
 #pragma once
 
@@ -9,8 +18,8 @@
 #include "sandbox/workspace/hidden/hidden_git.h" /* IWYU pragma: export */
 
 /*
- * Decides on one path in mid-run, as hidden_cover does: its entry, or NULL if it is not to be
- * hidden. In a live workspace it has git skip a tracked one.
+ * Decides on one path during the run. Returns its entry, or NULL if it is not to be hidden. In a
+ * live workspace it has git skip a tracked file.
  */
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path);
@@ -19,17 +28,15 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
 void hidden_text(const struct hidden *hidden, const struct hidden_file *file, struct buf *text);
 
 /*
- * At the start: decides on each of `paths`, a survey's `hidden` list and the remembered files. One
- * that is to be hidden gets an entry, an empty late mount and ignore.h. Left out are those that the
- * plan does not show, those of `show` and those whose content git holds; `blank` and `sources` are
- * hidden whatever their names. If git cannot answer, the file is hidden.
+ * At the start: calls hidden_set_decide on `paths`, which are the scan's `hidden` list and the
+ * remembered files. Each file that is hidden gets an empty late mount, and patterns for git.
  */
 MUST_USE bool hidden_cover(struct hidden *hidden, struct plan *plan, const struct strlist *paths,
                            struct error *err);
 /* Once the broker is ready: gives those mounts their text, and has git skip tracked files. */
 void hidden_fill(struct hidden *hidden, struct plan *plan, struct job *job, json_t *ready);
-/* Logs one line that names what is hidden, unless nothing is, and one for what git skips. */
+/* Logs one line that names the hidden files, if any, and one for the files that git skips. */
 void hidden_announce(const struct hidden *hidden, const struct plan *plan);
 
-/* Call it once the run's guard record is gone, so that git skips its files no longer. */
+/* Call it once the run's guard record is gone, so that git stops skipping the run's files. */
 void hidden_free(struct hidden *hidden);

@@ -38,8 +38,7 @@ static char *find_live_index(const struct plan *plan, const struct hidden_file *
     return is_live ? TAKE(repository.git_dir) : NULL;
 }
 
-/* Adds what `git ls-files OPTION` gives under each read-only mount in a tree that git can change.
- */
+/* Adds the paths of `git ls-files OPTION` under each read-only mount in a writable tree. */
 static void list_protected(const struct plan *plan, const char *option, struct strlist *paths)
 {
     for (size_t i = 0; plan->guards && i < plan->mount_count; i++) {
@@ -54,8 +53,8 @@ static void list_protected(const struct plan *plan, const char *option, struct s
 }
 
 /*
- * P8: git cannot replace a mount. It would say so and go on, and later commit the stand-in as an
- * edit. `added` gets the files that git did not skip before.
+ * P8: git cannot replace a mount. It would print a warning, go on, and later commit the stand-in as
+ * an edit. `added` gets the files that git did not skip before.
  */
 static bool skip_tracked(struct hidden *hidden, const struct plan *plan, struct strlist *added,
                          struct error *err)
@@ -124,7 +123,7 @@ static void skip_tracked_late(struct hidden *hidden, const struct plan *plan)
     AUTO_STRLIST struct strlist added = {0};
     struct error why;
 
-    /* The agent's git may have been frozen while it held the lock. Nothing else is tried again. */
+    /* The agent's git may have been frozen while it held the lock. Only that case is retried. */
     if (!skip_tracked(hidden, plan, &added, &why) && !has_locked_index(hidden, plan)) {
         log_line("warning: %s", why.text);
         hidden->is_index_behind = false;
@@ -146,7 +145,7 @@ void hidden_git_begin_run(struct hidden *hidden, struct plan *plan, struct job *
     AUTO_STRLIST struct strlist protected = {0};
     list_protected(plan, "--cached", &protected);
     for (size_t i = 0; i < protected.count; i++) {
-        /* One may lie in a `write` path inside, or be a submodule. */
+        /* Leave out a file in a `write` path below the mount, and a submodule. */
         if (!plan_lets_write(plan, protected.items[i]) &&
             !hidden_find(hidden, protected.items[i]) &&
             !S_ISDIR(version_at(protected.items[i]).mode))
@@ -170,7 +169,7 @@ void hidden_retry(struct hidden *hidden, const struct plan *plan)
         skip_tracked_late(hidden, plan);
 }
 
-/* A stand-in has been through no filter such as git-crypt's. */
+/* A stand-in has passed through no filter such as git-crypt's, so git sees it as an edit. */
 static bool looks_edited(const struct hidden_file *file, const struct repository *repository)
 {
     return !file->is_tracked || tracked_has_filter(repository, file->path);
@@ -188,7 +187,7 @@ bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, i
         const struct mount *over = plan_mount_over(plan, repository.git_dir);
         AUTO_BUF struct buf word = {0};
         text_add_shell(&word, span_of(files[i]->path));
-        /* P8: git sets no skip-worktree bit on such a file. */
+        /* P8: git cannot set the skip-worktree bit on a file with a conflict. */
         if (files[i]->is_unmerged && over &&
             (over->kind == MOUNT_COPY || plan_lets_write(plan, repository.git_dir)))
             return FAIL(err,
@@ -217,7 +216,7 @@ void hidden_review(const struct hidden *hidden, const struct plan *plan)
     if (!hidden->began)
         return;
     ignore_review(plan, files, hidden->began);
-    /* No bit can keep a checkout from adding a file to the index. */
+    /* No bit can keep a checkout from adding a new file to the index, so warn afterwards. */
     AUTO_STRLIST struct strlist deleted = {0};
     list_protected(plan, "--deleted", &deleted);
     for (size_t i = 0; i < deleted.count; i++) {

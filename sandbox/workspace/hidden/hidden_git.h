@@ -12,14 +12,13 @@ void hidden_git_begin_run(struct hidden *hidden, struct plan *plan, struct job *
 void hidden_git_update(struct hidden *hidden, const struct plan *plan, const char *real);
 /* Logs that git skips these paths, unless there are none. */
 void hidden_git_announce(const struct plan *plan, const struct strlist *paths);
-/* While `is_index_behind`, call this now and then with the sandbox running. It does not wait. */
+/* While `is_index_behind`, call this periodically with the sandbox running. It does not wait. */
 void hidden_retry(struct hidden *hidden, const struct plan *plan);
 
 /*
+ * Call it before the command starts in a private copy, whose first process is `init`. It has git
+ * there skip each tracked file whose stand-in looks like an edit, and ignore the untracked files.
  * It fails if git could commit the stand-in for a file with a merge conflict.
- *
- * Before the command starts in a private copy, whose first process is `init`: has git there skip
- * each tracked file whose stand-in it would take for an edit, and ignore the untracked ones.
  */
 MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,
                                   struct error *err);

@@ -17,7 +17,7 @@
 
 /* How many files the line at the start names. */
 #define NAMED_MAX 10
-/* The reason for which a file is remembered that git's settings include. */
+/* The stored reason for a file that git's settings include. */
 #define INCLUDED "included"
 #define OBJECT_NAME_MIN 40
 
@@ -73,7 +73,7 @@ static void add_all_real(struct table *set, const struct strlist *paths)
         add_real(set, paths->items[i]);
 }
 
-/* P7: an agent can replace a file that is shown with a link to one that is hidden. */
+/* The real path, unless it passes an agent's link (P7): that could lead to a hidden file. */
 static char *resolve_without_agent(const struct plan *plan, const char *path)
 {
     AUTO_STRLIST struct strlist links = {0};
@@ -85,8 +85,7 @@ static char *resolve_without_agent(const struct plan *plan, const char *path)
     return TAKE(real);
 }
 
-/* Such a link is shown itself: its name hides nothing, and another reason still hides its target.
- */
+/* If `path` is an agent's link, only the link is shown. Its target can still be hidden. */
 static char *resolve_shown(const struct plan *plan, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
@@ -142,14 +141,14 @@ static bool is_listed(const struct path_lists *lists, const char *real)
     return has(&lists->blank, real) || has(&lists->sources, real);
 }
 
-/* As a ref or a reflog does. */
+/* A ref and a reflog both start with an object id. */
 static bool starts_with_object_name(struct span text)
 {
     return span_take_while(&text, hex_is_digit).len >= OBJECT_NAME_MIN && text.len &&
            strchr(" \n", text.ptr[0]);
 }
 
-/* A branch may be named prod.env. By content, since an agent can move a real one among the refs. */
+/* A branch may be named prod.env. Check the content, as an agent can move a real .env there. */
 static bool is_git_ref(const char *real)
 {
     AUTO_BUF struct buf content = {0};
@@ -174,8 +173,8 @@ static bool is_in_package_tests(const char *real)
 }
 
 /*
- * Packages ship such files by mistake, and SSH keys for their tests. A mount on one would make
- * `npm ci` fail (P8), but an agent can move a real .env there, so the content decides.
+ * Packages ship such files by mistake, and SSH keys for their tests. A mount on one would make `npm
+ * ci` fail (P8). But an agent can move a real .env into a package, so the content decides.
  */
 static bool is_harmless_in_package(const char *real, enum name_kind kind)
 {
@@ -193,7 +192,7 @@ const struct mount *hidden_find_mask(const struct plan *plan, const char *real)
     return is_text && strcmp(mount->path, real) == 0 ? mount : NULL;
 }
 
-/* Whether the agent would see the host's file, were it not for a mask. */
+/* Whether the agent would see the host's file if no mask covered it. */
 static bool is_in_view(const struct hidden *hidden, const struct plan *plan, const char *real,
                        bool is_requested)
 {
@@ -201,7 +200,7 @@ static bool is_in_view(const struct hidden *hidden, const struct plan *plan, con
            (hidden_find_mask(plan, real) && (is_requested || hidden_find(hidden, real)));
 }
 
-/* What the name of `path`, which leads to `real`, makes of that file. */
+/* The kind that the name of `path` gives to its target `real`, unless an exception applies. */
 static enum name_kind kind_by_name(const struct path_lists *lists, const char *path,
                                    const char *real)
 {
@@ -221,7 +220,7 @@ static enum name_kind kind_by_record(const struct hidden *hidden, const struct p
                                                                               : NAME_ORDINARY;
 }
 
-/* How `path`, which leads to `real`, is to be hidden if git does not hold it. */
+/* The kind as which `real`, the target of `path`, is hidden if git does not hold it. */
 static enum name_kind choose_kind(const struct hidden *hidden, const struct path_lists *lists,
                                   const struct plan *plan, const char *path, const char *real)
 {
@@ -230,7 +229,7 @@ static enum name_kind choose_kind(const struct hidden *hidden, const struct path
     if (stat(real, &status) < 0 || !S_ISREG(status.st_mode) ||
         !is_in_view(hidden, plan, real, is_listed(lists, real)))
         return NAME_ORDINARY;
-    /* All of a `file:` source is the secret, even a part that reads like a key. */
+    /* All of a `file:` source is secret, even a part that looks like a key. */
     if (is_listed(lists, real))
         return has(&lists->dotenv_sources, real) && !has(&lists->blank, real) ? NAME_DOTENV
                                                                               : NAME_CREDENTIAL;
@@ -238,7 +237,7 @@ static enum name_kind choose_kind(const struct hidden *hidden, const struct path
                ?: kind_by_name(lists, real, real) ?: kind_by_record(hidden, lists, real);
 }
 
-/* Whether its name might not hide it in another directory, as among a package's tests or refs. */
+/* Whether a move could unhide the file, as a move among a package's tests or git's refs can. */
 static bool depends_on_place(const char *real)
 {
     AUTO_BUF struct buf content = {0};
@@ -246,7 +245,7 @@ static bool depends_on_place(const char *real)
            (tree_read_small(real, &content) && starts_with_object_name(buf_span(&content)));
 }
 
-/* Records those of `paths` that are hidden for more than their names, and forgets the shown. */
+/* Remembers each of `paths` that is hidden for more than its name, and forgets the shown ones. */
 static bool remember(struct hidden *hidden, const struct path_lists *lists,
                      const struct strlist *paths, struct error *err)
 {
@@ -287,7 +286,7 @@ static bool is_open_to_other_run(const struct hidden *hidden, const struct plan 
     if (state)
         guard_record_list(state, &records);
     for (size_t i = 0; i < records.count; i++) {
-        /* A run that has stored none has no agent yet, and may be about to take its lock. */
+        /* A run without a saved record has no agent yet, and may be about to take its lock. */
         if (!tree_has(records.items[i], "record") ||
             (plan->guards && strcmp(records.items[i], plan->guards->directory) == 0))
             continue;
@@ -299,14 +298,14 @@ static bool is_open_to_other_run(const struct hidden *hidden, const struct plan 
     return false;
 }
 
-/* `file` has an entry by its name. This takes it back, or completes it. */
+/* Completes the file's entry with git's answer, or removes the entry if git holds the content. */
 static void use_git_state(struct hidden *hidden, const struct path_lists *lists,
                           const struct plan *plan, struct tracked *tracked)
 {
     struct hidden_file *file = table_get(&hidden->files, span_of(tracked->path));
     bool is_blank = has(&lists->blank, file->path);
 
-    /* P1: forged stages could list guesses, and learn which lines the file has. */
+    /* P1: an agent could forge stages that list guesses, and learn which lines the file has. */
     if (tracked->is_unmerged &&
         (file->was_merged || is_open_to_other_run(hidden, plan, tracked->top))) {
         tracked->is_unchanged = false;
@@ -368,7 +367,7 @@ bool hidden_set_decide(struct hidden *hidden, const struct plan *plan, const str
     return remember(hidden, &lists, paths, err);
 }
 
-/* The agent reads such a file without its credentials, so its entry is reviewed too (untrack.h). */
+/* The agent sees such a file without its credentials, so index_repair.h checks it too. */
 static void add_include(struct hidden *hidden, const struct plan *plan, const char *path)
 {
     AUTO(tracked_free) struct tracked tracked = {path};
@@ -383,8 +382,7 @@ static void add_include(struct hidden *hidden, const struct plan *plan, const ch
     hidden_file_free(table_put(&hidden->includes, span_of(path), file));
 }
 
-/* P7: only an include marks such a file, and an agent can close the directory that has the include.
- */
+/* P7: only an include identifies such a file, and an agent can make the include unreadable. */
 bool hidden_set_add_includes(struct hidden *hidden, const struct plan *plan, struct error *err)
 {
     AUTO_FREE struct remembered_file *files = NULL;

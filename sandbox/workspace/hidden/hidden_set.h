@@ -15,21 +15,21 @@ struct hidden_file {
     char *path; /* absolute, with no link in it: a link with a hidden name hides its target */
     char *top;  /* of the repository that it lies in, or NULL */
     enum name_kind kind;
-    bool is_remembered; /* nothing but an earlier run hides it */
+    bool is_remembered; /* it is hidden only because an earlier run hid it */
     bool is_in_index, is_unmerged;
     bool was_untracked;   /* the index lacked it when it was first hidden in this run */
-    bool was_merged;      /* it was hidden with no conflict, so the agent can have forged one */
-    bool is_tracked;      /* git has another version of it, which stands in */
+    bool was_merged;      /* it had no conflict when hidden, so a conflict may be forged */
+    bool is_tracked;      /* git has another version, which serves as the stand-in */
     struct buf committed; /* that version */
 };
 
 /* A zeroed struct hides by name alone, and knows no placeholder. */
 struct hidden {
     /* Absolute paths, which the caller adds before anything else. */
-    struct strlist show;    /* the user wants these read as they are */
-    struct strlist blank;   /* and these empty */
-    struct strlist sources; /* secrets are read from these */
-    struct strlist configs; /* real paths of repositories' config files, which guards.h masks */
+    struct strlist show;          /* the user wants these read as they are */
+    struct strlist blank;         /* and these empty */
+    struct strlist sources;       /* secrets are read from these */
+    struct strlist configs;       /* real paths of git's config files, which guard_config.h masks */
     struct remembered remembered; /* the caller loads it */
 
     const struct policy *policy; /* borrowed */
@@ -37,12 +37,12 @@ struct hidden {
     struct table files;          /* by path */
     struct table includes;       /* the same for the `configs` with credentials that git lacks */
     struct buf ignored;          /* `files`, as patterns for git */
-    struct strlist lists;        /* .gitignore files that have a stand-in too (ignore.h) */
+    struct strlist lists;        /* the .gitignore files that ignore_lists.h has extended */
     struct strlist protected;    /* the tracked files of `protect` paths, which git skips too */
     time_t began;
     struct strlist skipped; /* the files that git skips for this run (skip_worktree.h) */
-    char *state;            /* where those are recorded, once there have been any */
-    bool is_index_behind;   /* git's lock kept that from being brought up to date */
+    char *state;            /* the state directory, once any file has been skipped */
+    bool is_index_behind;   /* git's lock kept `skipped` from being brought up to date */
 };
 
 /*
@@ -57,7 +57,7 @@ MUST_USE bool hidden_set_add_includes(struct hidden *hidden, const struct plan *
                                       struct error *err);
 /* The entries, shallowest first and followed by NULL. For mem_free. */
 ALLOCATES const struct hidden_file **hidden_set_list(const struct hidden *hidden);
-/* The entry for a real path, or NULL. It lasts until that path is decided on again. */
+/* The entry for a real path, or NULL. It is valid until that path is decided on again. */
 const struct hidden_file *hidden_find(const struct hidden *hidden, const char *path);
 
 /* Whether `show` names the file or link at `path`, whose directory is real. */

@@ -14,14 +14,13 @@
 #include "sandbox/git/index_edit.h"
 #include "sandbox/git/tracked.h"
 
-/* Where git looks, under the home directory, unless core.excludesFile is set. */
+/* Git's global ignore list, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
 #define GITIGNORE ".gitignore"
-/* A list with lines of ours ignores itself, in case git does not track it yet. */
+/* A list that we extend ignores itself, in case git does not track it yet. */
 #define OWN_PATTERN "/" GITIGNORE
 
-/* A pattern of gitignore(5) for this path if it starts with a slash, or else for this name
- * anywhere. */
+/* Adds a gitignore(5) pattern: for a path if it starts with a slash, else for a name anywhere. */
 static void add_pattern(struct buf *lines, const char *path)
 {
     for (const char *c = path; *c; c++) {
@@ -41,7 +40,7 @@ static void add_pattern(struct buf *lines, const char *path)
 static bool can_move(const struct plan *plan, const struct hidden_file *file)
 {
     AUTO_FREE char *directory = path_parent(file->path);
-    /* A private copy is read-only so far. */
+    /* A private copy is still read-only in the plan at this point, so test for the workspace. */
     bool is_writable = plan_lets_write(plan, directory) ||
                        path_is_within(directory, plan->directory) ||
                        (file->top && path_is_within(plan->directory, file->top));
@@ -79,7 +78,7 @@ static bool sets_excludes_file(const char *directory, const char *name)
            git_config_get(&config, "core.excludesfile");
 }
 
-/* Mounts a list that has these patterns after its own. */
+/* Mounts a copy of the list at `path` with these patterns added. */
 static const struct mount *extend_list(struct plan *plan, const char *path,
                                        const char *const *patterns)
 {
@@ -99,9 +98,7 @@ static const struct mount *extend_list(struct plan *plan, const char *path,
     return plan_mount_over(plan, path);
 }
 
-/* Only where git reads no global list of ours, since this mount keeps the agent from editing the
- * file.
- */
+/* Used only where git reads no global list of ours, as the mount keeps the agent from edits. */
 static const struct mount *exclude_in_repository(struct plan *plan, const struct hidden_file *file,
                                                  bool is_needed)
 {
@@ -137,7 +134,7 @@ static bool may_include(const char *directory, const char *list, const char *nam
     return false;
 }
 
-/* The list whose `!` pattern has git add the untracked file, for mem_free; or NULL. */
+/* The list whose `!` pattern would make git add the untracked file, for mem_free; or NULL. */
 static char *find_including_list(const struct hidden_file *file)
 {
     AUTO_REPOSITORY struct repository repository = {0};
@@ -158,7 +155,7 @@ static char *find_including_list(const struct hidden_file *file)
         .timeout_seconds = TRACKED_SECONDS};
     if (!is_likely || !git_query(&call, &answer))
         return NULL;
-    /* The list, the line's number, the pattern and the path. */
+    /* The answer has the list, the line's number, the pattern and the path. */
     struct span rest = buf_span(&answer);
     AUTO_FREE char *list = span_dup(span_take_until(&rest, 0));
     span_take_until(&rest, 0);
@@ -213,7 +210,7 @@ bool ignore_add_to_copy(const struct plan *plan, int init, const struct reposito
     add_pattern(&lines, pattern_in(plan, file, list));
     add_pattern(&lines, OWN_PATTERN);
     announce_list(file, list);
-    /* A mount, since a mask would be a file of the copy, and could be applied with these lines. */
+    /* Use a mount. A mask would be a file of the copy, and could be applied with our lines. */
     const struct mount mount = {MOUNT_TEXT, list, (char *)buf_text(&lines), .is_late = true};
     return late_mount(init, &mount, 1, err) && index_skip_in_copy(repository, root, list, err);
 }
@@ -279,7 +276,7 @@ static bool is_in_stash(const struct repository *repository, const char *name)
 
 void ignore_review(const struct plan *plan, const struct hidden_file *const *files, time_t began)
 {
-    AUTO_STRLIST struct strlist stashes = {0}; /* the repositories whose stash was spoken of */
+    AUTO_STRLIST struct strlist stashes = {0}; /* the repositories that were reported */
 
     for (; *files; files++) {
         const struct hidden_file *file = *files;

@@ -14,22 +14,22 @@
 #include "sandbox/git/tracked.h"
 
 /*
- * In the directory of the run's record: "INODE PATH" and "TOP" for each file, each with a NUL. A T
- * comes first for a tracked file.
+ * In the directory of the run's record: "INODE PATH" and "TOP" for each file, each with a NUL. A
+ * tracked file starts with a T.
  */
 #define RECORD "untracked"
 #define RECORD_MAX (256 * MIB)
 /* In the state directory. Each file has FORMAT, a top, and the fields of each item, with NULs. */
 #define REPAIRS "index-repairs"
 #define FORMAT "postern-index-repair 1"
-/* Stands for an entry at the start that cannot be read. In doubt it had the user's bit (P1). */
+/* P1: stands for an entry that cannot be read. Assume that it had the user's bit. */
 #define UNKNOWN_ENTRY "S 0\n"
 
 /* A name under which the index could have a hidden file. */
 struct repair_item {
     char *name, *path; /* the name may be that of a directory above the file */
     char *old_name;    /* at the start; "" if it was not tracked */
-    struct buf before; /* its entries then, as git_index.h has them */
+    struct buf before; /* its entries at the start, in the form of git_index.h */
     struct buf now;
 };
 
@@ -103,7 +103,7 @@ static void add_to_group(struct repair_search *search, struct repository *reposi
         table_put(&search->groups, span_of(group->repository.top), group);
     }
     add_item(group, span_of(name), span_of(path), span_of(tracked_as ?: ""));
-    /* With an entry for a directory above the file, git may add all that is in it. */
+    /* With an entry for a parent directory, git may add all the files in it. */
     for (char *slash; !tracked_as && (slash = strrchr(name, '/'));) {
         *slash = '\0';
         add_item(group, span_of(name), span_of(path), SPAN(""));
@@ -121,7 +121,7 @@ static void add_if_broken(struct repair_search *search, const char *path, const 
     add_to_group(search, &repository, path, tracked_as);
 }
 
-/* Each repository up to `top` counts, since the agent can have made those that are nearer. */
+/* Checks each repository up to `top`, because the agent can have created the nearer ones. */
 static void add_file(struct repair_search *search, const char *path, const char *top,
                      const char *tracked_as)
 {
@@ -153,7 +153,7 @@ static bool is_users_entry(const char *path)
     return file.is_unchanged && !file.is_unmerged;
 }
 
-/* Fills `now` in each of `items`, or `before` from the index at `saved`. */
+/* Fills `now` in each of `items`; or, if `saved` is set, `before` from that index. */
 static bool list_entries(const struct repository *repository, struct table *items,
                          const char *saved, struct error *err)
 {
@@ -242,7 +242,7 @@ static char *choose_entries(const struct repair_group *group, const struct repai
     }
     if (has_conflict(now) && span_equal(now, before))
         return NULL;
-    /* P8: not the entry from the start, since commits may have followed it. */
+    /* P8: prefer HEAD's entry to the one from the start, because commits may have followed. */
     if (has_conflict(now))
         return has_conflict(before) ? span_dup(before) : entry_in_head(group, item);
     if (!has_bit(before))
@@ -393,7 +393,7 @@ static bool retry(const char *path, const struct plan *plan, struct error *err)
         buf_add(&item->before, span_take_until(&rest, 0));
         is_shown |= plan && plan_shows(plan, item->path);
     }
-    /* Without `.git` there is nothing to refuse, but it may only have been moved away. */
+    /* Do not refuse the run if `.git` is missing. Keep the repair, as `.git` may come back. */
     bool has_git = access(git, F_OK) == 0 || errno != ENOENT;
     if (repository_at(&group->repository, top))
         is_done = repair(group, err);

@@ -1,19 +1,18 @@
 /*
- * An agent can put a hidden file in git's index, as with `git add -N -f .env`. The user's next
- * `git commit -a` would then commit the real file (P1), so the end of a live run takes it out.
- * It also undoes a merge conflict on a hidden file, which the agent can forge, and sets again a
- * skip-worktree or assume-unchanged bit of the user's. What fails waits in STATE/index-repairs.
+ * An agent can put a hidden file in git's index, as with `git add -N -f .env`. The user's next `git
+ * commit -a` would then commit the real file (P1), so the end of a live run removes the entry. It
+ * also undoes a merge conflict on a hidden file, which the agent can forge, and restores the user's
+ * skip-worktree or assume-unchanged bit. A repair that fails waits in STATE/index-repairs.
  */
 #pragma once
 
 #include "sandbox/workspace/guard/guard_record.h"
 #include "sandbox/workspace/hidden/hidden_set.h"
 
-/* Stores `files`, which end with NULL, and which of them are untracked. It outlasts a kill. */
+/* Stores `files`, which end with NULL, and which of them are untracked, to outlast a kill. */
 MUST_USE bool index_repair_record(const struct guard_record *guards,
                                   const struct hidden_file *const *files, struct error *err);
-/* `named` are the files with hidden names at the end, since a directory may have been renamed. */
+/* `named` has the files with hidden names at the end, because a directory may have been renamed. */
 void index_repair_review(const struct guard_record *guards, const struct strlist *named);
-/* Repeats the repairs that failed. It fails while one is left for a file that the plan, if any,
- * shows. */
+/* Retries the failed repairs. It fails if one is left for a file that `plan`, if any, shows. */
 MUST_USE bool index_repair_retry(const char *state, const struct plan *plan, struct error *err);

@@ -77,7 +77,7 @@ bool remembered_has_name(const struct remembered *remembered, const char *name)
     return remembered->names.count && table_get(&remembered->names, span_of(name));
 }
 
-/* A device can have another number after a restart. */
+/* The device is not compared, because its number can change at a restart. */
 static bool is_same_inode(struct file_id a, struct file_id b)
 {
     return a.inode == b.inode && a.born == b.born;
@@ -110,7 +110,7 @@ static void change(struct remembered *remembered, struct remembered_file file)
 {
     const struct remembered_file *old = remembered_find(remembered, file.path);
     if (file.kind) {
-        /* A later link may be an agent's, under a name that the user shows. */
+        /* Keep the first reason: a later link may be an agent's, with a name that is shown. */
         file.reason = old ? old->reason : file.reason;
         add(remembered, file);
         return;

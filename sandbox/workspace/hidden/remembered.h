@@ -1,10 +1,11 @@
 /*
  * The files that were hidden for more than their own names: for a link, their directory or an
- * include. An agent can take such a reason away, so the files stay hidden until the user shows them
+ * include. An agent can remove such a reason, so the files stay hidden until the user shows them
  * (P7).
  *
- * STATE/hidden lists them. A file is known by its path, which outlasts an editor's save, and by its
- * name and inode, which outlast the renaming of a directory. No agent can rename the file itself.
+ * STATE/hidden lists them. A file is recognized by its path, which outlasts an editor's save, or by
+ * its name and inode, which outlast the renaming of a directory. No agent can rename the file
+ * itself.
  */
 #pragma once
 
@@ -15,7 +16,7 @@
 
 struct remembered_file {
     char *path;   /* real */
-    char *reason; /* the path whose name hid it first: a link, or its own */
+    char *reason; /* the path whose name first hid the file: a link, or its own */
     enum name_kind kind;
     struct file_id id;
 };
@@ -26,14 +27,13 @@ struct remembered {
     struct table names; /* the last component of each */
 };
 
-/* Fills a zeroed struct. */
 MUST_USE bool remembered_load(struct remembered *remembered, const char *state, struct error *err);
-/* Whether a file of this name can be one of them. It is fast. */
+/* A fast test of whether a file with this name can be remembered. */
 bool remembered_has_name(const struct remembered *remembered, const char *name);
-/* NULL if the file at the real path is none of them. */
+/* NULL if the file at the real path is not remembered. */
 const struct remembered_file *remembered_find(const struct remembered *remembered,
                                               const char *path);
-/* Adds `files` to the record, or takes out those that are NAME_ORDINARY. Other runs share it. */
+/* Adds `files` to the record, which all runs share, or removes those that are NAME_ORDINARY. */
 MUST_USE bool remembered_update(struct remembered *remembered, const struct remembered_file *files,
                                 size_t count, struct error *err);
 void remembered_free(struct remembered *remembered);

@@ -26,58 +26,57 @@
 /* These letters are stored. */
 enum index_bit {
     BIT_SKIP = 'S',
-    /* In a sparse checkout git sets and clears skip-worktree itself. This one does nearly as much.
-     */
+    /* For a sparse checkout, in which git sets and clears skip-worktree by itself. */
     BIT_ASSUME = 'A',
     /*
-     * The index has no entry to put a bit on. The file is not ignored on the host either, since a
-     * checkout overwrites an ignored file, with any edit of the user's.
+     * The index has no entry for the file. It is not ignored on the host either, because a checkout
+     * overwrites an ignored file, including the user's edits.
      */
     BIT_NONE = 'N',
 };
 
-/* One owner's need for one bit. */
+/* A run or a copy, the owner, needs one bit on one path. */
 struct skip_request {
     char *owner; /* the directory of the run's record, or of the copy */
     char *top, *path;
     enum index_bit bit;
     bool is_for_copy;
-    char *id;            /* for a copy: of the blob that the index had */
+    char *id;            /* for a copy: the blob that the index had */
     struct version host; /* the user's file */
 
     bool is_new, is_wanted;
-    bool is_deletion; /* for a new one */
-    char *source;     /* for a new one: the copy's regular file, or NULL */
+    bool is_deletion; /* only for a new request */
+    char *source;     /* for a new request: the copy's regular file, or NULL */
     bool is_revealed; /* its bit is cleared, and git sees a modification */
 };
 
-/* What git says of a path. */
+/* The state of a path in git. */
 struct skip_entry {
     char *id; /* NULL if the index lacks it */
     char *mode;
     bool has_skip, has_assume, is_unmerged, is_modified, is_untracked;
-    bool has_times;                    /* of the file in which git last saw this content */
+    bool has_times;                    /* the index has cached times for the file */
     bool is_behind;                    /* a copy's work has moved the entry past the user's file */
-    const struct skip_request *set_by; /* a stored mark, so that the bit is ours */
+    const struct skip_request *set_by; /* a stored request, which proves that the bit is ours */
     bool is_needed;
 };
 
-/* The marks of one repository. */
+/* The requests of one repository. */
 struct skip_group {
     struct repository repository; /* zeroed if it is gone */
     struct skip_request **requests;
     size_t count;
     struct table entries; /* by path */
     struct index_editor editor;
-    const struct copy *copy; /* whose marks are new, or NULL */
+    const struct copy *copy; /* the owner of the new requests, or NULL */
     bool needs_update, has_failed;
     struct error error; /* if `has_failed`; a thread cannot return it */
 };
 
 struct skip_update {
     const char *state;
-    const char *owner;               /* whose marks the new ones replace, or NULL */
-    const struct guard_record *near; /* marks in its roots are checked against the index; or NULL */
+    const char *owner;               /* the new requests replace this owner's; or NULL */
+    const struct guard_record *near; /* check the requests in its roots; or NULL */
     const struct copy *copy;         /* the owner, if that is a copy */
     struct skip_request **requests;
     size_t count;
@@ -171,7 +170,7 @@ static bool load(struct skip_update *update, const char *path, struct buf *text,
                 path);
 }
 
-/* An old mark that is not wanted stays until its bit is known to be clear. */
+/* An unwanted old request stays in the record until its bit is known to be clear. */
 static bool save(const struct skip_update *update, const char *path, bool is_written,
                  struct buf *stored, struct error *err)
 {
@@ -198,7 +197,7 @@ static bool save(const struct skip_update *update, const char *path, bool is_wri
                           : unlink(path) == 0 || FAIL_ERRNO(err, "cannot remove %s", path);
 }
 
-/* Git. These run in a thread for each repository. */
+/* Reading and writing the index. These run in a thread for each repository. */
 
 static bool run_git(struct skip_group *group, const char *const *arguments, struct buf *out)
 {
@@ -251,7 +250,7 @@ static bool is_lost(const struct skip_group *group, const struct skip_request *r
     return !request->is_new && request->bit != BIT_NONE && !entry_of(group, request)->id;
 }
 
-/* Git does not look at a file whose entry has a bit. */
+/* Fills is_modified and is_untracked. Git does not look at a file whose entry has a bit. */
 static bool compare_files(struct skip_group *group)
 {
     AUTO_BUF struct buf out = {0};
@@ -266,7 +265,7 @@ static bool compare_files(struct skip_group *group)
     return true;
 }
 
-/* `git mv` of a directory takes the bit along, so the mark must follow its file. */
+/* `git mv` of a directory takes the bit along, so the request must follow its file. */
 static bool follow_moved(struct skip_group *group)
 {
     AUTO_BUF struct buf out = {0};
@@ -299,7 +298,7 @@ static bool has_blob_of(struct skip_group *group, const struct skip_entry *entry
            span_starts_with(buf_span(&id), span_of(entry->id));
 }
 
-/* `before` is the entry in the saved index. An edit of the user's must stay in git's sight. */
+/* `before` is the entry in the saved index. Git must keep seeing an edit by the user. */
 static bool is_behind(struct skip_group *group, const struct skip_request *request,
                       const struct skip_entry *before)
 {
@@ -308,7 +307,7 @@ static bool is_behind(struct skip_group *group, const struct skip_request *reque
     REQUIRE(entry->id && (entry->is_modified || entry->has_skip || entry->has_assume));
     REQUIRE(!before->id || strcmp(before->id, entry->id) != 0 ||
             strcmp(before->mode, entry->mode) != 0);
-    /* Around a private copy's runs, the user and other applies change the index and files too. */
+    /* Between a private copy's runs, the user and other applies change the index too. */
     return group->copy->kind == COPY_HELD ||
            (before->id ? !before->is_modified : !request->host.mode) ||
            has_blob_of(group, entry, request->source);
@@ -415,7 +414,7 @@ static void write_index(void *pointer)
         group->requests[i]->is_revealed &= entry_of(group, group->requests[i])->is_modified;
 }
 
-/* Which marks are wanted. */
+/* Deciding which requests are wanted. */
 
 static bool is_replaced(const struct skip_update *update, const struct skip_request *request)
 {
@@ -428,7 +427,7 @@ static bool is_near(const struct guard_record *run, const struct skip_request *r
                    path_is_within(run->workspace, request->top));
 }
 
-/* A file that has changed has been applied, checked out, or edited; and git must see an edit. */
+/* A file that has changed was applied, checked out or edited, and git must see an edit. */
 static bool is_current(const struct skip_request *request)
 {
     struct version present = version_at(request->path);
@@ -518,7 +517,7 @@ static void add_name(struct strlist *names, const struct skip_request *request)
     strlist_take(names, here ? path_relative(here, request->path) : mem_strdup(request->path));
 }
 
-/* Replaces the text. One more name is no longer than "and 1 more". */
+/* Replaces the text. One more name takes no more room than "and 1 more". */
 static const char *format_names(struct buf *text, const struct strlist *names)
 {
     buf_clear(text);
@@ -563,7 +562,7 @@ static void announce(const struct skip_update *update, const char *owner)
                  basename(owner), format_names(&text, &deleted));
 }
 
-/* Makes the record and the indexes agree with what is wanted. `update` has the new marks. */
+/* Updates the record and the indexes to the wanted requests. `update` has the new requests. */
 static bool synchronize(struct skip_update *update, struct error *err)
 {
     AUTO_FREE char *path = path_join(update->state, RECORD);

@@ -1,12 +1,12 @@
 /*
- * Keeps git from committing a file that Postern has kept at another version than the index's (P8):
- * a stand-in, or the user's old file while the agent's change to it is not applied. With the
- * skip-worktree bit on its index entry, git takes the file for unchanged, and refuses whole to
- * check out or merge another version over it.
+ * P8: keeps git from committing a file that Postern has kept at another version than the index's: a
+ * stand-in, or the user's old file while the agent's change to it is not applied. With the
+ * skip-worktree bit on its entry, git treats the file as unchanged, and refuses a whole checkout or
+ * merge that would replace it.
  *
  * STATE/skip-worktree lists each bit before it is set, with the run or copy that needs it. A bit is
- * cleared once nothing needs it, and one that the user set is never touched. What cannot be done is
- * logged, and tried again by the next call.
+ * cleared once nothing needs it, and a bit that the user set is never touched. A failure is logged,
+ * and the next call tries again.
  */
 #pragma once
 
@@ -14,8 +14,8 @@
 #include "sandbox/workspace/guard/guard_record.h"
 
 /*
- * Has git skip exactly these real paths for as long as the run's record exists. `skipped` gets
- * those for which that is Postern's doing. It logs no failure, which is likely git's lock.
+ * Has git skip exactly these real paths for as long as the run's record exists. `skipped` gets the
+ * paths whose bit Postern set. It does not log a failure, whose usual cause is git's lock.
  */
 MUST_USE bool skip_worktree_for_run(const struct guard_record *guards, const struct strlist *paths,
                                     struct strlist *skipped, struct error *err);
@@ -34,8 +34,8 @@ void skip_worktree_release(const struct copy *copy);
 void skip_worktree_update(const char *state);
 
 /*
- * The same at the start of a run, which also logs what git still skips in the run's roots for a
- * copy. `deleted` gets the untracked files there whose deletion is not applied. It saves the
- * indexes of the run's repositories.
+ * The same at the start of a run. It also saves the indexes of the run's repositories, and logs the
+ * files in the run's roots that git still skips for a copy. `deleted` gets the untracked files
+ * there whose deletion is not applied.
  */
 void skip_worktree_begin_run(const struct guard_record *guards, struct strlist *deleted);

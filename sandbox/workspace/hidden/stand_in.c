@@ -11,7 +11,7 @@
 #define KEY_LENGTH_MAX 128
 /* A longer word in an .npmrc may be a token. */
 #define WORD_LENGTH_MAX 32
-/* And so may one of this length that reads like no name. */
+/* So may a word of this length that does not look like a name. */
 #define TOKEN_LENGTH_MIN 16
 
 static bool is_among(struct span word, const char *const *list)
@@ -80,7 +80,7 @@ static bool is_padding(char c)
     return c == '=';
 }
 
-/* What the lines so far say about those to come. */
+/* The state that earlier lines leave for the next line. */
 struct dotenv_state {
     bool is_doubtful;  /* a line was not understood, so a value may have gone on past its end */
     bool is_continued; /* the last line ended with a backslash */
@@ -118,7 +118,7 @@ static bool is_before_terminator(char c)
     return strchr("-\"'\\ ", c);
 }
 
-/* Reads a line that the dotenv reader doubts as a shell would, to see where its value ends. */
+/* Reads a doubtful line as a shell would, to find where its value ends. */
 static void follow_shell(struct dotenv_state *state, struct span line)
 {
     for (bool is_word_start = true; line.len;) {
@@ -194,7 +194,7 @@ bool stand_in_for_dotenv(struct buf *out, struct span text,
 
     if (!dotenv_open(&dotenv, text, &ignored))
         return true;
-    /* No comment is kept: it is where the previous key goes. */
+    /* No comment is kept, because people keep their previous key in one. */
     bool withholds = span_contains(dotenv.rest, '#');
     for (; dotenv_next(&dotenv); follow(&state, &dotenv)) {
         struct span key = dotenv.key, value = buf_span(&dotenv.value);
@@ -244,7 +244,7 @@ static bool has_token_in_host(struct span host)
     return false;
 }
 
-/* Some registries take the token as a part of the path, and any takes it before an @. */
+/* Some registries take the token as a part of the path, and all take it before an "@". */
 static bool is_public_url(struct span url)
 {
     if (!span_take_prefix(&url, SPAN("https:")))
@@ -312,7 +312,7 @@ static struct span unquote(struct span value)
     return is_quoted ? span_make(value.ptr + 1, value.len - 2) : value;
 }
 
-/* Whether the line holds nothing more than what is added for it. */
+/* Adds the harmless part of the line. Returns false if anything was left out. */
 static bool add_npm_line(struct buf *out, struct span line,
                          const struct stand_in_placeholders *placeholders)
 {
@@ -327,8 +327,8 @@ static bool add_npm_line(struct buf *out, struct span line,
     bool is_kept = is_reference(value) || is_npm_choice(key, value) ||
                    (is_registry ? is_public_url(value) : is_plain(key, value));
     /*
-     * Without its registry, npm would quietly take a public package of the same name. But a
-     * token that does not work would override the one that the policy puts in ~/.npmrc.
+     * A registry always gets a line: without it, npm would silently take a public package of the
+     * same name. A hidden token gets none, as it would override the policy's token in ~/.npmrc.
      */
     if (is_kept || placeholder || is_registry)
         buf_printf(out, "%.*s=%.*s\n", SPAN_ARGS(key),

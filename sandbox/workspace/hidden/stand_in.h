@@ -1,6 +1,6 @@
 /*
- * The text that stands in for a hidden dotenv file or .npmrc. It is written afresh from the parts
- * that are known to be harmless, so a line that is not understood is left out, never copied (P1).
+ * P1: writes the text that stands in for a hidden dotenv file or .npmrc. The text is built from the
+ * parts that are known to be harmless, so a line that is not understood is left out, never copied.
  */
 #pragma once
 
@@ -11,12 +11,10 @@
 /* The values of both are borrowed strings. A zeroed struct has none. */
 struct stand_in_placeholders {
     struct table by_secret;
-    struct table by_name; /* of a variable, for secrets that are not there to compare with */
+    struct table by_name; /* by variable name, for secrets that only the broker can read */
 };
 
-/*
- * Each adds the stand-in for `text`, and says whether anything that it left out could be a secret.
- */
+/* Each adds the stand-in for `text`, and returns whether it left out a possible secret. */
 bool stand_in_for_dotenv(struct buf *out, struct span text,
                          const struct stand_in_placeholders *placeholders);
 bool stand_in_for_npmrc(struct buf *out, struct span text,

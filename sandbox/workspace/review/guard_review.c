@@ -14,7 +14,7 @@
 #include "sandbox/workspace/review/review_config.h"
 #include "sandbox/workspace/review/review_host.h"
 
-/* After its last heartbeat, a run is taken to have lived for this long. */
+/* A run that was killed is assumed to have lived this long after its last heartbeat. */
 #define DEATH_MARGIN_SECONDS (6 * GUARD_HEARTBEAT_SECONDS)
 
 static bool overlaps(const struct strlist *names, const char *name)
@@ -27,7 +27,7 @@ static bool overlaps(const struct strlist *names, const char *name)
     return false;
 }
 
-/* Where the user's version is: the agent may have renamed a directory above it. */
+/* The present path of the user's version: the agent may have renamed a parent directory. */
 static const char *present_path(const struct review *review, const struct guard *guard)
 {
     const struct strlist *found = &review->scan.runnable;
@@ -75,8 +75,8 @@ static bool hold_private(struct review *review, const struct guard *guard, const
 }
 
 /*
- * A path has one held version, so this one has all that either side wrote: what the review took
- * out of the host's config, and what the agent changed in its copy.
+ * A path has only one held version, so this one combines both sides' changes: the settings that the
+ * review removed from the host's config, and the agent's changes to its private copy.
  */
 static bool hold_unfiltered(struct review *review, const struct guard *guard, const char *private,
                             struct error *err)
@@ -166,8 +166,7 @@ static char *review_locked(struct guard_record *guards, time_t died)
 char *guard_review_run(struct guard_record *guards)
 {
     struct error why;
-    /* Without the lock another run may start on a half-restored tree, but that is the lesser harm.
-     */
+    /* Go on without the lock: skipping the review is worse than a run that starts meanwhile. */
     AUTO_FD int lock = guard_record_lock_all(guards->state, &why);
     if (lock < 0)
         log_line("warning: %s", why.text);

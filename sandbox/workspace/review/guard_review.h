@@ -1,7 +1,14 @@
 /*
- * The end of a live run (P7). Harmless git settings are merged back. Whatever else the agent did to
- * guarded files is held in a copy for `postern workspace apply`, and the host has the user's
- * version again. Nothing is deleted: what cannot be held stays beside its place, renamed.
+ * P7: reviews a live run at its end. Harmless git settings are merged back. The agent's other
+ * changes to guarded files are held in a copy for `postern workspace apply`, and the user's
+ * versions are restored. Nothing is deleted: a file that cannot be held stays beside its place,
+ * renamed.
+ *
+ *   review_hold     holds one change, and restores the user's version
+ *   review_config   merges or holds git's config files
+ *   review_host     searches the host for files that the agent planted, changed or removed
+ *   outer_changes   reports the changes to the outer tree
+ *   guard_review    runs those, and compares the private copies
  */
 #pragma once
 
@@ -11,10 +18,9 @@
 #define GUARD_HEARTBEAT_SECONDS 5
 
 /*
- * Reviews a run whose sandbox is dead, logs what it did, and removes the record. Returns the name
- * of the copy with the held changes, for mem_free, or NULL if there are none.
+ * Reviews a run whose sandbox is dead, logs the result, and removes the record. Returns the name of
+ * the copy with the held changes, for mem_free, or NULL if there are none.
  */
 char *guard_review_run(struct guard_record *guards);
-/* The same for each run in the state directory that was killed. It logs how to apply their changes.
- */
+/* The same for each killed run in the state directory. It logs how to apply their changes. */
 MUST_USE bool guard_review_abandoned(const char *state, struct error *err);

@@ -30,7 +30,7 @@ static void report_change(const struct copy *copy, const struct change *change, 
                  change->is_guarded ? ", guarded" : "");
 }
 
-/* Whether there was anything to name. */
+/* Returns whether there was any change to report. */
 static bool report(const struct changes *changes)
 {
     const struct change_list *list = &changes->list;
@@ -43,7 +43,7 @@ static bool report(const struct changes *changes)
         files[i] = files[i] > 1 || change_must_be_kept(&list->items[i]) ? files[i] : 0;
         lines += files[i] > 0;
     }
-    /* A checkout can change thousands of files, and must not bury one that runs a program. */
+    /* Guarded files come first, because a checkout of thousands of files must not bury them. */
     for (int wants_guarded = 1; wants_guarded >= 0; wants_guarded--) {
         for (size_t i = 0; i < list->count; i++) {
             if (!files[i] || (list->items[i].is_guarded && files[i] == 1) != wants_guarded)

@@ -70,7 +70,7 @@ void review_shared_config(struct review *review, const char *path, const struct 
     if (is_merged && (user->count || merge.drops_credential) && !review->died)
         announce_urls(review, path, &merge);
     if (is_merged && !merge.held_keys.count) {
-        /* After a kill, the credential may be in a clone that the user has made since (P8). */
+        /* P8: after a kill, the credential may be in a clone that the user has made since. */
         if (merge.drops_credential && !review->died)
             replace_config(review, path, buf_span(&merge.merged));
         return;
@@ -80,11 +80,10 @@ void review_shared_config(struct review *review, const char *path, const struct 
     add_keys(&what, &merge.held_keys);
     if (is_merged)
         saved_tree_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
-    /* The user's git rewrites the file with the agent's settings in it, so its time says nothing.
-     */
+    /* Ignore the file's time: the user's git rewrites the file with the agent's settings in it. */
     time_t died = review->died;
     review->died = 0;
-    /* Its own line would say that the whole file was put back. */
+    /* Suppress the line of review_restore, which would say that the whole file was put back. */
     size_t lines = review->lines;
     review->lines = is_merged ? REVIEW_LINES_MAX : lines;
     review_restore(review, is_merged ? &kept : user, path, "");
@@ -100,8 +99,7 @@ void review_shared_config(struct review *review, const char *path, const struct 
 
 /*
  * The real directory that core.worktree names in `text`, the config at `path`, for mem_free; or
- * NULL. Its `.git` must lead back, because that is what has the review look at the hooks there
- * (P7).
+ * NULL. P7: its `.git` must lead back, because only then does the review check the hooks there.
  */
 static char *find_worktree(const char *path, struct span text)
 {

@@ -1,14 +1,11 @@
-/*
- * Reviews git's config files at the end of a live run: merges harmless settings, and holds the
- * rest.
- */
+/* Merges the harmless changes to git's config files after a live run, and holds the others. */
 #pragma once
 
 #include "sandbox/workspace/review/review_hold.h"
 
-/* Whether all of a new git config would be merged. */
+/* Whether the allowlist accepts every setting of a new git config. */
 bool review_is_harmless_config(const char *path);
-/* A git config that the agent could write on the host keeps only its harmless changes. */
+/* Leaves only the harmless changes in a git config that the agent could write on the host. */
 void review_shared_config(struct review *review, const char *path, const struct saved_tree *user);
 /* Whether the merge of its private config will make `top` the working tree of `git_dir`. */
 bool review_will_move_worktree(const struct review *review, const char *git_dir, const char *top);

@@ -30,7 +30,7 @@ bool review_open_copy(struct review *review, struct error *err)
     if (review->copy)
         return true;
 
-    /* With no writable workspace the changes belong to the first directory that was written. */
+    /* Without a writable workspace, the changes belong to the first writable directory. */
     const char *workspace = guards->workspace;
     if (!guard_record_has_root_over(guards, workspace))
         workspace = guards->roots.items[0];
@@ -52,13 +52,12 @@ static bool is_after_death(const struct review *review, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     struct stat status;
-    /* An agent can set the one time, and a recursive chmod by the user sets the other. */
+    /* Test both times: an agent can set the mtime, and a user's chmod -R sets the ctime. */
     return review->died && (tree_stat(path, &status) || tree_stat(parent, &status)) &&
            status.st_ctime > review->died && status.st_mtime > review->died;
 }
 
-/* Moves the credential file `name` of the tree at `aside`, once `path`, to the same place under
- * `kept`. */
+/* Moves the credential file `name` from `aside`, the renamed tree `path`, to under `kept`. */
 static bool keep_hidden_file(const char *kept, const char *path, const char *aside,
                              const char *name, struct error *err)
 {
@@ -79,9 +78,9 @@ static bool keep_hidden_file(const char *kept, const char *path, const char *asi
 }
 
 /*
- * The agent can give a guarded name to a directory with the user's hidden files in it. A held copy
- * would show those in its diff, and `discard` would destroy them (P1, P8), so they stay on the
- * host.
+ * The agent can give a guarded name to a directory that holds the user's hidden files. A held copy
+ * would show those files in its diff (P1), and `discard` would destroy them (P8). So they stay on
+ * the host.
  */
 static bool keep_hidden_files(const struct review *review, const char *path, const char *aside,
                               const char *suffix, struct error *err)
@@ -97,7 +96,7 @@ static bool keep_hidden_files(const struct review *review, const char *path, con
         const char *file = scan.hidden.items[i], *rest = file + strlen(aside);
         const struct file_id identity = file_id_of(file);
         struct stat status;
-        /* P7: an .envrc is a program too, unless it is the one that was hidden. */
+        /* P7: an .envrc is a program too, so hold it unless it is the user's hidden file. */
         bool is_agents = names_is_settings(basename(rest[0] ? rest : path)) &&
                          !table_get(&review->covered, TABLE_KEY(identity));
         if (!is_agents && tree_stat(file, &status) && S_ISREG(status.st_mode))
@@ -110,8 +109,7 @@ void review_restore(struct review *review, const struct saved_tree *saved, const
                     const char *name)
 {
     AUTO_FREE char *path = tree_join(top, name);
-    AUTO_STRLIST struct strlist entries = {
-        0}; /* of a new directory, which say more than its name */
+    AUTO_STRLIST struct strlist entries = {0}; /* of a new directory, to report by name */
     char suffix[REVIEW_SUFFIX_LENGTH + 1];
     struct error why;
     const char *entry;

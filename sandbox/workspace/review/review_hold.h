@@ -1,6 +1,4 @@
-/*
- * The state of one review, and its basic action: holding a change and restoring the user's version.
- */
+/* The state of one review, and its basic step: hold a change and restore the user's version. */
 #pragma once
 
 #include "sandbox/view/fs_scan.h"
@@ -14,16 +12,16 @@ struct review {
     struct guard_record *guards;
     struct copy *copy;         /* made for the first change that is held */
     struct fs_scan scan;       /* of the roots as they are now */
-    struct table repositories; /* git directories whose settings are dealt with */
-    struct table covered;      /* guards, by the identity of what they covered */
-    struct table seen;         /* new paths that are dealt with */
+    struct table repositories; /* git directories whose settings are reviewed */
+    struct table covered;      /* guards, by the file_id of the guarded file */
+    struct table seen;         /* new paths that are reviewed */
     struct strlist links;      /* copies of the links to private git configs */
     struct strlist opened;     /* "MODE PATH" of each directory that the agent had closed */
     const char *root;          /* the one that is being searched */
-    bool has_moved_up;         /* in this search */
+    bool has_moved_up;         /* this scan has moved a directory that was too deep */
     time_t died;               /* for a run that was killed: later changes are the user's */
     size_t lines;
-    bool has_restored;  /* a held change was made on the host's side, and so may be the user's */
+    bool has_restored;  /* a held change was made on the host, and so may be the user's */
     bool keeps_private; /* some of the agent's work is only in the private copies */
 };
 
@@ -31,14 +29,14 @@ struct review {
 const char *review_shown_path(const struct review *review, const char *path);
 /* Logs that a change to `path` is held. */
 void review_report(struct review *review, const char *path, const char *what);
-/* Makes `review->copy`, unless it is there. */
+/* Creates `review->copy`, unless it exists. */
 MUST_USE bool review_open_copy(struct review *review, struct error *err);
 /* held_changes_add, in that copy. */
 MUST_USE bool review_hold(struct review *review, const char *path, const char *source,
                           struct error *err);
 /*
- * Puts `name` of the tree at `top` back as `saved` has it, and holds what was there. That is first
- * renamed to a name that nothing runs, so the host is safe whatever fails after it.
+ * Restores `name` of the tree at `top` from `saved`, and holds the file that was there. That file
+ * is first renamed to a name that nothing runs, so the host is safe whatever fails afterwards.
  */
 void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
                     const char *name);

@@ -25,8 +25,7 @@
 
 #define NAMES_SHOWN_MAX 5
 
-/* Whether `name` of the directory `fd` is a link to a private git config, which leads nowhere here.
- */
+/* Whether `name` in `fd` is a link to a private git config. On the host such a link dangles. */
 static bool review_is_config_link(int fd, const char *name)
 {
     char start[sizeof GUARDS_GIT_DIRECTORY];
@@ -46,8 +45,8 @@ static const struct guard *find_linked(const struct guard_record *guards, const 
 }
 
 /*
- * The link becomes the user's version, with a guard that has the same private copy, so that the
- * agent's changes are merged or held as any others. One that is left is held as a changed config.
+ * Replaces the link with the user's version, and guards it with the same private copy, so that the
+ * agent's changes are merged or held as usual. A link that stays is held as a changed config.
  */
 static bool resolve_link(struct review *review, const char *path, struct error *err)
 {
@@ -66,7 +65,7 @@ static bool resolve_link(struct review *review, const char *path, struct error *
         (over && over != origin && (over->host.count || over->number || over->kind == GUARD_LIVE)))
         return true;
 
-    /* P1: the agent chose the place, and a later run may not know the file there for a config. */
+    /* P1: the agent chose the place, and a later run may not recognize a config there. */
     struct span text = saved_tree_text(&origin->host);
     if (strcmp(path, origin->path) != 0) {
         TRY(git_config_sanitize(text, &clean, err));
@@ -109,7 +108,7 @@ static bool has_content(const struct saved_tree *saved)
     return false;
 }
 
-/* As after a move, or when it was a worktree's copy of the project's settings. */
+/* Whether the same files exist elsewhere, as after a move, or if they were a worktree's copy. */
 static bool is_elsewhere(const struct review *review, const struct guard *guard)
 {
     const struct strlist *found = &review->scan.runnable;
@@ -124,10 +123,10 @@ static bool is_elsewhere(const struct review *review, const struct guard *guard)
 static bool is_lost(const struct review *review, const struct guard *guard)
 {
     const char *name = basename(guard->path);
-    /* One that is still known by its identity was under a mount, which only the host removes. */
+    /* A guard that still has its file_id was under a mount, which only the host can remove. */
     bool is_gone = guard->kind == GUARD_REMOVED ||
                    (guard->kind == GUARD_SHARED && !guard->self.inode && !tree_exists(guard->path));
-    /* Git and package managers write these, and write them again. */
+    /* Git and package managers create these files again. */
     bool is_generated = strcmp(name, ".git") == 0 || strcmp(name, "commondir") == 0 ||
                         names_is_in_package(review_shown_path(review, guard->path));
     return is_gone && !is_generated && has_content(&guard->host) && !is_elsewhere(review, guard);
@@ -140,7 +139,7 @@ static bool keep(const struct guard *guard, const char *place, struct error *err
            saved_tree_write(&guard->host, place, "", err);
 }
 
-/* Saves the user's version of what the agent removed, and that could not be put back. */
+/* Saves the user's version of each file that the agent removed and that was not restored. */
 static void review_keep_removed(struct review *review)
 {
     const struct guard_record *guards = review->guards;
@@ -181,7 +180,7 @@ static bool is_pointer(const char *path)
     return strcmp(basename(path), ".git") == 0 || strcmp(basename(path), "commondir") == 0;
 }
 
-/* After `git mv`, only the agent's copy of the submodule's config names the new place so far. */
+/* After `git mv`, only the agent's private copy of the submodule's config names the new place. */
 static bool is_of_moved_submodule(const struct review *review, const char *top)
 {
     AUTO_FREE char *target = repository_link_target(top);
@@ -214,7 +213,7 @@ static bool is_harmless_pointer(const struct review *review, const char *path)
            table_get(&review->repositories, span_of(common));
 }
 
-/* Which of the user's trees with this name the new one resembles decides what is new in it. */
+/* Adds the names in `path` that differ from the user's most similar guarded tree of that name. */
 static void list_new(const struct review *review, const char *path, struct strlist *names)
 {
     AUTO_SAVED_TREE struct saved_tree nothing = {0};
@@ -226,13 +225,13 @@ static void list_new(const struct review *review, const char *path, struct strli
         const struct saved_tree *twin = &guards->items[i]->host;
         AUTO_STRLIST struct strlist differing = {0};
         AUTO_STRLIST struct strlist present = {0};
-        /* What the user's tree leaves out was not saved, and so is not known. */
+        /* Names that the user's tree leaves out were not saved, and so cannot be compared. */
         if (!twin->count || twin->left_out.count != nothing.left_out.count ||
             twin->ignores_samples != nothing.ignores_samples ||
             strcmp(basename(guards->items[i]->path), basename(path)) != 0)
             continue;
         saved_tree_compare(twin, path, &differing);
-        /* The same link leads somewhere else from here. */
+        /* The same link leads elsewhere from another directory, so it counts as new. */
         for (size_t j = 0; strcmp(guards->items[i]->path, path) != 0 && j < twin->count; j++) {
             if (S_ISLNK(twin->files[j].mode) && !strlist_has(&differing, twin->files[j].name))
                 STRLIST_ADD(&differing, twin->files[j].name);
@@ -249,7 +248,7 @@ static void list_new(const struct review *review, const char *path, struct strli
     }
 }
 
-/* Whether a guard answers for `path`, or did so before a directory above it was renamed. */
+/* Whether a guard is responsible for `path`, or was before a parent directory was renamed. */
 static bool is_known(const struct review *review, const char *path)
 {
     const struct guard *guard = guard_record_over(review->guards, path);
@@ -324,8 +323,8 @@ static bool is_new_repository(const struct review *review, const char *directory
 }
 
 /*
- * The search opens what this run's agent has closed. So this was closed at the start, perhaps by an
- * earlier agent, and git can run a hook in it that we cannot list (P7).
+ * P7: the scan has opened the directories that this run's agent closed. So a closed one is older,
+ * perhaps from an earlier agent, and git can run a hook in it that we cannot list.
  */
 static bool is_closed(const char *path)
 {
@@ -346,8 +345,7 @@ static void review_repository(struct review *review, const char *directory)
         } else if (is_gits) {
             review_new(review, path, is_config_name(*name));
         } else if (is_unknown || !is_harmless_new(review, path, is_config_name(*name))) {
-            /* Here `hooks` and `config` may be the user's source, so we undo only the repository.
-             */
+            /* `hooks` and `config` may be the user's source here, so move only HEAD aside. */
             AUTO_FREE char *head = path_join(directory, "HEAD");
             move_aside(review, head);
             return;
@@ -368,7 +366,7 @@ static char *find_link_above(const char *path)
     return NULL;
 }
 
-/* A mount covers one name of a file, and the agent may have written through another. */
+/* A mount covers one name of a file, and the agent may have written through a hard link. */
 static void review_hard_links(struct review *review, const struct guard *guard)
 {
     AUTO_STRLIST struct strlist names = {0};
@@ -385,7 +383,7 @@ static void review_hard_links(struct review *review, const struct guard *guard)
     }
 }
 
-/* As `git submodule deinit` leaves it. */
+/* Whether the directory is an empty submodule, as `git submodule deinit` leaves it. */
 static bool is_in_emptied_checkout(const struct review *review, const char *directory)
 {
     AUTO_FREE char *marker = path_join(directory, ".git");
@@ -393,7 +391,7 @@ static bool is_in_emptied_checkout(const struct review *review, const char *dire
            tree_is_empty(AT_FDCWD, directory);
 }
 
-/* P7: the agent could write it for a moment, so it keeps only what the allowlist accepts. */
+/* P7: the agent could write the config for a moment, so it keeps only allowlisted changes. */
 static void review_exposed_config(struct review *review, struct guard *guard)
 {
     AUTO_SAVED_TREE struct saved_tree before = {0};
@@ -406,12 +404,12 @@ static void review_exposed_config(struct review *review, struct guard *guard)
         return;
     buf_add(&guard->unfiltered, saved_tree_text(&before));
     review->has_restored = true;
-    /* P8: one that the agent wrote is just dropped, but this may be the user's. */
+    /* P8: a credential that the agent wrote is just dropped, but this one may be the user's. */
     if (review->lines == lines)
         review_report(review, guard->path, "a credential in a URL");
 }
 
-/* Looks at the host's side of something that was guarded at the start. */
+/* Reviews the host's side of a path that was guarded at the start. */
 static void review_guard(struct review *review, struct guard *guard)
 {
     AUTO_FREE char *parent = path_parent(guard->path);
@@ -426,20 +424,20 @@ static void review_guard(struct review *review, struct guard *guard)
         return;
     }
     if (guard->kind == GUARD_FIXED) {
-        /* One with a guarded name is dealt with as a new file. */
+        /* A file with a guarded name is reviewed as a new file. */
         if (!names_is_guarded(basename(guard->path)) && file_id_of(guard->path).inode)
             log_line("warning: %s was replaced during the run, after which the agent could change "
                      "it; look at it first",
                      guard->path);
         return;
     }
-    /* The search finds a guarded name wherever a link leads, but not what a setting names. */
+    /* The scan finds a guarded name behind a new link, but not a path that a setting names. */
     AUTO_FREE char *link = find_link_above(guard->path);
     if (link && !names_is_guarded(basename(guard->path)) &&
         guard_record_has_root_over(review->guards, link))
         move_aside(review, link);
 
-    /* An agent cannot remove or replace a mount, so then the host has done it. */
+    /* An agent cannot remove or replace a mount, so the user has removed a private file. */
     bool was_covered = guard->kind == GUARD_PRIVATE;
     struct stat status;
     bool is_gone = !tree_stat(guard->path, &status);
@@ -460,7 +458,7 @@ static void review_guard(struct review *review, struct guard *guard)
     }
 }
 
-/* `paths` are what the settings of `repository`, a git directory or a `.git` file, name. */
+/* `paths` are named by the settings of `repository`, which is a git directory or a `.git` file. */
 static void review_places(struct review *review, const char *repository,
                           const struct strlist *paths)
 {
@@ -489,7 +487,7 @@ static void review_named(struct review *review, const char *repository)
     review_places(review, repository, &scan.runnable);
 }
 
-/* And in a directory that a new or changed `.git` file makes a working tree. */
+/* The same for a directory that a new or changed `.git` file turns into a working tree. */
 static void review_named_by_link(struct review *review, const char *path)
 {
     const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
@@ -509,14 +507,14 @@ static void open_directory(struct review *review, int parent, const char *name, 
 {
     const struct file_id identity = file_id_of(path);
     struct stat status;
-    /* One that was closed at the start was hidden, and the agent has not been in it. */
+    /* A directory that was closed at the start was hidden, and the agent has not been in it. */
     if (!table_get(&review->covered, TABLE_KEY(identity)) &&
         fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
         fchmodat(parent, name, (status.st_mode & ALLPERMS) | S_IRWXU, AT_SYMLINK_NOFOLLOW) == 0)
         strlist_take(&review->opened, mem_format("%04o %s", status.st_mode & ALLPERMS, path));
 }
 
-/* An agent must not keep the search from a directory, by its mode or by the length of its path. */
+/* P7: an agent must not keep the scan out of a directory, by its mode or by its path's length. */
 static bool on_entry(void *context, const char *directory, int fd, const char *name, unsigned type,
                      struct error *err)
 {
@@ -580,7 +578,7 @@ void review_close_directories(const struct review *review)
     }
 }
 
-/* What a new setting or link names is never followed: it could be any of the user's files. */
+/* The target of a new setting or link is never followed: it could be any of the user's files. */
 void review_host(struct review *review)
 {
     struct guard_record *guards = review->guards;
@@ -598,7 +596,7 @@ void review_host(struct review *review)
         if (is_named && !strstr(path, "/../") && !strstr(path, "/./"))
             review_new(review, path, false);
     }
-    /* By now only the user's own settings name anything. */
+    /* By now the agent's settings are gone, so only the user's own settings name paths. */
     for (size_t i = 0; i < scan->repositories.count; i++) {
         const char *repository = scan->repositories.items[i];
         if (table_get(&review->repositories, span_of(repository)) &&

@@ -1,11 +1,8 @@
-/*
- * Searches the host's files at the end of a live run for guarded files that the agent has planted
- * or changed, and restores the user's versions (P7).
- */
+/* P7: searches the host after a live run for guarded files that the agent planted or changed. */
 #pragma once
 
 #include "sandbox/workspace/review/review_hold.h"
 
 void review_host(struct review *review);
-/* Gives the directories that review_host had to open their modes back. */
+/* Restores the modes of the directories that review_host had to open. */
 void review_close_directories(const struct review *review);

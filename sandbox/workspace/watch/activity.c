@@ -73,7 +73,7 @@ bool activity_receive(struct activity *activity, struct sandbox_msg *note, int t
     return !activity->has_lost_author;
 }
 
-/* Whether the thread sleeps in a function of the kernel's that no call on a path can reach. */
+/* Whether the thread sleeps in a kernel function that no system call on a path can reach. */
 static bool waits_elsewhere(const struct activity *activity, uint64_t tid)
 {
     static const char *const places[] = {

@@ -1,7 +1,7 @@
 /*
- * What the sandbox was doing during a batch of inotify events, which name no process. Init reports
- * what the agent writes (init/author.h), and the scheduler's counters tell whether any
- * thread has run at all. Both err towards the agent (P7).
+ * Tells whether the agent can have caused a batch of inotify events, which name no process. Init
+ * reports the agent's writes (init/author.h), and the scheduler's counters tell whether any thread
+ * of the sandbox has run at all. In doubt, both blame the agent (P7).
  */
 #pragma once
 
@@ -20,31 +20,31 @@ struct activity {
     struct buf sample; /* freezer_sample's, from before the last read of the queue; or empty */
     struct buf next_sample;
     struct writes *writes;
-    uint64_t applied; /* init's calls up to this one have no event that is still to be applied */
+    uint64_t applied; /* the events of init's calls up to this one are all applied */
     uint64_t next_applied;
     time_t linked_at; /* the last time that a hard link was passed on to the kernel, or 0 */
 
-    /* Of the batch that is being applied. */
-    bool is_uncertain; /* any of its events may be the agent's write; or else this one */
+    /* These describe the batch that is being applied. */
+    bool is_uncertain; /* the batch, or the present event, may be the agent's write */
     bool may_link;     /* the agent may have made a hard link to a file that is not known */
     bool was_asleep;   /* the sandbox did not run, unless `needs_sample` finds otherwise */
     bool needs_sample, was_frozen;
-    bool woke_later; /* but it may have run since */
+    bool woke_later; /* the sandbox may have run since the batch */
 };
 
-/* Takes `author`, and sends init the table of writes. */
+/* Takes ownership of `author`, and sends init the table of writes. */
 MUST_USE bool activity_open(struct activity *activity, int init, int author, struct error *err);
 void activity_free(struct activity *activity);
 
-/* Around each batch. `was_frozen` says that the sandbox has not run since the last one. */
+/* Call these around each batch. `was_frozen` means that the sandbox has not run since the last. */
 void activity_begin_batch(struct activity *activity, bool was_frozen);
 void activity_end_batch(struct activity *activity);
 
-/* Call it before the queue is read to its end. All that was read earlier must have been applied. */
+/* Call it before the queue is read to its end, once all earlier events have been applied. */
 void activity_advance(struct activity *activity);
-/* Takes in init's reports. Call it after the batch has been read. */
+/* Reads init's reports. Call it after the batch has been read. */
 void activity_read_reports(struct activity *activity);
-/* One report, within `timeout` milliseconds. */
+/* Waits up to `timeout` milliseconds for one report. */
 MUST_USE bool activity_receive(struct activity *activity, struct sandbox_msg *note, int timeout);
 
 /* Whether init may have caused an event of the batch on this name. */

@@ -38,9 +38,9 @@ bool inotify_queue_open(struct inotify_queue *events, struct error *err)
 }
 
 /*
- * The last close of an inotify instance waits 8 ms or more for a grace period of the kernel's. So
- * the last reference is left in a socket that only its own queue refers to, which the kernel's
- * garbage collector closes in the background.
+ * The last close of an inotify instance waits 8 ms or more for a grace period in the kernel, which
+ * every run would pay. So this leaves the last reference in a socket that only its own queue refers
+ * to. The kernel's garbage collector then closes it in the background.
  */
 void inotify_queue_close(struct inotify_queue *events)
 {
@@ -62,7 +62,7 @@ void inotify_queue_close(struct inotify_queue *events)
     buf_free(&events->arrivals);
 }
 
-/* P7: without the second instance the owner assumes the worst of an overflow. */
+/* P7: without the second instance, the watcher assumes the worst after an overflow. */
 static void drop_arrivals(struct inotify_queue *events)
 {
     file_close(&events->arrivals_fd);
@@ -113,7 +113,7 @@ static int count_bytes(int fd)
     return ioctl(fd, FIONREAD, &size) < 0 ? 0 : size;
 }
 
-/* One read takes all that was counted, however fast more arrives. `*bytes` is for mem_free. */
+/* One read takes all the bytes that were counted, however many arrive. `*bytes` is for mem_free. */
 static struct span read_bytes(int fd, int size, char **bytes)
 {
     if (size <= 0)
@@ -160,7 +160,7 @@ void inotify_queue_read(struct inotify_queue *events)
     const size_t earlier = buf_len(&events->arrivals);
     struct timespec now;
 
-    /* The clock that files get their times from. */
+    /* The kernel stamps files with this clock. */
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
     read_arrivals(events);
     inotify_queue_read_part(events, count_bytes(events->fd), &events->queue);
@@ -169,7 +169,7 @@ void inotify_queue_read(struct inotify_queue *events)
         read_arrivals(events);
         return;
     }
-    /* The latest stay, as an event reaches the two instances one after the other. */
+    /* Keep the latest arrivals, because an event reaches the two instances one after the other. */
     buf_consume(&events->arrivals, earlier);
     events->lacks_arrivals = events->arrivals_fd < 0;
 }
@@ -188,7 +188,7 @@ void inotify_queue_forget_arrival(struct inotify_queue *events, int wd, const ch
 
 void inotify_queue_end_gap(struct inotify_queue *events)
 {
-    /* Another overflow may have been read meanwhile, whose gap must not be taken to start later. */
+    /* If another overflow has been read meanwhile, its gap must keep the earlier start. */
     if (events->overflows)
         return;
     events->gap = (struct timespec){0};

@@ -1,7 +1,7 @@
 /*
- * The inotify events of a set of directories, for watcher.h. All come in one queue, because their
- * order matters. The agent can overflow that queue with reads, so a second inotify instance gets
- * only new names, and tells which of those were dropped.
+ * The inotify events of a set of directories. All events come in one queue, because their order
+ * matters. The agent can overflow that queue with reads. So a second inotify instance gets only
+ * arrivals (names that are created or moved in), and tells which arrivals were dropped.
  */
 #pragma once
 
@@ -17,15 +17,15 @@
 
 struct inotify_queue {
     int fd;
-    bool wants_reads;             /* of the directories that are watched from now on */
-    struct buf queue;             /* read, and not yet taken by the owner */
-    size_t overflows;             /* that the owner has yet to count off */
-    struct timespec read_at, gap; /* the last read; and the one before events were dropped */
+    bool wants_reads;             /* watch reads too, in the directories added from now on */
+    struct buf queue;             /* events that are read but not yet applied */
+    size_t overflows;             /* the overflow events in `queue` */
+    struct timespec read_at, gap; /* the last read; the last before an overflow */
 
     int arrivals_fd;     /* -1 if the limits of inotify leave no room for it */
-    struct table wds;    /* its watch descriptors, to those of `fd` */
+    struct table wds;    /* from its watch descriptors to those of `fd` */
     struct buf arrivals; /* all since `gap` and a few before, with watch descriptors of `fd` */
-    bool lacks_arrivals; /* unless this is set */
+    bool lacks_arrivals; /* some arrivals are missing from `arrivals` */
 };
 
 MUST_USE bool inotify_queue_open(struct inotify_queue *events, struct error *err);
@@ -34,16 +34,16 @@ void inotify_queue_close(struct inotify_queue *events);
 /* The directory's watch descriptor, or -1 with errno set. A directory has only one. */
 int inotify_queue_watch(struct inotify_queue *events, const char *path);
 int inotify_queue_watch_fd(struct inotify_queue *events, int fd);
-/* The same, but it sets up nothing of use. Remove the watch if it is a new one. */
+/* The same, only to learn the descriptor. Remove the watch if it is a new one. */
 int inotify_queue_find(const struct inotify_queue *events, int fd);
 
-/* Adds to `queue` all that the kernel had when the call began. */
+/* Adds to `queue` every event that the kernel had when the call began. */
 void inotify_queue_read(struct inotify_queue *events);
 /* Adds to `out` the next `size` bytes, as FIONREAD counted them earlier. */
 void inotify_queue_read_part(struct inotify_queue *events, int size, struct buf *out);
-/* Takes the first event off `bytes`, or gives NULL. */
+/* Takes the first event off `bytes`, or returns NULL. */
 const struct inotify_event *inotify_queue_next(struct span *bytes);
-/* Takes one arrival, which is accounted for, out of `arrivals`. */
+/* Removes one arrival from `arrivals`, because init has announced it. */
 void inotify_queue_forget_arrival(struct inotify_queue *events, int wd, const char *name);
-/* The owner has dealt with the overflows that it has counted off. */
+/* Call it once the overflows that were taken from `queue` have been handled. */
 void inotify_queue_end_gap(struct inotify_queue *events);

@@ -13,11 +13,11 @@
 #include "sandbox/workspace/watch/watcher_reasons.h"
 #include "sandbox/workspace/watch/watcher_scan.h"
 
-/* How long after a new directory more are expected. */
+/* For this long after a new directory, more new directories are expected. */
 #define SCAN_QUIET_MS 20
 #define AUTHOR_TIMEOUT_MS 60000
 
-/* A directory that arrives, or that becomes readable, has contents for which no event will come. */
+/* A directory that arrives, or that becomes readable, has contents that raised no events. */
 static void scan_if_new(struct watcher *watcher, const struct watched_dir *directory, uint32_t mask,
                         const char *name)
 {
@@ -25,7 +25,7 @@ static void scan_if_new(struct watcher *watcher, const struct watched_dir *direc
     if ((mask & IN_ISDIR) && ((mask & INOTIFY_ARRIVALS) || may_open) &&
         !directory->is_outside_roots) {
         AUTO_FREE char *path = path_join(directory->path, name);
-        /* The agent may have filled it long ago. */
+        /* The agent may have filled a closed directory long ago. */
         watcher->activity.is_uncertain |= may_open;
         watcher_scan(watcher, path);
     }
@@ -66,20 +66,19 @@ static void apply_events(struct watcher *watcher, struct buf *events)
     AUTO_BUF struct buf taken = *events;
     *events = (struct buf){0};
     struct span rest = buf_span(&taken);
-    /* First, so that the events on a new target count. */
+    /* Resolve links first, so that the events on a new target count. */
     if (may_have_arrivals(rest))
         watcher_resolve_links(watcher);
     for (const struct inotify_event *event; (event = inotify_queue_next(&rest));)
         apply_event(watcher, event);
 }
 
-/* Applies all that has happened so far. */
+/* Applies every event so far. */
 static void drain(struct watcher *watcher)
 {
     activity_advance(&watcher->activity);
     do {
-        /* BUSY is sent before a call's events, so it is looked for after them; IDLE the other way.
-         */
+        /* Init sends BUSY before a call's events and IDLE after them, so read again after IDLE. */
         inotify_queue_read(&watcher->events);
         activity_read_reports(&watcher->activity);
         if (watcher->activity.is_uncertain && !watcher->activity.is_busy) {
@@ -100,11 +99,11 @@ static bool has_writer(const struct watcher *watcher, const struct watched_file 
     const struct watched_dir *in = table_get(&watcher->directories, TABLE_KEY(entry->key.wd));
     AUTO_FREE char *path = in ? path_join(in->path, entry->key.name) : NULL;
     AUTO_FD int fd = in ? open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
-    /* A read lease is refused while there is a writer. SIGURG, which ends it, is ignored. */
+    /* A read lease is refused while the file has a writer. Its signal, SIGURG, is ignored. */
     return fd < 0 || fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0;
 }
 
-/* A descriptor that the agent kept could write later, when the change would pass for the host's. */
+/* P7: the agent could keep a descriptor and write later, which would pass for the user's write. */
 static void check_for_writers(struct watcher *watcher)
 {
     const size_t count = watcher->opened_count;
@@ -186,7 +185,7 @@ static void watch_agents_link(struct watcher *watcher, const struct watched_dir 
     if (was_watched || access(target, F_OK) < 0)
         return;
 
-    /* The agent may have it open for writing already, which the lease will tell. */
+    /* The agent may have the target open for writing already. A lease will tell. */
     AUTO_FREE char *parent = path_parent(target);
     struct table_cursor cursor = {0};
     for (const struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
@@ -234,13 +233,13 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     const struct watched_name key = entry->key;
     if (entry->expects) {
         inotify_queue_forget_arrival(&watcher->events, key.wd, key.name);
-        /* Before the update, which lets init go on to a call on the link's target. */
+        /* This must precede the update, which lets init go on to a call on the link's target. */
         watch_agents_link(watcher, table_get(&watcher->directories, TABLE_KEY(wd)), key.name);
     }
     watcher_update(watcher, false);
     if ((entry = watcher_find_entry(watcher, key.wd, key.name))) {
         entry->expects = 0;
-        /* Whatever the host did in that moment, the agent may have the file open. */
+        /* If the host changed the file in that moment, the agent may have the new file open. */
         entry->history.was_read |= entry->is_pending;
     }
     return true;
@@ -290,7 +289,7 @@ static bool holds_any(const char *top, const struct strlist *paths)
     return false;
 }
 
-/* Gives whether the version before had another name. An editor carries its content over (P7). */
+/* P7: returns whether the previous version had a hard link. An editor copies its content. */
 static bool note_version(struct watcher *watcher, const char *path, struct writes_file file)
 {
     struct writes_file *now = NEW(struct writes_file);
@@ -329,7 +328,7 @@ static struct watcher_change take_change(struct watcher *watcher, struct watched
         .was_read = watcher_was_read(watcher, history),
         .was_lost = entry->was_lost,
         .was_lost_read = entry->was_lost_read || (history->has_content && history->was_rewritten),
-        /* What is in a directory has events of its own. */
+        /* The files in a directory have their own events. */
         .is_suspect = history->is_suspect || entry->is_tainted || has_alias ||
                       history->links != watcher->activity.links ||
                       (entry->is_directory && (watcher->is_suspect || holds_any(path, written))),

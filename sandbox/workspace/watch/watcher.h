@@ -1,10 +1,18 @@
 /*
- * Notices, with inotify, what the host does during a run to the files that are hidden or guarded.
- * A mount falls off when its file is replaced, and a new file has none. cover.h puts that right.
+ * Notices, with inotify, the host's changes to hidden and guarded files during a run. A mount falls
+ * off when its file is replaced, and a new file has no mount. host_changes.h repairs that.
  *
- * Opens and reads are watched in every directory, because a watch that is set once a file has
- * appeared comes too late to tell whether it was read. init/author.h tells whose a change is.
- * inotify does not say who read a file, so a read is the agent's unless the sandbox did not run.
+ * Opens and reads are watched in every directory, because a watch that is set after a file appears
+ * is too late to tell whether the file was read. inotify does not say who caused an event, so a
+ * read counts as the agent's unless the sandbox did not run.
+ *
+ *   inotify_queue     reads the events, and survives an overflow
+ *   activity          tells whether the agent can have caused them
+ *   watcher_state     the watched directories and files
+ *   watcher_reasons   says why a path matters
+ *   watcher_files     interprets each event
+ *   watcher_scan      scans directories for which there are no events
+ *   watcher           applies events in batches, and reports the changes
  */
 #pragma once
 
@@ -16,12 +24,12 @@ struct guard_record;
 struct watcher;
 
 MUST_USE struct watcher *watcher_new(struct error *err);
-/* For survey.on_directory, with the watch as its context. It fails at the kernel's limit. */
+/* For fs_scan.on_directory, with the watcher as its context. It fails at the kernel's limit. */
 MUST_USE bool watcher_directory(void *context, const char *path, int fd, struct error *err);
 /*
- * Just before the command starts. `listed` has the files that are hidden whatever their names.
- * `init` is a pidfd of the sandbox's first process, which is borrowed. `author` is our end of the
- * socket to init, which it takes; or -1 if the agent can write nowhere.
+ * Call it just before the command starts. `listed` has the files that are hidden whatever their
+ * names. `init`, a pidfd of the sandbox's first process, is borrowed. The watcher takes `author`,
+ * our end of the socket to init, which is -1 if the agent can write nowhere.
  */
 MUST_USE bool watcher_begin(struct watcher *watcher, const struct plan *plan,
                             const struct strlist *listed, int init, int author, struct error *err);
@@ -29,30 +37,31 @@ MUST_USE bool watcher_begin(struct watcher *watcher, const struct plan *plan,
 void watcher_add_config(struct watcher *watcher, const char *path);
 /* Before watcher_begin: a path with a hidden name. If it is a link, its target is watched. */
 void watcher_add_link(struct watcher *watcher, const char *path);
-/* Stops watching, and lets go of an init that waits for an answer. */
+/* Stops watching, and releases an init that waits for an answer. */
 void watcher_end(struct watcher *watcher);
-/* Takes NULL. */
+/* Accepts NULL. */
 void watcher_free(struct watcher *watcher);
 
 /* Call watcher_update when this is readable, or `author` is. */
 int watcher_fd(const struct watcher *watcher);
 /*
- * Takes in all that has happened so far. `was_frozen` says that the sandbox has not run since the
- * last call, so that all of it is the host's doing.
+ * Applies every event so far. `was_frozen` means that the sandbox has not run since the last call,
+ * so that the host caused all of them.
  */
 void watcher_update(struct watcher *watcher, bool was_frozen);
-/* As freezer_freeze, and then takes in all that has happened. */
+/* Calls freezer_freeze, and then applies every event so far. */
 MUST_USE bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct error *err);
 /*
- * Notes how long each of the sandbox's threads has run. From the next update until one runs again,
- * reads count as the host's. It gives whether none has run since the last call.
+ * Notes how long each thread of the sandbox has run. From the next update until a thread runs
+ * again, reads count as the host's. Returns true if no thread has run since the last call.
  */
 bool watcher_sample(struct watcher *watcher);
 /* Whether there are changes to take, or a failure. */
 bool watcher_has_changes(const struct watcher *watcher);
 /*
- * Whether the changes are better left for a moment: the sandbox sleeps, and the host is making
- * directories. A freeze wakes the sandbox, after which their files would count as read.
+ * Whether to put off the changes for a moment, because the sandbox sleeps and the host is creating
+ * directories. A freeze wakes the sandbox, after which files in those directories would count as
+ * read.
  */
 bool watcher_can_wait(struct watcher *watcher);
 /* Whether the host has changed names under an overlay since the last call. */
@@ -66,8 +75,8 @@ void watcher_changes_free(struct watcher_changes *changes);
 void watcher_list_agents_files(const struct watcher *watcher, struct strlist *paths);
 
 /*
- * If init waits to make a call for the agent, lets it and takes in the result. It gives whether
- * init did. The sandbox must not be frozen, and the changes must have been dealt with.
+ * If init waits to make a system call for the agent, lets it go on, applies the result, and returns
+ * true. The sandbox must not be frozen, and all changes must have been handled.
  */
 bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan);
 /* Whether init's end of the socket is closed. */

@@ -7,11 +7,11 @@
 enum watcher_reason {
     WATCHER_HIDDEN = 1,  /* by its name, or as one of `listed` */
     WATCHER_MOUNTED = 2, /* the plan has a mount there */
-    WATCHER_GUARDED = 4, /* and the host alone has written it */
-    WATCHER_CONFIG = 8,  /* git's, into which the host may have put a credential */
+    WATCHER_GUARDED = 4, /* a guarded file that only the host has written */
+    WATCHER_CONFIG = 8,  /* a git config, into which the host may have put a credential */
     /* A directory, in which a hidden file may have come and gone while events were dropped. */
     WATCHER_UNKNOWN = 16,
-    WATCHER_LOCK = 32,      /* the next version of a git config that has a mount, which is gone */
+    WATCHER_LOCK = 32,      /* a removed lock file of a git config that has a mount */
     WATCHER_MOVED = 64,     /* a directory under an overlay, which has left this path */
     WATCHER_COPIED = 128,   /* below a guarded directory, whose private copy follows the host */
     WATCHER_TARGET = 256,   /* a link with a hidden name leads here, so it is WATCHER_HIDDEN too */
@@ -21,12 +21,12 @@ enum watcher_reason {
 struct watcher_change {
     char *path;
     unsigned reasons;
-    bool was_read;      /* by the agent, or that cannot be ruled out */
-    bool was_lost;      /* a version of it was removed or replaced before it could be looked at */
-    bool was_lost_read; /* `was_read`, of a version that is gone or overwritten */
-    bool is_suspect;    /* the agent may have written this file */
-    bool was_shown;     /* with WATCHER_COPIED: the agent had it under the name that it came from */
-    char *link;         /* a link with a hidden name that leads here, or NULL */
+    bool was_read;       /* the agent read it, or that cannot be ruled out */
+    bool was_lost;       /* a version of it was removed or replaced before it could be looked at */
+    bool was_lost_read;  /* `was_read`, of a version that is gone or overwritten */
+    bool is_suspect;     /* the agent may have written this file */
+    bool was_shown;      /* with WATCHER_COPIED: the agent saw it under its previous name */
+    char *link;          /* a link with a hidden name that leads here, or NULL */
     bool is_agents_link; /* the agent made every such link */
 };
 

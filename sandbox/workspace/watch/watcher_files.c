@@ -34,7 +34,7 @@ void watcher_note_arrival(struct watcher *watcher, const struct watched_dir *dir
     struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
 
     entry->is_removed = false;
-    /* P7: init marks a name for a call that fails too, so only an announced result is proof. */
+    /* P7: only an announced result proves that the file is the agent's: a failed call marks too. */
     if (entry->expects & mask) {
         entry->expects = 0;
         entry->is_agents = true;
@@ -64,8 +64,8 @@ static void note_read(struct watcher *watcher, struct watched_file *entry, uint3
         activity_was_asleep(&watcher->activity))
         return;
     /*
-     * A file can be mapped without a read. Only an open that is used to write is harmless, and only
-     * if it cannot be the agent's.
+     * A file can be mapped without a read event. So an open is harmless only if it is followed by a
+     * write, and only if it cannot be the agent's.
      */
     history->was_read |=
         !(mask & IN_OPEN) || history->is_open_unused || watcher->activity.is_uncertain;
@@ -85,7 +85,7 @@ static void note_write(struct watcher *watcher, const struct watched_dir *direct
         history->is_suspect |= watcher->activity.is_uncertain;
     }
     unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
-    /* Init also announces calls on a file that no link leads to any more. */
+    /* Init also announces calls on a former link target, which stops being the agent's here. */
     if (!reasons && entry)
         entry->is_agents &= entry->writers > 0;
     /* A file that is written in place keeps its mount. */
@@ -146,12 +146,12 @@ static void note_move_from(struct watcher *watcher, const struct watched_dir *di
     watcher->move.cookie = event->cookie;
     watcher_set_key(&watcher->move.from, event->wd, event->name);
     watcher->move.was_lost_read = entry && entry->was_lost_read;
-    /* P7: nothing tells who has read an ordinary file that is not followed. */
+    /* P7: reads of an ordinary file are not tracked, so assume that it was read. */
     watcher->move.history =
         entry && entry->is_followed
             ? entry->history
             : watcher_new_history(watcher, true, !(reasons & (WATCHER_HIDDEN | WATCHER_MOUNTED)));
-    /* The agent cannot reach this file, and nothing tells whether it has read its copy. */
+    /* The agent cannot reach this file, but it may have read its private copy. */
     if (reasons & WATCHER_COPIED)
         watcher->move.history = watcher_new_history(
             watcher, true,
@@ -159,7 +159,7 @@ static void note_move_from(struct watcher *watcher, const struct watched_dir *di
                 (reasons == WATCHER_COPIED && is_in_copy(watcher, directory, event->name)));
     watcher->move.history.is_suspect |=
         watcher->activity.is_uncertain || !(entry && entry->is_followed);
-    /* The agent may be taking it to a name that is not hidden. */
+    /* The agent may be moving the file to a name that is not hidden. */
     if (entry && entry->is_pending)
         entry->history.was_read |= watcher->activity.is_uncertain;
 }
@@ -185,7 +185,7 @@ static void note_move_to(struct watcher *watcher, const struct watched_dir *dire
     }
 }
 
-/* Git writes all of a config's next version into a lock file, which the agent could take (P1). */
+/* P1: git writes a config's whole next version into a lock file, which the agent could take. */
 static void note_lock_removal(struct watcher *watcher, const struct watched_dir *directory,
                               const char *name)
 {
@@ -217,7 +217,7 @@ static void note_removal(struct watcher *watcher, const struct watched_dir *dire
     entry->is_tainted = path && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
     entry->is_modified = false;
     entry->is_removed = reasons & WATCHER_MOUNTED;
-    /* Only the host can remove what is mounted on. */
+    /* Only the host can remove a mount point. */
     if ((reasons & WATCHER_MOUNTED) && (reasons & WATCHER_GUARDED))
         watcher_make_pending(watcher, directory, entry, reasons);
     watcher_drop_if_idle(watcher, entry);

@@ -61,7 +61,7 @@ void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents
          old = next) {
         next = TAKE(old->next);
         const bool is_same = strcmp(old->path, path) == 0;
-        /* P7: by making the user's link again, the agent does not make it its own. */
+        /* P7: if the agent creates the user's link again, the link stays the user's. */
         link->is_agents &= !is_same || old->is_agents;
         if (is_same || (old->is_agents && !leads_to(old, target))) {
             watcher_free_links(old);

@@ -17,7 +17,7 @@
 #include "sandbox/workspace/watch/watcher_files.h"
 #include "sandbox/workspace/watch/watcher_reasons.h"
 
-/* A survey's own reads would overflow the queue, which holds 16,384 events by default. */
+/* A scan's own reads would overflow the queue, which holds 16,384 events by default. */
 #define DIRECTORIES_PER_READ 512
 
 void watcher_free_directory(void *value)
@@ -96,7 +96,7 @@ static bool has_changed_in_gap(const struct watcher *watcher, int fd, const char
            !is_before(status.st_ctim, watcher->events.gap);
 }
 
-/* P7: in doubt it is false. An agent can time an overflow, so the margin holds once one runs. */
+/* P7: false in doubt. An agent can time an overflow, so a margin applies once the agent runs. */
 static bool predates_gap(const struct watcher *watcher, int fd, const char *name)
 {
     struct stat status;
@@ -107,7 +107,7 @@ static bool predates_gap(const struct watcher *watcher, int fd, const char *name
 }
 
 /*
- * Whether no dropped event can have changed this name. Covering every file again would run git in
+ * Whether no dropped event can have changed this name. Protecting every file again would run git in
  * every repository, and git's reads would overflow the queue again (P8).
  */
 static bool is_untouched(const struct watcher *watcher, int fd, const char *name)
@@ -118,7 +118,7 @@ static bool is_untouched(const struct watcher *watcher, int fd, const char *name
            predates_gap(watcher, fd, name);
 }
 
-/* A directory has moved with its watches and mounts. Gives what is new about one of its entries. */
+/* A directory has moved with its watches and mounts. Returns the entry's reasons that are new. */
 static unsigned note_new_path(struct watcher *watcher, const char *name, unsigned reasons)
 {
     const struct watched_dir *directory = watcher->scanned;
@@ -133,7 +133,7 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
     return reasons & (WATCHER_COPIED | (is_uncovered ? WATCHER_HIDDEN | WATCHER_CONFIG : 0U));
 }
 
-/* A file that was not watched counts as read, unless the sandbox has not run since it came (P7). */
+/* P7: a file that was not watched counts as read, unless the sandbox has slept since it came. */
 static void note_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
 {
     const struct watched_dir *directory = watcher->scanned;
@@ -192,7 +192,7 @@ static void mark_closed(struct watcher *watcher, const char *path)
         directory->is_closed |= strcmp(directory->path, parent) == 0;
         is_watched |= strcmp(directory->path, path) == 0;
     }
-    /* P7: both sides could use names in it, or in its subdirectories. */
+    /* P7: the user and the agent could both use names in it, or in its subdirectories. */
     if (!is_watched && plan_shows(watcher->plan, path) && access(path, X_OK) == 0 &&
         (access(path, W_OK) == 0 || (stat(path, &status) == 0 && status.st_nlink > 2)))
         error_format(&watcher->failure,
@@ -213,7 +213,7 @@ void watcher_scan(struct watcher *watcher, const char *path)
         mark_closed(watcher, scan.closed.items[i]);
 }
 
-/* What a scan misses: a file outside the roots, and one that was replaced, read and removed. */
+/* Finds two cases that a scan misses: a file outside the roots, and a mounted file that is gone. */
 static void recheck(struct watcher *watcher, const struct table *directories, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
@@ -234,7 +234,7 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
     }
 }
 
-/* P7: whatever lay open while reads were dropped counts as read, even if it is gone again. */
+/* P7: a file that was unprotected while events were dropped counts as read, even if it is gone. */
 static void assume_reads(struct watcher *watcher)
 {
     struct table_cursor cursor = {0};
@@ -323,7 +323,7 @@ bool watcher_watch_reads(struct watcher *watcher, struct error *err)
     for (struct watched_dir *each; (each = table_next(&watcher->directories, &cursor));) {
         int wd = inotify_queue_watch(&watcher->events, each->path);
         each->has_reads = wd == each->wd;
-        /* One that has moved or gone has an event in its parent, which leads to a scan. */
+        /* A directory that has moved or gone has an event in its parent, which leads to a scan. */
         bool has_left = wd >= 0 || errno == ENOENT || errno == ENOTDIR;
         if (!each->has_reads && (!has_left || strlen(each->path) == each->root_length))
             return FAIL(err, "%s changed while the run was starting; run the command again",

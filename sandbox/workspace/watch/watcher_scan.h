@@ -1,7 +1,4 @@
-/*
- * Adds watches, and scans the directories for which there are no events: new ones, and all of them
- * after the queue has overflowed.
- */
+/* Adds watches, and scans new directories. After an overflow it scans all directories. */
 #pragma once
 
 #include "sandbox/workspace/watch/watcher_state.h"
@@ -9,11 +6,11 @@
 void watcher_free_directory(void *value);
 /* A directory that has only moved keeps its watches, and gets its new path. */
 void watcher_scan(struct watcher *watcher, const char *path);
-/* Events were dropped, so the files themselves must tell. */
+/* Scans every root, because events were dropped. */
 void watcher_resync(struct watcher *watcher);
-/* It need not exist yet, and may lie in a directory of the system, which no survey enters. */
+/* The file need not exist yet, and may lie in a system directory, which no scan enters. */
 MUST_USE bool watcher_add_listed(struct watcher *watcher, const char *given, struct error *err);
-/* Not sooner, because our own reads, and git's for us, would overflow the queue. */
+/* Call it just before the command starts: our own reads, and git's, would overflow the queue. */
 MUST_USE bool watcher_watch_reads(struct watcher *watcher, struct error *err);
 /* Watches the open directory. Any directory that lies in no root becomes a root. */
 MUST_USE bool watcher_scan_directory(void *context, const char *path, int fd, struct error *err);

@@ -50,7 +50,7 @@ void watcher_drop_if_idle(struct watcher *watcher, struct watched_file *entry)
 void watcher_make_pending(struct watcher *watcher, const struct watched_dir *directory,
                           struct watched_file *entry, unsigned reasons)
 {
-    /* P7: a guarded file counts as the user's only if the agent cannot have had a hand in it. */
+    /* P7: a guarded file counts as the user's only if the agent cannot have written it. */
     entry->is_tainted |= (reasons & WATCHER_GUARDED) && !(reasons & WATCHER_MOUNTED) &&
                          plan_lets_write(watcher->plan, directory->path) &&
                          (watcher->activity.is_uncertain || entry->may_have_writers);

@@ -5,7 +5,7 @@
 #include "sandbox/workspace/watch/activity.h"
 #include "sandbox/workspace/watch/inotify_queue.h"
 
-/* An editor writes a file of any name and renames it, so the latest of those are followed too. */
+/* An editor writes a file of any name and renames it, so this many new files are tracked too. */
 #define RECENT_MAX 1024
 
 struct watched_dir {
@@ -14,8 +14,8 @@ struct watched_dir {
     size_t root_length;
     bool is_outside_roots; /* it lies in no root, and only its listed files count */
     bool is_closed;        /* it has a subdirectory that could not be read */
-    bool is_known;  /* it was already watched under this path when a survey last came to it */
-    bool has_reads; /* they are watched too */
+    bool is_known;         /* it was already watched under this path at the last scan */
+    bool has_reads;        /* reads are watched too */
     char *path;
 };
 
@@ -25,16 +25,16 @@ struct watched_name {
     char name[NAME_MAX + 1];
 };
 
-/* What has happened to a file since the host put it there. */
+/* The events on a file since the host put it there. */
 struct file_history {
     bool has_content, was_read;
-    bool awaits_creator;   /* the next open is the one that made it */
-    bool has_creator_open; /* and that one has not been closed */
+    bool awaits_creator;   /* the next open is the one that created the file */
+    bool has_creator_open; /* the creator has not closed the file yet */
     bool is_open_unused;   /* the latest open has not been followed by a write */
-    bool was_rewritten;    /* after it was read, so its content does not tell what was read */
+    bool was_rewritten;    /* after it was read, so the content that was read is unknown */
     bool is_suspect;       /* one of its events came while the agent was writing files */
-    size_t links;          /* activity.links when it began */
-    uint64_t since;        /* and activity.settled */
+    size_t links;          /* activity.links when the history began */
+    uint64_t since;        /* activity.applied at that time */
 };
 
 struct watched_file {
@@ -42,7 +42,7 @@ struct watched_file {
     char *path; /* while it is pending, in case its directory is removed */
     unsigned reasons;
     struct file_history history;
-    bool is_followed; /* `history` is kept */
+    bool is_followed; /* `history` is being kept */
     bool is_pending, was_lost, was_lost_read;
     bool is_directory, was_shown;
     bool is_removed; /* the plan has a mount here, but the file is known to be gone */
@@ -81,7 +81,7 @@ struct watcher {
     size_t recent_count;
     struct watched_file **pending, **opened;
     size_t pending_count, opened_count;
-    uint64_t pending_since; /* activity.settled at the first pending change */
+    uint64_t pending_since; /* activity.applied at the first pending change */
     struct {
         uint32_t cookie;
         struct watched_name from;
@@ -89,14 +89,14 @@ struct watcher {
         bool was_lost_read; /* of the entry that it left */
     } move;
 
-    bool is_suspect;             /* some were uncertain since the first pending change */
-    struct watched_dir *scanned; /* the one that a survey is in, unless its entries are known */
-    char *moved_from;            /* its old path, if they are known under that */
+    bool is_suspect;             /* the agent may have written since the first pending change */
+    struct watched_dir *scanned; /* the directory being scanned, unless it is known */
+    char *moved_from;            /* its old path, if it has only moved */
     bool is_resyncing, needs_resync;
     bool ran_in_gap; /* the sandbox may have run while events were dropped */
     bool is_stale;   /* for watcher_take_stale */
     bool has_begun;  /* the command may be running */
-    bool was_whole;  /* no survey had failed before this resync */
+    bool was_whole;  /* no scan had failed before this resync */
     char *unknown;   /* a directory in which a hidden file may have come and gone unseen */
     struct error failure;
 };
@@ -111,7 +111,7 @@ void watcher_make_pending(struct watcher *watcher, const struct watched_dir *dir
                           struct watched_file *entry, unsigned reasons);
 struct file_history watcher_new_history(const struct watcher *watcher, bool has_content,
                                         bool was_read);
-/* The source of a hard link has no event. */
+/* Creating a hard link raises no event on its source, so this asks init's table of writes. */
 void watcher_note_links(const struct watcher *watcher, const struct watched_dir *directory,
                         struct watched_file *entry);
 bool watcher_was_read(const struct watcher *watcher, const struct file_history *history);
