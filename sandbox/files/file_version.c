@@ -1,6 +1,5 @@
 #include "sandbox/files/file_version.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <sys/sysmacros.h>

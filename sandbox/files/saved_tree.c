@@ -1,7 +1,6 @@
 #include "sandbox/files/saved_tree.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -224,6 +223,33 @@ void tree_make_writable(int directory)
     struct stat status;
     if (access(path, W_OK) < 0 && fstat(directory, &status) == 0)
         chmod(path, (status.st_mode & ALLPERMS) | S_IRWXU);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the path gets shorter. */
+char *tree_resolve_parent(const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *real = realpath(parent, NULL) ?: tree_resolve_parent(parent);
+    const char *name = basename(path);
+    if (strcmp(name, "..") == 0)
+        return path_parent(real);
+    return !name[0] || strcmp(name, ".") == 0 ? TAKE(real)
+                                              : mem_format("%s/%s", real[1] ? real : "", name);
+}
+
+char *tree_resolve(const char *path)
+{
+    return realpath(path, NULL) ?: tree_resolve_parent(path);
+}
+
+bool tree_is_among(const char *real, const struct strlist *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        AUTO_FREE char *other = realpath(paths->items[i], NULL);
+        if (strcmp(other ?: paths->items[i], real) == 0)
+            return true;
+    }
+    return false;
 }
 
 static char *follow_once(const char *path)

@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "common/file.h" /* for AUTO_FD */
@@ -35,7 +36,12 @@ bool tree_exists(const char *path);
 /* Whether DIRECTORY/NAME exists. Unlike the others, this follows links, as git does. */
 bool tree_has(const char *directory, const char *name);
 
-/* The real path of what a symbolic link leads to, which need not exist, for mem_free; or NULL. */
+/* These follow links. The first two resolve a path as far as it exists, for mem_free. */
+ALLOCATES char *tree_resolve(const char *path);
+ALLOCATES char *tree_resolve_parent(const char *path); /* leaves a last link unresolved */
+/* Whether one of `paths` resolves to `real`. */
+bool tree_is_among(const char *real, const struct strlist *paths);
+/* The real path of a link's final target, which need not exist, for mem_free; or NULL. */
 char *tree_link_target(const char *path);
 
 /* Adds the contents of the file that tree_open opens. */

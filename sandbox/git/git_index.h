@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "common/table.h"
 #include "sandbox/git/git_layers.h"
 #include "sandbox/git/repository.h"
 

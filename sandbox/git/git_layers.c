@@ -1,7 +1,6 @@
 #include "sandbox/git/git_layers.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/xattr.h>
 #include <unistd.h>

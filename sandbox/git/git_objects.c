@@ -1,6 +1,5 @@
 #include "sandbox/git/git_objects.h"
 
-#include <fcntl.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <unistd.h>

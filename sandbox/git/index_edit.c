@@ -1,6 +1,5 @@
 #include "sandbox/git/index_edit.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>

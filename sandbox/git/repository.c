@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/writable.h"
@@ -229,4 +228,35 @@ void repository_free(struct repository *repository)
     mem_free(repository->git_dir);
     mem_free(repository->common_dir);
     *repository = (struct repository){0};
+}
+
+void *repository_cache_find(struct repository_cache *cache, const char *directory)
+{
+    void *entry = table_get(&cache->by_directory, span_of(directory));
+    AUTO_REPOSITORY struct repository found = {0};
+
+    /* The cache itself stands for "in no repository", because a table holds no NULL. */
+    if (!entry && repository_find(&found, directory)) {
+        entry = table_get(&cache->by_top, span_of(found.top));
+        if (!entry) {
+            entry = mem_alloc(cache->entry_size);
+            table_put(&cache->by_top, span_of(found.top), entry);
+            *(struct repository *)entry = found;
+            found = (struct repository){0};
+        }
+    }
+    table_put(&cache->by_directory, span_of(directory), entry ?: cache);
+    return entry == cache ? NULL : entry;
+}
+
+void repository_cache_free(struct repository_cache *cache)
+{
+    struct table_cursor cursor = {0};
+    for (void *entry; (entry = table_next(&cache->by_top, &cursor));) {
+        if (cache->clear_entry)
+            cache->clear_entry(entry);
+        repository_free(entry);
+    }
+    table_free(&cache->by_top, mem_free);
+    table_free(&cache->by_directory, NULL);
 }

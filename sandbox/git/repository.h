@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/error.h"
-#include "common/span.h"
+#include "common/table.h"
 
 /* Real paths, for repository_free. */
 struct repository {
@@ -29,3 +29,18 @@ char *repository_link_target(const char *top);
 struct span git_path_in(struct span text);
 void repository_free(struct repository *repository);
 #define AUTO_REPOSITORY AUTO(repository_free)
+
+/*
+ * Groups paths by repository. An entry is a struct of the caller's, of `entry_size` bytes, that
+ * starts with a struct repository. The caller sets the first two fields.
+ */
+struct repository_cache {
+    size_t entry_size;
+    void (*clear_entry)(void *entry); /* frees the caller's fields; may be NULL */
+    struct table by_top, by_directory;
+};
+
+/* The entry for repository_find(directory), which is zeroed if it is new; or NULL. */
+void *repository_cache_find(struct repository_cache *cache, const char *directory);
+void repository_cache_free(struct repository_cache *cache);
+#define AUTO_REPOSITORY_CACHE AUTO(repository_cache_free)

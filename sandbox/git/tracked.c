@@ -1,7 +1,6 @@
 #include "sandbox/git/tracked.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <openssl/sha.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -300,29 +299,17 @@ static void ask_git(void *pointer)
         compare(group->files[i], &rest);
 }
 
-static void group_free(void *pointer)
+static void clear_group(void *group)
 {
-    struct tracked_group *group = pointer;
-    repository_free(&group->repository);
-    mem_free(group->files);
-    mem_free(group);
+    mem_free(((struct tracked_group *)group)->files);
 }
 
-static void add_to_group(struct table *groups, struct tracked *file)
+static void add_to_group(struct repository_cache *groups, struct tracked *file)
 {
     AUTO_FREE char *directory = path_parent(file->path);
-    struct repository repository;
-
-    if (!repository_find(&repository, directory))
+    struct tracked_group *group = repository_cache_find(groups, directory);
+    if (!group)
         return;
-    struct tracked_group *group = table_get(groups, span_of(repository.top));
-    if (group) {
-        repository_free(&repository);
-    } else {
-        group = NEW(struct tracked_group);
-        group->repository = repository;
-        table_put(groups, span_of(repository.top), group);
-    }
     file->top = mem_strdup(group->repository.top);
     /* A line break would end the query early, and shift every answer after it. */
     if (!strpbrk(file->path + strlen(file->top), "\r\n"))
@@ -331,14 +318,15 @@ static void add_to_group(struct table *groups, struct tracked *file)
 
 void tracked_look_up(struct tracked *files, size_t count, const struct plan *plan)
 {
-    struct table groups = {0};
+    AUTO_REPOSITORY_CACHE struct repository_cache groups = {sizeof(struct tracked_group),
+                                                            clear_group};
     struct table_cursor cursor = {0};
     AUTO_FREE void **doubtful = NULL;
     size_t doubtful_count = 0;
 
     for (size_t i = 0; i < count; i++)
         add_to_group(&groups, &files[i]);
-    for (struct tracked_group *group; (group = table_next(&groups, &cursor));) {
+    for (struct tracked_group *group; (group = table_next(&groups.by_top, &cursor));) {
         AUTO_FREE char *objects = path_join(group->repository.common_dir, "objects");
         if (plan && !objects_are_shown(plan, objects, 0))
             continue;
@@ -347,7 +335,6 @@ void tracked_look_up(struct tracked *files, size_t count, const struct plan *pla
             *APPEND(doubtful, doubtful_count) = group;
     }
     tracked_in_parallel(ask_git, doubtful, doubtful_count);
-    table_free(&groups, group_free);
 }
 
 void tracked_list(const struct repository *repository, const char *option, const char *path,

@@ -1,6 +1,5 @@
 #include "sandbox/workspace/host_changes.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/utsname.h>
 
@@ -126,16 +125,6 @@ static bool mask(const struct change_context *context, enum mount_kind kind, con
     return late_mount(context->init, plan_mount_over(context->plan, path), 1, err);
 }
 
-static bool is_among(const char *path, const struct strlist *given)
-{
-    for (size_t i = 0; i < given->count; i++) {
-        AUTO_FREE char *real = realpath(given->items[i], NULL);
-        if (strcmp(real ?: given->items[i], path) == 0)
-            return true;
-    }
-    return false;
-}
-
 static void explain_agents_link(const struct watcher_change *change)
 {
     log_line("the agent does not see your change to %s in this run, because it made the link %s "
@@ -208,8 +197,8 @@ static bool hide_hosts_link(struct change_context *context, struct error *err)
 static bool hide(struct change_context *context, struct error *err)
 {
     const struct hidden *hidden = context->hidden;
-    bool is_listed =
-        is_among(context->path, &hidden->blank) || is_among(context->path, &hidden->sources);
+    bool is_listed = tree_is_among(context->path, &hidden->blank) ||
+                     tree_is_among(context->path, &hidden->sources);
     mode_t mode = context->status.st_mode;
 
     if (context->is_visible &&

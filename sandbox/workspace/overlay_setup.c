@@ -1,7 +1,6 @@
 #include "sandbox/workspace/overlay_setup.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <mntent.h>
 #include <signal.h>
 #include <stdio.h>
@@ -27,16 +26,6 @@ static bool is_directory(const char *path)
 {
     struct stat status;
     return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-static bool is_among(const char *real, const struct strlist *paths)
-{
-    for (size_t i = 0; i < paths->count; i++) {
-        AUTO_FREE char *other = realpath(paths->items[i], NULL);
-        if (other && strcmp(other, real) == 0)
-            return true;
-    }
-    return false;
 }
 
 static bool is_cover(const struct mount *mount)
@@ -77,7 +66,7 @@ static bool add_masks(struct plan *plan, const struct strlist *hide, const struc
         if (!strlist_has(configs, mount->path))
             STRLIST_ADD(masked, mount->path);
         /* P1: an earlier run may have copied the file above the masks, so keep its mount. */
-        if (overlay_is_in_layers(root, mount->path) && is_among(mount->path, hide))
+        if (overlay_is_in_layers(root, mount->path) && tree_is_among(mount->path, hide))
             continue;
         mount->kind = MOUNT_MASK;
         mount->is_late = false;

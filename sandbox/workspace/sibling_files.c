@@ -1,7 +1,6 @@
 #include "sandbox/workspace/sibling_files.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/wait.h>

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/worktrees.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <signal.h>

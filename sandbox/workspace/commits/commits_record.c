@@ -1,7 +1,5 @@
 #include "sandbox/workspace/commits/commits_record.h"
 
-#include <fcntl.h>
-
 #include "common/log.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"

@@ -2,7 +2,6 @@
 
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/writable.h"
 #include "sandbox/git/git_credentials.h"

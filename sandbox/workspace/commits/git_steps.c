@@ -1,7 +1,6 @@
 #include "sandbox/workspace/commits/git_steps.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <fts.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/apply.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

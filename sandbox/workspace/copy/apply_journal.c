@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/apply_journal.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 

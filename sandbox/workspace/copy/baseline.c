@@ -1,10 +1,8 @@
 #include "sandbox/workspace/copy/baseline.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "sandbox/files/path_set.h"
@@ -183,7 +181,7 @@ static bool take_relatives_apply(struct baseline *baseline, const struct copy *c
 
     while (first < copy->layers.count && !strlist_has(&entry->layers, copy->layers.items[first]))
         first++;
-    TRY(layers_scan_from(copy, first, &list, err));
+    TRY(layers_scan(copy, first, &list, err));
     for (size_t i = 0; i < entry->count; i++) {
         if (entry->lines[i].kind != HISTORY_WRITTEN)
             table_put(&lines, entry->lines[i].path, &entry->lines[i]);
@@ -492,7 +490,7 @@ bool baseline_end_run(const struct copy *copy, struct error *err)
     struct run_start run = {numbers[0], numbers + 1, buf_len(&keys) / sizeof(uint64_t) - 1};
     qsort(run.keys, run.count, sizeof run.keys[0], compare_keys);
     TRY(path_marks_load(&baseline.marks, copy, err) &&
-        load_bases(&baseline, copy, UINT64_MAX, err) && layers_scan(copy, &list, err) &&
+        load_bases(&baseline, copy, UINT64_MAX, err) && layers_scan(copy, 0, &list, err) &&
         read_whole_records(copy, &records, err));
     return record_covered(&records, &baseline, copy, &list, &run, err) &&
            record_gone(&records, &baseline, copy, &list, err) &&
@@ -524,7 +522,7 @@ bool baseline_rewind(const struct copy *fork, uint64_t taken, struct error *err)
     TRY(load_bases(&now, fork, UINT64_MAX, err));
     if (!now.has_applies)
         return true;
-    TRY(load_bases(&then, fork, taken, err) && layers_scan(fork, &list, err));
+    TRY(load_bases(&then, fork, taken, err) && layers_scan(fork, 0, &list, err));
     for (struct change *change = list.items; change < list.items + list.count; change++) {
         const struct version applied = baseline_version(&now, change);
         const struct version original = baseline_version(&then, change);

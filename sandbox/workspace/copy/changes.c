@@ -135,7 +135,7 @@ bool changes_compare(struct changes *changes, const struct copy *copy,
             return FAIL(err, "%s, of which %s is a copy, is gone; put it back, or discard the copy",
                         copy->roots.items[i], copy->name);
     }
-    TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, list, err) &&
+    TRY(baseline_load(&baseline, copy, err) && layers_scan(copy, 0, list, err) &&
         held_changes_load(copy, &classifier.held, err));
 
     if (copy->kind == COPY_OVERLAY) {

@@ -1,7 +1,5 @@
 #include "sandbox/workspace/copy/classify.h"
 
-#include <fcntl.h>
-
 #include "common/token.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path_set.h"

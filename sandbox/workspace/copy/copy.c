@@ -1,12 +1,10 @@
 #include "sandbox/workspace/copy/copy.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/xattr.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/clock.h"

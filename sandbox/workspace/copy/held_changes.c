@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/held_changes.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -72,12 +72,9 @@ struct held_files {
     struct table by_name;
 };
 
-static void held_files_free(void *pointer)
+static void clear_held_files(void *files)
 {
-    struct held_files *files = pointer;
-    repository_free(&files->repository);
-    table_free(&files->by_name, mem_free);
-    mem_free(files);
+    table_free(&((struct held_files *)files)->by_name, mem_free);
 }
 
 /*
@@ -255,25 +252,13 @@ static void report_repository(const struct changes *changes, struct held_files *
     log_restoring_command(changes->copy, repository, &paths, is_guarded, number);
 }
 
-/* The repository around a change. `found` caches the result for each directory, by index. */
-static struct held_files *files_around(const struct change_list *list, size_t index,
-                                       struct held_files **found, struct table *repositories)
+/* The nearest directory above the change that the host has. */
+static const char *find_host_parent(const struct change_list *list, size_t index)
 {
-    AUTO_REPOSITORY struct repository repository = {0};
-
     do
         index = list->items[index].parent;
     while (!S_ISDIR(list->items[index].host.mode) && list->items[index].parent != index);
-    if (found[index] || !repository_find(&repository, list->items[index].path))
-        return found[index];
-    found[index] = table_get(repositories, span_of(repository.top));
-    if (!found[index]) {
-        found[index] = NEW(struct held_files);
-        found[index]->repository = repository;
-        table_put(repositories, span_of(repository.top), found[index]);
-        repository = (struct repository){0};
-    }
-    return found[index];
+    return list->items[index].path;
 }
 
 void held_report_undone(const char *state, const char *name)
@@ -282,26 +267,26 @@ void held_report_undone(const char *state, const char *name)
     struct error ignored;
     AUTO_COPY struct copy *copy = copy_open(state, name, COPY_READ, &ignored);
     AUTO_CHANGES struct changes changes = {0};
-    struct table repositories = {0};
+    AUTO_REPOSITORY_CACHE struct repository_cache cache = {sizeof(struct held_files),
+                                                           clear_held_files};
     struct table_cursor cursor = {0};
     size_t number = 0;
 
     if (!copy || !git_is_installed() || !changes_compare(&changes, copy, &options, &ignored))
         return;
-    AUTO_FREE struct held_files **found = mem_array(changes.list.count, sizeof(void *));
     for (size_t i = 0; i < changes.list.count; i++) {
         const struct change *change = &changes.list.items[i];
         bool is_file = version_has_contents(&change->host) || version_has_contents(&change->copy);
-        struct held_files *files = is_file && change_is_applicable(change) && !change->is_conflict
-                                       ? files_around(&changes.list, i, found, &repositories)
-                                       : NULL;
+        struct held_files *files =
+            is_file && change_is_applicable(change) && !change->is_conflict
+                ? repository_cache_find(&cache, find_host_parent(&changes.list, i))
+                : NULL;
         if (!files)
             continue;
         struct held_file *file = NEW(struct held_file);
         file->change = change;
         table_put(&files->by_name, span_of(change->path + strlen(files->repository.top) + 1), file);
     }
-    for (struct held_files *files; (files = table_next(&repositories, &cursor));)
+    for (struct held_files *files; (files = table_next(&cache.by_top, &cursor));)
         report_repository(&changes, files, ++number);
-    table_free(&repositories, held_files_free);
 }

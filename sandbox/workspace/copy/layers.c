@@ -126,8 +126,7 @@ static bool scan(struct change_list *list, size_t parent, char *path, size_t roo
     return true;
 }
 
-bool layers_scan_from(const struct copy *copy, size_t first, struct change_list *list,
-                      struct error *err)
+bool layers_scan(const struct copy *copy, size_t first, struct change_list *list, struct error *err)
 {
     for (size_t root = 0; root < copy->roots.count; root++) {
         AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
@@ -138,11 +137,6 @@ bool layers_scan_from(const struct copy *copy, size_t first, struct change_list 
         TRY(scan(list, list->count, mem_strdup(top), strlen(top), upper, &layers, err));
     }
     return true;
-}
-
-bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err)
-{
-    return layers_scan_from(copy, 0, list, err);
 }
 
 void change_list_free(struct change_list *list)

@@ -40,10 +40,11 @@ struct change_list {
     size_t count;
 };
 
-/* Fills a zeroed list. A file that the agent made unreadable in a layer is made readable. */
-MUST_USE bool layers_scan(const struct copy *copy, struct change_list *list, struct error *err);
-/* The same for the layers from number `first` down. */
-MUST_USE bool layers_scan_from(const struct copy *copy, size_t first, struct change_list *list,
-                               struct error *err);
+/*
+ * Fills a zeroed list from the layers from number `first` down. A file that the agent made
+ * unreadable in a layer is made readable.
+ */
+MUST_USE bool layers_scan(const struct copy *copy, size_t first, struct change_list *list,
+                          struct error *err);
 void change_list_free(struct change_list *list);
 #define AUTO_CHANGE_LIST AUTO(change_list_free)

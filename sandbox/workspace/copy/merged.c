@@ -1,6 +1,5 @@
 #include "sandbox/workspace/copy/merged.h"
 
-#include <fcntl.h>
 #include <openssl/sha.h>
 #include <unistd.h>
 

@@ -1,9 +1,7 @@
 #include "sandbox/workspace/copy/mtimes.h"
 
 #include <elf.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "sandbox/files/path_set.h"
@@ -67,45 +65,11 @@ struct output_checkout {
     struct untracked_paths ignored, all;
 };
 
-struct output_checkouts {
-    const char *workspace;
-    struct table by_top, by_directory;
-};
-
-static void free_checkout(void *pointer)
+static void clear_checkout(void *pointer)
 {
     struct output_checkout *checkout = pointer;
-    repository_free(&checkout->repository);
     table_free(&checkout->ignored.paths, NULL);
     table_free(&checkout->all.paths, NULL);
-    mem_free(checkout);
-}
-
-static void free_checkouts(struct output_checkouts *checkouts)
-{
-    table_free(&checkouts->by_directory, NULL);
-    table_free(&checkouts->by_top, free_checkout);
-}
-
-/* Outside any working tree, the result has no `top`. */
-static struct output_checkout *find_checkout(struct output_checkouts *checkouts, const char *path)
-{
-    AUTO_FREE char *directory = path_parent(path);
-    AUTO_REPOSITORY struct repository repository = {0};
-    struct output_checkout *checkout = table_get(&checkouts->by_directory, span_of(directory));
-
-    if (checkout)
-        return checkout;
-    const char *top = repository_find(&repository, directory) ? repository.top : NULL;
-    checkout = table_get(&checkouts->by_top, span_of(top ?: "-"));
-    if (!checkout) {
-        checkout = NEW(struct output_checkout);
-        table_put(&checkouts->by_top, span_of(top ?: "-"), checkout);
-        checkout->repository = repository;
-        repository = (struct repository){0};
-    }
-    table_put(&checkouts->by_directory, span_of(directory), checkout);
-    return checkout;
 }
 
 static void read_untracked(struct output_checkout *checkout, struct untracked_paths *untracked,
@@ -144,14 +108,15 @@ static bool is_elf(const char *path)
     return fd >= 0 && read(fd, magic, SELFMAG) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-static bool is_output(struct output_checkouts *checkouts, const char *path)
+static bool is_output(struct repository_cache *checkouts, const char *workspace, const char *path)
 {
     REQUIRE(!strstr(path, "/.git/"));
-    struct output_checkout *checkout = find_checkout(checkouts, path);
-    if (!checkout->repository.top)
+    AUTO_FREE char *directory = path_parent(path);
+    struct output_checkout *checkout = repository_cache_find(checkouts, directory);
+    if (!checkout)
         return is_elf(path);
-    return is_in(checkout, &checkout->ignored, checkouts->workspace, path) ||
-           (is_elf(path) && is_in(checkout, &checkout->all, checkouts->workspace, path));
+    return is_in(checkout, &checkout->ignored, workspace, path) ||
+           (is_elf(path) && is_in(checkout, &checkout->all, workspace, path));
 }
 
 /* A file without a digest is recognized by its time, so that time must not change. */
@@ -183,13 +148,14 @@ static bool may_have_differed(const struct change *change)
 void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
                       const struct change_list *list)
 {
-    AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
+    AUTO_REPOSITORY_CACHE struct repository_cache checkouts = {sizeof(struct output_checkout),
+                                                               clear_checkout};
     uint64_t began = journal_time(copy, journal_count(copy));
     uint64_t newest = 0;
 
     for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
          step++) {
-        if (!may_get_new_time(&step->to) || !is_output(&checkouts, step->path))
+        if (!may_get_new_time(&step->to) || !is_output(&checkouts, copy->workspace, step->path))
             continue;
         /* An output from the future would never be rebuilt. */
         uint64_t modified = MIN(step->to.modified, began - 1);
@@ -198,14 +164,15 @@ void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
     }
     for (const struct change *change = list->items; change < list->items + list->count; change++) {
         if (newest && may_have_differed(change) && change->host.modified <= newest &&
-            !is_output(&checkouts, change->path))
+            !is_output(&checkouts, copy->workspace, change->path))
             set_time(change->path, began);
     }
 }
 
 void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
 {
-    AUTO(free_checkouts) struct output_checkouts checkouts = {copy->workspace};
+    AUTO_REPOSITORY_CACHE struct repository_cache checkouts = {sizeof(struct output_checkout),
+                                                               clear_checkout};
     AUTO(free_list) struct timed_files sources = {0};
     AUTO_BASELINE struct baseline baseline = {0};
     struct error ignored;
@@ -220,7 +187,7 @@ void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
             !step->to.mode && !(has_bases && baseline_version(&baseline, &change).has_digest);
         if (may_get_new_time(&step->from) && !is_known_by_time &&
             version_is_same(&step->from, &present, step->path) &&
-            !is_output(&checkouts, step->path))
+            !is_output(&checkouts, copy->workspace, step->path))
             *APPEND(sources.items, sources.count) =
                 (struct timed_file){step->path, step->from.modified};
     }

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/copy/overlay.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -238,14 +237,15 @@ bool overlay_is_stale(const struct plan *plan, int init, const char *path)
 }
 
 /* Puts a file at `name` in the upper layer, without reading the old file. */
-static bool replace_inside(int directory, const char *name, struct span text, struct error *err)
+static bool replace_inside(int directory, const char *name, struct span text)
 {
+    struct error ignored;
     char suffix[SUFFIX_LENGTH + 1];
     random_text(suffix, SUFFIX_LENGTH);
     AUTO_FREE char *temporary = mem_format(".postern-mask-%s", suffix);
     AUTO_FD int fd = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    TRY(fd >= 0);
-    if (file_write_fd(fd, text, err) && renameat(directory, temporary, directory, name) == 0)
+    REQUIRE(fd >= 0);
+    if (file_write_fd(fd, text, &ignored) && renameat(directory, temporary, directory, name) == 0)
         return true;
     int cause = errno;
     unlinkat(directory, temporary, 0);
@@ -278,7 +278,7 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
     AUTO_FREE char *parent = path_parent(path);
     AUTO_FD int directory = open_inside(root, init, parent);
     if ((directory >= 0 || !is_absent()) && !overlay_is_in_layers(root, path) &&
-        !(replace_inside(directory, basename(path), text, err) && note_stand_in(root, path, err)))
+        !(replace_inside(directory, basename(path), text) && note_stand_in(root, path, err)))
         return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 
     plan_mount_late(plan, MOUNT_MASK, path, NULL);

@@ -1,6 +1,5 @@
 #include "sandbox/workspace/copy/resume.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/state.h"
@@ -151,7 +150,7 @@ bool resume_prepare(struct copy *copy, struct error *err)
     AUTO_BUF struct buf records = {0};
 
     TRY(resume_end(copy, err) && baseline_load(&baseline, copy, err) &&
-        layers_scan(copy, &list, err));
+        layers_scan(copy, 0, &list, err));
     /* Store these bases, because the run moves the copy's HEAD past the commits that prove them. */
     merged_update_bases(&baseline, copy, &list, &records);
     TRY(baseline_save_records(copy, &records, err));

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/guard/guard_config.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/guard/guard_record.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <unistd.h>

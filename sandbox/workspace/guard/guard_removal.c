@@ -1,6 +1,5 @@
 #include "sandbox/workspace/guard/guard_removal.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <unistd.h>
 

@@ -103,19 +103,6 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
            mountpoints_add(&plan->mountpoints, checkouts, NULL, err);
 }
 
-/* Resolves the links in the existing parents of `path`, but not in its last component. */
-/* NOLINTNEXTLINE(misc-no-recursion): the path gets shorter. */
-static char *resolve_parent(const char *path)
-{
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_FREE char *real = realpath(parent, NULL) ?: resolve_parent(parent);
-    const char *name = basename(path);
-    if (strcmp(name, "..") == 0)
-        return path_parent(real);
-    return !name[0] || strcmp(name, ".") == 0 ? TAKE(real)
-                                              : mem_format("%s/%s", real[1] ? real : "", name);
-}
-
 static void add_candidate(struct guard_selection *start, const char *path, bool is_config)
 {
     static bool answers[] = {false, true};
@@ -130,7 +117,7 @@ static void add_candidate_with_links(struct guard_selection *start, const char *
 {
     AUTO_STRLIST struct strlist links = {0};
     AUTO_FREE char *real = path_trace_links(path, &links);
-    AUTO_FREE char *end = real ? TAKE(real) : resolve_parent(path);
+    AUTO_FREE char *end = real ? TAKE(real) : tree_resolve_parent(path);
 
     for (size_t i = 0; i < links.count; i += 2) {
         add_candidate(start, links.items[i], false);
@@ -140,7 +127,7 @@ static void add_candidate_with_links(struct guard_selection *start, const char *
         AUTO_FREE char *parent = path_parent(links.items[i]);
         AUTO_FREE char *target = path_join(parent, links.items[i + 1]);
         mem_free(end);
-        end = resolve_parent(target);
+        end = tree_resolve_parent(target);
     }
     /* Skip the target of a `.git` link: the scan finds the files in that git directory anyway. */
     if (strcmp(basename(path), ".git") != 0 || !links.count || strcmp(end, path) == 0)
@@ -395,15 +382,13 @@ static void list_own(struct guard_record *guards)
         }
     }
     for (size_t i = 0; i < paths.count; i++)
-        strlist_take(&guards->own,
-                     realpath(paths.items[i], NULL) ?: resolve_parent(paths.items[i]));
+        strlist_take(&guards->own, tree_resolve(paths.items[i]));
 }
 
 void guards_add_hidden(struct guard_record *guards, const struct strlist *paths)
 {
     for (size_t i = 0; i < paths->count; i++)
-        strlist_take(&guards->hidden,
-                     realpath(paths->items[i], NULL) ?: resolve_parent(paths->items[i]));
+        strlist_take(&guards->hidden, tree_resolve(paths->items[i]));
 }
 
 static void start_free(struct guard_selection *start)

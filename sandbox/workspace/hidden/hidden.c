@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "common/dotenv.h"
 #include "common/log.h"

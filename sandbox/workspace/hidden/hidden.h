@@ -13,8 +13,6 @@
  */
 #pragma once
 
-#include <jansson.h>
-
 #include "sandbox/workspace/hidden/hidden_git.h" /* IWYU pragma: export */
 
 /*

@@ -1,7 +1,5 @@
 #include "sandbox/workspace/hidden/hidden_git.h"
 
-#include <sys/stat.h>
-
 #include "common/log.h"
 #include "common/text.h"
 #include "sandbox/control/freeze.h"

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/hidden/hidden_set.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/encode.h"
 #include "common/log.h"

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <jansson.h>
-#include <time.h>
 
 #include "policy/policy.h"
 #include "sandbox/plan/plan.h"

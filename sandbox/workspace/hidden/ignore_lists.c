@@ -1,9 +1,7 @@
 #include "sandbox/workspace/hidden/ignore_lists.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/log.h"
 #include "sandbox/control/freeze.h"

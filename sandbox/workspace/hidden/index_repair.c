@@ -1,7 +1,6 @@
 #include "sandbox/workspace/hidden/index_repair.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 

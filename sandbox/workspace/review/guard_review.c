@@ -1,6 +1,5 @@
 #include "sandbox/workspace/review/guard_review.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "common/log.h"

@@ -75,25 +75,16 @@ void review_shared_config(struct review *review, const char *path, const struct 
             replace_config(review, path, buf_span(&merge.merged));
         return;
     }
+    /* Ignore the file's time: the user's git rewrites the file with the agent's settings in it. */
+    if (!is_merged) {
+        review_restore_as(review, user, path, "", NULL);
+        return;
+    }
     AUTO_BUF struct buf what = {0};
     buf_add_text(&what, user->count ? "" : "new, kept without ");
     add_keys(&what, &merge.held_keys);
-    if (is_merged)
-        saved_tree_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
-    /* Ignore the file's time: the user's git rewrites the file with the agent's settings in it. */
-    time_t died = review->died;
-    review->died = 0;
-    /* Suppress the line of review_restore, which would say that the whole file was put back. */
-    size_t lines = review->lines;
-    review->lines = is_merged ? REVIEW_LINES_MAX : lines;
-    review_restore(review, is_merged ? &kept : user, path, "");
-    review->died = died;
-    if (!is_merged)
-        return;
-    bool is_held = review->lines > REVIEW_LINES_MAX;
-    review->lines = lines;
-    if (is_held)
-        review_report(review, path, buf_text(&what));
+    saved_tree_put(&kept, "", file.files[0].mode, buf_span(&merge.merged));
+    review_restore_as(review, &kept, path, "", buf_text(&what));
     announce_reasons(review, &merge);
 }
 

@@ -1,7 +1,6 @@
 #include "sandbox/workspace/review/review_hold.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "common/log.h"
@@ -105,8 +104,8 @@ static bool keep_hidden_files(const struct review *review, const char *path, con
     return true;
 }
 
-void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
-                    const char *name)
+void review_restore_as(struct review *review, const struct saved_tree *saved, const char *top,
+                       const char *name, const char *what)
 {
     AUTO_FREE char *path = tree_join(top, name);
     AUTO_STRLIST struct strlist entries = {0}; /* of a new directory, to report by name */
@@ -115,7 +114,7 @@ void review_restore(struct review *review, const struct saved_tree *saved, const
     const char *entry;
 
     AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &entry);
-    if (parent < 0 || is_after_death(review, path))
+    if (parent < 0)
         return;
     random_hex(suffix, REVIEW_SUFFIX_LENGTH);
     AUTO_FREE char *aside =
@@ -154,11 +153,20 @@ void review_restore(struct review *review, const struct saved_tree *saved, const
         return;
     } else {
         review_report(review, path,
-                      !saved_tree_find(saved, name) ? "new, moved aside"
-                      : is_there                    ? "changed, put back"
-                                                    : "deleted, put back");
+                      what                            ? what
+                      : !saved_tree_find(saved, name) ? "new, moved aside"
+                      : is_there                      ? "changed, put back"
+                                                      : "deleted, put back");
         return;
     }
     if (is_there)
         log_line("what the run left at %s is in %s", path, aside);
+}
+
+void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
+                    const char *name)
+{
+    AUTO_FREE char *path = tree_join(top, name);
+    if (!is_after_death(review, path))
+        review_restore_as(review, saved, top, name, NULL);
 }

@@ -40,3 +40,7 @@ MUST_USE bool review_hold(struct review *review, const char *path, const char *s
  */
 void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
                     const char *name);
+
+/* The same, even if the file changed after a killed run died. `what`, if set, describes it. */
+void review_restore_as(struct review *review, const struct saved_tree *saved, const char *top,
+                       const char *name, const char *what);

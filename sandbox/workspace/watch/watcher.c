@@ -1,6 +1,5 @@
 #include "sandbox/workspace/watch/watcher.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
 
