@@ -1,6 +1,6 @@
 /*
- * The audit log's format (docs/audit.md), shared by the broker, which writes it, and the commands
- * that read it. A line is
+ * The audit log's format (docs/internals.md), shared by the broker, which writes it, and the
+ * commands that read it. A line is
  *
  *     {"time":"...","event":"..." FIELDS ,"hash":"HEX"}
  *

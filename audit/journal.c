@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "audit/log_files.h"
 #include "audit/mirror.h"
 #include "common/clock.h"
 #include "common/encode.h"
@@ -72,15 +73,9 @@ struct journal {
     bool is_disk_full; /* the last write failed for lack of space */
 };
 
-/* The key. The first instance to start makes it, and it signs every chain of the state directory.
- */
+/* The key. The first instance makes it, and it signs every chain of the state directory. */
 
 #define FIX "restore it, or move the log, its seals and its keys away to start afresh"
-
-static bool is_absent(const char *path)
-{
-    return access(path, F_OK) < 0 && errno == ENOENT;
-}
 
 static bool save_key(const char *path, enum chain_half half, const struct chain_key *key,
                      struct error *err)
@@ -93,10 +88,10 @@ static bool save_key(const char *path, enum chain_half half, const struct chain_
 static bool load_private(const char *path, const char *public_path, struct chain_key *key,
                          struct error *err)
 {
-    if (!is_absent(path))
+    if (!audit_file_is_absent(path))
         return chain_read_key(path, CHAIN_PRIVATE, key, err);
     /* A new key would make every earlier chain look forged. */
-    if (!is_absent(public_path))
+    if (!audit_file_is_absent(public_path))
         return FAIL(err, "%s is missing, though its public half is there; " FIX, path);
     random_bytes(key->bytes, sizeof key->bytes);
     return save_key(path, CHAIN_PRIVATE, key, err);
@@ -105,7 +100,7 @@ static bool load_private(const char *path, const char *public_path, struct chain
 static bool ensure_public(const char *path, const struct chain_key *private_key, struct error *err)
 {
     struct chain_key wanted = chain_public_key(private_key), found;
-    if (is_absent(path))
+    if (audit_file_is_absent(path))
         return save_key(path, CHAIN_PUBLIC, &wanted, err);
     TRY(chain_read_key(path, CHAIN_PUBLIC, &found, err));
     return memcmp(&found, &wanted, sizeof found) == 0 ||
@@ -124,7 +119,8 @@ static bool read_or_make_key(const char *state, struct chain_key *key, struct er
      */
     TRY(file_make_directory(seals, STATE_DIRECTORY_MODE, err));
     AUTO_FD int lock = open(seals, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0 || (is_absent(public_path) && TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0))
+    if (lock < 0 ||
+        (audit_file_is_absent(public_path) && TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0))
         return FAIL_ERRNO(err, "cannot lock %s", seals);
     return load_private(private_path, public_path, key, err) &&
            ensure_public(public_path, key, err);

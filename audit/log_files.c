@@ -121,6 +121,11 @@ int audit_file_open(const char *path)
     return open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 }
 
+bool audit_file_is_absent(const char *path)
+{
+    return access(path, F_OK) < 0 && errno == ENOENT;
+}
+
 static ssize_t read_ahead(struct audit_lines *lines)
 {
     AUTO_FD int fd = audit_file_open(lines->path);

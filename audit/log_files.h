@@ -29,6 +29,8 @@ void audit_listing_free(struct audit_listing *listing);
 
 /* Opens a file of the log or a seal for reading, or returns -1. A FIFO does not block it. */
 MUST_USE int audit_file_open(const char *path);
+/* False for a file that is there but cannot be reached. */
+bool audit_file_is_absent(const char *path);
 
 /* A position in a file. It holds no descriptor, so there can be any number of them. */
 struct audit_lines {

@@ -248,17 +248,12 @@ static bool check_file(struct verifier *verifier, const char *path, bool is_last
     return got != AUDIT_BROKEN && check_end_of_file(verifier, is_last, err);
 }
 
-static bool is_absent(const char *path)
-{
-    return access(path, F_OK) < 0 && errno == ENOENT;
-}
-
 /* The number of the first of the listed files that is still there, or UINT64_MAX. */
 static uint64_t first_present(const char *directory, const struct audit_chain *chain)
 {
     for (size_t i = 0; i < chain->file_count; i++) {
         AUTO_FREE char *path = chain_file_path(directory, chain->name, chain->files[i]);
-        if (!is_absent(path))
+        if (!audit_file_is_absent(path))
             return chain->files[i];
     }
     return UINT64_MAX;
@@ -272,7 +267,7 @@ static bool check_files(struct verifier *verifier, const char *directory,
     last = MAX(last, verifier->seal.file);
     for (verifier->file = verifier->finding->pruned + 1; verifier->file <= last; verifier->file++) {
         AUTO_FREE char *path = chain_file_path(directory, chain->name, verifier->file);
-        if (is_absent(path)) {
+        if (audit_file_is_absent(path)) {
             point_at(verifier, path, 0);
             return FAIL(err, "this file of the chain was removed, and not by retention");
         }

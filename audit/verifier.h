@@ -1,6 +1,6 @@
 /*
- * Verifies a chain. It trusts the public key that it is given and nothing else: docs/audit.md says
- * what that proves. It stops at a chain's first fault, because the later hashes depend on the
+ * Verifies a chain. It trusts only the public key that it is given: docs/audit-and-monitoring.md
+ * says what that proves. It stops at a chain's first fault, because the later hashes depend on the
  * faulty line.
  */
 #pragma once

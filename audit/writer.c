@@ -215,8 +215,7 @@ void audit_configure(struct audit *audit, const struct audit_settings *settings,
     audit->settings = *settings;
     audit->settings.to_stdout &= owns_stdout;
     retention_configure(audit->retention, settings, stamp);
-    /* Makes the health check right at once: at the start, and after retention frees space.
-     */
+    /* Updates the health check at once: at the start, and after retention frees space. */
     if (audit->is_failing || journal_is_disk_full(audit->journal))
         audit_tick(audit);
 }

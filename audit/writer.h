@@ -1,5 +1,5 @@
 /*
- * Writes the audit log of one instance (docs/audit.md). A record is audit_begin, any fields, then
+ * Writes the audit log of one instance (audit/chain.h). A record is audit_begin, any fields, then
  * audit_end, which queues it in memory. audit_flush, once per turn of the loop, writes the queue;
  * the caller releases no request until that has returned true (P6). All calls come from one thread.
  */

@@ -1,5 +1,5 @@
 /*
- * postern check: finds the mistakes in a policy file and in its secrets. It connects nowhere, and
+ * postern check: finds the errors in a policy file and in its secrets. It connects nowhere, and
  * only postern-broker reads the secrets.
  */
 #include <fcntl.h>
@@ -155,7 +155,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
             print_summary(path, policy);
     }
     if (diagnostics.total > diagnostics.kept_count)
-        error_format(err, "only the first %zu mistakes are shown", diagnostics.kept_count);
+        error_format(err, "only the first %zu errors are shown", diagnostics.kept_count);
     return errors.count ? STATUS_USAGE : STATUS_GOOD;
 }
 
@@ -163,7 +163,7 @@ const struct command command_check = {
     .name = "check",
     .operands = "[FILE]",
     .most = 1,
-    .summary = "Find the mistakes in the policy file",
+    .summary = "Find the errors in the policy file",
     .details =
         "Exits with 2 if there are any, or a secret is mistyped. A missing one is a warning.",
     .takes_json = true,

@@ -1,8 +1,7 @@
-/* postern: the command line. */
+/* postern: the command line, and its help. */
 #include <errno.h>
 
 #include "cli/cmdline/complete.h"
-#include "cli/cmdline/help.h"
 #include "cli/cmdline/options.h"
 #include "cli/console/console.h"
 #include "common/log.h"
@@ -10,9 +9,47 @@
 #include "sandbox/control/stage.h"
 #include "sandbox/util/exit_status.h"
 
+static void print_row(FILE *out, const char *term, const char *text)
+{
+    fprintf(out, "  %-19s  %s\n", term, text);
+}
+
+static void print_command_help(const struct command *command)
+{
+    printf("Usage: postern %s [FLAG]...%s%s\n\n%s.\n", command->name, command->operands ? " " : "",
+           command->operands ? command->operands : "", command->summary);
+    if (command->details)
+        printf("\n%s\n", command->details);
+
+    puts("\nFlags:");
+    const struct flag *flag;
+    for (size_t i = 0; (flag = options_flag_at(command, i)); i++) {
+        AUTO_FREE char *term = mem_format("--%s %s%s", flag->name, flag->value ? flag->value : "",
+                                          flag->value && flag->repeats ? "..." : "");
+        print_row(stdout, term, flag->help);
+    }
+    for (const struct command *const *other = commands; *other; other++) {
+        if (options_in_group(*other, command->name))
+            printf("\nSee also: postern %s --help\n", (*other)->name);
+    }
+}
+
+static void print_group_help(FILE *out, const char *group)
+{
+    if (!group[0])
+        fputs("Postern lets agents call approved APIs without holding the real keys.\n\n", out);
+    fputs("Usage: postern COMMAND [FLAG]... [ARGUMENT]...\n\nCommands:\n", out);
+    for (const struct command *const *command = commands; *command; command++) {
+        if (options_in_group(*command, group))
+            print_row(out, (*command)->name, (*command)->summary);
+    }
+    fputs("\n`postern COMMAND --help` lists its flags. `postern --version` prints the version.\n",
+          out);
+}
+
 static enum status run_group(const struct arguments *arguments, bool wants_help)
 {
-    help_print_group(wants_help ? stdout : stderr, commands,
+    print_group_help(wants_help ? stdout : stderr,
                      arguments->operand_count ? arguments->operands[0] : "");
     return wants_help ? STATUS_GOOD : STATUS_USAGE;
 }
@@ -45,7 +82,7 @@ static enum status dispatch(const char *const *words)
     bool wants_help = starts_with_help || arguments_has(&arguments, "help");
 
     if (command && wants_help) {
-        help_print_command(stdout, commands, command);
+        print_command_help(command);
         return STATUS_GOOD;
     }
     if (!parsed) {

@@ -46,7 +46,7 @@ static enum status reload(const struct admin_client *admin, const char *instance
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     AUTO_ADMIN struct admin_client admin = {0};
-    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    if (!admin_client_open_live(&admin, arguments, err))
         return STATUS_FAILED;
 
     enum status worst = STATUS_GOOD;

@@ -3,7 +3,7 @@
 #include "cli/cmdline/document.h"
 
 /* Takes `given`, which has the command's own flags. */
-static enum status hand_over(const struct arguments *arguments, json_t *given, struct error *err)
+static enum status exec_broker(const struct arguments *arguments, json_t *given, struct error *err)
 {
     json_auto_t *all = mem_check(given);
     if (arguments->operand_count && !document_set(all, "operand", arguments->operands[0], err))
@@ -14,7 +14,7 @@ static enum status hand_over(const struct arguments *arguments, json_t *given, s
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     bool as_json = arguments->command->takes_json && arguments_has(arguments, "json");
-    return hand_over(arguments, json_pack("{s:b}", "json", as_json), err);
+    return exec_broker(arguments, json_pack("{s:b}", "json", as_json), err);
 }
 
 static enum status run_import(const struct arguments *arguments, struct error *err)
@@ -22,7 +22,7 @@ static enum status run_import(const struct arguments *arguments, struct error *e
     json_auto_t *given = mem_check(json_pack("{s:b}", "force", arguments_has(arguments, "force")));
     if (!document_set(given, "prefix", arguments_value(arguments, "prefix"), err))
         return STATUS_USAGE;
-    return hand_over(arguments, TAKE(given), err);
+    return exec_broker(arguments, TAKE(given), err);
 }
 
 static enum status run_rekey(const struct arguments *arguments, struct error *err)
@@ -35,7 +35,7 @@ static enum status run_rekey(const struct arguments *arguments, struct error *er
                           err))
             return STATUS_USAGE;
     }
-    return hand_over(arguments, json_pack("{s:O}", "old", old), err);
+    return exec_broker(arguments, json_pack("{s:O}", "old", old), err);
 }
 
 /* It accepts more operands only so that its error, unlike the parser's, does not print them. */

@@ -103,7 +103,7 @@ static enum status list_sessions(const struct arguments *arguments, struct error
     json_t *session;
     size_t i;
 
-    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    if (!admin_client_open_live(&admin, arguments, err))
         return STATUS_FAILED;
     enum status status =
         admin_list_all(sessions, &admin, "/v1/sessions") ? STATUS_GOOD : STATUS_FAILED;

@@ -34,15 +34,14 @@ struct probe_listeners {
 };
 
 struct verify {
-    int readings[2]; /* a pipe from the probes to the searcher */
+    int contents[2]; /* a pipe for all that the probes read, to the searcher */
     int checks;      /* a file in memory, for the probes to fill */
     struct probe_listeners listeners;
     struct broker_command searcher;
     json_t *report; /* once it is recorded */
 };
 
-/* The network layer. The probes' only targets are listeners of our own, on this host's addresses.
- */
+/* The network layer. The probes' only targets are our own listeners, on this host. */
 
 /* Another host may connect to an address that is not loopback, so only the nonce counts. */
 static bool received_nonce(int listener, const char *nonce)
@@ -175,7 +174,7 @@ static bool start_search(struct verify *verify, const struct run_settings *setti
 
     json_auto_t *options =
         mem_check(json_pack("{s{ssss}}", "decoys", "variable", variable, "file", file));
-    AUTO_FD int input = file_take(&verify->readings[0]);
+    AUTO_FD int input = file_take(&verify->contents[0]);
     const struct broker_request request = {"search",
                                            settings->state,
                                            settings->config,
@@ -291,11 +290,6 @@ static json_t *report_new(const char *backend, const json_t *checks)
                                "layers", layers));
 }
 
-static bool report_has_passed(const json_t *report)
-{
-    return has_result(report, CHECK_PASS);
-}
-
 static const char *result_label(const json_t *part)
 {
     return has_result(part, CHECK_PASS) ? "pass" : has_result(part, CHECK_FAIL) ? "FAIL" : "n/a";
@@ -321,11 +315,11 @@ static bool adjust_plan(void *context, struct plan *plan, struct error *err)
     struct verify *verify = context;
     verify->checks = file_in_memory(SPAN(""), err);
     TRY(verify->checks >= 0);
-    if (pipe2(verify->readings, O_CLOEXEC) < 0)
+    if (pipe2(verify->contents, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "cannot make a pipe");
     plan->has_terminal = false;
     plan->streams[STDIN_FILENO] = plan->streams[STDERR_FILENO] = verify->checks;
-    plan->streams[STDOUT_FILENO] = verify->readings[1];
+    plan->streams[STDOUT_FILENO] = verify->contents[1];
     return true;
 }
 
@@ -349,8 +343,7 @@ static bool set_search_paths(json_t *probe_args, const struct run_context *run, 
     for (size_t i = 0; i < COUNT_OF(system_directories) && !plan->has_own_users; i++)
         STRLIST_ADD(&skipped, system_directories[i]);
     STRLIST_ADD(&roots, "/", plan->directory, plan->home);
-    /* A path that the user has shown is searched even under a directory that is skipped or closed.
-     */
+    /* A path that the user has shown is searched even under a skipped or closed directory. */
     planning_add_paths(&roots, &given->read);
     planning_add_paths(&roots, &given->write);
     planning_add_paths(&roots, &given->show);
@@ -373,7 +366,7 @@ static bool before_job(void *context, const struct run_context *run, struct job 
     json_auto_t *probe_args = mem_check(
         json_pack("{sbso}", "container", is_container, "launcher", json_sprintf("%d", getpid())));
 
-    file_close(&verify->readings[1]);
+    file_close(&verify->contents[1]);
     TRY(self && set_search_paths(probe_args, run, err) &&
         listeners_open(&verify->listeners, !is_container || is_scoped, probe_args, err));
     STRLIST_ADD(&job->command, self, STAGE_VERIFY);
@@ -406,8 +399,8 @@ static void verify_free(struct verify *verify)
 {
     broker_command_free(&verify->searcher);
     listeners_close(&verify->listeners);
-    file_close(&verify->readings[0]);
-    file_close(&verify->readings[1]);
+    file_close(&verify->contents[0]);
+    file_close(&verify->contents[1]);
     file_close(&verify->checks);
     json_decref(verify->report);
 }
@@ -424,7 +417,7 @@ static enum status run_verify(const struct arguments *arguments, struct error *e
         document_print(verify.report, 0);
     else if (verify.report)
         report_print_table(verify.report);
-    return status == 0 && report_has_passed(verify.report) ? STATUS_GOOD : STATUS_FAILED;
+    return status == 0 && has_result(verify.report, CHECK_PASS) ? STATUS_GOOD : STATUS_FAILED;
 }
 
 const struct command command_verify = {

@@ -1,7 +1,7 @@
 # Postern's policy: what each agent may reach, and with which credentials.
 # To turn a setting on, remove the # at the very start of its lines.
 #
-#   postern check                                        finds mistakes
+#   postern check                                        finds errors
 #   postern explain coder GET https://api.github.com/    shows which rule decides
 #   postern reload                                       applies this file to a running gateway
 #   man postern.yaml                                     explains the keys

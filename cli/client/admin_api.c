@@ -32,8 +32,10 @@ void admin_client_close(struct admin_client *admin)
     state_ids_free(&admin->instances);
 }
 
-bool admin_require_any(const struct admin_client *admin, struct error *err)
+bool admin_client_open_live(struct admin_client *admin, const struct arguments *arguments,
+                            struct error *err)
 {
+    TRY(admin_client_open(admin, arguments, err));
     return admin->instances.count ||
            FAIL(err, "nothing is running for %s; start `postern serve`, or check --state",
                 admin->state);
@@ -104,7 +106,7 @@ enum status admin_call_item(const struct arguments *arguments,
     /* Other characters could name another path. */
     bool is_id = id[0] && span_all(span_of(id), ascii_is_alnum);
 
-    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    if (!admin_client_open_live(&admin, arguments, err))
         return STATUS_FAILED;
     request.path = path;
 

@@ -12,14 +12,13 @@ struct admin_client {
 /* Fills a zeroed `admin` with the instance that --instance names, or else every live one. */
 MUST_USE bool admin_client_open(struct admin_client *admin, const struct arguments *arguments,
                                 struct error *err);
+/* The same, but it fails if no instance is live. */
+MUST_USE bool admin_client_open_live(struct admin_client *admin, const struct arguments *arguments,
+                                     struct error *err);
 void admin_client_close(struct admin_client *admin);
 #define AUTO_ADMIN AUTO(admin_client_close)
 
-/* Fails if no instance is live. */
-MUST_USE bool admin_require_any(const struct admin_client *admin, struct error *err);
-
-/* `answer` has status 0 if none came. It waits up to 10 seconds for an instance that is starting.
- */
+/* `answer` has status 0 if none came. It waits up to 10 s for an instance that is starting. */
 enum status admin_call(const char *state, const char *instance,
                        const struct client_request *request, struct client_answer *answer,
                        struct error *err);
@@ -33,8 +32,7 @@ MUST_USE bool admin_list_all(json_t *items, const struct admin_client *admin, co
 /* A list in the admin API whose items have ids, such as the sessions. */
 struct admin_collection {
     const char *path;
-    const char *noun,
-        *command; /* for errors: the word for an item, and the command that lists them */
+    const char *noun, *command; /* for errors: an item's noun, and the command that lists them */
 };
 
 /*

@@ -32,8 +32,7 @@ static const struct flag *flag_of(const struct command *command, struct span nam
     return flag;
 }
 
-/* The flag that `word` names, if it takes a value. Before a command's name, it may be any
- * command's. */
+/* The flag that `word` names, if it takes a value. Before a command's name, any flag counts. */
 static const struct flag *flag_with_value(const struct partial_line *line, const char *word)
 {
     struct span rest = span_of(word);

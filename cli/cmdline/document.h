@@ -11,7 +11,7 @@ const char *document_text(const json_t *document, const char *key);
 
 /* A new JSON string from any bytes. A byte that is not UTF-8 becomes U+FFFD. */
 json_t *document_string(struct span text);
-/* The same, with \xNN for such bytes and for all that a terminal would obey or hide. */
+/* The same, with \xNN for such bytes and for control and invisible characters. */
 json_t *document_escaped(struct span text);
 
 /* Sets nothing if `text` is NULL. Text that is not UTF-8 is an error. */

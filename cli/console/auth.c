@@ -18,7 +18,7 @@ static bool cert_has_name(X509 *cert, const struct host *host)
     return X509_check_host(cert, host->name, 0, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1;
 }
 
-/* Stops DNS rebinding: a site that points its name at this address gets no answer. */
+/* Stops DNS rebinding: a site that points its name at this address is refused. */
 static bool is_own_host(const struct console_auth *auth, const char *authority)
 {
     struct host host, own;

@@ -1,6 +1,6 @@
 /*
- * The live console (docs/console.md). Its web server is a child process of the supervisor, so a
- * fault in HTTP or TLS parsing reaches neither the broker's secrets nor the supervisor.
+ * The live console (docs/audit-and-monitoring.md). Its web server is a child of the supervisor, so
+ * a fault in HTTP or TLS parsing reaches neither the broker's secrets nor the supervisor.
  *
  * The two exchange one JSON packet each way, at the server's start:
  *

@@ -35,7 +35,7 @@ static void print_links(const json_t *links)
 static enum status run(const struct arguments *arguments, struct error *err)
 {
     AUTO_ADMIN struct admin_client admin = {0};
-    if (!admin_client_open(&admin, arguments, err) || !admin_require_any(&admin, err))
+    if (!admin_client_open_live(&admin, arguments, err))
         return STATUS_FAILED;
 
     json_auto_t *links = mem_check(json_array());

@@ -1,5 +1,4 @@
-/* The listeners inside a sandbox: the proxy's port, the stub DNS, and the addresses that it gives.
- */
+/* A sandbox's listeners: the proxy's port, the stub DNS, and the addresses in its answers. */
 #pragma once
 
 #include "policy/rules/rule_set.h"

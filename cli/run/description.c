@@ -42,15 +42,15 @@ static void add_mounts(json_t *paths, const struct plan *plan)
 }
 
 /* With no mounts, only the paths that were checked at the start are known to be closed. */
-static void add_access_checks(json_t *paths, const struct strlist *demands)
+static void add_access_checks(json_t *paths, const struct strlist *checks)
 {
     add_path(paths, "/", "write");
-    for (size_t i = 0; i + 1 < demands->count; i += 2) {
-        const char *kind = demands->items[i];
+    for (size_t i = 0; i + 1 < checks->count; i += 2) {
+        const char *kind = checks->items[i];
         if (strcmp(kind, "hidden") == 0)
-            add_path(paths, demands->items[i + 1], "none");
+            add_path(paths, checks->items[i + 1], "none");
         else if (strcmp(kind, "fixed") == 0 || strcmp(kind, "argument") == 0)
-            add_path(paths, demands->items[i + 1], "read");
+            add_path(paths, checks->items[i + 1], "read");
     }
 }
 

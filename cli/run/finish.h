@@ -1,5 +1,4 @@
-/* The end of a run, for the workspace: keeps or discards its copy, and tells the user what to do.
- */
+/* At the end of a run: keeps or discards the workspace's copy, and advises the user. */
 #pragma once
 
 #include "cli/run/settings.h"

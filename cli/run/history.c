@@ -140,8 +140,7 @@ static bool make_directory(const struct history_scan *self, struct error *err)
             file_replace(head, SPAN("ref: refs/heads/none\n"), 0600, err));
 }
 
-/* Lists the objects that the old cache lacks, in the order of the packs, and makes the new cache.
- */
+/* Lists the objects that the old cache lacks, in pack order, and makes the new cache. */
 static bool list_unsearched(struct history_scan *self, struct object_store *store,
                             struct span clean, struct error *err)
 {

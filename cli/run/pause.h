@@ -29,7 +29,7 @@ struct pause;
 /* It must come before the broker gets the sandbox's listeners. NULL on failure. */
 MUST_USE struct pause *pause_new(const struct pause_owner *owner, struct error *err);
 /* These take NULL. The first freezes or resumes the run as the broker's STATUS says. */
-void pause_handle_status(struct pause *pause, const json_t *news);
+void pause_handle_status(struct pause *pause, const json_t *status);
 bool pause_is_frozen(const struct pause *pause);
 /*
  * Once the run is over: gives away the relays, closed, with the last output. False if it was

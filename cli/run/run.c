@@ -1,4 +1,4 @@
-/* postern run: an instance of its own, and one command in a sandbox whose only way out it is. */
+/* postern run: starts an instance, and runs a command in a sandbox that can reach nothing else. */
 #include "cli/run/run.h"
 
 #include <signal.h>
@@ -47,7 +47,7 @@ struct run {
     size_t listener_count;
     unsigned applied; /* 0 until the sandbox is ready */
     bool has_started, is_over, is_gateway_gone;
-    bool got_stop_signal; /* by a signal, which the command may have survived */
+    bool got_stop_signal; /* the command may have survived it */
     int status;
 };
 
@@ -214,7 +214,7 @@ static bool search_history(struct run *run, struct error *err)
         err);
 }
 
-/* Until the broker has this, it refuses every reload (P1). */
+/* P1: until the broker has this description, it refuses every reload. */
 static void declare_sandbox(struct run *run, const struct job *job)
 {
     json_t *document = description_of_access(&run->settings, &run->plan, job);

@@ -29,8 +29,7 @@ struct run_settings {
 
 /* By its name. NULL and "auto" mean the one that POSTERN_BACKEND names. */
 MUST_USE const struct backend *settings_find_backend(const char *name, struct error *err);
-/* Chooses the back end for zeroed settings, and has it prepare. It must be the first step of a run.
- */
+/* The first step of a run: chooses the back end for zeroed settings, and has it prepare. */
 MUST_USE bool settings_prepare(struct run_settings *settings, const struct arguments *arguments,
                                struct error *err);
 /* Fills the rest. */

@@ -9,8 +9,7 @@
 
 #define FILE_VERSION 1
 #define FILE_MAX (16 * MIB)
-/* Anyone may read it, as its placeholders are useless without the socket beside it (P4).
- */
+/* P4: anyone may read it, as its placeholders are useless without the socket beside it. */
 #define FILE_MODE 0644
 /* The longest that the API allows: such a session lasts as long as its deployment. */
 #define TTL_SECONDS (60 * 60 * 24 * 3650)

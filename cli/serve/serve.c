@@ -99,8 +99,7 @@ static bool accounts_assume(struct serve_accounts *accounts, struct error *err)
         return FAIL_WITHIN(err, "--proxy-user");
     if (!accounts->broker.user && accounts->proxy.user)
         return identity_renounce(err);
-    /* The systemd unit grants the capabilities for --proxy-user, even if a drop-in leaves the flag
-     * out. */
+    /* The systemd unit grants the capabilities for --proxy-user, even without that flag. */
     if (!accounts->broker.user)
         return geteuid() == 0 || identity_keep_user(err);
 

@@ -77,21 +77,21 @@ static bool lock(int *fd, const char *path, int flags, struct error *err)
 }
 
 /* Instances start one at a time. Otherwise a new directory, not yet locked, would look dead. */
-static bool wait_for_turn(int *turn, const char *state, struct error *err)
+static bool lock_instances(int *start_lock, const char *state, struct error *err)
 {
     AUTO_FREE char *instances = state_path(state, STATE_INSTANCES);
-    return lock(turn, instances, O_RDONLY | O_DIRECTORY, err);
+    return lock(start_lock, instances, O_RDONLY | O_DIRECTORY, err);
 }
 
-static bool claim_directory(struct instance *instance, struct error *err)
+static bool make_instance_directory(struct instance *instance, struct error *err)
 {
     const char *state = instance->state;
     AUTO_FREE char *instances = state_path(state, STATE_INSTANCES);
     AUTO_FREE char *path = state_instance_path(state, instance->id, STATE_INSTANCE_LOCK);
-    AUTO_FD int turn = -1;
+    AUTO_FD int start_lock = -1;
 
     TRY(make_private_directory(state, err) && make_private_directory(instances, err));
-    TRY(wait_for_turn(&turn, state, err));
+    TRY(lock_instances(&start_lock, state, err));
     remove_dead(state, instances);
     TRY(state_make_instance(state, instance->id, err));
     return lock(&instance->lock, path, O_RDWR | O_CREAT | O_EXCL, err);
@@ -104,7 +104,7 @@ struct instance *instance_open(const char *state, struct error *err)
     instance->lock = instance->serve_lock = -1;
     random_hex(instance->id, STATE_ID_LENGTH);
 
-    if (!claim_directory(instance, err))
+    if (!make_instance_directory(instance, err))
         instance_close(&instance);
     return instance;
 }
@@ -133,10 +133,10 @@ bool instance_find_serve(const char *state, char id[STATE_ID_LENGTH + 1])
 bool instance_claim_serve(struct instance *instance, struct error *err)
 {
     AUTO_FREE char *path = state_path(instance->state, STATE_SERVE_LOCK);
-    AUTO_FD int turn = -1;
+    AUTO_FD int start_lock = -1;
     char other[STATE_ID_LENGTH + 1];
 
-    TRY(wait_for_turn(&turn, instance->state, err));
+    TRY(lock_instances(&start_lock, instance->state, err));
     if (instance_find_serve(instance->state, other))
         return FAIL(err,
                     "`postern serve` is already running for %s (instance %s); stop it, or "

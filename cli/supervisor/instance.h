@@ -1,5 +1,4 @@
-/* An instance's claim on the state directory: its id, its directory, and the locks that show it
- * lives. */
+/* An instance's id, its directory in the state directory, and the locks that show it is live. */
 #pragma once
 
 #include "common/state.h"

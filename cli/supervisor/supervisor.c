@@ -136,7 +136,7 @@ static void kill_if_hung(struct supervisor *supervisor, struct supervised_child 
                          int64_t silent_seconds)
 {
     int64_t timeout = supervisor->owner.hang_timeout;
-    /* A report of silence may be about the previous proxy, so a young child is spared. */
+    /* A report of silence may be about the previous proxy, so a new child is not killed. */
     if (!timeout || !child->pid || silent_seconds * CLOCK_SECOND < timeout ||
         clock_steady() - child->started < timeout)
         return;

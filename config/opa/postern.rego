@@ -1,4 +1,4 @@
-# An example of a policy for Postern. docs/governance.md lists the keys of `input`.
+# An example of a policy for Postern. docs/access-control.md lists the keys of `input`.
 #
 #   opa run --server --addr 127.0.0.1:8181 config/opa/postern.rego
 #

@@ -9,7 +9,7 @@ credentials:
     places:
       - header:Private-Token
       - header:Authorization
-      # GitLab reads keys from these too, so they must not carry a stranger's.
+      # GitLab reads keys from these too, so they must not carry someone else's.
       - header:Job-Token
       - header:Deploy-Token
       - query:private_token

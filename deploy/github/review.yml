@@ -1,5 +1,5 @@
 # Has an agent review a pull request from outside, and run its code, with a key that neither sees.
-# Keep it as .github/workflows/review.yml. Postern's docs/ci.md has the set-up and the reasons.
+# Keep it as .github/workflows/review.yml. Postern's docs/deployment.md has the set-up and the reasons.
 name: Review
 
 # Unlike pull_request, this has secrets for a fork, and takes this file from the default branch.

@@ -22,8 +22,8 @@
 #include "sandbox/verify/unwanted.h"
 
 #define SELF "/postern-harden"
-#define NOTE_DIRECTORY "/etc/postern"
-#define NOTE NOTE_DIRECTORY "/image.json"
+#define IMAGE_FILE_DIRECTORY "/etc/postern"
+#define IMAGE_FILE IMAGE_FILE_DIRECTORY "/image.json"
 #define CAPABILITIES "security.capability"
 #define OPEN_DIRECTORIES 64
 
@@ -36,7 +36,7 @@ static const char *const programs[][2] = {
 };
 #define PROGRAM_COUNT (sizeof programs / sizeof *programs)
 
-struct twin {
+struct linked_file {
     dev_t device;
     ino_t inode;
     const char *kind;
@@ -51,8 +51,9 @@ static struct {
         VERIFY
     } pass;
     size_t faults;
-    struct twin *twins; /* unwanted programs that have hard links, perhaps under harmless names */
-    size_t twin_count;
+    struct linked_file
+        *linked; /* unwanted programs that have hard links, perhaps under harmless names */
+    size_t linked_count;
 } walk;
 
 static bool is_mount(const char *path)
@@ -74,12 +75,12 @@ static bool may_lead_to_program(const char *link)
     return stat(link, &target) < 0 || is_program(&target);
 }
 
-static void note_twin(const struct stat *status, const char *kind)
+static void add_linked(const struct stat *status, const char *kind)
 {
-    walk.twins = reallocarray(walk.twins, walk.twin_count + 1, sizeof *walk.twins);
-    if (!walk.twins)
+    walk.linked = reallocarray(walk.linked, walk.linked_count + 1, sizeof *walk.linked);
+    if (!walk.linked)
         err(1, "cannot list hard links");
-    walk.twins[walk.twin_count++] = (struct twin){status->st_dev, status->st_ino, kind};
+    walk.linked[walk.linked_count++] = (struct linked_file){status->st_dev, status->st_ino, kind};
 }
 
 static const char *kind_of(const char *path, const char *name, const struct stat *status)
@@ -90,9 +91,9 @@ static const char *kind_of(const char *path, const char *name, const struct stat
         return may_lead_to_program(path) ? unwanted_program(name, walk.keeps_shell) : NULL;
     if (!is_program(status))
         return NULL;
-    for (size_t i = 0; i < walk.twin_count; i++) {
-        if (walk.twins[i].device == status->st_dev && walk.twins[i].inode == status->st_ino)
-            return walk.twins[i].kind;
+    for (size_t i = 0; i < walk.linked_count; i++) {
+        if (walk.linked[i].device == status->st_dev && walk.linked[i].inode == status->st_ino)
+            return walk.linked[i].kind;
     }
     return unwanted_program(name, walk.keeps_shell);
 }
@@ -122,7 +123,7 @@ static int visit(const char *path, const struct stat *status, int type, struct F
 
     const char *kind = kind_of(path, path + place->base, status);
     if (kind && walk.pass == SCAN && is_program(status) && status->st_nlink > 1)
-        note_twin(status, kind);
+        add_linked(status, kind);
     if (kind) {
         if (found(path, kind) &&
             nftw(path, remove_entry, OPEN_DIRECTORIES, FTW_PHYS | FTW_DEPTH) != 0)
@@ -191,17 +192,17 @@ static void strip(void)
     printf("postern-harden: removed or disarmed %zu files, and none is left\n", fixed);
 }
 
-/* By this, `postern verify` knows whether a shell was asked for. */
-static void write_note(void)
+/* This file tells `postern verify` whether a shell was asked for. */
+static void write_image_file(void)
 {
     umask(S_IWGRP | S_IWOTH);
-    if (mkdir(NOTE_DIRECTORY, ACCESSPERMS) < 0 && errno != EEXIST)
-        err(1, "cannot make %s", NOTE_DIRECTORY);
-    FILE *note = fopen(NOTE, "we");
-    if (!note ||
-        fprintf(note, "{\"version\":1,\"shell\":%s}\n", walk.keeps_shell ? "true" : "false") < 0 ||
-        fclose(note) != 0)
-        err(1, "cannot write %s", NOTE);
+    if (mkdir(IMAGE_FILE_DIRECTORY, ACCESSPERMS) < 0 && errno != EEXIST)
+        err(1, "cannot make %s", IMAGE_FILE_DIRECTORY);
+    FILE *file = fopen(IMAGE_FILE, "we");
+    if (!file ||
+        fprintf(file, "{\"version\":1,\"shell\":%s}\n", walk.keeps_shell ? "true" : "false") < 0 ||
+        fclose(file) != 0)
+        err(1, "cannot write %s", IMAGE_FILE);
 }
 
 int main(int argc, char **argv)
@@ -214,7 +215,7 @@ int main(int argc, char **argv)
         errx(2, "this deletes programs, so it runs only as " SELF "; COPY it there in an image");
 
     strip();
-    write_note();
+    write_image_file();
     if (!is_mount(SELF) && unlink(SELF) < 0)
         err(1, "cannot remove " SELF);
     return 0;

@@ -130,7 +130,7 @@ paths:
         "400": {$ref: "#/components/responses/BadRequest"}
         "409":
           $ref: "shared.yaml#/components/responses/Conflict"
-          description: The port or folder is taken, `limits.sessions` is reached, or this is a run.
+          description: The port or directory is taken, `limits.sessions` is reached, or this is a run.
         "413": {$ref: "#/components/responses/BodyTooLarge"}
         "503":
           $ref: "#/components/responses/Unavailable"
@@ -434,10 +434,10 @@ components:
           description: The range of addresses, beside loopback, that may use the session.
         dir:
           $ref: "shared.yaml#/components/schemas/OptionalText"
-          description: The absolute path of its folder, which is made if need be.
+          description: The absolute path of its directory, which is made if need be.
         mount_at:
           $ref: "shared.yaml#/components/schemas/OptionalText"
-          description: Where the agent sees that folder. The paths in `env` start there.
+          description: Where the agent sees that directory. The paths in `env` start there.
     Renewal:
       type: object
       additionalProperties: false

@@ -1,4 +1,4 @@
-# What agent.yaml and admin.yaml both refer to. Keep the three files in one folder.
+# What agent.yaml and admin.yaml both refer to. Keep the three files in one directory.
 openapi: 3.1.0
 info:
   title: What Postern's APIs share

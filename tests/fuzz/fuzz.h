@@ -1,4 +1,4 @@
-/* What the fuzz targets share. docs/fuzzing.md lists the targets and says how to run them. */
+/* What the fuzz targets share. CONTRIBUTING.md says how to run them. */
 #pragma once
 
 #include "common/buf.h"

@@ -1,4 +1,4 @@
-# The fuzz targets, which docs/fuzzing.md describes. The Makefile includes this.
+# The fuzz targets, which CONTRIBUTING.md describes. The Makefile includes this.
 #
 #   make fuzz                                       each target briefly, from its seeds
 #   make fuzz FUZZ_TARGETS=http1 FUZZ_SECONDS=300   a long run

@@ -122,7 +122,7 @@ class Runner:
                 self._act(step["uses"].partition("@")[0], self._fill(step["with"]))
 
     def commands(self):
-        """The lines of the log that the runner would obey."""
+        """The lines of the log that the runner would take for commands."""
         heeded = re.sub(r"(?ms)^::stop-commands::(\w{32})$.*?^::\1::$", "", self.log)
         return [line for line in heeded.splitlines() if re.search(r"^\s*::|##\[", line)]
 

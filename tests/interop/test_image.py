@@ -59,7 +59,7 @@ def test_it_refuses_to_start_without_its_capabilities(image):
     assert (done.returncode, done.stdout) == (125, "") and "NET_ADMIN" in done.stderr
 
 
-SURVEY = """
+SCAN = """
 import json, os, shutil, sqlite3, ssl
 tools = list(filter(shutil.which, ["sh", "bash", "apt-get", "dpkg", "curl", "openssl"]))
 set_id = [entry.path for entry in [*os.scandir("/bin"), *os.scandir("/usr/bin")]
@@ -70,7 +70,7 @@ print(json.dumps([len(tools), bool(set_id)]))
 
 @pytest.mark.parametrize("tag, expected", [("ordinary", [6, True]), ("latest", [0, False])])
 def test_the_tools_go_and_the_interpreter_stays(image, tag, expected):
-    done = run("--read-only", "--entrypoint=python3", f"{image}:{tag}", "-c", SURVEY)
+    done = run("--read-only", "--entrypoint=python3", f"{image}:{tag}", "-c", SCAN)
     assert json.loads(done.stdout) == expected, done.stderr
 
 

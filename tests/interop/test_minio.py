@@ -30,8 +30,8 @@ def minio(peers, authority, tmp_path, request):
         certificate, mark, key = identity.partition("-----BEGIN PRIVATE")
         (tmp_path / "public.crt").write_text(certificate)
         (tmp_path / "private.key").write_text(mark + key)
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
     env = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET_KEY, "MINIO_UPDATE": "off",
            "MINIO_BROWSER": "off", "HOME": str(tmp_path)}
     command = [peers / "minio.conda/bin/minio", "server", "--quiet", "--certs-dir", tmp_path,

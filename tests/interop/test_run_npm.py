@@ -1,4 +1,4 @@
-"""The npm preset with the real npm, and the recipe in docs/deployment.md."""
+"""The npm preset with the real npm, and the script in docs/deployment.md."""
 
 import json
 import re
@@ -38,13 +38,13 @@ def test_npm_installs_from_a_private_registry(box, flag_run, origin):
     assert done.stderr == "postern: hidden from the agent: .npmrc\n"
 
 
-def test_the_ci_recipe_fetches_and_then_builds_with_the_network_closed(box, flag_run, origin):
+def test_the_ci_script_fetches_and_then_builds_with_the_network_closed(box, flag_run, origin):
     origin.answer(npm_registry(URL, postinstall=CALL_HOME))
     flag_run.run(NPM, "npm", "install", "--package-lock-only", "greet")
     page = (ROOT / "docs/deployment.md").read_text()
-    (recipe,) = re.findall(r"```sh\n(set -e\n.*?)```", page, re.DOTALL)
+    (script,) = re.findall(r"```sh\n(set -e\n.*?)```", page, re.DOTALL)
 
-    done = box.host("sh", "-c", recipe, env={"PATH": f"{box.programs}:{box.env['PATH']}"})
+    done = box.host("sh", "-c", script, env={"PATH": f"{box.programs}:{box.env['PATH']}"})
 
     assert (box.workspace / "built").read_text() == f"{GREETING}\n"
     # The dependency's own code ran once, when even the registry was out of reach.

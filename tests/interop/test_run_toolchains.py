@@ -70,7 +70,7 @@ def test_a_node_that_heeds_proxy_variables_fetches(flag_run, use, hello):
     assert flag_run.output(WITH_KEY, "node", "-e", FETCH, hello) == "hello\n"
 
 
-def test_d2_both_of_javas_clients_fetch(box, flag_run, hello):
+def test_both_of_javas_clients_fetch(box, flag_run, hello):
     box.write("Fetch.java", JAVA)
     assert flag_run.run(WITH_KEY, "java", "Fetch.java", hello).stdout == "hello\nhello\n"
 

@@ -30,7 +30,7 @@ function create(approval, act) {
       action("button.primary", "Approve once", approve("Approved.", false)),
       forSession,
       action("button.danger", "Reject", () => act("Rejected.", "POST", `${path}/reject`)),
-      make("span.faint.grounds.end", foreign(approval.rules.join("; ")))));
+      make("span.faint.ask-rules.end", foreign(approval.rules.join("; ")))));
 }
 
 // Whatever makes the request more than it looks.
@@ -58,7 +58,7 @@ function update(node, approval, now) {
   preview.hidden = !body;
   $(".question", node).replaceChildren(
     make("p.target.mono", make("b", foreign(method)), " ", foreign(url)), preview);
-  // Blank lines could push what matters out of sight.
+  // Blank lines could push the important lines off the screen.
   if (preview.scrollHeight > preview.clientHeight) warn("The box holds more: scroll it.");
   warnings.forEach(warn);
   node.querySelectorAll(".action").forEach(disarm);

@@ -1,4 +1,4 @@
-// Logs in, asks the broker for news each second, and hands it to the panels.
+// Logs in, polls the server each second, and passes its answers to the panels.
 
 import { $, disarmAll, notify, setText, steadily } from "./dom.js";
 import { showApprovals } from "./approvals.js";

@@ -9,7 +9,7 @@ const CAUSES_MAX = 5;
 const hosts = new Map();
 
 // Counts one more of `key`. A map that is full forgets its oldest entry.
-function tally(map, most, key, fresh) {
+function increment(map, most, key, fresh) {
   if (!map.has(key)) map.set(key, { key, count: 0, ...fresh });
   if (map.size > most) map.delete(map.keys().next().value);
   map.get(key).count++;
@@ -17,9 +17,9 @@ function tally(map, most, key, fresh) {
 }
 
 export function noteRefusal({ host, hint, error, rule, check }) {
-  const { causes } = tally(hosts, HOSTS_MAX, host, { causes: new Map() });
+  const { causes } = increment(hosts, HOSTS_MAX, host, { causes: new Map() });
   const byRule = error === "denied" && rule ? `denied by ${rule}` : error;
-  tally(causes, CAUSES_MAX, hint ?? (check ? `${error}: ${check}` : byRule), { hint });
+  increment(causes, CAUSES_MAX, hint ?? (check ? `${error}: ${check}` : byRule), { hint });
 }
 
 // Quoted, as an entry of a YAML list. The clipboard is the operator's, so it gets only plain ASCII.

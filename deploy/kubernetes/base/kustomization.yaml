@@ -1,4 +1,4 @@
-# A Deployment and an indexed Job of agents, each with a gateway. See docs/kubernetes.md.
+# A Deployment and an indexed Job of agents, each with a gateway. See docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

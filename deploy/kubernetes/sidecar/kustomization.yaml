@@ -1,5 +1,5 @@
 # Adds the gateway to each workload that has the label postern/sidecar: "true". The workload needs a
-# container named "agent", with its whole command line in `args`. See docs/kubernetes.md.
+# container named "agent", with its whole command line in `args`. See docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

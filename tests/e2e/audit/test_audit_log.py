@@ -27,7 +27,7 @@ def body_of(line):
 
 
 def rehash(lines):
-    """What anyone can do without the key, written from docs/audit.md alone."""
+    """What anyone can do without the key, written from docs/internals.md alone."""
     head, result = bytes(32), []
     for body in map(body_of, lines):
         head = hashlib.sha256(head + body).digest()

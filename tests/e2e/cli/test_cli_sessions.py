@@ -24,7 +24,7 @@ def test_a_shell_reads_the_variables_exactly(gateway):
     assert not (gateway.home / "planted").exists()
 
 
-def test_usual_variables_need_no_quotes_so_docker_reads_them_too(gateway):
+def test_ordinary_variables_need_no_quotes_so_docker_reads_them_too(gateway):
     lines = gateway.start().run("session", "new", "coder").stdout.splitlines()
     assert any(line.startswith("API_KEY=pst_") for line in lines)
     assert [line for line in lines if not re.fullmatch(r"\w+=[^'\" ]*", line)] == []

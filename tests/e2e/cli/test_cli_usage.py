@@ -1,4 +1,4 @@
-"""Help, mistakes and exit statuses, with no gateway running."""
+"""Help, errors and exit statuses, with no gateway running."""
 
 import contextlib
 import json

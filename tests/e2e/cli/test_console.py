@@ -277,16 +277,16 @@ def test_a_console_that_cannot_start_stops_serve(gateway, authority):
         assert f"console: cannot listen on {address}" in said({"listen": {"console": address}})
 
 
-@pytest.mark.parametrize("setting, mistake", [
+@pytest.mark.parametrize("setting, error", [
     ("0.0.0.0:8791", "needs TLS"),
     ({"address": "[::]:8791"}, "needs TLS"),
     ({"address": "0.0.0.0:8791", "cert": "a.pem"}, "go together"),
     ({"cert": "a.pem", "key": "a.key"}, "address"),
     ("8791", "not an IP address and a port"),
 ])
-def test_check_finds_mistakes(gateway, setting, mistake):
+def test_check_finds_errors(gateway, setting, error):
     gateway.configure({"listen": {"console": setting}})
-    assert mistake in gateway.run("check", status=2).stderr
+    assert error in gateway.run("check", status=2).stderr
 
 
 PROBE = """

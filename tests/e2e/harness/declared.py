@@ -1,6 +1,6 @@
 """Where a policy lets each secret go, read from the policy's own text as docs/policy.md has it.
 
-Nothing here asks Postern, so a mistake in Postern's reading of a policy cannot excuse itself.
+Nothing here asks Postern, so a fault in Postern's reading of a policy cannot excuse itself.
 """
 
 import contextlib

@@ -7,7 +7,7 @@ from .origin import chunk, chunked, reply
 from .registries import guarded, json_reply
 from .wait import TIMEOUT
 
-WORDS = ["The door", " is open."]
+WORDS = ["Hello,", " world."]
 ANSWER = "".join(WORDS)
 
 

@@ -205,7 +205,7 @@ class Monitor:
                 self.add_policy(Path(path).read_bytes(), Path(path))
 
     def note_reload(self, path):
-        """Requests that are recorded from here on must obey the policy that `path` has now."""
+        """Requests that are recorded from here on must follow the policy that `path` has now."""
         with self._lock:
             self._read_logs()
             for policy in self._policies:

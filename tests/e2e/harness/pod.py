@@ -80,7 +80,7 @@ class Pod:
             ip address add {ADDRESS}/24 dev near; ip address add 2001:db8::2/64 dev near nodad""")
 
     def _fit_to_podman(self, spec, objects, token):
-        """Every change that podman 4.3 forces. docs/kubernetes.md lists them."""
+        """Every change that podman 4.3 forces. docs/testing.md lists them."""
         # It has no sidecars, and would wait for this one to end.
         gateway = spec["initContainers"].pop()
         del gateway["restartPolicy"]

@@ -36,7 +36,7 @@ def lock_with(gateway, lock, value=LOCK):
 
 
 def decrypt(gateway):
-    """The entries under the usual key, read as docs/secrets.md says that they can be."""
+    """The entries under the default key, read as docs/internals.md says that they can be."""
     def unseal(key, text, bound):
         raw = base64.b64decode(text)
         return AESGCM(key).decrypt(raw[:12], raw[12:], bound)

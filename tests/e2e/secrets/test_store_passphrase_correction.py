@@ -11,7 +11,7 @@ from test_store import LOCK, lock_with, store_file
 
 
 def write_store(gateway, passphrase, entries):
-    """As docs/secrets.md gives the format, so it may hold what Postern would not write."""
+    """As docs/internals.md gives the format, so it may hold what Postern would not write."""
     def seal(key, plain, bound):
         nonce = AESGCM.generate_key(128)[:12]
         return base64.b64encode(nonce + AESGCM(key).encrypt(nonce, plain, bound))
