@@ -20,7 +20,7 @@ bool utf8_take(struct span *cursor, uint32_t *code)
 }
 
 /* OpenSSL's UTF8_putc refuses surrogates, which a JSON escape can name. */
-size_t utf8_encode(char out[UTF8_MAX], uint32_t code)
+size_t utf8_write(char out[UTF8_MAX], uint32_t code)
 {
     static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
     unsigned more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -32,7 +32,7 @@ size_t utf8_encode(char out[UTF8_MAX], uint32_t code)
 
 void utf8_add(struct buf *out, uint32_t code)
 {
-    buf_commit(out, utf8_encode(buf_reserve(out, UTF8_MAX), code));
+    buf_commit(out, utf8_write(buf_reserve(out, UTF8_MAX), code));
 }
 
 /* Half a unit, at the end, reads as a lone surrogate. */

@@ -16,7 +16,7 @@
  */
 bool utf8_take(struct span *cursor, uint32_t *code);
 /* Returns the length. A lone surrogate is encoded like any other number up to 0x10ffff. */
-size_t utf8_encode(char out[UTF8_MAX], uint32_t code);
+size_t utf8_write(char out[UTF8_MAX], uint32_t code);
 void utf8_add(struct buf *out, uint32_t code);
 
 static inline bool utf16_is_high(uint32_t unit)

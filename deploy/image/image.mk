@@ -12,3 +12,5 @@ $(BUILD)/postern-enter: $(BUILD)/obj/deploy/image/enter.o $(call archives,cli sa
 
 run-image: $(BUILD)/postern-enter
 run-interop: $(if $(SANITIZE),,$(BUILD)/postern-enter)
+# A static link also fails if a library uses one of our names.
+everything: $(if $(SANITIZE),,$(BUILD)/postern-enter)

@@ -7,7 +7,7 @@ TEST(every_character_survives_encoding)
 {
     for (uint32_t code = 0; code <= 0x10ffff; code += code < 0x11000 ? 1 : 257) {
         char bytes[UTF8_MAX];
-        struct span text = span_make(bytes, utf8_encode(bytes, code));
+        struct span text = span_make(bytes, utf8_write(bytes, code));
         uint32_t again;
         bool is_surrogate = utf16_is_high(code) || utf16_is_low(code);
         assert_int_equal(utf8_take(&text, &again), !is_surrogate);
