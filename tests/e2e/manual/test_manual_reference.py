@@ -2,8 +2,8 @@
 
 A name is defined by appearing in a table's column that has one of the titles used here, such as
 "Key under `network`", "Flag of `serve`" or "Error code". The real names come from the programs'
-help and output, the JSON Schema and the OpenAPI files. Only where none of those lists them are
-they taken from the C source.
+help and output, the JSON Schema and the OpenAPI files. No program lists its audit events or the
+variables that it reads, so those are taken from the C source.
 """
 
 import collections
@@ -13,6 +13,7 @@ import re
 import pytest
 
 from harness import BUILD, manual, openapi, source
+from harness.console import CONSOLE_ON, Console
 from harness.gateway import ROOT
 from harness.manual import SPAN
 from harness.sandbox import PROGRAMS
@@ -104,11 +105,13 @@ def test_flags(flags):
     assert_defined_once(shared + own, real)
 
 
-def test_error_codes():
+def test_error_codes(gateway):
     schemas = openapi.load("shared.yaml")["components"]["schemas"]
     of_the_apis = {code for name in ("Refusal", "Error")
                    for code in schemas[name]["properties"]["error"]["enum"]}
-    of_the_console = in_code(r'\b40[13],\s+"([a-z_]+)"', "cli/console")
+    console = Console(gateway.start(CONSOLE_ON).run("console").stdout)
+    of_the_console = {json.loads(console.call("GET", "/v1/instance", **{name: "x"}).body)["error"]
+                      for name in ("Host", "Origin", "Authorization")}
     assert_defined_once(defined("Error code"), of_the_apis | of_the_console)
 
 
