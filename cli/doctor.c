@@ -14,11 +14,11 @@
 #include "common/state.h"
 #include "ipc/message.h"
 #include "sandbox/control/stage.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/launcher.h"
 #include "sandbox/probe.h"
 #include "sandbox/setup/view.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/workspace/overlay_setup.h"
 
 #define PROXY_TIMEOUT_MS 20000

@@ -23,7 +23,7 @@
 #include "common/session_directory.h"
 #include "common/state.h"
 #include "sandbox/backends/users/firewall.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/control/exit_status.h"
 
 #define DEFAULT_DIR "/session"
 #define DEFAULT_WAIT (60 * CLOCK_SECOND)

@@ -6,8 +6,8 @@
 #include "cli/console/console.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "sandbox/control/stage.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/control/exit_status.h"
+#include "sandbox/stage_main.h"
 
 static void print_row(FILE *out, const char *term, const char *text)
 {

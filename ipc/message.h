@@ -9,6 +9,7 @@
 #pragma once
 
 #include "common/buf.h"
+#include "common/descriptors.h"
 #include "common/error.h"
 #include "common/limit.h"
 #include "common/refusal.h"
@@ -31,9 +32,6 @@
 
 /* The name at which an agent reaches its API through the proxy. */
 #define API_HOST "postern.internal"
-
-/* Where a process that the supervisor starts finds its channel. */
-#define CHANNEL_FD 3
 
 enum process {
     PROCESS_SUPERVISOR,
@@ -70,14 +68,6 @@ struct inspect_item {
 struct inspect_result {
     uint8_t refusal; /* enum refusal */
     struct span reason;
-};
-
-enum listener_kind {
-    LISTENER_PROXY,   /* the proxy protocol; with a session, also the agent's API */
-    LISTENER_CAPTURE, /* connections that were meant for an upstream */
-    LISTENER_DNS,     /* a datagram socket for the stub resolver */
-    LISTENER_BARRIER, /* a socket to a run's launcher: see proxy/io/barrier.h */
-    LISTENER_PROBES,  /* /healthz, /readyz and /metrics */
 };
 
 /* On a LISTENER_BARRIER socket. The proxy sends a ticket, and the launcher sends it back. */

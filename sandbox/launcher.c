@@ -134,10 +134,10 @@ static bool obey(struct sandbox *sandbox, const struct sandbox_msg *note, struct
         follow_stop(sandbox, (int)note->number);
         return true;
     case SANDBOX_MSG_EXITED:
-        end(sandbox, (int)note->number, note->text.text[0] ? note->text.text : NULL);
+        end(sandbox, (int)note->number, note->error.text[0] ? note->error.text : NULL);
         return true;
     default:
-        return FAIL(err, "%s", note->text.text);
+        return FAIL(err, "%s", note->error.text);
     }
 }
 
@@ -236,7 +236,7 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
     struct sandbox_msg files = {SANDBOX_MSG_FILES};
     TRY(overlay_update(sandbox->plan, err));
     TRY(late_mount_plan(sandbox->init, sandbox->plan, err));
-    error_format(&files.text, "%s", sandbox->plan->home);
+    TRY(sandbox_msg_set_path(&files, sandbox->plan->home, err));
     TRY(sibling_files_watch(&sandbox->beside, sandbox->plan, job, sandbox->init, err));
     TRY(sandbox_msg_send_list(channel, files, &job->files, err));
     TRY(sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_ENVIRONMENT},

@@ -8,7 +8,7 @@
 #include <event2/event.h>
 
 #include "sandbox/backends/backend.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/control/exit_status.h"
 
 struct sandbox_owner {
     /* As in `struct launch`. It is called before sandbox_start returns. */
@@ -38,7 +38,7 @@ void sandbox_lend_terminal(struct sandbox *sandbox, bool lends);
 struct terminal *sandbox_terminal(const struct sandbox *sandbox);
 /* Before sandbox_run: gives the command a copy of `fd` in place of our descriptor `stream`. */
 MUST_USE bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err);
-/* Sends init the socket for init/author.h, before sandbox_run. */
+/* Sends init the socket for init/write_tracker.h, before sandbox_run. */
 MUST_USE bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err);
 /* Kills whatever still runs, waits for it, and gives the terminal back. Takes NULL. */
 void sandbox_free(struct sandbox *sandbox);

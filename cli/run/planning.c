@@ -6,8 +6,8 @@
 #include "common/writable.h"
 #include "policy/file/locate.h"
 #include "policy/policy_sources.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/terminal.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/workspace/outer_tree.h"
 #include "sandbox/workspace/overlay_setup.h"
 

@@ -10,7 +10,7 @@
 #include "common/log.h"
 #include "common/state.h"
 #include "common/writable.h"
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 #include "sandbox/workspace/copy/apply.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/hidden/skip_worktree.h"

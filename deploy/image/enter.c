@@ -1,7 +1,7 @@
 /* postern-enter: `postern enter` alone, linked statically, so that it runs in any image. */
 #include "cli/cmdline/options.h"
 #include "common/log.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/control/exit_status.h"
 
 static const struct command *const known[] = {&command_enter, NULL};
 

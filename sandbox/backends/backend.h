@@ -6,18 +6,8 @@
 
 #include <sys/types.h>
 
+#include "sandbox/control/stage.h"
 #include "sandbox/setup/view.h"
-
-/* What a back end has made. Whoever asked for it clears it up, after a failure too. */
-struct launch {
-    pid_t pid;              /* a child whose death ends the sandbox, or 0 */
-    int channel;            /* for notes, or -1; each stage answers there, and init last */
-    int errors;             /* a file for what the stages print */
-    struct strlist cgroups; /* to remove once they are empty */
-    /* Called with each of the plan's listeners; the socket is the callee's. */
-    void (*on_listener)(void *context, const struct plan_listener *listener, int fd);
-    void *context;
-};
 
 struct preparation {
     bool may_share_network;

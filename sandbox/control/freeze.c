@@ -14,11 +14,11 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/descriptors.h"
 #include "common/spawn.h"
 #include "common/table.h"
-#include "ipc/message.h"
-#include "sandbox/util/path.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/path.h"
+#include "sandbox/files/sysfile.h"
 
 #define TIMEOUT_SECONDS 20
 #define RETRY_MICROSECONDS 100

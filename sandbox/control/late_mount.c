@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 
 /* In the helper's own namespace, a tmpfs for the files that it makes. No source lies here. */
 #define SCRATCH "/proc"

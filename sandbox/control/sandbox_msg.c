@@ -6,12 +6,20 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "ipc/message.h"
 
 union rights {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof(int))];
 };
+
+bool sandbox_msg_set_path(struct sandbox_msg *msg, const char *path, struct error *err)
+{
+    if (strlen(path) >= sizeof msg->path)
+        return FAIL(err, "the path %.200s... is longer than %zu bytes; use a shorter one", path,
+                    sizeof msg->path - 1);
+    memcpy(msg->path, path, strlen(path) + 1);
+    return true;
+}
 
 bool sandbox_msg_send(int channel, const struct sandbox_msg *note, struct error *err)
 {
@@ -50,7 +58,7 @@ bool sandbox_msg_receive(int channel, struct sandbox_msg *note)
     } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
     REQUIRE(size == sizeof *note && !(packet.msg_flags & MSG_CTRUNC));
 
-    note->text.text[sizeof note->text.text - 1] = '\0';
+    note->error.text[sizeof note->error.text - 1] = '\0';
     note->fd = -1;
     if (packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(&note->fd, CMSG_DATA(&rights.header), sizeof note->fd);
@@ -62,13 +70,13 @@ bool sandbox_msg_expect(int channel, enum sandbox_msg_kind kind, struct sandbox_
 {
     if (!sandbox_msg_receive(channel, note))
         return FAIL(err, "the sandbox's first stage does not answer; run `postern doctor`");
-    return note->kind == kind || FAIL(err, "%s", note->text.text);
+    return note->kind == kind || FAIL(err, "%s", note->error.text);
 }
 
 void sandbox_msg_fail(const struct error *why)
 {
     struct error ignored;
-    _exit(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_FAILED, .text = *why},
+    _exit(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_FAILED, .error = *why},
                            &ignored)
               ? 1
               : 2);

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "common/address.h"
+#include "common/descriptors.h"
 #include "common/strlist.h"
 
 enum sandbox_msg_kind {
@@ -24,10 +26,11 @@ enum sandbox_msg_kind {
     SANDBOX_MSG_STREAM, /* fd: the command's descriptor `number`; those not sent are the terminal */
     SANDBOX_MSG_FILES,  /* fd: job.files; text: the home directory */
     SANDBOX_MSG_ENVIRONMENT,
-    SANDBOX_MSG_WRITES, /* fd: a socket, on which notes of this kind go both ways: see init/author.h
-                         */
-    SANDBOX_MSG_RUN,    /* fd: job.command; option: whether it is in the terminal's foreground */
-    SANDBOX_MSG_SIGNAL, /* number */
+    SANDBOX_MSG_WRITES,   /* fd: a socket, on which notes of this kind go both ways: see
+                           * init/write_tracker.h
+                           */
+    SANDBOX_MSG_RUN,      /* fd: job.command; option: whether it is in the terminal's foreground */
+    SANDBOX_MSG_SIGNAL,   /* number */
     SANDBOX_MSG_CONTINUE, /* option: as for RUN */
     /* To the launcher */
     SANDBOX_MSG_BOUND,    /* fd: the socket for the oldest BIND */
@@ -45,10 +48,17 @@ struct sandbox_msg {
     enum sandbox_msg_kind kind;
     unsigned option;
     uint64_t number;
-    struct error text;
+    struct address address;
+    /* No kind needs both. Sharing their room keeps init's frequent reports small. */
+    union {
+        struct error error;
+        char path[sizeof(struct error)];
+    };
     int fd; /* 0 for none; the sender keeps its own */
 };
 
+/* Fails if `path` is too long for a message. */
+MUST_USE bool sandbox_msg_set_path(struct sandbox_msg *msg, const char *path, struct error *err);
 MUST_USE bool sandbox_msg_send(int channel, const struct sandbox_msg *note, struct error *err);
 /* With the packed words as its descriptor. */
 MUST_USE bool sandbox_msg_send_list(int channel, struct sandbox_msg note,

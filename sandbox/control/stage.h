@@ -1,7 +1,9 @@
 /* The hidden subcommands of `postern` that a sandbox is built through. Each has no environment. */
 #pragma once
 
-#include "sandbox/backends/backend.h"
+#include <sys/types.h>
+
+#include "sandbox/plan/plan.h"
 
 #define STAGE_ENTER "sandbox-enter"
 #define STAGE_INIT "sandbox-init"
@@ -11,11 +13,19 @@
 #define STAGE_REVIEW "sandbox-review" /* and a state directory: see sweep.h */
 #define STAGE_PROBE "sandbox-probe"   /* and the name of one: see probe.h */
 
+/* What a back end has made. Whoever asked for it clears it up, after a failure too. */
+struct launch {
+    pid_t pid;              /* a child whose death ends the sandbox, or 0 */
+    int channel;            /* for notes, or -1; each stage answers there, and init last */
+    int errors;             /* a file for what the stages print */
+    struct strlist cgroups; /* to remove once they are empty */
+    /* Called with each of the plan's listeners; the socket is the callee's. */
+    void (*on_listener)(void *context, const struct plan_listener *listener, int fd);
+    void *context;
+};
+
 /* Starts one, and fills `launch->pid` and `launch->channel`. */
 MUST_USE bool stage_start(const char *name, struct launch *launch, struct error *err);
 /* The same through another program, whose `words` it adds to. */
 MUST_USE bool stage_start_within(const char *name, struct strlist *words, char *const *environment,
                                  struct launch *launch, struct error *err);
-
-/* For the start of main. Returns only if the words after the program's name are no stage's. */
-void stage_dispatch(char *const *words);

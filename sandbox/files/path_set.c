@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 
 void path_table_free(struct table *table)
 {

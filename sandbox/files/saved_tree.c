@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/sorted.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 
 static int compare_name(const void *name, const void *file)
 {

@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
-#include "sandbox/util/path.h"
 
 /* How many directories a removal holds open. */
 #define REMOVE_DEPTH_MAX 64

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 
 #include "common/file.h"
+#include "sandbox/files/path.h"
 #include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
-#include "sandbox/util/path.h"
 
 void git_config_add(struct git_config *config, const char *key, const char *value)
 {

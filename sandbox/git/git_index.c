@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_objects.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 
 /* The bit in an entry's flags, as `git ls-files --debug` prints them. */
 #define INTENT_TO_ADD 0x20000000UL

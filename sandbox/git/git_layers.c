@@ -5,9 +5,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 
 #define TEXT_MAX (4 * MIB)
 #define COMPARED_MAX (64 * MIB)

@@ -6,10 +6,10 @@
 
 #include "common/encode.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 
 #define SHA256_DIGITS 64
 

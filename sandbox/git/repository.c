@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "common/writable.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/state_file.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/util/path.h"
-#include "sandbox/util/sysfile.h"
 
 #define LINKS_NAME "git-links"
 #define LINKS_VERSION "postern-git-links 1"

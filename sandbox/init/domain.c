@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 
 /* Of processes that live. Each takes two descriptors. */
 #define RULESETS_MAX 256

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "sandbox/init/notify.h"
+#include "sandbox/init/call.h"
 
 /* The one child of init that is no orphan. */
 void domain_set_command(pid_t pid);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 
 #define SUFFIX_LENGTH 12
 

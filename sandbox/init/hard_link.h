@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/init/notify.h"
+#include "sandbox/init/call.h"
 
 /* The handler of link and linkat for notify.c. It answers the call itself, if at all. */
 bool link_handle(const struct seccomp_notif *call, int listener);

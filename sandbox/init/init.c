@@ -15,11 +15,11 @@
 #include "common/file.h"
 #include "common/spawn.h"
 #include "sandbox/control/sandbox_msg.h"
-#include "sandbox/init/author.h"
 #include "sandbox/init/home.h"
 #include "sandbox/init/landlock.h"
 #include "sandbox/init/supervise.h"
 #include "sandbox/init/syscall_filter.h"
+#include "sandbox/init/write_tracker.h"
 #include "sandbox/plan/plan.h"
 
 struct init {
@@ -115,11 +115,11 @@ static bool obey(struct init *init, const struct sandbox_msg *note, struct error
     case SANDBOX_MSG_CONFINE:
         return confine(init, (unsigned)note->number, err);
     case SANDBOX_MSG_FILES:
-        return write_files(note->text.text, fd, err);
+        return write_files(note->path, fd, err);
     case SANDBOX_MSG_ENVIRONMENT:
         return strlist_unpack(&init->environment, fd, err);
     case SANDBOX_MSG_WRITES:
-        return author_attach(file_take(&fd), err);
+        return write_tracker_attach(file_take(&fd), err);
     case SANDBOX_MSG_RUN:
         TRY(strlist_unpack(&command, fd, err));
         file_close(&fd);

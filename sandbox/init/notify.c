@@ -20,11 +20,11 @@
 
 #include "common/file.h"
 #include "sandbox/control/sandbox_msg.h"
-#include "sandbox/init/author.h"
 #include "sandbox/init/domain.h"
 #include "sandbox/init/hard_link.h"
 #include "sandbox/init/remove.h"
 #include "sandbox/init/rename.h"
+#include "sandbox/init/write_tracker.h"
 #include "sandbox/plan/plan.h"
 
 /* Headers lag behind kernels. Linux 6.6 can switch straight to the listener and back. */
@@ -42,7 +42,7 @@ static bool has_copy(const struct notifier *notifier)
 static bool has_live_files(const struct notifier *notifier)
 {
     (void)notifier;
-    return author_is_attached();
+    return write_tracker_is_attached();
 }
 
 static bool has_any_files(const struct notifier *notifier)
@@ -64,7 +64,7 @@ static const struct handler {
      {"open", "openat", "openat2", "creat", "truncate", "truncate64", "rename", "renameat",
       "renameat2", "link", "linkat", "symlink", "symlinkat", "mkdir", "mkdirat", "mknod",
       "mknodat"},
-     author_handle},
+     write_tracker_handle},
     {has_live_files, {"rename", "renameat", "renameat2"}, rename_handle_across},
     {has_live_files, {"unlink", "unlinkat", "rmdir"}, remove_handle},
     {has_any_files, {"landlock_restrict_self"}, domain_handle},
@@ -72,8 +72,6 @@ static const struct handler {
 
 /* The numbers of those calls, since looking up a name takes longer than most calls do. */
 static int numbers[COUNT_OF(handlers)][CALLS_MAX];
-
-static bool may_repeat;
 
 static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
 {
@@ -182,8 +180,8 @@ static int load(struct buf *code)
     const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
     long listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                             flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &program);
-    may_repeat = listener < 0 && errno == EINVAL; /* before Linux 5.19 */
-    if (may_repeat)
+    call_may_repeat = listener < 0 && errno == EINVAL; /* before Linux 5.19 */
+    if (call_may_repeat)
         listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     return (int)listener;
 }
@@ -198,16 +196,16 @@ static bool install(const struct notifier *notifier, struct error *err)
                     "cannot make a seccomp listener (%s); a container that has one of its own "
                     "allows no second, so run Postern outside it",
                     strerror(errno));
-    return sandbox_msg_send(notifier->pair[1],
-                            &(struct sandbox_msg){SANDBOX_MSG_READY, may_repeat, .fd = listener},
-                            err);
+    return sandbox_msg_send(
+        notifier->pair[1],
+        &(struct sandbox_msg){SANDBOX_MSG_READY, call_may_repeat, .fd = listener}, err);
 }
 
 void notifier_install(const struct notifier *notifier)
 {
     struct sandbox_msg failure = {SANDBOX_MSG_FAILED};
     struct error ignored;
-    if (notifier->pair[1] >= 0 && !install(notifier, &failure.text))
+    if (notifier->pair[1] >= 0 && !install(notifier, &failure.error))
         _exit(sandbox_msg_send(notifier->pair[1], &failure, &ignored) ? 1 : 2);
 }
 
@@ -220,7 +218,7 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
         return true;
     TRY(sandbox_msg_expect(channel, SANDBOX_MSG_READY, &note, err));
     notifier->listener = note.fd;
-    may_repeat = note.option;
+    call_may_repeat = note.option;
     for (size_t row = 0; row < COUNT_OF(handlers); row++) {
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
             numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);
@@ -254,92 +252,4 @@ void notifier_serve(const struct notifier *notifier)
                                         .flags = is_done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     /* It fails if the caller has been killed or answered, and then nobody waits. */
     ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
-}
-
-bool notify_may_act(void)
-{
-    return !domain_has_any();
-}
-
-bool notify_may_repeat(void)
-{
-    return may_repeat;
-}
-
-/* /proc/self would be init. So this takes the caller's descriptor off the front of such a path. */
-static bool take_descriptor(char *text, int *at)
-{
-    struct span rest = span_of(text);
-    char *end;
-    if ((!span_take_prefix(&rest, SPAN("/proc/self/fd/")) &&
-         !span_take_prefix(&rest, SPAN("/dev/fd/"))) ||
-        !isdigit((unsigned char)rest.ptr[0]))
-        return false;
-    long fd = strtol(rest.ptr, &end, 10);
-    if (fd > INT_MAX || (*end && *end != '/'))
-        return false;
-    *at = (int)fd;
-    end += strspn(end, "/");
-    memmove(text, end, strlen(end) + 1);
-    return true;
-}
-
-bool notify_read(const struct seccomp_notif *call, uint64_t address, char text[PATH_MAX])
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is the caller's */
-    const struct iovec ours = {text, PATH_MAX}, theirs = {(void *)address, PATH_MAX};
-    ssize_t size = process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
-    errno = EFAULT;
-    return size > 0 && memchr(text, '\0', (size_t)size);
-}
-
-/* `base` is where a relative path starts. */
-static bool resolve_text(int base, char *text, struct notify_path *path)
-{
-    path->has_slash = span_ends_with(span_of(text), SPAN("/"));
-    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/';)
-        text[--length] = '\0';
-    char *name = basename(text);
-    path->name = mem_strdup(name);
-    AUTO_FREE char *parent = mem_format("%.*s.", (int)(name - text), text);
-
-    /* Any other way into /proc/self would lead to init's descriptors. */
-    struct open_how how = {O_PATH | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_NO_MAGICLINKS};
-    path->directory = name == text ? fcntl(base, F_DUPFD_CLOEXEC, 0)
-                                   : (int)syscall(SYS_openat2, base, parent, &how, sizeof how);
-    return path->directory >= 0;
-}
-
-static bool resolve_as_caller(const struct seccomp_notif *call, int at, char *text,
-                              struct notify_path *path)
-{
-    const bool has_slash = span_ends_with(span_of(text), SPAN("/"));
-    path->is_descriptor = take_descriptor(text, &at) && !text[0] && !has_slash;
-    AUTO_FREE char *start = at == AT_FDCWD ? mem_format("/proc/%u/cwd", call->pid)
-                                           : mem_format("/proc/%u/fd/%d", call->pid, at);
-    AUTO_FD int base = text[0] == '/' ? -1 : open(start, O_PATH | O_CLOEXEC);
-    return (base >= 0 || text[0] == '/') && resolve_text(base, text, path);
-}
-
-bool notify_resolve(const struct seccomp_notif *call, int at, uint64_t address,
-                    struct notify_path *path)
-{
-    char text[PATH_MAX];
-    return notify_read(call, address, text) && resolve_as_caller(call, at, text, path);
-}
-
-bool notify_follow(const struct seccomp_notif *call, struct notify_path *path)
-{
-    char text[PATH_MAX] = "";
-    REQUIRE(readlinkat(path->directory, path->name, text, sizeof text - 1) > 0);
-    AUTO_FD int base = file_take(&path->directory);
-    notify_path_free(path);
-    return text[0] == '/' ? resolve_as_caller(call, AT_FDCWD, text, path)
-                          : resolve_text(base, text, path);
-}
-
-void notify_path_free(struct notify_path *path)
-{
-    file_close(&path->directory);
-    mem_free(TAKE(path->name));
 }

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/init/author.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/init/write_tracker.h"
 
 static bool is_mount_point(int directory, const char *name, struct statx *status)
 {
@@ -44,12 +44,12 @@ bool remove_handle(const struct seccomp_notif *call, int listener)
     struct statx status;
 
     REQUIRE(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
-    author_note_removal(&path);
+    write_tracker_note_removal(&path);
     REQUIRE(is_mount_point(path.directory, path.name, &status) &&
             S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
     /*
      * To git an empty directory is as good as none, so it may believe that one which must stay has
      * gone. Other programs get the kernel's error: `cp -r new .claude` would copy into it.
      */
-    return author_ask_removal(&path) || (is_rmdir && is_git(call->pid));
+    return write_tracker_ask_removal(&path) || (is_rmdir && is_git(call->pid));
 }

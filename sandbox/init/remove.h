@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "sandbox/init/notify.h"
+#include "sandbox/init/call.h"
 
 /* For unlink, unlinkat and rmdir. */
 bool remove_handle(const struct seccomp_notif *call, int listener);

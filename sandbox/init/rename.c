@@ -16,6 +16,7 @@
 #include "common/random.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/init/domain.h"
 
 /* Each level holds two descriptors. A deeper tree gets EXDEV, as it would between two disks. */
 #define DEPTH_MAX 256
@@ -269,7 +270,7 @@ static int move_across(const struct notify_path *from, const struct notify_path 
         strcmp(from->name, "..") == 0)
         return EBUSY;
     /* The watcher would take a hidden file that init makes for the user's, and freeze the run. */
-    if (!notify_may_act() || (obstacles && !is_in_overlay(to->directory)))
+    if (domain_has_any() || (obstacles && !is_in_overlay(to->directory)))
         return EXDEV;
 
     int cause = copy_tree(from->directory, from->name, to->directory, copy, 0)

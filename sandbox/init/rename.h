@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "sandbox/init/notify.h"
+#include "sandbox/init/call.h"
 
 /* The handler of rename, renameat and renameat2 for notify.c. */
 bool rename_handle(const struct seccomp_notif *call, int listener);

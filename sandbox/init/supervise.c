@@ -9,12 +9,11 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "ipc/message.h"
+#include "sandbox/control/exit_status.h"
 #include "sandbox/control/sandbox_msg.h"
-#include "sandbox/init/author.h"
 #include "sandbox/init/domain.h"
 #include "sandbox/init/landlock.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/init/write_tracker.h"
 
 /* Nothing is left running when the launcher hears of the end. */
 static _Noreturn void finish(const struct sandbox_msg *last)
@@ -47,12 +46,12 @@ static _Noreturn void finish_unstarted(const char *name, int cause)
 {
     struct sandbox_msg last = {SANDBOX_MSG_EXITED, .number = (uint64_t)status_of_exec_error(cause)};
     if (cause == ENOENT)
-        error_format(&last.text,
+        error_format(&last.error,
                      "%s: not found in the sandbox; check the name and PATH, or show its directory "
                      "with --read",
                      name);
     else
-        error_format(&last.text, "cannot run %s: %s", name, strerror(cause));
+        error_format(&last.error, "cannot run %s: %s", name, strerror(cause));
     finish(&last);
 }
 
@@ -142,7 +141,7 @@ bool tend_command(struct tended *command, char **words, char **environment, bool
     TRY(start(command, words, environment, in_front, err));
     watched[2].fd = command->notifier.received[0];
 
-    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), author_tick())) >= 0) {
+    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), write_tracker_tick())) >= 0) {
         struct sandbox_msg note;
         if (watched[0].revents)
             TRY(take_signal(command, watched[0].fd, err));

@@ -5,10 +5,11 @@
 #pragma once
 
 #include "common/address.h"
+#include "common/buf.h"
+#include "common/descriptors.h"
 #include "common/strlist.h"
-#include "ipc/message.h"
+#include "sandbox/files/path.h"
 #include "sandbox/plan/mountpoints.h"
-#include "sandbox/util/path.h"
 
 /* Paths and addresses as seen from inside. */
 #define PLAN_SESSION_DIRECTORY "/run/postern"

@@ -9,7 +9,7 @@
 
 #include "common/file.h"
 #include "common/strlist.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/verify/probes.h"
 
 #define NO_CAPABILITIES "0000000000000000"

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 #include "sandbox/verify/probes.h"
 #include "sandbox/verify/walk.h"
 

@@ -3,7 +3,7 @@
 #include <dirent.h>
 
 #include "common/strlist.h"
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 
 static bool is_the_kernels(const char *path)
 {

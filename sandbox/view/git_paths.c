@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/plan/expose.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/view/git_settings.h"
 
 #define WORKTREES_MAX 500

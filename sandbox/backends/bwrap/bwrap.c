@@ -30,7 +30,7 @@ static bool fail_as_told(int channel, struct error *err)
     for (struct sandbox_msg note; sandbox_msg_receive(channel, &note);) {
         file_close(&note.fd);
         if (note.kind == SANDBOX_MSG_FAILED)
-            *err = note.text;
+            *err = note.error;
     }
     return false;
 }
@@ -38,8 +38,8 @@ static bool fail_as_told(int channel, struct error *err)
 static bool bind_listener(const struct plan_listener *listener, struct launch *launch,
                           struct error *err)
 {
-    struct sandbox_msg note = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port};
-    address_format(&listener->address, note.text.text);
+    struct sandbox_msg note = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port,
+                               listener->address};
     if (!sandbox_msg_send(launch->channel, &note, err))
         return fail_as_told(launch->channel, err);
     TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_BOUND, &note, err));

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 
 #define ROOT "/sys/fs/cgroup"
 

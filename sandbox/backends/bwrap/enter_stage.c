@@ -15,9 +15,9 @@
 #include "common/spawn.h"
 #include "sandbox/backends/bwrap/cgroup.h"
 #include "sandbox/backends/loopback.h"
+#include "sandbox/control/exit_status.h"
 #include "sandbox/control/sandbox_msg.h"
-#include "sandbox/util/exit_status.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/workspace/overlay_setup.h"
 
 const char *enter_advice(void)
@@ -75,12 +75,12 @@ static bool make_namespaces(struct error *err)
 /* Only the listeners' addresses exist. For any other there is no route. */
 static bool bind_listener(const struct sandbox_msg *note, struct error *err)
 {
-    struct address address;
+    const struct address address = note->address;
+    char text[ADDRESS_TEXT_SIZE];
     struct sockaddr_storage place;
     bool is_stream = !note->option;
 
-    if (!address_parse(&address, span_of(note->text.text)))
-        return FAIL(err, "\"%s\" is no address to listen on", note->text.text);
+    address_format(&address, text);
     socklen_t size = address_to_socket(&address, (uint16_t)note->number, &place);
     AUTO_FD int fd = socket(
         address.family, (is_stream ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -88,7 +88,7 @@ static bool bind_listener(const struct sandbox_msg *note, struct error *err)
     if (fd < 0 || setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){1}, sizeof(int)) < 0 ||
         (!address_is_loopback(&address) && !loopback_add(&address)) ||
         bind(fd, (struct sockaddr *)&place, size) < 0 || (is_stream && listen(fd, SOMAXCONN) < 0))
-        return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", note->text.text,
+        return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", text,
                           (unsigned)note->number);
     return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_BOUND, .fd = fd}, err);
 }

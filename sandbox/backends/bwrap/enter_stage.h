@@ -5,7 +5,6 @@
 #pragma once
 
 #include "common/error.h"
-#include "ipc/message.h"
 
 /* Returns only on failure. */
 bool enter_main(struct error *err);

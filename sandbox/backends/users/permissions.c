@@ -8,7 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 
 #define OPEN_DIRECTORIES_MAX 16
 #define LINKS_MAX 40

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "ipc/message.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/control/stage.h"
 
@@ -24,7 +23,7 @@ bool proxy_spawner_open(struct identity who, int *keeper, struct error *err)
     if (!sandbox_msg_send(channel, &note, err) || !sandbox_msg_receive(channel, &note))
         return FAIL(err, "the proxy's keeper does not answer");
     if (note.kind != SANDBOX_MSG_READY)
-        return FAIL(err, "%s", note.text.text);
+        return FAIL(err, "%s", note.error.text);
     *keeper = file_take(&channel);
     return true;
 }
@@ -32,11 +31,12 @@ bool proxy_spawner_open(struct identity who, int *keeper, struct error *err)
 pid_t proxy_spawner_start(int keeper, const char *path, int channel, struct error *err)
 {
     struct sandbox_msg note = {SANDBOX_MSG_START, .fd = channel};
-    error_format(&note.text, "%s", path);
+    if (!sandbox_msg_set_path(&note, path, err))
+        return -1;
     if (!sandbox_msg_send(keeper, &note, err) || !sandbox_msg_receive(keeper, &note))
         error_format(err, "cannot start %s: its keeper has gone", path);
     else if (note.kind != SANDBOX_MSG_STARTED)
-        *err = note.text;
+        *err = note.error;
     else
         return (pid_t)note.number;
     return -1;
@@ -55,7 +55,7 @@ static int become(void *context)
 {
     struct sandbox_msg *order = context;
     if (setsid() >= 0 && dup2(order->fd, CHANNEL_FD) >= 0)
-        execve(order->text.text, (char *[]){order->text.text, NULL}, (char *[]){NULL});
+        execve(order->path, (char *[]){order->path, NULL}, (char *[]){NULL});
     _exit(EXIT_FAILURE);
 }
 
@@ -63,7 +63,7 @@ static int become(void *context)
 static bool start(struct sandbox_msg *order, int *latest, struct error *err)
 {
     AUTO_FREE char *stack = mem_alloc(STACK_SIZE);
-    const char *path = order->text.text;
+    const char *path = order->path;
 
     file_close(latest);
     if (access(path, X_OK) < 0)

@@ -7,7 +7,7 @@
 
 #include "common/log.h"
 #include "sandbox/backends/users/identity.h"
-#include "sandbox/util/exit_status.h"
+#include "sandbox/control/exit_status.h"
 
 static void reap(pid_t launcher)
 {

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/commits_describe.h"
 #include "sandbox/workspace/commits/commits_files.h"
 #include "sandbox/workspace/commits/commits_index.h"

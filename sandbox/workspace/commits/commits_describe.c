@@ -5,10 +5,10 @@
 
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 
 /* How many refs, commits of a ref, and paths are named in a description. */
 #define LISTED_MAX 50

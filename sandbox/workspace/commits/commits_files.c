@@ -2,9 +2,9 @@
 
 #include "common/encode.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_keys.h"
-#include "sandbox/util/path.h"
 
 /* Files that commits.c merges, and caches and temporary files that git creates again. */
 static const char *const own_names[] = {

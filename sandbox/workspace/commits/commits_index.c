@@ -3,9 +3,9 @@
 #include <ctype.h>
 
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/util/path.h"
 
 struct index_versions {
     struct git_index base, copy, host, frozen, changes;

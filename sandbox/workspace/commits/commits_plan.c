@@ -1,8 +1,8 @@
 #include "sandbox/workspace/commits/commits_plan.h"
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/util/path.h"
 
 #define WAITING_NAMES_MAX 1000
 

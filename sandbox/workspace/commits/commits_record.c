@@ -1,12 +1,12 @@
 #include "sandbox/workspace/commits/commits_record.h"
 
 #include "common/log.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_keys.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/commits.h"
 #include "sandbox/workspace/commits/git_dirs.h"
 

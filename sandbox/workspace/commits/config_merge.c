@@ -5,9 +5,9 @@
 
 #include "common/file.h"
 #include "common/text.h"
+#include "sandbox/files/path.h"
 #include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/config_allowlist.h"
 
 #define SHOWN_MAX 200 /* of a key or a value, in a message */

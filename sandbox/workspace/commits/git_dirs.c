@@ -5,9 +5,9 @@
 
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/commits_files.h"
 
 PRINTF_LIKE(4, 0)

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_objects.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/config_merge.h"
 
 #define PLAN_FILE "plan"

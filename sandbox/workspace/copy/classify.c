@@ -2,10 +2,10 @@
 
 #include "common/token.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_keys.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/commits/commits.h"
 #include "sandbox/workspace/commits/commits_files.h"
 #include "sandbox/workspace/copy/path_marks.h"

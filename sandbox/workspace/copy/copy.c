@@ -11,10 +11,10 @@
 #include "common/random.h"
 #include "common/state.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 
 #define STORE "workspaces"
 #define LAYERS STORE "/.layers"

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/baseline.h"
 
 #define DEFAULT_DIRECTORY_MODE 0755

@@ -6,9 +6,9 @@
 #include "common/log.h"
 #include "common/state.h"
 #include "common/text.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/changes.h"
 #include "sandbox/workspace/copy/held_changes.h"
 

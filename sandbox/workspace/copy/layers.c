@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 
 /* Leaves room for one more name, so that every path that is listed can be opened. */
 #define DIRECTORY_PATH_MAX (PATH_MAX - NAME_MAX - 2)

@@ -3,11 +3,11 @@
 #include <openssl/sha.h>
 #include <unistd.h>
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/git/git_state.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/path_marks.h"
 
 /* How many of a file's latest versions are searched for its base. */

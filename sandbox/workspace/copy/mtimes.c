@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/util/path.h"
 #include "sandbox/workspace/copy/baseline.h"
 
 /* A file, and the time that it has in the copy or had in its backup. */

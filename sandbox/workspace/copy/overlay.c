@@ -13,8 +13,8 @@
 
 #include "common/random.h"
 #include "sandbox/files/state_file.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/workspace/copy/changes.h"
 
 #define SUFFIX_LENGTH 12

@@ -8,9 +8,9 @@
 #include "common/clock.h"
 #include "common/random.h"
 #include "common/state.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/util/path.h"
 
 #define HEADER "postern-guards 1\n"
 #define ID_LENGTH 16

@@ -6,9 +6,9 @@
 #include "common/writable.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/path_set.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
-#include "sandbox/util/sysfile.h"
 #include "sandbox/view/git_paths.h"
 #include "sandbox/workspace/guard/guard_copy.h"
 

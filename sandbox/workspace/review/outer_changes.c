@@ -1,7 +1,7 @@
 #include "sandbox/workspace/review/outer_changes.h"
 
 #include "common/log.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/workspace/copy/changes.h"
 #include "sandbox/workspace/copy/overlay.h"
 

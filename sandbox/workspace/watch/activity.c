@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "sandbox/control/freeze.h"
-#include "sandbox/init/author.h"
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
+#include "sandbox/init/write_tracker.h"
 
 bool activity_open(struct activity *activity, int init, int author, struct error *err)
 {
@@ -99,18 +99,18 @@ void activity_read_reports(struct activity *activity)
 
     activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
     for (struct sandbox_msg note; activity_receive(activity, &note, 0);) {
-        if (note.option == AUTHOR_BUSY || note.option == AUTHOR_LINKING ||
-            note.option == AUTHOR_IDLE)
-            activity->is_busy = note.option != AUTHOR_IDLE;
+        if (note.option == WRITE_REPORT_BUSY || note.option == WRITE_REPORT_LINKING ||
+            note.option == WRITE_REPORT_IDLE)
+            activity->is_busy = note.option != WRITE_REPORT_IDLE;
         activity->is_linking =
-            activity->is_busy && (activity->is_linking || note.option == AUTHOR_LINKING);
+            activity->is_busy && (activity->is_linking || note.option == WRITE_REPORT_LINKING);
         activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
         may_link |= activity->is_linking;
-        if (note.option == AUTHOR_BEGIN || note.option == AUTHOR_REMOVE)
+        if (note.option == WRITE_REPORT_BEGIN || note.option == WRITE_REPORT_REMOVE)
             activity->request = note;
-        if (note.option == AUTHOR_INSPECT)
+        if (note.option == WRITE_REPORT_INSPECT)
             note.number = waits_elsewhere(activity, note.number);
-        if (note.option == AUTHOR_SYNC || note.option == AUTHOR_INSPECT)
+        if (note.option == WRITE_REPORT_SYNC || note.option == WRITE_REPORT_INSPECT)
             (void)!sandbox_msg_send(activity->author, &note, &ignored);
     }
     if (may_link)

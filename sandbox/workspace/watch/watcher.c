@@ -6,7 +6,7 @@
 #include "common/clock.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/init/author.h"
+#include "sandbox/init/write_tracker.h"
 #include "sandbox/workspace/guard/guard_removal.h"
 #include "sandbox/workspace/watch/watcher_files.h"
 #include "sandbox/workspace/watch/watcher_reasons.h"
@@ -204,11 +204,11 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     struct error ignored;
     REQUIRE(fd >= 0);
 
-    if (note.option == AUTHOR_REMOVE) {
-        bool is_removed = guard_removal_try(guards, plan, fd, note.text.text);
+    if (note.option == WRITE_REPORT_REMOVE) {
+        bool is_removed = guard_removal_try(guards, plan, fd, note.path);
         (void)!sandbox_msg_send(
             watcher->activity.author,
-            &(struct sandbox_msg){SANDBOX_MSG_WRITES, AUTHOR_REMOVE, is_removed}, &ignored);
+            &(struct sandbox_msg){SANDBOX_MSG_WRITES, WRITE_REPORT_REMOVE, is_removed}, &ignored);
         return true;
     }
     int wd = inotify_queue_find(&watcher->events, fd);
@@ -216,17 +216,17 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
     if (wd >= 0 && !is_watched)
         inotify_rm_watch(watcher->events.fd, wd);
     if (!sandbox_msg_send(watcher->activity.author,
-                          &(struct sandbox_msg){SANDBOX_MSG_WRITES, AUTHOR_BEGIN, is_watched},
+                          &(struct sandbox_msg){SANDBOX_MSG_WRITES, WRITE_REPORT_BEGIN, is_watched},
                           &ignored) ||
         !is_watched)
         return true;
 
-    struct watched_file *entry = watcher_get_entry(watcher, wd, note.text.text);
+    struct watched_file *entry = watcher_get_entry(watcher, wd, note.path);
     if (!activity_receive(&watcher->activity, &note, AUTHOR_TIMEOUT_MS))
         return true;
-    entry->expects = (note.number & AUTHOR_CREATED ? IN_CREATE : 0U) |
-                     (note.number & AUTHOR_RENAMED ? IN_MOVED_TO : 0U);
-    entry->writers += (note.number & AUTHOR_OPENED) != 0;
+    entry->expects = (note.number & WRITE_CREATED ? IN_CREATE : 0U) |
+                     (note.number & WRITE_RENAMED ? IN_MOVED_TO : 0U);
+    entry->writers += (note.number & WRITE_OPENED) != 0;
     entry->is_agents |= entry->writers > 0;
 
     const struct watched_name key = entry->key;

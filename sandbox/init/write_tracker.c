@@ -1,4 +1,4 @@
-#include "sandbox/init/author.h"
+#include "sandbox/init/write_tracker.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,9 +19,9 @@
 #include "common/table.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/init/domain.h"
 #include "sandbox/init/writes.h"
-#include "sandbox/util/sysfile.h"
 
 /* How often, in milliseconds, the threads whose calls may be unfinished are looked at. */
 #define TICK 2
@@ -79,7 +79,7 @@ static int64_t next_tick;
 static unsigned calls;
 static bool is_linking;
 
-bool author_attach(int socket, struct error *err)
+bool write_tracker_attach(int socket, struct error *err)
 {
     struct sandbox_msg note;
     launcher = socket;
@@ -88,7 +88,7 @@ bool author_attach(int socket, struct error *err)
     return (writes = writes_map(table, err)) != NULL;
 }
 
-bool author_is_attached(void)
+bool write_tracker_is_attached(void)
 {
     return launcher >= 0;
 }
@@ -107,10 +107,10 @@ static void note_caller(const struct seccomp_notif *call, bool links)
 {
     const uint32_t tid = call->pid;
     if (links && !is_linking)
-        report((struct sandbox_msg){.option = AUTHOR_LINKING});
+        report((struct sandbox_msg){.option = WRITE_REPORT_LINKING});
     is_linking |= links;
     if (!callers.count) {
-        report((struct sandbox_msg){.option = AUTHOR_BUSY});
+        report((struct sandbox_msg){.option = WRITE_REPORT_BUSY});
         next_tick = clock_steady() + TICK;
     }
     struct caller *caller = NEW(struct caller);
@@ -123,7 +123,7 @@ static void forget_caller(uint32_t tid)
     struct caller *caller = table_remove(&callers, TABLE_KEY(tid));
     if (caller && !callers.count) {
         is_linking = false;
-        report((struct sandbox_msg){.option = AUTHOR_IDLE});
+        report((struct sandbox_msg){.option = WRITE_REPORT_IDLE});
     }
     mem_free(caller);
 }
@@ -156,7 +156,7 @@ static bool has_finished(struct caller *caller)
     if (field && field[2] == 'Z')
         return true;
     /* Programs that hold keys, such as ssh-agent, make themselves undumpable. */
-    struct sandbox_msg note = {.option = AUTHOR_INSPECT, .number = caller->tid};
+    struct sandbox_msg note = {.option = WRITE_REPORT_INSPECT, .number = caller->tid};
     if (!blocked[0] && field && field[2] == 'S' && report(note) &&
         sandbox_msg_receive(launcher, &note) && note.number)
         return true;
@@ -170,7 +170,7 @@ static bool has_finished(struct caller *caller)
     return user_time > caller->user_time + 2;
 }
 
-int author_tick(void)
+int write_tracker_tick(void)
 {
     struct table_cursor cursor = {0};
     if (!callers.count)
@@ -237,20 +237,21 @@ static bool has_hidden_name(const struct notify_path *path)
 }
 
 /* The launcher first deals with all that the host has done so far. */
-static bool ask(enum author_report option, const struct notify_path *target)
+static bool ask(enum write_report option, const struct notify_path *target)
 {
     struct sandbox_msg note = {.option = option, .fd = target->directory};
-    error_format(&note.text, "%s", target->name);
-    return report(note) && sandbox_msg_receive(launcher, &note) && note.number;
+    struct error ignored;
+    return sandbox_msg_set_path(&note, target->name, &ignored) && report(note) &&
+           sandbox_msg_receive(launcher, &note) && note.number;
 }
 
-bool author_ask_removal(const struct notify_path *path)
+bool write_tracker_ask_removal(const struct notify_path *path)
 {
-    return ask(AUTHOR_REMOVE, path);
+    return ask(WRITE_REPORT_REMOVE, path);
 }
 
 /* For a hard link that was there before the run. */
-void author_note_removal(const struct notify_path *path)
+void write_tracker_note_removal(const struct notify_path *path)
 {
     const struct writes_file file = writes_file(path->directory, path->name);
     if (file.links > 1)
@@ -297,7 +298,7 @@ static void open_target(struct proxy_call *call)
 
     if (flags & O_CREAT) {
         call->fd = openat(target->directory, target->name, flags | O_EXCL, request->mode);
-        set_result(call, call->fd, AUTHOR_CREATED);
+        set_result(call, call->fd, WRITE_CREATED);
     }
     if (!(flags & O_CREAT) || (call->cause == EEXIST && !(flags & O_EXCL))) {
         call->cause = PASS_ON;
@@ -309,12 +310,12 @@ static void open_target(struct proxy_call *call)
             return;
         /* Under its other name the file may be a guarded one, and raise no event there. */
         if (status.st_nlink > 1)
-            author_note_removal(target);
+            write_tracker_note_removal(target);
         call->fd = (int)syscall(SYS_openat2, target->directory, target->name, &how, sizeof how);
         call->cause = call->fd < 0 ? PASS_ON : 0;
     }
     if (call->fd >= 0 && mode != O_RDONLY)
-        call->effects |= AUTHOR_OPENED;
+        call->effects |= WRITE_OPENED;
     if (call->fd >= 0)
         fcntl(call->fd, F_SETFL, request->flags);
 }
@@ -338,7 +339,7 @@ static bool reopen_stream(const struct seccomp_notif *call, int listener, struct
 {
     const struct request *request = &ours->request;
     REQUIRE(request->operation == OPERATION_OPEN &&
-            !(request->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_EXCL)) && notify_may_act() &&
+            !(request->flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_EXCL)) && !domain_has_any() &&
             is_stream(ours->target.directory, request->flags) &&
             ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
     AUTO_FREE char *link = mem_format("/proc/self/fd/%d", ours->target.directory);
@@ -376,18 +377,18 @@ static void act(void *context)
     } else if (request->operation == OPERATION_MKDIR) {
         set_result(call, mkdirat(to->directory, to->name, request->mode), 0);
     } else if (request->operation == OPERATION_SYMLINK) {
-        set_result(call, symlinkat(call->text, to->directory, to->name), AUTHOR_CREATED);
+        set_result(call, symlinkat(call->text, to->directory, to->name), WRITE_CREATED);
     } else if (request->operation == OPERATION_LINK) {
         AUTO_FD int file = file_take(&call->fd);
         AUTO_FREE char *link = mem_format("/proc/self/fd/%d", file);
         set_result(call, linkat(AT_FDCWD, link, to->directory, to->name, AT_SYMLINK_FOLLOW),
-                   AUTHOR_CREATED);
+                   WRITE_CREATED);
     } else {
-        author_note_removal(to);
+        write_tracker_note_removal(to);
         set_result(call,
                    renameat2(from->directory, from->name, to->directory, to->name,
                              (unsigned)request->flags),
-                   AUTHOR_RENAMED);
+                   WRITE_RENAMED);
         /* It is for rename.h. */
         call->cause = call->cause == EXDEV ? PASS_ON : call->cause;
     }
@@ -503,22 +504,22 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     is_hidden |= operation != OPERATION_MKDIR && writes_is_target(writes, target->name) &&
                  !has_hidden_name(target);
     /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
-    REQUIRE(is_hidden || operation == OPERATION_LINK || (notify_may_act() && !notify_may_repeat()));
+    REQUIRE(is_hidden || operation == OPERATION_LINK || (!domain_has_any() && !call_may_repeat));
     /* The thread's id, by which its paths were resolved, may have gone to another. */
     REQUIRE(prepare(call, ours) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);
     writes_mark(writes, WRITES_CHANGED, writes_directory(target->directory), target->name);
     REQUIRE(!writes_was_frozen(writes));
 
-    bool is_announced = is_hidden && ask(AUTHOR_BEGIN, target);
+    bool is_announced = is_hidden && ask(WRITE_REPORT_BEGIN, target);
     domain_run(call->pid, act, ours);
     install_file(call, listener, ours);
     if (is_announced)
-        report((struct sandbox_msg){.option = AUTHOR_DONE, .number = ours->effects});
+        report((struct sandbox_msg){.option = WRITE_REPORT_DONE, .number = ours->effects});
     /* It may have made a link, whose target the launcher must mark before the next call. */
-    struct sandbox_msg sync = {.option = AUTHOR_SYNC};
+    struct sandbox_msg sync = {.option = WRITE_REPORT_SYNC};
     if (is_announced && operation != OPERATION_OPEN && ours->effects && report(sync))
         (void)!sandbox_msg_receive(launcher, &sync);
-    if (ours->cause == EACCES && operation != OPERATION_LINK && !notify_may_act())
+    if (ours->cause == EACCES && operation != OPERATION_LINK && domain_has_any())
         ours->cause = PASS_ON;
     return true;
 }
@@ -528,7 +529,7 @@ static void answer(const struct seccomp_notif *call, int listener, struct proxy_
     const struct notify_path *target = &ours->target;
     struct seccomp_notif_resp result = {call->id, ours->cause ? 0 : ours->theirs, -ours->cause};
     /* P8: the kernel would have failed first, and the caller may try again with O_EXCL. */
-    if (ours->theirs < 0 && (ours->effects & AUTHOR_CREATED) &&
+    if (ours->theirs < 0 && (ours->effects & WRITE_CREATED) &&
         writes_file(ours->fd, "").key == writes_file(target->directory, target->name).key)
         unlinkat(target->directory, target->name, 0);
     /* So that the caller's close is the last one. */
@@ -561,9 +562,9 @@ static bool try_call(const struct seccomp_notif *call, int listener, bool *is_an
     return !is_stale;
 }
 
-bool author_handle(const struct seccomp_notif *call, int listener)
+bool write_tracker_handle(const struct seccomp_notif *call, int listener)
 {
-    struct sandbox_msg note = {.option = AUTHOR_SYNC};
+    struct sandbox_msg note = {.option = WRITE_REPORT_SYNC};
     bool is_answered;
 
     if (++calls % CALLS_PER_SYNC == 0 && report(note))

@@ -1,4 +1,4 @@
-#include "sandbox/util/sysfile.h"
+#include "sandbox/files/sysfile.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "sandbox/util/path.h"
+#include "sandbox/files/path.h"
 
 #include <stdlib.h>
 

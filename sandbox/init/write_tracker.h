@@ -13,37 +13,37 @@
  */
 #pragma once
 
-#include "sandbox/init/notify.h"
+#include "sandbox/init/call.h"
 
-enum author_report {
-    AUTHOR_BUSY,
-    AUTHOR_LINKING, /* as BUSY, and one of the calls makes a hard link */
-    AUTHOR_IDLE,
+enum write_report {
+    WRITE_REPORT_BUSY,
+    WRITE_REPORT_LINKING, /* as BUSY, and one of the calls makes a hard link */
+    WRITE_REPORT_IDLE,
     /* Init waits for it to come back, so the agent cannot overflow a queue of new names. */
-    AUTHOR_SYNC,
+    WRITE_REPORT_SYNC,
     /* fd: a directory; text: a name. The launcher sends it back, with `number` 1 for "go on". */
-    AUTHOR_BEGIN,
+    WRITE_REPORT_BEGIN,
     /* As BEGIN, but the launcher removes that mount point, and no DONE follows (remove.h). */
-    AUTHOR_REMOVE,
+    WRITE_REPORT_REMOVE,
     /* number: a thread that init may not inspect. It comes back as 1 if that is in no file call. */
-    AUTHOR_INSPECT,
-    AUTHOR_DONE, /* number: these bits */
+    WRITE_REPORT_INSPECT,
+    WRITE_REPORT_DONE, /* number: these bits */
 };
 
-#define AUTHOR_CREATED 1U
-#define AUTHOR_RENAMED 2U
-#define AUTHOR_OPENED 4U /* for writing */
+#define WRITE_CREATED 1U
+#define WRITE_RENAMED 2U
+#define WRITE_OPENED 4U /* for writing */
 
 /*
  * Takes the socket to the launcher, whose first note has the table. Without a socket, nothing is
  * reported.
  */
-MUST_USE bool author_attach(int socket, struct error *err);
-bool author_is_attached(void);
+MUST_USE bool write_tracker_attach(int socket, struct error *err);
+bool write_tracker_is_attached(void);
 /* For notify.c's table. */
-bool author_handle(const struct seccomp_notif *call, int listener);
+bool write_tracker_handle(const struct seccomp_notif *call, int listener);
 /* Both for remove_handle. The first is for a name that is about to go. */
-void author_note_removal(const struct notify_path *path);
-bool author_ask_removal(const struct notify_path *path);
+void write_tracker_note_removal(const struct notify_path *path);
+bool write_tracker_ask_removal(const struct notify_path *path);
 /* Call it before each wait. It gives the longest that the wait may be, in milliseconds, or -1. */
-int author_tick(void);
+int write_tracker_tick(void);
