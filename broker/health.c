@@ -1,34 +1,31 @@
 #include "broker/health.h"
 
-#include "broker/broker.h"
+#include "broker/api/routes.h"
 #include "broker/metrics.h"
+#include "common/quantity.h"
 #include "common/text.h"
+#include "common/timer.h"
 
-#define SILENT_BEATS_MAX 3
-#define NAMES_MAX 20
-
-bool health_proxy_answers(const struct broker *broker)
-{
-    return broker->proxy.is_ready && broker->health.proxy_silence < SILENT_BEATS_MAX;
-}
+#define WARNING_NAMES_MAX 20
+#define CUT_TIMEOUT CLOCK_SECOND
 
 const char *health_why_unhealthy(const struct broker *broker)
 {
-    if (audit_failure(broker->audit))
+    if (audit_failure(broker->runtime.audit))
         return "the audit log cannot be written";
-    if (!broker->proxy.is_ready)
+    if (!proxy_link_is_ready(broker->runtime.proxy))
         return "the proxy is not running at the moment";
-    return health_proxy_answers(broker) ? NULL : "the proxy does not answer";
+    return broker_proxy_responds(broker) ? NULL : "the proxy does not answer";
 }
 
 const char *health_why_unready(const struct broker *broker)
 {
-    const struct health *health = &broker->health;
-    if (broker->drain.stage != DRAIN_NONE)
-        return DRAIN_NOTICE;
-    if (!broker->options.run && !health->is_declared)
+    if (broker->drain != DRAIN_NONE)
+        return API_DRAINING;
+    if (!broker->run && !broker->is_declared)
         return "Postern is starting";
-    if (health->session && !sessions_find(&broker->sessions, span_of(health->session)))
+    if (broker->declared_session &&
+        !sessions_find(broker->sessions, span_of(broker->declared_session)))
         return "the session that --session declares has ended";
     return health_why_unhealthy(broker);
 }
@@ -36,12 +33,13 @@ const char *health_why_unready(const struct broker *broker)
 json_t *health_failing_credentials(const struct broker *broker, enum secret_stage stage)
 {
     json_t *list = mem_check(json_array());
-    const char *name, *failure;
-    for (size_t at = 0;
-         (failure = secret_cache_next_failure(broker->keyring, stage, &at, &name));) {
+    const char *name, *cause;
+    size_t cursor = 0;
+
+    while ((cause = secret_cache_next_failure(broker->runtime.secrets, stage, &cursor, &name))) {
         /* A path in it need not be UTF-8. */
         AUTO_BUF struct buf text = {0};
-        text_add_escaped(&text, span_of(failure));
+        text_add_escaped(&text, span_of(cause));
         json_array_append_new(list,
                               json_pack("{s:s, s:s}", "name", name, "error", buf_text(&text)));
     }
@@ -49,48 +47,105 @@ json_t *health_failing_credentials(const struct broker *broker, enum secret_stag
 }
 
 /* Names only: a cause may name files, and agents can reach the probes. */
-static void name_failing(struct buf *out, const struct broker *broker)
+static void name_failing_credentials(struct buf *out, const struct secret_cache *secrets)
 {
-    size_t count = 0;
     const char *name;
-    for (size_t at = 0;
-         count <= NAMES_MAX &&
-         secret_cache_next_failure(broker->keyring, SECRET_STAGE_REFRESH, &at, &name);) {
+    for (size_t count = 0, cursor = 0;
+         count <= WARNING_NAMES_MAX &&
+         secret_cache_next_failure(secrets, SECRET_STAGE_REFRESH, &cursor, &name);
+         count++) {
         buf_add_text(out, count ? ", " : "failing credentials (the log says why): ");
-        buf_add_text(out, ++count > NAMES_MAX ? "..." : name);
+        buf_add_text(out, count < WARNING_NAMES_MAX ? name : "...");
     }
 }
 
-static void send_pulse(struct broker *broker)
+static void send_heartbeat(struct broker *broker)
 {
     AUTO_BUF struct buf metrics = {0};
     AUTO_BUF struct buf warning = {0};
     if (broker->options.probes) {
         metrics_write(&metrics, broker);
-        name_failing(&warning, broker);
+        name_failing_credentials(&warning, broker->runtime.secrets);
     }
     const struct message_heartbeat heartbeat = {span_of(health_why_unhealthy(broker)),
                                                 span_of(health_why_unready(broker)),
                                                 buf_span(&metrics), buf_span(&warning)};
-    proxy_link_send(&broker->proxy, &(struct message){MESSAGE_HEARTBEAT, .heartbeat = heartbeat});
+    proxy_link_send(broker->runtime.proxy,
+                    &(struct message){MESSAGE_HEARTBEAT, .heartbeat = heartbeat});
 }
 
 void health_beat(struct broker *broker)
 {
-    broker->health.proxy_silence++;
-    send_pulse(broker);
+    broker->missed_heartbeats++;
+    send_heartbeat(broker);
 }
 
 void health_publish(struct broker *broker)
 {
     if (broker->options.probes)
-        send_pulse(broker);
+        send_heartbeat(broker);
 }
 
-void health_declare(struct broker *broker, const char *session)
+static void on_drain_timeout(evutil_socket_t fd, short what, void *context)
 {
-    mem_free(broker->health.session);
-    broker->health.session = session ? mem_strdup(session) : NULL;
-    broker->health.is_declared = true;
+    (void)fd, (void)what;
+    struct broker *broker = context;
+    if (broker->drain == DRAIN_WAITING)
+        drain_cut(broker);
+    else
+        drain_finish(broker);
+}
+
+static void stop_taking_work(struct broker *broker)
+{
+    if (broker->drain != DRAIN_NONE)
+        return;
+    broker->drain = proxy_link_is_ready(broker->runtime.proxy) ? DRAIN_WAITING : DRAIN_OVER;
+    broker->drain_timer = mem_check(evtimer_new(broker->runtime.loop, on_drain_timeout, broker));
+    broker->api.is_draining = true;
+    sessions_close_listeners(broker->sessions);
+    file_close(&broker->shared_port.fd);
     health_publish(broker);
+    proxy_link_send(broker->runtime.proxy, &(struct message){MESSAGE_DRAIN});
+}
+
+void drain_begin(struct broker *broker)
+{
+    int64_t timeout = (int64_t)broker->policy->limits.items[LIMIT_DRAIN_TIMEOUT];
+    AUTO_BUF struct buf text = {0};
+
+    if (broker->drain != DRAIN_NONE)
+        return;
+    stop_taking_work(broker);
+    timer_set(broker->drain_timer, timeout);
+    quantity_format_duration(&text, timeout);
+    if (authz_count_open(broker->authz))
+        log_line("stopping: open requests (%zu) have %s to finish; a second signal cuts them",
+                 authz_count_open(broker->authz), buf_text(&text));
+}
+
+void drain_cut(struct broker *broker)
+{
+    stop_taking_work(broker);
+    if (broker->drain != DRAIN_WAITING)
+        return;
+    broker->drain = DRAIN_CUTTING;
+    timer_set(broker->drain_timer, CUT_TIMEOUT);
+    if (authz_count_open(broker->authz))
+        log_line("stopping: cutting the requests that are still open (%zu)",
+                 authz_count_open(broker->authz));
+    authz_abort_all(broker->authz, API_DRAINING);
+}
+
+void drain_finish(struct broker *broker)
+{
+    if (broker->drain != DRAIN_NONE)
+        broker->drain = DRAIN_OVER;
+}
+
+/* A cut waits for the proxy's reports, and not for clients to disconnect. */
+bool drain_is_over(const struct broker *broker)
+{
+    return broker->drain == DRAIN_OVER ||
+           (broker->drain == DRAIN_CUTTING && !authz_count_open(broker->authz));
 }

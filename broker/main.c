@@ -1,10 +1,15 @@
-/* postern-broker: started by the supervisor, with their channel on CHANNEL_FD; or see once.h. */
+/*
+ * postern-broker. The supervisor starts it with their channel on CHANNEL_FD, and this file handles
+ * that channel and the signals. With an argument it runs one command instead: see oneshot.h.
+ */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "broker/broker.h"
+#include "broker/dispatch.h"
+#include "broker/health.h"
 #include "broker/reload.h"
+#include "broker/run_session.h"
 #include "broker/secrets/commands/oneshot.h"
 #include "common/json.h"
 #include "common/log.h"
@@ -18,8 +23,8 @@ struct program {
     struct channel *supervisor;
     json_t *start; /* owns the texts of the broker's options */
     struct broker *broker;
-    struct event *beat;
-    bool said_ready, stops;
+    struct event *heartbeat;
+    bool is_ready, is_stopping;
     int status;
 };
 
@@ -59,21 +64,20 @@ static bool start(struct program *program, struct span text, struct error *err)
         return FAIL(err, "START is not understood; use postern and postern-broker of one version");
 
     bool bad_policy;
-    struct error why;
-    program->broker = broker_new(program->loop, &options, &bad_policy, &why);
+    program->broker = broker_new(program->loop, &options, &bad_policy, err);
     if (!program->broker && bad_policy)
         program->status = EXIT_USAGE;
-    return program->broker || FAIL(err, "%s", why.text);
+    return program->broker != NULL;
 }
 
-/* Whether there may be agents' requests to see out. A run's have gone with its sandbox. */
+/* Whether a stop must drain open requests. A run's requests end with its sandbox. */
 static bool is_serving(const struct program *program)
 {
-    return program->said_ready && program->broker && !program->broker->options.run;
+    return program->is_ready && !program->broker->run;
 }
 
 /* Takes `document`. */
-static void tell(struct program *program, enum message_type type, json_t *document)
+static void send_document(struct program *program, enum message_type type, json_t *document)
 {
     AUTO_BUF struct buf json = {0};
     json_add_line(&json, mem_check(document));
@@ -82,61 +86,50 @@ static void tell(struct program *program, enum message_type type, json_t *docume
     channel_flush(program->supervisor);
 }
 
-static void on_beat(evutil_socket_t fd, short what, void *context)
+static void on_heartbeat(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct program *program = context;
     if (is_serving(program))
-        tell(program, MESSAGE_STATUS,
-             json_pack("{s:i}", "proxy_silence", (int)program->broker->health.proxy_silence));
+        send_document(program, MESSAGE_STATUS,
+                      json_pack("{s:i}", "proxy_silence", (int)program->broker->missed_heartbeats));
     if (program->broker) {
-        secret_cache_retry(program->broker->keyring);
+        secret_cache_retry(program->broker->runtime.secrets);
         health_beat(program->broker);
     }
 }
 
-static void declare(struct broker *broker, struct span text)
+static void replace_text(char **text, const char *value)
 {
-    json_auto_t *declared = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
-    health_declare(broker, json_text(declared, "session"));
+    mem_free(*text);
+    *text = value ? mem_strdup(value) : NULL;
 }
 
-static void keep_console_link(struct broker *broker, struct span text)
+static void take_declaration(struct broker *broker, struct span text)
 {
     json_auto_t *declared = json_loadb(text.ptr, text.len, JSON_REJECT_DUPLICATES, NULL);
-    const char *link = json_text(declared, "console");
-    mem_free(broker->console_link);
-    broker->console_link = link ? mem_strdup(link) : NULL;
+    replace_text(&broker->console_link, json_text(declared, "console"));
+    replace_text(&broker->declared_session, json_text(declared, "session"));
+    broker->is_declared = true;
+    health_publish(broker);
 }
 
 static bool on_message(void *context, const struct message *message, struct error *err)
 {
     struct program *program = context;
+    struct broker *broker = program->broker;
 
     if (message->type == MESSAGE_START)
         return start(program, message->control.json, err);
-    if (message->type == MESSAGE_ADOPT && program->said_ready && program->broker->options.run) {
-        run_adopt(program->broker, message->fd, &message->listen);
+    if (message->type == MESSAGE_ATTACH && broker) {
+        dispatch_attach(broker, message->fd);
         return true;
     }
-    if (message->type == MESSAGE_FROZEN && program->said_ready && program->broker->options.run) {
-        run_note_frozen(program->broker, message->control.json);
-        return true;
-    }
-    if (message->type == MESSAGE_DECLARE && program->said_ready)
-        keep_console_link(program->broker, message->control.json);
-    if (message->type == MESSAGE_DECLARE && is_serving(program)) {
-        declare(program->broker, message->control.json);
-        return true;
-    }
-    if (message->type == MESSAGE_DECLARE && program->said_ready && !program->broker->run.sandbox) {
-        program->broker->run.sandbox = sandbox_check_new(message->control.json, err);
-        return program->broker->run.sandbox != NULL;
-    }
-    if (message->type != MESSAGE_ATTACH || !program->broker)
+    if (!program->is_ready || (!broker->run && message->type != MESSAGE_DECLARE))
         return FAIL(err, "the supervisor sent a message of type %u out of turn", message->type);
-    proxy_link_attach(program->broker, message->fd);
-    return true;
+    if (message->type == MESSAGE_DECLARE)
+        take_declaration(broker, message->control.json);
+    return !broker->run || run_handle(broker->run, message, err);
 }
 
 static void on_close(void *context, const char *why)
@@ -145,7 +138,7 @@ static void on_close(void *context, const char *why)
     if (is_serving(program))
         drain_cut(program->broker);
     else
-        program->stops = true;
+        program->is_stopping = true;
     if (why) {
         log_line("%s", why);
         program->status = program->status ?: EXIT_FAILURE;
@@ -155,9 +148,9 @@ static void on_close(void *context, const char *why)
 static void reload(struct program *program)
 {
     struct error err;
-    bool is_loaded = program->broker && config_reload(program->broker, &err);
+    bool is_loaded = program->broker && reload_policy(program->broker, &err);
     if (is_serving(program))
-        tell(program, MESSAGE_STATUS, json_pack("{s:b}", "reloaded", is_loaded));
+        send_document(program, MESSAGE_STATUS, json_pack("{s:b}", "reloaded", is_loaded));
 }
 
 /* SIGTERM may come from both the supervisor and a service manager, so a second one adds nothing. */
@@ -171,82 +164,83 @@ static void on_signal(evutil_socket_t number, short what, void *context)
     else if (is_serving(program))
         drain_begin(program->broker);
     else
-        program->stops = true;
+        program->is_stopping = true;
 }
 
-static void say_ready(struct program *program)
+static json_t *describe_serve(const struct broker *broker)
+{
+    const struct console_settings *console = &broker->policy->console;
+    json_t *settings = console->address
+                           ? mem_check(json_pack("{s:s, s:s*, s:s*}", "address", console->address,
+                                                 "cert", console->cert, "key", console->key))
+                           : NULL;
+    return json_pack("{s:s, s:s?, s:o*}", "listen", broker->shared_port.bound, "probes",
+                     broker->probe_port.bound, "console", settings);
+}
+
+/* The instance is ready when the proxy runs and the secrets that it needs can be read. */
+static void report_when_ready(struct program *program)
 {
     struct broker *broker = program->broker;
-    const struct console_settings *console = &broker->policy->console;
-    tell(program, MESSAGE_READY,
-         broker->options.run
-             ? TAKE(broker->run.ready)
-             : json_pack("{s:s, s:s?, s:o*}", "listen", broker->shared_port.bound, "probes",
-                         broker->probe_port.bound, "console",
-                         console->address
-                             ? mem_check(json_pack("{s:s, s:s*, s:s*}", "address", console->address,
-                                                   "cert", console->cert, "key", console->key))
-                             : NULL));
-    program->said_ready = true;
-}
-
-static void start_if_possible(struct program *program)
-{
     struct error err;
-    if (secret_cache_is_starting(program->broker->keyring))
+
+    if (program->is_ready || !proxy_link_is_ready(broker->runtime.proxy) ||
+        secret_cache_is_starting(broker->runtime.secrets))
         return;
-    if (secret_cache_check_start(program->broker->keyring, &err)) {
-        say_ready(program);
-    } else {
+    if (!secret_cache_check_start(broker->runtime.secrets, &err)) {
         log_line("%s", err.text);
         program->status = EXIT_USAGE;
-        program->stops = true;
+        program->is_stopping = true;
+        return;
     }
+    send_document(program, MESSAGE_READY,
+                  broker->run ? run_take_ready(broker->run) : describe_serve(broker));
+    program->is_ready = true;
 }
 
 static void serve(struct program *program)
 {
-    while (!program->stops) {
+    while (!program->is_stopping) {
         if (event_base_loop(program->loop, EVLOOP_ONCE) < 0)
             log_fatal("the event loop has failed");
-        if (!program->broker)
+        struct broker *broker = program->broker;
+        if (!broker)
             continue;
-        broker_end_turn(program->broker);
-        json_t *news = run_take_news(program->broker);
-        if (news)
-            tell(program, MESSAGE_STATUS, news);
-        if (!program->said_ready && program->broker->proxy.is_ready)
-            start_if_possible(program);
-        program->stops |= drain_is_over(program->broker);
+        broker_end_turn(broker);
+        json_t *status = broker->run ? run_take_status(broker->run) : NULL;
+        if (status)
+            send_document(program, MESSAGE_STATUS, status);
+        report_when_ready(program);
+        program->is_stopping |= drain_is_over(broker);
     }
 }
 
-static void prepare_process(bool is_once)
+static void prepare_process(bool is_oneshot)
 {
     struct error err;
     struct stat status;
 
     log_init("postern", EXIT_FAILURE);
-    if (!is_once && (fstat(CHANNEL_FD, &status) < 0 || !S_ISSOCK(status.st_mode))) {
+    if (!is_oneshot && (fstat(CHANNEL_FD, &status) < 0 || !S_ISSOCK(status.st_mode))) {
         log_line("postern-broker is not for running by hand; use `postern serve`");
         exit(EXIT_USAGE);
     }
     process_harden();
     process_allow_descriptors();
-    /* A limit on file size then shows as a write that fails, and so as refusals. */
+    /* A limit on file size then makes a write fail, which refuses requests, and kills nothing. */
     signal(SIGXFSZ, SIG_IGN);
     if (!secure_take_environment(&err))
         log_fatal("%s", err.text);
 }
 
-int main(int count, char **words)
+int main(int argc, char **argv)
 {
     static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
     struct event *signals[COUNT_OF(numbers)];
 
-    prepare_process(count == 2);
-    if (count == 2)
-        return oneshot_main(words[1]);
+    prepare_process(argc == 2);
+    if (argc == 2)
+        return oneshot_main(argv[1]);
     struct program program = {.loop = mem_check(event_base_new())};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         signals[i] = mem_check(evsignal_new(program.loop, numbers[i], on_signal, &program));
@@ -256,8 +250,8 @@ int main(int count, char **words)
     struct channel_owner owner = {PROCESS_BROKER, PROCESS_SUPERVISOR, on_message, on_close,
                                   &program};
     program.supervisor = channel_new(program.loop, CHANNEL_FD, &owner);
-    program.beat = mem_check(event_new(program.loop, -1, EV_PERSIST, on_beat, &program));
-    timer_set(program.beat, HEALTH_BEAT);
+    program.heartbeat = mem_check(event_new(program.loop, -1, EV_PERSIST, on_heartbeat, &program));
+    timer_set(program.heartbeat, HEARTBEAT_INTERVAL);
 
     serve(&program);
 
@@ -265,7 +259,7 @@ int main(int count, char **words)
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
-    event_free(program.beat);
+    event_free(program.heartbeat);
     broker_free(program.broker);
     channel_free(program.supervisor);
     json_decref(program.start);

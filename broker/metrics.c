@@ -2,61 +2,7 @@
 
 #include <inttypes.h>
 
-#include "broker/broker.h"
-
-#define STATUS_CLASSES 6
-
-/* In milliseconds. A model's answer takes minutes. */
-static const int64_t bounds[] = {5, 25, 100, 250, 1000, 2500, 10000, 30000, 120000, 600000};
-
-static struct {
-    uint64_t requests[REFUSAL_COUNT], errors[REFUSAL_COUNT];
-    uint64_t statuses[STATUS_CLASSES];
-    uint64_t durations[COUNT_OF(bounds) + 1], total_ms;
-    uint64_t bytes_sent, bytes_received, redactions;
-    uint64_t approvals[APPROVAL_STEP_COUNT], opa[OPA_OUTCOME_COUNT];
-    uint64_t proxy_starts;
-} counts;
-
-/* The proxy is not trusted to name one that exists. */
-static enum refusal known(unsigned refusal)
-{
-    return refusal < REFUSAL_COUNT ? refusal : REFUSAL_UNAVAILABLE;
-}
-
-void metrics_count_request(enum refusal refusal)
-{
-    counts.requests[known(refusal)]++;
-}
-
-void metrics_count_response(const struct message_report *report, int64_t ms)
-{
-    size_t bucket = 0;
-    while (bucket < COUNT_OF(bounds) && ms > bounds[bucket])
-        bucket++;
-    counts.durations[bucket]++;
-    counts.total_ms += (uint64_t)ms;
-    counts.statuses[report->status / 100 < STATUS_CLASSES ? report->status / 100 : 0]++;
-    counts.errors[known(report->error)]++;
-    counts.bytes_sent += report->bytes_sent;
-    counts.bytes_received += report->bytes_received;
-    counts.redactions += report->redactions;
-}
-
-void metrics_count_approval(enum approval_step step)
-{
-    counts.approvals[step]++;
-}
-
-void metrics_count_opa(enum opa_outcome outcome)
-{
-    counts.opa[outcome]++;
-}
-
-void metrics_count_proxy_start(void)
-{
-    counts.proxy_starts++;
-}
+#include "broker/authz/approvals.h"
 
 /* One family of series, as it is being written. */
 struct family {
@@ -99,60 +45,63 @@ static void add_by_code(struct family family, const char *labels, const uint64_t
     }
 }
 
-static void write_durations(struct buf *out)
+static void write_durations(struct buf *out, const struct counters *counts)
 {
     struct family family = begin(out, "request_duration_seconds", "histogram",
                                  "From a request's head to the end of its response.");
     uint64_t sum = 0;
 
-    for (size_t i = 0; i < COUNT_OF(bounds); i++) {
-        sum += counts.durations[i];
+    for (size_t i = 0; i < COUNT_OF(duration_bounds); i++) {
+        sum += counts->durations[i];
         buf_printf(out, "postern_%s_bucket{le=\"%g\"} %" PRIu64 "\n", family.name,
-                   (double)bounds[i] / (double)CLOCK_SECOND, sum);
+                   (double)duration_bounds[i] / (double)CLOCK_SECOND, sum);
     }
-    sum += counts.durations[COUNT_OF(bounds)];
+    sum += counts->durations[COUNT_OF(duration_bounds)];
     buf_printf(out, "postern_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", family.name, sum);
     buf_printf(out, "postern_%s_sum %.3f\n", family.name,
-               (double)counts.total_ms / (double)CLOCK_SECOND);
+               (double)counts->total_ms / (double)CLOCK_SECOND);
     buf_printf(out, "postern_%s_count %" PRIu64 "\n", family.name, sum);
 }
 
-static void write_traffic(struct buf *out)
+static void write_traffic(struct buf *out, const struct counters *counts)
 {
-    static const char *const classes[STATUS_CLASSES] = {"none", "1xx", "2xx", "3xx", "4xx", "5xx"};
+    static const char *const classes[STATUS_CLASS_COUNT] = {"none", "1xx", "2xx",
+                                                            "3xx",  "4xx", "5xx"};
 
     struct family family = begin(out, "requests_total", "counter", "Requests that were judged.");
     buf_printf(out, "postern_%s{verdict=\"allow\",code=\"none\"} %" PRIu64 "\n", family.name,
-               counts.requests[REFUSAL_NONE]);
-    add_by_code(family, "verdict=\"deny\",", counts.requests);
+               counts->requests[REFUSAL_NONE]);
+    add_by_code(family, "verdict=\"deny\",", counts->requests);
 
-    family = begin(out, "responses_total", "counter", "Exchanges that ended, by what was told.");
-    for (size_t i = 0; i < STATUS_CLASSES; i++)
-        add_with(family, "status", classes[i], counts.statuses[i]);
+    family = begin(out, "responses_total", "counter",
+                   "Exchanges that ended, by the status that the client got.");
+    for (size_t i = 0; i < STATUS_CLASS_COUNT; i++)
+        add_with(family, "status", classes[i], counts->statuses[i]);
     add_by_code(begin(out, "errors_total", "counter", "Exchanges that were refused or failed."), "",
-                counts.errors);
-    write_durations(out);
+                counts->errors);
+    write_durations(out, counts);
 
     family = begin(out, "body_bytes_total", "counter", "Bodies, to and from upstreams.");
-    add_with(family, "direction", "sent", counts.bytes_sent);
-    add_with(family, "direction", "received", counts.bytes_received);
+    add_with(family, "direction", "sent", counts->bytes_sent);
+    add_with(family, "direction", "received", counts->bytes_received);
     add(begin(out, "redactions_total", "counter", "Secrets scrubbed from responses."),
-        counts.redactions);
+        counts->redactions);
 }
 
-static void write_decisions(struct buf *out, const struct broker *broker)
+static void write_decisions(struct buf *out, const struct counters *counts,
+                            const struct approvals *approvals)
 {
     static const char *const outcomes[OPA_OUTCOME_COUNT] = {"allow", "deny", "failure"};
 
     struct family family = begin(out, "approvals_total", "counter", "Steps of approvals.");
     for (enum approval_step step = 0; step < APPROVAL_STEP_COUNT; step++)
-        add_with(family, "outcome", approvals_step_name(step), counts.approvals[step]);
+        add_with(family, "outcome", approval_step_name(step), counts->approvals[step]);
     add(begin(out, "approvals_pending", "gauge", "Requests that wait for the operator."),
-        broker->approvals.count);
+        approvals_count_waiting(approvals));
 
     family = begin(out, "opa_decisions_total", "counter", "Requests that were put to OPA.");
     for (size_t i = 0; i < OPA_OUTCOME_COUNT; i++)
-        add_with(family, "outcome", outcomes[i], counts.opa[i]);
+        add_with(family, "outcome", outcomes[i], counts->opa[i]);
 }
 
 static void write_sessions(struct buf *out, const struct broker *broker)
@@ -160,29 +109,33 @@ static void write_sessions(struct buf *out, const struct broker *broker)
     struct table_cursor cursor = {0};
     uint64_t paused = 0, minted = 0;
 
-    for (const struct session *session; (session = table_next(&broker->sessions.by_id, &cursor));) {
+    for (const struct session *session; (session = sessions_next(broker->sessions, &cursor));) {
         paused += session->is_paused;
-        minted += session->wallet.minted_count;
+        minted += session_tokens_count_minted(session->tokens);
     }
     struct family family = begin(out, "sessions", "gauge", "Live sessions.");
-    add_with(family, "state", "active", broker->sessions.by_id.count - paused);
+    add_with(family, "state", "active", sessions_count(broker->sessions) - paused);
     add_with(family, "state", "paused", paused);
     add(begin(out, "tokens", "gauge", "Live minted tokens."), minted);
     add(begin(out, "requests_open", "gauge", "Exchanges that have not ended."),
-        broker->ledger.by_id.count);
+        authz_count_open(broker->authz));
 }
 
 static void write_health(struct buf *out, const struct broker *broker)
 {
+    const char *name;
+    size_t cursor = 0, failing = 0;
+    while (secret_cache_next_failure(broker->runtime.secrets, SECRET_STAGE_REFRESH, &cursor, &name))
+        failing++;
+
     add(begin(out, "audit_up", "gauge", "1 if the audit log can be written."),
-        !audit_failure(broker->audit));
+        !audit_failure(broker->runtime.audit));
     add(begin(out, "proxy_up", "gauge", "1 if the proxy is running, and answers."),
-        health_proxy_answers(broker));
-    json_auto_t *failing = health_failing_credentials(broker, SECRET_STAGE_REFRESH);
+        broker_proxy_responds(broker));
     add(begin(out, "credentials_failing", "gauge", "Credentials that cannot be read or renewed."),
-        json_array_size(failing));
+        failing);
     add(begin(out, "proxy_starts_total", "counter", "Starts of the proxy, the first included."),
-        counts.proxy_starts);
+        broker->proxy_starts);
     add(begin(out, "start_time_seconds", "gauge", "When the broker started, since 1970."),
         (uint64_t)(broker->started_at / CLOCK_SECOND));
     add_with(begin(out, "build_info", "gauge", "Always 1."), "version", POSTERN_VERSION, 1);
@@ -190,8 +143,9 @@ static void write_health(struct buf *out, const struct broker *broker)
 
 void metrics_write(struct buf *out, const struct broker *broker)
 {
-    write_traffic(out);
-    write_decisions(out, broker);
+    const struct counters *counts = &authz_log(broker->authz)->counters;
+    write_traffic(out, counts);
+    write_decisions(out, counts, authz_approvals(broker->authz));
     write_sessions(out, broker);
     write_health(out, broker);
 }

@@ -1,13 +1,12 @@
 #include "broker/reload.h"
 
-#include "broker/broker.h"
+#include "broker/health.h"
 #include "broker/httpclient/trust.h"
-#include "common/file.h"
+#include "broker/run_session.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/host/registry_query.h"
-#include "policy/rules/path.h"
 
 #define RECORDED_NAMES_MAX ((size_t)1000)
 
@@ -30,7 +29,7 @@ static struct policy *read_policy(struct broker *broker, struct snapshot *inputs
     return broker->policy ? policy_load(&options, err) : policy_load_asking(&options, err);
 }
 
-/* A broker's death is no reload: an edit that nobody has applied must not take effect by it. */
+/* A restart is not a reload: an edit that nobody has applied must not take effect by it. */
 static bool restore_snapshot(struct broker *broker, struct snapshot *snapshot)
 {
     const struct broker_options *options = &broker->options;
@@ -61,11 +60,6 @@ static void save_snapshot(const struct broker *broker, const struct snapshot *sn
                  broker->options.config, err.text);
 }
 
-static const char *policy_name(const struct broker *broker)
-{
-    return broker->options.config ?: "the flags";
-}
-
 static char *describe_listen(const struct policy *policy)
 {
     return mem_strdup(policy->listen_proxy ?: "");
@@ -78,7 +72,7 @@ static char *describe_console(const struct policy *policy)
                       console->key ?: "");
 }
 
-static char *describe_handouts(const struct policy *policy)
+static char *describe_exports(const struct policy *policy)
 {
     AUTO_BUF struct buf text = {0};
     for (size_t i = 0; policy->run_agent && i < policy->run_agent->exports.count; i++) {
@@ -89,14 +83,14 @@ static char *describe_handouts(const struct policy *policy)
     return span_dup(buf_span(&text));
 }
 
-json_t *config_unapplied(const struct broker *broker)
+json_t *reload_list_unapplied(const struct broker *broker)
 {
     json_t *lines = mem_check(json_array());
     AUTO_FREE char *listen = describe_listen(broker->policy);
     AUTO_FREE char *console = describe_console(broker->policy);
-    AUTO_FREE char *exports = describe_handouts(broker->policy);
+    AUTO_FREE char *exports = describe_exports(broker->policy);
 
-    if (strcmp(exports, broker->first_handouts) != 0)
+    if (strcmp(exports, broker->first_exports) != 0)
         json_array_append_new(
             lines,
             json_string("the agent's variables or files have changed, which takes a new run; "
@@ -132,71 +126,105 @@ static void record_failing(struct audit *audit, const json_t *credentials)
     audit_json(audit, "failing_credentials", names);
 }
 
-bool config_load(struct broker *broker, struct error *err)
+/* The caller frees the policy that this replaces. */
+static bool load(struct broker *broker, struct error *err)
 {
+    const struct broker_options *options = &broker->options;
     AUTO(snapshot_free) struct snapshot inputs = {0};
-    bool is_restored = !broker->options.run && restore_snapshot(broker, &inputs);
+    bool is_restored = !options->run && restore_snapshot(broker, &inputs);
     if (!is_restored)
         inputs = (struct snapshot){mem_check(json_object()), json_incref(broker->registries),
                                    json_incref(broker->chosen_sources),
-                                   file_stamp_of(broker->options.config ?: "")};
+                                   file_stamp_of(options->config ?: "")};
 
     AUTO_POLICY struct policy *policy = read_policy(broker, &inputs, err);
     TRY(policy);
-    TRY(!broker->options.run || !broker->policy || run_can_follow(broker, policy, err));
+    TRY(!broker->run || run_can_follow(broker->run, options->config, broker->policy, policy, err));
     if ((!is_restored && !http_read_trust(policy, &inputs.trust, &inputs.roots, err)) ||
-        !secret_cache_load(broker->keyring, policy, buf_span(&inputs.trust),
+        !secret_cache_load(broker->runtime.secrets, policy, buf_span(&inputs.trust),
                            buf_span(&inputs.roots), err))
-        return FAIL_WITHIN(err, "%s", policy_name(broker));
-    if (!is_restored && !broker->options.run)
+        return FAIL_WITHIN(err, "%s", options->config ?: "the flags");
+    if (!is_restored && !options->run)
         save_snapshot(broker, &inputs);
     /* `postern run` shows them itself, unless it is to be quiet. */
-    for (size_t i = 0; !broker->options.run && i < policy->notices.count; i++)
+    for (size_t i = 0; !options->run && i < policy->notices.count; i++)
         log_line("%s", policy->notices.items[i]);
 
     swap_bufs(&broker->trust, &inputs.trust);
     swap_bufs(&broker->roots, &inputs.roots);
-    if (!broker->policy) {
-        broker->first_listen = describe_listen(policy);
-        broker->first_console = describe_console(policy);
-        broker->first_handouts = describe_handouts(policy);
-    }
-    policy_free(broker->policy);
-    broker->policy = TAKE(policy);
+    broker->runtime.policy = broker->policy = TAKE(policy);
     broker->policy_stamp = inputs.stamp;
     return true;
 }
 
-bool config_reload(struct broker *broker, struct error *err)
+bool reload_first(struct broker *broker, struct error *err)
 {
-    /* No lease that the old policy gave may go out under the new one. */
-    broker_settle(broker);
+    broker->registries = mem_check(json_object());
+    broker->chosen_sources = mem_check(json_object());
+    TRY(load(broker, err));
+    broker->first_listen = describe_listen(broker->policy);
+    broker->first_console = describe_console(broker->policy);
+    broker->first_exports = describe_exports(broker->policy);
+    return true;
+}
 
-    bool is_loaded = config_load(broker, err);
-    audit_begin(broker->audit, "reload");
-    audit_bool(broker->audit, "ok", is_loaded);
-    audit_text(broker->audit, "error", is_loaded ? NULL : err->text);
+void reload_configure_proxy(const struct broker *broker)
+{
+    struct message_configure configure = {
+        .resolver = span_of(broker->policy->network.resolver),
+        .trust = buf_span(&broker->trust),
+        .roots = buf_span(&broker->roots),
+        .limits = broker->policy->limits,
+    };
+    proxy_link_send(broker->runtime.proxy,
+                    &(struct message){MESSAGE_CONFIGURE, .configure = configure});
+}
+
+bool reload_policy(struct broker *broker, struct error *err)
+{
+    struct audit *audit = broker->runtime.audit;
+    struct policy *previous = broker->policy;
+
+    /* Requests that are ready go first, or a change of their secrets would have them refused. */
+    authz_send_leases(broker->authz);
+
+    bool is_loaded = load(broker, err);
     json_auto_t *failing =
         is_loaded ? health_failing_credentials(broker, SECRET_STAGE_FETCH) : NULL;
-    record_failing(broker->audit, failing);
-    audit_end(broker->audit);
+    audit_begin(audit, "reload");
+    audit_bool(audit, "ok", is_loaded);
+    audit_text(audit, "error", is_loaded ? NULL : err->text);
+    record_failing(audit, failing);
+    audit_end(audit);
     if (!is_loaded) {
         log_line("the reload failed, and nothing has changed: %s", err->text);
         return false;
     }
 
-    audit_configure(broker->audit, &broker->policy->audit, broker->policy_stamp,
-                    !broker->options.run);
-    sessions_follow_policy(broker);
-    proxy_link_configure(broker);
+    audit_configure(audit, &broker->policy->audit, broker->policy_stamp, !broker->run);
+    sessions_follow_policy(broker->sessions);
+    policy_free(previous);
+    reload_configure_proxy(broker);
     health_publish(broker);
     /* A run's standard error is the agent's screen. */
-    if (broker->options.run)
+    if (broker->run)
         return true;
     log_line("reloaded %s", broker->options.config);
     report_failing(failing);
-    json_auto_t *unapplied = config_unapplied(broker);
+    json_auto_t *unapplied = reload_list_unapplied(broker);
     for (size_t i = 0; i < json_array_size(unapplied); i++)
         log_line("%s", json_string_value(json_array_get(unapplied, i)));
     return true;
+}
+
+void reload_free(struct broker *broker)
+{
+    policy_free(broker->policy);
+    buf_free(&broker->trust);
+    buf_free(&broker->roots);
+    json_decref(broker->registries);
+    json_decref(broker->chosen_sources);
+    mem_free(broker->first_listen);
+    mem_free(broker->first_console);
+    mem_free(broker->first_exports);
 }

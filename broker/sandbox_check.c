@@ -10,26 +10,25 @@
 #include "common/json.h"
 #include "common/writable.h"
 #include "policy/file/load.h"
-#include "policy/file/locate.h"
 #include "policy/policy_sources.h"
 
 #define LINKS_MAX 40
 
-enum access {
+enum agent_access {
     ACCESS_NONE,
     ACCESS_READ,
     ACCESS_WRITE,
 };
 
-/* The time of birth too, since inode numbers are used again. */
-struct identity {
+/* It has the creation time too, since inode numbers are reused. */
+struct file_identity {
     uint64_t inode;
     int64_t seconds, nanoseconds;
 };
 
-struct entry {
-    enum access access;
-    struct identity identity;
+struct path_entry {
+    enum agent_access access;
+    struct file_identity identity;
 };
 
 struct sandbox_check {
@@ -37,16 +36,16 @@ struct sandbox_check {
     struct table entries; /* by path */
 };
 
-static struct identity identify(const char *path)
+static struct file_identity identify(const char *path)
 {
     struct statx file = {0};
     statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &file);
-    return (struct identity){file.stx_ino, file.stx_btime.tv_sec, file.stx_btime.tv_nsec};
+    return (struct file_identity){file.stx_ino, file.stx_btime.tv_sec, file.stx_btime.tv_nsec};
 }
 
-static bool is_replaced(const struct entry *entry, const char *path)
+static bool is_replaced(const struct path_entry *entry, const char *path)
 {
-    struct identity now = identify(path);
+    struct file_identity now = identify(path);
     return memcmp(&now, &entry->identity, sizeof now) != 0;
 }
 
@@ -59,14 +58,14 @@ static bool add_entry(struct sandbox_check *check, const json_t *given)
 {
     AUTO_BUF struct buf path = {0};
     struct span name = span_of(json_text(given, "access"));
-    enum access access = span_equal(name, SPAN("none"))   ? ACCESS_NONE
-                         : span_equal(name, SPAN("read")) ? ACCESS_READ
-                                                          : ACCESS_WRITE;
+    enum agent_access access = span_equal(name, SPAN("none"))   ? ACCESS_NONE
+                               : span_equal(name, SPAN("read")) ? ACCESS_READ
+                                                                : ACCESS_WRITE;
     REQUIRE(base64_decode(&path, span_of(json_text(given, "path"))));
 
-    struct entry *entry = table_get(&check->entries, buf_span(&path));
+    struct path_entry *entry = table_get(&check->entries, buf_span(&path));
     if (!entry) {
-        entry = NEW(struct entry);
+        entry = NEW(struct path_entry);
         entry->identity = identify(buf_text(&path));
         table_put(&check->entries, buf_span(&path), entry);
     }
@@ -100,20 +99,20 @@ void sandbox_check_free(struct sandbox_check *check)
 }
 
 /* Turns an absolute path into that of its directory. The root stays as it is. */
-static void go_up(char *path)
+static void cut_to_parent(char *path)
 {
     char *slash = strrchr(path, '/');
     slash[slash == path] = '\0';
 }
 
-/* What the agent can do at a path that has no link in it. */
-static enum access access_at(const struct sandbox_check *check, const char *real)
+/* The agent's access to a path that has no link in it. */
+static enum agent_access access_at(const struct sandbox_check *check, const char *real)
 {
     AUTO_FREE char *path = mem_strdup(real);
-    enum access access = ACCESS_NONE;
+    enum agent_access access = ACCESS_NONE;
 
-    for (;; go_up(path)) {
-        const struct entry *entry = table_get(&check->entries, span_of(path));
+    for (;; cut_to_parent(path)) {
+        const struct path_entry *entry = table_get(&check->entries, span_of(path));
         access = MAX(access, entry ? entry->access : ACCESS_NONE);
         /* The kernel drops a mount whose file is replaced, and the mount above takes over. */
         if ((entry && !is_replaced(entry, path)) || strcmp(path, "/") == 0)
@@ -134,7 +133,7 @@ static char *resolve(const char *path, struct strlist *links)
     const char *name = strrchr(path, '/') + 1;
     AUTO_FREE char *directory = mem_strdup(path);
     AUTO_STRLIST struct strlist seen_already = {0};
-    go_up(directory);
+    cut_to_parent(directory);
     AUTO_FREE char *above = resolve(directory, &seen_already);
     if (!above || strcmp(name, "..") == 0)
         return NULL;
@@ -150,11 +149,11 @@ static char *resolve(const char *path, struct strlist *links)
     return resolve(onward, links);
 }
 
-static enum access access_to(const struct sandbox_check *check, const char *path)
+static enum agent_access access_to(const struct sandbox_check *check, const char *path)
 {
     AUTO_STRLIST struct strlist links = {0};
     AUTO_FREE char *real = resolve(path, &links);
-    enum access access = real ? access_at(check, real) : ACCESS_WRITE;
+    enum agent_access access = real ? access_at(check, real) : ACCESS_WRITE;
 
     /* A link that the agent can change leads wherever the agent likes. */
     for (size_t i = 0; i < links.count; i += 2) {
@@ -165,20 +164,20 @@ static enum access access_to(const struct sandbox_check *check, const char *path
 }
 
 /* The files that a policy depends on. */
-struct files {
+struct policy_files {
     struct strlist secrets; /* all that it names */
     struct strlist read;    /* those of them that this run reads */
     struct strlist trusted; /* programs, their arguments and CAs */
 };
 
-static void files_free(struct files *files)
+static void files_free(struct policy_files *files)
 {
     strlist_free(&files->secrets);
     strlist_free(&files->read);
     strlist_free(&files->trusted);
 }
 
-static void list_files(struct files *files, const struct policy *policy)
+static void list_files(struct policy_files *files, const struct policy *policy)
 {
     inputs_list_paths(policy, &files->secrets, &files->trusted);
     inputs_list_arguments(policy, &files->trusted);
@@ -192,7 +191,7 @@ static void list_files(struct files *files, const struct policy *policy)
  * paths are left alone, or the agent could block every reload by making a file at one.
  */
 static const char *find_exposed(const struct sandbox_check *check, const struct strlist *last,
-                                const struct strlist *next, enum access least)
+                                const struct strlist *next, enum agent_access least)
 {
     for (size_t i = 0; i < next->count; i++) {
         if (!strlist_has_span(last, span_of(next->items[i])) &&
@@ -205,8 +204,8 @@ static const char *find_exposed(const struct sandbox_check *check, const struct 
 static bool check_files(const struct sandbox_check *check, const struct policy *last,
                         const struct policy *next, struct error *err)
 {
-    AUTO(files_free) struct files before = {0};
-    AUTO(files_free) struct files after = {0};
+    AUTO(files_free) struct policy_files before = {0};
+    AUTO(files_free) struct policy_files after = {0};
     list_files(&before, last);
     list_files(&after, next);
 

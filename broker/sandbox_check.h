@@ -14,7 +14,7 @@
 
 struct sandbox_check;
 
-/* Call it as soon as the sandbox stands: it notes which file is at each path. NULL on failure. */
+/* Call it as soon as the sandbox is built: it notes which file is at each path. NULL on failure. */
 MUST_USE struct sandbox_check *sandbox_check_new(struct span description, struct error *err);
 /* Takes NULL. */
 void sandbox_check_free(struct sandbox_check *check);

@@ -1,6 +1,7 @@
 #include "common/json.h"
 
 #include "common/clock.h"
+#include "common/text.h"
 
 json_t *json_read(struct span text, struct error *err)
 {
@@ -26,6 +27,16 @@ void json_add_line(struct buf *out, const json_t *value)
 const char *json_text(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
+}
+
+json_t *json_any_text(const char *text)
+{
+    json_t *string = json_string(text);
+    if (string)
+        return string;
+    AUTO_BUF struct buf escaped = {0};
+    text_add_escaped(&escaped, span_of(text));
+    return mem_check(json_string(buf_text(&escaped)));
 }
 
 json_t *json_time(int64_t wall)

@@ -1,4 +1,4 @@
-/* The few ways in which the broker uses jansson. Judging a request by rules needs none. */
+/* Helpers for jansson. */
 #pragma once
 
 #include <jansson.h>
@@ -13,5 +13,7 @@ void json_add_line(struct buf *out, const json_t *value);
 
 /* The string at `key`, or NULL. */
 const char *json_text(const json_t *object, const char *key);
+/* A new string. A text that is not UTF-8, as a path need not be, is escaped. */
+json_t *json_any_text(const char *text);
 /* A new string in RFC 3339. */
 json_t *json_time(int64_t wall);

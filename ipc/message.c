@@ -204,14 +204,10 @@ static void walk_inspected(struct walk *walk, struct message *m)
     walk_flag(walk, &inspected->is_held);
 }
 
-static void walk_resend(struct walk *walk, struct message *m)
+/* For each message that has only an id. */
+static void walk_id(struct walk *walk, struct message *m)
 {
     WALK_NUMBER(walk, m->resend.id);
-}
-
-static void walk_rejected(struct walk *walk, struct message *m)
-{
-    WALK_NUMBER(walk, m->rejected.id);
 }
 
 static void walk_report(struct walk *walk, struct message *m)
@@ -340,8 +336,8 @@ static const struct {
     [MESSAGE_AUTHORIZE] = {PROCESS_PROXY, PROCESS_BROKER, walk_authorize},
     [MESSAGE_PREVIEW] = {PROCESS_PROXY, PROCESS_BROKER, walk_preview},
     [MESSAGE_INSPECT] = {PROCESS_PROXY, PROCESS_BROKER, walk_inspect},
-    [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_rejected},
-    [MESSAGE_RESEND] = {PROCESS_PROXY, PROCESS_BROKER, walk_resend},
+    [MESSAGE_REJECTED] = {PROCESS_PROXY, PROCESS_BROKER, walk_id},
+    [MESSAGE_RESEND] = {PROCESS_PROXY, PROCESS_BROKER, walk_id},
     [MESSAGE_REPORT] = {PROCESS_PROXY, PROCESS_BROKER, walk_report},
     [MESSAGE_CALL] = {PROCESS_PROXY, PROCESS_BROKER, walk_call},
     [MESSAGE_HEARTBEAT_ACK] = {PROCESS_PROXY, PROCESS_BROKER, walk_nothing},
@@ -357,7 +353,7 @@ static const struct {
     [MESSAGE_PEEK] = {PROCESS_BROKER, PROCESS_PROXY, walk_preview},
     [MESSAGE_LEASE] = {PROCESS_BROKER, PROCESS_PROXY, walk_lease},
     [MESSAGE_INSPECTED] = {PROCESS_BROKER, PROCESS_PROXY, walk_inspected},
-    [MESSAGE_RECORDED] = {PROCESS_BROKER, PROCESS_PROXY, walk_resend},
+    [MESSAGE_RECORDED] = {PROCESS_BROKER, PROCESS_PROXY, walk_id},
     [MESSAGE_REFUSE] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_ABORT] = {PROCESS_BROKER, PROCESS_PROXY, walk_refuse},
     [MESSAGE_REPLY] = {PROCESS_BROKER, PROCESS_PROXY, walk_reply},

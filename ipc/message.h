@@ -215,18 +215,12 @@ struct message_inspected {
 };
 
 /*
- * The upstream has rejected the request's credentials. Sent before the client hears of it, so the
- * broker knows before it is asked about the client's next request.
+ * REJECTED: the upstream has rejected the request's credentials. It is sent before the client hears
+ * of that, so the broker knows before it is asked about the client's next request.
+ *
+ * RESEND: the request is to be sent once more, for another range. Answered by RECORDED or ABORT.
  */
-struct message_rejected {
-    uint64_t id;
-};
-
-/*
- * The request has been answered, and is to be sent once more for another range (RESEND). That is
- * answered by RECORDED, with the same id, or by ABORT.
- */
-struct message_resend {
+struct message_exchange {
     uint64_t id;
 };
 
@@ -315,8 +309,7 @@ struct message {
         struct message_preview preview;
         struct message_inspect inspect;
         struct message_inspected inspected;
-        struct message_rejected rejected;
-        struct message_resend resend;
+        struct message_exchange rejected, resend;
         struct message_report report;
         struct message_call call;
         struct message_configure configure;

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "broker/api/router.h"
+#include "broker/api/routes.h"
 #include "common/httpd.h"
 #include "common/json.h"
 #include "common/state.h"
@@ -11,28 +11,28 @@
 #define CONNECTIONS_MAX 1024U
 #define IDLE_SECONDS 60U
 
-struct admin {
-    struct broker *broker;
+struct admin_socket {
+    struct api *api;
     char *path;
     struct httpd *httpd;
-    LIST_HEAD(, request_state) suspended;
+    LIST_HEAD(, admin_request) suspended;
 };
 
-struct request_state {
-    struct admin *admin;
+struct admin_request {
+    struct admin_socket *admin;
+    struct MHD_Connection *connection;
     struct buf body;
-    struct store_check *store_check;
-    bool is_checked;
+    struct store_check *store_check; /* the connection is suspended while there is one */
+    bool has_checked_store, has_store_failed;
     struct error store_failure;
-    struct MHD_Connection *suspended; /* while it waits for that */
-    LIST_ENTRY(request_state) link;
+    LIST_ENTRY(admin_request) link;
 };
 
 static bool needs_store(const struct policy *policy, struct span body)
 {
     struct error ignored;
-    json_auto_t *terms = json_read(body, &ignored);
-    const struct agent *agent = policy_agent(policy, span_of(json_text(terms, "agent")));
+    json_auto_t *settings = json_read(body, &ignored);
+    const struct agent *agent = policy_agent(policy, span_of(json_text(settings, "agent")));
     for (size_t i = 0; agent && i < agent->credential_count; i++) {
         if (credential_needs_store(policy, agent->credentials[i]))
             return true;
@@ -40,28 +40,27 @@ static bool needs_store(const struct policy *policy, struct span body)
     return false;
 }
 
-static void on_checked(void *context, const struct error *failure)
+static void on_store_checked(void *context, const struct error *failure)
 {
-    struct request_state *request = context;
+    struct admin_request *request = context;
     request->store_check = NULL;
+    request->has_store_failed = failure != NULL;
     if (failure)
         request->store_failure = *failure;
     LIST_REMOVE(request, link);
-    MHD_resume_connection(TAKE(request->suspended));
+    MHD_resume_connection(request->connection);
     httpd_wake(request->admin->httpd);
 }
 
 /* A key may have been revoked a moment ago, and then no session that needs the store starts. */
-static bool waits_for_store(struct request_state *request, struct MHD_Connection *connection)
+static bool waits_for_store(struct admin_request *request)
 {
-    struct broker *broker = request->admin->broker;
-    REQUIRE(!request->is_checked && needs_store(broker->policy, buf_span(&request->body)));
-    request->is_checked = true;
-    request->store_check = secret_cache_check_store(broker->keyring, on_checked, request);
-
-    request->suspended = connection;
+    const struct runtime *runtime = request->admin->api->runtime;
+    REQUIRE(!request->has_checked_store && needs_store(runtime->policy, buf_span(&request->body)));
+    request->has_checked_store = true;
+    request->store_check = secret_cache_check_store(runtime->secrets, on_store_checked, request);
     LIST_INSERT_HEAD(&request->admin->suspended, request, link);
-    MHD_suspend_connection(connection);
+    MHD_suspend_connection(request->connection);
     return true;
 }
 
@@ -89,12 +88,13 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   const char *piece, size_t *piece_size, void **state)
 {
     (void)version;
-    struct admin *admin = context;
-    struct request_state *request = *state;
+    struct admin_socket *admin = context;
+    struct admin_request *request = *state;
 
     if (!request) {
-        *state = request = NEW(struct request_state);
+        *state = request = NEW(struct admin_request);
         request->admin = admin;
+        request->connection = connection;
         return MHD_YES;
     }
     struct buf *body = &request->body;
@@ -104,14 +104,14 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *piece_size = 0;
         return MHD_YES;
     }
-    if (strcmp(method, "POST") == 0 && waits_for_store(request, connection))
+    if (strcmp(method, "POST") == 0 && waits_for_store(request))
         return MHD_YES;
 
-    AUTO_CALL struct api_call call = {admin->broker};
-    call.store_failure = request->store_failure.text[0] ? &request->store_failure : NULL;
-    api_route(&call, api_admin_routes, span_of(method), span_of(path), buf_span(body));
+    AUTO_CALL struct api_call call = {admin->api};
+    call.store_failure = request->has_store_failed ? &request->store_failure : NULL;
+    api_call_admin(&call, span_of(method), span_of(path), buf_span(body));
     /* So that the proxy hears of a change no later than the operator does. */
-    proxy_link_flush(&admin->broker->proxy);
+    proxy_link_flush(admin->api->runtime->proxy);
     return respond(connection, &call);
 }
 
@@ -119,17 +119,16 @@ static void on_done(void *context, struct MHD_Connection *connection, void **sta
                     enum MHD_RequestTerminationCode why)
 {
     (void)context, (void)connection, (void)why;
-    struct request_state *request = TAKE(*state);
+    struct admin_request *request = TAKE(*state);
     if (!request)
         return;
-    store_check_cancel(request->store_check);
     buf_free(&request->body);
     mem_free(request);
 }
 
-static bool start(struct admin *admin, struct error *err)
+static bool start(struct admin_socket *admin, struct error *err)
 {
-    const struct httpd_terms terms = {
+    const struct httpd_terms settings = {
         .fd = state_listen(admin->path, 0600, err),
         .connections = CONNECTIONS_MAX,
         .idle_seconds = IDLE_SECONDS,
@@ -137,33 +136,31 @@ static bool start(struct admin *admin, struct error *err)
         .on_done = on_done,
         .context = admin,
     };
-    TRY(terms.fd >= 0);
-    admin->httpd = httpd_start(admin->broker->loop, &terms);
+    TRY(settings.fd >= 0);
+    admin->httpd = httpd_start(admin->api->runtime->loop, &settings);
     return admin->httpd || FAIL(err, "libmicrohttpd cannot serve %s", admin->path);
 }
 
-struct admin *admin_open(struct broker *broker, struct error *err)
+struct admin_socket *admin_socket_open(struct api *api, const char *path, struct error *err)
 {
-    struct admin *admin = NEW(struct admin);
-    admin->broker = broker;
-    admin->path =
-        state_instance_path(broker->options.state, broker->options.instance, STATE_ADMIN_SOCKET);
+    struct admin_socket *admin = NEW(struct admin_socket);
+    *admin = (struct admin_socket){api, mem_strdup(path)};
     if (start(admin, err))
         return admin;
-    admin_close(admin);
+    admin_socket_close(admin);
     return NULL;
 }
 
-void admin_close(struct admin *admin)
+void admin_socket_close(struct admin_socket *admin)
 {
     if (!admin)
         return;
+    /* libmicrohttpd cannot stop while a connection is suspended. */
+    for (struct admin_request *request; (request = LIST_FIRST(&admin->suspended));) {
+        store_check_cancel(request->store_check);
+        on_store_checked(request, &(struct error){API_DRAINING});
+    }
     if (admin->httpd) {
-        /* libmicrohttpd cannot stop while a connection is suspended. */
-        for (struct request_state *request; (request = LIST_FIRST(&admin->suspended));) {
-            store_check_cancel(request->store_check);
-            on_checked(request, &(struct error){"Postern is stopping"});
-        }
         httpd_stop(admin->httpd);
         unlink(admin->path);
     }

@@ -1,11 +1,9 @@
-/* The operator's door: HTTP on admin.sock, by libmicrohttpd, driven from the broker's loop. */
+/* The operator's endpoint: HTTP on admin.sock, by libmicrohttpd, driven from the broker's loop. */
 #pragma once
 
-#include "common/error.h"
+#include "broker/api/router.h"
 
-struct broker;
-struct admin;
-
-MUST_USE struct admin *admin_open(struct broker *broker, struct error *err);
+MUST_USE struct admin_socket *admin_socket_open(struct api *api, const char *path,
+                                                struct error *err);
 /* Takes NULL. */
-void admin_close(struct admin *admin);
+void admin_socket_close(struct admin_socket *admin);

@@ -1,56 +1,89 @@
 #include "broker/authz/approvals.h"
 
-#include "broker/authz/notice.h"
-#include "broker/authz/sight.h"
-#include "broker/broker.h"
-#include "broker/metrics.h"
+#include <unistd.h>
+
+#include "broker/authz/display.h"
+#include "broker/authz/judge.h"
+#include "broker/authz/request_log.h"
+#include "common/file.h"
 #include "common/json.h"
 #include "common/quantity.h"
 #include "common/random.h"
 #include "common/timer.h"
 
-/* A body usually follows its head at once, and nobody should have to decide without it. */
+#define ID_LENGTH 8
+/* A body usually follows its head at once, so an approval is listed only after it, or this long. */
 #define BODY_GRACE (CLOCK_SECOND / 2)
+/* An agent decides how often the operator is notified, so notices are at least this far apart. */
+#define NOTICE_INTERVAL CLOCK_SECOND
+/* A desktop notification where the terminal has them, then the bell. Neither moves the cursor. */
+#define ALERT "\033]9;Postern: a request waits for `postern approvals`\033\\\a"
+
+struct approvals {
+    struct runtime *runtime;
+    struct counters *counters;
+    bool alerts_terminal;
+    int64_t next_notice;
+    LIST_HEAD(, approval) waiting; /* newest first */
+    size_t waiting_count;
+    struct table by_session; /* a session_approvals, by the session's number */
+};
+
+struct session_approvals {
+    size_t waiting_count;
+    struct table standing; /* by their rules, the ids of approvals that last for the session */
+};
 
 struct approval {
-    char id[APPROVAL_ID_LENGTH + 1];
-    struct broker *broker;
-    struct approval_question question; /* with its own copy of the grounds */
-    struct sight sight;
-    int64_t created_at;       /* on the wall clock */
-    int64_t held_at, timeout; /* on the steady clock */
-    struct event *timer;
+    char id[ID_LENGTH + 1];
+    struct approvals *approvals;
+    const struct inflight *inflight;
+    char *rules;
+    struct request_preview preview;
+    enum approval_step step; /* APPROVAL_HELD while it waits */
+    int64_t created_at;      /* on the wall clock */
+    int64_t held_at, timeout;
+    struct event *timer, *wake;
     LIST_ENTRY(approval) link;
 };
 
-static struct session *session_of(const struct approval *approval)
+struct approvals *approvals_new(struct runtime *runtime, struct counters *counters,
+                                bool alerts_terminal)
 {
-    return approval->question.inflight->request.session;
+    struct approvals *approvals = NEW(struct approvals);
+    *approvals = (struct approvals){runtime, counters, alerts_terminal};
+    return approvals;
 }
 
-static void record(const struct inflight *inflight, const char *id, const char *grounds,
-                   enum approval_step step, bool for_session)
+static void free_session_approvals(void *context)
 {
-    struct audit *audit = inflight->request.session->broker->audit;
-
-    records_begin(audit, "approval", inflight->request.session);
-    audit_text(audit, "outcome", approvals_step_name(step));
-    audit_text(audit, "approval_id", id);
-    audit_text(audit, "request_id", inflight->request_id);
-    records_add_target(audit, &inflight->request, span_of(inflight->request.target.host.name));
-    audit_text(audit, "rules", grounds);
-    if (step == APPROVAL_APPROVED)
-        audit_bool(audit, "for_session", for_session);
-    audit_end(audit);
-    metrics_count_approval(step);
+    struct session_approvals *own = context;
+    if (own)
+        table_free(&own->standing, mem_free);
+    mem_free(own);
 }
 
-static void record_step(const struct approval *approval, enum approval_step step)
+void approvals_free(struct approvals *approvals)
 {
-    record(approval->question.inflight, approval->id, approval->question.grounds, step, false);
+    table_free(&approvals->by_session, free_session_approvals);
+    mem_free(approvals);
 }
 
-const char *approvals_step_name(enum approval_step step)
+void approvals_forget_session(struct approvals *approvals, const struct session *session)
+{
+    free_session_approvals(table_remove(&approvals->by_session, TABLE_KEY(session->number)));
+}
+
+static struct session_approvals *of_session(struct approvals *approvals,
+                                            const struct inflight *inflight)
+{
+    struct span key = TABLE_KEY(inflight->request.session->number);
+    if (!table_get(&approvals->by_session, key))
+        table_put(&approvals->by_session, key, NEW(struct session_approvals));
+    return table_get(&approvals->by_session, key);
+}
+
+const char *approval_step_name(enum approval_step step)
 {
     static const char *const names[APPROVAL_STEP_COUNT] = {
         [APPROVAL_HELD] = "held",           [APPROVAL_APPROVED] = "approved",
@@ -60,106 +93,161 @@ const char *approvals_step_name(enum approval_step step)
     return names[step];
 }
 
-static void discard(struct approval *approval)
+/* The caller ends the record. */
+static struct audit *begin_record(struct approvals *approvals, const struct inflight *inflight,
+                                  const char *id, const char *rules, enum approval_step step)
 {
-    LIST_REMOVE(approval, link);
-    approval->broker->approvals.count--;
-    session_of(approval)->consents.waiting--;
-    timer_free(approval->timer);
-    sight_free(&approval->sight);
-    mem_free((char *)approval->question.grounds);
-    mem_free(approval);
+    struct audit *audit = session_begin_record(inflight->request.session, "approval");
+    audit_text(audit, "outcome", approval_step_name(step));
+    audit_text(audit, "approval_id", id);
+    audit_text(audit, "request_id", inflight->request_id);
+    request_log_add_target(audit, &inflight->request);
+    audit_text(audit, "rules", rules);
+    approvals->counters->approvals[step]++;
+    return audit;
 }
 
-static void conclude(struct approval *approval, struct decision *decision)
+static struct audit *begin_step(const struct approval *approval, enum approval_step step)
 {
-    struct approval_question question = approval->question;
-    discard(approval);
-    question.done(question.context, decision);
+    return begin_record(approval->approvals, approval->inflight, approval->id, approval->rules,
+                        step);
+}
+
+bool approvals_cover(struct approvals *approvals, const struct inflight *inflight,
+                     const char *rules)
+{
+    const char *id = table_get(&of_session(approvals, inflight)->standing, span_of(rules));
+    if (id)
+        audit_end(begin_record(approvals, inflight, id, rules, APPROVAL_COVERED));
+    return id != NULL;
+}
+
+static void stop_waiting(struct approval *approval, enum approval_step step)
+{
+    approval->step = step;
+    LIST_REMOVE(approval, link);
+    approval->approvals->waiting_count--;
+    of_session(approval->approvals, approval->inflight)->waiting_count--;
+    timer_free(TAKE(approval->timer));
+    if (step != APPROVAL_WITHDRAWN)
+        event_active(approval->wake, EV_TIMEOUT, 0);
+}
+
+static void end_unapproved(struct approval *approval, enum approval_step step)
+{
+    audit_end(begin_step(approval, step));
+    stop_waiting(approval, step);
 }
 
 static void on_timeout(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct approval *approval = context;
-    AUTO_DECISION struct decision decision = {0};
-    AUTO_BUF struct buf wait = {0};
-
-    quantity_format_duration(&wait, approval->timeout);
-    decision_refuse(&decision, REFUSAL_APPROVAL_TIMEOUT,
-                    "this needs the operator's approval, and none came within %s", buf_text(&wait));
-    decision_hint(&decision, "ask the operator to run `postern approvals --watch`, then try again");
-    record_step(approval, APPROVAL_TIMED_OUT);
-    conclude(approval, &decision);
+    end_unapproved(context, APPROVAL_TIMED_OUT);
 }
 
-bool approvals_cover(const struct inflight *inflight, const char *grounds)
+static void notify_operator(struct approvals *approvals, const struct access_request *request)
 {
-    const char *id = table_get(&inflight->request.session->consents.standing, span_of(grounds));
-    if (id)
-        record(inflight, id, grounds, APPROVAL_COVERED, false);
-    return id;
+    struct error ignored;
+    if (clock_steady() < approvals->next_notice)
+        return;
+    approvals->next_notice = clock_steady() + NOTICE_INTERVAL;
+
+    if (!approvals->alerts_terminal || !isatty(STDERR_FILENO) ||
+        !file_write_fd(STDERR_FILENO, SPAN(ALERT), &ignored))
+        log_line("a request of agent %s to %s waits for approval; `postern approvals` shows it",
+                 request->session->agent_name, request->target.host.name);
 }
 
-static bool check_room(const struct broker *broker, const struct session *session,
+static bool check_room(struct approvals *approvals, const struct inflight *inflight,
                        struct decision *decision)
 {
-    if (session->consents.waiting >= APPROVALS_SESSION_MAX)
+    if (of_session(approvals, inflight)->waiting_count >= APPROVALS_SESSION_MAX)
         return decision_refuse(
             decision, REFUSAL_RATE_LIMITED,
             "%d requests of this session wait for approval; let some be answered",
             APPROVALS_SESSION_MAX);
-    return broker->approvals.count < APPROVALS_MAX ||
+    return approvals->waiting_count < APPROVALS_MAX ||
            decision_refuse(decision, REFUSAL_UNAVAILABLE,
                            "too many requests wait for approval; try again later");
 }
 
-struct approval *approvals_hold(struct broker *broker, const struct approval_question *question,
-                                struct decision *decision)
+struct approval *approval_new(struct approvals *approvals, const struct inflight *inflight,
+                              const char *rules, struct event *wake, struct decision *decision)
 {
-    const struct request *request = &question->inflight->request;
-    if (!check_room(broker, request->session, decision))
+    if (!check_room(approvals, inflight, decision))
         return NULL;
 
     struct approval *approval = NEW(struct approval);
-    random_hex(approval->id, APPROVAL_ID_LENGTH);
-    approval->broker = broker;
-    approval->question = *question;
-    approval->question.grounds = mem_strdup(question->grounds);
-    approval->sight.is_final = request->target.scheme == SCHEME_TCP;
-    approval->created_at = clock_wall();
-    approval->held_at = clock_steady();
-    approval->timeout = (int64_t)broker->policy->limits.items[LIMIT_APPROVAL_TIMEOUT];
-    approval->timer = mem_check(evtimer_new(broker->loop, on_timeout, approval));
+    *approval = (struct approval){
+        .approvals = approvals,
+        .inflight = inflight,
+        .rules = mem_strdup(rules),
+        .preview.is_final = inflight->request.target.scheme == SCHEME_TCP,
+        .created_at = clock_wall(),
+        .held_at = clock_steady(),
+        .timeout = (int64_t)approvals->runtime->policy->limits.items[LIMIT_APPROVAL_TIMEOUT],
+        .timer = mem_check(evtimer_new(approvals->runtime->loop, on_timeout, approval)),
+        .wake = wake,
+    };
+    random_hex(approval->id, ID_LENGTH);
     timer_set(approval->timer, approval->timeout);
 
-    LIST_INSERT_HEAD(&broker->approvals.list, approval, link);
-    broker->approvals.count++;
-    request->session->consents.waiting++;
-    record_step(approval, APPROVAL_HELD);
-    notice_give(broker, request);
+    LIST_INSERT_HEAD(&approvals->waiting, approval, link);
+    approvals->waiting_count++;
+    of_session(approvals, inflight)->waiting_count++;
+    audit_end(begin_step(approval, APPROVAL_HELD));
+    notify_operator(approvals, &inflight->request);
     return approval;
 }
 
-void approvals_show_preview(struct approval *approval, const struct message_preview *preview)
+void approval_set_preview(struct approval *approval, const struct message_preview *preview)
 {
-    approval->sight.is_upgrade = preview->is_upgrade;
-    sight_set_query(&approval->sight, preview->query);
-    sight_set_body(&approval->sight, preview->body, preview->is_whole, preview->is_final);
+    display_set_preview(&approval->preview, preview);
 }
 
-void approvals_withdraw(struct approval *approval)
+enum gate_answer approval_outcome(const struct approval *approval, struct decision *decision)
+{
+    if (approval->step == APPROVAL_HELD)
+        return GATE_WAIT;
+    if (approval->step == APPROVAL_APPROVED)
+        return GATE_PASS;
+    if (approval->step == APPROVAL_REJECTED) {
+        decision_refuse(decision, REFUSAL_APPROVAL_DENIED,
+                        "this needs the operator's approval, and the operator has rejected it");
+        return GATE_REFUSE;
+    }
+    AUTO_BUF struct buf timeout = {0};
+    quantity_format_duration(&timeout, approval->timeout);
+    decision_refuse(decision, REFUSAL_APPROVAL_TIMEOUT,
+                    "this needs the operator's approval, and none came within %s",
+                    buf_text(&timeout));
+    decision_hint(decision, "ask the operator to run `postern approvals --watch`, then try again");
+    return GATE_REFUSE;
+}
+
+void approval_free(struct approval *approval)
 {
     if (!approval)
         return;
-    record_step(approval, APPROVAL_WITHDRAWN);
-    discard(approval);
+    if (approval->step == APPROVAL_HELD)
+        end_unapproved(approval, APPROVAL_WITHDRAWN);
+    display_free_preview(&approval->preview);
+    mem_free(approval->rules);
+    mem_free(approval);
+}
+
+/* The operator's side */
+
+size_t approvals_count_waiting(const struct approvals *approvals)
+{
+    return approvals->waiting_count;
 }
 
 /* Timers do not count time spent suspended, so they can be hours late. */
 static bool is_live(const struct approval *approval, int64_t now)
 {
-    if (now < approval->held_at + approval->timeout && now < session_of(approval)->deadline)
+    if (now < approval->held_at + approval->timeout &&
+        now < approval->inflight->request.session->deadline)
         return true;
     event_active(approval->timer, EV_TIMEOUT, 0);
     return false;
@@ -167,14 +255,19 @@ static bool is_live(const struct approval *approval, int64_t now)
 
 static json_t *describe(const struct approval *approval)
 {
-    const struct session *session = session_of(approval);
+    const struct access_request *request = &approval->inflight->request;
+    const struct session *session = request->session;
+    json_t *rules = mem_check(json_array());
+
+    for (struct span lines = span_of(approval->rules); lines.len;)
+        json_array_append_new(rules, display_text(span_take_until(&lines, '\n')));
     json_t *description = mem_check(
-        json_pack("{s:s, s:s, s:s, s:s?, s:s?, s:o, s:o}", "id", approval->id, "session",
+        json_pack("{s:s, s:s, s:s, s:s?, s:s?, s:o, s:o, s:s, s:o}", "id", approval->id, "session",
                   session->id, "agent", session->agent_name, "role", session->role_name,
                   "principal", session->principal, "created_at", json_time(approval->created_at),
-                  "expires_at", json_time(approval->created_at + approval->timeout)));
-
-    json_object_update_new(description, sight_describe(&approval->sight, &approval->question));
+                  "expires_at", json_time(approval->created_at + approval->timeout), "request_id",
+                  approval->inflight->request_id, "rules", rules));
+    json_object_update_new(description, display_request(request, &approval->preview));
     return description;
 }
 
@@ -184,9 +277,9 @@ json_t *approvals_list(const struct approvals *approvals)
     int64_t now = clock_steady();
     const struct approval *approval;
 
-    LIST_FOREACH (approval, &approvals->list, link) {
-        bool is_ripe = approval->sight.is_final || now >= approval->held_at + BODY_GRACE;
-        if (is_ripe && is_live(approval, now))
+    LIST_FOREACH (approval, &approvals->waiting, link) {
+        bool is_ready = approval->preview.is_final || now >= approval->held_at + BODY_GRACE;
+        if (is_ready && is_live(approval, now))
             json_array_insert_new(list, 0, describe(approval));
     }
     return list;
@@ -195,32 +288,101 @@ json_t *approvals_list(const struct approvals *approvals)
 struct approval *approvals_find(const struct approvals *approvals, struct span id)
 {
     struct approval *approval;
-    LIST_FOREACH (approval, &approvals->list, link) {
+    LIST_FOREACH (approval, &approvals->waiting, link) {
         if (span_equal(span_of(approval->id), id))
             return is_live(approval, clock_steady()) ? approval : NULL;
     }
     return NULL;
 }
 
-bool approvals_approve(struct approval *approval, bool for_session)
+bool approval_approve(struct approval *approval, bool for_session, struct error *err)
 {
-    const struct approval_question *question = &approval->question;
-    AUTO_DECISION struct decision decision = {0};
+    struct audit *audit = begin_step(approval, APPROVAL_APPROVED);
+    audit_bool(audit, "for_session", for_session);
+    audit_end(audit);
+    TRY(runtime_commit_grant(approval->approvals->runtime, err)); /* P6 */
 
-    record(question->inflight, approval->id, question->grounds, APPROVAL_APPROVED, for_session);
-    REQUIRE(broker_settle(approval->broker));
     if (for_session)
-        mem_free(table_put(&session_of(approval)->consents.standing, span_of(question->grounds),
-                           mem_strdup(approval->id)));
-    conclude(approval, &decision);
+        mem_free(table_put(&of_session(approval->approvals, approval->inflight)->standing,
+                           span_of(approval->rules), mem_strdup(approval->id)));
+    stop_waiting(approval, APPROVAL_APPROVED);
     return true;
 }
 
-void approvals_reject(struct approval *approval)
+void approval_reject(struct approval *approval)
 {
-    AUTO_DECISION struct decision decision = {0};
-    decision_refuse(&decision, REFUSAL_APPROVAL_DENIED,
-                    "this needs the operator's approval, and the operator has rejected it");
-    record_step(approval, APPROVAL_REJECTED);
-    conclude(approval, &decision);
+    end_unapproved(approval, APPROVAL_REJECTED);
 }
+
+/* The gate */
+
+/* Every `ask` rule that matches, in any set and for any of the request's methods. */
+static void list_ask_rules(const struct access_request *request, struct match_budget *budget,
+                           struct strlist *lines)
+{
+    struct rule_query query = request_query(request);
+    struct rule_chain chain;
+
+    judge_list_sets(request, &chain);
+    for (const struct rule_set **set = chain.sets; set < chain.sets + chain.length; set++) {
+        AUTO_STRLIST struct strlist rules = {0};
+        rule_set_list_asks(*set, &query, budget, &rules);
+        for (size_t i = 0; i < rules.count; i++)
+            strlist_take(lines, mem_format("%s %s: %s", rule_set_kind_name(*set), (*set)->name,
+                                           rules.items[i]));
+    }
+}
+
+static enum gate_answer check(const struct gate_context *context, struct inflight *inflight,
+                              struct decision *decision)
+{
+    if (inflight->gate_state)
+        return approval_outcome(inflight->gate_state, decision);
+    if (!decision->needs_approval)
+        return GATE_PASS;
+
+    AUTO_STRLIST struct strlist lines = {0};
+    AUTO_BUF struct buf rules = {0};
+    list_ask_rules(&inflight->request, &decision->budget, &lines);
+    if (!decision_check_budget(decision))
+        return GATE_REFUSE;
+    for (size_t i = 0; i < lines.count; i++)
+        buf_printf(&rules, "%s%s", i ? "\n" : "", lines.items[i]);
+    if (approvals_cover(context->approvals, inflight, buf_text(&rules)))
+        return GATE_PASS;
+
+    inflight->gate_state = approval_new(context->approvals, inflight, buf_text(&rules),
+                                        inflight_wake_event(inflight), decision);
+    if (!inflight->gate_state)
+        return GATE_REFUSE;
+    if (inflight->request.target.scheme != SCHEME_TCP)
+        proxy_link_send(context->runtime->proxy,
+                        &(struct message){MESSAGE_PEEK, .preview = {inflight->id}});
+    return GATE_WAIT;
+}
+
+static void release(const struct gate_context *context, struct inflight *inflight)
+{
+    (void)context;
+    approval_free(inflight->gate_state);
+}
+
+/* The operator answers for the rules that were shown, and for none that a reload adds. */
+static void list_requirements(const struct inflight *inflight, const struct access_request *request,
+                              struct requirements *list)
+{
+    (void)inflight;
+    AUTO_STRLIST struct strlist lines = {0};
+    list_ask_rules(request, &list->decision->budget, &lines);
+    for (size_t i = 0; i < lines.count; i++)
+        requirements_add(list, mem_format("ask %s", lines.items[i]), REFUSAL_APPROVAL_DENIED,
+                         "a new rule asks for approval (%s); send the request again",
+                         lines.items[i]);
+}
+
+static void on_preview(struct inflight *inflight, const struct message_preview *preview)
+{
+    approval_set_preview(inflight->gate_state, preview);
+}
+
+const struct gate gate_approval = {check, release, list_requirements, on_preview};

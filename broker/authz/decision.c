@@ -8,6 +8,33 @@
 
 #define TEXT_MAX (2 * RULE_LENGTH_MAX)
 
+void request_bind(struct access_request *request, const struct policy *policy)
+{
+    request->policy = policy;
+    request->agent = request->session->agent;
+    request->role = request->session->role;
+}
+
+bool request_set_host(struct access_request *request, struct span host, struct error *err)
+{
+    if (!host_parse(&request->target.host, host, err)) {
+        request->target.host.name[0] = '\0';
+        request->bad_host = host;
+        return false;
+    }
+    return request->target.port || FAIL(err, "0 is not a port");
+}
+
+struct span request_plain_path(const struct access_request *request, struct buf *scratch)
+{
+    struct span path = request->target.path;
+    if (!span_contains(path, '%'))
+        return path;
+
+    percent_decode_unreserved(scratch, path);
+    return token_find(buf_span(scratch)).len ? buf_span(scratch) : path;
+}
+
 void decision_free(struct decision *decision)
 {
     buf_free(&decision->message);
@@ -40,17 +67,7 @@ bool decision_hint(struct decision *decision, const char *format, ...)
     return false;
 }
 
-struct span request_plain_path(const struct request *request, struct buf *scratch)
-{
-    struct span path = request->target.path;
-    if (!span_contains(path, '%'))
-        return path;
-
-    percent_decode_unreserved(scratch, path);
-    return token_find(buf_span(scratch)).len ? buf_span(scratch) : path;
-}
-
-bool decision_hint_rule(struct decision *decision, const struct request *request)
+bool decision_hint_rule(struct decision *decision, const struct access_request *request)
 {
     AUTO_BUF struct buf scratch = {0};
     AUTO_BUF struct buf rule = {0};
@@ -68,6 +85,13 @@ bool decision_hint_rule(struct decision *decision, const struct request *request
     }
     buf_add(&decision->hint, rest);
     return false;
+}
+
+bool decision_check_budget(struct decision *decision)
+{
+    return !decision->budget.is_exhausted ||
+           decision_refuse(decision, REFUSAL_NOT_ALLOWED,
+                           "this path takes too long to match against the rules; shorten it");
 }
 
 static struct span masked(struct buf *text)
@@ -88,4 +112,21 @@ void decision_send(struct decision *decision, struct proxy_link *proxy, enum mes
         .request_id = span_of(request_id),
     };
     proxy_link_send(proxy, &(struct message){type, .refuse = refuse});
+}
+
+void requirements_add(struct requirements *list, char *key, enum refusal refusal,
+                      const char *format, ...)
+{
+    struct decision *decision = list->decision;
+    AUTO_FREE char *owned = key;
+
+    if (!list->is_new_policy)
+        strlist_take(&list->met, TAKE(owned));
+    if (!list->is_new_policy || decision->refusal || strlist_has(&list->met, key))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    add_text(&decision->message, format, arguments);
+    va_end(arguments);
+    decision->refusal = refusal;
 }

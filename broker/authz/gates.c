@@ -1,80 +1,63 @@
 #include "broker/authz/gates.h"
 
-#include "broker/authz/approval_gate.h"
-#include "broker/authz/judge.h"
-#include "broker/authz/opa_reading.h"
-#include "broker/authz/premises.h"
-#include "broker/authz/secret_wait.h"
-#include "broker/broker.h"
-#include "broker/session/records.h"
-
-static const struct gate *const gates[] = {
-    &gate_opa_reading,
-    &gate_opa,
-    &gate_approval,
-    &gate_secrets, /* the last: nothing may wait between it and the lease */
-    NULL,
+static const struct gate *const rows[] = {
+    &gate_opa, &gate_approval,
+    &gate_secrets, /* the last, since a secret may expire during any later wait */
 };
 
-static void release(struct broker *broker, struct inflight *inflight)
-{
-    if (inflight->is_waiting)
-        gates[inflight->gate]->release(broker, inflight);
-    inflight->is_waiting = false;
-    inflight->wait = NULL;
-}
+struct gates {
+    struct gate_context contexts[COUNT_OF(rows)];
+};
 
-static struct span host_of(const struct inflight *inflight)
+struct gates *gates_new(const struct gate_context *context)
 {
-    return span_of(inflight->request.target.host.name);
-}
-
-void gates_refuse(struct broker *broker, struct inflight *inflight, struct decision *decision)
-{
-    struct message_report report = {.error = (uint8_t)decision->refusal};
-    if (decision->refusal != REFUSAL_CLIENT_CLOSED)
-        report.status = (uint16_t)refusal_info(decision->refusal)->status;
-    if (!decision->culprit.holding && inflight->use_count)
-        decision->culprit = inflight->uses[0];
-
-    release(broker, inflight);
-    records_request(broker->audit, inflight->request_id, &inflight->request, host_of(inflight),
-                    decision);
-    records_response(broker->audit, inflight->request_id, &report,
-                     clock_steady() - inflight->request.time);
-    decision_send(decision, &broker->proxy, MESSAGE_REFUSE, inflight->id, inflight->request_id);
-    ledger_close(&broker->ledger, inflight);
-}
-
-void gates_enter(struct broker *broker, struct inflight *inflight, struct decision *decision)
-{
-    for (; gates[inflight->gate]; inflight->gate++) {
-        enum gate_answer answer = gates[inflight->gate]->check(broker, inflight, decision);
-        if (answer == GATE_HOLD) {
-            inflight->is_waiting = true;
-            inflight->premises = inflight->premises ?: premises_describe(broker->policy, inflight);
-            return;
-        }
-        if (answer == GATE_REFUSE) {
-            gates_refuse(broker, inflight, decision);
-            return;
-        }
-        release(broker, inflight);
+    struct gates *gates = NEW(struct gates);
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        gates->contexts[i] = *context;
+        gates->contexts[i].shared = mem_alloc(rows[i]->shared_size);
     }
-    records_request(broker->audit, inflight->request_id, &inflight->request, host_of(inflight),
-                    decision);
-    mem_free(TAKE(inflight->premises));
-    ledger_queue(&broker->ledger, inflight);
+    return gates;
 }
 
-void gates_resume(struct broker *broker, struct inflight *inflight)
+void gates_free(struct gates *gates)
 {
-    AUTO_DECISION struct decision decision = {.use_count = inflight->use_count};
-    memcpy(decision.uses, inflight->uses, sizeof decision.uses);
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        mem_free(gates->contexts[i].shared);
+    mem_free(gates);
+}
 
-    judge_begin(1);
-    if (judge_again(broker->policy, inflight, &decision))
-        gates_enter(broker, inflight, &decision);
-    else
-        gates_refuse(broker, inflight, &decision);
+enum gate_answer gates_run(const struct gates *gates, struct inflight *inflight,
+                           struct decision *decision)
+{
+    for (; inflight->gate < COUNT_OF(rows); inflight->gate++) {
+        enum gate_answer answer =
+            rows[inflight->gate]->check(&gates->contexts[inflight->gate], inflight, decision);
+        if (answer != GATE_PASS)
+            return answer;
+        gates_release(gates, inflight);
+    }
+    return GATE_PASS;
+}
+
+void gates_release(const struct gates *gates, struct inflight *inflight)
+{
+    if (inflight->gate_state)
+        rows[inflight->gate]->release(&gates->contexts[inflight->gate], inflight);
+    inflight->gate_state = NULL;
+}
+
+void gates_preview(struct inflight *inflight, const struct message_preview *preview)
+{
+    if (inflight->gate_state && rows[inflight->gate]->on_preview)
+        rows[inflight->gate]->on_preview(inflight, preview);
+}
+
+void gates_list_requirements(const struct inflight *inflight, const struct access_request *request,
+                             struct requirements *list)
+{
+    /* A gate that the request has not reached will judge it by the new policy anyway. */
+    for (size_t i = 0; i < COUNT_OF(rows) && i <= inflight->gate; i++) {
+        if (rows[i]->list_requirements)
+            rows[i]->list_requirements(inflight, request, list);
+    }
 }

@@ -1,31 +1,52 @@
 /*
- * What an allowed request may have to wait for before its record and its lease. A gate is one file
- * and one row in gates.c. Gates are asked in order, and none can allow what the rules do not. While
- * a passage is held, a revocation, a reload, its session's end or its client's leaving ends it.
+ * Gates: whatever an allowed request may have to wait for before its record and its lease. A gate
+ * is one file and one row in gates.c. They are asked in order, and none can allow what the rules do
+ * not. Any wait ends if the request's client leaves, or a review refuses it.
  */
 #pragma once
 
+#include "broker/authz/counters.h"
 #include "broker/authz/inflight.h"
-
-struct broker;
 
 enum gate_answer {
     GATE_PASS,
-    GATE_HOLD,   /* the gate calls gates_resume later, from the loop, and is then asked again */
-    GATE_REFUSE, /* it has filled the ruling */
+    GATE_WAIT,   /* the gate is asked again whenever the request's inflight_wake_event fires */
+    GATE_REFUSE, /* the decision has the refusal */
 };
 
+struct gate_context {
+    struct runtime *runtime;
+    struct approvals *approvals;
+    struct counters *counters;
+    void *shared; /* the gate's own, zeroed at first */
+};
+
+/* All but `check` are optional. */
 struct gate {
-    /* Runs for every request, so it costs nothing unless it applies. It may use `passage->wait`. */
-    enum gate_answer (*check)(struct broker *, struct inflight *, struct decision *);
-    /* The gate is done with a passage that it has held, whatever the reason. */
-    void (*release)(struct broker *, struct inflight *);
+    /* Runs for every request, so it must be cheap unless it applies. It may set `gate_state`. */
+    enum gate_answer (*check)(const struct gate_context *, struct inflight *, struct decision *);
+    /* Frees a `gate_state` that is not NULL, when the request leaves the gate for any reason. */
+    void (*release)(const struct gate_context *, struct inflight *);
+    /* For review.h: what the policy of `request` has this gate demand of one that has reached it.
+     */
+    void (*list_requirements)(const struct inflight *, const struct access_request *request,
+                              struct requirements *);
+    /* Takes the answer to a PEEK that the gate has sent. */
+    void (*on_preview)(struct inflight *, const struct message_preview *);
+    size_t shared_size;
 };
 
-/* Takes a new passage through the gates. `ruling` is the one that opened it. */
-void gates_enter(struct broker *broker, struct inflight *inflight, struct decision *decision);
-/* The passage may be gone when this returns. */
-void gates_resume(struct broker *broker, struct inflight *inflight);
+extern const struct gate gate_opa, gate_approval, gate_secrets;
 
-/* Records, refuses and closes a passage that is held. */
-void gates_refuse(struct broker *broker, struct inflight *inflight, struct decision *decision);
+ALLOCATES struct gates *gates_new(const struct gate_context *context);
+/* No request may be waiting. */
+void gates_free(struct gates *gates);
+
+/* Takes a WAITING request on from the gate where it stands. */
+enum gate_answer gates_run(const struct gates *gates, struct inflight *inflight,
+                           struct decision *decision);
+/* Ends a request's wait, if it has one. */
+void gates_release(const struct gates *gates, struct inflight *inflight);
+void gates_preview(struct inflight *inflight, const struct message_preview *preview);
+void gates_list_requirements(const struct inflight *inflight, const struct access_request *request,
+                             struct requirements *list);

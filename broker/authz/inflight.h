@@ -1,87 +1,85 @@
 /*
- * The open exchanges, from AUTHORIZE to REPORT. Each is a passage, which keeps its own copy of the
- * request so that it can be judged again at any time. The ledger answers nothing by itself.
+ * The table of open requests, from AUTHORIZE to REPORT. Each keeps its own copy of the request, so
+ * that it can be judged again at any time. The table sends and records nothing.
  */
 #pragma once
 
 #include "broker/authz/decision.h"
-#include "common/digest.h"
 
-/* Memory for passages: of one session, and of all. */
-#define LEDGER_SESSION_SIZE_MAX (128 * MIB)
-#define LEDGER_SIZE_MAX (1024 * MIB)
+/* Memory for open requests: of one session, and of all. */
+#define INFLIGHT_SESSION_SIZE_MAX (128 * MIB)
+#define INFLIGHT_SIZE_MAX (1024 * MIB)
 
-enum passage_state {
-    INFLIGHT_HELD,     /* at the gates; it has no record yet */
-    INFLIGHT_RECORDED, /* allowed; its record waits to be written */
+enum inflight_state {
+    INFLIGHT_WAITING,  /* at the gates; it has no record yet */
+    INFLIGHT_RECORDED, /* allowed; its lease goes out when its record has been written */
     INFLIGHT_LEASED,
-    INFLIGHT_ABORTED, /* it has no session and no uses any more, and waits for its REPORT */
+    INFLIGHT_ABORTED, /* it has no session or tokens any more, and waits for its REPORT */
+};
+
+/* The version of a secret that the proxy has been given. */
+struct leased_secret {
+    struct cached_secret *secret;
+    uint64_t version;
 };
 
 struct inflight {
     uint64_t id; /* the proxy's */
     char request_id[REQUEST_ID_SIZE];
-    enum passage_state state;
+    struct access_request request; /* it has its slots only after inflight_keep_slots */
+    enum inflight_state state;
+
+    /* WAITING */
+    size_t gate;      /* how many it has passed */
+    void *gate_state; /* the present gate's own, or NULL */
+    /* RECORDED */
+    uint64_t audit_failures; /* the runtime's, when its record was queued */
+    /* LEASED */
+    struct leased_secret leased[MESSAGE_AUTHS_MAX + 1]; /* its uses', and a company proxy's */
+    size_t leased_count;
+    unsigned inspectors; /* a bit for each enum inspector_id on its lease */
+    /* ABORTED */
     enum refusal aborted_for;
-    struct use via;
 
-    struct request request; /* without its claims */
-    bool is_guarded, allows_foreign;
-    struct use uses[MESSAGE_AUTHS_MAX];
-    size_t use_count;
-    char *signing_scope;
-
-    size_t gate; /* how many it has passed */
-    bool is_waiting;
-    void *wait;     /* the present gate's own */
-    char *premises; /* while it is held: those of its first wait (premises.h) */
-
-    bool has_met_approval;                /* it has come as far as that gate */
-    char *grounds;                        /* the `ask` rules that matched there, or NULL */
-    struct approval *approval;            /* while it waits there */
-    bool has_check[INSPECTOR_COUNT];      /* on its lease */
-    struct digest terms[INSPECTOR_COUNT]; /* of each that it has */
-    struct inquiry *inquiry;              /* one that waits for the operator */
-
+    /* For inflight.c. */
+    struct inflight_table *table;
+    struct session_inflights *siblings;
+    struct event *wake;
     size_t size;
     LIST_ENTRY(inflight) in_session;
     TAILQ_ENTRY(inflight) in_queue;
-    struct span copies[]; /* the overrides, and then the bytes of the other spans */
+    struct span copies[]; /* the overrides, and then the bytes of all spans */
 };
 
-/* Those of one session. A zeroed struct is empty. */
-struct passages {
-    LIST_HEAD(, inflight) list;
-    size_t count, size;
+struct inflight_table_options {
+    struct event_base *loop;
+    size_t session_size_max, size_max;
+    void (*on_wake)(void *context, struct inflight *inflight);
+    void *context;
 };
 
-struct ledger {
-    struct table by_id;
-    TAILQ_HEAD(, inflight) recorded;
-    size_t size;
-    char id_prefix[9];
-    uint64_t id_count;
-};
-
-void ledger_init(struct ledger *ledger);
+ALLOCATES struct inflight_table *inflight_table_new(const struct inflight_table_options *options);
 /* It must be empty. */
-void ledger_free(struct ledger *ledger);
+void inflight_table_free(struct inflight_table *table);
+size_t inflight_count(const struct inflight_table *table);
+struct inflight *inflight_find(const struct inflight_table *table, uint64_t id);
+/* As table_next. */
+struct inflight *inflight_next(const struct inflight_table *table, struct table_cursor *cursor);
+/* A session's newest request that is not ABORTED, or NULL. LIST_NEXT gives the others. */
+struct inflight *inflight_first_of(const struct inflight_table *table,
+                                   const struct session *session);
+/* The oldest request that is RECORDED, or NULL. */
+struct inflight *inflight_first_recorded(const struct inflight_table *table);
 
-/* Makes the id that a request has in records and refusals. */
-void ledger_name_request(struct ledger *ledger, char id[REQUEST_ID_SIZE]);
+/* A WAITING request, which holds its tokens. NULL, with a refusal, if too much is open. */
+MUST_USE struct inflight *inflight_open(struct inflight_table *table, uint64_t id,
+                                        const struct access_request *request,
+                                        struct decision *decision);
+/* Copies the slots. Only a request that waits pays for that. */
+void inflight_keep_slots(struct inflight *inflight, const struct auth_slot *slots, size_t count);
+/* An event that calls `on_wake`, for a gate to activate or to set as a timer. */
+struct event *inflight_wake_event(struct inflight *inflight);
 
-/* Refuses if the session or the instance has too much open. */
-MUST_USE bool ledger_check_room(const struct ledger *ledger, const struct request *request,
-                                struct decision *decision);
-
-/* Opens a HELD passage, which holds the ruling's tokens. */
-struct inflight *ledger_open(struct ledger *ledger, uint64_t id, const struct request *request,
-                             const struct decision *decision);
-struct inflight *ledger_find(const struct ledger *ledger, uint64_t id);
-/* Makes a HELD passage RECORDED. */
-void ledger_queue(struct ledger *ledger, struct inflight *inflight);
-/* The oldest RECORDED passage, now LEASED; or NULL. */
-struct inflight *ledger_take_recorded(struct ledger *ledger);
-/* For a LEASED passage. */
-void ledger_abort(struct inflight *inflight, enum refusal why);
-void ledger_close(struct ledger *ledger, struct inflight *inflight);
+/* States follow each other in the order of their list. */
+void inflight_set_state(struct inflight *inflight, enum inflight_state state);
+void inflight_close(struct inflight *inflight);

@@ -1,28 +1,28 @@
 /* Judges the refs that a push would change. */
-#include "broker/authz/inspection.h"
-#include "broker/authz/judge.h"
-#include "broker/session/session.h"
+#include "broker/authz/inspector.h"
 
-static bool applies(const struct request *request, struct span *terms)
+static bool applies(const struct access_request *request, struct match_budget *budget,
+                    struct buf *config)
 {
-    (void)terms;
-    return git_covers(&request->session->agent->git, &request->target);
+    (void)budget, (void)config;
+    return git_covers(&request->agent->git, &request->target);
 }
 
-static void *find_entries(const struct request *request, const struct inspect_item *last)
+static void *find_entries(const struct access_request *request, const struct inspect_item *last,
+                          struct match_budget *budget)
 {
     (void)last;
-    return git_find(&request->session->agent->git, &request->target, &judge_budget);
+    return git_find(&request->agent->git, &request->target, budget);
 }
 
-static void judge(const struct request *request, const void *entries,
-                  const struct inspect_item *ref, struct decision *decision, struct buf *grounds)
+static void judge(const struct access_request *request, const void *entries,
+                  const struct inspect_item *ref, struct decision *decision, struct buf *ask)
 {
-    (void)grounds;
-    const struct git_rules *rules = &request->session->agent->git;
-    AUTO_BUF struct buf why = {0};
-    if (rules->is_present && !git_allows(entries, ref->name, ref->kind != GIT_UPDATE, &why))
-        decision_refuse(decision, REFUSAL_NOT_ALLOWED, "%s", buf_text(&why));
+    (void)ask;
+    const struct git_rules *rules = &request->agent->git;
+    AUTO_BUF struct buf reason = {0};
+    if (rules->is_present && !git_allows(entries, ref->name, ref->kind != GIT_UPDATE, &reason))
+        decision_refuse(decision, REFUSAL_NOT_ALLOWED, "%s", buf_text(&reason));
 }
 
 static const char *event(const struct inspect_item *ref)
@@ -31,7 +31,7 @@ static const char *event(const struct inspect_item *ref)
     return "git_push";
 }
 
-static void record(struct audit *audit, const struct request *request,
+static void record(struct audit *audit, const struct access_request *request,
                    const struct inspect_item *ref)
 {
     struct span ids = ref->detail;
@@ -41,4 +41,4 @@ static void record(struct audit *audit, const struct request *request,
     audit_span(audit, "new", ids);
 }
 
-const struct inspector_judge check_git = {applies, judge, event, record, find_entries};
+const struct inspector_judge git_inspector_judge = {applies, find_entries, judge, event, record};

@@ -1,33 +1,34 @@
 /* Judges the tools that an agent calls, and those that a server lists. */
-#include "broker/authz/inspection.h"
-#include "broker/authz/judge.h"
-#include "broker/session/session.h"
+#include "broker/authz/inspector.h"
 
-static bool applies(const struct request *request, struct span *terms)
+static bool applies(const struct access_request *request, struct match_budget *budget,
+                    struct buf *config)
 {
-    const struct mcp_rules *rules = &request->session->agent->mcp;
-    if (mcp_covers(rules, &request->target, &judge_budget))
+    const struct mcp_rules *rules = &request->agent->mcp;
+    if (mcp_covers(rules, &request->target, budget))
         return true;
-    *terms = MCP_TERMS_OTHER_URL;
-    return mcp_covers_host(rules, &request->target, &judge_budget);
+    REQUIRE(mcp_covers_host(rules, &request->target, budget));
+    buf_add(config, MCP_TERMS_OTHER_URL);
+    return true;
 }
 
-static void *find_entries(const struct request *request, const struct inspect_item *last)
+static void *find_entries(const struct access_request *request, const struct inspect_item *last,
+                          struct match_budget *budget)
 {
-    return mcp_find(&request->session->agent->mcp, &request->target,
-                    last->kind == MCP_STREAM ? last->name : SPAN(""), &judge_budget);
+    return mcp_find(&request->agent->mcp, &request->target,
+                    last->kind == MCP_STREAM ? last->name : SPAN(""), budget);
 }
 
-static void judge(const struct request *request, const void *entries,
-                  const struct inspect_item *tool, struct decision *decision, struct buf *grounds)
+static void judge(const struct access_request *request, const void *entries,
+                  const struct inspect_item *tool, struct decision *decision, struct buf *ask)
 {
     if (tool->kind == MCP_STREAM)
         return;
-    const struct agent *agent = request->session->agent;
+    const struct agent *agent = request->agent;
     struct mcp_judgement judgement = mcp_judge(entries, tool->name);
 
     if (judgement.verdict == VERDICT_ASK && tool->kind != MCP_LISTED)
-        buf_printf(grounds, "mcp %s on %s: tool %.*s", judgement.server->rule->text,
+        buf_printf(ask, "mcp %s on %s: tool %.*s", judgement.server->rule->text,
                    request->target.host.name, SPAN_ARGS(tool->name));
     else if (judgement.verdict == VERDICT_DENY)
         decision_refuse(decision, REFUSAL_DENIED, "the tool `%.*s` is denied to agent %s by `%s`",
@@ -50,11 +51,11 @@ static const char *event(const struct inspect_item *tool)
     return tool->kind == MCP_LISTED || tool->kind == MCP_STREAM ? NULL : "mcp_call";
 }
 
-static void record(struct audit *audit, const struct request *request,
+static void record(struct audit *audit, const struct access_request *request,
                    const struct inspect_item *tool)
 {
     audit_text(audit, "host", request->target.host.name);
     audit_span(audit, "tool", tool->name);
 }
 
-const struct inspector_judge check_mcp = {applies, judge, event, record, find_entries};
+const struct inspector_judge mcp_inspector_judge = {applies, find_entries, judge, event, record};

@@ -1,92 +1,91 @@
 /* Judges what content scanning finds, and tells the proxy what to look for. */
-#include "broker/authz/inspection.h"
-#include "broker/authz/judge.h"
-#include "broker/broker.h"
+#include "broker/authz/inspector.h"
 
 static const char *const directions[] = {
     [SCAN_REQUESTS] = "request", [SCAN_RESPONSES] = "response"};
 static const char *const places[] = {
     [SCAN_URL] = "url", [SCAN_HEADER] = "header", [SCAN_BODY] = "body"};
 
-static void add_term(struct buf *terms, enum scan_term kind, const char *name, const char *value)
+static void add_setting(struct buf *config, enum scan_term kind, const char *name,
+                        const char *value)
 {
-    buf_add_byte(terms, (char)kind);
-    buf_add(terms, span_make(name, strlen(name) + 1));
-    buf_add(terms, span_make(value, strlen(value) + 1));
+    buf_add_byte(config, (char)kind);
+    buf_add(config, span_make(name, strlen(name) + 1));
+    buf_add(config, span_make(value, strlen(value) + 1));
 }
 
-static void add_places(struct buf *terms, const struct credential *credential)
+static void add_places(struct buf *config, const struct credential *credential)
 {
-    add_term(terms, SCAN_TERM_DEFAULT_PLACES, "", "");
+    add_setting(config, SCAN_TERM_DEFAULT_PLACES, "", "");
     if (credential->add.name)
-        add_term(terms, SCAN_TERM_HEADER, credential->add.name, "");
+        add_setting(config, SCAN_TERM_HEADER, credential->add.name, "");
     for (size_t i = 0; i < credential->place_count; i++) {
         const struct place *place = &credential->places[i];
-        add_term(terms, place->kind == PLACE_HEADER ? SCAN_TERM_HEADER : SCAN_TERM_QUERY,
-                 place->name, "");
+        add_setting(config, place->kind == PLACE_HEADER ? SCAN_TERM_HEADER : SCAN_TERM_QUERY,
+                    place->name, "");
     }
 }
 
-static void add_foreign_places(struct buf *terms, const struct request *request)
+/* A key that foreign_ok lets through in its place is not a finding. */
+static void add_foreign_places(struct buf *config, const struct access_request *request,
+                               struct match_budget *budget)
 {
-    const struct policy *policy = request->session->broker->policy;
-    AUTO_CREDENTIAL_LIST struct credential_list found = {0};
-    policy_find_foreign_ok(policy, request->session->agent, QUERY_OF(request), &judge_budget,
-                           &found);
-    for (size_t i = 0; i < found.count; i++)
-        add_places(terms, found.items[i]);
+    AUTO_CREDENTIAL_LIST struct credential_list credentials = {0};
+    struct rule_query query = request_query(request);
+
+    policy_find_foreign_ok(request->policy, request->agent, &query, budget, &credentials);
+    for (size_t i = 0; i < credentials.count; i++)
+        add_places(config, credentials.items[i]);
 }
 
-static bool applies(const struct request *request, struct span *terms)
+static bool applies(const struct access_request *request, struct match_budget *budget,
+                    struct buf *config)
 {
-    /* Each lease is sent before the next is made. */
-    static struct buf made;
-    const struct scan_settings *settings = &request->session->agent->scan;
+    const struct scan_settings *settings = &request->agent->scan;
     if ((!settings->modes[SCAN_REQUESTS] && !settings->modes[SCAN_RESPONSES]) ||
         request->target.scheme == SCHEME_TCP)
         return false;
 
-    buf_truncate(&made, 0);
     for (size_t i = 0; i < SCAN_DIRECTION_COUNT; i++)
-        buf_add_byte(&made, (char)settings->modes[i]);
+        buf_add_byte(config, (char)settings->modes[i]);
     for (size_t i = 0; i < settings->pattern_count; i++)
-        add_term(&made, SCAN_TERM_PATTERN, settings->patterns[i].name, settings->patterns[i].regex);
+        add_setting(config, SCAN_TERM_PATTERN, settings->patterns[i].name,
+                    settings->patterns[i].regex);
 
-    add_foreign_places(&made, request);
-    *terms = buf_span(&made);
+    add_foreign_places(config, request, budget);
     return true;
 }
 
-static enum scan_direction direction_of(const struct inspect_item *subject)
+static enum scan_direction direction_of(const struct inspect_item *finding)
 {
-    return subject->kind < SCAN_PLACE_COUNT ? SCAN_REQUESTS : SCAN_RESPONSES;
+    return finding->kind < SCAN_PLACE_COUNT ? SCAN_REQUESTS : SCAN_RESPONSES;
 }
 
-static const char *place_of(const struct inspect_item *subject)
+static const char *place_of(const struct inspect_item *finding)
 {
-    return places[subject->kind % SCAN_PLACE_COUNT];
+    return places[finding->kind % SCAN_PLACE_COUNT];
 }
 
-/* Only the policy's own words reach a record or a refusal. A reload may have taken the name. */
-static struct span pattern_of(const struct request *request, const struct inspect_item *subject)
+/* The proxy is not trusted, so only a name from the policy reaches a record or a refusal. */
+static struct span pattern_of(const struct access_request *request,
+                              const struct inspect_item *finding)
 {
-    const struct scan_settings *settings = &request->session->agent->scan;
+    const struct scan_settings *settings = &request->agent->scan;
     for (size_t i = 0; i < settings->pattern_count; i++) {
-        if (span_equal(subject->name, span_of(settings->patterns[i].name)))
-            return subject->name;
+        if (span_equal(finding->name, span_of(settings->patterns[i].name)))
+            return finding->name;
     }
-    return scan_is_built_in(subject->name) ? subject->name : SPAN("(removed)");
+    return scan_is_built_in(finding->name) ? finding->name : SPAN("(removed)");
 }
 
-static void judge(const struct request *request, const void *entries,
-                  const struct inspect_item *subject, struct decision *decision,
-                  struct buf *grounds)
+static void judge(const struct access_request *request, const void *entries,
+                  const struct inspect_item *finding, struct decision *decision, struct buf *ask)
 {
-    enum scan_direction direction = direction_of(subject);
-    (void)entries, (void)grounds;
-    if (request->session->agent->scan.modes[direction] != SCAN_BLOCK)
+    enum scan_direction direction = direction_of(finding);
+    (void)entries, (void)ask;
+    if (request->agent->scan.modes[direction] != SCAN_BLOCK)
         return;
-    if (span_equal(subject->name, SPAN(SCAN_UNREADABLE)))
+    if (span_equal(finding->name, SPAN(SCAN_UNREADABLE)))
         decision_refuse(decision, REFUSAL_CONTENT_BLOCKED,
                         "the %s's body is " SCAN_UNREADABLE
                         " to content scanning; it must be whole, "
@@ -96,22 +95,22 @@ static void judge(const struct request *request, const void *entries,
     else
         decision_refuse(decision, REFUSAL_CONTENT_BLOCKED,
                         "content scanning found the pattern %.*s in the %s's %s",
-                        SPAN_ARGS(pattern_of(request, subject)), directions[direction],
-                        place_of(subject));
+                        SPAN_ARGS(pattern_of(request, finding)), directions[direction],
+                        place_of(finding));
 }
 
-static const char *event(const struct inspect_item *subject)
+static const char *event(const struct inspect_item *finding)
 {
-    (void)subject;
+    (void)finding;
     return "scan";
 }
 
-static void record(struct audit *audit, const struct request *request,
-                   const struct inspect_item *subject)
+static void record(struct audit *audit, const struct access_request *request,
+                   const struct inspect_item *finding)
 {
-    audit_text(audit, "direction", directions[direction_of(subject)]);
-    audit_text(audit, "place", place_of(subject));
-    audit_span(audit, "pattern", pattern_of(request, subject));
+    audit_text(audit, "direction", directions[direction_of(finding)]);
+    audit_text(audit, "place", place_of(finding));
+    audit_span(audit, "pattern", pattern_of(request, finding));
 }
 
-const struct inspector_judge check_scan = {applies, judge, event, record};
+const struct inspector_judge scan_inspector_judge = {applies, NULL, judge, event, record};

@@ -1,283 +1,307 @@
 #include "broker/authz/inspection.h"
 
-#include "broker/authz/approvals.h"
-#include "broker/authz/judge.h"
-#include "broker/broker.h"
+#include "broker/authz/inspector.h"
+#include "broker/authz/quota.h"
 #include "common/timer.h"
 #include "common/token.h"
 
-static const struct inspector_judge *const checks[INSPECTOR_COUNT] = {
-    [INSPECTOR_MCP] = &check_mcp,
-    [INSPECTOR_GIT] = &check_git,
-    [INSPECTOR_SCAN] = &check_scan,
+static const struct inspector_judge *const judges[INSPECTOR_COUNT] = {
+    [INSPECTOR_MCP] = &mcp_inspector_judge,
+    [INSPECTOR_GIT] = &git_inspector_judge,
+    [INSPECTOR_SCAN] = &scan_inspector_judge,
 };
 
-struct matter {
-    struct inspect_item subject;
-    struct buf reason, grounds; /* `grounds` is empty unless the operator must be asked */
+struct inspections {
+    struct runtime *runtime;
+    struct approvals *approvals;
+    struct table waiting; /* by their request's id, the batches that wait for the operator */
+};
+
+struct judged_item {
+    struct inspect_item item;
     enum refusal refusal;
+    struct buf reason;
+    struct buf ask; /* empty unless the operator must be asked */
     bool is_approved;
 };
 
-/* It has its own copy of the subjects, since it may wait. */
-struct inquiry {
-    struct broker *broker;
+/* The items of one INSPECT. It has its own copy of them, since it may wait. */
+struct item_batch {
+    struct inspections *inspections;
     struct inflight *inflight;
-    const struct inspector_judge *check;
+    const struct inspector_judge *judge;
     uint64_t id;
     struct buf texts, query;
-    struct event *review; /* runs after a reload */
+
+    struct event *wake; /* NULL until it first waits */
     struct approval *approval;
-    struct matter *asked; /* what that approval is about */
+    struct judged_item *asked; /* the item that the approval is about */
+
     size_t count;
-    struct matter matters[];
+    struct judged_item items[];
 };
 
-static bool is_needed(enum inspector_id inspector, const struct inflight *inflight,
-                      struct span *terms)
+struct inspections *inspections_new(struct runtime *runtime, struct approvals *approvals)
 {
-    return checks[inspector] && checks[inspector]->applies(&inflight->request, terms);
+    struct inspections *inspections = NEW(struct inspections);
+    *inspections = (struct inspections){runtime, approvals};
+    return inspections;
 }
 
-void inquiry_order(struct inflight *inflight, struct message_lease *lease)
+void inspections_free(struct inspections *inspections)
 {
-    judge_begin(1);
-    for (enum inspector_id inspector = 0; inspector < INSPECTOR_COUNT; inspector++) {
-        struct inspect_config *order = &lease->checks[inspector];
-        order->is_on = inflight->has_check[inspector] =
-            is_needed(inspector, inflight, &order->terms);
-        if (order->is_on)
-            inflight->terms[inspector] = digest_of(order->terms);
+    table_free(&inspections->waiting, NULL);
+    mem_free(inspections);
+}
+
+void inspection_configs_free(struct inspection_configs *configs)
+{
+    for (enum inspector_id id = 0; id < INSPECTOR_COUNT; id++)
+        buf_free(&configs->items[id]);
+}
+
+void inspection_configure(struct inflight *inflight, struct match_budget *budget,
+                          struct inspection_configs *configs, struct message_lease *lease)
+{
+    for (enum inspector_id id = 0; id < INSPECTOR_COUNT; id++) {
+        if (!judges[id]->applies(&inflight->request, budget, &configs->items[id]))
+            continue;
+        lease->checks[id] = (struct inspect_config){true, buf_span(&configs->items[id])};
+        inflight->inspectors |= 1U << id;
     }
-    judge_charge(inflight->request.session);
 }
 
-static bool has_check_on_terms(const struct inflight *inflight, enum inspector_id inspector,
-                               struct span terms)
+void inspection_list_requirements(const struct access_request *request, struct requirements *list)
 {
-    struct digest digest = digest_of(terms);
-    return inflight->has_check[inspector] &&
-           memcmp(&digest, &inflight->terms[inspector], sizeof digest) == 0;
-}
-
-bool inquiry_review(const struct inflight *inflight, struct decision *decision)
-{
-    for (enum inspector_id inspector = 0;
-         inflight->state == INFLIGHT_LEASED && inspector < INSPECTOR_COUNT; inspector++) {
-        struct span terms = {0};
-        if (is_needed(inspector, inflight, &terms) &&
-            !has_check_on_terms(inflight, inspector, terms))
-            return decision_refuse(
-                decision, REFUSAL_UNAVAILABLE,
-                "the policy has just added or changed a check on this request; send it again");
+    for (enum inspector_id id = 0; id < INSPECTOR_COUNT; id++) {
+        AUTO_BUF struct buf config = {0};
+        if (!judges[id]->applies(request, &list->decision->budget, &config))
+            continue;
+        struct digest digest = digest_of(buf_span(&config));
+        AUTO_FREE char *hex = digest_to_hex(&digest);
+        requirements_add(
+            list, mem_format("inspector %d %s", id, hex), REFUSAL_UNAVAILABLE,
+            "the policy has just added or changed a check on this request; send it again");
     }
-    /* From the loop, since concluding can close passages that the caller has yet to visit. */
-    if (inflight->inquiry)
-        event_active(inflight->inquiry->review, EV_TIMEOUT, 0);
-    return true;
 }
 
-static struct inquiry *open_inquiry(struct broker *broker, struct inflight *inflight,
+static struct item_batch *new_batch(struct inspections *inspections, struct inflight *inflight,
                                     const struct message_inspect *asked)
 {
     size_t count = asked->item_count;
-    struct inquiry *self = mem_alloc(sizeof *self + count * sizeof(struct matter));
-    *self = (struct inquiry){broker, inflight, checks[asked->inspector], asked->id, .count = count};
+    struct item_batch *batch = mem_alloc(sizeof *batch + count * sizeof(struct judged_item));
+    *batch = (struct item_batch){inspections, inflight, judges[asked->inspector], asked->id,
+                                 .count = count};
 
-    buf_add(&self->query, asked->query);
+    buf_add(&batch->query, asked->query);
     for (size_t i = 0; i < count; i++) {
-        buf_add(&self->texts, asked->items[i].name);
-        buf_add(&self->texts, asked->items[i].detail);
+        buf_add(&batch->texts, asked->items[i].name);
+        buf_add(&batch->texts, asked->items[i].detail);
     }
-    struct span texts = buf_span(&self->texts);
+    struct span texts = buf_span(&batch->texts);
     for (size_t i = 0; i < count; i++) {
-        struct inspect_item *subject = &self->matters[i].subject;
-        *subject = asked->items[i];
-        subject->name = span_take(&texts, subject->name.len);
-        subject->detail = span_take(&texts, subject->detail.len);
+        struct inspect_item *item = &batch->items[i].item;
+        *item = asked->items[i];
+        item->name = span_take(&texts, item->name.len);
+        item->detail = span_take(&texts, item->detail.len);
     }
-    return self;
+    return batch;
 }
 
-static void close_inquiry(struct inquiry *self)
+static struct item_batch *find_waiting(const struct inspections *inspections,
+                                       const struct inflight *inflight)
 {
-    if (self->inflight->inquiry == self)
-        self->inflight->inquiry = NULL;
-    approvals_withdraw(self->approval);
-    for (size_t i = 0; i < self->count; i++) {
-        buf_free(&self->matters[i].reason);
-        buf_free(&self->matters[i].grounds);
+    return table_get(&inspections->waiting, TABLE_KEY(inflight->id));
+}
+
+static void free_batch(struct item_batch *batch)
+{
+    if (batch->wake)
+        table_remove(&batch->inspections->waiting, TABLE_KEY(batch->inflight->id));
+    approval_free(batch->approval);
+    for (size_t i = 0; i < batch->count; i++) {
+        buf_free(&batch->items[i].reason);
+        buf_free(&batch->items[i].ask);
     }
-    if (self->review)
-        timer_free(self->review);
-    buf_free(&self->texts);
-    buf_free(&self->query);
-    mem_free(self);
+    timer_free(batch->wake);
+    buf_free(&batch->texts);
+    buf_free(&batch->query);
+    mem_free(batch);
 }
 
-static void refuse_matter(struct matter *matter, const struct decision *decision)
+static void refuse_item(struct judged_item *item, const struct decision *decision)
 {
-    matter->refusal = decision->refusal;
-    buf_add(&matter->reason, buf_span(&decision->message));
-    if (buf_len(&matter->reason))
-        token_mask(buf_bytes(&matter->reason), buf_len(&matter->reason));
-    buf_truncate(&matter->reason, MESSAGE_REASON_MAX);
+    item->refusal = decision->refusal;
+    buf_add(&item->reason, buf_span(&decision->message));
+    if (buf_len(&item->reason))
+        token_mask(buf_bytes(&item->reason), buf_len(&item->reason));
+    buf_truncate(&item->reason, MESSAGE_REASON_MAX);
 }
 
-/* Returns whether no subject is refused. */
-static bool judge_all(struct inquiry *self)
+/* Returns whether no item is refused. */
+static bool judge_items(struct item_batch *batch)
 {
-    const struct request *request = &self->inflight->request;
+    const struct access_request *request = &batch->inflight->request;
+    struct match_budget budget = REQUEST_BUDGET;
     bool is_clear = true;
 
-    judge_begin(1);
     AUTO_FREE void *entries =
-        self->check->find_entries && self->count
-            ? self->check->find_entries(request, &self->matters[self->count - 1].subject)
+        batch->judge->find_entries && batch->count
+            ? batch->judge->find_entries(request, &batch->items[batch->count - 1].item, &budget)
             : NULL;
-    bool is_overrun = judge_budget.is_exhausted;
-    judge_charge(request->session);
+    quota_charge_budget(request->quota, &budget);
 
-    for (struct matter *matter = self->matters; matter < self->matters + self->count; matter++) {
-        AUTO_DECISION struct decision decision = {0};
-        buf_truncate(&matter->grounds, 0);
-        if (!matter->refusal && is_overrun)
-            judge_refuse_overrun(&decision);
-        else if (!matter->refusal)
-            self->check->judge(request, entries, &matter->subject, &decision, &matter->grounds);
+    for (struct judged_item *item = batch->items; item < batch->items + batch->count; item++) {
+        AUTO_DECISION struct decision decision = {budget};
+        buf_truncate(&item->ask, 0);
+        if (!item->refusal && decision_check_budget(&decision))
+            batch->judge->judge(request, entries, &item->item, &decision, &item->ask);
         if (decision.refusal)
-            refuse_matter(matter, &decision);
-        is_clear &= !matter->refusal;
+            refuse_item(item, &decision);
+        is_clear &= !item->refusal;
     }
     return is_clear;
 }
 
-static void record(const struct inquiry *self, const struct matter *matter, bool is_clear)
+static void record_item(const struct item_batch *batch, const struct judged_item *item,
+                        bool is_clear)
 {
-    struct audit *audit = self->broker->audit;
-    const char *event = self->check->event(&matter->subject);
+    const struct access_request *request = &batch->inflight->request;
+    const char *event = batch->judge->event(&item->item);
     if (!event)
         return;
-    records_begin(audit, event, self->inflight->request.session);
-    audit_text(audit, "id", self->inflight->request_id);
-    self->check->record(audit, &self->inflight->request, &matter->subject);
-    audit_text(audit, "verdict", is_clear ? "allow" : matter->refusal ? "deny" : "withheld");
-    audit_text(audit, "error", matter->refusal ? refusal_info(matter->refusal)->code : NULL);
+    struct audit *audit = session_begin_record(request->session, event);
+    audit_text(audit, "id", batch->inflight->request_id);
+    batch->judge->record(audit, request, &item->item);
+    audit_text(audit, "verdict", is_clear ? "allow" : item->refusal ? "deny" : "withheld");
+    audit_text(audit, "error", item->refusal ? refusal_info(item->refusal)->code : NULL);
     audit_end(audit);
 }
 
-static void send_decisions(struct broker *broker, struct message_inspected inspected)
+static void send_results(const struct inspections *inspections, struct message_inspected inspected)
 {
-    proxy_link_send(&broker->proxy, &(struct message){MESSAGE_INSPECTED, .inspected = inspected});
+    proxy_link_send(inspections->runtime->proxy,
+                    &(struct message){MESSAGE_INSPECTED, .inspected = inspected});
 }
 
-static void refuse_all(struct broker *broker, uint64_t id, size_t count, enum refusal refusal,
-                       const char *why)
+static void refuse_all(const struct inspections *inspections, uint64_t id, size_t count,
+                       enum refusal refusal, const char *reason)
 {
     AUTO_FREE struct inspect_result *results = mem_array(count, sizeof *results);
     for (size_t i = 0; i < count; i++)
-        results[i] = (struct inspect_result){(uint8_t)refusal, span_of(why)};
-    send_decisions(broker, (struct message_inspected){id, results, count});
+        results[i] = (struct inspect_result){(uint8_t)refusal, span_of(reason)};
+    send_results(inspections, (struct message_inspected){id, results, count});
 }
 
-static void conclude(struct inquiry *self, bool is_clear)
+static void conclude(struct item_batch *batch, bool is_clear)
 {
-    AUTO_FREE struct inspect_result *results = mem_array(self->count, sizeof *results);
-    for (size_t i = 0; i < self->count; i++) {
-        const struct matter *matter = &self->matters[i];
-        record(self, matter, is_clear);
-        results[i] = (struct inspect_result){(uint8_t)matter->refusal, buf_span(&matter->reason)};
+    AUTO_FREE struct inspect_result *results = mem_array(batch->count, sizeof *results);
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct judged_item *item = &batch->items[i];
+        record_item(batch, item, is_clear);
+        results[i] = (struct inspect_result){(uint8_t)item->refusal, buf_span(&item->reason)};
     }
-    if (broker_settle(self->broker))
-        send_decisions(self->broker, (struct message_inspected){self->id, results, self->count});
+    if (runtime_commit(batch->inspections->runtime)) /* P6 */
+        send_results(batch->inspections,
+                     (struct message_inspected){batch->id, results, batch->count});
     else
-        refuse_all(self->broker, self->id, self->count, REFUSAL_UNAVAILABLE,
+        refuse_all(batch->inspections, batch->id, batch->count, REFUSAL_UNAVAILABLE,
                    "the audit log cannot be written, and nothing passes unrecorded");
-    close_inquiry(self);
+    free_batch(batch);
 }
 
-/* Nobody should be asked about what the policy now refuses. */
-static void on_review(evutil_socket_t fd, short what, void *context)
+static void on_wake(evutil_socket_t fd, short what, void *context);
+
+/* Returns whether the batch now waits. If it cannot, the decision has a refusal. */
+static bool ask_operator(struct item_batch *batch, struct judged_item *item,
+                         struct decision *decision)
 {
-    (void)fd, (void)what;
-    if (!judge_all(context))
-        conclude(context, false);
-}
+    struct inspections *inspections = batch->inspections;
 
-static approval_done_fn on_outcome;
-
-/* Returns whether the inquiry now waits. If it cannot, the matter is refused. */
-static bool hold(struct inquiry *self, struct matter *matter)
-{
-    struct inflight *inflight = self->inflight;
-    struct approval_question question = {inflight, buf_text(&matter->grounds), on_outcome, self};
-    struct span detail = matter->subject.detail;
-    AUTO_DECISION struct decision decision = {0};
-
-    if (inflight->inquiry && inflight->inquiry != self)
-        decision_refuse(&decision, REFUSAL_UNAVAILABLE, "this request already waits for approval");
-    else
-        self->approval = approvals_hold(self->broker, &question, &decision);
-    if (!self->approval) {
-        refuse_matter(matter, &decision);
-        return false;
+    if (!batch->wake && find_waiting(inspections, batch->inflight))
+        return decision_refuse(decision, REFUSAL_UNAVAILABLE,
+                               "this request already waits for approval");
+    if (!batch->wake) {
+        batch->wake = mem_check(evtimer_new(inspections->runtime->loop, on_wake, batch));
+        table_put(&inspections->waiting, TABLE_KEY(batch->inflight->id), batch);
     }
-    approvals_show_preview(self->approval,
-                           &(struct message_preview){.body = detail,
-                                                     .is_final = true,
-                                                     .is_whole = detail.len <= MESSAGE_PREVIEW_MAX,
-                                                     .query = buf_span(&self->query)});
-    if (!self->review)
-        self->review = mem_check(evtimer_new(self->broker->loop, on_review, self));
-    self->asked = matter;
-    inflight->inquiry = self;
-    send_decisions(self->broker, (struct message_inspected){self->id, .is_held = true});
+    batch->asked = item;
+    batch->approval = approval_new(inspections->approvals, batch->inflight, buf_text(&item->ask),
+                                   batch->wake, decision);
+    REQUIRE(batch->approval);
+    approval_set_preview(batch->approval,
+                         &(struct message_preview){.body = item->item.detail,
+                                                   .is_final = true,
+                                                   .is_whole = true,
+                                                   .query = buf_span(&batch->query)});
+    send_results(inspections, (struct message_inspected){batch->id, .is_held = true});
     return true;
 }
 
-/* The policy may change during a wait, so all is judged afresh after each. */
-static void advance(struct inquiry *self)
+/* The policy may change during a wait, so all items are judged afresh each time. */
+static void advance(struct item_batch *batch)
 {
-    bool is_clear = judge_all(self);
-    for (size_t i = 0; is_clear && i < self->count; i++) {
-        struct matter *matter = &self->matters[i];
-        if (!buf_len(&matter->grounds) || matter->is_approved)
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    bool is_clear = judge_items(batch);
+
+    if (is_clear && batch->approval)
+        return;
+    for (struct judged_item *item = batch->items; is_clear && item < batch->items + batch->count;
+         item++) {
+        if (!buf_len(&item->ask) || item->is_approved)
             continue;
-        matter->is_approved = approvals_cover(self->inflight, buf_text(&matter->grounds));
-        if (!matter->is_approved && hold(self, matter))
+        item->is_approved =
+            approvals_cover(batch->inspections->approvals, batch->inflight, buf_text(&item->ask));
+        if (item->is_approved)
+            continue;
+        if (ask_operator(batch, item, &decision))
             return;
-        is_clear = matter->is_approved;
+        refuse_item(item, &decision);
+        is_clear = false;
     }
-    conclude(self, is_clear);
+    conclude(batch, is_clear);
 }
 
-static void on_outcome(void *context, struct decision *decision)
+/* After the operator's answer, or after a review. */
+static void on_wake(evutil_socket_t fd, short what, void *context)
 {
-    struct inquiry *self = context;
-    self->approval = NULL;
-    if (decision->refusal)
-        refuse_matter(self->asked, decision);
-    else
-        self->asked->is_approved = true;
-    advance(self);
+    (void)fd, (void)what;
+    struct item_batch *batch = context;
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    enum gate_answer answer = approval_outcome(batch->approval, &decision);
+
+    batch->asked->is_approved = answer == GATE_PASS;
+    if (answer == GATE_REFUSE)
+        refuse_item(batch->asked, &decision);
+    if (answer != GATE_WAIT)
+        approval_free(TAKE(batch->approval));
+    advance(batch);
 }
 
-void inquiry_answer(struct broker *broker, const struct message_inspect *asked)
+void inspection_answer(struct inspections *inspections, struct inflight *inflight,
+                       const struct message_inspect *asked)
 {
-    struct inflight *inflight = ledger_find(&broker->ledger, asked->exchange);
-    AUTO_DECISION struct decision decision = {0};
+    AUTO_DECISION struct decision decision = DECISION_INIT;
 
-    if (!inflight || inflight->state != INFLIGHT_LEASED || !inflight->has_check[asked->inspector])
+    if (!inflight || !(inflight->inspectors & 1U << asked->inspector))
         decision_refuse(&decision, REFUSAL_UNAVAILABLE, "the request has been stopped");
-    else if (allowance_check_log(inflight->request.session->allowance, clock_steady(), &decision))
-        advance(open_inquiry(broker, inflight, asked));
+    else if (quota_check_log(inflight->request.quota, clock_steady(), &decision))
+        advance(new_batch(inspections, inflight, asked));
     if (decision.refusal)
-        refuse_all(broker, asked->id, asked->item_count, decision.refusal,
+        refuse_all(inspections, asked->id, asked->item_count, decision.refusal,
                    buf_text(&decision.message));
 }
 
-void inquiry_withdraw(struct inflight *inflight)
+void inspection_review(struct inspections *inspections, const struct inflight *inflight)
 {
-    if (inflight->inquiry)
-        close_inquiry(inflight->inquiry);
+    const struct item_batch *batch = find_waiting(inspections, inflight);
+    if (batch)
+        event_active(batch->wake, EV_TIMEOUT, 0);
+}
+
+void inspection_cancel(struct inspections *inspections, const struct inflight *inflight)
+{
+    struct item_batch *batch = find_waiting(inspections, inflight);
+    if (batch)
+        free_batch(batch);
 }

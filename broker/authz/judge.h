@@ -1,47 +1,54 @@
 /*
- * The checks that hold for as long as an exchange is open. They run before its lease, and again
- * whenever a revocation, a narrowing or a reload may have changed the answer.
+ * Whether a request may go, and which secrets it gets. These checks spend nothing and send nothing,
+ * so they can be run again whenever the answer may have changed. Each returns false with a refusal
+ * in the decision.
  */
 #pragma once
 
-#include "broker/authz/inflight.h"
+#include "broker/authz/decision.h"
 
 /*
- * Agents write both rules and paths, so the matching for one message, which judges `request_count`
- * requests, has a bound.
+ * P3: a pause, and the rules of the agent, its role and the session's scopes. A request that an
+ * `ask` rule matches passes, with `needs_approval` set for that gate.
  */
-void judge_begin(size_t request_count);
-extern struct match_budget judge_budget;
-#define QUERY_OF(request) \
-    (&(struct rule_query){&(request)->target, (request)->overrides, (request)->override_count})
-/* Has the session pay for the steps spent since then. The functions below do so themselves. */
-void judge_charge(const struct session *session);
-
-/* For a request on which the bound has been reached. Returns false. */
-bool judge_refuse_overrun(struct decision *decision);
+MUST_USE bool judge_rules(const struct access_request *request, struct decision *decision);
 
 /*
- * A pause, and the rules of the agent, its role and the session's scopes. A request that needs
- * approval passes, with `ruling->asks` set for that gate.
+ * Decides from the request's slots which secrets it gets, and fills in its uses. A token counts
+ * only in a place where credentials go; anywhere else it is plain text.
  */
-MUST_USE bool judge_rules(const struct request *request, struct decision *decision);
-/* The same for a request that Postern answers itself: see policy/google_token.h. */
-MUST_USE bool judge_google_token(const struct request *request, const struct credential *credential,
-                                 struct decision *decision);
-const struct rule *judge_deciding_rule(const struct request *request);
-/*
- * Every `ask` rule that matches, in any set and for any of its methods, one to a line. For
- * mem_free. NULL, with a refusal, if a match runs out of steps.
- */
-MUST_USE char *judge_grounds(const struct request *request, struct decision *decision);
+MUST_USE bool judge_slots(const struct token_index *tokens, struct secret_cache *secrets,
+                          struct access_request *request, struct decision *decision);
 
-/* Whether the request may carry this secret: the grant, the hosts, the scope and the transport. */
-MUST_USE bool judge_use(const struct policy *policy, const struct request *request,
-                        const struct use *use, struct decision *decision);
+/* P2, P4: whether the request may carry this secret. judge_slots includes it. */
+MUST_USE bool judge_use(const struct access_request *request, const struct secret_use *use,
+                        struct decision *decision);
 
-/* Both of those, for a request that is open. */
-MUST_USE bool judge_again(const struct policy *policy, const struct inflight *inflight,
-                          struct decision *decision);
+/* The parts of judge_rules, for a caller that gets its verdict in another way. */
 
-/* Whether the request is within a credential's hosts, a token's scope or the like. */
-bool judge_within(const struct rule_set *set, const struct request *request);
+/* The rule sets that a request must pass. Each has its kind and name. */
+struct rule_chain {
+    const struct rule_set *sets[2 + SESSION_SCOPES_MAX];
+    size_t length;
+};
+
+void judge_list_sets(const struct access_request *request, struct rule_chain *chain);
+MUST_USE bool judge_session(const struct access_request *request, struct decision *decision);
+MUST_USE bool judge_accept(const struct access_request *request, const struct rule_chain *chain,
+                           struct judgement judgement, struct decision *decision);
+
+/* A credential type whose secret signs a request, and is never put in its token's place. */
+struct signer {
+    /* Whether the slot is one in which clients name their key, beside the default places. */
+    bool (*is_place)(const struct auth_slot *slot);
+    /* Whether the request can be signed again, and may be. */
+    bool (*check)(const struct access_request *request, const struct credential *credential,
+                  const struct auth_slot *slot, struct decision *decision);
+    /* Adds the credential's settings that `check` reads. */
+    void (*describe)(struct buf *out, const struct credential *credential);
+};
+
+extern const struct signer signer_aws;
+
+/* NULL for a credential whose secret is swapped for its token. Takes NULL. */
+const struct signer *judge_signer_of(const struct credential *credential);

@@ -1,8 +1,6 @@
 #include "broker/session/scope.h"
 
-#include "common/text.h"
-
-/* A rule's place in its set's list and index. */
+/* The memory for a rule's entries in its set's list and index. */
 #define RULE_OVERHEAD 256
 
 static bool add_rules(struct rule_set *scope, const json_t *list, enum rule_use use,
@@ -23,28 +21,22 @@ static bool add_rules(struct rule_set *scope, const json_t *list, enum rule_use 
     return true;
 }
 
-struct rule_set *scope_parse(const json_t *list, struct error *err)
-{
-    AUTO_SCOPE struct rule_set *scope = NEW(struct rule_set);
-    return add_rules(scope, list, RULE_SAVED, err) ? TAKE(scope) : NULL;
-}
-
-struct rule_set *scope_parse_typed(const json_t *list, struct error *err)
-{
-    AUTO_SCOPE struct rule_set *scope = NEW(struct rule_set);
-    return add_rules(scope, list, RULE_GRANTS, err) ? TAKE(scope) : NULL;
-}
-
-struct rule_set *scope_parse_asked(const json_t *list, struct error *err)
+static bool check_length(const json_t *list, struct error *err)
 {
     size_t length = 0;
     for (size_t i = 0; i < json_array_size(list); i++)
         length += json_string_length(json_array_get(list, i));
-    if (length <= SCOPE_TEXT_MAX)
-        return scope_parse_typed(list, err);
-    error_format(err, "the rules of a scope have at most %zu KiB in all; end some sooner with /**",
-                 SCOPE_TEXT_MAX / KIB);
-    return NULL;
+    return length <= SCOPE_TEXT_MAX ||
+           FAIL(err, "the rules of a scope have at most %zu KiB in all; end some sooner with /**",
+                SCOPE_TEXT_MAX / KIB);
+}
+
+struct rule_set *scope_parse(const json_t *list, enum scope_origin origin, struct error *err)
+{
+    AUTO_SCOPE struct rule_set *scope = NEW(struct rule_set);
+    bool is_valid = (origin != SCOPE_OF_ANYONE || check_length(list, err)) &&
+                    add_rules(scope, list, origin == SCOPE_SAVED ? RULE_SAVED : RULE_GRANTS, err);
+    return is_valid ? TAKE(scope) : NULL;
 }
 
 void scope_free(struct rule_set *scope)
@@ -69,11 +61,6 @@ size_t scope_size(const struct rule_set *scope)
     return size;
 }
 
-size_t scope_whole_size(const struct rule_set *scope)
-{
-    return scope_size(scope);
-}
-
 json_t *scope_list_to_json(const struct rule_list *list)
 {
     json_t *texts = mem_check(json_array());
@@ -85,18 +72,4 @@ json_t *scope_list_to_json(const struct rule_list *list)
 json_t *scope_to_json(const struct rule_set *scope)
 {
     return scope ? scope_list_to_json(scope_rules(scope)) : json_null();
-}
-
-void scope_add_json(struct buf *out, const struct rule_set *scope)
-{
-    if (!scope) {
-        buf_add_text(out, "null");
-        return;
-    }
-    buf_add_byte(out, '[');
-    for (size_t i = 0; i < scope_rules(scope)->count; i++) {
-        buf_add_text(out, i ? "," : "");
-        text_add_json(out, span_of(scope_rules(scope)->rules[i]->text));
-    }
-    buf_add_byte(out, ']');
 }

@@ -1,65 +1,77 @@
-/* One session by itself. sessions.c has the table. */
 #include "broker/session/session.h"
 
-#include <unistd.h>
-
-#include "broker/broker.h"
 #include "broker/session/scope.h"
-#include "broker/session/storage.h"
-#include "certs/java_store.h"
-#include "certs/roots.h"
+#include "common/file.h"
 #include "common/json.h"
 #include "common/random.h"
 #include "common/timer.h"
 
-static char *copy_or_null(const char *text)
+struct sessions {
+    struct runtime *runtime;
+    struct storage *storage;
+    struct session_observer observer;
+    struct token_index *tokens;
+    struct table by_id, by_number, by_password, by_directory;
+    uint64_t last_number;
+};
+
+struct sandbox_listener {
+    int fd;
+    uint8_t kind; /* enum listener_kind */
+    char *host;
+};
+
+/* One session */
+
+static char *copy_setting(const json_t *settings, const char *key)
 {
+    const char *text = json_text(settings, key);
     return text ? mem_strdup(text) : NULL;
+}
+
+static void bind_to_policy(struct session *session)
+{
+    const struct policy *policy = session->table->runtime->policy;
+    /* A run's agent is not found by name: the file may come to define another of that name. */
+    const struct agent *agent =
+        policy->run_agent ?: policy_agent(policy, span_of(session->agent_name));
+    session->role = policy_role(policy, span_of(session->role_name));
+    /* P3: losing its role must not widen a session. */
+    session->agent = session->role_name && !session->role ? NULL : agent;
 }
 
 static void on_expiry(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct error err;
-    if (!sessions_end(context, "expired", &err))
+    if (!session_end(context, "expired", &err))
         log_line("%s", err.text);
 }
 
-struct session_terms session_terms_of(const json_t *object)
-{
-    return (struct session_terms){
-        .id = json_text(object, "id"),
-        .agent = json_text(object, "agent"),
-        .role = json_text(object, "role"),
-        .principal = json_text(object, "principal"),
-        .from = json_text(object, "from"),
-        .mount_at = json_text(object, "mount_at"),
-    };
-}
-
-struct session *session_new(struct broker *broker, const struct session_terms *terms,
-                            struct error *err)
+struct session *session_new(struct sessions *sessions, const json_t *settings, struct error *err)
 {
     AUTO_SESSION struct session *session = NEW(struct session);
-    session->broker = broker;
-    session->port = PORT_NONE;
-    session->directory = DIRECTORY_NONE;
-    session->timer = mem_check(evtimer_new(broker->loop, on_expiry, session));
-    session->allowance = allowance_new(session);
-    wallet_init(&session->wallet, &broker->tokens);
+    const char *id = json_text(settings, "id");
 
-    if (terms->id)
-        memcpy(session->id, terms->id, strnlen(terms->id, SESSION_ID_LENGTH));
+    if (id)
+        memcpy(session->id, id, strnlen(id, SESSION_ID_LENGTH));
     else
         random_hex(session->id, SESSION_ID_LENGTH);
-    session->agent_name = mem_strdup(terms->agent);
-    session->role_name = copy_or_null(terms->role);
-    session->principal = copy_or_null(terms->principal);
-    session->from_text = copy_or_null(terms->from);
-    session->mount_at = copy_or_null(terms->mount_at);
-    session_bind(session);
+    session->table = sessions;
+    session->agent_name = copy_setting(settings, "agent");
+    session->role_name = copy_setting(settings, "role");
+    session->principal = copy_setting(settings, "principal");
+    session->tokens = session_tokens_new(sessions->tokens, session);
+    session->scrubbed = scrubbed_hosts_new(sessions->runtime->secrets);
+    session->created_at = clock_wall();
+    session->timer = mem_check(evtimer_new(sessions->runtime->loop, on_expiry, session));
+    session->from_text = copy_setting(settings, "from");
+    session->port = PORT_NONE;
+    session->dir = SESSION_DIR_NONE;
+    session->mount_at = copy_setting(settings, "mount_at");
+    bind_to_policy(session);
 
-    if (terms->from && !cidr_parse(&session->from, span_of(terms->from), err)) {
+    if (session->from_text && !cidr_parse(&session->from, span_of(session->from_text), err)) {
         error_format_prefix(err, "from");
         return NULL;
     }
@@ -72,20 +84,20 @@ static void drop_scopes(struct session *session)
         scope_free(session->scopes[--session->scope_count]);
 }
 
-void session_free(struct session *session)
+static void free_session(void *context)
 {
-    if (!session)
-        return;
-    saved_finish(session);
-    allowance_free(session->allowance);
-    guarded_free(&session->guarded);
-    secret_cache_leave(&session->used);
-    wallet_free(&session->wallet);
-    table_free(&session->consents.standing, mem_free);
+    struct session *session = context;
+    for (size_t i = 0; i < session->listener_count; i++) {
+        file_close(&session->listeners[i].fd);
+        mem_free(session->listeners[i].host);
+    }
+    mem_free(session->listeners);
+    scrubbed_hosts_free(session->scrubbed);
+    session_tokens_free(session->tokens);
     drop_scopes(session);
     timer_free(session->timer);
     port_close(&session->port);
-    directory_close(&session->directory);
+    session_dir_close(&session->dir);
     mem_free(session->agent_name);
     mem_free(session->role_name);
     mem_free(session->principal);
@@ -96,63 +108,38 @@ void session_free(struct session *session)
 
 void session_free_at(struct session **session)
 {
-    session_free(*session);
+    if (*session)
+        free_session(*session);
 }
 
-bool session_open_directory(struct session *session, const char *dir, struct error *err)
+bool session_has_room_for(const struct session *session, const struct rule_set *scope,
+                          struct error *err)
 {
-    AUTO_FREE char *own = dir ? NULL : mem_format("%s/%s", session->broker->kept, session->id);
-    session->has_own_directory = !dir;
-    return directory_open(&session->directory, dir ?: own, err);
-}
-
-bool session_directory_is_taken(const struct session *session)
-{
-    /* An agent can remove its socket, so a directory that looks free may not be. */
-    return table_get(&session->broker->sessions.by_directory, span_of(session->directory.path)) ||
-           directory_is_taken(&session->directory);
-}
-
-bool session_fill_directory(struct session *session, struct error *err)
-{
-    AUTO_BUF struct buf bundle = {0};
-    TRY(roots_add_bundle(&bundle, ca_certificate(session->broker->ca), "", err));
-    buf_add(&bundle, buf_span(&session->broker->roots));
-
-    AUTO_BUF struct buf java_store = {0};
-    if (session->broker->options.run)
-        java_store_add(&java_store, buf_span(&bundle));
-    return directory_fill(&session->directory, buf_span(&bundle), buf_span(&java_store), err);
-}
-
-void session_clear_directory(const struct session *session)
-{
-    directory_empty(&session->directory);
-    if (session->has_own_directory)
-        rmdir(session->directory.path);
-}
-
-bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err)
-{
-    /* An empty scope makes the others moot, so the network can always be closed. */
-    size_t rules = scope_rules(scope)->count;
+    size_t rules = scope_rules(scope)->count, size = scope_size(scope);
     if (rules == 0)
-        drop_scopes(session);
-
-    size_t size = scope_size(scope);
+        return true;
     for (size_t i = 0; i < session->scope_count; i++) {
         rules += scope_rules(session->scopes[i])->count;
         size += scope_size(session->scopes[i]);
     }
-    if (size > SESSION_SCOPES_SIZE_MAX || session->scope_count == SESSION_SCOPES_MAX ||
-        rules > SESSION_SCOPE_RULES_MAX) {
+    if (session->scope_count == SESSION_SCOPES_MAX || rules > SESSION_SCOPE_RULES_MAX ||
+        size > SESSION_SCOPES_SIZE_MAX)
+        return FAIL(err,
+                    "a session has at most %d scopes, of %d rules and 1 MiB in all; start a new "
+                    "one, or close its network with an empty scope",
+                    SESSION_SCOPES_MAX, SESSION_SCOPE_RULES_MAX);
+    return true;
+}
+
+bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err)
+{
+    if (!session_has_room_for(session, scope, err)) {
         scope_free(scope);
-        return FAIL(
-            err,
-            "a session has at most %d scopes, of %d rules and 1 MiB in all; start a new one, or "
-            "close its network with an empty scope",
-            SESSION_SCOPES_MAX, SESSION_SCOPE_RULES_MAX);
+        return false;
     }
+    /* An empty scope allows nothing, so it replaces the others. */
+    if (scope_rules(scope)->count == 0)
+        drop_scopes(session);
     session->scopes[session->scope_count++] = scope;
     return true;
 }
@@ -165,19 +152,343 @@ void session_set_expiry(struct session *session, int64_t wall)
     timer_set(session->timer, left);
 }
 
-void session_bind(struct session *session)
+bool session_dir_is_shared(const struct session *session)
 {
-    const struct policy *policy = session->broker->policy;
-    session->role = policy_role(policy, span_of(session->role_name));
-    /* Losing its role must not widen a session. */
-    bool lacks_role = session->role_name && !session->role;
-    /* Not by name in a run: the file may come to have an agent called like that of the flags. */
-    const struct agent *agent =
-        policy->run_agent ?: policy_agent(policy, span_of(session->agent_name));
-    session->agent = lacks_role ? NULL : agent;
+    /* An agent can remove its socket, so a directory that looks free may not be. */
+    return table_get(&session->table->by_directory, span_of(session->dir.path)) ||
+           session_dir_has_listener(&session->dir);
 }
 
 const struct credential *session_credential(const struct session *session, const char *name)
 {
     return session->agent ? agent_credential(session->agent, span_of(name)) : NULL;
+}
+
+void session_add_to_record(struct session *session, struct audit *audit)
+{
+    audit_charge(audit, session ? &session->log_bytes : NULL);
+    audit_text(audit, "session", session ? session->id : NULL);
+    audit_text(audit, "agent", session ? session->agent_name : NULL);
+    if (session && session->role_name)
+        audit_text(audit, "role", session->role_name);
+    if (session && session->principal)
+        audit_text(audit, "principal", session->principal);
+}
+
+struct audit *session_begin_record(struct session *session, const char *event)
+{
+    struct audit *audit = session->table->runtime->audit;
+    audit_begin(audit, event);
+    session_add_to_record(session, audit);
+    return audit;
+}
+
+/* The keys that the admin API and the record in storage share. */
+static json_t *describe_settings(const struct session *session)
+{
+    json_t *scopes = mem_check(json_array());
+    for (size_t i = 0; i < session->scope_count; i++)
+        json_array_append_new(scopes, scope_to_json(session->scopes[i]));
+
+    return mem_check(json_pack(
+        "{s:s, s:s, s:s?, s:s?, s:o, s:o, s:o, s:s?, s:s?, s:s?, s:b}", "id", session->id, "agent",
+        session->agent_name, "role", session->role_name, "principal", session->principal,
+        "created_at", json_time(session->created_at), "expires_at", json_time(session->expires_at),
+        "scopes", scopes, "listen", session->port.bound, "from", session->from_text, "mount_at",
+        session->mount_at, "paused", session->is_paused));
+}
+
+json_t *session_describe(const struct session *session)
+{
+    json_t *description = describe_settings(session);
+    json_object_set_new(description, "dir", json_string(session->dir.path));
+    json_object_set_new(description, "socket",
+                        json_sprintf("%s/" DIRECTORY_SOCKET, session->dir.path));
+    return description;
+}
+
+static bool save(const struct session *session, enum session_actor by, struct error *err)
+{
+    struct storage *storage = session->table->storage;
+    AUTO_FREE char *password = digest_to_hex(&session->password);
+    /* A storage that needs the path to be UTF-8 refuses one that is not. */
+    json_t *dir = session->dir.is_default ? json_null() : json_string_nocheck(session->dir.path);
+    json_auto_t *record = mem_check(json_pack(
+        "{s:i, s:o, s:s, s:o}", "version", SESSION_FORMAT_VERSION, "dir", dir, "password_sha256",
+        password, "placeholders", token_save_placeholders(session->tokens)));
+
+    json_object_update_new(record, describe_settings(session));
+    return (by == BY_AGENT ? storage->save_async : storage->save)(storage, session->id, record,
+                                                                  err);
+}
+
+bool session_save(const struct session *session, struct error *err)
+{
+    return save(session, BY_OPERATOR, err);
+}
+
+void session_await_saved(const struct session *session, storage_done_fn *done, void *context)
+{
+    session->table->storage->await(session->table->storage, session->id, done, context);
+}
+
+/* The table */
+
+struct sessions *sessions_new(struct runtime *runtime, struct storage *storage)
+{
+    struct sessions *sessions = NEW(struct sessions);
+    sessions->runtime = runtime;
+    sessions->storage = storage;
+    sessions->tokens = token_index_new(runtime->loop, TOKENS_SCOPES_SIZE_MAX);
+    return sessions;
+}
+
+void sessions_free(struct sessions *sessions)
+{
+    if (!sessions)
+        return;
+    table_free(&sessions->by_id, free_session);
+    table_free(&sessions->by_number, NULL);
+    table_free(&sessions->by_password, NULL);
+    table_free(&sessions->by_directory, NULL);
+    token_index_free(sessions->tokens);
+    mem_free(sessions);
+}
+
+void sessions_observe(struct sessions *sessions, struct session_observer observer)
+{
+    sessions->observer = observer;
+}
+
+struct token_index *sessions_token_index(const struct sessions *sessions)
+{
+    return sessions->tokens;
+}
+
+static void announce_listener(const struct session *session,
+                              const struct sandbox_listener *listener)
+{
+    proxy_link_listen(
+        session->table->runtime->proxy, listener->fd,
+        (struct message_listen){session->number, listener->kind, span_of(listener->host)});
+}
+
+static void announce(const struct session *session)
+{
+    /* P1: these come first, since a run's barrier is among them and must precede any client. */
+    for (size_t i = 0; i < session->listener_count; i++)
+        announce_listener(session, &session->listeners[i]);
+    announce_listener(session, &(struct sandbox_listener){session->dir.socket, LISTENER_PROXY});
+    announce_listener(session, &(struct sandbox_listener){session->port.fd, LISTENER_PROXY});
+}
+
+void session_add_listener(struct session *session, int fd, const struct message_listen *listen)
+{
+    struct sandbox_listener *listener = APPEND(session->listeners, session->listener_count);
+    *listener = (struct sandbox_listener){fd, listen->kind, span_dup(listen->host)};
+    announce_listener(session, listener);
+}
+
+void sessions_add(struct session *session)
+{
+    struct sessions *sessions = session->table;
+    session->number = ++sessions->last_number;
+    table_put(&sessions->by_id, span_of(session->id), session);
+    table_put(&sessions->by_number, TABLE_KEY(session->number), session);
+    table_put(&sessions->by_password, TABLE_KEY(session->password), session);
+    table_put(&sessions->by_directory, span_of(session->dir.path), session);
+    announce(session);
+}
+
+size_t sessions_count(const struct sessions *sessions)
+{
+    return sessions->by_id.count;
+}
+
+struct session *sessions_next(const struct sessions *sessions, struct table_cursor *cursor)
+{
+    return table_next(&sessions->by_id, cursor);
+}
+
+/* P4: the timer does not count time spent suspended, so it can be hours late. */
+static struct session *unless_expired(struct session *session, int64_t now)
+{
+    if (!session || now < session->deadline)
+        return session;
+    event_active(session->timer, EV_TIMEOUT, 0);
+    return NULL;
+}
+
+struct session *sessions_find(const struct sessions *sessions, struct span id)
+{
+    return unless_expired(table_get(&sessions->by_id, id), clock_steady());
+}
+
+/* P4: a password works only from this machine, or from the addresses in `from`. */
+static bool admits_peer(const struct session *session, const struct caller *caller)
+{
+    /* A session's own listener is open to all who can reach it, unless `from` says otherwise. */
+    if (caller->session && !session->from_text)
+        return true;
+
+    /* A peer on the Unix socket has no address. */
+    struct address peer;
+    if (!address_parse(&peer, caller->peer))
+        return caller->session != 0;
+    return address_is_loopback(&peer) ||
+           (session->from_text && cidr_contains(&session->from, &peer));
+}
+
+struct session *sessions_identify(const struct sessions *sessions, const struct caller *caller,
+                                  int64_t now)
+{
+    struct session *session;
+    if (caller->session) {
+        session = table_get(&sessions->by_number, TABLE_KEY(caller->session));
+    } else {
+        struct digest password = digest_of(caller->password);
+        session = table_get(&sessions->by_password, TABLE_KEY(password));
+    }
+    return session && admits_peer(session, caller) ? unless_expired(session, now) : NULL;
+}
+
+void sessions_announce(const struct sessions *sessions)
+{
+    struct table_cursor cursor = {0};
+    for (const struct session *session; (session = sessions_next(sessions, &cursor));)
+        announce(session);
+}
+
+void sessions_close_listeners(struct sessions *sessions)
+{
+    struct table_cursor cursor = {0};
+    for (struct session *session; (session = sessions_next(sessions, &cursor));) {
+        file_close(&session->dir.socket);
+        file_close(&session->port.fd);
+    }
+}
+
+/* Changes */
+
+static void notify_changed(struct session *session)
+{
+    session->table->observer.changed(session->table->observer.context, session);
+}
+
+void sessions_follow_policy(struct sessions *sessions)
+{
+    struct table_cursor cursor = {0};
+    for (struct session *session; (session = sessions_next(sessions, &cursor));) {
+        bind_to_policy(session);
+        notify_changed(session);
+        scrubbed_hosts_follow_policy(session->scrubbed, session->agent);
+    }
+}
+
+/* P4: a record that allows more than the session now does must not be there at the next start. */
+static bool save_or_remove(struct session *session, enum session_actor by, struct error *err)
+{
+    if (save(session, by, err))
+        return true;
+    log_line("session %s will not survive a restart: %s", session->id, err->text);
+    return session->table->storage->remove(session->table->storage, session->id, err);
+}
+
+static void end_record_by(struct audit *audit, enum session_actor by)
+{
+    audit_text(audit, "by", by == BY_AGENT ? "agent" : "operator");
+    audit_end(audit);
+}
+
+bool session_narrow(struct session *session, struct rule_set *scope, enum session_actor by,
+                    struct error *err)
+{
+    /* A closed network cannot be narrowed, and each narrowing costs a write to the disk. */
+    if (session->scope_count && !scope_rules(session->scopes[session->scope_count - 1])->count) {
+        scope_free(scope);
+        return true;
+    }
+    TRY(session_add_scope(session, scope, err));
+
+    json_auto_t *rules = scope_to_json(scope);
+    struct audit *audit = session_begin_record(session, "session_narrow");
+    audit_json(audit, "scope", rules);
+    end_record_by(audit, by);
+    notify_changed(session);
+    return save_or_remove(session, by, err);
+}
+
+bool session_revoke(struct token *token, enum session_actor by, struct error *err)
+{
+    struct session *session = token->session;
+    bool is_saved = token->is_placeholder;
+    /* A live token has one reference from its session, and any other is a request's. */
+    bool may_be_carried = token->references > 1 || token->state != TOKEN_LIVE;
+
+    if (token->state == TOKEN_REVOKED)
+        return true;
+    token_revoke(token);
+    struct audit *audit = session_begin_record(session, "revoke");
+    audit_text(audit, "credential", cached_secret_name(token->secret));
+    audit_text(audit, "token_id", token->id);
+    end_record_by(audit, by);
+    if (may_be_carried)
+        session->table->observer.revoked(session->table->observer.context, token);
+    return !is_saved || save_or_remove(session, by, err);
+}
+
+bool session_pause(struct session *session, struct error *err)
+{
+    if (!session->is_paused) {
+        session->is_paused = true;
+        audit_end(session_begin_record(session, "session_pause"));
+        notify_changed(session);
+    }
+    return save_or_remove(session, BY_OPERATOR, err);
+}
+
+bool session_end(struct session *session, const char *reason, struct error *err)
+{
+    struct sessions *sessions = session->table;
+
+    sessions->observer.ending(sessions->observer.context, session);
+    proxy_link_send(sessions->runtime->proxy,
+                    &(struct message){MESSAGE_END, .end = {session->number}});
+    struct audit *audit = session_begin_record(session, "session_end");
+    audit_text(audit, "reason", reason);
+    audit_end(audit);
+
+    bool is_removed = sessions->storage->remove(sessions->storage, session->id, err);
+    session_dir_clear(&session->dir);
+    table_remove(&sessions->by_id, span_of(session->id));
+    table_remove(&sessions->by_number, TABLE_KEY(session->number));
+    table_remove(&sessions->by_password, TABLE_KEY(session->password));
+    table_remove(&sessions->by_directory, span_of(session->dir.path));
+    free_session(session);
+    return is_removed;
+}
+
+bool session_renew(struct session *session, int64_t ttl, struct error *err)
+{
+    int64_t before = session->expires_at, after = clock_wall() + ttl;
+    struct audit *audit = session_begin_record(session, "session_renew");
+    audit_time(audit, "expires_at", after);
+    audit_end(audit);
+    TRY(runtime_commit_grant(session->table->runtime, err));
+
+    session_set_expiry(session, after);
+    if (session_save(session, err))
+        return true;
+    session_set_expiry(session, before);
+    return false;
+}
+
+bool session_resume(struct session *session, struct error *err)
+{
+    if (!session->is_paused)
+        return true;
+    audit_end(session_begin_record(session, "session_resume"));
+    TRY(runtime_commit_grant(session->table->runtime, err));
+    session->is_paused = false;
+    return session_save(session, err);
 }

@@ -1,123 +1,141 @@
 /*
- * Sessions: who is asking, and under which rules. The table owns them. Each change here takes
- * effect at once, on open exchanges too, and is recorded and saved.
+ * Sessions: who is asking, and under which rules. Each change takes effect at once, on open
+ * requests too, and is recorded and saved. session_setup.h creates and restores sessions.
  */
 #pragma once
 
-#include <jansson.h>
-
-#include "broker/authz/approvals.h"
-#include "broker/authz/opa.h"
-#include "broker/session/quota.h"
+#include "broker/session/runtime.h"
 #include "broker/session/scrubbed_hosts.h"
 #include "broker/session/session_dir.h"
 #include "broker/session/storage.h"
+#include "broker/session/tokens.h"
+#include "common/clock.h"
 #include "ipc/port.h"
 
-#define SESSION_ID_LENGTH 12
-#define SESSION_PASSWORD_LENGTH 32
 /* Each request is judged by every scope, so both their number and all their rules are bounded. */
 #define SESSION_SCOPES_MAX 64
 #define SESSION_SCOPE_RULES_MAX 1024
 #define SESSION_SCOPES_SIZE_MAX MIB
+#define SESSION_TTL_MAX (CLOCK_SECOND * 60 * 60 * 24 * 3650)
+/* Of a session's record in storage. */
+#define SESSION_FORMAT_VERSION 1
 
-struct broker;
-
+/* Only this directory changes one. Other layers keep their own state, by the session's number. */
 struct session {
-    struct broker *broker;
+    struct sessions *table;
     char id[SESSION_ID_LENGTH + 1];
-    uint64_t number; /* by which the proxy knows it */
-
+    uint64_t number;                          /* by which the proxy knows it; never used twice */
     char *agent_name, *role_name, *principal; /* all but the first may be NULL */
-    const struct agent *agent;                /* NULL while the policy lacks it or the role */
+    struct rate_limiter log_bytes;            /* of the audit records that it has caused */
+
+    /* Its rights. */
+    const struct agent *agent; /* NULL while the policy lacks the agent or the role */
     const struct role *role;
     struct rule_set *scopes[SESSION_SCOPES_MAX];
     size_t scope_count;
     bool is_paused;
+    struct session_tokens *tokens;
+    struct scrubbed_hosts *scrubbed;
 
+    /* Its lifetime. */
     int64_t created_at, expires_at; /* on the wall clock */
     int64_t deadline;               /* on the steady clock */
     struct event *timer;
 
-    struct digest password; /* of "ID:PASSWORD" */
+    /* How its agent reaches the proxy. */
+    struct digest password; /* of "ID:PASSWORD", for the shared port */
     char *from_text;        /* NULL if there is no `from` */
     struct cidr from;
     struct port port;
-    struct directory directory;
-    bool has_own_directory; /* under the state directory, rather than the operator's */
+    struct session_dir dir;
     char *mount_at;
-
-    struct allowance *allowance;
-    struct saving saving;
-    struct wallet wallet;
-    struct table used; /* see keyring_use */
-    struct guarded guarded;
-    struct passages passages;
-    struct consents consents;
-    struct opa_line opa;
+    struct sandbox_listener *listeners;
+    size_t listener_count;
 };
 
-struct sessions {
-    struct table by_id, by_number, by_password, by_directory;
-    uint64_t last_number;
+/* Tells the owner of the open requests of each change that may forbid some of them. */
+struct session_observer {
+    /* It has been narrowed or paused, or has gone over to a new policy. */
+    void (*changed)(void *context, struct session *session);
+    void (*revoked)(void *context, struct token *token);
+    /* It is about to be freed, and nothing may refer to it afterwards. */
+    void (*ending)(void *context, struct session *session);
+    void *context;
 };
 
-/* What a session is made from. All but `agent` may be NULL. */
-struct session_terms {
-    const char *id; /* NULL for a new one */
-    const char *agent, *role, *principal, *from, *mount_at;
-};
+/* The table of live sessions. It borrows both arguments. */
+ALLOCATES struct sessions *sessions_new(struct runtime *runtime, struct storage *storage);
+/* Leaves the sessions in storage, and does not tell the observer. Takes NULL. */
+void sessions_free(struct sessions *sessions);
+void sessions_observe(struct sessions *sessions, struct session_observer observer);
+struct token_index *sessions_token_index(const struct sessions *sessions);
 
-/* Borrows the strings at the keys of those names. */
-struct session_terms session_terms_of(const json_t *object);
-
-/* A session that is not in the table and has no directory, port or lifetime yet; or NULL. */
-MUST_USE struct session *session_new(struct broker *broker, const struct session_terms *terms,
-                                     struct error *err);
-/* For a session that is not in the table. Takes NULL. */
-void session_free(struct session *session);
-void session_free_at(struct session **session);
-#define AUTO_SESSION AUTO(session_free_at)
-
-/* Opens `dir`, or a directory of its own if that is NULL. */
-MUST_USE bool session_open_directory(struct session *session, const char *dir, struct error *err);
-/* Whether another session, of any instance, has that directory. */
-bool session_directory_is_taken(const struct session *session);
-MUST_USE bool session_fill_directory(struct session *session, struct error *err);
-/* Removes the socket, the bundle and a directory of its own. */
-void session_clear_directory(const struct session *session);
-
-/* Takes `scope`, even if there is no room for it. */
-MUST_USE bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err);
-void session_set_expiry(struct session *session, int64_t wall);
-/* Looks its agent and role up in the broker's policy. */
-void session_bind(struct session *session);
-
-/* NULL unless the session's agent is granted it. */
-const struct credential *session_credential(const struct session *session, const char *name);
-
-/* The table takes the session, and the proxy starts to serve it. */
-void sessions_add(struct session *session);
-/* Both give NULL for a session whose time is up. */
+size_t sessions_count(const struct sessions *sessions);
+/* As table_next. */
+struct session *sessions_next(const struct sessions *sessions, struct table_cursor *cursor);
+/* Both give NULL for a session that has expired. */
 struct session *sessions_find(const struct sessions *sessions, struct span id);
 struct session *sessions_identify(const struct sessions *sessions, const struct caller *caller,
                                   int64_t now);
 
-/*
- * These four take effect even if they cannot be recorded or saved. False means that a restart
- * would undo the change. `by` is "agent" or "operator"; it and `reason` are recorded. The first two
- * follow a broker_settle: see lease_review.
- */
-MUST_USE bool sessions_narrowed(struct session *session, const char *by, struct error *err);
-MUST_USE bool sessions_revoke(struct token *token, const char *by, struct error *err);
-MUST_USE bool sessions_pause(struct session *session, struct error *err);
-MUST_USE bool sessions_end(struct session *session, const char *reason, struct error *err);
+/* Moves every session to the runtime's new policy. The previous one must still exist. */
+void sessions_follow_policy(struct sessions *sessions);
+/* Sends a new proxy every listener. */
+void sessions_announce(const struct sessions *sessions);
+/* For a drain. While the broker holds a socket, its clients wait rather than being refused. */
+void sessions_close_listeners(struct sessions *sessions);
 
-/* Brings back the saved sessions. One that cannot be is logged, and its file is left as it is. */
-MUST_USE bool sessions_restore(struct broker *broker, struct error *err);
-/* After a reload. */
-void sessions_follow_policy(struct broker *broker);
-/* Tells a new proxy of every listener. */
-void sessions_announce(struct broker *broker);
-/* Leaves them saved. */
-void sessions_free(struct broker *broker);
+/* NULL unless the session's agent is granted the credential. */
+const struct credential *session_credential(const struct session *session, const char *name);
+/* A new object: the session as the admin API shows it. */
+json_t *session_describe(const struct session *session);
+/* Adds the fields that name the session, which may be NULL, and charges it for the record. */
+void session_add_to_record(struct session *session, struct audit *audit);
+/* Begins an audit record with those fields. */
+struct audit *session_begin_record(struct session *session, const char *event);
+
+/* Takes `fd`, a listener that a run's sandbox has made for the session. */
+void session_add_listener(struct session *session, int fd, const struct message_listen *listen);
+
+enum session_actor {
+    BY_AGENT, /* its changes are saved without blocking: see session_await_saved */
+    BY_OPERATOR,
+};
+
+/* Whether a further scope fits. An empty one always does, so the network can always be closed. */
+MUST_USE bool session_has_room_for(const struct session *session, const struct rule_set *scope,
+                                   struct error *err);
+
+/*
+ * These four take rights away, so they take effect even if they cannot be recorded or saved. False
+ * means that a restart would undo the change. The first takes a scope for which there is room.
+ */
+MUST_USE bool session_narrow(struct session *session, struct rule_set *scope, enum session_actor by,
+                             struct error *err);
+MUST_USE bool session_revoke(struct token *token, enum session_actor by, struct error *err);
+MUST_USE bool session_pause(struct session *session, struct error *err);
+MUST_USE bool session_end(struct session *session, const char *reason, struct error *err);
+
+/* These two give rights, so they must be recorded first (P6). A renewal must be saved too. */
+MUST_USE bool session_renew(struct session *session, int64_t ttl, struct error *err);
+MUST_USE bool session_resume(struct session *session, struct error *err);
+
+void session_await_saved(const struct session *session, storage_done_fn *done, void *context);
+
+/* The rest is for session_setup.c. */
+
+/* From the keys id, agent, role, principal, from and mount_at. It is not in the table yet. */
+MUST_USE struct session *session_new(struct sessions *sessions, const json_t *settings,
+                                     struct error *err);
+/* For a session that is not in the table. Takes NULL. */
+void session_free_at(struct session **session);
+#define AUTO_SESSION AUTO(session_free_at)
+
+/* Takes `scope`, even if there is no room for it. */
+MUST_USE bool session_add_scope(struct session *session, struct rule_set *scope, struct error *err);
+void session_set_expiry(struct session *session, int64_t wall);
+/* Whether another session, of any instance, has the same directory. */
+bool session_dir_is_shared(const struct session *session);
+MUST_USE bool session_save(const struct session *session, struct error *err);
+/* The table takes the session, and the proxy starts to serve it. */
+void sessions_add(struct session *session);

@@ -28,7 +28,7 @@ static bool make(const char *path, struct error *err)
     return exists || FAIL_ERRNO(err, "cannot make the directory %s", path);
 }
 
-bool directory_open(struct directory *directory, const char *path, struct error *err)
+bool session_dir_open(struct session_dir *dir, const char *path, struct error *err)
 {
     /* With a slash at its end, the name of a link would be followed. */
     struct span trimmed = span_of(path);
@@ -37,18 +37,18 @@ bool directory_open(struct directory *directory, const char *path, struct error 
     AUTO_FREE char *name = span_dup(trimmed);
 
     TRY(make(name, err));
-    directory->fd = open(name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (directory->fd < 0 && (errno == ENOTDIR || errno == ELOOP))
+    dir->fd = open(name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (dir->fd < 0 && (errno == ENOTDIR || errno == ELOOP))
         return FAIL(err, "%s is a file or a symbolic link; name a directory itself", name);
-    if (directory->fd < 0)
+    if (dir->fd < 0)
         return FAIL_ERRNO(err, "cannot open the directory %s", name);
 
-    AUTO_FREE char *self = mem_format("/proc/self/fd/%d", directory->fd);
-    directory->path = realpath(self, NULL);
-    return directory->path || FAIL_ERRNO(err, "cannot find the directory %s through /proc", name);
+    AUTO_FREE char *self = mem_format("/proc/self/fd/%d", dir->fd);
+    dir->path = realpath(self, NULL);
+    return dir->path || FAIL_ERRNO(err, "cannot find the directory %s through /proc", name);
 }
 
-/* The way through /proc is short, however deep the directory lies. */
+/* A path through /proc fits sun_path, however deep the directory lies. */
 static struct sockaddr_un address_of(int fd, const char *rest)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -61,9 +61,9 @@ static int new_socket(void)
     return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-bool directory_is_taken(const struct directory *directory)
+bool session_dir_has_listener(const struct session_dir *dir)
 {
-    AUTO_FD int found = openat(directory->fd, DIRECTORY_SOCKET, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_FD int found = openat(dir->fd, DIRECTORY_SOCKET, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
     if (found < 0 || fstat(found, &status) < 0 || !S_ISSOCK(status.st_mode))
         return false;
@@ -74,10 +74,10 @@ bool directory_is_taken(const struct directory *directory)
            (connect(probe, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN);
 }
 
-static bool is_current(const struct directory *directory, const char *name, struct span bytes)
+static bool is_current(const struct session_dir *dir, const char *name, struct span bytes)
 {
     AUTO_FD int fd =
-        openat(directory->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        openat(dir->fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     AUTO_BUF struct buf found = {0};
     struct stat status;
     struct error ignored;
@@ -87,59 +87,55 @@ static bool is_current(const struct directory *directory, const char *name, stru
 }
 
 /* A file that is already right is left alone, so that a session is restored on a full disk too. */
-static bool write_file(const struct directory *directory, const char *name, struct span bytes,
+static bool write_file(const struct session_dir *dir, const char *name, struct span bytes,
                        struct error *err)
 {
-    if (is_current(directory, name, bytes))
+    if (is_current(dir, name, bytes))
         return true;
-    unlinkat(directory->fd, name, 0);
-    AUTO_FD int fd =
-        openat(directory->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, BUNDLE_MODE);
+    unlinkat(dir->fd, name, 0);
+    AUTO_FD int fd = openat(dir->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, BUNDLE_MODE);
     if (fd < 0 || fchmod(fd, BUNDLE_MODE) < 0)
-        return FAIL_ERRNO(err, "cannot write %s/%s", directory->path, name);
-    return file_write_fd(fd, bytes, err) ||
-           FAIL_WITHIN(err, "cannot write %s/%s", directory->path, name);
+        return FAIL_ERRNO(err, "cannot write %s/%s", dir->path, name);
+    return file_write_fd(fd, bytes, err) || FAIL_WITHIN(err, "cannot write %s/%s", dir->path, name);
 }
 
-static bool start_listening(struct directory *directory, struct error *err)
+static bool start_listening(struct session_dir *dir, struct error *err)
 {
-    struct sockaddr_un address = address_of(directory->fd, "/" DIRECTORY_SOCKET);
-    directory->socket = new_socket();
+    struct sockaddr_un address = address_of(dir->fd, "/" DIRECTORY_SOCKET);
+    dir->socket = new_socket();
 
     mode_t mask = umask(SOCKET_UMASK);
-    bool bound = directory->socket >= 0 &&
-                 bind(directory->socket, (struct sockaddr *)&address, sizeof address) == 0;
+    bool bound =
+        dir->socket >= 0 && bind(dir->socket, (struct sockaddr *)&address, sizeof address) == 0;
     umask(mask);
-    if (!bound || listen(directory->socket, SOMAXCONN) < 0)
-        return FAIL_ERRNO(err, "cannot listen on %s/" DIRECTORY_SOCKET, directory->path);
+    if (!bound || listen(dir->socket, SOMAXCONN) < 0)
+        return FAIL_ERRNO(err, "cannot listen on %s/" DIRECTORY_SOCKET, dir->path);
     return true;
 }
 
-bool directory_fill(struct directory *directory, struct span bundle, struct span java_store,
-                    struct error *err)
+bool session_dir_fill(struct session_dir *dir, struct span bundle, struct span java_store,
+                      struct error *err)
 {
-    unlinkat(directory->fd, DIRECTORY_SOCKET, 0);
-    unlinkat(directory->fd, DIRECTORY_JAVA_STORE, 0);
-    if (write_file(directory, DIRECTORY_BUNDLE, bundle, err) &&
-        (!java_store.len || write_file(directory, DIRECTORY_JAVA_STORE, java_store, err)) &&
-        start_listening(directory, err))
-        return true;
-    directory_empty(directory);
-    file_close(&directory->socket);
-    return false;
+    unlinkat(dir->fd, DIRECTORY_SOCKET, 0);
+    unlinkat(dir->fd, DIRECTORY_JAVA_STORE, 0);
+    return write_file(dir, DIRECTORY_BUNDLE, bundle, err) &&
+           (!java_store.len || write_file(dir, DIRECTORY_JAVA_STORE, java_store, err)) &&
+           start_listening(dir, err);
 }
 
-void directory_empty(const struct directory *directory)
+void session_dir_clear(const struct session_dir *dir)
 {
-    unlinkat(directory->fd, DIRECTORY_SOCKET, 0);
-    unlinkat(directory->fd, DIRECTORY_BUNDLE, 0);
-    unlinkat(directory->fd, DIRECTORY_JAVA_STORE, 0);
+    unlinkat(dir->fd, DIRECTORY_SOCKET, 0);
+    unlinkat(dir->fd, DIRECTORY_BUNDLE, 0);
+    unlinkat(dir->fd, DIRECTORY_JAVA_STORE, 0);
+    if (dir->is_default)
+        rmdir(dir->path);
 }
 
-void directory_close(struct directory *directory)
+void session_dir_close(struct session_dir *dir)
 {
-    file_close(&directory->socket);
-    file_close(&directory->fd);
-    mem_free(directory->path);
-    *directory = DIRECTORY_NONE;
+    file_close(&dir->socket);
+    file_close(&dir->fd);
+    mem_free(dir->path);
+    *dir = SESSION_DIR_NONE;
 }

@@ -9,21 +9,22 @@
 #include "common/session_directory.h"
 #include "common/span.h"
 
-struct directory {
+struct session_dir {
     char *path; /* with no link in it */
     int fd, socket;
+    bool is_default; /* it is in the state directory, and is removed with its session */
 };
 
-#define DIRECTORY_NONE ((struct directory){.fd = -1, .socket = -1})
+#define SESSION_DIR_NONE ((struct session_dir){.fd = -1, .socket = -1})
 
 /* Opens the directory at an absolute path, which it makes if need be. Nothing in it changes. */
-MUST_USE bool directory_open(struct directory *directory, const char *path, struct error *err);
+MUST_USE bool session_dir_open(struct session_dir *dir, const char *path, struct error *err);
 /* Whether some session's socket is listening there, of this instance or another. */
-bool directory_is_taken(const struct directory *directory);
-/* Writes the bundle, and the same for Java unless that is empty, and listens on the socket. */
-MUST_USE bool directory_fill(struct directory *directory, struct span bundle,
-                             struct span java_store, struct error *err);
+bool session_dir_has_listener(const struct session_dir *dir);
+/* Writes the bundle, and the Java trust store unless it is empty, and listens on the socket. */
+MUST_USE bool session_dir_fill(struct session_dir *dir, struct span bundle, struct span java_store,
+                               struct error *err);
 
-/* Removes what directory_fill made, and nothing else. */
-void directory_empty(const struct directory *directory);
-void directory_close(struct directory *directory);
+/* Removes the files that session_dir_fill made, and a default directory. Nothing else. */
+void session_dir_clear(const struct session_dir *dir);
+void session_dir_close(struct session_dir *dir);

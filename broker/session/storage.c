@@ -3,316 +3,272 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#include "broker/broker.h"
-#include "broker/session/records.h"
-#include "broker/session/scope.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/log.h"
+#include "common/table.h"
 #include "common/work.h"
 
-#define FORMAT_VERSION 1
 #define SUFFIX ".json"
 #define FILE_SIZE_MAX (16 * MIB)
 
-static char *path_for(const struct broker *broker, const char *id)
+/* In memory. The live sessions are the only copy, so there is nothing more to do. */
+
+static bool memory_load_all(struct storage *storage, storage_load_fn *load, void *context,
+                            struct error *err)
 {
-    return mem_format("%s/%s" SUFFIX, broker->kept, id);
-}
-
-json_t *saved_settings(const struct session *session)
-{
-    json_t *scopes = mem_check(json_array());
-    for (size_t i = 0; i < session->scope_count; i++)
-        json_array_append_new(scopes, scope_to_json(session->scopes[i]));
-
-    return mem_check(json_pack(
-        "{s:s, s:s, s:s?, s:s?, s:o, s:o, s:o, s:s?, s:s?, s:s?, s:b}", "id", session->id, "agent",
-        session->agent_name, "role", session->role_name, "principal", session->principal,
-        "created_at", json_time(session->created_at), "expires_at", json_time(session->expires_at),
-        "scopes", scopes, "listen", session->port.bound, "from", session->from_text, "mount_at",
-        session->mount_at, "paused", session->is_paused));
-}
-
-static json_t *placeholders_to_json(const struct session *session)
-{
-    json_t *list = mem_check(json_array());
-    const struct token *token;
-
-    TAILQ_FOREACH (token, &session->wallet.placeholders, link) {
-        AUTO_FREE char *digest = digest_to_hex(&token->digest);
-        json_array_append_new(list,
-                              json_pack("{s:s, s:s, s:s}", "id", token->id, "credential",
-                                        cached_secret_name(token->holding), "sha256", digest));
-    }
-    return list;
-}
-
-static bool write_with(typeof(file_replace) *replace, const struct session *session,
-                       struct error *err)
-{
-    if (!session->broker->kept)
-        return true;
-    AUTO_FREE char *path = path_for(session->broker, session->id);
-    AUTO_FREE char *password = digest_to_hex(&session->password);
-    AUTO_BUF struct buf text = {0};
-    json_auto_t *file =
-        json_pack("{s:i, s:s?, s:s, s:o}", "version", FORMAT_VERSION, "dir",
-                  session->has_own_directory ? NULL : session->directory.path, "password_sha256",
-                  password, "placeholders", placeholders_to_json(session));
-
-    if (!file)
-        return FAIL(err, "cannot save the session: the path of its directory is not UTF-8");
-    json_object_update_new(file, saved_settings(session));
-    json_add_line(&text, file);
-    return replace(path, buf_span(&text), 0600, err);
-}
-
-bool saved_write(const struct session *session, struct error *err)
-{
-    return write_with(file_replace, session, err);
-}
-
-/* Runs on the thread. Of the session it touches only `has_failed`, and what never changes. */
-static void sync_or_forget(void *context)
-{
-    struct session *session = context;
-    AUTO_FREE char *path = path_for(session->broker, session->id);
-    struct error err;
-
-    session->saving.has_failed = false;
-    if (file_sync(path, &err))
-        return;
-    if (access(path, F_OK) == 0)
-        log_line("session %s will not survive a restart: %s", session->id, err.text);
-    session->saving.has_failed = !saved_remove(session, &err);
-    if (session->saving.has_failed)
-        log_line("%s", err.text);
-}
-
-static void answer_waiters(struct session *session)
-{
-    struct saving *saving = &session->saving;
-    size_t left = 0;
-    for (size_t i = 0; i < saving->waiter_count; i++) {
-        struct saved_waiter waiter = saving->waiters[i];
-        if (waiter.change <= saving->syncing)
-            waiter.answer(session->broker, waiter.call, !saving->has_failed);
-        else
-            saving->waiters[left++] = waiter;
-    }
-    saving->waiter_count = left;
-}
-
-static void sync_here(struct session *session)
-{
-    session->saving.syncing = session->saving.written;
-    sync_or_forget(session);
-    answer_waiters(session);
-}
-
-/* One thread at a time serves a session, however many changes it makes meanwhile. */
-static void sync_next(void *context)
-{
-    struct session *session = context;
-    struct saving *saving = &session->saving;
-    struct error err;
-
-    saving->work = NULL;
-    answer_waiters(session);
-    if (saving->syncing == saving->written)
-        return;
-    saving->syncing = saving->written;
-    saving->work = work_start(session->broker->loop, sync_or_forget, sync_next, session, &err);
-    if (!saving->work)
-        sync_here(session);
-}
-
-bool saved_write_soon(struct session *session, struct error *err)
-{
-    TRY(write_with(file_replace_unsynced, session, err));
-    session->saving.written += session->broker->kept != NULL;
-    if (!session->saving.work)
-        sync_next(session);
+    (void)storage, (void)load, (void)context, (void)err;
     return true;
 }
 
-void saved_await(struct session *session, saved_answer_fn *answer, uint64_t call)
+static bool memory_save(struct storage *storage, const char *id, const json_t *record,
+                        struct error *err)
 {
-    struct saving *saving = &session->saving;
-    if (saving->work && saving->waiter_count < SAVED_WAITERS_MAX)
-        *APPEND(saving->waiters, saving->waiter_count) =
-            (struct saved_waiter){answer, call, saving->written};
-    else
-        answer(session->broker, call, !saving->work && !saving->has_failed);
+    (void)storage, (void)id, (void)record, (void)err;
+    return true;
 }
 
-void saved_drop_waiters(struct session *session)
+static void memory_await(struct storage *storage, const char *id, storage_done_fn *done,
+                         void *context)
 {
-    mem_free(TAKE(session->saving.waiters));
-    session->saving.waiter_count = 0;
+    (void)storage, (void)id;
+    done(context, true);
 }
 
-void saved_finish(struct session *session)
+static bool memory_remove(struct storage *storage, const char *id, struct error *err)
 {
-    work_abandon(TAKE(session->saving.work));
-    answer_waiters(session);
-    if (session->saving.syncing != session->saving.written)
-        sync_here(session);
-    saved_drop_waiters(session);
+    return memory_save(storage, id, NULL, err);
 }
 
-bool saved_remove(const struct session *session, struct error *err)
+static void memory_free(struct storage *storage)
 {
-    if (!session->broker->kept)
-        return true;
-    AUTO_FREE char *path = path_for(session->broker, session->id);
+    (void)storage;
+}
+
+struct storage *storage_in_memory(void)
+{
+    static struct storage memory = {memory_load_all, memory_save,   memory_save,
+                                    memory_await,    memory_remove, memory_free};
+    return &memory;
+}
+
+/* In files. */
+
+struct file_storage {
+    struct storage storage;
+    struct event_base *loop;
+    char *directory;
+    struct table syncs; /* by session id */
+};
+
+struct sync_waiter {
+    storage_done_fn *done;
+    void *context;
+    uint64_t save; /* the last one that it waits for */
+};
+
+/*
+ * Takes one session's asynchronous saves to the disk. They are numbered, and one thread at a time
+ * syncs all that were written before it started, however many the session makes.
+ */
+struct session_sync {
+    const struct file_storage *files;
+    char *id;
+    uint64_t written, syncing;
+    struct work *thread; /* or NULL */
+    bool has_failed;     /* the last sync has; only the thread may touch this while it runs */
+    struct sync_waiter *waiters;
+    size_t waiter_count;
+};
+
+static struct file_storage *files_of(struct storage *storage)
+{
+    return (struct file_storage *)storage;
+}
+
+static char *path_of_record(const struct file_storage *files, const char *id)
+{
+    return mem_format("%s/%s" SUFFIX, files->directory, id);
+}
+
+static bool write_record(typeof(file_replace) *replace, const struct file_storage *files,
+                         const char *id, const json_t *record, struct error *err)
+{
+    AUTO_FREE char *path = path_of_record(files, id);
+    AUTO_FREE char *json = json_dumps(record, JSON_COMPACT | JSON_ENSURE_ASCII);
+    if (!json)
+        return FAIL(err, "cannot save the session: the path of its directory is not UTF-8");
+    AUTO_FREE char *line = mem_format("%s\n", json);
+    return replace(path, span_of(line), 0600, err);
+}
+
+static bool unlink_record(const struct file_storage *files, const char *id, struct error *err)
+{
+    AUTO_FREE char *path = path_of_record(files, id);
     if (unlink(path) < 0 && errno != ENOENT)
         return FAIL_ERRNO(err, "remove %s before Postern restarts; it cannot", path);
 
-    /* Without this a power cut could bring the session back. */
-    AUTO_FD int directory = open(session->broker->kept, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* P4: without this, a power cut could bring the session back. */
+    AUTO_FD int directory = open(files->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return (directory >= 0 && fsync(directory) == 0) ||
            FAIL_ERRNO(err, "cannot sync the removal of %s", path);
 }
 
-/* A key that is lost or of another type must not read as "no role" or "no scope". */
-static bool is_well_formed(json_t *file)
+/* Runs on the thread. A file that cannot be synced is removed, since an older one allows more. */
+static void sync_or_remove(void *context)
 {
-    static const char *const optional[] = {"role",     "principal", "from",
-                                           "mount_at", "listen",    "dir"};
+    struct session_sync *sync = context;
+    AUTO_FREE char *path = path_of_record(sync->files, sync->id);
+    struct error err;
 
-    for (size_t i = 0; i < COUNT_OF(optional); i++) {
-        const json_t *value = json_object_get(file, optional[i]);
-        REQUIRE(json_is_string(value) || json_is_null(value));
-    }
-    const json_t *paused = json_object_get(file, "paused");
-    REQUIRE(!paused || json_is_boolean(paused));
-    return json_text(file, "agent") && json_is_array(json_object_get(file, "scopes")) &&
-           json_is_array(json_object_get(file, "placeholders"));
+    sync->has_failed = false;
+    if (file_sync(path, &err))
+        return;
+    if (access(path, F_OK) == 0)
+        log_line("session %s will not survive a restart: %s", sync->id, err.text);
+    sync->has_failed = !unlink_record(sync->files, sync->id, &err);
+    if (sync->has_failed)
+        log_line("%s", err.text);
 }
 
-static bool read_placeholder(struct session *session, json_t *saved)
+static void answer_waiters(struct session_sync *sync)
 {
-    const char *id = json_text(saved, "id");
-    const char *name = json_text(saved, "credential");
-    struct digest digest;
-
-    return id && name && digest_from_hex(&digest, json_text(saved, "sha256")) &&
-           tokens_restore(&session->wallet, secret_cache_get(session->broker->keyring, name), id,
-                          &digest);
+    size_t left = 0;
+    for (size_t i = 0; i < sync->waiter_count; i++) {
+        struct sync_waiter waiter = sync->waiters[i];
+        if (waiter.save <= sync->syncing)
+            waiter.done(waiter.context, !sync->has_failed);
+        else
+            sync->waiters[left++] = waiter;
+    }
+    sync->waiter_count = left;
 }
 
-static bool read_rights(struct session *session, json_t *file, struct error *err)
+static void sync_on_loop(struct session_sync *sync)
 {
-    int64_t expires_at;
-    size_t i;
-    json_t *item;
+    sync->syncing = sync->written;
+    sync_or_remove(sync);
+    answer_waiters(sync);
+}
 
-    if (!clock_parse(span_of(json_text(file, "created_at")), &session->created_at) ||
-        !clock_parse(span_of(json_text(file, "expires_at")), &expires_at) ||
-        !digest_from_hex(&session->password, json_text(file, "password_sha256")))
-        return FAIL(err, "the file is damaged");
-    session_set_expiry(session, expires_at);
-    session->is_paused = json_is_true(json_object_get(file, "paused"));
+static void start_next_sync(void *context)
+{
+    struct session_sync *sync = context;
+    struct error ignored;
 
-    json_array_foreach (json_object_get(file, "scopes"), i, item) {
-        struct rule_set *scope = scope_parse(item, err);
-        TRY(scope && session_add_scope(session, scope, err));
+    sync->thread = NULL;
+    answer_waiters(sync);
+    if (sync->syncing == sync->written)
+        return;
+    sync->syncing = sync->written;
+    sync->thread = work_start(sync->files->loop, sync_or_remove, start_next_sync, sync, &ignored);
+    if (!sync->thread)
+        sync_on_loop(sync);
+}
+
+static void finish_sync(void *context)
+{
+    struct session_sync *sync = context;
+    work_abandon(sync->thread);
+    answer_waiters(sync);
+    if (sync->syncing != sync->written)
+        sync_on_loop(sync);
+    mem_free(sync->waiters);
+    mem_free(sync->id);
+    mem_free(sync);
+}
+
+static bool files_save(struct storage *storage, const char *id, const json_t *record,
+                       struct error *err)
+{
+    return write_record(file_replace, files_of(storage), id, record, err);
+}
+
+static bool files_save_async(struct storage *storage, const char *id, const json_t *record,
+                             struct error *err)
+{
+    struct file_storage *files = files_of(storage);
+    TRY(write_record(file_replace_unsynced, files, id, record, err));
+
+    struct session_sync *sync = table_get(&files->syncs, span_of(id));
+    if (!sync) {
+        sync = NEW(struct session_sync);
+        *sync = (struct session_sync){files, mem_strdup(id)};
+        table_put(&files->syncs, span_of(id), sync);
     }
-    json_array_foreach (json_object_get(file, "placeholders"), i, item) {
-        if (!read_placeholder(session, item))
-            return FAIL(err, "a placeholder in the file is damaged");
-    }
+    sync->written++;
+    if (!sync->thread)
+        start_next_sync(sync);
     return true;
 }
 
-static bool reopen_directory(struct session *session, const char *dir, struct error *err)
+static void files_await(struct storage *storage, const char *id, storage_done_fn *done,
+                        void *context)
 {
-    /* The saved path had no link in it, so one that is there now was planted. */
-    AUTO_FREE char *found = dir ? realpath(dir, NULL) : NULL;
-    bool has_moved = found && strcmp(found, dir) != 0;
-
-    TRY(has_moved || session_open_directory(session, dir, err));
-    if (has_moved || (dir && strcmp(session->directory.path, dir) != 0))
-        return FAIL(err, "%s now leads through a symbolic link", dir);
-    if (session_directory_is_taken(session))
-        return FAIL(err, "another session is using %s", session->directory.path);
-    return true;
+    struct session_sync *sync = table_get(&files_of(storage)->syncs, span_of(id));
+    if (sync && sync->thread && sync->waiter_count < STORAGE_WAITERS_MAX)
+        *APPEND(sync->waiters, sync->waiter_count) =
+            (struct sync_waiter){done, context, sync->written};
+    else
+        done(context, !sync || (!sync->thread && !sync->has_failed));
 }
 
-static bool discard_expired(struct session *session, const char *dir, struct error *err)
+static bool files_remove(struct storage *storage, const char *id, struct error *err)
 {
-    records_begin(session->broker->audit, "session_end", session);
-    audit_text(session->broker->audit, "reason", "expired");
-    audit_end(session->broker->audit);
-    if ((!dir || access(dir, F_OK) == 0) && reopen_directory(session, dir, err))
-        session_clear_directory(session);
-    return saved_remove(session, err);
+    struct file_storage *files = files_of(storage);
+    bool is_removed = unlink_record(files, id, err);
+    struct session_sync *sync = table_remove(&files->syncs, span_of(id));
+    if (sync)
+        finish_sync(sync);
+    return is_removed;
 }
 
-/* What it sent before the restart is not known, so all that it was granted is scrubbed. */
-static void assume_all_used(struct session *session)
+static bool load_record(const struct file_storage *files, const char *id, storage_load_fn *load,
+                        void *context, struct error *err)
 {
-    struct secret_cache *keyring = session->broker->keyring;
-    for (size_t i = 0; session->agent && i < session->agent->credential_count; i++)
-        cached_secret_use(secret_cache_get(keyring, session->agent->credentials[i]->name),
-                          &session->used);
-}
-
-static bool revive(struct broker *broker, json_t *file, struct error *err)
-{
-    struct session_terms terms = session_terms_of(file);
-    const char *listen = json_text(file, "listen");
-    AUTO_SESSION struct session *session = session_new(broker, &terms, err);
-
-    TRY(session && read_rights(session, file, err));
-    if (session->expires_at <= clock_wall())
-        return discard_expired(session, json_text(file, "dir"), err);
-    TRY(!listen || port_open(&session->port, listen, err));
-    TRY(reopen_directory(session, json_text(file, "dir"), err));
-    TRY(session_fill_directory(session, err));
-
-    records_begin(broker->audit, "session_restore", session);
-    audit_time(broker->audit, "expires_at", session->expires_at);
-    audit_end(broker->audit);
-    assume_all_used(session);
-    sessions_add(TAKE(session));
-    return true;
-}
-
-static bool restore(struct broker *broker, const char *id, struct error *err)
-{
-    AUTO_FREE char *path = path_for(broker, id);
+    AUTO_FREE char *path = path_of_record(files, id);
     AUTO_BUF struct buf text = {0};
     TRY(file_read(path, FILE_SIZE_MAX, &text, err));
-
-    json_auto_t *file = json_read(buf_span(&text), err);
-    TRY(file);
-    if (json_integer_value(json_object_get(file, "version")) != FORMAT_VERSION)
-        return FAIL(err, "the file is from another version of Postern");
-    if (!is_well_formed(file) || !span_equal(span_of(json_text(file, "id")), span_of(id)))
-        return FAIL(err, "the file is damaged");
-    return revive(broker, file, err);
+    json_auto_t *record = json_read(buf_span(&text), err);
+    return record && load(context, id, record, err);
 }
 
-bool sessions_restore(struct broker *broker, struct error *err)
+static bool files_load_all(struct storage *storage, storage_load_fn *load, void *context,
+                           struct error *err)
 {
-    DIR *directory = opendir(broker->kept);
+    const struct file_storage *files = files_of(storage);
+    DIR *directory = opendir(files->directory);
     if (!directory)
-        return FAIL_ERRNO(err, "cannot read the sessions in %s", broker->kept);
+        return FAIL_ERRNO(err, "cannot read the sessions in %s", files->directory);
 
     for (const struct dirent *entry; (entry = readdir(directory));) {
         struct span name = span_of(entry->d_name);
         AUTO_FREE char *id = span_dup(span_take(&name, SESSION_ID_LENGTH));
-        struct error why;
-        if (span_equal(name, SPAN(SUFFIX)) && !restore(broker, id, &why))
-            log_line("session %s is not restored: %s; mend that and restart, or remove %s/%s", id,
-                     why.text, broker->kept, entry->d_name);
+        struct error cause;
+        if (span_equal(name, SPAN(SUFFIX)) && !load_record(files, id, load, context, &cause))
+            log_line("session %s is not restored: %s; fix that and restart, or remove %s/%s", id,
+                     cause.text, files->directory, entry->d_name);
     }
     closedir(directory);
     return true;
+}
+
+static void files_free(struct storage *storage)
+{
+    struct file_storage *files = files_of(storage);
+    table_free(&files->syncs, finish_sync);
+    mem_free(files->directory);
+    mem_free(files);
+}
+
+struct storage *storage_in_files(struct event_base *loop, const char *directory)
+{
+    struct file_storage *files = NEW(struct file_storage);
+    files->storage = (struct storage){files_load_all, files_save,   files_save_async,
+                                      files_await,    files_remove, files_free};
+    files->loop = loop;
+    files->directory = mem_strdup(directory);
+    return &files->storage;
 }

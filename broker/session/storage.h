@@ -1,50 +1,44 @@
 /*
- * Sessions on disk, as STATE/serve/ID.json. A file holds no token and no password, only their
- * digests, and nothing of minted tokens.
+ * Where sessions and their tokens are kept between restarts. A session is one JSON record under its
+ * id, with its settings, its scopes and the tokens that must outlive the broker: the placeholders.
+ * A record holds only the digests of tokens and of the password (P4).
  */
 #pragma once
 
+#include <event2/event.h>
 #include <jansson.h>
 
 #include "common/error.h"
+#include "common/mem.h"
 
-/* Calls of one session that wait for the disk. */
-#define SAVED_WAITERS_MAX 1024
+#define SESSION_ID_LENGTH 12
+/* The most callbacks that may wait in `await` for one session. */
+#define STORAGE_WAITERS_MAX 1024
 
-struct broker;
-struct session;
+typedef bool storage_load_fn(void *context, const char *id, json_t *record, struct error *err);
+/* `is_durable` is false if a power cut may yet undo a change. */
+typedef void storage_done_fn(void *context, bool is_durable);
 
-/* `is_safe` is false if a power cut may yet undo the change. */
-typedef void saved_answer_fn(struct broker *broker, uint64_t call, bool is_safe);
-
-struct saved_waiter {
-    saved_answer_fn *answer;
-    uint64_t call;
-    uint64_t change; /* the last that it waits for */
+/* An implementation embeds this as its first member. */
+struct storage {
+    /* Calls `load` for each record. One that fails to load is logged, and left as it is. */
+    bool (*load_all)(struct storage *, storage_load_fn *load, void *context, struct error *err);
+    /* The record is durable when this returns. */
+    bool (*save)(struct storage *, const char *id, const json_t *record, struct error *err);
+    /*
+     * For changes that an agent makes, which must not block the loop. The record survives a crash
+     * of Postern at once, and a power cut once `await` says so.
+     */
+    bool (*save_async)(struct storage *, const char *id, const json_t *record, struct error *err);
+    /* Calls `done` once, now or from the loop, when the session's saves so far have ended. */
+    void (*await)(struct storage *, const char *id, storage_done_fn *done, void *context);
+    /* The removal is durable when this returns. The record need not exist. */
+    bool (*remove)(struct storage *, const char *id, struct error *err);
+    /* Completes the saves that are under way. */
+    void (*free)(struct storage *);
 };
 
-/* A session's changes, by number, on their way to the disk. */
-struct saving {
-    uint64_t written, syncing;
-    struct work *work; /* NULL unless one is being synced */
-    bool has_failed;   /* the last sync has; the thread's, while there is one */
-    struct saved_waiter *waiters;
-    size_t waiter_count;
-};
-
-MUST_USE bool saved_write(const struct session *session, struct error *err);
-/*
- * For a change that an agent makes, which must not hold the loop up: a thread waits for the disk.
- * The change survives a crash of Postern at once, and a power cut once saved_await says so.
- */
-MUST_USE bool saved_write_soon(struct session *session, struct error *err);
-/* Answers, now or from the loop, when all changes so far are on the disk. */
-void saved_await(struct session *session, saved_answer_fn *answer, uint64_t call);
-/* For a new proxy, which numbers its calls afresh. */
-void saved_drop_waiters(struct session *session);
-/* Waits for that thread, before the session is freed. */
-void saved_finish(struct session *session);
-MUST_USE bool saved_remove(const struct session *session, struct error *err);
-
-/* A new object with the session's settings, as its file and the admin API both have them. */
-json_t *saved_settings(const struct session *session);
+/* For a run: sessions live in the broker's memory alone, and end with it. */
+struct storage *storage_in_memory(void);
+/* For `serve`: each record is the file `directory`/ID.json. */
+ALLOCATES struct storage *storage_in_files(struct event_base *loop, const char *directory);

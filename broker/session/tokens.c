@@ -1,201 +1,261 @@
 #include "broker/session/tokens.h"
 
 #include "broker/session/scope.h"
-#include "common/clock.h"
+#include "common/json.h"
 #include "common/random.h"
 #include "common/timer.h"
 #include "common/token.h"
 
-void tokens_free(struct tokens *tokens)
+#define ID_PREFIX "tok_"
+#define ID_RANDOM_LENGTH (TOKEN_ID_LENGTH - (sizeof ID_PREFIX - 1))
+
+struct token_index {
+    struct event_base *loop;
+    size_t scopes_size_max;
+    struct table by_digest, by_id;
+};
+
+struct session_tokens {
+    struct token_index *index;
+    struct session *session;
+    TAILQ_HEAD(token_list, token) placeholders, minted, ended;
+    struct table placeholder_by_secret; /* those that are live and have a text */
+    size_t minted_count, ended_count, scopes_size;
+};
+
+struct token_index *token_index_new(struct event_base *loop, size_t scopes_size_max)
 {
-    table_free(&tokens->by_digest, NULL);
-    table_free(&tokens->by_id, NULL);
+    struct token_index *index = NEW(struct token_index);
+    *index = (struct token_index){loop, scopes_size_max};
+    return index;
 }
 
-void wallet_init(struct wallet *wallet, struct tokens *all)
+void token_index_free(struct token_index *index)
 {
-    *wallet = (struct wallet){.all = all};
-    TAILQ_INIT(&wallet->placeholders);
-    TAILQ_INIT(&wallet->minted);
-    TAILQ_INIT(&wallet->finished);
+    table_free(&index->by_digest, NULL);
+    table_free(&index->by_id, NULL);
+    mem_free(index);
 }
 
-static void drop_first(struct token_list *list)
+size_t token_index_count(const struct token_index *index)
+{
+    return index->by_id.count;
+}
+
+struct token *token_find_by_text(const struct token_index *index, struct span text)
+{
+    struct digest digest = digest_of(text);
+    return table_get(&index->by_digest, TABLE_KEY(digest));
+}
+
+struct token *token_find_by_id(const struct token_index *index, struct span id)
+{
+    return table_get(&index->by_id, id);
+}
+
+struct session_tokens *session_tokens_new(struct token_index *index, struct session *session)
+{
+    struct session_tokens *tokens = NEW(struct session_tokens);
+    *tokens = (struct session_tokens){index, session};
+    TAILQ_INIT(&tokens->placeholders);
+    TAILQ_INIT(&tokens->minted);
+    TAILQ_INIT(&tokens->ended);
+    return tokens;
+}
+
+static void drop_oldest(struct token_list *list)
 {
     struct token *token = TAILQ_FIRST(list);
     TAILQ_REMOVE(list, token, link);
-    tokens_release(token);
+    token_unref(token);
 }
 
-void wallet_free(struct wallet *wallet)
+void session_tokens_free(struct session_tokens *tokens)
 {
-    struct token_list *lists[] = {&wallet->placeholders, &wallet->minted, &wallet->finished};
+    struct token_list *lists[] = {&tokens->placeholders, &tokens->minted, &tokens->ended};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         while (!TAILQ_EMPTY(lists[i]))
-            drop_first(lists[i]);
+            drop_oldest(lists[i]);
     }
-    table_free(&wallet->placeholder_by_name, NULL);
+    table_free(&tokens->placeholder_by_secret, NULL);
+    mem_free(tokens);
 }
 
-static struct token *add(struct wallet *wallet, struct token_list *list,
-                         struct cached_secret *holding, const char *id, const struct digest *digest)
+size_t session_tokens_count_minted(const struct session_tokens *tokens)
+{
+    return tokens->minted_count;
+}
+
+static struct token *add(struct session_tokens *tokens, struct token_list *list,
+                         struct cached_secret *secret, const char *id, struct digest digest)
 {
     struct token *token = NEW(struct token);
-    memcpy(token->id, id, TOKENS_ID_LENGTH);
-    token->digest = *digest;
-    token->wallet = wallet;
-    token->holding = holding;
-    token->is_placeholder = list == &wallet->placeholders;
+    memcpy(token->id, id, TOKEN_ID_LENGTH);
+    token->digest = digest;
+    token->session = tokens->session;
+    token->secret = secret;
+    token->is_placeholder = list == &tokens->placeholders;
     token->deadline = INT64_MAX;
-    token->holders = 1;
+    token->owner = tokens;
+    token->references = 1;
     TAILQ_INSERT_TAIL(list, token, link);
-    table_put(&wallet->all->by_digest, TABLE_KEY(token->digest), token);
-    table_put(&wallet->all->by_id, span_of(token->id), token);
+    table_put(&tokens->index->by_digest, TABLE_KEY(token->digest), token);
+    table_put(&tokens->index->by_id, span_of(token->id), token);
     return token;
 }
 
-static struct token *add_random(struct wallet *wallet, struct token_list *list,
-                                struct cached_secret *holding, struct buf *text)
+/* `text` must be empty. P1: the token is random, and tells nothing about the secret. */
+static struct token *add_random(struct session_tokens *tokens, struct token_list *list,
+                                struct cached_secret *secret, struct buf *text)
 {
-    /* One draw serves both, since each is a system call. */
-    enum {
-        ID_RANDOM_LENGTH = TOKENS_ID_LENGTH - (sizeof TOKENS_ID_PREFIX - 1)
-    };
+    /* One draw serves for the id and the token, since each is a system call. */
     char drawn[ID_RANDOM_LENGTH + TOKEN_RANDOM_LENGTH + 1];
-    char id[TOKENS_ID_LENGTH + 1] = TOKENS_ID_PREFIX;
+    char id[TOKEN_ID_LENGTH + 1] = ID_PREFIX;
     random_text(drawn, sizeof drawn - 1);
-    memcpy(id + strlen(TOKENS_ID_PREFIX), drawn, ID_RANDOM_LENGTH);
+    memcpy(id + strlen(ID_PREFIX), drawn, ID_RANDOM_LENGTH);
 
-    size_t start = buf_len(text);
-    buf_add_text(text, cached_secret_credential(holding)->prefix);
+    buf_add_text(text, cached_secret_credential(secret)->prefix);
     buf_add_text(text, TOKEN_MARK);
     buf_add_text(text, drawn + ID_RANDOM_LENGTH);
     explicit_bzero(drawn, sizeof drawn);
-
-    struct digest digest = digest_of(span_skip(buf_span(text), start));
-    return add(wallet, list, holding, id, &digest);
+    return add(tokens, list, secret, id, digest_of(buf_span(text)));
 }
 
-struct token *tokens_new_placeholder(struct wallet *wallet, struct cached_secret *holding,
-                                     struct buf *text)
+const struct token *token_new_placeholder(struct session_tokens *tokens,
+                                          struct cached_secret *secret)
 {
-    size_t start = buf_len(text);
-    struct token *token = add_random(wallet, &wallet->placeholders, holding, text);
-    token->text = span_dup(span_skip(buf_span(text), start));
-    table_put(&wallet->placeholder_by_name, span_of(cached_secret_name(holding)), token);
+    AUTO_BUF struct buf text = {0};
+    struct token *token = add_random(tokens, &tokens->placeholders, secret, &text);
+    token->text = span_dup(buf_span(&text));
+    table_put(&tokens->placeholder_by_secret, TABLE_KEY(secret), token);
     return token;
 }
 
-const char *tokens_placeholder_text(const struct wallet *wallet,
-                                    const struct cached_secret *holding)
+const char *token_placeholder_text(const struct session_tokens *tokens,
+                                   const struct cached_secret *secret)
 {
-    const struct token *token =
-        table_get(&wallet->placeholder_by_name, span_of(cached_secret_name(holding)));
+    const struct token *token = table_get(&tokens->placeholder_by_secret, TABLE_KEY(secret));
     return token ? token->text : NULL;
 }
 
-bool tokens_restore(struct wallet *wallet, struct cached_secret *holding, const char *id,
-                    const struct digest *digest)
+json_t *token_save_placeholders(const struct session_tokens *tokens)
 {
-    REQUIRE(strlen(id) == TOKENS_ID_LENGTH && !tokens_find_id(wallet->all, span_of(id)));
-    REQUIRE(!table_get(&wallet->all->by_digest, TABLE_KEY(*digest)));
-    add(wallet, &wallet->placeholders, holding, id, digest);
+    json_t *list = mem_check(json_array());
+    const struct token *token;
+
+    TAILQ_FOREACH (token, &tokens->placeholders, link) {
+        AUTO_FREE char *digest = digest_to_hex(&token->digest);
+        json_array_append_new(list, json_pack("{s:s, s:s, s:s}", "id", token->id, "credential",
+                                              cached_secret_name(token->secret), "sha256", digest));
+    }
+    return list;
+}
+
+bool token_restore_placeholders(struct session_tokens *tokens, const json_t *list,
+                                struct secret_cache *secrets, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *saved = json_array_get(list, i);
+        const char *id = json_text(saved, "id"), *name = json_text(saved, "credential");
+        struct digest digest;
+
+        if (span_of(id).len != TOKEN_ID_LENGTH || token_find_by_id(tokens->index, span_of(id)) ||
+            !name || !digest_from_hex(&digest, json_text(saved, "sha256")) ||
+            table_get(&tokens->index->by_digest, TABLE_KEY(digest)))
+            return FAIL(err, "a placeholder in the file is damaged");
+        add(tokens, &tokens->placeholders, secret_cache_get(secrets, name), id, digest);
+    }
     return true;
 }
 
-/* The token itself outlives this call; the one that finished longest ago may not. */
-static void finish(struct token *token, enum token_state state)
+/* The token itself outlives this call; the one that ended longest ago may not. */
+static void end(struct token *token, enum token_state state)
 {
-    struct wallet *wallet = token->wallet;
+    struct session_tokens *tokens = token->owner;
     bool was_live = token->state == TOKEN_LIVE;
 
     token->state = state;
     if (!was_live)
         return;
-    TAILQ_REMOVE(token->is_placeholder ? &wallet->placeholders : &wallet->minted, token, link);
-    wallet->minted_count -= !token->is_placeholder;
+    TAILQ_REMOVE(token->is_placeholder ? &tokens->placeholders : &tokens->minted, token, link);
+    tokens->minted_count -= !token->is_placeholder;
     timer_free(TAKE(token->timer));
     if (token->text)
-        table_remove(&wallet->placeholder_by_name, span_of(cached_secret_name(token->holding)));
+        table_remove(&tokens->placeholder_by_secret, TABLE_KEY(token->secret));
 
-    if (wallet->finished_count == TOKENS_FINISHED_MAX)
-        drop_first(&wallet->finished);
+    if (tokens->ended_count == TOKENS_ENDED_MAX)
+        drop_oldest(&tokens->ended);
     else
-        wallet->finished_count++;
-    TAILQ_INSERT_TAIL(&wallet->finished, token, link);
-}
-
-bool wallet_make_room(struct wallet *wallet, const struct rule_set *scope)
-{
-    size_t size = scope_whole_size(scope);
-    for (; wallet->scopes_size + size > TOKENS_SCOPES_SIZE_MAX; wallet->finished_count--) {
-        REQUIRE(wallet->finished_count);
-        drop_first(&wallet->finished);
-    }
-    return true;
+        tokens->ended_count++;
+    TAILQ_INSERT_TAIL(&tokens->ended, token, link);
 }
 
 static void on_expiry(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    finish(context, TOKEN_EXPIRED);
+    end(context, TOKEN_EXPIRED);
 }
 
-struct token *tokens_mint(struct wallet *wallet, struct cached_secret *holding,
-                          struct token_terms terms, struct event_base *loop, struct buf *text)
+/* Forgets ended tokens until there is room for a scope of this size. */
+static bool make_room(struct session_tokens *tokens, size_t size)
 {
-    struct token *token = add_random(wallet, &wallet->minted, holding, text);
-    token->scope = terms.scope;
-    token->uses_left = terms.uses;
-    token->deadline = clock_steady() + terms.ttl;
-    token->timer = mem_check(evtimer_new(loop, on_expiry, token));
-    timer_set(token->timer, terms.ttl);
-    wallet->minted_count++;
-    wallet->scopes_size += scope_whole_size(token->scope);
+    for (; tokens->scopes_size + size > tokens->index->scopes_size_max; tokens->ended_count--) {
+        REQUIRE(tokens->ended_count);
+        drop_oldest(&tokens->ended);
+    }
+    return true;
+}
+
+struct token *token_new_minted(struct session_tokens *tokens, struct cached_secret *secret,
+                               struct token_limits limits, struct buf *text, struct error *err)
+{
+    size_t size = scope_size(limits.scope);
+    if (!make_room(tokens, size)) {
+        scope_free(limits.scope);
+        error_format(err, "the scopes of this session's tokens are too large; revoke some tokens");
+        return NULL;
+    }
+    struct token *token = add_random(tokens, &tokens->minted, secret, text);
+    token->scope = limits.scope;
+    token->uses_left = limits.uses;
+    token->deadline = clock_steady() + limits.ttl;
+    token->timer = mem_check(evtimer_new(tokens->index->loop, on_expiry, token));
+    timer_set(token->timer, limits.ttl);
+    tokens->minted_count++;
+    tokens->scopes_size += size;
     return token;
 }
 
-struct token *tokens_find(const struct tokens *tokens, struct span text)
+enum token_state token_state_at(const struct token *token, int64_t now)
 {
-    struct digest digest = digest_of(text);
-    return table_get(&tokens->by_digest, TABLE_KEY(digest));
-}
-
-struct token *tokens_find_id(const struct tokens *tokens, struct span id)
-{
-    return table_get(&tokens->by_id, id);
-}
-
-enum token_state tokens_state(const struct token *token, int64_t now)
-{
-    /* The timer is late after a suspend, or in a long turn. */
+    /* P4: the timer is late after a suspend or in a long turn of the loop, so it is not enough. */
     return token->state == TOKEN_LIVE && now >= token->deadline ? TOKEN_EXPIRED : token->state;
 }
 
-void tokens_spend(struct token *token)
+void token_spend(struct token *token)
 {
-    if (token->uses_left && --token->uses_left == 0)
-        finish(token, TOKEN_USED_UP);
+    if (token->uses_left && --token->uses_left == 0) /* P4 */
+        end(token, TOKEN_USED_UP);
 }
 
-void tokens_revoke(struct token *token)
+void token_revoke(struct token *token)
 {
-    finish(token, TOKEN_REVOKED);
+    end(token, TOKEN_REVOKED);
 }
 
-void tokens_hold(struct token *token)
+void token_ref(struct token *token)
 {
-    token->holders++;
+    token->references++;
 }
 
-void tokens_release(struct token *token)
+void token_unref(struct token *token)
 {
-    if (--token->holders)
+    if (--token->references)
         return;
-    struct wallet *wallet = token->wallet;
-    table_remove(&wallet->all->by_digest, TABLE_KEY(token->digest));
-    table_remove(&wallet->all->by_id, span_of(token->id));
-    wallet->scopes_size -= scope_whole_size(token->scope);
+    struct session_tokens *tokens = token->owner;
+    table_remove(&tokens->index->by_digest, TABLE_KEY(token->digest));
+    table_remove(&tokens->index->by_id, span_of(token->id));
+    tokens->scopes_size -= scope_size(token->scope);
     scope_free(token->scope);
     timer_free(token->timer);
     mem_free(token->text);

@@ -1,22 +1,24 @@
 /*
- * What each token is worth. It is found, and saved, by its digest alone. A token that is finished
- * stays known for a while, so that its holder is told why, and for as long as an open exchange
- * carries it, so that revoking it still stops that exchange.
+ * Tokens: the placeholders and minted tokens that an agent holds in place of secrets. A token is
+ * looked up by its digest. One that has ended stays known for a while, so that its holder is told
+ * why, and for as long as an open request carries it, so that revoking it still stops that request.
  */
 #pragma once
 
 #include <event2/event.h>
+#include <jansson.h>
 #include <sys/queue.h>
 
 #include "broker/secrets/cache.h"
 #include "common/digest.h"
-#include "ipc/message.h"
+#include "policy/rules/rule_set.h"
 
-#define TOKENS_ID_PREFIX "tok_"
-#define TOKENS_ID_LENGTH 16
-/* Per session: finished tokens that are remembered, and memory for the scopes of all. */
-#define TOKENS_FINISHED_MAX 256
+#define TOKEN_ID_LENGTH 16
+/* Per session: how many ended tokens are remembered, and the memory for the scopes of all. */
+#define TOKENS_ENDED_MAX 256
 #define TOKENS_SCOPES_SIZE_MAX (256 * MIB)
+
+struct session;
 
 enum token_state {
     TOKEN_LIVE,
@@ -25,70 +27,65 @@ enum token_state {
     TOKEN_REVOKED,
 };
 
+/* Only tokens.c changes one. */
 struct token {
-    char id[TOKENS_ID_LENGTH + 1]; /* public: it is in records, and revokes the token */
+    char id[TOKEN_ID_LENGTH + 1]; /* not secret: it is in audit records, and revokes the token */
     struct digest digest;
-    struct wallet *wallet;
-    struct cached_secret *holding;
+    struct session *session;
+    struct cached_secret *secret; /* the one that it stands for */
     bool is_placeholder;
-    char *text; /* of a placeholder that this broker made, for URLs in responses; else NULL */
-    enum token_state state;
-
     struct rule_set *scope; /* NULL narrows nothing */
+    enum token_state state; /* ask token_state_at, which also sees expiry */
     uint64_t uses_left;     /* 0 while it is live means no limit */
     int64_t deadline;       /* on the steady clock */
-    struct event *timer;
 
-    size_t holders; /* its wallet, and open exchanges */
+    struct session_tokens *owner;
+    char *text; /* of a placeholder that this broker made; else NULL */
+    struct event *timer;
+    size_t references; /* its owner's, and those of open requests */
     TAILQ_ENTRY(token) link;
 };
 
-/* All tokens of the instance. */
-struct tokens {
-    struct table by_digest, by_id;
-};
+/* The index of all the instance's tokens. Each session's scopes may take `scopes_size_max`. */
+ALLOCATES struct token_index *token_index_new(struct event_base *loop, size_t scopes_size_max);
+void token_index_free(struct token_index *index);
+size_t token_index_count(const struct token_index *index);
+/* Both give NULL for a token that is not known. */
+struct token *token_find_by_text(const struct token_index *index, struct span text);
+struct token *token_find_by_id(const struct token_index *index, struct span id);
 
 /* The tokens of one session. */
-struct wallet {
-    struct tokens *all;
-    TAILQ_HEAD(token_list, token) placeholders, minted, finished;
-    struct table placeholder_by_name; /* of its credential; those that are live and have a text */
-    size_t minted_count, finished_count, scopes_size;
-};
+ALLOCATES struct session_tokens *session_tokens_new(struct token_index *index,
+                                                    struct session *session);
+/* No request may still hold one of them. */
+void session_tokens_free(struct session_tokens *tokens);
+size_t session_tokens_count_minted(const struct session_tokens *tokens);
 
-void tokens_free(struct tokens *tokens);
-void wallet_init(struct wallet *wallet, struct tokens *all);
-/* No exchange may hold any of its tokens. */
-void wallet_free(struct wallet *wallet);
-/* Whether a token with this scope fits, if need be once finished tokens are forgotten. */
-MUST_USE bool wallet_make_room(struct wallet *wallet, const struct rule_set *scope);
+const struct token *token_new_placeholder(struct session_tokens *tokens,
+                                          struct cached_secret *secret);
+/* The text of the live placeholder for a secret, or NULL if this broker did not make one. */
+const char *token_placeholder_text(const struct session_tokens *tokens,
+                                   const struct cached_secret *secret);
+/* A new list of the live placeholders, for storage; and the way back. */
+json_t *token_save_placeholders(const struct session_tokens *tokens);
+MUST_USE bool token_restore_placeholders(struct session_tokens *tokens, const json_t *list,
+                                         struct secret_cache *secrets, struct error *err);
 
-/* Both add the new token's text to `text`. */
-struct token *tokens_new_placeholder(struct wallet *wallet, struct cached_secret *holding,
-                                     struct buf *text);
-struct token_terms {
-    struct rule_set *scope; /* the token takes it */
+struct token_limits {
+    struct rule_set *scope; /* or NULL */
     int64_t ttl;
-    uint64_t uses;
+    uint64_t uses; /* 0 for no limit */
 };
-struct token *tokens_mint(struct wallet *wallet, struct cached_secret *holding,
-                          struct token_terms terms, struct event_base *loop, struct buf *text);
 
-/* Puts back a saved placeholder. False if the id is malformed or either name is taken. */
-MUST_USE bool tokens_restore(struct wallet *wallet, struct cached_secret *holding, const char *id,
-                             const struct digest *digest);
+/* Takes the scope, and adds the token's text to `text`. NULL if there is no room for the scope. */
+MUST_USE struct token *token_new_minted(struct session_tokens *tokens, struct cached_secret *secret,
+                                        struct token_limits limits, struct buf *text,
+                                        struct error *err);
 
-/* Both give NULL for a token that is not known. */
-struct token *tokens_find(const struct tokens *tokens, struct span text);
-struct token *tokens_find_id(const struct tokens *tokens, struct span id);
+enum token_state token_state_at(const struct token *token, int64_t now);
+void token_spend(struct token *token);
+/* For session.c, which also stops the requests that carry the token. */
+void token_revoke(struct token *token);
 
-/* The text of the wallet's live placeholder for a credential, or NULL if none is known. */
-const char *tokens_placeholder_text(const struct wallet *wallet,
-                                    const struct cached_secret *holding);
-
-enum token_state tokens_state(const struct token *token, int64_t now);
-void tokens_spend(struct token *token);
-void tokens_revoke(struct token *token);
-
-void tokens_hold(struct token *token);
-void tokens_release(struct token *token);
+void token_ref(struct token *token);
+void token_unref(struct token *token);

@@ -1,19 +1,19 @@
 /*
- * The broker's handlers, against a proxy that has been taken over: the dispatch of proxy_link.c,
- * authorization, the agent's API, inquiries and approvals. oracle.h lists what must hold.
+ * The broker's handlers, against a proxy that has been taken over: the dispatch of dispatch.c,
+ * authorization, the agent's API, inspections and approvals. oracle.h lists what must hold.
  *
  * Input: a byte for the agent, and lines. Each starts with a letter, and has fields after each '|'.
  * "$x" anywhere stands for a symbol of oracle.h.
  *
  *   A|caller|method|scheme|host|port|path|problem|item...    AUTHORIZE; an item is "oMETHOD" for an
- *                  override, or h or q, a digit for the claim's shape, and "name=token,beside"
+ *                  override, or h or q, a digit for the slot's shape, and "name=token,companion"
  *   O|caller|host|port|leaf                  OPEN             C|caller|method|path|body   CALL
- *   I|age|topic|query|subject...             INQUIRE; a subject is a digit and "name=detail"
+ *   I|age|inspector|query|item...            INSPECT; an item is a digit and "name=detail"
  *   V|age|flags|query|body                   PREVIEW          D|age|status|error          REPORT
  *   J|age                                    REJECTED         S|age                       RESEND
- *   H   a second HELLO                       E   ECHO         Z|bytes    any message, as encoded
- *   u|age   the next question takes an id that has been used
- *   h       the broker's turn ends after each line, or only at the next h
+ *   H   a second HELLO                       E   HEARTBEAT_ACK         Z|bytes    any message, as
+ * encoded u|age   the next question takes an id that has been used h       the broker's turn ends
+ * after each line, or only at the next h
  *
  * A caller is 0 or 1 for that session's listener, or else a password on the shared port. An age
  * counts AUTHORIZEs back from the last. Any other letter is the operator's (instance.h).
@@ -70,7 +70,7 @@ static void attach(void)
     greet();
 }
 
-static void settle(void)
+static void run_until_idle(void)
 {
     for (unsigned turns = 0;; turns++) {
         CHECK(turns < TURNS_MAX);
@@ -95,7 +95,7 @@ static void start(void)
     loop = mem_check(event_base_new());
     instance_start(loop);
     attach();
-    settle();
+    run_until_idle();
 }
 
 /* The broker drops a proxy only for what breaks the protocol. */
@@ -169,12 +169,12 @@ static void authorize(struct span line)
             overrides[ask.override_count++] = item;
             continue;
         }
-        struct auth_slot *claim = &slots[ask.slot_count++];
-        claim->kind = letter == 'q' ? PLACE_QUERY : PLACE_HEADER;
-        claim->shape = take_digit(&item);
-        claim->name = span_take_until(&item, '=');
-        claim->token = span_take_until(&item, ',');
-        claim->companion = item;
+        struct auth_slot *slot = &slots[ask.slot_count++];
+        slot->kind = letter == 'q' ? PLACE_QUERY : PLACE_HEADER;
+        slot->shape = take_digit(&item);
+        slot->name = span_take_until(&item, '=');
+        slot->token = span_take_until(&item, ',');
+        slot->companion = item;
     }
     memmove(exchanges + 1, exchanges, sizeof exchanges - sizeof *exchanges);
     exchanges[0] = ask.id;
@@ -309,18 +309,18 @@ void fuzz(struct span input)
             channel_flush(channel);
             event_base_loop(loop, EVLOOP_NONBLOCK);
         } else {
-            settle();
+            run_until_idle();
         }
     }
-    settle();
+    run_until_idle();
     instance_end_input();
     for (uint64_t id = 1; id <= last_id; id++)
         send_message((struct message){MESSAGE_REPORT, .report = {id}});
-    settle();
+    run_until_idle();
     /* An encoded message may have any id, but a new proxy leaves no exchange open. */
     if (may_be_dropped) {
         attach();
-        settle();
+        run_until_idle();
     }
     instance_check_idle();
 }

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "audit/journal.h"
-#include "broker/api/router.h"
+#include "broker/api/routes.h"
+#include "broker/authz/approvals.h"
+#include "broker/dispatch.h"
 #include "common/clock.h"
 #include "common/json.h"
 #include "common/log.h"
@@ -152,8 +154,8 @@ struct work *__wrap_work_start(struct event_base *loop, void (*run)(void *), voi
 /* Gives the status. The caller takes `*answer`, unless that is NULL. */
 static unsigned admin(const char *method, const char *path, const char *body, json_t **answer)
 {
-    AUTO_CALL struct api_call call = {broker};
-    api_route(&call, api_admin_routes, span_of(method), span_of(path), span_of(body));
+    AUTO_CALL struct api_call call = {&broker->api};
+    api_call_admin(&call, span_of(method), span_of(path), span_of(body));
     oracle_check_no_secret(buf_span(&call.answer));
     if (answer)
         *answer = json_loadb(buf_span(&call.answer).ptr, buf_len(&call.answer), 0, NULL);
@@ -198,7 +200,7 @@ void instance_start(struct event_base *loop)
 int instance_attach(void)
 {
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    proxy_link_attach(broker, ends[0]);
+    dispatch_attach(broker, ends[0]);
     oracle_note_new_proxy();
     return ends[1];
 }
@@ -206,11 +208,12 @@ int instance_attach(void)
 bool instance_end_turn(void)
 {
     broker_end_turn(broker);
-    struct pollfd both[] = {{broker->proxy.channel ? ends[0] : -1, POLLIN}, {ends[1], POLLIN}};
+    struct pollfd both[] = {{proxy_link_is_connected(broker->runtime.proxy) ? ends[0] : -1, POLLIN},
+                            {ends[1], POLLIN}};
     bool has_input =
         poll(both, COUNT_OF(both), 0) > 0 && (both[0].revents | both[1].revents) & POLLIN;
     return has_input || works ||
-           event_base_get_num_events(broker->loop, EVENT_BASE_COUNT_ACTIVE) > 0;
+           event_base_get_num_events(broker->runtime.loop, EVENT_BASE_COUNT_ACTIVE) > 0;
 }
 
 static void pass_time(int64_t time)
@@ -228,7 +231,8 @@ void instance_begin_input(unsigned agent)
         json_auto_t *answer = NULL;
         CHECK(admin("POST", "/v1/sessions", body, &answer) == 201);
         session_ids[i] = mem_strdup(json_text(answer, "id"));
-        oracle_note_session(i, broker->sessions.last_number, answer);
+        oracle_note_session(i, sessions_find(broker->sessions, span_of(session_ids[i]))->number,
+                            answer);
     }
 }
 
@@ -245,14 +249,15 @@ void instance_end_input(void)
 
 void instance_check_idle(void)
 {
-    CHECK(broker->sessions.by_id.count == 0 && broker->tokens.by_id.count == 0);
-    CHECK(broker->ledger.by_id.count == 0 && broker->approvals.count == 0);
+    CHECK(!sessions_count(broker->sessions) &&
+          !token_index_count(sessions_token_index(broker->sessions)));
+    CHECK(!authz_count_open(broker->authz) && !instance_has_approvals());
     oracle_end_input();
 }
 
 bool instance_has_approvals(void)
 {
-    return broker->approvals.count > 0;
+    return approvals_count_waiting(authz_approvals(broker->authz)) > 0;
 }
 
 static void answer_oldest(const char *verb, const char *body)

@@ -96,7 +96,7 @@ static struct {
     bool proxy_said_secret, has_reloaded;
 } input;
 static unsigned policy_number;
-static uint64_t concealed[SECRET_COUNT]; /* the number by which the proxy scrubs each, or 0 */
+static uint64_t scrub_ids[SECRET_COUNT]; /* the number by which the proxy scrubs each, or 0 */
 
 STAND_IN(channel_send);
 __typeof__(channel_send) __real_channel_send;
@@ -227,7 +227,7 @@ void oracle_end_input(void)
 void oracle_note_new_proxy(void)
 {
     forget_questions();
-    memset(concealed, 0, sizeof concealed);
+    memset(scrub_ids, 0, sizeof scrub_ids);
 }
 
 void oracle_note_policy(unsigned number)
@@ -425,7 +425,7 @@ static enum secret_name check_secret(const struct message_authorize *request,
     while (secret < SECRET_COUNT && !is(value, secrets[secret].value))
         secret++;
     CHECK(secret <= AWS_TOKEN && is_host(request->host, secrets[secret].host));
-    CHECK(lease->scrub && concealed[secret]);
+    CHECK(lease->scrub && scrub_ids[secret]);
     input.leased_secrets |= 1U << secret;
     return secret;
 }
@@ -445,13 +445,13 @@ static struct known_token *check_token(const struct asked *asked, struct span te
     return token;
 }
 
-static bool has_claim(const struct message_authorize *request, const struct auth *swap)
+static bool has_slot(const struct message_authorize *request, const struct auth *swap)
 {
-    for (const struct auth_slot *claim = request->slots;
-         claim < request->slots + request->slot_count; claim++) {
-        if (claim->kind == swap->place && span_equal(claim->name, swap->name) &&
-            span_equal(claim->token, swap->token) &&
-            (claim->shape == SLOT_TOKEN || claim->shape == SLOT_BASIC))
+    for (const struct auth_slot *slot = request->slots; slot < request->slots + request->slot_count;
+         slot++) {
+        if (slot->kind == swap->place && span_equal(slot->name, swap->name) &&
+            span_equal(slot->token, swap->token) &&
+            (slot->shape == SLOT_TOKEN || slot->shape == SLOT_BASIC))
             return true;
     }
     return false;
@@ -463,10 +463,10 @@ static struct known_token *check_signing(const struct asked *asked,
     const struct message_authorize *request = &asked->message.authorize;
     CHECK(check_secret(request, lease, secret_reveal(auth->session_token)) == AWS_TOKEN);
     for (size_t i = 0; i < request->slot_count; i++) {
-        const struct auth_slot *claim = &request->slots[i];
-        if (claim->shape == SLOT_SIGNED && span_equal_nocase(claim->name, SPAN("Authorization"))) {
-            CHECK(!has_text(claim->companion, SPAN("/sts/aws4_request")));
-            return check_token(asked, claim->token, AWS_TOKEN);
+        const struct auth_slot *slot = &request->slots[i];
+        if (slot->shape == SLOT_SIGNED && span_equal_nocase(slot->name, SPAN("Authorization"))) {
+            CHECK(!has_text(slot->companion, SPAN("/sts/aws4_request")));
+            return check_token(asked, slot->token, AWS_TOKEN);
         }
     }
     fuzz_fail(__FILE__, __LINE__, "only a request with a signature is signed");
@@ -491,7 +491,7 @@ static void check_injection(const struct asked *asked, const struct message_leas
             continue;
         }
         CHECK(auth->type == AUTH_SWAP && secret != AWS_TOKEN);
-        CHECK(is_place(secret, policy_number, auth->place, auth->name) && has_claim(request, auth));
+        CHECK(is_place(secret, policy_number, auth->place, auth->name) && has_slot(request, auth));
         used[count++] = check_token(asked, auth->token, secret);
     }
     for (size_t i = 0; i < count; i++) {
@@ -527,7 +527,7 @@ static void check_lease(struct asked *asked, const struct message_lease *lease)
     CHECK(lease->checks[INSPECTOR_GIT].is_on || !is_for(request, "a.test", PUSH_PATH));
 }
 
-/* Inquiries */
+/* Inspections */
 
 static struct asked *find_asked(uint64_t id);
 
@@ -688,12 +688,12 @@ static void check_resend(uint64_t id)
 static void note_scrubbing(const struct message *message)
 {
     for (size_t i = 0; i < SECRET_COUNT; i++) {
-        if (message->type == MESSAGE_SCRUB_REMOVE && concealed[i] == message->scrub.id)
-            concealed[i] = 0;
+        if (message->type == MESSAGE_SCRUB_REMOVE && scrub_ids[i] == message->scrub.id)
+            scrub_ids[i] = 0;
         if (message->type == MESSAGE_SCRUB_ADD &&
             is(secret_reveal(message->scrub.value), secrets[i].value)) {
             CHECK(i == VIA || has_text(message->scrub.hosts, span_of(secrets[i].host)));
-            concealed[i] = message->scrub.id;
+            scrub_ids[i] = message->scrub.id;
         }
     }
 }

@@ -84,6 +84,7 @@ def test_a_missing_secret_does_not_end_serve(gateway, origin, optional):
     assert sent(session, origin) == VALUE
 
 
+@pytest.mark.nightly
 def test_a_store_that_does_not_open_does_not_end_serve(gateway):
     gateway.configure({"store": {"passphrase": gateway.write_secret("canary right phrase 1")}})
     put(gateway, "api", VALUE)
@@ -117,7 +118,7 @@ def test_p7_a_copy_that_cannot_be_written_brings_no_older_policy_back(gateway, s
     try:
         resource.prlimit(gateway.broker_pid, resource.RLIMIT_FSIZE, (100, -1))
     except PermissionError:
-        pytest.skip("cannot limit the broker")
+        pytest.skip("only root can limit the broker here")
     gateway.run("reload")
     gateway.wait_for_log("cannot keep a copy of the policy")
     replace_broker(gateway)

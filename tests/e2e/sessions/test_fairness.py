@@ -2,6 +2,8 @@
 
 import resource
 
+import pytest
+
 from harness import OPEN, allow, refused
 from harness.client import PLAIN
 from harness.wait import eventually
@@ -34,6 +36,7 @@ def test_rules_that_are_slow_together_fail_closed(gateway, session):
     assert gateway.session().get(f"https://{OPEN}{path}").status == 200
 
 
+@pytest.mark.nightly
 def test_a_burst_larger_than_the_channel_holds_is_served(gateway):
     session = gateway.start({"limits": {"rate": 10000000}}).session()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -42,11 +42,13 @@ def source(path):
 
 def routes(name):
     """The router's table, as {(method, path): {key: whether it is required}}."""
-    table = re.search(rf"api_{name}_routes\[\] = {{(.*?)\n}};", source("broker/api/routes.c"), re.S)
-    _, *parts = re.split(r'{"([A-Z]+)",\s*"(/[^"]*)",', table[1])
+    names = "api_agent" if name == "agent" else "api_admin|instance"
+    tables = re.findall(rf"(?:{names})_routes\[\] = {{(.*?)\n}};",
+                        source("broker/api/routes.c") + source("broker/instance_routes.c"), re.S)
+    _, *parts = re.split(r'{"([A-Z]+)",\s*"(/[^"]*)",', "".join(tables))
     return {(method, path.replace("*", "{id}")):
             {key: bool(required)
-             for key, required in re.findall(r'{"(\w+)", API_\w+(, REQUIRED)?}', fields)}
+             for key, required in re.findall(r'{"(\w+)", API_\w+(, API_REQUIRED)?}', fields)}
             for method, path, fields in zip(parts[::3], parts[1::3], parts[2::3])}
 
 

@@ -115,7 +115,7 @@ def test_a_crowd_shuts_out_no_probe_and_takes_nothing_from_a_session(gateway):
         pass
 
 
-@pytest.mark.parametrize("name", ["proxy", "broker"])
+@pytest.mark.parametrize("name", ["proxy", pytest.param("broker", marks=pytest.mark.nightly)])
 def test_a_hung_child_is_reported_and_replaced(gateway, name):
     probes = Probes(gateway, "--hang-timeout", "5s")
     session = gateway.session()

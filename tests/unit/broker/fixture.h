@@ -1,23 +1,18 @@
-/* A real broker in the test's own process, with the test in the proxy's place. Nothing is dialled.
- */
+/* A real broker in the test's process, with the test in the proxy's place. Nothing is dialled. */
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <ftw.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "broker/api/router.h"
-#include "common/file.h"
+#include "broker/api/routes.h"
+#include "broker/dispatch.h"
 #include "common/json.h"
 #include "common/state.h"
+#include "tests/unit/unit.h"
 
 #define INSTANCE "0123456789ab"
 #define KEY "made-up-key"
@@ -51,16 +46,17 @@ static struct rig {
     uint64_t last_id;
     json_t *kept; /* every answer, until the test ends */
 
-    /* What the broker has said since the last question. */
+    /* The broker's messages in the last rig_turn. */
     unsigned heard[MESSAGE_TYPE_COUNT];
     struct buf said; /* the values of a lease, the texts of a refusal or the body of a reply */
     enum refusal refusal;
     unsigned status;
-    size_t refused_subjects;
+    size_t refused_items;
     bool scrub, drop_cookies, any_address;
 
     json_t *session; /* the answer that made the session in use */
     struct caller caller;
+    struct buf audit_log;
 } rig;
 
 static inline bool rig_hear(void *context, const struct message *message, struct error *err)
@@ -83,7 +79,7 @@ static inline bool rig_hear(void *context, const struct message *message, struct
     }
     for (size_t i = 0; message->type == MESSAGE_INSPECTED && i < message->inspected.result_count;
          i++)
-        rig.refused_subjects += message->inspected.results[i].refusal != REFUSAL_NONE;
+        rig.refused_items += message->inspected.results[i].refusal != REFUSAL_NONE;
     if (message->type == MESSAGE_LEASE) {
         rig.scrub = lease->scrub;
         rig.any_address = lease->route.any_address;
@@ -105,7 +101,7 @@ static inline void rig_turn(void)
     memset(rig.heard, 0, sizeof rig.heard);
     buf_clear(&rig.said);
     rig.refusal = REFUSAL_NONE;
-    rig.refused_subjects = 0;
+    rig.refused_items = 0;
     channel_flush(rig.proxy);
     /* A read ends at each descriptor, so one turn is not always enough. */
     for (int i = 0; i < 4; i++) {
@@ -127,7 +123,7 @@ static inline void rig_attach(void)
 
     channel_free(rig.proxy);
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    proxy_link_attach(rig.broker, ends[0]);
+    dispatch_attach(rig.broker, ends[0]);
     rig.proxy = channel_new(rig.loop, ends[1], &owner);
     rig.is_dropped = false;
 }
@@ -166,8 +162,8 @@ static inline json_t *rig_keep(struct span body)
 
 static inline json_t *admin(unsigned status, const char *method, const char *path, const char *body)
 {
-    AUTO_CALL struct api_call call = {rig.broker};
-    api_route(&call, api_admin_routes, span_of(method), span_of(path), span_of(body));
+    AUTO_CALL struct api_call call = {&rig.broker->api};
+    api_call_admin(&call, span_of(method), span_of(path), span_of(body));
     if (call.status != status)
         fail_msg("%s %s gave %u %s", method, path, call.status, buf_text(&call.answer));
     rig_turn();
@@ -226,7 +222,7 @@ static inline void rig_reload(unsigned status, const char *policy)
     admin(status, "POST", "/v1/reload", NULL);
 }
 
-static inline struct message question(const char *method, const char *url)
+static inline struct message authorize_message(const char *method, const char *url)
 {
     struct span path = span_of(url);
     struct span host = span_take(&path, span_find(path, '/'));
@@ -244,7 +240,7 @@ static inline enum refusal ask(const struct message *message)
 
 static inline enum refusal get_with(const char *url, struct auth_slot *slots, size_t count)
 {
-    struct message message = question("GET", url);
+    struct message message = authorize_message("GET", url);
     message.authorize.slots = slots;
     message.authorize.slot_count = count;
     return ask(&message);
@@ -258,8 +254,37 @@ static inline struct auth_slot bearer(const char *token)
 /* The exchange stays open. `token` may be NULL. */
 static inline enum refusal get(const char *url, const char *token)
 {
-    struct auth_slot claim = bearer(token);
-    return get_with(url, &claim, token != NULL);
+    struct auth_slot slot = bearer(token);
+    return get_with(url, &slot, token != NULL);
+}
+
+static inline struct session *rig_session(void)
+{
+    return sessions_find(rig.broker->sessions, span_of(json_text(rig.session, "id")));
+}
+
+/* The session's, which is charged one request for this. */
+static inline struct quota *rig_quota(void)
+{
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    struct access_request request = {0};
+    assert_true(authz_identify(rig.broker->authz, &rig.caller, &request, &decision));
+    return request.quota;
+}
+
+/* The whole audit log so far. It lasts until the next call. */
+static inline const char *rig_audit_log(void)
+{
+    AUTO_FREE char *pattern = state_path(rig.directory, STATE_AUDIT "/*.jsonl");
+    struct error err;
+    glob_t files;
+
+    buf_clear(&rig.audit_log);
+    assert_int_equal(glob(pattern, 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        assert_true(file_read(files.gl_pathv[i], 16 * MIB, &rig.audit_log, &err));
+    globfree(&files);
+    return buf_text(&rig.audit_log);
 }
 
 static inline int rig_start(void **state)
@@ -295,6 +320,7 @@ static inline int rig_stop(void **state)
     event_base_free(rig.loop);
     json_decref(rig.kept);
     buf_free(&rig.said);
+    buf_free(&rig.audit_log);
     mem_free(rig.config);
     return nftw(rig.directory, rig_remove, 8, FTW_DEPTH | FTW_PHYS);
 }

@@ -1,4 +1,6 @@
 /* Fixed limits of the broker and its policy, each at its value and just past it. */
+#include "broker/authz/approvals.h"
+#include "broker/session/scope.h"
 #include "tests/unit/broker/fixture.h"
 
 static void expect_load(const char *policy, const char *complaint)
@@ -15,9 +17,8 @@ static void write_beside_policy(const char *name, const char *text)
     rig_write(path, text);
 }
 
-static void trusted_certificates_have_a_mebibyte_in_all(void **state)
+TEST(trusted_certificates_have_a_mebibyte_in_all)
 {
-    (void)state;
     AUTO_BUF struct buf half = {0};
     while (buf_len(&half) <= MIB / 2)
         buf_add(&half, ca_certificate(rig.broker->ca));
@@ -27,9 +28,8 @@ static void trusted_certificates_have_a_mebibyte_in_all(void **state)
     expect_load(POLICY "network: {trust: [a.pem, b.pem]}", "list only your own CAs");
 }
 
-static void a_pattern_has_a_greatest_length(void **state)
+TEST(a_pattern_has_a_greatest_length)
 {
-    (void)state;
     for (int length = GLOB_LENGTH_MAX; length <= GLOB_LENGTH_MAX + 1; length++) {
         AUTO_FREE char *policy =
             mem_format(POLICY "    mcp: [{server: api.test/mcp, allow: [a%0*d]}]", length - 1, 0);
@@ -37,9 +37,8 @@ static void a_pattern_has_a_greatest_length(void **state)
     }
 }
 
-static void an_agent_has_only_so_many_services(void **state)
+TEST(an_agent_has_only_so_many_services)
 {
-    (void)state;
     AUTO_FREE char *directory = state_path(rig.directory, "services");
     AUTO_BUF struct buf policy = {0};
     struct error err;
@@ -57,34 +56,49 @@ static void an_agent_has_only_so_many_services(void **state)
     }
 }
 
-/* To fill a wallet with real scopes takes seconds, so all but the last one's room is booked. */
-static void the_scopes_of_a_sessions_tokens_have_a_size_in_all(void **state)
+static struct rule_set *new_scope(void)
 {
-    (void)state;
-    const char *body = "{\"credential\":\"main\",\"scope\":[\"GET api.test/v1/a\"]}";
-    struct wallet *wallet = &sessions_identify(&rig.broker->sessions, &rig.caller, 0)->wallet;
+    json_auto_t *rules = json_pack("[s]", "GET api.test/v1/a");
+    struct error err;
+    return scope_parse(rules, SCOPE_OF_ANYONE, &err);
+}
 
-    agent(201, "POST", "/v1/tokens", body);
-    wallet->scopes_size = TOKENS_SCOPES_SIZE_MAX - wallet->scopes_size;
-    json_t *last = agent(201, "POST", "/v1/tokens", body);
-    agent(429, "POST", "/v1/tokens", body);
-    assert_non_null(strstr(buf_text(&rig.said), "too large"));
-    agent(204, "DELETE", path_of_id("/v1/tokens", last), NULL);
-    agent(201, "POST", "/v1/tokens", body);
+static struct token *mint_with_scope(struct session_tokens *tokens, struct error *err)
+{
+    AUTO_BUF struct buf text = {0};
+    return token_new_minted(tokens, secret_cache_get(rig.broker->runtime.secrets, "main"),
+                            (struct token_limits){new_scope(), CLOCK_SECOND}, &text, err);
+}
+
+/* To fill the real room takes seconds, so this has an index of its own. */
+TEST(the_scopes_of_a_sessions_tokens_have_a_size_in_all)
+{
+    AUTO_SCOPE struct rule_set *scope = new_scope();
+    struct token_index *index = token_index_new(rig.loop, 2 * scope_size(scope));
+    struct session_tokens *tokens = session_tokens_new(index, NULL);
+    struct error err;
+
+    assert_non_null(mint_with_scope(tokens, &err));
+    struct token *last = mint_with_scope(tokens, &err);
+    assert_null(mint_with_scope(tokens, &err));
+    assert_non_null(strstr(err.text, "too large"));
+    token_revoke(last);
+    assert_non_null(mint_with_scope(tokens, &err));
+    session_tokens_free(tokens);
+    token_index_free(index);
 }
 
 static enum refusal wait_for_operator(void)
 {
-    struct message request = question("POST", "api.test/v1/refunds");
+    struct message request = authorize_message("POST", "api.test/v1/refunds");
     rig_send(&request);
     if (!rig.refusal)
         rig_send(&(struct message){MESSAGE_PREVIEW, .preview.id = request.authorize.id});
     return rig.refusal;
 }
 
-static void only_so_many_requests_of_all_sessions_wait_for_approval(void **state)
+TEST(only_so_many_requests_of_all_sessions_wait_for_approval)
 {
-    (void)state;
     for (size_t i = 1; i <= APPROVALS_MAX; i++) {
         assert_int_equal(wait_for_operator(), REFUSAL_NONE);
         if (i % APPROVALS_SESSION_MAX == 0)

@@ -1,4 +1,5 @@
 /* What one session's rules and paths may cost all the others. */
+#include "broker/authz/quota.h"
 #include "broker/session/scope.h"
 #include "tests/unit/broker/fixture.h"
 
@@ -15,9 +16,8 @@ static char *scope_of(const char *keys, size_t count, const char *rule, const ch
     return span_dup(buf_span(&body));
 }
 
-static void a_scope_that_is_asked_for_has_a_size_limit(void **state)
+TEST(a_scope_that_is_asked_for_has_a_size_limit)
 {
-    (void)state;
     AUTO_FREE char *rule = mem_format("GET api.test/v1/%0*d", 1024 - 19, 0);
     for (size_t count = SCOPE_TEXT_MAX / 1024 - 1; count <= SCOPE_TEXT_MAX / 1024; count++) {
         bool fits = count < SCOPE_TEXT_MAX / 1024;
@@ -44,9 +44,8 @@ static char *make_slow(size_t rules)
     return mem_format("api.test/%04000d", 0);
 }
 
-static void matching_for_one_request_is_bounded(void **state)
+TEST(matching_for_one_request_is_bounded)
 {
-    (void)state;
     AUTO_FREE char *url = make_slow(8);
     assert_int_equal(get(url, NULL), REFUSAL_NONE);
     mem_free(make_slow(8));
@@ -55,9 +54,8 @@ static void matching_for_one_request_is_bounded(void **state)
     assert_int_equal(get("api.test/1", NULL), REFUSAL_NONE);
 }
 
-static void rules_without_paths_count_against_the_bound_too(void **state)
+TEST(rules_without_paths_count_against_the_bound_too)
 {
-    (void)state;
     AUTO_FREE char *rule = mem_format("%0200d api.test/", 0);
     memset(rule, 'Q', 200);
     struct span overrides[MESSAGE_OVERRIDES_MAX];
@@ -71,26 +69,25 @@ static void rules_without_paths_count_against_the_bound_too(void **state)
     agent(204, "POST", NARROW, buf_text(&body));
     agent(204, "POST", NARROW, buf_text(&body));
 
-    struct message message = question("GET", "api.test/");
+    struct message message = authorize_message("GET", "api.test/");
     assert_int_equal(ask(&message), REFUSAL_NONE);
-    message = question("GET", "api.test/");
+    message = authorize_message("GET", "api.test/");
     message.authorize.overrides = overrides;
     message.authorize.override_count = COUNT_OF(overrides);
     assert_int_equal(ask(&message), REFUSAL_NOT_ALLOWED);
 }
 
-/* An allowance that has seen a later time does not refill. */
+/* A quota that has seen a later time does not refill. */
 static void leave_one_step(void)
 {
-    struct session *session = sessions_identify(&rig.broker->sessions, &rig.caller, 0);
-    AUTO_DECISION struct decision ruling = {0};
-    assert_true(allowance_admit(session->allowance, clock_steady() + CLOCK_SECOND * 3600, &ruling));
-    allowance_charge_steps(session->allowance, ALLOWANCE_BURST_SECONDS * ALLOWANCE_STEP_RATE - 1);
+    struct quota *quota = rig_quota();
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    assert_true(quota_admit(quota, clock_steady() + CLOCK_SECOND * 3600, &decision));
+    quota_charge_steps(quota, QUOTA_BURST_SECONDS * QUOTA_STEP_RATE - 1);
 }
 
-static void a_session_pays_for_slow_matching(void **state)
+TEST(a_session_pays_for_slow_matching)
 {
-    (void)state;
     AUTO_FREE char *url = make_slow(16);
     leave_one_step();
     for (size_t i = 0; i < 10; i++)
@@ -102,9 +99,8 @@ static void a_session_pays_for_slow_matching(void **state)
     assert_int_equal(get("api.test/1", NULL), REFUSAL_NONE);
 }
 
-static void a_session_pays_for_large_calls(void **state)
+TEST(a_session_pays_for_large_calls)
 {
-    (void)state;
     AUTO_FREE char *large = mem_format("{\"credential\":\"main\"%1000s}", "");
     leave_one_step();
     agent(201, "POST", "/v1/tokens", "{\"credential\":\"main\",\"scope\":[\"GET api.test/v1/a\"]}");
@@ -112,14 +108,13 @@ static void a_session_pays_for_large_calls(void **state)
     agent(429, "POST", "/v1/tokens", large);
 }
 
-static void a_lease_does_not_depend_on_what_the_next_request_spends(void **state)
+TEST(a_lease_does_not_depend_on_what_the_next_request_spends)
 {
-    (void)state;
     rig_reload(204, "version: 1\nagents: {coder: {allow: [api.test, 127.0.0.1/a]}}");
     AUTO_FREE char *url = make_slow(16);
-    struct message slow = question("GET", url);
+    struct message slow = authorize_message("GET", url);
     rig_new_session("{\"agent\":\"coder\"}");
-    struct message quick = question("GET", "127.0.0.1/a");
+    struct message quick = authorize_message("GET", "127.0.0.1/a");
 
     channel_send(rig.proxy, &quick);
     rig_send(&slow);
@@ -127,14 +122,14 @@ static void a_lease_does_not_depend_on_what_the_next_request_spends(void **state
     assert_true(rig.any_address);
 }
 
-/* Gives how many of the most subjects that an inquiry may have are refused. */
+/* Gives how many of the most items that an INSPECT may have are refused. */
 static size_t count_refused(const char *url, enum inspector_id inspector, const char *name)
 {
     AUTO_FREE struct inspect_item *items = mem_array(MESSAGE_ITEMS_MAX, sizeof *items);
     for (size_t i = 0; i < MESSAGE_ITEMS_MAX; i++)
         items[i] = (struct inspect_item){inspector == INSPECTOR_MCP ? MCP_LISTED : GIT_UPDATE,
                                          span_of(name)};
-    struct message request = question("POST", url);
+    struct message request = authorize_message("POST", url);
     assert_int_equal(ask(&request), REFUSAL_NONE);
 
     rig_send(&(struct message){MESSAGE_INSPECT,
@@ -142,12 +137,11 @@ static size_t count_refused(const char *url, enum inspector_id inspector, const 
                                            items, MESSAGE_ITEMS_MAX}});
     while (!rig.heard[MESSAGE_INSPECTED])
         rig_turn();
-    return rig.refused_subjects;
+    return rig.refused_items;
 }
 
-static void an_inquiry_matches_its_path_once_for_all_its_subjects(void **state)
+TEST(an_inspection_matches_its_path_once_for_all_its_items)
 {
-    (void)state;
     rig_reload(204, "version: 1\nagents: {coder: {allow: [api.test],\n"
                     "  git: [{repo: api.test/acme/site, push: ['refs/tags/*']}],\n"
                     "  mcp: [{server: api.test/tools/a/mcp, allow: [a]},\n"
@@ -159,9 +153,8 @@ static void an_inquiry_matches_its_path_once_for_all_its_subjects(void **state)
     assert_int_equal(count_refused(push, INSPECTOR_GIT, "refs/heads/v1"), MESSAGE_ITEMS_MAX);
 }
 
-static void a_session_pays_for_a_slow_inquiry_which_is_refused(void **state)
+TEST(a_session_pays_for_a_slow_inspection_which_is_refused)
 {
-    (void)state;
     AUTO_BUF struct buf policy = {0};
     buf_add_text(&policy, "version: 1\nagents: {coder: {allow: [api.test], mcp: [\n"
                           "  {server: 'api.test/**', allow: [a]}");
@@ -176,9 +169,8 @@ static void a_session_pays_for_a_slow_inquiry_which_is_refused(void **state)
     assert_int_equal(get("api.test/1", NULL), REFUSAL_RATE_LIMITED);
 }
 
-static void a_session_pays_for_finding_out_which_checks_apply(void **state)
+TEST(a_session_pays_for_finding_out_which_checks_apply)
 {
-    (void)state;
     rig_reload(204, "version: 1\nagents: {coder: {allow: [api.test],\n"
                     "  mcp: [{server: 'api.test/**/mcp/**', allow: [a]}]}}");
     AUTO_BUF struct buf url = {0};
@@ -200,8 +192,8 @@ int main(void)
         RIG_TEST(a_session_pays_for_slow_matching),
         RIG_TEST(a_session_pays_for_large_calls),
         RIG_TEST(a_lease_does_not_depend_on_what_the_next_request_spends),
-        RIG_TEST(an_inquiry_matches_its_path_once_for_all_its_subjects),
-        RIG_TEST(a_session_pays_for_a_slow_inquiry_which_is_refused),
+        RIG_TEST(an_inspection_matches_its_path_once_for_all_its_items),
+        RIG_TEST(a_session_pays_for_a_slow_inspection_which_is_refused),
         RIG_TEST(a_session_pays_for_finding_out_which_checks_apply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

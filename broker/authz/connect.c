@@ -1,0 +1,65 @@
+#include "broker/authz/connect.h"
+
+#include "broker/authz/quota.h"
+
+/* Clients hide the body of a failed CONNECT, so on the default ports a refusal waits for TLS. */
+static bool check_port(const struct access_request *request, struct decision *decision)
+{
+    const struct target *target = &request->target;
+
+    if (target->port == scheme_default_port(SCHEME_HTTPS) ||
+        target->port == scheme_default_port(SCHEME_HTTP) ||
+        strcmp(target->host.name, API_HOST) == 0 ||
+        (request->agent && rule_set_reaches(&request->agent->rules, &target->host, target->port)))
+        return true;
+
+    host_format_authority(&decision->hint, &target->host, target->port);
+    return decision_refuse(decision, REFUSAL_NOT_ALLOWED,
+                           "no rule of agent %s allows port %u of %s", request->session->agent_name,
+                           target->port, target->host.name);
+}
+
+static bool has_tcp_rule(const struct access_request *request, struct match_budget *budget)
+{
+    struct target tunnel = request->target;
+    tunnel.scheme = SCHEME_TCP;
+    return request->agent &&
+           (rule_set_find(&request->agent->rules, VERDICT_ALLOW, &tunnel, budget) ||
+            rule_set_find(&request->agent->rules, VERDICT_ASK, &tunnel, budget));
+}
+
+/* P5: the CA's key stays here. The proxy gets one host's certificate for a key of its own. */
+static bool sign_leaf(struct ca *ca, struct span key, const struct access_request *request,
+                      struct buf *leaf, struct decision *decision)
+{
+    struct error err;
+    REQUIRE(quota_admit_leaf(request->quota, request->time, decision));
+    return ca_sign(ca, key, span_of(request->target.host.name), clock_wall(), leaf, &err) ||
+           decision_refuse(decision, REFUSAL_UNAVAILABLE, "%s", err.text);
+}
+
+void connect_answer(struct authz *authz, struct proxy_link *proxy, struct ca *ca,
+                    const struct message_open *asked)
+{
+    struct access_request request = {
+        .target = {SPAN("CONNECT"), SCHEME_HTTPS, .port = asked->port}};
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    AUTO_BUF struct buf leaf = {0};
+    struct error err;
+
+    bool has_host = request_set_host(&request, asked->host, &err);
+    bool is_allowed =
+        authz_identify(authz, &asked->caller, &request, &decision) &&
+        (has_host || decision_refuse(&decision, REFUSAL_BAD_REQUEST, "%s", err.text)) &&
+        check_port(&request, &decision);
+    bool is_opaque = is_allowed && has_tcp_rule(&request, &decision.budget);
+    if (is_allowed && asked->wants_leaf && !is_opaque)
+        is_allowed = sign_leaf(ca, proxy_link_leaf_key(proxy), &request, &leaf, &decision);
+
+    if (!is_allowed) {
+        authz_refuse(authz, asked->id, &request, &decision);
+        return;
+    }
+    struct message_opened opened = {asked->id, request.session->number, is_opaque, buf_span(&leaf)};
+    proxy_link_send(proxy, &(struct message){MESSAGE_OPENED, .opened = opened});
+}

@@ -1,0 +1,186 @@
+#include "broker/session/session_setup.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "broker/session/environment.h"
+#include "broker/session/scope.h"
+#include "certs/java_store.h"
+#include "certs/roots.h"
+#include "common/json.h"
+#include "common/log.h"
+#include "common/random.h"
+
+#define PASSWORD_LENGTH 32
+
+bool session_open_dir(const struct session_setup *setup, struct session *session, const char *path,
+                      struct error *err)
+{
+    AUTO_FREE char *own = path ? NULL : mem_format("%s/%s", setup->directory, session->id);
+    session->dir.is_default = !path;
+    return session_dir_open(&session->dir, path ?: own, err);
+}
+
+static bool fill_dir(const struct session_setup *setup, struct session *session, struct error *err)
+{
+    AUTO_BUF struct buf bundle = {0};
+    AUTO_BUF struct buf java_store = {0};
+
+    TRY(roots_add_bundle(&bundle, ca_certificate(setup->ca), "", err));
+    buf_add(&bundle, buf_span(setup->roots));
+    if (setup->is_sandboxed)
+        java_store_add(&java_store, buf_span(&bundle));
+    return session_dir_fill(&session->dir, buf_span(&bundle), buf_span(&java_store), err);
+}
+
+/* New sessions */
+
+/* Also sets the session's password, whose only copy is in the URL. */
+static char *make_proxy_url(const struct session_setup *setup, struct session *session)
+{
+    char password[PASSWORD_LENGTH + 1];
+    random_text(password, PASSWORD_LENGTH);
+    AUTO_FREE char *login = mem_format("%s:%s", session->id, password);
+    explicit_bzero(password, sizeof password);
+
+    session->password = digest_of(span_of(login));
+    if (session->port.for_client || setup->is_sandboxed)
+        return mem_format("http://%s", session->port.for_client ?: setup->proxy);
+    return mem_format("http://%s@%s", login, setup->proxy);
+}
+
+static bool record_new(const struct session_setup *setup, struct session *session,
+                       const json_t *description, struct error *err)
+{
+    static const char *const keys[] = {"expires_at", "scopes", "listen",
+                                       "from",       "dir",    "placeholder_ids"};
+    json_auto_t *variables = environment_list_token_variables(session->agent);
+    struct audit *audit = session_begin_record(session, "session_new");
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        audit_json(audit, keys[i], json_object_get(description, keys[i]));
+    audit_json(audit, "variables", variables);
+    audit_end(audit);
+    return runtime_commit_grant(setup->runtime, err);
+}
+
+json_t *session_start(const struct session_setup *setup, struct session **session,
+                      struct error *err)
+{
+    json_auto_t *description = session_describe(*session);
+    AUTO_FREE char *proxy = make_proxy_url(setup, *session);
+    environment_describe(description, *session, setup->runtime->secrets, proxy,
+                         setup->is_sandboxed);
+
+    if (fill_dir(setup, *session, err) && session_save(*session, err) &&
+        record_new(setup, *session, description, err)) {
+        sessions_add(TAKE(*session));
+        return TAKE(description);
+    }
+    struct error cause;
+    session_dir_clear(&(*session)->dir);
+    if (!setup->storage->remove(setup->storage, (*session)->id, &cause))
+        log_line("%s", cause.text);
+    return NULL;
+}
+
+/* Restored sessions */
+
+/* P4: a key that is lost or has another type must not read as "no role" or "no scope". */
+static bool is_well_formed(const json_t *record, const char *id)
+{
+    static const char *const nullable[] = {"role",     "principal", "from",
+                                           "mount_at", "listen",    "dir"};
+
+    for (size_t i = 0; i < COUNT_OF(nullable); i++) {
+        const json_t *value = json_object_get(record, nullable[i]);
+        REQUIRE(json_is_string(value) || json_is_null(value));
+    }
+    const json_t *paused = json_object_get(record, "paused");
+    return (!paused || json_is_boolean(paused)) && json_text(record, "agent") &&
+           span_equal(span_of(json_text(record, "id")), span_of(id)) &&
+           json_is_array(json_object_get(record, "scopes")) &&
+           json_is_array(json_object_get(record, "placeholders"));
+}
+
+static bool read_rights(const struct session_setup *setup, struct session *session,
+                        const json_t *record, struct error *err)
+{
+    const json_t *scopes = json_object_get(record, "scopes");
+    int64_t expires_at;
+
+    if (!clock_parse(span_of(json_text(record, "created_at")), &session->created_at) ||
+        !clock_parse(span_of(json_text(record, "expires_at")), &expires_at) ||
+        !digest_from_hex(&session->password, json_text(record, "password_sha256")))
+        return FAIL(err, "the file is damaged");
+    session_set_expiry(session, expires_at);
+    session->is_paused = json_is_true(json_object_get(record, "paused"));
+
+    for (size_t i = 0; i < json_array_size(scopes); i++) {
+        struct rule_set *scope = scope_parse(json_array_get(scopes, i), SCOPE_SAVED, err);
+        TRY(scope && session_add_scope(session, scope, err));
+    }
+    return token_restore_placeholders(session->tokens, json_object_get(record, "placeholders"),
+                                      setup->runtime->secrets, err);
+}
+
+static bool reopen_dir(const struct session_setup *setup, struct session *session, const char *path,
+                       struct error *err)
+{
+    /* The saved path had no link in it, so a link that is there now was planted. */
+    AUTO_FREE char *resolved = path ? realpath(path, NULL) : NULL;
+    bool has_moved = resolved && strcmp(resolved, path) != 0;
+
+    TRY(has_moved || session_open_dir(setup, session, path, err));
+    if (has_moved || (path && strcmp(session->dir.path, path) != 0))
+        return FAIL(err, "%s now leads through a symbolic link", path);
+    if (session_dir_is_shared(session))
+        return FAIL(err, "another session is using %s", session->dir.path);
+    return true;
+}
+
+static bool discard_expired(const struct session_setup *setup, struct session *session,
+                            const char *dir, struct error *err)
+{
+    struct audit *audit = session_begin_record(session, "session_end");
+    audit_text(audit, "reason", "expired");
+    audit_end(audit);
+    if ((!dir || access(dir, F_OK) == 0) && reopen_dir(setup, session, dir, err))
+        session_dir_clear(&session->dir);
+    return setup->storage->remove(setup->storage, session->id, err);
+}
+
+static bool restore(void *context, const char *id, json_t *record, struct error *err)
+{
+    const struct session_setup *setup = context;
+    const char *listen = json_text(record, "listen"), *dir = json_text(record, "dir");
+
+    if (json_integer_value(json_object_get(record, "version")) != SESSION_FORMAT_VERSION)
+        return FAIL(err, "the file is from another version of Postern");
+    if (!is_well_formed(record, id))
+        return FAIL(err, "the file is damaged");
+    AUTO_SESSION struct session *session = session_new(setup->sessions, record, err);
+    TRY(session && read_rights(setup, session, record, err));
+    if (session->expires_at <= clock_wall())
+        return discard_expired(setup, session, dir, err);
+    TRY(!listen || port_open(&session->port, listen, err));
+    /* After a failure the directory stays, since a container may have it mounted. */
+    TRY(reopen_dir(setup, session, dir, err) && fill_dir(setup, session, err));
+
+    struct audit *audit = session_begin_record(session, "session_restore");
+    audit_time(audit, "expires_at", session->expires_at);
+    audit_end(audit);
+
+    /* P1: it is not known which secrets the session sent before, so all of them are scrubbed. */
+    for (size_t i = 0; session->agent && i < session->agent->credential_count; i++)
+        scrubbed_hosts_add_secret(
+            session->scrubbed,
+            secret_cache_get(setup->runtime->secrets, session->agent->credentials[i]->name));
+    sessions_add(TAKE(session));
+    return true;
+}
+
+bool sessions_restore(struct session_setup *setup, struct error *err)
+{
+    return setup->storage->load_all(setup->storage, restore, setup, err);
+}
