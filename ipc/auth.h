@@ -54,12 +54,6 @@ struct auth {
     struct span url_token;
 };
 
-/* The last two fields of an auth, as the scrubber takes them. */
-struct url_token {
-    uint64_t secret;
-    struct span token;
-};
-
 static inline void auth_clear(struct auth *auth)
 {
     secret_unref(auth->secret);

@@ -23,6 +23,7 @@
 struct proxy {
     struct resolver *resolver;
     struct dialer *dialer;
+    struct table mcp_streams;
     struct exchange_context exchanges;
 };
 
@@ -30,6 +31,7 @@ static bool handle_command(void *context, const struct message *command, struct 
 {
     struct proxy *proxy = context;
     struct pool *pool = proxy->exchanges.pool;
+    struct scrub_set *scrub_set = proxy->exchanges.scrub_set;
 
     switch (command->type) {
     case MESSAGE_CONFIGURE:
@@ -54,13 +56,10 @@ static bool handle_command(void *context, const struct message *command, struct 
         pool_retire_session(pool, command->end.session);
         return true;
     case MESSAGE_SCRUB_ADD:
-        if (secret_length(command->scrub.value) < SECRET_LENGTH_MIN)
-            return FAIL(err, "a secret is too short to scrub");
-        return scrub_set_add(command->scrub.id, secret_reveal(command->scrub.value),
-                             command->scrub.hosts) ||
-               FAIL(err, "the hosts of a secret cannot be read");
+        return scrub_set_add(scrub_set, command->scrub.id, command->scrub.value,
+                             command->scrub.hosts, err);
     case MESSAGE_SCRUB_REMOVE:
-        scrub_set_remove(command->scrub.id);
+        scrub_set_remove(scrub_set, command->scrub.id);
         return true;
     case MESSAGE_HEARTBEAT:
         probes_set_status(&command->heartbeat);
@@ -131,6 +130,8 @@ int main(void)
     proxy.resolver = resolver_new();
     proxy.dialer = dialer_new(proxy.resolver);
     proxy.exchanges.pool = pool_new(proxy.dialer);
+    proxy.exchanges.scrub_set = scrub_set_new();
+    proxy.exchanges.mcp_streams = &proxy.mcp_streams;
     rpc_start(CHANNEL_FD, handle_command, &proxy);
     /* P5: no byte from anyone has been read yet. */
     if (!privileges_drop(&err))

@@ -2,7 +2,6 @@
 
 #include "common/encode.h"
 #include "proxy/auth/sigv4_chunks.h"
-#include "proxy/filter/budget.h"
 #include "proxy/filter/hold.h"
 
 /* If the client sends no hash of its body, the body is held in memory to compute one. */
@@ -139,10 +138,9 @@ static struct part sign_chunks(struct aws_sign *self, struct part part)
         buf_add(&self->chunks.in, part.data);
         why = chunks_sign(&self->chunks, &signer, &self->out);
     }
-    if (!budget_charge(&self->charge, &self->filter, self->chunks.in.size + self->out.size, &part))
+    if (!filter_charge(&self->filter, &self->charge, self->chunks.in.size + self->out.size, &part))
         return part;
-    return why ? part_error(REFUSAL_BAD_REQUEST, why)
-               : (struct part){.kind = PART_DATA, .data = buf_span(&self->out)};
+    return why ? part_error(REFUSAL_BAD_REQUEST, why) : part_data(buf_span(&self->out));
 }
 
 static struct part read_part(struct filter *filter)

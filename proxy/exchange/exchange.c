@@ -13,11 +13,13 @@
 
 #include "proxy/auth/inject.h"
 #include "proxy/codec/grpc_status.h"
-#include "proxy/exchange/pipeline.h"
 #include "proxy/exchange/reply.h"
+#include "proxy/exchange/response_filters.h"
 #include "proxy/exchange/strip.h"
 #include "proxy/exchange/tunnel.h"
 #include "proxy/exchange/validate.h"
+#include "proxy/inspect/body_preview.h"
+#include "proxy/inspect/inspect.h"
 #include "proxy/io/broker_rpc.h"
 #include "proxy/io/current_limits.h"
 #include "proxy/io/memory_quota.h"
@@ -133,19 +135,21 @@ static void accept_lease(struct exchange *self, const struct message_lease *leas
     if (self->strips_credentials)
         strip_cookies(request->head);
 
-    self->inspection = (struct inspection){lease->id, &self->task, request, &self->failure};
+    self->inspection = (struct inspection){lease->id, lease->session, &self->task,
+                                           request,   &self->failure, self->context->mcp_streams};
     if (route->scheme == SCHEME_TCP)
         self->up.top = tunnel_filter(self->up.top, &route->host);
-    self->up.top = plan_request_filters(self->up.top, &self->inspection, lease);
+    self->up.top = inspect_request(self->up.top, &self->inspection, lease->checks);
     self->up.top = injector_add_filters(self->injector, self->up.top, request->head);
 
     /* P1: the scrubber is in place before any secret is sent. */
-    self->scrubbing.sender = (struct sender){
+    self->scrubbing.scope = (struct scrub_scope){
+        .set = self->context->scrub_set,
         .host = &route->host,
         .via = route_is_forwarded(route) ? &route->dial_host : NULL,
     };
     self->down.top =
-        plan_response_filters(self->down.top, &self->inspection, lease, &self->scrubbing);
+        response_filters_add(self->down.top, &self->inspection, lease, &self->scrubbing);
 }
 
 static void accept_refusal(struct exchange *self, const struct message_refuse *refuse)

@@ -4,12 +4,16 @@
  */
 #pragma once
 
+#include "common/table.h"
 #include "proxy/codec/request.h"
+#include "proxy/scrub/scrub_set.h"
 #include "proxy/upstream/pool.h"
 
 /* The objects that all exchanges use. It outlives them. */
 struct exchange_context {
     struct pool *pool;
+    struct scrub_set *scrub_set;
+    struct table *mcp_streams;
 };
 
 /*

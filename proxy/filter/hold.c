@@ -1,5 +1,7 @@
 #include "proxy/filter/hold.h"
 
+#include "common/error.h"
+
 #define PIECE_SIZE (32 * KIB)
 
 static void drop_body(struct hold *hold)
@@ -24,8 +26,8 @@ bool hold_fill(struct hold *hold, struct filter *below, size_t enough, struct pa
     else if (part->kind == PART_END)
         hold->end = *part;
     buf_add(&hold->body, part->data);
-    *part = (struct part){.kind = PART_DATA};
-    REQUIRE(budget_charge(&hold->charge, below, hold->body.dirty, part));
+    *part = PART_AGAIN;
+    REQUIRE(filter_charge(below, &hold->charge, hold->body.dirty, part));
     return hold_is_whole(hold) || buf_len(&hold->body) > enough;
 }
 
@@ -39,7 +41,7 @@ struct part hold_release(struct hold *hold, struct filter *below)
     struct span piece = span_head(buf_span(&hold->body), PIECE_SIZE);
     if (piece.len) {
         buf_consume(&hold->body, piece.len);
-        return (struct part){.kind = PART_DATA, .data = piece};
+        return part_data(piece);
     }
     drop_body(hold);
     if (!hold_is_whole(hold))

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/buf.h"
-#include "proxy/filter/budget.h"
+#include "proxy/filter/filter.h"
 
 struct hold {
     struct part head; /* PART_NONE once it has been released */
@@ -16,7 +16,7 @@ struct hold {
 
 /*
  * True once the body is whole or more than `enough` bytes of it are held. Until then `*part` is
- * what the filter gives its reader.
+ * the part for the filter to return.
  */
 bool hold_fill(struct hold *hold, struct filter *below, size_t enough, struct part *part);
 
@@ -25,6 +25,6 @@ static inline bool hold_is_whole(const struct hold *hold)
     return hold->end.kind == PART_END;
 }
 
-/* Gives what is held, part by part, and then whatever else comes from below. */
+/* Returns the held message part by part, and then reads on from `below`. */
 struct part hold_release(struct hold *hold, struct filter *below);
 void hold_free(struct hold *hold);

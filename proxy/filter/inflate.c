@@ -1,15 +1,16 @@
-#include "proxy/filter/filter.h"
+#include "proxy/filter/inflate.h"
+
 #include "proxy/filter/inflater.h"
 
-struct inflate {
+struct inflate_filter {
     struct filter filter;
     struct inflater inflater;
     struct buf out;
-    enum refusal blame;
-    bool is_unknown; /* the coding */
+    enum refusal blame; /* names the side that sent a bad body */
+    bool has_unknown_coding;
 };
 
-static bool read_head(struct inflate *self, struct head *head)
+static bool read_head(struct inflate_filter *self, struct head *head)
 {
     /* These describe the compressed bytes. */
     static const struct span outdated[] = {
@@ -31,33 +32,33 @@ static bool read_head(struct inflate *self, struct head *head)
     return true;
 }
 
-static struct part next_piece(struct inflate *self)
+static struct part next_piece(struct inflate_filter *self)
 {
     buf_truncate(&self->out, 0);
     if (!inflater_step(&self->inflater, &self->out))
         return part_error(self->blame, "the compressed body is damaged");
-    return (struct part){.kind = PART_DATA, .data = buf_span(&self->out)};
+    return part_data(buf_span(&self->out));
 }
 
 static struct part read_part(struct filter *filter)
 {
-    struct inflate *self = CONTAINER_OF(filter, struct inflate, filter);
+    struct inflate_filter *self = CONTAINER_OF(filter, struct inflate_filter, filter);
     if (inflater_has_work(&self->inflater))
         return next_piece(self);
 
     struct part part = filter_read(filter->below);
     if (part.kind == PART_HEAD && part.head)
-        self->is_unknown = !read_head(self, part.head);
-    if (self->is_unknown)
+        self->has_unknown_coding = !read_head(self, part.head);
+    if (self->has_unknown_coding)
         return filter_reject(part, self->blame,
                              "the body is compressed in a way that cannot be checked; only gzip "
                              "and deflate can");
-    /* P8: its positions count compressed bytes. */
+    /* P8: the positions of a range count compressed bytes, so it cannot be sent on inflated. */
     if (part.kind == PART_HEAD && part.head && part.head->status == 206 && self->inflater.coding)
         return filter_reject(part, self->blame,
                              "a range of a compressed body cannot be checked for MCP messages; "
                              "ask without Range");
-    if (part.kind == PART_END && self->inflater.is_inside)
+    if (part.kind == PART_END && self->inflater.is_in_member)
         return filter_reject(part, self->blame, "the compressed body is cut short");
     if (part.kind != PART_DATA || part.data.len == 0 || self->inflater.coding == CODING_NONE)
         return part;
@@ -67,15 +68,15 @@ static struct part read_part(struct filter *filter)
 
 static void free_filter(struct filter *filter)
 {
-    struct inflate *self = CONTAINER_OF(filter, struct inflate, filter);
+    struct inflate_filter *self = CONTAINER_OF(filter, struct inflate_filter, filter);
     inflater_free(&self->inflater);
     buf_free(&self->out);
     mem_free(self);
 }
 
-struct filter *filter_inflate(struct filter *below)
+struct filter *filter_inflate_response(struct filter *below)
 {
-    struct inflate *self = NEW(struct inflate);
+    struct inflate_filter *self = NEW(struct inflate_filter);
     self->filter = (struct filter){below, read_part, free_filter};
     self->blame = REFUSAL_UPSTREAM_FAILED;
     return &self->filter;
@@ -83,8 +84,9 @@ struct filter *filter_inflate(struct filter *below)
 
 struct filter *filter_inflate_request(struct filter *below, struct head *request)
 {
-    struct inflate *self = CONTAINER_OF(filter_inflate(below), struct inflate, filter);
+    struct inflate_filter *self =
+        CONTAINER_OF(filter_inflate_response(below), struct inflate_filter, filter);
     self->blame = REFUSAL_BAD_REQUEST;
-    self->is_unknown = !read_head(self, request);
+    self->has_unknown_coding = !read_head(self, request);
     return &self->filter;
 }

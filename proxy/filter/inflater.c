@@ -13,17 +13,17 @@
 #define GZIP_FIRST_BYTE 0x1f
 
 /* One call of a library. It moves `in` and `out` past what it has read and written. */
-struct step {
+struct inflate_step {
     struct span in;
     char *out;
     size_t room;
 };
 
-enum result {
+enum inflate_result {
     RESULT_MORE,
     RESULT_END, /* of a member */
     RESULT_DAMAGED,
-    RESULT_UNRECOGNIZED, /* damaged; or, if nothing has come out, never in this coding */
+    RESULT_UNRECOGNIZED, /* damaged, or, if there has been no output, not in this coding at all */
 };
 
 static void *allocate(void *context, size_t size)
@@ -64,7 +64,7 @@ static bool begin_zlib(struct inflater *inflater)
     return inflateInit2(&inflater->zlib, window_bits(inflater)) == Z_OK;
 }
 
-static enum result step_zlib(struct inflater *inflater, struct step *step)
+static enum inflate_result step_zlib(struct inflater *inflater, struct inflate_step *step)
 {
     z_stream *zlib = &inflater->zlib;
     zlib->next_in = (const Bytef *)step->in.ptr;
@@ -101,12 +101,15 @@ static bool begin_brotli(struct inflater *inflater)
     return true;
 }
 
-static enum result step_brotli(struct inflater *inflater, struct step *step)
+static enum inflate_result step_brotli(struct inflater *inflater, struct inflate_step *step)
 {
     const uint8_t *in = (const uint8_t *)step->in.ptr;
     uint8_t *out = (uint8_t *)step->out;
     BrotliDecoderResult result;
-    /* P1: an error loses what its call has decoded, and with no output a body passes for plain. */
+    /*
+     * P1: a call that fails loses its output, and a member with no output is taken for plain text.
+     * So until the first output the library gets one byte at a time.
+     */
     do {
         size_t given = inflater->has_output ? step->in.len : MIN(step->in.len, 1);
         size_t left = given;
@@ -118,7 +121,7 @@ static enum result step_brotli(struct inflater *inflater, struct step *step)
 
     if (result != BROTLI_DECODER_RESULT_ERROR)
         return result == BROTLI_DECODER_RESULT_SUCCESS ? RESULT_END : RESULT_MORE;
-    /* The format has no magic number, but a body that has filled a window was in it. */
+    /* Brotli has no magic number, but input that got as far as allocating a window was Brotli. */
     return inflater->memory < 64 * KIB ? RESULT_UNRECOGNIZED : RESULT_DAMAGED;
 }
 
@@ -132,10 +135,11 @@ static bool begin_zstd(struct inflater *inflater)
 }
 
 /*
- * A block comes out only when it is whole, and its literals can be read before that. So the library
- * is given one block at a time, and then output means that no part of a later one has been taken.
+ * P1: a block is decoded only when it is whole, but a client can read its literals before that. So
+ * the library is given one block at a time, and then output means that no part of a later one has
+ * been taken.
  */
-static enum result step_zstd(struct inflater *inflater, struct step *step)
+static enum inflate_result step_zstd(struct inflater *inflater, struct inflate_step *step)
 {
     size_t most = inflater->may_hold_more ? 0 : inflater->zstd_wants;
     ZSTD_inBuffer in = {step->in.ptr, MIN(step->in.len, most)};
@@ -157,8 +161,8 @@ static void end_zstd(struct inflater *inflater)
 }
 
 static const struct {
-    bool (*begin)(struct inflater *); /* a member */
-    enum result (*step)(struct inflater *, struct step *);
+    bool (*begin)(struct inflater *); /* starts a member */
+    enum inflate_result (*step)(struct inflater *, struct inflate_step *);
     void (*end)(struct inflater *);
 } libraries[] = {
     [CODING_GZIP] = {begin_zlib, step_zlib, end_zlib},
@@ -200,7 +204,7 @@ bool inflater_choose(struct inflater *inflater, struct span list)
 
 bool inflater_has_work(const struct inflater *inflater)
 {
-    return buf_len(&inflater->in) > inflater->kept || inflater->may_hold_more;
+    return buf_len(&inflater->in) > inflater->retained || inflater->may_hold_more;
 }
 
 static void pass_plain(struct inflater *inflater, struct buf *out)
@@ -208,14 +212,14 @@ static void pass_plain(struct inflater *inflater, struct buf *out)
     struct span piece = span_head(buf_span(&inflater->in), INFLATER_PIECE);
     buf_add(out, piece);
     buf_consume(&inflater->in, piece.len);
-    inflater->settled = inflater->taken += piece.len;
+    inflater->flushed = inflater->consumed += piece.len;
 }
 
-static void turn_plain(struct inflater *inflater)
+static void switch_to_plain(struct inflater *inflater)
 {
-    inflater->taken = inflater->settled;
-    inflater->kept = 0;
-    inflater->is_inside = inflater->may_hold_more = false;
+    inflater->consumed = inflater->flushed;
+    inflater->retained = 0;
+    inflater->is_in_member = inflater->may_hold_more = false;
     inflater->is_plain = true;
 }
 
@@ -225,35 +229,35 @@ bool inflater_step(struct inflater *inflater, struct buf *out)
         pass_plain(inflater, out);
         return true;
     }
-    if (!inflater->is_inside) {
+    if (!inflater->is_in_member) {
         REQUIRE(libraries[inflater->coding].begin(inflater));
         inflater->is_started = true;
         inflater->has_output = false;
     }
 
-    struct span in = span_skip(buf_span(&inflater->in), inflater->kept);
-    struct step step = {in, buf_reserve(out, INFLATER_PIECE), INFLATER_PIECE};
-    enum result result = libraries[inflater->coding].step(inflater, &step);
+    struct span in = span_skip(buf_span(&inflater->in), inflater->retained);
+    struct inflate_step step = {in, buf_reserve(out, INFLATER_PIECE), INFLATER_PIECE};
+    enum inflate_result result = libraries[inflater->coding].step(inflater, &step);
     buf_commit(out, INFLATER_PIECE - step.room);
-    inflater->taken += in.len - step.in.len;
-    inflater->kept += in.len - step.in.len;
+    inflater->consumed += in.len - step.in.len;
+    inflater->retained += in.len - step.in.len;
     inflater->has_output |= step.room < INFLATER_PIECE;
     inflater->has_new_output |= step.room < INFLATER_PIECE;
-    inflater->is_inside = result != RESULT_END;
-    inflater->may_hold_more = inflater->is_inside && step.room == 0;
+    inflater->is_in_member = result != RESULT_END;
+    inflater->may_hold_more = inflater->is_in_member && step.room == 0;
 
-    bool may_be_plain = inflater->passes_plain && inflater->is_inside && !inflater->has_output;
+    bool may_be_plain = inflater->passes_plain && inflater->is_in_member && !inflater->has_output;
     if (may_be_plain && result == RESULT_UNRECOGNIZED) {
-        turn_plain(inflater);
+        switch_to_plain(inflater);
         return true;
     }
     if (!may_be_plain) {
-        buf_consume(&inflater->in, inflater->kept);
-        inflater->kept = 0;
+        buf_consume(&inflater->in, inflater->retained);
+        inflater->retained = 0;
     }
     REQUIRE(result == RESULT_MORE || result == RESULT_END);
     if (result == RESULT_END || (inflater->has_new_output && !inflater->may_hold_more)) {
-        inflater->settled = inflater->taken;
+        inflater->flushed = inflater->consumed;
         inflater->has_new_output = false;
     }
     return true;

@@ -6,7 +6,7 @@
 
 #include "common/buf.h"
 
-/* However much its input expands, it comes out in pieces of this size. */
+/* However much the input expands, one step gives at most this much output. */
 #define INFLATER_PIECE (32 * KIB)
 
 enum coding {
@@ -18,38 +18,38 @@ enum coding {
     CODING_ZSTD,
 };
 
-/* It must not move once it has begun. */
+/* The libraries keep its address, so it must not move after its first step. */
 struct inflater {
     enum coding coding;
     /*
-     * Input that turns out not to be in this coding from the start of a member on, because a label
-     * is wrong or there is padding at the end, is given as it is instead of failing.
+     * Set by the owner. If a member (one compressed stream of several) turns out not to be in this
+     * coding at all, as when the label is wrong or the body is padded, pass it on as it is.
      */
     bool passes_plain;
-    struct buf in;  /* the owner adds compressed bytes here */
-    bool is_inside; /* of a compressed member that has not ended */
-    size_t memory;  /* that the library holds */
+    struct buf in;     /* the owner adds compressed bytes here */
+    bool is_in_member; /* a member has begun and not ended */
+    size_t memory;     /* the bytes that the library has allocated */
 
-    uint64_t taken; /* of the input */
-    /* The input up to here holds nothing that has not come out, but for a symbol that is cut off.
-     */
-    uint64_t settled;
+    uint64_t consumed; /* how much input has been read */
+    /* All that the input up to here encodes has come out, except for a symbol that is cut off. */
+    uint64_t flushed;
 
     union {
         z_stream zlib;
         struct BrotliDecoderStateStruct *brotli;
         struct ZSTD_DCtx_s *zstd;
     };
-    size_t zstd_wants; /* the rest of its block, and the next block's header */
-    size_t kept;       /* of `in`: taken, but kept until the member proves to be in this coding */
+    size_t zstd_wants; /* bytes: the rest of the block, and the next block's header */
+    size_t retained;   /* bytes of `in` that are consumed, but needed if the member is plain */
     bool is_started, may_hold_more, is_plain;
-    bool has_output, has_new_output; /* in this member; since `settled` */
+    bool has_output, has_new_output; /* in this member; since `flushed` last moved */
 };
 
 /* The coding with this name in Content-Encoding, or CODING_NONE. */
 enum coding inflater_coding_named(struct span name);
 
-/* Notes a list of codings from a header. False if they are more than one gzip or deflate. */
+/* Sets the coding from a header's list. False unless all lists so far have one gzip or deflate at
+ * most. */
 MUST_USE bool inflater_choose(struct inflater *inflater, struct span list);
 
 bool inflater_has_work(const struct inflater *inflater);

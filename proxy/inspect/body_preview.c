@@ -1,7 +1,9 @@
+#include "proxy/inspect/body_preview.h"
+
 #include "proxy/filter/hold.h"
 #include "proxy/io/broker_rpc.h"
 
-struct preview {
+struct preview_filter {
     struct filter filter;
     struct hold hold;
     uint64_t id;
@@ -10,17 +12,17 @@ struct preview {
     bool is_upgrade, has_begun, is_final;
 };
 
-static struct preview *of_filter(struct filter *filter)
+static struct preview_filter *of_filter(struct filter *filter)
 {
-    return CONTAINER_OF(filter, struct preview, filter);
+    return CONTAINER_OF(filter, struct preview_filter, filter);
 }
 
 struct part filter_preview_fill(struct filter *filter)
 {
-    struct preview *self = of_filter(filter);
-    struct part part = {.kind = PART_DATA};
+    struct preview_filter *self = of_filter(filter);
+    struct part part = PART_AGAIN;
     if (self->is_final)
-        return (struct part){.kind = PART_NONE};
+        return PART_WAIT;
 
     while (part.kind == PART_DATA && !self->is_final)
         self->is_final = hold_fill(&self->hold, filter->below, MESSAGE_PREVIEW_MAX, &part);
@@ -49,7 +51,7 @@ static void free_filter(struct filter *filter)
 
 struct filter *filter_preview(struct filter *below, uint64_t id, struct span query, bool is_upgrade)
 {
-    struct preview *self = NEW(struct preview);
+    struct preview_filter *self = NEW(struct preview_filter);
     self->filter = (struct filter){below, read_part, free_filter};
     self->id = id;
     self->query = query;

@@ -1,30 +1,56 @@
 #include "proxy/inspect/inspector.h"
 
 #include "common/log.h"
+#include "proxy/filter/inflate.h"
 
-static void on_answer(struct pending_rpc *question, const struct message *answer)
+struct filter *inspection_plain_body(struct inspection *inspection, struct filter *below)
 {
-    struct inquiry *inquiry = CONTAINER_OF(question, struct inquiry, question);
+    struct request *request = inspection->request;
+    struct span coding;
+
+    if (request->target.scheme == SCHEME_TCP || request->head->upgrade.len)
+        failure_set(inspection->failure, REFUSAL_NOT_ALLOWED,
+                    "the policy checks what is sent here, and cannot see inside a WebSocket or "
+                    "tunnel; use plain requests");
+    else if (!head_find_unique(request->head, SPAN("content-encoding"), &coding))
+        failure_set(inspection->failure, REFUSAL_BAD_REQUEST,
+                    "Content-Encoding is repeated or misspelt");
+    else if (coding.len)
+        return filter_inflate_request(below, request->head);
+    return below;
+}
+
+struct part inspection_refuse(struct inspection *inspection, enum refusal refusal,
+                              struct span reason)
+{
+    failure_set(inspection->failure, refusal, "%.*s", SPAN_ARGS(reason));
+    return part_error(refusal, "an inspector refused it");
+}
+
+static void on_answer(struct pending_rpc *pending, const struct message *answer)
+{
+    struct inspect_rpc *rpc = CONTAINER_OF(pending, struct inspect_rpc, pending);
     const struct message_inspected *inspected = &answer->inspected;
     if (answer->type != MESSAGE_INSPECTED ||
-        (!inspected->is_held && inspected->result_count != inquiry->count))
-        log_fatal("the broker's answer does not fit an inquiry");
-    inquiry->inspection->is_held = inspected->is_held;
-    task_wake(inquiry->inspection->task);
+        (!inspected->is_held && inspected->result_count != rpc->count))
+        log_fatal("internal error: the broker's answer does not match the items that an inspector "
+                  "reported");
+    rpc->inspection->is_held = inspected->is_held;
+    task_wake(rpc->inspection->task);
     if (inspected->is_held)
         return;
 
-    for (size_t i = 0; i < inquiry->count; i++)
-        buf_add(&inquiry->reasons, inspected->results[i].reason);
-    struct span reasons = buf_span(&inquiry->reasons);
-    for (size_t i = 0; i < inquiry->count; i++)
-        inquiry->results[i] = (struct inspect_result){
+    for (size_t i = 0; i < rpc->count; i++)
+        buf_add(&rpc->reasons, inspected->results[i].reason);
+    struct span reasons = buf_span(&rpc->reasons);
+    for (size_t i = 0; i < rpc->count; i++)
+        rpc->results[i] = (struct inspect_result){
             inspected->results[i].refusal, span_take(&reasons, inspected->results[i].reason.len)};
-    rpc_end(question);
+    rpc_end(pending);
 }
 
-bool inquiry_send(struct inquiry *inquiry, struct inspection *inspection,
-                  enum inspector_id inspector, struct inspect_item *items, size_t count)
+bool inspect_rpc_send(struct inspect_rpc *rpc, struct inspection *inspection,
+                      enum inspector_id inspector, struct inspect_item *items, size_t count)
 {
     size_t size = 0;
     for (size_t i = 0; i < count; i++)
@@ -32,42 +58,37 @@ bool inquiry_send(struct inquiry *inquiry, struct inspection *inspection,
     if (count > MESSAGE_ITEMS_MAX || size > MESSAGE_ITEMS_SIZE_MAX)
         return false;
 
-    inquiry_free(inquiry);
+    inspect_rpc_free(rpc);
     if (count == 0)
         return true;
-    inquiry->question.on_answer = on_answer;
-    inquiry->inspection = inspection;
-    inquiry->results = mem_array(count, sizeof *inquiry->results);
-    inquiry->count = count;
+    rpc->pending.on_answer = on_answer;
+    rpc->inspection = inspection;
+    rpc->results = mem_array(count, sizeof *rpc->results);
+    rpc->count = count;
+    /* P7: every item counts as refused until the answer comes. */
     for (size_t i = 0; i < count; i++)
-        inquiry->results[i].refusal = REFUSAL_UNAVAILABLE;
+        rpc->results[i].refusal = REFUSAL_UNAVAILABLE;
     rpc_send(&(struct message){
         .type = MESSAGE_INSPECT,
-        .inspect = {rpc_begin(&inquiry->question), inspection->exchange, (uint8_t)inspector, items,
+        .inspect = {rpc_begin(&rpc->pending), inspection->exchange, (uint8_t)inspector, items,
                     count, request_shown_query(inspection->request)},
     });
     return true;
 }
 
-const struct inspect_result *inquiry_refusal(const struct inquiry *inquiry)
+const struct inspect_result *inspect_rpc_refusal(const struct inspect_rpc *rpc)
 {
-    for (size_t i = 0; i < inquiry->count; i++) {
-        if (inquiry->results[i].refusal)
-            return &inquiry->results[i];
+    for (size_t i = 0; i < rpc->count; i++) {
+        if (rpc->results[i].refusal)
+            return &rpc->results[i];
     }
     return NULL;
 }
 
-void inquiry_free(struct inquiry *inquiry)
+void inspect_rpc_free(struct inspect_rpc *rpc)
 {
-    rpc_end(&inquiry->question);
-    mem_free(inquiry->results);
-    buf_free(&inquiry->reasons);
-    *inquiry = (struct inquiry){0};
-}
-
-struct part inspection_refuse(struct inspection *inspection, const struct inspect_result *decision)
-{
-    failure_set(inspection->failure, decision->refusal, "%.*s", SPAN_ARGS(decision->reason));
-    return part_error(decision->refusal, "a check refused it");
+    rpc_end(&rpc->pending);
+    mem_free(rpc->results);
+    buf_free(&rpc->reasons);
+    *rpc = (struct inspect_rpc){0};
 }

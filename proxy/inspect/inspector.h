@@ -1,50 +1,78 @@
 /*
- * The proxy decides nothing. A check's filter reports what it finds in a body, and gives PART_NONE
- * until the broker has recorded that and answered.
+ * An inspector reads the bodies of one protocol, for MCP tool calls, git refs or patterns. It
+ * decides nothing (P5). It reports the items that it finds to the broker, and passes no part of
+ * them on until the broker has recorded them and answered (P6).
+ *
+ * To add one, define a `struct inspector` and give it a row in inspect.c.
  */
 #pragma once
 
-#include "proxy/exchange/validate.h"
+#include "common/table.h"
+#include "proxy/codec/request.h"
 #include "proxy/filter/filter.h"
 #include "proxy/io/broker_rpc.h"
 
-/* What an exchange lends to the filters of its checks. It outlives them. */
+/* The parts of an exchange that its inspectors use. It outlives their filters. */
 struct inspection {
-    uint64_t exchange;
+    uint64_t exchange, session;
     struct task *task;
     struct request *request;
     struct failure *failure;
-    bool is_held; /* for the operator; the broker bounds that wait, so the exchange does not */
+    struct table *mcp_streams; /* shared by all exchanges: see mcp/mcp_stream.h */
+    bool
+        is_held; /* an item waits for the operator; the broker bounds that wait, not the exchange */
 };
 
-/* Makes a check's filter, or gives `below`. `terms` lasts only for the call. */
-typedef struct filter *check_fn(struct filter *below, struct inspection *inspection,
-                                struct span terms);
-
-/* Lives in a filter, and starts zeroed. It may be sent again once it is answered. */
-struct inquiry {
-    struct pending_rpc question;
-    struct inspection *inspection;
-    struct inspect_result *results; /* of the last answer, one for each subject */
-    size_t count;
-    struct buf reasons;
+enum response_access {
+    RESPONSE_IGNORED,
+    RESPONSE_READ,
+    RESPONSE_EDITED,
 };
-
-/* False, with nothing sent, if the subjects are over the limits in ipc/message.h. */
-MUST_USE bool inquiry_send(struct inquiry *inquiry, struct inspection *inspection,
-                           enum inspector_id inspector, struct inspect_item *items, size_t count);
-
-static inline bool inquiry_is_waiting(const struct inquiry *inquiry)
-{
-    return inquiry->question.id != 0;
-}
-
-/* The first decision that refuses, or NULL. */
-const struct inspect_result *inquiry_refusal(const struct inquiry *inquiry);
-void inquiry_free(struct inquiry *inquiry);
 
 /*
- * Ends the exchange for this reason, and gives the part for the filter to return. To answer in the
- * client's own protocol, call failure_answer next.
+ * Each function gets the inspector's settings from the lease, which last only for the call. The
+ * first two return a new top for the stack of filters, or `below`.
  */
-struct part inspection_refuse(struct inspection *inspection, const struct inspect_result *decision);
+struct inspector {
+    struct filter *(*request)(struct filter *below, struct inspection *, struct span settings);
+    /* These two are NULL for an inspector that never reads responses. */
+    struct filter *(*response)(struct filter *below, struct inspection *, struct span settings);
+    enum response_access (*response_access)(const struct head *request, struct span settings);
+};
+
+/*
+ * For an inspector that parses a request's body. Adds a filter that undoes gzip and deflate for
+ * good, so that the upstream gets the very bytes that were checked. P7: it fails the exchange for
+ * any other coding, and for upgrades and tunnels.
+ */
+struct filter *inspection_plain_body(struct inspection *inspection, struct filter *below);
+
+/*
+ * Fails the exchange, and returns the part for the filter to return. To answer in the client's own
+ * protocol, call failure_answer next.
+ */
+struct part inspection_refuse(struct inspection *inspection, enum refusal refusal,
+                              struct span reason);
+
+/* A report of items to the broker. Zero it first. It can be sent again once it is answered. */
+struct inspect_rpc {
+    struct pending_rpc pending;
+    struct inspection *inspection;
+    struct inspect_result *results; /* of the last answer, one for each item */
+    size_t count;
+    struct buf reasons; /* the bytes of the results' reasons */
+};
+
+/* False, with nothing sent, if the items are over the limits in ipc/message.h. */
+MUST_USE bool inspect_rpc_send(struct inspect_rpc *rpc, struct inspection *inspection,
+                               enum inspector_id inspector, struct inspect_item *items,
+                               size_t count);
+
+static inline bool inspect_rpc_is_waiting(const struct inspect_rpc *rpc)
+{
+    return rpc->pending.id != 0;
+}
+
+/* The first result that is a refusal, or NULL. */
+const struct inspect_result *inspect_rpc_refusal(const struct inspect_rpc *rpc);
+void inspect_rpc_free(struct inspect_rpc *rpc);

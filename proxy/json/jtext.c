@@ -1,10 +1,7 @@
 #include "proxy/json/jtext.h"
 
 #include "common/encode.h"
-
-#define HIGH_SURROGATE 0xd800U
-#define LOW_SURROGATE 0xdc00U
-#define SURROGATE_BITS 0x3ffU
+#include "common/text.h"
 
 static bool is_between_values(char c)
 {
@@ -49,27 +46,18 @@ static uint32_t hex_number(struct span digits)
     return number;
 }
 
-/* Takes what follows a \u, and the second half of a surrogate pair too. */
+/* Takes the digits after a \u, and the second half of a surrogate pair too. */
 static uint32_t take_code_point(struct span *cursor)
 {
     uint32_t code = hex_number(span_take(cursor, 4));
     struct span rest = *cursor;
-    if ((code & ~SURROGATE_BITS) != HIGH_SURROGATE || !span_take_prefix(&rest, SPAN("\\u")))
+    if (!utf16_is_high(code) || !span_take_prefix(&rest, SPAN("\\u")))
         return code;
     uint32_t low = hex_number(span_take(&rest, 4));
-    if ((low & ~SURROGATE_BITS) != LOW_SURROGATE)
+    if (!utf16_is_low(low))
         return code;
     *cursor = rest;
-    return 0x10000 + ((code & SURROGATE_BITS) << 10 | (low & SURROGATE_BITS));
-}
-
-static void add_utf8(struct buf *out, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    unsigned more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    buf_add_byte(out, (char)(leads[more] | code >> 6 * more));
-    while (more--)
-        buf_add_byte(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+    return utf16_join(code, low);
 }
 
 void jtext_add_string(struct buf *out, struct span value)
@@ -83,13 +71,13 @@ void jtext_add_string(struct buf *out, struct span value)
         struct span escape = span_take(&rest, 1);
         const char *letter = escape.len ? strchr(letters, escape.ptr[0]) : NULL;
         if (jtext_is(escape, 'u'))
-            add_utf8(out, take_code_point(&rest));
+            utf8_add(out, take_code_point(&rest));
         else
             buf_add(out, letter ? span_make(meanings + (letter - letters), 1) : escape);
     }
 }
 
-/* Unicode folds these letters to ASCII ones, and so do the JSON readers of Go and .NET. */
+/* Unicode folds these letters to ASCII ones, and so do the JSON parsers of Go and .NET. */
 static char take_folded(struct span *key)
 {
     static const struct {
@@ -106,7 +94,7 @@ static char take_folded(struct span *key)
     return ascii_lower(span_take(key, 1).ptr[0]);
 }
 
-/* Some readers also stop at a NUL, and some skip dashes and underscores. */
+/* Some parsers also stop at a NUL, and some skip dashes and underscores. */
 static bool resembles(struct span key, struct span name)
 {
     while (key.len && key.ptr[0]) {

@@ -1,7 +1,7 @@
 /*
- * JSON (RFC 8259) read where it lies. A value is a span of the text, so nothing is converted and
- * whatever is passed on keeps its very bytes. All but jtext_check take only text that it has
- * passed.
+ * JSON (RFC 8259), read in place. A value is a span of the text, so nothing is converted, and a
+ * value that is passed on keeps its exact bytes, which jansson cannot do. Call jtext_check first:
+ * the other functions take only text that has passed it.
  */
 #pragma once
 
@@ -10,8 +10,8 @@
 
 #define JTEXT_DEPTH_MAX 512
 
-/* NULL if this is one value in UTF-8 in which no object repeats a key; or else what is wrong. */
-const char *jtext_check(struct span text);
+/* Fails unless the text is one value, in UTF-8, in which no object repeats a key. */
+MUST_USE bool jtext_check(struct span text, struct error *err);
 
 /* A value's first character tells its type. An absent value is empty. */
 static inline bool jtext_is(struct span value, char first)
@@ -28,8 +28,11 @@ static inline struct span jtext_inside(struct span value)
 /* Takes the next value. It is empty if there is none. */
 struct span jtext_take(struct span *cursor);
 
-/* Adds what a string means. Any other value adds nothing. */
+/* Adds a string without its quotes and escapes. Any other value adds nothing. */
 void jtext_add_string(struct buf *out, struct span value);
 
-/* Finds a member, if `object` is one. False if a lax reader could take another key for `name`. */
+/*
+ * Finds the member `name`; `*value` is empty if there is none, or if `object` is no object. False
+ * if a lax parser could take another key for `name`.
+ */
 MUST_USE bool jtext_member(struct span object, const char *name, struct span *value);

@@ -1,16 +1,17 @@
 /* The strict reading of JSON that the rest of jtext relies on. */
 #include <stdlib.h>
 
+#include "common/text.h"
 #include "proxy/json/jtext.h"
 
 #define NOT_JSON "it is not valid JSON in UTF-8"
 
-struct checker {
+struct jtext_checker {
     struct span rest;
     struct buf key;
-    struct buf hashes; /* of the keys of the open objects; a collision can only refuse */
+    struct buf hashes; /* of the keys of the open objects; a collision can only cause a refusal */
     size_t depth;
-    struct level {
+    struct jtext_level {
         char closer;
         size_t hashes_before;
     } levels[JTEXT_DEPTH_MAX];
@@ -57,21 +58,11 @@ static bool take_escape(struct span *rest)
     return true;
 }
 
-/* One character that is not ASCII, in its shortest form (RFC 3629). */
+/* One character that is not ASCII. */
 static bool take_wide_char(struct span *rest)
 {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    uint8_t lead = (uint8_t)span_take(rest, 1).ptr[0];
-    unsigned more = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
-    uint32_t code = lead & (0x7fU >> more);
-
-    REQUIRE(more && rest->len >= more);
-    for (unsigned i = 0; i < more; i++) {
-        uint8_t byte = (uint8_t)span_take(rest, 1).ptr[0];
-        REQUIRE((byte & 0xc0) == 0x80);
-        code = code << 6 | (byte & 0x3fU);
-    }
-    return code >= least[more] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+    uint32_t code;
+    return utf8_take(rest, &code) && code >= 0x80;
 }
 
 static bool is_plain(char c)
@@ -98,7 +89,7 @@ static bool take_scalar(struct span *rest)
            span_take_prefix(rest, SPAN("null")) || take_number(rest);
 }
 
-static bool take_key(struct checker *self)
+static bool take_key(struct jtext_checker *self)
 {
     REQUIRE(take_mark(&self->rest, '"'));
     const char *start = self->rest.ptr - 1;
@@ -120,7 +111,7 @@ static int compare_hashes(const void *a, const void *b)
 }
 
 /* Leaves the innermost array or object. False if it repeats a key. */
-static bool leave(struct checker *self)
+static bool leave(struct jtext_checker *self)
 {
     size_t start = self->levels[--self->depth].hashes_before;
     size_t count = (buf_len(&self->hashes) - start) / sizeof(uint64_t);
@@ -134,43 +125,43 @@ static bool leave(struct checker *self)
     return true;
 }
 
-static char closer_of(const struct checker *self)
+static char closer_of(const struct jtext_checker *self)
 {
     return self->levels[self->depth - 1].closer;
 }
 
-/* Each turn reads the start of one value, and all the ends that follow it. */
-static const char *check_values(struct checker *self)
+/* Each turn reads a scalar or an opening bracket, and all the closing brackets that follow it. */
+static bool check_values(struct jtext_checker *self, struct error *err)
 {
     struct span *rest = &self->rest;
     do {
         if (self->depth && closer_of(self) == '}' && !take_key(self))
-            return NOT_JSON;
+            return FAIL(err, NOT_JSON);
         bool is_object = take_mark(rest, '{');
         bool has_opened = is_object || take_mark(rest, '[');
         if (has_opened && self->depth == JTEXT_DEPTH_MAX)
-            return "its JSON is nested more than 512 deep";
+            return FAIL(err, "its JSON is nested more than %d deep", JTEXT_DEPTH_MAX);
         if (has_opened)
             self->levels[self->depth++] =
-                (struct level){is_object ? '}' : ']', buf_len(&self->hashes)};
+                (struct jtext_level){is_object ? '}' : ']', buf_len(&self->hashes)};
         else if (!take_scalar(rest))
-            return NOT_JSON;
+            return FAIL(err, NOT_JSON);
 
         for (; self->depth && take_mark(rest, closer_of(self)); has_opened = false) {
             if (!leave(self))
-                return "an object in it repeats a key";
+                return FAIL(err, "an object in it repeats a key");
         }
         if (self->depth && !has_opened && !take_mark(rest, ','))
-            return NOT_JSON;
+            return FAIL(err, NOT_JSON);
     } while (self->depth);
-    return span_all(*rest, is_space) ? NULL : NOT_JSON;
+    return span_all(*rest, is_space) || FAIL(err, NOT_JSON);
 }
 
-const char *jtext_check(struct span text)
+bool jtext_check(struct span text, struct error *err)
 {
-    struct checker checker = {.rest = text};
-    const char *why = check_values(&checker);
+    struct jtext_checker checker = {.rest = text};
+    bool is_valid = check_values(&checker, err);
     buf_free(&checker.key);
     buf_free(&checker.hashes);
-    return why;
+    return is_valid;
 }

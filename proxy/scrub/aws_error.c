@@ -1,7 +1,5 @@
-/*
- * When a signature does not match, S3 quotes the canonical request, session token and all, as hex
- * with spaces between the bytes. The scrubber does not know that form, so the element is starred.
- */
+#include "proxy/scrub/aws_error.h"
+
 #include "proxy/filter/hold.h"
 
 #define ELEMENT "<CanonicalRequestBytes>"
@@ -34,6 +32,7 @@ static struct part read_part(struct filter *filter)
     if (!self->is_checked) {
         bool is_filled = hold_fill(&self->hold, filter->below, ERROR_BODY_MAX, &part);
         const struct head *head = self->hold.head.head;
+        /* Only an error response is held. */
         if (!head || (!is_filled && head->status >= 400))
             return part;
         star_element(self);

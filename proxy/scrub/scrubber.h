@@ -1,30 +1,48 @@
-/*
- * Turns every form of every secret in a stream of bytes into as many stars. The result, and the
- * count of redactions, do not depend on how the bytes are split, except that a form in lines of an
- * unusual width is missed if a piece ends inside it. A zeroed struct is ready for use.
- */
+/* Replaces every secret in a response by as many stars (P1). It only knows where secrets stand. */
 #pragma once
 
 #include "common/buf.h"
+#include "proxy/filter/filter.h"
 #include "proxy/scrub/scrub_set.h"
 
+/* Shared by the filters that scrub one response, which it outlives. */
+struct scrubbing {
+    struct scrub_scope scope;
+    uint64_t redactions;
+    bool has_changed_body;
+};
+
+/* Scrubs a complete text in place. */
+void scrub_text(struct scrubbing *scrubbing, char *text, size_t len);
+
+/*
+ * Scrubs a text that comes in pieces. Neither the result nor the count of redactions depends on how
+ * the text is split, except that base64 in lines of an unusual width is missed if a piece ends
+ * inside it. Set `scrubbing`, and zero the rest.
+ */
 struct scrubber {
-    struct sender sender;
-    struct buf held;     /* as it came, so that matches which overlap are all found */
-    struct ranges marks; /* within `held` */
-    size_t continued;    /* how much of `held` is the rest of a redaction that has been counted */
+    struct scrubbing *scrubbing;
+    struct buf held;              /* not yet starred, so that overlapping matches are all found */
+    struct scrub_matches matches; /* within `held` */
+    size_t counted; /* how much of `held` is the rest of a redaction already counted */
 };
 
 /*
- * Gives the bytes that may now go on, which may be part of `bytes` and otherwise live until the
- * next call. At the end of a message that is all of them, and the scrubber can take another.
+ * Returns the bytes that may now go on. They are part of `bytes`, or live until the next call. With
+ * `is_end` nothing is held back, and the scrubber is ready for another text.
  */
-struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_end,
-                          uint64_t *redactions);
+struct span scrubber_feed(struct scrubber *scrubber, struct span bytes, bool is_end);
 void scrubber_free(struct scrubber *scrubber);
 
-/* Scrubs a complete text in place, and returns the number of redactions. */
-uint64_t scrubber_whole(struct sender sender, char *text, size_t len);
+/* The token that stands for a secret in a URL. */
+struct url_token {
+    uint64_t secret_id;
+    struct span token;
+};
 
-/* Sorts them, and joins those that overlap into the one that starts first and is longest. */
-void ranges_merge(struct ranges *ranges);
+/*
+ * Scrubs a response's heads, body and trailers. In a field, a secret that is part of a URL of its
+ * own host becomes its token instead of stars, if `tokens` has one. The tokens are copied.
+ */
+struct filter *filter_scrub(struct filter *below, struct scrubbing *scrubbing,
+                            const struct url_token *tokens, size_t token_count);

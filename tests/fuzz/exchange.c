@@ -206,11 +206,10 @@ static bool handle_command(void *unused, const struct message *command, struct e
         registry_end_session(command->end.session);
         pool_retire_session(context.pool, command->end.session);
     } else if (command->type == MESSAGE_SCRUB_ADD) {
-        return scrub_set_add(command->scrub.id, secret_reveal(command->scrub.value),
-                             command->scrub.hosts) ||
-               FAIL(err, "the hosts of a secret cannot be read");
+        return scrub_set_add(context.scrub_set, command->scrub.id, command->scrub.value,
+                             command->scrub.hosts, err);
     } else if (command->type == MESSAGE_SCRUB_REMOVE) {
-        scrub_set_remove(command->scrub.id);
+        scrub_set_remove(context.scrub_set, command->scrub.id);
     }
     return true;
 }
@@ -219,7 +218,7 @@ void fuzz(struct span input)
 {
     if (!rpc_is_connected()) {
         instance_start(task_loop());
-        context.pool = pool_new(NULL);
+        context = (struct exchange_context){pool_new(NULL), scrub_set_new(), NEW(struct table)};
         rpc_start(instance_attach(), handle_command, NULL);
         rpc_send(&(struct message){MESSAGE_HELLO});
         run_until_idle();

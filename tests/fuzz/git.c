@@ -32,7 +32,7 @@ static bool take_ids(struct span *line)
     return true;
 }
 
-static void check_commands(const struct push *push, struct span list)
+static void check_commands(const struct git_push *push, struct span list)
 {
     size_t count = 0;
     for (struct span line; take_packet(&list, &line);) {
@@ -46,13 +46,13 @@ static void check_commands(const struct push *push, struct span list)
     CHECK(count == push->count && list.len == 0);
 }
 
-static void check_report(const struct push *push)
+static void check_report(const struct git_push *push)
 {
     AUTO_FREE struct inspect_result *results = mem_array(push->count, sizeof *results);
     results[0] = (struct inspect_result){REFUSAL_BAD_REQUEST, SPAN("no")};
     AUTO_BUF struct buf out = {0};
     AUTO_BUF struct buf band = {0};
-    push_add_report(&out, push, results);
+    git_push_add_report(&out, push, results);
 
     struct span report = buf_span(&out);
     struct span line;
@@ -77,7 +77,7 @@ static struct span wait_for_commands(struct span body, struct cutter cutter)
     for (struct span rest = body;;) {
         cutter_take(&cutter, &rest);
         struct span come = exact_copy(span_head(body, body.len - rest.len));
-        if (push_has_commands(come, &offset) || rest.len == 0)
+        if (git_push_has_commands(come, &offset) || rest.len == 0)
             return come;
         exact_free(&come);
     }
@@ -87,13 +87,14 @@ void fuzz(struct span input)
 {
     struct cutter cutter = cutter_of(take_byte(&input));
     AUTO_EXACT struct span come = wait_for_commands(input, cutter);
-    struct push early = {0};
-    struct push push = {0};
+    struct git_push early = {0};
+    struct git_push push = {0};
     struct span early_rest = come;
     struct span rest = input;
-    const char *why = push_read(&push, &rest);
-    CHECK(!push_read(&early, &early_rest) == !why);
-    if (!why) {
+    struct error err;
+    bool is_read = git_push_read(&push, &rest, &err);
+    CHECK(git_push_read(&early, &early_rest, &err) == is_read);
+    if (is_read) {
         CHECK(come.len - early_rest.len == input.len - rest.len);
         check_commands(&push, span_head(input, input.len - rest.len));
         if (push.count)

@@ -4,20 +4,23 @@
  *
  * Input: a byte for the cuts, and the frames.
  */
-#include "proxy/scrub/scrubber.h"
+#include "proxy/scrub/framing/framing.h"
 #include "tests/fuzz/frames.h"
 #include "tests/fuzz/pipe.h"
+#include "tests/unit/proxy/scrub/model.h"
 
 #define SECRET "Zq9-made-up"
 /* RFC 6455 1.3. */
 #define KEY "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ=="
 #define ACCEPT "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
 
+static struct scrub_set *set;
+
 /* No form of a secret has a control character, so none lies across two messages. */
 static struct span scrubbed(struct buf *messages)
 {
     if (buf_len(messages))
-        scrubber_whole((struct sender){0}, buf_bytes(messages), buf_len(messages));
+        scrub_text(&(struct scrubbing){{set}}, buf_bytes(messages), buf_len(messages));
     return buf_span(messages);
 }
 
@@ -33,11 +36,12 @@ void fuzz(struct span input)
     static struct head *request;
     if (!request) {
         request = pipe_head(0, SPAN(KEY));
-        scrub_set_add(1, SPAN(SECRET), SPAN("*"));
+        set = scrub_set_new();
+        CHECK(add_to_set(set, 1, SPAN(SECRET)));
     }
     struct cutter cutter = cutter_of(take_byte(&input));
     struct head *head = pipe_head(101, SPAN(ACCEPT));
-    struct scrubbing scrubbing = {0};
+    struct scrubbing scrubbing = {{set}};
     head->upgrade = SPAN("websocket");
     AUTO_PIPE struct pipe pipe;
     pipe_init(&pipe, head, input, cutter);

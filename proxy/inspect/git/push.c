@@ -8,7 +8,7 @@
 #define FLUSH "0000"
 #define SHA1_DIGITS 40
 #define SHA256_DIGITS 64
-/* What fits in a packet of the smaller of the two side-bands. */
+/* The data in one packet of `side-band`, which has smaller packets than `side-band-64k`. */
 #define BAND_DATA_MAX 995
 
 enum packet {
@@ -39,7 +39,7 @@ static enum packet take_packet(struct span *bytes, struct span *line)
     return PACKET_LINE;
 }
 
-bool push_has_commands(struct span bytes, size_t *offset)
+bool git_push_has_commands(struct span bytes, size_t *offset)
 {
     struct span rest = span_skip(bytes, *offset);
     struct span line;
@@ -49,7 +49,7 @@ bool push_has_commands(struct span bytes, size_t *offset)
     return packet != PACKET_PARTIAL;
 }
 
-/* Takes an object id, and is empty if none is there. */
+/* Takes an object id. The result is empty if none is there. */
 static struct span take_id(struct span *line)
 {
     struct span id = span_take_while(line, hex_is_digit);
@@ -61,7 +61,7 @@ static bool is_zero(char c)
     return c == '0';
 }
 
-static bool read_command(struct push *push, struct span line)
+static bool read_command(struct git_push *push, struct span line)
 {
     struct span ref = line;
     struct span old_id = take_id(&ref);
@@ -78,7 +78,7 @@ static bool read_command(struct push *push, struct span line)
     return true;
 }
 
-static void read_capabilities(struct push *push, struct span list)
+static void read_capabilities(struct git_push *push, struct span list)
 {
     while (list.len) {
         struct span name = span_take_until(&list, ' ');
@@ -87,7 +87,8 @@ static void read_capabilities(struct push *push, struct span list)
     }
 }
 
-/* git joins a certificate's packets before it looks for lines, so each must be exactly one. */
+/* git joins a certificate's packets before it looks for lines, so each packet must be exactly one
+ * line. */
 static bool take_signed_line(struct span *bytes, struct span *line)
 {
     REQUIRE(take_packet(bytes, line) == PACKET_LINE);
@@ -96,8 +97,8 @@ static bool take_signed_line(struct span *bytes, struct span *line)
     return true;
 }
 
-/* Passes lines up to `last`. Servers differ on where commands may stand, so none may look like one.
- */
+/* Skips lines up to `last`. Servers differ on where commands may stand, so no line may look like
+ * one. */
 static bool skip_signed_lines(struct span *bytes, struct span last)
 {
     for (struct span line; take_signed_line(bytes, &line);) {
@@ -109,7 +110,7 @@ static bool skip_signed_lines(struct span *bytes, struct span last)
     return false;
 }
 
-static bool read_certificate(struct push *push, struct span *bytes)
+static bool read_certificate(struct git_push *push, struct span *bytes)
 {
     struct span line;
     REQUIRE(take_signed_line(bytes, &line) && span_starts_with(line, SPAN("certificate version ")));
@@ -122,7 +123,7 @@ static bool read_certificate(struct push *push, struct span *bytes)
            take_packet(bytes, &line) == PACKET_FLUSH;
 }
 
-const char *push_read(struct push *push, struct span *bytes)
+bool git_push_read(struct git_push *push, struct span *bytes, struct error *err)
 {
     struct span line;
     enum packet packet;
@@ -135,11 +136,13 @@ const char *push_read(struct push *push, struct span *bytes)
         struct span command = span_take_until(&line, '\0');
         read_capabilities(push, line);
         if (span_equal(command, SPAN("push-cert")) && push->count == 0)
-            return read_certificate(push, bytes) ? NULL : "the push's certificate is malformed";
+            return read_certificate(push, bytes) ||
+                   FAIL(err, "the push's certificate is malformed");
         if (!read_command(push, command))
-            return "a command of the push is malformed, or its ref is over 1024 bytes";
+            return FAIL(err, "a command of the push is malformed, or its ref is over 1024 bytes");
     }
-    return packet == PACKET_FLUSH ? NULL : "the body does not start with a whole list of commands";
+    return packet == PACKET_FLUSH ||
+           FAIL(err, "the body does not start with a whole list of commands");
 }
 
 static void add_packet(struct buf *out, const char *prefix, struct span data)
@@ -148,7 +151,8 @@ static void add_packet(struct buf *out, const char *prefix, struct span data)
     buf_add(out, data);
 }
 
-void push_add_report(struct buf *out, const struct push *push, const struct inspect_result *results)
+void git_push_add_report(struct buf *out, const struct git_push *push,
+                         const struct inspect_result *results)
 {
     AUTO_BUF struct buf report = {0};
     add_packet(&report, "unpack ", SPAN("ok\n"));

@@ -3,8 +3,8 @@
 
 #include "ipc/message.h"
 
-/* A zeroed struct is empty. Its subjects point into the bytes that it was read from. */
-struct push {
+/* A zeroed struct is empty. The updates point into the bytes that it was read from. */
+struct git_push {
     struct inspect_item *updates;
     size_t count;
     bool wants_report, wants_side_band;
@@ -12,13 +12,13 @@ struct push {
 
 /*
  * Moves `*offset` over whole packets, so that it can be called as bytes come. True once the command
- * list has ended, or a packet is malformed: either way it is time for push_read.
+ * list has ended, or a packet is malformed: either way it is time for git_push_read.
  */
-bool push_has_commands(struct span bytes, size_t *offset);
+bool git_push_has_commands(struct span bytes, size_t *offset);
 
-/* Takes the command list and its flush. Gives NULL, or why it cannot be read without doubt. */
-const char *push_read(struct push *push, struct span *bytes);
+/* Takes the command list and its flush. P7: it fails if servers could read the list differently. */
+MUST_USE bool git_push_read(struct git_push *push, struct span *bytes, struct error *err);
 
-/* Adds the answer that refuses every update. There is one decision for each. */
-void push_add_report(struct buf *out, const struct push *push,
-                     const struct inspect_result *results);
+/* Adds the answer that refuses every update. There is one result for each. */
+void git_push_add_report(struct buf *out, const struct git_push *push,
+                         const struct inspect_result *results);

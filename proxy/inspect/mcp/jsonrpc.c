@@ -1,5 +1,7 @@
 #include "proxy/inspect/mcp/jsonrpc.h"
 
+#include <jansson.h>
+
 #include "common/encode.h"
 #include "common/text.h"
 #include "policy/rules/mcp_rules.h"
@@ -8,74 +10,71 @@
 #define CALL_METHOD SPAN("tools/call")
 #define LOOKALIKE "a key in it differs from one of JSON-RPC's or MCP's only in its spelling"
 
-/* As a form, or in UTF-7, the same bytes could say something else. */
-const char *rpc_check_type(const struct head *head)
+/* P7: read as a form, or in UTF-7, the same bytes could mean another call. */
+bool jsonrpc_check_type(const struct head *head, struct error *err)
 {
     struct span type;
     if (!head_find_unique(head, SPAN("content-type"), &type) ||
         !span_equal_nocase(span_trim(span_take_until(&type, ';')), SPAN("application/json")))
-        return "it must have one Content-Type, application/json";
+        return FAIL(err, "it must have one Content-Type, application/json");
     while (type.len) {
         struct span parameter = span_trim(span_take_until(&type, ';'));
         if (parameter.len && !span_equal_nocase(parameter, SPAN("charset=utf-8")) &&
             !span_equal_nocase(parameter, SPAN("charset=\"utf-8\"")))
-            return "its Content-Type may have no parameter but charset=utf-8";
+            return FAIL(err, "its Content-Type may have no parameter but charset=utf-8");
     }
-    return NULL;
+    return true;
 }
 
-static const char *read_call(struct rpc_message *message, struct span params)
+static bool read_call(struct jsonrpc_message *message, struct span params, struct error *err)
 {
     struct span name;
     struct span arguments;
     if (!jtext_member(params, "name", &name) || !jtext_member(params, "arguments", &arguments))
-        return LOOKALIKE;
+        return FAIL(err, LOOKALIKE);
     message->is_call = true;
     message->params = params;
     jtext_add_string(&message->tool, name);
-    return jtext_is(name, '"') ? NULL : "a tools/call must name its tool in params.name";
+    return jtext_is(name, '"') || FAIL(err, "a tools/call must name its tool in params.name");
 }
 
-static const char *read_message(struct rpc_message *message, struct span object)
+static bool read_message(struct jsonrpc_message *message, struct span object, struct error *err)
 {
     struct span id;
     struct span method;
     struct span params;
     if (!jtext_is(object, '{'))
-        return "a JSON-RPC message is an object";
+        return FAIL(err, "a JSON-RPC message is an object");
     if (!jtext_member(object, "id", &id) || !jtext_member(object, "method", &method) ||
         !jtext_member(object, "params", &params))
-        return LOOKALIKE;
-    /* It answers a question of the server's. */
+        return FAIL(err, LOOKALIKE);
+    /* A message with no method is the client's response to a request of the server's. */
     if (method.len == 0)
-        return NULL;
+        return true;
 
     message->id = id;
     jtext_add_string(&message->method, method);
     struct span name = buf_span(&message->method);
     if (span_equal(name, CALL_METHOD))
-        return read_call(message, params);
-    return mcp_is_plain_name(name) && !span_equal_nocase(name, CALL_METHOD)
-               ? NULL
-               : "a method in it is not plainly spelt";
+        return read_call(message, params, err);
+    return (mcp_is_plain_name(name) && !span_equal_nocase(name, CALL_METHOD)) ||
+           FAIL(err, "a method in it is not plainly spelt");
 }
 
-const char *rpc_read(struct rpc_batch *batch, struct span body)
+bool jsonrpc_read(struct jsonrpc_batch *batch, struct span body, struct error *err)
 {
-    const char *why = body.len ? jtext_check(body) : NULL;
-    if (why)
-        return why;
+    TRY(!body.len || jtext_check(body, err));
     struct span cursor = jtext_take(&body);
     batch->is_array = jtext_is(cursor, '[');
     if (batch->is_array)
         cursor = jtext_inside(cursor);
 
-    for (struct span object; !why && (object = jtext_take(&cursor)).len;) {
-        if (batch->count == RPC_BATCH_MAX)
-            return "a batch holds at most 1000 messages";
-        why = read_message(APPEND(batch->messages, batch->count), object);
+    for (struct span object; (object = jtext_take(&cursor)).len;) {
+        if (batch->count == JSONRPC_BATCH_MAX)
+            return FAIL(err, "a batch holds at most 1000 messages");
+        TRY(read_message(APPEND(batch->messages, batch->count), object, err));
     }
-    return why;
+    return true;
 }
 
 /* A value that a header cannot carry is sent as =?base64?...?= */
@@ -89,47 +88,51 @@ static bool mirrors(struct span header, const struct buf *text)
            span_equal(buf_span(&decoded), buf_span(text));
 }
 
-const char *rpc_check_mirrors(const struct rpc_batch *batch, const struct head *head)
+bool jsonrpc_check_mirrors(const struct jsonrpc_batch *batch, const struct head *head,
+                           struct error *err)
 {
     struct span method;
     struct span name;
     if (!head_find_unique(head, SPAN("mcp-method"), &method) ||
         !head_find_unique(head, SPAN("mcp-name"), &name))
-        return "Mcp-Method or Mcp-Name is repeated or misspelt";
+        return FAIL(err, "Mcp-Method or Mcp-Name is repeated or misspelt");
     if (batch->count == 0 && (method.len || name.len))
-        return "it has Mcp-Method or Mcp-Name, but no message";
+        return FAIL(err, "it has Mcp-Method or Mcp-Name, but no message");
 
     for (size_t i = 0; i < batch->count; i++) {
-        const struct rpc_message *message = &batch->messages[i];
+        const struct jsonrpc_message *message = &batch->messages[i];
         if (method.len && !span_equal(method, buf_span(&message->method)))
-            return "Mcp-Method does not agree with the body";
+            return FAIL(err, "Mcp-Method does not agree with the body");
         if (name.len && message->is_call && !mirrors(name, &message->tool))
-            return "Mcp-Name does not agree with the body";
+            return FAIL(err, "Mcp-Name does not agree with the body");
     }
-    return NULL;
+    return true;
 }
 
-void rpc_free(struct rpc_batch *batch)
+void jsonrpc_free(struct jsonrpc_batch *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
         buf_free(&batch->messages[i].method);
         buf_free(&batch->messages[i].tool);
     }
     mem_free(batch->messages);
-    *batch = (struct rpc_batch){0};
+    *batch = (struct jsonrpc_batch){0};
 }
 
-void rpc_add_error(struct buf *out, struct span id, enum rpc_code code,
-                   const struct inspect_result *decision, const char *request_id)
+void jsonrpc_add_error(struct buf *out, struct span id, enum jsonrpc_code code,
+                       const struct inspect_result *result, const char *request_id)
 {
     AUTO_FREE char *message =
-        mem_format("Postern refused this request: %.*s", SPAN_ARGS(decision->reason));
-    buf_add_text(out, "{\"jsonrpc\":\"2.0\",\"id\":");
-    buf_add(out, id.len ? id : SPAN("null"));
-    buf_printf(out, ",\"error\":{\"code\":%d,\"message\":", code);
-    text_add_json(out, span_of(message));
-    buf_printf(
-        out, ",\"data\":{\"error\":\"%s\",\"request_id\":", refusal_info(decision->refusal)->code);
-    text_add_json(out, span_of(request_id));
-    buf_add_text(out, "}}}");
+        mem_format("Postern refused this request: %.*s", SPAN_ARGS(result->reason));
+    AUTO_BUF struct buf escaped = {0}; /* for a reason that is not UTF-8 */
+    text_add_escaped(&escaped, span_of(message));
+    json_auto_t *error = mem_check(
+        json_pack("{si so s{ss ss}}", "code", code, "message",
+                  json_string(message) ?: json_string(buf_text(&escaped)), "data", "error",
+                  refusal_info(result->refusal)->code, "request_id", request_id ?: ""));
+    AUTO_FREE char *text = mem_check(json_dumps(error, JSON_COMPACT | JSON_ENSURE_ASCII));
+
+    /* The id keeps its exact bytes, because jansson would round or refuse a long number. */
+    buf_printf(out, "{\"jsonrpc\":\"2.0\",\"id\":%.*s,\"error\":%s}",
+               SPAN_ARGS(id.len ? id : SPAN("null")), text);
 }

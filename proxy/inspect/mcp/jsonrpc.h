@@ -4,38 +4,39 @@
 #include "ipc/message.h"
 #include "proxy/codec/head.h"
 
-#define RPC_BATCH_MAX 1000
+#define JSONRPC_BATCH_MAX 1000
 
-enum rpc_code {
-    RPC_INVALID_REQUEST = -32600,
-    RPC_HEADER_MISMATCH = -32020, /* MCP's own */
-    RPC_REFUSED = -32010,
+enum jsonrpc_code {
+    JSONRPC_INVALID_REQUEST = -32600,
+    JSONRPC_HEADER_MISMATCH = -32020, /* MCP's own */
+    JSONRPC_REFUSED = -32010,
 };
 
 /* Its spans point into the body. */
-struct rpc_message {
+struct jsonrpc_message {
     struct span id; /* as JSON; empty if no answer is expected */
     struct buf method;
-    bool is_call; /* of a tool */
+    bool is_call; /* its method is tools/call */
     struct buf tool;
     struct span params;
 };
 
 /* A zeroed struct is empty. */
-struct rpc_batch {
-    struct rpc_message *messages;
+struct jsonrpc_batch {
+    struct jsonrpc_message *messages;
     size_t count;
     bool is_array;
 };
 
-/* Each of these gives NULL, or why there is doubt. An empty body holds no message. */
-const char *rpc_check_type(const struct head *head);
-const char *rpc_read(struct rpc_batch *batch, struct span body);
-/* Mcp-Method and Mcp-Name mirror the body, and a server or its router may act on either. */
-const char *rpc_check_mirrors(const struct rpc_batch *batch, const struct head *head);
+/* P7: each fails if a server could read the request differently. An empty body has no message. */
+MUST_USE bool jsonrpc_check_type(const struct head *head, struct error *err);
+MUST_USE bool jsonrpc_read(struct jsonrpc_batch *batch, struct span body, struct error *err);
+/* The headers Mcp-Method and Mcp-Name repeat the body, and a server or router may act on either. */
+MUST_USE bool jsonrpc_check_mirrors(const struct jsonrpc_batch *batch, const struct head *head,
+                                    struct error *err);
 
-void rpc_free(struct rpc_batch *batch);
+void jsonrpc_free(struct jsonrpc_batch *batch);
 
 /* Adds an error response. An empty `id` is null. */
-void rpc_add_error(struct buf *out, struct span id, enum rpc_code code,
-                   const struct inspect_result *decision, const char *request_id);
+void jsonrpc_add_error(struct buf *out, struct span id, enum jsonrpc_code code,
+                       const struct inspect_result *result, const char *request_id);

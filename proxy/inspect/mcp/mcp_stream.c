@@ -1,11 +1,7 @@
 #include "proxy/inspect/mcp/mcp_stream.h"
 
-#include "common/table.h"
-
 #define URL_MAX (16 * KIB)
 #define QUEUED_MAX MIB
-
-static struct table streams;
 
 static void add_origin(struct buf *key, uint64_t session, const struct target *target)
 {
@@ -63,42 +59,44 @@ static void add_resolved(struct buf *out, struct span base, struct span referenc
     buf_add(out, reference);
 }
 
-static void withdraw(struct mcp_stream *stream)
+static void unregister(struct mcp_stream *stream)
 {
-    if (buf_len(&stream->key) && table_get(&streams, buf_span(&stream->key)) == stream)
-        table_remove(&streams, buf_span(&stream->key));
+    if (buf_len(&stream->key) &&
+        table_get(stream->owner->mcp_streams, buf_span(&stream->key)) == stream)
+        table_remove(stream->owner->mcp_streams, buf_span(&stream->key));
     buf_free(&stream->key);
 }
 
 bool mcp_stream_announce(struct mcp_stream *stream, struct span url)
 {
-    const struct target *base = &stream->request->target;
+    const struct target *base = &stream->owner->request->target;
     url = span_trim(span_head(url, span_find(url, '#')));
     REQUIRE(take_origin(&url, base));
-    withdraw(stream);
+    unregister(stream);
     if (url.len > URL_MAX)
         return true;
-    add_origin(&stream->key, stream->session, base);
+    add_origin(&stream->key, stream->owner->session, base);
     add_resolved(&stream->key, base->path, url);
-    table_put(&streams, buf_span(&stream->key), stream);
+    table_put(stream->owner->mcp_streams, buf_span(&stream->key), stream);
     return true;
 }
 
-struct mcp_stream *mcp_stream_find(uint64_t session, const struct request *request)
+struct mcp_stream *mcp_stream_find(const struct inspection *inspection)
 {
+    const struct request *request = inspection->request;
     AUTO_BUF struct buf key = {0};
-    add_origin(&key, session, &request->target);
+    add_origin(&key, inspection->session, &request->target);
     buf_add(&key, request->target.path);
     buf_add(&key, request->query);
-    return table_get(&streams, buf_span(&key));
+    return table_get(inspection->mcp_streams, buf_span(&key));
 }
 
 bool mcp_stream_send(struct mcp_stream *stream, struct span events)
 {
     REQUIRE(buf_len(&stream->events) + events.len <= QUEUED_MAX);
     buf_add(&stream->events, events);
-    memory_charge(&stream->charge, stream->session, buf_len(&stream->events));
-    task_wake(stream->task);
+    memory_charge(&stream->charge, stream->owner->session, buf_len(&stream->events));
+    task_wake(stream->owner->task);
     return true;
 }
 
@@ -111,7 +109,7 @@ void mcp_stream_take(struct mcp_stream *stream, struct buf *out)
 
 void mcp_stream_close(struct mcp_stream *stream)
 {
-    withdraw(stream);
+    unregister(stream);
     buf_free(&stream->events);
     memory_release(&stream->charge);
 }

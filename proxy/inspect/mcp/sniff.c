@@ -1,13 +1,13 @@
 #include "proxy/inspect/mcp/sniff.h"
 
 #include "common/encode.h"
-#include "proxy/inspect/scan/charset.h"
+#include "proxy/inspect/charset.h"
 #include "proxy/json/jtext.h"
 
-/* Without its 's', which Unicode's case folding can also make of U+017F. */
-#define WANTED "tool/call"
-#define KEY "method"
-/* UTF-32 has three before a character. A gRPC message starts with four. */
+/* "tools/call" without its 's', which a parser that folds case also accepts as U+017F. */
+#define CALL_NAME "tool/call"
+#define METHOD_KEY "method"
+/* UTF-32 has three NULs before a character. A gRPC message starts with four. */
 #define NULS_MAX 3
 
 static bool has_word(struct span text, const char *word)
@@ -37,8 +37,8 @@ static bool has_plain_charset(const struct head *request)
 }
 
 /*
- * Only S3 undoes aws-chunked, and it runs no tools. The others are what clients put in
- * Content-Encoding by mistake, and a server that goes by them leaves the bytes as they are.
+ * Only S3 undoes aws-chunked, and it runs no tools. The other names are put in Content-Encoding by
+ * mistake, and no server changes the bytes because of them.
  */
 static bool needs_no_decoding(struct span coding)
 {
@@ -51,17 +51,18 @@ static bool needs_no_decoding(struct span coding)
     return false;
 }
 
-const char *sniff_begin(struct sniff *sniff, const struct head *request)
+bool sniff_begin(struct sniff *sniff, const struct head *request, struct error *err)
 {
     struct span type;
     struct span coding;
     if (!head_find_unique(request, SPAN("content-type"), &type) ||
         !head_find_unique(request, SPAN("content-encoding"), &coding))
-        return "Content-Type or Content-Encoding is repeated or misspelt";
+        return FAIL(err, "Content-Type or Content-Encoding is repeated or misspelt");
     if (!charset_is_readable(type))
-        return "its charset could hide a call; send UTF-8";
+        return FAIL(err, "its charset could hide a call; send UTF-8");
     if (!needs_no_decoding(coding) && !inflater_choose(&sniff->inflater, coding))
-        return "its Content-Encoding cannot be decoded here; use gzip or deflate, or none";
+        return FAIL(err,
+                    "its Content-Encoding cannot be decoded here; use gzip or deflate, or none");
     sniff->is_compressed = sniff->inflater.coding != CODING_NONE;
     if (is_declared_json(request))
         sniff->finding = SNIFF_JSON;
@@ -69,10 +70,10 @@ const char *sniff_begin(struct sniff *sniff, const struct head *request)
         sniff->wants = SNIFF_WANTS_NAME;
     else if (sniff->finding == SNIFF_JSON)
         sniff->wants = SNIFF_WANTS_KEY;
-    return NULL;
+    return true;
 }
 
-/* Passes white space, byte order marks, and the NULs of the wide forms of Unicode. */
+/* Skips white space, byte order marks, and the NULs of the wide forms of Unicode. */
 static enum sniff_finding read_start(unsigned *nuls, struct span bytes)
 {
     for (size_t i = 0; i < bytes.len; i++) {
@@ -86,7 +87,7 @@ static enum sniff_finding read_start(unsigned *nuls, struct span bytes)
     return SNIFF_NOTHING;
 }
 
-/* Gives the character that this byte ends, or 0 if it ends none that is ASCII. */
+/* Undoes escapes byte by byte. Returns the ASCII character that `c` completes, or 0. */
 static char unescape(struct sniff *sniff, char c)
 {
     if (sniff->digits_left && hex_is_digit(c)) {
@@ -100,12 +101,12 @@ static char unescape(struct sniff *sniff, char c)
     return (char)(sniff->is_after_backslash || sniff->digits_left ? 0 : c);
 }
 
-/* Some readers skip dashes and underscores in a key, so only its letters count. */
+/* Some parsers skip dashes and underscores in a key, so only its letters count. */
 static void seek_key(struct sniff *sniff, char c)
 {
     if (ascii_is_letter(c))
-        sniff->matched = c == KEY[sniff->matched] ? sniff->matched + 1 : c == KEY[0];
-    if (sniff->matched == strlen(KEY)) {
+        sniff->matched = c == METHOD_KEY[sniff->matched] ? sniff->matched + 1 : c == METHOD_KEY[0];
+    if (sniff->matched == strlen(METHOD_KEY)) {
         sniff->wants = SNIFF_WANTS_NAME;
         sniff->matched = 0;
     }
@@ -124,8 +125,8 @@ static bool names_call(struct sniff *sniff, struct span bytes)
             seek_key(sniff, c);
         if (sniff->wants != SNIFF_WANTS_NAME || c == 0 || c == 's')
             continue;
-        sniff->matched = c == WANTED[sniff->matched] ? sniff->matched + 1 : c == WANTED[0];
-        if (sniff->matched == strlen(WANTED))
+        sniff->matched = c == CALL_NAME[sniff->matched] ? sniff->matched + 1 : c == CALL_NAME[0];
+        if (sniff->matched == strlen(CALL_NAME))
             return true;
     }
     return false;
@@ -155,14 +156,14 @@ bool sniff_has_work(const struct sniff *sniff)
     return sniff->finding != SNIFF_NOT_JSON && inflater_has_work(&sniff->inflater);
 }
 
-const char *sniff_step(struct sniff *sniff)
+bool sniff_step(struct sniff *sniff, struct error *err)
 {
     size_t before = buf_len(&sniff->plain);
     /* The server gets the compressed bytes, so they must not start like JSON themselves. */
     if (sniff->raw != SNIFF_NOT_JSON || !inflater_step(&sniff->inflater, &sniff->plain))
-        return "the compressed body is damaged";
+        return FAIL(err, "the compressed body is damaged");
     read_plain(sniff, span_skip(buf_span(&sniff->plain), before));
-    return NULL;
+    return true;
 }
 
 void sniff_free(struct sniff *sniff)
@@ -184,7 +185,8 @@ static bool may_be_call(struct span message)
 
 static bool value_may_call(struct span text)
 {
-    if (jtext_check(text))
+    struct error ignored;
+    if (!jtext_check(text, &ignored))
         return true;
     struct span cursor = jtext_take(&text);
     if (jtext_is(cursor, '['))
@@ -201,7 +203,7 @@ static bool is_link_text(char c)
     return ascii_is_not_control(c) && !strchr("]{\"'`/#\\", c);
 }
 
-/* Markdown's [text]( is JSON to no reader, unless a string or a comment has begun in the text. */
+/* Markdown's [text]( is JSON to no parser, unless a string or a comment has begun in the text. */
 static bool starts_with_link(struct span body)
 {
     REQUIRE(span_starts_with(body, SPAN("[")));
@@ -211,13 +213,14 @@ static bool starts_with_link(struct span body)
 
 bool sniff_may_call(const struct head *request, struct span body)
 {
+    struct error ignored;
     if (!has_plain_charset(request))
         return true;
-    if (!jtext_check(body))
+    if (jtext_check(body, &ignored))
         return value_may_call(body);
     /* A server that is told to expect JSON may skip what is not, and run the line after it. */
     REQUIRE(is_declared_json(request) || !starts_with_link(body));
-    /* Lines that are each strict JSON (NDJSON) mean the same to every reader. */
+    /* Lines that are each strict JSON (NDJSON) mean the same to every parser. */
     while (body.len) {
         struct span line = span_take_until(&body, '\n');
         if (line.len && !span_equal(line, SPAN("\r")) && value_may_call(line))

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "proxy/codec/head.h"
 #include "proxy/filter/inflater.h"
 
@@ -13,10 +14,10 @@ struct sniff {
         SNIFF_NOTHING, /* only white space has come */
         SNIFF_NOT_JSON,
         SNIFF_JSON,
-        SNIFF_NAMES_CALL, /* JSON with method and later tools/call, in some spelling */
+        SNIFF_NAMES_CALL, /* JSON with "method" and later "tools/call", in some spelling */
     } finding;
     bool is_compressed;
-    struct buf plain; /* if so, what has been inflated; the owner may empty it */
+    struct buf plain; /* the inflated bytes of a compressed body; the owner may empty it */
 
     struct inflater inflater;
     enum sniff_finding raw; /* of compressed bytes, as a server that does not inflate sees them */
@@ -31,15 +32,15 @@ struct sniff {
     unsigned digits_left, escaped;
 };
 
-/* Takes a zeroed struct. This and sniff_step give NULL, or why the body cannot be read. */
-const char *sniff_begin(struct sniff *sniff, const struct head *request);
+/* Takes a zeroed struct. This and sniff_step fail if the body cannot be read. */
+MUST_USE bool sniff_begin(struct sniff *sniff, const struct head *request, struct error *err);
 /* Takes more of the body. Call sniff_step until there is no work. */
 void sniff_add(struct sniff *sniff, struct span bytes);
 bool sniff_has_work(const struct sniff *sniff);
-const char *sniff_step(struct sniff *sniff);
+MUST_USE bool sniff_step(struct sniff *sniff, struct error *err);
 void sniff_free(struct sniff *sniff);
 
-/* For a whole body that names the call: false if it surely does so only as data. */
+/* For a whole body with SNIFF_NAMES_CALL: false if those words are surely only data in it. */
 bool sniff_may_call(const struct head *request, struct span body);
 
 #define MCP_SOCKET_REFUSAL "tool calls cannot be checked inside a WebSocket; use MCP over HTTP"

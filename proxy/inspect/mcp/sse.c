@@ -10,19 +10,20 @@ static bool is_line_char(char c)
     return !is_line_end(c);
 }
 
-size_t events_scan(struct events *events, struct span bytes)
+size_t sse_scan(struct sse_scanner *scanner, struct span bytes)
 {
-    while (events->scanned < bytes.len) {
-        char c = bytes.ptr[events->scanned++];
-        bool is_second_half = c == '\n' && events->is_after_cr;
+    while (scanner->scanned < bytes.len) {
+        char c = bytes.ptr[scanner->scanned++];
+        bool is_second_half = c == '\n' && scanner->is_after_cr;
+        /* The LF of a CRLF that came late is a piece of its own, so no event waits for it. */
         bool ends_piece = is_second_half
-                              ? events->scanned == 1
-                              : is_line_end(c) && (!events->is_in_line || bytes.ptr[0] == ':');
-        events->is_after_cr = c == '\r';
-        events->is_in_line = is_line_char(c);
+                              ? scanner->scanned == 1
+                              : is_line_end(c) && (!scanner->is_in_line || bytes.ptr[0] == ':');
+        scanner->is_after_cr = c == '\r';
+        scanner->is_in_line = is_line_char(c);
         if (ends_piece) {
-            size_t length = events->scanned;
-            events->scanned = 0;
+            size_t length = scanner->scanned;
+            scanner->scanned = 0;
             return length;
         }
     }
@@ -42,7 +43,7 @@ static bool take_field(struct span *event, struct span name, struct span *line)
     return true;
 }
 
-struct span events_type(struct span event)
+struct span sse_event_type(struct span event)
 {
     struct span type = {0};
     for (struct span line; event.len;) {
@@ -52,7 +53,7 @@ struct span events_type(struct span event)
     return type;
 }
 
-void events_add_message(struct buf *out, struct span json)
+void sse_add_message(struct buf *out, struct span json)
 {
     buf_add_text(out, "event: message\ndata: ");
     /* In JSON a line can end only between tokens. */
@@ -63,7 +64,7 @@ void events_add_message(struct buf *out, struct span json)
     buf_add_text(out, "\n\n");
 }
 
-void events_add_data(struct buf *out, struct span event)
+void sse_add_data(struct buf *out, struct span event)
 {
     const char *between = "";
     for (struct span line; event.len;) {
@@ -75,7 +76,7 @@ void events_add_data(struct buf *out, struct span event)
     }
 }
 
-void events_add_changed(struct buf *out, struct span event, struct span data)
+void sse_add_changed(struct buf *out, struct span event, struct span data)
 {
     /* The event keeps its last byte, which may be the first half of a CRLF. */
     struct span last = span_skip(event, event.len - 1);

@@ -1,10 +1,11 @@
-/* The events of a text/event-stream (HTML 9.2.6), whose lines end with CR, LF or both. */
+/* Server-sent events: the body of a text/event-stream (HTML 9.2.6), whose lines end with CR, LF or
+ * both. */
 #pragma once
 
 #include "common/buf.h"
 
-/* How far the search for an event's end has come. It starts zeroed. */
-struct events {
+/* The progress of the search for an event's end. Zero it first. */
+struct sse_scanner {
     size_t scanned;
     bool is_in_line, is_after_cr;
 };
@@ -13,13 +14,13 @@ struct events {
  * The length of the first piece of `bytes` that can be passed on by itself, or 0 if more must come.
  * A piece is an event, or a comment or line end between events. The next call starts after it.
  */
-size_t events_scan(struct events *events, struct span bytes);
+size_t sse_scan(struct sse_scanner *scanner, struct span bytes);
 
 /* The event's type, or nothing if it names none. */
-struct span events_type(struct span event);
+struct span sse_event_type(struct span event);
 /* Adds the event's data, with LF between its lines. */
-void events_add_data(struct buf *out, struct span event);
+void sse_add_data(struct buf *out, struct span event);
 /* Adds a `message` event that holds this JSON text. */
-void events_add_message(struct buf *out, struct span json);
+void sse_add_message(struct buf *out, struct span json);
 /* Adds the event with other data. */
-void events_add_changed(struct buf *out, struct span event, struct span data);
+void sse_add_changed(struct buf *out, struct span event, struct span data);

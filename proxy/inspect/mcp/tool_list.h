@@ -4,17 +4,17 @@
 #include "ipc/message.h"
 
 /* A zeroed struct is empty. It points into the text that it was read from. */
-struct listing {
-    struct inspect_item *tools; /* one that has no plain name has an empty one */
+struct tool_list {
+    struct inspect_item *tools; /* the name is empty for a tool whose own is missing or not plain */
     size_t count;
-    struct span *arrays;
+    struct span *arrays; /* each `tools` array that is not empty */
     size_t array_count;
     struct buf names;
 };
 
-/* Gives NULL, or why the text may list tools and cannot be read. Other text lists none. */
-const char *listing_read(struct listing *listing, struct span text);
-/* Adds the text, without the tools that are refused. There is one decision for each tool. */
-void listing_add_allowed(struct buf *out, const struct listing *listing, struct span text,
-                         const struct inspect_result *results);
-void listing_free(struct listing *listing);
+/* Fails if the text may list tools but cannot be read. Any other text lists none. */
+MUST_USE bool tool_list_read(struct tool_list *list, struct span text, struct error *err);
+/* Adds the text, without the tools that are refused. There is one result for each tool. */
+void tool_list_add_allowed(struct buf *out, const struct tool_list *list, struct span text,
+                           const struct inspect_result *results);
+void tool_list_free(struct tool_list *list);

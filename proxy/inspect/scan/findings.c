@@ -3,40 +3,41 @@
 #include "policy/policy.h"
 #include "proxy/codec/query.h"
 
-struct term {
+struct scan_setting {
     enum scan_term kind;
     struct span name, value;
 };
 
-static bool take_term(struct span *entries, struct term *term)
+static bool take_setting(struct span *entries, struct scan_setting *setting)
 {
     REQUIRE(entries->len);
-    term->kind = (enum scan_term)(uint8_t)*span_take(entries, 1).ptr;
-    term->name = span_take_until(entries, '\0');
-    term->value = span_take_until(entries, '\0');
+    setting->kind = (enum scan_term)(uint8_t)*span_take(entries, 1).ptr;
+    setting->name = span_take_until(entries, '\0');
+    setting->value = span_take_until(entries, '\0');
     return true;
 }
 
-static bool is_exempt(struct span terms, enum place_kind kind, struct span name)
+static bool is_exempt(struct span settings, enum place_kind kind, struct span name)
 {
-    struct term term;
-    for (terms = span_skip(terms, SCAN_DIRECTION_COUNT); take_term(&terms, &term);) {
-        if ((term.kind == SCAN_TERM_DEFAULT_PLACES && place_is_default(kind, name)) ||
-            (term.kind == SCAN_TERM_QUERY && kind == PLACE_QUERY && span_equal(name, term.name)) ||
-            (term.kind == SCAN_TERM_HEADER && kind == PLACE_HEADER &&
-             span_equal_nocase(name, term.name)))
+    struct scan_setting setting;
+    for (settings = span_skip(settings, SCAN_DIRECTION_COUNT); take_setting(&settings, &setting);) {
+        if ((setting.kind == SCAN_TERM_DEFAULT_PLACES && place_is_default(kind, name)) ||
+            (setting.kind == SCAN_TERM_QUERY && kind == PLACE_QUERY &&
+             span_equal(name, setting.name)) ||
+            (setting.kind == SCAN_TERM_HEADER && kind == PLACE_HEADER &&
+             span_equal_nocase(name, setting.name)))
             return true;
     }
     return false;
 }
 
-void findings_init(struct findings *self, enum scan_direction direction, struct span terms)
+void findings_init(struct findings *self, enum scan_direction direction, struct span settings)
 {
-    struct term term;
+    struct scan_setting setting;
     *self = (struct findings){direction, scanner_new(direction)};
-    for (terms = span_skip(terms, SCAN_DIRECTION_COUNT); take_term(&terms, &term);) {
-        if (term.kind == SCAN_TERM_PATTERN)
-            scanner_add(self->scanner, term.name, term.value);
+    for (settings = span_skip(settings, SCAN_DIRECTION_COUNT); take_setting(&settings, &setting);) {
+        if (setting.kind == SCAN_TERM_PATTERN)
+            scanner_add(self->scanner, setting.name, setting.value);
     }
 }
 
@@ -76,15 +77,15 @@ static void add_basic(struct buf *text, struct span value)
     }
 }
 
-/* A field with a secret in it came with only a token, or has replaced what the agent sent. */
-static void scan_fields(struct findings *self, const struct head *head, struct span terms)
+/* A field that is to take a secret holds only a token, or will be replaced, so it is skipped. */
+static void scan_fields(struct findings *self, const struct head *head, struct span settings)
 {
     AUTO_BUF struct buf text = {0};
     buf_add(&text, head->reason);
     buf_add_byte(&text, '\n');
     for (size_t i = 0; i < head->field_count; i++) {
         const struct field *field = &head->fields[i];
-        if (field->is_secret || is_exempt(terms, PLACE_HEADER, field->name))
+        if (field->is_secret || is_exempt(settings, PLACE_HEADER, field->name))
             continue;
         buf_add(&text, field->name);
         buf_add(&text, SPAN(": "));
@@ -100,7 +101,8 @@ void findings_scan_fields(struct findings *self, const struct head *head)
     scan_fields(self, head, SPAN(""));
 }
 
-void findings_scan_request(struct findings *self, const struct request *request, struct span terms)
+void findings_scan_request(struct findings *self, const struct request *request,
+                           struct span settings)
 {
     AUTO_BUF struct buf url = {0};
     buf_add(&url, request->target.method);
@@ -111,9 +113,9 @@ void findings_scan_request(struct findings *self, const struct request *request,
         buf_add(&url, span_take(&rest, 1));
         struct span parameter = span_take_while(&rest, query_is_parameter_char);
         struct span name = span_head(parameter, span_find(parameter, '='));
-        if (!is_exempt(terms, PLACE_QUERY, query_decode(request->head, name)))
+        if (!is_exempt(settings, PLACE_QUERY, query_decode(request->head, name)))
             buf_add(&url, parameter);
     }
     scan_whole(self, SCAN_URL, buf_span(&url));
-    scan_fields(self, request->head, terms);
+    scan_fields(self, request->head, settings);
 }

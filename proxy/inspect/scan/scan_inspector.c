@@ -1,10 +1,11 @@
 /*
- * No byte goes on until it has been scanned and the broker has answered for all findings so far.
- * Where findings block, three things wait longer: the head, while the body may yet be small; the
- * bytes that may start a match; and the last bytes of a declared length, which make it whole.
+ * Scans each direction for patterns, and changes no body. No byte is passed on until it has been
+ * scanned and the broker has answered for all findings so far. Where findings block, three things
+ * wait longer: the head, while the body may yet prove small enough to be refused whole; the bytes
+ * that may start a match; and the last bytes of a declared length, with which the peer would take
+ * the body for complete.
  */
-#include "proxy/inspect/scan/scan_inspector.h"
-
+#include "proxy/inspect/inspector.h"
 #include "proxy/inspect/scan/findings.h"
 #include "proxy/inspect/scan/unwrap.h"
 
@@ -12,14 +13,14 @@
 /* Frames can be tiny, so one read takes several. */
 #define STEPS_PER_READ 256
 
-struct scan {
+struct scan_filter {
     struct filter filter;
     struct inspection *inspection;
     bool blocks;
 
     struct findings findings;
     size_t reported;
-    struct inquiry inquiry;
+    struct inspect_rpc rpc;
 
     struct unwrap unwrap;
     bool is_unreadable, has_work;
@@ -31,16 +32,15 @@ struct scan {
     struct buf held;
 };
 
-static const struct part nothing_yet = {.kind = PART_DATA};
-
-static void give_up_reading(struct scan *self)
+/* P7: a body that cannot be read is a finding. */
+static void give_up_reading(struct scan_filter *self)
 {
     findings_add(&self->findings, SCAN_BODY, SCAN_UNREADABLE);
     self->is_unreadable = true;
     self->has_work = false;
 }
 
-static void begin_body(struct scan *self, const struct head *head)
+static void begin_body(struct scan_filter *self, const struct head *head)
 {
     bool is_switch = head->upgrade.len > 0;
     self->length = is_switch ? HEAD_NO_LENGTH : head->length;
@@ -48,7 +48,7 @@ static void begin_body(struct scan *self, const struct head *head)
         give_up_reading(self);
 }
 
-static void scan_some(struct scan *self)
+static void scan_some(struct scan_filter *self)
 {
     for (int steps = 0; self->has_work && steps < STEPS_PER_READ; steps++) {
         bool inflates = inflater_has_work(&self->unwrap.inflater);
@@ -60,7 +60,7 @@ static void scan_some(struct scan *self)
     findings_collect(&self->findings, SCAN_BODY);
 }
 
-static void take_data(struct scan *self, struct span data)
+static void take_data(struct scan_filter *self, struct span data)
 {
     buf_add(&self->held, data);
     self->received += data.len;
@@ -72,7 +72,7 @@ static void take_data(struct scan *self, struct span data)
     scan_some(self);
 }
 
-static void take_end(struct scan *self, struct part end)
+static void take_end(struct scan_filter *self, struct part end)
 {
     self->end = end;
     scanner_feed(self->findings.scanner, SPAN(""), true);
@@ -84,7 +84,7 @@ static void take_end(struct scan *self, struct part end)
 }
 
 /* A request's head has been scanned already. */
-static void take_head(struct scan *self, struct part head)
+static void take_head(struct scan_filter *self, struct part head)
 {
     self->head = head;
     if (!head.head)
@@ -94,14 +94,14 @@ static void take_head(struct scan *self, struct part head)
         begin_body(self, head.head);
 }
 
-static bool may_head_go(const struct scan *self)
+static bool may_head_go(const struct scan_filter *self)
 {
     return !self->blocks || self->end.kind || buf_len(&self->held) > SMALL_BODY_MAX ||
            (self->head.head && head_is_interim(self->head.head));
 }
 
-/* Whether a pause in the body may be a stream's, whose other side must not be kept waiting. */
-static bool may_be_stream(const struct scan *self)
+/* Whether the body may be a stream that has paused. Its head must then not wait for more data. */
+static bool may_be_stream(const struct scan_filter *self)
 {
     if (self->length != HEAD_NO_LENGTH && (uint64_t)self->length <= SMALL_BODY_MAX)
         return false;
@@ -109,7 +109,7 @@ static bool may_be_stream(const struct scan *self)
            self->unwrap.framing == FRAMING_WEBSOCKET || self->unwrap.framing == FRAMING_ENVELOPES;
 }
 
-static size_t releasable(const struct scan *self)
+static size_t releasable(const struct scan_filter *self)
 {
     size_t count = buf_len(&self->held);
     if (!self->blocks || self->end.kind)
@@ -119,17 +119,17 @@ static size_t releasable(const struct scan *self)
     return count - MIN(count, scanner_undecided(self->findings.scanner));
 }
 
-/* Gives PART_NONE if nothing that is held may go yet. */
-static struct part release(struct scan *self)
+/* Returns PART_WAIT if nothing that is held may go yet. */
+static struct part release(struct scan_filter *self)
 {
     if (self->head.kind)
-        return may_head_go(self) ? part_take(&self->head) : (struct part){PART_NONE};
+        return may_head_go(self) ? part_take(&self->head) : PART_WAIT;
     struct span piece = span_head(buf_span(&self->held), releasable(self));
     buf_consume(&self->held, piece.len);
-    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : part_take(&self->end);
+    return piece.len ? part_data(piece) : part_take(&self->end);
 }
 
-static struct part take_more(struct scan *self)
+static struct part take_more(struct scan_filter *self)
 {
     struct part part = filter_read(self->filter.below);
     if (part.kind == PART_HEAD)
@@ -142,29 +142,29 @@ static struct part take_more(struct scan *self)
         return part_take(&self->head);
     else
         return part;
-    return nothing_yet;
+    return PART_AGAIN;
 }
 
 static struct part read_part(struct filter *filter)
 {
-    struct scan *self = CONTAINER_OF(filter, struct scan, filter);
+    struct scan_filter *self = CONTAINER_OF(filter, struct scan_filter, filter);
     struct findings *findings = &self->findings;
 
-    if (inquiry_is_waiting(&self->inquiry))
-        return (struct part){PART_NONE};
-    const struct inspect_result *refusal = inquiry_refusal(&self->inquiry);
+    if (inspect_rpc_is_waiting(&self->rpc))
+        return PART_WAIT;
+    const struct inspect_result *refusal = inspect_rpc_refusal(&self->rpc);
     if (refusal)
-        return inspection_refuse(self->inspection, refusal);
+        return inspection_refuse(self->inspection, refusal->refusal, refusal->reason);
     if (self->reported < findings->count) {
-        if (!inquiry_send(&self->inquiry, self->inspection, INSPECTOR_SCAN,
-                          findings->items + self->reported, findings->count - self->reported))
+        if (!inspect_rpc_send(&self->rpc, self->inspection, INSPECTOR_SCAN,
+                              findings->items + self->reported, findings->count - self->reported))
             return part_error(REFUSAL_UNAVAILABLE, "the findings cannot be reported");
         self->reported = findings->count;
-        return (struct part){PART_NONE};
+        return PART_WAIT;
     }
     if (self->has_work) {
         scan_some(self);
-        return nothing_yet;
+        return PART_AGAIN;
     }
     struct part part = release(self);
     return part.kind ? part : take_more(self);
@@ -172,8 +172,8 @@ static struct part read_part(struct filter *filter)
 
 static void free_filter(struct filter *filter)
 {
-    struct scan *self = CONTAINER_OF(filter, struct scan, filter);
-    inquiry_free(&self->inquiry);
+    struct scan_filter *self = CONTAINER_OF(filter, struct scan_filter, filter);
+    inspect_rpc_free(&self->rpc);
     findings_free(&self->findings);
     unwrap_free(&self->unwrap);
     head_free(self->head.head);
@@ -182,45 +182,47 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-static enum scan_mode mode_of(struct span terms, enum scan_direction direction)
+static enum scan_mode mode_of(struct span settings, enum scan_direction direction)
 {
-    return terms.len > direction ? (enum scan_mode)terms.ptr[direction] : SCAN_BLOCK;
+    return settings.len > direction ? (enum scan_mode)settings.ptr[direction] : SCAN_BLOCK;
 }
 
-static struct scan *scan_new(struct filter *below, struct inspection *inspection,
-                             enum scan_direction direction, struct span terms)
+static struct scan_filter *scan_new(struct filter *below, struct inspection *inspection,
+                                    enum scan_direction direction, struct span settings)
 {
-    struct scan *self = NEW(struct scan);
+    struct scan_filter *self = NEW(struct scan_filter);
     self->filter = (struct filter){below, read_part, free_filter};
     self->inspection = inspection;
-    self->blocks = mode_of(terms, direction) == SCAN_BLOCK;
-    findings_init(&self->findings, direction, terms);
+    self->blocks = mode_of(settings, direction) == SCAN_BLOCK;
+    findings_init(&self->findings, direction, settings);
     return self;
 }
 
-struct filter *filter_scan_request(struct filter *below, struct inspection *inspection,
-                                   struct span terms)
+static struct filter *scan_request(struct filter *below, struct inspection *inspection,
+                                   struct span settings)
 {
-    if (mode_of(terms, SCAN_REQUESTS) == SCAN_OFF)
+    if (mode_of(settings, SCAN_REQUESTS) == SCAN_OFF)
         return below;
-    struct scan *self = scan_new(below, inspection, SCAN_REQUESTS, terms);
+    struct scan_filter *self = scan_new(below, inspection, SCAN_REQUESTS, settings);
     struct head *head = inspection->request->head;
 
     /* An extension would compress the frames. */
     head_remove(head, SPAN("sec-websocket-extensions"));
-    findings_scan_request(&self->findings, inspection->request, terms);
+    findings_scan_request(&self->findings, inspection->request, settings);
     begin_body(self, head);
     return &self->filter;
 }
 
-bool filter_scan_reads_response(const struct head *request, struct span terms)
+static enum response_access response_access(const struct head *request, struct span settings)
 {
     (void)request;
-    return mode_of(terms, SCAN_RESPONSES) != SCAN_OFF;
+    return mode_of(settings, SCAN_RESPONSES) == SCAN_OFF ? RESPONSE_IGNORED : RESPONSE_READ;
 }
 
-struct filter *filter_scan_response(struct filter *below, struct inspection *inspection,
-                                    struct span terms)
+static struct filter *scan_response(struct filter *below, struct inspection *inspection,
+                                    struct span settings)
 {
-    return &scan_new(below, inspection, SCAN_RESPONSES, terms)->filter;
+    return &scan_new(below, inspection, SCAN_RESPONSES, settings)->filter;
 }
+
+const struct inspector scan_inspector = {scan_request, scan_response, response_access};

@@ -8,7 +8,7 @@
 #define PATTERNS_MAX (SCAN_BUILT_IN_MAX + SCAN_OWN_MAX)
 #define TRIGGER_SIZE 3
 #define TRIGGERS_MAX 64
-/* So many places are tested for triggers with one branch. */
+/* This many places are tested for triggers with one branch. */
 #define BATCH 8
 /* How far built-in patterns look behind. */
 #define BEHIND_MAX 8
@@ -16,9 +16,12 @@
 #define ESCAPE_SIZE 6
 #define SLICE_SIZE (16 * KIB)
 
-/* One pass over a text finds the triggers, and only there is a built-in expression tried. */
-struct index {
-    uint64_t triggers[TRIGGER_SIZE][256]; /* a bit for each that can have this byte at this place */
+/*
+ * A trigger is the first three bytes of a possible match. One pass over a text finds the triggers
+ * of all built-in patterns, and each expression is tried only where one of its triggers stands.
+ */
+struct trigger_index {
+    uint64_t triggers[TRIGGER_SIZE][256]; /* a bit for each trigger with this byte at this place */
     uint8_t pattern_of[TRIGGERS_MAX];
     size_t trigger_count;
     uint32_t starting_words;
@@ -26,24 +29,24 @@ struct index {
     bool is_built;
 };
 
-/* The end of one reading of a text. Offsets are into `text`. */
-struct window {
+/* The last bytes of a text, either as it came or unescaped. Offsets are into `text`. */
+struct scan_window {
     struct buf text;
-    size_t next;                   /* where built-in patterns are yet to be tried */
-    size_t next_own[SCAN_OWN_MAX]; /* and each of the others */
-    size_t undecided;
-    size_t token_left; /* how many more letters can belong to a token */
+    size_t next;                      /* where built-in patterns are yet to be tried */
+    size_t next_custom[SCAN_OWN_MAX]; /* the same for each of the policy's own */
+    size_t undecided;                 /* how many bytes at the end may start a match */
+    size_t token_left;                /* how many more letters can belong to a token */
 };
 
-struct own {
+struct custom_pattern {
     char *name;
     struct regex *regex;
 };
 
 struct scanner {
-    const struct index *index;
-    struct own *own;
-    size_t own_count;
+    const struct trigger_index *index;
+    struct custom_pattern *custom;
+    size_t custom_count;
     enum {
         UNSEEN,
         FOUND,
@@ -51,8 +54,8 @@ struct scanner {
     } states[PATTERNS_MAX];
     size_t untaken;
 
-    struct window plain, unescaped;
-    bool has_escapes; /* until then, both readings are the same and only the first is made */
+    struct scan_window plain, unescaped;
+    bool has_escapes; /* until then the two texts are the same, and only `plain` is kept */
     struct unescape unescape;
     size_t line_length;
 };
@@ -64,7 +67,7 @@ static uint8_t fold(uint8_t byte)
     return byte >> 4 == 8 ? 0x80 : (uint8_t)ascii_lower((char)byte);
 }
 
-static void index_trigger(struct index *index, struct span trigger, size_t number)
+static void index_trigger(struct trigger_index *index, struct span trigger, size_t number)
 {
     if (index->trigger_count == TRIGGERS_MAX)
         log_fatal("the built-in patterns have more than %d triggers", TRIGGERS_MAX);
@@ -77,7 +80,7 @@ static void index_trigger(struct index *index, struct span trigger, size_t numbe
     index->pattern_of[index->trigger_count++] = (uint8_t)number;
 }
 
-static void index_pattern(struct index *index, size_t number)
+static void index_pattern(struct trigger_index *index, size_t number)
 {
     const struct built_in_pattern *pattern = &scan_built_in[number];
     struct error err;
@@ -90,10 +93,10 @@ static void index_pattern(struct index *index, size_t number)
 }
 
 /* Built at its first use, so that a proxy that does not scan never pays for it. */
-static const struct index *index_for(enum scan_direction direction)
+static const struct trigger_index *index_for(enum scan_direction direction)
 {
-    static struct index indexes[SCAN_DIRECTION_COUNT];
-    struct index *index = &indexes[direction];
+    static struct trigger_index indexes[SCAN_DIRECTION_COUNT];
+    struct trigger_index *index = &indexes[direction];
     if (index->is_built)
         return index;
     for (size_t i = 0; scan_built_in[i].name; i++) {
@@ -104,13 +107,13 @@ static const struct index *index_for(enum scan_direction direction)
     return index;
 }
 
-static void note(struct scanner *self, size_t number)
+static void mark_found(struct scanner *self, size_t number)
 {
     self->states[number] = FOUND;
     self->untaken++;
 }
 
-/* False if one of them is undecided. */
+/* Tries the patterns whose bits are in `candidates`. False if one needs more text to decide. */
 static bool try_built_in(struct scanner *self, uint32_t candidates, struct span text, size_t start,
                          bool is_end)
 {
@@ -127,19 +130,19 @@ static bool try_built_in(struct scanner *self, uint32_t candidates, struct span 
             regex_search(self->index->regexes[number], text, start, is_end, &match);
         is_decided &= result != REGEX_UNDECIDED;
         if (result == REGEX_GAVE_UP || (result == REGEX_FOUND && (!confirm || confirm(match))))
-            note(self, number);
+            mark_found(self, number);
     }
     return is_decided;
 }
 
-static inline uint64_t triggers_at(const struct index *index, const char *text)
+static inline uint64_t triggers_at(const struct trigger_index *index, const char *text)
 {
     return index->triggers[0][(uint8_t)text[0]] & index->triggers[1][(uint8_t)text[1]] &
            index->triggers[2][(uint8_t)text[2]];
 }
 
-/* What is left of `text` from its first trigger on; too short for one if there is none. */
-static struct span skip_to_trigger(const struct index *index, struct span text)
+/* The rest of `text` from its first trigger on. If there is none, fewer bytes than a trigger. */
+static struct span skip_to_trigger(const struct trigger_index *index, struct span text)
 {
     for (; text.len >= BATCH + TRIGGER_SIZE - 1; text = span_skip(text, BATCH)) {
         uint64_t any = 0;
@@ -154,9 +157,9 @@ static struct span skip_to_trigger(const struct index *index, struct span text)
     return text;
 }
 
-static void search_built_in(struct scanner *self, struct window *window, bool is_end)
+static void search_built_in(struct scanner *self, struct scan_window *window, bool is_end)
 {
-    const struct index *index = self->index;
+    const struct trigger_index *index = self->index;
     struct span text = buf_span(&window->text);
     size_t first = window->next;
 
@@ -171,22 +174,22 @@ static void search_built_in(struct scanner *self, struct window *window, bool is
     window->next = text.len - MIN(text.len - first, MAX(window->undecided, TRIGGER_SIZE - 1));
 }
 
-/* An expression that gives up counts as found: text must not get by because it is hard. */
-static void search_own(struct scanner *self, struct window *window, size_t i, bool is_end)
+/* P7: an expression that reaches its step limit counts as found, so hard text does not get by. */
+static void search_custom(struct scanner *self, struct scan_window *window, size_t i, bool is_end)
 {
     struct span text = buf_span(&window->text);
     struct span match;
-    size_t start = window->next_own[i];
+    size_t start = window->next_custom[i];
 
-    window->next_own[i] = text.len;
+    window->next_custom[i] = text.len;
     if (self->states[SCAN_BUILT_IN_MAX + i] != UNSEEN)
         return;
-    enum regex_result result = regex_search(self->own[i].regex, text, start, is_end, &match);
+    enum regex_result result = regex_search(self->custom[i].regex, text, start, is_end, &match);
     if (result == REGEX_UNDECIDED) {
-        window->next_own[i] -= match.len;
+        window->next_custom[i] -= match.len;
         window->undecided = MAX(window->undecided, match.len);
     } else if (result != REGEX_ABSENT) {
-        note(self, SCAN_BUILT_IN_MAX + i);
+        mark_found(self, SCAN_BUILT_IN_MAX + i);
     }
 }
 
@@ -212,8 +215,8 @@ static size_t search_short(struct span text, struct span wanted)
     return at + span_search(span_skip(text, at), wanted);
 }
 
-/* Turns the random part of tokens into stars, from offset `at` on. */
-static void mask_tokens(struct window *window, size_t at)
+/* Stars the random part of Postern's tokens from offset `at` on, so that they match no pattern. */
+static void mask_tokens(struct scan_window *window, size_t at)
 {
     static const struct span mark = SPAN_INIT(TOKEN_MARK);
     struct span text = buf_span(&window->text);
@@ -229,22 +232,22 @@ static void mask_tokens(struct window *window, size_t at)
     }
 }
 
-/* Reads what has been added from offset `fresh` on, and drops what is no longer needed. */
-static void search(struct scanner *self, struct window *window, size_t fresh, bool is_end)
+/* Searches the bytes added from offset `fresh` on, and drops those that no match can need. */
+static void search(struct scanner *self, struct scan_window *window, size_t fresh, bool is_end)
 {
     mask_tokens(window, fresh);
     window->undecided = 0;
     search_built_in(self, window, is_end);
-    for (size_t i = 0; i < self->own_count; i++)
-        search_own(self, window, i, is_end);
+    for (size_t i = 0; i < self->custom_count; i++)
+        search_custom(self, window, i, is_end);
 
     size_t length = buf_len(&window->text);
-    size_t kept = window->undecided + BEHIND_MAX + (self->own_count ? REGEX_REACH_MAX : 0);
+    size_t kept = window->undecided + BEHIND_MAX + (self->custom_count ? REGEX_REACH_MAX : 0);
     size_t dropped = is_end ? length : length - MIN(length, kept);
     buf_consume(&window->text, dropped);
     window->next -= MIN(window->next, dropped);
-    for (size_t i = 0; i < self->own_count; i++)
-        window->next_own[i] -= dropped;
+    for (size_t i = 0; i < self->custom_count; i++)
+        window->next_custom[i] -= dropped;
     if (is_end)
         window->token_left = 0;
 }
@@ -300,7 +303,7 @@ const char *scanner_take(struct scanner *self)
         self->states[i] = TAKEN;
         self->untaken--;
         return i < SCAN_BUILT_IN_MAX ? scan_built_in[i].name
-                                     : self->own[i - SCAN_BUILT_IN_MAX].name;
+                                     : self->custom[i - SCAN_BUILT_IN_MAX].name;
     }
     return NULL;
 }
@@ -322,19 +325,19 @@ void scanner_add(struct scanner *self, struct span name, struct span regex)
 {
     struct error err = {"there are too many"};
     struct regex *compiled =
-        self->own_count < SCAN_OWN_MAX ? regex_compile(regex, false, &err) : NULL;
+        self->custom_count < SCAN_OWN_MAX ? regex_compile(regex, false, &err) : NULL;
     if (!compiled)
         log_fatal("pattern %.*s: %s", SPAN_ARGS(name), err.text);
-    *APPEND(self->own, self->own_count) = (struct own){span_dup(name), compiled};
+    *APPEND(self->custom, self->custom_count) = (struct custom_pattern){span_dup(name), compiled};
 }
 
 void scanner_free(struct scanner *self)
 {
-    for (size_t i = 0; i < self->own_count; i++) {
-        mem_free(self->own[i].name);
-        regex_free(self->own[i].regex);
+    for (size_t i = 0; i < self->custom_count; i++) {
+        mem_free(self->custom[i].name);
+        regex_free(self->custom[i].regex);
     }
-    mem_free(self->own);
+    mem_free(self->custom);
     buf_free(&self->plain.text);
     buf_free(&self->unescaped.text);
     unescape_free(&self->unescape);

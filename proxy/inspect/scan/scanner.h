@@ -10,14 +10,15 @@
 struct scanner;
 
 struct scanner *scanner_new(enum scan_direction direction);
-/* Before any text. It takes up to SCAN_OWN_MAX that have passed regex_check. */
+/* Adds one of the policy's patterns, before any text. At most SCAN_OWN_MAX, each past regex_check.
+ */
 void scanner_add(struct scanner *self, struct span name, struct span regex);
 void scanner_free(struct scanner *self);
 
 /* After the end of one text, the next is read afresh. */
 void scanner_feed(struct scanner *self, struct span piece, bool is_end);
 
-/* How many of the last bytes fed may turn out to start a match. None are before a line's end. */
+/* How many of the last bytes fed may turn out to start a match, counting only the last line. */
 size_t scanner_undecided(const struct scanner *self);
 
 /* The name of a pattern that has been found and not yet taken, or NULL. Each comes once. */

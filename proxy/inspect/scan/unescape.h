@@ -8,10 +8,10 @@
 #include "common/buf.h"
 
 struct unescape {
-    struct buf percent, json; /* what each stage has not been able to decide yet */
+    struct buf percent, json; /* the input of each stage that may be the start of an escape */
 };
 
-/* Adds to `out` all that is decided; at the end, that is everything. */
+/* Adds the unescaped text to `out`. An unfinished escape is held back, unless `is_end`. */
 void unescape_feed(struct unescape *self, struct span text, bool is_end, struct buf *out);
 
 static inline size_t unescape_held(const struct unescape *self)

@@ -1,23 +1,7 @@
 #include "proxy/inspect/scan/unwrap.h"
 
-#include "common/encode.h"
-#include "proxy/inspect/scan/charset.h"
-
-#define WEBSOCKET_FINAL 0x80
-#define WEBSOCKET_RESERVED 0x70
-#define WEBSOCKET_CONTROL 0x08
-#define WEBSOCKET_MASKED 0x80
-#define WEBSOCKET_SHORT_MAX 125
-#define ENVELOPE_SIZE 5
-#define ENVELOPE_COMPRESSED 0x01
-#define CHUNK_LINE_MAX 256
-#define CHUNK_DIGITS_MAX 15
-
-enum header {
-    HEADER_SHORT, /* more must come */
-    HEADER_TAKEN,
-    HEADER_BAD,
-};
+#include "proxy/filter/frames.h"
+#include "proxy/inspect/charset.h"
 
 static bool choose_codings(struct unwrap *self, struct span list)
 {
@@ -56,14 +40,6 @@ bool unwrap_begin(struct unwrap *self, const struct head *head)
     return !coding.len || inflater_choose(&self->inflater, coding);
 }
 
-static uint64_t take_number(struct span *rest, size_t size)
-{
-    uint64_t number = 0;
-    while (size--)
-        number = number << 8 | (uint8_t)*span_take(rest, 1).ptr;
-    return number;
-}
-
 static void unmask(struct unwrap *self, struct span payload)
 {
     char *bytes = (char *)payload.ptr; /* they are in `in` */
@@ -71,68 +47,59 @@ static void unmask(struct unwrap *self, struct span payload)
         bytes[i] = (char)(bytes[i] ^ self->mask[self->mask_at++ % sizeof self->mask]);
 }
 
-/* RFC 6455 5.2. A control frame in the middle of a message is skipped, so that it parts nothing. */
-static enum header take_frame(struct unwrap *self, struct span *rest)
+/* A control frame in the middle of a message is skipped, so that it cannot split a match. */
+static enum frame_status take_frame(struct unwrap *self, struct span *rest)
 {
-    if (rest->len < 2)
-        return HEADER_SHORT;
-    uint64_t first = take_number(rest, 1);
-    uint64_t second = take_number(rest, 1);
-    uint64_t length = second & ~(uint64_t)WEBSOCKET_MASKED;
-    size_t length_size = length <= WEBSOCKET_SHORT_MAX       ? 0
-                         : length == WEBSOCKET_SHORT_MAX + 1 ? 2
-                                                             : 8;
-    size_t mask_size = second & WEBSOCKET_MASKED ? sizeof self->mask : 0;
-    bool is_control = first & WEBSOCKET_CONTROL;
+    struct websocket_header header;
+    enum frame_status status = websocket_take_header(rest, &header);
+    if (status != FRAME_OK)
+        return status;
+    bool is_control = header.opcode & WEBSOCKET_CONTROL;
+    if (is_control && rest->len < header.length)
+        return FRAME_INCOMPLETE;
 
-    if (first & WEBSOCKET_RESERVED || (is_control && length_size))
-        return HEADER_BAD;
-    if (rest->len < length_size + mask_size + (is_control ? length : 0))
-        return HEADER_SHORT;
-    self->remaining = length_size ? take_number(rest, length_size) : length;
-    memset(self->mask, 0, sizeof self->mask);
-    memcpy(self->mask, span_take(rest, mask_size).ptr, mask_size);
+    self->remaining = header.length;
+    memcpy(self->mask, header.mask, sizeof self->mask);
     self->mask_at = 0;
     if (!is_control)
-        self->is_mid_message = !(first & WEBSOCKET_FINAL);
+        self->is_mid_message = !header.is_final;
     self->ends_message = !self->is_mid_message;
     if (is_control && self->is_mid_message) {
-        span_take(rest, length);
+        span_take(rest, header.length);
         self->remaining = 0;
     }
-    return HEADER_TAKEN;
+    return FRAME_OK;
 }
 
-static enum header take_envelope(struct unwrap *self, struct span *rest)
+static enum frame_status take_envelope(struct unwrap *self, struct span *rest)
 {
-    if (rest->len < ENVELOPE_SIZE)
-        return HEADER_SHORT;
-    self->is_compressed = take_number(rest, 1) & ENVELOPE_COMPRESSED;
-    self->remaining = take_number(rest, ENVELOPE_SIZE - 1);
+    struct envelope_header header;
+    if (envelope_take_header(rest, &header) != FRAME_OK)
+        return FRAME_INCOMPLETE;
+    self->is_compressed = header.flags & ENVELOPE_COMPRESSED;
+    self->remaining = header.length;
     self->ends_message = true;
-    return self->is_compressed && self->inflater.coding == CODING_NONE ? HEADER_BAD : HEADER_TAKEN;
+    return self->is_compressed && self->inflater.coding == CODING_NONE ? FRAME_MALFORMED : FRAME_OK;
 }
 
-static enum header take_chunk(struct unwrap *self, struct span *rest)
+static enum frame_status take_chunk(struct unwrap *self, struct span *rest)
 {
-    span_take_prefix(rest, SPAN("\r\n"));
-    if (!span_contains(span_head(*rest, CHUNK_LINE_MAX), '\n'))
-        return rest->len < CHUNK_LINE_MAX ? HEADER_SHORT : HEADER_BAD;
-    struct span line = span_take_until(rest, '\n');
-    struct span digits = span_take_while(&line, hex_is_digit);
-    if (digits.len == 0 || digits.len > CHUNK_DIGITS_MAX)
-        return HEADER_BAD;
-    for (size_t i = 0; i < digits.len; i++)
-        self->remaining = self->remaining * 16 + (uint64_t)hex_value(digits.ptr[i]);
+    struct span extension;
+    uint64_t size;
+    span_take_prefix(rest, SPAN("\r\n")); /* ends the chunk before */
+    enum frame_status status = aws_chunk_take_header(rest, &size, &extension);
+    if (status != FRAME_OK)
+        return status;
+    self->remaining = size;
     self->is_compressed = self->remaining && self->inflater.coding != CODING_NONE;
     if (self->remaining == 0) {
         self->ends_message = true;
         self->framing = FRAMING_NONE; /* the trailers are plain text */
-        bool is_cut = self->inflater.is_inside;
+        bool is_cut = self->inflater.is_in_member;
         inflater_free(&self->inflater);
-        self->inflater = (struct inflater){.is_inside = is_cut};
+        self->inflater = (struct inflater){.is_in_member = is_cut};
     }
-    return HEADER_TAKEN;
+    return FRAME_OK;
 }
 
 /* Messages are UTF-8 or binary, so only a body's own start can be a byte-order mark. */
@@ -166,7 +133,7 @@ static bool pass_payload(struct unwrap *self, struct scanner *scanner)
 
 bool unwrap_step(struct unwrap *self, struct scanner *scanner, bool *has_more)
 {
-    static enum header (*const take_header[])(struct unwrap *, struct span *) = {
+    static enum frame_status (*const take_header[])(struct unwrap *, struct span *) = {
         [FRAMING_WEBSOCKET] = take_frame,
         [FRAMING_ENVELOPES] = take_envelope,
         [FRAMING_AWS_CHUNKS] = take_chunk,
@@ -182,26 +149,26 @@ bool unwrap_step(struct unwrap *self, struct scanner *scanner, bool *has_more)
     if (self->ends_message && self->remaining == 0) {
         self->ends_message = false;
         scanner_feed(scanner, SPAN(""), true);
-        return !self->inflater.is_inside;
+        return !self->inflater.is_in_member;
     }
     if (rest.len == 0) {
         *has_more = false;
     } else if (self->framing == FRAMING_NONE || self->remaining) {
         return pass_payload(self, scanner);
     } else {
-        enum header header = take_header[self->framing](self, &rest);
-        *has_more = header == HEADER_TAKEN;
+        enum frame_status status = take_header[self->framing](self, &rest);
+        *has_more = status == FRAME_OK;
         buf_consume(&self->in, *has_more ? buf_len(&self->in) - rest.len : 0);
-        return header != HEADER_BAD;
+        return status != FRAME_MALFORMED;
     }
     return true;
 }
 
-/* A WebSocket has no end of its own to withhold, and all that came of it has been read. */
+/* A WebSocket may stop anywhere: all of it that came has been scanned, and nothing is held back. */
 bool unwrap_is_complete(const struct unwrap *self)
 {
     return self->framing == FRAMING_WEBSOCKET ||
-           (!self->inflater.is_inside && !self->remaining && buf_len(&self->in) == 0);
+           (!self->inflater.is_in_member && !self->remaining && buf_len(&self->in) == 0);
 }
 
 void unwrap_free(struct unwrap *self)

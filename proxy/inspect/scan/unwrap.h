@@ -18,19 +18,19 @@ struct unwrap {
     } framing;
     struct inflater inflater;
     struct buf in, inflated;
-    char start[4]; /* of the text */
+    char start[4]; /* the first bytes of the text, for a byte-order mark */
     size_t start_length;
 
-    /* Of the present frame. */
+    /* Of the current frame. */
     uint64_t remaining;
     bool is_compressed, ends_message, is_mid_message;
     uint8_t mask[4];
     size_t mask_at;
 };
 
-/* Each of these is false if the body cannot be read without doubt. */
+/* Each of these is false if the body is malformed, or if a peer could read it differently. */
 MUST_USE bool unwrap_begin(struct unwrap *self, const struct head *head);
-/* Reads a bounded part of what has been added to `in`, and says whether to call it again. */
+/* Reads a bounded part of the bytes added to `in`, and says whether to call it again. */
 MUST_USE bool unwrap_step(struct unwrap *self, struct scanner *scanner, bool *has_more);
 MUST_USE bool unwrap_is_complete(const struct unwrap *self);
 

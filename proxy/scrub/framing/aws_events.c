@@ -6,8 +6,7 @@
 #include <endian.h>
 #include <zlib.h>
 
-#include "common/buf.h"
-#include "proxy/filter/filter.h"
+#include "proxy/scrub/framing/framing.h"
 
 #define MEDIA_TYPE "application/vnd.amazon.eventstream"
 /* The message's length, its headers' length, and the CRC-32 of those two. */
@@ -17,9 +16,9 @@
 struct aws_events {
     struct filter filter;
     bool is_stream;
-    bool has_ended_one; /* the scrubber has been told that a message ended where this one starts */
+    bool is_after_end; /* the scrubber has been told that a message ended where this one starts */
     struct buf prelude, out;
-    uint32_t left; /* of a message whose prelude has been read */
+    uint32_t left; /* the bytes still to come of a message whose prelude has been read */
     uint32_t crc, stated_crc;
 };
 
@@ -44,7 +43,7 @@ static bool begin_message(struct aws_events *self)
             read_number(prelude.ptr + PRELUDE_SIZE - CRC_SIZE));
     self->left = length - PRELUDE_SIZE;
     self->crc = add_to_crc(0, prelude);
-    self->has_ended_one = false;
+    self->is_after_end = false;
     return true;
 }
 
@@ -64,8 +63,8 @@ static bool take_content(struct aws_events *self, struct span *data)
 
 /*
  * P1: a false end could lie inside a secret. So an end counts only if its checksum is right and no
- * more has come, and what follows it goes on only once it is a prelude. A body that is no such
- * stream passes as any other.
+ * byte follows it yet. The bytes that come after it are released only once they form a valid
+ * prelude. A body that proves not to be an event stream passes like any other.
  */
 static struct part follow_messages(struct aws_events *self, struct span data)
 {
@@ -77,13 +76,13 @@ static struct part follow_messages(struct aws_events *self, struct span data)
         if (buf_len(&self->prelude) < PRELUDE_SIZE)
             break;
         self->is_stream = begin_message(self);
-        if (self->has_ended_one)
+        if (self->is_after_end)
             return part_error(REFUSAL_UPSTREAM_FAILED, "an event of its stream is malformed");
         buf_add(&self->out, buf_span(&self->prelude));
         buf_truncate(&self->prelude, 0);
     }
     buf_add(&self->out, data);
-    self->has_ended_one |= is_at_end;
+    self->is_after_end |= is_at_end;
     return (struct part){
         .kind = PART_DATA, .data = buf_span(&self->out), .ends_message = is_at_end};
 }

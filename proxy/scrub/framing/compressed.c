@@ -2,34 +2,39 @@
 
 #include <openssl/sha.h>
 
-#include "proxy/filter/budget.h"
+#include "ipc/message.h"
 #include "proxy/filter/inflater.h"
 #include "proxy/scrub/framing/range.h"
 
 #define CODINGS_MAX 3
-/* So much of a body of a declared length is checked before its head goes, to refuse it whole. */
-#define HEAD_WAITS_FOR MIB
-/* Compressed bytes that wait to be cleared. A zstd block, the largest unit, is 128 KiB. */
+/* The head of a body with a declared length waits for this much, so a small one is refused whole.
+ */
+#define CHECKED_BEFORE_HEAD MIB
+/* The most compressed bytes that may wait to be checked. A zstd block, the largest unit, is 128
+ * KiB. */
 #define WAITING_MAX (32 * MIB)
-/* A body may decode to this much, and to so many times its own size beyond that. */
-#define DECODED_FREE (UINT64_C(16) << 30)
+/* Against decompression bombs: a body may decode to the base plus the ratio times its own size. */
+#define DECODED_BASE_MAX (UINT64_C(16) << 30)
 #define DECODED_RATIO_MAX 1000
 #define PIECE_SIZE (32 * KIB)
-#define CLEAN_OBJECTS_MAX 256
+#define CLEAN_PREFIXES_MAX 256
 
-/* The first `encoded` bytes of the body hold no more than its first `decoded` ones. */
-struct checkpoint {
+/* The first `encoded` bytes of the body reveal no more than its first `decoded` bytes of text. */
+struct decode_checkpoint {
     uint64_t encoded, decoded;
 };
 
-/* How much of a stored body has been found clean, so that its ranges need no decoding. */
-struct clean_object {
+/*
+ * A cache of how much of a stored object has been found free of secrets. Without it, each range of
+ * a download in parts would be fetched and decoded again from the object's start.
+ */
+struct clean_prefix {
     unsigned char key[SHA256_DIGEST_LENGTH];
-    uint64_t version; /* of its sender's secrets */
+    uint64_t version; /* scrub_set_version at the time */
     uint64_t length;
 };
 
-static struct clean_object clean_objects[CLEAN_OBJECTS_MAX];
+static struct clean_prefix clean_prefixes[CLEAN_PREFIXES_MAX];
 
 struct compressed {
     struct filter decode, restore;
@@ -40,35 +45,34 @@ struct compressed {
     enum {
         BODY_PLAIN,
         BODY_DECODED,
-        BODY_CLEAN, /* compressed, but known to hold none of the secrets of `object.version` */
+        BODY_CLEAN, /* compressed, but known to hold none of the secrets of `prefix.version` */
     } mode;
     bool wants_start, is_from_start;
-    bool is_partial;   /* it may end in the middle of a member */
-    bool is_an_object; /* it has a key */
-    struct clean_object object;
-    uint64_t additions; /* as of the last look at the version */
+    bool is_partial;   /* the body is a range, so it may end in the middle of a member */
+    bool is_cacheable; /* `prefix.key` is set */
+    struct clean_prefix prefix;
+    uint64_t additions; /* scrub_set_additions when the version was last checked */
 
     struct inflater layers[CODINGS_MAX]; /* the outermost first */
     size_t layer_count;
     struct buf decoded;
-    struct checkpoint latest, next; /* `next` is the one that restoring waits for */
-    uint64_t decoded_count, cleared_count;
+    struct decode_checkpoint latest, next; /* the restoring filter waits for `next` to be checked */
+    uint64_t decoded_count, checked_count;
 
-    struct buf waiting; /* the encoded bytes from `given` on */
-    uint64_t given, givable;
+    struct buf waiting; /* the encoded bytes from offset `released` on */
+    uint64_t released, releasable;
     struct charge charge;
     int64_t length;        /* as declared */
     struct part head, end; /* each is PART_NONE unless it waits */
 };
-
-static const struct part nothing_yet = {.kind = PART_DATA};
 
 static struct part fail(const char *why)
 {
     return part_error(REFUSAL_UPSTREAM_FAILED, why);
 }
 
-/* The rest of IANA's registry, and compressors that people name. Other labels hide nothing. */
+/* The rest of IANA's registry, and compressors that people name. Any other label is a mistake, and
+ * its body is read as plain text. */
 static bool is_undecodable(struct span name)
 {
     static const char *const names[] = {
@@ -82,7 +86,7 @@ static bool is_undecodable(struct span name)
     return false;
 }
 
-/* Fills the layers, and is false if they are not all that the body needs. */
+/* Fills the layers. False if the body has a coding that cannot be undone, or too many. */
 static bool read_codings(struct compressed *self, const struct head *head)
 {
     enum coding codings[CODINGS_MAX];
@@ -119,28 +123,28 @@ static bool make_key(struct compressed *self, const struct head *head, uint64_t 
     REQUIRE(tag && !span_starts_with(tag->value, SPAN("W/")));
 
     AUTO_BUF struct buf text = {0};
-    buf_printf(&text, "%s %.*s %.*s %ju\n", self->scrubbing->sender.host->name,
+    buf_printf(&text, "%s %.*s %.*s %ju\n", self->scrubbing->scope.host->name,
                SPAN_ARGS(self->request->authority), SPAN_ARGS(self->request->target),
                (uintmax_t)size);
     add_values(&text, head, SPAN("etag"));
     add_values(&text, head, SPAN("content-encoding"));
-    SHA256((const unsigned char *)buf_bytes(&text), buf_len(&text), self->object.key);
+    SHA256((const unsigned char *)buf_bytes(&text), buf_len(&text), self->prefix.key);
     return true;
 }
 
-/* What is known of this body. With `claims`, another body's entry makes way for it. */
-static struct clean_object *find_object(const struct compressed *self, bool slots)
+/* This body's entry in the cache, or NULL. With `may_evict`, it takes the slot if it has none. */
+static struct clean_prefix *find_prefix(const struct compressed *self, bool may_evict)
 {
-    struct clean_object *found = &clean_objects[self->object.key[0] % CLEAN_OBJECTS_MAX];
-    if (memcmp(found->key, self->object.key, sizeof found->key) == 0 &&
-        found->version == self->object.version)
+    struct clean_prefix *found = &clean_prefixes[self->prefix.key[0] % CLEAN_PREFIXES_MAX];
+    if (memcmp(found->key, self->prefix.key, sizeof found->key) == 0 &&
+        found->version == self->prefix.version)
         return found;
-    if (slots)
-        *found = self->object;
-    return slots ? found : NULL;
+    if (may_evict)
+        *found = self->prefix;
+    return may_evict ? found : NULL;
 }
 
-/* filter_grpc would inflate them, and so change the text's length. */
+/* filter_grpc would inflate such messages, and so change the length of the text. */
 static bool has_compressed_messages(const struct head *head)
 {
     for (size_t i = 0; i < head->field_count; i++) {
@@ -153,49 +157,53 @@ static bool has_compressed_messages(const struct head *head)
     return false;
 }
 
-/* Chooses the mode. Returns NULL, or why the body cannot be checked. */
-static const char *read_head(struct compressed *self, struct head *head)
+/* Chooses the mode. Returns the head, or an error if the body cannot be checked (P7). */
+static struct part read_head(struct compressed *self, struct part part)
 {
+    struct head *head = part.head;
     if (!head->has_body || head->upgrade.len || !head_find(head, SPAN("content-encoding")))
-        return NULL;
+        return part;
     bool is_known = read_codings(self, head);
     head->is_decoded = true;
     if (is_known && self->layer_count == 0)
-        return NULL;
+        return part;
 
     struct content_range range = {0};
     bool has_range = head->status == 206 && range_read_content(head, &range);
     bool is_only_scrubbed = self->scrubbing && !self->is_inspected && !head_is_grpc_framed(head);
     if (self->scrubbing) {
-        self->additions = scrub_set_additions();
-        self->object.version = scrub_set_version(self->scrubbing->sender);
+        self->additions = scrub_set_additions(self->scrubbing->scope.set);
+        self->prefix.version = scrub_set_version(self->scrubbing->scope);
     }
-    self->is_an_object = is_only_scrubbed && has_range && make_key(self, head, range.size);
-    const struct clean_object *object = self->is_an_object ? find_object(self, false) : NULL;
-    if (is_only_scrubbed && (!self->object.version || (object && range.last < object->length))) {
+    self->is_cacheable = is_only_scrubbed && has_range && make_key(self, head, range.size);
+    const struct clean_prefix *prefix = self->is_cacheable ? find_prefix(self, false) : NULL;
+    if (is_only_scrubbed && (!self->prefix.version || (prefix && range.last < prefix->length))) {
         self->mode = BODY_CLEAN;
-        return NULL;
+        return part;
     }
 
     if (!is_known || has_compressed_messages(head))
-        return "the body is compressed in a way that cannot be checked; only gzip, deflate, br "
-               "and zstd can";
+        return filter_reject(part, REFUSAL_UPSTREAM_FAILED,
+                             "the body is compressed in a way that cannot be checked; only gzip, "
+                             "deflate, br and zstd can");
     self->is_partial = head->status == 206 && !(has_range && range_is_whole(&range));
     if (self->is_partial && !(self->is_from_start && has_range && range.first == 0)) {
         self->wants_start = !self->is_from_start;
-        return "it is part of a compressed body, which can be checked only from its start";
+        return filter_reject(
+            part, REFUSAL_UPSTREAM_FAILED,
+            "it is part of a compressed body, which can be checked only from its start");
     }
     self->mode = BODY_DECODED;
     self->length = head->length;
     head->length = HEAD_NO_LENGTH;
-    return NULL;
+    return part;
 }
 
 static bool has_gained_a_secret(struct compressed *self)
 {
-    REQUIRE(self->additions != scrub_set_additions());
-    self->additions = scrub_set_additions();
-    return scrub_set_version(self->scrubbing->sender) > self->object.version;
+    REQUIRE(self->additions != scrub_set_additions(self->scrubbing->scope.set));
+    self->additions = scrub_set_additions(self->scrubbing->scope.set);
+    return scrub_set_version(self->scrubbing->scope) > self->prefix.version;
 }
 
 static bool charge(struct compressed *self, struct part *error)
@@ -203,28 +211,29 @@ static bool charge(struct compressed *self, struct part *error)
     size_t size = self->waiting.dirty;
     for (size_t i = 0; i < self->layer_count; i++)
         size += self->layers[i].memory + self->layers[i].in.dirty;
-    return budget_charge(&self->charge, &self->decode, size, error);
+    return filter_charge(&self->decode, &self->charge, size, error);
 }
 
-static void note_checkpoint(struct compressed *self)
+/* A checkpoint needs every inner layer to have passed on all that it was given. */
+static void update_checkpoint(struct compressed *self)
 {
     for (size_t i = 1; i < self->layer_count; i++) {
         const struct inflater *inner = &self->layers[i];
-        if (inflater_has_work(inner) || inner->settled < inner->taken)
+        if (inflater_has_work(inner) || inner->flushed < inner->consumed)
             return;
     }
-    if (self->layers[0].settled > self->latest.encoded)
-        self->latest = (struct checkpoint){self->layers[0].settled, self->decoded_count};
+    if (self->layers[0].flushed > self->latest.encoded)
+        self->latest = (struct decode_checkpoint){self->layers[0].flushed, self->decoded_count};
 }
 
-/* The innermost layer goes first, so that none piles up. Gives PART_NONE if all need input. */
+/* The innermost layer goes first, so that none piles up. Returns PART_WAIT if all need input. */
 static struct part decode_some(struct compressed *self)
 {
     size_t count = self->layer_count;
     while (count && !inflater_has_work(&self->layers[count - 1]))
         count--;
     if (count == 0)
-        return (struct part){PART_NONE};
+        return PART_WAIT;
 
     struct part error;
     struct inflater *layer = &self->layers[count - 1];
@@ -232,23 +241,22 @@ static struct part decode_some(struct compressed *self)
     if (!inflater_step(layer, count < self->layer_count ? &layer[1].in : &self->decoded))
         return fail("the compressed body is damaged");
     self->decoded_count += buf_len(&self->decoded);
-    if (MAX(self->decoded_count, layer->taken) >
-        DECODED_FREE + DECODED_RATIO_MAX * self->layers[0].taken)
+    if (MAX(self->decoded_count, layer->consumed) >
+        DECODED_BASE_MAX + DECODED_RATIO_MAX * self->layers[0].consumed)
         return fail("the compressed body grows past 16 GiB and 1,000 times its size");
-    note_checkpoint(self);
+    update_checkpoint(self);
     if (!charge(self, &error))
         return error;
-    return (struct part){.kind = PART_DATA, .data = buf_span(&self->decoded)};
+    return part_data(buf_span(&self->decoded));
 }
 
 static bool is_cut_short(const struct compressed *self)
 {
     for (size_t i = 0; i < self->layer_count; i++) {
-        /* A stray byte or two after a member, such as a line break, may look like another's start.
-         */
+        /* A few stray bytes after a member, too few for a secret, may look like another's start. */
         const struct inflater *layer = &self->layers[i];
-        bool is_stray = layer->settled && !layer->has_output && layer->kept < SECRET_LENGTH_MIN;
-        if (layer->is_inside && !is_stray)
+        bool is_stray = layer->flushed && !layer->has_output && layer->retained < SECRET_LENGTH_MIN;
+        if (layer->is_in_member && !is_stray)
             return true;
     }
     return false;
@@ -257,21 +265,23 @@ static bool is_cut_short(const struct compressed *self)
 static struct part read_decoded(struct filter *filter)
 {
     struct compressed *self = CONTAINER_OF(filter, struct compressed, decode);
-    struct part part = self->mode == BODY_DECODED ? decode_some(self) : (struct part){PART_NONE};
+    struct part part = self->mode == BODY_DECODED ? decode_some(self) : PART_WAIT;
     if (part.kind != PART_NONE)
         return part;
 
     part = filter_read(filter->below);
-    const char *why = part.kind == PART_HEAD ? read_head(self, part.head) : NULL;
-    if (why)
-        return filter_reject(part, REFUSAL_UPSTREAM_FAILED, why);
+    if (part.kind == PART_HEAD)
+        return read_head(self, part);
     if (part.kind == PART_DATA && self->mode == BODY_CLEAN && has_gained_a_secret(self))
         return fail("a new secret came into use during this compressed body; ask for it again");
     if (self->mode != BODY_DECODED)
         return part;
-    /* P1: the checks take this for the text's end, and clear what may be the start of a secret. */
+    /*
+     * P1: the filters above take the end of a range for the end of the text, and so pass bytes that
+     * may be the start of a secret. Drop the checkpoints that those bytes would reach.
+     */
     if (part.kind == PART_END && self->is_partial)
-        self->next = self->latest = (struct checkpoint){self->givable};
+        self->next = self->latest = (struct decode_checkpoint){self->releasable};
     else if (part.kind == PART_END && is_cut_short(self))
         return filter_reject(part, REFUSAL_UPSTREAM_FAILED, "the compressed body is cut short");
     if (part.kind != PART_DATA)
@@ -281,61 +291,63 @@ static struct part read_decoded(struct filter *filter)
     buf_add(&self->layers[0].in, part.data);
     if (buf_len(&self->waiting) > WAITING_MAX)
         return fail("32 MiB of the compressed body have come and cannot yet be checked");
-    return nothing_yet;
+    return PART_AGAIN;
 }
 
-/* Marks more as givable. False if it holds a secret that is not compressed, as in a file's name. */
-static bool allow(struct compressed *self, uint64_t end)
+/* Makes more bytes releasable. P1: false if they hold an uncompressed secret, as gzip's name can.
+ */
+static bool clear_up_to(struct compressed *self, uint64_t end)
 {
-    struct ranges found = {0};
-    struct span text = span_skip(buf_span(&self->waiting), self->givable - self->given);
-    if (self->scrubbing && end > self->givable)
-        scrub_set_find_up_to(self->scrubbing->sender, text, end - self->givable, &found);
+    struct scrub_matches found = {0};
+    struct span text = span_skip(buf_span(&self->waiting), self->releasable - self->released);
+    if (self->scrubbing && end > self->releasable)
+        scrub_set_find(self->scrubbing->scope, text, end - self->releasable, &found);
     mem_free(found.items);
     REQUIRE(found.count == 0);
 
-    self->givable = end;
-    if (self->is_an_object) {
-        struct clean_object *object = find_object(self, true);
-        object->length = MAX(object->length, end);
+    self->releasable = end;
+    if (self->is_cacheable) {
+        struct clean_prefix *prefix = find_prefix(self, true);
+        prefix->length = MAX(prefix->length, end);
     }
     return true;
 }
 
 /* P1: encoded bytes go on only when all that they decode to has passed every check. */
-static bool follow_checks(struct compressed *self)
+static bool clear_checked_bytes(struct compressed *self)
 {
     REQUIRE(!self->scrubbing || !self->scrubbing->has_changed_body);
     if (self->end.kind && !self->is_partial)
-        return allow(self, self->given + buf_len(&self->waiting));
-    for (int turn = 0; turn < 2 && self->next.decoded <= self->cleared_count; turn++) {
-        REQUIRE(allow(self, self->next.encoded));
+        return clear_up_to(self, self->released + buf_len(&self->waiting));
+    /* `next`, and then `latest` too if its text has also been checked. */
+    for (int turn = 0; turn < 2 && self->next.decoded <= self->checked_count; turn++) {
+        REQUIRE(clear_up_to(self, self->next.encoded));
         self->next = self->latest;
     }
     return true;
 }
 
-/* Gives PART_NONE if nothing may go yet. */
-static struct part give(struct compressed *self)
+/* Returns PART_WAIT if nothing may go yet. */
+static struct part release(struct compressed *self)
 {
     if (self->head.kind) {
-        bool waits = self->length != HEAD_NO_LENGTH && self->givable < HEAD_WAITS_FOR;
-        return waits && !self->end.kind ? (struct part){PART_NONE} : part_take(&self->head);
+        bool waits = self->length != HEAD_NO_LENGTH && self->releasable < CHECKED_BEFORE_HEAD;
+        return waits && !self->end.kind ? PART_WAIT : part_take(&self->head);
     }
     /* With its last byte, a client would take the body for whole before the checks have ended. */
     bool keeps_last =
-        !self->end.kind && self->length > 0 && self->givable >= (uint64_t)self->length;
+        !self->end.kind && self->length > 0 && self->releasable >= (uint64_t)self->length;
     struct span piece = span_head(buf_span(&self->waiting),
-                                  MIN(self->givable - keeps_last - self->given, PIECE_SIZE));
+                                  MIN(self->releasable - keeps_last - self->released, PIECE_SIZE));
     buf_consume(&self->waiting, piece.len);
-    self->given += piece.len;
-    return piece.len ? (struct part){.kind = PART_DATA, .data = piece} : part_take(&self->end);
+    self->released += piece.len;
+    return piece.len ? part_data(piece) : part_take(&self->end);
 }
 
 static struct part read_restored(struct filter *filter)
 {
     struct compressed *self = CONTAINER_OF(filter, struct compressed, restore);
-    struct part part = self->mode == BODY_DECODED ? give(self) : (struct part){PART_NONE};
+    struct part part = self->mode == BODY_DECODED ? release(self) : PART_WAIT;
     if (part.kind != PART_NONE)
         return part;
 
@@ -349,12 +361,12 @@ static struct part read_restored(struct filter *filter)
     } else if (part.kind == PART_END) {
         self->end = part;
     }
-    self->cleared_count += part.data.len;
-    if (!follow_checks(self))
+    self->checked_count += part.data.len;
+    if (!clear_checked_bytes(self))
         return part_error(
             REFUSAL_SECRET_IN_RESPONSE,
             "its body holds a secret, which cannot be scrubbed from compressed bytes");
-    return part.kind == PART_NONE ? give(self) : nothing_yet;
+    return part.kind == PART_NONE ? release(self) : PART_AGAIN;
 }
 
 static void free_restore(struct filter *filter)

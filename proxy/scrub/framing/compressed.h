@@ -1,19 +1,20 @@
 /*
- * Checks a compressed response without changing it (P8). One filter decodes the body and keeps the
- * bytes that came. The filters above it read the decoded text, and must not change its length. A
- * second filter, on top of those, drops that text and gives the bytes that it came from instead.
+ * Checks a compressed response without changing it (P8). The decoding filter inflates the body and
+ * keeps the compressed bytes. The filters above it read the plain text, and must not change its
+ * length. The restoring filter, on top of those, drops that text and returns the compressed bytes
+ * that it came from.
  *
  * A secret cannot be starred inside compressed bytes, so one that is found ends the response (P1).
  */
 #pragma once
 
-#include "proxy/filter/filter.h"
+#include "proxy/scrub/scrubber.h"
 
 struct compressed;
 
 /*
- * `scrubbing` is NULL if no secrets are looked for. With `is_inspected`, every body is decoded, and
- * otherwise only one that may hold a secret. The result lives as long as its filters.
+ * `scrubbing` is NULL if no secrets are looked for. With `is_inspected` every body is decoded, and
+ * otherwise only one that may hold a secret. Make both filters; freeing them frees the result.
  */
 struct compressed *compressed_new(const struct head *request, struct scrubbing *scrubbing,
                                   bool is_inspected);
@@ -21,7 +22,7 @@ struct filter *compressed_decode(struct compressed *self, struct filter *below);
 struct filter *compressed_restore(struct compressed *self, struct filter *below);
 
 /*
- * A part of a compressed body can be decoded only from its start. This is true once, after the
- * error that such a part has caused, and the filters then expect a range that begins at byte 0.
+ * A compressed body can be decoded only from its start, so a range of one causes an error. After
+ * that error this returns true, once, and the filters then expect a range that begins at byte 0.
  */
 bool compressed_wants_start(struct compressed *self);

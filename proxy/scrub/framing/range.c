@@ -6,16 +6,16 @@
 
 struct range_filter {
     struct filter filter;
-    /* What the client asked for: the last `suffix` bytes if that is not 0, else first to last. */
+    /* The client asked for the last `suffix` bytes if that is not 0, else first to last. */
     uint64_t first, last, suffix;
     uint64_t margin;
 
     struct head *request;
-    struct span name; /* of its header */
+    struct span name; /* of the header that has the range */
     struct compressed *compressed;
 
     bool is_cutting, is_from_start;
-    uint64_t to_read; /* of a range from the start, before the response is ended */
+    uint64_t to_read; /* of a range from the start: how much more to check before ending it */
     uint64_t to_skip, to_give;
 };
 
@@ -69,7 +69,7 @@ bool range_read_content(const struct head *response, struct content_range *range
            (span_to_number(value, POSITION_MAX, &range->size) && range->size > range->last);
 }
 
-/* These describe the wider range. */
+/* These digests are of the wider range. */
 static void drop_digests(struct head *head)
 {
     head_remove(head, SPAN("content-md5"));
@@ -100,7 +100,7 @@ static bool narrow(struct range_filter *self, struct head *head)
     if (first < size) {
         self->to_skip = first - got.first;
         self->to_give = end - first;
-        /* As much again is checked, so that a download in ranges seldom goes back to the start. */
+        /* Check as much again, so that the next ranges of a download are known to be clean. */
         self->to_read = 2 * end;
         buf_printf(&value, "%ju-%ju/", (uintmax_t)first, (uintmax_t)end - 1);
     } else {
@@ -154,10 +154,10 @@ static void free_filter(struct filter *filter)
     mem_free(CONTAINER_OF(filter, struct range_filter, filter));
 }
 
-struct filter *filter_range(struct filter *below, struct head *request,
+struct filter *filter_range(struct filter *below, struct head *request, size_t longest_match,
                             struct compressed *compressed)
 {
-    /* Azure has a name of its own, which wins there. Some servers still take an obsolete one. */
+    /* Azure prefers its own header to Range. Some servers still obey the obsolete Request-Range. */
     struct span name = head_find(request, SPAN("x-ms-range")) ? SPAN("x-ms-range") : SPAN("Range");
     head_remove(request, SPAN("request-range"));
     const struct field *field = head_find(request, name);
@@ -173,7 +173,7 @@ struct filter *filter_range(struct filter *below, struct head *request,
                                   .request = request,
                                   .name = name,
                                   .compressed = compressed};
-    wanted.margin = (scrub_set_longest_form() / MARGIN_STEP + 1) * MARGIN_STEP;
+    wanted.margin = (longest_match / MARGIN_STEP + 1) * MARGIN_STEP;
     /* RFC 9110 14.2 lets a server answer any range with the whole. */
     bool is_plain = head_count(request, name) == 1 && read_range(&wanted, field->value);
     head_remove(request, name);

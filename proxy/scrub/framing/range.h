@@ -1,16 +1,18 @@
 /*
- * A secret that a range cuts in two would not be found in either half. So the upstream is asked for
- * a margin on both sides, the checks below see all of it, and the margins are cut off here.
+ * A secret that a range cuts in two would not be found in either half (P1). So the upstream is
+ * asked for a margin on both sides, the filters below check all of it, and this one cuts the
+ * margins off.
  */
 #pragma once
 
 #include "proxy/scrub/framing/compressed.h"
 
 /*
- * Widens the request's Range, and narrows the response again. Gives `below` if there is none. For a
- * body that `compressed` must decode, it has the request sent again for a range from the start.
+ * Widens the request's Range by more than `longest_match`, and narrows the response again. Returns
+ * `below` if the request has no Range. If `compressed` must decode the body, the filter has the
+ * request sent again for a range from the start.
  */
-struct filter *filter_range(struct filter *below, struct head *request,
+struct filter *filter_range(struct filter *below, struct head *request, size_t longest_match,
                             struct compressed *compressed);
 
 struct content_range {

@@ -1,6 +1,9 @@
 /* Readers of bodies that come in pieces. Where they are cut changes nothing. */
 #include "proxy/auth/sigv4_chunks.h"
+#include "proxy/filter/inflate.h"
 #include "proxy/inspect/scan/unwrap.h"
+#include "proxy/scrub/aws_error.h"
+#include "proxy/scrub/framing/framing.h"
 #include "proxy/scrub/framing/range.h"
 #include "tests/fuzz/bodies/readers.h"
 
@@ -87,7 +90,8 @@ static bool decode(struct buf *out, struct span fields, struct span body, struct
     AUTO_PIPE struct pipe pipe;
     struct scrubbing scrubbing = {0};
     pipe_init(&pipe, pipe_head(400, fields), body, cutter);
-    pipe_run(&pipe, filter_aws_error(filter_grpc(filter_inflate(&pipe.bottom)), &scrubbing));
+    pipe_run(&pipe,
+             filter_aws_error(filter_grpc(filter_inflate_response(&pipe.bottom)), &scrubbing));
     buf_add(out, buf_span(&pipe.body));
     return !pipe.why;
 }
@@ -141,7 +145,7 @@ void check_range(struct span fields, struct span body, struct cutter cutter)
     cutter.longest *= 64;
     AUTO_PIPE struct pipe pipe;
     pipe_init(&pipe, response, buf_span(&sent), cutter);
-    struct filter *top = filter_range(&pipe.bottom, request, NULL);
+    struct filter *top = filter_range(&pipe.bottom, request, 0, NULL);
     if (top == &pipe.bottom) {
         CHECK(!head_find(request, SPAN("range")));
         return;

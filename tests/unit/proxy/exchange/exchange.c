@@ -85,6 +85,7 @@ static void start_push(void)
     broker = channel_new(task_loop(), ends[1],
                          &(struct channel_owner){PROCESS_BROKER, PROCESS_PROXY, on_message});
     context.pool = pool_new(dialer_new(resolver_new()));
+    context.scrub_set = scrub_set_new();
 
     request_head = head_new();
     request_head->method = SPAN("POST");

@@ -3,11 +3,10 @@
 
 #include "common/encode.h"
 #include "common/text.h"
-#include "proxy/scrub/alphabet.h"
-#include "proxy/scrub/forms.h"
-#include "proxy/scrub/grams.h"
-#include "proxy/scrub/nested.h"
-#include "proxy/scrub/scrubber.h"
+#include "proxy/scrub/encoding/alphabet.h"
+#include "proxy/scrub/encoding/nested.h"
+#include "proxy/scrub/gram_index.h"
+#include "tests/unit/proxy/scrub/model.h"
 #include "tests/unit/unit.h"
 
 static const char *const samples[] = {
@@ -19,29 +18,46 @@ static const char *const samples[] = {
     "abababababababab",
 };
 
-static const struct sender anyone;
+static struct scrub_set *set;
+#define ANYONE ((struct scrub_scope){set})
 
-static int forget_all(void **state)
+static int make_set(void **state)
 {
     (void)state;
-    for (uint64_t id = 0; id < 1000; id++)
-        scrub_set_remove(id);
-    alphabet_is_portable = false;
+    set = scrub_set_new();
     return 0;
 }
 
-/* With a seed, the text comes in pieces of up to `most` bytes. */
+static int free_set(void **state)
+{
+    (void)state;
+    scrub_set_free(set);
+    return 0;
+}
+
+static void add_secret(uint64_t id, struct span value)
+{
+    assert_true(add_to_set(set, id, value));
+}
+
+/* With a seed, the text comes in pieces of up to `most` bytes. Returns the count of redactions. */
 static uint64_t scrub(struct buf *out, struct span text, uint64_t *seed, size_t most)
 {
-    struct scrubber scrubber = {0};
-    uint64_t redactions = 0;
+    struct scrubbing scrubbing = {ANYONE};
+    AUTO(scrubber_free) struct scrubber scrubber = {&scrubbing};
     while (text.len) {
         struct span piece = span_take(&text, seed ? 1 + pick(seed, most) : text.len);
-        buf_add(out, scrubber_feed(&scrubber, piece, false, &redactions));
+        buf_add(out, scrubber_feed(&scrubber, piece, false));
     }
-    buf_add(out, scrubber_feed(&scrubber, SPAN(""), true, &redactions));
-    scrubber_free(&scrubber);
-    return redactions;
+    buf_add(out, scrubber_feed(&scrubber, SPAN(""), true));
+    return scrubbing.redactions;
+}
+
+static uint64_t scrub_whole(struct scrub_scope scope, char *text, size_t len)
+{
+    struct scrubbing scrubbing = {scope};
+    scrub_text(&scrubbing, text, len);
+    return scrubbing.redactions;
 }
 
 static void assert_scrubs_to(const char *text, const char *expected)
@@ -128,7 +144,7 @@ TEST(every_form_becomes_stars_whatever_surrounds_it)
         struct span secret = span_of(PICK_FROM(&seed, samples));
         AUTO_BUF struct buf text = {0};
         AUTO_BUF struct buf out = {0};
-        scrub_set_add(1, secret, SPAN("*"));
+        add_secret(1, secret);
 
         add_noise(&text, secret, &seed);
         size_t start = buf_len(&text);
@@ -151,8 +167,8 @@ TEST(the_result_does_not_depend_on_how_bytes_are_split)
                              span_of(PICK_FROM(&seed, samples))};
         AUTO_BUF struct buf text = {0};
         AUTO_BUF struct buf split = {0};
-        scrub_set_add(1, two[0], SPAN("*"));
-        scrub_set_add(2, two[1], SPAN("*"));
+        add_secret(1, two[0]);
+        add_secret(2, two[1]);
         for (size_t count = pick(&seed, 6); count; count--) {
             add_noise(&text, PICK_FROM(&seed, two), &seed);
             add_form(&text, PICK_FROM(&seed, two), pick(&seed, KINDS), &seed);
@@ -160,7 +176,7 @@ TEST(the_result_does_not_depend_on_how_bytes_are_split)
 
         uint64_t redactions = scrub(&split, buf_span(&text), &seed, round % 4 ? 50 : 1);
         buf_text(&text);
-        assert_int_equal(redactions, scrubber_whole(anyone, buf_bytes(&text), buf_len(&text)));
+        assert_int_equal(redactions, scrub_whole(ANYONE, buf_bytes(&text), buf_len(&text)));
         assert_string_equal(buf_text(&split), buf_text(&text));
     }
 }
@@ -194,8 +210,7 @@ TEST(a_secret_is_found_under_any_three_layers_of_escapes)
     for (int round = 0; round < 3000; round++) {
         struct span secret = span_of(PICK_FROM(&seed, samples));
         AUTO_BUF struct buf form = {0}, text = {0}, out = {0};
-        scrub_set_add(1, secret, SPAN("*"));
-        alphabet_is_portable = round % 2;
+        add_secret(1, secret);
         add_form(&form, secret, pick(&seed, 2) ? PLAIN : BASE64, &seed);
         for (size_t layers = 1 + pick(&seed, NESTED_DEPTH_MAX); layers; layers--)
             escape_layer(&form, pick(&seed, 3), &seed);
@@ -229,7 +244,7 @@ TEST(base64_in_lines_is_found_wherever_they_break)
     for (int round = 0; round < 1000; round++) {
         struct span secret = span_of(PICK_FROM(&seed, samples));
         AUTO_BUF struct buf file = {0}, encoded = {0}, text = {0}, out = {0};
-        scrub_set_add(1, secret, SPAN("*"));
+        add_secret(1, secret);
         for (size_t count = pick(&seed, 500); count; count--)
             buf_add_byte(&file, '^');
         buf_printf(&file, "%.*s^^^^^^^^", SPAN_ARGS(secret));
@@ -252,40 +267,44 @@ TEST(base64_in_lines_is_found_wherever_they_break)
 
 TEST(only_a_full_line_of_base64_waits_for_the_next)
 {
-    scrub_set_add(1, SPAN("some-secret"), SPAN("*"));
+    add_secret(1, SPAN("some-secret"));
     for (int width = 1; width < 100; width++) {
         AUTO_FREE char *base64 = mem_format("log Z%0*d\n", width - 1, 0);
         AUTO_FREE char *event = mem_format("%s\n", base64);
         AUTO_FREE char *digest = mem_format("sha256:%0*d\n", width, 0);
-        assert_int_equal(scrub_set_holdback(span_of(base64)),
+        assert_int_equal(scrub_set_holdback(set, span_of(base64)),
                          width >= 60 && width <= 80 ? width + 1 : 0);
-        assert_int_equal(scrub_set_holdback(span_of(event)), 0);
-        assert_int_equal(scrub_set_holdback(span_of(digest)), 0);
+        assert_int_equal(scrub_set_holdback(set, span_of(event)), 0);
+        assert_int_equal(scrub_set_holdback(set, span_of(digest)), 0);
     }
 }
 
 TEST(a_secret_counts_only_for_its_own_hosts)
 {
+    AUTO_SECRET struct secret *secret = secret_new_unlocked(SPAN("postgres"));
     struct host api, below, other;
     struct error err;
     assert_true(host_parse(&api, SPAN("api.test"), &err));
     assert_true(host_parse(&below, SPAN("a.files.test"), &err));
     assert_true(host_parse(&other, SPAN("files.test"), &err));
-    assert_false(scrub_set_add(1, SPAN("postgres"), SPAN("a*b")));
-    assert_int_equal(scrub_set_version((struct sender){&api}), 0);
-    assert_true(scrub_set_add(1, SPAN("postgres"), SPAN(" api.test *.files.test ")));
+    assert_false(scrub_set_add(set, 1, secret, SPAN("a*b"), &err));
+    assert_non_null(strstr(err.text, "the hosts of a secret cannot be read"));
+    assert_false(add_to_set(set, 1, SPAN("abc")));
+    assert_int_equal(scrub_set_version(ANYONE), 0);
+    assert_true(scrub_set_add(set, 1, secret, SPAN(" api.test *.files.test "), &err));
 
-    const struct sender senders[] = {{&other}, {&api}, {&below}, {&other, &api}};
-    for (size_t i = 0; i < COUNT_OF(senders); i++) {
+    const struct scrub_scope scopes[] = {
+        {set, &other}, {set, &api}, {set, &below}, {set, &other, &api}};
+    for (size_t i = 0; i < COUNT_OF(scopes); i++) {
         char text[] = "postgres &#112;ostgres";
-        assert_int_equal(scrubber_whole(senders[i], text, strlen(text)), i ? 2 : 0);
-        assert_int_equal(scrub_set_version(senders[i]) > 0, i > 0);
+        assert_int_equal(scrub_whole(scopes[i], text, strlen(text)), i ? 2 : 0);
+        assert_int_equal(scrub_set_version(scopes[i]) > 0, i > 0);
     }
 }
 
 TEST(base64_is_found_at_every_alignment_with_its_edges)
 {
-    scrub_set_add(1, SPAN("s3cr3t-v4lu3"), SPAN("*"));
+    add_secret(1, SPAN("s3cr3t-v4lu3"));
     assert_scrubs_to("czNjcjN0LXY0bHUz", "****************");
     assert_scrubs_to("OnMzY3IzdC12NGx1Mw==", "O*******************");
     assert_scrubs_to("dTpzM2NyM3QtdjRsdTM6eA==", "dT*****************6eA==");
@@ -293,12 +312,12 @@ TEST(base64_is_found_at_every_alignment_with_its_edges)
 
 TEST(other_spellings_are_found_and_other_text_is_left)
 {
-    scrub_set_add(1, SPAN("open sesame/Z"), SPAN("*"));
+    add_secret(1, SPAN("open sesame/Z"));
     assert_scrubs_to("a=open+sesame%2FZ&b", "a=***************&b");
     assert_scrubs_to("\"open sesame\\/Z\"", "\"**************\"");
     assert_scrubs_to("6F70656E20736573616D652F5A.", "**************************.");
     assert_scrubs_to("open sesame/z open sesame%2", "open sesame/z open sesame%2");
-    scrub_set_remove(1);
+    scrub_set_remove(set, 1);
     assert_scrubs_to("open sesame/Z", "open sesame/Z");
 }
 
@@ -308,23 +327,20 @@ TEST(what_is_held_back_does_not_depend_on_the_value)
                                         "{\"a\":1}"};
     static const size_t held[] = {7, 7, 0, 0};
     for (int value = 0; value < 2; value++) {
-        scrub_set_add(1, value ? SPAN("sk-aaaaaaaaaaaaaaaa") : SPAN("zy_9876543210+/=ABC"),
-                      SPAN("*"));
+        add_secret(1, value ? SPAN("sk-aaaaaaaaaaaaaaaa") : SPAN("zy_9876543210+/=ABC"));
         for (size_t i = 0; i < COUNT_OF(texts); i++)
-            assert_int_equal(scrub_set_holdback(span_of(texts[i])), held[i]);
+            assert_int_equal(scrub_set_holdback(set, span_of(texts[i])), held[i]);
     }
     AUTO_FREE char *endless = mem_format("%09000d", 0);
-    assert_in_range(scrub_set_holdback(span_of(endless)), 6 * 19, 8 * 19 + 128);
+    assert_in_range(scrub_set_holdback(set, span_of(endless)), 6 * 19, 8 * 19 + 128);
 }
 
 TEST(a_secret_added_to_an_open_stream_is_found)
 {
-    struct scrubber scrubber = {0};
-    uint64_t redactions = 0;
-    assert_span(scrubber_feed(&scrubber, SPAN("before"), false, &redactions), "before");
-    scrub_set_add(1, SPAN("late-secret"), SPAN("*"));
-    assert_span(scrubber_feed(&scrubber, SPAN(" late-secret\n"), false, &redactions),
-                " ***********\n");
+    struct scrubber scrubber = {&(struct scrubbing){ANYONE}};
+    assert_span(scrubber_feed(&scrubber, SPAN("before"), false), "before");
+    add_secret(1, SPAN("late-secret"));
+    assert_span(scrubber_feed(&scrubber, SPAN(" late-secret\n"), false), " ***********\n");
     scrubber_free(&scrubber);
 }
 
@@ -334,68 +350,79 @@ TEST(each_of_many_secrets_is_found)
     AUTO_BUF struct buf out = {0};
     for (uint64_t id = 0; id < 709; id++) {
         AUTO_FREE char *secret = mem_format("sk-shared-prefix-%08x", (unsigned)(id * 2654435761U));
-        scrub_set_add(id, span_of(secret), SPAN("*"));
+        add_secret(id, span_of(secret));
         buf_printf(&text, "%s ", secret);
     }
     assert_int_equal(scrub(&out, buf_span(&text), NULL, 0), 709);
     assert_int_equal(strspn(buf_text(&out), "* "), buf_len(&text));
 }
 
-#define MODEL_SECRETS 24
-
-struct model {
-    struct buf secrets[MODEL_SECRETS]; /* by id; empty if there is none */
-};
-
-static void model_match(const struct form *form, struct span text, size_t at, struct ranges *found)
+/* Takes one character of `choices`, as it is or under an escape. */
+static bool take_one_of(struct span *text, const char *choices)
 {
-    struct span rest = span_skip(text, at);
-    size_t lengths[] = {
-        span_starts_with(rest, buf_span(&form->text)) ? buf_len(&form->text) : 0,
-        form->may_be_escaped ? form_match_escaped(form, rest, '%') : 0,
-        form->may_be_escaped ? form_match_escaped(form, rest, '\\') : 0,
-    };
-    for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-        if (lengths[i] == 0)
+    for (; *choices; choices++) {
+        struct span wanted = span_make(choices, 1);
+        size_t length = model_match(*text, wanted, '%') ?: model_match(*text, wanted, '\\');
+        if (length)
+            return span_take(text, length).len;
+    }
+    return false;
+}
+
+/* Adds the form if it stands at `at`, with the characters of base64 that it shares. */
+static void model_find_at(const struct model_form *form, struct span text, size_t at,
+                          struct scrub_matches *found)
+{
+    static const char base64[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_";
+    static const char escapes[] = {0, '%', '\\'};
+    for (size_t i = 0; i < (form->is_hex ? 1 : COUNT_OF(escapes)); i++) {
+        size_t length = model_match(span_skip(text, at), buf_span(&form->text), escapes[i]);
+        struct span rest = span_skip(text, at + length);
+        if (length == 0)
             continue;
-        *APPEND(found->items, found->count) = (struct range){
-            at - (form->shares_first && at && form_is_base64_char(text.ptr[at - 1])),
-            at + lengths[i] + form_tail(form, span_skip(rest, lengths[i])),
-        };
+        if (form->total % 3 && take_one_of(&rest, base64)) {
+            for (size_t left = 3 - form->total % 3; left && take_one_of(&rest, "=");)
+                left--;
+        }
+        bool shares_first = form->before && at && span_contains(span_of(base64), text.ptr[at - 1]);
+        *APPEND(found->items, found->count) =
+            (struct scrub_match){at - shares_first, text.len - rest.len};
     }
 }
 
 /* Tries every form at every place. */
-static void model_search(void *context, struct span text, struct ranges *found)
+static void model_search(void *context, struct span text, struct scrub_matches *found)
 {
     const struct model *model = context;
-    for (size_t id = 0; id < MODEL_SECRETS; id++) {
-        struct form forms[FORMS_MAX];
-        struct span secret = buf_span(&model->secrets[id]);
-        for (size_t count = secret.len ? forms_make(forms, secret) : 0; count--;) {
-            char first = *buf_bytes(&forms[count].text);
-            for (size_t at = 0; at < text.len; at++) {
-                if (text.ptr[at] == first || text.ptr[at] == '%' || text.ptr[at] == '\\')
-                    model_match(&forms[count], text, at, found);
-            }
-            buf_free(&forms[count].text);
+    for (const struct model_form *form = model->forms; form < model->forms + model->count; form++) {
+        char first = *buf_span(&form->text).ptr;
+        for (size_t at = 0; at < text.len; at++) {
+            if (text.ptr[at] == first || text.ptr[at] == '%' || text.ptr[at] == '\\')
+                model_find_at(form, text, at, found);
         }
     }
 }
 
 /* Stars what the model finds in place, and what `got` has starred of what it finds deeper. */
-static void model_scrub(struct buf *out, struct model *model, struct span text, struct span got)
+static void model_scrub(struct buf *out, const struct buf *secrets, struct span text,
+                        struct span got)
 {
-    struct ranges found = {0};
+    AUTO(model_free) struct model model = {0};
+    struct scrub_matches found = {0};
+    for (size_t id = 0; id < MODEL_SECRETS_MAX; id++) {
+        if (buf_len(&secrets[id]))
+            model_add_secret(&model, buf_span(&secrets[id]));
+    }
     buf_add(out, text);
-    model_search(model, text, &found);
+    model_search(&model, text, &found);
     for (size_t i = 0; i < found.count; i++)
         memset(buf_bytes(out) + found.items[i].start, '*',
                found.items[i].end - found.items[i].start);
 
     found.count = 0;
     if (!span_equal(buf_span(out), got))
-        nested_find(text, model_search, model, &found);
+        nested_find(text, model_search, &model, &found);
     for (size_t i = 0; i < found.count; i++)
         memcpy(buf_bytes(out) + found.items[i].start, got.ptr + found.items[i].start,
                found.items[i].end - found.items[i].start);
@@ -403,7 +430,7 @@ static void model_scrub(struct buf *out, struct model *model, struct span text, 
 }
 
 /* Secrets often begin alike, begin one another, repeat themselves or look like escapes. */
-static void model_change(struct model *model, size_t id, size_t least, bool is_key, uint64_t *seed)
+static void change_secret(struct buf *secrets, size_t id, size_t least, bool is_key, uint64_t *seed)
 {
     static const char *const pieces[] = {
         "a",
@@ -430,16 +457,16 @@ static void model_change(struct model *model, size_t id, size_t least, bool is_k
     const size_t key_pieces = 14;
     struct buf value = {0};
     if (pick(seed, 4)) {
-        buf_add(&value, span_head(buf_span(&model->secrets[pick(seed, MODEL_SECRETS)]),
+        buf_add(&value, span_head(buf_span(&secrets[pick(seed, MODEL_SECRETS_MAX)]),
                                   pick(seed, 3) * pick(seed, 40)));
         for (size_t len = least + pick(seed, 12); buf_len(&value) < len;)
             buf_add_text(&value, pieces[pick(seed, is_key ? key_pieces : COUNT_OF(pieces))]);
-        scrub_set_add(id, buf_span(&value), SPAN("*"));
+        add_secret(id, buf_span(&value));
     } else {
-        scrub_set_remove(id);
+        scrub_set_remove(set, id);
     }
-    buf_free(&model->secrets[id]);
-    model->secrets[id] = value;
+    buf_free(&secrets[id]);
+    secrets[id] = value;
 }
 
 static void add_unicode_escapes(struct buf *out, struct span text)
@@ -481,75 +508,80 @@ TEST(the_search_agrees_with_a_naive_one_while_secrets_come_and_go)
     static const size_t least[] = {4, 6, 10, 14, 24, 45, 60, 125};
     static const size_t piece_sizes[] = {1, 7, 90, 5000};
     uint64_t seed = 4;
-    for (int set = 0; set < 36; set++) {
-        struct model model = {0};
-        size_t ids = set % 3 ? MODEL_SECRETS : 2;
+    for (int trial = 0; trial < 36; trial++) {
+        struct buf secrets[MODEL_SECRETS_MAX] = {0};
+        size_t ids = trial % 3 ? MODEL_SECRETS_MAX : 2;
         size_t shortest = PICK_FROM(&seed, least);
         bool is_key = pick(&seed, 2);
         for (int round = 0; round < 50; round++) {
             AUTO_BUF struct buf text = {0};
             AUTO_BUF struct buf out = {0};
             AUTO_BUF struct buf expected = {0};
-            alphabet_is_portable = round % 2;
-            model_change(&model, pick(&seed, ids), pick(&seed, 20) ? shortest : 4, is_key, &seed);
+            change_secret(secrets, pick(&seed, ids), pick(&seed, 20) ? shortest : 4, is_key, &seed);
             for (int count = 0; count < 4; count++)
-                add_case(&text, buf_span(&model.secrets[pick(&seed, ids)]), &seed);
+                add_case(&text, buf_span(&secrets[pick(&seed, ids)]), &seed);
 
             scrub(&out, buf_span(&text), &seed, PICK_FROM(&seed, piece_sizes));
-            model_scrub(&expected, &model, buf_span(&text), buf_span(&out));
+            model_scrub(&expected, secrets, buf_span(&text), buf_span(&out));
             if (!span_equal(buf_span(&out), buf_span(&expected)))
                 fail_msg("%s\nbecame\n%s\nand not\n%s", buf_text(&text), buf_text(&out),
                          buf_text(&expected));
         }
-        for (size_t id = 0; id < MODEL_SECRETS; id++) {
-            scrub_set_remove(id);
-            buf_free(&model.secrets[id]);
+        for (size_t id = 0; id < MODEL_SECRETS_MAX; id++) {
+            scrub_set_remove(set, id);
+            buf_free(&secrets[id]);
         }
     }
 }
 
-static void note_place(void *context, size_t at)
+TEST(each_alphabet_has_the_characters_that_it_should)
 {
-    *(size_t *)context = MIN(*(size_t *)context, at);
-}
-
-static bool is_in_alphabet(enum alphabet alphabet, char c)
-{
-    if (alphabet == ALPHABET_TEXT)
-        return !ascii_is_control(c);
-    return ascii_is_alnum(c) || span_contains(SPAN("+/-_=.~:%&#;\\"), c);
-}
-
-static void check_character(enum alphabet alphabet, unsigned char c, size_t at)
-{
-    char text[200];
-    bool is_in = is_in_alphabet(alphabet, (char)c);
-    memset(text, 'x', sizeof text);
-    text[at] = (char)c;
-    assert_int_equal(alphabet_trailing_run(alphabet, span_make(text, sizeof text)),
-                     is_in ? sizeof text : sizeof text - 1 - at);
-
-    char escapes[][8] = {"", "", "", {'\\', (char)c}};
-    snprintf(escapes[0], sizeof escapes[0], "%%%02x", c);
-    snprintf(escapes[1], sizeof escapes[1], "%%%02X", c);
-    snprintf(escapes[2], sizeof escapes[2], "\\u%04x", c);
-    size_t count = span_contains(SPAN("\"/\\"), (char)c) ? 4 : 3;
-    for (size_t i = 0; is_in && i < count; i++) {
-        size_t first = SIZE_MAX;
-        memcpy(text + at, escapes[i], sizeof escapes[i]);
-        alphabet_find_escapes(alphabet, span_make(text, sizeof text), note_place, &first);
-        assert_int_equal(first, at);
+    for (unsigned byte = 0; byte <= UINT8_MAX; byte++) {
+        char c = (char)byte;
+        assert_int_equal(alphabet_has(ALPHABET_TEXT, c), !ascii_is_control(c));
+        assert_int_equal(alphabet_has(ALPHABET_KEYS, c),
+                         ascii_is_alnum(c) || span_contains(SPAN("+/-_=.~:%&#;\\"), c));
     }
 }
 
-TEST(both_kinds_of_vector_know_every_character_and_its_escapes)
+TEST(every_character_of_a_secret_is_found_under_each_of_its_escapes)
 {
-    for (int way = 0; way < 4; way++) {
-        alphabet_is_portable = way % 2;
-        for (unsigned c = 0; c <= UINT8_MAX; c++) {
-            for (size_t at = 0; at < 192; at++)
-                check_character(way / 2 ? ALPHABET_TEXT : ALPHABET_KEYS, (unsigned char)c, at);
+    for (int c = ' '; c < 0x7f; c++) {
+        AUTO_FREE char *secret = mem_format("made-up%cvalue", c);
+        add_secret(1, span_of(secret));
+        for (size_t i = 0; i < 4; i++) {
+            AUTO_BUF struct buf text = {0};
+            buf_add_text(&text, "\tmade-up");
+            buf_printf(&text,
+                       i == 0   ? "%%%02x"
+                       : i == 1 ? "%%%02X"
+                       : i == 2 ? "\\u%04x"
+                                : "&#%d;",
+                       c);
+            buf_add_text(&text, "value\t");
+            assert_int_equal(scrub_whole(ANYONE, buf_bytes(&text), buf_len(&text)), 1);
         }
+    }
+}
+
+TEST(skipping_misses_no_run_that_is_long_enough)
+{
+    uint64_t seed = 7;
+    for (int round = 0; round < 5000; round++) {
+        AUTO_BUF struct buf text = {0};
+        size_t least = 1 + pick(&seed, 12);
+        for (size_t count = pick(&seed, 80); count; count--)
+            buf_add_byte(&text, "aaaa%\n "[pick(&seed, 7)]);
+
+        struct span cursor = buf_span(&text);
+        for (struct span rest = cursor; rest.len;) {
+            struct span wanted = span_take_until(&rest, ' ');
+            if (wanted.len < least)
+                continue;
+            struct span run = alphabet_take_run(ALPHABET_KEYS, &cursor, least);
+            assert_true(run.ptr == wanted.ptr && run.len == wanted.len);
+        }
+        assert_int_equal(alphabet_take_run(ALPHABET_KEYS, &cursor, least).len, 0);
     }
 }
 
@@ -561,19 +593,19 @@ static void count_visit(void *context, size_t start)
 
 TEST(forms_that_begin_alike_are_one_candidate_and_leave_no_trace)
 {
-    struct grams grams;
+    struct gram_index index;
     size_t visits = 0;
-    grams_init(&grams, 16, 20);
+    gram_index_init(&index, 16, 20);
     for (int i = 0; i < 20; i++)
-        grams_add(&grams, SPAN("sk-shared-prefix-and-more"));
-    grams_find(&grams, SPAN("a sk-shared-prefix, no more"), count_visit, &visits);
+        gram_index_add(&index, SPAN("sk-shared-prefix-and-more"));
+    gram_index_find(&index, SPAN("a sk-shared-prefix, no more"), count_visit, &visits);
     assert_int_equal(visits, 1);
 
     for (int i = 0; i < 20; i++)
-        grams_remove(&grams, SPAN("sk-shared-prefix-and-more"));
-    for (size_t i = 0; i < (size_t)1 << (32 - grams.shift); i++)
-        assert_true(grams.filter[i] == 0 && grams.buckets[i] == 0);
-    grams_free(&grams);
+        gram_index_remove(&index, SPAN("sk-shared-prefix-and-more"));
+    for (size_t i = 0; i < (size_t)1 << (32 - index.shift); i++)
+        assert_true(index.bloom[i] == 0 && index.buckets[i] == 0);
+    gram_index_free(&index);
 }
 
 /* Each secret is a known beginning and random characters; short ones must not weaken long ones. */
@@ -590,19 +622,19 @@ TEST(a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_
         AUTO_BUF struct buf secret = {0};
         for (buf_add_text(&secret, kinds[id].known); buf_len(&secret) < kinds[id].len;)
             buf_add_byte(&secret, (char)('a' + pick(&seed, 26)));
-        scrub_set_add(id, buf_span(&secret), SPAN("*"));
+        add_secret(id, buf_span(&secret));
         size_t right = strlen(kinds[id].known) + guessed;
 
         for (int round = 0; kinds[id].known[0] && round < 300; round++) {
             AUTO_BUF struct buf guess = {0}, near = {0}, whole = {0};
-            struct ranges found = {0};
+            struct scrub_matches found = {0};
             buf_add(&guess, span_head(buf_span(&secret), right));
             buf_printf(&guess, "%0*d", (int)(kinds[id].len - right), 0);
             buf_printf(&near, "%*s", round % 70, "");
             add_form(&near, buf_span(&guess), (size_t)round % KINDS, &seed);
             add_form(&whole, buf_span(&secret), (size_t)round % KINDS, &seed);
-            assert_int_equal(scrub_set_find(anyone, buf_span(&near), &found), 0);
-            assert_true(scrub_set_find(anyone, buf_span(&whole), &found) > 0);
+            assert_int_equal(scrub_set_find(ANYONE, buf_span(&near), buf_len(&near), &found), 0);
+            assert_true(scrub_set_find(ANYONE, buf_span(&whole), buf_len(&whole), &found) > 0);
             mem_free(found.items);
         }
     }
@@ -610,15 +642,13 @@ TEST(a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_
 
 TEST(bytes_that_are_held_back_are_not_searched_again_and_again)
 {
-    struct scrubber scrubber = {0};
-    uint64_t redactions = 0;
-    scrub_set_add(1, SPAN("held-secret"), SPAN("*"));
-    assert_span(scrubber_feed(&scrubber, SPAN("a b-held-secret"), false, &redactions), "a ");
+    struct scrubber scrubber = {&(struct scrubbing){ANYONE}};
+    add_secret(1, SPAN("held-secret"));
+    assert_span(scrubber_feed(&scrubber, SPAN("a b-held-secret"), false), "a ");
     for (int i = 0; i < 20; i++)
-        assert_span(scrubber_feed(&scrubber, SPAN("x"), false, &redactions), "");
-    assert_int_equal(scrubber.marks.count, 0);
-    assert_span(scrubber_feed(&scrubber, SPAN(" "), false, &redactions),
-                "b-***********xxxxxxxxxxxxxxxxxxxx ");
+        assert_span(scrubber_feed(&scrubber, SPAN("x"), false), "");
+    assert_int_equal(scrubber.matches.count, 0);
+    assert_span(scrubber_feed(&scrubber, SPAN(" "), false), "b-***********xxxxxxxxxxxxxxxxxxxx ");
     scrubber_free(&scrubber);
 }
 
@@ -629,13 +659,13 @@ TEST(an_endless_run_in_tiny_pieces_is_searched_in_large_steps)
         "%2541-zzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzz\n",
     };
     AUTO_FREE char *secret = mem_format("k%0999d", 7);
-    scrub_set_add(1, span_of(secret), SPAN("*"));
+    add_secret(1, span_of(secret));
     for (size_t i = 0; i < COUNT_OF(units); i++) {
-        struct scrubber scrubber = {0};
-        uint64_t redactions = 0, searches = 0;
-        for (size_t at = 0; at < 3 * scrub_set_longest_form(); at++) {
+        struct scrubber scrubber = {&(struct scrubbing){ANYONE}};
+        uint64_t searches = 0;
+        for (size_t at = 0; at < 3 * scrub_set_longest_match(set); at++) {
             struct span byte = span_make(units[i] + at % strlen(units[i]), 1);
-            searches += scrubber_feed(&scrubber, byte, false, &redactions).len > 0;
+            searches += scrubber_feed(&scrubber, byte, false).len > 0;
         }
         assert_in_range(searches, 8, 20);
         scrubber_free(&scrubber);
@@ -645,14 +675,14 @@ TEST(an_endless_run_in_tiny_pieces_is_searched_in_large_steps)
 TEST(a_bounded_search_reaches_its_last_start_and_no_further)
 {
     static const char *const spellings[] = {"held-secret", "held-secre%74", "%68eld-secret"};
-    scrub_set_add(1, SPAN("held-secret"), SPAN("*"));
+    add_secret(1, SPAN("held-secret"));
     for (int start = 1; start < 100; start++) {
         for (size_t i = 0; i < COUNT_OF(spellings); i++) {
             AUTO_FREE char *text = mem_format("%*s%-99s", start, "", spellings[i]);
-            struct ranges found = {0};
-            scrub_set_find_up_to(anyone, span_of(text), (size_t)start - 1, &found);
+            struct scrub_matches found = {0};
+            scrub_set_find(ANYONE, span_of(text), (size_t)start - 1, &found);
             assert_int_equal(found.count, 0);
-            scrub_set_find_up_to(anyone, span_of(text), (size_t)start, &found);
+            scrub_set_find(ANYONE, span_of(text), (size_t)start, &found);
             assert_true(found.count > 0);
             mem_free(found.items);
         }
@@ -661,11 +691,10 @@ TEST(a_bounded_search_reaches_its_last_start_and_no_further)
 
 TEST(a_clean_message_is_not_copied)
 {
-    struct scrubber scrubber = {0};
-    uint64_t redactions = 0;
+    struct scrubber scrubber = {&(struct scrubbing){ANYONE}};
     struct span body = SPAN("{\"text\":\"nothing to hide\"}");
-    scrub_set_add(1, SPAN("some-secret"), SPAN("*"));
-    assert_ptr_equal(scrubber_feed(&scrubber, body, false, &redactions).ptr, body.ptr);
+    add_secret(1, SPAN("some-secret"));
+    assert_ptr_equal(scrubber_feed(&scrubber, body, false).ptr, body.ptr);
     assert_null(scrubber.held.data);
     scrubber_free(&scrubber);
 }
@@ -673,33 +702,46 @@ TEST(a_clean_message_is_not_copied)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(every_form_becomes_stars_whatever_surrounds_it, forget_all),
-        cmocka_unit_test_teardown(the_result_does_not_depend_on_how_bytes_are_split, forget_all),
-        cmocka_unit_test_teardown(a_secret_is_found_under_any_three_layers_of_escapes, forget_all),
-        cmocka_unit_test_teardown(base64_in_lines_is_found_wherever_they_break, forget_all),
-        cmocka_unit_test_teardown(only_a_full_line_of_base64_waits_for_the_next, forget_all),
-        cmocka_unit_test_teardown(a_secret_counts_only_for_its_own_hosts, forget_all),
-        cmocka_unit_test_teardown(base64_is_found_at_every_alignment_with_its_edges, forget_all),
-        cmocka_unit_test_teardown(other_spellings_are_found_and_other_text_is_left, forget_all),
-        cmocka_unit_test_teardown(what_is_held_back_does_not_depend_on_the_value, forget_all),
-        cmocka_unit_test_teardown(a_secret_added_to_an_open_stream_is_found, forget_all),
-        cmocka_unit_test_teardown(each_of_many_secrets_is_found, forget_all),
-        cmocka_unit_test_teardown(the_search_agrees_with_a_naive_one_while_secrets_come_and_go,
-                                  forget_all),
-        cmocka_unit_test_teardown(both_kinds_of_vector_know_every_character_and_its_escapes,
-                                  forget_all),
-        cmocka_unit_test_teardown(forms_that_begin_alike_are_one_candidate_and_leave_no_trace,
-                                  forget_all),
-        cmocka_unit_test_teardown(
+        cmocka_unit_test_setup_teardown(every_form_becomes_stars_whatever_surrounds_it, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(the_result_does_not_depend_on_how_bytes_are_split, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(a_secret_is_found_under_any_three_layers_of_escapes,
+                                        make_set, free_set),
+        cmocka_unit_test_setup_teardown(base64_in_lines_is_found_wherever_they_break, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(only_a_full_line_of_base64_waits_for_the_next, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(a_secret_counts_only_for_its_own_hosts, make_set, free_set),
+        cmocka_unit_test_setup_teardown(base64_is_found_at_every_alignment_with_its_edges, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(other_spellings_are_found_and_other_text_is_left, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(what_is_held_back_does_not_depend_on_the_value, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(a_secret_added_to_an_open_stream_is_found, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(each_of_many_secrets_is_found, make_set, free_set),
+        cmocka_unit_test_setup_teardown(
+            the_search_agrees_with_a_naive_one_while_secrets_come_and_go, make_set, free_set),
+        cmocka_unit_test_setup_teardown(each_alphabet_has_the_characters_that_it_should, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(
+            every_character_of_a_secret_is_found_under_each_of_its_escapes, make_set, free_set),
+        cmocka_unit_test_setup_teardown(skipping_misses_no_run_that_is_long_enough, make_set,
+                                        free_set),
+        cmocka_unit_test_setup_teardown(forms_that_begin_alike_are_one_candidate_and_leave_no_trace,
+                                        make_set, free_set),
+        cmocka_unit_test_setup_teardown(
             a_right_guess_at_what_follows_a_known_beginning_costs_no_more_than_a_wrong_one,
-            forget_all),
-        cmocka_unit_test_teardown(bytes_that_are_held_back_are_not_searched_again_and_again,
-                                  forget_all),
-        cmocka_unit_test_teardown(an_endless_run_in_tiny_pieces_is_searched_in_large_steps,
-                                  forget_all),
-        cmocka_unit_test_teardown(a_bounded_search_reaches_its_last_start_and_no_further,
-                                  forget_all),
-        cmocka_unit_test_teardown(a_clean_message_is_not_copied, forget_all),
+            make_set, free_set),
+        cmocka_unit_test_setup_teardown(bytes_that_are_held_back_are_not_searched_again_and_again,
+                                        make_set, free_set),
+        cmocka_unit_test_setup_teardown(an_endless_run_in_tiny_pieces_is_searched_in_large_steps,
+                                        make_set, free_set),
+        cmocka_unit_test_setup_teardown(a_bounded_search_reaches_its_last_start_and_no_further,
+                                        make_set, free_set),
+        cmocka_unit_test_setup_teardown(a_clean_message_is_not_copied, make_set, free_set),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,8 @@
-#include "proxy/scrub/escape.h"
+#include "proxy/scrub/encoding/escape.h"
 
 #include <endian.h>
-#include <openssl/asn1.h>
+
+#include "common/text.h"
 
 static const uint8_t digits_plus_one[256] = {
     ['0'] = 1, 2,  3,  4,  5,  6,          7,  8,  9,  10, ['A'] = 11,
@@ -12,7 +13,8 @@ static long read_utf16_unit(struct span text)
 {
     if (text.len < ESCAPE_GROWTH || text.ptr[0] != '\\' || text.ptr[1] != 'u')
         return -1;
-    /* Text that is not English is nearly all such digits, and no branch on them can be foreseen. */
+    /* JSON of other scripts than Latin is mostly these digits, and a branch on each would be slow.
+     */
     long unit = 0;
     bool is_valid = true;
     for (size_t i = 2; i < ESCAPE_GROWTH; i++) {
@@ -26,19 +28,21 @@ static long read_utf16_unit(struct span text)
 static struct escape escape_of(long code, uint8_t length)
 {
     uint32_t bytes = 0;
-    int count = code < 0 ? 0 : UTF8_putc((unsigned char *)&bytes, 4, (unsigned long)code);
-    return count > 0 ? (struct escape){le32toh(bytes), (uint8_t)count, length} : (struct escape){0};
+    if (code < 0 || code > 0x10ffff || utf16_is_high((uint32_t)code) ||
+        utf16_is_low((uint32_t)code))
+        return (struct escape){0};
+    size_t count = utf8_write((char *)&bytes, (uint32_t)code);
+    return (struct escape){le32toh(bytes), (uint8_t)count, length};
 }
 
 struct escape escape_read_unicode(struct span text)
 {
     uint8_t length = ESCAPE_GROWTH;
     long code = read_utf16_unit(text);
-    if (code >= 0xd800 && code < 0xdc00) {
+    if (utf16_is_high((uint32_t)code)) {
         long low = read_utf16_unit(span_skip(text, length));
         length *= 2;
-        code =
-            low >= 0xdc00 && low < 0xe000 ? 0x10000 + (code - 0xd800) * 0x400 + low - 0xdc00 : -1;
+        code = utf16_is_low((uint32_t)low) ? (long)utf16_join((uint32_t)code, (uint32_t)low) : -1;
     }
     return escape_of(code, length);
 }
@@ -115,4 +119,16 @@ size_t escape_take_piece(struct span *text, char kind, char out[ESCAPE_PIECE_ROO
             out[len++] = (char)next.bytes;
     }
     return len;
+}
+
+bool escape_take_if(struct span *text, bool (*wanted)(char))
+{
+    struct escape next = escape_read(*text);
+    if (text->len && wanted(text->ptr[0]))
+        span_take(text, 1);
+    else if (next.count == 1 && wanted((char)next.bytes))
+        span_take(text, next.length);
+    else
+        return false;
+    return true;
 }

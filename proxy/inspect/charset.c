@@ -1,4 +1,4 @@
-#include "proxy/inspect/scan/charset.h"
+#include "proxy/inspect/charset.h"
 
 #include <fnmatch.h>
 
@@ -40,7 +40,7 @@ static bool keeps_ascii(struct span name)
     return false;
 }
 
-/* It reads as loosely as any server might. `charset*` is the extended form of RFC 2231. */
+/* This parses as loosely as any server might. `charset*` is the extended form of RFC 2231. */
 bool charset_is_readable(struct span type)
 {
     while (type.len) {

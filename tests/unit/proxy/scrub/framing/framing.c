@@ -1,17 +1,18 @@
-/* The filters for responses give the same result however the bytes are split. */
+/* Framed and compressed responses are scrubbed the same however their bytes are split. */
 #include <brotli/encode.h>
-#include <malloc.h>
 #include <zstd.h>
 
-#include "proxy/exchange/pipeline.h"
-#include "proxy/filter/hold.h"
+#include "proxy/exchange/response_filters.h"
 #include "proxy/filter/inflater.h"
-#include "proxy/scrub/scrub_set.h"
+#include "proxy/scrub/framing/framing.h"
+#include "tests/unit/proxy/scrub/model.h"
 #include "tests/unit/unit.h"
 
 #define SECRET "sk-made-up-0123456789"
 #define STARS "*********************"
 #define ROUNDS 200
+
+static struct scrub_set *set;
 
 /* Plays an upstream: a head, `bytes` in random pieces, and an end. */
 struct source {
@@ -42,15 +43,15 @@ static bool pass(struct buf *out, struct head *response, struct span bytes, uint
 {
     AUTO(head_free_at) struct head *asked = head_new();
     struct source source = {{.read = read_source}, response, bytes, seed};
-    struct scrubbing scrubbing = {0};
+    struct scrubbing scrubbing = {{set}};
     struct inspection inspection = {.request = &(struct request){.head = asked}};
     struct part part;
 
     response->has_body = true;
     asked->upgrade = response->upgrade;
     add_field(asked, "Sec-WebSocket-Key", "dGhlIHNhbXBsZSBub25jZQ=="); /* RFC 6455 1.3 */
-    struct filter *top = plan_response_filters(&source.filter, &inspection,
-                                               &(struct message_lease){.scrub = true}, &scrubbing);
+    struct filter *top = response_filters_add(&source.filter, &inspection,
+                                              &(struct message_lease){.scrub = true}, &scrubbing);
     do {
         part = filter_read(top);
         buf_add(out, part.data);
@@ -250,36 +251,6 @@ TEST(a_malformed_frame_is_an_error_after_the_frames_before_it)
     }
 }
 
-/* Grows a charge a MiB at a time until it is refused, and gives it the last size that was not. */
-static size_t take_all(struct charge *charge, uint64_t session)
-{
-    struct filter bottom = {.session = session};
-    const struct filter top = {.below = &bottom};
-    struct part error = {0};
-    size_t size = 0;
-
-    while (size < 8192 && budget_charge(charge, &top, (size + 1) * MIB, &error))
-        size++;
-    assert_int_equal(error.refusal, REFUSAL_RATE_LIMITED);
-    assert_true(budget_charge(charge, &top, size * MIB, &error));
-    return size;
-}
-
-TEST(a_session_has_a_share_of_the_budget)
-{
-    static const size_t shares[] = {512, 512, 512, 256, 128, 64, 32, 16};
-    struct charge charges[COUNT_OF(shares)] = {0};
-
-    for (size_t i = 0; i < COUNT_OF(shares); i++)
-        assert_int_equal(take_all(&charges[i], i + 1), shares[i]);
-    /* Those who came first now make way for the last. */
-    assert_true(memory_is_over(1) && !memory_is_over(COUNT_OF(shares)));
-    for (size_t i = 0; i < COUNT_OF(shares); i++)
-        memory_release(&charges[i]);
-    assert_int_equal(take_all(&charges[0], COUNT_OF(shares)), 512);
-    memory_release(&charges[0]);
-}
-
 /* Gives all of its bytes at once, and then falls silent. */
 static struct part read_and_stall(struct filter *filter)
 {
@@ -290,55 +261,35 @@ static struct part read_and_stall(struct filter *filter)
     return (struct part){.kind = all.len ? PART_DATA : PART_NONE, .data = all};
 }
 
-static size_t heap_in_use(void)
+/* Whether the session has less than 4 MiB of its quota in use. */
+static bool is_nearly_uncharged(const struct filter *filter)
 {
-    struct mallinfo2 heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
+    struct charge rest = {0};
+    bool has_room = filter_charge(filter, &rest, memory_quota() - 4 * MIB, &(struct part){0});
+    memory_release(&rest);
+    return has_room;
 }
 
-TEST(a_quiet_grpc_stream_does_not_keep_its_last_message)
+TEST(a_quiet_grpc_stream_is_not_charged_for_its_last_message)
 {
-    if (IS_SANITIZED) {
-        print_message("AddressSanitizer's heap is not glibc's\n");
-        skip();
-    }
     AUTO_FREE char *zeros = mem_array(8 * MIB, 1);
     AUTO_BUF struct buf wire = {0};
     add_message(&wire, span_make(zeros, 8 * MIB), true);
-    struct source source = {{.read = read_and_stall}, grpc_head("deflate"), buf_span(&wire)};
+    struct source source = {
+        {.read = read_and_stall, .session = 1}, grpc_head("deflate"), buf_span(&wire)};
     source.head->has_body = true;
     struct filter *top = filter_grpc(&source.filter);
-    size_t before = heap_in_use(), given = 0;
+    size_t given = 0;
+    bool was_charged = false;
 
-    for (struct part part; (part = filter_read(top)).kind != PART_NONE; given += part.data.len)
+    for (struct part part; (part = filter_read(top)).kind != PART_NONE; given += part.data.len) {
         head_free(part.head);
+        was_charged |= !is_nearly_uncharged(top);
+    }
     assert_int_equal(given, 5 + 8 * MIB);
-    assert_in_range(heap_in_use(), 0, before + MIB);
+    assert_true(was_charged);
+    assert_true(is_nearly_uncharged(top));
     filter_free(top);
-}
-
-TEST(a_hold_is_charged_for_all_that_it_keeps)
-{
-    AUTO_FREE char *zeros = mem_array(8 * MIB, 1);
-    struct source source = {{.read = read_and_stall}, NULL, span_make(zeros, 8 * MIB)};
-    struct hold hold = {0};
-    struct part part;
-
-    buf_reserve(&hold.body, 9 * MIB);
-    buf_add_byte(&hold.body, 'x');
-    assert_true(hold_fill(&hold, &source.filter, 1, &part));
-    buf_consume(&hold.body, 8 * MIB);
-    source.bytes = SPAN("x");
-    assert_true(hold_fill(&hold, &source.filter, 1, &part));
-    assert_in_range(hold.body.dirty, 0, hold.charge.size + MEMORY_GRAIN);
-
-    /* A stream that has passed on a large event pays nothing for it afterwards. */
-    source.bytes = span_make(zeros, 8 * MIB);
-    assert_true(hold_fill(&hold, &source.filter, 2, &part));
-    buf_consume(&hold.body, SIZE_MAX);
-    assert_false(hold_fill(&hold, &source.filter, 0, &part));
-    assert_int_equal(hold.body.size + hold.charge.size, 0);
-    hold_free(&hold);
 }
 
 static const char *const codings[] = {"gzip", "deflate", "br", "zstd"};
@@ -451,13 +402,13 @@ TEST(p1_a_zstd_block_is_not_given_before_it_is_whole)
             buf_add(&inflater.in, span_take(&rest, 1 + pick(&seed, 20000)));
             while (inflater_has_work(&inflater))
                 assert_true(inflater_step(&inflater, &out));
-            while (inflater.settled > block_end + 3 || (block_end == 9 && inflater.settled)) {
+            while (inflater.flushed > block_end + 3 || (block_end == 9 && inflater.flushed)) {
                 const uint8_t *header = (const uint8_t *)buf_bytes(&wire) + block_end;
                 block_end += 3 + ((header[0] | header[1] << 8 | (size_t)header[2] << 16) >> 3);
             }
-            assert_true(inflater.settled == 0 || inflater.settled >= block_end);
+            assert_true(inflater.flushed == 0 || inflater.flushed >= block_end);
         }
-        assert_int_equal(inflater.settled, buf_len(&wire));
+        assert_int_equal(inflater.flushed, buf_len(&wire));
         inflater_free(&inflater);
         assert_int_equal(inflater.memory, 0);
     }
@@ -466,19 +417,19 @@ TEST(p1_a_zstd_block_is_not_given_before_it_is_whole)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_compressed_body_with_no_secret_comes_out_as_it_came),
-        cmocka_unit_test(p1_no_part_of_a_compressed_secret_comes_out),
-        cmocka_unit_test(p1_a_zstd_block_is_not_given_before_it_is_whole),
         cmocka_unit_test(the_trailers_of_grpc_web_may_follow_a_message_at_once),
-        cmocka_unit_test(a_session_has_a_share_of_the_budget),
-        cmocka_unit_test(a_quiet_grpc_stream_does_not_keep_its_last_message),
-        cmocka_unit_test(a_hold_is_charged_for_all_that_it_keeps),
         cmocka_unit_test(grpc_messages_come_out_whole_plain_and_scrubbed),
         cmocka_unit_test(a_grpc_message_that_cannot_be_checked_is_an_error),
         cmocka_unit_test(a_compressed_grpc_message_has_a_largest_size),
         cmocka_unit_test(websocket_messages_are_scrubbed_across_any_fragments),
         cmocka_unit_test(a_malformed_frame_is_an_error_after_the_frames_before_it),
+        cmocka_unit_test(a_quiet_grpc_stream_is_not_charged_for_its_last_message),
+        cmocka_unit_test(a_compressed_body_with_no_secret_comes_out_as_it_came),
+        cmocka_unit_test(p1_no_part_of_a_compressed_secret_comes_out),
+        cmocka_unit_test(p1_a_zstd_block_is_not_given_before_it_is_whole),
     };
-    scrub_set_add(1, SPAN(SECRET), SPAN("*"));
+    set = scrub_set_new();
+    if (!add_to_set(set, 1, SPAN(SECRET)))
+        return 1;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* Patterns are ASCII, so a body can be scanned only in a charset where ASCII is itself. */
+/* Inspectors look for ASCII text, so they can read a body only in a charset that extends ASCII. */
 #pragma once
 
 #include "common/span.h"

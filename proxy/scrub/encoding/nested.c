@@ -1,22 +1,22 @@
-#include "proxy/scrub/nested.h"
+#include "proxy/scrub/encoding/nested.h"
 
-#include "proxy/scrub/escape.h"
+#include "proxy/scrub/encoding/escape.h"
 
 /* A layer is named by the character that starts its escapes. */
 #define LINE_BREAKS '\n'
 static const char layers[] = {'\\', '%', '&', LINE_BREAKS};
 
 /* The part of a text that one decoded byte came from. */
-struct source {
+struct byte_origin {
     uint32_t start, end;
 };
 
-struct finder {
-    nested_search *search;
+struct nested_searcher {
+    nested_search_fn *search;
     void *context;
 };
 
-/* Gives a length of 0 if no escape of this layer starts `text`. */
+/* The result has a length of 0 if `text` does not start with an escape of this layer. */
 static struct escape read_escape(char layer, struct span text)
 {
     if (layer == LINE_BREAKS)
@@ -29,12 +29,13 @@ static struct escape read_escape(char layer, struct span text)
 }
 
 /* Undoes one layer, which never makes a text longer. `sources` may be NULL. */
-static size_t decode(char layer, struct span text, char *out, struct source *sources)
+static size_t decode(char layer, struct span text, char *out, struct byte_origin *sources)
 {
     size_t len = 0;
     for (uint32_t at = 0; at < text.len;) {
         struct span rest = span_skip(text, at);
         uint32_t plain = rest.ptr[0] == layer ? 0 : (uint32_t)span_find(rest, layer);
+        /* The CR of a CRLF belongs to the line break. */
         plain -= layer == LINE_BREAKS && plain && plain < rest.len && rest.ptr[plain - 1] == '\r';
         struct escape escape = plain ? (struct escape){0} : read_escape(layer, rest);
 
@@ -42,7 +43,7 @@ static size_t decode(char layer, struct span text, char *out, struct source *sou
             plain = MAX(plain, 1);
             memcpy(out + len, rest.ptr, plain);
             for (uint32_t i = 0; sources && i < plain; i++)
-                sources[len + i] = (struct source){at + i, at + i + 1};
+                sources[len + i] = (struct byte_origin){at + i, at + i + 1};
             len += plain;
             at += plain;
             continue;
@@ -50,18 +51,20 @@ static size_t decode(char layer, struct span text, char *out, struct source *sou
         for (; escape.count; escape.count--, escape.bytes >>= 8, len++) {
             out[len] = (char)escape.bytes;
             if (sources)
-                sources[len] = (struct source){at, at + escape.length};
+                sources[len] = (struct byte_origin){at, at + escape.length};
         }
         at += escape.length;
     }
     return len;
 }
 
-/* Turns places in the decoded text, from `first` on, into places in `text`. */
-static void map_back(char layer, struct span text, char *room, struct ranges *found, size_t first)
+/* Moves the matches from `first` on to their places in `text`. Matches are rare, so it decodes
+ * again. */
+static void map_back(char layer, struct span text, char *decoded, struct scrub_matches *found,
+                     size_t first)
 {
-    AUTO_FREE struct source *sources = mem_array(text.len, sizeof *sources);
-    decode(layer, text, room, sources);
+    AUTO_FREE struct byte_origin *sources = mem_array(text.len, sizeof *sources);
+    decode(layer, text, decoded, sources);
     for (size_t i = first; i < found->count; i++) {
         found->items[i].start = sources[found->items[i].start].start;
         found->items[i].end = sources[found->items[i].end - 1].end;
@@ -69,30 +72,40 @@ static void map_back(char layer, struct span text, char *room, struct ranges *fo
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): it goes NESTED_DEPTH_MAX deep
-static void find_under(const struct finder *finder, struct span text, unsigned depth,
-                       struct ranges *found)
+static void find_under(const struct nested_searcher *searcher, struct span text, unsigned depth,
+                       struct scrub_matches *found)
 {
-    AUTO_BUF struct buf room = {0};
+    AUTO_BUF struct buf decoded = {0};
     for (size_t i = 0; i < COUNT_OF(layers); i++) {
         char layer = layers[i];
         if ((depth == NESTED_DEPTH_MAX && layer != LINE_BREAKS) || !span_contains(text, layer))
             continue;
-        buf_truncate(&room, 0);
-        buf_commit(&room, decode(layer, text, buf_reserve(&room, text.len), NULL));
-        if (buf_len(&room) == text.len)
+        buf_truncate(&decoded, 0);
+        buf_commit(&decoded, decode(layer, text, buf_reserve(&decoded, text.len), NULL));
+        if (buf_len(&decoded) == text.len)
             continue;
 
         size_t first = found->count;
         if (depth > 0 || layer == '&' || layer == LINE_BREAKS)
-            finder->search(finder->context, buf_span(&room), found);
+            searcher->search(searcher->context, buf_span(&decoded), found);
         if (layer != LINE_BREAKS)
-            find_under(finder, buf_span(&room), depth + 1, found);
+            find_under(searcher, buf_span(&decoded), depth + 1, found);
         if (found->count > first)
-            map_back(layer, text, buf_bytes(&room), found, first);
+            map_back(layer, text, buf_bytes(&decoded), found, first);
     }
 }
 
-void nested_find(struct span text, nested_search *search, void *context, struct ranges *found)
+bool nested_has_layer(struct span text)
 {
-    find_under(&(struct finder){search, context}, text, 0, found);
+    for (size_t i = 0; i < COUNT_OF(layers); i++) {
+        if (span_contains(text, layers[i]))
+            return true;
+    }
+    return false;
+}
+
+void nested_find(struct span text, nested_search_fn *search, void *context,
+                 struct scrub_matches *found)
+{
+    find_under(&(struct nested_searcher){search, context}, text, 0, found);
 }
