@@ -18,7 +18,7 @@
 #include "common/random.h"
 #include "common/secret.h"
 #include "common/state.h"
-#include "common/thread.h"
+#include "common/work.h"
 
 #define NEW_FILE (O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC)
 /* Files are removed whole, so a record outlives max_age by as long as its file was in use. */

@@ -8,7 +8,7 @@
 
 #include "audit/log_files.h"
 #include "common/log.h"
-#include "common/thread.h"
+#include "common/work.h"
 
 #define STOP_TIMEOUT_SECONDS 2
 

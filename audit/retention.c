@@ -12,7 +12,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/state.h"
-#include "common/thread.h"
+#include "common/work.h"
 
 /* A round follows each rotation. Without one, rounds are at most this far apart. */
 #define INTERVAL_MAX (CLOCK_SECOND * 60 * 10)

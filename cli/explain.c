@@ -3,8 +3,8 @@
 
 #include "cli/cmdline/document.h"
 #include "common/quantity.h"
-#include "common/refusal.h"
 #include "common/text.h"
+#include "ipc/refusal.h"
 #include "policy/file/locate.h"
 #include "policy/google_token.h"
 #include "policy/host/registry_query.h"

@@ -4,7 +4,7 @@
 #include "common/variable.h"
 
 #define PEM_START SPAN("-----BEGIN ")
-#define PEM_DOUBT \
+#define PEM_PROBLEM \
     "a PEM key needs double quotes around all of its lines, the first right after the ="
 
 static unsigned count_lines(struct span text)
@@ -169,13 +169,13 @@ static bool has_lone_last_quote(struct span value)
 }
 
 /* `rest` is what follows the value, which has no quotes. */
-static const char *doubt_bare(struct span value, struct span rest)
+static const char *find_bare_problem(struct span value, struct span rest)
 {
     bool has_comment = span_take_until(&rest, '\n').len > 0;
     struct span next = has_comment ? SPAN("") : span_trim(span_take_until(&rest, '\n'));
 
     if (span_starts_with(value.len ? value : next, PEM_START))
-        return PEM_DOUBT;
+        return PEM_PROBLEM;
     if (span_equal(value, SPAN("{")) ||
         (span_starts_with(value, SPAN("{\"")) && !span_ends_with(value, SPAN("}"))))
         return "its JSON does not end on this line; put single quotes around all of it";
@@ -187,10 +187,11 @@ static const char *doubt_bare(struct span value, struct span rest)
     return NULL;
 }
 
-/* What a person cannot see, or takes for a plain quote, is the likelier cause. */
-static const char *doubt_characters(struct dotenv *dotenv, struct span text, const char *otherwise)
+/* An invisible character or a curly quote, if there is one, is the likelier cause. */
+static const char *find_character_problem(struct dotenv *dotenv, struct span text,
+                                          const char *otherwise)
 {
-    return secret_text_check(text, &dotenv->doubt_text) ? otherwise : dotenv->doubt_text.text;
+    return secret_text_check(text, &dotenv->problem_text) ? otherwise : dotenv->problem_text.text;
 }
 
 static void read_value(struct dotenv *dotenv)
@@ -210,15 +211,15 @@ static void read_value(struct dotenv *dotenv)
     }
     struct span value = buf_span(&dotenv->value);
     if (quote && !closing)
-        dotenv->doubt = "its quote is not closed, or text follows it; quote the whole value";
+        dotenv->problem = "its quote is not closed, or text follows it; quote the whole value";
     else if (quote != '\'' && has_expansion(value))
-        dotenv->doubt =
+        dotenv->problem =
             "Postern expands no variables, and libraries differ on $NAME, ${...} and "
             "$(...); write the value itself, in single quotes if it is meant as it stands";
     else if (!quote)
-        dotenv->doubt = doubt_bare(value, dotenv->rest);
-    if (dotenv->doubt && !closing)
-        dotenv->doubt = doubt_characters(dotenv, value, dotenv->doubt);
+        dotenv->problem = find_bare_problem(value, dotenv->rest);
+    if (dotenv->problem && !closing)
+        dotenv->problem = find_character_problem(dotenv, value, dotenv->problem);
 }
 
 static bool is_ascii(char c)
@@ -230,10 +231,11 @@ static void read_other_line(struct dotenv *dotenv, struct span line)
 {
     dotenv->head = span_head(line, span_find(line, '=') + 1);
     if (span_starts_with(span_trim(line), PEM_START))
-        dotenv->doubt = PEM_DOUBT;
+        dotenv->problem = PEM_PROBLEM;
     else if (span_ends_with(dotenv->head, SPAN("=")) && !span_all(dotenv->head, is_ascii))
-        dotenv->doubt = "there is a character before the = that is not ASCII, perhaps an invisible "
-                        "one such as a no-break space; type that part again";
+        dotenv->problem =
+            "there is a character before the = that is not ASCII, perhaps an invisible "
+            "one such as a no-break space; type that part again";
 }
 
 bool dotenv_next(struct dotenv *dotenv)
@@ -245,7 +247,7 @@ bool dotenv_next(struct dotenv *dotenv)
 
     struct span whole = *rest;
     dotenv->line = dotenv->lines_read + 1;
-    dotenv->doubt = NULL;
+    dotenv->problem = NULL;
     dotenv->head = SPAN("");
     buf_clear(&dotenv->value);
     span_take_while(rest, is_blank);

@@ -17,11 +17,11 @@ struct dotenv {
     struct span head;     /* if it has no key: the line, up to and with its first = */
     struct buf value;
     bool is_exported, is_quoted;
-    bool is_literal;   /* the value is in single quotes or backticks */
-    const char *doubt; /* NULL, or why the line is not to be used, and the cure */
+    bool is_literal;     /* the value is in single quotes or backticks */
+    const char *problem; /* NULL, or why the line must not be used, and the fix */
 
     unsigned lines_read;
-    struct error doubt_text;
+    struct error problem_text;
 };
 
 /* Fills a zeroed struct. */

@@ -1,7 +1,7 @@
 /*
  * The one error convention. A function that can fail takes a `struct error *` last, and on failure
  * fills it and returns false (or NULL, or -1 for a descriptor). The text names the thing, the cause
- * and the cure, and never holds a secret. Running out of memory is not an error: see mem.h.
+ * and the fix, and never holds a secret. Running out of memory is not an error: see mem.h.
  */
 #pragma once
 

@@ -12,6 +12,6 @@ struct fd_watch {
     struct table events; /* by socket */
 };
 
-/* With neither `reads` nor `writes`, the socket is no longer watched. */
+/* With neither `reads` nor `writes`, the socket is not watched. */
 void fd_watch_set(struct fd_watch *watch, int fd, bool reads, bool writes);
 void fd_watch_free(struct fd_watch *watch);

@@ -40,7 +40,7 @@ MUST_USE bool file_sync(const char *path, struct error *err);
 /* Whether this errno means that the disk, or the user's quota on it, is full. */
 bool file_is_disk_full(int error);
 
-/* What tells one version of a file from another. All zero for anything but a regular file. */
+/* Tells one version of a file from another. All zero for anything but a regular file. */
 struct file_stamp {
     int64_t device, inode, size, changed_seconds, changed_nanoseconds;
 };

@@ -39,7 +39,7 @@ static inline struct span span_head(struct span text, size_t count)
     return span_make(text.ptr, MIN(count, text.len));
 }
 
-/* What follows the first `count` bytes. */
+/* The rest, after the first `count` bytes. */
 static inline struct span span_skip(struct span text, size_t count)
 {
     count = MIN(count, text.len);

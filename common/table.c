@@ -1,6 +1,5 @@
 #include "common/table.h"
 
-#include "common/hash.h"
 #include "common/random.h"
 
 struct table_entry {

@@ -11,6 +11,13 @@ struct table {
     size_t bucket_count, count;
 };
 
+/* The step of a fast hash. With random keys in its inputs, nobody can choose what collides. */
+static inline uint64_t hash_fold(uint64_t a, uint64_t b)
+{
+    unsigned __int128 product = (unsigned __int128)a * b;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 /* The key for a number or other plain variable. */
 #define TABLE_KEY(variable) span_make(&(variable), sizeof(variable))
 

@@ -1,4 +1,4 @@
-/* What a token looks like: [prefix]pst_ and letters and digits. Only the broker knows its worth. */
+/* The shape of a token: [prefix]pst_ and letters and digits. Only the broker can validate one. */
 #pragma once
 
 #include "common/span.h"

@@ -1,12 +1,22 @@
 #include "common/work.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "common/file.h"
-#include "common/thread.h"
 #include "common/timer.h"
+
+int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
 
 struct work {
     void (*run)(void *), (*done)(void *);

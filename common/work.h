@@ -1,9 +1,13 @@
-/* Runs something slow, such as a key derivation or a sync, on a thread, so the loop goes on. */
+/* Threads, for slow work such as a key derivation or a sync, so that the loop goes on. */
 #pragma once
 
 #include <event2/event.h>
+#include <pthread.h>
 
 #include "common/error.h"
+
+/* Starts a thread with all signals blocked. Returns 0 or an errno, as pthread_create does. */
+MUST_USE int thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
 struct work;
 

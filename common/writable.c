@@ -38,7 +38,7 @@ static bool read_list(const char *state, struct strlist *roots, struct error *er
 
     struct span rest = buf_span(&text);
     if (!span_take_prefix(&rest, SPAN(LIST_HEAD)))
-        return FAIL(err, "%s is damaged, or from a newer Postern; mend it, or upgrade", path);
+        return FAIL(err, "%s is damaged, or from a newer Postern; fix it, or upgrade", path);
     while (rest.len) {
         struct span line = span_take_until(&rest, '\n');
         if (span_starts_with(line, SPAN("/")))

@@ -78,6 +78,6 @@ agents:
 #  address: https://vault.corp.example:8200
 #  token: env:VAULT_TOKEN
 
-# What locks the secrets of `postern secret set`. Without it, Postern makes a key file.
+# The key for the secrets of `postern secret set`. Without it, Postern makes a key file.
 #store:
 #  passphrase: env:STORE_PASSPHRASE

@@ -11,9 +11,9 @@
 #include "common/buf.h"
 #include "common/descriptors.h"
 #include "common/error.h"
-#include "common/limit.h"
-#include "common/refusal.h"
 #include "ipc/auth.h"
+#include "ipc/refusal.h"
+#include "policy/limit.h"
 
 #define MESSAGE_MAX (4 * MIB)
 #define MESSAGE_SLOTS_MAX 4096

@@ -4,12 +4,11 @@
  */
 #pragma once
 
-#include "common/limit.h"
 #include "policy/audit_settings.h"
 #include "policy/credential.h"
+#include "policy/limit.h"
 #include "policy/rules/git_rules.h"
 #include "policy/rules/mcp_rules.h"
-#include "policy/sandbox_settings.h"
 #include "policy/scan_settings.h"
 
 #define POLICY_NAME_MAX 128
@@ -17,6 +16,29 @@
 
 /* Whether an agent, a role, a credential or a service may have this name. */
 bool policy_is_name(struct span text);
+
+enum workspace_access {
+    WORKSPACE_WRITE,
+    WORKSPACE_READ,
+    WORKSPACE_NONE,
+    WORKSPACE_COPY,
+    WORKSPACE_COUNT,
+};
+
+extern const char *const workspace_names[WORKSPACE_COUNT];
+
+/* An agent's `sandbox:` settings, which `postern run` applies. A zeroed struct has the defaults. */
+struct sandbox_settings {
+    enum workspace_access workspace; /* `workspace`: write, copy, read or none */
+    struct strlist read, write;      /* absolute paths, which need not exist */
+    /* Each of these is an absolute path, or one that starts at the workspace. */
+    struct strlist protect;   /* cannot be changed */
+    struct strlist hide;      /* reads as empty, like the workspace's .env files */
+    struct strlist show;      /* a .env file that reads as it is */
+    struct strlist env;       /* the caller's variables that pass; none is a secret's source */
+    uint64_t memory, pids;    /* 0 for no limit */
+    bool has_persistent_home; /* `home`: private or persistent */
+};
 
 struct agent {
     char *name;
@@ -56,6 +78,10 @@ struct pin {
     uint16_t port; /* 0 for the request's own */
 };
 
+/*
+ * P1: the proxy's password is listed as a credential with this name and no hosts, so that its
+ * source is kept out of sandboxes like any other. No credential in a file can have the name.
+ */
 #define VIA_CREDENTIAL "network:via"
 
 /* `network.via`: a company's HTTP proxy, through which upstreams are reached. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/program.h"
 #include "common/writable.h"
 #include "policy/file/locate.h"
+#include "policy/host/program.h"
 
 /*
  * Only a program knows how it reads its arguments, so any text in them that looks like a path

@@ -7,7 +7,7 @@
 #include "cli/audit/request_counts.h"
 #include "common/log.h"
 #include "common/text.h"
-#include "policy/file/run_policy.h"
+#include "policy/file/load.h"
 
 #define FLAGS_SHOWN_MAX 8
 #define CAUSES_SHOWN_MAX 6

@@ -1,6 +1,7 @@
 /* An agent's `sandbox`, and the flags that stand for its keys. */
 #include "common/quantity.h"
 #include "common/variable.h"
+#include "policy/file/load.h"
 #include "policy/file/sections.h"
 
 /* Below these not even a shell starts, and the likely cause is a missing unit. */

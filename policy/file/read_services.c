@@ -235,7 +235,7 @@ static void append_strings(json_t *array, const struct strlist *list)
         json_array_append_new(array, json_string_nocheck(list->items[i]));
 }
 
-/* Leaves the question to the caller, as registry.h describes. */
+/* Leaves the question to the caller, as load_options.h describes. */
 static void add_question(const struct load_options *options, const char *name,
                          const struct agent *agent, const struct strlist *command)
 {

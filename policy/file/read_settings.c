@@ -273,7 +273,7 @@ KEY_READER(section_listen)
     return true;
 }
 
-/* `limits`, whose keys are the rows of common/limit.c. */
+/* `limits`, whose keys are the rows of policy/limit.c. */
 
 static bool parse_milliseconds(struct span text, uint64_t *value, struct error *err)
 {
@@ -303,13 +303,13 @@ static KEY_READER(read_limit)
     uint64_t *value = into;
     const struct limit_info *info = limit_info((enum limit)(value - reader->policy->limits.items));
     TRY(units[info->unit].parse(node->text, value, err));
-    if (*value >= info->least && *value <= info->most)
+    if (*value >= info->min && *value <= info->max)
         return true;
 
     AUTO_BUF struct buf range = {0};
-    units[info->unit].format(&range, info->least);
+    units[info->unit].format(&range, info->min);
     buf_add_text(&range, " to ");
-    units[info->unit].format(&range, info->most);
+    units[info->unit].format(&range, info->max);
     return FAIL(err, "%s is out of range; choose a value from %s", info->key, buf_text(&range));
 }
 

@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/quantity.h"
 #include "common/variable.h"
+#include "policy/file/load.h"
 #include "policy/file/sections.h"
 
 /* `command:`, as a line, a list or a map. No shell is involved. */

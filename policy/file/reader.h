@@ -4,8 +4,9 @@
  */
 #pragma once
 
-#include "policy/file/load.h"
+#include "policy/file/load_options.h"
 #include "policy/file/node_tree.h"
+#include "policy/policy.h"
 
 /* The policy file, a service's preset, or a flag. */
 struct reader_file {

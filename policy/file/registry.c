@@ -5,6 +5,7 @@
 #include "common/encode.h"
 #include "policy/exports.h"
 #include "policy/rules/path.h"
+#include "policy/rules/target.h"
 
 /*
  * The URL goes into rules and into clients' files, so it has no wildcard or quote. An '@' here

@@ -1,21 +1,11 @@
 /* The address of a package registry, as the user's own client gives it. */
 #pragma once
 
-#include "policy/file/load.h"
+#include "common/host.h"
 
 #define REGISTRY_URL "{registry}"
 #define REGISTRY_HOST "{registry_host}"
 #define REGISTRY_URL_MAX KIB
-
-/*
- * The answers so far, or NULL. By a client's command, with spaces between its words, they hold a
- * list of URLs or the text of an error. A question has the same key, and is
- * {"command": [WORD], "writable": [PATH]}, where the client must not come from those paths.
- */
-static inline json_t *registry_answers(const struct load_options *options)
-{
-    return options->run ? json_object_get(options->run, "registries") : options->registries;
-}
 
 struct registry {
     char url[REGISTRY_URL_MAX + HOST_LENGTH_MAX]; /* with no user, password, query or fragment */

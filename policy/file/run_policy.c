@@ -1,7 +1,6 @@
 /* Each flag is read as a small part of an agent, with the flag's name where a file's would be. */
-#include "policy/file/run_policy.h"
-
 #include "common/variable.h"
+#include "policy/file/load.h"
 #include "policy/file/sections.h"
 
 #define FLAGS_AGENT "run"

@@ -1,8 +1,8 @@
 #include "policy/host/registry_query.h"
 
 #include "common/clock.h"
-#include "common/program.h"
 #include "policy/file/registry.h"
+#include "policy/host/program.h"
 
 #define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
 #define URLS_MAX 16

@@ -245,7 +245,7 @@ static void start_session(struct http2 *self)
     nghttp2_option_set_no_closed_streams(options, 1);
     /* Real servers pad values, and curl lets them. http2_read_field trims them. */
     nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !is_server);
-    nghttp2_option_set_max_send_header_block_length(options, 2 * limit_info(LIMIT_HEAD_SIZE)->most);
+    nghttp2_option_set_max_send_header_block_length(options, 2 * limit_info(LIMIT_HEAD_SIZE)->max);
     int result = (is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
         &self->session, http2_callbacks(), self, options, &wiping);
     nghttp2_option_del(options);

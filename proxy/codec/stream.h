@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "common/refusal.h"
+#include "ipc/refusal.h"
 #include "proxy/codec/head.h"
 #include "proxy/io/task.h"
 

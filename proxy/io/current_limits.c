@@ -9,5 +9,5 @@ void current_limits_set(const struct limits *limits)
 
 uint64_t current_limit(enum limit limit)
 {
-    return current.items[limit] ? current.items[limit] : limit_info(limit)->usual;
+    return current.items[limit] ? current.items[limit] : limit_info(limit)->default_value;
 }

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "common/sorted.h"
 #include "sandbox/files/path.h"
+#include "sandbox/files/sorted.h"
 #include "sandbox/files/tree.h"
 
 static int compare_name(const void *name, const void *file)

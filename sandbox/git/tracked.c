@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/encode.h"
-#include "common/thread.h"
+#include "common/work.h"
 #include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_objects.h"

@@ -7,8 +7,8 @@
  */
 
 #include "common/file.h"
-#include "common/program.h"
 #include "policy/file/locate.h"
+#include "policy/host/program.h"
 #include "policy/host/registry_query.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -77,7 +77,7 @@ static void describe(struct buf *out, const struct policy *policy)
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
         uint64_t value = policy->limits.items[limit];
         const struct limit_info *info = limit_info(limit);
-        CHECK(value >= info->least && value <= info->most);
+        CHECK(value >= info->min && value <= info->max);
         buf_add_number(out, value);
     }
 }

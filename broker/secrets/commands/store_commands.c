@@ -136,14 +136,14 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
     bool is_name = !variable_looks_random(dotenv->key) && !(is_empty && span_contains(raw, '='));
     struct span shown = is_name ? dotenv->key : SPAN("a value");
 
-    if (!dotenv->key.len && dotenv->doubt)
-        return FAIL(err, "%s", dotenv->doubt);
+    if (!dotenv->key.len && dotenv->problem)
+        return FAIL(err, "%s", dotenv->problem);
     if (!dotenv->key.len) {
         log_line("%s:%u: skipped, since it is not KEY=VALUE", file, dotenv->line);
         return true;
     }
-    if (dotenv->doubt)
-        return FAIL(err, "%.*s: %s", NAME_ARGS(shown), dotenv->doubt);
+    if (dotenv->problem)
+        return FAIL(err, "%.*s: %s", NAME_ARGS(shown), dotenv->problem);
     if (is_empty)
         log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line, SPAN_ARGS(shown));
     else if (!normalize_text(&value, raw, SOURCE_FOR_TEXT, err) ||

@@ -174,7 +174,7 @@ bool file_source_find_key(const struct source *source, struct span file, struct 
     if (*is_mistyped)
         return FAIL_WITHIN(err, "%s", source->where);
     while (dotenv_next(&dotenv)) {
-        const char *mistake = dotenv.doubt;
+        const char *mistake = dotenv.problem;
         /* A mistyped line must not leave an earlier value in force, but a remark may. */
         if (is_attempt_at(dotenv.head, key) && (!*line || span_ends_with(dotenv.head, SPAN("="))))
             mistake = mistake ?: "this line is not KEY=VALUE; write it so";

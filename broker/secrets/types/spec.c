@@ -1,7 +1,5 @@
 #include "broker/secrets/types/spec.h"
 
-#include "policy/policy_sources.h"
-
 /* A credential with `from`: its one input is its value. */
 static const struct credential_type credential_type_static = {
     .inputs = {{SOURCE_FOR_HEADER}},

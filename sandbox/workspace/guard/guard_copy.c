@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "common/sorted.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path_set.h"
+#include "sandbox/files/sorted.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 

@@ -158,7 +158,7 @@ static void follow(struct dotenv_state *state, const struct dotenv *line)
     spelling = span_trim(spelling);
     struct span value = buf_span(&line->value);
     /* "KEY: |" starts a block of YAML, and a shell goes on reading after a lone double quote. */
-    bool is_understood = line->key.len && !line->doubt && !span_equal(value, SPAN("|")) &&
+    bool is_understood = line->key.len && !line->problem && !span_equal(value, SPAN("|")) &&
                          (line->is_quoted || !span_contains(value, '"'));
 
     state->is_doubtful |= !is_understood;
@@ -207,7 +207,7 @@ bool stand_in_for_dotenv(struct buf *out, struct span text,
         if (placeholder) {
             text_add_shell(out, span_of(placeholder));
             withholds = true;
-        } else if (!dotenv.doubt && is_plain(key, value)) {
+        } else if (!dotenv.problem && is_plain(key, value)) {
             buf_add(out, value);
         } else {
             buf_add_text(out, STAND_IN_VALUE);

@@ -73,8 +73,8 @@ ADD = "add: 'X-Key: {secret}'"
 BOMB = "x-0: &a0 [x]\n" + "".join(
     f"x-{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(9))
 
-# The file, where its one mistake is, and words from the cause or the cure.
-MISTAKES = [
+# The file, where its one error is, and words from the cause or the fix.
+ERRORS = [
     ("# nothing\n", "1:1", "empty"),
     ("- a\n", "1:1", "a map of keys"),
     ("version: 2\n", "1:10", "version 1"),
@@ -187,7 +187,7 @@ MISTAKES = [
     ("x-a: " + "[" * 100000, "1:37", "nested"),
     (BOMB, "7:", "repeat less"),
 ]
-MISTAKES += [
+ERRORS += [
     ("audit: {keep: 64}", "1:15", "give it with a unit"),
     ("audit: {keep: 1M, rotate: 2M}", "1:27", "larger than all that is kept (1M)"),
     ("audit: {max_age: 90}", "1:18", "needs a unit"),
@@ -230,7 +230,7 @@ def test_a_file_as_people_save_it_works_like_a_clean_one(gateway, form):
 def test_a_mistake_gets_its_place_cause_and_cure(gateway):
     gateway.canaries.add(PASTED)
     wrong = []
-    for text, where, words in MISTAKES:
+    for text, where, words in ERRORS:
         said = check(gateway, text, status=2).stderr
         if not (said.startswith(f"{gateway.config}:{where}") and words in said and "; " in said
                 and said.count("\n") == 1):
@@ -280,7 +280,7 @@ def test_text_that_cannot_be_read_gets_its_line_and_a_fix(gateway):
     assert not wrong, "\n".join(wrong)
 
 
-def test_check_reports_every_mistake_up_to_a_limit(gateway):
+def test_check_reports_every_error_up_to_a_limit(gateway):
     said = check(gateway, agent("allow:\n" + "    - a..test\n" * 60), status=2).stderr
     assert re.findall(r"yaml:(\d+):7:", said) == [str(line) for line in range(4, 54)]
     assert "only the first 50" in said

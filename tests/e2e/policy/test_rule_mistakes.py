@@ -13,7 +13,7 @@ def verdict(gateway, path, *flags, method="GET"):
     return json.loads(done.stdout)["verdict"]
 
 
-def mistakes(gateway):
+def check_errors(gateway):
     done = gateway.run("check", status=None)
     assert done.returncode, done.stdout
     return done.stdout + done.stderr
@@ -87,7 +87,7 @@ FOREIGN_RULES = {
 def test_the_patterns_of_other_tools_are_errors_that_show_ours(gateway, key):
     for rule, said in FOREIGN_RULES.items():
         gateway.configure(allow(OPEN, **{key: [rule]}))
-        assert said in mistakes(gateway), rule
+        assert said in check_errors(gateway), rule
 
 
 def test_they_are_errors_wherever_a_rule_stands(gateway):
@@ -97,10 +97,10 @@ def test_they_are_errors_wherever_a_rule_stands(gateway):
                    allow(git=[{"repo": rule}])]:
         gateway.policy = original
         gateway.configure(change)
-        assert ONE_SEGMENT in mistakes(gateway), change
+        assert ONE_SEGMENT in check_errors(gateway), change
     gateway.policy = original
     gateway.configure({"roles": {"r": {"deny": ["admin/**"]}}})
-    assert "names the host admin" in mistakes(gateway)
+    assert "names the host admin" in check_errors(gateway)
 
     gateway.policy = original
     gateway.configure()
@@ -200,9 +200,9 @@ def test_patterns_for_tools_and_refs_are_held_to_the_same(gateway):
                        ("mcp__github__rm", "write only TOOL")]:
         for key in ["deny", "ask"]:
             gateway.configure(allow(OPEN, mcp=[{"server": f"{OPEN}/mcp", key: [tool]}]))
-            assert said in mistakes(gateway), tool
+            assert said in check_errors(gateway), tool
     gateway.configure(allow(OPEN, mcp=[{"server": OPEN, "allow": "admin.*", "deny": "admin.rm*"}]))
     gateway.run("check")
     for ref, said in [("refs/heads/a/", "write refs/heads/a/*"), ("refs/heads/.*", "write * for")]:
         gateway.configure(allow(OPEN, git=[{"repo": f"{OPEN}/r", "push": [ref]}]))
-        assert said in mistakes(gateway), ref
+        assert said in check_errors(gateway), ref

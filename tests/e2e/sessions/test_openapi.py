@@ -67,7 +67,7 @@ def test_the_routes_and_their_keys_are_the_routers(name):
 
 
 def test_the_error_codes_are_the_servers():
-    refusals, own = statuses("common/refusal.c"), statuses("broker/api/router.c")
+    refusals, own = statuses("ipc/refusal.c"), statuses("broker/api/router.c")
     schemas = load("shared.yaml")["components"]["schemas"]
     listed = {name: set(schemas[name]["properties"]["error"]["enum"])
               for name in ("Refusal", "Error")}
@@ -80,7 +80,7 @@ def test_the_error_codes_are_the_servers():
 
 def test_the_manual_has_each_refusal_with_its_status():
     rows = re.findall(r"^\| (\d{3}(?:, \d{3})*) \| (.*?) \|", source("docs/api.md"), re.M)
-    assert statuses("common/refusal.c") == {
+    assert statuses("ipc/refusal.c") == {
         (code.strip("`"), int(status))
         for numbers, codes in rows for status in numbers.split(", ") for code in codes.split(", ")}
 

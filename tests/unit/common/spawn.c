@@ -1,5 +1,4 @@
-/* Asking a program, and reading a registry's URL. tests/e2e/policy/test_services.py has real
- * clients. */
+/* Starting a program. */
 #include "tests/unit/unit.h"
 
 #include <errno.h>
@@ -8,18 +7,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "common/program.h"
 #include "common/spawn.h"
-#include "policy/file/registry.h"
-
-static bool ask_shell(const char *script, int64_t limit, struct buf *answer, struct error *err)
-{
-    AUTO_STRLIST struct strlist command = {0};
-    strlist_add_once(&command, SPAN("/bin/sh"));
-    strlist_add_once(&command, SPAN("-c"));
-    strlist_add_once(&command, span_of(script));
-    return program_ask(&command, &(struct strlist){0}, limit, answer, err);
-}
 
 TEST(a_child_has_only_the_descriptors_that_are_named)
 {
@@ -50,42 +38,11 @@ TEST(a_program_that_cannot_be_executed_is_an_error)
     assert_string_equal(err.text, "cannot start /nonexistent: No such file or directory");
 }
 
-TEST(a_program_runs_in_the_root_directory)
-{
-    AUTO_BUF struct buf answer = {0};
-    struct error err;
-    assert_true(ask_shell("pwd", 20000, &answer, &err));
-    assert_string_equal(buf_text(&answer), "/\n");
-}
-
-TEST(a_program_that_hangs_is_ended)
-{
-    AUTO_BUF struct buf answer = {0};
-    struct error err;
-    assert_false(ask_shell("sleep 30", 50, &answer, &err));
-    assert_string_equal(err.text, "it did not answer in time");
-    assert_false(ask_shell("exec >&-; sleep 30", 50, &answer, &err));
-}
-
-TEST(a_url_loses_its_login_and_query)
-{
-    AUTO_BUF struct buf rule = {0};
-    struct registry registry;
-    struct error err;
-    assert_true(registry_parse(&registry, SPAN("HTTPS://me:a@b@A.test:443/r/?key=1"), &err));
-    assert_string_equal(registry.url, "https://a.test/r/");
-    registry_add_rule(&registry, &rule, false);
-    assert_string_equal(buf_text(&rule), "GET,HEAD https://a.test/r/**");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_child_has_only_the_descriptors_that_are_named),
         cmocka_unit_test(a_program_that_cannot_be_executed_is_an_error),
-        cmocka_unit_test(a_program_runs_in_the_root_directory),
-        cmocka_unit_test(a_program_that_hangs_is_ended),
-        cmocka_unit_test(a_url_loses_its_login_and_query),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

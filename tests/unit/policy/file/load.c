@@ -1,6 +1,7 @@
 /* The loader's options, and its text. */
 #include "policy/file/load.h"
 
+#include "policy/file/registry.h"
 #include "tests/unit/policy/from_text.h"
 #include "tests/unit/unit.h"
 
@@ -31,6 +32,17 @@ TEST(a_question_for_a_client_is_left_to_the_caller)
                         "GET,HEAD https://r.test/npm/**");
 }
 
+TEST(a_registrys_url_loses_its_login_and_query)
+{
+    AUTO_BUF struct buf rule = {0};
+    struct registry registry;
+    struct error err;
+    assert_true(registry_parse(&registry, SPAN("HTTPS://me:a@b@A.test:443/r/?key=1"), &err));
+    assert_string_equal(registry.url, "https://a.test/r/");
+    registry_add_rule(&registry, &rule, false);
+    assert_string_equal(buf_text(&rule), "GET,HEAD https://a.test/r/**");
+}
+
 TEST(an_escaped_odd_space_is_kept)
 {
     struct error err;
@@ -43,6 +55,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_question_for_a_client_is_left_to_the_caller),
+        cmocka_unit_test(a_registrys_url_loses_its_login_and_query),
         cmocka_unit_test(an_escaped_odd_space_is_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -498,7 +498,7 @@ static void a_match_built_to_be_slow_fails_closed(void **state)
 
 static void many_rules_fit_in_a_small_budget(void **state)
 {
-    /* What stands before and after a rule's number, and a request that the 77th matches. */
+    /* The text before and after a rule's number, and a request that the 77th matches. */
     static const char *const cases[][3] = {
         {"h", ".test", "GET https://h77.test/"},
         {"*.h", ".test", "GET https://a.h77.test/"},

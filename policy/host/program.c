@@ -1,4 +1,4 @@
-#include "common/program.h"
+#include "policy/host/program.h"
 
 #include <errno.h>
 #include <fcntl.h>

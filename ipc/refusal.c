@@ -1,4 +1,4 @@
-#include "common/refusal.h"
+#include "ipc/refusal.h"
 
 static const struct refusal_info refusals[REFUSAL_COUNT] = {
     [REFUSAL_NONE] = {"", 0, ""},

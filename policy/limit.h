@@ -32,7 +32,7 @@ enum limit_unit {
 struct limit_info {
     const char *key;
     enum limit_unit unit;
-    uint64_t least, usual, most;
+    uint64_t min, default_value, max;
 };
 
 struct limits {

@@ -1,4 +1,4 @@
-#include "common/limit.h"
+#include "policy/limit.h"
 
 #define SECOND UINT64_C(1000)
 #define MINUTE (60 * SECOND)
@@ -20,7 +20,7 @@ static const struct limit_info table[LIMIT_COUNT] = {
     [LIMIT_RATE] = {"rate", UNIT_NUMBER, 1, 50000, 10000000},
     /* The audit log that one session may cause, each hour. */
     [LIMIT_AUDIT_BYTES] = {"audit_bytes", UNIT_BYTES, 64 * KIB, GIB, TIB},
-    /* What the proxy holds for one session's traffic, and for all sessions'. */
+    /* The memory that the proxy holds for one session's traffic, and for all sessions'. */
     [LIMIT_MEMORY] = {"memory", UNIT_BYTES, MIB, 512 * MIB, TIB},
     [LIMIT_TOTAL_MEMORY] = {"total_memory", UNIT_BYTES, 2 * MIB, 2 * GIB, TIB},
     /* For a client to finish a handshake or a request head that it has begun. */
@@ -48,6 +48,6 @@ struct limits limit_defaults(void)
 {
     struct limits limits;
     for (size_t i = 0; i < LIMIT_COUNT; i++)
-        limits.items[i] = table[i].usual;
+        limits.items[i] = table[i].default_value;
     return limits;
 }

@@ -1,4 +1,0 @@
-/* Include policy/source.h instead. */
-#pragma once
-
-#include "policy/source.h"
