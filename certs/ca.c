@@ -48,11 +48,11 @@ static const struct extension leaf_extensions[] = {
     {0},
 };
 
-static bool fail_in_openssl(struct error *err, const char *what)
+static bool fail_in_openssl(struct error *err, const char *failure)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_last_error());
     ERR_clear_error();
-    return FAIL(err, "%s: %s", what, reason ? reason : "OpenSSL gives no reason");
+    return FAIL(err, "%s: %s", failure, reason ? reason : "OpenSSL gives no reason");
 }
 
 static void free_bio(BIO **bio)
@@ -72,7 +72,7 @@ static void add_bio(struct buf *out, BIO *bio)
     buf_add(out, span_make(bytes, (size_t)length));
 }
 
-/* Fills in what does not change from one signing to the next. */
+/* Fills in the fields that do not change from one signing to the next. */
 static bool describe(X509 *subject, const char *name, EVP_PKEY *key, X509 *issuer,
                      const struct extension *extensions)
 {

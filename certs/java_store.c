@@ -8,7 +8,7 @@
 #define MAGIC 0xfeedfeedU
 #define VERSION 2
 #define TRUSTED_CERTIFICATE 2
-/* The store ends with a digest of Java's usual password in UTF-16, this phrase and the rest. */
+/* The store ends with a digest of Java's default password in UTF-16, this phrase and the rest. */
 #define DIGEST_START "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite"
 
 static void add_number(struct buf *out, uint64_t number, unsigned size)

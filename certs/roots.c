@@ -10,7 +10,7 @@
 #define BUNDLE_MARK "# Postern trust bundle"
 #define ROOTS_SIZE_MAX (16 * MIB)
 
-static const char *const usual_paths[] = {
+static const char *const system_paths[] = {
     "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch, Alpine */
     "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, RHEL */
     "/etc/pki/tls/certs/ca-bundle.crt",                  /* older RHEL */
@@ -24,7 +24,7 @@ static bool read_mark(const char *path, bool *is_ours, struct error *err)
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     ssize_t got = fd < 0 ? -1 : read(fd, start, sizeof start);
     if (got < 0)
-        return FAIL_ERRNO(err, "mend or unset SSL_CERT_FILE: cannot read %s", path);
+        return FAIL_ERRNO(err, "fix or unset SSL_CERT_FILE: cannot read %s", path);
     *is_ours = span_equal(span_make(start, (size_t)got), SPAN(BUNDLE_MARK));
     return true;
 }
@@ -40,9 +40,9 @@ char *roots_find(struct error *err)
         if (!is_ours)
             return state_absolute(chosen, err);
     }
-    for (size_t i = 0; i < COUNT_OF(usual_paths); i++) {
-        if (access(usual_paths[i], R_OK) == 0)
-            return mem_strdup(usual_paths[i]);
+    for (size_t i = 0; i < COUNT_OF(system_paths); i++) {
+        if (access(system_paths[i], R_OK) == 0)
+            return mem_strdup(system_paths[i]);
     }
     return mem_strdup("");
 }

@@ -2,6 +2,8 @@
 
 #include <openssl/crypto.h>
 
+#include "common/encode.h"
+
 struct secret {
     uint32_t length;
     uint32_t references;
@@ -57,6 +59,22 @@ void secret_unref(struct secret *secret)
 void secret_unref_at(struct secret **secret)
 {
     secret_unref(*secret);
+}
+
+struct secret *secret_concat(const char *before, const struct secret *secret, const char *after)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, before);
+    buf_add(&text, secret_reveal(secret));
+    buf_add_text(&text, after);
+    return secret_new_unlocked(buf_span(&text));
+}
+
+struct secret *secret_base64(const struct secret *secret)
+{
+    AUTO_BUF struct buf text = {0};
+    base64_encode(&text, secret_reveal(secret));
+    return secret_new_unlocked(buf_span(&text));
 }
 
 size_t secret_length(const struct secret *secret)

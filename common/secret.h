@@ -24,6 +24,11 @@ void secret_unref(struct secret *secret);
 void secret_unref_at(struct secret **secret);
 #define AUTO_SECRET AUTO(secret_unref_at)
 
+/* New secrets on the heap, so that a caller can build a header without reading the bytes. */
+ALLOCATES struct secret *secret_concat(const char *before, const struct secret *secret,
+                                       const char *after);
+ALLOCATES struct secret *secret_base64(const struct secret *secret);
+
 size_t secret_length(const struct secret *secret);
 /* The time that it takes depends only on the lengths. */
 bool secret_equal(const struct secret *a, const struct secret *b);

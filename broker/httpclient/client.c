@@ -132,7 +132,7 @@ static bool open_multi(struct http *http, struct error *err)
     return true;
 }
 
-/* `addresses` is NULL if no name is peer. */
+/* `addresses` is NULL if the peer is an address. */
 static void run(struct http_call *call, const char *addresses)
 {
     if (addresses)
@@ -233,7 +233,8 @@ static bool begin(struct http_call *call, const struct http_request *request, st
     TRY(url_parse(&url, span_of(request->url), err));
     call->host = url.host;
     /* P2: no secret goes over a network in the clear. */
-    TRY(request->is_public || url_check_confidential(&url, http->policy, err));
+    bool is_public = request->is_public && !request->secret_header && !request->secret_body;
+    TRY(is_public || url_check_confidential(&url, http->policy, err));
     follow_dns(http);
     TRY(http->multi || open_multi(http, err));
     if (url.scheme == SCHEME_HTTPS && !http->anchors)

@@ -24,8 +24,11 @@ struct http_request {
     const char *method; /* NULL for GET, or for POST if there is a body */
     const char *url;
     const char *headers[HTTP_HEADERS_MAX]; /* "Name: value"; a NULL is skipped */
+    const struct secret *secret_header;    /* one more, or NULL */
     struct span body;
-    /* Nothing secret is sent, so plain HTTP may go beyond loopback and names pinned to it. */
+    const struct secret *secret_body; /* in place of `body`, or NULL */
+    /* Nothing secret goes either way, so plain HTTP may go beyond loopback and names pinned to it.
+     */
     bool is_public;
     int64_t time_limit; /* for the whole call; 0 for the default */
     size_t size_limit;  /* of the response's body; 0 for the default */
@@ -35,8 +38,10 @@ struct http_request {
 struct http_response {
     const struct error *failure; /* why there is no response, naming the host; or NULL */
     unsigned status;
-    struct span body;    /* never for an error or a log; a NUL follows it */
-    int64_t retry_after; /* from Retry-After, in milliseconds, or 0 */
+    struct span
+        body; /* if the request `is_public`; never for an error or a log; a NUL follows it */
+    const struct secret *secret_body; /* if it is not */
+    int64_t retry_after;              /* from Retry-After, in milliseconds, or 0 */
 };
 
 /* Called once, from the loop, never from within http_start. It may start and cancel other calls. */
@@ -48,7 +53,7 @@ struct http *http_new(struct event_base *loop);
 void http_free(struct http *http);
 
 /*
- * Comes before the first call, and again at each reload; calls under way go on as they began. It
+ * Comes before the first call, and again at each reload; running calls go on as they began. It
  * borrows `policy` until the next time, and copies `trust` and `roots`, which are PEM.
  */
 void http_configure(struct http *http, const struct policy *policy, struct span trust,

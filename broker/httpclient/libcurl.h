@@ -1,7 +1,7 @@
 /*
  * libcurl, loaded at the broker's first HTTP call. To link it would load 19 more libraries at every
  * start, and add about 5 ms to each `postern run`, though few runs make such a call. It allocates
- * with mem.h, so it wipes what it frees.
+ * with mem.h, so its memory is wiped.
  */
 #pragma once
 

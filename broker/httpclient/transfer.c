@@ -67,6 +67,7 @@ static bool set_via(struct transfer *transfer, const struct via *via, const stru
     if (!password)
         return FAIL(err, "the password of network.via has not been read");
     SET(PROXYUSERNAME, via->user);
+    /* libcurl keeps a copy for as long as the connection lasts. */
     SET(PROXYPASSWORD, secret_reveal(password).ptr);
     return true;
 }
@@ -101,23 +102,32 @@ static bool set_url(struct transfer *transfer, const struct url *url, struct err
     return true;
 }
 
+static bool add_header(struct transfer *transfer, const char *header, struct error *err)
+{
+    if (header && strpbrk(header, "\r\n"))
+        return FAIL(err, "a header would have a line break in it");
+    if (header)
+        append(&transfer->headers, header);
+    return true;
+}
+
+/* libcurl gets copies of the secret header and body here. They are wiped in transfer_free. */
 static bool set_message(struct transfer *transfer, const struct http_request *request,
                         struct error *err)
 {
+    struct span body = request->secret_body ? secret_reveal(request->secret_body) : request->body;
+
     append(&transfer->headers, "Expect:");
-    for (size_t i = 0; i < HTTP_HEADERS_MAX; i++) {
-        const char *header = request->headers[i];
-        if (header && strpbrk(header, "\r\n"))
-            return FAIL(err, "a header would have a line break in it");
-        if (header)
-            append(&transfer->headers, header);
-    }
+    if (request->secret_header)
+        TRY(add_header(transfer, secret_reveal(request->secret_header).ptr, err));
+    for (size_t i = 0; i < HTTP_HEADERS_MAX; i++)
+        TRY(add_header(transfer, request->headers[i], err));
     SET(HTTPHEADER, transfer->headers);
     SET(USERAGENT, "postern/" POSTERN_VERSION);
     SET(CUSTOMREQUEST, request->method);
-    if (request->body.len || (request->method && request->method[0] == 'P')) {
-        SET(POSTFIELDSIZE, (long)request->body.len);
-        SET(COPYPOSTFIELDS, request->body.len ? request->body.ptr : "");
+    if (body.len || (request->method && request->method[0] == 'P')) {
+        SET(POSTFIELDSIZE, (long)body.len);
+        SET(COPYPOSTFIELDS, body.len ? body.ptr : "");
     }
     return true;
 }
@@ -131,6 +141,7 @@ bool transfer_open(struct transfer *transfer, const struct http_request *request
 
     transfer->easy = mem_check(libcurl.easy_init());
     transfer->size_limit = request->size_limit ?: HTTP_DEFAULT_SIZE_LIMIT;
+    transfer->is_public = request->is_public;
     SET(NOSIGNAL, 1L);
     SET(NETRC, (long)CURL_NETRC_IGNORED);
     SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1); /* nghttp2's memory would not be wiped */
@@ -167,7 +178,7 @@ static bool explain(const struct transfer *transfer, CURLcode code, struct error
         return FAIL(err, "the proxy of network.via answered %ld%s", tunnel_status,
                     tunnel_status == PROXY_WANTS_PASSWORD ? "; check its user and password" : "");
     if (code == CURLE_WRITE_ERROR)
-        return FAIL(err, "the answer is over %zu bytes", transfer->size_limit);
+        return FAIL(err, "the response is over %zu bytes", transfer->size_limit);
     if (code == CURLE_PEER_FAILED_VERIFICATION)
         return FAIL(err, "%s; a private CA belongs under network.trust", transfer->detail);
     return FAIL(err, "%s", libcurl.easy_strerror(code));
@@ -181,6 +192,11 @@ bool transfer_result(struct transfer *transfer, CURLcode code, struct http_respo
 
     curl_off_t seconds = 0;
     libcurl.easy_getinfo(transfer->easy, CURLINFO_RETRY_AFTER, &seconds);
+    if (!transfer->is_public) {
+        response->secret_body = transfer->secret_body =
+            secret_new_unlocked(buf_span(&transfer->body));
+        buf_free(&transfer->body);
+    }
     const char *body = buf_text(&transfer->body);
     response->status = (unsigned)read_number(transfer, CURLINFO_RESPONSE_CODE);
     response->body = span_make(body, buf_len(&transfer->body));
@@ -197,5 +213,6 @@ void transfer_free(struct transfer *transfer)
     libcurl.slist_free_all(transfer->connect_to);
     libcurl.slist_free_all(transfer->resolve);
     X509_STORE_free(transfer->anchors);
+    secret_unref(transfer->secret_body);
     buf_free(&transfer->body);
 }

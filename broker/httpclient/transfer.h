@@ -21,6 +21,8 @@ struct transfer {
     struct host peer; /* the server, its pin or the company's proxy */
     uint16_t peer_port;
     struct buf body;
+    struct secret *secret_body; /* the whole response, unless the call is public */
+    bool is_public;
     size_t size_limit;
 
     X509_STORE *anchors;

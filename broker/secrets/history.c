@@ -31,7 +31,7 @@ static size_t size_of(const struct secret *value)
     return value ? MAX(secret_length(value), HISTORY_VALUE_SIZE_MIN) : 0;
 }
 
-/* P1 */
+/* P1: an upstream may still echo a value that is leased, recent or a valid token. */
 static bool may_drop(const struct history_item *item, int64_t now)
 {
     return !item->leases && now - item->replaced_at >= HISTORY_AGE_MIN && now >= item->valid_until;
@@ -72,6 +72,7 @@ void secret_history_retire(struct secret_history *history, int64_t now)
 
     current->replaced_at = now;
     if (current->hosts) {
+        /* A leaky bucket: each value moves `rate_clock` ahead in proportion to its size. */
         *APPEND(history->earlier, history->earlier_count) = *current;
         history->rate_clock = MAX(history->rate_clock, now) + FILL_TIME *
                                                                   (int64_t)size_of(current->value) /
@@ -124,6 +125,7 @@ void secret_history_scrub(struct secret_history *history, const char *hosts)
             announce(history, item);
         }
     }
+    /* Each host has a space on both sides, so only whole hosts match. */
     bool is_listed = current->hosts && strstr(current->hosts, hosts);
     if (!current->value || (is_listed && current->scrub_id))
         return;

@@ -30,7 +30,7 @@ struct history_item {
     struct secret *value;
     uint64_t version;
     uint64_t scrub_id; /* 0 while the proxy does not know the value */
-    char *hosts;       /* all that it may have been sent to; NULL if it cannot have been sent */
+    char *hosts;       /* every host that it may have gone to; NULL if it cannot have been sent */
     size_t leases;     /* open exchanges that carry it */
     int64_t replaced_at;
     int64_t valid_until; /* of a token, as its provider says; else 0 */
@@ -67,6 +67,6 @@ void secret_history_scrub(struct secret_history *history, const char *hosts);
  * upstream may show one to a later session, so the next secret_history_scrub brings them back.
  */
 void secret_history_unscrub(struct secret_history *history, int64_t now);
-/* Tells a new proxy all that the last one knew. */
+/* Gives a new proxy every value that the last one was scrubbing. */
 void secret_history_announce(const struct secret_history *history);
 void secret_history_free(struct secret_history *history);

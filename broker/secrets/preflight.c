@@ -2,7 +2,6 @@
 
 #include "broker/secrets/store/default_key.h"
 #include "broker/secrets/store/store.h"
-#include "broker/secrets/types/spec.h"
 #include "policy/policy_sources.h"
 
 static bool writes_store(const struct secret_spec *spec)

@@ -6,7 +6,7 @@
  */
 #include "common/dotenv.h"
 
-#include "broker/secrets/sources/file_source.h"
+#include "broker/secrets/sources/dotenv_source.h"
 #include "tests/fuzz/fuzz.h"
 
 static void add_entry(struct buf *out, struct span key, struct span value)
@@ -51,11 +51,13 @@ static void check_reads_as(struct span bytes, struct span expected)
 static void check_source(struct span bytes, struct span entries)
 {
     const struct source source = {SOURCE_DOTENV, (char *)".env", (char *)"A"};
-    AUTO_BUF struct buf value = {0};
+    AUTO_SECRET struct secret *file = secret_new_unlocked(bytes);
     struct error err;
     unsigned line_number;
     bool is_mistyped;
-    if (!file_source_find_key(&source, bytes, &value, &line_number, &is_mistyped, &err))
+    AUTO_SECRET struct secret *value =
+        dotenv_source_find(&source, file, &line_number, &is_mistyped, &err);
+    if (!value)
         return;
     struct span last = {0};
     while (entries.len) {
@@ -63,7 +65,7 @@ static void check_source(struct span bytes, struct span entries)
         last = span_starts_with(line, SPAN("A=")) ? line : last;
     }
     AUTO_BUF struct buf given = {0};
-    add_entry(&given, SPAN("A"), buf_span(&value));
+    add_entry(&given, SPAN("A"), secret_reveal(value));
     CHECK_SAME(buf_span(&given), last);
 }
 

@@ -70,10 +70,10 @@ static void check_file(struct span bytes)
     if (op.status != ASYNC_OK)
         return;
 
-    AUTO_BUF struct buf entries = {0};
+    AUTO_SECRET struct secret *entries = NULL;
     CHECK(secret_length(op.value) == SEAL_KEY_SIZE);
     bool opens = store_file_decrypt(&file, op.value, &entries, &err);
-    CHECK_SAME(buf_span(&entries), opens ? SPAN(SEED_ENTRIES) : SPAN(""));
+    CHECK_SAME(secret_reveal(entries), opens ? SPAN(SEED_ENTRIES) : SPAN(""));
 }
 
 static bool comes_before(struct span a, struct span b)
@@ -92,27 +92,26 @@ static struct span last_value(struct span entries, struct span name, struct span
 }
 
 static void check_values(struct span names, struct span before, struct span changes,
-                         struct span after)
+                         const struct secret *after)
 {
     for (struct store_entry entry; entries_take(&names, &entry);) {
         struct span wanted =
             last_value(changes, entry.name, last_value(before, entry.name, SPAN("")));
-        struct span value;
-        CHECK(entries_find(after, entry.name, &value) == (wanted.len > 0));
-        CHECK(wanted.len == 0 || span_equal(value, wanted));
+        AUTO_FREE char *name = span_dup(entry.name);
+        AUTO_SECRET struct secret *value = entries_get(after, name);
+        CHECK((value != NULL) == (wanted.len > 0));
+        CHECK(span_equal(secret_reveal(value), wanted));
     }
 }
 
-static void check_seal(struct span associated, struct span plain)
+static void check_seal(struct span associated, const struct secret *plain)
 {
     AUTO_SECRET struct secret *key = secret_new_unlocked(span_head(SPAN(USER_KEY), SEAL_KEY_SIZE));
     AUTO_BUF struct buf sealed = {0};
-    AUTO_BUF struct buf opened = {0};
     seal_encrypt(&sealed, key, associated, plain);
-    CHECK(associated.len == 0 ||
-          !seal_decrypt(&opened, key, span_skip(associated, 1), buf_span(&sealed)));
-    CHECK(seal_decrypt(&opened, key, associated, buf_span(&sealed)));
-    CHECK_SAME(buf_span(&opened), plain);
+    CHECK(associated.len == 0 || !seal_decrypt(key, span_skip(associated, 1), buf_span(&sealed)));
+    AUTO_SECRET struct secret *opened = seal_decrypt(key, associated, buf_span(&sealed));
+    CHECK(opened && secret_equal(opened, plain));
 }
 
 static void check_entries(struct span before, struct span changes)
@@ -125,18 +124,19 @@ static void check_entries(struct span before, struct span changes)
         if (span_contains(entry.name, '\0'))
             return;
     }
-    AUTO_BUF struct buf merged = {0};
-    entries_merge(&merged, before, changes);
-    AUTO_EXACT struct span after = exact_copy(buf_span(&merged));
+    AUTO_SECRET struct secret *old = secret_new_unlocked(before);
+    AUTO_SECRET struct secret *new = secret_new_unlocked(changes);
+    AUTO_SECRET struct secret *merged = entries_merge(old, new);
+    AUTO_EXACT struct span after = exact_copy(secret_reveal(merged));
 
     struct span rest = after;
     for (struct store_entry entry, last = {0}; entries_take(&rest, &entry); last = entry)
         CHECK(!last.value.len || comes_before(last.name, entry.name));
     CHECK(rest.len == 0);
-    check_values(before, before, changes, after);
-    check_values(changes, before, changes, after);
-    check_values(after, before, changes, after);
-    check_seal(changes, after);
+    check_values(before, before, changes, merged);
+    check_values(changes, before, changes, merged);
+    check_values(after, before, changes, merged);
+    check_seal(changes, merged);
 }
 
 void fuzz(struct span input)

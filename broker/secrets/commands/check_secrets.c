@@ -4,7 +4,7 @@
  * error) or W (a warning), a text that holds no secret, and a NUL.
  */
 #include "broker/secrets/commands/oneshot_command.h"
-#include "broker/secrets/types/spec.h"
+#include "broker/secrets/types/type.h"
 #include "common/file.h"
 #include "ipc/message.h"
 

@@ -1,16 +1,41 @@
-#include "broker/secrets/commands/login.h"
-
+/*
+ * `postern login`: a user grants an `oauth2:` credential, and the grant is kept in the store. Each
+ * of the two flows talks to the user, and leaves the token endpoint's response in `client`.
+ */
+#include <openssl/crypto.h>
 #include <signal.h>
+#include <unistd.h>
 
+#include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/types/grant.h"
+#include "broker/secrets/types/oauth_client.h"
 #include "broker/secrets/vault/vault.h"
+#include "common/digest.h"
+#include "common/encode.h"
 #include "common/file.h"
+#include "common/httpd.h"
+#include "common/random.h"
+#include "common/spawn.h"
 #include "common/timer.h"
+#include "policy/url.h"
 
 #define DEFAULT_INTERVAL (5 * CLOCK_SECOND)
 #define SLOW_DOWN (5 * CLOCK_SECOND)
 #define DEVICE_WAIT_MAX (CLOCK_SECOND * 60 * 30)
+#define DEFAULT_REDIRECT "http://127.0.0.1/callback"
+#define BROWSER_WAIT_MAX (CLOCK_SECOND * 60 * 10)
+#define RANDOM_LENGTH 64
+#define CONNECTIONS_MAX 32u
+
+struct login {
+    struct sources *sources;
+    const struct type_config *config;
+    bool opens_browser;
+    struct oauth_client client;
+    struct async_op request;
+    int signal_number; /* of a signal that has come to end the command, or 0 */
+};
 
 static void on_timer(evutil_socket_t fd, short what, void *loop)
 {
@@ -38,8 +63,11 @@ static struct event *watch_signal(struct login *login, int number)
     return event;
 }
 
-/* ^C is the usual way to give a login up, and the store's key may have taken a Vault token. */
-void login_wait(struct login *login, int64_t delay)
+/*
+ * Runs the loop for this long, or until event_base_loopbreak. ^C is the common way to give a login
+ * up, and the store's key may have needed a Vault token, so a signal first has that revoked.
+ */
+static void login_wait(struct login *login, int64_t delay)
 {
     struct event_base *loop = login->sources->loop;
     struct event *events[] = {mem_check(evtimer_new(loop, on_timer, loop)),
@@ -61,11 +89,12 @@ static void on_response(void *loop)
     event_base_loopbreak(loop);
 }
 
-bool login_post(struct login *login, const char *url, const struct buf *form, struct error *err)
+/* Waits for the response, and fails unless it is good. */
+static bool login_post(struct login *login, const char *url, const struct oauth_form *form,
+                       struct error *err)
 {
     struct event_base *loop = login->sources->loop;
-    oauth_post(&login->client, url, buf_span(form),
-               async_begin(&login->request, loop, on_response, loop));
+    oauth_post(&login->client, url, form, async_begin(&login->request, loop, on_response, loop));
     while (login->request.status == ASYNC_RUNNING)
         login_wait(login, HTTP_DEFAULT_TIME_LIMIT);
     return async_wait(&login->request, err);
@@ -78,13 +107,13 @@ static bool show_user_code(const struct oauth_client *client, struct error *err)
     const char *page =
         oauth_text(client, "verification_uri") ?: oauth_text(client, "verification_url");
     const char *code = oauth_text(client, "user_code");
-    if (!page || !code || !oauth_text(client, "device_code"))
-        return FAIL(err, "the OAuth server's answer has no code for a device; check device_url");
+    if (!page || !code || !client->device_code)
+        return FAIL(err, "the OAuth server's response has no code for a device; check device_url");
     log_line("open %s and enter the code %s", page, code);
     return true;
 }
 
-static bool poll_for_token(struct login *login, const struct buf *form, struct error *err)
+static bool poll_for_token(struct login *login, const struct oauth_form *form, struct error *err)
 {
     const struct oauth_client *client = &login->client;
     int64_t interval = oauth_duration(client, "interval", DEFAULT_INTERVAL);
@@ -112,16 +141,191 @@ static bool login_by_device(struct login *login, struct error *err)
 {
     AUTO_BUF struct buf form = {0};
     oauth_add_scope_and_params(&form, login->config);
-    TRY(login_post(login, login->config->device_url, &form, err) &&
+    TRY(login_post(login, login->config->device_url, &(struct oauth_form){buf_span(&form)}, err) &&
         show_user_code(&login->client, err));
 
     /* The two endpoints need not take the client's secret in the same way. */
     login->client.auth = login->config->client_auth;
     buf_clear(&form);
     oauth_add_field(&form, "grant_type", "urn:ietf:params:oauth:grant-type:device_code");
-    oauth_add_field(&form, "device_code", oauth_text(&login->client, "device_code"));
     oauth_add_resource(&form, login->config);
-    return poll_for_token(login, &form, err);
+    AUTO_SECRET struct secret *code = TAKE(login->client.device_code);
+    return poll_for_token(login, &(struct oauth_form){buf_span(&form), {{"device_code", code}}},
+                          err);
+}
+
+/*
+ * The browser flow for native programs (RFC 8252): the browser brings a code back to a port on
+ * loopback, and PKCE (RFC 7636) makes that code useless to anyone else who sees it.
+ */
+struct redirect_server {
+    struct event_base *loop;
+    struct httpd *httpd;
+    struct buf redirect;
+    char state[RANDOM_LENGTH + 1];
+    struct secret *verifier;
+
+    bool has_responded;
+    struct secret *code; /* NULL if the browser came with an error */
+    struct error err;
+};
+
+/* A parameter of the query, decoded, for mem_free. It is empty if there is none. */
+static char *argument(struct MHD_Connection *connection, const char *name)
+{
+    AUTO_BUF struct buf value = {0};
+    percent_decode(&value,
+                   span_of(MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, name)));
+    return span_dup(buf_span(&value));
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *text)
+{
+    struct MHD_Response *page = mem_check(
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT));
+    MHD_add_response_header(page, "Content-Type", "text/plain");
+    MHD_add_response_header(page, "Cache-Control", "no-store");
+    enum MHD_Result result = MHD_queue_response(connection, status, page);
+    MHD_destroy_response(page);
+    return result;
+}
+
+/* Any page or program on this machine can call the port. Without the state it changes nothing. */
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *body,
+                                  size_t *body_size, /* NOLINT(readability-non-const-parameter) */
+                                  void **marker)
+{
+    (void)path, (void)method, (void)version, (void)body, (void)body_size;
+    struct redirect_server *server = context;
+    AUTO_FREE char *state = argument(connection, "state");
+    AUTO_FREE char *code = argument(connection, "code");
+    AUTO_FREE char *error = argument(connection, "error");
+
+    if (server->code || server->err.text[0] || strlen(state) != RANDOM_LENGTH ||
+        CRYPTO_memcmp(state, server->state, RANDOM_LENGTH) != 0)
+        return respond(connection, 400, "This is not the login that Postern is waiting for.\n");
+    *marker = server;
+    if (*code) {
+        server->code = secret_new_unlocked(span_of(code));
+        return respond(connection, 200, "Postern has the answer. Go back to the terminal.\n");
+    }
+    oauth_explain(error, &server->err);
+    return respond(connection, 200, "The login was refused. The terminal says more.\n");
+}
+
+static void on_sent(void *context, struct MHD_Connection *connection, void **marker,
+                    enum MHD_RequestTerminationCode why)
+{
+    (void)connection, (void)why;
+    struct redirect_server *server = context;
+    if (*marker) {
+        server->has_responded = true;
+        event_base_loopbreak(server->loop);
+    }
+}
+
+/* Listens where the URL says, on any free port if it names none, and notes the URL that results. */
+static int open_port(struct redirect_server *server, const char *url, struct error *err)
+{
+    struct url parsed;
+    struct sockaddr_storage where;
+    struct address address = {AF_INET, {127, 0, 0, 1}};
+    if (!url_parse(&parsed, span_of(url), err))
+        return -1;
+
+    uint16_t port = parsed.port == scheme_default_port(SCHEME_HTTP) ? 0 : parsed.port;
+    if (parsed.host.is_address)
+        address = parsed.host.address;
+    socklen_t size = address_to_socket(&address, port, &where);
+    AUTO_FD int fd = socket(address.family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&where, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&where, &size) < 0 ||
+        !address_from_socket(&address, &port, (struct sockaddr *)&where)) {
+        error_format_errno(err, "cannot wait for the browser at %s", url);
+        return -1;
+    }
+    buf_add_text(&server->redirect, "http://");
+    host_format_authority(&server->redirect, &parsed.host, port);
+    buf_add(&server->redirect, parsed.rest);
+    return file_take(&fd);
+}
+
+static bool start_server(struct redirect_server *server, const struct type_config *config,
+                         struct error *err)
+{
+    int fd = open_port(server, config->redirect_url ?: DEFAULT_REDIRECT, err);
+    TRY(fd >= 0);
+    random_text(server->state, RANDOM_LENGTH);
+    AUTO_FREE char *verifier = mem_alloc(RANDOM_LENGTH + 1);
+    random_text(verifier, RANDOM_LENGTH);
+    server->verifier = secret_new_unlocked(span_of(verifier));
+    server->httpd = httpd_start(server->loop,
+                                &(struct httpd_terms){fd, CONNECTIONS_MAX, .on_request = on_request,
+                                                      .on_done = on_sent, .context = server});
+    return server->httpd || FAIL(err, "libmicrohttpd cannot serve %s", buf_text(&server->redirect));
+}
+
+static void stop_server(struct redirect_server *server)
+{
+    httpd_stop(server->httpd);
+    buf_free(&server->redirect);
+    secret_unref(server->code);
+    secret_unref(server->verifier);
+}
+
+static char *make_link(struct redirect_server *server, const struct type_config *config)
+{
+    struct digest digest = digest_of(secret_reveal(server->verifier));
+    AUTO_BUF struct buf challenge = {0};
+    AUTO_BUF struct buf query = {0};
+
+    base64url_encode(&challenge, span_make(digest.bytes, sizeof digest.bytes));
+    oauth_add_field(&query, "response_type", "code");
+    oauth_add_field(&query, "client_id", config->client);
+    oauth_add_field(&query, "redirect_uri", buf_text(&server->redirect));
+    oauth_add_field(&query, "state", server->state);
+    oauth_add_field(&query, "code_challenge", buf_text(&challenge));
+    oauth_add_field(&query, "code_challenge_method", "S256");
+    oauth_add_scope_and_params(&query, config);
+    return mem_format("%s%c%s", config->authorize_url,
+                      strchr(config->authorize_url, '?') ? '&' : '?', buf_text(&query));
+}
+
+/* The link is printed too, so a failure here is not reported. env looks xdg-open up on PATH. */
+static void open_browser(char *link)
+{
+    char *const argv[] = {(char[]){"env"}, (char[]){"xdg-open"}, link, NULL};
+    struct error ignored;
+    pid_t pid = spawn_process(&(struct spawn_options){"/usr/bin/env", argv, environ}, &ignored);
+    (void)pid;
+}
+
+static bool login_by_browser(struct login *login, struct error *err)
+{
+    AUTO(stop_server) struct redirect_server server = {login->sources->loop};
+    TRY(start_server(&server, login->config, err));
+
+    AUTO_FREE char *link = make_link(&server, login->config);
+    /* The log would cut a long line. All of the link is printable. */
+    fprintf(stderr, "postern: open this in a browser on this machine:\n%s\n", link);
+    if (login->opens_browser)
+        open_browser(link);
+    login_wait(login, BROWSER_WAIT_MAX);
+    if (!server.has_responded)
+        return FAIL(err, "the browser did not come back within ten minutes; start again");
+    if (!server.code)
+        return FAIL(err, "the OAuth server refuses: %s", server.err.text);
+
+    AUTO_BUF struct buf form = {0};
+    oauth_add_field(&form, "grant_type", "authorization_code");
+    oauth_add_field(&form, "redirect_uri", buf_text(&server.redirect));
+    oauth_add_resource(&form, login->config);
+    struct oauth_form request = {buf_span(&form),
+                                 {{"code", server.code}, {"code_verifier", server.verifier}}};
+    return login_post(login, login->config->url, &request, err);
 }
 
 static bool choose_flow(const struct oneshot *oneshot, const struct credential *credential,

@@ -19,7 +19,7 @@
 
 #include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/store/store_file.h"
-#include "broker/secrets/types/spec.h"
+#include "broker/secrets/types/type.h"
 #include "broker/secrets/vault/vault.h"
 #include "common/digest.h"
 #include "common/file.h"

@@ -1,9 +1,10 @@
 /* `postern secret`: set, list, rm, import and rekey. None of them prints a secret. */
+#include <poll.h>
 #include <stdio.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "broker/secrets/commands/oneshot_command.h"
-#include "broker/secrets/commands/prompt.h"
 #include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/entries.h"
 #include "broker/secrets/store/store.h"
@@ -13,6 +14,62 @@
 #include "common/secret_text.h"
 #include "common/variable.h"
 #include "policy/file/load.h"
+
+/* In milliseconds. A paste has no pause this long, and its later lines must not reach a shell. */
+#define PASTE_PAUSE 100
+
+static void erase_character(struct buf *out)
+{
+    struct span text = buf_span(out);
+    while (text.len && (text.ptr[--text.len] & 0xc0) == 0x80)
+        continue;
+    buf_truncate(out, text.len);
+}
+
+/* The terminal's own editing would cut a line at 4096 bytes, and say nothing. */
+static bool read_keys(const struct termios *original, size_t limit, struct buf *out,
+                      struct error *err)
+{
+    struct pollfd input = {STDIN_FILENO, POLLIN};
+    bool ends_line = false;
+    cc_t key;
+
+    while (!ends_line || poll(&input, 1, PASTE_PAUSE) > 0) {
+        if (read(STDIN_FILENO, &key, 1) != 1 || key == original->c_cc[VINTR])
+            return FAIL(err, "it was interrupted");
+        if (key == original->c_cc[VEOF])
+            break;
+        if (key == original->c_cc[VERASE])
+            erase_character(out);
+        else if (key == original->c_cc[VKILL])
+            buf_clear(out);
+        else if (buf_len(out) <= limit)
+            buf_add_byte(out, (char)key);
+        ends_line |= key == '\n';
+    }
+    return buf_len(out) <= limit || FAIL(err, "it is larger than the limit of %zu bytes", limit);
+}
+
+/* Adds all of standard input; from a terminal, a line or a pasted text, which is not echoed. */
+static bool prompt_read(const char *name, size_t limit, struct buf *out, struct error *err)
+{
+    struct termios original;
+    if (tcgetattr(STDIN_FILENO, &original) < 0)
+        return file_read_fd(STDIN_FILENO, limit, out, err);
+
+    struct termios quiet = original;
+    quiet.c_lflag &= ~(tcflag_t)(ECHO | ECHONL | ICANON | ISIG);
+    quiet.c_cc[VMIN] = 1;
+    quiet.c_cc[VTIME] = 0;
+    if (tcsetattr(STDIN_FILENO, TCSADRAIN, &quiet) < 0)
+        return FAIL_ERRNO(err, "the terminal's echo cannot be turned off");
+
+    fprintf(stderr, "Value for %s (not shown): ", name);
+    bool is_read = read_keys(&original, limit, out, err);
+    tcsetattr(STDIN_FILENO, TCSAFLUSH, &original);
+    fputc('\n', stderr);
+    return is_read;
+}
 
 static const char *operand(const struct oneshot *oneshot)
 {
@@ -36,7 +93,7 @@ static bool report_conflicts(struct span effects, struct error *err)
 }
 
 /* Stores all of `entries`, and reports the effect on each. */
-static bool put_and_report(struct oneshot *oneshot, const char *action, struct span entries,
+static bool put_and_report(struct oneshot *oneshot, const char *action, struct secret *entries,
                            bool replaces, struct error *err)
 {
     AUTO_ASYNC struct async_op put = {0};
@@ -53,19 +110,24 @@ static bool put_and_report(struct oneshot *oneshot, const char *action, struct s
     return true;
 }
 
+static struct secret *read_value(const char *name, struct error *err)
+{
+    AUTO_BUF struct buf input = {0};
+    if (!prompt_read(name, STORE_VALUE_MAX, &input, err))
+        return NULL;
+    AUTO_SECRET struct secret *raw = secret_new_unlocked(buf_span(&input));
+    return normalize_secret(raw, SOURCE_FOR_TEXT, CHECK_SYNTAX, err);
+}
+
 bool oneshot_secret_set(struct oneshot *oneshot, struct error *err)
 {
-    AUTO_BUF struct buf raw = {0};
-    AUTO_BUF struct buf value = {0};
-    AUTO_BUF struct buf entry = {0};
-
     TRY(check_name(oneshot, err));
-    if (!prompt_read(operand(oneshot), STORE_VALUE_MAX, &raw, err) ||
-        !normalize_secret(&value, buf_span(&raw), SOURCE_FOR_TEXT, true, err))
+    AUTO_SECRET struct secret *value = read_value(operand(oneshot), err);
+    if (!value)
         return FAIL_WITHIN(err, "nothing is stored: standard input");
-    TRY(store_check_entry(span_of(operand(oneshot)), buf_len(&value), err));
-    entries_add(&entry, (struct store_entry){span_of(operand(oneshot)), buf_span(&value)});
-    return put_and_report(oneshot, "set", buf_span(&entry), true, err);
+    TRY(store_check_entry(span_of(operand(oneshot)), secret_length(value), err));
+    AUTO_SECRET struct secret *entry = entries_of(operand(oneshot), value);
+    return put_and_report(oneshot, "set", entry, true, err);
 }
 
 bool oneshot_secret_list(struct oneshot *oneshot, struct error *err)
@@ -127,7 +189,6 @@ static bool check_characters(const char *file, const struct dotenv *dotenv, stru
 static bool collect_line(const char *file, const char *prefix, struct dotenv *dotenv,
                          struct buf *lines, struct error *err)
 {
-    AUTO_BUF struct buf value = {0};
     AUTO_FREE char *name = mem_format("%s%.*s", prefix, SPAN_ARGS(dotenv->key));
     struct span raw = buf_span(&dotenv->value);
 
@@ -144,17 +205,21 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
     }
     if (dotenv->problem)
         return FAIL(err, "%.*s: %s", NAME_ARGS(shown), dotenv->problem);
+    AUTO_SECRET struct secret *written = secret_new_unlocked(raw);
+    AUTO_SECRET struct secret *value =
+        is_empty ? NULL : normalize_secret(written, SOURCE_FOR_TEXT, CHECK_FORM, err);
+    struct span bytes = secret_reveal(value);
     if (is_empty)
         log_line("%s:%u: skipped %.*s, since it is empty", file, dotenv->line, SPAN_ARGS(shown));
-    else if (!normalize_text(&value, raw, SOURCE_FOR_TEXT, err) ||
-             !check_characters(file, dotenv, buf_span(&value), err) ||
-             !store_check_entry(span_of(name), buf_len(&value), err))
+    else if (!value || !check_characters(file, dotenv, bytes, err) ||
+             !store_check_entry(span_of(name), bytes.len, err))
         return FAIL_WITHIN(err, "%.*s", NAME_ARGS(shown));
-    entries_add(lines, (struct store_entry){span_of(name), buf_span(&value)});
+    entries_add(lines, (struct store_entry){span_of(name), bytes});
     return true;
 }
 
-static bool read_dotenv(const char *file, const char *prefix, struct buf *entries,
+/* The file's bytes stay in this function and in collect_line. */
+static bool read_dotenv(const char *file, const char *prefix, struct secret **entries,
                         struct error *err)
 {
     AUTO_BUF struct buf bytes = {0};
@@ -169,25 +234,26 @@ static bool read_dotenv(const char *file, const char *prefix, struct buf *entrie
         if (!collect_line(file, prefix, &dotenv, &lines, err))
             return FAIL_WITHIN(err, "%s:%u", file, dotenv.line);
     }
-    entries_merge(entries, SPAN(""), buf_span(&lines));
+    AUTO_SECRET struct secret *changes = secret_new_unlocked(buf_span(&lines));
+    *entries = entries_merge(NULL, changes);
     return true;
 }
 
 bool oneshot_secret_import(struct oneshot *oneshot, struct error *err)
 {
     const char *prefix = json_text(oneshot->arguments, "prefix") ?: "";
-    AUTO_BUF struct buf entries = {0};
+    AUTO_SECRET struct secret *entries = NULL;
 
     oneshot->is_usage_error = prefix[0] && !source_check_store_name(span_of(prefix), err);
     if (oneshot->is_usage_error)
         return FAIL_WITHIN(err, "--prefix");
     if (!read_dotenv(operand(oneshot), prefix, &entries, err))
         return FAIL_WITHIN(err, "nothing is imported");
-    if (!buf_len(&entries)) {
+    if (!secret_length(entries)) {
         log_line("%s has no value to import", operand(oneshot));
         return true;
     }
-    return put_and_report(oneshot, "import", buf_span(&entries),
+    return put_and_report(oneshot, "import", entries,
                           json_is_true(json_object_get(oneshot->arguments, "force")), err);
 }
 

@@ -1,7 +1,7 @@
 /* The source command:PROGRAM ARGUMENT..., which gives the program's standard output. */
 #pragma once
 
-#include "broker/secrets/async/op.h"
+#include "broker/secrets/async_op.h"
 #include "policy/policy.h"
 
 /* The commands that have been started and not yet reaped. */

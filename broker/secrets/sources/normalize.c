@@ -8,9 +8,9 @@ static bool is_blank(char c)
     return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
-bool normalize_is_blank(struct span raw)
+bool normalize_is_blank(const struct secret *raw)
 {
-    return span_all(raw, is_blank);
+    return span_all(secret_reveal(raw), is_blank);
 }
 
 static bool is_text(char c)
@@ -37,7 +37,7 @@ static bool check_form(struct span value, enum source_use use, struct error *err
     return true;
 }
 
-bool normalize_text(struct buf *out, struct span raw, enum source_use use, struct error *err)
+static bool normalize_text(struct buf *out, struct span raw, enum source_use use, struct error *err)
 {
     AUTO_BUF struct buf decoded = {0};
     TRY(secret_text_decode(&decoded, raw, err));
@@ -106,16 +106,19 @@ static void normalize_key(struct buf *out, struct span raw)
     buf_add(out, is_ascii ? buf_span(&text) : raw);
 }
 
-bool normalize_secret(struct buf *out, struct span raw, enum source_use use, bool is_verbatim,
-                      struct error *err)
+struct secret *normalize_secret(const struct secret *raw, enum source_use use,
+                                enum normalize_checks checks, struct error *err)
 {
-    if (use == SOURCE_FOR_KEY) {
-        normalize_key(out, raw);
-        return true;
-    }
-    TRY(normalize_text(out, raw, use, err));
+    struct span bytes = secret_reveal(raw);
+    AUTO_BUF struct buf value = {0};
+
     if (use == SOURCE_FOR_UNLOCKING)
-        return true;
-    TRY(secret_text_check(buf_span(out), err));
-    return !is_verbatim || check_syntax(buf_span(out), err);
+        checks = CHECK_FORM;
+    if (use == SOURCE_FOR_KEY)
+        normalize_key(&value, bytes);
+    else if (!normalize_text(&value, bytes, use, err) ||
+             (checks >= CHECK_CHARACTERS && !secret_text_check(buf_span(&value), err)) ||
+             (checks >= CHECK_SYNTAX && !check_syntax(buf_span(&value), err)))
+        return NULL;
+    return secret_new_unlocked(buf_span(&value));
 }

@@ -4,18 +4,18 @@
  */
 #pragma once
 
-#include "broker/secrets/async/source_reader.h"
+#include "broker/secrets/async_op.h"
 
-/* Adds `raw` as UTF-8, without the blanks and line ends around it, if its form suits `use`. */
-MUST_USE bool normalize_text(struct buf *out, struct span raw, enum source_use use,
-                             struct error *err);
+/* Each includes those before it. */
+enum normalize_checks {
+    CHECK_FORM,       /* the length, line breaks and control characters suit the use */
+    CHECK_CHARACTERS, /* nothing invisible, and no curly quotes around it */
+    CHECK_SYNTAX,     /* nothing that only a shell would read: quotes, $NAME or `export NAME=` */
+};
 
-/*
- * The same, but it also fails for a secret that seems mistyped. If `is_verbatim`, that includes
- * syntax that only a shell or a .env file would have read: quotes, $NAME or `export NAME=`.
- */
-MUST_USE bool normalize_secret(struct buf *out, struct span raw, enum source_use use,
-                               bool is_verbatim, struct error *err);
+/* `raw` as UTF-8, without the blanks and line ends around it; or NULL if it fails the checks. */
+MUST_USE struct secret *normalize_secret(const struct secret *raw, enum source_use use,
+                                         enum normalize_checks checks, struct error *err);
 
 /* Whether `raw` has nothing but blanks and line ends. */
-bool normalize_is_blank(struct span raw);
+bool normalize_is_blank(const struct secret *raw);

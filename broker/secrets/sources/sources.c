@@ -1,16 +1,30 @@
 #include "broker/secrets/sources/sources.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "broker/httpclient/client.h"
 #include "broker/secrets/sources/command_source.h"
-#include "broker/secrets/sources/file_source.h"
+#include "broker/secrets/sources/dotenv_source.h"
 #include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/vault/vault.h"
+#include "common/file.h"
+#include "common/work.h"
 
 /* The most that a source may give, before it is normalized. */
 #define SOURCE_SIZE_MAX (256 * KIB)
+
+/* A file counts as being written for this long after a change, or while its writer has it open. */
+#define WRITE_PAUSE 200
+#define WRITE_TIME_MAX (10 * CLOCK_SECOND)
+/* How long a file is left unopened after it was replaced. */
+#define REPLACE_PAUSE 150
+#define POLL_MICROSECONDS 50000
 
 struct source_job {
     struct source source;
@@ -19,6 +33,8 @@ struct source_job {
     struct async_op raw; /* for the bytes as the source has them */
     struct async_op *op; /* the caller's */
 };
+
+/* env:NAME */
 
 static void fetch_env(struct sources *sources, struct source_job *job)
 {
@@ -33,11 +49,143 @@ static void fetch_env(struct sources *sources, struct source_job *job)
     async_finish(&job->raw, value ? ASYNC_OK : ASYNC_REFUSED);
 }
 
+/*
+ * file:PATH and dotenv:PATH#KEY. The file is opened by name each time, so links may be swapped. It
+ * is read on a thread, so a file server that hangs does not stop the loop.
+ */
+
+struct file_read {
+    char *path;
+    size_t limit;
+    bool waits_for_writer;
+    struct work *work;
+    struct async_op *op;
+
+    /* The thread writes only these. */
+    struct secret *bytes;
+    struct error err;
+};
+
+static int64_t age_of(struct timespec time)
+{
+    return clock_wall() - (time.tv_sec * CLOCK_SECOND + time.tv_nsec / 1000000);
+}
+
+/*
+ * P8: a run's launcher takes a moment to hide a file that was replaced. It would take our read in
+ * that moment for the agent's, and freeze the run.
+ */
+static bool was_just_replaced(const char *path)
+{
+    struct stat status;
+    REQUIRE(stat(path, &status) == 0);
+    int64_t age = age_of(status.st_ctim);
+    return age >= 0 && age < REPLACE_PAUSE;
+}
+
+/* The kernel gives a file's owner a read lease only if nobody has the file open for writing. */
+static bool has_writer(int fd)
+{
+    /* A writer that comes during the lease raises a signal, and SIGURG is ignored by default. */
+    REQUIRE(fcntl(fd, F_SETSIG, SIGURG) == 0);
+    if (fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return errno == EAGAIN;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return false;
+}
+
+static bool is_being_written(int fd)
+{
+    struct stat status;
+    REQUIRE(fstat(fd, &status) == 0);
+    int64_t age = age_of(status.st_mtim);
+    return age > -WRITE_PAUSE && age < WRITE_TIME_MAX && (age < WRITE_PAUSE || has_writer(fd));
+}
+
+/* Sets `reading->bytes`, unless the file should be read again in a moment. */
+static bool try_read(struct file_read *reading, struct error *err)
+{
+    if (reading->waits_for_writer && was_just_replaced(reading->path))
+        return true;
+
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    AUTO_FD int fd = open(reading->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    AUTO_BUF struct buf bytes = {0};
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return FAIL_ERRNO(err, "cannot read %s", reading->path);
+    if (!S_ISREG(status.st_mode))
+        return FAIL(err, "%s is not an ordinary file; name a file that holds the secret",
+                    reading->path);
+    if (!file_read_fd(fd, reading->limit, &bytes, err))
+        return FAIL_WITHIN(err, "cannot read %s", reading->path);
+    if (!reading->waits_for_writer || !is_being_written(fd))
+        reading->bytes = secret_new_unlocked(buf_span(&bytes));
+    return true;
+}
+
+static void read_on_thread(void *context)
+{
+    struct file_read *reading = context;
+    int64_t deadline = clock_steady() + WRITE_TIME_MAX + CLOCK_SECOND;
+
+    while (try_read(reading, &reading->err) && !reading->bytes) {
+        if (clock_steady() > deadline) {
+            error_format(&reading->err,
+                         "%s keeps changing; write a new file and rename it over this one",
+                         reading->path);
+            return;
+        }
+        usleep(POLL_MICROSECONDS);
+    }
+}
+
+static void free_read(void *context)
+{
+    struct file_read *reading = context;
+    secret_unref(reading->bytes);
+    mem_free(reading->path);
+    mem_free(reading);
+}
+
+static void on_read(void *context)
+{
+    struct file_read *reading = context;
+    struct async_op *op = reading->op;
+
+    op->value = TAKE(reading->bytes);
+    op->err = reading->err;
+    op->lifetime = (struct lifetime){SOURCE_LOCAL_FRESH, SOURCE_LOCAL_VALID};
+    free_read(reading);
+    async_finish(op, op->value ? ASYNC_OK : ASYNC_FAILED);
+}
+
+/* A read cannot be interrupted, and may never end. */
+static void cancel_read(void *context)
+{
+    struct file_read *reading = context;
+    work_detach(reading->work, free_read);
+}
+
 static void fetch_file(struct sources *sources, struct source_job *job)
 {
     size_t limit = job->source.kind == SOURCE_DOTENV ? DOTENV_SIZE_MAX : SOURCE_SIZE_MAX;
-    file_source_read(sources->loop, job->source.where, limit, job->waits_for_writer, &job->raw);
+    struct file_read *reading = NEW(struct file_read);
+    struct error err;
+
+    *reading = (struct file_read){mem_strdup(job->source.where), limit, job->waits_for_writer,
+                                  .op = &job->raw};
+    job->raw.cancel = cancel_read;
+    job->raw.job = reading;
+    reading->work = work_start(sources->loop, read_on_thread, on_read, reading, &err);
+    if (!reading->work) {
+        error_format(&reading->err, "cannot read %s: %s", reading->path, err.text);
+        on_read(reading);
+    }
 }
+
+/* The other sources have files of their own. */
 
 static void fetch_command(struct sources *sources, struct source_job *job)
 {
@@ -57,43 +205,45 @@ static void fetch_from_vault(struct sources *sources, struct source_job *job)
 
 static const struct source_driver {
     void (*fetch)(struct sources *sources, struct source_job *job);
-    bool is_local;
-    bool is_verbatim; /* it has no quoting of its own, so quotes in it are a mistake */
+    enum normalize_checks checks; /* CHECK_SYNTAX if it has no quoting of its own */
+    bool is_external;
 } drivers[SOURCE_KIND_COUNT] = {
-    [SOURCE_ENV] = {fetch_env, .is_local = true, .is_verbatim = true},
-    [SOURCE_FILE] = {fetch_file, .is_local = true, .is_verbatim = true},
-    [SOURCE_DOTENV] = {fetch_file, .is_local = true},
-    [SOURCE_COMMAND] = {fetch_command, .is_verbatim = true},
-    [SOURCE_STORE] = {fetch_stored},
-    [SOURCE_VAULT] = {fetch_from_vault},
+    [SOURCE_ENV] = {fetch_env, CHECK_SYNTAX},
+    [SOURCE_FILE] = {fetch_file, CHECK_SYNTAX},
+    [SOURCE_DOTENV] = {fetch_file, CHECK_CHARACTERS},
+    [SOURCE_STORE] = {fetch_stored, CHECK_CHARACTERS},
+    [SOURCE_COMMAND] = {fetch_command, CHECK_SYNTAX, .is_external = true},
+    [SOURCE_VAULT] = {fetch_from_vault, CHECK_CHARACTERS, .is_external = true},
 };
+
+bool source_is_external(const struct source *source)
+{
+    return drivers[source->kind].is_external;
+}
 
 bool source_is_local(const struct policy *policy, const struct source *source)
 {
     const struct store_settings *store = &policy->store;
     if (source->kind != SOURCE_STORE)
-        return drivers[source->kind].is_local;
+        return !source_is_external(source);
     return store->lock == STORE_LOCK_DEFAULT ||
-           (store->lock == STORE_LOCK_KEY && drivers[store->source.kind].is_local);
+           (store->lock == STORE_LOCK_KEY && !source_is_external(&store->source));
 }
 
 /* Turns the source's bytes into the caller's secret. */
 static bool extract(const struct source_job *job, struct async_op *op, struct error *err)
 {
     const struct source *source = &job->source;
-    struct span raw = secret_reveal(job->raw.value);
-    AUTO_BUF struct buf field = {0};
-    AUTO_BUF struct buf value = {0};
     unsigned line = 0;
+    AUTO_SECRET struct secret *raw =
+        source->kind == SOURCE_DOTENV
+            ? dotenv_source_find(source, job->raw.value, &line, &op->is_mistyped, err)
+            : secret_ref(job->raw.value);
 
-    if (source->kind == SOURCE_DOTENV) {
-        TRY(file_source_find_key(source, raw, &field, &line, &op->is_mistyped, err));
-        raw = buf_span(&field);
-    }
-    if (normalize_secret(&value, raw, job->use, drivers[source->kind].is_verbatim, err)) {
-        op->value = secret_new_unlocked(buf_span(&value));
+    TRY(raw);
+    op->value = normalize_secret(raw, job->use, drivers[source->kind].checks, err);
+    if (op->value)
         return true;
-    }
     op->is_mistyped = !normalize_is_blank(raw);
     if (line)
         return FAIL_WITHIN(err, "%s:%u: %s", source->where, line, source->field);

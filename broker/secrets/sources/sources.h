@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "broker/secrets/async/source_reader.h"
+#include "broker/secrets/async_op.h"
 #include "policy/policy.h"
 
 struct sources {
@@ -28,6 +28,8 @@ void sources_configure(struct sources *sources, const struct policy *policy, str
 /* Every operation must have been cleared. Takes NULL. */
 void sources_free(struct sources *sources);
 
+/* Whether the value comes from a program or over the network. */
+bool source_is_external(const struct source *source);
 /* Whether a fetch is quick: it runs no program, derives no key and sends nothing. */
 bool source_is_local(const struct policy *policy, const struct source *source);
 

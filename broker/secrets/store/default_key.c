@@ -23,8 +23,7 @@ static bool write_key(int fd, struct error *err)
     return file_write_fd(fd, span_of(text), err) && fsync(fd) == 0;
 }
 
-/* The file appears whole or not at all, and never replaces a key that another process has just
- * made. */
+/* The file appears whole or not at all, and never replaces another process's new key. */
 static bool create_key(const char *path, struct error *err)
 {
     AUTO_FREE char *draft = mem_format("%s.draft-XXXXXX", path);

@@ -24,20 +24,42 @@ bool entries_take(struct span *rest, struct store_entry *entry)
     return true;
 }
 
-bool entries_find(struct span entries, struct span name, struct span *value)
+struct secret *entries_of(const char *name, const struct secret *value)
 {
-    for (struct store_entry entry; entries_take(&entries, &entry);) {
-        *value = entry.value;
-        if (span_equal(entry.name, name))
+    AUTO_BUF struct buf list = {0};
+    entries_add(&list, (struct store_entry){span_of(name), secret_reveal(value)});
+    return secret_new_unlocked(buf_span(&list));
+}
+
+static bool find(const struct secret *entries, struct span name, struct store_entry *entry)
+{
+    for (struct span rest = secret_reveal(entries); entries_take(&rest, entry);) {
+        if (span_equal(entry->name, name))
             return true;
     }
     return false;
 }
 
-void entries_list(struct buf *out, struct span entries)
+struct secret *entries_get(const struct secret *entries, const char *name)
 {
-    for (struct store_entry entry; entries_take(&entries, &entry);)
+    struct store_entry entry;
+    return find(entries, span_of(name), &entry) ? secret_new_unlocked(entry.value) : NULL;
+}
+
+void entries_list(struct buf *out, const struct secret *entries)
+{
+    struct span rest = secret_reveal(entries);
+    for (struct store_entry entry; entries_take(&rest, &entry);)
         buf_printf(out, "%.*s\n", SPAN_ARGS(entry.name));
+}
+
+bool entries_match(const struct secret *entries, const struct secret *expected)
+{
+    struct span rest = secret_reveal(expected);
+    for (struct store_entry wanted, entry; entries_take(&rest, &wanted);)
+        REQUIRE(find(entries, wanted.name, &entry) ? span_equal(entry.value, wanted.value)
+                                                   : !wanted.value.len);
+    return true;
 }
 
 static struct span effect_of(const struct span *before, struct span after)
@@ -49,15 +71,16 @@ static struct span effect_of(const struct span *before, struct span after)
     return after.len ? ENTRY_REPLACED : ENTRY_REMOVED;
 }
 
-void entries_compare(struct buf *out, struct span entries, struct span changes)
+void entries_compare(struct buf *out, const struct secret *entries, const struct secret *changes)
 {
+    struct span old = secret_reveal(entries), new = secret_reveal(changes);
     struct table values = {0};
-    for (struct store_entry entry; entries_take(&entries, &entry);) {
+    for (struct store_entry entry; entries_take(&old, &entry);) {
         struct span *value = NEW(struct span);
         *value = entry.value;
         table_put(&values, entry.name, value);
     }
-    for (struct store_entry entry; entries_take(&changes, &entry);) {
+    for (struct store_entry entry; entries_take(&new, &entry);) {
         entry.value = effect_of(table_get(&values, entry.name), entry.value);
         entries_add(out, entry);
     }
@@ -78,13 +101,14 @@ static int compare(const void *first, const void *second)
         ?: (a->rank > b->rank) - (a->rank < b->rank);
 }
 
-void entries_merge(struct buf *out, struct span entries, struct span changes)
+struct secret *entries_merge(const struct secret *entries, const struct secret *changes)
 {
+    struct span old = secret_reveal(entries), new = secret_reveal(changes);
+    AUTO_BUF struct buf merged = {0};
     AUTO_FREE struct ranked_entry *all = NULL;
     size_t count = 0;
 
-    for (struct store_entry entry;
-         entries_take(&entries, &entry) || entries_take(&changes, &entry);) {
+    for (struct store_entry entry; entries_take(&old, &entry) || entries_take(&new, &entry);) {
         struct ranked_entry ranked = {entry, count};
         *APPEND(all, count) = ranked;
     }
@@ -93,6 +117,7 @@ void entries_merge(struct buf *out, struct span entries, struct span changes)
     for (size_t i = 0; i < count; i++) {
         bool is_last = i + 1 == count || !span_equal(all[i].entry.name, all[i + 1].entry.name);
         if (is_last && all[i].entry.value.len)
-            entries_add(out, all[i].entry);
+            entries_add(&merged, all[i].entry);
     }
+    return secret_new_unlocked(buf_span(&merged));
 }

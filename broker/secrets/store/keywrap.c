@@ -37,8 +37,7 @@ struct keywrap_job {
 
     struct async_op fetch; /* of the user's key or passphrase, or the call to Vault */
     struct work *scrypt;
-    bool is_derived;
-    uint8_t derived[SEAL_KEY_SIZE];
+    struct secret *derived; /* scrypt's result, which its thread sets; NULL if it failed */
 };
 
 static void free_job(void *context)
@@ -46,6 +45,7 @@ static void free_job(void *context)
     struct keywrap_job *job = context;
     work_abandon(job->scrypt);
     async_clear(&job->fetch);
+    secret_unref(job->derived);
     mem_free(job->salt);
     mem_free(job->wrapped);
     mem_free(job);
@@ -85,26 +85,27 @@ static void finish_opening(struct keywrap_job *job, struct secret *data_key)
 
 static void use_wrapping_key(struct keywrap_job *job, const struct secret *key)
 {
-    AUTO_BUF struct buf out = {0};
-    if (!job->wrapped) {
-        seal_encrypt(&out, key, SPAN(FORMAT), secret_reveal(job->op->value));
-        finish_creating(job, buf_text(&out));
-        return;
+    if (job->wrapped) {
+        AUTO_SECRET struct secret *data_key =
+            seal_decrypt(key, SPAN(FORMAT), span_of(job->wrapped));
+        finish_opening(job, data_key);
+    } else {
+        AUTO_BUF struct buf wrapped = {0};
+        seal_encrypt(&wrapped, key, SPAN(FORMAT), job->op->value);
+        finish_creating(job, buf_text(&wrapped));
     }
-    AUTO_SECRET struct secret *data_key =
-        seal_decrypt(&out, key, SPAN(FORMAT), span_of(job->wrapped))
-            ? secret_new_unlocked(buf_span(&out))
-            : NULL;
-    finish_opening(job, data_key);
 }
 
-/* HKDF-Extract of RFC 5869. */
-static struct secret *extract(struct keywrap_job *job, struct span material)
+/* HKDF-Extract (RFC 5869) of the user's key or passphrase. */
+static struct secret *extract(const struct keywrap_job *job)
 {
+    struct span material = secret_reveal(job->fetch.value);
+    AUTO_FREE uint8_t *key = mem_alloc(SEAL_KEY_SIZE);
+
     if (!HMAC(EVP_sha256(), job->salt, (int)strlen(job->salt), (const uint8_t *)material.ptr,
-              material.len, job->derived, NULL))
+              material.len, key, NULL))
         log_fatal("OpenSSL has no HMAC-SHA256");
-    return secret_new_unlocked(span_make(job->derived, sizeof job->derived));
+    return secret_new_unlocked(span_make(key, SEAL_KEY_SIZE));
 }
 
 /* Finishes the job if its fetch has failed. */
@@ -120,7 +121,7 @@ static bool has_failed(struct keywrap_job *job)
                      "secret rekey --old-passphrase file:COPY`",
                      fetch->err.text);
     else
-        error_format(&job->op->err, "its key cannot be had: %s", fetch->err.text);
+        error_format(&job->op->err, "cannot get its key: %s", fetch->err.text);
     finish(job, fetch->status);
     return true;
 }
@@ -139,7 +140,7 @@ static void on_user_key(void *context)
         finish(job, ASYNC_REFUSED);
         return;
     }
-    AUTO_SECRET struct secret *key = extract(job, material);
+    AUTO_SECRET struct secret *key = extract(job);
     use_wrapping_key(job, key);
 }
 
@@ -147,22 +148,20 @@ static void run_scrypt(void *context)
 {
     struct keywrap_job *job = context;
     struct span passphrase = secret_reveal(job->fetch.value);
-    job->is_derived = EVP_PBE_scrypt(passphrase.ptr, passphrase.len, (const uint8_t *)job->salt,
-                                     strlen(job->salt), SCRYPT_N, SCRYPT_R, SCRYPT_P,
-                                     SCRYPT_MEMORY_MAX, job->derived, sizeof job->derived);
-}
+    AUTO_FREE uint8_t *key = mem_alloc(SEAL_KEY_SIZE);
 
-static struct secret *digest_scrypt_inputs(struct keywrap_job *job)
-{
-    return extract(job, secret_reveal(job->fetch.value));
+    if (EVP_PBE_scrypt(passphrase.ptr, passphrase.len, (const uint8_t *)job->salt,
+                       strlen(job->salt), SCRYPT_N, SCRYPT_R, SCRYPT_P, SCRYPT_MEMORY_MAX, key,
+                       SEAL_KEY_SIZE))
+        job->derived = secret_new_unlocked(span_make(key, SEAL_KEY_SIZE));
 }
 
 static bool remember_scrypt(struct keywrap_job *job, struct error *err)
 {
-    if (!job->is_derived)
+    if (!job->derived)
         return FAIL(err, "scrypt has failed; it needs 128 MiB of memory");
-    AUTO_SECRET struct secret *key = secret_new(span_make(job->derived, sizeof job->derived), err);
-    AUTO_SECRET struct secret *digest = digest_scrypt_inputs(job);
+    AUTO_SECRET struct secret *key = secret_lock(job->derived, err);
+    AUTO_SECRET struct secret *digest = extract(job);
 
     keywrap_free(job->keywrap);
     TRY(key && (job->keywrap->scrypt_inputs = secret_lock(digest, err)));
@@ -186,7 +185,7 @@ static void on_passphrase(void *context)
     if (has_failed(job))
         return;
 
-    AUTO_SECRET struct secret *digest = digest_scrypt_inputs(job);
+    AUTO_SECRET struct secret *digest = extract(job);
     if (secret_equal(digest, job->keywrap->scrypt_inputs)) {
         use_wrapping_key(job, job->keywrap->scrypt_key);
         return;

@@ -10,6 +10,7 @@
 #define NONCE_SIZE 12
 #define TAG_SIZE 16
 
+/* OpenSSL holds a copy of the key until this returns. */
 static bool run_cipher(bool encrypts, const struct secret *key, const void *nonce,
                        struct span associated, struct span in, void *out, void *tag)
 {
@@ -29,8 +30,9 @@ static bool run_cipher(bool encrypts, const struct secret *key, const void *nonc
 }
 
 void seal_encrypt(struct buf *out, const struct secret *key, struct span associated,
-                  struct span plain)
+                  const struct secret *plaintext)
 {
+    struct span plain = secret_reveal(plaintext);
     size_t size = NONCE_SIZE + plain.len + TAG_SIZE;
     AUTO_FREE char *raw = mem_alloc(size);
 
@@ -40,16 +42,16 @@ void seal_encrypt(struct buf *out, const struct secret *key, struct span associa
     base64_encode(out, span_make(raw, size));
 }
 
-bool seal_decrypt(struct buf *out, const struct secret *key, struct span associated,
-                  struct span sealed)
+struct secret *seal_decrypt(const struct secret *key, struct span associated, struct span sealed)
 {
     AUTO_BUF struct buf raw = {0};
-    REQUIRE(base64_decode(&raw, sealed) && buf_len(&raw) >= NONCE_SIZE + TAG_SIZE);
+    if (!base64_decode(&raw, sealed) || buf_len(&raw) < NONCE_SIZE + TAG_SIZE)
+        return NULL;
 
     char *nonce = buf_bytes(&raw);
     struct span in = span_make(nonce + NONCE_SIZE, buf_len(&raw) - NONCE_SIZE - TAG_SIZE);
     AUTO_FREE char *plain = mem_alloc(in.len + 1);
-    REQUIRE(run_cipher(false, key, nonce, associated, in, plain, nonce + NONCE_SIZE + in.len));
-    buf_add(out, span_make(plain, in.len));
-    return true;
+    return run_cipher(false, key, nonce, associated, in, plain, nonce + NONCE_SIZE + in.len)
+               ? secret_new_unlocked(span_make(plain, in.len))
+               : NULL;
 }

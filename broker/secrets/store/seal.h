@@ -8,7 +8,7 @@
 
 /* Adds the sealed text. `associated` is authenticated and not stored. */
 void seal_encrypt(struct buf *out, const struct secret *key, struct span associated,
-                  struct span plain);
-/* Adds the plaintext, but only if the key, `associated` and the text are all as they were. */
-MUST_USE bool seal_decrypt(struct buf *out, const struct secret *key, struct span associated,
-                           struct span sealed);
+                  const struct secret *plaintext);
+/* The plaintext, or NULL unless the key, `associated` and the text are all as they were. */
+MUST_USE struct secret *seal_decrypt(const struct secret *key, struct span associated,
+                                     struct span sealed);

@@ -198,7 +198,7 @@ static void add_record(struct buf *lines, const char *action, const struct store
     chain_end_line(lines);
 }
 
-/* The draft's lock is held, so the records say exactly what its commit does. */
+/* The draft's lock is held, so the records describe its commit exactly. */
 static bool record_change(struct store *store, struct error *err)
 {
     const struct store_request *request = TAILQ_FIRST(&store->requests);
@@ -330,13 +330,13 @@ static bool must_try_lock(const struct store *store, const struct store_request 
 static void perform(struct store *store, const struct store_request *request,
                     const struct store_file *file)
 {
-    AUTO_BUF struct buf entries = {0};
-    struct span value = {0};
+    AUTO_SECRET struct secret *entries = NULL;
+    AUTO_SECRET struct secret *value = NULL;
     struct error err;
 
     if (!store_file_decrypt(file, store->current.key, &entries, &err)) {
         finish(store, ASYNC_FAILED, &err);
-    } else if (request->name && !entries_find(buf_span(&entries), span_of(request->name), &value)) {
+    } else if (request->name && !(value = entries_get(entries, request->name))) {
         error_format(&err, "it has no entry %s; `postern secret set %s` adds one", request->name,
                      request->name);
         finish(store, ASYNC_ABSENT, &err);
@@ -348,9 +348,9 @@ static void perform(struct store *store, const struct store_request *request,
         create_key(store);
     } else {
         if (request->verb == STORE_GET)
-            request->op->value = secret_new_unlocked(value);
+            request->op->value = TAKE(value);
         if (request->verb == STORE_LIST)
-            entries_list(&request->op->text, buf_span(&entries));
+            entries_list(&request->op->text, entries);
         request->op->lifetime = entry_lifetime(store);
         finish(store, ASYNC_OK, NULL);
     }
@@ -398,14 +398,6 @@ static void submit(struct store *store, struct store_request wanted)
     serve_requests(store);
 }
 
-/* A list of one entry. */
-static struct secret *format_entry(const char *name, const struct secret *value)
-{
-    AUTO_BUF struct buf entry = {0};
-    entries_add(&entry, (struct store_entry){span_of(name), secret_reveal(value)});
-    return secret_new_unlocked(buf_span(&entry));
-}
-
 void store_get(struct store *store, const char *name, struct async_op *op)
 {
     submit(store, (struct store_request){.verb = STORE_GET, op, mem_strdup(name)});
@@ -431,16 +423,16 @@ void store_remove(struct store *store, const char *name, struct async_op *op)
 {
     submit(store,
            (struct store_request){
-               .verb = STORE_REMOVE, op, mem_strdup(name), "remove", format_entry(name, NULL)});
+               .verb = STORE_REMOVE, op, mem_strdup(name), "remove", entries_of(name, NULL)});
 }
 
-void store_put_all(struct store *store, const char *action, struct span entries, bool replaces,
+void store_put_all(struct store *store, const char *action, struct secret *entries, bool replaces,
                    struct async_op *op)
 {
     submit(store, (struct store_request){.verb = STORE_PUT,
                                          op,
                                          .action = action,
-                                         secret_new_unlocked(entries),
+                                         secret_ref(entries),
                                          .keeps_values = !replaces});
 }
 
@@ -456,7 +448,7 @@ void store_put(struct store *store, const char *action, const char *name,
 {
     if (store_check_entry(span_of(name), secret_length(value), &op->err))
         submit(store, (struct store_request){
-                          .verb = STORE_PUT, op, .action = action, format_entry(name, value)});
+                          .verb = STORE_PUT, op, .action = action, entries_of(name, value)});
     else
         async_finish(op, ASYNC_REFUSED);
 }
@@ -468,8 +460,8 @@ void store_swap(struct store *store, const char *name, const struct secret *befo
         submit(store, (struct store_request){.verb = STORE_PUT,
                                              op,
                                              .action = "refresh",
-                                             format_entry(name, value),
-                                             format_entry(name, before)});
+                                             entries_of(name, value),
+                                             entries_of(name, before)});
     else
         async_finish(op, ASYNC_REFUSED);
 }

@@ -44,7 +44,7 @@ void store_put(struct store *store, const char *action, const char *name,
  * Puts all of `entries` (entries.h) or none. Unless it `replaces`, another value under one of the
  * names means ASYNC_ABSENT. Both functions give the effects (entries_compare) as `text`.
  */
-void store_put_all(struct store *store, const char *action, struct span entries, bool replaces,
+void store_put_all(struct store *store, const char *action, struct secret *entries, bool replaces,
                    struct async_op *op);
 /* ASYNC_ABSENT if there was no such entry. */
 void store_remove(struct store *store, const char *name, struct async_op *op);

@@ -41,10 +41,10 @@ bool store_file_read(const char *state, struct store_file *file, struct error *e
     return (file->header.len && !rest.len) || FAIL(err, "it is damaged; restore it from a backup");
 }
 
-bool store_file_decrypt(const struct store_file *file, const struct secret *key, struct buf *out,
-                        struct error *err)
+bool store_file_decrypt(const struct store_file *file, const struct secret *key,
+                        struct secret **entries, struct error *err)
 {
-    return !file->exists || seal_decrypt(out, key, file->header, file->sealed) ||
+    return !file->exists || (*entries = seal_decrypt(key, file->header, file->sealed)) ||
            FAIL(err, "it is damaged or has been altered; restore it from a backup");
 }
 
@@ -107,27 +107,15 @@ static bool has_replacement(struct span effects)
     return false;
 }
 
-static bool is_as_expected(struct span entries, struct span expected)
-{
-    for (struct store_entry entry; entries_take(&expected, &entry);) {
-        struct span value;
-        REQUIRE(entries_find(entries, entry.name, &value) ? span_equal(value, entry.value)
-                                                          : !entry.value.len);
-    }
-    return true;
-}
-
-static bool format_file(struct buf *out, struct span before, struct span changes,
+static bool format_file(struct buf *out, const struct secret *before,
                         const struct store_change *change, struct error *err)
 {
-    AUTO_BUF struct buf after = {0};
-
-    entries_merge(&after, before, changes);
-    if (buf_len(&after) > ENTRIES_SIZE_MAX)
+    AUTO_SECRET struct secret *after = entries_merge(before, change->changes);
+    if (secret_length(after) > ENTRIES_SIZE_MAX)
         return FAIL(err, "it would hold over %zu bytes; remove some entries", ENTRIES_SIZE_MAX);
     buf_add(out, change->new_header);
     buf_add_byte(out, '\n');
-    seal_encrypt(out, change->new_key, change->new_header, buf_span(&after));
+    seal_encrypt(out, change->new_key, change->new_header, after);
     buf_add_byte(out, '\n');
     return true;
 }
@@ -145,7 +133,7 @@ enum draft_result store_draft_write(const struct store_change *change, struct st
 {
     AUTO_FD int directory = -1;
     AUTO_STORE_FILE struct store_file file = {0};
-    AUTO_BUF struct buf before = {0};
+    AUTO_SECRET struct secret *before = NULL;
     AUTO_BUF struct buf bytes = {0};
 
     if (!open_directory(change->state, &directory, err) || !lock_directory(directory, err))
@@ -159,17 +147,16 @@ enum draft_result store_draft_write(const struct store_change *change, struct st
     }
     if (!store_file_decrypt(&file, change->key, &before, err))
         return DRAFT_FAILED;
-    if (!is_as_expected(buf_span(&before), secret_reveal(change->expected))) {
+    if (!entries_match(before, change->expected)) {
         error_format(err, "the entry has just been changed or removed");
         return DRAFT_UNEXPECTED;
     }
-    struct span changes = secret_reveal(change->changes);
-    entries_compare(&draft->effects, buf_span(&before), changes);
+    entries_compare(&draft->effects, before, change->changes);
     if (change->keeps_values && has_replacement(buf_span(&draft->effects))) {
         error_format(err, "it has other values under these names");
         return DRAFT_CONFLICT;
     }
-    bool is_written = format_file(&bytes, buf_span(&before), changes, change, err) &&
+    bool is_written = format_file(&bytes, before, change, err) &&
                       write_draft(draft->directory, buf_span(&bytes), err);
     return is_written ? DRAFT_WRITTEN : DRAFT_FAILED;
 }

@@ -18,9 +18,9 @@ ALLOCATES char *store_file_path(const char *state);
 
 /* Fills a zeroed struct. A store that does not exist is no error. */
 MUST_USE bool store_file_read(const char *state, struct store_file *file, struct error *err);
-/* Adds the entries. */
+/* Sets `*entries`, unless there is no file. */
 MUST_USE bool store_file_decrypt(const struct store_file *file, const struct secret *key,
-                                 struct buf *out, struct error *err);
+                                 struct secret **entries, struct error *err);
 void store_file_free(struct store_file *file);
 #define AUTO_STORE_FILE AUTO(store_file_free)
 

@@ -2,8 +2,9 @@
 #include <time.h>
 
 #include "broker/httpclient/client.h"
+#include "broker/secrets/secret_json.h"
 #include "broker/secrets/types/jwt.h"
-#include "broker/secrets/types/type.h"
+#include "broker/secrets/types/refresh.h"
 
 /* GitHub takes up to ten minutes from now. */
 #define JWT_SECONDS (9 * 60)
@@ -42,12 +43,12 @@ static void on_response(void *context, const struct http_response *response)
 {
     struct refresh *refresh = context;
     struct error err;
-    json_auto_t *fields = json_read(response->body, &err);
-    const char *text = response->status / 100 == 2 ? json_text(fields, "token") : NULL;
+    json_auto_t *fields = secret_json_parse(response->secret_body, &err);
+    AUTO_SECRET struct secret *token =
+        response->status / 100 == 2 ? secret_json_get(fields, "token") : NULL;
 
     refresh->state = NULL;
-    if (text) {
-        AUTO_SECRET struct secret *token = secret_new_unlocked(span_of(text));
+    if (token) {
         refresh_succeed(refresh, token, read_lifetime(json_text(fields, "expires_at")));
         return;
     }
@@ -82,24 +83,24 @@ static json_t *new_claims(const char *app)
 static void start_refresh(struct refresh *refresh, const struct type_config *config)
 {
     json_auto_t *claims = new_claims(config->client);
-    AUTO_BUF struct buf authorization = {0};
     AUTO_BUF struct buf body = {0};
     struct error err;
 
-    buf_add_text(&authorization, "Authorization: Bearer ");
-    if (!jwt_sign(&authorization, claims, JWT_SECONDS, refresh->inputs[GITHUB_APP_PRIVATE_KEY],
-                  NULL, &err)) {
+    AUTO_SECRET struct secret *jwt =
+        jwt_sign(claims, JWT_SECONDS, refresh->inputs[GITHUB_APP_PRIVATE_KEY], NULL, &err);
+    if (!jwt) {
         refresh_fail(refresh, &err, 0);
         return;
     }
     AUTO_FREE char *url = mem_format("%s%sapp/installations/%s/access_tokens", config->url,
                                      span_ends_with(span_of(config->url), SPAN("/")) ? "" : "/",
                                      config->installation);
+    AUTO_SECRET struct secret *authorization = secret_concat("Authorization: Bearer ", jwt, "");
     add_restrictions(&body, config);
     struct http_request request = {
         .url = url,
-        .headers = {buf_text(&authorization), "Accept: application/vnd.github+json",
-                    "Content-Type: application/json"},
+        .headers = {"Accept: application/vnd.github+json", "Content-Type: application/json"},
+        .secret_header = authorization,
         .body = buf_span(&body),
     };
     refresh->state = http_start(refresh->sources->http, &request, on_response, refresh);

@@ -1,7 +1,8 @@
 /* `google:`. A service account signs a JWT, and Google exchanges it for a token (RFC 7523). */
+#include "broker/secrets/secret_json.h"
 #include "broker/secrets/types/jwt.h"
 #include "broker/secrets/types/oauth_client.h"
-#include "broker/secrets/types/type.h"
+#include "broker/secrets/types/refresh.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
 #define JWT_SECONDS (10 * 60)
@@ -26,12 +27,12 @@ static void free_account(struct service_account *account)
 static bool read_account(struct service_account *account, const struct secret *file,
                          struct error *err)
 {
-    json_t *fields = account->fields = json_read(secret_reveal(file), err);
+    json_t *fields = account->fields = secret_json_parse(file, err);
+    account->private_key = secret_json_get(fields, "private_key");
     if (!span_equal(span_of(json_text(fields, "type")), SPAN("service_account")) ||
-        !json_text(fields, "client_email") || !json_text(fields, "private_key"))
+        !json_text(fields, "client_email") || !account->private_key)
         return FAIL(err, "the key is not a service account's; use the JSON file as Google made it, "
                          "or for a user `from: {command: [gcloud, auth, print-access-token]}`");
-    account->private_key = secret_new_unlocked(span_of(json_text(fields, "private_key")));
     return true;
 }
 
@@ -73,20 +74,20 @@ static bool request_token(struct refresh *refresh, const struct type_config *con
 
     const char *url = json_text(account.fields, "token_uri") ?: TOKEN_URL;
     AUTO_BUF struct buf scopes = {0};
-    AUTO_BUF struct buf assertion = {0};
     AUTO_BUF struct buf form = {0};
     oauth_join_scopes(&scopes, config);
     json_auto_t *claims = mem_check(
         json_pack("{s:s, s:s, s:s, s:s*}", "iss", json_text(account.fields, "client_email"),
                   "scope", buf_text(&scopes), "aud", url, "sub", config->subject));
-    TRY(jwt_sign(&assertion, claims, JWT_SECONDS, account.private_key,
-                 json_text(account.fields, "private_key_id"), err));
+    AUTO_SECRET struct secret *assertion = jwt_sign(
+        claims, JWT_SECONDS, account.private_key, json_text(account.fields, "private_key_id"), err);
+    TRY(assertion);
     oauth_add_field(&form, "grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer");
-    oauth_add_field(&form, "assertion", buf_text(&assertion));
 
     struct google_state *state = refresh->state = NEW(struct google_state);
     state->client.http = refresh->sources->http;
-    oauth_post(&state->client, url, buf_span(&form),
+    oauth_post(&state->client, url,
+               &(struct oauth_form){buf_span(&form), {{"assertion", assertion}}},
                async_begin(&state->op, refresh->sources->loop, on_response, refresh));
     return true;
 }

@@ -15,6 +15,7 @@ static void free_key(EVP_PKEY **key)
     ERR_clear_error();
 }
 
+/* OpenSSL holds a copy of the key for one check or one signature. */
 static EVP_PKEY *read_key(const struct secret *pem, struct error *err)
 {
     /* A key that is kept in a variable often has \n for its line ends. PEM has no other \. */
@@ -59,11 +60,12 @@ static bool sign(struct buf *out, EVP_PKEY *key, struct span text)
     return is_signed;
 }
 
-bool jwt_sign(struct buf *out, json_t *claims, int seconds, const struct secret *pem,
-              const char *key_id, struct error *err)
+struct secret *jwt_sign(json_t *claims, int seconds, const struct secret *pem, const char *key_id,
+                        struct error *err)
 {
     AUTO(free_key) EVP_PKEY *key = read_key(pem, err);
-    TRY(key);
+    if (!key)
+        return NULL;
 
     json_int_t issued = clock_wall() / CLOCK_SECOND - JWT_LEEWAY;
     json_object_set_new(claims, "iat", json_integer(issued));
@@ -75,7 +77,10 @@ bool jwt_sign(struct buf *out, json_t *claims, int seconds, const struct secret 
     add_part(&text, header);
     buf_add_byte(&text, '.');
     add_part(&text, claims);
-    buf_printf(out, "%s.", buf_text(&text));
-    return sign(out, key, buf_span(&text)) ||
-           FAIL(err, "the private key cannot sign; make a new one");
+    AUTO_BUF struct buf token = {0};
+    buf_printf(&token, "%s.", buf_text(&text));
+    if (sign(&token, key, buf_span(&text)))
+        return secret_new_unlocked(buf_span(&token));
+    error_format(err, "the private key cannot sign; make a new one");
+    return NULL;
 }

@@ -7,6 +7,6 @@
 /* Fails unless `pem` is an RSA private key with no passphrase. The error quotes none of it. */
 MUST_USE bool jwt_check_key(const struct secret *pem, struct error *err);
 
-/* Adds the token. It sets `iat` and, `seconds` after that, `exp`. `key_id` may be NULL. */
-MUST_USE bool jwt_sign(struct buf *out, json_t *claims, int seconds, const struct secret *pem,
-                       const char *key_id, struct error *err);
+/* The token, or NULL. It sets `iat` and, `seconds` after that, `exp`. `key_id` may be NULL. */
+MUST_USE struct secret *jwt_sign(json_t *claims, int seconds, const struct secret *pem,
+                                 const char *key_id, struct error *err);

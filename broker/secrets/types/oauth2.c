@@ -11,7 +11,7 @@
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/types/grant.h"
 #include "broker/secrets/types/oauth_client.h"
-#include "broker/secrets/types/type.h"
+#include "broker/secrets/types/refresh.h"
 #include "common/file.h"
 #include "common/timer.h"
 
@@ -142,10 +142,8 @@ static void on_response(void *context)
 
 static void ask_server(struct oauth2_state *self)
 {
-    AUTO_BUF struct buf form = {0};
-    buf_add(&form, buf_span(&self->form));
-    oauth_add_secret(&form, "refresh_token", self->spent);
-    oauth_post(&self->client, self->url, buf_span(&form),
+    struct oauth_form form = {buf_span(&self->form), {{"refresh_token", self->spent}}};
+    oauth_post(&self->client, self->url, &form,
                async_begin(&self->request, self->refresh->sources->loop, on_response, self));
 }
 

@@ -1,5 +1,6 @@
 #include "broker/secrets/types/oauth_client.h"
 
+#include "broker/secrets/secret_json.h"
 #include "common/encode.h"
 #include "ipc/message.h"
 
@@ -17,11 +18,6 @@ void oauth_add_field(struct buf *form, const char *name, const char *value)
     percent_encode(form, span_of(name));
     buf_add_byte(form, '=');
     percent_encode(form, span_of(value));
-}
-
-void oauth_add_secret(struct buf *form, const char *name, const struct secret *value)
-{
-    oauth_add_field(form, name, value ? secret_reveal(value).ptr : NULL);
 }
 
 void oauth_join_scopes(struct buf *out, const struct type_config *config)
@@ -125,9 +121,13 @@ static void decode_form_text(struct buf *out, struct span text)
     }
 }
 
-/* Servers label their responses loosely, so a body that is not JSON is read as a form. */
-static json_t *read_fields(struct span body)
+/*
+ * Servers label their responses loosely, so a body that is not JSON is read as a form. jansson
+ * holds the response's tokens from here until take_token.
+ */
+static json_t *read_fields(const struct secret *response)
 {
+    struct span body = secret_reveal(response);
     struct error unused;
     span_take_prefix(&body, SPAN("\xef\xbb\xbf"));
     json_t *fields = json_read(body, &unused);
@@ -147,8 +147,9 @@ static json_t *read_fields(struct span body)
     return fields;
 }
 
-static bool overlaps(struct span code, struct span secret)
+static bool overlaps(const char *text, const struct secret *value)
 {
+    struct span code = span_of(text), secret = secret_reveal(value);
     return span_search(secret, code) < secret.len ||
            (secret.len >= SECRET_LENGTH_MIN && span_search(code, secret) < code.len);
 }
@@ -163,11 +164,13 @@ static const char *code_to_show(const struct oauth_client *client)
     if (!code || find_error(code))
         return code;
 
-    json_auto_t *sent = read_fields(secret_reveal(client->form));
-    bool is_secret = overlaps(span_of(code), secret_reveal(client->secret));
-    for (size_t i = 0; i < COUNT_OF(secret_fields); i++)
-        is_secret |= overlaps(span_of(code), span_of(json_text(sent, secret_fields[i]))) ||
-                     overlaps(span_of(code), span_of(oauth_text(client, secret_fields[i])));
+    bool is_secret = overlaps(code, client->secret);
+    for (size_t i = 0; i < OAUTH_SECRET_FIELDS_MAX; i++)
+        is_secret |= overlaps(code, client->sent[i].value);
+    for (size_t i = 0; i < COUNT_OF(secret_fields); i++) {
+        AUTO_SECRET struct secret *received = secret_json_get(client->fields, secret_fields[i]);
+        is_secret |= overlaps(code, received);
+    }
     return is_secret ? NULL : code;
 }
 
@@ -210,8 +213,7 @@ static void unwrap_user_token(struct oauth_client *client)
 
 static struct secret *take_token(struct oauth_client *client, const char *key)
 {
-    const char *text = oauth_text(client, key);
-    struct secret *token = text ? secret_new_unlocked(span_of(text)) : NULL;
+    struct secret *token = oauth_text(client, key) ? secret_json_get(client->fields, key) : NULL;
     json_object_del(client->fields, key);
     return token;
 }
@@ -234,7 +236,7 @@ static void on_response(void *context, const struct http_response *response)
     struct oauth_client *client = context;
     client->call = NULL;
     json_decref(client->fields);
-    client->fields = read_fields(response->body);
+    client->fields = read_fields(response->secret_body);
     client->retry_after = response->retry_after;
 
     bool is_good = check_response(client, response, &client->op->err);
@@ -253,42 +255,58 @@ static void on_response(void *context, const struct http_response *response)
     }
     client->access_token = take_token(client, "access_token");
     client->refresh_token = take_token(client, "refresh_token");
-    secret_unref(TAKE(client->form));
+    client->device_code = take_token(client, "device_code");
+    json_object_del(client->fields, "id_token");
     if (is_good)
         async_finish(client->op, ASYNC_OK);
     else
         async_finish(client->op, is_transient(response) ? ASYNC_FAILED : ASYNC_REFUSED);
 }
 
+/* Adds name=value to a form that is about to become a secret. A NULL value adds nothing. */
+static void add_secret_field(struct buf *form, const char *name, const struct secret *value)
+{
+    oauth_add_field(form, name, value ? secret_reveal(value).ptr : NULL);
+}
+
+static struct secret *format_body(const struct oauth_client *client, bool names_client)
+{
+    AUTO_BUF struct buf form = {0};
+    buf_add(&form, buf_span(&client->form));
+    for (size_t i = 0; i < OAUTH_SECRET_FIELDS_MAX; i++)
+        add_secret_field(&form, client->sent[i].name, client->sent[i].value);
+    if (names_client) {
+        oauth_add_field(&form, "client_id", client->id);
+        add_secret_field(&form, "client_secret", client->secret);
+    }
+    return secret_new_unlocked(buf_span(&form));
+}
+
 /* RFC 6749 2.3.1: each half is form-encoded first. */
-static void add_basic(struct buf *header, const struct oauth_client *client)
+static struct secret *format_basic(const struct oauth_client *client)
 {
     AUTO_BUF struct buf pair = {0};
+    AUTO_BUF struct buf header = {0};
+
     percent_encode(&pair, span_of(client->id));
     buf_add_byte(&pair, ':');
     percent_encode(&pair, secret_reveal(client->secret));
-    buf_add_text(header, "Authorization: Basic ");
-    base64_encode(header, buf_span(&pair));
+    buf_add_text(&header, "Authorization: Basic ");
+    base64_encode(&header, buf_span(&pair));
+    return secret_new_unlocked(buf_span(&header));
 }
 
 static void send_form(struct oauth_client *client)
 {
-    AUTO_BUF struct buf form = {0};
-    AUTO_BUF struct buf basic = {0};
-
-    buf_add(&form, secret_reveal(client->form));
-    if (client->secret && !client->uses_body) {
-        add_basic(&basic, client);
-    } else {
-        oauth_add_field(&form, "client_id", client->id);
-        oauth_add_secret(&form, "client_secret", client->secret);
-    }
+    AUTO_SECRET struct secret *basic =
+        client->secret && !client->uses_body ? format_basic(client) : NULL;
+    AUTO_SECRET struct secret *body = format_body(client, !basic);
     struct http_request request = {
         .method = "POST",
         .url = client->url,
-        .headers = {"Content-Type: application/x-www-form-urlencoded", "Accept: application/json",
-                    buf_len(&basic) ? buf_text(&basic) : NULL},
-        .body = buf_span(&form),
+        .headers = {"Content-Type: application/x-www-form-urlencoded", "Accept: application/json"},
+        .secret_header = basic,
+        .secret_body = body,
         .time_limit = client->timeout,
     };
     client->call = http_start(client->http, &request, on_response, client);
@@ -299,11 +317,15 @@ static void cancel(void *client)
     oauth_clear(client);
 }
 
-void oauth_post(struct oauth_client *client, const char *url, struct span form, struct async_op *op)
+void oauth_post(struct oauth_client *client, const char *url, const struct oauth_form *form,
+                struct async_op *op)
 {
     oauth_clear(client);
     client->url = mem_strdup(url);
-    client->form = secret_new_unlocked(form);
+    buf_add(&client->form, form->fields);
+    for (size_t i = 0; i < OAUTH_SECRET_FIELDS_MAX; i++)
+        client->sent[i] =
+            (struct oauth_secret_field){form->secrets[i].name, secret_ref(form->secrets[i].value)};
     client->uses_body = client->auth == CLIENT_AUTH_POST;
     client->op = op;
     op->cancel = cancel;
@@ -317,7 +339,10 @@ void oauth_clear(struct oauth_client *client)
     json_decref(TAKE(client->fields));
     secret_unref(TAKE(client->access_token));
     secret_unref(TAKE(client->refresh_token));
-    secret_unref(TAKE(client->form));
+    secret_unref(TAKE(client->device_code));
+    for (size_t i = 0; i < OAUTH_SECRET_FIELDS_MAX; i++)
+        secret_unref(TAKE(client->sent[i].value));
+    buf_free(&client->form);
     mem_free(TAKE(client->url));
 }
 
@@ -342,5 +367,5 @@ bool oauth_check_token(const struct oauth_client *client, const struct async_op 
     if (op->status != ASYNC_OK)
         return FAIL(err, "%s", op->err.text);
     return client->access_token ||
-           FAIL(err, "the OAuth server's answer has no access_token; check token_url");
+           FAIL(err, "the OAuth server's response has no access_token; check token_url");
 }

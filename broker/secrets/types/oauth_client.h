@@ -5,13 +5,11 @@
 #pragma once
 
 #include "broker/httpclient/client.h"
-#include "broker/secrets/async/op.h"
+#include "broker/secrets/async_op.h"
 #include "common/json.h"
 
 /* Adds name=value to a form or a query. A NULL value adds nothing. */
 void oauth_add_field(struct buf *form, const char *name, const char *value);
-/* The same for a secret. */
-void oauth_add_secret(struct buf *form, const char *name, const struct secret *value);
 /* Adds the scopes, with spaces between them. */
 void oauth_join_scopes(struct buf *out, const struct type_config *config);
 /* Adds the credential's `scopes` and `params`. */
@@ -20,6 +18,17 @@ void oauth_add_scope_and_params(struct buf *form, const struct type_config *conf
 void oauth_add_resource(struct buf *form, const struct type_config *config);
 /* Fills `err` with an error code, which may be NULL, and its meaning. Returns false. */
 bool oauth_explain(const char *code, struct error *err);
+
+#define OAUTH_SECRET_FIELDS_MAX 2
+
+/* The body of a request. */
+struct oauth_form {
+    struct span fields; /* from oauth_add_field; none of them is secret */
+    struct oauth_secret_field {
+        const char *name;     /* a literal */
+        struct secret *value; /* NULL adds nothing */
+    } secrets[OAUTH_SECRET_FIELDS_MAX];
+};
 
 /* It has at most one request running, and stays in place until oauth_clear. */
 struct oauth_client {
@@ -32,14 +41,15 @@ struct oauth_client {
 
     /* The response, until the next request. The tokens are taken out of `fields`. */
     json_t *fields;
-    struct secret *access_token, *refresh_token;
+    struct secret *access_token, *refresh_token, *device_code;
     int64_t retry_after;
 
     /* Private. */
     struct async_op *op;
     struct http_call *call;
     char *url;
-    struct secret *form;
+    struct buf form;
+    struct oauth_secret_field sent[OAUTH_SECRET_FIELDS_MAX];
     bool uses_body; /* for the client's secret, in this request */
 };
 
@@ -47,7 +57,7 @@ struct oauth_client {
  * Posts a form. `op` ends as ASYNC_REFUSED if the server says no, and as ASYNC_FAILED if it is down
  * or busy.
  */
-void oauth_post(struct oauth_client *client, const char *url, struct span form,
+void oauth_post(struct oauth_client *client, const char *url, const struct oauth_form *form,
                 struct async_op *op);
 /* Cancels the request and wipes the response. Clear a running operation before its client. */
 void oauth_clear(struct oauth_client *client);

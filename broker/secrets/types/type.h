@@ -1,7 +1,7 @@
 /*
  * Credential types. A type says which inputs a credential has, how a value is made from them, and
  * how that value is applied to a request. It keeps no time: the cache fetches the inputs, asks for
- * one refresh at a time and backs off after failures. A new type is one file and one row in spec.c.
+ * one refresh at a time and backs off after failures. A new type is one file and one row in type.c.
  */
 #pragma once
 
@@ -18,6 +18,16 @@ struct secret_spec {
     const struct via *via;
 };
 
+/* The name by which the operator knows the company proxy's password. No credential has a colon. */
+#define VIA_SECRET_NAME "network:via"
+
+/* Gives each in turn, but no optional credential that is absent. Start with `*cursor` at 0. */
+bool secret_spec_next(const struct policy *policy, size_t *cursor, struct secret_spec *spec);
+/* Whether the agent, which may be NULL, can come to need the secret. */
+bool secret_spec_is_for(const struct secret_spec *spec, const struct agent *agent);
+/* The same as secret_spec_next, but a run gets only the secrets that its own agent can need. */
+bool secret_spec_next_used(const struct policy *policy, size_t *cursor, struct secret_spec *spec);
+
 /* The current value of a secret. */
 struct secret_value {
     struct secret *secret; /* P1: this one is scrubbed from responses */
@@ -25,22 +35,7 @@ struct secret_value {
     struct secret *const *inputs; /* that it was taken from, if the type has no `refresh` */
 };
 
-/* A type's work towards a new token. It lasts from one refresh to the next. */
-struct refresh {
-    struct sources *sources;
-    const char *name;                             /* the credential's */
-    struct secret *inputs[CREDENTIAL_INPUTS_MAX]; /* until the refresh ends; each may be NULL */
-    struct async_op op;                           /* the cache's; see refresh_succeed */
-    int64_t retry_after;
-
-    /* The type sets these. */
-    void *state;      /* kept for as long as the credential's settings stay the same */
-    bool must_finish; /* to stop now would lose a refresh token, so a stopping broker waits */
-};
-
-/* Each ends the refresh. `lifetime` and `retry_after` are in milliseconds from now. */
-void refresh_succeed(struct refresh *refresh, const struct secret *token, int64_t lifetime);
-void refresh_fail(struct refresh *refresh, const struct error *err, int64_t retry_after);
+struct refresh;
 
 struct input_rules {
     enum source_use use;
@@ -63,7 +58,7 @@ struct credential_type {
     bool (*check)(struct secret *const *inputs, struct error *err);
 
     /*
-     * Gets a token from a provider, and leads in a bounded time to refresh_succeed or refresh_fail.
+     * Gets a token from a provider, and ends the refresh (refresh.h) in a bounded time.
      * A reload does not interrupt it, so `config` is needed only until this returns. If this is
      * NULL, the value is the input number `value_input`.
      */
@@ -77,8 +72,7 @@ struct credential_type {
                   const struct auth_slot *slot, struct auth *auth);
 };
 
-/* The `apply` of most types: the value goes in place of the agent's token, or in an added header.
- */
+/* The `apply` of most types: the value replaces the agent's token, or goes in an added header. */
 bool apply_as_token(const struct secret_spec *spec, const struct secret_value *value,
                     const struct auth_slot *slot, struct auth *auth);
 

@@ -93,7 +93,7 @@ static void send_request(struct vault_request *request)
     struct vault_login *login = &request->vault->login;
     request->token_number = login->token_number;
     request->call = vault_call(login->http, login->settings, request->path, login->token,
-                               secret_reveal(request->body), on_response, request);
+                               request->body, on_response, request);
 }
 
 static void on_login(void *context, enum async_status status, const struct error *err)
@@ -118,19 +118,17 @@ static void on_login(void *context, enum async_status status, const struct error
 }
 
 /* Takes `path`, which follows /v1/, and `body`, which may be NULL. */
-static void submit(struct vault *vault, char *path, json_t *body, vault_parse_fn *parse,
+static void submit(struct vault *vault, char *path, struct secret *body, vault_parse_fn *parse,
                    const char *field, struct async_op *op)
 {
     struct vault_request *request = NEW(struct vault_request);
-    AUTO_FREE char *text = body ? mem_check(json_dumps(body, JSON_COMPACT)) : NULL;
 
-    json_decref(body);
     *request = (struct vault_request){
         .vault = vault,
         .op = op,
         .path = path,
         .field = mem_strdup(field),
-        .body = text ? secret_new_unlocked(span_of(text)) : NULL,
+        .body = body,
         .parse = parse,
     };
     TAILQ_INSERT_TAIL(&vault->requests, request, link);
@@ -155,7 +153,7 @@ static bool parse_kv(const json_t *data, const char *field, struct async_op *op,
     const json_t *value = json_object_get(fields, field);
 
     if (!json_is_object(fields))
-        return FAIL(err, "the answer is not one of KV version 2; name such a mount");
+        return FAIL(err, "the response is not one of KV version 2; name such a mount");
     if (!value || json_is_null(value))
         return FAIL(err, "the secret has no field \"%s\"; name one that it has", field);
     AUTO_FREE char *dumped =
@@ -182,13 +180,13 @@ static bool parse_transit(const json_t *data, const char *field, struct async_op
     AUTO_BUF struct buf bytes = {0};
 
     if (!text)
-        return FAIL(err, "the answer has no %s; name a key of a transit mount", field);
+        return FAIL(err, "the response has no %s; name a key of a transit mount", field);
     if (strcmp(field, "ciphertext") == 0)
         buf_add_text(&op->text, text);
     else if (base64_decode(&bytes, span_of(text)))
         op->value = secret_new_unlocked(buf_span(&bytes));
     else
-        return FAIL(err, "the answer's plaintext is not base64; name a key of a transit mount");
+        return FAIL(err, "the response's plaintext is not base64; name a key of a transit mount");
     return true;
 }
 
@@ -201,18 +199,19 @@ static char *transit_path(const char *key, const char *action)
 void vault_encrypt(struct vault *vault, const char *key, const struct secret *plaintext,
                    struct async_op *op)
 {
-    AUTO_BUF struct buf encoded = {0};
-    base64_encode(&encoded, secret_reveal(plaintext));
+    AUTO_SECRET struct secret *encoded = secret_base64(plaintext);
     submit(vault, transit_path(key, "encrypt"),
-           mem_check(json_pack("{ss}", "plaintext", buf_text(&encoded))), parse_transit,
+           secret_json_format(&(struct secret_member){"plaintext", encoded}, 1), parse_transit,
            "ciphertext", op);
 }
 
 void vault_decrypt(struct vault *vault, const char *key, const char *ciphertext,
                    struct async_op *op)
 {
+    AUTO_SECRET struct secret *wrapped = secret_new_unlocked(span_of(ciphertext));
     submit(vault, transit_path(key, "decrypt"),
-           mem_check(json_pack("{ss}", "ciphertext", ciphertext)), parse_transit, "plaintext", op);
+           mem_check(secret_json_format(&(struct secret_member){"ciphertext", wrapped}, 1)),
+           parse_transit, "plaintext", op);
 }
 
 struct vault *vault_new(struct event_base *loop, struct http *http, struct source_reader reader)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "broker/httpclient/client.h"
-#include "broker/secrets/async/source_reader.h"
+#include "broker/secrets/async_op.h"
 
 struct vault;
 

@@ -5,11 +5,11 @@
 #define CALL_TIMEOUT (10 * CLOCK_SECOND)
 
 struct http_call *vault_call(struct http *http, const struct vault_settings *settings,
-                             const char *path, const struct secret *token, struct span body,
-                             http_done_fn *done, void *context)
+                             const char *path, const struct secret *token,
+                             const struct secret *body, http_done_fn *done, void *context)
 {
-    AUTO_FREE char *token_header =
-        token ? mem_format("X-Vault-Token: %s", secret_reveal(token).ptr) : NULL;
+    AUTO_SECRET struct secret *token_header =
+        token ? secret_concat("X-Vault-Token: ", token, "") : NULL;
     AUTO_FREE char *namespace_header =
         settings->namespace ? mem_format("X-Vault-Namespace: %s", settings->namespace) : NULL;
     AUTO_BUF struct buf url = {0};
@@ -22,9 +22,10 @@ struct http_call *vault_call(struct http *http, const struct vault_settings *set
 
     struct http_request request = {
         .url = buf_text(&url),
-        .headers = {token_header, namespace_header, "X-Vault-Request: true",
-                    body.len ? "Content-Type: application/json" : NULL},
-        .body = body,
+        .headers = {namespace_header, "X-Vault-Request: true",
+                    body ? "Content-Type: application/json" : NULL},
+        .secret_header = token_header,
+        .secret_body = body,
         .time_limit = CALL_TIMEOUT,
     };
     return http_start(http, &request, done, context);
@@ -49,9 +50,9 @@ enum async_status vault_parse_response(const struct http_response *response, jso
         return ASYNC_FAILED;
     }
     if (response->status == 200) {
-        *document = json_read(response->body, err);
+        *document = secret_json_parse(response->secret_body, err);
         if (!*document)
-            error_format(err, "the answer is not JSON; check vault.address");
+            error_format(err, "the response is not JSON; check vault.address");
         return *document ? ASYNC_OK : ASYNC_FAILED;
     }
     for (size_t i = 0; i < COUNT_OF(meanings); i++) {

@@ -5,7 +5,6 @@
 
 #define RENEW_RETRY (5 * CLOCK_SECOND)
 #define LEASE_SECONDS_MAX (INT64_C(366) * 24 * 60 * 60)
-#define EMPTY_BODY SPAN("{}")
 #define BLIND_LOGIN_PAUSE (CLOCK_SECOND * 60 * 5)
 
 /*
@@ -61,9 +60,10 @@ static void on_revoked(void *context, const struct http_response *response)
 /* `own` is retired. `token` is NULL if its login gave none. */
 static void revoke_own(struct own_token *own, const struct secret *token)
 {
+    AUTO_SECRET struct secret *empty = secret_json_format(NULL, 0);
     if (token && !own->is_batch)
         own->call = vault_call(own->login->http, &own->issuer, "auth/token/revoke-self", token,
-                               EMPTY_BODY, on_revoked, own);
+                               empty, on_revoked, own);
     else
         end_retired(own);
 }
@@ -144,8 +144,9 @@ static void on_renewal_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct vault_login *login = context;
+    AUTO_SECRET struct secret *empty = secret_json_format(NULL, 0);
     login->renewal = vault_call(login->http, login->settings, "auth/token/renew-self", login->token,
-                                EMPTY_BODY, on_renewed, login);
+                                empty, on_renewed, login);
 }
 
 /* The token in a login's response, or NULL if there is none that a header can carry. */
@@ -158,7 +159,7 @@ static struct secret *read_token(const json_t *auth)
 static bool keep_token(struct vault_login *login, struct secret *received, struct error *err)
 {
     if (!received)
-        return FAIL(err, "the answer has no token; check vault.address and the mount");
+        return FAIL(err, "the response has no token; check vault.address and the mount");
     struct secret *token = secret_lock(received, err);
     TRY(token);
 
@@ -233,21 +234,21 @@ static void send_login(struct vault_login *login)
     const struct vault_settings *settings = login->settings;
     bool is_approle = settings->login == VAULT_APPROLE;
     AUTO_FREE char *path = mem_format("auth/%s/login", settings->mount);
-    json_auto_t *body =
-        json_pack("{ss,ss}", is_approle ? "role_id" : "role",
-                  settings->role ?: secret_reveal(login->role.value).ptr,
-                  is_approle ? "secret_id" : "jwt", secret_reveal(login->proof.value).ptr);
+    AUTO_SECRET struct secret *role = settings->role ? secret_new_unlocked(span_of(settings->role))
+                                                     : secret_ref(login->role.value);
+    const struct secret_member members[] = {{is_approle ? "role_id" : "role", role},
+                                            {is_approle ? "secret_id" : "jwt", login->proof.value}};
+    AUTO_SECRET struct secret *body = secret_json_format(members, COUNT_OF(members));
     if (!body) {
         finish(login, ASYNC_REFUSED,
                (struct error){"the role or its secret is not UTF-8; save it as UTF-8"});
         return;
     }
-    AUTO_FREE char *text = mem_check(json_dumps(body, JSON_COMPACT));
     struct own_token *own = login->requested = NEW(struct own_token);
     own->login = login;
     own->issuer.address = mem_strdup(settings->address);
     own->issuer.namespace = settings->namespace ? mem_strdup(settings->namespace) : NULL;
-    own->call = vault_call(login->http, settings, path, NULL, span_of(text), on_logged_in, own);
+    own->call = vault_call(login->http, settings, path, NULL, body, on_logged_in, own);
 }
 
 static void fetch(struct vault_login *login, const struct source *source, struct async_op *op,
@@ -323,7 +324,7 @@ void vault_login_start(struct vault_login *login)
     /* Vault's 403 is the same for a dead token and a forbidden path, and a login spends a use. */
     if (login->own && vault_login_is_valid(login) && !login->may_be_outdated)
         login->lookup = vault_call(login->http, login->settings, "auth/token/lookup-self",
-                                   login->token, SPAN(""), on_looked_up, login);
+                                   login->token, NULL, on_looked_up, login);
     else
         log_in(login);
 }

@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 
 #include "broker/httpclient/client.h"
-#include "broker/secrets/async/source_reader.h"
+#include "broker/secrets/async_op.h"
 
 struct vault_login {
     /* The owner sets these. */

@@ -36,11 +36,21 @@ static void secrets_are_compared_by_their_bytes(void **state)
     assert_true(secret_equal(NULL, NULL));
 }
 
+static void a_header_is_built_around_a_secret(void **state)
+{
+    (void)state;
+    AUTO_SECRET struct secret *pair = secret_new_unlocked(SPAN("a:b"));
+    AUTO_SECRET struct secret *encoded = secret_base64(pair);
+    AUTO_SECRET struct secret *header = secret_concat("Basic ", encoded, "!");
+    assert_string_equal(secret_reveal(header).ptr, "Basic YTpi!");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_secret_is_wiped_with_its_last_reference),
         cmocka_unit_test(secrets_are_compared_by_their_bytes),
+        cmocka_unit_test(a_header_is_built_around_a_secret),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,6 +78,14 @@ static void plain_http_leaves_only_if_nothing_is_secret(void **state)
     expect_failure((struct http_request){.url = "http://far.test/"}, "in the clear", false);
     expect_failure((struct http_request){.url = "http://far.test/", .is_public = true},
                    "no answer within 300ms", true);
+
+    AUTO_SECRET struct secret *key = secret_new_unlocked(SPAN("X-Key: made-up"));
+    expect_failure(
+        (struct http_request){.url = "http://far.test/", .secret_header = key, .is_public = true},
+        "in the clear", false);
+    expect_failure(
+        (struct http_request){.url = "http://far.test/", .secret_body = key, .is_public = true},
+        "in the clear", false);
 }
 
 static void a_malformed_request_is_not_sent(void **state)
@@ -86,6 +94,9 @@ static void a_malformed_request_is_not_sent(void **state)
     expect_failure((struct http_request){.url = "file:///dev/null"}, "not a URL", false);
     expect_failure((struct http_request){.url = fixture.url, .headers = {"A: b\r\nC: d"}},
                    "line break", false);
+    AUTO_SECRET struct secret *header = secret_new_unlocked(SPAN("A: b\r\nC: d"));
+    expect_failure((struct http_request){.url = fixture.url, .secret_header = header}, "line break",
+                   false);
 }
 
 static void a_cancelled_call_is_not_heard_of_again(void **state)

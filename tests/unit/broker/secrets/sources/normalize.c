@@ -4,6 +4,15 @@
 #include "ipc/message.h"
 #include "tests/unit/unit.h"
 
+static struct error err;
+
+static struct secret *normalize(struct span bytes, enum source_use use,
+                                enum normalize_checks checks)
+{
+    AUTO_SECRET struct secret *raw = secret_new_unlocked(bytes);
+    return normalize_secret(raw, use, checks, &err);
+}
+
 static void a_secret_is_normalized(void **state)
 {
     (void)state;
@@ -15,10 +24,8 @@ static void a_secret_is_normalized(void **state)
          SPAN_INIT("k\u00e9\u20ac\U0001f511")},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_BUF struct buf out = {0};
-        struct error err;
-        assert_true(normalize_text(&out, cases[i][0], SOURCE_FOR_HEADER, &err));
-        assert_string_equal(buf_text(&out), cases[i][1].ptr);
+        AUTO_SECRET struct secret *out = normalize(cases[i][0], SOURCE_FOR_HEADER, CHECK_FORM);
+        assert_string_equal(secret_reveal(out).ptr, cases[i][1].ptr);
     }
 }
 
@@ -41,11 +48,8 @@ static void an_unusable_secret_gets_its_cause(void **state)
         {SPAN("\xff\xfe\x11\xdd"), "UTF-16"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_BUF struct buf out = {0};
-        struct error err;
-        assert_false(normalize_text(&out, cases[i].raw, SOURCE_FOR_HEADER, &err));
+        assert_null(normalize(cases[i].raw, SOURCE_FOR_HEADER, CHECK_FORM));
         assert_non_null(strstr(err.text, cases[i].cause));
-        assert_int_equal(buf_len(&out), 0);
     }
 }
 
@@ -57,10 +61,8 @@ TEST(only_a_key_that_is_ascii_text_is_trimmed)
         {SPAN_INIT("\xff\xfe\x01"), SPAN_INIT("\xff\xfe\x01")},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO_BUF struct buf out = {0};
-        struct error err;
-        assert_true(normalize_secret(&out, cases[i][0], SOURCE_FOR_KEY, true, &err));
-        assert_string_equal(buf_text(&out), cases[i][1].ptr);
+        AUTO_SECRET struct secret *out = normalize(cases[i][0], SOURCE_FOR_KEY, CHECK_SYNTAX);
+        assert_string_equal(secret_reveal(out).ptr, cases[i][1].ptr);
     }
 }
 

@@ -1,4 +1,4 @@
-#include "broker/secrets/async/op.h"
+#include "broker/secrets/async_op.h"
 
 #include "common/timer.h"
 

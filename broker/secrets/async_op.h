@@ -13,6 +13,7 @@
 
 #include "common/buf.h"
 #include "common/secret.h"
+#include "policy/source.h"
 
 /* A duration that is safe to add to a time. */
 #define LIFETIME_FOREVER (INT64_MAX / 4)
@@ -33,6 +34,11 @@ struct lifetime {
     int64_t grace; /* if the next fetch starts while it is valid: from then, until one succeeds */
 };
 
+/* A local source is read again only for a request, and no more often than this. */
+#define SOURCE_LOCAL_FRESH 250
+/* How long its last value serves if it can no longer be read. */
+#define SOURCE_LOCAL_VALID (SOURCE_LOCAL_FRESH + INT64_C(60000))
+
 typedef void async_fn(void *context);
 
 struct async_op {
@@ -43,7 +49,7 @@ struct async_op {
     struct error err; /* unless the status is ASYNC_OK */
     bool is_mistyped; /* the source has a value, but it is unusable */
 
-    /* Whoever carries the operation out sets these, if there is work to stop when it is cleared. */
+    /* The implementation sets these if it has work to stop when the operation is cleared. */
     async_fn *cancel;
     void *job;
 
@@ -57,7 +63,7 @@ struct async_op {
 /* Clears `op`, marks it as running and returns it. `done` may be NULL. */
 struct async_op *async_begin(struct async_op *op, struct event_base *loop, async_fn *done,
                              void *context);
-/* For whoever carries the operation out. The status changes just before `done` is called. */
+/* For the implementation. The status changes just before `done` is called. */
 void async_finish(struct async_op *op, enum async_status status);
 
 /* Runs the operation's loop until it has ended. */
@@ -72,3 +78,21 @@ void async_clear(struct async_op *op);
 /* Runs the loop until `is_busy` is false, for at most `timeout`. False if the time ran out. */
 bool async_drain(struct event_base *loop, bool (*is_busy)(const void *context), const void *context,
                  int64_t timeout);
+
+/* A secret's purpose, which says how it is normalized and checked (sources/normalize.h). */
+enum source_use {
+    SOURCE_FOR_HEADER,    /* one line, long enough to scrub */
+    SOURCE_FOR_LINE,      /* one line of any length, such as a client secret */
+    SOURCE_FOR_TEXT,      /* any number of lines, such as PEM or JSON */
+    SOURCE_FOR_UNLOCKING, /* the passphrase that has locked the store, even if it seems mistyped */
+    SOURCE_FOR_KEY,       /* the store's key, which may be binary */
+};
+
+/*
+ * The store and Vault are sources, and they also need secrets of their own, such as the store's
+ * key, which may come from any other source. They fetch those through this callback.
+ */
+struct source_reader {
+    void (*fetch)(void *context, const struct source *, enum source_use, struct async_op *);
+    void *context;
+};
