@@ -161,6 +161,7 @@ run-interop: $(PROGRAMS) $(BUILD)/postern-harden \
 
 run-slow-tests:
 	$(MAKE) --no-print-directory MARKERS=nightly run-test
+	$(MAKE) --no-print-directory MARKERS=nightly run-interop
 
 SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-O1 -g1'
 

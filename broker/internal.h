@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/api/router.h"
-#include "broker/broker.h"
+#include "broker/options.h"
 #include "common/file.h"
 
 /* Heartbeats that the proxy may leave unanswered before the instance is unhealthy. */

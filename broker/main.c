@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "broker/broker.h"
 #include "broker/dispatch.h"
 #include "broker/health.h"
 #include "broker/reload.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/api/router.h"
-#include "broker/broker.h"
+#include "broker/options.h"
 
 /* Starts the session. */
 MUST_USE struct broker_run *run_open(const struct session_setup *setup,

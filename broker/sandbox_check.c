@@ -10,7 +10,7 @@
 #include "common/json.h"
 #include "common/writable.h"
 #include "policy/file/load.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 
 #define LINKS_MAX 40
 
@@ -179,8 +179,8 @@ static void files_free(struct policy_files *files)
 
 static void list_files(struct policy_files *files, const struct policy *policy)
 {
-    inputs_list_paths(policy, &files->secrets, &files->trusted);
-    inputs_list_arguments(policy, &files->trusted);
+    sources_list_paths(policy, &files->secrets, &files->trusted);
+    sources_list_arguments(policy, &files->trusted);
     for (size_t i = 0; i < policy->network.trust_count; i++)
         strlist_add_once(&files->trusted, span_of(policy->network.trust[i]));
     preflight_list_files(policy, &files->read);

@@ -15,7 +15,7 @@
 #include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
 #include "policy/host/registry_query.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 
 static bool probe_file(const char *path, struct error *err)
 {
@@ -31,7 +31,7 @@ static bool probe_file(const char *path, struct error *err)
 static bool probe_command(const struct policy *policy, const struct source *source,
                           struct error *err)
 {
-    AUTO_FREE char *program = inputs_find_command(policy, source, err);
+    AUTO_FREE char *program = source_find_command(policy, source, err);
     return program != NULL;
 }
 

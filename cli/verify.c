@@ -11,7 +11,7 @@
 #include "common/file.h"
 #include "common/random.h"
 #include "common/spawn.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/verify/net_probe.h"
 #include "sandbox/verify/probes.h"
@@ -347,7 +347,7 @@ static bool set_search_paths(json_t *probe_args, const struct run_context *run, 
     planning_add_paths(&roots, &given->read);
     planning_add_paths(&roots, &given->write);
     planning_add_paths(&roots, &given->show);
-    inputs_list_paths(run->settings->policy, &sources, &programs);
+    sources_list_paths(run->settings->policy, &sources, &programs);
 
     return add_paths(probe_args, "roots", &roots, err) &&
            add_paths(probe_args, "skipped", &skipped, err) &&

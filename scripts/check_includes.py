@@ -33,8 +33,8 @@ LAYERS: dict[str, list[str]] = {
 }
 # Libraries that only some directories may see.
 KEPT_IN: dict[str, tuple[str, ...]] = {
-    "nghttp2/": ("proxy/codec/http2/",),
-    "microhttpd.h": ("broker/", "cli/console/", "common/httpd."),
+    "nghttp2/": ("proxy/codec/http2",),
+    "microhttpd.h": ("cli/console/", "common/httpd."),
     "curl/": ("broker/httpclient/",),
     "yaml.h": ("policy/file/",),
     "event2/": ("cli/", "sandbox/", "broker/", "proxy/", "audit/", "ipc/", "common/"),

@@ -1,7 +1,7 @@
 /* What authorization has done since the broker started, for the metrics. */
 #pragma once
 
-#include "common/refusal.h"
+#include "ipc/refusal.h"
 
 enum approval_step {
     APPROVAL_HELD,

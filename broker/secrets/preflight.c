@@ -2,7 +2,7 @@
 
 #include "broker/secrets/store/default_key.h"
 #include "broker/secrets/store/store.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 
 static bool writes_store(const struct secret_spec *spec)
 {
@@ -93,7 +93,7 @@ static void start_input(struct preflight *preflight, struct sources *sources, si
     struct async_op *op = &preflight->inputs[i];
 
     if (source->kind == SOURCE_COMMAND) {
-        AUTO_FREE char *program = inputs_find_command(sources->policy, source, &op->err);
+        AUTO_FREE char *program = source_find_command(sources->policy, source, &op->err);
         op->status = program ? ASYNC_IDLE : ASYNC_REFUSED;
     } else if (source_is_local(sources->policy, source) ||
                (source->kind == SOURCE_STORE && preflight->mode == PREFLIGHT_STORE_OPEN)) {

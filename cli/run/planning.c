@@ -5,7 +5,7 @@
 #include "cli/run/capture.h"
 #include "common/writable.h"
 #include "policy/file/locate.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/outer_tree.h"
@@ -41,8 +41,8 @@ static void add_own_files(struct view_spec *spec, const struct run_settings *set
     AUTO_STRLIST struct strlist secrets = {0};
     AUTO_STRLIST struct strlist programs = {0};
     AUTO_STRLIST struct strlist arguments = {0};
-    inputs_list_paths(policy, &secrets, &programs);
-    inputs_list_arguments(policy, &arguments);
+    sources_list_paths(policy, &secrets, &programs);
+    sources_list_arguments(policy, &arguments);
     planning_add_paths(&spec->arguments, &arguments);
     planning_add_paths(&spec->hide, &secrets);
     planning_add_paths(&spec->sources, &secrets);

@@ -1,7 +1,7 @@
 #include "proxy/scrub/gram_index.h"
 
-#include "common/hash.h"
 #include "common/random.h"
+#include "common/table.h"
 
 #define BUCKET_BITS_LEAST 10
 #define GRAMS_PER_BUCKET 6

@@ -10,6 +10,7 @@
 #include "audit/journal.h"
 #include "broker/api/routes.h"
 #include "broker/authz/approvals.h"
+#include "broker/broker.h"
 #include "broker/dispatch.h"
 #include "common/clock.h"
 #include "common/json.h"

@@ -8,10 +8,13 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.fixtures import *  # noqa: E402,F401,F403
-from harness.image import image  # noqa: E402,F401
 from harness.flag_run import flag_run  # noqa: E402,F401
+from harness.image import image  # noqa: E402,F401
+from harness.sandbox import box_fixture  # noqa: E402
 
 BIND = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+
+box = box_fixture(root_marks=pytest.mark.nightly)
 
 
 @pytest.fixture(scope="session")

@@ -76,6 +76,6 @@ def test_a_relative_prefix_installs_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_prefix_that_cannot_be_written_is_told_the_cure(tmp_path):
+def test_a_prefix_that_cannot_be_written_is_told_the_fix(tmp_path):
     run("touch", tmp_path / "file")
     assert "PREFIX=~/.local" in make("install", f"PREFIX={tmp_path}/file", status=2).stderr

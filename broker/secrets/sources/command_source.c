@@ -8,7 +8,7 @@
 
 #include "common/file.h"
 #include "common/timer.h"
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 
 #define READ_SIZE (16 * KIB)
 
@@ -157,7 +157,7 @@ static bool start(struct commands *commands, const struct policy *policy,
     AUTO_FD int ours = ends[0];
     AUTO_FD int theirs = ends[1];
 
-    pid_t pid = inputs_start_command(policy, source, theirs, err);
+    pid_t pid = source_start_command(policy, source, theirs, err);
     TRY(pid > 0);
     struct running_command *command = NEW(struct running_command);
     *command =

@@ -30,7 +30,7 @@ struct secret *dotenv_source_find(const struct source *source, const struct secr
         return NULL;
     }
     while (dotenv_next(&dotenv)) {
-        const char *mistake = dotenv.doubt;
+        const char *mistake = dotenv.problem;
         /* A mistyped line must not leave an earlier value in force, but a comment may. */
         if (is_attempt_at(dotenv.head, key) && (!*line || span_ends_with(dotenv.head, SPAN("="))))
             mistake = mistake ?: "this line is not KEY=VALUE; write it so";

@@ -1,6 +1,7 @@
 """Each test gets servers and a gateway of its own, so tests run in any order and side by side."""
 
 import contextlib
+import signal
 
 import pytest
 
@@ -12,6 +13,17 @@ from .monitor import watching
 from .origin import Origin
 from .resolver import Resolver
 from .sandbox import box, programs  # noqa: F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """Under nohup or in a shell's background some signals are ignored, and children inherit that.
+
+    A signal with a handler gets its default action back in a child.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -152,7 +152,16 @@ def programs():
         yield directory.resolve()
 
 
-# The sanitizers would see nearly the same code twice.
-@pytest.fixture(params=["user"] if IS_SANITIZED else ["root", "user"])
-def box(request, gateway, programs):
-    return Box(gateway, programs, request.param)
+def box_fixture(root_marks=()):
+    """A `box` fixture. Slow tests of no guard make their own, and mark root's run `nightly`."""
+    # The sanitizers would see nearly the same code twice.
+    root = [] if IS_SANITIZED else [pytest.param("root", marks=root_marks)]
+
+    @pytest.fixture(params=[*root, "user"])
+    def box(request, gateway, programs):
+        return Box(gateway, programs, request.param)
+
+    return box
+
+
+box = box_fixture()

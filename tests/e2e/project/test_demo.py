@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from harness.sandbox import box_fixture
+
 DEMO = Path(__file__).parents[3] / "deploy/demo"
 PYTHON = ["/usr/bin/python3", "-B"]
 ISOLATED = "import isolation, sys; sys.exit(isolation.run_isolated(*sys.argv[1:]))"
+
+box = box_fixture(root_marks=pytest.mark.nightly)
 
 
 @pytest.fixture

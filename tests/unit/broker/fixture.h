@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "broker/api/routes.h"
+#include "broker/broker.h"
 #include "broker/dispatch.h"
 #include "common/json.h"
 #include "common/state.h"

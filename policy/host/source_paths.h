@@ -6,17 +6,17 @@
 #include "policy/policy.h"
 
 /* Adds the files that a sandbox must not read, and the programs that it must not change (P1). */
-void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
-                       struct strlist *programs);
+void sources_list_paths(const struct policy *policy, struct strlist *secrets,
+                        struct strlist *programs);
 /* Adds the absolute paths that commands' arguments may name. They need not exist. */
-void inputs_list_arguments(const struct policy *policy, struct strlist *paths);
+void sources_list_arguments(const struct policy *policy, struct strlist *paths);
 
 /*
  * The path of a command's program, for mem_free. It fails if the agent of a run could write the
  * program, or a file whose full path is in an argument, such as an interpreter's script.
  */
-MUST_USE char *inputs_find_command(const struct policy *policy, const struct source *source,
+MUST_USE char *source_find_command(const struct policy *policy, const struct source *source,
                                    struct error *err);
 /* Starts it as program_start does. */
-MUST_USE pid_t inputs_start_command(const struct policy *policy, const struct source *source,
+MUST_USE pid_t source_start_command(const struct policy *policy, const struct source *source,
                                     int output, struct error *err);

@@ -1,4 +1,4 @@
-#include "policy/policy_sources.h"
+#include "policy/host/source_paths.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -120,8 +120,8 @@ static const struct source **list_sources(const struct policy *policy)
     return sources;
 }
 
-void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
-                       struct strlist *programs)
+void sources_list_paths(const struct policy *policy, struct strlist *secrets,
+                        struct strlist *programs)
 {
     struct error ignored;
     AUTO_FREE const struct source **sources = list_sources(policy);
@@ -134,7 +134,7 @@ void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
     for (const struct source **source = sources; *source; source++) {
         enum source_kind kind = (*source)->kind;
         AUTO_FREE char *program =
-            kind == SOURCE_COMMAND ? inputs_find_command(policy, *source, &ignored) : NULL;
+            kind == SOURCE_COMMAND ? source_find_command(policy, *source, &ignored) : NULL;
         if (program)
             strlist_add_once(programs, span_of(program));
         if (kind == SOURCE_FILE || kind == SOURCE_DOTENV)
@@ -142,7 +142,7 @@ void inputs_list_paths(const struct policy *policy, struct strlist *secrets,
     }
 }
 
-void inputs_list_arguments(const struct policy *policy, struct strlist *paths)
+void sources_list_arguments(const struct policy *policy, struct strlist *paths)
 {
     AUTO_FREE const struct source **sources = list_sources(policy);
     AUTO_STRLIST struct strlist all = {0};
@@ -157,7 +157,7 @@ void inputs_list_arguments(const struct policy *policy, struct strlist *paths)
 }
 
 /* P1: an agent that could change the command would get to run on the host, beside the secrets. */
-char *inputs_find_command(const struct policy *policy, const struct source *source,
+char *source_find_command(const struct policy *policy, const struct source *source,
                           struct error *err)
 {
     AUTO_STRLIST struct strlist roots = {0};
@@ -174,11 +174,11 @@ char *inputs_find_command(const struct policy *policy, const struct source *sour
     return program_find(source->where, &policy->writable, err);
 }
 
-pid_t inputs_start_command(const struct policy *policy, const struct source *source, int output,
+pid_t source_start_command(const struct policy *policy, const struct source *source, int output,
                            struct error *err)
 {
     AUTO_STRLIST struct strlist command = {0};
-    char *program = inputs_find_command(policy, source, err);
+    char *program = source_find_command(policy, source, err);
     if (!program)
         return -1;
     strlist_take(&command, program);
