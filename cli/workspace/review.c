@@ -48,23 +48,17 @@ static char *quote_path(const char *prefix, const char *path)
 /* A patch's paths start at the first root, so that `git apply` takes it. */
 static char *patch_path(const struct copy *copy, const char *prefix, const char *path)
 {
-    const char *top = copy->roots.items[0];
-    bool is_inside = path_is_within(path, top) && path[strlen(top)];
-    return quote_path(prefix, is_inside ? path + strlen(top) + 1 : path);
+    return quote_path(prefix, path_below(copy->roots.items[0], path));
 }
 
 /* Any other path is shown as the user would give it for a PATH. */
 static char *shown_path(const struct copy *copy, const char *path)
 {
     AUTO_FREE char *here = getcwd(NULL, 0);
-
-    for (size_t i = 0; here && i < copy->roots.count; i++) {
-        if (path_is_within(here, copy->roots.items[i])) {
-            AUTO_FREE char *relative = path_relative(here, path);
-            return quote_path("", relative);
-        }
-    }
-    return patch_path(copy, "", path);
+    if (!here || !path_is_within_any(here, &copy->roots))
+        return patch_path(copy, "", path);
+    AUTO_FREE char *relative = path_relative(here, path);
+    return quote_path("", relative);
 }
 
 static const char *verb(const struct change *change)
@@ -109,8 +103,7 @@ static void read_side(struct patch_side *side, const struct version *version, co
     if (!version_has_contents(version))
         return;
     if (S_ISLNK(version->mode)) {
-        ssize_t length = readlink(path, buf_reserve(&side->text, PATH_MAX), PATH_MAX);
-        buf_commit(&side->text, (size_t)MAX(length, 0));
+        tree_read_link(AT_FDCWD, path, &side->text);
         side->mode = S_IFLNK;
         return;
     }
@@ -244,10 +237,7 @@ static bool check_paths(const struct changes *changes, const struct changes_opti
 {
     for (size_t i = 0; i < options->paths.count; i++) {
         const char *path = options->paths.items[i];
-        bool is_known = false;
-        for (size_t root = 0; root < changes->copy->roots.count; root++)
-            is_known |=
-                path_is_within(path, changes->copy->roots.items[root]) && version_at(path).mode;
+        bool is_known = path_is_within_any(path, &changes->copy->roots) && version_at(path).mode;
         for (size_t at = 0; !is_known && at < changes->list.count; at++)
             is_known = path_is_within(changes->list.items[at].path, path);
         if (!is_known)
@@ -346,11 +336,9 @@ static bool check_conflicts(const struct changes *changes, const struct changes_
 {
     size_t count =
         log_changes(changes, "", options->takes_conflicts ? is_blocked : is_taken_conflict);
-    AUTO_BUF struct buf text = {0};
+    struct span rest = changes->git.conflicts ? buf_span(&changes->commits->conflicts) : SPAN("");
 
-    if (changes->git.conflicts)
-        commits_describe_conflicts(changes->commits, &text);
-    for (struct span rest = buf_span(&text); rest.len;) {
+    while (rest.len) {
         struct span line = span_take_until(&rest, '\n');
         log_line("%.*s", SPAN_ARGS(line));
     }
@@ -426,12 +414,14 @@ bool review_undo(const struct copy *copy, bool is_forced, FILE *out, struct erro
     AUTO_STRLIST struct strlist conflicts = {0};
 
     TRY(lock >= 0);
-    if (is_forced ? apply_undo_by_force(copy, err) : apply_undo(copy, &conflicts, err)) {
+    if (apply_undo(copy, is_forced, &conflicts, err)) {
         fprintf(out, "Undid the last apply of %s. The copy still has those changes.\n", copy->name);
         fflush(out);
         skip_worktree_for_copy(copy, NULL);
         return true;
     }
+    if (is_forced)
+        return false;
     size_t named = conflicts.count > NAMED_MAX + 1 ? NAMED_MAX : conflicts.count;
     for (size_t i = 0; i < named; i++) {
         AUTO_FREE char *name = shown_path(copy, conflicts.items[i]);

@@ -96,30 +96,16 @@ static const char *operand(const struct arguments *arguments, size_t index)
     return index < arguments->operand_count ? arguments->operands[index] : NULL;
 }
 
-static bool is_in_copy(const struct copy *copy, const char *path)
-{
-    for (size_t i = 0; i < copy->roots.count; i++) {
-        if (path_is_within(path, copy->roots.items[i]))
-            return true;
-    }
-    return false;
-}
-
 /* No link in the workspace is resolved, since the copy may have a directory in its place. */
 static char *resolve_path(const struct copy *copy, const char *here, const char *given)
 {
-    char *path = mem_strdup(given[0] == '/'          ? "/"
-                            : is_in_copy(copy, here) ? here
-                                                     : copy->roots.items[0]);
+    char *path = mem_strdup(given[0] == '/'                          ? "/"
+                            : path_is_within_any(here, &copy->roots) ? here
+                                                                     : copy->roots.items[0]);
 
     for (struct span rest = span_of(given); rest.len;) {
-        AUTO_FREE char *name = span_dup(span_take_until(&rest, '/'));
-        if (!name[0] || strcmp(name, ".") == 0)
-            continue;
-        AUTO_FREE char *above = path;
-        path = strcmp(name, "..") == 0 ? path_parent(above)
-                                       : mem_format("%s/%s", above[1] ? above : "", name);
-        char *real = is_in_copy(copy, path) ? NULL : realpath(path, NULL);
+        path_step(&path, span_take_until(&rest, '/'));
+        char *real = path_is_within_any(path, &copy->roots) ? NULL : realpath(path, NULL);
         if (real) {
             mem_free(path);
             path = real;
@@ -185,8 +171,10 @@ static void add_loss(struct buf *losses, const char *text)
     buf_printf(losses, "%s%s", buf_len(losses) ? " and " : "", text);
 }
 
-/* Describes the data that only the copy has, as "its unapplied changes (1 added) and the backups
- * ...". */
+/*
+ * Describes the data that only the copy has, as "its unapplied changes (1 added) and the backups
+ * ...".
+ */
 static void describe_losses(struct copy *copy, struct buf *losses)
 {
     AUTO_BUF struct buf summary = {0};

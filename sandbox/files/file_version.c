@@ -73,6 +73,13 @@ void version_add_digest(struct version *version, const char *path)
     EVP_MD_CTX_free(context);
 }
 
+struct version version_for_record(struct version *version, const char *path)
+{
+    if (version->size <= VERSION_DIGEST_MAX)
+        version_add_digest(version, path);
+    return *version;
+}
+
 static bool is_alike(const struct version *a, const struct version *b)
 {
     return a->mode != VERSION_UNKNOWN && ((a->mode ^ b->mode) & (S_IFMT | ACCESSPERMS)) == 0 &&

@@ -35,6 +35,8 @@ struct version version_at(const char *path);
 bool version_has_contents(const struct version *version);
 /* Adds the digest of the file at `path`, if `version` has contents and they can be read. */
 void version_add_digest(struct version *version, const char *path);
+/* The same, unless the file is larger than VERSION_DIGEST_MAX. Returns the version. */
+struct version version_for_record(struct version *version, const char *path);
 
 /*
  * Whether `present`, the file at `path`, has the type, permissions and contents of `recorded`.

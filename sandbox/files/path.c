@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/buf.h"
+#include "common/writable.h"
 
 bool path_is_within(const char *path, const char *directory)
 {
@@ -40,4 +40,71 @@ char *path_relative(const char *directory, const char *path)
 const char *path_for_programs(void)
 {
     return getenv("PATH") ?: "/usr/local/bin:/usr/bin:/bin";
+}
+
+void path_table_free(struct table *table)
+{
+    table_free(table, NULL);
+}
+
+bool path_is_within_any(const char *path, const struct strlist *directories)
+{
+    return writable_root_of(directories, path) != NULL;
+}
+
+void *path_find_nearest(const struct table *table, struct span path)
+{
+    void *found = table_get(table, path);
+    for (const char *slash; !found && (slash = memrchr(path.ptr, '/', path.len));) {
+        path.len = (size_t)(slash - path.ptr);
+        found = table_get(table, path);
+    }
+    return found;
+}
+
+const char *path_below(const char *directory, const char *path)
+{
+    size_t length = strlen(directory);
+    return path_is_within(path, directory) && path[length] == '/' ? path + length + 1 : path;
+}
+
+void path_step(char **path, struct span name)
+{
+    if (!name.len || span_equal(name, SPAN(".")))
+        return;
+    AUTO_FREE char *old = *path;
+    *path = span_equal(name, SPAN(".."))
+                ? path_parent(old)
+                : mem_format("%s/%.*s", old[1] ? old : "", SPAN_ARGS(name));
+}
+
+static bool is_plain_character(char c)
+{
+    return ascii_is_alnum(c) || strchr("/._-", c);
+}
+
+bool path_is_plain(const char *text)
+{
+    return span_all(span_of(text), is_plain_character);
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void path_list_sort(struct strlist *list)
+{
+    if (list->count)
+        qsort(list->items, list->count, sizeof list->items[0], compare_strings);
+}
+
+void path_list_format(struct buf *out, const struct strlist *names, size_t limit, size_t shown)
+{
+    if (names->count <= limit)
+        shown = names->count;
+    for (size_t i = 0; i < shown; i++)
+        buf_printf(out, "%s%s", i ? ", " : "", names->items[i]);
+    if (shown < names->count)
+        buf_printf(out, " and %zu more", names->count - shown);
 }

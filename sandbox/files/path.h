@@ -2,7 +2,10 @@
 #pragma once
 
 #include "common/base.h"
+#include "common/buf.h"
 #include "common/mem.h"
+#include "common/strlist.h"
+#include "common/table.h"
 
 /* Whether `path` is `directory` or lies under it, by their spelling. */
 bool path_is_within(const char *path, const char *directory);
@@ -18,3 +21,24 @@ ALLOCATES char *path_relative(const char *directory, const char *path);
 
 /* The value of PATH, or the usual one if it is not set. */
 const char *path_for_programs(void);
+
+/* For a table that does not own its values. */
+void path_table_free(struct table *table);
+#define AUTO_PATH_TABLE AUTO(path_table_free)
+
+/* Whether `path` equals one of `directories`, or lies under one. */
+bool path_is_within_any(const char *path, const struct strlist *directories);
+/* The value for `path` in a table by path, or else for its nearest parent that has one; or NULL. */
+void *path_find_nearest(const struct table *table, struct span path);
+
+/* The part of `path` below `directory`; or all of `path`, if it does not lie below. */
+const char *path_below(const char *directory, const char *path);
+/* Replaces the absolute `*path` with its entry `name`, which may be "", "." or "..". */
+void path_step(char **path, struct span name);
+
+/* Whether a user can paste the text into a shell, or give it to git as a pathspec, as it is. */
+bool path_is_plain(const char *text);
+
+void path_list_sort(struct strlist *list);
+/* Adds "a, b, c". A list of over `limit` names ends after `shown` names, with " and N more". */
+void path_list_format(struct buf *out, const struct strlist *names, size_t limit, size_t shown);

@@ -1,7 +1,6 @@
 #include "sandbox/files/saved_tree.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <unistd.h>
 
 #include "sandbox/files/path.h"
@@ -76,12 +75,8 @@ static bool is_left_out(const struct saved_tree *saved, const char *name)
 
 static bool read_bytes(int parent, const char *entry, mode_t mode, size_t limit, struct buf *out)
 {
-    if (S_ISLNK(mode)) {
-        ssize_t size = readlinkat(parent, entry, buf_reserve(out, PATH_MAX), PATH_MAX);
-        buf_commit(out, (size_t)MAX(size, 0));
-        return size >= 0;
-    }
-    return tree_read_at(parent, entry, limit, out);
+    return S_ISLNK(mode) ? tree_read_link(parent, entry, out)
+                         : tree_read_at(parent, entry, limit, out);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): SAVED_DEPTH_MAX bounds it. */

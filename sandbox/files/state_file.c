@@ -1,15 +1,21 @@
 #include "sandbox/files/state_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "common/file.h"
+#include "sandbox/files/tree.h"
 
 bool state_file_read(const char *path, size_t limit, struct buf *out, struct error *err)
 {
     return (access(path, F_OK) < 0 && errno == ENOENT) || file_read(path, limit, out, err);
+}
+
+bool state_file_list(const char *path, struct strlist *names, struct error *err)
+{
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return (fd >= 0 && tree_list(fd, names)) || errno == ENOENT ||
+           FAIL_ERRNO(err, "cannot read %s", path);
 }
 
 bool state_file_append(const char *path, struct span bytes, struct error *err)

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,6 @@
 
 #include "common/random.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 
 /* How many directories a removal holds open. */
 #define REMOVE_DEPTH_MAX 64
@@ -81,6 +81,13 @@ bool tree_read_small(const char *path, struct buf *out)
     return tree_read_regular(path, TREE_SMALL_FILE_MAX, out);
 }
 
+bool tree_read_link(int directory, const char *name, struct buf *out)
+{
+    ssize_t size = readlinkat(directory, name, buf_reserve(out, PATH_MAX), PATH_MAX);
+    buf_commit(out, (size_t)MAX(size, 0));
+    return size >= 0;
+}
+
 bool tree_is_opaque(const char *directory)
 {
     char value = 0;
@@ -109,6 +116,23 @@ bool tree_list_at(const char *path, struct strlist *names)
 {
     AUTO_FD int fd = tree_open(AT_FDCWD, path, O_PATH | O_DIRECTORY);
     return fd >= 0 && tree_list(fd, names);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
+bool tree_list_all(const char *path, struct strlist *paths)
+{
+    AUTO_STRLIST struct strlist names = {0};
+    struct stat status;
+
+    if (!tree_stat(path, &status))
+        return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
+    STRLIST_ADD(paths, path);
+    bool is_whole = !S_ISDIR(status.st_mode) || tree_list_at(path, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.items[i]);
+        is_whole &= tree_list_all(below, paths);
+    }
+    return is_whole;
 }
 
 bool tree_is_git_dir(const char *path)
@@ -163,6 +187,49 @@ bool tree_copy_file(int from, const char *from_name, int to, const char *to_name
     return utimensat(to, to_name, times, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+bool tree_copy_owner(int directory, const char *name, const struct stat *model)
+{
+    uid_t owner = geteuid() == 0 ? model->st_uid : (uid_t)-1;
+    return fchownat(directory, name, owner, model->st_gid, AT_SYMLINK_NOFOLLOW) == 0 ||
+           errno == EPERM || errno == EINVAL;
+}
+
+bool tree_back_up(int from, const char *from_name, int to, const char *to_name, bool *is_copy)
+{
+    struct stat status;
+    REQUIRE(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    if (status.st_nlink == 1 && linkat(from, from_name, to, to_name, 0) == 0)
+        return true;
+    *is_copy = true;
+    return tree_copy_file(from, from_name, to, to_name) && tree_copy_owner(to, to_name, &status) &&
+           (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
+}
+
+bool tree_back_up_all(const char *path, const char *kept, struct error *err)
+{
+    AUTO_STRLIST struct strlist paths = {0};
+
+    if (!tree_list_all(path, &paths))
+        return FAIL(err, "cannot read all of %s; make its directories readable", path);
+    for (size_t i = 0; i < paths.count; i++) {
+        AUTO_FREE char *to = mem_format("%s%s", kept, paths.items[i] + strlen(path));
+        AUTO_FREE char *above = path_parent(to);
+        const char *name;
+        AUTO_FD int parent = tree_open_parent(AT_FDCWD, paths.items[i], &name);
+        struct stat status = {0};
+        bool is_copy;
+        bool is_directory = tree_stat(paths.items[i], &status) && S_ISDIR(status.st_mode);
+        /* A socket, such as that of git's fsmonitor, holds no work. */
+        if (S_ISSOCK(status.st_mode))
+            continue;
+        TRY(file_make_directory(is_directory ? to : above, 0700, err));
+        if (!is_directory && !tree_exists(to) &&
+            !tree_back_up(parent, name, AT_FDCWD, to, &is_copy))
+            return FAIL_ERRNO(err, "cannot keep %s in %s", paths.items[i], to);
+    }
+    return true;
+}
+
 bool tree_set_time(int directory, const char *name, uint64_t modified)
 {
     const struct timespec times[] = {
@@ -202,6 +269,13 @@ static bool remove_entry(int top, int directory, const char *name, int depth)
 bool tree_remove(int directory, const char *name, struct error *err)
 {
     return remove_entry(-1, directory, name, 0) || FAIL_ERRNO(err, "cannot remove %s", name);
+}
+
+bool tree_sync(const char *directory, struct error *err)
+{
+    AUTO_FD int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (fd >= 0 && syncfs(fd) == 0) ||
+           FAIL_ERRNO(err, "cannot write %s to the disk", directory);
 }
 
 bool tree_is_empty(int parent, const char *path)

@@ -9,7 +9,7 @@
  *   file_version   tells whether a file has changed, or has been replaced
  *   file_names     says which names are hidden and which are guarded
  *   saved_tree     keeps a small tree in memory, to compare it with the disk and to restore it
- *   path_set       searches and prints sets of paths
+ *   path           joins, compares and prints paths, by their spelling
  *   state_file     reads, appends to and locks Postern's own records
  */
 #pragma once
@@ -49,10 +49,14 @@ bool tree_read_at(int top, const char *path, size_t limit, struct buf *out);
 /* These add the contents of a regular file. They refuse a link only as the last component. */
 bool tree_read_regular(const char *path, size_t limit, struct buf *out);
 bool tree_read_small(const char *path, struct buf *out);
+/* Adds the target of a link. */
+bool tree_read_link(int directory, const char *name, struct buf *out);
 
 /* These add the names in a directory, sorted. */
 MUST_USE bool tree_list(int directory, struct strlist *names);
 MUST_USE bool tree_list_at(const char *path, struct strlist *names);
+/* Adds `path` and every path under it, parents first. False if some directory is left out. */
+bool tree_list_all(const char *path, struct strlist *paths);
 /* Whether `path`, relative to `parent`, is a readable directory with no entry. */
 bool tree_is_empty(int parent, const char *path);
 /* Whether a directory has HEAD, objects and refs, by which git recognizes a git directory. */
@@ -69,7 +73,22 @@ void tree_make_writable(int directory);
  * and holes, and no setuid, setgid or sticky bit.
  */
 MUST_USE bool tree_copy_file(int from, const char *from_name, int to, const char *to_name);
+/*
+ * Backs up a file or link, with its owner and mode. A hard link does that at no cost. The file is
+ * copied instead, which sets `*is_copy`, across file systems, and if it has other names, through
+ * which the backup could change.
+ */
+MUST_USE bool tree_back_up(int from, const char *from_name, int to, const char *to_name,
+                           bool *is_copy);
+/* The same for each file under the absolute `path` that `kept` lacks. It does not sync. */
+MUST_USE bool tree_back_up_all(const char *path, const char *kept, struct error *err);
+/* Only root can keep a file's owner. Another user keeps the group, if they are a member. */
+MUST_USE bool tree_copy_owner(int directory, const char *name, const struct stat *model);
+
 /* Sets the modification time, in nanoseconds. */
 MUST_USE bool tree_set_time(int directory, const char *name, uint64_t modified);
 /* Removes a file, or a tree of any depth and with any modes. A missing file is not an error. */
 MUST_USE bool tree_remove(int directory, const char *name, struct error *err);
+
+/* Waits until the whole file system that holds `directory` is on the disk. */
+MUST_USE bool tree_sync(const char *directory, struct error *err);

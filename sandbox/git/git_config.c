@@ -5,7 +5,6 @@
 
 #include "common/file.h"
 #include "sandbox/files/path.h"
-#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
 
 void git_config_add(struct git_config *config, const char *key, const char *value)
@@ -174,6 +173,15 @@ const char *git_config_get(const struct git_config *config, const char *key)
             return config->items[i].value ?: "true";
     }
     return NULL;
+}
+
+char *git_config_find(struct span text, const char *key)
+{
+    AUTO_GIT_CONFIG struct git_config config = {0};
+    struct error ignored;
+    const char *value =
+        git_config_parse(&config, text, &ignored) ? git_config_get(&config, key) : NULL;
+    return value ? mem_strdup(value) : NULL;
 }
 
 static void add_quoted(struct buf *out, struct span text)

@@ -32,6 +32,8 @@ bool git_config_read_in(struct git_config *config, const char *directory, const 
 void git_config_add(struct git_config *config, const char *key, const char *value);
 /* The last value of a key, or NULL. */
 const char *git_config_get(const struct git_config *config, const char *key);
+/* The same in the text of a file, for mem_free. It is NULL too if git cannot parse the text. */
+char *git_config_find(struct span text, const char *key);
 bool git_config_has(const struct git_config *config, const struct git_setting *setting);
 /* Whether core.sparseCheckout is on. Git takes any number but 0 for true. */
 bool git_config_is_sparse(const struct git_config *config);

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 
 #define TEXT_MAX (4 * MIB)

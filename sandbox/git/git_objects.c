@@ -138,11 +138,6 @@ static bool list_known(struct quarantine *quarantine, const struct git_state *ho
     return true;
 }
 
-static bool has_text(struct span text, struct span wanted)
-{
-    return span_search(text, wanted) < text.len;
-}
-
 /*
  * Merges the `shallow` files, which list the commits whose parents are missing. A line of the copy
  * counts only if the host lacks that commit, so that the agent cannot cut off the user's history. A
@@ -162,7 +157,7 @@ static bool choose_shallow(struct quarantine *quarantine, struct span host, stru
         int status = 1;
         struct git_call call = {&quarantine->untrusted, GIT_LIST("cat-file", "-e", parent),
                                 .status = &status};
-        if (!has_text(copy, id) && git_is_object_id(id))
+        if (span_search(copy, id) == copy.len && git_is_object_id(id))
             TRY(git_run(&call, NULL, err));
         if (status == 0)
             quarantine->is_deepened = true;
@@ -171,7 +166,7 @@ static bool choose_shallow(struct quarantine *quarantine, struct span host, stru
     }
     for (struct span rest = copy; rest.len;) {
         struct span id = span_take_until(&rest, '\n');
-        if (git_is_object_id(id) && !has_text(host, id))
+        if (git_is_object_id(id) && span_search(host, id) == host.len)
             strlist_take(&added, span_dup(id));
     }
     TRY(git_objects_present(&quarantine->verified, &added, &present, err));

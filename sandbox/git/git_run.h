@@ -4,9 +4,9 @@
  * This directory has all that Postern knows about git's own formats, and nothing about runs:
  *
  *   repository                  finds repositories without trusting `.git`
- *   git_config, git_keys,       parse config files, and say which settings run a program
- *   git_credentials             or hold a credential
- *   git_index, index_edit       read and edit an index
+ *   git_config                  parses config files
+ *   git_keys                    says which settings run a program or hold a credential
+ *   git_index                   reads and edits an index
  *   tracked                     says whether git already holds a file's content
  *   git_layers, git_state       read the refs and files of a git directory in a private copy
  *   git_objects                 verifies the objects that an agent made
@@ -20,6 +20,8 @@
 
 #define GIT_OUTPUT_MAX (256 * MIB)
 #define GIT_TIMEOUT_SECONDS 60
+/* For a git that a run waits for. An agent can leave a FIFO where git expects a file. */
+#define GIT_SHORT_SECONDS 10
 
 /* Only `arguments` is required. */
 struct git_call {

@@ -5,7 +5,7 @@
 
 #include "common/encode.h"
 #include "common/file.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 
 #define RECORD_VERSION "postern git record 2\n"
 /* The limit for each file of `enum git_file` but the index. */
@@ -58,7 +58,7 @@ bool git_is_ref_name(const char *name)
            !strchr("/.", name[text.len - 1]);
 }
 
-static bool is_ref_value(const char *value)
+bool git_is_ref_value(const char *value)
 {
     const char *target = git_ref_target(value);
     return target ? git_is_ref_name(target) : git_is_object_id(span_of(value));
@@ -96,8 +96,9 @@ const char *git_state_head(const struct git_state *state)
     return git_state_get(state, "HEAD");
 }
 
-const char *git_state_commit(const char *head, const struct git_state *refs)
+const char *git_state_commit(const struct git_state *state, const struct git_state *refs)
 {
+    const char *head = git_state_head(state);
     const char *value = git_ref_target(head) ? git_state_get(refs, git_ref_target(head)) : head;
     return git_ref_target(value) ? NULL : value;
 }
@@ -119,8 +120,11 @@ void git_ref_add_directories(struct table *directories, const char *name)
         table_put(directories, span_make(name, (size_t)(slash - name)), directories);
 }
 
-struct span git_reflog_id(struct span line)
+struct span git_reflog_id(struct span log)
 {
+    struct span line = {0};
+    while (log.len)
+        line = span_take_until(&log, '\n');
     span_take_until(&line, ' ');
     return span_take_until(&line, ' ');
 }
@@ -139,12 +143,31 @@ void git_state_names(const struct git_state *a, const struct git_state *b, struc
     path_list_sort(names);
 }
 
+void git_state_differences(const struct git_state *a, const struct git_state *b,
+                           struct strlist *names)
+{
+    AUTO_STRLIST struct strlist all = {0};
+
+    git_state_names(a, b, &all);
+    STRLIST_ADD(&all, "HEAD");
+    for (size_t i = 0; i < all.count; i++) {
+        if (!git_value_equal(git_state_get(a, all.items[i]), git_state_get(b, all.items[i])))
+            STRLIST_ADD(names, all.items[i]);
+    }
+}
+
+void git_state_copy_ref(struct git_state *to, const struct git_state *from, const char *name)
+{
+    const struct git_ref *ref = table_get(&from->refs, span_of(name));
+    git_state_set(to, name, ref ? ref->value : NULL)->is_loose = ref && ref->is_loose;
+}
+
 /* Git ignores a loose ref that it cannot parse, and so does this. */
 static void read_ref(struct git_state *state, const struct layered *directory, const char *file,
                      const char *name)
 {
     AUTO_FREE char *value = layered_read_text(directory, file);
-    if (is_ref_value(value))
+    if (git_is_ref_value(value))
         git_state_set(state, name, value)->is_loose = true;
 }
 
@@ -267,16 +290,9 @@ bool git_state_read_copy(struct git_state *state, const struct layered *director
 bool git_state_catch_up(struct git_state *base, const struct git_state *host,
                         const struct layered_root *root, const char *path, struct error *err)
 {
-    AUTO_STRLIST struct strlist names = {0};
     AUTO_STRLIST struct strlist moved = {0};
 
-    git_state_names(base, host, &names);
-    STRLIST_ADD(&names, "HEAD");
-    for (size_t i = 0; i < names.count; i++) {
-        if (!git_value_equal(git_state_get(base, names.items[i]),
-                             git_state_get(host, names.items[i])))
-            STRLIST_ADD(&moved, names.items[i]);
-    }
+    git_state_differences(base, host, &moved);
     /* P8: skip layers from before the last apply. A user who resets to one has moved the ref. */
     for (size_t count = MAX(base->layers, (size_t)1); moved.count && count < root->layer_count;
          count++) {
@@ -284,10 +300,9 @@ bool git_state_catch_up(struct git_state *base, const struct git_state *host,
         AUTO_GIT_STATE struct git_state frozen = {0};
         TRY(git_state_read_copy_refs(&frozen, &directory, base, err));
         for (size_t i = 0; i < moved.count; i++) {
-            const struct git_ref *ref = table_get(&frozen.refs, span_of(moved.items[i]));
-            if (git_value_equal(ref ? ref->value : NULL, git_state_get(host, moved.items[i])))
-                git_state_set(base, moved.items[i], ref ? ref->value : NULL)->is_loose =
-                    ref && ref->is_loose;
+            const char *name = moved.items[i];
+            if (git_value_equal(git_state_get(&frozen, name), git_state_get(host, name)))
+                git_state_copy_ref(base, &frozen, name);
         }
     }
     return true;

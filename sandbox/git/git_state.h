@@ -63,17 +63,23 @@ void git_state_free(struct git_state *state);
 const char *git_state_get(const struct git_state *state, const char *name);
 struct git_ref *git_state_set(struct git_state *state, const char *name, const char *value);
 const char *git_state_head(const struct git_state *state);
-/* The commit that the value `head` resolves to in `refs`; NULL on a branch with no commit. */
-const char *git_state_commit(const char *head, const struct git_state *refs);
+/* The commit that the HEAD of `state` resolves to in `refs`; NULL on a branch with no commit. */
+const char *git_state_commit(const struct git_state *state, const struct git_state *refs);
 /* Adds the names of the refs in either state, sorted, without HEAD. */
 void git_state_names(const struct git_state *a, const struct git_state *b, struct strlist *names);
+
+/* Adds the names of the refs, and HEAD, whose values differ. */
+void git_state_differences(const struct git_state *a, const struct git_state *b,
+                           struct strlist *names);
+/* Gives the ref in `to` the value that it has in `from`. */
+void git_state_copy_ref(struct git_state *to, const struct git_state *from, const char *name);
 
 /* Git cannot have both refs/heads/a and refs/heads/a/b. `directories` is filled from `refs`. */
 bool git_ref_collides(const struct git_state *refs, const struct table *directories,
                       const char *name);
 void git_ref_add_directories(struct table *directories, const char *name);
-/* The new object id in a line of a reflog. */
-struct span git_reflog_id(struct span line);
+/* The new object id in the last line of a reflog. */
+struct span git_reflog_id(struct span log);
 
 /* `text` may be NULL. */
 bool git_has_prefix(const char *text, const char *prefix);
@@ -84,6 +90,8 @@ bool git_value_equal(const char *a, const char *b);
 bool git_is_object_id(struct span text);
 /* The rules of git-check-ref-format(1), for a name under refs/. */
 bool git_is_ref_name(const char *name);
+/* Whether it is an object id, or GIT_SYMBOLIC and such a name. `value` may be NULL. */
+bool git_is_ref_value(const char *value);
 
 /* The names in a git directory that show an unfinished operation. The list ends with NULL. */
 extern const char *const git_operation_names[];

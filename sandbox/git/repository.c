@@ -90,14 +90,14 @@ static bool is_separate_dir_of(const char *git_dir, const char *top)
            (!strstr(links, any) && !writable_root_of(writable_past(), marker));
 }
 
-enum auth_slot {
+enum link_kind {
     LINK_INVALID,
     LINK_CONFIRMED, /* the git directory names the working tree in turn */
     LINK_SEPARATE,
 };
 
 /* A linked worktree is named in `gitdir`, and a submodule in core.worktree. */
-static enum auth_slot verify_link(const char *git_dir, const char *top)
+static enum link_kind verify_link(const char *git_dir, const char *top)
 {
     AUTO_GIT_CONFIG struct git_config config = {0};
     AUTO_FREE char *marker = path_join(top, ".git");
@@ -128,6 +128,13 @@ char *repository_link_target(const char *top)
     if (readlink(marker, target, sizeof target - 1) > 0)
         return path_join(top, target);
     return read_path(top, ".git", "gitdir: ");
+}
+
+bool repository_leads_to(const char *top, const char *git_dir)
+{
+    AUTO_FREE char *target = repository_link_target(top);
+    AUTO_FREE char *real = target ? realpath(target, NULL) : NULL;
+    return real && strcmp(real, git_dir) == 0;
 }
 
 static char *find_git_dir(const char *top)
@@ -215,8 +222,7 @@ bool repository_find(struct repository *repository, const char *directory)
             REQUIRE(S_ISDIR(status.st_mode));
         }
         REQUIRE(strcmp(top, "/") != 0);
-        AUTO_FREE char *below = top;
-        top = path_parent(below);
+        path_step(&top, SPAN(".."));
         REQUIRE(!is_ceiling(top));
     }
     return false;

@@ -25,6 +25,8 @@ MUST_USE bool repository_remember(const struct repository *repository, struct er
 void repository_of_git_dir(struct repository *repository, const char *git_dir);
 /* The absolute path that a `.git` file or link in `top` names, unchecked, for mem_free; or NULL. */
 char *repository_link_target(const char *top);
+/* Whether that path resolves to the real `git_dir`. */
+bool repository_leads_to(const char *top, const char *git_dir);
 /* The path in a file such as `.git` or `commondir`, trimmed as git trims it. */
 struct span git_path_in(struct span text);
 void repository_free(struct repository *repository);

@@ -8,7 +8,7 @@
 
 #include "common/encode.h"
 #include "common/work.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_objects.h"
 #include "sandbox/git/git_run.h"
@@ -205,12 +205,12 @@ static uint32_t take_number(struct span *rest, size_t size)
 
 /*
  * Finds the ids of `names` in an index of version 2 or 3 with SHA-1 ids (gitformat-index(5)), and
- * fails for any other index. `*is_settled` gets whether the cached tree is valid, in which case
+ * fails for any other index. `*is_stable` gets whether the cached tree is valid, in which case
  * HEAD is unlikely to have a file that the index lacks.
  *
  * This parser exists for speed: it saves one git process for each repository at each start.
  */
-static bool parse_index(struct span rest, struct table *names, bool *is_settled)
+static bool parse_index(struct span rest, struct table *names, bool *is_stable)
 {
     REQUIRE(span_take_prefix(&rest, SPAN("DIRC")));
     uint32_t version = take_number(&rest, 4);
@@ -235,7 +235,7 @@ static bool parse_index(struct span rest, struct table *names, bool *is_settled)
         /* A lower-case extension changes the entries' meaning, as in a split or sparse index. */
         REQUIRE(ascii_lower(name.ptr[0]) != name.ptr[0]);
         if (span_equal(name, SPAN("TREE")))
-            *is_settled = !span_starts_with(data, SPAN("\0-"));
+            *is_stable = !span_starts_with(data, SPAN("\0-"));
     }
     return rest.len == SHA_DIGEST_LENGTH;
 }
@@ -260,14 +260,14 @@ static void ask_index(struct tracked_group *group)
     for (size_t i = 0; i < group->count; i++)
         table_put(&names, span_of(group->files[i]->path + strlen(group->repository.top) + 1),
                   &ids[i]);
-    bool is_missing = access(path, F_OK) < 0, is_settled = is_missing;
+    bool is_missing = access(path, F_OK) < 0, is_stable = is_missing;
     bool is_read = is_missing || (tree_read_regular(path, INDEX_SIZE_MAX, &index) &&
-                                  parse_index(buf_span(&index), &names, &is_settled));
+                                  parse_index(buf_span(&index), &names, &is_stable));
     for (size_t i = 0; i < group->count; i++) {
         struct tracked *file = group->files[i];
         if (is_read && ids[i].len && has_blob_id(file->path, ids[i]))
             file->is_tracked = file->is_unchanged = true;
-        else if (!is_read || ids[i].len || !is_settled)
+        else if (!is_read || ids[i].len || !is_stable)
             group->files[left++] = file;
     }
     group->count = left;
@@ -289,7 +289,7 @@ static void ask_git(void *pointer)
         .repository = &group->repository,
         .arguments = GIT_LIST("cat-file", "--buffer", "--batch=%(objecttype) %(objectsize)"),
         .input = buf_span(&questions),
-        .timeout_seconds = TRACKED_SECONDS,
+        .timeout_seconds = GIT_SHORT_SECONDS,
     };
     if (!git_query(&call, &answers))
         return;
@@ -341,7 +341,7 @@ void tracked_list(const struct repository *repository, const char *option, const
                   struct strlist *paths)
 {
     const struct git_call call = {repository, GIT_LIST("ls-files", "-z", option, "--", path),
-                                  .timeout_seconds = TRACKED_SECONDS};
+                                  .timeout_seconds = GIT_SHORT_SECONDS};
 
     git_query_paths(&call, repository->top, paths);
 }
@@ -357,7 +357,7 @@ bool tracked_has_filter(const struct repository *repository, const char *path)
         has_attributes = access(list, F_OK) == 0;
     }
     const struct git_call call = {repository, GIT_LIST("check-attr", "filter", "--", path),
-                                  .timeout_seconds = TRACKED_SECONDS};
+                                  .timeout_seconds = GIT_SHORT_SECONDS};
     return has_attributes && git_query(&call, &answer) &&
            !span_ends_with(buf_span(&answer), SPAN(": unspecified\n"));
 }

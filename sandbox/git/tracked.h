@@ -4,9 +4,6 @@
 #include "sandbox/git/repository.h"
 #include "sandbox/plan/plan.h"
 
-/* The timeout of each git. An agent can leave a FIFO where git expects a file. */
-#define TRACKED_SECONDS 10
-
 struct tracked {
     const char *path; /* the caller sets this to a real path, and zeroes the rest */
     char *top;        /* of the repository that it lies in, or NULL */

@@ -9,7 +9,6 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/writable.h"
-#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/plan/expose.h"
 

@@ -1,12 +1,22 @@
 #include "sandbox/workspace/host_changes.h"
 
+#include <errno.h>
+#include <linux/nsfs.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "common/log.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/plan/plan.h"
+#include "sandbox/view/git_settings.h"
 #include "sandbox/workspace/copy/overlay.h"
 #include "sandbox/workspace/guard/guard_copy.h"
 #include "sandbox/workspace/guard/guards.h"
@@ -14,7 +24,93 @@
 #include "sandbox/workspace/hidden/ignore_lists.h"
 #include "sandbox/workspace/hidden/stand_in.h"
 #include "sandbox/workspace/watch/watcher.h"
-#include "sandbox/workspace/worktrees.h"
+
+/*
+ * Git takes a worktree whose `.git` file is missing for a deleted one, and `git worktree prune`
+ * removes its index and HEAD (P8). view/git_paths.c shows that file of each worktree at the start.
+ * show_new_worktree shows it for a worktree that the host adds or moves during a run.
+ */
+
+/* The workspace's parent is read-only, but a clone of its mount need not be. */
+static int open_writable(int directory)
+{
+    struct mount_attr attributes = {.attr_clr = MOUNT_ATTR_RDONLY};
+    AUTO_FD int tree = open_tree(
+        directory, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &attributes, sizeof attributes) < 0)
+        return -1;
+    return file_take(&tree);
+}
+
+/*
+ * Creates `marker` below `top`, a directory of the sandbox's own. Git only asks whether the name
+ * exists. It is a socket, so that sibling_files.h does not keep it as the agent's work.
+ */
+static bool make_marker(int mounts, const char *top, char *marker)
+{
+    AUTO_FD int owner = ioctl(mounts, NS_GET_USERNS);
+    REQUIRE(owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(mounts, CLONE_NEWNS) == 0);
+    AUTO_FD int shown = tree_open(AT_FDCWD, top, O_PATH | O_DIRECTORY);
+    AUTO_FD int tree = shown < 0 ? -1 : open_writable(shown);
+    REQUIRE(tree >= 0);
+
+    char *rest = marker + strlen(top) + (top[1] != '\0');
+    for (char *end = rest;; *end++ = '/') {
+        end = strchrnul(end, '/');
+        bool is_last = !*end;
+        const char *name;
+        *end = '\0';
+        AUTO_FD int parent = tree_open_parent(tree, rest, &name);
+        REQUIRE(parent >= 0);
+        int result =
+            is_last ? mknodat(parent, name, S_IFSOCK | 0444, 0) : mkdirat(parent, name, 0755);
+        REQUIRE(result == 0 || errno == EEXIST);
+        if (is_last)
+            return true;
+    }
+}
+
+/* Uses a child, because no process can leave a user namespace again. */
+static bool show_marker(int init, const char *top, char *marker, struct error *err)
+{
+    AUTO_FD int mounts = late_open_entry(init, "ns/mnt", err);
+    sigset_t all, before;
+    int status = -1;
+
+    TRY(mounts >= 0);
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(make_marker(mounts, top, marker) ? 0 : errno);
+    if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid)
+        errno = WEXITSTATUS(status);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return status == 0 || FAIL_ERRNO(err, "cannot make %s in the sandbox", marker);
+}
+
+/*
+ * If `git_dir` is a linked worktree's, and the sandbox whose first process is the pidfd `init` does
+ * not show that worktree, makes its `.git` exist there. It logs a failure.
+ */
+static void show_new_worktree(const struct plan *plan, int init, const char *git_dir)
+{
+    AUTO_REPOSITORY struct repository claimed = {0};
+    AUTO_REPOSITORY struct repository found = {0};
+    struct error why;
+
+    /* The agent can write `gitdir`, so the worktree must name the git directory in turn. */
+    repository_of_git_dir(&claimed, git_dir);
+    if (!claimed.top || !repository_at(&found, claimed.top) || strcmp(found.git_dir, git_dir) != 0)
+        return;
+    AUTO_FREE char *marker = path_join(found.top, ".git");
+    const struct mount *over = plan_mount_over(plan, marker);
+    if (!git_can_place(plan, marker) && !(over && over->kind == MOUNT_HIDDEN))
+        return;
+    if (!show_marker(init, over ? over->path : "/", marker, &why))
+        log_line("warning: %s; `git worktree lock %s` keeps the agent's git from pruning it",
+                 why.text, found.top);
+}
 
 /* One change, and the state of its path before it was protected. */
 struct change_context {
@@ -101,16 +197,13 @@ static void raise_alarm_if_read(struct change_context *context)
 static bool has_nothing_to_hide(const struct change_context *context,
                                 const struct hidden_file *file)
 {
-    const struct stand_in_placeholders none = {0};
     AUTO_BUF struct buf content = {0};
     AUTO_BUF struct buf unwanted = {0};
 
     REQUIRE(context->status.st_nlink == 1 || names_is_in_package(file->path));
     REQUIRE(tree_read_small(file->path, &content));
-    return !buf_len(&content) ||
-           (file->kind == NAME_DOTENV &&
-            !stand_in_for_dotenv(&unwanted, buf_span(&content), &none)) ||
-           (file->kind == NAME_NPMRC && !stand_in_for_npmrc(&unwanted, buf_span(&content), &none));
+    return !buf_len(&content) || !stand_in_for_file(&unwanted, file->path, file->kind,
+                                                    &(struct stand_in_placeholders){0});
 }
 
 static bool mask(const struct change_context *context, enum mount_kind kind, const char *path,
@@ -272,14 +365,6 @@ static bool mount_again(const struct change_context *context, struct error *err)
     return late_mount(context->init, mount, 1, err);
 }
 
-/* Whether the user gave the path to --write, which shows it unchanged. */
-static bool is_live(const struct change_context *context)
-{
-    const struct guard *guard =
-        context->guards ? guard_record_over(context->guards, context->path) : NULL;
-    return guard && guard->kind == GUARD_LIVE;
-}
-
 static void check_directory(const struct change_context *context)
 {
     const unsigned reasons = context->change->reasons;
@@ -329,7 +414,7 @@ static bool protect(struct change_context *context, struct error *err)
     if (reasons & WATCHER_LOCK)
         check_lock(context);
     if ((reasons & WATCHER_WORKTREE) && context->init >= 0)
-        worktrees_show_late(context->plan, context->init, parent);
+        show_new_worktree(context->plan, context->init, parent);
     if ((reasons & WATCHER_COPIED) && !plan_shows(context->plan, parent))
         return protect_copied(context, err);
     if (!(reasons & (WATCHER_HIDDEN | WATCHER_MOUNTED | WATCHER_GUARDED | WATCHER_CONFIG)))
@@ -347,8 +432,10 @@ static bool protect(struct change_context *context, struct error *err)
     if (has_token && !plan_lets_write(context->plan, parent))
         return mask(context, MOUNT_TEXT, context->path, buf_span(&config), err);
 
+    /* Only the host can have replaced a file on which a private copy was mounted. */
+    const struct guard *guard = guard_record_find(context->guards, context->path);
     bool is_guarded = ((reasons & WATCHER_GUARDED) && !S_ISSOCK(context->status.st_mode)) ||
-                      guards_is_private(context->guards, context->path);
+                      (guard && guard->kind == GUARD_PRIVATE);
     /*
      * P7: anyone can write a token, so a token does not prove that the file is the user's. And a
      * descriptor that was opened before the mount could still write to the file.
@@ -358,7 +445,9 @@ static bool protect(struct change_context *context, struct error *err)
                                !is_guarded || context->change->is_suspect ||
                                    (context->is_visible && is_open_in_sandbox(context)),
                                err));
-    if (has_token && !is_live(context) && shows_credentials(context))
+    /* --write shows a file unchanged. */
+    guard = guard_record_over(context->guards, context->path);
+    if (has_token && !(guard && guard->kind == GUARD_LIVE) && shows_credentials(context))
         return mask(context, MOUNT_TEXT, context->path, buf_span(&config), err);
     return (reasons & WATCHER_HIDDEN) || !context->status.st_mode ||
            !is_uncovered(context, context->path) || mount_again(context, err);

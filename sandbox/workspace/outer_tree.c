@@ -8,7 +8,7 @@
 #include "sandbox/workspace/copy/changes.h"
 #include "sandbox/workspace/copy/held_changes.h"
 #include "sandbox/workspace/hidden/skip_worktree.h"
-#include "sandbox/workspace/review/outer_changes.h"
+#include "sandbox/workspace/review/guard_review.h"
 
 static bool is_partly_writable(const struct plan *plan, const struct repository *repository)
 {
@@ -83,7 +83,7 @@ static char *find_obstacle(const struct changes *changes, const struct guard_rec
     for (size_t i = 0; i < changes->list.count; i++) {
         const struct change *change = &changes->list.items[i];
         if (!change_must_be_kept(change) ||
-            !(change->is_conflict || guard_record_has_root_over(guards, change->path)))
+            !(change->is_conflict || path_is_within_any(change->path, &guards->roots)))
             continue;
         AUTO_FREE char *path = path_relative(guards->workspace, change->path);
         return mem_format(change->is_conflict ? "you have changed %s too"

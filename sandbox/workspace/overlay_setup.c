@@ -15,7 +15,7 @@
 #include "sandbox/control/stage.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/git/index_edit.h"
+#include "sandbox/git/git_index.h"
 #include "sandbox/workspace/commits/commits_record.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/baseline.h"
@@ -90,17 +90,6 @@ static bool adopt_directories(const struct plan *plan, const struct strlist *sha
     return true;
 }
 
-/* The real path, which need not exist. */
-static char *resolve(const char *path)
-{
-    AUTO_FREE char *parent = path_parent(path);
-    char *real = realpath(path, NULL);
-    if (real || strcmp(parent, path) == 0)
-        return real ?: mem_strdup(path);
-    AUTO_FREE char *above = resolve(parent);
-    return path_join(strcmp(above, "/") ? above : "", basename(path));
-}
-
 static bool exists(const char *path)
 {
     return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
@@ -118,7 +107,7 @@ static bool add_whiteouts(struct plan *plan, const struct strlist *hide, struct 
                           struct error *err)
 {
     for (size_t i = 0; i < hide->count; i++) {
-        AUTO_FREE char *real = resolve(hide->items[i]);
+        AUTO_FREE char *real = tree_resolve(hide->items[i]);
         AUTO_FREE char *place = first_missing(real);
         if (exists(place) || !overlay_holds(plan, place))
             continue;
@@ -138,7 +127,7 @@ static bool add_whiteouts(struct plan *plan, const struct strlist *hide, struct 
 static bool protect(struct plan *plan, const char *path, struct strlist *fixed, struct error *err)
 {
     struct stat status;
-    AUTO_FREE char *whole = resolve(path);
+    AUTO_FREE char *whole = tree_resolve(path);
     AUTO_FREE char *real = first_missing(whole);
     const struct mount *over = plan_mount_over(plan, real);
 
@@ -337,7 +326,7 @@ static bool pin_git_file(void *plan, const char *path, mode_t type, struct span 
 static void list_shown(const struct hidden *hidden, struct strlist *paths)
 {
     for (size_t i = 0; i < hidden->show.count; i++) {
-        AUTO_FREE char *real = resolve(hidden->show.items[i]);
+        AUTO_FREE char *real = tree_resolve(hidden->show.items[i]);
         if (!hidden_find(hidden, real))
             STRLIST_ADD(paths, real);
     }

@@ -11,6 +11,7 @@
 #include "common/state.h"
 #include "common/table.h"
 #include "sandbox/control/late_mount.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 
 #define DEPTH_MAX 256
@@ -32,10 +33,8 @@ struct scratch_directory {
 static char *find_parent(const struct plan *plan)
 {
     char *parent = mem_strdup(plan->directory);
-    while (plan_shows(plan, parent) && strcmp(parent, "/") != 0) {
-        AUTO_FREE char *below = parent;
-        parent = path_parent(below);
-    }
+    while (plan_shows(plan, parent) && strcmp(parent, "/") != 0)
+        path_step(&parent, SPAN(".."));
     return parent;
 }
 

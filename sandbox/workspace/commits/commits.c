@@ -5,13 +5,11 @@
 
 #include "common/file.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/workspace/commits/commits_describe.h"
-#include "sandbox/workspace/commits/commits_files.h"
-#include "sandbox/workspace/commits/commits_index.h"
 #include "sandbox/workspace/commits/commits_plan.h"
+#include "sandbox/workspace/commits/merge_state.h"
 
 #define LFS_BYTES_MAX ((uint64_t)64 << 30)
 
@@ -47,11 +45,6 @@ void commits_free(struct commits **pointer)
     buf_free(&commits->full);
     buf_free(&commits->conflicts);
     mem_free(commits);
-}
-
-bool commits_add(struct commits *commits, const char *path)
-{
-    return git_dirs_add(commits, path);
 }
 
 /* The three-way merge of one repository: its refs, its stash, and each HEAD and index. */
@@ -262,7 +255,7 @@ static bool is_checked_out_elsewhere(const struct merge *merge, const struct wor
     for (size_t i = 0; git_ref_target(head) && i < merge->worktree_count; i++) {
         const struct worktree *other = merge->worktrees[i];
         if (other != worktree && other->git_dir->top &&
-            git_value_equal(worktree_final_head(other), head))
+            git_value_equal(git_state_head(worktree_final_state(other)), head))
             return true;
     }
     return false;
@@ -272,7 +265,7 @@ static bool can_follow(const struct merge *merge, const struct worktree *worktre
 {
     const char *head = git_state_head(&worktree->copy),
                *commit = merge_copy_commit(merge, worktree);
-    bool is_on_commit = git_value_equal(git_state_commit(head, &merge->result), commit);
+    bool is_on_commit = git_value_equal(git_state_commit(&worktree->copy, &merge->result), commit);
 
     /* A new worktree has no other HEAD to keep. If its branch must wait, its HEAD is detached. */
     if (worktree->git_dir->outcome == OUTCOME_CREATED)
@@ -319,15 +312,15 @@ static void decide(struct merge *merge)
     for (size_t i = 0; i < merge->worktree_count; i++)
         merge->worktrees[i]->git_dir->follows = true;
     /* Repeat until nothing changes. Each round only withdraws changes, so the loop ends. */
-    for (bool is_settled = false; !is_settled;) {
-        is_settled = true;
+    for (bool is_stable = false; !is_stable;) {
+        is_stable = true;
         hold_back_collisions(merge);
         for (size_t i = 0; i < merge->worktree_count; i++) {
             struct worktree *worktree = merge->worktrees[i];
             if (worktree->git_dir->follows && !can_follow(merge, worktree))
-                is_settled = worktree->git_dir->follows = false;
+                is_stable = worktree->git_dir->follows = false;
             if (hold_back_checked_out(merge, worktree))
-                is_settled = false;
+                is_stable = false;
         }
     }
     for (size_t i = 0; i < merge->worktree_count; i++) {
@@ -341,8 +334,7 @@ static void decide(struct merge *merge)
 static void find_outdated(struct merge *merge, const struct worktree *worktree)
 {
     const struct git_dir *git_dir = worktree->git_dir;
-    const char *before =
-        git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
+    const char *before = git_state_commit(worktree->base, merge->worktrees[0]->base);
     const char *now = merge_host_commit(merge, worktree);
     struct repository host = {NULL, merge->common->path, merge->common->path};
     const struct git_call call = {&host,
@@ -410,7 +402,7 @@ static void compare_repository(struct commits *commits, struct git_dir *common)
 
     if (common->outcome == OUTCOME_DELETED && common->is_selected &&
         (!common->parent || git_dir_is_kept(common->parent)))
-        commits_say(commits, common, "the agent deleted the repository; the host's is kept");
+        commits_log(commits, common, "the agent deleted the repository; the host's is kept");
     if (!git_dir_is_kept(common) && common->outcome != OUTCOME_REPLACED)
         return;
     if (merge_repository(commits, common, &problem))
@@ -446,21 +438,11 @@ bool commits_is_outdated(const struct commits *commits, const char *path)
     return table_get(&commits->outdated, span_of(path));
 }
 
-struct commits_summary commits_summarize(const struct commits *commits)
-{
-    return commits->summary;
-}
-
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out)
 {
     buf_add(out, buf_span(is_brief ? &commits->brief : &commits->full));
     if (!is_brief)
         commits_describe_unshown(commits, out);
-    commits_describe_conflicts(commits, out);
-}
-
-void commits_describe_conflicts(const struct commits *commits, struct buf *out)
-{
     buf_add(out, buf_span(&commits->conflicts));
 }
 
@@ -504,7 +486,7 @@ static bool drop_forged_lfs_objects(struct commits *commits, struct error *err)
         }
     }
     if (forged)
-        commits_say(commits, NULL, "LFS objects with the wrong contents, left out: %zu", forged);
+        commits_log(commits, NULL, "LFS objects with the wrong contents, left out: %zu", forged);
     return true;
 }
 

@@ -5,13 +5,13 @@
  * caller. The copy is hostile input throughout. The modules, in the order in which they act:
  *
  *   before a run   commits_record     records the host's state, and updates a resumed copy
- *   diff, apply    git_dirs           finds the git directories among the changed paths
+ *   diff, apply    git_dirs           finds the git directories among the changed paths, and says
+ *                                     which of git's other files the caller may apply
  *                  commits            compares record, copy and host, and decides which refs move
- *                  commits_index      does the same for each entry of the index
+ *                  merge_state        does the same for each entry of the index
  *                  config_merge       and for each setting, by the rules of config_allowlist
  *                  commits_plan       turns the decisions into steps
  *                  commits_describe   and into lines for the user
- *                  commits_files      says which of git's other files the caller may apply
  *   apply, undo    git_steps          takes the steps, forwards or backwards
  *
  * No git on the host opens a directory that the agent wrote. The agent's files are read only
@@ -23,18 +23,12 @@
  */
 #pragma once
 
-#include "sandbox/git/git_layers.h"
-#include "sandbox/workspace/commits/commits_types.h"
-
-struct commits;
+#include "sandbox/workspace/commits/git_dirs.h"
 
 ALLOCATES struct commits *commits_open(const struct layered_copy *copy,
                                        const struct commits_options *options);
 void commits_free(struct commits **pointer);
-#define AUTO_COMMITS AUTO(commits_free)
 
-/* Notes a path that the layers change. False if the path does not belong to git. */
-bool commits_add(struct commits *commits, const char *path);
 /* Decides which changes an apply would make. It changes nothing on the host. */
 MUST_USE bool commits_compare(struct commits *commits, struct error *err);
 
@@ -44,11 +38,8 @@ MUST_USE bool commits_compare(struct commits *commits, struct error *err);
  */
 bool commits_is_outdated(const struct commits *commits, const char *path);
 
-struct commits_summary commits_summarize(const struct commits *commits);
 /* Adds escaped lines that describe the changes and conflicts. `is_brief` lists no commits. */
 void commits_describe(const struct commits *commits, bool is_brief, struct buf *out);
-/* Adds a line for each conflict. */
-void commits_describe_conflicts(const struct commits *commits, struct buf *out);
 
 /*
  * The first step of `apply`: checks the LFS objects, and saves the plan in the directory `journal`.

@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_run.h"
 
@@ -59,15 +59,15 @@ static void describe_set(struct merge *merge, const struct ref_change *ref, cons
     struct commits *commits = merge->commits;
 
     if (!ref->copy)
-        commits_say(commits, merge->common, "%s is deleted (it was %.*s)", name, SHORT_ID,
+        commits_log(commits, merge->common, "%s is deleted (it was %.*s)", name, SHORT_ID,
                     ref->host);
     else if (!ref->host)
-        commits_say(commits, merge->common, "%s is new, at %.*s", name, SHORT_ID, ref->copy);
+        commits_log(commits, merge->common, "%s is new, at %.*s", name, SHORT_ID, ref->copy);
     else if (git_has_prefix(ref->name, "refs/heads/") &&
              git_is_ancestor(&merge->quarantine->verified, ref->host, ref->copy))
-        commits_say(commits, merge->common, "%s advances to %.*s", name, SHORT_ID, ref->copy);
+        commits_log(commits, merge->common, "%s advances to %.*s", name, SHORT_ID, ref->copy);
     else
-        commits_say(commits, merge->common, "%s is rewritten to %.*s (it was %.*s)", name, SHORT_ID,
+        commits_log(commits, merge->common, "%s is rewritten to %.*s (it was %.*s)", name, SHORT_ID,
                     ref->copy, SHORT_ID, ref->host);
 }
 
@@ -88,21 +88,21 @@ static bool describe_refs(struct merge *merge, struct error *err)
             }
             describe_set(merge, ref, name);
         } else if (ref->action == ACTION_WAIT) {
-            commits_say(commits, merge->common, "%s %s, so the agent's version waits in %s", name,
+            commits_log(commits, merge->common, "%s %s, so the agent's version waits in %s", name,
                         ref->reason, ref->waiting);
         } else if (ref->action == ACTION_KEEP) {
-            commits_say(commits, merge->common, "%s %s, so it is not deleted", name, ref->reason);
+            commits_log(commits, merge->common, "%s %s, so it is not deleted", name, ref->reason);
         } else if (ref->action == ACTION_GUARDED) {
-            commits_say(commits, merge->common, "%s needs --guarded", name);
+            commits_log(commits, merge->common, "%s needs --guarded", name);
         }
         if (ref->action != ACTION_NONE && listed++ < LISTED_MAX && ref->copy &&
             git_has_prefix(ref->name, "refs/heads/"))
             TRY(list_commits(merge, ref->copy, err));
     }
     if (unlisted)
-        commits_say(commits, merge->common, "%zu more refs are new", unlisted);
+        commits_log(commits, merge->common, "%zu more refs are new", unlisted);
     if (remote)
-        commits_say(commits, merge->common, "remote-tracking refs change: %zu", remote);
+        commits_log(commits, merge->common, "remote-tracking refs change: %zu", remote);
     return true;
 }
 
@@ -116,11 +116,6 @@ static const char *holding_ref(const struct merge *merge, const struct worktree 
             return merge->refs[i].waiting;
     }
     return branch ?: worktree->waiting;
-}
-
-static bool is_plain_in_shell(char c)
-{
-    return ascii_is_alnum(c) || strchr("/._-", c);
 }
 
 /* Whether git can merge the two commits without merging the contents of any file. */
@@ -145,13 +140,9 @@ static char *format_git_path(const struct merge *merge)
     const char *top = common->root->is_git_dir ? merge->commits->copy->roots[0].host : common->top;
     AUTO_FREE char *path = top ? path_join(top, ".git") : mem_strdup(common->path);
     char here[PATH_MAX];
-    const char *shown = getcwd(here, sizeof here) && here[1] && path_is_within(path, here) &&
-                                strcmp(path, here) != 0
-                            ? path + strlen(here) + 1
-                            : path;
+    const char *shown = getcwd(here, sizeof here) ? path_below(here, path) : path;
 
-    return mem_strdup(
-        shown[0] != '-' && span_all(span_of(shown), is_plain_in_shell) ? shown : "DIRECTORY/.git");
+    return mem_strdup(shown[0] != '-' && path_is_plain(shown) ? shown : "DIRECTORY/.git");
 }
 
 static void describe_next_command(struct merge *merge, const struct worktree *worktree)
@@ -161,28 +152,28 @@ static void describe_next_command(struct merge *merge, const struct worktree *wo
     const char *ref = holding_ref(merge, worktree), *commit = merge_copy_commit(merge, worktree);
 
     /* The agent chose the branch's name, and the user pastes the line into a shell. */
-    if (!ref || !span_all(span_of(ref), is_plain_in_shell))
+    if (!ref || !path_is_plain(ref))
         ref = commit;
     if (!git_dir->top || !commits_is_selected(commits, git_dir->top)) {
-        commits_say(commits, git_dir,
+        commits_log(commits, git_dir,
                     "HEAD stays; to merge the agent's commits after the apply: git merge %s", ref);
         return;
     }
-    commits_say(commits, git_dir,
+    commits_log(commits, git_dir,
                 "HEAD and the index stay, so the agent's files arrive as uncommitted changes");
     /*
      * A plain `git merge` refuses to overwrite the applied files, and a stash would also remove
      * both sides' uncommitted work. So the command that we print merges in the index alone.
      */
     if (merges_by_path(merge, merge_host_commit(merge, worktree), commit))
-        commits_say(
+        commits_log(
             commits, git_dir,
             "to merge its commits after the apply: git merge -s ours --no-commit --no-ff %s && "
             "git read-tree -im --aggressive $(git merge-base HEAD MERGE_HEAD) HEAD MERGE_HEAD "
             "&& git commit --no-edit",
             ref);
     AUTO_FREE char *path = format_git_path(merge);
-    commits_say(commits, git_dir,
+    commits_log(commits, git_dir,
                 "to take only its commits, for `git merge` or `git switch`, run this instead (or "
                 "after an undo): postern workspace apply %s %s",
                 commits->copy->name, path);
@@ -196,17 +187,17 @@ static bool describe_staying_head(struct merge *merge, const struct worktree *wo
     if (git_dir->outcome == OUTCOME_DELETED || !git_state_head(&worktree->copy))
         return true;
     if (git_dir->is_operation_guarded && !merge->commits->options.takes_guarded) {
-        commits_say(merge->commits, git_dir,
+        commits_log(merge->commits, git_dir,
                     "the unfinished operation would run a command, apply a patch or stash, or move "
                     "other branches, and needs --guarded");
     } else if (worktree->copy.is_busy && worktree->is_in_copy && !worktree->base->is_busy) {
-        commits_say(merge->commits, git_dir, LEFT_OUT);
+        commits_log(merge->commits, git_dir, LEFT_OUT);
     }
     if (worktree->is_ahead && worktree->is_in_copy)
         describe_next_command(merge, worktree);
     if (!worktree->waiting)
         return true;
-    commits_say(merge->commits, git_dir, "the agent's detached HEAD waits in %s",
+    commits_log(merge->commits, git_dir, "the agent's detached HEAD waits in %s",
                 worktree->waiting);
     return list_commits(merge, merge_copy_commit(merge, worktree), err);
 }
@@ -215,7 +206,8 @@ static bool describe_head(struct merge *merge, const struct worktree *worktree, 
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
-    const char *after = worktree_final_head(worktree), *branch = git_ref_target(after);
+    const char *after = git_state_head(worktree_final_state(worktree)),
+               *branch = git_ref_target(after);
     size_t staged = worktree->staged.paths.count;
 
     if (!git_dir->follows)
@@ -223,24 +215,24 @@ static bool describe_head(struct merge *merge, const struct worktree *worktree, 
     if (!git_value_equal(git_state_head(&worktree->host), after)) {
         AUTO_FREE char *name = branch ? describe_name(branch) : NULL;
         if (name)
-            commits_say(commits, git_dir, "HEAD is on %s", name);
+            commits_log(commits, git_dir, "HEAD is on %s", name);
         else
-            commits_say(commits, git_dir, "HEAD is detached at %.*s", SHORT_ID, after);
+            commits_log(commits, git_dir, "HEAD is detached at %.*s", SHORT_ID, after);
         TRY(branch || list_commits(merge, after, err));
     }
     if (worktree->copy.is_busy && !worktree->host.is_busy)
-        commits_say(commits, git_dir, "%s",
+        commits_log(commits, git_dir, "%s",
                     git_dir->takes_operation
                         ? "a merge, rebase or the like is unfinished; see `git status`"
                         : LEFT_OUT);
     for (size_t i = 0; i < MIN(worktree->hidden.count, (size_t)LISTED_MAX); i++)
-        commits_say(commits, git_dir, "%s is hidden, so it is not added to the index",
+        commits_log(commits, git_dir, "%s is hidden, so it is not added to the index",
                     worktree->hidden.items[i]);
     for (size_t i = 0; i < worktree->held.paths.count; i++)
-        commits_say(commits, git_dir, "what is staged for %s needs --guarded",
+        commits_log(commits, git_dir, "what is staged for %s needs --guarded",
                     worktree->held.paths.items[i]);
     if (staged && !merge_agent_moved(merge, worktree))
-        commits_say(commits, git_dir, "paths that change in the index: %zu", staged);
+        commits_log(commits, git_dir, "paths that change in the index: %zu", staged);
     return true;
 }
 
@@ -258,12 +250,12 @@ static void describe_held(struct commits *commits, const struct git_dir *git_dir
             if (strcmp(config.items[j].key, keys->items[i]) != 0)
                 continue;
             /* Print the whole value for the user to judge. It has none of their secrets. */
-            commits_say(commits, git_dir, "%s (%s): %s = %s", name, verdict, keys->items[i],
+            commits_log(commits, git_dir, "%s (%s): %s = %s", name, verdict, keys->items[i],
                         config.items[j].value ?: "true");
             is_set = true;
         }
         if (!is_set)
-            commits_say(commits, git_dir, "%s (%s): %s is removed", name, verdict, keys->items[i]);
+            commits_log(commits, git_dir, "%s (%s): %s is removed", name, verdict, keys->items[i]);
     }
 }
 
@@ -275,9 +267,9 @@ void merge_describe_config(struct commits *commits, const struct worktree *workt
     const char *name = git_file_names[file];
 
     for (size_t i = 0; git_dir->outcome != OUTCOME_CREATED && i < merge->merged_keys.count; i++)
-        commits_say(commits, git_dir, "%s: %s", name, merge->merged_keys.items[i]);
+        commits_log(commits, git_dir, "%s: %s", name, merge->merged_keys.items[i]);
     for (size_t i = 0; git_dir->outcome == OUTCOME_CREATED && i < merge->notices.count; i++)
-        commits_say(commits, git_dir, "%s: the agent set %s", name, merge->notices.items[i]);
+        commits_log(commits, git_dir, "%s: the agent set %s", name, merge->notices.items[i]);
     describe_held(commits, git_dir, name, &merge->held_keys, buf_span(&worktree->copy.files[file]));
 }
 
@@ -359,7 +351,7 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
     /* A partial clone may lack the trees of old commits. */
     TRY(is_searched || is_new);
     if (!is_searched || total > SEARCHED_MAX)
-        commits_say(merge->commits, merge->common,
+        commits_log(merge->commits, merge->common,
                     "not all of its history was searched for guarded or hidden files");
     for (struct span rest = buf_span(&paths); rest.len;) {
         struct span header = span_take_until(&rest, '\0');
@@ -369,11 +361,11 @@ static bool describe_protected_files(struct merge *merge, struct error *err)
         AUTO_FREE char *path = span_dup(span_take_until(&rest, '\0'));
         if (!table_get(&seen, span_of(path)) && is_protected(merge, path, is_link) &&
             !table_put(&seen, span_of(path), merge) && count++ < LISTED_MAX)
-            commits_say(merge->commits, merge->common,
+            commits_log(merge->commits, merge->common,
                         "a new commit has %s, which a checkout would write: review it first", path);
     }
     if (count > LISTED_MAX)
-        commits_say(merge->commits, merge->common,
+        commits_log(merge->commits, merge->common,
                     "new commits have %zu more guarded or hidden files", count - LISTED_MAX);
     return true;
 }
@@ -390,8 +382,7 @@ static void add_version(struct commits *commits, const char *top, struct span mo
 static void note_versions(struct merge *merge, const struct worktree *worktree)
 {
     const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
-    const char *before =
-        git_state_commit(git_state_head(worktree->base), merge->worktrees[0]->base);
+    const char *before = git_state_commit(worktree->base, merge->worktrees[0]->base);
     AUTO_BUF struct buf raw = {0};
 
     if (!top || !worktree->is_in_copy || worktree->git_dir->outcome != OUTCOME_CHANGED)
@@ -428,13 +419,9 @@ static bool read_as_blob(const struct layered_root *root, const char *path, stru
     struct layered_entry entry = layered_find(&directory, basename(path));
     struct error ignored;
 
-    if (entry.type != S_IFLNK)
-        return layered_read(&directory, basename(path), COMPARED_MAX, bytes, &ignored);
-    ssize_t length =
-        readlinkat(entry.parent, basename(path), buf_reserve(bytes, PATH_MAX), PATH_MAX);
-    REQUIRE(length >= 0);
-    buf_commit(bytes, (size_t)length);
-    return true;
+    return entry.type == S_IFLNK
+               ? tree_read_link(entry.parent, basename(path), bytes)
+               : layered_read(&directory, basename(path), COMPARED_MAX, bytes, &ignored);
 }
 
 void commits_describe_unshown(const struct commits *commits, struct buf *out)
@@ -451,9 +438,7 @@ void commits_describe_unshown(const struct commits *commits, struct buf *out)
             named.count > LISTED_MAX)
             continue;
         buf_add_text(out, "git: ");
-        text_add_escaped(out, path_is_within(path.ptr, workspace)
-                                  ? span_skip(path, strlen(workspace) + 1)
-                                  : path);
+        text_add_escaped(out, span_of(path_below(workspace, path.ptr)));
         buf_add_text(out, " is committed or staged with other contents than the copy's file has\n");
     }
     if (named.count > LISTED_MAX)
@@ -466,20 +451,20 @@ bool merge_describe(struct merge *merge, struct error *err)
     const struct git_dir *common = merge->common;
 
     if (common->outcome == OUTCOME_REPLACED)
-        commits_say(commits, common, "the agent replaced the repository; the host's is kept");
+        commits_log(commits, common, "the agent replaced the repository; the host's is kept");
     for (size_t i = 0; i < merge->worktree_count; i++) {
         const struct git_dir *git_dir = merge->worktrees[i]->git_dir;
         if (git_dir->outcome == OUTCOME_CREATED)
-            commits_say(commits, git_dir, "a new %s",
+            commits_log(commits, git_dir, "a new %s",
                         git_dir == common ? "repository" : "worktree");
         merge_describe_config(commits, merge->worktrees[i], GIT_CONFIG);
         merge_describe_config(commits, merge->worktrees[i], GIT_WORKTREE_CONFIG);
     }
     if (merge->lfs_objects)
-        commits_say(commits, common, "new LFS objects: %zu", merge->lfs_objects);
+        commits_log(commits, common, "new LFS objects: %zu", merge->lfs_objects);
     TRY(describe_refs(merge, err));
     if (merge->new_stashes.count || merge->dropped_stashes)
-        commits_say(commits, common, "the stash gains %zu and loses %zu", merge->new_stashes.count,
+        commits_log(commits, common, "the stash gains %zu and loses %zu", merge->new_stashes.count,
                     merge->dropped_stashes);
     for (size_t i = 0; i < merge->worktree_count; i++) {
         TRY(describe_head(merge, merge->worktrees[i], err));

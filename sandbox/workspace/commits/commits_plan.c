@@ -1,7 +1,6 @@
 #include "sandbox/workspace/commits/commits_plan.h"
 
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
 
 #define WAITING_NAMES_MAX 1000
@@ -72,12 +71,10 @@ static bool plan_refs(struct merge *merge, struct error *err)
 static void plan_stash(struct merge *merge)
 {
     struct git_state *host = &merge->worktrees[0]->host;
-    struct span last = {0};
+    struct span last = git_reflog_id(buf_span(&merge->stash));
 
     if (!merge->new_stashes.count && !merge->dropped_stashes)
         return;
-    for (struct span rest = buf_span(&merge->stash); rest.len;)
-        last = git_reflog_id(span_take_until(&rest, '\n'));
     AUTO_FREE char *top = last.len ? span_dup(last) : NULL;
     add_step(merge->commits, merge->common, STEP_REF, STASH, git_state_get(host, STASH), top);
     add_step(merge->commits, merge->common, STEP_REFLOG, git_file_names[GIT_STASH_LOG],
@@ -108,7 +105,7 @@ static bool plan_staying_head(struct merge *merge, struct worktree *worktree, st
     const struct git_dir *git_dir = worktree->git_dir;
     const char *head = git_state_head(&worktree->copy),
                *commit = merge_copy_commit(merge, worktree);
-    const char *now = git_state_commit(git_state_head(&worktree->host), &merge->result);
+    const char *now = git_state_commit(&worktree->host, &merge->result);
 
     if (git_dir->outcome == OUTCOME_DELETED || !head)
         return true;
@@ -147,12 +144,14 @@ static bool plan_head(struct merge *merge, struct worktree *worktree, struct err
 {
     struct commits *commits = merge->commits;
     const struct git_dir *git_dir = worktree->git_dir;
-    const char *before = git_state_head(&worktree->host), *after = worktree_final_head(worktree);
+    const char *before = git_state_head(&worktree->host),
+               *after = git_state_head(worktree_final_state(worktree));
 
     /* Even if HEAD stays, `undo` must know whether the user has switched or committed since. */
     if (before)
         add_step(commits, git_dir, STEP_REF, "HEAD", before, after);
-    const char *branch = git_ref_target(after), *commit = git_state_commit(after, &merge->result);
+    const char *branch = git_ref_target(after);
+    const char *commit = git_state_commit(worktree_final_state(worktree), &merge->result);
     if (worktree->staged.paths.count && git_dir->follows && branch &&
         git_value_equal(commit, git_state_get(&merge->worktrees[0]->host, branch)))
         add_step(commits, merge->common, STEP_REF, branch, commit, commit);
@@ -203,12 +202,12 @@ bool merge_plan_config(struct commits *commits, struct worktree *worktree, enum 
     }
     commits->summary.guarded += merge->held_keys.count && !commits->options.takes_guarded;
     if (!merge->held_keys.count || commits->options.takes_guarded) {
-        buf_add(&worktree->settled[file], changed);
+        buf_add(&worktree->next_base[file], changed);
         return true;
     }
-    return filter_config(changed, &merge->held_keys, false, &worktree->settled[file], err) &&
+    return filter_config(changed, &merge->held_keys, false, &worktree->next_base[file], err) &&
            filter_config(buf_span(&worktree->base->files[file]), &merge->held_keys, true,
-                         &worktree->settled[file], err);
+                         &worktree->next_base[file], err);
 }
 
 /* Plans the files that git needs before it recognizes a directory as a repository. */
@@ -219,9 +218,7 @@ static bool plan_directory(struct merge *merge, struct worktree *worktree, struc
     const char *commit = merge_copy_commit(merge, worktree);
 
     if (git_dir->outcome == OUTCOME_CREATED) {
-        if (commit &&
-            !git_value_equal(git_state_commit(git_state_head(&worktree->copy), &merge->result),
-                             commit))
+        if (commit && !git_value_equal(git_state_commit(&worktree->copy, &merge->result), commit))
             git_state_set(&worktree->copy, "HEAD", commit);
         AUTO_FREE char *head = mem_format("%s\n", git_state_head(&worktree->copy));
         add_step(commits, git_dir, STEP_CREATE, ".", NULL, NULL);
@@ -309,19 +306,18 @@ void merge_advance_record(struct merge *merge, const struct worktree *worktree)
     base->is_from_copy |= git_dir->outcome == OUTCOME_CREATED;
     for (size_t i = 0; git_dir == merge->common && i < merge->names.count; i++) {
         const char *name = merge->names.items[i];
-        const struct git_ref *ref = table_get(&worktree->copy.refs, span_of(name));
-        if (!git_value_equal(git_state_get(base, name), ref ? ref->value : NULL) &&
+        if (!git_value_equal(git_state_get(base, name), git_state_get(&worktree->copy, name)) &&
             (takes_guarded || !(git_has_prefix(name, REPLACE) || waits_for_guarded(merge, name))))
-            git_state_set(base, name, ref ? ref->value : NULL)->is_loose = ref && ref->is_loose;
+            git_state_copy_ref(base, &worktree->copy, name);
     }
     replace_bytes(&base->files[GIT_STASH_LOG], &worktree->copy.files[GIT_STASH_LOG]);
-    replace_bytes(&base->files[GIT_CONFIG], &worktree->settled[GIT_CONFIG]);
-    replace_bytes(&base->files[GIT_WORKTREE_CONFIG], &worktree->settled[GIT_WORKTREE_CONFIG]);
+    replace_bytes(&base->files[GIT_CONFIG], &worktree->next_base[GIT_CONFIG]);
+    replace_bytes(&base->files[GIT_WORKTREE_CONFIG], &worktree->next_base[GIT_WORKTREE_CONFIG]);
     if (git_dir->is_operation_guarded && !git_dir->follows)
         return;
     git_state_set(base, "HEAD", git_state_head(&worktree->copy));
     if (worktree->held.paths.count)
-        replace_bytes(&base->files[GIT_INDEX], &worktree->settled[GIT_INDEX]);
+        replace_bytes(&base->files[GIT_INDEX], &worktree->next_base[GIT_INDEX]);
     else if (buf_len(&worktree->copy.files[GIT_INDEX]))
         replace_bytes(&base->files[GIT_INDEX], &worktree->copy.files[GIT_INDEX]);
     if (git_dir->follows && worktree->is_in_copy)

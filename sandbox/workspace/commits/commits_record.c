@@ -2,13 +2,11 @@
 
 #include "common/log.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/workspace/commits/commits.h"
-#include "sandbox/workspace/commits/git_dirs.h"
 
 #define NESTING_MAX 32
 
@@ -28,11 +26,6 @@ struct resumed_git_dir {
     bool is_replaced, is_index_staying;
     struct buf index; /* the new bytes of the copy's own index */
 };
-
-static const char *commit_in(const struct git_state *own, const struct git_state *refs)
-{
-    return git_state_commit(git_state_head(own), refs);
-}
 
 /* False too if the host lacks either commit. */
 static bool is_ancestor(const struct resumed_git_dir *resumed, const char *ancestor,
@@ -146,7 +139,7 @@ static void decide_worktree(struct commits *commits, struct resumed_git_dir *res
 {
     struct resumed_git_dir *common = resumed->common;
     const char *branch = git_ref_target(git_state_head(&resumed->copy));
-    const char *now = commit_in(resumed->next, common->next);
+    const char *now = git_state_commit(resumed->next, common->next);
 
     if (!resumed->is_replaced && can_follow(commits->copy, resumed))
         return;
@@ -154,8 +147,9 @@ static void decide_worktree(struct commits *commits, struct resumed_git_dir *res
     table_put(&resumed->staying, SPAN("HEAD"), resumed);
     if (branch)
         table_put(&common->staying, span_of(branch), resumed);
-    if (!resumed->is_replaced && !git_value_equal(now, commit_in(resumed->base, common->base)) &&
-        !git_value_equal(now, commit_in(&resumed->copy, &common->copy)))
+    if (!resumed->is_replaced &&
+        !git_value_equal(now, git_state_commit(resumed->base, common->base)) &&
+        !git_value_equal(now, git_state_commit(&resumed->copy, &common->copy)))
         log_line("git in the copy of %s does not have your latest commits, because %s; their files "
                  "show there as uncommitted changes",
                  resumed->git_dir->top ?: resumed->git_dir->path,
@@ -180,16 +174,9 @@ static bool find_stale_refs(const struct resumed_git_dir *resumed, const struct 
     AUTO_LAYERED struct layered directory =
         layered_open(resumed->git_dir->root, resumed->git_dir->path);
     AUTO_GIT_STATE struct git_state shown = {0};
-    AUTO_STRLIST struct strlist names = {0};
 
     TRY(git_state_read_copy_refs(&shown, &directory, resumed->next, err));
-    git_state_names(&shown, wanted, &names);
-    STRLIST_ADD(&names, "HEAD");
-    for (size_t i = 0; i < names.count; i++) {
-        if (!git_value_equal(git_state_get(&shown, names.items[i]),
-                             git_state_get(wanted, names.items[i])))
-            STRLIST_ADD(stale, names.items[i]);
-    }
+    git_state_differences(&shown, wanted, stale);
     return true;
 }
 
@@ -242,13 +229,11 @@ static bool resume_refs(struct resumed_git_dir *resumed, struct error *err)
     STRLIST_ADD(&names, "HEAD");
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i], *host = git_state_get(resumed->next, name);
-        const struct git_ref *base = table_get(&resumed->base->refs, span_of(name));
         if (!resumed->is_replaced && !table_get(&resumed->staying, span_of(name)) &&
             !git_ref_collides(&wanted, &directories, name))
             git_state_set(&wanted, name, host);
         else if (!git_value_equal(host, git_state_get(&resumed->copy, name)))
-            git_state_set(resumed->next, name, base ? base->value : NULL)->is_loose =
-                base && base->is_loose;
+            git_state_copy_ref(resumed->next, resumed->base, name);
     }
     return resumed->is_replaced || write_refs(resumed, &wanted, err);
 }

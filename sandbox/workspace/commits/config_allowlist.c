@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "common/writable.h"
-#include "sandbox/git/git_credentials.h"
+#include "sandbox/files/path.h"
+#include "sandbox/git/git_keys.h"
 #include "sandbox/git/git_state.h"
 #include "sandbox/view/git_settings.h"
 
@@ -212,14 +213,6 @@ static bool is_harmless_refspec(struct new_value change)
     return !span_contains(first, '*') && !is_remote(merger, first);
 }
 
-/* Whether the `.git` file in `tree` on the host names `git_dir`. */
-static bool leads_to(const char *tree, const char *git_dir)
-{
-    AUTO_FREE char *target = repository_link_target(tree);
-    AUTO_FREE char *real = target ? realpath(target, NULL) : NULL;
-    return real && strcmp(real, git_dir) == 0;
-}
-
 /*
  * Checks core.worktree. A submodule's git directory lies in TOP/.git/modules, and must name a tree
  * in TOP that names it in turn. A relative core.hooksPath starts at that tree, and hooks are
@@ -236,11 +229,8 @@ static bool is_submodule_tree(struct new_value change)
     AUTO_FREE char *place = mem_strdup(git_dir);
 
     /* Resolve by spelling, because in a private copy the directory is not on the host yet. */
-    while (strncmp(value, "../", strlen("../")) == 0) {
-        AUTO_FREE char *below = place;
-        place = path_parent(below);
-        value += strlen("../");
-    }
+    for (; git_has_prefix(value, "../"); value += strlen("../"))
+        path_step(&place, SPAN(".."));
     AUTO_FREE char *tree = mem_format("%s/%s/", place, value);
     AUTO_STRLIST struct strlist links = {0};
     mem_free(path_trace_links(tree, &links));
@@ -248,7 +238,7 @@ static bool is_submodule_tree(struct new_value change)
             !strstr(tree, "/../") && !strstr(tree, "/./") && !strstr(tree + strlen(top), "/.git/"));
     tree[strlen(tree) - 1] = '\0';
     return merger->worktree ? strcmp(tree, merger->worktree) == 0
-                            : merger->is_new && leads_to(tree, git_dir);
+                            : merger->is_new && repository_leads_to(tree, git_dir);
 }
 
 /*

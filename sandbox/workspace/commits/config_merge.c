@@ -6,7 +6,7 @@
 #include "common/file.h"
 #include "common/text.h"
 #include "sandbox/files/path.h"
-#include "sandbox/git/git_credentials.h"
+#include "sandbox/git/git_keys.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/workspace/commits/config_allowlist.h"
 
@@ -143,13 +143,13 @@ static void choose_held(const struct config_merger *merger, struct config_merge 
             strlist_take(&merge->reasons, describe(merger->keys[i]->name,
                                                    " is held, because you changed it too", "", ""));
     }
-    for (bool is_settled = false; !is_settled;) {
-        is_settled = true;
+    for (bool is_stable = false; !is_stable;) {
+        is_stable = true;
         for (size_t i = 0; i < merger->key_count; i++) {
             struct merge_key *key = merger->keys[i];
             if (key->is_changed && !key->is_held && !allowlist_accepts(merger, key)) {
                 key->is_held = true;
-                is_settled = false;
+                is_stable = false;
                 explain_url(key, merge);
             }
         }

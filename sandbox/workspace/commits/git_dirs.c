@@ -3,12 +3,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/encode.h"
 #include "common/text.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_config.h"
-#include "sandbox/workspace/commits/commits_files.h"
+#include "sandbox/git/git_keys.h"
 
 PRINTF_LIKE(4, 0)
 static void add_line(const struct commits *commits, const struct git_dir *git_dir, struct buf *out,
@@ -21,8 +21,7 @@ static void add_line(const struct commits *commits, const struct git_dir *git_di
     buf_add_text(out, "git");
     if (strcmp(place, workspace) != 0) {
         buf_add_text(out, " in ");
-        text_add_escaped(
-            out, span_of(path_is_within(place, workspace) ? place + strlen(workspace) + 1 : place));
+        text_add_escaped(out, span_of(path_below(workspace, place)));
     }
     buf_add_text(out, ": ");
     if (vasprintf(&text, format, arguments) < 0)
@@ -31,7 +30,7 @@ static void add_line(const struct commits *commits, const struct git_dir *git_di
     buf_add_byte(out, '\n');
 }
 
-void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
+void commits_log(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
 {
     size_t start = buf_len(&commits->brief);
     va_list arguments;
@@ -60,15 +59,12 @@ static char *resolve(const char *directory, const char *name)
     bool has_descended = name[0] == '/';
 
     for (struct span rest = span_of(name); rest.len;) {
-        AUTO_FREE char *part = span_dup(span_take_until(&rest, '/'));
-        if (!part[0] || strcmp(part, ".") == 0)
-            continue;
-        bool is_up = strcmp(part, "..") == 0;
-        if (is_up && has_descended)
+        struct span part = span_take_until(&rest, '/');
+        if (has_descended && span_equal(part, SPAN("..")))
             return NULL;
-        AUTO_FREE char *old = path;
-        path = is_up ? path_parent(old) : mem_format("%s/%s", old[1] ? old : "", part);
-        has_descended |= !is_up;
+        size_t length = strlen(path);
+        path_step(&path, part);
+        has_descended |= strlen(path) > length;
     }
     return TAKE(path);
 }
@@ -103,11 +99,7 @@ static char *find_top(const struct git_dir *git_dir, const struct layered *direc
         return path_parent(git_dir->path);
 
     AUTO_FREE char *text = layered_read_text(directory, "config");
-    AUTO_GIT_CONFIG struct git_config config = {0};
-    struct error ignored;
-    const char *tree = git_config_parse(&config, span_of(text), &ignored)
-                           ? git_config_get(&config, "core.worktree")
-                           : NULL;
+    AUTO_FREE char *tree = git_config_find(span_of(text), "core.worktree");
     return tree ? resolve(git_dir->path, tree) : NULL;
 }
 
@@ -129,7 +121,8 @@ static bool is_named_by(const struct commits *commits, const struct git_dir *git
     return git_value_equal(named, git_dir->path);
 }
 
-bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir)
+/* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
+static bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir)
 {
     AUTO_LAYERED struct layered copy = layered_open(git_dir->root, git_dir->path);
     AUTO_FREE char *common = layered_read_text(&copy, "commondir");
@@ -151,13 +144,6 @@ static bool is_removed_worktree(const struct commits *commits, const struct git_
            !layered_types(root, git_dir->top).copy;
 }
 
-static bool has_sound_head(const struct layered *directory)
-{
-    AUTO_FREE char *head = layered_read_text(directory, "HEAD");
-    const char *target = git_ref_target(head);
-    return target ? git_is_ref_name(target) : git_is_object_id(span_of(head));
-}
-
 static void find_outcome(const struct commits *commits, struct git_dir *git_dir)
 {
     AUTO_LAYERED struct layered copy = layered_open(git_dir->root, git_dir->path);
@@ -176,7 +162,8 @@ static void find_outcome(const struct commits *commits, struct git_dir *git_dir)
     /* Our git runs in the working tree, so the agent may not name a tree outside the copy. */
     if (git_dir->parent && !is_named_by(commits, git_dir, git_dir->top))
         mem_free(TAKE(git_dir->top));
-    bool is_sound = has_sound_head(&copy) && (!types.host || types.host == S_IFDIR) &&
+    AUTO_FREE char *head = layered_read_text(&copy, "HEAD");
+    bool is_sound = git_is_ref_value(head) && (!types.host || types.host == S_IFDIR) &&
                     (!is_linked || git_dir_is_sound_worktree(commits, git_dir));
     git_dir->outcome = is_sound ? OUTCOME_CREATED : OUTCOME_INVALID;
 }
@@ -264,12 +251,7 @@ struct git_dir *commits_locate(struct commits *commits, const char *path, const 
     return git_dir;
 }
 
-static bool is_git_file(const char *path)
-{
-    return span_ends_with(span_of(path), SPAN("/.git"));
-}
-
-bool git_dirs_add(struct commits *commits, const char *path)
+bool commits_add(struct commits *commits, const char *path)
 {
     const char *rest = NULL;
     struct git_dir *git_dir = commits_locate(commits, path, &rest);
@@ -278,7 +260,7 @@ bool git_dirs_add(struct commits *commits, const char *path)
         git_dir->is_touched = git_dir->common->is_touched = true;
         return true;
     }
-    REQUIRE(is_git_file(path));
+    REQUIRE(span_ends_with(span_of(path), SPAN("/.git")));
     AUTO_FREE char *top = path_parent(path);
     AUTO_FREE char *named = read_git_file(commits, top);
     git_dir = named ? commits_locate(commits, named, &rest) : NULL;
@@ -289,7 +271,8 @@ bool git_dirs_add(struct commits *commits, const char *path)
 
 bool commits_is_selected(const struct commits *commits, const char *path)
 {
-    return !commits->options.is_partial || path_is_within_any(path, commits->options.paths);
+    const struct strlist *paths = commits->options.paths;
+    return !paths || !paths->count || path_is_within_any(path, paths);
 }
 
 enum commits_protection commits_protection(const struct commits *commits, const char *path,
@@ -316,7 +299,7 @@ static bool may_create(struct commits *commits, const struct git_dir *git_dir)
     const struct commits_options *options = &commits->options;
 
     if (protection == COMMITS_HIDDEN_PATH) {
-        commits_say(commits, git_dir, "a new repository at a hidden path is never applied");
+        commits_log(commits, git_dir, "a new repository at a hidden path is never applied");
         return false;
     }
     /* Every `.git` has a guarded name, so only the caller's rules count for it. */
@@ -324,7 +307,7 @@ static bool may_create(struct commits *commits, const struct git_dir *git_dir)
         dot_git && options->protection && options->protection(options->context, dot_git, false);
     if (!(protection || is_top_guarded) || options->takes_guarded)
         return true;
-    commits_say(commits, git_dir, "a new repository %s needs --guarded",
+    commits_log(commits, git_dir, "a new repository %s needs --guarded",
                 protection ? "in a guarded directory" : "whose files git could run");
     commits->summary.guarded++;
     return false;
@@ -340,12 +323,8 @@ bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *g
     struct error ignored;
 
     REQUIRE(git_state_read_copy_refs(&copy, &directory, base, &ignored));
-    git_state_names(base, &copy, &names);
-    STRLIST_ADD(&names, "HEAD");
-    for (size_t i = 0; i < names.count; i++)
-        REQUIRE(git_value_equal(git_state_get(base, names.items[i]),
-                                git_state_get(&copy, names.items[i])));
-    return true;
+    git_state_differences(base, &copy, &names);
+    return !names.count;
 }
 
 /* After `git mv`, a submodule's core.worktree and `.git` file are applied together, or neither. */
@@ -398,4 +377,267 @@ void git_dir_decide(struct commits *commits, struct git_dir *git_dir)
         is_named && (!parent || parent->is_selected || parent->outcome != OUTCOME_CREATED);
     if (git_dir->is_selected && git_dir->outcome == OUTCOME_CREATED)
         git_dir->is_selected = may_create(commits, git_dir);
+}
+
+/* P7: which of the plain files in a git directory are harmless, guarded, or never applied. */
+
+/* Files that commits.c merges, and caches and temporary files that git creates again. */
+static const char *const own_names[] = {
+    "HEAD",       "refs",          "refs/*",      "packed-refs*",    "reftable",       "reftable/*",
+    "index",      "sharedindex.*", "objects",     "objects/*",       "logs",           "logs/*",
+    "lfs",        "lfs/*",         "config",      "config.worktree", "shallow",        "ORIG_HEAD",
+    "FETCH_HEAD", "*_EDITMSG",     "MERGE_RR",    "rr-cache",        "rr-cache/*",     "gc.pid",
+    "gc.log",     "info/refs",     "description", "branches",        "hooks/*.sample", "*.lock",
+    NULL};
+/* Files that git writes for an editor or for a moment, and does not always remove. */
+static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.diff",
+                                            "EDIT_DESCRIPTION", "index.stash.*",
+                                            "gitk.cache",       NULL};
+/* These mean nothing outside an operation. Git leaves the first two behind, as after a stash. */
+static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", "MERGE_MODE", "BISECT_*",
+                                             NULL};
+/* Claude Code notes in CLAUDE_BASE the commit at which its worktree began. */
+static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked",
+                                          "CLAUDE_BASE", NULL};
+static const char *const plain_directories[] = {"hooks",   "info",      "worktrees",
+                                                "modules", "modules/*", NULL};
+/* The state of an unfinished merge, rebase, cherry-pick, revert, am or bisect. */
+static const char *const operation_files[] = {
+    "MERGE_HEAD",  "MERGE_MSG",  "MERGE_MODE",       "MERGE_AUTOSTASH",
+    "AUTO_MERGE",  "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD",
+    "REBASE_HEAD", "BISECT_*",   "rebase-merge/*",   "rebase-apply/*",
+    "sequencer/*", NULL};
+static const char *const operation_directories[] = {"rebase-merge", "rebase-apply", "sequencer",
+                                                    NULL};
+/* Every command of a to-do list but `exec`. */
+static const char *const todo_commands[] = {
+    "",      "#*",    "pick",   "p",    "revert", "edit", "e",     "reword", "r",
+    "fixup", "f",     "squash", "s",    "break",  "b",    "label", "l",      "reset",
+    "t",     "merge", "m",      "noop", "drop",   "d",    NULL};
+
+/* An unreadable file counts as one that does not match. */
+static bool file_matches(const struct layered *directory, const char *path,
+                         const char *const *patterns)
+{
+    AUTO_FREE char *text = layered_read_text(directory, path);
+    REQUIRE(text);
+    for (struct span rest = span_of(text); rest.len;) {
+        AUTO_FREE char *line = span_dup(span_trim(span_take_until(&rest, '\n')));
+        REQUIRE(!line[0] || (git_key_matches(line, patterns) && !strstr(line, "..")));
+    }
+    return true;
+}
+
+static bool is_harmless_todo(const struct layered *directory, const char *path)
+{
+    AUTO_FREE char *text = layered_read_text(directory, path);
+    REQUIRE(text);
+    for (struct span rest = span_of(text); rest.len;) {
+        struct span line = span_trim(span_take_until(&rest, '\n'));
+        AUTO_FREE char *command = span_dup(span_take_until(&line, ' '));
+        REQUIRE(git_key_matches(command, todo_commands));
+    }
+    return true;
+}
+
+static bool is_written(const struct layered *directory, const char *path)
+{
+    struct layered_entry entry = layered_find_path(directory, path);
+    return entry.is_own && entry.type;
+}
+
+/* `git rebase --continue` runs the commands in these files, and writes the refs that they name. */
+bool commits_is_harmless_operation(const struct layered *directory)
+{
+    const struct {
+        const char *path;
+        const char *const *lines; /* NULL for a to-do list */
+    } files[] = {
+        {"rebase-merge/git-rebase-todo"},
+        {"sequencer/todo"},
+        {"rebase-merge/strategy", GIT_LIST("ort", "recursive")},
+        {"rebase-merge/head-name", GIT_LIST("refs/heads/*", "detached HEAD")},
+        {"rebase-merge/refs-to-delete", GIT_LIST("refs/rewritten/*")},
+        {"sequencer/opts", GIT_LIST("[[]options]", "* = true", "* = false", "mainline = [0-9]")},
+    };
+    /* A later commit or `--continue` applies these stashes and patches, and moves these refs. */
+    const char *const *always_guarded = GIT_LIST("MERGE_AUTOSTASH", "rebase-merge/autostash",
+                                                 "rebase-apply", "rebase-merge/update-refs");
+
+    for (; *always_guarded; always_guarded++)
+        REQUIRE(!is_written(directory, *always_guarded));
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (is_written(directory, files[i].path))
+            REQUIRE(files[i].lines ? file_matches(directory, files[i].path, files[i].lines)
+                                   : is_harmless_todo(directory, files[i].path));
+    }
+    AUTO_FREE char *options = layered_read_text(directory, "sequencer/opts");
+    return options && !strcasestr(options, "strategy");
+}
+
+bool commits_rebase_matches(const struct git_dir *git_dir, const struct git_state *refs)
+{
+    AUTO_LAYERED struct layered directory = layered_open(git_dir->root, git_dir->path);
+
+    for (const char *const *name = GIT_LIST("rebase-merge", "rebase-apply"); *name; name++) {
+        AUTO_LAYERED struct layered rebase = layered_descend(&directory, *name);
+        AUTO_FREE char *branch = layered_read_text(&rebase, "head-name");
+        AUTO_FREE char *start = layered_read_text(&rebase, "orig-head");
+        /* `git am` keeps its state in rebase-apply too, and names no branch. */
+        if (is_written(&directory, *name) && layered_find(&rebase, "head-name").type)
+            REQUIRE(branch && start &&
+                    (strcmp(branch, "detached HEAD") == 0 ||
+                     git_value_equal(git_state_get(refs, branch), start)));
+    }
+    return true;
+}
+
+static bool is_not_hex_digit(char c)
+{
+    return !hex_is_digit(c);
+}
+
+static bool add_ids_in(const struct layered *parent, const char *name, struct strlist *ids,
+                       struct error *err)
+{
+    AUTO_LAYERED struct layered directory = layered_descend(parent, name);
+    AUTO_STRLIST struct strlist files = {0};
+
+    TRY(layered_list(&directory, true, &files, err));
+    for (size_t i = 0; i < files.count; i++) {
+        AUTO_FREE char *text = name[0] || git_key_matches(files.items[i], operation_files)
+                                   ? layered_read_text(&directory, files.items[i])
+                                   : NULL;
+        for (struct span rest = span_of(text);
+             span_take_while(&rest, is_not_hex_digit), rest.len;) {
+            struct span word = span_take_while(&rest, hex_is_digit);
+            if (git_is_object_id(word))
+                strlist_take(ids, span_dup(word));
+        }
+    }
+    return true;
+}
+
+bool commits_add_operation_ids(const struct layered *directory, struct strlist *ids,
+                               struct error *err)
+{
+    for (const char *const *name = operation_directories; *name; name++)
+        TRY(add_ids_in(directory, *name, ids, err));
+    return add_ids_in(directory, "", ids, err);
+}
+
+static bool has_entries(const struct layered_root *root, const char *path)
+{
+    AUTO_LAYERED struct layered directory = layered_open(root, path);
+    AUTO_STRLIST struct strlist names = {0};
+    struct error ignored;
+
+    if (!layered_list(&directory, false, &names, &ignored))
+        return true;
+    for (size_t i = 0; i < names.count; i++) {
+        if (layered_find(&directory, names.items[i]).type)
+            return true;
+    }
+    return false;
+}
+
+/* A `.git` file decides which configuration and hooks git uses in its directory. */
+static enum commits_treatment treat_git_file(const struct commits *commits, const char *path)
+{
+    const struct layered_root *root = layered_root_of(commits->copy, path);
+    const struct git_dir *named = table_get(&commits->pointers, span_of(path));
+    AUTO_FREE char *top = path_parent(path);
+    struct layered_types types = layered_types(root, path);
+
+    if (strlen(top) > strlen(root->host) && names_is_guarded(top + strlen(root->host) + 1))
+        return COMMITS_GUARDED;
+    /* Without the `.git` file, the directory's files would belong to the repository above. */
+    if (!types.copy)
+        return strcmp(top, root->host) == 0 || has_entries(root, top) ? COMMITS_GUARDED
+                                                                      : COMMITS_ORDINARY;
+    bool is_usable = named && (named->outcome == OUTCOME_CHANGED ||
+                               (named->outcome == OUTCOME_CREATED && named->is_selected));
+    /* Git fails in the whole repository if a submodule's core.worktree names another directory. */
+    is_usable =
+        is_usable && (named->common != named || !named->top || strcmp(named->top, top) == 0);
+    return is_usable && !types.host ? COMMITS_ORDINARY : COMMITS_GUARDED;
+}
+
+/* Git writes through a link, so an entry is harmless only with the type that git gives it. */
+static bool has_type(const struct git_dir *git_dir, const char *path, mode_t type)
+{
+    struct layered_types types = layered_types(git_dir->root, path);
+    return (!types.copy || types.copy == type) && (!types.host || types.host == type);
+}
+
+static bool is_leftover(const struct git_dir *git_dir, const char *name)
+{
+    REQUIRE(git_key_matches(name, leftover_files));
+    /* The host's operation counts too: the agent may have finished it, and removed them. */
+    for (const char *const *sign = git_operation_names; *sign; sign++) {
+        struct layered_types types = layered_types_in(git_dir->root, git_dir->path, *sign);
+        REQUIRE(!types.copy && !types.host);
+    }
+    return true;
+}
+
+static bool is_word_character(char c)
+{
+    return ascii_is_alnum(c) || c == '-' || c == '_';
+}
+
+/* Accepts only names like git's own. Through a link, any other could be a project's settings. */
+static bool is_operation_file(const char *name)
+{
+    struct span rest = span_of(name);
+
+    REQUIRE(git_key_matches(name, operation_files));
+    if (git_key_matches(name, GIT_LIST("rebase-*/*", "sequencer/*")))
+        span_take_until(&rest, '/');
+    return span_all(rest, is_word_character) || span_equal(rest, SPAN("git-rebase-todo.backup"));
+}
+
+static enum commits_treatment treat_entry(const struct commits *commits,
+                                          const struct git_dir *git_dir, const char *path,
+                                          const char *name)
+{
+    bool is_operation_directory = git_key_matches(name, operation_directories);
+
+    if (!name[0])
+        return git_dir->outcome == OUTCOME_CREATED ? COMMITS_ORDINARY : COMMITS_SKIP;
+    if (git_key_matches(name, own_names) || git_key_matches(name, scratch_files) ||
+        is_leftover(git_dir, name))
+        return COMMITS_SKIP;
+    if (is_operation_directory || is_operation_file(name)) {
+        if (!git_dir->takes_operation ||
+            !has_type(git_dir, path, is_operation_directory ? S_IFDIR : S_IFREG))
+            return COMMITS_SKIP;
+        /* These names could turn the operation's directory into a repository. */
+        if (git_key_matches(name, GIT_LIST("*/HEAD", "*/config", "*/commondir", "*/.git")))
+            return COMMITS_SKIP;
+        return git_dir->is_operation_guarded ? COMMITS_GUARDED : COMMITS_ORDINARY;
+    }
+    if (git_dir->common != git_dir && git_key_matches(name, GIT_LIST("gitdir", "commondir")))
+        return git_dir_is_sound_worktree(commits, git_dir) ? COMMITS_ORDINARY : COMMITS_GUARDED;
+    return (git_key_matches(name, plain_files) && has_type(git_dir, path, S_IFREG)) ||
+                   (git_key_matches(name, plain_directories) && has_type(git_dir, path, S_IFDIR))
+               ? COMMITS_ORDINARY
+               : COMMITS_GUARDED;
+}
+
+enum commits_treatment commits_treatment(const struct commits *commits, const char *path)
+{
+    const struct git_dir *git_dir = path_find_nearest(&commits->by_path, span_of(path));
+    if (!git_dir)
+        return treat_git_file(commits, path);
+    if (git_dir->outcome == OUTCOME_INVALID)
+        return COMMITS_GUARDED;
+    /* Git leaves nothing of a worktree that it removes, so only deletions are taken. */
+    if (git_dir->outcome == OUTCOME_REMOVED)
+        return git_dir->is_selected && !layered_types(git_dir->root, path).copy ? COMMITS_ORDINARY
+                                                                                : COMMITS_SKIP;
+    if (!git_dir_is_kept(git_dir) || (git_dir->outcome == OUTCOME_CREATED && !git_dir->is_selected))
+        return COMMITS_SKIP;
+    const char *name = path + strlen(git_dir->path);
+    return treat_entry(commits, git_dir, path, name + (name[0] == '/'));
 }

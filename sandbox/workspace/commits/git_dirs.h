@@ -4,9 +4,40 @@
  */
 #pragma once
 
+#include "common/strlist.h"
 #include "sandbox/git/git_objects.h"
-#include "sandbox/workspace/commits/commits_types.h"
 #include "sandbox/workspace/commits/git_steps.h"
+
+enum commits_protection {
+    COMMITS_UNPROTECTED,
+    COMMITS_GUARDED_PATH,
+    COMMITS_HIDDEN_PATH
+};
+
+struct commits_options {
+    bool takes_guarded; /* --guarded */
+    /* The PATHs, if any. A repository is selected by its .git, or by a directory above that. */
+    const struct strlist *paths;
+    /*
+     * Says whether a path of a working tree, or a parent, is protected for more than its name.
+     * `is_link` is true for a link or submodule. It may be NULL. Only commits_compare calls it.
+     */
+    enum commits_protection (*protection)(void *context, const char *path, bool is_link);
+    void *context;
+};
+
+enum commits_treatment {
+    COMMITS_ORDINARY, /* not git's, or harmless: apply it like any file or directory */
+    COMMITS_SKIP,     /* neither show nor apply it, but look at its contents */
+    COMMITS_GUARDED,  /* show it, and apply it only with --guarded */
+};
+
+struct commits_summary {
+    size_t commits;   /* that the host lacks */
+    size_t changes;   /* refs, HEADs, indexes and configurations that `apply` would change */
+    size_t guarded;   /* changes that need --guarded and are not taken */
+    size_t conflicts; /* if there is one, commits_prepare fails */
+};
 
 #define STASH "refs/stash"
 #define WAITING "refs/postern"
@@ -63,17 +94,30 @@ bool commits_is_selected(const struct commits *commits, const char *path);
 /* The protection of an absolute path in a working tree: by its name, or from the options. */
 enum commits_protection commits_protection(const struct commits *commits, const char *path,
                                            bool is_link);
-bool git_dirs_add(struct commits *commits, const char *path);
+/* Notes a path that the layers change. False if the path does not belong to git. */
+bool commits_add(struct commits *commits, const char *path);
 /* Completes the outcome and the selection, once the record is loaded. Parents go first. */
 void git_dir_decide(struct commits *commits, struct git_dir *git_dir);
 /* Whether the outcome is to be OUTCOME_DISCARDED. It needs commits->record. */
 bool git_dir_is_discarded(const struct commits *commits, const struct git_dir *git_dir);
 bool git_dir_is_kept(const struct git_dir *git_dir);
-/* Whether a linked worktree's directory and its `.git` file name each other, as git makes them. */
-bool git_dir_is_sound_worktree(const struct commits *commits, const struct git_dir *git_dir);
 
 /* These add a line about `git_dir`, which may be NULL, to the description or to the conflicts. */
-void commits_say(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
+void commits_log(struct commits *commits, const struct git_dir *git_dir, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void commits_conflict(struct commits *commits, const struct git_dir *git_dir, const char *format,
                       ...) PRINTF_LIKE(3, 4);
+
+/* For a path for which commits_add was true. The result overrides that of file_names.h. */
+enum commits_treatment commits_treatment(const struct commits *commits, const char *path);
+
+/*
+ * False if continuing the unfinished operation in this git directory could run a program, or write
+ * files or refs that `diff` does not name.
+ */
+bool commits_is_harmless_operation(const struct layered *directory);
+/* False if aborting or finishing the agent's rebase would drop commits of its branch in `refs`. */
+bool commits_rebase_matches(const struct git_dir *git_dir, const struct git_state *refs);
+/* Adds the object ids that the files of an unfinished operation mention. */
+MUST_USE bool commits_add_operation_ids(const struct layered *directory, struct strlist *ids,
+                                        struct error *err);

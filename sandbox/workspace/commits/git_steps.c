@@ -1,13 +1,12 @@
 #include "sandbox/workspace/commits/git_steps.h"
 
 #include <errno.h>
-#include <fts.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "common/log.h"
+#include "sandbox/files/file_version.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/git_index.h"
@@ -18,6 +17,11 @@
 #define PLAN_FILE "plan"
 #define PLAN_VERSION "postern git plan 1\n"
 #define TEMPORARY "tmp_postern"
+/* The addresses of a step's strings, in the order in which they are stored. */
+#define STEP_TEXTS(s)                                                                     \
+    {                                                                                     \
+        &(s)->git_dir, &(s)->common_dir, &(s)->top, &(s)->name, &(s)->before, &(s)->after \
+    }
 
 static const char *const kind_names[STEP_KIND_COUNT] = {"create", "object", "file",   "config",
                                                         "ref",    "index",  "reflog", "record"};
@@ -31,20 +35,14 @@ struct step_batch {
     struct repository repository; /* borrowed */
 };
 
-static char *copy_text(const char *text)
-{
-    return text ? mem_strdup(text) : NULL;
-}
-
 void git_steps_add(struct git_steps *steps, const struct git_step *step)
 {
-    *APPEND(steps->items, steps->count) = (struct git_step){step->kind,
-                                                            copy_text(step->git_dir),
-                                                            copy_text(step->common_dir),
-                                                            copy_text(step->top),
-                                                            copy_text(step->name),
-                                                            copy_text(step->before),
-                                                            copy_text(step->after)};
+    struct git_step *added = APPEND(steps->items, steps->count);
+    char **texts[] = STEP_TEXTS(added);
+
+    *added = *step;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = *texts[i] ? mem_strdup(*texts[i]) : NULL;
 }
 
 /* Returns the value that the ref has after the plan. */
@@ -92,11 +90,10 @@ void git_steps_pin_head(struct git_steps *steps, const struct repository *reposi
 void git_steps_remove(struct git_steps *steps, size_t index)
 {
     struct git_step *step = &steps->items[index];
-    char *texts[] = {step->git_dir, step->common_dir, step->top,
-                     step->name,    step->before,     step->after};
+    char **texts[] = STEP_TEXTS(step);
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        mem_free(texts[i]);
+        mem_free(*texts[i]);
     memmove(step, step + 1, (--steps->count - index) * sizeof *step);
 }
 
@@ -158,8 +155,7 @@ bool git_steps_save(const struct git_steps *steps, const char *journal, struct e
 
 static bool parse_step(struct git_step *step, struct span *rest)
 {
-    char **texts[] = {&step->git_dir, &step->common_dir, &step->top,
-                      &step->name,    &step->before,     &step->after};
+    char **texts[] = STEP_TEXTS(step);
     struct span field;
 
     REQUIRE(git_field_take(rest, &field));
@@ -421,15 +417,6 @@ static bool run_index(const struct step_batch *batch, struct error *err)
     return git_index_update(&batch->repository, &changes, err);
 }
 
-/* The id in the last line of a reflog. */
-static struct span last_id(const char *log)
-{
-    struct span line = {0};
-    for (struct span rest = span_of(log); rest.len;)
-        line = span_take_until(&rest, '\n');
-    return git_reflog_id(line);
-}
-
 static bool run_reflogs(const struct step_batch *batch, struct error *err)
 {
     AUTO_GIT_STATE struct git_state state = {0};
@@ -438,8 +425,8 @@ static bool run_reflogs(const struct step_batch *batch, struct error *err)
     for (size_t i = 0; i < batch->count; i++) {
         const struct git_step *step = &batch->items[i];
         const char *log = target_of(batch, step);
-        if (log &&
-            span_equal(last_id(log), span_of(git_state_get(&state, step->name + strlen("logs/")))))
+        if (log && span_equal(git_reflog_id(span_of(log)),
+                              span_of(git_state_get(&state, step->name + strlen("logs/")))))
             TRY(install(step, log, NULL, err));
     }
     return true;
@@ -699,51 +686,19 @@ bool git_steps_check_undo(const char *journal, struct error *err)
     return true;
 }
 
-static void close_walk(FTS **walk)
-{
-    if (*walk)
-        fts_close(*walk);
-}
-
-static FTS *open_walk(const char *path)
-{
-    return fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-}
-
 /* Any work that git stores is an object, even without a ref. `planned` has the plan's objects. */
 static bool has_other_objects(const char *git_dir, const struct table *planned)
 {
-    for (const char *const *name = GIT_LIST("objects", "lfs"); *name; name++) {
-        AUTO_FREE char *directory = path_join(git_dir, *name);
-        AUTO(close_walk) FTS *walk = open_walk(directory);
-        if (!walk)
-            return true;
-        for (const FTSENT *entry; (entry = fts_read(walk));) {
-            if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP &&
-                entry->fts_errno != ENOENT && strcmp(entry->fts_name, TEMPORARY) != 0 &&
-                !table_get(planned, span_of(entry->fts_path)))
-                return true;
-        }
-    }
-    return false;
-}
+    AUTO_FREE char *objects = path_join(git_dir, "objects");
+    AUTO_FREE char *lfs = path_join(git_dir, "lfs");
+    AUTO_STRLIST struct strlist paths = {0};
+    bool is_found = !tree_list_all(objects, &paths) || !tree_list_all(lfs, &paths);
 
-static bool copy_directory(const char *from, const char *to, struct error *err)
-{
-    AUTO(close_walk) FTS *walk = open_walk(from);
-
-    for (const FTSENT *entry; walk && (entry = fts_read(walk));) {
-        AUTO_FREE char *target = mem_format("%s%s", to, entry->fts_path + strlen(from));
-        if (entry->fts_errno)
-            return FAIL(err, "cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
-        if (entry->fts_info == FTS_D)
-            TRY(file_make_directory(target, 0700, err));
-        if ((entry->fts_info == FTS_F || entry->fts_info == FTS_SL) &&
-            link(entry->fts_path, target) < 0 &&
-            !tree_copy_file(AT_FDCWD, entry->fts_path, AT_FDCWD, target))
-            return FAIL_ERRNO(err, "cannot copy %s to %s", entry->fts_path, target);
-    }
-    return (walk && !errno) || FAIL_ERRNO(err, "cannot read %s", from);
+    for (size_t i = 0; !is_found && i < paths.count; i++)
+        is_found = !S_ISDIR(version_at(paths.items[i]).mode) &&
+                   strcmp(basename(paths.items[i]), TEMPORARY) != 0 &&
+                   !table_get(planned, span_of(paths.items[i]));
+    return is_found;
 }
 
 /* P8: an undo destroys none of the user's work. A repeated undo keeps the first, complete copy. */
@@ -752,9 +707,9 @@ static bool keep_repository(const char *git_dir, const char *kept, struct error 
     AUTO_FREE char *partial = mem_format("%s.partial", kept);
 
     if (access(kept, F_OK) < 0) {
-        TRY(tree_remove(AT_FDCWD, partial, err) && copy_directory(git_dir, partial, err));
-        AUTO_FD int fd = open(partial, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        if (fd < 0 || syncfs(fd) < 0 || rename(partial, kept) < 0)
+        TRY(tree_remove(AT_FDCWD, partial, err) && tree_back_up_all(git_dir, partial, err) &&
+            tree_sync(partial, err));
+        if (rename(partial, kept) < 0)
             return FAIL_ERRNO(err, "cannot keep %s in %s", git_dir, kept);
     }
     log_line("the repository %s has changed since the apply, so it is kept in %s", git_dir, kept);

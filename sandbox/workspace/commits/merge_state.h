@@ -33,7 +33,7 @@ struct worktree {
     struct strlist hidden;      /* the hidden files that the agent added to the index */
     char *waiting;              /* the ref under which the agent's detached HEAD waits */
     struct config_merge configs[GIT_FILE_COUNT];
-    struct buf settled[GIT_FILE_COUNT]; /* the next base: without the guarded changes */
+    struct buf next_base[GIT_FILE_COUNT]; /* without the guarded changes */
 };
 
 /* One repository with its worktrees. */
@@ -62,6 +62,12 @@ bool merge_has_moved(const struct merge *merge, const struct worktree *worktree,
                      const struct git_state *state, const struct git_state *refs);
 /* Whether the copy is on another branch or commit than the record. */
 bool merge_agent_moved(const struct merge *merge, const struct worktree *worktree);
-/* The value of the host's HEAD after the apply. */
-const char *worktree_final_head(const struct worktree *worktree);
+/* The side whose HEAD the host has after the apply. */
+const struct git_state *worktree_final_state(const struct worktree *worktree);
 void merge_free(struct merge *merge);
+
+/* Fills the worktree's `staged`, `unstaged`, `conflicts`, `held` and `hidden`. */
+MUST_USE bool merge_index(struct merge *merge, struct worktree *worktree, struct error *err);
+/* P7: `committed` was read from unverified objects, so this checks it after quarantine_verify. */
+MUST_USE bool merge_check_committed(const struct merge *merge, const struct worktree *worktree,
+                                    struct error *err);

@@ -1,5 +1,6 @@
 #include "sandbox/workspace/copy/apply.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,14 +10,193 @@
 #include "common/state.h"
 #include "common/writable.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/workspace/copy/apply_history.h"
+#include "sandbox/git/git_run.h"
+#include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/baseline.h"
-#include "sandbox/workspace/copy/mtimes.h"
+#include "sandbox/workspace/copy/layers.h"
 
 #define TEMPORARY_PREFIX ".postern-"
+
+/*
+ * P8: sets the modification times after `apply` and `undo`, so that a build tool takes no stale
+ * output for fresh. A source must be newer than everything that the user has built meanwhile, so it
+ * gets the present time. An output must be older than every source that the user has edited since,
+ * so it keeps its own time. An output is a file that git ignores, or an untracked ELF file.
+ *
+ * Failure to set a time is ignored: the file may be gone again, or be another user's.
+ */
+
+/* A file, and the time that it has in the copy or had in its backup. */
+struct timed_file {
+    const char *path;
+    uint64_t modified;
+};
+
+static bool set_time(const char *path, uint64_t modified)
+{
+    const char *name;
+    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
+    return parent >= 0 && tree_set_time(parent, name, modified);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    uint64_t left = ((const struct timed_file *)a)->modified;
+    uint64_t right = ((const struct timed_file *)b)->modified;
+    return (left > right) - (left < right);
+}
+
+/* Keeps the files in their order, a nanosecond apart, because one may be built from another. */
+static void set_times_to_now(struct timed_file *files, size_t count)
+{
+    /* The kernel stamps files with this clock, so no file that is written later can be older. */
+    uint64_t now = version_now(CLOCK_REALTIME_COARSE);
+
+    if (count)
+        qsort(files, count, sizeof files[0], compare_times);
+    for (size_t i = 0; i < count; i++) {
+        now += i == 0 || files[i].modified > files[i - 1].modified;
+        set_time(files[i].path, now);
+    }
+}
+
+/* The untracked paths of one working tree. A directory stands for all its contents. */
+struct output_checkout {
+    struct repository repository;
+    struct table ignored, all;
+};
+
+static void clear_checkout(void *pointer)
+{
+    struct output_checkout *checkout = pointer;
+    table_free(&checkout->ignored, NULL);
+    table_free(&checkout->all, NULL);
+}
+
+/* Whether `path` is among `untracked`, which is one of the checkout's tables, and is read once. */
+static bool is_in(struct output_checkout *checkout, struct table *untracked, const char *workspace,
+                  const char *path)
+{
+    bool is_ignored = untracked == &checkout->ignored;
+    const struct git_call call = {
+        .repository = &checkout->repository,
+        .arguments = GIT_LIST("-c", "core.fsmonitor=false", "ls-files", "-z", "--others",
+                              "--directory", is_ignored ? "--ignored" : NULL, "--exclude-standard"),
+        .reads_user_config = true,
+    };
+    AUTO_STRLIST struct strlist paths = {0};
+
+    /* The key "." matches no path, and shows that the table has been read. */
+    if (!table_put(untracked, SPAN("."), untracked))
+        git_query_paths(&call, checkout->repository.top, &paths);
+    for (size_t i = 0; i < paths.count; i++) {
+        /* A project in an ignored directory still has sources. */
+        if (!is_ignored || !path_is_within(workspace, paths.items[i]))
+            table_put(untracked, span_of(paths.items[i]), untracked);
+    }
+    return path_find_nearest(untracked, span_of(path));
+}
+
+static bool is_elf(const char *path)
+{
+    AUTO_FD int fd = tree_open(AT_FDCWD, path, O_RDONLY);
+    char magic[SELFMAG];
+    return fd >= 0 && read(fd, magic, SELFMAG) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
+static bool is_output(struct repository_cache *checkouts, const char *workspace, const char *path)
+{
+    REQUIRE(!strstr(path, "/.git/"));
+    AUTO_FREE char *directory = path_parent(path);
+    struct output_checkout *checkout = repository_cache_find(checkouts, directory);
+    if (!checkout)
+        return is_elf(path);
+    return is_in(checkout, &checkout->ignored, workspace, path) ||
+           (is_elf(path) && is_in(checkout, &checkout->all, workspace, path));
+}
+
+/* A file without a digest is recognized by its time, so that time must not change. */
+static bool may_get_new_time(const struct version *version)
+{
+    return version_has_contents(version) && version->has_digest;
+}
+
+/* Call it after the steps, and before git's index records times. It treats all as sources. */
+static void mtimes_begin_apply(const struct journal *journal)
+{
+    AUTO_FREE struct timed_file *files = NULL;
+    size_t count = 0;
+
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
+        if (may_get_new_time(&step->to))
+            *APPEND(files, count) = (struct timed_file){step->path, step->to.modified};
+    }
+    set_times_to_now(files, count);
+}
+
+/* Whether the agent may have built from another version, which it reverted or is not applied. */
+static bool may_have_differed(const struct change *change)
+{
+    return !change->is_taken && !change->is_git && !change->is_hidden && !change->is_guarded &&
+           S_ISREG(change->host.mode) && change->host.size <= VERSION_DIGEST_MAX &&
+           change->copy.mode && (change->differs || change->copy.modified > change->host.modified);
+}
+
+/* Call it once the host has the copy's ignore lists and index, which identify the outputs. */
+static void mtimes_end_apply(const struct journal *journal, const struct copy *copy,
+                             const struct change_list *list)
+{
+    AUTO_REPOSITORY_CACHE struct repository_cache checkouts = {sizeof(struct output_checkout),
+                                                               clear_checkout};
+    uint64_t began = journal_time(copy, journal_count(copy));
+    uint64_t newest = 0;
+
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
+        if (!may_get_new_time(&step->to) || !is_output(&checkouts, copy->workspace, step->path))
+            continue;
+        /* An output from the future would never be rebuilt. */
+        uint64_t modified = MIN(step->to.modified, began - 1);
+        set_time(step->path, modified);
+        newest = MAX(newest, modified);
+    }
+    for (const struct change *change = list->items; change < list->items + list->count; change++) {
+        if (newest && may_have_differed(change) && change->host.modified <= newest &&
+            !is_output(&checkouts, copy->workspace, change->path))
+            set_time(change->path, began);
+    }
+}
+
+/* Call it once the journal's backups are restored. */
+static void mtimes_end_undo(const struct journal *journal, const struct copy *copy)
+{
+    AUTO_REPOSITORY_CACHE struct repository_cache checkouts = {sizeof(struct output_checkout),
+                                                               clear_checkout};
+    AUTO_FREE struct timed_file *sources = NULL;
+    size_t count = 0;
+    AUTO_BASELINE struct baseline baseline = {0};
+    struct error ignored;
+    bool has_bases = baseline_load(&baseline, copy, &ignored);
+
+    for (const struct apply_step *step = journal->steps; step < journal->steps + journal->count;
+         step++) {
+        const struct change change = {.path = step->path};
+        struct version present = version_at(step->path);
+        /* After a large deletion, the baseline knows most files only by their times. */
+        bool is_known_by_time =
+            !step->to.mode && !(has_bases && baseline_version(&baseline, &change).has_digest);
+        if (may_get_new_time(&step->from) && !is_known_by_time &&
+            version_is_same(&step->from, &present, step->path) &&
+            !is_output(&checkouts, copy->workspace, step->path))
+            *APPEND(sources, count) = (struct timed_file){step->path, step->from.modified};
+    }
+    set_times_to_now(sources, count);
+}
+
+/* The steps. */
 
 int apply_lock(const struct copy *copy, struct error *err)
 {
@@ -35,17 +215,13 @@ static struct version directory_with(mode_t mode)
     return (struct version){.mode = S_IFDIR | (mode & ALLPERMS)};
 }
 
-static struct version with_digest(struct version *version, const char *path)
-{
-    if (version->size <= VERSION_DIGEST_MAX)
-        version_add_digest(version, path);
-    return *version;
-}
-
-/* The version that a file of the copy gets on the host. mtimes.h changes its time afterwards. */
+/*
+ * The version that a file of the copy gets on the host. mtimes_end_apply changes its time
+ * afterwards.
+ */
 static struct version as_applied(struct change *change)
 {
-    struct version applied = with_digest(&change->copy, change->source);
+    struct version applied = version_for_record(&change->copy, change->source);
     applied.mode &= S_IFMT | ACCESSPERMS;
     return applied;
 }
@@ -73,7 +249,8 @@ static void plan_steps(struct journal *journal, struct change_list *list)
             (change->copy.mode && S_ISDIR(change->host.mode) == S_ISDIR(change->copy.mode)))
             continue;
         add_step(journal, change,
-                 modes[i] ? directory_with(modes[i]) : with_digest(&change->host, change->path),
+                 modes[i] ? directory_with(modes[i])
+                          : version_for_record(&change->host, change->path),
                  (struct version){0});
         modes[i] = 0;
     }
@@ -81,7 +258,7 @@ static void plan_steps(struct journal *journal, struct change_list *list)
         struct change *change = &list->items[i];
         if (change->is_taken && version_has_contents(&change->copy)) {
             struct version from = version_has_contents(&change->host)
-                                      ? with_digest(&change->host, change->path)
+                                      ? version_for_record(&change->host, change->path)
                                       : (struct version){0};
             add_step(journal, change, from, as_applied(change));
         } else if (change->is_taken && S_ISDIR(change->copy.mode) && !modes[i]) {
@@ -99,29 +276,6 @@ static void plan_steps(struct journal *journal, struct change_list *list)
     }
 }
 
-/* Only root can keep a file's owner. Another user keeps the group, if they are a member. */
-static bool copy_owner(int directory, const char *name, const struct stat *model)
-{
-    uid_t owner = geteuid() == 0 ? model->st_uid : (uid_t)-1;
-    return fchownat(directory, name, owner, model->st_gid, AT_SYMLINK_NOFOLLOW) == 0 ||
-           errno == EPERM || errno == EINVAL;
-}
-
-/*
- * A hard link backs a file up at no cost. The file is copied instead across file systems, and if it
- * has other names, through which the backup could change.
- */
-static bool duplicate(int from, const char *from_name, int to, const char *to_name, bool *is_copy)
-{
-    struct stat status;
-    REQUIRE(fstatat(from, from_name, &status, AT_SYMLINK_NOFOLLOW) == 0);
-    if (status.st_nlink == 1 && linkat(from, from_name, to, to_name, 0) == 0)
-        return true;
-    *is_copy = true;
-    return tree_copy_file(from, from_name, to, to_name) && copy_owner(to, to_name, &status) &&
-           (S_ISLNK(status.st_mode) || fchmodat(to, to_name, status.st_mode & ALLPERMS, 0) == 0);
-}
-
 static bool back_up(const struct journal *journal, struct error *err)
 {
     bool has_copies = false;
@@ -133,12 +287,10 @@ static bool back_up(const struct journal *journal, struct error *err)
         const char *name;
         AUTO_FD int parent = tree_open_parent(AT_FDCWD, step->path, &name);
         AUTO_FREE char *backup = journal_backup(journal, i);
-        if (parent < 0 || !duplicate(parent, name, AT_FDCWD, backup, &has_copies))
+        if (parent < 0 || !tree_back_up(parent, name, AT_FDCWD, backup, &has_copies))
             return FAIL_ERRNO(err, "cannot back up %s in %s", step->path, journal->directory);
     }
-    AUTO_FD int directory = open(journal->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return (directory >= 0 && (!has_copies || syncfs(directory) == 0)) ||
-           FAIL_ERRNO(err, "cannot write %s to the disk", journal->directory);
+    return !has_copies || tree_sync(journal->directory, err);
 }
 
 /* Takes a step whose result is not a file or link. Failure leaves errno set. */
@@ -173,7 +325,7 @@ static bool make_step(const struct apply_step *step, const char *temporary, stru
     if (is_file && !(tree_copy_file(AT_FDCWD, step->source, parent, temporary) &&
                      tree_set_time(parent, temporary, step->to.modified) &&
                      (fstatat(parent, name, &old, AT_SYMLINK_NOFOLLOW) < 0 ||
-                      copy_owner(parent, temporary, &old))))
+                      tree_copy_owner(parent, temporary, &old))))
         return FAIL_ERRNO(err, "cannot write %s", step->path);
     /* P8: check as late as possible, because the user may be editing the file. */
     if (!is_at(step->path, &step->from))
@@ -210,7 +362,7 @@ static bool reverse_step(const struct journal *journal, size_t index, const char
 
     AUTO_FREE char *backup = journal_backup(journal, index);
     bool is_copy = false;
-    return (duplicate(AT_FDCWD, backup, parent, temporary, &is_copy) &&
+    return (tree_back_up(AT_FDCWD, backup, parent, temporary, &is_copy) &&
             renameat(parent, temporary, parent, name) == 0) ||
            FAIL_ERRNO(err, "cannot restore %s from %s", step->path, backup);
 }
@@ -396,32 +548,6 @@ static bool check_no_later_apply(const struct copy *copy, const struct table *pa
                            latest, latest);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
-static bool keep_tree(const char *path, const char *kept, struct error *err)
-{
-    AUTO_FREE char *above = path_parent(kept);
-    AUTO_STRLIST struct strlist names = {0};
-    mode_t mode = version_at(path).mode;
-    const char *name;
-    bool is_copy = false;
-
-    if (S_ISDIR(mode)) {
-        TRY(tree_list_at(path, &names) || FAIL_ERRNO(err, "cannot read %s", path));
-        for (size_t i = 0; i < names.count; i++) {
-            AUTO_FREE char *from = tree_join(path, names.items[i]);
-            AUTO_FREE char *to = tree_join(kept, names.items[i]);
-            TRY(keep_tree(from, to, err));
-        }
-        return file_make_directory(kept, STATE_DIRECTORY_MODE, err);
-    }
-    if (!mode || version_at(kept).mode)
-        return true;
-    TRY(file_make_directory(above, STATE_DIRECTORY_MODE, err));
-    AUTO_FD int parent = tree_open_parent(AT_FDCWD, path, &name);
-    return (parent >= 0 && duplicate(parent, name, AT_FDCWD, kept, &is_copy)) ||
-           FAIL_ERRNO(err, "cannot keep %s in %s", path, kept);
-}
-
 /* P8: all of the user's versions are on the disk before the first is removed. */
 static bool move_to_kept(const struct copy *copy, const struct strlist *paths, struct error *err)
 {
@@ -437,11 +563,9 @@ static bool move_to_kept(const struct copy *copy, const struct strlist *paths, s
         const char *path = paths->items[i];
         AUTO_FREE char *kept =
             mem_format("%s%s", directory, path + (path_is_within(path, top) ? strlen(top) : 0));
-        TRY(keep_tree(path, kept, err));
+        TRY(tree_back_up_all(path, kept, err));
     }
-    AUTO_FD int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || syncfs(fd) < 0)
-        return FAIL_ERRNO(err, "cannot write %s to the disk", directory);
+    TRY(tree_sync(directory, err));
     if (rmdir(directory) < 0)
         log_line("your versions of the paths that you changed after the apply are in %s",
                  directory);
@@ -463,8 +587,8 @@ static bool finish_undo(struct journal *journal, const struct copy *copy, struct
                 copy->name, cause.text);
 }
 
-static bool undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
-                 struct error *err)
+bool apply_undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
+                struct error *err)
 {
     AUTO_JOURNAL struct journal journal = {0};
     AUTO_PATH_TABLE struct table paths = {0};
@@ -499,17 +623,6 @@ static bool undo(const struct copy *copy, bool is_forced, struct strlist *confli
     return git_steps_check_undo(git, err) &&
            (!conflicts->count || move_to_kept(copy, conflicts, err)) &&
            finish_undo(&journal, copy, err);
-}
-
-bool apply_undo(const struct copy *copy, struct strlist *conflicts, struct error *err)
-{
-    return undo(copy, false, conflicts, err);
-}
-
-bool apply_undo_by_force(const struct copy *copy, struct error *err)
-{
-    AUTO_STRLIST struct strlist conflicts = {0};
-    return undo(copy, true, &conflicts, err);
 }
 
 bool apply_drop(struct changes *changes, size_t *count, struct error *err)

@@ -18,11 +18,11 @@ MUST_USE bool apply_changes(struct changes *changes, struct error *err);
 
 /*
  * Undoes the last apply. If the user has since changed a path that the undo would restore, it
- * changes nothing, adds those paths to `conflicts` and fails.
+ * changes nothing, adds those paths to `conflicts` and fails. With `is_forced`, the user's versions
+ * of those paths go to STATE/kept instead, and the log says where.
  */
-MUST_USE bool apply_undo(const struct copy *copy, struct strlist *conflicts, struct error *err);
-/* The same, but the user's versions of those paths go to STATE/kept, and the log says where. */
-MUST_USE bool apply_undo_by_force(const struct copy *copy, struct error *err);
+MUST_USE bool apply_undo(const struct copy *copy, bool is_forced, struct strlist *conflicts,
+                         struct error *err);
 
 /*
  * Drops the selected changes from the copy, which then reads those paths from the host. Its

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/view/fs_scan.h"
-#include "sandbox/workspace/copy/apply_history.h"
+#include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/path_marks.h"
 
 /* `rm -rf` must not make the end of a run read the whole tree. */
@@ -82,8 +82,8 @@ struct version baseline_version(const struct baseline *baseline, const struct ch
     const struct path_base *base = find_base(baseline, change->path);
     struct version version = base->version;
 
-    if (base->source && version.inode != change->copy.inode && version.size <= VERSION_DIGEST_MAX)
-        version_add_digest(&version, base->source);
+    if (base->source && version.inode != change->copy.inode)
+        version_for_record(&version, base->source);
     return version;
 }
 
@@ -564,8 +564,7 @@ bool baseline_save_records(const struct copy *copy, const struct buf *records, s
 
 void baseline_add_record(struct buf *records, const char *path, struct version host)
 {
-    if (host.size <= VERSION_DIGEST_MAX)
-        version_add_digest(&host, path);
+    version_for_record(&host, path);
     add_record(records, HELD, 0, &host, path);
 }
 

@@ -6,7 +6,7 @@
  * its end, the base of each newly changed path is the host's version then, or VERSION_UNKNOWN if
  * the user changed the path during the run.
  *
- * An apply moves the base to the version that it wrote. An apply of a relative (apply_history.h)
+ * An apply moves the base to the version that it wrote. An apply of a relative (apply_journal.h)
  * moves it to the version in the layers that both copies share, like a merge base in git. A record
  * counts only while the apply before it does, so `undo` has nothing to restore here.
  */

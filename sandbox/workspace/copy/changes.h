@@ -5,19 +5,18 @@
  *
  *   copy                           the store of copies, their layers, snapshots and forks
  *   layers                         lists the paths that a copy's layers change
- *   apply_journal, apply_history   record each apply, for `undo` and for forks
+ *   apply_journal                  records each apply, for `undo` and for forks
  *   baseline, path_marks           each path's version on the host before, and its protection
  *   held_changes                   fills a copy with the changes that a live run held back
- *   merged, resume                 drop the changes that the user already has
- *   classify, changes              the three-way comparison
- *   apply, mtimes                  `apply` and `undo`
+ *   merged                         drops the changes that the user already has
+ *   classify, changes              the three-way comparison, and resuming a copy
+ *   apply                          `apply` and `undo`
  *   overlay                        mounts a copy for a run, and keeps its masks current
  *   held_report                    advises the user on held changes
  */
 #pragma once
 
 #include "sandbox/workspace/commits/commits.h" /* IWYU pragma: export */
-#include "sandbox/workspace/commits/git_dirs.h"
 #include "sandbox/workspace/copy/layers.h"
 
 /* Call this first for a run in an overlay. It can change copy->layers and copy_lower_layers. */
@@ -52,7 +51,7 @@ struct changes {
     struct change_list list;
     struct commits *commits; /* NULL for held changes, in which git's files are plain files */
     struct commits_summary git;
-    struct layered_copy *layered; /* for `commits` */
+    struct layered_copy layered; /* for `commits` */
 };
 
 /* Fills a zeroed struct, which `copy` and `options` must outlive. The host is only read. */

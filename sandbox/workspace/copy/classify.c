@@ -3,20 +3,10 @@
 #include "common/token.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/workspace/commits/commits.h"
-#include "sandbox/workspace/commits/commits_files.h"
 #include "sandbox/workspace/copy/path_marks.h"
-
-static bool is_same_on_both_sides(struct change *change)
-{
-    /* Compare sizes first, so that a file that grew is not read. */
-    if (change->host.size == change->copy.size)
-        version_add_digest(&change->host, change->path);
-    return version_is_same(&change->host, &change->copy, change->source);
-}
 
 /* The three-way comparison of one path: its base, the host and the copy. */
 static void compare_versions(struct change *change, const struct baseline *baseline)
@@ -28,7 +18,7 @@ static void compare_versions(struct change *change, const struct baseline *basel
     /* overlayfs copies a whole file when it is only touched, or opened for writing. */
     if (version_is_same(&base, &change->copy, change->source))
         return;
-    change->is_agreed = is_made_twice || is_same_on_both_sides(change);
+    change->is_agreed = is_made_twice || change_is_same_on_both_sides(change);
     change->differs = !change->is_agreed;
     change->is_conflict =
         change->differs && !version_is_unchanged(&base, &change->host, change->path);

@@ -12,7 +12,6 @@
 #include "common/state.h"
 #include "sandbox/files/file_version.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 
@@ -253,11 +252,9 @@ struct copy *copy_open(const char *state, const char *name, enum copy_access acc
 bool copy_list(const char *state, struct strlist *names, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, STORE);
-    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_STRLIST struct strlist all = {0};
 
-    if (fd < 0 || !tree_list(fd, &all))
-        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", path);
+    TRY(state_file_list(path, &all, err));
     for (size_t i = 0; i < all.count; i++) {
         if (is_name(all.items[i]) && exists(state, all.items[i]))
             STRLIST_ADD(names, all.items[i]);
@@ -301,8 +298,7 @@ static bool push_layer(struct copy *copy, int store, struct error *err)
         return FAIL_ERRNO(err, "cannot make a layer in %s/" LAYERS, copy->state);
 
     STRLIST_ADD(&layers, id);
-    for (size_t i = 0; i < copy->layers.count; i++)
-        STRLIST_ADD(&layers, copy->layers.items[i]);
+    strlist_add_all(&layers, (const char *const *)copy->layers.items);
     strlist_free(&copy->layers);
     copy->layers = layers;
     return make_upper_roots(copy, err);
@@ -345,10 +341,8 @@ static bool start_or_resume(struct copy *copy, enum copy_kind kind, const char *
             return FAIL(err, "the copy %s belongs to %s; run there, or choose another name",
                         copy->name, copy->workspace);
     }
-    for (size_t i = 0; i < roots->count; i++) {
-        if (!strlist_has(&copy->roots, roots->items[i]))
-            STRLIST_ADD(&copy->roots, roots->items[i]);
-    }
+    for (size_t i = 0; i < roots->count; i++)
+        strlist_add_once(&copy->roots, span_of(roots->items[i]));
     return (is_new ? push_layer(copy, store, err) : make_upper_roots(copy, err)) &&
            copy_mark_used(copy, err);
 }
@@ -609,33 +603,25 @@ bool copy_discard(struct copy *copy, struct error *err)
     return true;
 }
 
-struct layered_copy *copy_layered(const struct copy *copy)
+struct layered_copy copy_layered(const struct copy *copy)
 {
-    struct layered_copy *layered = NEW(struct layered_copy);
-    *layered =
-        (struct layered_copy){copy->name, mem_array(copy->roots.count, sizeof *layered->roots),
-                              copy->roots.count, copy_path(copy, "git")};
+    struct layered_root *roots = mem_array(copy->roots.count, sizeof *roots);
     for (size_t i = 0; i < copy->roots.count; i++) {
         struct strlist layers = {0};
         copy_layer_paths(copy, i, 0, &layers);
-        layered->roots[i] =
-            (struct layered_root){copy->roots.items[i], layers.items, layers.count,
-                                  .is_git_dir = tree_is_git_dir(copy->roots.items[i])};
+        roots[i] = (struct layered_root){copy->roots.items[i], layers.items, layers.count,
+                                         .is_git_dir = tree_is_git_dir(copy->roots.items[i])};
     }
-    return layered;
+    return (struct layered_copy){copy->name, roots, copy->roots.count, copy_path(copy, "git")};
 }
 
-void copy_layered_free(struct layered_copy **pointer)
+void copy_layered_free(struct layered_copy *layered)
 {
-    struct layered_copy *layered = TAKE(*pointer);
-    if (!layered)
-        return;
-    for (struct layered_root *root = layered->roots; root < layered->roots + layered->root_count;
-         root++) {
-        strlist_free(&(struct strlist){root->layers, root->layer_count});
-        mem_free(root->unapplied);
+    for (size_t i = 0; i < layered->root_count; i++) {
+        strlist_free(&(struct strlist){layered->roots[i].layers, layered->roots[i].layer_count});
+        mem_free(layered->roots[i].unapplied);
     }
     mem_free(layered->roots);
     mem_free(layered->record);
-    mem_free(layered);
+    *layered = (struct layered_copy){0};
 }

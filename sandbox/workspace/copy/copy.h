@@ -11,14 +11,14 @@
  *   NAME/time@LABEL       when that snapshot was taken
  *   NAME/run              the host's names when an unfinished run began
  *   NAME/covered          the paths at which that run did not see the host
- *   NAME/unapplied/       that run's lower layer (resume.h)
+ *   NAME/unapplied/       that run's lower layer (changes.c)
  *   NAME/held, began      the paths that a live run held back, and its start (held_changes.h)
  *   NAME/undone-N         the paths of held changes that a commit undid (held_report.h)
  *   NAME/work/R           the overlay's work directory for root number R
  *   NAME/apply/N/         the journal and backups of one apply (apply_journal.h)
  *   .layers/ID/R          one layer of root R, in overlayfs's format with userxattr
  *   .layers/ID/used       `base` names this layer, so it counts even if it is empty
- *   .layers/ID/applied/   the applies of all copies with this bottom layer (apply_history.h)
+ *   .layers/ID/applied/   the applies of all copies with this bottom layer (apply_journal.h)
  *
  * A run writes only a copy's upper layer. Snapshots and forks share frozen layers. The paths that
  * these functions return are for mem_free.
@@ -90,13 +90,13 @@ MUST_USE bool copy_write_file(const struct copy *copy, const char *name, const s
 ALLOCATES char *copy_layer_path(const struct copy *copy, size_t layer, size_t root);
 /* Adds the layers that have the root, newest first, from number `first` down. */
 void copy_layer_paths(const struct copy *copy, size_t root, size_t first, struct strlist *paths);
-/* The temporary layer that replaces the frozen layers in this run (resume.h), or NULL. */
+/* The temporary layer that replaces the frozen layers in this run (changes.c), or NULL. */
 char *copy_unapplied_layer(const struct copy *copy, size_t root);
 /* Adds the layers between the upper layer and the masks: the temporary one, or the frozen ones. */
 void copy_lower_layers(const struct copy *copy, size_t root, struct strlist *paths);
 /* The copy as git_layers.h reads it. `copy` must outlive the result. */
-ALLOCATES struct layered_copy *copy_layered(const struct copy *copy);
-void copy_layered_free(struct layered_copy **pointer);
+struct layered_copy copy_layered(const struct copy *copy);
+void copy_layered_free(struct layered_copy *layered);
 
 /* Makes an empty work directory for one mount of the root. */
 MUST_USE char *copy_new_work_directory(const struct copy *copy, size_t root, struct error *err);

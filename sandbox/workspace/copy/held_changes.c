@@ -15,16 +15,9 @@
 #define DEFAULT_FILE_MODE 0644
 /* In the copy's directory: each path that was held, with a NUL after it. */
 #define HELD "held"
-#define HELD_MAX (256 * MIB)
 
 /* In the copy's directory: when the first of its live runs began. */
 #define BEGAN "began"
-
-static bool list_as_held(const struct copy *copy, const char *path, struct error *err)
-{
-    AUTO_FREE char *list = copy_path(copy, HELD);
-    return state_file_append(list, span_make(path, strlen(path) + 1), err);
-}
 
 bool held_changes_exist(const struct copy *copy)
 {
@@ -34,9 +27,9 @@ bool held_changes_exist(const struct copy *copy)
 
 bool held_changes_load(const struct copy *copy, struct table *paths, struct error *err)
 {
-    AUTO_FREE char *list = copy_path(copy, HELD);
     AUTO_BUF struct buf text = {0};
-    TRY(state_file_read(list, HELD_MAX, &text, err));
+
+    TRY(copy_read_file(copy, HELD, &text, err));
     for (struct span rest = buf_span(&text); rest.len;)
         table_put(paths, span_take_until(&rest, 0), paths);
     return true;
@@ -45,8 +38,11 @@ bool held_changes_load(const struct copy *copy, struct table *paths, struct erro
 /* Creates the parents of `path` in the upper layer, and returns its path there, which is empty. */
 static char *make_place(struct copy *copy, const char *path, struct buf *records, struct error *err)
 {
+    AUTO_FREE char *list = copy_path(copy, HELD);
     size_t root;
-    if (!list_as_held(copy, path, err) || !copy_root_for(copy, path, &root, err))
+
+    if (!state_file_append(list, span_make(path, strlen(path) + 1), err) ||
+        !copy_root_for(copy, path, &root, err))
         return NULL;
     AUTO_FREE char *upper = copy_layer_path(copy, 0, root);
     size_t root_length = strlen(copy->roots.items[root]);
@@ -71,25 +67,13 @@ static char *make_place(struct copy *copy, const char *path, struct buf *records
     return tree_remove(AT_FDCWD, place, err) ? TAKE(place) : NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
 static void record_tree(struct buf *records, const char *path)
 {
-    AUTO_STRLIST struct strlist names = {0};
-    struct version host = version_at(path);
+    AUTO_STRLIST struct strlist paths = {0};
 
-    if (host.mode)
-        baseline_add_record(records, path, host);
-    if (!S_ISDIR(host.mode) || !tree_list_at(path, &names))
-        return;
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *below = tree_join(path, names.items[i]);
-        record_tree(records, below);
-    }
-}
-
-static bool make_whiteout(const char *place)
-{
-    return mknod(place, S_IFCHR, 0) == 0;
+    tree_list_all(path, &paths);
+    for (size_t i = 0; i < paths.count; i++)
+        baseline_add_record(records, paths.items[i], version_at(paths.items[i]));
 }
 
 /*
@@ -122,7 +106,7 @@ static bool copy_tree(const char *source, const char *place, const char *host)
         for (size_t i = 0; i < present.count; i++) {
             AUTO_FREE char *from = tree_join(source, present.items[i]);
             AUTO_FREE char *to = tree_join(place, present.items[i]);
-            REQUIRE(version_at(from).mode || strlen(to) >= PATH_MAX || make_whiteout(to));
+            REQUIRE(version_at(from).mode || strlen(to) >= PATH_MAX || mknod(to, S_IFCHR, 0) == 0);
         }
     }
     return chmod(place, status.st_mode & ACCESSPERMS) == 0;
@@ -155,7 +139,8 @@ bool held_changes_add(struct copy *copy, const char *path, const char *source, s
     record_tree(&records, path);
     TRY(baseline_append(copy, buf_span(&records), err));
     if (!source)
-        return make_whiteout(place) || FAIL_ERRNO(err, "cannot hold the deletion of %s", path);
+        return mknod(place, S_IFCHR, 0) == 0 ||
+               FAIL_ERRNO(err, "cannot hold the deletion of %s", path);
     /* The directories above `source` are Postern's, and may be behind a link. */
     AUTO_FREE char *above = path_parent(source);
     AUTO_FREE char *real_above = realpath(above, NULL);

@@ -7,29 +7,28 @@
 #include "common/state.h"
 #include "common/text.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/workspace/copy/changes.h"
 #include "sandbox/workspace/copy/held_changes.h"
 
 /* How many moves of HEAD in one run are looked at. */
 #define MOVES_MAX "2000"
-#define SHORT_ID_LENGTH 12
+#define NULL_ID "0000000000000000000000000000000000000000"
 #define NAMED_MAX 4
 /* Longer operands go to a file. */
 #define OPERANDS_MAX 400
 
-void held_report_add_operands(struct buf *words, const char *state, const char *name)
+void held_report_add_operands(struct buf *out, const char *state, const char *name)
 {
     struct error ignored;
     AUTO_FREE char *usual = state_find(NULL, &ignored);
     AUTO_FREE char *real = usual ? realpath(usual, NULL) : NULL;
 
-    buf_add_text(words, name);
+    buf_add_text(out, name);
     if ((usual && strcmp(usual, state) == 0) || (real && strcmp(real, state) == 0))
         return;
-    buf_add_text(words, " --state ");
-    text_add_shell(words, span_of(state));
+    buf_add_text(out, " --state ");
+    text_add_shell(out, span_of(state));
 }
 
 static void add_apply_command(struct buf *command, const char *state, const char *name,
@@ -127,11 +126,6 @@ static void follow_moves(struct held_files *files, struct span diff, const struc
     }
 }
 
-static bool is_zero(char c)
-{
-    return c == '0';
-}
-
 /* Whether HEAD had the agent's version during the run, and a commit restored the user's. */
 static bool is_undone(const struct repository *repository, const struct held_file *file)
 {
@@ -139,17 +133,12 @@ static bool is_undone(const struct repository *repository, const struct held_fil
 
     REQUIRE(file->moves > 1 && file->commit.len);
     if (!file->change->host.mode)
-        return span_all(file->last_id, is_zero);
+        return span_starts_with(file->last_id, SPAN(NULL_ID));
     /* The user's file may have had an edit when the run began. */
     return span_equal(file->first_id, file->last_id) ||
            (S_ISREG(file->change->host.mode) &&
             GIT_QUERY(repository, &id, "hash-object", "--", file->change->path) &&
             span_equal(span_trim(buf_span(&id)), file->last_id));
-}
-
-static bool is_plain_character(char c)
-{
-    return ascii_is_alnum(c) || (c && strchr("._-/", c));
 }
 
 /* Adds operands with which `git add` and `git commit` take exactly these untrusted paths. */
@@ -163,7 +152,7 @@ static void add_pathspecs(struct buf *operands, const struct copy *copy, const c
     buf_add_text(operands, "--");
     for (size_t i = 0; i < paths->count; i++) {
         AUTO_FREE char *path = path_relative(directory, paths->items[i]);
-        is_plain &= span_all(span_of(path), is_plain_character);
+        is_plain &= path_is_plain(path);
         buf_printf(operands, " %s", path);
         buf_printf(&list, ":(literal)%s%c", paths->items[i], 0);
     }
@@ -242,7 +231,7 @@ static void report_repository(const struct changes *changes, struct held_files *
         const struct held_file *file = table_get(&files->by_name, name);
         if (!file || file->change != change || !is_undone(repository, file))
             continue;
-        strlist_add_once(&commits, span_head(file->commit, SHORT_ID_LENGTH));
+        strlist_add_once(&commits, span_head(file->commit, SHORT_ID));
         STRLIST_ADD(&paths, change->path);
         is_guarded |= change->is_guarded;
     }

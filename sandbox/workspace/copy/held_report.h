@@ -4,7 +4,7 @@
 #include "common/buf.h"
 
 /* Adds the operands by which `postern workspace` finds the copy, quoted for a shell. */
-void held_report_add_operands(struct buf *words, const char *state, const char *name);
+void held_report_add_operands(struct buf *out, const char *state, const char *name);
 
 /*
  * P8: the host and a live run share one index. So once the agent has committed or checked out

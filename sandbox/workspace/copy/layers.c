@@ -139,6 +139,14 @@ bool layers_scan(const struct copy *copy, size_t first, struct change_list *list
     return true;
 }
 
+bool change_is_same_on_both_sides(struct change *change)
+{
+    /* Compare sizes first, so that a file that grew is not read. */
+    if (change->host.size == change->copy.size)
+        version_add_digest(&change->host, change->path);
+    return version_is_same(&change->host, &change->copy, change->source);
+}
+
 void change_list_free(struct change_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {

@@ -46,5 +46,7 @@ struct change_list {
  */
 MUST_USE bool layers_scan(const struct copy *copy, size_t first, struct change_list *list,
                           struct error *err);
+/* Whether the host certainly has the copy's version. */
+bool change_is_same_on_both_sides(struct change *change);
 void change_list_free(struct change_list *list);
 #define AUTO_CHANGE_LIST AUTO(change_list_free)

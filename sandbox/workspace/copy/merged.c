@@ -16,7 +16,7 @@
 /* The commit that the copy's HEAD is at in this repository, for mem_free; or NULL. */
 static char *find_copy_commit(const struct copy *copy, const struct repository *repository)
 {
-    AUTO(copy_layered_free) struct layered_copy *layered = copy_layered(copy);
+    AUTO(copy_layered_free) struct layered_copy layered = copy_layered(copy);
     AUTO(git_record_free) struct table record = {0};
     AUTO_GIT_STATE struct git_state own = {0};
     AUTO_GIT_STATE struct git_state common = {0};
@@ -24,10 +24,10 @@ static char *find_copy_commit(const struct copy *copy, const struct repository *
     struct git_state *states[] = {&own, &common};
     struct error ignored;
 
-    if (!git_record_load(&record, layered->record, &ignored))
+    if (!git_record_load(&record, layered.record, &ignored))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(directories); i++) {
-        const struct layered_root *root = layered_root_of(layered, directories[i]);
+        const struct layered_root *root = layered_root_of(&layered, directories[i]);
         if (!root)
             break;
         AUTO_LAYERED struct layered directory = layered_open(root, directories[i]);
@@ -35,7 +35,7 @@ static char *find_copy_commit(const struct copy *copy, const struct repository *
                                       git_record_get(&record, span_of(directories[i])), &ignored))
             return NULL;
     }
-    const char *commit = git_state_commit(git_state_head(&own), &common);
+    const char *commit = git_state_commit(&own, &common);
     return git_is_object_id(span_of(commit)) ? mem_strdup(commit) : NULL;
 }
 
@@ -175,9 +175,7 @@ static void add_candidate(struct merged_checkout *checkout, struct change *chang
     const struct version base = baseline_version(baseline, change);
     if (version_is_same(&base, &change->copy, change->source))
         return;
-    if (change->host.size == change->copy.size)
-        version_add_digest(&change->host, change->path);
-    bool is_agreed = version_is_same(&change->host, &change->copy, change->source);
+    bool is_agreed = change_is_same_on_both_sides(change);
     if (takes_agreed || !is_agreed)
         *APPEND(checkout->files, checkout->count) = (struct merged_file){index, is_agreed};
 }

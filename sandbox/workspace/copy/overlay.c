@@ -323,36 +323,36 @@ bool overlay_end(struct copy *copy, struct error *err)
 }
 
 /* Adds the root, its source, and then the path of each mount in it, relative to the root. */
-void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words)
+void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *arguments)
 {
-    STRLIST_ADD(words, root->path, root->source);
+    STRLIST_ADD(arguments, root->path, root->source);
     for (size_t i = 0; i < plan->mount_count; i++) {
         const struct mount *mount = &plan->mounts[i];
         if (mount->kind != MOUNT_MASK && overlay_root_above(plan, mount->path) == root)
-            STRLIST_ADD(words, overlay_relative(root, mount->path));
+            STRLIST_ADD(arguments, overlay_relative(root, mount->path));
     }
 }
 
 /* P7: bwrap follows links while it can reach the host's files, and a run can leave a link. */
-static bool check_mount_points(const struct strlist *words, struct error *err)
+static bool check_mount_points(const struct strlist *arguments, struct error *err)
 {
     AUTO_FD int top = open(OVERLAY_MERGED, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    for (size_t i = 2; i < words->count; i++) {
-        AUTO_FD int place = tree_open(top, words->items[i], O_PATH);
+    for (size_t i = 2; i < arguments->count; i++) {
+        AUTO_FD int place = tree_open(top, arguments->items[i], O_PATH);
         if (place < 0 && errno != ENOENT)
             return FAIL(err,
                         "cannot mount %s/%s, because in this copy a link or a file is in the "
                         "way; use another copy, or remove that in a run that does not name "
                         "the path",
-                        words->items[0], words->items[i]);
+                        arguments->items[0], arguments->items[i]);
     }
     return true;
 }
 
-bool overlay_mount(const struct strlist *words, struct error *err)
+bool overlay_mount(const struct strlist *arguments, struct error *err)
 {
     AUTO_BUF struct buf options = {0};
-    AUTO_FREE char *directory = path_parent(words->items[1]);
+    AUTO_FREE char *directory = path_parent(arguments->items[1]);
     if (unshare(CLONE_NEWNS) < 0 || chdir(directory) < 0)
         return FAIL_ERRNO(err, "cannot prepare the private copy in %s", directory);
 
@@ -370,6 +370,6 @@ bool overlay_mount(const struct strlist *words, struct error *err)
                     "cannot mount a private copy of %s (%s); it needs the kernel's overlayfs, "
                     "and a state directory that is not itself on overlayfs or NFS, so give "
                     "--state another, or use --workspace write",
-                    words->items[0], strerror(errno));
-    return check_mount_points(words, err);
+                    arguments->items[0], strerror(errno));
+    return check_mount_points(arguments, err);
 }

@@ -44,10 +44,10 @@ MUST_USE bool overlay_update(const struct plan *plan, struct error *err);
 MUST_USE bool overlay_end(struct copy *copy, struct error *err);
 
 /* Adds the arguments of overlay_mount for a MOUNT_COPY of the plan. */
-void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *words);
+void overlay_describe(const struct plan *plan, const struct mount *root, struct strlist *arguments);
 
 /* For the stage that has made the user namespace: mounts the overlay at the root's source. */
-MUST_USE bool overlay_mount(const struct strlist *words, struct error *err);
+MUST_USE bool overlay_mount(const struct strlist *arguments, struct error *err);
 
 /* Whether the host's real `path` lies in a copy and under a mask. */
 bool overlay_is_masked(const struct plan *plan, const char *path);

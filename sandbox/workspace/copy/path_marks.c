@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/view/git_paths.h"
 
@@ -136,19 +137,14 @@ static char *find_named_git_dir(const struct change *file, const char *top)
         return NULL;
     struct span name = git_path_in(buf_span(&text));
     span_take_prefix(&name, SPAN("gitdir: "));
-    AUTO_FREE char *path = mem_strdup(span_starts_with(name, SPAN("/")) ? "" : top);
+    AUTO_FREE char *path = mem_strdup(span_starts_with(name, SPAN("/")) ? "/" : top);
     char *found = NULL;
     /* Resolve by spelling, as the host may lack `top`. commits.h guards a path through a link. */
     while (name.len) {
-        AUTO_FREE char *part = span_dup(span_take_until(&name, '/'));
-        AUTO_FREE char *above = path;
-        path = strcmp(part, "..") == 0 && above[0] ? path_parent(above)
-                                                   : mem_format("%s/%s", above, part);
-        AUTO_FREE char *head = tree_join(path, "HEAD");
-        if (!part[0] || strcmp(part, ".") == 0) {
-            mem_free(path);
-            path = TAKE(above);
-        } else if (S_ISREG(version_at(head).mode)) {
+        struct span part = span_take_until(&name, '/');
+        path_step(&path, part);
+        AUTO_FREE char *head = path_join(path, "HEAD");
+        if (part.len && !span_equal(part, SPAN(".")) && S_ISREG(version_at(head).mode)) {
             mem_free(found);
             found = mem_strdup(path);
         }

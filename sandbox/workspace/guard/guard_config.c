@@ -25,7 +25,7 @@ static bool is_in_git(const struct plan *plan, const char *path)
 /* Returns whether the file has credentials that the agent must not see. */
 static bool mask_config(const struct guard_record *guards, struct plan *plan, const char *real)
 {
-    const struct guard *guard = guards ? guard_record_over(guards, real) : NULL;
+    const struct guard *guard = guard_record_over(guards, real);
     bool is_in_plain_copy = guard && guard->kind == GUARD_PRIVATE && !guard->is_config &&
                             plan_mount_over(plan, real)->kind == MOUNT_WRITE;
     AUTO_SAVED_TREE struct saved_tree file = {0};
@@ -156,7 +156,7 @@ static bool names_tree_in_roots(const struct guard_record *guards, const char *p
     AUTO_FREE char *directory = path_parent(path);
     AUTO_FREE char *tree = path_join(directory, setting->value);
     AUTO_FREE char *real = realpath(tree, NULL);
-    return real && guard_record_has_root_over(guards, real) && !names_is_guarded(basename(real));
+    return real && path_is_within_any(real, &guards->roots) && !names_is_guarded(basename(real));
 }
 
 bool guard_config_remove_programs(const struct guard_record *guards, struct guard *guard,

@@ -8,8 +8,6 @@
 #include "common/clock.h"
 #include "common/random.h"
 #include "common/state.h"
-#include "sandbox/files/path.h"
-#include "sandbox/files/path_set.h"
 #include "sandbox/files/tree.h"
 
 #define HEADER "postern-guards 1\n"
@@ -22,9 +20,14 @@ bool guard_is_in_place(const struct guard *guard)
     return file_id_equal(guard->self, file_id_of(guard->path));
 }
 
+struct guard *guard_record_find(const struct guard_record *guards, const char *path)
+{
+    return guards ? table_get(&guards->by_path, span_of(path)) : NULL;
+}
+
 struct guard *guard_record_add(struct guard_record *guards, const char *path, enum guard_kind kind)
 {
-    struct guard *guard = table_get(&guards->by_path, span_of(path));
+    struct guard *guard = guard_record_find(guards, path);
     if (!guard) {
         guard = *APPEND(guards->items, guards->count) = NEW(struct guard);
         guard->path = mem_strdup(path);
@@ -46,8 +49,8 @@ struct guard *guard_record_over(const struct guard_record *guards, const char *p
     AUTO_FREE char *place = mem_strdup(path);
     bool is_in_checkout = false;
 
-    for (char *slash; (slash = strrchr(place, '/')); *slash = '\0') {
-        struct guard *guard = table_get(&guards->by_path, span_of(place));
+    for (char *slash; guards && (slash = strrchr(place, '/')); *slash = '\0') {
+        struct guard *guard = guard_record_find(guards, place);
         if (guard && (!is_in_checkout || guard->kind == GUARD_LIVE || guard->kind == GUARD_FIXED))
             return guard;
         if (strlist_has(&guards->roots, place))
@@ -55,11 +58,6 @@ struct guard *guard_record_over(const struct guard_record *guards, const char *p
         is_in_checkout = span_ends_with(span_of(place), SPAN("/.claude/worktrees"));
     }
     return NULL;
-}
-
-bool guard_record_has_root_over(const struct guard_record *guards, const char *path)
-{
-    return path_is_within_any(path, &guards->roots);
 }
 
 char *guard_private_path(const struct guard_record *guards, const struct guard *guard)
@@ -138,148 +136,125 @@ struct guard_record *guard_record_create(const char *state, struct error *err)
     return guards->lock < 0 ? NULL : TAKE(guards);
 }
 
-/* A number is stored as a line. Bytes are stored after their count. */
-static void put_number(struct buf *out, uint64_t number)
+/*
+ * The `code` functions describe the format once, for both directions. Each writes its argument if
+ * `out` is set, and else fills the zeroed argument. A number is a line. Bytes follow their count.
+ */
+struct record_codec {
+    struct buf *out;
+    struct span rest; /* of the text that is parsed */
+    bool is_broken;   /* from then on every number is 0 */
+};
+
+static uint64_t code_number(struct record_codec *codec, uint64_t number)
 {
-    buf_add_number(out, number);
-    buf_add_byte(out, '\n');
+    if (codec->out)
+        buf_printf(codec->out, "%ju\n", (uintmax_t)number);
+    else if (!span_to_number(span_take_until(&codec->rest, '\n'), UINT64_MAX, &number))
+        codec->is_broken = true;
+    return codec->is_broken ? 0 : number;
+}
+#define CODE_FIELD(codec, field) ((field) = (__typeof__(field))code_number(codec, field))
+
+/* Returns the bytes that it has parsed, if any. */
+static struct span code_bytes(struct record_codec *codec, struct span bytes)
+{
+    uint64_t size = code_number(codec, bytes.len);
+    if (codec->out)
+        buf_add(codec->out, bytes);
+    codec->is_broken |= !codec->out && size > codec->rest.len;
+    return span_take(&codec->rest, size);
 }
 
-static void put_bytes(struct buf *out, struct span bytes)
+static void code_text(struct record_codec *codec, char **text)
 {
-    put_number(out, bytes.len);
-    buf_add(out, bytes);
+    struct span parsed = code_bytes(codec, span_of(*text));
+    *text = *text ?: span_dup(parsed);
 }
 
-static void put_words(struct buf *out, const struct strlist *words)
+static void code_strlist(struct record_codec *codec, struct strlist *list)
 {
-    put_number(out, words->count);
-    for (size_t i = 0; i < words->count; i++)
-        put_bytes(out, span_of(words->items[i]));
-}
-
-static void put_saved(struct buf *out, const struct saved_tree *saved)
-{
-    put_words(out, &saved->left_out);
-    put_number(out, saved->ignores_samples);
-    put_number(out, saved->count);
-    for (size_t i = 0; i < saved->count; i++) {
-        put_bytes(out, span_of(saved->files[i].name));
-        put_number(out, saved->files[i].mode);
-        put_bytes(out, buf_span(&saved->files[i].bytes));
-        put_number(out, saved->files[i].has_other_names);
+    for (uint64_t i = 0, count = code_number(codec, list->count); i < count && !codec->is_broken;
+         i++) {
+        struct span text = code_bytes(codec, span_of(codec->out ? list->items[i] : NULL));
+        if (!codec->out)
+            strlist_take(list, span_dup(text));
     }
 }
 
-static void put_file_id(struct buf *out, struct file_id identity)
+static void code_tree(struct record_codec *codec, struct saved_tree *saved)
 {
-    put_number(out, identity.device);
-    put_number(out, identity.inode);
-    put_number(out, identity.born);
+    code_strlist(codec, &saved->left_out);
+    CODE_FIELD(codec, saved->ignores_samples);
+    for (uint64_t i = 0, count = code_number(codec, saved->count); i < count && !codec->is_broken;
+         i++) {
+        struct saved_file *file =
+            codec->out ? &saved->files[i] : APPEND(saved->files, saved->count);
+        code_text(codec, &file->name);
+        CODE_FIELD(codec, file->mode);
+        buf_add(&file->bytes, code_bytes(codec, buf_span(&file->bytes)));
+        CODE_FIELD(codec, file->has_other_names);
+    }
+}
+
+static void code_guard(struct record_codec *codec, struct guard *guard)
+{
+    uint64_t *numbers[] = {&guard->number,       &guard->link_number, &guard->self.device,
+                           &guard->self.inode,   &guard->self.born,   &guard->parent.device,
+                           &guard->parent.inode, &guard->parent.born};
+
+    code_text(codec, &guard->path);
+    CODE_FIELD(codec, guard->kind);
+    CODE_FIELD(codec, guard->is_config);
+    CODE_FIELD(codec, guard->is_late);
+    CODE_FIELD(codec, guard->is_exposed);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        CODE_FIELD(codec, *numbers[i]);
+    code_tree(codec, &guard->host);
+    code_tree(codec, &guard->given);
+    buf_add(&guard->kept_back, code_bytes(codec, buf_span(&guard->kept_back)));
+}
+
+/* Returns the number of guards that follow. */
+static uint64_t code_header(struct record_codec *codec, struct guard_record *guards)
+{
+    code_text(codec, &guards->workspace);
+    code_text(codec, &guards->home);
+    code_strlist(codec, &guards->roots);
+    code_strlist(codec, &guards->repositories);
+    return code_number(codec, guards->count);
 }
 
 bool guard_record_save(const struct guard_record *guards, struct error *err)
 {
     AUTO_FREE char *path = path_join(guards->directory, "record");
     AUTO_BUF struct buf out = {0};
+    struct record_codec codec = {&out};
 
     buf_add_text(&out, HEADER);
-    put_bytes(&out, span_of(guards->workspace));
-    put_bytes(&out, span_of(guards->home));
-    put_words(&out, &guards->roots);
-    put_words(&out, &guards->repositories);
-    put_number(&out, guards->count);
+    code_header(&codec, (struct guard_record *)guards);
     for (size_t i = 0; i < guards->count; i++) {
-        const struct guard *guard = guards->items[i];
         if (buf_len(&out) > BUF_MAX - 3 * SAVED_BYTES_MAX)
             return FAIL(err, "the guarded files in %s are over %zu MiB; run in a smaller directory",
                         guards->workspace, (BUF_MAX - 3 * SAVED_BYTES_MAX) / 2 / MIB);
-        put_bytes(&out, span_of(guard->path));
-        put_number(&out, guard->kind);
-        put_number(&out, guard->is_config);
-        put_number(&out, guard->is_late);
-        put_number(&out, guard->is_exposed);
-        put_number(&out, guard->number);
-        put_number(&out, guard->link_number);
-        put_file_id(&out, guard->self);
-        put_file_id(&out, guard->parent);
-        put_saved(&out, &guard->host);
-        put_saved(&out, &guard->given);
-        put_bytes(&out, buf_span(&guard->kept_back));
+        code_guard(&codec, guards->items[i]);
     }
     return file_replace_unsynced(path, buf_span(&out), 0600, err);
 }
 
-struct record_reader {
-    struct span rest;
-    bool is_broken; /* from then on every number is 0 */
-};
-
-static uint64_t take_number(struct record_reader *in)
-{
-    uint64_t number = 0;
-    in->is_broken |= !span_to_number(span_take_until(&in->rest, '\n'), UINT64_MAX, &number);
-    return in->is_broken ? 0 : number;
-}
-
-static struct span take_bytes(struct record_reader *in)
-{
-    uint64_t size = take_number(in);
-    in->is_broken |= size > in->rest.len;
-    return span_take(&in->rest, size);
-}
-
-static void take_words(struct record_reader *in, struct strlist *words)
-{
-    for (uint64_t count = take_number(in); count && !in->is_broken; count--)
-        strlist_take(words, span_dup(take_bytes(in)));
-}
-
-static void take_saved(struct record_reader *in, struct saved_tree *saved)
-{
-    take_words(in, &saved->left_out);
-    saved->ignores_samples = take_number(in);
-    for (uint64_t count = take_number(in); count && !in->is_broken; count--) {
-        AUTO_FREE char *name = span_dup(take_bytes(in));
-        mode_t mode = (mode_t)take_number(in);
-        struct saved_file *file = saved_tree_put(saved, name, mode, take_bytes(in));
-        file->has_other_names = take_number(in);
-    }
-}
-
-static void take_file_id(struct record_reader *in, struct file_id *identity)
-{
-    identity->device = take_number(in);
-    identity->inode = take_number(in);
-    identity->born = take_number(in);
-}
-
 static bool parse(struct guard_record *guards, struct span text)
 {
-    struct record_reader in = {text};
+    struct record_codec codec = {.rest = text};
 
-    REQUIRE(span_take_prefix(&in.rest, SPAN(HEADER)));
-    guards->workspace = span_dup(take_bytes(&in));
-    guards->home = span_dup(take_bytes(&in));
-    take_words(&in, &guards->roots);
-    take_words(&in, &guards->repositories);
-    for (uint64_t count = take_number(&in); count && !in.is_broken; count--) {
-        AUTO_FREE char *path = span_dup(take_bytes(&in));
-        struct guard *guard = guard_record_add(guards, path, (enum guard_kind)take_number(&in));
-        guard->is_config = take_number(&in);
-        guard->is_late = take_number(&in);
-        guard->is_exposed = take_number(&in);
-        guard->number = take_number(&in);
-        guard->link_number = take_number(&in);
-        take_file_id(&in, &guard->self);
-        take_file_id(&in, &guard->parent);
-        take_saved(&in, &guard->host);
-        take_saved(&in, &guard->given);
-        buf_add(&guard->kept_back, take_bytes(&in));
+    REQUIRE(span_take_prefix(&codec.rest, SPAN(HEADER)));
+    for (uint64_t count = code_header(&codec, guards); count && !codec.is_broken; count--) {
+        struct guard *guard = *APPEND(guards->items, guards->count) = NEW(struct guard);
+        code_guard(&codec, guard);
+        table_put(&guards->by_path, span_of(guard->path), guard);
         if (guard->kind == GUARD_REMOVED)
             guard_record_retire(guards, guard);
     }
-    return !in.is_broken && !in.rest.len;
+    return !codec.is_broken && !codec.rest.len;
 }
 
 struct guard_record *guard_record_load(const char *state, const char *directory, struct error *err)

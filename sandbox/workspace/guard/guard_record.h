@@ -12,6 +12,7 @@
 
 #include "common/table.h"
 #include "sandbox/files/file_version.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/saved_tree.h"
 
 /* In the sandbox, each git config file is a link to its private copy in this directory. */
@@ -65,11 +66,12 @@ struct guard_record {
 struct guard *guard_record_add(struct guard_record *guards, const char *path, enum guard_kind kind);
 /* Makes the guard GUARD_REMOVED, after which only `guards->items` has it. */
 void guard_record_retire(struct guard_record *guards, struct guard *guard);
+/* The guard of exactly `path`, or NULL. For these two, `guards` may be NULL. */
+struct guard *guard_record_find(const struct guard_record *guards, const char *path);
 /* The innermost guard that is responsible for `path`, or NULL. */
 struct guard *guard_record_over(const struct guard_record *guards, const char *path);
 /* Whether the file that was guarded is still the one at the guard's path. */
 bool guard_is_in_place(const struct guard *guard);
-bool guard_record_has_root_over(const struct guard_record *guards, const char *path);
 /* Where the private copy is on the host, for mem_free. */
 ALLOCATES char *guard_private_path(const struct guard_record *guards, const struct guard *guard);
 /* Excludes git's sample hooks, and the checkouts in .claude, from the guarded tree at `path`. */

@@ -5,7 +5,7 @@
 #include "common/log.h"
 #include "common/writable.h"
 #include "sandbox/control/late_mount.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
@@ -81,7 +81,7 @@ static void share_tracked(struct guard_record *guards, struct strlist *files)
         const struct git_call call = {&repository, (const char *const *)arguments.items};
         git_query_paths(&call, repository.top, &tracked);
         for (size_t j = 0; j < tracked.count; j++) {
-            struct guard *guard = table_get(&guards->by_path, span_of(tracked.items[j]));
+            struct guard *guard = guard_record_find(guards, tracked.items[j]);
             if (guard && guard->kind == GUARD_PRIVATE)
                 guard->kind = GUARD_SHARED;
         }
@@ -103,24 +103,25 @@ static bool make_room_for_checkouts(struct plan *plan, const struct guard *guard
            mountpoints_add(&plan->mountpoints, checkouts, NULL, err);
 }
 
-static void add_candidate(struct guard_selection *start, const char *path, bool is_config)
+static void add_candidate(struct guard_selection *selection, const char *path, bool is_config)
 {
     static bool answers[] = {false, true};
-    if (!guard_record_has_root_over(start->guards, path) || table_get(&start->paths, span_of(path)))
+    if (!path_is_within_any(path, &selection->guards->roots) ||
+        table_get(&selection->paths, span_of(path)))
         return;
-    table_put(&start->paths, span_of(path), &answers[is_config]);
-    STRLIST_ADD(&start->order, path);
+    table_put(&selection->paths, span_of(path), &answers[is_config]);
+    STRLIST_ADD(&selection->order, path);
 }
 
 /* The host follows links, so this guards each link on the way, and the final target. */
-static void add_candidate_with_links(struct guard_selection *start, const char *path)
+static void add_candidate_with_links(struct guard_selection *selection, const char *path)
 {
     AUTO_STRLIST struct strlist links = {0};
     AUTO_FREE char *real = path_trace_links(path, &links);
     AUTO_FREE char *end = real ? TAKE(real) : tree_resolve_parent(path);
 
     for (size_t i = 0; i < links.count; i += 2) {
-        add_candidate(start, links.items[i], false);
+        add_candidate(selection, links.items[i], false);
         if (strcmp(links.items[i], end) != 0)
             continue;
         /* The link dangles, and the agent could create its target. */
@@ -131,17 +132,17 @@ static void add_candidate_with_links(struct guard_selection *start, const char *
     }
     /* Skip the target of a `.git` link: the scan finds the files in that git directory anyway. */
     if (strcmp(basename(path), ".git") != 0 || !links.count || strcmp(end, path) == 0)
-        add_candidate(start, end, is_config_name(path));
+        add_candidate(selection, end, is_config_name(path));
 }
 
 /* The other run whose agent can have written `path`, or NULL. */
-static const struct guard_record *other_writer(const struct guard_selection *start,
+static const struct guard_record *other_writer(const struct guard_selection *selection,
                                                const char *path)
 {
-    for (size_t i = 0; i < start->other_count; i++) {
-        const struct guard_record *other = start->others[i];
+    for (size_t i = 0; i < selection->other_count; i++) {
+        const struct guard_record *other = selection->others[i];
         const struct guard *guard = guard_record_over(other, path);
-        if (guard_record_has_root_over(other, path) &&
+        if (path_is_within_any(path, &other->roots) &&
             !(guard &&
               (guard->kind == GUARD_LIVE || (guard_is_in_place(guard) && !guard->is_exposed))))
             return other;
@@ -150,77 +151,77 @@ static const struct guard_record *other_writer(const struct guard_selection *sta
 }
 
 /* Whichever run ends last must restore the user's version, and not the other agent's. */
-static void inherit(struct guard_selection *start, const struct guard_record *other)
+static void inherit(struct guard_selection *selection, const struct guard_record *other)
 {
     for (size_t i = 0; i < other->count; i++) {
         const struct guard *theirs = other->items[i];
-        if (theirs->kind != GUARD_SHARED || !plan_lets_write(start->plan, theirs->path) ||
-            guard_record_over(start->guards, theirs->path))
+        if (theirs->kind != GUARD_SHARED || !plan_lets_write(selection->plan, theirs->path) ||
+            guard_record_over(selection->guards, theirs->path))
             continue;
-        struct guard *ours = guard_record_add(start->guards, theirs->path, GUARD_SHARED);
+        struct guard *ours = guard_record_add(selection->guards, theirs->path, GUARD_SHARED);
         ours->is_config = theirs->is_config;
         saved_tree_copy(&ours->host, &theirs->host);
     }
 }
 
-static bool load_others(struct guard_selection *start, struct error *err)
+static bool load_others(struct guard_selection *selection, struct error *err)
 {
     AUTO_STRLIST struct strlist directories = {0};
-    guard_record_list(start->guards->state, &directories);
+    guard_record_list(selection->guards->state, &directories);
     for (size_t i = 0; i < directories.count; i++) {
-        if (strcmp(directories.items[i], start->guards->directory) == 0)
+        if (strcmp(directories.items[i], selection->guards->directory) == 0)
             continue;
         struct guard_record *other =
-            guard_record_load(start->guards->state, directories.items[i], err);
+            guard_record_load(selection->guards->state, directories.items[i], err);
         TRY(other);
-        *APPEND(start->others, start->other_count) = other;
+        *APPEND(selection->others, selection->other_count) = other;
     }
     return true;
 }
 
-static void add_live(struct guard_selection *start, const struct strlist *write)
+static void add_live(struct guard_selection *selection, const struct strlist *write)
 {
     for (size_t i = 0; i < write->count; i++) {
         AUTO_FREE char *real = realpath(write->items[i], NULL);
-        if (!real || path_is_within(start->plan->directory, real) ||
-            !(names_is_guarded(real + 1) || path_is_within_any(real, &start->order)))
+        if (!real || path_is_within(selection->plan->directory, real) ||
+            !(names_is_guarded(real + 1) || path_is_within_any(real, &selection->order)))
             continue;
-        guard_record_add(start->guards, real, GUARD_LIVE);
+        guard_record_add(selection->guards, real, GUARD_LIVE);
         /* Git replaces a file by renaming another over it, which a mount would refuse. */
         AUTO_FREE char *parent = path_parent(real);
         struct stat status;
         if (stat(real, &status) == 0 && !S_ISDIR(status.st_mode) &&
-            !path_is_within_any(parent, &start->order) && plan_lets_write(start->plan, parent) &&
-            plan_lets_write(start->plan, real))
-            plan_unmount(start->plan, real);
+            !path_is_within_any(parent, &selection->order) &&
+            plan_lets_write(selection->plan, parent) && plan_lets_write(selection->plan, real))
+            plan_unmount(selection->plan, real);
     }
 }
 
-static void add_fixed(struct guard_selection *start)
+static void add_fixed(struct guard_selection *selection)
 {
-    const struct plan *plan = start->plan;
+    const struct plan *plan = selection->plan;
     for (size_t i = 0; i < plan->mount_count; i++) {
         const char *path = plan->mounts[i].path;
         if (plan->mounts[i].kind == MOUNT_LINK || plan_lets_write(plan, path) ||
-            !guard_record_has_root_over(start->guards, path))
+            !path_is_within_any(path, &selection->guards->roots))
             continue;
-        if (plan->mounts[i].kind == MOUNT_TEXT && !table_get(&start->paths, span_of(path)))
+        if (plan->mounts[i].kind == MOUNT_TEXT && !table_get(&selection->paths, span_of(path)))
             continue;
-        struct guard *guard = guard_record_add(start->guards, path, GUARD_FIXED);
-        if (!names_is_guarded(basename(path)) || !other_writer(start, path))
+        struct guard *guard = guard_record_add(selection->guards, path, GUARD_FIXED);
+        if (!names_is_guarded(basename(path)) || !other_writer(selection, path))
             record_identity(guard);
     }
 }
 
-static void add_repositories(struct guard_selection *start, const struct strlist *repositories)
+static void add_repositories(struct guard_selection *selection, const struct strlist *repositories)
 {
     for (size_t i = 0; i < repositories->count; i++) {
         const char *path = repositories->items[i];
-        const struct guard_record *other = other_writer(start, path);
-        if (!guard_record_has_root_over(start->guards, path))
+        const struct guard_record *other = other_writer(selection, path);
+        if (!path_is_within_any(path, &selection->guards->roots))
             continue;
         if (!other || strlist_has(&other->repositories, path))
-            STRLIST_ADD(&start->guards->repositories, path);
+            STRLIST_ADD(&selection->guards->repositories, path);
 
         /* P7: only a linked worktree is removable, and an agent can put a `gitdir` in any other. */
         AUTO_FREE char *common_file = path_join(path, "commondir");
@@ -232,21 +233,21 @@ static void add_repositories(struct guard_selection *start, const struct strlist
         AUTO_FREE char *marker = path_join(path, named);
         AUTO_FREE char *real = named[0] ? realpath(marker, NULL) : NULL;
         AUTO_FREE char *top = real ? path_parent(real) : NULL;
-        if (top && plan_lets_write(start->plan, top) &&
-            !path_is_within(start->plan->directory, top))
-            STRLIST_ADD(&start->removable, top, path);
+        if (top && plan_lets_write(selection->plan, top) &&
+            !path_is_within(selection->plan->directory, top))
+            STRLIST_ADD(&selection->removable, top, path);
     }
 }
 
 /* P8: git and package managers remove these whole, which a mount inside would prevent. */
-static bool must_be_removable(const struct guard_selection *start, const char *path)
+static bool must_be_removable(const struct guard_selection *selection, const char *path)
 {
-    const char *directory = start->plan->directory;
+    const char *directory = selection->plan->directory;
     const char *below = path_is_within(path, directory) ? path + strlen(directory) : path;
     AUTO_FREE char *parent = path_parent(path);
     bool is_submodules = strcmp(basename(path), ".git") == 0 && !path_is_within(directory, parent);
     return is_submodules || names_is_in_package(below) ||
-           path_is_within_any(path, &start->removable);
+           path_is_within_any(path, &selection->removable);
 }
 
 /* P7: editors run git all the time, so its directories become mounts, which cannot be renamed. */
@@ -281,17 +282,17 @@ static bool is_settings_file_of_nested(const struct plan *plan, const struct gua
            tree_has(parent, ".git");
 }
 
-static void add_guard(struct guard_selection *start, const char *path, bool is_config,
+static void add_guard(struct guard_selection *selection, const char *path, bool is_config,
                       struct strlist *files)
 {
-    struct guard_record *guards = start->guards;
-    struct plan *plan = start->plan;
+    struct guard_record *guards = selection->guards;
+    struct plan *plan = selection->plan;
     bool is_named = names_is_guarded(path + 1) || is_config;
     struct error why;
 
     /* The other agent's settings may name any of the user's files. */
     if (guard_record_over(guards, path) || !plan_lets_write(plan, path) ||
-        (!is_named && other_writer(start, path)))
+        (!is_named && other_writer(selection, path)))
         return;
     bool holds_workspace = path_is_within(plan->directory, path);
     if (holds_workspace && strcmp(basename(path), ".claude") != 0) {
@@ -303,7 +304,7 @@ static void add_guard(struct guard_selection *start, const char *path, bool is_c
     if (!guard_read_host(guards, plan, guard, &why)) {
         announce_read_only(&why);
         make_read_only(guards, plan, path);
-    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(start, path) &&
+    } else if (can_be_private(guard) && !holds_workspace && !must_be_removable(selection, path) &&
                !is_settings_file_of_nested(plan, guard)) {
         guard->kind = GUARD_PRIVATE;
         if (may_be_tracked(guard))
@@ -311,59 +312,60 @@ static void add_guard(struct guard_selection *start, const char *path, bool is_c
     }
 }
 
-static bool mount_if_private(struct guard_selection *start, struct guard *guard, struct error *err)
+static bool mount_if_private(struct guard_selection *selection, struct guard *guard,
+                             struct error *err)
 {
     if (guard->kind != GUARD_PRIVATE)
         return true;
-    TRY(make_room_for_checkouts(start->plan, guard, err) &&
-        guard_make_copy(start->guards, guard, &guard->host, err));
+    TRY(make_room_for_checkouts(selection->plan, guard, err) &&
+        guard_make_copy(selection->guards, guard, &guard->host, err));
     if (strstr(guard->path, "/.git/"))
-        pin_git_directories(start->plan, guard->path);
-    guard_mount_copy(start->guards, start->plan, guard);
-    if (!other_writer(start, guard->path))
+        pin_git_directories(selection->plan, guard->path);
+    guard_mount_copy(selection->guards, selection->plan, guard);
+    if (!other_writer(selection, guard->path))
         record_identity(guard);
     return true;
 }
 
 /* P7: a file that another run's agent may have written is not the user's version. */
-static void distrust(const struct guard_selection *start, struct guard *guard)
+static void distrust(const struct guard_selection *selection, struct guard *guard)
 {
-    const struct guard_record *other = other_writer(start, guard->path);
+    const struct guard_record *other = other_writer(selection, guard->path);
     if (!other || guard->kind == GUARD_LIVE || guard->kind == GUARD_FIXED)
         return;
-    const struct guard *theirs = table_get(&other->by_path, span_of(guard->path));
+    const struct guard *theirs = guard_record_find(other, guard->path);
     saved_tree_copy(&guard->host, theirs ? &theirs->host : &(struct saved_tree){0});
     guard_set_exceptions(&guard->host, guard->path);
 }
 
-static bool add_guards(struct guard_selection *start, const struct strlist *write,
+static bool add_guards(struct guard_selection *selection, const struct strlist *write,
                        const struct fs_scan *scan, struct error *err)
 {
-    struct guard_record *guards = start->guards;
+    struct guard_record *guards = selection->guards;
     AUTO_STRLIST struct strlist files = {0};
 
-    TRY(load_others(start, err));
+    TRY(load_others(selection, err));
     for (size_t i = 0; i < scan->runnable.count; i++)
-        add_candidate_with_links(start, scan->runnable.items[i]);
-    if (start->order.count > GUARDS_MAX)
+        add_candidate_with_links(selection, scan->runnable.items[i]);
+    if (selection->order.count > GUARDS_MAX)
         return FAIL(err, "over %d files and directories need guarding; run in a smaller directory",
                     GUARDS_MAX);
     /* Sorted, a directory comes before its contents. */
-    path_list_sort(&start->order);
+    path_list_sort(&selection->order);
 
-    add_live(start, write);
-    add_fixed(start);
-    add_repositories(start, &scan->repositories);
-    for (size_t i = 0; i < start->other_count; i++)
-        inherit(start, start->others[i]);
-    for (size_t i = 0; i < start->order.count; i++) {
-        const char *path = start->order.items[i];
-        add_guard(start, path, *(bool *)table_get(&start->paths, span_of(path)), &files);
+    add_live(selection, write);
+    add_fixed(selection);
+    add_repositories(selection, &scan->repositories);
+    for (size_t i = 0; i < selection->other_count; i++)
+        inherit(selection, selection->others[i]);
+    for (size_t i = 0; i < selection->order.count; i++) {
+        const char *path = selection->order.items[i];
+        add_guard(selection, path, *(bool *)table_get(&selection->paths, span_of(path)), &files);
     }
     share_tracked(guards, &files);
     for (size_t i = 0; i < guards->count; i++) {
-        TRY(mount_if_private(start, guards->items[i], err));
-        distrust(start, guards->items[i]);
+        TRY(mount_if_private(selection, guards->items[i], err));
+        distrust(selection, guards->items[i]);
     }
     return guard_record_save(guards, err);
 }
@@ -391,14 +393,14 @@ void guards_add_hidden(struct guard_record *guards, const struct strlist *paths)
         strlist_take(&guards->hidden, tree_resolve(paths->items[i]));
 }
 
-static void start_free(struct guard_selection *start)
+static void selection_free(struct guard_selection *selection)
 {
-    for (size_t i = 0; i < start->other_count; i++)
-        guard_record_free(&start->others[i]);
-    mem_free(start->others);
-    strlist_free(&start->removable);
-    strlist_free(&start->order);
-    table_free(&start->paths, NULL);
+    for (size_t i = 0; i < selection->other_count; i++)
+        guard_record_free(&selection->others[i]);
+    mem_free(selection->others);
+    strlist_free(&selection->removable);
+    strlist_free(&selection->order);
+    table_free(&selection->paths, NULL);
 }
 
 struct guard_record *guards_start(const char *state, struct plan *plan, const struct strlist *roots,
@@ -406,7 +408,7 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
                                   struct error *err)
 {
     AUTO_GUARDS struct guard_record *guards = guard_record_create(state, err);
-    AUTO(start_free) struct guard_selection start = {guards, plan};
+    AUTO(selection_free) struct guard_selection selection = {guards, plan};
     if (!guards)
         return NULL;
     guards->workspace = mem_strdup(plan->directory);
@@ -414,7 +416,7 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
     strlist_add_all(&guards->roots, (const char *const *)roots->items);
     list_own(guards);
     guards_find_configs(plan, &scan->repositories, &guards->configs);
-    if (!add_guards(&start, write, scan, err)) {
+    if (!add_guards(&selection, write, scan, err)) {
         guard_record_remove(guards);
         return NULL;
     }
@@ -427,18 +429,12 @@ struct guard_record *guards_start(const char *state, struct plan *plan, const st
 /* Whether another run's agent can have written `path`. Its writes look like the user's. */
 static bool may_be_other_agents(struct guard_record *guards, const char *path)
 {
-    AUTO(start_free) struct guard_selection start = {guards};
+    AUTO(selection_free) struct guard_selection selection = {guards};
     struct error ignored;
-    return !load_others(&start, &ignored) || other_writer(&start, path);
+    return !load_others(&selection, &ignored) || other_writer(&selection, path);
 }
 
 /* During the run. */
-
-bool guards_is_private(const struct guard_record *guards, const char *path)
-{
-    const struct guard *guard = guards ? table_get(&guards->by_path, span_of(path)) : NULL;
-    return guard && guard->kind == GUARD_PRIVATE;
-}
 
 /* The guarded file or directory that `path` is or lies in, for mem_free; or NULL. */
 static char *guarded_top(const struct guard_record *guards, const char *path)
@@ -563,7 +559,7 @@ static bool can_mount_again(const struct guard *guard)
 bool guards_cover_again(struct guard_record *guards, struct plan *plan, int init, const char *path,
                         bool is_suspect, struct error *err)
 {
-    struct guard *guard = guards ? guard_record_over(guards, path) : NULL;
+    struct guard *guard = guard_record_over(guards, path);
     if (!guards || (guard && (guard->kind == GUARD_LIVE || guard_is_in_place(guard))))
         return true;
     AUTO_FREE char *top = guard ? mem_strdup(guard->path) : guarded_top(guards, path);

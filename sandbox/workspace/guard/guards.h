@@ -3,8 +3,8 @@
  * Each gets a private copy if it can be mounted on. guard_review.h checks the others at the end.
  *
  *   guard_record    the stored list of guards
- *   guard_copy      creates the private copies, and brings the user's changes into them
- *   guard_removal   lets the agent remove a guarded file, where that is safe
+ *   guard_copy      creates the private copies, and brings the user's changes into them;
+ *                   it lets the agent remove one where that is safe
  *   guard_config    masks and edits git's config files
  *   guards          chooses each path's guard, at the start and after the host changes the path
  */
@@ -27,8 +27,6 @@ MUST_USE struct guard_record *guards_start(const char *state, struct plan *plan,
 /* P1: names paths that are hidden whatever their names, so that no later copy includes them. */
 void guards_add_hidden(struct guard_record *guards, const struct strlist *paths);
 
-/* Whether a private copy was mounted on `path`, so that only the host can have replaced it. */
-bool guards_is_private(const struct guard_record *guards, const char *path);
 /*
  * For a frozen sandbox, whose first process is `init`. The host has created, replaced, changed or
  * removed the guarded `path`, or a file in a guarded directory. The file counts as the user's from

@@ -8,12 +8,30 @@
  *   ignore_lists    has git in the sandbox ignore an untracked hidden file
  *   skip_worktree   has git skip a tracked one
  *   index_repair    takes a hidden file out of the index again after a run
- *   hidden_git      calls those three at the right times
  *   hidden          the steps of a run
  */
 #pragma once
 
-#include "sandbox/workspace/hidden/hidden_git.h" /* IWYU pragma: export */
+#include "sandbox/workspace/hidden/hidden_set.h"
+
+/*
+ * P8: keeps git from committing a stand-in, or from failing half-way on one. Git ignores an
+ * untracked hidden file (ignore_lists.h), and skips a tracked one (skip_worktree.h).
+ */
+
+/* While `is_index_behind`, call this periodically with the sandbox running. It does not wait. */
+void hidden_retry(struct hidden *hidden, const struct plan *plan);
+
+/*
+ * Call it before the command starts in a private copy, whose first process is `init`. It has git
+ * there skip each tracked file whose stand-in looks like an edit, and ignore the untracked files.
+ * It fails if git could commit the stand-in for a file with a merge conflict.
+ */
+MUST_USE bool hidden_skip_in_copy(const struct hidden *hidden, const struct plan *plan, int init,
+                                  struct error *err);
+
+/* Once the sandbox has ended: logs where git has failed on a hidden or protected file. */
+void hidden_review(const struct hidden *hidden, const struct plan *plan);
 
 /*
  * Decides on one path during the run. Returns its entry, or NULL if it is not to be hidden. In a

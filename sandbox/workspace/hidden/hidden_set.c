@@ -5,7 +5,7 @@
 #include "common/encode.h"
 #include "common/log.h"
 #include "common/writable.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/git/tracked.h"
@@ -291,7 +291,7 @@ static bool is_open_to_other_run(const struct hidden *hidden, const struct plan 
             continue;
         AUTO_GUARDS struct guard_record *other =
             guard_record_load(state, records.items[i], &ignored);
-        if (!other || guard_record_has_root_over(other, repository.git_dir))
+        if (!other || path_is_within_any(repository.git_dir, &other->roots))
             return true;
     }
     return false;

@@ -8,9 +8,8 @@
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
+#include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/git/index_edit.h"
-#include "sandbox/git/tracked.h"
 
 /* Git's global ignore list, under the home directory, unless core.excludesFile is set. */
 #define GIT_IGNORE ".config/git/ignore"
@@ -150,7 +149,7 @@ static char *find_including_list(const struct hidden_file *file)
     const struct git_call call = {
         &repository, GIT_LIST("check-ignore", "-z", "--verbose", "--stdin"),
         GIT_LIST("GIT_LITERAL_PATHSPECS=0"), .input = span_make(file->path, strlen(file->path) + 1),
-        .timeout_seconds = TRACKED_SECONDS};
+        .timeout_seconds = GIT_SHORT_SECONDS};
     if (!is_likely || !git_query(&call, &answer))
         return NULL;
     /* The answer has the list, the line's number, the pattern and the path. */
@@ -180,8 +179,7 @@ static void overrule_list(struct plan *plan, const struct hidden_file *file, con
     if (!repository_at(&repository, file->top) || !plan_lets_write(plan, repository.git_dir) ||
         !extend_list(plan, list, GIT_LIST(pattern_in(plan, file, list), OWN_PATTERN)))
         return;
-    if (!strlist_has(covered, list))
-        STRLIST_ADD(covered, list);
+    strlist_add_once(covered, span_of(list));
     announce_list(file, list);
 }
 
@@ -268,7 +266,7 @@ static bool is_in_stash(const struct repository *repository, const char *name)
 {
     AUTO_FREE char *object = mem_format("refs/stash^3:%s", name);
     const struct git_call call = {repository, GIT_LIST("cat-file", "-e", object),
-                                  .timeout_seconds = TRACKED_SECONDS};
+                                  .timeout_seconds = GIT_SHORT_SECONDS};
     return git_query(&call, NULL);
 }
 

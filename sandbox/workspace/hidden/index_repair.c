@@ -6,10 +6,11 @@
 
 #include "common/log.h"
 #include "common/text.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
+#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/git/index_edit.h"
 #include "sandbox/git/tracked.h"
 
 /*
@@ -44,16 +45,18 @@ struct repair_search {
     struct table groups; /* by top */
 };
 
-bool index_repair_record(const struct guard_record *guards, const struct hidden_file *const *files,
+bool index_repair_record(const struct guard_record *guards, const struct hidden *hidden,
                          struct error *err)
 {
     AUTO_FREE char *record = path_join(guards->directory, RECORD);
     AUTO_BUF struct buf text = {0};
+    const struct table *tables[] = {&hidden->files, &hidden->includes};
+    const struct hidden_file *file;
 
-    for (; *files; files++) {
-        const struct hidden_file *file = *files;
-        buf_printf(&text, "%s%" PRIu64 " %s%c%s%c", file->was_untracked ? "" : "T",
-                   version_at(file->path).inode, file->path, 0, file->top ?: "", 0);
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (struct table_cursor at = {0}; (file = table_next(tables[i], &at));)
+            buf_printf(&text, "%s%" PRIu64 " %s%c%s%c", file->was_untracked ? "" : "T",
+                       version_at(file->path).inode, file->path, 0, file->top ?: "", 0);
     }
     return file_replace_unsynced(record, buf_span(&text), 0600, err);
 }
@@ -137,7 +140,7 @@ static void add_file(struct repair_search *search, const char *path, const char 
         mem_free(below);
         below = mem_strdup(repository.top);
         AUTO_FREE char *index = path_join(repository.git_dir, "index");
-        if (guard_record_has_root_over(search->guards, index) &&
+        if (path_is_within_any(index, &search->guards->roots) &&
             (!version_at(index).mode || version_at(index).changed >= search->began ||
              (tracked_as && index_is_sparse(&repository))))
             add_to_group(search, &repository, path, tracked_as);
@@ -160,7 +163,7 @@ static bool list_entries(const struct repository *repository, struct table *item
     AUTO_BUF struct buf out = {0};
     const struct git_call call = {
         repository, GIT_LIST("-c", "core.sparseCheckout=false", "ls-files", "-z", "-v", "--stage"),
-        GIT_LIST(variable), .timeout_seconds = TRACKED_SECONDS};
+        GIT_LIST(variable), .timeout_seconds = GIT_SHORT_SECONDS};
 
     TRY(git_run(&call, &out, err));
     for (struct span rest = buf_span(&out); rest.len;) {
@@ -336,8 +339,7 @@ static bool save_repair(const struct guard_record *guards, const struct repair_g
     AUTO_BUF struct buf text = {0};
     struct table_cursor cursor = {0};
 
-    if (mkdir(directory, 0700) < 0 && errno != EEXIST)
-        return FAIL_ERRNO(err, "cannot make %s", directory);
+    TRY(file_make_directory(directory, 0700, err));
     buf_printf(&text, FORMAT "%c%s%c", 0, group->repository.top, 0);
     for (struct repair_item *item; (item = table_next(&group->items, &cursor));)
         buf_printf(&text, "%s%c%s%c%s%c%s%c", item->name, 0, item->path, 0, item->old_name, 0,
@@ -409,11 +411,9 @@ static bool retry(const char *path, const struct plan *plan, struct error *err)
 bool index_repair_retry(const char *state, const struct plan *plan, struct error *err)
 {
     AUTO_FREE char *directory = path_join(state, REPAIRS);
-    AUTO_FD int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_STRLIST struct strlist names = {0};
 
-    if (fd < 0 || !tree_list(fd, &names))
-        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", directory);
+    TRY(state_file_list(directory, &names, err));
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = path_join(directory, names.items[i]);
         /* A name with a dot is a file that is still being written. */

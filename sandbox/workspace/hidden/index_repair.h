@@ -9,9 +9,9 @@
 #include "sandbox/workspace/guard/guard_record.h"
 #include "sandbox/workspace/hidden/hidden_set.h"
 
-/* Stores `files`, which end with NULL, and which of them are untracked, to outlast a kill. */
-MUST_USE bool index_repair_record(const struct guard_record *guards,
-                                  const struct hidden_file *const *files, struct error *err);
+/* Stores the hidden files and includes, and which of them are untracked, to outlast a kill. */
+MUST_USE bool index_repair_record(const struct guard_record *guards, const struct hidden *hidden,
+                                  struct error *err);
 /* `named` has the files with hidden names at the end, because a directory may have been renamed. */
 void index_repair_review(const struct guard_record *guards, const struct strlist *named);
 /* Retries the failed repairs. It fails if one is left for a file that `plan`, if any, shows. */

@@ -6,10 +6,10 @@
 
 #include "common/file.h"
 #include "common/log.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/state_file.h"
+#include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"
-#include "sandbox/git/index_edit.h"
 #include "sandbox/git/tracked.h"
 #include "sandbox/workspace/copy/apply_journal.h"
 #include "sandbox/workspace/copy/changes.h"
@@ -423,7 +423,7 @@ static bool is_replaced(const struct skip_update *update, const struct skip_requ
 
 static bool is_near(const struct guard_record *run, const struct skip_request *request)
 {
-    return run && (guard_record_has_root_over(run, request->path) ||
+    return run && (path_is_within_any(request->path, &run->roots) ||
                    path_is_within(run->workspace, request->top));
 }
 
@@ -615,10 +615,8 @@ static struct skip_request *add_request(struct skip_update *update, const char *
     AUTO_REPOSITORY struct repository repository = {0};
     AUTO_FREE char *directory = path_parent(path);
 
-    while (!S_ISDIR(version_at(directory).mode) && directory[1]) {
-        AUTO_FREE char *below = directory;
-        directory = path_parent(below);
-    }
+    while (!S_ISDIR(version_at(directory).mode) && directory[1])
+        path_step(&directory, SPAN(".."));
     if (!git_is_installed() || !repository_find(&repository, directory) ||
         path_is_within(path, repository.common_dir))
         return NULL;
@@ -675,8 +673,8 @@ void skip_worktree_for_copy(const struct copy *copy, const struct guard_record *
         request->source = S_ISREG(change->copy.mode) ? mem_strdup(change->source) : NULL;
         request->is_deletion = !change->copy.mode && !change->is_hidden;
         /* P1: a digest of a hidden file would let its reader test guesses. */
-        if (!change->is_hidden && request->host.size <= VERSION_DIGEST_MAX)
-            version_add_digest(&request->host, request->path);
+        if (!change->is_hidden)
+            version_for_record(&request->host, request->path);
     }
     synchronize_or_warn(&update);
     announce(&update, copy->directory);

@@ -4,15 +4,22 @@
  * versions are restored. Nothing is deleted: a file that cannot be held stays beside its place,
  * renamed.
  *
- *   review_hold     holds one change, and restores the user's version
- *   review_config   merges or holds git's config files
+ *   review_hold     holds one change, and restores the user's version; it merges git's config files
  *   review_host     searches the host for files that the agent planted, changed or removed
- *   outer_changes   reports the changes to the outer tree
- *   guard_review    runs those, and compares the private copies
+ *   guard_review    runs those, compares the private copies, and reports the changes to the
+ *                   outer tree (outer_tree.h)
  */
 #pragma once
 
+#include "sandbox/workspace/copy/copy.h"
 #include "sandbox/workspace/guard/guard_record.h"
+
+/* Records which copy has the run's overlay, so that a run that is killed can be reviewed too. */
+MUST_USE bool outer_changes_register(const struct guard_record *guards, const struct copy *copy,
+                                     struct error *err);
+/* These log a failure. The copy must still be closed. */
+void outer_changes_discard(struct copy *copy);
+void outer_changes_discard_if_empty(struct copy *copy);
 
 /* How often the time of a record's directory is set while its run lives. */
 #define GUARD_HEARTBEAT_SECONDS 5

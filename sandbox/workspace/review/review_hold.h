@@ -25,8 +25,6 @@ struct review {
     bool keeps_private; /* some of the agent's work is only in the private copies */
 };
 
-/* `path` as the user knows it: relative, if it is in the workspace. */
-const char *review_shown_path(const struct review *review, const char *path);
 /* Logs that a change to `path` is held. */
 void review_report(struct review *review, const char *path, const char *what);
 /* Creates `review->copy`, unless it exists. */
@@ -41,6 +39,14 @@ MUST_USE bool review_hold(struct review *review, const char *path, const char *s
 void review_restore(struct review *review, const struct saved_tree *saved, const char *top,
                     const char *name);
 
-/* The same, even if the file changed after a killed run died. `what`, if set, describes it. */
-void review_restore_as(struct review *review, const struct saved_tree *saved, const char *top,
-                       const char *name, const char *what);
+/* Merges the harmless changes to git's config files after a live run, and holds the others. */
+
+/* Whether the allowlist accepts every setting of a new git config. */
+bool review_is_harmless_config(const char *path);
+/* Leaves only the harmless changes in a git config that the agent could write on the host. */
+void review_shared_config(struct review *review, const char *path, const struct saved_tree *user);
+/* Whether the merge of its private config will make `top` the working tree of `git_dir`. */
+bool review_will_move_worktree(const struct review *review, const char *git_dir, const char *top);
+/* Merges the harmless changes in the copy at `private` into the host's file, and holds the rest. */
+MUST_USE bool review_merge_config(struct review *review, const struct guard *guard,
+                                  const char *private, struct error *err);

@@ -10,11 +10,10 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/state.h"
-#include "sandbox/files/path_set.h"
+#include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 #include "sandbox/view/git_paths.h"
-#include "sandbox/workspace/review/review_config.h"
 
 #define SCAN_ROUNDS_MAX 1000
 
@@ -127,7 +126,7 @@ static bool is_lost(const struct review *review, const struct guard *guard)
                    (guard->kind == GUARD_SHARED && !guard->self.inode && !tree_exists(guard->path));
     /* Git and package managers create these files again. */
     bool is_generated = strcmp(name, ".git") == 0 || strcmp(name, "commondir") == 0 ||
-                        names_is_in_package(review_shown_path(review, guard->path));
+                        names_is_in_package(path_below(review->guards->workspace, guard->path));
     return is_gone && !is_generated && has_content(&guard->host) && !is_elsewhere(review, guard);
 }
 
@@ -151,7 +150,7 @@ static void review_keep_removed(struct review *review)
         const struct guard *guard = guards->items[i];
         if (!is_lost(review, guard))
             continue;
-        const char *shown = review_shown_path(review, guard->path);
+        const char *shown = path_below(review->guards->workspace, guard->path);
         AUTO_FREE char *first = path_join(kept, shown + (shown[0] == '/'));
         /* The user may have made it again after the first removal. */
         AUTO_FREE char *place = tree_exists(first) ? mem_format("%s.%zu", first, i) : TAKE(first);
@@ -297,7 +296,7 @@ static void review_new_tree(struct review *review, const char *path)
 static void review_new(struct review *review, const char *path, bool is_config)
 {
     if (table_put(&review->seen, span_of(path), review) || is_known(review, path) ||
-        !guard_record_has_root_over(review->guards, path) || !tree_exists(path))
+        !path_is_within_any(path, &review->guards->roots) || !tree_exists(path))
         return;
     if (is_config)
         review_shared_config(review, path, &(struct saved_tree){0});
@@ -316,7 +315,7 @@ static bool is_config_name(const char *name)
 static bool is_new_repository(const struct review *review, const char *directory)
 {
     AUTO_FREE char *config = path_join(directory, "config");
-    const struct guard *guard = table_get(&review->guards->by_path, span_of(config));
+    const struct guard *guard = guard_record_find(review->guards, config);
     return !strlist_has(&review->guards->repositories, directory) ||
            (guard && guard->parent.inode && !file_id_equal(guard->parent, file_id_of(directory)));
 }
@@ -386,8 +385,7 @@ static void review_hard_links(struct review *review, const struct guard *guard)
 static bool is_in_emptied_checkout(const struct review *review, const char *directory)
 {
     AUTO_FREE char *marker = path_join(directory, ".git");
-    return table_get(&review->guards->by_path, span_of(marker)) &&
-           tree_is_empty(AT_FDCWD, directory);
+    return guard_record_find(review->guards, marker) && tree_is_empty(AT_FDCWD, directory);
 }
 
 /* P7: the agent could write the config for a moment, so it keeps only allowlisted changes. */
@@ -433,7 +431,7 @@ static void review_guard(struct review *review, struct guard *guard)
     /* The scan finds a guarded name behind a new link, but not a path that a setting names. */
     AUTO_FREE char *link = find_link_above(guard->path);
     if (link && !names_is_guarded(basename(guard->path)) &&
-        guard_record_has_root_over(review->guards, link))
+        path_is_within_any(link, &review->guards->roots))
         move_aside(review, link);
 
     /* An agent cannot remove or replace a mount, so the user has removed a private file. */
@@ -441,7 +439,7 @@ static void review_guard(struct review *review, struct guard *guard)
     struct stat status;
     bool is_gone = !tree_stat(guard->path, &status);
     if (is_gone && (was_covered || is_in_emptied_checkout(review, parent) ||
-                    names_is_in_package(review_shown_path(review, guard->path))))
+                    names_is_in_package(path_below(review->guards->workspace, guard->path))))
         return;
     if (guard->is_config && is_gone && file_id_equal(guard->parent, file_id_of(parent)) &&
         guard->host.count) {
@@ -469,7 +467,7 @@ static void review_places(struct review *review, const char *repository,
         if (!place || path_is_within(place, repository) || path_is_within(repository, place) ||
             strspn(basename(place), ".") == strlen(basename(place)))
             continue;
-        if (is_closed(place) && guard_record_has_root_over(review->guards, place))
+        if (is_closed(place) && path_is_within_any(place, &review->guards->roots))
             move_aside(review, place);
         else
             review_new(review, place, false);
@@ -489,7 +487,7 @@ static void review_named(struct review *review, const char *repository)
 /* The same for a directory that a new or changed `.git` file turns into a working tree. */
 static void review_named_by_link(struct review *review, const char *path)
 {
-    const struct guard *guard = table_get(&review->guards->by_path, span_of(path));
+    const struct guard *guard = guard_record_find(review->guards, path);
     AUTO_FREE char *top = path_parent(path);
     AUTO_STRLIST struct strlist changed = {0};
     AUTO_STRLIST struct strlist named = {0};

@@ -64,12 +64,12 @@ bool activity_is_still_asleep(struct activity *activity)
     return activity_was_asleep(activity);
 }
 
-bool activity_receive(struct activity *activity, struct sandbox_msg *note, int timeout)
+bool activity_receive(struct activity *activity, struct sandbox_msg *message, int timeout)
 {
     if (activity->author < 0 || activity->has_lost_author ||
         TEMP_FAILURE_RETRY(poll(&(struct pollfd){activity->author, POLLIN}, 1, timeout)) <= 0)
         return false;
-    activity->has_lost_author = !sandbox_msg_receive(activity->author, note);
+    activity->has_lost_author = !sandbox_msg_receive(activity->author, message);
     return !activity->has_lost_author;
 }
 
@@ -98,20 +98,20 @@ void activity_read_reports(struct activity *activity)
     bool may_link = activity->is_linking;
 
     activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
-    for (struct sandbox_msg note; activity_receive(activity, &note, 0);) {
-        if (note.option == WRITE_REPORT_BUSY || note.option == WRITE_REPORT_LINKING ||
-            note.option == WRITE_REPORT_IDLE)
-            activity->is_busy = note.option != WRITE_REPORT_IDLE;
+    for (struct sandbox_msg message; activity_receive(activity, &message, 0);) {
+        if (message.option == WRITE_REPORT_BUSY || message.option == WRITE_REPORT_LINKING ||
+            message.option == WRITE_REPORT_IDLE)
+            activity->is_busy = message.option != WRITE_REPORT_IDLE;
         activity->is_linking =
-            activity->is_busy && (activity->is_linking || note.option == WRITE_REPORT_LINKING);
+            activity->is_busy && (activity->is_linking || message.option == WRITE_REPORT_LINKING);
         activity->is_uncertain |= activity->is_busy && !activity->was_frozen;
         may_link |= activity->is_linking;
-        if (note.option == WRITE_REPORT_BEGIN || note.option == WRITE_REPORT_REMOVE)
-            activity->request = note;
-        if (note.option == WRITE_REPORT_INSPECT)
-            note.number = waits_elsewhere(activity, note.number);
-        if (note.option == WRITE_REPORT_SYNC || note.option == WRITE_REPORT_INSPECT)
-            (void)!sandbox_msg_send(activity->author, &note, &ignored);
+        if (message.option == WRITE_REPORT_BEGIN || message.option == WRITE_REPORT_REMOVE)
+            activity->request = message;
+        if (message.option == WRITE_REPORT_INSPECT)
+            message.number = waits_elsewhere(activity, message.number);
+        if (message.option == WRITE_REPORT_SYNC || message.option == WRITE_REPORT_INSPECT)
+            (void)!sandbox_msg_send(activity->author, &message, &ignored);
     }
     if (may_link)
         activity->linked_at = time(NULL);

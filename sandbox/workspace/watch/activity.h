@@ -45,7 +45,7 @@ void activity_advance(struct activity *activity);
 /* Reads init's reports. Call it after the batch has been read. */
 void activity_read_reports(struct activity *activity);
 /* Waits up to `timeout` milliseconds for one report. */
-MUST_USE bool activity_receive(struct activity *activity, struct sandbox_msg *note, int timeout);
+MUST_USE bool activity_receive(struct activity *activity, struct sandbox_msg *message, int timeout);
 
 /* Whether init may have caused an event of the batch on this name. */
 bool activity_has_written(const struct activity *activity, uint64_t directory, const char *name);

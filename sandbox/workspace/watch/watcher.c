@@ -7,10 +7,9 @@
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/init/write_tracker.h"
-#include "sandbox/workspace/guard/guard_removal.h"
-#include "sandbox/workspace/watch/watcher_files.h"
-#include "sandbox/workspace/watch/watcher_reasons.h"
-#include "sandbox/workspace/watch/watcher_scan.h"
+#include "sandbox/workspace/guard/guard_copy.h"
+#include "sandbox/workspace/watch/watcher_events.h"
+#include "sandbox/workspace/watch/watcher_state.h"
 
 /* For this long after a new directory, more new directories are expected. */
 #define SCAN_QUIET_MS 20
@@ -200,12 +199,12 @@ static void watch_agents_link(struct watcher *watcher, const struct watched_dir 
 bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, struct plan *plan)
 {
     AUTO_FD int fd = file_take(&watcher->activity.request.fd);
-    struct sandbox_msg note = watcher->activity.request;
+    struct sandbox_msg message = watcher->activity.request;
     struct error ignored;
     REQUIRE(fd >= 0);
 
-    if (note.option == WRITE_REPORT_REMOVE) {
-        bool is_removed = guard_removal_try(guards, plan, fd, note.path);
+    if (message.option == WRITE_REPORT_REMOVE) {
+        bool is_removed = guard_removal_try(guards, plan, fd, message.path);
         (void)!sandbox_msg_send(
             watcher->activity.author,
             &(struct sandbox_msg){SANDBOX_MSG_WRITES, WRITE_REPORT_REMOVE, is_removed}, &ignored);
@@ -221,12 +220,12 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
         !is_watched)
         return true;
 
-    struct watched_file *entry = watcher_get_entry(watcher, wd, note.path);
-    if (!activity_receive(&watcher->activity, &note, AUTHOR_TIMEOUT_MS))
+    struct watched_file *entry = watcher_get_entry(watcher, wd, message.path);
+    if (!activity_receive(&watcher->activity, &message, AUTHOR_TIMEOUT_MS))
         return true;
-    entry->expects = (note.number & WRITE_CREATED ? IN_CREATE : 0U) |
-                     (note.number & WRITE_RENAMED ? IN_MOVED_TO : 0U);
-    entry->writers += (note.number & WRITE_OPENED) != 0;
+    entry->expects = (message.number & WRITE_CREATED ? IN_CREATE : 0U) |
+                     (message.number & WRITE_RENAMED ? IN_MOVED_TO : 0U);
+    entry->writers += (message.number & WRITE_OPENED) != 0;
     entry->is_agents |= entry->writers > 0;
 
     const struct watched_name key = entry->key;

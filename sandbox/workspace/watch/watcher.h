@@ -8,10 +8,8 @@
  *
  *   inotify_queue     reads the events, and survives an overflow
  *   activity          tells whether the agent can have caused them
- *   watcher_state     the watched directories and files
- *   watcher_reasons   says why a path matters
- *   watcher_files     interprets each event
- *   watcher_scan      scans directories for which there are no events
+ *   watcher_state     the watched directories and files, and why each matters
+ *   watcher_events    interprets each event, and scans directories for which there are none
  *   watcher           applies events in batches, and reports the changes
  */
 #pragma once

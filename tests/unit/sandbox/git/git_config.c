@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "sandbox/git/git_credentials.h"
 #include "sandbox/git/git_keys.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/workspace/commits/config_merge.h"

@@ -94,7 +94,7 @@ TEST(a_held_tree_is_applied_only_as_guarded_and_can_be_undone)
     assert_int_equal(access(AT("host/tools/pipe"), F_OK), -1);
     assert_summary("");
 
-    assert_true(apply_undo(copy, &conflicts, &err));
+    assert_true(apply_undo(copy, false, &conflicts, &err));
     assert_holds("host/tools/edited", "old");
     assert_holds("host/tools/deleted", "old");
 }

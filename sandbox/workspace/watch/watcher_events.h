@@ -1,7 +1,13 @@
-/* Adds watches, and scans new directories. After an overflow it scans all directories. */
+/*
+ * Interprets each inotify event, and scans the directories for which there are no events: new ones,
+ * and all of them after an overflow.
+ */
 #pragma once
 
 #include "sandbox/workspace/watch/watcher_state.h"
+
+void watcher_note_event(struct watcher *watcher, struct watched_dir *directory,
+                        const struct inotify_event *event);
 
 void watcher_free_directory(void *value);
 /* A directory that has only moved keeps its watches, and gets its new path. */
