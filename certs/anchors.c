@@ -15,6 +15,17 @@
 
 #define ROOT_SIZE_MAX (64 * KIB)
 
+/* OpenSSL skips the directory for a name that the store has, so load that name's roots first. */
+static void add_certificate(X509_STORE *store, X509 *certificate)
+{
+    X509_STORE_CTX *lookup = mem_check(X509_STORE_CTX_new());
+    if (X509_STORE_CTX_init(lookup, store, NULL, NULL))
+        X509_OBJECT_free(X509_STORE_CTX_get_obj_by_subject(lookup, X509_LU_X509,
+                                                           X509_get_subject_name(certificate)));
+    X509_STORE_CTX_free(lookup);
+    X509_STORE_add_cert(store, certificate);
+}
+
 /* A root that OpenSSL cannot parse is skipped, and the others still count. */
 static void add_certificates(X509_STORE *store, struct span pem)
 {
@@ -22,14 +33,13 @@ static void add_certificates(X509_STORE *store, struct span pem)
     while (!BIO_eof(text)) {
         X509 *certificate = PEM_read_bio_X509(text, NULL, NULL, NULL);
         if (certificate)
-            X509_STORE_add_cert(store, certificate);
+            add_certificate(store, certificate);
         X509_free(certificate);
     }
     BIO_free(text);
 }
 
-/* Blanks the text of the file `path` in `remaining`, a copy of `roots`. False if it is not there.
- */
+/* Blanks the root at `path` in `remaining`, a copy of `roots`. False if `roots` lacks it. */
 static bool blank_root(struct buf *remaining, struct span roots, const char *path)
 {
     AUTO_BUF struct buf root = {0};
@@ -41,6 +51,9 @@ static bool blank_root(struct buf *remaining, struct span roots, const char *pat
 
     size_t at = span_search(roots, buf_span(&root));
     REQUIRE(buf_len(&root) && at < roots.len && (at == 0 || roots.ptr[at - 1] == '\n'));
+    /* OpenSSL never reaches HASH.1 if it cannot read HASH.0, so such a root is parsed at once. */
+    if (!span_ends_with(span_of(path), SPAN(".0")))
+        return true;
     /* The last byte stays: it is the newline before the next root. */
     memset(buf_bytes(remaining) + at, ' ', buf_len(&root) - 1);
     return true;

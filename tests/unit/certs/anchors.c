@@ -1,9 +1,12 @@
 /* The store trusts exactly the roots that it is given, whatever the hashed directory holds. */
 #include <openssl/pem.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "certs/anchors.h"
 #include "certs/ca.h"
 #include "common/file.h"
+#include "proxy/privileges.h"
 #include "tests/unit/unit.h"
 
 #define SYSTEM_BUNDLE ANCHORS_HASHED_DIRECTORY "/ca-certificates.crt"
@@ -71,6 +74,42 @@ TEST(a_root_that_is_removed_from_the_bundle_is_not_trusted)
     X509_STORE_free(store);
 }
 
+/* As when a root has been issued again, or cross-signed by a CA that has since expired. */
+TEST(a_system_root_is_trusted_beside_another_certificate_of_its_name)
+{
+    struct span rest = buf_span(&bundle);
+    struct span root = take_certificate(&rest);
+    BIO *in = BIO_new_mem_buf(root.ptr, (int)root.len), *out = BIO_new(BIO_s_mem());
+    X509 *namesake = PEM_read_bio_X509(in, NULL, NULL, NULL);
+    assert_true(ASN1_TIME_set(X509_getm_notAfter(namesake), 0) &&
+                i2d_re_X509_tbs(namesake, NULL) > 0 && PEM_write_bio_X509(out, namesake));
+    char *pem;
+    long length = BIO_get_mem_data(out, &pem);
+
+    X509_STORE *store = anchors_new(span_make(pem, (size_t)length), buf_span(&bundle));
+    assert_true(trusts(store, root));
+    X509_STORE_free(store);
+    X509_free(namesake);
+    BIO_free(in);
+    BIO_free(out);
+}
+
+TEST(the_confined_proxy_can_load_every_system_root)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL);
+        bool is_trusted = privileges_drop(&err);
+        X509_STORE *store = anchors_new(SPAN(""), buf_span(&bundle));
+        for (struct span rest = buf_span(&bundle); is_trusted && rest.len;)
+            is_trusted = trusts(store, take_certificate(&rest));
+        _exit(!is_trusted);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 static int read_bundle(void **state)
 {
     (void)state;
@@ -83,6 +122,8 @@ int main(void)
         cmocka_unit_test(the_system_roots_are_all_trusted_and_are_loaded_on_demand),
         cmocka_unit_test(a_root_that_is_added_to_the_bundle_is_trusted),
         cmocka_unit_test(a_root_that_is_removed_from_the_bundle_is_not_trusted),
+        cmocka_unit_test(a_system_root_is_trusted_beside_another_certificate_of_its_name),
+        cmocka_unit_test(the_confined_proxy_can_load_every_system_root),
     };
     return cmocka_run_group_tests(tests, read_bundle, NULL);
 }
