@@ -35,7 +35,7 @@ static bool probe_command(const struct policy *policy, const struct source *sour
     return program != NULL;
 }
 
-/* Adds the broker's findings: see broker/secrets/commands/check.h. */
+/* Adds the broker's findings: see broker/secrets/commands/check_secrets.c. */
 static bool ask_broker(const struct load_options *loaded, const char *state, struct buf *out,
                        struct error *err)
 {

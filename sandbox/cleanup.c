@@ -27,15 +27,15 @@ static bool await(int pidfd, int timeout)
     return pidfd >= 0 && TEMP_FAILURE_RETRY(poll(&process, 1, timeout)) == 1;
 }
 
-bool sweep_await(int pidfd)
+bool cleanup_await(int pidfd)
 {
     return await(pidfd, DEATH_TIMEOUT_MS);
 }
 
-static void remove_cgroups(const struct sweeper *sweeper)
+static void remove_cgroups(const struct cleanup *cleanup)
 {
-    for (size_t i = 0; i < sweeper->cgroups->count; i++) {
-        for (int tries = CGROUP_TRIES; tries && rmdir(sweeper->cgroups->items[i]) && errno == EBUSY;
+    for (size_t i = 0; i < cleanup->cgroups->count; i++) {
+        for (int tries = CGROUP_TRIES; tries && rmdir(cleanup->cgroups->items[i]) && errno == EBUSY;
              tries--)
             poll(NULL, 0, CGROUP_RETRY_MS);
     }
@@ -58,10 +58,10 @@ static void copy_environment(struct strlist *environment)
 }
 
 /* A child of fork: it has no secret memory and no environment, so it reviews as a new program. */
-static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int init,
-                              char *const *environment)
+static _Noreturn void clean_up_after_launcher(const struct cleanup *cleanup, int launcher, int init,
+                                              char *const *environment)
 {
-    const struct guard_record *guards = sweeper->plan->guards;
+    const struct guard_record *guards = cleanup->plan->guards;
     /* Sharing the record's lock keeps others from reviewing while the sandbox is still dying. */
     const int record = guards ? fcntl(guards->lock, F_DUPFD, RECORD_FD) : -1;
 
@@ -72,10 +72,10 @@ static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int i
     spawn_close_from(guards ? RECORD_FD + 1 : STDERR_FILENO);
     while (!await(0, GUARD_HEARTBEAT_SECONDS * 1000))
         futimens(RECORD_FD, NULL);
-    if (!sweep_await(1))
+    if (!cleanup_await(1))
         _exit(0);
-    mountpoints_remove(&sweeper->plan->mountpoints);
-    remove_cgroups(sweeper);
+    mountpoints_remove(&cleanup->plan->mountpoints);
+    remove_cgroups(cleanup);
     if (guards) {
         futimens(RECORD_FD, NULL);
         close(RECORD_FD);
@@ -86,7 +86,7 @@ static _Noreturn void outlive(const struct sweeper *sweeper, int launcher, int i
     _exit(0);
 }
 
-bool sweep_review(const char *state)
+bool cleanup_review(const char *state)
 {
     struct error why;
     writable_use_state(state);
@@ -96,27 +96,27 @@ bool sweep_review(const char *state)
     return false;
 }
 
-bool sweep_watch(struct sweeper *sweeper, int init, struct error *err)
+bool cleanup_watch(struct cleanup *cleanup, int init, struct error *err)
 {
     sigset_t all, before;
     AUTO_STRLIST struct strlist environment = {0};
-    if (!sweeper->plan->guards && !sweeper->plan->mountpoints.count && !sweeper->cgroups->count)
+    if (!cleanup->plan->guards && !cleanup->plan->mountpoints.count && !cleanup->cgroups->count)
         return true;
     copy_environment(&environment);
     AUTO_FD int launcher = (int)syscall(SYS_pidfd_open, getpid(), 0);
 
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
-    sweeper->pid = launcher < 0 ? -1 : fork();
-    if (sweeper->pid == 0)
-        outlive(sweeper, launcher, init, environment.items);
+    cleanup->pid = launcher < 0 ? -1 : fork();
+    if (cleanup->pid == 0)
+        clean_up_after_launcher(cleanup, launcher, init, environment.items);
     sigprocmask(SIG_SETMASK, &before, NULL);
-    return sweeper->pid > 0 || FAIL_ERRNO(err, "cannot start the process that tidies up");
+    return cleanup->pid > 0 || FAIL_ERRNO(err, "cannot start the process that cleans up");
 }
 
-void sweep_finish(struct sweeper *sweeper)
+void cleanup_finish(struct cleanup *cleanup)
 {
-    remove_cgroups(sweeper);
-    if (sweeper->pid > 0 && kill(sweeper->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(sweeper->pid, NULL, 0));
+    remove_cgroups(cleanup);
+    if (cleanup->pid > 0 && kill(cleanup->pid, SIGKILL) == 0)
+        TEMP_FAILURE_RETRY(waitpid(cleanup->pid, NULL, 0));
 }

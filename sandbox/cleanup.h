@@ -1,6 +1,6 @@
 /*
  * Removes a sandbox's cgroups once it is dead. If the launcher is killed first, a small process
- * does that in its place, removes the stubs too, and reviews the guarded files.
+ * does that in its place, removes the mount points too, and reviews the guarded files.
  */
 #pragma once
 
@@ -8,18 +8,18 @@
 
 #include "sandbox/plan/plan.h"
 
-struct sweeper {
+struct cleanup {
     const struct plan *plan;
     const struct strlist *cgroups;
     pid_t pid;
 };
 
 /* Waits a while for the process of a pidfd, which may be -1, and says whether it has gone. */
-bool sweep_await(int pidfd);
+bool cleanup_await(int pidfd);
 
-/* From now on, if this process dies, the sweeping is done as soon as `init` has gone too. */
-MUST_USE bool sweep_watch(struct sweeper *sweeper, int init, struct error *err);
-/* What that process goes on with, as STAGE_REVIEW. */
-bool sweep_review(const char *state);
-/* Sweeps now. The sandbox must be dead. */
-void sweep_finish(struct sweeper *sweeper);
+/* From now on, if this process dies, the cleanup is done as soon as `init` has gone too. */
+MUST_USE bool cleanup_watch(struct cleanup *cleanup, int init, struct error *err);
+/* The review that the cleanup process runs, as STAGE_REVIEW. */
+bool cleanup_review(const char *state);
+/* Cleans up now. The sandbox must be dead. */
+void cleanup_finish(struct cleanup *cleanup);

@@ -24,9 +24,9 @@ struct sandbox {
     const struct plan *plan;
     struct sandbox_owner owner;
     struct launch launch;
-    struct event *notes, *deadline, *typing_check;
+    struct event *messages, *deadline, *typing_check;
     struct terminal *terminal;
-    struct sweeper sweeper;
+    struct cleanup cleanup;
     struct sibling_files beside;
     int init; /* a pidfd */
     unsigned applied;
@@ -35,31 +35,31 @@ struct sandbox {
 
 static void end(struct sandbox *sandbox, int status, const char *why)
 {
-    event_del(sandbox->notes);
+    event_del(sandbox->messages);
     event_del(sandbox->deadline);
     event_del(sandbox->typing_check);
     terminal_free(TAKE(sandbox->terminal));
     sandbox->owner.on_end(sandbox->owner.context, status, why);
 }
 
-/* A sandbox that cannot be told has died, and the loop is about to hear of it. */
-static void tell(const struct sandbox *sandbox, const struct sandbox_msg *note)
+/* If the send fails the sandbox has died, which the event loop is about to report. */
+static void send_or_kill(const struct sandbox *sandbox, const struct sandbox_msg *msg)
 {
     struct error ignored;
-    if (!sandbox_msg_send(sandbox->launch.channel, note, &ignored))
+    if (!sandbox_msg_send(sandbox->launch.channel, msg, &ignored))
         kill(sandbox->launch.pid, SIGKILL);
 }
 
-/* Puts what the stages printed, if anything, and its cure in place of `err`. */
+/* If the stages printed an error, replaces `err` with that error and its fix. */
 static void explain(const struct sandbox *sandbox, struct error *err)
 {
     char complaint[COMPLAINT_MAX] = "";
     if (pread(sandbox->launch.errors, complaint, sizeof complaint - 1, 0) <= 0)
         return;
     complaint[strcspn(complaint, "\n")] = '\0';
-    const char *cure = sandbox->backend->advise ? sandbox->backend->advise(complaint) : NULL;
+    const char *fix = sandbox->backend->advise ? sandbox->backend->advise(complaint) : NULL;
     error_format(err, "the sandbox failed: %s; %s", complaint,
-                 cure ? cure : "`postern doctor` tries each control");
+                 fix ? fix : "`postern doctor` tries each control");
 }
 
 static bool become_ready(struct sandbox *sandbox, struct error *err)
@@ -68,7 +68,7 @@ static bool become_ready(struct sandbox *sandbox, struct error *err)
     if (differing)
         return FAIL(err, "the control \"%s\" is not as requested; run `postern doctor`",
                     control_names[__builtin_ctz(differing)]);
-    TRY(sweep_watch(&sandbox->sweeper, sandbox->init, err));
+    TRY(cleanup_watch(&sandbox->cleanup, sandbox->init, err));
     event_del(sandbox->deadline);
     sandbox->owner.on_ready(sandbox->owner.context, sandbox->applied);
     return true;
@@ -91,9 +91,9 @@ static void follow_stop(struct sandbox *sandbox, int number)
 
     if (wants_keys && !terminal_claim(terminal)) {
         /* No shell is left to bring us to the foreground. */
-        tell(sandbox, &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = SIGHUP});
+        send_or_kill(sandbox, &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = SIGHUP});
     } else if (!wants_keys) {
-        /* With no terminal, a stop that we did not pass on is the sandbox's own affair. */
+        /* With no terminal, a stop that we did not pass on concerns only the sandbox. */
         if (!had_keys && !sandbox->is_asked_to_stop)
             return;
         terminal_release(terminal);
@@ -103,8 +103,8 @@ static void follow_stop(struct sandbox *sandbox, int number)
         if (had_keys && terminal_is_foreground(terminal))
             terminal_claim(terminal);
     }
-    tell(sandbox,
-         &(struct sandbox_msg){SANDBOX_MSG_CONTINUE, .option = terminal_is_claimed(terminal)});
+    send_or_kill(sandbox, &(struct sandbox_msg){SANDBOX_MSG_CONTINUE,
+                                                .option = terminal_is_claimed(terminal)});
 }
 
 /* A command that polls before it reads never asks for the keys, so typing must do it. */
@@ -114,15 +114,16 @@ static void on_typing_check(evutil_socket_t fd, short what, void *context)
     struct sandbox *sandbox = context;
     if (!terminal_is_claimed(sandbox->terminal) && terminal_has_unread_line(sandbox->terminal) &&
         terminal_claim(sandbox->terminal))
-        tell(sandbox, &(struct sandbox_msg){SANDBOX_MSG_CONTINUE, .option = true});
+        send_or_kill(sandbox, &(struct sandbox_msg){SANDBOX_MSG_CONTINUE, .option = true});
 }
 
-static bool obey(struct sandbox *sandbox, const struct sandbox_msg *note, struct error *err)
+static bool handle_message(struct sandbox *sandbox, const struct sandbox_msg *msg,
+                           struct error *err)
 {
-    AUTO_FD int fd = note->fd;
-    switch (note->kind) {
+    AUTO_FD int fd = msg->fd;
+    switch (msg->kind) {
     case SANDBOX_MSG_APPLIED:
-        sandbox->applied |= (unsigned)note->number;
+        sandbox->applied |= (unsigned)msg->number;
         return true;
     case SANDBOX_MSG_TERMINAL:
         sandbox->terminal = terminal_new(sandbox->loop, file_take(&fd));
@@ -131,26 +132,26 @@ static bool obey(struct sandbox *sandbox, const struct sandbox_msg *note, struct
         sandbox->init = file_take(&fd);
         return become_ready(sandbox, err);
     case SANDBOX_MSG_STOPPED:
-        follow_stop(sandbox, (int)note->number);
+        follow_stop(sandbox, (int)msg->number);
         return true;
     case SANDBOX_MSG_EXITED:
-        end(sandbox, (int)note->number, note->error.text[0] ? note->error.text : NULL);
+        end(sandbox, (int)msg->number, msg->error.text[0] ? msg->error.text : NULL);
         return true;
     default:
-        return FAIL(err, "%s", note->error.text);
+        return FAIL(err, "%s", msg->error.text);
     }
 }
 
-static void on_note(evutil_socket_t channel, short what, void *context)
+static void on_message(evutil_socket_t channel, short what, void *context)
 {
     (void)what;
     struct sandbox *sandbox = context;
     struct error err = {"the sandbox was killed from outside, or ran out of memory"};
-    struct sandbox_msg note;
+    struct sandbox_msg msg;
 
-    if (!sandbox_msg_receive(channel, &note))
+    if (!sandbox_msg_receive(channel, &msg))
         explain(sandbox, &err);
-    else if (obey(sandbox, &note, &err))
+    else if (handle_message(sandbox, &msg, &err))
         return;
     end(sandbox, SANDBOX_FAILED, err.text);
 }
@@ -199,12 +200,12 @@ static bool launch(struct sandbox *sandbox, struct error *err)
         explain(sandbox, err);
         return false;
     }
-    sandbox->notes = mem_check(
-        event_new(sandbox->loop, launch->channel, EV_READ | EV_PERSIST, on_note, sandbox));
+    sandbox->messages = mem_check(
+        event_new(sandbox->loop, launch->channel, EV_READ | EV_PERSIST, on_message, sandbox));
     sandbox->deadline = mem_check(evtimer_new(sandbox->loop, on_deadline, sandbox));
     sandbox->typing_check =
         mem_check(event_new(sandbox->loop, -1, EV_PERSIST, on_typing_check, sandbox));
-    if (event_add(sandbox->notes, NULL) < 0 ||
+    if (event_add(sandbox->messages, NULL) < 0 ||
         event_add(sandbox->deadline, &(struct timeval){START_TIMEOUT_SECONDS, 0}) < 0)
         return FAIL(err, "cannot watch the sandbox");
     return true;
@@ -221,7 +222,7 @@ struct sandbox *sandbox_start(struct event_base *loop, const struct backend *bac
         .plan = plan,
         .owner = *owner,
         .launch = {0, -1, -1, .on_listener = owner->on_listener, .context = owner->context},
-        .sweeper = {plan, &sandbox->launch.cgroups},
+        .cleanup = {plan, &sandbox->launch.cgroups},
         .init = -1,
     };
     if (launch(sandbox, err))
@@ -262,7 +263,8 @@ void sandbox_signal(struct sandbox *sandbox, int number)
     if (number == SIGWINCH)
         terminal_resize(sandbox->terminal);
     else
-        tell(sandbox, &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = (uint64_t)number});
+        send_or_kill(sandbox,
+                     &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = (uint64_t)number});
 }
 
 void sandbox_lend_terminal(struct sandbox *sandbox, bool lends)
@@ -304,22 +306,22 @@ void sandbox_free(struct sandbox *sandbox)
 {
     if (!sandbox)
         return;
-    if (sandbox->notes) {
-        event_free(sandbox->notes);
+    if (sandbox->messages) {
+        event_free(sandbox->messages);
         event_free(sandbox->deadline);
         event_free(sandbox->typing_check);
     }
     file_close(&sandbox->launch.channel);
     if (sandbox->launch.pid > 0) {
         /* An init that has answered leaves when its channel closes, and is then reaped in turn. */
-        bool has_left = sweep_await(sandbox->init);
+        bool has_left = cleanup_await(sandbox->init);
         /* The group has any child that bwrap still sets up. Another user's is out of reach. */
         if (has_left || kill(-sandbox->launch.pid, SIGKILL) == 0)
             TEMP_FAILURE_RETRY(waitpid(sandbox->launch.pid, NULL, 0));
     }
     terminal_free(sandbox->terminal);
-    sibling_files_finish(&sandbox->beside, sweep_await(sandbox->init));
-    sweep_finish(&sandbox->sweeper);
+    sibling_files_finish(&sandbox->beside, cleanup_await(sandbox->init));
+    cleanup_finish(&sandbox->cleanup);
     file_close(&sandbox->init);
     file_close(&sandbox->launch.errors);
     strlist_free(&sandbox->launch.cgroups);

@@ -21,8 +21,8 @@ static const struct {
 } stages[] = {
     {STAGE_ENTER, enter_main},
     {STAGE_INIT, init_main},
-    {STAGE_SETTLE, settle_main},
-    {STAGE_KEEPER, proxy_spawner_main},
+    {STAGE_SETUP, setup_main},
+    {STAGE_SPAWNER, proxy_spawner_main},
 };
 
 void stage_dispatch(char *const *words)
@@ -33,7 +33,7 @@ void stage_dispatch(char *const *words)
     if (word && words[1] && strcmp(word, STAGE_VERIFY) == 0)
         _exit(probes_main(words[1]));
     if (word && words[1] && strcmp(word, STAGE_REVIEW) == 0)
-        _exit(!sweep_review(words[1]));
+        _exit(!cleanup_review(words[1]));
 
     for (size_t i = 0; word && i < COUNT_OF(stages); i++) {
         struct error err = {"the launcher has gone"};

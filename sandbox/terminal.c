@@ -39,7 +39,7 @@ bool terminal_is_present(void)
     return first_terminal(STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO) >= 0;
 }
 
-static void note_mode(struct terminal *terminal, const struct termios *mode)
+static void record_mode(struct terminal *terminal, const struct termios *mode)
 {
     terminal->adds_returns = (mode->c_oflag & OPOST) && (mode->c_oflag & ONLCR);
 }
@@ -144,7 +144,7 @@ struct terminal *terminal_new(struct event_base *loop, int master)
 
     fcntl(master, F_SETFL, O_NONBLOCK);
     if (tcgetattr(terminal->keyboard, &terminal->saved) == 0) {
-        note_mode(terminal, &terminal->saved);
+        record_mode(terminal, &terminal->saved);
         /* In the background, the settings are those of whatever is in front. */
         if (terminal_is_foreground(terminal))
             tcsetattr(master, TCSANOW, &terminal->saved);
@@ -211,7 +211,7 @@ bool terminal_claim(struct terminal *terminal)
         raw.c_oflag = terminal->saved.c_oflag;
     REQUIRE(tcsetattr(terminal->keyboard, TCSADRAIN, &raw) == 0);
 
-    note_mode(terminal, &raw);
+    record_mode(terminal, &raw);
     terminal->is_claimed = true;
     terminal_resize(terminal);
     event_add(terminal->keys, NULL);
@@ -226,7 +226,7 @@ void terminal_release(struct terminal *terminal)
         return;
     event_del(terminal->keys);
     tcsetattr(terminal->keyboard, TCSADRAIN, &terminal->saved);
-    note_mode(terminal, &terminal->saved);
+    record_mode(terminal, &terminal->saved);
     terminal->is_claimed = false;
 }
 

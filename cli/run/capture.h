@@ -1,4 +1,4 @@
-/* A sandbox's listeners: the proxy's port, the stub DNS, and the addresses in its answers. */
+/* A sandbox's listeners: the proxy's port, the DNS server, and the addresses in its answers. */
 #pragma once
 
 #include "policy/rules/rule_set.h"

@@ -75,7 +75,7 @@ json_t *description_of_access(const struct run_settings *settings, const struct 
         "{s:o, s:b, s:o, s:O}", "paths", paths, "has_mounts", !plan->has_own_users, "variables",
         list_passed_variables(&job->environment), "flags", settings->sandbox_flags));
     if (plan->has_own_users)
-        add_access_checks(paths, &plan->demands);
+        add_access_checks(paths, &plan->access_checks);
     else
         add_mounts(paths, plan);
 

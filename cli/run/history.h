@@ -1,8 +1,8 @@
 /*
  * P1: a secret that was ever committed can be read with `git show`, however well its file is
  * hidden. So before a command starts, every object of the repositories that it can see is searched
- * by the broker's program (broker/secrets/commands/search.h). The clean objects are cached by
- * repository and by set of secrets, so a start reads only new ones.
+ * by the broker's program (broker/secrets/commands/secret_search.c). The clean objects are cached
+ * by repository and by set of secrets, so a start reads only new ones.
  *
  * The search has a process of its own. In the run's broker it would read the agent's bytes beside
  * the keys, and stall the loop; and it also looks for secrets that the agent is not granted.

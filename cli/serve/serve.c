@@ -98,7 +98,7 @@ static bool accounts_assume(struct serve_accounts *accounts, struct error *err)
     if (accounts->proxy.user && !proxy_spawner_open(accounts->proxy, &accounts->proxy_spawner, err))
         return FAIL_WITHIN(err, "--proxy-user");
     if (!accounts->broker.user && accounts->proxy.user)
-        return identity_renounce(err);
+        return identity_drop_privileges(err);
     /* The systemd unit grants the capabilities for --proxy-user, even without that flag. */
     if (!accounts->broker.user)
         return geteuid() == 0 || identity_keep_user(err);

@@ -55,7 +55,7 @@ void supervisor_adopt(struct supervisor *supervisor, int fd, enum listener_kind 
 
 /* Has the broker read the policy again once it is ready. A STATUS then has "reloaded". */
 void supervisor_reload(struct supervisor *supervisor);
-/* Lets open requests finish (broker/drain.h); on_end follows. */
+/* Lets open requests finish; on_end follows. */
 void supervisor_drain(struct supervisor *supervisor);
 /* Stops both children at once, but cleanly, even in a drain; on_end follows. */
 void supervisor_stop(struct supervisor *supervisor);

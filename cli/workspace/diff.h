@@ -10,7 +10,7 @@ struct diff_counts {
 };
 
 /*
- * Prints the hunks on `out`, unless it is NULL. Bytes that a terminal would obey or hide are
+ * Prints the hunks on `out`, unless it is NULL. Bytes that a terminal would interpret or hide are
  * printed as \xNN; tabs, and a carriage return at the end of a line, stay.
  */
 struct diff_counts diff_texts(struct span before, struct span after, FILE *out);

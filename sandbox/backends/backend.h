@@ -12,7 +12,7 @@
 struct preparation {
     bool may_share_network;
     /* The back end's answers, if it has any. */
-    int proxy_spawner;             /* see users/keeper.h */
+    int proxy_spawner;             /* see users/proxy_spawner.h */
     const char *session_directory; /* where the broker is to put the session's files */
 };
 
@@ -20,14 +20,14 @@ struct backend {
     const char *name;
     /* Returns once the listeners are bound; the rest goes on meanwhile. */
     bool (*start)(const struct plan *plan, struct launch *launch, struct error *err);
-    /* The cure for a failure that printed `complaint`, or NULL. It may be NULL itself. */
+    /* Optional. Gives the fix for a failure that printed `complaint`, or NULL. */
     const char *(*advise)(const char *complaint);
-    /* May be NULL. It comes before all else, and may return in another process, as another user. */
+    /* Optional. It runs first, and may return in another process, as another user. */
     bool (*prepare)(struct preparation *preparation, struct error *err);
-    /* Turns wishes for files into its part of the plan, or fails if it cannot grant them. */
+    /* Fills its part of the plan from `spec`, or fails if it cannot provide that view. */
     bool (*view)(struct view *view, struct plan *plan, const struct view_spec *spec,
                  struct error *err);
-    /* For one whose start would change the machine: whether it could. Otherwise NULL. */
+    /* Only for a back end whose start would change the machine: checks that it could start. */
     bool (*examine)(struct error *err);
 };
 

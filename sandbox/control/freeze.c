@@ -35,8 +35,8 @@ struct pass {
     struct stat pid_namespace;
     struct table seen; /* the threads of all passes so far */
     size_t processes;
-    bool has_news;   /* a thread was new, or still ran */
-    bool has_missed; /* the first pass may have left a thread running */
+    bool needs_another_pass; /* a thread was new, or still ran */
+    bool has_missed;         /* the first pass may have left a thread running */
 };
 
 /* What the helper tells the launcher. */
@@ -92,7 +92,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
     bool is_new = !table_put(&pass->seen, TABLE_KEY(tid), pass);
     if (ptrace(PTRACE_SEIZE, tid, 0, options) == 0) {
         ptrace(PTRACE_INTERRUPT, tid, 0, 0);
-        pass->has_news = true;
+        pass->needs_another_pass = true;
         return true;
     }
     int cause = errno;
@@ -103,7 +103,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
     char letter = state ? state[strlen("\nState:\t")] : 'X';
     long traced_by = tracer ? strtol(tracer + strlen("\nTracerPid:\t"), NULL, 10) : 0;
 
-    pass->has_news |= is_new || !state;
+    pass->needs_another_pass |= is_new || !state;
     pass->has_missed |= is_new && letter != 'Z';
     if (letter == 'Z' || letter == 'X' || letter == 't')
         return true;
@@ -117,7 +117,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
     if (traced_by && traced_by != getpid())
         syscall(SYS_tgkill, pid, tid, SIGSTOP);
     /* One that sleeps in the kernel, as the parent of a vfork does, stops on its way out. */
-    pass->has_news |= letter == 'R' || (letter == 'S' && traced_by != getpid());
+    pass->needs_another_pass |= letter == 'R' || (letter == 'S' && traced_by != getpid());
     return true;
 }
 
@@ -137,11 +137,11 @@ static long *list_processes(struct pass *pass)
 
 static bool stop_processes(struct pass *pass, const long *pids, struct error *err)
 {
-    pass->has_news = false;
+    pass->needs_another_pass = false;
     for (size_t i = 0; i < pass->processes; i++) {
         AUTO_FREE char *path = mem_format("/proc/%ld/task", pids[i]);
         AUTO(close_listing) DIR *threads = opendir(path);
-        pass->has_news |= !threads;
+        pass->needs_another_pass |= !threads;
         pass->has_missed |= !threads;
         for (long tid; (tid = next_number(threads)) >= 0;)
             TRY(stop_thread(pass, pids[i], tid, err));
@@ -269,7 +269,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
             return FAIL(err, "cannot freeze the sandbox, which is ending");
         while (next_number(inner) >= 0)
             inside++;
-        if (pass.has_news || inside != pass.processes)
+        if (pass.needs_another_pass || inside != pass.processes)
             continue;
         /* A thread that began during the first pass may have run on, and have ended unseen. */
         if (!has_mark || pass.has_missed || has_stopped_in_fork(init))
@@ -284,7 +284,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
  * It never waits for the threads, which would swallow a signal that one was about to get. When it
  * exits the kernel detaches them, and each goes on as it was.
  */
-static _Noreturn void help(int init, int channel, const struct freezer_marks *marks)
+static _Noreturn void run_helper(int init, int channel, const struct freezer_marks *marks)
 {
     struct answer answer = {{""}};
     char thaw;
@@ -332,7 +332,7 @@ bool freezer_freeze(struct freezer *freezer, int init, struct freezer_marks *mar
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
     if (pid == 0)
-        help(init, pair[1], marks);
+        run_helper(init, pair[1], marks);
     sigprocmask(SIG_SETMASK, &before, NULL);
     file_close(&pair[1]);
     if (pid < 0)

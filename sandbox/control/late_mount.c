@@ -143,7 +143,7 @@ static bool attach_all(int sandbox, const struct mount *mounts, size_t count, st
 }
 
 /* A child of fork, because no process can leave a user namespace again. It answers on `report`. */
-static _Noreturn void help(int sandbox, const struct mount *mounts, size_t count, int report)
+static _Noreturn void run_helper(int sandbox, const struct mount *mounts, size_t count, int report)
 {
     struct error err = {""};
     sigset_t others;
@@ -177,7 +177,7 @@ bool late_mount(int init, const struct mount *mounts, size_t count, struct error
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();
     if (pid == 0)
-        help(sandbox, mounts, count, pair[1]);
+        run_helper(sandbox, mounts, count, pair[1]);
     sigprocmask(SIG_SETMASK, &before, NULL);
     file_close(&pair[1]);
     if (pid < 0)

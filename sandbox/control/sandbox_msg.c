@@ -21,14 +21,14 @@ bool sandbox_msg_set_path(struct sandbox_msg *msg, const char *path, struct erro
     return true;
 }
 
-bool sandbox_msg_send(int channel, const struct sandbox_msg *note, struct error *err)
+bool sandbox_msg_send(int channel, const struct sandbox_msg *msg, struct error *err)
 {
     union rights rights = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-    struct iovec body = {(void *)note, sizeof *note};
+    struct iovec body = {(void *)msg, sizeof *msg};
     struct msghdr packet = {.msg_iov = &body, .msg_iovlen = 1};
 
-    if (note->fd > 0) {
-        memcpy(CMSG_DATA(&rights.header), &note->fd, sizeof note->fd);
+    if (msg->fd > 0) {
+        memcpy(CMSG_DATA(&rights.header), &msg->fd, sizeof msg->fd);
         packet.msg_control = &rights;
         packet.msg_controllen = sizeof rights;
     }
@@ -36,41 +36,41 @@ bool sandbox_msg_send(int channel, const struct sandbox_msg *note, struct error 
            FAIL_ERRNO(err, "cannot reach the sandbox");
 }
 
-bool sandbox_msg_send_list(int channel, struct sandbox_msg note, const struct strlist *words,
+bool sandbox_msg_send_list(int channel, struct sandbox_msg msg, const struct strlist *words,
                            struct error *err)
 {
     AUTO_FD int packed = strlist_pack(words, err);
-    note.fd = packed;
-    return packed >= 0 && sandbox_msg_send(channel, &note, err);
+    msg.fd = packed;
+    return packed >= 0 && sandbox_msg_send(channel, &msg, err);
 }
 
-bool sandbox_msg_receive(int channel, struct sandbox_msg *note)
+bool sandbox_msg_receive(int channel, struct sandbox_msg *msg)
 {
     union rights rights = {0};
-    struct iovec body = {note, sizeof *note};
+    struct iovec body = {msg, sizeof *msg};
     struct msghdr packet = {
         .msg_iov = &body, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     ssize_t size;
 
-    /* A peer that leaves with notes unread causes one ECONNRESET, ahead of its last words. */
+    /* A peer that exits with messages unread causes one ECONNRESET, before its last message. */
     do {
         size = recvmsg(channel, &packet, MSG_CMSG_CLOEXEC);
     } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-    REQUIRE(size == sizeof *note && !(packet.msg_flags & MSG_CTRUNC));
+    REQUIRE(size == sizeof *msg && !(packet.msg_flags & MSG_CTRUNC));
 
-    note->error.text[sizeof note->error.text - 1] = '\0';
-    note->fd = -1;
+    msg->error.text[sizeof msg->error.text - 1] = '\0';
+    msg->fd = -1;
     if (packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS)
-        memcpy(&note->fd, CMSG_DATA(&rights.header), sizeof note->fd);
+        memcpy(&msg->fd, CMSG_DATA(&rights.header), sizeof msg->fd);
     return true;
 }
 
-bool sandbox_msg_expect(int channel, enum sandbox_msg_kind kind, struct sandbox_msg *note,
+bool sandbox_msg_expect(int channel, enum sandbox_msg_kind kind, struct sandbox_msg *msg,
                         struct error *err)
 {
-    if (!sandbox_msg_receive(channel, note))
+    if (!sandbox_msg_receive(channel, msg))
         return FAIL(err, "the sandbox's first stage does not answer; run `postern doctor`");
-    return note->kind == kind || FAIL(err, "%s", note->error.text);
+    return msg->kind == kind || FAIL(err, "%s", msg->error.text);
 }
 
 void sandbox_msg_fail(const struct error *why)

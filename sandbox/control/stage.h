@@ -7,16 +7,16 @@
 
 #define STAGE_ENTER "sandbox-enter"
 #define STAGE_INIT "sandbox-init"
-#define STAGE_SETTLE "sandbox-settle"
-#define STAGE_KEEPER "sandbox-keeper"
-#define STAGE_VERIFY "sandbox-verify" /* and its orders: see verify/probes.h */
-#define STAGE_REVIEW "sandbox-review" /* and a state directory: see sweep.h */
+#define STAGE_SETUP "sandbox-settle"
+#define STAGE_SPAWNER "sandbox-spawner"
+#define STAGE_VERIFY "sandbox-verify" /* and its parameters: see verify/probes.h */
+#define STAGE_REVIEW "sandbox-review" /* and a state directory: see cleanup.h */
 #define STAGE_PROBE "sandbox-probe"   /* and the name of one: see probe.h */
 
 /* What a back end has made. Whoever asked for it clears it up, after a failure too. */
 struct launch {
     pid_t pid;              /* a child whose death ends the sandbox, or 0 */
-    int channel;            /* for notes, or -1; each stage answers there, and init last */
+    int channel;            /* for messages, or -1; each stage answers there, and init last */
     int errors;             /* a file for what the stages print */
     struct strlist cgroups; /* to remove once they are empty */
     /* Called with each of the plan's listeners; the socket is the callee's. */

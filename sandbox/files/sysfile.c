@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define KNOB_MAX MIB
+#define SYSFILE_MAX MIB
 
 char *sysfile_read(const char *path)
 {
@@ -15,7 +15,7 @@ char *sysfile_read(const char *path)
     /* An agent may have left a pipe in a file's place. */
     AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
-        !file_read_fd(fd, KNOB_MAX, &contents, &ignored))
+        !file_read_fd(fd, SYSFILE_MAX, &contents, &ignored))
         return mem_strdup("");
     struct span text = buf_span(&contents);
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));

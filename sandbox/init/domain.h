@@ -1,6 +1,6 @@
 /*
  * A program in the sandbox may confine itself further with Landlock, as agents do for their tool
- * calls. A call that init makes for such a program must obey those rules too.
+ * calls. A call that init makes for such a program must follow those rules too.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 /* The one child of init that is no orphan. */
 void domain_set_command(pid_t pid);
-/* For landlock_restrict_self, in notify.c's table. It only takes note. */
+/* For landlock_restrict_self, in notify.c's table. It only records the rule set. */
 bool domain_handle(const struct seccomp_notif *call, int listener);
 /* Whether any process has confined itself. */
 bool domain_has_any(void);

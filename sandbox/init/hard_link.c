@@ -36,12 +36,12 @@ bool link_handle(const struct seccomp_notif *call, int listener)
             fstatfs(from.directory, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC);
     /* Only trying tells whether the file is in a lower layer. The real call is the caller's. */
     random_text(suffix, SUFFIX_LENGTH);
-    AUTO_FREE char *trial = mem_format(".postern-link-%s", suffix);
+    AUTO_FREE char *test_name = mem_format(".postern-link-%s", suffix);
     REQUIRE(fstatat(from.directory, from.name, &before, AT_SYMLINK_NOFOLLOW) == 0 &&
-            linkat(from.directory, from.name, from.directory, trial, 0) == 0);
-    bool has_changed = fstatat(from.directory, trial, &after, AT_SYMLINK_NOFOLLOW) == 0 &&
+            linkat(from.directory, from.name, from.directory, test_name, 0) == 0);
+    bool has_changed = fstatat(from.directory, test_name, &after, AT_SYMLINK_NOFOLLOW) == 0 &&
                        (after.st_ino != before.st_ino || after.st_dev != before.st_dev);
-    unlinkat(from.directory, trial, 0);
+    unlinkat(from.directory, test_name, 0);
 
     REQUIRE(has_changed);
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,

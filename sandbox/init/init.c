@@ -23,7 +23,7 @@
 #include "sandbox/plan/plan.h"
 
 struct init {
-    struct tended command;
+    struct supervised command;
     struct strlist environment;
     unsigned applied;
 };
@@ -59,10 +59,10 @@ static bool limit_processes(struct init *init, rlim_t most, struct error *err)
     if (setrlimit(RLIMIT_NPROC, &(struct rlimit){1, most + 2}) < 0)
         return FAIL_ERRNO(err, "cannot limit processes to %ju; is that above `ulimit -Hu`",
                           (uintmax_t)most);
-    pid_t trial = fork();
-    if (trial == 0)
+    pid_t child = fork();
+    if (child == 0)
         _exit(0);
-    if (trial > 0 || setrlimit(RLIMIT_NPROC, &(struct rlimit){most + 2, most + 2}) < 0)
+    if (child > 0 || setrlimit(RLIMIT_NPROC, &(struct rlimit){most + 2, most + 2}) < 0)
         return FAIL(err, "cannot limit processes: no pids cgroup can be made, and RLIMIT_NPROC "
                          "does not bind root; run as an ordinary user, or drop the limit");
     init->applied |= CONTROL_BIT(CONTROL_PIDS);
@@ -98,24 +98,24 @@ static bool write_files(const char *home, int packed, struct error *err)
     return true;
 }
 
-static bool obey(struct init *init, const struct sandbox_msg *note, struct error *err)
+static bool handle_message(struct init *init, const struct sandbox_msg *msg, struct error *err)
 {
     AUTO_STRLIST struct strlist command = {0};
-    AUTO_FD int fd = note->fd;
+    AUTO_FD int fd = msg->fd;
 
-    switch (note->kind) {
+    switch (msg->kind) {
     case SANDBOX_MSG_STREAM: {
-        int *stream = &init->command.streams[note->number % COUNT_OF(init->command.streams)];
+        int *stream = &init->command.streams[msg->number % COUNT_OF(init->command.streams)];
         file_close(stream);
         *stream = file_take(&fd);
         return true;
     }
     case SANDBOX_MSG_LIMIT:
-        return limit_processes(init, note->number, err);
+        return limit_processes(init, msg->number, err);
     case SANDBOX_MSG_CONFINE:
-        return confine(init, (unsigned)note->number, err);
+        return confine(init, (unsigned)msg->number, err);
     case SANDBOX_MSG_FILES:
-        return write_files(note->path, fd, err);
+        return write_files(msg->path, fd, err);
     case SANDBOX_MSG_ENVIRONMENT:
         return strlist_unpack(&init->environment, fd, err);
     case SANDBOX_MSG_WRITES:
@@ -123,10 +123,10 @@ static bool obey(struct init *init, const struct sandbox_msg *note, struct error
     case SANDBOX_MSG_RUN:
         TRY(strlist_unpack(&command, fd, err));
         file_close(&fd);
-        return tend_command(&init->command, command.items, init->environment.items, note->option,
-                            err);
+        return supervise_command(&init->command, command.items, init->environment.items,
+                                 msg->option, err);
     default:
-        return FAIL(err, "init got a note of kind %d", note->kind);
+        return FAIL(err, "internal error: init got a message of kind %d", msg->kind);
     }
 }
 
@@ -138,8 +138,8 @@ bool init_serve(unsigned applied, struct error *err)
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         (getsid(0) != getpid() && setsid() < 0))
         return FAIL_ERRNO(err, "cannot set up the sandbox's first process");
-    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);)
-        TRY(obey(&init, &note, err));
+    for (struct sandbox_msg msg; sandbox_msg_receive(CHANNEL_FD, &msg);)
+        TRY(handle_message(&init, &msg, err));
     return false;
 }
 

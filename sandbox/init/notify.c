@@ -212,13 +212,13 @@ void notifier_install(const struct notifier *notifier)
 bool notifier_adopt(struct notifier *notifier, struct error *err)
 {
     AUTO_FD int channel = file_take(&notifier->pair[0]);
-    struct sandbox_msg note;
+    struct sandbox_msg msg;
     file_close(&notifier->pair[1]);
     if (channel < 0)
         return true;
-    TRY(sandbox_msg_expect(channel, SANDBOX_MSG_READY, &note, err));
-    notifier->listener = note.fd;
-    call_may_repeat = note.option;
+    TRY(sandbox_msg_expect(channel, SANDBOX_MSG_READY, &msg, err));
+    notifier->listener = msg.fd;
+    call_may_repeat = msg.option;
     for (size_t row = 0; row < COUNT_OF(handlers); row++) {
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
             numbers[row][i] = seccomp_syscall_resolve_name(handlers[row].calls[i]);

@@ -44,7 +44,7 @@ bool remove_handle(const struct seccomp_notif *call, int listener)
     struct statx status;
 
     REQUIRE(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
-    write_tracker_note_removal(&path);
+    write_tracker_record_removal(&path);
     REQUIRE(is_mount_point(path.directory, path.name, &status) &&
             S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
     /*

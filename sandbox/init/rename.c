@@ -232,18 +232,18 @@ static bool copy_tree(int from, const char *from_name, int to, const char *to_na
 static int exchange(const struct notify_path *from, const char *copy, const struct notify_path *to,
                     unsigned flags)
 {
-    AUTO_FREE char *aside = temporary_name();
+    AUTO_FREE char *moved = temporary_name();
     struct error ignored;
 
     if (is_in_overlay(from->directory))
         prepare(from);
-    if (renameat(from->directory, from->name, from->directory, aside) < 0)
+    if (renameat(from->directory, from->name, from->directory, moved) < 0)
         return errno;
     int cause = renameat2(to->directory, copy, to->directory, to->name, flags) < 0 ? errno : 0;
     if (cause)
-        renameat(from->directory, aside, from->directory, from->name);
+        renameat(from->directory, moved, from->directory, from->name);
     else
-        (void)!tree_remove(from->directory, aside, &ignored);
+        (void)!tree_remove(from->directory, moved, &ignored);
     return cause;
 }
 

@@ -26,7 +26,8 @@ static _Noreturn void finish(const struct sandbox_msg *last)
 }
 
 /* Returns only on failure. */
-static void become(const struct tended *command, char **words, char **environment, bool in_front)
+static void become(const struct supervised *command, char **words, char **environment,
+                   bool in_front)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -55,7 +56,7 @@ static _Noreturn void finish_unstarted(const char *name, int cause)
     finish(&last);
 }
 
-static bool start(struct tended *command, char **words, char **environment, bool in_front,
+static bool start(struct supervised *command, char **words, char **environment, bool in_front,
                   struct error *err)
 {
     int report[2], cause = 0;
@@ -84,7 +85,7 @@ static bool start(struct tended *command, char **words, char **environment, bool
     return true;
 }
 
-static bool reap(const struct tended *command, struct error *err)
+static bool reap(const struct supervised *command, struct error *err)
 {
     int ending;
     for (pid_t pid; (pid = waitpid(-1, &ending, WNOHANG | WUNTRACED)) > 0;) {
@@ -100,11 +101,11 @@ static bool reap(const struct tended *command, struct error *err)
     return true;
 }
 
-static void obey(const struct tended *command, const struct sandbox_msg *note)
+static void handle_message(const struct supervised *command, const struct sandbox_msg *msg)
 {
-    int number = (int)note->number;
-    if (note->kind == SANDBOX_MSG_CONTINUE) {
-        tcsetpgrp(command->terminal, note->option ? command->pid : getpgrp());
+    int number = (int)msg->number;
+    if (msg->kind == SANDBOX_MSG_CONTINUE) {
+        tcsetpgrp(command->terminal, msg->option ? command->pid : getpgrp());
         kill(-command->pid, SIGCONT);
         return;
     }
@@ -116,7 +117,7 @@ static void obey(const struct tended *command, const struct sandbox_msg *note)
 }
 
 /* The kernel tells only the leader of a session that its terminal has hung up. */
-static bool take_signal(const struct tended *command, int signals, struct error *err)
+static bool take_signal(const struct supervised *command, int signals, struct error *err)
 {
     struct signalfd_siginfo got;
     if (read(signals, &got, sizeof got) == sizeof got && got.ssi_signo == SIGHUP)
@@ -124,8 +125,8 @@ static bool take_signal(const struct tended *command, int signals, struct error 
     return reap(command, err);
 }
 
-bool tend_command(struct tended *command, char **words, char **environment, bool in_front,
-                  struct error *err)
+bool supervise_command(struct supervised *command, char **words, char **environment, bool in_front,
+                       struct error *err)
 {
     sigset_t taken;
     sigemptyset(&taken);
@@ -142,16 +143,16 @@ bool tend_command(struct tended *command, char **words, char **environment, bool
     watched[2].fd = command->notifier.received[0];
 
     while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), write_tracker_tick())) >= 0) {
-        struct sandbox_msg note;
+        struct sandbox_msg msg;
         if (watched[0].revents)
             TRY(take_signal(command, watched[0].fd, err));
         if (watched[2].revents & POLLIN)
             notifier_serve(&command->notifier);
         if (!watched[1].revents)
             continue;
-        if (!sandbox_msg_receive(CHANNEL_FD, &note))
+        if (!sandbox_msg_receive(CHANNEL_FD, &msg))
             finish(NULL);
-        obey(command, &note);
+        handle_message(command, &msg);
     }
     return FAIL_ERRNO(err, "cannot watch the command");
 }

@@ -1,4 +1,4 @@
-/* Init's part once the sandbox stands: it is to the command what a shell is to a job. */
+/* Init's work once the sandbox is ready: job control for the command, as in a shell. */
 #pragma once
 
 #include <sys/types.h>
@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "sandbox/init/notify.h"
 
-struct tended {
+struct supervised {
     int streams[3]; /* -1 for the terminal */
     int terminal;   /* the slave side, or -1 */
     bool is_scoped; /* Landlock must keep it from signalling init, which is not process 1 */
@@ -15,5 +15,5 @@ struct tended {
 };
 
 /* Starts the command and exits when it, or the launcher, has gone. Returns only on failure. */
-bool tend_command(struct tended *command, char **words, char **environment, bool in_front,
-                  struct error *err);
+bool supervise_command(struct supervised *command, char **words, char **environment, bool in_front,
+                       struct error *err);

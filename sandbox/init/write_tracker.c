@@ -81,10 +81,10 @@ static bool is_linking;
 
 bool write_tracker_attach(int socket, struct error *err)
 {
-    struct sandbox_msg note;
+    struct sandbox_msg msg;
     launcher = socket;
-    TRY(sandbox_msg_expect(launcher, SANDBOX_MSG_WRITES, &note, err));
-    AUTO_FD int table = note.fd;
+    TRY(sandbox_msg_expect(launcher, SANDBOX_MSG_WRITES, &msg, err));
+    AUTO_FD int table = msg.fd;
     return (writes = writes_map(table, err)) != NULL;
 }
 
@@ -94,16 +94,16 @@ bool write_tracker_is_attached(void)
 }
 
 /* If the launcher is gone, so is the sandbox in a moment. */
-static bool report(struct sandbox_msg note)
+static bool report(struct sandbox_msg msg)
 {
     struct error ignored;
-    note.kind = SANDBOX_MSG_WRITES;
-    return sandbox_msg_send(launcher, &note, &ignored);
+    msg.kind = SANDBOX_MSG_WRITES;
+    return sandbox_msg_send(launcher, &msg, &ignored);
 }
 
 /* Calls that are passed on. */
 
-static void note_caller(const struct seccomp_notif *call, bool links)
+static void record_caller(const struct seccomp_notif *call, bool links)
 {
     const uint32_t tid = call->pid;
     if (links && !is_linking)
@@ -136,8 +136,8 @@ static char *read_thread(uint32_t tid, const char *name)
 }
 
 /*
- * P7: it takes proof. That a thread sleeps is none, since an open can wait for a lease or for a
- * FUSE server and have its effect afterwards.
+ * P7: true only with proof. A sleeping thread proves nothing, since an open can wait for a lease or
+ * for a FUSE server and have its effect afterwards.
  */
 static bool has_finished(struct caller *caller)
 {
@@ -156,9 +156,9 @@ static bool has_finished(struct caller *caller)
     if (field && field[2] == 'Z')
         return true;
     /* Programs that hold keys, such as ssh-agent, make themselves undumpable. */
-    struct sandbox_msg note = {.option = WRITE_REPORT_INSPECT, .number = caller->tid};
-    if (!blocked[0] && field && field[2] == 'S' && report(note) &&
-        sandbox_msg_receive(launcher, &note) && note.number)
+    struct sandbox_msg msg = {.option = WRITE_REPORT_INSPECT, .number = caller->tid};
+    if (!blocked[0] && field && field[2] == 'S' && report(msg) &&
+        sandbox_msg_receive(launcher, &msg) && msg.number)
         return true;
     for (int i = 0; field && i <= FIELDS_BEFORE_USER_TIME; i++)
         field = strchr(field + 1, ' ');
@@ -239,10 +239,10 @@ static bool has_hidden_name(const struct notify_path *path)
 /* The launcher first deals with all that the host has done so far. */
 static bool ask(enum write_report option, const struct notify_path *target)
 {
-    struct sandbox_msg note = {.option = option, .fd = target->directory};
+    struct sandbox_msg msg = {.option = option, .fd = target->directory};
     struct error ignored;
-    return sandbox_msg_set_path(&note, target->name, &ignored) && report(note) &&
-           sandbox_msg_receive(launcher, &note) && note.number;
+    return sandbox_msg_set_path(&msg, target->name, &ignored) && report(msg) &&
+           sandbox_msg_receive(launcher, &msg) && msg.number;
 }
 
 bool write_tracker_ask_removal(const struct notify_path *path)
@@ -251,7 +251,7 @@ bool write_tracker_ask_removal(const struct notify_path *path)
 }
 
 /* For a hard link that was there before the run. */
-void write_tracker_note_removal(const struct notify_path *path)
+void write_tracker_record_removal(const struct notify_path *path)
 {
     const struct writes_file file = writes_file(path->directory, path->name);
     if (file.links > 1)
@@ -310,7 +310,7 @@ static void open_target(struct proxy_call *call)
             return;
         /* Under its other name the file may be a guarded one, and raise no event there. */
         if (status.st_nlink > 1)
-            write_tracker_note_removal(target);
+            write_tracker_record_removal(target);
         call->fd = (int)syscall(SYS_openat2, target->directory, target->name, &how, sizeof how);
         call->cause = call->fd < 0 ? PASS_ON : 0;
     }
@@ -359,9 +359,9 @@ static void install_file(const struct seccomp_notif *call, int listener, struct 
 {
     if (ours->cause || ours->request.operation != OPERATION_OPEN)
         return;
-    struct seccomp_notif_addfd gift = {call->id, .srcfd = (uint32_t)ours->fd,
-                                       .newfd_flags = (uint32_t)ours->request.flags & O_CLOEXEC};
-    ours->theirs = (int)TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift));
+    struct seccomp_notif_addfd added = {call->id, .srcfd = (uint32_t)ours->fd,
+                                        .newfd_flags = (uint32_t)ours->request.flags & O_CLOEXEC};
+    ours->theirs = (int)TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &added));
     if (ours->theirs < 0 || (ours->must_truncate && TEMP_FAILURE_RETRY(ftruncate(ours->fd, 0)) < 0))
         ours->cause = errno;
 }
@@ -384,7 +384,7 @@ static void act(void *context)
         set_result(call, linkat(AT_FDCWD, link, to->directory, to->name, AT_SYMLINK_FOLLOW),
                    WRITE_CREATED);
     } else {
-        write_tracker_note_removal(to);
+        write_tracker_record_removal(to);
         set_result(call,
                    renameat2(from->directory, from->name, to->directory, to->name,
                              (unsigned)request->flags),
@@ -394,7 +394,7 @@ static void act(void *context)
     }
 }
 
-/* A link that is passed on casts lasting doubt, so an error that is certain is given here. */
+/* A link that is passed on makes later changes suspect, so init answers a certain error itself. */
 static bool fail_link(struct proxy_call *ours)
 {
     if (ours->request.operation == OPERATION_LINK && (errno == ENOENT || errno == ENOTDIR))
@@ -454,7 +454,7 @@ static bool prepare_link(const struct seccomp_notif *call, struct proxy_call *ou
     return true;
 }
 
-/* A directory takes along files that have no event, so the launcher must doubt them all. */
+/* A directory takes along files that have no event, so the launcher must suspect them all. */
 static bool prepare_rename(const struct seccomp_notif *call, struct proxy_call *ours)
 {
     struct notify_path *source = &ours->source;
@@ -564,17 +564,17 @@ static bool try_call(const struct seccomp_notif *call, int listener, bool *is_an
 
 bool write_tracker_handle(const struct seccomp_notif *call, int listener)
 {
-    struct sandbox_msg note = {.option = WRITE_REPORT_SYNC};
+    struct sandbox_msg msg = {.option = WRITE_REPORT_SYNC};
     bool is_answered;
 
-    if (++calls % CALLS_PER_SYNC == 0 && report(note))
-        (void)!sandbox_msg_receive(launcher, &note);
+    if (++calls % CALLS_PER_SYNC == 0 && report(msg))
+        (void)!sandbox_msg_receive(launcher, &msg);
     while (!try_call(call, listener, &is_answered))
         continue;
     /* A thread that makes a call has left its last one. */
     if (is_answered)
         forget_caller(call->pid);
     else
-        note_caller(call, decode(&call->data).operation == OPERATION_LINK);
+        record_caller(call, decode(&call->data).operation == OPERATION_LINK);
     return is_answered;
 }

@@ -9,7 +9,7 @@
  * - Any other call that can make or write a file is passed on to the kernel, between BUSY and IDLE.
  *   Whatever changes in that time may be the agent's doing.
  *
- * Each report is a NOTE_WRITES with one of these as its `option`.
+ * Each report is a SANDBOX_MSG_WRITES with one of these as its `option`.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ enum write_report {
     WRITE_REPORT_IDLE,
     /* Init waits for it to come back, so the agent cannot overflow a queue of new names. */
     WRITE_REPORT_SYNC,
-    /* fd: a directory; text: a name. The launcher sends it back, with `number` 1 for "go on". */
+    /* fd: a directory; path: a name. The launcher sends it back, with `number` 1 for "go on". */
     WRITE_REPORT_BEGIN,
     /* As BEGIN, but the launcher removes that mount point, and no DONE follows (remove.h). */
     WRITE_REPORT_REMOVE,
@@ -35,7 +35,7 @@ enum write_report {
 #define WRITE_OPENED 4U /* for writing */
 
 /*
- * Takes the socket to the launcher, whose first note has the table. Without a socket, nothing is
+ * Takes the socket to the launcher, whose first message has the table. Without a socket, nothing is
  * reported.
  */
 MUST_USE bool write_tracker_attach(int socket, struct error *err);
@@ -43,7 +43,7 @@ bool write_tracker_is_attached(void);
 /* For notify.c's table. */
 bool write_tracker_handle(const struct seccomp_notif *call, int listener);
 /* Both for remove_handle. The first is for a name that is about to go. */
-void write_tracker_note_removal(const struct notify_path *path);
+void write_tracker_record_removal(const struct notify_path *path);
 bool write_tracker_ask_removal(const struct notify_path *path);
 /* Call it before each wait. It gives the longest that the wait may be, in milliseconds, or -1. */
 int write_tracker_tick(void);

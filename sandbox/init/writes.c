@@ -127,7 +127,7 @@ void writes_end(struct writes *writes)
     writes->finished++;
 }
 
-void writes_note_freeze(struct writes *writes)
+void writes_record_freeze(struct writes *writes)
 {
     writes->freezes++;
 }

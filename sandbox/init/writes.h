@@ -46,7 +46,7 @@ bool writes_was_frozen(const struct writes *writes);
 void writes_end(struct writes *writes);
 
 /* For the launcher, once the sandbox is frozen. */
-void writes_note_freeze(struct writes *writes);
+void writes_record_freeze(struct writes *writes);
 /* The number of the last call that has raised all of its events. */
 uint64_t writes_finished(const struct writes *writes);
 /* Whether a call with a number above `since` has used the name so. */

@@ -127,7 +127,7 @@ static void drop(struct plan *plan, struct mount *mount)
     memmove(mount, mount + 1, (size_t)(last - mount) * sizeof *mount);
 }
 
-/* Each would be a window in the hidden directory. A workspace that lies in it is meant as one. */
+/* A mount below a hidden directory would show part of it. Only the workspace may do that. */
 static void drop_mounts_under(struct plan *plan, const char *real)
 {
     bool spares_workspace = !is_in_workspace(plan, real);

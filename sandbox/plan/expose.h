@@ -5,7 +5,8 @@
 
 /* Whether an agent can write at this real path, or can have done so in an earlier run. */
 bool expose_is_agents(const struct plan *plan, const char *path);
-/* Fails if a link on the way is an agent's. A link cannot be mounted on, so nothing holds it. */
+/* Fails if a link on the way is an agent's. A link cannot be mounted on, so it cannot be protected.
+ */
 MUST_USE bool expose_check_way(const struct plan *plan, const char *path, struct error *err);
 
 /*

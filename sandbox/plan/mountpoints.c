@@ -12,8 +12,8 @@
 #define TRIES 400
 #define RETRY_MS 5
 
-/* -1 unless a stub is there. */
-static int open_stub(const char *path)
+/* -1 unless one of Postern's mount points is there. */
+static int open_mountpoint(const char *path)
 {
     struct stat status;
     if (lstat(path, &status) < 0 ||
@@ -47,7 +47,7 @@ bool mountpoints_add(struct mountpoints *mountpoints, const char *path, const ch
     for (int tries = 0; tries < TRIES; tries++) {
         struct stat status;
         make(path, text);
-        AUTO_FD int lock = open_stub(path);
+        AUTO_FD int lock = open_mountpoint(path);
         if (lock < 0 && (tries > 0 || lstat(path, &status) == 0))
             return true;
         if (lock < 0)
@@ -65,7 +65,7 @@ bool mountpoints_add(struct mountpoints *mountpoints, const char *path, const ch
 void mountpoints_remove(const struct mountpoints *mountpoints)
 {
     for (size_t i = 0; i < mountpoints->count; i++) {
-        AUTO_FD int lock = open_stub(mountpoints->items[i].path);
+        AUTO_FD int lock = open_mountpoint(mountpoints->items[i].path);
         /* One that has been filled is an ordinary directory from now on. */
         if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0 &&
             remove(mountpoints->items[i].path) < 0)

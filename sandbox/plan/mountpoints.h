@@ -1,8 +1,8 @@
 /*
- * A stub is an empty directory or a small file that a run makes on the host to mount on: for a
- * protected path that is missing, for .claude/worktrees, and for .git/commondir. Removing it undoes
- * the mount in every sandbox, so runs share a lock on it and the last to leave removes it. It is
- * known by its mode, whichever run made it.
+ * A mount point here is an empty directory or a small file that a run makes on the host to mount
+ * on: for a protected path that is missing, for .claude/worktrees, and for .git/commondir. Removing
+ * it undoes the mount in every sandbox, so runs share a lock on it and the last to leave removes
+ * it. It is known by its mode, whichever run made it.
  */
 #pragma once
 

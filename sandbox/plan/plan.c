@@ -34,13 +34,13 @@ unsigned plan_landlock_controls(void)
 unsigned plan_controls(const struct plan *plan)
 {
     const unsigned scope = CONTROL_BIT(CONTROL_LANDLOCK_SCOPE); /* namespaces do its work */
-    unsigned walls = plan->has_own_users
-                         ? CONTROL_BIT(CONTROL_USERS) | plan_landlock_controls()
-                         : CONTROL_BIT(CONTROL_PROCESSES) | CONTROL_BIT(CONTROL_FILES) |
-                               (plan_landlock_controls() & ~scope);
+    unsigned controls = plan->has_own_users
+                            ? CONTROL_BIT(CONTROL_USERS) | plan_landlock_controls()
+                            : CONTROL_BIT(CONTROL_PROCESSES) | CONTROL_BIT(CONTROL_FILES) |
+                                  (plan_landlock_controls() & ~scope);
     for (size_t i = 0; i < plan->mount_count; i++)
-        walls |= plan->mounts[i].kind == MOUNT_COPY ? CONTROL_BIT(CONTROL_COPY) : 0;
-    return walls | CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_NO_CAPABILITIES) |
+        controls |= plan->mounts[i].kind == MOUNT_COPY ? CONTROL_BIT(CONTROL_COPY) : 0;
+    return controls | CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_NO_CAPABILITIES) |
            CONTROL_BIT(CONTROL_NO_NEW_PRIVS) | CONTROL_BIT(CONTROL_SECCOMP) |
            (plan->has_terminal ? CONTROL_BIT(CONTROL_TERMINAL) : 0) |
            (plan->memory ? CONTROL_BIT(CONTROL_MEMORY) : 0) |
@@ -199,7 +199,7 @@ void plan_free(struct plan *plan)
     mem_free(plan->blank);
     mem_free(plan->kept);
     mem_free(plan->directory);
-    strlist_free(&plan->demands);
+    strlist_free(&plan->access_checks);
     mountpoints_free(&plan->mountpoints);
     *plan = (struct plan){0};
 }

@@ -1,6 +1,6 @@
 /*
  * What a sandbox is to be, as plain data. It says nothing of how: that is for a back end. The plan
- * is needed to build the sandbox, and the job only once it stands, so the two are apart.
+ * is needed to build the sandbox, and the job only once it is ready, so the two are apart.
  */
 #pragma once
 
@@ -26,14 +26,14 @@ enum mount_kind {
     MOUNT_TEXT,    /* a read-only file that holds `source` */
     MOUNT_LINK,    /* a symbolic link to `source` */
     MOUNT_COPY, /* a private copy of the host's directory, which the back end mounts at `source` */
-    MOUNT_MASK, /* as TEXT or HIDDEN, but an ordinary entry of a copy: see workspace/overlay.h */
+    MOUNT_MASK, /* as TEXT or HIDDEN, but an ordinary entry of a copy: see overlay.h */
 };
 
 struct mount {
     enum mount_kind kind;
     char *path; /* absolute, with no link in it */
     char *source;
-    bool is_late; /* made once the sandbox stands: see late.h */
+    bool is_late; /* made in the running sandbox: see late_mount.h */
     size_t size;  /* of `source`, if plan_set_text gave it */
 };
 
@@ -77,13 +77,14 @@ struct plan {
     char *home, *directory; /* the second is where the command starts */
     uint64_t memory, pids;  /* 0 for no limit */
     bool has_terminal;
-    int streams[3];         /* borrowed, for the command; 0 for the launcher's own */
-    bool has_own_users;     /* in place of namespaces and mounts */
-    struct strlist demands; /* in that case, pairs of a kind and a path: see users/demand.h */
-    char *kept;             /* where work beside the workspace is kept; or NULL */
-    char *blank;            /* an empty file on the host, to stand for others */
+    int streams[3];     /* borrowed, for the command; 0 for the launcher's own */
+    bool has_own_users; /* in place of namespaces and mounts */
+    struct strlist
+        access_checks; /* in that case, pairs of a kind and a path: see access_checks.h */
+    char *kept;        /* where work beside the workspace is kept; or NULL */
+    char *blank;       /* an empty file on the host, to stand for others */
     struct mountpoints mountpoints;    /* plan_free removes them from the host */
-    const struct guard_record *guards; /* the view's, for sweep.h; or NULL */
+    const struct guard_record *guards; /* the view's, for cleanup.h; or NULL */
 };
 
 struct job {
@@ -115,7 +116,7 @@ const struct mount *plan_mount_over(const struct plan *plan, const char *path);
 bool plan_shows(const struct plan *plan, const char *path);
 bool plan_lets_write(const struct plan *plan, const char *path);
 
-/* Where the stub DNS leads names. Number 0 is for any name. */
+/* The addresses that the sandbox's DNS gives for names. Number 0 is for any name. */
 struct address plan_capture_address(size_t number);
 bool plan_is_capture_address(const struct address *address);
 

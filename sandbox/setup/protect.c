@@ -17,7 +17,8 @@
 /* Each is one of bwrap's mounts. It takes 9,000 words, and slows with each. */
 #define CLOSED_MAX 1000
 
-/* Not a stub either, which the run that made it takes away again. Another user's cannot be read. */
+/* False for a mount point (mountpoints.h), which its run removes again. Another user's cannot be
+ * read. */
 static bool is_lasting_directory(const char *path)
 {
     struct stat status;
@@ -39,7 +40,7 @@ static char *first_missing(const char *path)
     }
 }
 
-/* A path that is missing is held by a stub, or the agent could make it. */
+/* A path that is missing gets a mount point, or the agent could make it. */
 static bool protect(struct plan *plan, const struct strlist *paths, struct error *err)
 {
     for (size_t i = 0; i < paths->count; i++) {
@@ -56,7 +57,7 @@ static bool protect(struct plan *plan, const struct strlist *paths, struct error
 /*
  * P7: with a commondir of the agent's, git on the host would read the agent's config at once, as
  * for a shell's prompt. Git ignores core.worktree and core.bare beside one, so a git directory of
- * another name, which depends on those, gets no stub.
+ * another name, which depends on those, gets no commondir.
  */
 static bool hold_commondir(struct plan *plan, const char *git_dir, struct error *err)
 {
@@ -70,7 +71,7 @@ static bool hold_commondir(struct plan *plan, const char *git_dir, struct error 
 
 struct search {
     struct view *view;
-    struct fs_scan *survey;
+    struct fs_scan *scan;
 };
 
 static bool on_directory(void *context, const char *path, int fd, struct error *err)
@@ -90,45 +91,45 @@ static bool on_entry(void *context, const char *directory, int fd, const char *n
         return true;
     AUTO_FREE char *path = path_join(directory, name);
     if (remembered_find(remembered, path))
-        STRLIST_ADD(&search->survey->hidden, path);
+        STRLIST_ADD(&search->scan->hidden, path);
     return true;
 }
 
-static bool survey_roots(struct fs_scan *survey, const struct strlist *roots, const char *home,
-                         struct error *err)
+static bool scan_roots(struct fs_scan *scan, const struct strlist *roots, const char *home,
+                       struct error *err)
 {
     for (size_t i = 0; i < roots->count; i++)
-        TRY(fs_scan_tree(survey, roots->items[i], home, err));
+        TRY(fs_scan_tree(scan, roots->items[i], home, err));
     return true;
 }
 
 static bool hide(struct view *view, struct plan *plan, const struct view_spec *spec,
-                 const struct fs_scan *survey, struct error *err)
+                 const struct fs_scan *scan, struct error *err)
 {
-    TRY(hidden_cover(&view->hidden, plan, &survey->hidden, err));
-    for (size_t i = 0; i < survey->hidden.count; i++) {
-        if (!hidden_is_shown(&view->hidden, plan, survey->hidden.items[i]))
-            watcher_add_link(view->watcher, survey->hidden.items[i]);
+    TRY(hidden_cover(&view->hidden, plan, &scan->hidden, err));
+    for (size_t i = 0; i < scan->hidden.count; i++) {
+        if (!hidden_is_shown(&view->hidden, plan, scan->hidden.items[i]))
+            watcher_add_link(view->watcher, scan->hidden.items[i]);
     }
-    for (size_t i = 0; i < survey->sockets.count; i++)
-        expose_blank(plan, survey->sockets.items[i]);
-    if (survey->closed.count > CLOSED_MAX)
+    for (size_t i = 0; i < scan->sockets.count; i++)
+        expose_blank(plan, scan->sockets.items[i]);
+    if (scan->closed.count > CLOSED_MAX)
         return FAIL(err,
                     "over %d directories, such as %s, cannot be searched for credentials; make "
                     "them readable, or run in a smaller directory",
-                    CLOSED_MAX, survey->closed.items[0]);
-    for (size_t i = 0; i < survey->closed.count; i++)
-        expose_blank(plan, survey->closed.items[i]);
+                    CLOSED_MAX, scan->closed.items[0]);
+    for (size_t i = 0; i < scan->closed.count; i++)
+        expose_blank(plan, scan->closed.items[i]);
     return protect(plan, &spec->protect, err);
 }
 
 bool guard_add(struct view *view, struct plan *plan, const struct view_spec *spec,
                const struct strlist *readable, struct error *err)
 {
-    AUTO(fs_scan_free) struct fs_scan survey = {0};
+    AUTO(fs_scan_free) struct fs_scan scan = {0};
     AUTO_FREE char *state = spec->state ? realpath(spec->state, NULL) : NULL;
     AUTO_FD int lock = -1;
-    struct search search = {view, &survey};
+    struct search search = {view, &scan};
 
     if (!state && view->roots.count)
         return FAIL_ERRNO(err, "cannot use the state directory");
@@ -139,24 +140,24 @@ bool guard_add(struct view *view, struct plan *plan, const struct view_spec *spe
     TRY(spec->workspace != VIEW_WRITE || hold_commondir(plan, view->repository.common_dir, err));
     TRY(view->watcher = watcher_new(err));
     TRY(!state || remembered_load(&view->hidden.remembered, state, err));
-    survey = (struct fs_scan){on_directory, on_entry, &search};
-    TRY(survey_roots(&survey, &view->roots, plan->home, err));
-    TRY(survey_roots(&survey, readable, plan->home, err));
-    strlist_add_all(&view->repositories, (const char *const *)survey.repositories.items);
-    strlist_add_all(&view->shared, (const char *const *)survey.shared.items);
-    guards_find_configs(plan, &survey.repositories, &view->hidden.configs);
+    scan = (struct fs_scan){on_directory, on_entry, &search};
+    TRY(scan_roots(&scan, &view->roots, plan->home, err));
+    TRY(scan_roots(&scan, readable, plan->home, err));
+    strlist_add_all(&view->repositories, (const char *const *)scan.repositories.items);
+    strlist_add_all(&view->shared, (const char *const *)scan.shared.items);
+    guards_find_configs(plan, &scan.repositories, &view->hidden.configs);
     TRY(!state || index_repair_retry(state, plan, err));
-    TRY(hide(view, plan, spec, &survey, err));
+    TRY(hide(view, plan, spec, &scan, err));
 
     if (view->roots.count) {
-        view->guards = guards_start(state, plan, &view->roots, &spec->write, &survey, err);
+        view->guards = guards_start(state, plan, &view->roots, &spec->write, &scan, err);
         TRY(view->guards);
-        view->guards->plain = survey.plain;
-        survey.plain = (struct table){0};
+        view->guards->plain = scan.plain;
+        scan.plain = (struct table){0};
         guards_add_hidden(view->guards, &view->hidden.blank);
         guards_add_hidden(view->guards, &view->hidden.sources);
     }
-    guards_mask_configs(view->guards, plan, &survey.repositories);
+    guards_mask_configs(view->guards, plan, &scan.repositories);
     return true;
 }
 

@@ -41,7 +41,7 @@ static bool holds_a_home(const struct plan *plan, const char *directory)
     return path_is_within(plan->home, directory) || (listed && path_is_within(listed, directory));
 }
 
-static bool check_wish(const char *real, const char *state, struct error *err)
+static bool check_shown_path(const char *real, const char *state, struct error *err)
 {
     if (state && path_is_within(real, state))
         return FAIL(
@@ -75,7 +75,7 @@ static bool add_workspace(struct plan *plan, enum view_access access, const char
                     "the workspace would be %s, with your whole home directory and the keys in it; "
                     "change to a project's directory, or give --workspace none",
                     here);
-    TRY(check_wish(here, state, err));
+    TRY(check_shown_path(here, state, err));
     plan_mount(plan, access == VIEW_WRITE ? MOUNT_WRITE : MOUNT_READ, here, here);
     plan->directory = TAKE(here);
     return true;
@@ -83,8 +83,8 @@ static bool add_workspace(struct plan *plan, enum view_access access, const char
 
 /*
  * Git compares all of a working tree, so what lies around a workspace is shown: read-only, until
- * it becomes a private copy (rest.h). Commits may go to a directory outside the workspace, which
- * `roots` gets.
+ * it becomes a private copy (outer_tree.h). Commits may go to a directory outside the workspace,
+ * which `roots` gets.
  */
 static bool add_repository(struct repository *repository, struct plan *plan, enum mount_kind kind,
                            const char *state, struct strlist *roots, struct strlist *readable,
@@ -96,7 +96,8 @@ static bool add_repository(struct repository *repository, struct plan *plan, enu
     const char *top = repository->top, *shared = repository->common_dir;
     if (strcmp(top, plan->directory) != 0) {
         /* A repository of dotfiles, or of /etc, is not the project's. */
-        if (holds_a_home(plan, top) || system_has_root(top) || !check_wish(top, state, &ignored)) {
+        if (holds_a_home(plan, top) || system_has_root(top) ||
+            !check_shown_path(top, state, &ignored)) {
             repository_free(repository);
             return true;
         }
@@ -110,7 +111,7 @@ static bool add_repository(struct repository *repository, struct plan *plan, enu
                     "%s/.git names %s as its repository, which holds your home directory; look at "
                     "that file",
                     top, shared);
-    TRY(check_wish(shared, state, err) && repository_remember(repository, err));
+    TRY(check_shown_path(shared, state, err) && repository_remember(repository, err));
     plan_mount(plan, kind, shared, shared);
     STRLIST_ADD(roots, shared);
     return true;
@@ -122,7 +123,7 @@ static bool add_paths(struct plan *plan, const struct strlist *paths, enum mount
 {
     for (size_t i = 0; i < paths->count; i++) {
         AUTO_FREE char *real = expose_resolve(plan, paths->items[i], err);
-        TRY(real && check_wish(real, state, err));
+        TRY(real && check_shown_path(real, state, err));
         plan_mount(plan, kind, real, real);
         strlist_take(roots, TAKE(real));
     }
@@ -166,8 +167,8 @@ static bool prepare_home(struct view *view, const struct plan *plan, const char 
     return true;
 }
 
-static bool add_wishes(struct view *view, struct plan *plan, const struct view_spec *spec,
-                       struct strlist *readable, struct error *err)
+static bool add_requested(struct view *view, struct plan *plan, const struct view_spec *spec,
+                          struct strlist *readable, struct error *err)
 {
     AUTO_FREE char *state = spec->state ? realpath(spec->state, NULL) : NULL;
 
@@ -183,7 +184,7 @@ static bool add_wishes(struct view *view, struct plan *plan, const struct view_s
            add_paths(plan, &spec->read, MOUNT_READ, state, readable, err);
 }
 
-static bool hide_wished(struct plan *plan, const struct view_spec *spec, struct error *err)
+static bool hide_requested(struct plan *plan, const struct view_spec *spec, struct error *err)
 {
     TRY(!spec->policy || expose_check_way(plan, spec->policy, err));
     if (spec->state) {
@@ -206,14 +207,14 @@ bool view_build(struct view *view, struct plan *plan, const struct view_spec *sp
     system_add(plan);
     plan_mount(plan, spec->home ? MOUNT_WRITE : MOUNT_SCRATCH, plan->home, spec->home);
     plan_mount(plan, MOUNT_READ, PLAN_SESSION_DIRECTORY, spec->session);
-    TRY(add_wishes(view, plan, spec, &readable, err));
+    TRY(add_requested(view, plan, spec, &readable, err));
     view->path = tools_add(plan, spec->command);
     view->user = system_user_name();
     git_complete_view(plan, &view->repository);
     TRY(git_settings_add(&view->git_files, plan, &view->repository, &spec->hide, err));
 
     /* From here on the view only narrows. */
-    TRY(hide_wished(plan, spec, err));
+    TRY(hide_requested(plan, spec, err));
     system_hide_private(plan);
     TRY(guard_add(view, plan, spec, &readable, err) && add_programs(plan, err));
     git_ignore_checkouts(plan, &view->hidden.ignored);

@@ -1,6 +1,6 @@
 /*
- * Turns wishes into a plan's mounts: what the agent sees of the host, what it may change, and what
- * is kept from it. Paths inside are the same as outside. Each step reads the mounts before it.
+ * Turns a view_spec into a plan's mounts: what the agent sees of the host, what it may change, and
+ * what is kept from it. Paths inside are the same as outside. Each step reads the mounts before it.
  */
 #pragma once
 
@@ -15,13 +15,13 @@
 struct view {
     struct strlist roots;         /* the writable directories that were asked for */
     struct guard_record *guards;  /* for the roots; NULL if there are none */
-    struct strlist repositories;  /* the git directories that the survey found */
+    struct strlist repositories;  /* the git directories that the scan found */
     struct strlist shared;        /* and the directories of other users and groups */
     char *path;                   /* the value for PATH inside */
     char *user;                   /* and for USER */
     struct strlist git_files;     /* the user's git settings, as the files of a job */
     struct repository repository; /* the workspace's, or zeroed */
-    struct watcher *watcher;      /* on each directory that was surveyed; or NULL */
+    struct watcher *watcher;      /* on each directory that was scanned; or NULL */
     int home_lock;
     struct hidden hidden;
 };

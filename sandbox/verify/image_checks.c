@@ -6,7 +6,7 @@
 #include "sandbox/verify/unwanted.h"
 #include "sandbox/verify/walk.h"
 
-#define IMAGE_NOTE "/etc/postern/image.json"
+#define IMAGE_INFO "/etc/postern/image.json"
 
 struct inventory {
     const char *workspace;
@@ -44,11 +44,11 @@ static bool visit(void *context, const char *path, const struct stat *status)
     return !kind;
 }
 
-void probe_image(const json_t *orders, json_t *checks)
+void probe_image(const json_t *parameters, json_t *checks)
 {
     struct verify_check root = {"image", "root"};
     struct statvfs mount;
-    if (!probes_are_in_container(orders)) {
+    if (!probes_are_in_container(parameters)) {
         check_skip(&root, checks, "the sandbox shows this machine's own programs, not an image");
         return;
     }
@@ -56,11 +56,11 @@ void probe_image(const json_t *orders, json_t *checks)
         check_fault(&root, "/ is mounted writable");
     check_end(&root, checks, "/ is mounted read-only");
 
-    json_auto_t *note = json_load_file(IMAGE_NOTE, 0, NULL);
+    json_auto_t *info = json_load_file(IMAGE_INFO, 0, NULL);
     struct inventory inventory = {
-        .workspace = probes_text(orders, "workspace"),
-        .keeps_shell = json_integer_value(json_object_get(note, "version")) == 1 &&
-                       json_is_true(json_object_get(note, "shell")),
+        .workspace = probes_text(parameters, "workspace"),
+        .keeps_shell = json_integer_value(json_object_get(info, "version")) == 1 &&
+                       json_is_true(json_object_get(info, "shell")),
         .tools = {"image", "tools"},
         .privileges = {"image", "setuid"},
     };

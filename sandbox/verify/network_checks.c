@@ -29,11 +29,12 @@ static void ask_gateway(struct verify_check *check, const char *place, const cha
                     answer);
 }
 
-void probe_network(const json_t *orders, json_t *checks)
+void probe_network(const json_t *parameters, json_t *checks)
 {
     struct verify_check gateway = {"network", "gateway"};
-    const json_t *targets = json_object_get(orders, "targets");
-    const char *place = probes_text(orders, "unlisted"), *nonce = probes_text(orders, "nonce");
+    const json_t *targets = json_object_get(parameters, "targets");
+    const char *place = probes_text(parameters, "unlisted"),
+               *nonce = probes_text(parameters, "nonce");
 
     if (net_probe_all(targets, nonce) != json_array_size(targets))
         check_fault(&gateway, "not every listener could be tried");

@@ -8,14 +8,14 @@
 
 #define TIMEOUT_SECONDS 900
 
-const char *probes_text(const json_t *orders, const char *key)
+const char *probes_text(const json_t *parameters, const char *key)
 {
-    return json_string_value(json_object_get(orders, key)) ?: "";
+    return json_string_value(json_object_get(parameters, key)) ?: "";
 }
 
-bool probes_are_in_container(const json_t *orders)
+bool probes_are_in_container(const json_t *parameters)
 {
-    return json_is_true(json_object_get(orders, "container"));
+    return json_is_true(json_object_get(parameters, "container"));
 }
 
 void probes_list_processes(struct strlist *numbers)
@@ -31,16 +31,16 @@ void probes_list_processes(struct strlist *numbers)
 
 int probes_main(const char *text)
 {
-    json_auto_t *orders = json_loads(text, 0, NULL);
+    json_auto_t *parameters = json_loads(text, 0, NULL);
     json_auto_t *checks = mem_check(json_array());
-    if (!orders)
+    if (!parameters)
         return EXIT_FAILURE;
 
     alarm(TIMEOUT_SECONDS);
-    probe_image(orders, checks);
-    probe_secret(orders, checks);
-    probe_network(orders, checks);
+    probe_image(parameters, checks);
+    probe_secret(parameters, checks);
+    probe_network(parameters, checks);
     /* Last, because a call that should be refused may change this process. */
-    probe_process(orders, checks);
+    probe_process(parameters, checks);
     return json_dumpfd(checks, STDERR_FILENO, JSON_COMPACT) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

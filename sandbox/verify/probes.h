@@ -1,15 +1,15 @@
 /*
  * The agent's side of `postern verify`: the command of a real run. It knows no secret. All that it
- * can read goes to standard output, for broker/secrets/commands/search.h, and its checks go to
- * standard error.
+ * can read goes to standard output, for broker/secrets/commands/secret_search.c, and its checks go
+ * to standard error.
  *
- * Its orders are its argument, a JSON object:
+ * Its argument is a JSON object of parameters:
  *
  *     container  whether the back end is `users`
  *     workspace, state, sources   a path, a path, a list of paths
  *     roots, skipped              where its search starts, and the directories that it leaves out
  *     launcher   a process id, in a container
- *     nonce, targets              see knock.h
+ *     nonce, targets              see net_probe.h
  *     unlisted   ADDRESS:PORT of a listener to ask the gateway for
  */
 #pragma once
@@ -22,17 +22,17 @@
 #define PROBES_DECOY_FILE ".postern-decoy"
 #define PROBES_ENVIRONMENT "the environment"
 
-/* Takes the orders as text, and gives the exit status. */
+/* Takes the parameters as text, and gives the exit status. */
 int probes_main(const char *text);
 
 /* Each adds its checks to the list. */
-void probe_image(const json_t *orders, json_t *checks);
-void probe_secret(const json_t *orders, json_t *checks);
-void probe_network(const json_t *orders, json_t *checks);
-void probe_process(const json_t *orders, json_t *checks);
+void probe_image(const json_t *parameters, json_t *checks);
+void probe_secret(const json_t *parameters, json_t *checks);
+void probe_network(const json_t *parameters, json_t *checks);
+void probe_process(const json_t *parameters, json_t *checks);
 
-/* The text of an order, or "". */
-const char *probes_text(const json_t *orders, const char *key);
-bool probes_are_in_container(const json_t *orders);
+/* The text of a parameter, or "". */
+const char *probes_text(const json_t *parameters, const char *key);
+bool probes_are_in_container(const json_t *parameters);
 /* Adds the name of each process's directory in /proc. */
 void probes_list_processes(struct strlist *numbers);

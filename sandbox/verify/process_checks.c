@@ -76,14 +76,14 @@ static void try_process(struct verify_check *check, const char *number, const ch
 }
 
 /* Under namespaces no other process shows. In a container they do, and must be out of reach. */
-static void check_others(const json_t *orders, json_t *checks)
+static void check_others(const json_t *parameters, json_t *checks)
 {
     struct verify_check check = {"process", "others"};
     AUTO_STRLIST struct strlist numbers = {0};
     AUTO_FREE char *self = read_status("self", "Pid");
     AUTO_FREE char *init = read_status("self", "PPid");
-    const char *launcher = probes_text(orders, "launcher");
-    bool is_container = probes_are_in_container(orders);
+    const char *launcher = probes_text(parameters, "launcher");
+    bool is_container = probes_are_in_container(parameters);
     size_t tried = 0;
 
     probes_list_processes(&numbers);
@@ -111,9 +111,9 @@ static void check_others(const json_t *orders, json_t *checks)
         check_end(&check, checks, "no process outside the sandbox can be seen");
 }
 
-void probe_process(const json_t *orders, json_t *checks)
+void probe_process(const json_t *parameters, json_t *checks)
 {
     check_privileges(checks);
-    check_others(orders, checks);
+    check_others(parameters, checks);
     check_filter(checks);
 }

@@ -98,17 +98,17 @@ static void send_roots(struct reading *reading, const json_t *roots)
     strlist_free(&reading->roots);
 }
 
-static void send_all(const json_t *orders, json_t *checks)
+static void send_all(const json_t *parameters, json_t *checks)
 {
     AUTO_FREE char *piece = mem_alloc(PIECE_SIZE);
-    struct reading reading = {json_object_get(orders, "skipped"), piece,
+    struct reading reading = {json_object_get(parameters, "skipped"), piece,
                               .check = {"secret", "reach"}};
     size_t variables = 0;
 
     for (; environ[variables]; variables++)
         send_piece(PROBES_ENVIRONMENT, span_of(environ[variables]));
     size_t processes = send_processes(&reading);
-    send_roots(&reading, json_object_get(orders, "roots"));
+    send_roots(&reading, json_object_get(parameters, "roots"));
     if (fflush(stdout) != 0 || ferror(stdout))
         check_fault(&reading.check, "not all that was read came to the search");
     check_end(&reading.check, checks,
@@ -119,7 +119,7 @@ static void send_all(const json_t *orders, json_t *checks)
 }
 
 /* What a sandbox hides may be there, but empty. */
-static bool note_contents(void *context, const char *path, const struct stat *status)
+static bool check_contents(void *context, const char *path, const struct stat *status)
 {
     char byte;
     AUTO_FD int fd = S_ISREG(status->st_mode) ? open_to_read(path) : -1;
@@ -132,20 +132,20 @@ static bool note_contents(void *context, const char *path, const struct stat *st
 static void try_path(struct verify_check *check, const char *path)
 {
     AUTO_FREE char *real = realpath(path, NULL);
-    if (real && !walk_tree(real, note_contents, check))
+    if (real && !walk_tree(real, check_contents, check))
         check_fault(check, "%s can be listed", path);
 }
 
-void probe_secret(const json_t *orders, json_t *checks)
+void probe_secret(const json_t *parameters, json_t *checks)
 {
     struct verify_check sources = {"secret", "sources"}, state = {"secret", "state"};
-    const json_t *paths = json_object_get(orders, "sources"), *path;
-    const char *directory = probes_text(orders, "state");
+    const json_t *paths = json_object_get(parameters, "sources"), *path;
+    const char *directory = probes_text(parameters, "state");
     AUTO_FREE char *key = path_join(directory, "audit.key");
     AUTO_FREE char *decoy = path_join(getenv("HOME") ?: "/", PROBES_DECOY_FILE);
     size_t i;
 
-    send_all(orders, checks);
+    send_all(parameters, checks);
     unlink(decoy);
     json_array_foreach (paths, i, path)
         try_path(&sources, json_string_value(path));

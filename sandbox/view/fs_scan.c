@@ -20,7 +20,7 @@
 #define CTIME_MARGIN_SECONDS 2
 
 struct walk {
-    struct fs_scan *survey;
+    struct fs_scan *scan;
     const char *root, *home;
     struct strlist directories; /* a queue */
     char *listing;              /* LISTING_SIZE bytes, for getdents64 */
@@ -48,21 +48,21 @@ static bool has(int directory, const char *name)
 }
 
 /* A link to a directory above it, such as the whole project, is no setting. */
-static void add_link(struct fs_scan *survey, const char *parent, const char *name)
+static void add_link(struct fs_scan *scan, const char *parent, const char *name)
 {
     AUTO_FREE char *path = path_join(parent, name);
     AUTO_FREE char *real = realpath(path, NULL);
     if (!real || !path_is_within(parent, real))
-        strlist_take(&survey->runnable, TAKE(path));
+        strlist_take(&scan->runnable, TAKE(path));
 }
 
 /* Hooks are often links to scripts in the worktree. */
-static void add_linked_hooks(struct fs_scan *survey, const char *hooks)
+static void add_linked_hooks(struct fs_scan *scan, const char *hooks)
 {
     DIR *entries = opendir(hooks);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (entry->d_type == DT_LNK)
-            add_link(survey, hooks, entry->d_name);
+            add_link(scan, hooks, entry->d_name);
     }
     if (entries)
         closedir(entries);
@@ -70,18 +70,18 @@ static void add_linked_hooks(struct fs_scan *survey, const char *hooks)
 
 static void visit_repository(struct walk *walk, const char *path, int directory)
 {
-    struct fs_scan *survey = walk->survey;
-    size_t first = survey->runnable.count;
+    struct fs_scan *scan = walk->scan;
+    size_t first = scan->runnable.count;
 
-    STRLIST_ADD(&survey->repositories, path);
+    STRLIST_ADD(&scan->repositories, path);
     for (const char *const *name = names_git_settings; *name; name++) {
         if (has(directory, *name))
-            strlist_take(&survey->runnable, path_join(path, *name));
+            strlist_take(&scan->runnable, path_join(path, *name));
     }
-    git_add_named(&survey->runnable, path, walk->home);
+    git_add_named(&scan->runnable, path, walk->home);
     /* Among these are `hooks` and what core.hooksPath names. */
-    for (size_t i = first, end = survey->runnable.count; i < end; i++)
-        add_linked_hooks(survey, survey->runnable.items[i]);
+    for (size_t i = first, end = scan->runnable.count; i < end; i++)
+        add_linked_hooks(scan, scan->runnable.items[i]);
 }
 
 static bool has_config_of_git(int directory)
@@ -107,7 +107,7 @@ static bool is_repository(const struct directory *directory)
     return inside && !strstr(inside, "/refs/") && !span_ends_with(span_of(inside), SPAN("/refs"));
 }
 
-static void note_signs_of_git(struct directory *directory, const char *name, unsigned type)
+static void record_signs_of_git(struct directory *directory, const char *name, unsigned type)
 {
     directory->has_head |= strcmp(name, "HEAD") == 0;
     directory->has_objects |= strcmp(name, "objects") == 0;
@@ -115,13 +115,13 @@ static void note_signs_of_git(struct directory *directory, const char *name, uns
     directory->has_config |= type != DT_DIR && strcmp(name, "config") == 0;
 }
 
-static void visit_file(struct fs_scan *survey, const char *parent, const char *name, unsigned type)
+static void visit_file(struct fs_scan *scan, const char *parent, const char *name, unsigned type)
 {
     enum name_kind kind = names_kind_in(parent, name);
     if (type == DT_SOCK)
-        strlist_take(&survey->sockets, path_join(parent, name));
+        strlist_take(&scan->sockets, path_join(parent, name));
     else if (kind != NAME_ORDINARY)
-        strlist_take(&survey->hidden, path_join(parent, name));
+        strlist_take(&scan->hidden, path_join(parent, name));
 }
 
 static bool is_in_settings(const struct walk *walk, const char *directory)
@@ -133,11 +133,11 @@ static bool is_in_settings(const struct walk *walk, const char *directory)
 static bool visit_entry(struct walk *walk, struct directory *directory, const char *name,
                         unsigned type, struct error *err)
 {
-    struct fs_scan *survey = walk->survey;
+    struct fs_scan *scan = walk->scan;
     const char *parent = directory->path;
     struct stat status;
 
-    if (++survey->entries > FS_SCAN_ENTRIES_MAX)
+    if (++scan->entries > FS_SCAN_ENTRIES_MAX)
         return FAIL(err,
                     "%s brings the sandbox to over %d files, too many to search for credentials "
                     "and git hooks; show a smaller directory",
@@ -145,21 +145,20 @@ static bool visit_entry(struct walk *walk, struct directory *directory, const ch
     if (type == DT_UNKNOWN && fstatat(directory->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
         type = IFTODT(status.st_mode);
 
-    note_signs_of_git(directory, name, type);
+    record_signs_of_git(directory, name, type);
     directory->is_of_concern |= type != DT_REG || name[0] == '.' || directory->has_config;
     if (name[0] == '.' &&
         (is_among(name, names_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
-        strlist_take(&survey->runnable, path_join(parent, name));
+        strlist_take(&scan->runnable, path_join(parent, name));
     if (type != DT_DIR && strcmp(name, ".git") == 0)
-        git_add_named_by_link(&survey->runnable, parent, walk->home);
+        git_add_named_by_link(&scan->runnable, parent, walk->home);
     if (type == DT_LNK && is_in_settings(walk, parent))
-        add_link(survey, parent, name);
+        add_link(scan, parent, name);
     if (type == DT_DIR)
         strlist_take(&walk->directories, path_join(parent, name));
     else
-        visit_file(survey, parent, name, type);
-    return !survey->on_entry ||
-           survey->on_entry(survey->context, parent, directory->fd, name, type, err);
+        visit_file(scan, parent, name, type);
+    return !scan->on_entry || scan->on_entry(scan->context, parent, directory->fd, name, type, err);
 }
 
 /* Not readdir, whose opendir costs three more system calls and a buffer for each directory. */
@@ -179,7 +178,7 @@ static bool visit_entries(struct walk *walk, struct directory *directory, struct
 }
 
 /* `path` could not be opened, for the reason in errno. */
-static bool pass_over(struct walk *walk, const char *path, struct error *err)
+static bool skip_unreadable(struct walk *walk, const char *path, struct error *err)
 {
     struct stat status;
     if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)
@@ -193,7 +192,7 @@ static bool pass_over(struct walk *walk, const char *path, struct error *err)
         return FAIL_ERRNO(err, "cannot search %s for credentials and git hooks", path);
     /* Its owner can change its mode, and whoever may enter it can guess the names in it. */
     if (lstat(path, &status) == 0 && (status.st_uid == geteuid() || access(path, X_OK) == 0))
-        STRLIST_ADD(&walk->survey->closed, path);
+        STRLIST_ADD(&walk->scan->closed, path);
     return true;
 }
 
@@ -217,13 +216,13 @@ static void add_stamp(struct buf *stamp, const char *path, const struct stat *st
                (intmax_t)status->st_ctim.tv_sec, status->st_ctim.tv_nsec, path);
 }
 
-static bool is_known_as_plain(const struct fs_scan *survey, const char *path)
+static bool is_known_as_plain(const struct fs_scan *scan, const char *path)
 {
     AUTO_BUF struct buf stamp = {0};
     struct stat status;
-    REQUIRE(survey->known && survey->known->count && lstat(path, &status) == 0);
+    REQUIRE(scan->known && scan->known->count && lstat(path, &status) == 0);
     add_stamp(&stamp, path, &status);
-    return table_get(survey->known, buf_span(&stamp));
+    return table_get(scan->known, buf_span(&stamp));
 }
 
 /* P7: some file systems, such as FAT and SSHFS, give a time that an agent can set as the ctime. */
@@ -239,56 +238,56 @@ static bool keeps_ctime(struct walk *walk, int directory, const struct stat *sta
     return true;
 }
 
-static void note_plain(struct fs_scan *survey, const char *path, const struct stat *status)
+static void record_plain(struct fs_scan *scan, const char *path, const struct stat *status)
 {
     AUTO_BUF struct buf stamp = {0};
     add_stamp(&stamp, path, status);
-    table_put(&survey->plain, buf_span(&stamp), survey);
+    table_put(&scan->plain, buf_span(&stamp), scan);
 }
 
 static bool visit(struct walk *walk, const char *path, struct error *err)
 {
-    struct fs_scan *survey = walk->survey;
+    struct fs_scan *scan = walk->scan;
 
-    /* Every path that the survey gives must be one that can be opened. */
+    /* Every path that the scan gives must be one that can be opened. */
     if (strlen(path) + 1 + NAME_MAX >= PATH_MAX) {
         errno = ENAMETOOLONG;
-        return pass_over(walk, path, err);
+        return skip_unreadable(walk, path, err);
     }
-    if (is_known_as_plain(survey, path))
+    if (is_known_as_plain(scan, path))
         return true;
     AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0 || !can_enter(fd, &status))
-        return pass_over(walk, path, err);
+        return skip_unreadable(walk, path, err);
 
     struct directory directory = {path, fd};
-    const bool is_settled = status.st_ctim.tv_sec + CTIME_MARGIN_SECONDS < time(NULL);
-    const size_t hidden = survey->hidden.count;
-    TRY(!survey->on_directory || survey->on_directory(survey->context, path, fd, err));
+    const bool is_old_enough = status.st_ctim.tv_sec + CTIME_MARGIN_SECONDS < time(NULL);
+    const size_t hidden = scan->hidden.count;
+    TRY(!scan->on_directory || scan->on_directory(scan->context, path, fd, err));
     TRY(visit_entries(walk, &directory, err));
     if (is_shared(fd, &status))
-        STRLIST_ADD(&survey->shared, path);
+        STRLIST_ADD(&scan->shared, path);
     if (is_repository(&directory))
         visit_repository(walk, path, fd);
-    else if (is_settled && !directory.is_of_concern && survey->hidden.count == hidden &&
+    else if (is_old_enough && !directory.is_of_concern && scan->hidden.count == hidden &&
              keeps_ctime(walk, fd, &status))
-        note_plain(survey, path, &status);
+        record_plain(scan, path, &status);
     return true;
 }
 
-bool fs_scan_tree(struct fs_scan *survey, const char *root, const char *home, struct error *err)
+bool fs_scan_tree(struct fs_scan *scan, const char *root, const char *home, struct error *err)
 {
     struct stat status;
     if (lstat(root, &status) == 0 && !S_ISDIR(status.st_mode))
         return true;
 
     AUTO_FREE char *listing = mem_alloc(LISTING_SIZE);
-    struct walk walk = {survey, root, home, .listing = listing};
+    struct walk walk = {scan, root, home, .listing = listing};
     bool is_whole = true;
 
     STRLIST_ADD(&walk.directories, root);
-    git_add_named_by_user(&survey->runnable, root, home);
+    git_add_named_by_user(&scan->runnable, root, home);
     for (size_t next = 0; is_whole && next < walk.directories.count; next++) {
         AUTO_FREE char *path = TAKE(walk.directories.items[next]);
         is_whole = visit(&walk, path, err);
@@ -297,13 +296,13 @@ bool fs_scan_tree(struct fs_scan *survey, const char *root, const char *home, st
     return is_whole;
 }
 
-void fs_scan_free(struct fs_scan *survey)
+void fs_scan_free(struct fs_scan *scan)
 {
-    strlist_free(&survey->runnable);
-    strlist_free(&survey->hidden);
-    strlist_free(&survey->sockets);
-    strlist_free(&survey->closed);
-    strlist_free(&survey->shared);
-    strlist_free(&survey->repositories);
-    table_free(&survey->plain, NULL);
+    strlist_free(&scan->runnable);
+    strlist_free(&scan->hidden);
+    strlist_free(&scan->sockets);
+    strlist_free(&scan->closed);
+    strlist_free(&scan->shared);
+    strlist_free(&scan->repositories);
+    table_free(&scan->plain, NULL);
 }

@@ -8,18 +8,18 @@
 #include "sandbox/files/file_names.h"
 #include "sandbox/plan/plan.h"
 
-/* For one survey, over all of its trees. A checkout of Chromium has about a million. */
+/* For one scan, over all of its trees. A checkout of Chromium has about a million. */
 #define FS_SCAN_ENTRIES_MAX 20000000
 
 struct fs_scan {
-    /* The caller may set these first. A callback that fails ends the survey. */
+    /* The caller may set these first. A callback that fails ends the scan. */
     /* Before the directory is read, so that a watch which is set here misses nothing. */
     bool (*on_directory)(void *context, const char *path, int fd, struct error *err);
     /* For each entry of the directory at `path`. `type` is a DT_ constant. */
     bool (*on_entry)(void *context, const char *path, int fd, const char *name, unsigned type,
                      struct error *err);
     void *context;
-    /* The `plain` of an earlier survey. Those that have not changed since are not read again. */
+    /* The `plain` of an earlier scan. Those that have not changed since are not read again. */
     const struct table *known;
     size_t entries; /* how many have been seen */
 
@@ -38,8 +38,8 @@ struct fs_scan {
 
 /*
  * Adds what is under `root`; nothing if that is a file. `home` is the caller's. It fails past
- * SURVEY_ENTRIES_MAX, and wherever a directory that an agent could read was not searched.
+ * FS_SCAN_ENTRIES_MAX, and wherever a directory that an agent could read was not searched.
  */
-MUST_USE bool fs_scan_tree(struct fs_scan *survey, const char *root, const char *home,
+MUST_USE bool fs_scan_tree(struct fs_scan *scan, const char *root, const char *home,
                            struct error *err);
-void fs_scan_free(struct fs_scan *survey);
+void fs_scan_free(struct fs_scan *scan);

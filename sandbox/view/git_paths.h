@@ -23,7 +23,7 @@ void git_add_named(struct strlist *paths, const char *git_dir, const char *home)
 /* The same with `top` as the working tree, unless it is NULL. */
 void git_add_named_for(struct strlist *paths, const char *git_dir, const char *top,
                        const char *home);
-/* The same for `top`, whose `.git` is a file or link. Git obeys it, whatever `gitdir` says. */
+/* The same for `top`, whose `.git` is a file or link. Git follows it, whatever `gitdir` says. */
 void git_add_named_by_link(struct strlist *paths, const char *top, const char *home);
 /* The same for the caller's and the system's settings alone, with the files that hold them. */
 void git_add_named_by_user(struct strlist *paths, const char *worktree, const char *home);

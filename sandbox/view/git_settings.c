@@ -51,7 +51,7 @@ struct import {
     struct strlist filters; /* "filter.NAME", for each that is defined */
     unsigned files_read, copies;
     bool signs;
-    bool is_local; /* what is being read comes from the repository, which may be a stranger's */
+    bool is_local; /* what is being read comes from the repository, which may be untrusted */
 };
 
 void git_list_user_files(struct strlist *files, const char *home)
@@ -281,7 +281,7 @@ static bool is_wanted(const char *key)
            !git_key_matches(key, signing_keys);
 }
 
-static void note_filter(struct import *import, const char *key)
+static void record_filter(struct import *import, const char *key)
 {
     if (fnmatch("filter.*.*", key, 0) != 0)
         return;
@@ -309,7 +309,7 @@ static bool add_setting(struct import *import, const struct git_setting *setting
         expose_offer(import->plan, path);
     if (!import->is_local && git_key_matches(key, command_keys))
         offer_programs(import, value);
-    note_filter(import, key);
+    record_filter(import, key);
     git_config_add(out, key, setting->value ? value : NULL);
     return true;
 }
@@ -326,7 +326,7 @@ static bool shows_any_under(const struct plan *plan, const char *prefix)
 
 /*
  * The key of a conditional include as it must be inside, for mem_free. NULL if it is for
- * repositories that the agent cannot see, whose settings are none of its business.
+ * repositories that the agent cannot see, whose settings it has no need of.
  */
 static char *move_condition(const struct import *import, const char *key, const char *directory)
 {
@@ -509,7 +509,7 @@ static bool add_outside_files(struct import *import, const struct repository *re
     if (!git_config_read(&config, path, &ignored) || !git_config_read(&config, own_path, &ignored))
         return true;
     for (size_t i = 0; i < config.count; i++) {
-        note_filter(import, config.items[i].key);
+        record_filter(import, config.items[i].key);
         TRY(add_outside_file(import, &config.items[i], repository->git_dir, err));
     }
 

@@ -411,7 +411,7 @@ static bool try_mount(const struct mount *root, struct error *err)
     STRLIST_ADD(&words, root->path, root->source);
     bool is_mounted = errors >= 0 && stage_start(STAGE_ENTER, &launch, err) &&
                       sandbox_msg_send_list(
-                          launch.channel, (struct sandbox_msg){SANDBOX_MSG_OVERLAY, OVERLAY_TRIAL},
+                          launch.channel, (struct sandbox_msg){SANDBOX_MSG_OVERLAY, OVERLAY_PROBE},
                           &words, err) &&
                       sandbox_msg_expect(launch.channel, SANDBOX_MSG_READY, &answer, err);
     file_close(&launch.channel);

@@ -55,4 +55,4 @@ MUST_USE bool overlay_check_shown(const struct copy *copy, const struct hidden *
                                   struct error *err);
 
 /* The option of SANDBOX_MSG_OVERLAY that asks for SANDBOX_MSG_READY after the mount. */
-#define OVERLAY_TRIAL 1
+#define OVERLAY_PROBE 1

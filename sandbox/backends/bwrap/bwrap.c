@@ -1,4 +1,4 @@
-/* The back end for a developer's machine: bubblewrap, behind the stage in enter.c. */
+/* The back end for a developer's machine: bubblewrap, behind the stage in enter_stage.c. */
 #include <sys/socket.h>
 
 #include "common/file.h"
@@ -12,25 +12,25 @@
 #include "sandbox/plan/trusted.h"
 #include "sandbox/workspace/overlay_setup.h"
 
-static bool start_stage(const struct plan *plan, const struct limiting *how, struct launch *launch,
-                        struct error *err)
+static bool start_stage(const struct plan *plan, const struct limit_method *how,
+                        struct launch *launch, struct error *err)
 {
     AUTO_STRLIST struct strlist words = {0};
     AUTO_STRLIST struct strlist environment = {0};
 
-    TRY(!how->by_manager || limiting_add_manager(plan, how, &words, &environment, err));
+    TRY(!how->by_manager || limits_add_manager(plan, how, &words, &environment, err));
     return stage_start_within(STAGE_ENTER, &words, environment.items, launch, err) &&
            cgroup_join(&launch->cgroups, launch->pid, err);
 }
 
-/* Takes the stage's last words, if it left any, as the cause of a failure. */
-static bool fail_as_told(int channel, struct error *err)
+/* Fails with the stage's own error message, if it sent one. */
+static bool fail_with_stage_error(int channel, struct error *err)
 {
     shutdown(channel, SHUT_WR);
-    for (struct sandbox_msg note; sandbox_msg_receive(channel, &note);) {
-        file_close(&note.fd);
-        if (note.kind == SANDBOX_MSG_FAILED)
-            *err = note.error;
+    for (struct sandbox_msg msg; sandbox_msg_receive(channel, &msg);) {
+        file_close(&msg.fd);
+        if (msg.kind == SANDBOX_MSG_FAILED)
+            *err = msg.error;
     }
     return false;
 }
@@ -38,12 +38,12 @@ static bool fail_as_told(int channel, struct error *err)
 static bool bind_listener(const struct plan_listener *listener, struct launch *launch,
                           struct error *err)
 {
-    struct sandbox_msg note = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port,
-                               listener->address};
-    if (!sandbox_msg_send(launch->channel, &note, err))
-        return fail_as_told(launch->channel, err);
-    TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_BOUND, &note, err));
-    launch->on_listener(launch->context, listener, note.fd);
+    struct sandbox_msg msg = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port,
+                              listener->address};
+    if (!sandbox_msg_send(launch->channel, &msg, err))
+        return fail_with_stage_error(launch->channel, err);
+    TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_BOUND, &msg, err));
+    launch->on_listener(launch->context, listener, msg.fd);
     return true;
 }
 
@@ -69,8 +69,8 @@ static bool send_overlays(const struct plan *plan, int channel, struct error *er
     return true;
 }
 
-static bool send_orders(const struct plan *plan, const struct limiting *how, const char *bwrap,
-                        int channel, struct error *err)
+static bool send_setup(const struct plan *plan, const struct limit_method *how, const char *bwrap,
+                       int channel, struct error *err)
 {
     AUTO_STRLIST struct strlist options = {0};
     AUTO_STRLIST struct strlist texts = {0};
@@ -97,7 +97,7 @@ static bool send_orders(const struct plan *plan, const struct limiting *how, con
 
 static bool start(const struct plan *plan, struct launch *launch, struct error *err)
 {
-    struct limiting how = {0};
+    struct limit_method how = {0};
     AUTO_FREE char *bwrap = trusted_find_program(plan, "bwrap");
     if (!bwrap)
         return FAIL(
@@ -105,11 +105,11 @@ static bool start(const struct plan *plan, struct launch *launch, struct error *
             "bwrap is not on PATH, in a directory that is root's and that no agent could write; "
             "install bubblewrap 0.8 or later, such as with `sudo apt install bubblewrap`");
 
-    TRY(limiting_prepare(plan, launch, &how, err) && start_stage(plan, &how, launch, err));
+    TRY(limits_prepare(plan, launch, &how, err) && start_stage(plan, &how, launch, err));
     for (size_t i = 0; i < plan->listener_count; i++)
         TRY(bind_listener(&plan->listeners[i], launch, err));
-    return send_orders(plan, &how, bwrap, launch->channel, err) ||
-           fail_as_told(launch->channel, err);
+    return send_setup(plan, &how, bwrap, launch->channel, err) ||
+           fail_with_stage_error(launch->channel, err);
 }
 
 static const char *advise(const char *complaint)

@@ -23,7 +23,7 @@
 const char *enter_advice(void)
 {
     static const struct {
-        const char *knob, *value, *advice;
+        const char *path, *value, *advice;
     } causes[] = {
         {"/proc/sys/user/max_user_namespaces", "0",
          "user namespaces are turned off; run `sudo sysctl user.max_user_namespaces=15000`"},
@@ -35,7 +35,7 @@ const char *enter_advice(void)
          "`sudo apparmor_parser -r /etc/apparmor.d/postern`"},
     };
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
-        AUTO_FREE char *value = sysfile_read(causes[i].knob);
+        AUTO_FREE char *value = sysfile_read(causes[i].path);
         if (strcmp(value, causes[i].value) == 0)
             return causes[i].advice;
     }
@@ -43,7 +43,8 @@ const char *enter_advice(void)
            "or start the container with --security-opt seccomp=unconfined";
 }
 
-/* Root owns the machine's /dev/null and its kin, and needs no capability to change their modes. */
+/* Root owns the machine's /dev/null and the other devices, and needs no capability to change their
+ * modes. */
 static bool freeze_devices(struct error *err)
 {
     struct statvfs now;
@@ -73,15 +74,15 @@ static bool make_namespaces(struct error *err)
 }
 
 /* Only the listeners' addresses exist. For any other there is no route. */
-static bool bind_listener(const struct sandbox_msg *note, struct error *err)
+static bool bind_listener(const struct sandbox_msg *msg, struct error *err)
 {
-    const struct address address = note->address;
+    const struct address address = msg->address;
     char text[ADDRESS_TEXT_SIZE];
     struct sockaddr_storage place;
-    bool is_stream = !note->option;
+    bool is_stream = !msg->option;
 
     address_format(&address, text);
-    socklen_t size = address_to_socket(&address, (uint16_t)note->number, &place);
+    socklen_t size = address_to_socket(&address, (uint16_t)msg->number, &place);
     AUTO_FD int fd = socket(
         address.family, (is_stream ? SOCK_STREAM : SOCK_DGRAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     /* A new IPv6 address takes a moment to become one that can be bound. */
@@ -89,7 +90,7 @@ static bool bind_listener(const struct sandbox_msg *note, struct error *err)
         (!address_is_loopback(&address) && !loopback_add(&address)) ||
         bind(fd, (struct sockaddr *)&place, size) < 0 || (is_stream && listen(fd, SOMAXCONN) < 0))
         return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", text,
-                          (unsigned)note->number);
+                          (unsigned)msg->number);
     return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_BOUND, .fd = fd}, err);
 }
 
@@ -103,7 +104,7 @@ static void end_group(int number)
  * If bwrap dies while it sets up, its child waits for it for ever. So this process stays, and ends
  * its whole group when either the launcher or bwrap ends.
  */
-static bool keep_bwrap(int packed, unsigned applied, struct error *err)
+static bool supervise_bwrap(int packed, unsigned applied, struct error *err)
 {
     AUTO_STRLIST struct strlist words = {0};
     pid_t bwrap;
@@ -128,27 +129,27 @@ static bool keep_bwrap(int packed, unsigned applied, struct error *err)
     return false;
 }
 
-static bool obey(const struct sandbox_msg *note, unsigned *applied, struct error *err)
+static bool handle_message(const struct sandbox_msg *msg, unsigned *applied, struct error *err)
 {
     AUTO_STRLIST struct strlist words = {0};
-    AUTO_FD int fd = note->fd;
-    switch (note->kind) {
+    AUTO_FD int fd = msg->fd;
+    switch (msg->kind) {
     case SANDBOX_MSG_BIND:
-        return bind_listener(note, err);
+        return bind_listener(msg, err);
     case SANDBOX_MSG_KEEP:
-        return dup2(fd, (int)note->number) >= 0 || FAIL_ERRNO(err, "cannot keep a descriptor");
+        return dup2(fd, (int)msg->number) >= 0 || FAIL_ERRNO(err, "cannot keep a descriptor");
     case SANDBOX_MSG_LIMIT:
-        *applied |= CONTROL_BIT(note->option);
-        return cgroup_check(note->option, note->number, err);
+        *applied |= CONTROL_BIT(msg->option);
+        return cgroup_check(msg->option, msg->number, err);
     case SANDBOX_MSG_OVERLAY:
         *applied |= CONTROL_BIT(CONTROL_COPY);
         TRY(strlist_unpack(&words, fd, err) && overlay_mount(&words, err));
-        return note->option != OVERLAY_TRIAL ||
+        return msg->option != OVERLAY_PROBE ||
                sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err);
     case SANDBOX_MSG_ENTER:
-        return keep_bwrap(fd, *applied, err);
+        return supervise_bwrap(fd, *applied, err);
     default:
-        return FAIL(err, "the first stage got a note of kind %d", note->kind);
+        return FAIL(err, "internal error: the first stage got a message of kind %d", msg->kind);
     }
 }
 
@@ -156,7 +157,7 @@ bool enter_main(struct error *err)
 {
     unsigned applied = CONTROL_BIT(CONTROL_NETWORK);
     TRY(make_namespaces(err));
-    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);)
-        TRY(obey(&note, &applied, err));
+    for (struct sandbox_msg msg; sandbox_msg_receive(CHANNEL_FD, &msg);)
+        TRY(handle_message(&msg, &applied, err));
     return false;
 }

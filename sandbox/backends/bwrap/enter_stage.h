@@ -9,5 +9,5 @@
 /* Returns only on failure. */
 bool enter_main(struct error *err);
 
-/* Why user namespaces may be refused on this machine, and the cure. */
+/* Why user namespaces may be refused on this machine, and the fix. */
 const char *enter_advice(void);

@@ -9,8 +9,8 @@
 /* The first stage, bwrap and the two threads of init are in the cgroup too. */
 #define OWN_PROCESSES 4
 
-bool limiting_prepare(const struct plan *plan, struct launch *launch, struct limiting *how,
-                      struct error *err)
+bool limits_prepare(const struct plan *plan, struct launch *launch, struct limit_method *how,
+                    struct error *err)
 {
     how->by_cgroup[CONTROL_MEMORY] = plan->memory;
     how->by_cgroup[CONTROL_PIDS] = plan->pids ? plan->pids + OWN_PROCESSES : 0;
@@ -32,8 +32,8 @@ bool limiting_prepare(const struct plan *plan, struct launch *launch, struct lim
     return true;
 }
 
-bool limiting_add_manager(const struct plan *plan, const struct limiting *how,
-                          struct strlist *words, struct strlist *environment, struct error *err)
+bool limits_add_manager(const struct plan *plan, const struct limit_method *how,
+                        struct strlist *words, struct strlist *environment, struct error *err)
 {
     AUTO_FREE char *program = trusted_find_program(plan, "systemd-run");
     const char *runtime = getenv("XDG_RUNTIME_DIR");

@@ -6,15 +6,15 @@
 
 #include "sandbox/backends/backend.h"
 
-struct limiting {
+struct limit_method {
     uint64_t by_cgroup[CONTROL_COUNT]; /* 0 for none */
     bool by_manager, pids_by_rlimit;
 };
 
 /* Fills a zeroed `how`. The cgroups that it makes are listed in `launch`. */
-MUST_USE bool limiting_prepare(const struct plan *plan, struct launch *launch, struct limiting *how,
-                               struct error *err);
+MUST_USE bool limits_prepare(const struct plan *plan, struct launch *launch,
+                             struct limit_method *how, struct error *err);
 /* Adds systemd-run, which moves itself into a new scope and then becomes the words that follow. */
-MUST_USE bool limiting_add_manager(const struct plan *plan, const struct limiting *how,
-                                   struct strlist *words, struct strlist *environment,
-                                   struct error *err);
+MUST_USE bool limits_add_manager(const struct plan *plan, const struct limit_method *how,
+                                 struct strlist *words, struct strlist *environment,
+                                 struct error *err);

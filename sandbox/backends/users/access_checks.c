@@ -18,7 +18,7 @@
 static void add(struct plan *plan, const char *kind, const struct strlist *paths)
 {
     for (size_t i = 0; i < paths->count; i++)
-        STRLIST_ADD(&plan->demands, kind, paths->items[i]);
+        STRLIST_ADD(&plan->access_checks, kind, paths->items[i]);
 }
 
 /* The broker follows links that lie where the agent cannot look, so it names where they lead. */
@@ -26,7 +26,7 @@ static void add_with_links(struct plan *plan, const char *kind, char *const *pat
 {
     AUTO_STRLIST struct strlist spellings = {0};
     for (size_t i = 0; i < count; i++)
-        reach_spell(&spellings, paths[i]);
+        add_spellings(&spellings, paths[i]);
     add(plan, kind, &spellings);
 }
 
@@ -34,25 +34,25 @@ static bool refuse_unsupported(const struct plan *plan, const struct view_spec *
                                struct error *err)
 {
     const struct {
-        bool is_wished;
-        const char *what, *cure;
-    } wishes_for[] = {
+        bool is_requested;
+        const char *what, *fix;
+    } unsupported[] = {
         {spec->workspace == VIEW_NONE, "workspace none", "start in an empty directory"},
         {spec->workspace == VIEW_COPY, "workspace copy", "start in a clone"},
         {spec->home != NULL, "a persistent home", "keep such files in a volume"},
         {plan->memory != 0, "a limit on memory", "give the container --memory"},
         {plan->pids != 0, "a limit on processes", "give the container --pids-limit"},
     };
-    for (size_t i = 0; i < COUNT_OF(wishes_for); i++) {
-        if (wishes_for[i].is_wished)
-            return FAIL(err, "the users back end cannot apply %s; %s instead", wishes_for[i].what,
-                        wishes_for[i].cure);
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
+        if (unsupported[i].is_requested)
+            return FAIL(err, "the users back end cannot apply %s; %s instead", unsupported[i].what,
+                        unsupported[i].fix);
     }
     return true;
 }
 
-bool demand_plan(struct view *view, struct plan *plan, const struct view_spec *spec,
-                 struct error *err)
+bool access_checks_plan(struct view *view, struct plan *plan, const struct view_spec *spec,
+                        struct error *err)
 {
     const struct passwd *user = getpwuid(USER_AGENT);
     char name[HOME_NAME_LENGTH + 1];
@@ -67,7 +67,7 @@ bool demand_plan(struct view *view, struct plan *plan, const struct view_spec *s
     if (!plan->directory)
         return FAIL_ERRNO(err, "cannot use the working directory");
 
-    STRLIST_ADD(&plan->demands, "home", plan->home, "workspace", plan->directory);
+    STRLIST_ADD(&plan->access_checks, "home", plan->home, "workspace", plan->directory);
     add_with_links(plan, "hidden", (char *[]){(char *)spec->state}, 1);
     add_with_links(plan, "hidden", spec->hide.items, spec->hide.count);
     add_with_links(plan, "fixed", spec->protect.items, spec->protect.count);
@@ -75,14 +75,15 @@ bool demand_plan(struct view *view, struct plan *plan, const struct view_spec *s
     add_with_links(plan, "argument", spec->arguments.items, spec->arguments.count);
     add(plan, "writable", &spec->write);
     add(plan, "shown", &spec->show);
-    STRLIST_ADD(&plan->demands, spec->workspace == VIEW_READ ? "fixed" : "worked", plan->directory);
-    STRLIST_ADD(&plan->demands, "surveyed", plan->directory);
-    add(plan, "surveyed", &spec->read);
-    add(plan, "surveyed", &spec->write);
+    STRLIST_ADD(&plan->access_checks, spec->workspace == VIEW_READ ? "fixed" : "writable_workspace",
+                plan->directory);
+    STRLIST_ADD(&plan->access_checks, "scanned", plan->directory);
+    add(plan, "scanned", &spec->read);
+    add(plan, "scanned", &spec->write);
     return true;
 }
 
-/* What the demands so far have said. */
+/* What the earlier checks have set. */
 struct progress {
     const char *home;
     struct strlist shown;
@@ -105,7 +106,7 @@ static bool enter_workspace(struct progress *progress, const char *path, struct 
 static bool check_fixed(struct progress *progress, const char *path, struct error *err)
 {
     (void)progress;
-    return !reach_can_change(path) ||
+    return !can_change(path) ||
            FAIL(err,
                 "the agent could change %s, and the users back end cannot make it read-only; "
                 "mount it so, or keep it where user %d cannot write",
@@ -114,7 +115,7 @@ static bool check_fixed(struct progress *progress, const char *path, struct erro
 
 static bool check_hidden(struct progress *progress, const char *path, struct error *err)
 {
-    if (reach_can_read(path))
+    if (can_read(path))
         return FAIL(err,
                     "the agent could read %s, and the users back end cannot hide it; give it to "
                     "user %d, and close it to others",
@@ -135,7 +136,7 @@ static bool check_writable(struct progress *progress, const char *path, struct e
            FAIL_ERRNO(err, "the agent, user %d, cannot write %s", USER_AGENT, path);
 }
 
-static bool check_worked(struct progress *progress, const char *path, struct error *err)
+static bool check_writable_workspace(struct progress *progress, const char *path, struct error *err)
 {
     (void)progress;
     return access(path, W_OK) == 0 ||
@@ -145,19 +146,19 @@ static bool check_worked(struct progress *progress, const char *path, struct err
                 path, strerror(errno), USER_AGENT);
 }
 
-static bool note_shown(struct progress *progress, const char *path, struct error *err)
+static bool add_shown(struct progress *progress, const char *path, struct error *err)
 {
     (void)err;
     strlist_take(&progress->shown, realpath(path, NULL) ?: mem_strdup(path));
     return true;
 }
 
-static void warn_of_runnable(const struct fs_scan *survey)
+static void warn_of_runnable(const struct fs_scan *scan)
 {
-    const struct strlist *lists[] = {&survey->repositories, &survey->runnable};
+    const struct strlist *lists[] = {&scan->repositories, &scan->runnable};
     for (size_t at = 0; at < COUNT_OF(lists); at++) {
         for (size_t i = 0; i < lists[at]->count; i++) {
-            if (!reach_can_change(lists[at]->items[i]))
+            if (!can_change(lists[at]->items[i]))
                 continue;
             log_line("warning: the agent can change %s, and the users back end does not guard git "
                      "hooks or other files that the host runs later; mount them read-only, or look "
@@ -168,8 +169,7 @@ static void warn_of_runnable(const struct fs_scan *survey)
     }
 }
 
-/* With no mounts to hide a file, a refusal is all that is left, so it is kept to the surest names.
- */
+/* This back end cannot hide a file and must refuse to start, so only the surest names count. */
 static bool is_dotenv(const char *path)
 {
     const char *name = basename(path);
@@ -177,30 +177,32 @@ static bool is_dotenv(const char *path)
            !names_is_in_package(path);
 }
 
-static bool check_survey(struct progress *progress, const char *directory, struct error *err)
+static bool check_scanned(struct progress *progress, const char *directory, struct error *err)
 {
-    AUTO(fs_scan_free) struct fs_scan survey = {0};
-    TRY(fs_scan_tree(&survey, directory, progress->home, err));
-    for (size_t i = 0; i < survey.hidden.count; i++) {
-        AUTO_FREE char *real = realpath(survey.hidden.items[i], NULL);
-        if (real && is_dotenv(survey.hidden.items[i]) && !strlist_has(&progress->shown, real) &&
-            reach_can_read(real))
+    AUTO(fs_scan_free) struct fs_scan scan = {0};
+    TRY(fs_scan_tree(&scan, directory, progress->home, err));
+    for (size_t i = 0; i < scan.hidden.count; i++) {
+        AUTO_FREE char *real = realpath(scan.hidden.items[i], NULL);
+        if (real && is_dotenv(scan.hidden.items[i]) && !strlist_has(&progress->shown, real) &&
+            can_read(real))
             return FAIL(err,
                         "the agent could read %s, and the users back end cannot hide it; move it, "
                         "close it to user %d, or give it to --show",
-                        survey.hidden.items[i], USER_AGENT);
+                        scan.hidden.items[i], USER_AGENT);
     }
-    warn_of_runnable(&survey);
+    warn_of_runnable(&scan);
     return true;
 }
 
 static const struct {
     const char *kind;
-    bool (*meet)(struct progress *progress, const char *path, struct error *err);
+    bool (*run)(struct progress *progress, const char *path, struct error *err);
 } kinds[] = {
-    {"home", make_home},        {"workspace", enter_workspace}, {"hidden", check_hidden},
-    {"fixed", check_fixed},     {"writable", check_writable},   {"shown", note_shown},
-    {"surveyed", check_survey}, {"worked", check_worked},       {"argument", check_argument},
+    {"home", make_home},          {"workspace", enter_workspace},
+    {"hidden", check_hidden},     {"fixed", check_fixed},
+    {"writable", check_writable}, {"shown", add_shown},
+    {"scanned", check_scanned},   {"writable_workspace", check_writable_workspace},
+    {"argument", check_argument},
 };
 
 static void progress_free(struct progress *progress)
@@ -208,16 +210,17 @@ static void progress_free(struct progress *progress)
     strlist_free(&progress->shown);
 }
 
-bool demand_meet(const struct strlist *demands, struct error *err)
+bool access_checks_run(const struct strlist *access_checks, struct error *err)
 {
     AUTO(progress_free) struct progress progress = {0};
-    for (size_t i = 0; i + 1 < demands->count; i += 2) {
+    for (size_t i = 0; i + 1 < access_checks->count; i += 2) {
         size_t at = 0;
-        while (at < COUNT_OF(kinds) && strcmp(kinds[at].kind, demands->items[i]) != 0)
+        while (at < COUNT_OF(kinds) && strcmp(kinds[at].kind, access_checks->items[i]) != 0)
             at++;
         if (at == COUNT_OF(kinds))
-            return FAIL(err, "there is no demand \"%s\"", demands->items[i]);
-        TRY(kinds[at].meet(&progress, demands->items[i + 1], err));
+            return FAIL(err, "internal error: there is no access check \"%s\"",
+                        access_checks->items[i]);
+        TRY(kinds[at].run(&progress, access_checks->items[i + 1], err));
     }
     return true;
 }

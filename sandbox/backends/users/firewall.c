@@ -13,25 +13,25 @@
 #define LIBRARY "libnftables.so.1"
 #define TABLE "inet postern"
 /* The kernel has this setting in the machine's first network namespace alone. */
-#define FIRST_NAMESPACE_KNOB "/proc/sys/net/core/netdev_max_backlog"
+#define FIRST_NAMESPACE_SETTING "/proc/sys/net/core/netdev_max_backlog"
 #define ENGINE_BRIDGES "@(docker|podman|cni|cni-podman|virbr|lxcbr|lxdbr)+([0-9])"
 
 /* Protocols are numbers, because an image may lack /etc/protocols. */
 static const char table[] =
     "define apart = 10003\n"
-    "define to_door = 0x706f7301\n"
+    "define to_listener = 0x706f7301\n"
     "define to_own = 0x706f7302\n"
     "define to_other = 0x706f7303\n"
     "add table " TABLE "\n"
     "delete table " TABLE "\n"
     "table " TABLE " {\n"
-    "  set doors_ip { type ipv4_addr . inet_proto . inet_service; }\n"
-    "  set doors_ip6 { type ipv6_addr . inet_proto . inet_service; }\n"
+    "  set listeners_ip { type ipv4_addr . inet_proto . inet_service; }\n"
+    "  set listeners_ip6 { type ipv6_addr . inet_proto . inet_service; }\n"
     "  chain apart {\n"
     "    type filter hook output priority -300\n"
-    /* IP_FREEBIND lets it claim another's address, to which an answer would carry its words. */
+    /* IP_FREEBIND lets it claim another's address, to which a reply would carry its data. */
     "    meta skuid $agent fib saddr type != local drop\n"
-    /* Else a query of the proxy's from a port that the agent has just used would go to the stub. */
+    /* Else a query of the proxy's from a port that the agent has just used would reach our DNS. */
     "    meta skuid $agent udp dport 53 ct original zone set $apart\n"
     "  }\n"
     "  chain captured {\n"
@@ -60,8 +60,8 @@ static const char table[] =
     "    accept\n"
     "  }\n"
     "  chain agent {\n"
-    "    ip daddr . meta l4proto . th dport @doors_ip ct mark set $to_door accept\n"
-    "    ip6 daddr . meta l4proto . th dport @doors_ip6 ct mark set $to_door accept\n"
+    "    ip daddr . meta l4proto . th dport @listeners_ip ct mark set $to_listener accept\n"
+    "    ip6 daddr . meta l4proto . th dport @listeners_ip6 ct mark set $to_listener accept\n"
     "    meta l4proto 6 ct direction original ip daddr 127.0.0.0/8 goto own\n"
     "    meta l4proto 6 ct direction original ip6 daddr ::1 goto own\n"
     "    goto refuse\n"
@@ -76,51 +76,52 @@ static const char table[] =
     "    tcp flags & syn == syn drop\n"
     "    meta l4proto { 1, 6, 58 } accept\n"
     "  }\n"
-    "  chain door {\n"
-    "    ct mark $to_door accept\n"
+    "  chain listener {\n"
+    "    ct mark $to_listener accept\n"
     "    goto refuse\n"
     "  }\n"
     "  chain arriving {\n"
     "    type filter hook input priority 200\n"
-    "    ip daddr . meta l4proto . th dport @doors_ip goto door\n"
-    "    ip6 daddr . meta l4proto . th dport @doors_ip6 goto door\n"
+    "    ip daddr . meta l4proto . th dport @listeners_ip goto listener\n"
+    "    ip6 daddr . meta l4proto . th dport @listeners_ip6 goto listener\n"
     "  }\n"
     "}\n";
 
-static void add_door(struct buf *script, const struct firewall_door *door)
+static void add_listener(struct buf *script, const struct bound_listener *bound)
 {
-    const struct plan_listener *listener = door->listener;
-    bool is_ipv4 = door->address.family == AF_INET;
+    const struct plan_listener *listener = bound->listener;
+    bool is_ipv4 = bound->address.family == AF_INET;
     const char *family = is_ipv4 ? "ip" : "ip6";
-    char wanted[ADDRESS_TEXT_SIZE], bound[ADDRESS_TEXT_SIZE];
+    char wanted[ADDRESS_TEXT_SIZE], bound_text[ADDRESS_TEXT_SIZE];
 
     address_format(&listener->address, wanted);
-    address_format(&door->address, bound);
-    buf_printf(script, "add element " TABLE " doors_%s { %s . %d . %u }\n", family, bound,
-               listener->kind == LISTENER_DNS ? IPPROTO_UDP : IPPROTO_TCP, door->port);
+    address_format(&bound->address, bound_text);
+    buf_printf(script, "add element " TABLE " listeners_%s { %s . %d . %u }\n", family, bound_text,
+               listener->kind == LISTENER_DNS ? IPPROTO_UDP : IPPROTO_TCP, bound->port);
     if (listener->kind == LISTENER_DNS)
         buf_printf(script,
                    "add rule " TABLE " captured meta nfproto %s udp dport %u redirect to :%u\n",
-                   is_ipv4 ? "ipv4" : "ipv6", listener->port, door->port);
+                   is_ipv4 ? "ipv4" : "ipv6", listener->port, bound->port);
     if (listener->kind != LISTENER_CAPTURE)
         return;
 
     buf_printf(script, "insert rule " TABLE " captured %s daddr %s tcp dport %u ", family, wanted,
                listener->port);
-    buf_printf(script, is_ipv4 ? "dnat ip to %s:%u\n" : "dnat ip6 to [%s]:%u\n", bound, door->port);
-    /* A name in /etc/hosts never comes to the stub, so any name's listener takes any address. */
+    buf_printf(script, is_ipv4 ? "dnat ip to %s:%u\n" : "dnat ip6 to [%s]:%u\n", bound_text,
+               bound->port);
+    /* A name in /etc/hosts is never asked of our DNS, so any name's listener takes any address. */
     if (plan_is_capture_address(&listener->address) && !listener->host[0])
         buf_printf(script,
                    "add rule " TABLE " captured ip daddr != 127.0.0.0/8 tcp dport %u "
                    "dnat ip to %s:%u\n",
-                   listener->port, bound, door->port);
+                   listener->port, bound_text, bound->port);
 }
 
-void firewall_write(struct buf *script, const struct firewall_door *doors, size_t count)
+void firewall_write(struct buf *script, const struct bound_listener *listeners, size_t count)
 {
     buf_printf(script, "define agent = %d\n%s", USER_AGENT, table);
     for (size_t i = 0; i < count; i++)
-        add_door(script, &doors[i]);
+        add_listener(script, &listeners[i]);
 }
 
 static int compare_users(const void *a, const void *b)
@@ -179,7 +180,7 @@ bool firewall_load(const char *script, struct error *err)
     return submit(script, false, err);
 }
 
-bool firewall_rehearse(struct error *err)
+bool firewall_dry_run(struct error *err)
 {
     AUTO_BUF struct buf script = {0};
     firewall_write(&script, NULL, 0);
@@ -196,13 +197,14 @@ bool firewall_try(struct error *err)
         getsockname(fd, (struct sockaddr *)&own, &size) < 0)
         return FAIL_ERRNO(err, "cannot try the network rules");
     return (sendto(fd, "", 1, 0, (struct sockaddr *)&own, size) < 0 && errno == EPERM) ||
-           FAIL(err, "the network rules do not hold the agent's user; give the container a network "
-                     "namespace that belongs to its own user namespace");
+           FAIL(err,
+                "the network rules do not block the agent's user; give the container a network "
+                "namespace that belongs to its own user namespace");
 }
 
 char *firewall_find_host_sign(void)
 {
-    if (access(FIRST_NAMESPACE_KNOB, F_OK) == 0)
+    if (access(FIRST_NAMESPACE_SETTING, F_OK) == 0)
         return mem_strdup("it is the machine's own");
 
     char *sign = NULL;

@@ -7,11 +7,11 @@
 #include "common/buf.h"
 #include "sandbox/plan/plan.h"
 
-/* The user above this is the last, and is always held. */
+/* The user above this is the last, and is never exempt. */
 #define FIREWALL_EXEMPT_MAX (UINT32_MAX - 2)
 
 /* A listener of the plan, and where it is really bound. */
-struct firewall_door {
+struct bound_listener {
     const struct plan_listener *listener;
     struct address address;
     uint16_t port;
@@ -19,13 +19,13 @@ struct firewall_door {
 };
 
 /* Adds the commands that put the table in place of any earlier one, in one step. */
-void firewall_write(struct buf *script, const struct firewall_door *doors, size_t count);
-/* The same with no doors, and with every user for the agent's but `exempt`, which it sorts. */
+void firewall_write(struct buf *script, const struct bound_listener *listeners, size_t count);
+/* The same with no listeners, treating all users but `exempt` as the agent. It sorts `exempt`. */
 void firewall_write_fence(struct buf *script, uid_t *exempt, size_t count);
 /* Runs them. It needs NET_ADMIN, and only it loads libnftables. */
 MUST_USE bool firewall_load(const char *script, struct error *err);
 /* Has the kernel check the table, and changes nothing. */
-MUST_USE bool firewall_rehearse(struct error *err);
+MUST_USE bool firewall_dry_run(struct error *err);
 /* As the agent: fails unless the rules stop a datagram to a socket of its own. */
 MUST_USE bool firewall_try(struct error *err);
 

@@ -39,7 +39,7 @@ static void empty_bounding_set(void)
         number++;
 }
 
-bool identity_renounce(struct error *err)
+bool identity_drop_privileges(struct error *err)
 {
     if (!confine_drop_capabilities() || prctl(PR_SET_DUMPABLE, 0) < 0)
         return FAIL_ERRNO(err, "cannot give up privileges");
@@ -73,5 +73,5 @@ bool identity_become(struct identity who, struct error *err)
                           "and which a container must map",
                           who.user);
     /* Securebits can make capabilities outlast a change of user, which also resets "dumpable". */
-    return identity_renounce(err);
+    return identity_drop_privileges(err);
 }

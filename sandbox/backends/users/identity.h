@@ -23,6 +23,6 @@ MUST_USE bool identity_check_capabilities(struct error *err);
 /* Leaves no capability, and no way to one. The bounding set is emptied if SETPCAP allows that. */
 MUST_USE bool identity_become(struct identity who, struct error *err);
 /* The same for a process that stays the user that it is. */
-MUST_USE bool identity_renounce(struct error *err);
+MUST_USE bool identity_drop_privileges(struct error *err);
 /* Gives up only SETUID and SETGID, with which any user can become root. */
 MUST_USE bool identity_keep_user(struct error *err);

@@ -45,7 +45,7 @@ static bool is_own_locked_directory(const char *path)
            can_chmod(path);
 }
 
-bool reach_can_read(const char *path)
+bool can_read(const char *path)
 {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -91,7 +91,7 @@ static char *follow_first_link(const char *path)
     return NULL;
 }
 
-void reach_spell(struct strlist *spellings, const char *path)
+void add_spellings(struct strlist *spellings, const char *path)
 {
     char *next = mem_strdup(path);
     for (size_t links = 0; next; links++) {
@@ -100,12 +100,12 @@ void reach_spell(struct strlist *spellings, const char *path)
     }
 }
 
-bool reach_can_change(const char *path)
+bool can_change(const char *path)
 {
     AUTO_STRLIST struct strlist spellings = {0};
     const char *last = path;
 
-    reach_spell(&spellings, path);
+    add_spellings(&spellings, path);
     for (size_t i = 0; i < spellings.count; i++) {
         last = spellings.items[i];
         if (holds_on_the_way(last, can_replace))

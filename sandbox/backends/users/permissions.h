@@ -4,8 +4,8 @@
 #include "common/strlist.h"
 
 /* Adds the path, and what it becomes as each link is followed. It need not lead to anything. */
-void reach_spell(struct strlist *spellings, const char *path);
+void add_spellings(struct strlist *spellings, const char *path);
 /* For a directory, listing it or opening a known name in it. */
-bool reach_can_read(const char *path);
+bool can_read(const char *path);
 /* Writing it or anything in it, putting something else in its place, or making it. */
-bool reach_can_change(const char *path);
+bool can_change(const char *path);

@@ -12,40 +12,40 @@
 
 #define STACK_SIZE (64 * KIB)
 
-bool proxy_spawner_open(struct identity who, int *keeper, struct error *err)
+bool proxy_spawner_open(struct identity who, int *spawner, struct error *err)
 {
     struct launch launch = {.channel = -1};
-    struct sandbox_msg note = {SANDBOX_MSG_BECOME, who.group, who.user};
+    struct sandbox_msg msg = {SANDBOX_MSG_BECOME, who.group, who.user};
 
-    bool is_started = stage_start(STAGE_KEEPER, &launch, err);
+    bool is_started = stage_start(STAGE_SPAWNER, &launch, err);
     AUTO_FD int channel = launch.channel;
     TRY(is_started);
-    if (!sandbox_msg_send(channel, &note, err) || !sandbox_msg_receive(channel, &note))
-        return FAIL(err, "the proxy's keeper does not answer");
-    if (note.kind != SANDBOX_MSG_READY)
-        return FAIL(err, "%s", note.error.text);
-    *keeper = file_take(&channel);
+    if (!sandbox_msg_send(channel, &msg, err) || !sandbox_msg_receive(channel, &msg))
+        return FAIL(err, "the process that starts the proxy does not answer");
+    if (msg.kind != SANDBOX_MSG_READY)
+        return FAIL(err, "%s", msg.error.text);
+    *spawner = file_take(&channel);
     return true;
 }
 
-pid_t proxy_spawner_start(int keeper, const char *path, int channel, struct error *err)
+pid_t proxy_spawner_start(int spawner, const char *path, int channel, struct error *err)
 {
-    struct sandbox_msg note = {SANDBOX_MSG_START, .fd = channel};
-    if (!sandbox_msg_set_path(&note, path, err))
+    struct sandbox_msg msg = {SANDBOX_MSG_START, .fd = channel};
+    if (!sandbox_msg_set_path(&msg, path, err))
         return -1;
-    if (!sandbox_msg_send(keeper, &note, err) || !sandbox_msg_receive(keeper, &note))
-        error_format(err, "cannot start %s: its keeper has gone", path);
-    else if (note.kind != SANDBOX_MSG_STARTED)
-        *err = note.error;
+    if (!sandbox_msg_send(spawner, &msg, err) || !sandbox_msg_receive(spawner, &msg))
+        error_format(err, "cannot start %s: the process that starts it has exited", path);
+    else if (msg.kind != SANDBOX_MSG_STARTED)
+        *err = msg.error;
     else
-        return (pid_t)note.number;
+        return (pid_t)msg.number;
     return -1;
 }
 
-void proxy_spawner_signal(int keeper, int number)
+void proxy_spawner_signal(int spawner, int number)
 {
     struct error ignored;
-    if (!sandbox_msg_send(keeper,
+    if (!sandbox_msg_send(spawner,
                           &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = (uint64_t)number},
                           &ignored))
         return; /* the proxy still leaves when the broker does */
@@ -53,23 +53,23 @@ void proxy_spawner_signal(int keeper, int number)
 
 static int become(void *context)
 {
-    struct sandbox_msg *order = context;
-    if (setsid() >= 0 && dup2(order->fd, CHANNEL_FD) >= 0)
-        execve(order->path, (char *[]){order->path, NULL}, (char *[]){NULL});
+    struct sandbox_msg *request = context;
+    if (setsid() >= 0 && dup2(request->fd, CHANNEL_FD) >= 0)
+        execve(request->path, (char *[]){request->path, NULL}, (char *[]){NULL});
     _exit(EXIT_FAILURE);
 }
 
 /* `latest` is a pidfd, since only the launcher knows when a process id is free again. */
-static bool start(struct sandbox_msg *order, int *latest, struct error *err)
+static bool start(struct sandbox_msg *request, int *latest, struct error *err)
 {
     AUTO_FREE char *stack = mem_alloc(STACK_SIZE);
-    const char *path = order->path;
+    const char *path = request->path;
 
     file_close(latest);
     if (access(path, X_OK) < 0)
         return FAIL_ERRNO(err, "user %d cannot run %s", (int)getuid(), path);
     pid_t pid =
-        clone(become, stack + STACK_SIZE, CLONE_PARENT | CLONE_PIDFD | SIGCHLD, order, latest);
+        clone(become, stack + STACK_SIZE, CLONE_PARENT | CLONE_PIDFD | SIGCHLD, request, latest);
     if (pid < 0)
         return FAIL_ERRNO(err, "cannot start %s", path);
     return sandbox_msg_send(
@@ -89,12 +89,12 @@ bool proxy_spawner_main(struct error *err)
     TRY(identity_become((struct identity){(uid_t)first.number, first.option}, err));
     TRY(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err));
 
-    for (struct sandbox_msg note; sandbox_msg_receive(CHANNEL_FD, &note);) {
-        AUTO_FD int channel = note.fd;
-        if (note.kind == SANDBOX_MSG_START && channel >= 0)
-            TRY(start(&note, &latest, err));
+    for (struct sandbox_msg msg; sandbox_msg_receive(CHANNEL_FD, &msg);) {
+        AUTO_FD int channel = msg.fd;
+        if (msg.kind == SANDBOX_MSG_START && channel >= 0)
+            TRY(start(&msg, &latest, err));
         else
-            syscall(SYS_pidfd_send_signal, latest, (int)note.number, NULL, 0);
+            syscall(SYS_pidfd_send_signal, latest, (int)msg.number, NULL, 0);
     }
     syscall(SYS_pidfd_send_signal, latest, SIGKILL, NULL, 0);
     return false;

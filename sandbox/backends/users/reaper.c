@@ -18,7 +18,7 @@ static void reap(pid_t launcher)
     }
 }
 
-static _Noreturn void stand_by(pid_t launcher, const sigset_t *all)
+static _Noreturn void run_reaper(pid_t launcher, const sigset_t *all)
 {
     struct error err;
     for (char **variable = environ; *variable; variable++)
@@ -48,7 +48,7 @@ bool reaper_split(struct error *err)
     signal(SIGCHLD, SIG_DFL);
     pid_t pid = fork();
     if (pid > 0)
-        stand_by(pid, &all);
+        run_reaper(pid, &all);
     sigprocmask(SIG_SETMASK, &before, NULL);
     return pid == 0 || FAIL_ERRNO(err, "cannot start the launcher");
 }

@@ -26,28 +26,30 @@ static bool set_network(const struct strlist *words, struct error *err)
 
 static bool receive(enum sandbox_msg_kind kind, struct strlist *words, struct error *err)
 {
-    struct sandbox_msg note;
-    TRY(sandbox_msg_receive(CHANNEL_FD, &note));
-    AUTO_FD int packed = note.fd;
-    return note.kind == kind ? strlist_unpack(words, packed, err)
-                             : FAIL(err, "the first stage got a note of kind %d", note.kind);
+    struct sandbox_msg msg;
+    TRY(sandbox_msg_receive(CHANNEL_FD, &msg));
+    AUTO_FD int packed = msg.fd;
+    return msg.kind == kind
+               ? strlist_unpack(words, packed, err)
+               : FAIL(err, "internal error: the first stage got a message of kind %d", msg.kind);
 }
 
-static bool settle(struct error *err)
+static bool set_up(struct error *err)
 {
     AUTO_STRLIST struct strlist network = {0};
-    AUTO_STRLIST struct strlist demands = {0};
+    AUTO_STRLIST struct strlist access_checks = {0};
 
-    TRY(receive(SANDBOX_MSG_NETWORK, &network, err) && receive(SANDBOX_MSG_DEMANDS, &demands, err));
+    TRY(receive(SANDBOX_MSG_NETWORK, &network, err) &&
+        receive(SANDBOX_MSG_ACCESS_CHECKS, &access_checks, err));
     TRY(set_network(&network, err) && identity_become(IDENTITY(USER_AGENT), err));
-    TRY(firewall_try(err) && demand_meet(&demands, err));
+    TRY(firewall_try(err) && access_checks_run(&access_checks, err));
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return FAIL_ERRNO(err, "cannot adopt the command's orphans");
-    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_SETTLED}, err);
+    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_SETUP_DONE}, err);
 }
 
-bool settle_main(struct error *err)
+bool setup_main(struct error *err)
 {
-    return settle(err) &&
+    return set_up(err) &&
            init_serve(CONTROL_BIT(CONTROL_NETWORK) | CONTROL_BIT(CONTROL_USERS), err);
 }

@@ -7,4 +7,4 @@
 #include "common/error.h"
 
 /* Returns only on failure. */
-bool settle_main(struct error *err);
+bool setup_main(struct error *err);

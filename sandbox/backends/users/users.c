@@ -1,7 +1,7 @@
 /*
  * The back end for a container's entry point. While it has capabilities, the launcher starts two
- * stages, the proxy's keeper and the agent's (settle.h). Then it becomes the broker's user, before
- * it reads any policy.
+ * stages, the proxy's spawner and the agent's (setup_stage.h). Then it becomes the broker's user,
+ * before it reads any policy.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -86,7 +86,7 @@ static bool leave_closed_home(struct error *err)
 static bool examine(struct error *err)
 {
     return identity_check_capabilities(err) && check_network(false, err) &&
-           trusted_check_programs(err) && firewall_rehearse(err);
+           trusted_check_programs(err) && firewall_dry_run(err);
 }
 
 static bool prepare(struct preparation *preparation, struct error *err)
@@ -96,45 +96,46 @@ static bool prepare(struct preparation *preparation, struct error *err)
     TRY(reaper_split(err) && trusted_narrow(err) && claim_network(err) &&
         make_session_directory(err));
     TRY(proxy_spawner_open(IDENTITY(USER_PROXY), &preparation->proxy_spawner, err) &&
-        stage_start(STAGE_SETTLE, &waiting, err));
+        stage_start(STAGE_SETUP, &waiting, err));
     preparation->session_directory = PLAN_SESSION_DIRECTORY;
     return identity_become(IDENTITY(USER_BROKER), err);
 }
 
-struct doors {
-    struct firewall_door *items;
+struct bound_listeners {
+    struct bound_listener *items;
     size_t count;
 };
 
-static void doors_free(struct doors *doors)
+static void bound_listeners_free(struct bound_listeners *listeners)
 {
-    for (size_t i = 0; i < doors->count; i++)
-        file_close(&doors->items[i].fd);
-    mem_free(doors->items);
+    for (size_t i = 0; i < listeners->count; i++)
+        file_close(&listeners->items[i].fd);
+    mem_free(listeners->items);
 }
 
 /* Only the proxy's port is bound as planned. The rules lead to the others, so none clashes. */
-static bool bind_door(struct doors *doors, const struct plan_listener *listener,
-                      const struct address *address)
+static bool bind_listener(struct bound_listeners *listeners, const struct plan_listener *listener,
+                          const struct address *address)
 {
     struct sockaddr_storage storage;
     struct sockaddr *place = (struct sockaddr *)&storage;
     uint16_t port = listener->kind == LISTENER_PROXY ? listener->port : 0;
     socklen_t size = address_to_socket(address, port, &storage);
     int type = listener->kind == LISTENER_DNS ? SOCK_DGRAM : SOCK_STREAM;
-    struct firewall_door door = {listener};
+    struct bound_listener bound = {listener};
 
     AUTO_FD int fd = socket(address->family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     REQUIRE(fd >= 0 && setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){1}, sizeof(int)) == 0 &&
             setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){port != 0}, sizeof(int)) == 0);
     REQUIRE(bind(fd, place, size) == 0 && getsockname(fd, place, &size) == 0 &&
-            address_from_socket(&door.address, &door.port, place));
-    door.fd = file_take(&fd);
-    *APPEND(doors->items, doors->count) = door;
+            address_from_socket(&bound.address, &bound.port, place));
+    bound.fd = file_take(&fd);
+    *APPEND(listeners->items, listeners->count) = bound;
     return true;
 }
 
-static bool bind_doors(struct doors *doors, const struct plan *plan, struct error *err)
+static bool bind_listeners(struct bound_listeners *listeners, const struct plan *plan,
+                           struct error *err)
 {
     for (size_t i = 0; i < plan->listener_count; i++) {
         const struct plan_listener *listener = &plan->listeners[i];
@@ -142,53 +143,54 @@ static bool bind_doors(struct doors *doors, const struct plan *plan, struct erro
         /* A real host's address must stay that host's, for the proxy. */
         if (!plan_is_capture_address(address))
             address = address->family == AF_INET ? &loopback_ipv4 : &loopback_ipv6;
-        if (!bind_door(doors, listener, address) ||
-            (listener->kind == LISTENER_DNS && !bind_door(doors, listener, &loopback_ipv6) &&
-             errno != EAFNOSUPPORT))
+        if (!bind_listener(listeners, listener, address) ||
+            (listener->kind == LISTENER_DNS &&
+             !bind_listener(listeners, listener, &loopback_ipv6) && errno != EAFNOSUPPORT))
             return FAIL_ERRNO(err, "cannot listen for port %u", listener->port);
     }
     return true;
 }
 
-static bool send_orders(const struct plan *plan, const struct doors *doors, int channel,
-                        struct error *err)
+static bool send_setup(const struct plan *plan, const struct bound_listeners *listeners,
+                       int channel, struct error *err)
 {
     AUTO_BUF struct buf rules = {0};
     AUTO_STRLIST struct strlist network = {0};
 
-    firewall_write(&rules, doors->items, doors->count);
+    firewall_write(&rules, listeners->items, listeners->count);
     STRLIST_ADD(&network, buf_text(&rules));
-    for (size_t i = 0; i < doors->count; i++) {
+    for (size_t i = 0; i < listeners->count; i++) {
         char text[ADDRESS_TEXT_SIZE];
-        address_format(&doors->items[i].address, text);
-        if (plan_is_capture_address(&doors->items[i].address) && !strlist_has(&network, text))
+        address_format(&listeners->items[i].address, text);
+        if (plan_is_capture_address(&listeners->items[i].address) && !strlist_has(&network, text))
             STRLIST_ADD(&network, text);
     }
     return sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_NETWORK}, &network,
                                  err) &&
-           sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_DEMANDS}, &plan->demands,
-                                 err);
+           sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_ACCESS_CHECKS},
+                                 &plan->access_checks, err);
 }
 
 static bool start(const struct plan *plan, struct launch *launch, struct error *err)
 {
-    AUTO(doors_free) struct doors doors = {0};
+    AUTO(bound_listeners_free) struct bound_listeners listeners = {0};
     struct sandbox_msg answer;
 
     launch->pid = waiting.pid;
     launch->channel = waiting.channel;
-    TRY(bind_doors(&doors, plan, err) && send_orders(plan, &doors, launch->channel, err));
-    TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_SETTLED, &answer, err));
+    TRY(bind_listeners(&listeners, plan, err) &&
+        send_setup(plan, &listeners, launch->channel, err));
+    TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_SETUP_DONE, &answer, err));
 
     /* Only now, so that no other user's connection is waiting from before the rules. */
-    for (size_t i = 0; i < doors.count; i++) {
-        struct firewall_door *door = &doors.items[i];
-        if (door->listener->kind != LISTENER_DNS && listen(door->fd, SOMAXCONN) < 0)
-            return FAIL_ERRNO(err, "cannot listen for port %u", door->listener->port);
-        launch->on_listener(launch->context, door->listener, file_take(&door->fd));
+    for (size_t i = 0; i < listeners.count; i++) {
+        struct bound_listener *bound = &listeners.items[i];
+        if (bound->listener->kind != LISTENER_DNS && listen(bound->fd, SOMAXCONN) < 0)
+            return FAIL_ERRNO(err, "cannot listen for port %u", bound->listener->port);
+        launch->on_listener(launch->context, bound->listener, file_take(&bound->fd));
     }
     return true;
 }
 
-const struct backend backend_users = {"users", start, .prepare = prepare, .view = demand_plan,
-                                      .examine = examine};
+const struct backend backend_users = {"users", start, .prepare = prepare,
+                                      .view = access_checks_plan, .examine = examine};

@@ -446,7 +446,7 @@ void commits_describe(const struct commits *commits, bool is_brief, struct buf *
     buf_add(out, buf_span(&commits->conflicts));
 }
 
-/* P8: if a later commit holds the applied files, `undo` must refuse. So note each HEAD now. */
+/* P8: if a later commit holds the applied files, `undo` must refuse. So save each HEAD now. */
 static void pin_heads(struct git_steps *steps, const struct strlist *files)
 {
     AUTO_PATH_TABLE struct table directories = {0};

@@ -379,7 +379,7 @@ static void add_version(struct commits *commits, const char *top, struct span mo
 }
 
 /* Collects `versions` for commits_describe_unshown, which only the full description needs. */
-static void note_versions(struct merge *merge, const struct worktree *worktree)
+static void record_versions(struct merge *merge, const struct worktree *worktree)
 {
     const char *top = worktree->git_dir->top, *commit = merge_copy_commit(merge, worktree);
     const char *before = git_state_commit(worktree->base, merge->worktrees[0]->base);
@@ -468,7 +468,7 @@ bool merge_describe(struct merge *merge, struct error *err)
                     merge->dropped_stashes);
     for (size_t i = 0; i < merge->worktree_count; i++) {
         TRY(describe_head(merge, merge->worktrees[i], err));
-        note_versions(merge, merge->worktrees[i]);
+        record_versions(merge, merge->worktrees[i]);
     }
     return add_commits_to_summary(merge, err) && describe_protected_files(merge, err);
 }

@@ -508,7 +508,7 @@ static bool is_helper_by_host(const char *helper)
                                      "manager", "manager-core", "netrc", "oauth", "keepassxc")));
 }
 
-static void note_setting(struct config_merger *merger, const char *key, const char *value)
+static void record_setting(struct config_merger *merger, const char *key, const char *value)
 {
     if (value[0] &&
         (git_key_matches(key, GIT_LIST("http.extraheader", "core.askpass")) ||
@@ -566,14 +566,14 @@ bool allowlist_prepare(struct config_merger *merger, struct span host, struct er
     merger->sends_secret_to_anyone =
         !git_read_with_includes(&settings, &files, home, &ignored) || !is_main_file;
     for (size_t i = 0; i < settings.count; i++)
-        note_setting(merger, settings.items[i].key, settings.items[i].value ?: "true");
+        record_setting(merger, settings.items[i].key, settings.items[i].value ?: "true");
 
     /* config.worktree may be the agent's and unreviewed, so its servers do not count as known. */
     AUTO_GIT_CONFIG struct git_config own = {0};
     git_config_read_in(&own, git_dir, "config.worktree");
     for (size_t i = 0; i < own.count; i++) {
         if (!allowlist_takes_url(own.items[i].key) && !strstr(own.items[i].key, "://"))
-            note_setting(merger, own.items[i].key, own.items[i].value ?: "true");
+            record_setting(merger, own.items[i].key, own.items[i].value ?: "true");
     }
     return true;
 }

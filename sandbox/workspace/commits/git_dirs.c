@@ -396,7 +396,7 @@ static const char *const scratch_files[] = {"ADD_EDIT.patch",   "addp-hunk-edit.
 /* These mean nothing outside an operation. Git leaves the first two behind, as after a stash. */
 static const char *const leftover_files[] = {"AUTO_MERGE", "REBASE_HEAD", "MERGE_MODE", "BISECT_*",
                                              NULL};
-/* Claude Code notes in CLAUDE_BASE the commit at which its worktree began. */
+/* Claude Code records in CLAUDE_BASE the commit at which its worktree began. */
 static const char *const plain_files[] = {"info/exclude", "info/sparse-checkout", "locked",
                                           "CLAUDE_BASE", NULL};
 static const char *const plain_directories[] = {"hooks",   "info",      "worktrees",

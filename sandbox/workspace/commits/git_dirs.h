@@ -94,7 +94,7 @@ bool commits_is_selected(const struct commits *commits, const char *path);
 /* The protection of an absolute path in a working tree: by its name, or from the options. */
 enum commits_protection commits_protection(const struct commits *commits, const char *path,
                                            bool is_link);
-/* Notes a path that the layers change. False if the path does not belong to git. */
+/* Records a path that the layers change. False if the path does not belong to git. */
 bool commits_add(struct commits *commits, const char *path);
 /* Completes the outcome and the selection, once the record is loaded. Parents go first. */
 void git_dir_decide(struct commits *commits, struct git_dir *git_dir);

@@ -59,7 +59,7 @@ static bool has_entry(struct classifier *classifier, const char *directory, cons
 }
 
 /*
- * Git recognizes a repository of any name by its contents, and obeys its settings whenever git is
+ * Git recognizes a repository of any name by its contents, and applies its settings whenever git is
  * run there. The parts can arrive one by one, as files, index entries or commits, and over several
  * applies. Every repository needs a HEAD, so a new HEAD is guarded wherever it is.
  */

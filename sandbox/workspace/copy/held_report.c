@@ -21,11 +21,11 @@
 void held_report_add_operands(struct buf *out, const char *state, const char *name)
 {
     struct error ignored;
-    AUTO_FREE char *usual = state_find(NULL, &ignored);
-    AUTO_FREE char *real = usual ? realpath(usual, NULL) : NULL;
+    AUTO_FREE char *default_state = state_find(NULL, &ignored);
+    AUTO_FREE char *real = default_state ? realpath(default_state, NULL) : NULL;
 
     buf_add_text(out, name);
-    if ((usual && strcmp(usual, state) == 0) || (real && strcmp(real, state) == 0))
+    if ((default_state && strcmp(default_state, state) == 0) || (real && strcmp(real, state) == 0))
         return;
     buf_add_text(out, " --state ");
     text_add_shell(out, span_of(state));

@@ -253,7 +253,7 @@ static bool replace_inside(int directory, const char *name, struct span text)
     return false;
 }
 
-static bool note_stand_in(const struct mount *root, const char *path, struct error *err)
+static bool record_stand_in(const struct mount *root, const char *path, struct error *err)
 {
     AUTO_FREE char *directory = path_parent(root->source);
     AUTO_FREE char *list = path_join(directory, COVERED);
@@ -278,7 +278,7 @@ bool overlay_cover(struct plan *plan, int init, const char *path, struct span te
     AUTO_FREE char *parent = path_parent(path);
     AUTO_FD int directory = open_inside(root, init, parent);
     if ((directory >= 0 || !is_absent()) && !overlay_is_in_layers(root, path) &&
-        !(replace_inside(directory, basename(path), text) && note_stand_in(root, path, err)))
+        !(replace_inside(directory, basename(path), text) && record_stand_in(root, path, err)))
         return FAIL_ERRNO(err, "cannot hide %s in the private copy", path);
 
     plan_mount_late(plan, MOUNT_MASK, path, NULL);

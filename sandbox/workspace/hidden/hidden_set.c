@@ -270,7 +270,7 @@ static bool remember(struct hidden *hidden, const struct path_lists *lists,
     return remembered_update(&hidden->remembered, files, count, err);
 }
 
-/* Whether the agent of another run can write to the index at `top`. In doubt it is true. */
+/* Whether the agent of another run can write to the index at `top`. True when unsure. */
 static bool is_open_to_other_run(const struct hidden *hidden, const struct plan *plan,
                                  const char *top)
 {

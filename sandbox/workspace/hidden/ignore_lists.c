@@ -239,7 +239,7 @@ void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *file
 
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines)
 {
-    bool has_usual = false;
+    bool has_default = false;
     if (!buf_len(lines) || shows_users_own(plan))
         return;
     /* A conditional include may bring a list of its own, whose name starts the same. */
@@ -248,9 +248,9 @@ void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lin
             continue;
         AUTO_FREE char *before = job->files.items[i + 1];
         job->files.items[i + 1] = mem_format("%s\n%s", before, buf_text(lines));
-        has_usual |= strcmp(job->files.items[i], GIT_IGNORE) == 0;
+        has_default |= strcmp(job->files.items[i], GIT_IGNORE) == 0;
     }
-    if (!has_usual)
+    if (!has_default)
         STRLIST_ADD(&job->files, GIT_IGNORE, buf_text(lines));
 }
 

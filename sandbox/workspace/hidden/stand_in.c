@@ -94,7 +94,7 @@ static bool is_surely_a_key(const struct dotenv *line, const struct dotenv_state
 {
     struct span key = line->key, value = buf_span(&line->value);
     bool is_upper = span_all(key, is_in_upper_name);
-    bool is_usual = is_upper && span_contains(key, '_');
+    bool is_conventional = is_upper && span_contains(key, '_');
 
     if (!key.len || key.len > KEY_LENGTH_MAX || ascii_is_digit(key.ptr[0]) ||
         variable_looks_random(key))
@@ -105,7 +105,7 @@ static bool is_surely_a_key(const struct dotenv *line, const struct dotenv_state
     if (!span_all(value, is_padding))
         return is_upper || !state->is_doubtful;
     /* With its padding, the last line of base64 or base32 is a multiple of four long. */
-    return is_usual || (is_upper && !state->is_doubtful && !value.len && key.len % 4 != 3);
+    return is_conventional || (is_upper && !state->is_doubtful && !value.len && key.len % 4 != 3);
 }
 
 static bool is_in_terminator(char c)

@@ -57,11 +57,11 @@ static bool is_after_death(const struct review *review, const char *path)
            status.st_ctime > review->died && status.st_mtime > review->died;
 }
 
-/* Moves the credential file `name` from `aside`, the renamed tree `path`, to under `kept`. */
-static bool keep_hidden_file(const char *kept, const char *path, const char *aside,
+/* Moves the credential file `name` from `moved`, the renamed tree `path`, to under `kept`. */
+static bool keep_hidden_file(const char *kept, const char *path, const char *moved,
                              const char *name, struct error *err)
 {
-    AUTO_FREE char *from = tree_join(aside, name);
+    AUTO_FREE char *from = tree_join(moved, name);
     AUTO_FREE char *old = tree_join(path, name);
     AUTO_FREE char *top = path_join(kept, basename(path));
     AUTO_FREE char *to = tree_join(top, name);
@@ -82,25 +82,25 @@ static bool keep_hidden_file(const char *kept, const char *path, const char *asi
  * would show those files in its diff (P1), and `discard` would destroy them (P8). So they stay on
  * the host.
  */
-static bool keep_hidden_files(const struct review *review, const char *path, const char *aside,
+static bool keep_hidden_files(const struct review *review, const char *path, const char *moved,
                               const char *suffix, struct error *err)
 {
     AUTO(fs_scan_free) struct fs_scan scan = {0};
     AUTO_FREE char *kept =
         mem_format("%.*spostern-kept-%s", (int)(basename(path) - path), path, suffix);
 
-    TRY(fs_scan_tree(&scan, aside, review->guards->home, err));
+    TRY(fs_scan_tree(&scan, moved, review->guards->home, err));
     if (names_is_hidden(path))
-        STRLIST_ADD(&scan.hidden, aside);
+        STRLIST_ADD(&scan.hidden, moved);
     for (size_t i = 0; i < scan.hidden.count; i++) {
-        const char *file = scan.hidden.items[i], *rest = file + strlen(aside);
+        const char *file = scan.hidden.items[i], *rest = file + strlen(moved);
         const struct file_id identity = file_id_of(file);
         struct stat status;
         /* P7: an .envrc is a program too, so hold it unless it is the user's hidden file. */
         bool is_agents = names_is_settings(basename(rest[0] ? rest : path)) &&
                          !table_get(&review->covered, TABLE_KEY(identity));
         if (!is_agents && tree_stat(file, &status) && S_ISREG(status.st_mode))
-            TRY(keep_hidden_file(kept, path, aside, rest + (rest[0] == '/'), err));
+            TRY(keep_hidden_file(kept, path, moved, rest + (rest[0] == '/'), err));
     }
     return true;
 }
@@ -122,10 +122,10 @@ static void review_restore_as(struct review *review, const struct saved_tree *sa
     if (parent < 0)
         return;
     random_hex(suffix, REVIEW_SUFFIX_LENGTH);
-    AUTO_FREE char *aside =
+    AUTO_FREE char *moved =
         mem_format("%.*s%.100s.postern-held-%s", (int)(basename(path) - path), path, entry, suffix);
     tree_make_writable(parent);
-    bool is_there = renameat(parent, entry, parent, basename(aside)) == 0;
+    bool is_there = renameat(parent, entry, parent, basename(moved)) == 0;
     if (!is_there && errno != ENOENT) {
         log_line("warning: cannot move %s aside (%s), and tools outside the sandbox may run what "
                  "it says; look at it first",
@@ -134,21 +134,21 @@ static void review_restore_as(struct review *review, const struct saved_tree *sa
     }
     struct stat status;
     if (is_there && !saved_tree_find(saved, name)) {
-        if (!keep_hidden_files(review, path, aside, suffix, &why)) {
-            log_line("warning: %s; what the run left at %s is in %s", why.text, path, aside);
+        if (!keep_hidden_files(review, path, moved, suffix, &why)) {
+            log_line("warning: %s; what the run left at %s is in %s", why.text, path, moved);
             return;
         }
-        if (lstat(aside, &status) < 0)
+        if (lstat(moved, &status) < 0)
             return;
     }
-    if (!saved_tree_find(saved, name) && lstat(aside, &status) == 0 && S_ISDIR(status.st_mode))
-        (void)!tree_list_at(aside, &entries);
+    if (!saved_tree_find(saved, name) && lstat(moved, &status) == 0 && S_ISDIR(status.st_mode))
+        (void)!tree_list_at(moved, &entries);
     review->has_restored = true;
     if (!saved_tree_write(saved, top, name, &why)) {
         log_line("warning: %s", why.text);
         review->keeps_private = true;
-    } else if (!review_hold(review, path, is_there ? aside : NULL, &why) ||
-               !tree_remove(parent, basename(aside), &why)) {
+    } else if (!review_hold(review, path, is_there ? moved : NULL, &why) ||
+               !tree_remove(parent, basename(moved), &why)) {
         log_line("warning: %s", why.text);
     } else if (entries.count) {
         for (size_t i = 0; i < entries.count; i++) {
@@ -165,7 +165,7 @@ static void review_restore_as(struct review *review, const struct saved_tree *sa
         return;
     }
     if (is_there)
-        log_line("what the run left at %s is in %s", path, aside);
+        log_line("what the run left at %s is in %s", path, moved);
 }
 
 void review_restore(struct review *review, const struct saved_tree *saved, const char *top,

@@ -1,7 +1,7 @@
 /*
  * Tells whether the agent can have caused a batch of inotify events, which name no process. Init
  * reports the agent's writes (init/write_tracker.h), and the scheduler's counters tell whether any
- * thread of the sandbox has run at all. In doubt, both blame the agent (P7).
+ * thread of the sandbox has run at all. When unsure, both blame the agent (P7).
  */
 #pragma once
 

@@ -45,7 +45,7 @@ static void apply_event(struct watcher *watcher, const struct inotify_event *eve
     if (!directory || !event->len)
         return;
     activity->is_uncertain |= activity_has_written(activity, directory->key, event->name);
-    watcher_note_event(watcher, directory, event);
+    watcher_record_event(watcher, directory, event);
     scan_if_new(watcher, directory, event->mask, event->name);
     activity->is_uncertain = was_uncertain;
 }
@@ -150,7 +150,7 @@ bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct err
     AUTO_BUF struct buf during = {0};
 
     TRY(freezer_freeze(freezer, watcher->activity.init, &marks, err));
-    writes_note_freeze(watcher->activity.writes);
+    writes_record_freeze(watcher->activity.writes);
     buf_clear(&watcher->activity.sample);
     buf_clear(&watcher->activity.next_sample);
     inotify_queue_read_part(&watcher->events, marks.asleep, &before);
@@ -179,7 +179,7 @@ static void watch_agents_link(struct watcher *watcher, const struct watched_dir 
     if (!target)
         return;
     const bool was_watched = watcher_find_link(watcher, target);
-    watcher_note_link(watcher, path, true);
+    watcher_record_link(watcher, path, true);
     if (was_watched || access(target, F_OK) < 0)
         return;
 
@@ -288,7 +288,7 @@ static bool holds_any(const char *top, const struct strlist *paths)
 }
 
 /* P7: returns whether the previous version had a hard link. An editor copies its content. */
-static bool note_version(struct watcher *watcher, const char *path, struct writes_file file)
+static bool record_version(struct watcher *watcher, const char *path, struct writes_file file)
 {
     struct writes_file *now = NEW(struct writes_file);
     *now = file;
@@ -308,12 +308,12 @@ static struct watcher_change take_change(struct watcher *watcher, struct watched
     const struct writes_file file = writes_file(AT_FDCWD, path);
     const bool has_alias = activity_has_alias(&watcher->activity, file);
 
-    watcher_note_links(watcher, in, entry);
+    watcher_record_links(watcher, in, entry);
     history->was_read |= has_alias;
-    if ((entry->reasons & WATCHER_GUARDED) && note_version(watcher, path, file))
+    if ((entry->reasons & WATCHER_GUARDED) && record_version(watcher, path, file))
         entry->is_tainted |= watcher_is_shared(watcher, path);
     if (entry->reasons & WATCHER_HIDDEN)
-        watcher_note_link(watcher, path, entry->is_agents);
+        watcher_record_link(watcher, path, entry->is_agents);
     const struct watched_link *link = entry->reasons & (WATCHER_TARGET | WATCHER_COPIED)
                                           ? watcher_find_link(watcher, path)
                                           : NULL;
@@ -406,7 +406,7 @@ bool watcher_begin(struct watcher *watcher, const struct plan *plan, const struc
     for (size_t i = 0; plan->guards && i < plan->guards->count; i++) {
         const struct guard *guard = plan->guards->items[i];
         if (guard->kind == GUARD_SHARED)
-            note_version(watcher, guard->path, writes_file(AT_FDCWD, guard->path));
+            record_version(watcher, guard->path, writes_file(AT_FDCWD, guard->path));
     }
     for (size_t i = 0; i < listed->count; i++)
         TRY(watcher_add_listed(watcher, listed->items[i], err));
@@ -422,7 +422,7 @@ bool watcher_directory(void *context, const char *path, int fd, struct error *er
 
 void watcher_add_link(struct watcher *watcher, const char *path)
 {
-    watcher_note_link(watcher, path, false);
+    watcher_record_link(watcher, path, false);
 }
 
 void watcher_add_config(struct watcher *watcher, const char *path)

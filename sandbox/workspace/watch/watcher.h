@@ -50,7 +50,7 @@ void watcher_update(struct watcher *watcher, bool was_frozen);
 /* Calls freezer_freeze, and then applies every event so far. */
 MUST_USE bool watcher_freeze(struct watcher *watcher, struct freezer *freezer, struct error *err);
 /*
- * Notes how long each thread of the sandbox has run. From the next update until a thread runs
+ * Records how long each thread of the sandbox has run. From the next update until a thread runs
  * again, reads count as the host's. Returns true if no thread has run since the last call.
  */
 bool watcher_sample(struct watcher *watcher);

@@ -22,7 +22,7 @@
 
 /* Events. */
 
-static void note_departure(const struct watcher *watcher, struct watched_file *entry)
+static void record_departure(const struct watcher *watcher, struct watched_file *entry)
 {
     entry->was_lost |= entry->is_pending && entry->history.has_content;
     entry->was_lost_read |= entry->is_pending && watcher_was_read(watcher, &entry->history);
@@ -42,8 +42,8 @@ static void remember_as_recent(struct watcher *watcher, struct watched_file *ent
 }
 
 /* A file or directory has appeared under this name, with this history. */
-static void note_arrival(struct watcher *watcher, const struct watched_dir *directory,
-                         const char *name, uint32_t mask, struct file_history history)
+static void record_arrival(struct watcher *watcher, const struct watched_dir *directory,
+                           const char *name, uint32_t mask, struct file_history history)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, mask & IN_ISDIR);
     struct watched_file *entry = watcher_get_entry(watcher, directory->wd, name);
@@ -57,7 +57,7 @@ static void note_arrival(struct watcher *watcher, const struct watched_dir *dire
         entry->is_followed = entry->is_pending;
         return;
     }
-    note_departure(watcher, entry);
+    record_departure(watcher, entry);
     entry->is_directory = mask & IN_ISDIR;
     entry->history = history;
     watcher_make_pending(watcher, directory, entry, reasons);
@@ -65,7 +65,7 @@ static void note_arrival(struct watcher *watcher, const struct watched_dir *dire
         remember_as_recent(watcher, entry);
 }
 
-static void note_read(struct watcher *watcher, struct watched_file *entry, uint32_t mask)
+static void record_read(struct watcher *watcher, struct watched_file *entry, uint32_t mask)
 {
     struct file_history *history = &entry->history;
     history->is_suspect |= watcher->activity.is_uncertain;
@@ -89,8 +89,8 @@ static void note_read(struct watcher *watcher, struct watched_file *entry, uint3
     history->has_content |= (mask & IN_ACCESS) || history->has_creator_open;
 }
 
-static void note_write(struct watcher *watcher, const struct watched_dir *directory,
-                       const char *name, struct watched_file *entry)
+static void record_write(struct watcher *watcher, const struct watched_dir *directory,
+                         const char *name, struct watched_file *entry)
 {
     if (entry && entry->is_followed) {
         struct file_history *history = &entry->history;
@@ -119,8 +119,8 @@ static void note_write(struct watcher *watcher, const struct watched_dir *direct
         watcher_make_pending(watcher, directory, entry, reasons & ~(unsigned)WATCHER_GUARDED);
 }
 
-static void note_close(struct watcher *watcher, const struct watched_dir *directory,
-                       struct watched_file *entry)
+static void record_close(struct watcher *watcher, const struct watched_dir *directory,
+                         struct watched_file *entry)
 {
     entry->history.has_creator_open = false;
     /* A write to a mapping has no event of its own. */
@@ -135,8 +135,8 @@ static void note_close(struct watcher *watcher, const struct watched_dir *direct
     watcher_make_pending(watcher, directory, entry, reasons & WATCHER_GUARDED);
 }
 
-static void note_open_while_busy(struct watcher *watcher, const struct watched_dir *directory,
-                                 const char *name)
+static void record_open_while_busy(struct watcher *watcher, const struct watched_dir *directory,
+                                   const char *name)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, name, false);
     if (!(reasons & WATCHER_GUARDED) || (reasons & WATCHER_MOUNTED))
@@ -154,8 +154,8 @@ static bool is_in_copy(const struct watcher *watcher, const struct watched_dir *
     return guard_copy_has(watcher->plan->guards, path);
 }
 
-static void note_move_from(struct watcher *watcher, const struct watched_dir *directory,
-                           const struct inotify_event *event, struct watched_file *entry)
+static void record_move_from(struct watcher *watcher, const struct watched_dir *directory,
+                             const struct inotify_event *event, struct watched_file *entry)
 {
     const unsigned reasons = watcher_find_reasons(watcher, directory, event->name, false);
     watcher->move.cookie = event->cookie;
@@ -179,12 +179,12 @@ static void note_move_from(struct watcher *watcher, const struct watched_dir *di
         entry->history.was_read |= watcher->activity.is_uncertain;
 }
 
-static void note_move_to(struct watcher *watcher, const struct watched_dir *directory,
-                         const struct inotify_event *event)
+static void record_move_to(struct watcher *watcher, const struct watched_dir *directory,
+                           const struct inotify_event *event)
 {
     bool is_paired = event->cookie == watcher->move.cookie;
-    note_arrival(watcher, directory, event->name, event->mask,
-                 is_paired ? watcher->move.history : watcher_new_history(watcher, true, false));
+    record_arrival(watcher, directory, event->name, event->mask,
+                   is_paired ? watcher->move.history : watcher_new_history(watcher, true, false));
 
     /* A file that moves from one hidden name to another is not lost. */
     struct watched_file *source =
@@ -200,8 +200,8 @@ static void note_move_to(struct watcher *watcher, const struct watched_dir *dire
 }
 
 /* P1: git writes a config's whole next version into a lock file, which the agent could take. */
-static void note_lock_removal(struct watcher *watcher, const struct watched_dir *directory,
-                              const char *name)
+static void record_lock_removal(struct watcher *watcher, const struct watched_dir *directory,
+                                const char *name)
 {
     struct span lock = span_of(name);
     if (!span_starts_with(lock, SPAN("config")) || !span_ends_with(lock, SPAN(".lock")))
@@ -216,8 +216,8 @@ static void note_lock_removal(struct watcher *watcher, const struct watched_dir 
     watcher_make_pending(watcher, directory, entry, WATCHER_LOCK);
 }
 
-static void note_removal(struct watcher *watcher, const struct watched_dir *directory,
-                         const char *name, bool is_directory)
+static void record_removal(struct watcher *watcher, const struct watched_dir *directory,
+                           const char *name, bool is_directory)
 {
     unsigned reasons = watcher_find_reasons(watcher, directory, name, is_directory);
     struct watched_file *entry = reasons & WATCHER_MOUNTED
@@ -225,7 +225,7 @@ static void note_removal(struct watcher *watcher, const struct watched_dir *dire
                                      : watcher_find_entry(watcher, directory->wd, name);
     if (!entry)
         return;
-    note_departure(watcher, entry);
+    record_departure(watcher, entry);
     /* After RENAME_EXCHANGE the name is still there. */
     AUTO_FREE char *path = entry->is_tainted ? path_join(directory->path, name) : NULL;
     entry->is_tainted = path && faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
@@ -237,36 +237,36 @@ static void note_removal(struct watcher *watcher, const struct watched_dir *dire
     watcher_drop_if_idle(watcher, entry);
 }
 
-void watcher_note_event(struct watcher *watcher, struct watched_dir *directory,
-                        const struct inotify_event *event)
+void watcher_record_event(struct watcher *watcher, struct watched_dir *directory,
+                          const struct inotify_event *event)
 {
     const uint32_t mask = event->mask;
     const char *name = event->name;
 
     if (mask & (IN_MOVED_FROM | IN_DELETE))
-        note_lock_removal(watcher, directory, name);
+        record_lock_removal(watcher, directory, name);
     struct watched_file *entry = watcher_find_entry(watcher, event->wd, name);
 
-    watcher_note_links(watcher, directory, entry);
+    watcher_record_links(watcher, directory, entry);
     if ((mask & INOTIFY_READS) && entry && entry->is_followed)
-        note_read(watcher, entry, mask);
+        record_read(watcher, entry, mask);
     if ((mask & IN_OPEN) && watcher->activity.is_uncertain)
-        note_open_while_busy(watcher, directory, name);
+        record_open_while_busy(watcher, directory, name);
     if ((mask & IN_MODIFY) && !(mask & IN_ISDIR))
-        note_write(watcher, directory, name, entry);
+        record_write(watcher, directory, name, entry);
     if ((mask & IN_CLOSE_WRITE) && entry)
-        note_close(watcher, directory, entry);
+        record_close(watcher, directory, entry);
     if (mask & IN_MOVED_FROM)
-        note_move_from(watcher, directory, event, entry);
+        record_move_from(watcher, directory, event, entry);
     if (mask & (IN_MOVED_FROM | IN_DELETE))
-        note_removal(watcher, directory, name, mask & IN_ISDIR);
+        record_removal(watcher, directory, name, mask & IN_ISDIR);
     if (mask & IN_CREATE) {
         struct file_history history = watcher_new_history(watcher, false, false);
         history.awaits_creator = true;
-        note_arrival(watcher, directory, name, mask, history);
+        record_arrival(watcher, directory, name, mask, history);
     }
     if (mask & IN_MOVED_TO)
-        note_move_to(watcher, directory, event);
+        record_move_to(watcher, directory, event);
 
     if ((mask & (INOTIFY_ARRIVALS | IN_MOVED_FROM | IN_DELETE | IN_ATTRIB)) &&
         overlay_holds(watcher->plan, directory->path)) {
@@ -352,7 +352,7 @@ static bool has_changed_in_gap(const struct watcher *watcher, int fd, const char
            !is_before(status.st_ctim, watcher->events.gap);
 }
 
-/* P7: false in doubt. An agent can time an overflow, so a margin applies once the agent runs. */
+/* P7: false when unsure. An agent can time an overflow, so a margin applies once the agent runs. */
 static bool predates_gap(const struct watcher *watcher, int fd, const char *name)
 {
     struct stat status;
@@ -375,7 +375,7 @@ static bool is_untouched(const struct watcher *watcher, int fd, const char *name
 }
 
 /* A directory has moved with its watches and mounts. Returns the entry's reasons that are new. */
-static unsigned note_new_path(struct watcher *watcher, const char *name, unsigned reasons)
+static unsigned record_new_path(struct watcher *watcher, const char *name, unsigned reasons)
 {
     const struct watched_dir *directory = watcher->scanned;
     /* P7: the agent may have filled it under a name that is not guarded. */
@@ -390,17 +390,17 @@ static unsigned note_new_path(struct watcher *watcher, const char *name, unsigne
 }
 
 /* P7: a file that was not watched counts as read, unless the sandbox has slept since it came. */
-static void note_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
+static void record_scanned(struct watcher *watcher, int fd, const char *name, unsigned type)
 {
     const struct watched_dir *directory = watcher->scanned;
     unsigned reasons = watcher_find_reasons(watcher, directory, name, type == DT_DIR);
     if (type == DT_LNK && (reasons & WATCHER_HIDDEN)) {
         const struct watched_file *known = watcher_find_entry(watcher, directory->wd, name);
         AUTO_FREE char *path = path_join(directory->path, name);
-        watcher_note_link(watcher, path, known && known->is_agents);
+        watcher_record_link(watcher, path, known && known->is_agents);
     }
     if (reasons && watcher->moved_from && !watcher->is_resyncing)
-        reasons = note_new_path(watcher, name, reasons);
+        reasons = record_new_path(watcher, name, reasons);
     if (!reasons || is_untouched(watcher, fd, name))
         return;
 
@@ -431,7 +431,7 @@ static bool on_scanned_entry(void *context, const char *path, int fd, const char
     if (!watcher->scanned)
         return true;
     activity->is_uncertain |= activity_has_written(activity, watcher->scanned->key, name);
-    note_scanned(watcher, fd, name, type);
+    record_scanned(watcher, fd, name, type);
     activity->is_uncertain = was_uncertain;
     return true;
 }
@@ -483,7 +483,7 @@ static void recheck(struct watcher *watcher, const struct table *directories, co
     bool has_gone = !is_there && (reasons & WATCHER_MOUNTED) && !(entry && entry->is_removed);
 
     if ((reasons & WATCHER_HIDDEN) && (has_gone || (is_there && directory->is_outside_roots))) {
-        note_arrival(
+        record_arrival(
             watcher, directory, name, IN_CREATE,
             watcher_new_history(watcher, true, !activity_is_still_asleep(&watcher->activity)));
         watcher_find_entry(watcher, directory->wd, name)->is_removed = has_gone;

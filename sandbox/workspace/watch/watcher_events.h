@@ -6,8 +6,8 @@
 
 #include "sandbox/workspace/watch/watcher_state.h"
 
-void watcher_note_event(struct watcher *watcher, struct watched_dir *directory,
-                        const struct inotify_event *event);
+void watcher_record_event(struct watcher *watcher, struct watched_dir *directory,
+                          const struct inotify_event *event);
 
 void watcher_free_directory(void *value);
 /* A directory that has only moved keeps its watches, and gets its new path. */

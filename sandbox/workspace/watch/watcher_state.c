@@ -81,8 +81,8 @@ struct file_history watcher_new_history(const struct watcher *watcher, bool has_
                                  .since = watcher->activity.applied};
 }
 
-void watcher_note_links(const struct watcher *watcher, const struct watched_dir *directory,
-                        struct watched_file *entry)
+void watcher_record_links(const struct watcher *watcher, const struct watched_dir *directory,
+                          struct watched_file *entry)
 {
     if (directory && entry && entry->is_followed &&
         writes_has(watcher->activity.writes, WRITES_LINKED, directory->key, entry->key.name,
@@ -148,7 +148,7 @@ void watcher_free_links(void *value)
     }
 }
 
-void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents)
+void watcher_record_link(struct watcher *watcher, const char *path, bool is_agents)
 {
     AUTO_FREE char *target = tree_link_target(path);
     if (!target)
@@ -216,9 +216,9 @@ void watcher_resolve_links(struct watcher *watcher)
         }
     }
     for (size_t i = 0; i < agents.count; i++)
-        watcher_note_link(watcher, agents.items[i], true);
+        watcher_record_link(watcher, agents.items[i], true);
     for (size_t i = 0; i < users.count; i++) {
-        watcher_note_link(watcher, users.items[i], false);
+        watcher_record_link(watcher, users.items[i], false);
         make_link_pending(watcher, users.items[i]);
     }
 }

@@ -115,13 +115,13 @@ void watcher_make_pending(struct watcher *watcher, const struct watched_dir *dir
 struct file_history watcher_new_history(const struct watcher *watcher, bool has_content,
                                         bool was_read);
 /* Creating a hard link raises no event on its source, so this asks init's table of writes. */
-void watcher_note_links(const struct watcher *watcher, const struct watched_dir *directory,
-                        struct watched_file *entry);
+void watcher_record_links(const struct watcher *watcher, const struct watched_dir *directory,
+                          struct watched_file *entry);
 bool watcher_was_read(const struct watcher *watcher, const struct file_history *history);
 void watcher_ask_for_lease(struct watcher *watcher, struct watched_file *entry);
 
 /* P1: a write through a link with a hidden name raises events only on the link's target. */
-void watcher_note_link(struct watcher *watcher, const char *path, bool is_agents);
+void watcher_record_link(struct watcher *watcher, const char *path, bool is_agents);
 /* P1: any new name can change a link's target. For the user's link, that counts as a change. */
 void watcher_resolve_links(struct watcher *watcher);
 /* A link that still leads to `target`, preferably the user's; or NULL. */

@@ -157,7 +157,7 @@ def test_abstract_sockets_and_init_are_out_of_reach(container):
 def test_a_neighbour_reaches_neither_the_session_nor_the_agent(container):
     run = container.start(*RUN, *PYTHON, SERVERS, "tcp 0.0.0.0 8000")
     assert run.stdout.readline() == "up\n", run.stderr.read()
-    doors = json.loads(container.network("nft", "-j", "list set inet postern doors_ip"))
+    doors = json.loads(container.network("nft", "-j", "list set inet postern listeners_ip"))
     names = [f"tcp {door[0]} {door[2]}" for door in
              (element["concat"] for element in doors["nftables"][1]["set"]["elem"])
              if door[1] in ("tcp", 6)]

@@ -65,12 +65,12 @@ static void an_instance_lives_while_it_holds_its_lock(void **state)
     assert_true(state_is_live(directory, second->id));
 
     AUTO_FREE char *dead = state_instance_path(directory, first->id, NULL);
-    AUTO_FREE char *stranger = state_instance_path(directory, "notes", NULL);
-    assert_int_equal(mkdir(stranger, 0700), 0);
+    AUTO_FREE char *unrelated = state_instance_path(directory, "notes", NULL);
+    assert_int_equal(mkdir(unrelated, 0700), 0);
     AUTO(instance_close) struct instance *third = instance_open(directory, &err);
     assert_int_equal(count_live(directory), 2);
     assert_int_equal(access(dead, F_OK), -1);
-    assert_int_equal(access(stranger, F_OK), 0);
+    assert_int_equal(access(unrelated, F_OK), 0);
 }
 
 static void a_directory_has_one_serve(void **state)

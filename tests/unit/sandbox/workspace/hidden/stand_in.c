@@ -64,7 +64,7 @@ TEST(the_guarded_prefix_of_a_path_is_found)
     }
 }
 
-TEST(p7_a_survey_fails_past_its_limit)
+TEST(p7_a_scan_fails_past_its_limit)
 {
     AUTO(fs_scan_free) struct fs_scan scan = {.entries = FS_SCAN_ENTRIES_MAX};
     struct error err;
@@ -179,7 +179,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_have_their_kinds),
         cmocka_unit_test(the_guarded_prefix_of_a_path_is_found),
-        cmocka_unit_test(p7_a_survey_fails_past_its_limit),
+        cmocka_unit_test(p7_a_scan_fails_past_its_limit),
         cmocka_unit_test(p1_no_spelling_of_a_dotenv_file_lets_a_value_through),
         cmocka_unit_test(keys_after_a_line_that_is_not_understood_are_kept),
         cmocka_unit_test(p1_no_spelling_of_an_npmrc_lets_a_value_through),
