@@ -26,7 +26,7 @@ static void skip_word(struct span *text, char terminator)
         *text = rest;
 }
 
-/* In both, `inner` points into `text`. */
+/* In this function and the next, `inner` points into `text`. */
 static struct span text_before(struct span text, struct span inner)
 {
     return span_head(text, (size_t)(inner.ptr - text.ptr));
@@ -67,8 +67,7 @@ static void read_basic(struct head *head, struct auth_slot *slot, struct span *t
     slot->shape = is_whole_half && token_find(slot->companion).len == 0 ? SLOT_BASIC : SLOT_MIXED;
 }
 
-/* Finds the token in a value. `*text` is the value, and afterwards the text that holds the token.
- */
+/* Finds the token in the value `*text`, which then becomes the text that holds the token. */
 static struct auth_slot read_slot(struct head *head, enum place_kind kind, struct span name,
                                   struct span *text)
 {
@@ -244,8 +243,7 @@ struct injector {
     } items[];
 };
 
-/* The agent's text in these fields never leaves, so the scanner must not refuse a request for it.
- */
+/* The agent's text in these fields is never sent, so the scanner must not refuse it. */
 static void mark_replaced_fields(const struct auth *auth, struct head *head)
 {
     struct swap swap;

@@ -1,10 +1,10 @@
 #include "proxy/auth/sigv4_chunks.h"
 
 #include "common/encode.h"
+#include "proxy/filter/frames.h"
 
 #define CHUNK_MARK ";chunk-signature="
 #define TRAILER_MARK "x-amz-trailer-signature:"
-#define HEADER_MAX 128
 #define TRAILERS_MAX (16 * KIB)
 #define MALFORMED "the body is not in the signed chunks that X-Amz-Content-Sha256 announces"
 
@@ -26,29 +26,25 @@ static void add_next(struct chunks *chunks, const struct sigv4_signer *signer, b
     buf_add(out, buf_span(&chunks->previous));
 }
 
-/* SIZE;chunk-signature=SIGNATURE and CRLF. */
-static bool read_header(struct span line, size_t *size)
+static bool is_signature(struct span extension)
 {
-    struct span digits = span_take_while(&line, hex_is_digit);
-    *size = 0;
-    for (size_t i = 0; i < digits.len && *size <= CHUNKS_SIZE_MAX; i++)
-        *size = *size * 16 + (size_t)hex_value(digits.ptr[i]);
-    return digits.len && span_take_prefix(&line, SPAN(CHUNK_MARK)) &&
-           span_take_while(&line, hex_is_digit).len == SIGV4_HEX_LENGTH &&
-           span_equal(line, SPAN("\r\n"));
+    return span_take_prefix(&extension, SPAN(CHUNK_MARK)) &&
+           span_take_while(&extension, hex_is_digit).len == SIGV4_HEX_LENGTH &&
+           span_equal(extension, SPAN("\r\n"));
 }
 
 const char *chunks_sign(struct chunks *chunks, const struct sigv4_signer *signer, struct buf *out)
 {
     while (!chunks->has_last) {
         struct span rest = buf_span(&chunks->in);
-        size_t lf = span_find(span_head(rest, HEADER_MAX), '\n');
-        if (lf == rest.len)
+        struct span extension;
+        uint64_t size;
+        enum frame_status status = aws_chunk_take_header(&rest, &size, &extension);
+        if (status == FRAME_INCOMPLETE)
             return NULL;
-        struct span header = span_take(&rest, lf + 1);
-        size_t size;
-        if (!read_header(header, &size))
+        if (status == FRAME_MALFORMED || !is_signature(extension))
             return MALFORMED;
+        struct span header = span_head(buf_span(&chunks->in), buf_len(&chunks->in) - rest.len);
         if (size > CHUNKS_SIZE_MAX)
             return "a signed chunk is over 16 MiB; have the client send smaller ones";
         struct span after = size ? SPAN("\r\n") : SPAN("");

@@ -1,7 +1,7 @@
 /*
  * The head of a request or response, or its trailers, in no protocol's syntax. Codecs take framing
  * and connection fields out when they read one and make their own when they write one, so `fields`
- * holds only what goes end to end. A head owns the bytes that head_keep gave it, and wipes them.
+ * holds only what goes end to end. A head owns, and wipes, the bytes from head_copy_bytes.
  */
 #pragma once
 
@@ -46,7 +46,7 @@ struct head *head_new(void);
 struct head *head_new_response(unsigned status);
 /* A head that can be changed without changing `head`. It borrows its bytes from `head`. */
 struct head *head_clone(const struct head *head);
-/* Takes NULL. */
+/* The bytes that it has allocated. Takes NULL. */
 size_t head_memory(const struct head *head);
 /* Trailers with the same fields. */
 struct head *head_copy_fields(const struct head *head);
@@ -57,7 +57,7 @@ void head_free_at(struct head **head);
 /* A copy that lives as long as the head. */
 struct span head_copy_bytes(struct head *head, struct span bytes);
 
-/* Copies neither span: they are literals, or from head_keep. */
+/* Copies neither span: they are literals, or from head_copy_bytes. */
 struct field *head_add(struct head *head, struct span name, struct span value);
 /* The first field with this name, or NULL. */
 struct field *head_find(const struct head *head, struct span name);

@@ -102,8 +102,7 @@ static void finish_block(struct http2_stream *stream, bool is_end)
     struct http2_inbound *in = &stream->in;
     struct head *head = TAKE(in->partial);
 
-    /* Flow control does not limit interim heads, and they are optional, so the excess is dropped.
-     */
+    /* Interim heads are optional and have no flow control, so the excess is dropped. */
     if (!head || in->error.kind != PART_NONE ||
         (head_is_interim(head) && in->head_count >= UNREAD_HEADS_MAX)) {
         head_free(head);

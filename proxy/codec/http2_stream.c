@@ -163,8 +163,7 @@ static void write_head(struct http2_stream *stream, const struct head *head)
 
     http2_list_fields(&list, head);
     if (head_is_interim(head)) {
-        /* Flow control does not limit these, so a client that is not reading gets only the first.
-         */
+        /* These have no flow control, so a client that is not reading gets only the first. */
         if (!stream->out.has_interim || transport_has_room(stream->conn->transport))
             result =
                 nghttp2_submit_headers(session, 0, stream->id, NULL, list.fields, list.count, NULL);

@@ -36,8 +36,7 @@ struct request {
     bool is_api_call, is_connect;
 };
 
-/* The query as an operator is shown it. One byte over the limit tells the broker that there is
- * more. */
+/* The query for an operator. One byte over the limit tells the broker that there is more. */
 static inline struct span request_shown_query(const struct request *request)
 {
     return span_head(span_skip(request->query, 1), MESSAGE_PREVIEW_MAX + 1);

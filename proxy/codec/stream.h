@@ -24,12 +24,10 @@ struct part {
     /* Lives until the next read, or until the reader's task returns. */
     struct span data;
     bool ends_message; /* in a body that is a series of messages: this data completes one */
-    /* Of an error. P1: `why` is a literal, so it cannot quote a peer's bytes, or a secret in them.
-     */
+    /* Of an error. P1: `why` never quotes a peer's bytes, which could hold a secret. */
     enum refusal refusal;
     const char *why;
-    bool wants_resend; /* a filter has changed the request, and expects the response to the new one
-                        */
+    bool wants_resend; /* a filter has changed the request, which must be sent again */
 };
 
 static inline struct part part_error(enum refusal refusal, const char *why)

@@ -1,7 +1,6 @@
 #include "proxy/exchange/reply.h"
 
 #include "common/json.h"
-#include "common/text.h"
 #include "proxy/codec/grpc_status.h"
 #include "proxy/codec/http1_encode.h"
 #include "proxy/exchange/aws_refusal.h"
@@ -51,24 +50,15 @@ static struct head *new_refusal_head(enum refusal refusal, unsigned status, cons
     return head;
 }
 
-/* A message may quote an agent's bytes, and jansson takes only UTF-8. */
-static json_t *to_json(const char *text)
-{
-    AUTO_BUF struct buf escaped = {0};
-    text_add_escaped(&escaped, span_of(text));
-    return json_string(text ?: "") ?: json_string(buf_text(&escaped));
-}
-
 /* `type` is the code again, where AWS clients look for it, or NULL. */
 static void add_json_body(struct buf *body, const struct failure *failure, const char *message,
                           const char *type)
 {
-    json_auto_t *object =
-        mem_check(json_pack("{ss ss* so so so}", "error", refusal_info(failure->refusal)->code,
-                            "__type", type, "message", to_json(message), "hint",
-                            to_json(failure->hint), "request_id", to_json(failure->request_id)));
-    AUTO_FREE char *text = mem_check(json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII));
-    buf_printf(body, "%s\n", text);
+    json_auto_t *object = mem_check(
+        json_pack("{ss ss* so so ss}", "error", refusal_info(failure->refusal)->code, "__type",
+                  type, "message", json_any_text(message), "hint",
+                  json_any_text(failure->hint ?: ""), "request_id", failure->request_id ?: ""));
+    json_add_line(body, object);
 }
 
 /* The whole refusal as one text, for clients that show only a message. `code` may be empty. */

@@ -48,8 +48,7 @@ struct inflater {
 /* The coding with this name in Content-Encoding, or CODING_NONE. */
 enum coding inflater_coding_named(struct span name);
 
-/* Sets the coding from a header's list. False unless all lists so far have one gzip or deflate at
- * most. */
+/* Sets the coding from a header's list. False for any coding but a single gzip or deflate. */
 MUST_USE bool inflater_choose(struct inflater *inflater, struct span list);
 
 bool inflater_has_work(const struct inflater *inflater);

@@ -19,8 +19,7 @@ struct inspection {
     struct request *request;
     struct failure *failure;
     struct table *mcp_streams; /* shared by all exchanges: see mcp/mcp_stream.h */
-    bool
-        is_held; /* an item waits for the operator; the broker bounds that wait, not the exchange */
+    bool is_held;              /* an item waits for the operator, and the broker limits that wait */
 };
 
 enum response_access {

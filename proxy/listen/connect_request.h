@@ -1,5 +1,4 @@
-/* P3: asks the broker whether a client may have a connection to a host and port, and of what kind.
- */
+/* P3: asks the broker whether a client may connect to a host and port, and in which way. */
 #pragma once
 
 #include <openssl/x509.h>

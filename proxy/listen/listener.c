@@ -34,8 +34,7 @@ struct listener {
 
 static LIST_HEAD(, listener) listeners;
 
-/* Anyone can fill the shared port, so there the oldest unidentified connection is closed instead.
- */
+/* Anyone can fill the shared port, so it closes its oldest unidentified connection instead. */
 static bool make_room(uint64_t session)
 {
     return registry_has_room(session) || (session == 0 && registry_evict_oldest(session));

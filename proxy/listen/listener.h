@@ -1,5 +1,4 @@
-/* The listening sockets that the broker hands over. A connection belongs to its listener's session.
- */
+/* Listening sockets from the broker. A connection belongs to the session of its listener. */
 #pragma once
 
 #include "proxy/exchange/exchange.h"

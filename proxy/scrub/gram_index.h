@@ -26,8 +26,8 @@ struct gram_index {
     uint64_t *bloom;   /* a Bloom filter of one word for each bucket */
     uint32_t *buckets; /* chains of entries, which count from 1 */
     struct gram *entries;
-    uint32_t last_used,
-        first_free; /* the second starts a chain of the entries that are free again */
+    uint32_t last_used;  /* the highest entry that has ever been used */
+    uint32_t first_free; /* starts a chain of the entries that are free again */
 };
 
 void gram_index_init(struct gram_index *index, size_t window, size_t capacity);

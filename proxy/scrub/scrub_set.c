@@ -193,8 +193,7 @@ static bool is_in_tier(const struct form *form, size_t tier)
     return window_of(form) >= tier_bounds[tier] && window_of(form) < tier_bounds[tier + 1];
 }
 
-/* Rebuilds a tier from the sorted list if its window or its size is wrong. Returns whether it did.
- */
+/* Rebuilds a tier from the sorted list if its window or size is wrong. True if it did. */
 static bool rebuild_if_unfit(struct scrub_set *set, size_t tier)
 {
     struct gram_index *index = &set->tiers[tier];

@@ -1,5 +1,4 @@
-/* Where a lease lets a request go. P2: requests share a connection only if their routes are equal.
- */
+/* Where a lease lets a request go. P2: only requests with equal routes share a connection. */
 #pragma once
 
 #include "ipc/message.h"

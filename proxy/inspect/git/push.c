@@ -87,8 +87,7 @@ static void read_capabilities(struct git_push *push, struct span list)
     }
 }
 
-/* git joins a certificate's packets before it looks for lines, so each packet must be exactly one
- * line. */
+/* git joins a certificate's packets and then splits lines, so each packet must be one line. */
 static bool take_signed_line(struct span *bytes, struct span *line)
 {
     REQUIRE(take_packet(bytes, line) == PACKET_LINE);
@@ -97,8 +96,7 @@ static bool take_signed_line(struct span *bytes, struct span *line)
     return true;
 }
 
-/* Skips lines up to `last`. Servers differ on where commands may stand, so no line may look like
- * one. */
+/* Skips lines up to `last`. None may look like a command, as some servers would run it. */
 static bool skip_signed_lines(struct span *bytes, struct span last)
 {
     for (struct span line; take_signed_line(bytes, &line);) {

@@ -1,9 +1,7 @@
 #include "proxy/inspect/mcp/jsonrpc.h"
 
-#include <jansson.h>
-
 #include "common/encode.h"
-#include "common/text.h"
+#include "common/json.h"
 #include "policy/rules/mcp_rules.h"
 #include "proxy/json/jtext.h"
 
@@ -124,12 +122,9 @@ void jsonrpc_add_error(struct buf *out, struct span id, enum jsonrpc_code code,
 {
     AUTO_FREE char *message =
         mem_format("Postern refused this request: %.*s", SPAN_ARGS(result->reason));
-    AUTO_BUF struct buf escaped = {0}; /* for a reason that is not UTF-8 */
-    text_add_escaped(&escaped, span_of(message));
     json_auto_t *error = mem_check(
-        json_pack("{si so s{ss ss}}", "code", code, "message",
-                  json_string(message) ?: json_string(buf_text(&escaped)), "data", "error",
-                  refusal_info(result->refusal)->code, "request_id", request_id ?: ""));
+        json_pack("{si so s{ss ss}}", "code", code, "message", json_any_text(message), "data",
+                  "error", refusal_info(result->refusal)->code, "request_id", request_id ?: ""));
     AUTO_FREE char *text = mem_check(json_dumps(error, JSON_COMPACT | JSON_ENSURE_ASCII));
 
     /* The id keeps its exact bytes, because jansson would round or refuse a long number. */

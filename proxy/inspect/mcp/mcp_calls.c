@@ -201,8 +201,7 @@ static struct part sniff_body(struct mcp_calls *self)
     return PART_AGAIN;
 }
 
-/* No byte is passed on before it has been searched, so the server never gets the name of the call.
- */
+/* Each byte is searched before it is passed on, so the server never gets a whole call. */
 static struct part watch_body(struct mcp_calls *self)
 {
     struct hold *hold = &self->hold;

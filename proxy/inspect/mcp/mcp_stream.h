@@ -19,8 +19,7 @@ struct mcp_stream {
 
 /* Takes the data of an `endpoint` event. False if that URL has another scheme, host or port. */
 MUST_USE bool mcp_stream_announce(struct mcp_stream *stream, struct span url);
-/* The stream of the same session that announced the request's exact URL, or NULL. Do not keep it.
- */
+/* The session's stream that announced the request's exact URL, or NULL. Do not keep it. */
 struct mcp_stream *mcp_stream_find(const struct inspection *inspection);
 /* Queues whole events and wakes the owner. False if too many wait already. */
 MUST_USE bool mcp_stream_send(struct mcp_stream *stream, struct span events);

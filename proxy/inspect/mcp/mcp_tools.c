@@ -76,8 +76,7 @@ static struct part report_tools(struct mcp_tools *self, struct span piece)
     self->piece = piece;
     if (self->body_type == BODY_EVENTS)
         sse_add_data(&self->data, piece);
-    /* The policy may not check calls to another host. The official clients refuse such a URL too.
-     */
+    /* Calls to another host might go unchecked. The official clients refuse such a URL too. */
     if (self->body_type == BODY_EVENTS && span_equal(sse_event_type(piece), SPAN("endpoint")) &&
         !mcp_stream_announce(&self->stream, buf_span(&self->data)))
         return part_error(REFUSAL_UPSTREAM_FAILED,
@@ -178,8 +177,7 @@ static void free_filter(struct filter *filter)
     mem_free(self);
 }
 
-/* Every MCP client accepts events. The host's other responses keep their compression, and are not
- * held. */
+/* Every MCP client accepts events, so the host's other responses are not inflated or held. */
 enum response_access mcp_tools_access(const struct head *request, struct span settings)
 {
     bool may_be_mcp = !span_equal(settings, MCP_TERMS_OTHER_URL) || request->upgrade.len;

@@ -1,5 +1,4 @@
-/* Server-sent events: the body of a text/event-stream (HTML 9.2.6), whose lines end with CR, LF or
- * both. */
+/* Server-sent events: a text/event-stream (HTML 9.2.6). Its lines end with CR, LF or both. */
 #pragma once
 
 #include "common/buf.h"

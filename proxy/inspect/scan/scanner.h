@@ -10,8 +10,7 @@
 struct scanner;
 
 struct scanner *scanner_new(enum scan_direction direction);
-/* Adds one of the policy's patterns, before any text. At most SCAN_OWN_MAX, each past regex_check.
- */
+/* Adds a pattern that passed regex_check, before any text is fed. At most SCAN_OWN_MAX. */
 void scanner_add(struct scanner *self, struct span name, struct span regex);
 void scanner_free(struct scanner *self);
 

@@ -82,8 +82,7 @@ static bool take_json(struct unescape_cursor *at, uint32_t *point)
     return true;
 }
 
-/* Moves the bytes that more text cannot change from `in` to `out`. A mark that starts no escape
- * stays as it is. */
+/* Unescapes `in` into `out`, up to any unfinished escape. A mark that starts none is kept. */
 static void undo(struct buf *in, char mark, bool is_end, struct buf *out)
 {
     struct span rest = buf_span(in);

@@ -13,8 +13,7 @@ static long read_utf16_unit(struct span text)
 {
     if (text.len < ESCAPE_GROWTH || text.ptr[0] != '\\' || text.ptr[1] != 'u')
         return -1;
-    /* JSON of other scripts than Latin is mostly these digits, and a branch on each would be slow.
-     */
+    /* JSON in a non-Latin script is mostly these digits, and a branch on each would be slow. */
     long unit = 0;
     bool is_valid = true;
     for (size_t i = 2; i < ESCAPE_GROWTH; i++) {

@@ -1,5 +1,4 @@
-/* Reads percent, JSON and HTML escapes. A text may be all escapes, so the common ones are inline.
- */
+/* Reads percent, JSON and HTML escapes. The common ones are inline, for speed. */
 #pragma once
 
 #include "common/encode.h"

@@ -58,8 +58,7 @@ static size_t decode(char layer, struct span text, char *out, struct byte_origin
     return len;
 }
 
-/* Moves the matches from `first` on to their places in `text`. Matches are rare, so it decodes
- * again. */
+/* Maps the matches from `first` on to offsets in `text`. They are rare, so it decodes again. */
 static void map_back(char layer, struct span text, char *decoded, struct scrub_matches *found,
                      size_t first)
 {

@@ -7,11 +7,9 @@
 #include "proxy/scrub/framing/range.h"
 
 #define CODINGS_MAX 3
-/* The head of a body with a declared length waits for this much, so a small one is refused whole.
- */
+/* With a declared length, the head waits for this much, so a small body is refused whole. */
 #define CHECKED_BEFORE_HEAD MIB
-/* The most compressed bytes that may wait to be checked. A zstd block, the largest unit, is 128
- * KiB. */
+/* The most compressed bytes that may wait to be checked. A zstd block is at most 128 KiB. */
 #define WAITING_MAX (32 * MIB)
 /* Against decompression bombs: a body may decode to the base plus the ratio times its own size. */
 #define DECODED_BASE_MAX (UINT64_C(16) << 30)
@@ -71,8 +69,7 @@ static struct part fail(const char *why)
     return part_error(REFUSAL_UPSTREAM_FAILED, why);
 }
 
-/* The rest of IANA's registry, and compressors that people name. Any other label is a mistake, and
- * its body is read as plain text. */
+/* The rest of IANA's registry, and common compressors. Any other name is read as plain text. */
 static bool is_undecodable(struct span name)
 {
     static const char *const names[] = {
@@ -294,8 +291,7 @@ static struct part read_decoded(struct filter *filter)
     return PART_AGAIN;
 }
 
-/* Makes more bytes releasable. P1: false if they hold an uncompressed secret, as gzip's name can.
- */
+/* Makes more bytes releasable. P1: false if they hold a plain secret, as gzip's header can. */
 static bool clear_up_to(struct compressed *self, uint64_t end)
 {
     struct scrub_matches found = {0};
