@@ -61,7 +61,7 @@ void refresh_stop(struct refresh *refresh)
     async_clear(&refresh->op);
     for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++)
         secret_unref(TAKE(refresh->inputs[i]));
-    refresh->is_obsolete = refresh->must_finish = false;
+    refresh->is_obsolete = refresh->is_rejected = refresh->must_finish = false;
 }
 
 void refresh_configure(struct refresh *refresh, bool has_new_settings)

@@ -11,6 +11,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "broker/secrets/cache_private.h"
+#include "broker/secrets/types/refresh.h"
 #include "common/file.h"
 #include "common/timer.h"
 #include "policy/file/load.h"
@@ -180,6 +182,25 @@ TEST(only_an_ordinary_file_is_read)
     assert_non_null(strstr(failure, "not an ordinary file"));
 }
 
+/* The 401 has started no refresh yet, as while the client secret is being fetched. */
+TEST(a_401_is_forgotten_when_a_reload_makes_the_credential_static)
+{
+    write_file(fixture.config,
+               "version: 1\n"
+               "credentials: {added: {hosts: [a.test], oauth2: {client_id: a,\n"
+               "  token_url: 'https://a.test/token', client_secret: 'file:key'}}}\n");
+    load();
+    struct refresh *refresh = cached_secret_refresh(secret_cache_get(fixture.cache, "added"));
+    assert_true(refresh_take_rejection(refresh, false, true, clock_steady()));
+    write_file(fixture.config, POLICY);
+    load();
+    assert_string_equal(request(), "<key-1>");
+
+    /* The loop gives 1 when it has nothing left to wait for. */
+    for (int turns = 0; event_base_loop(fixture.loop, EVLOOP_ONCE) != 1; turns++)
+        assert_true(turns < 100);
+}
+
 static enum auth_type lease(const char *name, const struct auth_slot *slot)
 {
     AUTO(auth_clear) struct auth auth = {0};
@@ -218,6 +239,7 @@ int main(void)
         CASE(a_missing_file_serves_for_a_minute_from_when_it_was_last_read),
         CASE(only_an_ordinary_file_is_read),
         CASE(a_read_that_hangs_delays_a_request_only_briefly_and_a_reload_not_at_all),
+        CASE(a_401_is_forgotten_when_a_reload_makes_the_credential_static),
         CASE(a_secret_is_leased_only_once_scrubbed_and_only_in_a_slot_that_suits_it),
     };
     sem_init(&server_answers, 0, 0);
