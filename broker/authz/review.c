@@ -79,6 +79,7 @@ bool review_inflight(const struct runtime *runtime, const struct token_index *to
      */
     struct access_request copy = *request;
     REQUIRE(judge_slots(tokens, runtime->secrets, &copy, decision));
-    request->allows_foreign &= copy.allows_foreign;
+    /* Its cookies are dropped if either policy would drop them. */
+    request->allows_foreign &= copy.allows_foreign || !copy.host_has_credential;
     return true;
 }

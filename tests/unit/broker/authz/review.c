@@ -77,6 +77,17 @@ TEST(a_request_that_has_used_its_token_up_goes_on_waiting)
     assert_true(rig.drop_cookies);
 }
 
+TEST(a_request_keeps_its_cookies_if_neither_policy_drops_them)
+{
+    rig_reload(204, WITH(FOREIGN_OK, "", ""));
+    start_waiting((struct auth_slot){PLACE_HEADER, SLOT_OTHER, SPAN("Cookie")});
+    rig_reload(204, "version: 1\nagents: {coder: {ask: [api.test/ask]}}");
+    approve();
+    assert_int_equal(rig.heard[MESSAGE_LEASE], 1);
+    assert_true(rig.scrub);
+    assert_false(rig.drop_cookies);
+}
+
 TEST(a_response_that_is_not_scrubbed_stops_when_its_host_gets_a_credential)
 {
     rig_reload(204, WITH("", "", ""));
@@ -105,6 +116,7 @@ int main(void)
         RIG_TEST(a_reload_stops_a_request_only_for_what_it_has_missed),
         RIG_TEST(a_foreign_key_does_not_outwait_its_foreign_ok),
         RIG_TEST(a_request_that_has_used_its_token_up_goes_on_waiting),
+        RIG_TEST(a_request_keeps_its_cookies_if_neither_policy_drops_them),
         RIG_TEST(a_response_that_is_not_scrubbed_stops_when_its_host_gets_a_credential),
         RIG_TEST(a_change_between_a_record_and_its_lease_keeps_the_secret_back),
     };
