@@ -96,7 +96,7 @@ static void note_frozen(struct broker_run *run, struct span text)
 
     mem_free(freeze->error);
     freeze->error = error ? mem_strdup(error) : NULL;
-    /* With neither, it answers the operator, who may have resumed the session since. */
+    /* With neither, this only confirms the operator's freeze, which may have been lifted since. */
     if (error || reason)
         freeze->is_wanted = freeze->is_requested = !error;
     freeze->is_frozen = freeze->is_wanted;

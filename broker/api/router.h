@@ -10,7 +10,7 @@
 #define API_BODY_MAX MESSAGE_CALL_BODY_MAX
 #define API_TEXT_MAX (4 * KIB)
 
-/* Only a run's launcher can freeze its sandbox, so the broker passes the operator's wish on. */
+/* Only a run's launcher can freeze its sandbox, so the broker forwards the operator's request. */
 struct sandbox_freeze {
     bool is_wanted, is_requested, is_frozen;
     char *error; /* why the last attempt failed, or NULL */

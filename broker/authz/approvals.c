@@ -361,9 +361,8 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
     return GATE_WAIT;
 }
 
-static void release(const struct gate_context *context, struct inflight *inflight)
+static void release(struct inflight *inflight)
 {
-    (void)context;
     approval_free(inflight->gate_state);
 }
 

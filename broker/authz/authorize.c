@@ -8,7 +8,7 @@
 #include "broker/authz/quota.h"
 #include "broker/authz/review.h"
 
-/* A review of a session's requests has a full budget for a few of them, and this for each other. */
+/* A review has a full budget for each of the first few requests, and fewer steps for the rest. */
 #define REVIEW_SLOW_REQUESTS 10
 #define REVIEW_STEPS_PER_REQUEST 10000
 
@@ -106,7 +106,7 @@ bool authz_admit(struct authz *authz, const struct message_authorize *asked,
     bool is_admitted = authz_identify(authz, &asked->caller, request, &decision);
 
     if (asked->problem) {
-        /* It is charged like any request, but keeps its refusal, by which the proxy disconnects. */
+        /* The proxy disconnects on the problem's own code, so that code replaces any other. */
         decision_free(&decision);
         decision_refuse(&decision, asked->problem, "%.*s", SPAN_ARGS(asked->problem_text));
     } else if (is_admitted && !(has_host && check_form(request, &err))) {
@@ -147,7 +147,7 @@ static void stop_request(struct authz *authz, struct inflight *inflight, struct 
     if (inflight->state == INFLIGHT_WAITING) {
         if (!decision->offending_use.secret && request->use_count)
             decision->offending_use = request->uses[0];
-        gates_release(authz->gates, inflight);
+        gates_release(inflight);
         request_log_decision(&authz->log, inflight->request_id, request, decision);
     }
     close_request(authz, inflight, &report);
@@ -397,7 +397,7 @@ static void on_session_ending(void *context, struct session *session)
     quota_free(table_remove(&authz->quotas, TABLE_KEY(session->number)));
 }
 
-/* The whole */
+/* Setup and accessors */
 
 struct authz *authz_new(struct runtime *runtime, struct sessions *sessions, bool alerts_terminal)
 {

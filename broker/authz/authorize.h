@@ -29,8 +29,7 @@ MUST_USE bool authz_admit(struct authz *authz, const struct message_authorize *a
                           struct access_request *request);
 /* Refuses an admitted request, or opens it. */
 void authz_decide(struct authz *authz, uint64_t id, struct access_request *request);
-/* Writes the audit log, and then sends the leases that are due. No other function sends one (P6).
- */
+/* P6: writes the audit log, and then sends the leases that are due. Nothing else sends one. */
 void authz_send_leases(struct authz *authz);
 
 /* Handles a PREVIEW, INSPECT, REJECTED, RESEND or REPORT. */

@@ -94,7 +94,7 @@ bool decision_check_budget(struct decision *decision)
                            "this path takes too long to match against the rules; shorten it");
 }
 
-static struct span masked(struct buf *text)
+struct span mask_tokens(struct buf *text)
 {
     if (buf_len(text))
         token_mask(buf_bytes(text), buf_len(text));
@@ -107,8 +107,8 @@ void decision_send(struct decision *decision, struct proxy_link *proxy, enum mes
     struct message_refuse refuse = {
         .id = id,
         .refusal = (uint8_t)decision->refusal,
-        .message = masked(&decision->message),
-        .hint = masked(&decision->hint),
+        .message = mask_tokens(&decision->message),
+        .hint = mask_tokens(&decision->hint),
         .request_id = span_of(request_id),
     };
     proxy_link_send(proxy, &(struct message){type, .refuse = refuse});

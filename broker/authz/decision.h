@@ -83,6 +83,8 @@ bool decision_hint_rule(struct decision *decision, const struct access_request *
 /* P7: refuses if the budget is exhausted, since a match may then have been cut short. */
 bool decision_check_budget(struct decision *decision);
 
+/* Masks each token in `text`, and returns the text. */
+struct span mask_tokens(struct buf *text);
 /* Sends a refusal as REFUSE or ABORT, with any token in its texts masked. */
 void decision_send(struct decision *decision, struct proxy_link *proxy, enum message_type type,
                    uint64_t id, const char *request_id);

@@ -2,7 +2,6 @@
 
 #include "common/encode.h"
 #include "common/text.h"
-#include "common/token.h"
 
 static bool is_not_layout(char c)
 {
@@ -21,8 +20,7 @@ json_t *display_text(struct span text)
 {
     AUTO_BUF struct buf shown = {0};
     add_escaped(&shown, text);
-    if (buf_len(&shown))
-        token_mask(buf_bytes(&shown), buf_len(&shown));
+    mask_tokens(&shown);
     /* text_add_escaped has left only valid UTF-8. */
     return mem_check(json_string_nocheck(buf_text(&shown)));
 }

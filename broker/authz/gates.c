@@ -34,15 +34,15 @@ enum gate_answer gates_run(const struct gates *gates, struct inflight *inflight,
             rows[inflight->gate]->check(&gates->contexts[inflight->gate], inflight, decision);
         if (answer != GATE_PASS)
             return answer;
-        gates_release(gates, inflight);
+        gates_release(inflight);
     }
     return GATE_PASS;
 }
 
-void gates_release(const struct gates *gates, struct inflight *inflight)
+void gates_release(struct inflight *inflight)
 {
     if (inflight->gate_state)
-        rows[inflight->gate]->release(&gates->contexts[inflight->gate], inflight);
+        rows[inflight->gate]->release(inflight);
     inflight->gate_state = NULL;
 }
 

@@ -26,9 +26,8 @@ struct gate {
     /* Runs for every request, so it must be cheap unless it applies. It may set `gate_state`. */
     enum gate_answer (*check)(const struct gate_context *, struct inflight *, struct decision *);
     /* Frees a `gate_state` that is not NULL, when the request leaves the gate for any reason. */
-    void (*release)(const struct gate_context *, struct inflight *);
-    /* For review.h: what the policy of `request` has this gate demand of one that has reached it.
-     */
+    void (*release)(struct inflight *);
+    /* For review.h: lists what this gate requires of `request` under that request's policy. */
     void (*list_requirements)(const struct inflight *, const struct access_request *request,
                               struct requirements *);
     /* Takes the answer to a PEEK that the gate has sent. */
@@ -46,7 +45,7 @@ void gates_free(struct gates *gates);
 enum gate_answer gates_run(const struct gates *gates, struct inflight *inflight,
                            struct decision *decision);
 /* Ends a request's wait, if it has one. */
-void gates_release(const struct gates *gates, struct inflight *inflight);
+void gates_release(struct inflight *inflight);
 void gates_preview(struct inflight *inflight, const struct message_preview *preview);
 void gates_list_requirements(const struct inflight *inflight, const struct access_request *request,
                              struct requirements *list);

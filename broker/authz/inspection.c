@@ -3,7 +3,6 @@
 #include "broker/authz/inspector.h"
 #include "broker/authz/quota.h"
 #include "common/timer.h"
-#include "common/token.h"
 
 static const struct inspector_judge *const judges[INSPECTOR_COUNT] = {
     [INSPECTOR_MCP] = &mcp_inspector_judge,
@@ -133,8 +132,7 @@ static void refuse_item(struct judged_item *item, const struct decision *decisio
 {
     item->refusal = decision->refusal;
     buf_add(&item->reason, buf_span(&decision->message));
-    if (buf_len(&item->reason))
-        token_mask(buf_bytes(&item->reason), buf_len(&item->reason));
+    mask_tokens(&item->reason);
     buf_truncate(&item->reason, MESSAGE_REASON_MAX);
 }
 

@@ -198,8 +198,7 @@ static bool refuse_foreign(const struct access_request *request, const struct au
     return decision_hint_rule(decision, request);
 }
 
-/* True for a long run of letters and digits, or a long dashed one with many digits, as a UUID is.
- */
+/* True for a long run of letters and digits, or a long dashed one with many digits (a UUID). */
 static bool looks_like_key(struct span text)
 {
     size_t word = 0, run = 0, digits = 0;
@@ -215,8 +214,7 @@ static bool looks_like_key(struct span text)
     return text.len > NAME_LENGTH_MAX;
 }
 
-/* A server may take either half of Basic for the key, so the other half must not be a foreign one.
- */
+/* A server may take either half of Basic for the key, so the other half must not be a key. */
 static bool check_basic_user(const struct credential *credential, const struct auth_slot *slot,
                              struct decision *decision)
 {

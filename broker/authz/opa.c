@@ -296,9 +296,8 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
     return GATE_REFUSE;
 }
 
-static void release(const struct gate_context *context, struct inflight *inflight)
+static void release(struct inflight *inflight)
 {
-    (void)context;
     struct opa_query *query = inflight->gate_state;
     if (!query->is_answered)
         cancel(query);

@@ -19,8 +19,7 @@
 #define QUOTA_REFUSAL_BURST 10000
 #define QUOTA_REFUSAL_RATE 100
 
-/* With a NULL session, it is the quota that all unauthenticated callers share for their refusals.
- */
+/* With a NULL session, it limits the recorded refusals of all unauthenticated callers. */
 ALLOCATES struct quota *quota_new(struct runtime *runtime, struct session *session);
 /* Records the refusals that have only been counted, and frees. Takes NULL. */
 void quota_free(struct quota *quota);

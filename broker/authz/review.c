@@ -4,7 +4,7 @@
 #include "broker/authz/inspection.h"
 #include "broker/authz/judge.h"
 
-/* The manual says that a change to one of these ends a wait, even if the request would pass. */
+/* A reload that changes one of these refuses a waiting request, even one that would pass. */
 static char *describe_credential(const struct credential *credential)
 {
     const struct signer *signer = judge_signer_of(credential);

@@ -53,9 +53,8 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
     return GATE_WAIT;
 }
 
-static void release(const struct gate_context *context, struct inflight *inflight)
+static void release(struct inflight *inflight)
 {
-    (void)context;
     struct secret_wait *wait = inflight->gate_state;
     secret_waiter_cancel(&wait->waiter);
     mem_free(wait);

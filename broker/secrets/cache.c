@@ -465,7 +465,7 @@ struct cached_secret *secret_cache_get(struct secret_cache *cache, const char *n
 
 struct cached_secret *secret_cache_via(struct secret_cache *cache)
 {
-    return secret_cache_get(cache, VIA_SECRET_NAME);
+    return secret_cache_get(cache, VIA_CREDENTIAL);
 }
 
 const char *cached_secret_name(const struct cached_secret *entry)

@@ -19,8 +19,7 @@ struct cached_secret;
 struct http;
 struct secret_cache;
 
-/* Requests (cache.c). Each calls cached_secret_request, _use, _lease and _release, in that order.
- */
+/* Requests (cache.c). Each calls cached_secret_request, _use, _lease and _release, in order. */
 
 /* A credential's entry, which lives as long as the cache, even if a reload removes the name. */
 struct cached_secret *secret_cache_get(struct secret_cache *cache, const char *name);

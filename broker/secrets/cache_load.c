@@ -1,6 +1,6 @@
 /*
  * The cache at start, reload and stop. A load gives each entry its settings and the results of a
- * preflight. Most of the rest is for the store and Vault. No secret's bytes are read here.
+ * preflight. The rest opens the store, retries failing secrets and saves tokens before a stop.
  */
 #include "broker/httpclient/client.h"
 #include "broker/secrets/cache_private.h"

@@ -1,4 +1,4 @@
-/* The services that sessions, authorization and the API run on. None of them calls into those. */
+/* The services that sessions, authorization and the API share. No service calls those layers. */
 #pragma once
 
 #include <event2/event.h>

@@ -20,7 +20,7 @@
 /* Of a session's record in storage. */
 #define SESSION_FORMAT_VERSION 1
 
-/* Only this directory changes one. Other layers keep their own state, by the session's number. */
+/* Only broker/session/ changes a session. Other layers keep their own state, by its number. */
 struct session {
     struct sessions *table;
     char id[SESSION_ID_LENGTH + 1];

@@ -1,5 +1,4 @@
-/* Starts sessions, new or restored. A new one that cannot be started whole leaves nothing behind.
- */
+/* Starts sessions, new or restored. A new one that fails to start leaves nothing behind. */
 #pragma once
 
 #include "broker/session/session.h"

@@ -33,8 +33,7 @@ void refresh_start(struct refresh *refresh, const struct secret_spec *spec, asyn
 void refresh_succeed(struct refresh *refresh, const struct secret *token, int64_t lifetime)
 {
     struct async_op *op = &refresh->op;
-    /* P1: the provider is not trusted. Its token must suit a header, and be long enough to scrub.
-     */
+    /* P1: the provider is not trusted. Its token must fit a header and be long enough to scrub. */
     AUTO_SECRET struct secret *checked =
         normalize_secret(token, SOURCE_FOR_HEADER, CHECK_FORM, &op->err);
 

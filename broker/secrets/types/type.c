@@ -45,7 +45,7 @@ bool secret_spec_next(const struct policy *policy, size_t *cursor, struct secret
 {
     while (*cursor < policy->credential_count) {
         const struct credential *credential = policy->credentials[(*cursor)++];
-        if (credential->is_absent || strcmp(credential->name, VIA_SECRET_NAME) == 0)
+        if (credential->is_absent || strcmp(credential->name, VIA_CREDENTIAL) == 0)
             continue;
         *spec = (struct secret_spec){credential->name, types[credential->type_config.kind],
                                      .credential = credential};
@@ -55,7 +55,7 @@ bool secret_spec_next(const struct policy *policy, size_t *cursor, struct secret
     }
     const struct via *via = &policy->network.via;
     *spec =
-        (struct secret_spec){VIA_SECRET_NAME, &credential_type_via, {&via->password}, .via = via};
+        (struct secret_spec){VIA_CREDENTIAL, &credential_type_via, {&via->password}, .via = via};
     return (*cursor)++ == policy->credential_count && via->user;
 }
 

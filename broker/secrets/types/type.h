@@ -18,9 +18,6 @@ struct secret_spec {
     const struct via *via;
 };
 
-/* The name by which the operator knows the company proxy's password. No credential has a colon. */
-#define VIA_SECRET_NAME "network:via"
-
 /* Gives each in turn, but no optional credential that is absent. Start with `*cursor` at 0. */
 bool secret_spec_next(const struct policy *policy, size_t *cursor, struct secret_spec *spec);
 /* Whether the agent, which may be NULL, can come to need the secret. */
