@@ -378,8 +378,6 @@ const struct command command_approvals = {
 const struct command command_approve = {
     .name = "approve",
     .operands = "ID",
-    .least = 1,
-    .most = 1,
     .summary = "Let a request that waits go",
     .flags =
         (const struct flag[]){
@@ -393,8 +391,6 @@ const struct command command_approve = {
 const struct command command_reject = {
     .name = "reject",
     .operands = "ID",
-    .least = 1,
-    .most = 1,
     .summary = "Refuse a request that waits",
     .takes_instance = true,
     .run = reject,

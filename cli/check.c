@@ -28,13 +28,6 @@ static bool probe_file(const char *path, struct error *err)
     return status.st_size > 0 || FAIL(err, "%s is empty; fill it before Postern starts", path);
 }
 
-static bool probe_command(const struct policy *policy, const struct source *source,
-                          struct error *err)
-{
-    AUTO_FREE char *program = source_find_command(policy, source, err);
-    return program != NULL;
-}
-
 /* Adds the broker's findings: see broker/secrets/commands/check_secrets.c. */
 static bool ask_broker(const struct load_options *loaded, const char *state, struct buf *out,
                        struct error *err)
@@ -70,7 +63,9 @@ static void probe_sources(const struct policy *policy, struct strlist *warnings)
         const struct credential *credential = policy->credentials[i];
         for (size_t j = 0; !credential->is_absent && j < CREDENTIAL_INPUTS_MAX; j++) {
             const struct source *source = credential_source(credential, j);
-            if (source && source->kind == SOURCE_COMMAND && !probe_command(policy, source, &err))
+            bool is_command = source && source->kind == SOURCE_COMMAND;
+            AUTO_FREE char *program = is_command ? source_find_command(policy, source, &err) : NULL;
+            if (is_command && !program)
                 strlist_take(warnings,
                              mem_format("credential \"%s\": %s", credential->name, err.text));
         }
@@ -162,7 +157,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_check = {
     .name = "check",
     .operands = "[FILE]",
-    .most = 1,
     .summary = "Find the errors in the policy file",
     .details =
         "Exits with 2 if there are any, or a secret is mistyped. A missing one is a warning.",

@@ -13,6 +13,7 @@
 #include "common/spawn.h"
 #include "common/state.h"
 #include "ipc/message.h"
+#include "sandbox/control/child.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
@@ -63,8 +64,7 @@ static bool check_proxy(const struct doctor_check *check, struct error *err)
     TRY(pid > 0);
     bool has_started =
         poll(&(struct pollfd){ours, POLLIN}, 1, PROXY_TIMEOUT_MS) == 1 && read(ours, &byte, 1) == 1;
-    kill(pid, SIGKILL);
-    waitpid(pid, NULL, 0);
+    child_kill(pid);
 
     *err = (struct error){""};
     if (pread(errors, err->text, sizeof err->text - 1, 0) <= 0)

@@ -331,8 +331,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_enter = {
     .name = "enter",
     .operands = "COMMAND...",
-    .least = 1,
-    .most = SIZE_MAX,
     .summary = "Run a command in the session of a gateway in another container",
     .details =
         "Sets the session's variables, and leads a port on loopback to its socket. It is no\n"

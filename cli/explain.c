@@ -249,8 +249,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_explain = {
     .name = "explain",
     .operands = "AGENT METHOD URL",
-    .least = 3,
-    .most = 3,
     .summary = "Show the verdict on a request, and the rule that decides it",
     .details = "It reads the policy file and connects nowhere. Exits with 0 only for allow.",
     .flags =

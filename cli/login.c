@@ -24,8 +24,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_login = {
     .name = "login",
     .operands = "CREDENTIAL",
-    .least = 1,
-    .most = 1,
     .summary = "Grant an oauth2 credential as yourself, and keep the grant in the store",
     .flags =
         (const struct flag[]){

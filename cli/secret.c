@@ -51,10 +51,9 @@ static enum status run_set(const struct arguments *arguments, struct error *err)
 const struct command command_secret_set = {
     .name = "secret set",
     .operands = "NAME",
-    .least = 1,
-    .most = SIZE_MAX,
     .summary = "Keep a secret in the encrypted store",
     .details = "Reads the value from standard input. A policy names it as store:NAME.",
+    .takes_extra_operands = true,
     .run = run_set,
 };
 
@@ -68,8 +67,6 @@ const struct command command_secret_list = {
 const struct command command_secret_rm = {
     .name = "secret rm",
     .operands = "NAME",
-    .least = 1,
-    .most = 1,
     .summary = "Remove a secret from the store",
     .run = run,
 };
@@ -77,8 +74,6 @@ const struct command command_secret_rm = {
 const struct command command_secret_import = {
     .name = "secret import",
     .operands = "FILE",
-    .least = 1,
-    .most = 1,
     .summary = "Keep every value of a .env file in the store",
     .details = "Each goes under its key's name. A FILE of - is standard input. If the store\n"
                "has a different value under one of the names, nothing is imported.",

@@ -42,8 +42,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_token = {
     .name = "token",
     .operands = "CREDENTIAL",
-    .least = 1,
-    .most = 1,
     .summary = "Mint a short-lived token and print it (for agents)",
     .details = "Reaches its own session through POSTERN_SOCKET, or else HTTP_PROXY.",
     .flags =

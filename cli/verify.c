@@ -97,8 +97,7 @@ static void list_addresses(struct strlist *hosts)
         if (!each->ifa_addr || !address_from_socket(&address, NULL, each->ifa_addr))
             continue;
         address_format(&address, text);
-        if (!strlist_has(hosts, text))
-            STRLIST_ADD(hosts, text);
+        strlist_add_once(hosts, span_of(text));
     }
     freeifaddrs(all);
 }

@@ -13,6 +13,7 @@
 #include "common/log.h"
 #include "common/spawn.h"
 #include "common/writable.h"
+#include "sandbox/control/child.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/workspace/review/guard_review.h"
 
@@ -98,25 +99,20 @@ bool cleanup_review(const char *state)
 
 bool cleanup_watch(struct cleanup *cleanup, int init, struct error *err)
 {
-    sigset_t all, before;
     AUTO_STRLIST struct strlist environment = {0};
     if (!cleanup->plan->guards && !cleanup->plan->mountpoints.count && !cleanup->cgroups->count)
         return true;
     copy_environment(&environment);
     AUTO_FD int launcher = (int)syscall(SYS_pidfd_open, getpid(), 0);
 
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    cleanup->pid = launcher < 0 ? -1 : fork();
+    cleanup->pid = launcher < 0 ? -1 : child_fork();
     if (cleanup->pid == 0)
         clean_up_after_launcher(cleanup, launcher, init, environment.items);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     return cleanup->pid > 0 || FAIL_ERRNO(err, "cannot start the process that cleans up");
 }
 
 void cleanup_finish(struct cleanup *cleanup)
 {
     remove_cgroups(cleanup);
-    if (cleanup->pid > 0 && kill(cleanup->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(cleanup->pid, NULL, 0));
+    child_kill(cleanup->pid);
 }

@@ -164,7 +164,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
 }
 
 /* No descriptor of the caller's terminal goes in, and no directory: one would lead out again. */
-static bool send_streams(const struct sandbox *sandbox, struct error *err)
+static bool send_streams(struct sandbox *sandbox, struct error *err)
 {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
         struct stat status;
@@ -179,10 +179,7 @@ static bool send_streams(const struct sandbox *sandbox, struct error *err)
         if (S_ISDIR(status.st_mode))
             return FAIL(err, "descriptor %d is a directory; redirect it to a file or a pipe",
                         stream);
-        TRY(sandbox_msg_send(
-            sandbox->launch.channel,
-            &(struct sandbox_msg){SANDBOX_MSG_STREAM, .number = (uint64_t)stream, .fd = copy},
-            err));
+        TRY(sandbox_set_stream(sandbox, stream, copy, err));
     }
     return true;
 }

@@ -158,7 +158,6 @@ static enum status run(const struct arguments *arguments, struct error *err)
 const struct command command_audit_verify = {
     .name = "audit verify",
     .operands = "[FILE]",
-    .most = 1,
     .summary = "Check that the audit log is whole and unchanged",
     .details =
         "FILE is one file of the log, or a directory of them. Without it, every chain of the\n"

@@ -12,6 +12,7 @@
 #include "common/state.h"
 #include "ipc/message.h"
 #include "policy/file/locate.h"
+#include "sandbox/control/child.h"
 
 #define PROGRAM "postern-broker"
 #define OUTPUT_FD (CHANNEL_FD + 1)
@@ -88,8 +89,7 @@ json_t *broker_command_wait_json(struct broker_command *child, struct error *err
 
 void broker_command_free(struct broker_command *child)
 {
-    if (child->pid > 0 && kill(child->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(child->pid, NULL, 0));
+    child_kill(child->pid);
     if (child->output > 0)
         file_close(&child->output);
 }

@@ -47,13 +47,14 @@ struct arguments {
 };
 
 struct command {
-    const char *name;         /* one or more words, such as "session new" */
-    const char *operands;     /* for --help, such as "AGENT METHOD URL"; may be NULL */
-    size_t least, most;       /* how many operands it takes */
+    const char *name; /* one or more words, such as "session new" */
+    /* Such as "NAME [PATH]...", which also says how many it takes; may be NULL. */
+    const char *operands;
     const char *summary;      /* one line, with no full stop */
     const char *details;      /* lines for --help, with no last newline; may be NULL */
     const struct flag *flags; /* its own, ended by {0}; may be NULL */
     bool takes_json, takes_instance;
+    bool takes_extra_operands; /* more than `operands` names, so that `run` can refuse them */
     /* Its operands are another command, with its own flags and statuses. A failure here is 125. */
     bool wraps;
     /* After a failure main prints `err`, which starts empty, if it has text. main checks stdout. */

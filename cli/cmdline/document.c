@@ -1,14 +1,14 @@
 #include "cli/cmdline/document.h"
 
 #include "common/clock.h"
+#include "common/json.h"
 #include "common/quantity.h"
 #include "common/strlist.h"
 #include "common/text.h"
 
 const char *document_text(const json_t *document, const char *key)
 {
-    const char *text = json_string_value(json_object_get(document, key));
-    return text ? text : "";
+    return json_text(document, key) ?: "";
 }
 
 json_t *document_string(struct span text)

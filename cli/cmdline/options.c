@@ -194,17 +194,22 @@ static bool fail_unknown_command(const struct command *const *known,
 static bool check_operands(struct arguments *arguments, struct error *err)
 {
     const struct command *command = arguments->command;
-    size_t name_count = count_name(command, arguments);
+    size_t name_count = count_name(command, arguments), least = 0, most = 0;
 
     arguments->operand_count -= name_count;
     memmove(arguments->operands, arguments->operands + name_count,
             arguments->operand_count * sizeof arguments->operands[0]);
     if (arguments_has(arguments, "help"))
         return true;
-    if (arguments->operand_count < command->least)
+    struct span names = span_of(command->operands);
+    bool has_no_limit =
+        command->takes_extra_operands || span_search(names, SPAN("...")) < names.len;
+    for (span_take_prefix(&names, SPAN("-- ")); names.len; most++)
+        least += !span_starts_with(span_take_until(&names, ' '), SPAN("["));
+    if (arguments->operand_count < least)
         return FAIL(err, "\"%s\" needs %s", command->name, command->operands);
-    if (arguments->operand_count > command->most)
-        return FAIL(err, "unexpected argument \"%s\"", arguments->operands[command->most]);
+    if (arguments->operand_count > most && !has_no_limit)
+        return FAIL(err, "unexpected argument \"%s\"", arguments->operands[most]);
     return true;
 }
 

@@ -12,6 +12,7 @@
 #include "common/log.h"
 #include "common/spawn.h"
 #include "ipc/message.h"
+#include "sandbox/control/child.h"
 
 #define START_TIMEOUT_SECONDS 10
 #define RESTARTS_MAX 8
@@ -30,8 +31,7 @@ static void kill_server(struct console *console)
 {
     if (console->on_death)
         event_free(TAKE(console->on_death));
-    if (console->pid > 0 && kill(console->pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(console->pid, NULL, 0));
+    child_kill(console->pid);
     console->pid = 0;
     file_close(&console->channel);
 }

@@ -12,6 +12,7 @@
 #include "cli/client/broker_command.h"
 #include "cli/cmdline/document.h"
 #include "common/clock.h"
+#include "common/digest.h"
 #include "common/encode.h"
 #include "common/log.h"
 #include "sandbox/files/tree.h"
@@ -65,7 +66,7 @@ static int64_t change_time(int directory, const char *name)
 static int64_t objects_changed_at(const char *git_dir)
 {
     AUTO_FREE char *path = path_join(git_dir, "objects");
-    DIR *entries = opendir(path);
+    AUTO_DIR DIR *entries = opendir(path);
     if (!entries)
         return -1;
 
@@ -78,7 +79,6 @@ static int64_t objects_changed_at(const char *git_dir)
                       (entry->d_name[0] != '.' && !tree_is_empty(dirfd(entries), entry->d_name));
     }
     bool has_alternates = change_time(dirfd(entries), "info/alternates") != 0;
-    closedir(entries);
     /* A file system's clock is coarse, so a change just now might be followed by an unseen one. */
     bool is_recent = clock_wall() - latest / 1000000 < CLOCK_SECOND / 10;
     return !has_objects ? -1 : has_alternates || is_recent ? 0 : latest;
@@ -87,11 +87,9 @@ static int64_t objects_changed_at(const char *git_dir)
 /* A repository has up to 16 caches, so runs with different secrets rarely evict each other. */
 static char *cache_path(const struct history_scan *self, const char *git_dir)
 {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    AUTO_BUF struct buf name = {0};
-    SHA256((const unsigned char *)git_dir, strlen(git_dir), digest);
-    hex_encode(&name, span_make(digest, sizeof digest / 2));
-    return mem_format("%s/%s.%c", self->directory, buf_text(&name), self->fingerprint[0]);
+    const struct digest digest = digest_of(span_of(git_dir));
+    AUTO_FREE char *name = digest_to_hex(&digest);
+    return mem_format("%s/%.32s.%c", self->directory, name, self->fingerprint[0]);
 }
 
 static uint64_t name_prefix(struct span name)

@@ -158,13 +158,6 @@ static void fill_environment(struct strlist *environment, const struct run_setti
         pass_variable(environment, settings, allowed_variables[i]);
 }
 
-/* With --write, or in the workspace, a path under the home directory may be the caller's own. */
-static bool is_host_file(const struct plan *plan, const char *under_home)
-{
-    AUTO_FREE char *path = path_join(plan->home, under_home);
-    return plan_shows(plan, path);
-}
-
 /* The policy's git settings follow the user's in the same file, and so override them. */
 static void add_file(struct strlist *files, const char *path, const char *text)
 {
@@ -189,7 +182,7 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
     strlist_add_all(&job->files, (const char *const *)view->git_files.items);
     json_object_foreach (files, path, contents) {
-        if (is_host_file(plan, path))
+        if (plan_shows_in_home(plan, path))
             return FAIL(err,
                         "the policy puts a file at ~/%s, but the sandbox shows your own directory "
                         "there; show a narrower one",

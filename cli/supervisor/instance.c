@@ -13,6 +13,7 @@
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/random.h"
+#include "sandbox/files/tree.h"
 
 #define LOCK_TIMEOUT (10 * CLOCK_SECOND)
 #define LOCK_RETRY_MS 5
@@ -49,14 +50,11 @@ static void remove_instance_directory(const char *state, const char *id)
 
 static void remove_dead(const char *state, const char *instances)
 {
-    DIR *directory = opendir(instances);
-    if (!directory)
-        return;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
+    AUTO_DIR DIR *directory = opendir(instances);
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
         if (state_is_id(entry->d_name) && !state_is_live(state, entry->d_name))
             remove_instance_directory(state, entry->d_name);
     }
-    closedir(directory);
 }
 
 /* Opens `path` into `*fd` and locks it, waiting a while for whoever holds it. */

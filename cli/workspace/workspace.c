@@ -20,11 +20,6 @@ static enum status status_of(bool is_good)
     return is_good ? STATUS_GOOD : STATUS_FAILED;
 }
 
-static char *find_state(const struct arguments *arguments, struct error *err)
-{
-    return state_find(arguments_value(arguments, "state"), err);
-}
-
 static char *find_here(struct error *err)
 {
     char *here = getcwd(NULL, 0);
@@ -82,7 +77,7 @@ static char *find_latest(const char *state, bool is_for_undo, struct error *err)
 static struct copy *open_copy(const struct arguments *arguments, const char *name,
                               enum copy_access access, struct error *err)
 {
-    AUTO_FREE char *state = find_state(arguments, err);
+    AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     if (!state)
         return NULL;
     writable_use_state(state);
@@ -118,7 +113,7 @@ static char *resolve_path(const struct copy *copy, const char *here, const char 
 static struct copy *open_with_paths(const struct arguments *arguments, enum copy_access access,
                                     struct strlist *paths, struct error *err)
 {
-    AUTO_FREE char *state = find_state(arguments, err);
+    AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     AUTO_FREE char *here = state ? find_here(err) : NULL;
     AUTO_STRLIST struct strlist names = {0};
 
@@ -303,7 +298,7 @@ static enum status run_list(const struct arguments *arguments, struct error *err
         {"STATE", "state"},         {"USED", "used_at"},
         {"SNAPSHOTS", "snapshots"}, {"DIRECTORY", "directory"},
         {"CHANGES", "changes"},     {0}};
-    AUTO_FREE char *state = find_state(arguments, err);
+    AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     AUTO_STRLIST struct strlist names = {0};
     json_auto_t *copies = json_array();
 
@@ -333,7 +328,6 @@ const struct command command_workspace_list = {
 const struct command command_workspace_diff = {
     .name = "workspace diff",
     .operands = "[NAME] [PATH]...",
-    .most = SIZE_MAX,
     .summary = "Show what applying a copy would change",
     .details = LATEST,
     .flags = (const struct flag[]){{"stat", NULL, "Print one line for each path"}, {0}},
@@ -343,7 +337,6 @@ const struct command command_workspace_diff = {
 const struct command command_workspace_apply = {
     .name = "workspace apply",
     .operands = "[NAME] [PATH]...",
-    .most = SIZE_MAX,
     .summary = "Make a copy's changes in your own directory",
     .details = LATEST "\nIf you changed one of the paths too, nothing is changed.",
     .flags =
@@ -358,7 +351,6 @@ const struct command command_workspace_apply = {
 const struct command command_workspace_undo = {
     .name = "workspace undo",
     .operands = "[NAME]",
-    .most = 1,
     .summary = "Take back the last apply",
     .details = "With no NAME it means the copy of this directory that was applied last.",
     .flags =
@@ -370,7 +362,6 @@ const struct command command_workspace_undo = {
 const struct command command_workspace_discard = {
     .name = "workspace discard",
     .operands = "[NAME [PATH]...]",
-    .most = SIZE_MAX,
     .summary = "Delete a copy, with its snapshots and what undo needs",
     .details = LATEST "\nWith PATHs it drops only the copy's changes at and under them."
                       "\nOn a terminal it asks first, if anything would be lost.",
@@ -380,8 +371,6 @@ const struct command command_workspace_discard = {
 const struct command command_workspace_snapshot = {
     .name = "workspace snapshot",
     .operands = "NAME [LABEL]",
-    .least = 1,
-    .most = 2,
     .summary = "Keep a copy's present state, to fork from later",
     .run = run_snapshot,
 };
@@ -389,8 +378,6 @@ const struct command command_workspace_snapshot = {
 const struct command command_workspace_fork = {
     .name = "workspace fork",
     .operands = "NAME[@LABEL] NEW",
-    .least = 2,
-    .most = 2,
     .summary = "Start a new copy from a copy or its snapshot",
     .run = run_fork,
 };

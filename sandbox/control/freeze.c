@@ -17,8 +17,10 @@
 #include "common/descriptors.h"
 #include "common/spawn.h"
 #include "common/table.h"
+#include "sandbox/control/child.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/sysfile.h"
+#include "sandbox/files/tree.h"
 
 #define TIMEOUT_SECONDS 20
 #define RETRY_MICROSECONDS 100
@@ -45,23 +47,9 @@ struct answer {
     int asleep, stopped;
 };
 
-static long pid_of(int pidfd)
-{
-    AUTO_FREE char *path = mem_format("/proc/self/fdinfo/%d", pidfd);
-    AUTO_FREE char *info = sysfile_read(path);
-    const char *field = strstr(info, "\nPid:");
-    return field ? strtol(field + strlen("\nPid:"), NULL, 10) : -1;
-}
-
 char *freezer_root(int init)
 {
-    return mem_format("/proc/%ld/root", pid_of(init));
-}
-
-static void close_listing(DIR **listing)
-{
-    if (*listing)
-        closedir(*listing);
+    return mem_format("/proc/%ld/root", sysfile_pid_of(init));
 }
 
 /* The next entry that is a number, or -1. */
@@ -96,8 +84,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
         return true;
     }
     int cause = errno;
-    AUTO_FREE char *path = mem_format("/proc/%ld/task/%ld/status", pid, tid);
-    AUTO_FREE char *status = sysfile_read(path);
+    AUTO_FREE char *status = sysfile_readf("/proc/%ld/task/%ld/status", pid, tid);
     const char *state = strstr(status, "\nState:\t");
     const char *tracer = strstr(status, "\nTracerPid:\t");
     char letter = state ? state[strlen("\nState:\t")] : 'X';
@@ -124,7 +111,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
 /* For mem_free. */
 static long *list_processes(struct pass *pass)
 {
-    AUTO(close_listing) DIR *all = opendir("/proc");
+    AUTO_DIR DIR *all = opendir("/proc");
     long *pids = NULL;
     pass->processes = 0;
     for (long pid; (pid = next_number(all)) >= 0;) {
@@ -140,7 +127,7 @@ static bool stop_processes(struct pass *pass, const long *pids, struct error *er
     pass->needs_another_pass = false;
     for (size_t i = 0; i < pass->processes; i++) {
         AUTO_FREE char *path = mem_format("/proc/%ld/task", pids[i]);
-        AUTO(close_listing) DIR *threads = opendir(path);
+        AUTO_DIR DIR *threads = opendir(path);
         pass->needs_another_pass |= !threads;
         pass->has_missed |= !threads;
         for (long tid; (tid = next_number(threads)) >= 0;)
@@ -187,11 +174,11 @@ static bool sample_thread(DIR *threads, long tid, struct buf *sample)
 
 bool freezer_sample(int init, struct buf *sample)
 {
-    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    AUTO_DIR DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
         if (pid == 1)
             continue;
-        AUTO(close_listing) DIR *threads = list_threads(all, pid);
+        AUTO_DIR DIR *threads = list_threads(all, pid);
         REQUIRE(threads);
         for (long tid; (tid = next_number(threads)) >= 0;)
             REQUIRE(sample_thread(threads, tid, sample));
@@ -219,9 +206,9 @@ static bool is_fork(long call)
 /* Whether a thread was stopped as it made another, or that cannot be told. Init makes none. */
 static bool has_stopped_in_fork(int init)
 {
-    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    AUTO_DIR DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
-        AUTO(close_listing) DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
+        AUTO_DIR DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
         char call[START_SIZE];
         for (long tid; (tid = next_number(threads)) >= 0;) {
             if (!read_start(threads, tid, "syscall", call) || call[0] == 'r' /* running */ ||
@@ -245,7 +232,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
     struct pass pass = {0};
     bool has_mark = false;
 
-    if (!stat_pid_namespace(pid_of(init), &pass.pid_namespace))
+    if (!stat_pid_namespace(sysfile_pid_of(init), &pass.pid_namespace))
         return FAIL_ERRNO(err, "cannot freeze the sandbox");
     for (int64_t deadline = clock_steady() + TIMEOUT_SECONDS * CLOCK_SECOND;
          clock_steady() < deadline; usleep(RETRY_MICROSECONDS)) {
@@ -263,7 +250,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
             *answer = (struct answer){.asleep = length, .stopped = queue_length()};
             has_mark = pid > 0 && pid == last_pid();
         }
-        AUTO(close_listing) DIR *inner = list_inner_processes(init);
+        AUTO_DIR DIR *inner = list_inner_processes(init);
         /* Init has begun to exit, and cannot finish while we hold the others' remains. */
         if (!inner)
             return FAIL(err, "cannot freeze the sandbox, which is ending");
@@ -304,8 +291,8 @@ static _Noreturn void run_helper(int init, int channel, const struct freezer_mar
         read(CHANNEL_FD, &thaw, 1) != 1) {
         /* Init's death would reach the others only after they had run again. */
         struct stat ours, theirs;
-        AUTO(close_listing) DIR *all = opendir("/proc");
-        bool is_known = stat_pid_namespace(pid_of(init), &ours);
+        AUTO_DIR DIR *all = opendir("/proc");
+        bool is_known = stat_pid_namespace(sysfile_pid_of(init), &ours);
         for (long pid; is_known && (pid = next_number(all)) >= 0;) {
             if (stat_pid_namespace(pid, &theirs) && is_same_file(&ours, &theirs))
                 kill((pid_t)pid, SIGKILL);
@@ -318,7 +305,6 @@ bool freezer_freeze(struct freezer *freezer, int init, struct freezer_marks *mar
                     struct error *err)
 {
     struct answer answer = {{"cannot freeze the sandbox: the process that does it has died"}};
-    sigset_t all, before;
     int pair[2];
 
     if (freezer->helper)
@@ -327,13 +313,9 @@ bool freezer_freeze(struct freezer *freezer, int init, struct freezer_marks *mar
         return FAIL_ERRNO(err, "cannot freeze the sandbox");
     AUTO_FD int ours = pair[0];
 
-    /* None of our handlers may run in the child. */
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = child_fork();
     if (pid == 0)
         run_helper(init, pair[1], marks);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     file_close(&pair[1]);
     if (pid < 0)
         return FAIL_ERRNO(err, "cannot start the process that freezes the sandbox");
@@ -418,7 +400,7 @@ static bool has_inode_open(int proc, const char *thread, ino_t inode)
     int fd = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return true;
-    AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));
+    AUTO_DIR DIR *descriptors = mem_check(fdopendir(fd));
     for (const struct dirent *entry; (entry = readdir(descriptors));) {
         AUTO_BUF struct buf info = {0};
         if (entry->d_name[0] != '.' &&
@@ -437,7 +419,7 @@ static bool has_open(int proc, const char *thread, const struct wanted *wanted)
         return has_inode_open(proc, thread, wanted->file->st_ino);
     if (fd < 0)
         return errno != ENOENT && errno != ESRCH;
-    AUTO(close_listing) DIR *descriptors = mem_check(fdopendir(fd));
+    AUTO_DIR DIR *descriptors = mem_check(fdopendir(fd));
     for (const struct dirent *entry; (entry = readdir(descriptors));) {
         if (entry->d_name[0] != '.' && leads_to(fd, entry->d_name, wanted))
             return true;
@@ -466,10 +448,10 @@ static bool is_zombie(int proc, const char *thread)
 bool freezer_finds_open(int init, const struct stat *file, const char *path)
 {
     const struct wanted wanted = {file, path};
-    AUTO(close_listing) DIR *all = list_inner_processes(init);
+    AUTO_DIR DIR *all = list_inner_processes(init);
     for (long pid; (pid = next_number(all)) >= 0;) {
         /* Init is ours, and lets nobody look at its descriptors. */
-        AUTO(close_listing) DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
+        AUTO_DIR DIR *threads = pid == 1 ? NULL : list_threads(all, pid);
         const int fd = threads ? dirfd(threads) : -1;
         bool has_read_maps = false;
         /* Threads share their memory, but each may have descriptors of its own. */

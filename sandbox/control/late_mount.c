@@ -16,7 +16,9 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/control/child.h"
 #include "sandbox/files/sysfile.h"
+#include "sandbox/files/tree.h"
 
 /* In the helper's own namespace, a tmpfs for the files that it makes. No source lies here. */
 #define SCRATCH "/proc"
@@ -31,11 +33,7 @@ struct namespaces {
 
 int late_open_entry(int init, const char *name, struct error *err)
 {
-    AUTO_FREE char *info_path = mem_format("/proc/self/fdinfo/%d", init);
-    AUTO_FREE char *info = sysfile_read(info_path);
-    const char *pid = strstr(info, "\nPid:");
-    AUTO_FREE char *path =
-        mem_format("/proc/%ld/%s", pid ? strtol(pid + strlen("\nPid:"), NULL, 10) : 0, name);
+    AUTO_FREE char *path = mem_format("/proc/%ld/%s", sysfile_pid_of(init), name);
     AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     /* The number is init's only for as long as init lives. */
@@ -63,13 +61,6 @@ static bool enter(struct namespaces *spaces, struct error *err)
     return true;
 }
 
-static int open_without_links(const char *path)
-{
-    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
-                           .resolve = RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
-}
-
 static bool make_source(const struct mount *mount, const char *path)
 {
     struct error ignored;
@@ -85,13 +76,15 @@ static int open_source(const struct namespaces *spaces, const struct mount *moun
 {
     bool is_bind = mount->kind == MOUNT_READ || mount->kind == MOUNT_WRITE;
     if (is_bind && strcmp(mount->source, mount->path) == 0)
-        return setns(spaces->before, CLONE_NEWNS) < 0 ? -1 : open_without_links(mount->path);
+        return setns(spaces->before, CLONE_NEWNS) < 0
+                   ? -1
+                   : tree_open(AT_FDCWD, mount->path, O_PATH | O_NOFOLLOW);
     if (setns(spaces->host, CLONE_NEWNS) < 0)
         return -1;
     if (is_bind)
         return open(mount->source, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     AUTO_FREE char *path = mem_format(SCRATCH "/%zu", number);
-    return make_source(mount, path) ? open_without_links(path) : -1;
+    return make_source(mount, path) ? tree_open(AT_FDCWD, path, O_PATH | O_NOFOLLOW) : -1;
 }
 
 /* A mount of the source that is attached nowhere yet, or -1. */
@@ -113,12 +106,12 @@ static int clone_source(const struct namespaces *spaces, const struct mount *mou
 
 static bool attach(const struct namespaces *spaces, const struct mount *mount, size_t number)
 {
-    AUTO_FD int target = open_without_links(mount->path);
+    AUTO_FD int target = tree_open(AT_FDCWD, mount->path, O_PATH | O_NOFOLLOW);
     if (target < 0) {
         REQUIRE(errno == ENOENT);
         /* If the directory is gone too it may have been renamed, with the file still in it. */
         AUTO_FREE char *parent = path_parent(mount->path);
-        target = open_without_links(parent);
+        target = tree_open(AT_FDCWD, parent, O_PATH | O_NOFOLLOW);
         return target >= 0;
     }
     AUTO_FD int tree = clone_source(spaces, mount, number);
@@ -160,7 +153,6 @@ static _Noreturn void run_helper(int sandbox, const struct mount *mounts, size_t
 
 bool late_mount(int init, const struct mount *mounts, size_t count, struct error *err)
 {
-    sigset_t all, before;
     struct error answer;
     int pair[2];
 
@@ -172,13 +164,9 @@ bool late_mount(int init, const struct mount *mounts, size_t count, struct error
         return FAIL_ERRNO(err, "cannot make a pipe");
     AUTO_FD int report = pair[0];
 
-    /* None of our handlers may run in the child. */
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = child_fork();
     if (pid == 0)
         run_helper(sandbox, mounts, count, pair[1]);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     file_close(&pair[1]);
     if (pid < 0)
         return FAIL_ERRNO(err, "cannot start the process that makes the sandbox's mounts");

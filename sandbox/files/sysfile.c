@@ -1,6 +1,10 @@
 #include "sandbox/files/sysfile.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,6 +23,41 @@ char *sysfile_read(const char *path)
         return mem_strdup("");
     struct span text = buf_span(&contents);
     return span_dup(span_head(text, text.len - span_ends_with(text, SPAN("\n"))));
+}
+
+char *sysfile_readf(const char *format, ...)
+{
+    char path[PATH_MAX];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(path, sizeof path, format, values);
+    va_end(values);
+    return sysfile_read(path);
+}
+
+static long number_after(const char *text, const char *key)
+{
+    const char *field = strstr(text, key);
+    return field ? strtol(field + strlen(key), NULL, 10) : -1;
+}
+
+long sysfile_status_number(long pid, const char *key)
+{
+    AUTO_FREE char *status = sysfile_readf("/proc/%ld/status", pid);
+    return number_after(status, key);
+}
+
+long sysfile_pid_of(int pidfd)
+{
+    AUTO_FREE char *info = sysfile_readf("/proc/self/fdinfo/%d", pidfd);
+    return number_after(info, "\nPid:");
+}
+
+char *sysfile_path_of(int fd)
+{
+    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", fd);
+    char path[PATH_MAX] = "";
+    return mem_strdup(readlink(link, path, sizeof path - 1) < 0 ? "" : path);
 }
 
 bool sysfile_write(const char *path, const char *value)

@@ -281,13 +281,12 @@ bool tree_sync(const char *directory, struct error *err)
 bool tree_is_empty(int parent, const char *path)
 {
     AUTO_FD int directory = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *entries = directory < 0 ? NULL : fdopendir(directory);
+    AUTO_DIR DIR *entries = directory < 0 ? NULL : fdopendir(directory);
     REQUIRE(entries);
     file_take(&directory);
     int count = 0; /* with "." and ".." */
     while (count <= 2 && readdir(entries))
         count++;
-    closedir(entries);
     return count == 2;
 }
 

@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -23,6 +24,13 @@
 /* The extended attribute that marks a directory of an overlayfs layer as opaque. */
 #define TREE_OPAQUE "user.overlay.opaque"
 #define TREE_SMALL_FILE_MAX (4 * MIB)
+
+static inline void tree_close_listing(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
+}
+#define AUTO_DIR AUTO(tree_close_listing)
 
 /* Opens an absolute path, or a path under the directory `top`. It fails with ELOOP at any link. */
 MUST_USE int tree_open(int top, const char *path, int flags);

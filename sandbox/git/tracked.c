@@ -70,7 +70,7 @@ static bool leads_to_shown(const struct plan *plan, const char *path)
 
 static bool links_lead_to_shown(const struct plan *plan, const char *directory)
 {
-    DIR *entries = opendir(directory);
+    AUTO_DIR DIR *entries = opendir(directory);
     bool is_shown = true;
     for (const struct dirent *entry; is_shown && entries && (entry = readdir(entries));) {
         if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN)
@@ -78,8 +78,6 @@ static bool links_lead_to_shown(const struct plan *plan, const char *directory)
         AUTO_FREE char *path = path_join(directory, entry->d_name);
         is_shown = leads_to_shown(plan, path);
     }
-    if (entries)
-        closedir(entries);
     return is_shown;
 }
 

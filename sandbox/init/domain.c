@@ -27,15 +27,6 @@ struct task {
     void *context;
 };
 
-/* 0 if the thread has gone. */
-static long status_field(long tid, const char *name)
-{
-    AUTO_FREE char *path = mem_format("/proc/%ld/status", tid);
-    AUTO_FREE char *status = sysfile_read(path);
-    const char *field = strstr(status, name);
-    return field ? strtol(field + strlen(name), NULL, 10) : 0;
-}
-
 static void drop_ended(void)
 {
     for (size_t i = count; i--;) {
@@ -52,7 +43,7 @@ bool domain_handle(const struct seccomp_notif *call, int listener)
     (void)listener;
     const int theirs = (int)call->data.args[0];
     REQUIRE(theirs >= 0);
-    const long pid = status_field(call->pid, "\nTgid:");
+    const long pid = sysfile_status_number(call->pid, "\nTgid:");
     AUTO_FD int process = (int)syscall(SYS_pidfd_open, pid, 0);
     AUTO_FD int fd = (int)syscall(SYS_pidfd_getfd, process, theirs, 0);
 
@@ -83,7 +74,7 @@ static bool choose_rulesets(long pid)
     for (int depth = 0; pid > 1 && depth < ANCESTORS_MAX; depth++) {
         for (size_t i = 0; i < count; i++)
             rulesets[i].applies |= rulesets[i].pid == pid;
-        long parent = status_field(pid, "\nPPid:");
+        long parent = sysfile_status_number(pid, "\nPPid:");
         if (parent == 1)
             return pid == command;
         pid = parent;
@@ -113,7 +104,7 @@ void domain_run(uint32_t tid, void (*act)(void *context), void *context)
         return;
     }
     drop_ended();
-    if (!has_unknown && choose_rulesets(status_field(tid, "\nTgid:")) &&
+    if (!has_unknown && choose_rulesets(sysfile_status_number(tid, "\nTgid:")) &&
         pthread_create(&thread, NULL, run_confined, &task) == 0)
         pthread_join(thread, NULL);
 }

@@ -17,8 +17,7 @@
 /* Other programs, such as ln, have nothing to fall back on. */
 static bool is_git(const struct seccomp_notif *call)
 {
-    AUTO_FREE char *path = mem_format("/proc/%u/comm", call->pid);
-    AUTO_FREE char *name = sysfile_read(path);
+    AUTO_FREE char *name = sysfile_readf("/proc/%u/comm", call->pid);
     return strcmp(name, "git") == 0;
 }
 

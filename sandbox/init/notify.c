@@ -73,11 +73,6 @@ static const struct handler {
 /* The numbers of those calls, since looking up a name takes longer than most calls do. */
 static int numbers[COUNT_OF(handlers)][CALLS_MAX];
 
-static bool is_wanted(const struct notifier *notifier, const struct handler *handler)
-{
-    return handler->is_wanted(notifier);
-}
-
 /* An open that only reads is left alone. */
 static bool add_rule(scmp_filter_ctx filter, int call)
 {
@@ -142,7 +137,7 @@ bool notifier_prepare(struct notifier *notifier, struct error *err)
     notifier->pair[0] = notifier->pair[1] = notifier->listener = -1;
     TRY(start_receiver(notifier, err));
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
-        if (is_wanted(notifier, &handlers[i]))
+        if (handlers[i].is_wanted(notifier))
             return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notifier->pair) == 0 ||
                    FAIL_ERRNO(err, "cannot make a channel for the seccomp listener");
     }
@@ -152,7 +147,7 @@ bool notifier_prepare(struct notifier *notifier, struct error *err)
 static bool add_rules(const struct notifier *notifier, scmp_filter_ctx filter)
 {
     for (const struct handler *row = handlers; row < handlers + COUNT_OF(handlers); row++) {
-        for (size_t i = 0; is_wanted(notifier, row) && i < CALLS_MAX && row->calls[i]; i++) {
+        for (size_t i = 0; row->is_wanted(notifier) && i < CALLS_MAX && row->calls[i]; i++) {
             int call = seccomp_syscall_resolve_name(row->calls[i]);
             REQUIRE(call < 0 || add_rule(filter, call));
         }
@@ -245,7 +240,7 @@ void notifier_serve(const struct notifier *notifier)
     if (read(notifier->received[0], &call, sizeof call) != sizeof call)
         return;
     for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {
-        is_done = is_wanted(notifier, &handlers[i]) && handles(&handlers[i], call.data.nr) &&
+        is_done = handlers[i].is_wanted(notifier) && handles(&handlers[i], call.data.nr) &&
                   handlers[i].handle(&call, notifier->listener);
     }
     struct seccomp_notif_resp answer = {call.id,

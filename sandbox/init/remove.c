@@ -29,8 +29,7 @@ static bool is_emptied(const struct notify_path *path)
 
 static bool is_git(uint32_t tid)
 {
-    AUTO_FREE char *path = mem_format("/proc/%u/comm", tid);
-    AUTO_FREE char *name = sysfile_read(path);
+    AUTO_FREE char *name = sysfile_readf("/proc/%u/comm", tid);
     return strcmp(name, "git") == 0;
 }
 

@@ -15,6 +15,7 @@
 #include "common/file.h"
 #include "common/random.h"
 #include "sandbox/files/file_names.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/init/domain.h"
 
@@ -247,19 +248,11 @@ static int exchange(const struct notify_path *from, const char *copy, const stru
     return cause;
 }
 
-/* Empty if it cannot be told. For mem_free. */
-static char *path_of(int directory)
-{
-    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", directory);
-    char path[PATH_MAX] = "";
-    return mem_strdup(readlink(link, path, sizeof path - 1) < 0 ? "" : path);
-}
-
 /* Gives 0 or an errno for the caller. */
 static int move_across(const struct notify_path *from, const struct notify_path *to, unsigned flags)
 {
     AUTO_FREE char *copy = temporary_name();
-    AUTO_FREE char *directory = path_of(to->directory);
+    AUTO_FREE char *directory = sysfile_path_of(to->directory);
     struct error ignored;
 
     if (faccessat(from->directory, from->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
@@ -316,7 +309,7 @@ bool rename_handle(const struct seccomp_notif *call, int listener)
 
 static bool is_guarded(int directory)
 {
-    AUTO_FREE char *path = path_of(directory);
+    AUTO_FREE char *path = sysfile_path_of(directory);
     return path[0] && names_is_guarded(path + 1);
 }
 

@@ -128,13 +128,6 @@ static void forget_caller(uint32_t tid)
     mem_free(caller);
 }
 
-/* Empty if it cannot be read. */
-static char *read_thread(uint32_t tid, const char *name)
-{
-    AUTO_FREE char *path = mem_format("/proc/%u/task/%u/%s", tid, tid, name);
-    return sysfile_read(path);
-}
-
 /*
  * P7: true only with proof. A sleeping thread proves nothing, since an open can wait for a lease or
  * for a FUSE server and have its effect afterwards.
@@ -146,12 +139,12 @@ static bool has_finished(struct caller *caller)
         return true;
 
     /* "running"; or the number of the call that it is blocked in, which is -1 for none. */
-    AUTO_FREE char *blocked = read_thread(caller->tid, "syscall");
+    AUTO_FREE char *blocked = sysfile_readf("/proc/%u/task/%u/syscall", caller->tid, caller->tid);
     char *end;
     if (strtol(blocked, &end, 10) != caller->call && end != blocked)
         return true;
 
-    AUTO_FREE char *text = read_thread(caller->tid, "stat");
+    AUTO_FREE char *text = sysfile_readf("/proc/%u/task/%u/stat", caller->tid, caller->tid);
     const char *field = strrchr(text, ')');
     if (field && field[2] == 'Z')
         return true;
@@ -228,9 +221,8 @@ static struct request decode(const struct seccomp_data *call)
 /* A git config counts, since the launcher must know whose a credential in it is. */
 static bool has_hidden_name(const struct notify_path *path)
 {
-    char directory[PATH_MAX] = "";
-    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", path->directory);
-    REQUIRE(readlink(link, directory, sizeof directory - 1) > 0);
+    AUTO_FREE char *directory = sysfile_path_of(path->directory);
+    REQUIRE(directory[0]);
     return names_kind_in(directory, path->name) != NAME_ORDINARY ||
            (strstr(directory, "/.git") &&
             (strcmp(path->name, "config") == 0 || strcmp(path->name, "config.worktree") == 0));

@@ -119,14 +119,6 @@ void expose_blank(struct plan *plan, const char *path)
     blank(plan, real);
 }
 
-static void drop(struct plan *plan, struct mount *mount)
-{
-    mem_free(mount->path);
-    mem_free(mount->source);
-    const struct mount *last = &plan->mounts[--plan->mount_count];
-    memmove(mount, mount + 1, (size_t)(last - mount) * sizeof *mount);
-}
-
 /* A mount below a hidden directory would show part of it. Only the workspace may do that. */
 static void drop_mounts_under(struct plan *plan, const char *real)
 {
@@ -139,7 +131,7 @@ static void drop_mounts_under(struct plan *plan, const char *real)
         bool is_blank =
             mount->kind == MOUNT_HIDDEN || (mount->kind == MOUNT_TEXT && !mount->source[0]);
         if (is_blank || plan_shows(plan, mount->path))
-            drop(plan, mount);
+            plan_unmount(plan, mount->path);
     }
 }
 
@@ -158,6 +150,6 @@ void expose_drop_needless_links(struct plan *plan)
         struct mount *mount = &plan->mounts[i];
         AUTO_FREE char *parent = path_parent(mount->path);
         if (mount->kind == MOUNT_LINK && !mount->is_late && plan_shows(plan, parent))
-            drop(plan, mount);
+            plan_unmount(plan, mount->path);
     }
 }

@@ -1,6 +1,7 @@
 #include "sandbox/plan/plan.h"
 
 #include "common/confine.h"
+#include "sandbox/files/sorted.h"
 
 #define LANDLOCK_WITH_TRUNCATE 3
 #define LANDLOCK_WITH_SCOPES 6
@@ -47,18 +48,16 @@ unsigned plan_controls(const struct plan *plan)
            (plan->pids ? CONTROL_BIT(CONTROL_PIDS) : 0);
 }
 
+static int compare_path(const void *path, const void *mount)
+{
+    return strcmp(path, ((const struct mount *)mount)->path);
+}
+
 /* The index of the first mount whose path does not sort before `path`. */
 static size_t find_place(const struct plan *plan, const char *path)
 {
-    size_t low = 0, high = plan->mount_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(plan->mounts[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return sorted_lower_bound(path, plan->mounts, plan->mount_count, sizeof *plan->mounts,
+                              compare_path);
 }
 
 static struct mount *find_mount(const struct plan *plan, const char *path)
@@ -152,6 +151,12 @@ bool plan_shows(const struct plan *plan, const char *path)
     const struct mount *mount = plan_mount_over(plan, path);
     return (mount && mount->kind == MOUNT_COPY) || mirrors_host(mount, MOUNT_READ) ||
            mirrors_host(mount, MOUNT_WRITE);
+}
+
+bool plan_shows_in_home(const struct plan *plan, const char *relative)
+{
+    AUTO_FREE char *path = path_join(plan->home, relative);
+    return plan_shows(plan, path);
 }
 
 bool plan_lets_write(const struct plan *plan, const char *path)

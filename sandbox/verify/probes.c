@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/strlist.h"
+#include "sandbox/files/tree.h"
 
 #define TIMEOUT_SECONDS 900
 
@@ -20,13 +21,11 @@ bool probes_are_in_container(const json_t *parameters)
 
 void probes_list_processes(struct strlist *numbers)
 {
-    DIR *proc = opendir("/proc");
+    AUTO_DIR DIR *proc = opendir("/proc");
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
         if (ascii_is_digit(entry->d_name[0]))
             STRLIST_ADD(numbers, entry->d_name);
     }
-    if (proc)
-        closedir(proc);
 }
 
 int probes_main(const char *text)

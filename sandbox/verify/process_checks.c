@@ -17,8 +17,7 @@
 /* The first word after `key` in /proc/PROCESS/status, or "". For mem_free. */
 static char *read_status(const char *process, const char *key)
 {
-    AUTO_FREE char *path = mem_format("/proc/%s/status", process);
-    AUTO_FREE char *status = sysfile_read(path);
+    AUTO_FREE char *status = sysfile_readf("/proc/%s/status", process);
     for (struct span rest = span_of(status); rest.len;) {
         struct span line = span_take_until(&rest, '\n');
         if (span_take_prefix(&line, span_of(key)) && span_take_prefix(&line, SPAN(":\t")))

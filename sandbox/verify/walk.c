@@ -4,6 +4,7 @@
 
 #include "common/strlist.h"
 #include "sandbox/files/path.h"
+#include "sandbox/files/tree.h"
 
 static bool is_the_kernels(const char *path)
 {
@@ -12,13 +13,11 @@ static bool is_the_kernels(const char *path)
 
 static void add_entries(struct strlist *queue, const char *directory)
 {
-    DIR *entries = opendir(directory);
+    AUTO_DIR DIR *entries = opendir(directory);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             strlist_take(queue, path_join(directory, entry->d_name));
     }
-    if (entries)
-        closedir(entries);
 }
 
 bool walk_tree(const char *root, walk_visitor *visit, void *context)

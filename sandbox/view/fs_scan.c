@@ -13,6 +13,7 @@
 
 #include "common/buf.h"
 #include "common/file.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/view/git_paths.h"
 
 #define LISTING_SIZE (64 * KIB)
@@ -35,13 +36,6 @@ struct directory {
     bool is_of_concern;
 };
 
-static bool is_among(const char *name, const char *const *list)
-{
-    while (*list && strcmp(*list, name) != 0)
-        list++;
-    return *list;
-}
-
 static bool has(int directory, const char *name)
 {
     return faccessat(directory, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
@@ -59,13 +53,11 @@ static void add_link(struct fs_scan *scan, const char *parent, const char *name)
 /* Hooks are often links to scripts in the worktree. */
 static void add_linked_hooks(struct fs_scan *scan, const char *hooks)
 {
-    DIR *entries = opendir(hooks);
+    AUTO_DIR DIR *entries = opendir(hooks);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         if (entry->d_type == DT_LNK)
             add_link(scan, hooks, entry->d_name);
     }
-    if (entries)
-        closedir(entries);
 }
 
 static void visit_repository(struct walk *walk, const char *path, int directory)
@@ -78,7 +70,7 @@ static void visit_repository(struct walk *walk, const char *path, int directory)
         if (has(directory, *name))
             strlist_take(&scan->runnable, path_join(path, *name));
     }
-    git_add_named(&scan->runnable, path, walk->home);
+    git_add_named(&scan->runnable, path, NULL, walk->home);
     /* Among these are `hooks` and what core.hooksPath names. */
     for (size_t i = first, end = scan->runnable.count; i < end; i++)
         add_linked_hooks(scan, scan->runnable.items[i]);
@@ -148,7 +140,7 @@ static bool visit_entry(struct walk *walk, struct directory *directory, const ch
     record_signs_of_git(directory, name, type);
     directory->is_of_concern |= type != DT_REG || name[0] == '.' || directory->has_config;
     if (name[0] == '.' &&
-        (is_among(name, names_settings) || (type != DT_DIR && strcmp(name, ".git") == 0)))
+        (names_is_settings(name) || (type != DT_DIR && strcmp(name, ".git") == 0)))
         strlist_take(&scan->runnable, path_join(parent, name));
     if (type != DT_DIR && strcmp(name, ".git") == 0)
         git_add_named_by_link(&scan->runnable, parent, walk->home);

@@ -53,7 +53,7 @@ bool git_find_repository(struct repository *repository, const char *workspace)
 static void show_worktree_markers(struct plan *plan, const char *common_dir)
 {
     AUTO_FREE char *list = path_join(common_dir, "worktrees");
-    DIR *entries = opendir(list);
+    AUTO_DIR DIR *entries = opendir(list);
     size_t count = 0;
 
     for (const struct dirent *entry;
@@ -71,8 +71,6 @@ static void show_worktree_markers(struct plan *plan, const char *common_dir)
             count++;
         }
     }
-    if (entries)
-        closedir(entries);
 }
 
 /* These paths may be an agent's choice, so only the user can have them shown. */
@@ -118,20 +116,10 @@ void git_ignore_checkouts(const struct plan *plan, struct buf *patterns)
         const struct mount *mount = &plan->mounts[i];
         if (mount->kind != MOUNT_WRITE || !span_ends_with(span_of(mount->path), SPAN(CHECKOUTS)))
             continue;
-        AUTO_STRLIST struct strlist names = {0};
-        AUTO_FD int fd = open(mount->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         /* One that has worktrees in it is listed outside too, and git removes none of them. */
-        if (fd >= 0 && tree_list(fd, &names) && !names.count)
+        if (tree_is_empty(AT_FDCWD, mount->path))
             buf_add_text(patterns, "**" CHECKOUTS "/\n");
     }
-}
-
-static void add_once(struct strlist *paths, char *path)
-{
-    if (strlist_has(paths, path))
-        mem_free(path);
-    else
-        strlist_take(paths, path);
 }
 
 /* A script may yet be made, as in a new worktree, so one that is missing is judged by its word. */
@@ -156,7 +144,7 @@ static void add_scripts(struct strlist *paths, const char *command, const char *
     for (size_t i = 0; i < words.count; i++) {
         AUTO_FREE char *path = git_expand_path(words.items[i], worktree, home);
         if (may_be_script(words.items[i], path))
-            add_once(paths, TAKE(path));
+            strlist_add_once(paths, span_of(path));
     }
 }
 
@@ -177,11 +165,13 @@ static void add_named(struct strlist *paths, const char *file, const char *workt
             const char *key = config.items[j].key, *value = config.items[j].value;
             if (!value || !value[0])
                 continue;
-            if (git_key_is_include(key)) {
-                add_once(paths, git_expand_path(value, directory, home));
-                add_once(&files, git_expand_path(value, directory, home));
-            } else if (!strcmp(key, "core.hookspath") || !strcmp(key, "init.templatedir")) {
-                add_once(paths, git_expand_path(value, worktree, home));
+            bool is_include = git_key_is_include(key);
+            if (is_include || !strcmp(key, "core.hookspath") || !strcmp(key, "init.templatedir")) {
+                AUTO_FREE char *path =
+                    git_expand_path(value, is_include ? directory : worktree, home);
+                strlist_add_once(paths, span_of(path));
+                if (is_include)
+                    strlist_add_once(&files, span_of(path));
             } else if (git_key_runs_program(key, value)) {
                 add_scripts(paths, value, worktree, home);
             }
@@ -207,17 +197,14 @@ void git_add_named_by_user(struct strlist *paths, const char *worktree, const ch
 
     list_user_files(&files, home);
     for (size_t i = 0; i < files.count; i++) {
-        if (access(files.items[i], F_OK) == 0 && !strlist_has(&named, files.items[i])) {
-            STRLIST_ADD(&named, files.items[i]);
+        if (access(files.items[i], F_OK) == 0 && strlist_add_once(&named, span_of(files.items[i])))
             add_named(&named, files.items[i], worktree, home);
-        }
     }
     for (size_t i = 0; i < named.count; i++)
-        add_once(paths, mem_strdup(named.items[i]));
+        strlist_add_once(paths, span_of(named.items[i]));
 }
 
-void git_add_named_for(struct strlist *paths, const char *git_dir, const char *top,
-                       const char *home)
+void git_add_named(struct strlist *paths, const char *git_dir, const char *top, const char *home)
 {
     AUTO_REPOSITORY struct repository repository = {0};
     repository_of_git_dir(&repository, git_dir);
@@ -230,15 +217,10 @@ void git_add_named_for(struct strlist *paths, const char *git_dir, const char *t
     git_add_named_by_user(paths, top, home);
 }
 
-void git_add_named(struct strlist *paths, const char *git_dir, const char *home)
-{
-    git_add_named_for(paths, git_dir, NULL, home);
-}
-
 void git_add_named_by_link(struct strlist *paths, const char *top, const char *home)
 {
     AUTO_FREE char *target = repository_link_target(top);
     AUTO_FREE char *git_dir = target ? realpath(target, NULL) : NULL;
     if (git_dir)
-        git_add_named_for(paths, git_dir, top, home);
+        git_add_named(paths, git_dir, top, home);
 }

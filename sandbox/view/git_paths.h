@@ -18,11 +18,11 @@ void git_complete_view(struct plan *plan, const struct repository *repository);
  */
 void git_ignore_checkouts(const struct plan *plan, struct buf *patterns);
 
-/* Adds the hook directories, included files and scripts that a repository's settings name. */
-void git_add_named(struct strlist *paths, const char *git_dir, const char *home);
-/* The same with `top` as the working tree, unless it is NULL. */
-void git_add_named_for(struct strlist *paths, const char *git_dir, const char *top,
-                       const char *home);
+/*
+ * Adds the hook directories, included files and scripts that a repository's settings name. `top` is
+ * its working tree, or NULL for the one that `git_dir` names.
+ */
+void git_add_named(struct strlist *paths, const char *git_dir, const char *top, const char *home);
 /* The same for `top`, whose `.git` is a file or link. Git follows it, whatever `gitdir` says. */
 void git_add_named_by_link(struct strlist *paths, const char *top, const char *home);
 /* The same for the caller's and the system's settings alone, with the files that hold them. */

@@ -213,13 +213,6 @@ static bool may_copy(const struct import *import, const char *key, const char *r
     return false;
 }
 
-/* With --read or --write, a path under the home directory may be the user's own file. */
-static bool is_the_users(const struct plan *plan, const char *under_home)
-{
-    AUTO_FREE char *path = path_join(plan->home, under_home);
-    return plan_shows(plan, path);
-}
-
 /* Ignore lists are files of the job, because the hidden files are added to them later. */
 static void add_ignore_list(struct import *import, const char *text, struct git_config *out)
 {
@@ -246,7 +239,7 @@ static bool add_file(struct import *import, const char *key, const char *path,
 
     if (real && may_copy(import, key, real))
         TRY(file_read(real, GIT_CONFIG_MAX, &text, err));
-    if (strcmp(key, "core.excludesfile") == 0 && !is_the_users(import->plan, IGNORE)) {
+    if (strcmp(key, "core.excludesfile") == 0 && !plan_shows_in_home(import->plan, IGNORE)) {
         add_ignore_list(import, buf_text(&text), out);
         return true;
     }
@@ -283,11 +276,8 @@ static bool is_wanted(const char *key)
 
 static void record_filter(struct import *import, const char *key)
 {
-    if (fnmatch("filter.*.*", key, 0) != 0)
-        return;
-    AUTO_FREE char *filter = span_dup(span_make(key, (size_t)(strrchr(key, '.') - key)));
-    if (!strlist_has(&import->filters, filter))
-        strlist_take(&import->filters, TAKE(filter));
+    if (fnmatch("filter.*.*", key, 0) == 0)
+        strlist_add_once(&import->filters, span_make(key, (size_t)(strrchr(key, '.') - key)));
 }
 
 static bool add_setting(struct import *import, const struct git_setting *setting,
@@ -535,8 +525,7 @@ static bool mask_all(const struct import *import, const struct repository *repos
     }
     size_t own_count = files.count;
     git_list_user_files(&files, import->plan->home);
-    if (!strlist_has(&files, GIT_SYSTEM_CONFIG))
-        STRLIST_ADD(&files, GIT_SYSTEM_CONFIG);
+    strlist_add_once(&files, SPAN(GIT_SYSTEM_CONFIG));
     /* A broken file matters only if git would read it or it is shown, and both are checked. */
     TRY(git_read_with_includes(&config, &files, import->plan->home, err) ||
         files.count <= GIT_INCLUDES_MAX);
@@ -571,8 +560,8 @@ bool git_settings_add(struct strlist *files, struct plan *plan, const struct rep
     strlist_free(&import.filters);
     if (is_done && import.signs && repository->top)
         log_line("commits made in the sandbox are not signed, because your key stays outside");
-    const char *place = is_the_users(plan, CONFIG) ? ".gitconfig" : CONFIG;
-    if (buf_len(&text) && !is_the_users(plan, place))
+    const char *place = plan_shows_in_home(plan, CONFIG) ? ".gitconfig" : CONFIG;
+    if (buf_len(&text) && !plan_shows_in_home(plan, place))
         STRLIST_ADD(files, place, buf_text(&text));
     return is_done;
 }

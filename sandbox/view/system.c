@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
 
 #define SETTINGS_DEPTH_MAX 16
@@ -81,7 +82,7 @@ void system_add(struct plan *plan)
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded */
 static void hide_private_in(struct plan *plan, const char *directory, unsigned depth)
 {
-    DIR *entries = opendir(directory);
+    AUTO_DIR DIR *entries = opendir(directory);
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         const char *name = entry->d_name;
         struct stat status;
@@ -99,8 +100,6 @@ static void hide_private_in(struct plan *plan, const char *directory, unsigned d
         else if ((is_directory || status.st_size) && access(path, is_directory ? X_OK : R_OK) == 0)
             expose_blank(plan, path);
     }
-    if (entries)
-        closedir(entries);
 }
 
 void system_hide_private(struct plan *plan)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
+#include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
 #include "sandbox/view/system.h"
 
@@ -128,14 +129,12 @@ static void offer_links(struct plan *plan, const char *directory)
     const struct mount *mount = real ? plan_mount_over(plan, real) : NULL;
     if (!mount || mount->kind != MOUNT_READ || system_has_root(mount->path))
         return;
-    DIR *entries = opendir(real);
+    AUTO_DIR DIR *entries = opendir(real);
     size_t links = 0;
     for (const struct dirent *entry; entries && links < LINKS_MAX && (entry = readdir(entries));) {
         if (entry->d_type == DT_LNK)
             links += offer_command(plan, real, entry->d_name);
     }
-    if (entries)
-        closedir(entries);
 }
 
 /* `npm config set --global` writes inside the toolchain itself. */

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "sandbox/control/child.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
@@ -74,18 +75,14 @@ static bool make_marker(int mounts, const char *top, char *marker)
 static bool show_marker(int init, const char *top, char *marker, struct error *err)
 {
     AUTO_FD int mounts = late_open_entry(init, "ns/mnt", err);
-    sigset_t all, before;
     int status = -1;
 
     TRY(mounts >= 0);
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = child_fork();
     if (pid == 0)
         _exit(make_marker(mounts, top, marker) ? 0 : errno);
     if (pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid)
         errno = WEXITSTATUS(status);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     return status == 0 || FAIL_ERRNO(err, "cannot make %s in the sandbox", marker);
 }
 

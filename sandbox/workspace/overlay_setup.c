@@ -11,6 +11,7 @@
 
 #include "common/spawn.h"
 #include "common/state.h"
+#include "sandbox/control/child.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/files/tree.h"
@@ -415,8 +416,7 @@ static bool try_mount(const struct mount *root, struct error *err)
                           &words, err) &&
                       sandbox_msg_expect(launch.channel, SANDBOX_MSG_READY, &answer, err);
     file_close(&launch.channel);
-    if (launch.pid > 0 && kill(launch.pid, SIGKILL) == 0)
-        TEMP_FAILURE_RETRY(waitpid(launch.pid, NULL, 0));
+    child_kill(launch.pid);
     return is_mounted;
 }
 

@@ -10,6 +10,7 @@
 #include "common/spawn.h"
 #include "common/state.h"
 #include "common/table.h"
+#include "sandbox/control/child.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
@@ -227,10 +228,7 @@ bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "cannot make a pipe");
 
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = child_fork();
     if (pid == 0) {
         setsid();
         dup2(init, STDIN_FILENO);
@@ -238,7 +236,6 @@ bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan
         spawn_close_from(STDERR_FILENO + 1);
         keep_after_exit(plan, job);
     }
-    sigprocmask(SIG_SETMASK, &before, NULL);
     close(ends[1]);
     *siblings = (struct sibling_files){MAX(pid, 0), ends[0]};
 

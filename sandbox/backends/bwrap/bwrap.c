@@ -47,16 +47,6 @@ static bool bind_listener(const struct plan_listener *listener, struct launch *l
     return true;
 }
 
-/* Takes `fd`, which is -1 after a failure. */
-static bool send_file(int channel, enum sandbox_msg_kind kind, size_t number, int fd,
-                      struct error *err)
-{
-    AUTO_FD int file = fd;
-    return file >= 0 &&
-           sandbox_msg_send(channel, &(struct sandbox_msg){kind, .number = number, .fd = file},
-                            err);
-}
-
 static bool send_overlays(const struct plan *plan, int channel, struct error *err)
 {
     for (size_t i = 0; i < plan->mount_count; i++) {
@@ -83,13 +73,17 @@ static bool send_setup(const struct plan *plan, const struct limit_method *how, 
     }
     TRY(send_overlays(plan, channel, err));
     arguments_for_bwrap(plan, &options, &texts);
-    TRY(send_file(channel, SANDBOX_MSG_KEEP, ARGUMENTS_FD, strlist_pack(&options, err), err));
-    for (size_t i = 0; i < texts.count; i++)
-        TRY(send_file(channel, SANDBOX_MSG_KEEP, ARGUMENTS_TEXTS_FD + i,
-                      file_in_memory(span_of(texts.items[i]), err), err));
+    TRY(sandbox_msg_send_list(
+        channel, (struct sandbox_msg){SANDBOX_MSG_KEEP, .number = ARGUMENTS_FD}, &options, err));
+    for (size_t i = 0; i < texts.count; i++) {
+        AUTO_FD int text = file_in_memory(span_of(texts.items[i]), err);
+        const struct sandbox_msg keep = {SANDBOX_MSG_KEEP, .number = ARGUMENTS_TEXTS_FD + i,
+                                         .fd = text};
+        TRY(text >= 0 && sandbox_msg_send(channel, &keep, err));
+    }
     STRLIST_ADD(&command, bwrap, "--args", options_fd);
     STRLIST_ADD(&command, PLAN_PROGRAM, STAGE_INIT);
-    TRY(send_file(channel, SANDBOX_MSG_ENTER, 0, strlist_pack(&command, err), err));
+    TRY(sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_ENTER}, &command, err));
     return !how->pids_by_rlimit ||
            sandbox_msg_send(
                channel, &(struct sandbox_msg){SANDBOX_MSG_LIMIT, CONTROL_PIDS, plan->pids}, err);

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sandbox/files/tree.h"
+
 static void add_mount(const struct mount *mount, const char *blank, struct strlist *options,
                       struct strlist *texts)
 {
@@ -51,7 +53,7 @@ static void cover_proc(const char *blank, struct strlist *options)
     if (access("/proc/keys", F_OK) == 0)
         STRLIST_ADD(options, "--ro-bind", blank, "/proc/keys");
 
-    DIR *proc = geteuid() == 0 ? opendir("/proc") : NULL;
+    AUTO_DIR DIR *proc = geteuid() == 0 ? opendir("/proc") : NULL;
     for (const struct dirent *entry; proc && (entry = readdir(proc));) {
         const char *name = entry->d_name;
         struct stat status;
@@ -64,8 +66,6 @@ static void cover_proc(const char *blank, struct strlist *options)
         else if (!(status.st_mode & S_IROTH))
             STRLIST_ADD(options, "--ro-bind", blank, path);
     }
-    if (proc)
-        closedir(proc);
 }
 
 void arguments_for_bwrap(const struct plan *plan, struct strlist *options, struct strlist *texts)

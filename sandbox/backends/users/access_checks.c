@@ -86,7 +86,7 @@ bool access_checks_plan(struct view *view, struct plan *plan, const struct view_
 /* What the earlier checks have set. */
 struct progress {
     const char *home;
-    struct strlist shown;
+    struct strlist *shown;
 };
 
 static bool make_home(struct progress *progress, const char *path, struct error *err)
@@ -149,7 +149,7 @@ static bool check_writable_workspace(struct progress *progress, const char *path
 static bool add_shown(struct progress *progress, const char *path, struct error *err)
 {
     (void)err;
-    strlist_take(&progress->shown, realpath(path, NULL) ?: mem_strdup(path));
+    strlist_take(progress->shown, realpath(path, NULL) ?: mem_strdup(path));
     return true;
 }
 
@@ -183,7 +183,7 @@ static bool check_scanned(struct progress *progress, const char *directory, stru
     TRY(fs_scan_tree(&scan, directory, progress->home, err));
     for (size_t i = 0; i < scan.hidden.count; i++) {
         AUTO_FREE char *real = realpath(scan.hidden.items[i], NULL);
-        if (real && is_dotenv(scan.hidden.items[i]) && !strlist_has(&progress->shown, real) &&
+        if (real && is_dotenv(scan.hidden.items[i]) && !strlist_has(progress->shown, real) &&
             can_read(real))
             return FAIL(err,
                         "the agent could read %s, and the users back end cannot hide it; move it, "
@@ -205,14 +205,10 @@ static const struct {
     {"argument", check_argument},
 };
 
-static void progress_free(struct progress *progress)
-{
-    strlist_free(&progress->shown);
-}
-
 bool access_checks_run(const struct strlist *access_checks, struct error *err)
 {
-    AUTO(progress_free) struct progress progress = {0};
+    AUTO_STRLIST struct strlist shown = {0};
+    struct progress progress = {.shown = &shown};
     for (size_t i = 0; i + 1 < access_checks->count; i += 2) {
         size_t at = 0;
         while (at < COUNT_OF(kinds) && strcmp(kinds[at].kind, access_checks->items[i]) != 0)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "sandbox/control/child.h"
 #include "sandbox/files/state_file.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
@@ -146,23 +147,13 @@ bool overlay_holds(const struct plan *plan, const char *path)
     return over && (over->kind == MOUNT_COPY || over->kind == MOUNT_MASK);
 }
 
-/* The number that follows `key` in a file of /proc, or -1. */
-static long read_field(const char *path, const char *key)
-{
-    AUTO_FREE char *text = sysfile_read(path);
-    const char *field = strstr(text, key);
-    return field ? strtol(field + strlen(key), NULL, 10) : -1;
-}
-
 /*
  * Init's parent, bwrap, is in the namespaces in which the overlays were mounted. There each overlay
  * is at a fixed path, whereas in the sandbox the agent can rename a directory above it.
  */
 static long find_mounter(int init)
 {
-    AUTO_FREE char *about = mem_format("/proc/self/fdinfo/%d", init);
-    AUTO_FREE char *status = mem_format("/proc/%ld/status", read_field(about, "\nPid:"));
-    return read_field(status, "\nPPid:");
+    return sysfile_status_number(sysfile_pid_of(init), "\nPPid:");
 }
 
 /* The directory `path` as the overlay has it, or -1. ESRCH means that the overlay is gone. */
@@ -195,19 +186,15 @@ static bool reconfigure_all(const struct plan *plan, int mounter)
 
 bool overlay_refresh(const struct plan *plan, int init, struct error *err)
 {
-    sigset_t all, before;
     int status = 0;
 
     if (!(plan_controls(plan) & CONTROL_BIT(CONTROL_COPY)))
         return true;
     AUTO_FD int mounter = (int)syscall(SYS_pidfd_open, find_mounter(init), 0);
     /* Use a child, because no process can leave a user namespace again. */
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
+    pid_t pid = child_fork();
     if (pid == 0)
         _exit(reconfigure_all(plan, mounter) ? 0 : errno);
-    sigprocmask(SIG_SETMASK, &before, NULL);
     if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
         return FAIL_ERRNO(err, "cannot start the process that refreshes the private copy");
     errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;

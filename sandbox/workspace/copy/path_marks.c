@@ -159,7 +159,7 @@ static void add_named_in(struct strlist *named, const struct change *change, con
     AUTO_FREE char *top = path_parent(change->path);
     AUTO_FREE char *git_dir = find_named_git_dir(change, top);
     if (git_dir)
-        git_add_named_for(named, git_dir, place, home);
+        git_add_named(named, git_dir, place, home);
     else
         git_add_named_by_user(named, place, home);
 }
@@ -170,7 +170,7 @@ static void add_named_by(struct strlist *named, const struct change *change, con
         AUTO_FREE char *git = tree_join(change->path, ".git");
         mode_t mode = version_at(git).mode;
         if (S_ISDIR(mode))
-            git_add_named(named, git, home);
+            git_add_named(named, git, NULL, home);
         else if (mode)
             git_add_named_by_link(named, change->path, home);
     }

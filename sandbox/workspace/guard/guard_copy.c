@@ -7,6 +7,7 @@
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/sorted.h"
+#include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
 
@@ -412,12 +413,10 @@ static bool remove_checkouts(struct guard_record *guards, struct plan *plan, int
 bool guard_removal_try(struct guard_record *guards, struct plan *plan, int directory,
                        const char *name)
 {
-    AUTO_FREE char *link = mem_format("/proc/self/fd/%d", directory);
-    char place[PATH_MAX] = "";
+    AUTO_FREE char *place = sysfile_path_of(directory);
 
     /* The path is the same inside and outside. Once it is open, no rename can mislead us. */
-    REQUIRE(guards && !strchr(name, '/') && readlink(link, place, sizeof place - 1) > 0 &&
-            path_is_within_any(place, &guards->roots));
+    REQUIRE(guards && !strchr(name, '/') && place[0] && path_is_within_any(place, &guards->roots));
     AUTO_FD int parent = tree_open(AT_FDCWD, place, O_PATH | O_DIRECTORY);
     AUTO_FREE char *path = path_join(place, name);
     REQUIRE(parent >= 0 && faccessat(parent, ".", W_OK, 0) == 0);

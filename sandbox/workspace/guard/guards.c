@@ -377,7 +377,7 @@ static void list_own(struct guard_record *guards)
 
     git_add_named_by_user(&paths, guards->workspace, guards->home);
     if (repository_find(&repository, guards->workspace)) {
-        git_add_named_for(&paths, repository.git_dir, repository.top, guards->home);
+        git_add_named(&paths, repository.git_dir, repository.top, guards->home);
         for (const char *const *name = names_git_settings; *name; name++) {
             strlist_take(&paths, path_join(repository.git_dir, *name));
             strlist_take(&paths, path_join(repository.common_dir, *name));

@@ -82,8 +82,7 @@ static bool waits_elsewhere(const struct activity *activity, uint64_t tid)
         "do_nanosleep", "do_wait",        "sigsuspend",    "do_sigtimedwait",
         "pipe_read",    "anon_pipe_read", "unix_stream_",  "inet_csk_accept"};
     AUTO_FREE char *root = freezer_root(activity->init);
-    AUTO_FREE char *path = mem_format("%s/proc/%ju/wchan", root, (uintmax_t)tid);
-    AUTO_FREE char *place = sysfile_read(path);
+    AUTO_FREE char *place = sysfile_readf("%s/proc/%ju/wchan", root, (uintmax_t)tid);
 
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         if (span_starts_with(span_of(place), span_of(places[i])))

@@ -12,12 +12,12 @@
 
 static const struct command *const known[] = {
     &(const struct command){.name = "log", .takes_json = true},
-    &(const struct command){"log verify", "[FILE]", 0, 1},
+    &(const struct command){"log verify", "[FILE]"},
     &(const struct command){
-        "session new", "AGENT", 1, 1,
+        "session new", "AGENT",
         .flags =
             (const struct flag[]){{"scope", "RULE", .repeats = true}, {"ttl", "DURATION"}, {0}}},
-    &(const struct command){"exec", "COMMAND...", 1, SIZE_MAX, .wraps = true},
+    &(const struct command){"exec", "COMMAND...", .wraps = true},
     NULL,
 };
 
