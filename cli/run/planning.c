@@ -61,6 +61,17 @@ static bool record_roots(const struct view *view, struct error *err)
     return true;
 }
 
+static void view_spec_free(struct view_spec *spec)
+{
+    strlist_free(&spec->read);
+    strlist_free(&spec->write);
+    strlist_free(&spec->protect);
+    strlist_free(&spec->hide);
+    strlist_free(&spec->sources);
+    strlist_free(&spec->arguments);
+    strlist_free(&spec->show);
+}
+
 bool planning_fill(const struct run_settings *settings, const struct instance *instance,
                    struct plan *plan, struct view *view, struct copy **copy, struct error *err)
 {

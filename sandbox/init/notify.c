@@ -21,9 +21,7 @@
 #include "common/file.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/init/domain.h"
-#include "sandbox/init/hard_link.h"
-#include "sandbox/init/remove.h"
-#include "sandbox/init/rename.h"
+#include "sandbox/init/file_calls.h"
 #include "sandbox/init/write_tracker.h"
 #include "sandbox/plan/plan.h"
 

@@ -381,7 +381,7 @@ static void act(void *context)
                    renameat2(from->directory, from->name, to->directory, to->name,
                              (unsigned)request->flags),
                    WRITE_RENAMED);
-        /* It is for rename.h. */
+        /* file_calls.c handles that. */
         call->cause = call->cause == EXDEV ? PASS_ON : call->cause;
     }
 }

@@ -23,7 +23,7 @@ enum write_report {
     WRITE_REPORT_SYNC,
     /* fd: a directory; path: a name. The launcher sends it back, with `number` 1 for "go on". */
     WRITE_REPORT_BEGIN,
-    /* As BEGIN, but the launcher removes that mount point, and no DONE follows (remove.h). */
+    /* As BEGIN, but the launcher removes that mount point, and no DONE follows. */
     WRITE_REPORT_REMOVE,
     /* number: a thread that init may not inspect. It comes back as 1 if that is in no file call. */
     WRITE_REPORT_INSPECT,

@@ -32,3 +32,6 @@ struct view {
 MUST_USE bool view_build(struct view *view, struct plan *plan, const struct view_spec *spec,
                          struct error *err);
 void view_free(struct view *view);
+
+/* After the sandbox. Gives the name of the copy with the held changes, for mem_free; or NULL. */
+char *guard_finish(struct view *view, bool has_run);

@@ -7,7 +7,6 @@
 #include "common/address.h"
 #include "common/clock.h"
 #include "common/file.h"
-#include "sandbox/verify/probes.h"
 
 /* Every target is on this machine, where a handshake is over before connect returns. */
 #define TIMEOUT_MS 250

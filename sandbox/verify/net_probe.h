@@ -8,6 +8,12 @@
 
 #define NET_PROBE_TARGETS_MAX 128
 
+/* The string at `key` of a target or of the probes' parameters, or "". */
+static inline const char *probes_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
 /* A target is {"kind": "tcp", "udp" or "abstract", "host": an address or a name, "port"}. */
 MUST_USE bool net_probe_locate(const json_t *target, struct sockaddr_storage *place,
                                socklen_t *size);

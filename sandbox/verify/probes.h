@@ -24,15 +24,3 @@
 
 /* Takes the parameters as text, and gives the exit status. */
 int probes_main(const char *text);
-
-/* Each adds its checks to the list. */
-void probe_image(const json_t *parameters, json_t *checks);
-void probe_secret(const json_t *parameters, json_t *checks);
-void probe_network(const json_t *parameters, json_t *checks);
-void probe_process(const json_t *parameters, json_t *checks);
-
-/* The text of a parameter, or "". */
-const char *probes_text(const json_t *parameters, const char *key);
-bool probes_are_in_container(const json_t *parameters);
-/* Adds the name of each process's directory in /proc. */
-void probes_list_processes(struct strlist *numbers);

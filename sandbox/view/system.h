@@ -1,4 +1,4 @@
-/* The part of a view that every sandbox has: the system's directories, and a few files in /etc. */
+/* The part of a view that every sandbox has: system directories, /etc and installed programs. */
 #pragma once
 
 #include "sandbox/plan/plan.h"
@@ -10,3 +10,6 @@ bool system_has_root(const char *path);
 void system_hide_private(struct plan *plan);
 /* The caller's name inside, for mem_free. */
 ALLOCATES char *system_user_name(void);
+
+/* `command` may be NULL. Gives the value for PATH inside, for mem_free. */
+ALLOCATES char *tools_add(struct plan *plan, const char *command);

@@ -25,5 +25,3 @@ struct view_spec {
     const char *home;    /* a directory that keeps the agent's home, or NULL for a scratch one */
     const char *command; /* the program as typed, or NULL */
 };
-
-void view_spec_free(struct view_spec *spec);

@@ -1,16 +1,171 @@
 /* The back end for a developer's machine: bubblewrap, behind the stage in enter_stage.c. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/file.h"
 #include "sandbox/backends/backend.h"
-#include "sandbox/backends/bwrap/bwrap_options.h"
 #include "sandbox/backends/bwrap/cgroup.h"
 #include "sandbox/backends/bwrap/enter_stage.h"
-#include "sandbox/backends/bwrap/resource_limits.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/control/stage.h"
+#include "sandbox/files/tree.h"
+#include "sandbox/plan/plan.h"
 #include "sandbox/plan/trusted.h"
 #include "sandbox/workspace/overlay_setup.h"
+
+/* A plan as bwrap's options. Only those of bwrap 0.8 are used. */
+
+/* Where bwrap finds its options, and from where on it finds the texts of files. */
+#define ARGUMENTS_FD 10
+#define ARGUMENTS_TEXTS_FD 11
+
+static void add_mount(const struct mount *mount, const char *blank, struct strlist *options,
+                      struct strlist *texts)
+{
+    AUTO_FREE char *next_text = mem_format("%zu", ARGUMENTS_TEXTS_FD + texts->count);
+
+    switch (mount->kind) {
+    case MOUNT_READ:
+        STRLIST_ADD(options, "--ro-bind", mount->source, mount->path);
+        break;
+    case MOUNT_WRITE:
+    case MOUNT_COPY:
+        STRLIST_ADD(options, "--bind", mount->source, mount->path);
+        break;
+    case MOUNT_SCRATCH:
+        STRLIST_ADD(options, "--perms",
+                    span_ends_with(span_of(mount->path), SPAN("/tmp")) ? "1777" : "0755");
+        STRLIST_ADD(options, "--tmpfs", mount->path);
+        break;
+    case MOUNT_HIDDEN:
+        STRLIST_ADD(options, "--tmpfs", mount->path);
+        break;
+    case MOUNT_LINK:
+        STRLIST_ADD(options, "--symlink", mount->source, mount->path);
+        break;
+    case MOUNT_MASK:
+        break;
+    case MOUNT_TEXT:
+        /* There may be more empty files than a process may have descriptors. */
+        if (!mount->source[0]) {
+            STRLIST_ADD(options, "--ro-bind", blank, mount->path);
+            break;
+        }
+        STRLIST_ADD(options, "--perms", "0644", "--ro-bind-data", next_text, mount->path);
+        STRLIST_ADD(texts, mount->source);
+        break;
+    }
+}
+
+/* Much of /proc asks only whether one is root, and not for a capability. */
+static void cover_proc(const char *blank, struct strlist *options)
+{
+    STRLIST_ADD(options, "--ro-bind", "/proc/sys", "/proc/sys");
+    /* It names the keys in the caller's keyrings. */
+    if (access("/proc/keys", F_OK) == 0)
+        STRLIST_ADD(options, "--ro-bind", blank, "/proc/keys");
+
+    AUTO_DIR DIR *proc = geteuid() == 0 ? opendir("/proc") : NULL;
+    for (const struct dirent *entry; proc && (entry = readdir(proc));) {
+        const char *name = entry->d_name;
+        struct stat status;
+        if (name[0] == '.' || ascii_is_digit(name[0]) || entry->d_type == DT_LNK ||
+            strcmp(name, "sys") == 0 || fstatat(dirfd(proc), name, &status, 0) < 0)
+            continue;
+        AUTO_FREE char *path = path_join("/proc", name);
+        if (S_ISDIR(status.st_mode) || (status.st_mode & S_IWUSR))
+            STRLIST_ADD(options, "--ro-bind", path, path);
+        else if (!(status.st_mode & S_IROTH))
+            STRLIST_ADD(options, "--ro-bind", blank, path);
+    }
+}
+
+/* `texts` gets what those descriptors must hold, in order. */
+static void arguments_for_bwrap(const struct plan *plan, struct strlist *options,
+                                struct strlist *texts)
+{
+    STRLIST_ADD(options, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts",
+                "--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent",
+                "--as-pid-1", "--hostname", PLAN_HOST_NAME, "--proc", "/proc", "--dev", "/dev");
+    cover_proc(plan->blank, options);
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (!plan_is_late(plan, &plan->mounts[i]))
+            add_mount(&plan->mounts[i], plan->blank, options, texts);
+    }
+
+    /* Last, because mounts under them need their places made first. */
+    for (size_t i = 0; i < plan->mount_count; i++) {
+        if (plan->mounts[i].kind == MOUNT_HIDDEN && !plan_is_late(plan, &plan->mounts[i]))
+            STRLIST_ADD(options, "--remount-ro", plan->mounts[i].path);
+    }
+    STRLIST_ADD(options, "--remount-ro", "/", "--chdir", plan->directory);
+}
+
+/*
+ * Chooses how a plan's limits are applied: by a scope of systemd's if there is a manager, else by
+ * cgroups of our own, else, for processes, by RLIMIT_NPROC.
+ */
+
+struct limit_method {
+    uint64_t by_cgroup[CONTROL_COUNT]; /* 0 for none */
+    bool by_manager, pids_by_rlimit;
+};
+
+/* The first stage, bwrap and the two threads of init are in the cgroup too. */
+#define OWN_PROCESSES 4
+
+/* Fills a zeroed `how`. The cgroups that it makes are listed in `launch`. */
+static bool limits_prepare(const struct plan *plan, struct launch *launch, struct limit_method *how,
+                           struct error *err)
+{
+    how->by_cgroup[CONTROL_MEMORY] = plan->memory;
+    how->by_cgroup[CONTROL_PIDS] = plan->pids ? plan->pids + OWN_PROCESSES : 0;
+    how->by_manager = (plan->memory || plan->pids) && cgroup_has_manager();
+    if (how->by_manager)
+        return true;
+
+    if (plan->memory && !cgroup_make(CONTROL_MEMORY, plan->memory, &launch->cgroups, err)) {
+        const struct error cause = *err;
+        return FAIL(err,
+                    "cannot limit memory: %s; that takes cgroup v2 and a systemd login session, or "
+                    "root; or drop the limit",
+                    cause.text);
+    }
+    how->pids_by_rlimit = plan->pids && !cgroup_make(CONTROL_PIDS, how->by_cgroup[CONTROL_PIDS],
+                                                     &launch->cgroups, err);
+    if (how->pids_by_rlimit)
+        how->by_cgroup[CONTROL_PIDS] = 0;
+    return true;
+}
+
+/* Adds systemd-run, which moves itself into a new scope and then becomes the words that follow. */
+static bool limits_add_manager(const struct plan *plan, const struct limit_method *how,
+                               struct strlist *words, struct strlist *environment,
+                               struct error *err)
+{
+    AUTO_FREE char *program = trusted_find_program(plan, "systemd-run");
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    if (!program)
+        return FAIL(err, "the limits need systemd-run, which is in no directory of root's on PATH; "
+                         "add it, or drop them");
+
+    STRLIST_ADD(words, program, "--scope", "--quiet", "--collect");
+    if (geteuid() != 0 && runtime) {
+        STRLIST_ADD(words, "--user");
+        strlist_take(environment, mem_format("XDG_RUNTIME_DIR=%s", runtime));
+    }
+    for (enum control control = 0; control < CONTROL_COUNT; control++) {
+        if (how->by_cgroup[control])
+            cgroup_add_properties(words, control, how->by_cgroup[control]);
+    }
+    return true;
+}
+
+/* The start of the sandbox. */
 
 static bool start_stage(const struct plan *plan, const struct limit_method *how,
                         struct launch *launch, struct error *err)

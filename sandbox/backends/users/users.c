@@ -4,26 +4,84 @@
  * before it reads any policy.
  */
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/error.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "policy/file/locate.h"
 #include "sandbox/backends/backend.h"
 #include "sandbox/backends/users/access_checks.h"
 #include "sandbox/backends/users/firewall.h"
 #include "sandbox/backends/users/identity.h"
 #include "sandbox/backends/users/proxy_spawner.h"
-#include "sandbox/backends/users/reaper.h"
+#include "sandbox/control/exit_status.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/plan/trusted.h"
 
 #define SESSION_DIRECTORY_MODE 0775
 #define CLAIM "\0postern-users"
+
+/*
+ * A container's first process inherits every orphan, and the launcher reaps only its own children.
+ * So as process 1 it splits: the parent wipes its environment, becomes the broker's user, reaps,
+ * passes signals on, and exits as the child does.
+ */
+
+static void reap(pid_t launcher)
+{
+    int ending;
+    for (pid_t pid; (pid = waitpid(-1, &ending, WNOHANG)) > 0;) {
+        if (pid == launcher)
+            _exit(status_of_ending(ending));
+    }
+}
+
+static _Noreturn void run_reaper(pid_t launcher, const sigset_t *all)
+{
+    struct error err;
+    for (char **variable = environ; *variable; variable++)
+        explicit_bzero(*variable, strlen(*variable));
+    if (!identity_become(IDENTITY(USER_BROKER), &err))
+        log_fatal("%s", err.text);
+
+    for (;;) {
+        siginfo_t got;
+        int number = sigwaitinfo(all, &got);
+        if (number == SIGCHLD)
+            reap(launcher);
+        /* What a terminal sends has reached the whole group, but for a hangup. */
+        else if (number > 0 && (got.si_code != SI_KERNEL || number == SIGHUP))
+            kill(launcher, number);
+    }
+}
+
+/* Returns in the child, or at once in any other process. Call it before secret memory is used. */
+static bool reaper_split(struct error *err)
+{
+    sigset_t all, before;
+    if (getpid() != 1)
+        return true;
+
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t pid = fork();
+    if (pid > 0)
+        run_reaper(pid, &all);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return pid == 0 || FAIL_ERRNO(err, "cannot start the launcher");
+}
+
+/* The back end. */
 
 static const struct address loopback_ipv4 = {AF_INET, {127, 0, 0, 1}};
 static const struct address loopback_ipv6 = {AF_INET6, {[15] = 1}};

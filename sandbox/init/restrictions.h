@@ -1,7 +1,9 @@
-/* What Landlock adds to the mounts, on kernels that offer it. */
+/* The Landlock rules and the seccomp filter that init applies, and the command inherits. */
 #pragma once
 
 #include "common/error.h"
+
+MUST_USE bool filter_apply(struct error *err);
 
 /* Applies those of `controls`. A stream may be -1. It needs no_new_privs. */
 MUST_USE bool landlock_apply(unsigned controls, const int streams[3], struct error *err);

@@ -1,4 +1,4 @@
-#include "sandbox/init/rename.h"
+#include "sandbox/init/file_calls.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,6 +18,7 @@
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/init/domain.h"
+#include "sandbox/init/write_tracker.h"
 
 /* Each level holds two descriptors. A deeper tree gets EXDEV, as it would between two disks. */
 #define DEPTH_MAX 256
@@ -25,13 +26,19 @@
 
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
+/*
+ * Renaming a directory in a private copy. Without root, overlayfs answers EXDEV for a directory
+ * that a lower layer has a part in, which `git mv` and most languages' libraries take as a failure
+ * (P8). So init first rebuilds such a directory in the upper layer, under the same name.
+ */
+
 static bool rebuild(int parent, const char *name, int depth);
 
-static char *temporary_name(void)
+static char *temporary_name(const char *use)
 {
     char suffix[SUFFIX_LENGTH + 1];
     random_text(suffix, SUFFIX_LENGTH);
-    return mem_format(".postern-rename-%s", suffix);
+    return mem_format(".postern-%s-%s", use, suffix);
 }
 
 /* A directory must be writable to change its parent, or to have its entries moved. */
@@ -88,7 +95,7 @@ static void copy_attributes(int from, int to)
 /* Moves all entries to a new directory, and that over the old one; or else moves them back. */
 static bool replace(int parent, const char *name, const struct stat *status, int depth)
 {
-    AUTO_FREE char *temporary = temporary_name();
+    AUTO_FREE char *temporary = temporary_name("rename");
     AUTO_FD int old = openat(parent, name, DIRECTORY_FLAGS);
     REQUIRE(old >= 0 && mkdirat(parent, temporary, S_IRWXU) == 0);
     AUTO_FD int new = openat(parent, temporary, DIRECTORY_FLAGS);
@@ -183,7 +190,7 @@ static unsigned find_obstacles(int parent, const char *name, const char *path, i
  */
 static bool needs_rebuild(const struct notify_path *path)
 {
-    AUTO_FREE char *target = temporary_name();
+    AUTO_FREE char *target = temporary_name("rename");
     AUTO_FREE char *filler = tree_join(target, "filler");
 
     REQUIRE(is_directory(path) && mkdirat(path->directory, target, S_IRWXU) == 0);
@@ -233,7 +240,7 @@ static bool copy_tree(int from, const char *from_name, int to, const char *to_na
 static int exchange(const struct notify_path *from, const char *copy, const struct notify_path *to,
                     unsigned flags)
 {
-    AUTO_FREE char *moved = temporary_name();
+    AUTO_FREE char *moved = temporary_name("rename");
     struct error ignored;
 
     if (is_in_overlay(from->directory))
@@ -251,7 +258,7 @@ static int exchange(const struct notify_path *from, const char *copy, const stru
 /* Gives 0 or an errno for the caller. */
 static int move_across(const struct notify_path *from, const struct notify_path *to, unsigned flags)
 {
-    AUTO_FREE char *copy = temporary_name();
+    AUTO_FREE char *copy = temporary_name("rename");
     AUTO_FREE char *directory = sysfile_path_of(to->directory);
     struct error ignored;
 
@@ -330,4 +337,82 @@ bool rename_handle_across(const struct seccomp_notif *call, int listener)
            mount_of(from.directory, "") != mount_of(to.directory, "") &&
            are_in_one_tree(from.directory, to.directory) &&
            answer(call, listener, move_across(&from, &to, flags));
+}
+
+/*
+ * Git's hard links in a private copy. Linking a file copies it up, and without root overlayfs then
+ * gives it another inode number. A local `git clone` takes that for an attack and dies (P8). It
+ * copies the file instead if the link fails, so init makes such a link fail.
+ */
+
+static bool is_git(const struct seccomp_notif *call)
+{
+    AUTO_FREE char *name = sysfile_readf("/proc/%u/comm", call->pid);
+    return strcmp(name, "git") == 0;
+}
+
+bool link_handle(const struct seccomp_notif *call, int listener)
+{
+    AUTO(notify_path_free) struct notify_path from = NOTIFY_PATH_EMPTY;
+    const __u64 *given = call->data.args;
+    bool has_at = call->data.nr == SCMP_SYS(linkat);
+
+    struct stat before, after;
+
+    /* Other programs, such as ln, have nothing to fall back on. */
+    REQUIRE(is_git(call) && !(has_at && (int)given[4]));
+    REQUIRE(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &from) &&
+            is_in_overlay(from.directory));
+    /* Only trying tells whether the file is in a lower layer. The real call is the caller's. */
+    AUTO_FREE char *test_name = temporary_name("link");
+    REQUIRE(fstatat(from.directory, from.name, &before, AT_SYMLINK_NOFOLLOW) == 0 &&
+            linkat(from.directory, from.name, from.directory, test_name, 0) == 0);
+    bool has_changed = fstatat(from.directory, test_name, &after, AT_SYMLINK_NOFOLLOW) == 0 &&
+                       (after.st_ino != before.st_ino || after.st_dev != before.st_dev);
+    unlinkat(from.directory, test_name, 0);
+
+    return has_changed && answer(call, listener, EXDEV);
+}
+
+/*
+ * The kernel refuses to remove a mount point, which would leave `rm -rf` and `git clean` half done
+ * at each private copy of a guarded file (P8). Only the launcher, outside, can remove one.
+ */
+
+static bool is_mount_point(int directory, const char *name, struct statx *status)
+{
+    return statx(directory, name, AT_SYMLINK_NOFOLLOW, STATX_TYPE, status) == 0 &&
+           (status->stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
+/* Whether it would be empty if .claude/worktrees, a mount that stays, had been removed. */
+static bool is_emptied(const struct notify_path *path)
+{
+    AUTO_FD int fd = tree_open(path->directory, path->name, O_PATH | O_DIRECTORY);
+    AUTO_STRLIST struct strlist names = {0};
+
+    REQUIRE(fd >= 0 && faccessat(fd, ".", W_OK, 0) == 0 && tree_list(fd, &names));
+    return !names.count ||
+           (names.count == 1 && is_mount_point(fd, names.items[0], &(struct statx){0}) &&
+            strcmp(names.items[0], "worktrees") == 0 && tree_is_empty(fd, names.items[0]));
+}
+
+bool remove_handle(const struct seccomp_notif *call, int listener)
+{
+    (void)listener;
+    AUTO(notify_path_free) struct notify_path path = NOTIFY_PATH_EMPTY;
+    const __u64 *given = call->data.args;
+    bool has_at = call->data.nr == SCMP_SYS(unlinkat);
+    bool is_rmdir = has_at ? (int)given[2] == AT_REMOVEDIR : call->data.nr == SCMP_SYS(rmdir);
+    struct statx status;
+
+    REQUIRE(notify_resolve(call, has_at ? (int)given[0] : AT_FDCWD, given[has_at ? 1 : 0], &path));
+    write_tracker_record_removal(&path);
+    REQUIRE(is_mount_point(path.directory, path.name, &status) &&
+            S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
+    /*
+     * To git an empty directory is as good as none, so it may believe that one which must stay has
+     * gone. Other programs get the kernel's error: `cp -r new .claude` would copy into it.
+     */
+    return write_tracker_ask_removal(&path) || (is_rmdir && is_git(call));
 }

@@ -1,13 +1,9 @@
-/*
- * Renaming a directory in a private copy. Without root, overlayfs answers EXDEV for a directory
- * that a lower layer has a part in, which `git mv` and most languages' libraries take as a failure
- * (P8). So init first rebuilds such a directory in the upper layer, under the same name.
- */
+/* Handlers, for notify.c, of file calls that Postern's mounts would otherwise make fail (P8). */
 #pragma once
 
 #include "sandbox/init/call.h"
 
-/* The handler of rename, renameat and renameat2 for notify.c. */
+/* For rename, renameat and renameat2. */
 bool rename_handle(const struct seccomp_notif *call, int listener);
 /*
  * Their handler where there are live files. A live directory in an overlay, and a guarded
@@ -15,3 +11,7 @@ bool rename_handle(const struct seccomp_notif *call, int listener);
  * across their edges (P8), init copies the source and then removes it.
  */
 bool rename_handle_across(const struct seccomp_notif *call, int listener);
+/* For link and linkat. It answers the call itself, if at all. */
+bool link_handle(const struct seccomp_notif *call, int listener);
+/* For unlink, unlinkat and rmdir. */
+bool remove_handle(const struct seccomp_notif *call, int listener);
