@@ -23,6 +23,7 @@
 /* In the helper's own namespace, a tmpfs for the files that it makes. No source lies here. */
 #define SCRATCH "/proc"
 #define TIMEOUT_SECONDS 60
+#define ATTEMPTS_MAX 20
 
 /* Mount namespaces. A mount can be cloned only from within its own. */
 struct namespaces {
@@ -104,8 +105,9 @@ static int clone_source(const struct namespaces *spaces, const struct mount *mou
     return file_take(&tree);
 }
 
-static bool attach(const struct namespaces *spaces, const struct mount *mount, size_t number)
+static bool try_attach(const struct namespaces *spaces, const struct mount *mount, size_t number)
 {
+    REQUIRE(setns(spaces->sandbox, CLONE_NEWNS) == 0);
     AUTO_FD int target = tree_open(AT_FDCWD, mount->path, O_PATH | O_NOFOLLOW);
     if (target < 0) {
         REQUIRE(errno == ENOENT);
@@ -119,12 +121,21 @@ static bool attach(const struct namespaces *spaces, const struct mount *mount, s
            move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
 }
 
+/* The kernel answers ENOENT if the host replaces the file after it was opened. */
+static bool attach(const struct namespaces *spaces, const struct mount *mount, size_t number)
+{
+    for (size_t attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+        if (try_attach(spaces, mount, number * ATTEMPTS_MAX + attempt))
+            return true;
+        REQUIRE(errno == ENOENT);
+    }
+    return false;
+}
+
 static bool attach_all(int sandbox, const struct mount *mounts, size_t count, struct error *err)
 {
     struct namespaces spaces = {sandbox};
     TRY(enter(&spaces, err));
-    if (setns(sandbox, CLONE_NEWNS) < 0)
-        return FAIL_ERRNO(err, "cannot enter the sandbox's mount namespace");
     umask(0);
     for (size_t i = 0; i < count; i++) {
         if (attach(&spaces, &mounts[i], i))

@@ -38,10 +38,10 @@ def test_includes_point_one_way(tmp_path):
     ("policy/a.h", '"ipc/b.h"', "policy/ may not use ipc/"),
     ("proxy/a.c", '"proxy/../broker/b.h"', "name it from the root"),
     ("policy/a.c", '"tests/b.h"', "name it from the root"),
-    ("proxy/exchange/a.c", "<nghttp2/nghttp2.h>", "this library is only for proxy/codec/http2/"),
+    ("proxy/exchange/a.c", "<nghttp2/nghttp2.h>", "this library is only for proxy/codec/http2"),
     ("broker/secrets/a.c", '"broker/authz/b.h"', "broker/secrets may not use broker/authz"),
     ("broker/api/a.c", '"broker/b.h"', "broker/api may not use broker/."),
-    ("proxy/io/a.c", '"proxy/codec/http1/b.h"', "proxy/io may not use proxy/codec"),
+    ("proxy/io/a.c", '"proxy/codec/b.h"', "proxy/io may not use proxy/codec"),
     ("proxy/new/a.c", '"proxy/io/b.h"', "proxy/new/ is no layer"),
 ])
 def test_an_include_against_the_layers_is_named(tmp_path, path, header, error):
