@@ -102,8 +102,9 @@ static bool is_being_written(int fd)
     return age > -WRITE_PAUSE && age < WRITE_TIME_MAX && (age < WRITE_PAUSE || has_writer(fd));
 }
 
-/* Sets `reading->bytes`, unless the file should be read again in a moment. */
-static bool try_read(struct file_read *reading, struct error *err)
+/* Sets `reading->bytes`, or else `*unfinished` to what a file that is being written holds so far.
+ */
+static bool try_read(struct file_read *reading, struct secret **unfinished, struct error *err)
 {
     if (reading->waits_for_writer && was_just_replaced(reading->path))
         return true;
@@ -122,23 +123,32 @@ static bool try_read(struct file_read *reading, struct error *err)
         return FAIL_WITHIN(err, "cannot read %s", reading->path);
     if (!reading->waits_for_writer || !is_being_written(fd))
         reading->bytes = secret_new_unlocked(buf_span(&bytes));
+    else if (buf_len(&bytes))
+        *unfinished = secret_new_unlocked(buf_span(&bytes));
     return true;
 }
 
 static void read_on_thread(void *context)
 {
     struct file_read *reading = context;
-    int64_t deadline = clock_steady() + WRITE_TIME_MAX + CLOCK_SECOND;
+    AUTO_SECRET struct secret *first = NULL;
+    bool has_changed = false;
 
-    while (try_read(reading, &reading->err) && !reading->bytes) {
-        if (clock_steady() > deadline) {
-            error_format(&reading->err,
-                         "%s keeps changing; write a new file and rename it over this one",
-                         reading->path);
+    for (int64_t deadline = clock_steady() + WRITE_TIME_MAX + CLOCK_SECOND;
+         clock_steady() <= deadline; usleep(POLL_MICROSECONDS)) {
+        AUTO_SECRET struct secret *unfinished = NULL;
+        if (!try_read(reading, &unfinished, &reading->err) || reading->bytes)
             return;
-        }
-        usleep(POLL_MICROSECONDS);
+        first = first ?: secret_ref(unfinished);
+        has_changed |= unfinished && !secret_equal(unfinished, first);
     }
+    /* A program that writes the same value again and again never finishes, but the value has. */
+    if (first && !has_changed)
+        reading->bytes = TAKE(first);
+    else
+        error_format(&reading->err,
+                     "%s keeps changing; write a new file and rename it over this one",
+                     reading->path);
 }
 
 static void free_read(void *context)

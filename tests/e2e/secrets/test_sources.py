@@ -93,6 +93,20 @@ def test_a_missing_or_half_written_file_fails_no_request(gateway, origin):
     gateway.wait_for_log("api: it works again")
 
 
+@pytest.mark.nightly
+def test_a_file_that_is_written_without_pause_gives_a_value_that_stays_the_same(gateway, origin):
+    session = gateway.start(credential(source=gateway.write_secret(OLD))).session()
+
+    def write_and_send():
+        with (gateway.home / "secret").open("r+") as file:
+            file.write(NEW)
+        return sent(session, origin) == NEW
+
+    with (gateway.home / "secret").open("r+"):
+        eventually(write_and_send, "the new value", timeout=40, longest_pause=0.5)
+    assert "keeps changing" not in gateway.stderr
+
+
 def test_a_hundred_rotations_under_load_fail_no_request(gateway, origin):
     values = [f"canary-rotation-{number:03}" for number in range(201)]
     session = gateway.start(credential(source=gateway.write_secret(values[0]))).session()
