@@ -11,7 +11,6 @@
 #include "common/state.h"
 #include "common/strlist.h"
 #include "common/text.h"
-#include "ipc/message.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
 #include "policy/host/registry_query.h"

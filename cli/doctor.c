@@ -9,7 +9,6 @@
 #include "cli/cmdline/document.h"
 #include "cli/run/capture.h"
 #include "cli/run/settings.h"
-#include "common/secret.h"
 #include "common/spawn.h"
 #include "common/state.h"
 #include "ipc/message.h"

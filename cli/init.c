@@ -8,7 +8,6 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "policy/file/locate.h"
-#include "policy/policy.h"
 
 __asm__(".pushsection .rodata\n"
         "example_policy:\n"

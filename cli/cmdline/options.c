@@ -2,7 +2,6 @@
 
 #include <getopt.h>
 
-#include "common/buf.h"
 #include "common/spelling.h"
 
 static const struct flag json_flag = {"json", NULL, "Print JSON"};

@@ -1,7 +1,6 @@
 /* The supervisor's side of the console: starts the server process, and replaces it if it dies. */
 #include "cli/console/console.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>

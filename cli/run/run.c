@@ -12,13 +12,11 @@
 #include "cli/run/history.h"
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
-#include "cli/run/settings.h"
 #include "cli/supervisor/supervisor.h"
 #include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
 #include "common/file.h"
 #include "common/log.h"
-#include "common/secret.h"
 #include "sandbox/launcher.h"
 #include "sandbox/setup/view.h"
 #include "sandbox/workspace/copy/apply_journal.h"
@@ -27,7 +25,6 @@
 #include "sandbox/workspace/copy/held_report.h"
 #include "sandbox/workspace/hidden/authored.h"
 #include "sandbox/workspace/outer_tree.h"
-#include "sandbox/workspace/overlay_setup.h"
 
 /* At the end of a run: keeps or discards the workspace's copy, and advises the user. */
 

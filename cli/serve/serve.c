@@ -15,8 +15,6 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/quantity.h"
-#include "common/secret.h"
-#include "common/spawn.h"
 #include "policy/file/locate.h"
 #include "policy/policy.h"
 #include "sandbox/backends/users/identity.h"

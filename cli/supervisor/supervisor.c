@@ -4,7 +4,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/cmdline/document.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"

@@ -1,6 +1,5 @@
 #include "sandbox/files/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <linux/openat2.h>

@@ -15,7 +15,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/error.h"
 #include "common/file.h"
 #include "common/spawn.h"
 #include "sandbox/control/exit_status.h"

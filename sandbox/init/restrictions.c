@@ -7,7 +7,6 @@
 #include <sys/socket.h>
 
 #include "common/confine.h"
-#include "common/error.h"
 #include "common/file.h"
 #include "common/mem.h"
 #include "sandbox/plan/plan.h"

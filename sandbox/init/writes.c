@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "common/strlist.h"
 
 /* Only the calls since the launcher last read its events can collide. */
 #define NAME_BITS 18

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "common/log.h"
 #include "common/spawn.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/init/home.h"

@@ -16,7 +16,6 @@
 #include "common/base.h"
 #include "common/file.h"
 #include "common/state.h"
-#include "common/strlist.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"

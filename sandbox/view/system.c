@@ -13,7 +13,6 @@
 #include "common/file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
-#include "sandbox/plan/plan.h"
 
 #define SETTINGS_DEPTH_MAX 16
 

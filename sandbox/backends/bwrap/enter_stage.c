@@ -1,7 +1,6 @@
 #include "sandbox/backends/bwrap/enter_stage.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>

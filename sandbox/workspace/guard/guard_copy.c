@@ -1,6 +1,5 @@
 #include "sandbox/workspace/guard/guard_copy.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 #include "common/log.h"
