@@ -319,9 +319,9 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return list(arguments, err);
     if (isatty(STDIN_FILENO) && !arguments_has(arguments, "json"))
         return watch_all(arguments, err);
-    error_format(err, "--watch prompts in a terminal; a script can use `postern approvals --json` "
-                      "with `approve` and `reject`");
-    return STATUS_USAGE;
+    return FAIL_STATUS(STATUS_USAGE, err,
+                       "--watch prompts in a terminal; a script can use `postern approvals --json` "
+                       "with `approve` and `reject`");
 }
 
 /* Returns a new reference, or NULL. The call that follows reports any error. */

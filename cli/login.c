@@ -6,18 +6,15 @@ static enum status run(const struct arguments *arguments, struct error *err)
 {
     bool wants_device = arguments_has(arguments, "device");
     bool wants_browser = arguments_has(arguments, "browser");
-    if (wants_device && wants_browser) {
-        error_format(err, "--device and --browser are two flows; choose one");
-        return STATUS_USAGE;
-    }
+    if (wants_device && wants_browser)
+        return FAIL_STATUS(STATUS_USAGE, err, "--device and --browser are two flows; choose one");
     const char *flow = wants_browser ? "browser" : NULL;
     json_t *request =
         json_pack("{s:s, s:s?, s:b}", "credential", arguments->operands[0], "flow",
                   wants_device ? "device" : flow, "opens", !arguments_has(arguments, "no-open"));
-    if (!request) {
-        error_format(err, "this is not the name of a credential; `postern check` lists them");
-        return STATUS_USAGE;
-    }
+    if (!request)
+        return FAIL_STATUS(STATUS_USAGE, err,
+                           "this is not the name of a credential; `postern check` lists them");
     return broker_command_exec(arguments, request, err);
 }
 

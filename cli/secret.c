@@ -43,9 +43,9 @@ static enum status run_set(const struct arguments *arguments, struct error *err)
 {
     if (arguments->operand_count == 1 && !strchr(arguments->operands[0], '='))
         return run(arguments, err);
-    error_format(err, "a value on the command line shows in `ps` and your shell's history; give "
-                      "only the name, and the value on standard input");
-    return STATUS_USAGE;
+    return FAIL_STATUS(STATUS_USAGE, err,
+                       "a value on the command line shows in `ps` and your shell's history; give "
+                       "only the name, and the value on standard input");
 }
 
 const struct command command_secret_set = {

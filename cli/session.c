@@ -67,11 +67,10 @@ static enum status new_session(const struct arguments *arguments, struct error *
         return STATUS_USAGE;
     if (!admin_client_open(&admin, arguments, err))
         return STATUS_FAILED;
-    if (!instance_find_serve(admin.state, serve)) {
-        error_format(err, "`postern serve` is not running for %s; start it, or check --state",
-                     admin.state);
-        return STATUS_FAILED;
-    }
+    if (!instance_find_serve(admin.state, serve))
+        return FAIL_STATUS(STATUS_FAILED, err,
+                           "`postern serve` is not running for %s; start it, or check --state",
+                           admin.state);
     const struct client_request request = {"POST", "/v1/sessions", body};
     const char *instance = arguments_has(arguments, "instance") ? admin.instances.items[0] : serve;
     enum status status = admin_call(admin.state, instance, &request, &answer, err);
@@ -152,10 +151,9 @@ static enum status narrow_session(const struct arguments *arguments, struct erro
 
     if (!document_set_scope(body, arguments, err))
         return STATUS_USAGE;
-    if (!arguments->operand_count && arguments_has(arguments, "instance")) {
-        error_format(err, "--instance needs a session's ID; `postern session list` shows them");
-        return STATUS_USAGE;
-    }
+    if (!arguments->operand_count && arguments_has(arguments, "instance"))
+        return FAIL_STATUS(STATUS_USAGE, err,
+                           "--instance needs a session's ID; `postern session list` shows them");
     const struct client_request change = {"POST", "/narrow", body};
     enum status status = arguments->operand_count
                              ? change_session(arguments, change, &answer, err)
@@ -176,14 +174,13 @@ static enum status await_freeze(const struct arguments *arguments, struct error 
         if (status != STATUS_GOOD || json_is_true(json_object_get(answer.body, "frozen")))
             return status;
         const char *cause = document_text(answer.body, "freeze_error");
-        if (cause[0]) {
-            error_format(err, "the session is paused, but its processes go on: %s", cause);
-            return STATUS_FAILED;
-        }
+        if (cause[0])
+            return FAIL_STATUS(STATUS_FAILED, err,
+                               "the session is paused, but its processes go on: %s", cause);
     }
-    error_format(err, "the session is paused, but `postern run` has not frozen its processes yet; "
-                      "is it suspended? `postern session list` shows when it has");
-    return STATUS_FAILED;
+    return FAIL_STATUS(STATUS_FAILED, err,
+                       "the session is paused, but `postern run` has not frozen its processes yet; "
+                       "is it suspended? `postern session list` shows when it has");
 }
 
 static enum status pause_session(const struct arguments *arguments, struct error *err)

@@ -28,10 +28,9 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return status;
 
     struct span token = span_of(document_text(answer.body, "token"));
-    if (!token.len || !span_all(token, token_is_prefix_char)) {
-        error_format(err, "the answer holds no token; is this a session of Postern's?");
-        return STATUS_FAILED;
-    }
+    if (!token.len || !span_all(token, token_is_prefix_char))
+        return FAIL_STATUS(STATUS_FAILED, err,
+                           "the answer holds no token; is this a session of Postern's?");
     if (arguments_has(arguments, "json"))
         document_print(answer.body, 0);
     else

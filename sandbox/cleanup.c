@@ -52,10 +52,8 @@ static void copy_environment(struct strlist *environment)
                                         "POSTERN_STATE",
                                         "GIT_CONFIG_GLOBAL",
                                         "GIT_CONFIG_SYSTEM"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (getenv(names[i]))
-            strlist_take(environment, mem_format("%s=%s", names[i], getenv(names[i])));
-    }
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        environment_add(environment, names[i], getenv(names[i]));
 }
 
 /* A child of fork: it has no secret memory and no environment, so it reviews as a new program. */

@@ -288,15 +288,13 @@ struct terminal *sandbox_terminal(const struct sandbox *sandbox)
 
 bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err)
 {
-    return sandbox_msg_send(
-        sandbox->launch.channel,
-        &(struct sandbox_msg){SANDBOX_MSG_STREAM, .number = (uint64_t)stream, .fd = fd}, err);
+    return SANDBOX_SEND(sandbox->launch.channel, err, SANDBOX_MSG_STREAM,
+                        .number = (uint64_t)stream, .fd = fd);
 }
 
 bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err)
 {
-    return sandbox_msg_send(sandbox->launch.channel,
-                            &(struct sandbox_msg){SANDBOX_MSG_WRITES, .fd = socket}, err);
+    return SANDBOX_SEND(sandbox->launch.channel, err, SANDBOX_MSG_WRITES, .fd = socket);
 }
 
 void sandbox_free(struct sandbox *sandbox)

@@ -1,6 +1,7 @@
 #include "cli/audit/request_counts.h"
 
 #include "common/json.h"
+#include "common/table.h"
 #include "ipc/message.h"
 
 struct request_counter {

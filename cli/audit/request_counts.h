@@ -2,7 +2,6 @@
 #pragma once
 
 #include "audit/reader.h"
-#include "common/table.h"
 #include "policy/rules/target.h"
 
 #define REQUEST_GROUPS_MAX 200000

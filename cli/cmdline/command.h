@@ -23,6 +23,9 @@ enum status {
     STATUS_USAGE = 2,  /* bad usage or a bad policy */
 };
 
+/* As FAIL, for a function that returns a status. */
+#define FAIL_STATUS(status, ...) (error_format(__VA_ARGS__), (status))
+
 struct flag {
     const char *name; /* without the dashes */
     /* The name of its value in --help, or NULL if it takes none. "[ADDR:PORT]" may be left out. */

@@ -127,26 +127,13 @@ static const char *const allowed_variables[] = {
     /* Git's identity */
     "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"};
 
-/* The first value for a name wins. NULL sets nothing. */
-static void set_variable(struct strlist *environment, const char *name, const char *value)
-{
-    size_t length = strlen(name);
-    for (size_t i = 0; i < environment->count; i++) {
-        if (strncmp(environment->items[i], name, length) == 0 &&
-            environment->items[i][length] == '=')
-            return;
-    }
-    if (value)
-        strlist_take(environment, mem_format("%s=%s", name, value));
-}
-
 /* P1: a variable that a secret is read from never passes, not even with --env. */
 static void pass_variable(struct strlist *environment, const struct run_settings *settings,
                           const char *name)
 {
     if (!policy_credential_reading(settings->policy, settings->policy->run_agent, span_of(name)) &&
         !policy_backend_reads_variable(settings->policy, span_of(name)))
-        set_variable(environment, name, getenv(name));
+        environment_add(environment, name, getenv(name));
 }
 
 static void fill_environment(struct strlist *environment, const struct run_settings *settings,
@@ -156,15 +143,15 @@ static void fill_environment(struct strlist *environment, const struct run_setti
     const json_t *value;
 
     json_object_foreach (session, name, value)
-        set_variable(environment, name, json_string_value(value));
+        environment_add(environment, name, json_string_value(value));
     for (size_t i = 0; i < settings->sandbox->env.count; i++)
         pass_variable(environment, settings, settings->sandbox->env.items[i]);
-    set_variable(environment, "PATH", view->path);
-    set_variable(environment, "HOME", plan->home);
+    environment_add(environment, "PATH", view->path);
+    environment_add(environment, "HOME", plan->home);
     /* P8: a live directory in an overlay is another file system, where git would stop looking. */
     if (plan_controls(plan) & CONTROL_BIT(CONTROL_COPY))
-        set_variable(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
-    set_variable(environment, "USER", view->user);
+        environment_add(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+    environment_add(environment, "USER", view->user);
     for (size_t i = 0; i < COUNT_OF(allowed_variables); i++)
         pass_variable(environment, settings, allowed_variables[i]);
 }

@@ -214,7 +214,7 @@ static enum status run_discard(const struct arguments *arguments, struct error *
     describe_losses(copy, &losses);
     AUTO_FREE char *question = mem_format("Discard %s, with %s?", copy->name, buf_text(&losses));
     if (buf_len(&losses) && prompt_is_possible() && !prompt_confirm(question))
-        return status_of(FAIL(err, "%s was not discarded", copy->name));
+        return FAIL_STATUS(STATUS_FAILED, err, "%s was not discarded", copy->name);
 
     /* P8: an interrupted apply has the only version of the files that it has replaced. */
     AUTO_FD int lock = apply_lock(copy, err);

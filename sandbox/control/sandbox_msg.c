@@ -76,8 +76,5 @@ bool sandbox_msg_expect(int channel, enum sandbox_msg_kind kind, struct sandbox_
 void sandbox_msg_fail(const struct error *why)
 {
     struct error ignored;
-    _exit(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_FAILED, .error = *why},
-                           &ignored)
-              ? 1
-              : 2);
+    _exit(SANDBOX_SEND(CHANNEL_FD, &ignored, SANDBOX_MSG_FAILED, .error = *why) ? 1 : 2);
 }

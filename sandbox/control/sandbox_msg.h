@@ -58,6 +58,9 @@ struct sandbox_msg {
 /* Fails if `path` is too long for a message. */
 MUST_USE bool sandbox_msg_set_path(struct sandbox_msg *msg, const char *path, struct error *err);
 MUST_USE bool sandbox_msg_send(int channel, const struct sandbox_msg *msg, struct error *err);
+/* Sends a message whose kind and fields follow as an initializer. */
+#define SANDBOX_SEND(channel, err, ...) \
+    sandbox_msg_send(channel, &(struct sandbox_msg){__VA_ARGS__}, err)
 /* With the packed words as its descriptor. */
 MUST_USE bool sandbox_msg_send_list(int channel, struct sandbox_msg msg,
                                     const struct strlist *words, struct error *err);

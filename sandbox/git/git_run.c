@@ -81,43 +81,31 @@ static bool compile_filter(struct sock_fprog *filter, struct error *err)
     return true;
 }
 
-/* Does nothing if the variable is set already, or if `value` is NULL. */
-static void set_default(struct strlist *environment, const char *name, const char *value)
-{
-    AUTO_FREE char *prefix = mem_format("%s=", name);
-    for (size_t i = 0; i < environment->count; i++) {
-        if (span_starts_with(span_of(environment->items[i]), span_of(prefix)))
-            return;
-    }
-    if (value)
-        strlist_take(environment, mem_format("%s%s", prefix, value));
-}
-
 static void fill_environment(struct strlist *environment, const struct git_call *call)
 {
     const struct repository *repository = call->repository;
 
     strlist_add_all(environment, call->environment);
     /* With these set, git searches for no repository, and trusts no `.git` or `commondir`. */
-    set_default(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
+    environment_add(environment, "GIT_DIR", repository ? repository->git_dir : "/dev/null");
     if (repository) {
-        set_default(environment, "GIT_COMMON_DIR", repository->common_dir);
-        set_default(environment, "GIT_WORK_TREE", repository->top);
+        environment_add(environment, "GIT_COMMON_DIR", repository->common_dir);
+        environment_add(environment, "GIT_WORK_TREE", repository->top);
     }
     if (call->reads_user_config) {
         for (size_t i = 0; i < COUNT_OF(user_variables); i++)
-            set_default(environment, user_variables[i], getenv(user_variables[i]));
+            environment_add(environment, user_variables[i], getenv(user_variables[i]));
     } else {
-        set_default(environment, "HOME", "/dev/null");
-        set_default(environment, "GIT_CONFIG_GLOBAL", "/dev/null");
-        set_default(environment, "GIT_CONFIG_NOSYSTEM", "1");
+        environment_add(environment, "HOME", "/dev/null");
+        environment_add(environment, "GIT_CONFIG_GLOBAL", "/dev/null");
+        environment_add(environment, "GIT_CONFIG_NOSYSTEM", "1");
     }
-    set_default(environment, "LC_ALL", "C");
-    set_default(environment, "GIT_NO_LAZY_FETCH", "1");
-    set_default(environment, "GIT_NO_REPLACE_OBJECTS", "1");
-    set_default(environment, "GIT_LITERAL_PATHSPECS", "1");
-    set_default(environment, "GIT_OPTIONAL_LOCKS", "0");
-    set_default(environment, "GIT_TERMINAL_PROMPT", "0");
+    environment_add(environment, "LC_ALL", "C");
+    environment_add(environment, "GIT_NO_LAZY_FETCH", "1");
+    environment_add(environment, "GIT_NO_REPLACE_OBJECTS", "1");
+    environment_add(environment, "GIT_LITERAL_PATHSPECS", "1");
+    environment_add(environment, "GIT_OPTIONAL_LOCKS", "0");
+    environment_add(environment, "GIT_TERMINAL_PROMPT", "0");
 }
 
 /* Reads until git has closed both pipes, which it does by exiting. `pipes[0]` may be -1. */

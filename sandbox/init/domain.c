@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/confine.h"
 #include "common/file.h"
 #include "sandbox/files/sysfile.h"
 
@@ -86,7 +87,7 @@ static void *run_confined(void *argument)
 {
     const struct task *task = argument;
     for (size_t i = 0; i < count; i++) {
-        if (rulesets[i].applies && syscall(SYS_landlock_restrict_self, rulesets[i].fd, 0) < 0)
+        if (rulesets[i].applies && !landlock_enforce(rulesets[i].fd))
             return NULL;
     }
     task->act(task->context);

@@ -115,9 +115,7 @@ static bool reap(const struct supervised *command, struct error *err)
         if (!WIFSTOPPED(ending))
             finish(&(struct sandbox_msg){SANDBOX_MSG_EXITED,
                                          .number = (uint64_t)status_of_ending(ending)});
-        TRY(sandbox_msg_send(CHANNEL_FD,
-                             &(struct sandbox_msg){SANDBOX_MSG_STOPPED, .number = WSTOPSIG(ending)},
-                             err));
+        TRY(SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_STOPPED, .number = WSTOPSIG(ending)));
     }
     return true;
 }
@@ -207,8 +205,7 @@ static bool open_terminal(struct init *init, struct error *err)
     if (init->command.terminal < 0 || ioctl(init->command.terminal, TIOCSCTTY, 0) < 0)
         return FAIL_ERRNO(err, "cannot make a terminal in the sandbox");
     init->applied |= CONTROL_BIT(CONTROL_TERMINAL);
-    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_TERMINAL, .fd = master},
-                            err);
+    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_TERMINAL, .fd = master);
 }
 
 /* The limit does not bind the machine's root, under any name, so it is tried first. */
@@ -242,10 +239,8 @@ static bool confine(struct init *init, unsigned controls, struct error *err)
     AUTO_FD int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
     if (self < 0)
         return FAIL_ERRNO(err, "cannot open a pidfd, which needs Linux 5.3");
-    return sandbox_msg_send(CHANNEL_FD,
-                            &(struct sandbox_msg){SANDBOX_MSG_APPLIED, .number = init->applied},
-                            err) &&
-           sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY, .fd = self}, err);
+    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_APPLIED, .number = init->applied) &&
+           SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_READY, .fd = self);
 }
 
 static bool write_files(const char *home, int packed, struct error *err)

@@ -186,9 +186,7 @@ static bool install(const struct notifier *notifier, struct error *err)
                     "cannot make a seccomp listener (%s); a container that has one of its own "
                     "allows no second, so run Postern outside it",
                     strerror(errno));
-    return sandbox_msg_send(
-        notifier->pair[1],
-        &(struct sandbox_msg){SANDBOX_MSG_READY, call_may_repeat, .fd = listener}, err);
+    return SANDBOX_SEND(notifier->pair[1], err, SANDBOX_MSG_READY, call_may_repeat, .fd = listener);
 }
 
 void notifier_install(const struct notifier *notifier)

@@ -6,7 +6,6 @@
  */
 #pragma once
 
-#include <limits.h>
 #include <linux/seccomp.h>
 #include <semaphore.h>
 

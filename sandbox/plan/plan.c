@@ -53,8 +53,7 @@ static int compare_path(const void *path, const void *mount)
     return strcmp(path, ((const struct mount *)mount)->path);
 }
 
-/* The index of the first mount whose path does not sort before `path`. */
-static size_t find_place(const struct plan *plan, const char *path)
+size_t plan_find_place(const struct plan *plan, const char *path)
 {
     return sorted_lower_bound(path, plan->mounts, plan->mount_count, sizeof *plan->mounts,
                               compare_path);
@@ -62,7 +61,7 @@ static size_t find_place(const struct plan *plan, const char *path)
 
 static struct mount *find_mount(const struct plan *plan, const char *path)
 {
-    size_t i = find_place(plan, path);
+    size_t i = plan_find_place(plan, path);
     return i < plan->mount_count && !strcmp(plan->mounts[i].path, path) ? &plan->mounts[i] : NULL;
 }
 
@@ -75,7 +74,7 @@ static void add_mount(struct plan *plan, enum mount_kind kind, const char *path,
         mem_free(place->path);
         mem_free(place->source);
     } else {
-        size_t i = find_place(plan, path);
+        size_t i = plan_find_place(plan, path);
         const struct mount *last = APPEND(plan->mounts, plan->mount_count);
         place = &plan->mounts[i];
         memmove(place + 1, place, (size_t)(last - place) * sizeof *place);
@@ -207,6 +206,17 @@ void plan_free(struct plan *plan)
     strlist_free(&plan->access_checks);
     mountpoints_free(&plan->mountpoints);
     *plan = (struct plan){0};
+}
+
+void environment_add(struct strlist *environment, const char *name, const char *value)
+{
+    AUTO_FREE char *prefix = mem_format("%s=", name);
+    for (size_t i = 0; i < environment->count; i++) {
+        if (span_starts_with(span_of(environment->items[i]), span_of(prefix)))
+            return;
+    }
+    if (value)
+        strlist_take(environment, mem_format("%s%s", prefix, value));
 }
 
 void job_free(struct job *job)

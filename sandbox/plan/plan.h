@@ -77,12 +77,11 @@ struct plan {
     char *home, *directory; /* the second is where the command starts */
     uint64_t memory, pids;  /* 0 for no limit */
     bool has_terminal;
-    int streams[3];     /* borrowed, for the command; 0 for the launcher's own */
-    bool has_own_users; /* in place of namespaces and mounts */
-    struct strlist
-        access_checks; /* in that case, pairs of a kind and a path: see access_checks.h */
-    char *kept;        /* where work beside the workspace is kept; or NULL */
-    char *blank;       /* an empty file on the host, to stand for others */
+    int streams[3];                    /* borrowed, for the command; 0 for the launcher's own */
+    bool has_own_users;                /* in place of namespaces and mounts */
+    struct strlist access_checks;      /* then, pairs of a kind and a path: see access_checks.h */
+    char *kept;                        /* where work beside the workspace is kept; or NULL */
+    char *blank;                       /* an empty file on the host, to stand for others */
     struct mountpoints mountpoints;    /* plan_free removes them from the host */
     const struct guard_record *guards; /* the view's, for cleanup.h; or NULL */
 };
@@ -106,6 +105,8 @@ void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, 
 void plan_set_text(struct plan *plan, const char *path, struct span text);
 /* The contents of a TEXT or MASK. */
 struct span plan_text(const struct mount *mount);
+/* The index of the first mount whose path does not sort before `path`. */
+size_t plan_find_place(const struct plan *plan, const char *path);
 /* Removes the mount at exactly `path`, if there is one. */
 void plan_unmount(struct plan *plan, const char *path);
 /* Whether `mount` is late, or lies under one that is and would be covered by it. */
@@ -125,6 +126,9 @@ bool plan_is_capture_address(const struct address *address);
 /* Adds a listener, unless there is one of its protocol at that address and port. */
 void plan_listen(struct plan *plan, enum listener_kind kind, const struct address *address,
                  uint16_t port, const char *host);
+
+/* Adds NAME=VALUE, unless the variable is set already or `value` is NULL. */
+void environment_add(struct strlist *environment, const char *name, const char *value);
 
 void plan_free(struct plan *plan);
 void job_free(struct job *job);

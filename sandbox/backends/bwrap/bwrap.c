@@ -240,8 +240,7 @@ static bool send_setup(const struct plan *plan, const struct limit_method *how, 
     STRLIST_ADD(&command, PLAN_PROGRAM, STAGE_INIT);
     TRY(sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_ENTER}, &command, err));
     return !how->pids_by_rlimit ||
-           sandbox_msg_send(
-               channel, &(struct sandbox_msg){SANDBOX_MSG_LIMIT, CONTROL_PIDS, plan->pids}, err);
+           SANDBOX_SEND(channel, err, SANDBOX_MSG_LIMIT, CONTROL_PIDS, plan->pids);
 }
 
 static bool start(const struct plan *plan, struct launch *launch, struct error *err)

@@ -90,7 +90,7 @@ static bool bind_listener(const struct sandbox_msg *msg, struct error *err)
         bind(fd, (struct sockaddr *)&place, size) < 0 || (is_stream && listen(fd, SOMAXCONN) < 0))
         return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", text,
                           (unsigned)msg->number);
-    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_BOUND, .fd = fd}, err);
+    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_BOUND, .fd = fd);
 }
 
 static void end_group(int number)
@@ -112,8 +112,7 @@ static bool supervise_bwrap(int packed, unsigned applied, struct error *err)
     TRY(strlist_unpack(&words, packed, err) && words.count);
     if (signal(SIGTERM, end_group) == SIG_ERR || prctl(PR_SET_PDEATHSIG, SIGTERM) < 0)
         return FAIL_ERRNO(err, "cannot watch the launcher");
-    TRY(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_APPLIED, .number = applied},
-                         err));
+    TRY(SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_APPLIED, .number = applied));
     errno = posix_spawn(&bwrap, words.items[0], NULL, NULL, words.items, (char *[]){NULL});
     if (errno)
         return FAIL_ERRNO(err, "cannot run %s", words.items[0]);
@@ -143,8 +142,7 @@ static bool handle_message(const struct sandbox_msg *msg, unsigned *applied, str
     case SANDBOX_MSG_OVERLAY:
         *applied |= CONTROL_BIT(CONTROL_COPY);
         TRY(strlist_unpack(&words, fd, err) && overlay_mount(&words, err));
-        return msg->option != OVERLAY_PROBE ||
-               sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err);
+        return msg->option != OVERLAY_PROBE || SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_READY);
     case SANDBOX_MSG_ENTER:
         return supervise_bwrap(fd, *applied, err);
     default:

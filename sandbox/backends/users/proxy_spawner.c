@@ -45,9 +45,7 @@ pid_t proxy_spawner_start(int spawner, const char *path, int channel, struct err
 void proxy_spawner_signal(int spawner, int number)
 {
     struct error ignored;
-    if (!sandbox_msg_send(spawner,
-                          &(struct sandbox_msg){SANDBOX_MSG_SIGNAL, .number = (uint64_t)number},
-                          &ignored))
+    if (!SANDBOX_SEND(spawner, &ignored, SANDBOX_MSG_SIGNAL, .number = (uint64_t)number))
         return; /* the proxy still leaves when the broker does */
 }
 
@@ -72,8 +70,7 @@ static bool start(struct sandbox_msg *request, int *latest, struct error *err)
         clone(become, stack + STACK_SIZE, CLONE_PARENT | CLONE_PIDFD | SIGCHLD, request, latest);
     if (pid < 0)
         return FAIL_ERRNO(err, "cannot start %s", path);
-    return sandbox_msg_send(
-        CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_STARTED, .number = (uint64_t)pid}, err);
+    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_STARTED, .number = (uint64_t)pid);
 }
 
 bool proxy_spawner_main(struct error *err)
@@ -87,7 +84,7 @@ bool proxy_spawner_main(struct error *err)
     signal(SIGHUP, SIG_IGN);
     TRY(sandbox_msg_receive(CHANNEL_FD, &first) && first.kind == SANDBOX_MSG_BECOME);
     TRY(identity_become((struct identity){(uid_t)first.number, first.option}, err));
-    TRY(sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_READY}, err));
+    TRY(SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_READY));
 
     for (struct sandbox_msg msg; sandbox_msg_receive(CHANNEL_FD, &msg);) {
         AUTO_FD int channel = msg.fd;

@@ -45,7 +45,7 @@ static bool set_up(struct error *err)
     TRY(firewall_try(err) && access_checks_run(&access_checks, err));
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return FAIL_ERRNO(err, "cannot adopt the command's orphans");
-    return sandbox_msg_send(CHANNEL_FD, &(struct sandbox_msg){SANDBOX_MSG_SETUP_DONE}, err);
+    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_SETUP_DONE);
 }
 
 bool setup_main(struct error *err)

@@ -5,7 +5,6 @@
 #include "common/log.h"
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/sorted.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"
@@ -73,18 +72,12 @@ static bool is_pin(const struct guard_record *guards, const struct plan *plan,
     return plan_lets_write(plan, mount->path) && !strlist_has(&guards->roots, mount->path);
 }
 
-static int compare_mount(const void *path, const void *mount)
-{
-    return strcmp(path, ((const struct mount *)mount)->path);
-}
-
 /* Adds the names of the mounts under `path`: the pins, or else all other mounts. */
 static void list_mounts_under(const struct guard_record *guards, const struct plan *plan,
                               const char *path, bool pins, struct strlist *names)
 {
     AUTO_FREE char *prefix = mem_format("%s/", path);
-    size_t first = sorted_lower_bound(prefix, plan->mounts, plan->mount_count, sizeof *plan->mounts,
-                                      compare_mount);
+    size_t first = plan_find_place(plan, prefix);
     const struct mount *end = plan->mounts + plan->mount_count;
     bool has_checkouts = strcmp(basename(path), ".claude") == 0;
 

@@ -1,10 +1,9 @@
 #include "sandbox/workspace/hidden/authored.h"
 
-#include <openssl/sha.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/encode.h"
+#include "common/digest.h"
 #include "common/state.h"
 #include "common/writable.h"
 #include "sandbox/files/file_version.h"
@@ -19,8 +18,6 @@
 static char *record_path(const char *path, const char *source)
 {
     AUTO_BUF struct buf key = {0};
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    AUTO_BUF struct buf name = {0};
     struct version version = version_at(source);
 
     if (!writable_state() || !S_ISREG(version.mode) || version.size > TREE_SMALL_FILE_MAX)
@@ -28,10 +25,9 @@ static char *record_path(const char *path, const char *source)
     version_add_digest(&version, source);
     buf_add(&key, TABLE_KEY(version.digest));
     buf_add_text(&key, path);
-    if (!version.has_digest || !SHA256((const void *)buf_bytes(&key), buf_len(&key), digest))
-        return NULL;
-    hex_encode(&name, TABLE_KEY(digest));
-    return mem_format("%s/" DIRECTORY "/%s", writable_state(), buf_text(&name));
+    const struct digest digest = digest_of(buf_span(&key));
+    AUTO_FREE char *name = digest_to_hex(&digest);
+    return version.has_digest ? mem_format("%s/" DIRECTORY "/%s", writable_state(), name) : NULL;
 }
 
 bool authored_has(const char *path)

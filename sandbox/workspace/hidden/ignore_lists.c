@@ -216,16 +216,10 @@ const struct mount *ignore_add_late(struct plan *plan, const struct hidden_file 
     return file->top && !file->is_tracked ? exclude_in_repository(plan, file, true) : NULL;
 }
 
-static bool shows_users_own(const struct plan *plan)
-{
-    AUTO_FREE char *path = path_join(plan->home, GIT_IGNORE);
-    return plan_shows(plan, path);
-}
-
 void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *files,
                         struct buf *lines, struct strlist *covered)
 {
-    bool is_needed = shows_users_own(plan);
+    bool is_needed = plan_shows_in_home(plan, GIT_IGNORE);
     for (; *files; files++) {
         add_patterns(lines, plan, *files);
         if (!(*files)->top)
@@ -240,7 +234,7 @@ void ignore_add_to_plan(struct plan *plan, const struct hidden_file *const *file
 void ignore_add_to_job(struct job *job, const struct plan *plan, struct buf *lines)
 {
     bool has_default = false;
-    if (!buf_len(lines) || shows_users_own(plan))
+    if (!buf_len(lines) || plan_shows_in_home(plan, GIT_IGNORE))
         return;
     /* A conditional include may bring a list of its own, whose name starts the same. */
     for (size_t i = 0; i < job->files.count; i += 2) {

@@ -14,8 +14,7 @@ bool activity_open(struct activity *activity, int init, int author, struct error
     activity->init = init;
     activity->author = author;
     TRY(activity->writes = writes_new(&table, err));
-    return author < 0 ||
-           sandbox_msg_send(author, &(struct sandbox_msg){SANDBOX_MSG_WRITES, .fd = table}, err);
+    return author < 0 || SANDBOX_SEND(author, err, SANDBOX_MSG_WRITES, .fd = table);
 }
 
 void activity_free(struct activity *activity)

@@ -49,10 +49,9 @@ void inotify_queue_close(struct inotify_queue *events)
 
     bool has_socket = events->fd >= 0 &&
                       socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0 &&
-                      sandbox_msg_send(pair[0], &(struct sandbox_msg){.fd = pair[1]}, &ignored);
+                      SANDBOX_SEND(pair[0], &ignored, .fd = pair[1]);
     for (size_t i = 0; i < COUNT_OF(fds); i++) {
-        has_socket =
-            has_socket && sandbox_msg_send(pair[0], &(struct sandbox_msg){.fd = *fds[i]}, &ignored);
+        has_socket = has_socket && SANDBOX_SEND(pair[0], &ignored, .fd = *fds[i]);
         file_close(fds[i]);
     }
     file_close(&pair[1]);

@@ -205,18 +205,16 @@ bool watcher_serve_author(struct watcher *watcher, struct guard_record *guards, 
 
     if (message.option == WRITE_REPORT_REMOVE) {
         bool is_removed = guard_removal_try(guards, plan, fd, message.path);
-        (void)!sandbox_msg_send(
-            watcher->activity.author,
-            &(struct sandbox_msg){SANDBOX_MSG_WRITES, WRITE_REPORT_REMOVE, is_removed}, &ignored);
+        (void)!SANDBOX_SEND(watcher->activity.author, &ignored, SANDBOX_MSG_WRITES,
+                            WRITE_REPORT_REMOVE, is_removed);
         return true;
     }
     int wd = inotify_queue_find(&watcher->events, fd);
     bool is_watched = table_get(&watcher->directories, TABLE_KEY(wd));
     if (wd >= 0 && !is_watched)
         inotify_rm_watch(watcher->events.fd, wd);
-    if (!sandbox_msg_send(watcher->activity.author,
-                          &(struct sandbox_msg){SANDBOX_MSG_WRITES, WRITE_REPORT_BEGIN, is_watched},
-                          &ignored) ||
+    if (!SANDBOX_SEND(watcher->activity.author, &ignored, SANDBOX_MSG_WRITES, WRITE_REPORT_BEGIN,
+                      is_watched) ||
         !is_watched)
         return true;
 
