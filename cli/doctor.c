@@ -100,7 +100,7 @@ static void on_end(void *context, int status, const char *failure)
         error_format(test->err, "%s", failure);
     else
         error_format(test->err, "it was applied, but does not hold (status %d): %s", status,
-                     probe_complaint(test->probe));
+                     probe_failure_text(test->probe));
     event_base_loopbreak(test->loop);
 }
 

@@ -34,7 +34,7 @@ static bool read_users(struct exempt_users *users, const struct arguments *argum
 /* On a node's own network, the rules would cut off the node. */
 static bool check_network(struct error *err)
 {
-    AUTO_FREE char *evidence = firewall_find_host_sign();
+    AUTO_FREE char *evidence = firewall_find_host_evidence();
     return !evidence ||
            FAIL(err, "this network is not a pod's own (%s); turn hostNetwork off", evidence);
 }

@@ -16,7 +16,7 @@
 
 #define START_TIMEOUT_SECONDS 60
 #define TYPING_CHECK_MICROSECONDS 200000
-#define COMPLAINT_MAX 512
+#define MESSAGE_SIZE 512
 
 struct sandbox {
     struct event_base *loop;
@@ -53,12 +53,12 @@ static void send_or_kill(const struct sandbox *sandbox, const struct sandbox_msg
 /* If the stages printed an error, replaces `err` with that error and its fix. */
 static void explain(const struct sandbox *sandbox, struct error *err)
 {
-    char complaint[COMPLAINT_MAX] = "";
-    if (pread(sandbox->launch.errors, complaint, sizeof complaint - 1, 0) <= 0)
+    char message[MESSAGE_SIZE] = "";
+    if (pread(sandbox->launch.errors, message, sizeof message - 1, 0) <= 0)
         return;
-    complaint[strcspn(complaint, "\n")] = '\0';
-    const char *fix = sandbox->backend->advise ? sandbox->backend->advise(complaint) : NULL;
-    error_format(err, "the sandbox failed: %s; %s", complaint,
+    message[strcspn(message, "\n")] = '\0';
+    const char *fix = sandbox->backend->advise ? sandbox->backend->advise(message) : NULL;
+    error_format(err, "the sandbox failed: %s; %s", message,
                  fix ? fix : "`postern doctor` tries each control");
 }
 
@@ -97,7 +97,7 @@ static void follow_stop(struct sandbox *sandbox, int number)
         if (!had_keys && !sandbox->is_asked_to_stop)
             return;
         terminal_release(terminal);
-        /* Ctrl-Z in raw mode has missed the rest of our job. */
+        /* In raw mode, Ctrl-Z has not reached the other processes of our job. */
         suspend(sandbox->is_asked_to_stop ? getpid() : 0);
         sandbox->is_asked_to_stop = false;
         if (had_keys && terminal_is_foreground(terminal))
@@ -107,7 +107,7 @@ static void follow_stop(struct sandbox *sandbox, int number)
                                                 .option = terminal_is_claimed(terminal)});
 }
 
-/* A command that polls before it reads never asks for the keys, so typing must do it. */
+/* A command that polls before it reads never asks for the keyboard, so typing gives it. */
 static void on_typing_check(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;

@@ -90,7 +90,7 @@ static bool probe_copy(void)
 static const struct probe {
     const char *name;
     bool (*holds)(void);
-    const char *complaint;
+    const char *message;
 } probes[] = {
     {"sandbox", probe_sandbox, "the command is not confined; check that bwrap is the real one"},
     {"terminal", probe_terminal, "the command has no safe terminal; check that devpts is mounted"},
@@ -114,7 +114,7 @@ bool probe_run(const char *name)
     return find(name)->holds && find(name)->holds();
 }
 
-const char *probe_complaint(const char *name)
+const char *probe_failure_text(const char *name)
 {
-    return find(name)->complaint;
+    return find(name)->message;
 }

@@ -12,4 +12,4 @@
 /* Whether the control held. False, too, if there is no such probe. */
 bool probe_run(const char *name);
 /* What it means if it did not. */
-const char *probe_complaint(const char *name);
+const char *probe_failure_text(const char *name);

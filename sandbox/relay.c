@@ -19,7 +19,7 @@ struct relay {
     bool is_socket;
     struct relay_gate gate;
     struct event *output, *room, *hangup;
-    struct buf held; /* one chunk at most, so that the command feels a slow reader */
+    struct buf held; /* one chunk at most, so that a slow reader slows the command */
 };
 
 static bool is_stream_socket(int fd)
@@ -46,8 +46,7 @@ static void end(struct relay *relay)
     buf_clear(&relay->held);
 }
 
-/* The target is shared, so it stays blocking; a pipe that polls as writable takes PIPE_BUF bytes.
- */
+/* The target is shared, so it stays blocking. A writable pipe takes PIPE_BUF bytes at once. */
 static ssize_t write_some(const struct relay *relay)
 {
     struct span held = buf_span(&relay->held), piece = span_head(held, PIPE_BUF);
@@ -78,7 +77,7 @@ static void write_held(struct relay *relay)
 
 void relay_resume(struct relay *relay)
 {
-    /* What relay_close has kept has passed the gate. */
+    /* Output that relay_close has kept has already passed the gate. */
     if (relay && (relay->source < 0 || relay->gate.is_open(relay->gate.context)))
         write_held(relay);
 }

@@ -27,8 +27,7 @@ MUST_USE struct relay *relay_new(struct event_base *loop, int target, struct rel
                                  int *input, struct error *err);
 /* These take NULL. The first asks the gate again. */
 void relay_resume(struct relay *relay);
-/* Takes the last output, and asks the gate for the last time. The loop writes what the gate let by.
- */
+/* Takes the last output, and asks the gate for the last time. The loop writes the rest. */
 void relay_close(struct relay *relay);
 bool relay_is_writing(const struct relay *relay);
 void relay_free(struct relay *relay);

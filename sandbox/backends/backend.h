@@ -20,8 +20,8 @@ struct backend {
     const char *name;
     /* Returns once the listeners are bound; the rest goes on meanwhile. */
     bool (*start)(const struct plan *plan, struct launch *launch, struct error *err);
-    /* Optional. Gives the fix for a failure that printed `complaint`, or NULL. */
-    const char *(*advise)(const char *complaint);
+    /* Optional. Gives the fix for a failure that printed `message`, or NULL. */
+    const char *(*advise)(const char *message);
     /* Optional. It runs first, and may return in another process, as another user. */
     bool (*prepare)(struct preparation *preparation, struct error *err);
     /* Fills its part of the plan from `spec`, or fails if it cannot provide that view. */

@@ -100,7 +100,7 @@ static bool stop_thread(struct pass *pass, long pid, long tid, struct error *err
                     "cannot freeze the sandbox (ptrace: %s); kernel.yama.ptrace_scope must be "
                     "below 3, and a container must allow ptrace",
                     strerror(cause));
-    /* A debugger inside has it. The signal is reported to that one, which is frozen itself. */
+    /* A debugger in the sandbox traces it. That debugger gets the signal, and is frozen too. */
     if (traced_by && traced_by != getpid())
         syscall(SYS_tgkill, pid, tid, SIGSTOP);
     /* One that sleeps in the kernel, as the parent of a vfork does, stops on its way out. */
@@ -251,7 +251,7 @@ static bool stop_all(int init, struct span sample, struct answer *answer)
             has_mark = pid > 0 && pid == last_pid();
         }
         AUTO_DIR DIR *inner = list_inner_processes(init);
-        /* Init has begun to exit, and cannot finish while we hold the others' remains. */
+        /* Init has begun to exit, and cannot finish while we trace its dead children. */
         if (!inner)
             return FAIL(err, "cannot freeze the sandbox, which is ending");
         while (next_number(inner) >= 0)

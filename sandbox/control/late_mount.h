@@ -1,6 +1,6 @@
 /*
- * Mounts that are made in a running sandbox, from outside it. bwrap takes time by the square of
- * its mounts, cannot mount a link, and has finished before a file is replaced in mid-run.
+ * Mounts that are made in a running sandbox, from outside it. bwrap's time grows with the square of
+ * its mounts, and it cannot mount a link, and has finished before a file is replaced in mid-run.
  */
 #pragma once
 

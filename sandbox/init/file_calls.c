@@ -159,7 +159,7 @@ static uint64_t overlay_around(int directory)
     return found;
 }
 
-/* What a tree has that keeps it from being moved piece by piece. */
+/* The reasons why a tree cannot be moved entry by entry. */
 enum obstacle {
     OBSTACLE_MOUNT = 1,
     OBSTACLE_HIDDEN_NAME = 2,
@@ -320,7 +320,7 @@ static bool is_guarded(int directory)
     return path[0] && names_is_guarded(path + 1);
 }
 
-/* Whether it is only Postern's mounts that part the two directories. */
+/* Whether it is only Postern's mounts that separate the two directories. */
 static bool are_in_one_tree(int from, int to)
 {
     uint64_t overlay = overlay_around(from);
@@ -411,8 +411,8 @@ bool remove_handle(const struct seccomp_notif *call, int listener)
     REQUIRE(is_mount_point(path.directory, path.name, &status) &&
             S_ISDIR(status.stx_mode) == is_rmdir && (!is_rmdir || is_emptied(&path)));
     /*
-     * To git an empty directory is as good as none, so it may believe that one which must stay has
-     * gone. Other programs get the kernel's error: `cp -r new .claude` would copy into it.
+     * Git ignores empty directories, so it may be told that a mount point was removed. Other
+     * programs get the kernel's error: `cp -r new .claude` would copy into it.
      */
     return write_tracker_ask_removal(&path) || (is_rmdir && is_git(call));
 }

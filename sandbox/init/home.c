@@ -14,7 +14,7 @@ static bool remove_link(int directory, const char *name)
 }
 
 /* Gives the directory that holds `path`, or -1. */
-static int open_way(const char *home, const char *path)
+static int open_parent(const char *home, const char *path)
 {
     AUTO_FD int directory = open(home, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (struct span rest = span_of(path); directory >= 0;) {
@@ -30,16 +30,16 @@ static int open_way(const char *home, const char *path)
     return -1;
 }
 
-bool home_clear_way(const char *home, const char *path, struct error *err)
+bool home_prepare_path(const char *home, const char *path, struct error *err)
 {
-    AUTO_FD int directory = open_way(home, path);
+    AUTO_FD int directory = open_parent(home, path);
     return directory >= 0 || FAIL_ERRNO(err, "cannot make room for %s in %s", path, home);
 }
 
 bool home_write(const char *home, const char *path, struct span contents, struct error *err)
 {
     const char *name = basename(path);
-    AUTO_FD int directory = open_way(home, path);
+    AUTO_FD int directory = open_parent(home, path);
     AUTO_FD int file = -1;
 
     if (directory >= 0) {

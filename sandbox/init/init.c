@@ -36,7 +36,7 @@ struct supervised {
     struct notifier notifier;
 };
 
-/* Nothing is left running when the launcher hears of the end. */
+/* Kills and reaps every process before it reports the end to the launcher. */
 static _Noreturn void finish(const struct sandbox_msg *last)
 {
     struct error ignored;

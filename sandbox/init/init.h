@@ -1,7 +1,7 @@
 /*
  * The first process in a sandbox. It confines itself, so that the command inherits all of it, then
- * starts the command and stands by: it reaps, passes signals on and reports. It has no environment
- * or arguments of the caller's, cannot be traced, and takes everything with it when it goes.
+ * starts the command. From then on it reaps, passes signals on and reports. It has no environment
+ * or arguments of the caller's, cannot be traced, and kills every other process when it exits.
  */
 #pragma once
 

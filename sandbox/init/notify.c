@@ -48,8 +48,7 @@ static bool has_any_files(const struct notifier *notifier)
 static const struct handler {
     bool (*is_wanted)(const struct notifier *notifier);
     const char *calls[CALLS_MAX]; /* names, because not every architecture has every call */
-    /* True if it has done the call's work, or answered. Otherwise the kernel goes on with the call.
-     */
+    /* True if it has made or answered the call. Otherwise the kernel makes the call. */
     bool (*handle)(const struct seccomp_notif *call, int listener);
 } handlers[] = {
     {has_copy, {"rename", "renameat", "renameat2"}, rename_handle},

@@ -54,8 +54,8 @@ bool landlock_apply(unsigned controls, const int streams[3], struct error *err)
 }
 
 /*
- * The sandbox's seccomp filter. Agents run anything, so it lists what is refused: ways to reach the
- * caller's terminal or keys, to make namespaces and mounts, and the kernel's rarely needed
+ * The sandbox's seccomp filter. Agents run anything, so it lists the calls to refuse: ways to reach
+ * the caller's terminal or keys, to make namespaces and mounts, and the kernel's rarely needed
  * interfaces.
  */
 

@@ -93,7 +93,7 @@ bool write_tracker_is_attached(void)
     return launcher >= 0;
 }
 
-/* If the launcher is gone, so is the sandbox in a moment. */
+/* A failure needs no message: the sandbox ends with the launcher. */
 static bool report(struct sandbox_msg msg)
 {
     struct error ignored;
@@ -312,8 +312,7 @@ static void open_target(struct proxy_call *call)
         fcntl(call->fd, F_SETFL, request->flags);
 }
 
-/* Only what no directory of the host's lists, and what opens for init as it would for the caller.
- */
+/* A pipe, socket, terminal or /dev/null: no host file, and init opens it as the caller would. */
 static bool is_stream(int fd, int flags)
 {
     struct stat status;
@@ -495,7 +494,7 @@ static bool make_call(const struct seccomp_notif *call, int listener, struct pro
     }
     is_hidden |= operation != OPERATION_MKDIR && writes_is_target(writes, target->name) &&
                  !has_hidden_name(target);
-    /* Init can only approximate a caller's own Landlock rules, so it does that where it must. */
+    /* Init can only approximate a caller's own Landlock rules, so it avoids such calls. */
     REQUIRE(is_hidden || operation == OPERATION_LINK || (!domain_has_any() && !call_may_repeat));
     /* The thread's id, by which its paths were resolved, may have gone to another. */
     REQUIRE(prepare(call, ours) && ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0);

@@ -1,7 +1,7 @@
 /*
  * What init has written for the agent, in memory that init shares with the launcher. Init numbers
  * its calls, and before each it stores the number under the names that the call uses. So the
- * launcher can tell whose an inotify event is, at the cost of no system call.
+ * launcher can tell who caused an inotify event, at the cost of no system call.
  *
  * Names and inodes are kept as hashes. A collision only blames the agent for more (P7).
  */

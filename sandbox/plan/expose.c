@@ -19,7 +19,7 @@ bool expose_is_agents(const struct plan *plan, const char *path)
            writable_root_of(writable_past(), path);
 }
 
-bool expose_check_way(const struct plan *plan, const char *path, struct error *err)
+bool expose_check_links(const struct plan *plan, const char *path, struct error *err)
 {
     AUTO_STRLIST struct strlist links = {0};
     mem_free(path_trace_links(path, &links));
@@ -105,7 +105,7 @@ static bool blank(struct plan *plan, const char *real)
 {
     struct stat status;
     REQUIRE(real && plan_shows(plan, real) && stat(real, &status) == 0);
-    /* A hidden directory may need places made in it for other mounts, which only bwrap does. */
+    /* A hidden directory may need mount points inside it, which only bwrap can make. */
     if (S_ISDIR(status.st_mode))
         plan_mount(plan, MOUNT_HIDDEN, real, NULL);
     else
@@ -122,11 +122,11 @@ void expose_blank(struct plan *plan, const char *path)
 /* A mount below a hidden directory would show part of it. Only the workspace may do that. */
 static void drop_mounts_under(struct plan *plan, const char *real)
 {
-    bool spares_workspace = !is_in_workspace(plan, real);
+    bool keeps_workspace = !is_in_workspace(plan, real);
     for (size_t i = plan->mount_count; i-- > 0;) {
         struct mount *mount = &plan->mounts[i];
         if (!path_is_within(mount->path, real) || strcmp(mount->path, real) == 0 ||
-            (spares_workspace && is_in_workspace(plan, mount->path)))
+            (keeps_workspace && is_in_workspace(plan, mount->path)))
             continue;
         bool is_blank =
             mount->kind == MOUNT_HIDDEN || (mount->kind == MOUNT_TEXT && !mount->source[0]);

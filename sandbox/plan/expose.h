@@ -7,15 +7,14 @@
 bool expose_is_agents(const struct plan *plan, const char *path);
 /* Fails if a link on the way is an agent's. A link cannot be mounted on, so it cannot be protected.
  */
-MUST_USE bool expose_check_way(const struct plan *plan, const char *path, struct error *err);
+MUST_USE bool expose_check_links(const struct plan *plan, const char *path, struct error *err);
 
 /*
  * The real path, for mem_free; the links on the way will exist inside too. NULL if it is absent, or
  * if a link that an agent can have made leads to something that the agent cannot write already.
  */
 MUST_USE char *expose_resolve(struct plan *plan, const char *path, struct error *err);
-/* Shows it read-only, unless it is shown already, cannot be resolved or holds private directories.
- */
+/* Shows the path read-only, unless it is shown, is unresolvable or holds private directories. */
 void expose_offer(struct plan *plan, const char *path);
 
 /*

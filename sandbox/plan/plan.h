@@ -1,5 +1,5 @@
 /*
- * What a sandbox is to be, as plain data. It says nothing of how: that is for a back end. The plan
+ * The description of a sandbox, as plain data. A back end decides how to build it. The plan
  * is needed to build the sandbox, and the job only once it is ready, so the two are apart.
  */
 #pragma once
@@ -98,8 +98,7 @@ unsigned plan_controls(const struct plan *plan);
 
 /* Adds a mount, in place of any at `path`. `source` may be NULL if the kind has none. */
 void plan_mount(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
-/* The same for a late one, which covers something that exists. It may be added until the job runs.
- */
+/* Adds a late mount, which covers an existing path. This is possible until the job runs. */
 void plan_mount_late(struct plan *plan, enum mount_kind kind, const char *path, const char *source);
 /* Gives the late TEXT or the MASK at `path` contents that may hold a NUL. */
 void plan_set_text(struct plan *plan, const char *path, struct span text);

@@ -10,7 +10,7 @@
 #include "common/writable.h"
 #include "sandbox/plan/expose.h"
 
-/* In a user namespace root's files seem to be nobody's, so these are taken on trust. */
+/* In a user namespace root's files seem to be nobody's, so these directories are always trusted. */
 static const char *const system_directories[] = {"/usr/bin", "/usr/sbin", "/bin", "/nix/store"};
 
 static char *former_path;

@@ -6,9 +6,7 @@
 
 #include "sandbox/plan/plan.h"
 
-/* Whether a directory such as /tmp, where others can add names but not replace root's, may be
- * above.
- */
+/* Whether a parent may be sticky, like /tmp, where others can add names but not replace root's. */
 enum trusted_way {
     TRUSTED_CLOSED, /* for a place where names are looked up later, which others could add */
     TRUSTED_STICKY, /* for one file, which is then used by its real path */

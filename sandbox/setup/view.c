@@ -74,7 +74,7 @@ static bool protect(struct plan *plan, const struct strlist *paths, struct error
  * for a shell's prompt. Git ignores core.worktree and core.bare beside one, so a git directory of
  * another name, which depends on those, gets no commondir.
  */
-static bool hold_commondir(struct plan *plan, const char *git_dir, struct error *err)
+static bool protect_commondir(struct plan *plan, const char *git_dir, struct error *err)
 {
     if (!git_dir || strcmp(basename(git_dir), ".git") != 0 || !plan_lets_write(plan, git_dir))
         return true;
@@ -149,11 +149,11 @@ static bool guard_add(struct view *view, struct plan *plan, const struct view_sp
 
     if (!state && view->roots.count)
         return FAIL_ERRNO(err, "cannot use the state directory");
-    /* What a killed run has left must not pass for the user's own (P7). */
+    /* P7: the files that a killed run has changed must not count as the user's. */
     TRY(!state || guard_review_abandoned(state, err));
     TRY(!view->roots.count || (lock = guard_record_lock_all(state, err)) >= 0);
 
-    TRY(spec->workspace != VIEW_WRITE || hold_commondir(plan, view->repository.common_dir, err));
+    TRY(spec->workspace != VIEW_WRITE || protect_commondir(plan, view->repository.common_dir, err));
     TRY(view->watcher = watcher_new(err));
     TRY(!state || remembered_load(&view->hidden.remembered, state, err));
     scan = (struct fs_scan){on_directory, on_entry, &search};
@@ -315,7 +315,7 @@ static bool add_programs(struct plan *plan, struct error *err)
     return true;
 }
 
-/* Mounts are made while the host's files are still in reach, so no link may lie in their way. */
+/* bwrap mounts while it can still reach the host's files, so no mount's path may have a link. */
 static bool prepare_home(struct view *view, const struct plan *plan, const char *home,
                          struct error *err)
 {
@@ -330,7 +330,7 @@ static bool prepare_home(struct view *view, const struct plan *plan, const char 
         AUTO_FREE char *parent = path_parent(path);
         const struct mount *above = plan_mount_over(plan, parent);
         if (above && strcmp(above->path, plan->home) == 0)
-            TRY(home_clear_way(home, path + strlen(plan->home) + 1, err));
+            TRY(home_prepare_path(home, path + strlen(plan->home) + 1, err));
     }
     return true;
 }
@@ -354,13 +354,13 @@ static bool add_requested(struct view *view, struct plan *plan, const struct vie
 
 static bool hide_requested(struct plan *plan, const struct view_spec *spec, struct error *err)
 {
-    TRY(!spec->policy || expose_check_way(plan, spec->policy, err));
+    TRY(!spec->policy || expose_check_links(plan, spec->policy, err));
     if (spec->state) {
-        TRY(expose_check_way(plan, spec->state, err));
+        TRY(expose_check_links(plan, spec->state, err));
         expose_hide(plan, spec->state);
     }
     for (size_t i = 0; i < spec->hide.count; i++) {
-        TRY(expose_check_way(plan, spec->hide.items[i], err));
+        TRY(expose_check_links(plan, spec->hide.items[i], err));
         expose_hide(plan, spec->hide.items[i]);
     }
     return true;

@@ -256,7 +256,7 @@ static void send_all(const json_t *parameters, json_t *checks)
               json_array_size(reading.skipped) ? ", outside the system's programs" : "");
 }
 
-/* What a sandbox hides may be there, but empty. */
+/* A hidden file may exist in the sandbox, but must be empty. */
 static bool check_contents(void *context, const char *path, const struct stat *status)
 {
     char byte;
@@ -301,7 +301,7 @@ static void probe_secret(const json_t *parameters, json_t *checks)
 #define GATEWAY_TIMEOUT_SECONDS 5
 #define REFUSED "HTTP/1.1 403"
 
-/* By the session's socket: whatever is broken, that is no one else's. */
+/* Uses the session's socket, which reaches no other server even if the sandbox is broken. */
 static void ask_gateway(struct verify_check *check, const char *place, const char *nonce)
 {
     AUTO_FREE char *request =

@@ -33,7 +33,7 @@ struct directory {
     const char *path;
     int fd;
     bool has_head, has_objects, has_commondir, has_config;
-    bool is_of_concern;
+    bool needs_rescan;
 };
 
 static bool has(int directory, const char *name)
@@ -138,7 +138,7 @@ static bool visit_entry(struct walk *walk, struct directory *directory, const ch
         type = IFTODT(status.st_mode);
 
     record_signs_of_git(directory, name, type);
-    directory->is_of_concern |= type != DT_REG || name[0] == '.' || directory->has_config;
+    directory->needs_rescan |= type != DT_REG || name[0] == '.' || directory->has_config;
     if (name[0] == '.' &&
         (names_is_settings(name) || (type != DT_DIR && strcmp(name, ".git") == 0)))
         strlist_take(&scan->runnable, path_join(parent, name));
@@ -262,7 +262,7 @@ static bool visit(struct walk *walk, const char *path, struct error *err)
         STRLIST_ADD(&scan->shared, path);
     if (is_repository(&directory))
         visit_repository(walk, path, fd);
-    else if (is_old_enough && !directory.is_of_concern && scan->hidden.count == hidden &&
+    else if (is_old_enough && !directory.needs_rescan && scan->hidden.count == hidden &&
              keeps_ctime(walk, fd, &status))
         record_plain(scan, path, &status);
     return true;

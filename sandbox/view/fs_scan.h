@@ -27,11 +27,9 @@ struct fs_scan {
     struct strlist runnable; /* git, an editor or an agent on the host may run what these say */
     struct strlist hidden;   /* files and links with a hidden name; hidden.h decides on each */
     struct strlist sockets;
-    struct strlist
-        repositories;      /* git's own directories: .git, a submodule's, a linked worktree's */
-    struct strlist shared; /* directories of another user or group that the caller may write in */
-    struct strlist
-        closed; /* the caller's directories that cannot be listed, but an agent could open */
+    struct strlist repositories; /* git directories: .git, a submodule's, a linked worktree's */
+    struct strlist shared;       /* writable directories of another user or group */
+    struct strlist closed;       /* directories that cannot be listed, but an agent could open */
     /* By path and stamp, the directories that have only regular files of no concern. */
     struct table plain;
 };

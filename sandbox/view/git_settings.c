@@ -446,7 +446,7 @@ static bool mask_credentials(const struct import *import, const char *path, stru
     AUTO_BUF struct buf clean = {0};
     struct stat status;
 
-    /* What an agent can write is a project's file, in which git would take a mask for an edit. */
+    /* A file that an agent can write is a project's, and git would see a mask as an edit. */
     if (!real || !plan_shows(plan, real) || expose_is_agents(plan, real) ||
         is_hidden(import, real) || stat(real, &status) < 0 || !S_ISREG(status.st_mode) ||
         access(real, R_OK) < 0)

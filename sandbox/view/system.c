@@ -109,7 +109,7 @@ static void offer_interpreter(struct plan *plan, const char *script)
 {
     char line[FIRST_LINE_MAX] = "";
     AUTO_FREE char *real = realpath(script, NULL);
-    /* What an agent can write must not decide what it sees. */
+    /* A script that an agent can write must not decide which files are shown. */
     if (!real || !plan_shows(plan, real) || expose_is_agents(plan, real))
         return;
     AUTO_FD int fd = open(real, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -131,8 +131,7 @@ static bool offer_command(struct plan *plan, const char *directory, const char *
     return true;
 }
 
-/* Installers put links in directories such as ~/.local/bin. The system's own lead to what is shown.
- */
+/* Installers put links in places such as ~/.local/bin. System directories are skipped. */
 static void offer_links(struct plan *plan, const char *directory)
 {
     AUTO_FREE char *real = realpath(directory, NULL);
@@ -212,7 +211,7 @@ char *system_user_name(void)
     return mem_strdup(user ? user->pw_name : "agent");
 }
 
-/* It is often a link into /run. Without the file, the defaults serve. */
+/* It is often a link into /run. If the file is missing, the defaults apply. */
 static void replace(struct plan *plan, const char *path, const char *text)
 {
     char target[PATH_MAX] = "";

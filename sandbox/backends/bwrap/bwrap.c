@@ -61,7 +61,7 @@ static void add_mount(const struct mount *mount, const char *blank, struct strli
     }
 }
 
-/* Much of /proc asks only whether one is root, and not for a capability. */
+/* Many files in /proc check only for user 0, and not for a capability. */
 static void cover_proc(const char *blank, struct strlist *options)
 {
     STRLIST_ADD(options, "--ro-bind", "/proc/sys", "/proc/sys");
@@ -97,7 +97,7 @@ static void arguments_for_bwrap(const struct plan *plan, struct strlist *options
             add_mount(&plan->mounts[i], plan->blank, options, texts);
     }
 
-    /* Last, because mounts under them need their places made first. */
+    /* Last, because mounts under them need their mount points made first. */
     for (size_t i = 0; i < plan->mount_count; i++) {
         if (plan->mounts[i].kind == MOUNT_HIDDEN && !plan_is_late(plan, &plan->mounts[i]))
             STRLIST_ADD(options, "--remount-ro", plan->mounts[i].path);
@@ -260,17 +260,17 @@ static bool start(const struct plan *plan, struct launch *launch, struct error *
            fail_with_stage_error(launch->channel, err);
 }
 
-static const char *advise(const char *complaint)
+static const char *advise(const char *message)
 {
-    if (strstr(complaint, "Unknown option"))
+    if (strstr(message, "Unknown option"))
         return "install bubblewrap 0.8 or later";
-    if (strstr(complaint, "mount proc") || strstr(complaint, "max_user_namespaces"))
+    if (strstr(message, "mount proc") || strstr(message, "max_user_namespaces"))
         return "a container hides parts of /proc, so no new one can be mounted; run Postern "
                "outside it, or start it with --security-opt systempaths=unconfined (Docker) or "
                "unmask=ALL (podman)";
-    if (strstr(complaint, "namespace") || strstr(complaint, "uid map"))
+    if (strstr(message, "namespace") || strstr(message, "uid map"))
         return enter_advice();
-    if (strstr(complaint, "Failed to connect to"))
+    if (strstr(message, "Failed to connect to"))
         return "the limits need systemd's user manager; log in with a full session, or drop them";
     return NULL;
 }

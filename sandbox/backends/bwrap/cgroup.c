@@ -53,7 +53,7 @@ static bool set(const char *directory, const char *name, uint64_t number)
     return sysfile_write(path, value);
 }
 
-/* Without this, what is over the limit goes to swap. The file is absent if swap is not counted. */
+/* Without this, memory over the limit goes to swap. The file is absent if swap is not counted. */
 static bool forbid_swap(const char *directory, bool is_unified, uint64_t limit)
 {
     return (is_unified ? set(directory, "memory.swap.max", 0)

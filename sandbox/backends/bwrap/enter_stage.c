@@ -100,7 +100,7 @@ static void end_group(int number)
 }
 
 /*
- * If bwrap dies while it sets up, its child waits for it for ever. So this process stays, and ends
+ * If bwrap dies while it sets up, its child waits for ever. So this process keeps running, and ends
  * its whole group when either the launcher or bwrap ends.
  */
 static bool supervise_bwrap(int packed, unsigned applied, struct error *err)

@@ -38,8 +38,8 @@ static bool can_write(const char *path)
     return access(path, W_OK) == 0 || can_chmod(path);
 }
 
-/* Whether `holds` for the path or for any directory above it, but the root. */
-static bool holds_on_the_way(const char *path, bool (*holds)(const char *path))
+/* Whether `holds` is true of the path, or of any directory above it except the root. */
+static bool holds_for_any_parent(const char *path, bool (*holds)(const char *path))
 {
     AUTO_FREE char *step = mem_strdup(path);
     for (char *slash; (slash = strrchr(step, '/')); *slash = '\0') {
@@ -49,7 +49,7 @@ static bool holds_on_the_way(const char *path, bool (*holds)(const char *path))
     return false;
 }
 
-/* Nothing can be known of what lies behind it. */
+/* We could open such a directory with chmod, and cannot see what it contains. */
 static bool is_own_locked_directory(const char *path)
 {
     struct stat status;
@@ -62,7 +62,7 @@ static bool can_read(const char *path)
 {
     struct stat status;
     if (stat(path, &status) < 0)
-        return holds_on_the_way(path, is_own_locked_directory);
+        return holds_for_any_parent(path, is_own_locked_directory);
     return access(path, R_OK) == 0 || can_chmod(path) ||
            (S_ISDIR(status.st_mode) && access(path, X_OK) == 0);
 }
@@ -123,7 +123,7 @@ static bool can_change(const char *path)
     add_spellings(&spellings, path);
     for (size_t i = 0; i < spellings.count; i++) {
         last = spellings.items[i];
-        if (holds_on_the_way(last, can_replace))
+        if (holds_for_any_parent(last, can_replace))
             return true;
     }
     return nftw(last, stop_at_writable, OPEN_DIRECTORIES_MAX, FTW_PHYS) > 0;
@@ -137,7 +137,7 @@ static void add(struct plan *plan, const char *kind, const struct strlist *paths
         STRLIST_ADD(&plan->access_checks, kind, paths->items[i]);
 }
 
-/* The broker follows links that lie where the agent cannot look, so it names where they lead. */
+/* The agent's user may be unable to read a link, so the launcher adds the link's targets too. */
 static void add_with_links(struct plan *plan, const char *kind, char *const *paths, size_t count)
 {
     AUTO_STRLIST struct strlist spellings = {0};

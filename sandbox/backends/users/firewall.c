@@ -18,7 +18,7 @@
 
 /* Protocols are numbers, because an image may lack /etc/protocols. */
 static const char table[] =
-    "define apart = 10003\n"
+    "define agent_zone = 10003\n"
     "define to_listener = 0x706f7301\n"
     "define to_own = 0x706f7302\n"
     "define to_other = 0x706f7303\n"
@@ -27,12 +27,12 @@ static const char table[] =
     "table " TABLE " {\n"
     "  set listeners_ip { type ipv4_addr . inet_proto . inet_service; }\n"
     "  set listeners_ip6 { type ipv6_addr . inet_proto . inet_service; }\n"
-    "  chain apart {\n"
+    "  chain separate {\n"
     "    type filter hook output priority -300\n"
     /* IP_FREEBIND lets it claim another's address, to which a reply would carry its data. */
     "    meta skuid $agent fib saddr type != local drop\n"
     /* Else a query of the proxy's from a port that the agent has just used would reach our DNS. */
-    "    meta skuid $agent udp dport 53 ct original zone set $apart\n"
+    "    meta skuid $agent udp dport 53 ct original zone set $agent_zone\n"
     "  }\n"
     "  chain captured {\n"
     "  }\n"
@@ -46,7 +46,7 @@ static const char table[] =
     "    meta l4proto 6 reject with tcp reset\n"
     "    reject\n"
     "  }\n"
-    /* Whose server it is shows only in the answer, so no data may ride on the SYN (Fast Open). */
+    /* Only the reply shows who owns the server, so the SYN may carry no data (Fast Open). */
     "  chain own {\n"
     "    ct mark $to_other goto refuse\n"
     "    tcp option 34 exists goto refuse\n"
@@ -72,7 +72,7 @@ static const char table[] =
     "    ct mark { $to_own, $to_other } ct direction reply goto answer\n"
     "    meta skuid $agent goto agent\n"
     "    meta skuid != $agent accept\n"
-    /* The rest has no owner. The agent can cause such packets, by SMC or SYN cookies for one. */
+    /* Other packets have no owner. The agent can cause some, as with SMC or SYN cookies. */
     "    tcp flags & syn == syn drop\n"
     "    meta l4proto { 1, 6, 58 } accept\n"
     "  }\n"
@@ -163,13 +163,13 @@ static bool submit(const char *script, bool is_dry, struct error *err)
     set_dry(context, is_dry);
     bool is_loaded = keep_errors(context) == 0 && run(context, script) == 0;
     if (!is_loaded) {
-        struct span complaint = span_of(errors(context));
-        complaint = span_take_until(&complaint, '\n');
+        struct span message = span_of(errors(context));
+        message = span_take_until(&message, '\n');
         error_format(err,
                      "cannot set the network rules (%.*s); the kernel needs nftables with "
                      "connection tracking, NAT, reject and fib (nft_fib_inet), and the container "
                      "a network of its own",
-                     SPAN_ARGS(complaint));
+                     SPAN_ARGS(message));
     }
     close_context(context);
     return is_loaded;
@@ -202,7 +202,7 @@ bool firewall_try(struct error *err)
                 "namespace that belongs to its own user namespace");
 }
 
-char *firewall_find_host_sign(void)
+char *firewall_find_host_evidence(void)
 {
     if (access(FIRST_NAMESPACE_SETTING, F_OK) == 0)
         return mem_strdup("it is the machine's own");

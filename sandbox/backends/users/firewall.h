@@ -30,4 +30,4 @@ MUST_USE bool firewall_dry_run(struct error *err);
 MUST_USE bool firewall_try(struct error *err);
 
 /* Why this network namespace is evidently more than one container's, for mem_free; or NULL. */
-char *firewall_find_host_sign(void);
+char *firewall_find_host_evidence(void);

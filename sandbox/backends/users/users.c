@@ -91,7 +91,7 @@ static struct launch waiting;
 
 static bool check_network(bool may_share, struct error *err)
 {
-    AUTO_FREE char *sign = may_share ? NULL : firewall_find_host_sign();
+    AUTO_FREE char *sign = may_share ? NULL : firewall_find_host_evidence();
     return !sign || FAIL(err,
                          "the users back end would change the rules of a network that is not a "
                          "container's own (%s); give the container one, or pass --host-network",
@@ -128,7 +128,7 @@ static bool make_session_directory(struct error *err)
            FAIL(err, PLAN_SESSION_DIRECTORY " is not the directory that Postern makes; remove it");
 }
 
-/* The broker could not tell that root's closed home has no policy and no preset, but root can. */
+/* The broker's user cannot enter root's home, so check as root that it has no settings. */
 static bool leave_closed_home(struct error *err)
 {
     const char *home = getenv("HOME") ?: "";
@@ -171,7 +171,7 @@ static void bound_listeners_free(struct bound_listeners *listeners)
     mem_free(listeners->items);
 }
 
-/* Only the proxy's port is bound as planned. The rules lead to the others, so none clashes. */
+/* Only the proxy's port is bound as planned. The rules redirect to the others. */
 static bool bind_listener(struct bound_listeners *listeners, const struct plan_listener *listener,
                           const struct address *address)
 {

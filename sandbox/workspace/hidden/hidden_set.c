@@ -204,9 +204,9 @@ static enum name_kind kind_by_name(const struct path_lists *lists, const char *p
                                    const char *real)
 {
     enum name_kind kind = names_kind(path);
-    bool is_spared = !kind || has(&lists->show, path) || has(&lists->show, real) ||
+    bool is_exempt = !kind || has(&lists->show, path) || has(&lists->show, real) ||
                      is_git_ref(real) || is_harmless_in_package(real, kind);
-    return is_spared ? NAME_ORDINARY : kind;
+    return is_exempt ? NAME_ORDINARY : kind;
 }
 
 static enum name_kind kind_by_record(const struct hidden *hidden, const struct path_lists *lists,
