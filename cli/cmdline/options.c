@@ -109,7 +109,7 @@ static bool sort_words(struct arguments *arguments, const struct command *const 
     memcpy(argv + 1, words, (size_t)count * sizeof *argv);
 
     /* After the name of a wrapping command and one more operand, all flags are the other's. */
-    size_t operands_max = known[0]->wraps && !known[1] ? 2 : SIZE_MAX;
+    size_t operands_max = known[0] && known[0]->wraps && !known[1] ? 2 : SIZE_MAX;
     /* An optind of 0 starts afresh. "-" keeps the words in order, and ":" prints no error. */
     for (optind = 0; arguments->operand_count < operands_max; at = optind) {
         int found = getopt_long(count, argv, "-:h", options, NULL);
