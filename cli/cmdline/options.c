@@ -120,7 +120,8 @@ static bool sort_words(struct arguments *arguments, const struct command *const 
             continue;
         }
         struct span word = span_head(span_of(argv[at]), strcspn(argv[at], "="));
-        const struct flag *flag = found >= OPTION_FIRST ? flags[found - OPTION_FIRST] : NULL;
+        size_t index = found >= OPTION_FIRST ? (size_t)(found - OPTION_FIRST) : flag_count;
+        const struct flag *flag = index < flag_count ? flags[index] : NULL;
         if (strcmp(argv[at], "-h") == 0)
             flag = help_flag;
         /* Abbreviations are refused: a new flag could change the meaning of one in a script. */
