@@ -24,7 +24,7 @@ COMPLETED = {
     "postern run --workspace=r\t": "postern run --workspace=read",
     "postern check my\t": "postern check my policy.yaml",
     "postern check --config=my\t": "postern check --config=my policy.yaml",
-    "postern serve --state a-f\t": "postern serve --state a-directory",
+    "postern serve --state a-\t": "postern serve --state a-directory",
     "postern token my\t": "postern token my",
     "postern run -- poster\t": "postern run -- postern",
     "postern run --secret 'K@GET a' --allow a:1 --home=private postern tok\t":
