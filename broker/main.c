@@ -126,7 +126,7 @@ static bool on_message(void *context, const struct message *message, struct erro
         dispatch_attach(broker, message->fd);
         return true;
     }
-    if (!program->is_ready || (!broker->run && message->type != MESSAGE_DECLARE))
+    if (!broker || !program->is_ready || (!broker->run && message->type != MESSAGE_DECLARE))
         return FAIL(err, "the supervisor sent a message of type %u out of turn", message->type);
     if (message->type == MESSAGE_DECLARE)
         take_declaration(broker, message->control.json);
@@ -149,7 +149,9 @@ static void on_close(void *context, const char *why)
 static void reload(struct program *program)
 {
     struct error err;
-    bool is_loaded = program->broker && reload_policy(program->broker, &err);
+    if (!program->broker)
+        return;
+    bool is_loaded = reload_policy(program->broker, &err);
     if (is_serving(program))
         send_document(program, MESSAGE_STATUS, json_pack("{s:b}", "reloaded", is_loaded));
 }

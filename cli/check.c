@@ -145,7 +145,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
     } else {
         print_lines("", &errors);
         print_lines("warning: ", &warnings);
-        if (!errors.count)
+        if (policy && !errors.count)
             print_summary(path, policy);
     }
     if (diagnostics.total > diagnostics.kept_count)

@@ -245,7 +245,8 @@ static bool check_token(const struct access_request *request, struct token *toke
     /* P4: another session's token gets the same answer as one that never existed. */
     if (!token || token->session != request->session) {
         decision_refuse(decision, REFUSAL_TOKEN_INVALID, "this session has no such token");
-        return decision_hint(decision, "use the session's own placeholder, or mint a token");
+        decision_hint(decision, "use the session's own placeholder, or mint a token");
+        return false;
     }
     decision->offending_use = (struct secret_use){token->secret, token};
     enum token_state state = token_state_at(token, request->time);

@@ -173,8 +173,9 @@ bool program_ask(const struct strlist *command, const struct strlist *writable, 
     char *program = search(command->items[0], writable);
     if (!program)
         return FAIL(err, "it is not on PATH outside the workspace; install it there");
-    for (size_t i = 0; i < command->count; i++)
-        strlist_take(&found, i ? mem_strdup(command->items[i]) : program);
+    strlist_take(&found, program);
+    for (size_t i = 1; i < command->count; i++)
+        STRLIST_ADD(&found, command->items[i]);
 
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)

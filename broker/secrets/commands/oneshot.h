@@ -9,4 +9,4 @@
 #define EXIT_USAGE 2
 
 /* The program's main, for the JSON request in its argument. Gives the exit status. */
-int oneshot_main(const char *request);
+int oneshot_main(const char *text);

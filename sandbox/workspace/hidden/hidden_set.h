@@ -65,4 +65,4 @@ bool hidden_is_shown(const struct hidden *hidden, const struct plan *plan, const
 const struct mount *hidden_find_mask(const struct plan *plan, const char *real);
 /* Adds the paths as a list for the user to read. */
 void hidden_format_paths(struct buf *line, const struct plan *plan, const struct strlist *paths);
-void hidden_file_free(void *file);
+void hidden_file_free(void *pointer);
