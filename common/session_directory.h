@@ -1,8 +1,7 @@
-/* The names in a session's directory, which the broker and `serve` fill and `postern enter` reads.
- */
+/* The files of a session's directory. The broker and `serve` write them; `enter` reads them. */
 #pragma once
 
 #define DIRECTORY_SOCKET "postern.sock"
 #define DIRECTORY_BUNDLE "postern-ca.pem"
 #define DIRECTORY_JAVA_STORE "postern-ca.jks"
-#define DIRECTORY_NOTE "postern-session.json" /* see cli/serve/declared.h */
+#define DIRECTORY_SESSION_FILE "postern-session.json" /* see cli/serve/declared.h */

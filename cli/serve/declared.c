@@ -26,7 +26,7 @@ bool declared_parse(struct declared_session *declared, const struct arguments *a
 
 json_t *declared_read(const char *dir, struct error *err)
 {
-    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
+    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_SESSION_FILE, dir);
     AUTO_BUF struct buf text = {0};
     if (!file_read(path, FILE_MAX, &text, err))
         return NULL;
@@ -52,7 +52,7 @@ static bool write_session_file(const json_t *session, struct error *err)
                                              json_object_get(session, "env"), "files",
                                              json_object_get(session, "files")));
     AUTO_FREE char *text = mem_check(json_dumps(saved, JSON_COMPACT));
-    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_NOTE, dir);
+    AUTO_FREE char *path = mem_format("%s/" DIRECTORY_SESSION_FILE, dir);
     return file_replace(path, span_of(text), FILE_MODE, err);
 }
 

@@ -7,7 +7,7 @@
 
 #define STAGE_ENTER "sandbox-enter"
 #define STAGE_INIT "sandbox-init"
-#define STAGE_SETUP "sandbox-settle"
+#define STAGE_SETUP "sandbox-setup"
 #define STAGE_SPAWNER "sandbox-spawner"
 #define STAGE_VERIFY "sandbox-verify" /* and its parameters: see verify/probes.h */
 #define STAGE_REVIEW "sandbox-review" /* and a state directory: see cleanup.h */

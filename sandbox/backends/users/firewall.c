@@ -4,13 +4,16 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <net/if.h>
+#include <nftables/libnftables.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/file.h"
 #include "sandbox/backends/users/identity.h"
 
+/* Only this back end needs the library, so the others run on a machine without it. */
 #define LIBRARY "libnftables.so.1"
+#define LOAD(library, function) ((typeof(function) *)dlsym(library, #function))
 #define TABLE "inet postern"
 /* The kernel has this setting in the machine's first network namespace alone. */
 #define FIRST_NAMESPACE_SETTING "/proc/sys/net/core/netdev_max_backlog"
@@ -149,17 +152,16 @@ static bool submit(const char *script, bool is_dry, struct error *err)
     if (!library)
         return FAIL(err, "cannot load " LIBRARY ": %s; install libnftables1", dlerror());
 
-    /* As libnftables(3) declares them. */
-    void *(*open_context)(uint32_t) = dlsym(library, "nft_ctx_new");
-    int (*keep_errors)(void *) = dlsym(library, "nft_ctx_buffer_error");
-    int (*run)(void *, const char *) = dlsym(library, "nft_run_cmd_from_buffer");
-    const char *(*errors)(void *) = dlsym(library, "nft_ctx_get_error_buffer");
-    void (*set_dry)(void *, bool) = dlsym(library, "nft_ctx_set_dry_run");
-    void (*close_context)(void *) = dlsym(library, "nft_ctx_free");
+    __auto_type open_context = LOAD(library, nft_ctx_new);
+    __auto_type keep_errors = LOAD(library, nft_ctx_buffer_error);
+    __auto_type run = LOAD(library, nft_run_cmd_from_buffer);
+    __auto_type errors = LOAD(library, nft_ctx_get_error_buffer);
+    __auto_type set_dry = LOAD(library, nft_ctx_set_dry_run);
+    __auto_type close_context = LOAD(library, nft_ctx_free);
     if (!open_context || !keep_errors || !run || !errors || !set_dry || !close_context)
         return FAIL(err, LIBRARY " lacks a function; install nftables 1.0 or later");
 
-    void *context = mem_check(open_context(0));
+    struct nft_ctx *context = mem_check(open_context(NFT_CTX_DEFAULT));
     set_dry(context, is_dry);
     bool is_loaded = keep_errors(context) == 0 && run(context, script) == 0;
     if (!is_loaded) {
