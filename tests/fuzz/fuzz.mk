@@ -24,7 +24,7 @@ FUZZ_WITH_websocket := tests/fuzz/frames tests/fuzz/pipe
 
 FUZZ_WITHOUT_audit := log_line
 FUZZ_WITHOUT_broker := channel_send clock_steady clock_wall fdatasync fsync journal_append \
-	log_line port_open posix_spawn posix_spawnp socket work_abandon work_start
+	log_line port_open posix_spawn posix_spawnp socket work_abandon work_detach work_start
 FUZZ_WITHOUT_exchange := $(FUZZ_WITHOUT_broker) dial_start dial_collect dial_free \
 	exchange_start leaf_cache_find tls_server_new
 FUZZ_WITHOUT_policy := program_ask file_read locate_is_absent

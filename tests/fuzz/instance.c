@@ -43,6 +43,7 @@ STAND_IN(posix_spawn);
 STAND_IN(posix_spawnp);
 STAND_IN(socket);
 STAND_IN(work_abandon);
+STAND_IN(work_detach);
 STAND_IN(work_start);
 __typeof__(journal_append) __real_journal_append;
 __typeof__(socket) __real_socket;
@@ -130,6 +131,13 @@ void __wrap_work_abandon(struct work *work)
     works--;
     event_free(work->event);
     mem_free(work);
+}
+
+void __wrap_work_detach(struct work *work, void (*discard)(void *))
+{
+    if (work)
+        discard(work->context);
+    __wrap_work_abandon(work);
 }
 
 static void finish_work(evutil_socket_t fd, short what, void *context)
