@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import jsonschema
 import pytest
@@ -278,6 +279,18 @@ def test_text_that_cannot_be_read_gets_its_line_and_a_fix(gateway):
         if not (said.startswith(f"{gateway.config}:{where}") and words in said):
             wrong.append(f"{content[:80]!r} at {where}: {said}")
     assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("codec, name", [
+    ("cp1252", "WINDOWS-1252"), ("utf-32", "UTF-32"), ("utf-32-be", "UTF-32BE"),
+    ("utf-16-le", "UTF-16LE"), ("utf-16-be", "UTF-16BE")])
+def test_the_command_in_the_error_converts_the_whole_policy(gateway, codec, name):
+    gateway.config.write_bytes(CLEAN.encode(codec))
+    assert name in gateway.run("check", status=2).stderr
+    converted = subprocess.run(["iconv", "-f", name, "-t", "UTF-8", gateway.config], env={},
+                               check=True, capture_output=True).stdout.decode()
+    assert converted == CLEAN
+    assert ": ok" in check(gateway, converted).stdout
 
 
 def test_check_reports_every_error_up_to_a_limit(gateway):
