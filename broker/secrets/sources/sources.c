@@ -64,6 +64,8 @@ struct file_read {
     /* The thread writes only these. */
     struct secret *bytes;
     struct error err;
+    ino_t inode; /* of the file that was last seen at `path`, and since when */
+    int64_t inode_seen_at;
 };
 
 static int64_t age_of(struct timespec time)
@@ -73,14 +75,18 @@ static int64_t age_of(struct timespec time)
 
 /*
  * P8: a run's launcher takes a moment to hide a file that was replaced. It would take our read in
- * that moment for the agent's, and freeze the run.
+ * that moment for the agent's, and freeze the run. A write in place changes the ctime too, but must
+ * not stop the reads, or they would see only what the writer leaves during its longest pause.
  */
-static bool was_just_replaced(const char *path)
+static bool was_just_replaced(struct file_read *reading)
 {
     struct stat status;
-    REQUIRE(stat(path, &status) == 0);
+    REQUIRE(stat(reading->path, &status) == 0);
+    if (status.st_ino != reading->inode)
+        reading->inode_seen_at = clock_steady();
+    reading->inode = status.st_ino;
     int64_t age = age_of(status.st_ctim);
-    return age >= 0 && age < REPLACE_PAUSE;
+    return age >= 0 && MAX(age, clock_steady() - reading->inode_seen_at) < REPLACE_PAUSE;
 }
 
 /* The kernel gives a file's owner a read lease only if nobody has the file open for writing. */
@@ -102,11 +108,10 @@ static bool is_being_written(int fd)
     return age > -WRITE_PAUSE && age < WRITE_TIME_MAX && (age < WRITE_PAUSE || has_writer(fd));
 }
 
-/* Sets `reading->bytes`, or else `*unfinished` to what a file that is being written holds so far.
- */
+/* Sets `reading->bytes`. For a file that is being written, it sets `*unfinished` instead. */
 static bool try_read(struct file_read *reading, struct secret **unfinished, struct error *err)
 {
-    if (reading->waits_for_writer && was_just_replaced(reading->path))
+    if (reading->waits_for_writer && was_just_replaced(reading))
         return true;
 
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */

@@ -93,18 +93,44 @@ def test_a_missing_or_half_written_file_fails_no_request(gateway, origin):
     gateway.wait_for_log("api: it works again")
 
 
-@pytest.mark.nightly
+@contextlib.contextmanager
+def rewritten_in_place(path, *steps):
+    """Empties the file and writes it again, in steps of a text and a pause, until the end."""
+    has_ended = threading.Event()
+
+    def write():
+        while not has_ended.is_set():
+            with path.open("wb", buffering=0) as file:
+                for text, pause in steps:
+                    file.write(text.encode())
+                    has_ended.wait(pause)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            yield
+        finally:
+            has_ended.set()
+        writer.result()
+
+
 def test_a_file_that_is_written_without_pause_gives_a_value_that_stays_the_same(gateway, origin):
     session = gateway.start(credential(source=gateway.write_secret(OLD))).session()
-
-    def write_and_send():
-        with (gateway.home / "secret").open("r+") as file:
-            file.write(NEW)
-        return sent(session, origin) == NEW
-
-    with (gateway.home / "secret").open("r+"):
-        eventually(write_and_send, "the new value", timeout=40, longest_pause=0.5)
+    with rewritten_in_place(gateway.home / "secret", (NEW, 0.05)):
+        eventually(lambda: sent(session, origin) == NEW, "the new value", timeout=40,
+                   longest_pause=0.5)
     assert "keeps changing" not in gateway.stderr
+
+
+def test_p7_a_file_that_is_mostly_half_written_never_gives_the_half(gateway, origin):
+    session = gateway.start(credential(source=gateway.write_secret(OLD))).session()
+
+    def has_given_up():
+        assert sent(session, origin) == OLD
+        return "keeps changing" in gateway.stderr
+
+    with rewritten_in_place(gateway.home / "secret", (NEW[:-5], 0.5), (NEW[-5:], 0.1)):
+        eventually(has_given_up, "the failure", timeout=40, longest_pause=0.5)
 
 
 def test_a_hundred_rotations_under_load_fail_no_request(gateway, origin):
