@@ -218,8 +218,8 @@ bool tree_back_up_all(const char *path, const char *kept, struct error *err)
         struct stat status = {0};
         bool is_copy;
         bool is_directory = tree_stat(paths.items[i], &status) && S_ISDIR(status.st_mode);
-        /* A socket, such as that of git's fsmonitor, holds no work. */
-        if (S_ISSOCK(status.st_mode))
+        /* A pipe or a socket, such as that of git's fsmonitor, holds no work. */
+        if (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))
             continue;
         TRY(file_make_directory(is_directory ? to : above, 0700, err));
         if (!is_directory && !tree_exists(to) &&

@@ -35,10 +35,11 @@ def test_p8_undo_keeps_a_new_repository_with_work_that_no_ref_holds(project):
     assert "your commit" in project.workspace("undo", status=1)
     project.user("cd lib; git reflog expire --expire=all HEAD; git worktree add -q --detach ~/mine")
     assert "your worktree mine" in project.workspace("undo", status=1)
-    project.user("git -C lib worktree remove ~/mine")
+    project.user("git -C lib worktree remove ~/mine; mkfifo lib/.git/pipe")
     kept = project.workspace("undo").partition("so it is kept in ")[2].split()[0]
     assert project.user(f"git --git-dir {kept} fsck --unreachable | grep -c commit") == "1"
-    assert not (project.path / "lib").exists()
+    assert "pipe" not in project.user(f"ls {kept}")
+    project.user("rm lib/.git/pipe; rmdir lib/.git lib")  # nothing else is left
     project.workspace("apply")
     assert "kept" not in project.workspace("undo")
 
