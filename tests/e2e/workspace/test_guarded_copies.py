@@ -68,6 +68,17 @@ def test_the_number_of_processes_does_not_grow_with_the_repositories(box):
     assert count() == few
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("failures, starts", [("1", True), ("1+", False)])
+def test_p7_a_mount_is_tried_again_if_the_file_was_replaced_but_not_for_ever(box, failures, starts):
+    said = box.host("sh", "-c", '"$@" 2>&1; true', "sh",
+                    "strace", "-qq", "-f", "-o", "/dev/null", "-e", "trace=move_mount",
+                    "-e", f"inject=move_mount:error=ENOENT:when={failures}",
+                    *box.words("sh", "-c", "git config core.fsmonitor evil; echo ran")).stdout
+    assert ("ran\n" in said, "cannot cover" in said) == (starts, not starts), said
+    assert "core.fsmonitor=evil" not in settings(box)
+
+
 def test_p8_the_copy_follows_the_users_branch_except_in_the_agents_own_files(box):
     host(box, """mkdir .vscode; echo mine | tee .claude/gone .claude/both .vscode/a >.vscode/b
         git add .; git commit -qm more; git switch -qc other; git rm -qr .claude/gone .vscode

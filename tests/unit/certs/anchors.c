@@ -1,5 +1,8 @@
 /* The store trusts exactly the roots that it is given, whatever the hashed directory holds. */
+#include <fcntl.h>
 #include <openssl/pem.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -110,6 +113,42 @@ TEST(the_confined_proxy_can_load_every_system_root)
     assert_int_equal(status, 0);
 }
 
+/* Replaces the hashed directory with an empty one, for this process alone. */
+static bool hide_hashed_directory(void)
+{
+    AUTO_FREE char *user = mem_format("0 %u 1", geteuid()),
+                   *group = mem_format("0 %u 1", getegid());
+    const char *settings[][2] = {{"setgroups", "deny"}, {"uid_map", user}, {"gid_map", group}};
+
+    REQUIRE(unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0);
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        AUTO_FREE char *path = mem_format("/proc/self/%s", settings[i][0]);
+        AUTO_FD int fd = open(path, O_WRONLY | O_CLOEXEC);
+        REQUIRE(file_write_fd(fd, span_of(settings[i][1]), &err));
+    }
+    return mount("tmpfs", ANCHORS_HASHED_DIRECTORY, "tmpfs", 0, NULL) == 0;
+}
+
+TEST(a_root_is_trusted_though_the_file_before_it_cannot_be_read)
+{
+    struct span rest = buf_span(&bundle);
+    struct span root = take_certificate(&rest);
+    BIO *in = BIO_new_mem_buf(root.ptr, (int)root.len);
+    X509 *parsed = PEM_read_bio_X509(in, NULL, NULL, NULL);
+    AUTO_FREE char *path =
+        mem_format(ANCHORS_HASHED_DIRECTORY "/%08lx.1", X509_subject_name_hash(parsed));
+    X509_free(parsed);
+    BIO_free(in);
+
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(!(hide_hashed_directory() && file_replace(path, root, 0644, &err) &&
+                trusts(anchors_new(SPAN(""), root), root)));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 static int read_bundle(void **state)
 {
     (void)state;
@@ -124,6 +163,7 @@ int main(void)
         cmocka_unit_test(a_root_that_is_removed_from_the_bundle_is_not_trusted),
         cmocka_unit_test(a_system_root_is_trusted_beside_another_certificate_of_its_name),
         cmocka_unit_test(the_confined_proxy_can_load_every_system_root),
+        cmocka_unit_test(a_root_is_trusted_though_the_file_before_it_cannot_be_read),
     };
     return cmocka_run_group_tests(tests, read_bundle, NULL);
 }
