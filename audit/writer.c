@@ -25,8 +25,6 @@ struct audit {
     uint64_t queued;
     size_t record_start; /* in the queue */
     struct rate_limiter *payer;
-    audit_tap_fn *tap;
-    void *tap_context;
 
     bool is_failing;
     struct error last_error; /* of the journal; it says why while `is_failing` */
@@ -102,18 +100,14 @@ void audit_time(struct audit *audit, const char *key, int64_t wall)
     buf_add_byte(out, '"');
 }
 
-void audit_json_text(struct audit *audit, const char *key, struct span json)
+void audit_json(struct audit *audit, const char *key, const json_t *value)
 {
+    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    struct span json = span_of(text ?: "null");
     if (json.len <= JSON_MAX)
         buf_add(add_key(audit, key), json);
     else
         audit_span(audit, key, json);
-}
-
-void audit_json(struct audit *audit, const char *key, const json_t *value)
-{
-    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
-    audit_json_text(audit, key, span_of(text ?: "null"));
 }
 
 void audit_charge(struct audit *audit, struct rate_limiter *payer)
@@ -175,8 +169,6 @@ bool audit_flush(struct audit *audit)
         if (audit->lost == 0)
             audit->lost_since = clock_wall();
         audit->lost += audit->queued;
-    } else if (audit->tap) {
-        audit->tap(audit->tap_context, buf_span(&audit->queue));
     }
     buf_consume(&audit->queue, buf_len(&audit->queue));
     audit->queued = 0;
@@ -186,11 +178,8 @@ bool audit_flush(struct audit *audit)
 bool audit_write_now(struct audit *audit, struct buf *lines, struct error *err)
 {
     token_mask(buf_bytes(lines), buf_len(lines));
-    if (!update_health(audit, journal_append(audit->journal, lines, &audit->last_error)))
-        return FAIL(err, "%s", audit->last_error.text);
-    if (audit->tap)
-        audit->tap(audit->tap_context, buf_span(lines));
-    return true;
+    return update_health(audit, journal_append(audit->journal, lines, &audit->last_error)) ||
+           FAIL(err, "%s", audit->last_error.text);
 }
 
 bool audit_write_chain(const char *state, struct buf *lines, struct error *err)
@@ -230,12 +219,6 @@ void audit_tick(struct audit *audit)
 const char *audit_failure(const struct audit *audit)
 {
     return audit->is_failing ? audit->last_error.text : NULL;
-}
-
-void audit_set_tap(struct audit *audit, audit_tap_fn *tap, void *context)
-{
-    audit->tap = tap;
-    audit->tap_context = context;
 }
 
 void audit_close(struct audit *audit)

@@ -48,8 +48,6 @@ void audit_bool(struct audit *audit, const char *key, bool value);
 void audit_time(struct audit *audit, const char *key, int64_t wall);
 /* For rare records: it is slow. Borrows `value`, and masks tokens in it; NULL gives null. */
 void audit_json(struct audit *audit, const char *key, const json_t *value);
-/* The same, quickly, for one value that the caller has written on one line, in ASCII. */
-void audit_json_text(struct audit *audit, const char *key, struct span json);
 /* Charges the size of the current record to `payer`, which may be NULL. */
 void audit_charge(struct audit *audit, struct rate_limiter *payer);
 void audit_end(struct audit *audit);
@@ -81,7 +79,3 @@ void audit_tick(struct audit *audit);
 
 /* Why the log cannot be written at present, or NULL if it can. */
 const char *audit_failure(const struct audit *audit);
-
-/* Shows `tap` each batch of records, whole lines, once it is in the log. It must not add any. */
-typedef void audit_tap_fn(void *context, struct span records);
-void audit_set_tap(struct audit *audit, audit_tap_fn *tap, void *context);

@@ -140,14 +140,6 @@ void *secure_alloc(size_t size, struct error *err)
     return region ? take_units(region, count) : NULL;
 }
 
-char *secure_dup(struct span bytes, struct error *err)
-{
-    char *copy = secure_alloc(bytes.len + 1, err);
-    if (copy && bytes.len)
-        memcpy(copy, bytes.ptr, bytes.len);
-    return copy;
-}
-
 void secure_free(void *block)
 {
     if (!block)

@@ -13,8 +13,6 @@
 
 /* Zeroed memory, or NULL. */
 MUST_USE void *secure_alloc(size_t size, struct error *err);
-/* A copy with a NUL after it, or NULL. */
-MUST_USE char *secure_dup(struct span bytes, struct error *err);
 
 /* Wipes and frees. Takes NULL. */
 void secure_free(void *block);

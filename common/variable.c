@@ -15,7 +15,8 @@ bool variable_is_valid(struct span name)
     return name.len && !ascii_is_digit(name.ptr[0]) && span_all(name, is_name_char);
 }
 
-bool variable_is_reserved(struct span name)
+/* Whether Postern sets it in a session, or a placeholder in it would break the agent's tools. */
+static bool is_reserved(struct span name)
 {
     static const char *const reserved[] = {
         "POSTERN_SOCKET",
@@ -56,7 +57,7 @@ bool variable_check(struct span name, struct error *err)
     if (!variable_is_valid(name))
         return FAIL(err, "this is not the name of a variable; use letters, digits and '_', like "
                          "API_KEY");
-    return !variable_is_reserved(name) ||
+    return !is_reserved(name) ||
            FAIL(err, "a session needs %.*s for itself; choose another variable", SPAN_ARGS(name));
 }
 

@@ -7,10 +7,7 @@
 /* Letters, digits and '_', with no digit first: the names that every shell can set. */
 bool variable_is_valid(struct span name);
 
-/* Whether Postern sets it in a session, or a placeholder in it would break the agent's tools. */
-bool variable_is_reserved(struct span name);
-
-/* Fails unless it is valid and not reserved. */
+/* Fails unless it is valid, and is not one that a session needs for itself, such as PATH. */
 MUST_USE bool variable_check(struct span name, struct error *err);
 
 /* Whether it may be a pasted key, and so must not be shown. Many keys are valid names too. */

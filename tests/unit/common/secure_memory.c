@@ -62,9 +62,15 @@ static bool forbid_memfd_secret(void)
            seccomp_load(filter) == 0;
 }
 
+static char *secure_copy(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    return memcpy(mem_check(secure_alloc(size, &err)), text, size);
+}
+
 static bool block_is_guarded(void)
 {
-    AUTO_SECURE char *block = secure_dup(SPAN("canary"), &err);
+    AUTO_SECURE char *block = secure_copy("canary");
     return is_guarded(block) && strcmp(block, "canary") == 0;
 }
 
@@ -100,7 +106,7 @@ static void small_secrets_share_pages_and_are_wiped(void **state)
     (void)state;
     char *blocks[200];
     for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = secure_dup(SPAN("a made-up key of forty characters or so"), &err);
+        blocks[i] = secure_copy("a made-up key of forty characters or so");
     assert_in_range(blocks[COUNT_OF(blocks) - 1] - blocks[0], 1, 16 * KIB);
 
     secure_free(blocks[0]);
