@@ -1,47 +1,14 @@
 #include "common/secret_text.h"
 
-#include <endian.h>
-
 #include "common/text.h"
-
-#define SURROGATE_HIGH 0xd800U
-#define SURROGATE_LOW 0xdc00U
-#define SURROGATE_BITS 0x3ffU
-
-static void add_utf8(struct buf *out, uint32_t point)
-{
-    static const uint8_t lead[] = {0x00, 0xc0, 0xe0, 0xf0};
-    unsigned more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-
-    buf_add_byte(out, (char)(lead[more] | point >> 6 * more));
-    while (more--)
-        buf_add_byte(out, (char)(0x80 | (point >> 6 * more & 0x3f)));
-}
-
-static uint32_t take_unit(struct span *cursor, bool big_endian)
-{
-    uint16_t unit = 0;
-    if (cursor->len >= sizeof unit)
-        memcpy(&unit, cursor->ptr, sizeof unit);
-    span_take(cursor, sizeof unit);
-    return big_endian ? be16toh(unit) : le16toh(unit);
-}
 
 /* iconv would leave copies in buffers that nothing wipes. */
 static bool add_utf16(struct buf *out, struct span raw, bool big_endian)
 {
-    if (raw.len % 2)
-        return false;
     while (raw.len) {
-        uint32_t point = take_unit(&raw, big_endian);
-        if ((point & ~SURROGATE_BITS) == SURROGATE_LOW)
-            return false;
-        if ((point & ~SURROGATE_BITS) == SURROGATE_HIGH) {
-            uint32_t low = take_unit(&raw, big_endian);
-            REQUIRE((low & ~SURROGATE_BITS) == SURROGATE_LOW);
-            point = 0x10000 + ((point & SURROGATE_BITS) << 10 | (low & SURROGATE_BITS));
-        }
-        add_utf8(out, point);
+        uint32_t code;
+        REQUIRE(utf16_take(&raw, big_endian, &code));
+        utf8_add(out, code);
     }
     return true;
 }
@@ -77,11 +44,6 @@ static const char *name_hidden(unsigned long code, unsigned long previous)
                                                                     : "an invisible character";
 }
 
-static bool is_curly_quote(unsigned long code)
-{
-    return (code >= 0x2018 && code <= 0x201f) || code == 0x00ab || code == 0x00bb;
-}
-
 static bool check_characters(struct span value, bool is_literal, struct error *err)
 {
     bool has_lines = span_contains(value, '\n');
@@ -99,7 +61,7 @@ static bool check_characters(struct span value, bool is_literal, struct error *e
                              "no-break space from Windows; remove it, or save it as UTF-8");
         /* Inside, one may well be part of a password. */
         bool is_inside = !is_first && rest.len;
-        if (is_curly_quote(code) && !is_inside && !is_literal)
+        if (text_is_curly_quote((uint32_t)code) && !is_inside && !is_literal)
             return FAIL(err, "the secret %s with a curly quote (U+%04lX); remove the quotes",
                         is_first ? "starts" : "ends", code);
         const char *hidden = is_literal && is_inside ? NULL : name_hidden(code, previous);
