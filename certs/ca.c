@@ -259,11 +259,6 @@ static bool set_alternative_name(X509 *leaf, int type, struct span value)
     return done;
 }
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '-' || c == '.' || c == '_';
-}
-
 /* The number of bytes that it writes to `address`, or 0 if `host` is no address. */
 static size_t read_address(struct span host, struct in6_addr *address)
 {
@@ -281,7 +276,7 @@ static bool name_leaf(X509 *leaf, struct span host, struct error *err)
 {
     struct in6_addr address;
     size_t size = read_address(host, &address);
-    if (!size && (!host.len || host.len > NAME_LENGTH_MAX || !span_all(host, is_name_char)))
+    if (!size && (!host.len || host.len > NAME_LENGTH_MAX || !span_all(host, ascii_is_name_char)))
         return FAIL(err, "a leaf must be for one host name or address");
 
     bool named = size ? set_alternative_name(leaf, GEN_IPADD, span_make(&address, size))

@@ -1,5 +1,6 @@
 #include "common/dotenv.h"
 
+#include "common/encode.h"
 #include "common/secret_text.h"
 #include "common/variable.h"
 
@@ -40,11 +41,6 @@ void dotenv_free(struct dotenv *dotenv)
     buf_free(&dotenv->value);
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t';
-}
-
 bool dotenv_is_key_char(char c)
 {
     return ascii_is_alnum(c) || c == '_' || c == '.' || c == '-';
@@ -52,7 +48,7 @@ bool dotenv_is_key_char(char c)
 
 static bool is_line_over(struct span rest)
 {
-    span_take_while(&rest, is_blank);
+    span_take_while(&rest, ascii_is_blank);
     return !rest.len || rest.ptr[0] == '\n' || rest.ptr[0] == '#';
 }
 
@@ -60,12 +56,12 @@ static bool is_line_over(struct span rest)
 static struct span take_key(struct span *rest, bool *is_exported)
 {
     struct span key = span_take_while(rest, dotenv_is_key_char);
-    bool has_gap = span_take_while(rest, is_blank).len > 0;
+    bool has_gap = span_take_while(rest, ascii_is_blank).len > 0;
     *is_exported =
         has_gap && span_equal(key, SPAN("export")) && rest->len && dotenv_is_key_char(rest->ptr[0]);
     if (*is_exported) {
         key = span_take_while(rest, dotenv_is_key_char);
-        span_take_while(rest, is_blank);
+        span_take_while(rest, ascii_is_blank);
     }
     if (!span_take_prefix(rest, SPAN("=")) && !span_take_prefix(rest, SPAN(": ")))
         return SPAN("");
@@ -107,7 +103,7 @@ static struct span take_bare(struct span *rest)
 {
     size_t end = 0;
     while (end < rest->len && rest->ptr[end] != '\n' &&
-           !(rest->ptr[end] == '#' && end && is_blank(rest->ptr[end - 1])))
+           !(rest->ptr[end] == '#' && end && ascii_is_blank(rest->ptr[end - 1])))
         end++;
     return span_trim(span_take(rest, end));
 }
@@ -138,11 +134,6 @@ static bool is_in_token(char c)
     return ascii_is_alnum(c) || strchr("+/_.-", c);
 }
 
-static bool is_padding(char c)
-{
-    return c == '=';
-}
-
 static bool is_in_words(char c)
 {
     return (c >= 'a' && c <= 'z') || c == '.' || c == '-';
@@ -152,7 +143,7 @@ static bool is_in_words(char c)
 static bool is_continuation(struct span line)
 {
     struct span word = span_take_while(&line, is_in_token), name = word;
-    REQUIRE(span_all(line, is_padding));
+    REQUIRE(span_all(line, base64_is_padding));
     if (variable_looks_random(word) && !span_all(word, is_in_words))
         return true;
     variable_take_upper(&name);
@@ -181,7 +172,7 @@ static const char *find_bare_problem(struct span value, struct span rest)
         return "its JSON does not end on this line; put single quotes around all of it";
     if (has_lone_last_quote(value))
         return "it ends with a quote that was not opened; quote the whole value";
-    if (!span_all(value, is_padding) && is_continuation(next))
+    if (!span_all(value, base64_is_padding) && is_continuation(next))
         return "it seems to go on in the next line; join the two, or put an empty line between "
                "them";
     return NULL;
@@ -197,7 +188,7 @@ static const char *find_character_problem(struct dotenv *dotenv, struct span tex
 static void read_value(struct dotenv *dotenv)
 {
     struct span quoted = dotenv->rest;
-    span_take_while(&quoted, is_blank);
+    span_take_while(&quoted, ascii_is_blank);
     char quote = quoted.len && strchr("\"'`", quoted.ptr[0]) ? quoted.ptr[0] : '\0';
     size_t closing = quote ? find_closing(quoted) : 0;
 
@@ -220,11 +211,6 @@ static void read_value(struct dotenv *dotenv)
         dotenv->problem = find_bare_problem(value, dotenv->rest);
     if (dotenv->problem && !closing)
         dotenv->problem = find_character_problem(dotenv, value, dotenv->problem);
-}
-
-static bool is_ascii(char c)
-{
-    return (unsigned char)c < 0x80;
 }
 
 static void read_other_line(struct dotenv *dotenv, struct span line)
@@ -250,7 +236,7 @@ bool dotenv_next(struct dotenv *dotenv)
     dotenv->problem = NULL;
     dotenv->head = SPAN("");
     buf_clear(&dotenv->value);
-    span_take_while(rest, is_blank);
+    span_take_while(rest, ascii_is_blank);
     dotenv->key = take_key(rest, &dotenv->is_exported);
     if (dotenv->key.len)
         read_value(dotenv);

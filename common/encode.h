@@ -26,6 +26,11 @@ static inline bool hex_is_digit(char c)
 void hex_encode(struct buf *out, struct span bytes);
 MUST_USE bool hex_decode(struct buf *out, struct span text);
 
+static inline bool base64_is_padding(char c)
+{
+    return c == '=';
+}
+
 /* The standard alphabet, padded. */
 void base64_encode(struct buf *out, struct span bytes);
 /* The URL-safe alphabet, not padded. */

@@ -14,17 +14,17 @@ size_t span_search(struct span text, struct span wanted)
     return found ? (size_t)(found - text.ptr) : text.len;
 }
 
-static bool is_blank(char c)
+struct span span_strip(struct span text, bool (*unwanted)(char))
 {
-    return c == ' ' || c == '\t';
+    span_take_while(&text, unwanted);
+    while (text.len && unwanted(text.ptr[text.len - 1]))
+        text.len--;
+    return text;
 }
 
 struct span span_trim(struct span text)
 {
-    span_take_while(&text, is_blank);
-    while (text.len && is_blank(text.ptr[text.len - 1]))
-        text.len--;
-    return text;
+    return span_strip(text, ascii_is_blank);
 }
 
 bool span_to_number(struct span text, uint64_t max, uint64_t *number)

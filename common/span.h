@@ -58,6 +58,11 @@ static inline bool span_equal(struct span a, struct span b)
     return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
 }
 
+static inline bool is_ascii(char c)
+{
+    return (unsigned char)c < 0x80;
+}
+
 static inline char ascii_lower(char c)
 {
     return c >= 'A' && c <= 'Z' ? (char)(c + ('a' - 'A')) : c;
@@ -77,6 +82,43 @@ static inline bool ascii_is_alnum(char c)
 {
     /* With no branch, which a random token would defeat. */
     return (int)ascii_is_digit(c) | (int)ascii_is_letter(c);
+}
+
+/* A character of a variable's name. */
+static inline bool ascii_is_identifier_char(char c)
+{
+    return ascii_is_alnum(c) || c == '_';
+}
+
+/* A character of a portable file name (POSIX), which most other names may hold too. */
+static inline bool ascii_is_name_char(char c)
+{
+    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
+}
+
+static inline bool ascii_is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+static inline bool ascii_is_line_end(char c)
+{
+    return c == '\r' || c == '\n';
+}
+
+static inline bool ascii_is_not_line_end(char c)
+{
+    return !ascii_is_line_end(c);
+}
+
+static inline bool ascii_is_space(char c)
+{
+    return ascii_is_blank(c) || ascii_is_line_end(c);
+}
+
+static inline bool ascii_is_printable(char c)
+{
+    return c >= ' ' && c <= '~';
 }
 
 static inline bool ascii_is_control(char c)
@@ -169,6 +211,8 @@ static inline bool span_all(struct span text, bool (*wanted)(char))
     return text.len == 0;
 }
 
+/* Without the `unwanted` characters at either end. */
+struct span span_strip(struct span text, bool (*unwanted)(char));
 /* Without spaces and tabs at either end. */
 struct span span_trim(struct span text);
 

@@ -88,11 +88,6 @@ bool text_is_visible(unsigned long code)
     return true;
 }
 
-static bool is_ascii(char c)
-{
-    return (unsigned char)c < 0x80;
-}
-
 static bool has_non_ascii(struct span text, bool (*is_wanted)(uint32_t code))
 {
     for (span_take_while(&text, is_ascii); text.len; span_take_while(&text, is_ascii)) {

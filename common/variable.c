@@ -5,14 +5,9 @@
 /* Words are shorter than this. */
 #define RANDOM_RUN_MIN 20
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '_';
-}
-
 bool variable_is_valid(struct span name)
 {
-    return name.len && !ascii_is_digit(name.ptr[0]) && span_all(name, is_name_char);
+    return name.len && !ascii_is_digit(name.ptr[0]) && span_all(name, ascii_is_identifier_char);
 }
 
 /* Whether Postern sets it in a session, or a placeholder in it would break the agent's tools. */

@@ -13,15 +13,10 @@ const char *const workspace_names[WORKSPACE_COUNT] = {
     [WORKSPACE_COPY] = "copy",
 };
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '_' || c == '-' || c == '.';
-}
-
 bool policy_is_name(struct span text)
 {
     return text.len && text.len <= POLICY_NAME_MAX && text.ptr[0] != '-' &&
-           span_all(text, is_name_char);
+           span_all(text, ascii_is_name_char);
 }
 
 const struct credential *agent_credential(const struct agent *agent, struct span name)

@@ -56,11 +56,6 @@ enum regex_result regex_search(const struct regex *regex, struct span text, size
 
 #define COUNT_MAX 65535
 
-static bool is_non_ascii(char c)
-{
-    return (unsigned char)c >= 0x80;
-}
-
 static bool is_flag(char c)
 {
     return c == 'i' || c == 's' || c == '-';
@@ -83,7 +78,7 @@ static bool take_class(struct span *rest, struct error *err)
     span_take_prefix(rest, SPAN("]"));
     while (rest->len && !span_take_prefix(rest, SPAN("]"))) {
         char c = *span_take(rest, 1).ptr;
-        if (is_non_ascii(c))
+        if (!is_ascii(c))
             return FAIL(err, "a class holds single bytes; write other characters as (?:a|b)");
         if (c == '[')
             return FAIL(err, "a class holds a '['; write it as \\[, and [:digit:] as 0-9");
@@ -143,7 +138,7 @@ static bool take_group(struct span *rest, uint64_t *reach, struct error *err)
         TRY(c != '(' || (take_group_kind(rest, err) && take_group(rest, &item, err)));
         size_t before = rest->len;
         TRY(take_count(rest, &count, err));
-        if (is_non_ascii(c) && rest->len < before)
+        if (!is_ascii(c) && rest->len < before)
             return FAIL(err, "a count would repeat one byte of a character; put it in (?:...)");
         branch = c == '|' ? 0 : branch + item * count;
         *reach = MAX(*reach, branch);

@@ -392,9 +392,7 @@ static bool read_scalar(struct tree_builder *builder, const struct node **node, 
         text_add_plain_spaces(&plain, text);
         text = buf_span(&plain);
     }
-    span_take_while(&text, is_space);
-    while (text.len && is_space(text.ptr[text.len - 1]))
-        text.len--;
+    text = span_strip(text, is_space);
 
     enum node_kind kind = is_plain && spells_null(text) ? NODE_NULL : NODE_TEXT;
     *node = node_new(builder->tree, kind, builder->at, text);

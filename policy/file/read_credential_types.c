@@ -16,14 +16,9 @@
 #define INPUT(key, index, example) \
     key, section_source, SHAPE_TEXT_OR_MAP, example, FIELD(inputs[index].source)
 
-static bool is_printable(char c)
-{
-    return c >= ' ' && c < 0x7f;
-}
-
 static KEY_READER(read_text)
 {
-    if (!node->text.len || !span_all(node->text, is_printable))
+    if (!node->text.len || !span_all(node->text, ascii_is_printable))
         return FAIL(err,
                     "this is empty, or not one line of ASCII; copy it again from the provider");
     *(char **)into = span_dup(node->text);
@@ -58,7 +53,7 @@ static KEY_READER(read_redirect)
 /* Providers' pages give scopes in one line, with spaces between them. */
 static KEY_READER(read_scopes)
 {
-    if (!span_all(node->text, is_printable))
+    if (!span_all(node->text, ascii_is_printable))
         return FAIL(err, "a scope is one word of ASCII; write one in each entry");
     for (struct span rest = node->text; rest.len;) {
         struct span scope = span_take_until(&rest, ' ');

@@ -30,16 +30,11 @@ static bool add_word(const struct policy_reader *reader, struct source *source, 
     return source->where != NULL;
 }
 
-static bool is_space(char c)
-{
-    return c == ' ' || c == '\t' || c == '\n' || c == '\r';
-}
-
 /* Quotes and backslashes work as in a shell. A shell's other special characters must be quoted. */
 static bool take_word(struct span *text, struct buf *word, struct error *err)
 {
     char quote = 0;
-    while (text->len && (quote || !is_space(text->ptr[0]))) {
+    while (text->len && (quote || !ascii_is_space(text->ptr[0]))) {
         char c = span_take(text, 1).ptr[0];
         if (c == '\\' && text->len && (!quote || (quote == '"' && strchr("\"\\$`", text->ptr[0]))))
             buf_add(word, span_take(text, 1));
@@ -59,7 +54,7 @@ static bool take_word(struct span *text, struct buf *word, struct error *err)
 static bool read_words(const struct policy_reader *reader, struct span text, struct source *source,
                        struct error *err)
 {
-    for (span_take_while(&text, is_space); text.len; span_take_while(&text, is_space)) {
+    for (span_take_while(&text, ascii_is_space); text.len; span_take_while(&text, ascii_is_space)) {
         AUTO_BUF struct buf word = {0};
         TRY(take_word(&text, &word, err) && add_word(reader, source, buf_span(&word), err));
     }

@@ -87,14 +87,9 @@ const struct mcp_server **mcp_find(const struct mcp_rules *rules, const struct t
     return found;
 }
 
-static bool is_printable(char c)
-{
-    return c >= ' ' && c <= '~';
-}
-
 bool mcp_is_plain_name(struct span tool)
 {
-    return tool.len && tool.len <= MCP_NAME_MAX && span_all(tool, is_printable) &&
+    return tool.len && tool.len <= MCP_NAME_MAX && span_all(tool, ascii_is_printable) &&
            span_trim(tool).len == tool.len;
 }
 

@@ -40,11 +40,6 @@ static bool is_one_of(char c, const char *set)
     return c && strchr(set, c);
 }
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '_';
-}
-
 static bool is_not_lower(char c)
 {
     return c < 'a' || c > 'z';
@@ -115,8 +110,8 @@ static enum foreign_syntax syntax_at(struct span segment, size_t at, bool has_ne
     case '$':
         if (after.len == 0 || after.ptr[0] == '*')
             return after.len ? SYNTAX_NONE : SYNTAX_REGEX;
-        return is_variable_name(span_take_while(&after, is_name_char)) ? SYNTAX_VARIABLE
-                                                                       : SYNTAX_NONE;
+        return is_variable_name(span_take_while(&after, ascii_is_identifier_char)) ? SYNTAX_VARIABLE
+                                                                                   : SYNTAX_NONE;
     case '[':
         return SYNTAX_REGEX;
     case '(': /* OData's Products(1) is a real path. */
@@ -318,14 +313,9 @@ static bool is_known_method(struct span word)
     return near && span_equal_nocase(word, span_of(near));
 }
 
-static bool is_space(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
-}
-
 static bool divides_methods(char c)
 {
-    return is_space(c) || c == ',';
+    return ascii_is_space(c) || c == ',';
 }
 
 static bool is_word_char(char c)
@@ -506,7 +496,7 @@ static bool parse(struct rule *rule, struct span text, enum rule_use use, struct
     TRY(check_punctuation(text, use, err));
 
     size_t split = text.len;
-    while (split && !is_space(text.ptr[split - 1]))
+    while (split && !ascii_is_space(text.ptr[split - 1]))
         split--;
     if (split > RULE_METHODS_MAX)
         return FAIL(err,
@@ -536,10 +526,7 @@ struct rule *rule_parse_as(struct span text, enum rule_use use, struct error *er
 {
     AUTO_BUF struct buf plain = {0};
     text_add_plain_spaces(&plain, text);
-    text = buf_span(&plain);
-    span_take_while(&text, is_space);
-    while (text.len && is_space(text.ptr[text.len - 1]))
-        text.len--;
+    text = span_strip(buf_span(&plain), ascii_is_space);
 
     AUTO_RULE struct rule *rule = NEW(struct rule);
     if (parse(rule, text, use, err))

@@ -65,16 +65,6 @@ const char *chunks_sign(struct chunks *chunks, const struct sigv4_signer *signer
     return buf_len(&chunks->in) > TRAILERS_MAX ? MALFORMED : NULL;
 }
 
-static bool is_line_end(char c)
-{
-    return c == '\r' || c == '\n';
-}
-
-static bool is_in_line(char c)
-{
-    return !is_line_end(c);
-}
-
 const char *chunks_finish(struct chunks *chunks, const struct sigv4_signer *signer, struct buf *out)
 {
     struct span rest = buf_span(&chunks->in);
@@ -89,9 +79,9 @@ const char *chunks_finish(struct chunks *chunks, const struct sigv4_signer *sign
 
     /* Clients end these lines in several ways, and sign each with one LF. */
     while (trailers.len) {
-        buf_add(&canonical, span_take_while(&trailers, is_in_line));
+        buf_add(&canonical, span_take_while(&trailers, ascii_is_not_line_end));
         buf_add_byte(&canonical, '\n');
-        span_take_while(&trailers, is_line_end);
+        span_take_while(&trailers, ascii_is_line_end);
     }
     buf_add(out, span_take(&rest, strlen(TRAILER_MARK)));
     if (span_take_while(&rest, hex_is_digit).len != SIGV4_HEX_LENGTH)

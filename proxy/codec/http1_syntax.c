@@ -10,11 +10,6 @@ static struct span take_line(struct span *block)
     return span_head(line, line.len - span_ends_with(line, SPAN("\r")));
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t';
-}
-
 static bool read_version(struct span text, bool *is_version_1_0)
 {
     *is_version_1_0 = span_equal(text, SPAN("HTTP/1.0"));
@@ -90,7 +85,7 @@ const char *http1_take_status_line(struct head *head, bool *is_version_1_0, stru
     /* Scripts that replay what `curl -i` has printed write this. */
     if (!read_version(version, is_version_1_0) && !span_equal(version, SPAN("HTTP/2")))
         return "the status line does not start with HTTP/1.1 or HTTP/1.0";
-    span_take_while(&line, is_blank);
+    span_take_while(&line, ascii_is_blank);
     struct span digits = span_take_while(&line, ascii_is_digit);
     uint64_t status;
     if (digits.len != 3 || !span_to_number(digits, 999, &status) || status < 100)
@@ -110,7 +105,7 @@ const char *http1_take_status_line(struct head *head, bool *is_version_1_0, stru
 /* RFC 9112 5. */
 static const char *read_field(struct head *head, struct span line)
 {
-    if (is_blank(line.ptr[0]))
+    if (ascii_is_blank(line.ptr[0]))
         return "a header line is folded";
     struct span name = span_take_while(&line, ascii_is_tchar);
     if (name.len == 0 || !span_take_prefix(&line, SPAN(":")))
@@ -179,7 +174,7 @@ const char *http1_read_fields(struct head *head, struct span block, bool is_resp
         if (line.len == 0)
             break;
         bool is_folded = false;
-        for (; is_response && block.len && is_blank(block.ptr[0]); is_folded = true)
+        for (; is_response && block.len && ascii_is_blank(block.ptr[0]); is_folded = true)
             take_line(&block);
 
         why = is_folded ? NULL : read_field(head, line);
@@ -201,9 +196,9 @@ static bool take_quoted(struct span *text)
 static bool take_separator(struct span *text, struct span separator)
 {
     struct span rest = *text;
-    span_take_while(&rest, is_blank);
+    span_take_while(&rest, ascii_is_blank);
     REQUIRE(span_take_prefix(&rest, separator));
-    span_take_while(&rest, is_blank);
+    span_take_while(&rest, ascii_is_blank);
     *text = rest;
     return true;
 }

@@ -17,14 +17,9 @@ struct jtext_checker {
     } levels[JTEXT_DEPTH_MAX];
 };
 
-static bool is_space(char c)
-{
-    return c == ' ' || c == '\t' || c == '\n' || c == '\r';
-}
-
 static bool take_mark(struct span *rest, char mark)
 {
-    span_take_while(rest, is_space);
+    span_take_while(rest, ascii_is_space);
     return jtext_is(*rest, mark) && span_take(rest, 1).len;
 }
 
@@ -154,7 +149,7 @@ static bool check_values(struct jtext_checker *self, struct error *err)
         if (self->depth && !has_opened && !take_mark(rest, ','))
             return FAIL(err, NOT_JSON);
     } while (self->depth);
-    return span_all(*rest, is_space) || FAIL(err, NOT_JSON);
+    return span_all(*rest, ascii_is_space) || FAIL(err, NOT_JSON);
 }
 
 bool jtext_check(struct span text, struct error *err)

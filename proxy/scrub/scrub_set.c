@@ -392,11 +392,6 @@ static bool is_base64_char(char c)
     return ascii_is_alnum(c) || c == '+' || c == '/' || c == '-' || c == '_';
 }
 
-static bool is_padding(char c)
-{
-    return c == '=';
-}
-
 /* P1: the match takes in the base64 characters at its edges that hold some bits of the secret. */
 static void add_match(const struct scrub_search *search, const struct form *form, size_t length)
 {
@@ -407,7 +402,7 @@ static void add_match(const struct scrub_search *search, const struct form *form
     if (form->shares_first && start > 0 && is_base64_char(search->text.ptr[start - 1]))
         start--;
     if (form->shares_last && escape_take_if(&rest, is_base64_char)) {
-        for (unsigned left = form->padding; left && escape_take_if(&rest, is_padding);)
+        for (unsigned left = form->padding; left && escape_take_if(&rest, base64_is_padding);)
             left--;
     }
     *APPEND(search->found->items, search->found->count) = (struct scrub_match){

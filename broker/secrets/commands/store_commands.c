@@ -9,6 +9,7 @@
 #include "broker/secrets/store/entries.h"
 #include "broker/secrets/store/store.h"
 #include "common/dotenv.h"
+#include "common/encode.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/secret_text.h"
@@ -164,11 +165,6 @@ bool oneshot_secret_remove(struct oneshot *oneshot, struct error *err)
     return false;
 }
 
-static bool is_padding(char c)
-{
-    return c == '=';
-}
-
 /* A .env file also holds text that is no secret, where a no-break space may well be meant. */
 static bool check_characters(const char *file, const struct dotenv *dotenv, struct span value,
                              struct error *err)
@@ -193,7 +189,7 @@ static bool collect_line(const char *file, const char *prefix, struct dotenv *do
     struct span raw = buf_span(&dotenv->value);
 
     /* A line of a value that lacks its quotes, such as base64 with padding, looks like a key. */
-    bool is_empty = span_all(span_trim(raw), is_padding);
+    bool is_empty = span_all(span_trim(raw), base64_is_padding);
     bool is_name = !variable_looks_random(dotenv->key) && !(is_empty && span_contains(raw, '='));
     struct span shown = is_name ? dotenv->key : SPAN("a value");
 

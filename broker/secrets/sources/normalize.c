@@ -3,19 +3,14 @@
 #include "common/secret_text.h"
 #include "ipc/message.h"
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
-}
-
 bool normalize_is_blank(const struct secret *raw)
 {
-    return span_all(secret_reveal(raw), is_blank);
+    return span_all(secret_reveal(raw), ascii_is_space);
 }
 
 static bool is_text(char c)
 {
-    return ascii_is_not_control(c) || is_blank(c);
+    return ascii_is_not_control(c) || ascii_is_space(c);
 }
 
 static bool check_form(struct span value, enum source_use use, struct error *err)
@@ -42,10 +37,7 @@ static bool normalize_text(struct buf *out, struct span raw, enum source_use use
     AUTO_BUF struct buf decoded = {0};
     TRY(secret_text_decode(&decoded, raw, err));
 
-    struct span value = buf_span(&decoded);
-    span_take_while(&value, is_blank);
-    while (value.len && is_blank(value.ptr[value.len - 1]))
-        value.len--;
+    struct span value = span_strip(buf_span(&decoded), ascii_is_space);
     TRY(check_form(value, use, err));
     buf_add(out, value);
     return true;
@@ -93,7 +85,7 @@ static bool check_syntax(struct span value, struct error *err)
 
 static bool is_ascii_text(char c)
 {
-    return (c >= ' ' && c < 0x7f) || is_blank(c);
+    return (c >= ' ' && c < 0x7f) || ascii_is_space(c);
 }
 
 /* A key that is ASCII text is the same key with or without a line end. Any other stays as it is. */
@@ -101,9 +93,9 @@ static void normalize_key(struct buf *out, struct span raw)
 {
     AUTO_BUF struct buf text = {0};
     struct error not_text;
-    bool is_ascii = normalize_text(&text, raw, SOURCE_FOR_TEXT, &not_text) &&
+    bool is_plain = normalize_text(&text, raw, SOURCE_FOR_TEXT, &not_text) &&
                     span_all(buf_span(&text), is_ascii_text);
-    buf_add(out, is_ascii ? buf_span(&text) : raw);
+    buf_add(out, is_plain ? buf_span(&text) : raw);
 }
 
 struct secret *normalize_secret(const struct secret *raw, enum source_use use,

@@ -27,15 +27,10 @@ static bool is_day_of(struct span date, int64_t wall)
     return span_equal(date, span_of(day));
 }
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
-}
-
 static bool take_name(struct span *scope)
 {
     struct span name = span_take_until(scope, '/');
-    return name.len <= SCOPE_NAME_MAX && span_all(name, is_name_char);
+    return name.len <= SCOPE_NAME_MAX && span_all(name, ascii_is_name_char);
 }
 
 bool aws_check_scope(struct span scope, int64_t wall, struct error *err)

@@ -1,26 +1,16 @@
 #include "proxy/inspect/mcp/sse.h"
 
-static bool is_line_end(char c)
-{
-    return c == '\r' || c == '\n';
-}
-
-static bool is_line_char(char c)
-{
-    return !is_line_end(c);
-}
-
 size_t sse_scan(struct sse_scanner *scanner, struct span bytes)
 {
     while (scanner->scanned < bytes.len) {
         char c = bytes.ptr[scanner->scanned++];
         bool is_second_half = c == '\n' && scanner->is_after_cr;
         /* The LF of a CRLF that came late is a piece of its own, so no event waits for it. */
-        bool ends_piece = is_second_half
-                              ? scanner->scanned == 1
-                              : is_line_end(c) && (!scanner->is_in_line || bytes.ptr[0] == ':');
+        bool ends_piece =
+            is_second_half ? scanner->scanned == 1
+                           : ascii_is_line_end(c) && (!scanner->is_in_line || bytes.ptr[0] == ':');
         scanner->is_after_cr = c == '\r';
-        scanner->is_in_line = is_line_char(c);
+        scanner->is_in_line = ascii_is_not_line_end(c);
         if (ends_piece) {
             size_t length = scanner->scanned;
             scanner->scanned = 0;
@@ -33,8 +23,8 @@ size_t sse_scan(struct sse_scanner *scanner, struct span bytes)
 /* Takes a line, and says whether it is this field. If so, `*line` is only the value. */
 static bool take_field(struct span *event, struct span name, struct span *line)
 {
-    struct span value = *line = span_take_while(event, is_line_char);
-    span_take_while(event, is_line_end);
+    struct span value = *line = span_take_while(event, ascii_is_not_line_end);
+    span_take_while(event, ascii_is_line_end);
     span_take_prefix(&value, SPAN("\ufeff"));
     if (!span_equal(span_take_until(&value, ':'), name))
         return false;
@@ -58,8 +48,8 @@ void sse_add_message(struct buf *out, struct span json)
     buf_add_text(out, "event: message\ndata: ");
     /* In JSON a line can end only between tokens. */
     while (json.len) {
-        buf_add(out, span_take_while(&json, is_line_char));
-        span_take_while(&json, is_line_end);
+        buf_add(out, span_take_while(&json, ascii_is_not_line_end));
+        span_take_while(&json, ascii_is_line_end);
     }
     buf_add_text(out, "\n\n");
 }
@@ -91,6 +81,6 @@ void sse_add_changed(struct buf *out, struct span event, struct span data)
         buf_add(out, span_take_until(&data, '\n'));
         buf_add_byte(out, '\n');
     }
-    if (span_all(last, is_line_end))
+    if (span_all(last, ascii_is_line_end))
         buf_add(out, last);
 }
