@@ -279,8 +279,7 @@ static bool open_signed(struct span *text, const char *purpose, const char *name
     AUTO_BUF struct buf start = {0};
     add_seal_start(&start, name);
 
-    REQUIRE(span_ends_with(*text, SPAN("}\n")));
-    text->len -= strlen("}\n");
+    REQUIRE(span_drop_suffix(text, SPAN("}\n")));
     return is_signed(*text, purpose, SPAN(""), public_key) &&
            span_take_prefix(text, buf_span(&start));
 }

@@ -59,8 +59,8 @@ static bool scan(struct chain_search *search, const char *directory, bool has_se
         return errno == ENOENT || FAIL_ERRNO(err, "cannot list %s", directory);
     for (struct dirent *entry; (errno = 0, entry = readdir(entries));) {
         struct span name = span_of(entry->d_name);
-        if (has_seals && span_ends_with(name, SPAN(CHAIN_SEAL_SUFFIX)))
-            find_or_add(search, span_head(name, name.len - strlen(CHAIN_SEAL_SUFFIX)));
+        if (has_seals && span_drop_suffix(&name, SPAN(CHAIN_SEAL_SUFFIX)))
+            find_or_add(search, name);
         else if (!has_seals && span_ends_with(name, SPAN(CHAIN_FILE_SUFFIX)))
             add_log(search, directory, name);
     }

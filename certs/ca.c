@@ -1,16 +1,14 @@
 #include "certs/ca.h"
 
-#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
-#include <stdio.h>
 
+#include "common/host.h"
 #include "common/random.h"
 
 /* For clients whose clocks are behind. */
 #define BACKDATING (CLOCK_SECOND * 60 * 60)
-#define NAME_LENGTH_MAX 253
 #define PEM_SIZE_MAX (64 * KIB)
 #define RENEWAL_HINT                                                                             \
     "set the clock, or if it is right, remove the CA's file from the state directory and start " \
@@ -259,27 +257,24 @@ static bool set_alternative_name(X509 *leaf, int type, struct span value)
     return done;
 }
 
-/* The number of bytes that it writes to `address`, or 0 if `host` is no address. */
-static size_t read_address(struct span host, struct in6_addr *address)
+/* The length of the address in bytes, or 0 if `host` is no address. */
+static size_t read_address(struct span host, struct address *address)
 {
     if (span_ends_with(host, SPAN("]")) && span_take_prefix(&host, SPAN("[")))
         host.len--;
-    if (span_contains(host, '\0'))
+    if (!address_parse(address, host))
         return 0;
-    AUTO_FREE char *text = span_dup(host);
-    if (inet_pton(AF_INET, text, address) == 1)
-        return sizeof(struct in_addr);
-    return inet_pton(AF_INET6, text, address) == 1 ? sizeof *address : 0;
+    return address->family == AF_INET ? sizeof(struct in_addr) : sizeof(struct in6_addr);
 }
 
 static bool name_leaf(X509 *leaf, struct span host, struct error *err)
 {
-    struct in6_addr address;
+    struct address address;
     size_t size = read_address(host, &address);
-    if (!size && (!host.len || host.len > NAME_LENGTH_MAX || !span_all(host, ascii_is_name_char)))
+    if (!size && (!host.len || host.len > HOST_LENGTH_MAX || !span_all(host, ascii_is_name_char)))
         return FAIL(err, "a leaf must be for one host name or address");
 
-    bool named = size ? set_alternative_name(leaf, GEN_IPADD, span_make(&address, size))
+    bool named = size ? set_alternative_name(leaf, GEN_IPADD, span_make(address.bytes, size))
                       : set_alternative_name(leaf, GEN_DNS, host);
     return named || fail_in_openssl(err, "cannot name a leaf");
 }

@@ -65,8 +65,7 @@ bool host_parse(struct host *host, struct span text, struct error *err)
     if (span_starts_with(text, SPAN("[")) || span_contains(text, ':'))
         return parse_ipv6(host, text, err);
 
-    if (span_ends_with(text, SPAN(".")))
-        text.len--;
+    span_drop_suffix(&text, SPAN("."));
     if (text.len == 0)
         return FAIL(err, "the host is missing; write a name like api.example.com");
     if (text.len > HOST_LENGTH_MAX)

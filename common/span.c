@@ -6,6 +6,15 @@ const bool ascii_tchars[UINT8_MAX + 1] = {
     ['.'] = true,         ['|'] = true,         ['~'] = true,
 };
 
+bool span_is_listed(struct span name, const struct span *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (span_equal_nocase(name, names[i]))
+            return true;
+    }
+    return false;
+}
+
 size_t span_search(struct span text, struct span wanted)
 {
     if (wanted.len == 0)

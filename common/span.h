@@ -58,6 +58,12 @@ static inline bool span_equal(struct span a, struct span b)
     return a.len == b.len && (a.len == 0 || memcmp(a.ptr, b.ptr, a.len) == 0);
 }
 
+/* NULL is the same as the empty text. */
+static inline bool string_equal(const char *a, const char *b)
+{
+    return span_equal(span_of(a), span_of(b));
+}
+
 static inline bool is_ascii(char c)
 {
     return (unsigned char)c < 0x80;
@@ -149,6 +155,10 @@ static inline bool span_equal_nocase(struct span a, struct span b)
     return true;
 }
 
+/* Whether `name`, in any case, is in `names`, an array of spans. */
+#define SPAN_IS_LISTED(name, names) span_is_listed(name, names, COUNT_OF(names))
+bool span_is_listed(struct span name, const struct span *names, size_t count);
+
 static inline bool span_starts_with(struct span text, struct span prefix)
 {
     return span_equal(span_head(text, prefix.len), prefix);
@@ -195,6 +205,14 @@ static inline bool span_take_prefix_nocase(struct span *cursor, struct span pref
         return false;
     span_take(cursor, prefix.len);
     return true;
+}
+
+/* Drops `suffix` from the end of `text`, if it is there. */
+static inline bool span_drop_suffix(struct span *text, struct span suffix)
+{
+    bool is_there = span_ends_with(*text, suffix);
+    text->len -= is_there ? suffix.len : 0;
+    return is_there;
 }
 
 static inline struct span span_take_while(struct span *cursor, bool (*wanted)(char))

@@ -29,11 +29,7 @@ bool strlist_add_once(struct strlist *list, struct span text)
 
 bool strlist_has(const struct strlist *list, const char *text)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (strcmp(list->items[i], text) == 0)
-            return true;
-    }
-    return false;
+    return strlist_has_span(list, span_of(text));
 }
 
 bool strlist_has_span(const struct strlist *list, struct span text)

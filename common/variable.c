@@ -13,38 +13,34 @@ bool variable_is_valid(struct span name)
 /* Whether Postern sets it in a session, or a placeholder in it would break the agent's tools. */
 static bool is_reserved(struct span name)
 {
-    static const char *const reserved[] = {
-        "POSTERN_SOCKET",
-        "POSTERN_SESSION",
-        "POSTERN_CONFIG",
-        "POSTERN_STATE",
-        "HTTPS_PROXY",
-        "HTTP_PROXY",
-        "ALL_PROXY",
-        "NO_PROXY",
-        "GRPC_PROXY",
-        "NODE_USE_ENV_PROXY",
-        "SSL_CERT_FILE",
-        "SSL_CERT_DIR",
-        "CURL_CA_BUNDLE",
-        "REQUESTS_CA_BUNDLE",
-        "NODE_EXTRA_CA_CERTS",
-        "GIT_SSL_CAINFO",
-        "AWS_CA_BUNDLE",
-        "CARGO_HTTP_CAINFO",
-        "PIP_CERT",
-        "DENO_CERT",
-        "NPM_CONFIG_CAFILE",
-        "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-        "JAVA_TOOL_OPTIONS",
-        "PATH",
-        "HOME",
+    static const struct span reserved[] = {
+        SPAN_INIT("POSTERN_SOCKET"),
+        SPAN_INIT("POSTERN_SESSION"),
+        SPAN_INIT("POSTERN_CONFIG"),
+        SPAN_INIT("POSTERN_STATE"),
+        SPAN_INIT("HTTPS_PROXY"),
+        SPAN_INIT("HTTP_PROXY"),
+        SPAN_INIT("ALL_PROXY"),
+        SPAN_INIT("NO_PROXY"),
+        SPAN_INIT("GRPC_PROXY"),
+        SPAN_INIT("NODE_USE_ENV_PROXY"),
+        SPAN_INIT("SSL_CERT_FILE"),
+        SPAN_INIT("SSL_CERT_DIR"),
+        SPAN_INIT("CURL_CA_BUNDLE"),
+        SPAN_INIT("REQUESTS_CA_BUNDLE"),
+        SPAN_INIT("NODE_EXTRA_CA_CERTS"),
+        SPAN_INIT("GIT_SSL_CAINFO"),
+        SPAN_INIT("AWS_CA_BUNDLE"),
+        SPAN_INIT("CARGO_HTTP_CAINFO"),
+        SPAN_INIT("PIP_CERT"),
+        SPAN_INIT("DENO_CERT"),
+        SPAN_INIT("NPM_CONFIG_CAFILE"),
+        SPAN_INIT("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+        SPAN_INIT("JAVA_TOOL_OPTIONS"),
+        SPAN_INIT("PATH"),
+        SPAN_INIT("HOME"),
     };
-    for (size_t i = 0; i < COUNT_OF(reserved); i++) {
-        if (span_equal_nocase(name, span_of(reserved[i])))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(name, reserved);
 }
 
 bool variable_check(struct span name, struct error *err)

@@ -17,11 +17,6 @@ const struct source *type_config_input(const struct type_config *type_config, si
     return type_config->inputs[i].key ? &type_config->inputs[i].source : NULL;
 }
 
-static bool is_same(const char *a, const char *b)
-{
-    return span_equal(span_of(a), span_of(b));
-}
-
 bool type_config_equal(const struct type_config *a, const struct type_config *b)
 {
     REQUIRE(a->kind == b->kind && a->scopes.count == b->scopes.count &&
@@ -32,14 +27,14 @@ bool type_config_equal(const struct type_config *a, const struct type_config *b)
         REQUIRE(ours && theirs ? source_equal(ours, theirs) : ours == theirs);
     }
     for (size_t i = 0; i < a->scopes.count; i++)
-        REQUIRE(is_same(a->scopes.items[i], b->scopes.items[i]));
+        REQUIRE(string_equal(a->scopes.items[i], b->scopes.items[i]));
     for (size_t i = 0; i < a->pair_count; i++)
-        REQUIRE(is_same(a->pairs[i].name, b->pairs[i].name) &&
-                is_same(a->pairs[i].value, b->pairs[i].value));
-    return is_same(a->url, b->url) && is_same(a->client, b->client) &&
-           a->client_auth == b->client_auth && is_same(a->installation, b->installation) &&
-           is_same(a->subject, b->subject) && is_same(a->device_url, b->device_url) &&
-           is_same(a->authorize_url, b->authorize_url);
+        REQUIRE(string_equal(a->pairs[i].name, b->pairs[i].name) &&
+                string_equal(a->pairs[i].value, b->pairs[i].value));
+    return string_equal(a->url, b->url) && string_equal(a->client, b->client) &&
+           a->client_auth == b->client_auth && string_equal(a->installation, b->installation) &&
+           string_equal(a->subject, b->subject) && string_equal(a->device_url, b->device_url) &&
+           string_equal(a->authorize_url, b->authorize_url);
 }
 
 static void type_config_free(struct type_config *type_config)
@@ -74,11 +69,7 @@ bool place_is_default(enum place_kind kind, struct span name)
         SPAN_INIT("Authorization"),  SPAN_INIT("X-Api-Key"),     SPAN_INIT("Api-Key"),
         SPAN_INIT("X-Goog-Api-Key"), SPAN_INIT("Private-Token"),
     };
-    for (size_t i = 0; kind == PLACE_HEADER && i < COUNT_OF(headers); i++) {
-        if (span_equal_nocase(name, headers[i]))
-            return true;
-    }
-    return false;
+    return kind == PLACE_HEADER && SPAN_IS_LISTED(name, headers);
 }
 
 bool credential_has_place(const struct credential *credential, enum place_kind kind,

@@ -15,19 +15,14 @@ char *source_describe(const struct source *source)
                       source->field ? "#" : "", source->field ?: "");
 }
 
-/* NULL is the same as the empty text. */
-static bool is_same(const char *a, const char *b)
-{
-    return span_equal(span_of(a), span_of(b));
-}
-
 bool source_equal(const struct source *a, const struct source *b)
 {
-    REQUIRE(a->kind == b->kind && is_same(a->where, b->where) && is_same(a->field, b->field));
+    REQUIRE(a->kind == b->kind && string_equal(a->where, b->where) &&
+            string_equal(a->field, b->field));
     REQUIRE(a->timeout == b->timeout && a->cache == b->cache);
     REQUIRE(a->arguments.count == b->arguments.count);
     for (size_t i = 0; i < a->arguments.count; i++)
-        REQUIRE(is_same(a->arguments.items[i], b->arguments.items[i]));
+        REQUIRE(string_equal(a->arguments.items[i], b->arguments.items[i]));
     return true;
 }
 
@@ -66,9 +61,9 @@ bool source_check_store_name(struct span name, struct error *err)
 
 bool vault_settings_equal(const struct vault_settings *a, const struct vault_settings *b)
 {
-    return is_same(a->address, b->address) && is_same(a->namespace, b->namespace) &&
+    return string_equal(a->address, b->address) && string_equal(a->namespace, b->namespace) &&
            a->login == b->login && source_equal(&a->proof, &b->proof) &&
-           is_same(a->mount, b->mount) && is_same(a->role, b->role) &&
+           string_equal(a->mount, b->mount) && string_equal(a->role, b->role) &&
            source_equal(&a->role_source, &b->role_source);
 }
 

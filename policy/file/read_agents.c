@@ -287,7 +287,7 @@ bool agent_check_whole(const struct policy *policy, const struct agent *agent, s
 static void read_agent(struct policy_reader *reader, const char *name, const struct node *map)
 {
     const struct load_options *options = reader->options;
-    bool runs = span_equal(span_of(reader->running_agent), span_of(name));
+    bool runs = string_equal(reader->running_agent, name);
     struct agent_part part = {agent_add(reader->policy, name),
                               .is_idle = (options->run || options->skips_services) && !runs};
     struct error cause;

@@ -12,28 +12,24 @@
 /* These route or frame a message, or end at the next hop (RFC 9110 7.6.1). */
 static bool is_transport_header(struct span name)
 {
-    static const char *const names[] = {
-        "Host",
-        "Content-Length",
-        "Transfer-Encoding",
-        "Content-Encoding",
-        "Accept-Encoding",
-        "Connection",
-        "Keep-Alive",
-        "TE",
-        "Trailer",
-        "Upgrade",
-        "Expect",
-        "HTTP2-Settings",
-        "Proxy-Authorization",
-        "Proxy-Authenticate",
-        "Proxy-Connection",
+    static const struct span names[] = {
+        SPAN_INIT("Host"),
+        SPAN_INIT("Content-Length"),
+        SPAN_INIT("Transfer-Encoding"),
+        SPAN_INIT("Content-Encoding"),
+        SPAN_INIT("Accept-Encoding"),
+        SPAN_INIT("Connection"),
+        SPAN_INIT("Keep-Alive"),
+        SPAN_INIT("TE"),
+        SPAN_INIT("Trailer"),
+        SPAN_INIT("Upgrade"),
+        SPAN_INIT("Expect"),
+        SPAN_INIT("HTTP2-Settings"),
+        SPAN_INIT("Proxy-Authorization"),
+        SPAN_INIT("Proxy-Authenticate"),
+        SPAN_INIT("Proxy-Connection"),
     };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(name, span_of(names[i])))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(name, names);
 }
 
 static bool check_length(struct span name, struct error *err)
@@ -279,7 +275,7 @@ static const struct source *last_chosen(const struct policy_reader *reader,
     const char *where =
         json_string_value(json_object_get(reader->chosen_sources, credential->name));
     for (size_t i = 0; i < credential->listed_count; i++) {
-        if (span_equal(span_of(credential->listed[i].where), span_of(where)))
+        if (string_equal(credential->listed[i].where, where))
             return &credential->listed[i];
     }
     return credential->listed;

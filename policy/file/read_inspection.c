@@ -56,11 +56,6 @@ KEY_READER(section_mcp)
     return true;
 }
 
-static struct span without_suffix(struct span text, struct span suffix)
-{
-    return span_ends_with(text, suffix) ? span_head(text, text.len - suffix.len) : text;
-}
-
 /* Adds the repository's URL with .git and without. A final wildcard covers both. */
 static bool add_urls(struct git_repo *repo, const char *scheme, struct span name, struct error *err)
 {
@@ -77,7 +72,9 @@ static bool add_urls(struct git_repo *repo, const char *scheme, struct span name
 static KEY_READER(read_repo)
 {
     struct git_repo *repo = into;
-    struct span name = without_suffix(without_suffix(node->text, SPAN("/")), SPAN(".git"));
+    struct span name = node->text;
+    span_drop_suffix(&name, SPAN("/"));
+    span_drop_suffix(&name, SPAN(".git"));
     AUTO_RULE struct rule *rule = rule_parse(name, err);
     TRY(rule);
     if (rule->methods[0] || rule->scheme == SCHEME_TCP || rule->path.text.len < 2)

@@ -21,8 +21,7 @@ static struct span authority_of(struct span text)
     size_t scheme_end = span_search(text, SPAN("://"));
     if (scheme_end < text.len)
         text = span_skip(text, scheme_end + strlen("://"));
-    if (span_ends_with(text, SPAN("/")))
-        text.len--;
+    span_drop_suffix(&text, SPAN("/"));
     return text;
 }
 
@@ -123,8 +122,7 @@ static KEY_READER(read_via_url)
         return FAIL(err, "the proxy's URL must not hold a password; write via: {url: "
                          "http://HOST:PORT, user: NAME, password: env:VARIABLE}");
     span_take_prefix_nocase(&text, SPAN("http://"));
-    if (span_ends_with(text, SPAN("/")))
-        text.len--;
+    span_drop_suffix(&text, SPAN("/"));
     if (span_contains(text, '/'))
         return FAIL(err, "the proxy is reached by plain HTTP, with no path; write a URL like "
                          "http://proxy.corp.example:3128");
@@ -206,9 +204,7 @@ KEY_READER(section_network)
 static KEY_READER(read_listener)
 {
     struct span text = authority_of(node->text);
-    bool picks_port = span_ends_with(text, SPAN(":0"));
-    if (picks_port)
-        text.len -= strlen(":0");
+    bool picks_port = span_drop_suffix(&text, SPAN(":0"));
 
     struct pin local;
     if (!parse_host_port(&local, text, err) || !local.host.is_address ||

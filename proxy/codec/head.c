@@ -149,11 +149,7 @@ bool head_is_hop_field(struct span name)
         SPAN_INIT("keep-alive"), SPAN_INIT("proxy-connection"),  SPAN_INIT("te"),
         SPAN_INIT("upgrade"),    SPAN_INIT("transfer-encoding"),
     };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(name, names[i]))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(name, names);
 }
 
 const char *head_reason(unsigned status)

@@ -170,11 +170,7 @@ static bool is_protected_field(struct span name)
         SPAN_INIT("grpc-encoding"),
         SPAN_INIT("connect-content-encoding"),
     };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(name, names[i]))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(name, names);
 }
 
 static const char *remove_hop_fields(struct hop_fields *framing, struct head *head)

@@ -130,11 +130,7 @@ static bool is_override(struct span name)
         return false;
     for (size_t i = 0; i < name.len; i++)
         plain[i] = (char)(name.ptr[i] == '_' ? '-' : ascii_lower(name.ptr[i]));
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal(span_make(plain, name.len), names[i]))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(span_make(plain, name.len), names);
 }
 
 static bool add_override(struct request *request, struct span method, struct failure *failure)

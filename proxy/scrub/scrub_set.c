@@ -635,8 +635,8 @@ size_t scrub_set_holdback(const struct scrub_set *set, struct span text)
     size_t run_start;
     do {
         run_start = before.len -= alphabet_trailing_run(set->alphabet, before);
-        before.len -= span_ends_with(before, SPAN("\n"));
-        before.len -= span_ends_with(before, SPAN("\r"));
+        span_drop_suffix(&before, SPAN("\n"));
+        span_drop_suffix(&before, SPAN("\r"));
     } while (before.len < run_start && ends_in_wrapped_base64(before));
 
     /*

@@ -126,7 +126,7 @@ bool git_push_read(struct git_push *push, struct span *bytes, struct error *err)
     struct span line;
     enum packet packet;
     while ((packet = take_packet(bytes, &line)) == PACKET_LINE) {
-        line.len -= span_ends_with(line, SPAN("\n"));
+        span_drop_suffix(&line, SPAN("\n"));
         struct span rest = line;
         if (span_take_prefix(&rest, SPAN("shallow ")) && take_id(&rest).len && rest.len == 0)
             continue;

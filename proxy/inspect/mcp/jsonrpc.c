@@ -80,10 +80,9 @@ static bool mirrors(struct span header, const struct buf *text)
 {
     AUTO_BUF struct buf decoded = {0};
     struct span inner = header;
-    if (!span_take_prefix(&inner, SPAN("=?base64?")) || !span_ends_with(inner, SPAN("?=")))
+    if (!span_take_prefix(&inner, SPAN("=?base64?")) || !span_drop_suffix(&inner, SPAN("?=")))
         return span_equal(header, buf_span(text));
-    return base64_decode(&decoded, span_head(inner, inner.len - 2)) &&
-           span_equal(buf_span(&decoded), buf_span(text));
+    return base64_decode(&decoded, inner) && span_equal(buf_span(&decoded), buf_span(text));
 }
 
 bool jsonrpc_check_mirrors(const struct jsonrpc_batch *batch, const struct head *head,

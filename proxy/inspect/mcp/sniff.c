@@ -42,13 +42,12 @@ static bool has_plain_charset(const struct head *request)
  */
 static bool needs_no_decoding(struct span coding)
 {
-    static const char *const names[] = {"aws-chunked", "utf-8", "utf8", "us-ascii", "iso-8859-1",
-                                        "binary",      "7bit",  "8bit", "none"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(coding, span_of(names[i])))
-            return true;
-    }
-    return false;
+    static const struct span names[] = {
+        SPAN_INIT("aws-chunked"), SPAN_INIT("utf-8"),      SPAN_INIT("utf8"),
+        SPAN_INIT("us-ascii"),    SPAN_INIT("iso-8859-1"), SPAN_INIT("binary"),
+        SPAN_INIT("7bit"),        SPAN_INIT("8bit"),       SPAN_INIT("none"),
+    };
+    return SPAN_IS_LISTED(coding, names);
 }
 
 bool sniff_begin(struct sniff *sniff, const struct head *request, struct error *err)

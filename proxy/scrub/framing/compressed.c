@@ -72,15 +72,15 @@ static struct part fail(const char *why)
 /* The rest of IANA's registry, and common compressors. Any other name is read as plain text. */
 static bool is_undecodable(struct span name)
 {
-    static const char *const names[] = {
-        "aes128gcm", "brotli", "bzip2", "compress",     "dcb",    "dcz",        "exi", "gz",
-        "lz4",       "lzma",   "sdch",  "pack200-gzip", "snappy", "x-compress", "xz",  "zlib",
+    static const struct span names[] = {
+        SPAN_INIT("aes128gcm"), SPAN_INIT("brotli"),     SPAN_INIT("bzip2"),
+        SPAN_INIT("compress"),  SPAN_INIT("dcb"),        SPAN_INIT("dcz"),
+        SPAN_INIT("exi"),       SPAN_INIT("gz"),         SPAN_INIT("lz4"),
+        SPAN_INIT("lzma"),      SPAN_INIT("sdch"),       SPAN_INIT("pack200-gzip"),
+        SPAN_INIT("snappy"),    SPAN_INIT("x-compress"), SPAN_INIT("xz"),
+        SPAN_INIT("zlib"),
     };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (span_equal_nocase(name, span_of(names[i])))
-            return true;
-    }
-    return false;
+    return SPAN_IS_LISTED(name, names);
 }
 
 /* Fills the layers. False if the body has a coding that cannot be undone, or too many. */
