@@ -9,7 +9,7 @@
 #include "common/process.h"
 #include "proxy/io/barrier.h"
 #include "proxy/io/broker_rpc.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/io/quota.h"
 #include "proxy/listen/listener.h"
 #include "proxy/listen/probes.h"
 #include "proxy/listen/registry.h"

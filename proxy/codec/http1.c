@@ -2,7 +2,7 @@
 
 #include "proxy/codec/http1_encode.h"
 #include "proxy/codec/http1_parse.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/io/quota.h"
 
 struct http1 {
     struct codec codec;

@@ -3,7 +3,7 @@
 
 #include "common/log.h"
 #include "proxy/codec/http2_stream.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/io/quota.h"
 
 #define CONNECTION_WINDOW (64 * MIB)
 /* A peer that causes this many frames and reads none of them is flooding. */

@@ -1,7 +1,7 @@
 /* nghttp2's callbacks. They only store incoming frames on their streams, and wake the users. */
 #include "common/clock.h"
 #include "proxy/codec/http2_stream.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/io/quota.h"
 
 /* RFC 9113 6.5.2. */
 #define FIELD_OVERHEAD 32

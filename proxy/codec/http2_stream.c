@@ -1,7 +1,7 @@
 /* One HTTP/2 stream, as an exchange sees it. */
 #include "proxy/codec/http2_stream.h"
 
-#include "proxy/io/memory_quota.h"
+#include "proxy/io/quota.h"
 
 #define READ_SIZE (32 * KIB)
 #define BACKLOG (32 * KIB)

@@ -5,7 +5,7 @@
 
 #include "proxy/codec/codec.h"
 #include "proxy/codec/http2_closed.h"
-#include "proxy/io/session_usage.h"
+#include "proxy/io/quota.h"
 
 /* A stream's window starts small, and grows while its reader keeps up. */
 #define WINDOW_INITIAL (256 * KIB)

@@ -2,8 +2,7 @@
 
 #include "proxy/exchange/reply.h"
 #include "proxy/io/broker_rpc.h"
-#include "proxy/io/current_limits.h"
-#include "proxy/io/memory_quota.h"
+#include "proxy/io/quota.h"
 
 struct api_relay {
     struct task task;

@@ -21,8 +21,7 @@
 #include "proxy/inspect/body_preview.h"
 #include "proxy/inspect/inspect.h"
 #include "proxy/io/broker_rpc.h"
-#include "proxy/io/current_limits.h"
-#include "proxy/io/memory_quota.h"
+#include "proxy/io/quota.h"
 #include "proxy/upstream/company_proxy.h"
 
 /* After this many parts in one direction, other tasks have their turn. */

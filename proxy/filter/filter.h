@@ -10,7 +10,7 @@
 #pragma once
 
 #include "proxy/codec/stream.h"
-#include "proxy/io/memory_quota.h"
+#include "proxy/io/quota.h"
 
 struct filter {
     struct filter *below;

@@ -8,7 +8,7 @@
 #include "common/file.h"
 #include "common/timer.h"
 #include "proxy/exchange/reply.h"
-#include "proxy/io/descriptors.h"
+#include "proxy/io/quota.h"
 #include "proxy/listen/client.h"
 #include "proxy/listen/probes.h"
 #include "proxy/listen/registry.h"

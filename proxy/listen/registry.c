@@ -1,8 +1,7 @@
 #include "proxy/listen/registry.h"
 
 #include "common/table.h"
-#include "proxy/io/current_limits.h"
-#include "proxy/io/descriptors.h"
+#include "proxy/io/quota.h"
 
 struct session_connections {
     TAILQ_HEAD(, registry_entry) entries; /* oldest first */

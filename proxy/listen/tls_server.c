@@ -6,7 +6,7 @@
 #include "common/log.h"
 #include "common/table.h"
 #include "proxy/codec/protocol.h"
-#include "proxy/io/session_usage.h"
+#include "proxy/io/quota.h"
 
 /* A leaf is renewed while it has this many seconds left. */
 #define RENEWAL_MARGIN 3600

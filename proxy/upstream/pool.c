@@ -1,9 +1,7 @@
 #include "proxy/upstream/pool.h"
 
 #include "common/table.h"
-#include "proxy/io/current_limits.h"
-#include "proxy/io/descriptors.h"
-#include "proxy/io/memory_quota.h"
+#include "proxy/io/quota.h"
 
 /* Servers close idle connections after a minute or so; it is better to be first. */
 #define IDLE_TIMEOUT_MS 30000

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/io/session_usage.h"
+#include "proxy/io/quota.h"
 #include "proxy/upstream/dial.h"
 
 struct pool;

@@ -22,7 +22,7 @@
 #include "common/encode.h"
 #include "common/file.h"
 #include "proxy/io/broker_rpc.h"
-#include "proxy/io/current_limits.h"
+#include "proxy/io/quota.h"
 #include "proxy/io/transport.h"
 #include "proxy/listen/client.h"
 #include "proxy/listen/registry.h"

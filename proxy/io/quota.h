@@ -1,3 +1,33 @@
+/* The policy's limits, and how much of the proxy's memory and descriptors each session holds. */
+#pragma once
+
+#include "common/table.h"
+#include "policy/limit.h"
+
+/* The policy's limits, as the broker last sent them. Until then the defaults apply. */
+void current_limits_set(const struct limits *limits);
+uint64_t current_limit(enum limit limit);
+
+/* How much of one resource each session uses. A zeroed struct counts nothing. */
+struct session_usage {
+    size_t total;
+    struct table by_session; /* of size_t, for each session that uses any */
+};
+
+/* One object's part of the usage. It lives in the object, which sets it to 0 before it is freed. */
+struct charge {
+    uint64_t session;
+    size_t size;
+};
+
+void usage_set(struct session_usage *usage, struct charge *charge, uint64_t session, size_t size);
+size_t usage_of(const struct session_usage *usage, uint64_t session);
+
+/* The descriptors that this process has left. The listeners and the pool ration them by session. */
+void descriptors_count_listener(bool is_opened);
+/* How many more connections the process can open. */
+size_t descriptors_left(void);
+
 /*
  * Counts the memory that the proxy holds for each session: buffers, heads, and bodies that are
  * being inspected. A session's quota is limits.memory, or the unused part of limits.total_memory if
@@ -6,9 +36,6 @@
  * While a session is over its quota, each of its exchanges fails when it next runs. A connection
  * can also fill with no exchange, so it is closed if it grows while the session is far over.
  */
-#pragma once
-
-#include "proxy/io/session_usage.h"
 
 /* Charges are rounded down to a multiple of this, so a small request needs no accounting. */
 #define MEMORY_GRAIN (16 * KIB)
