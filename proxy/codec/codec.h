@@ -47,6 +47,11 @@ struct codec_ops {
     void (*free)(struct codec *);
 };
 
+/* One for each protocol. codec_new (protocol.h) chooses among them. */
+struct codec *http1_new(struct transport *transport, enum codec_side side);
+struct codec *http2_new(struct transport *transport, enum codec_side side);
+struct codec *raw_new(struct transport *transport, enum codec_side side);
+
 /* The refusal for a request whose peer on this connection has gone. */
 static inline enum refusal codec_peer_error(const struct codec *codec)
 {

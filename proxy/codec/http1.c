@@ -1,5 +1,5 @@
-#include "proxy/codec/http1.h"
-
+/* The HTTP/1.1 codec: one stream at a time, on either side. */
+#include "proxy/codec/codec.h"
 #include "proxy/codec/http1_encode.h"
 #include "proxy/codec/http1_parse.h"
 #include "proxy/io/quota.h"

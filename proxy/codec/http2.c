@@ -1,6 +1,7 @@
-/* One HTTP/2 connection. */
-#include "proxy/codec/http2.h"
-
+/*
+ * The HTTP/2 codec (RFC 9113), on nghttp2, on either side. A stream's window opens only as its
+ * data is read, so a slow reader holds back only its own stream.
+ */
 #include "common/log.h"
 #include "proxy/codec/http2_stream.h"
 #include "proxy/io/quota.h"

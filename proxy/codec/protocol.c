@@ -1,9 +1,5 @@
 #include "proxy/codec/protocol.h"
 
-#include "proxy/codec/http1.h"
-#include "proxy/codec/http2.h"
-#include "proxy/codec/raw.h"
-
 #define ALPN_HTTP1 "\x08http/1.1"
 #define ALPN_HTTP2 "\x02h2"
 /* RFC 9113 3.4. */

@@ -1,4 +1,8 @@
-#include "proxy/codec/raw.h"
+/*
+ * The codec of an opaque tunnel: one stream whose data is the connection's bytes, and whose end in
+ * each direction is a half-close. Towards an upstream, being connected is a 200.
+ */
+#include "proxy/codec/codec.h"
 
 struct raw {
     struct codec codec;

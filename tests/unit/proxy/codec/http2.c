@@ -1,6 +1,6 @@
 /* Bounds of the HTTP/2 codec that would take gigabytes, or another nghttp2, to reach from outside.
  */
-#include "proxy/codec/http2.h"
+#include "proxy/codec/codec.h"
 #include "proxy/codec/http2_stream.h"
 #include "tests/unit/unit.h"
 
