@@ -101,6 +101,12 @@ struct field *head_find(const struct head *head, struct span name)
     return NULL;
 }
 
+struct span head_value(const struct head *head, struct span name)
+{
+    const struct field *field = head_find(head, name);
+    return field ? field->value : SPAN("");
+}
+
 static bool is_cgi_spelling(struct span spelling, struct span name)
 {
     size_t same = 0;
@@ -196,8 +202,7 @@ const char *head_reason(unsigned status)
 /* Whether the media type is `type`, with or without a "+suffix" or parameters. */
 static bool has_type(const struct head *head, struct span type)
 {
-    const struct field *field = head_find(head, SPAN("content-type"));
-    struct span rest = field ? field->value : SPAN("");
+    struct span rest = head_value(head, SPAN("content-type"));
     return span_take_prefix_nocase(&rest, type) && (rest.len == 0 || strchr("+; ", rest.ptr[0]));
 }
 
@@ -210,6 +215,11 @@ bool head_is_grpc_framed(const struct head *head)
 {
     return head_is_grpc(head) || has_type(head, SPAN("application/grpc-web")) ||
            has_type(head, SPAN("application/connect"));
+}
+
+bool head_is_grpc_unauthenticated(const struct head *head)
+{
+    return span_equal(head_value(head, SPAN("grpc-status")), SPAN(GRPC_UNAUTHENTICATED));
 }
 
 bool head_is_method(const struct head *head, const char *method)

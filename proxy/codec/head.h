@@ -61,6 +61,8 @@ struct span head_copy_bytes(struct head *head, struct span bytes);
 struct field *head_add(struct head *head, struct span name, struct span value);
 /* The first field with this name, or NULL. */
 struct field *head_find(const struct head *head, struct span name);
+/* The value of the first field of that name. It is empty if there is none. */
+struct span head_value(const struct head *head, struct span name);
 /*
  * Gives a field's value, which is empty if it is absent. False if servers could disagree on it,
  * because it is repeated, or spelt with '_' for '-' as CGI allows. `name` is in lower case.
@@ -84,6 +86,9 @@ const char *head_reason(unsigned status);
 bool head_is_grpc(const struct head *head);
 /* Whether the body has the framing of gRPC, as gRPC-Web and Connect streams also do. */
 bool head_is_grpc_framed(const struct head *head);
+/* Whether a head or trailers hold gRPC's equivalent of a 401. */
+#define GRPC_UNAUTHENTICATED "16"
+bool head_is_grpc_unauthenticated(const struct head *head);
 
 bool head_is_method(const struct head *head, const char *method);
 /* A 1xx response, after which another head comes. */

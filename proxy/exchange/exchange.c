@@ -12,7 +12,6 @@
 #include "proxy/exchange/exchange.h"
 
 #include "proxy/auth/inject.h"
-#include "proxy/codec/grpc_status.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/exchange/response_filters.h"
 #include "proxy/exchange/strip.h"
@@ -315,7 +314,7 @@ static struct part read_upstream(struct filter *bottom)
     struct part part = stream_read(self->down.from);
     /* The broker hears of a rejected secret even if a filter then withholds the response. */
     if (part.head && !head_is_interim(part.head) &&
-        (part.head->status == 401 || grpc_is_unauthenticated(part.head)))
+        (part.head->status == 401 || head_is_grpc_unauthenticated(part.head)))
         rpc_send(&(struct message){MESSAGE_REJECTED, .rejected = {self->rpc.id}});
     return company_proxy_check(&self->upstream.route, part);
 }

@@ -25,8 +25,7 @@ static bool is_declared_json(const struct head *request)
 /* In Shift JIS and its like a backslash can be half of a character, which moves a string's end. */
 static bool has_plain_charset(const struct head *request)
 {
-    const struct field *field = head_find(request, SPAN("content-type"));
-    for (struct span type = field ? field->value : SPAN(""); type.len;) {
+    for (struct span type = head_value(request, SPAN("content-type")); type.len;) {
         struct span value = span_take_until(&type, ';');
         bool is_charset = has_word(value, "charset");
         span_take_until(&value, '=');

@@ -94,8 +94,7 @@ static struct part read_part(struct filter *filter)
 
     /* A range, or a stored file of a known length, has no reader who waits for each event. */
     if (part.kind == PART_HEAD) {
-        const struct field *field = head_find(part.head, SPAN("content-type"));
-        struct span type = field ? field->value : SPAN("");
+        struct span type = head_value(part.head, SPAN("content-type"));
         self->is_stream = part.head->status == 200 && part.head->length == HEAD_NO_LENGTH &&
                           span_take_prefix_nocase(&type, SPAN(MEDIA_TYPE));
     }

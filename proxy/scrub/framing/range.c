@@ -57,8 +57,7 @@ static void widen(const struct range_filter *self, struct head *request, struct 
 /* RFC 9110 14.4. */
 bool range_read_content(const struct head *response, struct content_range *range)
 {
-    const struct field *field = head_find(response, SPAN("content-range"));
-    struct span value = field ? field->value : SPAN("");
+    struct span value = head_value(response, SPAN("content-range"));
     if (!span_take_prefix_nocase(&value, SPAN("bytes ")) || !take_position(&value, &range->first) ||
         !span_take_prefix(&value, SPAN("-")) || !take_position(&value, &range->last) ||
         !span_take_prefix(&value, SPAN("/")) || range->first > range->last)

@@ -128,8 +128,8 @@ struct filter *filter_websocket(struct filter *below, const struct head *request
                                 struct scrubbing *scrubbing)
 {
     struct websocket_filter *self = NEW(struct websocket_filter);
-    const struct field *key = head_find(request, SPAN("sec-websocket-key"));
-    AUTO_FREE char *keyed = mem_format("%.*s" KEY_SUFFIX, SPAN_ARGS(key ? key->value : SPAN("")));
+    AUTO_FREE char *keyed =
+        mem_format("%.*s" KEY_SUFFIX, SPAN_ARGS(head_value(request, SPAN("sec-websocket-key"))));
     unsigned char digest[SHA_DIGEST_LENGTH];
 
     SHA1((const unsigned char *)keyed, strlen(keyed), digest);
