@@ -18,7 +18,7 @@
 #include "proxy/exchange/tunnel.h"
 #include "proxy/exchange/validate.h"
 #include "proxy/inspect/body_preview.h"
-#include "proxy/inspect/inspect.h"
+#include "proxy/inspect/inspector.h"
 #include "proxy/io/broker_rpc.h"
 #include "proxy/io/quota.h"
 #include "proxy/upstream/company_proxy.h"

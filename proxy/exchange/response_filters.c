@@ -1,7 +1,6 @@
 #include "proxy/exchange/response_filters.h"
 
 #include "proxy/filter/inflate.h"
-#include "proxy/inspect/inspect.h"
 #include "proxy/scrub/aws_error.h"
 #include "proxy/scrub/framing/framing.h"
 #include "proxy/scrub/framing/range.h"

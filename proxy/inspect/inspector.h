@@ -3,7 +3,7 @@
  * decides nothing (P5). It reports the items that it finds to the broker, and passes no part of
  * them on until the broker has recorded them and answered (P6).
  *
- * To add one, define a `struct inspector` and give it a row in inspect.c.
+ * To add one, define a `struct inspector` and give it a row in inspector.c.
  */
 #pragma once
 
@@ -38,6 +38,19 @@ struct inspector {
     struct filter *(*response)(struct filter *below, struct inspection *, struct span settings);
     enum response_access (*response_access)(const struct head *request, struct span settings);
 };
+
+/*
+ * These two add the inspectors that a lease turns on to a stack of filters, and return its new top.
+ * `configs` has an entry for each inspector.
+ */
+struct filter *inspect_request(struct filter *below, struct inspection *inspection,
+                               const struct inspect_config *configs);
+struct filter *inspect_response(struct filter *below, struct inspection *inspection,
+                                const struct inspect_config *configs);
+
+/* The most that any inspector will do with the response to `request`. */
+enum response_access inspect_response_access(const struct head *request,
+                                             const struct inspect_config *configs);
 
 /*
  * For an inspector that parses a request's body. Adds a filter that undoes gzip and deflate for

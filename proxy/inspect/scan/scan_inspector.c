@@ -5,9 +5,137 @@
  * that may start a match; and the last bytes of a declared length, with which the peer would take
  * the body for complete.
  */
+#include "policy/place.h"
+#include "proxy/codec/query.h"
 #include "proxy/inspect/inspector.h"
-#include "proxy/inspect/scan/findings.h"
+#include "proxy/inspect/scan/scanner.h"
 #include "proxy/inspect/scan/unwrap.h"
+
+/* The patterns found in one direction of an exchange, as items to report to the broker. */
+
+/* Later findings are dropped. Where findings block, the first one ends the exchange anyway. */
+#define FINDINGS_MAX 32
+
+struct findings {
+    enum scan_direction direction;
+    struct scanner *scanner;
+    struct inspect_item items[FINDINGS_MAX];
+    size_t count;
+};
+
+struct scan_setting {
+    enum scan_term kind;
+    struct span name, value;
+};
+
+static bool take_setting(struct span *entries, struct scan_setting *setting)
+{
+    REQUIRE(entries->len);
+    setting->kind = (enum scan_term)(uint8_t)*span_take(entries, 1).ptr;
+    setting->name = span_take_until(entries, '\0');
+    setting->value = span_take_until(entries, '\0');
+    return true;
+}
+
+static bool is_exempt(struct span settings, enum place_kind kind, struct span name)
+{
+    struct scan_setting setting;
+    for (settings = span_skip(settings, SCAN_DIRECTION_COUNT); take_setting(&settings, &setting);) {
+        if ((setting.kind == SCAN_TERM_DEFAULT_PLACES && place_is_default(kind, name)) ||
+            (setting.kind == SCAN_TERM_QUERY && kind == PLACE_QUERY &&
+             span_equal(name, setting.name)) ||
+            (setting.kind == SCAN_TERM_HEADER && kind == PLACE_HEADER &&
+             span_equal_nocase(name, setting.name)))
+            return true;
+    }
+    return false;
+}
+
+/* `settings` come from the lease, in the format of policy/scan_settings.h. */
+static void findings_init(struct findings *self, enum scan_direction direction,
+                          struct span settings)
+{
+    struct scan_setting setting;
+    *self = (struct findings){direction, scanner_new(direction)};
+    for (settings = span_skip(settings, SCAN_DIRECTION_COUNT); take_setting(&settings, &setting);) {
+        if (setting.kind == SCAN_TERM_PATTERN)
+            scanner_add(self->scanner, setting.name, setting.value);
+    }
+}
+
+/* `name` must outlive the findings. */
+static void findings_add(struct findings *self, enum scan_place place, const char *name)
+{
+    if (self->count < FINDINGS_MAX)
+        self->items[self->count++] =
+            (struct inspect_item){SCAN_KIND(self->direction, place), span_of(name)};
+}
+
+/* Adds the patterns that the scanner has found since the last call. */
+static void findings_collect(struct findings *self, enum scan_place place)
+{
+    for (const char *name; (name = scanner_take(self->scanner));)
+        findings_add(self, place, name);
+}
+
+static void scan_whole(struct findings *self, enum scan_place place, struct span text)
+{
+    scanner_forget(self->scanner);
+    scanner_feed(self->scanner, text, true);
+    findings_collect(self, place);
+    scanner_forget(self->scanner);
+}
+
+static void add_basic(struct buf *text, struct span value)
+{
+    AUTO_BUF struct buf decoded = {0};
+    if (span_take_prefix_nocase(&value, SPAN("basic ")) &&
+        base64_decode(&decoded, span_trim(value))) {
+        buf_add(text, buf_span(&decoded));
+        buf_add_byte(text, '\n');
+    }
+}
+
+/* A field that is to take a secret holds only a token, or will be replaced, so it is skipped. */
+static void scan_fields(struct findings *self, const struct head *head, struct span settings)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add(&text, head->reason);
+    buf_add_byte(&text, '\n');
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct field *field = &head->fields[i];
+        if (field->is_secret || is_exempt(settings, PLACE_HEADER, field->name))
+            continue;
+        buf_add(&text, field->name);
+        buf_add(&text, SPAN(": "));
+        buf_add(&text, field->value);
+        buf_add_byte(&text, '\n');
+        add_basic(&text, field->value);
+    }
+    scan_whole(self, SCAN_HEADER, buf_span(&text));
+}
+
+/* Scans the URL and the headers. */
+static void findings_scan_request(struct findings *self, const struct request *request,
+                                  struct span settings)
+{
+    AUTO_BUF struct buf url = {0};
+    buf_add(&url, request->target.method);
+    buf_add_byte(&url, ' ');
+    buf_add(&url, request->head->authority);
+    buf_add(&url, request->target.path);
+    for (struct span rest = request->query; rest.len;) {
+        buf_add(&url, span_take(&rest, 1));
+        struct span parameter = span_take_while(&rest, query_is_parameter_char);
+        struct span name = span_head(parameter, span_find(parameter, '='));
+        if (!is_exempt(settings, PLACE_QUERY, query_decode(request->head, name)))
+            buf_add(&url, parameter);
+    }
+    scan_whole(self, SCAN_URL, buf_span(&url));
+    scan_fields(self, request->head, settings);
+}
+
+/* The filter. */
 
 #define SMALL_BODY_MAX (64 * KIB)
 /* Frames can be tiny, so one read takes several. */
@@ -80,7 +208,7 @@ static void take_end(struct scan_filter *self, struct part end)
     if (!self->is_unreadable && !unwrap_is_complete(&self->unwrap))
         give_up_reading(self);
     if (end.head)
-        findings_scan_fields(&self->findings, end.head);
+        scan_fields(&self->findings, end.head, SPAN(""));
 }
 
 /* A request's head has been scanned already. */
@@ -89,7 +217,7 @@ static void take_head(struct scan_filter *self, struct part head)
     self->head = head;
     if (!head.head)
         return;
-    findings_scan_fields(&self->findings, head.head);
+    scan_fields(&self->findings, head.head, SPAN(""));
     if (!head_is_interim(head.head))
         begin_body(self, head.head);
 }
@@ -174,7 +302,7 @@ static void free_filter(struct filter *filter)
 {
     struct scan_filter *self = CONTAINER_OF(filter, struct scan_filter, filter);
     inspect_rpc_free(&self->rpc);
-    findings_free(&self->findings);
+    scanner_free(self->findings.scanner);
     unwrap_free(&self->unwrap);
     head_free(self->head.head);
     head_free(self->end.head);
