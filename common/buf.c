@@ -66,6 +66,13 @@ void buf_consume(struct buf *buf, size_t count)
         buf->start = buf->end = 0;
 }
 
+struct span buf_take(struct buf *buf, size_t count)
+{
+    struct span taken = span_head(buf_span(buf), count);
+    buf_consume(buf, count);
+    return taken;
+}
+
 void buf_truncate(struct buf *buf, size_t count)
 {
     buf->end = buf->start + MIN(count, buf_len(buf));

@@ -66,6 +66,8 @@ void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Drops up to `count` bytes from the front. */
 void buf_consume(struct buf *buf, size_t count);
+/* The same, and gives those bytes. They last until the buffer is added to, cleared or freed. */
+struct span buf_take(struct buf *buf, size_t count);
 /* Keeps only the first `count` bytes. */
 void buf_truncate(struct buf *buf, size_t count);
 /* The contents with a NUL after them, which is not counted. */

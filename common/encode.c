@@ -91,6 +91,15 @@ void percent_decode(struct buf *out, struct span text)
     }
 }
 
+void percent_decode_form(struct buf *out, struct span text)
+{
+    while (text.len) {
+        percent_decode(out, span_take(&text, span_find(text, '+')));
+        if (span_take(&text, 1).len)
+            buf_add_byte(out, ' ');
+    }
+}
+
 void percent_decode_unreserved(struct buf *out, struct span text)
 {
     while (text.len) {

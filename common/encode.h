@@ -58,6 +58,8 @@ static inline int percent_value(struct span text)
 void percent_encode(struct buf *out, struct span bytes);
 /* A '%' that starts no escape stays as it is. */
 void percent_decode(struct buf *out, struct span text);
+/* The same for a part of a form, in which '+' stands for a space. */
+void percent_decode_form(struct buf *out, struct span text);
 /* Decodes only what needs no escape, which keeps a URL's meaning and lets no escape hide a token.
  */
 void percent_decode_unreserved(struct buf *out, struct span text);

@@ -35,8 +35,7 @@ void source_copy(struct source *to, const struct source *from)
         .timeout = from->timeout,
         .cache = from->cache,
     };
-    for (size_t i = 0; i < from->arguments.count; i++)
-        strlist_take(&to->arguments, mem_strdup(from->arguments.items[i]));
+    strlist_add_all(&to->arguments, (const char *const *)from->arguments.items);
 }
 
 void source_free(struct source *source)

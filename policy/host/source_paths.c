@@ -182,7 +182,6 @@ pid_t source_start_command(const struct policy *policy, const struct source *sou
     if (!program)
         return -1;
     strlist_take(&command, program);
-    for (size_t i = 0; i < source->arguments.count; i++)
-        strlist_take(&command, mem_strdup(source->arguments.items[i]));
+    strlist_add_all(&command, (const char *const *)source->arguments.items);
     return program_start(&command, &policy->writable, output, err);
 }

@@ -154,11 +154,7 @@ static void add_normalized_path(struct buf *out, struct span path)
 static void add_query_text(struct buf *out, struct span text)
 {
     AUTO_BUF struct buf decoded = {0};
-    while (text.len) {
-        percent_decode(&decoded, span_take(&text, span_find(text, '+')));
-        if (span_take(&text, 1).len)
-            buf_add_byte(&decoded, ' ');
-    }
+    percent_decode_form(&decoded, text);
     percent_encode(out, buf_span(&decoded));
 }
 

@@ -104,9 +104,8 @@ static struct part read_part(struct stream *base)
             in->heads_read = in->head_count = 0;
         return head;
     }
-    struct span data = span_head(buf_span(&in->data), READ_SIZE);
+    struct span data = buf_take(&in->data, READ_SIZE);
     if (data.len) {
-        buf_consume(&in->data, data.len);
         open_window(stream, data.len);
         return (struct part){.kind = PART_DATA, .data = data};
     }

@@ -31,8 +31,7 @@ static struct part read_part(struct stream *stream)
     }
     if (buf_len(&transport->in) == 0)
         transport_fill(transport);
-    struct span data = buf_span(&transport->in);
-    buf_consume(&transport->in, data.len);
+    struct span data = buf_take(&transport->in, SIZE_MAX);
     if (data.len)
         return (struct part){.kind = PART_DATA, .data = data};
     if (transport->input_broken)

@@ -38,11 +38,9 @@ struct part hold_release(struct hold *hold, struct filter *below)
         hold->head = (struct part){0};
         return part;
     }
-    struct span piece = span_head(buf_span(&hold->body), PIECE_SIZE);
-    if (piece.len) {
-        buf_consume(&hold->body, piece.len);
+    struct span piece = buf_take(&hold->body, PIECE_SIZE);
+    if (piece.len)
         return part_data(piece);
-    }
     drop_body(hold);
     if (!hold_is_whole(hold))
         return filter_read(below);

@@ -209,9 +209,8 @@ bool inflater_has_work(const struct inflater *inflater)
 
 static void pass_plain(struct inflater *inflater, struct buf *out)
 {
-    struct span piece = span_head(buf_span(&inflater->in), INFLATER_PIECE);
+    struct span piece = buf_take(&inflater->in, INFLATER_PIECE);
     buf_add(out, piece);
-    buf_consume(&inflater->in, piece.len);
     inflater->flushed = inflater->consumed += piece.len;
 }
 

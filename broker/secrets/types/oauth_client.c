@@ -112,15 +112,6 @@ bool oauth_explain(const char *code, struct error *err)
                      "settings");
 }
 
-static void decode_form_text(struct buf *out, struct span text)
-{
-    while (text.len) {
-        bool has_space = span_contains(text, '+');
-        percent_decode(out, span_take_until(&text, '+'));
-        buf_add(out, has_space ? SPAN(" ") : SPAN(""));
-    }
-}
-
 /*
  * Servers label their responses loosely, so a body that is not JSON is read as a form. jansson
  * holds the response's tokens from here until take_token.
@@ -141,7 +132,7 @@ static json_t *read_fields(const struct secret *response)
         AUTO_BUF struct buf value = {0};
         struct span pair = span_take_until(&body, '&');
         AUTO_FREE char *name = span_dup(span_take_until(&pair, '='));
-        decode_form_text(&value, pair);
+        percent_decode_form(&value, pair);
         json_object_set_new(fields, name, json_string(buf_text(&value)));
     }
     return fields;

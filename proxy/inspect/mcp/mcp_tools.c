@@ -135,13 +135,6 @@ static struct part finish_piece(struct mcp_tools *self)
                                              : PART_AGAIN;
 }
 
-static struct part take_part(struct buf *from, size_t most)
-{
-    struct span data = span_head(buf_span(from), MIN(most, PART_SIZE));
-    buf_consume(from, data.len);
-    return part_data(data);
-}
-
 static struct part read_part(struct filter *filter)
 {
     struct mcp_tools *self = CONTAINER_OF(filter, struct mcp_tools, filter);
@@ -156,11 +149,11 @@ static struct part read_part(struct filter *filter)
     if (self->cleared == 0 && buf_len(&self->out) == 0)
         mcp_stream_take(&self->stream, &self->out);
     if (buf_len(&self->out))
-        return take_part(&self->out, PART_SIZE);
+        return part_data(buf_take(&self->out, PART_SIZE));
     if (self->cleared == 0)
         return find_piece(self);
 
-    struct part part = take_part(&self->hold.body, self->cleared);
+    struct part part = part_data(buf_take(&self->hold.body, MIN(self->cleared, PART_SIZE)));
     self->cleared -= part.data.len;
     return part;
 }

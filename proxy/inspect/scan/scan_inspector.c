@@ -252,8 +252,7 @@ static struct part release(struct scan_filter *self)
 {
     if (self->head.kind)
         return may_head_go(self) ? part_take(&self->head) : PART_WAIT;
-    struct span piece = span_head(buf_span(&self->held), releasable(self));
-    buf_consume(&self->held, piece.len);
+    struct span piece = buf_take(&self->held, releasable(self));
     return piece.len ? part_data(piece) : part_take(&self->end);
 }
 

@@ -333,9 +333,8 @@ static struct part release(struct compressed *self)
     /* With its last byte, a client would take the body for whole before the checks have ended. */
     bool keeps_last =
         !self->end.kind && self->length > 0 && self->releasable >= (uint64_t)self->length;
-    struct span piece = span_head(buf_span(&self->waiting),
-                                  MIN(self->releasable - keeps_last - self->released, PIECE_SIZE));
-    buf_consume(&self->waiting, piece.len);
+    struct span piece =
+        buf_take(&self->waiting, MIN(self->releasable - keeps_last - self->released, PIECE_SIZE));
     self->released += piece.len;
     return piece.len ? part_data(piece) : part_take(&self->end);
 }

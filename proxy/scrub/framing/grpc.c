@@ -84,8 +84,7 @@ static struct part read_header(struct grpc_filter *self)
 
 static struct span take_payload(struct grpc_filter *self)
 {
-    struct span payload = span_head(buf_span(&self->in), self->header.length);
-    buf_consume(&self->in, payload.len);
+    struct span payload = buf_take(&self->in, self->header.length);
     self->header.length -= (uint32_t)payload.len;
     return payload;
 }
@@ -124,8 +123,7 @@ static struct part inflate_payload(struct grpc_filter *self)
 
 static struct part give_inflated(struct grpc_filter *self)
 {
-    struct span piece = span_head(buf_span(&self->inflated), INFLATER_PIECE);
-    buf_consume(&self->inflated, piece.len);
+    struct span piece = buf_take(&self->inflated, INFLATER_PIECE);
     if (buf_len(&self->inflated) == 0)
         self->state = AT_HEADER;
     return message_data(piece, self->state == AT_HEADER);
