@@ -16,7 +16,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/random.h"
-#include "common/secret.h"
+#include "common/secure_memory.h"
 #include "common/state.h"
 #include "common/work.h"
 

@@ -5,7 +5,6 @@
 #include <jansson.h>
 #include <openssl/crypto.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>

@@ -15,7 +15,6 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/store/store_file.h"

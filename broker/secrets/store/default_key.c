@@ -10,7 +10,6 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "policy/file/locate.h"
-#include "policy/source.h"
 
 /* Letters and digits, so that it can be copied into a password manager: over 256 bits. */
 #define KEY_LENGTH 48

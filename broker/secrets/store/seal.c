@@ -3,7 +3,6 @@
 #include <openssl/evp.h>
 
 #include "common/encode.h"
-#include "common/error.h"
 #include "common/log.h"
 #include "common/random.h"
 

@@ -1,7 +1,5 @@
 #include "broker/secrets/types/type.h"
 
-#include "policy/host/source_paths.h"
-
 bool input_is_acceptable(const struct input_rules *rules, const struct source *source,
                          enum async_status status)
 {
