@@ -39,7 +39,7 @@ static const char *name_hidden(unsigned long code, unsigned long previous)
         if (code >= kinds[i].first && code <= kinds[i].last)
             return kinds[i].name;
     }
-    /* source_tidy sees to ASCII's controls. Joiners and marks belong in emoji and many scripts. */
+    /* normalize.c sees to ASCII's controls. Joiners and marks belong in emoji and many scripts. */
     return code < 0x80 || previous >= 0x80 || text_is_visible(code) ? NULL
                                                                     : "an invisible character";
 }

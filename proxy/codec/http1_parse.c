@@ -7,9 +7,10 @@
 #define CONNECTION_OPTIONS_MAX 32
 
 /*
- * The syntax of a complete HTTP/1.1 head, trailer block or chunk size line. Each function returns
- * NULL, or a literal that says what is wrong. Spans in the head point into `block`, which the head
- * must own. A request must be well formed; a response is repaired unless its framing is in doubt.
+ * The syntax of a complete head, trailer block or chunk size line. Each http1_ function in this
+ * section returns NULL, or a literal that says what is wrong. Spans in the head point into `block`,
+ * which the head must own. A request must be well formed; a response is repaired unless its framing
+ * is in doubt.
  */
 
 /* The parser has seen that every line ends in LF, which in a request follows a CR. */
@@ -61,8 +62,7 @@ static const char *read_target(struct head *head, struct span target)
     return NULL;
 }
 
-/* RFC 9112 3. */
-/* Each takes its line from `block`. */
+/* RFC 9112 3. This and http1_take_status_line take their line from `block`. */
 static const char *http1_take_request_line(struct head *head, bool *is_version_1_0,
                                            struct span *block)
 {
@@ -239,8 +239,7 @@ static bool closes_its_quotes(struct span text)
     return true;
 }
 
-/* RFC 9112 7.1. */
-/* `line` has its line ending. Extensions are checked and dropped. */
+/* RFC 9112 7.1. `line` has its line ending. Extensions are checked and dropped. */
 static const char *http1_read_chunk_size(uint64_t *size, struct span line, bool is_response)
 {
     bool ends_in_crlf = span_ends_with(line, SPAN("\r\n"));

@@ -1,4 +1,4 @@
-/* The policy's limits, and how much of the proxy's memory and descriptors each session holds. */
+/* How much of the proxy's memory and descriptors each session holds, and may hold. */
 #pragma once
 
 #include "common/table.h"
