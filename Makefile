@@ -9,7 +9,7 @@
 #   make sanitize  all of those tests under ASan and UBSan
 #   make lint      formatters and linters; `make format` fixes what clang-format finds
 #   make nightly   the checks that are too long for every change, each also a task of its own:
-#                  slow-tests, sanitize, faults, soak, fuzz, and a short run of bench
+#                  slow-tests, sanitize, faults, soak, fuzz, a short run of bench, and lint DEEP=1
 #   make bench     what Postern costs, beside other proxies; BENCH_FLAGS=--help lists the options
 #   make deb       a Debian package, in build/; see docs/install.md for `make install` and `make dist`
 
@@ -130,6 +130,8 @@ run-image: $(PROGRAMS) $(BUILD)/postern-harden
 run-demo-image: run-image
 	$(RUN_PYTHON) deploy/demo/containers.py $(IMAGE)
 
+unit-programs: $(UNIT_TESTS)
+
 run-unit: $(UNIT_TESTS)
 	scripts/run-unit-tests $^
 
@@ -147,6 +149,8 @@ everything: test-programs $(UNIT_TESTS) $(BUILD)/postern-harden $(BUILD)/bench/l
 PEERS := build/peers
 PEER_LISTS := $(wildcard tests/interop/peers/*)
 
+peers: $(PEER_LISTS:tests/interop/peers/%=$(PEERS)/%/.installed)
+
 $(PEERS)/%/.installed: tests/interop/peers/%
 	scripts/install-peer $< $(@D)
 	touch $@
@@ -154,8 +158,7 @@ $(PEERS)/%/.installed: tests/interop/peers/%
 # These run the programs in images and under systemd's filters, where the sanitizers cannot work.
 UNSANITIZED := image package_* systemd
 
-run-interop: $(PROGRAMS) $(BUILD)/postern-harden \
-		$(PEER_LISTS:tests/interop/peers/%=$(PEERS)/%/.installed)
+run-interop: $(PROGRAMS) $(BUILD)/postern-harden peers
 	POSTERN_PEERS="$(abspath $(PEERS))" $(PYTEST) tests/interop \
 		$(if $(SANITIZE),$(UNSANITIZED:%=--ignore-glob='*/test_%.py'))
 
@@ -163,11 +166,11 @@ run-slow-tests:
 	$(MAKE) --no-print-directory MARKERS=nightly run-test
 	$(MAKE) --no-print-directory MARKERS=nightly run-interop
 
-SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-O1 -g1'
+SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-Og -g1'
 
-# For .ci/run. Whatever fails here fails again, with its message, in the task that needs it.
+# What .ci/run does beside the tests.
 prebuild:
-	$(MAKE) $(SANITIZED) all
+	$(MAKE) $(SANITIZED) test-programs unit-programs
 	$(MAKE) lint-tidy
 
 run-sanitize:
@@ -177,7 +180,7 @@ run-sanitize:
 # Every part runs, even after one has failed.
 nightly:
 	$(MAKE) --no-print-directory --keep-going --jobs=1 slow-tests sanitize faults soak fuzz bench \
-		FUZZ_SECONDS=$(or $(FUZZ_SECONDS),300) \
+		lint DEEP=1 FUZZ_SECONDS=$(or $(FUZZ_SECONDS),300) \
 		BENCH_FLAGS='--smoke --proxies postern,haproxy,nginx,squid'
 
 files = $(sort $(shell find $(wildcard $(DIRECTORIES) .ci config deploy docs scripts tests) -type f $(1)))
@@ -207,12 +210,17 @@ lint-python:
 lint-types:
 	$(PYTHON) -m mypy --strict --cache-dir=$(BUILD)/mypy $(filter-out tests/%,$(PYTHON_FILES))
 
-lint-tidy: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+# The analyzer explores this many states of each function. DEEP takes three times as long.
+TIDY_NODES := $(if $(DEEP),22500,2000)
+TIDY := $(BUILD)/tidy$(if $(DEEP),-deep)
+
+lint-tidy: $(patsubst %.c,$(TIDY)/%.ok,$(filter %.c,$(C_FILES)))
 
 # The object file stands for the headers that the source includes.
-$(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
+$(TIDY)/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(PREPROCESS) -fno-caret-diagnostics
+	clang-tidy --quiet $< -- $(PREPROCESS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 	@touch $@
 
 format:
@@ -224,7 +232,8 @@ clean:
 # These add tasks of their own.
 include $(wildcard deploy/*/*.mk tests/*/*.mk)
 
-.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit test-programs everything nightly prebuild format
+.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit unit-programs test-programs everything peers
+.PHONY: nightly prebuild format
 
 $(TASKS):
 	@scripts/install-packages build $(or $(PACKAGES_$@),$@)

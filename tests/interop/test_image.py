@@ -21,6 +21,7 @@ def run(*words):
                           input="", timeout=120)
 
 
+@pytest.mark.nightly
 def test_the_demo_in_the_ordinary_image_and_the_hardened_one(image):
     done = subprocess.run([sys.executable, "-B", DEPLOY / "demo/containers.py", image],
                           capture_output=True, text=True, timeout=300)

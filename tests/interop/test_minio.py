@@ -97,7 +97,9 @@ STORE = f"""
 """
 
 
-@pytest.mark.parametrize("has_secret", [False, True], ids=["no secret", "a secret to look for"])
+@pytest.mark.parametrize("has_secret", [
+    pytest.param(False, id="no secret", marks=pytest.mark.nightly),
+    pytest.param(True, id="a secret to look for")])
 def test_p8_compressed_objects_come_back_identical_in_ranges_too(box, minio, has_secret):
     configure(box.gateway, minio, "https")
     if has_secret:

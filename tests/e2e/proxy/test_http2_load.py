@@ -97,7 +97,8 @@ def test_a_client_of_http1_that_does_not_read_holds_back_its_sender(gateway, ses
         source.send(bytes(64 * MIB))
 
 
-def test_100000_streams_on_one_connection(gateway, programs, authority, tmp_path):
+@pytest.mark.parametrize("streams", [20_000, pytest.param(100_000, marks=pytest.mark.nightly)])
+def test_many_streams_on_one_connection(gateway, programs, authority, tmp_path, streams):
     """nginx sends GOAWAY after every thousand, and no request is lost to that."""
     nginx = Nginx(tmp_path, authority, http2=True)
     gateway.cleanup.callback(nginx.close)
@@ -114,7 +115,7 @@ def test_100000_streams_on_one_connection(gateway, programs, authority, tmp_path
     load(3000)
     gateway.children = process.children(run.pid)
     with flat_memory(gateway, 2 * MIB):
-        load(100_000)
+        load(streams)
 
 
 def test_a_thousand_cancellations_reach_upstream_and_leave_nothing(gateway, session, origin):

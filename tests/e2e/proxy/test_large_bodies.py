@@ -72,9 +72,10 @@ def flat_memory(gateway, session):
 
 @pytest.mark.parametrize("sized", [True, False], ids=["sized", "chunked"])
 @pytest.mark.parametrize("move", [download, upload])
-def test_two_gib_arrive_intact_in_flat_memory(gateway, session, key, origin, flat_memory, move,
-                                              sized):
-    transfer = Transfer(2048 * MIB + 1, sized)
+@pytest.mark.parametrize("mib", [64, pytest.param(2048, marks=pytest.mark.nightly)])
+def test_a_large_body_arrives_intact_in_flat_memory(gateway, session, key, origin, flat_memory,
+                                                    move, sized, mib):
+    transfer = Transfer(mib * MIB + 1, sized)
     transfer.may_read.set()
     move(transfer, session.connect(API), origin, key)
     assert transfer.received == transfer.size
