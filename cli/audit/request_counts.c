@@ -6,15 +6,18 @@
 
 struct request_counter {
     struct request_counts *counts;
-    struct table by_key, open, narrowed; /* the last two are by request's and by session's id */
+    struct table by_key;
+    struct table open, asked; /* by request's id */
+    struct table narrowed;    /* by session's id */
 };
 
-static struct request_group *new_group(json_t *record, bool is_narrowed)
+static struct request_group *new_group(json_t *record, bool is_narrowed, bool was_asked)
 {
     struct request_group *group = NEW(struct request_group);
     *group = (struct request_group){
         json_incref(record),       json_text(record, "agent"), json_text(record, "credential"),
         json_text(record, "rule"), json_text(record, "error"), .is_narrowed = is_narrowed,
+        .was_asked = was_asked,
     };
     if (!audit_record_target(record, &group->target))
         group->target = (struct target){group->target.method};
@@ -28,13 +31,15 @@ static void count_request(struct request_counter *counter, json_t *record)
     struct request_counts *counts = counter->counts;
     bool is_narrowed = table_get(&counter->narrowed, span_of(json_text(record, "session"))) ||
                        json_text(record, "by");
+    bool was_asked = table_remove(&counter->asked, span_of(json_text(record, "id")));
     AUTO_BUF struct buf key = {0};
 
     /* No rule governs the agent's API, and an unauthenticated client is no agent. */
     if (!json_text(record, "agent") ||
         span_equal(span_of(json_text(record, "host")), SPAN(API_HOST)))
         return;
-    buf_printf(&key, "%d %lld", is_narrowed, json_integer_value(json_object_get(record, "port")));
+    buf_printf(&key, "%d %d %lld", is_narrowed, was_asked,
+               json_integer_value(json_object_get(record, "port")));
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         buf_printf(&key, "%c%s", '\0', json_text(record, keys[i]) ?: "");
 
@@ -44,7 +49,7 @@ static void count_request(struct request_counter *counter, json_t *record)
         return;
     }
     if (!group) {
-        group = *APPEND(counts->groups, counts->count) = new_group(record, is_narrowed);
+        group = *APPEND(counts->groups, counts->count) = new_group(record, is_narrowed, was_asked);
         table_put(&counter->by_key, buf_span(&key), group);
     }
     group->count++;
@@ -87,6 +92,8 @@ static void count_record(struct request_counter *counter, json_t *record, const 
     counter->counts->has_session = true;
     if (span_equal(event, SPAN("request")))
         count_request(counter, record);
+    else if (span_equal(event, SPAN("approval")))
+        table_put(&counter->asked, span_of(json_text(record, "request_id")), counter);
     else if (span_equal(event, SPAN("session_new")))
         json_object_update(counter->counts->variables, json_object_get(record, "variables"));
 
@@ -110,6 +117,7 @@ bool request_counts_read(struct request_counts *counts, const char *state, const
     audit_reader_free(reader);
     table_free(&counter.by_key, NULL);
     table_free(&counter.open, NULL);
+    table_free(&counter.asked, NULL);
     table_free(&counter.narrowed, NULL);
     return is_good;
 }

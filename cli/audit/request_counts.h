@@ -17,6 +17,7 @@ struct request_group {
     const char *error;    /* a refusal's code, or NULL if it was allowed */
     struct target target; /* its host is empty if the request had no valid one */
     bool is_narrowed;     /* a scope, a role or OPA applied beside the agent's rules */
+    bool was_asked;       /* the requests needed approval */
     uint64_t count;
     struct request_failures *failures; /* allowed requests that then failed, by cause */
     size_t failure_kinds;

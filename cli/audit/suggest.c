@@ -18,6 +18,7 @@ enum section {
     SECTION_ALLOWED,
     SECTION_UNMATCHED,
     SECTION_WITHHELD,
+    SECTION_ASKED,
     SECTION_COUNT,
 };
 
@@ -29,10 +30,13 @@ static const struct {
                            "- ", " # refused"},
     [SECTION_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
                           "# - ", " # refused"},
+    [SECTION_ASKED] = {"    ask:\n", "- ", ""},
 };
 
 static enum section section_of(const struct request_group *group)
 {
+    if (group->was_asked)
+        return SECTION_ASKED;
     if (!group->error)
         return SECTION_ALLOWED;
     return request_group_lacks_rule(group) ? SECTION_UNMATCHED : SECTION_WITHHELD;
@@ -160,8 +164,10 @@ static void print_policy(const struct request_counts *counts)
         if (carries_credential(counts->groups[i], NULL))
             strlist_add_once(&credentials, span_of(counts->groups[i]->credential));
     }
-    buf_add_text(&out, "# From the audit log. The agent chose these requests, so read every rule.\n"
-                       "# Deny rules, services and `network` settings are not carried over.\n");
+    buf_add_text(&out,
+                 "# From the audit log. The agent chose these requests, so read every rule.\n"
+                 "# Only requests are carried over: copy your `deny`, `ask`, `mcp` and `git`\n"
+                 "# rules, services and `network` settings.\n");
     if (counts->left_out)
         buf_printf(&out, "# Only the first %d different requests were read.\n", REQUEST_GROUPS_MAX);
     buf_add_text(&out, credentials.count ? "version: 1\ncredentials:\n" : "version: 1\n");

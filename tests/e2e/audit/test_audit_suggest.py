@@ -6,6 +6,7 @@ import shutil
 import yaml
 
 from harness import API, OPEN, UNLISTED, allow
+from harness.approvals import wait_for
 
 CURL = "curl -sg -o /dev/null"
 
@@ -77,6 +78,21 @@ def test_suggest_for_one_session_keeps_an_agents_text_literal(gateway):
     assert [path for path in paths if not allows(gateway, "GET", OPEN + path)] == []
     assert not any(allows(gateway, "GET", OPEN + path) for path in ("/other", "/a/b", "/star"))
     assert "no such session" in gateway.run("audit", "suggest", "--session", "x", status=1).stderr
+
+
+def test_suggest_keeps_asking_for_what_needed_approval(gateway):
+    session = gateway.start(allow(OPEN, ask=[f"POST {OPEN}/**"])).session()
+    for path, answer in [("/refund", ["approve"]), ("/delete", ["reject"]),
+                         ("/pay", ["approve", "--session"]), ("/covered", None)]:
+        client = session.connect(OPEN)
+        client.ask("POST", path, None, "")
+        if answer:
+            gateway.run(*answer, wait_for(gateway)["id"])
+        client.response()
+    session.get(f"https://{OPEN}/refund")
+    assert suggestion(gateway)[1]["agents"]["coder"] == {
+        "allow": [f"GET {OPEN}/refund"],
+        "ask": [f"POST {OPEN}/{name}" for name in ("covered", "delete", "pay", "refund")]}
 
 
 def test_suggest_with_no_log_or_no_request(gateway):
