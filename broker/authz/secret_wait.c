@@ -32,7 +32,7 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
         const struct secret_use *use = i < request->use_count ? &request->uses[i] : &via;
         enum secret_status status = cached_secret_request(use->secret, since);
         if (status == SECRET_FAILED)
-            return refuse(decision, *use, "cannot be had from its source");
+            return refuse(decision, *use, "cannot be read from its source");
         if (status == SECRET_PENDING)
             pending = *use;
     }

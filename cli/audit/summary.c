@@ -18,7 +18,7 @@ static const struct {
     const char *code, *text;
 } causes[] = {
     {"denied", "refused by a deny rule, which no flag lifts"},
-    {"approval_denied", "refused approval"},
+    {"approval_denied", "not approved by the operator"},
     {"approval_timeout", "not approved in time; `postern approvals --watch` prompts for them"},
     {"foreign_credential", "refused for carrying a key that is not one of this run's placeholders"},
     {"token_scope", "refused for carrying a placeholder outside its credential's hosts or places"},
@@ -27,7 +27,8 @@ static const struct {
     {"host_mismatch", "refused because TLS and the Host header name different hosts"},
     {"bad_request", "refused as malformed"},
     {"secret_in_response", "met a secret in a compressed response, which cannot be scrubbed"},
-    {"upstream_tls", "failed in TLS with the server; if its CA is your own, see network.trust"},
+    {"upstream_tls", "failed in TLS: the certificate may be expired, for another name, or from a "
+                     "CA that network.trust lacks"},
     {"upstream_failed", "failed because the server could not be reached, or broke off"},
     {"upstream_timeout", "failed because the server did not answer in time"},
 };

@@ -249,7 +249,13 @@ static void await_handshake(struct dial *dial)
     }
     failure_set(&dial->failure, REFUSAL_UPSTREAM_TLS, "the certificate of %s is not accepted: %s",
                 name, X509_verify_cert_error_string(result));
-    failure_hint(&dial->failure, "if its CA is your own, list the CA's file under network.trust");
+    if (result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        failure_hint(&dial->failure, "check the host's name, and any network.pin for it");
+    else if (result == X509_V_ERR_CERT_HAS_EXPIRED || result == X509_V_ERR_CERT_NOT_YET_VALID)
+        failure_hint(&dial->failure, "check this machine's clock, or have the certificate renewed");
+    else
+        failure_hint(&dial->failure,
+                     "if its CA is your own, list the CA's file under network.trust");
 }
 
 static void run(struct task *task)

@@ -95,6 +95,7 @@ def test_p2_no_secret_goes_to_an_upstream_that_is_not_verified(gateway, session,
     origin.context_for = lambda _: context
     body = refused(session.get(f"https://{API}/", bearer(key)), 502, "upstream_tls")
     assert API in body["message"]
+    assert {"unknown-ca": "network.trust", "expired": "clock"}.get(fault, "name") in body["hint"]
     assert origin.connections and not origin.received
     assert gateway.wait_for_record("response")["error"] == "upstream_tls"
 
