@@ -1,7 +1,7 @@
 /*
  * A secret: a credential's value, a key, a password or a token. It is opaque, immutable and
- * reference-counted, and is wiped with its last reference. Only secret_reveal gives its bytes, so a
- * search for that name lists every place where a secret can be read.
+ * reference-counted, and is wiped with its last reference. Only secret_reveal gives its bytes.
+ * docs/secret-path.md lists its callers, and the copies that exist outside this type.
  *
  * References are for one thread only.
  */

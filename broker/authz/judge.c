@@ -98,8 +98,11 @@ static bool check_use(const struct access_request *request, const struct secret_
         return decision_refuse(decision, REFUSAL_TOKEN_INVALID,
                                "agent %s is no longer granted credential %s",
                                request->session->agent_name, name);
-    if (token ? token->is_placeholder && !table_get(&request->agent->handed, span_of(name))
-              : !credential->add.name) /* P4 */
+    /* P4: a reload can take away the agent's placeholder, or the header that Postern adds. */
+    bool lost_placeholder =
+        token && token->is_placeholder && !table_get(&request->agent->handed, span_of(name));
+    bool lost_header = !token && !credential->add.name;
+    if (lost_placeholder || lost_header)
         return decision_refuse(decision, REFUSAL_TOKEN_INVALID,
                                "credential %s is no longer for session-long use; mint a token",
                                name);
@@ -294,13 +297,12 @@ static bool judge_slot(const struct token_index *tokens, struct access_request *
     if (!may_be_place(request, slot, credential))
         return true;
 
-    /*
-     * P2: a token among other text is never swapped. A signature is such text, unless the token's
-     * credential signs. One with an unknown token is left to check_token, whose refusal says more.
-     */
+    /* A signature counts as other text around its token, unless the token's credential signs. */
     const struct signer *signer = judge_signer_of(credential);
     bool is_mixed = !signer && (slot->shape == SLOT_MIXED || slot->shape == SLOT_SIGNED);
-    if (is_mixed && refuses_foreign && (token || slot->shape == SLOT_MIXED))
+    /* check_token refuses this too, with a more useful message. */
+    bool is_signed_by_unknown = !token && slot->shape == SLOT_SIGNED;
+    if (is_mixed && refuses_foreign && !is_signed_by_unknown)
         return refuse_foreign(request, slot, decision);
     REQUIRE(check_token(request, token, decision));
 
@@ -311,6 +313,7 @@ static bool judge_slot(const struct token_index *tokens, struct access_request *
     if (slot->shape == SLOT_BASIC && refuses_foreign)
         REQUIRE(check_basic_user(credential, slot, decision));
     decision->offending_use = (struct secret_use){0};
+    /* P2: a token among other text is never swapped. It goes upstream as it is. */
     return is_mixed || add_use(request, &use, decision);
 }
 

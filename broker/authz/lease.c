@@ -69,11 +69,15 @@ static bool add_uses(struct inflight *inflight, struct message_lease *lease,
     return true;
 }
 
-/* P1 */
-static bool needs_scrubbing(const struct access_request *request)
+/*
+ * P1: has the proxy scrub every secret that the session is granted for this host, and says whether
+ * the response is scrubbed. Postern cannot see inside a tunnel.
+ */
+static bool arrange_scrubbing(const struct access_request *request)
 {
     struct scrubbed_hosts *scrubbed = request->session->scrubbed;
-    REQUIRE(request->target.scheme != SCHEME_TCP);
+    if (request->target.scheme == SCHEME_TCP)
+        return false;
     if (request->host_has_credential)
         scrubbed_hosts_add(scrubbed, request->policy, request->agent, &request->target.host);
     return request->host_has_credential || scrubbed_hosts_have(scrubbed, &request->target.host);
@@ -95,7 +99,8 @@ bool lease_send(const struct runtime *runtime, struct inflight *inflight, struct
         .route = route_of(request, &decision->budget),
         .auths = auths,
         /* P1: a company's proxy answers plain HTTP itself, and could quote its password. */
-        .scrub = needs_scrubbing(request) || (via_secret && request->target.scheme == SCHEME_HTTP),
+        .scrub =
+            arrange_scrubbing(request) || (via_secret && request->target.scheme == SCHEME_HTTP),
         /* A cookie is a credential that the policy does not know. */
         .drop_cookies = request->host_has_credential && !request->allows_foreign,
     };

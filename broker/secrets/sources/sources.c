@@ -75,8 +75,8 @@ static int64_t age_of(struct timespec time)
 
 /*
  * P8: a run's launcher takes a moment to hide a file that was replaced. It would take our read in
- * that moment for the agent's, and freeze the run. A write in place changes the ctime too, but must
- * not stop the reads, or they would see only what the writer leaves during its longest pause.
+ * that moment for the agent's, and freeze the run. A write in place changes the ctime too, so the
+ * inode must also be new. Otherwise a file that is written often would hardly ever be read.
  */
 static bool was_just_replaced(struct file_read *reading)
 {

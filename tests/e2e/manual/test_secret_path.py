@@ -23,6 +23,15 @@ def test_p1_every_file_that_handles_a_secrets_bytes_is_listed():
     assert listed == callers - {"common/secret.h"}
 
 
+def test_p1_every_file_that_passes_the_environment_to_a_program_is_listed():
+    use = re.compile(r"\benviron\b")
+    users = {str(path.relative_to(ROOT)) for directory in ("cli", "broker", "policy", "proxy")
+             for path in (ROOT / directory).rglob("*.c")
+             if use.search(re.sub(r'".*"', "", path.read_text()))}
+    (rows,) = [rows for titles, rows in PAGE.tables if titles[0] == "Program"]
+    assert users == {path for row in rows for path in re.findall(r"`(.*?)`", row[1])}
+
+
 def test_each_starting_point_is_in_its_file():
     starts = [(row[0].strip("`"), name) for row in rows_under("File")
               for name in re.findall(r"`(\w+)`", row[2])]
