@@ -32,11 +32,6 @@ static bool describe_session(json_t *body, const struct arguments *arguments, st
            document_set_scope(body, arguments, err) && document_set_ttl(body, arguments, err);
 }
 
-static bool is_name_char(char c)
-{
-    return ascii_is_alnum(c) || c == '_';
-}
-
 /* Quotes only where a shell needs it, because docker's env files keep quotes as text. */
 static bool print_variables(json_t *variables, struct error *err)
 {
@@ -45,7 +40,8 @@ static bool print_variables(json_t *variables, struct error *err)
     json_t *value;
 
     json_object_foreach (variables, name, value) {
-        if (!name[0] || !span_all(span_of(name), is_name_char) || !json_is_string(value))
+        if (!name[0] || !span_all(span_of(name), ascii_is_identifier_char) ||
+            !json_is_string(value))
             return FAIL(err, "a shell cannot set the variable \"%s\"; use --json", name);
         buf_printf(&lines, "%s=", name);
         if (json_string_length(value))

@@ -1,6 +1,4 @@
 /* postern token: an agent mints a token for one operation. */
-#include "common/token.h"
-
 #include "cli/client/agent_api.h"
 #include "cli/cmdline/document.h"
 
@@ -28,7 +26,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
         return status;
 
     struct span token = span_of(document_text(answer.body, "token"));
-    if (!token.len || !span_all(token, token_is_prefix_char))
+    if (!token.len || !span_all(token, ascii_is_name_char))
         return FAIL_STATUS(STATUS_FAILED, err,
                            "the answer holds no token; is this a session of Postern's?");
     if (arguments_has(arguments, "json"))

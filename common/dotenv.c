@@ -41,11 +41,6 @@ void dotenv_free(struct dotenv *dotenv)
     buf_free(&dotenv->value);
 }
 
-bool dotenv_is_key_char(char c)
-{
-    return ascii_is_alnum(c) || c == '_' || c == '.' || c == '-';
-}
-
 static bool is_line_over(struct span rest)
 {
     span_take_while(&rest, ascii_is_blank);
@@ -55,12 +50,12 @@ static bool is_line_over(struct span rest)
 /* Takes `KEY=` or `KEY: `, and the blanks after it. */
 static struct span take_key(struct span *rest, bool *is_exported)
 {
-    struct span key = span_take_while(rest, dotenv_is_key_char);
+    struct span key = span_take_while(rest, ascii_is_name_char);
     bool has_gap = span_take_while(rest, ascii_is_blank).len > 0;
     *is_exported =
-        has_gap && span_equal(key, SPAN("export")) && rest->len && dotenv_is_key_char(rest->ptr[0]);
+        has_gap && span_equal(key, SPAN("export")) && rest->len && ascii_is_name_char(rest->ptr[0]);
     if (*is_exported) {
-        key = span_take_while(rest, dotenv_is_key_char);
+        key = span_take_while(rest, ascii_is_name_char);
         span_take_while(rest, ascii_is_blank);
     }
     if (!span_take_prefix(rest, SPAN("=")) && !span_take_prefix(rest, SPAN(": ")))

@@ -30,5 +30,3 @@ MUST_USE bool dotenv_open(struct dotenv *dotenv, struct span bytes, struct error
 bool dotenv_next(struct dotenv *dotenv);
 void dotenv_free(struct dotenv *dotenv);
 #define AUTO_DOTENV AUTO(dotenv_free)
-
-bool dotenv_is_key_char(char c);

@@ -87,7 +87,7 @@ bool secret_text_check_literal(struct span value, struct error *err)
     return check_characters(value, true, err);
 }
 
-static bool is_in_upper_name(char c)
+bool variable_is_upper_char(char c)
 {
     return (c >= 'A' && c <= 'Z') || c == '_' || ascii_is_digit(c);
 }
@@ -95,5 +95,5 @@ static bool is_in_upper_name(char c)
 struct span variable_take_upper(struct span *cursor)
 {
     bool is_number = cursor->len && ascii_is_digit(cursor->ptr[0]);
-    return is_number ? SPAN("") : span_take_while(cursor, is_in_upper_name);
+    return is_number ? SPAN("") : span_take_while(cursor, variable_is_upper_char);
 }

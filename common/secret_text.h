@@ -13,5 +13,6 @@ MUST_USE bool secret_text_check(struct span value, struct error *err);
 /* The same for text that is meant as it stands: it may have curly quotes, and anything inside. */
 MUST_USE bool secret_text_check_literal(struct span value, struct error *err);
 
+bool variable_is_upper_char(char c);
 /* Takes a variable's name in upper case, if one starts here. */
 struct span variable_take_upper(struct span *cursor);

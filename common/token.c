@@ -1,10 +1,5 @@
 #include "common/token.h"
 
-bool token_is_prefix_char(char c)
-{
-    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
-}
-
 /* Takes all up to the end of the next mark. Its last byte is rare, and memmem is slow to start. */
 static void take_mark(struct span *cursor)
 {
@@ -36,7 +31,7 @@ struct span token_find(struct span text)
         return random;
 
     const char *start = random.ptr - strlen(TOKEN_MARK);
-    while (start > text.ptr && token_is_prefix_char(start[-1]))
+    while (start > text.ptr && ascii_is_name_char(start[-1]))
         start--;
     return span_make(start, (size_t)(random.ptr + random.len - start));
 }

@@ -6,10 +6,8 @@
 #define TOKEN_MARK "pst_"
 /* 32 letters and digits hold 190 bits. */
 #define TOKEN_RANDOM_LENGTH 32
+/* A credential's `prefix` is made of the characters of ascii_is_name_char. */
 #define TOKEN_PREFIX_MAX 32
-
-/* Whether `c` may stand in a credential's `prefix`. */
-bool token_is_prefix_char(char c);
 
 /*
  * The first thing in `text` that is shaped like a token, with its prefix, or an empty span. A token

@@ -185,7 +185,7 @@ static KEY_READER(read_from)
 static KEY_READER(read_prefix)
 {
     struct span text = node->text;
-    if (text.len > TOKEN_PREFIX_MAX || !span_all(text, token_is_prefix_char) ||
+    if (text.len > TOKEN_PREFIX_MAX || !span_all(text, ascii_is_name_char) ||
         span_search(text, SPAN(TOKEN_MARK)) < text.len)
         return FAIL(err,
                     "the prefix is not valid; use up to %d letters, digits, '-', '_' and '.', "

@@ -204,18 +204,13 @@ static bool mentions(const char *text, const char *const *words)
     return false;
 }
 
-static bool is_in_name(char c)
-{
-    return ascii_is_alnum(c) || c == '_' || c == '-' || c == '.';
-}
-
 /* `name` is that of a setting, an option, a variable or a header. */
 static bool is_secret_name(struct span name)
 {
     AUTO_FREE char *lower = span_dup(name);
     for (char *c = lower; *c; c++)
         *c = ascii_lower(*c);
-    return span_all(name, is_in_name) &&
+    return span_all(name, ascii_is_name_char) &&
            (mentions(lower, secret_words) || git_key_matches(lower, secret_endings));
 }
 

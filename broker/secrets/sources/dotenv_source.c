@@ -2,7 +2,7 @@
 
 static bool is_not_key_char(char c)
 {
-    return !dotenv_is_key_char(c);
+    return !ascii_is_name_char(c);
 }
 
 /* Whether a line that sets nothing was meant to set `key`, as `set KEY=VALUE` or `KEY VALUE` is. */
@@ -10,7 +10,7 @@ static bool is_attempt_at(struct span head, struct span key)
 {
     for (int words = 0; words < 2 && !span_contains(head, '#'); words++) {
         span_take_while(&head, is_not_key_char);
-        if (span_equal(span_take_while(&head, dotenv_is_key_char), key))
+        if (span_equal(span_take_while(&head, ascii_is_name_char), key))
             return true;
     }
     return false;

@@ -85,7 +85,7 @@ static struct span server_of(const char *url)
 
 static bool is_in_host_name(char c)
 {
-    return ascii_is_alnum(c) || c == '.' || c == '-' || c == '_' || c == '@';
+    return ascii_is_name_char(c) || c == '@';
 }
 
 static bool is_in_url(char c)

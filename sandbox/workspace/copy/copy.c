@@ -27,15 +27,10 @@
 /* Without this attribute, overlayfs shows the whiteouts in a directory that is not merged. */
 #define ORIGIN "user.overlay.origin"
 
-static bool is_name_character(char c)
-{
-    return ascii_is_alnum(c) || c == '-' || c == '_' || c == '.';
-}
-
 static bool is_name(const char *name)
 {
     return ascii_is_alnum(name[0]) && strlen(name) <= COPY_NAME_MAX &&
-           span_all(span_of(name), is_name_character);
+           span_all(span_of(name), ascii_is_name_char);
 }
 
 static bool check_name(const char *name, const char *what, struct error *err)

@@ -1,6 +1,7 @@
 #include "sandbox/workspace/hidden/stand_in.h"
 
 #include "common/dotenv.h"
+#include "common/encode.h"
 #include "common/secret_text.h"
 #include "common/text.h"
 #include "common/variable.h"
@@ -70,16 +71,6 @@ static bool is_plain(struct span key, struct span value)
            (is_small_number(value) && (value.len == 1 || !names_a_secret(key)));
 }
 
-static bool is_in_upper_name(char c)
-{
-    return (c >= 'A' && c <= 'Z') || c == '_' || ascii_is_digit(c);
-}
-
-static bool is_padding(char c)
-{
-    return c == '=';
-}
-
 /* The state that earlier lines leave for the next line. */
 struct dotenv_state {
     bool is_doubtful;  /* a line was not understood, so a value may have gone on past its end */
@@ -93,7 +84,7 @@ struct dotenv_state {
 static bool is_surely_a_key(const struct dotenv *line, const struct dotenv_state *state)
 {
     struct span key = line->key, value = buf_span(&line->value);
-    bool is_upper = span_all(key, is_in_upper_name);
+    bool is_upper = span_all(key, variable_is_upper_char);
     bool is_conventional = is_upper && span_contains(key, '_');
 
     if (!key.len || key.len > KEY_LENGTH_MAX || ascii_is_digit(key.ptr[0]) ||
@@ -102,15 +93,10 @@ static bool is_surely_a_key(const struct dotenv *line, const struct dotenv_state
     if (state->is_continued || state->open_quote || state->is_in_curly_quotes ||
         state->terminator.len)
         return false;
-    if (!span_all(value, is_padding))
+    if (!span_all(value, base64_is_padding))
         return is_upper || !state->is_doubtful;
     /* With its padding, the last line of base64 or base32 is a multiple of four long. */
     return is_conventional || (is_upper && !state->is_doubtful && !value.len && key.len % 4 != 3);
-}
-
-static bool is_in_terminator(char c)
-{
-    return ascii_is_alnum(c) || c == '_';
 }
 
 static bool is_before_terminator(char c)
@@ -134,7 +120,7 @@ static void follow_shell(struct dotenv_state *state, struct span line)
         } else if (c == '<' && span_take_prefix(&line, SPAN("<"))) {
             struct span word = line;
             span_take_while(&word, is_before_terminator);
-            state->terminator = span_take_while(&word, is_in_terminator);
+            state->terminator = span_take_while(&word, ascii_is_identifier_char);
         }
         is_word_start = c == ' ' || c == '\t' || c == '\n';
     }
@@ -280,7 +266,7 @@ static bool is_npm_key(struct span key)
     span_take_prefix(&key, SPAN(":"));
     REQUIRE(key.len && (span_all(key, is_in_setting) || span_equal(key, SPAN("_authToken"))));
     return !colon || is_public_url(scope) ||
-           (span_take_prefix(&scope, SPAN("@")) && span_all(scope, dotenv_is_key_char));
+           (span_take_prefix(&scope, SPAN("@")) && span_all(scope, ascii_is_name_char));
 }
 
 /* Settings that change what is installed, and whose values are words rather than addresses. */
@@ -292,11 +278,6 @@ static bool is_npm_choice(struct span key, struct span value)
         "hoist-pattern[]", "use-node-version", "public-hoist-pattern[]", NULL};
     return is_among(key, keys) && value.len <= WORD_LENGTH_MAX && !variable_looks_random(value) &&
            span_all(value, ascii_is_not_control);
-}
-
-static bool is_in_line(char c)
-{
-    return c != '\n' && c != '\r';
 }
 
 /* In npm's ini format, either of these starts a comment anywhere. */
@@ -346,7 +327,8 @@ bool stand_in_for_npmrc(struct buf *out, struct span text,
     if (!secret_text_decode(&decoded, text, &ignored) || span_contains(buf_span(&decoded), '\0'))
         return true;
     for (struct span rest = buf_span(&decoded); rest.len; span_take(&rest, 1))
-        withholds |= !add_npm_line(out, span_take_while(&rest, is_in_line), placeholders);
+        withholds |=
+            !add_npm_line(out, span_take_while(&rest, ascii_is_not_line_end), placeholders);
     return withholds;
 }
 
