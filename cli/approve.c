@@ -278,8 +278,7 @@ static void send_choice(struct approval_watch *watch, const struct approval_choi
 
 static bool take_answer(struct approval_watch *watch, struct span typed, struct error *err)
 {
-    if (span_ends_with(typed, SPAN("\n")))
-        typed.len--;
+    span_drop_suffix(&typed, SPAN("\n"));
     typed = span_trim(typed);
     for (const struct approval_choice *choice = choices; choice < choices + COUNT_OF(choices);
          choice++) {

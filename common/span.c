@@ -23,12 +23,17 @@ size_t span_search(struct span text, struct span wanted)
     return found ? (size_t)(found - text.ptr) : text.len;
 }
 
-struct span span_strip(struct span text, bool (*unwanted)(char))
+struct span span_strip_end(struct span text, bool (*unwanted)(char))
 {
-    span_take_while(&text, unwanted);
     while (text.len && unwanted(text.ptr[text.len - 1]))
         text.len--;
     return text;
+}
+
+struct span span_strip(struct span text, bool (*unwanted)(char))
+{
+    span_take_while(&text, unwanted);
+    return span_strip_end(text, unwanted);
 }
 
 struct span span_trim(struct span text)

@@ -229,7 +229,8 @@ static inline bool span_all(struct span text, bool (*wanted)(char))
     return text.len == 0;
 }
 
-/* Without the `unwanted` characters at either end. */
+/* Without the `unwanted` characters at the end, or at either end. */
+struct span span_strip_end(struct span text, bool (*unwanted)(char));
 struct span span_strip(struct span text, bool (*unwanted)(char));
 /* Without spaces and tabs at either end. */
 struct span span_trim(struct span text);

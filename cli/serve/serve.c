@@ -337,8 +337,7 @@ static bool set_port(json_t *start, const struct arguments *arguments, const cha
     uint16_t port;
     /* host_parse_authority refuses port 0, which here picks a free port. */
     struct span address = span_of(given);
-    bool picks_port = span_ends_with(address, SPAN(":0"));
-    address.len -= picks_port ? 2 : 0;
+    bool picks_port = span_drop_suffix(&address, SPAN(":0"));
     if (given && (!host_parse_authority(&host, &port, address, err) || picks_port == (port != 0)))
         return FAIL(err, "--%s \"%s\" is not ADDR:PORT, such as 127.0.0.1:8790", flag, given);
 

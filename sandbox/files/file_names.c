@@ -88,9 +88,7 @@ static struct span extension_of(struct span name)
 
 static bool take_suffix(struct span *name, struct span suffix)
 {
-    REQUIRE(name->len > suffix.len && span_ends_with(*name, suffix));
-    name->len -= suffix.len;
-    return true;
+    return name->len > suffix.len && span_drop_suffix(name, suffix);
 }
 
 static bool is_separator(char c)

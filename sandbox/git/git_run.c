@@ -244,7 +244,7 @@ bool git_query_paths(const struct git_call *call, const char *top, struct strlis
     REQUIRE(git_query(call, &names));
     for (struct span rest = buf_span(&names); rest.len;) {
         struct span name = span_take_until(&rest, 0);
-        name.len -= span_ends_with(name, SPAN("/"));
+        span_drop_suffix(&name, SPAN("/"));
         strlist_take(paths, mem_format("%s/%.*s", top, SPAN_ARGS(name)));
     }
     return true;

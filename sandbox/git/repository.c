@@ -25,9 +25,7 @@ static char *resolve_from(const char *directory, const char *name)
 struct span git_path_in(struct span text)
 {
     /* Git trims only the end. An earlier line break is part of the path. */
-    while (span_ends_with(text, SPAN("\n")) || span_ends_with(text, SPAN("\r")))
-        text.len--;
-    return text;
+    return span_strip_end(text, ascii_is_line_end);
 }
 
 /* The path that DIRECTORY/NAME holds after `prefix`, made absolute; or NULL. */

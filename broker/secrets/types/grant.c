@@ -23,10 +23,7 @@ struct rotation_record {
 /* Blanks and line ends around a stored token are no part of it. */
 static struct span reveal_trimmed(const struct secret *token)
 {
-    struct span text = secret_reveal(token);
-    while (text.len && ascii_is_control(text.ptr[text.len - 1]))
-        text.len--;
-    return span_trim(text);
+    return span_trim(span_strip_end(secret_reveal(token), ascii_is_control));
 }
 
 static char *name_by_digest(const char *prefix, struct span text)

@@ -126,8 +126,7 @@ static json_t *read_fields(const struct secret *response)
         return fields;
 
     fields = mem_check(json_object());
-    while (body.len && ascii_is_control(body.ptr[body.len - 1]))
-        body.len--;
+    body = span_strip_end(body, ascii_is_control);
     while (body.len) {
         AUTO_BUF struct buf value = {0};
         struct span pair = span_take_until(&body, '&');

@@ -255,7 +255,7 @@ static bool is_same_hooks_directory(struct new_value change)
             span_ends_with(span_of(merger->path), SPAN("/.git/config")));
     struct span old = span_of(key->host.items[0]);
     span_take_prefix(&old, SPAN("./"));
-    old.len -= span_ends_with(old, SPAN("/"));
+    span_drop_suffix(&old, SPAN("/"));
     /* Git expands these prefixes, so such a path is not relative to the working tree. */
     REQUIRE(old.len && !strchr("/~%:", old.ptr[0]));
     int top = (int)(strlen(merger->path) - strlen(".git/config"));

@@ -139,8 +139,7 @@ static void follow_curly_quotes(struct dotenv_state *state, struct span line)
 static void follow(struct dotenv_state *state, const struct dotenv *line)
 {
     struct span spelling = line->spelling;
-    if (span_ends_with(spelling, SPAN("\n")))
-        spelling.len--;
+    span_drop_suffix(&spelling, SPAN("\n"));
     spelling = span_trim(spelling);
     struct span value = buf_span(&line->value);
     /* "KEY: |" starts a block of YAML, and a shell goes on reading after a lone double quote. */
