@@ -1,6 +1,5 @@
 #include "common/state.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -111,32 +110,57 @@ bool state_is_live(const char *state, const char *id)
     return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
-bool state_list_live(const char *state, struct state_ids *ids, struct error *err)
+bool state_list_live(const char *state, struct strlist *ids, struct error *err)
 {
     AUTO_FREE char *path = state_path(state, STATE_INSTANCES);
-    DIR *directory = opendir(path);
-    if (!directory)
-        return errno == ENOENT || FAIL_ERRNO(err, "cannot read %s", path);
+    AUTO_STRLIST struct strlist names = {0};
 
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        if (state_is_live(state, entry->d_name))
-            memcpy(APPEND(ids->items, ids->count), entry->d_name, sizeof ids->items[0]);
+    TRY(state_file_list(path, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        if (state_is_live(state, names.items[i]))
+            STRLIST_ADD(ids, names.items[i]);
     }
-    closedir(directory);
-    if (ids->count)
-        qsort(ids->items, ids->count, sizeof ids->items[0], compare_ids);
     return true;
 }
 
-void state_ids_free(struct state_ids *ids)
+bool state_file_read(const char *path, size_t limit, struct buf *out, struct error *err)
 {
-    mem_free(ids->items);
-    *ids = (struct state_ids){0};
+    return (access(path, F_OK) < 0 && errno == ENOENT) || file_read(path, limit, out, err);
+}
+
+bool state_file_list(const char *path, struct strlist *names, struct error *err)
+{
+    AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return (fd >= 0 && strlist_read_directory(fd, names)) || errno == ENOENT ||
+           FAIL_ERRNO(err, "cannot read %s", path);
+}
+
+bool state_file_append(const char *path, struct span bytes, struct error *err)
+{
+    AUTO_FD int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return FAIL_ERRNO(err, "cannot write %s", path);
+    return file_write_fd(fd, bytes, err) || FAIL_WITHIN(err, "%s", path);
+}
+
+static int open_and_lock(const char *path, int flags, struct error *err)
+{
+    AUTO_FD int fd = open(path, flags | O_CLOEXEC, 0600);
+    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) == 0)
+        return file_take(&fd);
+    error_format_errno(err, "cannot lock %s", path);
+    return -1;
+}
+
+int state_file_lock(const char *path, struct error *err)
+{
+    AUTO_FREE char *lock = mem_format("%s.lock", path);
+    return open_and_lock(lock, O_RDWR | O_CREAT, err);
+}
+
+int state_file_lock_directory(const char *path, struct error *err)
+{
+    return open_and_lock(path, O_RDONLY | O_DIRECTORY, err);
 }
 
 /* A path too long for sun_path goes by way of `*directory`, which must stay open while it is used.

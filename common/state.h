@@ -16,8 +16,8 @@
 
 #include <sys/types.h>
 
-#include "common/error.h"
-#include "common/mem.h"
+#include "common/buf.h"
+#include "common/strlist.h"
 
 #define STATE_SERVE_LOCK "serve.lock"
 #define STATE_SERVE "serve"
@@ -53,15 +53,19 @@ bool state_has_space(const char *state);
 bool state_is_id(const char *text);
 /* False, too, for text that is no id. */
 bool state_is_live(const char *state, const char *id);
+/* Adds the live ids, sorted. A state directory that does not exist has no instances. */
+MUST_USE bool state_list_live(const char *state, struct strlist *ids, struct error *err);
 
-struct state_ids {
-    char (*items)[STATE_ID_LENGTH + 1];
-    size_t count;
-};
+/* Records: Postern's own files in the state directory, which no agent can write. */
 
-/* Fills a zeroed list, in order of id. A state directory that does not exist has no instances. */
-MUST_USE bool state_list_live(const char *state, struct state_ids *ids, struct error *err);
-void state_ids_free(struct state_ids *ids);
+/* Adds the contents of a record. A record that does not exist yet is empty. */
+MUST_USE bool state_file_read(const char *path, size_t limit, struct buf *out, struct error *err);
+/* Adds the sorted names in a directory of records. One that does not exist yet is empty. */
+MUST_USE bool state_file_list(const char *path, struct strlist *names, struct error *err);
+MUST_USE bool state_file_append(const char *path, struct span bytes, struct error *err);
+/* These wait for an exclusive lock, on PATH.lock or on a directory. Close the result to unlock. */
+MUST_USE int state_file_lock(const char *path, struct error *err);
+MUST_USE int state_file_lock_directory(const char *path, struct error *err);
 
 /*
  * A non-blocking Unix socket that listens at `path`, of any length, with `mode`; or -1. It replaces

@@ -1,5 +1,10 @@
 #include "common/strlist.h"
 
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
 #include "common/file.h"
 
 #define PACKED_MAX (64 * MIB)
@@ -39,6 +44,35 @@ bool strlist_has_span(const struct strlist *list, struct span text)
             return true;
     }
     return false;
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void strlist_sort(struct strlist *list)
+{
+    if (list->count)
+        qsort(list->items, list->count, sizeof list->items[0], compare_strings);
+}
+
+bool strlist_read_directory(int directory, struct strlist *names)
+{
+    AUTO_FD int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    REQUIRE(entries);
+    file_take(&fd);
+
+    for (const struct dirent *entry; (errno = 0, entry = readdir(entries));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            STRLIST_ADD(names, entry->d_name);
+    }
+    int cause = errno;
+    closedir(entries);
+    strlist_sort(names);
+    errno = cause;
+    return cause == 0;
 }
 
 void strlist_free(struct strlist *list)

@@ -20,6 +20,10 @@ bool strlist_add_once(struct strlist *list, struct span text);
 bool strlist_has(const struct strlist *list, const char *text);
 bool strlist_has_span(const struct strlist *list, struct span text);
 
+void strlist_sort(struct strlist *list);
+/* Adds the names in an open directory, sorted. Failure leaves errno set. */
+MUST_USE bool strlist_read_directory(int directory, struct strlist *names);
+
 void strlist_free(struct strlist *list);
 #define AUTO_STRLIST AUTO(strlist_free)
 

@@ -1,9 +1,7 @@
 #include "common/writable.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/file.h"
@@ -83,15 +81,12 @@ static bool format_list(struct buf *text, const struct strlist *roots, bool keep
 static bool extend_list(const char *root, struct error *err)
 {
     AUTO_FREE char *path = state_path(own_state, LIST_NAME);
-    AUTO_FREE char *lock_path = state_path(own_state, LIST_NAME ".lock");
     AUTO_STRLIST struct strlist roots = {0};
     AUTO_BUF struct buf all = {0};
     AUTO_BUF struct buf present = {0};
 
-    AUTO_FD int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return FAIL_ERRNO(err, "cannot lock %s", lock_path);
-    TRY(read_list(own_state, &roots, err));
+    AUTO_FD int lock = state_file_lock(path, err);
+    TRY(lock >= 0 && read_list(own_state, &roots, err));
     strlist_add_once(&roots, span_of(root));
     if (format_list(&all, &roots, true))
         return file_replace(path, buf_span(&all), 0600, err);

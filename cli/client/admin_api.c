@@ -13,23 +13,22 @@ bool admin_client_open(struct admin_client *admin, const struct arguments *argum
                        struct error *err)
 {
     const char *only = arguments_value(arguments, "instance");
-    struct state_ids *ids = &admin->instances;
 
     admin->state = state_find(arguments_value(arguments, "state"), err);
     TRY(admin->state);
     if (!only)
-        return state_list_live(admin->state, ids, err);
+        return state_list_live(admin->state, &admin->instances, err);
     if (!state_is_live(admin->state, only))
         return FAIL(err, "no instance \"%s\" is running for %s; `postern serve` prints its id",
                     only, admin->state);
-    memcpy(APPEND(ids->items, ids->count), only, sizeof ids->items[0]);
+    STRLIST_ADD(&admin->instances, only);
     return true;
 }
 
 void admin_client_close(struct admin_client *admin)
 {
     mem_free(TAKE(admin->state));
-    state_ids_free(&admin->instances);
+    strlist_free(&admin->instances);
 }
 
 bool admin_client_open_live(struct admin_client *admin, const struct arguments *arguments,

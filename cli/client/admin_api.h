@@ -6,7 +6,7 @@
 
 struct admin_client {
     char *state;
-    struct state_ids instances;
+    struct strlist instances;
 };
 
 /* Fills a zeroed `admin` with the instance that --instance names, or else every live one. */

@@ -88,17 +88,6 @@ bool path_is_plain(const char *text)
     return span_all(span_of(text), is_plain_character);
 }
 
-static int compare_strings(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-void path_list_sort(struct strlist *list)
-{
-    if (list->count)
-        qsort(list->items, list->count, sizeof list->items[0], compare_strings);
-}
-
 void path_list_format(struct buf *out, const struct strlist *names, size_t limit, size_t shown)
 {
     if (names->count <= limit)

@@ -39,6 +39,5 @@ void path_step(char **path, struct span name);
 /* Whether a user can paste the text into a shell, or give it to git as a pathspec, as it is. */
 bool path_is_plain(const char *text);
 
-void path_list_sort(struct strlist *list);
 /* Adds "a, b, c". A list of over `limit` names ends after `shown` names, with " and N more". */
 void path_list_format(struct buf *out, const struct strlist *names, size_t limit, size_t shown);

@@ -106,7 +106,7 @@ static bool read_entry(struct saved_tree *saved, int parent, const char *entry, 
         return true;
 
     AUTO_FD int directory = tree_open(parent, entry, O_PATH | O_DIRECTORY);
-    REQUIRE(directory >= 0 && tree_list(directory, &entries));
+    REQUIRE(directory >= 0 && strlist_read_directory(directory, &entries));
     for (size_t i = 0; i < entries.count; i++) {
         AUTO_FREE char *below = tree_join(name, entries.items[i]);
         REQUIRE(read_entry(saved, directory, entries.items[i], below, depth + 1, room));
@@ -251,7 +251,8 @@ static void compare_entry(const struct saved_tree *saved, int parent, const char
         return;
     }
     AUTO_FD int directory = tree_open(parent, entry, O_PATH | O_DIRECTORY);
-    if ((file ? !S_ISDIR(file->mode) : name[0] != '\0') || !tree_list(directory, &entries)) {
+    if ((file ? !S_ISDIR(file->mode) : name[0] != '\0') ||
+        !strlist_read_directory(directory, &entries)) {
         STRLIST_ADD(names, name);
         return;
     }

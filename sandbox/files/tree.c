@@ -93,28 +93,10 @@ bool tree_is_opaque(const char *directory)
     return lgetxattr(directory, TREE_OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
-bool tree_list(int directory, struct strlist *names)
-{
-    AUTO_FD int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
-    REQUIRE(entries);
-    file_take(&fd);
-
-    for (const struct dirent *entry; (errno = 0, entry = readdir(entries));) {
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            STRLIST_ADD(names, entry->d_name);
-    }
-    int cause = errno;
-    closedir(entries);
-    path_list_sort(names);
-    errno = cause;
-    return cause == 0;
-}
-
 bool tree_list_at(const char *path, struct strlist *names)
 {
     AUTO_FD int fd = tree_open(AT_FDCWD, path, O_PATH | O_DIRECTORY);
-    return fd >= 0 && tree_list(fd, names);
+    return fd >= 0 && strlist_read_directory(fd, names);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it. */
@@ -257,7 +239,7 @@ static bool remove_entry(int top, int directory, const char *name, int depth)
     REQUIRE(fd >= 0);
     for (bool is_empty = false; !is_empty;) {
         AUTO_STRLIST struct strlist names = {0};
-        REQUIRE(tree_list(fd, &names));
+        REQUIRE(strlist_read_directory(fd, &names));
         for (size_t i = 0; i < names.count; i++)
             REQUIRE(remove_entry(depth ? top : fd, fd, names.items[i], depth + 1));
         is_empty = depth > 0 || names.count == 0;

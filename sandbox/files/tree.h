@@ -10,7 +10,6 @@
  *   file_names     says which names are hidden and which are guarded
  *   saved_tree     keeps a small tree in memory, to compare it with the disk and to restore it
  *   path           joins, compares and prints paths, by their spelling
- *   state_file     reads, appends to and locks Postern's own records
  */
 #pragma once
 
@@ -60,8 +59,7 @@ bool tree_read_small(const char *path, struct buf *out);
 /* Adds the target of a link. */
 bool tree_read_link(int directory, const char *name, struct buf *out);
 
-/* These add the names in a directory, sorted. */
-MUST_USE bool tree_list(int directory, struct strlist *names);
+/* Adds the names in a directory, sorted. */
 MUST_USE bool tree_list_at(const char *path, struct strlist *names);
 /* Adds `path` and every path under it, parents first. False if some directory is left out. */
 bool tree_list_all(const char *path, struct strlist *paths);

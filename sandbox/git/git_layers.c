@@ -150,7 +150,7 @@ bool layered_list(const struct layered *directory, bool is_own_only, struct strl
     TRY(check_open(directory, err));
     for (size_t i = 0; i < (is_own_only ? directory->own_count : directory->count); i++) {
         AUTO_STRLIST struct strlist part = {0};
-        if (!tree_list(directory->fds[i], &part))
+        if (!strlist_read_directory(directory->fds[i], &part))
             return FAIL_ERRNO(err, "cannot list one of git's directories");
         for (size_t j = 0; j < part.count; j++) {
             if (!table_put(&seen, span_of(part.items[j]), names))

@@ -140,7 +140,7 @@ void git_state_names(const struct git_state *a, const struct git_state *b, struc
         if (strcmp(ref->name, "HEAD") != 0 && !table_get(&a->refs, span_of(ref->name)))
             STRLIST_ADD(names, ref->name);
     }
-    path_list_sort(names);
+    strlist_sort(names);
 }
 
 void git_state_differences(const struct git_state *a, const struct git_state *b,

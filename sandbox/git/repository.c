@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/state.h"
 #include "common/writable.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"

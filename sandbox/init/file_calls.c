@@ -73,7 +73,7 @@ static bool move_entry(int from, int to, const char *name, int depth)
 static bool move_entries(int from, int to, int depth)
 {
     AUTO_STRLIST struct strlist names = {0};
-    REQUIRE(tree_list(from, &names));
+    REQUIRE(strlist_read_directory(from, &names));
     for (size_t i = 0; i < names.count; i++)
         REQUIRE(move_entry(from, to, names.items[i], depth));
     return true;
@@ -173,7 +173,7 @@ static unsigned find_obstacles(int parent, const char *name, const char *path, i
     if (mount && mount != mount_of(parent, ""))
         return OBSTACLE_MOUNT;
     AUTO_FD int directory = openat(parent, name, DIRECTORY_FLAGS);
-    if (directory < 0 || depth >= DEPTH_MAX || !tree_list(directory, &names))
+    if (directory < 0 || depth >= DEPTH_MAX || !strlist_read_directory(directory, &names))
         return names_is_hidden(path) ? OBSTACLE_HIDDEN_NAME : 0;
 
     unsigned found = 0;
@@ -228,7 +228,7 @@ static bool copy_tree(int from, const char *from_name, int to, const char *to_na
     REQUIRE(depth < DEPTH_MAX && status.st_uid == geteuid() && mkdirat(to, to_name, S_IRWXU) == 0);
     AUTO_FD int old = openat(from, from_name, DIRECTORY_FLAGS);
     AUTO_FD int new = openat(to, to_name, DIRECTORY_FLAGS);
-    REQUIRE(old >= 0 && new >= 0 && tree_list(old, &names));
+    REQUIRE(old >= 0 && new >= 0 && strlist_read_directory(old, &names));
     for (size_t i = 0; i < names.count; i++)
         REQUIRE(copy_tree(old, names.items[i], new, names.items[i], depth + 1));
     copy_attributes(old, new);
@@ -391,7 +391,7 @@ static bool is_emptied(const struct notify_path *path)
     AUTO_FD int fd = tree_open(path->directory, path->name, O_PATH | O_DIRECTORY);
     AUTO_STRLIST struct strlist names = {0};
 
-    REQUIRE(fd >= 0 && faccessat(fd, ".", W_OK, 0) == 0 && tree_list(fd, &names));
+    REQUIRE(fd >= 0 && faccessat(fd, ".", W_OK, 0) == 0 && strlist_read_directory(fd, &names));
     return !names.count ||
            (names.count == 1 && is_mount_point(fd, names.items[0], &(struct statx){0}) &&
             strcmp(names.items[0], "worktrees") == 0 && tree_is_empty(fd, names.items[0]));

@@ -104,7 +104,7 @@ static bool copy_entry(int from, int to, const char *path, struct table *copies,
     AUTO_FD int source = tree_open(from, name, O_RDONLY | O_DIRECTORY);
     AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
     AUTO_STRLIST struct strlist names = {0};
-    bool is_whole = source >= 0 && target >= 0 && tree_list(source, &names);
+    bool is_whole = source >= 0 && target >= 0 && strlist_read_directory(source, &names);
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *below = tree_join(path, names.items[i]);
         is_whole &= copy_entry(source, target, below, copies, depth + 1);
@@ -132,7 +132,7 @@ static void keep(const struct scratch_directory *place, const char *kept, struct
     struct error err;
 
     fchmod(place->fd, S_IRWXU);
-    if (!tree_list(place->fd, &names))
+    if (!strlist_read_directory(place->fd, &names))
         log_line("cannot read %s in the sandbox: %s", place->path, strerror(errno));
     for (size_t i = 0; i < names.count; i++) {
         if (!is_work(place, names.items[i]))
@@ -164,7 +164,7 @@ static bool open_place(struct scratch_directory *place, int root, const struct p
                        const struct job *job)
 {
     place->fd = tree_open(root, place->path + 1, O_RDONLY | O_DIRECTORY);
-    REQUIRE(place->fd >= 0 && tree_list(place->fd, &place->before));
+    REQUIRE(place->fd >= 0 && strlist_read_directory(place->fd, &place->before));
     for (size_t i = 0; strcmp(place->path, plan->home) == 0 && i < job->files.count; i += 2)
         strlist_take(&place->before, span_dup(span_head(span_of(job->files.items[i]),
                                                         strcspn(job->files.items[i], "/"))));

@@ -10,7 +10,6 @@
 #include "common/state.h"
 #include "common/writable.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/workspace/copy/apply_journal.h"

@@ -7,7 +7,6 @@
 
 #include "common/random.h"
 #include "common/state.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 
 #define ENTRY_MAX (BUF_MAX / 2)

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/state.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/workspace/copy/apply_journal.h"

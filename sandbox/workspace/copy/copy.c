@@ -12,7 +12,6 @@
 #include "common/state.h"
 #include "sandbox/files/file_version.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 
 #define STORE "workspaces"
@@ -591,7 +590,7 @@ bool copy_discard(struct copy *copy, struct error *err)
 
     TRY(store >= 0 && tree_remove(AT_FDCWD, description, err) &&
         tree_remove(AT_FDCWD, copy->directory, err));
-    if (!find_used_layers(copy->state, &used) || !tree_list(store, &layers))
+    if (!find_used_layers(copy->state, &used) || !strlist_read_directory(store, &layers))
         return true;
     for (size_t i = 0; i < layers.count; i++)
         TRY(table_get(&used, span_of(layers.items[i])) || tree_remove(store, layers.items[i], err));

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/state.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/baseline.h"
 

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "common/state.h"
 #include "sandbox/control/child.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/changes.h"

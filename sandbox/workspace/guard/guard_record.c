@@ -102,7 +102,7 @@ void guard_record_list(const char *state, struct strlist *directories)
     AUTO_FD int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO_STRLIST struct strlist names = {0};
 
-    for (size_t i = tree_list(fd, &names) ? 0 : names.count; i < names.count; i++) {
+    for (size_t i = strlist_read_directory(fd, &names) ? 0 : names.count; i < names.count; i++) {
         if (strlen(names.items[i]) == ID_LENGTH)
             strlist_take(directories, path_join(path, names.items[i]));
     }

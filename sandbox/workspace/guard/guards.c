@@ -351,7 +351,7 @@ static bool add_guards(struct guard_selection *selection, const struct strlist *
         return FAIL(err, "over %d files and directories need guarding; run in a smaller directory",
                     GUARDS_MAX);
     /* Sorted, a directory comes before its contents. */
-    path_list_sort(&selection->order);
+    strlist_sort(&selection->order);
 
     add_live(selection, write);
     add_fixed(selection);

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/state.h"
 #include "common/text.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"

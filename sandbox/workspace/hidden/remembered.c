@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "common/file.h"
+#include "common/state.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 
 #define RECORD "hidden"
 /* After this, "KIND INODE BORN PATH" and "REASON" for each file. A NUL ends each of them. */

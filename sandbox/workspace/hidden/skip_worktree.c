@@ -6,8 +6,8 @@
 
 #include "common/file.h"
 #include "common/log.h"
+#include "common/state.h"
 #include "sandbox/files/path.h"
-#include "sandbox/files/state_file.h"
 #include "sandbox/git/git_index.h"
 #include "sandbox/git/git_run.h"
 #include "sandbox/git/tracked.h"

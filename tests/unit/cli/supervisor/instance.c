@@ -44,7 +44,7 @@ static void the_flag_beats_the_variable_beats_the_home(void **state)
 
 static size_t count_live(const char *directory)
 {
-    AUTO(state_ids_free) struct state_ids ids = {0};
+    AUTO_STRLIST struct strlist ids = {0};
     assert_true(state_list_live(directory, &ids, &err));
     return ids.count;
 }
