@@ -181,8 +181,8 @@ static void list_files(struct policy_files *files, const struct policy *policy)
 {
     sources_list_paths(policy, &files->secrets, &files->trusted);
     sources_list_arguments(policy, &files->trusted);
-    for (size_t i = 0; i < policy->network.trust_count; i++)
-        strlist_add_once(&files->trusted, span_of(policy->network.trust[i]));
+    for (size_t i = 0; i < policy->network.trust.count; i++)
+        strlist_add_once(&files->trusted, span_of(policy->network.trust.items[i]));
     preflight_list_files(policy, &files->read);
 }
 
@@ -318,8 +318,8 @@ static bool check_policy_files(const struct sandbox_check *check, const char *co
     TRY(check_protected(check, config, err));
     for (size_t i = 0; i < next->service_directories.count; i++)
         TRY(check_protected(check, next->service_directories.items[i], err));
-    for (size_t i = 0; i < next->network.trust_count; i++)
-        TRY(check_protected(check, next->network.trust[i], err));
+    for (size_t i = 0; i < next->network.trust.count; i++)
+        TRY(check_protected(check, next->network.trust.items[i], err));
     return true;
 }
 

@@ -70,8 +70,8 @@ static void probe_sources(const struct policy *policy, struct strlist *warnings)
         }
     }
     strlist_add_all(warnings, (const char *const *)policy->notices.items);
-    for (size_t i = 0; i < policy->network.trust_count; i++) {
-        if (!probe_file(policy->network.trust[i], &err))
+    for (size_t i = 0; i < policy->network.trust.count; i++) {
+        if (!probe_file(policy->network.trust.items[i], &err))
             strlist_take(warnings, mem_format("network.trust: %s", err.text));
     }
 }

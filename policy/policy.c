@@ -338,9 +338,7 @@ static void free_network(struct network *network)
 {
     table_free(&network->pins, mem_free);
     host_index_free(&network->private);
-    for (size_t i = 0; i < network->trust_count; i++)
-        mem_free(network->trust[i]);
-    mem_free(network->trust);
+    strlist_free(&network->trust);
     mem_free(network->resolver);
     mem_free(network->via.user);
     source_free(&network->via.password);

@@ -99,9 +99,8 @@ bool via_carries(const struct via *via, const struct host *host);
 struct network {
     struct table pins;         /* see policy_pin */
     struct host_index private; /* see policy_is_private */
-    char **trust;              /* absolute paths of PEM files; the loader does not read them */
-    size_t trust_count;
-    char *resolver; /* ADDRESS:PORT, or NULL for the system's */
+    struct strlist trust;      /* absolute paths of PEM files; the loader does not read them */
+    char *resolver;            /* ADDRESS:PORT, or NULL for the system's */
     struct via via;
 };
 

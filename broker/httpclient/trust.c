@@ -32,12 +32,12 @@ static bool add_certificates(struct buf *out, struct span pem)
 
 static bool read_trust(const struct network *network, struct buf *out, struct error *err)
 {
-    for (size_t i = 0; i < network->trust_count; i++) {
+    for (size_t i = 0; i < network->trust.count; i++) {
         AUTO_BUF struct buf pem = {0};
-        TRY(file_read(network->trust[i], TRUST_MAX, &pem, err));
+        TRY(file_read(network->trust.items[i], TRUST_MAX, &pem, err));
         if (!add_certificates(out, buf_span(&pem)))
             return FAIL(err, "%s has no certificate, or a damaged one; save them as PEM",
-                        network->trust[i]);
+                        network->trust.items[i]);
         if (buf_len(out) > TRUST_MAX)
             return FAIL(err, "the files hold over %zu bytes; list only your own CAs", TRUST_MAX);
     }

@@ -50,8 +50,8 @@ static void add_own_files(struct view_spec *spec, const struct run_settings *set
     STRLIST_ADD(&spec->protect, default_config);
     STRLIST_ADD(&spec->protect, settings->config);
     planning_add_paths(&spec->protect, &policy->service_directories);
-    for (size_t i = 0; i < policy->network.trust_count; i++)
-        STRLIST_ADD(&spec->protect, policy->network.trust[i]);
+    for (size_t i = 0; i < policy->network.trust.count; i++)
+        STRLIST_ADD(&spec->protect, policy->network.trust.items[i]);
 }
 
 static bool record_roots(const struct view *view, struct error *err)

@@ -91,7 +91,7 @@ static KEY_READER(read_trust)
                     "\"trust\" lists files, not their contents; write one path for each entry");
     char *path = reader_path(reader, node->text, err);
     TRY(path);
-    *APPEND(network->trust, network->trust_count) = path;
+    strlist_take(&network->trust, path);
     return true;
 }
 

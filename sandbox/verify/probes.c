@@ -413,8 +413,8 @@ static void check_others(const json_t *parameters, json_t *checks)
     if (!strlist_has(&numbers, self))
         check_fault(&check, "/proc does not list the probe itself");
     /* With hidepid, /proc does not list it. */
-    if (is_container && !strlist_has(&numbers, launcher))
-        STRLIST_ADD(&numbers, launcher);
+    if (is_container)
+        strlist_add_once(&numbers, span_of(launcher));
     for (size_t i = 0; i < numbers.count; i++) {
         if (strcmp(numbers.items[i], self) == 0 || strcmp(numbers.items[i], init) == 0)
             continue;

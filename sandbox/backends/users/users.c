@@ -220,8 +220,8 @@ static bool send_setup(const struct plan *plan, const struct bound_listeners *li
     for (size_t i = 0; i < listeners->count; i++) {
         char text[ADDRESS_TEXT_SIZE];
         address_format(&listeners->items[i].address, text);
-        if (plan_is_capture_address(&listeners->items[i].address) && !strlist_has(&network, text))
-            STRLIST_ADD(&network, text);
+        if (plan_is_capture_address(&listeners->items[i].address))
+            strlist_add_once(&network, span_of(text));
     }
     return sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_NETWORK}, &network,
                                  err) &&

@@ -73,8 +73,8 @@ void guard_set_exceptions(struct saved_tree *saved, const char *path)
 {
     AUTO_FREE char *head = mem_format("%.*sHEAD", (int)(basename(path) - path), path);
     saved->ignores_samples = strcmp(basename(path), "hooks") == 0 && access(head, F_OK) == 0;
-    if (strcmp(basename(path), ".claude") == 0 && !strlist_has(&saved->left_out, "worktrees"))
-        STRLIST_ADD(&saved->left_out, "worktrees");
+    if (strcmp(basename(path), ".claude") == 0)
+        strlist_add_once(&saved->left_out, SPAN("worktrees"));
 }
 
 int guard_record_lock_all(const char *state, struct error *err)

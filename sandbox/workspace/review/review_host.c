@@ -231,8 +231,8 @@ static void list_new(const struct review *review, const char *path, struct strli
         saved_tree_compare(twin, path, &differing);
         /* The same link leads elsewhere from another directory, so it counts as new. */
         for (size_t j = 0; strcmp(guards->items[i]->path, path) != 0 && j < twin->count; j++) {
-            if (S_ISLNK(twin->files[j].mode) && !strlist_has(&differing, twin->files[j].name))
-                STRLIST_ADD(&differing, twin->files[j].name);
+            if (S_ISLNK(twin->files[j].mode))
+                strlist_add_once(&differing, span_of(twin->files[j].name));
         }
         for (size_t j = 0; j < differing.count; j++) {
             AUTO_FREE char *place = tree_join(path, differing.items[j]);

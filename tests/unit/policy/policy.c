@@ -138,8 +138,8 @@ static void settings_reach_their_fields(void **state)
              "listen: {proxy: 'localhost:0'}\n"
              "limits: {head_size: 64K, tokens: 5, idle_timeout: 2m}\n");
     assert_string_equal(policy->network.resolver, "[::1]:53");
-    assert_string_equal(policy->network.trust[0], "/srv/a");
-    assert_string_equal(policy->network.trust[1], "/b");
+    assert_string_equal(policy->network.trust.items[0], "/srv/a");
+    assert_string_equal(policy->network.trust.items[1], "/b");
     assert_string_equal(policy->listen_proxy, "127.0.0.1:0");
 
     struct limits limits = limit_defaults();
