@@ -223,7 +223,7 @@ static void prepare_process(bool is_oneshot)
     struct error err;
     struct stat status;
 
-    log_init("postern", EXIT_FAILURE);
+    fatal_init("postern", EXIT_FAILURE);
     if (!is_oneshot && (fstat(CHANNEL_FD, &status) < 0 || !S_ISSOCK(status.st_mode))) {
         log_line("postern-broker is not for running by hand; use `postern serve`");
         exit(EXIT_USAGE);

@@ -292,7 +292,7 @@ static enum status dispatch(const char *const *words)
 
 int main(int argc, char **argv)
 {
-    log_init("postern", STATUS_FAILED);
+    fatal_init("postern", STATUS_FAILED);
     stage_dispatch(argv + (argc > 0));
     process_harden();
     if (argc == 2 && strcmp(argv[1], CONSOLE_ARGUMENT) == 0)

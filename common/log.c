@@ -5,16 +5,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/fatal.h"
 #include "common/text.h"
 #include "common/token.h"
 
 #define TEXT_MAX 2048
-
-void log_init(const char *program, int fatal_status)
-{
-    fatal_init(program, fatal_status);
-}
 
 /* One write for each line, so that the lines of the three processes do not mix. */
 static PRINTF_LIKE(1, 0) void write_line(const char *format, va_list arguments)

@@ -5,9 +5,7 @@
 #pragma once
 
 #include "common/base.h"
-
-/* Sets the name that starts each line, and the exit status of log_fatal. */
-void log_init(const char *program, int fatal_status);
+#include "common/fatal.h" /* fatal_init names the program, and sets the status of log_fatal */
 
 void log_line(const char *format, ...) PRINTF_LIKE(1, 2);
 _Noreturn void log_fatal(const char *format, ...) PRINTF_LIKE(1, 2);

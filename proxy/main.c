@@ -109,7 +109,7 @@ int main(void)
     struct stat channel;
     struct error err;
 
-    log_init("postern-proxy", 1);
+    fatal_init("postern-proxy", 1);
     process_harden();
     if (fstat(CHANNEL_FD, &channel) < 0 || !S_ISSOCK(channel.st_mode))
         log_fatal("this program is started by `postern serve`, not by hand");

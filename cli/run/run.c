@@ -465,7 +465,7 @@ int run_with_hooks(const struct arguments *arguments, const struct run_hooks *ho
     AUTO(run_free) struct run run = {arguments, hooks, .settings.snapshot = -1, .view = VIEW_EMPTY};
     struct error err;
 
-    log_init("postern", hooks ? STATUS_FAILED : SANDBOX_FAILED);
+    fatal_init("postern", hooks ? STATUS_FAILED : SANDBOX_FAILED);
     if (!run_phases(&run, &err)) {
         log_line("%s", err.text);
         run.is_over = true;

@@ -10,7 +10,7 @@ int main(int argc, char **argv)
     AUTO(options_free) struct arguments arguments = {0};
     struct error err = {0};
 
-    log_init("postern-enter", SANDBOX_FAILED);
+    fatal_init("postern-enter", SANDBOX_FAILED);
     if (argc < 1)
         return SANDBOX_FAILED;
 

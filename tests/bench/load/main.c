@@ -98,7 +98,7 @@ static void run(uint64_t count)
 
 int main(int argc, char **argv)
 {
-    log_init("load", 1);
+    fatal_init("load", 1);
     if (argc != 2)
         log_fatal("usage: load PLAN_FILE");
     require(signal(SIGPIPE, SIG_IGN) != SIG_ERR, "ignore SIGPIPE");
