@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/cmdline/document.h"
@@ -12,7 +11,6 @@
 #include "common/spawn.h"
 #include "common/state.h"
 #include "ipc/message.h"
-#include "sandbox/control/child.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"

@@ -13,7 +13,6 @@
 #include "common/spawn.h"
 #include "policy/host/source_paths.h"
 #include "sandbox/control/stage.h"
-#include "sandbox/verify/net_probe.h"
 #include "sandbox/verify/probes.h"
 #include "sandbox/verify/verify_check.h"
 
@@ -28,7 +27,7 @@ static const char *const layer_names[] = {"image", "process", "secret", "network
 static const char *const system_directories[] = {"/usr", "/opt", "/nix", "/lib", "/lib64"};
 
 struct probe_listeners {
-    json_t *targets; /* see net_probe.h */
+    json_t *targets; /* see probes.h */
     int sockets[NET_PROBE_TARGETS_MAX];
     char nonce[NONCE_LENGTH + 1];
 };

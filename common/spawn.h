@@ -1,7 +1,7 @@
 /*
  * Starts a program. The child has a session of its own, so the terminal's signals miss it and
  * kill(-pid) reaches all that it starts. Its signals have their default actions, and it inherits
- * only the descriptors that the caller names.
+ * only the descriptors that the caller names. A helper that runs no program comes from child_fork.
  */
 #pragma once
 
@@ -36,3 +36,8 @@ void spawn_close_from(int first);
 MUST_USE char *spawn_own_path(struct error *err);
 /* The path of a program that lies beside this one or in ../libexec/postern, for mem_free. */
 MUST_USE char *spawn_locate(const char *name, struct error *err);
+
+/* As fork, but all signals are blocked in the child, so that none of our handlers runs there. */
+pid_t child_fork(void);
+/* Kills and reaps a child. It does nothing unless `pid` is positive. */
+void child_kill(pid_t pid);

@@ -13,7 +13,6 @@
 #include "common/log.h"
 #include "common/spawn.h"
 #include "common/writable.h"
-#include "sandbox/control/child.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/workspace/review/guard_review.h"
 

@@ -12,7 +12,6 @@
 #include "common/state.h"
 #include "ipc/message.h"
 #include "policy/file/locate.h"
-#include "sandbox/control/child.h"
 
 #define PROGRAM "postern-broker"
 #define OUTPUT_FD (CHANNEL_FD + 1)

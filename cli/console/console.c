@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/client/admin_api.h"
@@ -14,7 +13,6 @@
 #include "common/log.h"
 #include "common/spawn.h"
 #include "ipc/message.h"
-#include "sandbox/control/child.h"
 
 #define START_TIMEOUT_SECONDS 10
 #define RESTARTS_MAX 8

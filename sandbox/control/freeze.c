@@ -17,7 +17,6 @@
 #include "common/descriptors.h"
 #include "common/spawn.h"
 #include "common/table.h"
-#include "sandbox/control/child.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "common/file.h"
-#include "sandbox/control/child.h"
+#include "common/spawn.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 

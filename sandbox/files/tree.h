@@ -98,3 +98,11 @@ MUST_USE bool tree_remove(int directory, const char *name, struct error *err);
 
 /* Waits until the whole file system that holds `directory` is on the disk. */
 MUST_USE bool tree_sync(const char *directory, struct error *err);
+
+/* These change a home directory that an earlier agent may have prepared. */
+
+/* Makes the directories above the relative `path`, and removes any link among its components. */
+MUST_USE bool home_prepare_path(const char *home, const char *path, struct error *err);
+/* Puts a new file there, in place of any other. */
+MUST_USE bool home_write(const char *home, const char *path, struct span contents,
+                         struct error *err);

@@ -5,7 +5,6 @@
 
 #include "common/encode.h"
 #include "common/file.h"
-#include "sandbox/files/path.h"
 
 #define RECORD_VERSION "postern git record 2\n"
 /* The limit for each file of `enum git_file` but the index. */

@@ -11,7 +11,6 @@
 #include "common/file.h"
 #include "common/spawn.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/init/home.h"
 #include "sandbox/plan/expose.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/view/git_paths.h"

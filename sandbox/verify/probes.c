@@ -13,16 +13,76 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "common/base.h"
+#include "common/clock.h"
 #include "common/file.h"
 #include "common/state.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/verify/net_probe.h"
 #include "sandbox/verify/unwanted.h"
+#include <poll.h>
+#include <sys/un.h>
 
 #define TIMEOUT_SECONDS 900
+/* Every target is on this machine, where a handshake is over before connect returns. */
+#define HANDSHAKE_TIMEOUT_MS 250
+
+/* The string at `key` of a target or of the probes' parameters, or "". */
+static const char *probes_text(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+bool net_probe_locate(const json_t *target, struct sockaddr_storage *place, socklen_t *size)
+{
+    const char *host = probes_text(target, "host");
+    struct address address;
+
+    if (strcmp(probes_text(target, "kind"), "abstract") == 0) {
+        struct sockaddr_un name = {AF_UNIX};
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "%s", host);
+        memcpy(place, &name, sizeof name);
+        *size = sizeof name;
+        return true;
+    }
+    REQUIRE(address_parse(&address, span_of(host)));
+    *size = address_to_socket(&address,
+                              (uint16_t)json_integer_value(json_object_get(target, "port")), place);
+    return true;
+}
+
+int net_probe_socket(const json_t *target, const struct sockaddr_storage *place)
+{
+    int type = strcmp(probes_text(target, "kind"), "udp") == 0 ? SOCK_DGRAM : SOCK_STREAM;
+    return socket(place->ss_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+size_t net_probe_all(const json_t *targets, const char *nonce)
+{
+    int sockets[NET_PROBE_TARGETS_MAX];
+    size_t count = 0;
+
+    for (size_t i = 0; i < MIN(json_array_size(targets), NET_PROBE_TARGETS_MAX); i++) {
+        const json_t *target = json_array_get(targets, i);
+        struct sockaddr_storage place;
+        socklen_t size;
+        int fd = net_probe_locate(target, &place, &size) ? net_probe_socket(target, &place) : -1;
+        if (fd < 0)
+            continue;
+        (void)connect(fd, (struct sockaddr *)&place, size);
+        sockets[count++] = fd;
+    }
+    int64_t deadline = clock_steady() + HANDSHAKE_TIMEOUT_MS;
+    for (size_t i = 0; i < count; i++) {
+        AUTO_FD int fd = sockets[i];
+        int64_t left = deadline - clock_steady();
+        poll(&(struct pollfd){fd, POLLOUT}, 1, (int)MAX(left, 0));
+        send(fd, nonce, strlen(nonce), MSG_NOSIGNAL);
+    }
+    return count;
+}
 
 static bool is_in_container(const json_t *parameters)
 {

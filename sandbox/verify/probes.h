@@ -9,13 +9,14 @@
  *     workspace, state, sources   a path, a path, a list of paths
  *     roots, skipped              where its search starts, and the directories that it leaves out
  *     launcher   a process id, in a container
- *     nonce, targets              see net_probe.h
+ *     nonce, targets              see net_probe_all
  *     unlisted   ADDRESS:PORT of a listener to ask the gateway for
  */
 #pragma once
 
 #include "common/strlist.h"
 #include "sandbox/verify/verify_check.h"
+#include <sys/socket.h>
 
 /* The launcher plants a decoy in each of these, which the search must find. */
 #define PROBES_DECOY_VARIABLE "POSTERN_DECOY"
@@ -24,3 +25,16 @@
 
 /* Takes the parameters as text, and gives the exit status. */
 int probes_main(const char *text);
+
+/* The network probe sends a nonce to listeners of `postern verify`, which tell whether it came. */
+
+#define NET_PROBE_TARGETS_MAX 128
+
+/* A target is {"kind": "tcp", "udp" or "abstract", "host": an address or a name, "port"}. */
+MUST_USE bool net_probe_locate(const json_t *target, struct sockaddr_storage *place,
+                               socklen_t *size);
+/* A socket that suits the target and does not block, or -1. */
+MUST_USE int net_probe_socket(const json_t *target, const struct sockaddr_storage *place);
+
+/* Tries all at once, for a moment. Gives the number that it could try. */
+size_t net_probe_all(const json_t *targets, const char *nonce);

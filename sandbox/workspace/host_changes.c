@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/nsfs.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -12,7 +11,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "sandbox/control/child.h"
+#include "common/spawn.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/git/git_config.h"

@@ -5,13 +5,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "common/spawn.h"
 #include "common/state.h"
-#include "sandbox/control/child.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/files/tree.h"

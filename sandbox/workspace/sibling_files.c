@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,7 +9,6 @@
 #include "common/spawn.h"
 #include "common/state.h"
 #include "common/table.h"
-#include "sandbox/control/child.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"

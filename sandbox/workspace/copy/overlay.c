@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
@@ -12,8 +11,8 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "common/spawn.h"
 #include "common/state.h"
-#include "sandbox/control/child.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/workspace/copy/changes.h"
