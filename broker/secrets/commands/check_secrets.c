@@ -3,7 +3,7 @@
  * with no program and no network. It changes nothing. Each finding goes to FINDINGS_FD as E (an
  * error) or W (a warning), a text that holds no secret, and a NUL.
  */
-#include "broker/secrets/commands/oneshot_command.h"
+#include "broker/secrets/commands/oneshot.h"
 #include "broker/secrets/types/type.h"
 #include "common/file.h"
 #include "ipc/message.h"

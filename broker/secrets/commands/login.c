@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "broker/secrets/commands/oneshot_command.h"
+#include "broker/secrets/commands/oneshot.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/types/grant.h"
 #include "broker/secrets/types/oauth_client.h"

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "broker/httpclient/trust.h"
-#include "broker/secrets/commands/oneshot_command.h"
 #include "broker/secrets/vault/vault.h"
 #include "common/log.h"
 #include "common/writable.h"

@@ -16,7 +16,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-#include "broker/secrets/commands/oneshot_command.h"
+#include "broker/secrets/commands/oneshot.h"
 #include "broker/secrets/store/store_file.h"
 #include "broker/secrets/types/type.h"
 #include "broker/secrets/vault/vault.h"

@@ -4,7 +4,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "broker/secrets/commands/oneshot_command.h"
+#include "broker/secrets/commands/oneshot.h"
 #include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/entries.h"
 #include "broker/secrets/store/store.h"
