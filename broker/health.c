@@ -2,8 +2,8 @@
 
 #include "broker/api/routes.h"
 #include "broker/metrics.h"
+#include "common/json.h"
 #include "common/quantity.h"
-#include "common/text.h"
 #include "common/timer.h"
 
 #define WARNING_NAMES_MAX 20
@@ -38,10 +38,8 @@ json_t *health_failing_credentials(const struct broker *broker, enum secret_stag
 
     while ((cause = secret_cache_next_failure(broker->runtime.secrets, stage, &cursor, &name))) {
         /* A path in it need not be UTF-8. */
-        AUTO_BUF struct buf text = {0};
-        text_add_escaped(&text, span_of(cause));
-        json_array_append_new(list,
-                              json_pack("{s:s, s:s}", "name", name, "error", buf_text(&text)));
+        json_t *error = json_escaped(span_of(cause));
+        json_array_append_new(list, json_pack("{s:s, s:o}", "name", name, "error", error));
     }
     return list;
 }

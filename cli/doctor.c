@@ -254,7 +254,7 @@ static enum status run(const struct arguments *arguments, struct error *err)
         bool works = is_supported && check->run(check, &cause);
         bool has_failed = !works && is_supported && !check->is_optional;
         const char *status = works ? "ok" : has_failed ? "failed" : "limited";
-        json_t *detail = document_escaped(span_of(works ? check->description : cause.text));
+        json_t *detail = json_escaped(span_of(works ? check->description : cause.text));
 
         is_ok &= !has_failed;
         if (!wants_json)

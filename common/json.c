@@ -29,14 +29,16 @@ const char *json_text(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+json_t *json_escaped(struct span text)
+{
+    AUTO_BUF struct buf escaped = {0};
+    text_add_escaped(&escaped, text);
+    return mem_check(json_string(buf_text(&escaped)));
+}
+
 json_t *json_any_text(const char *text)
 {
-    json_t *string = json_string(text);
-    if (string)
-        return string;
-    AUTO_BUF struct buf escaped = {0};
-    text_add_escaped(&escaped, span_of(text));
-    return mem_check(json_string(buf_text(&escaped)));
+    return json_string(text) ?: json_escaped(span_of(text));
 }
 
 json_t *json_time(int64_t wall)

@@ -13,6 +13,8 @@ void json_add_line(struct buf *out, const json_t *value);
 
 /* The string at `key`, or NULL. */
 const char *json_text(const json_t *object, const char *key);
+/* A new string, with \xNN for controls, invisible characters and bytes that are not UTF-8. */
+json_t *json_escaped(struct span text);
 /* A new string. A text that is not UTF-8, as a path need not be, is escaped. */
 json_t *json_any_text(const char *text);
 /* A new string in RFC 3339. */

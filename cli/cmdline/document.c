@@ -1,7 +1,6 @@
 #include "cli/cmdline/document.h"
 
 #include "common/clock.h"
-#include "common/json.h"
 #include "common/quantity.h"
 #include "common/strlist.h"
 #include "common/text.h"
@@ -16,13 +15,6 @@ json_t *document_string(struct span text)
     AUTO_BUF struct buf quoted = {0};
     text_add_json(&quoted, text);
     return mem_check(json_loads(buf_text(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL));
-}
-
-json_t *document_escaped(struct span text)
-{
-    AUTO_BUF struct buf escaped = {0};
-    text_add_escaped(&escaped, text);
-    return mem_check(json_string(buf_text(&escaped)));
 }
 
 bool document_set(json_t *document, const char *key, const char *text, struct error *err)

@@ -1,18 +1,14 @@
 /* The JSON objects that commands send, made from their flags, and those that they print. */
 #pragma once
 
-#include <jansson.h>
-
 #include "cli/cmdline/command.h"
-#include "common/buf.h"
+#include "common/json.h"
 
 /* The string at `key`, or "" if there is none. */
 const char *document_text(const json_t *document, const char *key);
 
 /* A new JSON string from any bytes. A byte that is not UTF-8 becomes U+FFFD. */
 json_t *document_string(struct span text);
-/* The same, with \xNN for such bytes and for control and invisible characters. */
-json_t *document_escaped(struct span text);
 
 /* Sets nothing if `text` is NULL. Text that is not UTF-8 is an error. */
 MUST_USE bool document_set(json_t *document, const char *key, const char *text, struct error *err);

@@ -58,7 +58,7 @@ struct pause {
 static void tell_broker(const struct pause *pause, const char *key, const char *text)
 {
     supervisor_send(pause->owner.supervisor, MESSAGE_FROZEN,
-                    key ? json_pack("{so}", key, document_escaped(span_of(text))) : json_object());
+                    key ? json_pack("{so}", key, json_escaped(span_of(text))) : json_object());
 }
 
 /* The sandbox is frozen, and stays so. */

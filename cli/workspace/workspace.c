@@ -5,7 +5,6 @@
 #include "cli/cmdline/document.h"
 #include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
-#include "common/clock.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -260,7 +259,6 @@ static enum status run_fork(const struct arguments *arguments, struct error *err
 static json_t *describe(const struct copy *peeked)
 {
     AUTO_BUF struct buf summary = {0};
-    AUTO_BUF struct buf used = {0};
     json_t *labels = json_array();
     struct error err;
     const char *state = copy_is_busy(peeked)            ? "running"
@@ -282,13 +280,12 @@ static json_t *describe(const struct copy *peeked)
     }
     for (size_t i = 0; i < peeked->snapshots.count; i++) {
         struct span line = span_of(peeked->snapshots.items[i]);
-        json_array_append_new(labels, document_escaped(span_take_until(&line, ' ')));
+        json_array_append_new(labels, json_escaped(span_take_until(&line, ' ')));
     }
-    clock_format(&used, peeked->used);
-    return json_pack("{ss ss ss ss so so so}", "name", peeked->name, "kind",
+    return json_pack("{ss ss ss so so so so}", "name", peeked->name, "kind",
                      peeked->kind == COPY_HELD ? "held" : "copy", "state", state, "used_at",
-                     buf_text(&used), "directory", document_escaped(span_of(peeked->workspace)),
-                     "changes", document_escaped(buf_span(&summary)), "snapshots", labels);
+                     json_time(peeked->used), "directory", json_escaped(span_of(peeked->workspace)),
+                     "changes", json_escaped(buf_span(&summary)), "snapshots", labels);
 }
 
 static enum status run_list(const struct arguments *arguments, struct error *err)

@@ -22,7 +22,6 @@
 #include "broker/secrets/vault/vault.h"
 #include "common/digest.h"
 #include "common/file.h"
-#include "common/text.h"
 #include "ipc/message.h"
 
 #define RESULT_FD (CHANNEL_FD + 1)
@@ -84,13 +83,6 @@ static bool add_needle(struct secret_search *search, const char *name, struct se
     return true;
 }
 
-static json_t *escaped(struct span text)
-{
-    AUTO_BUF struct buf out = {0};
-    text_add_escaped(&out, text);
-    return json_string(buf_text(&out));
-}
-
 static void add_source(struct secret_search *search, struct oneshot *oneshot, const char *name,
                        const struct source *source, const struct input_rules *rules,
                        bool is_granted)
@@ -104,8 +96,8 @@ static void add_source(struct secret_search *search, struct oneshot *oneshot, co
         return;
     if (fetch.status != ASYNC_ABSENT || !rules->is_stored)
         json_array_append_new(search->unread,
-                              json_pack("{sssosb}", "name", name, "why", escaped(span_of(err.text)),
-                                        "granted", is_granted));
+                              json_pack("{sssosb}", "name", name, "why",
+                                        json_escaped(span_of(err.text)), "granted", is_granted));
 }
 
 static void add_secrets(struct secret_search *search, struct oneshot *oneshot)
@@ -132,7 +124,7 @@ static json_t *describe_place(const struct secret_search *search)
         const struct needle *needle = &search->needles[i];
         place = span_head(place, span_search(place, bytes_of(needle)));
     }
-    return escaped(place);
+    return json_escaped(place);
 }
 
 /* Whether the text is all of a value, as in `KEY=text` or `"key": "text",`. */
