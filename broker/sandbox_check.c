@@ -122,7 +122,7 @@ static enum agent_access access_at(const struct sandbox_check *check, const char
 
 /*
  * The real path that a file has, or will have once it is made; NULL if that cannot be told. `links`
- * gets each link on the way and its target, as from writable_trace.
+ * gets each link on the way and its target, as from path_trace_links.
  */
 static char *resolve(const char *path, struct strlist *links)
 {

@@ -22,7 +22,7 @@ struct sandbox_owner {
 
 struct sandbox;
 
-/* `plan` must clean_up_after_launcher the sandbox. NULL on failure. */
+/* `plan` must outlive the sandbox. NULL on failure. */
 MUST_USE struct sandbox *sandbox_start(struct event_base *loop, const struct backend *backend,
                                        const struct plan *plan, const struct sandbox_owner *owner,
                                        struct error *err);

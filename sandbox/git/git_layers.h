@@ -15,8 +15,7 @@ struct layered_root {
     bool is_git_dir; /* the root is itself a git directory, whatever its name */
 };
 
-/* The layers of a whole copy. It must clean_up_after_launcher a `struct commits` that is made from
- * it. */
+/* The layers of a whole copy. It must outlive a `struct commits` that is made from it. */
 struct layered_copy {
     const char *name;
     struct layered_root *roots;

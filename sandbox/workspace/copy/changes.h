@@ -54,8 +54,7 @@ struct changes {
     struct layered_copy layered; /* for `commits` */
 };
 
-/* Fills a zeroed struct, which `copy` and `options` must clean_up_after_launcher. The host is only
- * read. */
+/* Fills a zeroed struct, which `copy` and `options` must outlive. The host is only read. */
 MUST_USE bool changes_compare(struct changes *changes, const struct copy *copy,
                               const struct changes_options *options, struct error *err);
 void changes_free(struct changes *changes);

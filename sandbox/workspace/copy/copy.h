@@ -94,7 +94,7 @@ void copy_layer_paths(const struct copy *copy, size_t root, size_t first, struct
 char *copy_unapplied_layer(const struct copy *copy, size_t root);
 /* Adds the layers between the upper layer and the masks: the temporary one, or the frozen ones. */
 void copy_lower_layers(const struct copy *copy, size_t root, struct strlist *paths);
-/* The copy as git_layers.h reads it. `copy` must clean_up_after_launcher the result. */
+/* The copy as git_layers.h reads it. `copy` must outlive the result. */
 struct layered_copy copy_layered(const struct copy *copy);
 void copy_layered_free(struct layered_copy *layered);
 
