@@ -6,7 +6,6 @@
 #include "common/httpd.h"
 #include "common/json.h"
 #include "common/state.h"
-#include "policy/host/source_paths.h"
 
 #define CONNECTIONS_MAX 1024U
 #define IDLE_SECONDS 60U

@@ -312,7 +312,7 @@ static char *follow_once(const char *path)
     if (readlink(path, text, sizeof text - 1) <= 0)
         return NULL;
     AUTO_FREE char *directory = path_parent(path);
-    AUTO_FREE char *target = text[0] == '/' ? mem_strdup(text) : path_join(directory, text);
+    AUTO_FREE char *target = path_join(directory, text);
     AUTO_FREE char *parent = path_parent(target);
     AUTO_FREE char *real_parent = realpath(parent, NULL);
     return path_join(real_parent ?: parent, basename(target));

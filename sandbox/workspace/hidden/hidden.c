@@ -361,16 +361,14 @@ static void list_beside_tools(struct strlist *paths, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->mount_count; i++) {
         const char *path = plan->mounts[i].path;
-        DIR *entries = plan->mounts[i].kind == MOUNT_READ && path_is_within(path, plan->home) &&
-                               plan_shows(plan, path)
-                           ? opendir(path)
-                           : NULL;
+        if (plan->mounts[i].kind != MOUNT_READ || !path_is_within(path, plan->home) ||
+            !plan_shows(plan, path))
+            continue;
+        AUTO_DIR DIR *entries = opendir(path);
         for (const struct dirent *entry; entries && (entry = readdir(entries));) {
             if (names_kind_in(path, entry->d_name))
                 strlist_take(paths, path_join(path, entry->d_name));
         }
-        if (entries)
-            closedir(entries);
     }
 }
 
