@@ -7,12 +7,11 @@
 
 #include "broker/secrets/preflight.h"
 #include "common/encode.h"
+#include "common/file.h"
 #include "common/json.h"
 #include "common/writable.h"
 #include "policy/file/load.h"
 #include "policy/host/source_paths.h"
-
-#define LINKS_MAX 40
 
 enum agent_access {
     ACCESS_NONE,
@@ -127,7 +126,7 @@ static enum agent_access access_at(const struct sandbox_check *check, const char
 static char *resolve(const char *path, struct strlist *links)
 {
     char *real = path_trace_links(path, links);
-    if (real || links->count / 2 >= LINKS_MAX || strlen(path) >= PATH_MAX)
+    if (real || links->count / 2 >= FILE_LINKS_MAX || strlen(path) >= PATH_MAX)
         return real;
 
     const char *name = strrchr(path, '/') + 1;

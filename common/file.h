@@ -6,6 +6,9 @@
 #include "common/buf.h"
 #include "common/error.h"
 
+/* As many links as the kernel follows in one path. */
+#define FILE_LINKS_MAX 40
+
 /* Closes `*fd` unless it is negative, and sets it to -1. Leaves errno as it was. */
 void file_close(int *fd);
 #define AUTO_FD AUTO(file_close)

@@ -10,7 +10,6 @@
 #define LIST_NAME "writable"
 #define LIST_HEAD "postern-writable 1\n"
 #define LIST_MAX MIB
-#define LINKS_MAX 40
 
 static char *own_state;
 
@@ -136,7 +135,7 @@ char *path_trace_links(const char *path, struct strlist *links)
             continue;
         }
         errno = ELOOP;
-        if (links->count / 2 == LINKS_MAX)
+        if (links->count / 2 == FILE_LINKS_MAX)
             return NULL;
         strlist_take(links, TAKE(next));
         strlist_take(links, mem_strdup(target));

@@ -16,9 +16,6 @@
 /* How many directories a removal holds open. */
 #define REMOVE_DEPTH_MAX 64
 
-/* As many links as the kernel follows in one path. */
-#define CHAIN_MAX 40
-
 int tree_open(int top, const char *path, int flags)
 {
     struct open_how how = {
@@ -327,7 +324,7 @@ char *tree_link_target(const char *path)
     if (real)
         return real;
     /* P1: a write through a dangling chain makes the file at its end. */
-    for (int links = 1; links < CHAIN_MAX; links++) {
+    for (int links = 1; links < FILE_LINKS_MAX; links++) {
         char *next = follow_once(target);
         if (!next)
             break;

@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "common/file.h"
 #include "common/log.h"
 #include "common/random.h"
 #include "common/strlist.h"
@@ -23,7 +24,6 @@
 /* What this process's user could do to an absolute path, if need be after a chmod of its own. */
 
 #define OPEN_DIRECTORIES_MAX 16
-#define LINKS_MAX 40
 
 static bool can_chmod(const char *path)
 {
@@ -110,7 +110,7 @@ static void add_spellings(struct strlist *spellings, const char *path)
     char *next = mem_strdup(path);
     for (size_t links = 0; next; links++) {
         strlist_take(spellings, next);
-        next = links < LINKS_MAX ? follow_first_link(next) : NULL;
+        next = links < FILE_LINKS_MAX ? follow_first_link(next) : NULL;
     }
 }
 

@@ -8,8 +8,6 @@
 #include "sandbox/files/tree.h"
 #include "sandbox/view/git_paths.h"
 
-#define LINKS_MAX 40
-
 struct marked_path {
     unsigned set;
     char path[];
@@ -53,7 +51,7 @@ static bool mark_guarded(struct table *marks, const char *guarded)
     AUTO_BUF struct buf path = {0};
     int links = 0;
 
-    for (struct span rest = span_of(unread); rest.len && links < LINKS_MAX;) {
+    for (struct span rest = span_of(unread); rest.len && links < FILE_LINKS_MAX;) {
         struct span name = span_take_until(&rest, '/');
         size_t above = buf_len(&path);
         char target[PATH_MAX];
