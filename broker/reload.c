@@ -1,7 +1,7 @@
 #include "broker/reload.h"
 
 #include "broker/health.h"
-#include "broker/httpclient/trust.h"
+#include "broker/httpclient/client.h"
 #include "broker/run_session.h"
 #include "common/json.h"
 #include "common/log.h"

@@ -5,15 +5,23 @@
 
 #include "broker/httpclient/transfer.h"
 #include "certs/anchors.h"
+#include "certs/roots.h"
 #include "common/cares.h"
 #include "common/dns_settings.h"
 #include "common/fd_watch.h"
+#include "common/file.h"
 #include "common/quantity.h"
 #include "common/timer.h"
+#include <dlfcn.h>
+#include <openssl/pem.h>
 
+#define LIBRARY "libcurl.so.4"
 #define ADDRESSES_LIFETIME (30 * CLOCK_SECOND)
 #define ADDRESSES_MAX 16
 #define CONNECTION_LIFETIME (CLOCK_SECOND * 60 * 10)
+/* network.trust and the system's roots both go to the proxy in one message. */
+#define TRUST_MAX MIB
+#define ROOTS_MAX (2 * MIB)
 
 struct resolved_name {
     char *addresses;
@@ -117,6 +125,35 @@ static int on_curl_timer(CURLM *multi, long delay, void *timer)
     else
         timer_set(timer, delay);
     return 0;
+}
+
+struct libcurl libcurl;
+
+static bool find_functions(void *library)
+{
+#define X(name) REQUIRE(libcurl.name = dlsym(library, "curl_" #name));
+    LIBCURL_FUNCTIONS(X)
+#undef X
+    return true;
+}
+
+/*
+ * To link libcurl would load 19 more libraries at every start, and add about 5 ms to each `postern
+ * run`, though few runs make an HTTP call. It allocates with mem.h, so its memory is wiped.
+ */
+static bool libcurl_load(struct error *err)
+{
+    static bool is_loaded;
+    if (is_loaded)
+        return true;
+
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    if (!library || !find_functions(library))
+        return FAIL(err, "cannot load " LIBRARY ": %s; install libcurl", dlerror());
+    CURLcode code = libcurl.global_init_mem(CURL_GLOBAL_DEFAULT, mem_alloc, mem_free, mem_resize,
+                                            mem_strdup, mem_array);
+    is_loaded = code == CURLE_OK;
+    return is_loaded || FAIL(err, "cannot start libcurl: %s", libcurl.easy_strerror(code));
 }
 
 static bool open_multi(struct http *http, struct error *err)
@@ -325,4 +362,53 @@ void http_free(struct http *http)
     timer_free(http->timer);
     forget_settings(http);
     mem_free(http);
+}
+
+/* The certificates that this client and the proxy trust */
+
+/* P5: only certificates are passed on: such a file often holds a private key as well. */
+static bool add_certificates(struct buf *out, struct span pem)
+{
+    BIO *in = mem_check(BIO_new_mem_buf(pem.ptr, (int)pem.len));
+    BIO *copy = mem_check(BIO_new(BIO_s_mem()));
+    char no_password[] = "";
+
+    for (X509 *found; (found = PEM_read_bio_X509(in, NULL, NULL, no_password)); X509_free(found))
+        PEM_write_bio_X509(copy, found);
+    bool is_whole = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+    ERR_clear_error();
+
+    char *text = NULL;
+    size_t len = (size_t)BIO_get_mem_data(copy, &text);
+    buf_add(out, span_make(text, len));
+    BIO_free(copy);
+    BIO_free(in);
+    return is_whole && len > 0;
+}
+
+static bool read_trust(const struct network *network, struct buf *out, struct error *err)
+{
+    for (size_t i = 0; i < network->trust.count; i++) {
+        AUTO_BUF struct buf pem = {0};
+        TRY(file_read(network->trust.items[i], TRUST_MAX, &pem, err));
+        if (!add_certificates(out, buf_span(&pem)))
+            return FAIL(err, "%s has no certificate, or a damaged one; save them as PEM",
+                        network->trust.items[i]);
+        if (buf_len(out) > TRUST_MAX)
+            return FAIL(err, "the files hold over %zu bytes; list only your own CAs", TRUST_MAX);
+    }
+    return true;
+}
+
+static bool read_roots(struct buf *out, struct error *err)
+{
+    AUTO_FREE char *path = roots_find(err);
+    return path && (!*path || file_read(path, ROOTS_MAX, out, err));
+}
+
+bool http_read_trust(const struct policy *policy, struct buf *trust, struct buf *roots,
+                     struct error *err)
+{
+    TRY(read_roots(roots, err));
+    return read_trust(&policy->network, trust, err) || FAIL_WITHIN(err, "network.trust");
 }

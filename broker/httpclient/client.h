@@ -52,6 +52,9 @@ struct http *http_new(struct event_base *loop);
 /* Cancels the calls that are left. Takes NULL. Not from within a callback. */
 void http_free(struct http *http);
 
+/* Adds the certificates of `network.trust` to `trust`, and the system's to `roots`, as PEM. */
+MUST_USE bool http_read_trust(const struct policy *policy, struct buf *trust, struct buf *roots,
+                              struct error *err);
 /*
  * Comes before the first call, and again at each reload; running calls go on as they began. It
  * borrows `policy` until the next time, and copies `trust` and `roots`, which are PEM.

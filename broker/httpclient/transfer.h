@@ -4,8 +4,32 @@
 #include <openssl/x509.h>
 
 #include "broker/httpclient/client.h"
-#include "broker/httpclient/libcurl.h"
 #include "policy/url.h"
+#include <curl/curl.h>
+
+#define LIBCURL_FUNCTIONS(X) \
+    X(global_init_mem)       \
+    X(easy_init)             \
+    X(easy_setopt)           \
+    X(easy_getinfo)          \
+    X(easy_strerror)         \
+    X(easy_cleanup)          \
+    X(slist_append)          \
+    X(slist_free_all)        \
+    X(multi_init)            \
+    X(multi_setopt)          \
+    X(multi_add_handle)      \
+    X(multi_remove_handle)   \
+    X(multi_socket_action)   \
+    X(multi_info_read)       \
+    X(multi_cleanup)
+
+/* libcurl.easy_init is curl_easy_init, and so on, once client.c has loaded the library. */
+extern struct libcurl {
+#define X(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses): a name */
+    LIBCURL_FUNCTIONS(X)
+#undef X
+} libcurl;
 
 /* The instance's settings at the time when a call starts. */
 struct transfer_settings {

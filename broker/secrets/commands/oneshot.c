@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "broker/httpclient/trust.h"
+#include "broker/httpclient/client.h"
 #include "broker/secrets/vault/vault.h"
 #include "common/log.h"
 #include "common/writable.h"
