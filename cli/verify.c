@@ -14,7 +14,6 @@
 #include "policy/host/source_paths.h"
 #include "sandbox/control/stage.h"
 #include "sandbox/verify/probes.h"
-#include "sandbox/verify/verify_check.h"
 
 #define DECOY_LENGTH 32
 #define NONCE_LENGTH 24

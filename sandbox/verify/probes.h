@@ -14,8 +14,9 @@
  */
 #pragma once
 
+#include "common/buf.h"
 #include "common/strlist.h"
-#include "sandbox/verify/verify_check.h"
+#include <jansson.h>
 #include <sys/socket.h>
 
 /* The launcher plants a decoy in each of these, which the search must find. */
@@ -25,6 +26,23 @@
 
 /* Takes the parameters as text, and gives the exit status. */
 int probes_main(const char *text);
+
+#define CHECK_PASS "pass"
+#define CHECK_FAIL "fail"
+#define CHECK_NOT_APPLICABLE "not_applicable"
+
+/* One check: it gathers faults, and ends as an entry of a JSON list. */
+struct verify_check {
+    const char *layer, *name;
+    size_t faults;
+    struct buf evidence; /* the first few faults */
+};
+
+void check_fault(struct verify_check *check, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Adds {layer, name, result, evidence} to `checks`. The text is the evidence if it has passed. */
+void check_end(struct verify_check *check, json_t *checks, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void check_skip(const struct verify_check *check, json_t *checks, const char *why);
 
 /* The network probe sends a nonce to listeners of `postern verify`, which tell whether it came. */
 
