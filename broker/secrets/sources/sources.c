@@ -64,8 +64,8 @@ struct file_read {
     /* The thread writes only these. */
     struct secret *bytes;
     struct error err;
-    ino_t inode; /* of the file that was last seen at `path`, and since when */
-    int64_t inode_seen_at;
+    struct statx seen; /* the file that was last seen at `path` */
+    int64_t seen_since;
 };
 
 static int64_t age_of(struct timespec time)
@@ -80,13 +80,15 @@ static int64_t age_of(struct timespec time)
  */
 static bool was_just_replaced(struct file_read *reading)
 {
-    struct stat status;
-    REQUIRE(stat(reading->path, &status) == 0);
-    if (status.st_ino != reading->inode)
-        reading->inode_seen_at = clock_steady();
-    reading->inode = status.st_ino;
-    int64_t age = age_of(status.st_ctim);
-    return age >= 0 && MAX(age, clock_steady() - reading->inode_seen_at) < REPLACE_PAUSE;
+    struct statx status;
+    REQUIRE(statx(AT_FDCWD, reading->path, 0, STATX_INO | STATX_BTIME | STATX_CTIME, &status) == 0);
+    /* A file system reuses an inode's number at once, so compare the time of birth too. */
+    if (status.stx_ino != reading->seen.stx_ino ||
+        memcmp(&status.stx_btime, &reading->seen.stx_btime, sizeof status.stx_btime) != 0)
+        reading->seen_since = clock_steady();
+    reading->seen = status;
+    int64_t age = age_of((struct timespec){status.stx_ctime.tv_sec, status.stx_ctime.tv_nsec});
+    return age >= 0 && MAX(age, clock_steady() - reading->seen_since) < REPLACE_PAUSE;
 }
 
 /* The kernel gives a file's owner a read lease only if nobody has the file open for writing. */
