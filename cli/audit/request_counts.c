@@ -3,6 +3,7 @@
 #include "common/json.h"
 #include "common/table.h"
 #include "ipc/message.h"
+#include "policy/rules/rule.h"
 
 struct request_counter {
     struct request_counts *counts;
@@ -26,8 +27,8 @@ static struct request_group *new_group(json_t *record, bool is_narrowed, bool wa
 
 static void count_request(struct request_counter *counter, json_t *record)
 {
-    static const char *const keys[] = {"agent", "method", "scheme",    "host",
-                                       "path",  "error",  "credential"};
+    static const char *const keys[] = {"agent", "method", "scheme",     "host",
+                                       "path",  "error",  "credential", "rule"};
     struct request_counts *counts = counter->counts;
     bool is_narrowed = table_get(&counter->narrowed, span_of(json_text(record, "session"))) ||
                        json_text(record, "by");
@@ -146,14 +147,23 @@ void rule_add_origin(struct buf *out, const struct target *target)
                           target->port == scheme_default_port(target->scheme) ? 0 : target->port);
 }
 
-static bool is_private_address(const struct request_group *group)
+bool request_group_is_blocked(const struct request_group *group)
 {
     const struct host *host = &group->target.host;
-    return group->error && host->is_address && address_restriction(&host->address, NULL, 0);
+    for (size_t i = 0; i < group->failure_kinds; i++) {
+        if (strcmp(group->failures[i].code, "address_blocked") == 0)
+            return true;
+    }
+    REQUIRE(host->is_address && address_restriction(&host->address, NULL, 0));
+
+    /* The proxy checks the address later, and a client that leaves first hides the result. */
+    struct error ignored;
+    AUTO_RULE struct rule *rule = rule_parse(span_of(group->rule), &ignored);
+    return group->error || !rule || rule->host.reach != HOST_EXACT;
 }
 
 bool request_group_lacks_rule(const struct request_group *group)
 {
     return request_group_has_error(group, "not_allowed") && !group->is_narrowed &&
-           !is_private_address(group);
+           !request_group_is_blocked(group);
 }

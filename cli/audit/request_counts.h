@@ -40,5 +40,7 @@ void request_counts_free(struct request_counts *counts);
 bool request_group_has_error(const struct request_group *group, const char *code);
 /* Adds [SCHEME://]HOST[:PORT] as a rule has it. */
 void rule_add_origin(struct buf *out, const struct target *target);
+/* Whether the requests were for an address that is not public, and were not let through to it. */
+bool request_group_is_blocked(const struct request_group *group);
 /* Whether the requests were refused only because no rule matched, and their host is public. */
 bool request_group_lacks_rule(const struct request_group *group);

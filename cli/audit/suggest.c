@@ -35,7 +35,11 @@ static const struct {
 
 static enum section section_of(const struct request_group *group)
 {
-    if (group->was_asked)
+    /* P3: a rule that names an address turns off the check that it is public. */
+    if (request_group_is_blocked(group))
+        return SECTION_WITHHELD;
+    if (group->was_asked && !request_group_has_error(group, "denied") &&
+        !request_group_has_error(group, "not_allowed"))
         return SECTION_ASKED;
     if (!group->error)
         return SECTION_ALLOWED;

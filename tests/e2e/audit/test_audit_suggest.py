@@ -5,7 +5,7 @@ import shutil
 
 import yaml
 
-from harness import API, OPEN, UNLISTED, allow
+from harness import API, OPEN, PLAIN, UNLISTED, allow
 from harness.approvals import wait_for
 
 CURL = "curl -sg -o /dev/null"
@@ -93,6 +93,38 @@ def test_suggest_keeps_asking_for_what_needed_approval(gateway):
     assert suggestion(gateway)[1]["agents"]["coder"] == {
         "allow": [f"GET {OPEN}/refund"],
         "ask": [f"POST {OPEN}/{name}" for name in ("covered", "delete", "pay", "refund")]}
+
+
+def test_suggest_leaves_out_a_held_request_that_a_new_rule_denied(gateway):
+    session = gateway.start(allow(ask=[OPEN])).session()
+    client = session.connect(OPEN)
+    client.ask("GET", "/x")
+    wait_for(gateway)
+    gateway.reload(allow(deny=[OPEN]))
+    assert client.response().error == "denied"
+    assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
+
+
+def test_p3_suggest_names_a_private_address_only_if_the_policy_did(gateway, origin, resolver):
+    resolver.point("inner.example.test", "127.0.0.1")
+    star, named = f"http://*:{origin.port}", f"GET http://{origin.address}/named"
+    session = gateway.start(allow(star, named, ask=[f"{star}/asked"])).session()
+    for host, path, error in [("127.0.0.1", "/named", None),
+                              ("127.0.0.1", "/star", "address_blocked"),
+                              ("inner.example.test", "/", "address_blocked"),
+                              ("127.0.0.1", "/asked", "approval_denied")]:
+        client = session.connect(host, PLAIN, origin.port)
+        client.ask("GET", path)
+        if path == "/asked":
+            gateway.run("reject", wait_for(gateway)["id"])
+        assert client.response().error == error
+    gateway.stop()
+    assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": [named]}
+
+    # As if each client had left before its address was checked.
+    (log,) = gateway.audit_files()
+    log.write_text(log.read_text().replace("address_blocked", "client_closed"))
+    assert "/star" not in str(suggestion(gateway)[1])
 
 
 def test_suggest_with_no_log_or_no_request(gateway):
