@@ -48,11 +48,12 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
 }
 
 /* It is the first call of a read that waits for writers. It hangs once. */
-int stat(const char *restrict file, struct stat *restrict buf)
+int statx(int dirfd, const char *restrict path, int flags, unsigned mask,
+          struct statx *restrict buf)
 {
     if (gettid() != getpid() && atomic_exchange(&server_hangs, false))
         sem_wait(&server_answers);
-    return fstatat(AT_FDCWD, file, buf, 0);
+    return (int)syscall(SYS_statx, dirfd, path, flags, mask, buf);
 }
 
 static void ignore_add(void *context, uint64_t id, struct secret *value, struct span hosts)
