@@ -162,11 +162,13 @@ run-interop: $(PROGRAMS) $(BUILD)/postern-harden peers
 	POSTERN_PEERS="$(abspath $(PEERS))" $(PYTEST) tests/interop \
 		$(if $(SANITIZE),$(UNSANITIZED:%=--ignore-glob='*/test_%.py'))
 
+SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-Og -g1'
+
+# The largest bodies are where a count would overflow, so they also run under the sanitizers.
 run-slow-tests:
 	$(MAKE) --no-print-directory MARKERS=nightly run-test
 	$(MAKE) --no-print-directory MARKERS=nightly run-interop
-
-SANITIZED := --no-print-directory SANITIZE=address,undefined BUILD=build/sanitize CFLAGS='-Og -g1'
+	$(MAKE) $(SANITIZED) MARKERS=nightly PYTEST_FLAGS='-k large_body' run-test
 
 # What .ci/run does beside the tests.
 prebuild:
@@ -217,7 +219,7 @@ TIDY := $(BUILD)/tidy$(if $(DEEP),-deep)
 lint-tidy: $(patsubst %.c,$(TIDY)/%.ok,$(filter %.c,$(C_FILES)))
 
 # The object file stands for the headers that the source includes.
-$(TIDY)/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
+$(TIDY)/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy Makefile
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- $(PREPROCESS) -fno-caret-diagnostics \
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)

@@ -154,7 +154,7 @@ static void read_on_thread(void *context)
         reading->bytes = TAKE(first);
     else
         error_format(&reading->err,
-                     "%s keeps changing; write a new file and rename it over this one",
+                     "%s keeps changing; change it less often, by renaming a new file over it",
                      reading->path);
 }
 

@@ -24,6 +24,7 @@ def test_p1_every_file_that_handles_a_secrets_bytes_is_listed():
 
 
 def test_p1_every_file_that_passes_the_environment_to_a_program_is_listed():
+    """sandbox/ builds each environment from nothing, and the sandbox's tests check the result."""
     use = re.compile(r"\benviron\b")
     users = {str(path.relative_to(ROOT)) for directory in ("cli", "broker", "policy", "proxy")
              for path in (ROOT / directory).rglob("*.c")

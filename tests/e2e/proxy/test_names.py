@@ -78,7 +78,7 @@ def test_numbers_that_are_not_canonical_are_refused(gateway, origin, resolver):
 
 @both_schemes
 @pytest.mark.parametrize("address", ["127.0.0.1", "::ffff:127.0.0.1"])
-def test_b4_a_name_that_resolves_to_loopback_is_blocked(gateway, origin, resolver, way, address):
+def test_p3_a_name_that_resolves_to_loopback_is_blocked(gateway, origin, resolver, way, address):
     resolver.point(INNER, address)
     session = gateway.start(allow(f"{way.scheme}://{INNER}:{origin.port}")).session()
     refused(session.connect(INNER, way, origin.port).get(), 403, "address_blocked")
