@@ -130,10 +130,8 @@ run-image: $(PROGRAMS) $(BUILD)/postern-harden
 run-demo-image: run-image
 	$(RUN_PYTHON) deploy/demo/containers.py $(IMAGE)
 
-unit-programs: $(UNIT_TESTS)
-
 run-unit: $(UNIT_TESTS)
-	scripts/run-unit-tests $^
+	echo $^ | xargs --max-args=1 --max-procs=$(CORES) scripts/run-unit-test
 
 # Every program that the end-to-end tests run. Other makefiles add to it.
 test-programs: $(PROGRAMS)
@@ -170,10 +168,8 @@ run-slow-tests:
 	$(MAKE) --no-print-directory MARKERS=nightly run-interop
 	$(MAKE) $(SANITIZED) MARKERS=nightly PYTEST_FLAGS='-k large_body' run-test
 
-# What .ci/run does beside the tests.
-prebuild:
-	$(MAKE) $(SANITIZED) test-programs unit-programs
-	$(MAKE) lint-tidy
+sanitized-programs:
+	$(MAKE) $(SANITIZED) test-programs $(UNIT_TESTS:$(BUILD)/%=build/sanitize/%)
 
 run-sanitize:
 	UBSAN_OPTIONS=print_stacktrace=1 $(MAKE) $(SANITIZED) run-test
@@ -234,8 +230,8 @@ clean:
 # These add tasks of their own.
 include $(wildcard deploy/*/*.mk tests/*/*.mk)
 
-.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit unit-programs test-programs everything peers
-.PHONY: nightly prebuild format
+.PHONY: $(TASKS) $(TASKS:%=run-%) run-unit test-programs everything peers
+.PHONY: nightly sanitized-programs format
 
 $(TASKS):
 	@scripts/install-packages build $(or $(PACKAGES_$@),$@)

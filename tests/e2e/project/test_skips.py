@@ -23,6 +23,6 @@ def test_a_unit_test_may_not_skip(tmp_path, env, status):
     program = tmp_path / "unit"
     program.write_text("#!/bin/sh\necho '[  SKIPPED ] a_test'")
     program.chmod(0o755)
-    done = subprocess.run([ROOT / "scripts/run-unit-tests", program], capture_output=True,
+    done = subprocess.run([ROOT / "scripts/run-unit-test", program], capture_output=True,
                           env={"PATH": "/usr/bin:/bin", **env}, text=True)
     assert done.returncode == status and "a_test" in done.stdout
