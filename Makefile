@@ -23,7 +23,7 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Werror -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wundef -Wwrite-strings \
 	-Wstrict-prototypes -Wmissing-prototypes -Wimplicit-fallthrough -Wpointer-arith \
 	-Wno-missing-field-initializers
-HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection -fno-strict-aliasing \
+HARDENING := -fPIE -fno-plt -fstack-protector-strong -fstack-clash-protection -fno-strict-aliasing \
 	-fno-delete-null-pointer-checks -ffunction-sections -fdata-sections \
 	$(if $(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),-fcf-protection)
 LINK_HARDENING := -pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections

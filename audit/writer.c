@@ -100,14 +100,18 @@ void audit_time(struct audit *audit, const char *key, int64_t wall)
     buf_add_byte(out, '"');
 }
 
-void audit_json(struct audit *audit, const char *key, const json_t *value)
+void audit_json_text(struct audit *audit, const char *key, struct span json)
 {
-    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
-    struct span json = span_of(text ?: "null");
     if (json.len <= JSON_MAX)
         buf_add(add_key(audit, key), json);
     else
         audit_span(audit, key, json);
+}
+
+void audit_json(struct audit *audit, const char *key, const json_t *value)
+{
+    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY);
+    audit_json_text(audit, key, span_of(text ?: "null"));
 }
 
 void audit_charge(struct audit *audit, struct rate_limiter *payer)

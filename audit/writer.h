@@ -46,6 +46,8 @@ void audit_text(struct audit *audit, const char *key, const char *value);
 void audit_number(struct audit *audit, const char *key, uint64_t value);
 void audit_bool(struct audit *audit, const char *key, bool value);
 void audit_time(struct audit *audit, const char *key, int64_t wall);
+/* `json` must be one JSON value in ASCII, on one line. */
+void audit_json_text(struct audit *audit, const char *key, struct span json);
 /* For rare records: it is slow. Borrows `value`, and masks tokens in it; NULL gives null. */
 void audit_json(struct audit *audit, const char *key, const json_t *value);
 /* Charges the size of the current record to `payer`, which may be NULL. */

@@ -9,6 +9,7 @@
 #include "broker/session/scope.h"
 #include "common/json.h"
 #include "common/log.h"
+#include "common/text.h"
 
 #define DEFAULT_SESSION_TTL (CLOCK_SECOND * 60 * 60 * 8)
 
@@ -40,6 +41,25 @@ static bool answer_change(struct api_call *call, bool is_saved, struct error *er
 
 /* Tokens */
 
+/* An agent may mint for each request. With jansson here, `make bench` mints 7% fewer tokens. */
+static void describe_minted(struct buf *json, const struct minting *minting)
+{
+    buf_add_text(json, "{\"id\":");
+    text_add_json(json, span_of(minting->token->id));
+    buf_add_text(json, ",\"token\":");
+    text_add_json(json, buf_span(&minting->text));
+    buf_add_text(json, ",\"expires_at\":\"");
+    clock_format(json, minting->expires_at);
+    buf_add_text(json, "\",\"scope\":");
+    buf_add(json, buf_span(&minting->scope));
+    buf_add_text(json, ",\"uses\":");
+    if (minting->limits.uses)
+        buf_add_number(json, minting->limits.uses);
+    else
+        buf_add_text(json, "null");
+    buf_add_text(json, "}\n");
+}
+
 static bool mint(struct api_call *call, struct error *err)
 {
     const json_t *rules = json_object_get(call->body, "scope");
@@ -55,12 +75,8 @@ static bool mint(struct api_call *call, struct error *err)
     quota_charge_budget(call->agent->quota, &minting.budget);
     if (!is_minted)
         return api_failed(call, minting.refusal);
-    uint64_t uses = minting.limits.uses;
-    return api_answer(call, 201,
-                      mem_check(json_pack("{s:s, s:s, s:o, s:O?, s:o?}", "id", minting.token->id,
-                                          "token", buf_text(&minting.text), "expires_at",
-                                          json_time(minting.expires_at), "scope", minting.scope,
-                                          "uses", uses ? json_integer((json_int_t)uses) : NULL)));
+    describe_minted(&call->answer, &minting);
+    return api_answer(call, 201, NULL);
 }
 
 static bool revoke_token(struct api_call *call, struct error *err)

@@ -2,6 +2,7 @@
 
 #include "broker/session/scope.h"
 #include "common/quantity.h"
+#include "common/text.h"
 
 #define DEFAULT_TTL (60 * CLOCK_SECOND)
 
@@ -58,12 +59,23 @@ static bool check_request(const struct policy *policy, const struct session *ses
     return true;
 }
 
+static void add_scope(struct buf *json, const struct rule_set *scope)
+{
+    const struct rule_list *list = scope ? scope_rules(scope) : NULL;
+    buf_add_text(json, list ? "[" : "null");
+    for (size_t i = 0; list && i < list->count; i++) {
+        buf_add_text(json, i ? "," : "");
+        text_add_json(json, span_of(list->rules[i]->text));
+    }
+    buf_add_text(json, list ? "]" : "");
+}
+
 static void record(struct session *session, const struct minting *minting)
 {
     struct audit *audit = session_begin_record(session, "mint");
     audit_text(audit, "credential", minting->credential);
     audit_text(audit, "token_id", minting->token->id);
-    audit_json(audit, "scope", minting->scope);
+    audit_json_text(audit, "scope", buf_span(&minting->scope));
     if (minting->limits.uses)
         audit_number(audit, "uses", minting->limits.uses);
     else
@@ -86,7 +98,7 @@ bool mint_token(struct runtime *runtime, struct session *session, struct minting
         return false;
     }
     minting->token = token;
-    minting->scope = token->scope ? scope_to_json(token->scope) : NULL;
+    add_scope(&minting->scope, token->scope);
     minting->expires_at = clock_wall() + minting->limits.ttl;
     record(session, minting);
     if (runtime_commit_grant(runtime, err)) /* P6 */
@@ -100,5 +112,5 @@ void minting_free(struct minting *minting)
 {
     scope_free(minting->limits.scope);
     buf_free(&minting->text);
-    json_decref(minting->scope);
+    buf_free(&minting->scope);
 }

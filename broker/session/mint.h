@@ -12,7 +12,7 @@ struct minting {
     /* After success. */
     const struct token *token;
     struct buf text;
-    json_t *scope;
+    struct buf scope; /* as JSON: a list of rules, or null */
     int64_t expires_at;
 
     enum refusal refusal; /* after failure */
