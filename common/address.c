@@ -1,6 +1,9 @@
 #include "common/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+
+#include "common/mem.h"
 
 #define V4(bits, ...)                  \
     {                                  \
@@ -176,6 +179,20 @@ bool address_is_loopback(const struct address *address)
 }
 
 /* P3: the dialler refuses any address that this gives a class. */
+bool address_list_own(struct address **own, size_t *count)
+{
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) < 0)
+        return false;
+    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+        struct address address;
+        if (each->ifa_addr && address_from_socket(&address, NULL, each->ifa_addr))
+            *APPEND(*own, *count) = address;
+    }
+    freeifaddrs(interfaces);
+    return true;
+}
+
 const char *address_restriction(const struct address *address, const struct address *own,
                                 size_t own_count)
 {

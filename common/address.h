@@ -31,6 +31,8 @@ bool address_is_loopback(const struct address *address);
 /* The IPv4 address that an IPv6 one leads to (mapped, NAT64, 6to4, Teredo), if there is one. */
 MUST_USE bool address_embedded(struct address *embedded, const struct address *address);
 
+/* Appends this host's addresses to an array, or sets errno. */
+MUST_USE bool address_list_own(struct address **own, size_t *count);
 /*
  * NULL for a public address. Otherwise its class, as words to follow "it is": "a loopback
  * address", "a cloud metadata address". `own` lists this host's addresses. An IPv6 address that

@@ -3,13 +3,14 @@
 #include "common/json.h"
 #include "common/table.h"
 #include "ipc/message.h"
-#include "policy/rules/rule.h"
 
 struct request_counter {
     struct request_counts *counts;
     struct table by_key;
     struct table open, asked; /* by request's id */
     struct table narrowed;    /* by session's id */
+    struct address *own;      /* this host's */
+    size_t own_count;
 };
 
 static struct request_group *new_group(json_t *record, bool is_narrowed, bool was_asked)
@@ -51,6 +52,9 @@ static void count_request(struct request_counter *counter, json_t *record)
     }
     if (!group) {
         group = *APPEND(counts->groups, counts->count) = new_group(record, is_narrowed, was_asked);
+        group->is_private =
+            group->target.host.is_address &&
+            address_restriction(&group->target.host.address, counter->own, counter->own_count);
         table_put(&counter->by_key, buf_span(&key), group);
     }
     group->count++;
@@ -111,11 +115,14 @@ bool request_counts_read(struct request_counts *counts, const char *state, const
     struct audit_record record;
 
     counts->variables = mem_check(json_object());
-    bool is_good = audit_reader_scan(reader, err);
+    bool is_good = address_list_own(&counter.own, &counter.own_count)
+                       ? audit_reader_scan(reader, err)
+                       : FAIL_ERRNO(err, "cannot list this host's addresses");
     while (is_good && (is_good = audit_reader_next(reader, &record, err)) && record.fields)
         count_record(&counter, record.fields, session);
 
     audit_reader_free(reader);
+    mem_free(counter.own);
     table_free(&counter.by_key, NULL);
     table_free(&counter.open, NULL);
     table_free(&counter.asked, NULL);
@@ -147,23 +154,8 @@ void rule_add_origin(struct buf *out, const struct target *target)
                           target->port == scheme_default_port(target->scheme) ? 0 : target->port);
 }
 
-bool request_group_is_blocked(const struct request_group *group)
-{
-    const struct host *host = &group->target.host;
-    for (size_t i = 0; i < group->failure_kinds; i++) {
-        if (strcmp(group->failures[i].code, "address_blocked") == 0)
-            return true;
-    }
-    REQUIRE(host->is_address && address_restriction(&host->address, NULL, 0));
-
-    /* The proxy checks the address later, and a client that leaves first hides the result. */
-    struct error ignored;
-    AUTO_RULE struct rule *rule = rule_parse(span_of(group->rule), &ignored);
-    return group->error || !rule || rule->host.reach != HOST_EXACT;
-}
-
 bool request_group_lacks_rule(const struct request_group *group)
 {
     return request_group_has_error(group, "not_allowed") && !group->is_narrowed &&
-           !request_group_is_blocked(group);
+           !group->is_private;
 }

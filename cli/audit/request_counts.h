@@ -18,6 +18,7 @@ struct request_group {
     struct target target; /* its host is empty if the request had no valid one */
     bool is_narrowed;     /* a scope, a role or OPA applied beside the agent's rules */
     bool was_asked;       /* the requests needed approval */
+    bool is_private;      /* their host is an address that is not public */
     uint64_t count;
     struct request_failures *failures; /* allowed requests that then failed, by cause */
     size_t failure_kinds;
@@ -40,7 +41,5 @@ void request_counts_free(struct request_counts *counts);
 bool request_group_has_error(const struct request_group *group, const char *code);
 /* Adds [SCHEME://]HOST[:PORT] as a rule has it. */
 void rule_add_origin(struct buf *out, const struct target *target);
-/* Whether the requests were for an address that is not public, and were not let through to it. */
-bool request_group_is_blocked(const struct request_group *group);
 /* Whether the requests were refused only because no rule matched, and their host is public. */
 bool request_group_lacks_rule(const struct request_group *group);

@@ -18,6 +18,7 @@ enum section {
     SECTION_ALLOWED,
     SECTION_UNMATCHED,
     SECTION_WITHHELD,
+    SECTION_PRIVATE,
     SECTION_ASKED,
     SECTION_COUNT,
 };
@@ -30,14 +31,16 @@ static const struct {
                            "- ", " # refused"},
     [SECTION_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
                           "# - ", " # refused"},
+    [SECTION_PRIVATE] = {"      # These addresses are not public, and a rule would open them.\n",
+                         "# - ", ""},
     [SECTION_ASKED] = {"    ask:\n", "- ", ""},
 };
 
 static enum section section_of(const struct request_group *group)
 {
     /* P3: a rule that names an address turns off the check that it is public. */
-    if (request_group_is_blocked(group))
-        return SECTION_WITHHELD;
+    if (group->is_private)
+        return SECTION_PRIVATE;
     if (group->was_asked && !request_group_has_error(group, "denied") &&
         !request_group_has_error(group, "not_allowed"))
         return SECTION_ASKED;

@@ -1,7 +1,6 @@
 #include "proxy/upstream/dial.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -56,20 +55,6 @@ void dialer_set_trust(struct dialer *dialer, struct span own, struct span roots)
     buf_add(&dialer->roots, roots);
 }
 
-static bool list_own_addresses(struct address **own, size_t *count)
-{
-    struct ifaddrs *interfaces;
-    if (getifaddrs(&interfaces) < 0)
-        return false;
-    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
-        struct address address;
-        if (each->ifa_addr && address_from_socket(&address, NULL, each->ifa_addr))
-            *APPEND(*own, *count) = address;
-    }
-    freeifaddrs(interfaces);
-    return true;
-}
-
 /* P3: an allowed name must not lead to a private or metadata address, or to this host. */
 static void drop_blocked_addresses(struct dial *dial, struct address *addresses, size_t *count)
 {
@@ -79,7 +64,7 @@ static void drop_blocked_addresses(struct dial *dial, struct address *addresses,
     size_t kept = 0;
     const char *objection = NULL;
 
-    if (!list_own_addresses(&own, &own_count)) {
+    if (!address_list_own(&own, &own_count)) {
         failure_set(&dial->failure, REFUSAL_UNAVAILABLE, "cannot list this host's addresses: %s",
                     strerror(errno));
         return;

@@ -2,10 +2,11 @@
 
 import shlex
 import shutil
+import subprocess
 
 import yaml
 
-from harness import API, OPEN, PLAIN, UNLISTED, allow
+from harness import API, BUILD, OPEN, PLAIN, UNLISTED, allow
 from harness.approvals import wait_for
 
 CURL = "curl -sg -o /dev/null"
@@ -105,26 +106,31 @@ def test_suggest_leaves_out_a_held_request_that_a_new_rule_denied(gateway):
     assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
 
 
-def test_p3_suggest_names_a_private_address_only_if_the_policy_did(gateway, origin, resolver):
-    resolver.point("inner.example.test", "127.0.0.1")
+def test_p3_suggest_opens_no_private_address(gateway, origin):
     star, named = f"http://*:{origin.port}", f"GET http://{origin.address}/named"
     session = gateway.start(allow(star, named, ask=[f"{star}/asked"])).session()
-    for host, path, error in [("127.0.0.1", "/named", None),
-                              ("127.0.0.1", "/star", "address_blocked"),
-                              ("inner.example.test", "/", "address_blocked"),
-                              ("127.0.0.1", "/asked", "approval_denied")]:
-        client = session.connect(host, PLAIN, origin.port)
+    for path, error in [("/named", None), ("/star", "address_blocked"),
+                        ("/asked", "approval_denied")]:
+        client = session.connect("127.0.0.1", PLAIN, origin.port)
         client.ask("GET", path)
         if path == "/asked":
             gateway.run("reject", wait_for(gateway)["id"])
         assert client.response().error == error
-    gateway.stop()
-    assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": [named]}
+    text, policy = suggestion(gateway)
+    assert policy["agents"]["coder"] == {"allow": None} and f'# - "{named}"' in text
 
-    # As if each client had left before its address was checked.
+
+def test_p3_suggest_opens_no_public_address_of_this_machine(gateway):
+    """The address is only ever text in a log, and on an interface in a namespace of its own."""
+    gateway.start(allow(OPEN)).session().get(f"https://{OPEN}/x")
+    gateway.stop()
     (log,) = gateway.audit_files()
-    log.write_text(log.read_text().replace("address_blocked", "client_closed"))
-    assert "/star" not in str(suggestion(gateway)[1])
+    log.write_text(log.read_text().replace(OPEN, "11.0.0.1"))
+    suggest = f"{BUILD}/postern audit suggest --state {gateway.state}"
+    for setup, rules in [("", ["GET 11.0.0.1/x"]), ("ip address add 11.0.0.1 dev lo;", None)]:
+        text = subprocess.check_output(["unshare", "-rn", "sh", "-ec", setup + suggest],
+                                       env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
+        assert yaml.safe_load(text)["agents"]["coder"]["allow"] == rules
 
 
 def test_suggest_with_no_log_or_no_request(gateway):
