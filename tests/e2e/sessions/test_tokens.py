@@ -27,7 +27,7 @@ def test_a_minted_token_stands_for_the_secret_for_a_minute(gateway, session, ori
 
 
 def test_a_mints_record_says_what_its_answer_does(gateway, session):
-    rules = [f"GET {API}/v1/**", f"{API}/v2", rf'{API}/a"b\$c']
+    rules = [f"GET {API}/v1/**", f"{API}/v2", rf"{API}/a\$(b)"]
     for terms in ({}, {"scope": []}, {"scope": rules, "uses": 3}):
         minted = session.mint(**terms)
         (record,) = gateway.records("mint", token_id=minted["id"])
