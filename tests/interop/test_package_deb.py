@@ -140,6 +140,7 @@ def check_purge(root):
     assert (root.path / "parser.log").read_text().endswith("--remove\n")
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("box", ["user"], indirect=True)
 def test_a_users_package_installs_works_and_leaves(box, flag_run, origin, tmp_path,
                                                    monitor):

@@ -25,6 +25,7 @@ def dist(checkout, *settings, **options):
     return tarball
 
 
+@pytest.mark.nightly
 def test_two_clones_give_the_same_bytes_which_build_without_git(clone, tmp_path):
     tarball = dist(clone("first"))
     run("sha256sum", "--check", "SHA256SUMS", cwd=tarball.parent)
