@@ -49,6 +49,11 @@ def test_other_causes_get_words_of_their_own_and_no_flag(box):
     assert "--allow" not in said
 
 
+def test_p3_the_summary_offers_no_flag_for_a_private_address(box, origin):
+    said = box.sh(f"{CURL} --noproxy '' http://{origin.address}/").stderr
+    assert "the address is not public" in said and "--allow" not in said
+
+
 def test_the_summary_stays_short(box):
     said = box.sh(f"for n in $(seq 20); do {CURL} https://host$n.test/; done").stderr
     assert len(said.splitlines()) <= 11 and "postern audit suggest" in said

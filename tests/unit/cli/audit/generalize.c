@@ -2,7 +2,6 @@
 #include "tests/unit/unit.h"
 
 #include "cli/audit/generalize.h"
-#include "cli/audit/request_counts.h"
 
 #define TARGETS_MAX 64
 
@@ -79,23 +78,12 @@ TEST(the_rules_allow_every_request)
     }
 }
 
-TEST(no_rule_is_suggested_for_an_address_that_is_not_public)
-{
-    struct request_group group = {.error = "not_allowed"};
-    struct error err;
-    assert_true(host_parse(&group.target.host, SPAN("169.254.169.254"), &err));
-    assert_false(request_group_lacks_rule(&group));
-    assert_true(host_parse(&group.target.host, SPAN("a.test"), &err));
-    assert_true(request_group_lacks_rule(&group));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ids_and_many_siblings_become_wildcards),
         cmocka_unit_test(an_agents_text_is_no_wildcard),
         cmocka_unit_test(the_rules_allow_every_request),
-        cmocka_unit_test(no_rule_is_suggested_for_an_address_that_is_not_public),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
