@@ -116,7 +116,12 @@ static const char *why_address_is_blocked(const struct explain_query *query)
     if (!target->host.is_address ||
         policy_allows_private_address(query->policy, query->agent, target, UNLIMITED_BUDGET))
         return NULL;
-    return address_restriction(&target->host.address, NULL, 0);
+
+    AUTO_FREE struct address *own = NULL;
+    size_t own_count = 0;
+    if (!address_list_own(&own, &own_count))
+        return "an address that cannot be checked, because this host's own cannot be listed";
+    return address_restriction(&target->host.address, own, own_count);
 }
 
 static const char *const set_names[SET_COUNT] = {"agent", "role", "scope"};

@@ -178,7 +178,6 @@ bool address_is_loopback(const struct address *address)
     return class_of(&plain) == loopback;
 }
 
-/* P3: the dialler refuses any address that this gives a class. */
 bool address_list_own(struct address **own, size_t *count)
 {
     struct ifaddrs *interfaces;
@@ -193,6 +192,7 @@ bool address_list_own(struct address **own, size_t *count)
     return true;
 }
 
+/* P3: the dialler refuses any address that this gives a class. */
 const char *address_restriction(const struct address *address, const struct address *own,
                                 size_t own_count)
 {

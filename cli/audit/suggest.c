@@ -31,7 +31,8 @@ static const struct {
                            "- ", " # refused"},
     [SECTION_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
                           "# - ", " # refused"},
-    [SECTION_PRIVATE] = {"      # These addresses are not public, and a rule would open them.\n",
+    [SECTION_PRIVATE] = {"      # These addresses are not public, and a rule would open them.\n"
+                         "      # Some of these requests may have been refused or held.\n",
                          "# - ", ""},
     [SECTION_ASKED] = {"    ask:\n", "- ", ""},
 };
@@ -41,6 +42,10 @@ static enum section section_of(const struct request_group *group)
     /* P3: a rule that names an address turns off the check that it is public. */
     if (group->is_private)
         return SECTION_PRIVATE;
+    for (size_t i = 0; i < group->failure_kinds; i++) {
+        if (strcmp(group->failures[i].code, "address_blocked") == 0)
+            return SECTION_WITHHELD;
+    }
     if (group->was_asked && !request_group_has_error(group, "denied") &&
         !request_group_has_error(group, "not_allowed"))
         return SECTION_ASKED;

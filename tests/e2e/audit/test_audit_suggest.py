@@ -125,6 +125,14 @@ def test_p3_suggest_opens_no_private_address(gateway, origin):
     assert policy["agents"]["coder"] == {"allow": None} and f'# - "{named}"' in text
 
 
+def test_suggest_leaves_out_a_name_that_led_to_a_private_address(gateway, origin, resolver):
+    resolver.point("inner.example.test", "127.0.0.1")
+    session = gateway.start(allow(f"http://*:{origin.port}")).session()
+    assert session.get(f"http://inner.example.test:{origin.port}/").error == "address_blocked"
+    gateway.wait_for_record("response")
+    assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
+
+
 def test_p3_suggest_opens_no_public_address_of_this_machine(gateway):
     """The address is only ever text in a log, and on an interface in a namespace of its own."""
     gateway.start(allow(OPEN)).session().get(f"https://{OPEN}/x")

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from harness.gateway import ROOT
+from harness.gateway import BUILD, ROOT
 
 EXAMPLE = (ROOT / "config/postern.example.yaml").read_text()
 SCHEMA = json.loads((ROOT / "config/postern.schema.json").read_text())
@@ -291,6 +291,16 @@ def test_the_command_in_the_error_converts_the_whole_policy(gateway, codec, name
                                check=True, capture_output=True).stdout.decode()
     assert converted == CLEAN
     assert ": ok" in check(gateway, converted).stdout
+
+
+def test_explain_knows_that_this_machines_public_address_is_blocked(gateway):
+    """The address is on an interface in a namespace of its own, and nothing is sent."""
+    gateway.config.write_text("version: 1\nagents: {coder: {allow: '*'}}\n")
+    command = f"{BUILD}/postern explain --json --config {gateway.config} coder GET 11.0.0.1"
+    for setup, verdict in [("", "allow"), ("ip address add 11.0.0.1 dev lo;", "address_blocked")]:
+        done = subprocess.run(["unshare", "-rn", "sh", "-ec", setup + command], capture_output=True,
+                              env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": gateway.home})
+        assert json.loads(done.stdout)["verdict"] == verdict
 
 
 def test_check_reports_every_error_up_to_a_limit(gateway):
