@@ -1,6 +1,7 @@
 #include "sandbox/launcher.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -192,11 +193,13 @@ static bool launch(struct sandbox *sandbox, struct error *err)
 
     launch->errors = file_in_memory(SPAN(""), err);
     TRY(launch->errors >= 0);
-    if (!sandbox->backend->start(sandbox->plan, launch, err) || !send_streams(sandbox, err) ||
-        !sandbox_msg_send(launch->channel, &confine, err)) {
+    if (!sandbox->backend->start(sandbox->plan, launch, err)) {
         explain(sandbox, err);
         return false;
     }
+    /* If init has already ended, its reason waits in the channel, and on_message reports it. */
+    if (!send_streams(sandbox, err) || !sandbox_msg_send(launch->channel, &confine, err))
+        TRY(poll(&(struct pollfd){launch->channel}, 1, 0) > 0);
     sandbox->messages = mem_check(
         event_new(sandbox->loop, launch->channel, EV_READ | EV_PERSIST, on_message, sandbox));
     sandbox->deadline = mem_check(evtimer_new(sandbox->loop, on_deadline, sandbox));
