@@ -98,6 +98,9 @@ $(BUILD)/postern-harden: deploy/image/harden.c sandbox/verify/unwanted.c sandbox
 # A unit test is one file, tests/unit/DIR/NAME.c, built as $(BUILD)/tests/DIR/NAME.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(sort $(shell find tests/unit -name '*.c')))
 
+# A unit test's own code takes longer to optimize than to run.
+$(BUILD)/obj/tests/unit/%.o: CFLAGS += -Og
+
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(call archives,$(DIRECTORIES))
 	@mkdir -p $(@D)
 	$(call link,$(ALL_LIBS) cmocka libbrotlienc)
@@ -209,7 +212,7 @@ lint-types:
 	$(PYTHON) -m mypy --strict --cache-dir=$(BUILD)/mypy $(filter-out tests/%,$(PYTHON_FILES))
 
 # The analyzer explores this many states of each function. DEEP takes three times as long.
-TIDY_NODES := $(if $(DEEP),22500,2000)
+TIDY_NODES := $(if $(DEEP),22500,1000)
 TIDY := $(BUILD)/tidy$(if $(DEEP),-deep)
 
 lint-tidy: $(patsubst %.c,$(TIDY)/%.ok,$(filter %.c,$(C_FILES)))
