@@ -185,6 +185,20 @@ static bool send_streams(struct sandbox *sandbox, struct error *err)
     return true;
 }
 
+/* A send fails when a stage has already ended. Its own reason then says more than `err` does. */
+static bool fail_with_stage_error(const struct sandbox *sandbox, struct error *err)
+{
+    int channel = sandbox->launch.channel;
+    bool has_ended = poll(&(struct pollfd){channel}, 1, 0) > 0;
+    for (struct sandbox_msg msg; has_ended && sandbox_msg_receive(channel, &msg);) {
+        file_close(&msg.fd);
+        if (msg.kind == SANDBOX_MSG_FAILED)
+            return FAIL(err, "%s", msg.error.text);
+    }
+    explain(sandbox, err);
+    return false;
+}
+
 static bool launch(struct sandbox *sandbox, struct error *err)
 {
     const struct sandbox_msg confine = {SANDBOX_MSG_CONFINE,
@@ -193,13 +207,9 @@ static bool launch(struct sandbox *sandbox, struct error *err)
 
     launch->errors = file_in_memory(SPAN(""), err);
     TRY(launch->errors >= 0);
-    if (!sandbox->backend->start(sandbox->plan, launch, err)) {
-        explain(sandbox, err);
-        return false;
-    }
-    /* If init has already ended, its reason waits in the channel, and on_message reports it. */
-    if (!send_streams(sandbox, err) || !sandbox_msg_send(launch->channel, &confine, err))
-        TRY(poll(&(struct pollfd){launch->channel}, 1, 0) > 0);
+    if (!sandbox->backend->start(sandbox->plan, launch, err) || !send_streams(sandbox, err) ||
+        !sandbox_msg_send(launch->channel, &confine, err))
+        return fail_with_stage_error(sandbox, err);
     sandbox->messages = mem_check(
         event_new(sandbox->loop, launch->channel, EV_READ | EV_PERSIST, on_message, sandbox));
     sandbox->deadline = mem_check(evtimer_new(sandbox->loop, on_deadline, sandbox));

@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -178,25 +177,12 @@ static bool start_stage(const struct plan *plan, const struct limit_method *how,
            cgroup_join(&launch->cgroups, launch->pid, err);
 }
 
-/* Fails with the stage's own error message, if it sent one. */
-static bool fail_with_stage_error(int channel, struct error *err)
-{
-    shutdown(channel, SHUT_WR);
-    for (struct sandbox_msg msg; sandbox_msg_receive(channel, &msg);) {
-        file_close(&msg.fd);
-        if (msg.kind == SANDBOX_MSG_FAILED)
-            *err = msg.error;
-    }
-    return false;
-}
-
 static bool bind_listener(const struct plan_listener *listener, struct launch *launch,
                           struct error *err)
 {
     struct sandbox_msg msg = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port,
                               listener->address};
-    if (!sandbox_msg_send(launch->channel, &msg, err))
-        return fail_with_stage_error(launch->channel, err);
+    TRY(sandbox_msg_send(launch->channel, &msg, err));
     TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_BOUND, &msg, err));
     launch->on_listener(launch->context, listener, msg.fd);
     return true;
@@ -256,8 +242,7 @@ static bool start(const struct plan *plan, struct launch *launch, struct error *
     TRY(limits_prepare(plan, launch, &how, err) && start_stage(plan, &how, launch, err));
     for (size_t i = 0; i < plan->listener_count; i++)
         TRY(bind_listener(&plan->listeners[i], launch, err));
-    return send_setup(plan, &how, bwrap, launch->channel, err) ||
-           fail_with_stage_error(launch->channel, err);
+    return send_setup(plan, &how, bwrap, launch->channel, err);
 }
 
 static const char *advise(const char *message)
