@@ -133,6 +133,18 @@ def test_suggest_leaves_out_a_name_that_led_to_a_private_address(gateway, origin
     assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
 
 
+def test_suggest_keeps_a_name_that_was_blocked_only_until_the_policy_opened_it(
+        gateway, origin, resolver):
+    resolver.point("inner.example.test", "127.0.0.1")
+    url = f"http://inner.example.test:{origin.port}/x"
+    session = gateway.start(allow(f"http://*:{origin.port}")).session()
+    assert session.get(url).error == "address_blocked"
+    gateway.reload({"network": {"private": ["inner.example.test"]}})
+    assert session.get(url).status == 200
+    gateway.wait_for_record("response", status=200)
+    assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": [f"GET {url}"]}
+
+
 def test_p3_suggest_opens_no_public_address_of_this_machine(gateway):
     """The address is only ever text in a log, and on an interface in a namespace of its own."""
     gateway.start(allow(OPEN)).session().get(f"https://{OPEN}/x")
