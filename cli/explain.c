@@ -21,6 +21,8 @@ struct explain_query {
     const struct agent *agent;
     const struct rule_set *chain[SET_COUNT];
     struct target target;
+    const struct address *own; /* this host's addresses */
+    size_t own_count;
 };
 
 /* The fields of the output, in order. A field that stays empty is null, or left out. */
@@ -116,12 +118,7 @@ static const char *why_address_is_blocked(const struct explain_query *query)
     if (!target->host.is_address ||
         policy_allows_private_address(query->policy, query->agent, target, UNLIMITED_BUDGET))
         return NULL;
-
-    AUTO_FREE struct address *own = NULL;
-    size_t own_count = 0;
-    if (!address_list_own(&own, &own_count))
-        return "an address that cannot be checked, because this host's own cannot be listed";
-    return address_restriction(&target->host.address, own, own_count);
+    return address_restriction(&target->host.address, query->own, query->own_count);
 }
 
 static const char *const set_names[SET_COUNT] = {"agent", "role", "scope"};
@@ -242,6 +239,11 @@ static enum status run(const struct arguments *arguments, struct error *err)
         !parse_request(&query.target, span_trim(span_of(arguments->operands[1])),
                        span_trim(span_of(arguments->operands[2])), err))
         return STATUS_USAGE;
+
+    AUTO_FREE struct address *own = NULL;
+    if (query.target.host.is_address && !address_list_own(&own, &query.own_count))
+        return FAIL_STATUS(STATUS_FAILED, err, "cannot list this host's addresses: %m");
+    query.own = own;
 
     AUTO(explanation_free) struct explanation answer = {0};
     const char *verdict = judge(&query, &answer);

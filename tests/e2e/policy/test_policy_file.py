@@ -303,6 +303,16 @@ def test_explain_knows_that_this_machines_public_address_is_blocked(gateway):
         assert json.loads(done.stdout)["verdict"] == verdict
 
 
+def test_explain_gives_no_verdict_on_an_address_that_it_cannot_check(gateway):
+    gateway.config.write_text("version: 1\nagents: {coder: {allow: '*'}}\n")
+    done = gateway.execute(
+        ["strace", "-o", "/dev/null", "-e", "inject=socket:error=EACCES", BUILD / "postern",
+         "explain", "--config", gateway.config, "coder", "GET", "11.0.0.1"],
+        {**gateway.env, "ASAN_OPTIONS": "detect_leaks=0"}, status=1)
+    assert "cannot list this host's addresses: Permission denied" in done.stderr
+    assert done.stdout == ""
+
+
 def test_check_reports_every_error_up_to_a_limit(gateway):
     said = check(gateway, agent("allow:\n" + "    - a..test\n" * 60), status=2).stderr
     assert re.findall(r"yaml:(\d+):7:", said) == [str(line) for line in range(4, 54)]
