@@ -18,6 +18,7 @@
 #define START_TIMEOUT_SECONDS 60
 #define TYPING_CHECK_MICROSECONDS 200000
 #define MESSAGE_SIZE 512
+#define KILLED "the sandbox was killed from outside, or ran out of memory"
 
 struct sandbox {
     struct event_base *loop;
@@ -147,7 +148,7 @@ static void on_message(evutil_socket_t channel, short what, void *context)
 {
     (void)what;
     struct sandbox *sandbox = context;
-    struct error err = {"the sandbox was killed from outside, or ran out of memory"};
+    struct error err = {KILLED};
     struct sandbox_msg msg;
 
     if (!sandbox_msg_receive(channel, &msg))
@@ -188,9 +189,9 @@ static bool send_streams(struct sandbox *sandbox, struct error *err)
 /* A send fails when a stage has already ended. Its own reason then says more than `err` does. */
 static bool fail_with_stage_error(const struct sandbox *sandbox, struct error *err)
 {
-    int channel = sandbox->launch.channel;
-    bool has_ended = poll(&(struct pollfd){channel}, 1, 0) > 0;
-    for (struct sandbox_msg msg; has_ended && sandbox_msg_receive(channel, &msg);) {
+    struct pollfd channel = {sandbox->launch.channel, POLLIN};
+    struct sandbox_msg msg;
+    while (poll(&channel, 1, 0) > 0 && sandbox_msg_receive(channel.fd, &msg)) {
         file_close(&msg.fd);
         if (msg.kind == SANDBOX_MSG_FAILED)
             return FAIL(err, "%s", msg.error.text);
@@ -207,9 +208,13 @@ static bool launch(struct sandbox *sandbox, struct error *err)
 
     launch->errors = file_in_memory(SPAN(""), err);
     TRY(launch->errors >= 0);
-    if (!sandbox->backend->start(sandbox->plan, launch, err) || !send_streams(sandbox, err) ||
-        !sandbox_msg_send(launch->channel, &confine, err))
+    if (!sandbox->backend->start(sandbox->plan, launch, err))
         return fail_with_stage_error(sandbox, err);
+    if (!send_streams(sandbox, err) || !sandbox_msg_send(launch->channel, &confine, err)) {
+        if (poll(&(struct pollfd){launch->channel}, 1, 0) > 0)
+            error_format(err, KILLED);
+        return fail_with_stage_error(sandbox, err);
+    }
     sandbox->messages = mem_check(
         event_new(sandbox->loop, launch->channel, EV_READ | EV_PERSIST, on_message, sandbox));
     sandbox->deadline = mem_check(evtimer_new(sandbox->loop, on_deadline, sandbox));

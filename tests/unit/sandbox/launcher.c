@@ -45,6 +45,8 @@ static void the_reason_nearest_to_the_cause_is_given(void **state)
         {"no namespace", "bwrap ended", .start_fails = true, .expected = "no namespace"},
         {NULL, "bwrap ended", .expected = "the sandbox failed: bwrap ended;"},
         {NULL, "bwrap ended", .start_fails = true, .expected = "the sandbox failed: bwrap ended;"},
+        {"no namespace", .stage_lives = true, .start_fails = true, .expected = "no namespace"},
+        {.expected = "the sandbox was killed from outside"},
         {.start_fails = true, .expected = "the launcher's own error"},
         {.stage_lives = true, .start_fails = true, .expected = "the launcher's own error"},
     };
