@@ -43,8 +43,7 @@ static enum section section_of(const struct request_group *group)
     if (group->is_private)
         return SECTION_PRIVATE;
     for (size_t i = 0; i < group->failure_kinds; i++) {
-        if (strcmp(group->failures[i].code, "address_blocked") == 0 &&
-            group->failures[i].count == group->count)
+        if (strcmp(group->failures[i].code, "address_blocked") == 0 && !group->has_succeeded)
             return SECTION_WITHHELD;
     }
     if (group->was_asked && !request_group_has_error(group, "denied") &&

@@ -129,7 +129,9 @@ def test_suggest_leaves_out_a_name_that_led_to_a_private_address(gateway, origin
     resolver.point("inner.example.test", "127.0.0.1")
     session = gateway.start(allow(f"http://*:{origin.port}")).session()
     assert session.get(f"http://inner.example.test:{origin.port}/").error == "address_blocked"
-    gateway.wait_for_record("response")
+    resolver.point("inner.example.test")
+    assert session.get(f"http://inner.example.test:{origin.port}/").error == "upstream_failed"
+    gateway.wait_for_record("response", error="upstream_failed")
     assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
 
 
