@@ -18,7 +18,7 @@ class LiveRun:
         """Another `command` must print "up" first."""
         self.box = box
         self.is_stalled, self.unread = False, 0
-        self.errors = box.gateway.cleanup.enter_context(tempfile.TemporaryFile("a+"))
+        self.errors = box.gateway.cleanup.enter_context(tempfile.TemporaryFile())
         self.process = box.start(*command, flags=flags, stderr=self.errors)
         box.gateway.cleanup.callback(self._end)
         assert self.process.stdout.readline() == "up\n", self.said()
@@ -65,8 +65,9 @@ class LiveRun:
             os.kill(self.process.pid, signal.SIGCONT)
 
     def said(self):
-        self.errors.seek(0)
-        return self.errors.read()
+        """The run shares the file's offset, so a seek here would make it overwrite its output."""
+        fd = self.errors.fileno()
+        return os.pread(fd, os.fstat(fd).st_size, 0).decode()
 
     def postern(self, *words, **options):
         """Not through box.host, whose hand-over would search the workspace."""
