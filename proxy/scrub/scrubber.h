@@ -17,8 +17,8 @@ void scrub_text(struct scrubbing *scrubbing, char *text, size_t len);
 
 /*
  * Scrubs a text that comes in pieces. Neither the result nor the count of redactions depends on how
- * the text is split, except that base64 in lines of an unusual width is missed if a piece ends
- * inside it. Set `scrubbing`, and zero the rest.
+ * the text is split, except that a secret that is broken into lines, other than base64 of a usual
+ * width, is missed if a piece ends inside it. Set `scrubbing`, and zero the rest.
  */
 struct scrubber {
     struct scrubbing *scrubbing;

@@ -7,18 +7,20 @@ void frames_read(struct frames *frames, struct span bytes)
         unsigned second = take_byte(&bytes);
         uint64_t length = second & 0x7f;
         size_t length_size = length == 127 ? 8 : length == 126 ? 2 : 0;
-        if (bytes.len < length_size)
-            return;
-        for (length = length_size ? 0 : length; length_size; length_size--)
-            length = length << 8 | take_byte(&bytes);
-
         unsigned opcode = first & 0x7f;
         bool is_final = first & 0x80;
+        bool is_masked = second & 0x80;
         bool is_control = opcode >= 8 && opcode <= 10 && is_final && length <= 125;
         bool is_data = in_message ? opcode == 0 : opcode == 1 || opcode == 2;
-        frames->is_malformed = second & 0x80 || !(is_control || is_data);
+        frames->is_malformed = is_masked || !(is_control || is_data);
+        frames->ends_in_header = bytes.len < length_size + (is_masked ? 4 : 0);
+        if (frames->is_malformed || frames->ends_in_header)
+            return;
+
+        for (length = length_size ? 0 : length; length_size; length_size--)
+            length = length << 8 | take_byte(&bytes);
         bool is_whole = length <= bytes.len;
-        if (frames->is_malformed || (is_control && !is_whole))
+        if (is_control && !is_whole)
             return;
 
         struct buf *out = is_control ? &frames->control : &frames->data;

@@ -6,7 +6,8 @@
 /* Each holds, for every message of its kind, the opcode, the payload and, if it ended, a NUL. */
 struct frames {
     struct buf data, control;
-    bool is_malformed; /* what came before the fault has been read */
+    bool is_malformed;   /* what came before the fault has been read */
+    bool ends_in_header; /* so a reader may still wait before it refuses the frame */
 };
 
 /* Fills a zeroed struct. The last frame may be cut short. */

@@ -51,11 +51,15 @@ void fuzz(struct span input)
     AUTO_FRAMES struct frames got = {0};
     frames_read(&sent, input);
     frames_read(&got, buf_span(&pipe.body));
-    CHECK(!got.is_malformed && sent.is_malformed == (pipe.why != NULL));
+    CHECK(!got.is_malformed);
+    CHECK(pipe.why ? sent.is_malformed : !sent.is_malformed || sent.ends_in_header);
     CHECK_SAME(scrubbed(&sent.control), buf_span(&got.control));
     /* Of a message that has not ended, the scrubber may still hold some. */
     struct span wanted = scrubbed(&sent.data);
-    CHECK(span_starts_with(wanted, buf_span(&got.data)));
+    /* Whether a secret that is broken into lines is found depends on the cuts. */
+    if (!span_contains(input, '\n') && !span_contains(input, '\r'))
+        CHECK(span_starts_with(wanted, buf_span(&got.data)));
+    CHECK(buf_len(&got.data) <= wanted.len);
     CHECK(buf_len(&got.data) >= up_to_last_end(wanted).len);
     CHECK(!has_text(buf_span(&got.data), SPAN(SECRET)));
 }
