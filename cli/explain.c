@@ -21,8 +21,6 @@ struct explain_query {
     const struct agent *agent;
     const struct rule_set *chain[SET_COUNT];
     struct target target;
-    const struct address *own; /* this host's addresses */
-    size_t own_count;
 };
 
 /* The fields of the output, in order. A field that stays empty is null, or left out. */
@@ -111,14 +109,20 @@ static void add_request(struct buf *out, const struct target *target)
     buf_add(out, target->path);
 }
 
-/* NULL unless the proxy would refuse the URL's address. A name is not resolved here. */
-static const char *why_address_is_blocked(const struct explain_query *query)
+/* Sets `why` if the proxy would refuse the URL's address. A name is not resolved here. */
+static bool check_address(const struct explain_query *query, const char **why, struct error *err)
 {
     const struct target *target = &query->target;
     if (!target->host.is_address ||
         policy_allows_private_address(query->policy, query->agent, target, UNLIMITED_BUDGET))
-        return NULL;
-    return address_restriction(&target->host.address, query->own, query->own_count);
+        return true;
+
+    AUTO_FREE struct address *own = NULL;
+    size_t own_count = 0;
+    if (!address_list_own(&own, &own_count))
+        return FAIL_ERRNO(err, "cannot list this host's addresses");
+    *why = address_restriction(&target->host.address, own, own_count);
+    return true;
 }
 
 static const char *const set_names[SET_COUNT] = {"agent", "role", "scope"};
@@ -167,14 +171,15 @@ static void explain_layers(const struct explain_query *query, bool asks, struct 
     explain_scan(query, &answer->items[FIELD_SCAN]);
 }
 
-/* Gives the verdict's name, or the code of the refusal that takes its place. */
-static const char *judge(const struct explain_query *query, struct explanation *answer)
+/* Gives the verdict's name, or the code of the refusal that takes its place, or NULL. */
+static const char *judge(const struct explain_query *query, struct explanation *answer,
+                         struct error *err)
 {
     const struct target *target = &query->target;
     struct buf *reason = &answer->items[FIELD_REASON];
-    struct error err;
-    if (!target_check(target, &err)) {
-        buf_add_text(reason, err.text);
+    struct error mistake;
+    if (!target_check(target, &mistake)) {
+        buf_add_text(reason, mistake.text);
         return refusal_info(REFUSAL_BAD_REQUEST)->code;
     }
 
@@ -184,7 +189,7 @@ static const char *judge(const struct explain_query *query, struct explanation *
                : verdict_judge(query->chain, SET_COUNT, &(struct rule_query){target},
                                UNLIMITED_BUDGET);
     const char *set = set_names[judgement.set];
-    const char *blocked_as = why_address_is_blocked(query);
+    const char *blocked_as = NULL;
     buf_add_text(&answer->items[FIELD_SET], set);
     if (judgement.rule)
         buf_add_text(&answer->items[FIELD_RULE], judgement.rule->text);
@@ -198,7 +203,9 @@ static const char *judge(const struct explain_query *query, struct explanation *
         buf_printf(reason, "Postern answers it with a token of credential %s", google->name);
     } else if (!judgement.rule) {
         buf_printf(reason, "%.*s is always refused", SPAN_ARGS(judgement.method));
-    } else if (judgement.verdict != VERDICT_DENY && blocked_as) {
+    } else if (judgement.verdict != VERDICT_DENY && !check_address(query, &blocked_as, err)) {
+        return NULL;
+    } else if (blocked_as) {
         buf_printf(reason, "%s is %s, and no rule names it", target->host.name, blocked_as);
         rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
         return refusal_info(REFUSAL_ADDRESS_BLOCKED)->code;
@@ -240,13 +247,10 @@ static enum status run(const struct arguments *arguments, struct error *err)
                        span_trim(span_of(arguments->operands[2])), err))
         return STATUS_USAGE;
 
-    AUTO_FREE struct address *own = NULL;
-    if (query.target.host.is_address && !address_list_own(&own, &query.own_count))
-        return FAIL_STATUS(STATUS_FAILED, err, "cannot list this host's addresses: %m");
-    query.own = own;
-
     AUTO(explanation_free) struct explanation answer = {0};
-    const char *verdict = judge(&query, &answer);
+    const char *verdict = judge(&query, &answer, err);
+    if (!verdict)
+        return STATUS_FAILED;
     buf_add_text(&answer.items[FIELD_VERDICT], verdict);
     add_request(&answer.items[FIELD_REQUEST], &query.target);
     print_answer(&answer, arguments_has(arguments, "json"));

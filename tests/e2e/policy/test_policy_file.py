@@ -303,14 +303,18 @@ def test_explain_knows_that_this_machines_public_address_is_blocked(gateway):
         assert json.loads(done.stdout)["verdict"] == verdict
 
 
-def test_explain_gives_no_verdict_on_an_address_that_it_cannot_check(gateway):
-    gateway.config.write_text("version: 1\nagents: {coder: {allow: '*'}}\n")
+@pytest.mark.parametrize("address, status, verdict", [
+    ("11.0.0.1", 1, None), ("11.0.0.2", 1, "deny"), ("10.0.0.1", 0, "allow")])
+def test_explain_fails_only_if_the_verdict_needs_addresses_that_it_cannot_list(
+        gateway, address, status, verdict):
+    gateway.config.write_text(
+        "version: 1\nagents: {coder: {allow: ['*', 10.0.0.1], deny: 11.0.0.2}}\n")
     done = gateway.execute(
         ["strace", "-o", "/dev/null", "-e", "inject=socket:error=EACCES", BUILD / "postern",
-         "explain", "--config", gateway.config, "coder", "GET", "11.0.0.1"],
-        {**gateway.env, "ASAN_OPTIONS": "detect_leaks=0"}, status=1)
-    assert "cannot list this host's addresses: Permission denied" in done.stderr
-    assert done.stdout == ""
+         "explain", "--json", "--config", gateway.config, "coder", "GET", address],
+        {**gateway.env, "ASAN_OPTIONS": "detect_leaks=0"}, status=status)
+    assert json.loads(done.stdout or "{}").get("verdict") == verdict
+    assert ("cannot list this host's addresses: Permission denied" in done.stderr) == (not verdict)
 
 
 def test_check_reports_every_error_up_to_a_limit(gateway):
