@@ -31,6 +31,18 @@ static struct span up_to_last_end(struct span messages)
     return messages;
 }
 
+/* docs/threat-model.md: a cut can hide a secret that is broken into lines, or grown by escapes. */
+static bool depends_on_cuts(struct span clean)
+{
+    size_t stars = 0;
+    for (size_t i = 0; i < clean.len; i++) {
+        if (stars > 8 * strlen(SECRET) || (stars && span_contains(SPAN("\r\n"), clean.ptr[i])))
+            return true;
+        stars = clean.ptr[i] == '*' ? stars + 1 : 0;
+    }
+    return false;
+}
+
 void fuzz(struct span input)
 {
     static struct head *request;
@@ -55,11 +67,14 @@ void fuzz(struct span input)
     CHECK(pipe.why ? sent.is_malformed : !sent.is_malformed || sent.ends_in_header);
     CHECK_SAME(scrubbed(&sent.control), buf_span(&got.control));
     /* Of a message that has not ended, the scrubber may still hold some. */
+    AUTO_EXACT struct span original = exact_copy(buf_span(&sent.data));
     struct span wanted = scrubbed(&sent.data);
-    /* Whether a secret that is broken into lines is found depends on the cuts. */
-    if (!span_contains(input, '\n') && !span_contains(input, '\r'))
-        CHECK(span_starts_with(wanted, buf_span(&got.data)));
+    bool may_miss = depends_on_cuts(wanted);
     CHECK(buf_len(&got.data) <= wanted.len);
+    for (size_t i = 0; i < buf_len(&got.data); i++) {
+        char c = buf_span(&got.data).ptr[i];
+        CHECK(c == wanted.ptr[i] || (may_miss && c == original.ptr[i]));
+    }
     CHECK(buf_len(&got.data) >= up_to_last_end(wanted).len);
     CHECK(!has_text(buf_span(&got.data), SPAN(SECRET)));
 }
