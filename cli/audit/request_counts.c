@@ -77,7 +77,9 @@ static void count_response(struct request_counter *counter, const json_t *record
     struct request_group *group = table_remove(&counter->open, span_of(json_text(record, "id")));
     struct span error = span_of(json_text(record, "error"));
 
-    if (group && !error.len)
+    bool has_left_early = span_equal(error, span_of(refusal_info(REFUSAL_CLIENT_CLOSED)->code)) &&
+                          json_integer_value(json_object_get(record, "status"));
+    if (group && (!error.len || has_left_early))
         group->has_succeeded = true;
     /* CLIENT_CLOSED and UNAVAILABLE say only that the client or the instance went away. */
     for (enum refusal code = REFUSAL_NONE + 1; group && code < REFUSAL_COUNT; code++) {

@@ -19,7 +19,7 @@ struct request_group {
     bool is_narrowed;     /* a scope, a role or OPA applied beside the agent's rules */
     bool was_asked;       /* the requests needed approval */
     bool is_private;      /* their host is an address that is not public */
-    bool has_succeeded;   /* one of them got its response, with no error */
+    bool has_succeeded;   /* one of them got the upstream's response */
     uint64_t count;
     struct request_failures *failures; /* allowed requests that then failed, by cause */
     size_t failure_kinds;

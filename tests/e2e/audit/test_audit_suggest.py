@@ -4,10 +4,12 @@ import shlex
 import shutil
 import subprocess
 
+import pytest
 import yaml
 
 from harness import API, BUILD, OPEN, PLAIN, UNLISTED, allow
 from harness.approvals import wait_for
+from harness.origin import chunked
 
 CURL = "curl -sg -o /dev/null"
 
@@ -135,15 +137,24 @@ def test_suggest_leaves_out_a_name_that_led_to_a_private_address(gateway, origin
     assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": None}
 
 
+@pytest.mark.parametrize("error", [None, "client_closed"])
 def test_suggest_keeps_a_name_that_was_blocked_only_until_the_policy_opened_it(
-        gateway, origin, resolver):
+        gateway, origin, resolver, error):
     resolver.point("inner.example.test", "127.0.0.1")
     url = f"http://inner.example.test:{origin.port}/x"
     session = gateway.start(allow(f"http://*:{origin.port}")).session()
     assert session.get(url).error == "address_blocked"
     gateway.reload({"network": {"private": ["inner.example.test"]}})
-    assert session.get(url).status == 200
-    gateway.wait_for_record("response", status=200)
+    if error:
+        origin.hold()
+        client = session.connect("inner.example.test", PLAIN, origin.port)
+        client.ask("GET", "/x")
+        origin.wait().stream.send(chunked())
+        client.response_head()
+        client.reset()
+    else:
+        session.get(url)
+    gateway.wait_for_record("response", status=200, error=error)
     assert suggestion(gateway)[1]["agents"]["coder"] == {"allow": [f"GET {url}"]}
 
 
