@@ -4,7 +4,6 @@ import base64
 import gzip
 import os
 import shutil
-import socket
 import subprocess
 import time
 import zlib
@@ -14,6 +13,7 @@ import pytest
 import zstandard
 
 from harness import SECRET, credential
+from harness.ports import free_port
 from harness.wait import eventually
 
 S3 = "s3.example.test"
@@ -30,8 +30,7 @@ def minio(peers, authority, tmp_path, request):
         certificate, mark, key = identity.partition("-----BEGIN PRIVATE")
         (tmp_path / "public.crt").write_text(certificate)
         (tmp_path / "private.key").write_text(mark + key)
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    port = free_port()
     env = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET_KEY, "MINIO_UPDATE": "off",
            "MINIO_BROWSER": "off", "HOME": str(tmp_path)}
     command = [peers / "minio.conda/bin/minio", "server", "--quiet", "--certs-dir", tmp_path,

@@ -7,6 +7,7 @@ import pytest
 
 from harness import OPEN, eventually, refused
 from harness.gateway import ROOT
+from harness.ports import free_port
 
 EXAMPLE = ROOT / "config/opa/postern.rego"
 
@@ -18,8 +19,7 @@ def program(peers):
 
 @pytest.fixture
 def opa(gateway, program):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
+    address = ("127.0.0.1", free_port())
 
     def is_listening():
         with socket.socket() as probe:

@@ -1,13 +1,13 @@
 """psql inside `postern run` reaches a real PostgreSQL on the host's loopback, over tcp://."""
 
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import allow, eventually
+from harness.ports import free_port
 from harness.sandbox import Box
 
 DATABASE = "db.example.test"
@@ -20,8 +20,7 @@ def box(gateway, programs, authority):
     if not (PROGRAMS / "initdb").exists():
         pytest.skip("PostgreSQL is not installed")
     box = Box(gateway, programs, "user")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     data = box.home / "data"
     pem = box.write("~/server.pem", authority.issue(DATABASE).read_text(), 0o600)
     box.write("ca.pem", authority.path.read_text())

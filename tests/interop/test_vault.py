@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import socket
 import subprocess
 import time
 import uuid
@@ -12,6 +11,7 @@ import pytest
 import requests
 
 from harness import API, OTHER, Origin, bearer, credential, eventually, process, reply, stars
+from harness.ports import free_port
 from harness.sources import becomes_unavailable, follows, names, put, sent
 
 ROOT_TOKEN = "canary-root-token"
@@ -41,8 +41,7 @@ class Vault:
 
 @pytest.fixture(scope="module")
 def vault(peers, tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        listen = "%s:%d" % probe.getsockname()
+    listen = f"127.0.0.1:{free_port()}"
     words = [peers / "vault.conda/bin/vault", "server", "-dev", "-dev-no-store-token",
              f"-dev-listen-address={listen}", f"-dev-root-token-id={ROOT_TOKEN}"]
     with subprocess.Popen(words, env={"HOME": str(tmp_path_factory.mktemp("vault"))},

@@ -16,6 +16,7 @@ import yaml
 from . import monitor, process
 from .client import Connection, Session
 from .policy import SECRETS, merge
+from .ports import free_port
 from .wait import TIMEOUT, eventually
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -109,10 +110,11 @@ class Gateway:
             self._monitor.add_value(f"store:{arguments[2]}", options["input"])
         return self.execute([BUILD / "postern", *arguments], {**self.env, **(env or {})}, **options)
 
-    def start(self, *changes, listen="127.0.0.1:0", flags=(), program=(BUILD / "postern",)):
+    def start(self, *changes, listen=None, flags=(), program=(BUILD / "postern",)):
         if changes:
             self.configure(*changes)
         assert self.resolver.address in self.config.read_text(), "name the test's own resolver"
+        listen = listen or f"127.0.0.1:{free_port()}"  # so it stays free during a restart
         self.stderr, self._silent = "", False
         self.process = subprocess.Popen(
             [*program, "serve", "--listen", listen, *flags],

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from .ports import free_port
 from .wait import TIMEOUT, eventually
 
 USER, PASSWORD = "build", "canary-via-7Gk2Qp9Xw4"
@@ -22,8 +23,7 @@ CONFINE = 'mount --bind hosts /etc/hosts && mount --bind nsswitch /etc/nsswitch.
 class Tinyproxy:
     def __init__(self, directory, *hosts):
         assert shutil.which("tinyproxy"), "tinyproxy is not installed"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url, self._log = f"http://127.0.0.1:{self.port}", directory / "log"
         (directory / "hosts").write_text(f"127.0.0.1 {' '.join(hosts)}\n")
         (directory / "nsswitch").write_text("hosts: files\n")

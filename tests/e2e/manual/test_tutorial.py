@@ -8,6 +8,7 @@ import pytest
 
 from harness import eventually, manual
 from harness.gateway import ROOT
+from harness.ports import free_port
 
 TUTORIAL = manual.pages()["docs/tutorial.md"]
 PORT = "8099"
@@ -31,8 +32,7 @@ def api_port():
     """Runs the tutorial's API, on a free port."""
     (path,) = [block.text.split()[1] for block in TUTORIAL.blocks
                if block.text.startswith("python3 ")]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     program = (ROOT / path).read_text().replace(PORT, str(port))
     with subprocess.Popen(["/usr/bin/python3", "-c", program]) as server:
         try:
