@@ -1,13 +1,12 @@
 """A real OPA server, with the example policy."""
 
-import socket
 import subprocess
 
 import pytest
 
 from harness import OPEN, eventually, refused
 from harness.gateway import ROOT
-from harness.ports import free_port
+from harness.ports import free_port, is_listening
 
 EXAMPLE = ROOT / "config/opa/postern.rego"
 
@@ -19,17 +18,12 @@ def program(peers):
 
 @pytest.fixture
 def opa(gateway, program):
-    address = ("127.0.0.1", free_port())
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(address) == 0
-
+    port = free_port()
     with subprocess.Popen([program, "run", "--server", "--skip-version-check", "--log-level=error",
-                           "--addr=%s:%d" % address, EXAMPLE]) as server:
+                           f"--addr=127.0.0.1:{port}", EXAMPLE]) as server:
         try:
-            eventually(is_listening, "OPA")
-            server.url = "http://%s:%d" % address
+            eventually(lambda: is_listening(port), "OPA")
+            server.url = f"http://127.0.0.1:{port}"
             gateway.start({"opa": {"url": server.url}, "roles": {"contractor": {}, "admin": {}}})
             yield server
         finally:

@@ -1,12 +1,11 @@
 """A real company proxy. The only names that it knows are the test's, and they lead to loopback."""
 
 import shutil
-import socket
 import subprocess
 
 import pytest
 
-from .ports import free_port
+from .ports import free_port, is_listening
 from .wait import TIMEOUT, eventually
 
 USER, PASSWORD = "build", "canary-via-7Gk2Qp9Xw4"
@@ -35,11 +34,7 @@ class Tinyproxy:
             pytest.skip(f"cannot make a mount namespace: {probe.stderr}")
         self._process = subprocess.Popen([*confined, "tinyproxy", "-d", "-c", "config"],
                                          cwd=directory)
-        eventually(self._is_listening, "tinyproxy")
-
-    def _is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        eventually(lambda: is_listening(self.port), "tinyproxy")
 
     @property
     def requests(self):

@@ -1,14 +1,13 @@
 """The tutorial, followed from top to bottom in one shell."""
 
 import re
-import socket
 import subprocess
 
 import pytest
 
 from harness import eventually, manual
 from harness.gateway import ROOT
-from harness.ports import free_port
+from harness.ports import free_port, is_listening
 
 TUTORIAL = manual.pages()["docs/tutorial.md"]
 PORT = "8099"
@@ -22,11 +21,6 @@ def steps():
             for block, following in zip(blocks, [*blocks[1:], None]) if block.language == "sh"]
 
 
-def accepts(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture
 def api_port():
     """Runs the tutorial's API, on a free port."""
@@ -36,7 +30,7 @@ def api_port():
     program = (ROOT / path).read_text().replace(PORT, str(port))
     with subprocess.Popen(["/usr/bin/python3", "-c", program]) as server:
         try:
-            eventually(lambda: accepts(port), "the tutorial's API")
+            eventually(lambda: is_listening(port), "the tutorial's API")
             yield port
         finally:
             server.kill()
