@@ -6,12 +6,13 @@
     EACH(run) EACH(verify) EACH(doctor) \
     EACH(workspace_list) EACH(workspace_diff) EACH(workspace_apply) EACH(workspace_undo) \
     EACH(workspace_discard) EACH(workspace_snapshot) EACH(workspace_fork) \
+    EACH(kept_list) EACH(kept_rm) \
     EACH(init) EACH(check) EACH(explain) EACH(login) \
     EACH(serve) EACH(reload) EACH(console) \
     EACH(session_new) EACH(session_list) EACH(session_renew) EACH(session_narrow) \
     EACH(session_pause) EACH(session_resume) EACH(session_end) EACH(enter) \
     EACH(fence) EACH(token) \
-    EACH(approvals) EACH(approve) EACH(reject) \
+    EACH(allow) EACH(approvals) EACH(approve) EACH(reject) \
     EACH(secret_set) EACH(secret_list) EACH(secret_rm) EACH(secret_import) \
     EACH(secret_rekey) \
     EACH(audit) EACH(audit_verify) EACH(audit_suggest)

@@ -6,13 +6,6 @@
 /* The cost of finding whether an agent has a credential. */
 #define STEPS_PER_CREDENTIAL 4
 
-const char *const workspace_names[WORKSPACE_COUNT] = {
-    [WORKSPACE_WRITE] = "write",
-    [WORKSPACE_READ] = "read",
-    [WORKSPACE_NONE] = "none",
-    [WORKSPACE_COPY] = "copy",
-};
-
 bool policy_is_name(struct span text)
 {
     return text.len && text.len <= POLICY_NAME_MAX && text.ptr[0] != '-' &&
@@ -296,14 +289,6 @@ static void free_host_index(void *index)
 static void free_credential(void *value)
 {
     credential_free(value);
-}
-
-static void sandbox_settings_free(struct sandbox_settings *settings)
-{
-    struct strlist *lists[] = {&settings->read, &settings->write, &settings->protect,
-                               &settings->hide, &settings->show,  &settings->env};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        strlist_free(lists[i]);
 }
 
 static void free_agent(void *value)

@@ -9,6 +9,7 @@
 #include "policy/limit.h"
 #include "policy/rules/git_rules.h"
 #include "policy/rules/mcp_rules.h"
+#include "policy/sandbox_settings.h"
 #include "policy/scan_settings.h"
 
 #define POLICY_NAME_MAX 128
@@ -17,32 +18,16 @@
 /* Whether an agent, a role, a credential or a service may have this name. */
 bool policy_is_name(struct span text);
 
-enum workspace_access {
-    WORKSPACE_WRITE,
-    WORKSPACE_READ,
-    WORKSPACE_NONE,
-    WORKSPACE_COPY,
-    WORKSPACE_COUNT,
-};
-
-extern const char *const workspace_names[WORKSPACE_COUNT];
-
-/* An agent's `sandbox:` settings, which `postern run` applies. A zeroed struct has the defaults. */
-struct sandbox_settings {
-    enum workspace_access workspace; /* `workspace`: write, copy, read or none */
-    struct strlist read, write;      /* absolute paths, which need not exist */
-    /* Each of these is an absolute path, or one that starts at the workspace. */
-    struct strlist protect;   /* cannot be changed */
-    struct strlist hide;      /* reads as empty, like the workspace's .env files */
-    struct strlist show;      /* a .env file that reads as it is */
-    struct strlist env;       /* the caller's variables that pass; none is a secret's source */
-    uint64_t memory, pids;    /* 0 for no limit */
-    bool has_persistent_home; /* `home`: private or persistent */
+/* What becomes of a request that none of the agent's rules matches. */
+enum unlisted {
+    UNLISTED_DENY,
+    UNLISTED_ASK,
 };
 
 struct agent {
     char *name;
     struct rule_set rules;
+    enum unlisted unlisted;
     const struct credential **credentials; /* those granted, each once, in the file's order */
     size_t credential_count;
     struct table granted;         /* the same, by name: see agent_credential */

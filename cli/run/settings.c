@@ -14,10 +14,11 @@
 #define PRINCIPAL_MAX (4 * KIB)
 
 /* The flags that add to the policy. Each repeats. */
-static const char *const policy_flags[] = {"service", "secret", "allow", "deny", "ask"};
+static const char *const policy_flags[] = {"service", "secret", "allow", "deny", "ask", "unlisted"};
 /* The flags that are keys of `sandbox:` too. */
-static const char *const sandbox_flags[] = {"workspace", "read", "write",  "protect", "hide",
-                                            "show",      "env",  "memory", "pids",    "home"};
+static const char *const sandbox_flags[] = {"workspace", "read", "write", "protect",
+                                            "hide",      "show", "keep",  "env",
+                                            "memory",    "pids", "home"};
 
 static bool fill_document(json_t *document, const struct arguments *arguments, struct error *err)
 {

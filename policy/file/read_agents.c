@@ -151,6 +151,15 @@ static KEY_READER(read_allow)
     return read_rule(reader, node, into, VERDICT_ALLOW, err);
 }
 
+static KEY_READER(read_unlisted)
+{
+    struct agent *agent = ((struct agent_part *)into)->agent;
+    bool asks = span_equal_nocase(node->text, SPAN("ask"));
+    agent->unlisted = asks ? UNLISTED_ASK : UNLISTED_DENY;
+    return asks || span_equal_nocase(node->text, SPAN("deny")) ||
+           FAIL(err, "\"unlisted\" is deny or ask; write one of those");
+}
+
 static bool refuse_unknown_credential(const struct policy_reader *reader, struct span name,
                                       struct error *err)
 {
@@ -234,6 +243,7 @@ static const struct key_spec agent_keys[] = {
     {"deny", read_deny, SHAPE_TEXTS, RULES_EXAMPLE},
     {"ask", read_ask, SHAPE_TEXTS, RULES_EXAMPLE},
     {"allow", read_allow, SHAPE_TEXTS, RULES_EXAMPLE},
+    {"unlisted", read_unlisted, SHAPE_TEXT, "ask"},
     {"registry", section_registry, SHAPE_MAP, "{command: [npm, config, get, registry]}"},
     {"variables", read_variables, SHAPE_MAP, "{TOOL_TELEMETRY: \"0\"}"},
     {"files", read_files, SHAPE_MAP, "{.toolrc: \"telemetry=off\"}"},

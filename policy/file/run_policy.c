@@ -8,10 +8,8 @@
 static const struct {
     const char *flag, *key;
 } plain_flags[] = {
-    {"--service", "services"},
-    {"--deny", "deny"},
-    {"--ask", "ask"},
-    {"--allow", "allow"},
+    {"--service", "services"}, {"--deny", "deny"},         {"--ask", "ask"},
+    {"--allow", "allow"},      {"--unlisted", "unlisted"},
 };
 
 static json_t *values_of(const json_t *document, const char *flag)
@@ -24,7 +22,8 @@ static bool has_rule_flags(const json_t *document)
     size_t count = json_array_size(values_of(document, "--secret"));
     for (size_t i = 0; i < COUNT_OF(plain_flags); i++)
         count += json_array_size(values_of(document, plain_flags[i].flag));
-    return count > 0;
+    /* --unlisted adds no rule, so it does not take the place of the file's only agent. */
+    return count > json_array_size(values_of(document, "--unlisted"));
 }
 
 /* The first load leaves "chosen_sources" in the document. */
