@@ -158,6 +158,7 @@ void broker_free(struct broker *broker)
     struct runtime *runtime = &broker->runtime;
 
     admin_socket_close(broker->admin);
+    json_decref(broker->api.launch);
     /* This turns the loop, so it comes while every layer still works. */
     secret_cache_finish(runtime->secrets);
     proxy_link_replace(runtime->proxy, NULL);

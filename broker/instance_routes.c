@@ -72,10 +72,10 @@ static bool reload(struct api_call *call, struct error *err)
 }
 
 /*
- * Records three `keys` of the body, which comes from a run's launcher. The launcher starts the
- * agent's command only once this has been answered.
+ * Records some `keys` of the body, which comes from a run's launcher. They end with NULL. The
+ * launcher starts the agent's command only once this has been answered.
  */
-static bool record_for_run(struct api_call *call, const char *event, const char *const keys[3],
+static bool record_for_run(struct api_call *call, const char *event, const char *const *keys,
                            struct error *err)
 {
     const struct broker *broker = call->api->instance;
@@ -85,22 +85,33 @@ static bool record_for_run(struct api_call *call, const char *event, const char 
                         "only the session of a `postern run` has a sandbox");
 
     struct audit *audit = session_begin_record(session, event);
-    for (size_t i = 0; i < 3; i++)
+    for (size_t i = 0; keys[i]; i++)
         audit_json(audit, keys[i], json_object_get(call->body, keys[i]));
     audit_end(audit);
     return runtime_commit_grant(call->api->runtime, err) ? api_answer(call, 204, NULL)
                                                          : api_failed(call, REFUSAL_UNAVAILABLE);
 }
 
+/* The command's arguments may hold a prompt, so the log gets only the program. */
 static bool record_sandbox(struct api_call *call, struct error *err)
 {
-    return record_for_run(call, "sandbox", (const char *[]){"backend", "requested", "applied"},
-                          err);
+    static const char *const keys[] = {"backend", "requested", "applied", "directory",
+                                       "program", "copy",      NULL};
+    json_t *command = json_object_get(call->body, "command");
+
+    json_object_set_new(call->body, "program",
+                        json_string(json_string_value(json_array_get(command, 0))) ?: json_null());
+    TRY(record_for_run(call, "sandbox", keys, err));
+    json_decref(call->api->launch);
+    call->api->launch = mem_check(json_pack(
+        "{s:s*, s:O*}", "directory", json_text(call->body, "directory"), "command", command));
+    return true;
 }
 
 static bool record_verify(struct api_call *call, struct error *err)
 {
-    return record_for_run(call, "verify", (const char *[]){"backend", "result", "layers"}, err);
+    return record_for_run(call, "verify", (const char *[]){"backend", "result", "layers", NULL},
+                          err);
 }
 
 const struct api_route instance_routes[] = {
@@ -115,7 +126,10 @@ const struct api_route instance_routes[] = {
      record_sandbox,
      {{"requested", API_OBJECT, API_REQUIRED},
       {"applied", API_OBJECT, API_REQUIRED},
-      {"backend", API_TEXT}}},
+      {"backend", API_TEXT},
+      {"directory", API_TEXT},
+      {"command", API_LIST},
+      {"copy", API_TEXT}}},
     {"POST",
      "/v1/verify",
      record_verify,

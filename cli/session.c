@@ -82,6 +82,16 @@ static enum status new_session(const struct arguments *arguments, struct error *
     return print_variables(json_object_get(answer.body, "env"), err) ? STATUS_GOOD : STATUS_FAILED;
 }
 
+static json_t *join_words(const json_t *words)
+{
+    AUTO_BUF struct buf line = {0};
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        buf_add_text(&line, i ? " " : "");
+        text_add_shell(&line, span_of(json_string_value(json_array_get(words, i))));
+    }
+    return document_string(buf_span(&line));
+}
+
 static enum status list_sessions(const struct arguments *arguments, struct error *err)
 {
     /* Free text comes last, where its width moves no other column. */
@@ -92,6 +102,8 @@ static enum status list_sessions(const struct arguments *arguments, struct error
                                                      {"EXPIRES", "expires_at"},
                                                      {"STATE", "state"},
                                                      {"PRINCIPAL", "principal"},
+                                                     {"DIRECTORY", "directory"},
+                                                     {"COMMAND", "command_line"},
                                                      {0}};
     AUTO_ADMIN struct admin_client admin = {0};
     json_auto_t *sessions = json_array();
@@ -111,6 +123,8 @@ static enum status list_sessions(const struct arguments *arguments, struct error
                             : json_is_true(json_object_get(session, "frozen")) ? "frozen"
                                                                                : "paused";
         json_object_set_new(session, "state", json_string(state));
+        json_object_set_new(session, "command_line",
+                            join_words(json_object_get(session, "command")));
     }
     document_print_table(sessions, columns);
     return status;

@@ -90,11 +90,13 @@ static bool revoke_token(struct api_call *call, struct error *err)
 
 /* New sessions */
 
-static json_t *add_freeze(const struct api *api, json_t *description)
+static json_t *add_sandbox(const struct api *api, json_t *description)
 {
     json_object_set_new(description, "frozen", json_boolean(api->freeze && api->freeze->is_frozen));
     if (api->freeze && api->freeze->error)
         json_object_set_new(description, "freeze_error", json_string(api->freeze->error));
+    if (api->launch)
+        json_object_update(description, api->launch);
     return description;
 }
 
@@ -168,7 +170,7 @@ static bool new_session(struct api_call *call, struct error *err)
     TRY(session && set_limits(call, session, err) && open_endpoints(call, session, err));
 
     json_t *description = session_start(call->api->setup, &session, err);
-    return description ? api_answer(call, 201, add_freeze(call->api, description))
+    return description ? api_answer(call, 201, add_sandbox(call->api, description))
                        : api_failed(call, REFUSAL_UNAVAILABLE);
 }
 
@@ -211,14 +213,14 @@ static bool list_sessions(struct api_call *call, struct error *err)
 
     json_t *list = mem_check(json_array());
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, add_freeze(call->api, session_describe(live[i])));
+        json_array_append_new(list, add_sandbox(call->api, session_describe(live[i])));
     return api_answer(call, 200, list);
 }
 
 static bool show_session(struct api_call *call, struct error *err)
 {
     const struct session *session = find_session(call, err);
-    return session && api_answer(call, 200, add_freeze(call->api, session_describe(session)));
+    return session && api_answer(call, 200, add_sandbox(call->api, session_describe(session)));
 }
 
 static json_t *describe_rules(const struct rule_set *set)
@@ -265,7 +267,7 @@ static bool renew_session(struct api_call *call, struct error *err)
     TRY(session && read_session_ttl(call, &ttl, err));
     if (!session_renew(session, ttl, err))
         return api_failed(call, REFUSAL_UNAVAILABLE);
-    return api_answer(call, 200, add_freeze(call->api, session_describe(session)));
+    return api_answer(call, 200, add_sandbox(call->api, session_describe(session)));
 }
 
 static bool narrow_session(struct api_call *call, struct error *err)

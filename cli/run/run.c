@@ -2,6 +2,7 @@
 #include "cli/run/run.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 #include "cli/audit/summary.h"
 #include "cli/client/admin_api.h"
@@ -17,6 +18,7 @@
 #include "cli/workspace/review.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/timer.h"
 #include "sandbox/launcher.h"
 #include "sandbox/setup/view.h"
 #include "sandbox/workspace/copy/apply_journal.h"
@@ -121,6 +123,11 @@ static void finish_offer_held(const char *state, const char *name)
 
 /* The run. */
 
+/* Of a directory, and of a command, in a session's description. */
+#define DESCRIPTION_MAX KIB
+/* After --timeout, from SIGTERM until the sandbox is killed. */
+#define TIMEOUT_GRACE (10 * CLOCK_SECOND)
+
 /* These go on to the command. */
 static const int forwarded_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
                                         SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
@@ -147,6 +154,8 @@ struct run {
     size_t listener_count;
     unsigned applied; /* 0 until the sandbox is ready */
     bool has_started, is_over, is_gateway_gone;
+    struct event *timeout; /* or NULL */
+    bool has_timed_out;
     bool got_stop_signal; /* the command may have survived it */
     int status;
 };
@@ -154,7 +163,7 @@ struct run {
 static void end_run(struct run *run, int status)
 {
     if (!run->is_over)
-        run->status = status;
+        run->status = run->has_timed_out ? STATUS_TIMED_OUT : status;
     run->is_over = true;
 }
 
@@ -217,6 +226,23 @@ static void on_signal(evutil_socket_t number, short what, void *context)
         sandbox_signal(run->sandbox, number);
     else if (number != SIGWINCH && number != SIGTSTP)
         end_run(run, STATUS_SIGNALLED + number);
+}
+
+/* The command gets some time to save its work, unless it is frozen and cannot. */
+static void on_timeout(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    if (run->is_over)
+        return;
+    bool may_wait = !run->has_timed_out && !pause_is_frozen(run->pause);
+    run->has_timed_out = true;
+    if (may_wait) {
+        sandbox_signal(run->sandbox, SIGTERM);
+        timer_set(run->timeout, TIMEOUT_GRACE);
+    } else {
+        end_run(run, STATUS_TIMED_OUT);
+    }
 }
 
 static void run_loop(struct run *run, int flags)
@@ -331,6 +357,31 @@ bool run_record(const struct instance *instance, const char *path, const json_t 
     return admin_call(instance->state, instance->id, &request, &answer, err) == STATUS_GOOD;
 }
 
+/* Takes `text` from the room that is left, and marks a cut. */
+static json_t *describe_text(const char *text, size_t *room)
+{
+    struct span kept = span_head(span_of(text), *room);
+    AUTO_FREE char *shown = mem_format("%.*s%s", SPAN_ARGS(kept), text[kept.len] ? "..." : "");
+    *room -= MIN(*room, kept.len + 1);
+    return document_string(span_of(shown));
+}
+
+/* What tells one run from another in `session list` and the console. */
+static void describe_command(json_t *record, const struct run *run, const struct job *job)
+{
+    AUTO_FREE char *here = realpath(".", NULL);
+    json_t *words = mem_check(json_array());
+    size_t room = DESCRIPTION_MAX;
+
+    for (size_t i = 0; i < job->command.count && room; i++)
+        json_array_append_new(words, describe_text(job->command.items[i], &room));
+    json_object_set_new(record, "command", words);
+    if (here)
+        json_object_set_new(record, "directory", describe_text(here, &(size_t){DESCRIPTION_MAX}));
+    if (run->copy && run->copy->kind == COPY_OVERLAY)
+        json_object_set_new(record, "copy", json_string(run->copy->name));
+}
+
 static bool start_command(struct run *run, struct error *err)
 {
     const struct arguments *arguments = run->arguments;
@@ -357,9 +408,14 @@ static bool start_command(struct run *run, struct error *err)
 
     /* P6: the command starts only once its sandbox is on record. */
     json_auto_t *controls = description_of_controls(&run->settings, &run->plan, run->applied);
+    describe_command(controls, run, &job);
     if (!run_record(run->instance, "/v1/sandbox", controls, err))
         return FAIL_WITHIN(err, "cannot record the sandbox in the audit log");
     run->has_started = sandbox_run(run->sandbox, &job, err);
+    if (run->settings.timeout) {
+        run->timeout = mem_check(evtimer_new(run->loop, on_timeout, run));
+        timer_set(run->timeout, run->settings.timeout);
+    }
     return run->has_started;
 }
 
@@ -430,6 +486,9 @@ static void shut_down(struct run *run, bool is_quiet)
         run->status = SANDBOX_FAILED;
     pause_free(TAKE(run->pause));
     sandbox_free(TAKE(run->sandbox));
+    if (run->has_timed_out)
+        log_line("the command was stopped, because it ran longer than --timeout %s",
+                 arguments_value(run->arguments, "timeout"));
     mountpoints_free(&run->plan.mountpoints);
     finish_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
@@ -447,6 +506,7 @@ static void shut_down(struct run *run, bool is_quiet)
 static void run_free(struct run *run)
 {
     supervisor_free(run->supervisor);
+    timer_free(run->timeout);
     for (size_t i = 0; i < run->listener_count; i++)
         file_close(&run->listeners[i].fd);
     mem_free(run->listeners);
@@ -509,6 +569,7 @@ const struct flag run_flags[] = {
     {"backend", "NAME", "auto (the default), bwrap, or users for a container's entry point",
      .choices = "auto bwrap users"},
     {"host-network", NULL, "Let the users back end set rules in a shared network"},
+    {"timeout", "DURATION", "Stop the command after this long, and exit with 124"},
     {"console", "[ADDR:PORT]", "Offer the live console, on loopback"},
     {"quiet", NULL, "Print no summary of what was refused"},
     {0},

@@ -6,6 +6,7 @@
 #include "cli/cmdline/document.h"
 #include "common/encode.h"
 #include "common/log.h"
+#include "common/quantity.h"
 #include "common/writable.h"
 #include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
@@ -119,6 +120,13 @@ static bool load_policy(struct run_settings *settings, struct error *err)
     return settings->policy && (settings->snapshot = snapshot_create(files, NULL, stamp, err)) >= 0;
 }
 
+static bool read_timeout(int64_t *timeout, const char *text, struct error *err)
+{
+    if (text && !quantity_parse_duration(span_of(text), timeout, err))
+        return FAIL_WITHIN(err, "--timeout");
+    return !text || *timeout || FAIL(err, "--timeout is zero; leave the flag out for no limit");
+}
+
 bool settings_read(struct run_settings *settings, const struct arguments *arguments,
                    struct error *err)
 {
@@ -128,7 +136,8 @@ bool settings_read(struct run_settings *settings, const struct arguments *argume
         settings->console = "127.0.0.1:0";
     settings->state = state_find(arguments_value(arguments, "state"), err);
     settings->document = mem_check(json_object());
-    TRY(settings->state);
+    TRY(settings->state &&
+        read_timeout(&settings->timeout, arguments_value(arguments, "timeout"), err));
     writable_use_state(settings->state);
 
     /* Later readers of the list of writable paths have no way to report a damaged one. */

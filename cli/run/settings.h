@@ -25,6 +25,7 @@ struct run_settings {
     const char *command;
     const char *copy;    /* the name of a private copy, or NULL */
     const char *console; /* its address, or NULL */
+    int64_t timeout;     /* in milliseconds; 0 for none */
 };
 
 /* By its name. NULL and "auto" mean the one that POSTERN_BACKEND names. */

@@ -469,6 +469,8 @@ components:
         paused: {type: boolean}
         frozen: {type: boolean, description: The processes of its sandbox are stopped.}
         freeze_error: {type: string, description: Why the last freeze failed.}
+        directory: {type: string, description: Where a run was started.}
+        command: {type: array, items: {}, description: The words of a run's command.}
     Session:
       allOf:
         - {$ref: "#/components/schemas/SessionFields"}
@@ -539,6 +541,9 @@ components:
         requested: {type: object, description: It is recorded as it is.}
         applied: {type: object, description: It is recorded as it is.}
         backend: {$ref: "shared.yaml#/components/schemas/OptionalText"}
+        directory: {$ref: "shared.yaml#/components/schemas/OptionalText"}
+        command: {type: array, items: {}, description: Only its first word is recorded.}
+        copy: {$ref: "shared.yaml#/components/schemas/OptionalText"}
     VerifyRecord:
       type: object
       additionalProperties: false

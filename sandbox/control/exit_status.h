@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/wait.h>
 
+#define STATUS_TIMED_OUT 124
 #define SANDBOX_FAILED 125 /* Postern itself has failed */
 #define STATUS_CANNOT_RUN 126
 #define STATUS_NOT_FOUND 127
