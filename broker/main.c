@@ -210,8 +210,7 @@ static void serve(struct program *program)
         if (!broker)
             continue;
         broker_end_turn(broker);
-        json_t *status = broker->run ? run_take_status(broker->run) : NULL;
-        if (status)
+        for (json_t *status; broker->run && (status = run_take_status(broker->run));)
             send_document(program, MESSAGE_STATUS, status);
         report_when_ready(program);
         program->is_stopping |= drain_is_over(broker);

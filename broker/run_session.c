@@ -1,6 +1,7 @@
 #include "broker/run_session.h"
 
 #include "broker/sandbox_check.h"
+#include "broker/session/scope.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/log.h"
@@ -15,6 +16,7 @@ struct broker_run {
     json_t *ready;
     struct sandbox_check *sandbox; /* NULL until the launcher has described the sandbox */
     struct sandbox_freeze freeze;
+    uint64_t grant_changes; /* as many as the launcher knows of */
 };
 
 struct broker_run *run_open(const struct session_setup *setup, const struct broker_options *options,
@@ -74,8 +76,13 @@ json_t *run_take_ready(struct broker_run *run)
 json_t *run_take_status(struct broker_run *run)
 {
     struct sandbox_freeze *freeze = &run->freeze;
-    bool has_ended = freeze->is_requested && !run_session(run);
+    const struct session *session = run_session(run);
+    bool has_ended = freeze->is_requested && !session;
 
+    if (session && session->grants.changes != run->grant_changes) {
+        run->grant_changes = session->grants.changes;
+        return mem_check(json_pack("{s:o}", "rules", scope_list_to_json(&session->grants.rules)));
+    }
     freeze->is_wanted &= !has_ended;
     if (freeze->is_wanted == freeze->is_requested)
         return NULL;

@@ -16,7 +16,10 @@ struct sandbox_freeze *run_freeze(struct broker_run *run);
 
 /* The READY document, with the session's variables and placeholders. There is only one. */
 json_t *run_take_ready(struct broker_run *run);
-/* A STATUS document if the launcher is to freeze, thaw or end the sandbox; else NULL. */
+/*
+ * The next STATUS document, or NULL. It has the launcher freeze, thaw or end the sandbox, or gives
+ * it all granted "rules" after a change.
+ */
 json_t *run_take_status(struct broker_run *run);
 /* Handles an ADOPT, FROZEN or DECLARE. */
 MUST_USE bool run_handle(struct broker_run *run, const struct message *message, struct error *err);

@@ -114,7 +114,7 @@ static bool check_address(const struct explain_query *query, const char **why, s
 {
     const struct target *target = &query->target;
     if (!target->host.is_address ||
-        policy_allows_private_address(query->policy, query->agent, target, UNLIMITED_BUDGET))
+        policy_allows_private_address(query->policy, query->agent, &query->agent->rules, target, UNLIMITED_BUDGET))
         return true;
 
     AUTO_FREE struct address *own = NULL;
@@ -133,8 +133,9 @@ static void explain_opa(const struct explain_query *query, struct buf *out)
         buf_printf(out, "%s would be asked, and must allow it too", query->policy->opa.url);
 }
 
-static void explain_approval(const struct explain_query *query, struct buf *out)
+static void explain_approval(const struct explain_query *query, bool is_unlisted, struct buf *out)
 {
+    buf_add_text(out, is_unlisted ? "asked for by the agent's `unlisted: ask`" : "");
     for (enum set_position position = SET_AGENT; position < SET_COUNT; position++) {
         AUTO_STRLIST struct strlist rules = {0};
         if (query->chain[position])
@@ -161,11 +162,11 @@ static void explain_scan(const struct explain_query *query, struct buf *out)
 }
 
 /* The checks that a request must still pass after the rules. */
-static void explain_layers(const struct explain_query *query, bool asks, struct explanation *answer)
+static void explain_layers(const struct explain_query *query, struct judgement judgement, struct explanation *answer)
 {
     explain_opa(query, &answer->items[FIELD_OPA]);
-    if (asks)
-        explain_approval(query, &answer->items[FIELD_APPROVAL]);
+    if (judgement.verdict == VERDICT_ASK)
+        explain_approval(query, judgement.is_unlisted, &answer->items[FIELD_APPROVAL]);
     mcp_explain(&answer->items[FIELD_MCP], &query->agent->mcp, &query->target);
     git_explain(&answer->items[FIELD_GIT], &query->agent->git, &query->target);
     explain_scan(query, &answer->items[FIELD_SCAN]);
@@ -201,7 +202,7 @@ static const char *judge(const struct explain_query *query, struct explanation *
         rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
     } else if (google && !judgement.rule) {
         buf_printf(reason, "Postern answers it with a token of credential %s", google->name);
-    } else if (!judgement.rule) {
+    } else if (!judgement.rule && !judgement.is_unlisted) {
         buf_printf(reason, "%.*s is always refused", SPAN_ARGS(judgement.method));
     } else if (judgement.verdict != VERDICT_DENY && !check_address(query, &blocked_as, err)) {
         return NULL;
@@ -210,7 +211,11 @@ static const char *judge(const struct explain_query *query, struct explanation *
         rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
         return refusal_info(REFUSAL_ADDRESS_BLOCKED)->code;
     } else if (judgement.verdict != VERDICT_DENY) {
-        explain_layers(query, judgement.verdict == VERDICT_ASK, answer);
+        if (judgement.is_unlisted) {
+            buf_add_text(reason, "no rule of the agent matches");
+            rule_hint(&answer->items[FIELD_HINT], target, NULL, 0);
+        }
+        explain_layers(query, judgement, answer);
     }
     return verdict_name(judgement.verdict);
 }

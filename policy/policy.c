@@ -263,13 +263,13 @@ bool policy_is_private(const struct policy *policy, const struct host *host)
            (!host->is_address || cursor.probes == 1);
 }
 
-bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
+bool policy_allows_private_address(const struct policy *policy, const struct agent *agent, const struct rule_set *rules,
                                    const struct target *target, struct match_budget *budget)
 {
     return policy_pin(policy, &target->host, target->port) ||
            policy_is_private(policy, &target->host) ||
            host_index_covers(&agent->registries, &target->host) ||
-           rule_set_names_address(&agent->rules, target, budget);
+           rule_set_names_address(rules, target, budget);
 }
 
 bool via_carries(const struct via *via, const struct host *host)
@@ -351,6 +351,7 @@ void policy_free(struct policy *policy)
     mem_free(policy->opa.url);
     vault_settings_free(&policy->vault);
     store_settings_free(&policy->store);
+    source_free(&policy->notify);
     strlist_free(&policy->writable);
     strlist_free(&policy->service_directories);
     strlist_free(&policy->notices);

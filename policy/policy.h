@@ -18,16 +18,9 @@
 /* Whether an agent, a role, a credential or a service may have this name. */
 bool policy_is_name(struct span text);
 
-/* What becomes of a request that none of the agent's rules matches. */
-enum unlisted {
-    UNLISTED_DENY,
-    UNLISTED_ASK,
-};
-
 struct agent {
     char *name;
     struct rule_set rules;
-    enum unlisted unlisted;
     const struct credential **credentials; /* those granted, each once, in the file's order */
     size_t credential_count;
     struct table granted;         /* the same, by name: see agent_credential */
@@ -118,6 +111,7 @@ struct policy {
     struct opa_settings opa;
     struct vault_settings vault;
     struct store_settings store;
+    struct source notify; /* a command; `where` is NULL if there is none */
 
     struct agent *run_agent;            /* NULL unless it is the policy of a run */
     struct strlist writable;            /* the paths that this agent can write */
@@ -185,7 +179,8 @@ const struct pin *policy_pin(const struct policy *policy, const struct host *hos
 bool policy_is_private(const struct policy *policy, const struct host *host);
 /*
  * Whether the target may have an address that is not public: for every agent by a pin or `private`,
- * or for this one by its `registry` or a rule that names the address.
+ * or for this one by its `registry` or one of its `rules` that names the address.
  */
 bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
+                                   const struct rule_set *rules,
                                    const struct target *target, struct match_budget *budget);

@@ -77,11 +77,14 @@ static bool read_body(struct api_call *call, const struct api_field *fields, str
     return true;
 }
 
-static bool path_fits(const char *route, struct span path, struct span *id)
+static bool path_fits(const char *route, struct span path, struct api_call *call)
 {
     struct span after = span_of(route);
-    REQUIRE(span_take_prefix(&path, span_take_until(&after, '*')));
-    *id = span_take(&path, strchr(route, '*') ? span_find(path, '/') : 0);
+    struct span *ids[] = {&call->id, &call->inner_id};
+    for (size_t i = 0; i < COUNT_OF(ids) && span_contains(after, '*'); i++) {
+        REQUIRE(span_take_prefix(&path, span_take_until(&after, '*')));
+        *ids[i] = span_take(&path, span_find(path, '/'));
+    }
     return span_equal(path, after);
 }
 
@@ -92,7 +95,7 @@ static bool dispatch(struct api_call *call, const struct api_route *const *table
 
     for (; *tables; tables++) {
         for (const struct api_route *route = *tables; route->path; route++) {
-            if (!path_fits(route->path, path, &call->id))
+            if (!path_fits(route->path, path, call))
                 continue;
             if (span_equal(method, span_of(route->method)))
                 return read_body(call, route->fields, body, err) && route->handle(call, err);

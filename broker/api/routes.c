@@ -231,7 +231,7 @@ static json_t *describe_rules(const struct rule_set *set)
                      scope_list_to_json(&set->items[VERDICT_DENY]));
 }
 
-static json_t *describe_grants(const struct agent *agent)
+static json_t *describe_credentials(const struct agent *agent)
 {
     json_t *list = mem_check(json_array());
     for (size_t i = 0; i < agent->credential_count; i++) {
@@ -255,9 +255,11 @@ static bool show_own_session(struct api_call *call, struct error *err)
         "{s:s, s:s, s:s?, s:o, s:o?, s:O, s:o, s:o, s:b}", "id", session->id, "agent",
         session->agent_name, "role", session->role_name, "rules", describe_rules(&agent->rules),
         "role_rules", session->role ? describe_rules(&session->role->rules) : NULL, "scopes",
-        json_object_get(description, "scopes"), "credentials", describe_grants(agent), "expires_at",
+        json_object_get(description, "scopes"), "credentials", describe_credentials(agent), "expires_at",
         json_time(session->expires_at), "paused", session->is_paused);
-    return api_answer(call, 200, mem_check(answer));
+    json_object_set(mem_check(answer), "grants", json_object_get(description, "grants"));
+    json_object_set_new(answer, "unlisted", json_string(agent->rules.asks_rest ? "ask" : "deny"));
+    return api_answer(call, 200, answer);
 }
 
 static bool renew_session(struct api_call *call, struct error *err)
@@ -314,6 +316,48 @@ static bool end_session(struct api_call *call, struct error *err)
 {
     struct session *session = find_session(call, err);
     return session && answer_change(call, session_end(session, "ended", err), err);
+}
+
+/* Grants */
+
+static bool add_grant(struct api_call *call, struct error *err)
+{
+    struct session *session = find_session(call, err);
+    TRY(session);
+    const json_t *texts = json_object_get(call->body, "rules");
+    if (!json_array_size(texts) || json_array_size(texts) > SCOPE_RULES_MAX)
+        return FAIL(err, "a grant has 1 to %d rules", SCOPE_RULES_MAX);
+    if (ttl_of(call) > SESSION_TTL_MAX)
+        return FAIL(err, "a grant's ttl is at most ten years");
+
+    AUTO_GRANT struct session_grant *grant = grant_new(NULL, GRANT_ALLOW, NEW(struct rule_set));
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        struct span text = span_of(json_string_value(json_array_get(texts, i)));
+        const struct rule *rule = rule_set_add(grant->rules, VERDICT_ALLOW, text, err);
+        TRY(rule);
+        if (!session_check_grant(session, rule, err))
+            return api_failed(call, API_CONFLICT);
+    }
+    if (!grants_have_room_for(&session->grants, grant, err))
+        return api_failed(call, API_CONFLICT);
+    if (ttl_of(call))
+        grant_set_expiry(grant, grant->created_at + ttl_of(call));
+
+    json_auto_t *description = grant_describe(grant);
+    return session_grant(session, &grant, err) ? api_answer(call, 201, TAKE(description))
+                                               : api_failed(call, REFUSAL_UNAVAILABLE);
+}
+
+static bool withdraw_grant(struct api_call *call, struct error *err)
+{
+    struct session *session = find_session(call, err);
+    TRY(session);
+    struct session_grant *grant = grants_find(&session->grants, call->inner_id);
+    if (!grant)
+        return API_FAIL(call, API_NOT_FOUND, err,
+                        "the session has no grant %.*s; `postern allow --list` shows all",
+                        SPAN_ARGS(span_head(call->inner_id, 64)));
+    return answer_change(call, session_withdraw(session, grant, err), err);
 }
 
 /* Approvals */
@@ -385,6 +429,8 @@ const struct api_route api_admin_routes[] = {
     {"POST", "/v1/sessions/*/narrow", narrow_session, {{"scope", API_LIST, API_REQUIRED}}},
     {"POST", "/v1/sessions/*/pause", pause_session, {{"freeze", API_FLAG}}},
     {"POST", "/v1/sessions/*/resume", resume_session},
+    {"POST", "/v1/sessions/*/grants", add_grant, {{"rules", API_LIST, API_REQUIRED}, {"ttl", API_SECONDS}}},
+    {"DELETE", "/v1/sessions/*/grants/*", withdraw_grant},
     {"DELETE", "/v1/tokens/*", revoke_token},
     {"GET", "/v1/approvals", list_approvals},
     {"POST", "/v1/approvals/*/approve", approve, {{"session", API_FLAG}}},

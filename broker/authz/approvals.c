@@ -5,13 +5,13 @@
 #include "broker/authz/display.h"
 #include "broker/authz/judge.h"
 #include "broker/authz/request_log.h"
+#include "broker/session/scope.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/quantity.h"
 #include "common/random.h"
 #include "common/timer.h"
 
-#define ID_LENGTH 8
 /* A body usually follows its head at once, so an approval is listed only after it, or this long. */
 #define BODY_GRACE (CLOCK_SECOND / 2)
 /* An agent decides how often the operator is notified, so notices are at least this far apart. */
@@ -31,14 +31,14 @@ struct approvals {
 
 struct session_approvals {
     size_t waiting_count;
-    struct table standing; /* by their rules, the ids of approvals that last for the session */
 };
 
 struct approval {
-    char id[ID_LENGTH + 1];
+    char id[GRANT_ID_LENGTH + 1];
     struct approvals *approvals;
     const struct inflight *inflight;
     char *rules;
+    char *host; /* for an unlisted request, the rule for its host; `rules` then starts with a line on it */
     struct request_preview preview;
     enum approval_step step; /* APPROVAL_HELD while it waits */
     int64_t created_at;      /* on the wall clock */
@@ -55,23 +55,15 @@ struct approvals *approvals_new(struct runtime *runtime, struct counters *counte
     return approvals;
 }
 
-static void free_session_approvals(void *context)
-{
-    struct session_approvals *own = context;
-    if (own)
-        table_free(&own->standing, mem_free);
-    mem_free(own);
-}
-
 void approvals_free(struct approvals *approvals)
 {
-    table_free(&approvals->by_session, free_session_approvals);
+    table_free(&approvals->by_session, mem_free);
     mem_free(approvals);
 }
 
 void approvals_forget_session(struct approvals *approvals, const struct session *session)
 {
-    free_session_approvals(table_remove(&approvals->by_session, TABLE_KEY(session->number)));
+    mem_free(table_remove(&approvals->by_session, TABLE_KEY(session->number)));
 }
 
 static struct session_approvals *of_session(struct approvals *approvals,
@@ -113,13 +105,13 @@ static struct audit *begin_step(const struct approval *approval, enum approval_s
                         step);
 }
 
-bool approvals_cover(struct approvals *approvals, const struct inflight *inflight,
+const struct session_grant *approvals_cover(struct approvals *approvals, const struct inflight *inflight,
                      const char *rules)
 {
-    const char *id = table_get(&of_session(approvals, inflight)->standing, span_of(rules));
-    if (id)
-        audit_end(begin_record(approvals, inflight, id, rules, APPROVAL_COVERED));
-    return id != NULL;
+    const struct session_grant *grant = grants_find_answer(&inflight->request.session->grants, rules);
+    if (grant)
+        audit_end(begin_record(approvals, inflight, grant->id, rules, APPROVAL_COVERED));
+    return grant;
 }
 
 static void stop_waiting(struct approval *approval, enum approval_step step)
@@ -189,7 +181,7 @@ struct approval *approval_new(struct approvals *approvals, const struct inflight
         .timer = mem_check(evtimer_new(approvals->runtime->loop, on_timeout, approval)),
         .wake = wake,
     };
-    random_hex(approval->id, ID_LENGTH);
+    random_hex(approval->id, GRANT_ID_LENGTH);
     timer_set(approval->timer, approval->timeout);
 
     LIST_INSERT_HEAD(&approvals->waiting, approval, link);
@@ -209,19 +201,21 @@ enum gate_answer approval_outcome(const struct approval *approval, struct decisi
 {
     if (approval->step == APPROVAL_HELD)
         return GATE_WAIT;
-    if (approval->step == APPROVAL_APPROVED)
+    if (approval->step == APPROVAL_APPROVED || approval->step == APPROVAL_COVERED)
         return GATE_PASS;
     if (approval->step == APPROVAL_REJECTED) {
         decision_refuse(decision, REFUSAL_APPROVAL_DENIED,
-                        "this needs the operator's approval, and the operator has rejected it");
+                        "Postern held this for the operator's approval, and the operator has rejected it");
         return GATE_REFUSE;
     }
     AUTO_BUF struct buf timeout = {0};
     quantity_format_duration(&timeout, approval->timeout);
     decision_refuse(decision, REFUSAL_APPROVAL_TIMEOUT,
-                    "this needs the operator's approval, and none came within %s",
+                    "Postern held this for the operator's approval, and none came within %s",
                     buf_text(&timeout));
     decision_hint(decision, "ask the operator to run `postern approvals --watch`, then try again");
+    if (approval->host)
+        decision_suggest(decision, &approval->inflight->request);
     return GATE_REFUSE;
 }
 
@@ -233,6 +227,7 @@ void approval_free(struct approval *approval)
         end_unapproved(approval, APPROVAL_WITHDRAWN);
     display_free_preview(&approval->preview);
     mem_free(approval->rules);
+    mem_free(approval->host);
     mem_free(approval);
 }
 
@@ -267,6 +262,8 @@ static json_t *describe(const struct approval *approval)
                   "principal", session->principal, "created_at", json_time(approval->created_at),
                   "expires_at", json_time(approval->created_at + approval->timeout), "request_id",
                   approval->inflight->request_id, "rules", rules));
+    json_object_set_new(description, "grants",
+                        approval->host ? json_string(approval->host) : json_null());
     json_object_update_new(description, display_request(request, &approval->preview));
     return description;
 }
@@ -295,23 +292,48 @@ struct approval *approvals_find(const struct approvals *approvals, struct span i
     return NULL;
 }
 
+static struct session_grant *make_grant(const struct approval *approval, struct error *err)
+{
+    json_auto_t *texts = mem_check(json_pack("[s*]", approval->host));
+    struct rule_set *rules = scope_parse(texts, SCOPE_OF_OPERATOR, err);
+    struct span question = span_of(approval->rules);
+    if (!rules)
+        return NULL;
+
+    AUTO_GRANT struct session_grant *grant = grant_new(approval->id, GRANT_APPROVAL, rules);
+    if (approval->host)
+        span_take_until(&question, '\n');
+    grant->question = question.len ? span_dup(question) : NULL;
+    return grants_have_room_for(&approval->inflight->request.session->grants, grant, err)
+               ? TAKE(grant)
+               : NULL;
+}
+
 bool approval_approve(struct approval *approval, bool for_session, struct error *err)
 {
+    AUTO_GRANT struct session_grant *grant = NULL;
+    TRY(!for_session || (grant = make_grant(approval, err)));
+
     struct audit *audit = begin_step(approval, APPROVAL_APPROVED);
     audit_bool(audit, "for_session", for_session);
     audit_end(audit);
     TRY(runtime_commit_grant(approval->approvals->runtime, err)); /* P6 */
 
-    if (for_session)
-        mem_free(table_put(&of_session(approval->approvals, approval->inflight)->standing,
-                           span_of(approval->rules), mem_strdup(approval->id)));
+    /* A grant has the session's requests judged again, which may free this approval. */
     stop_waiting(approval, APPROVAL_APPROVED);
-    return true;
+    return !grant || session_grant(approval->inflight->request.session, &grant, err);
 }
 
 void approval_reject(struct approval *approval)
 {
     end_unapproved(approval, APPROVAL_REJECTED);
+    for (struct approval *next, *other = LIST_FIRST(&approval->approvals->waiting); other;
+         other = next) {
+        next = LIST_NEXT(other, link);
+        if (approval->host && other->host && strcmp(other->host, approval->host) == 0 &&
+            other->inflight->request.session == approval->inflight->request.session)
+            end_unapproved(other, APPROVAL_REJECTED);
+    }
 }
 
 /* The gate */
@@ -333,28 +355,50 @@ static void list_ask_rules(const struct access_request *request, struct match_bu
     }
 }
 
+/* Notes the approval that lets the request pass. */
+static enum gate_answer pass(struct access_request *request, const char *id)
+{
+    memcpy(request->approval_id, id, sizeof request->approval_id);
+    request->needs_standing = grants_find(&request->session->grants, span_of(id));
+    return GATE_PASS;
+}
+
 static enum gate_answer check(const struct gate_context *context, struct inflight *inflight,
                               struct decision *decision)
 {
-    if (inflight->gate_state)
-        return approval_outcome(inflight->gate_state, decision);
+    struct access_request *request = &inflight->request;
+    struct approval *approval = inflight->gate_state;
+
+    if (approval && approval->step == APPROVAL_APPROVED)
+        return pass(request, approval->id);
+    if (approval)
+        return approval_outcome(approval, decision);
     if (!decision->needs_approval)
         return GATE_PASS;
 
     AUTO_STRLIST struct strlist lines = {0};
     AUTO_BUF struct buf rules = {0};
-    list_ask_rules(&inflight->request, &decision->budget, &lines);
+    AUTO_BUF struct buf host = {0};
+    if (decision->is_unlisted) {
+        rule_hint_host(&host, &request->target);
+        strlist_take(&lines, mem_format("agent %s: unlisted host %s", request->session->agent_name,
+                                        buf_text(&host)));
+    }
+    list_ask_rules(request, &decision->budget, &lines);
     if (!decision_check_budget(decision))
         return GATE_REFUSE;
     for (size_t i = 0; i < lines.count; i++)
         buf_printf(&rules, "%s%s", i ? "\n" : "", lines.items[i]);
-    if (approvals_cover(context->approvals, inflight, buf_text(&rules)))
-        return GATE_PASS;
+    const struct session_grant *standing =
+        approvals_cover(context->approvals, inflight, buf_text(&rules));
+    if (standing)
+        return pass(request, standing->id);
 
-    inflight->gate_state = approval_new(context->approvals, inflight, buf_text(&rules),
-                                        inflight_wake_event(inflight), decision);
-    if (!inflight->gate_state)
+    inflight->gate_state = approval = approval_new(context->approvals, inflight, buf_text(&rules),
+                                                   inflight_wake_event(inflight), decision);
+    if (!approval)
         return GATE_REFUSE;
+    approval->host = decision->is_unlisted ? span_dup(buf_span(&host)) : NULL;
     if (inflight->request.target.scheme != SCHEME_TCP)
         proxy_link_send(context->runtime->proxy,
                         &(struct message){MESSAGE_PEEK, .preview = {inflight->id}});
@@ -384,4 +428,13 @@ static void on_preview(struct inflight *inflight, const struct message_preview *
     approval_set_preview(inflight->gate_state, preview);
 }
 
-const struct gate gate_approval = {check, release, list_requirements, on_preview};
+/* An unlisted request needs no answer once a grant or a new rule allows it. */
+static void on_review(struct inflight *inflight, const struct decision *decision)
+{
+    struct approval *approval = inflight->gate_state;
+    if (approval->step == APPROVAL_HELD && approval->host && !decision->needs_approval)
+        end_unapproved(approval, APPROVAL_COVERED);
+}
+
+const struct gate gate_approval = {check, release, list_requirements, on_preview,
+                                   .on_review = on_review};

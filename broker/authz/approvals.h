@@ -22,9 +22,9 @@ void approvals_forget_session(struct approvals *approvals, const struct session 
  * `rules` says why the operator is asked, one reason to a line, such as "agent coder: POST
  * api.example.com/refunds". `approve --session` covers later questions with exactly that text.
  *
- * Returns whether that has happened, and then records it.
+ * Returns the grant if that has happened, and then records it. Otherwise NULL.
  */
-bool approvals_cover(struct approvals *approvals, const struct inflight *inflight,
+const struct session_grant *approvals_cover(struct approvals *approvals, const struct inflight *inflight,
                      const char *rules);
 
 /*
@@ -45,8 +45,12 @@ size_t approvals_count_waiting(const struct approvals *approvals);
 /* A new list, oldest first, as the admin API shows it. */
 json_t *approvals_list(const struct approvals *approvals);
 struct approval *approvals_find(const struct approvals *approvals, struct span id);
-/* If the record cannot be written, this fails and the approval goes on waiting. */
+/*
+ * For the session, it becomes a grant: of the host, if the request is unlisted. If that has no room
+ * or the record cannot be written, this fails and the approval goes on waiting.
+ */
 MUST_USE bool approval_approve(struct approval *approval, bool for_session, struct error *err);
+/* For an unlisted request, it also rejects those of the session that wait for the same host. */
 void approval_reject(struct approval *approval);
 
 /* As in records and metrics. */

@@ -47,6 +47,7 @@ bool authz_identify(struct authz *authz, const struct caller *caller,
                         "no live session has these proxy credentials, from this address");
         return decision_hint(decision, "use the HTTPS_PROXY that `postern session new` prints");
     }
+    session_expire_grants(request->session, request->time);
     request->quota = quota_of(authz, request->session);
     request_bind(request, authz->runtime->policy);
     return quota_admit(request->quota, request->time, decision);
@@ -201,6 +202,7 @@ void authz_decide(struct authz *authz, uint64_t id, struct access_request *reque
         is_allowed ? inflight_open(authz->inflights, id, request, &decision) : NULL;
     if (inflight) {
         request_log_new_id(&authz->log, inflight->request_id);
+        inflight->request.is_unlisted = decision.is_unlisted;
         spend_tokens(&inflight->request);
         quota_charge_response(request->quota);
         if (run_gates(authz, inflight, &decision))
@@ -354,10 +356,12 @@ static void on_session_changed(void *context, struct session *session)
         struct quota *quota = inflight->request.quota;
         next = LIST_NEXT(inflight, in_session);
         if (review_inflight(authz->runtime, sessions_token_index(authz->sessions), inflight,
-                            &decision))
+                            &decision)) {
             inspection_review(authz->inspections, inflight);
-        else
+            gates_review(inflight, &decision);
+        } else {
             stop_request(authz, inflight, &decision);
+        }
 
         int64_t spent = steps - decision.budget.steps_left;
         quota_charge_budget(quota, &(struct match_budget){REQUEST_STEPS_MAX - spent});

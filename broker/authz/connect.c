@@ -9,23 +9,28 @@ static bool check_port(const struct access_request *request, struct decision *de
 
     if (target->port == scheme_default_port(SCHEME_HTTPS) ||
         target->port == scheme_default_port(SCHEME_HTTP) ||
-        strcmp(target->host.name, API_HOST) == 0 ||
-        (request->agent && rule_set_reaches(&request->agent->rules, &target->host, target->port)))
+        strcmp(target->host.name, API_HOST) == 0)
+        return true;
+    const struct rule_set rules = request->agent ? request_rules(request) : (struct rule_set){0};
+    if (rule_set_reaches(&rules, &target->host, target->port) ||
+        rule_set_asks_unlisted(&rules, target))
         return true;
 
     host_format_authority(&decision->hint, &target->host, target->port);
-    return decision_refuse(decision, REFUSAL_NOT_ALLOWED,
-                           "no rule of agent %s allows port %u of %s", request->session->agent_name,
+    decision_refuse(decision, REFUSAL_NOT_ALLOWED,
+                           "no rule of agent %s allows port %u of %s, so Postern refused it", request->session->agent_name,
                            target->port, target->host.name);
+    return request->agent && decision_suggest(decision, request);
 }
 
 static bool has_tcp_rule(const struct access_request *request, struct match_budget *budget)
 {
     struct target tunnel = request->target;
     tunnel.scheme = SCHEME_TCP;
-    return request->agent &&
-           (rule_set_find(&request->agent->rules, VERDICT_ALLOW, &tunnel, budget) ||
-            rule_set_find(&request->agent->rules, VERDICT_ASK, &tunnel, budget));
+    REQUIRE(request->agent);
+    const struct rule_set rules = request_rules(request);
+    return rule_set_find(&rules, VERDICT_ALLOW, &tunnel, budget) ||
+           rule_set_find(&rules, VERDICT_ASK, &tunnel, budget);
 }
 
 /* P5: the CA's key stays here. The proxy gets one host's certificate for a key of its own. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/encode.h"
+#include "common/text.h"
 #include "common/token.h"
 
 #define TEXT_MAX (2 * RULE_LENGTH_MAX)
@@ -39,6 +40,7 @@ void decision_free(struct decision *decision)
 {
     buf_free(&decision->message);
     buf_free(&decision->hint);
+    buf_free(&decision->suggestion);
 }
 
 PRINTF_LIKE(2, 0) static void add_text(struct buf *out, const char *format, va_list arguments)
@@ -67,7 +69,7 @@ bool decision_hint(struct decision *decision, const char *format, ...)
     return false;
 }
 
-bool decision_hint_rule(struct decision *decision, const struct access_request *request)
+static void add_tightest_rule(struct buf *out, const struct access_request *request)
 {
     AUTO_BUF struct buf scratch = {0};
     AUTO_BUF struct buf rule = {0};
@@ -79,11 +81,65 @@ bool decision_hint_rule(struct decision *decision, const struct access_request *
     /* One star in place of a token hides it and leaves a rule that matches. */
     struct span rest = buf_span(&rule);
     for (struct span token; (token = token_find(rest)).len; span_take(&rest, token.len)) {
-        buf_add(&decision->hint, span_take(&rest, (size_t)(token.ptr - rest.ptr)));
-        if (!span_ends_with(buf_span(&decision->hint), SPAN("*")))
-            buf_add_byte(&decision->hint, '*');
+        buf_add(out, span_take(&rest, (size_t)(token.ptr - rest.ptr)));
+        if (!span_ends_with(buf_span(out), SPAN("*")))
+            buf_add_byte(out, '*');
     }
-    buf_add(&decision->hint, rest);
+    buf_add(out, rest);
+}
+
+bool decision_hint_rule(struct decision *decision, const struct access_request *request)
+{
+    add_tightest_rule(&decision->hint, request);
+    return false;
+}
+
+/* A host that the policy has forgotten is offered whole. One that it limits stays limited. */
+static void add_suggestion(struct buf *out, const struct access_request *request)
+{
+    const struct target *target = &request->target;
+    const struct rule_set rules = request_rules(request);
+
+    if (target->path.len && (rule_set_reaches(&rules, &target->host, target->port) ||
+                             policy_has_credential_for(request->policy, &target->host)))
+        add_tightest_rule(out, request);
+    else
+        rule_hint_host(out, target);
+}
+
+void decision_add_command(struct buf *out, const struct decision *decision,
+                          const struct session *session)
+{
+    buf_printf(out, "postern allow --session %s ", session->id);
+    buf_add_text(out, span_starts_with(buf_span(&decision->suggestion), SPAN("-")) ? "-- " : "");
+    text_add_shell(out, buf_span(&decision->suggestion));
+}
+
+bool decision_suggest(struct decision *decision, const struct access_request *request)
+{
+    const struct host *host = &request->target.host;
+    const char *class = host->is_address && !address_is_loopback(&host->address)
+                            ? address_restriction(&host->address, NULL, 0)
+                            : NULL;
+    AUTO_BUF struct buf text = {0};
+    struct error why;
+
+    /* A model that obeys an attacker must not be given the words to ask for such an address. */
+    if (class) {
+        buf_printf(&decision->message, ". It is %s, so Postern suggests no rule", class);
+        return false;
+    }
+    add_suggestion(&text, request);
+    AUTO_RULE struct rule *rule = rule_parse(buf_span(&text), &why);
+    if (!rule || !session_check_grant(request->session, rule, &why)) {
+        buf_printf(&decision->message, ". `postern allow` cannot help: %s", why.text);
+        return false;
+    }
+    buf_add_text(&decision->suggestion, rule->text);
+    buf_add_text(&decision->message, ". To allow it, ask the user to run this outside the sandbox, "
+                                     "then try again: `");
+    decision_add_command(&decision->message, decision, request->session);
+    buf_add_byte(&decision->message, '`');
     return false;
 }
 

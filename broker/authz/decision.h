@@ -42,10 +42,21 @@ struct access_request {
     bool host_has_credential, allows_foreign;
 
     bool has_spent_tokens; /* from then on, a token that expires or is used up does not stop it */
+    bool is_unlisted;      /* no rule has matched it yet, and the operator decides */
+    char approval_id[GRANT_ID_LENGTH + 1]; /* of the approval that let it pass; or empty */
+    bool needs_standing;                   /* that approval is a grant, and must last */
 };
 
 /* Has the request judged by `policy`, which must be the one that its session follows. */
 void request_bind(struct access_request *request, const struct policy *policy);
+
+/* The agent's rules with the session's grants. It borrows from both, and needs an agent. */
+static inline struct rule_set request_rules(const struct access_request *request)
+{
+    struct rule_set rules = request->agent->rules;
+    rules.granted = &request->session->grants.rules;
+    return rules;
+}
 
 /* Parses the host of a target that has its port. A bad one is kept for the record. */
 MUST_USE bool request_set_host(struct access_request *request, struct span host, struct error *err);
@@ -62,10 +73,12 @@ struct span request_plain_path(const struct access_request *request, struct buf 
 struct decision {
     struct match_budget budget;
     const struct rule *rule; /* the one that decided, if any did */
-    bool needs_approval;     /* it is an `ask` rule */
+    bool needs_approval;     /* it is an `ask` rule, or the request is unlisted */
+    bool is_unlisted;
 
     enum refusal refusal;
     struct buf message, hint;
+    struct buf suggestion; /* a rule for `postern allow` that would help, if there is one */
     const char *refused_by;          /* for the record, if it is not the agent's rules */
     struct secret_use offending_use; /* the secret and token that the refusal is about, if any */
 };
@@ -80,6 +93,14 @@ bool decision_refuse(struct decision *decision, enum refusal refusal, const char
 bool decision_hint(struct decision *decision, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Adds to the hint the tightest rule that allows the request. */
 bool decision_hint_rule(struct decision *decision, const struct access_request *request);
+/*
+ * For a request that the agent's rules do not match: ends the message with the command that would
+ * allow it, or with the reason why none would.
+ */
+bool decision_suggest(struct decision *decision, const struct access_request *request);
+/* Adds the command that grants the decision's suggestion. */
+void decision_add_command(struct buf *out, const struct decision *decision,
+                          const struct session *session);
 /* P7: refuses if the budget is exhausted, since a match may then have been cut short. */
 bool decision_check_budget(struct decision *decision);
 

@@ -52,6 +52,12 @@ void gates_preview(struct inflight *inflight, const struct message_preview *prev
         rows[inflight->gate]->on_preview(inflight, preview);
 }
 
+void gates_review(struct inflight *inflight, const struct decision *decision)
+{
+    if (inflight->gate_state && rows[inflight->gate]->on_review)
+        rows[inflight->gate]->on_review(inflight, decision);
+}
+
 void gates_list_requirements(const struct inflight *inflight, const struct access_request *request,
                              struct requirements *list)
 {

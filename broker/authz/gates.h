@@ -33,6 +33,8 @@ struct gate {
     /* Takes the answer to a PEEK that the gate has sent. */
     void (*on_preview)(struct inflight *, const struct message_preview *);
     size_t shared_size;
+    /* Takes the decision of a review that a request has passed while it waits at this gate. */
+    void (*on_review)(struct inflight *, const struct decision *);
 };
 
 extern const struct gate gate_opa, gate_approval, gate_secrets;
@@ -47,5 +49,6 @@ enum gate_answer gates_run(const struct gates *gates, struct inflight *inflight,
 /* Ends a request's wait, if it has one. */
 void gates_release(struct inflight *inflight);
 void gates_preview(struct inflight *inflight, const struct message_preview *preview);
+void gates_review(struct inflight *inflight, const struct decision *decision);
 void gates_list_requirements(const struct inflight *inflight, const struct access_request *request,
                              struct requirements *list);

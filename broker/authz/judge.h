@@ -30,6 +30,7 @@ MUST_USE bool judge_use(const struct access_request *request, const struct secre
 struct rule_chain {
     const struct rule_set *sets[2 + SESSION_SCOPES_MAX];
     size_t length;
+    struct rule_set first; /* request_rules, to which sets[0] points */
 };
 
 void judge_list_sets(const struct access_request *request, struct rule_chain *chain);

@@ -23,10 +23,11 @@ static struct lease_route route_of(const struct access_request *request,
     const struct policy *policy = request->policy;
     const struct target *target = &request->target;
     const struct pin *pin = policy_pin(policy, &target->host, target->port);
+    const struct rule_set rules = request_rules(request);
     struct lease_route route = {
         .dial_host = span_of(pin ? pin->host.name : NULL),
         .dial_port = pin && pin->port ? pin->port : target->port,
-        .any_address = policy_allows_private_address(policy, request->agent, target, budget),
+        .any_address = policy_allows_private_address(policy, request->agent, &rules, target, budget),
     };
     if (goes_via(request)) {
         route.dial_host = span_of(policy->network.via.host.name);

@@ -53,6 +53,30 @@ static void add_uses(struct audit *audit, const struct secret_use *uses, size_t 
     audit_span(audit, "also", span_skip(buf_span(&also), 1));
 }
 
+/* The fields that most requests do not have. */
+static void add_reasons(struct audit *audit, const struct access_request *request,
+                        const struct decision *decision)
+{
+    const struct session_grant *grant =
+        request->session ? grants_find_owner(&request->session->grants, decision->rule) : NULL;
+    AUTO_BUF struct buf overrides = {0};
+
+    for (size_t i = 0; i < request->override_count; i++)
+        buf_printf(&overrides, "%s%.*s", i ? "," : "", SPAN_ARGS(request->overrides[i]));
+    if (request->override_count)
+        audit_span(audit, "overrides", buf_span(&overrides));
+    if (decision->refused_by)
+        audit_text(audit, "by", decision->refused_by);
+    if (buf_len(&decision->suggestion))
+        audit_span(audit, "suggestion", buf_span(&decision->suggestion));
+    if (grant)
+        audit_text(audit, "grant", grant->id);
+    if (request->approval_id[0])
+        audit_text(audit, "approval_id", request->approval_id);
+    if (request->is_unlisted)
+        audit_bool(audit, "unlisted", true);
+}
+
 void request_log_decision(struct request_log *log, const char *id,
                           const struct access_request *request, const struct decision *decision)
 {
@@ -65,8 +89,7 @@ void request_log_decision(struct request_log *log, const char *id,
     request_log_add_target(audit, request);
     audit_text(audit, "verdict", decision->refusal ? "deny" : "allow");
     audit_text(audit, "rule", decision->rule ? decision->rule->text : NULL);
-    if (decision->refused_by)
-        audit_text(audit, "by", decision->refused_by);
+    add_reasons(audit, request, decision);
     if (decision->refusal) {
         add_uses(audit, &decision->offending_use, decision->offending_use.secret != NULL);
         audit_text(audit, "error", refusal_info(decision->refusal)->code);

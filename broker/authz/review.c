@@ -57,6 +57,20 @@ static bool check_requirements(const struct inflight *inflight, const struct acc
     return !decision->refusal && decision_check_budget(decision);
 }
 
+/* P3: a request that passed by a rule or a grant has not been approved, and ends with it. */
+static bool check_approval(struct access_request *request, struct decision *decision)
+{
+    if (decision->is_unlisted && !request->is_unlisted)
+        return decision_refuse(decision, REFUSAL_NOT_ALLOWED,
+                               "the rule that allowed this request is gone; send it again");
+    request->is_unlisted = decision->is_unlisted;
+    if (decision->needs_approval && request->needs_standing &&
+        !grants_find(&request->session->grants, span_of(request->approval_id)))
+        return decision_refuse(decision, REFUSAL_APPROVAL_DENIED,
+                               "the operator has withdrawn the approval; send the request again");
+    return true;
+}
+
 bool review_inflight(const struct runtime *runtime, const struct token_index *tokens,
                      struct inflight *inflight, struct decision *decision)
 {
@@ -64,7 +78,7 @@ bool review_inflight(const struct runtime *runtime, const struct token_index *to
     struct access_request before = *request;
 
     request_bind(request, runtime->policy);
-    REQUIRE(judge_rules(request, decision));
+    REQUIRE(judge_rules(request, decision) && check_approval(request, decision));
     for (size_t i = 0; i < request->use_count; i++)
         REQUIRE(judge_use(request, &request->uses[i], decision));
     if (before.policy == request->policy)

@@ -5,6 +5,7 @@
 #include "common/json.h"
 #include "common/random.h"
 #include "common/timer.h"
+#include "policy/file/load.h"
 
 struct sessions {
     struct runtime *runtime;
@@ -48,6 +49,14 @@ static void on_expiry(evutil_socket_t fd, short what, void *context)
         log_line("%s", err.text);
 }
 
+static void review_grants(struct session *session);
+
+static void on_grant_expiry(evutil_socket_t fd, short what, void *session)
+{
+    (void)fd, (void)what;
+    review_grants(session);
+}
+
 struct session *session_new(struct sessions *sessions, const json_t *settings, struct error *err)
 {
     AUTO_SESSION struct session *session = NEW(struct session);
@@ -65,6 +74,8 @@ struct session *session_new(struct sessions *sessions, const json_t *settings, s
     session->scrubbed = scrubbed_hosts_new(sessions->runtime->secrets);
     session->created_at = clock_wall();
     session->timer = mem_check(evtimer_new(sessions->runtime->loop, on_expiry, session));
+    session->grants_timer =
+        mem_check(evtimer_new(sessions->runtime->loop, on_grant_expiry, session));
     session->from_text = copy_setting(settings, "from");
     session->port = PORT_NONE;
     session->dir = SESSION_DIR_NONE;
@@ -75,7 +86,9 @@ struct session *session_new(struct sessions *sessions, const json_t *settings, s
         error_format_prefix(err, "from");
         return NULL;
     }
-    return TAKE(session);
+    return grants_restore(&session->grants, json_object_get(settings, "grants"), err)
+               ? TAKE(session)
+               : NULL;
 }
 
 static void drop_scopes(struct session *session)
@@ -95,6 +108,8 @@ static void free_session(void *context)
     scrubbed_hosts_free(session->scrubbed);
     session_tokens_free(session->tokens);
     drop_scopes(session);
+    grants_free(&session->grants);
+    timer_free(session->grants_timer);
     timer_free(session->timer);
     port_close(&session->port);
     session_dir_close(&session->dir);
@@ -201,6 +216,7 @@ static json_t *describe_settings(const struct session *session)
 json_t *session_describe(const struct session *session)
 {
     json_t *description = describe_settings(session);
+    json_object_set_new(description, "grants", grants_describe(&session->grants));
     json_object_set_new(description, "dir", json_string(session->dir.path));
     json_object_set_new(description, "socket",
                         json_sprintf("%s/" DIRECTORY_SOCKET, session->dir.path));
@@ -218,6 +234,8 @@ static bool save(const struct session *session, enum session_actor by, struct er
         password, "placeholders", token_save_placeholders(session->tokens)));
 
     json_object_update_new(record, describe_settings(session));
+    if (session->grants.rules.count)
+        json_object_set_new(record, "grants", grants_save(&session->grants));
     return (by == BY_AGENT ? storage->save_async : storage->save)(storage, session->id, record,
                                                                   err);
 }
@@ -297,6 +315,9 @@ void sessions_add(struct session *session)
     table_put(&sessions->by_number, TABLE_KEY(session->number), session);
     table_put(&sessions->by_password, TABLE_KEY(session->password), session);
     table_put(&sessions->by_directory, span_of(session->dir.path), session);
+    /* A restored session's grants may have expired, or may not fit the policy. */
+    if (session->grants.count)
+        review_grants(session);
     announce(session);
 }
 
@@ -380,7 +401,7 @@ void sessions_follow_policy(struct sessions *sessions)
     struct table_cursor cursor = {0};
     for (struct session *session; (session = sessions_next(sessions, &cursor));) {
         bind_to_policy(session);
-        notify_changed(session);
+        review_grants(session);
         scrubbed_hosts_follow_policy(session->scrubbed, session->agent);
     }
 }
@@ -491,4 +512,123 @@ bool session_resume(struct session *session, struct error *err)
     TRY(runtime_commit_grant(session->table->runtime, err));
     session->is_paused = false;
     return session_save(session, err);
+}
+
+/* Grants */
+
+static bool check_not_stopped(const struct rule_set *set, const struct rule *rule,
+                              struct error *err)
+{
+    const struct rule *deny = rule_set_find_over(set, VERDICT_DENY, rule);
+    if (deny)
+        return FAIL(err,
+                    "the rule `%.200s` of %s %s denies all of \"%.200s\", and no grant beats a deny "
+                    "rule",
+                    deny->text, rule_set_kind_name(set), set->name, rule->text);
+    if (set->kind == RULE_SET_AGENT || rule_set_overlaps(set, rule))
+        return true;
+    if (set->kind == RULE_SET_ROLE)
+        return FAIL(err, "role %s allows nothing of \"%.200s\", and no grant beats a role",
+                    set->name, rule->text);
+    return FAIL(err, "the session's scope allows nothing of \"%.200s\", and no grant beats a scope",
+                rule->text);
+}
+
+bool session_check_grant(const struct session *session, const struct rule *rule, struct error *err)
+{
+    if (!session->agent)
+        return FAIL(err, "the policy no longer has this session's agent (%s) or its role",
+                    session->agent_name);
+    /* P2, P3 */
+    TRY(policy_check_tunnel(session->table->runtime->policy, session->agent, rule, VERDICT_ALLOW,
+                            err));
+    TRY(check_not_stopped(&session->agent->rules, rule, err));
+    TRY(!session->role || check_not_stopped(&session->role->rules, rule, err));
+    for (size_t i = 0; i < session->scope_count; i++)
+        TRY(check_not_stopped(session->scopes[i], rule, err));
+    return true;
+}
+
+/* The caller ends the record. */
+static struct audit *begin_grant_record(struct session *session, const char *event,
+                                        const struct session_grant *grant)
+{
+    json_auto_t *description = grant_describe(grant);
+    struct audit *audit = session_begin_record(session, event);
+    audit_text(audit, "grant", grant->id);
+    audit_json(audit, "kind", json_object_get(description, "kind"));
+    audit_json(audit, "rules", json_object_get(description, "rules"));
+    audit_json(audit, "expires_at", json_object_get(description, "expires_at"));
+    return audit;
+}
+
+static void end_grant(struct session *session, struct session_grant *grant, const char *reason)
+{
+    struct audit *audit = begin_grant_record(session, "grant_end", grant);
+    audit_text(audit, "reason", reason);
+    audit_end(audit);
+    grants_remove(&session->grants, grant);
+}
+
+/* P2, P3: a new policy may give a tunnel's host a credential, or finer rules. */
+static bool fits_policy(const struct session *session, const struct session_grant *grant)
+{
+    const struct rule_list *rules = scope_rules(grant->rules);
+    struct error why;
+    for (size_t i = 0; session->agent && i < rules->count; i++) {
+        if (!policy_check_tunnel(session->table->runtime->policy, session->agent, rules->rules[i],
+                                 VERDICT_ALLOW, &why)) {
+            log_line("grant %s of session %s is withdrawn: %s", grant->id, session->id, why.text);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Ends the grants that no longer hold, and has the session's open requests judged again. */
+static void review_grants(struct session *session)
+{
+    struct grants *grants = &session->grants;
+    size_t before = grants->count;
+    int64_t now = clock_steady();
+    struct error err;
+
+    for (size_t i = before; i--;) {
+        if (now >= grants->items[i]->deadline)
+            end_grant(session, grants->items[i], "expired");
+        else if (!fits_policy(session, grants->items[i]))
+            end_grant(session, grants->items[i], "policy");
+    }
+    if (grants->count && grants->deadline != INT64_MAX)
+        timer_set(session->grants_timer, grants->deadline - now);
+    notify_changed(session);
+    if (grants->count != before && !save_or_remove(session, BY_OPERATOR, &err))
+        log_line("%s", err.text);
+}
+
+void session_expire_grants(struct session *session, int64_t now)
+{
+    if (session->grants.count && now >= session->grants.deadline)
+        review_grants(session);
+}
+
+bool session_grant(struct session *session, struct session_grant **grant, struct error *err)
+{
+    struct error cause;
+    bool has_rules = scope_rules((*grant)->rules)->count;
+
+    audit_end(begin_grant_record(session, "grant", *grant));
+    TRY(runtime_commit_grant(session->table->runtime, err)); /* P6 */
+    grants_add(&session->grants, TAKE(*grant));
+    if (has_rules && !session_save(session, &cause))
+        log_line("a grant of session %s will not survive a restart: %s", session->id, cause.text);
+    review_grants(session);
+    return true;
+}
+
+bool session_withdraw(struct session *session, struct session_grant *grant, struct error *err)
+{
+    end_grant(session, grant, "withdrawn");
+    notify_changed(session);
+    return save_or_remove(session, BY_OPERATOR, err);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "broker/session/grants.h"
 #include "broker/session/runtime.h"
 #include "broker/session/scrubbed_hosts.h"
 #include "broker/session/session_dir.h"
@@ -33,6 +34,8 @@ struct session {
     const struct role *role;
     struct rule_set *scopes[SESSION_SCOPES_MAX];
     size_t scope_count;
+    struct grants grants;
+    struct event *grants_timer;
     bool is_paused;
     struct session_tokens *tokens;
     struct scrubbed_hosts *scrubbed;
@@ -55,7 +58,7 @@ struct session {
 
 /* Tells the owner of the open requests of each change that may forbid some of them. */
 struct session_observer {
-    /* It has been narrowed or paused, or has gone over to a new policy. */
+    /* It has been narrowed or paused, its grants have changed, or it has a new policy. */
     void (*changed)(void *context, struct session *session);
     void (*revoked)(void *context, struct token *token);
     /* It is about to be freed, and nothing may refer to it afterwards. */
@@ -107,24 +110,35 @@ MUST_USE bool session_has_room_for(const struct session *session, const struct r
                                    struct error *err);
 
 /*
- * These four take rights away, so they take effect even if they cannot be recorded or saved. False
+ * These five take rights away, so they take effect even if they cannot be recorded or saved. False
  * means that a restart would undo the change. The first takes a scope for which there is room.
  */
 MUST_USE bool session_narrow(struct session *session, struct rule_set *scope, enum session_actor by,
                              struct error *err);
 MUST_USE bool session_revoke(struct token *token, enum session_actor by, struct error *err);
+MUST_USE bool session_withdraw(struct session *session, struct session_grant *grant,
+ struct error *err);
 MUST_USE bool session_pause(struct session *session, struct error *err);
 MUST_USE bool session_end(struct session *session, const char *reason, struct error *err);
 
-/* These two give rights, so they must be recorded first (P6). A renewal must be saved too. */
+/* These three give rights, so they must be recorded first (P6). A renewal must be saved too. */
 MUST_USE bool session_renew(struct session *session, int64_t ttl, struct error *err);
 MUST_USE bool session_resume(struct session *session, struct error *err);
+/* Takes `*grant` if it succeeds. There must be room for it, and its rules must have been checked. */
+MUST_USE bool session_grant(struct session *session, struct session_grant **grant,
+                            struct error *err);
+
+/* Fails, with the reason, if granting the rule would allow nothing or would bypass a check. */
+MUST_USE bool session_check_grant(const struct session *session, const struct rule *rule,
+                                  struct error *err);
+/* P4: ends the grants that have expired. Their timer does not count time spent suspended. */
+void session_expire_grants(struct session *session, int64_t now);
 
 void session_await_saved(const struct session *session, storage_done_fn *done, void *context);
 
 /* The rest is for session_setup.c. */
 
-/* From the keys id, agent, role, principal, from and mount_at. It is not in the table yet. */
+/* From the keys id, agent, role, principal, from, mount_at and grants. It is not in the table. */
 MUST_USE struct session *session_new(struct sessions *sessions, const json_t *settings,
                                      struct error *err);
 /* For a session that is not in the table. Takes NULL. */

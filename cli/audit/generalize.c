@@ -68,9 +68,6 @@ static bool fits_star(struct span segment)
 static char *pattern_for(struct span path)
 {
     AUTO_BUF struct buf pattern = {0};
-    /* The grammar has no rule for "/" alone: that spelling stands for any path. */
-    if (span_equal(path, SPAN("/")))
-        path.len = 0;
     for (unsigned depth = 0; span_take_prefix(&path, SPAN("/")); depth++) {
         struct span segment = span_take(&path, span_find(path, '/'));
         bool is_id = looks_like_id(segment);
@@ -200,7 +197,7 @@ static void add_request(struct rule_parts_list *requests, const struct target *t
 /* A rule may not end in a comma, but a wildcard that matches nothing may follow one. */
 static char *format_rule(const char *methods, const char *origin, const char *path)
 {
-    return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin, path,
+    return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin, strcmp(path, "/") == 0 ? RULE_ROOT_PATH : path,
                       span_ends_with(span_of(path), SPAN(",")) ? "*" : "");
 }
 

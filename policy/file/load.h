@@ -10,6 +10,10 @@
 /* NULL on failure. `err` then has the first error, or says why the file cannot be read. */
 MUST_USE struct policy *policy_load(const struct load_options *options, struct error *err);
 
+/* Fails for a tcp:// rule that would bypass a credential's hosts, or a finer rule of the agent. */
+MUST_USE bool policy_check_tunnel(const struct policy *policy, const struct agent *agent,
+                                  const struct rule *rule, enum verdict verdict, struct error *err);
+
 /* Whether this is the name of an agent that was made from a run's flags alone. */
 bool policy_is_flags_agent(const char *name);
 

@@ -1,5 +1,6 @@
 /* `agents` and `roles`. */
 #include "common/spelling.h"
+#include "policy/file/load.h"
 #include "policy/file/sections.h"
 
 #define RULES_EXAMPLE "[\"GET api.example.com/v1/**\"]"
@@ -46,6 +47,13 @@ static bool check_tunnel(const struct policy *policy, const struct agent *agent,
                         tunnel->text, verdict_name(stronger), entry->rule->text);
     }
     return true;
+}
+
+bool policy_check_tunnel(const struct policy *policy, const struct agent *agent,
+                         const struct rule *rule, enum verdict verdict, struct error *err)
+{
+    return rule->scheme != SCHEME_TCP || (check_tunnel(policy, agent, rule, verdict, err) &&
+                                          inspection_check_tunnel(agent, rule, err));
 }
 
 /* Fails if the agent has another credential that adds the same header to some request. */
@@ -154,9 +162,8 @@ static KEY_READER(read_allow)
 static KEY_READER(read_unlisted)
 {
     struct agent *agent = ((struct agent_part *)into)->agent;
-    bool asks = span_equal_nocase(node->text, SPAN("ask"));
-    agent->unlisted = asks ? UNLISTED_ASK : UNLISTED_DENY;
-    return asks || span_equal_nocase(node->text, SPAN("deny")) ||
+    agent->rules.asks_rest = span_equal_nocase(node->text, SPAN("ask"));
+    return agent->rules.asks_rest || span_equal_nocase(node->text, SPAN("deny")) ||
            FAIL(err, "\"unlisted\" is deny or ask; write one of those");
 }
 
@@ -280,9 +287,7 @@ bool agent_check_whole(const struct policy *policy, const struct agent *agent, s
     for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_ASK; verdict++) {
         const struct rule_list *list = &agent->rules.items[verdict];
         for (size_t i = 0; i < list->count; i++)
-            TRY(list->rules[i]->scheme != SCHEME_TCP ||
-                (check_tunnel(policy, agent, list->rules[i], verdict, err) &&
-                 inspection_check_tunnel(agent, list->rules[i], err)));
+            TRY(policy_check_tunnel(policy, agent, list->rules[i], verdict, err));
     }
     for (enum verdict verdict = VERDICT_ASK; verdict < VERDICT_COUNT; verdict++) {
         const struct rule_list *list = &agent->rules.items[verdict];

@@ -73,3 +73,17 @@ bool rule_overlaps(const struct rule *a, const struct rule *b)
            host_pattern_overlaps(&a->host, &b->host) && methods_overlap(a, b) &&
            path_overlaps(&a->path, &b->path);
 }
+
+bool rule_restricts_all(const struct rule *outer, const struct rule *inner)
+{
+    struct span methods = span_of(inner->methods);
+    REQUIRE(host_pattern_covers(&outer->host, &inner->host) &&
+            rule_matches_port(outer, inner->port, MATCH_LOOSE));
+    if (inner->scheme == SCHEME_TCP)
+        return true;
+    REQUIRE(outer->scheme == inner->scheme || !outer->names_scheme);
+    do {
+        REQUIRE(takes_method(outer, span_take_until(&methods, ','), UNLIMITED_BUDGET));
+    } while (methods.len);
+    return path_covers(&outer->path, &inner->path, UNLIMITED_BUDGET);
+}

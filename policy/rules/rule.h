@@ -10,6 +10,8 @@
 
 #define RULE_LENGTH_MAX (4 * KIB)
 #define RULE_METHODS_MAX 512
+/* The path of a rule for "/" alone, since HOST/ stands for the whole host. */
+#define RULE_ROOT_PATH "/{$}"
 
 struct rule {
     char *text;    /* canonical, in ASCII; it parses back to the same rule */
@@ -21,6 +23,7 @@ struct rule {
     struct path path;              /* a pattern inside `text` or `unquoted`; empty for any */
     char *unquoted;                /* NULL unless the path in `text` quotes a character */
     bool is_from_preset;
+    bool is_from_agent; /* the agent chose its host, so it opens no address that is not public */
 };
 
 /* A request to judge. A server may obey a method-override header, so each method must pass. */
@@ -66,6 +69,8 @@ void path_add_literal(struct buf *out, struct span text);
  */
 void rule_hint(struct buf *out, const struct target *target, const struct span *overrides,
                size_t override_count);
+/* Adds the rule for all requests with the target's scheme, host and port. */
+void rule_hint_host(struct buf *out, const struct target *target);
 
 /* Whether a list like a rule's `methods` has this one, in any case. */
 bool rule_lists_method(struct span methods, struct span method);
@@ -81,3 +86,5 @@ bool rule_covers(const struct rule *outer, const struct rule *inner, struct span
 
 /* Whether some request could match both as allow rules. It errs towards yes. */
 bool rule_overlaps(const struct rule *a, const struct rule *b);
+/* Whether the deny or ask rule `outer` matches all that `inner` allows. It errs towards no. */
+bool rule_restricts_all(const struct rule *outer, const struct rule *inner);

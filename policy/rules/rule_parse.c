@@ -259,6 +259,11 @@ static bool add_pattern(struct buf *text, struct buf *pattern, struct span typed
                         struct error *err)
 {
     AUTO_BUF struct buf quoted = {0};
+    if (span_equal(typed, SPAN(RULE_ROOT_PATH))) {
+        buf_add(text, typed);
+        buf_add_byte(pattern, '/');
+        return true;
+    }
     TRY(unquote(pattern, &quoted, typed, err));
     if (use == RULE_RESTRICTS && span_ends_with(buf_span(pattern), SPAN("/")))
         TRY(unquote(pattern, &quoted, SPAN("**"), err));
@@ -551,7 +556,9 @@ static void add_hint(struct buf *out, struct hint_form form, const struct target
         buf_printf(out, "%s://", scheme_name(target->scheme));
     bool is_default_port = target->port == scheme_default_port(target->scheme);
     host_format_authority(out, &target->host, is_default_port ? 0 : target->port);
-    if (form.has_path)
+    if (form.has_path && span_equal(target->path, SPAN("/")))
+        buf_add_text(out, RULE_ROOT_PATH);
+    else if (form.has_path)
         path_add_literal(out, target->path);
     /* A rule may not end in a comma, but a wildcard that matches nothing may follow one. */
     if (span_ends_with(buf_span(out), SPAN(",")))
@@ -593,4 +600,14 @@ void rule_hint(struct buf *out, const struct target *target, const struct span *
             return;
         }
     }
+}
+
+void rule_hint_host(struct buf *out, const struct target *target)
+{
+    AUTO_BUF struct buf text = {0};
+    struct error ignored;
+    add_hint(&text, (struct hint_form){0}, target, SPAN(""));
+    /* A host with the name of a method needs its scheme. */
+    AUTO_RULE struct rule *rule = rule_parse(buf_span(&text), &ignored);
+    add_hint(out, (struct hint_form){.forces_scheme = !rule}, target, SPAN(""));
 }

@@ -129,20 +129,35 @@ static const struct rule *find_loosely(const struct rule_list *list,
     return find_at(list, &embedded, lookup, MATCH_LOOSE, all);
 }
 
+static const struct rule *find_allow(const struct rule_set *set, const struct rule_lookup *lookup)
+{
+    const struct rule *rule = find_strictly(&set->items[VERDICT_ALLOW], lookup);
+    return rule || !set->granted ? rule : find_strictly(set->granted, lookup);
+}
+
 static const struct rule *find(const struct rule_set *set, enum verdict verdict,
                                const struct rule_lookup *lookup)
 {
     const struct rule_list *list = &set->items[verdict];
     if (verdict == VERDICT_DENY)
         return find_loosely(list, lookup, NULL);
+    if (verdict == VERDICT_ALLOW)
+        return find_allow(set, lookup);
 
     /* P3: only a strict match grants. A loose one can hold a request that another rule grants. */
     const struct rule *rule = find_strictly(list, lookup);
-    if (rule || verdict == VERDICT_ALLOW)
+    if (rule)
         return rule;
     rule = find_loosely(list, lookup, NULL);
-    return rule && (set->allows_rest || find_strictly(&set->items[VERDICT_ALLOW], lookup)) ? rule
-                                                                                           : NULL;
+    return rule && (set->allows_rest || find_allow(set, lookup)) ? rule : NULL;
+}
+
+/* P3: nothing in a tunnel is checked, and only a rule may open this machine or its network. */
+bool rule_set_asks_unlisted(const struct rule_set *set, const struct target *target)
+{
+    const struct host *host = &target->host;
+    return set->asks_rest && target->scheme != SCHEME_TCP && strcmp(host->name, "localhost") != 0 &&
+           !(host->is_address && address_restriction(&host->address, NULL, 0));
 }
 
 static struct judgement judge_by(const struct rule_set *set, const struct rule_lookup *lookup)
@@ -163,6 +178,8 @@ static struct judgement judge_by(const struct rule_set *set, const struct rule_l
     }
     if (lookup->budget->is_exhausted) /* P7 */
         return (struct judgement){VERDICT_NOT_ALLOWED, .is_overrun = true};
+    if (judgement.verdict == VERDICT_NOT_ALLOWED && rule_set_asks_unlisted(set, lookup->target))
+        return (struct judgement){VERDICT_ASK, .is_unlisted = true};
     return judgement;
 }
 
@@ -179,16 +196,21 @@ struct judgement verdict_judge(const struct rule_set *const *chain, size_t chain
     if (match_budget_spend(budget, target->path.len / PARSED_BYTES_PER_STEP))
         lookup.path = path_parse(target->path);
 
+    bool is_unlisted = false;
     for (size_t set = 0; set < chain_length; set++) {
         for (size_t i = 0; chain[set] && i <= query->override_count; i++) {
             lookup.method = rule_query_method(query, i);
             struct judgement next = judge_by(chain[set], &lookup);
             next.set = set;
             next.method = lookup.method;
-            if ((set == 0 && i == 0) || next.verdict > worst.verdict)
+            is_unlisted |= next.is_unlisted;
+            bool also_lacks_rule = set && !worst.set && next.verdict == VERDICT_NOT_ALLOWED &&
+                                   worst.verdict == VERDICT_NOT_ALLOWED && !next.is_overrun;
+            if ((set == 0 && i == 0) || next.verdict > worst.verdict || also_lacks_rule)
                 worst = next;
         }
     }
+    worst.is_unlisted = is_unlisted && worst.verdict == VERDICT_ASK;
     return worst;
 }
 
@@ -231,7 +253,33 @@ static bool has_rule_for(const struct rule_list *list, const struct host *host, 
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port)
 {
     return set->allows_rest || has_rule_for(&set->items[VERDICT_ALLOW], host, port) ||
-           has_rule_for(&set->items[VERDICT_ASK], host, port);
+           has_rule_for(&set->items[VERDICT_ASK], host, port) ||
+           (set->granted && has_rule_for(set->granted, host, port));
+}
+
+const struct rule *rule_set_find_over(const struct rule_set *set, enum verdict verdict,
+                                      const struct rule *rule)
+{
+    AUTO_RULE_CURSOR struct rule_cursor cursor =
+        rule_index_search(&set->items[verdict].index, host_cursor_over(&rule->host), NULL, NULL);
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        if (rule_restricts_all(entry->rule, rule))
+            return entry->rule;
+    }
+    return NULL;
+}
+
+bool rule_set_overlaps(const struct rule_set *set, const struct rule *rule)
+{
+    for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_ASK; verdict++) {
+        AUTO_RULE_CURSOR struct rule_cursor cursor =
+            rule_index_search_overlaps(&set->items[verdict].index, &rule->host);
+        for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+            if (rule_overlaps(entry->rule, rule))
+                return true;
+        }
+    }
+    return set->allows_rest;
 }
 
 static bool covers_method(const struct rule_list *list, const struct rule *inner,
@@ -265,7 +313,12 @@ bool rule_set_names_address(const struct rule_set *set, const struct target *tar
     REQUIRE(target->host.is_address);
     /* The index gives a rule for this very address before any for `*`. */
     struct rule_lookup lookup = lookup_of(target, budget);
-    const struct rule *allow = find_strictly(&set->items[VERDICT_ALLOW], &lookup);
-    const struct rule *ask = find_strictly(&set->items[VERDICT_ASK], &lookup);
-    return (allow && allow->host.reach == HOST_EXACT) || (ask && ask->host.reach == HOST_EXACT);
+    const struct rule_list *lists[] = {&set->items[VERDICT_ALLOW], &set->items[VERDICT_ASK],
+                                       set->granted};
+    for (size_t i = 0; i < COUNT_OF(lists) && lists[i]; i++) {
+        const struct rule *rule = find_strictly(lists[i], &lookup);
+        if (rule && rule->host.reach == HOST_EXACT && !rule->is_from_agent)
+            return true;
+    }
+    return false;
 }

@@ -37,6 +37,8 @@ struct rule_set {
     const char *name; /* the agent's or role's, borrowed; NULL for a scope */
     struct rule_list items[VERDICT_COUNT];
     bool allows_rest; /* a role without `allow`: a request that no rule matches passes */
+    bool asks_rest;   /* `unlisted: ask`: such a request waits, unless it is a tunnel or local */
+    const struct rule_list *granted; /* further allow rules, borrowed; may be NULL */
 };
 
 /* "scope", "agent" or "role". */
@@ -54,11 +56,16 @@ void rule_set_free(struct rule_set *set);
 
 struct judgement {
     enum verdict verdict;
-    /* NULL for VERDICT_NOT_ALLOWED, and for TRACE, which is VERDICT_DENY whatever the rules say. */
+    /* NULL if no rule matches, and for TRACE, which is VERDICT_DENY whatever the rules say. */
     const struct rule *rule;
-    size_t set;         /* the index in the chain of the set that decided; the first, in a tie */
+    /*
+     * The index in the chain of the set that decided. In a tie it is the first, but a later set
+     * that lacks a rule comes before set 0, since no rule that is added there would help.
+     */
+    size_t set;
     struct span method; /* the target's method or the override that decided */
     bool is_overrun;    /* it is VERDICT_NOT_ALLOWED because the budget is exhausted */
+    bool is_unlisted;   /* it is VERDICT_ASK, and `asks_rest` is one of the reasons */
 };
 
 /*
@@ -83,8 +90,17 @@ const struct rule *rule_set_find(const struct rule_set *set, enum verdict verdic
 void rule_set_list_asks(const struct rule_set *set, const struct rule_query *query,
                         struct match_budget *budget, struct strlist *texts);
 
+/* Whether `asks_rest` holds the target if no rule matches it. */
+bool rule_set_asks_unlisted(const struct rule_set *set, const struct target *target);
+
 /* Whether an allow or ask rule could grant some request to this host and port: for CONNECT. */
 bool rule_set_reaches(const struct rule_set *set, const struct host *host, uint16_t port);
+
+/* A deny or ask rule that matches every request that `rule` would allow, or NULL. */
+const struct rule *rule_set_find_over(const struct rule_set *set, enum verdict verdict,
+                                      const struct rule *rule);
+/* Whether the set could allow, or ask about, some request that `rule` allows. */
+bool rule_set_overlaps(const struct rule_set *set, const struct rule *rule);
 
 /* Whether the set's allow rules match every request that `rule` would allow. It errs towards no. */
 bool rule_set_covers(const struct rule_set *set, const struct rule *rule,
