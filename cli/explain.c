@@ -114,7 +114,8 @@ static bool check_address(const struct explain_query *query, const char **why, s
 {
     const struct target *target = &query->target;
     if (!target->host.is_address ||
-        policy_allows_private_address(query->policy, query->agent, &query->agent->rules, target, UNLIMITED_BUDGET))
+        policy_allows_private_address(query->policy, query->agent, &query->agent->rules, target,
+                                      UNLIMITED_BUDGET))
         return true;
 
     AUTO_FREE struct address *own = NULL;
@@ -162,7 +163,8 @@ static void explain_scan(const struct explain_query *query, struct buf *out)
 }
 
 /* The checks that a request must still pass after the rules. */
-static void explain_layers(const struct explain_query *query, struct judgement judgement, struct explanation *answer)
+static void explain_layers(const struct explain_query *query, struct judgement judgement,
+                           struct explanation *answer)
 {
     explain_opa(query, &answer->items[FIELD_OPA]);
     if (judgement.verdict == VERDICT_ASK)

@@ -263,8 +263,9 @@ bool policy_is_private(const struct policy *policy, const struct host *host)
            (!host->is_address || cursor.probes == 1);
 }
 
-bool policy_allows_private_address(const struct policy *policy, const struct agent *agent, const struct rule_set *rules,
-                                   const struct target *target, struct match_budget *budget)
+bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
+                                   const struct rule_set *rules, const struct target *target,
+                                   struct match_budget *budget)
 {
     return policy_pin(policy, &target->host, target->port) ||
            policy_is_private(policy, &target->host) ||

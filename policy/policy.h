@@ -182,5 +182,5 @@ bool policy_is_private(const struct policy *policy, const struct host *host);
  * or for this one by its `registry` or one of its `rules` that names the address.
  */
 bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
-                                   const struct rule_set *rules,
-                                   const struct target *target, struct match_budget *budget);
+                                   const struct rule_set *rules, const struct target *target,
+                                   struct match_budget *budget);

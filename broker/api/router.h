@@ -44,7 +44,7 @@ struct api_call {
     const struct access_request *agent; /* the caller; NULL for the operator */
     const struct error *store_failure;  /* if a new session needs the store, and it does not open */
     struct span id;                     /* the part of the path that the route's star matches */
-    struct span inner_id; /* likewise for a second star */
+    struct span inner_id;               /* likewise for a second star */
     json_t *body;                       /* an object whose keys and types have been checked */
 
     unsigned status;

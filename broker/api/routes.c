@@ -255,8 +255,8 @@ static bool show_own_session(struct api_call *call, struct error *err)
         "{s:s, s:s, s:s?, s:o, s:o?, s:O, s:o, s:o, s:b}", "id", session->id, "agent",
         session->agent_name, "role", session->role_name, "rules", describe_rules(&agent->rules),
         "role_rules", session->role ? describe_rules(&session->role->rules) : NULL, "scopes",
-        json_object_get(description, "scopes"), "credentials", describe_credentials(agent), "expires_at",
-        json_time(session->expires_at), "paused", session->is_paused);
+        json_object_get(description, "scopes"), "credentials", describe_credentials(agent),
+        "expires_at", json_time(session->expires_at), "paused", session->is_paused);
     json_object_set(mem_check(answer), "grants", json_object_get(description, "grants"));
     json_object_set_new(answer, "unlisted", json_string(agent->rules.asks_rest ? "ask" : "deny"));
     return api_answer(call, 200, answer);
@@ -429,7 +429,10 @@ const struct api_route api_admin_routes[] = {
     {"POST", "/v1/sessions/*/narrow", narrow_session, {{"scope", API_LIST, API_REQUIRED}}},
     {"POST", "/v1/sessions/*/pause", pause_session, {{"freeze", API_FLAG}}},
     {"POST", "/v1/sessions/*/resume", resume_session},
-    {"POST", "/v1/sessions/*/grants", add_grant, {{"rules", API_LIST, API_REQUIRED}, {"ttl", API_SECONDS}}},
+    {"POST",
+     "/v1/sessions/*/grants",
+     add_grant,
+     {{"rules", API_LIST, API_REQUIRED}, {"ttl", API_SECONDS}}},
     {"DELETE", "/v1/sessions/*/grants/*", withdraw_grant},
     {"DELETE", "/v1/tokens/*", revoke_token},
     {"GET", "/v1/approvals", list_approvals},

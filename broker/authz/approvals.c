@@ -38,7 +38,8 @@ struct approval {
     struct approvals *approvals;
     const struct inflight *inflight;
     char *rules;
-    char *host; /* for an unlisted request, the rule for its host; `rules` then starts with a line on it */
+    char *host; /* for an unlisted request, the rule for its host; `rules` then starts with a line
+                   on it */
     struct request_preview preview;
     enum approval_step step; /* APPROVAL_HELD while it waits */
     int64_t created_at;      /* on the wall clock */
@@ -105,10 +106,11 @@ static struct audit *begin_step(const struct approval *approval, enum approval_s
                         step);
 }
 
-const struct session_grant *approvals_cover(struct approvals *approvals, const struct inflight *inflight,
-                     const char *rules)
+const struct session_grant *approvals_cover(struct approvals *approvals,
+                                            const struct inflight *inflight, const char *rules)
 {
-    const struct session_grant *grant = grants_find_answer(&inflight->request.session->grants, rules);
+    const struct session_grant *grant =
+        grants_find_answer(&inflight->request.session->grants, rules);
     if (grant)
         audit_end(begin_record(approvals, inflight, grant->id, rules, APPROVAL_COVERED));
     return grant;
@@ -205,13 +207,14 @@ enum gate_answer approval_outcome(const struct approval *approval, struct decisi
         return GATE_PASS;
     if (approval->step == APPROVAL_REJECTED) {
         decision_refuse(decision, REFUSAL_APPROVAL_DENIED,
-                        "Postern held this for the operator's approval, and the operator has rejected it");
+                        "this needs the operator's approval, and the operator has rejected it");
+        buf_add_text(&decision->advice, "Do not try again unless the user tells you to");
         return GATE_REFUSE;
     }
     AUTO_BUF struct buf timeout = {0};
     quantity_format_duration(&timeout, approval->timeout);
     decision_refuse(decision, REFUSAL_APPROVAL_TIMEOUT,
-                    "Postern held this for the operator's approval, and none came within %s",
+                    "this needs the operator's approval, and none came within %s",
                     buf_text(&timeout));
     decision_hint(decision, "ask the operator to run `postern approvals --watch`, then try again");
     if (approval->host)

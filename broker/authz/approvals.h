@@ -24,8 +24,8 @@ void approvals_forget_session(struct approvals *approvals, const struct session 
  *
  * Returns the grant if that has happened, and then records it. Otherwise NULL.
  */
-const struct session_grant *approvals_cover(struct approvals *approvals, const struct inflight *inflight,
-                     const char *rules);
+const struct session_grant *approvals_cover(struct approvals *approvals,
+                                            const struct inflight *inflight, const char *rules);
 
 /*
  * Asks the operator, and activates `wake` when there is an outcome. Free the approval before its

@@ -17,9 +17,8 @@ static bool check_port(const struct access_request *request, struct decision *de
         return true;
 
     host_format_authority(&decision->hint, &target->host, target->port);
-    decision_refuse(decision, REFUSAL_NOT_ALLOWED,
-                           "no rule of agent %s allows port %u of %s, so Postern refused it", request->session->agent_name,
-                           target->port, target->host.name);
+    decision_refuse(decision, REFUSAL_NOT_ALLOWED, "no rule of agent %s allows port %u of %s",
+                    request->session->agent_name, target->port, target->host.name);
     return request->agent && decision_suggest(decision, request);
 }
 

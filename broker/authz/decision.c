@@ -8,6 +8,7 @@
 #include "common/token.h"
 
 #define TEXT_MAX (2 * RULE_LENGTH_MAX)
+#define NO_GRANT_HELPS "`postern allow` cannot help: "
 
 void request_bind(struct access_request *request, const struct policy *policy)
 {
@@ -40,6 +41,7 @@ void decision_free(struct decision *decision)
 {
     buf_free(&decision->message);
     buf_free(&decision->hint);
+    buf_free(&decision->advice);
     buf_free(&decision->suggestion);
 }
 
@@ -126,20 +128,26 @@ bool decision_suggest(struct decision *decision, const struct access_request *re
 
     /* A model that obeys an attacker must not be given the words to ask for such an address. */
     if (class) {
-        buf_printf(&decision->message, ". It is %s, so Postern suggests no rule", class);
+        buf_printf(&decision->advice, "It is %s, so Postern suggests no rule", class);
         return false;
     }
     add_suggestion(&text, request);
     AUTO_RULE struct rule *rule = rule_parse(buf_span(&text), &why);
     if (!rule || !session_check_grant(request->session, rule, &why)) {
-        buf_printf(&decision->message, ". `postern allow` cannot help: %s", why.text);
+        buf_printf(&decision->advice, NO_GRANT_HELPS "%s", why.text);
         return false;
     }
     buf_add_text(&decision->suggestion, rule->text);
-    buf_add_text(&decision->message, ". To allow it, ask the user to run this outside the sandbox, "
-                                     "then try again: `");
-    decision_add_command(&decision->message, decision, request->session);
-    buf_add_byte(&decision->message, '`');
+    buf_add_text(&decision->advice, "To allow it, ask the user to run this outside the sandbox, "
+                                    "then try again: `");
+    decision_add_command(&decision->advice, decision, request->session);
+    buf_add_byte(&decision->advice, '`');
+    return false;
+}
+
+bool decision_rule_out_grant(struct decision *decision, const char *obstacle)
+{
+    buf_printf(&decision->advice, NO_GRANT_HELPS "no grant beats a %s", obstacle);
     return false;
 }
 
@@ -160,10 +168,15 @@ struct span mask_tokens(struct buf *text)
 void decision_send(struct decision *decision, struct proxy_link *proxy, enum message_type type,
                    uint64_t id, const char *request_id)
 {
+    AUTO_BUF struct buf message = {0};
+    buf_add(&message, buf_span(&decision->message));
+    if (buf_len(&decision->advice))
+        buf_printf(&message, ", so Postern refused it. %s", buf_text(&decision->advice));
+
     struct message_refuse refuse = {
         .id = id,
         .refusal = (uint8_t)decision->refusal,
-        .message = mask_tokens(&decision->message),
+        .message = mask_tokens(&message),
         .hint = mask_tokens(&decision->hint),
         .request_id = span_of(request_id),
     };

@@ -78,8 +78,10 @@ struct decision {
 
     enum refusal refusal;
     struct buf message, hint;
-    struct buf suggestion; /* a rule for `postern allow` that would help, if there is one */
-    const char *refused_by;          /* for the record, if it is not the agent's rules */
+    struct buf advice;      /* the agent gets it after the message: what to ask the user for */
+    const char *tool_rule;  /* the `mcp` pattern that decided, if any did */
+    struct buf suggestion;  /* a rule for `postern allow` that would help, if there is one */
+    const char *refused_by; /* for the record, if it is not the agent's rules */
     struct secret_use offending_use; /* the secret and token that the refusal is about, if any */
 };
 
@@ -94,10 +96,12 @@ bool decision_hint(struct decision *decision, const char *format, ...) PRINTF_LI
 /* Adds to the hint the tightest rule that allows the request. */
 bool decision_hint_rule(struct decision *decision, const struct access_request *request);
 /*
- * For a request that the agent's rules do not match: ends the message with the command that would
- * allow it, or with the reason why none would.
+ * For a request that the agent's rules do not match: advises the command that would allow it, or
+ * says why none would.
  */
 bool decision_suggest(struct decision *decision, const struct access_request *request);
+/* Advises that no grant beats `obstacle`, such as "role". */
+bool decision_rule_out_grant(struct decision *decision, const char *obstacle);
 /* Adds the command that grants the decision's suggestion. */
 void decision_add_command(struct buf *out, const struct decision *decision,
                           const struct session *session);

@@ -27,6 +27,7 @@ static void judge(const struct access_request *request, const void *entries,
     const struct agent *agent = request->agent;
     struct mcp_judgement judgement = mcp_judge(entries, tool->name);
 
+    decision->tool_rule = judgement.glob;
     if (judgement.verdict == VERDICT_ASK && tool->kind != MCP_LISTED)
         buf_printf(ask, "mcp %s on %s: tool %.*s", judgement.server->rule->text,
                    request->target.host.name, SPAN_ARGS(tool->name));

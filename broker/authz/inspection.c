@@ -20,7 +20,8 @@ struct judged_item {
     struct inspect_item item;
     enum refusal refusal;
     struct buf reason;
-    struct buf ask; /* empty unless the operator must be asked */
+    const char *rule; /* the policy's, so it lasts only until the batch waits */
+    struct buf ask;   /* empty unless the operator must be asked */
     bool is_approved;
 };
 
@@ -154,6 +155,7 @@ static bool judge_items(struct item_batch *batch)
         buf_truncate(&item->ask, 0);
         if (!item->refusal && decision_check_budget(&decision))
             batch->judge->judge(request, entries, &item->item, &decision, &item->ask);
+        item->rule = decision.tool_rule;
         if (decision.refusal)
             refuse_item(item, &decision);
         is_clear &= !item->refusal;
@@ -173,6 +175,10 @@ static void record_item(const struct item_batch *batch, const struct judged_item
     batch->judge->record(audit, request, &item->item);
     audit_text(audit, "verdict", is_clear ? "allow" : item->refusal ? "deny" : "withheld");
     audit_text(audit, "error", item->refusal ? refusal_info(item->refusal)->code : NULL);
+    if (item->rule)
+        audit_text(audit, "rule", item->rule);
+    if (item->refusal)
+        audit_span(audit, "reason", buf_span(&item->reason));
     audit_end(audit);
 }
 

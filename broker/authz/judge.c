@@ -7,8 +7,6 @@
 /* Longer than any default place. */
 #define DEFAULT_PLACE_SIZE 32
 
-#define NO_GRANT_HELPS ". `postern allow` cannot help: no grant beats a %s"
-
 /* Rules */
 
 void judge_list_sets(const struct access_request *request, struct rule_chain *chain)
@@ -51,19 +49,20 @@ bool judge_accept(const struct access_request *request, const struct rule_chain 
     if (judgement.verdict == VERDICT_NOT_ALLOWED) {
         REQUIRE(decision_check_budget(decision));
         decision_refuse(decision, REFUSAL_NOT_ALLOWED,
-                        "no rule of %s allows this %.*s request to %s, so Postern refused it", owner,
+                        "no rule of %s allows this %.*s request to %s", owner,
                         SPAN_ARGS(judgement.method), request->target.host.name);
         decision_hint_rule(decision, request);
         if (set->kind == RULE_SET_AGENT)
             return decision_suggest(decision, request);
-        return decision_refuse(decision, REFUSAL_NOT_ALLOWED, NO_GRANT_HELPS, rule_set_kind_name(set));
+        return decision_rule_out_grant(decision, rule_set_kind_name(set));
     }
     if (!judgement.rule)
         return decision_refuse(decision, REFUSAL_DENIED,
                                "%.*s is always refused by Postern: it echoes headers",
                                SPAN_ARGS(judgement.method));
-    return decision_refuse(decision, REFUSAL_DENIED, "the rule `%s` of %s denies this request, so Postern refused it" NO_GRANT_HELPS,
-                           judgement.rule->text, owner, "deny rule");
+    decision_refuse(decision, REFUSAL_DENIED, "the rule `%s` of %s denies this request",
+                    judgement.rule->text, owner);
+    return decision_rule_out_grant(decision, "deny rule");
 }
 
 bool judge_rules(const struct access_request *request, struct decision *decision)

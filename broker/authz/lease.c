@@ -27,7 +27,8 @@ static struct lease_route route_of(const struct access_request *request,
     struct lease_route route = {
         .dial_host = span_of(pin ? pin->host.name : NULL),
         .dial_port = pin && pin->port ? pin->port : target->port,
-        .any_address = policy_allows_private_address(policy, request->agent, &rules, target, budget),
+        .any_address =
+            policy_allows_private_address(policy, request->agent, &rules, target, budget),
     };
     if (goes_via(request)) {
         route.dial_host = span_of(policy->network.via.host.name);

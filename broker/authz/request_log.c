@@ -67,6 +67,11 @@ static void add_reasons(struct audit *audit, const struct access_request *reques
         audit_span(audit, "overrides", buf_span(&overrides));
     if (decision->refused_by)
         audit_text(audit, "by", decision->refused_by);
+    /* The message on a malformed request may quote more of it than the log holds. */
+    if (request->session && refusal_info(decision->refusal)->status == 403)
+        audit_span(audit, "reason", buf_span(&decision->message));
+    if (decision->refusal == REFUSAL_NOT_ALLOWED && buf_len(&decision->hint))
+        audit_span(audit, "hint", buf_span(&decision->hint));
     if (buf_len(&decision->suggestion))
         audit_span(audit, "suggestion", buf_span(&decision->suggestion));
     if (grant)

@@ -521,10 +521,11 @@ static bool check_not_stopped(const struct rule_set *set, const struct rule *rul
 {
     const struct rule *deny = rule_set_find_over(set, VERDICT_DENY, rule);
     if (deny)
-        return FAIL(err,
-                    "the rule `%.200s` of %s %s denies all of \"%.200s\", and no grant beats a deny "
-                    "rule",
-                    deny->text, rule_set_kind_name(set), set->name, rule->text);
+        return FAIL(
+            err,
+            "the rule `%.200s` of %s %s denies all of \"%.200s\", and no grant beats a deny "
+            "rule",
+            deny->text, rule_set_kind_name(set), set->name, rule->text);
     if (set->kind == RULE_SET_AGENT || rule_set_overlaps(set, rule))
         return true;
     if (set->kind == RULE_SET_ROLE)

@@ -117,14 +117,15 @@ MUST_USE bool session_narrow(struct session *session, struct rule_set *scope, en
                              struct error *err);
 MUST_USE bool session_revoke(struct token *token, enum session_actor by, struct error *err);
 MUST_USE bool session_withdraw(struct session *session, struct session_grant *grant,
- struct error *err);
+                               struct error *err);
 MUST_USE bool session_pause(struct session *session, struct error *err);
 MUST_USE bool session_end(struct session *session, const char *reason, struct error *err);
 
 /* These three give rights, so they must be recorded first (P6). A renewal must be saved too. */
 MUST_USE bool session_renew(struct session *session, int64_t ttl, struct error *err);
 MUST_USE bool session_resume(struct session *session, struct error *err);
-/* Takes `*grant` if it succeeds. There must be room for it, and its rules must have been checked. */
+/* Takes `*grant` if it succeeds. There must be room for it, and its rules must have been checked.
+ */
 MUST_USE bool session_grant(struct session *session, struct session_grant **grant,
                             struct error *err);
 

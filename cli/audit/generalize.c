@@ -197,7 +197,8 @@ static void add_request(struct rule_parts_list *requests, const struct target *t
 /* A rule may not end in a comma, but a wildcard that matches nothing may follow one. */
 static char *format_rule(const char *methods, const char *origin, const char *path)
 {
-    return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin, strcmp(path, "/") == 0 ? RULE_ROOT_PATH : path,
+    return mem_format("%s%s%s%s%s", methods, methods[0] ? " " : "", origin,
+                      strcmp(path, "/") == 0 ? RULE_ROOT_PATH : path,
                       span_ends_with(span_of(path), SPAN(",")) ? "*" : "");
 }
 

@@ -29,12 +29,12 @@ static void compose(struct buf *out, const struct client_request *request)
 }
 
 /* Sends `out`, and then reads into `in` until the server closes the connection. */
-static bool transfer(int fd, struct span out, struct buf *in, struct error *err)
+static bool transfer(int fd, int64_t timeout, struct span out, struct buf *in, struct error *err)
 {
-    for (int64_t deadline = clock_steady() + CLIENT_TIMEOUT; buf_len(in) <= CLIENT_ANSWER_MAX;) {
+    for (int64_t deadline = clock_steady() + timeout; buf_len(in) <= CLIENT_ANSWER_MAX;) {
         int64_t left = deadline - clock_steady();
         if (left <= 0 || poll(&(struct pollfd){fd, out.len ? POLLOUT : POLLIN}, 1, (int)left) == 0)
-            return FAIL(err, "no answer came in %d seconds", (int)(CLIENT_TIMEOUT / CLOCK_SECOND));
+            return FAIL(err, "no answer came in %g seconds", (double)timeout / CLOCK_SECOND);
 
         ssize_t count = out.len ? send(fd, out.ptr, out.len, MSG_DONTWAIT | MSG_NOSIGNAL)
                                 : recv(fd, buf_reserve(in, READ_SIZE), READ_SIZE, MSG_DONTWAIT);
@@ -90,7 +90,8 @@ bool client_call(int fd, const struct client_request *request, struct client_ans
 {
     AUTO_BUF struct buf out = {0}, in = {0};
     compose(&out, request);
-    return transfer(fd, buf_span(&out), &in, err) && parse(buf_span(&in), answer, err);
+    return transfer(fd, request->timeout ?: CLIENT_TIMEOUT, buf_span(&out), &in, err) &&
+           parse(buf_span(&in), answer, err);
 }
 
 void client_answer_free(struct client_answer *answer)

@@ -14,6 +14,7 @@ struct client_request {
     const json_t *body; /* may be NULL */
     /* For a call that goes through the proxy: "user:password", or "". Otherwise NULL. */
     const char *proxy_login;
+    int64_t timeout; /* in milliseconds; 0 for CLIENT_TIMEOUT */
 };
 
 struct client_answer {

@@ -100,8 +100,8 @@ static void add_approval_notice(struct policy *policy, const struct arguments *a
 {
     const struct role *role = policy_role(policy, span_of(arguments_value(arguments, "role")));
     const struct agent *agent = policy->run_agent;
-    bool asks = agent->rules.asks_rest ||
-        agent->rules.items[VERDICT_ASK].count || (role && role->rules.items[VERDICT_ASK].count);
+    bool asks = agent->rules.asks_rest || agent->rules.items[VERDICT_ASK].count ||
+                (role && role->rules.items[VERDICT_ASK].count);
 
     for (size_t i = 0; i < agent->mcp.count; i++)
         asks |= agent->mcp.servers[i].tools[VERDICT_ASK].count > 0;

@@ -265,6 +265,52 @@ paths:
           $ref: "#/components/responses/Unavailable"
           description: The audit log cannot be written, or the session cannot be saved.
 
+  /v1/sessions/{id}/grants:
+    parameters:
+      - {$ref: "shared.yaml#/components/parameters/Id"}
+    post:
+      operationId: addGrant
+      summary: Add allow rules to a live session
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/GrantTerms"}
+            example: {rules: [GET docs.example.com], ttl: 600}
+      responses:
+        "201":
+          description: The grant.
+          content:
+            application/json:
+              schema: {$ref: "shared.yaml#/components/schemas/Grant"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "404": {$ref: "shared.yaml#/components/responses/NotFound"}
+        "409":
+          $ref: "shared.yaml#/components/responses/Conflict"
+          description: >-
+            A deny rule, the role or a scope leaves nothing of a rule, a tunnel would bypass a check,
+            or the session has no room for another grant.
+        "413": {$ref: "#/components/responses/BodyTooLarge"}
+        "503":
+          $ref: "#/components/responses/Unavailable"
+          description: The audit log cannot be written.
+
+  /v1/sessions/{id}/grants/{grant}:
+    parameters:
+      - {$ref: "shared.yaml#/components/parameters/Id"}
+      - {name: grant, in: path, required: true, schema: {type: string}}
+    delete:
+      operationId: withdrawGrant
+      summary: Withdraw a grant, and end the open requests that need it
+      responses:
+        "204": {$ref: "shared.yaml#/components/responses/Done"}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "404": {$ref: "shared.yaml#/components/responses/NotFound"}
+        "413": {$ref: "#/components/responses/BodyTooLarge"}
+        "503":
+          $ref: "#/components/responses/Unavailable"
+          description: It has taken effect but is not saved, so a restart may undo it.
+
   /v1/approvals:
     get:
       operationId: listApprovals
@@ -438,6 +484,19 @@ components:
         mount_at:
           $ref: "shared.yaml#/components/schemas/OptionalText"
           description: Where the agent sees that directory. The paths in `env` start there.
+    GrantTerms:
+      type: object
+      additionalProperties: false
+      required: [rules]
+      properties:
+        rules:
+          type: array
+          minItems: 1
+          maxItems: 256
+          items: {type: string}
+        ttl:
+          $ref: "#/components/schemas/Lifetime"
+          description: Seconds, and at most ten years. Without it the grant lasts for the session.
     Renewal:
       type: object
       additionalProperties: false
@@ -452,7 +511,7 @@ components:
       type: object
       required:
         [id, agent, role, principal, created_at, expires_at, scopes, listen, from, dir, mount_at,
-         socket, paused, frozen]
+         socket, paused, frozen, grants]
       properties:
         id: {type: string}
         agent: {type: string}
@@ -466,6 +525,7 @@ components:
         dir: {type: string, description: A path on this host.}
         mount_at: {type: [string, "null"]}
         socket: {type: string, description: A path on this host.}
+        grants: {$ref: "shared.yaml#/components/schemas/Grants"}
         paused: {type: boolean}
         frozen: {type: boolean, description: The processes of its sandbox are stopped.}
         freeze_error: {type: string, description: Why the last freeze failed.}
@@ -498,7 +558,7 @@ components:
       additionalProperties: false
       required:
         [id, request_id, created_at, expires_at, session, agent, role, principal, method, overrides,
-         credentials, url, url_is_cut, rules, body, body_is_text, body_state]
+         credentials, url, url_is_cut, rules, grants, body, body_is_text, body_state]
       properties:
         id: {type: string}
         request_id: {type: string}
@@ -523,6 +583,9 @@ components:
           description: Each reason for asking.
           type: array
           items: {type: string}
+        grants:
+          description: For an unlisted request, the rule that an approval for the session adds.
+          type: [string, "null"]
         body: {type: string, description: "Its start, with tokens masked and other bytes escaped."}
         body_is_text: {type: boolean}
         body_state: {type: string, enum: [whole, partial, absent, tunnel, upgrade]}
@@ -531,7 +594,9 @@ components:
       additionalProperties: false
       properties:
         session:
-          description: Also the later requests of its session that match the same `ask` rules.
+          description: >-
+            Also the later requests of its session that match the same `ask` rules, or that go to
+            the same unlisted host.
           type: boolean
     SandboxRecord:
       type: object

@@ -120,7 +120,9 @@ components:
     Session:
       type: object
       additionalProperties: false
-      required: [id, agent, role, rules, role_rules, scopes, credentials, expires_at, paused]
+      required:
+        [id, agent, role, rules, role_rules, scopes, credentials, expires_at, paused, grants,
+         unlisted]
       properties:
         id: {type: string}
         agent: {type: string}
@@ -136,6 +138,11 @@ components:
           items: {$ref: "#/components/schemas/Credential"}
         expires_at: {$ref: "shared.yaml#/components/schemas/Time"}
         paused: {type: boolean}
+        grants: {$ref: "shared.yaml#/components/schemas/Grants"}
+        unlisted:
+          description: What becomes of a request that no rule matches.
+          type: string
+          enum: [deny, ask]
     RuleSet:
       type: object
       additionalProperties: false

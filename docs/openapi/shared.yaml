@@ -103,6 +103,27 @@ components:
       type: array
       maxItems: 64
       items: {$ref: "#/components/schemas/Scope"}
+    Grant:
+      description: What the operator has added to a live session.
+      type: object
+      additionalProperties: false
+      required: [id, kind, rules, created_at, expires_at]
+      properties:
+        id: {type: string}
+        kind:
+          description: "`allow` comes from `postern allow`, and `approval` from `approve --session`."
+          type: string
+          enum: [allow, approval]
+        rules:
+          $ref: "#/components/schemas/Rules"
+          description: The rules that it adds. An approval also lists the `ask` rules that it answers.
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {type: [string, "null"], format: date-time}
+    Grants:
+      description: Oldest first.
+      type: array
+      maxItems: 1024
+      items: {$ref: "#/components/schemas/Grant"}
     Text:
       description: At most 4,096 bytes of UTF-8.
       type: string

@@ -184,6 +184,7 @@ static bool aws_add_refusal(struct head *response, struct buf *body, enum aws_pr
 
 /* How many parts of a refused body are read and dropped, so that the connection can be kept. */
 #define DISCARD_PARTS_MAX 16
+#define STATUS_MESSAGE_MAX 512
 
 static void discard_body(struct stream *client)
 {
@@ -268,6 +269,17 @@ static void format_refusal(struct head *head, struct buf *body, const struct hea
     }
 }
 
+/* Many clients show only the status line, above all that of a refused CONNECT. */
+static void explain_in_status_line(struct head *head, const struct failure *failure)
+{
+    struct span message = span_of(failure->message);
+    bool fits = message.len <= STATUS_MESSAGE_MAX && span_all(message, ascii_is_printable);
+    AUTO_FREE char *reason =
+        mem_format("%s (%s)", head_reason(head->status),
+                   fits ? message.ptr : "Postern refused it; the body says why");
+    head->reason = head_copy_bytes(head, span_of(reason));
+}
+
 unsigned reply_refusal(struct stream *client, const struct head *request,
                        const struct failure *failure)
 {
@@ -277,6 +289,9 @@ unsigned reply_refusal(struct stream *client, const struct head *request,
     struct head *head = new_refusal_head(failure->refusal, status, info->proxy_status);
 
     format_refusal(head, &body, request, failure);
+    if (head->status == info->status &&
+        (failure->refusal == REFUSAL_NOT_ALLOWED || failure->refusal == REFUSAL_DENIED))
+        explain_in_status_line(head, failure);
     send_reply(client, head, buf_span(&body));
     head_free(head);
     return status;

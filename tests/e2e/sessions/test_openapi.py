@@ -46,7 +46,7 @@ def routes(name):
     tables = re.findall(rf"(?:{names})_routes\[\] = {{(.*?)\n}};",
                         source("broker/api/routes.c") + source("broker/instance_routes.c"), re.S)
     _, *parts = re.split(r'{"([A-Z]+)",\s*"(/[^"]*)",', "".join(tables))
-    return {(method, path.replace("*", "{id}")):
+    return {(method, path.replace("*", "{id}", 1).replace("*", "{grant}")):
             {key: bool(required)
              for key, required in re.findall(r'{"(\w+)", API_\w+(, API_REQUIRED)?}', fields)}
             for method, path, fields in zip(parts[::3], parts[1::3], parts[2::3])}
@@ -150,8 +150,9 @@ def join(api, gateway, *flags):
 def use_a_session(api, gateway):
     for flags in ([], ["--role", "guest"]):
         session = join(api, gateway, *flags)
+        gateway.admin("POST", f"/v1/sessions/{session.id}/grants", {"rules": [OPEN]})
         api("narrowSession", 204)
-        api("getSession", 200)
+        assert api("getSession", 200)["grants"]
     api("mintToken", 201, {"credential": "billing"})
     api("revokeToken", 204, id=api("mintToken", 201)["id"])
     api("revokeToken", 404)
@@ -215,6 +216,12 @@ def test_the_agents_api_answers_as_described(gateway):
     assert api.unseen() == {}
 
 
+def withdraw(api, status, session, grant):
+    with api.connect() as connection:
+        response = connection.call("DELETE", f"/v1/sessions/{session}/grants/{grant}")
+    api.operations["withdrawGrant"].check(response, status)
+
+
 def govern_a_session(api, gateway):
     made = api("createSession", 201, {
         "agent": "clerk", "ttl": 60, "scope": [BILLING], "role": "guest", "principal": "build-42",
@@ -222,7 +229,11 @@ def govern_a_session(api, gateway):
         "mount_at": "/run/postern"})
     assert made["files"]
     api("createSession", 409, {"agent": "clerk", "dir": made["dir"]})
-    assert api("listSessions", 200)
+    api("addGrant", 409, id=made["id"])
+    grant = api("addGrant", 201, {"rules": [BILLING]}, id=made["id"])
+    assert api("listSessions", 200)[0]["grants"] == [grant]
+    withdraw(api, 204, made["id"], grant["id"])
+    withdraw(api, 404, made["id"], grant["id"])
     api("revokeToken", 204, id=made["placeholder_ids"]["billing"])
     for name, status in dict(getSession=200, renewSession=200, narrowSession=204, pauseSession=204,
                              resumeSession=204, endSession=204).items():
@@ -240,7 +251,9 @@ def hold_a_request(api, gateway):
 
 def fail_to_save(api, gateway):
     made = api("createSession", 201)
+    grant = api("addGrant", 201, id=made["id"])
     spoil_saving(gateway, made["id"])
+    withdraw(api, 503, made["id"], grant["id"])
     api("revokeToken", 503, id=made["placeholder_ids"]["billing"])
     for name in ("renewSession", "narrowSession", "pauseSession", "resumeSession", "endSession"):
         api(name, 503, id=made["id"])
@@ -248,8 +261,11 @@ def fail_to_save(api, gateway):
 
 def fail_to_record(api, gateway):
     approval = hold_a_request(api, gateway)
+    session = api("createSession", 201)["id"]
     with full_disk(gateway.broker_pid):
         api("approve", 503, id=approval)
+        api("addGrant", 503, id=session)
+        assert api("getSession", 200, id=session)["grants"] == []
         for name in ("createSession", "getHealth", "getReadiness"):
             api(name, 503)
 

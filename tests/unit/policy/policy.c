@@ -101,7 +101,8 @@ static void a_host_has_its_credentials_tightest_first(void **state)
 static bool may_be_private(const struct policy *policy, const char *name, uint16_t port)
 {
     struct target target = {SPAN("GET"), SCHEME_HTTPS, host_of(name), port, SPAN("/")};
-    return policy_allows_private_address(policy, policy->agents[0], &policy->agents[0]->rules, &target, UNLIMITED_BUDGET);
+    return policy_allows_private_address(policy, policy->agents[0], &policy->agents[0]->rules,
+                                         &target, UNLIMITED_BUDGET);
 }
 
 static void only_three_things_allow_a_private_address(void **state)

@@ -52,7 +52,7 @@ TEST(ids_and_many_siblings_become_wildcards)
 TEST(an_agents_text_is_no_wildcard)
 {
     check("GET /**|GET /a*", "GET a.test/%2A%2A|GET a.test/a%2A", 0);
-    check("GET /|GET /a", "GET a.test", 0);
+    check("GET /|GET /a", "GET a.test/{$}|GET a.test/a", 0);
     check("* /a|GET,PUT /a|TRACE /a|GET /a/../b", "", 4);
 }
 

@@ -465,7 +465,7 @@ static void hints_are_tight(void **state)
 {
     static const char *const cases[][2] = {
         {"POST https://A.test/v/a*b", "POST,PUT a.test/v/a%2Ab"},
-        {"PUT http://a.test:81/", "PUT http://a.test:81"},
+        {"PUT http://a.test:81/", "PUT http://a.test:81/{$}"},
         {"CONNECT tcp://a.test:22", "tcp://a.test:22"},
         {"TRACE https://a.test/", ""},
     };
