@@ -91,6 +91,9 @@ void credential_free(struct credential *credential)
     for (size_t i = 0; i < credential->listed_count; i++)
         source_free(&credential->listed[i]);
     mem_free(credential->listed);
+    strlist_free(&credential->login_files);
+    mem_free(credential->login_command);
+    mem_free(credential->login_problem);
     type_config_free(&credential->type_config);
     rule_set_free(&credential->hosts);
     rule_set_free(&credential->foreign_ok);

@@ -98,6 +98,15 @@ struct credential {
     bool is_optional;
     bool is_absent; /* it is optional and its source is missing, so no agent is granted it */
 
+    /* From `logins`. If one is in use, it is `source`. */
+    struct strlist login_files; /* of them all; none may reach a sandbox (P1) */
+    char *login_command;        /* with which the user can log in, or NULL */
+    char *login_problem;        /* why one that exists cannot be used, or NULL */
+    int64_t expires_at;         /* of the one in use, when it was found; or 0 */
+    bool has_unused_login;      /* `from` has a key, though the user seems to have a login too */
+    bool has_login_hosts;       /* they replace the `allow` rules of its service */
+    bool has_own_env;           /* it replaces the `env` of a service's credential of this name */
+
     struct rule_set hosts, foreign_ok; /* allow rules; an absent foreign_ok matches nothing */
     struct exports exports;            /* `env` and `files` */
     struct place *places;              /* none means the default places: ask credential_has_place */

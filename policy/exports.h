@@ -6,6 +6,9 @@
 #include "common/table.h"
 
 #define EXPORT_TOKEN "{token}"
+/* The end of the placeholder, by which some clients remember a key. */
+#define EXPORT_TOKEN_END "{token_end}"
+#define EXPORT_END_LENGTH 20
 #define EXPORTS_SIZE_MAX (256 * KIB)
 
 enum export_kind {

@@ -5,6 +5,7 @@ const char *source_scheme(enum source_kind kind)
     static const char *const schemes[SOURCE_KIND_COUNT] = {
         [SOURCE_ENV] = "env",         [SOURCE_FILE] = "file",   [SOURCE_DOTENV] = "dotenv",
         [SOURCE_COMMAND] = "command", [SOURCE_STORE] = "store", [SOURCE_VAULT] = "vault",
+        [SOURCE_JSON] = "json",
     };
     return schemes[kind];
 }
@@ -15,10 +16,18 @@ char *source_describe(const struct source *source)
                       source->field ? "#" : "", source->field ?: "");
 }
 
+bool source_fail_login(const struct source_login *login, const char *state, struct error *err)
+{
+    return FAIL(err, "%s %s; run `%s` outside the sandbox to renew it", login->name, state,
+                login->renew);
+}
+
 bool source_equal(const struct source *a, const struct source *b)
 {
     REQUIRE(a->kind == b->kind && string_equal(a->where, b->where) &&
             string_equal(a->field, b->field));
+    REQUIRE(string_equal(a->login.expires, b->login.expires) &&
+            string_equal(a->login.account, b->login.account));
     REQUIRE(a->timeout == b->timeout && a->cache == b->cache);
     REQUIRE(a->arguments.count == b->arguments.count);
     for (size_t i = 0; i < a->arguments.count; i++)
@@ -26,14 +35,22 @@ bool source_equal(const struct source *a, const struct source *b)
     return true;
 }
 
+static char *copy(const char *text)
+{
+    return text ? mem_strdup(text) : NULL;
+}
+
 void source_copy(struct source *to, const struct source *from)
 {
+    const struct source_login *login = &from->login;
     *to = (struct source){
         .kind = from->kind,
-        .where = from->where ? mem_strdup(from->where) : NULL,
-        .field = from->field ? mem_strdup(from->field) : NULL,
+        .where = copy(from->where),
+        .field = copy(from->field),
         .timeout = from->timeout,
         .cache = from->cache,
+        .login = {copy(login->name), copy(login->renew), copy(login->expires),
+                  copy(login->account_field), copy(login->account)},
     };
     strlist_add_all(&to->arguments, (const char *const *)from->arguments.items);
 }
@@ -43,6 +60,11 @@ void source_free(struct source *source)
     mem_free(source->where);
     mem_free(source->field);
     strlist_free(&source->arguments);
+    mem_free(source->login.name);
+    mem_free(source->login.renew);
+    mem_free(source->login.expires);
+    mem_free(source->login.account_field);
+    mem_free(source->login.account);
     *source = (struct source){0};
 }
 

@@ -15,19 +15,39 @@ enum source_kind {
     SOURCE_COMMAND,
     SOURCE_STORE,
     SOURCE_VAULT,
+    SOURCE_JSON,
     SOURCE_KIND_COUNT,
+};
+
+/* Zeroed, unless the source is one of a credential's `logins`. */
+struct source_login {
+    char *name;  /* such as "your Claude login" */
+    char *renew; /* the command with which the user renews it */
+    /* Each may be NULL: two fields of a json: source, and the value that the second must keep. */
+    char *expires, *account_field, *account;
 };
 
 struct source {
     enum source_kind kind;
     /* A variable, an absolute path, a program, an entry or a path in Vault. NULL for no source. */
     char *where;
-    char *field; /* the text after '#' in dotenv: and vault: */
+    char *field; /* the text after '#' in dotenv:, json: and vault: */
 
     /* A command's. Times are in milliseconds. */
     struct strlist arguments;
     int64_t timeout, cache;
+
+    struct source_login login;
 };
+
+static inline bool source_is_file(const struct source *source)
+{
+    return source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV ||
+           source->kind == SOURCE_JSON;
+}
+
+/* Returns false, with an error that says what to run. `state` is such as "has expired". */
+bool source_fail_login(const struct source_login *login, const char *state, struct error *err);
 
 /* Such as "env". */
 const char *source_scheme(enum source_kind kind);

@@ -56,7 +56,8 @@ struct cached_secret {
     int64_t needed_since; /* for the requests that the latest fetches were started for */
     LIST_HEAD(, secret_waiter) waiters;
     struct event *timer;
-    char *last_failure; /* as it was logged */
+    char *last_failure;        /* as it was logged */
+    uint64_t rejected_version; /* of a login: the last one whose 401 was logged */
 };
 
 #define FOR_EACH_INPUT(input, entry)                                                       \
@@ -478,6 +479,12 @@ const struct credential *cached_secret_credential(const struct cached_secret *en
     return entry->spec.credential;
 }
 
+const struct source_login *cached_secret_login(const struct cached_secret *entry)
+{
+    const struct source *source = entry->inputs[0].source;
+    return source && source->login.name ? &source->login : NULL;
+}
+
 enum secret_status cached_secret_request(struct cached_secret *entry, int64_t since)
 {
     int64_t now = clock_steady();
@@ -560,8 +567,16 @@ void cached_secret_release(struct cached_secret *entry, uint64_t version)
 
 void cached_secret_reject(struct cached_secret *entry, uint64_t version)
 {
+    const struct source_login *login = cached_secret_login(entry);
     int64_t now = clock_steady();
+    struct error err;
 
+    /* Only the user can renew a login. An agent can provoke a 401, so this is said once. */
+    if (login && version == entry->history.current.version && version != entry->rejected_version) {
+        entry->rejected_version = version;
+        source_fail_login(login, "was answered with 401 and may have expired", &err);
+        log_line("credential %s: %s", entry->name, err.text);
+    }
     if (entry->has_value && entry->spec.type->refresh &&
         version == entry->history.current.version &&
         refresh_take_rejection(&entry->refresh, now < entry->retry_at,

@@ -29,6 +29,8 @@ struct cached_secret *secret_cache_via(struct secret_cache *cache);
 const char *cached_secret_name(const struct cached_secret *entry);
 /* NULL if the policy has no such credential at present, and for the company proxy's password. */
 const struct credential *cached_secret_credential(const struct cached_secret *entry);
+/* NULL unless the secret is one of its credential's `logins`. */
+const struct source_login *cached_secret_login(const struct cached_secret *entry);
 
 enum secret_status {
     SECRET_READY,

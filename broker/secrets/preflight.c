@@ -136,7 +136,7 @@ void preflight_free(struct preflight *preflight)
 
 static void add_if_file(struct strlist *paths, const struct source *source)
 {
-    if (source && (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV))
+    if (source && source_is_file(source))
         strlist_add_once(paths, span_of(source->where));
 }
 

@@ -98,17 +98,35 @@ static void make_placeholders(struct session *session, struct secret_cache *secr
     }
 }
 
-/* A further part of a file starts on a line of its own. */
+/* Parts of a file that are JSON objects are merged. Any other part starts on a line of its own. */
+static void add_part(struct buf *text, struct span part)
+{
+    json_auto_t *before = json_loads(buf_text(text), 0, NULL);
+    json_auto_t *added = before ? json_loadb(part.ptr, part.len, 0, NULL) : NULL;
+
+    if (added && json_object_update_recursive(before, added) == 0) {
+        buf_clear(text);
+        json_add_line(text, before);
+        return;
+    }
+    if (buf_len(text) && !span_ends_with(buf_span(text), SPAN("\n")))
+        buf_add_byte(text, '\n');
+    buf_add(text, part);
+}
+
 static void add_export(json_t *to, const struct export *export, const json_t *placeholders)
 {
-    AUTO_BUF struct buf text = {0};
-    buf_add(&text, span_of(json_text(to, export->name)));
-    if (buf_len(&text) && !span_ends_with(buf_span(&text), SPAN("\n")))
-        buf_add_byte(&text, '\n');
-
     const struct credential *credential = export->credential;
-    export_fill(&text, span_of(export->text), SPAN(EXPORT_TOKEN),
-                span_of(credential ? json_text(placeholders, credential->name) : NULL));
+    struct span token = span_of(credential ? json_text(placeholders, credential->name) : NULL);
+    AUTO_BUF struct buf half = {0};
+    AUTO_BUF struct buf part = {0};
+    AUTO_BUF struct buf text = {0};
+
+    export_fill(&half, span_of(export->text), SPAN(EXPORT_TOKEN), token);
+    export_fill(&part, buf_span(&half), SPAN(EXPORT_TOKEN_END),
+                span_skip(token, token.len - MIN(token.len, (size_t)EXPORT_END_LENGTH)));
+    buf_add(&text, span_of(json_text(to, export->name)));
+    add_part(&text, buf_span(&part));
     json_object_set_new(to, export->name, json_string(buf_text(&text)));
 }
 

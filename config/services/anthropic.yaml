@@ -1,4 +1,4 @@
-# Anthropic's API with an API key, for the SDKs and for Claude Code.
+# Anthropic's API with an API key or a Claude subscription, for the SDKs and for Claude Code.
 version: 1
 credentials:
   anthropic:
@@ -6,6 +6,29 @@ credentials:
     hosts: [api.anthropic.com]
     env: ANTHROPIC_API_KEY
     prefix: sk-ant-
+    files:
+      # Or Claude Code asks at each run whether to use the key.
+      .claude.json: '{"customApiKeyResponses": {"approved": ["{token_end}"]}}'
+    logins:
+      - name: your Claude token
+        from: env:CLAUDE_CODE_OAUTH_TOKEN
+        renew: claude setup-token
+        env: CLAUDE_CODE_OAUTH_TOKEN
+        prefix: sk-ant-oat01-
+        files: {}
+      - name: your Claude login
+        directory: [$CLAUDE_CONFIG_DIR, ~/.claude]
+        from: json:.credentials.json#claudeAiOauth.accessToken
+        expires: claudeAiOauth.expiresAt
+        renew: claude
+        fields: {plan: claudeAiOauth.subscriptionType, tier: claudeAiOauth.rateLimitTier}
+        # Claude Code never tries to refresh a token from this variable.
+        env: CLAUDE_CODE_OAUTH_TOKEN
+        prefix: sk-ant-oat01-
+        files: {}
+        variables: # they decide its default model
+          CLAUDE_CODE_SUBSCRIPTION_TYPE: "{plan}"
+          CLAUDE_CODE_RATE_LIMIT_TIER: "{tier}"
 agents:
   anthropic:
     credentials: [anthropic]
@@ -23,5 +46,11 @@ agents:
       - api.anthropic.com/v1/organizations/**
       - api.anthropic.com/v1/oauth/**
       - api.anthropic.com/api/oauth/**
+      - platform.claude.com/v1/oauth/token/**
+      - console.anthropic.com/v1/oauth/**
     variables:
       CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1" # no telemetry, error reports or updates
+      CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
+    files:
+      # Its setup would ask for a login.
+      .claude.json: '{"hasCompletedOnboarding": true}'

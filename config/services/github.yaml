@@ -4,6 +4,13 @@ credentials:
   github:
     from: [env:GH_TOKEN, env:GITHUB_TOKEN] # in gh's order
     optional: true
+    logins:
+      - name: your GitHub login
+        # Without --hostname, GH_HOST could make this the token of another server.
+        from: {command: [gh, auth, token, --hostname, github.com], timeout: 10s, cache: 1m}
+        renew: gh auth login
+        directory: [$GH_CONFIG_DIR, $XDG_CONFIG_HOME/gh, ~/.config/gh]
+        hide: hosts.yml
     hosts:
       - api.github.com
       - uploads.github.com

@@ -53,6 +53,11 @@ struct load_options {
  * The answers so far, or NULL. By a client's command, with spaces between its words, they hold a
  * list of URLs or the text of an error. A question has the same key, and is
  * {"command": [WORD], "writable": [PATH]}, where the client must not come from those paths.
+ *
+ * A question about a login is its own key, as compact JSON. It is {"login": [WORD], "timeout": MS},
+ * or {"file": PATH, "field": FIELD, "expires"?: FIELD, "fields": {NAME: FIELD}}. The answer is
+ * false if there is no such login, or the text of an error. Otherwise it is true for a command, and
+ * {"fields": {NAME: TEXT}, "expires_at": MS or 0} for a file. No answer holds a secret.
  */
 static inline json_t *registry_answers(const struct load_options *options)
 {

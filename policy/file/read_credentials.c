@@ -168,8 +168,9 @@ static KEY_READER(read_env)
 static KEY_READER(read_files)
 {
     struct credential *credential = into;
-    exports_read(reader, &(struct export_target){&credential->exports, credential}, EXPORT_FILE,
-                 node);
+    exports_read(reader,
+                 &(struct export_target){&credential->exports, credential, .marks = reader->marks},
+                 EXPORT_FILE, node);
     return true;
 }
 
@@ -217,6 +218,12 @@ static KEY_READER(read_max_ttl)
     return *max_ttl >= CLOCK_SECOND || FAIL(err, "max_ttl is under a second; write 1s or more");
 }
 
+static KEY_READER(skip)
+{
+    (void)node;
+    return true;
+}
+
 #define FIELD(name) .offset = offsetof(struct credential, name)
 
 // clang-format off
@@ -224,10 +231,11 @@ static KEY_READER(read_max_ttl)
 #define FILES_KEY {"files", read_files, SHAPE_MAP, "{.toolrc: \"key={token}\"}"}
 // clang-format on
 
-/* credential_read needs `from` first, and `places` and `add` need `hosts` before them. */
+/* `from` and `optional` must come first, and `places` and `add` need `hosts` before them. */
 static const struct key_spec keys[] = {
     {"from", read_from, SHAPE_TEXTS_OR_MAPS, "env:API_KEY", .is_required = true},
     {"optional", reader_boolean, SHAPE_TEXT, "true", FIELD(is_optional)},
+    {"logins", skip, SHAPE_TEXTS_OR_MAPS, "[{name: NAME, from: SOURCE, renew: COMMAND}]"},
     {"hosts", read_host, SHAPE_TEXTS, "[api.example.com]", .is_required = true},
     ENV_KEY,
     {"places", read_place, SHAPE_TEXTS, "[\"header:X-Key\", \"query:key\"]"},
@@ -262,7 +270,7 @@ struct credential *credential_add(struct policy_reader *reader, const char *name
 
 static bool source_exists(const struct policy_reader *reader, const struct source *source)
 {
-    if (source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV)
+    if (source_is_file(source))
         return !reader_is_absent(reader, source->where);
     /* Only the broker can tell whether a command or an entry yields a secret. */
     return source->kind != SOURCE_ENV || variable_is_set(source->where);
@@ -281,7 +289,8 @@ static const struct source *last_chosen(const struct policy_reader *reader,
     return credential->listed;
 }
 
-static void choose_source(const struct policy_reader *reader, struct credential *credential)
+/* Returns whether a source exists. */
+static bool choose_source(const struct policy_reader *reader, struct credential *credential)
 {
     size_t i = 0;
     while (i < credential->listed_count && !source_exists(reader, &credential->listed[i]))
@@ -293,6 +302,7 @@ static void choose_source(const struct policy_reader *reader, struct credential 
     if (credential->listed_count > 1)
         json_object_set_new(reader->chosen_sources, credential->name,
                             json_string(credential->source.where));
+    return is_found;
 }
 
 /* Whether this key says where the secret comes from: `from`, or a credential type. */
@@ -322,14 +332,35 @@ static const char *find_origin(struct policy_reader *reader, const struct node *
     return origin;
 }
 
-void credential_read(struct policy_reader *reader, const char *name, const struct node *map)
+/* Adds to `to` the wanted entries of `from` whose keys it lacks. `from` may be NULL. */
+static void inherit(struct node *to, const struct node *from, bool (*is_wanted)(const char *key))
 {
-    struct credential *credential = credential_add(reader, name);
-    struct key_spec own_keys[COUNT_OF(keys)];
-    memcpy(own_keys, keys, sizeof keys);
-    const char *origin = find_origin(reader, map);
-    own_keys[0].is_required = !origin || strcmp(origin, "from") == 0;
+    for (size_t i = 0; from && i < from->count; i++) {
+        const char *key = from->entries[i].key->text.ptr;
+        if ((!is_wanted || is_wanted(key)) && !node_get(to, key))
+            node_add(to, from->entries[i].key, from->entries[i].value);
+    }
+}
 
+static bool is_source_key(const char *key)
+{
+    return strcmp(key, "from") == 0 || strcmp(key, "optional") == 0;
+}
+
+static bool is_not_source_key(const char *key)
+{
+    return !is_origin(key) && !is_source_key(key);
+}
+
+static bool is_key_of_login(const char *key)
+{
+    return strcmp(key, "hosts") == 0 || strcmp(key, "prefix") == 0 || strcmp(key, "env") == 0 ||
+           strcmp(key, "files") == 0;
+}
+
+static void read_without_logins(struct policy_reader *reader, struct credential *credential,
+                                const struct node *map, const struct key_spec *own_keys)
+{
     const struct node *places = node_get(map, "places");
     if (reader_keys(reader, map, own_keys, credential) && places && places->kind == NODE_LIST &&
         credential->place_count == 0)
@@ -345,7 +376,85 @@ void credential_read(struct policy_reader *reader, const char *name, const struc
         if (input && input->where)
             source_copy(APPEND(credential->listed, credential->listed_count), input);
     }
+}
+
+/* `from` is read first, since a login that takes its place replaces other keys too. */
+static void read_with_logins(struct policy_reader *reader, struct credential *credential,
+                             const struct node *map, const struct node *overrides)
+{
+    AUTO_NODE_TREE struct node_tree scratch = {0};
+    struct node *sources = node_new(&scratch, NODE_MAP, map->at, SPAN(""));
+    struct node *rest = node_new(&scratch, NODE_MAP, map->at, SPAN(""));
+    struct login_choice login = {0};
+
+    inherit(sources, map, is_source_key);
+    if (!reader_keys(reader, sources, (struct key_spec[]){keys[0], keys[1], {0}}, credential))
+        return;
+    bool has_key = choose_source(reader, credential);
+    logins_read(reader, credential, node_get(map, "logins"), has_key, &login);
+    credential->has_login_hosts = login.map && node_get(login.map, "hosts");
+
+    inherit(rest, overrides, is_key_of_login);
+    inherit(rest, login.map, is_key_of_login);
+    inherit(rest, map, is_not_source_key);
+    reader->marks = login.marks;
+    read_without_logins(reader, credential, rest, keys + 2);
+    const struct node *variables = login.map ? node_get(login.map, "variables") : NULL;
+    if (variables && variables->kind == NODE_MAP)
+        exports_read(
+            reader, &(struct export_target){&credential->exports, credential, .marks = login.marks},
+            EXPORT_VARIABLE, variables);
+    json_decref(TAKE(reader->marks));
+    if (!reader->options->run)
+        logins_announce(reader->policy, credential);
+}
+
+/* `base` is the preset's credential that `own` inherits from, or NULL. */
+static void read_with_base(struct policy_reader *reader, const char *name, const struct node *own,
+                           const struct node *base)
+{
+    struct credential *credential = credential_add(reader, name);
+    const char *origin = find_origin(reader, own);
+    bool is_static = !origin || strcmp(origin, "from") == 0;
+    AUTO_NODE_TREE struct node_tree scratch = {0};
+    struct node *map = node_new(&scratch, NODE_MAP, own->at, SPAN(""));
+
+    inherit(map, own, NULL);
+    inherit(map, base, origin ? is_not_source_key : NULL);
+    credential->has_own_env = node_get(own, "env") && node_get(own, "env")->kind != NODE_NULL;
+    bool has_own_logins = node_has_value(own, "logins");
+    if (has_own_logins && !is_static)
+        reader_report(reader, own, "\"logins\" goes with \"from\", not with \"%s\"", origin);
+    if (node_has_value(map, "logins") && (has_own_logins ? is_static : !origin)) {
+        read_with_logins(reader, credential, map, has_own_logins ? NULL : own);
+        return;
+    }
+
+    struct key_spec own_keys[COUNT_OF(keys)];
+    memcpy(own_keys, keys, sizeof keys);
+    origin = origin ?: find_origin(reader, map);
+    own_keys[0].is_required = !origin || strcmp(origin, "from") == 0;
+    read_without_logins(reader, credential, map, own_keys);
     choose_source(reader, credential);
+    /* P1: the user's source replaces the preset's logins, which must be hidden all the same. */
+    if (node_has_value(map, "logins"))
+        logins_read(reader, credential, node_get(map, "logins"), true, NULL);
+    credential->has_unused_login = false;
+}
+
+void credential_read(struct policy_reader *reader, const char *name, const struct node *map)
+{
+    read_with_base(reader, name, map, NULL);
+}
+
+static bool is_export_key(const char *key)
+{
+    return strcmp(key, "env") == 0 || strcmp(key, "files") == 0;
+}
+
+static bool is_files_key(const char *key)
+{
+    return strcmp(key, "files") == 0;
 }
 
 bool credential_export_as(struct policy_reader *reader, const struct node *map, struct agent *agent,
@@ -354,12 +463,10 @@ bool credential_export_as(struct policy_reader *reader, const struct node *map, 
     static const struct key_spec export_keys[] = {ENV_KEY, FILES_KEY, {0}};
     AUTO_NODE_TREE struct node_tree scratch = {0};
     struct node *chosen = node_new(&scratch, NODE_MAP, map->at, SPAN(""));
-    for (size_t i = 0; i < map->count; i++) {
-        struct span key = map->entries[i].key->text;
-        if (span_equal(key, SPAN("env")) || span_equal(key, SPAN("files")))
-            node_add(chosen, map->entries[i].key, map->entries[i].value);
-    }
     struct credential holder = {0};
+
+    if (!credential->source.login.name)
+        inherit(chosen, map, credential->has_own_env ? is_files_key : is_export_key);
     reader_keys(reader, chosen, export_keys, &holder);
     bool is_granted = exports_grant(agent, &holder.exports, credential, err);
     exports_free(&holder.exports);
@@ -371,17 +478,9 @@ static void read_users_credential(struct policy_reader *reader, const char *name
                                   const struct node *map)
 {
     AUTO_NODE_TREE struct node_tree preset = {0};
-    const struct node *base =
-        node_get(map, "hosts") ? NULL : service_find_credential(reader, map, name, &preset);
-    struct node *whole = node_new(&preset, NODE_MAP, map->at, SPAN(""));
-    for (size_t i = 0; i < map->count; i++)
-        node_add(whole, map->entries[i].key, map->entries[i].value);
-    for (size_t i = 0; base && i < base->count; i++) {
-        const char *key = base->entries[i].key->text.ptr;
-        if (!is_origin(key) && strcmp(key, "optional") != 0 && !node_get(map, key))
-            node_add(whole, base->entries[i].key, base->entries[i].value);
-    }
-    credential_read(reader, name, whole);
+    read_with_base(reader, name, map,
+                   node_get(map, "hosts") ? NULL
+                                          : service_find_credential(reader, map, name, &preset));
 }
 
 KEY_READER(section_credentials)

@@ -24,16 +24,37 @@ static bool has_mark(struct span text, const char *mark)
     return span_search(text, span_of(mark)) < text.len;
 }
 
+static bool has_token(struct span text)
+{
+    return has_mark(text, EXPORT_TOKEN) || has_mark(text, EXPORT_TOKEN_END);
+}
+
+void exports_fill_marks(struct buf *out, struct span text, const json_t *marks)
+{
+    while (text.len) {
+        buf_add(out, span_take(&text, span_find(text, '{')));
+        struct span rest = span_skip(text, 1);
+        struct span name = span_take_while(&rest, ascii_is_identifier_char);
+        const json_t *value = name.len ? json_object_getn(marks, name.ptr, name.len) : NULL;
+        if (value && span_take_prefix(&rest, SPAN("}"))) {
+            buf_add_text(out, json_string_value(value));
+            text = rest;
+        } else {
+            buf_add(out, span_take(&text, 1));
+        }
+    }
+}
+
 static bool check_text(const struct export_target *target, enum export_kind kind, struct span text,
                        struct error *err)
 {
     if (has_mark(text, "{secret}")) /* P1 */
         return FAIL(err, "a secret never enters a sandbox; write " EXPORT_TOKEN
                          " in the \"files\" of a credential");
-    if (target->credential && !has_mark(text, EXPORT_TOKEN))
+    if (target->credential && !target->marks && !has_token(text))
         return FAIL(err, "this text has no " EXPORT_TOKEN "; write that where the key belongs, or "
                          "move the file to the \"files\" of an agent");
-    if (!target->credential && has_mark(text, EXPORT_TOKEN))
+    if (!target->credential && has_token(text))
         return FAIL(err, EXPORT_TOKEN " belongs to a credential; use its \"env\" or \"files\"");
     if (!target->registry && (has_mark(text, REGISTRY_URL) || has_mark(text, REGISTRY_HOST)))
         return FAIL(err, "there is no registry to put in this text; add \"registry\" beside it");
@@ -49,10 +70,10 @@ static bool add(const struct export_target *target, enum export_kind kind, struc
     if (target->registry)
         registry_fill(target->registry, &filled, text);
     else
-        buf_add(&filled, text);
+        exports_fill_marks(&filled, text, target->marks);
     AUTO_FREE char *own_text = span_dup(buf_span(&filled));
-    return exports_add(target->list, &(struct export){kind, own_name, own_text, target->credential},
-                       err);
+    const struct credential *credential = has_token(text) ? target->credential : NULL;
+    return exports_add(target->list, &(struct export){kind, own_name, own_text, credential}, err);
 }
 
 bool export_placeholder(const struct export_target *target, struct span variable, struct error *err)
@@ -91,9 +112,10 @@ bool exports_grant(struct agent *agent, const struct exports *exports,
 {
     for (size_t i = 0; i < exports->count; i++) {
         struct export copy = exports->items[i];
-        copy.credential = credential;
+        copy.credential = copy.credential ? credential : NULL;
         TRY(exports_add(&agent->exports, &copy, err));
-        table_put(&agent->handed, span_of(credential->name), (void *)credential);
+        if (copy.credential)
+            table_put(&agent->handed, span_of(credential->name), (void *)credential);
     }
     return true;
 }

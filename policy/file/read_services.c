@@ -157,12 +157,40 @@ static KEY_READER(read_credentials)
     return true;
 }
 
+/*
+ * P2: hosts that the login in use has no secret for would take anybody's key, and so let an agent
+ * send data to an attacker's account. The service therefore allows the login's hosts in their
+ * place.
+ */
+static const struct node *follow_logins(const struct policy_reader *reader, const struct node *part,
+                                        struct node_tree *scratch)
+{
+    const struct credential *credential =
+        policy_credential(reader->policy, span_of(reader->file.service));
+    if (!credential || !credential->has_login_hosts)
+        return part;
+
+    const struct rule_list *hosts = &credential->hosts.items[VERDICT_ALLOW];
+    struct node *map = node_new(scratch, NODE_MAP, part->at, SPAN(""));
+    struct node *allow = node_new(scratch, NODE_LIST, part->at, SPAN(""));
+    for (size_t i = 0; i < hosts->count; i++)
+        node_add(allow, NULL,
+                 node_new(scratch, NODE_TEXT, part->at, span_of(hosts->rules[i]->text)));
+    node_add(map, node_new(scratch, NODE_TEXT, part->at, SPAN("allow")), allow);
+    for (size_t i = 0; i < part->count; i++) {
+        if (!span_equal(part->entries[i].key->text, SPAN("allow")))
+            node_add(map, part->entries[i].key, part->entries[i].value);
+    }
+    return map;
+}
+
 static KEY_READER(read_agents)
 {
+    AUTO_NODE_TREE struct node_tree scratch = {0};
     if (node->count != 1 || node->entries[0].value->kind != NODE_MAP)
         return FAIL(err, "a preset has exactly one agent; write agents: {%s: {allow: [HOST]}}",
                     reader->file.service);
-    agent_read_part(reader, into, node->entries[0].value);
+    agent_read_part(reader, into, follow_logins(reader, node->entries[0].value, &scratch));
     return true;
 }
 

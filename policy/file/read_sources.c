@@ -206,6 +206,16 @@ static bool parse_dotenv(const struct policy_reader *reader, struct span text,
     return parse_file(reader, text, source, err);
 }
 
+static bool parse_json(const struct policy_reader *reader, struct span text, struct source *source,
+                       struct error *err)
+{
+    if (!take_field(&text, source))
+        return FAIL(err,
+                    "json: takes a file and a field; write one like json:auth.json#tokens.key, "
+                    "with no space before the #");
+    return parse_file(reader, text, source, err);
+}
+
 static bool parse_store(const struct policy_reader *reader, struct span text, struct source *source,
                         struct error *err)
 {
@@ -256,6 +266,7 @@ static const struct source_syntax {
     {SOURCE_FILE, parse_file},
     {SOURCE_FILE, parse_systemd, "systemd"},
     {SOURCE_DOTENV, parse_dotenv},
+    {SOURCE_JSON, parse_json},
     {SOURCE_COMMAND, parse_command},
     {SOURCE_STORE, parse_store},
     {SOURCE_VAULT, parse_vault},
@@ -287,10 +298,10 @@ static bool parse_source(struct policy_reader *reader, const struct node *node,
     struct span text = node->text;
     const struct source_syntax *scheme = take_scheme(&text);
     if (!scheme)
-        return FAIL(
-            err,
-            "this must say where the secret is kept, and never hold the secret itself; "
-            "write env:NAME or file:PATH, or use dotenv:, command:, store:, vault: or systemd:");
+        return FAIL(err,
+                    "this must say where the secret is kept, and never hold the secret itself; "
+                    "write env:NAME or file:PATH, or use dotenv:, json:, "
+                    "command:, store:, vault: or systemd:");
     source->kind = scheme->kind;
     return scheme->parse(reader, span_trim(text), source, err);
 }

@@ -22,6 +22,7 @@ struct policy_reader {
     json_t *chosen_sources;
     struct reader_file file;
     const char *running_agent; /* while `agents` is read: the name of the one that runs, or NULL */
+    json_t *marks; /* while a credential that uses a login is read: that login's; else NULL */
     size_t values_read;
 };
 

@@ -1,4 +1,5 @@
 /* Each flag is read as a small part of an agent, with the flag's name where a file's would be. */
+#include "common/clock.h"
 #include "common/variable.h"
 #include "policy/file/load.h"
 #include "policy/file/sections.h"
@@ -187,7 +188,18 @@ static bool check_service_keys(const struct agent *agent, struct error *err)
     for (size_t i = 0; i < agent->credential_count; i++) {
         const struct credential *credential = agent->credentials[i];
         const struct source *source = &credential->source;
-        if (credential->service && source->kind == SOURCE_ENV && !variable_is_set(source->where))
+        bool is_unset =
+            source->kind == SOURCE_ENV && credential->service && !variable_is_set(source->where);
+        if (credential->expires_at && credential->expires_at <= clock_wall())
+            return source_fail_login(&source->login, "has expired", err);
+        if (is_unset && credential->login_command)
+            return FAIL(
+                err,
+                "the service %s needs a key or a login, and %s; export %s, log in with `%s`, "
+                "or say where the key is with a credential \"%s\" in the policy file",
+                credential->service, credential->login_problem ?: "has found neither",
+                source->where, credential->login_command, credential->name);
+        if (is_unset)
             return FAIL(err,
                         "the service %s needs a key, and the variable %s is not set; export it, or "
                         "say where the key is with a credential \"%s\" in the policy file",
@@ -213,12 +225,14 @@ bool run_read_flags(struct policy_reader *reader, struct error *err)
 
     TRY(choose_agent(policy, document, reader->options->path, err));
     TRY(read_rule_flags(reader, document, err));
-    TRY(is_reload(document) || check_service_keys(policy->run_agent, err));
     list_writable(policy, json_object_get(document, "writable"));
 
     /* An incomplete policy is loaded again, and that load is still the run's first. */
     if (json_object_size(reader->options->unanswered))
         return true;
+    TRY(is_reload(document) || check_service_keys(policy->run_agent, err));
+    for (size_t i = 0; i < policy->run_agent->credential_count; i++)
+        logins_announce(policy, policy->run_agent->credentials[i]);
     /* The run keeps its agent, however many the file comes to have. */
     if (takes_sole_agent)
         json_object_set_new(document, "agent", json_string(policy->run_agent->name));

@@ -21,18 +21,32 @@ MUST_USE bool credential_export_as(struct policy_reader *reader, const struct no
                                    struct agent *agent, const struct credential *credential,
                                    struct error *err);
 
+/* read_logins.c. The entry of `logins` that is in use, and the values of its marks; or zeroed. */
+struct login_choice {
+    const struct node *map;
+    json_t *marks;
+};
+/* Unless the credential `has_key`, this may make a login its source. */
+void logins_read(struct policy_reader *reader, struct credential *credential,
+                 const struct node *list, bool has_key, struct login_choice *choice);
+/* Adds the notice that says which login is in use. */
+void logins_announce(struct policy *policy, const struct credential *credential);
+
 /* read_credential_types.c: the keys that replace `from`, each into a struct credential. */
 key_reader_fn section_oauth2, section_aws, section_github_app, section_google;
 /* Applies the rules of the credential's type that concern its other keys. */
 MUST_USE bool credential_type_finish(struct policy_reader *reader, struct credential *credential,
                                      const struct node *map, struct error *err);
 
-/* read_exports.c. The list to add to, and the values of its marks. The last two may be NULL. */
+/* read_exports.c. The list to add to, and the values of its marks. All but it may be NULL. */
 struct export_target {
     struct exports *list;
     const struct credential *credential; /* for {token} */
     const struct registry *registry;     /* for {registry} and {registry_host} */
+    const json_t *marks;                 /* of a login, by name; its texts need no {token} */
 };
+/* Adds `text`, with each {NAME} that `marks` has replaced by its value. */
+void exports_fill_marks(struct buf *out, struct span text, const json_t *marks);
 /* One name of a credential's `env`. */
 MUST_USE bool export_placeholder(const struct export_target *target, struct span variable,
                                  struct error *err);

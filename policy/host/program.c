@@ -71,14 +71,15 @@ static char *find_program(const char *name, const struct strlist *directories,
 }
 
 /* A client is often a script, whose interpreter is looked up in PATH too. */
-static void list_environment(struct strlist *variables, const struct strlist *directories)
+static void list_environment(struct strlist *variables, const struct strlist *directories,
+                             char *const *given)
 {
     AUTO_BUF struct buf path = {0};
     for (size_t i = 0; i < directories->count; i++)
         buf_printf(&path, "%s%s", i ? ":" : "", directories->items[i]);
     strlist_take(variables, mem_format("PATH=%s", buf_text(&path)));
 
-    for (char **entry = environ; *entry; entry++) {
+    for (char *const *entry = given; *entry; entry++) {
         if (!span_starts_with(span_of(*entry), SPAN("PATH=")) &&
             !span_starts_with(span_of(*entry), SPAN("PWD=")))
             strlist_take(variables, mem_strdup(*entry));
@@ -100,9 +101,7 @@ static bool read_answer(int fd, int64_t deadline, struct buf *answer, struct err
     return FAIL(err, "it did not answer in time");
 }
 
-/* Waits until the deadline at most. Its messages are not shown, because they may hold a password.
- */
-static bool reap(pid_t pid, int64_t deadline)
+bool program_wait(pid_t pid, int64_t deadline)
 {
     int status = 0;
     while (waitpid(pid, &status, WNOHANG) == 0) {
@@ -151,15 +150,21 @@ char *program_find(const char *name, const struct strlist *writable, struct erro
 pid_t program_start(const struct strlist *command, const struct strlist *writable, int output,
                     struct error *err)
 {
+    return program_start_with(command, writable, environ, 0, output, err);
+}
+
+pid_t program_start_with(const struct strlist *command, const struct strlist *writable,
+                         char *const *variables, int input, int output, struct error *err)
+{
     AUTO_STRLIST struct strlist unsafe = {0};
     AUTO_STRLIST struct strlist directories = {0};
     AUTO_STRLIST struct strlist environment = {0};
     list_unsafe(&unsafe, writable);
     list_search_path(&directories, &unsafe);
-    list_environment(&environment, &directories);
+    list_environment(&environment, &directories, variables);
 
     const struct spawn_options options = {command->items[0], command->items, environment.items,
-                                          .directory = "/", .fds[STDOUT_FILENO] = output};
+                                          .directory = "/", .fds = {input, output}};
     pid_t pid = spawn_process(&options, err);
     if (pid < 0)
         error_format_errno(err, "%s does not start", options.path);
@@ -187,7 +192,7 @@ bool program_ask(const struct strlist *command, const struct strlist *writable, 
 
     int64_t deadline = clock_steady() + limit;
     bool has_answered = read_answer(output, deadline, answer, err);
-    bool has_succeeded = reap(pid, has_answered ? deadline : 0);
+    bool has_succeeded = program_wait(pid, has_answered ? deadline : 0);
     TRY(has_answered);
     return has_succeeded || FAIL(err, "%s failed; run it yourself to see why", program);
 }

@@ -23,6 +23,12 @@ MUST_USE char *program_find(const char *name, const struct strlist *writable, st
  */
 MUST_USE pid_t program_start(const struct strlist *command, const struct strlist *writable,
                              int output, struct error *err);
+/* The same with `variables` in place of our environment, and `input` as its standard input. */
+MUST_USE pid_t program_start_with(const struct strlist *command, const struct strlist *writable,
+                                  char *const *variables, int input, int output, struct error *err);
+
+/* Whether it succeeds by `deadline`, on the steady clock. After that it is killed. */
+bool program_wait(pid_t pid, int64_t deadline);
 
 /* Adds the program's output to `answer`. It blocks, for at most `limit` milliseconds. */
 MUST_USE bool program_ask(const struct strlist *command, const struct strlist *writable,

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "policy/file/registry.h"
+#include "policy/host/login_query.h"
 #include "policy/host/program.h"
 
 #define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
@@ -50,6 +51,24 @@ static json_t *ask_client(const json_t *question, struct strlist *hosts_with_log
     return mem_check(json_string_nocheck(cause.text));
 }
 
+/* Returns whether it has answered any. No login is looked for if the policy is bad, and so NULL. */
+static bool answer_all(json_t *questions, json_t *answers, const struct policy *policy,
+                       struct strlist *hosts_with_login)
+{
+    size_t before = json_object_size(answers);
+    const char *key;
+    const json_t *question;
+
+    json_object_foreach (questions, key, question) {
+        if (json_object_get(question, "command"))
+            json_object_set_new_nocheck(answers, key, ask_client(question, hosts_with_login));
+        else if (policy)
+            json_object_set_new_nocheck(answers, key, login_query(policy, question));
+    }
+    json_object_clear(questions);
+    return json_object_size(answers) > before;
+}
+
 struct policy *policy_load_asking(const struct load_options *options, struct error *err)
 {
     AUTO_STRLIST struct strlist hosts_with_login = {0};
@@ -63,12 +82,7 @@ struct policy *policy_load_asking(const struct load_options *options, struct err
     asking.unanswered = questions;
     struct policy *policy = policy_load(&asking, err);
     /* Every question gets an answer, if only an error, so none is asked twice. */
-    while (json_object_size(questions)) {
-        const char *key;
-        const json_t *question;
-        json_object_foreach (questions, key, question)
-            json_object_set_new_nocheck(answers, key, ask_client(question, &hosts_with_login));
-        json_object_clear(questions);
+    while (answer_all(questions, answers, policy, &hosts_with_login)) {
         policy_free(policy);
         if (options->diagnostics)
             diagnostics_free(options->diagnostics);

@@ -131,13 +131,18 @@ void sources_list_paths(const struct policy *policy, struct strlist *secrets,
         strlist_take(secrets, TAKE(default_key));
     if (policy->console.key)
         strlist_add_once(secrets, span_of(policy->console.key));
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        const struct strlist *files = &policy->credentials[i]->login_files;
+        for (size_t j = 0; j < files->count; j++)
+            strlist_add_once(secrets, span_of(files->items[j]));
+    }
     for (const struct source **source = sources; *source; source++) {
         enum source_kind kind = (*source)->kind;
         AUTO_FREE char *program =
             kind == SOURCE_COMMAND ? source_find_command(policy, *source, &ignored) : NULL;
         if (program)
             strlist_add_once(programs, span_of(program));
-        if (kind == SOURCE_FILE || kind == SOURCE_DOTENV)
+        if (source_is_file(*source))
             strlist_add_once(secrets, span_of((*source)->where));
     }
 }

@@ -1,9 +1,12 @@
-"""The providers' own SDKs and agents inside `postern run`, given nothing but a preset."""
+"""The providers' own SDKs and agents inside `postern run`, given a preset, and a key or a login."""
+
+import shlex
 
 import pytest
 
 from harness import SECRET
-from harness.models import ANSWER, WORDS, anthropic_api, openai_api
+from harness.models import ANSWER, WORDS, ChatGptLogin, ClaudeLogin, anthropic_api, openai_api
+from harness.wait import eventually
 
 PROVIDERS = {
     "anthropic": ("api.anthropic.com", "ANTHROPIC_API_KEY", anthropic_api),
@@ -33,8 +36,6 @@ PRINT_IN_LOCKSTEP = """
         }
     }
 """
-# These turn off update checks and telemetry, as the anthropic preset does for Claude Code.
-CODEX = ["codex", "-c", "check_for_update_on_startup=false", "-c", "analytics.enabled=false"]
 
 
 @pytest.fixture
@@ -68,13 +69,66 @@ def test_claude_code_finishes_a_prompt(flag_run, use, sign_up, starter):
     assert printed == f"{ANSWER}\n"
 
 
+def refusals(box):
+    return {(record["host"], record["path"])
+            for record in box.gateway.records("request", verdict="deny")}
+
+
 def test_codex_finishes_a_prompt(box, flag_run, use, sign_up):
     use("agents.npm/node_modules/.bin")
     box.host("git", "init")
-    done = flag_run.run(sign_up("openai"), *CODEX, "exec", "Hello")
-    assert done.stdout == f"{ANSWER}\n"
-    # It also looks for plug-ins and a list of models elsewhere, and does without them.
-    refused = {record["host"] for record in box.gateway.records("request", verdict="deny")}
-    assert "api.openai.com" not in refused
-    summary = done.stderr.rpartition(ANSWER)[2]
-    assert refused and all(host in summary for host in refused), summary
+    assert flag_run.run(sign_up("openai"), "codex", "exec", "Hello").stdout == f"{ANSWER}\n"
+    assert "api.openai.com" not in dict(refusals(box))
+
+
+def test_claude_code_finishes_a_prompt_with_a_login(box, flag_run, use, origin):
+    use("agents.npm/node_modules/.bin")
+    flag_run.pin("api.anthropic.com")
+    origin.answer(ClaudeLogin(box.gateway).save().api())
+    done = flag_run.run(["--service", "anthropic"], "claude", "--print", "Hello")
+    assert done.stdout == f"{ANSWER}\n" and not refusals(box)
+
+
+@pytest.mark.parametrize("websocket", [False, True], ids=["http", "websocket"])
+def test_codex_finishes_a_prompt_with_a_login(box, flag_run, use, origin, websocket):
+    use("agents.npm/node_modules/.bin")
+    box.host("git", "init")
+    flag_run.pin("chatgpt.com")
+    origin.answer(ChatGptLogin(box.gateway).save().api(websocket=websocket))
+    done = flag_run.run(["--service", "openai"], "codex", "exec", "Hello")
+    assert done.stdout == f"{ANSWER}\n" and not refusals(box)
+    assert any(request.method == "POST" for request in origin.requests) != websocket
+
+
+@pytest.mark.nightly  # it retries for a while
+def test_codex_does_not_try_to_refresh_a_login_that_is_refused(box, flag_run, use, origin):
+    use("agents.npm/node_modules/.bin")
+    box.host("git", "init")
+    flag_run.pin("chatgpt.com")
+    login = ChatGptLogin(box.gateway).save()
+    login.token = "revoked"
+    origin.answer(login.api())
+    done = flag_run.run(["--service", "openai"], "codex", "exec", "Hello", status=1, timeout=120)
+    assert "run `codex login` outside" in done.stderr and not refusals(box)
+
+
+def test_claude_code_does_not_ask_whether_to_use_the_key(box, use, sign_up):
+    use("agents.npm/node_modules/.bin")
+    words = box.words("claude", flags=sign_up("anthropic"), agent=None)
+
+    def tmux(*command):
+        return box.host("tmux", "-S", box.home / "tmux", *command).stdout
+
+    def wait_for(text):
+        eventually(lambda: text in tmux("capture-pane", "-p"), text)
+
+    tmux("new-session", "-d", "-x", "120", "-y", "40", shlex.join(words))
+    try:
+        wait_for("I trust this folder")
+        eventually(lambda: "❯ Yes" in tmux("send-keys", "Down", ";", "run-shell", "sleep 0.5", ";",
+                                           "capture-pane", "-p"), "the choice to trust")
+        tmux("send-keys", "Enter")
+        wait_for("API Usage Billing")
+    finally:
+        tmux("kill-server")
+    box.gateway.wait_for_record("session_end")

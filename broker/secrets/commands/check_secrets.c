@@ -3,7 +3,10 @@
  * with no program and no network. It changes nothing. Each finding goes to FINDINGS_FD as E (an
  * error) or W (a warning), a text that holds no secret, and a NUL.
  */
+#include <stdio.h>
+
 #include "broker/secrets/commands/oneshot.h"
+#include "broker/secrets/sources/json_source.h"
 #include "broker/secrets/types/type.h"
 #include "common/file.h"
 #include "ipc/message.h"
@@ -50,4 +53,19 @@ bool oneshot_check(struct oneshot *oneshot, struct error *err)
     for (size_t cursor = 0; secret_spec_next_used(oneshot->sources->policy, &cursor, &spec);)
         check_secret(oneshot, &spec, &out);
     return file_write_fd(FINDINGS_FD, buf_span(&out), err);
+}
+
+/* For the loader. The arguments are a question about a login's file; the answer is printed. */
+bool oneshot_describe_login(struct oneshot *oneshot, struct error *err)
+{
+    AUTO(source_free) struct source source = {SOURCE_FILE};
+    AUTO_ASYNC struct async_op fetch = {0};
+
+    source.where = span_dup(span_of(json_text(oneshot->arguments, "file")));
+    source_refetch(oneshot->sources, &source, SOURCE_FOR_KEY, oneshot_begin(oneshot, &fetch));
+    json_auto_t *answer = async_wait(&fetch, err)
+                              ? json_source_describe(oneshot->arguments, fetch.value)
+                              : json_any_text(err->text);
+    return json_dumpf(answer, stdout, JSON_ENCODE_ANY) == 0 ||
+           FAIL_ERRNO(err, "cannot write to standard output");
 }

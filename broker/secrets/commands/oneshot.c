@@ -24,6 +24,7 @@ static const struct oneshot_command {
     {"search", oneshot_search},
     {"history", oneshot_search_history, .is_offline = true},
     {"check", oneshot_check, .is_offline = true},
+    {"describe login", oneshot_describe_login, .is_offline = true},
 };
 
 static struct secret *get_via_password(void *fetch)

@@ -242,12 +242,15 @@ bool oneshot_search(struct oneshot *oneshot, struct error *err)
            FAIL_ERRNO(err, "cannot write the search's result");
 }
 
-/* Temporary AWS keys change by the hour, and each change would have all history searched again. */
+/* Logins and temporary AWS keys change by the hour, and each change would have all history searched
+ * again. */
 static bool is_temporary(struct oneshot *oneshot, const struct secret_spec *spec)
 {
     const struct source *source = spec->inputs[AWS_SESSION_TOKEN];
     AUTO_ASYNC struct async_op fetch = {0};
     struct error ignored;
+    if (spec->inputs[0] && spec->inputs[0]->login.expires)
+        return true;
     return spec->type == &credential_type_aws && source && oneshot_is_offline(oneshot, source) &&
            source_fetch_now(oneshot->sources, source, SOURCE_FOR_HEADER, &fetch, &ignored);
 }

@@ -10,6 +10,7 @@
 #include "broker/httpclient/client.h"
 #include "broker/secrets/sources/command_source.h"
 #include "broker/secrets/sources/dotenv_source.h"
+#include "broker/secrets/sources/json_source.h"
 #include "broker/secrets/sources/normalize.h"
 #include "broker/secrets/store/store.h"
 #include "broker/secrets/vault/vault.h"
@@ -50,7 +51,7 @@ static void fetch_env(struct sources *sources, struct source_job *job)
 }
 
 /*
- * file:PATH and dotenv:PATH#KEY. The file is opened by name each time, so links may be swapped. It
+ * file:, dotenv: and json:. The file is opened by name each time, so links may be swapped. It
  * is read on a thread, so a file server that hangs does not stop the loop.
  */
 
@@ -64,6 +65,7 @@ struct file_read {
     /* The thread writes only these. */
     struct secret *bytes;
     struct error err;
+    bool is_missing;
     struct statx seen; /* the file that was last seen at `path` */
     int64_t seen_since;
 };
@@ -121,6 +123,7 @@ static bool try_read(struct file_read *reading, struct secret **unfinished, stru
     AUTO_BUF struct buf bytes = {0};
     struct stat status;
 
+    reading->is_missing = fd < 0 && errno == ENOENT;
     if (fd < 0 || fstat(fd, &status) < 0)
         return FAIL_ERRNO(err, "cannot read %s", reading->path);
     if (!S_ISREG(status.st_mode))
@@ -174,8 +177,9 @@ static void on_read(void *context)
     op->value = TAKE(reading->bytes);
     op->err = reading->err;
     op->lifetime = (struct lifetime){SOURCE_LOCAL_FRESH, SOURCE_LOCAL_VALID};
+    enum async_status failure = reading->is_missing ? ASYNC_ABSENT : ASYNC_FAILED;
     free_read(reading);
-    async_finish(op, op->value ? ASYNC_OK : ASYNC_FAILED);
+    async_finish(op, op->value ? ASYNC_OK : failure);
 }
 
 /* A read cannot be interrupted, and may never end. */
@@ -228,6 +232,7 @@ static const struct source_driver {
     [SOURCE_ENV] = {fetch_env, CHECK_SYNTAX},
     [SOURCE_FILE] = {fetch_file, CHECK_SYNTAX},
     [SOURCE_DOTENV] = {fetch_file, CHECK_CHARACTERS},
+    [SOURCE_JSON] = {fetch_file, CHECK_CHARACTERS},
     [SOURCE_STORE] = {fetch_stored, CHECK_CHARACTERS},
     [SOURCE_COMMAND] = {fetch_command, CHECK_SYNTAX, .is_external = true},
     [SOURCE_VAULT] = {fetch_from_vault, CHECK_CHARACTERS, .is_external = true},
@@ -279,11 +284,25 @@ static void free_job(void *context)
 static void on_fetched(void *context)
 {
     struct source_job *job = context;
+    const struct source *source = &job->source;
     struct async_op *op = job->op;
     enum async_status status = job->raw.status;
 
     op->lifetime = job->raw.lifetime;
     op->err = job->raw.err;
+    if (status == ASYNC_OK && source->kind == SOURCE_JSON) {
+        AUTO_SECRET struct secret *file = TAKE(job->raw.value);
+        status = json_source_find(source, file, &job->raw.value, &op->lifetime, &op->err);
+    } else if (status == ASYNC_ABSENT && source_is_file(source)) {
+        /* A logout takes effect at once. Another file may only be on its way to being replaced. */
+        status = source->login.name ? ASYNC_REFUSED : ASYNC_FAILED;
+        if (source->login.name)
+            source_fail_login(&source->login, "has ended", &op->err);
+    } else if (status == ASYNC_FAILED && source->kind == SOURCE_COMMAND && source->login.name) {
+        error_format(&op->err,
+                     "%s cannot be read: %s. If it has ended, run `%s` outside the sandbox",
+                     source->login.name, job->raw.err.text, source->login.renew);
+    }
     if (status == ASYNC_OK && !extract(job, op, &op->err))
         status = ASYNC_FAILED;
     free_job(job);
