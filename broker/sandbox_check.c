@@ -271,6 +271,29 @@ static bool have_same_texts(const struct strlist *a, const struct strlist *b)
     return a->count == b->count;
 }
 
+static void describe_imports(struct buf *out, const struct sandbox_settings *settings)
+{
+    for (size_t i = 0; i < settings->import_count; i++) {
+        const struct import_setting *import = &settings->imports[i];
+        if (import->is_from_service)
+            continue;
+        buf_printf(out, "variable %s\n", import->variable ?: "");
+        for (size_t j = 0; j < import->paths.count; j++)
+            buf_printf(out, "path %s\n", import->paths.items[j]);
+        for (size_t j = 0; j < import->only.count; j++)
+            buf_printf(out, "only %s\n", import->only.items[j]);
+    }
+}
+
+static bool have_same_imports(const struct sandbox_settings *a, const struct sandbox_settings *b)
+{
+    AUTO_BUF struct buf first = {0};
+    AUTO_BUF struct buf second = {0};
+    describe_imports(&first, a);
+    describe_imports(&second, b);
+    return span_equal(buf_span(&first), buf_span(&second));
+}
+
 static bool check_settings(const struct sandbox_settings *a, const struct sandbox_settings *b,
                            struct error *err)
 {
@@ -287,7 +310,10 @@ static bool check_settings(const struct sandbox_settings *a, const struct sandbo
         {"env", have_same_texts(&a->env, &b->env)},
         {"memory", a->memory == b->memory},
         {"pids", a->pids == b->pids},
-        {"home", a->has_persistent_home == b->has_persistent_home},
+        {"home", a->home == b->home},
+        /* A reload may add a service, whose own paths then wait for the next run. */
+        {"keep", have_same_texts(&a->keep, &b->keep)},
+        {"import", have_same_imports(a, b)},
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (!settings[i].is_same)

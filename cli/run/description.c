@@ -4,6 +4,7 @@
 
 #include "common/encode.h"
 #include "ipc/message.h"
+#include "sandbox/home/home_files.h"
 
 static void add_path(json_t *paths, const char *path, const char *access)
 {
@@ -38,6 +39,12 @@ static void add_mounts(json_t *paths, const struct plan *plan)
             access = "none";
         }
         add_path(paths, mount->path, can_be_moved(plan, mount->path) ? "write" : access);
+    }
+    /* The agent has a copy of each imported file. */
+    const struct imported *imported = plan->home_files ? &plan->home_files->imported : NULL;
+    for (size_t i = 0; imported && i < imported->sources.count; i++) {
+        if (!plan_shows(plan, imported->sources.items[i]))
+            add_path(paths, imported->sources.items[i], "read");
     }
 }
 

@@ -7,12 +7,14 @@
 #include "policy/file/locate.h"
 #include "policy/host/source_paths.h"
 #include "sandbox/files/sysfile.h"
+#include "sandbox/home/home_files.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/outer_tree.h"
 #include "sandbox/workspace/overlay_setup.h"
 
 #define STATE_HOMES "homes"
 #define STATE_KEPT "kept"
+#define PLACEHOLDER_END ((size_t)20)
 
 static const enum view_access workspace_access[] = {
     [WORKSPACE_WRITE] = VIEW_WRITE,
@@ -86,7 +88,8 @@ bool planning_fill(const struct run_settings *settings, const struct instance *i
         .policy = settings->config,
         .state = instance->state,
         .session = session,
-        .home = given->has_persistent_home ? home : NULL,
+        .home = given->home == HOME_PERSISTENT ? home : NULL,
+        .rules = settings->policy,
         .command = settings->command,
     };
 
@@ -169,6 +172,18 @@ static void add_file(struct strlist *files, const char *path, const char *text)
     STRLIST_ADD(files, path, text);
 }
 
+/* By their ends, which are random, and which are all that some files hold of them. */
+static void list_placeholders(struct strlist *ends, json_t *placeholders)
+{
+    const char *credential;
+    const json_t *value;
+    json_object_foreach (placeholders, credential, value) {
+        struct span text = span_of(json_string_value(value));
+        if (text.len)
+            strlist_add_once(ends, span_skip(text, text.len - MIN(text.len, PLACEHOLDER_END)));
+    }
+}
+
 bool planning_fill_job(struct job *job, const struct run_settings *settings,
                        const struct plan *plan, const struct view *view, const json_t *ready,
                        struct error *err)
@@ -179,6 +194,8 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
 
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
     strlist_add_all(&job->files, (const char *const *)view->git_files.items);
+    if (view->home_files)
+        list_placeholders(&view->home_files->placeholders, json_object_get(ready, "placeholders"));
     json_object_foreach (files, path, contents) {
         if (plan_shows_in_home(plan, path))
             return FAIL(err,

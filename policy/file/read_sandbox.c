@@ -1,4 +1,8 @@
 /* An agent's `sandbox`, and the flags that stand for its keys. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "common/encode.h"
 #include "common/quantity.h"
 #include "common/variable.h"
 #include "policy/file/load.h"
@@ -8,6 +12,7 @@
 #define MEMORY_MIN (8 * MIB)
 #define PIDS_MIN 4
 #define PIDS_MAX 4194304
+#define KEEP_MAX 128
 
 static KEY_READER(read_workspace)
 {
@@ -23,9 +28,9 @@ static KEY_READER(read_workspace)
 
 static KEY_READER(read_home)
 {
-    bool *is_persistent = into;
-    *is_persistent = span_equal_nocase(node->text, SPAN("persistent"));
-    return *is_persistent || span_equal_nocase(node->text, SPAN("private")) ||
+    bool is_persistent = span_equal_nocase(node->text, SPAN("persistent"));
+    *(enum home_mode *)into = is_persistent ? HOME_PERSISTENT : HOME_PRIVATE;
+    return is_persistent || span_equal_nocase(node->text, SPAN("private")) ||
            FAIL(err, "the home is private or persistent; write one of those");
 }
 
@@ -46,6 +51,86 @@ static KEY_READER(read_workspace_path)
         return read_path(reader, node, into, err);
     strlist_add_once(into, node->text);
     return true;
+}
+
+/* Makes a path start at the home directory. A shell has already expanded the ~ of a flag. */
+static bool take_home_path(struct span *path, struct error *err)
+{
+    struct span home = span_of(getenv("HOME")), rest = *path;
+    AUTO_BUF struct buf stored = {0};
+
+    span_drop_suffix(&home, SPAN("/"));
+    if (span_take_prefix(&rest, SPAN("~/")) ||
+        (home.len && span_take_prefix(&rest, home) && span_take_prefix(&rest, SPAN("/"))))
+        *path = rest;
+    rest = *path;
+    bool is_plain = rest.len && rest.ptr[0] != '~' && rest.ptr[0] != '$' &&
+                    span_all(rest, ascii_is_not_control) && !span_contains(rest, '*');
+    percent_encode(&stored, rest);
+    while (is_plain && rest.len) {
+        struct span name = span_take_until(&rest, '/');
+        is_plain = name.len && !span_equal(name, SPAN(".")) && !span_equal(name, SPAN(".."));
+    }
+    if (!is_plain)
+        return FAIL(err, "this is not a path under the home directory; write one like "
+                         "~/.cache/tool/, with no \"..\" and no wildcard");
+    return buf_len(&stored) <= NAME_MAX ||
+           FAIL(err, "this path is too long; name a directory above it");
+}
+
+static KEY_READER(read_keep)
+{
+    struct sandbox_settings *settings = into;
+    struct span path = node->text;
+    TRY(take_home_path(&path, err));
+    strlist_add_once(reader->file.service ? &settings->service_keep : &settings->keep, path);
+    return settings->keep.count + settings->service_keep.count <= KEEP_MAX ||
+           FAIL(err, "an agent keeps at most %d paths; name the directories above them", KEEP_MAX);
+}
+
+static KEY_READER(read_import_path)
+{
+    struct span path = node->text;
+    TRY(take_home_path(&path, err));
+    span_drop_suffix(&path, SPAN("/"));
+    strlist_add_once(into, path);
+    return true;
+}
+
+static KEY_READER(read_pattern)
+{
+    strlist_add_once(into, node->text);
+    return node->text.len || FAIL(err, "this pattern is empty; write one like model or \"*.md\"");
+}
+
+static KEY_READER(read_variable)
+{
+    TRY(variable_check(node->text, err));
+    *(char **)into = span_dup(node->text);
+    return true;
+}
+
+static KEY_READER(read_import)
+{
+    static const struct key_spec keys[] = {
+        {"paths", read_import_path, SHAPE_TEXTS, "[.tool/settings.json]", .is_required = true,
+         .offset = offsetof(struct import_setting, paths)},
+        {"only", read_pattern, SHAPE_TEXTS, "[model, theme]",
+         .offset = offsetof(struct import_setting, only)},
+        {"variable", read_variable, SHAPE_TEXT, "TOOL_HOME",
+         .offset = offsetof(struct import_setting, variable)},
+        {0},
+    };
+    struct sandbox_settings *settings = into;
+    struct import_setting *import = APPEND(settings->imports, settings->import_count);
+
+    import->is_from_service = reader->file.service != NULL;
+    if (node->kind == NODE_TEXT)
+        return read_import_path(reader, node, &import->paths, err);
+    /* P1: an empty list must not come to mean that everything passes. */
+    return !reader_keys(reader, node, keys, import) || !node_get(node, "only") ||
+           import->only.count ||
+           FAIL(err, "\"only\" lists nothing; list what may pass, or remove this entry");
 }
 
 /* P1 */
@@ -99,7 +184,9 @@ static const struct key_spec keys[] = {
     {"env", read_env, SHAPE_TEXTS, "[EDITOR]", FIELD(env)},
     {"memory", read_memory, SHAPE_TEXT, "4G", FIELD(memory)},
     {"pids", read_pids, SHAPE_TEXT, "1024", FIELD(pids)},
-    {"home", read_home, SHAPE_TEXT, "persistent", FIELD(has_persistent_home)},
+    {"home", read_home, SHAPE_TEXT, "persistent", FIELD(home)},
+    {"keep", read_keep, SHAPE_TEXTS, "[~/.cache/tool/]"},
+    {"import", read_import, SHAPE_TEXTS_OR_MAPS, "[~/.vimrc]"},
     {0},
 };
 

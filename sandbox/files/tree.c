@@ -14,6 +14,7 @@
 #include "sandbox/files/path.h"
 
 /* How many directories a removal holds open. */
+#define COPY_DEPTH_MAX 256
 #define REMOVE_DEPTH_MAX 64
 
 int tree_open(int top, const char *path, int flags)
@@ -334,11 +335,90 @@ char *tree_link_target(const char *path)
     return TAKE(target);
 }
 
-static bool remove_link(int directory, const char *name)
+/*
+ * A file's further names become hard links, and holes stay holes, so the copy takes no more room
+ * than the original. `copies` has the path of the first copy of each such file.
+ */
+static bool copy_or_link(int from, int to, const char *path, const struct stat *status,
+                         struct table *copies)
 {
+    const uint64_t identity[] = {status->st_dev, status->st_ino};
+    const char *name = basename(path), *first = table_get(copies, TABLE_KEY(identity));
+    if (first)
+        return linkat(AT_FDCWD, first, to, name, 0) == 0;
+    REQUIRE(tree_copy_file(from, name, to, name));
+    if (status->st_nlink > 1)
+        table_put(copies, TABLE_KEY(identity), mem_strdup(path));
+    return true;
+}
+
+/* Leaves out special files, and directories that are empty without them. */
+// NOLINTNEXTLINE(misc-no-recursion): it goes COPY_DEPTH_MAX deep
+static bool copy_entry(int from, int to, const char *path, struct table *copies, unsigned depth)
+{
+    const char *name = basename(path);
     struct stat status;
-    return fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISLNK(status.st_mode) ||
-           unlinkat(directory, name, 0) == 0;
+    REQUIRE(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
+    /* The agent may have made it unreadable, even to its owner. */
+    mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
+    REQUIRE((status.st_mode & needed) == needed ||
+            fchmodat(from, name, status.st_mode | needed, 0) == 0);
+    if (!S_ISDIR(status.st_mode))
+        return !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) ||
+               copy_or_link(from, to, path, &status, copies);
+
+    errno = ELOOP;
+    REQUIRE(depth < COPY_DEPTH_MAX && mkdirat(to, name, 0755) == 0);
+    AUTO_FD int source = tree_open(from, name, O_RDONLY | O_DIRECTORY);
+    AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
+    AUTO_STRLIST struct strlist names = {0};
+    bool is_whole = source >= 0 && target >= 0 && strlist_read_directory(source, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *below = tree_join(path, names.items[i]);
+        is_whole &= copy_entry(source, target, below, copies, depth + 1);
+    }
+    int cause = errno;
+    unlinkat(to, name, AT_REMOVEDIR);
+    errno = cause;
+    return is_whole;
+}
+
+bool tree_copy(int from, const char *name, const char *directory, struct table *copies)
+{
+    AUTO_FD int to = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FREE char *path = tree_join(directory, name);
+    return to >= 0 && copy_entry(from, to, path, copies, 0);
+}
+
+void tree_remove_empty(const char *directory, const char *top)
+{
+    AUTO_FREE char *path = mem_strdup(directory);
+    while (path_is_within(path, top) && rmdir(path) == 0)
+        *strrchr(path, '/') = '\0';
+}
+
+/* Home directories. */
+
+/* P8: what is in the way is renamed, not removed, since it may be work or hold a mount. */
+static bool move_aside(int directory, const char *name)
+{
+    char suffix[9];
+    random_hex(suffix, sizeof suffix - 1);
+    AUTO_FREE char *aside = mem_format("%.200s.moved-%s", name, suffix);
+    return renameat(directory, name, directory, aside) == 0;
+}
+
+/* Opens the entry as a directory that we can change, whatever was there; or gives -1. */
+static int enter_directory(int parent, const char *name)
+{
+    struct stat status = {0};
+    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        (S_ISLNK(status.st_mode) ? unlinkat(parent, name, 0) == 0
+                                 : !S_ISDIR(status.st_mode) && move_aside(parent, name)))
+        mkdirat(parent, name, S_IRWXU);
+    else if ((status.st_mode & S_IRWXU) != S_IRWXU)
+        (void)!fchmodat(parent, name, status.st_mode | S_IRWXU, AT_SYMLINK_NOFOLLOW);
+    return openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
 /* Gives the directory that holds `path`, or -1. */
@@ -347,34 +427,92 @@ static int make_parent_in_home(const char *home, const char *path)
     AUTO_FD int directory = open(home, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (struct span rest = span_of(path); directory >= 0;) {
         AUTO_FREE char *name = span_dup(span_take_until(&rest, '/'));
-        if (!remove_link(directory, name))
-            break;
         if (!rest.len)
             return file_take(&directory);
-        mkdirat(directory, name, 0700);
         AUTO_FD int above = directory;
-        directory = openat(above, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        directory = enter_directory(above, name);
     }
     return -1;
 }
 
 bool home_prepare_path(const char *home, const char *path, struct error *err)
 {
+    const char *name = basename(path);
     AUTO_FD int directory = make_parent_in_home(home, path);
-    return directory >= 0 || FAIL_ERRNO(err, "cannot make room for %s in %s", path, home);
+    struct stat status;
+    return (directory >= 0 && (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+                               !S_ISLNK(status.st_mode) || unlinkat(directory, name, 0) == 0)) ||
+           FAIL_ERRNO(err, "cannot make room for %s in %s", path, home);
+}
+
+bool home_make_directory(const char *home, const char *path, struct error *err)
+{
+    AUTO_FREE char *below = tree_join(path, "any");
+    AUTO_FD int directory = make_parent_in_home(home, below);
+    return directory >= 0 || FAIL_ERRNO(err, "cannot make %s in %s", path, home);
+}
+
+bool home_put(const char *home, const char *path, struct span contents, bool is_executable,
+              struct error *err)
+{
+    const char *name = basename(path);
+    char temporary[sizeof ".postern-" + 16] = ".postern-";
+    random_hex(temporary + strlen(temporary), 16);
+    AUTO_FD int directory = make_parent_in_home(home, path);
+    AUTO_FD int file = directory < 0
+                           ? -1
+                           : openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                    is_executable ? 0700 : 0600);
+
+    if (file >= 0 && file_write_fd(file, contents, err) &&
+        (renameat(directory, temporary, directory, name) == 0 ||
+         (errno == EISDIR && move_aside(directory, name) &&
+          renameat(directory, temporary, directory, name) == 0)))
+        return true;
+    error_format_errno(err, "cannot write ~/%s in the sandbox", path);
+    if (file >= 0)
+        unlinkat(directory, temporary, 0);
+    return false;
 }
 
 bool home_write(const char *home, const char *path, struct span contents, struct error *err)
 {
-    const char *name = basename(path);
-    AUTO_FD int directory = make_parent_in_home(home, path);
-    AUTO_FD int file = -1;
+    return home_put(home, path, contents, false, err);
+}
 
-    if (directory >= 0) {
-        unlinkat(directory, name, 0);
-        file = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+bool home_remove(const char *home, const char *path, struct error *err)
+{
+    AUTO_FD int directory = make_parent_in_home(home, path);
+    return (directory >= 0 && (unlinkat(directory, basename(path), 0) == 0 || errno == ENOENT)) ||
+           FAIL_ERRNO(err, "cannot remove ~/%s in the sandbox", path);
+}
+
+bool home_read(int top, const char *path, size_t limit, struct buf *out, bool *is_executable)
+{
+    AUTO_FD int fd = tree_open(top, path, O_RDONLY);
+    struct stat status;
+    struct error ignored;
+
+    REQUIRE(fd >= 0 && fstat(fd, &status) == 0);
+    errno = S_ISREG(status.st_mode) ? EFBIG : EINVAL;
+    REQUIRE(S_ISREG(status.st_mode) && (uint64_t)status.st_size <= limit);
+    if (!file_read_fd(fd, limit, out, &ignored)) {
+        buf_clear(out);
+        return false;
     }
-    if (file < 0)
-        return FAIL_ERRNO(err, "cannot write ~/%s in the sandbox", path);
-    return file_write_fd(file, contents, err);
+    *is_executable = status.st_mode & S_IXUSR;
+    return true;
+}
+
+void home_list_files(const char *directory, struct strlist *paths)
+{
+    AUTO_FREE char *real = tree_resolve(directory);
+    AUTO_STRLIST struct strlist all = {0};
+    struct stat status;
+
+    tree_list_all(real, &all);
+    for (size_t i = 0; i < all.count; i++) {
+        if (tree_stat(all.items[i], &status) && S_ISREG(status.st_mode))
+            STRLIST_ADD(paths, path_below(real, all.items[i]));
+    }
 }

@@ -19,6 +19,7 @@
 
 #include "common/file.h" /* for AUTO_FD */
 #include "common/strlist.h"
+#include "common/table.h"
 
 /* The extended attribute that marks a directory of an overlayfs layer as opaque. */
 #define TREE_OPAQUE "user.overlay.opaque"
@@ -80,6 +81,11 @@ void tree_make_writable(int directory);
  */
 MUST_USE bool tree_copy_file(int from, const char *from_name, int to, const char *to_name);
 /*
+ * Copies a tree that nothing changes any more into `directory`, without its special files. `copies`
+ * starts empty, and lets several calls keep hard links. Its values are for mem_free.
+ */
+MUST_USE bool tree_copy(int from, const char *name, const char *directory, struct table *copies);
+/*
  * Backs up a file or link, with its owner and mode. A hard link does that at no cost. The file is
  * copied instead, which sets `*is_copy`, across file systems, and if it has other names, through
  * which the backup could change.
@@ -96,6 +102,9 @@ MUST_USE bool tree_set_time(int directory, const char *name, uint64_t modified);
 /* Removes a file, or a tree of any depth and with any modes. A missing file is not an error. */
 MUST_USE bool tree_remove(int directory, const char *name, struct error *err);
 
+/* Removes `directory`, and then each above it up to `top`, as long as they are empty. */
+void tree_remove_empty(const char *directory, const char *top);
+
 /* Waits until the whole file system that holds `directory` is on the disk. */
 MUST_USE bool tree_sync(const char *directory, struct error *err);
 
@@ -103,6 +112,15 @@ MUST_USE bool tree_sync(const char *directory, struct error *err);
 
 /* Makes the directories above the relative `path`, and removes any link among its components. */
 MUST_USE bool home_prepare_path(const char *home, const char *path, struct error *err);
-/* Puts a new file there, in place of any other. */
+MUST_USE bool home_make_directory(const char *home, const char *path, struct error *err);
+/* Both put a new file there in one step, in place of any other. */
+MUST_USE bool home_put(const char *home, const char *path, struct span contents, bool is_executable,
+                       struct error *err);
 MUST_USE bool home_write(const char *home, const char *path, struct span contents,
                          struct error *err);
+MUST_USE bool home_remove(const char *home, const char *path, struct error *err);
+/* Adds the contents of a regular file that tree_open opens. */
+MUST_USE bool home_read(int top, const char *path, size_t limit, struct buf *out,
+                        bool *is_executable);
+/* Adds the relative path of each regular file under a directory of Postern's own. */
+void home_list_files(const char *directory, struct strlist *paths);

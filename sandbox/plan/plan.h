@@ -83,6 +83,7 @@ struct plan {
     char *kept;                        /* where work beside the workspace is kept; or NULL */
     char *blank;                       /* an empty file on the host, to stand for others */
     struct mountpoints mountpoints;    /* plan_free removes them from the host */
+    struct home_files *home_files;     /* the view's; NULL if init is to write the job's files */
     const struct guard_record *guards; /* the view's, for cleanup.h; or NULL */
 };
 

@@ -10,7 +10,9 @@
 
 #include "common/file.h"
 #include "common/spawn.h"
+#include "common/state.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/home/home_files.h"
 #include "sandbox/plan/expose.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/view/git_paths.h"
@@ -334,6 +336,28 @@ static bool prepare_home(struct view *view, const struct plan *plan, const char 
     return true;
 }
 
+static bool add_home(struct view *view, struct plan *plan, const struct view_spec *spec,
+                     struct error *err)
+{
+    const struct agent *agent = spec->rules->run_agent;
+    struct home_files *files = plan->home_files = view->home_files = NEW(struct home_files);
+    AUTO_STRLIST struct strlist hide = {0};
+
+    strlist_add_all(&hide, (const char *const *)spec->hide.items);
+    STRLIST_ADD(&hide, spec->state);
+    import_read(&files->imported, plan, spec->rules, &hide);
+    if (spec->home) {
+        files->is_persistent = true;
+        files->applied = mem_format("%s." KEEP_APPLIED "/1", spec->home);
+        return file_make_directory(files->applied, STATE_DIRECTORY_MODE, err) &&
+               prepare_home(view, plan, spec->home, err);
+    }
+    TRY(agent->sandbox.home == HOME_PRIVATE ||
+        keep_plan(&files->keep, plan, spec->state, agent->name, &agent->sandbox, err));
+    files->applied = files->keep.store ? path_join(files->keep.store, KEEP_APPLIED) : NULL;
+    return true;
+}
+
 static bool add_requested(struct view *view, struct plan *plan, const struct view_spec *spec,
                           struct strlist *readable, struct error *err)
 {
@@ -387,7 +411,7 @@ bool view_build(struct view *view, struct plan *plan, const struct view_spec *sp
     git_ignore_checkouts(plan, &view->hidden.ignored);
     sibling_files_forbid(plan);
     expose_drop_needless_links(plan);
-    return !spec->home || prepare_home(view, plan, spec->home, err);
+    return !spec->rules || add_home(view, plan, spec, err);
 }
 
 void view_free(struct view *view)
@@ -402,6 +426,7 @@ void view_free(struct view *view)
     strlist_free(&view->git_files);
     repository_free(&view->repository);
     file_close(&view->home_lock);
+    home_files_free(view->home_files);
     hidden_free(&view->hidden);
     *view = VIEW_EMPTY;
 }

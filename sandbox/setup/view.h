@@ -23,6 +23,7 @@ struct view {
     struct repository repository; /* the workspace's, or zeroed */
     struct watcher *watcher;      /* on each directory that was scanned; or NULL */
     int home_lock;
+    struct home_files *home_files; /* or NULL */
     struct hidden hidden;
 };
 

@@ -22,6 +22,7 @@ struct view_spec {
     const char *policy;       /* the policy's file, or NULL */
     const char *state;        /* the state directory: hidden, and no other path may lie in it */
     const char *session;      /* the directory to mount at PLAN_SESSION_DIRECTORY */
-    const char *home;    /* a directory that keeps the agent's home, or NULL for a scratch one */
-    const char *command; /* the program as typed, or NULL */
+    const char *home; /* a directory that keeps the agent's home, or NULL for a scratch one */
+    const struct policy *rules; /* says what is kept and imported; or NULL */
+    const char *command;        /* the program as typed, or NULL */
 };

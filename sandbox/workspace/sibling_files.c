@@ -12,8 +12,8 @@
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/path.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/home/home_files.h"
 
-#define DEPTH_MAX 256
 #define NAMES_SHOWN_MAX 5
 
 /* A directory on the sandbox's own file system, which lasts for as long as `fd` is open. */
@@ -65,68 +65,12 @@ static bool is_work(const struct scratch_directory *place, const char *name)
            (place->rule == KEEP_VISIBLE && name[0] != '.' && strcmp(name, "go") != 0);
 }
 
-/*
- * A file's further names become hard links, and holes stay holes, so the kept files take no more
- * room than they took in the sandbox. `copies` has the path of the first copy of each such file.
- */
-static bool copy_file(int from, int to, const char *path, const struct stat *status,
-                      struct table *copies)
-{
-    const uint64_t identity[] = {status->st_dev, status->st_ino};
-    const char *name = basename(path), *first = table_get(copies, TABLE_KEY(identity));
-    if (first)
-        return linkat(AT_FDCWD, first, to, name, 0) == 0;
-    REQUIRE(tree_copy_file(from, name, to, name));
-    if (status->st_nlink > 1)
-        table_put(copies, TABLE_KEY(identity), mem_strdup(path));
-    return true;
-}
-
-/* Leaves out special files, and directories that are empty without them. */
-// NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep
-static bool copy_entry(int from, int to, const char *path, struct table *copies, unsigned depth)
-{
-    const char *name = basename(path);
-    struct stat status;
-    REQUIRE(fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) == 0);
-    /* The agent may have made it unreadable, even to its owner. */
-    mode_t needed = S_ISDIR(status.st_mode) ? S_IRUSR | S_IXUSR : S_IRUSR;
-    REQUIRE((status.st_mode & needed) == needed ||
-            fchmodat(from, name, status.st_mode | needed, 0) == 0);
-    if (!S_ISDIR(status.st_mode))
-        return !(S_ISREG(status.st_mode) || S_ISLNK(status.st_mode)) ||
-               copy_file(from, to, path, &status, copies);
-
-    errno = ELOOP;
-    REQUIRE(depth < DEPTH_MAX && mkdirat(to, name, 0755) == 0);
-    AUTO_FD int source = tree_open(from, name, O_RDONLY | O_DIRECTORY);
-    AUTO_FD int target = tree_open(to, name, O_RDONLY | O_DIRECTORY);
-    AUTO_STRLIST struct strlist names = {0};
-    bool is_whole = source >= 0 && target >= 0 && strlist_read_directory(source, &names);
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *below = tree_join(path, names.items[i]);
-        is_whole &= copy_entry(source, target, below, copies, depth + 1);
-    }
-    int cause = errno;
-    unlinkat(to, name, AT_REMOVEDIR);
-    errno = cause;
-    return is_whole;
-}
-
-static void remove_if_empty(const char *directory, const char *kept)
-{
-    AUTO_FREE char *path = mem_strdup(directory);
-    while (path_is_within(path, kept) && rmdir(path) == 0)
-        *strrchr(path, '/') = '\0';
-}
-
 /* `report` gets each path that is kept, with a NUL after it. */
 static void keep(const struct scratch_directory *place, const char *kept, struct table *copies,
                  struct buf *report)
 {
     AUTO_FREE char *directory = mem_format("%s%s", kept, place->path);
     AUTO_STRLIST struct strlist names = {0};
-    AUTO_FD int to = -1;
     struct error err;
 
     fchmod(place->fd, S_IRWXU);
@@ -135,16 +79,15 @@ static void keep(const struct scratch_directory *place, const char *kept, struct
     for (size_t i = 0; i < names.count; i++) {
         if (!is_work(place, names.items[i]))
             continue;
-        if (to < 0 && file_make_directory(directory, STATE_DIRECTORY_MODE, &err))
-            to = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         AUTO_FREE char *path = tree_join(directory, names.items[i]);
-        if (to < 0 || !copy_entry(place->fd, to, path, copies, 0))
+        if (!file_make_directory(directory, STATE_DIRECTORY_MODE, &err) ||
+            !tree_copy(place->fd, names.items[i], directory, copies))
             log_line("cannot keep all of %s/%s, which the agent wrote: %s", place->path,
                      names.items[i], strerror(errno));
-        if (faccessat(to, names.items[i], F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        if (faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
             buf_printf(report, "%s/%s%c", place->path, names.items[i], '\0');
     }
-    remove_if_empty(directory, kept);
+    tree_remove_empty(directory, kept);
 }
 
 static void report_kept(struct span report, const char *kept)
@@ -166,6 +109,9 @@ static bool open_place(struct scratch_directory *place, int root, const struct p
     for (size_t i = 0; strcmp(place->path, plan->home) == 0 && i < job->files.count; i += 2)
         strlist_take(&place->before, span_dup(span_head(span_of(job->files.items[i]),
                                                         strcspn(job->files.items[i], "/"))));
+    /* These are saved anyway. */
+    if (plan->home_files && strcmp(place->path, plan->home) == 0)
+        strlist_add_all(&place->before, (const char *const *)plan->home_files->keep.files.items);
     return true;
 }
 
@@ -185,6 +131,11 @@ static void add_place(struct scratch_directory **places, size_t *count, const st
                                                                          : KEEP_WORKTREES};
 }
 
+static bool has_kept_files(const struct plan *plan)
+{
+    return plan->home_files && plan->home_files->kept && plan->home_files->keep.files.count;
+}
+
 /* Runs in a forked child. Standard input is init's pidfd, and output a pipe to the launcher. */
 static _Noreturn void keep_after_exit(const struct plan *plan, const struct job *job)
 {
@@ -195,6 +146,8 @@ static _Noreturn void keep_after_exit(const struct plan *plan, const struct job 
         add_place(&places, &count, plan, path, is_parent);
     add_place(&places, &count, plan, plan->home, false);
     add_place(&places, &count, plan, "/tmp", false);
+    if (!plan_shows(plan, plan->directory))
+        count = 0;
 
     struct error err;
     int root = late_open_entry(STDIN_FILENO, "root", &err);
@@ -202,25 +155,34 @@ static _Noreturn void keep_after_exit(const struct plan *plan, const struct job 
         if (root < 0 || !open_place(&places[i], root, plan, job))
             _exit(1);
     }
+    /* The store's lock is held until the exit, even if the launcher is killed. */
+    int home = has_kept_files(plan) ? tree_open(root, plan->home + 1, O_PATH | O_DIRECTORY) : -1;
+    if (has_kept_files(plan) && (home < 0 || keep_share(plan->home_files->keep.store) < 0))
+        _exit(1);
     file_close(&root);
     if (write(STDOUT_FILENO, "", 1) != 1)
         _exit(1);
 
     AUTO_BUF struct buf report = {0};
     struct table copies = {0};
+    struct strlist problems = {0};
+    if (home >= 0)
+        home_files_save_until_end(plan, home, STDIN_FILENO, &problems);
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, -1));
     for (size_t i = 0; i < count; i++)
         keep(&places[i], plan->kept, &copies, &report);
     /* Wait until the launcher has given the terminal back and closed its end of the pipe. */
     TEMP_FAILURE_RETRY(poll(&(struct pollfd){STDOUT_FILENO}, 1, -1));
     report_kept(buf_span(&report), plan->kept);
+    for (size_t i = 0; i < problems.count; i++)
+        log_line("%s", problems.items[i]);
     _exit(0);
 }
 
 bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan,
                          const struct job *job, int init, struct error *err)
 {
-    if (!plan->kept || !plan_shows(plan, plan->directory))
+    if (!plan->kept || !(plan_shows(plan, plan->directory) || has_kept_files(plan)))
         return true;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)

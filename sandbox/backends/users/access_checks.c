@@ -14,6 +14,7 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/strlist.h"
+#include "policy/policy.h"
 #include "sandbox/backends/users/identity.h"
 #include "sandbox/files/path.h"
 #include "sandbox/plan/trusted.h"
@@ -149,6 +150,12 @@ static void add_with_links(struct plan *plan, const char *kind, char *const *pat
 static bool refuse_unsupported(const struct plan *plan, const struct view_spec *spec,
                                struct error *err)
 {
+    const struct sandbox_settings *settings = &spec->rules->run_agent->sandbox;
+    bool imports = false;
+    /* What the presets keep and import is left out: a container has no earlier run, and no user. */
+    for (size_t i = 0; i < settings->import_count; i++)
+        imports |= !settings->imports[i].is_from_service;
+
     const struct {
         bool is_requested;
         const char *what, *fix;
@@ -156,6 +163,8 @@ static bool refuse_unsupported(const struct plan *plan, const struct view_spec *
         {spec->workspace == VIEW_NONE, "workspace none", "start in an empty directory"},
         {spec->workspace == VIEW_COPY, "workspace copy", "start in a clone"},
         {spec->home != NULL, "a persistent home", "keep such files in a volume"},
+        {settings->keep.count && settings->home != HOME_PRIVATE, "keep", "use a volume"},
+        {imports, "import", "put such files into the policy's `files`"},
         {plan->memory != 0, "a limit on memory", "give the container --memory"},
         {plan->pids != 0, "a limit on processes", "give the container --pids-limit"},
     };

@@ -269,19 +269,15 @@ const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan 
     return file;
 }
 
-static void add_secret(struct stand_in_placeholders *placeholders, struct span secret,
-                       const char *placeholder)
+static void add_secret(struct strlist *secrets, struct span secret)
 {
-    while (secret.len && strchr("\r\n", secret.ptr[secret.len - 1]))
-        secret.len--;
-    secret = span_trim(secret);
+    secret = span_trim(span_strip_end(secret, ascii_is_line_end));
     if (secret.len)
-        table_put(&placeholders->by_secret, secret, (char *)placeholder);
+        strlist_add_once(secrets, secret);
 }
 
-/* Maps the source's secret to its placeholder. False if only the broker can read the source. */
-static bool add_source(struct stand_in_placeholders *placeholders, const struct source *source,
-                       const char *placeholder)
+/* Adds the source's secret. False if only the broker can read the source. */
+static bool read_source(struct strlist *secrets, const struct source *source)
 {
     AUTO_BUF struct buf content = {0};
     AUTO_BUF struct buf secret = {0};
@@ -289,7 +285,7 @@ static bool add_source(struct stand_in_placeholders *placeholders, const struct 
     struct error ignored;
 
     if (source->kind == SOURCE_ENV) {
-        add_secret(placeholders, span_of(getenv(source->where)), placeholder);
+        add_secret(secrets, span_of(getenv(source->where)));
         return true;
     }
     REQUIRE(source->kind == SOURCE_FILE || source->kind == SOURCE_DOTENV);
@@ -305,7 +301,26 @@ static bool add_source(struct stand_in_placeholders *placeholders, const struct 
             buf_add(&secret, buf_span(&dotenv.value));
         }
     }
-    add_secret(placeholders, buf_span(&secret), placeholder);
+    add_secret(secrets, buf_span(&secret));
+    return true;
+}
+
+void hidden_list_secrets(const struct policy *policy, struct strlist *secrets)
+{
+    for (size_t i = 0; i < policy->credential_count; i++) {
+        for (size_t j = 0; j < policy->credentials[i]->listed_count; j++)
+            read_source(secrets, &policy->credentials[i]->listed[j]);
+    }
+}
+
+/* Maps the source's secret to its placeholder, if it can be read. */
+static bool add_source(struct stand_in_placeholders *placeholders, const struct source *source,
+                       const char *placeholder)
+{
+    AUTO_STRLIST struct strlist secret = {0};
+    REQUIRE(read_source(&secret, source));
+    if (secret.count)
+        table_put(&placeholders->by_secret, span_of(secret.items[0]), (char *)placeholder);
     return true;
 }
 

@@ -40,6 +40,9 @@ void hidden_review(const struct hidden *hidden, const struct plan *plan);
 const struct hidden_file *hidden_check(struct hidden *hidden, const struct plan *plan,
                                        const char *path);
 
+/* Adds the policy's secrets that come from variables and plain files. */
+void hidden_list_secrets(const struct policy *policy, struct strlist *secrets);
+
 /* Adds the text that stands in for the file. */
 void hidden_text(const struct hidden *hidden, const struct hidden_file *file, struct buf *text);
 

@@ -1,0 +1,334 @@
+#include "sandbox/home/home_files.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/state.h"
+#include "sandbox/control/late_mount.h"
+#include "sandbox/files/tree.h"
+
+#define FILE_SIZE_MAX (16 * MIB)
+#define SAVE_INTERVAL_MS 1000
+#define GIT_USER_CONFIG ".gitconfig"
+
+static const struct contents missing;
+
+/* Anything but a regular file within the limit reads as missing, and leaves errno set. */
+static void read_from(const char *top, const char *path, struct contents *contents)
+{
+    AUTO_FD int fd = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    contents->exists =
+        fd >= 0 && home_read(fd, path, FILE_SIZE_MAX, &contents->bytes, &contents->is_executable);
+}
+
+static bool write_to(const char *top, const char *path, const struct contents *before,
+                     const struct contents *contents, struct error *err)
+{
+    if (contents_equal(before, contents))
+        return true;
+    if (!contents->exists)
+        return home_remove(top, path, err);
+    return home_put(top, path, buf_span(&contents->bytes), contents->is_executable, err);
+}
+
+struct placing {
+    const struct plan *plan;
+    struct home_files *files;
+    char *home;           /* the sandbox's, as a path for this process */
+    struct mount *covers; /* for late_mount */
+    size_t cover_count;
+};
+
+static void placing_free(struct placing *placing)
+{
+    for (size_t i = 0; i < placing->cover_count; i++) {
+        mem_free(placing->covers[i].path);
+        mem_free(placing->covers[i].source);
+    }
+    mem_free(placing->covers);
+    mem_free(placing->home);
+}
+
+/* A user's or a policy's file that is not in its format can only replace the other. */
+static void apply(const char *path, const struct contents *base, const struct contents *changed,
+                  struct contents *into)
+{
+    if (!settings_file_merge(path, base, changed, into))
+        contents_copy(into, changed);
+}
+
+/* P8: nothing can be merged into a damaged file, so it is moved aside. */
+static bool set_aside(const char *top, const char *path, struct contents *saved, struct error *err)
+{
+    AUTO_FREE char *aside = mem_format("%s.damaged", path);
+    TRY(write_to(top, aside, &missing, saved, err));
+    log_line("the saved ~/%s is not valid, so it starts afresh; the old one is kept as %s", path,
+             aside);
+    contents_free(saved);
+    return true;
+}
+
+/*
+ * Brings the lasting file under `top` up to date with `layer`, and gives the result in `merged`.
+ * `forced` is applied whether or not it has changed since the last run.
+ */
+static bool update(const struct placing *placing, const char *top, const char *path,
+                   const struct contents *layer, const struct contents *forced, bool must_be_valid,
+                   struct contents *merged, struct error *err)
+{
+    AUTO_CONTENTS struct contents saved = {0};
+    AUTO_CONTENTS struct contents recorded = {0};
+
+    read_from(top, path, &saved);
+    read_from(placing->files->applied, path, &recorded);
+    contents_copy(merged, &saved);
+    bool is_damaged = must_be_valid && !contents_equal(&saved, &recorded) &&
+                      settings_file_is_damaged(path, &saved);
+    TRY(!is_damaged || set_aside(top, path, merged, err));
+    /* A file that the agent has deleted comes back as the user has it. */
+    apply(path, merged->exists ? &recorded : &missing, layer, merged);
+    apply(path, &missing, forced, merged);
+    return write_to(top, path, &saved, merged, err) &&
+           write_to(placing->files->applied, path, &recorded, layer, err);
+}
+
+static bool has_placeholder(const struct home_files *files, const struct contents *contents)
+{
+    struct span text = buf_span(&contents->bytes);
+    for (size_t i = 0; i < files->placeholders.count; i++) {
+        if (span_search(text, span_of(files->placeholders.items[i])) < text.len)
+            return true;
+    }
+    return false;
+}
+
+/* P4: parallel runs share a kept directory, so each gets its placeholders in a mount of its own. */
+static bool cover(struct placing *placing, const char *path, const struct contents *contents,
+                  struct error *err)
+{
+    AUTO_CONTENTS struct contents below = {0};
+    read_from(placing->home, path, &below);
+    TRY(below.exists || home_put(placing->home, path, SPAN(""), false, err));
+    *APPEND(placing->covers, placing->cover_count) = (struct mount){
+        MOUNT_TEXT, path_join(placing->plan->home, path), span_dup(buf_span(&contents->bytes))};
+    return true;
+}
+
+static struct kept_file *find_kept(const struct home_files *files, const char *path)
+{
+    for (size_t i = 0; i < files->keep.files.count; i++) {
+        if (strcmp(files->keep.files.items[i], path) == 0)
+            return &files->kept[i];
+    }
+    return NULL;
+}
+
+static bool place(struct placing *placing, const char *path, const struct contents *user,
+                  const struct contents *policy, struct error *err)
+{
+    const struct home_files *files = placing->files;
+    struct kept_file *kept = find_kept(files, path);
+    bool is_shared = keep_has_directory_over(&files->keep, path);
+    bool has_layers = user->exists || policy->exists;
+    AUTO_CONTENTS struct contents layers = {0};
+    AUTO_CONTENTS struct contents merged = {0};
+
+    if (kept) {
+        AUTO_FREE char *stored = path_join(files->keep.store, KEEP_FILES);
+        TRY(update(placing, stored, path, user, &missing, has_layers, &kept->contents, err));
+        apply(path, &missing, policy, &kept->contents);
+        return write_to(placing->home, path, &missing, &kept->contents, err);
+    }
+    contents_copy(&layers, user);
+    apply(path, &missing, policy, &layers);
+    if (is_shared && has_placeholder(files, policy))
+        return cover(placing, path, &layers, err);
+    if (is_shared || files->is_persistent)
+        return update(placing, placing->home, path, &layers, policy, has_layers, &merged, err);
+    return write_to(placing->home, path, &missing, &layers, err);
+}
+
+static bool is_lasting(const struct home_files *files, const char *path)
+{
+    return files->is_persistent || keep_has_directory_over(&files->keep, path) ||
+           find_kept(files, path);
+}
+
+/* Git merges its two files itself, and `git config --global` writes to this one if it exists. */
+static bool add_git_user_config(const struct placing *placing, struct error *err)
+{
+    AUTO_FREE char *path = path_join(placing->home, GIT_USER_CONFIG);
+    struct stat status;
+    return !is_lasting(placing->files, GIT_USER_CONFIG) || lstat(path, &status) == 0 ||
+           home_put(placing->home, GIT_USER_CONFIG, SPAN(""), false, err);
+}
+
+static bool place_all(struct placing *placing, const struct job *job, struct error *err)
+{
+    const struct home_files *files = placing->files;
+    AUTO_PATH_TABLE struct table users = {0};
+    AUTO_PATH_TABLE struct table placed = {0};
+    AUTO_STRLIST struct strlist others = {0};
+
+    for (size_t i = 0; i < files->imported.count; i++) {
+        struct imported_file *file = &files->imported.files[i];
+        table_put(&users, span_of(file->path), &file->contents);
+        STRLIST_ADD(&others, file->path);
+    }
+    for (size_t i = 0; i + 1 < job->files.count; i += 2) {
+        const char *path = job->files.items[i];
+        AUTO_CONTENTS struct contents policy = {.exists = true};
+        buf_add_text(&policy.bytes, job->files.items[i + 1]);
+        settings_file_join_parts(path, &policy);
+        table_put(&placed, span_of(path), placing);
+        TRY(place(placing, path, table_get(&users, span_of(path)) ?: &missing, &policy, err));
+    }
+    strlist_add_all(&others, (const char *const *)files->keep.files.items);
+    /* What the user has deleted since the last run goes too. */
+    if (files->applied)
+        home_list_files(files->applied, &others);
+    for (size_t i = 0; i < others.count; i++) {
+        const char *path = others.items[i];
+        const struct contents *user = table_get(&users, span_of(path));
+        if (!table_put(&placed, span_of(path), placing) && (user || is_lasting(files, path)) &&
+            keep_is_sandboxes_own(&files->keep, placing->plan, path))
+            TRY(place(placing, path, user ?: &missing, &missing, err));
+    }
+    return add_git_user_config(placing, err);
+}
+
+bool home_files_place(const struct plan *plan, const struct job *job, int init, struct error *err)
+{
+    struct home_files *files = plan->home_files;
+    AUTO(placing_free) struct placing placing = {plan, files};
+    AUTO_FD int root = late_open_entry(init, "root", err);
+    TRY(root >= 0);
+    AUTO_FD int home = tree_open(root, plan->home + 1, O_PATH | O_DIRECTORY);
+    if (home < 0)
+        return FAIL_ERRNO(err, "cannot open the sandbox's home directory");
+
+    AUTO_FD int lock = files->applied ? state_file_lock_directory(files->applied, err) : -1;
+    TRY(!files->applied || lock >= 0);
+    placing.home = mem_format("/proc/self/fd/%d", home);
+    files->kept = mem_array(files->keep.files.count + 1, sizeof *files->kept);
+    TRY(place_all(&placing, job, err));
+    file_close(&lock);
+    return late_mount(init, placing.covers, placing.cover_count, err);
+}
+
+/* Saving. */
+
+/* P4: a tool may have copied a placeholder into its settings or its history. */
+static void blank_placeholders(const struct home_files *files, struct contents *contents)
+{
+    for (size_t i = 0; i < files->placeholders.count; i++) {
+        struct span wanted = span_of(files->placeholders.items[i]);
+        for (size_t at = 0; (at += span_search(span_skip(buf_span(&contents->bytes), at), wanted)) <
+                            buf_len(&contents->bytes);
+             at += wanted.len)
+            memset(buf_bytes(&contents->bytes) + at, 'x', wanted.len);
+    }
+}
+
+static bool save_changes(const struct home_files *files, const char *path, struct contents *last,
+                         const struct contents *now, struct error *err)
+{
+    AUTO_FREE char *stored = path_join(files->keep.store, KEEP_FILES);
+    AUTO_CONTENTS struct contents before = {0};
+    AUTO_CONTENTS struct contents merged = {0};
+
+    if (contents_equal(last, now))
+        return true;
+    AUTO_FD int lock = state_file_lock_directory(files->applied, err);
+    TRY(lock >= 0);
+    read_from(stored, path, &before);
+    contents_copy(&merged, &before);
+    if (!settings_file_merge(path, last, now, &merged))
+        return FAIL(err, "it is not valid in its format");
+    if (buf_len(&merged.bytes) > FILE_SIZE_MAX)
+        return FAIL(err, "it is over %zu MiB; keep its directory instead", FILE_SIZE_MAX / MIB);
+    blank_placeholders(files, &merged);
+    TRY(write_to(stored, path, &before, &merged, err));
+    contents_copy(last, now);
+    return true;
+}
+
+/* The first run has made a directory at a path that was named like a file. */
+static bool save_directory(const struct plan *plan, int home, const char *path, struct error *err)
+{
+    const char *name;
+    AUTO_FD int from = tree_open_parent(home, path, &name);
+    AUTO_FREE char *directory = mem_format("%s%s", plan->kept, plan->home);
+    AUTO_FREE char *copy = path_join(directory, name);
+    AUTO_FREE char *stored = keep_directory_path(&plan->home_files->keep, path);
+    struct table copies = {0}; /* the process is about to exit */
+
+    TRY(file_make_directory(directory, STATE_DIRECTORY_MODE, err));
+    if (from < 0 || !tree_copy(from, name, directory, &copies))
+        return FAIL_ERRNO(err, "cannot copy it to %s", directory);
+    if (rename(copy, stored) < 0 && errno != ENOENT)
+        return FAIL(err, "another run has made it too; this run's is in %s", copy);
+    tree_remove_empty(directory, plan->kept);
+    return true;
+}
+
+static bool save(const struct plan *plan, int home, size_t number, bool is_last, struct error *err)
+{
+    const struct home_files *files = plan->home_files;
+    const char *path = files->keep.files.items[number];
+    struct kept_file *kept = &files->kept[number];
+    AUTO_FD int found = tree_open(home, path, O_PATH);
+    AUTO_CONTENTS struct contents now = {0};
+    struct stat status;
+
+    /* A tool may remove a file for a moment, so only the last look counts that as a change. */
+    if (found < 0 && errno == ENOENT)
+        return !is_last || save_changes(files, path, &kept->contents, &now, err);
+    if (found < 0 || fstat(found, &status) < 0)
+        return FAIL(err, "it is a symbolic link, or cannot be reached");
+    if (S_ISDIR(status.st_mode))
+        return !is_last || save_directory(plan, home, path, err);
+
+    AUTO_FREE char *self = mem_format("/proc/self/fd/%d", found);
+    const struct file_stamp stamp = file_stamp_of(self);
+    if (!is_last && (!stamp.size || file_stamp_equal(&stamp, &kept->stamp)))
+        return true;
+    kept->stamp = stamp;
+    now.exists = home_read(home, path, FILE_SIZE_MAX, &now.bytes, &now.is_executable);
+    if (!now.exists)
+        return FAIL(err, "it is not a readable, regular file of at most %zu MiB",
+                    FILE_SIZE_MAX / MIB);
+    return save_changes(files, path, &kept->contents, &now, err);
+}
+
+void home_files_save_until_end(const struct plan *plan, int home, int init,
+                               struct strlist *problems)
+{
+    const struct strlist *paths = &plan->home_files->keep.files;
+    for (bool is_last = !paths->count; !is_last;) {
+        is_last = poll(&(struct pollfd){init, POLLIN}, 1, SAVE_INTERVAL_MS) > 0;
+        for (size_t i = 0; i < paths->count; i++) {
+            struct error why;
+            if (!save(plan, home, i, is_last, &why) && is_last)
+                strlist_take(problems,
+                             mem_format("cannot keep ~/%s: %s", paths->items[i], why.text));
+        }
+    }
+}
+
+void home_files_free(struct home_files *files)
+{
+    if (!files)
+        return;
+    for (size_t i = 0; files->kept && i < files->keep.files.count; i++)
+        contents_free(&files->kept[i].contents);
+    mem_free(files->kept);
+    keep_free(&files->keep);
+    imported_free(&files->imported);
+    strlist_free(&files->placeholders);
+    mem_free(files->applied);
+    mem_free(files);
+}

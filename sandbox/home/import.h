@@ -1,0 +1,24 @@
+/*
+ * Reads the user's own instructions, skills and settings that `sandbox.import` names, to be copied
+ * into the sandbox. P1: only the keys and file names on its lists pass, and of those, nothing that
+ * holds a secret of the policy or looks like a credential.
+ */
+#pragma once
+
+#include "policy/policy.h"
+#include "sandbox/home/settings_file.h"
+#include "sandbox/plan/plan.h"
+
+struct imported {
+    struct imported_file {
+        char *path; /* under the home directory */
+        struct contents contents;
+    } * files;
+    size_t count;
+    struct strlist sources; /* real paths on the host, at or above each file that was read */
+};
+
+/* Nothing is read from under `hide`. It logs what it leaves out for more than its name. */
+void import_read(struct imported *imported, const struct plan *plan, const struct policy *policy,
+                 const struct strlist *hide);
+void imported_free(struct imported *imported);

@@ -1,0 +1,374 @@
+"""What lasts in the home directory, and how the user's, the agent's and a preset's files merge."""
+
+import configparser
+import json
+import os
+import shutil
+import tomllib
+
+import pytest
+
+from harness import SECRET
+from harness.sandbox import box_fixture
+from harness.wait import eventually
+
+box = box_fixture(root_marks=pytest.mark.nightly)
+
+PRESET = """
+version: 1
+credentials:
+  tool:
+    from: env:TOOL_KEY
+    hosts: [tool.example.com]
+    env: TOOL_KEY
+    files:
+      .tool/auth.json: '{"key": "{token}"}'
+      .tool.json: '{"approved": ["{token}"]}'
+agents:
+  tool:
+    credentials: [tool]
+    allow: [tool.example.com]
+    files:
+      .tool/config.toml: "sandbox = false\\n[features]\\ndaemon = false\\n"
+      .config/pip/pip.conf: "[global]\\nquiet = 1\\n"
+    sandbox:
+      keep: [.tool.json, .tool/config.toml, .tool/history.jsonl, .tool/sessions/]
+      import:
+        - {paths: .tool/RULES.md, variable: TOOL_HOME}
+        - {paths: .tool/skills, variable: TOOL_HOME, only: ["*.md", "*.sh", "*.png"]}
+        - {paths: .tool/config.toml, only: [model, theme, "projects.*.trust"]}
+        - {paths: .tool.json, only: [theme, permissions]}
+        - {paths: .config/pip/pip.conf, only: ["*.timeout"]}
+"""
+TOOL = ["--service", "tool"]
+TOOL_KEY = "made-up-key-of-the-tool"
+GITHUB_TOKEN = "ghp_" + "aB3dE6gH9" * 4
+
+
+@pytest.fixture(autouse=True)
+def preset(box):
+    box.write("~/.config/postern/services/tool.yaml", PRESET)
+    box.env["TOOL_KEY"] = TOOL_KEY
+
+
+def sh(box, script, *flags, **options):
+    return box.sh(f"cd; {script}", flags=flags, **options).stdout
+
+
+def kept(box):
+    return json.loads(box.host(box.postern, "kept", "list", "--json").stdout)
+
+
+def stored(box):
+    """All the bytes in kept storage."""
+    files = (box.gateway.state / "keep").rglob("*")
+    return b"".join(path.read_bytes() for path in files if path.is_file() and not path.is_symlink())
+
+
+def replace(path, text):
+    """A command that writes a file as tools do."""
+    return f"printf '%s' '{text}' > {path}.new; mv {path}.new {path}"
+
+
+class Live:
+    """A run whose shell takes one command at a time."""
+
+    def __init__(self, box, *flags):
+        self.process = box.start("sh", "-e", flags=flags)
+        self.sh("cd")
+
+    def sh(self, script):
+        self.process.stdin.write(f"{script}\necho; echo done\n")
+        self.process.stdin.flush()
+        lines = []
+        while (line := self.process.stdout.readline()) != "done\n":
+            assert line, self.process.stderr.read()
+            lines.append(line)
+        return "".join(lines).strip()
+
+    def end(self):
+        assert self.process.communicate()[1] == ""
+
+
+def test_paths_last_for_one_workspace_and_agent(box):
+    flags = ["--keep", ".cache/tool", "--keep", "~/.toolrc", "--keep", box.home / ".tool.d"]
+    look = "cat .cache/tool/a .toolrc .tool.d/c .other 2>/dev/null || true"
+    sh(box, "echo a > .cache/tool/a; echo b > .new; chmod +x .new; mv .new .toolrc;"
+            "mkdir .tool.d; echo c > .tool.d/c; echo d > .other", *flags)
+    assert sh(box, f"test -x .toolrc; {look}", *flags) == "a\nb\nc\n"
+    assert sh(box, look, *flags, "--workspace", "copy") == "a\nb\nc\n"
+    assert sh(box, look, *flags, "--home", "private") == ""
+    assert sh(box, look, *flags, "--allow", "example.com", agent=None) == ""
+    assert sh(box, look, *flags, cwd=box.write("~/second/file").parent) == ""
+    assert not (box.home / ".toolrc").exists() and not (box.home / ".cache").exists()
+
+    sh(box, "rm .toolrc", *flags)
+    assert sh(box, look, *flags) == "a\nc\n"
+
+
+def test_files_are_kept_with_no_workspace(box):
+    flags = ["--keep", "notes.txt", "--workspace", "none"]
+    sh(box, "echo a > notes.txt", *flags)
+    assert sh(box, "cat notes.txt", *flags) == "a\n"
+    assert [entry["workspace"] for entry in kept(box)] == [None]
+
+
+def test_a_private_home_stores_nothing(box):
+    sh(box, replace(".tool.json", "{}"), *TOOL, "--home", "private")
+    assert kept(box) == []
+
+
+@pytest.mark.parametrize("path", ["/etc/passwd", "../x", "a/../../x", "~", "", "a//b", "a/*"])
+def test_only_paths_under_the_home_are_kept(box, path):
+    done = box.run("true", flags=["--keep", path], status=125)
+    assert "--keep: this is not a path under the home directory" in done.stderr
+
+
+def test_parallel_runs_share_directories_and_merge_files_but_not_placeholders(box):
+    first, second = Live(box, *TOOL), Live(box, *TOOL)
+    first.sh("echo hello > .tool/sessions/one")
+    assert second.sh("cat .tool/sessions/one") == "hello"
+    keys = [run.sh("echo $TOOL_KEY") for run in (first, second)]
+    for run, name, key in zip((first, second), "ab", keys):
+        assert json.loads(run.sh("cat .tool.json")) == {"approved": [key]}
+        settings = {"approved": [key], "seen": {name: 1}, "list": [name], f"copy{name}": key}
+        run.sh(replace(".tool.json", json.dumps(settings)))
+        run.sh(f"echo {name} >> .tool/history.jsonl")
+        run.sh(f"(echo; echo '{name} = 1') >> .tool/config.toml")
+    first.end()
+    second.end()
+
+    third = Live(box, *TOOL)
+    merged = json.loads(third.sh("cat .tool.json"))
+    assert merged["approved"] == [third.sh("echo $TOOL_KEY")]
+    assert merged["seen"] == {"a": 1, "b": 1} and sorted(merged["list"]) == ["a", "b"]
+    assert third.sh("sort .tool/history.jsonl") == "a\nb"
+    assert tomllib.loads(third.sh("cat .tool/config.toml")) == {
+        "sandbox": False, "features": {"daemon": False, "a": 1, "b": 1}}
+    assert not any(key[-20:].encode() in stored(box) for key in keys)
+    assert b"sandbox" not in stored(box)
+
+
+def test_placeholders_stay_out_of_a_kept_directory(box):
+    flags = [*TOOL, "--keep", ".tool/"]
+    runs = [Live(box, *flags), Live(box, *flags)]
+    for run in runs:
+        key = run.sh("echo $TOOL_KEY")
+        assert json.loads(run.sh("cat .tool/auth.json")) == {"key": key}
+        assert key.encode() not in stored(box)
+    runs[0].sh("echo one > .tool/sessions/one;" + replace(".tool/config.toml", "mine = 1"))
+    assert sh(box, "cat .tool/sessions/one", *TOOL) == "one\n"
+    assert tomllib.loads(sh(box, "cat .tool/config.toml", *flags)) == {
+        "mine": 1, "sandbox": False, "features": {"daemon": False}}
+
+
+def test_files_are_saved_during_a_run_and_when_it_is_killed(box):
+    run = Live(box, *TOOL)
+    run.sh(replace(".tool.json", '{"early": 1}'))
+    eventually(lambda: b"early" in stored(box), "the first save")
+    run.sh(replace(".tool.json", '{"early": 1, "late": 1}'))
+    run.process.kill()
+    run.process.communicate()
+    assert json.loads(sh(box, "cat .tool.json", *TOOL))["late"] == 1
+
+
+@pytest.mark.parametrize("home", [[], ["--home", "persistent"], ["--keep", ".tool/"]], ids=str)
+def test_the_users_the_agents_and_the_presets_settings_merge(box, home):
+    def settings():
+        return tomllib.loads(sh(box, "cat .tool/config.toml", *TOOL, *home))
+
+    preset = {"sandbox": False, "features": {"daemon": False}}
+    own = box.write("~/.tool/config.toml", 'model = "a"\ntheme = "dark"\nsandbox = true\n')
+    box.write("~/.tool/skills/old.md", "old")
+    assert settings() == {"model": "a", "theme": "dark", **preset}
+    sh(box, """sed -i 's/"a"/"b"/; s/sandbox = false/sandbox = true/' .tool/config.toml
+               printf '[projects."/a b"]\\ntrust = "yes"\\n' >> .tool/config.toml""", *TOOL, *home)
+    trust = {"projects": {"/a b": {"trust": "yes"}}}
+    assert settings() == {"model": "b", "theme": "dark", **preset, **trust}
+    assert own.read_text() == 'model = "a"\ntheme = "dark"\nsandbox = true\n'
+
+    own.write_text('model = "c"\n')
+    (box.home / ".tool/skills/old.md").rename(box.home / ".tool/skills/new.md")
+    assert settings() == {"model": "c", **preset, **trust}
+    assert sh(box, "ls .tool/skills", *TOOL, *home) == "new.md\n"
+
+
+@pytest.mark.parametrize("home", [["--keep", ".gitconfig"], ["--home", "persistent"]], ids=str)
+def test_the_agents_git_settings_last_beside_the_users(box, home):
+    box.write("~/.gitconfig", "[user]\nname = First\n")
+    sh(box, "git config --global alias.st status", *home)
+    box.write("~/.gitconfig", "[user]\nname = Second\n")
+    assert sh(box, "git config alias.st; git config user.name", *home) == "status\nSecond\n"
+
+
+def test_a_damaged_file_loses_nothing(box):
+    sh(box, replace(".tool.json", '{"good": 1}'), *TOOL)
+    done = box.sh("cd;" + replace(".tool.json", '{"good'), flags=TOOL)
+    assert "cannot keep ~/.tool.json: it is not valid" in done.stderr
+    assert json.loads(sh(box, "cat .tool.json", *TOOL))["good"] == 1
+
+    flags = [*TOOL, "--home", "persistent"]
+    sh(box, replace(".tool/config.toml", "a = ["), *flags)
+    assert sh(box, "cd .tool; cat config.toml.damaged; grep -c = config.toml", *flags) == "a = [2\n"
+
+
+PLANTS = {
+    "link": "ln -s {victim} {path}",
+    "link to a file": "ln -s {victim}/key {path}",
+    "fifo": "mkfifo {path}",
+    "closed directory": "mkdir -p {path}/below; chmod 0 {path}/below {path}",
+    "huge file": "truncate -s 1T {path}",
+}
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_what_an_agent_plants_leads_nothing_astray(box, plant):
+    victim = box.write("~/victim/key", "private").parent
+    box.write("~/.tool/skills/a.md", "skill")
+    paths = [".tool/auth.json", ".tool/config.toml", ".tool/sessions", ".tool/skills", ".tool.json"]
+    script = "; ".join(PLANTS[plant].format(victim=victim, path=path) for path in paths)
+    sh(box, f"{script}; chmod 0 .tool", "--keep", ".tool/", "--keep", ".tool.json")
+
+    [entry] = kept(box)
+    assert entry["bytes"] < 1 << 20
+    seen = sh(box, "echo x > .tool/sessions/key; cat .tool/skills/a.md .tool/*.json .tool/*.toml"
+                   " .tool.json", *TOOL, "--keep", ".tool/")
+    assert "skill" in seen and "sandbox = false" in seen and "private" not in seen
+    box.host(box.postern, "kept", "rm")
+    assert os.listdir(box.gateway.state / "keep/1") == []
+    assert {path.name: path.read_text() for path in victim.iterdir()} == {"key": "private"}
+
+
+def test_kept_entries_are_listed_and_removed(box):
+    def rm(*words, **options):
+        return box.host(box.postern, "kept", "rm", *words, **options)
+
+    others = [box.write(f"~/{name}/file").parent for name in ("deleted", "named", "other")]
+    for directory in others:
+        sh(box, replace(".tool.json", '{"a": 1}'), *TOOL, cwd=directory)
+    shutil.rmtree(others[0])
+    run = Live(box, *TOOL)
+    entries = {os.path.basename(entry["workspace"]): entry for entry in kept(box)}
+    assert {name: entry["status"] for name, entry in entries.items()} == {
+        "deleted": "gone", "named": "idle", "other": "idle", "project": "in use"}
+    assert entries["other"]["paths"] == [".tool.json", ".tool/sessions/"]
+    assert str(others[2]) in box.host(box.postern, "kept", "list").stdout
+
+    assert "a run is using" in rm(status=1).stderr
+    assert "nothing is kept for ../typo" in rm("../named", "../typo", status=1).stderr
+    assert "nothing is kept" in rm("../named", "--agent", "nobody", status=1).stderr
+    assert len(kept(box)) == 4
+    assert str(others[0]) in rm("--gone").stdout
+    rm("../named", entries["other"]["id"])
+    assert [entry["workspace"] for entry in kept(box)] == [str(box.workspace)]
+    run.end()
+    rm("--all")
+    assert kept(box) == []
+
+
+def test_the_users_own_directory_wins_over_a_kept_one(box):
+    box.write("~/.other/data/file", "own")
+    box.write("~/.tool/sessions/own", "own")
+    done = box.run("true", flags=["--keep", ".other", "--read", "~/.other/data"], status=125)
+    assert f"cannot keep {box.home}/.other, because the sandbox shows" in done.stderr
+    done = box.sh("cat ~/.tool/sessions/own", flags=[*TOOL, "--read", "~/.tool/sessions"])
+    assert done.stdout == "own" and "cannot keep" in done.stderr
+
+
+def test_the_users_files_are_copied_in_without_credentials(box):
+    box.write("~/.tool/RULES.md", "rules\n")
+    box.write("~/.tool/skills/a/run.sh", "echo ran\n", 0o755)
+    box.write("~/.tool/skills/a/logo.png", "\0\1\2")
+    for name, text in {".env": "x", "config.json": "x", "key.pem": "x", ".git/a.md": "x",
+                       "prod.env.sh": f"KEY={TOOL_KEY}", "github.md": GITHUB_TOKEN,
+                       "held.md": SECRET, "named.sh": "API_KEY=" + "0a1b2c3d" * 4}.items():
+        box.write(f"~/.tool/skills/a/{name}", text)
+    box.write("~/.tool/config.toml", f"""
+        # {GITHUB_TOKEN}
+        model = "m" # leak
+        bearer_token = "leak"
+        projects = {{ "/a.b" = {{ trust = "yes", env = "leak" }} }}
+        [mcp_servers.model.env]
+        model = "leak"
+    """)
+    rules = ["Bash(ls)", f"Bash(gh {GITHUB_TOKEN})", "Bash(TOKEN=leak make)", "https://u:leak@h"]
+    box.write("~/.tool.json", json.dumps({"env": {"A": "leak"}, "permissions": {"allow": rules}}))
+    box.write("~/.config/pip/pip.conf",
+              "[global]\nindex-url = https://leak/\n  timeout=leak\ntimeout: 9")
+
+    done = box.sh("cd ~/.tool; ls -A skills/a; skills/a/run.sh; wc -c < skills/a/logo.png;"
+                  "cat RULES.md; echo changed | tee RULES.md > skills/a/new.md", flags=TOOL)
+    assert done.stdout == "logo.png\nrun.sh\nran\n3\nrules\n"
+    assert "github.md is not copied into the sandbox, because it seems to hold a" in done.stderr
+    assert (box.home / ".tool/RULES.md").read_text() == "rules\n"
+    assert not (box.home / ".tool/skills/a/new.md").exists()
+
+    toml, settings, pip = sh(box, "cat .tool/config.toml; echo @@; cat .tool.json; echo @@;"
+                                  "cat .config/pip/pip.conf", *TOOL).split("@@")
+    assert "leak" not in toml + settings + pip and GITHUB_TOKEN not in toml
+    assert tomllib.loads(toml)["projects"] == {"/a.b": {"trust": "yes"}}
+    assert json.loads(settings)["permissions"] == {"allow": ["Bash(ls)"]}
+    (parser := configparser.ConfigParser()).read_string(pip)
+    assert dict(parser["global"]) == {"timeout": "9", "quiet": "1"}
+
+
+def test_a_file_whose_keys_cannot_be_read_stays_out(box):
+    box.write("~/.tool.json", '{"theme": "leak", // a comment\n}')
+    box.write("~/.tool/RULES.md").write_bytes(b"x" * (17 << 20))
+    done = box.sh("cat ~/.tool.json; test ! -e ~/.tool/RULES.md", flags=TOOL)
+    assert "leak" not in done.stdout
+    assert "is not valid JSON" in done.stderr and "is over 16 MiB" in done.stderr
+
+
+def test_the_users_links_are_followed_but_not_an_agents(box):
+    box.write("~/dotfiles/rules.md", "rules\n")
+    box.write("~/dotfiles/skill/a.md", "skill\n")
+    private = box.write("~/private/notes.md", "private\n")
+    skills = box.write("~/moved/skills/plain.md").parent
+    (box.home / "moved/RULES.md").symlink_to("../dotfiles/rules.md")
+    (skills / "linked").symlink_to(box.home / "dotfiles/skill")
+    (skills / "key.md").symlink_to(box.write("~/private/key"))
+    (skills / "home").symlink_to(box.home)
+    os.mkfifo(skills / "fifo.md")
+    box.env["TOOL_HOME"] = str(box.home / "moved")
+    look = "cd .tool; cat RULES.md skills/linked/*; ls skills"
+    assert sh(box, look, *TOOL) == "rules\nskill\nlinked\nplain.md\n"
+    assert sh(box, "ls .tool", *TOOL, "--hide", "~/moved", "--hide", "~/dotfiles") == (
+        "auth.json\nconfig.toml\nsessions\n")
+
+    box.sh(f"ln -s {private} skill/b.md", cwd=box.home / "dotfiles")
+    done = box.sh(f"cd; {look}", flags=TOOL)
+    assert "private" not in done.stdout and "a link that an agent can have made" in done.stderr
+
+
+def test_nothing_is_copied_into_the_users_own_directory(box):
+    box.write("~/moved/skills/a/new.md")
+    own = box.write("~/.tool/skills/a/own.md").parent
+    sh(box, "true", *TOOL, "--write", own, env={"TOOL_HOME": str(box.home / "moved")})
+    assert os.listdir(own) == ["own.md"]
+
+
+def test_a_reload_changes_neither_list_and_names_no_copied_file_as_a_secret(box):
+    def reload(change, status=2):
+        box.gateway.configure(change)
+        return box.host(box.postern, "reload", status=status).stderr
+
+    copied = box.write("~/.tool/skills/later.md", "a later secret")
+    Live(box, *TOOL, "--keep", ".cache/x")
+    reload({}, status=0)
+    for key in ("keep", "import"):
+        refusal = reload({"agents": {"coder": {"sandbox": {key: "a"}}}})
+        assert f"sandbox.{key} has changed" in refusal
+        box.gateway.configure({"agents": {"coder": {"sandbox": None}}})
+    later = {"from": f"file:{copied}", "hosts": ["example.com"]}
+    assert "is not hidden from the agent" in reload({"credentials": {"later": later}})
+
+
+def test_verify_searches_what_is_kept(box):
+    sh(box, "true", *TOOL)
+    box.host(box.postern, "verify", "--agent", "coder", *TOOL, isolated=True)
+    planted = next((box.gateway.state / "keep").glob("1/*/directories/*")) / "x"
+    planted.write_text(SECRET)
+    done = box.host(box.postern, "verify", "--agent", "coder", *TOOL, isolated=True, status=1)
+    planted.unlink()
+    assert ".tool/sessions/x" in done.stdout
