@@ -19,6 +19,19 @@ static enum gate_answer refuse(struct decision *decision, struct secret_use use,
     return GATE_REFUSE;
 }
 
+/* Clients often show only the message, so that has the fix. */
+static enum gate_answer refuse_login(struct decision *decision, struct secret_use use)
+{
+    const struct source_login *login = cached_secret_login(use.secret);
+    decision->offending_use = use;
+    decision_refuse(decision, REFUSAL_UNAVAILABLE,
+                    "Postern cannot use %s, which has expired, ended or changed; run `%s` outside "
+                    "the sandbox to renew it",
+                    login->name, login->renew);
+    decision_hint(decision, "ask the user to do that, and then send the request again");
+    return GATE_REFUSE;
+}
+
 static enum gate_answer check(const struct gate_context *context, struct inflight *inflight,
                               struct decision *decision)
 {
@@ -31,6 +44,8 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
     for (size_t i = 0; i < request->use_count + (via.secret != NULL); i++) {
         const struct secret_use *use = i < request->use_count ? &request->uses[i] : &via;
         enum secret_status status = cached_secret_request(use->secret, since);
+        if (status == SECRET_FAILED && cached_secret_login(use->secret))
+            return refuse_login(decision, *use);
         if (status == SECRET_FAILED)
             return refuse(decision, *use, "cannot be read from its source");
         if (status == SECRET_PENDING)

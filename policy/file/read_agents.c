@@ -190,8 +190,11 @@ static void notice_absence(struct policy *policy, const struct credential *crede
     AUTO_BUF struct buf sources = {0};
     for (size_t i = 0; i < credential->listed_count; i++)
         buf_printf(&sources, "%s%s", i ? " or " : "", credential->listed[i].where);
-    policy_notice(policy, "%s has no key in %s, so only what is public can be reached",
-                  credential->name, buf_text(&sources));
+    AUTO_FREE char *login = credential->login_command
+                                ? mem_format("; log in with `%s`", credential->login_command)
+                                : NULL;
+    policy_notice(policy, "%s has no key in %s, so only what is public can be reached%s",
+                  credential->name, buf_text(&sources), login ?: "");
 }
 
 static KEY_READER(read_grant)
