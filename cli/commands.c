@@ -3,7 +3,7 @@
 
 /* clang-format off */
 #define COMMANDS(EACH) \
-    EACH(run) EACH(verify) EACH(doctor) \
+    EACH(run) EACH(shell) EACH(verify) EACH(doctor) \
     EACH(workspace_list) EACH(workspace_diff) EACH(workspace_apply) EACH(workspace_undo) \
     EACH(workspace_discard) EACH(workspace_snapshot) EACH(workspace_fork) \
     EACH(kept_list) EACH(kept_rm) \

@@ -1,5 +1,7 @@
 #include "common/host.h"
 
+#include <unistd.h>
+
 #include "common/encode.h"
 
 #define LABEL_LENGTH_MAX 63
@@ -119,4 +121,29 @@ void host_format_authority(struct buf *out, const struct host *host, uint16_t po
         buf_add_byte(out, ':');
         buf_add_number(out, port);
     }
+}
+
+bool host_is_localhost(const struct host *host)
+{
+    return strcmp(host->name, "localhost") == 0 ||
+           span_ends_with(span_of(host->name), SPAN(".localhost"));
+}
+
+bool host_is_this_machine(const struct host *host)
+{
+    char own[HOST_LENGTH_MAX + 1];
+    if (host->is_address)
+        return address_is_loopback(&host->address);
+    return host_is_localhost(host) || (gethostname(own, sizeof own) == 0 &&
+                                       span_equal_nocase(span_of(own), span_of(host->name)));
+}
+
+const char *const host_loopback_names[] = {"localhost", "127.0.0.1", "::1", "0.0.0.0", NULL};
+
+bool host_is_loopback_name(const struct host *host)
+{
+    const char *const *name = host_loopback_names;
+    while (*name && strcmp(*name, host->name) != 0)
+        name++;
+    return *name;
 }

@@ -22,3 +22,12 @@ MUST_USE bool host_parse_authority(struct host *host, uint16_t *port, struct spa
 
 /* Adds HOST:PORT, or HOST alone if `port` is 0, with IPv6 in brackets. */
 void host_format_authority(struct buf *out, const struct host *host, uint16_t port);
+
+/* Whether it is localhost or a name under it, which always lead to loopback (RFC 6761 6.3). */
+bool host_is_localhost(const struct host *host);
+/* Whether it is one of those, a loopback address, or the name that this machine has. */
+bool host_is_this_machine(const struct host *host);
+
+/* The spellings of loopback that people use for one another. NULL ends the list. */
+extern const char *const host_loopback_names[];
+bool host_is_loopback_name(const struct host *host);

@@ -157,6 +157,7 @@ static void walk_open(struct walk *walk, struct message *m)
     walk_span(walk, &m->open.host);
     WALK_NUMBER(walk, m->open.port);
     walk_flag(walk, &m->open.wants_leaf);
+    walk_flag(walk, &m->open.was_reset);
 }
 
 static void walk_authorize(struct walk *walk, struct message *m)

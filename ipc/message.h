@@ -125,6 +125,7 @@ struct message_open {
     struct span host;
     uint16_t port;
     bool wants_leaf; /* the proxy has no leaf for this host */
+    bool was_reset;  /* the sandbox had no listener for it, so it is only to be recorded */
 };
 
 struct message_opened {

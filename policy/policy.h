@@ -71,7 +71,7 @@ struct via {
     struct host_index bypass;
 };
 
-/* Whether a host that has no pin is reached through the proxy. Loopback never is. */
+/* Whether a host that has no pin is reached through the proxy. This machine never is. */
 bool via_carries(const struct via *via, const struct host *host);
 
 struct network {
@@ -179,7 +179,7 @@ const struct pin *policy_pin(const struct policy *policy, const struct host *hos
 bool policy_is_private(const struct policy *policy, const struct host *host);
 /*
  * Whether the target may have an address that is not public: for every agent by a pin or `private`,
- * or for this one by its `registry` or one of its `rules` that names the address.
+ * or for this one by its `registry` or one of its `rules` that names the address or this machine.
  */
 bool policy_allows_private_address(const struct policy *policy, const struct agent *agent,
                                    const struct rule_set *rules, const struct target *target,

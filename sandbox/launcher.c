@@ -166,23 +166,25 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
 }
 
 /* No descriptor of the caller's terminal goes in, and no directory: one would lead out again. */
+bool sandbox_send_stream(int channel, int stream, int source, bool has_terminal, struct error *err)
+{
+    struct stat status;
+    bool is_terminal = isatty(source);
+    if (is_terminal && has_terminal)
+        return true;
+    AUTO_FD int copy = is_terminal ? open("/dev/null", O_RDWR | O_CLOEXEC)
+                                   : fcntl(source, F_DUPFD_CLOEXEC, CHANNEL_FD);
+    if (copy < 0 || fstat(copy, &status) < 0)
+        return FAIL_ERRNO(err, "cannot pass on descriptor %d", stream);
+    if (S_ISDIR(status.st_mode))
+        return FAIL(err, "descriptor %d is a directory; redirect it to a file or a pipe", stream);
+    return SANDBOX_SEND(channel, err, SANDBOX_MSG_STREAM, .number = (uint64_t)stream, .fd = copy);
+}
+
 static bool send_streams(struct sandbox *sandbox, struct error *err)
 {
-    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
-        struct stat status;
-        int source = sandbox->plan->streams[stream] ?: stream;
-        bool is_terminal = isatty(source);
-        if (is_terminal && sandbox->plan->has_terminal)
-            continue;
-        AUTO_FD int copy = is_terminal ? open("/dev/null", O_RDWR | O_CLOEXEC)
-                                       : fcntl(source, F_DUPFD_CLOEXEC, CHANNEL_FD);
-        if (copy < 0 || fstat(copy, &status) < 0)
-            return FAIL_ERRNO(err, "cannot pass on descriptor %d", stream);
-        if (S_ISDIR(status.st_mode))
-            return FAIL(err, "descriptor %d is a directory; redirect it to a file or a pipe",
-                        stream);
-        TRY(sandbox_set_stream(sandbox, stream, copy, err));
-    }
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        TRY(sandbox_set_stream(sandbox, stream, sandbox->plan->streams[stream] ?: stream, err));
     return true;
 }
 
@@ -236,7 +238,7 @@ struct sandbox *sandbox_start(struct event_base *loop, const struct backend *bac
         .backend = backend,
         .plan = plan,
         .owner = *owner,
-        .launch = {0, -1, -1, .on_listener = owner->on_listener, .context = owner->context},
+        .launch = {0, -1, -1, -1, .on_listener = owner->on_listener, .context = owner->context},
         .cleanup = {plan, &sandbox->launch.cgroups},
         .init = -1,
     };
@@ -270,6 +272,11 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
 int sandbox_init(const struct sandbox *sandbox)
 {
     return sandbox->init;
+}
+
+int sandbox_sockets(const struct sandbox *sandbox)
+{
+    return sandbox->launch.sockets;
 }
 
 void sandbox_signal(struct sandbox *sandbox, int number)
@@ -306,8 +313,13 @@ struct terminal *sandbox_terminal(const struct sandbox *sandbox)
 
 bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err)
 {
-    return SANDBOX_SEND(sandbox->launch.channel, err, SANDBOX_MSG_STREAM,
-                        .number = (uint64_t)stream, .fd = fd);
+    return sandbox_send_stream(sandbox->launch.channel, stream, fd, sandbox->plan->has_terminal,
+                               err);
+}
+
+bool sandbox_add_shell(struct sandbox *sandbox, int channel, struct error *err)
+{
+    return SANDBOX_SEND(sandbox->launch.channel, err, SANDBOX_MSG_SHELL, .fd = channel);
 }
 
 bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err)
@@ -325,6 +337,7 @@ void sandbox_free(struct sandbox *sandbox)
         event_free(sandbox->typing_check);
     }
     file_close(&sandbox->launch.channel);
+    file_close(&sandbox->launch.sockets);
     if (sandbox->launch.pid > 0) {
         /* An init that has answered leaves when its channel closes, and is then reaped in turn. */
         bool has_left = cleanup_await(sandbox->init);

@@ -28,6 +28,8 @@ MUST_USE struct sandbox *sandbox_start(struct event_base *loop, const struct bac
                                        struct error *err);
 /* After on_ready, a pidfd of its first process, as late_mount takes. It is borrowed. */
 int sandbox_init(const struct sandbox *sandbox);
+/* After on_ready, the channel for stage_listen and stage_socket; -1 if the back end has none. */
+int sandbox_sockets(const struct sandbox *sandbox);
 /* Once, after on_ready. It makes the plan's late mounts first. */
 MUST_USE bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *err);
 /* Passes on a signal that this process got, after sandbox_run. */
@@ -38,6 +40,11 @@ void sandbox_lend_terminal(struct sandbox *sandbox, bool lends);
 struct terminal *sandbox_terminal(const struct sandbox *sandbox);
 /* Before sandbox_run: gives the command a copy of `fd` in place of our descriptor `stream`. */
 MUST_USE bool sandbox_set_stream(struct sandbox *sandbox, int stream, int fd, struct error *err);
+/* The same on any channel to init. A terminal is left out if init has made one in its place. */
+MUST_USE bool sandbox_send_stream(int channel, int stream, int source, bool has_terminal,
+                                  struct error *err);
+/* After sandbox_run: gives init a copy of `channel`, for init/shell.h. */
+MUST_USE bool sandbox_add_shell(struct sandbox *sandbox, int channel, struct error *err);
 /* Sends init the socket for init/write_tracker.h, before sandbox_run. */
 MUST_USE bool sandbox_report_writes(struct sandbox *sandbox, int socket, struct error *err);
 /* Kills whatever still runs, waits for it, and gives the terminal back. Takes NULL. */

@@ -29,7 +29,7 @@ static bool is_stream_socket(int fd)
            type == SOCK_STREAM;
 }
 
-bool relay_is_needed(int fd)
+static bool is_needed(int fd)
 {
     struct stat status;
     REQUIRE(fstat(fd, &status) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
@@ -115,8 +115,8 @@ static void on_hangup(evutil_socket_t fd, short what, void *context)
         end(relay);
 }
 
-struct relay *relay_new(struct event_base *loop, int target, struct relay_gate gate, int *input,
-                        struct error *err)
+static struct relay *relay_new(struct event_base *loop, int target, struct relay_gate gate,
+                               int *input, struct error *err)
 {
     int pair[2];
     if (pipe2(pair, O_CLOEXEC) < 0) {
@@ -135,6 +135,31 @@ struct relay *relay_new(struct event_base *loop, int target, struct relay_gate g
     event_add(relay->output, NULL);
     event_add(relay->hangup, NULL);
     return relay;
+}
+
+static bool is_same_file(int a, int b)
+{
+    struct stat first, second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* After 2>&1 both streams share a relay, which keeps their order. */
+bool relay_open_outputs(struct event_base *loop, struct relay_gate gate,
+                        const bool skipped[RELAY_COUNT], struct relay *relays[RELAY_COUNT],
+                        int inputs[RELAY_COUNT], struct error *err)
+{
+    inputs[0] = inputs[1] = -1;
+    for (int i = 0; i < RELAY_COUNT; i++) {
+        const int stream = STDOUT_FILENO + i;
+        if (skipped[i] || !is_needed(stream))
+            continue;
+        if (inputs[0] < 0 || !is_same_file(STDOUT_FILENO, stream))
+            TRY(relays[i] = relay_new(loop, stream, gate, &inputs[i], err));
+        else if ((inputs[i] = fcntl(inputs[0], F_DUPFD_CLOEXEC, 0)) < 0)
+            return FAIL_ERRNO(err, "cannot make a pipe for the command's output");
+    }
+    return true;
 }
 
 void relay_close(struct relay *relay)

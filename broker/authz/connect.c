@@ -1,6 +1,13 @@
 #include "broker/authz/connect.h"
 
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "broker/authz/judge.h"
 #include "broker/authz/quota.h"
+
+#define LISTENING_CACHE_MS 250
 
 /* Clients hide the body of a failed CONNECT, so on the default ports a refusal waits for TLS. */
 static bool check_port(const struct access_request *request, struct decision *decision)
@@ -42,9 +49,60 @@ static bool sign_leaf(struct ca *ca, struct span key, const struct access_reques
            decision_refuse(decision, REFUSAL_UNAVAILABLE, "%s", err.text);
 }
 
+/* The kernel's table of sockets lists those that listen first. */
+static void list_listening(const char *path, uint8_t *ports)
+{
+    FILE *table = fopen(path, "re");
+    unsigned port, state;
+    if (!table)
+        return;
+    /* NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers */
+    while (fscanf(table, "%*[^\n] %*u: %*[0-9A-F]:%4x %*s %x", &port, &state) == 2 &&
+           state == TCP_LISTEN)
+        setbit(ports, port);
+    fclose(table);
+}
+
+static bool machine_listens_on(uint16_t port)
+{
+    static uint8_t ports[(UINT16_MAX + 1) / NBBY];
+    static int64_t good_until;
+
+    if (clock_steady() >= good_until) {
+        memset(ports, 0, sizeof ports);
+        list_listening("/proc/net/tcp", ports);
+        list_listening("/proc/net/tcp6", ports);
+        good_until = clock_steady() + LISTENING_CACHE_MS;
+    }
+    return isset(ports, port);
+}
+
+/*
+ * Records a connection that found no listener in the sandbox. On loopback that is usually the
+ * agent waiting for its own server, so it counts only if the user has a server on that port.
+ */
+static void record_reset(struct authz *authz, const struct message_open *asked)
+{
+    struct access_request request = {.target = {SPAN("CONNECT"), SCHEME_TCP, .port = asked->port}};
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    struct error err;
+
+    if (!request_set_host(&request, asked->host, &err) ||
+        (host_is_localhost(&request.target.host) && !machine_listens_on(asked->port)) ||
+        !authz_identify(authz, &asked->caller, &request, &decision))
+        return;
+    if (!judge_rules(&request, &decision))
+        authz_refuse(authz, asked->id, &request, &decision);
+    quota_charge_budget(request.quota, &decision.budget);
+}
+
 void connect_answer(struct authz *authz, struct proxy_link *proxy, struct ca *ca,
                     const struct message_open *asked)
 {
+    if (asked->was_reset) {
+        record_reset(authz, asked);
+        return;
+    }
     struct access_request request = {
         .target = {SPAN("CONNECT"), SCHEME_HTTPS, .port = asked->port}};
     AUTO_DECISION struct decision decision = DECISION_INIT;

@@ -45,10 +45,15 @@ bool arguments_has(const struct arguments *arguments, const char *name)
     return arguments_value(arguments, name) != NULL;
 }
 
+static bool has_optional_value(const struct flag *flag)
+{
+    return span_ends_with(span_of(flag->value), SPAN("]"));
+}
+
 bool options_is_value(const struct flag *flag, const char *next)
 {
     /* The only optional value is an address, and its colon tells it from an operand. */
-    if (flag->value[0] == '[')
+    if (has_optional_value(flag))
         return next[0] != '-' && strchr(next, ':');
     return !span_starts_with(span_of(next), SPAN("--"));
 }
@@ -79,7 +84,7 @@ static bool add_flag(struct arguments *arguments, const struct flag *flag, const
         value = next;
         optind++;
     }
-    if (flag->value && !value && flag->value[0] != '[')
+    if (flag->value && !value && !has_optional_value(flag))
         return FAIL(err, "--%s needs a value: --%s %s", flag->name, flag->name, flag->value);
     *APPEND(arguments->flags, arguments->flag_count) = (struct given_flag){flag, value ?: ""};
     return true;

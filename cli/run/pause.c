@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -430,32 +429,24 @@ static bool open_barrier(struct pause *pause, struct error *err)
     return true;
 }
 
-static bool is_same_file(int a, int b)
-{
-    struct stat first, second;
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-/* After 2>&1 both streams share a relay, which keeps their order. */
 static bool relay_output(struct pause *pause, struct error *err)
 {
     const struct relay_gate gate = {may_show, pause};
-    AUTO_FD int input = -1;
+    /* A stream that the plan names goes to this program. */
+    const bool is_ours[RELAY_COUNT] = {pause->owner.plan->streams[STDOUT_FILENO],
+                                       pause->owner.plan->streams[STDERR_FILENO]};
+    int inputs[RELAY_COUNT];
 
     terminal_set_gate(sandbox_terminal(pause->owner.sandbox), gate);
-    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
-        /* A stream that the plan names goes to this program. */
-        if (pause->owner.plan->streams[stream] || !relay_is_needed(stream))
-            continue;
-        if (input < 0 || !is_same_file(STDOUT_FILENO, stream)) {
-            file_close(&input);
-            TRY(pause->relays[stream - STDOUT_FILENO] =
-                    relay_new(pause->owner.loop, stream, gate, &input, err));
-        }
-        TRY(sandbox_set_stream(pause->owner.sandbox, stream, input, err));
+    bool is_relayed =
+        relay_open_outputs(pause->owner.loop, gate, is_ours, pause->relays, inputs, err);
+    for (int i = 0; i < RELAY_COUNT; i++) {
+        is_relayed = is_relayed &&
+                     (inputs[i] < 0 ||
+                      sandbox_set_stream(pause->owner.sandbox, STDOUT_FILENO + i, inputs[i], err));
+        file_close(&inputs[i]);
     }
-    return true;
+    return is_relayed;
 }
 
 static bool begin_watching(struct pause *pause, struct error *err)
@@ -506,6 +497,11 @@ struct pause *pause_new(const struct pause_owner *owner, struct error *err)
         return pause;
     pause_free(pause);
     return NULL;
+}
+
+struct relay_gate pause_gate(struct pause *pause)
+{
+    return (struct relay_gate){pause->watcher ? may_show : NULL, pause};
 }
 
 bool pause_is_frozen(const struct pause *pause)

@@ -38,3 +38,6 @@ bool pause_is_frozen(const struct pause *pause);
 MUST_USE bool pause_finish(struct pause *pause, struct relay *relays[RELAY_COUNT]);
 /* Kills a sandbox that is frozen. Call it before sandbox_free. */
 void pause_free(struct pause *pause);
+
+/* P1: the gate for all else that the sandbox sends to the user. */
+struct relay_gate pause_gate(struct pause *pause);

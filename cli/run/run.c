@@ -13,6 +13,7 @@
 #include "cli/run/history.h"
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
+#include "cli/run/shell_socket.h"
 #include "cli/supervisor/supervisor.h"
 #include "cli/workspace/prompt.h"
 #include "cli/workspace/review.h"
@@ -146,6 +147,9 @@ struct run {
     struct console *console; /* or NULL */
     struct sandbox *sandbox;
     struct pause *pause;
+    struct publish *publish;
+    struct shell_socket *shells;
+    struct capture capture; /* once the command has started */
     json_t *start, *ready;
     struct {
         struct plan_listener listener;
@@ -254,7 +258,8 @@ static void run_loop(struct run *run, int flags)
 static bool read_settings(struct run *run, struct error *err)
 {
     return settings_prepare(&run->settings, run->arguments, err) && secure_take_environment(err) &&
-           settings_read(&run->settings, run->arguments, err);
+           settings_read(&run->settings, run->arguments, err) &&
+           (run->publish = publish_open(run->arguments, err));
 }
 
 /* The broker's START document. */
@@ -382,6 +387,22 @@ static void describe_command(json_t *record, const struct run *run, const struct
         json_object_set_new(record, "copy", json_string(run->copy->name));
 }
 
+static bool open_network(struct run *run, struct error *err)
+{
+    for (size_t i = 0; i < run->listener_count; i++) {
+        const struct plan_listener *listener = &run->listeners[i].listener;
+        supervisor_adopt(run->supervisor, run->listeners[i].fd, listener->kind, listener->host);
+        file_close(&run->listeners[i].fd);
+    }
+    run->capture =
+        (struct capture){&run->plan, sandbox_sockets(run->sandbox), run->supervisor, run->publish};
+    capture_watch_resets(&run->capture);
+    TRY(publish_start(run->publish, run->loop, &run->plan, run->capture.sockets,
+                      pause_gate(run->pause), err));
+    publish_announce(run->publish);
+    return true;
+}
+
 static bool start_command(struct run *run, struct error *err)
 {
     const struct arguments *arguments = run->arguments;
@@ -390,12 +411,7 @@ static bool start_command(struct run *run, struct error *err)
         &(struct pause_owner){run->loop, run->supervisor, run->sandbox, &run->plan, &run->view,
                               document_text(run->ready, "session"), on_pause_failure, run},
         err);
-    TRY(run->pause);
-    for (size_t i = 0; i < run->listener_count; i++) {
-        const struct plan_listener *listener = &run->listeners[i].listener;
-        supervisor_adopt(run->supervisor, run->listeners[i].fd, listener->kind, listener->host);
-        file_close(&run->listeners[i].fd);
-    }
+    TRY(run->pause && open_network(run, err));
     for (size_t i = 0; i < arguments->operand_count; i++)
         STRLIST_ADD(&job.command, arguments->operands[i]);
     TRY(planning_fill_job(&job, &run->settings, &run->plan, &run->view, run->ready, err));
@@ -405,6 +421,8 @@ static bool start_command(struct run *run, struct error *err)
         hidden_announce(&run->view.hidden, &run->plan);
     declare_sandbox(run, &job);
     TRY(!run->hooks || run->hooks->before_job(run->hooks->context, &run->context, &job, err));
+
+    TRY(run->shells = shell_socket_open(run->loop, run->instance, run->sandbox, run->pause, err));
 
     /* P6: the command starts only once its sandbox is on record. */
     json_auto_t *controls = description_of_controls(&run->settings, &run->plan, run->applied);
@@ -478,6 +496,8 @@ static void shut_down(struct run *run, bool is_quiet)
 
     run->got_stop_signal &= run->status > STATUS_SIGNALLED;
     console_stop(TAKE(run->console));
+    publish_free(TAKE(run->publish));
+    shell_socket_close(TAKE(run->shells));
     if (run->supervisor)
         supervisor_stop(run->supervisor);
     if (run->has_started)
@@ -569,6 +589,7 @@ const struct flag run_flags[] = {
     {"backend", "NAME", "auto (the default), bwrap, or users for a container's entry point",
      .choices = "auto bwrap users"},
     {"host-network", NULL, "Let the users back end set rules in a shared network"},
+    {"publish", "[HOST_PORT:]PORT", "Show the agent's server on this machine's loopback", true},
     {"timeout", "DURATION", "Stop the command after this long, and exit with 124"},
     {"console", "[ADDR:PORT]", "Offer the live console, on loopback"},
     {"quiet", NULL, "Print no summary of what was refused"},

@@ -121,12 +121,19 @@ static const struct rule *find_loosely(const struct rule_list *list,
     const struct rule *rule = list->count ? find_at(list, host, lookup, MATCH_LOOSE, all) : NULL;
 
     /* P3: a rule on an IPv4 address also holds for the IPv6 addresses that lead to it. */
-    struct host embedded;
-    if (rule || !host->is_address || !address_embedded(&embedded.address, &host->address))
-        return rule;
-    embedded.is_address = true;
-    address_format(&embedded.address, embedded.name);
-    return find_at(list, &embedded, lookup, MATCH_LOOSE, all);
+    struct host other = {.is_address = true};
+    if (!rule && host->is_address && address_embedded(&other.address, &host->address)) {
+        address_format(&other.address, other.name);
+        rule = find_at(list, &other, lookup, MATCH_LOOSE, all);
+    }
+    /* P3: and one on loopback holds for its other spellings. */
+    for (const char *const *name = host_loopback_names;
+         !rule && *name && host_is_loopback_name(host); name++) {
+        struct error none;
+        if (strcmp(*name, host->name) != 0 && host_parse(&other, span_of(*name), &none))
+            rule = find_at(list, &other, lookup, MATCH_LOOSE, all);
+    }
+    return rule;
 }
 
 static const struct rule *find_allow(const struct rule_set *set, const struct rule_lookup *lookup)
@@ -307,17 +314,21 @@ bool rule_set_covers(const struct rule_set *set, const struct rule *rule,
     return true;
 }
 
-bool rule_set_names_address(const struct rule_set *set, const struct target *target,
-                            struct match_budget *budget)
+static bool names_host(const struct rule *rule)
 {
-    REQUIRE(target->host.is_address);
-    /* The index gives a rule for this very address before any for `*`. */
+    return rule && (rule->host.reach == HOST_EXACT || host_is_localhost(&rule->host.base));
+}
+
+bool rule_set_names_host(const struct rule_set *set, const struct target *target,
+                         struct match_budget *budget)
+{
+    /* The index gives a rule for this very host before any with a wildcard. */
     struct rule_lookup lookup = lookup_of(target, budget);
     const struct rule_list *lists[] = {&set->items[VERDICT_ALLOW], &set->items[VERDICT_ASK],
                                        set->granted};
     for (size_t i = 0; i < COUNT_OF(lists) && lists[i]; i++) {
         const struct rule *rule = find_strictly(lists[i], &lookup);
-        if (rule && rule->host.reach == HOST_EXACT && !rule->is_from_agent)
+        if (names_host(rule) && !rule->is_from_agent)
             return true;
     }
     return false;

@@ -107,8 +107,8 @@ bool rule_set_covers(const struct rule_set *set, const struct rule *rule,
                      struct match_budget *budget);
 
 /*
- * Whether the target's host is an address, and an allow or ask rule that names that very address
- * matches strictly. Ask this of the agent's set only: an agent writes its own scopes.
+ * Whether an allow or ask rule matches strictly that names the target's very host, or names under
+ * localhost. Ask this of the agent's set only: an agent writes its own scopes.
  */
-bool rule_set_names_address(const struct rule_set *set, const struct target *target,
-                            struct match_budget *budget);
+bool rule_set_names_host(const struct rule_set *set, const struct target *target,
+                         struct match_budget *budget);

@@ -17,9 +17,11 @@ static struct part check(struct tunnel *self)
     if (hello == HELLO_INCOMPLETE)
         return (struct part){.kind = PART_DATA};
 
+    bool is_loopback = host_is_loopback_name(self->host);
     self->is_checked = hello == HELLO_NOT_TLS ||
-                       (hello == HELLO_NAMELESS && self->host->is_address) ||
-                       (hello == HELLO_NAMED && strcmp(named.name, self->host->name) == 0);
+                       (hello == HELLO_NAMELESS && (self->host->is_address || is_loopback)) ||
+                       (hello == HELLO_NAMED && (strcmp(named.name, self->host->name) == 0 ||
+                                                 (is_loopback && host_is_loopback_name(&named))));
     if (!self->is_checked)
         return part_error(REFUSAL_HOST_MISMATCH, "the TLS hello does not name the tunnel's host");
     return (struct part){.kind = PART_DATA, .data = buf_span(&self->first_bytes)};

@@ -34,15 +34,22 @@ static bool read_authority(struct host *host, uint16_t *port, struct span text,
     return true;
 }
 
+/* A sandbox's port for one of the user's servers is the same port under each name of loopback. */
+static bool is_plain_loopback(const struct target *target)
+{
+    return target->scheme == SCHEME_HTTP && host_is_loopback_name(&target->host);
+}
+
 /* P2: every host that a request names must be the one that is authorized and dialled. */
 static bool check_same_authority(const struct target *target, struct span authority,
-                                 bool *names_port, struct failure *failure)
+                                 struct host *host, bool *names_port, struct failure *failure)
 {
-    struct host host;
     uint16_t port;
-    REQUIRE(read_authority(&host, &port, authority, failure));
+    REQUIRE(read_authority(host, &port, authority, failure));
     *names_port = port != 0;
-    if (strcmp(host.name, target->host.name) == 0 && (port == 0 || port == target->port))
+    if ((strcmp(host->name, target->host.name) == 0 ||
+         (is_plain_loopback(target) && host_is_loopback_name(host))) &&
+        (port == 0 || port == target->port))
         return true;
     failure_set(failure, REFUSAL_HOST_MISMATCH,
                 "the request names %.*s, but its connection or URL is for %s port %u",
@@ -103,18 +110,19 @@ static bool normalize_authority(struct request *request, struct failure *failure
     struct head *head = request->head;
     const struct target *target = &request->target;
     const struct field *host = head_find(head, SPAN("host"));
+    struct host named = target->host;
     bool names_port = target->port != scheme_default_port(target->scheme);
 
     if (head_count(head, SPAN("host")) > 1)
         return REFUSE(failure, REFUSAL_BAD_REQUEST, "there is more than one Host header");
     if (head->authority.len)
-        REQUIRE(check_same_authority(target, head->authority, &names_port, failure));
+        REQUIRE(check_same_authority(target, head->authority, &named, &names_port, failure));
     if (host)
-        REQUIRE(check_same_authority(target, host->value, &names_port, failure));
+        REQUIRE(check_same_authority(target, host->value, &named, &names_port, failure));
     head_remove(head, SPAN("host"));
 
     AUTO_BUF struct buf authority = {0};
-    host_format_authority(&authority, &target->host, names_port ? target->port : 0);
+    host_format_authority(&authority, &named, names_port ? target->port : 0);
     head->authority = head_copy_bytes(head, buf_span(&authority));
     head->scheme = span_of(scheme_name(target->scheme));
     return true;
@@ -161,12 +169,20 @@ static bool read_overrides(struct request *request, struct failure *failure)
     return true;
 }
 
-static bool read_captured_target(struct request *request, struct failure *failure)
+/* Many names lead to a captured address. Those under localhost all lead to loopback's. */
+static bool read_captured_target(struct request *request, const struct ingress *ingress,
+                                 struct failure *failure)
 {
     const struct field *host = head_find(request->head, SPAN("host"));
     struct span authority = host ? host->value : request->head->authority;
+    struct host named = request->target.host;
     uint16_t port;
-    return authority.len == 0 || read_authority(&request->target.host, &port, authority, failure);
+
+    REQUIRE(authority.len == 0 || read_authority(&named, &port, authority, failure));
+    if (ingress->kind == INGRESS_CAPTURED ||
+        (host_is_localhost(&named) && !host_is_loopback_name(&named)))
+        request->target.host = named;
+    return true;
 }
 
 static bool is_query_char(char c)
@@ -199,8 +215,9 @@ static bool validate(struct request *request, const struct ingress *ingress,
 
     if (head->method.len > METHOD_MAX)
         return REFUSE(failure, REFUSAL_BAD_REQUEST, "the method is too long");
-    if (ingress->kind == INGRESS_CAPTURED)
-        REQUIRE(read_captured_target(request, failure));
+    if (ingress->kind == INGRESS_CAPTURED ||
+        (ingress->kind == INGRESS_TUNNEL && is_plain_loopback(&request->target)))
+        REQUIRE(read_captured_target(request, ingress, failure));
     if (ingress->kind == INGRESS_CAPTURED || ingress->kind == INGRESS_TUNNEL) {
         REQUIRE(check_tunnelled(request, failure));
     } else if (head_is_method(head, "CONNECT")) {

@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <netinet/tcp.h>
 
 #include "common/file.h"
 #include "common/timer.h"
 #include "proxy/exchange/reply.h"
+#include "proxy/io/broker_rpc.h"
 #include "proxy/io/quota.h"
 #include "proxy/listen/client.h"
 #include "proxy/listen/probes.h"
@@ -28,6 +30,10 @@ struct listener {
     enum listener_kind kind;
     struct host host;       /* for capture: the one name that leads here, if any */
     struct address address; /* for capture: where it is bound */
+    /* If any name may lead here: the last that did, and the number of that answer. */
+    bool takes_any_name;
+    struct host last_name;
+    uint64_t last_answer;
     struct event *readable, *pause;
     LIST_ENTRY(listener) in_all;
 };
@@ -118,23 +124,32 @@ static void on_connection(evutil_socket_t listen_fd, short what, void *context)
     }
 }
 
+/*
+ * A name gets the address of its own listener, if it has one. Other names take turns at a few
+ * addresses, so that the address of a refused connection tells which name was meant.
+ */
 static bool find_capture(const void *context, const struct host *name, struct address *address)
 {
+    static uint64_t answers;
     const struct listener *resolver = context;
-    const struct listener *found = NULL;
-    const struct listener *listener;
+    struct listener *own = NULL, *same = NULL, *oldest = NULL, *listener;
 
-    /* The name's own listener is best, then one for any name. Of equals, the last is the oldest. */
     LIST_FOREACH (listener, &listeners, in_all) {
         if (listener->session != resolver->session || listener->address.family != AF_INET)
             continue;
-        if (strcmp(listener->host.name, name->name) == 0 ||
-            (!listener->host.name[0] && (!found || !found->host.name[0])))
-            found = listener;
+        if (strcmp(listener->host.name, name->name) == 0)
+            own = listener;
+        else if (strcmp(listener->last_name.name, name->name) == 0)
+            same = listener;
+        else if (listener->takes_any_name &&
+                 (!oldest || listener->last_answer <= oldest->last_answer))
+            oldest = listener;
     }
-    if (found)
-        *address = found->address;
-    return found != NULL;
+    REQUIRE(listener = own ?: same ?: oldest);
+    listener->last_name = *name;
+    listener->last_answer = ++answers;
+    *address = listener->address;
+    return true;
 }
 
 static void on_query(evutil_socket_t fd, short what, void *context)
@@ -154,6 +169,49 @@ static void on_query(evutil_socket_t fd, short what, void *context)
     }
 }
 
+/* The host that an agent meant when it dialled `address`. False if that is not known. */
+static bool find_host(uint64_t session, const struct address *address, struct host *host)
+{
+    const struct listener *listener;
+    struct error none;
+
+    if (address_is_loopback(address))
+        return host_parse(host, SPAN("localhost"), &none);
+    LIST_FOREACH (listener, &listeners, in_all) {
+        if (listener->session != session || !address_equal(&listener->address, address))
+            continue;
+        *host = listener->takes_any_name ? listener->last_name : listener->host;
+        if (host->name[0])
+            return true;
+    }
+    return false;
+}
+
+/* The sandbox's kernel has refused these connections. The broker only records them. */
+static void on_reset(evutil_socket_t fd, short what, void *context)
+{
+    (void)what;
+    const struct listener *listener = context;
+    struct {
+        struct iphdr ip;
+        struct tcphdr tcp;
+    } packet;
+
+    for (int i = 0; i < ACCEPTS_PER_TURN && recv(fd, &packet, sizeof packet, 0) == sizeof packet;
+         i++) {
+        struct address address = {AF_INET};
+        struct host host;
+        memcpy(address.bytes, &packet.ip.saddr, sizeof packet.ip.saddr);
+        if (find_host(listener->session, &address, &host))
+            rpc_send(&(struct message){.type = MESSAGE_OPEN,
+                                       .open = {rpc_unused_id(),
+                                                {.session = listener->session},
+                                                span_of(host.name),
+                                                ntohs(packet.tcp.source),
+                                                .was_reset = true}});
+    }
+}
+
 static void on_pause_over(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -168,14 +226,18 @@ bool listener_open(const struct exchange_context *context, int fd,
     listener->fd = fd;
     listener->session = listen->session;
     listener->kind = listen->kind;
-    listener->readable =
-        mem_check(event_new(task_loop(), fd, EV_READ | EV_PERSIST,
-                            listener->kind == LISTENER_DNS ? on_query : on_connection, listener));
+    listener->readable = mem_check(event_new(task_loop(), fd, EV_READ | EV_PERSIST,
+                                             listener->kind == LISTENER_DNS      ? on_query
+                                             : listener->kind == LISTENER_RESETS ? on_reset
+                                                                                 : on_connection,
+                                             listener));
     listener->pause = mem_check(evtimer_new(task_loop(), on_pause_over, listener));
     LIST_INSERT_HEAD(&listeners, listener, in_all);
     descriptors_count_listener(true);
 
-    if (listen->host.len && !host_parse(&listener->host, listen->host, err))
+    listener->takes_any_name = span_equal(listen->host, SPAN(LISTENER_ANY_NAME));
+    if (listen->host.len && !listener->takes_any_name &&
+        !host_parse(&listener->host, listen->host, err))
         return FAIL_WITHIN(err, "a listener has a bad host");
     if (listener->kind == LISTENER_CAPTURE && !find_destination(fd, &listener->address, NULL))
         return FAIL(err, "a listener for capture has no IP address");

@@ -39,9 +39,7 @@ static bool find_address(struct span name, dns_finder *find, const void *context
     struct host host;
     struct error err;
     REQUIRE(host_parse(&host, name, &err) && !host.is_address);
-    /* RFC 6761 6.3. */
-    if (strcmp(host.name, "localhost") == 0 ||
-        span_ends_with(span_of(host.name), SPAN(".localhost")))
+    if (host_is_localhost(&host))
         return address_parse(address, SPAN("127.0.0.1"));
     return find(context, &host, address);
 }

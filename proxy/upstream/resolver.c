@@ -131,8 +131,7 @@ static void try_sources(struct lookup *lookup)
 {
     const struct resolver *resolver = lookup->resolver;
     struct span order = buf_span(&resolver->order);
-    /* RFC 6761 6.3. */
-    bool is_localhost = strcmp(lookup->host.name, "localhost") == 0;
+    bool is_localhost = host_is_localhost(&lookup->host);
 
     while (lookup->task && lookup->count == 0 && lookup->sources_tried < order.len) {
         bool is_file = order.ptr[lookup->sources_tried++] == 'f';
@@ -145,8 +144,11 @@ static void try_sources(struct lookup *lookup)
         else if (!is_localhost && query_dns(lookup, &lookup->error))
             return;
     }
-    if (lookup->count == 0)
-        search_hosts(lookup, SPAN("127.0.0.1 localhost\n::1 localhost"));
+    /* Many a hosts file has only one of these, and a server may listen on either. */
+    if (is_localhost) {
+        add_address(lookup, &(struct address){AF_INET, {127, 0, 0, 1}});
+        add_address(lookup, &(struct address){AF_INET6, {[15] = 1}});
+    }
     lookup->is_done = true;
     if (lookup->task)
         task_wake(lookup->task);

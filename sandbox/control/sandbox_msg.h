@@ -11,12 +11,14 @@
 
 enum sandbox_msg_kind {
     /* To the back end's own stage */
-    SANDBOX_MSG_BIND,    /* address; number: a port; option: whether it is for datagrams */
-    SANDBOX_MSG_KEEP,    /* fd, to be left open as descriptor `number` */
-    SANDBOX_MSG_LIMIT,   /* option: a control; number: its limit, for whichever stage gets this */
-    SANDBOX_MSG_OVERLAY, /* fd: words for overlay_mount */
-    SANDBOX_MSG_ENTER,   /* fd: the words to execute */
-    SANDBOX_MSG_NETWORK, /* fd: the firewall's rules, and then addresses for loopback */
+    SANDBOX_MSG_BIND,   /* address; number: a port; option: whether it is for datagrams */
+    SANDBOX_MSG_SOCKET, /* address: only its family; option: a type; number: a protocol */
+    SANDBOX_MSG_SERVE,  /* fd: a channel on which it takes BIND and SOCKET while the sandbox runs */
+    SANDBOX_MSG_KEEP,   /* fd, to be left open as descriptor `number` */
+    SANDBOX_MSG_LIMIT,  /* option: a control; number: its limit, for whichever stage gets this */
+    SANDBOX_MSG_OVERLAY,       /* fd: words for overlay_mount */
+    SANDBOX_MSG_ENTER,         /* fd: the words to execute */
+    SANDBOX_MSG_NETWORK,       /* fd: the firewall's rules, and then addresses for loopback */
     SANDBOX_MSG_ACCESS_CHECKS, /* fd: plan.access_checks */
     /* To the proxy's spawner, which also takes SIGNAL */
     SANDBOX_MSG_BECOME, /* number: a user; option: a group. It comes first, and READY answers it */
@@ -30,8 +32,9 @@ enum sandbox_msg_kind {
     SANDBOX_MSG_RUN,      /* fd: job.command; option: whether it is in the terminal's foreground */
     SANDBOX_MSG_SIGNAL,   /* number */
     SANDBOX_MSG_CONTINUE, /* option: as for RUN */
+    SANDBOX_MSG_SHELL,    /* fd: a channel to `postern shell`; see init/shell.h */
     /* To the launcher */
-    SANDBOX_MSG_BOUND,      /* fd: the socket for the oldest BIND */
+    SANDBOX_MSG_BOUND,      /* fd: the socket for the oldest BIND or SOCKET */
     SANDBOX_MSG_SETUP_DONE, /* the firewall works, and the access checks have passed */
     SANDBOX_MSG_STARTED,    /* number: the process */
     SANDBOX_MSG_APPLIED,    /* number: controls */

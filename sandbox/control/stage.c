@@ -6,6 +6,7 @@
 
 #include "common/file.h"
 #include "common/spawn.h"
+#include "sandbox/control/sandbox_msg.h"
 
 #define TIMEOUT_SECONDS 60
 
@@ -37,4 +38,28 @@ bool stage_start(const char *name, struct launch *launch, struct error *err)
 {
     AUTO_STRLIST struct strlist words = {0};
     return stage_start_within(name, &words, NULL, launch, err);
+}
+
+static int ask_for_socket(int channel, struct sandbox_msg msg, struct error *err)
+{
+    return sandbox_msg_send(channel, &msg, err) &&
+                   sandbox_msg_expect(channel, SANDBOX_MSG_BOUND, &msg, err)
+               ? msg.fd
+               : -1;
+}
+
+int stage_listen(int channel, const struct plan_listener *listener, struct error *err)
+{
+    return ask_for_socket(channel,
+                          (struct sandbox_msg){SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS,
+                                               listener->port, listener->address},
+                          err);
+}
+
+int stage_socket(int channel, sa_family_t family, int type, int protocol, struct error *err)
+{
+    return ask_for_socket(
+        channel,
+        (struct sandbox_msg){SANDBOX_MSG_SOCKET, (unsigned)type, (uint64_t)protocol, {family}},
+        err);
 }

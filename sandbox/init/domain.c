@@ -19,7 +19,7 @@ static struct ruleset {
     bool applies; /* to the call that is being made */
 } rulesets[RULESETS_MAX];
 static size_t count;
-static pid_t command;
+static pid_t children[DOMAIN_CHILDREN_MAX];
 static bool has_any, has_unknown;
 
 struct task {
@@ -56,9 +56,18 @@ bool domain_handle(const struct seccomp_notif *call, int listener)
     return false;
 }
 
-void domain_set_command(pid_t pid)
+void domain_set_child(size_t index, pid_t pid)
 {
-    command = pid;
+    children[index] = pid;
+}
+
+static bool is_child(long pid)
+{
+    for (size_t i = 0; i < COUNT_OF(children); i++) {
+        if (children[i] == pid)
+            return true;
+    }
+    return false;
 }
 
 bool domain_has_any(void)
@@ -76,7 +85,7 @@ static bool choose_rulesets(long pid)
             rulesets[i].applies |= rulesets[i].pid == pid;
         long parent = sysfile_status_number(pid, "\nPPid:");
         if (parent == 1)
-            return pid == command;
+            return is_child(pid);
         pid = parent;
     }
     return false;

@@ -8,8 +8,10 @@
 
 #include "sandbox/init/call.h"
 
-/* The one child of init that is no orphan. */
-void domain_set_command(pid_t pid);
+/* The children of init that are no orphans: the command as number 0, and then the shells. */
+#define DOMAIN_CHILDREN_MAX 33
+/* `pid` is 0 once the child has ended. */
+void domain_set_child(size_t index, pid_t pid);
 /* For landlock_restrict_self, in notify.c's table. It only records the rule set. */
 bool domain_handle(const struct seccomp_notif *call, int listener);
 /* Whether any process has confined itself. */

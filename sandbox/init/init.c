@@ -20,21 +20,16 @@
 #include "sandbox/control/exit_status.h"
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/files/tree.h"
-#include "sandbox/init/domain.h"
-#include "sandbox/init/notify.h"
+#include "sandbox/init/child.h"
 #include "sandbox/init/restrictions.h"
+#include "sandbox/init/shell.h"
 #include "sandbox/init/write_tracker.h"
 #include "sandbox/plan/plan.h"
 
 /* Init's work once the sandbox is ready: job control for the command, as in a shell. */
 
-struct supervised {
-    int streams[3]; /* -1 for the terminal */
-    int terminal;   /* the slave side, or -1 */
-    bool is_scoped; /* Landlock must keep it from signalling init, which is not process 1 */
-    pid_t pid;      /* also its process group */
-    struct notifier notifier;
-};
+/* It waits for signals, the launcher and the command's calls. */
+#define OWN_FDS 3
 
 /* Kills and reaps every process before it reports the end to the launcher. */
 static _Noreturn void finish(const struct sandbox_msg *last)
@@ -44,24 +39,6 @@ static _Noreturn void finish(const struct sandbox_msg *last)
     while (wait(NULL) > 0)
         continue;
     _exit(last && sandbox_msg_send(CHANNEL_FD, last, &ignored) ? 0 : 1);
-}
-
-/* Returns only on failure. */
-static void become(const struct supervised *command, char **words, char **environment,
-                   bool in_front)
-{
-    sigset_t none;
-    sigemptyset(&none);
-    setpgid(0, 0);
-    if (in_front)
-        tcsetpgrp(command->terminal, getpid());
-    for (int i = 0; i < (int)COUNT_OF(command->streams); i++) {
-        if (dup2(command->streams[i] < 0 ? command->terminal : command->streams[i], i) < 0)
-            return;
-    }
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    environ = environment;
-    execvp(words[0], words);
 }
 
 static _Noreturn void finish_unstarted(const char *name, int cause)
@@ -77,39 +54,29 @@ static _Noreturn void finish_unstarted(const char *name, int cause)
     finish(&last);
 }
 
-static bool start(struct supervised *command, char **words, char **environment, bool in_front,
+static bool start(struct child *command, char **words, char **environment, bool in_front,
                   struct error *err)
 {
     int report[2], cause = 0;
-    TRY(notifier_prepare(&command->notifier, err));
-    if (pipe2(report, O_CLOEXEC) < 0 || (command->pid = fork()) < 0)
+    if (pipe2(report, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "cannot start the command");
-    if (command->pid == 0) {
-        /* Our own scope comes first, so that the listener does not take it for the command's. */
-        bool is_scoped = !command->is_scoped || landlock_scope();
-        int failure = errno;
-        notifier_install(&command->notifier);
-        errno = failure;
-        if (is_scoped)
-            become(command, words, environment, in_front);
-        _exit(write(report[1], &errno, sizeof errno) < 0);
-    }
+    TRY(child_start(command, words, environment,
+                    in_front ? CHILD_IN_FOREGROUND : CHILD_IN_BACKGROUND, report[1], err));
     close(report[1]);
-    domain_set_command(command->pid);
-    TRY(notifier_adopt(&command->notifier, err));
+    domain_set_child(0, command->pid);
     if (read(report[0], &cause, sizeof cause) > 0)
         finish_unstarted(words[0], cause);
     close(report[0]);
-    /* A pipe ends when the command closes it, not when we do. */
-    for (size_t i = 0; i < COUNT_OF(command->streams); i++)
-        file_close(&command->streams[i]);
+    child_close_streams(command);
     return true;
 }
 
-static bool reap(const struct supervised *command, struct error *err)
+static bool reap(const struct child *command, struct error *err)
 {
     int ending;
     for (pid_t pid; (pid = waitpid(-1, &ending, WNOHANG | WUNTRACED)) > 0;) {
+        if (!WIFSTOPPED(ending))
+            shells_reap(pid, ending);
         if (pid != command->pid)
             continue;
         if (!WIFSTOPPED(ending))
@@ -120,7 +87,7 @@ static bool reap(const struct supervised *command, struct error *err)
     return true;
 }
 
-static void control_job(const struct supervised *command, const struct sandbox_msg *msg)
+static void control_job(const struct child *command, const struct sandbox_msg *msg)
 {
     int number = (int)msg->number;
     if (msg->kind == SANDBOX_MSG_CONTINUE) {
@@ -136,7 +103,7 @@ static void control_job(const struct supervised *command, const struct sandbox_m
 }
 
 /* The kernel tells only the leader of a session that its terminal has hung up. */
-static bool take_signal(const struct supervised *command, int signals, struct error *err)
+static bool take_signal(const struct child *command, int signals, struct error *err)
 {
     struct signalfd_siginfo got;
     if (read(signals, &got, sizeof got) == sizeof got && got.ssi_signo == SIGHUP)
@@ -145,8 +112,8 @@ static bool take_signal(const struct supervised *command, int signals, struct er
 }
 
 /* Starts the command and exits when it, or the launcher, has gone. Returns only on failure. */
-static bool supervise_command(struct supervised *command, char **words, char **environment,
-                              bool in_front, struct error *err)
+static bool supervise_command(struct child *command, char **words,
+                              const struct strlist *environment, bool in_front, struct error *err)
 {
     sigset_t taken;
     sigemptyset(&taken);
@@ -155,15 +122,19 @@ static bool supervise_command(struct supervised *command, char **words, char **e
     sigaddset(&taken, SIGTTOU); /* so that the terminal can be handed over from the background */
     sigprocmask(SIG_SETMASK, &taken, NULL);
 
-    struct pollfd watched[] = {
+    struct pollfd watched[OWN_FDS + SHELL_FDS_MAX] = {
         {signalfd(-1, &taken, SFD_CLOEXEC), POLLIN}, {CHANNEL_FD, POLLIN}, {-1, POLLIN}};
     if (watched[0].fd < 0)
         return FAIL_ERRNO(err, "cannot watch the command");
-    TRY(start(command, words, environment, in_front, err));
+    TRY(start(command, words, environment->items, in_front, err));
     watched[2].fd = command->notifier.received[0];
 
-    while (TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), write_tracker_tick())) >= 0) {
+    for (;;) {
+        size_t shell_fds = shells_watch(watched + OWN_FDS);
         struct sandbox_msg msg;
+        if (TEMP_FAILURE_RETRY(poll(watched, OWN_FDS + shell_fds, write_tracker_tick())) < 0)
+            return FAIL_ERRNO(err, "cannot watch the command");
+        shells_serve(watched + OWN_FDS, shell_fds);
         if (watched[0].revents)
             TRY(take_signal(command, watched[0].fd, err));
         if (watched[2].revents & POLLIN)
@@ -172,15 +143,17 @@ static bool supervise_command(struct supervised *command, char **words, char **e
             continue;
         if (!sandbox_msg_receive(CHANNEL_FD, &msg))
             finish(NULL);
-        control_job(command, &msg);
+        if (msg.kind == SANDBOX_MSG_SHELL)
+            shell_add(msg.fd, command->notifier.controls, environment);
+        else
+            control_job(command, &msg);
     }
-    return FAIL_ERRNO(err, "cannot watch the command");
 }
 
 /* The setup, by messages from the launcher. */
 
 struct init {
-    struct supervised command;
+    struct child command;
     struct strlist environment;
     unsigned applied;
 };
@@ -196,16 +169,13 @@ static bool check_privileges(struct error *err)
            FAIL(err, "the sandbox has kept capabilities; check that bwrap is the real one");
 }
 
-/* It is made inside, so that its name means something there. */
 static bool open_terminal(struct init *init, struct error *err)
 {
-    AUTO_FD int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (master >= 0 && unlockpt(master) == 0)
-        init->command.terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (init->command.terminal < 0 || ioctl(init->command.terminal, TIOCSCTTY, 0) < 0)
+    TRY(child_open_terminal(&init->command, CHANNEL_FD, err));
+    if (ioctl(init->command.terminal, TIOCSCTTY, 0) < 0)
         return FAIL_ERRNO(err, "cannot make a terminal in the sandbox");
     init->applied |= CONTROL_BIT(CONTROL_TERMINAL);
-    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_TERMINAL, .fd = master);
+    return true;
 }
 
 /* The limit does not bind the machine's root, under any name, so it is tried first. */
@@ -230,7 +200,6 @@ static bool confine(struct init *init, unsigned controls, struct error *err)
     if (controls & CONTROL_BIT(CONTROL_TERMINAL))
         TRY(open_terminal(init, err));
     init->command.notifier.controls = controls;
-    init->command.is_scoped = controls & CONTROL_BIT(CONTROL_LANDLOCK_SCOPE);
     TRY(check_privileges(err) && landlock_apply(controls, init->command.streams, err) &&
         filter_apply(err));
     init->applied |= CONTROL_BIT(CONTROL_NO_CAPABILITIES) | CONTROL_BIT(CONTROL_NO_NEW_PRIVS) |
@@ -258,12 +227,9 @@ static bool handle_message(struct init *init, const struct sandbox_msg *msg, str
     AUTO_FD int fd = msg->fd;
 
     switch (msg->kind) {
-    case SANDBOX_MSG_STREAM: {
-        int *stream = &init->command.streams[msg->number % COUNT_OF(init->command.streams)];
-        file_close(stream);
-        *stream = file_take(&fd);
+    case SANDBOX_MSG_STREAM:
+        child_set_stream(&init->command, msg->number, file_take(&fd));
         return true;
-    }
     case SANDBOX_MSG_LIMIT:
         return limit_processes(init, msg->number, err);
     case SANDBOX_MSG_CONFINE:
@@ -277,8 +243,8 @@ static bool handle_message(struct init *init, const struct sandbox_msg *msg, str
     case SANDBOX_MSG_RUN:
         TRY(strlist_unpack(&command, fd, err));
         file_close(&fd);
-        return supervise_command(&init->command, command.items, init->environment.items,
-                                 msg->option, err);
+        return supervise_command(&init->command, command.items, &init->environment, msg->option,
+                                 err);
     default:
         return FAIL(err, "internal error: init got a message of kind %d", msg->kind);
     }
@@ -286,7 +252,7 @@ static bool handle_message(struct init *init, const struct sandbox_msg *msg, str
 
 bool init_serve(unsigned applied, struct error *err)
 {
-    struct init init = {.command = {.streams = {-1, -1, -1}, .terminal = -1}, .applied = applied};
+    struct init init = {.command = CHILD_NONE, .applied = applied};
 
     spawn_close_from(CHANNEL_FD + 1);
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC) < 0 ||

@@ -27,6 +27,7 @@
 #define NOTIFY_SYNC_WAKE_UP 1UL
 
 #define CALLS_MAX 20
+#define ADOPT_TIMEOUT_SECONDS 10
 #define SLICE_NANOSECONDS 100000
 
 static bool has_copy(const struct notifier *notifier)
@@ -106,22 +107,30 @@ static void *receive_calls(void *context)
     TEMP_FAILURE_RETRY(sem_wait(&notifier->has_listener));
     for (;;) {
         struct seccomp_notif call = {0};
-        struct pollfd listener = {notifier->listener};
+        struct pollfd listener = {notifier->listener, POLLIN};
+        /* Before Linux 6.11 a receive goes on waiting when no process is left. */
+        if (notifier->may_end && poll(&listener, 1, -1) == 1 && (listener.revents & POLLHUP))
+            break;
         /* It fails if the caller has been killed or interrupted, and once no process is left. */
         if (ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
             TEMP_FAILURE_RETRY(write(notifier->received[1], &call, sizeof call));
         else if (poll(&listener, 1, 0) == 1 && (listener.revents & POLLHUP))
-            return NULL;
+            break;
     }
+    if (notifier->may_end)
+        close(notifier->received[1]);
+    return NULL;
 }
 
-/* Even if no call is handled, and before the command: the limit on processes allows for it. */
 static bool start_receiver(struct notifier *notifier, struct error *err)
 {
     pthread_t thread;
     if (sem_init(&notifier->has_listener, 0, 0) < 0 || pipe2(notifier->received, O_CLOEXEC) < 0 ||
-        (errno = pthread_create(&thread, NULL, receive_calls, notifier)))
+        (errno = pthread_create(&thread, NULL, receive_calls, notifier))) {
+        file_close(&notifier->received[0]);
+        file_close(&notifier->received[1]);
         return FAIL_ERRNO(err, "cannot start the thread that receives the command's calls");
+    }
     pthread_detach(thread);
     return true;
 }
@@ -129,7 +138,9 @@ static bool start_receiver(struct notifier *notifier, struct error *err)
 bool notifier_prepare(struct notifier *notifier, struct error *err)
 {
     notifier->pair[0] = notifier->pair[1] = notifier->listener = -1;
-    TRY(start_receiver(notifier, err));
+    notifier->received[0] = notifier->received[1] = -1;
+    /* Even if no call is handled, and before the command: the limit on processes allows for it. */
+    TRY(notifier->may_end || start_receiver(notifier, err));
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
         if (handlers[i].is_wanted(notifier))
             return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notifier->pair) == 0 ||
@@ -203,8 +214,13 @@ bool notifier_adopt(struct notifier *notifier, struct error *err)
     file_close(&notifier->pair[1]);
     if (channel < 0)
         return true;
+    /* An agent that already runs could stop the child. */
+    if (notifier->may_end)
+        setsockopt(channel, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ADOPT_TIMEOUT_SECONDS},
+                   sizeof(struct timeval));
     TRY(sandbox_msg_expect(channel, SANDBOX_MSG_READY, &msg, err));
     notifier->listener = msg.fd;
+    TRY(!notifier->may_end || start_receiver(notifier, err));
     call_may_repeat = msg.option;
     for (size_t row = 0; row < COUNT_OF(handlers); row++) {
         for (size_t i = 0; i < CALLS_MAX && handlers[row].calls[i]; i++)
@@ -224,13 +240,20 @@ static bool handles(const struct handler *handler, int call)
     return false;
 }
 
-void notifier_serve(const struct notifier *notifier)
+void notifier_close(struct notifier *notifier)
+{
+    file_close(&notifier->pair[0]);
+    file_close(&notifier->pair[1]);
+    file_close(&notifier->listener);
+    file_close(&notifier->received[0]);
+}
+
+bool notifier_serve(const struct notifier *notifier)
 {
     struct seccomp_notif call = {0};
     bool is_done = false;
 
-    if (read(notifier->received[0], &call, sizeof call) != sizeof call)
-        return;
+    REQUIRE(TEMP_FAILURE_RETRY(read(notifier->received[0], &call, sizeof call)) == sizeof call);
     for (size_t i = 0; i < COUNT_OF(handlers) && !is_done; i++) {
         is_done = handlers[i].is_wanted(notifier) && handles(&handlers[i], call.data.nr) &&
                   handlers[i].handle(&call, notifier->listener);
@@ -239,4 +262,5 @@ void notifier_serve(const struct notifier *notifier)
                                         .flags = is_done ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     /* It fails if the caller has been killed or answered, and then nobody waits. */
     ioctl(notifier->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    return true;
 }

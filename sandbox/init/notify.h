@@ -13,6 +13,7 @@
 
 struct notifier {
     unsigned controls; /* those requested, which choose the rows */
+    bool may_end;      /* it is a shell's, whose processes can all end before init does */
     int pair[2];       /* carries the listener from the command's process to init */
     int listener;
     sem_t has_listener;
@@ -26,5 +27,7 @@ struct notifier {
 MUST_USE bool notifier_prepare(struct notifier *notifier, struct error *err);
 void notifier_install(const struct notifier *notifier);
 MUST_USE bool notifier_adopt(struct notifier *notifier, struct error *err);
-/* Answers one call. */
-void notifier_serve(const struct notifier *notifier);
+/* Answers one call. False once a notifier that may end has no process left. */
+bool notifier_serve(const struct notifier *notifier);
+/* After that, or after a failure. */
+void notifier_close(struct notifier *notifier);

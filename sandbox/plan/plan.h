@@ -41,8 +41,13 @@ struct plan_listener {
     enum listener_kind kind;
     struct address address;
     uint16_t port;
-    char *host; /* the one name that leads here, or "" */
+    char *host; /* the one name that leads here; else "" or LISTENER_ANY_NAME */
 };
+
+static inline bool plan_listener_has_name(const struct plan_listener *listener)
+{
+    return listener->host[0] && strcmp(listener->host, LISTENER_ANY_NAME) != 0;
+}
 
 /* A sandbox runs nothing unless the controls that were applied are just those requested. */
 enum control {
@@ -119,7 +124,7 @@ bool plan_lets_write(const struct plan *plan, const char *path);
 /* With --read or --write, a path under the sandbox's home may be the user's own file. */
 bool plan_shows_in_home(const struct plan *plan, const char *relative);
 
-/* The addresses that the sandbox's DNS gives for names. Number 0 is for any name. */
+/* The addresses that the sandbox's DNS gives for names. */
 struct address plan_capture_address(size_t number);
 bool plan_is_capture_address(const struct address *address);
 

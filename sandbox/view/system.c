@@ -250,7 +250,9 @@ void system_add(struct plan *plan)
 
     add_accounts(plan);
     replace(plan, "/etc/resolv.conf", "nameserver " PLAN_LOOPBACK "\n");
-    replace(plan, "/etc/hosts", PLAN_LOOPBACK " localhost " PLAN_HOST_NAME "\n::1 localhost\n");
+    replace(plan, "/etc/hosts",
+            PLAN_LOOPBACK " localhost localhost.localdomain " PLAN_HOST_NAME
+                          "\n::1 localhost ip6-localhost\n");
     replace(plan, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
 }
 

@@ -41,6 +41,16 @@ def box(gateway, programs, authority):
     return box
 
 
+def test_psql_reaches_localhost_with_no_policy_file(box):
+    port = box.gateway.policy["network"]["pin"][DATABASE].partition(":")[2]
+    box.gateway.config.unlink()
+    for named, dialled in [("localhost", "127.0.0.1"), ("127.0.0.1", "localhost")]:
+        done = box.run(PROGRAMS / "psql", "-Atc", "select 6 * 7",
+                       f"host={dialled} port={port} user=agent dbname=postgres", agent=None,
+                       flags=["--allow", f"tcp://{named}:{port}"], env={"POSTERN_CONFIG": None})
+        assert (done.stdout, done.stderr) == ("42\n", "")
+
+
 def test_psql_queries_with_and_without_tls_of_its_own(box):
     for mode, is_secure in [("disable", "f"), ("verify-full", "t")]:
         done = box.run(

@@ -177,14 +177,20 @@ static bool start_stage(const struct plan *plan, const struct limit_method *how,
            cgroup_join(&launch->cgroups, launch->pid, err);
 }
 
-static bool bind_listener(const struct plan_listener *listener, struct launch *launch,
-                          struct error *err)
+static bool open_network(const struct plan *plan, struct launch *launch, struct error *err)
 {
-    struct sandbox_msg msg = {SANDBOX_MSG_BIND, listener->kind == LISTENER_DNS, listener->port,
-                              listener->address};
-    TRY(sandbox_msg_send(launch->channel, &msg, err));
-    TRY(sandbox_msg_expect(launch->channel, SANDBOX_MSG_BOUND, &msg, err));
-    launch->on_listener(launch->context, listener, msg.fd);
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return FAIL_ERRNO(err, "cannot make a channel to the sandbox's network");
+    AUTO_FD int theirs = pair[1];
+    launch->sockets = pair[0];
+    TRY(SANDBOX_SEND(launch->channel, err, SANDBOX_MSG_SERVE, .fd = theirs));
+
+    for (size_t i = 0; i < plan->listener_count; i++) {
+        int fd = stage_listen(launch->channel, &plan->listeners[i], err);
+        TRY(fd >= 0);
+        launch->on_listener(launch->context, &plan->listeners[i], fd);
+    }
     return true;
 }
 
@@ -240,9 +246,7 @@ static bool start(const struct plan *plan, struct launch *launch, struct error *
             "install bubblewrap 0.8 or later, such as with `sudo apt install bubblewrap`");
 
     TRY(limits_prepare(plan, launch, &how, err) && start_stage(plan, &how, launch, err));
-    for (size_t i = 0; i < plan->listener_count; i++)
-        TRY(bind_listener(&plan->listeners[i], launch, err));
-    return send_setup(plan, &how, bwrap, launch->channel, err);
+    return open_network(plan, launch, err) && send_setup(plan, &how, bwrap, launch->channel, err);
 }
 
 static const char *advise(const char *message)

@@ -1,6 +1,8 @@
 #include "sandbox/backends/bwrap/enter_stage.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -8,6 +10,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +21,8 @@
 #include "sandbox/control/sandbox_msg.h"
 #include "sandbox/files/sysfile.h"
 #include "sandbox/workspace/overlay_setup.h"
+
+#define SOCKETS_FD (CHANNEL_FD + 1)
 
 const char *enter_advice(void)
 {
@@ -73,7 +78,7 @@ static bool make_namespaces(struct error *err)
 }
 
 /* Only the listeners' addresses exist. For any other there is no route. */
-static bool bind_listener(const struct sandbox_msg *msg, struct error *err)
+static bool bind_listener(int channel, const struct sandbox_msg *msg, struct error *err)
 {
     const struct address address = msg->address;
     char text[ADDRESS_TEXT_SIZE];
@@ -90,7 +95,33 @@ static bool bind_listener(const struct sandbox_msg *msg, struct error *err)
         bind(fd, (struct sockaddr *)&place, size) < 0 || (is_stream && listen(fd, SOMAXCONN) < 0))
         return FAIL_ERRNO(err, "cannot listen on %s port %u in the sandbox", text,
                           (unsigned)msg->number);
-    return SANDBOX_SEND(CHANNEL_FD, err, SANDBOX_MSG_BOUND, .fd = fd);
+    return SANDBOX_SEND(channel, err, SANDBOX_MSG_BOUND, .fd = fd);
+}
+
+static bool make_socket(int channel, const struct sandbox_msg *msg, struct error *err)
+{
+    AUTO_FD int fd = socket(msg->address.family, (int)msg->option | SOCK_NONBLOCK | SOCK_CLOEXEC,
+                            (int)msg->number);
+    return fd >= 0 ? SANDBOX_SEND(channel, err, SANDBOX_MSG_BOUND, .fd = fd)
+                   : FAIL_ERRNO(err, "cannot make a socket in the sandbox");
+}
+
+/* This process is in the sandbox's network, but out of the agent's reach. It waits for bwrap. */
+static void serve_sockets(pid_t bwrap)
+{
+    AUTO_FD int ended = (int)syscall(SYS_pidfd_open, bwrap, 0);
+    struct pollfd watched[] = {{ended, POLLIN}, {SOCKETS_FD, POLLIN}};
+    struct sandbox_msg msg, failure = {SANDBOX_MSG_FAILED};
+
+    while (ended >= 0 && TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0 &&
+           !watched[0].revents && sandbox_msg_receive(SOCKETS_FD, &msg)) {
+        bool is_made = msg.kind == SANDBOX_MSG_BIND
+                           ? bind_listener(SOCKETS_FD, &msg, &failure.error)
+                           : make_socket(SOCKETS_FD, &msg, &failure.error);
+        if (!is_made && !sandbox_msg_send(SOCKETS_FD, &failure, &msg.error))
+            break;
+    }
+    close(SOCKETS_FD);
 }
 
 static void end_group(int number)
@@ -117,7 +148,8 @@ static bool supervise_bwrap(int packed, unsigned applied, struct error *err)
     if (errno)
         return FAIL_ERRNO(err, "cannot run %s", words.items[0]);
 
-    spawn_close_from(CHANNEL_FD + 1);
+    spawn_close_from(SOCKETS_FD + 1);
+    serve_sockets(bwrap);
     /* The launcher quotes this only if init has not answered, and bwrap has said nothing. */
     if (waitpid(bwrap, &status, 0) > 0 && WIFEXITED(status) &&
         WEXITSTATUS(status) < STATUS_SIGNALLED)
@@ -133,7 +165,11 @@ static bool handle_message(const struct sandbox_msg *msg, unsigned *applied, str
     AUTO_FD int fd = msg->fd;
     switch (msg->kind) {
     case SANDBOX_MSG_BIND:
-        return bind_listener(msg, err);
+        return bind_listener(CHANNEL_FD, msg, err);
+    case SANDBOX_MSG_SERVE:
+        if (fd == SOCKETS_FD)
+            return file_take(&fd) >= 0;
+        return dup3(fd, SOCKETS_FD, O_CLOEXEC) >= 0 || FAIL_ERRNO(err, "cannot keep a descriptor");
     case SANDBOX_MSG_KEEP:
         return dup2(fd, (int)msg->number) >= 0 || FAIL_ERRNO(err, "cannot keep a descriptor");
     case SANDBOX_MSG_LIMIT:

@@ -113,7 +113,7 @@ static void add_listener(struct buf *script, const struct bound_listener *bound)
     buf_printf(script, is_ipv4 ? "dnat ip to %s:%u\n" : "dnat ip6 to [%s]:%u\n", bound_text,
                bound->port);
     /* A name in /etc/hosts is never asked of our DNS, so any name's listener takes any address. */
-    if (plan_is_capture_address(&listener->address) && !listener->host[0])
+    if (plan_is_capture_address(&listener->address) && !plan_listener_has_name(listener))
         buf_printf(script,
                    "add rule " TABLE " captured ip daddr != 127.0.0.0/8 tcp dport %u "
                    "dnat ip to %s:%u\n",

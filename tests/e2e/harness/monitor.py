@@ -92,7 +92,11 @@ class _Expected:
 def _record_key(method, scheme, host, port, path):
     """The log masks the tokens in a path, and decodes some of its escapes."""
     path = TOKEN.sub("pst_", unquote(path, "latin-1"))
-    return method, scheme, host_name(host), port, path[:COMPARED_PATH]
+    # Over plain HTTP, a Host header may spell loopback in another way than the rule does.
+    host = host_name(host)
+    if scheme == "http" and host in ("127.0.0.1", "::1", "0.0.0.0"):
+        host = "localhost"
+    return method, scheme, host, port, path[:COMPARED_PATH]
 
 
 @functools.lru_cache(4096)
