@@ -11,6 +11,7 @@
 #include "sandbox/cleanup.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/control/sandbox_msg.h"
+#include "sandbox/home/home_files.h"
 #include "sandbox/terminal.h"
 #include "sandbox/workspace/overlay_setup.h"
 #include "sandbox/workspace/sibling_files.h"
@@ -255,8 +256,9 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
     TRY(overlay_update(sandbox->plan, err));
     TRY(late_mount_plan(sandbox->init, sandbox->plan, err));
     TRY(sandbox_msg_set_path(&files, sandbox->plan->home, err));
+    TRY(!sandbox->plan->home_files || home_files_place(sandbox->plan, job, sandbox->init, err));
     TRY(sibling_files_watch(&sandbox->beside, sandbox->plan, job, sandbox->init, err));
-    TRY(sandbox_msg_send_list(channel, files, &job->files, err));
+    TRY(sandbox->plan->home_files || sandbox_msg_send_list(channel, files, &job->files, err));
     TRY(sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_ENVIRONMENT},
                               &job->environment, err));
 

@@ -189,6 +189,12 @@ bool terminal_is_claimed(const struct terminal *terminal)
     return terminal && terminal->is_claimed;
 }
 
+bool terminal_reads_lines(const struct terminal *terminal)
+{
+    struct termios mode;
+    return !terminal || (tcgetattr(terminal->master, &mode) == 0 && mode.c_lflag & ICANON);
+}
+
 bool terminal_has_unread_line(const struct terminal *terminal)
 {
     struct termios mode;

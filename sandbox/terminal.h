@@ -24,6 +24,8 @@ void terminal_set_gate(struct terminal *terminal, struct relay_gate gate);
 
 bool terminal_is_foreground(const struct terminal *terminal);
 bool terminal_is_claimed(const struct terminal *terminal);
+/* Whether the command leaves its terminal in line mode, as one that draws a screen does not. */
+bool terminal_reads_lines(const struct terminal *terminal);
 /* Whether a line that was typed at our standard input lies unread, with no pager in charge. */
 bool terminal_has_unread_line(const struct terminal *terminal);
 /* In the background this stops the process, as any use of the terminal does, until `fg`. */
