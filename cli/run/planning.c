@@ -123,7 +123,18 @@ bool planning_fill(const struct run_settings *settings, const struct instance *i
 
 /* The caller's variables that pass into every sandbox. None says anything private. */
 static const char *const allowed_variables[] = {
-    "TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "CI", "SHELL", "EDITOR",
+    /* The terminal */
+    "TERM", "TERMINFO", "TERMINFO_DIRS", "COLORTERM", "COLORFGBG", "TERM_PROGRAM",
+    "TERM_PROGRAM_VERSION", "TERMINAL_EMULATOR", "VTE_VERSION", "KONSOLE_VERSION", "LC_TERMINAL",
+    "LC_TERMINAL_VERSION", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE", "LS_COLORS",
+    "GREP_COLORS", "GCC_COLORS",
+    /* The locale, by name: people pass other things as LC_*, because ssh lets those through. */
+    "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION",
+    "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER",
+    "LC_TELEPHONE", "LC_TIME", "LOCALE_ARCHIVE", "TZ", "TZDIR",
+    /* The user's tools */
+    "SHELL", "EDITOR", "VISUAL", "PAGER", "MANPAGER", "GIT_EDITOR", "GIT_PAGER", "LESS",
+    "LESSCHARSET", "CI",
     /* Toolchains */
     "RUSTUP_HOME", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV", "RBENV_ROOT", "JAVA_HOME",
     "GOROOT",
@@ -155,6 +166,7 @@ static void fill_environment(struct strlist *environment, const struct run_setti
     if (plan_controls(plan) & CONTROL_BIT(CONTROL_COPY))
         environment_add(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     environment_add(environment, "USER", view->user);
+    environment_add(environment, "LOGNAME", view->user);
     for (size_t i = 0; i < COUNT_OF(allowed_variables); i++)
         pass_variable(environment, settings, allowed_variables[i]);
 }

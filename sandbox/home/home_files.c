@@ -9,6 +9,7 @@
 #include "common/state.h"
 #include "sandbox/control/late_mount.h"
 #include "sandbox/files/tree.h"
+#include "sandbox/home/trust.h"
 
 #define FILE_SIZE_MAX (16 * MIB)
 #define SAVE_INTERVAL_MS 1000
@@ -205,7 +206,7 @@ bool home_files_place(const struct plan *plan, const struct job *job, int init, 
     struct home_files *files = plan->home_files;
     AUTO(placing_free) struct placing placing = {plan, files};
     AUTO_FD int root = late_open_entry(init, "root", err);
-    TRY(root >= 0);
+    TRY(root >= 0 && trust_fill(plan, &files->trust_directories, root, err));
     AUTO_FD int home = tree_open(root, plan->home + 1, O_PATH | O_DIRECTORY);
     if (home < 0)
         return FAIL_ERRNO(err, "cannot open the sandbox's home directory");
@@ -329,6 +330,7 @@ void home_files_free(struct home_files *files)
     keep_free(&files->keep);
     imported_free(&files->imported);
     strlist_free(&files->placeholders);
+    strlist_free(&files->trust_directories);
     mem_free(files->applied);
     mem_free(files);
 }

@@ -1,5 +1,6 @@
 /*
- * Fills the home directory of a sandbox that has mounts, and saves its kept files.
+ * Fills the home directory and the trust stores of a sandbox that has mounts, and saves its kept
+ * files.
  *
  *   keep            stores what lasts between runs
  *   import          reads the user's own files
@@ -23,7 +24,8 @@ struct home_files {
     struct imported imported;
     char *applied; /* the directory of the recorded layers, or NULL if nothing lasts */
     bool is_persistent;
-    struct strlist placeholders; /* the session's */
+    struct strlist placeholders; /* the session's, by their ends */
+    struct strlist trust_directories;
     struct kept_file {
         struct contents contents; /* in the sandbox, at the start or when it was last saved */
         struct file_stamp stamp;

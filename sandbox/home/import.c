@@ -11,7 +11,6 @@
 #include "sandbox/files/file_names.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/plan/expose.h"
-#include "sandbox/workspace/hidden/hidden.h"
 
 #define FILE_SIZE_MAX (16 * MIB)
 #define TOTAL_SIZE_MAX (64 * MIB)
@@ -38,12 +37,11 @@ struct key_pattern {
 struct reading {
     struct imported *imported;
     const struct plan *plan;
-    const struct policy *policy;
+    const struct strlist *secrets;
     struct strlist hidden; /* real paths */
     const struct import_setting *setting;
     size_t entries, size, notices;
-    /* These are prepared for the first file. */
-    struct strlist secrets;
+    /* These are compiled for the first file. */
     struct key_pattern *patterns; /* the first is only for settings */
     size_t pattern_count;
 };
@@ -51,7 +49,6 @@ struct reading {
 static void reading_free(struct reading *reading)
 {
     strlist_free(&reading->hidden);
-    strlist_free(&reading->secrets);
     for (size_t i = 0; i < reading->pattern_count; i++)
         regex_free(reading->patterns[i].regex);
     mem_free(reading->patterns);
@@ -72,7 +69,6 @@ static void add_pattern(struct reading *reading, const char *source, bool (*conf
 
 static void prepare_search(struct reading *reading)
 {
-    hidden_list_secrets(reading->policy, &reading->secrets);
     add_pattern(reading, NAMED_KEY_IN_SETTING, NULL);
     add_pattern(reading, NAMED_KEY, NULL);
     for (const struct built_in_pattern *row = scan_built_in; row->name; row++) {
@@ -95,8 +91,8 @@ static bool has_credential(struct reading *reading, struct span text, bool is_se
 {
     if (!reading->pattern_count)
         prepare_search(reading);
-    for (size_t i = 0; i < reading->secrets.count; i++) {
-        struct span secret = span_of(reading->secrets.items[i]);
+    for (size_t i = 0; i < reading->secrets->count; i++) {
+        struct span secret = span_of(reading->secrets->items[i]);
         if (secret.len >= SECRET_LENGTH_MIN && span_search(text, secret) < text.len)
             return true;
     }
@@ -221,11 +217,11 @@ static void add_setting(struct reading *reading, const struct import_setting *se
     }
 }
 
-void import_read(struct imported *imported, const struct plan *plan, const struct policy *policy,
-                 const struct strlist *hide)
+void import_read(struct imported *imported, const struct plan *plan,
+                 const struct sandbox_settings *settings, const struct strlist *hide,
+                 const struct strlist *secrets)
 {
-    const struct sandbox_settings *settings = &policy->run_agent->sandbox;
-    AUTO(reading_free) struct reading reading = {imported, plan, policy};
+    AUTO(reading_free) struct reading reading = {imported, plan, secrets};
 
     for (size_t i = 0; settings->import_count && i < hide->count; i++)
         strlist_take(&reading.hidden, tree_resolve(hide->items[i]));

@@ -1,11 +1,11 @@
 /*
  * Reads the user's own instructions, skills and settings that `sandbox.import` names, to be copied
  * into the sandbox. P1: only the keys and file names on its lists pass, and of those, nothing that
- * holds a secret of the policy or looks like a credential.
+ * holds one of `secrets` or looks like a credential.
  */
 #pragma once
 
-#include "policy/policy.h"
+#include "policy/sandbox_settings.h"
 #include "sandbox/home/settings_file.h"
 #include "sandbox/plan/plan.h"
 
@@ -19,6 +19,7 @@ struct imported {
 };
 
 /* Nothing is read from under `hide`. It logs what it leaves out for more than its name. */
-void import_read(struct imported *imported, const struct plan *plan, const struct policy *policy,
-                 const struct strlist *hide);
+void import_read(struct imported *imported, const struct plan *plan,
+                 const struct sandbox_settings *settings, const struct strlist *hide,
+                 const struct strlist *secrets);
 void imported_free(struct imported *imported);

@@ -13,6 +13,7 @@
 #include "common/state.h"
 #include "sandbox/files/tree.h"
 #include "sandbox/home/home_files.h"
+#include "sandbox/home/trust.h"
 #include "sandbox/plan/expose.h"
 #include "sandbox/view/fs_scan.h"
 #include "sandbox/view/git_paths.h"
@@ -342,10 +343,14 @@ static bool add_home(struct view *view, struct plan *plan, const struct view_spe
     const struct agent *agent = spec->rules->run_agent;
     struct home_files *files = plan->home_files = view->home_files = NEW(struct home_files);
     AUTO_STRLIST struct strlist hide = {0};
+    AUTO_STRLIST struct strlist secrets = {0};
 
     strlist_add_all(&hide, (const char *const *)spec->hide.items);
     STRLIST_ADD(&hide, spec->state);
-    import_read(&files->imported, plan, spec->rules, &hide);
+    if (agent->sandbox.import_count)
+        hidden_list_secrets(spec->rules, &secrets);
+    import_read(&files->imported, plan, &agent->sandbox, &hide, &secrets);
+    trust_plan(plan, &files->trust_directories);
     if (spec->home) {
         files->is_persistent = true;
         files->applied = mem_format("%s." KEEP_APPLIED "/1", spec->home);

@@ -162,6 +162,36 @@ static void hide_npm_settings(struct plan *plan, const char *bin)
     globfree(&found);
 }
 
+/* A variable may name any directory, so only the terminal's own entry is shown from it. */
+static void offer_terminfo(struct plan *plan)
+{
+    const char *name = getenv("TERM");
+    AUTO_FREE char *named =
+        mem_format("%s:%s", getenv("TERMINFO") ?: "", getenv("TERMINFO_DIRS") ?: "");
+
+    offer_in(plan, plan->home, ".terminfo");
+    if (!name || !ascii_is_alnum(name[0]) || strchr(name, '/'))
+        return;
+    for (struct span rest = span_of(named); rest.len;) {
+        struct span directory = span_take_until(&rest, ':');
+        AUTO_FREE char *entry = mem_format("%.*s/%c/%s", SPAN_ARGS(directory), name[0], name);
+        if (span_starts_with(directory, SPAN("/")))
+            expose_offer(plan, entry);
+    }
+}
+
+/* These may name a program that is in no directory of PATH. */
+static void offer_named_programs(struct plan *plan)
+{
+    static const char *const variables[] = {"SHELL", "EDITOR", "VISUAL", "PAGER"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        struct span command = span_of(getenv(variables[i]));
+        AUTO_FREE char *program = span_dup(span_take_until(&command, ' '));
+        if (program[0] == '/')
+            offer_command(plan, "/", program);
+    }
+}
+
 char *tools_add(struct plan *plan, const char *command)
 {
     AUTO_BUF struct buf inside = {0};
@@ -184,6 +214,8 @@ char *tools_add(struct plan *plan, const char *command)
     }
     if (command && strchr(command, '/'))
         offer_command(plan, plan->directory, command);
+    offer_named_programs(plan);
+    offer_terminfo(plan);
     return mem_strdup(buf_text(&inside));
 }
 

@@ -197,6 +197,30 @@ def test_the_environment_is_an_allowlist(box):
     assert standard.items() <= inside.items() and "USER" in inside
 
 
+def test_the_users_variables_pass_however_many_there_are(box):
+    many = {f"EXTRA_{number}": "x" for number in range(200)}
+    box.gateway.configure(sandbox_keys(env=list(many)))
+    own = dict.fromkeys("SHELL EDITOR VISUAL PAGER LESS TERM_PROGRAM LC_TIME LANGUAGE".split(), "C")
+    done = box.run("env", env={**many, **own, "LC_PRIVATE": "x", "SSH_AUTH_SOCK": "x"})
+    inside = dict(line.split("=", 1) for line in done.stdout.splitlines())
+    assert {**many, **own}.items() <= inside.items()
+    assert not {"LC_PRIVATE", "SSH_AUTH_SOCK"} & inside.keys()
+
+
+@pytest.mark.parametrize("variable", [None, "TERMINFO", "TERMINFO_DIRS"])
+def test_a_terminal_that_only_the_user_has_described_works(box, variable):
+    directory = box.home / ("described" if variable else ".terminfo")
+    box.host("tic", "-o", directory, box.write("own.ti", "own-term|a terminal,\n cols#123,\n"))
+    box.write("~/described/private")
+    env = {"TERM": "own-term", **({variable: str(directory)} if variable else {})}
+    assert box.sh("tput cols; test ! -e ~/described/private", env=env).stdout == "123\n"
+
+
+def test_an_editor_outside_the_path_runs(box):
+    editor = box.write("~/apps/editor", "#!/bin/sh\necho edited $1\n", 0o755)
+    assert box.sh("$EDITOR", env={"EDITOR": f"{editor} -w"}).stdout == "edited -w\n"
+
+
 def test_a_standard_variable_that_is_a_secrets_source_stays_out(box):
     box.gateway.configure({"credentials": {"other": {"from": "env:TERM"}}})
     assert "TERM=" not in box.run("env", env={"TERM": SECRET}).stdout
