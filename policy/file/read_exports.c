@@ -67,10 +67,12 @@ static bool add(const struct export_target *target, enum export_kind kind, struc
 {
     AUTO_FREE char *own_name = span_dup(name);
     AUTO_BUF struct buf filled = {0};
+    AUTO_BUF struct buf half = {0};
+    exports_fill_marks(&half, text, target->registry ? target->registry->marks : target->marks);
     if (target->registry)
-        registry_fill(target->registry, &filled, text);
+        registry_fill(target->registry, &filled, buf_span(&half));
     else
-        exports_fill_marks(&filled, text, target->marks);
+        buf_add(&filled, buf_span(&half));
     AUTO_FREE char *own_text = span_dup(buf_span(&filled));
     const struct credential *credential = has_token(text) ? target->credential : NULL;
     return exports_add(target->list, &(struct export){kind, own_name, own_text, credential}, err);

@@ -231,11 +231,12 @@ void logins_read(struct policy_reader *reader, struct credential *credential,
                  const struct node *list, bool has_key, struct login_choice *choice)
 {
     bool is_settled = has_key;
-    if (list->kind != NODE_NULL && (list->kind != NODE_LIST || list->count > LOGINS_MAX))
-        reader_report(reader, list, "\"logins\" takes a list of up to %d maps", LOGINS_MAX);
+    size_t count = list->kind == NODE_LIST ? list->count : 1;
+    if (count > LOGINS_MAX)
+        reader_report(reader, list, "a credential has at most %d logins; list fewer", LOGINS_MAX);
 
-    for (size_t i = 0; list->kind == NODE_LIST && i < MIN(list->count, LOGINS_MAX); i++) {
-        const struct node *map = list->entries[i].value;
+    for (size_t i = 0; i < MIN(count, (size_t)LOGINS_MAX); i++) {
+        const struct node *map = list->kind == NODE_LIST ? list->entries[i].value : list;
         AUTO(entry_free) struct login_entry entry = {credential, .fields = json_object()};
         if (map->kind != NODE_MAP)
             reader_report(reader, map, "a login is a map; give it a name, from and renew");

@@ -240,12 +240,19 @@ KEY_READER(section_service)
 
 struct registry_key {
     struct strlist command;
+    const char *script; /* or NULL */
     bool is_whole_host;
 };
 
 static KEY_READER(read_word)
 {
     strlist_take(into, span_dup(node->text));
+    return true;
+}
+
+static KEY_READER(read_script)
+{
+    *(const char **)into = node->text.ptr;
     return true;
 }
 
@@ -265,12 +272,13 @@ static void append_strings(json_t *array, const struct strlist *list)
 
 /* Leaves the question to the caller, as load_options.h describes. */
 static void add_question(const struct load_options *options, const char *name,
-                         const struct agent *agent, const struct strlist *command)
+                         const struct agent *agent, const struct registry_key *key)
 {
     if (json_object_get(options->unanswered, name))
         return;
-    json_t *question = mem_check(json_pack("{s[]s[]}", "command", "writable"));
-    append_strings(json_object_get(question, "command"), command);
+    json_t *question =
+        mem_check(json_pack("{s[]s[]ss*}", "command", "writable", "script", key->script));
+    append_strings(json_object_get(question, "command"), &key->command);
     json_array_extend(json_object_get(question, "writable"),
                       json_object_get(options->run, "writable"));
     append_strings(json_object_get(question, "writable"), &agent->sandbox.write);
@@ -294,6 +302,8 @@ static bool apply_answer(const struct load_options *options, struct agent_part *
     AUTO_BUF struct buf name = {0};
     for (size_t i = 0; i < key->command.count; i++)
         buf_printf(&name, "%s%s", i ? " " : "", key->command.items[i]);
+    if (key->script)
+        buf_printf(&name, "\n%s", key->script);
 
     const json_t *answer = json_object_get(registry_answers(options), buf_text(&name));
     if (json_is_string(answer))
@@ -301,15 +311,16 @@ static bool apply_answer(const struct load_options *options, struct agent_part *
     if (!answer && !options->unanswered)
         return FAIL(err, "that is done only when Postern starts; restart it");
     if (!answer)
-        add_question(options, buf_text(&name), part->agent, &key->command);
+        add_question(options, buf_text(&name), part->agent, key);
 
-    for (size_t i = 0; i < json_array_size(answer); i++) {
+    for (size_t i = 0; json_is_string(json_array_get(answer, i)); i++) {
         struct registry registry;
         TRY(registry_parse(&registry, span_of(json_string_value(json_array_get(answer, i))), err));
         TRY(allow_registry(part->agent, &registry, key->is_whole_host, err));
         if (i == 0)
             part->registry = registry;
     }
+    part->registry.marks = json_array_get(answer, json_array_size(answer) - 1);
     return true;
 }
 
@@ -318,6 +329,8 @@ KEY_READER(section_registry)
     static const struct key_spec keys[] = {
         {"command", read_word, SHAPE_TEXTS, "[npm, config, get, registry]", .is_required = true,
          .offset = offsetof(struct registry_key, command)},
+        {"script", read_script, SHAPE_TEXT, "'\"$0\" config | grep ^http'",
+         .offset = offsetof(struct registry_key, script)},
         {"reach", read_reach, SHAPE_TEXT, "path",
          .offset = offsetof(struct registry_key, is_whole_host)},
         {0},

@@ -1,6 +1,8 @@
 /* The address of a package registry, as the user's own client gives it. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/host.h"
 
 #define REGISTRY_URL "{registry}"
@@ -12,6 +14,7 @@ struct registry {
     size_t origin_length;                         /* of SCHEME://HOST[:PORT] in `url` */
     struct host host;
     bool had_login;
+    const json_t *marks; /* borrowed; if it is an object, the client's other settings by name */
 };
 
 /* The text may hold a password, so the error repeats none of it. */

@@ -1,12 +1,14 @@
 #include "policy/host/registry_query.h"
 
 #include "common/clock.h"
+#include "common/json.h"
 #include "policy/file/registry.h"
 #include "policy/host/login_query.h"
 #include "policy/host/program.h"
 
 #define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
 #define URLS_MAX 16
+#define MARKS_MAX 16
 
 static void add_strings(struct strlist *list, const json_t *array)
 {
@@ -14,14 +16,39 @@ static void add_strings(struct strlist *list, const json_t *array)
         strlist_take(list, mem_strdup(json_string_value(json_array_get(array, i))));
 }
 
-/* P1: registry_parse drops a URL's password, and nothing else of the output is kept. */
+/* P1: with no @, a value holds no URL's password. Nor does it need quoting in a client's file. */
+static bool is_value_char(char c)
+{
+    return ascii_is_alnum(c) || (c && strchr(" #%*+,-./:=?[]_|~", c));
+}
+
+/* The rest of a line {NAME}=VALUE. */
+static bool take_mark(struct span line, json_t *marks, struct error *err)
+{
+    struct span name = span_take_while(&line, ascii_is_identifier_char);
+    if (!name.len || !span_take_prefix(&line, SPAN("}=")))
+        return true;
+    if (line.len > REGISTRY_URL_MAX || !span_all(line, is_value_char) ||
+        json_object_size(marks) == MARKS_MAX)
+        return FAIL(err,
+                    "its answer for {%.*s} is not plain text, or there are over %d such; check its "
+                    "settings",
+                    SPAN_ARGS(span_head(name, 64)), MARKS_MAX);
+    json_object_setn_new(marks, name.ptr, name.len, json_stringn(line.ptr, line.len));
+    return true;
+}
+
+/* P1: registry_parse drops a URL's password. Of the rest of the output only marks are kept. */
 static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_with_login,
                       struct error *err)
 {
+    json_auto_t *marks = mem_check(json_object());
     while (output.len) {
         struct span line = span_take_until(&output, '\n');
         struct registry registry;
         line = span_trim(span_take_until(&line, '\r'));
+        if (span_starts_with(line, SPAN("{")))
+            TRY(take_mark(span_skip(line, 1), marks, err));
         if (!span_equal_nocase(span_head(line, strlen("http")), SPAN("http")))
             continue;
         TRY(registry_parse(&registry, line, err));
@@ -31,7 +58,27 @@ static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_wi
         if (registry.had_login)
             strlist_add_once(hosts_with_login, span_of(registry.host.name));
     }
-    return json_array_size(urls) || FAIL(err, "its answer has no URL; check its settings");
+    if (!json_array_size(urls))
+        return FAIL(err, "its answer has no URL; check its settings");
+    if (json_object_size(marks))
+        json_array_append(urls, marks);
+    return true;
+}
+
+/* A script gets the client as $0, so that the client is found with the same care as without one. */
+static bool list_words(struct strlist *words, const json_t *question,
+                       const struct strlist *writable, struct error *err)
+{
+    const char *script = json_text(question, "script");
+    if (script)
+        STRLIST_ADD(words, "/bin/sh", "-c", script);
+    size_t first = words->count;
+    add_strings(words, json_object_get(question, "command"));
+    if (!script)
+        return true;
+    AUTO_FREE char *name = words->items[first];
+    words->items[first] = program_find(name, writable, err);
+    return words->items[first] != NULL;
 }
 
 /* A list of URLs, or the text of an error, which the loader reports at the line that needs it. */
@@ -43,9 +90,9 @@ static json_t *ask_client(const json_t *question, struct strlist *hosts_with_log
     json_auto_t *urls = mem_check(json_array());
     struct error cause;
 
-    add_strings(&command, json_object_get(question, "command"));
     add_strings(&writable, json_object_get(question, "writable"));
-    if (program_ask(&command, &writable, ANSWER_TIMEOUT, &output, &cause) &&
+    if (list_words(&command, question, &writable, &cause) &&
+        program_ask(&command, &writable, ANSWER_TIMEOUT, &output, &cause) &&
         take_urls(buf_span(&output), urls, hosts_with_login, &cause))
         return json_incref(urls);
     return mem_check(json_string_nocheck(cause.text));

@@ -71,13 +71,42 @@ def python_index():
                  path: reply(wheel.getvalue())})
 
 
-def cargo_registry(url):
-    """A sparse registry that asks for a token everywhere."""
+def cargo_registry(url, needs_token=True):
+    """A sparse registry, whose crates are at `url`."""
     crate = _tarball("greet-1.0.0", {
         "Cargo.toml": '[package]\nname = "greet"\nversion = "1.0.0"\nedition = "2021"\n',
         "src/lib.rs": f'pub const GREETING: &str = "{GREETING}";'})
     release = {"name": "greet", "vers": "1.0.0", "deps": [], "features": {}, "yanked": False,
                "cksum": hashlib.sha256(crate).hexdigest()}
-    return site({"/config.json": json_reply({"dl": f"{url}/crates", "auth-required": True}),
+    config = {"dl": f"{url}/crates", "api": url, "auth-required": needs_token}
+    return site({"/config.json": json_reply(config),
                  "/gr/ee/greet": json_reply(release),
                  "/crates/greet/1.0.0/download": reply(crate)})
+
+
+def _zip(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return packed.getvalue()
+
+
+def go_proxy(root=""):
+    """The module is example.test/greet."""
+    module, manifest = "example.test/greet", "module example.test/greet\n"
+    source = _zip({f"{module}@v1.0.0/go.mod": manifest,
+                   f"{module}@v1.0.0/greet.go": f'package greet\nconst Greeting = "{GREETING}"\n'})
+    base = f"{root}/{module}/@v"
+    return site({f"{base}/list": reply("v1.0.0\n"), f"{base}/v1.0.0.mod": reply(manifest),
+                 f"{base}/v1.0.0.info": json_reply({"Version": "v1.0.0"}),
+                 f"{base}/v1.0.0.zip": reply(source)})
+
+
+def maven_repository(root):
+    """It holds a parent POM, test:greet, since Maven fetches one with no plug-in."""
+    pom = ("<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId>"
+           "<artifactId>greet</artifactId><version>1.0.0</version><packaging>pom</packaging>"
+           f"<properties><greeting>{GREETING}</greeting></properties></project>")
+    path = f"{root}/test/greet/1.0.0/greet-1.0.0.pom"
+    return site({path: reply(pom), f"{path}.sha1": reply(hashlib.sha1(pom.encode()).hexdigest())})

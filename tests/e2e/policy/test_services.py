@@ -73,7 +73,7 @@ def send(session, request, headers=None):
 def test_presets_fit_the_schema_and_are_in_the_manual(gateway):
     schema = json.loads((ROOT / "config/postern.schema.json").read_text())
     manual = (ROOT / "docs/credentials.md").read_text()
-    assert PRESETS.keys() == {*KEYED, "aws", "google", "npm", "pip"}
+    assert PRESETS.keys() == {*KEYED, "aws", "google", "npm", "pip", "cargo", "go", "maven"}
     assert [name for name in PRESETS if f"`{name}`" not in manual] == []
     for policy in PRESETS.values():
         jsonschema.validate(policy, schema)
@@ -293,6 +293,7 @@ def test_pip_gets_a_private_mirror_without_its_login(box, origin):
     ("echo undefined", "has no URL"),
     ("head -c 100000 /dev/zero", "over 64 KiB"),
     (f"echo 'https://me:1/{KEY}@{MIRROR}/'", "not a plain"),
+    (f"echo https://{MIRROR}/; echo '{{url}}=https://me:{KEY}@{MIRROR}'", "not plain text"),
     ("echo 'https://*/'", "not a plain"),
     (f"echo 'https://{MIRROR}/**/x'", "not a plain"),
 ])

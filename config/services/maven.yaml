@@ -1,0 +1,31 @@
+# Reading from Maven Central, or the mirror of it that your own Maven is set to use. No deploying.
+version: 1
+agents:
+  maven:
+    registry:
+      command: mvn
+      # Maven's log lists the repositories of an empty project, with the user's mirrors applied. The
+      # made-up one shows whether a mirror stands for all. .mvn ends the search for settings above.
+      script: |
+        set -e
+        project=$(mktemp -d)
+        trap 'rm -rf "$project"' EXIT
+        cd "$project" && mkdir .mvn
+        echo '<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId>
+              <artifactId>a</artifactId><version>1</version><packaging>pom</packaging>
+              <repositories><repository><id>postern</id><url>https://postern.invalid</url>
+              </repository></repositories></project>' >pom.xml
+        log=$(MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1" "$0" -B -o -X validate) || exit 0
+        echo "$log" | sed -n -e 's/.*Using mirror .* (\([^ ]*\)) for central (.*/\1/p' \
+            -e 's/.*] Repositories (dep.*[[ ]central (\([^ ,]*\),.*/\1/p' | sed -n 1p
+        case $log in
+        *' for postern (https://postern.invalid)'*) echo '{mirror_of}=*' ;;
+        *) echo '{mirror_of}=central' ;;
+        esac
+    files:
+      .m2/settings.xml: |
+        <settings>
+          <mirrors>
+            <mirror><id>central</id><mirrorOf>{mirror_of}</mirrorOf><url>{registry}</url></mirror>
+          </mirrors>
+        </settings>
