@@ -54,3 +54,36 @@ agents:
     files:
       # Its setup would ask for a login.
       .claude.json: '{"hasCompletedOnboarding": true}'
+    sandbox:
+      keep:
+        - .claude.json
+        - .claude/settings.json
+        - .claude/history.jsonl
+        - .claude/CLAUDE.md
+        - .claude/projects/
+        - .claude/file-history/
+        - .claude/plans/
+        - .claude/tasks/
+        - .claude/todos/
+        - .claude/paste-cache/
+        - .claude/agent-memory/
+      import:
+        - {paths: [.claude/CLAUDE.md, .claude/keybindings.json], variable: CLAUDE_CONFIG_DIR}
+        - paths: [.claude/skills, .claude/agents, .claude/commands, .claude/rules,
+                  .claude/output-styles]
+          variable: CLAUDE_CONFIG_DIR
+          only: ["*.md", "*.txt", "*.py", "*.sh", "*.js", "*.mjs", "*.cjs", "*.ts", "*.rb", "*.go",
+                 "*.sql", "*.html", "*.css", "*.xsd", "*.svg", "*.png", "*.jpg", "*.pdf", "*.ttf",
+                 package.json, "*.schema.json"]
+        # Not env, apiKeyHelper, hooks, statusLine or MCP servers: they hold keys, or run programs
+        # of the host.
+        - paths: .claude/settings.json
+          variable: CLAUDE_CONFIG_DIR
+          only: [model, effortLevel, alwaysThinkingEnabled, theme, editorMode, language,
+                 outputStyle, verbose, permissions, attribution, includeCoAuthoredBy,
+                 includeGitInstructions, cleanupPeriodDays, respectGitignore, spinnerTipsEnabled,
+                 autoMemoryEnabled, skipDangerousModePermissionPrompt]
+        - paths: .claude.json
+          variable: CLAUDE_CONFIG_DIR
+          only: [hasCompletedOnboarding, lastOnboardingVersion, theme, editorMode, verbose,
+                 autoCompactEnabled, preferredNotifChannel]

@@ -36,3 +36,5 @@ agents:
         {if_mirror}replace-with = "mirror"
         {if_mirror}[source.mirror]
         {if_mirror}registry = "sparse+{registry}"
+    sandbox:
+      keep: [.cargo/registry/, .cargo/git/]

@@ -32,3 +32,5 @@ agents:
       GOSUMDB: "{sums}"
       GONOPROXY: "{private}"
       GONOSUMDB: "{unchecked}"
+    sandbox:
+      keep: [go/pkg/mod/, go/pkg/sumdb/, .cache/go-build/]

@@ -29,3 +29,5 @@ agents:
             <mirror><id>central</id><mirrorOf>{mirror_of}</mirrorOf><url>{registry}</url></mirror>
           </mirrors>
         </settings>
+    sandbox:
+      keep: [.m2/repository/, .m2/wrapper/]

@@ -11,3 +11,10 @@ agents:
       .npmrc: |
         audit=false
         update-notifier=false
+    sandbox:
+      keep: [.npm/_cacache/]
+      import:
+        - paths: .npmrc
+          only: [save-exact, save-prefix, fund, engine-strict, ignore-scripts, legacy-peer-deps,
+                 strict-peer-deps, package-lock, lockfile-version, install-strategy,
+                 min-release-age, loglevel, "init-*"]

@@ -66,9 +66,41 @@ agents:
       .codex/config.toml: |
         sandbox_mode = "danger-full-access"
         check_for_update_on_startup = false
+        sqlite_home = "~/.codex/sqlite"
         [analytics]
         enabled = false
         [features]
         # These reach the apps and files that the user has connected to ChatGPT.
         apps = false
         plugins = false
+        # The daemon would copy 300 MB into memory at each start.
+        daemon_auto_start = false
+    sandbox:
+      keep:
+        - .codex/config.toml
+        - .codex/history.jsonl
+        - .codex/session_index.jsonl
+        - .codex/sessions/
+        - .codex/archived_sessions/
+        - .codex/sqlite/
+        - .codex/thread-writer-locks/
+        - .codex/memories/
+        - .codex/rules/default.rules
+      import:
+        - {paths: [.codex/AGENTS.md, .codex/AGENTS.override.md], variable: CODEX_HOME}
+        - paths: [.codex/skills, .codex/prompts, .codex/rules]
+          variable: CODEX_HOME
+          only: &skill_files ["*.md", "*.rules", "*.txt", "*.py", "*.sh", "*.js", "*.mjs", "*.cjs",
+            "*.ts", "*.rb", "*.go", "*.sql", "*.html", "*.css", "*.xsd", "*.svg", "*.png", "*.jpg",
+            "*.pdf", "*.ttf", package.json, "*.schema.json", openai.yaml]
+        - {paths: .agents/skills, only: *skill_files}
+        # Not model_providers, mcp_servers, shell_environment_policy or notify: they hold keys, or
+        # run programs of the host.
+        - paths: .codex/config.toml
+          variable: CODEX_HOME
+          only: [model, review_model, "model_reasoning_*", model_verbosity,
+                 plan_mode_reasoning_effort, service_tier, personality, approval_policy,
+                 developer_instructions, "project_doc_*", web_search, file_opener,
+                 hide_agent_reasoning, show_raw_agent_reasoning, tui, notice, history,
+                 "projects.*.trust_level", "profiles.*.model", "profiles.*.model_reasoning_*",
+                 "profiles.*.approval_policy"]

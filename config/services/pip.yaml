@@ -26,3 +26,9 @@ agents:
         trusted-host = {registry_host}
       .config/uv/uv.toml: |
         index-url = "{registry}"
+    sandbox:
+      keep: [.cache/pip/, .cache/uv/]
+      import:
+        - paths: .config/pip/pip.conf
+          only: ["*.require-virtualenv", "*.require-hashes", "*.only-binary", "*.no-binary",
+                 "*.prefer-binary", "*.timeout", "*.retries", list.format]

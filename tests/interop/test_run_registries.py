@@ -112,7 +112,8 @@ def test_maven_reads_the_users_mirror(box, flag_run, origin, maven, mirror_of):
     box.write("pom.xml", POM)
     done = flag_run.run(["--service", "maven"], "sh", "-ec", f"""
         cat ~/.m2/settings.xml; {' '.join(maven)}
-        {STATUS} -X PUT https://{MIRROR}/m2/test/app/1/app-1.pom; {STATUS} https://{MIRROR}/other""")
+        {STATUS} -X PUT https://{MIRROR}/m2/test/app/1/app-1.pom
+        {STATUS} https://{MIRROR}/other""")
     assert f"Building {GREETING}" in done.stdout and done.stdout.endswith("403 403 ")
     assert f"<mirrorOf>{mirror_of}<" in done.stdout
     assert {request.method for request in origin.requests} == {"GET"}
