@@ -122,6 +122,7 @@ static bool open_layers(struct broker *broker, struct error *err)
         .setup = &broker->setup,
         .authz = broker->authz,
         .freeze = is_run ? run_freeze(broker->run) : NULL,
+        .launch = is_run ? run_description(broker->run) : NULL,
         .instance_routes = instance_routes,
         .instance = broker,
     };
@@ -158,7 +159,6 @@ void broker_free(struct broker *broker)
     struct runtime *runtime = &broker->runtime;
 
     admin_socket_close(broker->admin);
-    json_decref(broker->api.launch);
     /* This turns the loop, so it comes while every layer still works. */
     secret_cache_finish(runtime->secrets);
     proxy_link_replace(runtime->proxy, NULL);

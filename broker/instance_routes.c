@@ -102,9 +102,9 @@ static bool record_sandbox(struct api_call *call, struct error *err)
     json_object_set_new(call->body, "program",
                         json_string(json_string_value(json_array_get(command, 0))) ?: json_null());
     TRY(record_for_run(call, "sandbox", keys, err));
-    json_decref(call->api->launch);
-    call->api->launch = mem_check(json_pack(
-        "{s:s*, s:O*}", "directory", json_text(call->body, "directory"), "command", command));
+    json_object_update_new(call->api->launch,
+                           json_pack("{s:s*, s:O*}", "directory",
+                                     json_text(call->body, "directory"), "command", command));
     return true;
 }
 

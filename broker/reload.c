@@ -207,8 +207,10 @@ bool reload_policy(struct broker *broker, struct error *err)
     reload_configure_proxy(broker);
     health_publish(broker);
     /* A run's standard error is the agent's screen. */
-    if (broker->run)
+    if (broker->run) {
+        run_note_reload(broker->run);
         return true;
+    }
     log_line("reloaded %s", broker->options.config);
     report_failing(failing);
     json_auto_t *unapplied = reload_list_unapplied(broker);

@@ -1,7 +1,6 @@
 #include "broker/run_session.h"
 
 #include "broker/sandbox_check.h"
-#include "broker/session/scope.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/log.h"
@@ -9,6 +8,8 @@
 
 /* The launcher makes this directory and mounts it while the broker starts. */
 #define SESSION_DIRECTORY "session"
+/* So that the longest rules fit in one message. */
+#define CAPTURED_RULES_MAX 450
 
 struct broker_run {
     struct sessions *sessions;
@@ -17,6 +18,9 @@ struct broker_run {
     struct sandbox_check *sandbox; /* NULL until the launcher has described the sandbox */
     struct sandbox_freeze freeze;
     uint64_t grant_changes; /* as many as the launcher knows of */
+    bool has_new_policy;    /* the launcher does not know its rules */
+    unsigned captures_due;  /* lists of rules that the launcher has yet to confirm */
+    json_t *description;
 };
 
 struct broker_run *run_open(const struct session_setup *setup, const struct broker_options *options,
@@ -40,6 +44,7 @@ struct broker_run *run_open(const struct session_setup *setup, const struct brok
     run->sessions = setup->sessions;
     memcpy(run->id, json_text(ready, "id"), SESSION_ID_LENGTH);
     run->ready = ready;
+    run->description = mem_check(json_object());
     json_object_set_new(ready, "session", json_string(run->id));
     return run;
 }
@@ -53,6 +58,7 @@ void run_close(struct broker_run *run)
     if (session && !session_end(session, "ended", &err))
         log_line("%s", err.text);
     json_decref(run->ready);
+    json_decref(run->description);
     sandbox_check_free(run->sandbox);
     mem_free(run->freeze.error);
     mem_free(run);
@@ -68,6 +74,45 @@ struct sandbox_freeze *run_freeze(struct broker_run *run)
     return &run->freeze;
 }
 
+json_t *run_description(struct broker_run *run)
+{
+    return run->description;
+}
+
+void run_note_reload(struct broker_run *run)
+{
+    run->has_new_policy = true;
+}
+
+/* Every sandbox has listeners for names on the usual ports. */
+static void add_rules_to_capture(json_t *texts, const struct rule_list *list)
+{
+    for (size_t i = 0; i < list->count && json_array_size(texts) < CAPTURED_RULES_MAX; i++) {
+        const struct rule *rule = list->rules[i];
+        if (rule->scheme == SCHEME_TCP || rule->port != scheme_default_port(rule->scheme) ||
+            rule->host.base.is_address || host_is_localhost(&rule->host.base))
+            json_array_append_new(texts, json_string(rule->text));
+    }
+}
+
+static json_t *list_rules_to_capture(const struct session *session)
+{
+    json_t *texts = mem_check(json_array());
+    add_rules_to_capture(texts, &session->grants.rules);
+    for (enum verdict verdict = VERDICT_ALLOW; session->agent && verdict <= VERDICT_ASK; verdict++)
+        add_rules_to_capture(texts, &session->agent->rules.items[verdict]);
+    return texts;
+}
+
+static void note_captured(struct broker_run *run, struct span text)
+{
+    json_auto_t *document = json_loadb(text.ptr, text.len, 0, NULL);
+    json_object_del(run->description, "capture_error");
+    json_object_update(run->description, document);
+    if (run->captures_due && --run->captures_due == 0)
+        json_object_del(run->description, "capturing");
+}
+
 json_t *run_take_ready(struct broker_run *run)
 {
     return TAKE(run->ready);
@@ -79,9 +124,13 @@ json_t *run_take_status(struct broker_run *run)
     const struct session *session = run_session(run);
     bool has_ended = freeze->is_requested && !session;
 
-    if (session && session->grants.changes != run->grant_changes) {
+    if (session && run->sandbox &&
+        (session->grants.changes != run->grant_changes || run->has_new_policy)) {
         run->grant_changes = session->grants.changes;
-        return mem_check(json_pack("{s:o}", "rules", scope_list_to_json(&session->grants.rules)));
+        run->has_new_policy = false;
+        run->captures_due++;
+        json_object_set_new(run->description, "capturing", json_true());
+        return mem_check(json_pack("{s:o}", "rules", list_rules_to_capture(session)));
     }
     freeze->is_wanted &= !has_ended;
     if (freeze->is_wanted == freeze->is_requested)
@@ -120,6 +169,10 @@ bool run_handle(struct broker_run *run, const struct message *message, struct er
 {
     if (message->type == MESSAGE_FROZEN) {
         note_frozen(run, message->control.json);
+        return true;
+    }
+    if (message->type == MESSAGE_CAPTURED) {
+        note_captured(run, message->control.json);
         return true;
     }
     if (message->type == MESSAGE_ADOPT) {

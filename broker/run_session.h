@@ -13,6 +13,10 @@ void run_close(struct broker_run *run);
 /* NULL once it has ended: the operator may end it like any other. */
 struct session *run_session(const struct broker_run *run);
 struct sandbox_freeze *run_freeze(struct broker_run *run);
+/* The keys that the API adds to the session's description. It is borrowed. */
+json_t *run_description(struct broker_run *run);
+/* Has the launcher open the listeners that the new policy's rules need. */
+void run_note_reload(struct broker_run *run);
 
 /* The READY document, with the session's variables and placeholders. There is only one. */
 json_t *run_take_ready(struct broker_run *run);
@@ -21,7 +25,7 @@ json_t *run_take_ready(struct broker_run *run);
  * it all granted "rules" after a change.
  */
 json_t *run_take_status(struct broker_run *run);
-/* Handles an ADOPT, FROZEN or DECLARE. */
+/* Handles an ADOPT, CAPTURED, FROZEN or DECLARE. */
 MUST_USE bool run_handle(struct broker_run *run, const struct message *message, struct error *err);
 
 /* Whether the running sandbox fits the policy `next`. The error says what to do if not. */

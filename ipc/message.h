@@ -295,7 +295,8 @@ enum message_type {
     MESSAGE_DNS,
     MESSAGE_RESEND,
     MESSAGE_RECORDED,
-    MESSAGE_FROZEN, /* control: a run's sandbox is frozen, and why; or why it cannot be */
+    MESSAGE_FROZEN,   /* control: a run's sandbox is frozen, and why; or why it cannot be */
+    MESSAGE_CAPTURED, /* control: it has listeners for the rules of a STATUS; or why it has not */
     MESSAGE_TYPE_COUNT,
 };
 

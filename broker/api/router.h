@@ -23,7 +23,7 @@ struct api {
     const struct session_setup *setup;
     struct authz *authz;
     struct sandbox_freeze *freeze; /* a run's; NULL under `serve` */
-    json_t *launch; /* a run's `directory` and `command`, once its launcher has told them */
+    json_t *launch; /* a run's: the keys that its launcher adds to the session's description */
     bool is_draining;
 
     /* The operator's routes that are about the whole instance, and their handlers' context. */

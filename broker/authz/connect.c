@@ -9,6 +9,15 @@
 
 #define LISTENING_CACHE_MS 250
 
+static bool refuse_port(const struct access_request *request, struct decision *decision)
+{
+    const struct target *target = &request->target;
+    host_format_authority(&decision->hint, &target->host, target->port);
+    decision_refuse(decision, REFUSAL_NOT_ALLOWED, "no rule of agent %s allows port %u of %s",
+                    request->session->agent_name, target->port, target->host.name);
+    return request->agent && decision_suggest(decision, request);
+}
+
 /* Clients hide the body of a failed CONNECT, so on the default ports a refusal waits for TLS. */
 static bool check_port(const struct access_request *request, struct decision *decision)
 {
@@ -23,10 +32,7 @@ static bool check_port(const struct access_request *request, struct decision *de
         rule_set_asks_unlisted(&rules, target))
         return true;
 
-    host_format_authority(&decision->hint, &target->host, target->port);
-    decision_refuse(decision, REFUSAL_NOT_ALLOWED, "no rule of agent %s allows port %u of %s",
-                    request->session->agent_name, target->port, target->host.name);
-    return request->agent && decision_suggest(decision, request);
+    return refuse_port(request, decision);
 }
 
 static bool has_tcp_rule(const struct access_request *request, struct match_budget *budget)
@@ -91,7 +97,12 @@ static void record_reset(struct authz *authz, const struct message_open *asked)
         (host_is_localhost(&request.target.host) && !machine_listens_on(asked->port)) ||
         !authz_identify(authz, &asked->caller, &request, &decision))
         return;
-    if (!judge_rules(&request, &decision))
+    /* `unlisted: ask` cannot hold a connection that has failed already. */
+    if (judge_rules(&request, &decision) && decision.is_unlisted) {
+        decision.needs_approval = decision.is_unlisted = false;
+        refuse_port(&request, &decision);
+    }
+    if (decision.refusal)
         authz_refuse(authz, asked->id, &request, &decision);
     quota_charge_budget(request.quota, &decision.budget);
 }

@@ -5,7 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "common/file.h"
-#include "common/log.h"
+#include "common/json.h"
 #include "sandbox/control/stage.h"
 
 #define LISTENERS_MAX 900
@@ -230,7 +230,7 @@ void capture_follow(const struct capture *capture, const json_t *rules)
             mem_free(plan->listeners[i].host);
     }
     plan->listener_count = kept;
-    if (failure.text[0])
-        log_line("a new rule works only for clients that use the proxy variables: %s",
-                 failure.text);
+    supervisor_send(capture->supervisor, MESSAGE_CAPTURED,
+                    json_pack("{s:o*}", "capture_error",
+                              failure.text[0] ? json_escaped(span_of(failure.text)) : NULL));
 }

@@ -22,5 +22,5 @@ struct capture {
 /* Has the proxy report connections to ports that have no listener, if the back end can show them.
  */
 void capture_watch_resets(const struct capture *capture);
-/* Opens the listeners that a list of rules needs and the sandbox lacks. It logs any failure. */
+/* Opens the listeners that a list of rules needs and the sandbox lacks. It tells the broker. */
 void capture_follow(const struct capture *capture, const json_t *rules);

@@ -190,6 +190,9 @@ static void on_gateway_end(void *context, enum status status)
 static void on_gateway_status(void *context, const json_t *status)
 {
     const struct run *run = context;
+    const json_t *rules = json_object_get(status, "rules");
+    if (rules && run->publish)
+        capture_follow(&run->capture, rules);
     pause_handle_status(run->pause, status);
 }
 

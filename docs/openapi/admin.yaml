@@ -531,6 +531,8 @@ components:
         freeze_error: {type: string, description: Why the last freeze failed.}
         directory: {type: string, description: Where a run was started.}
         command: {type: array, items: {}, description: The words of a run's command.}
+        capturing: {type: boolean, description: A run is opening listeners for new rules.}
+        capture_error: {type: string, description: Why it could not open one the last time.}
     Session:
       allOf:
         - {$ref: "#/components/schemas/SessionFields"}

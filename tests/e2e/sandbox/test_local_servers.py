@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from harness import OPEN, TIMEOUT, UNLISTED, eventually
+from harness import OPEN, TIMEOUT, UNLISTED, allow, eventually
 from harness.live import LiveRun
 from harness.ports import free_port, is_listening
 from harness.sandbox import box_fixture
@@ -169,6 +169,34 @@ def test_refused_connections_are_listed_under_their_names_and_the_flags_work(box
         flags = [f"--allow={rule}" for rule in rules]
         again = box.python(program, OPEN, UNLISTED, port, flags=flags)
     assert (again.stdout, again.stderr) == ("hello\n" * 3, "")
+
+
+def test_unlisted_ask_lists_a_connection_that_it_cannot_hold(box):
+    done = box.run("curl", "--noproxy", "*", f"{UNLISTED}:81", flags=["--unlisted=ask"], status=7)
+    assert f"--allow tcp://{UNLISTED}:81" in done.stderr
+
+
+def test_a_grant_or_a_reload_opens_a_port_in_the_running_sandbox(box):
+    box.write("greet.py", GREET)
+    with greeter() as first, greeter() as second:
+        box.gateway.configure({"network": {"pin": {f"{UNLISTED}:5432": f"127.0.0.1:{second}"}}})
+        run = LiveRun(box)
+        assert "refused" in run.sh(f"python3 greet.py {first} localhost")
+        run.postern("allow", f"tcp://localhost:{first}")
+        assert run.sh(f"python3 greet.py {first} localhost") == "hello"
+
+        box.gateway.configure(allow(f"tcp://{UNLISTED}:5432"))
+        box.hand_over()
+        run.postern("reload")
+        eventually(lambda: "capturing" not in run.session(), "the listener")
+        assert run.sh(f"python3 greet.py 5432 {UNLISTED}") == "hello"
+        assert "not_allowed" in run.sh(f"curl -s --noproxy '*' http://{UNLISTED}/")
+
+
+@pytest.mark.parametrize("flags, cause", [([], "in use"), (["--publish=0:3000"], "published")])
+def test_a_grant_says_when_the_agents_own_server_has_the_port(box, flags, cause):
+    run = LiveRun(box, *flags, command=["python3", "-c", ECHO, "127.0.0.1"])
+    assert cause in run.postern("allow", "http://localhost:3000", status=None).stderr
 
 
 def test_waiting_for_ones_own_server_is_no_refusal(box):
