@@ -37,6 +37,7 @@ agents:
       - "GET,HEAD api.github.com"
 #      - "POST api.github.com/repos/acme/*/pulls"
 #      - "GET api.billing.example/v1/**"
+#    unlisted: ask
 #    ask:
 #      - "POST api.billing.example/v1/refunds"
     deny:
@@ -68,6 +69,9 @@ agents:
 #audit:
 #  keep: 4G
 #  max_age: 90d
+
+# A program that is told of refused hosts, and of requests that wait for approval.
+#notify: [notify-send, Postern]
 
 # An Open Policy Agent server that must allow each request too.
 #opa:

@@ -27,7 +27,7 @@ FUZZ_WITHOUT_broker := channel_send clock_steady clock_wall fdatasync fsync jour
 	log_line port_open posix_spawn posix_spawnp socket work_abandon work_detach work_start
 FUZZ_WITHOUT_exchange := $(FUZZ_WITHOUT_broker) dial_start dial_collect dial_free \
 	exchange_start leaf_cache_find tls_server_new
-FUZZ_WITHOUT_policy := program_ask file_read locate_is_absent
+FUZZ_WITHOUT_policy := program_ask login_query file_read locate_is_absent
 FUZZ_WITHOUT_store := default_key_locate vault_decrypt work_start
 
 fuzz_objects = $(patsubst %,$(BUILD)/obj/%.o,tests/fuzz/$(1) tests/fuzz/fuzz $(FUZZ_WITH_$(1)))

@@ -9,6 +9,7 @@
 #include "common/file.h"
 #include "policy/file/locate.h"
 #include "policy/host/program.h"
+#include "policy/host/login_query.h"
 #include "policy/host/registry_query.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -18,6 +19,7 @@
 static struct span policy_text, preset, answer;
 
 STAND_IN(program_ask);
+STAND_IN(login_query);
 STAND_IN(file_read);
 STAND_IN(locate_is_absent);
 
@@ -27,6 +29,13 @@ bool __wrap_program_ask(const struct strlist *command, const struct strlist *wri
     (void)command, (void)writable, (void)limit;
     buf_add(out, answer);
     return answer.len || FAIL(err, "there is no such program");
+}
+
+/* No command of the input's may be run. */
+json_t *__wrap_login_query(const struct policy *policy, const json_t *question)
+{
+    (void)policy, (void)question;
+    return json_boolean(answer.len);
 }
 
 bool __wrap_file_read(const char *path, size_t limit, struct buf *out, struct error *err)

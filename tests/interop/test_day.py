@@ -161,8 +161,8 @@ class Agent:
 AGENTS = [
     Agent("claude", "anthropic", "api.anthropic.com", ClaudeLogin, ClaudeModel,
           {"~/.claude/CLAUDE.md": INSTRUCTIONS,
-           "~/.claude/settings.json": '{"permissions": {"allow": ["Bash"]}}'},
-          "❯ Yes", "? for shortcuts", "--resume", "Resume session"),
+           "~/.claude/settings.json": '{"permissions": {"allow": ["Bash"], "defaultMode": "default"}}'},
+          "❯ Yes", "Claude Max", "--resume", "Resume session"),
     Agent("codex", "openai", "chatgpt.com", ChatGptLogin, CodexModel,
           {"~/.codex/AGENTS.md": INSTRUCTIONS,
            "~/.codex/config.toml": 'approval_policy = "never"\n'},
