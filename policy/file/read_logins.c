@@ -4,6 +4,7 @@
  * load_options.h describes, and the answers last as long as the instance.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/encode.h"
@@ -176,13 +177,12 @@ static const json_t *ask(const struct policy_reader *reader, const struct login_
     return answer;
 }
 
-/* Whether the user seems to have this login, as far as that shows without asking. */
-static bool seems_present(const struct policy_reader *reader, const struct login_entry *entry)
+/* As far as that shows without asking. Only a notice depends on it, so no snapshot records it. */
+static bool seems_present(const struct source *source)
 {
-    const struct source *source = &entry->source;
     return source->kind == SOURCE_ENV
                ? variable_is_set(source->where)
-               : source->kind == SOURCE_JSON && !reader_is_absent(reader, source->where);
+               : source->kind == SOURCE_JSON && access(source->where, R_OK) == 0;
 }
 
 /* A client reads the claims of its id token and checks no signature. No server accepts this one. */
@@ -245,7 +245,7 @@ void logins_read(struct policy_reader *reader, struct credential *credential,
         if (entry.source.kind != SOURCE_JSON && (entry.expires || json_object_size(entry.fields)))
             reader_report(reader, map, "only a json: source has \"expires\" and \"fields\"");
 
-        credential->has_unused_login |= has_key && seems_present(reader, &entry);
+        credential->has_unused_login |= has_key && seems_present(&entry.source);
         mem_free(credential->login_command);
         credential->login_command = mem_strdup(entry.renew);
         const json_t *answer = is_settled ? NULL : ask(reader, &entry, &is_settled);

@@ -132,3 +132,22 @@ def test_claude_code_does_not_ask_whether_to_use_the_key(box, use, sign_up):
     finally:
         tmux("kill-server")
     box.gateway.wait_for_record("session_end")
+
+
+@pytest.mark.parametrize("kind, service, command, renew", [
+    (ClaudeLogin, "anthropic", "env CLAUDE_CODE_MAX_RETRIES=0 claude --print", "`claude`"),
+    pytest.param(ChatGptLogin, "openai", "codex exec", "`codex login`", marks=pytest.mark.nightly),
+], ids=["claude", "codex"])
+def test_an_agent_shows_what_to_run_when_its_login_expires(box, flag_run, use, origin, kind,
+                                                           service, command, renew):
+    use("agents.npm/node_modules/.bin")
+    box.host("git", "init")
+    flag_run.pin("api.anthropic.com", "chatgpt.com")
+    box.gateway.configure({"agents": {"coder": {"services": [service]}}})
+    login = kind(box.gateway).save()
+    origin.answer(login.api())
+    run = box.start("sh", "-c", f"echo up; read line; {command} Hello 2>&1")
+    assert run.stdout.readline() == "up\n"
+    login.save(lifetime=-1)
+    shown, told = run.communicate("\n", timeout=200)
+    assert f"run {renew} outside" in shown and f"has expired; run {renew}" in told, shown

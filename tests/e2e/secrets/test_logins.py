@@ -7,6 +7,7 @@ import time
 import pytest
 
 from harness import API, bearer, refused, reply
+from harness.container import BROKER, Container
 from harness.models import ChatGptLogin, ClaudeLogin, GhLogin
 from harness.wait import eventually
 
@@ -101,6 +102,7 @@ def test_a_login_that_ends_says_what_to_run_and_recovers(gateway, tool, end, sai
     end(tool.login)
     response = becomes(tool, 503)
     refused(response, 503, "unavailable")
+    assert f"run {tool.renew} outside the sandbox".encode() in response.body
     gateway.wait_for_log(f"login {said}; run {tool.renew} outside the sandbox")
     tool.login.save()
     becomes(tool, 200)
@@ -176,14 +178,16 @@ def test_a_chatgpt_login_opens_only_what_codex_needs(gateway, origin):
     assert not origin.requests
 
 
-def test_an_api_key_in_codexs_file_is_used_as_one(gateway, origin):
+def test_an_api_key_in_codexs_file_is_used_as_one(gateway, origin, monitor):
     write(gateway.home / ".codex/auth.json",
           json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": KEY, "tokens": None}))
     gateway.configure({"credentials": {"openai": {"env": "MINE"}}})
+    monitor.add_value("env:OPENAI_API_KEY", KEY)
     session = gateway.start(serving("openai")).session()
     refused(session.get(MODELS, bearer("theirs")), 403, "not_allowed")
     assert "Codex's API key" in gateway.stderr and "OPENAI_API_KEY" not in session.env
-    assert session.env["MINE"].startswith("sk-pst_")
+    session.get("https://api.openai.com/v1/models", bearer(session.env["MINE"]))
+    assert origin.only().header("Authorization") == f"Bearer {KEY}"
 
 
 @pytest.mark.parametrize("env, variable, said", [
@@ -246,6 +250,19 @@ def test_a_shown_login_stays_hidden_through_a_logout_and_a_login(box, origin):
     assert out == "" and "has ended; run `claude`" in err
 
 
+@pytest.mark.parametrize("kind, variable", [
+    (ClaudeLogin, "CLAUDE_CONFIG_DIR"), (ChatGptLogin, "CODEX_HOME"), (GhLogin, "GH_CONFIG_DIR")])
+def test_a_first_login_during_a_run_is_hidden_too(box, kind, variable):
+    login = kind(box.gateway, "tool")
+    login.path.parent.mkdir()
+    box.env |= {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY, variable: str(login.path.parent)}
+    script = f"echo up; read line; curl -s -o /dev/null {USER}; cat {login.path}"
+    run = box.start("sh", "-c", script, flags=[*ALL, "--read", login.path.parent])
+    assert run.stdout.readline() == "up\n"
+    login.save()
+    assert run.communicate("\n")[0] == ""
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("box", ["root"], indirect=True)  # only root can read its memory
 def test_only_the_broker_opens_a_logins_file(box):
@@ -256,6 +273,17 @@ def test_only_the_broker_opens_a_logins_file(box):
     readers = {line.split("<")[1].split(">")[0] for line in trace.read_text().splitlines()
                if f'"{box.home}/.codex/auth.json", O_RDONLY' in line and "O_PATH" not in line}
     assert readers == {"postern-broker"}
+
+
+def test_the_users_back_end_takes_a_login_that_only_the_broker_can_read(gateway, programs):
+    container = Container(gateway, programs)
+    text = ClaudeLogin(gateway).save().path.read_text()
+    path = container.write("/login/.credentials.json", text, 0o600, BROKER)
+    container.env["CLAUDE_CONFIG_DIR"] = "/login"
+    words = ["run", "--service", "anthropic", "--", "printenv", "CLAUDE_CODE_OAUTH_TOKEN"]
+    assert container.postern(*words).stdout.startswith("sk-ant-oat01-pst_")
+    path.chmod(0o644)
+    assert "/login/.credentials.json" in container.postern(*words, status=125).stderr
 
 
 def test_verify_looks_for_the_login(box):
@@ -312,7 +340,7 @@ def test_without_gh_github_is_public(box, script, directory):
     path = fake_gh(box.gateway, script, directory).split(":")[0]
     done = box.run("/usr/bin/env", agent=None, flags=["--service", "github"],
                    env={"PATH": f"{path}:/usr/bin:/bin"})
-    assert "only what is public" in done.stderr and "GH_TOKEN" not in done.stdout
+    assert "log in with `gh auth login`" in done.stderr and "GH_TOKEN" not in done.stdout
     assert not (box.home / "ran").exists()
 
 
