@@ -13,6 +13,15 @@ credentials:
       - name: your Claude token
         from: env:CLAUDE_CODE_OAUTH_TOKEN
         renew: claude setup-token
+        # Under /v1 a subscription also opens the user's cloud sessions and connected apps.
+        hosts: &subscription
+          - api.anthropic.com/v1/messages
+          - POST api.anthropic.com/v1/messages/count_tokens
+          - GET api.anthropic.com/v1/models/**
+          - GET api.anthropic.com/api/claude_code/settings
+          - GET api.anthropic.com/api/claude_code/policy_limits
+          - GET api.anthropic.com/api/web/domain_info
+          - GET,HEAD api.anthropic.com/api/hello
         env: CLAUDE_CODE_OAUTH_TOKEN
         prefix: sk-ant-oat01-
         files: {}
@@ -21,6 +30,7 @@ credentials:
         from: json:.credentials.json#claudeAiOauth.accessToken
         expires: claudeAiOauth.expiresAt
         renew: claude
+        hosts: *subscription
         fields: {plan: claudeAiOauth.subscriptionType, tier: claudeAiOauth.rateLimitTier}
         # Claude Code never tries to refresh a token from this variable.
         env: CLAUDE_CODE_OAUTH_TOKEN

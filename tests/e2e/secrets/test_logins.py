@@ -178,6 +178,16 @@ def test_a_chatgpt_login_opens_only_what_codex_needs(gateway, origin):
     assert not origin.requests
 
 
+def test_a_claude_login_opens_no_cloud_session_and_renews_no_token(gateway, origin):
+    ClaudeLogin(gateway).save()
+    session = Claude(gateway).session
+    token = bearer(session.env["CLAUDE_CODE_OAUTH_TOKEN"])
+    refused(session.get("https://api.anthropic.com/v1/sessions", token), 403, "not_allowed")
+    for url in ("platform.claude.com/v1/oauth/token", "api.anthropic.com/api/oauth/profile"):
+        refused(session.request("POST", f"https://{url}", token, b""), 403, "denied")
+    assert session.env["CLAUDE_CODE_SUBSCRIPTION_TYPE"] == "max" and not origin.requests
+
+
 def test_an_api_key_in_codexs_file_is_used_as_one(gateway, origin, monitor):
     write(gateway.home / ".codex/auth.json",
           json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": KEY, "tokens": None}))
@@ -347,6 +357,24 @@ def test_without_gh_github_is_public(box, script, directory):
 def own(**keys):
     login = {"name": "my login", "renew": "tool login", "from": "json:key.json#a", **keys}
     return {"credentials": {"api": {"from": "env:UNSET", "optional": True, "logins": [login]}}}
+
+
+def test_a_login_from_a_command_ends_and_recovers(gateway, monitor):
+    monitor.add_value("env:UNSET", KEY)
+    path = gateway.home / "token"
+    path.write_text(KEY)
+    command = {"command": ["cat", str(path)], "cache": 0}
+    session = gateway.start(own(**{"from": command})).session()
+
+    def call():
+        return session.get(f"https://{API}/", bearer(session.env["API_KEY"]))
+
+    assert call().status == 200
+    path.unlink()
+    eventually(lambda: b"run `tool login`" in call().body, "the logout")
+    gateway.wait_for_log("my login cannot be read: cat ended with status 1")
+    path.write_text(KEY)
+    eventually(lambda: call().status == 200, "the login")
 
 
 def test_a_slow_command_is_passed_over(gateway):
