@@ -148,9 +148,21 @@ static void add_heading(struct buf *out, const json_t *approval)
 static void card_print_standing(const json_t *approval)
 {
     AUTO_BUF struct buf out = {0};
-    buf_printf(&out, "Until session %s ends, its requests go unasked if they match just these:\n",
-               document_text(approval, "session"));
-    add_fields(&out, "rule", json_object_get(approval, "rules"));
+    json_auto_t *rules = json_copy(json_object_get(approval, "rules"));
+    const char *session = document_text(approval, "session");
+
+    /* The first reason of an unlisted request is its host. */
+    if (json_text(approval, "grants") && json_array_remove(rules, 0) == 0) {
+        buf_printf(&out, "Until session %s ends, it is allowed this host:\n", session);
+        add_field(&out, "rule", json_text(approval, "grants"));
+    }
+    if (json_array_size(rules))
+        buf_printf(&out,
+                   "Until session %s ends, its requests go unasked if they match just these:\n",
+                   session);
+    add_fields(&out, "rule", rules);
+    buf_printf(&out, "To take it back: postern allow --withdraw %s\n",
+               document_text(approval, "id"));
     fputs(buf_text(&out), stdout);
 }
 
@@ -380,7 +392,8 @@ const struct command command_approve = {
     .summary = "Let a request that waits go",
     .flags =
         (const struct flag[]){
-            {"session", NULL, "Also its session's later requests under the same rule"},
+            {"session", NULL,
+             "Also its session's later requests under the same rule, or to the same unlisted host"},
             {0},
         },
     .takes_instance = true,
