@@ -209,6 +209,9 @@ static void serve(struct program *program)
         struct broker *broker = program->broker;
         if (!broker)
             continue;
+        /* A notice goes first, so that it comes before what the agent prints about its refusal. */
+        for (json_t *notice; (notice = notifier_take_status(authz_notifier(broker->authz)));)
+            send_document(program, MESSAGE_STATUS, notice);
         broker_end_turn(broker);
         for (json_t *status; broker->run && (status = run_take_status(broker->run));)
             send_document(program, MESSAGE_STATUS, status);

@@ -1,12 +1,9 @@
 #include "broker/authz/approvals.h"
 
-#include <unistd.h>
-
 #include "broker/authz/display.h"
 #include "broker/authz/judge.h"
 #include "broker/authz/request_log.h"
 #include "broker/session/scope.h"
-#include "common/file.h"
 #include "common/json.h"
 #include "common/quantity.h"
 #include "common/random.h"
@@ -14,16 +11,11 @@
 
 /* A body usually follows its head at once, so an approval is listed only after it, or this long. */
 #define BODY_GRACE (CLOCK_SECOND / 2)
-/* An agent decides how often the operator is notified, so notices are at least this far apart. */
-#define NOTICE_INTERVAL CLOCK_SECOND
-/* A desktop notification where the terminal has them, then the bell. Neither moves the cursor. */
-#define ALERT "\033]9;Postern: a request waits for `postern approvals`\033\\\a"
 
 struct approvals {
     struct runtime *runtime;
     struct counters *counters;
-    bool alerts_terminal;
-    int64_t next_notice;
+    struct notifier *notifier;
     LIST_HEAD(, approval) waiting; /* newest first */
     size_t waiting_count;
     struct table by_session; /* a session_approvals, by the session's number */
@@ -49,10 +41,10 @@ struct approval {
 };
 
 struct approvals *approvals_new(struct runtime *runtime, struct counters *counters,
-                                bool alerts_terminal)
+                                struct notifier *notifier)
 {
     struct approvals *approvals = NEW(struct approvals);
-    *approvals = (struct approvals){runtime, counters, alerts_terminal};
+    *approvals = (struct approvals){runtime, counters, notifier};
     return approvals;
 }
 
@@ -139,19 +131,6 @@ static void on_timeout(evutil_socket_t fd, short what, void *context)
     end_unapproved(context, APPROVAL_TIMED_OUT);
 }
 
-static void notify_operator(struct approvals *approvals, const struct access_request *request)
-{
-    struct error ignored;
-    if (clock_steady() < approvals->next_notice)
-        return;
-    approvals->next_notice = clock_steady() + NOTICE_INTERVAL;
-
-    if (!approvals->alerts_terminal || !isatty(STDERR_FILENO) ||
-        !file_write_fd(STDERR_FILENO, SPAN(ALERT), &ignored))
-        log_line("a request of agent %s to %s waits for approval; `postern approvals` shows it",
-                 request->session->agent_name, request->target.host.name);
-}
-
 static bool check_room(struct approvals *approvals, const struct inflight *inflight,
                        struct decision *decision)
 {
@@ -190,7 +169,7 @@ struct approval *approval_new(struct approvals *approvals, const struct inflight
     approvals->waiting_count++;
     of_session(approvals, inflight)->waiting_count++;
     audit_end(begin_step(approval, APPROVAL_HELD));
-    notify_operator(approvals, &inflight->request);
+    notify_held(approvals->notifier, &inflight->request, approval->id);
     return approval;
 }
 

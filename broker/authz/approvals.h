@@ -5,14 +5,14 @@
 #pragma once
 
 #include "broker/authz/gates.h"
+#include "broker/authz/notify.h"
 
 /* How many may wait at once, of one session and of all. */
 #define APPROVALS_SESSION_MAX 64
 #define APPROVALS_MAX 4096
 
-/* With `alerts_terminal`, a terminal on standard error gets a bell, since an agent draws on it. */
 ALLOCATES struct approvals *approvals_new(struct runtime *runtime, struct counters *counters,
-                                          bool alerts_terminal);
+                                          struct notifier *notifier);
 /* No approval may be left. */
 void approvals_free(struct approvals *approvals);
 /* For a session that has ended, and has no approval left. */

@@ -20,6 +20,7 @@ struct authz {
     struct inflight_table *inflights;
     struct gates *gates;
     struct approvals *approvals;
+    struct notifier *notifier;
     struct inspections *inspections;
     struct request_log log;
 };
@@ -72,6 +73,7 @@ void authz_refuse(struct authz *authz, uint64_t id, const struct access_request 
     } else {
         request_log_count_only(&authz->log, &report);
     }
+    notify_refused(authz->notifier, request, decision);
     decision_send(decision, authz->runtime->proxy, MESSAGE_REFUSE, id, request_id);
 }
 
@@ -168,8 +170,10 @@ static void stop_with(struct authz *authz, struct inflight *inflight, enum refus
 static bool run_gates(struct authz *authz, struct inflight *inflight, struct decision *decision)
 {
     enum gate_answer answer = gates_run(authz->gates, inflight, decision);
-    if (answer == GATE_REFUSE)
+    if (answer == GATE_REFUSE) {
+        notify_refused(authz->notifier, &inflight->request, decision);
         stop_request(authz, inflight, decision);
+    }
     if (answer == GATE_PASS) {
         request_log_decision(&authz->log, inflight->request_id, &inflight->request, decision);
         inflight->audit_failures = authz->runtime->audit_failures;
@@ -290,6 +294,11 @@ static void take_report(struct authz *authz, struct inflight *inflight,
                   "the request ended while it waited");
         return;
     }
+    if (inflight->state == INFLIGHT_LEASED && report.error == REFUSAL_ADDRESS_BLOCKED) {
+        AUTO_DECISION struct decision decision = DECISION_INIT;
+        decision_refuse(&decision, report.error, "its address is not public; see network.private");
+        notify_refused(authz->notifier, &inflight->request, &decision);
+    }
     if (inflight->state == INFLIGHT_ABORTED && report.error)
         report.error = (uint8_t)inflight->aborted_for;
     close_request(authz, inflight, &report);
@@ -398,12 +407,13 @@ static void on_session_ending(void *context, struct session *session)
     for (struct inflight *inflight; (inflight = inflight_first_of(authz->inflights, session));)
         stop_with(authz, inflight, REFUSAL_SESSION_REQUIRED, "the session has ended");
     approvals_forget_session(authz->approvals, session);
+    notifier_forget_session(authz->notifier, session);
     quota_free(table_remove(&authz->quotas, TABLE_KEY(session->number)));
 }
 
 /* Setup and accessors */
 
-struct authz *authz_new(struct runtime *runtime, struct sessions *sessions, bool alerts_terminal)
+struct authz *authz_new(struct runtime *runtime, struct sessions *sessions, bool is_run)
 {
     struct authz *authz = NEW(struct authz);
     struct counters *counters = &authz->log.counters;
@@ -414,7 +424,8 @@ struct authz *authz_new(struct runtime *runtime, struct sessions *sessions, bool
     authz->unauthenticated = quota_new(runtime, NULL);
     authz->inflights = inflight_table_new(&(struct inflight_table_options){
         runtime->loop, INFLIGHT_SESSION_SIZE_MAX, INFLIGHT_SIZE_MAX, on_wake, authz});
-    authz->approvals = approvals_new(runtime, counters, alerts_terminal);
+    authz->notifier = notifier_new(runtime, is_run);
+    authz->approvals = approvals_new(runtime, counters, authz->notifier);
     authz->gates = gates_new(&(struct gate_context){runtime, authz->approvals, counters});
     authz->inspections = inspections_new(runtime, authz->approvals);
     sessions_observe(sessions, (struct session_observer){on_session_changed, on_token_revoked,
@@ -434,6 +445,7 @@ void authz_free(struct authz *authz)
     inspections_free(authz->inspections);
     gates_free(authz->gates);
     approvals_free(authz->approvals);
+    notifier_free(authz->notifier);
     inflight_table_free(authz->inflights);
     table_free(&authz->quotas, free_quota);
     quota_free(authz->unauthenticated);
@@ -443,6 +455,11 @@ void authz_free(struct authz *authz)
 struct approvals *authz_approvals(const struct authz *authz)
 {
     return authz->approvals;
+}
+
+struct notifier *authz_notifier(const struct authz *authz)
+{
+    return authz->notifier;
 }
 
 struct request_log *authz_log(struct authz *authz)

@@ -4,15 +4,16 @@
  */
 #pragma once
 
+#include "broker/authz/notify.h"
 #include "broker/authz/request_log.h"
 
-/* It becomes the observer of `sessions`. See approvals_new for `alerts_terminal`. */
-ALLOCATES struct authz *authz_new(struct runtime *runtime, struct sessions *sessions,
-                                  bool alerts_terminal);
+/* It becomes the observer of `sessions`. See notifier_new for `is_run`. */
+ALLOCATES struct authz *authz_new(struct runtime *runtime, struct sessions *sessions, bool is_run);
 /* No request may be open. Takes NULL. */
 void authz_free(struct authz *authz);
 
 struct approvals *authz_approvals(const struct authz *authz);
+struct notifier *authz_notifier(const struct authz *authz);
 struct request_log *authz_log(struct authz *authz);
 size_t authz_count_open(const struct authz *authz);
 bool authz_is_open(const struct authz *authz, uint64_t id);

@@ -99,36 +99,38 @@ bool decision_hint_rule(struct decision *decision, const struct access_request *
 /* A host that the policy has forgotten is offered whole. One that it limits stays limited. */
 static void add_suggestion(struct buf *out, const struct access_request *request)
 {
-    const struct target *target = &request->target;
+    struct target target = request->target;
     const struct rule_set rules = request_rules(request);
 
-    if (target->path.len && (rule_set_reaches(&rules, &target->host, target->port) ||
-                             policy_has_credential_for(request->policy, &target->host)))
+    /* A CONNECT does not say what will follow, and few local servers speak HTTPS. */
+    if (!target.path.len && host_is_localhost(&target.host))
+        target.scheme = SCHEME_TCP;
+    if (target.path.len && (rule_set_reaches(&rules, &target.host, target.port) ||
+                            policy_has_credential_for(request->policy, &target.host)))
         add_tightest_rule(out, request);
     else
-        rule_hint_host(out, target);
+        rule_hint_host(out, &target);
 }
 
 void decision_add_command(struct buf *out, const struct decision *decision,
                           const struct session *session)
 {
     buf_printf(out, "postern allow --session %s ", session->id);
-    buf_add_text(out, span_starts_with(buf_span(&decision->suggestion), SPAN("-")) ? "-- " : "");
     text_add_shell(out, buf_span(&decision->suggestion));
 }
 
 bool decision_suggest(struct decision *decision, const struct access_request *request)
 {
     const struct host *host = &request->target.host;
-    const char *class = host->is_address && !address_is_loopback(&host->address)
-                            ? address_restriction(&host->address, NULL, 0)
-                            : NULL;
+    const char *class = host->is_address ? address_restriction(&host->address, NULL, 0) : NULL;
     AUTO_BUF struct buf text = {0};
     struct error why;
 
     /* A model that obeys an attacker must not be given the words to ask for such an address. */
     if (class) {
         buf_printf(&decision->advice, "It is %s, so Postern suggests no rule", class);
+        if (address_is_loopback(&host->address))
+            buf_add_text(&decision->advice, "; for a server of the user's, try the name localhost");
         return false;
     }
     add_suggestion(&text, request);

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "cli/audit/request_counts.h"
 #include "common/encode.h"
 #include "common/token.h"
 #include "policy/rules/rule_set.h"
@@ -186,7 +185,7 @@ static void add_request(struct rule_parts_list *requests, const struct target *t
     struct error ignored;
     if (!is_connect(target) && !target_check(target, &ignored))
         return;
-    rule_add_origin(&origin, target);
+    rule_hint_host(&origin, target);
     *APPEND(requests->items, requests->count) = (struct rule_parts){
         mem_strdup(buf_text(&origin)),
         span_dup(is_connect(target) ? SPAN("") : target->method),

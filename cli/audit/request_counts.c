@@ -23,24 +23,33 @@ static struct request_group *new_group(json_t *record, bool is_narrowed, bool wa
     };
     if (!audit_record_target(record, &group->target))
         group->target = (struct target){group->target.method};
+    for (struct span methods = span_of(json_text(record, "overrides")); methods.len;) {
+        struct target *target = APPEND(group->overrides, group->override_count);
+        *target = group->target;
+        target->method = span_take_until(&methods, ',');
+    }
     return group;
 }
 
 static void count_request(struct request_counter *counter, json_t *record)
 {
-    static const char *const keys[] = {"agent", "method", "scheme",     "host",
-                                       "path",  "error",  "credential", "rule"};
+    static const char *const keys[] = {"agent",     "method", "scheme",     "host",
+                                       "path",      "error",  "credential", "rule",
+                                       "overrides", "grant",  "suggestion"};
     struct request_counts *counts = counter->counts;
     bool is_narrowed = table_get(&counter->narrowed, span_of(json_text(record, "session"))) ||
                        json_text(record, "by");
     bool was_asked = table_remove(&counter->asked, span_of(json_text(record, "id")));
+    bool is_unlisted = json_is_true(json_object_get(record, "unlisted"));
+    bool is_granted = !json_text(record, "error") && (is_unlisted || json_text(record, "grant"));
+    was_asked &= !is_unlisted && !is_granted;
     AUTO_BUF struct buf key = {0};
 
     /* No rule governs the agent's API, and an unauthenticated client is no agent. */
     if (!json_text(record, "agent") ||
         span_equal(span_of(json_text(record, "host")), SPAN(API_HOST)))
         return;
-    buf_printf(&key, "%d %d %lld", is_narrowed, was_asked,
+    buf_printf(&key, "%d %d %d %lld", is_narrowed, was_asked, is_granted,
                json_integer_value(json_object_get(record, "port")));
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         buf_printf(&key, "%c%s", '\0', json_text(record, keys[i]) ?: "");
@@ -52,6 +61,7 @@ static void count_request(struct request_counter *counter, json_t *record)
     }
     if (!group) {
         group = *APPEND(counts->groups, counts->count) = new_group(record, is_narrowed, was_asked);
+        group->is_granted = is_granted;
         group->is_private =
             host_is_this_machine(&group->target.host) ||
             (group->target.host.is_address &&
@@ -140,6 +150,7 @@ void request_counts_free(struct request_counts *counts)
     for (size_t i = 0; i < counts->count; i++) {
         json_decref(counts->groups[i]->record);
         mem_free(counts->groups[i]->failures);
+        mem_free(counts->groups[i]->overrides);
         mem_free(counts->groups[i]);
     }
     mem_free(counts->groups);
@@ -151,16 +162,20 @@ bool request_group_has_error(const struct request_group *group, const char *code
     return group->error && strcmp(group->error, code) == 0;
 }
 
-void rule_add_origin(struct buf *out, const struct target *target)
-{
-    if (target->scheme != SCHEME_HTTPS)
-        buf_printf(out, "%s://", scheme_name(target->scheme));
-    host_format_authority(out, &target->host,
-                          target->port == scheme_default_port(target->scheme) ? 0 : target->port);
-}
-
 bool request_group_lacks_rule(const struct request_group *group)
 {
+    /* A record of release 0.1.0 has neither key. */
+    if (json_text(group->record, "reason"))
+        return json_text(group->record, "suggestion") &&
+               !(group->is_private && group->target.host.is_address);
     return request_group_has_error(group, "not_allowed") && !group->is_narrowed &&
            !group->is_private;
+}
+
+void request_group_list_targets(const struct request_group *group, const struct target ***targets,
+                                size_t *count)
+{
+    *APPEND(*targets, *count) = &group->target;
+    for (size_t i = 0; i < group->override_count; i++)
+        *APPEND(*targets, *count) = &group->overrides[i];
 }

@@ -14,12 +14,15 @@ struct request_failures {
 struct request_group {
     json_t *record; /* the group's first record, which owns the strings below */
     const char *agent, *credential, *rule;
-    const char *error;    /* a refusal's code, or NULL if it was allowed */
-    struct target target; /* its host is empty if the request had no valid one */
-    bool is_narrowed;     /* a scope, a role or OPA applied beside the agent's rules */
-    bool was_asked;       /* the requests needed approval */
-    bool is_private;      /* their host is an address that is not public */
-    bool has_succeeded;   /* one of them got the upstream's response */
+    const char *error;        /* a refusal's code, or NULL if it was allowed */
+    struct target target;     /* its host is empty if the request had no valid one */
+    struct target *overrides; /* the same with each method of an override header */
+    size_t override_count;
+    bool is_narrowed;   /* a scope, a role or OPA applied beside the agent's rules */
+    bool was_asked;     /* the requests needed approval by an ask rule */
+    bool is_granted;    /* no rule of the policy matched: a grant or the operator let them pass */
+    bool is_private;    /* their host is an address that is not public */
+    bool has_succeeded; /* one of them got the upstream's response */
     uint64_t count;
     struct request_failures *failures; /* allowed requests that then failed, by cause */
     size_t failure_kinds;
@@ -40,7 +43,8 @@ void request_counts_free(struct request_counts *counts);
 #define AUTO_REQUEST_COUNTS AUTO(request_counts_free)
 
 bool request_group_has_error(const struct request_group *group, const char *code);
-/* Adds [SCHEME://]HOST[:PORT] as a rule has it. */
-void rule_add_origin(struct buf *out, const struct target *target);
-/* Whether the requests were refused only because no rule matched, and their host is public. */
+/* Whether the requests were refused only because no rule matched, and one may be suggested. */
 bool request_group_lacks_rule(const struct request_group *group);
+/* Appends the targets that rules must allow for these requests to pass. */
+void request_group_list_targets(const struct request_group *group, const struct target ***targets,
+                                size_t *count);

@@ -16,6 +16,7 @@
 
 enum section {
     SECTION_ALLOWED,
+    SECTION_GRANTED,
     SECTION_UNMATCHED,
     SECTION_WITHHELD,
     SECTION_PRIVATE,
@@ -27,6 +28,9 @@ static const struct {
     const char *heading, *before, *after;
 } sections[SECTION_COUNT] = {
     [SECTION_ALLOWED] = {"", "- ", ""},
+    [SECTION_GRANTED] =
+        {"      # Allowed only in that session, by `postern allow` or an approval.\n", "- ",
+         " # granted"},
     [SECTION_UNMATCHED] = {"      # Tried, and refused. Keep only what the agent should do.\n",
                            "- ", " # refused"},
     [SECTION_WITHHELD] = {"      # Refused by a deny rule, a scope or a guard, and so left out.\n",
@@ -50,7 +54,7 @@ static enum section section_of(const struct request_group *group)
         !request_group_has_error(group, "not_allowed"))
         return SECTION_ASKED;
     if (!group->error)
-        return SECTION_ALLOWED;
+        return group->is_granted ? SECTION_GRANTED : SECTION_ALLOWED;
     return request_group_lacks_rule(group) ? SECTION_UNMATCHED : SECTION_WITHHELD;
 }
 
@@ -99,7 +103,7 @@ static void list_hosts(struct strlist *hosts, const struct request_counts *count
             continue;
         if (!target.host.is_address || !address_is_loopback(&target.host.address))
             target.scheme = SCHEME_HTTPS;
-        rule_add_origin(&origin, &target);
+        rule_hint_host(&origin, &target);
         strlist_add_once(hosts, buf_span(&origin));
     }
 }
@@ -127,7 +131,7 @@ static void add_credential(struct buf *out, const struct request_counts *counts,
 static void add_rules(struct buf *out, const struct request_counts *counts, const char *agent,
                       enum section section)
 {
-    AUTO_FREE const struct target **targets = mem_array(counts->count, sizeof(void *));
+    AUTO_FREE const struct target **targets = NULL;
     AUTO_STRLIST struct strlist rules = {0};
     size_t count = 0;
 
@@ -135,7 +139,7 @@ static void add_rules(struct buf *out, const struct request_counts *counts, cons
         const struct request_group *group = counts->groups[i];
         if (section_of(group) == section && strcmp(group->agent, agent) == 0 &&
             group->target.host.name[0] && !request_group_has_error(group, "bad_request"))
-            targets[count++] = &group->target;
+            request_group_list_targets(group, &targets, &count);
     }
     size_t left_out = generalize_requests(targets, count, &rules);
 

@@ -5,6 +5,7 @@
 
 #include "cli/audit/generalize.h"
 #include "cli/audit/request_counts.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "policy/file/load.h"
@@ -33,12 +34,21 @@ static const struct {
     {"upstream_timeout", "failed because the server did not answer in time"},
 };
 
+static const char *why_no_flag(const struct request_group *group)
+{
+    if (json_text(group->record, "by"))
+        return "refused by a role, or after the session was narrowed";
+    if (group->is_private)
+        return "refused; the address is not public, so allow it only with care";
+    if (group->target.scheme == SCHEME_TCP && !group->is_narrowed)
+        return "refused; a tunnel there would bypass the checks on that host, so use HTTPS";
+    return "refused, and no flag would help, as a deny rule, a role or a scope applies too";
+}
+
 static void add_cause(struct buf *out, const struct request_group *group, const char *code)
 {
     if (request_group_has_error(group, "not_allowed")) {
-        buf_add_text(out, group->is_narrowed
-                              ? "refused by a role, or after the session was narrowed"
-                              : "refused; the address is not public, so allow it only with care");
+        buf_add_text(out, why_no_flag(group));
         return;
     }
     if (request_group_has_error(group, "bad_request") && group->target.host.name[0] &&
@@ -69,7 +79,7 @@ static void count_cause(struct strlist *lines, uint64_t *totals, const struct re
 {
     AUTO_BUF struct buf line = {0};
     if (group->target.host.name[0])
-        rule_add_origin(&line, &group->target);
+        rule_hint_host(&line, &group->target);
     buf_add_text(&line, buf_len(&line) ? " " : "an invalid host ");
     add_cause(&line, group, cause.code);
 
@@ -112,18 +122,25 @@ static void print_flag(const char *flag, const char *value)
 
 static void print_flags(const struct request_counts *counts)
 {
-    AUTO_FREE const struct target **targets = mem_array(counts->count, sizeof(void *));
+    AUTO_FREE const struct target **targets = NULL;
     AUTO_STRLIST struct strlist rules = {0};
     size_t count = 0, shown = 0;
     uint64_t requests = 0;
 
     for (size_t i = 0; i < counts->count; i++) {
-        if (request_group_lacks_rule(counts->groups[i])) {
-            targets[count++] = &counts->groups[i]->target;
-            requests += counts->groups[i]->count;
-        }
+        const struct request_group *group = counts->groups[i];
+        if (!request_group_lacks_rule(group))
+            continue;
+        requests += group->count;
+        /* One of the user's own servers is offered whole, unless rules limit it already. */
+        struct span suggestion = span_of(json_text(group->record, "suggestion"));
+        if (host_is_localhost(&group->target.host) && suggestion.len &&
+            !span_contains(suggestion, ' '))
+            strlist_add_once(&rules, suggestion);
+        else
+            request_group_list_targets(group, &targets, &count);
     }
-    if (count == 0)
+    if (requests == 0)
         return;
     size_t left_out = generalize_requests(targets, count, &rules);
     log_line("%" PRIu64 " request%s refused because no rule matched; to allow %s, add:", requests,

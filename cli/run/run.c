@@ -11,6 +11,7 @@
 #include "cli/run/capture.h"
 #include "cli/run/description.h"
 #include "cli/run/history.h"
+#include "cli/run/notice.h"
 #include "cli/run/pause.h"
 #include "cli/run/planning.h"
 #include "cli/run/shell_socket.h"
@@ -187,12 +188,23 @@ static void on_gateway_end(void *context, enum status status)
         run->status = SANDBOX_FAILED;
 }
 
+static bool is_quiet(const struct run *run)
+{
+    return run->hooks || arguments_has(run->arguments, "quiet");
+}
+
 static void on_gateway_status(void *context, const json_t *status)
 {
     const struct run *run = context;
     const json_t *rules = json_object_get(status, "rules");
     if (rules && run->publish)
         capture_follow(&run->capture, rules);
+    const char *notice = json_text(status, "notice");
+    /* A request that waits needs its answer, however quiet the run is. */
+    bool is_held = string_equal(json_text(status, "event"), "held");
+
+    if (notice && (is_held || !is_quiet(run)))
+        notice_show(run->sandbox ? sandbox_terminal(run->sandbox) : NULL, notice, !is_held);
     pause_handle_status(run->pause, status);
 }
 
@@ -420,7 +432,7 @@ static bool start_command(struct run *run, struct error *err)
     TRY(planning_fill_job(&job, &run->settings, &run->plan, &run->view, run->ready, err));
     hidden_fill(&run->view.hidden, &run->plan, &job, run->ready);
     TRY(hidden_skip_in_copy(&run->view.hidden, &run->plan, sandbox_init(run->sandbox), err));
-    if (!run->hooks && !arguments_has(arguments, "quiet"))
+    if (!is_quiet(run))
         hidden_announce(&run->view.hidden, &run->plan);
     declare_sandbox(run, &job);
     TRY(!run->hooks || run->hooks->before_job(run->hooks->context, &run->context, &job, err));
@@ -493,7 +505,7 @@ static void await_readers(struct run *run, struct relay *relays[RELAY_COUNT])
 }
 
 /* The sandbox is killed before the guarded files are reviewed, so that they cannot change again. */
-static void shut_down(struct run *run, bool is_quiet)
+static void shut_down(struct run *run)
 {
     struct relay *relays[RELAY_COUNT] = {0};
 
@@ -518,7 +530,7 @@ static void shut_down(struct run *run, bool is_quiet)
     await_readers(run, relays);
     while (run->supervisor && !run->is_gateway_gone)
         run_loop(run, EVLOOP_ONCE);
-    if (run->has_started && !is_quiet)
+    if (run->has_started && !is_quiet(run))
         audit_summary_print(run->instance->state, run->instance->id);
     hidden_review(&run->view.hidden, &run->plan);
     finish_copy(TAKE(run->copy), &run->settings, run->has_started && !run->hooks);
@@ -554,7 +566,7 @@ int run_with_hooks(const struct arguments *arguments, const struct run_hooks *ho
         run.is_over = true;
         run.status = SANDBOX_FAILED;
     }
-    shut_down(&run, hooks || arguments_has(arguments, "quiet"));
+    shut_down(&run);
     return run.status;
 }
 
@@ -595,7 +607,7 @@ const struct flag run_flags[] = {
     {"publish", "[HOST_PORT:]PORT", "Show the agent's server on this machine's loopback", true},
     {"timeout", "DURATION", "Stop the command after this long, and exit with 124"},
     {"console", "[ADDR:PORT]", "Offer the live console, on loopback"},
-    {"quiet", NULL, "Print no summary of what was refused"},
+    {"quiet", NULL, "Print no notice and no summary of what was refused"},
     {0},
 };
 

@@ -11,6 +11,7 @@
 #include "ipc/policy_snapshot.h"
 #include "policy/file/locate.h"
 #include "policy/host/registry_query.h"
+#include "policy/host/source_paths.h"
 
 #define PRINCIPAL_MAX (4 * KIB)
 
@@ -110,6 +111,15 @@ static void add_approval_notice(struct policy *policy, const struct arguments *a
                               "approvals --watch` in another terminal");
 }
 
+static void check_notify(struct policy *policy)
+{
+    struct error cause;
+    AUTO_FREE char *program =
+        policy->notify.where ? source_find_command(policy, &policy->notify, &cause) : NULL;
+    if (policy->notify.where && !program)
+        policy_notice(policy, "the `notify` command will not run: %s", cause.text);
+}
+
 /* The only read of the policy's files in a run, until a reload. */
 static bool load_policy(struct run_settings *settings, struct error *err)
 {
@@ -146,6 +156,7 @@ bool settings_read(struct run_settings *settings, const struct arguments *argume
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
     TRY(load_policy(settings, err) && check_identity(settings->policy, arguments, err));
     add_approval_notice(settings->policy, arguments);
+    check_notify(settings->policy);
     settings->sandbox = &settings->policy->run_agent->sandbox;
     TRY(apply_flags(settings, arguments, err));
     settings->copy = arguments_value(arguments, "copy");

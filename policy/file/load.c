@@ -5,7 +5,30 @@
 #include "policy/file/locate.h"
 #include "policy/file/sections.h"
 
+#define NOTIFY_EXAMPLE "[notify-send, Postern]"
 #define FIELD(name) .offset = offsetof(struct policy, name)
+
+/* A list is one command, and not several, so read_notify gets the whole value. */
+static KEY_READER(skip)
+{
+    (void)node;
+    return true;
+}
+
+/* It is written like the `command` of a source, or as that source. */
+static void read_notify(struct policy_reader *reader, const struct node *node)
+{
+    AUTO_NODE_TREE struct node_tree tree = {0};
+    struct node *map = node_new(&tree, NODE_MAP, node->at, SPAN(""));
+    struct error cause;
+
+    node_add(map, node_new(&tree, NODE_TEXT, node->at, SPAN("command")), node);
+    bool is_source = node->kind == NODE_MAP || span_starts_with(node->text, SPAN("command:"));
+    if (node->kind == NODE_MAP && !node_has_value(node, "command"))
+        reader_report(reader, node, "\"notify\" needs a command; write one like " NOTIFY_EXAMPLE);
+    else if (!section_source(reader, is_source ? node : map, &reader->policy->notify, &cause))
+        reader_report(reader, node, "%s", cause.text);
+}
 
 /* Sources are checked against `vault`, credentials against pins, and agents against credentials. */
 static const struct key_spec top_keys[] = {
@@ -20,6 +43,7 @@ static const struct key_spec top_keys[] = {
     {"limits", section_limits, SHAPE_MAP, "{head_size: 128K}"},
     {"audit", section_audit, SHAPE_MAP, "{keep: 4G, max_age: 90d}"},
     {"opa", section_opa, SHAPE_MAP, "{url: \"http://127.0.0.1:8181\"}"},
+    {"notify", skip, SHAPE_TEXTS_OR_MAPS, NOTIFY_EXAMPLE},
     {0},
 };
 
@@ -34,6 +58,8 @@ static bool read_policy_file(struct policy_reader *reader, const char *path, str
     services_find_directories(reader->policy, reader->file.directory);
     if (reader_parse(reader, path, buf_span(&bytes), &tree))
         reader_top(reader, tree.root, top_keys, reader->policy);
+    if (tree.root && node_has_value(tree.root, "notify"))
+        read_notify(reader, node_get(tree.root, "notify"));
     reader->file = (struct reader_file){0};
     return diagnostics_check(reader->diagnostics, err);
 }

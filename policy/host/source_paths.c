@@ -112,6 +112,7 @@ static const struct source **list_sources(const struct policy *policy)
     *APPEND(sources, count) = &policy->vault.proof;
     *APPEND(sources, count) = &policy->vault.role_source;
     *APPEND(sources, count) = &policy->store.source;
+    *APPEND(sources, count) = &policy->notify;
     for (size_t i = 0; i < policy->credential_count; i++) {
         for (size_t j = 0; j < policy->credentials[i]->listed_count; j++)
             *APPEND(sources, count) = &policy->credentials[i]->listed[j];

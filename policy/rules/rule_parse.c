@@ -607,7 +607,8 @@ void rule_hint_host(struct buf *out, const struct target *target)
     AUTO_BUF struct buf text = {0};
     struct error ignored;
     add_hint(&text, (struct hint_form){0}, target, SPAN(""));
-    /* A host with the name of a method needs its scheme. */
+    /* A host that looks like a method or a flag needs its scheme. */
     AUTO_RULE struct rule *rule = rule_parse(buf_span(&text), &ignored);
-    add_hint(out, (struct hint_form){.forces_scheme = !rule}, target, SPAN(""));
+    add_hint(out, (struct hint_form){.forces_scheme = !rule || rule->text[0] == '-'}, target,
+             SPAN(""));
 }

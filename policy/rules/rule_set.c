@@ -163,7 +163,7 @@ static const struct rule *find(const struct rule_set *set, enum verdict verdict,
 bool rule_set_asks_unlisted(const struct rule_set *set, const struct target *target)
 {
     const struct host *host = &target->host;
-    return set->asks_rest && target->scheme != SCHEME_TCP && strcmp(host->name, "localhost") != 0 &&
+    return set->asks_rest && target->scheme != SCHEME_TCP && !host_is_localhost(host) &&
            !(host->is_address && address_restriction(&host->address, NULL, 0));
 }
 

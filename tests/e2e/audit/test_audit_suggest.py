@@ -29,7 +29,8 @@ def allows(gateway, method, url):
 def test_the_summarys_flags_allow_what_was_refused(box, origin):
     script = f"""{CURL} https://{UNLISTED}/pages/1 https://{UNLISTED}/pages/2
                  {CURL} -d x "https://{UNLISTED}/it's;\\$(x)" """
-    lines = box.sh(script, agent=None).stderr.splitlines()
+    notice, *lines = box.sh(script, agent=None).stderr.splitlines()
+    assert f"was refused {UNLISTED}" in notice
     assert "3 requests refused" in lines[0] and origin.requests == []
     flags = shlex.split(" ".join(lines[1:]))
     assert flags == ["--agent", "coder", "--allow", rf"POST {UNLISTED}/it's;\$(x)",
@@ -58,6 +59,7 @@ def test_p3_the_summary_offers_no_flag_for_a_private_address(box, origin):
 
 def test_the_summary_stays_short(box):
     said = box.sh(f"for n in $(seq 20); do {CURL} https://host$n.test/; done").stderr
+    said = said[said.index("20 requests refused"):]
     assert len(said.splitlines()) <= 11 and "postern audit suggest" in said
 
 

@@ -461,6 +461,18 @@ static void hints_parse_back_and_match(void **state)
     }
 }
 
+static void one_spelling_matches_only_the_root(void **state)
+{
+    (void)state;
+    assert_true(matches(VERDICT_ALLOW, "a.test/{$}", "GET https://a.test/"));
+    assert_false(matches(VERDICT_ALLOW, "a.test/{$}", "GET https://a.test/a"));
+    assert_false(matches(VERDICT_ALLOW, "a.test/{$}", "GET https://a.test//"));
+    assert_false(matches(VERDICT_ALLOW, "a.test/{$}", "GET https://a.test/{$}"));
+    assert_true(matches(VERDICT_DENY, "a.test/{$}", "GET https://a.test//"));
+    assert_false(matches(VERDICT_DENY, "a.test/{$}", "GET https://a.test/a"));
+    assert_true(matches(VERDICT_ALLOW, "a.test/", "GET https://a.test/a"));
+}
+
 static void hints_are_tight(void **state)
 {
     static const char *const cases[][2] = {
@@ -740,6 +752,7 @@ int main(void)
         cmocka_unit_test(wildcards_agree_with_a_model),
         cmocka_unit_test(one_edit_agrees_with_the_edit_distance),
         cmocka_unit_test(hints_parse_back_and_match),
+        cmocka_unit_test(one_spelling_matches_only_the_root),
         cmocka_unit_test(hints_are_tight),
         cmocka_unit_test(a_match_built_to_be_slow_fails_closed),
         cmocka_unit_test(many_rules_fit_in_a_small_budget),
