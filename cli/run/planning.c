@@ -209,6 +209,9 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
     if (view->home_files)
         list_placeholders(&view->home_files->placeholders, json_object_get(ready, "placeholders"));
     json_object_foreach (files, path, contents) {
+        /* A file that a preset keeps is the tool's own, so the user's can take its place. */
+        if (plan_shows_in_home(plan, path) && strlist_has(&settings->sandbox->service_keep, path))
+            continue;
         if (plan_shows_in_home(plan, path))
             return FAIL(err,
                         "the policy puts a file at ~/%s, but the sandbox shows your own directory "

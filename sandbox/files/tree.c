@@ -480,6 +480,14 @@ bool home_write(const char *home, const char *path, struct span contents, struct
     return home_put(home, path, contents, false, err);
 }
 
+bool home_rename(const char *home, const char *path, const char *name, struct error *err)
+{
+    AUTO_FD int directory = make_parent_in_home(home, path);
+    return (directory >= 0 && (renameat(directory, basename(path), directory, name) == 0 ||
+                               move_aside(directory, basename(path)))) ||
+           FAIL_ERRNO(err, "cannot rename ~/%s in the sandbox", path);
+}
+
 bool home_remove(const char *home, const char *path, struct error *err)
 {
     AUTO_FD int directory = make_parent_in_home(home, path);

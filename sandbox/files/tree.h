@@ -118,6 +118,7 @@ MUST_USE bool home_put(const char *home, const char *path, struct span contents,
                        struct error *err);
 MUST_USE bool home_write(const char *home, const char *path, struct span contents,
                          struct error *err);
+MUST_USE bool home_rename(const char *home, const char *path, const char *name, struct error *err);
 MUST_USE bool home_remove(const char *home, const char *path, struct error *err);
 /* Adds the contents of a regular file that tree_open opens. */
 MUST_USE bool home_read(int top, const char *path, size_t limit, struct buf *out,

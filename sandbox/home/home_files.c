@@ -65,9 +65,10 @@ static void apply(const char *path, const struct contents *base, const struct co
 static bool set_aside(const char *top, const char *path, struct contents *saved, struct error *err)
 {
     AUTO_FREE char *aside = mem_format("%s.damaged", path);
-    TRY(write_to(top, aside, &missing, saved, err));
-    log_line("the saved ~/%s is not valid, so it starts afresh; the old one is kept as %s", path,
-             aside);
+    TRY(home_rename(top, path, basename(aside), err));
+    log_line("the saved ~/%s is not valid or is over 16 MiB, so it starts afresh; the old one is "
+             "kept as %s",
+             path, aside);
     contents_free(saved);
     return true;
 }
@@ -83,12 +84,13 @@ static bool update(const struct placing *placing, const char *top, const char *p
     AUTO_CONTENTS struct contents saved = {0};
     AUTO_CONTENTS struct contents recorded = {0};
 
-    read_from(top, path, &saved);
     read_from(placing->files->applied, path, &recorded);
+    read_from(top, path, &saved);
+    bool is_damaged =
+        saved.exists ? !contents_equal(&saved, &recorded) && settings_file_is_damaged(path, &saved)
+                     : errno == EFBIG;
+    TRY(!is_damaged || !must_be_valid || set_aside(top, path, &saved, err));
     contents_copy(merged, &saved);
-    bool is_damaged = must_be_valid && !contents_equal(&saved, &recorded) &&
-                      settings_file_is_damaged(path, &saved);
-    TRY(!is_damaged || set_aside(top, path, merged, err));
     /* A file that the agent has deleted comes back as the user has it. */
     apply(path, merged->exists ? &recorded : &missing, layer, merged);
     apply(path, &missing, forced, merged);
@@ -163,7 +165,8 @@ static bool add_git_user_config(const struct placing *placing, struct error *err
 {
     AUTO_FREE char *path = path_join(placing->home, GIT_USER_CONFIG);
     struct stat status;
-    return !is_lasting(placing->files, GIT_USER_CONFIG) || lstat(path, &status) == 0 ||
+    return !is_lasting(placing->files, GIT_USER_CONFIG) ||
+           plan_shows_in_home(placing->plan, GIT_USER_CONFIG) || lstat(path, &status) == 0 ||
            home_put(placing->home, GIT_USER_CONFIG, SPAN(""), false, err);
 }
 

@@ -85,7 +85,8 @@ bool keep_is_sandboxes_own(const struct keep *keep, const struct plan *plan, con
  */
 static bool is_directory(const struct keep *keep, const struct plan *plan, const char *path)
 {
-    static const char *const file_names[] = {"?*.*", "*rc", "*history", "*config", "*hst"};
+    static const char *const file_names[] = {"?*.*",   "*rc",       "*history",
+                                             "config", "??*config", "*hst"};
     AUTO_FREE char *directory = keep_directory_path(keep, path);
     AUTO_FREE char *file = mem_format("%s/" KEEP_FILES "/%s", keep->store, path);
     AUTO_FREE char *own = path_join(plan->home, path);
@@ -97,6 +98,18 @@ static bool is_directory(const struct keep *keep, const struct plan *plan, const
     for (size_t i = 0; i < COUNT_OF(file_names); i++)
         REQUIRE(fnmatch(file_names[i], basename(path), 0) != 0);
     return true;
+}
+
+/* Whether another kept path, or a file of the policy's, shows that `path` is a directory. */
+static bool holds_other_paths(const char *path, const struct strlist *paths,
+                              const struct agent *agent)
+{
+    bool holds = false;
+    for (size_t i = 0; i < paths->count; i++)
+        holds |= path_below(path, paths->items[i]) != paths->items[i];
+    for (size_t i = 0; i < agent->exports.count; i++)
+        holds |= path_below(path, agent->exports.items[i].name) != agent->exports.items[i].name;
+    return holds;
 }
 
 /*
@@ -156,16 +169,17 @@ static bool choose(struct strlist *chosen, const struct plan *plan, const struct
     return is_whole;
 }
 
-bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const char *agent,
-               const struct sandbox_settings *settings, struct error *err)
+bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const struct agent *agent,
+               struct error *err)
 {
     AUTO_STRLIST struct strlist paths = {0};
     bool has_workspace = strcmp(plan->directory, plan->home) != 0;
 
-    TRY(choose(&paths, plan, &settings->keep, err));
-    if (!choose(&paths, plan, &settings->service_keep, err))
+    TRY(choose(&paths, plan, &agent->sandbox.keep, err));
+    if (!choose(&paths, plan, &agent->sandbox.service_keep, err))
         log_line("%s", err->text);
-    TRY(!paths.count || open_store(keep, state, has_workspace ? plan->directory : "", agent, err));
+    TRY(!paths.count ||
+        open_store(keep, state, has_workspace ? plan->directory : "", agent->name, err));
     /* Outer directories come first. */
     strlist_sort(&paths);
     for (size_t i = 0; i < paths.count; i++) {
@@ -175,7 +189,7 @@ bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const ch
         AUTO_FREE char *path = span_dup(given);
         if (strlist_has(&paths, with_slash))
             continue;
-        if (has_slash || is_directory(keep, plan, path))
+        if (has_slash || holds_other_paths(path, &paths, agent) || is_directory(keep, plan, path))
             TRY(add_directory(keep, plan, path, err));
         else if (!keep_has_directory_over(keep, path))
             STRLIST_ADD(&keep->files, path);

@@ -12,7 +12,7 @@
 #pragma once
 
 #include "common/json.h"
-#include "policy/sandbox_settings.h"
+#include "policy/policy.h"
 #include "sandbox/plan/plan.h"
 
 #define KEEP_FILES "files"
@@ -25,8 +25,8 @@ struct keep {
 };
 
 /* Opens the store, and adds the mounts of its directories. It comes after all other mounts. */
-MUST_USE bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const char *agent,
-                        const struct sandbox_settings *settings, struct error *err);
+MUST_USE bool keep_plan(struct keep *keep, struct plan *plan, const char *state,
+                        const struct agent *agent, struct error *err);
 void keep_free(struct keep *keep);
 
 /* Whether `path`, under the home directory, is in one of the kept directories. */

@@ -247,6 +247,7 @@ static bool take_plain_value(struct span *rest, struct buf *out)
             REQUIRE(take_string(rest, &piece));
         else
             piece = span_take(rest, 1);
+        REQUIRE(is_ascii(c));
         open += c == '[' || c == '{';
         open -= c == ']' || c == '}';
         buf_add(out, piece);

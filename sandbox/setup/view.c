@@ -358,7 +358,7 @@ static bool add_home(struct view *view, struct plan *plan, const struct view_spe
                prepare_home(view, plan, spec->home, err);
     }
     TRY(agent->sandbox.home == HOME_PRIVATE ||
-        keep_plan(&files->keep, plan, spec->state, agent->name, &agent->sandbox, err));
+        keep_plan(&files->keep, plan, spec->state, agent, err));
     files->applied = files->keep.store ? path_join(files->keep.store, KEEP_APPLIED) : NULL;
     return true;
 }

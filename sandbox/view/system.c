@@ -54,8 +54,16 @@ static const struct {
     const char *name;
     const char *only_beside; /* the mark of the one kind of prefix where it is harmless */
 } beside_bin[] = {
-    {"lib"},   {"lib64"},      {"libexec"},         {"include"},
-    {"share"}, {"pyvenv.cfg"}, {"conf", "release"}, {"ssl", "conda-meta"},
+    {"lib"},
+    {"lib64"},
+    {"libexec"},
+    {"include"},
+    {"share"},
+    {"pyvenv.cfg"},
+    {"conf", "release"},
+    {"ssl", "conda-meta"},
+    {"boot", "bin/m2.conf"},
+    {"conf/logging", "bin/m2.conf"},
 };
 
 static void offer_in(struct plan *plan, const char *directory, const char *name)

@@ -8,8 +8,8 @@
 
 #include "common/file.h"
 #include "policy/file/locate.h"
-#include "policy/host/program.h"
 #include "policy/host/login_query.h"
+#include "policy/host/program.h"
 #include "policy/host/registry_query.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -124,6 +124,12 @@ def test_only_paths_under_the_home_are_kept(box, path):
     assert "--keep: this is not a path under the home directory" in done.stderr
 
 
+def test_an_empty_list_of_what_may_pass_is_an_error(box):
+    sandbox = {"import": {"paths": "a", "only": []}}
+    box.gateway.configure({"agents": {"coder": {"sandbox": sandbox}}})
+    assert '"only" lists nothing' in box.run("true", status=125).stderr
+
+
 def test_parallel_runs_share_directories_and_merge_files_but_not_placeholders(box):
     first, second = Live(box, *TOOL), Live(box, *TOOL)
     first.sh("echo hello > .tool/sessions/one")
@@ -160,6 +166,12 @@ def test_placeholders_stay_out_of_a_kept_directory(box):
     assert sh(box, "cat .tool/sessions/one", *TOOL) == "one\n"
     assert tomllib.loads(sh(box, "cat .tool/config.toml", *flags)) == {
         "mine": 1, "sandbox": False, "features": {"daemon": False}}
+
+
+def test_a_path_above_a_placeholders_file_is_a_directory_whatever_its_name(box):
+    box.gateway.configure({"credentials": {"api": {"files": {".api.d/key": "{token}"}}}})
+    key = sh(box, "cat .api.d/key", "--keep", ".api.d")
+    assert kept(box)[0]["paths"] == [".api.d/"] and key.encode() not in stored(box)
 
 
 def test_files_are_saved_during_a_run_and_when_it_is_killed(box):
@@ -210,6 +222,8 @@ def test_a_damaged_file_loses_nothing(box):
     flags = [*TOOL, "--home", "persistent"]
     sh(box, replace(".tool/config.toml", "a = ["), *flags)
     assert sh(box, "cd .tool; cat config.toml.damaged; grep -c = config.toml", *flags) == "a = [2\n"
+    sh(box, "truncate -s 17M .tool.json", *flags)
+    assert sh(box, "wc -c < .tool.json.damaged", *flags) == f"{17 << 20}\n"
 
 
 PLANTS = {
@@ -354,7 +368,7 @@ def test_a_reload_changes_neither_list_and_names_no_copied_file_as_a_secret(box)
         return box.host(box.postern, "reload", status=status).stderr
 
     copied = box.write("~/.tool/skills/later.md", "a later secret")
-    Live(box, *TOOL, "--keep", ".cache/x")
+    Live(box, *TOOL, "--keep", box.home / ".cache/x")
     reload({}, status=0)
     for key in ("keep", "import"):
         refusal = reload({"agents": {"coder": {"sandbox": {key: "a"}}}})
@@ -372,3 +386,14 @@ def test_verify_searches_what_is_kept(box):
     done = box.host(box.postern, "verify", "--agent", "coder", *TOOL, isolated=True, status=1)
     planted.unlink()
     assert ".tool/sessions/x" in done.stdout
+
+
+@pytest.mark.parametrize("access", ["--read", "--write"])
+def test_a_home_that_is_shown_whole_is_left_as_it_is(box, access):
+    own = box.write("~/inner/.claude.json", '{"own": 1}').parent
+    box.write("~/inner/.claude/CLAUDE.md", "own")
+    env = {"HOME": str(own), "ANTHROPIC_API_KEY": TOOL_KEY}
+    flags = ["--service", "anthropic", access, own]
+    assert sh(box, "cat .claude.json", *flags, env=env) == '{"own": 1}'
+    assert sorted(path.name for path in own.rglob("*") if path.is_file()) == [
+        ".claude.json", "CLAUDE.md"]

@@ -221,3 +221,10 @@ def test_the_callers_own_files_are_never_replaced_by_placeholders(box):
     box.gateway.configure(credential(files={".tool/key": "{token}"}))
     assert "~/.tool/key" in box.run("true", flags=["--write", own.parent], status=125).stderr
     assert own.read_text() == "kept"
+
+
+def test_maven_gets_its_launcher_but_not_its_passwords(box):
+    for name in ("bin/m2.conf", "boot/a.jar", "conf/logging/a", "conf/settings.xml"):
+        box.write(f"~/maven/{name}")
+    box.env["PATH"] += f":{box.home}/maven/bin"
+    box.sh("cd ~/maven; ls boot/a.jar conf/logging/a; test ! -e conf/settings.xml")

@@ -197,6 +197,7 @@ def test_it_leaves_a_hosts_network_alone_unless_told(container):
     (["--write", "/etc"], "cannot write /etc"),
     (["--memory", "1G"], "cannot apply a limit on memory"),
     (["--pids", "99"], "cannot apply a limit on processes"),
+    (["--keep", ".cache/"], "cannot apply keep"),
     (["--home", "persistent"], "cannot apply a persistent home"),
     (["--backend", "chroot"], 'no back end "chroot"'),
 ])
