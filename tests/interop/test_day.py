@@ -215,6 +215,7 @@ def test_a_day(box, flag_run, use, origin, project, agent):
 
     def leave():
         terminal.press("-l", "/exit")
+        terminal.see("/exit")
         terminal.press_until(lambda: "left with" in terminal.screen(), "the exit")
         terminal.see("left with 0")
 

@@ -105,6 +105,24 @@ def test_the_gateway_is_reached_by_proxy_by_name_and_by_address(container):
     assert len(container.gateway.records("request")) == 5
 
 
+def test_a_rule_for_localhost_opens_a_neighbours_server_and_no_port_is_published(container):
+    arrivals = serve(container, "tcp 127.0.0.1 5432")
+    done = container.run("curl", "-gfsS", "127.0.0.1:5432", "[::1]:5432",
+                         flags=["--allow", "tcp://localhost:5432"])
+    assert done.stdout == "okok" and len(arrivals()) == 2
+    assert "bwrap" in container.run("true", flags=["--publish", "3000"], status=125).stderr
+
+
+def test_a_shell_is_the_agents_user_under_its_rules(container):
+    run, _ = start_shell(container)
+    (launcher,) = [each for each in named(container, run, "postern")
+                   if each["Uid"].split()[0] == str(BROKER) and each["NSpid"].split()[-1] == "1"]
+    done = container.gateway.execute(
+        ["nsenter", "--all", "--root", f"--target={launcher['Pid']}", "postern", "shell"],
+        container.env, input="id -u; kill -0 $PPID; curl -s http://unlisted.example.test/")
+    assert done.stdout.startswith(f"{AGENT}\n") and "not_allowed" in done.stdout
+
+
 def test_nothing_else_is_reached_but_the_agents_own_servers(container):
     hosts = ("127.0.0.1", "127.0.0.11", "::1", ADDRESS, "2001:db8::1")
     names = [f"{kind} {host} 5353" for kind in ("tcp", "udp") for host in hosts]
