@@ -334,11 +334,14 @@ def test_a_relative_directory_is_refused(gateway):
                                                           status=2).stderr
 
 
-def test_the_real_gh_gives_the_token_of_github_com(gateway, origin):
+@pytest.mark.parametrize("is_real", [True, False], ids=["real", "heeding GH_HOST"])
+def test_gh_gives_the_token_of_github_com(gateway, origin, is_real):
     login = GhLogin(gateway).save()
     with login.path.open("a") as file:
         file.write(f"corp.example:\n  oauth_token: {KEY}\n")
     gateway.env["GH_HOST"] = "corp.example"
+    if not is_real:  # as newer releases do
+        gateway.env["PATH"] = fake_gh(gateway, 'exec /usr/bin/gh auth token -h "${4:-$GH_HOST}"')
     session = gateway.start(serving("github")).session()
     session.get(USER, bearer(session.env["GH_TOKEN"]))
     assert login.accepts(origin.only()) and "uses your GitHub login" in gateway.stderr
