@@ -155,7 +155,13 @@ bool plan_shows(const struct plan *plan, const char *path)
 bool plan_shows_in_home(const struct plan *plan, const char *relative)
 {
     AUTO_FREE char *path = path_join(plan->home, relative);
-    return plan_shows(plan, path);
+    const struct mount *own = find_mount(plan, path);
+    bool is_shown = own && own->kind == MOUNT_TEXT;
+
+    /* P8: a hidden or guarded file has a mount of its own, and the user's file is under it. */
+    for (; !is_shown && path_is_within(path, plan->home); path_step(&path, SPAN("..")))
+        is_shown = plan_shows(plan, path);
+    return is_shown;
 }
 
 bool plan_lets_write(const struct plan *plan, const char *path)

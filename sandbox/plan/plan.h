@@ -121,7 +121,7 @@ const struct mount *plan_mount_over(const struct plan *plan, const char *path);
 /* Whether the host's `path` can be seen, or changed, at the same path inside. */
 bool plan_shows(const struct plan *plan, const char *path);
 bool plan_lets_write(const struct plan *plan, const char *path);
-/* With --read or --write, a path under the sandbox's home may be the user's own file. */
+/* With --read or --write, a path under the sandbox's home may be the user's, hidden or not. */
 bool plan_shows_in_home(const struct plan *plan, const char *relative);
 
 /* The addresses that the sandbox's DNS gives for names. */

@@ -394,6 +394,14 @@ def test_a_home_that_is_shown_whole_is_left_as_it_is(box, access):
     box.write("~/inner/.claude/CLAUDE.md", "own")
     env = {"HOME": str(own), "ANTHROPIC_API_KEY": TOOL_KEY}
     flags = ["--service", "anthropic", access, own]
-    assert sh(box, "cat .claude.json", *flags, env=env) == '{"own": 1}'
+    sh(box, "true", *flags, env=env)
+    assert (own / ".claude.json").read_text() == '{"own": 1}'
     assert sorted(path.name for path in own.rglob("*") if path.is_file()) == [
         ".claude.json", "CLAUDE.md"]
+
+
+def test_a_policys_file_never_replaces_a_hidden_one_of_the_users(box):
+    box.gateway.configure({"credentials": {"api": {"files": {".aws/credentials": "{token}"}}}})
+    own = box.write("~/.aws/credentials", "own")
+    done = box.run("true", flags=["--write", own.parent], status=125)
+    assert "shows your own directory there" in done.stderr and own.read_text() == "own"
