@@ -1,5 +1,6 @@
 /* postern allow: adds rules to a live session, lists and withdraws them, and saves them. */
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -18,6 +19,8 @@
 /* In the state directory: the policy file as it was before the last --save. */
 #define BACKUP_FILE "policy-before-save"
 #define SESSIONS_SHOWN_MAX 10
+#define LISTENERS_TIMEOUT (10 * CLOCK_SECOND)
+#define LISTENERS_POLL_MS 10
 
 /* --save */
 
@@ -190,7 +193,31 @@ static void print_grant(const json_t *grant, const json_t *session)
            json_text(grant, "expires_at") ?: "it ends");
     for (size_t i = 0; i < json_array_size(rules); i++)
         printf("  %s\n", json_string_value(json_array_get(rules, i)));
-    printf("To take it back: postern allow --withdraw %s\n", document_text(grant, "id"));
+    printf("Deny and ask rules still apply. To take it back: postern allow --withdraw %s\n",
+           document_text(grant, "id"));
+}
+
+/* A run's launcher opens ports in the sandbox for new rules, after the broker has answered. */
+static void await_listeners(const char *state, const json_t *session)
+{
+    AUTO_FREE char *path = mem_format("/v1/sessions/%s", document_text(session, "id"));
+    const char *cause = "`postern run` has not opened its ports yet; is it suspended?";
+    AUTO_ANSWER struct client_answer answer = {0};
+    struct error ignored;
+
+    for (int64_t deadline = clock_steady() + LISTENERS_TIMEOUT; clock_steady() < deadline;
+         poll(NULL, 0, LISTENERS_POLL_MS)) {
+        client_answer_free(&answer);
+        if (admin_call(state, document_text(session, "instance"),
+                       &(struct client_request){"GET", path}, &answer, &ignored) != STATUS_GOOD)
+            return;
+        if (!json_is_true(json_object_get(answer.body, "capturing"))) {
+            cause = json_text(answer.body, "capture_error");
+            break;
+        }
+    }
+    if (cause)
+        log_line("warning: only clients that use the proxy variables can use the rule: %s", cause);
 }
 
 static enum status add(const struct admin_client *admin, const json_t *sessions, const json_t *body,
@@ -211,6 +238,7 @@ static enum status add(const struct admin_client *admin, const json_t *sessions,
     else
         print_grant(answer.body, session);
     fflush(stdout);
+    await_listeners(admin->state, session);
     if (json_is_true(json_object_get(session, "paused")))
         log_line("the session is paused; `postern session resume %s` lets it go on",
                  document_text(session, "id"));

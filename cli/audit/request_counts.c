@@ -164,6 +164,10 @@ bool request_group_has_error(const struct request_group *group, const char *code
 
 bool request_group_lacks_rule(const struct request_group *group)
 {
+    /* It was held as unlisted, and ended before there was an answer. */
+    if (group->error && json_object_get(group->record, "unlisted") &&
+        !json_text(group->record, "reason"))
+        return !group->is_private;
     /* A record of release 0.1.0 has neither key. */
     if (json_text(group->record, "reason"))
         return json_text(group->record, "suggestion") &&

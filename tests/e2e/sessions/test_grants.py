@@ -1,5 +1,6 @@
 """`postern allow` widens one live session, within all that restricts it."""
 
+import contextlib
 import json
 import socket
 
@@ -152,6 +153,16 @@ def test_only_a_rule_that_names_an_address_opens_it(gateway, session, origin):
     refused(session.get(f"http://{origin.address}/"), 403, "address_blocked")
     grant(gateway, f"http://{origin.address}")
     assert session.get(f"http://{origin.address}/").status == 200
+
+
+def test_a_withdrawal_closes_a_tunnel(gateway, database):
+    session = gateway.start().session()
+    made = grant(gateway, f"tcp://{DATABASE}:5432")
+    session.open_tunnel(DATABASE, 5432)
+    with database.accept()[0] as accepted, contextlib.suppress(ConnectionResetError):
+        accepted.settimeout(TIMEOUT)
+        gateway.run("allow", "--withdraw", made["id"])
+        assert accepted.recv(1) == b""
 
 
 @pytest.mark.parametrize("restarts", [False, True])

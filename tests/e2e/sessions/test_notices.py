@@ -104,6 +104,12 @@ def test_p1_a_command_that_an_agent_can_write_never_runs(user):
     assert not recorder.all()
 
 
+def test_p1_a_reload_cannot_bring_a_command_whose_script_the_agent_can_write(user):
+    run = LiveRun(user)
+    user.gateway.configure({"notify": ["sh", str(user.workspace / "script")]})
+    assert "Postern would run or trust" in run.postern("reload", status=2).stderr
+
+
 def test_quiet_silences_the_terminal_and_not_the_command(box):
     recorder = Recorder(box.gateway)
     run = LiveRun(box, "--quiet")

@@ -157,3 +157,6 @@ def test_the_flag_of_a_run(box):
     assert run.answer() == "ok"
     run.postern("reload")
     assert run.sh(f"curl -s https://{UNLISTED}/again") == "ok"
+    run.sh(f"curl -s http://{UNLISTED}/unanswered >/dev/null 2>&1 &")
+    wait_for(box.gateway)
+    assert run.finish().endswith(f"--allow 'GET http://{UNLISTED}/unanswered'\n")

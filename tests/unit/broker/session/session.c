@@ -73,6 +73,16 @@ TEST(expiry_does_not_wait_for_a_timer)
     assert_int_equal(rig.heard[MESSAGE_END], 1);
 }
 
+TEST(a_grant_expires_even_if_its_timer_is_late)
+{
+    AUTO_FREE char *path = mem_format("/v1/sessions/%s/grants", rig_session()->id);
+    admin(201, "POST", path, "{\"rules\": [\"granted.test\"], \"ttl\": 3600}");
+    assert_int_equal(get("granted.test/", NULL), REFUSAL_NONE);
+    rig_session()->grants.deadline = rig_session()->grants.items[0]->deadline = 0;
+    assert_int_equal(get("granted.test/", NULL), REFUSAL_NOT_ALLOWED);
+    assert_int_equal(rig.heard[MESSAGE_ABORT], 1);
+}
+
 TEST(tokens_are_bounded_and_reaped)
 {
     size_t placeholders = token_index_count(sessions_token_index(rig.broker->sessions));
@@ -206,6 +216,7 @@ int main(void)
         RIG_TEST(an_agent_reaches_only_what_is_its_own),
         RIG_TEST(a_password_works_only_from_where_it_should),
         RIG_TEST(expiry_does_not_wait_for_a_timer),
+        RIG_TEST(a_grant_expires_even_if_its_timer_is_late),
         RIG_TEST(tokens_are_bounded_and_reaped),
         RIG_TEST(narrowing_aborts_and_is_for_good),
         RIG_TEST(a_restart_keeps_placeholders_but_not_minted_or_revoked_ones),
