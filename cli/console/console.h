@@ -1,11 +1,13 @@
 /*
- * The live console (docs/audit-and-monitoring.md). Its web server is a child of the supervisor, so
+ * The console (docs/audit-and-monitoring.md). Its web server is a child of the supervisor, so
  * a fault in HTTP or TLS parsing reaches neither the broker's secrets nor the supervisor.
  *
  * The two exchange one JSON packet each way, at the server's start:
  *
- *     {"state", "instance", "address", "cert"?, "key"?, "token"?}    to the server
- *     {"address", "url", "token"} or {"error"}                       from the server
+ *     {"state", "instance"?, "environment", "address", "cert"?, "key"?, "token"?}   to the server
+ *     {"address", "url", "token"} or {"error"}                                      from the server
+ *
+ * The server tells its pages and exits when the supervisor shuts down its end of the channel.
  */
 #pragma once
 
@@ -17,6 +19,7 @@
 /* `postern` is the web server if this is its first argument. */
 #define CONSOLE_ARGUMENT "--console-server"
 #define CONSOLE_PACKET_MAX (64 * KIB)
+#define CONSOLE_END_TIMEOUT_MS 1000
 
 struct console;
 

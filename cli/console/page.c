@@ -10,6 +10,9 @@
     EACH(icon, svg, "image/svg+xml")       \
     EACH(main, js, "text/javascript")      \
     EACH(dom, js, "text/javascript")       \
+    EACH(api, js, "text/javascript")       \
+    EACH(changes, js, "text/javascript")   \
+    EACH(outcomes, js, "text/javascript")  \
     EACH(approvals, js, "text/javascript") \
     EACH(sessions, js, "text/javascript")  \
     EACH(requests, js, "text/javascript")  \

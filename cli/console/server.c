@@ -1,7 +1,4 @@
-/*
- * The console's web server. It serves the page, the latest records of the audit log, and a few
- * calls of the admin API, which it forwards to the instance's admin socket.
- */
+/* The console's web server. It decides whom to let in, and serves the page and its calls. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <microhttpd.h>
@@ -9,29 +6,33 @@
 #include <openssl/pem.h>
 #include <openssl/types.h>
 #include <openssl/x509v3.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#include "cli/client/admin_api.h"
 #include "cli/cmdline/document.h"
+#include "cli/console/calls.h"
 #include "cli/console/console.h"
 #include "cli/console/page.h"
-#include "cli/console/recent.h"
+#include "common/clock.h"
 #include "common/file.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/random.h"
+#include "common/spawn.h"
+#include "common/work.h"
 #include "ipc/message.h"
 #include "ipc/port.h"
 #include "policy/url.h"
 
 #define CONNECTIONS_MAX 64U
 #define IDLE_SECONDS 10U
-#define BODY_MAX KIB
+#define BODY_MAX (32 * KIB)
 #define TLS_VERSIONS "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
-#define RECENT_PATH "/v1/recent/"
-/* Between two reads of the audit log while no page asks for it. */
-#define LOG_POLL_INTERVAL CLOCK_SECOND
+/* At its end, a server that has a page open goes on for this long, so that the page hears of it. */
+#define END_DELAY_MS 250
+#define PAGE_OPEN_TIME (3 * CLOCK_SECOND)
 
 /* Where the console listens, and whom it lets in: by Host, by Origin and by the login token. */
 
@@ -201,21 +202,7 @@ static bool console_auth_open(struct console_auth *auth, const char *address, co
     return true;
 }
 
-/* The routes and the HTTP server. */
-
-/* All of the admin API that the console reaches. No call here makes a session or shows a token. */
-static const struct {
-    const char *method, *path;
-} forwarded[] = {
-    {"GET", "/v1/instance"},
-    {"GET", "/v1/sessions"},
-    {"DELETE", "/v1/sessions/*"},
-    {"POST", "/v1/sessions/*/pause"},
-    {"POST", "/v1/sessions/*/resume"},
-    {"GET", "/v1/approvals"},
-    {"POST", "/v1/approvals/*/approve"},
-    {"POST", "/v1/approvals/*/reject"},
-};
+/* The HTTP server. */
 
 static const char *const security_headers[][2] = {
     {"Content-Security-Policy",
@@ -237,10 +224,11 @@ static const char *const security_headers[][2] = {
 #define MHD_LIBRARY "libmicrohttpd.so.12"
 #define MHD_FUNCTIONS(EACH)           \
     EACH(start_daemon)                \
-    EACH(run_wait)                    \
     EACH(lookup_connection_value)     \
     EACH(create_response_from_buffer) \
     EACH(add_response_header)         \
+    EACH(suspend_connection)          \
+    EACH(resume_connection)           \
     EACH(queue_response)              \
     EACH(destroy_response)
 #define MHD_DECLARE(name) typeof(MHD_##name) *(name);
@@ -258,10 +246,20 @@ static bool load_libmicrohttpd(struct error *err)
 }
 
 struct console_server {
-    const char *state, *instance;
+    struct console_context context;
     struct console_auth auth;
-    struct recent_records *recent;
     struct MHD_Daemon *daemon;
+    _Atomic int64_t called_at; /* when a page last made a call, on the steady clock */
+    _Atomic unsigned open_requests;
+};
+
+/* A request that has been let in. */
+struct http_request {
+    struct MHD_Connection *connection;
+    struct buf body;
+    struct console_call call;
+    pthread_t thread;
+    bool has_thread;
 };
 
 /* `allow` is the Allow header of a 405, and otherwise NULL. */
@@ -284,47 +282,52 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned statu
     return result;
 }
 
-/* Takes `body`, which is NULL for none. */
-static enum MHD_Result respond_json(struct MHD_Connection *connection, unsigned status,
-                                    json_t *body, const char *allow)
+static enum MHD_Result respond_to_call(struct MHD_Connection *connection,
+                                       const struct console_call *call)
 {
     AUTO_BUF struct buf text = {0};
-    if (body)
-        json_add_line(&text, body);
-    json_decref(body);
-    return respond(connection, status, "application/json", buf_span(&text), allow);
+    if (call->answer)
+        json_add_line(&text, call->answer);
+    return respond(connection, call->status, "application/json", buf_span(&text),
+                   call->status == MHD_HTTP_METHOD_NOT_ALLOWED ? call->route->method : NULL);
 }
 
-static json_t *error_body(const char *code, const char *message)
+static void *run_blocking_call(void *context)
 {
-    return mem_check(
-        json_pack("{ssso}", "error", code, "message", document_string(span_of(message))));
+    struct http_request *request = context;
+    request->call.route->run(&request->call);
+    mhd.resume_connection(request->connection);
+    return NULL;
 }
 
-static enum MHD_Result forward(const struct console_server *server,
-                               struct MHD_Connection *connection, const char *method,
-                               const char *path, struct span text)
+/* Returns whether the call has its answer. If not, on_request is called again once it has. */
+static bool start_call(struct http_request *request, const char *method, const char *path)
 {
+    struct console_call *call = &request->call;
     struct error err;
-    json_auto_t *body = text.len ? json_read(text, &err) : NULL;
-    AUTO_ANSWER struct client_answer answer = {0};
 
-    if (text.len && !body)
-        return respond_json(connection, 400, error_body("bad_request", err.text), NULL);
-    admin_call(server->state, server->instance, &(struct client_request){method, path, body},
-               &answer, &err);
-    if (!answer.status)
-        return respond_json(connection, 503, error_body("unavailable", err.text), NULL);
-    return respond_json(connection, answer.status, TAKE(answer.body), NULL);
-}
-
-/* A `*` stands for letters and digits only, since the path goes into a new request line. */
-static bool route_matches(const char *pattern, struct span path)
-{
-    struct span after_star = span_of(pattern);
-    REQUIRE(span_take_prefix(&path, span_take_until(&after_star, '*')));
-    REQUIRE(!strchr(pattern, '*') || span_take_while(&path, ascii_is_alnum).len);
-    return span_equal(path, after_star);
+    call->path = mem_strdup(path);
+    call->route = console_find_route(method, path);
+    if (!call->route) {
+        console_fail(call, 404, "not_found", "the console has no such path");
+    } else if (strcmp(method, call->route->method) != 0) {
+        error_format(&err, "this path does not take that method; try %s", call->route->method);
+        console_fail(call, 405, "method_not_allowed", err.text);
+    } else if (buf_len(&request->body) &&
+               !(call->body = json_read(buf_span(&request->body), &err))) {
+        console_fail(call, 400, "bad_request", err.text);
+    } else if (!call->route->blocks) {
+        call->route->run(call);
+    } else {
+        mhd.suspend_connection(request->connection);
+        request->has_thread = thread_start(&request->thread, run_blocking_call, request) == 0;
+        if (!request->has_thread) {
+            console_fail(call, 503, "unavailable", "the console cannot start a thread; try again");
+            mhd.resume_connection(request->connection);
+        }
+        return false;
+    }
+    return true;
 }
 
 static const struct page_file *find_file(const char *method, const char *path)
@@ -332,31 +335,17 @@ static const struct page_file *find_file(const char *method, const char *path)
     return strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0 ? page_find(path) : NULL;
 }
 
-static enum MHD_Result route(struct console_server *server, struct MHD_Connection *connection,
-                             const char *method, const char *path, struct span body)
+static enum MHD_Result route(struct console_server *server, struct http_request *request,
+                             const char *method, const char *path)
 {
     const struct page_file *file = find_file(method, path);
     if (file)
-        return respond(connection, 200, file->type, span_of(file->text), NULL);
+        return respond(request->connection, 200, file->type, span_of(file->text), NULL);
 
-    struct span rest = span_of(path);
-    uint64_t from;
-    if (strcmp(method, "GET") == 0 && span_take_prefix(&rest, SPAN(RECENT_PATH)) &&
-        span_to_number(rest, INT64_MAX, &from))
-        return respond_json(connection, 200, recent_report(server->recent, from), NULL);
-
-    for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
-        if (!route_matches(forwarded[i].path, span_of(path)))
-            continue;
-        if (strcmp(method, forwarded[i].method) == 0)
-            return forward(server, connection, method, path, body);
-        AUTO_FREE char *message =
-            mem_format("this path does not take that method; try %s", forwarded[i].method);
-        return respond_json(connection, 405, error_body("method_not_allowed", message),
-                            forwarded[i].method);
-    }
-    return respond_json(connection, 404, error_body("not_found", "the console has no such path"),
-                        NULL);
+    server->called_at = clock_steady();
+    if (!request->call.path && !start_call(request, method, path))
+        return MHD_YES;
+    return respond_to_call(request->connection, &request->call);
 }
 
 static const char *header(struct MHD_Connection *connection, const char *name)
@@ -365,9 +354,8 @@ static const char *header(struct MHD_Connection *connection, const char *name)
 }
 
 /* A request that is refused gets its answer before any of its body is read. */
-static enum MHD_Result on_head(const struct console_server *server,
-                               struct MHD_Connection *connection, const char *method,
-                               const char *path, void **body)
+static enum MHD_Result on_head(struct console_server *server, struct MHD_Connection *connection,
+                               const char *method, const char *path, void **state)
 {
     const struct console_request request = {
         .method = method,
@@ -377,10 +365,15 @@ static enum MHD_Result on_head(const struct console_server *server,
         .is_public = find_file(method, path) != NULL,
     };
     const struct console_refusal *refusal = console_auth_check(&server->auth, &request);
-    if (refusal)
-        return respond_json(connection, refusal->status,
-                            error_body(refusal->code, refusal->message), NULL);
-    *body = NEW(struct buf);
+    if (refusal) {
+        struct console_call call = {0};
+        console_fail(&call, refusal->status, refusal->code, refusal->message);
+        json_auto_t *answer = call.answer;
+        return respond_to_call(connection, &call);
+    }
+    struct http_request *admitted = *state = NEW(struct http_request);
+    *admitted = (struct http_request){connection, .call.context = &server->context};
+    server->open_requests++;
     return MHD_YES;
 }
 
@@ -390,14 +383,14 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   const char *piece, size_t *piece_size, void **state)
 {
     (void)version;
-    struct buf *body = *state;
-    if (!body)
+    struct http_request *request = *state;
+    if (!request)
         return on_head(context, connection, method, path, state);
     if (!*piece_size)
-        return route(context, connection, method, path, buf_span(body));
-    if (*piece_size > BODY_MAX - buf_len(body))
+        return route(context, request, method, path);
+    if (*piece_size > BODY_MAX - buf_len(&request->body))
         return MHD_NO;
-    buf_add(body, span_make(piece, *piece_size));
+    buf_add(&request->body, span_make(piece, *piece_size));
     *piece_size = 0;
     return MHD_YES;
 }
@@ -405,11 +398,19 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 static void on_done(void *context, struct MHD_Connection *connection, void **state,
                     enum MHD_RequestTerminationCode cause)
 {
-    (void)context, (void)connection, (void)cause;
-    struct buf *body = TAKE(*state);
-    if (body)
-        buf_free(body);
-    mem_free(body);
+    (void)connection, (void)cause;
+    struct console_server *server = context;
+    struct http_request *request = TAKE(*state);
+    if (!request)
+        return;
+    server->open_requests--;
+    if (request->has_thread)
+        pthread_join(request->thread, NULL);
+    buf_free(&request->body);
+    mem_free(request->call.path);
+    json_decref(request->call.body);
+    json_decref(request->call.answer);
+    mem_free(request);
 }
 
 /* No route needs an escape, and a decoded %2F or %00 would turn one call into another. */
@@ -438,10 +439,11 @@ static bool start(struct console_server *server, const json_t *settings, struct 
         {MHD_OPTION_END},
     };
     server->daemon = mhd.start_daemon(
-        MHD_USE_EPOLL | (cert_path ? MHD_USE_TLS : 0), 0, NULL, NULL, on_request, server,
-        MHD_OPTION_LISTEN_SOCKET, server->auth.port.fd, MHD_OPTION_NOTIFY_COMPLETED, on_done, NULL,
-        MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
-        MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL, MHD_OPTION_ARRAY, tls, MHD_OPTION_END);
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME | (cert_path ? MHD_USE_TLS : 0), 0,
+        NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, server->auth.port.fd,
+        MHD_OPTION_NOTIFY_COMPLETED, on_done, server, MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
+        MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes,
+        NULL, MHD_OPTION_ARRAY, tls, MHD_OPTION_END);
     if (!server->daemon && cert_path)
         return FAIL(err, "%s is not the key of %s; give it as PEM, with no passphrase", key_path,
                     cert_path);
@@ -453,9 +455,8 @@ static json_t *receive_settings(void)
     AUTO_FREE char *packet = mem_alloc(CONSOLE_PACKET_MAX);
     ssize_t size = recv(CHANNEL_FD, packet, CONSOLE_PACKET_MAX, 0);
     json_t *settings = size > 0 ? json_loadb(packet, (size_t)size, 0, NULL) : NULL;
-    if (!json_text(settings, "state") || !json_text(settings, "instance") ||
-        !json_text(settings, "address"))
-        log_fatal(CONSOLE_ARGUMENT " is started by `postern serve` and `postern run`, not by hand");
+    if (!json_text(settings, "state") || !json_text(settings, "address"))
+        log_fatal(CONSOLE_ARGUMENT " is started by other commands; try `postern console --serve`");
     return settings;
 }
 
@@ -467,26 +468,45 @@ static void send_reply(json_t *reply)
     send(CHANNEL_FD, packet, strlen(packet), MSG_NOSIGNAL);
 }
 
+static void let_pages_hear_of_end(const struct console_server *server)
+{
+    int64_t start = clock_steady();
+    if (!server->called_at || start - server->called_at > PAGE_OPEN_TIME)
+        return;
+    do
+        poll(NULL, 0, END_DELAY_MS);
+    while (server->open_requests && clock_steady() < start + CONSOLE_END_TIMEOUT_MS);
+}
+
+static bool fill_context(struct console_context *context, const json_t *settings, struct error *err)
+{
+    const json_t *variable;
+    size_t i;
+
+    *context = (struct console_context){json_text(settings, "state"),
+                                        json_text(settings, "instance"), spawn_own_path(err)};
+    context->history = console_history_new(context->state);
+    json_array_foreach (json_object_get(settings, "environment"), i, variable)
+        STRLIST_ADD(&context->environment, json_string_value(variable));
+    return context->program;
+}
+
 void console_serve(void)
 {
     const json_t *settings = receive_settings();
-    struct console_server server = {json_text(settings, "state"), json_text(settings, "instance")};
+    struct console_server server = {0};
     struct error err;
 
     prctl(PR_SET_NAME, "postern-console");
-    if (!start(&server, settings, &err)) {
+    if (!fill_context(&server.context, settings, &err) || !start(&server, settings, &err)) {
         send_reply(json_pack("{so}", "error", document_string(span_of(err.text))));
         _Exit(EXIT_FAILURE);
     }
-    server.recent = recent_new(server.state, server.instance);
     send_reply(json_pack("{ssssss}", "address", server.auth.port.bound, "url", server.auth.url,
                          "token", server.auth.token));
 
-    for (int64_t next_poll = 0; mhd.run_wait(server.daemon, LOG_POLL_INTERVAL) == MHD_YES;) {
-        if (clock_steady() >= next_poll) {
-            recent_follow(server.recent);
-            next_poll = clock_steady() + LOG_POLL_INTERVAL;
-        }
-    }
-    log_fatal("the console's web server has failed");
+    /* libmicrohttpd's one thread does the rest. */
+    console_await_end(-1);
+    let_pages_hear_of_end(&server);
+    _Exit(EXIT_SUCCESS);
 }

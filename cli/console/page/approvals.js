@@ -1,6 +1,8 @@
 // Held requests, oldest first, so that a new one moves none of those above it.
 
-import { $, action, disarm, duration, fill, foreign, make, setText, standing } from "./dom.js";
+import { $, action, disarm, duration, fill, foreign, make, plural, setText, standing }
+  from "./dom.js";
+import { placeOf } from "./sessions.js";
 
 const SHOWN_MAX = 20;
 const BODY_NOTES = {
@@ -11,19 +13,21 @@ const BODY_NOTES = {
 };
 
 function create(approval, act) {
-  const path = `/v1/approvals/${approval.id}`;
+  const path = `instances/${approval.instance}/approvals/${approval.id}`;
   const approve = (done, session) => () => act(done, "POST", `${path}/approve`, { session });
   const forSession = action("button", "Approve for session",
     approve("Approved for the session.", true));
   forSession.title = "Also approves what this session asks later under the same rule";
   const { credentials } = approval;
   const sends = credentials.length && `with credential ${credentials.join(", ")}`;
-  const who = [approval.session, standing(approval), sends].filter(Boolean).join(" · ");
+  const place = placeOf(approval.instance);
+  const who = [place?.directory, approval.session, standing(approval), sends]
+    .filter(Boolean).join(" · ");
 
   return make("li",
     make("p.line",
-      make("strong", foreign(approval.agent)),
-      make("span.faint", foreign(who)),
+      make("strong", foreign(place?.name ?? approval.agent)),
+      make("span.faint.who", foreign(who)),
       make("span.left.held.end")),
     make("div.question"),
     make("div.buttons",
@@ -34,8 +38,10 @@ function create(approval, act) {
 }
 
 // Whatever makes the request more than it looks.
-function warningsOf({ overrides, url_is_cut: isCut, body_is_text: isText, body_state: state }) {
+function warningsOf({ overrides, url_is_cut: isCut, body_is_text: isText, body_state: state,
+  grants }) {
   return [
+    grants && `No rule matches it. Approving it for the session allows all of ${grants}.`,
     overrides.length && `It asks the server to treat it as ${overrides.join(", ")}.`,
     isCut && "Only the start of the query is shown. What follows is sent too.",
     !isText && "The body is not plain text. It may be compressed or encoded.",
@@ -64,8 +70,14 @@ function update(node, approval, now) {
   node.querySelectorAll(".action").forEach(disarm);
 }
 
-export function showApprovals(approvals, now, act) {
-  $("#approvals").classList.toggle("waiting", approvals.length > 0);
-  fill($("#approvals"), approvals, SHOWN_MAX, (approval) => approval.id,
+// `silent` is the number of instances that have not said what they hold.
+export function showApprovals(approvals, now, silent, act) {
+  const panel = $("#approvals");
+  approvals.sort((a, b) => a.created_at.localeCompare(b.created_at));
+  panel.classList.toggle("waiting", approvals.length > 0);
+  fill(panel, approvals, SHOWN_MAX, (approval) => approval.id,
     (approval) => create(approval, act), (node, approval) => update(node, approval, now));
+  $(".empty", panel).hidden ||= silent > 0;
+  setText($(".coverage", panel),
+    silent ? `What ${plural(silent, "instance")} may be holding is not known.` : "");
 }

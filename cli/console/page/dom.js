@@ -20,6 +20,13 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+// The same for text that an agent chose.
+export function setForeign(node, text) {
+  if (node.foreignText === text) return;
+  node.foreignText = text;
+  node.replaceChildren(foreign(text));
+}
+
 function codePoint(character) {
   return `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 }
@@ -64,36 +71,42 @@ export function fill(panel, items, most, ...how) {
 
 const arming = new WeakMap();
 
-export function disarm(button) {
-  button.setAttribute("aria-disabled", "true");
-  clearTimeout(arming.get(button));
-  arming.set(button, setTimeout(() => button.removeAttribute("aria-disabled"), ARMING_MS));
+export function disarm(node) {
+  node.setAttribute("aria-disabled", "true");
+  clearTimeout(arming.get(node));
+  arming.set(node, setTimeout(() => node.removeAttribute("aria-disabled"), ARMING_MS));
 }
 
 export const disarmAll = () => document.querySelectorAll(".action").forEach(disarm);
 
+// A button that only shows something.
+export function button(kind, label, onClick) {
+  const node = make(kind, label);
+  node.addEventListener("click", onClick);
+  return node;
+}
+
 // A button that changes something. It takes a click only once it has stood still for a moment.
 export function action(kind, label, act) {
-  const button = make(`${kind}.action`, label);
-  button.addEventListener("click", () => {
-    if (button.hasAttribute("aria-disabled")) return;
-    disarm(button);
-    act(button);
+  const node = button(`${kind}.action`, label, () => {
+    if (node.hasAttribute("aria-disabled") || document.body.classList.contains("stale")) return;
+    disarm(node);
+    act(node);
   });
-  disarm(button);
-  return button;
+  disarm(node);
+  return node;
 }
 
 // Runs `change`, and disarms each button that it has moved: agents decide when things appear.
 export function steadily(change) {
-  const place = (button) => {
-    const { x, y } = button.getBoundingClientRect();
+  const place = (node) => {
+    const { x, y } = node.getBoundingClientRect();
     return `${Math.round(x)} ${Math.round(y)}`;
   };
   const before = [...document.querySelectorAll(".action")].map((node) => [node, place(node)]);
   change();
-  for (const [button, was] of before) {
-    if (place(button) !== was) disarm(button);
+  for (const [node, was] of before) {
+    if (place(node) !== was) disarm(node);
   }
 }
 
@@ -106,6 +119,21 @@ export function notify(text) {
 }
 
 export const number = (value) => value.toLocaleString("en");
+
+export const shorten = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+// Local times, written as the filter finds them. Each takes a number or RFC 3339.
+function local(time) {
+  const date = new Date(time);
+  return new Date(date - 60000 * date.getTimezoneOffset()).toISOString();
+}
+
+export const day = (time) => local(time).slice(0, 10);
+export const clock = (time) => local(time).slice(11, 19);
+export const moment = (time) => `${day(time)} ${clock(time)}`;
+export const when = (time) =>
+  moment(time).slice(day(time) === day(Date.now()) ? "2030-01-02 ".length : 0, -":05".length);
 
 export function duration(ms) {
   const seconds = Math.max(0, Math.round(ms / 1000));

@@ -1,8 +1,13 @@
 // The chart: a bar for each step of time, with the refused on top of the allowed.
 
-import { $, make, number, setText } from "./dom.js";
+import { $, clock, make, number, setText } from "./dom.js";
 
-export function showTraffic({ traffic, step }) {
+// `progress` is that of a search, which counts what it has read.
+export function showTraffic(progress) {
+  if (!progress) return;
+  const { bars: traffic, step } = progress.traffic;
+  const isWhole = progress.is_complete ||
+    progress.searched_to < progress.now - step * traffic.length;
   const chart = $("#chart");
   const peak = Math.max(...traffic.map(([allowed, refused]) => allowed + refused));
   const total = (column) => number(traffic.reduce((sum, counts) => sum + counts[column], 0));
@@ -17,5 +22,6 @@ export function showTraffic({ traffic, step }) {
   });
   setText($("#allowed-total"), total(0));
   setText($("#refused-total"), total(1));
-  setText($("#peak"), peak ? `peak ${number(peak)} in ${step / 1000} s` : "quiet");
+  const summary = peak ? `peak ${number(peak)} in ${step / 1000} s` : "quiet";
+  setText($("#peak"), isWhole ? summary : `counted since ${clock(progress.searched_to)}`);
 }
