@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import time
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -371,7 +372,9 @@ def test_a_refused_request_or_its_host_is_allowed_and_withdrawn(page, gateway):
     page.click("Allow for 15 min", ".offer:first-child")
     page.says("#sessions .grant", f" min more{rule}")
     page.shows("#refusals .granted", "Allowed now")
-    assert len(gateway.records("grant")) == 1 and statuses() == [200, 403]
+    grant, = gateway.records("grant")
+    start, end = (datetime.fromisoformat(grant[key]) for key in ("time", "expires_at"))
+    assert round((end - start).total_seconds() / 60) == 15 and statuses() == [200, 403]
     page.click("Withdraw")
     page.wait("#sessions .grant", 0)
 
@@ -382,6 +385,12 @@ def test_a_refused_request_or_its_host_is_allowed_and_withdrawn(page, gateway):
     page.click("Withdraw")
     page.wait("#refusals .allow", 2)
     assert statuses() == [403, 403]
+
+    # A tunnel has one rule, and the page says that nothing in it is checked.
+    assert session.dial().tunnel("db.example.test:5432").status == 403
+    page.shows("#refusals li:first-child code", "tcp://db.example.test:5432")
+    page.click("Allow…")
+    assert "no checks" in page.wait("#refusals li:first-child .offer")[0]
     gateway.run("session", "end", session.id)
     page.wait("#refusals .allow", 0)
 
@@ -500,6 +509,7 @@ def test_one_console_shows_runs_come_and_go_and_their_changes(browser, gateway, 
     assert page.driver.find_elements("css selector", "main img, main script") == []
     page.click("Files")
     page.says("#diff pre", "1 modified")
+    assert page.texts("#changes .summary") == ["1 modified"]
     page.click("Requests", "#runs")
     page.shows("#requests .empty", "No request in the audit log matches.")
 

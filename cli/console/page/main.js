@@ -85,6 +85,8 @@ function listProblems(instances) {
 
 function showStatus(instances, waiting) {
   const problems = listProblems(instances);
+  // A line that goes may have covered a button.
+  if (problems.length < $("#problems").children.length) disarmAll();
   sync($("#problems"), problems, (text) => text, (text) => make("p", foreign(text)));
   document.body.classList.toggle("stale", link !== "up");
   document.title = waiting && link === "up" ? `(${waiting}) Postern` : "Postern";

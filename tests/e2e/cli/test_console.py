@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import socket
 import ssl
@@ -321,6 +322,20 @@ def test_a_search_says_what_the_log_lacks(gateway, lone):
     assert lacks() == ([], True, 4, 7)
 
 
+def test_records_without_their_request_are_forgotten_and_hide_nothing(gateway, lone):
+    orphans = [(n, "response", {"id": f"req_{n}", "text": "a" * 8000}) for n in range(2, 800)]
+    write_chain(gateway.state, "a" * 12, exchange_records(1, "/whole") + orphans)
+    assert Search(lone).finish().outcomes == {"/whole": "allowed"}
+
+
+def test_the_log_of_the_first_release_is_shown(gateway, lone):
+    shutil.copytree(ROOT / "tests/e2e/releases/0.1.0/state/audit", gateway.state / "audit")
+    search = Search(lone).finish()
+    assert sorted(search.found) == sorted(each["id"] for each in gateway.records("request")) != []
+    runs = lone.read("/v1/runs", {"count": 9})["runs"]
+    assert search.progress["lacks_files"] and [run["lacks_start"] for run in runs] == [False, True]
+
+
 def test_words_find_what_the_page_shows_and_no_part_of_a_code(gateway, lone):
     noon = 1_600_000_000 - 1_600_000_000 % 86400 + 12 * 3600
     write_chain(gateway.state, "a" * 12, [
@@ -389,14 +404,17 @@ def test_a_console_of_its_own_stays_on_loopback(request, tmp_path, gateway):
         gateway.run("console", "--serve", "--json", status=2)
 
 
-def test_it_lists_runs_and_is_out_of_their_reach(box):
+def test_it_lists_runs_which_cannot_get_its_link(box):
     box.hand_over()
     _, link = serve_console(box.gateway, program=[*box.as_user, box.postern])
     console, state = Console(link), box.gateway.state
     box.run("true")
     box.host(box.postern, "secret", "set", "name", input="made-up value", status=None)
-    run = box.start("sh", "-c", f"echo up; read line; ls {state}/console.sock", flags=["--quiet"])
-    assert run.stdout.readline() == "up\n"
+    origin = f"http://localhost:{console.address[1]}"
+    script = (f"curl -so /dev/null -w '%{{http_code}}\\n' {origin}/v1/instances; read line; "
+              f"ls {state}/console.sock")
+    run = box.start("sh", "-c", script, flags=["--quiet", "--allow", origin])
+    assert run.stdout.readline() == "401\n"
 
     session, = console.instance()["sessions"]
     assert (session["directory"], session["command"][:2]) == (str(box.workspace), ["sh", "-c"])
@@ -414,6 +432,7 @@ def test_it_shows_a_copy_s_changes_as_the_commands_do(box):
     copy = ["--workspace", "copy", "--copy"]
     box.sh(r"printf 'new\033\377\n' > notes", flags=[*copy, "small"])
     box.sh("seq 300000 > numbers", flags=[*copy, "large"])
+    box.sh("mkdir .vscode; echo {} > .vscode/tasks.json")
     run = box.start("sh", "-c", "echo up; read line", flags=[*copy, "busy"])
     assert run.stdout.readline() == "up\n"
 
@@ -421,6 +440,9 @@ def test_it_shows_a_copy_s_changes_as_the_commands_do(box):
         return box.host(box.postern, "workspace", *words).stdout
 
     assert console.read("/v1/copies")["output"] == command("list", "--json")
+    held, = [each["name"] for each in json.loads(command("list", "--json"))
+             if each["kind"] == "held" and each["state"] == "changed"]
+    assert console.read("/v1/changes", {"name": held})["output"] == command("diff", held) != ""
     for flags in ([], ["--stat"]):
         answer = console.read("/v1/changes", {"name": "small", "stat": bool(flags)})
         assert answer["is_good"] and answer["output"] == command("diff", "small", *flags) != ""
