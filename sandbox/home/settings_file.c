@@ -1,7 +1,7 @@
 /*
  * Each format with keys is read into a tree of jansson's. For TOML and INI its leaves are strings
  * that hold the file's own text, so values are never interpreted. Debian 12 has no TOML library for
- * C. NOLINTBEGIN(misc-no-recursion): DEPTH_MAX and jansson's own limit bound the trees.
+ * C. NOLINTBEGIN(misc-no-recursion): the limits below bound the trees.
  */
 #include "sandbox/home/settings_file.h"
 
@@ -10,7 +10,8 @@
 #include "common/json.h"
 
 #define DEPTH_MAX 32
-#define TOML_HEADER_MAX (4 * KIB)
+#define TREE_DEPTH_MAX 64
+#define KEY_PATH_MAX (16 * KIB)
 
 void contents_free(struct contents *contents)
 {
@@ -132,6 +133,23 @@ static json_t *enter_table(json_t *table, const char *key)
     return json_is_object(found) ? found : NULL;
 }
 
+/*
+ * An agent writes these files. A merge compares a tree once for each level, and each header in TOML
+ * repeats the keys above it, so depth and long keys would multiply the work.
+ */
+static bool is_within_limits(json_t *value, unsigned depth, size_t key_length)
+{
+    const char *key;
+    json_t *below;
+    size_t i;
+    REQUIRE(depth <= TREE_DEPTH_MAX && key_length <= KEY_PATH_MAX);
+    json_object_foreach (value, key, below)
+        REQUIRE(is_within_limits(below, depth + 1, key_length + strlen(key)));
+    json_array_foreach (value, i, below)
+        REQUIRE(is_within_limits(below, depth + 1, key_length));
+    return true;
+}
+
 /* JSON. */
 
 static bool read_json(struct parser *parser)
@@ -143,7 +161,7 @@ static bool read_json(struct parser *parser)
             return true;
         json_auto_t *part = json_loadb(parser->rest.ptr, parser->rest.len,
                                        JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &end);
-        REQUIRE(json_is_object(part));
+        REQUIRE(json_is_object(part) && is_within_limits(part, 0, 0));
         merge_tables(NULL, part, parser->root);
         span_take(&parser->rest, (size_t)end.position);
         parser->has_repeats = parts > 0;
@@ -287,20 +305,6 @@ static json_t *take_header(struct parser *parser, unsigned *depth)
     return enter_table(table, key);
 }
 
-/* Each header repeats the keys above it, so long ones would multiply the size of the file. */
-static bool has_short_headers(json_t *value, size_t length)
-{
-    const char *key;
-    json_t *below;
-    size_t i;
-    REQUIRE(length <= TOML_HEADER_MAX);
-    json_object_foreach (value, key, below)
-        REQUIRE(json_is_string(below) || has_short_headers(below, length + strlen(key) + 1));
-    json_array_foreach (value, i, below)
-        REQUIRE(has_short_headers(below, length));
-    return true;
-}
-
 static bool read_toml(struct parser *parser)
 {
     struct span *rest = &parser->rest;
@@ -315,7 +319,7 @@ static bool read_toml(struct parser *parser)
             REQUIRE(take_pair(rest, table, depth));
         }
     }
-    return has_short_headers(parser->root, 0);
+    return is_within_limits(parser->root, 0, 0);
 }
 
 static void add_toml_key(struct buf *out, const char *key)

@@ -18,7 +18,10 @@ struct sibling_files {
     int pipe;
 };
 
-/* Starts it. It copies the work to `plan->kept` once the pidfd `init` ends, even after a kill. */
+/*
+ * Starts it. It copies the work to `plan->kept` once the pidfd `init` ends, even after a kill. It
+ * also saves the home directory's kept files (home_files.h), which end with the sandbox too.
+ */
 MUST_USE bool sibling_files_watch(struct sibling_files *siblings, const struct plan *plan,
                                   const struct job *job, int init, struct error *err);
 /* Lets the process report the kept files, and waits for it if the sandbox is dead. */

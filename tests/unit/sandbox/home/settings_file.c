@@ -117,6 +117,15 @@ TEST(damaged_files_are_known)
     }
 }
 
+TEST(deep_json_is_not_merged)
+{
+    AUTO_CONTENTS struct contents deep = contents_of("{\"a\":");
+    for (int i = 0; i < 200; i++)
+        buf_add_byte(&deep.bytes, i < 100 ? '[' : ']');
+    buf_add_byte(&deep.bytes, '}');
+    assert_true(settings_file_is_damaged("a.json", &deep));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,6 +133,7 @@ int main(void)
         cmocka_unit_test(parts_that_repeat_a_table_are_joined),
         cmocka_unit_test(only_listed_keys_pass),
         cmocka_unit_test(damaged_files_are_known),
+        cmocka_unit_test(deep_json_is_not_merged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
