@@ -161,7 +161,8 @@ class Agent:
 AGENTS = [
     Agent("claude", "anthropic", "api.anthropic.com", ClaudeLogin, ClaudeModel,
           {"~/.claude/CLAUDE.md": INSTRUCTIONS,
-           "~/.claude/settings.json": '{"permissions": {"allow": ["Bash"], "defaultMode": "default"}}'},
+           "~/.claude/settings.json":
+               '{"permissions": {"allow": ["Bash"], "defaultMode": "default"}}'},
           "❯ Yes", "Claude Max", "--resume", "Resume session"),
     Agent("codex", "openai", "chatgpt.com", ChatGptLogin, CodexModel,
           {"~/.codex/AGENTS.md": INSTRUCTIONS,
