@@ -7,6 +7,7 @@
  */
 #include "audit/reader.h"
 #include "audit/verifier.h"
+#include "audit/window.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/state.h"
@@ -88,6 +89,24 @@ static void make_chain(struct buf *out, struct span lines)
     }
 }
 
+/* Going back, the window gives or counts every line, and a last one that has no newline too. */
+static void check_window(struct span bytes)
+{
+    struct error err;
+    struct audit_window *window = audit_window_open(scratch_write(file_name, bytes), NULL, &err);
+    uint64_t records = 0;
+    uint64_t lines = 0;
+    CHECK(window);
+    for (struct audit_window_line line; audit_window_older(window, &line);) {
+        CHECK(!line.text.len || span_search(bytes, line.text) < bytes.len);
+        records += line.text.len > 0;
+    }
+    for (; bytes.len; lines++)
+        span_take_until(&bytes, '\n');
+    CHECK(records + audit_window_gaps(window).lines == lines);
+    audit_window_free(window);
+}
+
 void fuzz(struct span input)
 {
     if (!file_name) {
@@ -102,6 +121,7 @@ void fuzz(struct span input)
     else
         make_chain(&log, input);
     check_reader(buf_span(&log));
+    check_window(buf_span(&log));
 
     AUTO(audit_finding_free) struct audit_finding finding = verify(buf_span(&log));
     CHECK(place != 'r' || finding.state == AUDIT_FAULTY || finding.state == AUDIT_UNKNOWN);

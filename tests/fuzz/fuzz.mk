@@ -20,6 +20,7 @@ FUZZ_WITH_bodies := $(addprefix tests/fuzz/,bodies/mcp bodies/streams pipe)
 FUZZ_WITH_broker := tests/fuzz/instance tests/fuzz/oracle
 FUZZ_WITH_exchange := $(FUZZ_WITH_broker) $(addprefix tests/fuzz/,frames exchange/spy \
 	exchange/upstreams)
+FUZZ_WITH_settings := sandbox/home/settings_file
 FUZZ_WITH_websocket := tests/fuzz/frames tests/fuzz/pipe
 
 FUZZ_WITHOUT_audit := log_line
