@@ -69,9 +69,10 @@ class Page:
         self.wait("main")
 
     def texts(self, selector):
+        """Firefox gives None while the page is loaded again."""
         return self.driver.execute_script(
-            "return [...document.querySelectorAll(arguments[0])]"
-            ".filter((node) => node.checkVisibility()).map((node) => node.textContent)", selector)
+            "return [...document.querySelectorAll(arguments[0])].filter((node) =>"
+            " node.checkVisibility()).map((node) => node.textContent)", selector) or []
 
     def wait(self, selector, count=1):
         return self.until(selector, lambda texts: len(texts) == count)
@@ -219,7 +220,7 @@ def test_what_the_eye_would_miss_is_spelt_out(page, gateway):
     link = page.driver.current_url
     page.driver.get(link + "#token=wrong")
     page.says("#login-fault", "wrong")
-    page.find("#token").send_keys(gateway.run("console").stdout)
+    page.find("#token").send_keys(gateway.run("console").stdout.strip(), webdriver.Keys.ENTER)
     page.wait("#requests")
 
 
@@ -235,7 +236,8 @@ def test_a_button_that_appears_or_moves_takes_no_click_at_once(page, gateway, or
     page.wait("#approvals button[aria-disabled]", 0)
 
     page.driver.execute_script(CLICK_AT_ONCE)
-    page.button("Reject").send_keys("\n")
+    page.button("Reject").send_keys(webdriver.Keys.SHIFT)  # the window may only now get the focus
+    page.button("Reject").send_keys(webdriver.Keys.ENTER)
     refused(first.response(), 403, "approval_denied")
     page.wait("#approvals li")
     assert page.driver.execute_script("return clicks") == 3 and origin.targets == []
@@ -385,12 +387,6 @@ def test_a_refused_request_or_its_host_is_allowed_and_withdrawn(page, gateway):
     page.click("Withdraw")
     page.wait("#refusals .allow", 2)
     assert statuses() == [403, 403]
-
-    # A tunnel has one rule, and the page says that nothing in it is checked.
-    assert session.dial().tunnel("db.example.test:5432").status == 403
-    page.shows("#refusals li:first-child code", "tcp://db.example.test:5432")
-    page.click("Allow…")
-    assert "no checks" in page.wait("#refusals li:first-child .offer")[0]
     gateway.run("session", "end", session.id)
     page.wait("#refusals .allow", 0)
 
@@ -471,7 +467,7 @@ def test_it_is_live_only_while_everything_answers(page, gateway, origin):
 
 
 @browsers("chromium")
-def test_one_console_shows_runs_come_and_go_and_their_changes(browser, gateway, programs):
+def test_one_console_shows_all_runs_and_their_changes(browser, gateway, programs, origin):
     if not browser:
         return
     page, box = browser, Box(gateway, programs, "root")
@@ -482,12 +478,22 @@ def test_one_console_shows_runs_come_and_go_and_their_changes(browser, gateway, 
     page.shows("#runs .empty", "The log has no ended run.")
 
     box.run("curl", "-s", f"https://{OPEN}/first")
-    script = f"echo \"{MARKUP}\" > notes; echo up; read line"
+    fetch = f"curl -fs http://localhost:{origin.port}/"
+    script = (f'echo "{MARKUP}" > notes; {fetch}; echo up; read line; '
+              f"{fetch} --retry 15 --retry-all-errors --retry-delay 1; echo; read line")
     run = box.start("sh", "-c", script, flags=["--workspace=copy", "--copy=mine", "--console"])
     assert run.stdout.readline() == "up\n"
     page.shows(".side .directory", str(box.workspace), str(box.workspace))
     assert page.texts("#runs .command") == ["curl"]
     assert page.texts("#sessions .command")[0].startswith("sh -c 'echo")
+    assert page.wait("#refusals code") == [f"tcp://localhost:{origin.port}"]
+    page.click("Allow…")
+    assert "no checks" in page.wait(".offer")[0]
+    page.click("Allow for session")
+    page.wait(".grant")
+    run.stdin.write("\n")
+    run.stdin.flush()
+    assert run.stdout.readline() == "ok\n"
     page.click("Changes", "nav")
     page.says("#changes li", "In use by a run")
     assert page.texts("#changes li button") == []
@@ -495,7 +501,7 @@ def test_one_console_shows_runs_come_and_go_and_their_changes(browser, gateway, 
     first = page.driver.current_window_handle
     page.driver.switch_to.new_window("tab")
     page.open(json.loads(gateway.run("console", "--json").stdout)[1]["url"])
-    page.shows("#requests .url", f"{OPEN}/first")
+    page.says("#requests .url", f"{OPEN}/first")
     run.communicate("\n", TIMEOUT)
     page.shows("#link", "Run ended")
     page.driver.close()
@@ -511,7 +517,7 @@ def test_one_console_shows_runs_come_and_go_and_their_changes(browser, gateway, 
     page.says("#diff pre", "1 modified")
     assert page.texts("#changes .summary") == ["1 modified"]
     page.click("Requests", "#runs")
-    page.shows("#requests .empty", "No request in the audit log matches.")
+    page.until("#requests .url", lambda urls: urls and f"{OPEN}/first" not in urls)
 
     os.kill(process.children(server.pid)["postern-console"], signal.SIGKILL)
     assert "started again" in server.stdout.readline()

@@ -32,6 +32,10 @@ export function siteOf({ scheme, host, port }) {
   return scheme === "https" ? authority : `${scheme}://${authority}`;
 }
 
+// The narrowest rule that would let the request through, if one would. A refused connection has no
+// path, and only the broker knows which scheme it needs.
+export const ruleFor = ({ suggestion, hint, path }) => suggestion && ((path && hint) || suggestion);
+
 export const errorOf = (row) => row.request.error ?? row.failed_check?.error ?? row.response?.error;
 
 export function describeCheck({ event, tool, ref, pattern, direction, place, rule }) {

@@ -4,7 +4,7 @@
 import { Search } from "./api.js";
 import { $, action, button, fill, foreign, make, moment, notify, number, setForeign, setText,
   steadily, sync, when } from "./dom.js";
-import { causeOf, gapsOf, siteOf } from "./outcomes.js";
+import { causeOf, gapsOf, ruleFor, siteOf } from "./outcomes.js";
 import { liveSession, placeOf } from "./sessions.js";
 
 const HOSTS_MAX = 500;
@@ -57,12 +57,13 @@ function note(row) {
   host.count++;
   found++;
 
-  const rule = request.suggestion && (request.hint ?? request.suggestion);
+  const rule = ruleFor(request);
   const text = causeOf(row);
   const causeKey = `${text} ${rule}`;
   if (!host.causes.has(causeKey)) {
-    const isLimited = request.suggestion !== siteOf(request);
-    host.causes.set(causeKey, { key: causeKey, text, rule, isLimited, rank: time });
+    const wide = request.path ? siteOf(request) : rule;
+    const isLimited = request.suggestion !== wide;
+    host.causes.set(causeKey, { key: causeKey, text, rule, wide, isLimited, rank: time });
   }
   host.hasMoreCauses = trim(host.causes, CAUSES_MAX) || host.hasMoreCauses;
 }
@@ -120,7 +121,7 @@ function createCause(cause, host, act) {
 
   const offers = make("div.offers");
   const open = (isOpen) => steadily(() => {
-    const rules = isOpen ? [...new Set([rule, siteOf(host.request)])] : [];
+    const rules = isOpen ? [...new Set([rule, cause.wide])] : [];
     host.isOpen = cause.isOpen = isOpen;
     $(".allow", node).setAttribute("aria-expanded", isOpen);
     offers.replaceChildren(...rules.map((each) => createOffer(each,
@@ -142,11 +143,11 @@ function createCause(cause, host, act) {
   return node;
 }
 
-function updateCause(node, { rule }, host) {
+function updateCause(node, { rule, wide }, host) {
   if (!rule) return;
   const session = liveSession(host.request.session);
   const granted = session?.grants.flatMap((grant) => grant.rules) ?? [];
-  const isGranted = granted.includes(rule) || granted.includes(siteOf(host.request));
+  const isGranted = granted.includes(rule) || granted.includes(wide);
   $(".granted", node).hidden = !isGranted;
   $(".allow", node).hidden = $(".offers", node).hidden = !session || isGranted;
 }

@@ -3,7 +3,7 @@
 import { Search } from "./api.js";
 import { $, clock, day, foreign, make, moment, number, setText, shorten, size, steadily, sync }
   from "./dom.js";
-import { OUTCOMES, causeOf, describeCheck, gapsOf, noteOf, siteOf } from "./outcomes.js";
+import { OUTCOMES, causeOf, describeCheck, gapsOf, noteOf, ruleFor, siteOf } from "./outcomes.js";
 import { choices, placeOf } from "./sessions.js";
 
 const PAGE_SIZE = 200;
@@ -114,7 +114,7 @@ function factsOf(row) {
     ["Message", request.reason ?? failed?.reason],
     ["Rule", request.rule],
     ["Treated as", request.overrides],
-    ["Rule to allow it", request.suggestion && (request.hint ?? request.suggestion)],
+    ["Rule to allow it", ruleFor(request)],
     ["Approval", approval && `${approval.outcome} (${approval.approval_id})`],
     ["Asked by", approval?.rules.replaceAll("\n", "; ")],
     ["Grant", request.grant],
