@@ -92,8 +92,14 @@ def serve_console(gateway, *arguments, program=(BUILD / "postern",)):
     process = subprocess.Popen([*program, "console", "--serve", *arguments], text=True,
                                env=gateway._environment(gateway.env), stdin=subprocess.DEVNULL,
                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    gateway.cleanup.enter_context(process)
-    gateway.cleanup.callback(process.kill)
+
+    def end():
+        """The gateway then looks for secrets and sanitizers' reports in the output."""
+        with process:
+            process.kill()
+            gateway._output.append("" if process.stdout.closed else process.stdout.read())
+
+    gateway.cleanup.callback(end)
     origin = re.search(r"the console is at (\S+);", process.stdout.readline()).group(1)
     links = json.loads(gateway.run("console", "--json").stdout)
     link, = [each["url"] for each in links if each["url"].startswith(f"{origin}/")]
