@@ -43,7 +43,7 @@ def test_other_causes_get_words_of_their_own_and_no_flag(box):
     shutil.copy(box.gateway.env["SSL_CERT_FILE"], box.workspace / "roots.pem")
     said = box.sh(f"""{CURL} https://{OPEN}/no https://{OPEN}/no
                       {CURL} -H 'X-Api-Key: theirs' https://{API}/
-                      {CURL} --cacert roots.pem https://{API}/ || :
+                      {CURL} --cacert roots.pem --capath /none https://{API}/ || :
                       postern session narrow; {CURL} https://{OPEN}/""",
                   flags=["--deny", f"{OPEN}/no"]).stderr
     for words in (f"2 requests to {OPEN} refused by a deny rule", "(foreign_credential)",

@@ -116,7 +116,7 @@ def test_error_codes(gateway):
 
 
 def test_audit_events():
-    writers = "audit_begin|session_begin_record|chain_begin_line|record_for_run"
+    writers = "audit_begin|session_begin_record|begin_grant_record|chain_begin_line|record_for_run"
     arguments = in_code(rf'\b(?:{writers})\([^,;]+, ([^,;]+)', "broker", "audit")
     of_inspectors = in_code(r"char \*event\(.*\n\{([^}]*)", "broker")
     events = re.findall(r'"(\w+)"', "".join(arguments | of_inspectors))
