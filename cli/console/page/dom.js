@@ -148,7 +148,7 @@ export function size(bytes) {
   return `${(bytes / 1000 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
-// The session of an approval, or a session itself: "role reader · for dana".
+// The session of an approval, or a session itself: "role reader · for on-call".
 export function standing({ role, principal }) {
   return [role && `role ${role}`, principal && `for ${principal}`].filter(Boolean).join(" · ");
 }
