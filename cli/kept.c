@@ -18,25 +18,22 @@ static json_t *describe(const char *state, const struct keep_entry *entry)
 
     for (size_t i = 0; i < paths.count; i++)
         json_array_append_new(names, json_any_text(paths.items[i]));
-    return mem_check(
-        json_pack("{so so so ss so sI so}", "id", json_any_text(entry->id), "agent",
-                  json_any_text(entry->agent), "workspace",
-                  entry->workspace[0] ? json_any_text(entry->workspace) : json_null(), "status",
-                  entry->is_in_use ? "in use"
-                  : entry->is_gone ? "gone"
-                                   : "idle",
-                  "used_at", json_time(entry->used_at), "bytes", (json_int_t)size, "paths", names));
+    return mem_check(json_pack("{so so so so ss so sI so}", "id", json_any_text(entry->id), "agent",
+                               json_any_text(entry->agent), "workspace",
+                               entry->workspace[0] ? json_any_text(entry->workspace) : json_null(),
+                               "mode", json_any_text(entry->mode), "status",
+                               entry->is_in_use ? "in use"
+                               : entry->is_gone ? "gone"
+                                                : "idle",
+                               "used_at", json_time(entry->used_at), "bytes", (json_int_t)size,
+                               "paths", names));
 }
 
 static enum status list(const struct arguments *arguments, struct error *err)
 {
-    static const struct document_column columns[] = {{"ID", "id"},
-                                                     {"AGENT", "agent"},
-                                                     {"STATUS", "status"},
-                                                     {"SIZE", "size"},
-                                                     {"USED", "used_at"},
-                                                     {"WORKSPACE", "workspace"},
-                                                     {0}};
+    static const struct document_column columns[] = {
+        {"ID", "id"},     {"AGENT", "agent"},  {"MODE", "mode"},           {"STATUS", "status"},
+        {"SIZE", "size"}, {"USED", "used_at"}, {"WORKSPACE", "workspace"}, {0}};
     AUTO_FREE char *state = state_find(arguments_value(arguments, "state"), err);
     AUTO(keep_list_free) struct keep_list entries = {0};
     json_auto_t *rows = mem_check(json_array());
@@ -60,7 +57,8 @@ static enum status list(const struct arguments *arguments, struct error *err)
 const struct command command_kept_list = {
     .name = "kept list",
     .summary = "List the conversations, settings and caches that runs have kept",
-    .details = "There is one entry for each workspace and agent. --json adds its paths.",
+    .details =
+        "There is one entry for each workspace, agent and --workspace mode. --json adds its paths.",
     .takes_json = true,
     .run = list,
 };
@@ -123,8 +121,8 @@ static enum status rm(const struct arguments *arguments, struct error *err)
             continue;
         text_add_escaped(&workspace, span_of(entry->workspace[0] ? entry->workspace : "none"));
         if (keep_remove(state, entry->id, &why)) {
-            printf("removed %s (agent %s, workspace %s)\n", entry->id, entry->agent,
-                   buf_text(&workspace));
+            printf("removed %s (agent %s, mode %s, workspace %s)\n", entry->id, entry->agent,
+                   entry->mode, buf_text(&workspace));
         } else {
             log_line("%s", why.text);
             status = STATUS_FAILED;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/run/capture.h"
+#include "cli/run/import_search.h"
 #include "common/writable.h"
 #include "policy/file/locate.h"
 #include "policy/host/source_paths.h"
@@ -204,6 +205,7 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
     const char *path;
     const json_t *contents;
 
+    TRY(!view->home_files || import_search(&view->home_files->imported, settings, err));
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
     strlist_add_all(&job->files, (const char *const *)view->git_files.items);
     if (view->home_files)

@@ -13,8 +13,8 @@
 #include "common/random.h"
 #include "sandbox/files/path.h"
 
-/* How many directories a removal holds open. */
 #define COPY_DEPTH_MAX 256
+/* How many directories a removal holds open. */
 #define REMOVE_DEPTH_MAX 64
 
 int tree_open(int top, const char *path, int flags)

@@ -53,12 +53,32 @@ static void placing_free(struct placing *placing)
     mem_free(placing->home);
 }
 
-/* A user's or a policy's file that is not in its format can only replace the other. */
-static void apply(const char *path, const struct contents *base, const struct contents *changed,
+/*
+ * A user's or a policy's file that is not in its format can only replace the other. Returns whether
+ * it has replaced changes in `into` whole.
+ */
+static bool apply(const char *path, const struct contents *base, const struct contents *changed,
                   struct contents *into)
 {
-    if (!settings_file_merge(path, base, changed, into))
+    enum merge_result result = settings_file_merge(path, base, changed, into);
+    if (result == MERGE_FAILED)
         contents_copy(into, changed);
+    return result != MERGE_DONE;
+}
+
+/* P8: stores a version that is about to be replaced. `notice` gets the line that says where. */
+static bool keep_replaced(const struct plan *plan, const char *path, const struct contents *old,
+                          const char *why, char **notice, struct error *err)
+{
+    AUTO_FREE char *directory = path_join(plan->kept, "replaced");
+    if (!buf_len(&old->bytes))
+        return true;
+    TRY(file_make_directory(directory, STATE_DIRECTORY_MODE, err) &&
+        write_to(directory, path, &missing, old, err));
+    mem_free(*notice);
+    *notice = mem_format("~/%s %s; the version that was saved before is now %s/%s", path, why,
+                         directory, path);
+    return true;
 }
 
 /* P8: nothing can be merged into a damaged file, so it is moved aside. */
@@ -66,7 +86,7 @@ static bool set_aside(const char *top, const char *path, struct contents *saved,
 {
     AUTO_FREE char *aside = mem_format("%s.damaged", path);
     TRY(home_rename(top, path, basename(aside), err));
-    log_line("the saved ~/%s is not valid or is over 16 MiB, so it starts afresh; the old one is "
+    log_line("the saved ~/%s is not valid or is too large, so it starts afresh; the old one is "
              "kept as %s",
              path, aside);
     contents_free(saved);
@@ -83,17 +103,25 @@ static bool update(const struct placing *placing, const char *top, const char *p
 {
     AUTO_CONTENTS struct contents saved = {0};
     AUTO_CONTENTS struct contents recorded = {0};
+    AUTO_FREE char *notice = NULL;
 
     read_from(placing->files->applied, path, &recorded);
     read_from(top, path, &saved);
     bool is_damaged =
         saved.exists ? !contents_equal(&saved, &recorded) && settings_file_is_damaged(path, &saved)
                      : errno == EFBIG;
-    TRY(!is_damaged || !must_be_valid || set_aside(top, path, &saved, err));
-    contents_copy(merged, &saved);
+    bool is_empty = saved.exists && !buf_len(&saved.bytes);
+    TRY(!is_damaged || !must_be_valid || is_empty || set_aside(top, path, &saved, err));
+    contents_copy(merged, is_damaged && must_be_valid ? &missing : &saved);
     /* A file that the agent has deleted comes back as the user has it. */
-    apply(path, merged->exists ? &recorded : &missing, layer, merged);
-    apply(path, &missing, forced, merged);
+    bool is_replaced = apply(path, merged->exists ? &recorded : &missing, layer, merged);
+    is_replaced |= apply(path, &missing, forced, merged);
+    if (is_replaced && !contents_equal(&saved, &recorded))
+        TRY(keep_replaced(placing->plan, path, &saved,
+                          "follows your own file or the policy, so it loses the agent's changes",
+                          &notice, err));
+    if (notice)
+        log_line("%s", notice);
     return write_to(top, path, &saved, merged, err) &&
            write_to(placing->files->applied, path, &recorded, layer, err);
 }
@@ -237,42 +265,62 @@ static void blank_placeholders(const struct home_files *files, struct contents *
     }
 }
 
-static bool save_changes(const struct home_files *files, const char *path, struct contents *last,
+static bool save_changes(const struct plan *plan, const char *path, struct kept_file *kept,
                          const struct contents *now, struct error *err)
 {
+    const struct home_files *files = plan->home_files;
     AUTO_FREE char *stored = path_join(files->keep.store, KEEP_FILES);
     AUTO_CONTENTS struct contents before = {0};
     AUTO_CONTENTS struct contents merged = {0};
+    /* A tool that is killed as it rewrites a file leaves it empty. */
+    bool is_emptied = now->exists && !buf_len(&now->bytes) && buf_len(&kept->contents.bytes);
 
-    if (contents_equal(last, now))
+    if (contents_equal(&kept->contents, now))
         return true;
     AUTO_FD int lock = state_file_lock_directory(files->applied, err);
     TRY(lock >= 0);
     read_from(stored, path, &before);
     contents_copy(&merged, &before);
-    if (!settings_file_merge(path, last, now, &merged))
-        return FAIL(err, "it is not valid in its format");
+    enum merge_result result = settings_file_merge(path, &kept->contents, now, &merged);
+    if (result == MERGE_FAILED || (is_emptied && settings_file_is_damaged(path, now)))
+        return FAIL(err, "it is not valid in its format, or has too many values; the last good "
+                         "version stays");
     if (buf_len(&merged.bytes) > FILE_SIZE_MAX)
         return FAIL(err, "it is over %zu MiB; keep its directory instead", FILE_SIZE_MAX / MIB);
     blank_placeholders(files, &merged);
+
+    /* What this run saved last differs from the stored file only by its placeholders. */
+    AUTO_CONTENTS struct contents own = {0};
+    contents_copy(&own, &kept->contents);
+    blank_placeholders(files, &own);
+    if (is_emptied || (result == MERGE_REPLACED && !contents_equal(&own, &before)))
+        TRY(keep_replaced(plan, path, &before,
+                          is_emptied ? "was left empty" : "cannot be merged with other changes",
+                          &kept->notice, err));
     TRY(write_to(stored, path, &before, &merged, err));
-    contents_copy(last, now);
+    contents_copy(&kept->contents, now);
     return true;
 }
 
-/* The first run has made a directory at a path that was named like a file. */
+/* Only a path that has never been a file becomes a kept directory. */
 static bool save_directory(const struct plan *plan, int home, const char *path, struct error *err)
 {
+    const struct keep *keep = &plan->home_files->keep;
     const char *name;
     AUTO_FD int from = tree_open_parent(home, path, &name);
-    AUTO_FREE char *directory = mem_format("%s%s", plan->kept, plan->home);
-    AUTO_FREE char *copy = path_join(directory, name);
-    AUTO_FREE char *stored = keep_directory_path(&plan->home_files->keep, path);
+    AUTO_FREE char *copy = mem_format("%s%s/%s", plan->kept, plan->home, path);
+    AUTO_FREE char *directory = path_parent(copy);
+    AUTO_FREE char *stored = keep_directory_path(keep, path);
     struct table copies = {0}; /* the process is about to exit */
 
     TRY(file_make_directory(directory, STATE_DIRECTORY_MODE, err));
     if (from < 0 || !tree_copy(from, name, directory, &copies))
         return FAIL_ERRNO(err, "cannot copy it to %s", directory);
+    if (!strlist_has(&keep->undecided, path) || keep_has_file(keep, path))
+        return FAIL(err,
+                    "it is kept as a file, and this run made a directory there, whose files are in "
+                    "%s; to keep a directory, end its path with a slash",
+                    copy);
     if (rename(copy, stored) < 0 && errno != ENOENT)
         return FAIL(err, "another run has made it too; this run's is in %s", copy);
     tree_remove_empty(directory, plan->kept);
@@ -290,7 +338,7 @@ static bool save(const struct plan *plan, int home, size_t number, bool is_last,
 
     /* A tool may remove a file for a moment, so only the last look counts that as a change. */
     if (found < 0 && errno == ENOENT)
-        return !is_last || save_changes(files, path, &kept->contents, &now, err);
+        return !is_last || save_changes(plan, path, kept, &now, err);
     if (found < 0 || fstat(found, &status) < 0)
         return FAIL(err, "it is a symbolic link, or cannot be reached");
     if (S_ISDIR(status.st_mode))
@@ -305,7 +353,7 @@ static bool save(const struct plan *plan, int home, size_t number, bool is_last,
     if (!now.exists)
         return FAIL(err, "it is not a readable, regular file of at most %zu MiB",
                     FILE_SIZE_MAX / MIB);
-    return save_changes(files, path, &kept->contents, &now, err);
+    return save_changes(plan, path, kept, &now, err);
 }
 
 void home_files_save_until_end(const struct plan *plan, int home, int init,
@@ -319,6 +367,8 @@ void home_files_save_until_end(const struct plan *plan, int home, int init,
             if (!save(plan, home, i, is_last, &why) && is_last)
                 strlist_take(problems,
                              mem_format("cannot keep ~/%s: %s", paths->items[i], why.text));
+            if (is_last && plan->home_files->kept[i].notice)
+                STRLIST_ADD(problems, plan->home_files->kept[i].notice);
         }
     }
 }

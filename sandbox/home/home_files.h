@@ -29,7 +29,8 @@ struct home_files {
     struct kept_file {
         struct contents contents; /* in the sandbox, at the start or when it was last saved */
         struct file_stamp stamp;
-    } * kept; /* for each of `keep.files` */
+        char *notice; /* for the end of the run; only the process that saves sets it */
+    } * kept;         /* for each of `keep.files` */
 };
 
 /* Before the command starts, and after the late mounts. `init` is the sandbox's pidfd. */
@@ -38,7 +39,8 @@ MUST_USE bool home_files_place(const struct plan *plan, const struct job *job, i
 
 /*
  * Saves the kept files from the open home directory as they change, until the pidfd `init` has
- * ended. `problems` gets a line for each that could not be saved in the end.
+ * ended. `problems` gets a line for each that could not be saved in the end, or whose saved version
+ * it has replaced.
  */
 void home_files_save_until_end(const struct plan *plan, int home, int init,
                                struct strlist *problems);

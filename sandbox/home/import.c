@@ -25,9 +25,27 @@
     "(?i)(?:(?:key|token|secret|password)[\"']?\\s{0,3}[=:]\\s{0,3}[\"']?|bearer )" \
     "(?=[a-z_+/-]{0,23}\\d)(?=[\\d_+/-]{0,23}[a-z])[\\w+/-]{24}"
 /* Prose has examples of these, but settings do not: any such value, and a password in a URL. */
-#define NAMED_KEY_IN_SETTING                                                   \
-    "(?i)(?:key|token|secret|password)=[^\\s$*]|(?:bearer|basic) [\\w+/-]{8}|" \
-    "(?:key|token): ?[\\w+/-]{8}|://[^/\\s:@]{0,200}:[^/\\s@]{1,200}@"
+#define NAMED_KEY_IN_SETTING                                                                   \
+    "(?i)(?:(?:\\b|_|api|access)key|token|secret|password)"                                    \
+    "(?:=[^\\s$*]|\\\\?\"\\s?:\\s?\\\\?\"[^\"$*])|(?:key|token): ?[\\w+/-]{8}|"                \
+    "(?:bearer|authorization: ?\\w{1,10}) [\\w+/-]{8}|"                                        \
+    "--(?:token|password|secret|api-key) [^\\s$*-]|\\s(?:-u|--user) ?[\\w.@-]{1,64}:[^\\s$*]|" \
+    "mysql\\w{0,8} .{0,200}?(?<= )(?-i:-p)[^\\s$*:)]|://[^/\\s:@]{0,200}:[^/\\s@]{1,200}@"
+
+/*
+ * P1: Claude Code and Codex store each approved command as it was typed, and a password can have
+ * any shape. So an approval passes only as a program, a few short lower-case words, and flags with
+ * no values. Without it the tool asks again.
+ */
+#define WORD_PART "(?:[a-z]{1,12}|[a-z\\d]{1,3})(?![a-z\\d])"
+#define WORD "(?:[./~]{0,3}" WORD_PART "(?:[-:_./]" WORD_PART "){0,3}/?\\*{0,2}|[.*]|\\./\\.{3})"
+#define PLAIN_APPROVAL                                                                      \
+    "^(?:[\\w*-]{1,200}|WebFetch\\(domain:[\\w.*-]{1,253}\\)|"                              \
+    "(?:Read|Write|\\w{0,8}Edit|Glob|Grep|Skill|Task|Agent)\\([\\w ./~*:@{},+-]{1,300}\\)|" \
+    "Bash\\((?:\\*|[\\w./~+-]{1,100})(?: -m)?(?: " WORD "){0,3}"                            \
+    "(?: -[a-zA-Z]{1,3}| --[a-z-]{1,24}){0,4}(?:[: ]?\\*)?\\))\\z"
+#define APPROVALS_KEY "permissions.allow"
+#define RULES_ENDING ".rules"
 
 struct key_pattern {
     struct regex *regex;
@@ -41,9 +59,11 @@ struct reading {
     struct strlist hidden; /* real paths */
     const struct import_setting *setting;
     size_t entries, size, notices;
+    struct strlist dropped; /* the places in the current file that have lost a setting */
     /* These are compiled for the first file. */
     struct key_pattern *patterns; /* the first is only for settings */
     size_t pattern_count;
+    struct regex *approval;
 };
 
 static void reading_free(struct reading *reading)
@@ -52,6 +72,8 @@ static void reading_free(struct reading *reading)
     for (size_t i = 0; i < reading->pattern_count; i++)
         regex_free(reading->patterns[i].regex);
     mem_free(reading->patterns);
+    if (reading->approval)
+        regex_free(reading->approval);
 }
 
 static void leave_out(struct reading *reading, const char *path, const char *why)
@@ -103,16 +125,81 @@ static bool has_credential(struct reading *reading, struct span text, bool is_se
     return false;
 }
 
-static bool may_setting_pass(void *reading, struct span value)
+static bool is_plain_approval(struct reading *reading, struct span text)
 {
-    return !has_credential(reading, value, true);
+    struct error ignored;
+    struct span match;
+    if (!reading->approval)
+        reading->approval = mem_check(regex_compile(SPAN(PLAIN_APPROVAL), true, &ignored));
+    return text.len && regex_search(reading->approval, text, 0, true, &match) == REGEX_FOUND &&
+           !has_credential(reading, text, true);
+}
+
+static bool may_setting_pass(void *context, const char *place, struct span text)
+{
+    struct reading *reading = context;
+    if (strcmp(place, APPROVALS_KEY) == 0)
+        return is_plain_approval(reading, text);
+    bool may_pass = !has_credential(reading, text, true);
+    if (!may_pass && reading->dropped.count < NOTICES_MAX)
+        strlist_add_once(&reading->dropped, span_of(place[0] ? place : "the top level"));
+    return may_pass;
+}
+
+/* Codex adds a line like this for each approval: prefix_rule(pattern=["ls"], decision="allow") */
+static bool may_rule_pass(struct reading *reading, struct span line)
+{
+    AUTO_BUF struct buf command = {0};
+    line = span_strip(line, ascii_is_space);
+    if (!span_take_prefix(&line, SPAN("prefix_rule(pattern=[")) ||
+        !span_drop_suffix(&line, SPAN("], decision=\"allow\")")))
+        return true;
+    buf_add_text(&command, "Bash(");
+    while (line.len) {
+        struct span word = span_trim(span_take_until(&line, ','));
+        REQUIRE(span_take_prefix(&word, SPAN("\"")) && span_drop_suffix(&word, SPAN("\"")));
+        buf_add(&command, word);
+        buf_add_text(&command, line.len ? " " : "");
+    }
+    buf_add_byte(&command, ')');
+    return is_plain_approval(reading, buf_span(&command));
+}
+
+static void filter_rules(struct reading *reading, struct buf *rules)
+{
+    AUTO_BUF struct buf all = *rules;
+    *rules = (struct buf){0};
+    for (struct span rest = buf_span(&all); rest.len;) {
+        struct span line = span_take(&rest, span_find(rest, '\n') + 1);
+        if (may_rule_pass(reading, line))
+            buf_add(rules, line);
+    }
+}
+
+/* A setting that stays out may be a rule that denies something, so the user is told. */
+static bool filter_keys(struct reading *reading, const char *real, const char *path,
+                        struct contents *contents)
+{
+    const struct settings_filter filter = {&reading->setting->only, may_setting_pass, reading};
+    if (!buf_len(&contents->bytes)) {
+        contents_free(contents);
+        return true;
+    }
+    bool is_valid = settings_file_filter(path, contents, &filter);
+    for (size_t i = 0; i < reading->dropped.count; i++)
+        log_line("in %s, an entry of %s does not apply in the sandbox, because it seems to hold a "
+                 "credential; write it without that",
+                 real, reading->dropped.items[i]);
+    strlist_free(&reading->dropped);
+    reading->dropped = (struct strlist){0};
+    return is_valid;
 }
 
 /* Gives the reason why the file cannot pass, or NULL. */
 static const char *read_file(struct reading *reading, const char *real, const char *path,
                              bool has_keys, struct contents *contents)
 {
-    const struct settings_filter filter = {&reading->setting->only, may_setting_pass, reading};
+    bool has_rules = span_ends_with(span_of(path), SPAN(RULES_ENDING));
 
     contents->exists = home_read(AT_FDCWD, real, MIN(FILE_SIZE_MAX, TOTAL_SIZE_MAX - reading->size),
                                  &contents->bytes, &contents->is_executable);
@@ -121,10 +208,12 @@ static const char *read_file(struct reading *reading, const char *real, const ch
                               : "it cannot be read";
     reading->size += buf_len(&contents->bytes);
     if (has_keys)
-        return settings_file_filter(path, contents, &filter)
+        return filter_keys(reading, real, path, contents)
                    ? NULL
                    : "it is not valid JSON, TOML or INI in UTF-8, so its keys cannot be chosen";
-    return has_credential(reading, buf_span(&contents->bytes), false)
+    if (has_rules)
+        filter_rules(reading, &contents->bytes);
+    return has_credential(reading, buf_span(&contents->bytes), has_rules)
                ? "it seems to hold a credential; move that elsewhere"
                : NULL;
 }
@@ -154,7 +243,7 @@ static void add_file(struct reading *reading, const char *source, const char *re
         leave_out(reading, source, why);
     } else if (contents.exists) {
         *APPEND(reading->imported->files, reading->imported->count) =
-            (struct imported_file){mem_strdup(path), contents};
+            (struct imported_file){mem_strdup(path), mem_strdup(source), contents};
         contents = (struct contents){0};
     }
 }
@@ -235,6 +324,7 @@ void imported_free(struct imported *imported)
 {
     for (size_t i = 0; i < imported->count; i++) {
         mem_free(imported->files[i].path);
+        mem_free(imported->files[i].source);
         contents_free(&imported->files[i].contents);
     }
     mem_free(imported->files);

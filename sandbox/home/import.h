@@ -1,7 +1,8 @@
 /*
  * Reads the user's own instructions, skills and settings that `sandbox.import` names, to be copied
  * into the sandbox. P1: only the keys and file names on its lists pass, and of those, nothing that
- * holds one of `secrets` or looks like a credential.
+ * holds one of `secrets` or looks like a credential. cli/run/import_search.h then looks for the
+ * secrets that only the broker's program may read.
  */
 #pragma once
 
@@ -11,7 +12,8 @@
 
 struct imported {
     struct imported_file {
-        char *path; /* under the home directory */
+        char *path;   /* under the home directory */
+        char *source; /* on the host */
         struct contents contents;
     } * files;
     size_t count;

@@ -1,7 +1,6 @@
 #include "sandbox/home/keep.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -14,7 +13,7 @@
 #include "common/state.h"
 #include "sandbox/files/tree.h"
 
-#define STORES "keep/1"
+#define STORES "home-paths/1"
 #define DIRECTORIES "directories"
 #define REMOVED "removed-"
 #define ID_LENGTH 16
@@ -34,9 +33,11 @@ static bool write_label(const char *store, const char *name, const char *text, s
 }
 
 static bool open_store(struct keep *keep, const char *state, const char *workspace,
-                       const char *agent, struct error *err)
+                       const struct agent *agent, struct error *err)
 {
-    AUTO_FREE char *owner = mem_format("%s\n%s", agent, workspace);
+    /* P7: what a run with a private copy leaves must not act in one that writes the workspace. */
+    const char *mode = workspace_names[agent->sandbox.workspace];
+    AUTO_FREE char *owner = mem_format("%s\n%s\n%s", agent->name, mode, workspace);
     const struct digest digest = digest_of(span_of(owner));
     AUTO_FREE char *id = digest_to_hex(&digest);
     AUTO_FREE char *stores = state_path(state, STORES);
@@ -56,7 +57,8 @@ static bool open_store(struct keep *keep, const char *state, const char *workspa
             return FAIL_ERRNO(err, "cannot make %s/%s", keep->store, *name);
     }
     return write_label(keep->store, "workspace", workspace, err) &&
-           write_label(keep->store, "agent", agent, err);
+           write_label(keep->store, "mode", mode, err) &&
+           write_label(keep->store, "agent", agent->name, err);
 }
 
 char *keep_directory_path(const struct keep *keep, const char *path)
@@ -79,37 +81,33 @@ bool keep_is_sandboxes_own(const struct keep *keep, const struct plan *plan, con
            strlist_has(&keep->directories, path_below(plan->home, over->path));
 }
 
-/*
- * A path with no slash at its end is what it was in earlier runs, or is in the user's own home. A
- * new one is a directory unless it is named like a file: then the first run decides.
- */
-static bool is_directory(const struct keep *keep, const struct plan *plan, const char *path)
+bool keep_has_file(const struct keep *keep, const char *path)
 {
-    static const char *const file_names[] = {"?*.*",   "*rc",       "*history",
-                                             "config", "??*config", "*hst"};
-    AUTO_FREE char *directory = keep_directory_path(keep, path);
     AUTO_FREE char *file = mem_format("%s/" KEEP_FILES "/%s", keep->store, path);
+    struct stat status;
+    return stat(file, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/* The type of a path with no slash at its end, as in st_mode; or 0 if its first run decides. */
+static mode_t find_type(const struct keep *keep, const struct plan *plan, const char *path,
+                        const struct strlist *paths, const struct agent *agent)
+{
+    AUTO_FREE char *directory = keep_directory_path(keep, path);
     AUTO_FREE char *own = path_join(plan->home, path);
     struct stat status;
 
-    if (stat(directory, &status) == 0 || (stat(file, &status) == 0 && S_ISREG(status.st_mode)) ||
-        stat(own, &status) == 0)
-        return S_ISDIR(status.st_mode);
-    for (size_t i = 0; i < COUNT_OF(file_names); i++)
-        REQUIRE(fnmatch(file_names[i], basename(path), 0) != 0);
-    return true;
-}
-
-/* Whether another kept path, or a file of the policy's, shows that `path` is a directory. */
-static bool holds_other_paths(const char *path, const struct strlist *paths,
-                              const struct agent *agent)
-{
-    bool holds = false;
-    for (size_t i = 0; i < paths->count; i++)
-        holds |= path_below(path, paths->items[i]) != paths->items[i];
-    for (size_t i = 0; i < agent->exports.count; i++)
-        holds |= path_below(path, agent->exports.items[i].name) != agent->exports.items[i].name;
-    return holds;
+    for (size_t i = 0; i < paths->count; i++) {
+        if (path_below(path, paths->items[i]) != paths->items[i])
+            return S_IFDIR;
+    }
+    for (size_t i = 0; i < agent->exports.count; i++) {
+        const struct export *export = &agent->exports.items[i];
+        if (export->kind != EXPORT_VARIABLE && path_is_within(export->name, path))
+            return strcmp(export->name, path) == 0 ? S_IFREG : S_IFDIR;
+    }
+    if (strlist_has(&agent->sandbox.service_keep, path) || keep_has_file(keep, path))
+        return S_IFREG;
+    return stat(directory, &status) == 0 || stat(own, &status) == 0 ? status.st_mode & S_IFMT : 0;
 }
 
 /*
@@ -178,8 +176,7 @@ bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const st
     TRY(choose(&paths, plan, &agent->sandbox.keep, err));
     if (!choose(&paths, plan, &agent->sandbox.service_keep, err))
         log_line("%s", err->text);
-    TRY(!paths.count ||
-        open_store(keep, state, has_workspace ? plan->directory : "", agent->name, err));
+    TRY(!paths.count || open_store(keep, state, has_workspace ? plan->directory : "", agent, err));
     /* Outer directories come first. */
     strlist_sort(&paths);
     for (size_t i = 0; i < paths.count; i++) {
@@ -189,10 +186,13 @@ bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const st
         AUTO_FREE char *path = span_dup(given);
         if (strlist_has(&paths, with_slash))
             continue;
-        if (has_slash || holds_other_paths(path, &paths, agent) || is_directory(keep, plan, path))
+        mode_t type = has_slash ? S_IFDIR : find_type(keep, plan, path, &paths, agent);
+        if (type == S_IFDIR)
             TRY(add_directory(keep, plan, path, err));
         else if (!keep_has_directory_over(keep, path))
             STRLIST_ADD(&keep->files, path);
+        if (!type)
+            STRLIST_ADD(&keep->undecided, path);
     }
     return true;
 }
@@ -204,6 +204,7 @@ void keep_free(struct keep *keep)
     mem_free(keep->store);
     strlist_free(&keep->directories);
     strlist_free(&keep->files);
+    strlist_free(&keep->undecided);
 }
 
 /* Listing and removing. */
@@ -228,9 +229,10 @@ bool keep_list(struct keep_list *list, const char *state, struct error *err)
         if (store < 0 || fstat(store, &status) < 0)
             continue;
         struct keep_entry *entry = APPEND(list->items, list->count);
-        *entry = (struct keep_entry){mem_strdup(ids.items[i]), read_label(store, "agent"),
-                                     read_label(store, "workspace"), status.st_mtime * CLOCK_SECOND,
-                                     .is_in_use = flock(store, LOCK_EX | LOCK_NB) < 0};
+        *entry = (struct keep_entry){
+            mem_strdup(ids.items[i]),       read_label(store, "agent"),
+            read_label(store, "workspace"), read_label(store, "mode"),
+            status.st_mtime * CLOCK_SECOND, .is_in_use = flock(store, LOCK_EX | LOCK_NB) < 0};
         /* What an interrupted removal has left counts as gone too. */
         entry->is_gone =
             span_starts_with(span_of(entry->id), SPAN(REMOVED)) ||
@@ -245,6 +247,7 @@ void keep_list_free(struct keep_list *list)
         mem_free(list->items[i].id);
         mem_free(list->items[i].agent);
         mem_free(list->items[i].workspace);
+        mem_free(list->items[i].mode);
     }
     mem_free(list->items);
 }

@@ -1,7 +1,8 @@
 /*
- * What is kept of the home directory, for each workspace and agent, in STATE/keep/1/ID/:
+ * What is kept of the home directory, in STATE/home-paths/1/ID/:
  *
  *   workspace, agent    whose it is
+ *   mode                how its runs get the workspace: write, copy, read or none
  *   directories/NAME    a kept directory, under its percent-encoded path. Each is mounted.
  *   files/PATH          a kept file. It is copied in and out, because tools replace files.
  *   applied/PATH        what Postern last merged into a file that lasts: see home_files.h
@@ -22,6 +23,7 @@ struct keep {
     char *store; /* the ID's directory, or NULL if nothing is kept */
     int lock;
     struct strlist directories, files; /* under the home directory */
+    struct strlist undecided;          /* the files that this run may make directories instead */
 };
 
 /* Opens the store, and adds the mounts of its directories. It comes after all other mounts. */
@@ -33,6 +35,8 @@ void keep_free(struct keep *keep);
 bool keep_has_directory_over(const struct keep *keep, const char *path);
 /* Whether `path`, under the home directory, is neither the user's own nor read-only. */
 bool keep_is_sandboxes_own(const struct keep *keep, const struct plan *plan, const char *path);
+/* Whether a file is stored for `path`. */
+bool keep_has_file(const struct keep *keep, const char *path);
 /* Where the directory `path` is stored, for mem_free. */
 ALLOCATES char *keep_directory_path(const struct keep *keep, const char *path);
 /* Takes a further share of the store's lock, for another process; or gives -1. */
@@ -41,6 +45,7 @@ MUST_USE int keep_share(const char *store);
 struct keep_entry {
     char *id, *agent;
     char *workspace; /* "" for runs with no workspace */
+    char *mode;
     int64_t used_at;
     bool is_in_use, is_gone; /* the second: its workspace no longer exists */
 };

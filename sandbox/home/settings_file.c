@@ -7,11 +7,15 @@
 
 #include <fnmatch.h>
 
+#include "common/encode.h"
 #include "common/json.h"
+#include "common/table.h"
 
 #define DEPTH_MAX 32
 #define TREE_DEPTH_MAX 64
-#define KEY_PATH_MAX (16 * KIB)
+/* Each takes up to 300 bytes in a tree. A ~/.claude.json of several MiB has some 50,000. */
+#define VALUES_MAX 200000
+#define HEADERS_SIZE_MAX (4 * MIB)
 
 void contents_free(struct contents *contents)
 {
@@ -35,91 +39,127 @@ bool contents_equal(const struct contents *a, const struct contents *b)
 
 /* The merge of trees. */
 
-/* Adds a value's text, which is the same for equal values, to a set. False if it was there. */
-static bool add_to_set(json_t *set, const json_t *value)
+static struct span text_of(const json_t *leaf)
 {
-    AUTO_FREE char *text = mem_check(json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS));
-    return !json_object_get(set, text) && json_object_set_new_nocheck(set, text, json_true()) == 0;
+    return span_make(json_string_value(leaf), json_string_length(leaf));
 }
 
-/* A new list: the entries of `into` that `changed` has not removed, and then those it has added. */
+static int add_chunk(const char *bytes, size_t size, void *out)
+{
+    buf_add(out, span_make(bytes, size));
+    return 0;
+}
+
+/* How often one value is in each version of a list, and how often the merge has met it. */
+struct tally {
+    size_t base, changed, into, met_in_changed, met_in_into;
+};
+
+static struct tally *tally_of(struct table *tallies, const json_t *value)
+{
+    AUTO_BUF struct buf key = {0};
+    buf_add_byte(&key, json_is_string(value));
+    if (json_is_string(value))
+        buf_add(&key, text_of(value));
+    else
+        json_dump_callback(value, add_chunk, &key, JSON_ENCODE_ANY | JSON_SORT_KEYS);
+    if (!table_get(tallies, buf_span(&key)))
+        table_put(tallies, buf_span(&key), NEW(struct tally));
+    return table_get(tallies, buf_span(&key));
+}
+
+/*
+ * A new list: the entries of `into` that `changed` has not removed, and then those it has added. Of
+ * equal entries, the first count as removed and the last as added.
+ */
 static json_t *merge_lists(const json_t *base, const json_t *changed, const json_t *into)
 {
-    json_auto_t *wanted = mem_check(json_object());
-    json_auto_t *removed = mem_check(json_object());
-    json_auto_t *known = mem_check(json_object());
+    struct table tallies = {0};
     json_t *merged = mem_check(json_array()), *entry;
     size_t i;
 
+    json_array_foreach (base, i, entry)
+        tally_of(&tallies, entry)->base++;
     json_array_foreach (changed, i, entry)
-        add_to_set(wanted, entry);
-    json_array_foreach (base, i, entry) {
-        add_to_set(known, entry);
-        if (add_to_set(wanted, entry))
-            add_to_set(removed, entry);
-    }
+        tally_of(&tallies, entry)->changed++;
+    json_array_foreach (into, i, entry)
+        tally_of(&tallies, entry)->into++;
     json_array_foreach (into, i, entry) {
-        add_to_set(known, entry);
-        if (add_to_set(removed, entry))
+        struct tally *tally = tally_of(&tallies, entry);
+        if (++tally->met_in_into + tally->changed > MIN(tally->base, tally->into))
             json_array_append(merged, entry);
     }
     json_array_foreach (changed, i, entry) {
-        if (add_to_set(known, entry))
+        struct tally *tally = tally_of(&tallies, entry);
+        if (++tally->met_in_changed > MAX(tally->base, tally->into))
             json_array_append(merged, entry);
     }
+    table_free(&tallies, mem_free);
     return merged;
 }
 
-static void merge_tables(json_t *base, json_t *changed, json_t *into);
-
-/* NULL stands for a missing value. */
-static void merge_key(json_t *base, json_t *changed, json_t *table, const char *key)
+/* NULL stands for a missing value, here and in merge_key. */
+static bool is_same(const json_t *a, const json_t *b)
 {
-    json_t *present = json_object_get(table, key);
-    if (json_equal(base, changed))
-        return;
-    if (json_equal(base, present) || !(json_is_object(changed ?: base) || json_is_array(changed))) {
-        if (changed)
-            json_object_set_nocheck(table, key, changed);
-        else
-            json_object_del(table, key);
-    } else if (json_is_array(changed)) {
-        json_object_set_new_nocheck(table, key, merge_lists(base, changed, present));
-    } else {
-        if (!json_is_object(present))
-            json_object_set_new_nocheck(table, key, present = mem_check(json_object()));
-        merge_tables(base, changed, present);
-        if (!changed && !json_object_size(present))
-            json_object_del(table, key);
-    }
+    return a == b || json_equal(a, b);
 }
 
-static void merge_tables(json_t *base, json_t *changed, json_t *into)
+static bool merge_tables(json_t *base, json_t *changed, json_t *into);
+
+/* Returns whether `table` has changed. A removal leaves what the other side has put there. */
+static bool merge_key(json_t *base, json_t *changed, json_t *table, const char *key)
+{
+    json_t *present = json_object_get(table, key);
+    const json_t *shape = changed ?: base;
+    json_auto_t *merged = NULL;
+    bool has_changed = true;
+
+    if (is_same(base, changed) || is_same(changed, present))
+        return false;
+    if (is_same(base, present) || (changed && !json_is_object(shape) && !json_is_array(shape))) {
+        merged = json_incref(changed);
+    } else if (!changed && json_typeof(base) != json_typeof(present)) {
+        return false;
+    } else if (json_is_array(shape)) {
+        merged = merge_lists(base, changed, present);
+        has_changed = !is_same(merged, present);
+    } else if (json_is_object(shape)) {
+        merged = json_is_object(present) ? json_incref(present) : mem_check(json_object());
+        has_changed = merge_tables(base, changed, merged) || merged != present;
+    } else {
+        return false;
+    }
+    if (changed || json_object_size(merged) || json_array_size(merged))
+        json_object_set_nocheck(table, key, merged);
+    else
+        return json_object_del(table, key) == 0;
+    return has_changed;
+}
+
+static bool merge_tables(json_t *base, json_t *changed, json_t *into)
 {
     const char *key;
     json_t *value;
+    bool has_changed = false;
     json_object_foreach (base, key, value) {
         if (!json_object_get(changed, key))
-            merge_key(value, NULL, into, key);
+            has_changed |= merge_key(value, NULL, into, key);
     }
     json_object_foreach (changed, key, value)
-        merge_key(json_object_get(base, key), value, into, key);
+        has_changed |= merge_key(json_object_get(base, key), value, into, key);
+    return has_changed;
 }
 
 struct parser {
     struct span rest;
     json_t *root;
+    bool takes_parts; /* several JSON objects in a row, which only a policy may write */
     bool has_repeats; /* a table is opened twice, which tools refuse */
 };
 
 static json_t *new_leaf(struct span text)
 {
     return mem_check(json_stringn_nocheck(text.len ? text.ptr : "", text.len));
-}
-
-static struct span text_of(const json_t *leaf)
-{
-    return span_make(json_string_value(leaf), json_string_length(leaf));
 }
 
 /* The table at `key`, which is made if need be; or NULL if a value is there. */
@@ -134,44 +174,99 @@ static json_t *enter_table(json_t *table, const char *key)
 }
 
 /*
- * An agent writes these files. A merge compares a tree once for each level, and each header in TOML
- * repeats the keys above it, so depth and long keys would multiply the work.
+ * An agent writes these files, so the limits below keep time and memory in proportion to a file's
+ * size. This one is checked before a tree is made: each value needs one of the `marks`.
  */
-static bool is_within_limits(json_t *value, unsigned depth, size_t key_length)
+static bool has_few_values(struct span text, struct span marks)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < text.len; i++)
+        count += span_contains(marks, text.ptr[i]);
+    return count <= VALUES_MAX;
+}
+
+/* A merge compares a tree once for each level. */
+static bool is_shallow(json_t *value, unsigned depth)
 {
     const char *key;
     json_t *below;
     size_t i;
-    REQUIRE(depth <= TREE_DEPTH_MAX && key_length <= KEY_PATH_MAX);
+    REQUIRE(depth <= TREE_DEPTH_MAX);
     json_object_foreach (value, key, below)
-        REQUIRE(is_within_limits(below, depth + 1, key_length + strlen(key)));
+        REQUIRE(is_shallow(below, depth + 1));
     json_array_foreach (value, i, below)
-        REQUIRE(is_within_limits(below, depth + 1, key_length));
+        REQUIRE(is_shallow(below, depth + 1));
     return true;
+}
+
+/* Each header in TOML repeats the keys above it. */
+static size_t measure_headers(json_t *value, size_t above)
+{
+    const char *key;
+    json_t *below;
+    size_t i, size = json_is_object(value) ? above : 0;
+    json_object_foreach (value, key, below)
+        size += measure_headers(below, above + strlen(key));
+    json_array_foreach (value, i, below)
+        size += measure_headers(below, above);
+    return size;
 }
 
 /* JSON. */
 
-static bool read_json(struct parser *parser)
+/* Whether the text starts with the escape of a surrogate whose second digit is one of `digits`. */
+static bool starts_surrogate(struct span text, struct span digits)
 {
-    for (size_t parts = 0;; parts++) {
-        json_error_t end;
-        span_take_while(&parser->rest, ascii_is_space);
-        if (!parser->rest.len)
-            return true;
-        json_auto_t *part = json_loadb(parser->rest.ptr, parser->rest.len,
-                                       JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &end);
-        REQUIRE(json_is_object(part) && is_within_limits(part, 0, 0));
-        merge_tables(NULL, part, parser->root);
-        span_take(&parser->rest, (size_t)end.position);
-        parser->has_repeats = parts > 0;
-    }
+    return text.len >= strlen("\\ud800") && span_take_prefix_nocase(&text, SPAN("\\ud")) &&
+           span_contains(digits, ascii_lower(text.ptr[0]));
 }
 
-static int add_chunk(const char *bytes, size_t size, void *out)
+/*
+ * Counts the values. It also replaces each lone surrogate, which JavaScript writes when it cuts a
+ * text inside an emoji, and which jansson refuses.
+ */
+static bool prepare_json(struct buf *json)
 {
-    buf_add(out, span_make(bytes, size));
-    return 0;
+    const struct span text = buf_span(json);
+    const size_t escape = strlen("\\ufffd");
+    bool is_in_string = false;
+    size_t count = 0;
+
+    for (size_t at = 0; at < text.len; at++) {
+        const struct span rest = span_skip(text, at);
+        if (rest.ptr[0] != '\\') {
+            is_in_string ^= rest.ptr[0] == '"';
+            count += !is_in_string && span_contains(SPAN("{[,"), rest.ptr[0]);
+            continue;
+        }
+        if (starts_surrogate(rest, SPAN("89ab")) &&
+            starts_surrogate(span_skip(rest, escape), SPAN("cdef")))
+            at += escape;
+        else if (starts_surrogate(rest, SPAN("89abcdef")) && hex_value(rest.ptr[4]) >= 0 &&
+                 hex_value(rest.ptr[5]) >= 0)
+            memcpy(buf_bytes(json) + at, "\\ufffd", escape);
+        at++;
+    }
+    return count <= VALUES_MAX;
+}
+
+static bool read_json(struct parser *parser)
+{
+    AUTO_BUF struct buf json = {0};
+    buf_add(&json, parser->rest);
+    REQUIRE(prepare_json(&json));
+
+    for (struct span rest = buf_span(&json);; parser->has_repeats = true) {
+        json_error_t end;
+        json_auto_t *part =
+            json_loadb(rest.ptr, rest.len, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, &end);
+        REQUIRE(json_is_object(part) && is_shallow(part, 0));
+        merge_tables(NULL, part, parser->root);
+        span_take(&rest, (size_t)end.position);
+        span_take_while(&rest, ascii_is_space);
+        if (!rest.len || !parser->takes_parts)
+            return !rest.len;
+    }
 }
 
 /* On one line, because indentation would multiply the size of a deep tree. */
@@ -279,9 +374,12 @@ static bool take_pair(struct span *rest, json_t *table, unsigned depth)
     AUTO_BUF struct buf value = {0};
 
     REQUIRE(key && take_mark(rest, "="));
-    if (!take_mark(rest, "{"))
-        return take_plain_value(rest, &value) &&
-               json_object_set_new_nocheck(table, key, new_leaf(span_trim(buf_span(&value)))) == 0;
+    if (!take_mark(rest, "{")) {
+        REQUIRE(take_plain_value(rest, &value));
+        /* This refuses a text that is not UTF-8, as TOML does. */
+        struct span text = span_trim(buf_span(&value));
+        return json_object_set_new_nocheck(table, key, json_stringn(text.ptr, text.len)) == 0;
+    }
     REQUIRE(table = enter_table(table, key));
     for (skip_spaces_and_comments(rest); !take_mark(rest, "}"); skip_spaces_and_comments(rest))
         REQUIRE(take_mark(rest, ",") || take_pair(rest, table, depth));
@@ -311,6 +409,7 @@ static bool read_toml(struct parser *parser)
     json_t *table = parser->root;
     unsigned depth = 0;
 
+    REQUIRE(has_few_values(*rest, SPAN("=.[")));
     for (skip_spaces_and_comments(rest); rest->len; skip_spaces_and_comments(rest)) {
         if (take_mark(rest, "[")) {
             depth = 0;
@@ -319,7 +418,7 @@ static bool read_toml(struct parser *parser)
             REQUIRE(take_pair(rest, table, depth));
         }
     }
-    return is_within_limits(parser->root, 0, 0);
+    return is_shallow(parser->root, 0) && measure_headers(parser->root, 0) <= HEADERS_SIZE_MAX;
 }
 
 static void add_toml_key(struct buf *out, const char *key)
@@ -347,7 +446,7 @@ static void write_toml_table(struct buf *out, json_t *table, const char *above)
     }
     json_object_foreach (table, key, value) {
         AUTO_BUF struct buf name = {0};
-        if (json_is_string(value) || buf_len(out) > BUF_MAX / 2)
+        if (json_is_string(value))
             continue;
         buf_printf(&name, "%s%s", above, above[0] ? "." : "");
         add_toml_key(&name, key);
@@ -356,8 +455,7 @@ static void write_toml_table(struct buf *out, json_t *table, const char *above)
             write_toml_table(out, value, buf_text(&name));
         }
         json_array_foreach (value, i, entry) {
-            if (buf_len(out) <= BUF_MAX / 2)
-                buf_printf(out, "\n[[%s]]\n", buf_text(&name));
+            buf_printf(out, "\n[[%s]]\n", buf_text(&name));
             write_toml_table(out, entry, buf_text(&name));
         }
     }
@@ -386,7 +484,7 @@ static void keep_ini_lines(json_t *table, const char *key, struct buf *lines)
 {
     if (key)
         json_object_set_new_nocheck(table, key, new_leaf(buf_span(lines)));
-    buf_clear(lines);
+    buf_free(lines);
 }
 
 static bool read_ini(struct parser *parser)
@@ -396,7 +494,7 @@ static bool read_ini(struct parser *parser)
     AUTO_BUF struct buf lines = {0};
     size_t key_indent = 0;
 
-    REQUIRE(!span_contains(parser->rest, '\0'));
+    REQUIRE(!span_contains(parser->rest, '\0') && has_few_values(parser->rest, SPAN("\r\n")));
     while (parser->rest.len) {
         struct span line = span_take_while(&parser->rest, ascii_is_not_line_end);
         size_t indent = span_take_while(&line, ascii_is_blank).len;
@@ -441,11 +539,47 @@ static void write_ini(struct buf *out, json_t *table)
     }
 }
 
+/* Lines, which tools append, and trim from the start. */
+
+static json_t *split_lines(struct span text)
+{
+    json_t *lines = has_few_values(text, SPAN("\n")) ? mem_check(json_array()) : NULL;
+    while (lines && text.len)
+        json_array_append_new(lines, new_leaf(span_take_until(&text, '\n')));
+    return lines;
+}
+
+static bool merge_lines(struct span base, struct span changed, struct span into, struct buf *out)
+{
+    bool has_appended = span_starts_with(changed, base);
+    /* A policy's lines are applied again at each start. */
+    if (!base.len && span_search(into, changed) < into.len) {
+        buf_add(out, into);
+        return true;
+    }
+    if (has_appended || span_starts_with(into, base)) {
+        buf_add(out, has_appended ? into : changed);
+        buf_add(out, span_skip(has_appended ? changed : into, base.len));
+        return true;
+    }
+    json_auto_t *before = split_lines(base);
+    json_auto_t *after = split_lines(changed);
+    json_auto_t *present = split_lines(into);
+    REQUIRE(before && after && present);
+
+    json_auto_t *merged = merge_lists(before, after, present);
+    for (size_t i = 0; i < json_array_size(merged); i++) {
+        buf_add(out, text_of(json_array_get(merged, i)));
+        buf_add_byte(out, '\n');
+    }
+    return true;
+}
+
 /* Files. */
 
 static const struct format {
     const char *ending;
-    bool (*read)(struct parser *parser); /* NULL for lines that are only appended to */
+    bool (*read)(struct parser *parser); /* NULL for lines */
     void (*write)(struct buf *out, json_t *root);
 } formats[] = {
     {".json", read_json, write_json},
@@ -455,6 +589,7 @@ static const struct format {
     {".ini", read_ini, write_ini},
     {".jsonl"},
     {"history"},
+    {".rules"},
 };
 
 static const struct format *format_of(const char *path)
@@ -466,14 +601,14 @@ static const struct format *format_of(const char *path)
     return NULL;
 }
 
-/* A new tree, which is empty for a missing file; or NULL. `has_repeats` may be NULL. */
+/* A new tree, which is empty for a missing file; or NULL. Only parts need `has_repeats`. */
 static json_t *parse(const struct format *format, const struct contents *contents,
                      bool *has_repeats)
 {
     json_auto_t *root = mem_check(json_object());
-    struct parser parser = {buf_span(&contents->bytes), root};
+    struct parser parser = {buf_span(&contents->bytes), root, .takes_parts = has_repeats != NULL};
     span_take_prefix(&parser.rest, SPAN("\xef\xbb\xbf"));
-    if (!format || !format->read || !format->read(&parser))
+    if (!format || !format->read || (contents->exists && !format->read(&parser)))
         return NULL;
     if (has_repeats)
         *has_repeats = parser.has_repeats;
@@ -494,41 +629,40 @@ bool settings_file_is_damaged(const char *path, const struct contents *contents)
     return format && format->read && !root;
 }
 
-static bool merge_keys(const struct format *format, const struct contents *base,
-                       const struct contents *changed, struct contents *into)
+static enum merge_result merge_keys(const struct format *format, const struct contents *base,
+                                    const struct contents *changed, struct contents *into)
 {
-    json_auto_t *before = parse(format, base, NULL);
     json_auto_t *after = parse(format, changed, NULL);
-    json_auto_t *root = parse(format, into, NULL) ?: mem_check(json_object());
-    json_auto_t *unmerged = mem_check(json_deep_copy(root));
+    if (!after)
+        return MERGE_FAILED;
+    json_auto_t *before = parse(format, base, NULL);
+    json_auto_t *present = parse(format, into, NULL);
+    json_auto_t *root = mem_check(json_incref(present) ?: json_object());
 
-    REQUIRE(after);
-    merge_tables(before, after, root);
+    bool has_changed = merge_tables(before, after, root);
     if (!changed->exists && !json_object_size(root))
         contents_free(into);
-    else if (!json_equal(root, unmerged))
+    else if (has_changed || !present)
         rewrite(format, root, into);
-    return true;
+    return present ? MERGE_DONE : MERGE_REPLACED;
 }
 
-bool settings_file_merge(const char *path, const struct contents *base,
-                         const struct contents *changed, struct contents *into)
+enum merge_result settings_file_merge(const char *path, const struct contents *base,
+                                      const struct contents *changed, struct contents *into)
 {
     const struct format *format = format_of(path);
-    struct span added = buf_span(&changed->bytes);
+    AUTO_CONTENTS struct contents lines = {.exists = true};
+    bool have_both_changed = !contents_equal(base, into);
 
     if (contents_equal(base, changed) || contents_equal(changed, into))
-        return true;
-    if (format && !contents_equal(base, into)) {
-        if (format->read)
-            return merge_keys(format, base, changed, into);
-        if (into->exists && changed->exists && span_take_prefix(&added, buf_span(&base->bytes))) {
-            buf_add(&into->bytes, added);
-            return true;
-        }
-    }
-    contents_copy(into, changed);
-    return true;
+        return MERGE_DONE;
+    if (format && format->read && have_both_changed)
+        return merge_keys(format, base, changed, into);
+    bool is_merged = format && have_both_changed &&
+                     merge_lines(buf_span(&base->bytes), buf_span(&changed->bytes),
+                                 buf_span(&into->bytes), &lines.bytes);
+    contents_copy(into, is_merged ? &lines : changed);
+    return is_merged || !have_both_changed ? MERGE_DONE : MERGE_REPLACED;
 }
 
 void settings_file_join_parts(const char *path, struct contents *contents)
@@ -540,22 +674,23 @@ void settings_file_join_parts(const char *path, struct contents *contents)
 }
 
 /* A new copy without the texts that may not pass, or NULL if the value is such a text. */
-static json_t *copy_passing(json_t *value, const struct settings_filter *filter)
+static json_t *copy_passing(json_t *value, const char *place, const struct settings_filter *filter)
 {
     const char *key;
     json_t *below;
     size_t i;
 
     if (!json_is_object(value) && !json_is_array(value))
-        return filter->may_pass(filter->context, text_of(value)) ? json_incref(value) : NULL;
+        return filter->may_pass(filter->context, place, text_of(value)) ? json_incref(value) : NULL;
     json_t *copy = mem_check(json_is_object(value) ? json_object() : json_array());
     /* Both calls ignore a NULL value. */
     json_object_foreach (value, key, below) {
-        if (filter->may_pass(filter->context, span_of(key)))
-            json_object_set_new_nocheck(copy, key, copy_passing(below, filter));
+        AUTO_FREE char *place_below = mem_format("%s%s%s", place, place[0] ? "." : "", key);
+        if (filter->may_pass(filter->context, place, span_of(key)))
+            json_object_set_new_nocheck(copy, key, copy_passing(below, place_below, filter));
     }
     json_array_foreach (value, i, below)
-        json_array_append_new(copy, copy_passing(below, filter));
+        json_array_append_new(copy, copy_passing(below, place, filter));
     return copy;
 }
 
@@ -588,7 +723,7 @@ bool settings_file_filter(const char *path, struct contents *contents,
     REQUIRE(root);
     for (size_t i = 0; i < filter->keys->count; i++)
         select_keys(root, span_of(filter->keys->items[i]), selected);
-    json_auto_t *passing = copy_passing(selected, filter);
+    json_auto_t *passing = copy_passing(selected, "", filter);
     if (json_object_size(passing))
         rewrite(format_of(path), passing, contents);
     else

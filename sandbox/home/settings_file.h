@@ -1,6 +1,6 @@
 /*
  * Merges and filters tools' files. The name gives the format: JSON, TOML, INI (as in pip.conf and
- * .npmrc), lines that are only appended to, or unknown. The first three have keys. A file that is
+ * .npmrc), lines as in a history, or unknown. The first three have keys. A file that is
  * rewritten loses its comments, and keeps the spelling of its TOML and INI values.
  */
 #pragma once
@@ -22,13 +22,19 @@ bool contents_equal(const struct contents *a, const struct contents *b);
 /* Whether the file's format has keys, and its contents are not in that format. */
 bool settings_file_is_damaged(const char *path, const struct contents *contents);
 
+enum merge_result {
+    MERGE_FAILED, /* it had to read a damaged `changed`, and has changed nothing */
+    MERGE_DONE,
+    MERGE_REPLACED, /* what `into` held is lost, because it is damaged or its format is unknown */
+};
+
 /*
- * Makes in `into` the changes that lead from `base` to `changed`: key by key and entry by entry, or
- * by appending lines. Where both have changed one thing, `changed` wins, and in an unknown format
- * that is the whole file. It fails, and changes nothing, if it must read a damaged `changed`.
+ * Makes in `into` the changes that lead from `base` to `changed`: key by key, entry by entry, or
+ * line by line. Where both have changed one thing, `changed` wins, unless it has removed a key.
  */
-MUST_USE bool settings_file_merge(const char *path, const struct contents *base,
-                                  const struct contents *changed, struct contents *into);
+MUST_USE enum merge_result settings_file_merge(const char *path, const struct contents *base,
+                                               const struct contents *changed,
+                                               struct contents *into);
 
 /* Joins the parts that several presets have put after each other, if they repeat a table. */
 void settings_file_join_parts(const char *path, struct contents *contents);
@@ -36,7 +42,8 @@ void settings_file_join_parts(const char *path, struct contents *contents);
 struct settings_filter {
     /* Names with dots between them, each a shell pattern. All that is under such a key passes. */
     const struct strlist *keys;
-    bool (*may_pass)(void *context, struct span value);
+    /* For each key and value. `place` is the keys above it, with dots between them. */
+    bool (*may_pass)(void *context, const char *place, struct span text);
     void *context;
 };
 

@@ -70,6 +70,10 @@ static void cover_directory(struct plan *plan, const char *real)
 static void replace_file(struct plan *plan, const struct strlist *directories, const char *path,
                          const char *name)
 {
+    struct error ignored;
+    /* P7: an agent's link must not choose what is covered. */
+    if (access(path, F_OK) < 0 || !expose_check_links(plan, path, &ignored))
+        return;
     AUTO_FREE char *real = find_system_file(plan, path);
     AUTO_FREE char *source = path_join(plan_mount_over(plan, PLAN_SESSION_DIRECTORY)->source, name);
     AUTO_FREE char *link = path_join(PLAN_SESSION_DIRECTORY, name);
@@ -90,10 +94,10 @@ static void replace_in_toolchain(struct plan *plan, const struct strlist *direct
 {
     AUTO_FREE char *java = path_join(top, "lib/security/cacerts");
     AUTO_FREE char *conda = path_join(top, "ssl/cacert.pem");
-    if (top[0] == '/' && access(java, F_OK) == 0)
+    if (top[0] == '/') {
         replace_file(plan, directories, java, DIRECTORY_JAVA_STORE);
-    if (top[0] == '/' && access(conda, F_OK) == 0)
         replace_file(plan, directories, conda, DIRECTORY_BUNDLE);
+    }
 }
 
 void trust_plan(struct plan *plan, struct strlist *directories)
@@ -153,7 +157,7 @@ static bool add_firefox_policy(const char *directory, const char *real, struct e
 
     json_add_line(&ours.bytes, policy);
     merged.exists = tree_read_small(path, &merged.bytes);
-    return !settings_file_merge(path, &(struct contents){0}, &ours, &merged) ||
+    return settings_file_merge(path, &(struct contents){0}, &ours, &merged) == MERGE_FAILED ||
            home_write(directory, FIREFOX_POLICIES, buf_span(&merged.bytes), err);
 }
 

@@ -7,9 +7,9 @@
 #include "sandbox/home/settings_file.h"
 #include "tests/fuzz/fuzz.h"
 
-static bool pass_all(void *context, struct span value)
+static bool pass_all(void *context, const char *place, struct span value)
 {
-    (void)context, (void)value;
+    (void)context, (void)place, (void)value;
     return true;
 }
 
@@ -34,9 +34,9 @@ void fuzz(struct span input)
     settings_file_join_parts(path, &changed);
     bool are_good =
         !settings_file_is_damaged(path, &into) && !settings_file_is_damaged(path, &changed);
-    CHECK(settings_file_merge(path, &base, &changed, &into) || !are_good);
+    CHECK(settings_file_merge(path, &base, &changed, &into) != MERGE_FAILED || !are_good);
     CHECK(!are_good || !settings_file_is_damaged(path, &into));
-    CHECK(settings_file_merge(path, &missing, &changed, &into) || !are_good);
+    CHECK(settings_file_merge(path, &missing, &changed, &into) != MERGE_FAILED || !are_good);
 
     CHECK(!settings_file_filter(path, &base, &filter) || !base.exists);
     STRLIST_ADD(&keys, "a*", "*.b");

@@ -55,9 +55,9 @@ def test_a_conversation_is_resumed_with_no_dialog(box, use, sign_up, program):  
     terminal.press("-l", leave)
     press_until(terminal, "Enter", "outer>")
 
-    kept = b"".join(path.read_bytes() for path in (box.gateway.state / "keep").rglob("*")
+    kept = b"".join(path.read_bytes() for path in (box.gateway.state / "home-paths").rglob("*")
                     if path.is_file())
-    assert program != "codex" or list(box.gateway.state.glob("keep/1/*/*/*sqlite/state*.sqlite"))
+    assert program != "codex" or list(box.gateway.state.glob("home-paths/**/state*.sqlite"))
     assert b"pst_" not in kept and not (box.home / f".{program}").exists()
 
 

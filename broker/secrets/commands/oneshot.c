@@ -23,6 +23,7 @@ static const struct oneshot_command {
     {"login", oneshot_login},
     {"search", oneshot_search},
     {"history", oneshot_search_history, .is_offline = true},
+    {"imports", oneshot_search_imports, .is_offline = true},
     {"check", oneshot_check, .is_offline = true},
     {"describe login", oneshot_describe_login, .is_offline = true},
 };

@@ -47,4 +47,5 @@ oneshot_fn oneshot_secret_set, oneshot_secret_list, oneshot_secret_remove, onesh
 oneshot_fn oneshot_login;
 
 /* Their files describe their input and output. */
-oneshot_fn oneshot_check, oneshot_describe_login, oneshot_search, oneshot_search_history;
+oneshot_fn oneshot_check, oneshot_describe_login, oneshot_search, oneshot_search_history,
+    oneshot_search_imports;

@@ -12,6 +12,9 @@
  * oneshot_search_history is for git's history, with the secrets that can be read offline. If there
  * is any, it first writes 8 bytes to CHANNEL_FD, which change when the secrets do. The data is the
  * output of `git cat-file --batch`, and a place is an object's name.
+ *
+ * oneshot_search_imports is for the user's files that a run copies in, also with the secrets that
+ * can be read offline. The data is pieces, and the result is {"found": [...]} with every place.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -27,6 +30,8 @@
 #define RESULT_FD (CHANNEL_FD + 1)
 #define PIECE_MAX MIB
 #define PLACES_MAX 16
+/* In the user's own files, a shorter secret would be found by chance. */
+#define IMPORT_SECRET_MIN 8
 #define BUCKET_BITS 16
 #define FINGERPRINT_SIZE 8
 /* A secret shorter than this may be an ordinary word, such as "postgres". */
@@ -50,7 +55,7 @@ struct secret_search {
     uint64_t place_number;
     struct buf place, window;
     json_t *found, *unread;
-    bool skips_words;
+    bool skips_words, is_for_imports;
 };
 
 static size_t bucket_of(const char *bytes)
@@ -69,7 +74,7 @@ static struct span bytes_of(const struct needle *needle)
 static bool add_needle(struct secret_search *search, const char *name, struct secret *value,
                        bool is_decoy, struct error *err)
 {
-    if (secret_length(value) < SECRET_LENGTH_MIN)
+    if (secret_length(value) < (search->is_for_imports ? IMPORT_SECRET_MIN : SECRET_LENGTH_MIN))
         return FAIL(err, "it is too short to look for");
     struct needle needle = {.value = secret_lock(value, err), .is_decoy = is_decoy};
     TRY(needle.value);
@@ -143,7 +148,8 @@ static void scan(struct secret_search *search, struct span bytes)
         for (size_t number = search->buckets[bucket_of(bytes.ptr + at)]; number;) {
             struct needle *needle = &search->needles[number - 1];
             number = needle->next;
-            if (needle->seen_in == search->place_number || needle->places == PLACES_MAX ||
+            if (needle->seen_in == search->place_number ||
+                (needle->places == PLACES_MAX && !search->is_for_imports) ||
                 !span_starts_with(span_skip(bytes, at), bytes_of(needle)))
                 continue;
             if (search->skips_words && bytes_of(needle).len < WORD_MAX &&
@@ -275,7 +281,7 @@ static void add_offline_secrets(struct secret_search *search, struct oneshot *on
 {
     struct secret_spec spec;
     for (size_t cursor = 0; secret_spec_next(oneshot->sources->policy, &cursor, &spec);) {
-        if (is_temporary(oneshot, &spec))
+        if (!search->is_for_imports && is_temporary(oneshot, &spec))
             continue;
         for (size_t i = 0; i < CREDENTIAL_INPUTS_MAX; i++) {
             const struct source *source = spec.inputs[i];
@@ -283,7 +289,7 @@ static void add_offline_secrets(struct secret_search *search, struct oneshot *on
             size_t count = search->count;
             if (source && !rules->is_identifier && oneshot_is_offline(oneshot, source))
                 add_source(search, oneshot, spec.name, source, rules, false);
-            if (search->count > count)
+            if (identity && search->count > count)
                 add_to_fingerprint(identity, oneshot->sources->state, source,
                                    &search->needles[count]);
         }
@@ -320,6 +326,25 @@ static bool read_objects(struct secret_search *search, FILE *input)
     return !ferror(input);
 }
 
+static bool write_found(const struct secret_search *search, struct error *err)
+{
+    json_auto_t *result = mem_check(json_pack("{sO}", "found", search->found));
+    return json_dumpfd(result, RESULT_FD, JSON_COMPACT) == 0 ||
+           FAIL_ERRNO(err, "cannot write the search's result");
+}
+
+bool oneshot_search_imports(struct oneshot *oneshot, struct error *err)
+{
+    AUTO(search_free) struct secret_search search = {.is_for_imports = true};
+
+    TRY(search_open(&search, err));
+    add_offline_secrets(&search, oneshot, NULL);
+    FILE *input = mem_check(fdopen(CHANNEL_FD, "r"));
+    bool is_whole = read_pieces(&search, input);
+    fclose(input);
+    return is_whole ? write_found(&search, err) : FAIL(err, "the files are cut short");
+}
+
 bool oneshot_search_history(struct oneshot *oneshot, struct error *err)
 {
     AUTO(search_free) struct secret_search search = {.skips_words = true};
@@ -337,7 +362,5 @@ bool oneshot_search_history(struct oneshot *oneshot, struct error *err)
         if (!is_whole)
             return FAIL(err, "the output of git is cut short");
     }
-    json_auto_t *result = mem_check(json_pack("{sO}", "found", search.found));
-    return json_dumpfd(result, RESULT_FD, JSON_COMPACT) == 0 ||
-           FAIL_ERRNO(err, "cannot write the search's result");
+    return write_found(&search, err);
 }

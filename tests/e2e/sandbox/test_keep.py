@@ -1,8 +1,11 @@
 """What lasts in the home directory, and how the user's, the agent's and a preset's files merge."""
 
 import configparser
+import fcntl
 import json
 import os
+import pathlib
+import re
 import shutil
 import tomllib
 
@@ -61,8 +64,13 @@ def kept(box):
 
 def stored(box):
     """All the bytes in kept storage."""
-    files = (box.gateway.state / "keep").rglob("*")
+    files = (box.gateway.state / "home-paths").rglob("*")
     return b"".join(path.read_bytes() for path in files if path.is_file() and not path.is_symlink())
+
+
+def set_aside(said):
+    """The text of the version that a run says it has replaced."""
+    return pathlib.Path(re.search(r"saved before is now (\S+)", said)[1]).read_text()
 
 
 def replace(path, text):
@@ -93,10 +101,9 @@ class Live:
 def test_paths_last_for_one_workspace_and_agent(box):
     flags = ["--keep", ".cache/tool", "--keep", "~/.toolrc", "--keep", box.home / ".tool.d"]
     look = "cat .cache/tool/a .toolrc .tool.d/c .other 2>/dev/null || true"
-    sh(box, "echo a > .cache/tool/a; echo b > .new; chmod +x .new; mv .new .toolrc;"
-            "mkdir .tool.d; echo c > .tool.d/c; echo d > .other", *flags)
+    sh(box, "mkdir -p .cache/tool; echo a > .cache/tool/a; echo b > .new; chmod +x .new;"
+            "mv .new .toolrc; mkdir .tool.d; echo c > .tool.d/c; echo d > .other", *flags)
     assert sh(box, f"test -x .toolrc; {look}", *flags) == "a\nb\nc\n"
-    assert sh(box, look, *flags, "--workspace", "copy") == "a\nb\nc\n"
     assert sh(box, look, *flags, "--home", "private") == ""
     assert sh(box, look, *flags, "--allow", "example.com", agent=None) == ""
     assert sh(box, look, *flags, cwd=box.write("~/second/file").parent) == ""
@@ -104,6 +111,91 @@ def test_paths_last_for_one_workspace_and_agent(box):
 
     sh(box, "rm .toolrc", *flags)
     assert sh(box, look, *flags) == "a\nc\n"
+
+
+def test_runs_with_a_copy_or_read_access_keep_their_own_files(box):
+    modes = ["copy", "read", "write"]
+    for mode in modes:
+        sh(box, f"echo {mode} | tee -a .tool/history.jsonl >> .tool/sessions/a", *TOOL,
+           "--workspace", mode)
+    for mode in modes:
+        look = "cat .tool/history.jsonl .tool/sessions/a"
+        assert sh(box, look, *TOOL, "--workspace", mode).split() == [mode, mode]
+    assert sorted(entry["mode"] for entry in kept(box)) == modes
+    assert re.search(r"MODE.*coder +copy ", box.host(box.postern, "kept", "list").stdout, re.S)
+
+
+def test_the_first_run_makes_a_path_a_file_or_a_directory(box):
+    flags = ["--keep", ".mytool", "--keep", "my.dir"]
+    sh(box, "echo a > .mytool; mkdir my.dir; echo b > my.dir/b", *flags)
+    done = box.sh("cd; rm .mytool; mkdir .mytool; echo c > .mytool/c", flags=flags)
+    saved = re.search(r"kept as a file.* are in (\S+);", done.stderr)[1]
+    assert pathlib.Path(saved, "c").read_text() == "c\n"
+    assert sh(box, "cat .mytool my.dir/b", *flags) == "a\nb\n"
+
+
+@pytest.mark.parametrize("path", [".tool.json", ".tool/history.jsonl", ".tool/auth.json"])
+def test_a_presets_file_never_becomes_a_directory(box, path):
+    flags = [*TOOL, "--keep", ".tool/auth.json"]
+    done = box.sh(f"cd; rm -f {path}; mkdir {path}; touch {path}/x", flags=flags)
+    assert "is kept as a file" in done.stderr
+    sh(box, f"""echo '{{"a": 1}}' > {path}""", *flags)
+    assert json.loads(sh(box, f"cat {path}", *flags))["a"] == 1
+
+
+def test_a_new_list_is_saved_as_it_is(box):
+    server = {"args": ["run", "-e", "A", "-e", "B", "img"], "note": "cut \ud83d"}
+    sh(box, replace(".tool.json", json.dumps({"servers": {"db": server}})), *TOOL)
+    assert json.loads(sh(box, "cat .tool.json", *TOOL))["servers"] == {
+        "db": {**server, "note": "cut \ufffd"}}
+
+
+@pytest.mark.parametrize("home", [["--keep", ".tool/RULES.md"], ["--keep", ".tool/"]], ids=str)
+def test_what_the_users_file_replaces_is_set_aside(box, home):
+    flags = [*TOOL, *home]
+    box.write("~/.tool/RULES.md", "mine\n")
+    sh(box, "true", *flags)
+    box.write("~/.tool/RULES.md", "first\n")
+    assert box.sh("echo noted >> ~/.tool/RULES.md", flags=flags).stderr == ""
+    box.write("~/.tool/RULES.md", "second\n")
+    done = box.sh("cd ~/.tool; cat RULES.md; echo again >> RULES.md", flags=flags)
+    assert (done.stdout, set_aside(done.stderr)) == ("second\n", "first\nnoted\n")
+    done = box.sh("test ! -e ~/.tool/RULES.md", flags=[*flags, "--hide", "~/.tool"])
+    assert set_aside(done.stderr) == "second\nagain\n"
+
+
+def test_a_file_that_is_left_empty_loses_nothing(box):
+    flags = [*TOOL, "--keep", "plain.json"]
+    sh(box, """echo '{"a": 1}' | tee .tool.json > plain.json; echo a=1 > .tool/config.toml""", *flags)
+    done = box.sh("cd; : > .tool.json > plain.json > .tool/config.toml", flags=flags)
+    assert done.stderr.count("the last good version stays") == 2
+    assert tomllib.loads(set_aside(done.stderr)) == {"a": 1}
+    assert sh(box, """grep -c '"a": 1' .tool.json plain.json""", *flags).count(":1") == 2
+
+
+def test_parallel_runs_lose_no_line_and_no_version(box):
+    flags = ["--keep", ".bash_history", "--keep", "notes"]
+    sh(box, "seq 2 > .bash_history", *flags)
+    first, second = Live(box, *flags), Live(box, *flags)
+    first.sh("echo a | tee notes >> .bash_history")
+    first.end()
+    _, said = second.process.communicate("printf '2\\nb\\n' | tee notes > .bash_history")
+    assert set_aside(said) == "a\n"
+    assert sh(box, "sort .bash_history", *flags) == "2\na\nb\n"
+
+
+def test_a_save_waits_for_a_parallel_one(box):
+    run = Live(box, *TOOL)
+    [store] = (box.gateway.state / "home-paths/1").iterdir()
+    lock = os.open(store / "applied", os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    run.sh(replace(".tool.json", '{"second": 1}'))
+    waiter = re.compile(rf"-> FLOCK .*:{os.fstat(lock).st_ino} ")
+    eventually(lambda: waiter.search(pathlib.Path("/proc/locks").read_text()), "the wait")
+    (store / "files/.tool.json").write_text('{"first": 1}')
+    os.close(lock)
+    run.end()
+    assert {"first", "second"} < set(json.loads(sh(box, "cat .tool.json", *TOOL)))
 
 
 def test_files_are_kept_with_no_workspace(box):
@@ -249,7 +341,7 @@ def test_what_an_agent_plants_leads_nothing_astray(box, plant):
                    " .tool.json", *TOOL, "--keep", ".tool/")
     assert "skill" in seen and "sandbox = false" in seen and "private" not in seen
     box.host(box.postern, "kept", "rm")
-    assert os.listdir(box.gateway.state / "keep/1") == []
+    assert os.listdir(box.gateway.state / "home-paths/1") == []
     assert {path.name: path.read_text() for path in victim.iterdir()} == {"key": "private"}
 
 
@@ -326,6 +418,63 @@ def test_the_users_files_are_copied_in_without_credentials(box):
     assert dict(parser["global"]) == {"timeout": "9", "quiet": "1"}
 
 
+PLAIN = ["WebSearch", "mcp__db__query", "Read(//srv/My Data/**)", "WebFetch(domain:example.com)",
+         "Bash(npm run test:e2e:*)", "Bash(git commit -m:*)", "Bash(python3 -m pytest *)",
+         "Bash(ls -la)", "Bash(./gradlew build --no-daemon)", "Bash(go test ./...)", "Bash(*)"]
+TYPED = ["curl -u admin:leak https://ci.example", "mysql -uroot -pleak", "PGPASSWORD=leak psql",
+         "vault login --token leak" + "0a1b" * 7, "psql postgres://app:leak@db/app",
+         'curl -H "Authorization: token leak' + "0a1b" * 9 + '" x', 'curl -d {"password":"leak"} x']
+UNMARKED = ["redis-cli -a leak", "vault login leak4711", "sshpass -p leak ssh h", "login leakAbc"]
+
+
+def test_only_plain_approvals_are_copied_in(box):
+    harmless = ["Bash(ssh -o IdentityKey=x:*)", "Read(./basic secrets_dir/**)", "Bash(mysql -p:*)"]
+    typed = [f"Bash({command})" for command in TYPED]
+    allow = [*PLAIN, *typed, *(f"Bash({command})" for command in UNMARKED)]
+    box.write("~/.claude/settings.json", json.dumps(
+        {"permissions": {"allow": allow, "deny": harmless, "ask": harmless + typed}}))
+    rule = 'prefix_rule(pattern={}, decision="{}")\n'.format
+    plain = rule('["git", "status"]', "allow") + rule('["rm", "-rf", "/Data"]', "forbidden")
+    box.write("~/.codex/rules/default.rules", plain + "".join(
+        rule(json.dumps(words), "allow")
+        for command in TYPED + UNMARKED for words in (command.split(), ["bash", "-lc", command])))
+    box.write("~/.codex/rules/own.rules", 'prefix_rule(\n  pattern = ["PGPASSWORD=leak"],\n)\n')
+    box.env |= {"ANTHROPIC_API_KEY": TOOL_KEY, "OPENAI_API_KEY": TOOL_KEY}
+
+    done = box.sh("cd; cat .claude/settings.json .codex/rules/*",
+                  flags=["--service", "anthropic", "--service", "openai"])
+    settings, rules = done.stdout.split("\n", 1)
+    assert json.loads(settings)["permissions"] == {"allow": PLAIN, "deny": harmless, "ask": harmless}
+    assert rules == plain and "own.rules is not copied" in done.stderr
+    assert re.findall(r"an entry of (\S+) does not apply", done.stderr) == ["permissions.ask"]
+
+
+def test_a_file_with_a_secret_that_only_the_broker_reads_stays_out(box):
+    login = {"accessToken": "made-up-login", "expiresAt": 1 << 42}
+    box.write("~/.claude/.credentials.json", json.dumps({"claudeAiOauth": login}), 0o600)
+    secret = "made-up-json-secret"
+    source = box.write("~/keys.json", json.dumps({"k": secret}), 0o600)
+    box.gateway.configure(
+        {"credentials": {"j": {"from": f"json:{source}#k", "hosts": ["example.com"]}}})
+    for number in range(20):
+        box.write(f"~/.claude/skills/{number}.sh", f"login {secret}")
+    box.write("~/.claude/skills/big.md", " " * ((1 << 20) - 5) + secret)
+    box.write("~/.claude/skills/login.md", login["accessToken"])
+    box.write("~/.claude/skills/plain.md", "plain")
+    done = box.sh("ls ~/.claude/skills", flags=["--service", "anthropic"])
+    assert done.stdout == "plain.md\n"
+    assert '0.sh is not copied into the sandbox, because it holds the secret of "j"' in done.stderr
+
+
+def test_hidden_names_and_proc_stay_out_with_no_list(box):
+    box.write("~/own/plain")
+    box.write("~/own/id_rsa", "private")
+    (box.home / "own/linked").symlink_to(box.write("~/other/.env", "A=private"))
+    (box.home / "own/variables").symlink_to("/proc/self/status")
+    box.gateway.configure({"agents": {"coder": {"sandbox": {"import": ["~/own", "~/other/.env"]}}}})
+    assert sh(box, "ls own; test ! -e other") == "plain\n"
+
+
 def test_a_file_whose_keys_cannot_be_read_stays_out(box):
     box.write("~/.tool.json", '{"theme": "leak", // a comment\n}')
     box.write("~/.tool/RULES.md").write_bytes(b"x" * (17 << 20))
@@ -381,7 +530,7 @@ def test_a_reload_changes_neither_list_and_names_no_copied_file_as_a_secret(box)
 def test_verify_searches_what_is_kept(box):
     sh(box, "true", *TOOL)
     box.host(box.postern, "verify", "--agent", "coder", *TOOL, isolated=True)
-    planted = next((box.gateway.state / "keep").glob("1/*/directories/*")) / "x"
+    planted = next((box.gateway.state / "home-paths").glob("1/*/directories/*")) / "x"
     planted.write_text(SECRET)
     done = box.host(box.postern, "verify", "--agent", "coder", *TOOL, isolated=True, status=1)
     planted.unlink()

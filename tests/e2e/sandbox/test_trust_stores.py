@@ -73,6 +73,19 @@ def test_a_toolchains_store_is_replaced_inside_only(box):
     assert [path.read_text() for path in stores] == ["own", "own"]
 
 
+@pytest.mark.parametrize("target", ["/usr/bin/git", "/usr/share"])
+def test_an_agents_link_chooses_no_store(box, target):
+    box.env["PATH"] += f":{box.workspace}/.venv/bin"
+    box.sh(f"mkdir -p .venv/bin .venv/ssl; ln -s {target} .venv/ssl/cacert.pem")
+    box.sh("git --version; test -d /usr/share")
+
+
+def test_a_store_that_an_agent_can_write_is_left_alone(box):
+    box.env["PATH"] += f":{box.workspace}/.venv/bin"
+    box.sh("mkdir -p .venv/bin .venv/ssl; echo own > .venv/ssl/cacert.pem")
+    assert box.sh("cat .venv/ssl/cacert.pem").stdout == "own\n"
+
+
 # Fedora's layout, with a private key and a hidden file beside its certificates.
 OTHER_LAYOUT = """
     mkdir "$1/etc" && cp -a /etc/passwd /etc/group /etc/hosts /etc/alternatives "$1/etc"
@@ -91,7 +104,8 @@ def test_another_distributions_layout(box):
     if not box.is_root:
         pytest.skip("only root can put another /etc in place")
     script = """cd /etc/ssl/certs; cmp ca-bundle.crt /run/postern/postern-ca.pem
-                cmp *.0 /etc/pki/ca-trust/source/anchors/*; cat public hidden private || true"""
+                cmp *.0 /etc/pki/ca-trust/source/anchors/*; cat public hidden || true
+                test ! -e private"""
     words = box.words("sh", "-ec", script, flags=["--hide", "/etc/pki/tls/certs/hidden"])
     done = box.host("unshare", "--mount", "sh", "-ec", OTHER_LAYOUT, "sh", box.home, *words)
     assert done.stdout == "public\n"
