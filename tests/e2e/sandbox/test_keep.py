@@ -166,7 +166,8 @@ def test_what_the_users_file_replaces_is_set_aside(box, home):
 
 def test_a_file_that_is_left_empty_loses_nothing(box):
     flags = [*TOOL, "--keep", "plain.json"]
-    sh(box, """echo '{"a": 1}' | tee .tool.json > plain.json; echo a=1 > .tool/config.toml""", *flags)
+    sh(box, """echo '{"a": 1}' | tee .tool.json > plain.json; echo a=1 > .tool/config.toml""",
+       *flags)
     done = box.sh("cd; : > .tool.json > plain.json > .tool/config.toml", flags=flags)
     assert done.stderr.count("the last good version stays") == 2
     assert tomllib.loads(set_aside(done.stderr)) == {"a": 1}
@@ -444,7 +445,8 @@ def test_only_plain_approvals_are_copied_in(box):
     done = box.sh("cd; cat .claude/settings.json .codex/rules/*",
                   flags=["--service", "anthropic", "--service", "openai"])
     settings, rules = done.stdout.split("\n", 1)
-    assert json.loads(settings)["permissions"] == {"allow": PLAIN, "deny": harmless, "ask": harmless}
+    assert json.loads(settings)["permissions"] == {
+        "allow": PLAIN, "deny": harmless, "ask": harmless}
     assert rules == plain and "own.rules is not copied" in done.stderr
     assert re.findall(r"an entry of (\S+) does not apply", done.stderr) == ["permissions.ask"]
 
