@@ -150,6 +150,7 @@ static bool may_setting_pass(void *context, const char *place, struct span text)
 static bool may_rule_pass(struct reading *reading, struct span line)
 {
     AUTO_BUF struct buf command = {0};
+    span_take_prefix(&line, SPAN("\xef\xbb\xbf"));
     line = span_strip(line, ascii_is_space);
     if (!span_take_prefix(&line, SPAN("prefix_rule(pattern=[")) ||
         !span_drop_suffix(&line, SPAN("], decision=\"allow\")")))

@@ -439,6 +439,8 @@ def test_only_plain_approvals_are_copied_in(box):
     box.write("~/.codex/rules/default.rules", plain + "".join(
         rule(json.dumps(words), "allow")
         for command in TYPED + UNMARKED for words in (command.split(), ["bash", "-lc", command])))
+    edited = "\ufeff" + rule('["redis-cli", "-a", "leak"]', "allow").replace("\n", "\r\n")
+    box.write("~/.codex/rules/edited.rules", edited)
     box.write("~/.codex/rules/own.rules", 'prefix_rule(\n  pattern = ["PGPASSWORD=leak"],\n)\n')
     box.env |= {"ANTHROPIC_API_KEY": TOOL_KEY, "OPENAI_API_KEY": TOOL_KEY}
 

@@ -96,6 +96,8 @@ OTHER_LAYOUT = """
     ln -s ../pki/tls/certs ssl/certs
     for name in public hidden private; do echo $name > pki/tls/certs/$name; done
     chmod 600 pki/tls/certs/private
+    mount -t tmpfs -o mode=755 tmpfs /opt && mkdir -p /opt/firefox/distribution
+    cp -p pki/tls/certs/public pki/tls/certs/private /opt/firefox/distribution
     cd "$1/project"; shift; exec "$@"
 """
 
@@ -104,8 +106,8 @@ def test_another_distributions_layout(box):
     if not box.is_root:
         pytest.skip("only root can put another /etc in place")
     script = """cd /etc/ssl/certs; cmp ca-bundle.crt /run/postern/postern-ca.pem
-                cmp *.0 /etc/pki/ca-trust/source/anchors/*; cat public hidden || true
-                test ! -e private"""
+                cmp *.0 /etc/pki/ca-trust/source/anchors/*; cat public hidden private || true
+                ls /opt/firefox/distribution"""
     words = box.words("sh", "-ec", script, flags=["--hide", "/etc/pki/tls/certs/hidden"])
     done = box.host("unshare", "--mount", "sh", "-ec", OTHER_LAYOUT, "sh", box.home, *words)
-    assert done.stdout == "public\n"
+    assert done.stdout.split() == ["public", "policies.json", "postern-ca.crt", "public"]
