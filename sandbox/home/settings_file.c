@@ -13,7 +13,7 @@
 
 #define DEPTH_MAX 32
 #define TREE_DEPTH_MAX 64
-/* Each takes up to 300 bytes in a tree. A ~/.claude.json of several MiB has some 50,000. */
+/* Each takes up to 300 bytes in a tree. This leaves ~/.claude.json room for 1,000 projects. */
 #define VALUES_MAX 200000
 #define HEADERS_SIZE_MAX (4 * MIB)
 
@@ -114,12 +114,11 @@ static bool merge_key(json_t *base, json_t *changed, json_t *table, const char *
     json_auto_t *merged = NULL;
     bool has_changed = true;
 
-    if (is_same(base, changed) || is_same(changed, present))
+    if (is_same(base, changed) || is_same(changed, present) ||
+        (!changed && json_typeof(base) != json_typeof(present)))
         return false;
     if (is_same(base, present) || (changed && !json_is_object(shape) && !json_is_array(shape))) {
         merged = json_incref(changed);
-    } else if (!changed && json_typeof(base) != json_typeof(present)) {
-        return false;
     } else if (json_is_array(shape)) {
         merged = merge_lists(base, changed, present);
         has_changed = !is_same(merged, present);
