@@ -16,6 +16,10 @@ ALLOCATES void *mem_array(size_t count, size_t size);
 /* Moves a block and wipes the old one. Bytes that are added are not zeroed. Takes NULL. */
 ALLOCATES void *mem_resize(void *block, size_t size);
 ALLOCATES char *mem_strdup(const char *text);
+static inline char *mem_strdup_or_null(const char *text)
+{
+    return text ? mem_strdup(text) : NULL;
+}
 ALLOCATES char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Wipes and frees any block from malloc. Takes NULL. */

@@ -35,22 +35,18 @@ bool source_equal(const struct source *a, const struct source *b)
     return true;
 }
 
-static char *copy(const char *text)
-{
-    return text ? mem_strdup(text) : NULL;
-}
-
 void source_copy(struct source *to, const struct source *from)
 {
     const struct source_login *login = &from->login;
     *to = (struct source){
         .kind = from->kind,
-        .where = copy(from->where),
-        .field = copy(from->field),
+        .where = mem_strdup_or_null(from->where),
+        .field = mem_strdup_or_null(from->field),
         .timeout = from->timeout,
         .cache = from->cache,
-        .login = {copy(login->name), copy(login->renew), copy(login->expires),
-                  copy(login->account_field), copy(login->account)},
+        .login = {mem_strdup_or_null(login->name), mem_strdup_or_null(login->renew),
+                  mem_strdup_or_null(login->expires), mem_strdup_or_null(login->account_field),
+                  mem_strdup_or_null(login->account)},
     };
     strlist_add_all(&to->arguments, (const char *const *)from->arguments.items);
 }

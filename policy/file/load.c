@@ -8,13 +8,6 @@
 #define NOTIFY_EXAMPLE "[notify-send, Postern]"
 #define FIELD(name) .offset = offsetof(struct policy, name)
 
-/* A list is one command, and not several, so read_notify gets the whole value. */
-static KEY_READER(skip)
-{
-    (void)node;
-    return true;
-}
-
 /* It is written like the `command` of a source, or as that source. */
 static void read_notify(struct policy_reader *reader, const struct node *node)
 {
@@ -43,7 +36,8 @@ static const struct key_spec top_keys[] = {
     {"limits", section_limits, SHAPE_MAP, "{head_size: 128K}"},
     {"audit", section_audit, SHAPE_MAP, "{keep: 4G, max_age: 90d}"},
     {"opa", section_opa, SHAPE_MAP, "{url: \"http://127.0.0.1:8181\"}"},
-    {"notify", skip, SHAPE_TEXTS_OR_MAPS, NOTIFY_EXAMPLE},
+    /* A list is one command, and not several, so read_notify gets the whole value. */
+    {"notify", reader_skip, SHAPE_TEXTS_OR_MAPS, NOTIFY_EXAMPLE},
     {0},
 };
 

@@ -218,12 +218,6 @@ static KEY_READER(read_max_ttl)
     return *max_ttl >= CLOCK_SECOND || FAIL(err, "max_ttl is under a second; write 1s or more");
 }
 
-static KEY_READER(skip)
-{
-    (void)node;
-    return true;
-}
-
 #define FIELD(name) .offset = offsetof(struct credential, name)
 
 // clang-format off
@@ -235,7 +229,7 @@ static KEY_READER(skip)
 static const struct key_spec keys[] = {
     {"from", read_from, SHAPE_TEXTS_OR_MAPS, "env:API_KEY", .is_required = true},
     {"optional", reader_boolean, SHAPE_TEXT, "true", FIELD(is_optional)},
-    {"logins", skip, SHAPE_TEXTS_OR_MAPS, "[{name: NAME, from: SOURCE, renew: COMMAND}]"},
+    {"logins", reader_skip, SHAPE_TEXTS_OR_MAPS, "[{name: NAME, from: SOURCE, renew: COMMAND}]"},
     {"hosts", read_host, SHAPE_TEXTS, "[api.example.com]", .is_required = true},
     ENV_KEY,
     {"places", read_place, SHAPE_TEXTS, "[\"header:X-Key\", \"query:key\"]"},

@@ -120,13 +120,6 @@ static KEY_READER(read_fields)
     return true;
 }
 
-/* These are read with the credential's own keys, if the login is chosen. */
-static KEY_READER(skip)
-{
-    (void)node;
-    return true;
-}
-
 #define ENTRY(name) .offset = offsetof(struct login_entry, name)
 
 static const struct key_spec keys[] = {
@@ -138,11 +131,12 @@ static const struct key_spec keys[] = {
     {"expires", read_line, SHAPE_TEXT, "expires_at", ENTRY(expires)},
     {"fields", read_fields, SHAPE_MAP, "{account: account_id}", ENTRY(fields)},
     {"claims", read_line, SHAPE_TEXT, "'{\"sub\": \"{account}\"}'", ENTRY(claims)},
-    {"hosts", skip, SHAPE_TEXTS, "[api.example.com]"},
-    {"prefix", skip, SHAPE_TEXT, "sk-"},
-    {"env", skip, SHAPE_TEXTS, "API_KEY"},
-    {"files", skip, SHAPE_MAP, "{.toolrc: \"key={token}\"}"},
-    {"variables", skip, SHAPE_MAP, "{ACME_ACCOUNT: \"{account}\"}"},
+    /* These are read with the credential's own keys, if the login is chosen. */
+    {"hosts", reader_skip, SHAPE_TEXTS, "[api.example.com]"},
+    {"prefix", reader_skip, SHAPE_TEXT, "sk-"},
+    {"env", reader_skip, SHAPE_TEXTS, "API_KEY"},
+    {"files", reader_skip, SHAPE_MAP, "{.toolrc: \"key={token}\"}"},
+    {"variables", reader_skip, SHAPE_MAP, "{ACME_ACCOUNT: \"{account}\"}"},
     {0},
 };
 
@@ -199,11 +193,6 @@ static json_t *make_unsigned_jwt(const char *claims, const json_t *marks)
     return json_string(buf_text(&jwt));
 }
 
-static char *copy_or_null(const char *text)
-{
-    return text ? mem_strdup(text) : NULL;
-}
-
 static void choose(struct login_choice *choice, const struct login_entry *entry,
                    const json_t *answer)
 {
@@ -215,9 +204,9 @@ static void choose(struct login_choice *choice, const struct login_entry *entry,
     source->login = (struct source_login){
         mem_strdup(entry->name),
         mem_strdup(entry->renew),
-        copy_or_null(entry->expires),
-        copy_or_null(json_text(entry->fields, "account")),
-        copy_or_null(json_text(values, "account")),
+        mem_strdup_or_null(entry->expires),
+        mem_strdup_or_null(json_text(entry->fields, "account")),
+        mem_strdup_or_null(json_text(values, "account")),
     };
     credential->source = *source;
     credential->is_absent = false;

@@ -103,13 +103,6 @@ static bool parse_command(const struct policy_reader *reader, struct span text,
     return read_command(reader, &(struct node){NODE_TEXT, .text = text}, source, err);
 }
 
-/* The list has been read as a whole, since reader_keys would skip its nulls. */
-static KEY_READER(skip)
-{
-    (void)node;
-    return true;
-}
-
 static KEY_READER(read_timeout)
 {
     int64_t *timeout = into;
@@ -126,7 +119,8 @@ static KEY_READER(read_cache)
 static KEY_READER(read_command_map)
 {
     static const struct key_spec keys[] = {
-        {"command", skip, SHAPE_TEXTS, "[gh, auth, token]"},
+        /* The list has been read as a whole, since reader_keys would skip its nulls. */
+        {"command", reader_skip, SHAPE_TEXTS, "[gh, auth, token]"},
         {"timeout", read_timeout, SHAPE_TEXT, "30s", .offset = offsetof(struct source, timeout)},
         {"cache", read_cache, SHAPE_TEXT, "15m", .offset = offsetof(struct source, cache)},
         {0},

@@ -33,6 +33,13 @@ struct policy_reader {
               void *into __attribute__((unused)), struct error *err __attribute__((unused)))
 typedef KEY_READER(key_reader_fn);
 
+/* For a key whose value other code reads. */
+static inline KEY_READER(reader_skip)
+{
+    (void)node;
+    return true;
+}
+
 /* The nodes that a key's reader is given. */
 enum value_shape {
     SHAPE_TEXT,
