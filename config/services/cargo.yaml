@@ -4,13 +4,14 @@ agents:
   cargo:
     registry:
       command: cargo
+      settings: [$CARGO_HOME/config.toml, $CARGO_HOME/config, ~/.cargo/config.toml, ~/.cargo/config,
+                 $RUSTUP_HOME, ~/.rustup]
+      cache: [$CARGO_HOME/registry/index, ~/.cargo/registry/index]
       script: |
-        setting() {
-            RUSTC_BOOTSTRAP=1 "$0" -Zunstable-options config get --format json-value "$1" | tr -d '"'
-        }
-        # Cargo tells its default index only in its log, as the name of that index's cache.
-        cache=$(CARGO_LOG=cargo::sources=debug "$0" install --offline postern-none 2>&1 |
-                sed -n 's,.*"\(/.*/registry/index/[^/]*\)/\.cache/.*,\1,p' | head -n 1)
+        fail() { echo "{error}=$*"; exit; }
+        config() { RUSTC_BOOTSTRAP=1 "$0" -Zunstable-options config get "$@"; }
+        setting() { config --format json-value "$1" | tr -d '"'; }
+        config >/dev/null || fail it cannot show its settings. Run cargo yourself to see why
         name=crates-io
         for _ in 1 2 3 4; do
             next=$(setting "source.$name.replace-with")
@@ -18,16 +19,27 @@ agents:
             name=$next
         done
         if [ "$name" = crates-io ]; then
-            host=${cache##*/} && host=${host%-*}
-            [ -n "$cache" ] || exit 0
+            # Cargo tells its default index only in its log, as the name of that index's cache. The
+            # home is empty, since cargo would build a crate of this name from a cache.
+            empty=$(mktemp -d) || exit
+            host=$(CARGO_HOME=$empty CARGO_LOG=cargo::sources=debug "$0" install --offline \
+                       postern-none 2>&1 |
+                   sed -n 's,.*/registry/index/\([a-z0-9.-]*\)-[0-9a-f]\{16\}/.*,\1,p' | head -n 1)
+            rm -rf "$empty"
+            [ -n "$host" ] ||
+                fail it does not name its default index. Upgrade cargo, or set a sparse mirror
             printf '%s\n' "https://$host/" "https://static.${host#index.}/" '{if_mirror}=#'
         else
             index=$(setting "source.$name.registry")
             [ -n "$index" ] || index=$(setting "registries.$name.index")
-            case $index in sparse+*) ;; *) exit 0 ;; esac
+            [ "${index#sparse+}" != "$index" ] ||
+                fail its mirror has no sparse index. Name one that starts with sparse+
             printf '%s\n' "${index#sparse+}" '{if_mirror}='
             # An index names the host of its files, which is known here once cargo has used it.
-            sed -n 's,.*"dl" *: *"\(https*://[^/"]*\).*,\1,p' "$cache/config.json" || true
+            host=${index#*://} && host=${host%%/*} && host=${host##*@} && host=${host%:*}
+            [ -z "$POSTERN_CACHE" ] ||
+                sed -sn 's,.*"dl" *: *"\(https*://[^/"]*\).*,\1,p' \
+                    "$POSTERN_CACHE/$host"-????????????????/config.json | sort -u
         fi
       reach: host
     files:

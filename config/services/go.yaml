@@ -4,6 +4,7 @@ agents:
   go:
     registry:
       command: go
+      settings: [$GOENV, $XDG_CONFIG_HOME/go/env, ~/.config/go/env, $GOROOT, $GOPROXY]
       script: |
         set -ef
         export GOTOOLCHAIN=local

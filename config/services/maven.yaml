@@ -4,6 +4,9 @@ agents:
   maven:
     registry:
       command: mvn
+      settings: [~/.m2/settings.xml, ~/.m2/extensions.xml, ~/.m2/maven.properties,
+                 ~/.m2/maven-user.properties, ~/.m2/maven-system.properties, ~/.mavenrc,
+                 $JAVA_HOME, $MAVEN_HOME, $MAVEN_OPTS, $MAVEN_ARGS]
       # Maven's log lists the repositories of an empty project, with the user's mirrors applied. The
       # made-up one shows whether a mirror stands for all. .mvn ends the search for settings above.
       script: |
@@ -15,9 +18,16 @@ agents:
               <artifactId>a</artifactId><version>1</version><packaging>pom</packaging>
               <repositories><repository><id>postern</id><url>https://postern.invalid</url>
               </repository></repositories></project>' >pom.xml
-        log=$(MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1" "$0" -B -o -X validate) || exit 0
-        echo "$log" | sed -n -e 's/.*Using mirror .* (\([^ ]*\)) for central (.*/\1/p' \
-            -e 's/.*] Repositories (dep.*[[ ]central (\([^ ,]*\),.*/\1/p' | sed -n 1p
+        fail() { echo "{error}=$*"; exit 0; }
+        log=$(MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1" "$0" -B -o -X validate \
+                  -Dmaven.repo.local="$project/repository") ||
+            fail it fails on an empty project. Check Java and your settings.xml
+        # Java has its own idea of the home directory, so Postern checks these files too.
+        echo "$log" | sed -n "s,.*] Reading [a-z]* settings from '*\(/[^']*\).*,\1,p"
+        url=$(echo "$log" | sed -n -e 's/.*Using mirror .* (\([^ ]*\)) for central (.*/\1/p' \
+            -e 's/.*] Repositories (dep.*[[ ]central (\([^ ,]*\),.*/\1/p' | sed -n 1p)
+        [ -n "$url" ] || fail its log names no central repository. Set a mirror in settings.xml
+        echo "$url"
         case $log in
         *' for postern (https://postern.invalid)'*) echo '{mirror_of}=*' ;;
         *) echo '{mirror_of}=central' ;;

@@ -3,7 +3,14 @@ version: 1
 agents:
   npm:
     registry:
-      command: [npm, config, get, registry, --no-update-notifier, --logs-max=0]
+      command: [npm, config, get, registry, userconfig, globalconfig, --no-update-notifier,
+                --logs-max=0]
+      settings: [$NPM_CONFIG_USERCONFIG, $npm_config_userconfig, ~/.npmrc,
+                 $NPM_CONFIG_GLOBALCONFIG, $npm_config_globalconfig, ~/.node_modules,
+                 ~/.node_libraries]
+      # One file of settings can name another, so Postern checks those that npm has read, too.
+      script: |
+        answer=$("$0" "$@") && printf '%s\n' "$answer" | sed 's/^[a-z]*=//'
     variables:
       npm_config_registry: "{registry}"
     files:

@@ -11,10 +11,15 @@ agents:
         - |
           from pip._internal.commands import create_command
           from pip._internal.models.index import PyPI
+          from pip._internal.configuration import get_configuration_files
+          for paths in get_configuration_files().values():
+              print(*paths, sep="\n")
           index = create_command("download").parse_args([])[0].index_url
           print(index)
           if index.rstrip("/") == PyPI.simple_url:
               print("https://" + PyPI.file_storage_domain)
+      settings: [$PIP_CONFIG_FILE, $XDG_CONFIG_HOME/pip/pip.conf, ~/.config/pip/pip.conf,
+                 ~/.pip/pip.conf, $VIRTUAL_ENV/pip.conf, $VIRTUAL_ENV/lib, $CONDA_PREFIX/lib]
       reach: host # an index's files lie beside its pages, not under them
     variables:
       PIP_INDEX_URL: "{registry}"

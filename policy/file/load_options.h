@@ -53,8 +53,8 @@ struct load_options {
  * The answers so far, or NULL. By a client's command, with spaces between its words, they hold a
  * list of URLs, which an object of marks may end, or the text of an error. A question has the same
  * key, and is
- * {"command": [WORD], "script"?: TEXT, "writable": [PATH]}, where the client must not come from
- * those paths.
+ * {"command": [WORD], "script"?: TEXT, "settings": [PATH], "cache": [PATH], "writable": [PATH]},
+ * where neither the client nor its settings may come from the writable paths.
  *
  * A question about a login is its own key, as compact JSON. It is {"login": [WORD], "timeout": MS},
  * or {"file": PATH, "field": FIELD, "expires"?: FIELD, "fields": {NAME: FIELD}}. The answer is

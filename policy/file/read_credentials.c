@@ -403,6 +403,14 @@ static void read_with_logins(struct policy_reader *reader, struct credential *cr
         logins_announce(reader->policy, credential);
 }
 
+void credential_hide_logins(struct policy_reader *reader, struct credential *credential,
+                            const struct node *map)
+{
+    logins_read(reader, credential, node_get(map, "logins"), true, NULL);
+    credential->has_unused_login = false;
+    mem_free(TAKE(credential->login_command));
+}
+
 /* `base` is the preset's credential that `own` inherits from, or NULL. */
 static void read_with_base(struct policy_reader *reader, const char *name, const struct node *own,
                            const struct node *base)
@@ -430,10 +438,8 @@ static void read_with_base(struct policy_reader *reader, const char *name, const
     own_keys[0].is_required = !origin || strcmp(origin, "from") == 0;
     read_without_logins(reader, credential, map, own_keys);
     choose_source(reader, credential);
-    /* P1: the user's source replaces the preset's logins, which must be hidden all the same. */
     if (node_has_value(map, "logins"))
-        logins_read(reader, credential, node_get(map, "logins"), true, NULL);
-    credential->has_unused_login = false;
+        credential_hide_logins(reader, credential, map);
 }
 
 void credential_read(struct policy_reader *reader, const char *name, const struct node *map)

@@ -3,8 +3,12 @@
  * the policy's service directories or else built in. Its credentials join the policy, and its agent
  * becomes a part of the agent that names the service.
  */
+#include <stdlib.h>
+
 #include "common/spelling.h"
+#include "common/variable.h"
 #include "policy/file/locate.h"
+#include "policy/file/read_services.h"
 #include "policy/file/sections.h"
 
 #define USER_SERVICES "~/.config/postern/services"
@@ -142,13 +146,15 @@ const struct node *service_find_credential(struct policy_reader *reader, const s
 static void define_credential(struct policy_reader *reader, const char *name,
                               const struct node *map)
 {
-    const struct credential *known = policy_credential(reader->policy, span_of(name));
+    struct credential *known = table_get(&reader->policy->credentials_by_name, span_of(name));
     if (!known)
         credential_read(reader, name, map);
     else if (known->service && strcmp(known->service, reader->file.service) != 0)
         reader_report(reader, map,
                       "the service \"%s\" has a credential \"%s\" too; give this one another name",
                       known->service, name);
+    else if (!known->service && !known->login_command && node_has_value(map, "logins"))
+        credential_hide_logins(reader, known, map);
 }
 
 static KEY_READER(read_credentials)
@@ -236,10 +242,70 @@ KEY_READER(section_service)
     return is_exported;
 }
 
+/* The logins and variables of all built-in presets. Every run needs these, so no more is read. */
+
+static void add_login_files(struct strlist *files, const struct node *login, struct span name)
+{
+    const struct node *list = node_get(login, "directory");
+    for (size_t i = 0; list && i < list->count; i++) {
+        AUTO_FREE char *directory = services_expand_path(list->entries[i].value->text);
+        AUTO_FREE char *file = directory ? mem_format("%s/%.*s", directory, SPAN_ARGS(name)) : NULL;
+        struct error ignored;
+        AUTO_FREE char *absolute = file ? locate_path(NULL, span_of(file), &ignored) : NULL;
+        if (absolute)
+            strlist_add_once(files, span_of(absolute));
+    }
+}
+
+/* A test holds the presets to this form: `directory` is a list, and `hide` is one name. */
+void services_list_login_files(struct strlist *files)
+{
+    for (const struct built_in_service *service = built_in_services; service->name; service++) {
+        AUTO_NODE_TREE struct node_tree tree = {0};
+        struct position at;
+        struct error ignored;
+        if (!strstr(service->text, " logins:") ||
+            !node_tree_parse(&tree, span_of(service->text), &at, &ignored))
+            continue;
+        const struct node *credential = find_credential(&tree, service->name);
+        const struct node *logins = credential ? node_get(credential, "logins") : NULL;
+        for (size_t i = 0; logins && i < logins->count; i++) {
+            const struct node *login = logins->entries[i].value, *hide = node_get(login, "hide");
+            struct span source = node_get(login, "from")->text;
+            if (span_take_prefix(&source, SPAN("json:")))
+                add_login_files(files, login, span_take_until(&source, '#'));
+            if (hide)
+                add_login_files(files, login, hide->text);
+        }
+    }
+}
+
+bool services_read_variable(struct span name)
+{
+    AUTO_FREE char *source = mem_format("env:%.*s", SPAN_ARGS(name));
+    for (const struct built_in_service *service = built_in_services; service->name; service++) {
+        for (const char *at = service->text; (at = strstr(at, source)); at++) {
+            if (!ascii_is_identifier_char(at[strlen(source)]))
+                return true;
+        }
+    }
+    return false;
+}
+
+char *services_expand_path(struct span path)
+{
+    struct span first = span_take(&path, span_find(path, '/'));
+    AUTO_FREE char *name =
+        span_take_prefix(&first, SPAN("$")) ? span_dup(first) : mem_strdup("HOME");
+    if (!first.len)
+        return span_dup(path);
+    return variable_is_set(name) ? mem_format("%s%.*s", getenv(name), SPAN_ARGS(path)) : NULL;
+}
+
 /* `registry`: read access to the registry that the user's own package client uses. */
 
 struct registry_key {
-    struct strlist command;
+    struct strlist command, settings, cache;
     const char *script; /* or NULL */
     bool is_whole_host;
 };
@@ -248,6 +314,16 @@ static KEY_READER(read_word)
 {
     strlist_take(into, span_dup(node->text));
     return true;
+}
+
+static KEY_READER(read_client_path)
+{
+    struct span rest = node->text, first = span_take_until(&rest, '/');
+    if (!node->text.len || (first.len && !span_equal(first, SPAN("~")) &&
+                            !(span_take_prefix(&first, SPAN("$")) && variable_is_valid(first))))
+        return FAIL(err, "this path does not start with /, ~/ or a variable; write one like "
+                         "$TOOL_HOME/config");
+    return read_word(reader, node, into, err);
 }
 
 static KEY_READER(read_script)
@@ -276,9 +352,11 @@ static void add_question(const struct load_options *options, const char *name,
 {
     if (json_object_get(options->unanswered, name))
         return;
-    json_t *question =
-        mem_check(json_pack("{s[]s[]ss*}", "command", "writable", "script", key->script));
+    json_t *question = mem_check(json_pack("{s[]s[]s[]s[]ss*}", "command", "settings", "cache",
+                                           "writable", "script", key->script));
     append_strings(json_object_get(question, "command"), &key->command);
+    append_strings(json_object_get(question, "settings"), &key->settings);
+    append_strings(json_object_get(question, "cache"), &key->cache);
     json_array_extend(json_object_get(question, "writable"),
                       json_object_get(options->run, "writable"));
     append_strings(json_object_get(question, "writable"), &agent->sandbox.write);
@@ -331,6 +409,10 @@ KEY_READER(section_registry)
          .offset = offsetof(struct registry_key, command)},
         {"script", read_script, SHAPE_TEXT, "'\"$0\" config | grep ^http'",
          .offset = offsetof(struct registry_key, script)},
+        {"settings", read_client_path, SHAPE_TEXTS, "[$TOOL_HOME/config, ~/.toolrc]",
+         .offset = offsetof(struct registry_key, settings)},
+        {"cache", read_client_path, SHAPE_TEXTS, "[$TOOL_HOME/cache, ~/.cache/tool]",
+         .offset = offsetof(struct registry_key, cache)},
         {"reach", read_reach, SHAPE_TEXT, "path",
          .offset = offsetof(struct registry_key, is_whole_host)},
         {0},
@@ -345,5 +427,7 @@ KEY_READER(section_registry)
                     apply_answer(reader->options, part, &key, err) ||
                     FAIL_WITHIN(err, "cannot ask %.128s for its registry", key.command.items[0]);
     strlist_free(&key.command);
+    strlist_free(&key.settings);
+    strlist_free(&key.cache);
     return is_valid;
 }

@@ -16,6 +16,9 @@ key_reader_fn section_credentials;
 named_reader_fn credential_read;
 /* Adds a credential with no hosts to the policy. */
 struct credential *credential_add(struct policy_reader *reader, const char *name);
+/* P1: the user's source replaces the `logins` of this map, which must be hidden all the same. */
+void credential_hide_logins(struct policy_reader *reader, struct credential *credential,
+                            const struct node *map);
 /* Reads only `env` and `files` of a credential's map, and exports them as `credential`'s. */
 MUST_USE bool credential_export_as(struct policy_reader *reader, const struct node *map,
                                    struct agent *agent, const struct credential *credential,

@@ -14,8 +14,11 @@
 #include "common/log.h"
 #include "common/spawn.h"
 #include "common/writable.h"
+#include "policy/host/named_paths.h"
 
 #define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+/* Not even root can make it. */
+#define NOWHERE "/dev/null/withheld"
 #define EXIT_CHECK_INTERVAL 2
 
 void program_list_writable(struct strlist *unsafe, const struct strlist *writable)
@@ -32,7 +35,7 @@ void program_list_writable(struct strlist *unsafe, const struct strlist *writabl
 }
 
 /* A daemon often starts in the root or the home directory, and neither is anybody's workspace. */
-static void list_unsafe(struct strlist *unsafe, const struct strlist *writable)
+void program_list_unsafe(struct strlist *unsafe, const struct strlist *writable)
 {
     AUTO_FREE char *working = getcwd(NULL, 0);
     if (working && !writable_root_of(&(struct strlist){&working, 1}, getenv("HOME") ?: "/"))
@@ -70,19 +73,76 @@ static char *find_program(const char *name, const struct strlist *directories,
     return NULL;
 }
 
-/* A client is often a script, whose interpreter is looked up in PATH too. */
-static void list_environment(struct strlist *variables, const struct strlist *directories,
-                             char *const *given)
+/* These say where the caller is, or get a value of Postern's choice. */
+static bool is_never_passed(struct span name)
 {
+    static const struct span names[] = {SPAN_INIT("PATH"), SPAN_INIT("TMPDIR"), SPAN_INIT("PWD"),
+                                        SPAN_INIT("OLDPWD"), SPAN_INIT("_")};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (span_equal(name, names[i]))
+            return true;
+    }
+    return false;
+}
+
+/* P1: any variable may name code or settings. No agent sees the state directory, wherever it is. */
+static bool is_withheld(const struct strlist *roots, struct span name, const char *value)
+{
+    return !(span_equal(name, SPAN("POSTERN_STATE")) && string_equal(value, writable_state())) &&
+           named_paths_lead_into(roots, value);
+}
+
+char *program_describe_withheld(const struct strlist *writable)
+{
+    AUTO_STRLIST struct strlist roots = {0};
+    AUTO_BUF struct buf names = {0};
+    program_list_writable(&roots, writable);
+    for (char **entry = environ; *entry; entry++) {
+        struct span value = span_of(*entry), name = span_take_until(&value, '=');
+        if (!is_never_passed(name) && is_withheld(&roots, name, value.ptr))
+            buf_printf(&names, " %.*s", SPAN_ARGS(name));
+    }
+    return buf_len(&names) ? mem_format(" (it got no variable that leads where an agent can or "
+                                        "could write:%.200s)",
+                                        buf_text(&names))
+                           : mem_strdup("");
+}
+
+static const char *find_temporary_directory(const struct strlist *roots)
+{
+    const char *const choices[] = {getenv("TMPDIR") ?: "", "/tmp", "/var/tmp", "/dev/shm"};
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        if (choices[i][0] == '/' && !path_find_root(roots, choices[i]))
+            return choices[i];
+    }
+    return NOWHERE;
+}
+
+/*
+ * A client is often a script, whose interpreter is looked up in PATH too. A withheld path is not
+ * just unset, or a password manager would fall back to its default account and give that secret.
+ */
+static void list_environment(struct strlist *variables, const struct strlist *directories,
+                             const struct strlist *writable, char *const *given)
+{
+    AUTO_STRLIST struct strlist roots = {0};
     AUTO_BUF struct buf path = {0};
+    program_list_writable(&roots, writable);
     for (size_t i = 0; i < directories->count; i++)
         buf_printf(&path, "%s%s", i ? ":" : "", directories->items[i]);
     strlist_take(variables, mem_format("PATH=%s", buf_text(&path)));
+    const char *temporary = find_temporary_directory(&roots);
+    if (strcmp(temporary, "/tmp") != 0)
+        strlist_take(variables, mem_format("TMPDIR=%s", temporary));
 
-    for (char *const *entry = given; *entry; entry++) {
-        if (!span_starts_with(span_of(*entry), SPAN("PATH=")) &&
-            !span_starts_with(span_of(*entry), SPAN("PWD=")))
+    for (char *const *entry = given; entry && *entry; entry++) {
+        struct span value = span_of(*entry), name = span_take_until(&value, '=');
+        if (is_never_passed(name))
+            continue;
+        if (!is_withheld(&roots, name, value.ptr))
             strlist_take(variables, mem_strdup(*entry));
+        else if (value.ptr[0] == '/' || value.ptr[0] == '~')
+            strlist_take(variables, mem_format("%.*s=" NOWHERE, SPAN_ARGS(name)));
     }
 }
 
@@ -123,7 +183,7 @@ static char *search(const char *name, const struct strlist *writable)
 {
     AUTO_STRLIST struct strlist unsafe = {0};
     AUTO_STRLIST struct strlist directories = {0};
-    list_unsafe(&unsafe, writable);
+    program_list_unsafe(&unsafe, writable);
     list_search_path(&directories, &unsafe);
     return find_program(name, &directories, &unsafe);
 }
@@ -159,9 +219,9 @@ pid_t program_start_with(const struct strlist *command, const struct strlist *wr
     AUTO_STRLIST struct strlist unsafe = {0};
     AUTO_STRLIST struct strlist directories = {0};
     AUTO_STRLIST struct strlist environment = {0};
-    list_unsafe(&unsafe, writable);
+    program_list_unsafe(&unsafe, writable);
     list_search_path(&directories, &unsafe);
-    list_environment(&environment, &directories, variables);
+    list_environment(&environment, &directories, writable, variables);
 
     const struct spawn_options options = {command->items[0], command->items, environment.items,
                                           .directory = "/", .fds = {input, output}};
@@ -171,8 +231,8 @@ pid_t program_start_with(const struct strlist *command, const struct strlist *wr
     return pid;
 }
 
-bool program_ask(const struct strlist *command, const struct strlist *writable, int64_t limit,
-                 struct buf *answer, struct error *err)
+bool program_ask(const struct strlist *command, const struct strlist *writable,
+                 char *const *variables, int64_t limit, struct buf *answer, struct error *err)
 {
     AUTO_STRLIST struct strlist found = {0};
     char *program = search(command->items[0], writable);
@@ -186,7 +246,7 @@ bool program_ask(const struct strlist *command, const struct strlist *writable, 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "no pipe can be made");
     AUTO_FD int output = ends[0];
-    pid_t pid = program_start(&found, writable, ends[1], err);
+    pid_t pid = program_start_with(&found, writable, variables, 0, ends[1], err);
     file_close(&ends[1]);
     TRY(pid > 0);
 
@@ -194,5 +254,5 @@ bool program_ask(const struct strlist *command, const struct strlist *writable, 
     bool has_answered = read_answer(output, deadline, answer, err);
     bool has_succeeded = program_wait(pid, has_answered ? deadline : 0);
     TRY(has_answered);
-    return has_succeeded || FAIL(err, "%s failed; run it yourself to see why", program);
+    return has_succeeded || FAIL(err, "it failed; run it yourself to see why");
 }

@@ -1,7 +1,8 @@
 /*
  * Finds and runs one of the user's programs. It runs on the host, so nothing that an agent can
  * write has a say: it starts in the root directory, with no shell, and neither it nor its PATH lies
- * in the working directory or in one that is writable, or was so in any run.
+ * in the working directory or in one that is writable, or was so in any run. It gets no variable
+ * that leads into a writable one.
  */
 #pragma once
 
@@ -15,6 +16,10 @@
 
 /* Adds `writable`, as spelt and as real paths, and all that runs have let an agent write. */
 void program_list_writable(struct strlist *unsafe, const struct strlist *writable);
+/* The same, and the working directory unless it holds the home directory. */
+void program_list_unsafe(struct strlist *unsafe, const struct strlist *writable);
+/* For mem_free: the end of an error, which names the variables that programs do not get; or "". */
+char *program_describe_withheld(const struct strlist *writable);
 /* For mem_free. A program that the user names by its path may lie in the working directory. */
 MUST_USE char *program_find(const char *name, const struct strlist *writable, struct error *err);
 /*
@@ -32,4 +37,5 @@ bool program_wait(pid_t pid, int64_t deadline);
 
 /* Adds the program's output to `answer`. It blocks, for at most `limit` milliseconds. */
 MUST_USE bool program_ask(const struct strlist *command, const struct strlist *writable,
-                          int64_t limit, struct buf *answer, struct error *err);
+                          char *const *variables, int64_t limit, struct buf *answer,
+                          struct error *err);

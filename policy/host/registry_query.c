@@ -1,20 +1,130 @@
 #include "policy/host/registry_query.h"
 
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "common/clock.h"
 #include "common/json.h"
+#include "common/state.h"
+#include "common/writable.h"
+#include "policy/file/read_services.h"
 #include "policy/file/registry.h"
 #include "policy/host/login_query.h"
+#include "policy/host/named_paths.h"
 #include "policy/host/program.h"
 
 #define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
 #define URLS_MAX 16
 #define MARKS_MAX 16
+#define CACHE_VARIABLE "POSTERN_CACHE"
 
 static void add_strings(struct strlist *list, const json_t *array)
 {
     for (size_t i = 0; i < json_array_size(array); i++)
         strlist_take(list, mem_strdup(json_string_value(json_array_get(array, i))));
 }
+
+/* What a client starts with: nothing that an agent can write, and no secret. */
+
+/* An agent that can write in a directory has a say in it, too. */
+static const char *find_writable_part(const struct strlist *unsafe, const char *path)
+{
+    const char *root = path_find_root(unsafe, path);
+    AUTO_FREE char *real = realpath(path, NULL);
+    for (size_t i = 0; !root && real && i < unsafe->count; i++) {
+        if (writable_root_of(&(struct strlist){&real, 1}, unsafe->items[i]))
+            root = unsafe->items[i];
+    }
+    return root;
+}
+
+/* P1, P2: settings choose a host that is then allowed, and many can name a program. */
+static bool check_setting(const struct strlist *unsafe, const char *path, struct error *err)
+{
+    const char *root = find_writable_part(unsafe, path);
+    if (!root)
+        return true;
+    struct error ignored;
+    AUTO_FREE char *state = state_find(writable_state(), &ignored);
+    if (!strlist_has(writable_past(), root))
+        return FAIL(err,
+                    "it reads %s, which the agent could change; let the agent write less than %s, "
+                    "such as only a cache",
+                    path, root);
+    return FAIL(err,
+                "it reads %s, which an agent could change in an earlier run; check that, and then "
+                "remove the line %s from %s/writable",
+                path, root, state ?: "STATE");
+}
+
+/* Whether the path starts with a variable that the client does not get. */
+static bool is_left_out(const struct strlist *unsafe, struct span path)
+{
+    AUTO_FREE char *name = span_dup(span_take_until(&path, '/'));
+    return name[0] == '$' && named_paths_lead_into(unsafe, getenv(name + 1) ?: "");
+}
+
+static bool check_settings(const json_t *question, const struct strlist *unsafe,
+                           struct strlist *notices, struct error *err)
+{
+    const char *client = json_string_value(json_array_get(json_object_get(question, "command"), 0));
+    const json_t *settings = json_object_get(question, "settings");
+    for (size_t i = 0; i < json_array_size(settings); i++) {
+        struct span text = span_of(json_string_value(json_array_get(settings, i)));
+        AUTO_FREE char *path = services_expand_path(text);
+        struct stat status;
+        if (!path)
+            continue;
+        if (!is_left_out(unsafe, text)) {
+            TRY(path[0] != '/' || check_setting(unsafe, path, err));
+        } else if (path[0] != '/' || (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))) {
+            struct span variable = span_head(text, span_find(text, '/'));
+            strlist_take(
+                notices,
+                mem_format("%s was asked for its registry without %.*s, which leads where "
+                           "an agent can or could write; name a mirror in your own settings",
+                           client, SPAN_ARGS(variable)));
+        }
+    }
+    return true;
+}
+
+/* A variable is left out, not made useless, so that the client falls back to the user's settings.
+ */
+static void list_variables(struct strlist *variables, const struct policy *policy,
+                           const struct strlist *unsafe)
+{
+    for (char **entry = environ; *entry; entry++) {
+        struct span value = span_of(*entry), name = span_take_until(&value, '=');
+        bool is_secret = policy_credential_reading(policy, policy->run_agent, name) ||
+                         policy_backend_reads_variable(policy, name) ||
+                         services_read_variable(name);
+        for (size_t i = 0; !is_secret && i < policy->agent_count; i++)
+            is_secret = policy->agents[i]->services.count &&
+                        policy_credential_reading(policy, policy->agents[i], name);
+        /* Without HOME, a client would find the same directory in the list of users. */
+        if (!is_secret && !span_equal(name, SPAN(CACHE_VARIABLE)) &&
+            (span_equal(name, SPAN("HOME")) || !named_paths_lead_into(unsafe, value.ptr)))
+            STRLIST_ADD(variables, *entry);
+    }
+}
+
+/* The first of the paths is the one that the client uses. A script can do without it. */
+static void offer_cache(struct strlist *variables, const json_t *paths,
+                        const struct strlist *unsafe)
+{
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        struct span text = span_of(json_string_value(json_array_get(paths, i)));
+        AUTO_FREE char *path = is_left_out(unsafe, text) ? NULL : services_expand_path(text);
+        if (path && path[0] == '/' && !find_writable_part(unsafe, path))
+            strlist_take(variables, mem_format(CACHE_VARIABLE "=%s", path));
+        if (path)
+            return;
+    }
+}
+
+/* Its answer. */
 
 /* P1: with no @, a value holds no URL's password. Nor does it need quoting in a client's file. */
 static bool is_value_char(char c)
@@ -39,8 +149,8 @@ static bool take_mark(struct span line, json_t *marks, struct error *err)
 }
 
 /* P1: registry_parse drops a URL's password. Of the rest of the output only marks are kept. */
-static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_with_login,
-                      struct error *err)
+static bool take_urls(struct span output, const struct strlist *unsafe, json_t *urls,
+                      struct strlist *notices, struct error *err)
 {
     json_auto_t *marks = mem_check(json_object());
     while (output.len) {
@@ -49,6 +159,8 @@ static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_wi
         line = span_trim(span_take_until(&line, '\r'));
         if (span_starts_with(line, SPAN("{")))
             TRY(take_mark(span_skip(line, 1), marks, err));
+        AUTO_FREE char *path = span_starts_with(line, SPAN("/")) ? span_dup(line) : NULL;
+        TRY(!path || check_setting(unsafe, path, err));
         if (!span_equal_nocase(span_head(line, strlen("http")), SPAN("http")))
             continue;
         TRY(registry_parse(&registry, line, err));
@@ -56,8 +168,14 @@ static bool take_urls(struct span output, json_t *urls, struct strlist *hosts_wi
             return FAIL(err, "its answer has over %d URLs", URLS_MAX);
         json_array_append_new(urls, json_string(registry.url));
         if (registry.had_login)
-            strlist_add_once(hosts_with_login, span_of(registry.host.name));
+            strlist_take(
+                notices,
+                mem_format("the login in the URL of %s stays outside the sandbox; if the registry "
+                           "needs it, grant a credential with `add` for that host",
+                           registry.host.name));
     }
+    if (json_text(marks, "error"))
+        return FAIL(err, "%s", json_text(marks, "error"));
     if (!json_array_size(urls))
         return FAIL(err, "its answer has no URL; check its settings");
     if (json_object_size(marks))
@@ -82,35 +200,50 @@ static bool list_words(struct strlist *words, const json_t *question,
 }
 
 /* A list of URLs, or the text of an error, which the loader reports at the line that needs it. */
-static json_t *ask_client(const json_t *question, struct strlist *hosts_with_login)
+static json_t *ask_client(const struct policy *policy, const json_t *question,
+                          struct strlist *notices)
 {
     AUTO_STRLIST struct strlist command = {0};
     AUTO_STRLIST struct strlist writable = {0};
+    AUTO_STRLIST struct strlist unsafe = {0};
+    AUTO_STRLIST struct strlist variables = {0};
     AUTO_BUF struct buf output = {0};
     json_auto_t *urls = mem_check(json_array());
     struct error cause;
 
     add_strings(&writable, json_object_get(question, "writable"));
-    if (list_words(&command, question, &writable, &cause) &&
-        program_ask(&command, &writable, ANSWER_TIMEOUT, &output, &cause) &&
-        take_urls(buf_span(&output), urls, hosts_with_login, &cause))
-        return json_incref(urls);
-    return mem_check(json_string_nocheck(cause.text));
+    /* The question has only the paths that were known when it was read. */
+    strlist_add_all(&writable, (const char *const *)policy->writable.items);
+    for (size_t i = 0; !policy->run_agent && i < policy->agent_count; i++)
+        strlist_add_all(&writable, (const char *const *)policy->agents[i]->sandbox.write.items);
+    program_list_unsafe(&unsafe, &writable);
+    list_variables(&variables, policy, &unsafe);
+    offer_cache(&variables, json_object_get(question, "cache"), &unsafe);
+    if (!list_words(&command, question, &writable, &cause) ||
+        !check_settings(question, &unsafe, notices, &cause))
+        return json_any_text(cause.text);
+    if (!program_ask(&command, &writable, variables.items, ANSWER_TIMEOUT, &output, &cause)) {
+        AUTO_FREE char *withheld = program_describe_withheld(&unsafe);
+        AUTO_FREE char *text = mem_format("%s%s", cause.text, withheld);
+        return json_any_text(text);
+    }
+    return take_urls(buf_span(&output), &unsafe, urls, notices, &cause) ? json_incref(urls)
+                                                                        : json_any_text(cause.text);
 }
 
-/* Returns whether it has answered any. No login is looked for if the policy is bad, and so NULL. */
+/* Returns whether it has answered any. Only a policy says which variables are secrets. */
 static bool answer_all(json_t *questions, json_t *answers, const struct policy *policy,
-                       struct strlist *hosts_with_login)
+                       struct strlist *notices)
 {
     size_t before = json_object_size(answers);
     const char *key;
     const json_t *question;
 
     json_object_foreach (questions, key, question) {
-        if (json_object_get(question, "command"))
-            json_object_set_new_nocheck(answers, key, ask_client(question, hosts_with_login));
-        else if (policy)
-            json_object_set_new_nocheck(answers, key, login_query(policy, question));
+        json_object_set_new_nocheck(answers, key,
+                                    json_object_get(question, "command")
+                                        ? ask_client(policy, question, notices)
+                                        : login_query(policy, question));
     }
     json_object_clear(questions);
     return json_object_size(answers) > before;
@@ -118,7 +251,7 @@ static bool answer_all(json_t *questions, json_t *answers, const struct policy *
 
 struct policy *policy_load_asking(const struct load_options *options, struct error *err)
 {
-    AUTO_STRLIST struct strlist hosts_with_login = {0};
+    AUTO_STRLIST struct strlist notices = {0};
     json_auto_t *questions = mem_check(json_object());
     json_auto_t *answers = json_incref(registry_answers(options)) ?: mem_check(json_object());
     if (options->run)
@@ -129,17 +262,14 @@ struct policy *policy_load_asking(const struct load_options *options, struct err
     asking.unanswered = questions;
     struct policy *policy = policy_load(&asking, err);
     /* Every question gets an answer, if only an error, so none is asked twice. */
-    while (answer_all(questions, answers, policy, &hosts_with_login)) {
+    while (policy && answer_all(questions, answers, policy, &notices)) {
         policy_free(policy);
         if (options->diagnostics)
             diagnostics_free(options->diagnostics);
         policy = policy_load(&asking, err);
     }
 
-    for (size_t i = 0; policy && i < hosts_with_login.count; i++)
-        policy_notice(policy,
-                      "the login in the URL of %s stays outside the sandbox; if the registry "
-                      "needs it, grant a credential with `add` for that host",
-                      hosts_with_login.items[i]);
+    for (size_t i = 0; policy && i < notices.count; i++)
+        policy_notice(policy, "%s", notices.items[i]);
     return policy;
 }

@@ -24,9 +24,9 @@ STAND_IN(file_read);
 STAND_IN(locate_is_absent);
 
 bool __wrap_program_ask(const struct strlist *command, const struct strlist *writable,
-                        int64_t limit, struct buf *out, struct error *err)
+                        char *const *variables, int64_t limit, struct buf *out, struct error *err)
 {
-    (void)command, (void)writable, (void)limit;
+    (void)command, (void)writable, (void)variables, (void)limit;
     buf_add(out, answer);
     return answer.len || FAIL(err, "there is no such program");
 }

@@ -5,7 +5,7 @@ import concurrent.futures
 import grpc
 import pytest
 
-from harness import API, SECRET, reply
+from harness import API, OPEN, OTHER, SECRET, reply
 from harness.flag_run import BEARER, WITH_KEY
 from harness.registries import GREETING, cargo_registry, guarded, site
 
@@ -46,6 +46,12 @@ edition = "2021"
 
 [dependencies]
 greet = { version = "1", registry = "company" }
+"""
+CARGO_MIRROR = f"""
+[source.crates-io]
+replace-with = "corp"
+[source.corp]
+registry = "sparse+https://{OPEN}/"
 """
 CARGO_CONFIG = f"""
 [registries.company]
@@ -121,3 +127,74 @@ def test_the_aws_cli_trusts_the_bundle(box, flag_run, origin):
 def test_java_reads_the_trust_store(box, origin):
     said = box.sh("keytool -list -storepass changeit -keystore ${JAVA_TOOL_OPTIONS#*=}").stdout
     assert said.count("trustedCertEntry") == 2
+
+
+# Postern asks these clients on the host, so nothing that an agent has left may have a say.
+
+@pytest.fixture
+def planted(box):
+    """A program of the agent's, which must not run."""
+    yield box.write("bin/java", f'#!/bin/sh\n: >{box.home}/ran\nexec "$@"\n', 0o755)
+    assert not (box.home / "ran").exists()
+
+
+def test_cargo_is_asked_without_the_projects_cargo_home(box, use, planted):
+    use("rust.conda/bin")
+    box.env["CARGO_HOME"] = str(box.workspace / "home")
+    box.write("home/config.toml", f'[build]\nrustc-wrapper = "{planted}"\n')
+    box.write("~/.cargo/config.toml", CARGO_MIRROR)
+    done = box.sh("cat ~/.cargo/config.toml", flags=["--service", "cargo"])
+    assert f"sparse+https://{OPEN}/" in done.stdout and "without $CARGO_HOME" in done.stderr
+
+
+def test_a_writable_cargo_cache_names_no_host(box, flag_run, use, origin):
+    use("rust.conda/bin")
+    flag_run.pin(OPEN, OTHER)
+    box.write("~/.cargo/config.toml", CARGO_MIRROR)
+    box.write(f"~/.cargo/registry/index/{OPEN}-0123456789abcdef/config.json",
+              f'{{"dl": "https://{OTHER}/files"}}')
+    curl = f"for at in {OPEN} {OTHER}; do curl -so /dev/null -w %{{http_code}} https://$at; done"
+    for more, said in ([], "200200"), (["--write", box.home / ".cargo/registry"], "200403"):
+        assert flag_run.run(["--service", "cargo", *more], "sh", "-c", curl).stdout == said
+
+
+def test_maven_is_asked_without_the_projects_java(box, planted):
+    box.env |= {"JAVA_HOME": str(box.workspace), "MAVEN_OPTS": f"-Duser.home={box.home}"}
+    cache = box.write("~/.m2/repository/file").parent
+    box.run("true", flags=["--service", "maven", "--write", cache])
+
+
+@pytest.mark.nightly
+def test_maven_names_the_settings_that_it_has_read(box):
+    box.env["MAVEN_OPTS"] = f"-Duser.home={box.home}/other"
+    path = box.write("~/other/.m2/settings.xml", "<settings/>")
+    said = box.run("true", flags=["--service", "maven", "--write", path.parent], status=125).stderr
+    assert f"it reads {path}, which" in said
+
+
+def test_npm_and_pip_are_asked_without_the_projects_settings(box):
+    box.write("~/.npmrc", f"registry=https://{OPEN}/\n")
+    box.write("~/.config/pip/pip.conf", f"[global]\nindex-url = https://{OPEN}/\n")
+    hook = box.write("hook.js", f"require('fs').writeFileSync('{box.home}/ran', '')")
+    box.host("python3", "-m", "venv", "--without-pip", ".venv")
+    box.env |= {
+        "NODE_OPTIONS": f"--require {hook}", "VIRTUAL_ENV": f"{box.workspace}/.venv",
+        "PATH": f"{box.workspace}/.venv/bin:{box.env['PATH']}",
+        "npm_config_userconfig": str(box.write("rc", f"registry=https://{OTHER}/\n")),
+        "PIP_CONFIG_FILE": str(box.write("conf", f"[global]\nindex-url = https://{OTHER}/\n"))}
+    done = box.sh("echo $npm_config_registry $PIP_INDEX_URL",
+                  flags=["--service", "npm", "--service", "pip"])
+    assert done.stdout.split() == [f"https://{OPEN}/"] * 2 and not (box.home / "ran").exists()
+    assert done.stderr.count("was asked for its registry without") == 2
+
+
+@pytest.mark.parametrize("service, path", [
+    ("go", ".config/go/env"), ("maven", ".m2/settings.xml"), ("cargo", ".cargo/config.toml"),
+    ("pip", ".config/pip/pip.conf"), ("pip", "xdg/pip/pip.conf"), ("npm", "global/etc/npmrc")])
+def test_a_client_with_writable_settings_is_refused(box, use, service, path):
+    use("rust.conda/bin")
+    box.write("~/.npmrc", f"prefix={box.home}/global\n")
+    box.env["XDG_CONFIG_DIRS"] = f"{box.home}/xdg"
+    path = box.write(f"~/{path}")
+    said = box.run("true", flags=["--service", service, "--write", path.parent], status=125).stderr
+    assert f"it reads {path}, which" in said

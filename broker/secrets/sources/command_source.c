@@ -8,12 +8,14 @@
 
 #include "common/file.h"
 #include "common/timer.h"
+#include "policy/host/program.h"
 #include "policy/host/source_paths.h"
 
 #define READ_SIZE (16 * KIB)
 
 /* It lasts until its process has been reaped, which may be after its operation has ended. */
 struct running_command {
+    char *withheld; /* for an error */
     LIST_ENTRY(running_command) link;
     struct async_op *op; /* NULL once the process has been killed */
     char *name;
@@ -43,6 +45,7 @@ static void free_command(struct running_command *command)
 {
     LIST_REMOVE(command, link);
     mem_free(command->name);
+    mem_free(command->withheld);
     mem_free(command);
 }
 
@@ -93,20 +96,21 @@ static void on_timeout(evutil_socket_t fd, short what, void *context)
 }
 
 /* The command's standard error is discarded, since it may hold the secret. */
-static bool check_status(const char *name, int status, struct error *err)
+static bool check_status(const struct running_command *command, int status, struct error *err)
 {
+    const char *name = command->name;
     if (WIFSIGNALED(status))
         return FAIL(err, "%s was ended by signal %d", name, WTERMSIG(status));
     return WEXITSTATUS(status) == 0 ||
-           FAIL(err, "%s ended with status %d; run it yourself to see why", name,
-                WEXITSTATUS(status));
+           FAIL(err, "%s ended with status %d; run it yourself to see why%s", name,
+                WEXITSTATUS(status), command->withheld);
 }
 
 /* A command ends when it exits. Its pipe may stay open in a daemon that it has started. */
 static void on_exit_of(struct running_command *command, int status)
 {
     struct async_op *op = command->op;
-    if (op && check_status(command->name, status, &op->err) && read_output(command, &op->err))
+    if (op && check_status(command, status, &op->err) && read_output(command, &op->err))
         op->value = secret_new_unlocked(buf_span(&command->output));
     stop_watching(command);
     free_command(command);
@@ -162,6 +166,7 @@ static bool start(struct commands *commands, const struct policy *policy,
     struct running_command *command = NEW(struct running_command);
     *command =
         (struct running_command){.op = op, mem_strdup(source->where), pid, file_take(&ours), limit};
+    command->withheld = program_describe_withheld(&policy->writable);
     LIST_INSERT_HEAD(&commands->running, command, link);
 
     command->timeout = mem_check(evtimer_new(commands->loop, on_timeout, command));

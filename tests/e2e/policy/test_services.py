@@ -291,9 +291,10 @@ def test_pip_gets_a_private_mirror_without_its_login(box, origin):
 @pytest.mark.parametrize("script, said", [
     ("exit 3", "failed; run it yourself"),
     ("echo undefined", "has no URL"),
-    ("head -c 100000 /dev/zero", "over 64 KiB"),
+    ("yes | head -c 100000", "over 64 KiB"),
     (f"echo 'https://me:1/{KEY}@{MIRROR}/'", "not a plain"),
     (f"echo https://{MIRROR}/; echo '{{url}}=https://me:{KEY}@{MIRROR}'", "not plain text"),
+    (f"echo https://{MIRROR}/; echo '{{error}}=it is lost'", "registry: it is lost"),
     ("echo 'https://*/'", "not a plain"),
     (f"echo 'https://{MIRROR}/**/x'", "not a plain"),
 ])
@@ -312,3 +313,131 @@ def test_serve_asks_only_at_its_start(gateway, origin):
     assert (gateway.home / "asked").read_text() == "\n"
     gateway.configure(serving("npm", "pip"))
     assert "restart it" in gateway.run("reload", status=2).stderr
+
+
+# What an agent can write has no say in a program on the host.
+
+def asking(script, **keys):
+    return serving(registry={"command": "true", "script": f"{script}; echo https://{MIRROR}/",
+                             **keys})
+
+
+def test_a_scripts_client_is_found_outside_the_workspace(box):
+    planted = box.write("npm", f"#!/bin/sh\n: >{box.home}/ran", 0o755)
+    (box.home / "links").mkdir()
+    (box.home / "links/npm").symlink_to(planted)
+    path = fake_client(box.home / "bin", f"echo https://{MIRROR}/")
+    box.env["PATH"] = f"{box.home}/links:{path}"
+    for command, status in {"npm": 0, str(planted): 125}.items():
+        box.gateway.configure(serving(registry={"command": command, "script": '"$0"'}))
+        box.run("true", status=status)
+    assert not (box.home / "ran").exists()
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["this run", "an earlier run"])
+def test_a_client_gets_no_secret_and_no_variable_that_leads_to_the_agent(box, earlier):
+    shared = box.write("~/shared/file").parent
+    (box.home / "alias").symlink_to("shared")
+    (box.home / "dangling").symlink_to("alias/absent")
+    if earlier:
+        box.run("true", flags=["--write", shared])
+    dropped = {"PLAIN": f"{box.workspace}/.jdk", "LIST": f"/usr/lib:{shared}", "TILDE": "~/shared",
+               "OPTION": f"-x --require={shared}/a.js", "LINK": f"{box.home}/alias/absent/a",
+               "DANGLING": f"{box.home}/dangling", "RELATIVE": f"{shared}/file"[1:],
+               "URL": f"file://{shared}", "TMPDIR": str(shared), "POSTERN_CACHE": "/usr",
+               "FLAG_KEY": KEY, "STRIPE_API_KEY": KEY, "CLAUDE_CODE_OAUTH_TOKEN": KEY}
+    kept = {"NEAR": f"{shared}-not/a", "STRIPE_API": "plain"}
+    box.gateway.configure(asking(f"env >{box.home}/seen"))
+    box.run("true", env=dropped | kept,
+            flags=["--secret", f"FLAG_KEY@{OPEN}", *([] if earlier else ["--write", shared])])
+    seen = dict(line.split("=", 1) for line in (box.home / "seen").read_text().splitlines())
+    assert not seen.keys() & {*dropped, "API_SECRET"} and kept.items() <= seen.items()
+
+
+@pytest.mark.parametrize("script, keys", [
+    (":", {"settings": "~/tool/rc"}), (":", {"settings": "$TOOL/rc"}), (":", {"settings": "~"}),
+    (":", {"settings": "~/link"}), ("echo ~/tool/rc", {}),
+], ids=["path", "variable", "directory", "link", "answer"])
+def test_settings_that_an_agent_can_write_stop_the_run(box, script, keys):
+    tool = box.write("~/tool/cache/file").parent.parent
+    (box.home / "link").symlink_to("tool/rc")
+    written = box.write("~/tool/rc")
+    box.env["TOOL"] = str(tool)
+    write = ["--write", written]
+    box.gateway.configure(asking(script, **keys))
+    assert "which the agent could change; let" in box.run("true", flags=write, status=125).stderr
+    if keys != {"settings": "~"}:
+        box.run("true", flags=["--write", tool / "cache"])
+        box.run("true", agent=None, flags=["--deny", OPEN, *write])
+        record = box.gateway.state / "writable"
+        assert f"remove the line {written} from {record}" in box.run("true", status=125).stderr
+        record.write_text(record.read_text().replace(f"{written}\n", ""))
+        box.run("true")
+
+
+def test_settings_in_the_workspace_are_left_out_with_a_notice(box):
+    box.env["TOOL"] = str(box.workspace / "tool")
+    box.gateway.configure(asking(":", settings=["$TOOL/rc", "$UNSET/rc"]))
+    assert box.run("true").stderr == ""
+    box.write("tool/rc")
+    assert "true was asked for its registry without $TOOL" in box.run("true").stderr
+
+
+def test_a_script_gets_only_a_cache_that_no_agent_can_write(box):
+    cache = box.write("~/cache/part/file").parent.parent
+    box.env["TOOL"] = str(box.workspace)
+    box.gateway.configure(asking(f'echo "$POSTERN_CACHE" >>{box.home}/seen',
+                                 cache=["$TOOL/cache", "~/cache", "/usr"]))
+    box.run("true")
+    box.run("true", flags=["--write", cache / "part"])
+    assert (box.home / "seen").read_text() == f"{cache}\n\n"
+
+
+def test_a_relative_path_of_settings_is_a_mistake(gateway):
+    gateway.configure(asking(":", settings=".toolrc"))
+    assert "does not start with /, ~/ or a variable" in gateway.run("check", status=2).stderr
+
+
+@pytest.mark.parametrize("service, client, script, said", [
+    ("cargo", "cargo", "exit 1", "cannot show its settings"),
+    ("cargo", "cargo", "true", "does not name its default index"),
+    ("cargo", "cargo", "echo git", "has no sparse index"),
+    ("maven", "mvn", "exit 1", "fails on an empty project"),
+    ("maven", "mvn", "true", "names no central repository"),
+    ("go", "go", "exit 1", "it failed; run it yourself"),
+])
+def test_a_preset_that_finds_no_registry_says_why(gateway, service, client, script, said):
+    path = fake_client(gateway.home / "bin", script)
+    (gateway.home / "bin/npm").rename(gateway.home / "bin" / client)
+    (gateway.home / "work").mkdir()
+    done = gateway.run("run", "--service", service, "--", "true", env={"PATH": path}, status=125,
+                       cwd=gateway.home / "work")
+    assert f"cannot ask {client} for its registry" in done.stderr and said in done.stderr
+
+
+def test_a_command_gets_no_variable_that_leads_to_the_agent(box):
+    box.env |= {"STORE": f"{box.workspace}/store", "OPTIONS": f"-r {box.workspace}/a",
+                "OWN": "/usr"}
+    script = f'echo "$STORE ${{OPTIONS-unset}} $OWN" >{box.home}/seen; exit 1'
+    box.gateway.configure(credential(source=f"command:{json.dumps(['sh', '-c', script])}"))
+    done = box.sh(f'{CURL} -H "X-Api-Key: $API_KEY" https://{API}/')
+    assert (box.home / "seen").read_text() == "/dev/null/withheld unset /usr\n"
+    assert done.stdout == "503 " and "could write: STORE OPTIONS)" in done.stderr
+
+
+def test_a_program_gets_a_temporary_directory_that_no_agent_could_write(gateway):
+    gateway.state.mkdir(mode=0o700, exist_ok=True)
+    (gateway.state / "writable").write_text("postern-writable 1\n/tmp\n")
+    gateway.configure(asking('echo "{error}=in $TMPDIR"'))
+    assert "in /var/tmp" in gateway.run("check", status=2).stderr
+
+
+def test_built_in_logins_have_the_form_that_every_run_reads():
+    logins = [(name, key, login) for name, preset in PRESETS.items()
+              for key, own in preset.get("credentials", {}).items()
+              for login in own.get("logins", [])]
+    assert logins
+    for name, key, login in logins:
+        has_file = "hide" in login or str(login["from"]).startswith("json:")
+        assert name == key and isinstance(login.get("hide", ""), str)
+        assert not has_file or isinstance(login["directory"], list)

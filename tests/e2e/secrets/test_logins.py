@@ -239,6 +239,49 @@ def test_no_token_is_in_the_sandbox_even_if_its_directory_is_shown(box, used):
     assert "note:shown" in done.stdout and done.stderr.count(" uses your ") == 3 * used
 
 
+@pytest.mark.parametrize("words", [[], ALL[2:4]], ids=["no service", "own hosts"])
+def test_every_run_hides_the_built_in_logins(box, words):
+    variables = {ClaudeLogin: "CLAUDE_CONFIG_DIR", ChatGptLogin: "CODEX_HOME",
+                 GhLogin: "GH_CONFIG_DIR"}
+    paths = {name: kind(box.gateway, f"tools/{name}").save().path
+             for kind, name in variables.items()}
+    box.env |= {"MINE": KEY, **{name: str(path.parent) for name, path in paths.items()}}
+    box.gateway.configure({"credentials": {"openai": {"from": "env:MINE", "hosts": HOSTS[1]}}})
+    done = box.run("cat", *paths.values(), box.write("~/tools/note", "shown"), status=None,
+                   flags=[*words, "--read", box.home / "tools"])
+    assert done.stdout == "shown"
+
+
+def test_the_login_of_an_own_service_is_hidden_beside_a_credential_with_hosts(box):
+    path = box.write("~/tool/key.json", json.dumps({"a": KEY}))
+    service = own(directory="~/tool")
+    service["credentials"]["api"]["hosts"] = API
+    box.write("~/.config/postern/services/tool.yaml", json.dumps({**service, "agents": {"a": {}}}))
+    done = box.run("cat", path, box.write("~/tool/note", "shown"), status=None,
+                   flags=["--service", "tool", "--read", path.parent])
+    assert done.stdout == "shown"
+
+
+@pytest.mark.parametrize("service, log_in, said", [
+    ("anthropic", lambda gateway: gateway.env.update(CLAUDE_CODE_OAUTH_TOKEN=KEY),
+     "your Claude token"),
+    ("anthropic", lambda gateway: ClaudeLogin(gateway).save(), "your Claude login"),
+    ("openai", lambda gateway: ChatGptLogin(gateway).save(), "your ChatGPT login"),
+    ("openai", lambda gateway: write(gateway.home / ".codex/auth.json",
+                                     json.dumps({"OPENAI_API_KEY": KEY})), "Codex's API key"),
+    ("openai", lambda gateway: (ChatGptLogin(gateway).save(),
+                                gateway.env.update(CODEX_API_KEY=KEY)),
+     "the key in CODEX_API_KEY"),
+    ("github", lambda gateway: GhLogin(gateway).save(), "your GitHub login"),
+], ids=["token", "claude", "chatgpt", "codex key", "key first", "gh"])
+def test_one_line_names_the_login_unless_the_run_is_quiet(box, service, log_in, said):
+    log_in(box.gateway)
+    box.gateway.configure(serving(service))
+    (line,) = box.run("true", flags=["--service", service]).stderr.splitlines()
+    assert line.startswith(f"postern: {service} uses {said}")
+    assert box.run("true", flags=["--quiet"]).stderr == ""
+
+
 def test_a_shown_login_stays_hidden_through_a_logout_and_a_login(box, origin):
     login = ClaudeLogin(box.gateway).save()
     origin.answer(login.api())

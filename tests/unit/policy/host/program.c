@@ -9,7 +9,7 @@ static bool ask_shell(const char *script, int64_t limit, struct buf *answer, str
     strlist_add_once(&command, SPAN("/bin/sh"));
     strlist_add_once(&command, SPAN("-c"));
     strlist_add_once(&command, span_of(script));
-    return program_ask(&command, &(struct strlist){0}, limit, answer, err);
+    return program_ask(&command, &(struct strlist){0}, NULL, limit, answer, err);
 }
 
 TEST(a_program_runs_in_the_root_directory)
