@@ -11,7 +11,10 @@ agents:
         fail() { echo "{error}=$*"; exit; }
         config() { RUSTC_BOOTSTRAP=1 "$0" -Zunstable-options config get "$@"; }
         setting() { config --format json-value "$1" | tr -d '"'; }
-        config >/dev/null || fail it cannot show its settings. Run cargo yourself to see why
+        # After its first plain words, a message may quote the settings, and so a token.
+        said=$(config 2>&1 >/dev/null) ||
+            fail it cannot show its settings: $(printf '%s\n' "$said" |
+                sed -En '1s#^error: ([A-Za-z0-9 ./_-]{1,200}).*#\1#p') - run cargo to see more
         name=crates-io
         for _ in 1 2 3 4; do
             next=$(setting "source.$name.replace-with")
@@ -50,3 +53,9 @@ agents:
         {if_mirror}registry = "sparse+{registry}"
     sandbox:
       keep: [.cargo/registry/, .cargo/git/]
+      import:
+        # Not registries, source, http or env: they hold tokens. Nor build: it names host programs.
+        - paths: .cargo/config.toml
+          variable: CARGO_HOME
+          only: [alias, term, profile, cargo-new, resolver, future-incompat-report, build.jobs,
+                 build.incremental, net.retry]

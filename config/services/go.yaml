@@ -28,7 +28,12 @@ agents:
         esac
         printf '{%s}=%s\n' proxies "$proxies" sums "$sums" private "$private" \
             unchecked "$unchecked" | sed 's,//[^/]*@,//,g'
+        # Other flags name files and programs of the host, or can hold a secret, as -ldflags does.
+        echo {flags}=$("$0" env GOFLAGS | tr ' ' '\n' |
+            grep -Ex -e '--?(trimpath|race|modcacherw)' \
+                -e '--?(mod|tags|buildvcs|count|p|timeout|vet)=[A-Za-z0-9_.,]*')
     variables:
+      GOFLAGS: "{flags}"
       GOPROXY: "{proxies}"
       GOSUMDB: "{sums}"
       GONOPROXY: "{private}"

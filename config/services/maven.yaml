@@ -19,9 +19,15 @@ agents:
               <repositories><repository><id>postern</id><url>https://postern.invalid</url>
               </repository></repositories></project>' >pom.xml
         fail() { echo "{error}=$*"; exit 0; }
+        # Java takes the home directory from the list of users, which may name none that exists.
+        [ -d "$(getent passwd "$(id -u)" | cut -d: -f6)" ] ||
+            export JAVA_TOOL_OPTIONS="'-Duser.home=$HOME' $JAVA_TOOL_OPTIONS"
+        # After its first plain words, a message may quote settings.xml, and so a password.
         log=$(MAVEN_OPTS="$MAVEN_OPTS -XX:TieredStopAtLevel=1" "$0" -B -o -X validate \
-                  -Dmaven.repo.local="$project/repository") ||
-            fail it fails on an empty project. Check Java and your settings.xml
+                  -Dmaven.repo.local="$project/repository" 2>&1) ||
+            fail it fails on an empty project: $(printf '%s\n' "$log" | sed -En \
+                's#^(.(ERROR|FATAL). |Error: |The )([A-Za-z0-9 ./_-]{1,200}).*#\3#p' |
+                head -n 2) - run mvn yourself to see more
         # Java has its own idea of the home directory, so Postern checks these files too.
         echo "$log" | sed -n "s,.*] Reading [a-z]* settings from '*\(/[^']*\).*,\1,p"
         url=$(echo "$log" | sed -n -e 's/.*Using mirror .* (\([^ ]*\)) for central (.*/\1/p' \

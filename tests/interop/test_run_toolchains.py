@@ -1,6 +1,7 @@
 """Heavier clients inside `postern run`. Each has its own idea of proxies and of trust."""
 
 import concurrent.futures
+import os
 
 import grpc
 import pytest
@@ -198,3 +199,28 @@ def test_a_client_with_writable_settings_is_refused(box, use, service, path):
     path = box.write(f"~/{path}")
     said = box.run("true", flags=["--service", service, "--write", path.parent], status=125).stderr
     assert f"it reads {path}, which" in said
+
+
+@pytest.mark.parametrize("service, path, text, said", [
+    ("maven", ".m2/settings.xml", f"<settings><a>{SECRET}</b>", "Non-parseable settings"),
+    ("cargo", ".cargo/config.toml", f'token = "{SECRET}', "could not load Cargo configuration"),
+], ids=["maven", "cargo"])
+def test_broken_settings_are_named_and_not_quoted(box, use, service, path, text, said):
+    """The user is in no list of users, so Maven must find its settings by HOME."""
+    use("rust.conda/bin")
+    if os.geteuid():
+        box.env["MAVEN_OPTS"] = f"-Duser.home={box.home}"
+    box.write(f"~/{path}", text)
+    error = box.run("true", flags=["--service", service], status=125).stderr
+    assert said in error and SECRET not in error
+
+
+def test_cargo_and_go_keep_the_users_preferences_and_no_secret(box, use):
+    use("rust.conda/bin")
+    box.write("~/.cargo/config.toml", f'[alias]\nv = "version"\n[registry]\ntoken = "{SECRET}"\n'
+                                      + CARGO_MIRROR)
+    box.write("~/.config/go/env", f"GOFLAGS=-mod=mod -ldflags=-X=a.b={SECRET} -tags=a,b\n")
+    flags, version, config = box.sh("go env GOFLAGS; cargo v; cat ~/.cargo/config.toml", flags=[
+        "--service", "cargo", "--service", "go"]).stdout.split("\n", 2)
+    assert flags == "-mod=mod -tags=a,b" and version.startswith("cargo 1.")
+    assert f"sparse+https://{OPEN}/" in config and SECRET not in config
