@@ -161,8 +161,11 @@ static enum status refuse_to_choose(const json_t *sessions, struct error *err)
     for (size_t i = 0; i < MIN(json_array_size(sessions), SESSIONS_SHOWN_MAX); i++) {
         const json_t *session = json_array_get(sessions, i);
         const char *directory = document_text(session, "directory");
-        log_line("  --session %s  (agent %s%s%s)", document_text(session, "id"),
-                 document_text(session, "agent"), directory[0] ? ", in " : "", directory);
+        const char *program =
+            json_string_value(json_array_get(json_object_get(session, "command"), 0));
+        log_line("  --session %s  (agent %s%s%s%s%s)", document_text(session, "id"),
+                 document_text(session, "agent"), program ? ", " : "", program ?: "",
+                 directory[0] ? " in " : "", directory);
     }
     if (json_array_size(sessions) > SESSIONS_SHOWN_MAX)
         log_line("  and more: see `postern session list`");
@@ -238,6 +241,12 @@ static enum status add(const struct admin_client *admin, const json_t *sessions,
     else
         print_grant(answer.body, session);
     fflush(stdout);
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        struct error ignored;
+        AUTO_RULE struct rule *rule = rule_parse(span_of(arguments->operands[i]), &ignored);
+        if (rule && rule_may_lack_scheme(rule))
+            log_line(RULE_LACKS_SCHEME, rule->text);
+    }
     await_listeners(admin->state, session);
     if (json_is_true(json_object_get(session, "paused")))
         log_line("the session is paused; `postern session resume %s` lets it go on",

@@ -164,6 +164,8 @@ static void on_signal(evutil_socket_t number, short what, void *context)
 static bool send_streams(struct shell_call *call, struct error *err)
 {
     const struct relay_gate gate = {may_show, call};
+    /* Files too: the sandbox's Landlock rules would not let a shell open one as /dev/stdout. */
+    const bool wanted[RELAY_COUNT] = {!isatty(STDOUT_FILENO), !isatty(STDERR_FILENO)};
     int master = -1, inputs[RELAY_COUNT];
 
     if (terminal_is_present()) {
@@ -172,8 +174,7 @@ static bool send_streams(struct shell_call *call, struct error *err)
         call->terminal = terminal_new(call->loop, master);
         terminal_set_gate(call->terminal, gate);
     }
-    bool is_sent = relay_open_outputs(call->loop, gate, (const bool[RELAY_COUNT]){0}, call->relays,
-                                      inputs, err) &&
+    bool is_sent = relay_open_outputs(call->loop, gate, wanted, call->relays, inputs, err) &&
                    sandbox_send_stream(call->init, STDIN_FILENO, STDIN_FILENO, call->terminal, err);
     for (int i = 0; i < RELAY_COUNT; i++) {
         int stream = STDOUT_FILENO + i;

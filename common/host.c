@@ -43,12 +43,22 @@ static bool set_address(struct host *host, struct span text)
 {
     REQUIRE(address_parse(&host->address, text));
     host->is_address = true;
+    host->is_this_machine = address_is_loopback(&host->address) ||
+                            address_equal(&host->address, &(struct address){host->address.family});
     /* An IPv4 address is taken in only one spelling. */
     if (host->address.family == AF_INET)
         memcpy(host->name, text.ptr, text.len);
     else
         address_format(&host->address, host->name);
     return true;
+}
+
+/* The name is the one that the machine had when this process first asked. */
+static bool is_own_name(struct span name)
+{
+    static _Thread_local char own[HOST_LENGTH_MAX + 1];
+    return (own[0] || gethostname(own, sizeof own - 1) == 0) &&
+           span_equal_nocase(span_of(own), name);
 }
 
 static bool parse_ipv6(struct host *host, struct span text, struct error *err)
@@ -85,6 +95,7 @@ bool host_parse(struct host *host, struct span text, struct error *err)
 
     for (size_t i = 0; i < text.len; i++)
         host->name[i] = ascii_lower(text.ptr[i]);
+    host->is_this_machine = host_is_localhost(host) || is_own_name(text);
     return true;
 }
 
@@ -129,21 +140,9 @@ bool host_is_localhost(const struct host *host)
            span_ends_with(span_of(host->name), SPAN(".localhost"));
 }
 
-bool host_is_this_machine(const struct host *host)
-{
-    char own[HOST_LENGTH_MAX + 1];
-    if (host->is_address)
-        return address_is_loopback(&host->address);
-    return host_is_localhost(host) || (gethostname(own, sizeof own) == 0 &&
-                                       span_equal_nocase(span_of(own), span_of(host->name)));
-}
-
-const char *const host_loopback_names[] = {"localhost", "127.0.0.1", "::1", "0.0.0.0", NULL};
-
 bool host_is_loopback_name(const struct host *host)
 {
-    const char *const *name = host_loopback_names;
-    while (*name && strcmp(*name, host->name) != 0)
-        name++;
-    return *name;
+    static const struct span names[] = {SPAN_INIT("localhost"), SPAN_INIT("127.0.0.1"),
+                                        SPAN_INIT("::1"), SPAN_INIT("0.0.0.0")};
+    return SPAN_IS_LISTED(span_of(host->name), names);
 }

@@ -10,6 +10,7 @@ struct host {
     /* In lower case with no trailing dot; an address in its usual form, with no brackets. */
     char name[HOST_LENGTH_MAX + 1];
     bool is_address;
+    bool is_this_machine; /* loopback, by an address or a name, or the machine's own name */
     struct address address;
 };
 
@@ -25,9 +26,5 @@ void host_format_authority(struct buf *out, const struct host *host, uint16_t po
 
 /* Whether it is localhost or a name under it, which always lead to loopback (RFC 6761 6.3). */
 bool host_is_localhost(const struct host *host);
-/* Whether it is one of those, a loopback address, or the name that this machine has. */
-bool host_is_this_machine(const struct host *host);
-
-/* The spellings of loopback that people use for one another. NULL ends the list. */
-extern const char *const host_loopback_names[];
+/* Whether it is localhost, 127.0.0.1, ::1 or 0.0.0.0, which people use for one another. */
 bool host_is_loopback_name(const struct host *host);

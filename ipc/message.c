@@ -157,6 +157,7 @@ static void walk_open(struct walk *walk, struct message *m)
     walk_span(walk, &m->open.host);
     WALK_NUMBER(walk, m->open.port);
     walk_flag(walk, &m->open.wants_leaf);
+    walk_flag(walk, &m->open.is_loopback);
     walk_flag(walk, &m->open.was_reset);
 }
 
@@ -271,6 +272,7 @@ static void walk_opened(struct walk *walk, struct message *m)
     WALK_NUMBER(walk, m->opened.session);
     walk_flag(walk, &m->opened.opaque);
     walk_span(walk, &m->opened.leaf);
+    walk_span(walk, &m->opened.loopback_name);
 }
 
 static void walk_lease(struct walk *walk, struct message *m)

@@ -124,8 +124,9 @@ struct message_open {
     struct caller caller;
     struct span host;
     uint16_t port;
-    bool wants_leaf; /* the proxy has no leaf for this host */
-    bool was_reset;  /* the sandbox had no listener for it, so it is only to be recorded */
+    bool wants_leaf;  /* the proxy has no leaf for this host */
+    bool is_loopback; /* it came to a sandbox's loopback, and asks for the name that counts there */
+    bool was_reset;   /* the sandbox had no listener for it, so it is only to be recorded */
 };
 
 struct message_opened {
@@ -133,6 +134,7 @@ struct message_opened {
     uint64_t session;
     bool opaque;      /* a tcp:// rule applies: nothing inside is read, and AUTHORIZE follows */
     struct span leaf; /* DER, if it was wanted */
+    struct span loopback_name; /* for `is_loopback`; empty if each request counts under its own */
 };
 
 /*

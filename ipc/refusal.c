@@ -22,6 +22,7 @@ static const struct refusal_info refusals[REFUSAL_COUNT] = {
     [REFUSAL_UPSTREAM_TLS] = {"upstream_tls", 502, "tls_protocol_error"},
     [REFUSAL_SECRET_IN_RESPONSE] = {"secret_in_response", 502, "http_response_content_coding"},
     [REFUSAL_UNAVAILABLE] = {"unavailable", 503, "proxy_internal_error"},
+    [REFUSAL_LOGIN_EXPIRED] = {"login_expired", 503, "proxy_configuration_error"},
     [REFUSAL_UPSTREAM_TIMEOUT] = {"upstream_timeout", 504, "http_response_timeout"},
     [REFUSAL_CLIENT_CLOSED] = {"client_closed", 400, "http_request_error"},
 };

@@ -25,6 +25,7 @@ enum refusal {
     REFUSAL_UPSTREAM_TLS,
     REFUSAL_SECRET_IN_RESPONSE,
     REFUSAL_UNAVAILABLE,
+    REFUSAL_LOGIN_EXPIRED,
     REFUSAL_UPSTREAM_TIMEOUT,
     /* Only ever recorded, because nobody is left to tell. */
     REFUSAL_CLIENT_CLOSED,

@@ -270,13 +270,13 @@ bool policy_allows_private_address(const struct policy *policy, const struct age
     return policy_pin(policy, &target->host, target->port) ||
            policy_is_private(policy, &target->host) ||
            host_index_covers(&agent->registries, &target->host) ||
-           ((target->host.is_address || host_is_this_machine(&target->host)) &&
+           ((target->host.is_address || target->host.is_this_machine) &&
             rule_set_names_host(rules, target, budget));
 }
 
 bool via_carries(const struct via *via, const struct host *host)
 {
-    return via->port && !host_is_this_machine(host) && !host_index_covers(&via->bypass, host);
+    return via->port && !host->is_this_machine && !host_index_covers(&via->bypass, host);
 }
 
 /* Freeing. */

@@ -267,7 +267,8 @@ bool sandbox_run(struct sandbox *sandbox, const struct job *job, struct error *e
                     terminal_is_foreground(sandbox->terminal) && terminal_claim(sandbox->terminal);
     if (sandbox->terminal)
         event_add(sandbox->typing_check, &(struct timeval){0, TYPING_CHECK_MICROSECONDS});
-    return sandbox_msg_send_list(channel, (struct sandbox_msg){SANDBOX_MSG_RUN, .option = has_keys},
+    return sandbox_msg_send_list(channel,
+                                 (struct sandbox_msg){SANDBOX_MSG_RUN, has_keys, job->time_limit},
                                  &job->command, err);
 }
 

@@ -29,7 +29,7 @@ static bool is_stream_socket(int fd)
            type == SOCK_STREAM;
 }
 
-static bool is_needed(int fd)
+bool relay_is_needed(int fd)
 {
     struct stat status;
     REQUIRE(fstat(fd, &status) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY);
@@ -133,7 +133,8 @@ static struct relay *relay_new(struct event_base *loop, int target, struct relay
     /* The writing end of a pipe wakes a reader's poll only when it has broken. */
     relay->hangup = mem_check(event_new(loop, target, EV_READ, on_hangup, relay));
     event_add(relay->output, NULL);
-    event_add(relay->hangup, NULL);
+    if (relay_is_needed(target))
+        event_add(relay->hangup, NULL);
     return relay;
 }
 
@@ -146,13 +147,13 @@ static bool is_same_file(int a, int b)
 
 /* After 2>&1 both streams share a relay, which keeps their order. */
 bool relay_open_outputs(struct event_base *loop, struct relay_gate gate,
-                        const bool skipped[RELAY_COUNT], struct relay *relays[RELAY_COUNT],
+                        const bool wanted[RELAY_COUNT], struct relay *relays[RELAY_COUNT],
                         int inputs[RELAY_COUNT], struct error *err)
 {
     inputs[0] = inputs[1] = -1;
     for (int i = 0; i < RELAY_COUNT; i++) {
         const int stream = STDOUT_FILENO + i;
-        if (skipped[i] || !is_needed(stream))
+        if (!wanted[i])
             continue;
         if (inputs[0] < 0 || !is_same_file(STDOUT_FILENO, stream))
             TRY(relays[i] = relay_new(loop, stream, gate, &inputs[i], err));

@@ -20,12 +20,14 @@ struct relay;
 /* One for standard output, and one for standard error. */
 #define RELAY_COUNT 2
 
+/* Whether `fd` leads to a reader that gets what is written at once. */
+bool relay_is_needed(int fd);
 /*
- * Makes relays to our standard output and error, where one leads to a reader and is not `skipped`.
+ * Makes relays to those of our standard output and error that are `wanted`.
  * `inputs` gets the ends for the command to write to, or -1. Close them, after a failure too.
  */
 MUST_USE bool relay_open_outputs(struct event_base *loop, struct relay_gate gate,
-                                 const bool skipped[RELAY_COUNT], struct relay *relays[RELAY_COUNT],
+                                 const bool wanted[RELAY_COUNT], struct relay *relays[RELAY_COUNT],
                                  int inputs[RELAY_COUNT], struct error *err);
 /* These take NULL. The first asks the gate again. */
 void relay_resume(struct relay *relay);

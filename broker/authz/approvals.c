@@ -363,8 +363,13 @@ static enum gate_answer check(const struct gate_context *context, struct infligh
     AUTO_BUF struct buf host = {0};
     if (decision->is_unlisted) {
         rule_hint_host(&host, &request->target);
-        strlist_take(&lines, mem_format("agent %s: unlisted host %s", request->session->agent_name,
-                                        buf_text(&host)));
+        strlist_take(
+            &lines,
+            mem_format(request_host_is_limited(request)
+                           ? "agent %s: unlisted request; the policy limits %s, and approving for "
+                             "the session opens all of it, with its credentials"
+                           : "agent %s: unlisted host %s",
+                       request->session->agent_name, buf_text(&host)));
     }
     list_ask_rules(request, &decision->budget, &lines);
     if (!decision_check_budget(decision))

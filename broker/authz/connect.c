@@ -107,13 +107,57 @@ static void record_reset(struct authz *authz, const struct message_open *asked)
     quota_charge_budget(request.quota, &decision.budget);
 }
 
-void connect_answer(struct authz *authz, struct proxy_link *proxy, struct ca *ca,
-                    const struct message_open *asked)
+/*
+ * A client's name for loopback need not be the rule's, so a connection to a sandbox's loopback
+ * counts under the name that its port's rules use: a tunnel's, or the only one for plain HTTP.
+ */
+static void choose_loopback_name(const struct rule_set *rules, uint16_t port,
+                                 struct message_opened *opened)
 {
-    if (asked->was_reset) {
-        record_reset(authz, asked);
+    const struct rule_list *lists[] = {&rules->items[VERDICT_ALLOW], &rules->items[VERDICT_ASK],
+                                       rules->granted};
+    const char *name = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(lists) && lists[i] && !opened->opaque; i++) {
+        AUTO_RULE_CURSOR struct rule_cursor cursor =
+            rule_index_search_local(&lists[i]->index, NULL, NULL);
+        for (const struct rule_entry *entry;
+             !opened->opaque && (entry = rule_cursor_next(&cursor));) {
+            const struct rule *rule = entry->rule;
+            const struct host *host = &rule->host.base;
+            if (rule->port != port || rule->host.reach != HOST_EXACT)
+                continue;
+            opened->opaque = rule->scheme == SCHEME_TCP &&
+                             (host_is_loopback_name(host) || host_is_localhost(host));
+            if (opened->opaque || (rule->scheme == SCHEME_HTTP && host_is_loopback_name(host)))
+                name = opened->opaque || !name || strcmp(name, host->name) == 0 ? host->name : "";
+        }
+    }
+    opened->loopback_name = span_of(name);
+}
+
+/* It allows nothing: the tunnel, or each request, is judged afterwards. */
+static void answer_loopback(struct authz *authz, struct proxy_link *proxy,
+                            const struct message_open *asked)
+{
+    struct access_request request = {.target = {SPAN("CONNECT"), SCHEME_TCP, .port = asked->port}};
+    AUTO_DECISION struct decision decision = DECISION_INIT;
+    struct error ignored;
+
+    (void)!request_set_host(&request, SPAN("localhost"), &ignored);
+    if (!authz_identify(authz, &asked->caller, &request, &decision)) {
+        authz_refuse(authz, asked->id, &request, &decision);
         return;
     }
+    struct message_opened opened = {asked->id, request.session->number};
+    const struct rule_set rules = request.agent ? request_rules(&request) : (struct rule_set){0};
+    choose_loopback_name(&rules, asked->port, &opened);
+    proxy_link_send(proxy, &(struct message){MESSAGE_OPENED, .opened = opened});
+}
+
+static void answer_named(struct authz *authz, struct proxy_link *proxy, struct ca *ca,
+                         const struct message_open *asked)
+{
     struct access_request request = {
         .target = {SPAN("CONNECT"), SCHEME_HTTPS, .port = asked->port}};
     AUTO_DECISION struct decision decision = DECISION_INIT;
@@ -135,4 +179,15 @@ void connect_answer(struct authz *authz, struct proxy_link *proxy, struct ca *ca
     }
     struct message_opened opened = {asked->id, request.session->number, is_opaque, buf_span(&leaf)};
     proxy_link_send(proxy, &(struct message){MESSAGE_OPENED, .opened = opened});
+}
+
+void connect_answer(struct authz *authz, struct proxy_link *proxy, struct ca *ca,
+                    const struct message_open *asked)
+{
+    if (asked->was_reset)
+        record_reset(authz, asked);
+    else if (asked->is_loopback)
+        answer_loopback(authz, proxy, asked);
+    else
+        answer_named(authz, proxy, ca, asked);
 }

@@ -96,17 +96,23 @@ bool decision_hint_rule(struct decision *decision, const struct access_request *
     return false;
 }
 
+bool request_host_is_limited(const struct access_request *request)
+{
+    const struct target *target = &request->target;
+    const struct rule_set rules = request_rules(request);
+    return rule_set_reaches(&rules, &target->host, target->port) ||
+           policy_has_credential_for(request->policy, &target->host);
+}
+
 /* A host that the policy has forgotten is offered whole. One that it limits stays limited. */
 static void add_suggestion(struct buf *out, const struct access_request *request)
 {
     struct target target = request->target;
-    const struct rule_set rules = request_rules(request);
 
     /* A CONNECT does not say what will follow, and few local servers speak HTTPS. */
     if (!target.path.len && host_is_localhost(&target.host))
         target.scheme = SCHEME_TCP;
-    if (target.path.len && (rule_set_reaches(&rules, &target.host, target.port) ||
-                            policy_has_credential_for(request->policy, &target.host)))
+    if (target.path.len && request_host_is_limited(request))
         add_tightest_rule(out, request);
     else
         rule_hint_host(out, &target);
@@ -140,6 +146,8 @@ bool decision_suggest(struct decision *decision, const struct access_request *re
         return false;
     }
     buf_add_text(&decision->suggestion, rule->text);
+    if (host->is_this_machine)
+        buf_add_text(&decision->advice, "It is a server on the user's own machine; tell them so. ");
     buf_add_text(&decision->advice, "To allow it, ask the user to run this outside the sandbox, "
                                     "then try again: `");
     decision_add_command(&decision->advice, decision, request->session);

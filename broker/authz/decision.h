@@ -66,6 +66,9 @@ static inline struct rule_query request_query(const struct access_request *reque
     return (struct rule_query){&request->target, request->overrides, request->override_count};
 }
 
+/* Whether the policy has rules or a credential for the host, and so has not just forgotten it. */
+bool request_host_is_limited(const struct access_request *request);
+
 /* The path as it was sent, or decoded into `scratch` if escapes would hide a token from masking. */
 struct span request_plain_path(const struct access_request *request, struct buf *scratch);
 

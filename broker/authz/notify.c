@@ -242,6 +242,8 @@ void notify_refused(struct notifier *notifier, const struct access_request *requ
         decision_add_command(&command, decision, request->session);
     buf_printf(&text, "agent %s was refused ", request->session->agent_name);
     rule_hint_host(&text, target);
+    if (target->host.is_this_machine)
+        buf_add_text(&text, " on your own machine");
     if (own->hosts.count > NOTIFY_HOSTS_MAX)
         buf_printf(&text, ", after %d other hosts; only `postern audit` shows further ones",
                    NOTIFY_HOSTS_MAX);

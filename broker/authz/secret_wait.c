@@ -24,7 +24,7 @@ static enum gate_answer refuse_login(struct decision *decision, struct secret_us
 {
     const struct source_login *login = cached_secret_login(use.secret);
     decision->offending_use = use;
-    decision_refuse(decision, REFUSAL_UNAVAILABLE,
+    decision_refuse(decision, REFUSAL_LOGIN_EXPIRED,
                     "Postern cannot use %s, which has expired, ended or changed; run `%s` outside "
                     "the sandbox to renew it",
                     login->name, login->renew);

@@ -63,7 +63,7 @@ static void count_request(struct request_counter *counter, json_t *record)
         group = *APPEND(counts->groups, counts->count) = new_group(record, is_narrowed, was_asked);
         group->is_granted = is_granted;
         group->is_private =
-            host_is_this_machine(&group->target.host) ||
+            group->target.host.is_this_machine ||
             (group->target.host.is_address &&
              address_restriction(&group->target.host.address, counter->own, counter->own_count));
         table_put(&counter->by_key, buf_span(&key), group);

@@ -31,6 +31,7 @@ static const struct {
     {"upstream_tls", "failed in TLS: the certificate may be expired, for another name, or from a "
                      "CA that network.trust lacks"},
     {"upstream_failed", "failed because the server could not be reached, or broke off"},
+    {"login_expired", "refused because your login had expired or ended"},
     {"upstream_timeout", "failed because the server did not answer in time"},
 };
 

@@ -50,42 +50,20 @@ static bool is_on_loopback(const struct rule *rule)
     return host_is_localhost(&rule->host.base) || host_is_loopback_name(&rule->host.base);
 }
 
-/*
- * The host for a port on loopback. A client's name for loopback need not be the rule's, so that is
- * the host of the port's rules. If they have several, each request counts under its own name.
- */
-static const char *loopback_host(const struct rule_set *rules, uint16_t port)
-{
-    const char *host = NULL;
-    for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_ASK; verdict++) {
-        for (size_t i = 0; i < rules->items[verdict].count; i++) {
-            const struct rule *rule = rules->items[verdict].rules[i];
-            const char *name = rule->host.base.name;
-            if (rule->port != port || rule->host.reach != HOST_EXACT || !is_on_loopback(rule))
-                continue;
-            if (rule->scheme == SCHEME_TCP)
-                return name;
-            if (rule->scheme == SCHEME_HTTP && host_is_loopback_name(&rule->host.base))
-                host = !host || strcmp(host, name) == 0 ? name : "";
-        }
-    }
-    return host ?: "";
-}
-
 static bool has_ipv6(void)
 {
     AUTO_FD int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
     return fd >= 0;
 }
 
-static void add_rule(struct plan *plan, const struct rule_set *rules, const struct rule *rule)
+static void add_rule(struct plan *plan, const struct rule *rule)
 {
     const struct host *named = rule->host.reach == HOST_EXACT ? &rule->host.base : NULL;
     const char *host = named && rule->scheme == SCHEME_TCP ? named->name : "";
     struct address address = plan_capture_address(0);
 
     if (is_on_loopback(rule)) {
-        host = loopback_host(rules, rule->port);
+        host = ""; /* the broker names it, by the rules that the session has then */
         address = loopback;
         if (has_ipv6())
             plan_listen(plan, LISTENER_CAPTURE, &loopback_ipv6, rule->port, host);
@@ -120,7 +98,7 @@ static void add_rules(struct plan *plan, const struct rule_set *rules)
     for (enum verdict verdict = VERDICT_ALLOW; verdict <= VERDICT_ASK; verdict++) {
         const struct rule_list *list = &rules->items[verdict];
         for (size_t i = 0; i < list->count && plan->listener_count <= LISTENERS_MAX; i++)
-            add_rule(plan, rules, list->rules[i]);
+            add_rule(plan, list->rules[i]);
     }
 }
 
@@ -218,6 +196,12 @@ void capture_follow(const struct capture *capture, const json_t *rules)
     for (size_t i = 0; i < json_array_size(rules); i++)
         (void)!rule_set_add(&set, VERDICT_ALLOW,
                             span_of(json_string_value(json_array_get(rules, i))), &err);
+    const struct rule_list *list = &set.items[VERDICT_ALLOW];
+    for (size_t i = 0; i < list->count; i++) {
+        if (is_on_loopback(list->rules[i]) && list->rules[i]->port == CAPTURE_PROXY_PORT)
+            error_format(&failure, "port %d in the sandbox is the gateway's own",
+                         CAPTURE_PROXY_PORT);
+    }
     add_rules(plan, &set);
     copy_ports(plan);
 

@@ -433,13 +433,14 @@ static bool relay_output(struct pause *pause, struct error *err)
 {
     const struct relay_gate gate = {may_show, pause};
     /* A stream that the plan names goes to this program. */
-    const bool is_ours[RELAY_COUNT] = {pause->owner.plan->streams[STDOUT_FILENO],
-                                       pause->owner.plan->streams[STDERR_FILENO]};
+    const int *own = pause->owner.plan->streams;
+    const bool wanted[RELAY_COUNT] = {!own[STDOUT_FILENO] && relay_is_needed(STDOUT_FILENO),
+                                      !own[STDERR_FILENO] && relay_is_needed(STDERR_FILENO)};
     int inputs[RELAY_COUNT];
 
     terminal_set_gate(sandbox_terminal(pause->owner.sandbox), gate);
     bool is_relayed =
-        relay_open_outputs(pause->owner.loop, gate, is_ours, pause->relays, inputs, err);
+        relay_open_outputs(pause->owner.loop, gate, wanted, pause->relays, inputs, err);
     for (int i = 0; i < RELAY_COUNT; i++) {
         is_relayed = is_relayed &&
                      (inputs[i] < 0 ||

@@ -63,6 +63,7 @@ static bool keep_or_discard(struct copy *copy, const struct run_settings *settin
     log_line("your files are unchanged; the copy %s has %s", copy->name, buf_text(&summary));
     log_line("review it with: postern workspace diff %s", buf_text(&operands));
     log_line("take it with:   postern workspace apply %s", buf_text(&operands));
+    log_line("to go on in it, add to your next run: --copy %s", copy->name);
     return true;
 }
 
@@ -148,6 +149,7 @@ struct run {
     struct console *console; /* or NULL */
     struct sandbox *sandbox;
     struct pause *pause;
+    struct notices *notices;
     struct publish *publish;
     struct shell_socket *shells;
     struct capture capture; /* once the command has started */
@@ -160,6 +162,7 @@ struct run {
     unsigned applied; /* 0 until the sandbox is ready */
     bool has_started, is_over, is_gateway_gone;
     struct event *timeout; /* or NULL */
+    int64_t deadline;      /* of that, on the steady clock */
     bool has_timed_out;
     bool got_stop_signal; /* the command may have survived it */
     int status;
@@ -227,9 +230,13 @@ static void on_sandbox_ready(void *context, unsigned applied)
 
 static void on_sandbox_end(void *context, int status, const char *failure)
 {
+    struct run *run = context;
     if (failure)
         log_line("%s", failure);
-    end_run(context, status);
+    /* Init has ended it while this process was suspended. */
+    run->has_timed_out |=
+        run->timeout && status == STATUS_SIGNALLED + SIGKILL && clock_steady() >= run->deadline;
+    end_run(run, status);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *context)
@@ -312,7 +319,9 @@ static bool start_gateway(struct run *run, struct error *err)
     run->loop = event_base_new();
     if (!run->loop)
         return FAIL_ERRNO(err, "cannot make an event loop");
+    TRY(run->notices = notices_open(run->loop, &run->sandbox, err));
     struct supervisor_owner owner = {
+        .errors = notices_input(run->notices),
         .start = run->start,
         .snapshot = settings->snapshot,
         .on_ready = on_gateway_ready,
@@ -444,6 +453,10 @@ static bool start_command(struct run *run, struct error *err)
     describe_command(controls, run, &job);
     if (!run_record(run->instance, "/v1/sandbox", controls, err))
         return FAIL_WITHIN(err, "cannot record the sandbox in the audit log");
+    if (run->settings.timeout) {
+        job.time_limit = (unsigned)((run->settings.timeout + TIMEOUT_GRACE) / CLOCK_SECOND) + 1;
+        run->deadline = clock_steady() + run->settings.timeout;
+    }
     run->has_started = sandbox_run(run->sandbox, &job, err);
     if (run->settings.timeout) {
         run->timeout = mem_check(evtimer_new(run->loop, on_timeout, run));
@@ -527,9 +540,12 @@ static void shut_down(struct run *run)
     mountpoints_free(&run->plan.mountpoints);
     finish_release_held(&run->copy, run->has_started);
     AUTO_FREE char *held = guard_finish(&run->view, run->has_started);
-    await_readers(run, relays);
     while (run->supervisor && !run->is_gateway_gone)
         run_loop(run, EVLOOP_ONCE);
+    /* A pager or a question may keep us for hours, and other commands must not wait for us. */
+    instance_end(run->instance);
+    await_readers(run, relays);
+    notices_close(TAKE(run->notices));
     if (run->has_started && !is_quiet(run))
         audit_summary_print(run->instance->state, run->instance->id);
     hidden_review(&run->view.hidden, &run->plan);

@@ -107,14 +107,20 @@ struct instance *instance_open(const char *state, struct error *err)
     return instance;
 }
 
+void instance_end(struct instance *instance)
+{
+    if (!instance || instance->lock < 0)
+        return;
+    remove_instance_directory(instance->state, instance->id);
+    file_close(&instance->lock);
+}
+
 void instance_close(struct instance **instance)
 {
     struct instance *closing = TAKE(*instance);
     if (!closing)
         return;
-    if (closing->lock >= 0)
-        remove_instance_directory(closing->state, closing->id);
-    file_close(&closing->lock);
+    instance_end(closing);
     file_close(&closing->serve_lock);
     mem_free(closing->state);
     mem_free(closing);

@@ -12,7 +12,9 @@ struct instance {
 
 /* Makes the state directory if need be, and clears dead instances out of it. NULL on failure. */
 MUST_USE struct instance *instance_open(const char *state, struct error *err);
-/* Removes the instance's directory. */
+/* Removes the instance's directory, so that it is no longer live. Takes NULL. */
+void instance_end(struct instance *instance);
+/* The same, and frees it. */
 void instance_close(struct instance **instance);
 
 /* Fails if the state directory has a live `serve`. */

@@ -199,7 +199,7 @@ static int start_child(struct supervised_child *child, struct spawn_options opti
     AUTO_FD int ours = pair[0];
     AUTO_FD int theirs = pair[1];
     options.path = child->path;
-    options.fds[STDERR_FILENO] = STDERR_FILENO;
+    options.fds[STDERR_FILENO] = options.fds[STDERR_FILENO] ?: STDERR_FILENO;
     options.fds[CHANNEL_FD] = theirs;
 
     pid_t pid = child->spawner ? proxy_spawner_start(child->spawner, child->path, theirs, err)
@@ -217,6 +217,7 @@ static bool start_broker(struct supervisor *supervisor, struct error *err)
     const struct spawn_options options = {
         .environment = environ,
         .fds = {[STDOUT_FILENO] = supervisor->owner.lends_stdout ? STDOUT_FILENO : 0,
+                [STDERR_FILENO] = supervisor->owner.errors,
                 [CHANNEL_FD + 1] = supervisor->owner.lock,
                 [BROKER_SNAPSHOT_FD] = supervisor->owner.snapshot},
         .death_signal = SIGTERM};
@@ -234,7 +235,8 @@ static bool start_broker(struct supervisor *supervisor, struct error *err)
 /* P5: the proxy gets an empty environment, and no descriptor but its channel and standard error. */
 static bool start_proxy(struct supervisor *supervisor, struct error *err)
 {
-    const struct spawn_options options = {.death_signal = SIGKILL};
+    const struct spawn_options options = {.fds[STDERR_FILENO] = supervisor->owner.errors,
+                                          .death_signal = SIGKILL};
     AUTO_FD int fd = start_child(&supervisor->proxy, options, err);
     TRY(fd >= 0);
     send_message(supervisor, &(struct message){MESSAGE_ATTACH, .fd = fd});

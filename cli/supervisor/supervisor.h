@@ -18,6 +18,7 @@
 
 struct supervisor_owner {
     const json_t *start;  /* the START document, read again for each broker */
+    int errors;           /* the children's standard error; 0 for our own */
     int lock;             /* each broker keeps this open for as long as it lives; 0 for none */
     int snapshot;         /* each broker gets this as BROKER_SNAPSHOT_FD; 0 for none */
     int proxy_spawner;    /* the channel to a process that starts proxies as another user, or 0 */

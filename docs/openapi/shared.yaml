@@ -81,6 +81,7 @@ components:
             - upstream_tls
             - secret_in_response
             - unavailable
+            - login_expired
             - upstream_timeout
             - client_closed
         message: {type: string}

@@ -22,7 +22,7 @@ static const struct rule_entry *find_bypassed(const struct rule_index *index,
         const struct rule *rule = entry->rule;
         if ((strictness == MATCH_STRICT || looks_inside(rule)) &&
             rule_matches_port(rule, tunnel->port, strictness) &&
-            host_pattern_overlaps(&rule->host, &tunnel->host))
+            host_pattern_may_share_server(&rule->host, &tunnel->host))
             return entry;
     }
     return NULL;
@@ -138,6 +138,8 @@ static bool read_rule(struct policy_reader *reader, const struct node *node,
     struct rule *rule = rule_set_add(&agent->rules, verdict, node->text, err);
     TRY(rule);
     rule->is_from_preset = reader->file.service != NULL;
+    if (verdict == VERDICT_ALLOW && !part->is_idle && rule_may_lack_scheme(rule))
+        policy_notice(reader->policy, RULE_LACKS_SCHEME, rule->text);
     if (verdict != VERDICT_ALLOW && !reader->file.service)
         TRY(widen_regex(part->is_idle ? NULL : reader->policy, &agent->rules, verdict, rule, err));
     return rule->scheme != SCHEME_TCP || verdict == VERDICT_DENY ||

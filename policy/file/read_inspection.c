@@ -120,7 +120,7 @@ bool inspection_check_tunnel(const struct agent *agent, const struct rule *tunne
     for (size_t i = 0; i < agent->mcp.count; i++) {
         const struct rule *rule = agent->mcp.servers[i].rule;
         if (rule && rule_matches_port(rule, tunnel->port, MATCH_LOOSE) &&
-            host_pattern_overlaps(&rule->host, &tunnel->host))
+            host_pattern_may_share_server(&rule->host, &tunnel->host))
             return FAIL(err,
                         "\"%s\" would bypass the mcp rules of \"%s\", because Postern cannot "
                         "see inside a tunnel; remove one, or give them different ports",
@@ -130,7 +130,7 @@ bool inspection_check_tunnel(const struct agent *agent, const struct rule *tunne
     for (size_t i = 0; i < agent->git.count; i++) {
         const struct git_repo *repo = &agent->git.repos[i];
         const struct rule_list *urls = &repo->where.items[VERDICT_ALLOW];
-        if (urls->count && host_pattern_overlaps(&urls->rules[0]->host, &tunnel->host))
+        if (urls->count && host_pattern_may_share_server(&urls->rules[0]->host, &tunnel->host))
             return FAIL(err,
                         "\"%s\" would bypass the git rules of \"%s\", because Postern cannot "
                         "see inside a tunnel; remove it, and push over https",

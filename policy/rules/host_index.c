@@ -56,6 +56,11 @@ bool host_pattern_overlaps(const struct host_pattern *a, const struct host_patte
     return host_pattern_covers(a, b) || host_pattern_covers(b, a);
 }
 
+bool host_pattern_may_share_server(const struct host_pattern *a, const struct host_pattern *b)
+{
+    return host_pattern_overlaps(a, b) || (a->base.is_this_machine && b->base.is_this_machine);
+}
+
 void host_index_add(struct host_index *index, const struct host_pattern *pattern, void *value)
 {
     struct table *table = pattern->reach == HOST_EXACT ? &index->exact : &index->below;

@@ -25,6 +25,8 @@ void host_pattern_format(struct buf *out, const struct host_pattern *pattern, ui
 /* Whether every host that `inner` matches is matched by `outer`. */
 bool host_pattern_covers(const struct host_pattern *outer, const struct host_pattern *inner);
 bool host_pattern_overlaps(const struct host_pattern *a, const struct host_pattern *b);
+/* Whether they overlap, or are two names of this machine. */
+bool host_pattern_may_share_server(const struct host_pattern *a, const struct host_pattern *b);
 
 /* A zeroed struct is an empty index. It does not own its values. */
 struct host_index {

@@ -88,3 +88,13 @@ bool rule_covers(const struct rule *outer, const struct rule *inner, struct span
 bool rule_overlaps(const struct rule *a, const struct rule *b);
 /* Whether the deny or ask rule `outer` matches all that `inner` allows. It errs towards no. */
 bool rule_restricts_all(const struct rule *outer, const struct rule *inner);
+
+/* Whether it means HTTPS on a port of this machine only because it names no scheme. */
+static inline bool rule_may_lack_scheme(const struct rule *rule)
+{
+    return rule->host.base.is_this_machine && rule->names_port && !rule->names_scheme;
+}
+
+#define RULE_LACKS_SCHEME                                                                         \
+    "the rule \"%.200s\" allows only HTTPS; put http:// before its host for a plain web server, " \
+    "or tcp:// for a database"

@@ -97,6 +97,8 @@ void rule_index_add(struct rule_index *index, const struct rule *rule, const voi
     if (!group) {
         group = *APPEND(index->groups, index->group_count) = NEW(struct rule_group);
         host_index_add(&index->groups_by_host, &rule->host, group);
+        if (rule->host.base.is_this_machine)
+            *APPEND(index->local_groups, index->local_count) = group;
     }
     size_t first_unfiled = group->by_word.count ? group->count : 0;
     *APPEND(group->entries, group->count) = (struct rule_entry){rule, owner};
@@ -119,6 +121,7 @@ void rule_index_free(struct rule_index *index)
         mem_free(index->groups[i]);
     }
     mem_free(index->groups);
+    mem_free(index->local_groups);
     host_index_free(&index->groups_by_host);
     *index = (struct rule_index){0};
 }
@@ -157,10 +160,9 @@ static bool enter_next_group(struct rule_cursor *cursor)
     const struct rule_index *index = cursor->index;
     rule_cursor_free(cursor);
     cursor->group = NULL;
-    REQUIRE(cursor->groups_visited < index->group_count);
-    cursor->group = cursor->visits_all_hosts
-                        ? index->groups[cursor->groups_visited]
-                        : host_index_next(&index->groups_by_host, &cursor->hosts);
+    REQUIRE(cursor->groups_visited < (cursor->listed ? cursor->listed_count : index->group_count));
+    cursor->group = cursor->listed ? cursor->listed[cursor->groups_visited]
+                                   : host_index_next(&index->groups_by_host, &cursor->hosts);
     REQUIRE(cursor->group);
     cursor->groups_visited++;
     cursor->next = 0;
@@ -186,6 +188,15 @@ const struct rule_entry *rule_cursor_next(struct rule_cursor *cursor)
 struct rule_cursor rule_index_search_overlaps(const struct rule_index *index,
                                               const struct host_pattern *pattern)
 {
+    bool needs_all = pattern->reach != HOST_EXACT || pattern->base.is_this_machine;
     return (struct rule_cursor){index, host_cursor_over(pattern),
-                                .visits_all_hosts = pattern->reach != HOST_EXACT};
+                                .listed = needs_all ? index->groups : NULL,
+                                .listed_count = index->group_count};
+}
+
+struct rule_cursor rule_index_search_local(const struct rule_index *index, const struct path *path,
+                                           struct match_budget *budget)
+{
+    return (struct rule_cursor){index,  {.is_done = true},   path,
+                                budget, index->local_groups, index->local_count};
 }

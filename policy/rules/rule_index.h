@@ -16,6 +16,8 @@ struct rule_index {
     struct host_index groups_by_host;
     struct rule_group **groups; /* one for each host pattern */
     size_t group_count;
+    struct rule_group **local_groups; /* those of them that name this machine */
+    size_t local_count;
 };
 
 void rule_index_add(struct rule_index *index, const struct rule *rule, const void *owner);
@@ -27,7 +29,9 @@ struct rule_cursor {
     struct host_cursor hosts;
     const struct path *path;
     struct match_budget *budget;
-    bool visits_all_hosts;
+    struct rule_group *const
+        *listed; /* the groups to visit in place of those of `hosts`, or NULL */
+    size_t listed_count;
 
     const struct rule_group *group;
     size_t groups_visited, next;
@@ -46,9 +50,13 @@ static inline struct rule_cursor rule_index_search(const struct rule_index *inde
     return (struct rule_cursor){index, hosts, path, budget};
 }
 
-/* The rules that may share a host with the pattern. For a wildcard, that is every rule. */
+/* The rules that may share a host with the pattern. For a wildcard or this machine, that is every
+ * rule. */
 struct rule_cursor rule_index_search_overlaps(const struct rule_index *index,
                                               const struct host_pattern *pattern);
+/* As rule_index_search, for the rules that name this machine in any way. */
+struct rule_cursor rule_index_search_local(const struct rule_index *index, const struct path *path,
+                                           struct match_budget *budget);
 
 /* Gives each rule once, then NULL: tighter host patterns first, and then in the order of adding. */
 const struct rule_entry *rule_cursor_next(struct rule_cursor *cursor);

@@ -83,27 +83,60 @@ static struct rule_lookup lookup_of(const struct target *target, struct match_bu
     return (struct rule_lookup){target, target->method, path_parse(target->path), budget};
 }
 
+/* Any request at all may be inside a tunnel. */
+static const struct path *path_to_search(const struct rule_lookup *lookup)
+{
+    return lookup->target->scheme == SCHEME_TCP ? NULL : &lookup->path;
+}
+
+static bool matches(const struct rule *rule, const struct rule_lookup *lookup,
+                    enum strictness strictness)
+{
+    return rule_matches(rule, lookup->target, lookup->method, &lookup->path, strictness,
+                        lookup->budget);
+}
+
 /* The first rule for `host` that matches. With `all`, it lists every such rule and gives NULL. */
 static const struct rule *find_at(const struct rule_list *list, const struct host *host,
                                   const struct rule_lookup *lookup, enum strictness strictness,
                                   struct strlist *all)
 {
-    const struct target *target = lookup->target;
-    /* Any request at all may be inside a tunnel. */
-    const struct path *path = target->scheme == SCHEME_TCP ? NULL : &lookup->path;
-    AUTO_RULE_CURSOR struct rule_cursor cursor =
-        rule_index_search(&list->index, host_cursor_at(host), path, lookup->budget);
+    AUTO_RULE_CURSOR struct rule_cursor cursor = rule_index_search(
+        &list->index, host_cursor_at(host), path_to_search(lookup), lookup->budget);
 
     for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
-        bool matches = rule_matches(entry->rule, target, lookup->method, &lookup->path, strictness,
-                                    lookup->budget);
+        bool is_match = matches(entry->rule, lookup, strictness);
         /* P7: a search that was cut short grants nothing. */
         if (strictness == MATCH_STRICT && lookup->budget->is_exhausted)
             break;
-        if (matches && !all)
+        if (is_match && !all)
             return entry->rule;
-        if (matches)
+        if (is_match)
             strlist_add_once(all, span_of(entry->rule->text));
+    }
+    return NULL;
+}
+
+/*
+ * P3: the same for a rule on this machine under another name. A name under localhost is one site
+ * among those on a port, so its rules hold for another name only in a tunnel, which reaches all.
+ */
+static const struct rule *find_local(const struct rule_list *list, const struct rule_lookup *lookup,
+                                     struct strlist *all)
+{
+    AUTO_RULE_CURSOR struct rule_cursor cursor =
+        rule_index_search_local(&list->index, path_to_search(lookup), lookup->budget);
+
+    for (const struct rule_entry *entry; (entry = rule_cursor_next(&cursor));) {
+        const struct host_pattern *named = &entry->rule->host;
+        bool is_site = named->reach != HOST_EXACT ||
+                       (host_is_localhost(&named->base) && !host_is_loopback_name(&named->base));
+        if ((is_site && lookup->target->scheme != SCHEME_TCP) ||
+            !matches(entry->rule, lookup, MATCH_LOOSE))
+            continue;
+        if (!all)
+            return entry->rule;
+        strlist_add_once(all, span_of(entry->rule->text));
     }
     return NULL;
 }
@@ -119,21 +152,16 @@ static const struct rule *find_loosely(const struct rule_list *list,
 {
     const struct host *host = &lookup->target->host;
     const struct rule *rule = list->count ? find_at(list, host, lookup, MATCH_LOOSE, all) : NULL;
+    if (!rule && host->is_this_machine)
+        rule = find_local(list, lookup, all);
 
     /* P3: a rule on an IPv4 address also holds for the IPv6 addresses that lead to it. */
-    struct host other = {.is_address = true};
-    if (!rule && host->is_address && address_embedded(&other.address, &host->address)) {
-        address_format(&other.address, other.name);
-        rule = find_at(list, &other, lookup, MATCH_LOOSE, all);
-    }
-    /* P3: and one on loopback holds for its other spellings. */
-    for (const char *const *name = host_loopback_names;
-         !rule && *name && host_is_loopback_name(host); name++) {
-        struct error none;
-        if (strcmp(*name, host->name) != 0 && host_parse(&other, span_of(*name), &none))
-            rule = find_at(list, &other, lookup, MATCH_LOOSE, all);
-    }
-    return rule;
+    struct host embedded;
+    if (rule || !host->is_address || !address_embedded(&embedded.address, &host->address))
+        return rule;
+    embedded.is_address = true;
+    address_format(&embedded.address, embedded.name);
+    return find_at(list, &embedded, lookup, MATCH_LOOSE, all);
 }
 
 static const struct rule *find_allow(const struct rule_set *set, const struct rule_lookup *lookup)
@@ -163,7 +191,7 @@ static const struct rule *find(const struct rule_set *set, enum verdict verdict,
 bool rule_set_asks_unlisted(const struct rule_set *set, const struct target *target)
 {
     const struct host *host = &target->host;
-    return set->asks_rest && target->scheme != SCHEME_TCP && !host_is_localhost(host) &&
+    return set->asks_rest && target->scheme != SCHEME_TCP && !host->is_this_machine &&
            !(host->is_address && address_restriction(&host->address, NULL, 0));
 }
 

@@ -23,6 +23,8 @@ struct ingress {
     enum scheme scheme;
     struct host host;
     uint16_t port;
+    /* Captured on loopback: the name that plain HTTP counts under, if the port's rules have one. */
+    struct host loopback_name;
 };
 
 struct request {

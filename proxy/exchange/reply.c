@@ -224,6 +224,9 @@ static struct head *new_refusal_head(enum refusal refusal, unsigned status, cons
         head_add(head, SPAN("Proxy-Authenticate"), SPAN("Basic realm=\"postern\""));
     if (refusal == REFUSAL_RATE_LIMITED)
         head_add(head, SPAN("Retry-After"), SPAN("1"));
+    /* The providers' clients would retry for minutes before they show the message. */
+    if (refusal == REFUSAL_LOGIN_EXPIRED)
+        head_add(head, SPAN("X-Should-Retry"), SPAN("false"));
     head->closes_connection = refusal == REFUSAL_BAD_REQUEST;
     return head;
 }
@@ -247,6 +250,13 @@ static char *describe(const struct failure *failure, const char *code)
                       has_hint ? "; hint: " : "", has_hint ? failure->hint : "");
 }
 
+/* Git shows the body of an error only if it is plain text. */
+static bool is_from_git(const struct head *request)
+{
+    const struct field *agent = request ? head_find(request, SPAN("user-agent")) : NULL;
+    return agent && span_starts_with(agent->value, SPAN("git/"));
+}
+
 static void format_refusal(struct head *head, struct buf *body, const struct head *request,
                            const struct failure *failure)
 {
@@ -264,6 +274,10 @@ static void format_refusal(struct head *head, struct buf *body, const struct hea
         message = describe(failure, "");
         if (!aws_add_refusal(head, body, aws, code, message, failure->request_id))
             add_json_body(body, failure, message, code);
+    } else if (is_from_git(request)) {
+        message = describe(failure, code);
+        head_add(head, SPAN("Content-Type"), SPAN("text/plain"));
+        buf_printf(body, "%s\n", message);
     } else {
         add_json_body(body, failure, failure->message, NULL);
     }

@@ -169,19 +169,15 @@ static bool read_overrides(struct request *request, struct failure *failure)
     return true;
 }
 
-/* Many names lead to a captured address. Those under localhost all lead to loopback's. */
-static bool read_captured_target(struct request *request, const struct ingress *ingress,
-                                 struct failure *failure)
+static bool read_captured_target(struct request *request, struct failure *failure)
 {
     const struct field *host = head_find(request->head, SPAN("host"));
     struct span authority = host ? host->value : request->head->authority;
-    struct host named = request->target.host;
     uint16_t port;
 
-    REQUIRE(authority.len == 0 || read_authority(&named, &port, authority, failure));
-    if (ingress->kind == INGRESS_CAPTURED ||
-        (host_is_localhost(&named) && !host_is_loopback_name(&named)))
-        request->target.host = named;
+    REQUIRE(authority.len == 0 || read_authority(&request->target.host, &port, authority, failure));
+    if (is_plain_loopback(&request->target) && request->entry->loopback_name.name[0])
+        request->target.host = request->entry->loopback_name;
     return true;
 }
 
@@ -215,9 +211,8 @@ static bool validate(struct request *request, const struct ingress *ingress,
 
     if (head->method.len > METHOD_MAX)
         return REFUSE(failure, REFUSAL_BAD_REQUEST, "the method is too long");
-    if (ingress->kind == INGRESS_CAPTURED ||
-        (ingress->kind == INGRESS_TUNNEL && is_plain_loopback(&request->target)))
-        REQUIRE(read_captured_target(request, ingress, failure));
+    if (ingress->kind == INGRESS_CAPTURED)
+        REQUIRE(read_captured_target(request, failure));
     if (ingress->kind == INGRESS_CAPTURED || ingress->kind == INGRESS_TUNNEL) {
         REQUIRE(check_tunnelled(request, failure));
     } else if (head_is_method(head, "CONNECT")) {

@@ -20,6 +20,7 @@ struct connect_request {
     struct task *task;
     struct host host;
     uint16_t port;
+    bool is_loopback; /* the broker chooses `host`, which may be none */
 
     bool is_answered;
     struct failure failure;
@@ -35,30 +36,38 @@ static void on_answer(struct pending_rpc *rpc, const struct message *answer)
     if (answer->type == MESSAGE_OPENED) {
         request->session = answer->opened.session;
         request->is_opaque = answer->opened.opaque;
-        if (!request->leaf && !request->is_opaque)
+        struct error ignored;
+        if (request->is_loopback &&
+            !host_parse(&request->host, answer->opened.loopback_name, &ignored))
+            request->host = (struct host){0};
+        else if (!request->is_loopback && !request->leaf && !request->is_opaque)
             request->leaf = leaf_cache_add(&request->host, answer->opened.leaf, request->session);
     } else if (answer->type == MESSAGE_REFUSE) {
         failure_adopt(&request->failure, &answer->refuse);
     }
-    if (!request->session || (!request->leaf && !request->is_opaque))
+    if (!request->session || (!request->leaf && !request->is_opaque && !request->is_loopback))
         failure_set(&request->failure, REFUSAL_UNAVAILABLE, "no certificate could be made");
     request->is_answered = true;
     rpc_end(rpc);
     task_wake(request->task);
 }
 
-/* Wakes `task` when it is answered. */
+/* Wakes `task` when it is answered. `host` is NULL for a connection to a sandbox's loopback. */
 static struct connect_request *connect_request_start(const struct caller *caller,
                                                      const struct host *host, uint16_t port,
                                                      struct task *task)
 {
     struct connect_request *request = NEW(struct connect_request);
-    *request = (struct connect_request){{.on_answer = on_answer}, task, *host, port};
-    request->leaf = leaf_cache_find(host);
+    *request = (struct connect_request){
+        {.on_answer = on_answer}, task, .port = port, .is_loopback = !host};
+    if (host) {
+        request->host = *host;
+        request->leaf = leaf_cache_find(host);
+    }
     rpc_send(&(struct message){
         .type = MESSAGE_OPEN,
-        .open = {rpc_begin(&request->rpc), *caller, span_of(host->name), port,
-                 request->leaf == NULL},
+        .open = {rpc_begin(&request->rpc), *caller, span_of(request->host.name), port,
+                 request->leaf == NULL, request->is_loopback},
     });
     return request;
 }
@@ -235,6 +244,12 @@ static void await_broker(struct client_conn *client)
     registry_remove(&client->registered);
     registry_add(&client->registered, connect_request->session);
     ingress->session = connect_request->session;
+    if (connect_request->is_loopback && !connect_request->is_opaque) {
+        ingress->loopback_name = connect_request->host;
+        connect_request_free(TAKE(client->connect_request));
+        await_first_bytes(client);
+        return;
+    }
     ingress->kind = INGRESS_TUNNEL;
     ingress->host = connect_request->host;
     ingress->port = connect_request->port;
@@ -451,6 +466,8 @@ void client_start(const struct exchange_context *context, int fd, const struct i
 
     if (ingress->kind == INGRESS_TUNNEL)
         ask_broker_for_capture(client);
+    else if (ingress->kind == INGRESS_CAPTURED && host_is_loopback_name(&ingress->host))
+        ask_broker(client, &(struct caller){.session = ingress->session}, NULL, ingress->port);
     else if (ingress->kind == INGRESS_CAPTURED)
         await_first_bytes(client);
     else

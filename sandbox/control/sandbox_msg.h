@@ -29,7 +29,8 @@ enum sandbox_msg_kind {
     SANDBOX_MSG_FILES,  /* fd: job.files; path: the home directory */
     SANDBOX_MSG_ENVIRONMENT,
     SANDBOX_MSG_WRITES,   /* fd: a socket for the reports of init/write_tracker.h */
-    SANDBOX_MSG_RUN,      /* fd: job.command; option: whether it is in the terminal's foreground */
+    SANDBOX_MSG_RUN,      /* fd: job.command; option: whether it is in the terminal's foreground;
+                             number: job.time_limit */
     SANDBOX_MSG_SIGNAL,   /* number */
     SANDBOX_MSG_CONTINUE, /* option: as for RUN */
     SANDBOX_MSG_SHELL,    /* fd: a channel to `postern shell`; see init/shell.h */

@@ -195,6 +195,22 @@ static bool limit_processes(struct init *init, rlim_t most, struct error *err)
     return true;
 }
 
+static void on_time_limit(int number)
+{
+    const int cause = errno;
+    (void)number;
+    kill(-1, SIGKILL);
+    errno = cause;
+}
+
+/* P7: a command that stops suspends the launcher with its timer, and init may be waiting for that.
+ */
+static void limit_time(unsigned seconds)
+{
+    if (seconds && signal(SIGALRM, on_time_limit) != SIG_ERR)
+        alarm(seconds);
+}
+
 static bool confine(struct init *init, unsigned controls, struct error *err)
 {
     if (controls & CONTROL_BIT(CONTROL_TERMINAL))
@@ -243,6 +259,7 @@ static bool handle_message(struct init *init, const struct sandbox_msg *msg, str
     case SANDBOX_MSG_RUN:
         TRY(strlist_unpack(&command, fd, err));
         file_close(&fd);
+        limit_time((unsigned)msg->number);
         return supervise_command(&init->command, command.items, &init->environment, msg->option,
                                  err);
     default:

@@ -93,6 +93,7 @@ struct plan {
 };
 
 struct job {
+    unsigned time_limit; /* in seconds, after which init kills every process; 0 for none */
     struct strlist command, environment;
     struct strlist files; /* in pairs: a path under the home directory, and the contents */
 };

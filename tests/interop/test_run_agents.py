@@ -135,7 +135,7 @@ def test_claude_code_does_not_ask_whether_to_use_the_key(box, use, sign_up):
 
 
 @pytest.mark.parametrize("kind, service, command, renew", [
-    (ClaudeLogin, "anthropic", "env CLAUDE_CODE_MAX_RETRIES=0 claude --print", "`claude`"),
+    (ClaudeLogin, "anthropic", "claude --print", "`claude`"),
     pytest.param(ChatGptLogin, "openai", "codex exec", "`codex login`", marks=pytest.mark.nightly),
 ], ids=["claude", "codex"])
 def test_an_agent_shows_what_to_run_when_its_login_expires(box, flag_run, use, origin, kind,

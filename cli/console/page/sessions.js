@@ -33,6 +33,17 @@ function listPlaces() {
   for (const { instance, directory, command = [] } of sessions.values()) {
     if (directory) add(instance, directory, command.map(quote).join(" "));
   }
+  // Runs of different programs in one directory are told apart.
+  const programOf = ({ command }) => command?.split(" ")[0].split("/").at(-1);
+  const first = new Map();
+  const shared = new Set();
+  for (const place of places.values()) {
+    if (!first.has(place.directory)) first.set(place.directory, programOf(place));
+    if (first.get(place.directory) !== programOf(place)) shared.add(place.directory);
+  }
+  for (const place of places.values()) {
+    if (shared.has(place.directory)) place.name += ` (${programOf(place)})`;
+  }
 }
 
 export function noteInstances(instances) {

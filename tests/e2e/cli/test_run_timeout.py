@@ -1,9 +1,15 @@
 """`run --timeout`, and telling runs apart in `session list`."""
 
+import shlex
+
 import pytest
 
 from harness import TIMEOUT
 from harness.live import SHELL, LiveRun
+from harness.sandbox import box_fixture
+from harness.terminal import Terminal
+
+box = box_fixture(pytest.mark.nightly)
 
 
 def test_a_command_that_ends_in_time_keeps_its_status(box):
@@ -21,6 +27,16 @@ def test_a_late_command_can_save_its_work(box):
 @pytest.mark.nightly
 def test_a_command_that_ignores_the_signal_is_killed(box):
     box.run("sh", "-c", "trap '' TERM; sleep 600", flags=["--timeout", "1s"], status=124)
+
+
+def test_p7_a_command_that_suspends_the_run_does_not_outlast_its_time(box):
+    box.write("agent", "exec 3>held; flock 3; sleep 600 & kill -STOP $$")
+    terminal = Terminal(box)
+    terminal.type(shlex.join(box.words("sh", "agent", flags=["--timeout", "2s"])))
+    terminal.see("Stopped")
+    box.gateway.execute(["flock", box.workspace / "held", "true"], box.env)
+    terminal.type("fg; echo status $?")
+    terminal.see("status 124")
 
 
 def test_a_frozen_run_times_out_and_keeps_its_copy(box):

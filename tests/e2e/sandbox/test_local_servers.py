@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import re
 import socket
 import socketserver
@@ -128,6 +129,49 @@ def test_p3_a_deny_rule_on_loopback_holds_under_every_name(bare, origin, denied)
     assert done.stdout.count('"denied"') == len(SPELLINGS) and not origin.connections
 
 
+OTHER_NAMES = ["127.0.0.2", "docs.example.test.localhost", socket.gethostname()]
+
+
+@pytest.mark.parametrize("name", OTHER_NAMES, ids=["address", "site", "own"])
+def test_p3_no_grant_beats_a_deny_under_another_name_of_this_machine(gateway, origin, name):
+    session = gateway.start(allow(deny=["localhost/admin/**"])).session()
+    gateway.run("allow", f"http://{name}:{origin.port}")
+    assert session.get(f"http://{name}:{origin.port}/admin/x").header("Postern-Error") == "denied"
+    assert "would bypass" in gateway.run("allow", f"tcp://{name}:{origin.port}", status=None).stderr
+    assert not origin.connections
+
+
+@pytest.mark.parametrize("key, entry", [
+    ("mcp", {"server": "http://127.0.0.1:3000/mcp", "allow": ["read"]}),
+    ("git", {"repo": "http://127.0.0.1:3000/a/b", "push": ["refs/heads/agent/*"]}),
+    ("deny", "http://admin.localhost:3000")], ids=["mcp", "git", "site"])
+def test_p3_no_tunnel_bypasses_a_check_under_another_name(gateway, key, entry):
+    gateway.start({"agents": {"coder": {key: [entry]}}}).session()
+    for name in ("localhost", "x.localhost"):
+        assert "would bypass" in gateway.run("allow", f"tcp://{name}:3000", status=None).stderr
+
+
+def test_p3_mcp_rules_hold_under_another_name_and_a_sites_rules_do_not(gateway, origin):
+    session = gateway.start(allow(f"http://*.localhost:{origin.port}", deny=["admin.localhost"]), {
+        "agents": {"coder": {"mcp": [{"server": f"http://{origin.address}/mcp", "allow": ["a"]}]}}
+    }).session()
+    url = f"http://x.localhost:{origin.port}"
+    call = '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "drop"}}'
+    session.request("POST", f"{url}/mcp", {"Content-Type": "application/json"}, call)
+    assert session.get(f"{url}/page").body == b"ok" and origin.targets == ["/page"]
+
+
+def test_p2_over_tls_the_host_header_must_spell_loopback_as_the_certificate_does(bare, origin):
+    url = f"https://localhost:{origin.port}"
+    done = bare(["--allow", url], "curl", "-s", "-H", f"Host: 127.0.0.1:{origin.port}", url)
+    assert "host_mismatch" in done.stdout
+
+
+def test_a_suggestion_says_when_a_name_is_the_users_machine(box, origin):
+    done = box.sh(f"curl -s --noproxy '' http://docs.example.test.localhost:{origin.port}/")
+    assert "user's own machine" in done.stdout and "on your own machine" in done.stderr
+
+
 def test_p3_a_rule_for_localhost_opens_no_other_site_on_that_port(bare, origin):
     url = f"http://localhost:{origin.port}"
     flags = ["--allow", url, "--allow", f"http://shop.localhost:{origin.port}"]
@@ -135,7 +179,7 @@ def test_p3_a_rule_for_localhost_opens_no_other_site_on_that_port(bare, origin):
         for name in shop.localhost admin.localhost {OPEN}; do
             curl -s -H "Host: $name:{origin.port}" {url}
         done""")
-    assert re.search('^ok.*"not_allowed".*"host_mismatch"', done.stdout, re.S), done.stdout
+    assert done.stdout.startswith("ok") and done.stdout.count('"not_allowed"') == 2
     assert origin.only().header("Host") == f"shop.localhost:{origin.port}"
 
 
@@ -193,10 +237,24 @@ def test_a_grant_or_a_reload_opens_a_port_in_the_running_sandbox(box):
         assert "not_allowed" in run.sh(f"curl -s --noproxy '*' http://{UNLISTED}/")
 
 
-@pytest.mark.parametrize("flags, cause", [([], "in use"), (["--publish=0:3000"], "published")])
-def test_a_grant_says_when_the_agents_own_server_has_the_port(box, flags, cause):
+@pytest.mark.parametrize("flags, port, cause", [
+    ([], 3000, "in use"), (["--publish=0:3000"], 3000, "published"), ([], 18790, "gateway's own")])
+def test_a_grant_says_when_the_sandbox_uses_the_port(box, flags, port, cause):
     run = LiveRun(box, *flags, command=["python3", "-c", ECHO, "127.0.0.1"])
-    assert cause in run.postern("allow", "http://localhost:3000", status=None).stderr
+    assert cause in run.postern("allow", f"http://localhost:{port}").stderr
+
+
+def test_a_corrected_rule_takes_over_its_port(box):
+    box.write("greet.py", GREET)
+    with greeter() as port:
+        run = LiveRun(box, "--allow", f"localhost:{port}")
+        assert "only HTTPS" in run.said()
+        assert "only HTTPS" in run.postern("allow", f"127.0.0.1:{port}").stderr
+        for name in ("localhost", "127.0.0.1"):
+            grant = json.loads(run.postern("allow", "--json", f"tcp://{name}:{port}").stdout)
+            assert run.sh(f"python3 greet.py {port} localhost") == "hello"
+            run.postern("allow", "--withdraw", grant["id"])
+        assert "not_allowed" in run.sh(f"curl -s localhost:{port}")
 
 
 def test_waiting_for_ones_own_server_is_no_refusal(box):

@@ -145,3 +145,28 @@ def test_on_a_terminal_it_has_job_control_and_follows_the_size(box):
     eventually(lambda: terminal.screen().rstrip().endswith("outer>"), "the outer prompt")
     terminal.type('echo status $? $(test "$before" = "$(stty -g)" && echo restored)')
     terminal.see("status 3 restored")
+
+
+def test_p1_a_terminal_too_shows_nothing_of_such_a_file_until_then(box):
+    run = LiveRun(box)
+    terminal = Terminal(box)
+    terminal.type(f"{box.postern} shell")
+    terminal.type("echo up$((1))")
+    terminal.see("up1")
+    # While the launcher is stopped, the first echo holds up all further keys.
+    terminal.type("until test -e go; do sleep 0.02; done; cat .env; exec sleep 600")
+    eventually(lambda: "sleep" in run.sh("cat /proc/*/comm"), "the loop")
+    with run.stalled():
+        run.host("echo KEY=made-up-value-1234 >.env; touch go")
+        eventually(lambda: "600" in run.sh("cat /proc/*/cmdline | tr -d '\\0'"), "the read")
+    run.await_freeze()
+    assert "made-up" not in terminal.screen()
+    run.resume()
+    terminal.see("made-up")
+
+
+def test_output_to_a_file_can_be_opened_again(box):
+    run = LiveRun(box)
+    run.host(f"echo 'echo a >/dev/stdout; echo b >&2' | {box.postern} shell "
+             f"--state {box.gateway.state} >{box.home}/out 2>&1")
+    assert (box.home / "out").read_text() == "a\nb\n"

@@ -101,7 +101,7 @@ def test_a_login_that_ends_says_what_to_run_and_recovers(gateway, tool, end, sai
     assert tool.call().status == 200
     end(tool.login)
     response = becomes(tool, 503)
-    refused(response, 503, "unavailable")
+    refused(response, 503, "login_expired")
     assert f"run {tool.renew} outside the sandbox".encode() in response.body
     gateway.wait_for_log(f"login {said}; run {tool.renew} outside the sandbox")
     tool.login.save()

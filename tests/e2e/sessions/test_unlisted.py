@@ -77,16 +77,21 @@ def test_p3_nothing_leaves_before_the_answer_and_no_answer_opens_an_address(gate
     assert not origin.connections and outcomes(gateway) == ["held", "approved"]
 
 
-def test_p3_an_approval_does_not_open_this_machine_by_its_own_name(gateway, session, origin,
-                                                                   resolver):
+def test_p3_this_machines_own_name_is_not_asked_about(gateway, session, origin, resolver):
     name = socket.gethostname().lower()
     if name.split(".")[-1] == "localhost":
         pytest.skip("this machine has no name of its own")
     resolver.point(name, "127.0.0.1")
-    client = send(session, name, way=PLAIN, port=origin.port)
-    gateway.run("approve", "--session", wait_for(gateway)["id"])
-    refused(client.response(), 403, "address_blocked")
+    refused(send(session, name, way=PLAIN, port=origin.port).response(), 403, "not_allowed")
     assert not origin.connections
+
+
+def test_the_question_warns_of_a_host_that_the_policy_limits(gateway, session):
+    send(session, API)
+    assert "opens all of it, with its credentials" in wait_for(gateway)["rules"][0]
+    send(session)
+    wait_for(gateway, 2)
+    assert f"agent coder: unlisted host {UNLISTED}" in [a["rules"][0] for a in waiting(gateway)]
 
 
 def test_p3_what_a_deny_a_role_or_a_scope_refuses_is_not_asked(gateway):
