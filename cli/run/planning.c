@@ -215,10 +215,12 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
         if (plan_shows_in_home(plan, path) && strlist_has(&settings->sandbox->service_keep, path))
             continue;
         if (plan_shows_in_home(plan, path))
-            return FAIL(err,
-                        "the policy puts a file at ~/%s, but the sandbox shows your own directory "
-                        "there; show a narrower one",
-                        path);
+            return FAIL(
+                err,
+                "the policy or a service puts a file at ~/%s, but the sandbox shows your own "
+                "directory there; leave out that --read or --write, or name only the files that "
+                "the agent needs. A service finds your login and copies your settings without it",
+                path);
         if (json_is_string(contents))
             add_file(&job->files, path, json_string_value(contents));
     }

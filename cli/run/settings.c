@@ -22,9 +22,19 @@ static const char *const sandbox_flags[] = {"workspace", "read", "write", "prote
                                             "hide",      "show", "keep",  "env",
                                             "memory",    "pids", "home"};
 
-static bool fill_document(json_t *document, const struct arguments *arguments, struct error *err)
+/* For mem_free, or NULL. With bwrap, a directory that holds the home directory is no workspace. */
+static char *find_workspace(const struct backend *backend)
 {
     AUTO_FREE char *here = realpath(".", NULL);
+    AUTO_FREE char *home = realpath(getenv("HOME") ?: "", NULL);
+    bool holds_home = here && home && writable_root_of(&(struct strlist){&here, 1}, home);
+    return holds_home && backend == &backend_bwrap ? NULL : TAKE(here);
+}
+
+static bool fill_document(json_t *document, const struct backend *backend,
+                          const struct arguments *arguments, struct error *err)
+{
+    AUTO_FREE char *here = find_workspace(backend);
     const char *value;
 
     TRY(document_set(document, "agent", arguments_value(arguments, "agent"), err) &&
@@ -152,7 +162,8 @@ bool settings_read(struct run_settings *settings, const struct arguments *argume
 
     /* Later readers of the list of writable paths have no way to report a damaged one. */
     AUTO_STRLIST struct strlist roots = {0};
-    TRY(writable_list(&roots, err) && fill_document(settings->document, arguments, err) &&
+    TRY(writable_list(&roots, err) &&
+        fill_document(settings->document, settings->backend, arguments, err) &&
         policy_locate_optional(arguments_value(arguments, "config"), &settings->config, err));
     TRY(load_policy(settings, err) && check_identity(settings->policy, arguments, err));
     add_approval_notice(settings->policy, arguments);

@@ -16,8 +16,8 @@
 #include "common/file.h"
 #include "common/httpd.h"
 #include "common/random.h"
-#include "common/spawn.h"
 #include "common/timer.h"
+#include "policy/host/program.h"
 #include "policy/url.h"
 
 #define DEFAULT_INTERVAL (5 * CLOCK_SECOND)
@@ -294,12 +294,17 @@ static char *make_link(struct redirect_server *server, const struct type_config 
                       strchr(config->authorize_url, '?') ? '&' : '?', buf_text(&query));
 }
 
-/* The link is printed too, so a failure here is not reported. env looks xdg-open up on PATH. */
-static void open_browser(char *link)
+/* The link is printed too, so a failure here is not reported. */
+static void open_browser(const char *link)
 {
-    char *const argv[] = {(char[]){"env"}, (char[]){"xdg-open"}, link, NULL};
+    const struct strlist none = {0};
     struct error ignored;
-    pid_t pid = spawn_process(&(struct spawn_options){"/usr/bin/env", argv, environ}, &ignored);
+    AUTO_STRLIST struct strlist words = {0};
+    AUTO_FREE char *program = program_find("xdg-open", &none, &ignored);
+    if (!program)
+        return;
+    STRLIST_ADD(&words, program, link);
+    pid_t pid = program_start(&words, &none, -1, &ignored);
     (void)pid;
 }
 

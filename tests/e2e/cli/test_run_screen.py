@@ -4,12 +4,14 @@ import shlex
 
 import pytest
 
-from harness import SECRET, UNLISTED, credential, eventually
+from harness import API, SECRET, UNLISTED, credential, eventually
 from harness.live import LiveRun
 from harness.sandbox import box_fixture
 from harness.terminal import Terminal
 
 box = box_fixture(pytest.mark.nightly)
+
+CALLS = f'while curl -so /dev/null -H "X-Api-Key: $API_KEY" https://{API}/; do sleep 0.1; done'
 
 
 @pytest.mark.parametrize("mode", ["raw", "cooked"])
@@ -17,7 +19,7 @@ def test_the_brokers_lines_wait_until_a_full_screen_program_has_ended(box, mode)
     key = box.write("~/key", SECRET, 0o600)
     box.gateway.configure(credential(source=f"file:{key}"))
     terminal = Terminal(box)
-    terminal.run("sh", "-c", f"stty {mode}; echo up$((1)); read line")
+    terminal.run("sh", "-c", f"stty {mode}; echo up$((1)); ({CALLS}) & read line")
     terminal.see("up1")
     key.unlink()
     if mode == "raw":

@@ -44,7 +44,8 @@ def test_policies_load_and_fit_the_schema(gateway, page):
         for policy in as_policies(block.text):
             jsonschema.Draft202012Validator(SCHEMA).validate(yaml.safe_load(policy))
             gateway.config.write_text(policy)
-            done = gateway.run("check", env={"PATH": str(client.parent)}, cwd="/", status=None)
+            path = f"{client.parent}:/usr/bin:/bin"
+            done = gateway.run("check", env={"PATH": path}, cwd="/", status=None)
             assert done.returncode == 0, f"{block.place}: {done.stderr}"
 
 

@@ -441,3 +441,10 @@ def test_built_in_logins_have_the_form_that_every_run_reads():
         has_file = "hide" in login or str(login["from"]).startswith("json:")
         assert name == key and isinstance(login.get("hide", ""), str)
         assert not has_file or isinstance(login["directory"], list)
+
+
+def test_a_run_without_a_workspace_can_start_in_the_home_directory(box):
+    box.gateway.configure(asking(f"echo $HOME >{box.home}/seen", settings="~/.toolrc"))
+    box.run("true", flags=["--workspace", "none"], cwd=box.home)
+    assert (box.home / "seen").read_text() == f"{box.home}\n"
+    assert "change to a project's directory" in box.run("true", cwd=box.home, status=125).stderr

@@ -11,6 +11,7 @@ import pytest
 from harness import BUILD, TIMEOUT, credential
 from harness.client import Connection
 from harness.providers import LOGIN, canary, form_of, issuer, json_reply  # noqa: F401
+from harness.wait import eventually
 
 
 @pytest.fixture
@@ -57,3 +58,21 @@ def test_a_refusal_in_the_browser_ends_the_login(login, issuer):  # noqa: F811
     come_back(asked, state=asked["state"], error="access_denied")
     assert command.wait(TIMEOUT) == 1 and "refuses" in command.stderr.read()
     assert not issuer.requests
+
+
+def test_no_browser_comes_from_the_workspace(gateway, issuer):  # noqa: F811
+    urls = {"token_url": f"https://{LOGIN}/token", "authorize_url": f"https://{LOGIN}/authorize"}
+    gateway.configure({"network": {"pin": {LOGIN: issuer.address}}},
+                      credential(**{"from": None}, oauth2={"client_id": "app", **urls}))
+    home, ran = gateway.home, gateway.home / "ran"
+    for name in ("project", "own"):
+        (home / name).mkdir()
+        (home / name / "xdg-open").write_text(f"#!/bin/sh\necho {name} >{ran}\n")
+        (home / name / "xdg-open").chmod(0o755)
+    env = gateway._environment({**gateway.env, "PATH": f"{home}/project:{home}/own"})
+    with subprocess.Popen([BUILD / "postern", "login", "api", "--browser"], env=env,
+                          cwd=home / "project", stdin=subprocess.DEVNULL) as command:
+        try:
+            assert eventually(lambda: ran.exists() and ran.read_text(), "a browser") == "own\n"
+        finally:
+            command.kill()

@@ -282,6 +282,15 @@ def test_one_line_names_the_login_unless_the_run_is_quiet(box, service, log_in, 
     assert box.run("true", flags=["--quiet"]).stderr == ""
 
 
+def test_showing_codexs_directory_says_what_to_do_instead(box):
+    directory = ChatGptLogin(box.gateway).save().path.parent
+    words = ["--service", "openai", "--read"]
+    said = box.run("true", flags=[*words, directory], status=125).stderr
+    assert "leave out that --read or --write, or name only the files" in said
+    note = box.write("~/.codex/notes/one", "shown")
+    assert box.run("cat", note, flags=[*words, note.parent]).stdout == "shown"
+
+
 def test_a_shown_login_stays_hidden_through_a_logout_and_a_login(box, origin):
     login = ClaudeLogin(box.gateway).save()
     origin.answer(login.api())
