@@ -17,6 +17,7 @@ void sandbox_settings_free(struct sandbox_settings *settings)
     for (size_t i = 0; i < settings->import_count; i++) {
         strlist_free(&settings->imports[i].paths);
         strlist_free(&settings->imports[i].only);
+        strlist_free(&settings->imports[i].warn);
         mem_free(settings->imports[i].variable);
     }
     mem_free(settings->imports);

@@ -23,6 +23,7 @@ enum home_mode {
 struct import_setting {
     struct strlist paths; /* under the home directory */
     struct strlist only;  /* patterns for a file's keys, or for the names in a directory; or none */
+    struct strlist warn;  /* keys whose absence from the sandbox the user is told of */
     char *variable;       /* if it is set, it names the directory that holds each; or NULL */
     bool is_from_service;
 };

@@ -6,10 +6,8 @@
 #include "cli/client/broker_command.h"
 #include "cli/cmdline/document.h"
 #include "common/file.h"
-#include "common/log.h"
 
 #define PIECE_MAX MIB
-#define NOTICES_MAX 5
 
 /* A file's place is its number. */
 static bool write_pieces(int fd, const struct imported *imported, struct error *err)
@@ -57,20 +55,20 @@ bool import_search(struct imported *imported, const struct run_settings *setting
         return FAIL_WITHIN(err, "cannot search the files of sandbox.import for your secrets");
 
     const json_t *found;
-    size_t i, count = 0;
+    size_t i;
     json_array_foreach (json_object_get(result, "found"), i, found) {
         uint64_t number;
         if (!span_to_number(span_of(document_text(found, "place")), imported->count - 1, &number))
             return FAIL(err, "internal error: the search of your files names an unknown one");
         struct imported_file *file = &imported->files[number];
-        if (file->contents.exists && count++ < NOTICES_MAX)
-            log_line("%s is not copied into the sandbox, because it holds the secret of \"%s\"; "
-                     "move that elsewhere",
-                     file->source, document_text(found, "name"));
+        if (file->contents.exists)
+            strlist_take(
+                &imported->notices,
+                mem_format(
+                    "%s is not copied into the sandbox, because it holds the secret of \"%s\"; "
+                    "move that elsewhere",
+                    file->source, document_text(found, "name")));
         contents_free(&file->contents);
     }
-    if (count > NOTICES_MAX)
-        log_line("%zu more of your files hold a secret, and are not copied in",
-                 count - NOTICES_MAX);
     return true;
 }

@@ -4,6 +4,7 @@
 
 #include "cli/run/capture.h"
 #include "cli/run/import_search.h"
+#include "common/json.h"
 #include "common/writable.h"
 #include "policy/file/locate.h"
 #include "policy/host/source_paths.h"
@@ -75,6 +76,19 @@ static void view_spec_free(struct view_spec *spec)
     strlist_free(&spec->show);
 }
 
+/* A policy's `keep` is another matter: `--home private` is there to set that aside for a run. */
+static bool check_keep_flag(const struct run_settings *settings, struct error *err)
+{
+    const json_t *flag;
+    size_t i;
+    json_array_foreach (settings->sandbox_flags, i, flag) {
+        if (settings->sandbox->home == HOME_PRIVATE && strcmp(json_text(flag, "key"), "keep") == 0)
+            return FAIL(err, "--keep has no effect with a private home, which keeps nothing; "
+                             "remove one of them");
+    }
+    return true;
+}
+
 bool planning_fill(const struct run_settings *settings, const struct instance *instance,
                    struct plan *plan, struct view *view, struct copy **copy, struct error *err)
 {
@@ -94,6 +108,7 @@ bool planning_fill(const struct run_settings *settings, const struct instance *i
         .command = settings->command,
     };
 
+    TRY(check_keep_flag(settings, err));
     planning_add_paths(&spec.read, &given->read);
     planning_add_paths(&spec.write, &given->write);
     planning_add_paths(&spec.protect, &given->protect);
@@ -197,6 +212,18 @@ static void list_placeholders(struct strlist *ends, json_t *placeholders)
     }
 }
 
+static bool finish_import(struct home_files *files, const struct run_settings *settings,
+                          struct error *err)
+{
+    AUTO_FREE char *record = files->keep.store
+                                 ? path_join(files->keep.store, KEEP_LEFT_OUT)
+                                 : mem_format("%s/" STATE_HOMES "/%s." KEEP_LEFT_OUT,
+                                              settings->state, settings->policy->run_agent->name);
+    TRY(import_search(&files->imported, settings, err));
+    import_report(&files->imported, record);
+    return true;
+}
+
 bool planning_fill_job(struct job *job, const struct run_settings *settings,
                        const struct plan *plan, const struct view *view, const json_t *ready,
                        struct error *err)
@@ -205,7 +232,7 @@ bool planning_fill_job(struct job *job, const struct run_settings *settings,
     const char *path;
     const json_t *contents;
 
-    TRY(!view->home_files || import_search(&view->home_files->imported, settings, err));
+    TRY(!view->home_files || finish_import(view->home_files, settings, err));
     fill_environment(&job->environment, settings, plan, view, json_object_get(ready, "env"));
     strlist_add_all(&job->files, (const char *const *)view->git_files.items);
     if (view->home_files)

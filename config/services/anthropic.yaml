@@ -70,6 +70,12 @@ agents:
         - .claude/settings.json
         - .claude/history.jsonl
         - .claude/CLAUDE.md
+        - .claude/keybindings.json
+        - .claude/skills/
+        - .claude/agents/
+        - .claude/commands/
+        - .claude/rules/
+        - .claude/output-styles/
         - .claude/projects/
         - .claude/file-history/
         - .claude/plans/
@@ -93,7 +99,9 @@ agents:
                  outputStyle, verbose, permissions, attribution, includeCoAuthoredBy,
                  includeGitInstructions, cleanupPeriodDays, respectGitignore, spinnerTipsEnabled,
                  autoMemoryEnabled, skipDangerousModePermissionPrompt]
+          warn: [hooks, statusLine, enabledPlugins, env]
         - paths: .claude.json
           variable: CLAUDE_CONFIG_DIR
           only: [hasCompletedOnboarding, lastOnboardingVersion, theme, editorMode, verbose,
                  autoCompactEnabled, preferredNotifChannel]
+          warn: [mcpServers]

@@ -48,7 +48,10 @@ credentials:
 agents:
   openai:
     credentials: [openai]
-    allow: [api.openai.com/v1/**]
+    allow:
+      - api.openai.com/v1/**
+      # Codex fetches this at each start, and no setting turns that off.
+      - GET raw.githubusercontent.com/openai/codex/main/announcement_tip.toml
     deny:
       # Administration issues lasting keys, and the others short-lived ones.
       - api.openai.com/v1/organization/**
@@ -59,8 +62,6 @@ agents:
       - api.openai.com/v1/chatkit/sessions
       - auth.openai.com
       - chatgpt.com/api/auth/**
-      # Codex does without its announcements, so nobody should be asked to allow them.
-      - raw.githubusercontent.com/openai/codex/main/announcement_tip.toml
     files:
       # Codex's own sandbox cannot start inside Postern's, and without this it runs no command.
       .codex/config.toml: |
@@ -75,6 +76,8 @@ agents:
         plugins = false
         # The daemon would copy 300 MB into memory at each start.
         daemon_auto_start = false
+        # This asks chatgpt.com, where an API key is not sent.
+        api_key_model_discovery = false
     sandbox:
       keep:
         - .codex/config.toml
@@ -86,6 +89,11 @@ agents:
         - .codex/thread-writer-locks/
         - .codex/memories/
         - .codex/rules/default.rules
+        - .codex/AGENTS.md
+        - .codex/AGENTS.override.md
+        - .codex/prompts/
+        - .codex/skills/
+        - .agents/skills/
       import:
         - {paths: [.codex/AGENTS.md, .codex/AGENTS.override.md], variable: CODEX_HOME}
         - paths: [.codex/skills, .codex/prompts, .codex/rules]
@@ -104,3 +112,4 @@ agents:
                  hide_agent_reasoning, show_raw_agent_reasoning, tui, notice, history,
                  "projects.*.trust_level", "profiles.*.model", "profiles.*.model_reasoning_*",
                  "profiles.*.approval_policy"]
+          warn: [hooks, notify, mcp_servers, model_provider]

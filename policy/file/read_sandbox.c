@@ -117,6 +117,8 @@ static KEY_READER(read_import)
          .offset = offsetof(struct import_setting, paths)},
         {"only", read_pattern, SHAPE_TEXTS, "[model, theme]",
          .offset = offsetof(struct import_setting, only)},
+        {"warn", read_pattern, SHAPE_TEXTS, "[hooks]",
+         .offset = offsetof(struct import_setting, warn)},
         {"variable", read_variable, SHAPE_TEXT, "TOOL_HOME",
          .offset = offsetof(struct import_setting, variable)},
         {0},
@@ -192,8 +194,10 @@ static const struct key_spec keys[] = {
 
 KEY_READER(section_sandbox)
 {
-    reader_keys(reader, node, keys, &((struct agent_part *)into)->agent->sandbox);
-    return true;
+    struct sandbox_settings *settings = &((struct agent_part *)into)->agent->sandbox;
+    reader_keys(reader, node, keys, settings);
+    return settings->home != HOME_PRIVATE || !settings->keep.count ||
+           FAIL(err, "`home: private` keeps nothing, so `keep` has no effect; remove one of them");
 }
 
 bool sandbox_settings_set(struct sandbox_settings *settings, struct policy *policy, const char *key,

@@ -13,6 +13,8 @@
 
 #define FILE_SIZE_MAX (16 * MIB)
 #define SAVE_INTERVAL_MS 1000
+#define JOIN_DEPTH_MAX 64
+#define COMPARED_SIZE_MAX (1024 * MIB)
 #define GIT_USER_CONFIG ".gitconfig"
 
 static const struct contents missing;
@@ -114,7 +116,9 @@ static bool update(const struct placing *placing, const char *top, const char *p
     TRY(!is_damaged || !must_be_valid || is_empty || set_aside(top, path, &saved, err));
     contents_copy(merged, is_damaged && must_be_valid ? &missing : &saved);
     /* A file that the agent has deleted comes back as the user has it. */
-    bool is_replaced = apply(path, merged->exists ? &recorded : &missing, layer, merged);
+    const struct contents *base = merged->exists ? &recorded : &missing;
+    bool is_replaced =
+        !settings_file_merge_notes(path, base, layer, merged) && apply(path, base, layer, merged);
     is_replaced |= apply(path, &missing, forced, merged);
     if (is_replaced && !contents_equal(&saved, &recorded))
         TRY(keep_replaced(placing->plan, path, &saved,
@@ -281,7 +285,9 @@ static bool save_changes(const struct plan *plan, const char *path, struct kept_
     TRY(lock >= 0);
     read_from(stored, path, &before);
     contents_copy(&merged, &before);
-    enum merge_result result = settings_file_merge(path, &kept->contents, now, &merged);
+    enum merge_result result = settings_file_merge_notes(path, &kept->contents, now, &merged)
+                                   ? MERGE_DONE
+                                   : settings_file_merge(path, &kept->contents, now, &merged);
     if (result == MERGE_FAILED || (is_emptied && settings_file_is_damaged(path, now)))
         return FAIL(err, "it is not valid in its format, or has too many values; the last good "
                          "version stays");
@@ -300,6 +306,71 @@ static bool save_changes(const struct plan *plan, const char *path, struct kept_
     TRY(write_to(stored, path, &before, &merged, err));
     contents_copy(&kept->contents, now);
     return true;
+}
+
+static bool is_same_file(int from, int to, const char *name)
+{
+    AUTO_BUF struct buf our_link = {0};
+    AUTO_BUF struct buf their_link = {0};
+    AUTO_FD int ours = tree_open(from, name, O_RDONLY);
+    AUTO_FD int theirs = tree_open(to, name, O_RDONLY);
+    char our_piece[16 * KIB], their_piece[sizeof our_piece];
+
+    if (tree_read_link(from, name, &our_link) && tree_read_link(to, name, &their_link))
+        return span_equal(buf_span(&our_link), buf_span(&their_link));
+    for (size_t done = 0; done <= COMPARED_SIZE_MAX; done += sizeof our_piece) {
+        ssize_t size = pread(ours, our_piece, sizeof our_piece, (off_t)done);
+        REQUIRE(size >= 0 && pread(theirs, their_piece, sizeof their_piece, (off_t)done) == size &&
+                memcmp(our_piece, their_piece, (size_t)size) == 0);
+        if (!size)
+            return true;
+    }
+    return false;
+}
+
+static bool is_directory_at(int parent, const char *name)
+{
+    struct stat status;
+    return fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
+}
+
+/*
+ * Moves the directory `from_name` to `to_name`, which a parallel run may have made and may be
+ * using. P8: it replaces nothing, and is false if something is left. Files that lie side by side
+ * may belong together, as a database and its journal do, so they all stay if one of them clashes.
+ * NOLINTNEXTLINE(misc-no-recursion): it goes JOIN_DEPTH_MAX deep */
+static bool join(int from_parent, const char *from_name, int to_parent, const char *to_name,
+                 unsigned depth)
+{
+    AUTO_STRLIST struct strlist names = {0};
+    AUTO_FD int from = tree_open(from_parent, from_name, O_RDONLY | O_DIRECTORY);
+    bool has_clash = false;
+    struct stat status;
+
+    if (renameat2(from_parent, from_name, to_parent, to_name, RENAME_NOREPLACE) == 0)
+        return true;
+    /* Even if there is none: NFS has no such flag, and a read-only directory cannot be moved. */
+    REQUIRE(depth < JOIN_DEPTH_MAX &&
+            (mkdirat(to_parent, to_name, STATE_DIRECTORY_MODE) == 0 || errno == EEXIST));
+    AUTO_FD int to = tree_open(to_parent, to_name, O_RDONLY | O_DIRECTORY);
+    REQUIRE(from >= 0 && to >= 0 && strlist_read_directory(from, &names));
+    tree_make_writable(from);
+    tree_make_writable(to);
+    for (size_t i = 0; i < names.count && !has_clash; i++) {
+        const char *name = names.items[i];
+        has_clash = !is_directory_at(from, name) &&
+                    fstatat(to, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+                    !is_same_file(from, to, name);
+    }
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (is_directory_at(from, name))
+            join(from, name, to, name, depth + 1);
+        else if (!has_clash && (linkat(from, name, to, name, 0) == 0 ||
+                                (errno == EEXIST && is_same_file(from, to, name))))
+            unlinkat(from, name, 0);
+    }
+    return unlinkat(from_parent, from_name, AT_REMOVEDIR) == 0;
 }
 
 /* Only a path that has never been a file becomes a kept directory. */
@@ -321,8 +392,11 @@ static bool save_directory(const struct plan *plan, int home, const char *path, 
                     "it is kept as a file, and this run made a directory there, whose files are in "
                     "%s; to keep a directory, end its path with a slash",
                     copy);
-    if (rename(copy, stored) < 0 && errno != ENOENT)
-        return FAIL(err, "another run has made it too; this run's is in %s", copy);
+    AUTO_FREE char *stores = path_parent(stored);
+    AUTO_FD int ours = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FD int theirs = open(stores, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (is_directory_at(ours, name) && !join(ours, name, theirs, basename(stored), 0))
+        return FAIL(err, "another run has made some of its files too; this run's are in %s", copy);
     tree_remove_empty(directory, plan->kept);
     return true;
 }

@@ -2,9 +2,13 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/log.h"
+#include "common/state.h"
+#include "common/text.h"
 #include "common/writable.h"
 #include "policy/regex.h"
 #include "policy/scan_settings.h"
@@ -19,6 +23,7 @@
 /* A shorter secret would be found in any text. */
 #define SECRET_LENGTH_MIN 8
 #define NOTICES_MAX 5
+#define RECORD_SIZE_MAX (4 * MIB)
 
 /* Beside the scanner's patterns: a long random value, after a word that says what it is. */
 #define NAMED_KEY                                                                   \
@@ -57,9 +62,12 @@ struct reading {
     const struct plan *plan;
     const struct strlist *secrets;
     struct strlist hidden; /* real paths */
+    const struct sandbox_settings *settings;
     const struct import_setting *setting;
-    size_t entries, size, notices;
-    struct strlist dropped; /* the places in the current file that have lost a setting */
+    size_t entries, size, references;
+    struct table tried;      /* the paths of the files that have passed or have got a notice */
+    struct strlist unlisted; /* the paths of the files that a preset's `only` does not list */
+    struct strlist dropped;  /* the places in the current file that have lost a setting */
     /* These are compiled for the first file. */
     struct key_pattern *patterns; /* the first is only for settings */
     size_t pattern_count;
@@ -69,6 +77,8 @@ struct reading {
 static void reading_free(struct reading *reading)
 {
     strlist_free(&reading->hidden);
+    strlist_free(&reading->unlisted);
+    path_table_free(&reading->tried);
     for (size_t i = 0; i < reading->pattern_count; i++)
         regex_free(reading->patterns[i].regex);
     mem_free(reading->patterns);
@@ -78,8 +88,8 @@ static void reading_free(struct reading *reading)
 
 static void leave_out(struct reading *reading, const char *path, const char *why)
 {
-    if (reading->notices++ < NOTICES_MAX)
-        log_line("%s is not copied into the sandbox, because %s", path, why);
+    strlist_take(&reading->imported->notices,
+                 mem_format("%s is not copied into the sandbox, because %s", path, why));
 }
 
 static void add_pattern(struct reading *reading, const char *source, bool (*confirm)(struct span))
@@ -177,20 +187,50 @@ static void filter_rules(struct reading *reading, struct buf *rules)
     }
 }
 
+static bool is_listed(const struct strlist *patterns, const char *path)
+{
+    for (size_t i = 0; i < patterns->count; i++) {
+        if (fnmatch(patterns->items[i], basename(path), FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return !patterns->count;
+}
+
+static bool is_key_imported(const struct sandbox_settings *settings, const char *path,
+                            const char *key)
+{
+    for (size_t i = 0; i < settings->import_count; i++) {
+        const struct import_setting *setting = &settings->imports[i];
+        if (strlist_has(&setting->paths, path) && is_listed(&setting->only, key))
+            return true;
+    }
+    return false;
+}
+
 /* A setting that stays out may be a rule that denies something, so the user is told. */
 static bool filter_keys(struct reading *reading, const char *real, const char *path,
                         struct contents *contents)
 {
-    const struct settings_filter filter = {&reading->setting->only, may_setting_pass, reading};
+    const struct import_setting *setting = reading->setting;
+    AUTO_STRLIST struct strlist keys = {0};
+    const struct settings_filter filter = {&setting->only, may_setting_pass, reading, &keys};
     if (!buf_len(&contents->bytes)) {
         contents_free(contents);
         return true;
     }
     bool is_valid = settings_file_filter(path, contents, &filter);
+    for (size_t i = 0; i < setting->warn.count; i++) {
+        const char *key = setting->warn.items[i];
+        if (strlist_has(&keys, key) && !is_key_imported(reading->settings, path, key))
+            strlist_take(&reading->imported->missing, mem_format("%s in ~/%s", key, path));
+    }
     for (size_t i = 0; i < reading->dropped.count; i++)
-        log_line("in %s, an entry of %s does not apply in the sandbox, because it seems to hold a "
-                 "credential; write it without that",
-                 real, reading->dropped.items[i]);
+        strlist_take(
+            &reading->imported->notices,
+            mem_format(
+                "in %s, an entry of %s does not apply in the sandbox, because it seems to hold a "
+                "credential; write it without that",
+                real, reading->dropped.items[i]));
     strlist_free(&reading->dropped);
     reading->dropped = (struct strlist){0};
     return is_valid;
@@ -219,13 +259,18 @@ static const char *read_file(struct reading *reading, const char *real, const ch
                : NULL;
 }
 
-static bool is_listed(const struct strlist *patterns, const char *path)
+/* A script whose name has no ending counts as "*.sh". */
+static bool is_file_listed(const struct strlist *patterns, const char *path, const char *real)
 {
-    for (size_t i = 0; i < patterns->count; i++) {
-        if (fnmatch(patterns->items[i], basename(path), FNM_CASEFOLD) == 0)
-            return true;
-    }
-    return !patterns->count;
+    char start[2];
+    /* A link's own name says nothing about what it leads to. */
+    if (is_listed(patterns, path) && is_listed(patterns, real))
+        return true;
+    REQUIRE(is_listed(patterns, "any.sh") && !strchr(basename(path), '.') &&
+            !strchr(basename(real), '.'));
+    AUTO_FD int fd = tree_open(AT_FDCWD, real, O_RDONLY);
+    return fd >= 0 && read(fd, start, sizeof start) == sizeof start &&
+           span_equal(span_make(start, sizeof start), SPAN("#!"));
 }
 
 static void add_file(struct reading *reading, const char *source, const char *real,
@@ -235,10 +280,14 @@ static void add_file(struct reading *reading, const char *source, const char *re
     bool has_keys = is_named && only->count;
     AUTO_CONTENTS struct contents contents = {0};
 
-    /* A link's own name says nothing about what it leads to. */
-    if ((!is_named && !(is_listed(only, path) && is_listed(only, real))) ||
-        (!has_keys && (names_is_hidden(source) || names_is_hidden(real))))
+    if (!has_keys && (names_is_hidden(source) || names_is_hidden(real)))
         return;
+    if (!is_named && !is_file_listed(only, path, real)) {
+        if (reading->setting->is_from_service)
+            STRLIST_ADD(&reading->unlisted, path);
+        return;
+    }
+    table_put(&reading->tried, span_of(path), reading);
     const char *why = read_file(reading, real, path, has_keys, &contents);
     if (why) {
         leave_out(reading, source, why);
@@ -288,7 +337,7 @@ static void add_entry(struct reading *reading, const char *source, const char *p
         const char *name = names.items[i];
         AUTO_FREE char *source_below = path_join(real, name);
         AUTO_FREE char *path_below = path_join(path, name);
-        if (name[0] != '.' && strcmp(name, "node_modules") != 0)
+        if (name[0] != '.' && strcmp(name, "node_modules") != 0 && strcmp(name, "__pycache__") != 0)
             add_entry(reading, source_below, path_below, depth + 1);
     }
 }
@@ -307,18 +356,167 @@ static void add_setting(struct reading *reading, const struct import_setting *se
     }
 }
 
+/* References: instructions take in other files as "@style.md" or "@~/.claude/style.md". */
+
+static char *follow_steps(const char *home, const char *directory, struct span reference)
+{
+    char *path = mem_strdup(span_take_prefix(&reference, SPAN("~/"))  ? home
+                            : span_take_prefix(&reference, SPAN("/")) ? "/"
+                                                                      : directory);
+    while (reference.len)
+        path_step(&path, span_take_until(&reference, '/'));
+    return path;
+}
+
+/*
+ * P1: anyone may have written a skill, so a reference brings in only a text from the directory of
+ * its own tool, such as ~/.claude. If an agent can have written it, then only one of that agent's.
+ */
+static void add_reference(struct reading *reading, size_t number, struct span reference)
+{
+    const struct plan *plan = reading->plan;
+    const struct imported_file *file = &reading->imported->files[number];
+    AUTO_FREE char *file_inside = path_join(plan->home, file->path);
+    AUTO_FREE char *file_real = tree_resolve(file->source);
+    AUTO_FREE char *directory = path_parent(file_inside);
+    AUTO_FREE char *inside = follow_steps(plan->home, directory, reference);
+    const char *path = path_below(plan->home, inside);
+    AUTO_FREE char *source = NULL;
+    struct stat status;
+
+    if (table_get(&reading->tried, span_of(path)) || plan_shows(plan, inside))
+        return;
+    /* If the file is a link, the other may lie beside either of its ends. */
+    for (const char **end = (const char *[]){file_real, file->source, NULL}; *end && !source;
+         end++) {
+        AUTO_FREE char *beside = path_parent(*end);
+        source = follow_steps(plan->home, beside, reference);
+        if (stat(source, &status) < 0 || !S_ISREG(status.st_mode))
+            mem_free(TAKE(source));
+    }
+    AUTO_FREE char *real = source ? resolve(reading, source) : NULL;
+    if (!real)
+        return;
+    size_t tool_length = strcspn(file->path, "/") + 1;
+    if (strncmp(path, file->path, tool_length) == 0 &&
+        (!expose_is_agents(plan, file_real) || expose_is_agents(plan, real)))
+        add_entry(reading, source, path, 1);
+    if (!table_put(&reading->tried, span_of(path), reading))
+        strlist_take(&reading->imported->missing,
+                     mem_format("%s%s", path == inside ? "" : "~/", path));
+}
+
+static bool is_not_space(char c)
+{
+    return !ascii_is_space(c);
+}
+
+static void add_references_of(struct reading *reading, size_t number)
+{
+    const struct imported_file *file = &reading->imported->files[number];
+    struct span rest = buf_span(&file->contents.bytes);
+    if (!span_ends_with(span_of(file->path), SPAN(".md")))
+        return;
+    span_take_prefix(&rest, SPAN("\xef\xbb\xbf"));
+    while (span_take_while(&rest, ascii_is_space), rest.len) {
+        struct span word = span_take_while(&rest, is_not_space);
+        if (!span_take_prefix(&word, SPAN("@")) || word.len > PATH_MAX ||
+            span_contains(word, '\0') || reading->references++ >= ENTRIES_MAX)
+            continue;
+        word = span_take_until(&word, '#');
+        while (word.len && span_contains(SPAN(".,;:)"), word.ptr[word.len - 1]))
+            word.len--;
+        add_reference(reading, number, word);
+    }
+}
+
+/* The list grows on the way, so this follows the references of references too. */
+static void add_references(struct reading *reading)
+{
+    struct import_setting texts = {0};
+    STRLIST_ADD(&texts.only, "*.md", "*.txt");
+    reading->setting = &texts;
+    for (size_t i = 0; i < reading->imported->count; i++)
+        add_references_of(reading, i);
+    reading->setting = NULL;
+    strlist_free(&texts.only);
+}
+
+/* Two entries can name one file, each with some of its keys. */
+static void join_repeats(struct imported *imported)
+{
+    AUTO_PATH_TABLE struct table latest = {0};
+    for (size_t i = 0; i < imported->count; i++) {
+        struct imported_file *file = &imported->files[i];
+        struct imported_file *earlier = table_put(&latest, span_of(file->path), file);
+        if (earlier && settings_file_merge(file->path, &(struct contents){0}, &file->contents,
+                                           &earlier->contents) == MERGE_DONE)
+            contents_copy(&file->contents, &earlier->contents);
+    }
+}
+
 void import_read(struct imported *imported, const struct plan *plan,
                  const struct sandbox_settings *settings, const struct strlist *hide,
                  const struct strlist *secrets)
 {
-    AUTO(reading_free) struct reading reading = {imported, plan, secrets};
+    AUTO(reading_free) struct reading reading = {imported, plan, secrets, .settings = settings};
 
     for (size_t i = 0; settings->import_count && i < hide->count; i++)
         strlist_take(&reading.hidden, tree_resolve(hide->items[i]));
     for (size_t i = 0; i < settings->import_count; i++)
         add_setting(&reading, &settings->imports[i]);
-    if (reading.notices > NOTICES_MAX)
-        log_line("%zu more of your files are not copied in", reading.notices - NOTICES_MAX);
+    add_references(&reading);
+    join_repeats(imported);
+    for (size_t i = 0; i < reading.unlisted.count; i++) {
+        if (!table_get(&reading.tried, span_of(reading.unlisted.items[i])))
+            strlist_take(&imported->missing, mem_format("~/%s", reading.unlisted.items[i]));
+    }
+}
+
+/* Adds the texts that are not in `told` to `fresh`, and their lines to `lines`. */
+static void select_fresh(const struct strlist *texts, struct table *told, struct strlist *fresh,
+                         struct buf *lines)
+{
+    for (size_t i = 0; i < texts->count; i++) {
+        AUTO_BUF struct buf line = {0};
+        text_add_escaped(&line, span_of(texts->items[i]));
+        if (table_put(told, buf_span(&line), told))
+            continue;
+        STRLIST_ADD(fresh, texts->items[i]);
+        buf_printf(lines, "%s\n", buf_text(&line));
+    }
+}
+
+void import_report(const struct imported *imported, const char *record)
+{
+    AUTO_BUF struct buf lines = {0};
+    AUTO_BUF struct buf names = {0};
+    AUTO_PATH_TABLE struct table told = {0};
+    AUTO_STRLIST struct strlist missing = {0};
+    AUTO_STRLIST struct strlist notices = {0};
+    AUTO_FREE char *directory = path_parent(record);
+    struct error ignored;
+
+    if (!file_read(record, RECORD_SIZE_MAX, &lines, &ignored))
+        buf_clear(&lines);
+    for (struct span rest = buf_span(&lines); rest.len;)
+        table_put(&told, span_take_until(&rest, '\n'), &told);
+    select_fresh(&imported->missing, &told, &missing, &lines);
+    select_fresh(&imported->notices, &told, &notices, &lines);
+    if (!missing.count && !notices.count)
+        return;
+
+    path_list_format(&names, &missing, NOTICES_MAX, NOTICES_MAX);
+    if (missing.count)
+        log_line("not copied into the sandbox: %s; `sandbox.import` in a policy can add them",
+                 buf_text(&names));
+    for (size_t i = 0; i < MIN(notices.count, NOTICES_MAX); i++)
+        log_line("%s", notices.items[i]);
+    /* Without the record, the next run says it all again. */
+    if (file_make_directory(directory, STATE_DIRECTORY_MODE, &ignored) &&
+        file_replace_unsynced(record, buf_span(&lines), 0600, &ignored) &&
+        MAX(missing.count, notices.count) > NOTICES_MAX)
+        log_line("%s lists all that is not copied", record);
 }
 
 void imported_free(struct imported *imported)
@@ -330,4 +528,6 @@ void imported_free(struct imported *imported)
     }
     mem_free(imported->files);
     strlist_free(&imported->sources);
+    strlist_free(&imported->missing);
+    strlist_free(&imported->notices);
 }

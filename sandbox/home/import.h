@@ -18,10 +18,17 @@ struct imported {
     } * files;
     size_t count;
     struct strlist sources; /* real paths on the host, at or above each file that was read */
+    struct strlist missing; /* the names of settings and files that the lists leave out */
+    struct strlist notices; /* a sentence for each thing that stays out for another reason */
 };
 
-/* Nothing is read from under `hide`. It logs what it leaves out for more than its name. */
+/* Nothing is read from under `hide`. */
 void import_read(struct imported *imported, const struct plan *plan,
                  const struct sandbox_settings *settings, const struct strlist *hide,
                  const struct strlist *secrets);
+/*
+ * Logs what stays out, but only what no earlier run has logged. The file `record` has a line for
+ * each such thing.
+ */
+void import_report(const struct imported *imported, const char *record);
 void imported_free(struct imported *imported);

@@ -144,8 +144,20 @@ static bool add_directory(struct keep *keep, struct plan *plan, const char *path
     return true;
 }
 
+/* A preset keeps what it imports, and then the user's own can be shown in place of the copy. */
+static bool is_shown_instead(const struct plan *plan, const struct sandbox_settings *settings,
+                             const char *inside)
+{
+    for (size_t i = 0; i < settings->import_count; i++) {
+        if (strlist_has(&settings->imports[i].paths, path_below(plan->home, inside)))
+            return plan_shows(plan, inside);
+    }
+    return false;
+}
+
 /* Adds those of `paths` that can be kept. What the agent writes on the host lasts anyway. */
-static bool choose(struct strlist *chosen, const struct plan *plan, const struct strlist *paths,
+static bool choose(struct strlist *chosen, const struct plan *plan,
+                   const struct sandbox_settings *settings, const struct strlist *paths,
                    struct error *err)
 {
     bool is_whole = true;
@@ -158,7 +170,8 @@ static bool choose(struct strlist *chosen, const struct plan *plan, const struct
         const struct mount *other = is_own ? find_mount_below(plan, path) : over;
         if (!other)
             strlist_add_once(chosen, span_of(paths->items[i]));
-        else if (is_whole && !plan_lets_write(plan, path))
+        else if (is_whole && !plan_lets_write(plan, path) &&
+                 (paths == &settings->keep || !is_shown_instead(plan, settings, path)))
             is_whole = FAIL(err,
                             "cannot keep %s, because the sandbox shows %s; keep a narrower path, "
                             "or show less",
@@ -173,8 +186,8 @@ bool keep_plan(struct keep *keep, struct plan *plan, const char *state, const st
     AUTO_STRLIST struct strlist paths = {0};
     bool has_workspace = strcmp(plan->directory, plan->home) != 0;
 
-    TRY(choose(&paths, plan, &agent->sandbox.keep, err));
-    if (!choose(&paths, plan, &agent->sandbox.service_keep, err))
+    TRY(choose(&paths, plan, &agent->sandbox, &agent->sandbox.keep, err));
+    if (!choose(&paths, plan, &agent->sandbox, &agent->sandbox.service_keep, err))
         log_line("%s", err->text);
     TRY(!paths.count || open_store(keep, state, has_workspace ? plan->directory : "", agent, err));
     /* Outer directories come first. */

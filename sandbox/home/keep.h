@@ -6,6 +6,7 @@
  *   directories/NAME    a kept directory, under its percent-encoded path. Each is mounted.
  *   files/PATH          a kept file. It is copied in and out, because tools replace files.
  *   applied/PATH        what Postern last merged into a file that lasts: see home_files.h
+ *   left-out            what the user has been told is not imported, one thing on each line
  *
  * An agent can write only inside each of `directories`, so no path here leads through an agent's
  * link. Runs share a lock on the ID's directory, and a removal needs it alone.
@@ -18,6 +19,7 @@
 
 #define KEEP_FILES "files"
 #define KEEP_APPLIED "applied"
+#define KEEP_LEFT_OUT "left-out"
 
 struct keep {
     char *store; /* the ID's directory, or NULL if nothing is kept */

@@ -664,6 +664,41 @@ enum merge_result settings_file_merge(const char *path, const struct contents *b
     return is_merged || !have_both_changed ? MERGE_DONE : MERGE_REPLACED;
 }
 
+static bool take_added_lines(struct span *text, struct span base)
+{
+    return span_take_prefix(text, base) && (!base.len || span_ends_with(base, SPAN("\n")) ||
+                                            (text->len && ascii_is_line_end(text->ptr[0])));
+}
+
+bool settings_file_merge_notes(const char *path, const struct contents *base,
+                               const struct contents *changed, struct contents *into)
+{
+    const struct span before = buf_span(&base->bytes);
+    struct span added = buf_span(&changed->bytes);
+    AUTO_CONTENTS struct contents merged = {0};
+
+    REQUIRE(strcmp(basename(path), "CLAUDE.md") == 0 || strcmp(basename(path), "AGENTS.md") == 0);
+    REQUIRE(!contents_equal(base, changed) && !contents_equal(base, into));
+    bool has_changed_added = take_added_lines(&added, before);
+    if (!has_changed_added) {
+        added = buf_span(&into->bytes);
+        REQUIRE(take_added_lines(&added, before));
+    }
+    contents_copy(&merged, has_changed_added ? into : changed);
+    struct span text = buf_span(&merged.bytes);
+    /* A user may have copied the agent's lines into their own file. */
+    struct span head = text, tail = text;
+    bool has_them = span_drop_suffix(&head, added) && take_added_lines(&tail, head);
+    if (added.len && !has_them) {
+        if (text.len && !span_ends_with(text, SPAN("\n")) && !ascii_is_line_end(added.ptr[0]))
+            buf_add_byte(&merged.bytes, '\n');
+        buf_add(&merged.bytes, added);
+        merged.exists = true;
+    }
+    contents_copy(into, &merged);
+    return true;
+}
+
 void settings_file_join_parts(const char *path, struct contents *contents)
 {
     bool has_repeats = false;
@@ -718,8 +753,14 @@ bool settings_file_filter(const char *path, struct contents *contents,
 {
     json_auto_t *root = parse(format_of(path), contents, NULL);
     json_auto_t *selected = mem_check(json_object());
+    const char *key;
+    json_t *value;
 
     REQUIRE(root);
+    json_object_foreach (root, key, value) {
+        if (filter->top_keys && (!json_is_object(value) || json_object_size(value)))
+            STRLIST_ADD(filter->top_keys, key);
+    }
     for (size_t i = 0; i < filter->keys->count; i++)
         select_keys(root, span_of(filter->keys->items[i]), selected);
     json_auto_t *passing = copy_passing(selected, "", filter);

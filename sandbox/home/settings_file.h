@@ -36,6 +36,13 @@ MUST_USE enum merge_result settings_file_merge(const char *path, const struct co
                                                const struct contents *changed,
                                                struct contents *into);
 
+/*
+ * For an agent's instructions, which both sides have changed: if one has only added lines at the
+ * end, puts those at the end of the other's version. Otherwise it changes nothing and gives false.
+ */
+MUST_USE bool settings_file_merge_notes(const char *path, const struct contents *base,
+                                        const struct contents *changed, struct contents *into);
+
 /* Joins the parts that several presets have put after each other, if they repeat a table. */
 void settings_file_join_parts(const char *path, struct contents *contents);
 
@@ -45,6 +52,7 @@ struct settings_filter {
     /* For each key and value. `place` is the keys above it, with dots between them. */
     bool (*may_pass)(void *context, const char *place, struct span text);
     void *context;
+    struct strlist *top_keys; /* gets the keys at the top level that have a value, passed or not */
 };
 
 /* Removes all that the filter does not pass. It fails if the file is damaged or has no keys. */

@@ -44,7 +44,7 @@ def sign_up(box, flag_run, origin):
 
     def at(provider, **options):
         host, variable, api = PROVIDERS[provider]
-        flag_run.pin(host)
+        flag_run.pin(host, "raw.githubusercontent.com")  # the second has Codex's announcements
         box.env[variable] = SECRET
         origin.answer(api(SECRET, **options))
         return ["--service", provider]
@@ -78,7 +78,7 @@ def test_codex_finishes_a_prompt(box, flag_run, use, sign_up):
     use("agents.npm/node_modules/.bin")
     box.host("git", "init")
     assert flag_run.run(sign_up("openai"), "codex", "exec", "Hello").stdout == f"{ANSWER}\n"
-    assert "api.openai.com" not in dict(refusals(box))
+    assert not refusals(box)
 
 
 def test_claude_code_finishes_a_prompt_with_a_login(box, flag_run, use, origin):

@@ -10,7 +10,7 @@ from harness import SECRET
 from harness.models import ANSWER
 from harness.terminal import Terminal
 from harness.wait import eventually
-from test_run_agents import sign_up  # noqa: F401
+from test_run_agents import refusals, sign_up  # noqa: F401
 
 AGENTS = {
     "claude": ("anthropic", "❯ Yes, I trust", "Down", "--resume", "/exit"),
@@ -47,6 +47,7 @@ def test_a_conversation_is_resumed_with_no_dialog(box, use, sign_up, program):  
     press_until(terminal, "Enter", ANSWER)
     terminal.press("-l", leave)
     press_until(terminal, "Enter", "ended 0")
+    assert not refusals(box)
 
     terminal.type(f"clear; {start} {resume}")
     eventually(lambda: PROMPT in terminal.screen() or ANSWER in terminal.screen(), "the list")
@@ -61,15 +62,25 @@ def test_a_conversation_is_resumed_with_no_dialog(box, use, sign_up, program):  
     assert b"pst_" not in kept and not (box.home / f".{program}").exists()
 
 
+def make_skill(directory):
+    return (f"mkdir -p {directory}/skills/crane; printf -- '---\\nname: crane\\n"
+            f"description: Feeds cranes\\n---\\nFeed.' > {directory}/skills/crane/SKILL.md")
+
+
 def test_claude_code_follows_the_users_own_files(box, flag_run, origin, use, sign_up):  # noqa: F811
     use("agents.npm/node_modules/.bin")
-    box.write("~/.claude/CLAUDE.md", "Always mention the heron.")
+    box.write("~/.claude/CLAUDE.md", "Always mention the heron.\n@~/.claude/style.md\n@RTK.md\n")
+    box.write("~/.claude/style.md", "Write like an ibis.")
+    box.write("~/.claude/RTK.md", "Think like a stork.")
     box.write("~/.claude/skills/egret/SKILL.md", "---\ndescription: Counts egrets\n---\nCount.")
     box.write("~/.claude/settings.json", json.dumps({
         "model": "own-model", "apiKeyHelper": "false", "env": {"ANTHROPIC_API_KEY": SECRET}}))
-    flag_run.run(sign_up("anthropic"), "claude", "--print", "Hello")
+    flags = sign_up("anthropic")
+    flag_run.run(flags, "sh", "-c", make_skill("~/.claude"))
+    flag_run.run(flags, "claude", "--print", "Hello")
     sent = b"".join(request.body for request in origin.requests)
-    assert all(text in sent for text in (b"mention the heron", b"Counts egrets", b'"own-model"'))
+    for text in ("the heron", "an ibis", "a stork", "Counts egrets", "Feeds cranes", '"own-model"'):
+        assert text.encode() in sent
 
 
 def test_codex_follows_the_users_own_files(box, flag_run, origin, use, sign_up):  # noqa: F811
@@ -84,8 +95,11 @@ def test_codex_follows_the_users_own_files(box, flag_run, origin, use, sign_up):
         http_headers = {{ Authorization = "Bearer {SECRET}" }}
     """)
     script = "codex exec Hello >&2 && cat ~/.codex/config.toml"
-    settings = tomllib.loads(flag_run.run(sign_up("openai"), "sh", "-c", script).stdout)
+    flags = sign_up("openai")
+    flag_run.run(flags, "sh", "-c", f"{make_skill('~/.codex')}; echo An ibis >> ~/.codex/AGENTS.md")
+    settings = tomllib.loads(flag_run.run(flags, "sh", "-c", script).stdout)
     assert settings["sandbox_mode"] == "danger-full-access" and "mcp_servers" not in settings
     sent = b"".join(request.body for request in origin.requests)
-    assert b"mention the heron" in sent and b'"own-model"' in sent
+    for text in ("mention the heron", "An ibis", "crane/SKILL.md", '"own-model"'):
+        assert text.encode() in sent
     (box.home / "moved/config.toml").unlink()

@@ -54,6 +54,13 @@ def preset(box):
     box.env["TOOL_KEY"] = TOOL_KEY
 
 
+@pytest.fixture
+def agents(box):
+    """The flags for Claude Code's and Codex's presets."""
+    box.env |= {"ANTHROPIC_API_KEY": TOOL_KEY, "OPENAI_API_KEY": TOOL_KEY}
+    return ["--service", "anthropic", "--service", "openai"]
+
+
 def sh(box, script, *flags, **options):
     return box.sh(f"cd; {script}", flags=flags, **options).stdout
 
@@ -104,7 +111,6 @@ def test_paths_last_for_one_workspace_and_agent(box):
     sh(box, "mkdir -p .cache/tool; echo a > .cache/tool/a; echo b > .new; chmod +x .new;"
             "mv .new .toolrc; mkdir .tool.d; echo c > .tool.d/c; echo d > .other", *flags)
     assert sh(box, f"test -x .toolrc; {look}", *flags) == "a\nb\nc\n"
-    assert sh(box, look, *flags, "--home", "private") == ""
     assert sh(box, look, *flags, "--allow", "example.com", agent=None) == ""
     assert sh(box, look, *flags, cwd=box.write("~/second/file").parent) == ""
     assert not (box.home / ".toolrc").exists() and not (box.home / ".cache").exists()
@@ -132,6 +138,55 @@ def test_the_first_run_makes_a_path_a_file_or_a_directory(box):
     saved = re.search(r"kept as a file.* are in (\S+);", done.stderr)[1]
     assert pathlib.Path(saved, "c").read_text() == "c\n"
     assert sh(box, "cat .mytool my.dir/b", *flags) == "a\nb\n"
+
+
+CACHE = ["--keep", ".cache/foo"]
+
+
+def test_a_killed_first_run_keeps_its_directory(box):
+    run = Live(box, *CACHE)
+    total = run.sh("mkdir -p .cache/foo; head -c 200M /dev/urandom | tee .cache/foo/big | cksum")
+    run.process.kill()
+    run.process.communicate()
+    assert sh(box, "cksum < .cache/foo/big", *CACHE).strip() == total
+    box.host(box.postern, "kept", "rm")
+
+
+def test_a_directory_of_the_users_own_is_one_at_once(box):
+    box.write("~/.cache/foo/own")
+    first, second = (Live(box, "--keep", box.home / ".cache/foo") for _ in range(2))
+    first.sh("touch .cache/foo/new")
+    assert second.sh("ls .cache/foo") == "new"
+
+
+def test_parallel_first_runs_fill_one_directory(box):
+    runs = {name: Live(box, *CACHE) for name in "abc"}
+    for name, run in runs.items():
+        run.sh(f"mkdir -p .cache/foo/ro .cache/foo/db; cd .cache/foo; touch {name} ro/{name};"
+               "chmod 555 ro; seq 99999 > same; ln -s same link; seq 99999 > db/main")
+    runs["c"].sh("echo more >> db/main; touch db/journal")
+    runs["a"].end()
+    runs["b"].end()
+    _, said = runs["c"].process.communicate()
+    left = pathlib.Path(re.search(r"this run's are in (\S+)", said)[1])
+    assert sorted(path.name for path in left.rglob("*")) == ["db", "journal", "main"]
+    assert sh(box, "cd .cache/foo; echo * */*; tail -1 db/main", *CACHE).split() == [
+        "a", "b", "c", "db", "link", "ro", "same", "db/main", "ro/a", "ro/b", "ro/c", "99999"]
+
+
+def test_a_first_run_fills_nothing_through_anothers_link(box):
+    victim = box.write("~/victim/key").parent
+    first = Live(box, *CACHE)
+    sh(box, f"mkdir -p .cache/foo; ln -s {victim} .cache/foo/d", *CACHE)
+    _, said = first.process.communicate("mkdir -p .cache/foo/d; touch .cache/foo/d/planted")
+    assert "this run's are in" in said and os.listdir(victim) == ["key"]
+
+
+def test_a_first_run_fills_the_empty_directory_that_another_is_using(box):
+    first, second = Live(box, *CACHE), Live(box, "--keep", ".cache/foo/")
+    first.sh("mkdir -p .cache/foo; touch .cache/foo/a")
+    first.end()
+    assert second.sh("touch .cache/foo/b; echo .cache/foo/*") == ".cache/foo/a .cache/foo/b"
 
 
 @pytest.mark.parametrize("path", [".tool.json", ".tool/history.jsonl", ".tool/auth.json"])
@@ -162,6 +217,39 @@ def test_what_the_users_file_replaces_is_set_aside(box, home):
     assert (done.stdout, set_aside(done.stderr)) == ("second\n", "first\nnoted\n")
     done = box.sh("test ! -e ~/.tool/RULES.md", flags=[*flags, "--hide", "~/.tool"])
     assert set_aside(done.stderr) == "second\nagain\n"
+
+
+@pytest.mark.parametrize("path", [".claude/CLAUDE.md", ".codex/AGENTS.md"])
+def test_lines_added_to_instructions_all_last(box, agents, path):
+    own = box.write(f"~/{path}", "data\n")
+    first, second = Live(box, *agents), Live(box, *agents)
+    first.sh(f"echo beta >> {path}")
+    first.end()
+    second.sh(f"echo a >> {path}")
+    second.end()
+    own.write_text("changed")
+    assert sh(box, f"cat {path}", *agents) == "changed\nbeta\na\n"
+    own.write_text("changed\nbeta\na\n")
+    done = box.sh(f"cd; cat {path}; echo rewritten > {path}", flags=agents)
+    assert (done.stdout, done.stderr) == ("changed\nbeta\na\n", "")
+    own.write_text("mine\n")
+    done = box.sh(f"cat ~/{path}", flags=agents)
+    assert (done.stdout, set_aside(done.stderr)) == ("mine\n", "rewritten\n")
+
+
+def test_skills_made_inside_last_beside_the_users(box, agents):
+    places = " ".join([*(f".claude/{name}" for name in ("skills", "agents", "commands", "rules")),
+                       ".codex/skills", ".codex/prompts", ".agents/skills"])
+    own = box.write("~/.claude/agents/own.md", "first\n")
+    gone = box.write("~/.claude/agents/gone.md", "gone\n")
+    sh(box, f"for d in {places}; do mkdir -p $d; echo new > $d/new.md; done;"
+            "echo edit >> .claude/agents/own.md", *agents)
+    own.write_text("second\n")
+    gone.unlink()
+    done = box.sh(f"cd; for d in {places}; do cat $d/*; done | sort", flags=agents)
+    assert (done.stdout, set_aside(done.stderr)) == ("new\n" * 7 + "second\n", "first\nedit\n")
+    done = box.sh("ls ~/.claude/agents", flags=[*agents, "--read", own.parent])
+    assert (done.stdout, done.stderr) == ("own.md\n", "")
 
 
 def test_a_file_that_is_left_empty_loses_nothing(box):
@@ -204,6 +292,16 @@ def test_files_are_kept_with_no_workspace(box):
     sh(box, "echo a > notes.txt", *flags)
     assert sh(box, "cat notes.txt", *flags) == "a\n"
     assert [entry["workspace"] for entry in kept(box)] == [None]
+
+
+def test_a_private_home_refuses_keep_but_can_set_a_policys_aside(box):
+    done = box.run("true", flags=["--home", "private", "--keep", ".a/"], status=125)
+    assert "--keep has no effect with a private home" in done.stderr
+    box.gateway.configure({"agents": {"coder": {"sandbox": {"keep": "a"}}}})
+    sh(box, "echo a > a")
+    sh(box, "test ! -e a", "--home", "private")
+    box.gateway.configure({"agents": {"coder": {"sandbox": {"home": "private"}}}})
+    assert "`keep` has no effect" in box.run("true", status=125).stderr
 
 
 def test_a_private_home_stores_nothing(box):
@@ -468,6 +566,74 @@ def test_a_file_with_a_secret_that_only_the_broker_reads_stays_out(box):
     done = box.sh("ls ~/.claude/skills", flags=["--service", "anthropic"])
     assert done.stdout == "plain.md\n"
     assert '0.sh is not copied into the sandbox, because it holds the secret of "j"' in done.stderr
+
+
+def left_out(done):
+    return re.search(r"not copied into the sandbox: (.*);", done.stderr)[1].split(", ")
+
+
+def test_the_texts_that_instructions_take_in_are_copied(box, agents):
+    box.write("~/.claude/CLAUDE.md", f"""
+        @RTK.md and @~/.claude/docs/style.md, @{box.home}/.claude/whole.txt#top
+        @~/private/a.md @../private/b.md @keys.json @link.md @token.md
+        @absent.md @docs `@quoted.md` me@quoted.md @{box.workspace}/shown.md
+    """)
+    box.write("~/.claude/docs/style.md", "@../nested.md @style.md")
+    for path in ["RTK.md", "whole.txt", "nested.md", "keys.json", "quoted.md", "../private/a.md",
+                 "../private/b.md"]:
+        box.write(f"~/.claude/{path}", "text")
+    box.write("shown.md")
+    box.write("~/.claude/token.md", GITHUB_TOKEN)
+    (box.home / ".claude/link.md").symlink_to("keys.json")
+    done = box.sh("cd; find .claude -type f | LC_ALL=C sort; test ! -e private", flags=agents)
+    assert done.stdout.replace(".claude/", "").split() == [
+        "CLAUDE.md", "RTK.md", "docs/style.md", "nested.md", "whole.txt"]
+    assert left_out(done) == [
+        "~/private/a.md", "~/private/b.md", "~/.claude/keys.json", "~/.claude/link.md"]
+    assert "token.md is not copied" in done.stderr
+
+
+def test_instructions_that_an_agent_can_write_take_in_only_its_files(box, agents):
+    box.write("~/.claude/plans/private.md", "private")
+    box.write("style.md", "style")
+    (box.home / ".claude/CLAUDE.md").symlink_to(box.write("own.md", "@style.md @plans/private.md"))
+    done = box.sh("cd ~/.claude; cat style.md; ls plans", flags=agents)
+    assert (done.stdout, left_out(done)) == ("style", ["~/.claude/plans/private.md"])
+
+
+@pytest.mark.parametrize("home", [[], ["--home", "private"]], ids=str)
+def test_what_is_left_out_is_named_once(box, agents, home):
+    flags = [*agents, *home]
+    box.write("~/.claude/settings.json", '{"hooks": {"PreToolUse": []}, "env": {}, "other": 1}')
+    box.write("~/.codex/config.toml", '[mcp_servers.a]\ncommand = "a"')
+    for name, text in {"run": "#!/bin/sh", "token": "x", "t.yaml": "#!", ".env": "x"}.items():
+        box.write(f"~/.claude/skills/a/{name}", text)
+    done = box.sh("ls -A ~/.claude/skills/a", flags=flags)
+    assert done.stdout == "run\n" and done.stderr.count("\n") == 1
+    assert left_out(done) == [
+        "hooks in ~/.claude/settings.json", "mcp_servers in ~/.codex/config.toml",
+        "~/.claude/skills/a/t.yaml", "~/.claude/skills/a/token"]
+    assert box.run("true", flags=flags).stderr == ""
+
+    for number in range(7):
+        box.write(f"~/.claude/skills/b/{number}.json")
+    box.write("~/.claude/skills/b/key.md", GITHUB_TOKEN)
+    done = box.run("true", flags=flags)
+    assert left_out(done)[-1] == "~/.claude/skills/b/4.json and 2 more" and "key.md" in done.stderr
+    assert "6.json" in pathlib.Path(re.search(r"(\S+) lists all", done.stderr)[1]).read_text()
+    assert box.run("true", flags=flags).stderr == ""
+
+
+def test_a_policy_adds_to_a_presets_lists(box, agents):
+    settings = {"model": "m", "hooks": {"Stop": []}}
+    box.write("~/.claude/settings.json", json.dumps(settings))
+    box.write("~/.claude/skills/t.yaml")
+    box.write("~/.claude/skills/a.md")
+    box.gateway.configure({"agents": {"coder": {"sandbox": {"import": [
+        {"paths": "~/.claude/settings.json", "only": "hooks"},
+        {"paths": "~/.claude/skills", "only": "*.yaml"}]}}}})
+    done = box.sh("cd ~/.claude; cat skills/t.yaml skills/a.md settings.json", flags=agents)
+    assert (json.loads(done.stdout), done.stderr) == (settings, "")
 
 
 def test_hidden_names_and_proc_stay_out_with_no_list(box):
