@@ -197,6 +197,7 @@ def test_a_day(box, flag_run, use, origin, project, agent):
              else login.guard(model),
              "github.com": github.git, "api.github.com": github.api,
              DOCS: lambda _, stream: stream.send(reply("the guide"))}
+    sites["raw.githubusercontent.com"] = lambda _, stream: stream.send(reply(""))  # Codex's tips
     flag_run.pin(*sites)
     origin.answer(lambda request, stream: sites[request.header("Host")](request, stream))
     port = free_port()
