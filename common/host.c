@@ -43,8 +43,10 @@ static bool set_address(struct host *host, struct span text)
 {
     REQUIRE(address_parse(&host->address, text));
     host->is_address = true;
+    struct address dialled = host->address;
+    (void)!address_embedded(&dialled, &host->address);
     host->is_this_machine = address_is_loopback(&host->address) ||
-                            address_equal(&host->address, &(struct address){host->address.family});
+                            address_equal(&dialled, &(struct address){dialled.family});
     /* An IPv4 address is taken in only one spelling. */
     if (host->address.family == AF_INET)
         memcpy(host->name, text.ptr, text.len);

@@ -7,8 +7,14 @@ agents:
       command:
         - python3
         - -I
+        - -S # an editable install's .pth file would put the workspace on the search path
         - -c
         - |
+          import os, site, sys
+          venv = os.path.dirname(os.path.dirname(sys.executable))
+          if os.path.exists(venv + "/pyvenv.cfg"):
+              sys.prefix = sys.exec_prefix = venv
+          sys.path += site.getsitepackages([sys.prefix, sys.base_prefix])
           from pip._internal.commands import create_command
           from pip._internal.models.index import PyPI
           from pip._internal.configuration import get_configuration_files

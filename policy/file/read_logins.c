@@ -150,7 +150,9 @@ static json_t *make_question(const struct login_entry *entry)
     json_t *words = mem_check(json_pack("[o]", json_string_nocheck(source->where)));
     for (size_t i = 0; i < source->arguments.count; i++)
         json_array_append_new(words, json_string_nocheck(source->arguments.items[i]));
-    return mem_check(json_pack("{so sI}", "login", words, "timeout", (json_int_t)source->timeout));
+    return mem_check(json_pack(
+        "{so sI so*}", "login", words, "timeout", (json_int_t)source->timeout, "directory",
+        entry->directories.count ? json_string_nocheck(entry->directories.items[0]) : NULL));
 }
 
 /* NULL if there is no answer. `*is_pending` says whether the next load will have one. */

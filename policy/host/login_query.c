@@ -57,9 +57,26 @@ static json_t *ask_broker(const json_t *question, struct error *err)
                : NULL;
 }
 
+/* P2: with a login that an agent has planted, the user's work would go to someone else's account.
+ */
+static bool check_origin(const struct policy *policy, const json_t *question, struct error *err)
+{
+    const char *path = json_text(question, "file") ?: json_text(question, "directory");
+    AUTO_STRLIST struct strlist writable = {0};
+    AUTO_STRLIST struct strlist roots = {0};
+
+    if (!path || access(path, F_OK) < 0)
+        return true;
+    sources_list_writable(policy, &writable);
+    program_list_writable(&roots, &writable);
+    return program_check_setting(&roots, path, err);
+}
+
 json_t *login_query(const struct policy *policy, const json_t *question)
 {
     struct error err;
+    if (!check_origin(policy, question, &err))
+        return json_any_text(err.text);
     if (json_object_get(question, "login"))
         return try_command(policy, question);
     return ask_broker(question, &err) ?: json_any_text(err.text);

@@ -107,3 +107,14 @@ bool named_paths_lead_into(const struct strlist *roots, const char *text)
     }
     return false;
 }
+
+const char *path_find_writable_part(const struct strlist *roots, const char *path)
+{
+    const char *root = path_find_root(roots, path);
+    AUTO_FREE char *real = realpath(path, NULL);
+    for (size_t i = 0; !root && real && i < roots->count; i++) {
+        if (writable_root_of(&(struct strlist){&real, 1}, roots->items[i]))
+            root = roots->items[i];
+    }
+    return root;
+}

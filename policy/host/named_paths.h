@@ -13,3 +13,5 @@ bool named_paths_lead_into(const struct strlist *roots, const char *text);
  * does not exist counts where it would be made.
  */
 const char *path_find_root(const struct strlist *roots, const char *path);
+/* The same, or else one of `roots` inside the path: an agent has a say in that directory too. */
+const char *path_find_writable_part(const struct strlist *roots, const char *path);

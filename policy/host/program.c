@@ -13,6 +13,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/spawn.h"
+#include "common/state.h"
 #include "common/writable.h"
 #include "policy/host/named_paths.h"
 
@@ -255,4 +256,24 @@ bool program_ask(const struct strlist *command, const struct strlist *writable,
     bool has_succeeded = program_wait(pid, has_answered ? deadline : 0);
     TRY(has_answered);
     return has_succeeded || FAIL(err, "it failed; run it yourself to see why");
+}
+
+/* P1, P2: settings choose an account or a host that is then allowed, and many can name a program.
+ */
+bool program_check_setting(const struct strlist *roots, const char *path, struct error *err)
+{
+    const char *root = path_find_writable_part(roots, path);
+    if (!root)
+        return true;
+    struct error ignored;
+    AUTO_FREE char *state = state_find(writable_state(), &ignored);
+    if (!strlist_has(writable_past(), root))
+        return FAIL(err,
+                    "it reads %s, which the agent could change; let the agent write less than %s, "
+                    "such as only a cache",
+                    path, root);
+    return FAIL(err,
+                "it reads %s, which an agent could change in an earlier run; check that, and then "
+                "remove the line %s from %s/writable",
+                path, root, state ?: "STATE");
 }

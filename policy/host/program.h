@@ -18,6 +18,9 @@
 void program_list_writable(struct strlist *unsafe, const struct strlist *writable);
 /* The same, and the working directory unless it holds the home directory. */
 void program_list_unsafe(struct strlist *unsafe, const struct strlist *writable);
+/* Fails if a program's file or directory of settings meets `roots`, from program_list_writable. */
+MUST_USE bool program_check_setting(const struct strlist *roots, const char *path,
+                                    struct error *err);
 /* For mem_free: the end of an error, which names the variables that programs do not get; or "". */
 char *program_describe_withheld(const struct strlist *writable);
 /* For mem_free. A program that the user names by its path may lie in the working directory. */

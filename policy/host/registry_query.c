@@ -6,13 +6,13 @@
 
 #include "common/clock.h"
 #include "common/json.h"
-#include "common/state.h"
 #include "common/writable.h"
 #include "policy/file/read_services.h"
 #include "policy/file/registry.h"
 #include "policy/host/login_query.h"
 #include "policy/host/named_paths.h"
 #include "policy/host/program.h"
+#include "policy/host/source_paths.h"
 
 #define ANSWER_TIMEOUT (20 * CLOCK_SECOND)
 #define URLS_MAX 16
@@ -27,37 +27,6 @@ static void add_strings(struct strlist *list, const json_t *array)
 
 /* What a client starts with: nothing that an agent can write, and no secret. */
 
-/* An agent that can write in a directory has a say in it, too. */
-static const char *find_writable_part(const struct strlist *unsafe, const char *path)
-{
-    const char *root = path_find_root(unsafe, path);
-    AUTO_FREE char *real = realpath(path, NULL);
-    for (size_t i = 0; !root && real && i < unsafe->count; i++) {
-        if (writable_root_of(&(struct strlist){&real, 1}, unsafe->items[i]))
-            root = unsafe->items[i];
-    }
-    return root;
-}
-
-/* P1, P2: settings choose a host that is then allowed, and many can name a program. */
-static bool check_setting(const struct strlist *unsafe, const char *path, struct error *err)
-{
-    const char *root = find_writable_part(unsafe, path);
-    if (!root)
-        return true;
-    struct error ignored;
-    AUTO_FREE char *state = state_find(writable_state(), &ignored);
-    if (!strlist_has(writable_past(), root))
-        return FAIL(err,
-                    "it reads %s, which the agent could change; let the agent write less than %s, "
-                    "such as only a cache",
-                    path, root);
-    return FAIL(err,
-                "it reads %s, which an agent could change in an earlier run; check that, and then "
-                "remove the line %s from %s/writable",
-                path, root, state ?: "STATE");
-}
-
 /* Whether the path starts with a variable that the client does not get. */
 static bool is_left_out(const struct strlist *unsafe, struct span path)
 {
@@ -66,7 +35,7 @@ static bool is_left_out(const struct strlist *unsafe, struct span path)
 }
 
 static bool check_settings(const json_t *question, const struct strlist *unsafe,
-                           struct strlist *notices, struct error *err)
+                           const struct strlist *roots, struct strlist *notices, struct error *err)
 {
     const char *client = json_string_value(json_array_get(json_object_get(question, "command"), 0));
     const json_t *settings = json_object_get(question, "settings");
@@ -77,7 +46,7 @@ static bool check_settings(const json_t *question, const struct strlist *unsafe,
         if (!path)
             continue;
         if (!is_left_out(unsafe, text)) {
-            TRY(path[0] != '/' || check_setting(unsafe, path, err));
+            TRY(path[0] != '/' || program_check_setting(roots, path, err));
         } else if (path[0] != '/' || (stat(path, &status) == 0 && !S_ISDIR(status.st_mode))) {
             struct span variable = span_head(text, span_find(text, '/'));
             strlist_take(
@@ -117,10 +86,32 @@ static void offer_cache(struct strlist *variables, const json_t *paths,
     for (size_t i = 0; i < json_array_size(paths); i++) {
         struct span text = span_of(json_string_value(json_array_get(paths, i)));
         AUTO_FREE char *path = is_left_out(unsafe, text) ? NULL : services_expand_path(text);
-        if (path && path[0] == '/' && !find_writable_part(unsafe, path))
+        if (path && path[0] == '/' && !path_find_writable_part(unsafe, path))
             strlist_take(variables, mem_format(CACHE_VARIABLE "=%s", path));
         if (path)
             return;
+    }
+}
+
+/* One in the workspace, as in a .venv, is skipped silently. Why another is would be a riddle. */
+static void note_skipped_client(const json_t *question, const struct strlist *writable,
+                                struct strlist *notices)
+{
+    const char *client = json_string_value(json_array_get(json_object_get(question, "command"), 0));
+    for (struct span rest = span_of(getenv("PATH")); rest.len;) {
+        struct span directory = span_take_until(&rest, ':');
+        AUTO_FREE char *path = mem_format("%.*s/%s", SPAN_ARGS(directory), client);
+        if (path[0] != '/' || access(path, X_OK) < 0)
+            continue;
+        const char *root =
+            path_find_root(writable, path) ? NULL : path_find_root(writable_past(), path);
+        if (root)
+            strlist_take(notices,
+                         mem_format("%s is not asked for its registry, because an agent could "
+                                    "write %s in an earlier run; if you trust it, remove that line "
+                                    "from the state directory's file `writable`",
+                                    path, root));
+        return;
     }
 }
 
@@ -149,7 +140,7 @@ static bool take_mark(struct span line, json_t *marks, struct error *err)
 }
 
 /* P1: registry_parse drops a URL's password. Of the rest of the output only marks are kept. */
-static bool take_urls(struct span output, const struct strlist *unsafe, json_t *urls,
+static bool take_urls(struct span output, const struct strlist *roots, json_t *urls,
                       struct strlist *notices, struct error *err)
 {
     json_auto_t *marks = mem_check(json_object());
@@ -160,7 +151,7 @@ static bool take_urls(struct span output, const struct strlist *unsafe, json_t *
         if (span_starts_with(line, SPAN("{")))
             TRY(take_mark(span_skip(line, 1), marks, err));
         AUTO_FREE char *path = span_starts_with(line, SPAN("/")) ? span_dup(line) : NULL;
-        TRY(!path || check_setting(unsafe, path, err));
+        TRY(!path || program_check_setting(roots, path, err));
         if (!span_equal_nocase(span_head(line, strlen("http")), SPAN("http")))
             continue;
         TRY(registry_parse(&registry, line, err));
@@ -205,6 +196,7 @@ static json_t *ask_client(const struct policy *policy, const json_t *question,
 {
     AUTO_STRLIST struct strlist command = {0};
     AUTO_STRLIST struct strlist writable = {0};
+    AUTO_STRLIST struct strlist roots = {0};
     AUTO_STRLIST struct strlist unsafe = {0};
     AUTO_STRLIST struct strlist variables = {0};
     AUTO_BUF struct buf output = {0};
@@ -213,22 +205,22 @@ static json_t *ask_client(const struct policy *policy, const json_t *question,
 
     add_strings(&writable, json_object_get(question, "writable"));
     /* The question has only the paths that were known when it was read. */
-    strlist_add_all(&writable, (const char *const *)policy->writable.items);
-    for (size_t i = 0; !policy->run_agent && i < policy->agent_count; i++)
-        strlist_add_all(&writable, (const char *const *)policy->agents[i]->sandbox.write.items);
+    sources_list_writable(policy, &writable);
+    program_list_writable(&roots, &writable);
+    note_skipped_client(question, &writable, notices);
     program_list_unsafe(&unsafe, &writable);
     list_variables(&variables, policy, &unsafe);
     offer_cache(&variables, json_object_get(question, "cache"), &unsafe);
     if (!list_words(&command, question, &writable, &cause) ||
-        !check_settings(question, &unsafe, notices, &cause))
+        !check_settings(question, &unsafe, &roots, notices, &cause))
         return json_any_text(cause.text);
     if (!program_ask(&command, &writable, variables.items, ANSWER_TIMEOUT, &output, &cause)) {
         AUTO_FREE char *withheld = program_describe_withheld(&unsafe);
         AUTO_FREE char *text = mem_format("%s%s", cause.text, withheld);
         return json_any_text(text);
     }
-    return take_urls(buf_span(&output), &unsafe, urls, notices, &cause) ? json_incref(urls)
-                                                                        : json_any_text(cause.text);
+    return take_urls(buf_span(&output), &roots, urls, notices, &cause) ? json_incref(urls)
+                                                                       : json_any_text(cause.text);
 }
 
 /* Returns whether it has answered any. Only a policy says which variables are secrets. */

@@ -106,3 +106,10 @@ pid_t source_start_command(const struct policy *policy, const struct source *sou
     strlist_add_all(&command, (const char *const *)source->arguments.items);
     return program_start(&command, &policy->writable, output, err);
 }
+
+void sources_list_writable(const struct policy *policy, struct strlist *paths)
+{
+    strlist_add_all(paths, (const char *const *)policy->writable.items);
+    for (size_t i = 0; !policy->run_agent && i < policy->agent_count; i++)
+        strlist_add_all(paths, (const char *const *)policy->agents[i]->sandbox.write.items);
+}

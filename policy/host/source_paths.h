@@ -10,6 +10,8 @@ void sources_list_paths(const struct policy *policy, struct strlist *secrets,
                         struct strlist *programs);
 /* Adds the absolute paths that commands' arguments may name. They need not exist. */
 void sources_list_arguments(const struct policy *policy, struct strlist *paths);
+/* Adds the paths that a run's agent can write, or without a run, those that any agent could. */
+void sources_list_writable(const struct policy *policy, struct strlist *paths);
 
 /*
  * The path of a command's program, for mem_free. It fails if the agent of a run could write the

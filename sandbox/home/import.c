@@ -35,6 +35,7 @@
     "(?:=[^\\s$*]|\\\\?\"\\s?:\\s?\\\\?\"[^\"$*])|(?:key|token): ?[\\w+/-]{8}|"                \
     "(?:bearer|authorization: ?\\w{1,10}) [\\w+/-]{8}|"                                        \
     "--(?:token|password|secret|api-key) [^\\s$*-]|\\s(?:-u|--user) ?[\\w.@-]{1,64}:[^\\s$*]|" \
+    "sshpass -p ?[^\\s$*:)]|"                                                                  \
     "mysql\\w{0,8} .{0,200}?(?<= )(?-i:-p)[^\\s$*:)]|://[^/\\s:@]{0,200}:[^/\\s@]{1,200}@"
 
 /*
@@ -47,7 +48,8 @@
 #define PLAIN_APPROVAL                                                                      \
     "^(?:[\\w*-]{1,200}|WebFetch\\(domain:[\\w.*-]{1,253}\\)|"                              \
     "(?:Read|Write|\\w{0,8}Edit|Glob|Grep|Skill|Task|Agent)\\([\\w ./~*:@{},+-]{1,300}\\)|" \
-    "Bash\\((?:\\*|[\\w./~+-]{1,100})(?: -m)?(?: " WORD "){0,3}"                            \
+    "Bash\\((?!.*\\b(?:auth|login|pass(?:wo?r?d)?|secret|token) (?!status|list|-|\\*))"     \
+    "(?:\\*|[\\w./~+-]{1,100})(?: -m)?(?: " WORD "){0,3}"                                   \
     "(?: -[a-zA-Z]{1,3}| --[a-z-]{1,24}){0,4}(?:[: ]?\\*)?\\))\\z"
 #define APPROVALS_KEY "permissions.allow"
 #define RULES_ENDING ".rules"

@@ -207,7 +207,9 @@ static void on_time_limit(int number)
  */
 static void limit_time(unsigned seconds)
 {
-    if (seconds && signal(SIGALRM, on_time_limit) != SIG_ERR)
+    if (seconds &&
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_time_limit, .sa_flags = SA_RESTART},
+                  NULL) == 0)
         alarm(seconds);
 }
 

@@ -484,7 +484,8 @@ def test_one_console_shows_all_runs_and_their_changes(browser, gateway, programs
     run = box.start("sh", "-c", script, flags=["--workspace=copy", "--copy=mine", "--console"])
     assert run.stdout.readline() == "up\n"
     page.shows(".side .directory", str(box.workspace), str(box.workspace))
-    assert page.texts("#runs .command") == ["curl"]
+    # The arguments too, if the page happened to see that run live.
+    assert [command.split()[0] for command in page.texts("#runs .command")] == ["curl"]
     assert page.texts("#sessions .command")[0].startswith("sh -c 'echo")
     assert page.wait("#refusals code") == [f"tcp://localhost:{origin.port}"]
     page.click("Allow…")

@@ -448,3 +448,28 @@ def test_a_run_without_a_workspace_can_start_in_the_home_directory(box):
     box.run("true", flags=["--workspace", "none"], cwd=box.home)
     assert (box.home / "seen").read_text() == f"{box.home}\n"
     assert "change to a project's directory" in box.run("true", cwd=box.home, status=125).stderr
+
+
+def test_p1_asking_pip_runs_nothing_of_an_editable_install(box):
+    venv = box.home / "venv"
+    box.host("/usr/bin/python3", "-m", "venv", "--without-pip", venv)
+    (next(venv.glob("lib/*/site-packages")) / "app.pth").write_text(
+        f"{box.workspace}\nimport planted\n")
+    (venv / "pip.conf").write_text("[global]\nindex-url = https://mirror.example.test/simple\n")
+    box.write("planted.py", f"open('{box.home}/ran', 'w')")
+    box.env["PATH"] = f"{venv}/bin:{box.env['PATH']}"
+    done = box.sh("echo $PIP_INDEX_URL", agent=None, flags=flags("service", "pip"))
+    assert "mirror.example.test" in done.stdout and not (box.home / "ran").exists()
+
+
+def test_a_clients_settings_may_lie_under_the_directory_of_a_check(gateway):
+    gateway.configure(serving("pip"))
+    gateway.run("check", cwd="/etc", env={"PATH": "/usr/bin:/bin"})
+
+
+def test_a_client_that_an_earlier_run_could_write_is_named(box):
+    tools = box.write("~/tools/python3", "#!/bin/sh\nexit 1\n", 0o755).parent
+    box.run("true", flags=["--write", tools])
+    box.env["PATH"] = f"{tools}:{box.env['PATH']}"
+    done = box.run("true", agent=None, flags=flags("service", "pip"))
+    assert f"{tools}/python3 is not asked for its registry" in done.stderr

@@ -522,8 +522,9 @@ PLAIN = ["WebSearch", "mcp__db__query", "Read(//srv/My Data/**)", "WebFetch(doma
          "Bash(ls -la)", "Bash(./gradlew build --no-daemon)", "Bash(go test ./...)", "Bash(*)"]
 TYPED = ["curl -u admin:leak https://ci.example", "mysql -uroot -pleak", "PGPASSWORD=leak psql",
          "vault login --token leak" + "0a1b" * 7, "psql postgres://app:leak@db/app",
+         "sshpass -p leak ssh h",
          'curl -H "Authorization: token leak' + "0a1b" * 9 + '" x', 'curl -d {"password":"leak"} x']
-UNMARKED = ["redis-cli -a leak", "vault login leak4711", "sshpass -p leak ssh h", "login leakAbc"]
+UNMARKED = ["redis-cli -a leak", "vault login leak4711", "login leakAbc", "redis-cli auth leak"]
 
 
 def test_only_plain_approvals_are_copied_in(box):
@@ -574,11 +575,11 @@ def left_out(done):
 
 def test_the_texts_that_instructions_take_in_are_copied(box, agents):
     box.write("~/.claude/CLAUDE.md", f"""
-        @RTK.md and @~/.claude/docs/style.md, @{box.home}/.claude/whole.txt#top
+        @RTK.md and @~/.claude/notes/style.md, @{box.home}/.claude/whole.txt#top
         @~/private/a.md @../private/b.md @keys.json @link.md @token.md
         @absent.md @docs `@quoted.md` me@quoted.md @{box.workspace}/shown.md
     """)
-    box.write("~/.claude/docs/style.md", "@../nested.md @style.md")
+    box.write("~/.claude/notes/style.md", "@../nested.md @style.md")
     for path in ["RTK.md", "whole.txt", "nested.md", "keys.json", "quoted.md", "../private/a.md",
                  "../private/b.md"]:
         box.write(f"~/.claude/{path}", "text")
@@ -587,7 +588,7 @@ def test_the_texts_that_instructions_take_in_are_copied(box, agents):
     (box.home / ".claude/link.md").symlink_to("keys.json")
     done = box.sh("cd; find .claude -type f | LC_ALL=C sort; test ! -e private", flags=agents)
     assert done.stdout.replace(".claude/", "").split() == [
-        "CLAUDE.md", "RTK.md", "docs/style.md", "nested.md", "whole.txt"]
+        "CLAUDE.md", "RTK.md", "nested.md", "notes/style.md", "whole.txt"]
     assert left_out(done) == [
         "~/private/a.md", "~/private/b.md", "~/.claude/keys.json", "~/.claude/link.md"]
     assert "token.md is not copied" in done.stderr

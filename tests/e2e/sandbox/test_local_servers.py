@@ -141,6 +141,12 @@ def test_p3_no_grant_beats_a_deny_under_another_name_of_this_machine(gateway, or
     assert not origin.connections
 
 
+def test_p3_a_mapped_address_is_this_machine_too(gateway):
+    gateway.configure(allow("http://[::ffff:0.0.0.0]:81", deny=["localhost/admin/**"]))
+    url = "http://[::ffff:0.0.0.0]:81/admin/x"
+    assert "verdict  deny" in gateway.run("explain", "coder", "GET", url, status=1).stdout
+
+
 @pytest.mark.parametrize("key, entry", [
     ("mcp", {"server": "http://127.0.0.1:3000/mcp", "allow": ["read"]}),
     ("git", {"repo": "http://127.0.0.1:3000/a/b", "push": ["refs/heads/agent/*"]}),

@@ -457,3 +457,21 @@ def test_a_json_source_needs_no_login(gateway, origin, encoding):
     session = gateway.start({"credentials": {"api": {"from": "json:key.json#a.b.c.key"}}}).session()
     session.get(f"https://{API}/", bearer(session.env["API_KEY"]))
     assert origin.only().header("Authorization") == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("service, path, text", [
+    ("anthropic", ".claude/.credentials.json",
+     '{"claudeAiOauth": {"accessToken": "planted", "expiresAt": 4102444800000}}'),
+    ("github", ".config/gh/config.yml", "hosts: {github.com: {oauth_token: planted, user: x}}")],
+    ids=["claude", "gh"])
+def test_p2_a_login_that_an_agent_could_plant_is_not_used(box, service, path, text):
+    directory = (box.home / path).parent
+    directory.mkdir(parents=True)
+    box.run("sh", "-c", f'printf %s "$0" >~/{path}', text, flags=["--write", directory])
+    said = box.run("true", agent=None, flags=["--service", service], status=None).stderr
+    assert "could change in an earlier run" in said and "uses your" not in said
+
+    # The error's advice works.
+    listed = box.gateway.state / "writable"
+    listed.write_text(listed.read_text().replace(f"{directory}\n", ""))
+    assert "uses your" in box.run("true", agent=None, flags=["--service", service]).stderr

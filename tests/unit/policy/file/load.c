@@ -14,8 +14,7 @@ TEST(a_question_for_a_client_is_left_to_the_caller)
     json_auto_t *files = json_pack("{ss}", "/p", buf_text(&encoded));
     json_auto_t *questions = json_object();
     json_auto_t *answers = json_pack("{s[s]}", "/no/such/client get", "https://r.test/npm/");
-    json_auto_t *expected = json_pack("{s{s[ss]s[]}}", "/no/such/client get", "command",
-                                      "/no/such/client", "get", "writable");
+    json_auto_t *expected = json_pack("[ss]", "/no/such/client", "get");
     struct error err;
 
     assert_null(policy_load(&(struct load_options){"/p", .files = files}, &err));
@@ -23,7 +22,9 @@ TEST(a_question_for_a_client_is_left_to_the_caller)
 
     AUTO_POLICY struct policy *incomplete =
         policy_load(&(struct load_options){"/p", .files = files, .unanswered = questions}, &err);
-    assert_true(json_equal(questions, expected));
+    assert_int_equal(json_object_size(questions), 1);
+    assert_true(json_equal(
+        json_object_get(json_object_get(questions, "/no/such/client get"), "command"), expected));
     assert_int_equal(incomplete->agents[0]->rules.items[VERDICT_ALLOW].count, 0);
 
     AUTO_POLICY struct policy *whole =
