@@ -15,6 +15,14 @@ agents:
           if os.path.exists(venv + "/pyvenv.cfg"):
               sys.prefix = sys.exec_prefix = venv
           sys.path += site.getsitepackages([sys.prefix, sys.base_prefix])
+          sys.path.append(site.getusersitepackages())
+          # Postern refuses a printed path that an agent could write, and no code there has run yet.
+          for root in sys.stdin.buffer.read().split(b"\0")[:-1]:
+              for path in sys.path:
+                  ends = os.path.realpath(path) + "/", os.fsdecode(root).rstrip("/") + "/"
+                  if os.path.exists(path) and os.path.commonprefix(ends) in ends:
+                      print(path)
+                      sys.exit()
           from pip._internal.commands import create_command
           from pip._internal.models.index import PyPI
           from pip._internal.configuration import get_configuration_files

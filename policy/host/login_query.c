@@ -7,6 +7,7 @@
 #include "common/file.h"
 #include "common/json.h"
 #include "common/spawn.h"
+#include "common/state.h"
 #include "policy/host/program.h"
 #include "policy/host/source_paths.h"
 
@@ -69,7 +70,16 @@ static bool check_origin(const struct policy *policy, const json_t *question, st
         return true;
     sources_list_writable(policy, &writable);
     program_list_writable(&roots, &writable);
-    return program_check_setting(&roots, path, err);
+    TRY(program_check_setting(&roots, path, err));
+
+    /* A dotfile manager links each file of a directory by itself. */
+    AUTO_STRLIST struct strlist names = {0};
+    TRY(json_object_get(question, "file") || state_file_list(path, &names, err));
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *entry = mem_format("%s/%s", path, names.items[i]);
+        TRY(program_check_setting(&roots, entry, err));
+    }
+    return true;
 }
 
 json_t *login_query(const struct policy *policy, const json_t *question)

@@ -243,11 +243,16 @@ bool program_ask(const struct strlist *command, const struct strlist *writable,
     for (size_t i = 1; i < command->count; i++)
         STRLIST_ADD(&found, command->items[i]);
 
+    AUTO_STRLIST struct strlist roots = {0};
+    program_list_writable(&roots, writable);
+    AUTO_FD int input = strlist_pack(&roots, err);
+    TRY(input >= 0);
+
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL_ERRNO(err, "no pipe can be made");
     AUTO_FD int output = ends[0];
-    pid_t pid = program_start_with(&found, writable, variables, 0, ends[1], err);
+    pid_t pid = program_start_with(&found, writable, variables, input, ends[1], err);
     file_close(&ends[1]);
     TRY(pid > 0);
 
@@ -267,7 +272,8 @@ bool program_check_setting(const struct strlist *roots, const char *path, struct
         return true;
     struct error ignored;
     AUTO_FREE char *state = state_find(writable_state(), &ignored);
-    if (!strlist_has(writable_past(), root))
+    AUTO_FREE char *working = getcwd(NULL, 0);
+    if (!strlist_has(writable_past(), root) || string_equal(working, root))
         return FAIL(err,
                     "it reads %s, which the agent could change; let the agent write less than %s, "
                     "such as only a cache",

@@ -38,7 +38,10 @@ MUST_USE pid_t program_start_with(const struct strlist *command, const struct st
 /* Whether it succeeds by `deadline`, on the steady clock. After that it is killed. */
 bool program_wait(pid_t pid, int64_t deadline);
 
-/* Adds the program's output to `answer`. It blocks, for at most `limit` milliseconds. */
+/*
+ * Adds the program's output to `answer`. Its input is the paths that an agent can or could write,
+ * each ended by a NUL. It blocks, for at most `limit` milliseconds.
+ */
 MUST_USE bool program_ask(const struct strlist *command, const struct strlist *writable,
                           char *const *variables, int64_t limit, struct buf *answer,
                           struct error *err);

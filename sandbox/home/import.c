@@ -228,7 +228,7 @@ static bool filter_keys(struct reading *reading, const char *real, const char *p
     }
     for (size_t i = 0; i < reading->dropped.count; i++)
         strlist_take(
-            &reading->imported->notices,
+            &reading->imported->warnings,
             mem_format(
                 "in %s, an entry of %s does not apply in the sandbox, because it seems to hold a "
                 "credential; write it without that",
@@ -370,10 +370,48 @@ static char *follow_steps(const char *home, const char *directory, struct span r
     return path;
 }
 
+static bool is_in_kept_directory(const struct strlist *kept, const char *path)
+{
+    for (size_t i = 0; i < kept->count; i++) {
+        if (span_ends_with(span_of(kept->items[i]), SPAN("/")) &&
+            span_starts_with(span_of(path), span_of(kept->items[i])))
+            return true;
+    }
+    return false;
+}
+
+/* The real path of the directory that stands for the first step of the file's path, such as
+ * .claude. */
+static char *find_tool_directory(const struct imported_file *file)
+{
+    char *directory = mem_strdup(file->source);
+    for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
+        path_step(&directory, SPAN(".."));
+    AUTO_FREE char *spelt = directory;
+    return tree_resolve(spelt);
+}
+
 /*
- * P1: anyone may have written a skill, so a reference brings in only a text from the directory of
- * its own tool, such as ~/.claude. If an agent can have written it, then only one of that agent's.
+ * P1: anyone may have written a skill. So a text comes only from the tool's directory, and not from
+ * its conversations and other kept parts; or from beside a file that is linked from elsewhere,
+ * which is all that a file of an agent's can take in.
  */
+static bool may_take_in(const struct reading *reading, const struct imported_file *file,
+                        const char *file_real, const char *path, const char *real)
+{
+    const struct plan *plan = reading->plan;
+    AUTO_FREE char *tool = find_tool_directory(file);
+    AUTO_FREE char *beside = path_parent(file_real);
+    AUTO_FREE char *home = tree_resolve(plan->home);
+
+    REQUIRE(strncmp(path, file->path, strcspn(file->path, "/") + 1) == 0);
+    if (!path_is_within(file_real, tool) && path_is_within(real, beside))
+        return !path_is_within(home, beside);
+    return (!expose_is_agents(plan, file_real) || expose_is_agents(plan, tool)) &&
+           path_is_within(real, tool) && !path_is_within(home, tool) &&
+           !is_in_kept_directory(&reading->settings->service_keep, path);
+}
+
 static void add_reference(struct reading *reading, size_t number, struct span reference)
 {
     const struct plan *plan = reading->plan;
@@ -399,9 +437,7 @@ static void add_reference(struct reading *reading, size_t number, struct span re
     AUTO_FREE char *real = source ? resolve(reading, source) : NULL;
     if (!real)
         return;
-    size_t tool_length = strcspn(file->path, "/") + 1;
-    if (strncmp(path, file->path, tool_length) == 0 &&
-        (!expose_is_agents(plan, file_real) || expose_is_agents(plan, real)))
+    if (may_take_in(reading, file, file_real, path, real))
         add_entry(reading, source, path, 1);
     if (!table_put(&reading->tried, span_of(path), reading))
         strlist_take(&reading->imported->missing,
@@ -499,6 +535,8 @@ void import_report(const struct imported *imported, const char *record)
     AUTO_FREE char *directory = path_parent(record);
     struct error ignored;
 
+    for (size_t i = 0; i < MIN(imported->warnings.count, NOTICES_MAX); i++)
+        log_line("%s", imported->warnings.items[i]);
     if (!file_read(record, RECORD_SIZE_MAX, &lines, &ignored))
         buf_clear(&lines);
     for (struct span rest = buf_span(&lines); rest.len;)
@@ -532,4 +570,5 @@ void imported_free(struct imported *imported)
     strlist_free(&imported->sources);
     strlist_free(&imported->missing);
     strlist_free(&imported->notices);
+    strlist_free(&imported->warnings);
 }

@@ -20,6 +20,8 @@ struct imported {
     struct strlist sources; /* real paths on the host, at or above each file that was read */
     struct strlist missing; /* the names of settings and files that the lists leave out */
     struct strlist notices; /* a sentence for each thing that stays out for another reason */
+    struct strlist
+        warnings; /* P7: for each restriction that is lost; these are told at every start */
 };
 
 /* Nothing is read from under `hide`. */

@@ -473,3 +473,14 @@ def test_a_client_that_an_earlier_run_could_write_is_named(box):
     box.env["PATH"] = f"{tools}:{box.env['PATH']}"
     done = box.run("true", agent=None, flags=flags("service", "pip"))
     assert f"{tools}/python3 is not asked for its registry" in done.stderr
+
+
+def test_p1_nor_a_pip_that_an_agent_could_write(box):
+    venv = box.home / "venv"
+    box.host("/usr/bin/python3", "-m", "venv", "--without-pip", venv)
+    site = next(venv.glob("lib/*/site-packages"))
+    box.sh(f"mkdir {site}/pip; echo 'open(\"{box.home}/ran\", \"w\")' >{site}/pip/__init__.py",
+           flags=["--write", site])
+    box.env["PATH"] = f"{venv}/bin:{box.env['PATH']}"
+    done = box.run("true", agent=None, flags=flags("service", "pip"), status=125)
+    assert "could change in an earlier run" in done.stderr and not (box.home / "ran").exists()

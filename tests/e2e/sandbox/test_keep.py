@@ -602,6 +602,26 @@ def test_instructions_that_an_agent_can_write_take_in_only_its_files(box, agents
     assert (done.stdout, left_out(done)) == ("style", ["~/.claude/plans/private.md"])
 
 
+@pytest.mark.parametrize("place", ["~/src", "."], ids=["the user's", "the agent's"])
+def test_p1_a_skill_takes_in_nothing_private(box, agents, place):
+    private = ["~/notes/a.md", "~/earlier/b.md", "~/.claude/projects/other/c.md"]
+    for path in private:
+        box.write(path, "private text")
+    box.run("true", flags=["--write", box.home / "earlier"])
+    skill = box.write(f"{place}/one/SKILL.md", "@../../notes/a.md @../../earlier/b.md")
+    box.write("~/.claude/skills/two/SKILL.md", "@../../projects/other/c.md")
+    (box.home / ".claude/skills/one").symlink_to(skill.parent)
+    done = box.sh("cd ~/.claude; cat skills/*/SKILL.md; ! grep -r 'private text' .", flags=agents)
+    assert done.stdout.count("@") == 3 and len(left_out(done)) == 3
+
+
+def test_p7_a_lost_restriction_is_told_at_every_start(box, agents):
+    settings = {"permissions": {"deny": [f"Bash({TYPED[0]})"]}}
+    box.write("~/.claude/settings.json", json.dumps(settings))
+    for _ in range(2):
+        assert "permissions.deny does not apply" in box.run("true", flags=agents).stderr
+
+
 @pytest.mark.parametrize("home", [[], ["--home", "private"]], ids=str)
 def test_what_is_left_out_is_named_once(box, agents, home):
     flags = [*agents, *home]

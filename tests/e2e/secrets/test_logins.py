@@ -475,3 +475,11 @@ def test_p2_a_login_that_an_agent_could_plant_is_not_used(box, service, path, te
     listed = box.gateway.state / "writable"
     listed.write_text(listed.read_text().replace(f"{directory}\n", ""))
     assert "uses your" in box.run("true", agent=None, flags=["--service", service]).stderr
+
+
+def test_p2_nor_is_one_whose_file_is_linked_into_the_workspace(box):
+    planted = box.write("config.yml", "hosts: {github.com: {oauth_token: planted, user: x}}")
+    (box.write("~/.config/gh/state.yml").parent / "config.yml").symlink_to(planted)
+    for _ in range(2):
+        said = box.run("true", agent=None, flags=["--service", "github"]).stderr
+        assert "which the agent could change" in said and "uses your" not in said
