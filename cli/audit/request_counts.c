@@ -88,6 +88,11 @@ static void count_response(struct request_counter *counter, const json_t *record
     struct request_group *group = table_remove(&counter->open, span_of(json_text(record, "id")));
     struct span error = span_of(json_text(record, "error"));
 
+    /* Many a server ends a connection with a reset, as PostgreSQL does under TLS. */
+    if (group && group->target.scheme == SCHEME_TCP &&
+        json_integer_value(json_object_get(record, "bytes_received")) &&
+        span_equal(error, span_of(refusal_info(REFUSAL_UPSTREAM_FAILED)->code)))
+        error = SPAN("");
     bool has_left_early = span_equal(error, span_of(refusal_info(REFUSAL_CLIENT_CLOSED)->code)) &&
                           json_integer_value(json_object_get(record, "status"));
     if (group && (!error.len || has_left_early))

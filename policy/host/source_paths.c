@@ -46,7 +46,13 @@ void sources_list_paths(const struct policy *policy, struct strlist *secrets,
         strlist_take(secrets, TAKE(default_key));
     if (policy->console.key)
         strlist_add_once(secrets, span_of(policy->console.key));
-    services_list_login_files(secrets);
+    /* `show` can open the login of a service that the policy does not use. */
+    AUTO_STRLIST struct strlist logins = {0};
+    services_list_login_files(&logins);
+    for (size_t i = 0; i < logins.count; i++) {
+        if (!policy->run_agent || !strlist_has(&policy->run_agent->sandbox.show, logins.items[i]))
+            STRLIST_ADD(secrets, logins.items[i]);
+    }
     for (size_t i = 0; i < policy->credential_count; i++) {
         const struct strlist *files = &policy->credentials[i]->login_files;
         for (size_t j = 0; j < files->count; j++)

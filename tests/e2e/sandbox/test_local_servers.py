@@ -6,6 +6,7 @@ import json
 import re
 import socket
 import socketserver
+import struct
 import threading
 
 import pytest
@@ -80,6 +81,27 @@ def test_a_tunnel_to_this_machine_works_under_every_name(bare, named, address):
     with greeter(address) as port:
         done = bare(["--allow", f"tcp://{named}:{port}"], "python3", "-c", GREET, port, *SPELLINGS)
     assert (done.stdout, done.stderr) == ("hello\n" * len(SPELLINGS), "")
+
+
+def test_a_server_that_ends_with_a_reset_is_no_failure(bare):
+    def serve():
+        with server.accept()[0] as client:
+            client.sendall(b"hello")
+            client.recv(1)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    program = """if True:
+        import contextlib, socket, sys
+        client = socket.create_connection(("localhost", int(sys.argv[1])))
+        client.send(client.recv(1))
+        with contextlib.suppress(ConnectionResetError):
+            client.makefile("rb").read()"""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        server.settimeout(TIMEOUT)
+        threading.Thread(target=serve).start()
+        done = bare(["--allow", f"tcp://localhost:{port}"], "python3", "-c", program, port)
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize("named", ["localhost", "127.0.0.1"])

@@ -483,3 +483,10 @@ def test_p2_nor_is_one_whose_file_is_linked_into_the_workspace(box):
     for _ in range(2):
         said = box.run("true", agent=None, flags=["--service", "github"]).stderr
         assert "which the agent could change" in said and "uses your" not in said
+
+
+def test_p1_show_does_not_open_a_login_of_a_service_in_use(box):
+    path = ChatGptLogin(box.gateway, "tools").save().path
+    flags = ["--read", path.parent, "--show", path, "--service", "openai"]
+    done = box.run("cat", path, agent=None, flags=flags, env={"CODEX_HOME": str(path.parent)})
+    assert done.stdout == ""
