@@ -206,9 +206,9 @@ def test_a_client_with_writable_settings_is_refused(box, use, service, path):
     ("cargo", ".cargo/config.toml", f'token = "{SECRET}', "could not load Cargo configuration"),
 ], ids=["maven", "cargo"])
 def test_broken_settings_are_named_and_not_quoted(box, use, service, path, text, said):
-    """The user is in no list of users, so Maven must find its settings by HOME."""
+    """A user who is in no list of users has Maven find the settings by HOME."""
     use("rust.conda/bin")
-    if os.geteuid():
+    if not box.as_user:
         box.env["MAVEN_OPTS"] = f"-Duser.home={box.home}"
     box.write(f"~/{path}", text)
     error = box.run("true", flags=["--service", service], status=125).stderr
