@@ -1,5 +1,6 @@
 /* postern allow: adds rules to a live session, lists and withdraws them, and saves them. */
 #include <fcntl.h>
+#include <libgen.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 #include "common/text.h"
 #include "policy/file/add_rules.h"
 #include "policy/file/load.h"
+#include "policy/file/locate.h"
 
 /* In the state directory: the policy file as it was before the last --save. */
 #define BACKUP_FILE "policy-before-save"
@@ -62,26 +64,46 @@ static struct policy *load_text(const char *path, struct span text, struct error
     return policy_load(&(struct load_options){path, .files = files, .skips_services = true}, err);
 }
 
-static bool add_to_file(const char *path, const char *agent, const struct strlist *rules,
+/* Whose `allow` list gets the rules: an agent's, or a directory's for a run of flags alone. */
+struct owner {
+    const char *section, *noun, *name;
+};
+
+static bool add_to_text(struct buf *after, struct span before, const char *path,
+                        const struct owner *owner, const struct strlist *rules, struct error *err)
+{
+    AUTO_POLICY struct policy *old = load_text(path, before, err);
+    TRY(old);
+    if (string_equal(owner->section, "agents") && !policy_agent(old, span_of(owner->name)))
+        return FAIL(err, "it has no agent %s", owner->name);
+    TRY(policy_text_add_rules(after, before, owner->section, owner->name, rules, err));
+    AUTO_POLICY struct policy *new = load_text(path, buf_span(after), err);
+    return new != NULL;
+}
+
+static bool add_to_file(const char *path, const struct owner *owner, const struct strlist *rules,
                         const char *backup, struct error *err)
 {
     AUTO_BUF struct buf before = {0};
     AUTO_BUF struct buf after = {0};
-    AUTO_FD int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     struct stat status;
 
+    /* Not a lock on the file itself, which an agent that can read it could hold. */
+    AUTO_FD int lock = state_file_lock(backup, err);
+    TRY(lock >= 0);
+    if (locate_is_absent(path)) {
+        AUTO_FREE char *copy = mem_strdup(path);
+        return add_to_text(&after, SPAN("version: 1\n"), path, owner, rules, err) &&
+               file_make_directory(dirname(copy), 0700, err) &&
+               file_replace(path, buf_span(&after), 0600, err);
+    }
+    AUTO_FD int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &status) < 0)
         return FAIL_ERRNO(err, "cannot open it for writing");
     if (!S_ISREG(status.st_mode))
         return FAIL(err, "it is not a regular file");
-    /* Not a lock on the file itself, which an agent that can read it could hold. */
-    AUTO_FD int lock = state_file_lock(backup, err);
-    TRY(lock >= 0 && file_read_fd(fd, POLICY_FILE_MAX, &before, err));
-
-    AUTO_POLICY struct policy *old = load_text(path, buf_span(&before), err);
-    TRY(old && policy_text_add_rules(&after, buf_span(&before), agent, rules, err));
-    AUTO_POLICY struct policy *new = load_text(path, buf_span(&after), err);
-    TRY(new);
+    TRY(file_read_fd(fd, POLICY_FILE_MAX, &before, err) &&
+        add_to_text(&after, buf_span(&before), path, owner, rules, err));
     return span_equal(buf_span(&before), buf_span(&after)) ||
            rewrite(fd, buf_span(&before), buf_span(&after), backup, err);
 }
@@ -95,10 +117,29 @@ static bool is_made_of_flags(const char *path, const char *agent)
     return !policy || !policy_agent(policy, span_of(agent));
 }
 
-static bool save(const char *state, const json_t *session, const json_t *granted, struct error *err)
+/* For mem_free: the session's policy file, or else the one that the next run would read. */
+static char *find_file(const char *in_use, const struct arguments *arguments, struct error *err)
+{
+    const char *flag = arguments_value(arguments, "config");
+    char *path = NULL;
+
+    if (in_use)
+        return mem_strdup(in_use);
+    return policy_locate_optional(flag, &path, err) ? path ?: policy_locate_new(flag, err) : NULL;
+}
+
+/* A session shows a name with odd bytes escaped, and the directory may have moved. */
+static bool check_directory(const char *name, struct error *err)
+{
+    AUTO_FREE char *real = realpath(name, NULL);
+    return string_equal(real, name) || FAIL(err, "the run's directory is not at \"%s\"", name);
+}
+
+static bool save(const char *state, const json_t *session, const json_t *granted,
+                 const struct arguments *arguments, struct error *err)
 {
     const struct client_request request = {"GET", "/v1/instance"};
-    const char *agent = document_text(session, "agent");
+    struct owner owner = {"agents", "agent", document_text(session, "agent")};
     AUTO_ANSWER struct client_answer instance = {0};
     AUTO_STRLIST struct strlist rules = {0};
     AUTO_BUF struct buf flags = {0};
@@ -115,22 +156,23 @@ static bool save(const char *state, const json_t *session, const json_t *granted
     }
     TRY(admin_call(state, document_text(session, "instance"), &request, &instance, err) ==
         STATUS_GOOD);
-    const char *path = json_text(instance.body, "config");
-    if (!path || is_made_of_flags(path, agent)) {
-        log_line("not saved: this run takes its rules from flags, and not from an agent of a "
-                 "policy file. Next time, add this to `postern run`:");
-        fprintf(stderr, " %s\n", buf_text(&flags));
-        return false;
-    }
+    const char *in_use = json_text(instance.body, "config");
+    AUTO_FREE char *path = find_file(in_use, arguments, err);
     AUTO_FREE char *backup = state_path(state, BACKUP_FILE);
-    if (!add_to_file(path, agent, &rules, backup, &cause)) {
-        log_line("not saved in %s: %s. Add this to `allow` of agent %s yourself:", path, cause.text,
-                 agent);
-        fprintf(stderr, " %s\n", buf_text(&entries));
-        return false;
+    TRY(path);
+
+    bool has_no_agent = !in_use || is_made_of_flags(path, owner.name);
+    if (has_no_agent)
+        owner = (struct owner){"directories", "directory", document_text(session, "directory")};
+    if ((!has_no_agent || check_directory(owner.name, &cause)) &&
+        add_to_file(path, &owner, &rules, backup, &cause)) {
+        log_line("saved in %s, under `allow` of %s %s", path, owner.noun, owner.name);
+        return true;
     }
-    log_line("saved in %s, under `allow` of agent %s", path, agent);
-    return true;
+    log_line("not saved in %s: %s. Add this to %s yourself:", path, cause.text,
+             has_no_agent ? "`postern run`" : "the agent's `allow` list");
+    fprintf(stderr, " %s\n", buf_text(has_no_agent ? &flags : &entries));
+    return false;
 }
 
 /* The command */
@@ -252,7 +294,8 @@ static enum status add(const struct admin_client *admin, const json_t *sessions,
         log_line("the session is paused; `postern session resume %s` lets it go on",
                  document_text(session, "id"));
     return !arguments_has(arguments, "save") ||
-                   save(admin->state, session, json_object_get(answer.body, "rules"), err)
+                   save(admin->state, session, json_object_get(answer.body, "rules"), arguments,
+                        err)
                ? STATUS_GOOD
                : STATUS_FAILED;
 }
@@ -352,7 +395,7 @@ const struct command command_allow = {
         (const struct flag[]){
             {"session", "ID", "The session to widen"},
             {"for", "DURATION", "End the grant after this long"},
-            {"save", NULL, "Also add the rules to the agent in the policy file"},
+            {"save", NULL, "Also add the rules to the policy file, for later runs"},
             {"list", NULL, "List the grants, and the approvals that last for a session"},
             {"withdraw", "GRANT", "Take back the one with this id"},
             {0},

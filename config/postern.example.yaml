@@ -70,6 +70,11 @@ agents:
 #  keep: 4G
 #  max_age: 90d
 
+# More rules for the runs in a directory that use only flags. `postern allow --save` adds them.
+#directories:
+#  ~/src/site:
+#    allow: [docs.example.com]
+
 # A program that is told of refused hosts, and of requests that wait for approval.
 #notify: [notify-send, Postern]
 

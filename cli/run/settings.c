@@ -31,6 +31,18 @@ static char *find_workspace(const struct backend *backend)
     return holds_home && backend == &backend_bwrap ? NULL : TAKE(here);
 }
 
+/* A name that is not UTF-8 is left out, as no policy file can have it. */
+static json_t *name_directory(void)
+{
+    AUTO_FREE char *real = realpath(".", NULL);
+    AUTO_FREE char *logical = get_current_dir_name();
+    json_t *names = mem_check(json_array());
+
+    json_array_append_new(names, json_string(real));
+    json_array_append_new(names, json_string(logical));
+    return names;
+}
+
 static bool fill_document(json_t *document, const struct backend *backend,
                           const struct arguments *arguments, struct error *err)
 {
@@ -44,6 +56,7 @@ static bool fill_document(json_t *document, const struct backend *backend,
         for (size_t i = 0; (value = arguments_value_at(arguments, policy_flags[flag], i)); i++)
             TRY(document_append(document, policy_flags[flag], value, err));
     }
+    json_object_set_new(document, "directory", name_directory());
     TRY(!here || document_append(document, "writable", here, err));
     for (size_t i = 0; (value = arguments_value_at(arguments, "write", i)); i++) {
         AUTO_FREE char *path = locate_path(NULL, span_of(value), err);

@@ -5,9 +5,10 @@
 
 #include "common/text.h"
 #include "policy/file/node_tree.h"
+#include "policy/policy.h"
 
 #define BYTE_ORDER_MARK SPAN("\xef\xbb\xbf")
-/* agents, the agent's name, allow. */
+/* The section, the entry's name, allow. */
 #define PATH_LENGTH 3
 
 /* Places in the text. A node is known by its first event. */
@@ -17,7 +18,7 @@ struct editor {
     yaml_event_t *events;
     size_t count;
     const char *newline;
-    const struct strlist *old, *added; /* the agent's rules */
+    const struct strlist *old, *added; /* the entry's rules */
 
     struct buf *out;
     size_t copied; /* how much of the text is in `out`, or has been replaced */
@@ -211,35 +212,64 @@ static void drop_scalar(struct editor *editor, const yaml_event_t *scalar)
     editor->copied = MAX(editor->copied, end_before(editor, scalar + 1));
 }
 
-/* The new key replaces one that the agent has by a merge, so it repeats those rules. */
-static void add_key(struct editor *editor, const yaml_event_t *agent)
+/* The keys from here down to the list, on one line. */
+static void add_flow_keys(struct editor *editor, const char *const *keys)
 {
-    if (agent->type == YAML_MAPPING_START_EVENT && !is_flow(agent)) {
-        AUTO_FREE char *key = new_line_like(editor, agent + 1, "allow: ");
-        copy_until(editor, end_before(editor, after_node(agent)));
+    text_add_json(editor->out, span_of(keys[0]));
+    buf_add_text(editor->out, keys[1] ? ": {" : ": ");
+    if (keys[1])
+        add_flow_keys(editor, keys + 1);
+    else
+        add_whole_list(editor);
+    buf_add_text(editor->out, keys[1] ? "}" : "");
+}
+
+/* The same, with one key to a line. */
+static void add_block_keys(struct editor *editor, const yaml_event_t *map, const char *const *keys)
+{
+    AUTO_FREE char *line = new_line_like(editor, map + 1, "");
+    for (int depth = 0; keys[depth]; depth++) {
+        buf_printf(editor->out, "%s%*s", line, 2 * depth, "");
+        if (policy_is_name(span_of(keys[depth])))
+            buf_add_text(editor->out, keys[depth]);
+        else
+            text_add_json(editor->out, span_of(keys[depth]));
+        buf_add_text(editor->out, keys[depth + 1] ? ":" : ": ");
+    }
+    add_whole_list(editor);
+}
+
+/* A new `allow` replaces one that the entry has by a merge, so it repeats those rules. */
+static void add_keys(struct editor *editor, const yaml_event_t *map, const char *const *keys)
+{
+    if (map->type == YAML_MAPPING_START_EVENT && !is_flow(map)) {
+        copy_until(editor, end_before(editor, after_node(map)));
         finish_line(editor);
-        buf_add_text(editor->out, key);
-        add_whole_list(editor);
-    } else if (agent->type == YAML_MAPPING_START_EVENT) {
-        copy_until(editor, end_before(editor, after_node(agent) - 1));
-        buf_add_text(editor->out, is_end(agent + 1) ? "\"allow\": " : ", \"allow\": ");
-        add_whole_list(editor);
+        add_block_keys(editor, map, keys);
+    } else if (map->type == YAML_MAPPING_START_EVENT) {
+        copy_until(editor, end_before(editor, after_node(map) - 1));
+        buf_add_text(editor->out, is_end(map + 1) ? "" : ", ");
+        add_flow_keys(editor, keys);
     } else {
-        drop_scalar(editor, agent);
+        drop_scalar(editor, map);
         buf_add_byte(editor->out, '{');
-        if (agent->type == YAML_ALIAS_EVENT)
-            buf_printf(editor->out, "<<: *%s, ", (char *)agent->data.alias.anchor);
-        buf_add_text(editor->out, "\"allow\": ");
-        add_whole_list(editor);
+        if (map->type == YAML_ALIAS_EVENT)
+            buf_printf(editor->out, "<<: *%s, ", (char *)map->data.alias.anchor);
+        add_flow_keys(editor, keys);
         buf_add_byte(editor->out, '}');
     }
 }
 
-static void edit(struct editor *editor, const yaml_event_t *agent, bool wraps)
+static void edit(struct editor *editor, const char *const *path, bool wraps)
 {
-    const yaml_event_t *value = find_value(agent, "allow");
-    if (!value) {
-        add_key(editor, agent);
+    const yaml_event_t *value = editor->events;
+    while (value->type != YAML_MAPPING_START_EVENT)
+        value++;
+    while (path[0] && find_value(value, path[0]))
+        value = find_value(value, *path++);
+
+    if (path[0]) {
+        add_keys(editor, value, path);
     } else if (wraps || value->type == YAML_ALIAS_EVENT) {
         wrap_value(editor, value);
     } else if (value->type == YAML_SEQUENCE_START_EVENT) {
@@ -278,6 +308,7 @@ static bool has_key(const struct node *map, size_t index, const char *key)
 static bool differ_only_at(const struct node *a, const struct node *b, const char *const *path)
 {
     static const char *const nowhere[] = {NULL};
+    static const struct node empty = {.kind = NODE_MAP};
     REQUIRE(path[0] || (a->kind == b->kind && span_equal(a->text, b->text)));
     for (size_t i = 0, j = 0;; i++, j++) {
         i += has_key(a, i, path[0]);
@@ -294,7 +325,7 @@ static bool differ_only_at(const struct node *a, const struct node *b, const cha
     if (!path[0] || !path[1])
         return true;
     const struct node *left = node_get(a, path[0]), *right = node_get(b, path[0]);
-    return left && right && differ_only_at(left, right, path + 1);
+    return right && differ_only_at(left ?: &empty, right, path + 1);
 }
 
 static bool is_as_meant(const struct editor *editor, const struct node *before,
@@ -319,18 +350,10 @@ static bool is_as_meant(const struct editor *editor, const struct node *before,
     return true;
 }
 
-static const yaml_event_t *find_agent(const struct editor *editor, const char *name)
-{
-    const yaml_event_t *root = editor->events;
-    while (root->type != YAML_MAPPING_START_EVENT && root->type != YAML_STREAM_END_EVENT)
-        root++;
-    return find_value(find_value(root, "agents"), name);
-}
-
-bool policy_text_add_rules(struct buf *out, struct span text, const char *agent,
+bool policy_text_add_rules(struct buf *out, struct span text, const char *section, const char *name,
                            const struct strlist *rules, struct error *err)
 {
-    const char *const path[PATH_LENGTH + 1] = {"agents", agent, "allow"};
+    const char *const path[PATH_LENGTH + 1] = {section, name, "allow"};
     AUTO_NODE_TREE struct node_tree tree = {0};
     AUTO_STRLIST struct strlist old = {0};
     AUTO_STRLIST struct strlist added = {0};
@@ -339,8 +362,8 @@ bool policy_text_add_rules(struct buf *out, struct span text, const char *agent,
     TRY(node_tree_parse(&tree, text, &at, err));
     if (span_contains(text, '\0'))
         return FAIL(err, "it is in UTF-16, and only a file in UTF-8 can be changed");
-    if (!follow(tree.root, path, PATH_LENGTH - 1))
-        return FAIL(err, "it has no agent %s", agent);
+    if (tree.root->kind != NODE_MAP)
+        return FAIL(err, "it is not a map of keys");
     list_texts(&old, follow(tree.root, path, PATH_LENGTH));
     for (size_t i = 0; i < rules->count; i++) {
         if (!strlist_has(&old, rules->items[i]))
@@ -357,17 +380,17 @@ bool policy_text_add_rules(struct buf *out, struct span text, const char *agent,
     editor.newline = span_starts_with(line_end, SPAN("\r\n")) ? "\r\n"
                      : span_starts_with(line_end, SPAN("\r")) ? "\r"
                                                               : "\n";
-    const yaml_event_t *map = read_events(&editor) ? find_agent(&editor, agent) : NULL;
-    for (int wraps = 0; map && wraps <= 1; wraps++) {
+    bool is_read = read_events(&editor);
+    for (int wraps = 0; is_read && wraps <= 1; wraps++) {
         buf_clear(out);
         buf_add(out, has_mark ? BYTE_ORDER_MARK : SPAN(""));
         editor.copied = 0;
-        edit(&editor, map, wraps);
+        edit(&editor, path, wraps);
         if (is_as_meant(&editor, tree.root, path))
             return true;
     }
     return FAIL(err,
-                "agent %s is written so that a new rule would change more than its own list, as "
-                "when others share it by an anchor",
-                agent);
+                "a new rule would change more than the list of %s, as it does when others share "
+                "that by an anchor",
+                name);
 }

@@ -32,6 +32,7 @@ static const struct key_spec top_keys[] = {
     {"credentials", section_credentials, SHAPE_MAP, "{NAME: {from: env:KEY, hosts: [HOST]}}"},
     {"agents", section_agents, SHAPE_MAP, "{NAME: {allow: [HOST]}}"},
     {"roles", section_roles, SHAPE_MAP, "{NAME: {allow: [\"GET *\"]}}"},
+    {"directories", section_directories, SHAPE_MAP, "{~/project: {allow: [HOST]}}"},
     {"listen", section_listen, SHAPE_MAP, "{proxy: \"127.0.0.1:8790\"}"},
     {"limits", section_limits, SHAPE_MAP, "{head_size: 128K}"},
     {"audit", section_audit, SHAPE_MAP, "{keep: 4G, max_age: 90d}"},
@@ -78,7 +79,8 @@ struct policy *policy_load(const struct load_options *options, struct error *err
 
     if (!options->path)
         services_find_directories(policy, NULL);
-    else if (!read_policy_file(&reader, options->path, err))
-        return NULL;
-    return !options->run || run_read_flags(&reader, err) ? TAKE(policy) : NULL;
+    bool is_read = (!options->path || read_policy_file(&reader, options->path, err)) &&
+                   (!options->run || run_read_flags(&reader, err));
+    strlist_free(&reader.directory_rules);
+    return is_read ? TAKE(policy) : NULL;
 }

@@ -16,6 +16,7 @@
  *     {"agent": NAME, "service": [NAME], "secret": ["VAR@RULE"],
  *      "allow": [RULE], "deny": [RULE], "ask": [RULE], "role": NAME, "principal": WHO,
  *      "writable": [PATH],              the workspace and --write: no program there is ever run
+ *      "directory": [PATH],             the working directory, by its real name and the shell's
  *      "registries": {COMMAND: [URL]},  as in the options below
  *      "chosen_sources": {NAME: WHERE}} likewise
  *

@@ -23,6 +23,7 @@ struct policy_reader {
     struct reader_file file;
     const char *running_agent; /* while `agents` is read: the name of the one that runs, or NULL */
     json_t *marks; /* while a credential that uses a login is read: that login's; else NULL */
+    struct strlist directory_rules; /* those of `directories` that are for this run's directory */
     size_t values_read;
 };
 

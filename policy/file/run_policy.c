@@ -113,7 +113,74 @@ static bool read_secrets(struct policy_reader *reader, const json_t *flags, stru
     return true;
 }
 
-static bool read_rule_flags(struct policy_reader *reader, const json_t *document, struct error *err)
+/* `directories` stands in for --allow flags. The agents of the file have lists of their own. */
+
+static KEY_READER(read_directory_rule)
+{
+    AUTO_RULE struct rule *rule = rule_parse(node->text, err);
+    if (rule && *(const bool *)into)
+        strlist_add_once(&reader->directory_rules, node->text);
+    return rule != NULL;
+}
+
+/* Names are compared, and no link is followed: an agent may have made it. */
+static bool is_run_directory(const json_t *document, const char *path)
+{
+    const json_t *names = json_object_get(document, "directory");
+    struct span wanted = span_of(path);
+
+    while (wanted.len > 1 && span_ends_with(wanted, SPAN("/")))
+        wanted.len--;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        if (span_equal(wanted, span_of(json_string_value(json_array_get(names, i)))))
+            return true;
+    }
+    return false;
+}
+
+static bool read_directory(struct policy_reader *reader, const struct node_entry *entry,
+                           struct error *err)
+{
+    static const struct key_spec keys[] = {
+        {"allow", read_directory_rule, SHAPE_TEXTS, "[docs.example.com]"},
+        {0},
+    };
+    struct span name = entry->key->text;
+    if (!span_starts_with(name, SPAN("/")) && !span_starts_with(name, SPAN("~/")))
+        return FAIL(err, "a key of \"directories\" is a path; start it with / or ~/");
+    if (entry->value->kind != NODE_MAP && entry->value->kind != NODE_NULL)
+        return FAIL(err, "a directory takes a map; write one like {allow: [docs.example.com]}");
+    AUTO_FREE char *path = reader_path(reader, name, err);
+    TRY(path);
+    bool applies = is_run_directory(reader->options->run, path);
+    if (entry->value->kind == NODE_MAP)
+        reader_keys(reader, entry->value, keys, &applies);
+    return true;
+}
+
+KEY_READER(section_directories)
+{
+    struct error cause;
+    for (size_t i = 0; i < node->count; i++) {
+        if (!read_directory(reader, &node->entries[i], &cause))
+            reader_report(reader, node->entries[i].key, "%s", cause.text);
+    }
+    return true;
+}
+
+static void add_directory_rules(struct policy_reader *reader)
+{
+    const struct strlist *rules = &reader->directory_rules;
+    reader->file.name = reader->options->path;
+    for (size_t i = 0; i < rules->count; i++)
+        read_flag(reader, "allow", span_of(rules->items[i]));
+    if (rules->count)
+        policy_notice(reader->policy, "this run also has the rules for its directory in %s",
+                      reader->options->path);
+}
+
+static bool read_rule_flags(struct policy_reader *reader, const json_t *document,
+                            bool uses_file_agent, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(plain_flags); i++) {
         const json_t *values = values_of(document, plain_flags[i].flag);
@@ -123,6 +190,8 @@ static bool read_rule_flags(struct policy_reader *reader, const json_t *document
                       span_of(json_string_value(json_array_get(values, j))));
     }
     TRY(read_secrets(reader, values_of(document, "--secret"), err));
+    if (!uses_file_agent)
+        add_directory_rules(reader);
     TRY(diagnostics_check(reader->diagnostics, err));
     return agent_check_whole(reader->policy, reader->policy->run_agent, err) ||
            FAIL_WITHIN(err, "the flags do not fit together");
@@ -224,7 +293,9 @@ bool run_read_flags(struct policy_reader *reader, struct error *err)
     bool takes_sole_agent = wants_sole_agent(document) && policy->agent_count == 1;
 
     TRY(choose_agent(policy, document, reader->options->path, err));
-    TRY(read_rule_flags(reader, document, err));
+    TRY(read_rule_flags(reader, document,
+                        takes_sole_agent || json_is_string(json_object_get(document, "agent")),
+                        err));
     list_writable(policy, json_object_get(document, "writable"));
 
     /* An incomplete policy is loaded again, and that load is still the run's first. */

@@ -100,5 +100,6 @@ MUST_USE bool sandbox_check_variable(const struct policy *policy, const struct a
 
 /* run_policy.c. The name of the file's agent that runs, or NULL. `agents` is the file's map. */
 const char *run_agent_name(const json_t *run, const struct node *agents);
+key_reader_fn section_directories;
 /* Chooses the run's agent, and adds the flags to it. */
 MUST_USE bool run_read_flags(struct policy_reader *reader, struct error *err);

@@ -12,8 +12,8 @@ void fuzz(struct span input)
     struct error err;
 
     STRLIST_ADD(&rules, "GET,PUT new.test/{$}");
-    if (!policy_text_add_rules(&first, text, "a", &rules, &err))
+    if (!policy_text_add_rules(&first, text, "agents", "a", &rules, &err))
         return;
-    CHECK(policy_text_add_rules(&second, buf_span(&first), "a", &rules, &err));
+    CHECK(policy_text_add_rules(&second, buf_span(&first), "agents", "a", &rules, &err));
     CHECK_SAME(buf_span(&first), buf_span(&second));
 }

@@ -302,13 +302,83 @@ def test_a_policy_in_the_workspace_stays_protected_and_reloads(gateway, programs
     assert box.sh(f"curl -s {URL}").stdout == "ok"
 
 
-def test_a_run_of_flags_is_told_what_to_add(gateway, programs):
+def test_an_agent_that_has_left_the_file_is_not_put_back(gateway, session):
+    gateway.config.write_text("version: 1\n")
+    assert "has no agent coder" in gateway.run("allow", UNLISTED, "--save", status=1).stderr
+    assert gateway.config.read_text() == "version: 1\n"
+
+
+@pytest.fixture
+def flags_box(gateway, programs):
+    """Its runs name no agent."""
     box = Box(gateway, programs, "user")
-    gateway.configure({"agents": None})
-    before = gateway.config.read_bytes()
-    box.words = lambda *command, flags: Box.words(box, *command, flags=flags, agent=None)
+    box.words = lambda *command, flags, agent=None: Box.words(box, *command, flags=flags, agent=None)
+    return box
+
+
+def reaches(box, *flags, **options):
+    return box.run("curl", "-s", URL, flags=flags, **options).stdout == "ok"
+
+
+def test_a_run_of_flags_saves_for_its_directory(gateway, flags_box):
+    box, before = flags_box, gateway.config.read_text()
     run = LiveRun(box, "--allow", OPEN)
+    assert not reaches(box, "--allow", OPEN)
+    made = json.loads(run.postern("allow", "--save", "--json", UNLISTED).stdout)
+    assert gateway.config.read_text() == (
+        f'{before}directories:\n  "{box.workspace}":\n    allow: ["{UNLISTED}"]\n')
+    run.postern("reload")
+    run.postern("allow", "--withdraw", made["id"])
+    assert run.sh(f"curl -s {URL}") == "ok"
+    run.finish()
+
+    assert reaches(box, "--allow", OPEN)
+    assert "rules for its directory" in box.run("true", flags=["--allow", OPEN]).stderr
+    assert not reaches(box, "--deny", UNLISTED)
+    assert not reaches(box, "--agent", "coder") and not reaches(box)
+    for other in "sub/file", "../project2/file":
+        assert not reaches(box, "--allow", OPEN, cwd=box.write(other).parent)
+
+
+def test_save_makes_the_first_policy_file(gateway, flags_box):
+    box, server = flags_box, gateway.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    del gateway.env["POSTERN_CONFIG"]
+    rule = f"tcp://localhost:{server.getsockname()[1]}"
+    run = LiveRun(box, "--allow", OPEN)
+    run.postern("allow", "--save", rule)
+    run.finish()
+    made = box.home / ".config/postern/postern.yaml"
+    assert made.stat().st_mode & 0o777 == 0o600
+    box.host(box.postern, "check")
+    box.run("bash", "-c", f"echo hello >/dev/tcp/127.0.0.1/{server.getsockname()[1]}; sleep 0.2")
+    server.settimeout(TIMEOUT)
+    with server.accept()[0] as connection:
+        assert connection.recv(9) == b"hello\n"
+
+
+def test_a_directory_is_known_by_name_and_not_through_a_link(gateway, flags_box):
+    box = flags_box
+    (box.home / "link").symlink_to(box.workspace)
+    gateway.configure({"agents": None, "directories": {"~/link/": {"allow": UNLISTED}, "/": None}})
+    assert not reaches(box)
+    assert reaches(box, env={"PWD": str(box.home / "link")})
+
+
+def test_a_directory_that_has_moved_is_told_what_to_add(gateway, flags_box):
+    before = gateway.config.read_bytes()
+    run = LiveRun(flags_box, "--allow", OPEN)
+    flags_box.workspace.rename(flags_box.home / "moved")
+    flags_box.workspace.symlink_to("moved")
     said = run.postern("allow", "--save", f"GET {UNLISTED}/*", status=1).stderr
     assert said.endswith(f"  --allow 'GET {UNLISTED}/*'\n")
-    assert eventually(lambda: run.sh(f"curl -s {URL}") == "ok", "the grant")
     assert gateway.config.read_bytes() == before
+
+
+@pytest.mark.parametrize("text, said", [
+    ("{site: {}}", "start it with / or ~/"), ("{/site: [a.test]}", "takes a map"),
+    ("{/site: {deny: [a.test]}}", "deny"), ("{/site: {allow: ['a.test:x']}}", "port"),
+])
+def test_a_wrong_directory_is_an_error(gateway, text, said):
+    gateway.config.write_text(f"directories: {text}\n")
+    error = gateway.run("check", status=2).stderr
+    assert said in error and ".yaml:1:" in error

@@ -7,7 +7,7 @@ static bool add(struct buf *out, const char *text, struct error *err)
 {
     AUTO_STRLIST struct strlist rules = {0};
     STRLIST_ADD(&rules, "GET,PUT n");
-    return policy_text_add_rules(out, span_of(text), "a", &rules, err);
+    return policy_text_add_rules(out, span_of(text), "agents", "a", &rules, err);
 }
 
 #define RULE "\"GET,PUT n\""
@@ -42,6 +42,15 @@ TEST(each_layout_keeps_its_style)
          "\xef\xbb\xbf---\r\nagents:\r\n a:\r\n  allow:\r\n  - x\r\n  - " RULE "\r\n"},
         {AGENT "    allow: [" RULE "]", AGENT "    allow: [" RULE "]"},
 
+        /* Keys that are missing are added. */
+        {"version: 1 # c\n", "version: 1 # c\n" AGENT "    allow: [" RULE "]\n"},
+        {"agents:\n  b:\n    deny: [x]\nroles:\n",
+         "agents:\n  b:\n    deny: [x]\n  a:\n    allow: [" RULE "]\nroles:\n"},
+        {"agents: # c\n", "agents: {\"a\": {\"allow\": [" RULE "]}} # c\n"},
+        {"{\"version\": 1}", "{\"version\": 1, \"agents\": {\"a\": {\"allow\": [" RULE "]}}}"},
+        {"x: &m {a: {}}\nagents: *m\n",
+         "x: &m {a: {}}\nagents: {<<: *m, \"a\": {\"allow\": [" RULE "]}}\n"},
+
         /* Others that share a list do not get the rule. */
         {"x: &l [x]\n" AGENT "    allow: *l\n", "x: &l [x]\n" AGENT "    allow: [*l, " RULE "]\n"},
         {AGENT "    allow: &l [x]\n  b: {allow: *l}\n",
@@ -67,8 +76,9 @@ TEST(an_edit_that_would_change_more_is_refused)
     static const char *const cases[][2] = {
         {"agents:\n  a: &m {allow: [x]}\n  b: *m\n", "anchor"},
         {"agents:\n  a: &m\n    deny: [x]\n  b: {<<: *m}\n", "anchor"},
-        {"x: &m {a: {}}\nagents: *m\n", "anchor"},
-        {"agents: {b: {}}", "no agent a"},
+        {"x: &m {a: {deny: [x]}}\nagents: *m\n", "anchor"},
+        {"x: &m {agents: {b: {}}}\n<<: *m\n", "anchor"},
+        {"[x]", "not a map"},
         {"agents: \"", "never closed"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
