@@ -10,19 +10,26 @@ agents:
         - -S # an editable install's .pth file would put the workspace on the search path
         - -c
         - |
-          import os, site, sys
+          import functools, os, site, sys
           venv = os.path.dirname(os.path.dirname(sys.executable))
           if os.path.exists(venv + "/pyvenv.cfg"):
               sys.prefix = sys.exec_prefix = venv
           sys.path += site.getsitepackages([sys.prefix, sys.base_prefix])
           sys.path.append(site.getusersitepackages())
-          # Postern refuses a printed path that an agent could write, and no code there has run yet.
-          for root in sys.stdin.buffer.read().split(b"\0")[:-1]:
-              for path in sys.path:
-                  ends = os.path.realpath(path) + "/", os.fsdecode(root).rstrip("/") + "/"
-                  if os.path.exists(path) and os.path.commonprefix(ends) in ends:
-                      print(path)
-                      sys.exit()
+          roots = tuple(os.fsdecode(root).rstrip("/") + "/"
+                        for root in sys.stdin.buffer.read().split(b"\0")[:-1])
+          @functools.lru_cache(None)
+          def is_agents(path):
+              parent = os.path.dirname(path)
+              return ((os.path.realpath(path) + "/").startswith(roots) or
+                      parent != path and is_agents(parent))
+          # Postern refuses a printed path that an agent could write, before the code there has run.
+          def check(event, arguments):
+              for path in arguments[:2] if event in ("open", "import") else ():
+                  if str(path).endswith((".py", ".pyc", ".so")) and is_agents(str(path)):
+                      print(path, flush=True)
+                      os._exit(0)
+          sys.addaudithook(check)
           from pip._internal.commands import create_command
           from pip._internal.models.index import PyPI
           from pip._internal.configuration import get_configuration_files

@@ -1,5 +1,8 @@
 #include "policy/host/source_paths.h"
 
+#include <stdlib.h>
+
+#include "common/writable.h"
 #include "policy/file/locate.h"
 #include "policy/file/read_services.h"
 #include "policy/host/named_paths.h"
@@ -35,6 +38,24 @@ static const struct source **list_sources(const struct policy *policy)
     return sources;
 }
 
+/* By any name of the file, but not by a link that an agent can have made. */
+static bool is_shown(const struct policy *policy, const char *path)
+{
+    REQUIRE(policy->run_agent && policy->run_agent->sandbox.show.count);
+    const struct strlist *show = &policy->run_agent->sandbox.show;
+    AUTO_STRLIST struct strlist roots = {0};
+    AUTO_FREE char *real = realpath(path, NULL);
+
+    program_list_writable(&roots, &policy->writable);
+    for (size_t i = 0; real && i < show->count; i++) {
+        AUTO_FREE char *named = locate_path(NULL, span_of(show->items[i]), &(struct error){0});
+        AUTO_FREE char *shown = named ? writable_resolve(&roots, named) : NULL;
+        if (string_equal(shown, real))
+            return true;
+    }
+    return false;
+}
+
 void sources_list_paths(const struct policy *policy, struct strlist *secrets,
                         struct strlist *programs)
 {
@@ -50,7 +71,7 @@ void sources_list_paths(const struct policy *policy, struct strlist *secrets,
     AUTO_STRLIST struct strlist logins = {0};
     services_list_login_files(&logins);
     for (size_t i = 0; i < logins.count; i++) {
-        if (!policy->run_agent || !strlist_has(&policy->run_agent->sandbox.show, logins.items[i]))
+        if (!is_shown(policy, logins.items[i]))
             STRLIST_ADD(secrets, logins.items[i]);
     }
     for (size_t i = 0; i < policy->credential_count; i++) {

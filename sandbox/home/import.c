@@ -66,6 +66,7 @@ struct reading {
     struct strlist hidden; /* real paths */
     const struct sandbox_settings *settings;
     const struct import_setting *setting;
+    const char *tool; /* for the files that are being added */
     size_t entries, size, references;
     struct table tried;      /* the paths of the files that have passed or have got a notice */
     struct strlist unlisted; /* the paths of the files that a preset's `only` does not list */
@@ -294,8 +295,8 @@ static void add_file(struct reading *reading, const char *source, const char *re
     if (why) {
         leave_out(reading, source, why);
     } else if (contents.exists) {
-        *APPEND(reading->imported->files, reading->imported->count) =
-            (struct imported_file){mem_strdup(path), mem_strdup(source), contents};
+        *APPEND(reading->imported->files, reading->imported->count) = (struct imported_file){
+            mem_strdup(path), mem_strdup(source), mem_strdup(reading->tool), contents};
         contents = (struct contents){0};
     }
 }
@@ -353,8 +354,13 @@ static void add_setting(struct reading *reading, const struct import_setting *se
         const char *path = setting->paths.items[i];
         AUTO_FREE char *source = moved && moved[0] ? path_join(moved, basename(path))
                                                    : path_join(reading->plan->home, path);
+        AUTO_FREE char *tool = moved && moved[0] ? mem_strdup(moved)
+                                                 : mem_format("%s/%.*s", reading->plan->home,
+                                                              (int)strcspn(path, "/"), path);
+        reading->tool = tool;
         if (source[0] == '/' && !plan_shows_in_home(reading->plan, path))
             add_entry(reading, source, path, 0);
+        reading->tool = NULL;
     }
 }
 
@@ -380,36 +386,30 @@ static bool is_in_kept_directory(const struct strlist *kept, const char *path)
     return false;
 }
 
-/* The real path of the directory that stands for the first step of the file's path, such as
- * .claude. */
-static char *find_tool_directory(const struct imported_file *file)
-{
-    char *directory = mem_strdup(file->source);
-    for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
-        path_step(&directory, SPAN(".."));
-    AUTO_FREE char *spelt = directory;
-    return tree_resolve(spelt);
-}
-
 /*
- * P1: anyone may have written a skill. So a text comes only from the tool's directory, and not from
- * its conversations and other kept parts; or from beside a file that is linked from elsewhere,
- * which is all that a file of an agent's can take in.
+ * P1: anyone may have written a skill. So a text comes only from the tool's directory, where it may
+ * be a link of the user's, and not from its conversations and other kept parts; or from beside a
+ * file that is linked from elsewhere, which is all that a file of an agent's can take in.
  */
 static bool may_take_in(const struct reading *reading, const struct imported_file *file,
-                        const char *file_real, const char *path, const char *real)
+                        const char *file_real, const char *path, const char *source,
+                        const char *real)
 {
     const struct plan *plan = reading->plan;
-    AUTO_FREE char *tool = find_tool_directory(file);
+    const struct strlist *kept = &reading->settings->service_keep;
+    int step = (int)strcspn(file->path, "/") + 1;
+    AUTO_FREE char *tool = tree_resolve(file->tool);
     AUTO_FREE char *beside = path_parent(file_real);
     AUTO_FREE char *home = tree_resolve(plan->home);
+    AUTO_FREE char *real_path = mem_format("%.*s%s", step, file->path, path_below(tool, real));
 
-    REQUIRE(strncmp(path, file->path, strcspn(file->path, "/") + 1) == 0);
-    if (!path_is_within(file_real, tool) && path_is_within(real, beside))
-        return !path_is_within(home, beside);
+    REQUIRE(strncmp(path, file->path, (size_t)step) == 0 && !is_in_kept_directory(kept, real_path));
+    if (!path_is_within(file_real, tool) && path_is_within(real, beside) &&
+        !path_is_within(home, beside))
+        return true;
     return (!expose_is_agents(plan, file_real) || expose_is_agents(plan, tool)) &&
-           path_is_within(real, tool) && !path_is_within(home, tool) &&
-           !is_in_kept_directory(&reading->settings->service_keep, path);
+           (path_is_within(source, file->tool) || path_is_within(source, tool)) &&
+           !path_is_within(home, tool) && !is_in_kept_directory(kept, path);
 }
 
 static void add_reference(struct reading *reading, size_t number, struct span reference)
@@ -437,7 +437,8 @@ static void add_reference(struct reading *reading, size_t number, struct span re
     AUTO_FREE char *real = source ? resolve(reading, source) : NULL;
     if (!real)
         return;
-    if (may_take_in(reading, file, file_real, path, real))
+    reading->tool = file->tool;
+    if (may_take_in(reading, file, file_real, path, source, real))
         add_entry(reading, source, path, 1);
     if (!table_put(&reading->tried, span_of(path), reading))
         strlist_take(&reading->imported->missing,
@@ -564,6 +565,7 @@ void imported_free(struct imported *imported)
     for (size_t i = 0; i < imported->count; i++) {
         mem_free(imported->files[i].path);
         mem_free(imported->files[i].source);
+        mem_free(imported->files[i].tool);
         contents_free(&imported->files[i].contents);
     }
     mem_free(imported->files);

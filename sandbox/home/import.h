@@ -14,6 +14,7 @@ struct imported {
     struct imported_file {
         char *path;   /* under the home directory */
         char *source; /* on the host */
+        char *tool;   /* on the host: the directory for the first step of `path`, such as .claude */
         struct contents contents;
     } * files;
     size_t count;

@@ -484,3 +484,24 @@ def test_p1_nor_a_pip_that_an_agent_could_write(box):
     box.env["PATH"] = f"{venv}/bin:{box.env['PATH']}"
     done = box.run("true", agent=None, flags=flags("service", "pip"), status=125)
     assert "could change in an earlier run" in done.stderr and not (box.home / "ran").exists()
+
+
+def test_p1_nor_a_pip_that_is_linked_into_the_workspace(box):
+    venv = box.home / "venv"
+    box.host("/usr/bin/python3", "-m", "venv", "--without-pip", venv)
+    planted = box.write("pip/__init__.py", f'open("{box.home}/ran", "w")')
+    (next(venv.glob("lib/*/site-packages")) / "pip").symlink_to(planted.parent)
+    box.env["PATH"] = f"{venv}/bin:{box.env['PATH']}"
+    done = box.run("true", agent=None, flags=flags("service", "pip"), status=125)
+    assert "site-packages/pip/" in done.stderr and not (box.home / "ran").exists()
+
+
+def test_the_users_site_directory_may_be_writable_until_pip_would_import_from_it(box):
+    site = box.host("/usr/bin/python3", "-c", "import site; print(site.USER_SITE)").stdout.strip()
+    box.write(f"{site}/unused.py")
+    words = [*flags("service", "pip"), "--write", site]
+    box.run("true", agent=None, flags=words)
+    box.write(f"{site}/socks.py", f'open("{box.home}/ran", "w")')
+    box.write(f"{site}/winreg.py", f'open("{box.home}/ran", "w")')
+    done = box.run("true", agent=None, flags=words, status=125)
+    assert site in done.stderr and not (box.home / "ran").exists()

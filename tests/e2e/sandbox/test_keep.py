@@ -615,6 +615,26 @@ def test_p1_a_skill_takes_in_nothing_private(box, agents, place):
     assert done.stdout.count("@") == 3 and len(left_out(done)) == 3
 
 
+def test_p1_a_linked_skill_takes_in_nothing_from_above_its_target(box, agents):
+    box.write("~/Documents/private/diary.md", "private text")
+    skill = box.write("~/Documents/repo/one/SKILL.md", "@../../private/diary.md @~/.claude/old/c.md")
+    box.write("~/.claude/projects/other/c.md", "private text")
+    (box.home / ".claude/old").symlink_to("projects/other")
+    (box.write("~/.claude/skills/README.md").parent / "one").symlink_to(skill.parent)
+    done = box.sh("! grep -r 'private text' ~/.claude", flags=agents)
+    assert sorted(left_out(done)) == ["~/.claude/old/c.md", "~/.claude/private/diary.md"]
+
+
+def test_references_follow_the_links_of_a_dotfiles_repository(box, agents):
+    box.write("~/.claude/CLAUDE.md", "@py.md")
+    box.write("~/.claude/notes/style.md", "style\n")
+    (box.home / ".claude/py.md").symlink_to(box.write("~/dotfiles/shared/py.md", "python\n"))
+    skill = box.write("~/dotfiles/one/SKILL.md", "@~/.claude/notes/style.md")
+    (box.write("~/.claude/skills/README.md").parent / "one").symlink_to(skill.parent)
+    done = box.sh("cd ~/.claude; cat py.md notes/style.md", flags=agents)
+    assert done.stdout == "python\nstyle\n" and "not copied" not in done.stderr
+
+
 def test_p7_a_lost_restriction_is_told_at_every_start(box, agents):
     settings = {"permissions": {"deny": [f"Bash({TYPED[0]})"]}}
     box.write("~/.claude/settings.json", json.dumps(settings))

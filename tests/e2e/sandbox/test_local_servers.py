@@ -83,25 +83,28 @@ def test_a_tunnel_to_this_machine_works_under_every_name(bare, named, address):
     assert (done.stdout, done.stderr) == ("hello\n" * len(SPELLINGS), "")
 
 
-def test_a_server_that_ends_with_a_reset_is_no_failure(bare):
+@pytest.mark.parametrize("answer", [b"hello", b""])
+def test_a_reset_is_a_failure_only_before_an_answer(bare, answer):
     def serve():
         with server.accept()[0] as client:
-            client.sendall(b"hello")
             client.recv(1)
+            client.sendall(answer)
+            client.recv(min(1, len(answer)))
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     program = """if True:
         import contextlib, socket, sys
         client = socket.create_connection(("localhost", int(sys.argv[1])))
-        client.send(client.recv(1))
-        with contextlib.suppress(ConnectionResetError):
+        client.send(b"?")
+        with contextlib.suppress(ConnectionError):
+            client.send(client.recv(1))
             client.makefile("rb").read()"""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
         server.settimeout(TIMEOUT)
         threading.Thread(target=serve).start()
         done = bare(["--allow", f"tcp://localhost:{port}"], "python3", "-c", program, port)
-    assert done.stderr == ""
+    assert (done.stderr == "") == bool(answer), done.stderr
 
 
 @pytest.mark.parametrize("named", ["localhost", "127.0.0.1"])

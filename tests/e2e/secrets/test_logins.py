@@ -490,3 +490,11 @@ def test_p1_show_does_not_open_a_login_of_a_service_in_use(box):
     flags = ["--read", path.parent, "--show", path, "--service", "openai"]
     done = box.run("cat", path, agent=None, flags=flags, env={"CODEX_HOME": str(path.parent)})
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize("name, is_open", [("../.codex/auth.json", True), ("link", False)])
+def test_show_opens_an_unused_login_but_not_by_an_agents_link(box, name, is_open):
+    path = box.write("~/.codex/auth.json", "{}")
+    (box.workspace / "link").symlink_to(path)
+    done = box.run("cat", path, flags=["--read", path.parent, "--show", name], status=None)
+    assert (done.stdout == "{}") == is_open
