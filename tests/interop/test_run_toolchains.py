@@ -1,7 +1,6 @@
 """Heavier clients inside `postern run`. Each has its own idea of proxies and of trust."""
 
 import concurrent.futures
-import os
 
 import grpc
 import pytest

@@ -617,7 +617,8 @@ def test_p1_a_skill_takes_in_nothing_private(box, agents, place):
 
 def test_p1_a_linked_skill_takes_in_nothing_from_above_its_target(box, agents):
     box.write("~/Documents/private/diary.md", "private text")
-    skill = box.write("~/Documents/repo/one/SKILL.md", "@../../private/diary.md @~/.claude/old/c.md")
+    skill = box.write("~/Documents/repo/one/SKILL.md",
+                      "@../../private/diary.md @~/.claude/old/c.md")
     box.write("~/.claude/projects/other/c.md", "private text")
     (box.home / ".claude/old").symlink_to("projects/other")
     (box.write("~/.claude/skills/README.md").parent / "one").symlink_to(skill.parent)

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from harness import (API, OPEN, TIMEOUT, UNLISTED, Cut, allow, bearer, chunked, credential,
-                     eventually, refused, reply)
+                     refused, reply)
 from harness.approvals import wait_for
 from harness.live import LiveRun
 from harness.sandbox import Box
@@ -312,7 +312,7 @@ def test_an_agent_that_has_left_the_file_is_not_put_back(gateway, session):
 def flags_box(gateway, programs):
     """Its runs name no agent."""
     box = Box(gateway, programs, "user")
-    box.words = lambda *command, flags, agent=None: Box.words(box, *command, flags=flags, agent=None)
+    box.words = lambda *words, flags, agent=None: Box.words(box, *words, flags=flags, agent=None)
     return box
 
 
