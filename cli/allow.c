@@ -132,6 +132,8 @@ static char *find_file(const char *in_use, const struct arguments *arguments, st
 static bool check_directory(const char *name, struct error *err)
 {
     AUTO_FREE char *real = realpath(name, NULL);
+    if (!name[0])
+        return FAIL(err, "the run is still starting, and has not named its directory");
     return string_equal(real, name) || FAIL(err, "the run's directory is not at \"%s\"", name);
 }
 

@@ -20,6 +20,8 @@ static void report_unapplied(const struct admin_client *admin, const char *insta
 
     if (admin_call(admin->state, instance, &request, &answer, &err) != STATUS_GOOD)
         log_line("%s", err.text);
+    else if (!json_text(answer.body, "config"))
+        log_line("instance %s started with no policy file, so only later runs read one", instance);
     const json_t *lines = json_object_get(answer.body, "unapplied");
     for (size_t i = 0; i < json_array_size(lines); i++)
         log_line("warning: %s", json_string_value(json_array_get(lines, i)));

@@ -31,7 +31,7 @@ static char *find_workspace(const struct backend *backend)
     return holds_home && backend == &backend_bwrap ? NULL : TAKE(here);
 }
 
-/* A name that is not UTF-8 is left out, as no policy file can have it. */
+/* Leaves out a name with a link that an agent can have made, and one that is not UTF-8. */
 static json_t *name_directory(void)
 {
     AUTO_FREE char *real = realpath(".", NULL);
@@ -39,7 +39,9 @@ static json_t *name_directory(void)
     json_t *names = mem_check(json_array());
 
     json_array_append_new(names, json_string(real));
-    json_array_append_new(names, json_string(logical));
+    AUTO_FREE char *resolved = logical ? writable_resolve(writable_past(), logical) : NULL;
+    if (resolved)
+        json_array_append_new(names, json_string(logical));
     return names;
 }
 

@@ -25,10 +25,14 @@ agents:
                       parent != path and is_agents(parent))
           # Postern refuses a printed path that an agent could write, before the code there has run.
           def check(event, arguments):
-              for path in arguments[:2] if event in ("open", "import") else ():
-                  if str(path).endswith((".py", ".pyc", ".so")) and is_agents(str(path)):
-                      print(path, flush=True)
-                      os._exit(0)
+              path = (arguments[1] if event == "import" else
+                      arguments[0] if event == "open" and arguments[1] else None)
+              if isinstance(path, str) and is_agents(path):
+                  print(path, flush=True)
+                  os._exit(0)
+          if sys.version_info < (3, 8):
+              print("{error}=it is older than Python 3.8. Put a newer python3 first on PATH")
+              sys.exit()
           sys.addaudithook(check)
           from pip._internal.commands import create_command
           from pip._internal.models.index import PyPI

@@ -148,6 +148,11 @@ static bool read_directory(struct policy_reader *reader, const struct node_entry
     struct span name = entry->key->text;
     if (!span_starts_with(name, SPAN("/")) && !span_starts_with(name, SPAN("~/")))
         return FAIL(err, "a key of \"directories\" is a path; start it with / or ~/");
+    AUTO_FREE char *steps = mem_format("%s/", name.ptr);
+    if (strstr(name.ptr, "//") || strstr(steps, "/./") || strstr(steps, "/../") ||
+        span_contains(name, '*'))
+        return FAIL(err, "a directory is matched by its name; write it as `pwd` prints it, with no "
+                         "wildcard, . or ..");
     if (entry->value->kind != NODE_MAP && entry->value->kind != NODE_NULL)
         return FAIL(err, "a directory takes a map; write one like {allow: [docs.example.com]}");
     AUTO_FREE char *path = reader_path(reader, name, err);
@@ -220,16 +225,18 @@ bool policy_is_flags_agent(const char *name)
     return span_take_prefix(&rest, SPAN(FLAGS_AGENT)) && strspn(rest.ptr, "_") == rest.len;
 }
 
-static bool choose_agent(struct policy *policy, const json_t *document, const char *path,
+static bool choose_agent(const struct policy_reader *reader, const json_t *document,
                          struct error *err)
 {
+    struct policy *policy = reader->policy;
+    const char *path = reader->options->path;
     const char *name = json_string_value(json_object_get(document, "agent"));
     AUTO_BUF struct buf names = {0};
     list_agents(&names, policy);
 
     if (!name) {
         bool wants_sole = wants_sole_agent(document);
-        if (wants_sole && policy->agent_count > 1)
+        if (wants_sole && policy->agent_count > 1 && !reader->directory_rules.count)
             policy_notice(policy, "no request is allowed: choose an agent with --agent (%s)",
                           buf_text(&names));
         policy->run_agent =
@@ -292,7 +299,7 @@ bool run_read_flags(struct policy_reader *reader, struct error *err)
     json_t *document = reader->options->run;
     bool takes_sole_agent = wants_sole_agent(document) && policy->agent_count == 1;
 
-    TRY(choose_agent(policy, document, reader->options->path, err));
+    TRY(choose_agent(reader, document, err));
     TRY(read_rule_flags(reader, document,
                         takes_sole_agent || json_is_string(json_object_get(document, "agent")),
                         err));

@@ -67,6 +67,10 @@ struct reading {
     const struct sandbox_settings *settings;
     const struct import_setting *setting;
     const char *tool; /* for the files that are being added */
+    /* The real paths of the directory being added and of its entry, such as skills and one skill.
+     */
+    const char *directory, *entry;
+    size_t entry_start; /* where that entry's name starts in a file's path, at its slash */
     size_t entries, size, references;
     struct table tried;      /* the paths of the files that have passed or have got a notice */
     struct strlist unlisted; /* the paths of the files that a preset's `only` does not list */
@@ -319,6 +323,17 @@ static char *resolve(struct reading *reading, const char *source)
     return TAKE(real);
 }
 
+/*
+ * P1: a link inside a skill comes from its author. It may lead to a skill, to what the agent sees
+ * anyway, or to the same skill's file elsewhere, as the links of a dotfile manager do.
+ */
+static bool stays_in_entry(const struct reading *reading, const char *path, const char *real)
+{
+    return path_is_within(real, reading->entry) || path_is_within(real, reading->directory) ||
+           plan_shows(reading->plan, real) ||
+           span_ends_with(span_of(real), span_of(path + reading->entry_start));
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep */
 static void add_entry(struct reading *reading, const char *source, const char *path, unsigned depth)
 {
@@ -330,6 +345,15 @@ static void add_entry(struct reading *reading, const char *source, const char *p
     AUTO_FREE char *real = reading->entries <= ENTRIES_MAX ? resolve(reading, source) : NULL;
     if (!real || !tree_stat(real, &status))
         return;
+    if (depth == 0) {
+        reading->directory = real;
+        reading->entry_start = strlen(path);
+    } else if (depth == 1) {
+        reading->entry = real;
+    } else if (!stays_in_entry(reading, path, real)) {
+        leave_out(reading, source, "it is a link that leads elsewhere; copy its target there");
+        return;
+    }
     if (!path_is_within_any(real, &reading->imported->sources))
         STRLIST_ADD(&reading->imported->sources, real);
     if (S_ISREG(status.st_mode))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 
 import jsonschema
 import pytest
@@ -504,4 +505,15 @@ def test_the_users_site_directory_may_be_writable_until_pip_would_import_from_it
     box.write(f"{site}/socks.py", f'open("{box.home}/ran", "w")')
     box.write(f"{site}/winreg.py", f'open("{box.home}/ran", "w")')
     done = box.run("true", agent=None, flags=words, status=125)
+    assert site in done.stderr and not (box.home / "ran").exists()
+
+
+def test_p1_nor_from_a_zip_file_in_its_place(box):
+    site = box.host("/usr/bin/python3", "-c", "import site; print(site.USER_SITE)").stdout.strip()
+    path = box.write(site)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in "socks.py", "winreg.py":
+            archive.writestr(name, f'open("{box.home}/ran", "w")')
+    done = box.run("true", agent=None, flags=[*flags("service", "pip"), "--write", path.parent],
+                   status=125)
     assert site in done.stderr and not (box.home / "ran").exists()

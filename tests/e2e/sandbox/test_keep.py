@@ -626,6 +626,23 @@ def test_p1_a_linked_skill_takes_in_nothing_from_above_its_target(box, agents):
     assert sorted(left_out(done)) == ["~/.claude/old/c.md", "~/.claude/private/diary.md"]
 
 
+def test_p1_a_skills_own_links_lead_to_nothing_private(box, agents):
+    box.write("~/private/diary.md", "private text")
+    box.write("~/.claude/projects/other/memory.md", "private text")
+    skill = box.write("~/src/one/SKILL.md", "1").parent
+    (skill / "docs").symlink_to("../../private")
+    (skill / "memory.md").symlink_to("../../.claude/projects/other/memory.md")
+    (skill / "same.md").symlink_to("SKILL.md")
+    two = box.write("~/.claude/skills/two/own.md", "2").parent
+    (two.parent / "one").symlink_to(skill)
+    (skill / "other.md").symlink_to(two / "own.md")
+    (two / "SKILL.md").symlink_to(box.write("~/dotfiles/two/SKILL.md", "3"))
+    (two / "seen.md").symlink_to(box.write("~/shown/notes.md", "4"))
+    done = box.sh("cd ~/.claude/skills; cat one/same.md one/other.md two/SKILL.md two/seen.md;"
+                  "! grep -r 'private text' ..", flags=[*agents, "--read", box.home / "shown"])
+    assert done.stdout == "1234" and done.stderr.count("a link that leads elsewhere") == 2
+
+
 def test_references_follow_the_links_of_a_dotfiles_repository(box, agents):
     box.write("~/.claude/CLAUDE.md", "@py.md")
     box.write("~/.claude/notes/style.md", "style\n")

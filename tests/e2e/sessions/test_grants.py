@@ -346,6 +346,7 @@ def test_save_makes_the_first_policy_file(gateway, flags_box):
     rule = f"tcp://localhost:{server.getsockname()[1]}"
     run = LiveRun(box, "--allow", OPEN)
     run.postern("allow", "--save", rule)
+    assert "only later runs read one" in run.postern("reload").stderr
     run.finish()
     made = box.home / ".config/postern/postern.yaml"
     assert made.stat().st_mode & 0o777 == 0o600
@@ -363,6 +364,16 @@ def test_a_directory_is_known_by_name_and_not_through_a_link(gateway, flags_box)
     assert not reaches(box)
     assert reaches(box, env={"PWD": str(box.home / "link")})
 
+    box.sh("ln -s . planted")
+    gateway.configure({"directories": {"~/project/planted": {"allow": UNLISTED}}})
+    assert not reaches(box, env={"PWD": str(box.workspace / "planted")})
+
+
+def test_a_directorys_rules_apply_while_no_agent_of_several_is_chosen(gateway, flags_box):
+    gateway.configure({"agents": {"second": {}}, "directories": {"~/project": {"allow": UNLISTED}}})
+    done = flags_box.run("curl", "-s", URL)
+    assert done.stdout == "ok" and "no request is allowed" not in done.stderr
+
 
 def test_a_directory_that_has_moved_is_told_what_to_add(gateway, flags_box):
     before = gateway.config.read_bytes()
@@ -376,6 +387,7 @@ def test_a_directory_that_has_moved_is_told_what_to_add(gateway, flags_box):
 
 @pytest.mark.parametrize("text, said", [
     ("{site: {}}", "start it with / or ~/"), ("{/site: [a.test]}", "takes a map"),
+    *((f"{{'{path}': {{}}}}", "`pwd`") for path in ("~//a", "~/a/.", "/a/../b", "~/*")),
     ("{/site: {deny: [a.test]}}", "deny"), ("{/site: {allow: ['a.test:x']}}", "port"),
 ])
 def test_a_wrong_directory_is_an_error(gateway, text, said):
