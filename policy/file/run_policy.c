@@ -150,7 +150,7 @@ static bool read_directory(struct policy_reader *reader, const struct node_entry
         return FAIL(err, "a key of \"directories\" is a path; start it with / or ~/");
     AUTO_FREE char *steps = mem_format("%s/", name.ptr);
     if (strstr(name.ptr, "//") || strstr(steps, "/./") || strstr(steps, "/../") ||
-        span_contains(name, '*'))
+        strstr(steps, "/*/") || strstr(steps, "/**/"))
         return FAIL(err, "a directory is matched by its name; write it as `pwd` prints it, with no "
                          "wildcard, . or ..");
     if (entry->value->kind != NODE_MAP && entry->value->kind != NODE_NULL)

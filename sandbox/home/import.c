@@ -70,7 +70,7 @@ struct reading {
     /* The real paths of the directory being added and of its entry, such as skills and one skill.
      */
     const char *directory, *entry;
-    size_t entry_start; /* where that entry's name starts in a file's path, at its slash */
+    size_t name_start; /* where that directory's name starts in a file's path */
     size_t entries, size, references;
     struct table tried;      /* the paths of the files that have passed or have got a notice */
     struct strlist unlisted; /* the paths of the files that a preset's `only` does not list */
@@ -324,14 +324,20 @@ static char *resolve(struct reading *reading, const char *source)
 }
 
 /*
- * P1: a link inside a skill comes from its author. It may lead to a skill, to what the agent sees
- * anyway, or to the same skill's file elsewhere, as the links of a dotfile manager do.
+ * P1: a link inside a skill comes from its author. It may lead to a skill, or to what the agent
+ * sees anyway. Other skills, as in a dotfiles repository, are known by the name of their directory,
+ * which the author cannot choose.
  */
 static bool stays_in_entry(const struct reading *reading, const char *path, const char *real)
 {
-    return path_is_within(real, reading->entry) || path_is_within(real, reading->directory) ||
-           plan_shows(reading->plan, real) ||
-           span_ends_with(span_of(real), span_of(path + reading->entry_start));
+    struct span below = span_of(path + reading->name_start);
+    AUTO_FREE char *ending = mem_format("/%s", below.ptr);
+    AUTO_FREE char *beside = path_parent(reading->entry);
+    bool has_name = span_equal(span_of(basename(beside)), span_take_until(&below, '/'));
+
+    return path_is_within(real, has_name ? beside : reading->entry) ||
+           path_is_within(real, reading->directory) || plan_shows(reading->plan, real) ||
+           span_ends_with(span_of(real), span_of(ending));
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): it goes DEPTH_MAX deep */
@@ -347,11 +353,13 @@ static void add_entry(struct reading *reading, const char *source, const char *p
         return;
     if (depth == 0) {
         reading->directory = real;
-        reading->entry_start = strlen(path);
+        reading->name_start = strlen(path) - strlen(basename(path));
     } else if (depth == 1) {
         reading->entry = real;
     } else if (!stays_in_entry(reading, path, real)) {
-        leave_out(reading, source, "it is a link that leads elsewhere; copy its target there");
+        leave_out(
+            reading, source,
+            "it is a link that leads elsewhere; copy its target there, or pass that to --read");
         return;
     }
     if (!path_is_within_any(real, &reading->imported->sources))

@@ -636,11 +636,17 @@ def test_p1_a_skills_own_links_lead_to_nothing_private(box, agents):
     two = box.write("~/.claude/skills/two/own.md", "2").parent
     (two.parent / "one").symlink_to(skill)
     (skill / "other.md").symlink_to(two / "own.md")
-    (two / "SKILL.md").symlink_to(box.write("~/dotfiles/two/SKILL.md", "3"))
+    (two / "SKILL.md").symlink_to(box.write("~/dotfiles/skills/two/SKILL.md", "3"))
     (two / "seen.md").symlink_to(box.write("~/shown/notes.md", "4"))
-    done = box.sh("cd ~/.claude/skills; cat one/same.md one/other.md two/SKILL.md two/seen.md;"
-                  "! grep -r 'private text' ..", flags=[*agents, "--read", box.home / "shown"])
-    assert done.stdout == "1234" and done.stderr.count("a link that leads elsewhere") == 2
+    (two / "tax").symlink_to(box.write("~/two/tax/a.md", "private text").parent)
+    three = box.write("~/repository/skills/three/SKILL.md").parent
+    (three / "refs").symlink_to(box.write("~/repository/skills/shared/a.md", "5").parent)
+    (two.parent / "three").symlink_to(three)
+    (skill / "beside.md").symlink_to(box.write("~/src/notes.md", "private text"))
+    done = box.sh("cd ~/.claude/skills; cat one/same.md one/other.md two/SKILL.md two/seen.md "
+                  "three/refs/a.md; ! grep -r 'private text' ..",
+                  flags=[*agents, "--read", box.home / "shown"])
+    assert done.stdout == "12345" and done.stderr.count("a link that leads elsewhere") == 4
 
 
 def test_references_follow_the_links_of_a_dotfiles_repository(box, agents):
