@@ -363,7 +363,7 @@ def test_init_writes_the_example_and_replaces_nothing(gateway):
 
 
 def test_the_schema_and_the_loader_take_the_same_examples(gateway):
-    switched_on = re.sub(r"(?m)^#(?=[a-z]|  [a-z]|    )", "", EXAMPLE)
+    switched_on = re.sub(r"(?m)^#(?=[a-z]|  [a-z~]|    )", "", EXAMPLE)
     assert yaml.safe_load(switched_on).keys() == SCHEMA["properties"].keys()
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
     for text in (EXAMPLE, switched_on, CLEAN, ANCHORED, *NEAR_MISSES):
