@@ -12,9 +12,9 @@
 
 #define PASSWORD_LENGTH 32
 /* In a sandbox, these lead to the agent's own servers. */
-#define OWN_HOSTS                                           \
-    "localhost,127.0.0.1,::1,0.0.0.0,.localhost,127.0.0.0/" \
-    "8,localhost.localdomain,ip6-localhost,postern"
+#define OWN_HOSTS                                 \
+    "localhost,127.0.0.1,::1,0.0.0.0,.localhost," \
+    "127.0.0.0/8,localhost.localdomain,ip6-localhost,postern"
 
 bool session_open_dir(const struct session_setup *setup, struct session *session, const char *path,
                       struct error *err)

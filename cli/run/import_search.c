@@ -1,8 +1,5 @@
 #include "cli/run/import_search.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "cli/client/broker_command.h"
 #include "cli/cmdline/document.h"
 #include "common/file.h"
@@ -10,10 +7,10 @@
 #define PIECE_MAX MIB
 
 /* A file's place is its number. */
-static bool write_pieces(int fd, const struct imported *imported, struct error *err)
+static int open_pieces(const struct imported *imported, struct error *err)
 {
+    AUTO_BUF struct buf pieces = {0};
     for (size_t i = 0; i < imported->count; i++) {
-        AUTO_BUF struct buf pieces = {0};
         struct span rest = buf_span(&imported->files[i].contents.bytes);
         if (rest.len)
             buf_add_number(&pieces, i);
@@ -23,25 +20,22 @@ static bool write_pieces(int fd, const struct imported *imported, struct error *
             buf_add_byte(&pieces, '\0');
             buf_add(&pieces, span_take(&rest, PIECE_MAX));
         }
-        TRY(file_write_fd(fd, buf_span(&pieces), err));
     }
-    return lseek(fd, 0, SEEK_SET) == 0 || FAIL_ERRNO(err, "cannot rewind a file in memory");
+    return file_in_memory(buf_span(&pieces), err);
 }
 
 static json_t *ask_broker(const struct imported *imported, const struct run_settings *settings,
                           struct error *err)
 {
     AUTO(broker_command_free) struct broker_command searcher = {0};
-    AUTO_FD int input = memfd_create("imports", MFD_CLOEXEC);
+    AUTO_FD int input = open_pieces(imported, err);
     const struct broker_request request = {"imports",
                                            settings->state,
                                            settings->config,
                                            settings->document,
                                            .snapshot = settings->snapshot,
                                            .input = input};
-    bool has_started = (input >= 0 || FAIL_ERRNO(err, "cannot make a file in memory")) &&
-                       write_pieces(input, imported, err) &&
-                       broker_command_start(&searcher, &request, err);
+    bool has_started = input >= 0 && broker_command_start(&searcher, &request, err);
     return has_started ? broker_command_wait_json(&searcher, err) : NULL;
 }
 

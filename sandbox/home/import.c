@@ -67,7 +67,7 @@ struct reading {
     const struct sandbox_settings *settings;
     const struct import_setting *setting;
     const char *tool; /* for the files that are being added */
-    /* The real paths of the directory being added and of its entry, such as skills and one skill.
+    /* Real paths, such as of skills and of one skill. Each lasts only while add_entry is below it.
      */
     const char *directory, *entry;
     size_t name_start; /* where that directory's name starts in a file's path */
