@@ -503,6 +503,7 @@ def test_one_console_shows_all_runs_and_their_changes(browser, gateway, programs
     page.driver.switch_to.new_window("tab")
     page.open(json.loads(gateway.run("console", "--json").stdout)[1]["url"])
     page.says("#requests .url", f"{OPEN}/first")
+    page.says("#link", "Live")
     run.communicate("\n", TIMEOUT)
     page.shows("#link", "Run ended")
     page.driver.close()
